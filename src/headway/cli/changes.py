@@ -1,0 +1,130 @@
+"""The commands that change jobs after they are submitted."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from headway.cli import parameters as p
+from headway.cli.output import print_json, say
+from headway.client.client import Client
+from headway.client.job import Job
+from headway.model.names import JobReference
+from headway.model.units import plural
+from headway.model.views import Receipt
+
+_jobs = click.argument("jobs", metavar="JOB...", type=p.JOB, nargs=-1, required=True)
+
+
+@click.command()
+@click.argument("targets", metavar="JOB[.INDEX]...", type=p.JOB_OR_TASK, nargs=-1, required=True)
+@p.json_option
+def cancel(targets: list[p.Target], as_json: bool) -> None:
+    """End jobs or tasks: SIGTERM, and SIGKILL after the grace time.
+
+    \b
+    Examples:
+      headway cancel last
+      headway cancel 7.12 7.13
+    """
+    found = [(Client().job(job), index) for job, index in targets]
+    for job, index in found:
+        if index is not None:
+            job.task(index)  # A slip in any of them must change nothing.
+    _report("Cancelled", [job.cancel(index) for job, index in found], as_json)
+
+
+@click.command()
+@_jobs
+@p.json_option
+def pause(jobs: list[JobReference], as_json: bool) -> None:
+    """Stop jobs where they are, and free their CPUs.
+
+    Paused tasks keep their memory and GPUs, and their --time does not run.
+
+    \b
+    Example:
+      headway pause 7
+    """
+    _report("Paused", [job.pause() for job in _find(jobs)], as_json)
+
+
+@click.command()
+@_jobs
+@p.json_option
+def resume(jobs: list[JobReference], as_json: bool) -> None:
+    """Let paused jobs go on, as soon as their CPUs are free.
+
+    \b
+    Example:
+      headway resume 7
+    """
+    _report("Resumed", [job.resume() for job in _find(jobs)], as_json)
+
+
+@click.command()
+@click.argument("job", type=p.JOB)
+@p.limit_options
+@p.json_option
+def update(job: JobReference, as_json: bool, **terms: Any) -> None:
+    """Change the limits or the priority of an unfinished job.
+
+    Running tasks get more only if it is free.
+
+    \b
+    Examples:
+      headway update 7 --time 12h
+      headway update last --priority 10
+    """
+    _report("Updated", [Client().job(job).update(**terms)], as_json)
+
+
+@click.command()
+@click.argument("target", metavar="JOB[.INDEX]", type=p.JOB_OR_TASK)
+@p.limit_options
+@click.option("--cancelled", is_flag=True, help="Also run the tasks that were cancelled.")
+@p.json_option
+def retry(target: p.Target, as_json: bool, **terms: Any) -> None:
+    """Run a job's failed tasks again, and what they blocked.
+
+    \b
+    Examples:
+      headway retry last
+      headway retry 7 --memory 16G
+    """
+    _report("Retrying", [Client().job(target[0]).retry(target[1], **terms)], as_json)
+
+
+@click.command()
+@click.option("--older-than", type=p.DURATION, required=True, help="How long ago they ended.")
+@p.json_option
+def prune(older_than: float, as_json: bool) -> None:
+    """Delete old finished jobs, and their logs.
+
+    A job stays for as long as one that depends on it does.
+
+    \b
+    Example:
+      headway prune --older-than 30d
+    """
+    count = Client().prune(older_than)
+    if as_json:
+        print_json({"jobs": count})
+    else:
+        say(f"Deleted {plural(count, 'job')}.")
+
+
+def _find(jobs: Sequence[JobReference]) -> list[Job]:
+    return [Client().job(job) for job in jobs]
+
+
+def _report(verb: str, receipts: list[Receipt], as_json: bool) -> None:
+    if as_json:
+        print_json(receipts[0] if len(receipts) == 1 else receipts)
+        return
+    for receipt in receipts:
+        if receipt.tasks:
+            say(f"{verb} {plural(receipt.tasks, 'task')} of job {receipt.id}.")
+
+
+COMMANDS = [cancel, pause, resume, update, retry, prune]

@@ -1,0 +1,170 @@
+"""The commands that look at jobs and change nothing."""
+
+import click
+
+from headway.cli import parameters as p
+from headway.cli import wording
+from headway.cli.output import (
+    local_time,
+    print_json,
+    print_json_list,
+    print_lines,
+    print_table,
+    say,
+    write,
+)
+from headway.cli.progress import exit_code, wait_for
+from headway.client.client import Client
+from headway.model.jobs import State
+from headway.model.names import JobReference
+from headway.model.units import format_size
+from headway.model.views import JobInfo
+
+FINISHED_JOBS_SHOWN = 20
+
+
+@click.command()
+@click.option("--state", type=p.STATE, help="Only the jobs in this state.")
+@click.option("--all", "everything", is_flag=True, help="Every finished job, not just the latest.")
+@p.json_option
+def jobs(state: str | None, everything: bool, as_json: bool) -> None:
+    """List the unfinished jobs, and the latest to finish.
+
+    With --json, every job is listed.
+
+    \b
+    Examples:
+      headway jobs
+      headway jobs --state failed --all
+    """
+    infos = Client().jobs(
+        state, finished=None if everything or as_json else FINISHED_JOBS_SHOWN + 1
+    )
+    if as_json:
+        print_json(infos)
+        return
+    if not infos:
+        say(f"No job is in the state {state}." if state else "There are no jobs yet.")
+        return
+    finished = sorted((info.ended, info.id) for info in infos if info.ended)
+    hidden = finished[0][1] if not everything and len(finished) > FINISHED_JOBS_SHOWN else None
+    print_table(
+        ["JOB", "NAME", "STATE", "TASKS", "SUBMITTED", "ELAPSED", "COMMAND"],
+        (_job_row(info) for info in infos if info.id != hidden),
+    )
+    if hidden:
+        say("Jobs that finished earlier are not shown: add --all.")
+
+
+def _job_row(info: JobInfo) -> list[object]:
+    tasks = f"{info.counts[State.SUCCEEDED]:,}/{info.tasks:,}"
+    if info.tasks > 1 and (failed := info.counts[State.FAILED]):
+        tasks += f", {failed:,} failed"
+    times = [local_time(info.submitted), wording.elapsed(info)]
+    return [info.id, info.name[:30], info.state, tasks, *times, info.command]
+
+
+@click.command()
+@click.argument("target", metavar="JOB[.INDEX]", type=p.JOB_OR_TASK)
+@p.json_option
+def show(target: p.Target, as_json: bool) -> None:
+    """Tell a job's story, or a task's, and why it failed.
+
+    \b
+    Examples:
+      headway show last
+      headway show 7.12
+    """
+    job, index = Client().job(target[0]), target[1]
+    if as_json:
+        print_json(job.show() if index is None else job.task(index))
+    elif index is None:
+        print_lines(wording.job_lines(job.show()))
+    else:
+        print_lines(wording.task_lines(job.task(index), job.why(index)))
+
+
+@click.command()
+@click.argument("job", type=p.JOB)
+@click.option("--state", type=p.STATE, help="Only the tasks in this state.")
+@p.json_option
+def tasks(job: JobReference, state: str | None, as_json: bool) -> None:
+    """List a job's tasks.
+
+    \b
+    Example:
+      headway tasks 7 --state failed
+    """
+    infos = Client().job(job).iter_tasks(state)
+    if as_json:
+        print_json_list(infos)
+        return
+    print_table(
+        ["INDEX", "STATE", "ATTEMPTS", "WORKER", "STARTED", "ELAPSED", "MEMORY", "RESULT"],
+        (
+            [
+                *(task.index, task.state, task.attempts, task.worker, local_time(task.started)),
+                wording.elapsed(task),
+                task.peak_memory and format_size(task.peak_memory),
+                wording.ending(task),
+            ]
+            for task in infos
+        ),
+    )
+
+
+@click.command()
+@click.argument("target", metavar="JOB[.INDEX]", type=p.JOB_OR_TASK)
+@p.json_option
+def why(target: p.Target, as_json: bool) -> None:
+    """Say why a job waits, and when it is expected to start.
+
+    \b
+    Example:
+      headway why last
+    """
+    reason = Client().job(target[0]).why(target[1])
+    if as_json:
+        print_json(reason)
+    else:
+        print_lines(wording.reason_lines(reason))
+
+
+@click.command()
+@click.argument("target", metavar="JOB[.INDEX]", type=p.JOB_OR_TASK)
+@click.option("--stderr", is_flag=True, help="Standard error, in place of standard output.")
+@click.option("--follow", "-f", is_flag=True, help="Go on until it ends. Ctrl-C only detaches.")
+@click.option("--attempt", type=p.POSITIVE, help="This attempt, in place of the latest.")
+def logs(target: p.Target, stderr: bool, follow: bool, attempt: int | None) -> None:
+    """Print what a job wrote; a sweep's in index order.
+
+    \b
+    Examples:
+      headway logs last --follow
+      headway logs 7.12 --stderr --attempt 1
+    """
+    job = Client().job(target[0])
+    for piece in job.iter_logs(target[1], stderr=stderr, follow=follow, attempt=attempt):
+        write(piece)
+
+
+@click.command()
+@click.argument("jobs", metavar="JOB...", type=p.JOB, nargs=-1, required=True)
+@click.option("--timeout", type=p.DURATION, help="Give up after this long, with exit code 124.")
+@p.json_option
+def wait(jobs: list[JobReference], timeout: float | None, as_json: bool) -> int:
+    """Wait for jobs to end, and exit with 1 unless all succeed.
+
+    Ctrl-C only detaches: the jobs carry on.
+
+    \b
+    Example:
+      headway wait 7 8 --timeout 10m
+    """
+    infos = wait_for(jobs, timeout)
+    if as_json:
+        print_json(infos)
+    return exit_code(infos)
+
+
+COMMANDS = [jobs, show, tasks, why, logs, wait]

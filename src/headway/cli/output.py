@@ -1,0 +1,105 @@
+"""Printing: results to standard output, and all else to standard error."""
+
+import os
+import re
+import signal
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from itertools import chain, islice
+
+import click
+import msgspec
+
+from headway.model.jobs import State
+
+_COLOURS: dict[str, str] = {
+    State.RUNNING: "cyan",
+    State.PAUSED: "yellow",
+    State.SUCCEEDED: "green",
+    State.FAILED: "red",
+    State.CANCELLED: "magenta",
+    State.SKIPPED: "magenta",
+}
+_ROWS_THAT_SET_WIDTHS = 1000
+
+
+def say(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def write(data: bytes, descriptor: int = 1) -> None:
+    """Write bytes as they are. If the reader has gone, end quietly, as other tools do."""
+    try:
+        write_all(data, descriptor)
+    except BrokenPipeError:
+        raise click.exceptions.Exit(128 + signal.SIGPIPE) from None
+
+
+def write_all(data: bytes, descriptor: int) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    lines = iter(lines)
+    while batch := list(islice(lines, _ROWS_THAT_SET_WIDTHS)):
+        write(
+            "".join(f"{line}\n" for line in batch).encode(sys.stdout.encoding, "backslashreplace")
+        )
+
+
+def print_json(value: object) -> None:
+    write(msgspec.json.encode(value) + b"\n")
+
+
+def print_json_list(items: Iterable[object]) -> None:
+    """Print one JSON list, without ever holding all of it."""
+    items, opening = iter(items), b"["
+    while batch := list(islice(items, _ROWS_THAT_SET_WIDTHS)):
+        write(opening + msgspec.json.encode(batch)[1:-1])
+        opening = b","
+    write(b"[]\n" if opening == b"[" else b"]\n")
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print columns as the rows come. On a terminal, the last is cut to fit."""
+    cells = ([plain("-" if cell is None else str(cell)) for cell in row] for row in rows)
+    first = [list(header), *islice(cells, _ROWS_THAT_SET_WIDTHS)]
+    widths = [max(len(row[column]) for row in first) for column in range(len(header) - 1)]
+    room = None
+    if sys.stdout.isatty():
+        room = max((os.get_terminal_size().columns or 200) - sum(widths) - 2 * len(widths), 20)
+
+    def line(row: list[str]) -> str:
+        padded = [
+            (coloured(cell) if name == "STATE" else cell) + " " * (width - len(cell))
+            for name, cell, width in zip(header, row, widths, strict=False)
+        ]
+        last = row[-1] if room is None or len(row[-1]) <= room else row[-1][: room - 3] + "..."
+        return "  ".join([*padded, last]).rstrip()
+
+    print_lines(map(line, chain(first, cells)))
+
+
+def coloured(state: str) -> str:
+    if state in _COLOURS and sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
+        return click.style(state, fg=_COLOURS[state])
+    return state
+
+
+def plain(text: str) -> str:
+    """A user's text with its control characters spelled out, so that it cannot drive a terminal."""
+    return re.sub(r"[\0-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def local_time(moment: datetime | None, full: bool = False) -> str | None:
+    """The time of day, with its date if that is not today's. In full, with the zone too."""
+    if moment is None:
+        return None
+    moment, today = moment.astimezone(), datetime.now().date()
+    date = f"{moment:%a} {moment.day} {moment:%b}" + f" {moment.year}" * (moment.year != today.year)
+    if full:
+        return f"{date} {moment:%H:%M:%S %Z}"
+    return f"{moment:%H:%M:%S}" if moment.date() == today else f"{date} {moment:%H:%M}"

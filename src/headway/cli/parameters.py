@@ -1,0 +1,116 @@
+"""The kinds of value that options take, and the options that several commands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+from click.shell_completion import CompletionItem
+
+from headway.client.transport import Transport
+from headway.model import names, units
+from headway.model.errors import BadInputError, HeadwayError
+from headway.model.home import Home
+from headway.model.jobs import State
+from headway.model.limits import MAX_NUMBER
+from headway.model.views import JobInfo
+
+F = TypeVar("F", bound=Callable[..., Any])
+Target = tuple[names.JobReference, int | None]
+
+_JOBS_COMPLETED = 20
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]
+    """A value that one of Headway's own parsers reads."""
+
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except BadInputError as error:
+            option = f"{param.opts[0]}: " if isinstance(param, click.Option) else ""
+            if ctx and ctx.resilient_parsing:
+                return None
+            raise BadInputError(f"{option}{error}") from None
+
+
+class _Job(Parsed):
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        transport = Transport(Home(), autostart=False)
+        try:
+            jobs = transport.call("GET", "/jobs", list[JobInfo], finished=_JOBS_COMPLETED)
+        except HeadwayError:
+            jobs = []
+        words = {"last": "your latest job"} | {str(job.id): job.state for job in jobs}
+        return [
+            CompletionItem(w, help=text) for w, text in words.items() if w.startswith(incomplete)
+        ]
+
+
+def whole_number(least: int, most: int = MAX_NUMBER) -> Parsed:
+    def parse(text: str) -> int:
+        digits = text.strip().removeprefix("-")
+        if not (digits.isascii() and digits.isdigit()):
+            raise BadInputError(f"{text!r} is not a whole number.")
+        if len(digits) > 20 or not least <= int(text) <= most:
+            bound = f"at least {least}" if text.strip()[0] in "-0" else f"at most {most:,}"
+            raise BadInputError(f"It must be {bound}.")
+        return int(text)
+
+    return Parsed("n", parse)
+
+
+def _pair(text: str, form: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise BadInputError(f"{name!r} is not of the form {form}.")
+    return name, value
+
+
+def _resource(text: str) -> tuple[str, int]:
+    name, amount = _pair(text, "NAME=N")
+    return names.check_resource_name(name), POSITIVE.convert(amount, None, None)
+
+
+COUNT = whole_number(0)
+POSITIVE = whole_number(1)
+DURATION = Parsed("duration", units.parse_duration)
+SIZE = Parsed("size", units.parse_size)
+RESOURCE = Parsed("name=n", _resource)
+VARIABLE = Parsed("name=value", lambda text: _pair(text, "NAME=VALUE"))
+JOB = _Job("job", names.parse_job)
+JOB_OR_TASK = _Job("job", names.parse_reference)
+STATE = click.Choice([state.value for state in State])
+
+
+def combine(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def json_option(function: F) -> F:
+    return click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")(function)
+
+
+def limit_options(function: F) -> F:
+    """The terms that `update` and `retry` can change."""
+    options: Callable[[F], F] = combine(
+        click.option("--time", type=DURATION, help="Limit on each attempt, such as 90s or 1h30m."),
+        click.option(
+            "--memory", type=SIZE, help="Memory for each task, and its limit, such as 4G."
+        ),
+        click.option(
+            "--priority", type=whole_number(-MAX_NUMBER), help="Higher goes first, among your jobs."
+        ),
+        click.option("--max-parallel", type=POSITIVE, help="Run at most so many tasks at once."),
+    )
+    return options(function)

@@ -1,0 +1,121 @@
+"""`server start`, `server status` and `server stop`."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from headway.cli import parameters as p
+from headway.cli.output import local_time, print_json, print_lines, say
+from headway.model.errors import BadInputError
+from headway.model.home import Home
+from headway.model.names import check_name
+from headway.model.options import ServerOptions, WorkerOptions
+from headway.model.resources import Offer, describe_amounts
+from headway.model.views import ServerInfo
+
+_MAX_GPUS = 1024
+
+
+@click.group()
+def server() -> None:
+    """Start, inspect or stop the server. Any other command starts it by itself.
+
+    \b
+    Example:
+      headway server start --cpus 8 --resource licence=2
+    """
+
+
+@server.command()
+@click.option("--no-worker", is_flag=True, help="Start no worker on this machine.")
+@click.option("--foreground", is_flag=True, help="Stay attached, and log to standard error.")
+@click.option(
+    "--name",
+    type=p.Parsed("name", lambda name: check_name(name, "worker")),
+    help="The worker's name.  [default: the host's]",
+)
+@click.option("--cpus", type=p.POSITIVE, help="CPUs to offer.  [default: detected]")
+@click.option("--memory", type=p.SIZE, help="Memory to offer.  [default: detected]")
+@click.option(
+    "--gpus", type=p.whole_number(0, _MAX_GPUS), help="GPUs to offer.  [default: detected]"
+)
+@click.option("--resource", type=p.RESOURCE, multiple=True, help="A named resource to offer.")
+@p.json_option
+def start(no_worker: bool, foreground: bool, as_json: bool, resource: Any, **stated: Any) -> None:
+    """Start the server and a worker, with options that automatic restarts keep.
+
+    \b
+    Examples:
+      headway server start --cpus 8 --memory 32G
+      CUDA_VISIBLE_DEVICES=2,3 headway server start
+    """
+    from headway.client import control
+
+    if no_worker and (resource or any(value is not None for value in stated.values())):
+        raise BadInputError(
+            "--no-worker contradicts the options for a worker. Drop one or the other."
+        )
+    if stated["memory"] == 0:
+        raise BadInputError("--memory must be more than 0.")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    worker = WorkerOptions(**stated, resources=dict(resource), visible_gpus=visible)
+    if foreground:
+        control.become_server(Home(), ServerOptions(no_worker, worker))
+    _show(control.start(Home(), ServerOptions(no_worker, worker)), as_json)
+
+
+@server.command()
+@p.json_option
+def status(as_json: bool) -> None:
+    """Show the server and its worker. Exits with 4 if there is none.
+
+    \b
+    Example:
+      headway server status --json
+    """
+    from headway.client import control
+
+    _show(control.status(Home()), as_json)
+
+
+@server.command()
+@click.option("--force", is_flag=True, help="Stop running tasks. They run again at the next start.")
+@p.json_option
+def stop(force: bool, as_json: bool) -> None:
+    """Stop the server and its worker. Waiting jobs are kept for the next start.
+
+    \b
+    Example:
+      headway server stop --force
+    """
+    from headway.client import control
+
+    info = control.stop(Home(), force)
+    if as_json:
+        print_json({"pid": info and info.pid})
+    else:
+        say("Stopped." if info else "No server was running.")
+
+
+def _show(info: ServerInfo, as_json: bool) -> None:
+    if as_json:
+        print_json(info)
+    else:
+        print_lines(_lines(info))
+
+
+def _lines(info: ServerInfo) -> Iterator[str]:
+    since = local_time(info.started)
+    yield f"Server {info.version} on {info.host}, process {info.pid}, since {since}: {info.home}"
+    if info.problem:
+        yield f"Problem: {info.problem}"
+    for worker in info.workers:
+        offer = Offer(worker.cpus, worker.memory, worker.gpus, worker.resources).amounts()
+        kinds = [kind for kind, amount in offer.items() if amount]
+        yield f"Worker {worker.name}, process {worker.pid}: {worker.state}"
+        yield f"  Offers  {describe_amounts({kind: offer[kind] for kind in kinds})}"
+        yield f"  Free    {describe_amounts({kind: worker.free[kind] for kind in kinds})}"
+    if not info.workers:
+        yield "No worker."

@@ -1,0 +1,89 @@
+"""`headway run`: showing a job's output as it comes, and cancelling the job if we are ended."""
+
+import signal
+import threading
+from queue import SimpleQueue
+from types import FrameType
+
+from headway.cli.output import say, write_all
+from headway.cli.progress import report_end
+from headway.cli.wording import ending
+from headway.client.client import Client, exit_code_of_run
+from headway.client.job import Job
+from headway.client.submission import Options
+from headway.model.errors import WaitTimeoutError
+from headway.model.jobs import Failure, State
+from headway.model.views import JobInfo
+
+EXPLAIN_AFTER_SECONDS = 2.0
+"""A job that has not started by then has the reason shown."""
+
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def run_and_stream(command: list[str], options: Options) -> int:
+    # Signals and threads report here. One that comes in mid-submit thus still cancels the job.
+    news: SimpleQueue[int | Exception | None] = SimpleQueue()
+
+    def on_signal(number: int, _: FrameType | None) -> None:
+        signal.signal(number, signal.SIG_DFL)  # A second one ends this process at once.
+        news.put(number)
+
+    for number in _ENDING_SIGNALS:
+        if number == signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, on_signal)
+    job = Client().submit(command, **options)
+
+    def copy(stderr: bool) -> None:
+        try:
+            for piece in job.iter_logs(stderr=stderr, follow=True, every_attempt=True):
+                write_all(piece, 2 if stderr else 1)
+        except BrokenPipeError:
+            news.put(signal.SIGPIPE)
+        except Exception as error:
+            news.put(error)
+        news.put(None)
+
+    streams = [name == "stderr" for name in ("stdout", "stderr") if options.get(name) is None]
+    for stderr in streams:
+        threading.Thread(target=copy, args=[stderr], daemon=True).start()
+    threading.Thread(target=_wait, args=[job, news], daemon=True).start()
+
+    ended_by, threads = 0, len(streams) + 1
+    while threads:
+        item = news.get()
+        if isinstance(item, Exception):
+            raise item
+        if item is None:
+            threads -= 1
+        elif not ended_by:
+            ended_by = item
+            if not job.done():
+                job.cancel()
+    info = job.wait()
+    if ended_by not in (signal.SIGPIPE, signal.SIGHUP):
+        _explain_end(job, info)
+    return 128 + ended_by if ended_by else exit_code_of_run(job, info, options)
+
+
+def _wait(job: Job, news: SimpleQueue[int | Exception | None]) -> None:
+    try:
+        try:
+            job.wait(EXPLAIN_AFTER_SECONDS)
+        except WaitTimeoutError:
+            if (details := job.show()).started is None and details.state is State.WAITING:
+                say(f"Job {job.id} is waiting. {details.reason}")
+            job.wait()
+    except Exception as error:
+        news.put(error)
+    news.put(None)
+
+
+def _explain_end(job: Job, info: JobInfo) -> None:
+    """Say what the command's own output and exit code do not."""
+    if info.state is State.FAILED and info.tasks == 1:
+        (task,) = job.tasks()
+        if task.failure is not Failure.EXIT:
+            say(f"Job {job.id} failed. {ending(task)}")
+    elif info.state is not State.SUCCEEDED:
+        report_end(info)

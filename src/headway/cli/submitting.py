@@ -1,0 +1,117 @@
+"""`submit` and `run`."""
+
+import shlex
+from typing import Any, cast
+
+import click
+
+from headway.cli import parameters as p
+from headway.cli.output import plain, print_json, print_lines, say
+from headway.cli.progress import exit_code, wait_for
+from headway.cli.wording import reason_lines
+from headway.client.client import Client
+from headway.client.submission import Options, build_submission
+from headway.client.transport import Transport
+from headway.model.home import Home
+from headway.model.limits import MAX_RETRIES
+from headway.model.units import plural
+from headway.model.views import Receipt
+
+_FILE = click.Path(readable=False)
+# Options end at the command, so that its own are not taken for ours even without `--`.
+_SETTINGS = {"allow_interspersed_args": False}
+
+_job_options = p.combine(
+    click.option(
+        "--array", metavar="INDEXES", help="A task for each {index}: 1-100 or 0-99:2,200."
+    ),
+    click.option("--each-line", type=_FILE, help="A task for each {line} of a file; - is stdin."),
+    click.option(
+        "--each-row", type=_FILE, help="A task for each row of a CSV, with its {COLUMN}s."
+    ),
+    click.option("--max-failures", type=p.POSITIVE, help="Start no more once so many have failed."),
+    click.option("--cpus", type=p.POSITIVE, help="CPUs for each task.  [default: 1]"),
+    click.option("--gpus", type=p.COUNT, help="GPUs for each task, set in CUDA_VISIBLE_DEVICES."),
+    click.option("--resource", type=p.RESOURCE, multiple=True, help="A named resource for each."),
+    p.limit_options,
+    click.option("--after", type=p.JOB, multiple=True, help="Start once this job has succeeded."),
+    click.option("--after-any", type=p.JOB, multiple=True, help="Start once this job has ended."),
+    click.option("--after-each", type=p.JOB, multiple=True, help="Task i waits for its task i."),
+    click.option("--retries", type=p.whole_number(0, MAX_RETRIES), help="Rerun a task that fails."),
+    click.option("--no-rerun", is_flag=True, help="If its worker is lost, fail and do not rerun."),
+    click.option("--grace", type=p.DURATION, help="From SIGTERM to SIGKILL.  [default: 10s]"),
+    click.option("--stdout", type=_FILE, help="Write standard output to this file."),
+    click.option("--stderr", type=_FILE, help="Write standard error to this file."),
+    click.option("--name", help="A name for listings.  [default: the program's]"),
+    click.option("--cwd", type=_FILE, help="The working folder.  [default: this one]"),
+    click.option("--env", type=p.VARIABLE, multiple=True, help="Set a variable for the command."),
+    click.option("--clean-env", is_flag=True, help="Inherit only HOME, LANG, LOGNAME, PATH, USER."),
+    click.option("--shell", is_flag=True, help="Run the command as a line of /bin/sh."),
+    click.option("--dry-run", is_flag=True, help="Show the commands and the expected start only."),
+    click.argument("command", nargs=-1, type=_FILE),
+)
+
+
+@click.command(context_settings=_SETTINGS)
+@_job_options
+@click.option("--wait", is_flag=True, help="Wait for it to end, with a progress bar.")
+@p.json_option
+def submit(command: list[str], dry_run: bool, wait: bool, as_json: bool, **given: Any) -> int:
+    """Queue a command or a sweep, and print the job's number.
+
+    \b
+    Examples:
+      headway submit -- python train.py
+      headway submit --array 1-1000 -- ./sim --seed {index}
+      headway submit --each-row runs.csv --gpus 1 -- python train.py --lr {lr}
+      headway submit --each-line files.txt --shell -- 'gzip -c {line} > {line}.gz'
+      headway submit --after last --wait -- python summarise.py
+    """
+    if dry_run:
+        return _dry_run(command, _options(given), as_json)
+    submission = build_submission(command, _options(given))
+    receipt = Transport(Home()).call("POST", "/jobs", Receipt, submission)
+    if as_json:
+        print_json(receipt)
+    else:
+        print_lines([str(receipt.id)])
+    return exit_code(wait_for([receipt.id])) if wait else 0
+
+
+@click.command(context_settings=_SETTINGS)
+@_job_options
+@click.option("--wait", is_flag=True, hidden=True, expose_value=False)
+def run(command: list[str], dry_run: bool, **given: Any) -> int:
+    """Run a command when there is room, and show its output.
+
+    It exits with the command's own code, 128 + N for signal N, 125 for a failure of Headway's own,
+    and 0 or 1 for a sweep. Ctrl-C cancels the job.
+
+    \b
+    Examples:
+      headway run --gpus 1 --time 2h -- python train.py
+      headway run --array 1-4 -- echo task {index}
+    """
+    if dry_run:
+        return _dry_run(command, _options(given), as_json=False)
+    from headway.cli.streaming import run_and_stream
+
+    return run_and_stream(command, _options(given))
+
+
+def _options(given: dict[str, Any]) -> Options:
+    return cast(Options, given | {name: dict(given[name]) for name in ("env", "resource")})
+
+
+def _dry_run(command: list[str], options: Options, as_json: bool) -> int:
+    plan = Client().dry_run(command, **options)
+    if as_json:
+        print_json(plan)
+        return 0
+    print_lines(plain(shlex.join(argv)) for argv in plan.commands)
+    shown = f" (the first {len(plan.commands):,} are shown)" * (plan.tasks > len(plan.commands))
+    say(f"Not submitted: {plural(plan.tasks, 'task')}{shown}. {' '.join(reason_lines(plan))}")
+    return 0
+
+
+COMMANDS = [run, submit]

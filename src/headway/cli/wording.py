@@ -1,0 +1,118 @@
+"""Jobs, tasks and attempts, in words."""
+
+import shlex
+import signal
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from headway.cli.output import coloured, local_time, plain
+from headway.model.jobs import Failure
+from headway.model.resources import Needs, describe_amounts
+from headway.model.units import format_duration, format_size, plural
+from headway.model.views import AttemptInfo, JobDetails, JobInfo, Reason, TaskDetails, TaskInfo
+
+
+def elapsed(item: JobInfo | TaskInfo | AttemptInfo) -> str | None:
+    if item.started is None:
+        return None
+    return format_duration(((item.ended or datetime.now(UTC)) - item.started).total_seconds())
+
+
+def tally(job: JobInfo) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in job.counts.items() if count)
+
+
+def ending(item: TaskInfo | AttemptInfo) -> str:
+    """How an attempt ended, or nothing if it has not."""
+    how = "" if item.exit_code is None else f"Exit code {item.exit_code}."
+    if item.signal:
+        names = {number.value: f" ({number.name})" for number in signal.Signals}
+        how = f"Killed by signal {item.signal}{names.get(item.signal, '')}."
+    own_doing = item.failure in (Failure.EXIT, Failure.SIGNAL) or item.exit_code == 0
+    parts = [how, item.message] if own_doing or not item.message else [item.message, how]
+    return plain(" ".join(filter(None, parts)))
+
+
+def reason_lines(reason: Reason) -> list[str]:
+    start = local_time(reason.expected_start, full=True)
+    return [reason.reason, *([f"Expected start: {start}."] if start else [])]
+
+
+def job_lines(job: JobDetails) -> Iterator[str]:
+    yield f"Job {job.id} ({plain(job.name)}) of {job.user}: {coloured(job.state)}"
+    after = {"after": job.after, "after any end of": job.after_any, "after each": job.after_each}
+    terms = {
+        "priority": job.priority,
+        "retries": job.retries,
+        "max-parallel": job.max_parallel,
+        "max-failures": job.max_failures,
+    }
+    yield from _fields(
+        Command=job.command,
+        Folder=job.cwd,
+        Tasks=f"{job.tasks:,} ({_shorten(job.indexes)}): {tally(job)}" if job.tasks > 1 else None,
+        Needs=_needs(Needs(job.cpus, job.memory or 0, job.gpus), job.resources, job.time),
+        Order="; ".join(f"{how} {', '.join(map(str, ids))}" for how, ids in after.items() if ids),
+        Options=" ".join(
+            [f"--{name} {value}" for name, value in terms.items() if value]
+            + ["--no-rerun"] * job.no_rerun
+        ),
+        Elapsed=elapsed(job),
+        Now=None if job.state.finished else job.reason,
+    )
+    yield from ("", "Story")
+    for line in job.story:
+        yield f"  {local_time(line.at)}  {plain(line.text)}"
+    for task in job.failures:
+        yield ""
+        yield from failure_lines(task, job.tasks > 1)
+    if (more := job.counts[job.state.FAILED] - len(job.failures)) > 0:
+        yield ""
+        yield f"And {plural(more, 'more failed task')}: `headway tasks {job.id} --state failed`."
+
+
+def failure_lines(task: TaskDetails, of_many: bool) -> Iterator[str]:
+    name = f"Task {task.job}.{task.index}" if of_many else "It"
+    attempt = f" in attempt {task.attempts}" if task.attempts > 1 else ""
+    yield f"{name} failed on {task.worker} after {elapsed(task)}{attempt}. {ending(task)}"
+    yield from _quoted(task.stderr_tail)
+
+
+def task_lines(task: TaskDetails, reason: Reason) -> Iterator[str]:
+    yield f"Task {task.job}.{task.index}: {coloured(task.state)}"
+    yield from _fields(
+        Command=shlex.join(task.argv), Now=None if task.state.finished else reason.reason
+    )
+    for attempt in task.history:
+        needs = Needs(attempt.cpus, attempt.memory or 0, len(attempt.gpus))
+        yield from ("", f"Attempt {attempt.attempt} on {attempt.worker}")
+        yield from _fields(
+            Started=local_time(attempt.started),
+            Elapsed=elapsed(attempt),
+            Needs=_needs(needs, attempt.resources, attempt.time),
+            GPUs=", ".join(attempt.gpus),
+            Memory=f"{format_size(attempt.peak_memory)} at its peak"
+            if attempt.peak_memory
+            else None,
+            Result=ending(attempt),
+        )
+    if task.stderr_tail:
+        yield from ("", "End of standard error")
+        yield from _quoted(task.stderr_tail)
+
+
+def _needs(needs: Needs, resources: dict[str, int], time: float | None) -> str:
+    limit = f", for up to {format_duration(time)}" if time else ""
+    return describe_amounts(needs.amounts() | resources) + limit
+
+
+def _fields(**fields: str | None) -> Iterator[str]:
+    return (f"  {name:<8} {plain(value)}" for name, value in fields.items() if value)
+
+
+def _quoted(text: str) -> Iterator[str]:
+    return (f"  | {plain(line.expandtabs())}" for line in text.split("\n") if text)
+
+
+def _shorten(text: str) -> str:
+    return text if len(text) <= 40 else text[:37] + "..."

@@ -1,0 +1,100 @@
+"""The entry to the Python API."""
+
+from typing import Self, Unpack
+
+from msgspec import Struct
+
+from headway.client.job import Job
+from headway.client.submission import (
+    AnyJob,
+    CommandLine,
+    Duration,
+    Options,
+    Path,
+    build_submission,
+    reference,
+    seconds,
+)
+from headway.client.transport import Transport
+from headway.client.waiting import Callbacks, poll
+from headway.model.home import Home
+from headway.model.jobs import State
+from headway.model.requests import Pruning
+from headway.model.views import DryRun, JobInfo, Pruned, Receipt
+
+OWN_FAILURE = 125
+"""The exit code of a `run` that has none of its command's to give."""
+
+
+class Result(Struct, frozen=True):
+    """What `Client.run` returns. `exit_code` is what `headway run` would exit with."""
+
+    job: Job
+    state: State
+    exit_code: int
+    stdout: bytes
+    stderr: bytes
+
+
+class Client:
+    """Talks to the server of a state folder, and starts it when it is needed.
+
+    `home` defaults to `HEADWAY_HOME`. Threads may share a client. Closing it ends only its
+    callbacks: jobs carry on.
+    """
+
+    def __init__(self, home: Path | None = None) -> None:
+        self._transport = Transport(Home(home))
+        self._callbacks = Callbacks(self._transport)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._callbacks.close()
+
+    def submit(self, command: CommandLine, **options: Unpack[Options]) -> Job:
+        """Submit a job, and return once it is stored. Keywords mirror `headway submit`."""
+        submission = build_submission(command, options)
+        receipt = self._transport.call("POST", "/jobs", Receipt, submission)
+        return Job(self._transport, self._callbacks, receipt.id)
+
+    def dry_run(self, command: CommandLine, **options: Unpack[Options]) -> DryRun:
+        """What `submit` would run, and when it would start. Nothing is stored."""
+        return self._transport.call("POST", "/dry-run", DryRun, build_submission(command, options))
+
+    def run(self, command: CommandLine, **options: Unpack[Options]) -> Result:
+        """Submit a job and wait for its output. KeyboardInterrupt cancels it."""
+        job = self.submit(command, **options)
+        try:
+            info = job.wait()
+        except KeyboardInterrupt:
+            job.cancel()
+            raise
+        code = exit_code_of_run(job, info, options)
+        return Result(job, info.state, code, job.logs(), job.logs(stderr=True))
+
+    def job(self, job: AnyJob) -> Job:
+        """The job with this number, or, for `"last"`, your latest."""
+        (info,) = poll(self._transport, [reference(job)], 0)
+        return Job(self._transport, self._callbacks, info.id)
+
+    def jobs(self, state: str | None = None, *, finished: int | None = None) -> list[JobInfo]:
+        """Jobs, oldest first. `finished` keeps only so many of the finished ones: the latest."""
+        return self._transport.call("GET", "/jobs", list[JobInfo], state=state, finished=finished)
+
+    def prune(self, older_than: Duration) -> int:
+        """Delete the jobs that ended longer ago than this, with their logs. Returns how many."""
+        return self._transport.call("POST", "/prune", Pruned, Pruning(seconds(older_than))).jobs
+
+
+def exit_code_of_run(job: Job, info: JobInfo, options: Options) -> int:
+    if info.state is State.SUCCEEDED:
+        return 0
+    if any(options.get(kind) is not None for kind in ("array", "each_line", "each_row")):
+        return 1
+    (task,) = job.tasks()
+    return 128 + task.signal if task.signal else task.exit_code or OWN_FAILURE

@@ -1,0 +1,72 @@
+"""Starting, asking after and stopping the server, as `headway server` does."""
+
+import os
+import time
+
+from headway.client.launcher import ensure_server, server_command
+from headway.client.transport import Transport, warn
+from headway.model.errors import RefusedError
+from headway.model.home import Home, is_locked
+from headway.model.options import ServerOptions, WorkerOptions
+from headway.model.requests import Stopping
+from headway.model.views import ServerInfo
+
+_POLL_SECONDS = 0.02
+
+
+def status(home: Home) -> ServerInfo:
+    return Transport(home, autostart=False).call("GET", "/server", ServerInfo)
+
+
+def start(home: Home, options: ServerOptions) -> ServerInfo:
+    transport = Transport(home)
+    given = _options_to_start_with(home, options)
+    if transport.answers():
+        warn("The server is already running.")
+    ensure_server(home, transport.answers, given)
+    return status(home)
+
+
+def become_server(home: Home, options: ServerOptions) -> None:
+    """Replace this process with the server."""
+    home.create()
+    command = server_command(home, "foreground", _options_to_start_with(home, options))
+    os.execv(command[0], command)
+
+
+def stop(home: Home, force: bool) -> ServerInfo | None:
+    """Stop the server and its worker, and wait until they are gone. None if neither was there."""
+    if not _anything_runs(home):
+        home.check_not_served_elsewhere(locked=False)
+        return None
+    # A worker that has outlived its server needs another, to take its results and retire it.
+    info = Transport(home).call("POST", "/server/stop", ServerInfo, Stopping(force))
+    while _is_alive(info.pid):
+        time.sleep(_POLL_SECONDS)
+    return info
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as stat:
+            return not stat.read().rpartition(b") ")[2].startswith(b"Z")
+    except OSError:
+        return False
+
+
+def _anything_runs(home: Home) -> bool:
+    return any(os.path.exists(p) and is_locked(p) for p in (home.server_lock, home.worker_lock))
+
+
+def _options_to_start_with(home: Home, options: ServerOptions) -> ServerOptions | None:
+    """The options to remember, or None to go on with those of what is still running."""
+    if not _anything_runs(home):
+        return options
+    remembered = home.read(home.options, ServerOptions) or ServerOptions()
+    plain = ServerOptions(worker=WorkerOptions(visible_gpus=options.worker.visible_gpus))
+    if options not in (plain, remembered):
+        raise RefusedError(
+            "The server or its worker is already running with other options. "
+            "Run `headway server stop` first."
+        )
+    return None

@@ -1,0 +1,125 @@
+"""A handle on a job. It holds only the job's number: every question goes to the server."""
+
+from collections.abc import Callable, Iterator
+from typing import Unpack
+
+from headway.client.submission import Duration, Limits, limits, seconds
+from headway.client.transport import Transport
+from headway.client.waiting import Callbacks, poll, watch
+from headway.model.jobs import State, Stream
+from headway.model.requests import NewTerms, RetryTerms
+from headway.model.views import JobDetails, JobInfo, Reason, Receipt, TaskDetails, TaskInfo
+
+_TASKS_PER_PAGE = 5000
+
+
+class Job:
+    """Made by `Client.submit` and `Client.job`. An `index` narrows a method to one task."""
+
+    def __init__(self, transport: Transport, callbacks: Callbacks, id: int) -> None:
+        self.id = id
+        self._transport = transport
+        self._callbacks = callbacks
+        self._path = f"/jobs/{id}"
+
+    def __repr__(self) -> str:
+        return f"<headway.Job {self.id}>"
+
+    @property
+    def state(self) -> State:
+        """The state now. It is a `str`, so `job.state == "succeeded"` works."""
+        return poll(self._transport, [self.id], 0)[0].state
+
+    def done(self) -> bool:
+        return self.state.finished
+
+    def wait(self, timeout: Duration | None = None) -> JobInfo:
+        """Wait until the job has ended, however it ends, and its callbacks have been called."""
+        *_, (info,) = watch(
+            self._transport, [self.id], None if timeout is None else seconds(timeout)
+        )
+        self._callbacks.fire(self.id)
+        return info
+
+    def add_done_callback(self, callback: Callable[["Job"], object]) -> None:
+        """Have `callback(job)` called once, when the job has ended: at once, if it already has."""
+        done = self.done()
+        self._callbacks.add(self.id, lambda: callback(self))
+        if done:
+            self._callbacks.fire(self.id)
+
+    def show(self) -> JobDetails:
+        return self._transport.call("GET", self._path, JobDetails)
+
+    def why(self, index: int | None = None) -> Reason:
+        return self._transport.call("GET", f"{self._path}/why", Reason, index=index)
+
+    def task(self, index: int) -> TaskDetails:
+        return self._transport.call("GET", f"{self._path}/tasks/{index}", TaskDetails)
+
+    def tasks(self, state: str | None = None) -> list[TaskInfo]:
+        return list(self.iter_tasks(state))
+
+    def iter_tasks(self, state: str | None = None) -> Iterator[TaskInfo]:
+        """The tasks in index order, fetched a page at a time."""
+        first, path = 0, f"{self._path}/tasks"
+        while True:
+            page = self._transport.call(
+                "GET", path, list[TaskInfo], state=state, first=first, limit=_TASKS_PER_PAGE
+            )
+            yield from page
+            if len(page) < _TASKS_PER_PAGE:
+                return
+            first = page[-1].index + 1
+
+    def logs(
+        self, index: int | None = None, *, stderr: bool = False, attempt: int | None = None
+    ) -> bytes:
+        """What has been written so far, in index order."""
+        return b"".join(self.iter_logs(index, stderr=stderr, attempt=attempt))
+
+    def iter_logs(
+        self,
+        index: int | None = None,
+        *,
+        stderr: bool = False,
+        attempt: int | None = None,
+        every_attempt: bool = False,
+        follow: bool = False,
+    ) -> Iterator[bytes]:
+        """The same in pieces. With `follow`, they go on until the tasks have ended."""
+        query = {
+            "stream": Stream.STDERR if stderr else Stream.STDOUT,
+            "index": index,
+            "attempt": attempt,
+            "every_attempt": every_attempt or None,
+            "follow": follow or None,
+        }
+        cursor = None
+        while True:
+            response, data = self._transport.exchange(
+                "GET", f"{self._path}/logs", cursor=cursor, **query
+            )
+            if data:
+                yield data
+            if (cursor := response.getheader("Headway-Cursor")) is None:
+                return
+
+    def cancel(self, index: int | None = None) -> Receipt:
+        return self._transport.call("POST", f"{self._path}/cancel", Receipt, index=index)
+
+    def pause(self) -> Receipt:
+        return self._transport.call("POST", f"{self._path}/pause", Receipt)
+
+    def resume(self) -> Receipt:
+        return self._transport.call("POST", f"{self._path}/resume", Receipt)
+
+    def update(self, **terms: Unpack[Limits]) -> Receipt:
+        return self._transport.call("PATCH", self._path, Receipt, NewTerms(**limits(terms)))
+
+    def retry(
+        self, index: int | None = None, *, cancelled: bool = False, **terms: Unpack[Limits]
+    ) -> Receipt:
+        """Run the failed tasks again, and what they blocked."""
+        body = RetryTerms(cancelled=cancelled, **limits(terms))
+        return self._transport.call("POST", f"{self._path}/retry", Receipt, body, index=index)

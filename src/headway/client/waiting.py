@@ -1,0 +1,119 @@
+"""Waiting for jobs to end: in the caller's thread, or in one that calls back."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+from headway.client.transport import Transport, warn
+from headway.model.errors import HeadwayError, NotFoundError, WaitTimeoutError
+from headway.model.limits import MAX_DEPENDENCIES
+from headway.model.names import JobReference
+from headway.model.requests import Watch
+from headway.model.units import format_duration
+from headway.model.views import JobInfo
+
+LONG_POLL_SECONDS = 30.0
+_CALLBACK_POLL_SECONDS = 0.25
+
+
+def poll(transport: Transport, jobs: Iterable[JobReference], seconds: float) -> list[JobInfo]:
+    """These jobs, as soon as one of them has ended or the time is up."""
+    return transport.call("POST", "/wait", list[JobInfo], Watch([*jobs], seconds))
+
+
+def watch(
+    transport: Transport,
+    jobs: Iterable[JobReference],
+    timeout: float | None,
+    interval: float = LONG_POLL_SECONDS,
+) -> Iterator[list[JobInfo]]:
+    """Yield all of the jobs now, and again at each end or interval, until all have ended."""
+    began = time.monotonic()
+    infos = {info.id: info for info in poll(transport, jobs, 0)}
+    yield list(infos.values())
+    while pending := [id for id, info in infos.items() if not info.state.finished]:
+        left = interval if timeout is None else began + timeout - time.monotonic()
+        if timeout is not None and left <= 0:
+            raise WaitTimeoutError(
+                f"Job {pending[0]} is still {infos[pending[0]].state} after "
+                f"{format_duration(timeout)}, and carries on."
+            )
+        infos.update((info.id, info) for info in poll(transport, pending, min(left, interval)))
+        yield list(infos.values())
+
+
+class Callbacks:
+    """Calls each callback once, when its job has ended. One thread watches all of the jobs."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._pending: dict[int, list[Callable[[], object]]] = {}
+        self._calling: dict[int, threading.Thread] = {}
+        self._changed = threading.Condition()
+        self._thread: threading.Thread | None = None
+
+    def add(self, job: int, callback: Callable[[], object]) -> None:
+        with self._changed:
+            self._pending.setdefault(job, []).append(callback)
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._watch, name="headway", daemon=True)
+                self._thread.start()
+
+    def fire(self, job: int) -> None:
+        """Call an ended job's callbacks, or wait while another thread does."""
+        me = threading.current_thread()
+        with self._changed:
+            self._changed.wait_for(lambda: self._calling.get(job, me) is me)
+            callbacks = self._pending.pop(job, [])
+            if not callbacks:
+                return
+            self._calling[job] = me
+        try:
+            for callback in callbacks:
+                try:
+                    callback()
+                except Exception:
+                    import logging
+
+                    logging.getLogger("headway").exception("A callback of job %d failed.", job)
+        finally:
+            with self._changed:
+                self._calling.pop(job, None)
+                self._changed.notify_all()
+
+    def close(self) -> None:
+        """Call back for the jobs that have ended, and forget the others."""
+        with suppress(HeadwayError):
+            self._fire_ended(0)
+        with self._changed:
+            self._pending.clear()
+            thread = self._thread
+        if thread and thread is not threading.current_thread():
+            thread.join()
+
+    def _watch(self) -> None:
+        while True:
+            try:
+                self._fire_ended(_CALLBACK_POLL_SECONDS)
+            except HeadwayError as error:
+                with self._changed:
+                    self._thread = None
+                warn(f"Callbacks are delayed until the next wait(): {error}")
+                return
+            with self._changed:
+                if not self._pending:
+                    self._thread = None
+                    return
+
+    def _fire_ended(self, seconds: float) -> None:
+        with self._changed:
+            jobs = list(self._pending)[:MAX_DEPENDENCIES]
+        try:
+            infos = poll(self._transport, jobs, seconds) if jobs else []
+            ended = {info.id for info in infos if info.state.finished}
+        except NotFoundError:  # Only jobs that have ended are pruned.
+            stored = self._transport.call("GET", "/jobs", list[JobInfo], finished=0)
+            ended = set(jobs).difference(info.id for info in stored)
+        for job in sorted(ended):
+            self.fire(job)

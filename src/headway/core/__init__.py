@@ -1,0 +1,1 @@
+"""Every scheduling decision, as one deterministic state machine: see `scheduler`."""

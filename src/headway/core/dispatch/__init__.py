@@ -1,0 +1,1 @@
+"""Which tasks go to which worker, and how many at a time."""

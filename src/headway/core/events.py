@@ -1,0 +1,137 @@
+"""What goes into the scheduler, and what comes out."""
+
+from msgspec import Struct, field
+
+from headway.core.jobs import Job
+from headway.core.planning.leases import Lease
+from headway.model.errors import HeadwayError
+from headway.model.jobs import Attempt, JobSpec
+from headway.model.messages import Order, Profile, Report
+
+
+class Submit(Struct, frozen=True):
+    spec: JobSpec
+
+
+class Amendment(Struct, frozen=True):
+    """New terms for a job. None leaves a term as it is."""
+
+    time: float | None = None
+    memory: int | None = None
+    priority: int | None = None
+    max_parallel: int | None = None
+
+
+class Update(Struct, frozen=True):
+    job: int
+    amendment: Amendment
+
+
+class Retry(Struct, frozen=True):
+    job: int
+    index: int | None = None
+    amendment: Amendment = Amendment()
+    cancelled: bool = False
+
+
+class Cancel(Struct, frozen=True):
+    job: int
+    index: int | None = None
+
+
+class Pause(Struct, frozen=True):
+    job: int
+
+
+class Resume(Struct, frozen=True):
+    job: int
+
+
+class Shutdown(Struct, frozen=True):
+    force: bool = False
+
+
+class Unarchive(Struct, frozen=True):
+    """The scheduler forgets finished jobs. Its driver brings back those that a request needs."""
+
+    jobs: list[Job]
+
+
+class Reported(Struct, frozen=True):
+    worker: str
+    reports: list[Report]
+
+
+class Disconnected(Struct, frozen=True):
+    worker: str
+
+
+Request = Submit | Update | Retry | Cancel | Pause | Resume | Shutdown
+Event = Request | Unarchive | Reported | Disconnected
+
+
+class Note(Struct, frozen=True):
+    """A line of a job's story."""
+
+    job: int
+    at: float
+    text: str
+
+
+class Counters(Struct):
+    """The last ids given out. None is ever given twice."""
+
+    job: int = 0
+    lease: int = 0
+
+
+class Snapshot(Struct):
+    """What a scheduler starts from: the unfinished jobs, and the jobs that those depend on."""
+
+    counters: Counters = field(default_factory=Counters)
+    workers: list[Profile] = []
+    jobs: list[Job] = []
+    leases: list[Lease] = []
+
+
+class Changes(Struct):
+    """What must be stored before anything else is done. None stands for something removed.
+
+    These are the scheduler's live objects, so they must be stored before it is called again.
+    """
+
+    counters: Counters
+    jobs: dict[int, Job] = {}
+    pages: dict[int, set[int]] = {}
+    """The pages of each job's tasks that changed."""
+    respecified: set[int] = field(default_factory=set)
+    """The jobs that are new, or have new terms."""
+    leases: dict[int, Lease | None] = {}
+    workers: dict[str, Profile | None] = {}
+    attempts: list[Attempt] = []
+    notes: list[Note] = []
+
+    def __bool__(self) -> bool:
+        return bool(self.jobs or self.leases or self.workers)
+
+
+class Send(Struct, frozen=True):
+    worker: str
+    order: Order
+
+
+class Accepted(Struct, frozen=True):
+    """The answer to a request that was carried out, with the number of tasks that it touched."""
+
+    job: int = 0
+    tasks: int = 0
+    warnings: tuple[str, ...] = ()
+
+
+class Actions(Struct):
+    """First store the changes. Only then send the orders, and give the answers."""
+
+    changes: Changes
+    orders: list[Send] = []
+    answers: list[Accepted | HeadwayError] = []
+    """One for each request among the events, in their order."""

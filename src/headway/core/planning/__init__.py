@@ -1,0 +1,1 @@
+"""What is free when, and whose turn it is."""

@@ -1,0 +1,24 @@
+"""An engine carries byte frames between the server and each worker, and says who joined or left.
+
+It does nothing else. It may lose, delay or repeat frames: `headway.core.sessions` copes with that.
+"""
+
+from typing import Protocol
+
+
+class Listener(Protocol):
+    """The server, as an engine sees it. A peer names one connection, and is never used again."""
+
+    def joined(self, peer: str) -> None: ...
+
+    def received(self, peer: str, frame: bytes) -> None: ...
+
+    def left(self, peer: str) -> None: ...
+
+
+class Engine(Protocol):
+    async def start(self, listener: Listener) -> None: ...
+
+    def send(self, peer: str, frame: bytes) -> None: ...
+
+    async def stop(self) -> None: ...

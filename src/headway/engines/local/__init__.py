@@ -1,0 +1,1 @@
+"""The engine of one machine: a Unix socket in the state folder."""

@@ -1,0 +1,48 @@
+"""Keeping one local worker alive. It is not the server's to lose: it outlives a server's crash."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from headway.model.home import Home, is_locked
+from headway.model.messages import Profile
+from headway.model.resources import Offer
+from headway.worker.trees import send_signal
+
+
+class Supervisor:
+    def __init__(self, home: Home, name: str, offer: Offer) -> None:
+        self._home = home
+        self._arguments = [home.path, name, msgspec.json.encode(offer).decode()]
+        self._child: subprocess.Popen[bytes] | None = None
+
+    @property
+    def running(self) -> bool:
+        starting = self._child is not None and self._child.poll() is None
+        return starting or is_locked(self._home.worker_lock)
+
+    def kill(self, profiles: Iterable[Profile]) -> None:
+        """Kill the worker, if it is among these. Its guard then kills what it was running."""
+        identity = Path(self._home.worker_lock).read_text()
+        if self.running:
+            send_signal((p.pid for p in profiles if p.identity == identity), signal.SIGKILL)
+
+    def ensure_running(self) -> bool:
+        """Start a worker unless there is one, from this server or an earlier. Says if it did."""
+        if self.running:
+            return False
+        with open(self._home.server_log, "ab") as log:
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-m", __package__, *self._arguments],
+                cwd=os.sep,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        return True

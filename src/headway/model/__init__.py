@@ -1,0 +1,1 @@
+"""Frozen value types, messages, errors and units: what every other package speaks."""

@@ -1,0 +1,57 @@
+"""What a job runs, as bytes, and how it becomes one task's command line."""
+
+from posixpath import join
+
+from msgspec import Struct
+
+from headway.model.jobs import Stream
+from headway.model.shell import ShellTemplate
+from headway.model.templates import Row, Template
+
+SHELL = b"/bin/sh"
+
+
+class Command(Struct, frozen=True, omit_defaults=True):
+    """A job's command. `columns` names the values in each task's row; None means no sweep."""
+
+    argv: tuple[bytes, ...]
+    cwd: bytes
+    env: dict[bytes, bytes] = {}
+    shell: bool = False
+    columns: tuple[str, ...] | None = None
+    stdout: bytes | None = None
+    stderr: bytes | None = None
+    umask: int = 0o022
+    cpus_stated: bool = False
+
+    def __repr__(self) -> str:
+        # The environment may hold secrets, and a traceback may print any value.
+        return f"Command(argv={self.argv!r})"
+
+
+class Expander:
+    """Fills in a command's placeholders for one task after another."""
+
+    def __init__(self, command: Command) -> None:
+        columns = command.columns
+        self._cwd = command.cwd
+        self._script = ShellTemplate(b" ".join(command.argv), columns) if command.shell else None
+        self._words = [] if command.shell else [Template(word, columns) for word in command.argv]
+        paths = {Stream.STDOUT: command.stdout, Stream.STDERR: command.stderr}
+        self.redirects = {
+            stream: Template(path, columns) for stream, path in paths.items() if path is not None
+        }
+
+    @property
+    def templates(self) -> list[Template]:
+        return [*([self._script] if self._script else self._words), *self.redirects.values()]
+
+    def argv(self, index: int, row: Row) -> list[bytes]:
+        if self._script:
+            return [SHELL, b"-c", self._script.expand(index, row)]
+        return [word.expand(index, row) for word in self._words]
+
+    def redirect(self, stream: Stream, index: int, row: Row) -> bytes | None:
+        """The file that `--stdout` or `--stderr` names for this task, if it names one."""
+        template = self.redirects.get(stream)
+        return join(self._cwd, template.expand(index, row)) if template else None

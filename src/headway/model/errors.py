@@ -1,0 +1,58 @@
+"""Every error that a user can meet, with its exit code and its HTTP status."""
+
+FAULT = "Headway has met a fault of its own. The state folder's server.log has the details."
+
+
+class HeadwayError(Exception):
+    """The base of all of Headway's errors. Its text names the cause and the remedy."""
+
+    kind = "internal"
+    exit_code = 4
+    status = 500
+
+
+class BadInputError(HeadwayError):
+    """The request is malformed, and nothing was changed."""
+
+    kind = "bad_input"
+    exit_code = 2
+    status = 400
+
+
+class NotFoundError(BadInputError):
+    """There is no such job, task or attempt."""
+
+    kind = "not_found"
+    status = 404
+
+
+class RefusedError(HeadwayError):
+    """The request is well formed but cannot be granted, and nothing was changed."""
+
+    kind = "refused"
+    exit_code = 3
+    status = 409
+
+
+class UnavailableError(HeadwayError):
+    """The server cannot be reached or started, or cannot store its state."""
+
+    kind = "unavailable"
+    status = 503
+
+
+class WaitTimeoutError(HeadwayError, TimeoutError):
+    """A wait ran out of time. The work carries on."""
+
+    kind = "timeout"
+    exit_code = 124
+    status = 408
+
+
+ERRORS_BY_KIND: dict[str, type[HeadwayError]] = {
+    error.kind: error for error in (BadInputError, NotFoundError, RefusedError, UnavailableError)
+}
+
+
+class HeadwayWarning(UserWarning):
+    """A request was carried out, but may not do what was meant."""

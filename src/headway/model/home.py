@@ -1,0 +1,143 @@
+"""The state folder: where it is, what each file in it is called, and how they are locked."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from os.path import abspath, expanduser, join
+from typing import TypeVar
+
+import msgspec
+
+from headway.model.errors import UnavailableError
+from headway.model.jobs import Stream
+
+OWNER_FRESH_SECONDS = 60.0
+"""A server that has not touched its record for this long, and holds no lock, is taken for dead."""
+
+READY = b"Ready.\n"
+"""What a server that was started in the background says once it serves."""
+
+T = TypeVar("T")
+
+_MAX_SOCKET_PATH_BYTES = 107
+_TASKS_PER_LOG_FOLDER = 1000
+
+
+class Owner(msgspec.Struct, frozen=True):
+    """Which process serves a state folder."""
+
+    host: str
+    pid: int
+
+
+class Home:
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        base = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
+        self.path = abspath(
+            expanduser(path or os.environ.get("HEADWAY_HOME") or join(base, "headway"))
+        )
+        self.database = join(self.path, "state.db")
+        self.logs = join(self.path, "logs")
+        self.options = join(self.path, "options.json")
+        self.owner = join(self.path, "server.json")
+        self.server_lock = join(self.path, "server.lock")
+        self.server_log = join(self.path, "server.log")
+        self.start_lock = join(self.path, "start.lock")
+        self.api_socket = join(self.path, "server.sock")
+        self.engine_socket = join(self.path, "engine.sock")
+        # A worker left on another login node must not keep this one from having its own.
+        self.worker_lock = join(self.path, f"worker.{os.uname().nodename}.lock")
+
+    def create(self) -> None:
+        """Make the folder, private. One that has other things in it keeps the mode it has."""
+        try:
+            os.makedirs(self.path, 0o700, exist_ok=True)
+            if os.stat(self.path).st_uid != os.geteuid():
+                raise UnavailableError(
+                    f"The state folder {self.path} is another user's. Set HEADWAY_HOME to your own."
+                )
+            if set(os.listdir(self.path)) <= {"config.toml"}:
+                os.chmod(self.path, 0o700)
+        except OSError as error:
+            raise self.unusable(error) from None
+
+    def unusable(self, error: OSError) -> UnavailableError:
+        return UnavailableError(
+            f"Cannot use the state folder {self.path}: {error.strerror}. "
+            "Mend that, or set HEADWAY_HOME to another folder."
+        )
+
+    def read(self, path: str, type: type[T]) -> T | None:
+        """A small JSON file of the folder, or None if it is missing or unreadable."""
+        try:
+            with open(path, "rb") as file:
+                return msgspec.json.decode(file.read(), type=type)
+        except (OSError, msgspec.DecodeError):
+            return None
+
+    def write(self, path: str, data: bytes) -> None:
+        """Replace a small file of the folder, whole or not at all."""
+        with open(f"{path}.new", "wb") as file:
+            file.write(data)
+        os.replace(f"{path}.new", path)
+
+    def check_not_served_elsewhere(self, locked: bool) -> None:
+        """Raise if another host's server has this folder, given whether its lock is held."""
+        owner = self.read(self.owner, Owner)
+        if owner is None or owner.host == os.uname().nodename:
+            return
+        with suppress(FileNotFoundError):
+            if locked or time.time() - os.path.getmtime(self.owner) < OWNER_FRESH_SECONDS:
+                raise UnavailableError(
+                    f"The state folder {self.path} is served by the host {owner.host} (process "
+                    f"{owner.pid}). Run Headway there, or set HEADWAY_HOME to a local folder."
+                )
+
+    def job_logs(self, job: int) -> str:
+        return f"{self.logs}/{job}"
+
+    def log(self, job: int, index: int, attempt: int, stream: Stream) -> str:
+        return f"{self.job_logs(job)}/{index // _TASKS_PER_LOG_FOLDER}/{index}.{attempt}.{stream}"
+
+
+@contextmanager
+def socket_address(path: str) -> Iterator[str]:
+    """An address for a Unix socket, even where its path is longer than an address may be."""
+    if len(os.fsencode(path)) <= _MAX_SOCKET_PATH_BYTES:
+        yield path
+        return
+    folder, name = os.path.split(path)
+    descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/{name}"
+    finally:
+        os.close(descriptor)
+
+
+def try_lock(path: str) -> int | None:
+    """Lock a file until its descriptor closes in every process, or return None if it is held."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+def is_locked(path: str) -> bool:
+    descriptor = try_lock(path)
+    if descriptor is not None:
+        os.close(descriptor)
+    return descriptor is None
+
+
+def is_deleted(path: str) -> bool:
+    """Whether a file is certainly gone. A file server that is down deletes nothing."""
+    try:
+        os.stat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False

@@ -1,0 +1,110 @@
+"""The indexes of a job's tasks, kept as ranges however many there are."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, chain, pairwise
+
+from headway.model.errors import BadInputError
+from headway.model.limits import MAX_ARRAY_PARTS, MAX_NUMBER, MAX_TASKS
+
+_PART = r"\s*([0-9]{1,18})\s*(?:-\s*([0-9]{1,18})\s*(?::\s*([0-9]{1,18})\s*)?)?"
+# Ranges that interleave are merged index by index, which is quick only up to here.
+_MAX_INTERLEAVED = 1_000_000
+
+
+class Indexes:
+    """An ascending set of indexes. An index's *position* is its place in that order, from 0."""
+
+    __slots__ = ("_firsts", "_offsets", "runs")
+
+    def __init__(self, runs: Iterable[range]) -> None:
+        """Take runs that ascend and do not interleave."""
+        self.runs = tuple(runs)
+        self._firsts = [run.start for run in self.runs]
+        self._offsets = [0, *accumulate(map(len, self.runs))]
+
+    @classmethod
+    def of(cls, indexes: Iterable[int]) -> "Indexes":
+        """Gather indexes into as few runs as one pass finds."""
+        runs: list[range] = []
+        for index in sorted(set(indexes)):
+            if runs and (len(last := runs[-1]) == 1 or index - last[-1] == last.step):
+                runs[-1] = range(last.start, index + 1, index - last[-1])
+            else:
+                runs.append(range(index, index + 1))
+        return cls(runs)
+
+    @classmethod
+    def parse(cls, text: str) -> "Indexes":
+        """Read `0-99:2,200`. An index that is named twice counts once."""
+        parts = text.split(",")
+        if len(parts) > MAX_ARRAY_PARTS:
+            raise BadInputError(
+                f"The array has {len(parts):,} parts, and the limit is {MAX_ARRAY_PARTS:,}. "
+                "Put the values in a file, and use --each-line."
+            )
+        runs = sorted(map(_parse_run, parts), key=lambda run: run.start)
+        count = sum(map(len, runs))
+        if count > MAX_TASKS:
+            raise BadInputError(
+                f"The array has {count:,} tasks, and the limit for one job is {MAX_TASKS:,}. "
+                "Split it into several jobs."
+            )
+        if all(earlier[-1] < later.start for earlier, later in pairwise(runs)):
+            return cls(runs)
+        if count > _MAX_INTERLEAVED:
+            raise BadInputError(
+                f"The array's ranges overlap, which is allowed up to {_MAX_INTERLEAVED:,} tasks. "
+                "Write ranges that follow one another."
+            )
+        return cls.of(chain.from_iterable(runs))
+
+    def position(self, index: int) -> int:
+        """Find where an index stands. Raises ValueError if it is not one of these."""
+        number = max(bisect_right(self._firsts, index) - 1, 0)
+        return self._offsets[number] + self.runs[number].index(index)
+
+    def count_below(self, index: int) -> int:
+        number = max(bisect_right(self._firsts, index) - 1, 0)
+        run = self.runs[number]
+        return self._offsets[number] + len(range(run.start, min(index, run.stop), run.step))
+
+    def __getitem__(self, position: int) -> int:
+        number = bisect_right(self._offsets, position) - 1
+        return self.runs[number][position - self._offsets[number]]
+
+    def __contains__(self, index: int) -> bool:
+        return index in self.runs[max(bisect_right(self._firsts, index) - 1, 0)]
+
+    def __iter__(self) -> Iterator[int]:
+        return chain.from_iterable(self.runs)
+
+    def __len__(self) -> int:
+        return self._offsets[-1]
+
+    def __str__(self) -> str:
+        return ",".join(map(_format_run, self.runs))
+
+
+def _parse_run(part: str) -> range:
+    match = re.fullmatch(_PART, part)
+    if not match:
+        remedy = "Write it like 1-100 or 0-99:2,200."
+        if "%" in part:
+            remedy = "To limit how many tasks run at once, use --max-parallel."
+        raise BadInputError(f"{part.strip()!r} is not an index or a range of them. {remedy}")
+    first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+    if last < first:
+        raise BadInputError(f"The range {first}-{last} runs backwards. Write {last}-{first}.")
+    if step == 0:
+        raise BadInputError(f"The range {part.strip()} has a step of 0. Use 1 or more.")
+    if last > MAX_NUMBER:
+        raise BadInputError(f"The index {last} is above the limit of {MAX_NUMBER}.")
+    return range(first, last + 1, step)
+
+
+def _format_run(run: range) -> str:
+    if len(run) == 1:
+        return str(run.start)
+    return f"{run.start}-{run[-1]}" + (f":{run.step}" if run.step > 1 else "")

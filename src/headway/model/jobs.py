@@ -1,0 +1,97 @@
+"""Jobs and attempts as the scheduler knows them. What a job runs is in `commands`."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from headway.model.resources import Needs
+
+DEFAULT_GRACE_SECONDS = 10.0
+
+
+class State(StrEnum):
+    """The state of a task or of a job."""
+
+    WAITING = "waiting"
+    RUNNING = "running"
+    PAUSED = "paused"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    SKIPPED = "skipped"
+
+    @property
+    def finished(self) -> bool:
+        return self not in (State.WAITING, State.RUNNING, State.PAUSED)
+
+
+class Failure(StrEnum):
+    """Why an attempt failed."""
+
+    EXIT = "exit"
+    SIGNAL = "signal"
+    TIME = "time"
+    MEMORY = "memory"
+    START = "start"
+    LOST = "lost"
+
+
+class Stream(StrEnum):
+    STDOUT = "stdout"
+    STDERR = "stderr"
+
+
+class JobSpec(Struct, frozen=True, omit_defaults=True):
+    """The terms on which a job is scheduled."""
+
+    user: str
+    name: str
+    indexes: str = "1"
+    needs: Needs = Needs()
+    time: float | None = None
+    grace: float = DEFAULT_GRACE_SECONDS
+    priority: int = 0
+    retries: int = 0
+    no_rerun: bool = False
+    max_parallel: int | None = None
+    max_failures: int | None = None
+    after: tuple[int, ...] = ()
+    after_any: tuple[int, ...] = ()
+    after_each: tuple[int, ...] = ()
+
+    @property
+    def dependencies(self) -> list[int]:
+        return sorted({*self.after, *self.after_any, *self.after_each})
+
+
+class Outcome(Struct, frozen=True, array_like=True):
+    """How an attempt ended. Its times are the worker's wall clock.
+
+    An `interrupted` attempt was ended by Headway through no fault of its own. Output that is
+    short travels here, and longer output is in the attempt's log files.
+    """
+
+    started: float
+    ended: float
+    exit_code: int | None = None
+    signal: int | None = None
+    failure: Failure | None = None
+    message: str | None = None
+    peak_memory: int | None = None
+    interrupted: bool = False
+    stdout: bytes = b""
+    stderr: bytes = b""
+
+
+class Attempt(Struct, frozen=True):
+    """One run of a task, with what it was given. It has an outcome once it has ended."""
+
+    job: int
+    index: int
+    number: int
+    worker: str
+    needs: Needs
+    gpus: tuple[str, ...]
+    time: float | None
+    started: float
+    outcome: Outcome | None = None

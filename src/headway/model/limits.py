@@ -1,0 +1,14 @@
+"""The bounds on what a user may ask for. `docs/reference.md` states each of them."""
+
+MAX_TASKS = 10_000_000
+MAX_ARRAY_PARTS = 100_000
+MAX_SWEEP_ROWS = 2_000_000
+MAX_SWEEP_FILE_BYTES = 64 << 20
+MAX_REQUEST_BYTES = 128 << 20
+MAX_COMMAND_BYTES = 2 << 20
+MAX_DEPENDENCIES = 10_000
+MAX_RETRIES = 1_000
+MAX_NAME_LENGTH = 200
+MAX_SECONDS = 3_650 * 86_400
+# Indexes, counts and ids stay exact in JSON readers that hold every number as a double.
+MAX_NUMBER = 2**53 - 1

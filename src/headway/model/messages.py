@@ -1,0 +1,153 @@
+"""What the server and a worker say to each other, whatever engine carries it.
+
+Orders go down and reports go up, in numbered frames that belong to a session. The server opens a
+session, and the worker answers with a `Hello` that states all it holds. Whenever either side
+misses a frame, the server opens a new session, so no order is ever resent or replayed.
+"""
+
+import msgspec
+from msgspec import Struct
+
+from headway.model.commands import Command
+from headway.model.jobs import Outcome
+from headway.model.resources import Needs, Offer
+
+PROTOCOL = 1
+HEARTBEAT_SECONDS = 10.0
+SILENCE_SECONDS = 60.0
+
+Ticket = tuple[int, int]
+"""A task's index, and the number of its attempt."""
+
+SessionId = tuple[int, int]
+"""The server's generation and a count within it: a later session always compares greater."""
+
+
+class _Message(Struct, frozen=True, array_like=True, tag=True):
+    pass
+
+
+class Terms(Struct, frozen=True, array_like=True):
+    """A lease as its worker enforces it: up to `width` tasks at once, each gone by `end`."""
+
+    lease: int
+    job: int
+    needs: Needs
+    width: int
+    gpus: tuple[str, ...]
+    time: float | None
+    grace: float
+    end: float
+    paused: bool = False
+    halt_on_failure: bool = False
+
+
+class Grant(_Message, frozen=True):
+    """Set a lease's terms, and queue tasks in it. The core leaves the command to its driver."""
+
+    terms: Terms
+    tickets: tuple[Ticket, ...] = ()
+    command: Command | None = None
+    rows: tuple[list[bytes], ...] = ()
+
+
+class Recall(_Message, frozen=True):
+    """Give back the lease's tasks that have not started. Always answered with `Returned`."""
+
+    lease: int
+
+
+class Stop(_Message, frozen=True):
+    """End these attempts if they run, and give them back if they are queued."""
+
+    lease: int
+    tickets: tuple[Ticket, ...]
+
+
+class Retire(_Message, frozen=True):
+    """End every attempt, report it, and exit."""
+
+
+class Started(_Message, frozen=True):
+    lease: int
+    index: int
+    attempt: int
+    at: float
+
+
+class Ended(_Message, frozen=True):
+    """An attempt is over, and none of its processes is left."""
+
+    lease: int
+    index: int
+    attempt: int
+    outcome: Outcome
+
+
+class Returned(_Message, frozen=True):
+    """These attempts never started, and never will."""
+
+    lease: int
+    tickets: tuple[Ticket, ...]
+
+
+class Paused(_Message, frozen=True):
+    """A lease's processes are stopped. They hold `memory`; the youngest has run for `ran`."""
+
+    lease: int
+    memory: int
+    ran: float
+
+
+class Leaving(_Message, frozen=True):
+    """The worker starts nothing more, and exits once its results are acknowledged."""
+
+
+class Profile(Struct, frozen=True):
+    """Who a worker is. The name is reused from start to start, and the identity never is."""
+
+    identity: str
+    name: str
+    host: str
+    pid: int
+    offer: Offer
+
+
+class Hello(_Message, frozen=True):
+    """All that a worker holds. An attempt that is not listed here has never started."""
+
+    profile: Profile
+    running: tuple[Started, ...] = ()
+    ended: tuple[Ended, ...] = ()
+    paused: tuple[Paused, ...] = ()
+    leaving: bool = False
+
+
+Order = Grant | Recall | Stop | Retire
+Report = Hello | Started | Ended | Returned | Paused | Leaving
+
+
+class Down(Struct, frozen=True):
+    """A frame from the server. Number 0 opens its session; `ack` counts the frames stored."""
+
+    cluster: str
+    session: SessionId
+    number: int
+    ack: int
+    now: float
+    orders: list[Order] = []
+    protocol: int = PROTOCOL
+
+
+class Up(Struct, frozen=True):
+    """A frame from a worker. Number 0 holds its `Hello`; `astray` asks for a new session."""
+
+    session: SessionId
+    number: int
+    reports: list[Report] = []
+    astray: bool = False
+
+
+encode = msgspec.msgpack.Encoder().encode
+decode_down = msgspec.msgpack.Decoder(Down).decode
+decode_up = msgspec.msgpack.Decoder(Up).decode

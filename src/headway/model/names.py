@@ -1,0 +1,42 @@
+"""The names that users give: of resources and workers, and of the jobs and tasks they refer to."""
+
+import re
+from typing import Literal
+
+from headway.model.errors import BadInputError
+from headway.model.limits import MAX_NUMBER
+
+JobReference = int | Literal["last"]
+
+_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+_BUILT_IN = {"cpu": "cpus", "cpus": "cpus", "gpu": "gpus", "gpus": "gpus", "memory": "memory"}
+
+
+def parse_reference(text: str) -> tuple[JobReference, int | None]:
+    """Read `7`, `last` or `7.12` as a job, and a task's index if there is one."""
+    match = re.fullmatch(r"(last|[0-9]{1,16})(?:\.([0-9]{1,16}))?", text)
+    if not match or any(int(part) > MAX_NUMBER for part in match.groups("last") if part != "last"):
+        raise BadInputError(f"{text!r} is not a job. Give its number, or `last`; a task is 7.12.")
+    index = None if match[2] is None else int(match[2])
+    return "last" if match[1] == "last" else int(match[1]), index
+
+
+def parse_job(text: str) -> JobReference:
+    job, index = parse_reference(text)
+    if index is not None:
+        raise BadInputError(f"{text} is a task, and this needs a whole job. Write {job}.")
+    return job
+
+
+def check_name(name: str, what: str) -> str:
+    if not re.fullmatch(_NAME, name):
+        raise BadInputError(
+            f"{name!r} cannot name a {what}. Use up to 64 letters, digits, '_', '.' and '-'."
+        )
+    return name
+
+
+def check_resource_name(name: str) -> str:
+    if option := _BUILT_IN.get(name.lower()):
+        raise BadInputError(f"{name!r} is not a named resource. Use --{option}.")
+    return check_name(name, "resource")

@@ -1,0 +1,108 @@
+"""The bodies of the HTTP API's requests. Durations are seconds, and sizes are bytes."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from headway.model import limits
+from headway.model.jobs import DEFAULT_GRACE_SECONDS
+
+API = "/api/v1"
+
+Count = Annotated[int, Meta(ge=0, le=limits.MAX_NUMBER)]
+Positive = Annotated[int, Meta(ge=1, le=limits.MAX_NUMBER)]
+Priority = Annotated[int, Meta(ge=-limits.MAX_NUMBER, le=limits.MAX_NUMBER)]
+Seconds = Annotated[float, Meta(ge=0, le=limits.MAX_SECONDS)]
+TimeLimit = Annotated[float, Meta(gt=0, le=limits.MAX_SECONDS)]
+JobReferences = Annotated[
+    list[Positive | Literal["last"]], Meta(max_length=limits.MAX_DEPENDENCIES)
+]
+
+
+class _Body(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Binary(_Body, frozen=True):
+    """Bytes that are not UTF-8, and so cannot be a JSON string."""
+
+    base64: bytes
+
+
+Text = str | Binary
+
+
+def to_text(raw: bytes) -> Text:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return Binary(raw)
+
+
+def to_bytes(text: Text) -> bytes:
+    return text.encode() if isinstance(text, str) else text.base64
+
+
+class Submission(_Body, frozen=True):
+    """A job. A sweep has either `array`, or `columns` and `rows`.
+
+    `env` is the command's whole environment. Sending the same `key` again returns the first job
+    instead of making a second, so a submission whose answer was lost can safely be repeated.
+    """
+
+    argv: Annotated[list[Text], Meta(min_length=1)]
+    cwd: Text
+    env: dict[str, Text] = {}
+    shell: bool = False
+    umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
+    name: Annotated[str, Meta(min_length=1, max_length=limits.MAX_NAME_LENGTH)] | None = None
+    array: str | None = None
+    columns: list[str] | None = None
+    rows: Annotated[list[list[Text]], Meta(max_length=limits.MAX_SWEEP_ROWS)] | None = None
+    max_parallel: Positive | None = None
+    max_failures: Positive | None = None
+    cpus: Positive | None = None
+    memory: Positive | None = None
+    gpus: Count = 0
+    resources: dict[str, Positive] = {}
+    after: JobReferences = []
+    after_any: JobReferences = []
+    after_each: JobReferences = []
+    priority: Priority = 0
+    time: TimeLimit | None = None
+    grace: Seconds = DEFAULT_GRACE_SECONDS
+    retries: Annotated[int, Meta(ge=0, le=limits.MAX_RETRIES)] = 0
+    no_rerun: bool = False
+    stdout: Text | None = None
+    stderr: Text | None = None
+    key: Annotated[str, Meta(max_length=100)] | None = None
+
+
+class NewTerms(_Body, frozen=True):
+    """Terms to change. Those that are left out stay as they are."""
+
+    time: TimeLimit | None = None
+    memory: Positive | None = None
+    priority: Priority | None = None
+    max_parallel: Positive | None = None
+
+
+class RetryTerms(NewTerms, frozen=True):
+    """With `cancelled`, tasks that a user cancelled run again too."""
+
+    cancelled: bool = False
+
+
+class Watch(_Body, frozen=True):
+    """Jobs to wait for, until one of them has ended or the timeout has passed."""
+
+    jobs: Annotated[JobReferences, Meta(min_length=1)]
+    timeout: Annotated[float, Meta(ge=0, le=60)] = 30.0
+
+
+class Pruning(_Body, frozen=True):
+    older_than: Seconds
+
+
+class Stopping(_Body, frozen=True):
+    force: bool = False

@@ -1,0 +1,88 @@
+"""Placeholders such as `{index}` and `{file:stem}`. All other braces are left alone."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from posixpath import basename, dirname, splitext
+from typing import NamedTuple
+
+from headway.model.errors import BadInputError
+
+Row = Sequence[bytes]
+
+# `${name}` is the shell's, and `{name: .x}` is jq's.
+BRACES = rb"(?<!\$)\{([^{}]*?)(?::([^{}\s:]*))?\}"
+_INDEX = -1
+
+
+def _name(path: bytes) -> bytes:
+    return basename(path.rstrip(b"/"))
+
+
+_MODIFIERS: dict[bytes | None, Callable[[bytes], bytes]] = {
+    None: lambda value: value,
+    b"name": _name,
+    b"stem": lambda path: splitext(_name(path))[0],
+    b"dir": lambda path: dirname(path.rstrip(b"/") or path) or b".",
+}
+
+
+def fold(name: str) -> str:
+    """The form in which names are compared: case and the spelling of accents do not count."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def placeholder_names(columns: Sequence[str]) -> dict[str, int]:
+    """Each name that a sweep fills in, and its column. A column may take the name `index`."""
+    return {"index": _INDEX} | {fold(name): number for number, name in enumerate(columns) if name}
+
+
+class Placeholder(NamedTuple):
+    column: int
+    modifier: bytes | None
+
+    def value(self, index: int, row: Row) -> bytes:
+        whole = b"%d" % index if self.column == _INDEX else row[self.column]
+        return _MODIFIERS[self.modifier](whole)
+
+
+class Template:
+    """A text cut at its placeholders: `literals` has one more item than `placeholders`."""
+
+    def __init__(self, text: bytes, columns: Sequence[str] | None) -> None:
+        self.text = text
+        self.literals: list[bytes] = []
+        self.placeholders: list[Placeholder] = []
+        done = 0
+        if columns is not None and b"{" in text:
+            names = placeholder_names(columns)
+            for match in re.finditer(BRACES, text):
+                if placeholder := _placeholder(match, names):
+                    self.literals.append(text[done : match.start()])
+                    self.placeholders.append(placeholder)
+                    done = match.end()
+        self.literals.append(text[done:])
+
+    def expand(self, index: int, row: Row) -> bytes:
+        if not self.placeholders:
+            return self.text
+        return self._join([placeholder.value(index, row) for placeholder in self.placeholders])
+
+    def _join(self, values: list[bytes]) -> bytes:
+        pairs = zip(self.literals, [*values, b""], strict=True)
+        return b"".join(literal + value for literal, value in pairs)
+
+
+def _placeholder(match: re.Match[bytes], names: dict[str, int]) -> Placeholder | None:
+    inside = match[0][1:-1].decode(errors="replace")
+    if (column := names.get(fold(inside))) is not None:
+        return Placeholder(column, None)
+    name = match[1].decode(errors="replace")
+    if (column := names.get(fold(name))) is None:
+        return None
+    if match[2] not in _MODIFIERS:
+        raise BadInputError(
+            f"{{{inside}}} has an unknown modifier. "
+            f"Use {{{name}}}, {{{name}:stem}}, {{{name}:name}} or {{{name}:dir}}."
+        )
+    return Placeholder(column, match[2])

@@ -1,0 +1,154 @@
+"""What the HTTP API answers, which is also what `--json` prints and the Python client returns."""
+
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+from headway.model.jobs import Failure, State
+
+
+def moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+class Problem(Struct, frozen=True):
+    """The body of every error."""
+
+    kind: str
+    message: str
+
+
+class Receipt(Struct, frozen=True):
+    """A request was stored. `tasks` counts those that it made or changed."""
+
+    id: int
+    tasks: int
+    warnings: list[str]
+
+
+class Reason(Struct, frozen=True):
+    """Why something waits. `expected_start` is null where it is not known."""
+
+    reason: str
+    expected_start: datetime | None
+
+
+class DryRun(Reason, frozen=True):
+    """What a submission would do. `commands` has those of its first tasks."""
+
+    tasks: int
+    commands: list[list[str]]
+    warnings: list[str]
+
+
+class JobInfo(Struct, frozen=True):
+    id: int
+    name: str
+    user: str
+    state: State
+    promise: str | None
+    tasks: int
+    counts: dict[State, int]
+    command: str
+    submitted: datetime | None
+    started: datetime | None
+    ended: datetime | None
+
+
+class TaskInfo(Struct, frozen=True):
+    """A task, with its latest attempt unless it is waiting for another."""
+
+    index: int
+    state: State
+    attempts: int = 0
+    exit_code: int | None = None
+    signal: int | None = None
+    failure: Failure | None = None
+    message: str | None = None
+    peak_memory: int | None = None
+    worker: str | None = None
+    gpus: tuple[str, ...] = ()
+    started: datetime | None = None
+    ended: datetime | None = None
+
+
+class AttemptInfo(Struct, frozen=True):
+    """One run of a task, with the needs and the limits that it had."""
+
+    attempt: int
+    worker: str
+    cpus: int
+    memory: int | None
+    gpus: tuple[str, ...]
+    resources: dict[str, int]
+    time: float | None
+    started: datetime | None
+    ended: datetime | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    failure: Failure | None = None
+    message: str | None = None
+    peak_memory: int | None = None
+
+
+class TaskDetails(TaskInfo, frozen=True, kw_only=True):
+    job: int
+    argv: list[str]
+    history: list[AttemptInfo]
+    stderr_tail: str
+
+
+class StoryLine(Struct, frozen=True):
+    at: datetime | None
+    text: str
+
+
+class JobDetails(JobInfo, frozen=True):
+    """`failures` has the first few failed tasks."""
+
+    cwd: str
+    indexes: str
+    cpus: int
+    memory: int | None
+    gpus: int
+    resources: dict[str, int]
+    time: float | None
+    grace: float
+    priority: int
+    retries: int
+    no_rerun: bool
+    max_parallel: int | None
+    max_failures: int | None
+    after: tuple[int, ...]
+    after_any: tuple[int, ...]
+    after_each: tuple[int, ...]
+    reason: str
+    story: list[StoryLine]
+    failures: list[TaskDetails]
+
+
+class Pruned(Struct, frozen=True):
+    jobs: int
+
+
+class WorkerInfo(Struct, frozen=True):
+    name: str
+    state: str
+    pid: int
+    cpus: int
+    memory: int
+    gpus: tuple[str, ...]
+    resources: dict[str, int]
+    free: dict[str, int]
+
+
+class ServerInfo(Struct, frozen=True):
+    """`problem` says why the server cannot store its state, while it cannot."""
+
+    pid: int
+    host: str
+    version: str
+    home: str
+    started: datetime | None
+    problem: str | None
+    workers: list[WorkerInfo]

@@ -1,0 +1,1 @@
+"""The live server: it drives the scheduler with a real clock, store and engine, over HTTP."""

@@ -1,0 +1,57 @@
+"""The server's process: `python -m headway.server FOLDER foreground|detached [OPTIONS AS JSON]`.
+
+A detached server tells whoever started it how that went through its standard output: it writes
+`READY`, or a `Problem`, and then closes the pipe.
+"""
+
+import asyncio
+import logging
+import os
+import sys
+
+import msgspec
+
+from headway.model.errors import HeadwayError
+from headway.model.home import READY, Home
+from headway.model.options import ServerOptions
+from headway.model.views import Problem
+from headway.server.lifecycle import serve
+
+_MAX_LOG_BYTES = 10 << 20
+
+
+def main(folder: str, mode: str, options: str | None = None) -> int:
+    home, detached = Home(folder), mode == "detached"
+    if detached and os.fork():
+        os._exit(0)
+    os.umask(0o077)
+    os.chdir(os.sep)
+    logging.basicConfig(format="%(asctime)s server: %(message)s", level=logging.INFO)
+    given = None if options is None else msgspec.json.decode(options, type=ServerOptions)
+    try:
+        try:
+            asyncio.run(serve(home, given, lambda: _detach(home) if detached else None))
+        except OSError as error:
+            raise home.unusable(error) from None
+    except HeadwayError as error:
+        problem = msgspec.json.encode(Problem(error.kind, str(error))).decode()
+        print(problem if detached else f"Error: {error}", file=sys.stderr)
+        return error.exit_code
+    return 0
+
+
+def _detach(home: Home) -> None:
+    if os.path.exists(home.server_log) and os.path.getsize(home.server_log) > _MAX_LOG_BYTES:
+        os.replace(home.server_log, f"{home.server_log}.old")
+    log = os.open(home.server_log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    try:
+        os.write(1, READY)
+    except BrokenPipeError:
+        logging.info("Whoever started the server did not wait for it.")
+    for descriptor in (1, 2):
+        os.dup2(log, descriptor)
+    os.close(log)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,71 @@
+"""The HTTP application: its routes, its OpenAPI document, and one form for every error."""
+
+import logging
+from importlib.metadata import version
+from typing import Any
+
+from litestar import Litestar, Request, Response, Router
+from litestar.di import Provide
+from litestar.exceptions import HTTPException, ValidationException
+from litestar.openapi import OpenAPIConfig, ResponseSpec
+from litestar.openapi.plugins import JsonRenderPlugin
+
+from headway.model.errors import FAULT, BadInputError, HeadwayError, NotFoundError
+from headway.model.limits import MAX_REQUEST_BYTES
+from headway.model.requests import API
+from headway.model.units import format_size
+from headway.model.views import Problem
+from headway.server.routes import ROUTES
+from headway.server.service import Service
+
+_TOO_LARGE = 413
+_ERRORS = {
+    400: "The request is malformed. Nothing was changed.",
+    404: "There is no such job, task or attempt.",
+    409: "The request cannot be granted. Nothing was changed.",
+    503: "The server is stopping, or cannot use its state file.",
+}
+
+logger = logging.getLogger(__name__)
+
+
+def build_app(service: Service) -> Litestar:
+    for route in ROUTES:
+        route.responses = {
+            status: ResponseSpec(Problem, description=text, generate_examples=False)
+            for status, text in _ERRORS.items()
+        }
+    return Litestar(
+        [Router(API, route_handlers=ROUTES)],
+        dependencies={"service": Provide(lambda: service, sync_to_thread=False)},
+        exception_handlers={Exception: _answer_error},
+        request_max_body_size=MAX_REQUEST_BYTES,
+        logging_config=None,
+        openapi_config=OpenAPIConfig(
+            title="Headway",
+            version=version("headway"),
+            path=API,
+            render_plugins=[JsonRenderPlugin()],
+            use_handler_docstrings=True,
+            operation_id_creator=lambda route, *_: route.handler_name,
+        ),
+    )
+
+
+def _answer_error(_: Request[Any, Any, Any], error: Exception) -> Response[Problem]:
+    if isinstance(error, HeadwayError):
+        return Response(Problem(error.kind, str(error)), status_code=error.status)
+    if isinstance(error, HTTPException) and error.status_code < HeadwayError.status:
+        kind = NotFoundError if error.status_code == NotFoundError.status else BadInputError
+        return Response(Problem(kind.kind, _describe(error)), status_code=error.status_code)
+    logger.error("A request failed.", exc_info=error)
+    problem = Problem(HeadwayError.kind, FAULT)
+    return Response(problem, status_code=HeadwayError.status)
+
+
+def _describe(error: HTTPException) -> str:
+    if error.status_code == _TOO_LARGE:
+        return f"The request is larger than the limit of {format_size(MAX_REQUEST_BYTES)}."
+    if isinstance(error, ValidationException) and isinstance(error.extra, list):
+        return " ".join(f"{fault.get('key', 'body')}: {fault['message']}." for fault in error.extra)
+    return error.detail

@@ -1,0 +1,153 @@
+"""The life of a server: opening its state, serving, keeping its worker alive, and stopping."""
+
+import asyncio
+import logging
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+import msgspec
+
+from headway.core.sessions import Sessions
+from headway.engines.local.engine import LocalEngine
+from headway.engines.local.sockets import listen
+from headway.engines.local.supervisor import Supervisor
+from headway.model.errors import HeadwayError
+from headway.model.home import OWNER_FRESH_SECONDS, Home
+from headway.model.options import ServerOptions
+from headway.server.driver import Driver
+from headway.server.ownership import Ownership
+from headway.server.service import Service
+from headway.store.database import open_database
+from headway.store.reader import Reader
+from headway.store.writer import Writer
+from headway.worker.detect import detect_offer
+
+WORKER_JOIN_SECONDS = 10.0
+"""Requests wait this long for the local worker, so that the first is judged against its offer."""
+
+WORKER_EXIT_SECONDS = 10.0
+"""On top of its tasks' grace time, after which a worker that was told to retire is killed."""
+
+RESPAWN_SECONDS = 1.0
+POLL_SECONDS = 0.02
+RENEW_SECONDS = OWNER_FRESH_SECONDS / 12
+
+logger = logging.getLogger(__name__)
+
+
+async def serve(home: Home, given: ServerOptions | None, ready: Callable[[], None]) -> None:
+    """Run a server with these options, or with the remembered ones, until it is stopped."""
+    ownership = Ownership(home)
+    try:
+        options = given or home.read(home.options, ServerOptions) or ServerOptions()
+        name = options.worker.name or os.uname().nodename.partition(".")[0]
+        supervisor = Supervisor(home, name, detect_offer(options.worker))
+        with closing(open_database(home.database)) as database:
+            reader, writer = Reader(database, home.database), Writer(database, home.database)
+            sessions = Sessions(*writer.begin_generation(time.time(), _last_logged_job(home)))
+            engine = LocalEngine(home)
+            driver = Driver(reader, writer, engine, sessions)
+            if given:
+                home.write(home.options, msgspec.json.encode(given))
+            await engine.start(driver)
+            try:
+                await _Server(Service(home, driver), supervisor, ownership).run(options, ready)
+            finally:
+                driver.halt()
+                await engine.stop()
+    finally:
+        ownership.release()
+
+
+class _Server:
+    def __init__(self, service: Service, supervisor: Supervisor, ownership: Ownership) -> None:
+        self._service = service
+        self._driver = service.driver
+        self._supervisor = supervisor
+        self._ownership = ownership
+        self._over = self._driver.broken
+
+    async def run(self, options: ServerOptions, ready: Callable[[], None]) -> None:
+        if not options.no_worker:
+            self._supervisor.ensure_running()
+        # Imported only now, so that the worker starts up in the meantime.
+        from headway.server.http import HttpServer
+
+        http = HttpServer(self._service)
+        if not options.no_worker:
+            await _until(self._has_worker, WORKER_JOIN_SECONDS)
+        async with asyncio.TaskGroup() as group:
+            chores = [self._keep_ownership(), self._obey_signals(), self._obey_stop()]
+            chores += [] if options.no_worker else [self._keep_worker()]
+            tasks = [group.create_task(chore) for chore in chores]
+            group.create_task(http.serve([listen(self._service.home.api_socket)]))
+            ready()
+            logger.info("Serving, as process %d.", os.getpid())
+            await self._over.wait()
+            self._driver.close("The server was stopped.")
+            http.finish.set()
+            for task in tasks:
+                task.cancel()
+
+    def _has_worker(self) -> bool:
+        return any(worker.ready for worker in self._driver.world.roster.workers.values())
+
+    async def _keep_worker(self) -> None:
+        """Start a worker whenever there is none. This costs nothing while one is connected."""
+        driver = self._driver
+        while not driver.world.shutting_down:
+            if self._has_worker():
+                await driver.peer_left.wait()
+                driver.peer_left.clear()
+                await asyncio.sleep(POLL_SECONDS)
+                continue
+            started = False
+            with suppress(OSError):  # No room for a process, or for its log: try again.
+                started = self._supervisor.ensure_running()
+            await asyncio.sleep(RESPAWN_SECONDS if started else POLL_SECONDS * 5)
+
+    async def _keep_ownership(self) -> None:
+        while self._ownership.renew():
+            await asyncio.sleep(RENEW_SECONDS)
+        logger.error("The state folder was deleted, or taken by another host.")
+        self._over.set()
+
+    async def _obey_signals(self) -> None:
+        """On a signal, take an idle worker along, and leave a busy one to its commands."""
+        signalled = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+        await signalled.wait()
+        try:
+            await self._service.stop(force=False)
+        except HeadwayError:
+            logger.info("Exiting. Running commands carry on, and report to the next server.")
+            self._over.set()
+
+    async def _obey_stop(self) -> None:
+        await self._service.stop_asked.wait()
+        world, supervisor = self._driver.world, self._supervisor
+        grace = max((lease.grace for lease in world.calendar.leases.values()), default=0.0)
+        if not await _until(lambda: not supervisor.running, grace + WORKER_EXIT_SECONDS):
+            supervisor.kill(worker.profile for worker in world.roster.workers.values())
+            await _until(lambda: not supervisor.running, WORKER_EXIT_SECONDS)
+        await asyncio.sleep(POLL_SECONDS)  # For its departure to be stored.
+        logger.info("Stopped.")
+        self._over.set()
+
+
+async def _until(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (met := condition()) and time.monotonic() < deadline:
+        await asyncio.sleep(POLL_SECONDS)
+    return met
+
+
+def _last_logged_job(home: Home) -> int:
+    try:
+        return max((int(name) for name in os.listdir(home.logs) if name.isdecimal()), default=0)
+    except FileNotFoundError:
+        return 0

@@ -1,0 +1,136 @@
+"""Reading a job's output a piece at a time, in index order, from wherever it is kept.
+
+A reader holds a cursor and the server holds nothing, so memory stays flat however much was written,
+and following a log survives a restart of the server.
+"""
+
+import os
+import re
+import stat
+from contextlib import closing, suppress
+from itertools import groupby
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from headway.core.jobs import Job
+from headway.core.tasks import SENT, UNSENT
+from headway.model.commands import Expander
+from headway.model.errors import BadInputError, NotFoundError
+from headway.model.home import Home
+from headway.model.jobs import Attempt, Stream
+from headway.model.limits import MAX_NUMBER
+from headway.store.reader import Reader
+
+PIECE_BYTES = 2 << 20
+PIECE_TASKS = 2000
+_TAIL_BYTES = 2000
+_TAIL_LINES = 10
+
+
+class Cursor(NamedTuple):
+    """The next byte to read. An attempt of 0 means that the task has not been begun."""
+
+    task: int = 0
+    attempt: int = 0
+    offset: int = 0
+
+    @classmethod
+    def parse(cls, text: str) -> "Cursor":
+        if not re.fullmatch(r"[0-9]{1,16}(\.[0-9]{1,16}){2}", text):
+            raise BadInputError(f"{text!r} is not a cursor from an earlier answer.")
+        return cls(*map(int, text.split(".")))
+
+    def __str__(self) -> str:
+        return ".".join(map(str, self))
+
+
+class Selection(Struct, frozen=True):
+    """Which output is wanted. By default: each task's latest attempt, as far as it has come."""
+
+    index: int | None = None
+    attempt: int | None = None
+    every_attempt: bool = False
+    follow: bool = False
+
+
+class Piece(NamedTuple):
+    data: bytes
+    next: Cursor | None
+    """None once there will be no more."""
+
+
+class Log:
+    def __init__(self, home: Home, reader: Reader, job: int, stream: Stream) -> None:
+        self._home = home
+        self._reader = reader
+        self._stream = stream
+        self._command = reader.command(job)
+        self._expander = Expander(self._command)
+
+    def piece(self, job: Job, selection: Selection, cursor: Cursor) -> Piece:
+        first = max(cursor.task, selection.index or 0)
+        last = MAX_NUMBER if selection.index is None else selection.index
+        # Following stops at the first unfinished task, which may yet write more or run again.
+        pending = next(job.tasks.find((*UNSENT, *SENT), first), None) if selection.follow else None
+        if pending is not None and pending > last:
+            pending = None
+        data = bytearray()
+        attempts = self._reader.attempts(job.id, first, last if pending is None else pending)
+        with closing(attempts):
+            for count, (index, group) in enumerate(groupby(attempts, lambda a: a.index)):
+                if count == PIECE_TASKS:
+                    return Piece(bytes(data), Cursor(index))
+                if index != cursor.task:
+                    cursor = Cursor(index)
+                for attempt in _wanted(list(group), selection, cursor.attempt):
+                    offset = cursor.offset if attempt.number == cursor.attempt else 0
+                    read = self._read(attempt, offset, PIECE_BYTES - len(data))
+                    data += read
+                    cursor = Cursor(index, attempt.number, offset + len(read))
+                    if len(data) == PIECE_BYTES:
+                        return Piece(bytes(data), cursor)
+                    if index == last and attempt.number == selection.attempt and attempt.outcome:
+                        pending = None
+        if pending is None:
+            return Piece(bytes(data), None)
+        return Piece(bytes(data), cursor if cursor.task == pending else Cursor(pending))
+
+    def check_has_attempt(self, job: Job, selection: Selection) -> None:
+        if selection.attempt is None or (selection.follow and not job.finished):
+            return
+        tasks, index = job.tasks, selection.index
+        latest = max(tasks.attempts) if index is None else tasks.attempt(index)
+        if selection.attempt > latest:
+            name = f"Job {job.id}" if index is None else f"Task {job.id}.{index}"
+            raise NotFoundError(f"{name} has no attempt {selection.attempt}: it has had {latest}.")
+
+    def tail(self, attempt: Attempt) -> str:
+        """The last few lines, as text."""
+        lines = self._read(attempt, -_TAIL_BYTES, _TAIL_BYTES).splitlines()[-_TAIL_LINES:]
+        return b"\n".join(lines).decode(errors="replace")
+
+    def _read(self, attempt: Attempt, offset: int, size: int) -> bytes:
+        """Read from an offset, which counts from the end if it is negative."""
+        stream, index = self._stream, attempt.index
+        if attempt.outcome and (inline := getattr(attempt.outcome, stream)):
+            return bytes(inline[offset:][:size])
+        path: str | bytes | None = self._home.log(attempt.job, index, attempt.number, stream)
+        if stream in self._expander.redirects:
+            (row,) = self._reader.rows(attempt.job, self._command, [index]) or [[]]
+            path = self._expander.redirect(stream, index, row)
+        assert path is not None
+        with suppress(OSError):  # A task that has written nothing has no file.
+            if stat.S_ISREG((status := os.stat(path)).st_mode):
+                with open(path, "rb") as file:
+                    file.seek(offset if offset >= 0 else max(status.st_size + offset, 0))
+                    return file.read(size)
+        return b""
+
+
+def _wanted(attempts: list[Attempt], selection: Selection, begun: int) -> list[Attempt]:
+    if selection.attempt is not None:
+        return [attempt for attempt in attempts if attempt.number == selection.attempt]
+    if selection.every_attempt or (begun and selection.follow):
+        return [attempt for attempt in attempts if attempt.number >= begun]
+    return [a for a in attempts if a.number == begun] if begun else attempts[-1:]

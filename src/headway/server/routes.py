@@ -1,0 +1,183 @@
+"""The routes of the HTTP API. Their docstrings are its OpenAPI descriptions."""
+
+from typing import Annotated
+
+from litestar import Response, get, patch, post
+from litestar.params import Parameter
+
+from headway.model.jobs import State, Stream
+from headway.model.limits import MAX_NUMBER
+from headway.model.names import parse_job
+from headway.model.requests import NewTerms, Pruning, RetryTerms, Stopping, Submission, Watch
+from headway.model.views import (
+    DryRun,
+    JobDetails,
+    JobInfo,
+    Pruned,
+    Reason,
+    Receipt,
+    ServerInfo,
+    TaskDetails,
+    TaskInfo,
+)
+from headway.server import views
+from headway.server.logs import Cursor, Selection
+from headway.server.service import Service
+
+MAX_TASKS_LISTED = 10_000
+
+JobPath = Annotated[str, Parameter(description="A job's number, or `last`.")]
+Number = Annotated[int, Parameter(ge=0, le=MAX_NUMBER)]
+Index = Annotated[int | None, Parameter(ge=0, le=MAX_NUMBER, description="Just this task.")]
+StateQuery = Annotated[State | None, Parameter(query="state")]
+
+
+@get("/server")
+async def get_server(service: Service) -> ServerInfo:
+    """The server, and its workers."""
+    return service.status()
+
+
+@post("/server/stop", status_code=200)
+async def stop_server(service: Service, data: Stopping) -> ServerInfo:
+    """Begin to stop the server and its worker. Refused while tasks run, unless forced."""
+    return await service.stop(data.force)
+
+
+@post("/jobs")
+async def submit(service: Service, data: Submission) -> Receipt:
+    """Submit a job. It is on disk before the answer is sent."""
+    return await service.submit(data)
+
+
+@post("/dry-run", status_code=200)
+async def dry_run(service: Service, data: Submission) -> DryRun:
+    """What a submission would run, and when it would start. Nothing is stored."""
+    return service.dry_run(data)
+
+
+@get("/jobs")
+async def list_jobs(
+    service: Service,
+    only: StateQuery = None,
+    finished: Annotated[int | None, Parameter(ge=0, le=MAX_NUMBER)] = None,
+) -> list[JobInfo]:
+    """Jobs, oldest first. `finished` keeps only so many of the finished ones: the latest."""
+    return service.reader.listing(only, finished)
+
+
+@get("/jobs/{job:str}")
+async def get_job(service: Service, job: JobPath) -> JobDetails:
+    """A job, with its terms, its story and its first failures."""
+    found = service.job(parse_job(job))
+    return views.job_details(service.home, service.reader, found, service.reason(found))
+
+
+@patch("/jobs/{job:str}")
+async def update(service: Service, job: JobPath, data: NewTerms) -> Receipt:
+    """Change a job's terms. Running tasks get more memory only if it is free."""
+    return await service.update(service.resolve(parse_job(job)), data)
+
+
+@get("/jobs/{job:str}/tasks")
+async def list_tasks(
+    service: Service,
+    job: JobPath,
+    only: StateQuery = None,
+    first: Number = 0,
+    limit: Annotated[int, Parameter(ge=1, le=MAX_TASKS_LISTED)] = MAX_TASKS_LISTED,
+) -> list[TaskInfo]:
+    """A page of a job's tasks, from the index `first` upwards."""
+    return views.task_list(service.reader, service.job(parse_job(job)), only, first, limit)
+
+
+@get("/jobs/{job:str}/tasks/{index:int}")
+async def get_task(service: Service, job: JobPath, index: Number) -> TaskDetails:
+    """A task, with its command line, its attempts and the end of its standard error."""
+    found = service.job(parse_job(job), index)
+    return views.task_details(service.home, service.reader, found, index)
+
+
+@get("/jobs/{job:str}/why")
+async def why(service: Service, job: JobPath, index: Index = None) -> Reason:
+    """Why a job waits, and when it is expected to start."""
+    return service.reason(service.job(parse_job(job), index), index)
+
+
+@get("/jobs/{job:str}/logs", media_type="application/octet-stream")
+async def read_logs(
+    service: Service,
+    job: JobPath,
+    stream: Stream = Stream.STDOUT,
+    index: Index = None,
+    attempt: Annotated[int | None, Parameter(ge=1, le=MAX_NUMBER)] = None,
+    every_attempt: bool = False,
+    follow: bool = False,
+    cursor: str = "0.0.0",
+) -> Response[bytes]:
+    """A piece of a job's output, in index order.
+
+    While the answer has a `Headway-Cursor` header, ask again with that `cursor` for the next piece.
+    With `follow`, the pieces go on until the tasks have ended, and some may be empty.
+    """
+    selection = Selection(index, attempt, every_attempt, follow)
+    found = service.job(parse_job(job), index)
+    piece = await service.log(found, stream, selection, Cursor.parse(cursor))
+    return Response(piece.data, headers={"Headway-Cursor": str(piece.next)} if piece.next else {})
+
+
+@post("/jobs/{job:str}/cancel", status_code=200)
+async def cancel(service: Service, job: JobPath, index: Index = None) -> Receipt:
+    """Cancel a job's unfinished tasks."""
+    return await service.cancel(service.resolve(parse_job(job)), index)
+
+
+@post("/jobs/{job:str}/pause", status_code=200)
+async def pause(service: Service, job: JobPath) -> Receipt:
+    """Stop a job's processes where they are, and start no more of its tasks."""
+    return await service.pause(service.resolve(parse_job(job)))
+
+
+@post("/jobs/{job:str}/resume", status_code=200)
+async def resume(service: Service, job: JobPath) -> Receipt:
+    """Let a paused job go on."""
+    return await service.resume(service.resolve(parse_job(job)))
+
+
+@post("/jobs/{job:str}/retry", status_code=200)
+async def retry(service: Service, job: JobPath, data: RetryTerms, index: Index = None) -> Receipt:
+    """Run a job's failed tasks again, and what they blocked."""
+    return await service.retry(service.resolve(parse_job(job)), index, data)
+
+
+@post("/wait", status_code=200)
+async def wait(service: Service, data: Watch) -> list[JobInfo]:
+    """The given jobs, as soon as one of them has ended or the timeout has passed."""
+    return await service.wait(data)
+
+
+@post("/prune", status_code=200)
+async def prune(service: Service, data: Pruning) -> Pruned:
+    """Delete old finished jobs with their logs, unless a job that stays depends on them."""
+    return await service.prune(data.older_than)
+
+
+ROUTES = [
+    get_server,
+    stop_server,
+    submit,
+    dry_run,
+    list_jobs,
+    get_job,
+    update,
+    list_tasks,
+    get_task,
+    why,
+    read_logs,
+    cancel,
+    pause,
+    resume,
+    retry,
+    wait,
+    prune,
+]

@@ -1,0 +1,184 @@
+"""What the server can be asked to do, apart from how it is asked."""
+
+import asyncio
+import os
+import pwd
+import shutil
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from itertools import islice
+
+from msgspec.structs import asdict
+
+from headway.core import events
+from headway.core.events import Accepted, Amendment
+from headway.core.jobs import Job
+from headway.core.planning.leases import Phase
+from headway.core.world import no_such_job, no_such_task
+from headway.model.commands import Expander
+from headway.model.errors import NotFoundError
+from headway.model.home import Home
+from headway.model.indexes import Indexes
+from headway.model.jobs import Stream
+from headway.model.names import JobReference
+from headway.model.requests import NewTerms, RetryTerms, Submission, Watch
+from headway.model.units import format_duration
+from headway.model.views import DryRun, JobInfo, Pruned, Reason, Receipt, ServerInfo, moment
+from headway.server import views
+from headway.server.driver import Driver
+from headway.server.intake import readable, take_in
+from headway.server.logs import Cursor, Log, Piece, Selection
+
+DRY_RUN_COMMANDS = 1000
+CONFIRM_SECONDS = 2.0
+"""How long `cancel` and `pause` wait to see the worker carry them out."""
+
+FOLLOW_SECONDS = 20.0
+FOLLOW_POLL_SECONDS = 0.1
+
+
+class Service:
+    def __init__(self, home: Home, driver: Driver) -> None:
+        self.home = home
+        self.driver = driver
+        self.reader = driver.reader
+        self.user = _own_name()
+        self.stop_asked = asyncio.Event()
+        self._started = time.time()
+
+    def resolve(self, reference: JobReference) -> int:
+        if reference != "last":
+            if not self.reader.has_job(reference):
+                raise no_such_job(reference)
+            return reference
+        if (id := self.reader.last_job(self.user)) is None:
+            raise NotFoundError("You have no jobs yet, so there is no `last`.")
+        return id
+
+    def job(self, reference: JobReference, index: int | None = None) -> Job:
+        job = self.driver.job(self.resolve(reference))
+        if index is not None and index not in job.tasks.indexes:
+            raise no_such_task(job, index)
+        return job
+
+    async def submit(self, submission: Submission) -> Receipt:
+        if submission.key and (id := self.reader.job_with_key(submission.key)):
+            return Receipt(id, self.reader.info(id).tasks, [])
+        spec, definition = take_in(submission, self.user, self.resolve)
+        return _receipt(await self.driver.ask(events.Submit(spec), definition))
+
+    def dry_run(self, submission: Submission) -> DryRun:
+        spec, definition = take_in(submission, self.user, self.resolve)
+        world, accepted = self.driver.rehearse(events.Submit(spec))
+        job = world.actions.changes.jobs[accepted.job]
+        if job.leases:
+            reason = Reason("It would start at once.", moment(world.now))
+        else:
+            reason = views.reason(world, job, None, self.driver.problem)
+        expander, rows = Expander(definition.command), definition.rows
+        commands = [
+            [readable(word) for word in expander.argv(index, rows[index - 1] if rows else ())]
+            for index in islice(Indexes.parse(spec.indexes), DRY_RUN_COMMANDS)
+        ]
+        return DryRun(
+            **asdict(reason), tasks=accepted.tasks, commands=commands, warnings=[*accepted.warnings]
+        )
+
+    def reason(self, job: Job, index: int | None = None) -> Reason:
+        return views.reason(self.driver.world, job, index, self.driver.problem)
+
+    async def cancel(self, id: int, index: int | None) -> Receipt:
+        receipt = _receipt(await self.driver.ask(events.Cancel(id, index)))
+        if job := await self._unconfirmed(
+            id, lambda j: any(x.cancelled for x in j.leases.values())
+        ):
+            grace = format_duration(job.spec.grace)
+            receipt.warnings.append(f"It has not ended yet. After a grace of {grace} it is killed.")
+        return receipt
+
+    async def pause(self, id: int) -> Receipt:
+        accepted = await self.driver.ask(events.Pause(id))
+        await self._unconfirmed(id, lambda job: bool(job.leases_in(Phase.PAUSING)))
+        return _receipt(accepted)
+
+    async def resume(self, id: int) -> Receipt:
+        return _receipt(await self.driver.ask(events.Resume(id)))
+
+    async def update(self, id: int, terms: NewTerms) -> Receipt:
+        return _receipt(await self.driver.ask(events.Update(id, _amendment(terms))))
+
+    async def retry(self, id: int, index: int | None, terms: RetryTerms) -> Receipt:
+        request = events.Retry(id, index, _amendment(terms), terms.cancelled)
+        return _receipt(await self.driver.ask(request))
+
+    async def wait(self, watch: Watch) -> list[JobInfo]:
+        ids = [self.resolve(reference) for reference in watch.jobs]
+        deadline = time.monotonic() + watch.timeout
+        while (left := deadline - time.monotonic()) > 0 and all(map(self._unfinished, ids)):
+            await self.driver.changed(ids, left)
+        return [self.reader.info(id) for id in ids]
+
+    async def log(self, job: Job, stream: Stream, selection: Selection, cursor: Cursor) -> Piece:
+        """The next piece of a log. When following, it waits a while for there to be one."""
+        log = Log(self.home, self.reader, job.id, stream)
+        log.check_has_attempt(job, selection)
+        deadline = time.monotonic() + FOLLOW_SECONDS
+        while True:
+            piece = log.piece(job, selection, cursor)
+            if piece.data or piece.next != cursor or time.monotonic() >= deadline:
+                return piece
+            await self.driver.changed(
+                [job.id], FOLLOW_POLL_SECONDS if job.leases else FOLLOW_SECONDS
+            )
+            job = self.driver.job(job.id)
+
+    async def prune(self, older_than: float) -> Pruned:
+        ids = self.driver.writer.prune(time.time() - older_than)
+        for folder in filter(os.path.exists, map(self.home.job_logs, ids)):
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        return Pruned(len(ids))
+
+    def status(self) -> ServerInfo:
+        return ServerInfo(
+            pid=os.getpid(),
+            host=os.uname().nodename,
+            version=version("headway"),
+            home=readable(os.fsencode(self.home.path)),
+            started=moment(self._started),
+            problem=self.driver.problem,
+            workers=views.worker_list(self.driver.world),
+        )
+
+    async def stop(self, force: bool) -> ServerInfo:
+        await self.driver.ask(events.Shutdown(force))
+        self.stop_asked.set()
+        return self.status()
+
+    def _unfinished(self, id: int) -> Job | None:
+        job = self.driver.world.jobs.get(id)
+        return job if job and not job.finished else None
+
+    async def _unconfirmed(self, id: int, pending: Callable[[Job], bool]) -> Job | None:
+        """Wait briefly until nothing is pending, and return the job if something still is."""
+        deadline = time.monotonic() + CONFIRM_SECONDS
+        while (job := self._unfinished(id)) and pending(job):
+            if (left := deadline - time.monotonic()) <= 0:
+                return job
+            await self.driver.changed([id], left)
+        return None
+
+
+def _receipt(accepted: Accepted) -> Receipt:
+    return Receipt(accepted.job, accepted.tasks, [*accepted.warnings])
+
+
+def _amendment(terms: NewTerms) -> Amendment:
+    return Amendment(terms.time, terms.memory, terms.priority, terms.max_parallel)
+
+
+def _own_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # Containers often run under an id that has no name.
+        return str(os.getuid())

@@ -1,0 +1,137 @@
+"""Building what users see of jobs and tasks, from the store and the scheduler."""
+
+from itertools import islice
+
+from msgspec.structs import asdict
+
+from headway.core.explain import explain
+from headway.core.jobs import Job
+from headway.core.tasks import SENT, STAGES, UNSENT, Stage
+from headway.core.world import World
+from headway.model.commands import Expander
+from headway.model.home import Home
+from headway.model.jobs import Attempt, State, Stream
+from headway.model.views import (
+    AttemptInfo,
+    JobDetails,
+    Reason,
+    TaskDetails,
+    TaskInfo,
+    WorkerInfo,
+    moment,
+)
+from headway.server.intake import readable
+from headway.server.logs import Log
+from headway.store.reader import Reader
+
+FAILURES_SHOWN = 5
+
+
+def job_details(home: Home, reader: Reader, job: Job, reason: Reason) -> JobDetails:
+    spec, needs = job.spec, job.spec.needs
+    failed = islice(job.tasks.find([Stage.FAILED]), FAILURES_SHOWN)
+    return JobDetails(
+        **asdict(reader.info(job.id)),
+        cwd=readable(reader.command(job.id).cwd),
+        indexes=spec.indexes,
+        cpus=needs.cpus,
+        memory=needs.memory or None,
+        gpus=needs.gpus,
+        resources=dict(needs.resources),
+        time=spec.time,
+        grace=spec.grace,
+        priority=spec.priority,
+        retries=spec.retries,
+        no_rerun=spec.no_rerun,
+        max_parallel=spec.max_parallel,
+        max_failures=spec.max_failures,
+        after=spec.after,
+        after_any=spec.after_any,
+        after_each=spec.after_each,
+        reason=reason.reason,
+        story=reader.story(job.id),
+        failures=[task_details(home, reader, job, index) for index in failed],
+    )
+
+
+def task_list(
+    reader: Reader, job: Job, state: State | None, first: int, limit: int
+) -> list[TaskInfo]:
+    stages = [stage for stage in STAGES if state in (None, job.state_of(stage))]
+    indexes = list(islice(job.tasks.find(stages, first), limit))
+    if not indexes:
+        return []
+    # Scattered tasks are looked up one by one, so as not to read all that lie between them.
+    spans = [(i, i) for i in indexes] if state else [(indexes[0], indexes[-1])]
+    latest = {a.index: a for span in spans for a in reader.attempts(job.id, *span)}
+    return [_task_info(job, index, latest.get(index)) for index in indexes]
+
+
+def task_details(home: Home, reader: Reader, job: Job, index: int) -> TaskDetails:
+    attempts = list(reader.attempts(job.id, index, index))
+    command = reader.command(job.id)
+    (row,) = reader.rows(job.id, command, [index]) or [[]]
+    return TaskDetails(
+        **asdict(_task_info(job, index, attempts[-1] if attempts else None)),
+        job=job.id,
+        argv=[readable(word) for word in Expander(command).argv(index, row)],
+        history=[_attempt_info(attempt) for attempt in attempts],
+        stderr_tail=Log(home, reader, job.id, Stream.STDERR).tail(attempts[-1]) if attempts else "",
+    )
+
+
+def reason(world: World, job: Job, index: int | None, problem: str | None) -> Reason:
+    if problem and job.tasks.count((*UNSENT, *SENT)):
+        return Reason(f"Nothing can start or be recorded. {problem}", None)
+    explanation = explain(world, job, index)
+    return Reason(explanation.reason, moment(explanation.expected_start))
+
+
+def worker_list(world: World) -> list[WorkerInfo]:
+    workers = []
+    for identity, worker in world.roster.workers.items():
+        profile, offer = worker.profile, worker.profile.offer
+        column = world.calendar.columns[identity]
+        state = "ready" if worker.ready else "away" if identity in world.roster.away else "leaving"
+        free = column.layout.amounts(column.free_now)
+        workers.append(WorkerInfo(profile.name, state, profile.pid, **asdict(offer), free=free))
+    return workers
+
+
+def _task_info(job: Job, index: int, attempt: Attempt | None) -> TaskInfo:
+    stage = job.tasks.stage(index)
+    state = job.state_of(stage)
+    if attempt is None or stage in (*UNSENT, Stage.QUEUED):
+        return TaskInfo(index, state, attempt.number if attempt else 0)
+    info = _attempt_info(attempt)
+    return TaskInfo(
+        index,
+        state,
+        attempts=attempt.number,
+        exit_code=info.exit_code,
+        signal=info.signal,
+        failure=info.failure,
+        message=info.message,
+        peak_memory=info.peak_memory,
+        worker=info.worker,
+        gpus=info.gpus,
+        started=info.started,
+        ended=info.ended,
+    )
+
+
+def _attempt_info(attempt: Attempt) -> AttemptInfo:
+    needs, end = attempt.needs, attempt.outcome
+    given = (attempt.worker, needs.cpus, needs.memory or None, attempt.gpus, dict(needs.resources))
+    begun = (attempt.number, *given, attempt.time, moment(attempt.started))
+    if end is None:
+        return AttemptInfo(*begun)
+    return AttemptInfo(
+        *begun,
+        moment(end.ended),
+        end.exit_code,
+        end.signal,
+        end.failure,
+        end.message,
+        end.peak_memory,
+    )

@@ -1,0 +1,1 @@
+"""The state on disk: one SQLite file, which only the server opens."""

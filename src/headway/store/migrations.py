@@ -1,0 +1,88 @@
+"""The state format, as the steps that build it. Its version is the number of steps applied.
+
+A released step never changes: add another. Columns that hold JSON or MessagePack hold the struct
+that their comment names, so such a struct may gain fields with defaults, and may lose none.
+"""
+
+MIGRATIONS = [
+    """
+    CREATE TABLE meta (
+        cluster TEXT NOT NULL,
+        generation INTEGER NOT NULL,
+        last_job INTEGER NOT NULL,
+        last_lease INTEGER NOT NULL
+    );
+    INSERT INTO meta VALUES (lower(hex(randomblob(16))), 0, 0, 0);
+
+    -- All that a listing shows, so that it reads no other table.
+    CREATE TABLE jobs (
+        id INTEGER PRIMARY KEY,
+        user TEXT NOT NULL,
+        name TEXT NOT NULL,
+        summary TEXT NOT NULL,
+        key TEXT,
+        state TEXT,
+        counts TEXT,                    -- JSON: how many tasks are in each state
+        progress TEXT,                  -- JSON: Progress
+        ended REAL
+    );
+    CREATE INDEX jobs_by_key ON jobs (key);
+    CREATE INDEX jobs_by_end ON jobs (ended);
+
+    CREATE TABLE definitions (
+        job INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
+        spec TEXT,                      -- JSON: JobSpec
+        command BLOB NOT NULL           -- MessagePack: Command
+    );
+    CREATE TABLE dependencies (
+        job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+        dependency INTEGER NOT NULL,
+        PRIMARY KEY (job, dependency)
+    ) WITHOUT ROWID;
+    CREATE INDEX dependants ON dependencies (dependency);
+
+    CREATE TABLE row_pages (
+        job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+        page INTEGER NOT NULL,
+        data BLOB NOT NULL,             -- MessagePack: 256 rows of a sweep file
+        PRIMARY KEY (job, page)
+    );
+    CREATE TABLE task_pages (
+        job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+        page INTEGER NOT NULL,
+        data BLOB NOT NULL,             -- zlib: 2,048 stages, then as many attempt numbers (<u4)
+        PRIMARY KEY (job, page)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE attempts (
+        job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+        task INTEGER NOT NULL,
+        number INTEGER NOT NULL,
+        worker TEXT NOT NULL,
+        needs TEXT NOT NULL,            -- JSON: Needs
+        gpus TEXT NOT NULL,
+        time_limit REAL,
+        started REAL NOT NULL,
+        ended REAL,
+        exit_code INTEGER,
+        signal INTEGER,
+        failure TEXT,
+        message TEXT,
+        peak_memory INTEGER,
+        interrupted INTEGER,
+        stdout BLOB,
+        stderr BLOB,
+        PRIMARY KEY (job, task, number)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE notes (
+        job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+        at REAL NOT NULL,
+        text TEXT NOT NULL
+    );
+    CREATE INDEX notes_by_job ON notes (job);
+
+    CREATE TABLE leases (id INTEGER PRIMARY KEY, lease TEXT NOT NULL);          -- JSON: Lease
+    CREATE TABLE workers (identity TEXT PRIMARY KEY, profile TEXT NOT NULL);    -- JSON: Profile
+    """,
+]

@@ -1,0 +1,171 @@
+"""Every read of the state file."""
+
+import sqlite3
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from typing import Any
+
+from msgspec import json, msgpack
+
+from headway.core.events import Counters, Snapshot
+from headway.core.jobs import Job, Progress
+from headway.core.planning.leases import Lease
+from headway.core.world import no_such_job
+from headway.model.commands import Command
+from headway.model.indexes import Indexes
+from headway.model.jobs import Attempt, Failure, JobSpec, Outcome, State
+from headway.model.messages import Profile
+from headway.model.resources import Needs
+from headway.model.views import JobInfo, StoryLine, moment
+from headway.store.database import explained
+from headway.store.pages import unpack_pages
+from headway.store.writer import PAGE_ROWS
+
+MAX_STORY_LINES = 200
+
+_LISTING = "SELECT id, name, user, state, counts, summary, progress FROM jobs"
+_decode_counts = json.Decoder(dict[State, int]).decode
+_decode_progress = json.Decoder(Progress).decode
+_decode_needs = json.Decoder(Needs).decode
+
+
+class Reader:
+    def __init__(self, database: sqlite3.Connection, path: str) -> None:
+        self._database = database
+        self._path = path
+
+    def snapshot(self) -> Snapshot:
+        ids = self._column(
+            "SELECT id FROM jobs WHERE ended IS NULL UNION SELECT dependency "
+            "FROM jobs JOIN dependencies ON job = id WHERE ended IS NULL"
+        )
+        with explained(self._path):
+            return Snapshot(
+                Counters(*self._all("SELECT last_job, last_lease FROM meta")[0]),
+                [json.decode(p, type=Profile) for p in self._column("SELECT profile FROM workers")],
+                [self.job(id) for id in ids],
+                [json.decode(x, type=Lease) for x in self._column("SELECT lease FROM leases")],
+            )
+
+    def has_job(self, id: int) -> bool:
+        return bool(self._all("SELECT 1 FROM jobs WHERE id = ?", id))
+
+    def job(self, id: int) -> Job:
+        query = "SELECT spec, progress FROM jobs JOIN definitions ON job = id WHERE id = ?"
+        encoded_spec, progress = self._of_job(query, id)
+        pages = self._column("SELECT data FROM task_pages WHERE job = ? ORDER BY page", id)
+        with explained(self._path):
+            spec = json.decode(encoded_spec, type=JobSpec)
+            tasks = unpack_pages(Indexes.parse(spec.indexes), pages)
+            return Job(id, spec, _decode_progress(progress), tasks)
+
+    def affected_by_retry(self, id: int) -> list[int]:
+        """A job, all that it may have caused to be skipped, and what any of them depends on."""
+        return self._column(
+            """
+            WITH RECURSIVE revived (id) AS (
+                VALUES (?) UNION
+                SELECT job FROM revived JOIN dependencies ON dependency = revived.id
+                JOIN jobs ON jobs.id = job WHERE json_extract(counts, '$.skipped')
+            )
+            SELECT id FROM revived
+            UNION SELECT dependency FROM revived JOIN dependencies ON job = id
+            """,
+            id,
+        )
+
+    def command(self, id: int) -> Command:
+        (encoded,) = self._of_job("SELECT command FROM definitions WHERE job = ?", id)
+        with explained(self._path):
+            return msgpack.decode(encoded, type=Command)
+
+    def rows(self, id: int, command: Command, indexes: Iterable[int]) -> tuple[list[bytes], ...]:
+        """The values of these tasks, or nothing if the job has no sweep file."""
+        if not command.columns:
+            return ()
+        pages: dict[int, list[list[bytes]]] = {}
+        rows = []
+        for page, place in (divmod(index - 1, PAGE_ROWS) for index in indexes):
+            if page not in pages:
+                query = "SELECT data FROM row_pages WHERE job = ? AND page = ?"
+                with explained(self._path):
+                    pages[page] = msgpack.decode(self._of_job(query, id, page)[0])
+            rows.append(pages[page][place])
+        return tuple(rows)
+
+    def last_job(self, user: str) -> int | None:
+        ids = self._column("SELECT id FROM jobs WHERE user = ? ORDER BY id DESC LIMIT 1", user)
+        return ids[0] if ids else None
+
+    def job_with_key(self, key: str) -> int | None:
+        ids = self._column("SELECT id FROM jobs WHERE key = ?", key)
+        return ids[0] if ids else None
+
+    def info(self, id: int) -> JobInfo:
+        return _job_info(self._of_job(f"{_LISTING} WHERE id = ?", id))
+
+    def listing(self, state: State | None, finished: int | None) -> list[JobInfo]:
+        """The unfinished jobs and so many of the latest to finish, or all, oldest first."""
+        rows = self._all(
+            f"""
+            {_LISTING} WHERE id IN (
+                SELECT id FROM jobs WHERE ended IS NULL UNION ALL SELECT id FROM (
+                    SELECT id FROM jobs WHERE ended IS NOT NULL AND state = coalesce(?1, state)
+                    ORDER BY ended DESC LIMIT ?2
+                )
+            ) AND state = coalesce(?1, state) ORDER BY id
+            """,
+            state,
+            -1 if finished is None else finished,
+        )
+        return [_job_info(row) for row in rows]
+
+    def story(self, id: int) -> list[StoryLine]:
+        query = "SELECT at, text FROM notes WHERE job = ? ORDER BY rowid DESC LIMIT ?"
+        lines = self._all(query, id, MAX_STORY_LINES)
+        return [StoryLine(moment(at), text) for at, text in reversed(lines)]
+
+    def attempts(self, id: int, first: int, last: int) -> Generator[Attempt]:
+        """The attempts of a range of tasks, in order. Close it before anything is written."""
+        query = (
+            "SELECT * FROM attempts WHERE job = ? AND task BETWEEN ? AND ? ORDER BY task, number"
+        )
+        with (
+            explained(self._path),
+            closing(self._database.execute(query, (id, first, last))) as rows,
+        ):
+            yield from map(_attempt, rows)
+
+    def _all(self, query: str, *values: object) -> list[Any]:
+        with explained(self._path):
+            return self._database.execute(query, values).fetchall()
+
+    def _column(self, query: str, *values: object) -> list[Any]:
+        return [value for (value,) in self._all(query, *values)]
+
+    def _of_job(self, query: str, id: int, *values: object) -> Any:
+        if rows := self._all(query, id, *values):
+            return rows[0]
+        raise no_such_job(id)
+
+
+def _job_info(row: Any) -> JobInfo:
+    id, name, user, state, encoded_counts, summary, encoded_progress = row
+    counts, progress = _decode_counts(encoded_counts), _decode_progress(encoded_progress)
+    times = map(moment, (progress.submitted, progress.started, progress.ended))
+    return JobInfo(
+        id, name, user, State(state), None, sum(counts.values()), counts, summary, *times
+    )
+
+
+def _attempt(row: Any) -> Attempt:
+    job, index, number, worker, needs, gpus, time, started, ended, code, signal, failure = row[:12]
+    outcome = None
+    if ended is not None:
+        message, peak, interrupted, stdout, stderr = row[12:]
+        failure = failure and Failure(failure)
+        outcome = Outcome(
+            started, ended, code, signal, failure, message, peak, bool(interrupted), stdout, stderr
+        )
+    ids = tuple(gpus.split(",")) if gpus else ()
+    return Attempt(job, index, number, worker, _decode_needs(needs), ids, time, started, outcome)

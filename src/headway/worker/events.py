@@ -1,0 +1,87 @@
+"""What goes into the worker's state machine, and what comes out."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from headway.model.jobs import Outcome
+from headway.model.messages import Ended, Grant, Leaving, Order, Paused, Returned, Started, Terms
+
+
+class Key(NamedTuple):
+    job: int
+    task: int
+    attempt: int
+
+
+class Ordered(Struct, frozen=True):
+    """Orders, and the time on the server's clock at which they were decided."""
+
+    orders: list[Order]
+    server_now: float
+
+
+class Greeted(Struct, frozen=True):
+    """A new session began."""
+
+
+class CutOff(Struct, frozen=True):
+    """The server is out of contact."""
+
+
+class Terminated(Struct, frozen=True):
+    """The worker was told to exit, other than by the server."""
+
+
+class Spawned(Struct, frozen=True):
+    key: Key
+    wall_time: float
+
+
+class Measured(Struct, frozen=True):
+    key: Key
+    memory: int
+
+
+class Lingering(Struct, frozen=True):
+    """The command has exited, but some of its descendants have not."""
+
+    key: Key
+
+
+class Exited(Struct, frozen=True):
+    """Nothing of the attempt is left. The outcome is as the operating system saw it."""
+
+    key: Key
+    outcome: Outcome
+
+
+Event = Ordered | Greeted | CutOff | Terminated | Spawned | Measured | Lingering | Exited
+
+
+class Spawn(Struct, frozen=True):
+    """Start an attempt. It is `grant.tickets[place]`, and runs under `terms` as they are now."""
+
+    key: Key
+    grant: Grant
+    place: int
+    terms: Terms
+    gpus: tuple[str, ...]
+
+
+class Sign(Enum):
+    TERMINATE = auto()
+    KILL = auto()
+    STOP = auto()
+    CONTINUE = auto()
+
+
+class Signal(Struct, frozen=True):
+    """Signal every process of an attempt."""
+
+    key: Key
+    sign: Sign
+
+
+Action = Spawn | Signal | Started | Ended | Returned | Paused | Leaving

@@ -1,0 +1,129 @@
+"""Finding the processes that descend from others, without root or cgroups.
+
+A worker is a *subreaper*: a descendant that loses its parent becomes the worker's child instead of
+init's, whatever session it has moved to. So no process can leave the worker's tree, and the only
+question is which attempt an orphan came from.
+"""
+
+import ctypes
+import os
+import signal
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+import psutil
+
+from headway.worker.events import Key
+
+MARK = "HEADWAY_MARK"
+"""The variable that tells, of any process, which worker and attempt it descends from."""
+
+_PR_SET_CHILD_SUBREAPER = 36
+_KERNEL_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+_KILL_INTERVAL_SECONDS = 0.01
+
+ChildLister = Callable[[int], list[int]]
+
+
+def mark_of(identity: str, key: Key) -> str:
+    return f"{identity}/{key.job}.{key.task}.{key.attempt}"
+
+
+def become_subreaper() -> None:
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "Cannot become a subreaper, which needs Linux 3.4")
+
+
+def child_lister() -> ChildLister:
+    """A function from a process to its children, good for one look at the tree."""
+    if _KERNEL_LISTS_CHILDREN:
+        return _listed_children
+    children = defaultdict(list)
+    for process in psutil.process_iter(["ppid"]):
+        children[process.info["ppid"]].append(process.pid)
+    return children.__getitem__
+
+
+def own_children() -> list[int]:
+    """The children of this process, which must start and adopt them on its main thread."""
+    pid = os.getpid()
+    return _thread_children(pid, pid) if _KERNEL_LISTS_CHILDREN else child_lister()(pid)
+
+
+def with_descendants(roots: Iterable[int], children: ChildLister) -> list[int]:
+    """These processes and all below them, parents first."""
+    tree = list(roots)
+    for pid in tree:
+        tree += children(pid)
+    return tree
+
+
+def send_signal(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def mark_on(pid: int) -> str | None:
+    try:
+        return psutil.Process(pid).environ().get(MARK)
+    except psutil.Error:
+        return None
+
+
+def kill_descendants() -> None:
+    """Kill all that is below this subreaper, and return when none of it is left."""
+    while True:
+        send_signal(with_descendants(own_children(), child_lister()), signal.SIGKILL)
+        try:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        except ChildProcessError:
+            return
+        time.sleep(_KILL_INTERVAL_SECONDS)
+
+
+def kill_marked(identity: str) -> None:
+    """Kill what is left of a worker that died together with its guard."""
+    while marked := [p for p in psutil.pids() if (mark_on(p) or "").startswith(f"{identity}/")]:
+        send_signal(with_descendants(marked, child_lister()), signal.SIGKILL)
+        time.sleep(_KILL_INTERVAL_SECONDS)
+
+
+def memory_of(pids: list[int], exact_above: int) -> int:
+    """The memory that these processes hold.
+
+    Counting shared pages once is slow, and can only lower the sum. So it is done only when there
+    are several processes, and the quick sum is above the figure that would matter.
+    """
+    processes, total = [], 0
+    for pid in pids:
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            total += process.memory_info().rss
+            processes.append(process)
+    if len(processes) < 2 or total <= exact_above:
+        return total
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            total += process.memory_full_info().pss
+    return total
+
+
+def _listed_children(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [child for thread in threads for child in _thread_children(pid, int(thread))]
+
+
+def _thread_children(pid: int, thread: int) -> list[int]:
+    try:
+        with open(f"/proc/{pid}/task/{thread}/children", "rb", buffering=0) as listing:
+            return [int(child) for child in listing.read().split()]
+    except OSError:
+        return []
