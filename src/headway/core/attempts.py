@@ -46,7 +46,7 @@ def lose(world: World, lease: Lease, index: int) -> None:
         _take_back(world, lease, index, _stage_to_wait_in(job, lease, index))
         return
     outcome = Outcome(
-        started=min(started or world.now, world.now),
+        started=world.now if started is None else min(started, world.now),
         ended=world.now,
         failure=Failure.LOST,
         message=f"Worker {world.roster.name(lease.worker)} was lost.",

@@ -1,0 +1,1 @@
+"""Headway's speed, as ratios within one run: `python -m benchmarks [NAME...]`."""

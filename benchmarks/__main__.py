@@ -1,0 +1,27 @@
+"""Run the benchmarks that are named, or all of them. Exits with 1 if a target is missed."""
+
+import sys
+
+from benchmarks import one_machine
+
+BENCHMARKS = {
+    "throughput": one_machine.throughput,
+    "large-jobs": one_machine.large_jobs,
+    "history": one_machine.history,
+    "command-line": one_machine.command_line,
+    "idling": one_machine.idling,
+}
+
+
+def main(names: list[str]) -> int:
+    if unknown := set(names) - set(BENCHMARKS):
+        sys.exit(f"There is no benchmark {min(unknown)}. Choose from: {', '.join(BENCHMARKS)}.")
+    met = True
+    for name in names or BENCHMARKS:
+        for figure in BENCHMARKS[name]():
+            print(figure, flush=True)
+            met &= figure.met
+    return int(not met)
+
+
+sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,285 @@
+"""A cluster in memory, on a virtual clock: the real scheduler, sessions, store and worker machines.
+
+Only processes and the network are imitated. Every invariant is checked after every event.
+"""
+
+import sqlite3
+from collections import Counter, defaultdict
+from math import inf
+
+from headway.core import events
+from headway.core.explain import explain
+from headway.core.scheduler import Scheduler
+from headway.core.sessions import Sessions
+from headway.model.commands import Command
+from headway.model.errors import HeadwayError
+from headway.model.jobs import Failure, JobSpec, Outcome
+from headway.model.limits import MAX_NUMBER
+from headway.model.messages import Profile
+from headway.model.resources import Needs, Offer
+from headway.store.archive import with_its_jobs
+from headway.store.migrations import MIGRATIONS
+from headway.store.reader import Reader
+from headway.store.writer import Definition, Writer
+from headway.worker.events import Exited, Sign, Signal, Spawn, Spawned
+from headway.worker.machine import WorkerMachine
+from headway.worker.uplink import Uplink
+
+GB = 1 << 30
+
+
+class Process:
+    def __init__(self, spawn, now, seconds, code, stubborn):
+        self.spawn, self.started, self.ends = spawn, now, now + seconds
+        self.code, self.stubborn = int(code), stubborn
+        self.stopped_at = self.signal = None
+
+    def receive(self, sign, now):
+        if sign is Sign.KILL or (sign is Sign.TERMINATE and not self.stubborn):
+            self.ends, self.signal, self.stopped_at = now, 9 if sign is Sign.KILL else 15, None
+        elif sign is Sign.STOP:
+            self.stopped_at = now
+        elif self.stopped_at is not None:
+            self.ends, self.stopped_at = self.ends + now - self.stopped_at, None
+
+    @property
+    def due(self):
+        return self.ends if self.stopped_at is None else inf
+
+    def outcome(self, now):
+        if self.signal:
+            return Outcome(self.started, now, None, self.signal, Failure.SIGNAL)
+        return Outcome(self.started, now, self.code, None, Failure.EXIT if self.code else None)
+
+
+class Worker:
+    def __init__(self, cluster, profile):
+        self.cluster, self.profile = cluster, profile
+        self.machine = WorkerMachine(profile.offer)
+        self.uplink = Uplink(profile, self.machine)
+        self.processes = {}
+        self.inbox = []
+        self.peer = None
+        self.frozen = False
+
+    def connect(self):
+        self.disconnect()
+        self.peer = self.cluster.new_peer()
+        self.cluster.post(self.cluster.sessions.open(self.peer, self.cluster.now))
+
+    def disconnect(self):
+        if self.peer:
+            self.cluster.post(self.cluster.sessions.close(self.peer))
+            self.inbox.append(None)
+            self.peer = None
+
+    def kill(self):
+        self.disconnect()
+        self.cluster.workers.remove(self)
+
+    def next_wake(self):
+        if self.frozen:
+            return inf
+        ends = [process.due for process in self.processes.values()]
+        return -inf if self.inbox else min(self.machine.next_wake(), self.uplink.next_wake(), *ends)
+
+    def turn(self):
+        now = self.cluster.now
+        happened = []
+        for key, process in list(self.processes.items()):
+            if process.due <= now:
+                del self.processes[key]
+                happened.append(Exited(key, process.outcome(now)))
+        for frame in self.inbox:
+            happened += self.uplink.receive(frame, now) if frame else self.uplink.cut_off(now)
+        self.inbox.clear()
+        self.handle(happened + self.uplink.expire(now))
+        if (frame := self.uplink.frame(now)) and self.peer:
+            self.cluster.carry(self, self.peer, frame, up=True)
+
+    def handle(self, happened):
+        now, caused = self.cluster.now, []
+        for action in self.machine.handle(happened, now):
+            if isinstance(action, Spawn):
+                behaviour = self.cluster.behaviour(action.key)
+                self.processes[action.key] = Process(action, now, *behaviour)
+                self.cluster.starts[action.key[:2]].append((now, self.profile.name, action.gpus))
+                caused.append(Spawned(action.key, now))
+            elif isinstance(action, Signal):
+                if process := self.processes.get(action.key):
+                    process.receive(action.sign, now)
+            else:
+                self.uplink.report(action, now)
+        self.machine.check_invariants()
+        if caused:
+            self.handle(caused)
+
+
+class Job:
+    def __init__(self, cluster, accepted):
+        self.cluster, self.id, self.warnings = cluster, accepted.job, accepted.warnings
+
+    @property
+    def stored(self):
+        return self.cluster.reader.job(self.id)
+
+    @property
+    def state(self):
+        return self.stored.state
+
+    @property
+    def counts(self):
+        return {state: count for state, count in self.stored.counts().items() if count}
+
+    @property
+    def attempts(self):
+        return list(self.cluster.reader.attempts(self.id, 0, MAX_NUMBER))
+
+    @property
+    def started(self):
+        return self.stored.progress.started
+
+    @property
+    def ended(self):
+        return self.stored.progress.ended
+
+    @property
+    def runs(self):
+        """How often each task's command was started."""
+        starts = self.cluster.starts.items()
+        return Counter({index: len(at) for (job, index), at in starts if job == self.id})
+
+    def why(self, index=None):
+        world = self.cluster.scheduler.world
+        return explain(world, world.jobs.get(self.id) or self.stored, index)
+
+    def cancel(self, index=None):
+        return self.cluster.ask(events.Cancel(self.id, index))
+
+    def pause(self):
+        return self.cluster.ask(events.Pause(self.id))
+
+    def resume(self):
+        return self.cluster.ask(events.Resume(self.id))
+
+    def update(self, **terms):
+        return self.cluster.ask(events.Update(self.id, events.Amendment(**terms)))
+
+    def retry(self, index=None, cancelled=False, **terms):
+        return self.cluster.ask(events.Retry(self.id, index, events.Amendment(**terms), cancelled))
+
+
+class Cluster:
+    def __init__(self):
+        database = sqlite3.connect(":memory:", isolation_level=None)
+        database.executescript("".join(MIGRATIONS))
+        self.database = database
+        self.reader, self.writer = Reader(database, "memory"), Writer(database, "memory")
+        self.now = 0.0
+        self.workers = []
+        self.starts = defaultdict(list)
+        self.frames_down = 0
+        self.delays = lambda: [0.0]
+        """For each frame, after how long each copy of it arrives."""
+        self.crash_before_sending = False
+        self._behaviours = {}
+        self._in_flight = []
+        self._count = 0
+        self.restart_server()
+
+    def restart_server(self, reconnect=True):
+        self.sessions = Sessions(*self.writer.begin_generation(0, 0))
+        self.scheduler = Scheduler(self.reader.snapshot(), self.now)
+        self.scheduler.check_invariants()
+        self._inbox, self._posted = [], False
+        for worker in self.workers:
+            worker.connect() if reconnect else worker.disconnect()
+
+    def add_worker(self, cpus=1, memory=16 * GB, gpus=0, name=None, **resources):
+        offer = Offer(cpus, memory, tuple(map(str, range(gpus))), resources)
+        identity = self.new_peer()
+        name = name or f"w{len(self.workers) + 1}"
+        worker = Worker(self, Profile(identity, name, name, 0, offer))
+        self.workers.append(worker)
+        worker.connect()
+        self.run_for(0)
+        return worker
+
+    def submit(self, *, at=None, run=1e9, code=0, stubborn=False, tasks=1, user="u", **terms):
+        """`run` and `code` are values, or functions of a task's index and attempt."""
+        if at is not None:
+            self.run_until(at)
+        needs = {k: terms.pop(k) for k in ("cpus", "memory", "gpus", "resources") if k in terms}
+        for kind in ("after", "after_any", "after_each"):
+            terms[kind] = tuple(job.id for job in terms.get(kind, ()))
+        terms = {"indexes": f"1-{tasks}", "grace": 0.0} | terms
+        self._behaviours[self.scheduler.world.counters.job + 1] = (run, code, stubborn)
+        return Job(
+            self, self.ask(events.Submit(JobSpec(user, "job", needs=Needs(**needs), **terms)))
+        )
+
+    def ask(self, request):
+        self._inbox += with_its_jobs(request, self.scheduler.world, self.reader)
+        (answer,) = self._serve(submitting=isinstance(request, events.Submit))
+        self.run_for(0)
+        if isinstance(answer, HeadwayError):
+            raise answer
+        return answer
+
+    def run_for(self, seconds):
+        self.run_until(self.now + seconds)
+
+    def run_until(self, time):
+        for _ in range(1_000_000):
+            server = min(self.scheduler.next_wake(), self.sessions.next_wake())
+            wakes = [(-inf if self._posted else server, self._serve)]
+            wakes += [(worker.next_wake(), worker.turn) for worker in self.workers]
+            wakes += [(frame[0], self._deliver) for frame in self._in_flight[:1]]
+            due, step = min(wakes, key=lambda wake: wake[0])
+            if due > time:
+                self.now = time
+                return
+            self.now = max(self.now, due)
+            step()
+        raise AssertionError(f"The cluster is spinning at {self.now}.")
+
+    def behaviour(self, key):
+        return [v(key.task, key.attempt) if callable(v) else v for v in self._behaviours[key.job]]
+
+    def new_peer(self):
+        self._count += 1
+        return f"id{self._count}"
+
+    def post(self, happened):
+        self._inbox += happened
+        self._posted = True
+
+    def carry(self, worker, peer, frame, up):
+        self._in_flight += [(self.now + delay, worker, peer, frame, up) for delay in self.delays()]
+        self._in_flight.sort(key=lambda item: item[0])
+
+    def _deliver(self):
+        _, worker, peer, frame, up = self._in_flight.pop(0)
+        if up:
+            self.post(self.sessions.receive(worker.peer or peer, frame, self.now))
+        elif worker.peer:
+            worker.inbox.append(frame)
+
+    def _serve(self, submitting=False):
+        happened = self._inbox + self.sessions.expire(self.now)
+        self._inbox, self._posted = [], False
+        actions = self.scheduler.handle(happened, self.now)
+        self.scheduler.check_invariants()
+        new = [a.job for a in actions.answers if submitting and isinstance(a, events.Accepted)]
+        if actions.changes:
+            definition = Definition(Command((b"true",), b"/"), "true")
+            self.writer.commit(actions.changes, dict.fromkeys(new, definition))
+        if self.crash_before_sending:
+            self.crash_before_sending = False
+            self.restart_server()
+            return actions.answers
+        orders = [(send.worker, send.order) for send in actions.orders]
+        for peer, frame in self.sessions.frames(orders, self.now, self.now):
+            self.frames_down += 1
+            self.carry(next(w for w in self.workers if w.peer == peer), peer, frame, up=False)
+        return actions.answers

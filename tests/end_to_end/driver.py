@@ -1,0 +1,111 @@
+"""Using Headway as its users do: through the installed command, with real processes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+COMMAND = str(Path(sys.executable).with_name("headway"))
+PYTHON = sys.executable
+UNTIL_RELEASED = "while [ ! -e release ]; do sleep 0.05; done"
+"""A line of shell that runs until the test calls `Headway.release`."""
+
+
+def until(condition, seconds=60):
+    """Wait for a condition, and return its value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.03)
+    return value
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def kill(pid):
+    os.kill(pid, signal.SIGKILL)
+    until(lambda: not alive(pid))
+
+
+class Headway:
+    def __init__(self, home, folder):
+        self.home, self.folder = home, folder
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(("CUDA_", "OMP_"))}
+        self.env["HEADWAY_HOME"] = str(home)
+        self._children = []
+
+    def __call__(self, *arguments, code=0, env=None, text=True, before=(), **options):
+        result = subprocess.run(
+            [*before, COMMAND, *(a if isinstance(a, bytes) else str(a) for a in arguments)],
+            env=self.env | (env or {}),
+            capture_output=True,
+            text=text,
+            timeout=120,
+            **{"cwd": self.folder} | options,
+        )
+        assert code is None or result.returncode == code, (result.stdout, result.stderr)
+        assert "Traceback" not in str(result.stderr)
+        return result
+
+    def spawn(self, *arguments, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+        child = subprocess.Popen(
+            [COMMAND, *map(str, arguments)], env=self.env, cwd=self.folder, **options
+        )
+        self._children.append(child)
+        return child
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "--json").stdout)
+
+    def submit(self, *arguments, **options):
+        return int(self("submit", *arguments, **options).stdout)
+
+    def shell(self, script, *options):
+        return self.submit(*options, "--shell", "--", script)
+
+    def state(self, job):
+        return self.json("show", job)["state"]
+
+    def tasks(self, job):
+        return self.json("tasks", job)
+
+    def lines(self, name):
+        path = self.folder / name
+        return path.read_text().splitlines() if path.exists() else []
+
+    def pids(self, count, name="pids"):
+        """The process ids that tasks wrote to a file, once there are so many."""
+        until(lambda: len(self.lines(name)) >= count)
+        return [int(line) for line in self.lines(name)]
+
+    def release(self):
+        (self.folder / "release").touch()
+
+    @property
+    def server_pid(self):
+        return self.json("server", "status")["pid"]
+
+    @property
+    def worker_pid(self):
+        return self.json("server", "status")["workers"][0]["pid"]
+
+    def close(self):
+        self.release()
+        for child in self._children:
+            child.kill()
+            child.communicate()
+        self("server", "stop", "--force", code=None)
+        with suppress(FileNotFoundError):
+            assert "Traceback" not in (self.home / "server.log").read_text()

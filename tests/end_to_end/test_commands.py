@@ -1,0 +1,215 @@
+"""What a command is given, and what comes back from it."""
+
+import json
+import os
+import signal
+import stat
+import subprocess
+
+import pytest
+
+from tests.end_to_end.driver import PYTHON, UNTIL_RELEASED, alive, until
+
+DUMP_ENV = [PYTHON, "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
+
+
+def test_run_gives_the_commands_output_and_exit_code(headway):
+    result = headway(
+        "run", "--", "sh", "-c", "cat; echo out; echo err >/dev/stderr; exit 7", code=7
+    )
+
+    assert (result.stdout, result.stderr) == ("out\n", "err\n")
+
+
+def test_run_exits_with_128_plus_the_signal(headway):
+    assert "SIGSEGV" in headway("run", "--", "sh", "-c", "kill -SEGV $$", code=139).stderr
+
+
+@pytest.mark.parametrize("options", [["--time", "5"], ["--cpus", "99"], ["--nonsense"]])
+def test_run_keeps_125_for_failures_of_its_own(headway, options):
+    assert headway("run", *options, "--", "true", code=125).stdout == ""
+
+
+def test_arguments_and_variables_arrive_byte_for_byte(headway):
+    words = [b"a b", b"", b"'\"$HOME`id`*", b"\xff\xfe", b"--json", b"{index}", b"line\nbreak"]
+    script = 'printf "%s\\0" "$RAW" "$@"'
+
+    result = headway(
+        "run", "--env", b"RAW=caf\xe9", "--", "sh", "-c", script, "sh", *words, text=False
+    )
+
+    assert result.stdout.split(b"\0") == [b"caf\xe9", *words, b""]
+
+
+def test_a_command_gets_the_submitters_context_and_its_own_identity(headway):
+    own = {"KEPT": "yes", "SSH_TTY": "/dev/pts/1", "SLURM_JOB_ID": "9", "CUDA_VISIBLE_DEVICES": "7"}
+
+    env = json.loads(headway("run", "--cpus", 2, "--array", 5, "--", *DUMP_ENV, env=own).stdout)
+
+    expected = {
+        "KEPT": "yes",
+        "SSH_TTY": None,
+        "SLURM_JOB_ID": None,
+        "CUDA_VISIBLE_DEVICES": "",
+        "PWD": str(headway.folder),
+        "HEADWAY_JOB_ID": str(headway.json("show", "last")["id"]),
+        "HEADWAY_TASK_INDEX": "5",
+        "HEADWAY_ATTEMPT": "1",
+        "HEADWAY_WORKER": "bench1",
+        "HEADWAY_CPUS": "2",
+        "OMP_NUM_THREADS": "2",
+    }
+    assert {name: env.get(name) for name in expected} == expected
+
+
+def test_a_clean_environment_has_only_what_is_stated(headway):
+    result = headway("run", "--clean-env", "--env", "A=b=c", "--", *DUMP_ENV, env={"OTHER": "x"})
+
+    env = json.loads(result.stdout)
+    assert (env["A"], env.get("OTHER"), env.get("OMP_NUM_THREADS")) == ("b=c", None, None)
+
+
+def test_files_are_made_with_the_submitters_umask(headway):
+    headway("run", "--stdout", "out/log", "--", "touch", "made", umask=0o027)
+
+    modes = [stat.S_IMODE((headway.folder / name).stat().st_mode) for name in ("made", "out/log")]
+    assert modes == [0o640, 0o640]
+
+
+def test_a_secret_reaches_the_task_and_no_listing_or_log(headway):
+    secret = "hunter2-very-secret"
+    job = headway.submit("--shell", "echo $TOKEN > seen; exit 1", env={"TOKEN": secret})
+    headway("wait", job, code=1)
+
+    views = [["jobs"], ["show", job], ["show", f"{job}.1"], ["tasks", job], ["server", "status"]]
+    shown = [headway(*view, *json).stdout for view in views for json in ([], ["--json"])]
+    assert headway.lines("seen") == [secret]
+    assert secret not in "".join(shown) + (headway.home / "server.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        (["--", "no-such-program"], "'no-such-program'"),
+        (["--cwd", "no-such-folder", "--", "true"], "no-such-folder'"),
+        (["--stdout", "/dev/null/log", "--", "true"], "'/dev/null/log'"),
+    ],
+)
+def test_a_task_that_cannot_start_names_the_cause_and_the_worker(headway, arguments, named):
+    message = headway("run", *arguments, code=125).stderr
+
+    assert named in message
+    assert "on bench1" in message
+    assert headway.tasks("last")[0]["failure"] == "start"
+
+
+def test_show_tells_the_story_and_the_end_of_stderr(headway):
+    job = headway.shell("seq 5000 >&2; printf '\\033[2Jboom\\n' >&2; exit 3", "--name", "a\x1bb")
+    headway("wait", job, code=1)
+
+    shown = headway("show", job).stdout
+
+    for part in ("Submitted by", "Started on bench1", "Exit code 3.", "| 5000\n", "boom"):
+        assert part in shown
+    assert "| 4000" not in shown
+    assert "\x1b" not in shown + headway("jobs").stdout
+
+
+def test_logs_keep_each_attempt(headway):
+    script = "echo try $HEADWAY_ATTEMPT; [ $HEADWAY_ATTEMPT = 3 ]"
+
+    assert headway("run", "--retries", 2, "--shell", script).stdout == "try 1\ntry 2\ntry 3\n"
+
+    assert headway("logs", "last").stdout == "try 3\n"
+    assert headway("logs", "last.1", "--attempt", 2).stdout == "try 2\n"
+    assert "no attempt 4" in headway("logs", "last", "--attempt", 4, code=2).stderr
+
+
+def test_output_can_go_to_the_users_own_files(headway):
+    files = ["--stdout", "logs/{index}.txt", "--stderr", "logs/{index}.txt"]
+
+    headway("submit", "--wait", "--array", "1-2", *files, "--shell", "echo a{index}; echo b >&2")
+
+    assert headway.lines("logs/2.txt") == ["a2", "b"]
+    assert headway("logs", "last.1").stdout == "a1\nb\n"
+    assert "{index}" in headway("submit", "--array", "1-2", "--stdout", "x", "true", code=2).stderr
+
+
+def test_ctrl_c_cancels_a_run(headway):
+    run = headway.spawn("run", "--shell", "echo $$; exec sleep 600")
+    pid = int(run.stdout.readline())
+
+    run.send_signal(signal.SIGINT)
+
+    assert run.wait() == 130
+    assert (headway.state("last"), alive(pid)) == ("cancelled", False)
+
+
+def test_a_run_whose_reader_has_gone_is_cancelled(headway):
+    run = headway.spawn("run", "--shell", "while echo more; do sleep 0.01; done")
+    run.stdout.readline()
+
+    run.stdout.close()
+
+    assert (run.wait(), headway.state("last")) == (141, "cancelled")
+
+
+def test_ctrl_c_only_detaches_from_logs(headway):
+    job = headway.shell(f"echo begun; {UNTIL_RELEASED}")
+    follower = headway.spawn("logs", job, "--follow")
+    assert follower.stdout.readline() == "begun\n"
+
+    follower.send_signal(signal.SIGINT)
+
+    assert (follower.wait(), headway.state(job)) == (130, "running")
+
+
+def test_wait_draws_a_bar_on_a_terminal_and_ctrl_c_only_detaches(headway):
+    job = headway.shell(UNTIL_RELEASED)
+    terminal, its_end = os.openpty()
+    waiter = headway.spawn("wait", job, stderr=its_end, stdout=subprocess.DEVNULL)
+    screen = bytearray()
+    until(lambda: screen.extend(os.read(terminal, 4096)) or b"1 running" in screen)
+
+    waiter.send_signal(signal.SIGINT)
+
+    assert (waiter.wait(), headway.state(job)) == (130, "running")
+    os.close(terminal)
+    os.close(its_end)
+
+
+def test_wait_exits_with_124_at_its_timeout_and_1_for_a_failure(headway):
+    slow, failing = headway.shell(UNTIL_RELEASED), headway.shell("exit 4")
+
+    assert "carries on" in headway("wait", slow, "--timeout", "0.2s", code=124).stderr
+    headway.release()
+    headway("wait", slow)
+    assert "Exit code 4" in headway("wait", slow, failing, code=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "cause"),
+    [
+        (["show", "999999"], 2, "no job 999999"),
+        (["show", "seven"], 2, "not a job"),
+        (["pause", "1.2"], 2, "whole job"),
+        (["submit"], 2, "no command"),
+        (["submit", "--memory", "4", "true"], 2, "--memory: '4' has no unit"),
+        (["submit", "--cpus", "0", "true"], 2, "at least 1"),
+        (["submit", "--array", "1-20000000", "true"], 2, "limit"),
+        (["submit", "--array", "1", "--each-line", "x", "true"], 2, "only one"),
+        (["submit", "--each-row", "missing.csv", "true"], 2, "missing.csv"),
+        (["submit", "--after", "999999", "true"], 2, "no job 999999"),
+        (["submit", "--gpus", "3", "true"], 3, "2 GPUs (bench1)"),
+        (["submit", "--memory", "5G", "true"], 3, "4G of memory"),
+        (["submit", "--resource", "fpga=1", "true"], 3, "fpga"),
+    ],
+)
+def test_bad_input_gets_a_short_error_and_changes_nothing(headway, arguments, code, cause):
+    before = headway.json("jobs")
+
+    result = headway(*arguments, code=code)
+
+    assert cause in result.stderr
+    assert (result.stdout, result.stderr.count("\n") <= 2) == ("", True)
+    assert headway.json("jobs") == before

@@ -1,0 +1,132 @@
+"""Resources, limits, and the end of every process."""
+
+import os
+
+import psutil
+import pytest
+
+from tests.end_to_end.driver import PYTHON, UNTIL_RELEASED, alive, until
+
+STAY = "echo $$ >> pids; exec sleep 600"
+ESCAPES = f"""
+    sh -c 'trap "" TERM; {STAY}' &
+    (setsid sh -c 'trap "" TERM; {STAY}' &)
+    (env -i /usr/bin/setsid /bin/sh -c '{STAY}' > /dev/null 2>&1 &)
+"""
+
+
+def test_cancelling_ends_every_descendant_after_the_grace_time(headway):
+    job = headway.shell(f"{ESCAPES} trap 'echo saved; exit' TERM; wait", "--grace", "1s")
+    pids = headway.pids(3)
+
+    headway("cancel", job)
+    headway("wait", job, code=1)
+
+    assert [pid for pid in pids if alive(pid)] == []
+    assert (headway.state(job), headway("logs", job).stdout) == ("cancelled", "saved\n")
+
+
+def test_what_a_command_leaves_behind_ends_with_it_and_spares_its_neighbour(headway):
+    neighbour = headway.shell(
+        f"(setsid sh -c 'echo $$ > other; exec sleep 600' &); {UNTIL_RELEASED}"
+    )
+    (other,) = headway.pids(1, "other")
+    script = f"(setsid sh -c '{STAY}' &); until [ -s pids ]; do sleep 0.01; done"
+
+    headway("run", "--shell", script)
+
+    assert (alive(*headway.pids(1)), alive(other)) == (False, True)
+    assert headway.state(neighbour) == "running"
+
+
+def test_the_time_limit_ends_the_whole_tree(headway):
+    job = headway.shell(f"{ESCAPES} wait", "--time", "2s", "--grace", "0.2s")
+
+    assert "It passed its --time of 2s" in headway("wait", job, code=1).stderr
+
+    assert headway.tasks(job)[0]["failure"] == "time"
+    assert not any(map(alive, headway.pids(3)))
+
+
+def test_the_memory_limit_covers_the_whole_tree(headway):
+    child = f"{PYTHON} -c \"import time; x = b'x' * (70 << 20); time.sleep(600)\""
+
+    result = headway("run", "--memory", "150M", "--shell", f"{child} & " * 3 + "wait", code=137)
+
+    (task,) = headway.tasks("last")
+    assert "It passed its --memory of 150M" in result.stderr
+    assert (task["failure"], task["peak_memory"] > 150 << 20) == ("memory", True)
+
+
+def test_shared_pages_count_once(headway):
+    program = "import os, time; x = b'x' * (100 << 20); os.fork(); os.fork(); time.sleep(1)"
+
+    headway("run", "--memory", "200M", "--", PYTHON, "-c", program)
+
+    assert 100 << 20 < headway.tasks("last")[0]["peak_memory"] < 200 << 20
+
+
+@pytest.mark.parametrize(
+    ("needs", "held"),
+    [(["--gpus", 1], "$CUDA_VISIBLE_DEVICES"), (["--resource", "licence=1"], "l")],
+)
+def test_no_two_tasks_hold_the_same_thing(headway, needs, held):
+    script = f"mkdir held-{held} && sleep 0.05 && rmdir held-{held} && echo {held}"
+
+    result = headway("run", "--array", "1-12", *needs, "--shell", script)
+
+    assert set(result.stdout.split()) == ({"l"} if held == "l" else {"0", "1"})
+
+
+def test_pause_stops_the_tree_and_lends_its_cpus(headway):
+    job = headway.shell(f"setsid sh -c 'echo $$ > pids; {UNTIL_RELEASED}' & wait", "--cpus", 2)
+    child = psutil.Process(*headway.pids(1))
+
+    headway("pause", job)
+    until(lambda: headway.state(job) == "paused")
+    assert headway("run", "--cpus", 2, "echo", "lent").stdout == "lent\n"
+    # A shell that is stopped between vfork and exec shows as waiting on its stopped child.
+    assert psutil.STATUS_STOPPED in {p.status() for p in (child, *child.children())}
+    headway("resume", job)
+    headway.release()
+
+    headway("wait", job)
+    assert headway.tasks(job)[0]["attempts"] == 1
+
+
+def test_why_explains_a_wait_and_update_reorders_the_queue(headway):
+    busy = headway.shell(UNTIL_RELEASED, "--cpus", 2)
+    first, second = (headway.shell(f"echo {name} >> order", "--cpus", 2) for name in "ab")
+    why = headway.json("why", second)
+    assert f"held by job {busy}. Ahead of it in the queue: job {first}." in why["reason"]
+
+    headway("update", second, "--priority", 1)
+    headway.release()
+    headway("wait", first, second)
+
+    assert headway.lines("order") == ["b", "a"]
+
+
+def test_a_worker_offers_only_what_it_is_allowed(fresh):
+    one_cpu = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    fresh("server", "start", before=one_cpu, env={"CUDA_VISIBLE_DEVICES": "GPU-none,1"})
+    (worker,) = fresh.json("server", "status")["workers"]
+
+    assert worker["cpus"] == 1
+    assert worker["gpus"] in ([], ["GPU-none", "1"]), "none where a driver says that it is no GPU"
+
+
+def test_a_gigabyte_of_output_leaves_the_server_flat(fresh):
+    fresh("run", "true")
+    server = psutil.Process(fresh.server_pid)
+    before = server.memory_info().rss
+    fresh("submit", "--wait", "head", "-c", "1G", "/dev/zero")
+
+    reader = fresh.spawn("logs", "last", text=False)
+    size, peak = 0, before
+    while piece := reader.stdout.read(8 << 20):
+        size, peak = size + len(piece), max(peak, server.memory_info().rss)
+
+    assert size == 1 << 30
+    assert peak - before < 30 << 20
+    fresh("prune", "--older-than", "0s")

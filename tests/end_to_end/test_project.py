@@ -1,0 +1,81 @@
+"""Help, completion, the demo, and installing."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+
+from headway.cli import headway as root
+from tests.end_to_end.driver import COMMAND
+
+PROJECT = Path(__file__).parents[2]
+
+
+def commands(group):
+    for command in group.commands.values():
+        yield command
+        if isinstance(command, click.Group):
+            yield from commands(command)
+
+
+def test_every_command_has_an_example_and_every_option_is_in_the_reference():
+    reference = (PROJECT / "docs" / "reference.md").read_text()
+
+    for command in commands(root):
+        assert "Example" in command.help, command.name
+        options = [option.opts[0] for option in command.params if isinstance(option, click.Option)]
+        assert [word for word in (command.name, *options) if word not in reference] == []
+
+
+def test_bash_completes_options_and_job_numbers(headway):
+    job = headway.submit("true")
+
+    def complete(*words):
+        script = f"""eval "$({COMMAND} completion bash)"
+            COMP_WORDS=(headway {" ".join(words)}); COMP_CWORD={len(words)}
+            _headway_completion {COMMAND}; echo "${{COMPREPLY[@]}}" """
+        return subprocess.check_output(["bash", "-c", script], env=headway.env, text=True).split()
+
+    assert complete("submit", "--each") == ["--each-line", "--each-row"]
+    assert {"last", str(job)} <= set(complete("logs", "''"))
+
+
+def test_the_command_line_imports_nothing_heavy():
+    program = "import sys, headway.cli; print(*sys.modules)"
+    modules = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+
+    assert "click" in modules
+    assert modules.isdisjoint({"asyncio", "litestar", "psutil", "rich", "sqlite3", "headway.core"})
+
+
+def test_the_demo_runs(tmp_path):
+    shutil.copytree(PROJECT / "examples", tmp_path / "examples")
+    env = os.environ | {"PATH": f"{Path(COMMAND).parent}:{os.environ['PATH']}"}
+
+    output = subprocess.check_output(["sh", "examples/demo.sh"], cwd=tmp_path, env=env, text=True)
+
+    assert "Best:" in output
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_outside_the_checkout_runs_a_job(fresh, tmp_path, source):
+    python = tmp_path / "venv" / "bin" / "python"
+    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    if source == "wheel":
+        subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, PROJECT], check=True)
+        (target,) = tmp_path.glob("headway-*.whl")
+    elif (PROJECT / ".git").exists():
+        target = f"git+{PROJECT.as_uri()}"
+    else:
+        pytest.skip("this is not a git checkout")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    install = ["install", "--no-compile", "-c", PROJECT / "constraints.txt", target]
+    subprocess.run([*pip, "--python", python, *install], check=True)
+
+    command = [python.with_name("headway"), "run", "echo", "installed"]
+    assert subprocess.check_output(command, env=fresh.env, cwd=fresh.folder) == b"installed\n"
+    assert list((tmp_path / "venv").glob("lib/*/site-packages/headway/py.typed"))

@@ -1,0 +1,85 @@
+"""Sweeps, and the jobs that come after them."""
+
+from tests.end_to_end.driver import PYTHON, UNTIL_RELEASED
+
+
+def test_the_five_saved_forms_of_a_table_give_the_same_tasks(headway, shared_data):
+    files = sorted((shared_data / "sweeps").iterdir())
+    command = ["--shell", "printf '%s|' {index} {name} {lr} {note}"]
+
+    outputs = {headway("run", "--each-row", file, *command).stdout for file in files}
+
+    assert len(files) == 5
+    (output,) = outputs
+    assert output.startswith("1|alpha|0.1|plain|2|Zoë Müller|")
+    assert output.endswith('3|007|1e-3|it\'s "quoted", $HOME; `id`|')
+
+
+def test_lines_come_from_standard_input_and_logs_are_in_index_order(headway):
+    script = "sleep 0.$((4 - {index})); echo {line:stem}"
+
+    result = headway("run", "--each-line", "-", "--shell", script, input="a b.txt\n\nd/c.gz\n$x\n")
+
+    assert result.stdout == headway("logs", "last").stdout == "a b\nc\n$x\n"
+
+
+def test_short_and_long_output_interleave_in_order_over_many_pieces(headway):
+    script = "echo {index}; [ $(({index} % 1000)) != 0 ] || head -c 1500000 /dev/zero"
+
+    result = headway("run", "--array", "1-2500", "--shell", script)
+
+    expected = (f"{i}\n" + "\0" * 1_500_000 * (i % 1000 == 0) for i in range(1, 2501))
+    assert result.stdout == "".join(expected)
+
+
+def test_a_ragged_row_submits_nothing(headway):
+    (headway.folder / "runs.csv").write_text("a,b\n1,2\n3\n")
+    before = headway.json("jobs")
+
+    result = headway("submit", "--each-row", "runs.csv", "echo", "{a}", code=2)
+
+    assert "runs.csv, line 3" in result.stderr
+    assert headway.json("jobs") == before
+
+
+def test_a_dry_run_shows_the_commands_and_stores_nothing(headway):
+    busy = headway.shell(UNTIL_RELEASED, "--cpus", 2, "--time", "1h")
+
+    result = headway("submit", "--dry-run", "--array", "0-2:2", "echo", "{index}", "{indx}")
+
+    assert result.stdout == "echo 0 '{indx}'\necho 2 '{indx}'\n"
+    assert "Did you mean {index}?" in result.stderr
+    assert f"held by job {busy}. Expected start:" in result.stderr
+    assert headway.submit("true") == busy + 1
+
+
+def test_retry_with_more_memory_completes_a_pipeline(headway):
+    hungry = "import time; x = b'x' * (150 << 20); time.sleep(0.5)"
+    script = f'case {{index}} in 7|250|499) {PYTHON} -c "{hungry}";; esac'
+    first = headway.shell(script, "--array", "1-500", "--memory", "80M")
+    second = headway.shell("echo {index} >> done", "--array", "1-500", "--after-each", first)
+    summary = headway.shell("wc -l < done", "--after", second)
+    headway("wait", first, second, summary, code=1)
+    failed = headway.json("tasks", first, "--state", "failed")
+    assert [(task["index"], task["failure"]) for task in failed] == [
+        (index, "memory") for index in (7, 250, 499)
+    ]
+    assert (len(headway.lines("done")), headway.state(summary)) == (497, "skipped")
+
+    headway("retry", first, "--memory", "1G")
+    headway("wait", summary)
+
+    assert headway("logs", summary).stdout.strip() == "500"
+    history = headway.json("show", f"{first}.7")["history"]
+    assert [attempt["memory"] for attempt in history] == [80 << 20, 1 << 30]
+
+
+def test_prune_deletes_old_jobs_with_their_logs(fresh):
+    fresh("run", "seq", "10000")
+    running = fresh.shell(UNTIL_RELEASED)
+
+    assert fresh.json("prune", "--older-than", "1h") == {"jobs": 0}
+    assert fresh.json("prune", "--older-than", "0s") == {"jobs": 1}
+
+    assert [job["id"] for job in fresh.json("jobs")] == [running]
+    assert list((fresh.home / "logs").iterdir()) == []

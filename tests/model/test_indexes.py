@@ -1,0 +1,44 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from headway.model.errors import BadInputError
+from headway.model.indexes import Indexes
+
+runs = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 20), st.integers(1, 5)), min_size=1)
+
+
+@given(runs)
+def test_ranges_behave_like_the_sorted_set_that_they_name(runs):
+    text = ",".join(f"{first}-{first + length}:{step}" for first, length, step in runs)
+    expected = sorted({i for a, length, step in runs for i in range(a, a + length + 1, step)})
+
+    indexes = Indexes.parse(text)
+
+    assert list(indexes) == list(Indexes.parse(str(indexes))) == expected
+    assert [indexes[indexes.position(index)] for index in expected] == expected
+    for index in range(90):
+        assert (index in indexes) == (index in expected)
+        assert indexes.count_below(index) == sum(other < index for other in expected)
+
+
+def test_an_explicit_list_is_kept_as_ranges():
+    assert (
+        str(Indexes.of([*range(1_000), *range(2_000, 3_000, 5), 7_777])) == "0-999,2000-2995:5,7777"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("5-1", "backwards"),
+        ("1-5:0", "step of 0"),
+        ("1-100%4", "--max-parallel"),
+        ("1,,2", "not an index"),
+        ("0-10000000", "limit for one job is 10,000,000"),
+        ("1-999999999999999", "limit for one job"),
+    ],
+)
+def test_a_bad_array_is_refused_with_its_cause(text, cause):
+    with pytest.raises(BadInputError, match=cause):
+        Indexes.parse(text)

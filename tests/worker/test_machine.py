@@ -1,0 +1,109 @@
+from math import inf
+
+import pytest
+from msgspec.structs import replace
+
+from headway.model.jobs import Failure, Outcome
+from headway.model.messages import Ended, Grant, Paused, Recall, Returned, Terms
+from headway.model.resources import Needs, Offer
+from headway.worker.events import (
+    CutOff,
+    Exited,
+    Key,
+    Lingering,
+    Measured,
+    Ordered,
+    Sign,
+    Signal,
+    Spawn,
+)
+from headway.worker.machine import WorkerMachine
+
+FINE = Outcome(0, 1, exit_code=0)
+TERMS = Terms(lease=1, job=1, needs=Needs(), width=1, gpus=(), time=None, grace=10, end=inf)
+FIRST = Key(1, 1, 1)
+
+
+@pytest.fixture
+def handle():
+    machine = WorkerMachine(Offer(cpus=2, memory=100, gpus=("2", "3")))
+
+    def handle(now, *events):
+        actions = machine.handle(events, now)
+        machine.check_invariants()
+        return [action.key if isinstance(action, Spawn) else action for action in actions]
+
+    return handle
+
+
+def grant(*indexes, server_now=0, **terms):
+    return Ordered([Grant(replace(TERMS, **terms), tuple((i, 1) for i in indexes))], server_now)
+
+
+def test_a_lane_starts_its_next_task_without_asking(handle):
+    assert handle(0, grant(1, 2)) == [FIRST]
+    assert handle(1, Exited(FIRST, FINE)) == [Ended(1, 1, 1, FINE), Key(1, 2, 1)]
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        {"needs": Needs(cpus=2)},
+        {"needs": Needs(memory=60)},
+        {"needs": Needs(gpus=1), "gpus": ("3",)},
+    ],
+)
+def test_a_resource_that_the_server_gives_twice_is_still_used_once(handle, terms):
+    assert handle(0, grant(1, **terms), grant(2, lease=2, **terms)) == [FIRST]
+    assert handle(1, Exited(FIRST, FINE))[-1] == Key(1, 2, 1)
+
+
+def test_a_recall_returns_only_what_has_not_started(handle):
+    handle(0, grant(1, 2, 3))
+
+    assert handle(0, Ordered([Recall(1), Recall(9)], 0)) == [
+        Returned(1, ((2, 1), (3, 1))),
+        Returned(9, ()),
+    ]
+
+
+def test_a_task_that_could_outlast_its_lease_is_returned_whatever_the_clocks_say(handle):
+    assert handle(0, grant(1, 2, server_now=5000, time=60, end=5075)) == [FIRST]
+
+    assert handle(6, Exited(FIRST, FINE))[1:] == [Returned(1, ((2, 1),))]
+
+
+def test_the_time_limit_is_enforced_without_the_server(handle):
+    handle(0, grant(1, 2, time=60))
+
+    assert handle(59, CutOff()) == []
+    assert handle(60) == [Signal(FIRST, Sign.TERMINATE)]
+    assert handle(70) == [Signal(FIRST, Sign.KILL)]
+    (ended,) = handle(70, Exited(FIRST, FINE))
+    assert (ended.outcome.failure, ended.outcome.message) == ("time", "It passed its --time of 1m.")
+
+
+def test_paused_time_does_not_count(handle):
+    handle(0, grant(1, time=60))
+
+    assert handle(50, grant(time=60, paused=True)) == [Signal(FIRST, Sign.STOP), Paused(1, 0, 50)]
+    assert handle(500, grant(time=60)) == [Signal(FIRST, Sign.CONTINUE)]
+    assert handle(509) == []
+    assert handle(510) == [Signal(FIRST, Sign.TERMINATE)]
+
+
+def test_passing_the_memory_limit_kills_at_once(handle):
+    handle(0, grant(1, needs=Needs(memory=50)))
+
+    assert handle(1, Measured(FIRST, 50)) == []
+    assert handle(2, Measured(FIRST, 51)) == [Signal(FIRST, Sign.KILL)]
+    assert handle(2, Exited(FIRST, FINE))[0].outcome.failure is Failure.MEMORY
+
+
+def test_leftovers_are_ended_and_do_not_change_the_result(handle):
+    handle(0, grant(1, time=5.5))
+
+    assert handle(5, Lingering(FIRST)) == []
+    assert handle(6) == [Signal(FIRST, Sign.TERMINATE)]
+    assert handle(16) == [Signal(FIRST, Sign.KILL)]
+    assert handle(16, Exited(FIRST, FINE)) == [Ended(1, 1, 1, FINE)]
