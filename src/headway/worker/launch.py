@@ -2,14 +2,12 @@
 
 import errno
 import os
-import subprocess
-from contextlib import ExitStack
-from functools import cached_property
 
 from headway.model.commands import Command, Expander
 from headway.model.jobs import Stream
 from headway.model.messages import Profile
 from headway.worker.events import Spawn
+from headway.worker.spawning import Spawner
 from headway.worker.trees import MARK, mark_of
 
 
@@ -23,44 +21,30 @@ class Launcher:
     def __init__(self, command: Command, profile: Profile) -> None:
         self.command = command
         self._profile = profile
-
-    @cached_property
-    def _expander(self) -> Expander:
-        return Expander(self.command)
-
-    def captures(self, stream: Stream) -> bool:
-        return stream not in self._expander.redirects
+        self._expander = Expander(command)
+        self._spawner = Spawner(command.cwd, command.umask, command.env.get(b"PATH"))
+        self.captured = [stream for stream in Stream if stream not in self._expander.redirects]
 
     def launch(self, spawn: Spawn, stdin: int, inlets: dict[Stream, int]) -> int:
         """Start the command in a session of its own, and return its process id."""
-        command, index = self.command, spawn.key.task
+        index = spawn.key.task
         row = spawn.grant.rows[spawn.place] if spawn.grant.rows else ()
         argv = self._expander.argv(index, row)
+        outputs, opened = dict(inlets), {}
         try:
-            with ExitStack() as files:
-                outputs, opened = dict(inlets), {}
-                for stream in self._expander.redirects:
-                    path = self._expander.redirect(stream, index, row)
-                    assert path is not None
-                    if path not in opened:
-                        opened[path] = self._open(path)
-                        files.callback(os.close, opened[path])
-                    outputs[stream] = opened[path]
-                process = subprocess.Popen(
-                    argv,
-                    cwd=command.cwd,
-                    env=self._environment(spawn),
-                    stdin=stdin,
-                    stdout=outputs[Stream.STDOUT],
-                    stderr=outputs[Stream.STDERR],
-                    start_new_session=True,
-                    umask=command.umask,
-                )
+            for stream in self._expander.redirects:
+                path = self._expander.redirect(stream, index, row)
+                assert path is not None
+                if path not in opened:
+                    opened[path] = self._open(path)
+                outputs[stream] = opened[path]
+            stdio = (stdin, outputs[Stream.STDOUT], outputs[Stream.STDERR])
+            return self._spawner.spawn(argv, self._environment(spawn), stdio)
         except OSError as error:
             raise LaunchError(self._explain(error, argv[0])) from None
-        # The worker reaps every child itself, so `subprocess` must never try to.
-        process.returncode = 0
-        return process.pid
+        finally:
+            for file in opened.values():
+                os.close(file)
 
     def _environment(self, spawn: Spawn) -> dict[bytes, bytes]:
         job, index, attempt = spawn.key

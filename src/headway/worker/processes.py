@@ -71,7 +71,7 @@ class Processes:
         if self._launcher is None or self._launcher.command is not command:
             self._launcher = Launcher(command, self._profile)
         try:
-            for stream in filter(self._launcher.captures, Stream):
+            for stream in self._launcher.captured:
                 attempt.captures[stream] = Capture(self._home.log(*spawn.key, stream))
             inlets = {stream: capture.inlet for stream, capture in attempt.captures.items()}
             attempt.pid = self._launcher.launch(spawn, self._stdin, inlets)

@@ -23,6 +23,7 @@ MARK = "HEADWAY_MARK"
 _PR_SET_CHILD_SUBREAPER = 36
 _KERNEL_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 _KILL_INTERVAL_SECONDS = 0.01
+_PAGE_BYTES = 4096
 
 ChildLister = Callable[[int], list[int]]
 
@@ -122,8 +123,15 @@ def _listed_children(pid: int) -> list[int]:
 
 
 def _thread_children(pid: int, thread: int) -> list[int]:
+    # This runs at every task's end, where `open` would cost more than all the system calls.
+    listing = b""
     try:
-        with open(f"/proc/{pid}/task/{thread}/children", "rb", buffering=0) as listing:
-            return [int(child) for child in listing.read().split()]
+        file = os.open(f"/proc/{pid}/task/{thread}/children", os.O_RDONLY)
+        try:
+            while part := os.read(file, _PAGE_BYTES):
+                listing += part
+        finally:
+            os.close(file)
     except OSError:
         return []
+    return list(map(int, listing.split()))
