@@ -1,7 +1,7 @@
 import pytest
 
 from headway.client.sweeps import read_lines, read_rows
-from headway.model.errors import BadInputError
+from headway.model.errors import BadInputError, HeadwayWarning
 from headway.model.limits import MAX_SWEEP_FILE_BYTES
 from headway.model.requests import Binary
 
@@ -101,3 +101,10 @@ def test_a_file_beyond_the_limit_is_refused(saved):
 
     with pytest.raises(BadInputError, match="limit of 64M"):
         read_lines(path)
+
+
+def test_spaces_around_a_value_that_is_used_are_kept_with_a_warning(saved):
+    path = saved("city, dose\nKöln, 010\n")
+
+    with pytest.warns(HeadwayWarning, match="line 2: dose is ' 010'"):
+        assert read_rows(path, ["dose"]).rows == [["Köln", " 010"]]

@@ -85,7 +85,19 @@ def read_rows(path: str | os.PathLike[str], wanted: Collection[str] = ()) -> Tab
         rows.append([*cells[:width]])
     if not rows:
         raise file.error(header.line, "there is a header and no row, so there is nothing to run.")
+    _warn_of_spaces(file, columns, head[place + 1 :], wanted)
     return Table(columns, rows)
+
+
+def _warn_of_spaces(
+    file: TextFile, columns: list[str], records: list[_Record], wanted: Collection[str]
+) -> None:
+    """Spaces after the separators are easy to type, and become part of the arguments."""
+    for record in records:
+        for name, cell in zip(columns, record.cells, strict=False):
+            if fold(name) in wanted and cell != cell.strip():
+                warn(f"{file.name}, line {record.line}: {name} is {cell!r}, and keeps its spaces.")
+                return
 
 
 def _records(file: TextFile, text: str, separator: str) -> Iterator[_Record]:

@@ -20,7 +20,7 @@ class Spawner:
     def __init__(self, cwd: bytes, umask: int, search_path: bytes | None) -> None:
         self._cwd = cwd
         self._umask = umask
-        self._search_path = os.defpath.encode() if search_path is None else search_path
+        self._search_path = os.defpath if search_path is None else os.fsdecode(search_path)
         self._found: dict[bytes, bytes] = {}
 
     def spawn(self, argv: list[bytes], env: dict[bytes, bytes], stdio: tuple[int, int, int]) -> int:
