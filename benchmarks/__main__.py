@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import one_machine
+from benchmarks import calendar, one_machine
 
 BENCHMARKS = {
     "throughput": one_machine.throughput,
@@ -10,6 +10,8 @@ BENCHMARKS = {
     "history": one_machine.history,
     "command-line": one_machine.command_line,
     "idling": one_machine.idling,
+    "planning": calendar.planning,
+    "booking-ahead": calendar.throughput_with_a_booking,
 }
 
 

@@ -6,17 +6,20 @@ Only processes and the network are imitated. Every invariant is checked after ev
 import sqlite3
 from collections import Counter, defaultdict
 from math import inf
+from typing import NamedTuple
 
 from headway.core import events
 from headway.core.explain import explain
+from headway.core.planning.policies import QUEUE_POLICIES, Policies
 from headway.core.scheduler import Scheduler
 from headway.core.sessions import Sessions
+from headway.model.bookings import BookingSpec
 from headway.model.commands import Command
 from headway.model.errors import HeadwayError
-from headway.model.jobs import Failure, JobSpec, Outcome
+from headway.model.jobs import Failure, JobSpec, Outcome, Preempt
 from headway.model.limits import MAX_NUMBER
 from headway.model.messages import Profile
-from headway.model.resources import Needs, Offer
+from headway.model.resources import Needs, Offer, Shape
 from headway.store.archive import with_its_jobs
 from headway.store.migrations import MIGRATIONS
 from headway.store.reader import Reader
@@ -28,19 +31,41 @@ from headway.worker.uplink import Uplink
 GB = 1 << 30
 
 
+class Stretch(NamedTuple):
+    """A time for which a process really ran."""
+
+    start: float
+    end: float
+    job: int
+    cpus: int
+    gpus: tuple
+
+
 class Process:
     def __init__(self, spawn, now, seconds, code, stubborn):
         self.spawn, self.started, self.ends = spawn, now, now + seconds
-        self.code, self.stubborn = int(code), stubborn
+        self.seconds, self.code, self.stubborn = seconds, int(code), stubborn
         self.stopped_at = self.signal = None
+        self.since = now
 
     def receive(self, sign, now):
-        if sign is Sign.KILL or (sign is Sign.TERMINATE and not self.stubborn):
+        if sign is Sign.KILL or (sign in (Sign.TERMINATE, Sign.CHECKPOINT) and not self.stubborn):
             self.ends, self.signal, self.stopped_at = now, 9 if sign is Sign.KILL else 15, None
         elif sign is Sign.STOP:
             self.stopped_at = now
-        elif self.stopped_at is not None:
+        elif self.stopped_at is not None and sign is Sign.CONTINUE:
             self.ends, self.stopped_at = self.ends + now - self.stopped_at, None
+
+    def stretch(self, now):
+        """What it has run since this was last asked, if anything."""
+        since, self.since = self.since, now
+        if self.stopped_at is not None or since == now:
+            return []
+        spawn = self.spawn
+        return [Stretch(since, now, spawn.key.job, spawn.terms.needs.cpus, spawn.gpus)]
+
+    def done(self, now):
+        return self.seconds - (self.ends - (now if self.stopped_at is None else self.stopped_at))
 
     @property
     def due(self):
@@ -58,6 +83,7 @@ class Worker:
         self.machine = WorkerMachine(profile.offer)
         self.uplink = Uplink(profile, self.machine)
         self.processes = {}
+        self.history = []
         self.inbox = []
         self.peer = None
         self.frozen = False
@@ -88,7 +114,7 @@ class Worker:
         happened = []
         for key, process in list(self.processes.items()):
             if process.due <= now:
-                del self.processes[key]
+                self.history += self.processes.pop(key).stretch(now)
                 happened.append(Exited(key, process.outcome(now)))
         for frame in self.inbox:
             happened += self.uplink.receive(frame, now) if frame else self.uplink.cut_off(now)
@@ -101,12 +127,16 @@ class Worker:
         now, caused = self.cluster.now, []
         for action in self.machine.handle(happened, now):
             if isinstance(action, Spawn):
-                behaviour = self.cluster.behaviour(action.key)
-                self.processes[action.key] = Process(action, now, *behaviour)
+                seconds, *rest = self.cluster.behaviour(action.key)
+                seconds -= self.cluster.saved[action.key[:2]]
+                self.processes[action.key] = Process(action, now, seconds, *rest)
                 self.cluster.starts[action.key[:2]].append((now, self.profile.name, action.gpus))
                 caused.append(Spawned(action.key, now))
             elif isinstance(action, Signal):
                 if process := self.processes.get(action.key):
+                    if action.sign is Sign.CHECKPOINT and not process.stubborn:
+                        self.cluster.saved[action.key[:2]] += process.done(now)
+                    self.history += process.stretch(now)
                     process.receive(action.sign, now)
             else:
                 self.uplink.report(action, now)
@@ -149,6 +179,20 @@ class Job:
         starts = self.cluster.starts.items()
         return Counter({index: len(at) for (job, index), at in starts if job == self.id})
 
+    @property
+    def promise(self):
+        return self.stored.progress.promise
+
+    @property
+    def stretches(self):
+        """The times for which its processes really ran, of those that have stopped or ended."""
+        history = (run for worker in self.cluster.workers for run in worker.history)
+        return sorted(run[:2] for run in history if run.job == self.id)
+
+    @property
+    def story(self):
+        return [line.text for line in self.cluster.reader.story(self.id)]
+
     def why(self, index=None):
         world = self.cluster.scheduler.world
         return explain(world, world.jobs.get(self.id) or self.stored, index)
@@ -169,6 +213,20 @@ class Job:
         return self.cluster.ask(events.Retry(self.id, index, events.Amendment(**terms), cancelled))
 
 
+class Booking:
+    def __init__(self, cluster, accepted):
+        self.cluster, self.id, self.warnings = cluster, accepted.booking.id, accepted.warnings
+
+    def __getattr__(self, name):
+        return getattr(self.cluster.reader.booking(self.id), name)
+
+    def extend(self, by, **terms):
+        return self.cluster.ask(events.Extend(self.id, by, **terms))
+
+    def cancel(self):
+        return self.cluster.ask(events.CancelBooking(self.id))
+
+
 class Cluster:
     def __init__(self):
         database = sqlite3.connect(":memory:", isolation_level=None)
@@ -178,6 +236,11 @@ class Cluster:
         self.now = 0.0
         self.workers = []
         self.starts = defaultdict(list)
+        self.specs = {}
+        self.saved = defaultdict(float)
+        self.policies = Policies()
+        self.clock_error = 0.0
+        """How far the server's wall clock is from the true time."""
         self.frames_down = 0
         self.delays = lambda: [0.0]
         """For each frame, after how long each copy of it arrives."""
@@ -187,9 +250,23 @@ class Cluster:
         self._count = 0
         self.restart_server()
 
+    @property
+    def wall_time(self):
+        return self.now + self.clock_error
+
+    def use(self, queue="fair", **policies):
+        self.policies = Policies(QUEUE_POLICIES[queue], **policies)
+        self.restart_server()
+
+    def step_clock(self, by):
+        self.clock_error += by
+        self._inbox.insert(0, events.ClockStepped(by))
+        self._serve()
+        self.run_for(0)
+
     def restart_server(self, reconnect=True):
         self.sessions = Sessions(*self.writer.begin_generation(0, 0))
-        self.scheduler = Scheduler(self.reader.snapshot(), self.now)
+        self.scheduler = Scheduler(self.reader.snapshot(), self.wall_time, self.policies)
         self.scheduler.check_invariants()
         self._inbox, self._posted = [], False
         for worker in self.workers:
@@ -209,14 +286,24 @@ class Cluster:
         """`run` and `code` are values, or functions of a task's index and attempt."""
         if at is not None:
             self.run_until(at)
-        needs = {k: terms.pop(k) for k in ("cpus", "memory", "gpus", "resources") if k in terms}
+        needs = _needs(terms)
+        terms["preempt"] = Preempt(terms.get("preempt", "auto"))
+        if "in_" in terms:
+            terms["booking"] = terms.pop("in_").id
         for kind in ("after", "after_any", "after_each"):
             terms[kind] = tuple(job.id for job in terms.get(kind, ()))
         terms = {"indexes": f"1-{tasks}", "grace": 0.0} | terms
         self._behaviours[self.scheduler.world.counters.job + 1] = (run, code, stubborn)
-        return Job(
-            self, self.ask(events.Submit(JobSpec(user, "job", needs=Needs(**needs), **terms)))
-        )
+        spec = JobSpec(user, "job", needs=needs, **terms)
+        job = Job(self, self.ask(events.Submit(spec)))
+        self.specs[job.id] = spec
+        return job
+
+    def book(self, *, at=None, user="u", nodes=1, on=(), **terms):
+        if at is not None:
+            self.run_until(at)
+        shape = Shape(((_needs(terms), nodes),), on)
+        return Booking(self, self.ask(events.Book(BookingSpec(user, shape, **terms))))
 
     def ask(self, request):
         self._inbox += with_its_jobs(request, self.scheduler.world, self.reader)
@@ -226,12 +313,18 @@ class Cluster:
             raise answer
         return answer
 
+    def settle(self):
+        """Let the scheduler do all that it would at this moment without any news."""
+        for _ in range(2):
+            self._serve()
+            self.run_for(0)
+
     def run_for(self, seconds):
         self.run_until(self.now + seconds)
 
     def run_until(self, time):
         for _ in range(1_000_000):
-            server = min(self.scheduler.next_wake(), self.sessions.next_wake())
+            server = min(self.scheduler.next_wake() - self.clock_error, self.sessions.next_wake())
             wakes = [(-inf if self._posted else server, self._serve)]
             wakes += [(worker.next_wake(), worker.turn) for worker in self.workers]
             wakes += [(frame[0], self._deliver) for frame in self._in_flight[:1]]
@@ -268,7 +361,7 @@ class Cluster:
     def _serve(self, submitting=False):
         happened = self._inbox + self.sessions.expire(self.now)
         self._inbox, self._posted = [], False
-        actions = self.scheduler.handle(happened, self.now)
+        actions = self.scheduler.handle(happened, self.wall_time)
         self.scheduler.check_invariants()
         new = [a.job for a in actions.answers if submitting and isinstance(a, events.Accepted)]
         if actions.changes:
@@ -279,7 +372,11 @@ class Cluster:
             self.restart_server()
             return actions.answers
         orders = [(send.worker, send.order) for send in actions.orders]
-        for peer, frame in self.sessions.frames(orders, self.now, self.now):
+        for peer, frame in self.sessions.frames(orders, self.wall_time, self.now):
             self.frames_down += 1
             self.carry(next(w for w in self.workers if w.peer == peer), peer, frame, up=False)
         return actions.answers
+
+
+def _needs(terms):
+    return Needs(**{k: terms.pop(k) for k in ("cpus", "memory", "gpus", "resources") if k in terms})

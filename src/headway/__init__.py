@@ -1,20 +1,26 @@
 """Headway: a cluster scheduler for research groups. These names are its whole Python API."""
 
-from headway.client.client import Client, Result
-from headway.client.job import Job
-from headway.model.errors import (
-    BadInputError,
-    HeadwayError,
-    HeadwayWarning,
-    NotFoundError,
-    RefusedError,
-    UnavailableError,
-    WaitTimeoutError,
-)
-from headway.model.jobs import Failure, State
+from importlib import import_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from headway.client.booking import Booking
+    from headway.client.client import Client, Result
+    from headway.client.job import Job
+    from headway.model.errors import (
+        BadInputError,
+        HeadwayError,
+        HeadwayWarning,
+        NotFoundError,
+        RefusedError,
+        UnavailableError,
+        WaitTimeoutError,
+    )
+    from headway.model.jobs import Failure, State
 
 __all__ = [
     "BadInputError",
+    "Booking",
     "Client",
     "Failure",
     "HeadwayError",
@@ -27,3 +33,17 @@ __all__ = [
     "UnavailableError",
     "WaitTimeoutError",
 ]
+
+_MODULES = ("model.errors", "model.jobs", "client.client")
+
+
+def __getattr__(name: str) -> object:
+    """Import on first use, since the server, the worker and the command all pass through here."""
+    for module in _MODULES if name in __all__ else ():
+        if value := getattr(import_module(f"headway.{module}"), name, None):
+            return value
+    raise AttributeError(f"module 'headway' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,5 +1,17 @@
-"""`python -m headway` is the `headway` command."""
+"""The `headway` command, and `python -m headway`."""
 
-from headway.cli import main
+import sys
 
-main()
+_INTERRUPTED = 130
+
+
+def main() -> None:
+    try:
+        from headway import cli
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

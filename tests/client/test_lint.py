@@ -1,6 +1,6 @@
 import pytest
 
-from headway.client.lint import check_placeholders, check_script
+from headway.client.lint import check_placeholders, check_script, check_unfilled
 
 
 @pytest.mark.parametrize(
@@ -40,3 +40,15 @@ def test_slurm_options_in_a_script_draw_a_warning(tmp_path):
     (warning,) = check_script([b"bash", b"job.sh"], bytes(tmp_path))
 
     assert "#SBATCH" in warning
+
+
+def test_an_argument_that_is_one_unknown_placeholder_draws_a_warning():
+    (warning,) = check_placeholders([b"{name}", b"{sample}"], ["name"])
+
+    assert "{sample} is left as it is" in warning
+
+
+def test_a_placeholder_where_none_is_filled_draws_a_warning():
+    (warning,) = check_unfilled("--env", [b"{lr}", b"{other}"], ["lr"])
+
+    assert "{lr} is not filled in under --env" in warning

@@ -65,6 +65,7 @@ def test_values_stay_as_typed(saved, content, rows):
     [
         ("a,b\n1,2\n\n3\n", "line 4: the row has 1 value"),
         ('a,b\n"1\n1",2\n3,4,5\n', "line 4: the row has 3 values"),
+        ("a b\n1,2\n3,4\n", "line 2: the row has 2 values"),
         ("a\n1,2\n3,4\n", "line 2: the row has 2 values"),
         ("a,b,A \n1,2,3\n", "line 1: the column 'A' is repeated"),
         ('a,b\n1,2\n3,"4\n5,6\n', "line 3: a quote is opened"),
@@ -108,3 +109,9 @@ def test_spaces_around_a_value_that_is_used_are_kept_with_a_warning(saved):
 
     with pytest.warns(HeadwayWarning, match="line 2: dose is ' 010'"):
         assert read_rows(path, ["dose"]).rows == [["Köln", " 010"]]
+
+
+def test_a_value_that_the_command_happens_to_name_does_not_make_its_row_the_header(saved):
+    table = read_rows(saved("id,kind\n1,train\n2,label\n3,test\n"), ["label"])
+
+    assert (table.columns, len(table.rows)) == (["id", "kind"], 3)

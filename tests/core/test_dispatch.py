@@ -77,7 +77,7 @@ def test_a_job_backfills_only_if_it_ends_before_the_head_can_start(cluster):
     cluster.add_worker(cpus=2)
     cluster.submit(time=100, run=100)
     head = cluster.submit(cpus=2, time=50, run=50)
-    too_long = cluster.submit(time=101, run=10)
+    too_long = cluster.submit(time=101, run=10, preempt="never")
     short = cluster.submit(time=100, run=99)
 
     cluster.run_until(500)
@@ -96,8 +96,9 @@ def test_a_long_job_backfills_on_what_the_head_leaves_over(cluster):
     assert (first.started, head.started, second.started) == (0, 100, 150)
 
 
-@pytest.mark.parametrize("time", [None, 30])
-def test_a_large_job_is_not_starved_by_a_stream_of_small_ones(cluster, time):
+@pytest.mark.parametrize(("policy", "time"), [("fair", None), ("easy", None), ("easy", 30)])
+def test_a_large_job_is_not_starved_by_a_stream_of_small_ones(cluster, policy, time):
+    cluster.use(policy)
     cluster.add_worker(cpus=4)
     for second in range(4):
         cluster.submit(at=second * 5, run=20, time=time)

@@ -1,59 +1,124 @@
+"""The timeline and the mapper, against a model that counts second by second."""
+
 from math import inf
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headway.core.planning.timeline import Timeline
+from headway.core.planning import mapper
+from headway.core.planning.calendar import Calendar
+from headway.core.planning.leases import Course, Place
+from headway.model.resources import Needs, Offer, Shape
 
-CAPACITY = (8, 8)
-HORIZON = 30
-spans = st.lists(
+OFFER = Offer(cpus=4, memory=4, gpus=("0", "1"))
+WORKERS = "abc"
+HORIZON = 40
+
+needs = st.builds(Needs, st.integers(1, 4), st.integers(0, 4), st.integers(0, 2))
+entries = st.lists(
     st.tuples(
+        st.sampled_from(WORKERS),
         st.integers(0, 15),
         st.one_of(st.integers(1, 10), st.just(inf)),
-        st.tuples(st.integers(0, 3), st.integers(0, 3)),
+        needs,
+        st.permutations(OFFER.gpus),
     ),
-    max_size=8,
+    max_size=14,
 )
 
 
-def filled(spans):
-    timeline = Timeline(CAPACITY)
-    for start, length, amounts in spans:
-        timeline.take(start, start + length, amounts)
-    return timeline
+class Model:
+    """A calendar, and beside it what is free on each worker in each second."""
+
+    def __init__(self, entries):
+        self.calendar = Calendar()
+        self.seconds = {}
+        for worker in WORKERS:
+            self.calendar.add_worker(worker, worker, OFFER)
+            self.seconds[worker] = [(4, 4, set(OFFER.gpus))] * HORIZON
+        for worker, start, length, wanted, gpus in entries:
+            self.add(Place(worker, wanted, tuple(gpus[: wanted.gpus])), start, start + length)
+
+    def add(self, place, start, end):
+        if self.fits(place, start, end):
+            self.calendar.plan((place,), Course.unbroken(start, end), booking=1)
+            for second in range(start, min(end, HORIZON)):
+                cpus, memory, gpus = self.seconds[place.worker][second]
+                left = (cpus - place.needs.cpus, memory - place.needs.memory)
+                self.seconds[place.worker][second] = (*left, gpus - set(place.gpus))
+
+    def least(self, worker, start, end):
+        cpus, memory, gpus = zip(*self.seconds[worker][start : min(end, HORIZON)], strict=True)
+        return min(cpus), min(memory), set.intersection(*gpus)
+
+    def fits(self, place, start, end):
+        cpus, memory, gpus = self.least(place.worker, start, end)
+        enough = cpus >= place.needs.cpus and memory >= place.needs.memory
+        return enough and len(gpus) >= place.needs.gpus and gpus >= set(place.gpus)
+
+    def lines(self):
+        columns = self.calendar.columns.values()
+        return [(list(column.timeline.times), list(column.timeline.free)) for column in columns]
 
 
-def naive_least(spans, start, end):
-    return tuple(
-        min(
-            total - sum(amounts[kind] for at, length, amounts in spans if at <= time < at + length)
-            for time in range(start, end)
-        )
-        for kind, total in enumerate(CAPACITY)
-    )
+@given(entries, st.integers(0, 20), st.integers(1, 10))
+def test_what_is_free_agrees_with_the_model(entries, start, length):
+    model = Model(entries)
+
+    for worker, column in model.calendar.columns.items():
+        free = column.timeline.least(start, start + length)
+        amounts = column.layout.amounts(free)
+        found = (amounts["cpus"], amounts["memory"], set(column.layout.gpus_in(free)))
+        assert found == model.least(worker, start, start + length)
 
 
-@given(spans, st.integers(0, 20), st.integers(1, 10))
-def test_least_agrees_with_counting_second_by_second(spans, start, length):
-    assert filled(spans).least(start, start + length) == naive_least(spans, start, start + length)
+@given(entries, needs, st.integers(1, 3), st.integers(1, 10))
+def test_the_earliest_start_agrees_with_trying_every_second(entries, wanted, nodes, length):
+    model = Model(entries)
+    columns = list(model.calendar.columns.values())
+
+    start, places = mapper.earliest(mapper.as_it_is, columns, Shape(((wanted, nodes),)), 0, length)
+
+    def fitting(time):
+        return sum(model.fits(Place(worker, wanted), time, time + length) for worker in WORKERS)
+
+    assert start == next((time for time in range(30) if fitting(time) >= nodes), inf)
+    assert len({place.worker for place in places}) == (nodes if start < inf else 0)
+    assert all(model.fits(place, int(start), int(start) + length) for place in places)
 
 
-@given(spans, st.integers(1, 10), st.integers(1, 8))
-def test_earliest_agrees_with_trying_every_second(spans, length, need):
-    fits = (t for t in range(HORIZON) if naive_least(spans, t, t + length)[0] >= need)
+@given(entries, st.randoms())
+def test_giving_everything_back_leaves_no_trace(entries, random):
+    model = Model(entries)
+    planned = list(model.calendar.planned.values())
+    random.shuffle(planned)
 
-    found = filled(spans).earliest(0, length, lambda free: free[0] >= need)
+    for entry in planned:
+        model.calendar.unplan(entry)
 
-    assert max(found, 0) == next(fits, inf)
+    assert model.lines() == Model([]).lines()
 
 
-@given(spans, st.randoms())
-def test_giving_everything_back_leaves_no_trace(spans, random):
-    timeline = filled(spans)
-    random.shuffle(spans)
+@given(entries)
+def test_a_trial_that_is_not_kept_undoes_the_kept_trials_within_it(entries):
+    model = Model(entries)
+    calendar, before, planned = model.calendar, model.lines(), dict(model.calendar.planned)
 
-    for start, length, amounts in spans:
-        timeline.give(start, start + length, amounts)
+    with calendar.trial():
+        with calendar.trial() as inner:
+            for entry in planned.values():
+                calendar.unplan(entry)
+            calendar.plan((Place("a", Needs(4)),), Course.unbroken(0, 99), booking=2)
+            inner.kept = True
+        assert len(calendar.planned) == 1
 
-    assert (timeline.times, timeline.free) == ([-inf], [CAPACITY])
+    assert (model.lines(), calendar.planned) == (before, planned)
+
+
+def test_the_largest_nodes_are_packed_first():
+    calendar = Model([]).calendar
+    shape = Shape(((Needs(cpus=1), 3), (Needs(cpus=3), 3)), stacks=True)
+
+    places = mapper.pack(shape, [(column, column.capacity) for column in calendar.columns.values()])
+
+    assert [place.needs.cpus for place in places] == [4, 4, 4]

@@ -28,6 +28,8 @@ def headway(_server, tmp_path):
     headway = Headway(_server.home, tmp_path)
     yield headway
     headway.release()
+    if open_ := [x["id"] for x in headway.json("bookings") if x["state"] in ("planned", "active")]:
+        headway("cancel", *open_)
     if left := [job["id"] for job in headway.json("jobs") if not job["ended"]]:
         headway("cancel", *left)
         headway("wait", *left, code=None)

@@ -200,6 +200,8 @@ def test_wait_exits_with_124_at_its_timeout_and_1_for_a_failure(headway):
         (["submit", "--array", "1", "--each-line", "x", "true"], 2, "only one"),
         (["submit", "--each-row", "missing.csv", "true"], 2, "missing.csv"),
         (["submit", "--after", "999999", "true"], 2, "no job 999999"),
+        (["submit", "--stderr", "/dev/stdout", "true"], 2, "2>&1"),
+        (["submit", "--array", "1-2", "--stdout", "out", "true"], 2, "Tasks 1 and 2 would"),
         (["submit", "--gpus", "3", "true"], 3, "2 GPUs (bench1)"),
         (["submit", "--memory", "5G", "true"], 3, "4G of memory"),
         (["submit", "--resource", "fpga=1", "true"], 3, "fpga"),
@@ -213,3 +215,37 @@ def test_bad_input_gets_a_short_error_and_changes_nothing(headway, arguments, co
     assert cause in result.stderr
     assert (result.stdout, result.stderr.count("\n") <= 2) == ("", True)
     assert headway.json("jobs") == before
+
+
+def test_two_names_for_one_output_file_share_it(headway):
+    headway("run", "--stdout", "o", "--stderr", "./o", "--shell", "echo out; echo err >&2")
+
+    assert headway.lines("o") == ["out", "err"]
+
+
+def test_output_that_a_later_attempt_has_overwritten_is_not_passed_off_as_the_earlier(headway):
+    job = headway.shell("echo $HEADWAY_ATTEMPT; false", "--retries", 1, "--stdout", "o")
+    headway("wait", job, code=1)
+
+    assert "overwritten" in headway("logs", job, "--attempt", 1, code=2).stderr
+
+
+def test_ctrl_c_while_a_sweep_is_being_read_submits_nothing(headway):
+    before = headway.json("jobs")
+    run = headway.spawn("run", "--each-line", "-", "echo", "{line}", stdin=subprocess.PIPE)
+    run.stdin.write("line\n" * 100_000 + "half a li")  # More than a pipe holds, so it is reading.
+    run.stdin.flush()
+
+    run.send_signal(signal.SIGINT)
+    run.communicate()
+
+    assert (run.returncode, headway.json("jobs")) == (130, before)
+
+
+def test_a_run_whose_output_cannot_be_written_is_cancelled(headway):
+    with open("/dev/full", "w") as full:
+        run = headway.spawn("run", "--shell", f"echo hello; {UNTIL_RELEASED}", stdout=full)
+    run.communicate()
+
+    assert run.returncode == 125
+    until(lambda: headway.state("last") == "cancelled")

@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 import headway as hw
+from headway import BadInputError
 from headway.client.transport import Transport
 from headway.model.home import Home
 from headway.model.limits import MAX_REQUEST_BYTES
@@ -116,3 +117,20 @@ def test_the_openapi_document_describes_every_route(transport):
     assert {"submit", "read_logs", "wait"} < {operation["operationId"] for operation in operations}
     assert all(operation["description"] for operation in operations)
     assert "argv" in document["components"]["schemas"]["Submission"]["required"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"env": {"A": None}},
+        {"env": ["A=1"]},
+        {"time": float("nan")},
+        {"each_row": [[1, 2]]},
+        {"each_line": b"missing.txt"},
+        {"deadline": 5, "time": 1},
+        {"preempt": "sometimes"},
+    ],
+)
+def test_a_value_of_the_wrong_kind_is_bad_input(client, options):
+    with pytest.raises(BadInputError):
+        client.submit(["true"], **options)

@@ -112,3 +112,22 @@ def test_deleting_the_state_folder_ends_everything(fresh):
     shutil.rmtree(fresh.home)
 
     assert until(lambda: not any(map(alive, pids)))
+
+
+def test_a_worker_does_not_take_a_new_state_folder_for_its_own(fresh):
+    fresh.shell("echo $$ >> pids; exec sleep 600")
+    pids = [*fresh.pids(1), fresh.worker_pid]
+    server = fresh.server_pid
+    (lock,) = fresh.home.glob("worker.*.lock")
+
+    lock.with_suffix(".new").touch()
+    lock.with_suffix(".new").replace(lock)
+    kill(server)
+
+    assert until(lambda: not any(map(alive, pids)))
+
+
+def test_other_gpus_are_refused_while_the_server_runs(fresh):
+    fresh("server", "start")
+
+    fresh("server", "start", env={"CUDA_VISIBLE_DEVICES": "2,3"}, code=3)

@@ -70,3 +70,20 @@ def test_any_value_reaches_a_script_intact(script, value):
 def test_a_placeholder_that_the_shell_could_not_expand_is_refused():
     with pytest.raises(BadInputError, match="here-document"):
         ShellTemplate(b"cat <<'END'\n{line}\nEND", ["line"])
+
+
+@pytest.mark.parametrize(
+    ("script", "value", "output"),
+    [
+        (b"echo {line}>f; cat f", b"2", b"2"),
+        (b'run=a; echo "$run{line}" $run{line}', b"1", b"a1 a1"),
+        (b"echo ~{line}", b"root", b"~root"),
+        (b"{line}=1 2>/dev/null || echo not assigned", b"x", b"not assigned"),
+        (b"{line} 2>/dev/null || echo a command", b"fi", b"a command"),
+        (b'printf %s "C:\\{line}"', b"a b", b"C:\\a b"),
+        (b"echo $(( ({line}+1)<<1 )) $(({line}<5)) '{line}'", b"3", b"8 1 3"),
+        (b"echo $(({line}))", b"a[$(echo 1)]", b""),
+    ],
+)
+def test_a_value_never_joins_its_neighbours_in_syntax(script, value, output, tmp_path):
+    assert run_shell(script, value, tmp_path).strip() == output

@@ -8,8 +8,8 @@ from typing import NoReturn
 
 import click
 
-from headway.cli import changes, completion, inspection, server, submitting
-from headway.cli.output import say
+from headway.cli import calendar, changes, completion, inspection, server, submitting
+from headway.cli.output import localised, say
 from headway.client.client import OWN_FAILURE
 from headway.model.errors import BadInputError, HeadwayError, HeadwayWarning, RefusedError
 
@@ -20,6 +20,7 @@ from headway.model.errors import BadInputError, HeadwayError, HeadwayWarning, Re
         *submitting.COMMANDS,
         *inspection.COMMANDS,
         *changes.COMMANDS,
+        *calendar.COMMANDS,
         server.server,
         completion.completion,
     ],
@@ -34,6 +35,7 @@ def headway() -> None:
     Examples:
       headway run -- python train.py
       headway submit --each-row runs.csv --gpus 1 -- python train.py --lr {lr}
+      headway book --gpus 2 --from 'thu 14:00' --for 3h
       headway jobs
       headway logs last --follow
     """
@@ -41,7 +43,7 @@ def headway() -> None:
 
 def main() -> NoReturn:
     warnings.simplefilter("always", HeadwayWarning)
-    warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+    warnings.showwarning = lambda message, *_, **__: say(f"Warning: {localised(str(message))}")
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -62,7 +64,7 @@ def _run(arguments: list[str]) -> int:
         say(f"Error: {error.format_message()}\nSee `{command} --help`.")
         return own_failure or BadInputError.exit_code
     except HeadwayError as error:
-        say(f"{'Refused' if isinstance(error, RefusedError) else 'Error'}: {error}")
+        say(f"{'Refused' if isinstance(error, RefusedError) else 'Error'}: {localised(str(error))}")
         return own_failure or error.exit_code
     except (KeyboardInterrupt, click.Abort):
         return 128 + signal.SIGINT

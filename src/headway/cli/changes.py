@@ -1,6 +1,6 @@
 """The commands that change jobs after they are submitted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -11,27 +11,39 @@ from headway.client.client import Client
 from headway.client.job import Job
 from headway.model.names import JobReference
 from headway.model.units import plural
-from headway.model.views import Receipt
+from headway.model.views import BookingInfo, Receipt
 
 _jobs = click.argument("jobs", metavar="JOB...", type=p.JOB, nargs=-1, required=True)
 
 
 @click.command()
-@click.argument("targets", metavar="JOB[.INDEX]...", type=p.JOB_OR_TASK, nargs=-1, required=True)
+@click.argument(
+    "targets", metavar="JOB[.INDEX]|BOOKING...", type=p.ANY_TARGET, nargs=-1, required=True
+)
 @p.json_option
-def cancel(targets: list[p.Target], as_json: bool) -> None:
-    """End jobs or tasks: SIGTERM, and SIGKILL after the grace time.
+def cancel(targets: list[p.Target | str], as_json: bool) -> None:
+    """End jobs or tasks, or give up bookings.
+
+    Tasks get SIGTERM, and SIGKILL after the grace time. Jobs in a booking become ordinary work.
 
     \b
     Examples:
       headway cancel last
       headway cancel 7.12 7.13
+      headway cancel b3
     """
-    found = [(Client().job(job), index) for job, index in targets]
-    for job, index in found:
-        if index is not None:
-            job.task(index)  # A slip in any of them must change nothing.
-    _report("Cancelled", [job.cancel(index) for job, index in found], as_json)
+    # All are looked up first: a slip in any of them must change nothing.
+    steps = [_cancellation(target) for target in targets]
+    _report("Cancelled", [step() for step in steps], as_json)
+
+
+def _cancellation(target: p.Target | str) -> Callable[[], Receipt | BookingInfo]:
+    if isinstance(target, str):
+        return Client().booking(target).cancel
+    job, index = Client().job(target[0]), target[1]
+    if index is not None:
+        job.task(index)
+    return lambda: job.cancel(index)
 
 
 @click.command()
@@ -118,12 +130,15 @@ def _find(jobs: Sequence[JobReference]) -> list[Job]:
     return [Client().job(job) for job in jobs]
 
 
-def _report(verb: str, receipts: list[Receipt], as_json: bool) -> None:
+def _report(verb: str, receipts: Sequence[Receipt | BookingInfo], as_json: bool) -> None:
     if as_json:
         print_json(receipts[0] if len(receipts) == 1 else receipts)
         return
     for receipt in receipts:
-        if receipt.tasks:
+        if isinstance(receipt, BookingInfo):
+            if not receipt.warnings:
+                say(f"{verb} {receipt.id}.")
+        elif receipt.tasks:
             say(f"{verb} {plural(receipt.tasks, 'task')} of job {receipt.id}.")
 
 

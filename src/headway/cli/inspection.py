@@ -4,6 +4,7 @@ import click
 
 from headway.cli import parameters as p
 from headway.cli import wording
+from headway.cli.calendar import show_booking
 from headway.cli.output import (
     local_time,
     print_json,
@@ -48,33 +49,48 @@ def jobs(state: str | None, everything: bool, as_json: bool) -> None:
         return
     finished = sorted((info.ended, info.id) for info in infos if info.ended)
     hidden = finished[0][1] if not everything and len(finished) > FINISHED_JOBS_SHOWN else None
+    deadlines = any(info.promise for info in infos)
     print_table(
-        ["JOB", "NAME", "STATE", "TASKS", "SUBMITTED", "ELAPSED", "COMMAND"],
-        (_job_row(info) for info in infos if info.id != hidden),
+        [
+            "JOB",
+            "NAME",
+            "STATE",
+            *["DEADLINE"] * deadlines,
+            "TASKS",
+            "SUBMITTED",
+            "ELAPSED",
+            "COMMAND",
+        ],
+        (_job_row(info, deadlines) for info in infos if info.id != hidden),
     )
     if hidden:
         say("Jobs that finished earlier are not shown: add --all.")
 
 
-def _job_row(info: JobInfo) -> list[object]:
+def _job_row(info: JobInfo, deadlines: bool) -> list[object]:
     tasks = f"{info.counts[State.SUCCEEDED]:,}/{info.tasks:,}"
     if info.tasks > 1 and (failed := info.counts[State.FAILED]):
         tasks += f", {failed:,} failed"
     times = [local_time(info.submitted), wording.elapsed(info)]
-    return [info.id, info.name[:30], info.state, tasks, *times, info.command]
+    promise = [wording.promise_word(info.promise)] * deadlines
+    return [info.id, info.name[:30], info.state, *promise, tasks, *times, info.command]
 
 
 @click.command()
-@click.argument("target", metavar="JOB[.INDEX]", type=p.JOB_OR_TASK)
+@click.argument("target", metavar="JOB[.INDEX]|BOOKING", type=p.ANY_TARGET)
 @p.json_option
-def show(target: p.Target, as_json: bool) -> None:
-    """Tell a job's story, or a task's, and why it failed.
+def show(target: p.Target | str, as_json: bool) -> None:
+    """Tell a job's story, or a task's, and why it failed. Or show a booking.
 
     \b
     Examples:
       headway show last
       headway show 7.12
+      headway show b3
     """
+    if isinstance(target, str):
+        show_booking(Client().booking(target).show(), as_json)
+        return
     job, index = Client().job(target[0]), target[1]
     if as_json:
         print_json(job.show() if index is None else job.task(index))

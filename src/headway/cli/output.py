@@ -84,9 +84,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def coloured(state: str) -> str:
-    if state in _COLOURS and sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
-        return click.style(state, fg=_COLOURS[state])
-    return state
+    return styled(state, _COLOURS[state]) if state in _COLOURS else state
+
+
+def styled(text: str, colour: str) -> str:
+    if sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
+        return click.style(text, fg=colour)
+    return text
 
 
 def plain(text: str) -> str:
@@ -101,5 +105,12 @@ def local_time(moment: datetime | None, full: bool = False) -> str | None:
     moment, today = moment.astimezone(), datetime.now().date()
     date = f"{moment:%a} {moment.day} {moment:%b}" + f" {moment.year}" * (moment.year != today.year)
     if full:
-        return f"{date} {moment:%H:%M:%S %Z}"
+        return f"{date} {moment:%H:%M:%S}".removesuffix(":00") + f" {moment:%Z}"
     return f"{moment:%H:%M:%S}" if moment.date() == today else f"{date} {moment:%H:%M}"
+
+
+def localised(text: str) -> str:
+    """A sentence of the server's, with its times in the local zone."""
+    from headway.model.times import restamp
+
+    return restamp(text, lambda moment: local_time(moment, full=True))

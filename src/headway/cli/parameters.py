@@ -6,12 +6,13 @@ from typing import Any, TypeVar
 import click
 from click.shell_completion import CompletionItem
 
+from headway.client.submission import point
 from headway.client.transport import Transport
 from headway.model import names, units
 from headway.model.errors import BadInputError, HeadwayError
 from headway.model.home import Home
 from headway.model.jobs import State
-from headway.model.limits import MAX_NUMBER
+from headway.model.limits import MAX_NODES, MAX_NUMBER
 from headway.model.views import JobInfo
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -77,6 +78,14 @@ def _resource(text: str) -> tuple[str, int]:
     return names.check_resource_name(name), POSITIVE.convert(amount, None, None)
 
 
+def _any_target(text: str) -> Target | str:
+    """A job or a task, or else a booking's label."""
+    return (
+        f"b{names.parse_booking(text)}" if text[:1] in ("b", "B") else names.parse_reference(text)
+    )
+
+
+TIME = Parsed("time", point)
 COUNT = whole_number(0)
 POSITIVE = whole_number(1)
 DURATION = Parsed("duration", units.parse_duration)
@@ -85,6 +94,8 @@ RESOURCE = Parsed("name=n", _resource)
 VARIABLE = Parsed("name=value", lambda text: _pair(text, "NAME=VALUE"))
 JOB = _Job("job", names.parse_job)
 JOB_OR_TASK = _Job("job", names.parse_reference)
+BOOKING = Parsed("booking", lambda text: f"b{names.parse_booking(text)}")
+ANY_TARGET = _Job("job", _any_target)
 STATE = click.Choice([state.value for state in State])
 
 
@@ -99,6 +110,25 @@ def combine(*decorators: Callable[[F], F]) -> Callable[[F], F]:
 
 def json_option(function: F) -> F:
     return click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")(function)
+
+
+def needs_options(function: F) -> F:
+    """What a task or a booking needs, but for its memory."""
+    options: Callable[[F], F] = combine(
+        click.option("--cpus", type=POSITIVE, help="CPUs on each node.  [default: 1]"),
+        click.option("--gpus", type=COUNT, help="GPUs on each node."),
+        click.option("--resource", type=RESOURCE, multiple=True, help="A named resource on each."),
+        click.option(
+            "--nodes", type=whole_number(1, MAX_NODES), help="Workers at once.  [default: 1]"
+        ),
+        click.option("--on", metavar="WORKER", multiple=True, help="Only these workers."),
+    )
+    return options(function)
+
+
+def force_option(function: F) -> F:
+    text = "Make room even by restarting other users' tasks."
+    return click.option("--force", is_flag=True, help=text)(function)
 
 
 def limit_options(function: F) -> F:

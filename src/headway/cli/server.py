@@ -109,6 +109,7 @@ def _show(info: ServerInfo, as_json: bool) -> None:
 def _lines(info: ServerInfo) -> Iterator[str]:
     since = local_time(info.started)
     yield f"Server {info.version} on {info.host}, process {info.pid}, since {since}: {info.home}"
+    yield "Policies: " + ", ".join(f"{kind} {name}" for kind, name in info.policies.items())
     if info.problem:
         yield f"Problem: {info.problem}"
     for worker in info.workers:

@@ -5,15 +5,17 @@ import threading
 from queue import SimpleQueue
 from types import FrameType
 
-from headway.cli.output import say, write_all
+from headway.cli.output import localised, say, write_all
 from headway.cli.progress import report_end
 from headway.cli.wording import ending
 from headway.client.client import Client, exit_code_of_run
 from headway.client.job import Job
-from headway.client.submission import Options
+from headway.client.submission import Options, build_submission
+from headway.client.transport import Transport
 from headway.model.errors import WaitTimeoutError
+from headway.model.home import Home
 from headway.model.jobs import Failure, State
-from headway.model.views import JobInfo
+from headway.model.views import JobInfo, Receipt
 
 EXPLAIN_AFTER_SECONDS = 2.0
 """A job that has not started by then has the reason shown."""
@@ -22,6 +24,7 @@ _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run_and_stream(command: list[str], options: Options) -> int:
+    submission = build_submission(command, options)
     # Signals and threads report here. One that comes in mid-submit thus still cancels the job.
     news: SimpleQueue[int | Exception | None] = SimpleQueue()
 
@@ -32,7 +35,7 @@ def run_and_stream(command: list[str], options: Options) -> int:
     for number in _ENDING_SIGNALS:
         if number == signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, on_signal)
-    job = Client().submit(command, **options)
+    job = Client().job(Transport(Home()).call("POST", "/jobs", Receipt, submission).id)
 
     def copy(stderr: bool) -> None:
         try:
@@ -53,6 +56,8 @@ def run_and_stream(command: list[str], options: Options) -> int:
     while threads:
         item = news.get()
         if isinstance(item, Exception):
+            if isinstance(item, OSError) and not job.done():
+                job.cancel()  # Its output cannot be written.
             raise item
         if item is None:
             threads -= 1
@@ -72,7 +77,7 @@ def _wait(job: Job, news: SimpleQueue[int | Exception | None]) -> None:
             job.wait(EXPLAIN_AFTER_SECONDS)
         except WaitTimeoutError:
             if (details := job.show()).started is None and details.state is State.WAITING:
-                say(f"Job {job.id} is waiting. {details.reason}")
+                say(f"Job {job.id} is waiting. {localised(details.reason)}")
             job.wait()
     except Exception as error:
         news.put(error)

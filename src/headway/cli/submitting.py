@@ -8,11 +8,12 @@ import click
 from headway.cli import parameters as p
 from headway.cli.output import plain, print_json, print_lines, say
 from headway.cli.progress import exit_code, wait_for
-from headway.cli.wording import reason_lines
+from headway.cli.wording import reason_lines, time_lines
 from headway.client.client import Client
 from headway.client.submission import Options, build_submission
 from headway.client.transport import Transport
 from headway.model.home import Home
+from headway.model.jobs import Preempt
 from headway.model.limits import MAX_RETRIES
 from headway.model.units import plural
 from headway.model.views import Receipt
@@ -30,13 +31,23 @@ _job_options = p.combine(
         "--each-row", type=_FILE, help="A task for each row of a CSV, with its {COLUMN}s."
     ),
     click.option("--max-failures", type=p.POSITIVE, help="Start no more once so many have failed."),
-    click.option("--cpus", type=p.POSITIVE, help="CPUs for each task.  [default: 1]"),
-    click.option("--gpus", type=p.COUNT, help="GPUs for each task, set in CUDA_VISIBLE_DEVICES."),
-    click.option("--resource", type=p.RESOURCE, multiple=True, help="A named resource for each."),
+    p.needs_options,
     p.limit_options,
     click.option("--after", type=p.JOB, multiple=True, help="Start once this job has succeeded."),
     click.option("--after-any", type=p.JOB, multiple=True, help="Start once this job has ended."),
     click.option("--after-each", type=p.JOB, multiple=True, help="Task i waits for its task i."),
+    click.option("--not-before", type=p.TIME, help="Start no sooner, such as 18:00 or +2h."),
+    click.option(
+        "--deadline", type=p.TIME, help="Promise to end by then, or refuse. Needs --time."
+    ),
+    click.option("--now", is_flag=True, help="Start at once, preempting if need be, or refuse."),
+    click.option("--in", "in_", type=p.BOOKING, help="Run in this booking of yours."),
+    p.force_option,
+    click.option(
+        "--preempt",
+        type=click.Choice([mode.value for mode in Preempt]),
+        help="How its tasks give way to a promise.  [default: auto]",
+    ),
     click.option("--retries", type=p.whole_number(0, MAX_RETRIES), help="Rerun a task that fails."),
     click.option("--no-rerun", is_flag=True, help="If its worker is lost, fail and do not rerun."),
     click.option("--grace", type=p.DURATION, help="From SIGTERM to SIGKILL.  [default: 10s]"),
@@ -65,6 +76,7 @@ def submit(command: list[str], dry_run: bool, wait: bool, as_json: bool, **given
       headway submit --array 1-1000 -- ./sim --seed {index}
       headway submit --each-row runs.csv --gpus 1 -- python train.py --lr {lr}
       headway submit --each-line files.txt --shell -- 'gzip -c {line} > {line}.gz'
+      headway submit --time 6h --deadline 'tomorrow 9:00' --gpus 2 -- ./final-run
       headway submit --after last --wait -- python summarise.py
     """
     if dry_run:
@@ -75,6 +87,8 @@ def submit(command: list[str], dry_run: bool, wait: bool, as_json: bool, **given
         print_json(receipt)
     else:
         print_lines([str(receipt.id)])
+    for line in time_lines(_options(given)):
+        say(line)
     return exit_code(wait_for([receipt.id])) if wait else 0
 
 
@@ -111,6 +125,8 @@ def _dry_run(command: list[str], options: Options, as_json: bool) -> int:
     print_lines(plain(shlex.join(argv)) for argv in plan.commands)
     shown = f" (the first {len(plan.commands):,} are shown)" * (plan.tasks > len(plan.commands))
     say(f"Not submitted: {plural(plan.tasks, 'task')}{shown}. {' '.join(reason_lines(plan))}")
+    for line in time_lines(options, promised=False):
+        say(line)
     return 0
 
 

@@ -5,8 +5,9 @@ import signal
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from headway.cli.output import coloured, local_time, plain
-from headway.model.jobs import Failure
+from headway.cli.output import coloured, local_time, localised, plain
+from headway.client.submission import Options
+from headway.model.jobs import Failure, Preempt, Promise
 from headway.model.resources import Needs, describe_amounts
 from headway.model.units import format_duration, format_size, plural
 from headway.model.views import AttemptInfo, JobDetails, JobInfo, Reason, TaskDetails, TaskInfo
@@ -22,6 +23,10 @@ def tally(job: JobInfo) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in job.counts.items() if count)
 
 
+def promise_word(promise: Promise | None) -> str | None:
+    return promise and promise.replace("_", " ")
+
+
 def ending(item: TaskInfo | AttemptInfo) -> str:
     """How an attempt ended, or nothing if it has not."""
     how = "" if item.exit_code is None else f"Exit code {item.exit_code}."
@@ -35,7 +40,16 @@ def ending(item: TaskInfo | AttemptInfo) -> str:
 
 def reason_lines(reason: Reason) -> list[str]:
     start = local_time(reason.expected_start, full=True)
-    return [reason.reason, *([f"Expected start: {start}."] if start else [])]
+    return [localised(reason.reason), *([f"Expected start: {start}."] if start else [])]
+
+
+def time_lines(options: Options, promised: bool = True) -> Iterator[str]:
+    """The times that were typed, in full, so that a slip shows at once."""
+    if isinstance(start := options.get("not_before"), datetime):
+        yield f"It starts no sooner than {local_time(start, full=True)}."
+    if isinstance(end := options.get("deadline"), datetime):
+        verb = "is" if promised else "would be"
+        yield f"It {verb} planned to end by {local_time(end, full=True)}."
 
 
 def job_lines(job: JobDetails) -> Iterator[str]:
@@ -46,8 +60,13 @@ def job_lines(job: JobDetails) -> Iterator[str]:
         "retries": job.retries,
         "max-parallel": job.max_parallel,
         "max-failures": job.max_failures,
+        "nodes": job.nodes > 1 and job.nodes,
+        "on": " --on ".join(job.on),
+        "in": job.booking,
+        "preempt": job.preempt is not Preempt.AUTO and job.preempt,
     }
-    yield from _fields(
+    deadline = local_time(job.deadline, full=True)
+    yield from fields(
         Command=job.command,
         Folder=job.cwd,
         Tasks=f"{job.tasks:,} ({_shorten(job.indexes)}): {tally(job)}" if job.tasks > 1 else None,
@@ -56,9 +75,12 @@ def job_lines(job: JobDetails) -> Iterator[str]:
         Options=" ".join(
             [f"--{name} {value}" for name, value in terms.items() if value]
             + ["--no-rerun"] * job.no_rerun
+            + ["--now"] * job.now
         ),
+        From=local_time(job.not_before, full=True),
+        Deadline=deadline and f"{deadline}: {promise_word(job.promise) or 'void'}",
         Elapsed=elapsed(job),
-        Now=None if job.state.finished else job.reason,
+        Now=None if job.state.finished else localised(job.reason),
     )
     yield from ("", "Story")
     for line in job.story:
@@ -80,13 +102,13 @@ def failure_lines(task: TaskDetails, of_many: bool) -> Iterator[str]:
 
 def task_lines(task: TaskDetails, reason: Reason) -> Iterator[str]:
     yield f"Task {task.job}.{task.index}: {coloured(task.state)}"
-    yield from _fields(
-        Command=shlex.join(task.argv), Now=None if task.state.finished else reason.reason
+    yield from fields(
+        Command=shlex.join(task.argv), Now=None if task.state.finished else localised(reason.reason)
     )
     for attempt in task.history:
         needs = Needs(attempt.cpus, attempt.memory or 0, len(attempt.gpus))
         yield from ("", f"Attempt {attempt.attempt} on {attempt.worker}")
-        yield from _fields(
+        yield from fields(
             Started=local_time(attempt.started),
             Elapsed=elapsed(attempt),
             Needs=_needs(needs, attempt.resources, attempt.time),
@@ -106,8 +128,8 @@ def _needs(needs: Needs, resources: dict[str, int], time: float | None) -> str:
     return describe_amounts(needs.amounts() | resources) + limit
 
 
-def _fields(**fields: str | None) -> Iterator[str]:
-    return (f"  {name:<8} {plain(value)}" for name, value in fields.items() if value)
+def fields(**values: str | None) -> Iterator[str]:
+    return (f"  {name:<8} {plain(value)}" for name, value in values.items() if value)
 
 
 def _quoted(text: str) -> Iterator[str]:

@@ -4,13 +4,17 @@ from typing import Self, Unpack
 
 from msgspec import Struct
 
+from headway.client.booking import Booking, BookingOptions, build_booking
 from headway.client.job import Job
 from headway.client.submission import (
+    AnyBooking,
     AnyJob,
     CommandLine,
     Duration,
     Options,
     Path,
+    Time,
+    booking_label,
     build_submission,
     reference,
     seconds,
@@ -20,7 +24,7 @@ from headway.client.waiting import Callbacks, poll
 from headway.model.home import Home
 from headway.model.jobs import State
 from headway.model.requests import Pruning
-from headway.model.views import DryRun, JobInfo, Pruned, Receipt
+from headway.model.views import BookingInfo, DryRun, JobInfo, Plan, Pruned, Receipt
 
 OWN_FAILURE = 125
 """The exit code of a `run` that has none of its command's to give."""
@@ -85,6 +89,24 @@ class Client:
     def jobs(self, state: str | None = None, *, finished: int | None = None) -> list[JobInfo]:
         """Jobs, oldest first. `finished` keeps only so many of the finished ones: the latest."""
         return self._transport.call("GET", "/jobs", list[JobInfo], state=state, finished=finished)
+
+    def book(self, from_: Time, **options: Unpack[BookingOptions]) -> Booking:
+        """Book resources from a time, or from `"earliest"`. Keywords mirror `headway book`."""
+        info = self._transport.call("POST", "/bookings", BookingInfo, build_booking(from_, options))
+        return Booking(self._transport, info.id)
+
+    def booking(self, booking: AnyBooking) -> Booking:
+        found = Booking(self._transport, booking_label(booking))
+        found.show()
+        return found
+
+    def bookings(self, *, finished: int | None = None) -> list[BookingInfo]:
+        """Bookings, oldest first. `finished` keeps only so many of those that are over."""
+        return self._transport.call("GET", "/bookings", list[BookingInfo], finished=finished)
+
+    def plan(self) -> Plan:
+        """Each worker's calendar from now on."""
+        return self._transport.call("GET", "/plan", Plan)
 
     def prune(self, older_than: Duration) -> int:
         """Delete the jobs that ended longer ago than this, with their logs. Returns how many."""

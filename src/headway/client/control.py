@@ -63,8 +63,8 @@ def _options_to_start_with(home: Home, options: ServerOptions) -> ServerOptions 
     if not _anything_runs(home):
         return options
     remembered = home.read(home.options, ServerOptions) or ServerOptions()
-    plain = ServerOptions(worker=WorkerOptions(visible_gpus=options.worker.visible_gpus))
-    if options not in (plain, remembered):
+    same_gpus = WorkerOptions(visible_gpus=remembered.worker.visible_gpus)
+    if options not in (ServerOptions(), ServerOptions(worker=same_gpus), remembered):
         raise RefusedError(
             "The server or its worker is already running with other options. "
             "Run `headway server stop` first."

@@ -41,6 +41,7 @@ def check_placeholders(texts: Sequence[bytes], columns: Sequence[str] | None) ->
     ]
     # With no placeholder at all, any name in braces is more likely a slip than the program's own.
     none_filled = used.isdisjoint(names)
+    alone = names_used([text for text in texts if re.fullmatch(BRACES, text)])
     for name in sorted(used.difference(names)):
         if re.fullmatch(r" ?\w[\w-]*( [\w-]+)? ?", name) and name.strip() not in ("print", "next"):
             from difflib import get_close_matches
@@ -49,7 +50,7 @@ def check_placeholders(texts: Sequence[bytes], columns: Sequence[str] | None) ->
                 name.strip(), names, n=1, cutoff=0.5 if len(name) < 4 else 0.7
             ):
                 found.append(f"{{{name}}} is left as it is. Did you mean {{{close[0]}}}?")
-            elif none_filled or name in ("line", "i", "id", "task"):
+            elif none_filled or name in ("line", "i", "id", "task") or name in alone:
                 known = ", ".join(f"{{{known}}}" for known in list(names)[:12])
                 found.append(f"{{{name}}} is left as it is. This sweep fills in {known}.")
     if columns and none_filled and not found:
@@ -57,6 +58,11 @@ def check_placeholders(texts: Sequence[bytes], columns: Sequence[str] | None) ->
     if "index" in used and "index" in map(fold, columns):
         found.append("{index} is the file's column. The task's own is in $HEADWAY_TASK_INDEX.")
     yield from found
+
+
+def check_unfilled(option: str, texts: Sequence[bytes], columns: Sequence[str]) -> Iterator[str]:
+    for name in sorted(names_used(texts).intersection(placeholder_names(columns))):
+        yield f"{{{name}}} is not filled in under {option}. Use it in the command, with --shell."
 
 
 def check_script(argv: Sequence[bytes], cwd: bytes) -> Iterator[str]:

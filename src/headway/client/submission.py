@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import islice
+from math import isfinite
 from typing import Any, Protocol, TypedDict
 
 from headway.client import environment, lint
@@ -11,13 +12,17 @@ from headway.client.transport import warn
 from headway.model.errors import BadInputError
 from headway.model.indexes import Indexes
 from headway.model.limits import MAX_NUMBER, MAX_TASKS
-from headway.model.names import JobReference, parse_job
+from headway.model.names import JobReference, parse_booking, parse_job
 from headway.model.requests import Submission, Text, to_text
 from headway.model.units import parse_duration, parse_size
 
 
 class _HasId(Protocol):
     id: int
+
+
+class _HasLabel(Protocol):
+    id: str
 
 
 Path = str | os.PathLike[str]
@@ -27,7 +32,10 @@ Duration = str | float | timedelta
 """Text such as `1h30m`, or a number of seconds."""
 Size = str | int
 """Text such as `4G`, or a number of bytes."""
+Time = str | datetime | timedelta
+"""Text such as `thu 14:00`, a moment (local, if it has no zone), or a time from now."""
 AnyJob = _HasId | int | str
+AnyBooking = _HasLabel | int | str
 
 
 class Limits(TypedDict, total=False):
@@ -47,6 +55,14 @@ class Options(Limits, total=False):
     cpus: int | None
     gpus: int | None
     resource: Mapping[str, int] | None
+    nodes: int | None
+    on: str | Iterable[str] | None
+    not_before: Time | None
+    deadline: Time | None
+    now: bool
+    in_: AnyBooking | None
+    force: bool
+    preempt: str | None
     after: AnyJob | Iterable[AnyJob] | None
     after_any: AnyJob | Iterable[AnyJob] | None
     after_each: AnyJob | Iterable[AnyJob] | None
@@ -62,11 +78,14 @@ class Options(Limits, total=False):
     shell: bool
 
 
-_AS_GIVEN = ("max_failures", "cpus", "gpus", "retries", "no_rerun", "name", "shell")
+_AS_GIVEN = (
+    *("max_failures", "cpus", "gpus", "nodes", "now", "force", "preempt"),
+    *("retries", "no_rerun", "name", "shell"),
+)
 
 
 def build_submission(command: CommandLine, options: Options) -> Submission:
-    given = _given(options, Options)
+    given = given_of(options, Options)
     if isinstance(command, str | bytes) and not given.get("shell"):
         raise BadInputError("A command is a list of arguments. For one string, add shell=True.")
     argv = [_raw(word) for word in ([command] if isinstance(command, str | bytes) else command)]
@@ -76,7 +95,7 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
     files = {name: _raw(given[name]) for name in ("stdout", "stderr") if name in given}
     texts = [*argv, *files.values()]
     sweep = _sweep(given, texts)
-    env = {name: str(value) for name, value in given.get("env", {}).items()}
+    env = {name: os.fsdecode(_raw(value)) for name, value in mapping(given, "env").items()}
 
     fields = {name: given[name] for name in _AS_GIVEN if name in given}
     fields |= {name: to_text(path) for name, path in files.items()}
@@ -84,18 +103,25 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
     fields |= limits({name: given.get(name) for name in Limits.__annotations__})
     if "grace" in given:
         fields["grace"] = seconds(given["grace"])
+    fields |= {name: point(given[name]) for name in ("not_before", "deadline") if name in given}
+    if "in_" in given:
+        fields["booking"] = booking_label(given["in_"])
     submission = Submission(
         argv=[to_text(word) for word in argv],
         cwd=to_text(cwd),
         env=environment.inherited(given.get("clean_env", False), env),
         umask=environment.umask(),
-        resources=dict(given.get("resource", {})),
-        key=os.urandom(16).hex(),
+        resources=mapping(given, "resource"),
+        on=workers(given.get("on")),
+        key=new_key(),
         **sweep,
         **fields,
     )
     for text in lint.check_placeholders(texts, sweep.get("columns", ()) if sweep else None):
         warn(text)
+    for option, values in {"--cwd": [cwd], "--env": [*map(os.fsencode, env.values())]}.items():
+        for text in lint.check_unfilled(option, values, sweep.get("columns", ())) if sweep else ():
+            warn(text)
     for text in lint.check_script(argv[0].split() if submission.shell else argv, cwd):
         warn(text)
     if "CUDA_VISIBLE_DEVICES" in env:
@@ -105,7 +131,7 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
 
 def limits(options: Mapping[str, object]) -> dict[str, Any]:
     """The changeable terms that were given, in seconds and bytes."""
-    given = _given(options, Limits)
+    given = given_of(options, Limits)
     if "time" in given:
         given["time"] = seconds(given["time"])
     if isinstance(given.get("memory"), str):
@@ -119,20 +145,59 @@ def limits(options: Mapping[str, object]) -> dict[str, Any]:
 def seconds(duration: Duration) -> float:
     if isinstance(duration, timedelta):
         return duration.total_seconds()
-    return parse_duration(duration) if isinstance(duration, str) else duration
+    if isinstance(duration, str):
+        return parse_duration(duration)
+    if not (isinstance(duration, int | float) and isfinite(duration)):
+        raise BadInputError(f"{duration!r} is not a duration. Give text, seconds or a timedelta.")
+    return duration
+
+
+def point(time: Time, after: datetime | None = None) -> datetime:
+    """`after` is what a time of day without a date must follow, if that is not now."""
+    from headway.model.times import from_local, parse_time
+
+    now = datetime.now(UTC)
+    if isinstance(time, str):
+        return parse_time(time, now, after)
+    if isinstance(time, timedelta):
+        return now + time
+    if not isinstance(time, datetime):
+        raise BadInputError(f"{time!r} is not a time. Give text, a datetime or a timedelta.")
+    return time.astimezone(UTC) if time.tzinfo else from_local(time)
+
+
+def workers(on: str | Iterable[str] | None) -> list[str]:
+    return [on] if isinstance(on, str) else list(on or ())
+
+
+def new_key() -> str:
+    """What makes it safe to send a request again after its answer was lost."""
+    return os.urandom(16).hex()
+
+
+def booking_label(booking: AnyBooking) -> str:
+    return f"b{parse_booking(str(getattr(booking, 'id', booking)))}"
 
 
 def reference(job: AnyJob) -> JobReference:
     return parse_job(str(getattr(job, "id", job)))
 
 
-def _given(options: Mapping[str, object], kind: type) -> dict[str, Any]:
+def given_of(options: Mapping[str, object], kind: type) -> dict[str, Any]:
     if unknown := options.keys() - kind.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     return {name: value for name, value in options.items() if value is not None}
 
 
+def mapping(given: Mapping[str, Any], option: str) -> dict[str, Any]:
+    if not isinstance(value := given.get(option, {}), Mapping):
+        raise BadInputError(f"{option} is a dictionary, and not {type(value).__name__}.")
+    return dict(value)
+
+
 def _raw(word: Word) -> bytes:
+    if not isinstance(word, str | bytes | os.PathLike | int | float):
+        raise BadInputError(f"{word!r} is not text, a path or a number.")
     return os.fsencode(str(word) if isinstance(word, int | float) else word)
 
 
@@ -170,7 +235,8 @@ def _sweep(given: dict[str, Any], texts: list[bytes]) -> dict[str, Any]:
         return {"array": _array(source)}
     from headway.client import sweeps
 
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source, str | bytes | os.PathLike):
+        source = os.fsdecode(source)
         if kind == "each_line":
             return sweeps.read_lines(source)._asdict()
         return sweeps.read_rows(source, lint.names_used(texts) - {"index"})._asdict()
@@ -179,6 +245,8 @@ def _sweep(given: dict[str, Any], texts: list[bytes]) -> dict[str, Any]:
         raise BadInputError(f"{kind} is empty, so there is nothing to run.")
     rows: list[list[Text]] = []
     for number, record in enumerate(records, 1):
+        if not isinstance(record, Mapping):
+            raise BadInputError(f"Row {number} is not a dictionary of columns.")
         if record.keys() != records[0].keys():
             raise BadInputError(f"Row {number} has other keys than row 1.")
         rows.append([to_text(_raw(record[name])) for name in records[0]])

@@ -136,16 +136,22 @@ def _likelihood(
 
 
 def _header_place(head: list[_Record], wanted: Collection[str]) -> int:
-    """Skip a title: rows above the one that names what the command uses, or the first full one."""
+    """Skip a title: narrower rows above one that names what the command uses, or looks to."""
     candidates = head[: _MAX_TITLE_ROWS + 1]
-    best = max(candidates, key=lambda record: _matches(record, wanted))
-    if _matches(best, wanted):
-        return head.index(best)
-    full = (place for place, record in enumerate(head[:-1]) if record.filled > 1)
-    place = next(full, 0)
-    # A lone cell above rows of several is a title only if a sentence, or padded to their width.
-    titles = all(len(r.cells) > 1 or " " in r.cells[0].strip() for r in head[:place])
-    return place if place <= _MAX_TITLE_ROWS and titles else 0
+    if wanted:
+        header = max(candidates, key=lambda record: _matches(record, wanted))
+    else:
+        header = next((record for record in candidates[:-1] if record.filled > 1), head[0])
+    above = head[: head.index(header)]
+    set_apart = len(above) == 1 and header.line > above[0].line + 1
+    if not (set_apart or all(record.filled < header.filled for record in above)):
+        return 0
+    if not wanted:
+        # A lone cell above rows of several is a title only if a sentence, or padded to their width.
+        titles = all(len(r.cells) > 1 or " " in r.cells[0].strip() for r in above)
+        if not titles or any(re.match(r"[-+.]?[0-9]", name) for name in header.names):
+            return 0
+    return len(above)
 
 
 def _matches(record: _Record, wanted: Collection[str]) -> int:

@@ -4,7 +4,7 @@ import socket
 import warnings
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import TypeVar
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import msgspec
 
@@ -13,6 +13,7 @@ from headway.model.errors import (
     BadInputError,
     HeadwayError,
     HeadwayWarning,
+    RefusedError,
     UnavailableError,
 )
 from headway.model.home import Home, is_locked, socket_address
@@ -46,7 +47,7 @@ class Transport:
         self, method: str, path: str, body: object = None, **query: object
     ) -> tuple[HTTPResponse, bytes]:
         given = {name: value for name, value in query.items() if value is not None}
-        target = API + path + (f"?{urlencode(given)}" if given else "")
+        target = API + quote(path) + (f"?{urlencode(given)}" if given else "")
         payload = None if body is None else _encode(body)
         for _ in range(MAX_TRIES):
             try:
@@ -61,6 +62,8 @@ class Transport:
                 continue
             if response.status >= BadInputError.status:
                 problem = msgspec.json.decode(data, type=Problem)
+                if problem.kind == RefusedError.kind:
+                    raise RefusedError(problem.message, problem.earliest)
                 raise ERRORS_BY_KIND.get(problem.kind, HeadwayError)(problem.message)
             return response, data
         raise UnavailableError(f"The server keeps dying. See {self.home.server_log}.")

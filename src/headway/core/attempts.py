@@ -4,10 +4,12 @@ from msgspec.structs import replace
 
 from headway.core.dispatch.lanes import learn_run_time
 from headway.core.jobs import Job
-from headway.core.planning.leases import Lease, Phase
+from headway.core.pauses import for_whom
+from headway.core.planning.leases import Lease
+from headway.core.promises.coverage import saved_by
 from headway.core.tasks import UNSENT, Stage
 from headway.core.world import World
-from headway.model.jobs import Attempt, Failure, Outcome
+from headway.model.jobs import Attempt, Failure, Outcome, Preempt
 from headway.model.units import plural
 
 
@@ -22,13 +24,48 @@ def end(world: World, lease: Lease, index: int, outcome: Outcome) -> None:
     job = world.jobs[lease.job]
     if outcome.interrupted and index in lease.cancelled:
         outcome = replace(outcome, failure=None, message="It was cancelled.")
+    elif outcome.interrupted and outcome.failure is None:
+        outcome = _preempted(world, job, lease, outcome)
     _record(world, lease, index, outcome.started, outcome)
     if not outcome.interrupted:
+        job.progress.saved = 0.0
+        if job.spec.deadline is not None:
+            job.progress.last_exit = max(min(outcome.ended, world.now), job.progress.last_exit or 0)
         learn_run_time(job, outcome.ended - outcome.started)
     _take_back(world, lease, index, _stage_after(job, lease, index, outcome))
     limit = job.spec.max_failures
     if limit and job.tasks.stage(index) is Stage.FAILED and job.tasks.counts[Stage.FAILED] >= limit:
         _halt(world, job)
+
+
+def end_on_node(world: World, lease: Lease, worker: str, outcome: Outcome) -> None:
+    """A task across nodes ends with its last node, and fares as its first node that fares badly."""
+    (index,), verdict = lease.tasks, lease.verdict or outcome
+    if _went_well(verdict):
+        verdict = replace(outcome, started=min(outcome.started, verdict.started))
+    if lease.verdict:
+        output = {"stdout": lease.verdict.stdout + outcome.stdout}
+        output["stderr"] = lease.verdict.stderr + outcome.stderr
+        verdict = replace(verdict, ended=max(outcome.ended, lease.verdict.ended), **output)
+    if len(lease.places) == 1:
+        end(world, lease, index, verdict)
+        return
+    first_bad = not _went_well(verdict) and (lease.verdict is None or _went_well(lease.verdict))
+    world.amend(lease, places=tuple(x for x in lease.places if x.worker != worker), verdict=verdict)
+    if first_bad and not lease.going(world.now):
+        world.stop(lease, [index])
+    elif lease.pausing(world.now):
+        world.grant(lease)  # The others may all have paused already, and will say so again.
+
+
+def lose_node(world: World, lease: Lease, worker: str, why: str) -> None:
+    (started,) = lease.tasks.values()
+    end_on_node(world, lease, worker, _lost(world, started, why))
+
+
+def is_doomed(lease: Lease) -> bool:
+    """Whether its task has failed on one node, so that the others must stop."""
+    return lease.verdict is not None and not _went_well(lease.verdict)
 
 
 def give_back(world: World, lease: Lease, index: int) -> None:
@@ -45,14 +82,8 @@ def lose(world: World, lease: Lease, index: int) -> None:
     if started is None and not job.spec.no_rerun:
         _take_back(world, lease, index, _stage_to_wait_in(job, lease, index))
         return
-    outcome = Outcome(
-        started=world.now if started is None else min(started, world.now),
-        ended=world.now,
-        failure=Failure.LOST,
-        message=f"Worker {world.roster.name(lease.worker)} was lost.",
-        interrupted=True,
-    )
-    end(world, lease, index, outcome)
+    why = f"Worker {world.roster.name(lease.worker)} was lost."
+    end(world, lease, index, _lost(world, started, why))
 
 
 def fit_to_tasks(world: World, lease: Lease) -> None:
@@ -61,20 +92,29 @@ def fit_to_tasks(world: World, lease: Lease) -> None:
         world.remove_lease(lease)
         return
     if len(lease.tasks) < lease.width:
-        with world.changing(lease):
-            lease.width = len(lease.tasks)
+        world.amend(lease, width=len(lease.tasks))
     world.save(lease)
 
 
-def move_tasks(world: World, lease: Lease, phase: Phase) -> None:
-    """Show a lease's tasks as paused, or as running again."""
-    tasks = world.jobs[lease.job].tasks
-    for index in lease.tasks:
-        tasks.move(index, Stage.PAUSED if phase is Phase.PAUSED else Stage.RUNNING)
+def _went_well(outcome: Outcome) -> bool:
+    return outcome.failure is None and not outcome.interrupted
+
+
+def _lost(world: World, started: float | None, why: str) -> Outcome:
+    started = world.now if started is None else min(started, world.now)
+    return Outcome(started, world.now, failure=Failure.LOST, message=why, interrupted=True)
+
+
+def _preempted(world: World, job: Job, lease: Lease, outcome: Outcome) -> Outcome:
+    course, checkpoints = lease.course, lease.preempt is Preempt.CHECKPOINT
+    job.progress.saved += saved_by(job, lease, min(world.now, course.end - lease.notice))
+    whom = for_whom(world, lease, course.end)
+    world.note(job, f"{'Checkpointed' if checkpoints else 'Restarted'}{whom}")
+    return replace(outcome, message=f"It was preempted{whom}.")
 
 
 def _stage_after(job: Job, lease: Lease, index: int, outcome: Outcome) -> Stage:
-    if outcome.failure is None and not outcome.interrupted:
+    if _went_well(outcome):
         return Stage.SUCCEEDED
     if index in lease.cancelled:
         return Stage.CANCELLED
@@ -100,6 +140,7 @@ def _take_back(world: World, lease: Lease, index: int, stage: Stage) -> None:
     job.tasks.move(index, stage)
     if stage is Stage.READY:
         world.touch(job)
+        world.doubted_jobs.update(job.roots)
     else:
         job.progress.retries_spent.pop(index, None)
         world.tell_dependants(job, index)
@@ -122,13 +163,16 @@ def _record(
     world: World, lease: Lease, index: int, started: float, outcome: Outcome | None
 ) -> None:
     job = world.jobs[lease.job]
-    worker = world.roster.name(lease.worker)
+    worker, place = (
+        ",".join(lease.nodes.values()) or world.roster.name(lease.worker),
+        lease.places[0],
+    )
     if job.progress.started is None:
         job.progress.started = started
         world.note(job, f"Started on {worker}")
     number = job.tasks.attempt(index)
     world.actions.changes.attempts.append(
         Attempt(
-            job.id, index, number, worker, lease.needs, lease.gpus, lease.time, started, outcome
+            job.id, index, number, worker, place.needs, place.gpus, lease.time, started, outcome
         )
     )

@@ -3,7 +3,9 @@
 from msgspec import Struct, field
 
 from headway.core.jobs import Job
-from headway.core.planning.leases import Lease
+from headway.core.planning.leases import Lease, Planned
+from headway.core.planning.usage import Use
+from headway.model.bookings import Booking, BookingSpec
 from headway.model.errors import HeadwayError
 from headway.model.jobs import Attempt, JobSpec
 from headway.model.messages import Order, Profile, Report
@@ -47,6 +49,21 @@ class Resume(Struct, frozen=True):
     job: int
 
 
+class Book(Struct, frozen=True):
+    spec: BookingSpec
+
+
+class Extend(Struct, frozen=True):
+    booking: int
+    by: float
+    force: bool = False
+    key: str | None = None
+
+
+class CancelBooking(Struct, frozen=True):
+    booking: int
+
+
 class Shutdown(Struct, frozen=True):
     force: bool = False
 
@@ -66,8 +83,16 @@ class Disconnected(Struct, frozen=True):
     worker: str
 
 
-Request = Submit | Update | Retry | Cancel | Pause | Resume | Shutdown
-Event = Request | Unarchive | Reported | Disconnected
+class ClockStepped(Struct, frozen=True):
+    """The wall clock was set forward by so many seconds, or back. It must be the first event."""
+
+    by: float
+
+
+JobRequest = Submit | Update | Retry | Cancel | Pause | Resume
+BookingRequest = Book | Extend | CancelBooking
+Request = JobRequest | BookingRequest | Shutdown
+Event = Request | Unarchive | Reported | Disconnected | ClockStepped
 
 
 class Note(Struct, frozen=True):
@@ -83,6 +108,7 @@ class Counters(Struct):
 
     job: int = 0
     lease: int = 0
+    booking: int = 0
 
 
 class Snapshot(Struct):
@@ -92,6 +118,9 @@ class Snapshot(Struct):
     workers: list[Profile] = []
     jobs: list[Job] = []
     leases: list[Lease] = []
+    planned: list[Planned] = []
+    bookings: list[Booking] = []
+    usage: dict[str, Use] = {}
 
 
 class Changes(Struct):
@@ -107,12 +136,15 @@ class Changes(Struct):
     respecified: set[int] = field(default_factory=set)
     """The jobs that are new, or have new terms."""
     leases: dict[int, Lease | None] = {}
+    planned: dict[int, Planned | None] = {}
+    bookings: dict[int, Booking] = {}
+    usage: dict[str, Use] = {}
     workers: dict[str, Profile | None] = {}
     attempts: list[Attempt] = []
     notes: list[Note] = []
 
     def __bool__(self) -> bool:
-        return bool(self.jobs or self.leases or self.workers)
+        return bool(self.jobs or self.leases or self.planned or self.bookings or self.workers)
 
 
 class Send(Struct, frozen=True):
@@ -126,6 +158,7 @@ class Accepted(Struct, frozen=True):
     job: int = 0
     tasks: int = 0
     warnings: tuple[str, ...] = ()
+    booking: Booking | None = None
 
 
 class Actions(Struct):

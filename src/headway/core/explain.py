@@ -3,20 +3,28 @@
 from math import inf
 from typing import NamedTuple
 
-from headway.core.dispatch.dispatcher import resumable, worth_waiting_for
+from headway.core.dispatch.holds import worth_waiting_for
 from headway.core.jobs import Job
-from headway.core.planning.calendar import Column
+from headway.core.pauses import for_whom
+from headway.core.planning import mapper
+from headway.core.planning.calendar import Column, Room
 from headway.core.planning.draft import Draft
-from headway.core.planning.leases import Phase
+from headway.core.planning.leases import Lease
+from headway.core.promises import coverage
+from headway.core.promises.refusals import owner
 from headway.core.tasks import SENT, UNSENT, Stage
 from headway.core.world import World
+from headway.model.jobs import Preempt, Promise
 from headway.model.resources import describe_amount
-from headway.model.units import plural
+from headway.model.times import stamp
+from headway.model.units import format_duration, listed
 
 MAX_TASKS_FORECAST = 200
-"""With more tasks than this ahead of it, a job's start is not known."""
+MAX_FORECAST_EFFORT = 20_000
+"""With more tasks ahead of it, or more of them times workers, a job's start is not known."""
 
 _MAX_NAMED = 5
+_AT_RISK = "Its deadline is at risk, so it goes first in the queue."
 
 
 class Explanation(NamedTuple):
@@ -38,11 +46,18 @@ def explain(world: World, job: Job, index: int | None = None) -> Explanation:
     if job.progress.paused:
         return Explanation(f"It is paused. `headway resume {job.id}` lets it go on.")
     if stage is Stage.BLOCKED:
-        explanation = Explanation(_blocked(world, job, index))
+        explanation = Explanation(
+            _blocked(world, job, index), _known(coverage.first_start(world, job))
+        )
     elif stage is Stage.READY:
         explanation = _ready(world, job)
     else:
-        return _sent(world, job, stage)
+        explanation = _sent(world, job, stage, index)
+        if job.progress.promise is Promise.AT_RISK:
+            return explanation._replace(reason=f"Its deadline is at risk. {explanation.reason}")
+        return explanation
+    if job.progress.promise is Promise.AT_RISK:
+        explanation = explanation._replace(reason=f"{_AT_RISK} {explanation.reason}")
     if index is None and (running := tasks.counts[Stage.RUNNING]):
         status = f"{running:,} running and {tasks.count((*UNSENT, Stage.QUEUED)):,} waiting."
         return explanation._replace(reason=f"{status} {explanation.reason}")
@@ -60,9 +75,9 @@ def _blocked(world: World, job: Job, index: int | None) -> str:
     return f"Task {index} waits for task {index} of job {id} to succeed."
 
 
-def _sent(world: World, job: Job, stage: Stage) -> Explanation:
-    leases = job.leases.values()
-    if away := [lease.worker for lease in leases if lease.worker in world.roster.away]:
+def _sent(world: World, job: Job, stage: Stage, index: int | None) -> Explanation:
+    leases = [x for x in job.leases.values() if index is None or index in x.tasks]
+    if away := [p.worker for x in leases for p in x.places if p.worker in world.roster.away]:
         return Explanation(
             f"It is on {world.roster.name(away[0])}, which is out of contact. "
             "Unless that worker returns soon, its tasks are given up."
@@ -70,43 +85,77 @@ def _sent(world: World, job: Job, stage: Stage) -> Explanation:
     if any(lease.cancelled for lease in leases):
         return Explanation("It is being cancelled, and its processes have their grace time to end.")
     if stage is Stage.PAUSED:
-        worker = world.roster.name(job.leases_in(Phase.PAUSED)[0].worker)
-        return Explanation(f"It was resumed, and goes on when enough CPUs are free on {worker}.")
+        return _paused(world, min((x for x in leases if x.paused), key=lambda x: x.course.next_run))
     if stage is Stage.QUEUED:
         return Explanation("It has been sent to a worker, and is next to start there.", world.now)
-    return Explanation("It is running.")
+    cut = min(leases, key=lambda lease: min(lease.course.pause_at, lease.course.evict_by))
+    course = cut.course
+    if course.evicted:
+        fate = "checkpointed" if cut.preempt is Preempt.CHECKPOINT else "restarted"
+        when, whom = course.end - cut.notice, for_whom(world, cut, course.end)
+    elif course.pause_at < inf:
+        fate, when, whom = "paused", course.pause_at, for_whom(world, cut, course.pause_at)
+    else:
+        return Explanation("It is running.")
+    subject = "it" if index is not None or len(job.tasks) == 1 else "a task"
+    return Explanation(
+        f"It is running. If it still is at {stamp(when)}, {subject} is {fate}{whom}."
+    )
+
+
+def _paused(world: World, lease: Lease) -> Explanation:
+    column, course = world.calendar.columns[lease.worker], lease.course
+    whom = for_whom(world, lease, world.now)
+    reason = f"It is paused{whom}, and goes on when enough CPUs are free on {column.name}."
+    if not whom and (jobs := sorted({x.job for x in column.leases.values() if not x.paused})):
+        reason += f" They are held by {_name_jobs(jobs)}."
+    if course.evicted:
+        reason += f" Unless it has ended by {stamp(course.end - lease.notice)}, it is restarted."
+    return Explanation(reason, _known(max(course.next_run, world.now)))
 
 
 def _ready(world: World, job: Job) -> Explanation:
-    roster = world.roster
+    roster, spec, booking = world.roster, job.spec, world.booking_of(job)
     if not roster.workers:
         return Explanation("There is no worker. It waits for one to join.")
-    if reason := roster.why_too_large(job.spec.needs):
+    if reason := roster.why_too_large(spec.shape):
         return Explanation(f"It {reason}.")
     if job.spare_width <= 0:
-        return Explanation(f"It is at its --max-parallel of {job.spec.max_parallel}.")
-    columns = _could_run_on(world, job)
-    if not columns:
-        return Explanation("Every worker that could run it is out of contact or leaving.")
+        return Explanation(f"It is at its --max-parallel of {spec.max_parallel}.")
+    if (planned := coverage.first_start(world, job)) < inf and not (job.roots and job.urgent):
+        return Explanation(_planned(job), max(planned, world.now))
+    if booking and world.now < booking.start >= (spec.not_before or -inf):
+        return Explanation(f"It waits for {booking.label} to begin.", booking.start)
+    if spec.not_before is not None and world.now < spec.not_before:
+        return Explanation("It waits for its --not-before.", spec.not_before)
+    room = world.room_of(job)
+    columns = world.columns_for(spec.shape, room)
+    if booking and not columns:
+        return Explanation(booking.trouble or f"It waits for room in {booking.label}.")
+    if len(columns) < spec.nodes:
+        return Explanation(
+            "Too many of the workers that could run it are out of contact or leaving."
+        )
     ahead = []
-    for other in world.queue.in_order():
+    for other in world.queue_of(job).in_order(world.now):
         if other is job:
             break
         if other.startable:
             ahead.append(other)
-    reason = _shortage(world, job, columns) or _held_for(world, ahead)
+    reason = (
+        _shortage(world, job, columns) or _gap(world, job, columns) or _held_for(world, room, ahead)
+    )
     if ahead:
         reason += f" Ahead of it in the queue: {_name_jobs([other.id for other in ahead])}."
-    return Explanation(reason, _forecast(world, job, ahead))
+    return Explanation(reason, _forecast(world, room, [*ahead, job]))
 
 
-def _could_run_on(world: World, job: Job) -> list[Column]:
-    return [
-        column
-        for worker, column in world.calendar.columns.items()
-        if world.roster.workers[worker].ready
-        and column.layout.slots(column.layout.capacity, job.spec.needs)
-    ]
+def _planned(job: Job) -> str:
+    if not job.roots:
+        return "It starts as soon as what it displaces has made way."
+    root = min(job.roots.values(), key=lambda root: root.spec.deadline or inf)
+    whose = "its deadline" if root is job else f"the deadline of job {root.id}"
+    return f"Room is planned for it, in time for {whose}. It starts sooner if there is room sooner."
 
 
 def _shortage(world: World, job: Job, columns: list[Column]) -> str | None:
@@ -117,48 +166,85 @@ def _shortage(world: World, job: Job, columns: list[Column]) -> str | None:
         free = column.layout.amounts(column.free_now)
         return [kind for kind, amount in wanted.items() if free[kind] < amount]
 
-    column = min(columns, key=lambda column: len(lacking(column)))
+    column = sorted(columns, key=lambda column: len(lacking(column)))[job.spec.nodes - 1]
     if not lacking(column):
         return None
-    kind = lacking(column)[-1]
-    amounts = column.layout.amounts
-    holders = {
-        lease.job for lease in column.leases.values() if amounts(column.held_by(lease))[kind]
+    kind, amounts, booking = lacking(column)[-1], column.layout.amounts, world.booking_of(job)
+    seats = [x for x in column.planned.values() if x.course.start == -inf]
+    leases = [
+        lease
+        for lease in column.leases.values()
+        if bool(lease.booking) == bool(booking) and not (lease.paused and kind == "cpus")
+    ]
+    holders = [owner(seat) for seat in seats if amounts(column.held_by(seat))[kind]]
+    jobs = {
+        lease.job
+        for lease in leases
+        if amounts(column.held_by(lease))[kind] or (kind == "memory" and lease.paused)
     }
+    holders += [_name_jobs(sorted(jobs))] if jobs else []
+    each = f" on each of {job.spec.nodes} workers" * (job.spec.nodes > 1)
     return (
-        f"It needs {describe_amount(kind, wanted[kind])}, and {world.roster.name(column.worker)} "
-        f"has {describe_amount(kind, amounts(column.free_now)[kind])} free; "
-        f"the rest is held by {_name_jobs(sorted(holders))}."
+        f"It needs {describe_amount(kind, wanted[kind])}{each}, and "
+        f"{booking.label if booking else column.name} has "
+        f"{describe_amount(kind, amounts(column.free_now)[kind])} free; "
+        f"the rest is held by {listed(holders, _MAX_NAMED)}."
     )
 
 
-def _held_for(world: World, ahead: list[Job]) -> str:
-    heads = [lease.job for lease in resumable(world)]
-    heads += [job.id for job in ahead if worth_waiting_for(world, job)][:1]
-    if not heads:
-        return "It is about to start."
+def _gap(world: World, job: Job, columns: list[Column]) -> str | None:
+    """Say so if what is free now is promised to another too soon."""
+    shape, end = job.spec.shape, world.now + job.least_span
+    outer = [world.calendar.columns[column.worker] for column in columns]
+    if booking := world.booking_of(job):
+        if end <= booking.end:
+            return None
+        return f"It could neither end before {booking.label} does, nor go on or be suspended then."
+    if mapper.pack(shape, ((column, column.timeline.least(-inf, end)) for column in outer)):
+        return None
+    column = next(c for c in outer if mapper.most_nodes(shape, c, c.free_now))
+    until = column.timeline.until(-inf, column.layout.claim(column.free_now, job.spec.needs))
+    entries = [x for x in column.planned.values() if x.course.start <= until < x.course.end]
+    whom = owner(entries[0]) if entries else "a job that is paused"
+    when = f"from {stamp(until)}" if world.now < until < inf else "next"
+    if job.spec.time is None or job.least_span < job.span:
+        return f"What is free is promised to {whom} {when}, which is too soon to begin."
     return (
-        f"What is free is being kept for job {heads[0]}. "
+        f"What is free is promised to {whom} {when}. It may take {format_duration(job.span)} with "
+        "its grace, and could not be suspended for that. A shorter --time might fit."
+    )
+
+
+def _held_for(world: World, room: Room, ahead: list[Job]) -> str:
+    head = next((job for job in ahead if worth_waiting_for(world, job, room)), None)
+    if head is None:
+        return "It is about to start."
+    if not world.policies.queue.backfills:
+        return "The queue policy lets no job start ahead of another."
+    return (
+        f"What is free is being kept for job {head.id}. "
         "With a --time short enough not to delay that job, this one would start now."
     )
 
 
-def _forecast(world: World, job: Job, ahead: list[Job]) -> float | None:
-    """When a job would start if every task ahead of it ran to its limit."""
-    if sum(other.startable for other in ahead) > MAX_TASKS_FORECAST:
+def _forecast(world: World, room: Room, jobs: list[Job]) -> float | None:
+    """When the last of these jobs would start, if every task ahead of it ran to its limit."""
+    tasks = sum(job.startable for job in jobs[:-1])
+    if tasks > MAX_TASKS_FORECAST or tasks * len(room.columns) > MAX_FORECAST_EFFORT:
         return None
-    draft = Draft(world.now, ())
-    for other in ahead:
-        for _ in range(other.startable):
-            draft.hold(other.spec.needs, other.span, _could_run_on(world, other))
-    hold = draft.hold(job.spec.needs, job.span, _could_run_on(world, job))
-    return hold.start if hold and hold.start < inf else None
+    draft, start = Draft(world.calendar, room.columns, world.now, {}), inf
+    for job in jobs:
+        shape = job.spec.shape
+        columns = world.columns_for(shape, room)
+        for _ in range(1 if job is jobs[-1] else job.startable):
+            start = draft.hold(shape, job.span, job.least_span, columns).start
+    booking = world.booking_of(jobs[-1])
+    return None if booking and start >= booking.end else _known(start)
+
+
+def _known(time: float) -> float | None:
+    return time if time < inf else None
 
 
 def _name_jobs(ids: list[int]) -> str:
-    names = [str(id) for id in ids[:_MAX_NAMED]]
-    if len(ids) > _MAX_NAMED:
-        names.append(plural(len(ids) - _MAX_NAMED, "other"))
-    if len(names) == 1:
-        return f"job {names[0]}"
-    return f"jobs {', '.join(names[:-1])} and {names[-1]}"
+    return f"job{'s' * (len(ids) > 1)} {listed([str(id) for id in ids], _MAX_NAMED)}"

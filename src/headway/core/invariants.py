@@ -1,15 +1,18 @@
 """What is always true of the scheduler between two calls, worked out the slow and plain way."""
 
+from itertools import pairwise
 from math import inf
 
 from headway.core.dependencies import Gate, job_gate
 from headway.core.jobs import Job
-from headway.core.planning.calendar import Column
-from headway.core.planning.layout import CPUS
-from headway.core.planning.leases import Lease, Phase
-from headway.core.planning.timeline import Timeline
+from headway.core.planning.calendar import Column, Room
+from headway.core.planning.layout import FIELD
+from headway.core.planning.leases import Lease, Planned
+from headway.core.planning.timeline import Timeline, covers
+from headway.core.promises import coverage
 from headway.core.tasks import SENT, UNSUCCESSFUL, Stage
 from headway.core.world import World
+from headway.model.jobs import Promise
 
 
 def check_invariants(world: World) -> None:
@@ -17,42 +20,98 @@ def check_invariants(world: World) -> None:
     assert not world.unsettled
     assert calendar.columns.keys() == roster.workers.keys()
     assert roster.away == {i: w for i, w in roster.workers.items() if w.away_since is not None}
-    assert calendar.open == {w: c for w, c in calendar.columns.items() if c.free_now[CPUS]}
-    assert world.lanes == {i: lease for i, lease in calendar.leases.items() if lease.lane}
-    assert world.paused == {i: x for i, x in calendar.leases.items() if x.phase is Phase.PAUSED}
-    queued = sorted(job.id for job in world.queue.in_order())
-    assert queued == sorted(job.id for job in world.jobs.values() if job.wants_turn)
-    for column in calendar.columns.values():
-        _check_column(world, column)
+    assert roster.cpus == sum(worker.profile.offer.cpus for worker in roster.workers.values())
+    assert world.lanes == {i: lease for i, lease in calendar.leases.items() if lease.refilled}
+    assert world.yielders == {i: lease for i, lease in calendar.leases.items() if lease.yields_to}
+    assert calendar.broken == {i: x for i, x in calendar.leases.items() if x.course.broken}
+    assert world.shares.keys() == {i for i, lease in calendar.leases.items() if not lease.paused}
+    assert world.queues.keys() == {0, *world.bookings}
+    queued = sorted(job.id for queue in world.queues.values() for job in queue.in_order(world.now))
+    belong = sorted(job.id for job in world.jobs.values() if world.belongs_in_queue(job))
+    assert queued == belong, (queued, belong)
+    for room in (calendar, *calendar.rooms.values()):
+        _check_room(world, room)
     for lease in calendar.leases.values():
         _check_lease(world, lease)
     for job in world.jobs.values():
         _check_job(world, job)
+    _check_promises(world)
 
 
-def _check_column(world: World, column: Column) -> None:
-    leases = [lease for lease in world.calendar.leases.values() if lease.worker == column.worker]
-    assert column.leases == {lease.id: lease for lease in leases}
-    timeline = Timeline(column.layout.capacity)
-    for lease in leases:
-        timeline.take(-inf, lease.end, column.held_by(lease))
-    assert (timeline.times, timeline.free) == (column.timeline.times, column.timeline.free)
-    assert min(map(min, timeline.free)) >= 0, f"{column.worker} is overbooked: {leases}"
+def _check_room(world: World, room: Room) -> None:
+    calendar = world.calendar
+    assert room.open == {w: c for w, c in room.columns.items() if c.free_now & FIELD}
+    lines = {column: _idle(column) for column in room.columns.values()}
+    floors = {column: _idle(column) for column in room.columns.values()}
+    held: dict[Column, list[Lease | Planned]] = {column: [] for column in lines}
+    entries: list[Lease | Planned] = [*calendar.leases.values(), *calendar.planned.values()]
+    for entry in entries:
+        for track in calendar.tracks(entry):
+            if (line := lines.get(track.column)) is None:
+                continue
+            held[track.column].append(entry)
+            track.take(line, entry.course)
+            if isinstance(entry, Planned):
+                track.take(floors[track.column], entry.course)
+            elif not entry.evictable:
+                end = min(entry.course.end, track.end)
+                floors[track.column].take(track.start, end, track.unyielding(entry))
+    for column, line in lines.items():
+        there = [*column.leases.values(), *column.planned.values()]
+        assert len(there) == len(held[column]) and all(entry in there for entry in held[column])
+        assert (line.times, line.free) == (column.timeline.times, column.timeline.free)
+        assert (floors[column].times, floors[column].free) == (
+            column.floor.times,
+            column.floor.free,
+        )
+        for free in line.free:
+            fits = free >= 0 and not free & line.guards
+            assert fits and covers(column.capacity, free, line.guards), f"overbooked: {there}"
+
+
+def _idle(column: Column) -> Timeline:
+    return Timeline(column.capacity, column.layout.guards)
 
 
 def _check_lease(world: World, lease: Lease) -> None:
-    job = world.jobs[lease.job]
+    job, course = world.jobs[lease.job], lease.course
     assert lease.id <= world.counters.lease
     assert 0 < lease.width <= len(lease.tasks), lease
     assert lease.cancelled <= lease.tasks.keys(), lease
-    assert len(set(lease.gpus)) == lease.needs.gpus * lease.width, lease
-    assert not (lease.lane and (job.spec.no_rerun or lease.phase is not Phase.ACTIVE)), lease
-    assert not (job.progress.paused and lease.phase is Phase.ACTIVE), lease
+    assert all(len(set(x.gpus)) == x.needs.gpus * lease.width for x in lease.places), lease
+    assert not (lease.lane and (job.spec.no_rerun or lease.paused)), lease
+    assert lease.suspended == job.progress.paused or lease.going(world.now) or lease.cancelled
+    assert lease.paused == (course.first_stop == -inf), lease
+    edges = [course.start, *(edge for run in course.runs for edge in run), course.end]
+    assert all(a <= b for a, b in pairwise(edges)), lease
+    booking = world.bookings[lease.booking] if lease.booking else None
+    assert lease.booked_until == (booking.end if booking else -inf), lease
     for index, started in lease.tasks.items():
         expected = Stage.QUEUED if started is None else Stage.RUNNING
-        if lease.phase is Phase.PAUSED:
-            expected = Stage.PAUSED
-        assert job.tasks.stage(index) is expected, (lease, index, job.tasks.stage(index))
+        assert job.tasks.stage(index) is (Stage.PAUSED if lease.paused else expected), lease
+
+
+def _check_promises(world: World) -> None:
+    calendar = world.calendar
+    assert calendar.seats.keys() <= world.bookings.keys()
+    for id, booking in world.bookings.items():
+        seats = calendar.seats_of(id)
+        assert all(seat.course.end == booking.end for seat in seats), booking
+        assert booking.trouble or len(seats) == len(booking.seats), booking
+        room = calendar.rooms.get(id) or Room()
+        assert room.columns.keys() == {seat.worker for seat in seats if seat.course.start == -inf}
+    for id in calendar.plans:
+        job = world.jobs[id]
+        assert job.roots or job.spec.immediate or id in world.doubted_jobs, (
+            f"job {id} has stray rows"
+        )
+    for job in world.jobs.values():
+        assert job.roots.keys() == {id for id, group in world.pledges.items() if job in group}
+    for id in world.pledges:
+        root = world.jobs[id]
+        pending = world.shutting_down or world.doubted_jobs or world.alarms.next() <= world.now
+        if root.progress.promise is Promise.PLANNED and not pending:
+            assert coverage.is_covered(world, root), f"the deadline of job {id} is not covered"
 
 
 def _check_job(world: World, job: Job) -> None:
@@ -60,7 +119,7 @@ def _check_job(world: World, job: Job) -> None:
     leases = [lease for lease in world.calendar.leases.values() if lease.job == job.id]
     assert tasks.counts == tasks.recount()
     assert job.leases == {lease.id: lease for lease in leases}
-    assert job.lanes == {lease.worker: lease for lease in leases if lease.lane}
+    assert job.lanes == {lease.worker: lease for lease in leases if lease.refilled}
     assert job.width == sum(lease.width for lease in leases)
     assert sorted(index for lease in leases for index in lease.tasks) == list(tasks.find(SENT))
     assert job.finished == (job.progress.ended is not None)

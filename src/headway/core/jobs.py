@@ -1,10 +1,14 @@
 """A job in the scheduler: its terms, its progress, its tasks and its leases."""
 
+from math import inf
+
 from msgspec import Struct, field
 
-from headway.core.planning.leases import Lease, Phase, span_of
+from headway.core.planning.courses import shortest_slice
+from headway.core.planning.leases import Lease
+from headway.core.planning.timeline import on_grid
 from headway.core.tasks import STATE_OF, Stage, Tasks
-from headway.model.jobs import JobSpec, State
+from headway.model.jobs import JobSpec, Preempt, Promise, State
 
 
 class Progress(Struct, omit_defaults=True):
@@ -20,11 +24,18 @@ class Progress(Struct, omit_defaults=True):
     retries_spent: dict[int, int] = field(default_factory=dict)
     """By index, for unfinished tasks only."""
     mean_run: float | None = None
+    promise: Promise | None = None
+    last_exit: float | None = None
+    saved: float = 0.0
+    """For how long a job of one task has run, up to its latest checkpoint."""
+
+
+def span_of(time: float | None, grace: float) -> float:
+    """The longest that one task can hold its slot."""
+    return inf if time is None else on_grid(time + grace)
 
 
 class Job:
-    __slots__ = ("dependants", "id", "lanes", "leases", "progress", "spec", "tasks", "width")
-
     def __init__(self, id: int, spec: JobSpec, progress: Progress, tasks: Tasks) -> None:
         self.id = id
         self.spec = spec
@@ -32,14 +43,59 @@ class Job:
         self.tasks = tasks
         self.leases: dict[int, Lease] = {}
         self.lanes: dict[str, Lease] = {}
-        """Its lane on each worker. A lane that is paused is a lane no longer."""
+        """The lane that it refills on each worker."""
         self.width = 0
         """How many of its tasks can run at once in the leases that it has."""
         self.dependants: dict[int, Job] = {}
+        self.roots: dict[int, Job] = {}
+        """The jobs whose deadlines it is planned under: itself, and those that wait for it."""
+        self.waiting_since = max(progress.started or progress.submitted, spec.not_before or -inf)
+        self.review_at = inf
+        """When to try again to plan it, while its deadline is at risk."""
 
     @property
     def span(self) -> float:
         return span_of(self.spec.time, self.spec.grace)
+
+    @property
+    def work_left(self) -> float:
+        """The span that a promise allows a task: less what its checkpoints have saved."""
+        saved = self.progress.saved
+        return self.span - saved if saved < (self.spec.time or 0) else self.span
+
+    @property
+    def preempt(self) -> Preempt:
+        if self.spec.no_rerun and self.spec.preempt is Preempt.AUTO:
+            return Preempt.PAUSE
+        return self.spec.preempt
+
+    @property
+    def notice(self) -> float:
+        return on_grid(self.spec.grace)
+
+    @property
+    def may_be_cut(self) -> bool:
+        """Whether a task might start in a gap that is shorter than its span."""
+        if self.preempt is Preempt.RESTART:
+            return self.spec.time is None
+        return self.preempt is not Preempt.NEVER
+
+    @property
+    def least_span(self) -> float:
+        """A gap in which a task is sure to be able to start, whatever comes after it."""
+        spec, preempt = self.spec, self.preempt
+        untimed = spec.time is None and preempt is not Preempt.PAUSE
+        if untimed or preempt is Preempt.CHECKPOINT:
+            return min(shortest_slice(self.notice), self.span)
+        keeps_nothing = not (spec.needs.memory or spec.needs.gpus or spec.needs.resources)
+        return min(shortest_slice(0), self.span) if keeps_nothing and self.may_be_cut else self.span
+
+    @property
+    def urgent(self) -> bool:
+        """Whether it goes first in the queue, since a plan for it has come to nothing."""
+        if self.spec.immediate and self.progress.started is None:
+            return True
+        return any(root.progress.promise is Promise.AT_RISK for root in self.roots.values())
 
     @property
     def finished(self) -> bool:
@@ -87,6 +143,3 @@ class Job:
         for stage in STATE_OF:
             counts[self.state_of(stage)] += self.tasks.counts[stage]
         return counts
-
-    def leases_in(self, phase: Phase) -> list[Lease]:
-        return [lease for lease in self.leases.values() if lease.phase is phase]

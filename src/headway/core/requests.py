@@ -3,7 +3,7 @@
 from msgspec.structs import asdict, replace
 
 from headway.core import reports
-from headway.core.dependencies import check_pairing, decide_all
+from headway.core.dependencies import decide_all
 from headway.core.events import (
     Accepted,
     Amendment,
@@ -16,23 +16,22 @@ from headway.core.events import (
     Submit,
     Update,
 )
-from headway.core.jobs import Job, Progress
-from headway.core.planning.layout import MEMORY
-from headway.core.planning.leases import Lease, Phase
-from headway.core.tasks import SENT, UNSENT, Stage, Tasks
+from headway.core.jobs import Job, span_of
+from headway.core.planning.courses import rechart
+from headway.core.planning.leases import Course, Lease
+from headway.core.promises import bookings, deadlines
+from headway.core.submissions import submit
+from headway.core.tasks import SENT, UNSENT, Stage
 from headway.core.world import World
 from headway.model.errors import BadInputError, RefusedError
-from headway.model.indexes import Indexes
-from headway.model.jobs import JobSpec, State
+from headway.model.jobs import JobSpec, Promise, State
 from headway.model.units import format_duration, format_size, plural
-
-NO_WORKER = "There is no worker yet. The job waits until one joins."
 
 
 def answer(world: World, request: Request) -> Accepted:
     match request:
         case Submit():
-            return _submit(world, request.spec)
+            return submit(world, request.spec)
         case Cancel():
             return _cancel(world, world.job(request.job, request.index), request.index)
         case Pause():
@@ -45,29 +44,8 @@ def answer(world: World, request: Request) -> Accepted:
             return _retry(world, world.job(request.job, request.index), request)
         case Shutdown():
             return _shut_down(world, request.force)
-
-
-def _submit(world: World, spec: JobSpec) -> Accepted:
-    indexes = Indexes.parse(spec.indexes)
-    for id in spec.dependencies:
-        world.job(id)
-    for id in spec.after_each:
-        check_pairing(indexes, world.jobs[id])
-    world.roster.check_could_serve(spec.needs)
-
-    world.counters.job += 1
-    job = Job(world.counters.job, spec, Progress(world.now), Tasks(indexes))
-    world.add_job(job)
-    world.actions.changes.respecified.add(job.id)
-    world.note(job, f"Submitted by {spec.user}")
-    decide_all(world, job)
-    warnings = [] if world.roster.workers else [NO_WORKER]
-    if skipped := job.tasks.counts[Stage.SKIPPED]:
-        warnings.append(
-            f"A dependency has already ended without success: {plural(skipped, 'task')} skipped. "
-            "Retrying the dependency brings this job back too."
-        )
-    return Accepted(job.id, len(indexes), tuple(warnings))
+        case _:
+            return bookings.answer(world, request)
 
 
 def _cancel(world: World, job: Job, index: int | None) -> Accepted:
@@ -99,11 +77,22 @@ def _cancel(world: World, job: Job, index: int | None) -> Accepted:
 def _pause(world: World, job: Job) -> Accepted:
     if job.progress.paused:
         return Accepted(job.id, 0, (f"Job {job.id} is already paused.",))
+    for root in job.roots.values():
+        if root.progress.promise is Promise.PLANNED:
+            raise RefusedError(f"Pausing it could break the deadline of job {root.id}.")
+    with world.calendar.trial() as trial:
+        for lease in job.leases.values():
+            if not (
+                lease.going(world.now) or rechart(world.calendar, lease, world.now, suspended=True)
+            ):
+                raise RefusedError(
+                    f"While paused, job {job.id} would keep GPUs or memory that are promised to "
+                    "another later on. `headway plan` shows to whom."
+                )
+        trial.kept = True
     job.progress.paused = True
-    for lease in job.leases_in(Phase.ACTIVE):
-        with world.changing(lease):
-            lease.phase, lease.lane = Phase.PAUSING, False
-        world.grant(lease)
+    for lease in job.leases.values():
+        world.amend(lease, yields_to=0)
     world.note(job, "Paused")
     return Accepted(job.id, job.tasks.count((*UNSENT, *SENT)))
 
@@ -112,6 +101,9 @@ def _resume(world: World, job: Job) -> Accepted:
     if not job.progress.paused:
         return Accepted(job.id, 0, (f"Job {job.id} is not paused.",))
     job.progress.paused = False
+    for lease in job.leases.values():
+        world.amend(lease, suspended=False)
+    world.doubted_jobs.add(job.id)
     world.note(job, "Resumed")
     return Accepted(job.id, job.tasks.count((*UNSENT, *SENT)))
 
@@ -123,33 +115,46 @@ def _update(world: World, job: Job, amendment: Amendment) -> Accepted:
         )
     old, spec = job.spec, _amended(world, job.spec, amendment)
     leases = list(job.leases.values()) if amendment.time or amendment.memory else []
-    unchanged = [lease for lease in leases if not _amend_lease(world, lease, amendment)]
-    stuck = sum(min(len(lease.tasks), lease.width) for lease in unchanged)
     unfinished = job.tasks.count((*UNSENT, *SENT))
-    shortage = f"{format_size(spec.needs.memory)} of memory is not free for"
-    if stuck == unfinished:
-        raise RefusedError(
-            f"{shortage} what job {job.id} has running, and it has nothing waiting. "
-            f"If it fails, use `headway retry {job.id} --memory {format_size(spec.needs.memory)}`."
-        )
-    _respecify(world, job, spec)
+    with world.calendar.trial() as trial:
+        world.calendar.assign(job, spec=spec)
+        if replans := job.roots and replace(spec, priority=old.priority) != old:
+            deadlines.unplan(world, job)
+        amended = [lease for lease in leases if _amend_lease(world, lease, amendment)]
+        stuck = sum(min(len(x.tasks), x.width) for x in leases if x not in amended)
+        if stuck == unfinished:
+            raise RefusedError(
+                f"That much is not free where job {job.id} runs, and it has nothing waiting. "
+                f"If it fails, use `headway retry {job.id} {_describe(amendment)}`."
+            )
+        if replans:
+            deadlines.check_change(world, job)
+        trial.kept = True
+    _respecify(world, job, old, spec)
+    for lease in amended:
+        world.grant(lease)
     world.note(job, f"Updated: {_describe(amendment)}")
-    warning = f"{shortage} {plural(stuck, 'running task')}, which will keep the old limits."
+    warning = f"That much is not free for {plural(stuck, 'running task')}: the old limits stay."
     return Accepted(job.id, unfinished - stuck, (warning,) if stuck and spec != old else ())
 
 
 def _amend_lease(world: World, lease: Lease, amendment: Amendment) -> bool:
     """Give running tasks new limits, if the calendar has room for them."""
-    memory = amendment.memory or lease.needs.memory
-    with world.changing(lease) as column:
-        fits = memory * lease.width <= column.free_until(lease.end)[MEMORY]
-        if fits:
-            lease.needs = replace(lease.needs, memory=memory)
-            lease.time = amendment.time or lease.time
-            lease.paused_memory = max(lease.paused_memory, memory * lease.width)
-    if fits:
-        world.grant(lease)
-    return fits
+    old, time = lease.course, amendment.time or lease.time
+    places = tuple(
+        replace(place, needs=replace(place.needs, memory=amendment.memory or place.needs.memory))
+        for place in lease.places
+    )
+
+    def no_worse(new: Course) -> bool:
+        if new.evict_by < old.evict_by:
+            return False
+        return not new.broken or new.first_stop >= old.first_stop
+
+    if lease.lane and lease.pledged:
+        return False
+    fields = {"places": places, "time": time, "span": span_of(time, lease.grace)}
+    return rechart(world.calendar, lease, world.now, no_worse, last_resort=False, **fields)
 
 
 def _retry(world: World, job: Job, request: Retry) -> Accepted:
@@ -161,9 +166,12 @@ def _retry(world: World, job: Job, request: Retry) -> Accepted:
     if not count:
         raise BadInputError(_nothing_to_retry(job, index))
     spec = _amended(world, job.spec, request.amendment)
-    world.roster.check_could_serve(spec.needs)
+    world.roster.check_could_serve(spec.shape)
 
-    _respecify(world, job, spec)
+    if replace(spec, priority=job.spec.priority) != job.spec:
+        deadlines.unplan(world, job)
+    _respecify(world, job, job.spec, spec)
+    job.progress.saved = 0.0
     if index is None:
         tasks.move_all(stages, Stage.BLOCKED)
         job.progress.retries_spent.clear()
@@ -215,13 +223,16 @@ def _unfinished(job: Job) -> Job:
 def _amended(world: World, spec: JobSpec, amendment: Amendment) -> JobSpec:
     changes = {name: value for name, value in asdict(amendment).items() if value is not None}
     if memory := changes.pop("memory", None):
-        changes["needs"] = replace(spec.needs, memory=memory)
-        world.roster.check_could_serve(changes["needs"])
+        spec = replace(spec, needs=replace(spec.needs, memory=memory))
+        world.roster.check_could_serve(spec.shape)
     return replace(spec, **changes)
 
 
-def _respecify(world: World, job: Job, spec: JobSpec) -> None:
+def _respecify(world: World, job: Job, old: JobSpec, spec: JobSpec) -> None:
+    if spec.immediate and spec != old:
+        deadlines.unplan(world, job)
     job.spec = spec
+    world.holds.pop(job.id, None)
     world.actions.changes.respecified.add(job.id)
     world.touch(job)
 

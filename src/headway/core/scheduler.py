@@ -1,18 +1,27 @@
 """The scheduler: `handle(events, now) -> actions`.
 
 It reads no clock, does no I/O and draws no random number, so the same events at the same times
-always give the same actions. A call applies its events in order, gives up what absent workers have
-kept too long, and then makes one pass over the queue.
+always give the same actions. A call has four steps:
+
+1. What has happened: the time that has passed, and then the events, in order.
+2. Promises: each that may have been disturbed is planned again, or marked as at risk.
+3. What is free goes to planned tasks, then to leases that were cut short, then to the queues.
+4. What changed on the calendar is sent to the workers and stored, and alarms are set.
 """
 
 from collections.abc import Container, Iterable
+from math import inf
 
-from headway.core import reports, requests
+from headway.core import clock, reports, requests
+from headway.core.alarms import Subject
 from headway.core.dependencies import settle
 from headway.core.dispatch.dispatcher import Pass
+from headway.core.dispatch.pledged import start_planned
+from headway.core.dispatch.relief import relieve
 from headway.core.events import (
     Actions,
     Changes,
+    ClockStepped,
     Disconnected,
     Event,
     Reported,
@@ -21,62 +30,197 @@ from headway.core.events import (
 )
 from headway.core.invariants import check_invariants
 from headway.core.jobs import Job
+from headway.core.planning.leases import LATE_SECONDS, Lease, Planned
+from headway.core.planning.policies import Policies
+from headway.core.planning.timeline import TICK_SECONDS, on_grid
+from headway.core.planning.usage import Use
+from headway.core.promises import coverage, deadlines, seats
 from headway.core.world import World
 from headway.model.errors import HeadwayError
+from headway.model.jobs import BookingState, Promise
+
+_DEFAULT_POLICIES = Policies()
 
 
 class Scheduler:
-    def __init__(self, snapshot: Snapshot, now: float, present: Container[str] = ()) -> None:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        now: float,
+        policies: Policies = _DEFAULT_POLICIES,
+        present: Container[str] = (),
+    ) -> None:
         """Start from what was stored. A worker that is not `present` is away until its `Hello`."""
-        world = self.world = World(snapshot.counters, now)
+        world = self.world = World(snapshot.counters, on_grid(now), policies)
         for profile in snapshot.workers:
-            reports.enrol(world, profile).spared_until = now + reports.RESTART_PATIENCE_SECONDS
+            worker = reports.enrol(world, profile)
             if profile.identity not in present:
+                worker.spared_until = world.now + reports.RESTART_PATIENCE_SECONDS
                 reports.disconnect(world, profile.identity)
         self._add_jobs(snapshot.jobs)
-        for lease in snapshot.leases:
-            world.add_lease(lease)
+        self._restore_calendar(snapshot)
         for job in snapshot.jobs:
-            world.queue.place(job)
+            if job.progress.promise in (Promise.PLANNED, Promise.AT_RISK):
+                deadlines.pledge(world, job, coverage.group_of(world, job))
+                world.alarms.set(Subject.JOB, job.id, world.now)
+        for job in snapshot.jobs:
+            world.requeue(job)
+            if job.id not in world.pledges:
+                self._set_job_alarm(job)
         self._archive(snapshot.jobs)
 
     def handle(self, events: Iterable[Event], now: float) -> Actions:
-        world = self.world
-        world.now = now
+        world, events = self.world, list(events)
+        world.now = on_grid(now)
         actions = world.actions = Actions(Changes(world.counters))
-        visitors: list[Job] = []
-        for event in events:
-            if isinstance(event, Reported):
-                reports.receive(world, event.worker, event.reports)
-            elif isinstance(event, Disconnected):
-                reports.disconnect(world, event.worker)
-            elif isinstance(event, Unarchive):
-                visitors += self._add_jobs(event.jobs)
-            else:
-                try:
-                    actions.answers.append(requests.answer(world, event))
-                except HeadwayError as error:
-                    actions.answers.append(error)
-            settle(world)
+        if events and isinstance(events[0], ClockStepped):
+            clock.step(world, events[0].by)
+        self._ring_alarms()
+        visitors = [job for event in events for job in self._apply(event)]
         reports.give_up_overdue(world)
 
-        changed = actions.changes.jobs
-        for job in changed.values():
-            world.queue.place(job)
-        Pass(world).run()
-        for job in changed.values():
-            world.queue.place(job)
+        seats.upkeep(world)
+        deadlines.upkeep(world)
+        deadlines.trim_plans(world)
+
+        start_planned(world)
+        relieve(world)
+        for job in actions.changes.jobs.values():
+            world.requeue(job)
+        if not world.shutting_down:
+            for booking in (*world.calendar.rooms, 0):
+                Pass(world, booking).run()
+        deadlines.trim_plans(world)
+
+        self._flush_calendar()
+        for job in actions.changes.jobs.values():
+            world.requeue(job)
+            self._set_job_alarm(job)
             actions.changes.pages[job.id], job.tasks.changed_pages = job.tasks.changed_pages, set()
-        self._archive([*changed.values(), *visitors])
+        self._archive([*actions.changes.jobs.values(), *visitors])
         return actions
 
     def next_wake(self) -> float:
         """When to call `handle` again if no event comes first. May be infinite."""
-        return reports.next_deadline(self.world)
+        world = self.world
+        soon = world.now + TICK_SECONDS if world.doubted_jobs else inf
+        return min(soon, world.alarms.next(), reports.next_deadline(world))
 
     def check_invariants(self) -> None:
         """Recompute every derived figure, and raise AssertionError where one is wrong."""
         check_invariants(self.world)
+
+    def _restore_calendar(self, snapshot: Snapshot) -> None:
+        world, calendar = self.world, self.world.calendar
+        world.usage.update((user, Use(use.seconds, use.at)) for user, use in snapshot.usage.items())
+        for booking in snapshot.bookings:
+            world.add_booking(booking)
+            world.alarms.set(Subject.BOOKING, booking.id, world.now)
+        for planned in snapshot.planned:
+            calendar.restore(planned)
+            calendar.last_planned = max(calendar.last_planned, planned.id)
+            if planned.job:
+                self._set_row_alarm(planned)
+            elif planned.course.start == -inf:
+                calendar.open_seat(planned)
+        calendar.former_planned.clear()
+        world.doubted_jobs.update(calendar.plans)
+        for lease in snapshot.leases:
+            world.add_lease(lease)
+            self._account(lease.id, lease)
+
+    def _ring_alarms(self) -> None:
+        world, calendar = self.world, self.world.calendar
+        for subject, id in world.alarms.ring(world.now):
+            if subject is Subject.JOB:
+                world.doubted_jobs.add(id)
+            elif subject is Subject.LEASE:
+                calendar.loosened += (
+                    track.column for track in calendar.tracks(calendar.leases[id])
+                )
+            elif subject is Subject.ROW:
+                if (row := calendar.planned.get(id)) and not self._set_row_alarm(row):
+                    calendar.unplan(row)
+                    world.doubted_jobs.add(row.job)
+            elif world.bookings[id].end <= world.now:
+                seats.close(world, world.bookings[id], BookingState.ENDED)
+            else:
+                world.doubted_bookings.add(id)
+
+    def _apply(self, event: Event) -> list[Job]:
+        """Returns the jobs that it brought back from the archive."""
+        world = self.world
+        if isinstance(event, Reported):
+            reports.receive(world, event.worker, event.reports)
+        elif isinstance(event, Disconnected):
+            reports.disconnect(world, event.worker)
+        elif isinstance(event, Unarchive):
+            return self._add_jobs(event.jobs)
+        elif not isinstance(event, ClockStepped):
+            # A request must not take what a disturbed promise needs.
+            seats.upkeep(world)
+            deadlines.upkeep(world)
+            try:
+                world.actions.answers.append(requests.answer(world, event))
+            except HeadwayError as error:
+                world.actions.answers.append(error)
+        settle(world)
+        return []
+
+    def _flush_calendar(self) -> None:
+        world, calendar, changes = self.world, self.world.calendar, self.world.actions.changes
+        for id, old in list(calendar.former_courses.items()):
+            if (lease := calendar.leases.get(id)) and (new := lease.course) != old:
+                if (new.pause_at, new.evict_by) == (old.pause_at, old.evict_by):
+                    world.save(lease)
+                else:
+                    world.grant(lease)
+        for id, former in calendar.former_planned.items():
+            if (planned := calendar.planned.get(id)) != former:
+                changes.planned[id] = planned
+                if planned is None:
+                    world.alarms.set(Subject.ROW, id, inf)
+                elif planned.job:
+                    self._set_row_alarm(planned)
+        calendar.former_courses.clear()
+        calendar.former_planned.clear()
+        for id, lease in changes.leases.items():
+            self._account(id, lease)
+
+    def _account(self, id: int, lease: Lease | None) -> None:
+        """Bring a lease's alarm, and its user's share of the cluster, up to date."""
+        world, times, share = self.world, [inf], 0.0
+        if lease and lease.paused:
+            times += (lease.course.next_run, lease.course.next_run + LATE_SECONDS + TICK_SECONDS)
+        elif lease:
+            times += [lease.origin] * lease.refilled
+            cpus = sum(place.needs.cpus for place in lease.places) * lease.width
+            gpus = sum(len(place.gpus) for place in lease.places)
+            share = max(cpus / world.roster.cpus, gpus / (world.roster.gpus or 1))
+        world.alarms.set(Subject.LEASE, id, min(time for time in times if time > world.now))
+        user, old = world.shares.pop(id, (lease.user if lease else "", 0.0))
+        if share:
+            world.shares[id] = (user, share)
+        if share != old:
+            use = world.actions.changes.usage[user] = world.usage.setdefault(user, Use())
+            use.change_share(world.now, share - old)
+
+    def _set_row_alarm(self, row: Planned) -> bool:
+        """Wake when a row is due, and again when it is late. Says whether it is not yet late."""
+        world, start = self.world, row.course.start
+        late = start + LATE_SECONDS + TICK_SECONDS
+        world.alarms.set(Subject.ROW, row.id, start if start > world.now else late)
+        return world.now < late
+
+    def _set_job_alarm(self, job: Job) -> None:
+        world, spec = self.world, job.spec
+        times = [inf, job.review_at, spec.not_before or inf]
+        if job.id in world.pledges and spec.deadline is not None:
+            times.append(spec.deadline + TICK_SECONDS)
+        if job in world.queue_of(job):
+            times.append(job.waiting_since + world.policies.queue.patience)
+        time = inf if job.finished else min(time for time in times if time > world.now)
+        world.alarms.set(Subject.JOB, job.id, time)
 
     def _add_jobs(self, jobs: list[Job]) -> list[Job]:
         world = self.world

@@ -1,31 +1,54 @@
 """All that the scheduler knows, and the small steps that keep its parts in agreement."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from math import inf
 
+from headway.core.alarms import Alarms
 from headway.core.events import Actions, Changes, Counters, Note, Send
 from headway.core.jobs import Job
-from headway.core.planning.calendar import Calendar, Column
-from headway.core.planning.leases import Lease, Phase
+from headway.core.planning import mapper
+from headway.core.planning.calendar import Calendar, Column, Room
+from headway.core.planning.draft import Hold
+from headway.core.planning.leases import Lease
+from headway.core.planning.policies import Policies
 from headway.core.planning.queue import Queue
+from headway.core.planning.usage import Use
 from headway.core.roster import Roster
+from headway.model.bookings import Booking
 from headway.model.errors import NotFoundError
+from headway.model.jobs import Preempt
 from headway.model.messages import Grant, Order, Recall, Stop, Terms, Ticket
+from headway.model.resources import Shape
 
 
 class World:
-    def __init__(self, counters: Counters, now: float) -> None:
+    def __init__(self, counters: Counters, now: float, policies: Policies) -> None:
         self.now = now
         self.counters = counters
+        self.policies = policies
         self.jobs: dict[int, Job] = {}
+        self.bookings: dict[int, Booking] = {}
+        """Those that are not over."""
         self.roster = Roster()
         self.calendar = Calendar()
-        self.queue = Queue()
+        self.alarms = Alarms()
+        self.usage: dict[str, Use] = {}
+        self.shares: dict[int, tuple[str, float]] = {}
+        """Whose each running lease is, and its share of the cluster as `usage` has it."""
+        self.queues = {0: Queue(policies.queue, self.usage)}
+        """The main one, and one for each booking."""
+        self.holds: dict[int, Hold] = {}
+        """By job, where the queue policy keeps them from pass to pass."""
         self.lanes: dict[int, Lease] = {}
-        self.paused: dict[int, Lease] = {}
+        self.yielders: dict[int, Lease] = {}
+        self.pledges: dict[int, list[Job]] = {}
+        """For each job whose deadline lies ahead: the jobs that are planned under it."""
         self.shutting_down = False
         self.unsettled: dict[int, set[int] | None] = {}
         """Jobs whose dependants have news to hear: of these tasks, or, for None, of any."""
+        self.doubted_jobs: set[int] = set()
+        self.doubted_bookings: set[int] = set()
+        """These two are to be looked at again, though nothing of theirs has changed."""
         self.actions = Actions(Changes(counters))
 
     def job(self, id: int, index: int | None = None) -> Job:
@@ -45,6 +68,46 @@ class World:
             for id in dependencies:
                 self.jobs[id].dependants[job.id] = job
 
+    def add_booking(self, booking: Booking) -> None:
+        self.bookings[booking.id] = booking
+        self.queues[booking.id] = Queue(self.policies.queue, self.usage)
+
+    def booking_of(self, job: Job) -> Booking | None:
+        return self.bookings.get(job.spec.booking)
+
+    def queue_of(self, job: Job) -> Queue:
+        return self.queues[job.spec.booking if job.spec.booking in self.bookings else 0]
+
+    def room_of(self, job: Job) -> Room:
+        """Where a job may run now."""
+        if booking := self.booking_of(job):
+            return self.calendar.rooms.get(booking.id) or Room()
+        return self.calendar
+
+    def belongs_in_queue(self, job: Job) -> bool:
+        """A job that has a plan starts by that plan, unless it is at risk."""
+        if not job.wants_turn or self.now < (job.spec.not_before or -inf):
+            return False
+        return job.urgent if job.roots else job.id not in self.calendar.plans
+
+    def requeue(self, job: Job) -> None:
+        if self.belongs_in_queue(job):
+            self.queue_of(job).place(job, self.now)
+        else:
+            self.queue_of(job).remove(job)
+
+    def ready(self, columns: Iterable[Column]) -> list[Column]:
+        workers = self.roster.workers
+        return [column for column in columns if workers[column.worker].ready]
+
+    def columns_for(self, shape: Shape, room: Room | None = None) -> list[Column]:
+        """Where one of a request's nodes could be put, given time."""
+        return mapper.able(self.ready((room or self.calendar).columns.values()), shape)
+
+    def in_reach(self, lease: Lease) -> bool:
+        """Whether new terms would get to all of its workers."""
+        return all(self.roster.workers[place.worker].ready for place in lease.places)
+
     def touch(self, job: Job) -> None:
         """Have a job stored, and put in its place in the queue."""
         self.actions.changes.jobs[job.id] = job
@@ -59,7 +122,9 @@ class World:
 
     def note(self, job: Job, text: str) -> None:
         self.touch(job)
-        self.actions.changes.notes.append(Note(job.id, self.now, text))
+        note, notes = Note(job.id, self.now, text), self.actions.changes.notes
+        if notes[-1:] != [note]:
+            notes.append(note)
 
     def add_lease(self, lease: Lease) -> None:
         self.calendar.add(lease)
@@ -72,13 +137,12 @@ class World:
         self._unindex(lease)
         self.actions.changes.leases[lease.id] = None
 
-    @contextmanager
-    def changing(self, lease: Lease) -> Iterator[Column]:
-        """Lift a lease out of the world while it changes. Sending its terms stores it."""
+    def amend(self, lease: Lease, **fields: object) -> None:
+        """Change a lease for good. What it then holds must be free."""
         self._unindex(lease)
-        with self.calendar.changing(lease) as column:
-            yield column
+        self.calendar.amend(lease, **fields)
         self._index(lease)
+        self.save(lease)
 
     def save(self, lease: Lease) -> None:
         self.actions.changes.leases[lease.id] = lease
@@ -89,28 +153,43 @@ class World:
         if worker not in self.roster.away:
             self.actions.orders.append(Send(worker, order))
 
-    def grant(self, lease: Lease, tickets: Iterable[Ticket] = ()) -> None:
-        """Send a lease's terms as they now stand, with any new tasks for it."""
-        tickets = tuple(tickets)
+    def grant(
+        self,
+        lease: Lease,
+        tickets: Iterable[Ticket] = (),
+        resend: Mapping[str, tuple[Ticket, ...]] | None = None,
+    ) -> None:
+        """Send a lease's terms as they now stand, with new tasks, or those that a node missed."""
+        tickets, course = tuple(tickets), lease.course
         lease.tasks.update((index, None) for index, _ in tickets)
-        terms = Terms(
-            lease.id,
-            lease.job,
-            lease.needs,
-            lease.width,
-            lease.gpus,
-            lease.time,
-            lease.grace,
-            lease.end,
-            paused=lease.phase is not Phase.ACTIVE,
-            halt_on_failure=self.jobs[lease.job].spec.max_failures is not None,
-        )
+        lease.revision, lease.stopped_nodes = lease.revision + 1, ()
+        self.calendar.former_courses.pop(lease.id, None)
         self.save(lease)
-        self.send(lease.worker, Grant(terms, tickets))
+        for place in lease.places:
+            terms = Terms(
+                lease.id,
+                lease.job,
+                place.needs,
+                lease.width,
+                place.gpus,
+                lease.time,
+                lease.grace,
+                start_within=inf if lease.time is None else max(lease.origin - self.now, 0.0),
+                pause_at=course.pause_at,
+                evict_by=course.evict_by,
+                notice=lease.notice,
+                checkpoints=lease.preempt is Preempt.CHECKPOINT,
+                halt_on_failure=self.jobs[lease.job].spec.max_failures is not None,
+                revision=lease.revision,
+                adopts=lease.adopts,
+                rank=list(lease.nodes).index(place.worker) if lease.nodes else 0,
+                nodes=tuple(lease.nodes.values()),
+            )
+            self.send(place.worker, Grant(terms, (resend or {}).get(place.worker, tickets)))
 
     def recall(self, lease: Lease) -> None:
-        """Ask for a lease's queue. Its tasks stay the worker's until the worker answers."""
-        if not lease.recalling and None in lease.tasks.values():
+        """Ask for a lane's queue. Its tasks stay the worker's until the worker answers."""
+        if not (lease.recalling or lease.nodes) and None in lease.tasks.values():
             lease.recalling = True
             self.save(lease)
             self.send(lease.worker, Recall(lease.id))
@@ -118,22 +197,23 @@ class World:
     def stop(self, lease: Lease, indexes: Iterable[int]) -> None:
         tasks = self.jobs[lease.job].tasks
         tickets = tuple((index, tasks.attempt(index)) for index in sorted(indexes))
-        self.send(lease.worker, Stop(lease.id, tickets))
+        for place in lease.places:
+            self.send(place.worker, Stop(lease.id, tickets))
 
     def _index(self, lease: Lease) -> None:
         job = self.jobs[lease.job]
         job.width += lease.width
-        if lease.lane:
+        if lease.refilled:
             self.lanes[lease.id] = job.lanes[lease.worker] = lease
-        if lease.phase is Phase.PAUSED:
-            self.paused[lease.id] = lease
+        if lease.yields_to:
+            self.yielders[lease.id] = lease
 
     def _unindex(self, lease: Lease) -> None:
         job = self.jobs[lease.job]
         job.width -= lease.width
-        if lease.lane:
+        if lease.refilled:
             del self.lanes[lease.id], job.lanes[lease.worker]
-        self.paused.pop(lease.id, None)
+        self.yielders.pop(lease.id, None)
 
 
 def no_such_job(id: int) -> NotFoundError:
@@ -144,3 +224,7 @@ def no_such_task(job: Job, index: int) -> NotFoundError:
     indexes = job.spec.indexes
     shown = indexes if len(indexes) < 60 else indexes[:57] + "..."
     return NotFoundError(f"Job {job.id} has no task {index}. Its indexes are {shown}.")
+
+
+def no_such_booking(id: int) -> NotFoundError:
+    return NotFoundError(f"There is no booking b{id}. `headway bookings` lists them.")

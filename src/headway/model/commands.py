@@ -23,6 +23,7 @@ class Command(Struct, frozen=True, omit_defaults=True):
     stderr: bytes | None = None
     umask: int = 0o022
     cpus_stated: bool = False
+    nodes_stated: bool = False
 
     def __repr__(self) -> str:
         # The environment may hold secrets, and a traceback may print any value.

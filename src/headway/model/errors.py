@@ -1,5 +1,7 @@
 """Every error that a user can meet, with its exit code and its HTTP status."""
 
+from datetime import datetime
+
 FAULT = "Headway has met a fault of its own. The state folder's server.log has the details."
 
 
@@ -20,18 +22,25 @@ class BadInputError(HeadwayError):
 
 
 class NotFoundError(BadInputError):
-    """There is no such job, task or attempt."""
+    """There is no such job, task, attempt or booking."""
 
     kind = "not_found"
     status = 404
 
 
 class RefusedError(HeadwayError):
-    """The request is well formed but cannot be granted, and nothing was changed."""
+    """The request is well formed but cannot be granted, and nothing was changed.
+
+    `earliest` is the earliest start or deadline that could be promised, where one is known.
+    """
 
     kind = "refused"
     exit_code = 3
     status = 409
+
+    def __init__(self, message: str, earliest: datetime | None = None) -> None:
+        super().__init__(message)
+        self.earliest = earliest
 
 
 class UnavailableError(HeadwayError):

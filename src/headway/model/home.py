@@ -39,6 +39,7 @@ class Home:
             expanduser(path or os.environ.get("HEADWAY_HOME") or join(base, "headway"))
         )
         self.database = join(self.path, "state.db")
+        self.config = join(self.path, "config.toml")
         self.logs = join(self.path, "logs")
         self.options = join(self.path, "options.json")
         self.owner = join(self.path, "server.json")
@@ -98,6 +99,12 @@ class Home:
     def job_logs(self, job: int) -> str:
         return f"{self.logs}/{job}"
 
+    def job_checkpoints(self, job: int) -> str:
+        return f"{self.path}/checkpoints/{job}"
+
+    def checkpoint(self, job: int, index: int) -> str:
+        return f"{self.job_checkpoints(job)}/{index}"
+
     def log(self, job: int, index: int, attempt: int, stream: Stream) -> str:
         return f"{self.job_logs(job)}/{index // _TASKS_PER_LOG_FOLDER}/{index}.{attempt}.{stream}"
 
@@ -134,10 +141,13 @@ def is_locked(path: str) -> bool:
     return descriptor is None
 
 
-def is_deleted(path: str) -> bool:
-    """Whether a file is certainly gone. A file server that is down deletes nothing."""
+def is_deleted(path: str, descriptor: int | None = None) -> bool:
+    """Whether a file is certainly gone, or is no longer the one that this descriptor has open.
+
+    A file server that is down deletes nothing.
+    """
     try:
-        os.stat(path)
+        status = os.stat(path)
+        return descriptor is not None and not os.path.samestat(status, os.fstat(descriptor))
     except OSError as error:
         return isinstance(error, FileNotFoundError)
-    return False

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from headway.model.resources import Needs
+from headway.model.resources import Needs, Shape
 
 DEFAULT_GRACE_SECONDS = 10.0
 
@@ -36,6 +36,32 @@ class Failure(StrEnum):
     LOST = "lost"
 
 
+class Preempt(StrEnum):
+    """How a task gives way to a promise."""
+
+    AUTO = "auto"
+    PAUSE = "pause"
+    CHECKPOINT = "checkpoint"
+    RESTART = "restart"
+    NEVER = "never"
+
+
+class Promise(StrEnum):
+    """How a deadline or a booking stands."""
+
+    PLANNED = "planned"
+    AT_RISK = "at_risk"
+    MET = "met"
+    MISSED = "missed"
+
+
+class BookingState(StrEnum):
+    PLANNED = "planned"
+    ACTIVE = "active"
+    ENDED = "ended"
+    CANCELLED = "cancelled"
+
+
 class Stream(StrEnum):
     STDOUT = "stdout"
     STDERR = "stderr"
@@ -58,6 +84,18 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     after: tuple[int, ...] = ()
     after_any: tuple[int, ...] = ()
     after_each: tuple[int, ...] = ()
+    nodes: int = 1
+    on: tuple[str, ...] = ()
+    preempt: Preempt = Preempt.AUTO
+    not_before: float | None = None
+    deadline: float | None = None
+    immediate: bool = False
+    booking: int = 0
+    force: bool = False
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(((self.needs, self.nodes),), self.on)
 
     @property
     def dependencies(self) -> list[int]:
@@ -67,8 +105,9 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
 class Outcome(Struct, frozen=True, array_like=True):
     """How an attempt ended. Its times are the worker's wall clock.
 
-    An `interrupted` attempt was ended by Headway through no fault of its own. Output that is
-    short travels here, and longer output is in the attempt's log files.
+    An `interrupted` attempt was ended by Headway through no fault of its own: it has no failure if
+    it was preempted or cancelled, and `LOST` if its worker went. Output that is short travels
+    here, and longer output is in the attempt's log files.
     """
 
     started: float

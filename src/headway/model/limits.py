@@ -7,8 +7,11 @@ MAX_SWEEP_FILE_BYTES = 64 << 20
 MAX_REQUEST_BYTES = 128 << 20
 MAX_COMMAND_BYTES = 2 << 20
 MAX_DEPENDENCIES = 10_000
+MAX_NODES = 100_000
 MAX_RETRIES = 1_000
 MAX_NAME_LENGTH = 200
 MAX_SECONDS = 3_650 * 86_400
 # Indexes, counts and ids stay exact in JSON readers that hold every number as a double.
 MAX_NUMBER = 2**53 - 1
+# A plan can reach beyond the last year that a date can have. It is shown as ending here.
+LAST_SECOND = 253_370_764_800

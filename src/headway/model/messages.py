@@ -5,6 +5,8 @@ session, and the worker answers with a `Hello` that states all it holds. Wheneve
 misses a frame, the server opens a new session, so no order is ever resent or replayed.
 """
 
+from math import inf
+
 import msgspec
 from msgspec import Struct
 
@@ -28,7 +30,12 @@ class _Message(Struct, frozen=True, array_like=True, tag=True):
 
 
 class Terms(Struct, frozen=True, array_like=True):
-    """A lease as its worker enforces it: up to `width` tasks at once, each gone by `end`."""
+    """A lease as its worker enforces it, with or without the server. Times are the server's.
+
+    Up to `width` tasks run at once, and none starts later than `start_within` after these terms
+    arrive. They are paused from `pause_at` until newer terms say otherwise. They are told to go
+    `notice` before `evict_by`, with SIGUSR1 if they checkpoint, and are killed when that comes.
+    """
 
     lease: int
     job: int
@@ -37,9 +44,17 @@ class Terms(Struct, frozen=True, array_like=True):
     gpus: tuple[str, ...]
     time: float | None
     grace: float
-    end: float
-    paused: bool = False
+    start_within: float = inf
+    pause_at: float = inf
+    evict_by: float = inf
+    notice: float = 0.0
+    checkpoints: bool = False
     halt_on_failure: bool = False
+    revision: int = 0
+    adopts: Ticket | None = None
+    """An attempt of the job that may be running in a lane, and belongs to this lease from now."""
+    rank: int = 0
+    nodes: tuple[str, ...] = ()
 
 
 class Grant(_Message, frozen=True):
@@ -70,6 +85,7 @@ class Retire(_Message, frozen=True):
 
 class Started(_Message, frozen=True):
     lease: int
+    job: int
     index: int
     attempt: int
     at: float
@@ -79,6 +95,7 @@ class Ended(_Message, frozen=True):
     """An attempt is over, and none of its processes is left."""
 
     lease: int
+    job: int
     index: int
     attempt: int
     outcome: Outcome
@@ -95,8 +112,16 @@ class Paused(_Message, frozen=True):
     """A lease's processes are stopped. They hold `memory`; the youngest has run for `ran`."""
 
     lease: int
+    revision: int
     memory: int
     ran: float
+
+
+class Grew(_Message, frozen=True):
+    """A lease's processes hold much more memory than was declared or last reported."""
+
+    lease: int
+    memory: int
 
 
 class Leaving(_Message, frozen=True):
@@ -119,12 +144,11 @@ class Hello(_Message, frozen=True):
     profile: Profile
     running: tuple[Started, ...] = ()
     ended: tuple[Ended, ...] = ()
-    paused: tuple[Paused, ...] = ()
     leaving: bool = False
 
 
 Order = Grant | Recall | Stop | Retire
-Report = Hello | Started | Ended | Returned | Paused | Leaving
+Report = Hello | Started | Ended | Returned | Paused | Grew | Leaving
 
 
 class Down(Struct, frozen=True):

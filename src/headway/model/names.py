@@ -1,4 +1,4 @@
-"""The names that users give: of resources and workers, and of the jobs and tasks they refer to."""
+"""The names that users give: of resources and workers, and of jobs, tasks and bookings."""
 
 import re
 from typing import Literal
@@ -14,6 +14,8 @@ _BUILT_IN = {"cpu": "cpus", "cpus": "cpus", "gpu": "gpus", "gpus": "gpus", "memo
 
 def parse_reference(text: str) -> tuple[JobReference, int | None]:
     """Read `7`, `last` or `7.12` as a job, and a task's index if there is one."""
+    if re.fullmatch(r"b[0-9]+", text):
+        raise BadInputError(f"{text} is a booking, and this needs a job.")
     match = re.fullmatch(r"(last|[0-9]{1,16})(?:\.([0-9]{1,16}))?", text)
     if not match or any(int(part) > MAX_NUMBER for part in match.groups("last") if part != "last"):
         raise BadInputError(f"{text!r} is not a job. Give its number, or `last`; a task is 7.12.")
@@ -26,6 +28,13 @@ def parse_job(text: str) -> JobReference:
     if index is not None:
         raise BadInputError(f"{text} is a task, and this needs a whole job. Write {job}.")
     return job
+
+
+def parse_booking(text: str) -> int:
+    """Read `b3` as a booking's number. Where nothing else could be meant, `3` will do."""
+    if match := re.fullmatch(r"[bB]?([0-9]{1,15})", text):
+        return int(match[1])
+    raise BadInputError(f"{text!r} is not a booking. Write it like b3.")
 
 
 def check_name(name: str, what: str) -> str:

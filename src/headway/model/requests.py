@@ -1,11 +1,12 @@
 """The bodies of the HTTP API's requests. Durations are seconds, and sizes are bytes."""
 
+from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from headway.model import limits
-from headway.model.jobs import DEFAULT_GRACE_SECONDS
+from headway.model.jobs import DEFAULT_GRACE_SECONDS, Preempt
 
 API = "/api/v1"
 
@@ -14,6 +15,11 @@ Positive = Annotated[int, Meta(ge=1, le=limits.MAX_NUMBER)]
 Priority = Annotated[int, Meta(ge=-limits.MAX_NUMBER, le=limits.MAX_NUMBER)]
 Seconds = Annotated[float, Meta(ge=0, le=limits.MAX_SECONDS)]
 TimeLimit = Annotated[float, Meta(gt=0, le=limits.MAX_SECONDS)]
+Moment = Annotated[datetime, Meta(tz=True)]
+Name = Annotated[str, Meta(min_length=1, max_length=limits.MAX_NAME_LENGTH)]
+Names = Annotated[list[str], Meta(max_length=limits.MAX_NODES)]
+Nodes = Annotated[int, Meta(ge=1, le=limits.MAX_NODES)]
+Key = Annotated[str, Meta(max_length=100)]
 JobReferences = Annotated[
     list[Positive | Literal["last"]], Meta(max_length=limits.MAX_DEPENDENCIES)
 ]
@@ -55,7 +61,7 @@ class Submission(_Body, frozen=True):
     env: dict[str, Text] = {}
     shell: bool = False
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
-    name: Annotated[str, Meta(min_length=1, max_length=limits.MAX_NAME_LENGTH)] | None = None
+    name: Name | None = None
     array: str | None = None
     columns: list[str] | None = None
     rows: Annotated[list[list[Text]], Meta(max_length=limits.MAX_SWEEP_ROWS)] | None = None
@@ -65,17 +71,54 @@ class Submission(_Body, frozen=True):
     memory: Positive | None = None
     gpus: Count = 0
     resources: dict[str, Positive] = {}
+    nodes: Nodes | None = None
+    on: Names = []
     after: JobReferences = []
     after_any: JobReferences = []
     after_each: JobReferences = []
     priority: Priority = 0
     time: TimeLimit | None = None
+    not_before: Moment | None = None
+    deadline: Moment | None = None
+    now: bool = False
+    booking: str | None = None
+    force: bool = False
+    preempt: Preempt = Preempt.AUTO
     grace: Seconds = DEFAULT_GRACE_SECONDS
     retries: Annotated[int, Meta(ge=0, le=limits.MAX_RETRIES)] = 0
     no_rerun: bool = False
     stdout: Text | None = None
     stderr: Text | None = None
-    key: Annotated[str, Meta(max_length=100)] | None = None
+    key: Key | None = None
+
+
+class BookingRequest(_Body, frozen=True):
+    """Needs are for each node. It has either an `end` or a `duration`.
+
+    With no `start`, it is booked from the earliest time that can be promised. Sending the same
+    `key` again returns the first booking.
+    """
+
+    start: Moment | None = None
+    end: Moment | None = None
+    duration: TimeLimit | None = None
+    cpus: Positive = 1
+    memory: Positive | None = None
+    gpus: Count = 0
+    resources: dict[str, Positive] = {}
+    nodes: Nodes = 1
+    on: Names = []
+    name: Name | None = None
+    force: bool = False
+    key: Key | None = None
+
+
+class Extension(_Body, frozen=True):
+    """Sending the same `key` twice in a row extends a booking once."""
+
+    by: TimeLimit
+    force: bool = False
+    key: Key | None = None
 
 
 class NewTerms(_Body, frozen=True):

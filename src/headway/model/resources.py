@@ -18,6 +18,31 @@ class Needs(Struct, frozen=True, omit_defaults=True):
         amounts = {"cpus": self.cpus, "memory": self.memory, "gpus": self.gpus}
         return {kind: n for kind, n in (*amounts.items(), *self.resources) if n}
 
+    def __add__(self, other: "Needs") -> "Needs":
+        named = dict(self.resources)
+        for name, amount in other.resources:
+            named[name] = named.get(name, 0) + amount
+        plain = (self.cpus + other.cpus, self.memory + other.memory, self.gpus + other.gpus)
+        return Needs(*plain, tuple(sorted(named.items())))
+
+    def __mul__(self, count: int) -> "Needs":
+        named = tuple((name, amount * count) for name, amount in self.resources)
+        return Needs(self.cpus * count, self.memory * count, self.gpus * count, named)
+
+
+class Shape(Struct, frozen=True, omit_defaults=True):
+    """What a task or a booking asks for: so many nodes with each of these needs."""
+
+    nodes: tuple[tuple[Needs, int], ...]
+    on: tuple[str, ...] = ()
+    """The names of the only workers that it may use, if there is such a limit."""
+    stacks: bool = False
+    """Whether several of its nodes may share a worker."""
+
+    @property
+    def count(self) -> int:
+        return sum(count for _, count in self.nodes)
+
 
 class Offer(Struct, frozen=True):
     """A worker's resources. GPUs have the ids that CUDA_VISIBLE_DEVICES knows them by."""

@@ -63,6 +63,11 @@ class Template:
                     done = match.end()
         self.literals.append(text[done:])
 
+    @property
+    def has_index(self) -> bool:
+        """Whether it is sure to differ from task to task."""
+        return Placeholder(_INDEX, None) in self.placeholders
+
     def expand(self, index: int, row: Row) -> bytes:
         if not self.placeholders:
             return self.text

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 from headway.model.errors import BadInputError
 from headway.model.limits import MAX_NUMBER, MAX_SECONDS
@@ -71,3 +72,9 @@ def format_size(size: int) -> str:
 def plural(count: int, noun: str) -> str:
     """Write `1 task` or `2,000 tasks`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    """Write `a`, `a and b`, or `a, b and 3 more`."""
+    shown = [*names[:most], f"{len(names) - most:,} more"] if len(names) > most else list(names)
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))

@@ -1,21 +1,28 @@
 """What the HTTP API answers, which is also what `--json` prints and the Python client returns."""
 
 from datetime import UTC, datetime
+from typing import Literal
 
 from msgspec import Struct
 
-from headway.model.jobs import Failure, State
+from headway.model.jobs import BookingState, Failure, Preempt, Promise, State
+from headway.model.limits import LAST_SECOND
+
+
+def instant(seconds: float) -> datetime:
+    return datetime.fromtimestamp(min(seconds, LAST_SECOND), UTC)
 
 
 def moment(seconds: float | None) -> datetime | None:
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+    return None if seconds is None else instant(seconds)
 
 
 class Problem(Struct, frozen=True):
-    """The body of every error."""
+    """The body of every error. A refusal has the `earliest` time that would work, if any would."""
 
     kind: str
     message: str
+    earliest: datetime | None = None
 
 
 class Receipt(Struct, frozen=True):
@@ -46,7 +53,7 @@ class JobInfo(Struct, frozen=True):
     name: str
     user: str
     state: State
-    promise: str | None
+    promise: Promise | None
     tasks: int
     counts: dict[State, int]
     command: str
@@ -112,7 +119,14 @@ class JobDetails(JobInfo, frozen=True):
     memory: int | None
     gpus: int
     resources: dict[str, int]
+    nodes: int
+    on: tuple[str, ...]
     time: float | None
+    not_before: datetime | None
+    deadline: datetime | None
+    now: bool
+    booking: str | None
+    preempt: Preempt
     grace: float
     priority: int
     retries: int
@@ -125,6 +139,72 @@ class JobDetails(JobInfo, frozen=True):
     reason: str
     story: list[StoryLine]
     failures: list[TaskDetails]
+
+
+class SeatInfo(Struct, frozen=True):
+    """What a booking has of one worker. `gpus` are ids for CUDA_VISIBLE_DEVICES."""
+
+    name: str
+    cpus: int
+    memory: int | None
+    gpus: tuple[str, ...]
+    resources: dict[str, int]
+
+
+class BookingInfo(Struct, frozen=True):
+    """`reason` says why its promise is at risk, or was missed."""
+
+    id: str
+    name: str | None
+    user: str
+    start: datetime
+    end: datetime
+    state: BookingState
+    promise: Promise | None
+    reason: str | None
+    workers: list[SeatInfo]
+    warnings: list[str] = []
+
+
+class PlanEntry(Struct, frozen=True):
+    """What a job or a booking holds of a worker. An `end` of null is open."""
+
+    kind: Literal["running", "paused", "planned", "booked"]
+    job: int | None
+    booking: str | None
+    name: str | None
+    user: str
+    start: datetime
+    end: datetime | None
+    cpus: int
+    memory: int
+    gpus: tuple[str, ...]
+
+
+class Free(Struct, frozen=True):
+    """What is free from `start` until the next of these."""
+
+    start: datetime
+    cpus: int
+    memory: int
+    gpus: int
+
+
+class WorkerPlan(Struct, frozen=True):
+    name: str
+    state: str
+    cpus: int
+    memory: int
+    gpus: tuple[str, ...]
+    entries: list[PlanEntry]
+    free: list[Free]
+
+
+class Plan(Struct, frozen=True):
+    """The calendar from `now` on."""
+
+    now: datetime
+    workers: list[WorkerPlan]
 
 
 class Pruned(Struct, frozen=True):
@@ -151,4 +231,5 @@ class ServerInfo(Struct, frozen=True):
     home: str
     started: datetime | None
     problem: str | None
+    policies: dict[str, str]
     workers: list[WorkerInfo]

@@ -10,7 +10,7 @@ from litestar.exceptions import HTTPException, ValidationException
 from litestar.openapi import OpenAPIConfig, ResponseSpec
 from litestar.openapi.plugins import JsonRenderPlugin
 
-from headway.model.errors import FAULT, BadInputError, HeadwayError, NotFoundError
+from headway.model.errors import FAULT, BadInputError, HeadwayError, NotFoundError, RefusedError
 from headway.model.limits import MAX_REQUEST_BYTES
 from headway.model.requests import API
 from headway.model.units import format_size
@@ -21,7 +21,7 @@ from headway.server.service import Service
 _TOO_LARGE = 413
 _ERRORS = {
     400: "The request is malformed. Nothing was changed.",
-    404: "There is no such job, task or attempt.",
+    404: "There is no such job, task, attempt or booking.",
     409: "The request cannot be granted. Nothing was changed.",
     503: "The server is stopping, or cannot use its state file.",
 }
@@ -54,7 +54,8 @@ def build_app(service: Service) -> Litestar:
 
 def _answer_error(_: Request[Any, Any, Any], error: Exception) -> Response[Problem]:
     if isinstance(error, HeadwayError):
-        return Response(Problem(error.kind, str(error)), status_code=error.status)
+        earliest = error.earliest if isinstance(error, RefusedError) else None
+        return Response(Problem(error.kind, str(error), earliest), status_code=error.status)
     if isinstance(error, HTTPException) and error.status_code < HeadwayError.status:
         kind = NotFoundError if error.status_code == NotFoundError.status else BadInputError
         return Response(Problem(kind.kind, _describe(error)), status_code=error.status_code)
@@ -67,5 +68,6 @@ def _describe(error: HTTPException) -> str:
     if error.status_code == _TOO_LARGE:
         return f"The request is larger than the limit of {format_size(MAX_REQUEST_BYTES)}."
     if isinstance(error, ValidationException) and isinstance(error.extra, list):
-        return " ".join(f"{fault.get('key', 'body')}: {fault['message']}." for fault in error.extra)
+        faults = ((fault.get("key", "body"), fault["message"]) for fault in error.extra)
+        return " ".join(f"{'state' if key == 'only' else key}: {text}." for key, text in faults)
     return error.detail

@@ -9,14 +9,15 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from headway.core.events import Accepted, Actions, Event, Request, Send
+from headway.core.events import Accepted, Actions, Changes, ClockStepped, Event, Request, Send
 from headway.core.jobs import Job
+from headway.core.planning.policies import Policies
 from headway.core.scheduler import Scheduler
 from headway.core.sessions import Sessions
 from headway.core.world import World
@@ -31,6 +32,8 @@ RETRY_STORING_SECONDS = 1.0
 MAX_SLEEP_SECONDS = 10.0
 """Timers run on the steady clock and decisions on the wall clock, which may be stepped."""
 
+MIN_STEP_SECONDS = 1.0
+
 logger = logging.getLogger(__name__)
 
 
@@ -41,12 +44,16 @@ class _Asked(NamedTuple):
 
 
 class Driver:
-    def __init__(self, reader: Reader, writer: Writer, engine: Engine, sessions: Sessions) -> None:
+    def __init__(
+        self, reader: Reader, writer: Writer, engine: Engine, sessions: Sessions, policies: Policies
+    ) -> None:
         self.reader = reader
         self.writer = writer
         self._engine = engine
         self._sessions = sessions
-        self._scheduler = Scheduler(reader.snapshot(), time.time())
+        self._policies = policies
+        self._scheduler = Scheduler(reader.snapshot(), time.time(), policies)
+        self._clock_offset = _clock_offset()
         self._loop = asyncio.get_running_loop()
         self._inbox: list[Event | _Asked] = []
         self._peers: set[str] = set()
@@ -54,6 +61,7 @@ class Driver:
         self._watchers: defaultdict[int, set[asyncio.Event]] = defaultdict(set)
         self._closed: str | None = None
         self._halted = False
+        self.after_commit: Callable[[Changes], None] = lambda _: None
         self.problem: str | None = None
         self.peer_left = asyncio.Event()
         self.broken = asyncio.Event()
@@ -77,7 +85,7 @@ class Driver:
     def rehearse(self, request: Request) -> tuple[World, Accepted]:
         """Put a request to a twin of the scheduler, whose decisions go nowhere."""
         present = [identity for identity, w in self.world.roster.workers.items() if w.ready]
-        twin = Scheduler(self.reader.snapshot(), time.time(), present)
+        twin = Scheduler(self.reader.snapshot(), time.time(), self._policies, present)
         (answer,) = twin.handle(
             with_its_jobs(request, twin.world, self.reader), time.time()
         ).answers
@@ -154,20 +162,22 @@ class Driver:
         except Exception as error:
             self._recover(error, asked)
             return
-        for peer, frame in self._sessions.frames(orders, now, time.monotonic()):
+        for peer, frame in self._sessions.frames(orders, time.time(), time.monotonic()):
             self._engine.send(peer, frame)
         for item, answer in zip(asked, actions.answers, strict=True):
             _settle(item.answer, answer)
         self._wake_watchers(actions.changes.jobs)
         delay = min(
-            self._scheduler.next_wake() - now, self._sessions.next_wake() - time.monotonic()
+            self._scheduler.next_wake() - time.time(),
+            self._sessions.next_wake() - time.monotonic(),
         )
         self._turn_soon(min(max(delay, 0.001), MAX_SLEEP_SECONDS))
 
     def _decide_and_commit(
         self, items: list[Event | _Asked], asked: list[_Asked], now: float
     ) -> Actions:
-        events: list[Event] = []
+        step = _clock_offset() - self._clock_offset
+        events: list[Event] = [ClockStepped(step)] if abs(step) > MIN_STEP_SECONDS else []
         for item in items:
             if isinstance(item, _Asked):
                 events += with_its_jobs(item.request, self.world, self.reader)
@@ -181,7 +191,9 @@ class Driver:
                 if item.definition and isinstance(answer, Accepted)
             }
             self.writer.commit(actions.changes, definitions)
+            self.after_commit(actions.changes)
             self.problem = None
+        self._clock_offset += step
         return actions
 
     def _complete(self, send: Send) -> Order:
@@ -206,7 +218,7 @@ class Driver:
             self._sessions.close(peer)
         shutting_down = self.world.shutting_down
         try:
-            self._scheduler = Scheduler(self.reader.snapshot(), time.time())
+            self._scheduler = Scheduler(self.reader.snapshot(), time.time(), self._policies)
         except HeadwayError as fatal:
             self.close(str(fatal))
             self.halt()
@@ -224,6 +236,11 @@ class Driver:
         for id in jobs:
             for event in self._watchers.get(id, ()):
                 event.set()
+
+
+def _clock_offset() -> float:
+    """It changes only when the wall clock is set. A machine's sleep is not a step."""
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def _settle(future: asyncio.Future[Accepted], answer: Accepted | HeadwayError) -> None:

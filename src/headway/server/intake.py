@@ -1,23 +1,38 @@
-"""From a submission to a job: checking it, and parting the scheduler's terms from the command."""
+"""From a request to a job or a booking: checking it, and parting the terms from the command."""
 
 import os
+import re
 import shlex
 from collections.abc import Callable
+from datetime import UTC, datetime
 
+from headway.core.world import no_such_booking
 from headway.model import limits
+from headway.model.bookings import BookingSpec
 from headway.model.commands import Command, Expander
 from headway.model.errors import BadInputError
 from headway.model.indexes import Indexes
-from headway.model.jobs import JobSpec
-from headway.model.names import JobReference, check_resource_name
-from headway.model.requests import Submission, Text, to_bytes
-from headway.model.resources import Needs
-from headway.model.templates import fold
+from headway.model.jobs import JobSpec, Stream
+from headway.model.names import JobReference, check_name, check_resource_name, parse_booking
+from headway.model.requests import BookingRequest, Submission, Text, to_bytes
+from headway.model.resources import Needs, Shape
+from headway.model.templates import Template, fold
+from headway.model.times import in_range
 from headway.model.units import format_size, plural
 from headway.store.writer import Definition
 
 _MAX_SUMMARY_LENGTH = 300
 _INTERPRETERS = ("python", "bash", "sh", "Rscript", "julia", "perl", "node")
+_OWN_STREAMS = rb"/+(dev/(std(in|out|err)$|tty$|fd/)|proc/self/)"
+_CONTRADICTIONS = (
+    ("--no-rerun", "--retries"),
+    ("--no-rerun", "--preempt restart"),
+    ("--no-rerun", "--preempt checkpoint"),
+    ("--now", "--not-before"),
+    ("--now", "--deadline"),
+    ("--now", "--in"),
+    ("--in", "--deadline"),
+)
 
 
 def take_in(
@@ -26,21 +41,15 @@ def take_in(
     indexes, rows = _sweep(submission)
     command = _command(submission)
     for stream, template in Expander(command).redirects.items():
-        shared = len(indexes) > 1 and not template.placeholders
-        if shared and template.text != os.devnull.encode():
-            raise BadInputError(
-                f"Every task would overwrite the same --{stream} file. Put {{index}} in its name."
-            )
-    if submission.no_rerun and submission.retries:
-        raise BadInputError("--no-rerun and --retries contradict each other. Give one of them.")
-    named = sorted((check_resource_name(name), n) for name, n in submission.resources.items())
+        _check_redirect(stream, template, indexes, rows)
+    _check_terms(submission)
     words = [readable(word) for word in command.argv]
     summary = " ".join(words) if command.shell else shlex.join(words)
     spec = JobSpec(
         user=user,
         name=submission.name or _default_name(summary.split() if command.shell else words),
         indexes=str(indexes),
-        needs=Needs(submission.cpus or 1, submission.memory or 0, submission.gpus, tuple(named)),
+        needs=_needs(submission),
         time=submission.time,
         grace=submission.grace,
         priority=submission.priority,
@@ -51,15 +60,90 @@ def take_in(
         after=tuple(sorted(set(map(resolve, submission.after)))),
         after_any=tuple(sorted(set(map(resolve, submission.after_any)))),
         after_each=tuple(sorted(set(map(resolve, submission.after_each)))),
+        nodes=submission.nodes or 1,
+        on=_workers(submission.on),
+        preempt=submission.preempt,
+        not_before=_seconds(submission.not_before),
+        deadline=_seconds(submission.deadline),
+        immediate=submission.now,
+        booking=0 if submission.booking is None else _booking(submission.booking),
+        force=submission.force,
     )
     if len(summary) > _MAX_SUMMARY_LENGTH:
         summary = summary[: _MAX_SUMMARY_LENGTH - 3] + "..."
     return spec, Definition(command, summary, rows, submission.key)
 
 
+def take_in_booking(request: BookingRequest, user: str) -> BookingSpec:
+    if (request.end is None) == (request.duration is None):
+        raise BadInputError("A booking needs its length. Give either --for or --until.")
+    shape = Shape(((_needs(request), request.nodes),), _workers(request.on))
+    times = (_seconds(request.start), _seconds(request.end), request.duration)
+    return BookingSpec(user, shape, *times, request.name, request.force, request.key)
+
+
 def readable(raw: bytes) -> str:
     """Bytes as text to show, with escapes for those that are not UTF-8."""
     return raw.decode(errors="backslashreplace")
+
+
+def _check_redirect(
+    stream: Stream, template: Template, indexes: Indexes, rows: list[list[bytes]]
+) -> None:
+    if re.match(_OWN_STREAMS, os.path.normpath(template.text)):
+        raise BadInputError(
+            f"--{stream} {readable(template.text)} would be the worker's, and not yours. "
+            "Leave it out, or, to merge the streams, use --shell and 2>&1."
+        )
+    if template.text == os.devnull.encode() or template.has_index:
+        return
+    writers: dict[bytes, int] = {}
+    for index in indexes:
+        path = os.path.normpath(template.expand(index, rows[index - 1] if rows else ()))
+        if (first := writers.setdefault(path, index)) != index and path != os.devnull.encode():
+            raise BadInputError(
+                f"Tasks {first} and {index} would overwrite the same --{stream} file, "
+                f"{readable(path)}. Put {{index}} in its name."
+            )
+
+
+def _check_terms(terms: Submission) -> None:
+    given = {
+        "--no-rerun": terms.no_rerun,
+        "--retries": terms.retries,
+        "--now": terms.now,
+        "--not-before": terms.not_before,
+        "--deadline": terms.deadline,
+        "--in": terms.booking,
+        f"--preempt {terms.preempt}": True,
+    }
+    for one, other in _CONTRADICTIONS:
+        if given.get(one) and given.get(other):
+            raise BadInputError(f"{one} and {other} contradict each other. Give one of them.")
+    for option in ("--deadline", "--preempt never"):
+        if given.get(option) and terms.time is None:
+            raise BadInputError(f"{option} needs --time, to know how much room to keep.")
+    if terms.deadline and terms.not_before and terms.deadline <= terms.not_before:
+        raise BadInputError("--deadline must be later than --not-before.")
+
+
+def _needs(request: Submission | BookingRequest) -> Needs:
+    named = sorted((check_resource_name(name), n) for name, n in request.resources.items())
+    return Needs(request.cpus or 1, request.memory or 0, request.gpus, tuple(named))
+
+
+def _workers(names: list[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(check_name(name, "worker") for name in names))
+
+
+def _booking(text: str) -> int:
+    if id := parse_booking(text):
+        return id
+    raise no_such_booking(id)
+
+
+def _seconds(moment: datetime | None) -> float | None:
+    return None if moment is None else in_range(moment, datetime.now(UTC)).timestamp()
 
 
 def _sweep(submission: Submission) -> tuple[Indexes, list[list[bytes]]]:
@@ -99,6 +183,7 @@ def _command(submission: Submission) -> Command:
         stderr=None if stderr is None else _raw(stderr, "--stderr"),
         umask=submission.umask,
         cpus_stated=submission.cpus is not None,
+        nodes_stated=submission.nodes is not None,
     )
     if not command.argv[0].strip():
         raise BadInputError("The command is empty.")

@@ -7,6 +7,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 
 import msgspec
 
@@ -17,6 +18,8 @@ from headway.engines.local.supervisor import Supervisor
 from headway.model.errors import HeadwayError
 from headway.model.home import OWNER_FRESH_SECONDS, Home
 from headway.model.options import ServerOptions
+from headway.server.checkpoints import discard_spent
+from headway.server.config import load_policies, read_config
 from headway.server.driver import Driver
 from headway.server.ownership import Ownership
 from headway.server.service import Service
@@ -43,18 +46,22 @@ async def serve(home: Home, given: ServerOptions | None, ready: Callable[[], Non
     ownership = Ownership(home)
     try:
         options = given or home.read(home.options, ServerOptions) or ServerOptions()
+        config = read_config(home)
         name = options.worker.name or os.uname().nodename.partition(".")[0]
         supervisor = Supervisor(home, name, detect_offer(options.worker))
         with closing(open_database(home.database)) as database:
             reader, writer = Reader(database, home.database), Writer(database, home.database)
             sessions = Sessions(*writer.begin_generation(time.time(), _last_logged_job(home)))
             engine = LocalEngine(home)
-            driver = Driver(reader, writer, engine, sessions)
+            driver = Driver(reader, writer, engine, sessions, load_policies(home, config))
+            driver.after_commit = partial(discard_spent, home)
             if given:
                 home.write(home.options, msgspec.json.encode(given))
             await engine.start(driver)
             try:
-                await _Server(Service(home, driver), supervisor, ownership).run(options, ready)
+                await _Server(Service(home, driver, config), supervisor, ownership).run(
+                    options, ready
+                )
             finally:
                 driver.halt()
                 await engine.stop()

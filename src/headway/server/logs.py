@@ -67,6 +67,7 @@ class Log:
         self._stream = stream
         self._command = reader.command(job)
         self._expander = Expander(self._command)
+        self._redirected = stream in self._expander.redirects
 
     def piece(self, job: Job, selection: Selection, cursor: Cursor) -> Piece:
         first = max(cursor.task, selection.index or 0)
@@ -83,7 +84,8 @@ class Log:
                     return Piece(bytes(data), Cursor(index))
                 if index != cursor.task:
                     cursor = Cursor(index)
-                for attempt in _wanted(list(group), selection, cursor.attempt):
+                kept = list(group)[-1:] if self._redirected else list(group)
+                for attempt in _wanted(kept, selection, cursor.attempt):
                     offset = cursor.offset if attempt.number == cursor.attempt else 0
                     read = self._read(attempt, offset, PIECE_BYTES - len(data))
                     data += read
@@ -101,8 +103,14 @@ class Log:
             return
         tasks, index = job.tasks, selection.index
         latest = max(tasks.attempts) if index is None else tasks.attempt(index)
+        name = f"Job {job.id}" if index is None else f"Task {job.id}.{index}"
+        if (
+            self._redirected
+            and selection.attempt < latest
+            and (index is not None or len(tasks) == 1)
+        ):
+            raise NotFoundError(f"{name} has overwritten its --{self._stream} file since then.")
         if selection.attempt > latest:
-            name = f"Job {job.id}" if index is None else f"Task {job.id}.{index}"
             raise NotFoundError(f"{name} has no attempt {selection.attempt}: it has had {latest}.")
 
     def tail(self, attempt: Attempt) -> str:
@@ -116,7 +124,7 @@ class Log:
         if attempt.outcome and (inline := getattr(attempt.outcome, stream)):
             return bytes(inline[offset:][:size])
         path: str | bytes | None = self._home.log(attempt.job, index, attempt.number, stream)
-        if stream in self._expander.redirects:
+        if self._redirected:
             (row,) = self._reader.rows(attempt.job, self._command, [index]) or [[]]
             path = self._expander.redirect(stream, index, row)
         assert path is not None

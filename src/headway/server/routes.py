@@ -7,12 +7,23 @@ from litestar.params import Parameter
 
 from headway.model.jobs import State, Stream
 from headway.model.limits import MAX_NUMBER
-from headway.model.names import parse_job
-from headway.model.requests import NewTerms, Pruning, RetryTerms, Stopping, Submission, Watch
+from headway.model.names import parse_booking, parse_job
+from headway.model.requests import (
+    BookingRequest,
+    Extension,
+    NewTerms,
+    Pruning,
+    RetryTerms,
+    Stopping,
+    Submission,
+    Watch,
+)
 from headway.model.views import (
+    BookingInfo,
     DryRun,
     JobDetails,
     JobInfo,
+    Plan,
     Pruned,
     Reason,
     Receipt,
@@ -21,12 +32,14 @@ from headway.model.views import (
     TaskInfo,
 )
 from headway.server import views
+from headway.server.calendar_views import booking_info, plan
 from headway.server.logs import Cursor, Selection
 from headway.server.service import Service
 
 MAX_TASKS_LISTED = 10_000
 
 JobPath = Annotated[str, Parameter(description="A job's number, or `last`.")]
+BookingPath = Annotated[str, Parameter(description="A booking, such as `b3`.")]
 Number = Annotated[int, Parameter(ge=0, le=MAX_NUMBER)]
 Index = Annotated[int | None, Parameter(ge=0, le=MAX_NUMBER, description="Just this task.")]
 StateQuery = Annotated[State | None, Parameter(query="state")]
@@ -150,6 +163,50 @@ async def retry(service: Service, job: JobPath, data: RetryTerms, index: Index =
     return await service.retry(service.resolve(parse_job(job)), index, data)
 
 
+@post("/bookings")
+async def book(service: Service, data: BookingRequest) -> BookingInfo:
+    """Book resources. A refusal says what stands in the way, and has the `earliest` start."""
+    return await service.book(data, dry_run=False)
+
+
+@post("/bookings/dry-run", status_code=200)
+async def dry_run_booking(service: Service, data: BookingRequest) -> BookingInfo:
+    """The booking that a request would make. Nothing is stored."""
+    return await service.book(data, dry_run=True)
+
+
+@get("/bookings")
+async def list_bookings(
+    service: Service, finished: Annotated[int | None, Parameter(ge=0, le=MAX_NUMBER)] = None
+) -> list[BookingInfo]:
+    """Bookings, oldest first. `finished` keeps only so many of those that are over: the latest."""
+    return [booking_info(booking) for booking in service.reader.bookings(finished)]
+
+
+@get("/bookings/{booking:str}")
+async def get_booking(service: Service, booking: BookingPath) -> BookingInfo:
+    """A booking, with its workers and GPU ids."""
+    return booking_info(service.reader.booking(parse_booking(booking)))
+
+
+@post("/bookings/{booking:str}/extend", status_code=200)
+async def extend_booking(service: Service, booking: BookingPath, data: Extension) -> BookingInfo:
+    """Make a booking end later, on the same workers and GPUs."""
+    return await service.extend(parse_booking(booking), data)
+
+
+@post("/bookings/{booking:str}/cancel", status_code=200)
+async def cancel_booking(service: Service, booking: BookingPath) -> BookingInfo:
+    """Give a booking up. The jobs in it become ordinary work."""
+    return await service.cancel_booking(parse_booking(booking))
+
+
+@get("/plan")
+async def get_plan(service: Service) -> Plan:
+    """Each worker's calendar: what runs, what is planned and booked, and what is free."""
+    return plan(service.driver.world)
+
+
 @post("/wait", status_code=200)
 async def wait(service: Service, data: Watch) -> list[JobInfo]:
     """The given jobs, as soon as one of them has ended or the timeout has passed."""
@@ -178,6 +235,13 @@ ROUTES = [
     pause,
     resume,
     retry,
+    book,
+    dry_run_booking,
+    list_bookings,
+    get_booking,
+    extend_booking,
+    cancel_booking,
+    get_plan,
     wait,
     prune,
 ]

@@ -14,7 +14,6 @@ from msgspec.structs import asdict
 from headway.core import events
 from headway.core.events import Accepted, Amendment
 from headway.core.jobs import Job
-from headway.core.planning.leases import Phase
 from headway.core.world import no_such_job, no_such_task
 from headway.model.commands import Expander
 from headway.model.errors import NotFoundError
@@ -22,12 +21,30 @@ from headway.model.home import Home
 from headway.model.indexes import Indexes
 from headway.model.jobs import Stream
 from headway.model.names import JobReference
-from headway.model.requests import NewTerms, RetryTerms, Submission, Watch
+from headway.model.requests import (
+    BookingRequest,
+    Extension,
+    NewTerms,
+    RetryTerms,
+    Submission,
+    Watch,
+)
 from headway.model.units import format_duration
-from headway.model.views import DryRun, JobInfo, Pruned, Reason, Receipt, ServerInfo, moment
+from headway.model.views import (
+    BookingInfo,
+    DryRun,
+    JobInfo,
+    Pruned,
+    Reason,
+    Receipt,
+    ServerInfo,
+    moment,
+)
 from headway.server import views
+from headway.server.calendar_views import booking_info
+from headway.server.config import Config
 from headway.server.driver import Driver
-from headway.server.intake import readable, take_in
+from headway.server.intake import readable, take_in, take_in_booking
 from headway.server.logs import Cursor, Log, Piece, Selection
 
 DRY_RUN_COMMANDS = 1000
@@ -39,8 +56,9 @@ FOLLOW_POLL_SECONDS = 0.1
 
 
 class Service:
-    def __init__(self, home: Home, driver: Driver) -> None:
+    def __init__(self, home: Home, driver: Driver, config: Config) -> None:
         self.home = home
+        self.config = config
         self.driver = driver
         self.reader = driver.reader
         self.user = _own_name()
@@ -99,7 +117,7 @@ class Service:
 
     async def pause(self, id: int) -> Receipt:
         accepted = await self.driver.ask(events.Pause(id))
-        await self._unconfirmed(id, lambda job: bool(job.leases_in(Phase.PAUSING)))
+        await self._unconfirmed(id, lambda job: not all(x.paused for x in job.leases.values()))
         return _receipt(accepted)
 
     async def resume(self, id: int) -> Receipt:
@@ -111,6 +129,19 @@ class Service:
     async def retry(self, id: int, index: int | None, terms: RetryTerms) -> Receipt:
         request = events.Retry(id, index, _amendment(terms), terms.cancelled)
         return _receipt(await self.driver.ask(request))
+
+    async def book(self, request: BookingRequest, dry_run: bool) -> BookingInfo:
+        event = events.Book(take_in_booking(request, self.user))
+        return _booked(self.driver.rehearse(event)[1] if dry_run else await self.driver.ask(event))
+
+    async def extend(self, id: int, extension: Extension) -> BookingInfo:
+        self.reader.booking(id)
+        return _booked(await self.driver.ask(events.Extend(id, **asdict(extension))))
+
+    async def cancel_booking(self, id: int) -> BookingInfo:
+        if (booking := self.reader.booking(id)).ended is not None:
+            return booking_info(booking, [f"{booking.label} is over already ({booking.state})."])
+        return _booked(await self.driver.ask(events.CancelBooking(id)))
 
     async def wait(self, watch: Watch) -> list[JobInfo]:
         ids = [self.resolve(reference) for reference in watch.jobs]
@@ -135,7 +166,8 @@ class Service:
 
     async def prune(self, older_than: float) -> Pruned:
         ids = self.driver.writer.prune(time.time() - older_than)
-        for folder in filter(os.path.exists, map(self.home.job_logs, ids)):
+        folders = (*map(self.home.job_logs, ids), *map(self.home.job_checkpoints, ids))
+        for folder in filter(os.path.exists, folders):
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
         return Pruned(len(ids))
 
@@ -147,6 +179,7 @@ class Service:
             home=readable(os.fsencode(self.home.path)),
             started=moment(self._started),
             problem=self.driver.problem,
+            policies=asdict(self.config.policies),
             workers=views.worker_list(self.driver.world),
         )
 
@@ -171,6 +204,11 @@ class Service:
 
 def _receipt(accepted: Accepted) -> Receipt:
     return Receipt(accepted.job, accepted.tasks, [*accepted.warnings])
+
+
+def _booked(accepted: Accepted) -> BookingInfo:
+    assert accepted.booking is not None
+    return booking_info(accepted.booking, accepted.warnings)
 
 
 def _amendment(terms: NewTerms) -> Amendment:

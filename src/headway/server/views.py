@@ -38,7 +38,14 @@ def job_details(home: Home, reader: Reader, job: Job, reason: Reason) -> JobDeta
         memory=needs.memory or None,
         gpus=needs.gpus,
         resources=dict(needs.resources),
+        nodes=spec.nodes,
+        on=spec.on,
         time=spec.time,
+        not_before=moment(spec.not_before),
+        deadline=moment(spec.deadline),
+        now=spec.immediate,
+        booking=f"b{spec.booking}" if spec.booking else None,
+        preempt=spec.preempt,
         grace=spec.grace,
         priority=spec.priority,
         retries=spec.retries,
@@ -92,9 +99,10 @@ def worker_list(world: World) -> list[WorkerInfo]:
     for identity, worker in world.roster.workers.items():
         profile, offer = worker.profile, worker.profile.offer
         column = world.calendar.columns[identity]
-        state = "ready" if worker.ready else "away" if identity in world.roster.away else "leaving"
         free = column.layout.amounts(column.free_now)
-        workers.append(WorkerInfo(profile.name, state, profile.pid, **asdict(offer), free=free))
+        workers.append(
+            WorkerInfo(profile.name, worker.state, profile.pid, **asdict(offer), free=free)
+        )
     return workers
 
 

@@ -1,13 +1,13 @@
 """Bringing back the finished jobs that a request needs, since the scheduler forgets them."""
 
-from headway.core.events import Event, Request, Retry, Shutdown, Submit, Unarchive
+from headway.core.events import Event, JobRequest, Request, Retry, Submit, Unarchive
 from headway.core.world import World
 from headway.store.reader import Reader
 
 
 def with_its_jobs(request: Request, world: World, reader: Reader) -> list[Event]:
     """The events that put a request to the scheduler."""
-    if isinstance(request, Shutdown):
+    if not isinstance(request, JobRequest):
         return [request]
     if isinstance(request, Submit):
         ids = request.spec.dependencies

@@ -10,9 +10,10 @@ MIGRATIONS = [
         cluster TEXT NOT NULL,
         generation INTEGER NOT NULL,
         last_job INTEGER NOT NULL,
-        last_lease INTEGER NOT NULL
+        last_lease INTEGER NOT NULL,
+        last_booking INTEGER NOT NULL
     );
-    INSERT INTO meta VALUES (lower(hex(randomblob(16))), 0, 0, 0);
+    INSERT INTO meta VALUES (lower(hex(randomblob(16))), 0, 0, 0, 0);
 
     -- All that a listing shows, so that it reads no other table.
     CREATE TABLE jobs (
@@ -82,7 +83,18 @@ MIGRATIONS = [
     );
     CREATE INDEX notes_by_job ON notes (job);
 
-    CREATE TABLE leases (id INTEGER PRIMARY KEY, lease TEXT NOT NULL);          -- JSON: Lease
+    CREATE TABLE bookings (
+        id INTEGER PRIMARY KEY,
+        booking TEXT NOT NULL,          -- JSON: Booking
+        ended REAL
+    );
+    CREATE INDEX bookings_by_end ON bookings (ended);
+
+    -- These two are MessagePack, since JSON has no infinity.
+    CREATE TABLE leases (id INTEGER PRIMARY KEY, lease BLOB NOT NULL);          -- Lease
+    CREATE TABLE planned (id INTEGER PRIMARY KEY, planned BLOB NOT NULL);       -- Planned
+
+    CREATE TABLE usage (user TEXT PRIMARY KEY, use TEXT NOT NULL) WITHOUT ROWID; -- JSON: Use
     CREATE TABLE workers (identity TEXT PRIMARY KEY, profile TEXT NOT NULL);    -- JSON: Profile
     """,
 ]

@@ -9,8 +9,10 @@ from msgspec import json, msgpack
 
 from headway.core.events import Counters, Snapshot
 from headway.core.jobs import Job, Progress
-from headway.core.planning.leases import Lease
-from headway.core.world import no_such_job
+from headway.core.planning.leases import Lease, Planned
+from headway.core.planning.usage import Use
+from headway.core.world import no_such_booking, no_such_job
+from headway.model.bookings import Booking
 from headway.model.commands import Command
 from headway.model.indexes import Indexes
 from headway.model.jobs import Attempt, Failure, JobSpec, Outcome, State
@@ -26,6 +28,9 @@ MAX_STORY_LINES = 200
 _LISTING = "SELECT id, name, user, state, counts, summary, progress FROM jobs"
 _decode_counts = json.Decoder(dict[State, int]).decode
 _decode_progress = json.Decoder(Progress).decode
+_decode_lease = msgpack.Decoder(Lease).decode
+_decode_planned = msgpack.Decoder(Planned).decode
+_decode_booking = json.Decoder(Booking).decode
 _decode_needs = json.Decoder(Needs).decode
 
 
@@ -41,11 +46,30 @@ class Reader:
         )
         with explained(self._path):
             return Snapshot(
-                Counters(*self._all("SELECT last_job, last_lease FROM meta")[0]),
+                Counters(*self._all("SELECT last_job, last_lease, last_booking FROM meta")[0]),
                 [json.decode(p, type=Profile) for p in self._column("SELECT profile FROM workers")],
                 [self.job(id) for id in ids],
-                [json.decode(x, type=Lease) for x in self._column("SELECT lease FROM leases")],
+                [*map(_decode_lease, self._column("SELECT lease FROM leases"))],
+                [*map(_decode_planned, self._column("SELECT planned FROM planned"))],
+                self.bookings(over=0),
+                {user: json.decode(x, type=Use) for user, x in self._all("SELECT * FROM usage")},
             )
+
+    def booking(self, id: int) -> Booking:
+        with explained(self._path):
+            for encoded in self._column("SELECT booking FROM bookings WHERE id = ?", id):
+                return _decode_booking(encoded)
+        raise no_such_booking(id)
+
+    def bookings(self, over: int | None) -> list[Booking]:
+        """Those that are not over and so many of the latest to be, or all, oldest first."""
+        query = """
+            SELECT booking FROM bookings WHERE ended IS NULL OR id IN (
+                SELECT id FROM bookings WHERE ended IS NOT NULL ORDER BY ended DESC LIMIT ?
+            ) ORDER BY id
+        """
+        with explained(self._path):
+            return [*map(_decode_booking, self._column(query, -1 if over is None else over))]
 
     def has_job(self, id: int) -> bool:
         return bool(self._all("SELECT 1 FROM jobs WHERE id = ?", id))
@@ -154,7 +178,15 @@ def _job_info(row: Any) -> JobInfo:
     counts, progress = _decode_counts(encoded_counts), _decode_progress(encoded_progress)
     times = map(moment, (progress.submitted, progress.started, progress.ended))
     return JobInfo(
-        id, name, user, State(state), None, sum(counts.values()), counts, summary, *times
+        id,
+        name,
+        user,
+        State(state),
+        progress.promise,
+        sum(counts.values()),
+        counts,
+        summary,
+        *times,
     )
 
 

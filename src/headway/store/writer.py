@@ -1,7 +1,7 @@
 """Every write to the state file. Each is one transaction, on disk before it returns."""
 
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import msgspec
@@ -51,9 +51,9 @@ class Writer:
             for id, definition in definitions.items():
                 self._define(changes.jobs[id], definition)
             database.execute(
-                "UPDATE meta SET last_job = ?1, last_lease = ?2 "
-                "WHERE last_job != ?1 OR last_lease != ?2",
-                (changes.counters.job, changes.counters.lease),
+                "UPDATE meta SET last_job = ?1, last_lease = ?2, last_booking = ?3 "
+                "WHERE (last_job, last_lease, last_booking) != (?1, ?2, ?3)",
+                msgspec.structs.astuple(changes.counters),
             )
             database.executemany(
                 "UPDATE definitions SET spec = ? WHERE job = ?",
@@ -82,11 +82,17 @@ class Writer:
                 "INSERT INTO notes VALUES (?, ?, ?)",
                 ((note.job, note.at, note.text) for note in changes.notes),
             )
-            self._replace("leases", "id", changes.leases)
-            self._replace("workers", "identity", changes.workers)
+            database.executemany(
+                "REPLACE INTO bookings VALUES (?, ?, ?)",
+                ((id, _json(x), x.ended) for id, x in changes.bookings.items()),
+            )
+            self._replace("leases", "id", changes.leases, msgspec.msgpack.encode)
+            self._replace("planned", "id", changes.planned, msgspec.msgpack.encode)
+            self._replace("usage", "user", changes.usage, _json)
+            self._replace("workers", "identity", changes.workers, _json)
 
     def prune(self, ended_before: float) -> list[int]:
-        """Delete old jobs, except those that a remaining job depends on. Returns their ids."""
+        """Delete old bookings, and old jobs that no remaining job depends on. Returns the jobs."""
         with self._transaction() as database:
             old = database.execute(
                 """
@@ -99,6 +105,7 @@ class Writer:
                 (ended_before,),
             ).fetchall()
             database.executemany("DELETE FROM jobs WHERE id = ?", old)
+            database.execute("DELETE FROM bookings WHERE ended < ?", (ended_before,))
         with explained(self._path):
             database.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
         return [id for (id,) in old]
@@ -135,13 +142,17 @@ class Writer:
         )
 
     def _replace(
-        self, table: str, key: str, values: Mapping[int, object] | Mapping[str, object]
+        self,
+        table: str,
+        key: str,
+        values: Mapping[int, object] | Mapping[str, object],
+        encode: Callable[[object], object],
     ) -> None:
         for id, value in values.items():
             if value is None:
                 self._database.execute(f"DELETE FROM {table} WHERE {key} = ?", (id,))
             else:
-                self._database.execute(f"REPLACE INTO {table} VALUES (?, ?)", (id, _json(value)))
+                self._database.execute(f"REPLACE INTO {table} VALUES (?, ?)", (id, encode(value)))
 
 
 def _json(value: object) -> str:

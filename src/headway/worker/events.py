@@ -6,7 +6,17 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from headway.model.jobs import Outcome
-from headway.model.messages import Ended, Grant, Leaving, Order, Paused, Returned, Started, Terms
+from headway.model.messages import (
+    Ended,
+    Grant,
+    Grew,
+    Leaving,
+    Order,
+    Paused,
+    Returned,
+    Started,
+    Terms,
+)
 
 
 class Key(NamedTuple):
@@ -16,7 +26,7 @@ class Key(NamedTuple):
 
 
 class Ordered(Struct, frozen=True):
-    """Orders, and the time on the server's clock at which they were decided."""
+    """Orders, and the time on the server's clock at which they were sent."""
 
     orders: list[Order]
     server_now: float
@@ -72,16 +82,17 @@ class Spawn(Struct, frozen=True):
 
 class Sign(Enum):
     TERMINATE = auto()
+    CHECKPOINT = auto()
     KILL = auto()
     STOP = auto()
     CONTINUE = auto()
 
 
 class Signal(Struct, frozen=True):
-    """Signal every process of an attempt."""
+    """Signal every process of an attempt. Only its top process is asked to checkpoint."""
 
     key: Key
     sign: Sign
 
 
-Action = Spawn | Signal | Started | Ended | Returned | Paused | Leaving
+Action = Spawn | Signal | Started | Ended | Returned | Paused | Grew | Leaving

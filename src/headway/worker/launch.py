@@ -4,6 +4,7 @@ import errno
 import os
 
 from headway.model.commands import Command, Expander
+from headway.model.home import Home
 from headway.model.jobs import Stream
 from headway.model.messages import Profile
 from headway.worker.events import Spawn
@@ -18,8 +19,9 @@ class LaunchError(Exception):
 class Launcher:
     """Starts the attempts of one grant, and does once what they have in common."""
 
-    def __init__(self, command: Command, profile: Profile) -> None:
+    def __init__(self, command: Command, profile: Profile, home: Home) -> None:
         self.command = command
+        self._home = home
         self._profile = profile
         self._expander = Expander(command)
         self._spawner = Spawner(command.cwd, command.umask, command.env.get(b"PATH"))
@@ -30,20 +32,20 @@ class Launcher:
         index = spawn.key.task
         row = spawn.grant.rows[spawn.place] if spawn.grant.rows else ()
         argv = self._expander.argv(index, row)
-        outputs, opened = dict(inlets), {}
+        outputs, opened = dict(inlets), []
         try:
             for stream in self._expander.redirects:
                 path = self._expander.redirect(stream, index, row)
                 assert path is not None
-                if path not in opened:
-                    opened[path] = self._open(path)
-                outputs[stream] = opened[path]
+                opened.append(self._open(path))
+                # Two streams into one file must share their place in it.
+                outputs[stream] = next(x for x in opened if os.path.sameopenfile(x, opened[-1]))
             stdio = (stdin, outputs[Stream.STDOUT], outputs[Stream.STDERR])
             return self._spawner.spawn(argv, self._environment(spawn), stdio)
         except OSError as error:
             raise LaunchError(self._explain(error, argv[0])) from None
         finally:
-            for file in opened.values():
+            for file in opened:
                 os.close(file)
 
     def _environment(self, spawn: Spawn) -> dict[bytes, bytes]:
@@ -61,7 +63,21 @@ class Launcher:
         }
         if self.command.cpus_stated:
             env.setdefault(b"OMP_NUM_THREADS", cpus)
+        if nodes := spawn.terms.nodes or (self._profile.name,) * self.command.nodes_stated:
+            env[b"HEADWAY_NODE_RANK"] = b"%d" % spawn.terms.rank
+            env[b"HEADWAY_NODES"] = ",".join(nodes).encode()
+        if spawn.terms.checkpoints:
+            env[b"HEADWAY_CHECKPOINT_DIR"] = self._checkpoint_folder(job, index)
         return env
+
+    def _checkpoint_folder(self, job: int, index: int) -> bytes:
+        folder = os.fsencode(self._home.checkpoint(job, index))
+        try:
+            os.makedirs(folder, 0o700, exist_ok=True)
+        except OSError as error:
+            reason = f"Cannot make {_quote(folder)} on {self._profile.name}: {error.strerror}."
+            raise LaunchError(reason) from None
+        return folder
 
     def _open(self, path: bytes) -> int:
         """Open a file of the user's, as their shell would, making its folder if need be."""

@@ -1,23 +1,24 @@
 """The worker's decisions: `handle(events, now) -> actions`, with no clock and no I/O.
 
 The server grants leases and fills them with tasks. The worker starts a lease's next task the moment
-it has a slot, enforces time and memory limits, and carries out stops and pauses. It does not trust
-the server's arithmetic: nothing starts or continues unless its resources are free here too.
+it has a slot, enforces time and memory limits, and pauses or vacates a lease when its terms say so,
+with or without the server. It does not trust the server's arithmetic: nothing starts or
+continues unless its resources are free here too.
 
 `now` is a steady clock of the worker's own, so a step of the system's clock ends nothing early.
 """
 
 from collections import Counter, deque
 from collections.abc import Iterable
-from enum import Enum, auto
 from math import inf
 
 from msgspec.structs import replace
 
-from headway.model.jobs import Failure, Outcome
+from headway.model.jobs import Outcome
 from headway.model.messages import (
     Ended,
     Grant,
+    Grew,
     Leaving,
     Order,
     Paused,
@@ -25,11 +26,9 @@ from headway.model.messages import (
     Returned,
     Started,
     Stop,
-    Terms,
     Ticket,
 )
 from headway.model.resources import Offer
-from headway.model.units import format_duration, format_size
 from headway.worker.events import (
     Action,
     CutOff,
@@ -45,57 +44,14 @@ from headway.worker.events import (
     Spawn,
     Spawned,
 )
+from headway.worker.runs import Ending, HeldLease, Run, judge
 
 LINGER_SECONDS = 1.0
 """What a command leaves behind may take this long to finish, as `tee` does in `>(tee log)`."""
 
-_ROUNDING_SECONDS = 1e-3
-
-
-class _Ending(Enum):
-    """Why an attempt is being ended. The first reason stands."""
-
-    TIME = auto()
-    MEMORY = auto()
-    INTERRUPTED = auto()
-    LEFTOVERS = auto()
-
-
-class _Lease:
-    def __init__(self, terms: Terms) -> None:
-        self.terms = terms
-        self.end = inf
-        self.queue: deque[tuple[Grant, int]] = deque()
-        self.runs: dict[Key, _Run] = {}
-        self.frozen_at: float | None = None
-
-    def holding(self) -> dict[str, int]:
-        """What each of its running tasks holds, GPUs apart."""
-        amounts = self.terms.needs.amounts()
-        amounts.pop("gpus", None)
-        if self.frozen_at is not None:
-            del amounts["cpus"]
-        return amounts
-
-
-class _Run:
-    def __init__(self, key: Key, lease: _Lease, gpus: tuple[str, ...], now: float) -> None:
-        self.key = key
-        self.lease = lease
-        self.gpus = gpus
-        self.origin = now
-        """When it started, moved later by the time that it has spent paused."""
-        self.started: Started | None = None
-        self.memory = 0
-        self.ending: _Ending | None = None
-        self.next_signal: tuple[float, Sign] | None = None
-
-    @property
-    def deadline(self) -> float:
-        if self.ending:
-            return self.next_signal[0] if self.next_signal else inf
-        time = self.lease.terms.time
-        return inf if time is None or self.lease.frozen_at is not None else self.origin + time
+GROWTH_FACTOR = 1.25
+MIN_GROWTH_BYTES = 64 << 20
+"""The server hears of memory beyond what it knows of, once it is this much more."""
 
 
 class WorkerMachine:
@@ -103,8 +59,8 @@ class WorkerMachine:
         self._offer = offer
         self._free = Counter(offer.amounts())
         self._free_gpus = set(offer.gpus)
-        self._leases: dict[int, _Lease] = {}
-        self._runs: dict[Key, _Run] = {}
+        self._leases: dict[int, HeldLease] = {}
+        self._runs: dict[Key, Run] = {}
         self._wake = inf
         self._now = 0.0
         self._actions: list[Action] = []
@@ -118,7 +74,9 @@ class WorkerMachine:
         if now >= self._wake:
             self._pass_deadlines()
         for lease in list(self._leases.values()):
-            if lease.frozen_at is not None and not lease.terms.paused:
+            if now >= lease.pause_at:
+                self._freeze(lease)
+            elif lease.frozen:
                 self._thaw(lease)
             if lease.queue:
                 self._start_tasks(lease)
@@ -142,16 +100,13 @@ class WorkerMachine:
     def running(self) -> tuple[Started, ...]:
         return tuple(run.started for run in self._runs.values() if run.started)
 
-    def paused(self) -> tuple[Paused, ...]:
-        return tuple(self._paused(x) for x in self._leases.values() if x.terms.paused and x.runs)
-
     def memory_limit(self, key: Key) -> int:
         return self._runs[key].lease.terms.needs.memory
 
     def check_invariants(self) -> None:
         free = Counter(self._offer.amounts())
         for run in self._runs.values():
-            free.subtract(run.lease.holding())
+            free.subtract(run.holding)
             assert run.deadline >= self._wake
         gpus = [gpu for run in self._runs.values() for gpu in run.gpus]
         assert free == self._free
@@ -163,8 +118,8 @@ class WorkerMachine:
         if isinstance(event, Exited):
             self._finish(self._runs.pop(event.key), event.outcome)
         elif isinstance(event, Spawned):
-            run, (_, index, attempt) = self._runs[event.key], event.key
-            run.started = Started(run.lease.terms.lease, index, attempt, event.wall_time)
+            run = self._runs[event.key]
+            run.started = Started(run.lease.terms.lease, *event.key, event.wall_time)
             self._actions.append(run.started)
         elif isinstance(event, Ordered):
             for order in event.orders:
@@ -173,7 +128,7 @@ class WorkerMachine:
             self._measure(self._runs[event.key], event.memory)
         elif isinstance(event, Lingering):
             if not (run := self._runs[event.key]).ending:
-                run.ending = _Ending.LEFTOVERS
+                run.ending = Ending.LEFTOVERS
                 self._signal_later(run, LINGER_SECONDS, Sign.TERMINATE)
         elif isinstance(event, Greeted | CutOff):
             # The server takes whatever the next `Hello` leaves out as never started.
@@ -187,7 +142,7 @@ class WorkerMachine:
             self._accept(order, skew)
         elif isinstance(order, Recall):
             lease = self._leases.get(order.lease)
-            self._actions.append(Returned(order.lease, _empty_queue(lease) if lease else ()))
+            self._actions.append(Returned(order.lease, lease.empty_queue() if lease else ()))
         elif isinstance(order, Stop):
             if lease := self._leases.get(order.lease):
                 self._stop(lease, set(order.tickets))
@@ -196,61 +151,71 @@ class WorkerMachine:
 
     def _accept(self, grant: Grant, skew: float) -> None:
         terms = grant.terms
-        lease = self._leases.setdefault(terms.lease, _Lease(terms))
-        pausing = terms.paused and not lease.terms.paused
-        self._count(lease, len(lease.runs))
-        lease.terms, lease.end = terms, terms.end + skew
-        self._count(lease, -len(lease.runs))
+        lease = self._leases.setdefault(terms.lease, HeldLease(terms))
+        lease.agree(terms, self._now, skew)
+        if terms.adopts and (run := self._runs.get(Key(terms.job, *terms.adopts))):
+            del run.lease.runs[run.key]
+            run.lease, lease.runs[run.key] = lease, run
+            run.started = run.started and replace(run.started, lease=terms.lease)
+            lease.frozen |= run.frozen_at is not None
+        for run in lease.runs.values():
+            self._hold(run)
         lease.queue.extend((grant, place) for place in range(len(grant.tickets)))
-        if self.leaving or terms.paused:
+        if self.leaving:
             self._give_back(lease)
-        if pausing and lease.runs:
-            self._freeze(lease)
         self._watch(lease.runs.values())
 
-    def _start_tasks(self, lease: _Lease) -> None:
+    def _start_tasks(self, lease: HeldLease) -> None:
         terms = lease.terms
+        if self._now >= lease.vacate_at:
+            self._give_back(lease)
         while lease.queue and len(lease.runs) < terms.width:
-            span = 0.0 if terms.time is None else terms.time + terms.grace
-            if self._now + span > lease.end + _ROUNDING_SECONDS:
+            if self._now > lease.start_by:
                 self._give_back(lease)
                 return
             gpus = tuple(gpu for gpu in terms.gpus if gpu in self._free_gpus)[: terms.needs.gpus]
-            holding = lease.holding()
-            if len(gpus) < terms.needs.gpus or any(self._free[k] < n for k, n in holding.items()):
+            if len(gpus) < terms.needs.gpus or any(
+                self._free[k] < n for k, n in lease.each.items()
+            ):
                 return
             grant, place = lease.queue.popleft()
             key = Key(terms.job, *grant.tickets[place])
-            run = self._runs[key] = lease.runs[key] = _Run(key, lease, gpus, self._now)
-            self._count(lease, -1)
+            run = self._runs[key] = lease.runs[key] = Run(key, lease, gpus, self._now)
+            self._hold(run)
             self._free_gpus.difference_update(gpus)
             self._watch([run])
             self._actions.append(Spawn(key, grant, place, terms, gpus))
 
-    def _finish(self, run: _Run, outcome: Outcome) -> None:
-        lease, (_, index, attempt) = run.lease, run.key
+    def _finish(self, run: Run, outcome: Outcome) -> None:
+        lease = run.lease
         del lease.runs[run.key]
-        self._count(lease, 1)
+        for kind, amount in run.holding.items():
+            self._free[kind] += amount
         self._free_gpus.update(run.gpus)
-        outcome = _judge(outcome, run.ending, lease.terms)
-        self._actions.append(Ended(lease.terms.lease, index, attempt, outcome))
+        outcome = judge(outcome, run.ending, lease.terms)
+        self._actions.append(Ended(lease.terms.lease, *run.key, outcome))
         if outcome.failure and lease.terms.halt_on_failure:
             self._give_back(lease)
 
-    def _measure(self, run: _Run, memory: int) -> None:
-        run.memory = memory
-        if 0 < run.lease.terms.needs.memory < memory:
-            run.ending = run.ending or _Ending.MEMORY
+    def _measure(self, run: Run, memory: int) -> None:
+        run.memory, lease = memory, run.lease
+        if 0 < lease.terms.needs.memory < memory:
+            run.ending = run.ending or Ending.MEMORY
             self._signal(run, Sign.KILL)
+        elif not lease.terms.needs.memory:
+            known = lease.known_memory
+            if lease.memory > max(known * GROWTH_FACTOR, known + MIN_GROWTH_BYTES):
+                lease.known_memory = lease.memory
+                self._actions.append(Grew(lease.terms.lease, lease.memory))
 
-    def _stop(self, lease: _Lease, tickets: set[Ticket]) -> None:
+    def _stop(self, lease: HeldLease, tickets: set[Ticket]) -> None:
         queued = {grant.tickets[place]: (grant, place) for grant, place in lease.queue}
         if returned := tuple(ticket for ticket in queued if ticket in tickets):
             lease.queue = deque(entry for ticket, entry in queued.items() if ticket not in tickets)
             self._actions.append(Returned(lease.terms.lease, returned))
         for run in lease.runs.values():
             if run.key[1:] in tickets:
-                self._end(run, _Ending.INTERRUPTED)
+                self._end(run, Ending.INTERRUPTED)
 
     def _leave(self) -> None:
         if not self.leaving:
@@ -259,93 +224,81 @@ class WorkerMachine:
         for lease in self._leases.values():
             self._give_back(lease)
         for run in self._runs.values():
-            self._end(run, _Ending.INTERRUPTED)
+            self._end(run, Ending.INTERRUPTED)
 
-    def _give_back(self, lease: _Lease) -> None:
+    def _give_back(self, lease: HeldLease) -> None:
         if lease.queue:
-            self._actions.append(Returned(lease.terms.lease, _empty_queue(lease)))
+            self._actions.append(Returned(lease.terms.lease, lease.empty_queue()))
 
-    def _freeze(self, lease: _Lease) -> None:
-        if lease.frozen_at is None:
-            self._count(lease, len(lease.runs))
-            lease.frozen_at = self._now
-            self._count(lease, -len(lease.runs))
-            self._actions += (Signal(k, Sign.STOP) for k, r in lease.runs.items() if not r.ending)
-        self._actions.append(self._paused(lease))
+    def _freeze(self, lease: HeldLease) -> None:
+        """Stop a lease's processes, and say so once for each revision of its terms."""
+        self._give_back(lease)
+        if lease.said_paused or not lease.runs:
+            return
+        lease.frozen = lease.said_paused = True
+        for run in lease.runs.values():
+            if run.frozen_at is None:
+                run.frozen_at = self._now
+                self._hold(run)
+                self._actions += [Signal(run.key, Sign.STOP)] * (not run.ending)
+        ran = min(run.ran(self._now) for run in lease.runs.values())
+        self._actions.append(Paused(lease.terms.lease, lease.terms.revision, lease.memory, ran))
 
-    def _thaw(self, lease: _Lease) -> None:
-        assert lease.frozen_at is not None
+    def _thaw(self, lease: HeldLease) -> None:
         if self._free["cpus"] < lease.terms.needs.cpus * len(lease.runs):
             return
+        lease.frozen = False
         for run in lease.runs.values():
-            run.origin += self._now - lease.frozen_at
-            self._actions.append(Signal(run.key, Sign.CONTINUE))
-        self._count(lease, len(lease.runs))
-        lease.frozen_at = None
-        self._count(lease, -len(lease.runs))
+            if run.frozen_at is not None:
+                run.origin, run.frozen_at = run.origin + self._now - run.frozen_at, None
+                self._hold(run)
+                self._actions.append(Signal(run.key, Sign.CONTINUE))
         self._watch(lease.runs.values())
 
-    def _paused(self, lease: _Lease) -> Paused:
-        assert lease.frozen_at is not None
-        runs = lease.runs.values()
-        ran = lease.frozen_at - max(run.origin for run in runs)
-        return Paused(lease.terms.lease, sum(run.memory for run in runs), ran)
-
     def _pass_deadlines(self) -> None:
+        now = self._now
         for run in self._runs.values():
-            if run.deadline <= self._now:
-                if run.next_signal:
-                    self._signal(run, run.next_signal[1])
-                else:
-                    self._end(run, _Ending.TIME)
+            lease = run.lease
+            if now >= run.time_up:
+                self._end(run, Ending.TIME)
+            if now >= lease.notice_at:
+                sign = Sign.CHECKPOINT if lease.terms.checkpoints else Sign.TERMINATE
+                self._end(run, Ending.PREEMPTED, sign)
+            if now >= lease.evict_by and not run.killed:
+                self._signal(run, Sign.KILL)
+            elif run.next_signal and now >= run.next_signal[0]:
+                self._signal(run, run.next_signal[1])
+            if now >= lease.pause_at:
+                self._freeze(lease)
         self._wake = inf
         self._watch(self._runs.values())
 
-    def _end(self, run: _Run, ending: _Ending) -> None:
+    def _end(self, run: Run, ending: Ending, sign: Sign = Sign.TERMINATE) -> None:
         if not run.ending:
             run.ending = ending
-            self._signal(run, Sign.TERMINATE)
+            self._signal(run, sign)
 
-    def _signal(self, run: _Run, sign: Sign) -> None:
+    def _signal(self, run: Run, sign: Sign) -> None:
         """Ask an attempt to end and kill it after its grace time, or kill it now."""
         self._actions.append(Signal(run.key, sign))
-        run.next_signal = None
-        if sign is Sign.TERMINATE:
+        run.next_signal, run.killed = None, sign is Sign.KILL
+        if not run.killed:
             self._signal_later(run, run.lease.terms.grace, Sign.KILL)
 
-    def _signal_later(self, run: _Run, delay: float, sign: Sign) -> None:
+    def _signal_later(self, run: Run, delay: float, sign: Sign) -> None:
         run.next_signal = (self._now + delay, sign)
         self._watch([run])
 
-    def _watch(self, runs: Iterable[_Run]) -> None:
+    def _watch(self, runs: Iterable[Run]) -> None:
         for run in runs:
             self._wake = min(self._wake, run.deadline)
 
-    def _count(self, lease: _Lease, tasks: int) -> None:
-        """Free what this many of a lease's tasks hold, or, for a negative number, take it."""
-        if tasks:
-            for kind, amount in lease.holding().items():
-                self._free[kind] += amount * tasks
-
-
-def _empty_queue(lease: _Lease) -> tuple[Ticket, ...]:
-    tickets = tuple(grant.tickets[place] for grant, place in lease.queue)
-    lease.queue.clear()
-    return tickets
-
-
-def _judge(outcome: Outcome, ending: _Ending | None, terms: Terms) -> Outcome:
-    """Put the worker's reason for ending an attempt in place of how its process died."""
-    if ending is _Ending.INTERRUPTED:
-        return replace(
-            outcome, failure=Failure.LOST, interrupted=True, message="Its worker was stopped."
-        )
-    if ending is _Ending.TIME:
-        limit = format_duration(terms.time or 0)
-        return replace(outcome, failure=Failure.TIME, message=f"It passed its --time of {limit}.")
-    # A peak between two measurements counts too, so that a limit does not hold by luck.
-    if ending is _Ending.MEMORY or 0 < terms.needs.memory < (outcome.peak_memory or 0):
-        limit, peak = format_size(terms.needs.memory), format_size(outcome.peak_memory or 0)
-        message = f"It passed its --memory of {limit}, with {peak} in use."
-        return replace(outcome, failure=Failure.MEMORY, message=message)
-    return outcome
+    def _hold(self, run: Run) -> None:
+        """Count what a run holds as it now stands, in place of what it held."""
+        for kind, amount in run.holding.items():
+            self._free[kind] += amount
+        run.holding = run.lease.each
+        if run.frozen_at is not None:
+            run.holding = {kind: amount for kind, amount in run.holding.items() if kind != "cpus"}
+        for kind, amount in run.holding.items():
+            self._free[kind] -= amount

@@ -27,6 +27,7 @@ SPILL_AFTER_SECONDS = 0.1
 _NUMBERS = {
     # A stopped process acts on SIGTERM only once it is continued.
     Sign.TERMINATE: (signal.SIGTERM, signal.SIGCONT),
+    Sign.CHECKPOINT: (signal.SIGCONT,),
     Sign.KILL: (signal.SIGKILL,),
     Sign.STOP: (signal.SIGSTOP,),
     Sign.CONTINUE: (signal.SIGCONT,),
@@ -69,7 +70,7 @@ class Processes:
         command, attempt = spawn.grant.command, _Attempt(spawn.key)
         assert command is not None
         if self._launcher is None or self._launcher.command is not command:
-            self._launcher = Launcher(command, self._profile)
+            self._launcher = Launcher(command, self._profile, self._home)
         try:
             for stream in self._launcher.captured:
                 attempt.captures[stream] = Capture(self._home.log(*spawn.key, stream))
@@ -109,6 +110,8 @@ class Processes:
         if (attempt := self._attempts.get(key)) is None:
             return
         attempt.killed |= sign is Sign.KILL
+        if sign is Sign.CHECKPOINT and attempt.status is None:
+            trees.send_signal([attempt.pid], signal.SIGUSR1)
         signalled: set[int] = set()
         # A process may fork between being found and being stopped, so stopping looks again.
         for _ in range(_STOP_ROUNDS if sign is Sign.STOP else 1):

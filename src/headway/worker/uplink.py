@@ -85,7 +85,7 @@ class Uplink:
         # An attempt that ends before its start has been sent needs only the one report.
         key = object()
         if isinstance(report, Started | Ended):
-            key = (report.lease, report.index, report.attempt)
+            key = (report.job, report.index, report.attempt)
             self._unsent.pop(key, None)
         self._unsent[key] = report
         if self.in_contact:
@@ -106,8 +106,7 @@ class Uplink:
             results[:0] = (result for _, result in self._unacknowledged)
             self._unacknowledged.clear()
             machine = self._machine
-            running, paused = machine.running(), machine.paused()
-            reports = [Hello(self._profile, running, tuple(results), paused, machine.leaving)]
+            reports = [Hello(self._profile, machine.running(), tuple(results), machine.leaving)]
         self._unacknowledged.extend((self._sent, result) for result in results)
         self._sent += 1
         return encode(Up(self._session, self._sent - 1, reports))

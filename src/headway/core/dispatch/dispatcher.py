@@ -1,127 +1,216 @@
-"""One pass over the queue: start what fits, in order, without delaying the head."""
+"""One pass over a queue: start what fits, in order, without delaying the jobs that hold room."""
 
+from collections.abc import Iterator
+from itertools import islice
 from math import ceil
 
-from headway.core import attempts
 from headway.core.dispatch import lanes
+from headway.core.dispatch.holds import Holds
+from headway.core.dispatch.relief import improve
+from headway.core.dispatch.starts import draw_up, first_course, launch, split
 from headway.core.jobs import Job
+from headway.core.planning import mapper
 from headway.core.planning.calendar import Column
-from headway.core.planning.draft import Draft
-from headway.core.planning.leases import Lease, Phase
+from headway.core.planning.courses import chart, shortest_slice
+from headway.core.planning.leases import Course, Lease, Place
+from headway.core.planning.mapper import Places
 from headway.core.planning.timeline import Vector
 from headway.core.tasks import Stage
 from headway.core.world import World
-from headway.model.resources import Needs
+from headway.model.jobs import Preempt
 
-MAX_SHAPES_TRIED = 1000
-"""A pass ends once this many different shapes of job have found no room."""
+MAX_EFFORT = 20_000
+"""A pass ends once it has looked in vain at so many jobs, or at so many workers for them."""
+
+HOSTS_RANKED = 32
+"""The host policy chooses among so many workers at a time."""
 
 
 class Pass:
-    def __init__(self, world: World) -> None:
+    """`booking` says whose queue and room, or 0 for the main ones."""
+
+    def __init__(self, world: World, booking: int = 0) -> None:
         self._world = world
-        self._untended = dict(world.lanes)
-        self._draft = Draft(world.now, self._untended)
-        self._stuck: list[Job] = []
-        self._head_is_held = False
+        self._room = world.calendar.rooms[booking] if booking else world.calendar
+        self._queue = world.queues[booking]
+        self._untended = {id: lane for id, lane in world.lanes.items() if lane.booking == booking}
+        self._yielders = [x for x in world.yielders.values() if x.booking == booking]
+        self._yielding = self._untended | {lease.id: lease for lease in self._yielders}
+        self._holds = Holds(world, self._room, self._yielding)
+        self._draft = self._holds.draft
+        self._started: set[int] = set()
+        self._effort = 0
 
     def run(self) -> None:
-        world = self._world
-        if world.shutting_down:
-            return
-        # Paused tasks go first: they keep memory and GPUs that the head may be waiting for.
-        for lease in resumable(world):
-            self._resume(lease)
-        stuck_shapes: set[tuple[Needs, float]] = set()
-        for job in world.queue.in_order():
-            if not (world.calendar.open or self._untended) or len(stuck_shapes) > MAX_SHAPES_TRIED:
+        world, holds = self._world, self._holds
+        stuck_kinds = set()
+        for job in self._queue.in_order(world.now):
+            if (
+                not (self._room.open or self._yielding or holds.lasting)
+                or self._effort > MAX_EFFORT
+            ):
                 break
             for lane in list(job.lanes.values()):
                 self._tend(job, lane)
-            shape = (job.spec.needs, job.span)
-            if shape not in stuck_shapes:
-                self._fill(job)
+            spec = job.spec
+            kind = (spec.needs, spec.nodes, spec.on, spec.time, spec.grace, job.preempt)
+            had_room = False
+            if job.startable and (kind not in stuck_kinds or job.id in holds.former):
+                had_room = self._fill(job)
             if job.startable:
-                stuck_shapes.add(shape)
-                self._stuck.append(job)
+                self._effort += 1
+                if not had_room:
+                    stuck_kinds.add(kind)
+                    holds.add(job)
+                if not world.policies.queue.backfills and holds.place():
+                    break
         for lane in self._untended.values():
-            world.recall(lane)
-
-    def _resume(self, lease: Lease) -> None:
-        world = self._world
-        column = world.calendar.columns[lease.worker]
-        cpus = Needs(cpus=lease.needs.cpus * lease.width)
-        span = lease.span - lease.paused_after
-        if not column.layout.slots(self._draft.free_until(column, world.now + span), cpus):
-            self._draft.hold(cpus, span, [column])
-            return
-        self._draft.lift(column, lease)
-        with world.changing(lease):
-            lease.phase, lease.origin = Phase.ACTIVE, world.now - lease.paused_after
-        self._draft.admit(column, lease)
-        attempts.move_tasks(world, lease, Phase.ACTIVE)
-        world.grant(lease)
+            self._drain(lane)
+        if self._yielders:
+            self._refit_yielders()
+        holds.close()
 
     def _tend(self, job: Job, lane: Lease) -> None:
         """Widen and refill a lane if it may carry on, and recall its queue if it may not."""
-        world = self._world
-        self._hold_head()
-        del self._untended[lane.id]
-        if lane.recalling or not world.roster.workers[lane.worker].ready:
-            return
-        outdated = (lane.needs, lane.time) != (job.spec.needs, job.spec.time)
-        if outdated or job.spare_width < 0 or not lanes.runs_in_lanes(job):
-            world.recall(lane)
-            return
-        old_width, origin = lane.width, world.now + lanes.START_WINDOW_SECONDS
-        widest = min(old_width + job.spare_width, len(lane.tasks) + job.tasks.counts[Stage.READY])
-        wanted = 0
-        with world.changing(lane) as column:
-            room = self._slots(column, job, origin)
-            if room >= old_width:
-                lane.width = min(room, widest)
-                wanted = self._refill(job, lane.width, len(lane.tasks))
-                if wanted or lane.width > old_width:
-                    lane.origin = origin
-        if room < old_width:
-            world.recall(lane)
-            return
-        self._draft.admit(column, lane)
-        if wanted or lane.width > old_width:
-            world.grant(lane, job.tasks.send(wanted))
-
-    def _fill(self, job: Job) -> None:
-        """Give a job new leases wherever there is room for them."""
-        world, needs = self._world, job.spec.needs
-        for column in list(world.calendar.open.values()):
-            if not job.startable:
-                return
-            if not column.layout.slots(column.free_now, needs):
-                continue
-            if not world.roster.workers[column.worker].ready:
-                continue
-            self._hold_head()
-            if lanes.runs_in_lanes(job) and column.worker not in job.lanes:
-                origin = world.now + lanes.START_WINDOW_SECONDS
-                if width := min(self._slots(column, job, origin), job.startable):
-                    self._open(job, column, origin, self._refill(job, width, 0), width=width)
-            for _ in range(min(self._slots(column, job, world.now), job.startable)):
-                self._open(job, column, world.now, 1)
-
-    def _open(self, job: Job, column: Column, origin: float, tasks: int, width: int = 0) -> None:
-        """Open a lane of this width, or, without one, a lease for a single task."""
         world, spec = self._world, job.spec
-        world.counters.lease += 1
-        lease = Lease(
-            world.counters.lease, job.id, column.worker, spec.needs, spec.time, spec.grace, origin
+        self._holds.place(job)
+        column = self._room.columns[lane.worker]
+        current = (lane.places[0].needs, lane.time) == (spec.needs, spec.time)
+        if not (current and job.spare_width >= 0 and lanes.runs_in_lanes(job)):
+            return
+        if lane.recalling or world.now >= lane.origin or not world.in_reach(lane):
+            return
+        if lane.pausing(world.now) or lane.going(world.now):
+            return
+        most = min(lane.width + job.spare_width, len(lane.tasks) + job.tasks.counts[Stage.READY])
+        with world.calendar.lifted(lane):
+            fresh = self._lane(job, column, lane.width, most, lane.course)
+        if fresh is None:
+            return
+        wanted = self._refill(job, fresh.width, len(lane.tasks))
+        if wanted or fresh.width > lane.width:
+            world.amend(lane, width=fresh.width, origin=fresh.origin, course=fresh.course)
+            world.grant(lane, job.tasks.send(wanted))
+            job.waiting_since = world.now
+        elif not self._fits_holds(lane):
+            return
+        del self._untended[lane.id], self._yielding[lane.id]
+        self._draft.admit(lane, lane.course)
+
+    def _drain(self, lane: Lease) -> None:
+        """Recall a lane's queue. If its tasks have turned out long, each gets its own lease."""
+        world = self._world
+        if world.in_reach(lane):
+            world.recall(lane)
+            if world.now >= lane.origin and not lane.recalling:
+                del self._yielding[lane.id]
+                for lease in split(world, lane):
+                    world.grant(lease)
+
+    def _lane(
+        self, job: Job, column: Column, least: int, most: int, old: Course | None = None
+    ) -> Lease | None:
+        """The widest lane that could be filled now, even if a promise would cut it."""
+        world, needs = self._world, job.spec.needs
+        origin = world.now + lanes.START_WINDOW_SECONDS
+        ends = [origin + job.span, *([world.now + shortest_slice(0)] * job.may_be_cut)]
+        widths = [column.layout.slots(self._draft.free_until(column, end), needs) for end in ends]
+        for width in dict.fromkeys(min(width, most) for width in reversed(widths)):
+            if width >= least:
+                lane = draw_up(world, job, (Place(column.worker, needs),), origin, width)
+                if self._chart(lane, may_yield=False) and not (old and _cuts(lane.course, old)):
+                    return lane
+        return None
+
+    def _fill(self, job: Job) -> bool:
+        """Start a job wherever it can run unbroken, and then in gaps.
+
+        Says whether it had room that it could not take, which no hold would mend.
+        """
+        now, shape = self._world.now, job.spec.shape
+        if lanes.runs_in_lanes(job):
+            for column, _ in self._hosts(job, now):
+                wanted = job.startable and column.worker not in job.lanes
+                if wanted and (lane := self._lane(job, column, 1, job.startable)):
+                    self._launch(job, lane, self._refill(job, lane.width, 0))
+        had_room = False
+        for end in (now + job.span, now + shortest_slice(0))[: 1 + job.may_be_cut]:
+            for places in self._placements(job, end) if job.startable else ():
+                lease = draw_up(self._world, job, places, now)
+                whole = end == now + job.span
+                if (whole and not lease.booking) or self._chart(lease, may_yield=True):
+                    self._launch(job, lease, 1)
+                else:
+                    had_room |= whole
+                if not job.startable or (shape.count > 1 and not lease.id):
+                    break
+        return had_room
+
+    def _hosts(self, job: Job, end: float) -> Iterator[tuple[Column, Vector]]:
+        """Where a node fits from now until `end`, best first, and what is free there."""
+        world, shape = self._world, job.spec.shape
+        self._effort += len(self._room.open)
+        columns = (
+            column
+            for column in list(self._room.open.values())
+            if mapper.most_nodes(shape, column, column.free_now)
+            and (not shape.on or column.name in shape.on)
+            and world.roster.workers[column.worker].ready
         )
-        if width:
-            lease.lane, lease.width = True, width
-        elif spec.needs.gpus:
-            lease.gpus = column.layout.pick_gpus(self._free(column, job, origin), spec.needs.gpus)
-        world.add_lease(lease)
-        self._draft.admit(column, lease)
-        world.grant(lease, job.tasks.send(tasks))
+        while batch := list(islice(columns, max(HOSTS_RANKED, shape.count))):
+            self._holds.place(job)
+            rooms = [(column, self._draft.free_until(column, end)) for column in batch]
+            yield from mapper.ranked(world.policies.host, shape, world.now, rooms)
+
+    def _placements(self, job: Job, end: float) -> Iterator[Places]:
+        """Places for one task after another. It leaves a worker once nothing starts there."""
+        shape, needs = job.spec.shape, job.spec.needs
+        if shape.count > 1:
+            while places := mapper.pack(shape, self._hosts(job, end)):
+                yield places
+            return
+        for column, free in self._hosts(job, end):
+            while column.layout.slots(free, needs):
+                gpus: tuple[str, ...] = ()
+                if needs.gpus:
+                    lasting = column.layout.longest_free_gpus(column.timeline, free, end)
+                    gpus = lasting[: needs.gpus]
+                version = column.version
+                yield (Place(column.worker, needs, gpus),)
+                if column.version == version:
+                    break
+                free = self._draft.free_until(column, end)
+
+    def _chart(self, lease: Lease, may_yield: bool) -> bool:
+        """Give a new lease a course that is worth starting and leaves the holds whole."""
+        world = self._world
+        self._effort += 5
+        course = alone = first_course(world, lease)
+        if alone is None:
+            return False
+        if any(self._draft.overlay(self._room.columns[place.worker]) for place in lease.places):
+            course = first_course(world, lease, self._draft.overlay)
+        if course != alone:
+            lease.yields_to = self._holds.head if may_yield else 0
+            course = first_course(world, lease, self._draft.overlay) if lease.yields_to else None
+            if course is None or not _may_overtake(lease, course, alone):
+                return False
+        assert course is not None
+        lease.course = course
+        cost = lease.notice if course.evict_by == course.first_stop else 0.0
+        return not course.broken or course.first_stop - world.now >= shortest_slice(cost)
+
+    def _fits_holds(self, lease: Lease) -> bool:
+        overlay = self._draft.overlay(column := self._room.columns[lease.worker])
+        held = column.held_by(lease)
+        runs = lease.course.runs
+        return overlay is None or all(overlay.until(start, held) >= end for start, end in runs)
+
+    def _launch(self, job: Job, lease: Lease, tasks: int) -> None:
+        launch(self._world, job, lease, tasks)
+        self._draft.admit(lease, lease.course)
+        self._started.add(job.id)
+        self._effort = 0
 
     def _refill(self, job: Job, width: int, held: int) -> int:
         """How many tasks to send to a lane: none until it is half empty, and never a hoard."""
@@ -129,48 +218,56 @@ class Pass:
         if held > width + length // 2:
             return 0
         ready = job.tasks.counts[Stage.READY]
-        share = ceil(ready / len(self._world.roster.workers))
+        share = ceil(ready / len(self._room.columns))
         return min(width + length - held, max(share, width - held), ready)
 
-    def _free(self, column: Column, job: Job, origin: float) -> Vector:
-        return self._draft.free_until(column, origin + job.span)
+    def _refit_yielders(self) -> None:
+        """Have each give way just when the head can start. Once that has, they are free."""
+        world, calendar, now = self._world, self._world.calendar, self._world.now
+        self._holds.place()
+        head, freed = self._holds.head, []
+        for lease in self._yielders:
+            target = world.jobs.get(lease.yields_to)
+            if (
+                not head
+                or target is None
+                or target not in self._queue
+                or target.id in self._started
+            ):
+                world.amend(lease, yields_to=0)
+                freed.append(lease)
+            elif not (lease.paused or lease.pausing(now) or lease.going(now)):
+                self._refit(lease, head)
+        improve(world, [lease for lease in freed if lease.id in calendar.broken])
 
-    def _slots(self, column: Column, job: Job, origin: float) -> int:
-        return column.layout.slots(self._free(column, job, origin), job.spec.needs)
-
-    def _hold_head(self) -> None:
-        """Hold room for the first job that is stuck. Called only when it could be overtaken."""
-        if not self._head_is_held:
-            self._head_is_held = any(
-                self._draft.hold(job.spec.needs, job.span, worth_waiting_for(self._world, job))
-                for job in self._stuck
-            )
-        self._stuck.clear()
-
-
-def resumable(world: World) -> list[Lease]:
-    """The paused leases that lack only CPUs to go on."""
-    return [
-        lease
-        for lease in world.paused.values()
-        if not world.jobs[lease.job].progress.paused
-        and world.roster.workers[lease.worker].ready
-        and len(lease.cancelled) < len(lease.tasks)
-    ]
+    def _refit(self, lease: Lease, head: int) -> None:
+        world, old = self._world, lease.course
+        if not world.in_reach(lease):
+            return
+        calendar, now = world.calendar, world.now
+        self._draft.lift(lease)
+        with calendar.lifted(lease):
+            overlay = self._draft.overlay
+            course = chart(calendar, lease, now, evict=False, overlay=overlay, last_resort=True)
+        assert course is not None
+        self._draft.admit(lease, course)
+        if course.evicted and lease.pausable:
+            course = old  # It would keep what the head needs, and may not be evicted for that.
+        elif course.evicted and course.end < (soonest := now + lease.notice):
+            course = old.cut_at(soonest) if soonest < old.end else old
+        if (course, head) != (old, lease.yields_to):
+            world.amend(lease, course=course, yields_to=head)
 
 
-def worth_waiting_for(world: World, job: Job) -> list[Column]:
-    """The workers where one more task of a job would fit once other jobs' running tasks end.
+def _cuts(course: Course, old: Course) -> bool:
+    """Whether a course would end running tasks that the old one let be."""
+    return course.evicted and course.worse_than(old)
 
-    Elsewhere a hold would only keep resources idle: the job gets its own slots back in any case,
-    and what a user has paused may stay paused for good.
-    """
-    columns = []
-    for column in world.calendar.columns.values():
-        room = column.layout.capacity
-        for lease in column.leases.values():
-            if lease.job == job.id or world.jobs[lease.job].progress.paused:
-                room = tuple(a - b for a, b in zip(room, column.held_by(lease), strict=True))
-        if column.layout.slots(room, job.spec.needs) and world.roster.workers[column.worker].ready:
-            columns.append(column)
-    return columns
+
+def _may_overtake(lease: Lease, course: Course, alone: Course) -> bool:
+    """Whether a task may start on a course that gives way to the head of the queue."""
+    if course.evicted and lease.preempt is not Preempt.CHECKPOINT:
+        return False
+    if lease.pausable and lease.places[0].gpus:
+        return False  # It would keep them idle for as long as the head runs.
+    return lease.time is not None or course.first_stop == alone.first_stop

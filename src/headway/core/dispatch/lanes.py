@@ -28,7 +28,7 @@ def learn_run_time(job: Job, seconds: float) -> None:
 def runs_in_lanes(job: Job) -> bool:
     # A queued task may start unseen, which `--no-rerun` forbids. GPUs are held by id, and the
     # server cannot know which of them a lane is using when it narrows.
-    if job.spec.no_rerun or job.spec.needs.gpus:
+    if job.spec.no_rerun or job.spec.needs.gpus or job.spec.nodes > 1:
         return False
     return job.progress.mean_run is not None and job.progress.mean_run < SHORT_TASK_SECONDS
 

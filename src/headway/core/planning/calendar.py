@@ -1,80 +1,274 @@
 """Every worker's leases over time. It alone says what is free.
 
-A lease that has begun is entered from the beginning of time, and "free from now" is asked from
-there too. So a lease that outlasts its end goes on counting until its worker reports it gone, and
-nothing has to be trimmed as time passes.
+Each worker has a column with two timelines. `timeline` is what is free. `floor` is what would be
+free if every running lease gave up all that it might, which tells at a glance where and when
+preemption is worth trying. An active booking has a *room*: columns of its own, as large as its
+lease, in which the work that was submitted into it is placed.
+
+Planning is done by trial and error on the calendar itself. `Calendar.trial` undoes whatever was not
+kept, and trials nest.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import inf
+from typing import NamedTuple
 
-from headway.core.planning.layout import CPUS, Layout
-from headway.core.planning.leases import Lease
+from msgspec.structs import replace
+
+from headway.core.planning.layout import FIELD, Layout
+from headway.core.planning.leases import Course, Lease, Place, Planned
 from headway.core.planning.timeline import Timeline, Vector
 from headway.model.resources import Offer
 
 
 class Column:
-    """One worker's part of the calendar."""
+    """One worker's part of the calendar, or of a booking's room."""
 
-    __slots__ = ("layout", "leases", "timeline", "worker")
-
-    def __init__(self, worker: str, offer: Offer) -> None:
+    def __init__(self, worker: str, name: str, layout: Layout, capacity: Vector) -> None:
         self.worker = worker
-        self.layout = Layout(offer)
-        self.timeline = Timeline(self.layout.capacity)
+        self.name = name
+        self.layout = layout
+        self.capacity = capacity
+        self.timeline = Timeline(capacity, layout.guards)
+        self.floor = Timeline(capacity, layout.guards)
         self.leases: dict[int, Lease] = {}
-
-    def held_by(self, lease: Lease) -> Vector:
-        return self.layout.vector(*lease.holding(), lease.gpus)
-
-    def free_until(self, end: float) -> Vector:
-        return self.timeline.least(-inf, end)
+        self.planned: dict[int, Planned] = {}
+        self.version = 0
+        """Counts its changes."""
 
     @property
     def free_now(self) -> Vector:
         return self.timeline.free[0]
 
+    def held_by(self, entry: Lease | Planned) -> Vector:
+        """What a lease holds here while it runs."""
+        place = next(place for place in entry.places if place.worker == self.worker)
+        return self.layout.vector(place.needs, entry.width, place.gpus)
 
-class Calendar:
+
+class Track(NamedTuple):
+    """A stretch of one column that a lease passes through, and what it holds there."""
+
+    column: Column
+    start: float
+    end: float
+    running: Vector
+
+    def kept(self, memory: int | None) -> Vector:
+        if memory is None:
+            return 0
+        # Inside a booking, which may have no memory at all, only what is declared counts.
+        return self.column.layout.kept(self.running, memory if self.end == inf else 0)
+
+    def unyielding(self, lease: Lease) -> Vector:
+        """What a lease holds here throughout its course, unless it is evicted."""
+        return self.kept(0) if lease.pausable or lease.course.broken else self.running
+
+    def take(self, timeline: Timeline, course: Course, sign: int = 1) -> None:
+        for start, end in course.runs:
+            timeline.take(max(start, self.start), min(end, self.end), sign * self.running)
+        if course.broken:
+            kept = sign * self.kept(course.kept_memory)
+            for start, end in course.gaps():
+                timeline.take(max(start, self.start), min(end, self.end), kept)
+
+
+class Room:
+    """Columns that work can be placed in."""
+
     def __init__(self) -> None:
         self.columns: dict[str, Column] = {}
-        self.leases: dict[int, Lease] = {}
         self.open: dict[str, Column] = {}
         """The columns with a CPU free now: the only ones where anything can start."""
 
-    def add_worker(self, worker: str, offer: Offer) -> None:
-        self.columns[worker] = self.open[worker] = Column(worker, offer)
+    def add_column(self, column: Column) -> None:
+        self.columns[column.worker] = self.open[column.worker] = column
 
-    def remove_worker(self, worker: str) -> None:
-        assert not self.columns[worker].leases
-        del self.columns[worker], self.open[worker]
+    def remove_column(self, worker: str) -> None:
+        column = self.columns.pop(worker)
+        assert not (column.leases or column.planned)
+        del self.open[worker]
+
+
+class Trial:
+    kept = False
+
+
+class Calendar(Room):
+    def __init__(self) -> None:
+        super().__init__()
+        self.rooms: dict[int, Room] = {}
+        self.leases: dict[int, Lease] = {}
+        self.broken: dict[int, Lease] = {}
+        """The leases that are paused, or that will be paused or evicted."""
+        self.planned: dict[int, Planned] = {}
+        self.plans: dict[int, dict[int, Planned]] = {}
+        self.seats: dict[int, dict[int, Planned]] = {}
+        """These two have the planned leases of each job, and of each booking, that has any."""
+        self.last_planned = 0
+        self.former_courses: dict[int, Course] = {}
+        self.former_planned: dict[int, Planned | None] = {}
+        """These two say how things stood before they were touched. Whoever stores clears them."""
+        self.loosened: list[Column] = []
+        """Where something was freed. Whoever makes use of that clears it."""
+        self._undo: list[Callable[[], object]] | None = None
+
+    def add_worker(self, worker: str, name: str, offer: Offer) -> None:
+        layout = Layout.of(offer)
+        self.add_column(column := Column(worker, name, layout, layout.capacity))
+        self.loosened.append(column)
+
+    def open_seat(self, seat: Planned) -> None:
+        """Give a booking's room its column on one worker."""
+        outer = self.columns[seat.worker]
+        inner = Column(outer.worker, outer.name, outer.layout, outer.held_by(seat))
+        self.rooms.setdefault(seat.booking, Room()).add_column(inner)
 
     def add(self, lease: Lease) -> None:
-        column = self.columns[lease.worker]
-        self.leases[lease.id] = column.leases[lease.id] = lease
-        self._enter(column, lease)
+        self.leases[lease.id] = lease
+        self._mark(lease, 1)
+        self._on_undo(lambda: self.remove(lease))
 
     def remove(self, lease: Lease) -> None:
-        column = self.columns[lease.worker]
-        del self.leases[lease.id], column.leases[lease.id]
-        self._erase(column, lease)
+        del self.leases[lease.id]
+        self._mark(lease, -1)
+        self._on_undo(lambda: self.add(lease))
+
+    def amend(self, lease: Lease, **fields: object) -> None:
+        """Change a lease. What it then holds must be free."""
+        with self.lifted(lease):
+            self.assign(lease, **fields)
 
     @contextmanager
-    def changing(self, lease: Lease) -> Iterator[Column]:
-        """Lift a lease off the calendar, to see what is free without it and to change it."""
-        column = self.columns[lease.worker]
-        self._erase(column, lease)
-        yield column
-        self._enter(column, lease)
+    def lifted(self, lease: Lease) -> Iterator[None]:
+        """Take a lease off the calendar, to see what is free without it and to `assign` to it."""
+        self.former_courses.setdefault(lease.id, lease.course)
+        self._mark(lease, -1)
+        self._on_undo(lambda: self._mark(lease, 1))
+        yield
+        self._mark(lease, 1)
+        self._on_undo(lambda: self._mark(lease, -1))
 
-    def _enter(self, column: Column, lease: Lease) -> None:
-        column.timeline.take(-inf, lease.end, column.held_by(lease))
-        if not column.free_now[CPUS]:
-            self.open.pop(column.worker, None)
+    def assign(self, target: object, **fields: object) -> None:
+        """Set attributes, so that a trial can undo it."""
+        if self._undo is not None:
+            old = {name: getattr(target, name) for name in fields}
+            self._undo.append(lambda: self.assign(target, **old))
+        for name, value in fields.items():
+            setattr(target, name, value)
 
-    def _erase(self, column: Column, lease: Lease) -> None:
-        column.timeline.give(-inf, lease.end, column.held_by(lease))
-        if column.free_now[CPUS]:
-            self.open[column.worker] = column
+    def plan(
+        self,
+        places: tuple[Place, ...],
+        course: Course,
+        *,
+        job: int = 0,
+        booking: int = 0,
+        width: int = 1,
+        tasks: int = 0,
+    ) -> Planned:
+        self.assign(self, last_planned=self.last_planned + 1)
+        planned = Planned(self.last_planned, places, course, job, booking, width, tasks)
+        self.restore(planned)
+        return planned
+
+    def restore(self, planned: Planned) -> None:
+        """Enter a planned lease that has its id already."""
+        self.former_planned.setdefault(planned.id, None)
+        self.planned[planned.id] = planned
+        owners = self.plans if planned.job else self.seats
+        owners.setdefault(planned.job or planned.booking, {})[planned.id] = planned
+        for place in planned.places:
+            self.columns[place.worker].planned[planned.id] = planned
+        self._mark_planned(planned, 1)
+        self._on_undo(lambda: self.unplan(planned))
+
+    def unplan(self, planned: Planned) -> None:
+        self.former_planned.setdefault(planned.id, planned)
+        del self.planned[planned.id]
+        owners, owner = self.plans if planned.job else self.seats, planned.job or planned.booking
+        del owners[owner][planned.id]
+        if not owners[owner]:
+            del owners[owner]
+        for place in planned.places:
+            del self.columns[place.worker].planned[planned.id]
+        self._mark_planned(planned, -1)
+        self._on_undo(lambda: self.restore(planned))
+
+    def plan_of(self, job: int) -> list[Planned]:
+        return list(self.plans.get(job, {}).values())
+
+    def seats_of(self, booking: int) -> list[Planned]:
+        return list(self.seats.get(booking, {}).values())
+
+    def replan(self, planned: Planned, **fields: object) -> Planned:
+        """Change a planned lease. What it then holds must be free."""
+        self.unplan(planned)
+        self.restore(changed := replace(planned, **fields))
+        return changed
+
+    @contextmanager
+    def trial(self) -> Iterator[Trial]:
+        """Undo all that is done within, unless the trial is marked as kept."""
+        outer, loosened, trial = self._undo, len(self.loosened), Trial()
+        steps = self._undo = []
+        try:
+            yield trial
+        finally:
+            self._undo = None
+            if not trial.kept:
+                for undo in reversed(steps):
+                    undo()
+                del self.loosened[loosened:]
+            elif outer is not None:
+                outer += steps
+            self._undo = outer
+
+    def tracks(self, entry: Lease | Planned) -> list[Track]:
+        tracks = []
+        booked_until = entry.booked_until if isinstance(entry, Lease) else -inf
+        for place in entry.places:
+            column = self.columns[place.worker]
+            running = column.layout.vector(place.needs, entry.width, place.gpus)
+            tracks.append(Track(column, booked_until, inf, running))
+            if booked_until > -inf:
+                inner = self.rooms[entry.booking].columns[place.worker]
+                tracks.append(Track(inner, -inf, booked_until, running))
+        return tracks
+
+    def _on_undo(self, step: Callable[[], object]) -> None:
+        if self._undo is not None:
+            self._undo.append(step)
+
+    def _mark(self, lease: Lease, sign: int) -> None:
+        course = lease.course
+        for track in self.tracks(lease):
+            column = track.column
+            track.take(column.timeline, course, sign)
+            if not lease.evictable and (floor := track.unyielding(lease)):
+                column.floor.take(track.start, min(course.end, track.end), sign * floor)
+            if sign > 0:
+                column.leases[lease.id] = lease
+            else:
+                del column.leases[lease.id]
+            self._note_change(self if track.end == inf else self.rooms[lease.booking], column, sign)
+        if sign > 0 and course.broken:
+            self.broken[lease.id] = lease
+        else:
+            self.broken.pop(lease.id, None)
+
+    def _mark_planned(self, planned: Planned, sign: int) -> None:
+        for track in self.tracks(planned):
+            track.take(track.column.timeline, planned.course, sign)
+            track.take(track.column.floor, planned.course, sign)
+            self._note_change(self, track.column, sign)
+
+    def _note_change(self, room: Room, column: Column, sign: int) -> None:
+        column.version += 1
+        if column.free_now & FIELD:
+            room.open[column.worker] = column
+        else:
+            room.open.pop(column.worker, None)
+        if sign < 0:
+            self.loosened.append(column)

@@ -1,64 +1,94 @@
-"""How one worker's resources are laid out as a vector: CPUs, memory, named kinds, each GPU."""
+"""How a worker's resources are laid out as a vector: CPUs, memory, named kinds, and each GPU."""
 
-from headway.core.planning.timeline import Vector
+from functools import lru_cache
+
+from headway.core.planning.timeline import FIELD_BITS, Timeline, Vector, lesser
 from headway.model.resources import Needs, Offer
 
-CPUS, MEMORY = 0, 1
+FIELD = (1 << FIELD_BITS) - 1
+"""The mask of one field. CPUs come first, so `vector & FIELD` is their number."""
+
+
+def memory_in(vector: Vector) -> int:
+    return vector >> FIELD_BITS & FIELD
 
 
 class Layout:
-    __slots__ = ("_first_gpu", "_gpus", "_named", "_zeros", "capacity")
+    """Workers with the same offer share one, so that what is worked out for one serves all."""
+
+    __slots__ = ("_all_gpus", "_gpu_units", "_shifts", "capacity", "guards", "offer")
 
     def __init__(self, offer: Offer) -> None:
-        self._named = {name: place for place, name in enumerate(offer.resources, MEMORY + 1)}
-        self._first_gpu = MEMORY + 1 + len(offer.resources)
-        self._gpus = offer.gpus
-        self.capacity = (
-            offer.cpus,
-            offer.memory,
-            *offer.resources.values(),
-            *[1] * len(offer.gpus),
-        )
-        self._zeros = (0,) * (len(self.capacity) - 2)
+        self.offer = offer
+        kinds = ("cpus", "memory", *offer.resources)
+        fields = range(0, (len(kinds) + len(offer.gpus)) * FIELD_BITS, FIELD_BITS)
+        self._shifts = dict(zip(kinds, fields, strict=False))
+        units = (1 << shift for shift in fields[len(kinds) :])
+        self._gpu_units = dict(zip(offer.gpus, units, strict=True))
+        self._all_gpus = sum(self._gpu_units.values())
+        self.guards = sum(1 << (shift + FIELD_BITS - 1) for shift in fields)
+        whole = Needs(offer.cpus, offer.memory, 0, tuple(offer.resources.items()))
+        self.capacity = self.vector(whole) + self._all_gpus
+
+    @staticmethod
+    def of(offer: Offer) -> "Layout":
+        return _shared_layout(offer.cpus, offer.memory, offer.gpus, tuple(offer.resources.items()))
 
     def vector(self, needs: Needs, width: int = 1, gpus: tuple[str, ...] = ()) -> Vector:
-        """What `width` tasks with these needs hold, on these GPUs."""
-        plain = (needs.cpus * width, needs.memory * width)
-        if not (needs.resources or gpus):
-            return plain + self._zeros
-        named = dict(needs.resources)
-        return (
-            *plain,
-            *(named.get(name, 0) * width for name in self._named),
-            *(int(gpu in gpus) for gpu in self._gpus),
-        )
+        """What `width` tasks with these needs hold, on these GPUs. The worker must have each."""
+        vector = needs.cpus + (needs.memory << FIELD_BITS)
+        for name, amount in needs.resources:
+            vector += amount << self._shifts[name]
+        vector *= width
+        for gpu in gpus:
+            vector += self._gpu_units[gpu]
+        return vector
+
+    def kept(self, running: Vector, memory: int) -> Vector:
+        """What stays held of this while paused: no CPUs, and at least so much memory."""
+        return running - (running & FIELD) + (max(memory - memory_in(running), 0) << FIELD_BITS)
 
     def slots(self, free: Vector, needs: Needs) -> int:
         """How many tasks with these needs fit side by side."""
-        slots = free[CPUS] // needs.cpus
+        slots = (free & FIELD) // needs.cpus
         if needs.memory:
-            slots = min(slots, free[MEMORY] // needs.memory)
+            slots = min(slots, memory_in(free) // needs.memory)
         if needs.gpus:
-            slots = min(slots, sum(free[self._first_gpu :]) // needs.gpus)
+            slots = min(slots, (free & self._all_gpus).bit_count() // needs.gpus)
         for name, amount in needs.resources:
-            slots = min(slots, free[self._named[name]] // amount if name in self._named else 0)
+            shift = self._shifts.get(name)
+            slots = 0 if shift is None else min(slots, (free >> shift & FIELD) // amount)
         return slots
 
-    def pick_gpus(self, free: Vector, count: int) -> tuple[str, ...]:
-        """The first `count` free GPUs, or all of them if there are fewer."""
-        if not count:
-            return ()
-        units = zip(self._gpus, free[self._first_gpu :], strict=True)
-        return tuple(gpu for gpu, unit in units if unit)[:count]
+    def earliest(self, timeline: Timeline, start: float, span: float, needs: Needs) -> float:
+        """When one task first fits, with the same GPUs throughout. The worker must have enough."""
+        if not needs.gpus:
+            return timeline.earliest(start, span, self.vector(needs))
+        gpus = self._all_gpus
+        return timeline.earliest(
+            start, span, self.vector(needs), lambda free: (free & gpus).bit_count() >= needs.gpus
+        )
+
+    def gpus_in(self, vector: Vector) -> tuple[str, ...]:
+        return tuple(gpu for gpu, unit in self._gpu_units.items() if vector & unit)
+
+    def longest_free_gpus(self, timeline: Timeline, free: Vector, start: float) -> tuple[str, ...]:
+        """The GPUs in `free`, beginning with those that stay free for longest."""
+        units = self._gpu_units
+        return tuple(sorted(self.gpus_in(free), key=lambda gpu: -timeline.until(start, units[gpu])))
 
     def claim(self, free: Vector, needs: Needs) -> Vector:
         """As much of one task's needs as is free."""
-        return tuple(map(min, free, self.vector(needs, 1, self.pick_gpus(free, needs.gpus))))
+        gpus = self.gpus_in(free)[: needs.gpus] if needs.gpus else ()
+        return lesser(free, self.vector(needs, 1, gpus), self.guards)
 
     def amounts(self, vector: Vector) -> dict[str, int]:
-        return {
-            "cpus": vector[CPUS],
-            "memory": vector[MEMORY],
-            "gpus": sum(vector[self._first_gpu :]),
-            **{name: vector[place] for name, place in self._named.items()},
-        }
+        cpus, memory, *named = ((k, vector >> shift & FIELD) for k, shift in self._shifts.items())
+        return dict([cpus, memory, ("gpus", (vector & self._all_gpus).bit_count()), *named])
+
+
+@lru_cache(maxsize=1024)
+def _shared_layout(
+    cpus: int, memory: int, gpus: tuple[str, ...], resources: tuple[tuple[str, int], ...]
+) -> Layout:
+    return Layout(Offer(cpus, memory, gpus, dict(resources)))

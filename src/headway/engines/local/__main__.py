@@ -35,7 +35,7 @@ def main(folder: str, name: str, encoded_offer: str) -> None:
 
     def work(lifeline: int) -> None:
         profile = Profile(identity, name, os.uname().nodename, os.getpid(), offer)
-        Runner(profile, home, LocalChannel(home), lifeline).run()
+        Runner(profile, home, LocalChannel(home, lock), lifeline).run()
 
     run_guarded(work)
 

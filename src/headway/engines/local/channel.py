@@ -12,8 +12,10 @@ _READ_BYTES = 1 << 18
 
 
 class LocalChannel:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, lock: int) -> None:
+        """`lock` is the descriptor of the worker's lock file."""
         self._home = home
+        self._lock = lock
         self._socket: socket.socket | None = None
         self._unpacker = Unpacker()
         self._unsent = bytearray()
@@ -76,7 +78,7 @@ class LocalChannel:
                 connection.connect(address)
         except OSError:
             connection.close()
-            self.gone_for_good = is_deleted(self._home.worker_lock)
+            self.gone_for_good = is_deleted(self._home.worker_lock, self._lock)
             return
         self._socket, self._unpacker, self._congested = connection, Unpacker(), False
         self._unsent.clear()

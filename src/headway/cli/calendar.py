@@ -1,0 +1,163 @@
+"""`book`, `bookings`, `extend` and `plan`."""
+
+from typing import Any, cast
+
+import click
+import msgspec
+
+from headway.cli import parameters as p
+from headway.cli import wording
+from headway.cli.output import local_time, plain, print_json, print_lines, print_table, say
+from headway.client.booking import EARLIEST, BookingOptions, build_booking
+from headway.client.client import Client
+from headway.client.submission import Time, point
+from headway.client.transport import Transport
+from headway.model.home import Home
+from headway.model.resources import Needs, describe_amounts
+from headway.model.units import format_duration, listed
+from headway.model.views import BookingInfo, SeatInfo
+
+FINISHED_BOOKINGS_SHOWN = 5
+
+_START = p.Parsed("time", lambda text: EARLIEST if text.lower() == EARLIEST else point(text))
+
+
+@click.command()
+@click.option("--from", "from_", type=_START, required=True, help="Its start, or `earliest`.")
+@click.option("--for", "for_", type=p.DURATION, help="Its length.")
+@click.option("--until", metavar="TIME", help="Its end, in place of --for.")
+@p.needs_options
+@click.option("--memory", type=p.SIZE, help="Memory on each node, such as 32G.")
+@click.option("--name", help="A name for listings.")
+@p.force_option
+@click.option("--dry-run", is_flag=True, help="Show what would be booked only.")
+@p.json_option
+def book(from_: Time, dry_run: bool, as_json: bool, **given: Any) -> None:
+    """Book CPUs and GPUs for a time, and print the booking's name.
+
+    Other work makes way for it. Use it by hand, or run jobs in it with `submit --in`.
+
+    \b
+    Examples:
+      headway book --gpus 2 --cpus 8 --from 'thu 14:00' --for 3h
+      headway book --gpus 4 --from earliest --for 1d
+      headway book --cpus 16 --from 9am --until 17:30
+    """
+    options = cast(BookingOptions, given | {"resource": dict(given["resource"])})
+    path = "/bookings/dry-run" if dry_run else "/bookings"
+    info = Transport(Home()).call("POST", path, BookingInfo, build_booking(from_, options))
+    if as_json:
+        print_json(msgspec.structs.asdict(info) | {"id": None} if dry_run else info)
+        return
+    if not dry_run:
+        print_lines([info.id])
+    say(f"{'Not booked, but it could be' if dry_run else 'Booked'}: {_summary(info)}.")
+
+
+@click.command()
+@click.option("--all", "everything", is_flag=True, help="Every past booking, not just the latest.")
+@p.json_option
+def bookings(everything: bool, as_json: bool) -> None:
+    """List the bookings that are not over, and the latest that are.
+
+    With --json, every booking is listed.
+
+    \b
+    Example:
+      headway bookings
+    """
+    infos = Client().bookings(finished=None if everything or as_json else FINISHED_BOOKINGS_SHOWN)
+    if as_json:
+        print_json(infos)
+    elif not infos:
+        say("There are no bookings. `headway book` makes one.")
+    else:
+        print_table(
+            ["BOOKING", "NAME", "USER", "STATE", "PROMISE", "FROM", "UNTIL", "HOLDS"],
+            (
+                [
+                    *(x.id, x.name and x.name[:30], x.user, x.state),
+                    *(wording.promise_word(x.promise), local_time(x.start), local_time(x.end)),
+                    _holdings(x),
+                ]
+                for x in sorted(infos, key=lambda info: info.start)
+            ),
+        )
+
+
+@click.command()
+@click.argument("booking", type=p.BOOKING)
+@click.option("--by", type=p.DURATION, required=True, help="How much later it ends.")
+@p.force_option
+@p.json_option
+def extend(booking: str, by: float, force: bool, as_json: bool) -> None:
+    """Make a booking end later, on the same workers and GPUs.
+
+    \b
+    Example:
+      headway extend b3 --by 2h
+    """
+    info = Client().booking(booking).extend(by, force=force)
+    if as_json:
+        print_json(info)
+    else:
+        say(f"Extended {info.id}: {_summary(info)}.")
+
+
+@click.command()
+@click.option("--for", "for_", type=p.DURATION, help="How far ahead.  [default: all, up to 2w]")
+@p.json_option
+def plan(for_: float | None, as_json: bool) -> None:
+    """Draw the calendar: what runs, what is planned and booked, and what is free.
+
+    \b
+    Examples:
+      headway plan
+      headway plan --for 8h
+    """
+    calendar = Client().plan()
+    if as_json:
+        print_json(calendar)
+    elif not calendar.workers:
+        say("There is no worker yet.")
+    else:
+        from headway.cli.timeline import draw
+
+        print_lines(draw(calendar, for_))
+
+
+def show_booking(info: BookingInfo, as_json: bool) -> None:
+    if as_json:
+        print_json(info)
+        return
+    name = f" ({plain(info.name)})" if info.name else ""
+    promise = ". ".join(filter(None, [wording.promise_word(info.promise), info.reason]))
+    times = {"From": local_time(info.start, full=True), "Until": local_time(info.end, full=True)}
+    lines = [f"Booking {info.id}{name} of {info.user}: {info.state}"]
+    lines += wording.fields(**times, Length=_length(info), Promise=promise)
+    for seat in info.workers:
+        by_hand = f"CUDA_VISIBLE_DEVICES={','.join(seat.gpus)}" if seat.gpus else None
+        lines += wording.fields(Holds=_holding(seat), **{"By hand": by_hand})
+    print_lines(lines)
+
+
+def _summary(info: BookingInfo) -> str:
+    start, end = local_time(info.start, full=True), local_time(info.end, full=True)
+    return f"{_holdings(info)}, from {start} to {end} ({_length(info)})"
+
+
+def _length(info: BookingInfo) -> str:
+    return format_duration((info.end - info.start).total_seconds())
+
+
+def _holdings(info: BookingInfo) -> str:
+    return listed([_holding(seat) for seat in info.workers], 3)
+
+
+def _holding(seat: SeatInfo) -> str:
+    amounts = describe_amounts(Needs(seat.cpus, seat.memory or 0).amounts() | seat.resources)
+    gpus = f", GPU{'s' * (len(seat.gpus) > 1)} {','.join(seat.gpus)}" if seat.gpus else ""
+    return f"{amounts}{gpus} on {seat.name}"
+
+
+COMMANDS = [book, bookings, extend, plan]

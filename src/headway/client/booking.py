@@ -1,0 +1,77 @@
+"""Asking for a booking, and a handle on one. Every question goes to the server."""
+
+from collections.abc import Iterable, Mapping
+from typing import TypedDict
+
+from headway.client import submission
+from headway.client.submission import Duration, Size, Time
+from headway.client.transport import Transport
+from headway.model.errors import BadInputError
+from headway.model.jobs import BookingState
+from headway.model.requests import BookingRequest, Extension
+from headway.model.views import BookingInfo
+
+EARLIEST = "earliest"
+
+
+class BookingOptions(TypedDict, total=False):
+    for_: Duration | None
+    until: Time | None
+    cpus: int | None
+    memory: Size | None
+    gpus: int | None
+    resource: Mapping[str, int] | None
+    nodes: int | None
+    on: str | Iterable[str] | None
+    name: str | None
+    force: bool
+
+
+def build_booking(from_: Time, options: BookingOptions) -> BookingRequest:
+    given = submission.given_of(options, BookingOptions)
+    start = None if from_ == EARLIEST else submission.point(from_)
+    duration = _length(given.pop("for_"), "--for") if "for_" in given else None
+    resources = submission.mapping(given, "resource")
+    given.pop("resource", None)
+    return BookingRequest(
+        start=start,
+        end=submission.point(given.pop("until"), start) if "until" in given else None,
+        duration=duration,
+        resources=resources,
+        on=submission.workers(given.pop("on", None)),
+        key=submission.new_key(),
+        **submission.limits({"memory": given.pop("memory", None)}),
+        **given,
+    )
+
+
+class Booking:
+    """Made by `Client.book` and `Client.booking`. Give it as `in_` to run a job in it."""
+
+    def __init__(self, transport: Transport, id: str) -> None:
+        self.id = id
+        self._transport = transport
+        self._path = f"/bookings/{id}"
+
+    def __repr__(self) -> str:
+        return f"<headway.Booking {self.id}>"
+
+    @property
+    def state(self) -> BookingState:
+        return self.show().state
+
+    def show(self) -> BookingInfo:
+        return self._transport.call("GET", self._path, BookingInfo)
+
+    def extend(self, by: Duration, *, force: bool = False) -> BookingInfo:
+        body = Extension(_length(by, "--by"), force, submission.new_key())
+        return self._transport.call("POST", f"{self._path}/extend", BookingInfo, body)
+
+    def cancel(self) -> BookingInfo:
+        return self._transport.call("POST", f"{self._path}/cancel", BookingInfo)
+
+
+def _length(duration: Duration, option: str) -> float:
+    if (seconds := submission.seconds(duration)) <= 0:
+        raise BadInputError(f"{option} must be more than 0.")
+    return seconds

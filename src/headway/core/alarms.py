@@ -1,0 +1,48 @@
+"""The times at which the scheduler must look at something again."""
+
+from enum import IntEnum, auto
+from heapq import heapify, heappop, heappush
+from math import inf
+
+
+class Subject(IntEnum):
+    JOB = auto()
+    ROW = auto()
+    LEASE = auto()
+    BOOKING = auto()
+
+
+Key = tuple[Subject, int]
+
+
+class Alarms:
+    """Each subject has at most one. Setting it again leaves a dead entry, which is skipped."""
+
+    def __init__(self) -> None:
+        self._times: dict[Key, float] = {}
+        self._heap: list[tuple[float, Key]] = []
+
+    def set(self, subject: Subject, id: int, time: float) -> None:
+        """Infinity clears it."""
+        key = (subject, id)
+        if time == inf:
+            self._times.pop(key, None)
+        elif self._times.get(key) != time:
+            self._times[key] = time
+            heappush(self._heap, (time, key))
+            if len(self._heap) > 2 * len(self._times) + 64:
+                self._heap = [(time, key) for key, time in self._times.items()]
+                heapify(self._heap)
+
+    def next(self) -> float:
+        heap = self._heap
+        while heap and self._times.get(heap[0][1]) != heap[0][0]:
+            heappop(heap)
+        return heap[0][0] if heap else inf
+
+    def ring(self, now: float) -> list[Key]:
+        keys = []
+        while self.next() <= now:
+            keys.append(key := heappop(self._heap)[1])
+            del self._times[key]
+        return keys

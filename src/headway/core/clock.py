@@ -1,0 +1,44 @@
+"""What a step of the wall clock means.
+
+Whatever has begun keeps its length, so its times move with the clock. Whatever has not was promised
+for a time of day, and is planned again for that time.
+"""
+
+from math import inf
+
+from msgspec.structs import replace
+
+from headway.core.alarms import Subject
+from headway.core.planning.timeline import on_grid
+from headway.core.world import World
+from headway.model.jobs import BookingState
+
+
+def step(world: World, by: float) -> None:
+    calendar, by = world.calendar, on_grid(by)
+    leases, planned = list(calendar.leases.values()), list(calendar.planned.values())
+    for entry in planned:
+        calendar.unplan(entry)
+    for lease in leases:
+        calendar.remove(lease)
+    for lease in leases:
+        lease.origin, lease.booked_until = lease.origin + by, lease.booked_until + by
+        lease.tasks = {index: at and at + by for index, at in lease.tasks.items()}
+        lease.course = lease.course.shifted(by)
+        calendar.add(lease)
+        world.save(lease)
+    for booking in world.bookings.values():
+        if booking.state is BookingState.ACTIVE:
+            booking.start, booking.end = booking.start + by, booking.end + by
+            world.actions.changes.bookings[booking.id] = booking
+        world.alarms.set(Subject.BOOKING, booking.id, -inf)
+    for entry in planned:
+        active = entry.booking and world.bookings[entry.booking].state is BookingState.ACTIVE
+        if active or (entry.job and world.jobs[entry.job].spec.immediate):
+            calendar.restore(replace(entry, course=entry.course.shifted(by)))
+    for worker in world.roster.workers.values():
+        worker.spared_until += by
+        if worker.away_since is not None:
+            worker.away_since += by
+    world.holds.clear()
+    world.doubted_jobs.update(world.jobs)

@@ -1,0 +1,154 @@
+"""Mapping a request's nodes onto workers, in what is free. Every kind of lease is packed here."""
+
+from collections.abc import Callable, Container, Iterable, Sequence
+from heapq import nsmallest
+from math import inf
+
+from headway.core.planning.calendar import Column
+from headway.core.planning.layout import FIELD, Layout
+from headway.core.planning.leases import Place
+from headway.core.planning.policies import Host, HostPolicy
+from headway.core.planning.timeline import Timeline, Vector
+from headway.model.resources import Needs, Shape
+
+MAX_STARTS_TRIED = 2000
+
+Places = tuple[Place, ...]
+View = Callable[[Column], Timeline]
+"""Which of a column's timelines to believe."""
+
+
+def as_it_is(column: Column) -> Timeline:
+    return column.timeline
+
+
+def largest_first(shape: Shape) -> list[tuple[Needs, int]]:
+    """A node's size is the sum of its amounts, each as a share of the request's largest."""
+    if len(shape.nodes) == 1:
+        return list(shape.nodes)
+    amounts = [needs.amounts() for needs, _ in shape.nodes]
+    most = {kind: max(other.get(kind, 0) for other in amounts) for a in amounts for kind in a}
+    return sorted(
+        shape.nodes, key=lambda node: -sum(n / most[k] for k, n in node[0].amounts().items())
+    )
+
+
+def most_nodes(shape: Shape, column: Column, free: Vector) -> int:
+    """A bound on how many of a request's nodes fit here. It is exact if they are all alike."""
+    slots = sum(min(column.layout.slots(free, needs), count) for needs, count in shape.nodes)
+    return slots if shape.stacks else min(slots, 1)
+
+
+def able(columns: Iterable[Column], shape: Shape) -> list[Column]:
+    """The columns that a request may use, and that would hold one of its nodes when idle."""
+    known: dict[tuple[Layout, Vector], bool] = {}
+    found = []
+    for column in columns:
+        if shape.on and column.name not in shape.on:
+            continue
+        if (fits := known.get(key := (column.layout, column.capacity))) is None:
+            slots = (column.layout.slots(column.capacity, needs) for needs, _ in shape.nodes)
+            fits = known[key] = any(slots)
+        if fits:
+            found.append(column)
+    return found
+
+
+def pack(shape: Shape, rooms: Iterable[tuple[Column, Vector]]) -> Places | None:
+    """Fill each worker in turn with the largest nodes that fit in what it has free."""
+    nodes = largest_first(shape)
+    left, unplaced = [count for _, count in nodes], shape.count
+    places = []
+    for column, free in rooms:
+        layout, total = column.layout, None
+        spare = free
+        for kind, (needs, _) in enumerate(nodes):
+            if count := min(left[kind], layout.slots(spare, needs), left[kind] * shape.stacks or 1):
+                part = needs if count == 1 else needs * count
+                total = part if total is None else total + part
+                spare -= layout.claim(spare, part)
+                left[kind] -= count
+                unplaced -= count
+                if not shape.stacks:
+                    break
+        if total is not None:
+            gpus = layout.gpus_in(free)[: total.gpus] if total.gpus else ()
+            places.append(Place(column.worker, total, gpus))
+            if not unplaced:
+                return tuple(places)
+    return None
+
+
+def ranked(
+    policy: HostPolicy,
+    shape: Shape,
+    start: float,
+    rooms: Iterable[tuple[Column, Vector]],
+    preempted: Container[Column] = (),
+) -> list[tuple[Column, Vector]]:
+    """The rooms in which a node fits, in the policy's order."""
+    nodes = [needs for needs, _ in largest_first(shape)]
+    hosts = []
+    for column, free in rooms:
+        layout = column.layout
+        for needs in nodes:
+            if layout.slots(free, needs):
+                until = column.timeline.until(start, layout.claim(free, needs))
+                share = (free & FIELD) / (column.capacity & FIELD)
+                hosts.append((Host(column.name, column in preempted, until, share), column, free))
+                break
+    hosts.sort(key=lambda entry: policy(entry[0]))
+    return [entry[1:] for entry in hosts]
+
+
+def earliest(
+    view: View, columns: Sequence[Column], shape: Shape, start: float, span: float
+) -> tuple[float, Places]:
+    """When and where a request first fits for a whole span. Infinity and nowhere if never."""
+    if shape.count == 1:
+        return _earliest_node(view, columns, shape.nodes[0][0], start, span)
+    fewest = 1 if shape.stacks else shape.count
+    if shape.stacks and len(shape.nodes) == 1:
+        needs = shape.nodes[0][0]
+        most = max((column.layout.slots(column.capacity, needs) for column in columns), default=1)
+        fewest = -(-shape.count // most)
+    if len(columns) < fewest:
+        return inf, ()
+    starts = dict.fromkeys(columns, -inf)
+    for _ in range(MAX_STARTS_TRIED):
+        for column, known in starts.items():
+            if known < start:
+                starts[column] = _first_start(view(column), column, shape, start, span)
+        # It cannot start before enough workers can each take a node.
+        if (bound := nsmallest(fewest, starts.values())[-1]) == start:
+            ready = [column for column, first in starts.items() if first == start]
+            if places := pack(shape, ((c, view(c).least(start, start + span)) for c in ready)):
+                return start, places
+            bound = min(view(column).next_change(start) for column in columns)
+        if (start := bound) == inf:
+            break
+    return inf, ()
+
+
+def _first_start(line: Timeline, column: Column, shape: Shape, start: float, span: float) -> float:
+    layout = column.layout
+    return min(
+        layout.earliest(line, start, span, needs)
+        for needs, _ in shape.nodes
+        if len(shape.nodes) == 1 or layout.slots(column.capacity, needs)
+    )
+
+
+def _earliest_node(
+    view: View, columns: Sequence[Column], needs: Needs, start: float, span: float
+) -> tuple[float, Places]:
+    best, where = inf, None
+    for column in columns:
+        if (first := column.layout.earliest(view(column), start, span, needs)) < best:
+            best, where = first, column
+            if best == start:
+                break
+    if where is None:
+        return inf, ()
+    gpus = where.layout.gpus_in(view(where).least(best, best + span)) if needs.gpus else ()
+    return best, (Place(where.worker, needs, gpus[: needs.gpus]),)

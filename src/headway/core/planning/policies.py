@@ -1,0 +1,86 @@
+"""The three choices that a site can replace, and the tables that find them by name.
+
+A host policy and a preemption policy are sort keys: the least goes first. The types that policies
+see are not stable between versions.
+"""
+
+from collections.abc import Callable
+from math import inf
+from typing import Any, NamedTuple
+
+UNTIMED_SECONDS = 3600.0
+"""What a job without `--time` counts as."""
+
+DAY_SECONDS = 86_400.0
+
+
+class Host(NamedTuple):
+    """A worker on which a node of a request fits."""
+
+    name: str
+    must_preempt: bool
+    stable_until: float
+    """Until when the node would go on fitting."""
+    free_share: float
+    """Of its CPUs."""
+
+
+class Victim(NamedTuple):
+    """One way in which a running lease could give way."""
+
+    job: int
+    user: str
+    priority: int
+    ran: float
+    lost_work: float
+    """In seconds of one CPU."""
+
+
+class Waiting(NamedTuple):
+    job: int
+    time: float | None
+    cpus: int
+
+
+class QueuePolicy(NamedTuple):
+    """Jobs go in order of `cost` times their user's `weight`, and then in order of arrival."""
+
+    cost: Callable[[Waiting], float] = lambda job: 0.0
+    weight: Callable[[float], float] = lambda use: 1.0
+    """From the user's recent use, in seconds of the whole cluster."""
+    patience: float = inf
+    """After so long a wait, a job's cost is nothing."""
+    holds: int = 1
+    """How many of the jobs that cannot start get room held for them."""
+    backfills: bool = True
+    """Whether a job may start ahead of them, where it leaves their room whole."""
+
+
+HostPolicy = Callable[[Host], Any]
+PreemptionPolicy = Callable[[Victim], Any]
+
+HOST_POLICIES: dict[str, HostPolicy] = {
+    "stable": lambda host: (host.must_preempt, -host.stable_until),
+    "pack": lambda host: (host.must_preempt, host.free_share),
+    "spread": lambda host: (host.must_preempt, -host.free_share),
+}
+PREEMPTION_POLICIES: dict[str, PreemptionPolicy] = {
+    "least-loss": lambda victim: (victim.lost_work, victim.ran, -victim.job),
+    "youngest": lambda victim: (victim.ran, victim.lost_work, -victim.job),
+}
+QUEUE_POLICIES = {
+    "fair": QueuePolicy(
+        cost=lambda job: job.time or UNTIMED_SECONDS,
+        weight=lambda use: 1 + use / DAY_SECONDS,
+        patience=200_000,
+    ),
+    "fcfs": QueuePolicy(backfills=False),
+    "easy": QueuePolicy(),
+    "conservative": QueuePolicy(holds=500),
+}
+
+
+class Policies(NamedTuple):
+    queue: QueuePolicy = QUEUE_POLICIES["fair"]
+    host: HostPolicy = HOST_POLICIES["stable"]
+    preemption: PreemptionPolicy = PREEMPTION_POLICIES["least-loss"]

@@ -1,0 +1,1 @@
+"""Bookings, deadlines and immediate starts: admitting them, keeping them, and refusing them."""

@@ -1,0 +1,96 @@
+"""Accepting a job: as best effort, into a booking, to start now, or under a deadline."""
+
+from math import inf
+
+from msgspec.structs import replace
+
+from headway.core.dependencies import check_pairing, decide_all
+from headway.core.events import Accepted
+from headway.core.jobs import Job, Progress
+from headway.core.planning.layout import FIELD
+from headway.core.planning.timeline import on_grid
+from headway.core.promises import bookings, coverage, deadlines, immediate, refusals
+from headway.core.tasks import Stage, Tasks
+from headway.core.world import World
+from headway.model.indexes import Indexes
+from headway.model.jobs import JobSpec, Preempt
+from headway.model.times import stamp
+from headway.model.units import plural
+
+NO_WORKER = "There is no worker yet. The job waits until one joins."
+
+
+def submit(world: World, spec: JobSpec) -> Accepted:
+    indexes = Indexes.parse(spec.indexes)
+    for id in spec.dependencies:
+        world.job(id)
+    for id in spec.after_each:
+        check_pairing(indexes, world.jobs[id])
+    world.roster.check_could_serve(spec.shape)
+    if spec.not_before is not None:
+        spec = replace(spec, not_before=on_grid(spec.not_before))
+    if spec.deadline is not None:
+        spec = replace(spec, deadline=-on_grid(-spec.deadline))
+    job = Job(world.counters.job + 1, spec, Progress(world.now), Tasks(indexes))
+    warnings = _promise(world, job) if world.roster.workers or _wants_promise(spec) else [NO_WORKER]
+
+    world.counters.job = job.id
+    world.add_job(job)
+    if spec.deadline is not None:
+        deadlines.pledge(world, job, coverage.group_of(world, job))
+    world.actions.changes.respecified.add(job.id)
+    world.note(job, f"Submitted by {spec.user}")
+    decide_all(world, job)
+    if skipped := job.tasks.counts[Stage.SKIPPED]:
+        warnings.append(
+            f"A dependency has already ended without success: {plural(skipped, 'task')} skipped. "
+            "Retrying the dependency brings this job back too."
+        )
+    return Accepted(job.id, len(indexes), tuple(warnings))
+
+
+def _wants_promise(spec: JobSpec) -> bool:
+    return bool(spec.booking or spec.immediate or spec.deadline is not None)
+
+
+def _promise(world: World, job: Job) -> list[str]:
+    """Make whatever promise a job asks for, or refuse it. Returns what its user should know."""
+    spec = job.spec
+    warnings: list[str] = []
+    if spec.booking:
+        return bookings.check_job(world, spec, job.span)
+    if _wants_promise(spec):
+        displaced = refusals.Displaced(world)
+        world.jobs[job.id] = job  # Its rows name it, while they are tried out.
+        try:
+            (immediate if spec.immediate else deadlines).admit(world, job)
+        finally:
+            del world.jobs[job.id]
+        warnings += displaced.warnings()
+    if spec.time is None and job.preempt in (Preempt.AUTO, Preempt.RESTART):
+        warnings += _restart_ahead(world, job)
+    return warnings
+
+
+def _restart_ahead(world: World, job: Job) -> list[str]:
+    """Warn of the first promise that a task without a limit could not merely pause for."""
+    needs, ahead = job.spec.needs, []
+    for planned in world.calendar.planned.values():
+        column = world.calendar.columns[planned.worker]
+        if planned.job == job.id or planned.course.start <= world.now:
+            continue
+        if job.spec.on and column.name not in job.spec.on:
+            continue
+        left = column.capacity - column.held_by(planned)
+        if job.preempt is Preempt.AUTO:
+            left |= FIELD >> 1  # It would give up its CPUs by pausing.
+        slots = column.layout.slots(column.capacity, needs)
+        if slots and column.layout.slots(left, needs) < min(slots, len(job.tasks)):
+            ahead.append((planned.course.start, refusals.owner(planned)))
+    start, whom = min(ahead, default=(inf, ""))
+    if start == inf:
+        return []
+    return [
+        f"It has no --time, so it may be restarted at {stamp(start)} for {whom}. With --time it "
+        "starts only where it can finish; with --preempt checkpoint it can save its work."
+    ]

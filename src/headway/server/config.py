@@ -1,0 +1,92 @@
+"""The optional `config.toml` of the state folder, which is read when the server starts."""
+
+import importlib
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast
+
+import msgspec
+from msgspec import Struct
+
+from headway.core.planning import policies
+from headway.core.planning.policies import Host, Policies, QueuePolicy, Victim, Waiting
+from headway.model.errors import BadInputError
+from headway.model.home import Home
+
+T = TypeVar("T")
+
+_UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+
+
+class PolicyNames(Struct, frozen=True, forbid_unknown_fields=True):
+    queue: str = "fair"
+    host: str = "stable"
+    preemption: str = "least-loss"
+
+
+class Config(Struct, frozen=True, forbid_unknown_fields=True):
+    policies: PolicyNames = PolicyNames()
+
+
+def read_config(home: Home) -> Config:
+    try:
+        with open(home.config, "rb") as file:
+            data = file.read()
+        text = data.decode("utf-16" if data.startswith(_UTF_16_MARKS) else "utf-8-sig")
+        return msgspec.toml.decode("".join(f"{line}\n" for line in text.splitlines()), type=Config)
+    except FileNotFoundError:
+        return Config()
+    except OSError as error:
+        raise BadInputError(f"Cannot read {home.config}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise BadInputError(f"{home.config} is not UTF-8. Save it in that encoding.") from None
+    except msgspec.ValidationError as error:
+        known = "It has one table, [policies], with the names queue, host and preemption."
+        raise BadInputError(f"{home.config}: {error}. {known}") from None
+    except msgspec.DecodeError as error:
+        raise BadInputError(f"{home.config} is not valid TOML: {error}.") from None
+
+
+def load_policies(home: Home, config: Config) -> Policies:
+    """A user's own policy is tried once here, so that a slip in it cannot stop the scheduler."""
+
+    def try_queue(policy: QueuePolicy) -> object:
+        if not isinstance(policy, QueuePolicy):
+            raise TypeError("it is not a QueuePolicy")
+        return [policy.cost(Waiting(1, time, 1)) * policy.weight(0.0) for time in (None, 1.0)]
+
+    names = config.policies
+    hosts, victims = [Host("a", False, 0.0, 1.0)] * 2, [Victim(1, "u", 0, 0.0, 0.0)] * 2
+    return Policies(
+        _find(home, "queue", names.queue, policies.QUEUE_POLICIES, try_queue),
+        _find(home, "host", names.host, policies.HOST_POLICIES, lambda x: sorted(hosts, key=x)),
+        _find(
+            home,
+            "preemption",
+            names.preemption,
+            policies.PREEMPTION_POLICIES,
+            lambda policy: sorted(victims, key=policy),
+        ),
+    )
+
+
+def _find(
+    home: Home, kind: str, name: str, table: Mapping[str, T], try_out: Callable[[Any], object]
+) -> T:
+    if name in table:
+        return table[name]
+    module, colon, attribute = name.partition(":")
+    if not colon:
+        raise BadInputError(
+            f"{home.config}: there is no {kind} policy {name!r}. "
+            f"Choose {', '.join(table)}, or module:name for one of your own."
+        )
+    if home.path not in sys.path:
+        sys.path.append(home.path)
+    try:
+        policy = getattr(importlib.import_module(module), attribute)
+        try_out(policy)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise BadInputError(f"{home.config}: the {kind} policy {name} fails ({cause}).") from None
+    return cast(T, policy)

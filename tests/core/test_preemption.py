@@ -1,0 +1,258 @@
+import pytest
+
+from headway.core.planning.policies import PREEMPTION_POLICIES
+from headway.model.errors import RefusedError
+from headway.worker.events import Key, Measured
+from tests.cluster import GB
+
+
+def test_booking_pauses_the_youngest_task(cluster):
+    cluster.add_worker(cpus=2)
+    old = cluster.submit(at=0)
+    young = cluster.submit(at=60)
+    cluster.book(cpus=1, start=100, end=200)
+
+    cluster.run_until(100)
+
+    assert (old.state, young.state) == ("running", "paused")
+    assert young.why() == ("It is paused for b1, and goes on when enough CPUs are free on w1.", 200)
+
+
+@pytest.mark.parametrize(
+    ("mode", "stretches"),
+    [
+        ("auto", [(0, 100), (200, 250)]),
+        ("pause", [(0, 100), (200, 250)]),
+        ("checkpoint", [(0, 90), (200, 260)]),
+        ("restart", [(0, 90), (200, 350)]),
+    ],
+)
+def test_each_mode_has_made_way_when_the_booking_begins(cluster, mode, stretches):
+    cluster.add_worker()
+    job = cluster.submit(run=150, time=160, grace=10, preempt=mode, retries=0)
+    cluster.book(start=100, end=200)
+
+    cluster.run_until(1000)
+
+    assert (job.state, job.stretches) == ("succeeded", stretches)
+
+
+def test_a_task_that_ignores_signals_is_gone_when_the_booking_begins(cluster):
+    cluster.add_worker(gpus=1)
+    job = cluster.submit(gpus=1, grace=10, stubborn=True)
+    inside = cluster.submit(gpus=1, in_=cluster.book(gpus=1, start=100, end=200))
+
+    cluster.run_until(100)
+
+    assert (job.attempts[0].outcome.ended, inside.started) == (100, 100)
+    assert job.attempts[0].outcome.message == "It was preempted for b1."
+
+
+@pytest.mark.parametrize("terms", [{"preempt": "never"}, {"preempt": "auto", "gpus": 1}])
+def test_what_may_not_be_preempted_is_left_to_finish(cluster, terms):
+    """Haizea ignores `preemptible="false"`."""
+    cluster.add_worker(gpus=1)
+    cluster.submit(time=500, grace=10, **terms)
+
+    with pytest.raises(RefusedError, match="job 1 holds 1 ") as refusal:
+        cluster.book(gpus=1, start=100, end=200, force=True)
+
+    assert refusal.value.earliest.timestamp() == 510
+
+
+def test_a_victim_that_turns_out_not_to_be_needed_is_spared(cluster):
+    """Haizea keeps it."""
+    cluster.add_worker(cpus=8, gpus=3)
+    large = cluster.submit(at=0, gpus=2)
+    small = cluster.submit(at=50, gpus=1)
+
+    booking = cluster.book(gpus=2, start=100, end=200)
+    cluster.run_until(150)
+
+    assert (large.state, small.state, booking.seats[0].gpus) == ("waiting", "running", ("0", "1"))
+
+
+def test_the_victim_is_the_one_that_loses_least_work(cluster):
+    """Haizea takes the oldest."""
+    for name in "ab":
+        cluster.add_worker(cpus=8, gpus=2, name=name)
+    jobs = [cluster.submit(at=time, gpus=1) for time in (0, 10, 20, 30)]
+
+    cluster.book(gpus=1, start=100, end=200)
+    cluster.run_until(150)
+
+    assert [job.state for job in jobs] == ["running"] * 3 + ["waiting"]
+
+
+@pytest.mark.parametrize(("policy", "victim"), [("least-loss", 0), ("youngest", 1)])
+def test_the_preemption_policy_orders_the_victims(cluster, policy, victim):
+    cluster.use(preemption=PREEMPTION_POLICIES[policy])
+    cluster.add_worker(cpus=2)
+    jobs = [cluster.submit(at=0), cluster.submit(at=50, preempt="restart")]
+
+    cluster.book(start=100, end=200)
+    cluster.run_until(150)
+
+    assert [job.state == "running" for job in jobs] == [victim != 0, victim != 1]
+
+
+def test_restarting_another_users_task_names_it_and_needs_force(cluster):
+    cluster.add_worker(gpus=1)
+    job = cluster.submit(user="other", gpus=1)
+
+    with pytest.raises(RefusedError, match=r"restart job 1 of other \(running for 1m\).*--force"):
+        cluster.book(at=60, gpus=1, start=100, end=200)
+    booking = cluster.book(gpus=1, start=100, end=200, force=True)
+    cluster.run_until(100)
+
+    assert (job.state, booking.warnings[0][:19]) == ("waiting", "This restarts job 1")
+
+
+def test_a_users_own_task_is_restarted_rather_than_refusing(cluster):
+    cluster.add_worker(cpus=4, gpus=2)
+    own, theirs = cluster.submit(gpus=1), cluster.submit(at=50, user="other", gpus=1)
+
+    cluster.book(gpus=1, start=100, end=200)
+    cluster.run_until(100)
+
+    assert (own.state, theirs.state) == ("waiting", "running")
+
+
+def test_a_task_that_must_not_run_twice_is_never_restarted(cluster):
+    cluster.add_worker(gpus=1)
+    cluster.submit(gpus=1, no_rerun=True)
+
+    with pytest.raises(RefusedError, match="job 1 holds 1 GPU with no --time"):
+        cluster.book(gpus=1, start=100, end=200, force=True)
+
+
+def test_a_victim_gets_its_whole_grace(cluster):
+    cluster.add_worker(gpus=1)
+    cluster.submit(gpus=1, grace=30)
+
+    with pytest.raises(RefusedError, match="needs 30s of notice"):
+        cluster.book(gpus=1, start=10, duration=100)
+
+    assert cluster.book(gpus=1, duration=100).start == 30
+
+
+@pytest.mark.parametrize(("measured", "state"), [(4 * GB, "paused"), (12 * GB, "waiting")])
+def test_pausing_is_enough_only_if_the_measured_memory_fits(cluster, measured, state):
+    worker = cluster.add_worker(memory=16 * GB)
+    job = cluster.submit()
+    worker.handle([Measured(Key(job.id, 1, 1), measured)])
+    cluster.run_for(1)
+
+    cluster.book(memory=8 * GB, start=100, end=200)
+    cluster.run_until(100)
+
+    assert job.state == state
+
+
+def test_a_victim_is_spared_once_another_task_ends(cluster):
+    cluster.add_worker(cpus=2)
+    cluster.submit(at=0, run=80)
+    young = cluster.submit(at=60, run=500)
+    cluster.book(start=100, end=200)
+
+    cluster.run_until(1000)
+
+    assert young.stretches == [(60, 560)]
+
+
+def test_a_sweep_of_short_tasks_makes_way_and_keeps_the_cpus_that_are_left(cluster):
+    cluster.add_worker(cpus=4)
+    sweep = cluster.submit(tasks=600, run=0.3)
+    inside = cluster.submit(in_=cluster.book(start=10, end=20), run=10)
+
+    cluster.run_until(1000)
+
+    assert inside.stretches == [(10, 20)]
+    assert set(sweep.runs.values()) == {1}
+    assert sweep.ended == pytest.approx((600 * 0.3 + 10) / 4, abs=0.6)
+
+
+def test_a_lane_whose_tasks_turn_long_gives_up_only_as_many_as_are_needed(cluster):
+    cluster.add_worker(cpus=4)
+    sweep = cluster.submit(tasks=50, run=lambda i, _: 0.1 if i < 20 else 1e6, preempt="restart")
+
+    cluster.book(at=30, start=100, end=200)
+    cluster.run_until(150)
+
+    assert sum(bool(a.outcome and a.outcome.interrupted) for a in sweep.attempts) == 1
+
+
+def test_a_task_that_cannot_be_suspended_starts_only_where_its_limit_fits(cluster):
+    cluster.add_worker(gpus=1)
+    cluster.book(gpus=1, start=100, end=200)
+    long = cluster.submit(gpus=1, time=101, run=5)
+    assert "promised to b1" in long.why().reason
+    assert long.why().expected_start == 200
+    short = cluster.submit(gpus=1, time=100, run=5)
+
+    cluster.run_until(1000)
+
+    assert (short.started, long.started) == (0, 200)
+
+
+@pytest.mark.parametrize(("start", "first"), [(20, 0), (19, 100)])
+def test_a_slice_is_begun_only_if_it_is_twice_the_cost_of_suspending(cluster, start, first):
+    cluster.add_worker()
+    cluster.book(start=start, end=100)
+    job = cluster.submit(time=1000, grace=10, preempt="checkpoint")
+
+    cluster.run_until(150)
+
+    assert job.started == first
+
+
+def test_submit_warns_of_a_booking_that_may_restart_a_job_without_a_limit(cluster):
+    cluster.add_worker(cpus=2, gpus=1)
+    cluster.book(cpus=2, gpus=1, start=100, end=200)
+
+    assert "may be restarted at 1970-01-01T00:01:40Z for b1" in cluster.submit(gpus=1).warnings[0]
+    assert not cluster.submit(gpus=1, time=50).warnings
+    assert not cluster.submit().warnings
+
+
+def test_a_user_cannot_pause_a_task_across_a_booking_of_its_gpu(cluster):
+    cluster.add_worker(gpus=1)
+    job = cluster.submit(gpus=1, time=50)
+    cluster.book(gpus=1, start=100, end=200)
+
+    with pytest.raises(RefusedError, match="promised to another"):
+        job.pause()
+
+    assert job.state == "running"
+
+
+def test_now_pauses_what_runs_and_lets_it_go_on_afterwards(cluster):
+    cluster.add_worker()
+    victim, queued = cluster.submit(run=100), cluster.submit(run=1)
+    job = cluster.submit(at=10, immediate=True, run=5)
+
+    cluster.run_until(1000)
+
+    assert (job.stretches, victim.stretches) == ([(10, 15)], [(0, 10), (15, 105)])
+    assert queued.started == 105
+
+
+def test_now_waits_only_for_the_grace_of_what_it_restarts(cluster):
+    cluster.add_worker(cpus=2, gpus=2)
+    cluster.submit(tasks=2, gpus=1, grace=10, stubborn=True)
+    job = cluster.submit(at=50, immediate=True, tasks=2, gpus=1, run=5)
+
+    cluster.run_until(100)
+
+    assert job.stretches == [(60, 65)] * 2
+
+
+def test_now_is_refused_where_a_promise_is_in_the_way(cluster):
+    cluster.add_worker()
+    cluster.book(start=50, end=200)
+
+    with pytest.raises(RefusedError, match="b1 holds 1 CPU") as refusal:
+        cluster.submit(immediate=True, time=60, preempt="never")
+
+    assert refusal.value.earliest.timestamp() == 200
+    assert cluster.submit(immediate=True).state == "running"

@@ -1,0 +1,289 @@
+"""Bookings and deadlines on real processes. Times are compared from the tasks' own records."""
+
+import json
+import time
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+import pytest
+
+import headway as api
+from tests.end_to_end.driver import PYTHON, UNTIL_RELEASED, kill, until
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "checkpoint.py"
+NOTE_TIME = "date +%s.%N"
+HOLD = f"echo $$ >> pids; {UNTIL_RELEASED}"
+
+
+def seconds(text):
+    return datetime.fromisoformat(text).timestamp()
+
+
+def is_stopped(pid):
+    return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+
+
+pytestmark = pytest.mark.filterwarnings("ignore::headway.HeadwayWarning")
+
+
+@pytest.fixture
+def client(headway):
+    with api.Client(headway.home) as client:
+        yield client
+
+
+@pytest.mark.parametrize("work", ["long tasks", "short tasks", "tasks that ignore signals"])
+def test_a_booking_begins_within_a_second_on_a_full_machine(headway, client, work):
+    options = {
+        "long tasks": ["--array", "1-2", "--", f"{HOLD}; echo done"],
+        "short tasks": ["--array", "1-1000000", "--", "echo $$ >> pids"],
+        "tasks that ignore signals": [
+            *("--array", "1-2", "--gpus", 1, "--grace", "1s"),
+            *("--", f"trap '' TERM; {HOLD}; echo done"),
+        ],
+    }[work]
+    victim = headway.submit("--shell", *options)
+    headway.pids(2)
+
+    booking = client.book("+3s", for_="2s", cpus=2, gpus=2)
+    inside = client.run(NOTE_TIME, shell=True, cpus=2, gpus=2, in_=booking)
+
+    assert 0 <= float(inside.stdout) - booking.show().start.timestamp() < 1
+    until(lambda: booking.state == "ended")
+    assert booking.show().promise == "met"
+    if work == "short tasks":
+        done = len(headway.lines("pids"))
+        until(lambda: len(headway.lines("pids")) > done + 10)
+    else:
+        headway.release()
+        headway("wait", victim)
+        assert headway("logs", victim).stdout == "done\ndone\n"
+        attempts = {task["attempts"] for task in headway.tasks(victim)}
+        assert attempts == ({1} if work == "long tasks" else {2})
+
+
+def test_a_pause_stops_the_whole_tree_and_does_not_count_against_the_limit(headway):
+    ticks = f"for i in $(seq 20); do {NOTE_TIME} >> ticks; sleep 0.1; done"
+    job = headway.shell(f"({ticks}) & wait", "--cpus", 2, "--time", "8s")
+    until(lambda: headway.lines("ticks"))
+
+    booking = headway.json("book", "--from", "now", "--for", "8s")
+    until(lambda: headway.state(job) == "paused")
+    reason = headway.json("why", job)
+    headway("wait", job)
+
+    assert booking["id"] in reason["reason"]
+    assert reason["expected_start"] == booking["end"]
+    assert max(float(b) - float(a) for a, b in pairwise(headway.lines("ticks"))) > 7
+
+
+def test_the_example_checkpoints_and_ends_with_the_right_result(headway):
+    options = ["--preempt", "checkpoint", "--grace", "2s", "--cpus", 2]
+    job = headway.submit(*options, "--", PYTHON, EXAMPLE, 50)
+    until(lambda: headway("logs", job).stdout)
+
+    headway("book", "--from", "earliest", "--for", "1s")
+    headway("wait", job)
+
+    start, result = headway("logs", job).stdout.splitlines()
+    assert 0 < int(start.split()[-1]) < 50
+    assert result == f"The sum is {sum(n * n for n in range(50))}"
+    assert "Checkpointed for b" in headway("show", job).stdout
+    until(lambda: not (headway.home / "checkpoints" / str(job)).exists())
+
+
+def test_only_the_top_process_is_asked_to_checkpoint(headway):
+    child = f"trap 'echo child >> got' USR1; {HOLD}"
+    script = "trap 'echo top >> got; exit' USR1; sh -c \"$CHILD\" & wait"
+    options = ["--preempt", "checkpoint", "--grace", "1s", "--cpus", 2, "--env", f"CHILD={child}"]
+    headway.shell(script, *options)
+    headway.pids(1)
+
+    headway("run", "--now", "--", "true")
+
+    assert headway.lines("got") == ["top"]
+
+
+def test_a_task_that_may_not_be_preempted_is_waited_for(headway):
+    job = headway.shell(UNTIL_RELEASED, "--preempt", "never", "--time", "1h", "--cpus", 2)
+
+    refusal = headway("book", "--from", "+10m", "--for", "1h", code=3).stderr
+    assert f"job {job} holds 2 CPUs until" in refusal
+    headway("run", "--now", "--", "true", code=125)
+
+    offered = refusal.split("use --from ")[1].split(",")[0]
+    booking = headway.json("book", "--from", offered, "--for", "1h")
+    assert 3600 < seconds(booking["start"]) - time.time() < 3700
+
+
+def test_a_deadline_is_met_on_a_full_machine_and_one_that_cannot_be_is_refused(headway):
+    victim = headway.shell(HOLD, "--cpus", 2)
+    (pid,) = headway.pids(1)
+    terms = ["--array", "1-6", "--time", "5s", "--grace", "1s"]
+
+    refusal = headway("submit", *terms, "--deadline", "+17s", "--", "true", code=3).stderr
+    assert "6 tasks may take 18s" in refusal
+    job = headway.submit(*terms, "--deadline", "+40s", "--wait", "--", "true")
+
+    assert headway.json("show", job)["promise"] == "met"
+    until(lambda: not is_stopped(pid))
+    assert headway.state(victim) == "running"
+
+
+def test_promises_are_kept_through_a_crash_and_a_stop(fresh):
+    fresh("server", "start", "--cpus", 1, "--gpus", 2)
+    victim = fresh.shell(HOLD)
+    (pid,) = fresh.pids(1)
+    later = fresh.json("book", "--from", "+1h", "--for", "1h", "--gpus", 1)
+    terms = ["--time", "1m", "--not-before", "+3h", "--deadline", "+4h"]
+    planned = fresh.submit(*terms, "--", "true")
+    booking = fresh.json("book", "--from", "+4s", "--for", "1m")
+
+    kill(fresh.server_pid)
+    until(lambda: is_stopped(pid))
+
+    assert time.time() >= seconds(booking["start"])
+    fresh("run", "--in", booking["id"], "--", "true")
+    fresh("cancel", booking["id"])
+    fresh.release()
+    fresh("wait", victim)
+    fresh("server", "stop")
+    assert fresh.json("bookings")[0] == later
+    assert fresh.json("show", planned)["promise"] == "planned"
+
+
+def test_times_are_read_and_echoed_in_the_callers_zone(headway):
+    zone = {"TZ": "CET-1CEST,M3.5.0,M10.5.0/3"}
+    year = datetime.now(UTC).year + 1
+    sunday = max(day for day in range(25, 32) if datetime(year, 3, day).weekday() == 6)
+
+    result = headway("book", "--from", f"{year}-03-{sunday - 1} 22:00", "--until", "6am", env=zone)
+
+    assert f"22:00 CET to Sun {sunday} Mar {year} 06:00 CEST (7h)" in result.stderr
+    assert headway.json("show", result.stdout.strip())["end"].endswith("T04:00:00Z")
+
+
+def test_a_booking_is_listed_drawn_extended_and_cancelled(headway):
+    name = headway("book", "--from", "+1h", "--for", "1h", "--gpus", 1, "--name", "de\x1bmo").stdout
+    name = name.strip()
+    job = headway.submit("--in", name, "--", "true")
+
+    booking = headway.json("extend", name, "--by", "30m")
+
+    assert seconds(booking["end"]) - seconds(booking["start"]) == 5400
+    assert headway.json("why", job)["expected_start"] == booking["start"]
+    assert "CUDA_VISIBLE_DEVICES=0" in headway("show", name).stdout
+    assert "1 CPU, GPU 0 on bench1" in headway("bookings").stdout
+    drawing = headway(
+        "plan", "--for", "3h", env={"PYTHONIOENCODING": "ascii", "COLUMNS": "140"}
+    ).stdout
+    (bar,) = (line for line in drawing.splitlines() if f"{name} de\\x1bmo" in line)
+    assert "One mark is 2m." in drawing
+    assert bar.count("B") in (45, 46)
+    assert headway.json("cancel", name)["state"] == "cancelled"
+    headway("wait", job)
+    assert "over already" in headway("cancel", name).stderr
+
+
+def test_a_dry_run_asks_the_scheduler_and_stores_nothing(headway):
+    booking = headway.json("book", "--from", "now", "--for", "1h", "--cpus", 2)
+    before = (headway.json("jobs"), headway.json("bookings"))
+
+    job = headway(
+        "submit", "--dry-run", "--json", "--time", "1m", "--deadline", "+2h", "--", "true"
+    )
+    other = headway.json("book", "--dry-run", "--from", "earliest", "--for", "1h")
+    headway("submit", "--dry-run", "--time", "1m", "--deadline", "+1h", "--", "true", code=3)
+
+    assert json.loads(job.stdout)["expected_start"] == other["start"] == booking["end"]
+    assert (headway.json("jobs"), headway.json("bookings")) == before
+
+
+def test_not_before_and_the_variables_of_nodes(headway):
+    script = f"{NOTE_TIME}; echo $HEADWAY_NODE_RANK $HEADWAY_NODES"
+    asked = time.time()
+
+    result = headway(
+        "run", "--not-before", "+2s", "--nodes", 1, "--on", "bench1", "--shell", script
+    )
+
+    started, nodes = result.stdout.splitlines()
+    assert (float(started) >= asked + 2, nodes) == (True, "0 bench1")
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        ("submit --deadline +1h -- true", 2, "--deadline needs --time"),
+        ("submit --deadline 2020-01-01 --time 1s -- true", 2, "has passed"),
+        ("submit --preempt never -- true", 2, "needs --time"),
+        ("submit --now --not-before +1h -- true", 2, "contradict"),
+        ("submit --in b999 -- true", 2, "no booking b999"),
+        ("submit --nodes 2 -- true", 3, "needs 2 nodes"),
+        ("submit --on nowhere -- true", 3, "the workers are bench1"),
+        ("book --from soon --for 1h", 2, "--from: 'soon' is not a time"),
+        ("book --from now", 2, "--for or --until"),
+        ("book --from now --for 0s", 2, "more than 0"),
+        ("book --from +2h --until +1h", 2, "not after the start"),
+        ("book --from now --for 1h --gpus 3", 3, "the most that any worker offers is 2 GPUs"),
+        ("extend b999 --by 1h", 2, "no booking b999"),
+        ("wait b1", 2, "b1 is a booking"),
+    ],
+)
+def test_a_request_that_cannot_be_granted_says_why(headway, line, code, message):
+    assert message in headway(*line.split(), code=code).stderr
+
+
+def test_python_has_the_earliest_time_in_its_refusal(client):
+    start = datetime.now(UTC).replace(second=0, microsecond=0) + timedelta(days=1)
+    first = client.book(start, for_=timedelta(hours=1), cpus=2)
+
+    with pytest.raises(api.RefusedError) as refusal:
+        client.book(start, until=start + timedelta(hours=2))
+
+    assert refusal.value.earliest == start + timedelta(hours=1)
+    assert first.id in [entry.booking for entry in client.plan().workers[0].entries]
+
+
+OWN_POLICY = """
+from headway.core.planning.policies import QueuePolicy
+newest_first = QueuePolicy(cost=lambda job: -job.job)
+"""
+
+
+@pytest.mark.parametrize(
+    ("policy", "order"), [("fair", "bac"), ("fcfs", "abc"), ("ours:newest_first", "cba")]
+)
+def test_the_queue_policy_is_chosen_in_the_config(fresh, policy, order):
+    fresh.home.mkdir()
+    (fresh.home / "config.toml").write_text(f'[policies]\nqueue = "{policy}"\n')
+    (fresh.home / "ours.py").write_text(OWN_POLICY)
+    fresh("server", "start", "--cpus", 1)
+    fresh.shell(UNTIL_RELEASED)
+    limits = {"a": "2m", "b": "1m", "c": "3m"}
+    jobs = [fresh.shell(f"echo {name} >> order", "--time", limits[name]) for name in limits]
+
+    fresh.release()
+    fresh("wait", *jobs)
+
+    assert "".join(fresh.lines("order")) == order
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[policies]\nqueue = "fast"', "no queue policy 'fast'. Choose fair, fcfs"),
+        ('[policies]\nhost = "nowhere:f"', "No module named 'nowhere'"),
+        ('[policies]\npreemption = "math:sqrt"', "math:sqrt fails (TypeError"),
+        ('queue = "easy"', "unknown field `queue`. It has one table, [policies]"),
+        ("[policies\n", "line 1"),
+    ],
+)
+def test_a_bad_config_is_named_and_starts_nothing(fresh, text, message):
+    fresh.home.mkdir()
+    (fresh.home / "config.toml").write_text(text)
+
+    assert message in fresh("jobs", code=2).stderr
+    fresh("server", "status", code=4)

@@ -1,0 +1,200 @@
+"""Random requests and faults for a cluster in memory. A seed replays them."""
+
+import random
+from contextlib import contextmanager, suppress
+
+from headway.model.errors import HeadwayError
+from tests.cluster import GB
+
+MODES = ["auto", "auto", "auto", "pause", "checkpoint", "restart", "never"]
+
+
+class Scenario:
+    def __init__(self, cluster, seed, fallible=True, modes=MODES):
+        """Unless it is `fallible`, no task fails or passes its limit."""
+        self.cluster, self.random, self.jobs, self.bookings = cluster, random.Random(seed), [], []
+        self.fallible, self.modes = fallible, modes
+        self.promises = [self.book, self.change_booking, self.promise, self.promise]
+        cluster.use(self.random.choice(["fair", "fair", "easy", "fcfs", "conservative"]))
+        for name in "abc"[: self.random.randint(1, 3)]:
+            self.add_worker(name)
+
+    def add_worker(self, name):
+        self.cluster.add_worker(cpus=4, memory=8 * GB, gpus=2, name=name, licence=1)
+
+    def submit(self, **stated):
+        pick, fallible = self.random.choice, self.fallible
+        seconds, bad = pick([0.01, 0.2, 3, 40]), pick([0, 0, 3, 7]) * fallible
+        terms = {
+            "tasks": pick([1, 1, 3, 40 if seconds < 1 else 5]),
+            "run": lambda index, _: seconds * (1 + index % 3) / 2,
+            "code": lambda index, attempt: int(bad and (index + attempt) % bad == 0),
+            "stubborn": pick([False, True]),
+            "user": pick(["u", "v"]),
+            "cpus": pick([1, 1, 2, 4]),
+            "memory": pick([0, 0, GB, 5 * GB]),
+            "gpus": pick([0, 0, 0, 1, 2]),
+            "resources": pick([(), (), (), (("licence", 1),)]),
+            "time": pick([None, None, 61, 2 if fallible else 500]),
+            "nodes": pick([1, 1, 1, 1, 2]),
+            "preempt": pick(self.modes),
+            "grace": pick([0.0, 2.0]),
+            "priority": pick([0, 0, 1]),
+            "retries": pick([0, 0, 2]),
+            "no_rerun": self.random.random() < 0.15,
+            "max_parallel": pick([None, None, 2]),
+            "max_failures": pick([None, None, 2]),
+        }
+        for kind in ("after", "after_any", "after_each"):
+            if self.jobs and self.random.random() < 0.2:
+                terms[kind] = [pick(self.jobs)]
+        terms |= stated
+        if terms["time"] is None and (terms["preempt"] == "never" or "deadline" in terms):
+            terms["time"] = 61
+        terms["no_rerun"] &= terms["preempt"] not in ("restart", "checkpoint")
+        with self.refusable():
+            self.jobs.append(self.cluster.submit(**terms))
+
+    def promise(self):
+        pick, now = self.random.choice, self.cluster.wall_time
+        kinds = [
+            {"deadline": now + pick([70, 150, 400, 3000])},
+            {"deadline": now + pick([150, 400, 3000]), "not_before": now + pick([0, 20])},
+            {"immediate": True, "tasks": pick([1, 1, 2])},
+            {"not_before": now + 15},
+        ]
+        if self.bookings:
+            booking = pick(self.bookings[-3:])
+            kinds += [{"in_": booking, "user": booking.spec.user, "cpus": 1, "memory": 0}] * 2
+        self.submit(**pick(kinds), force=pick([False, True]))
+
+    def book(self):
+        pick, now = self.random.choice, self.cluster.wall_time
+        with self.refusable():
+            booking = self.cluster.book(
+                user=pick(["u", "v"]),
+                start=pick([None, now, now + 1, now + 10, now + 90]),
+                duration=pick([3, 20, 100]),
+                cpus=pick([1, 2, 4]),
+                memory=pick([0, 0, 4 * GB]),
+                gpus=pick([0, 1, 2]),
+                nodes=pick([1, 1, 2]),
+                force=pick([False, True]),
+            )
+            self.bookings.append(booking)
+
+    def change_booking(self):
+        if self.bookings:
+            booking = self.random.choice(self.bookings[-3:])
+            with self.refusable():
+                booking.cancel() if self.random.random() < 0.3 else booking.extend(15)
+
+    @contextmanager
+    def refusable(self):
+        """Allow a refusal, and check that it leaves the calendar and the counters as they were."""
+        self.cluster.settle()
+        before = self.calendar()
+        try:
+            yield
+        except HeadwayError:
+            assert self.fallible or self.calendar() == before
+
+    def calendar(self):
+        world = self.cluster.scheduler.world
+        lines = {w: (x.timeline.times, x.timeline.free) for w, x in world.calendar.columns.items()}
+        leases = sorted(
+            (id, x.places, x.width, x.course) for id, x in world.calendar.leases.items()
+        )
+        entries = (leases, sorted(world.calendar.planned.items()))
+        return repr((lines, entries, world.counters, world.bookings))
+
+    def check_bookings_had_their_room(self):
+        """From the processes' own records: nothing foreign ran in what a booking held."""
+        for worker in self.cluster.workers:
+            seats = [
+                (booking, seat)
+                for booking in self.bookings
+                for seat in booking.seats
+                if seat.worker == worker.profile.name and booking.ended > booking.start
+            ]
+            moments = {t for run in worker.history for t in run[:2]} | {b.start for b, _ in seats}
+            for time in (moment + 0.01 for moment in moments):
+                active = {b.id: seat for b, seat in seats if b.start <= time < b.ended}
+                foreign = [
+                    run
+                    for run in worker.history
+                    if run.start <= time < run.end and self.booking_of(run.job) not in active
+                ]
+                cpus = sum(run.cpus for run in foreign) + sum(x.needs.cpus for x in active.values())
+                gpus = [gpu for holder in (*foreign, *active.values()) for gpu in holder.gpus]
+                assert cpus <= worker.profile.offer.cpus, (time, active, foreign)
+                assert len(gpus) == len(set(gpus)), (time, active, foreign)
+
+    def booking_of(self, job):
+        return self.cluster.specs[job].booking
+
+    def request(self):
+        if not self.jobs:
+            return
+        pick, job = self.random.choice, self.random.choice(self.jobs[-6:])
+        requests = [
+            lambda: job.cancel(pick([None, 1, 2, 20])),
+            job.pause,
+            job.resume,
+            job.resume,
+            lambda: job.update(time=pick([None, 1, 200]), memory=pick([None, GB, 7 * GB])),
+            lambda: job.update(priority=pick([-1, 2]), max_parallel=pick([None, 1, 8])),
+            lambda: job.retry(pick([None, None, 2]), cancelled=pick([False, True])),
+        ]
+        # A shorter limit makes tasks fail, and a retry is not covered by a promise.
+        with self.refusable():
+            pick(requests if self.fallible else requests[:4] + requests[5:6])()
+
+    def server_fault(self):
+        if self.fallible and self.random.random() < 0.2:
+            self.cluster.step_clock(self.random.choice([-50, 50]))
+        elif self.random.random() < 0.5:
+            self.cluster.crash_before_sending = True
+        else:
+            self.cluster.restart_server()
+
+    def worker_fault(self):
+        worker = self.random.choice(self.cluster.workers)
+        fault = self.random.choice(["kill", "freeze", "disconnect", "connect", "connect"])
+        if fault == "kill":
+            worker.kill()
+            self.add_worker(worker.profile.name)
+        elif fault == "freeze":
+            worker.frozen = not worker.frozen
+        else:
+            getattr(worker, fault)()
+
+    def unreliable_network(self):
+        choices = [[0.0]] * 12 + [[0.03]] * 4 + [[], [0.0, 0.5], [2.0]]
+        self.cluster.delays = lambda: self.random.choice(choices)
+
+    def play(self, steps):
+        for _ in range(60):
+            self.random.choice(steps)()
+            self.cluster.run_for(self.random.choice([0, 0, 0.02, 0.3, 2, 2, 30]))
+            for job in self.jobs[-4:]:
+                assert job.why().reason.endswith(".")
+
+    def calm_down(self):
+        self.cluster.delays = lambda: [0.0]
+        for worker in self.cluster.workers:
+            worker.frozen = False
+            if not worker.peer:
+                worker.connect()
+        if len(self.cluster.workers) == 1:
+            self.add_worker("b")  # Two nodes may have been accepted while there was no worker.
+        for job in self.jobs:
+            with suppress(HeadwayError):
+                job.resume()
+        for _ in range(100):
+            self.cluster.run_for(100)
+            if not (self.cluster.scheduler.world.jobs or self.cluster.scheduler.world.bookings):
+                break
+        stuck = [(job.id, job.why()) for job in self.jobs if not job.state.finished]
+        assert not stuck, stuck
+        assert not any(worker.processes for worker in self.cluster.workers)
