@@ -2,35 +2,43 @@
 
 import random
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from tempfile import TemporaryDirectory
 
 from benchmarks.harness import Figure, seconds, server
 from benchmarks.one_machine import sweep_against_xargs
 from headway.core import events
 from headway.core.scheduler import Scheduler
 from headway.model.bookings import BookingSpec
+from headway.model.commands import Command
 from headway.model.errors import RefusedError
 from headway.model.jobs import JobSpec, Preempt
 from headway.model.messages import Hello, Profile
 from headway.model.resources import Needs, Offer, Shape
+from headway.server.lifecycle import collect_garbage_seldom
+from headway.store.database import open_database
+from headway.store.writer import Definition, Writer
 
 WORKERS = 1000
 CPUS = 9
 BOOKINGS = 1000
 HOUR = 3600.0
 ROUNDS = 15
+DEFINITION = Definition(Command((b"true",), b"/"), "true")
 
 
 class BusyCluster:
     """Every CPU runs a task of one of five users, in every mode, and there are bookings ahead."""
 
-    def __init__(self) -> None:
+    def __init__(self, writer: Writer) -> None:
+        self.writer = writer
         self.random = random.Random(1)
         self.scheduler, self.now = Scheduler(events.Snapshot(), 0), 0.0
         offer = Offer(CPUS, 64 << 30, ("0", "1"))
         names = [f"w{number}" for number in range(WORKERS)]
         hellos = (events.Reported(x, [Hello(Profile(x, x, x, 0, offer))]) for x in names)
-        self.scheduler.handle(hellos, self.now)
+        self.handle(hellos)
         for number in range(WORKERS * CPUS // 20):
             self.ask(self.job(20, gpus=int(number < WORKERS * 2 // 20), **self.terms()))
         while len(self.scheduler.world.bookings) < BOOKINGS:
@@ -58,8 +66,16 @@ class BusyCluster:
         return events.Book(BookingSpec(self.user(), shape, start, duration=2 * HOUR))
 
     def ask(self, request: events.Request) -> object:
+        return self.handle([request])[0]
+
+    def handle(self, happened: Iterable[events.Event]) -> list[object]:
+        """Decide and commit, as the server does before it answers."""
         self.now += 0.1
-        return self.scheduler.handle([request], self.now).answers[0]
+        actions = self.scheduler.handle(happened, self.now)
+        new = (x.job for x in actions.answers if isinstance(x, events.Accepted))
+        defined = actions.changes.respecified.intersection(new)
+        self.writer.commit(actions.changes, dict.fromkeys(defined, DEFINITION))
+        return actions.answers
 
     def time(self, name: str, request: Callable[[], events.Request], at_most: float) -> Figure:
         """The slowest of several requests. What is accepted is withdrawn again."""
@@ -78,7 +94,12 @@ class BusyCluster:
 
 
 def planning() -> Iterator[Figure]:
-    cluster = BusyCluster()
+    collect_garbage_seldom()
+    with TemporaryDirectory() as folder, closing(open_database(path := f"{folder}/db")) as database:
+        yield from _requests(BusyCluster(Writer(database, path)))
+
+
+def _requests(cluster: BusyCluster) -> Iterator[Figure]:
     book, job = cluster.booking, cluster.job
     yield Figure(f"Leases on {WORKERS:,} workers", cluster.leases, "leases")
     yield cluster.time("A booking that preempts", lambda: book(8, 2, HOUR), 100)
@@ -91,10 +112,15 @@ def planning() -> Iterator[Figure]:
         ("10,000 tasks with a deadline", 10_000, 1, 2, 2000),
         ("10,000 tasks with a deadline that is refused", 10_000, 1, 0.2, 2000),
     ):
-        terms = {"tasks": tasks, "cpus": cpus, "time": 600.0, "deadline": hours * HOUR}
+        terms = {
+            "tasks": tasks,
+            "cpus": cpus,
+            "time": 600.0,
+            "deadline": cluster.now + hours * HOUR,
+        }
         yield cluster.time(name, lambda terms=terms: job(**terms), at_most)
     for _ in range(100):
-        cluster.scheduler.handle([job(1, 2, **cluster.terms()) for _ in range(1000)], cluster.now)
+        cluster.handle([job(1, 2, **cluster.terms()) for _ in range(1000)])
     yield cluster.time("A submission behind 100,000 waiting jobs", lambda: job(1), 100)
 
 

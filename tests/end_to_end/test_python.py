@@ -7,7 +7,6 @@ from datetime import timedelta
 import pytest
 
 import headway as hw
-from headway import BadInputError
 from headway.client.transport import Transport
 from headway.model.home import Home
 from headway.model.limits import MAX_REQUEST_BYTES
@@ -132,5 +131,5 @@ def test_the_openapi_document_describes_every_route(transport):
     ],
 )
 def test_a_value_of_the_wrong_kind_is_bad_input(client, options):
-    with pytest.raises(BadInputError):
+    with pytest.raises(hw.BadInputError):
         client.submit(["true"], **options)

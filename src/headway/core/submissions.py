@@ -1,6 +1,6 @@
 """Accepting a job: as best effort, into a booking, to start now, or under a deadline."""
 
-from math import inf
+from heapq import nsmallest
 
 from msgspec.structs import replace
 
@@ -14,9 +14,11 @@ from headway.core.tasks import Stage, Tasks
 from headway.core.world import World
 from headway.model.indexes import Indexes
 from headway.model.jobs import JobSpec, Preempt
+from headway.model.resources import Needs
 from headway.model.times import stamp
 from headway.model.units import plural
 
+MAX_PROMISES_LOOKED_AT = 100
 NO_WORKER = "There is no worker yet. The job waits until one joins."
 
 
@@ -74,23 +76,22 @@ def _promise(world: World, job: Job) -> list[str]:
 
 def _restart_ahead(world: World, job: Job) -> list[str]:
     """Warn of the first promise that a task without a limit could not merely pause for."""
-    needs, ahead = job.spec.needs, []
-    for planned in world.calendar.planned.values():
+    needs, pauses = job.spec.needs, job.preempt is Preempt.AUTO
+    if pauses and needs == Needs(needs.cpus):
+        return []
+    ahead = [x for x in world.calendar.planned.values() if x.course.start > world.now]
+    for planned in nsmallest(MAX_PROMISES_LOOKED_AT, ahead, key=lambda x: x.course.start):
         column = world.calendar.columns[planned.worker]
-        if planned.job == job.id or planned.course.start <= world.now:
-            continue
-        if job.spec.on and column.name not in job.spec.on:
+        if planned.job == job.id or (job.spec.on and column.name not in job.spec.on):
             continue
         left = column.capacity - column.held_by(planned)
-        if job.preempt is Preempt.AUTO:
-            left |= FIELD >> 1  # It would give up its CPUs by pausing.
+        if pauses:
+            left |= FIELD >> 1  # It would give up its CPUs.
         slots = column.layout.slots(column.capacity, needs)
-        if slots and column.layout.slots(left, needs) < min(slots, len(job.tasks)):
-            ahead.append((planned.course.start, refusals.owner(planned)))
-    start, whom = min(ahead, default=(inf, ""))
-    if start == inf:
-        return []
-    return [
-        f"It has no --time, so it may be restarted at {stamp(start)} for {whom}. With --time it "
-        "starts only where it can finish; with --preempt checkpoint it can save its work."
-    ]
+        if column.layout.slots(left, needs) < min(slots, len(job.tasks)):
+            return [
+                f"It has no --time, so it may be restarted at {stamp(planned.course.start)} for "
+                f"{refusals.owner(planned)}. With --time it starts only where it can finish; with "
+                "--preempt checkpoint it can save its work."
+            ]
+    return []

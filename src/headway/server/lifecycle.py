@@ -1,6 +1,7 @@
 """The life of a server: opening its state, serving, keeping its worker alive, and stopping."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -43,6 +44,7 @@ logger = logging.getLogger(__name__)
 
 async def serve(home: Home, given: ServerOptions | None, ready: Callable[[], None]) -> None:
     """Run a server with these options, or with the remembered ones, until it is stopped."""
+    collect_garbage_seldom()
     ownership = Ownership(home)
     try:
         options = given or home.read(home.options, ServerOptions) or ServerOptions()
@@ -67,6 +69,11 @@ async def serve(home: Home, given: ServerOptions | None, ready: Callable[[], Non
                 await engine.stop()
     finally:
         ownership.release()
+
+
+def collect_garbage_seldom() -> None:
+    """Planning makes many objects and few cycles, and a full collection would double its time."""
+    gc.set_threshold(20_000, 20, 50)
 
 
 class _Server:

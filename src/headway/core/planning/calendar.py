@@ -66,12 +66,15 @@ class Track(NamedTuple):
         return self.kept(0) if lease.pausable or lease.course.broken else self.running
 
     def take(self, timeline: Timeline, course: Course, sign: int = 1) -> None:
+        _, first, last, more = self
+        if len(course.runs) != 1 or course.runs[0] != (course.start, course.end):
+            kept = self.kept(course.kept_memory)
+            timeline.take(max(course.start, first), min(course.end, last), sign * kept)
+            more -= kept
         for start, end in course.runs:
-            timeline.take(max(start, self.start), min(end, self.end), sign * self.running)
-        if course.broken:
-            kept = sign * self.kept(course.kept_memory)
-            for start, end in course.gaps():
-                timeline.take(max(start, self.start), min(end, self.end), kept)
+            timeline.take(
+                start if start > first else first, end if end < last else last, sign * more
+            )
 
 
 class Room:

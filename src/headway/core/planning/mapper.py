@@ -35,6 +35,8 @@ def largest_first(shape: Shape) -> list[tuple[Needs, int]]:
 
 def most_nodes(shape: Shape, column: Column, free: Vector) -> int:
     """A bound on how many of a request's nodes fit here. It is exact if they are all alike."""
+    if not shape.stacks and len(shape.nodes) == 1:
+        return 1 if column.layout.slots(free, shape.nodes[0][0]) else 0
     slots = sum(min(column.layout.slots(free, needs), count) for needs, count in shape.nodes)
     return slots if shape.stacks else min(slots, 1)
 
@@ -144,6 +146,12 @@ def _earliest_node(
 ) -> tuple[float, Places]:
     best, where = inf, None
     for column in columns:
+        # No view has more than the floor, and some are costly to work out.
+        if (
+            view is not as_it_is
+            and column.layout.earliest(column.floor, start, span, needs) >= best
+        ):
+            continue
         if (first := column.layout.earliest(view(column), start, span, needs)) < best:
             best, where = first, column
             if best == start:
