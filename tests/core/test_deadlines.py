@@ -284,3 +284,36 @@ def test_a_victim_with_a_deadline_goes_on_before_the_tasks_that_it_had_paused(cl
     cluster.run_until(1000)
 
     assert (victim.ended, victim.promise, ordinary.ended) == (120, "met", 170)
+
+
+def test_what_a_deadline_waits_for_also_preempts_late(cluster):
+    cluster.add_worker(gpus=1)
+    running = cluster.submit(gpus=1, run=500)
+    first = cluster.submit(gpus=1, time=60, run=1)
+    job = cluster.submit(at=400, time=60, run=1, deadline=100_000, after=[first])
+
+    cluster.run_until(1000)
+
+    assert (running.stretches, job.ended) == ([(0, 500)], 502)
+
+
+def test_a_job_at_risk_goes_ahead_of_any_priority(cluster):
+    cluster.add_worker()
+    job = cluster.submit(time=100, run=90, code=lambda _, n: n == 1, retries=1, deadline=150)
+    cluster.submit(priority=1)
+
+    cluster.run_until(90)
+
+    assert (job.state, job.promise) == ("running", "at_risk")
+
+
+def test_a_job_that_ended_in_time_while_the_server_was_down_has_met_its_deadline(cluster):
+    worker = cluster.add_worker()
+    job = cluster.submit(time=10, run=5, deadline=20)
+
+    cluster.restart_server(reconnect=False)
+    cluster.run_until(30)
+    worker.connect()
+    cluster.run_for(0)
+
+    assert job.promise == "met"

@@ -135,3 +135,12 @@ def test_by_default_a_task_goes_where_room_lasts_longest(cluster):
     cluster.book(on=("a",), start=500, end=600)
 
     assert cluster.submit(time=10).attempts[0].worker == "b"
+
+
+def test_under_conservative_the_scheduler_wakes_for_a_hold(cluster):
+    cluster.use("conservative")
+    cluster.add_worker()
+    rigid(cluster, 1, 100)
+    rigid(cluster, 1, 100)
+
+    assert cluster.scheduler.next_wake() == 100

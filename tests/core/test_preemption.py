@@ -256,3 +256,68 @@ def test_now_is_refused_where_a_promise_is_in_the_way(cluster):
 
     assert refusal.value.earliest.timestamp() == 200
     assert cluster.submit(immediate=True).state == "running"
+
+
+def test_a_wide_task_that_was_paused_is_not_starved_by_narrow_ones(cluster):
+    cluster.add_worker(cpus=4)
+    wide = cluster.submit(cpus=4, run=100)
+    narrow = cluster.submit(tasks=1000, run=lambda index, _: 5 + index % 7)
+
+    cluster.submit(at=10, immediate=True, run=5)
+    assert "kept for job 1" in narrow.why().reason
+    cluster.run_until(200)
+
+    assert wide.ended == 105
+
+
+def test_the_start_that_a_refusal_offers_leaves_time_to_type_it(cluster):
+    cluster.add_worker(gpus=1)
+    cluster.submit(gpus=1, grace=10)
+    with pytest.raises(RefusedError) as refusal:
+        cluster.book(gpus=1, start=0, duration=100)
+
+    booking = cluster.book(at=25, gpus=1, start=refusal.value.earliest.timestamp(), duration=100)
+
+    assert booking.start == 40
+
+
+def test_work_in_a_booking_is_not_restarted_for_the_sake_of_a_paused_task(cluster):
+    cluster.add_worker()
+    paused = cluster.submit(run=50)
+    inside = cluster.submit(in_=cluster.book(start=10, end=100), preempt="restart", run=150)
+
+    cluster.run_until(1000)
+
+    assert (inside.stretches, paused.stretches) == ([(10, 160)], [(0, 10), (160, 200)])
+
+
+def test_work_without_a_limit_in_a_booking_is_warned_of_the_next(cluster):
+    cluster.add_worker(gpus=1)
+    first = cluster.book(gpus=1, start=10, end=100)
+    assert not cluster.submit(gpus=1, in_=first).warnings
+    cluster.book(gpus=1, start=100, end=200)
+
+    assert "for b2" in cluster.submit(gpus=1, in_=first).warnings[0]
+
+
+def test_a_task_that_can_be_neither_paused_nor_restarted_is_told_to_give_a_limit(cluster):
+    cluster.add_worker(gpus=1)
+    cluster.book(gpus=1, start=1e6, duration=100)
+    job = cluster.submit(gpus=1, no_rerun=True)
+    assert "wait until after b1" in job.warnings[0]
+    assert "--time DURATION" in job.why().reason
+
+    job.update(time=60)
+
+    assert job.state == "running"
+
+
+def test_nothing_starts_that_is_already_due_to_be_told_to_go(cluster):
+    cluster.add_worker(cpus=4, gpus=2)
+    job = cluster.submit(cpus=4, gpus=1, grace=10, tasks=10, max_parallel=2)
+
+    cluster.book(at=10, gpus=1, start=15, duration=30)
+    cluster.book(gpus=1, start=20, duration=100)
+    cluster.run_until(19)
+
+    assert job.runs.total() == 1

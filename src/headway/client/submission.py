@@ -35,7 +35,7 @@ Size = str | int
 Time = str | datetime | timedelta
 """Text such as `thu 14:00`, a moment (local, if it has no zone), or a time from now."""
 AnyJob = _HasId | int | str
-AnyBooking = _HasLabel | int | str
+AnyBooking = _HasLabel | str
 
 
 class Limits(TypedDict, total=False):

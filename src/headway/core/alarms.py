@@ -10,6 +10,7 @@ class Subject(IntEnum):
     ROW = auto()
     LEASE = auto()
     BOOKING = auto()
+    HOLDS = auto()
 
 
 Key = tuple[Subject, int]

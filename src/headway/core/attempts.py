@@ -51,7 +51,9 @@ def end_on_node(world: World, lease: Lease, worker: str, outcome: Outcome) -> No
         end(world, lease, index, verdict)
         return
     first_bad = not _went_well(verdict) and (lease.verdict is None or _went_well(lease.verdict))
-    world.amend(lease, places=tuple(x for x in lease.places if x.worker != worker), verdict=verdict)
+    lease.verdict = verdict
+    world.calendar.leave(lease, worker)
+    world.save(lease)
     if first_bad and not lease.going(world.now):
         world.stop(lease, [index])
     elif lease.pausing(world.now):

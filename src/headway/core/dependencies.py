@@ -116,6 +116,8 @@ def _mark_end(world: World, job: Job) -> bool:
     """Record that a job has just finished, or come back to life. Says whether it did either."""
     if job.finished == (job.progress.ended is not None):
         return False
+    if job.spec.deadline is not None:
+        world.doubted_jobs.add(job.id)
     if job.finished:
         job.progress.ended, job.progress.paused = world.now, False
         world.note(job, _ending(job))
@@ -125,8 +127,8 @@ def _mark_end(world: World, job: Job) -> bool:
 
 
 def _ending(job: Job) -> str:
-    text: str = "Skipped: a dependency did not succeed" if job.state is State.SKIPPED else job.state
-    counts = {state: count for state, count in job.counts().items() if count}
-    if len(counts) > 1:
-        text += ": " + ", ".join(f"{plural(n, 'task')} {state}" for state, n in counts.items())
+    state = job.state
+    text: str = "Skipped: a dependency did not succeed" if state is State.SKIPPED else state
+    if len(job.tasks) > 1 and len(counts := {s: n for s, n in job.counts().items() if n}) > 1:
+        text += ": " + ", ".join(f"{plural(n, 'task')} {s}" for s, n in counts.items())
     return text[0].upper() + text[1:]

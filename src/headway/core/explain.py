@@ -1,9 +1,10 @@
 """Why a job waits, in words, and when it is expected to start."""
 
+from itertools import islice
 from math import inf
 from typing import NamedTuple
 
-from headway.core.dispatch.holds import worth_waiting_for
+from headway.core.dispatch.holds import waiting_to_go_on, worth_waiting_for
 from headway.core.jobs import Job
 from headway.core.pauses import for_whom
 from headway.core.planning import mapper
@@ -132,7 +133,7 @@ def _ready(world: World, job: Job) -> Explanation:
     columns = world.columns_for(spec.shape, room)
     if booking and not columns:
         return Explanation(booking.trouble or f"It waits for room in {booking.label}.")
-    if len(columns) < spec.nodes:
+    if len(columns) < spec.shape.fewest_workers:
         return Explanation(
             "Too many of the workers that could run it are out of contact or leaving."
         )
@@ -166,7 +167,7 @@ def _shortage(world: World, job: Job, columns: list[Column]) -> str | None:
         free = column.layout.amounts(column.free_now)
         return [kind for kind, amount in wanted.items() if free[kind] < amount]
 
-    column = sorted(columns, key=lambda column: len(lacking(column)))[job.spec.nodes - 1]
+    column = sorted(columns, key=lambda column: len(lacking(column)))[job.shape.fewest_workers - 1]
     if not lacking(column):
         return None
     kind, amounts, booking = lacking(column)[-1], column.layout.amounts, world.booking_of(job)
@@ -194,7 +195,7 @@ def _shortage(world: World, job: Job, columns: list[Column]) -> str | None:
 
 def _gap(world: World, job: Job, columns: list[Column]) -> str | None:
     """Say so if what is free now is promised to another too soon."""
-    shape, end = job.spec.shape, world.now + job.least_span
+    shape, end = job.shape, world.now + job.least_span
     outer = [world.calendar.columns[column.worker] for column in columns]
     if booking := world.booking_of(job):
         if end <= booking.end:
@@ -207,7 +208,12 @@ def _gap(world: World, job: Job, columns: list[Column]) -> str | None:
     entries = [x for x in column.planned.values() if x.course.start <= until < x.course.end]
     whom = owner(entries[0]) if entries else "a job that is paused"
     when = f"from {stamp(until)}" if world.now < until < inf else "next"
-    if job.spec.time is None or job.least_span < job.span:
+    if job.least_span == inf:
+        return (
+            f"What is free is promised to {whom} {when}. It has no --time, and could neither be "
+            f"restarted nor pause for that: `headway update {job.id} --time DURATION` would help."
+        )
+    if job.least_span < job.span:
         return f"What is free is promised to {whom} {when}, which is too soon to begin."
     return (
         f"What is free is promised to {whom} {when}. It may take {format_duration(job.span)} with "
@@ -216,13 +222,14 @@ def _gap(world: World, job: Job, columns: list[Column]) -> str | None:
 
 
 def _held_for(world: World, room: Room, ahead: list[Job]) -> str:
-    head = next((job for job in ahead if worth_waiting_for(world, job, room)), None)
-    if head is None:
+    heads = [lease.job for lease in waiting_to_go_on(world, room)]
+    heads += islice((job.id for job in ahead if worth_waiting_for(world, job, room)), 1)
+    if not heads:
         return "It is about to start."
-    if not world.policies.queue.backfills:
+    if ahead and not world.policies.queue.backfills:
         return "The queue policy lets no job start ahead of another."
     return (
-        f"What is free is being kept for job {head.id}. "
+        f"What is free is being kept for job {heads[0]}. "
         "With a --time short enough not to delay that job, this one would start now."
     )
 
@@ -234,12 +241,12 @@ def _forecast(world: World, room: Room, jobs: list[Job]) -> float | None:
         return None
     draft, start = Draft(world.calendar, room.columns, world.now, {}), inf
     for job in jobs:
-        shape = job.spec.shape
+        shape = job.shape
         columns = world.columns_for(shape, room)
         for _ in range(1 if job is jobs[-1] else job.startable):
             start = draft.hold(shape, job.span, job.least_span, columns).start
     booking = world.booking_of(jobs[-1])
-    return None if booking and start >= booking.end else _known(start)
+    return None if booking and start + jobs[-1].least_span > booking.end else _known(start)
 
 
 def _known(time: float) -> float | None:

@@ -41,6 +41,7 @@ def check_invariants(world: World) -> None:
 def _check_room(world: World, room: Room) -> None:
     calendar = world.calendar
     assert room.open == {w: c for w, c in room.columns.items() if c.free_now & FIELD}
+    assert room.free_cpus == sum(column.free_now & FIELD for column in room.columns.values())
     lines = {column: _idle(column) for column in room.columns.values()}
     floors = {column: _idle(column) for column in room.columns.values()}
     held: dict[Column, list[Lease | Planned]] = {column: [] for column in lines}

@@ -10,6 +10,8 @@ from headway.core.planning.timeline import on_grid
 from headway.core.tasks import STATE_OF, Stage, Tasks
 from headway.model.jobs import JobSpec, Preempt, Promise, State
 
+_READY = int(Stage.READY)
+
 
 class Progress(Struct, omit_defaults=True):
     """What has happened to a job, apart from the stages of its tasks. Stored as it stands."""
@@ -38,9 +40,9 @@ def span_of(time: float | None, grace: float) -> float:
 class Job:
     def __init__(self, id: int, spec: JobSpec, progress: Progress, tasks: Tasks) -> None:
         self.id = id
-        self.spec = spec
         self.progress = progress
         self.tasks = tasks
+        self.spec = spec
         self.leases: dict[int, Lease] = {}
         self.lanes: dict[str, Lease] = {}
         """The lane that it refills on each worker."""
@@ -54,8 +56,36 @@ class Job:
         """When to try again to plan it, while its deadline is at risk."""
 
     @property
+    def spec(self) -> JobSpec:
+        return self._spec
+
+    @spec.setter
+    def spec(self, spec: JobSpec) -> None:
+        """What every pass asks about each waiting job is worked out here, once."""
+        self._spec, self.shape = spec, spec.shape
+        self.cpus = sum(needs.cpus * count for needs, count in self.shape.nodes)
+        self.preempt = spec.preempt
+        if spec.no_rerun and spec.preempt is Preempt.AUTO:
+            self.preempt = Preempt.PAUSE
+        timed_restart = spec.preempt is Preempt.RESTART and spec.time is not None
+        self.may_be_cut = not (timed_restart or spec.preempt is Preempt.NEVER)
+        """Whether a task might start in a gap that is shorter than its span."""
+        self._most_parallel = spec.max_parallel or len(self.tasks)
+        self._first_span = span_of(spec.time, spec.grace)
+
+    @property
     def span(self) -> float:
-        return span_of(self.spec.time, self.spec.grace)
+        return span_of(self.time, self._spec.grace) if self.progress.saved else self._first_span
+
+    @property
+    def time(self) -> float | None:
+        """The limit on its next attempt."""
+        time = self.spec.time
+        return time + self.restore if time and self.progress.saved else time
+
+    @property
+    def restore(self) -> float:
+        return on_grid(self.spec.checkpoint_cost[1]) if self.spec.checkpoint_cost else 0.0
 
     @property
     def work_left(self) -> float:
@@ -64,21 +94,9 @@ class Job:
         return self.span - saved if saved < (self.spec.time or 0) else self.span
 
     @property
-    def preempt(self) -> Preempt:
-        if self.spec.no_rerun and self.spec.preempt is Preempt.AUTO:
-            return Preempt.PAUSE
-        return self.spec.preempt
-
-    @property
     def notice(self) -> float:
-        return on_grid(self.spec.grace)
-
-    @property
-    def may_be_cut(self) -> bool:
-        """Whether a task might start in a gap that is shorter than its span."""
-        if self.preempt is Preempt.RESTART:
-            return self.spec.time is None
-        return self.preempt is not Preempt.NEVER
+        cost = self.spec.checkpoint_cost
+        return on_grid(cost[0] if cost else self.spec.grace)
 
     @property
     def least_span(self) -> float:
@@ -86,7 +104,7 @@ class Job:
         spec, preempt = self.spec, self.preempt
         untimed = spec.time is None and preempt is not Preempt.PAUSE
         if untimed or preempt is Preempt.CHECKPOINT:
-            return min(shortest_slice(self.notice), self.span)
+            return min(shortest_slice(self.notice + self.restore), self.span)
         keeps_nothing = not (spec.needs.memory or spec.needs.gpus or spec.needs.resources)
         return min(shortest_slice(0), self.span) if keeps_nothing and self.may_be_cut else self.span
 
@@ -95,7 +113,8 @@ class Job:
         """Whether it goes first in the queue, since a plan for it has come to nothing."""
         if self.spec.immediate and self.progress.started is None:
             return True
-        return any(root.progress.promise is Promise.AT_RISK for root in self.roots.values())
+        roots = self.roots.values()
+        return bool(roots) and any(root.progress.promise is Promise.AT_RISK for root in roots)
 
     @property
     def finished(self) -> bool:
@@ -108,16 +127,17 @@ class Job:
     @property
     def spare_width(self) -> int:
         """How many more slots `--max-parallel` allows it. Negative once that has been lowered."""
-        return (self.spec.max_parallel or len(self.tasks)) - self.width
+        return self._most_parallel - self.width
 
     @property
     def startable(self) -> int:
         """How many tasks it would start now, given room."""
-        return max(min(self.tasks.counts[Stage.READY], self.spare_width), 0)
+        ready, spare = self.tasks.counts[_READY], self._most_parallel - self.width
+        return ready if ready <= spare else max(spare, 0)
 
     @property
     def wants_turn(self) -> bool:
-        return bool(self.tasks.counts[Stage.READY] or self.lanes) and not self.progress.paused
+        return bool(self.tasks.counts[_READY] or self.lanes) and not self.progress.paused
 
     @property
     def state(self) -> State:

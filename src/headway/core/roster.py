@@ -83,8 +83,9 @@ def shortfall(shape: Shape, offers: Iterable[tuple[str, dict[str, int]]], giver:
     needs, count = shape.nodes[0]
     wanted, seen, enough = needs.amounts(), [], 0
     for name, offer in offers:
-        enough += all(offer.get(kind, 0) >= amount for kind, amount in wanted.items())
-        if enough == count:
+        slots = min(offer.get(kind, 0) // amount for kind, amount in wanted.items())
+        enough += slots if shape.stacks else slots > 0
+        if enough >= count:
             return None
         seen.append((name, offer))
     if enough:

@@ -89,7 +89,8 @@ class Scheduler:
             world.requeue(job)
         if not world.shutting_down:
             for booking in (*world.calendar.rooms, 0):
-                Pass(world, booking).run()
+                if world.queues[booking] or world.lanes or world.yielders:
+                    Pass(world, booking).run()
         deadlines.trim_plans(world)
 
         self._flush_calendar()
@@ -142,6 +143,8 @@ class Scheduler:
                 if (row := calendar.planned.get(id)) and not self._set_row_alarm(row):
                     calendar.unplan(row)
                     world.doubted_jobs.add(row.job)
+            elif subject is Subject.HOLDS:
+                pass  # The pass over the queue sees to it.
             elif world.bookings[id].end <= world.now:
                 seats.close(world, world.bookings[id], BookingState.ENDED)
             else:
@@ -189,15 +192,16 @@ class Scheduler:
 
     def _account(self, id: int, lease: Lease | None) -> None:
         """Bring a lease's alarm, and its user's share of the cluster, up to date."""
-        world, times, share = self.world, [inf], 0.0
+        world, time, share = self.world, inf, 0.0
         if lease and lease.paused:
-            times += (lease.course.next_run, lease.course.next_run + LATE_SECONDS + TICK_SECONDS)
+            time = lease.course.next_run
+            time += (LATE_SECONDS + TICK_SECONDS) * (time <= world.now)
         elif lease:
-            times += [lease.origin] * lease.refilled
-            cpus = sum(place.needs.cpus for place in lease.places) * lease.width
-            gpus = sum(len(place.gpus) for place in lease.places)
+            time, cpus, gpus = lease.origin if lease.refilled else inf, 0, 0
+            for place in lease.places:
+                cpus, gpus = cpus + place.needs.cpus * lease.width, gpus + len(place.gpus)
             share = max(cpus / world.roster.cpus, gpus / (world.roster.gpus or 1))
-        world.alarms.set(Subject.LEASE, id, min(time for time in times if time > world.now))
+        world.alarms.set(Subject.LEASE, id, time if time > world.now else inf)
         user, old = world.shares.pop(id, (lease.user if lease else "", 0.0))
         if share:
             world.shares[id] = (user, share)
@@ -214,12 +218,12 @@ class Scheduler:
 
     def _set_job_alarm(self, job: Job) -> None:
         world, spec = self.world, job.spec
-        times = [inf, job.review_at, spec.not_before or inf]
-        if job.id in world.pledges and spec.deadline is not None:
-            times.append(spec.deadline + TICK_SECONDS)
-        if job in world.queue_of(job):
-            times.append(job.waiting_since + world.policies.queue.patience)
-        time = inf if job.finished else min(time for time in times if time > world.now)
+        ages = job.waiting_since + world.policies.queue.patience
+        time = ages if world.now < ages < inf and job in world.queue_of(job) else inf
+        if (spec.not_before or job.id in world.pledges) and not job.finished:
+            deadline = (spec.deadline or inf) + TICK_SECONDS
+            times = (time, job.review_at, spec.not_before or inf, deadline, inf)
+            time = min(time for time in times if time > world.now)
         world.alarms.set(Subject.JOB, job.id, time)
 
     def _add_jobs(self, jobs: list[Job]) -> list[Job]:
@@ -232,13 +236,11 @@ class Scheduler:
     def _archive(self, candidates: list[Job]) -> None:
         """Forget finished jobs that nothing unfinished depends on. They are in the store."""
         jobs = self.world.jobs
-        for job in candidates:
-            if job.finished:
-                dependencies = [jobs[id] for id in job.spec.dependencies if id in jobs]
-                for dependency in dependencies:
-                    dependency.dependants.pop(job.id, None)
-        for job in candidates:
-            if job.finished:
-                for id in (job.id, *job.spec.dependencies):
-                    if (other := jobs.get(id)) and other.finished and not other.dependants:
-                        del jobs[id]
+        finished = {job.id: job.spec.dependencies for job in candidates if job.finished}
+        for id, dependencies in finished.items():
+            for dependency in jobs.keys() & dependencies:
+                jobs[dependency].dependants.pop(id, None)
+        for id, dependencies in finished.items():
+            for each in (id, *dependencies):
+                if (job := jobs.get(each)) and job.finished and not job.dependants:
+                    del jobs[each]

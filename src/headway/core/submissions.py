@@ -7,11 +7,13 @@ from msgspec.structs import replace
 from headway.core.dependencies import check_pairing, decide_all
 from headway.core.events import Accepted
 from headway.core.jobs import Job, Progress
+from headway.core.planning import mapper
 from headway.core.planning.layout import FIELD
-from headway.core.planning.timeline import on_grid
+from headway.core.planning.timeline import TICK_SECONDS, on_grid
 from headway.core.promises import bookings, coverage, deadlines, immediate, refusals
 from headway.core.tasks import Stage, Tasks
 from headway.core.world import World
+from headway.model.errors import RefusedError
 from headway.model.indexes import Indexes
 from headway.model.jobs import JobSpec, Preempt
 from headway.model.resources import Needs
@@ -20,6 +22,15 @@ from headway.model.units import plural
 
 MAX_PROMISES_LOOKED_AT = 100
 NO_WORKER = "There is no worker yet. The job waits until one joins."
+_RESTARTED = (
+    "it may be restarted at {when} for {whom}. With --time it starts only where it can finish; "
+    "with --preempt checkpoint it can save its work."
+)
+_FATE_WITHOUT_A_LIMIT = {
+    Preempt.AUTO: _RESTARTED,
+    Preempt.RESTART: _RESTARTED,
+    Preempt.PAUSE: "it may wait until after {whom}, at {when}. With --time it can go first.",
+}
 
 
 def submit(world: World, spec: JobSpec) -> Accepted:
@@ -29,6 +40,9 @@ def submit(world: World, spec: JobSpec) -> Accepted:
     for id in spec.after_each:
         check_pairing(indexes, world.jobs[id])
     world.roster.check_could_serve(spec.shape)
+    idle = ((column, column.capacity) for column in world.calendar.columns.values())
+    if len(spec.shape.nodes) > 1 and not mapper.pack(spec.shape, idle):
+        raise RefusedError("Its nodes do not all fit at once, even on idle workers.")
     if spec.not_before is not None:
         spec = replace(spec, not_before=on_grid(spec.not_before))
     if spec.deadline is not None:
@@ -60,8 +74,8 @@ def _promise(world: World, job: Job) -> list[str]:
     spec = job.spec
     warnings: list[str] = []
     if spec.booking:
-        return bookings.check_job(world, spec, job.span)
-    if _wants_promise(spec):
+        warnings += bookings.check_job(world, spec, job.span)
+    elif _wants_promise(spec):
         displaced = refusals.Displaced(world)
         world.jobs[job.id] = job  # Its rows name it, while they are tried out.
         try:
@@ -69,17 +83,18 @@ def _promise(world: World, job: Job) -> list[str]:
         finally:
             del world.jobs[job.id]
         warnings += displaced.warnings()
-    if spec.time is None and job.preempt in (Preempt.AUTO, Preempt.RESTART):
+    if spec.time is None and job.preempt in _FATE_WITHOUT_A_LIMIT:
         warnings += _restart_ahead(world, job)
     return warnings
 
 
 def _restart_ahead(world: World, job: Job) -> list[str]:
     """Warn of the first promise that a task without a limit could not merely pause for."""
-    needs, pauses = job.spec.needs, job.preempt is Preempt.AUTO
+    needs, pauses = job.spec.needs, job.preempt is not Preempt.RESTART
     if pauses and needs == Needs(needs.cpus):
         return []
-    ahead = [x for x in world.calendar.planned.values() if x.course.start > world.now]
+    after = booking.end - TICK_SECONDS if (booking := world.booking_of(job)) else world.now
+    ahead = [x for x in world.calendar.planned.values() if x.course.start > after]
     for planned in nsmallest(MAX_PROMISES_LOOKED_AT, ahead, key=lambda x: x.course.start):
         column = world.calendar.columns[planned.worker]
         if planned.job == job.id or (job.spec.on and column.name not in job.spec.on):
@@ -89,9 +104,6 @@ def _restart_ahead(world: World, job: Job) -> list[str]:
             left |= FIELD >> 1  # It would give up its CPUs.
         slots = column.layout.slots(column.capacity, needs)
         if column.layout.slots(left, needs) < min(slots, len(job.tasks)):
-            return [
-                f"It has no --time, so it may be restarted at {stamp(planned.course.start)} for "
-                f"{refusals.owner(planned)}. With --time it starts only where it can finish; with "
-                "--preempt checkpoint it can save its work."
-            ]
+            promise = {"whom": refusals.owner(planned), "when": stamp(planned.course.start)}
+            return [f"It has no --time, so {_FATE_WITHOUT_A_LIMIT[job.preempt].format(**promise)}"]
     return []

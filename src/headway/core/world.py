@@ -38,7 +38,7 @@ class World:
         self.queues = {0: Queue(policies.queue, self.usage)}
         """The main one, and one for each booking."""
         self.holds: dict[int, Hold] = {}
-        """By job, where the queue policy keeps them from pass to pass."""
+        """Those of the latest pass over the main queue that placed any, by job."""
         self.lanes: dict[int, Lease] = {}
         self.yielders: dict[int, Lease] = {}
         self.pledges: dict[int, list[Job]] = {}
@@ -107,6 +107,10 @@ class World:
     def in_reach(self, lease: Lease) -> bool:
         """Whether new terms would get to all of its workers."""
         return all(self.roster.workers[place.worker].ready for place in lease.places)
+
+    def can_wait(self, lease: Lease) -> bool:
+        """Whether a longer pause costs it nothing but time."""
+        return not (self.jobs[lease.job].roots or lease.course.evicted)
 
     def touch(self, job: Job) -> None:
         """Have a job stored, and put in its place in the queue."""

@@ -38,6 +38,8 @@ class Indexes:
     @classmethod
     def parse(cls, text: str) -> "Indexes":
         """Read `0-99:2,200`. An index that is named twice counts once."""
+        if text == "1":
+            return cls([range(1, 2)])
         parts = text.split(",")
         if len(parts) > MAX_ARRAY_PARTS:
             raise BadInputError(

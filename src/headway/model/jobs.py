@@ -92,14 +92,19 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     immediate: bool = False
     booking: int = 0
     force: bool = False
+    stacked: Shape | None = None
+    """For a job from a trace: its `nodes`, which may differ and may share a worker."""
+    checkpoint_cost: tuple[float, float] | None = None
+    """How long it takes to save and to restore, if that is known. Else it has its grace to save."""
 
     @property
     def shape(self) -> Shape:
-        return Shape(((self.needs, self.nodes),), self.on)
+        return self.stacked or Shape(((self.needs, self.nodes),), self.on)
 
     @property
     def dependencies(self) -> list[int]:
-        return sorted({*self.after, *self.after_any, *self.after_each})
+        ids = self.after + self.after_any + self.after_each
+        return sorted(set(ids)) if ids else []
 
 
 class Outcome(Struct, frozen=True, array_like=True):

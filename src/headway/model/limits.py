@@ -15,3 +15,5 @@ MAX_SECONDS = 3_650 * 86_400
 MAX_NUMBER = 2**53 - 1
 # A plan can reach beyond the last year that a date can have. It is shown as ending here.
 LAST_SECOND = 253_370_764_800
+MAX_TRACE_BYTES = 1 << 30
+MAX_TRACE_NUMBER = 2**36

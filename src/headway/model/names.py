@@ -31,8 +31,8 @@ def parse_job(text: str) -> JobReference:
 
 
 def parse_booking(text: str) -> int:
-    """Read `b3` as a booking's number. Where nothing else could be meant, `3` will do."""
-    if match := re.fullmatch(r"[bB]?([0-9]{1,15})", text):
+    """Read `b3` as a booking's number."""
+    if match := re.fullmatch(r"[bB]([0-9]{1,15})", text):
         return int(match[1])
     raise BadInputError(f"{text!r} is not a booking. Write it like b3.")
 

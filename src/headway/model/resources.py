@@ -41,7 +41,11 @@ class Shape(Struct, frozen=True, omit_defaults=True):
 
     @property
     def count(self) -> int:
-        return sum(count for _, count in self.nodes)
+        return self.nodes[0][1] if len(self.nodes) == 1 else sum(n for _, n in self.nodes)
+
+    @property
+    def fewest_workers(self) -> int:
+        return 1 if self.stacks else self.count
 
 
 class Offer(Struct, frozen=True):

@@ -53,7 +53,8 @@ def load_policies(home: Home, config: Config) -> Policies:
     def try_queue(policy: QueuePolicy) -> object:
         if not isinstance(policy, QueuePolicy):
             raise TypeError("it is not a QueuePolicy")
-        return [policy.cost(Waiting(1, time, 1)) * policy.weight(0.0) for time in (None, 1.0)]
+        weight = policy.weight(0.0) if policy.weight else 1.0
+        return [policy.cost(Waiting(1, time, 1)) * weight for time in (None, 1.0)]
 
     names = config.policies
     hosts, victims = [Host("a", False, 0.0, 1.0)] * 2, [Victim(1, "u", 0, 0.0, 0.0)] * 2

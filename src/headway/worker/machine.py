@@ -60,6 +60,8 @@ class WorkerMachine:
         self._free = Counter(offer.amounts())
         self._free_gpus = set(offer.gpus)
         self._leases: dict[int, HeldLease] = {}
+        self._restless: dict[int, HeldLease] = {}
+        """The leases that have changed, or that wait for room to start or go on."""
         self._runs: dict[Key, Run] = {}
         self._wake = inf
         self._now = 0.0
@@ -73,15 +75,17 @@ class WorkerMachine:
             self._apply(event)
         if now >= self._wake:
             self._pass_deadlines()
-        for lease in list(self._leases.values()):
+        for id, lease in list(self._restless.items()):
             if now >= lease.pause_at:
                 self._freeze(lease)
             elif lease.frozen:
                 self._thaw(lease)
             if lease.queue:
                 self._start_tasks(lease)
+            if not (lease.queue or (lease.frozen and lease.runs and now < lease.pause_at)):
+                del self._restless[id]
             if not (lease.queue or lease.runs):
-                del self._leases[lease.terms.lease]
+                del self._leases[id]
         return actions
 
     def next_wake(self) -> float:
@@ -151,10 +155,13 @@ class WorkerMachine:
 
     def _accept(self, grant: Grant, skew: float) -> None:
         terms = grant.terms
-        lease = self._leases.setdefault(terms.lease, HeldLease(terms))
+        if (lease := self._leases.get(terms.lease)) is None:
+            lease = self._leases[terms.lease] = HeldLease()
+        self._restless[terms.lease] = lease
         lease.agree(terms, self._now, skew)
         if terms.adopts and (run := self._runs.get(Key(terms.job, *terms.adopts))):
             del run.lease.runs[run.key]
+            self._restless[run.lease.terms.lease] = run.lease
             run.lease, lease.runs[run.key] = lease, run
             run.started = run.started and replace(run.started, lease=terms.lease)
             lease.frozen |= run.frozen_at is not None
@@ -187,7 +194,7 @@ class WorkerMachine:
             self._actions.append(Spawn(key, grant, place, terms, gpus))
 
     def _finish(self, run: Run, outcome: Outcome) -> None:
-        lease = run.lease
+        lease = self._restless[run.lease.terms.lease] = run.lease
         del lease.runs[run.key]
         for kind, amount in run.holding.items():
             self._free[kind] += amount
@@ -279,10 +286,10 @@ class WorkerMachine:
             self._signal(run, sign)
 
     def _signal(self, run: Run, sign: Sign) -> None:
-        """Ask an attempt to end and kill it after its grace time, or kill it now."""
+        """Kill an attempt, or ask it to end: by its grace time, or by the end of its lease."""
         self._actions.append(Signal(run.key, sign))
         run.next_signal, run.killed = None, sign is Sign.KILL
-        if not run.killed:
+        if not (run.killed or run.ending is Ending.PREEMPTED):
             self._signal_later(run, run.lease.terms.grace, Sign.KILL)
 
     def _signal_later(self, run: Run, delay: float, sign: Sign) -> None:

@@ -25,12 +25,11 @@ class Ending(Enum):
 class HeldLease:
     """Its times are on the worker's own clock."""
 
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self) -> None:
         self.queue: deque[tuple[Grant, int]] = deque()
         self.runs: dict[Key, Run] = {}
         self.frozen = False
         self.known_memory = 0
-        self.agree(terms, 0.0, 0.0)
 
     def agree(self, terms: Terms, now: float, skew: float) -> None:
         self.terms = terms

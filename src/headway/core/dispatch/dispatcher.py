@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from math import ceil
+from math import ceil, inf
 
-from headway.core.dispatch import lanes
+from headway.core.dispatch import lanes, overtaking
 from headway.core.dispatch.holds import Holds
-from headway.core.dispatch.relief import improve
 from headway.core.dispatch.starts import draw_up, first_course, launch, split
 from headway.core.jobs import Job
 from headway.core.planning import mapper
 from headway.core.planning.calendar import Column
-from headway.core.planning.courses import chart, shortest_slice
+from headway.core.planning.courses import shortest_slice
+from headway.core.planning.layout import FIELD
 from headway.core.planning.leases import Course, Lease, Place
 from headway.core.planning.mapper import Places
 from headway.core.planning.timeline import Vector
 from headway.core.tasks import Stage
 from headway.core.world import World
-from headway.model.jobs import Preempt
 
 MAX_EFFORT = 20_000
 """A pass ends once it has looked in vain at so many jobs, or at so many workers for them."""
@@ -39,35 +38,28 @@ class Pass:
         self._holds = Holds(world, self._room, self._yielding)
         self._draft = self._holds.draft
         self._started: set[int] = set()
+        self._stuck: dict[object, list[tuple[int, float]]] = {}
         self._effort = 0
 
     def run(self) -> None:
-        world, holds = self._world, self._holds
-        stuck_kinds = set()
+        world, room, holds = self._world, self._room, self._holds
+        backfills = world.policies.queue.backfills
         for job in self._queue.in_order(world.now):
-            if (
-                not (self._room.open or self._yielding or holds.lasting)
-                or self._effort > MAX_EFFORT
-            ):
+            if not (room.open or self._yielding or holds.lasting) or self._effort > MAX_EFFORT:
                 break
-            for lane in list(job.lanes.values()):
-                self._tend(job, lane)
-            spec = job.spec
-            kind = (spec.needs, spec.nodes, spec.on, spec.time, spec.grace, job.preempt)
-            had_room = False
-            if job.startable and (kind not in stuck_kinds or job.id in holds.former):
-                had_room = self._fill(job)
-            if job.startable:
-                self._effort += 1
-                if not had_room:
-                    stuck_kinds.add(kind)
-                    holds.add(job)
-                if not world.policies.queue.backfills and holds.place():
-                    break
+            if job.lanes:
+                for lane in list(job.lanes.values()):
+                    self._tend(job, lane)
+            had_room = job.cpus <= room.free_cpus and self._fill_unless_hopeless(job)
+            self._effort += 1
+            if holds.wanted and not had_room and job.startable:
+                holds.add(job)
+            if not backfills and holds.place():
+                break
         for lane in self._untended.values():
             self._drain(lane)
         if self._yielders:
-            self._refit_yielders()
+            overtaking.refit(world, holds, self._yielders, self._started)
         holds.close()
 
     def _tend(self, job: Job, lane: Lease) -> None:
@@ -122,12 +114,25 @@ class Pass:
                     return lane
         return None
 
+    def _fill_unless_hopeless(self, job: Job) -> bool:
+        """A job fares no better than a smaller one of its kind, unless room is held for it."""
+        shape, span = job.shape, job.span
+        kind = (shape.nodes[0][0], shape.nodes[1:], shape.on, shape.stacks, job.notice, job.preempt)
+        stuck, count = self._stuck.setdefault((kind, span < inf), []), shape.nodes[0][1]
+        hopeless = any(nodes <= count and seconds <= span for nodes, seconds in stuck)
+        if not job.startable or (hopeless and job.id not in self._holds.former):
+            return False
+        had_room = self._fill(job)
+        if job.startable and not had_room:
+            stuck.append((count, span))
+        return had_room
+
     def _fill(self, job: Job) -> bool:
         """Start a job wherever it can run unbroken, and then in gaps.
 
         Says whether it had room that it could not take, which no hold would mend.
         """
-        now, shape = self._world.now, job.spec.shape
+        now, shape = self._world.now, job.shape
         if lanes.runs_in_lanes(job):
             for column, _ in self._hosts(job, now):
                 wanted = job.startable and column.worker not in job.lanes
@@ -148,7 +153,7 @@ class Pass:
 
     def _hosts(self, job: Job, end: float) -> Iterator[tuple[Column, Vector]]:
         """Where a node fits from now until `end`, best first, and what is free there."""
-        world, shape = self._world, job.spec.shape
+        world, shape = self._world, job.shape
         self._effort += len(self._room.open)
         columns = (
             column
@@ -160,11 +165,12 @@ class Pass:
         while batch := list(islice(columns, max(HOSTS_RANKED, shape.count))):
             self._holds.place(job)
             rooms = [(column, self._draft.free_until(column, end)) for column in batch]
+            rooms = [room for room in rooms if room[1] & FIELD]
             yield from mapper.ranked(world.policies.host, shape, world.now, rooms)
 
     def _placements(self, job: Job, end: float) -> Iterator[Places]:
         """Places for one task after another. It leaves a worker once nothing starts there."""
-        shape, needs = job.spec.shape, job.spec.needs
+        shape, needs = job.shape, job.spec.needs
         if shape.count > 1:
             while places := mapper.pack(shape, self._hosts(job, end)):
                 yield places
@@ -193,12 +199,13 @@ class Pass:
         if course != alone:
             lease.yields_to = self._holds.head if may_yield else 0
             course = first_course(world, lease, self._draft.overlay) if lease.yields_to else None
-            if course is None or not _may_overtake(lease, course, alone):
+            if course is None or not overtaking.allowed(lease, course, alone):
                 return False
         assert course is not None
         lease.course = course
-        cost = lease.notice if course.evict_by == course.first_stop else 0.0
-        return not course.broken or course.first_stop - world.now >= shortest_slice(cost)
+        cost = lease.notice + world.jobs[lease.job].restore
+        ends = ((course.pause_at, shortest_slice(0)), (course.evict_by, shortest_slice(cost)))
+        return all(end - world.now >= least for end, least in ends)
 
     def _fits_holds(self, lease: Lease) -> bool:
         overlay = self._draft.overlay(column := self._room.columns[lease.worker])
@@ -221,53 +228,7 @@ class Pass:
         share = ceil(ready / len(self._room.columns))
         return min(width + length - held, max(share, width - held), ready)
 
-    def _refit_yielders(self) -> None:
-        """Have each give way just when the head can start. Once that has, they are free."""
-        world, calendar, now = self._world, self._world.calendar, self._world.now
-        self._holds.place()
-        head, freed = self._holds.head, []
-        for lease in self._yielders:
-            target = world.jobs.get(lease.yields_to)
-            if (
-                not head
-                or target is None
-                or target not in self._queue
-                or target.id in self._started
-            ):
-                world.amend(lease, yields_to=0)
-                freed.append(lease)
-            elif not (lease.paused or lease.pausing(now) or lease.going(now)):
-                self._refit(lease, head)
-        improve(world, [lease for lease in freed if lease.id in calendar.broken])
-
-    def _refit(self, lease: Lease, head: int) -> None:
-        world, old = self._world, lease.course
-        if not world.in_reach(lease):
-            return
-        calendar, now = world.calendar, world.now
-        self._draft.lift(lease)
-        with calendar.lifted(lease):
-            overlay = self._draft.overlay
-            course = chart(calendar, lease, now, evict=False, overlay=overlay, last_resort=True)
-        assert course is not None
-        self._draft.admit(lease, course)
-        if course.evicted and lease.pausable:
-            course = old  # It would keep what the head needs, and may not be evicted for that.
-        elif course.evicted and course.end < (soonest := now + lease.notice):
-            course = old.cut_at(soonest) if soonest < old.end else old
-        if (course, head) != (old, lease.yields_to):
-            world.amend(lease, course=course, yields_to=head)
-
 
 def _cuts(course: Course, old: Course) -> bool:
     """Whether a course would end running tasks that the old one let be."""
     return course.evicted and course.worse_than(old)
-
-
-def _may_overtake(lease: Lease, course: Course, alone: Course) -> bool:
-    """Whether a task may start on a course that gives way to the head of the queue."""
-    if course.evicted and lease.preempt is not Preempt.CHECKPOINT:
-        return False
-    if lease.pausable and lease.places[0].gpus:
-        return False  # It would keep them idle for as long as the head runs.
-    return lease.time is not None or course.first_stop == alone.first_stop

@@ -75,7 +75,7 @@ class _Starter:
     def pull_forward(self) -> int:
         """Returns how many places were tried in vain."""
         world, job, tries = self._world, self.job, 0
-        shape = job.spec.shape
+        shape = job.shape
         columns = [
             column
             for column in mapper.able(world.ready(self._calendar.open.values()), shape)
@@ -155,11 +155,10 @@ class _Starter:
             return [move.row.places] * all(want.parts(*room) for room in free.items())
         found: list[Places] = []
         column = move.columns[0]
-        while len(found) < move.slots and (
-            places := mapper.pack(self.job.spec.shape, free.items())
-        ):
+        while len(found) < move.slots and (places := mapper.pack(self.job.shape, free.items())):
             found.append(places)
-            free[column] -= column.layout.claim(free[column], self.job.spec.needs)
+            if move.slots > 1:
+                free[column] -= column.layout.claim(free[column], self.job.spec.needs)
         return found if len(found) == move.slots else []
 
     def _within_max_parallel(self, move: _Move | None = None) -> bool:

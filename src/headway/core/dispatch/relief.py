@@ -1,9 +1,10 @@
 """Giving room that has come free to the leases that were cut for want of it."""
 
 from collections.abc import Iterable
+from math import inf
 
 from headway.core.dispatch.starts import resume
-from headway.core.planning.courses import rechart
+from headway.core.planning.courses import go_ahead, rechart
 from headway.core.planning.leases import LATE_SECONDS, Course, Lease
 from headway.core.promises.coverage import done_by
 from headway.core.world import World
@@ -52,3 +53,6 @@ def _improve(world: World, lease: Lease) -> None:
         rechart(world.calendar, lease, now, better)
     if lease.paused:
         resume(world, lease)
+    elif lease.booking and (end := lease.course.evict_by) < inf:
+        # What a booking paused can wait a little longer, rather than have its work restarted.
+        go_ahead(world.calendar, lease, now, world.can_wait, lambda: lease.course.evict_by > end)

@@ -21,7 +21,7 @@ def draw_up(world: World, job: Job, places: Places, origin: float, width: int = 
         job.id,
         spec.user,
         places,
-        spec.time,
+        job.time,
         spec.grace,
         job.span,
         origin,
@@ -53,6 +53,8 @@ def launch(world: World, job: Job, lease: Lease, tasks: int = 1) -> None:
     lease.id, job.waiting_since = world.counters.lease, world.now
     world.add_lease(lease)
     world.grant(lease, job.tasks.send(tasks))
+    if lease.booking and lease.course.evicted:
+        world.calendar.loosened.append(world.calendar.columns[lease.worker])
 
 
 def split(world: World, lane: Lease) -> list[Lease]:

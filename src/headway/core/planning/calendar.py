@@ -34,6 +34,7 @@ class Column:
         self.floor = Timeline(capacity, layout.guards)
         self.leases: dict[int, Lease] = {}
         self.planned: dict[int, Planned] = {}
+        self.free_cpus = capacity & FIELD
         self.version = 0
         """Counts its changes."""
 
@@ -84,14 +85,17 @@ class Room:
         self.columns: dict[str, Column] = {}
         self.open: dict[str, Column] = {}
         """The columns with a CPU free now: the only ones where anything can start."""
+        self.free_cpus = 0
 
     def add_column(self, column: Column) -> None:
         self.columns[column.worker] = self.open[column.worker] = column
+        self.free_cpus += column.free_cpus
 
     def remove_column(self, worker: str) -> None:
         column = self.columns.pop(worker)
         assert not (column.leases or column.planned)
         del self.open[worker]
+        self.free_cpus -= column.free_cpus
 
 
 class Trial:
@@ -142,6 +146,16 @@ class Calendar(Room):
         """Change a lease. What it then holds must be free."""
         with self.lifted(lease):
             self.assign(lease, **fields)
+
+    def leave(self, lease: Lease, worker: str) -> None:
+        """Free one of a lease's places for good, and touch no other."""
+        assert self._undo is None
+        staying = tuple(place for place in lease.places if place.worker != worker)
+        lease.places = tuple(place for place in lease.places if place.worker == worker)
+        self._mark(lease, -1)
+        lease.places = staying
+        if lease.course.broken:
+            self.broken[lease.id] = lease
 
     @contextmanager
     def lifted(self, lease: Lease) -> Iterator[None]:
@@ -269,7 +283,9 @@ class Calendar(Room):
 
     def _note_change(self, room: Room, column: Column, sign: int) -> None:
         column.version += 1
-        if column.free_now & FIELD:
+        free = column.timeline.free[0] & FIELD
+        room.free_cpus, column.free_cpus = room.free_cpus + free - column.free_cpus, free
+        if free:
             room.open[column.worker] = column
         else:
             room.open.pop(column.worker, None)

@@ -146,3 +146,27 @@ def rechart(
 def rechart_no_worse(calendar: Calendar, lease: Lease, now: float, **fields: Any) -> bool:
     old = lease.course
     return rechart(calendar, lease, now, lambda new: not new.worse_than(old), **fields)
+
+
+def go_ahead(
+    calendar: Calendar,
+    lease: Lease,
+    now: float,
+    can_wait: Callable[[Lease], bool],
+    helps: Callable[[], bool],
+) -> bool:
+    """Chart a lease ahead of those that are planned to go on after a pause, if that helps it."""
+    waiting = {
+        id: other
+        for track in calendar.tracks(lease)
+        for id, other in track.column.leases.items()
+        if other is not lease and other.course.next_run < inf and can_wait(other)
+    }.values()
+    if not waiting:
+        return False
+    with calendar.trial() as trial:
+        for other in waiting:
+            calendar.amend(other, course=other.course.without(other.course.next_run, inf))
+        rechart_no_worse(calendar, lease, now)
+        trial.kept = helps() and all(rechart_no_worse(calendar, other, now) for other in waiting)
+    return trial.kept

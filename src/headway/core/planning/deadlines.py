@@ -124,7 +124,7 @@ class DeadlineMapper:
                 places = tuple(Place(place.worker, needs, place.gpus) for place in places)
             rows.enter(self._calendar, work.job, block._replace(places=places), work.span)
 
-        want = self._preemptor.anywhere(shape, columns, block.start)
+        want = self._preemptor.anywhere(shape, columns)
         return self._preemptor.seat(
             want, block.start, block.start + block.rounds * work.span, enter
         )

@@ -82,7 +82,7 @@ class Draft:
             # Tasks without a limit may end long before the promise that would cut them.
             column = self._columns[place.worker]
             if any(x.time is None and x.course.broken for x in column.leases.values()):
-                self._claim(column, place.needs, start)
+                self.claim(column, place.needs, start)
         return hold
 
     def restore(self, hold: Hold) -> bool:
@@ -136,9 +136,10 @@ class Draft:
 
         able = (column for column in columns if column.layout.slots(column.capacity, needs))
         for column in nsmallest(shape.count, able, key=lacking):
-            self._claim(column, needs, inf)
+            self.claim(column, needs, inf)
 
-    def _claim(self, column: Column, needs: Needs, end: float) -> None:
+    def claim(self, column: Column, needs: Needs, end: float) -> None:
+        """Keep as much of these needs as is free, until `end`."""
         line, start = self._own(column), self._now + CLAIM_AHEAD_SECONDS
         while start < end:
             stop = min(line.next_change(start), end)

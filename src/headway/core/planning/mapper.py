@@ -1,7 +1,7 @@
 """Mapping a request's nodes onto workers, in what is free. Every kind of lease is packed here."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
-from heapq import nsmallest
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from heapq import heapreplace
 from math import inf
 
 from headway.core.planning.calendar import Column
@@ -11,7 +11,7 @@ from headway.core.planning.policies import Host, HostPolicy
 from headway.core.planning.timeline import Timeline, Vector
 from headway.model.resources import Needs, Shape
 
-MAX_STARTS_TRIED = 2000
+MAX_STARTS_TRIED = 20_000
 
 Places = tuple[Place, ...]
 View = Callable[[Column], Timeline]
@@ -35,8 +35,9 @@ def largest_first(shape: Shape) -> list[tuple[Needs, int]]:
 
 def most_nodes(shape: Shape, column: Column, free: Vector) -> int:
     """A bound on how many of a request's nodes fit here. It is exact if they are all alike."""
-    if not shape.stacks and len(shape.nodes) == 1:
-        return 1 if column.layout.slots(free, shape.nodes[0][0]) else 0
+    if len(shape.nodes) == 1:
+        needs, count = shape.nodes[0]
+        return min(column.layout.slots(free, needs), count if shape.stacks else 1)
     slots = sum(min(column.layout.slots(free, needs), count) for needs, count in shape.nodes)
     return slots if shape.stacks else min(slots, 1)
 
@@ -85,10 +86,12 @@ def ranked(
     policy: HostPolicy,
     shape: Shape,
     start: float,
-    rooms: Iterable[tuple[Column, Vector]],
+    rooms: Collection[tuple[Column, Vector]],
     preempted: Container[Column] = (),
 ) -> list[tuple[Column, Vector]]:
-    """The rooms in which a node fits, in the policy's order."""
+    """The rooms in the policy's order. Those in which no node fits may be left out."""
+    if len(rooms) == 1:
+        return [*rooms]
     nodes = [needs for needs, _ in largest_first(shape)]
     hosts = []
     for column, free in rooms:
@@ -109,36 +112,33 @@ def earliest(
     """When and where a request first fits for a whole span. Infinity and nowhere if never."""
     if shape.count == 1:
         return _earliest_node(view, columns, shape.nodes[0][0], start, span)
-    fewest = 1 if shape.stacks else shape.count
-    if shape.stacks and len(shape.nodes) == 1:
-        needs = shape.nodes[0][0]
-        most = max((column.layout.slots(column.capacity, needs) for column in columns), default=1)
-        fewest = -(-shape.count // most)
-    if len(columns) < fewest:
-        return inf, ()
-    starts = dict.fromkeys(columns, -inf)
+    # `room` has how many nodes each worker held when it was last looked at. More can fit only after
+    # a step of its timeline, which is when it is looked at again; fewer, at any time.
+    room: dict[Column, int] = {}
+    looks = [(start, number) for number in range(len(columns))]
+    total = 0
+
+    def look(column: Column) -> Vector:
+        nonlocal total
+        free = view(column).least(start, start + span)
+        total -= room.pop(column, 0)
+        if nodes := most_nodes(shape, column, free):
+            room[column], total = nodes, total + nodes
+        return free
+
     for _ in range(MAX_STARTS_TRIED):
-        for column, known in starts.items():
-            if known < start:
-                starts[column] = _first_start(view(column), column, shape, start, span)
-        # It cannot start before enough workers can each take a node.
-        if (bound := nsmallest(fewest, starts.values())[-1]) == start:
-            ready = [column for column, first in starts.items() if first == start]
-            if places := pack(shape, ((c, view(c).least(start, start + span)) for c in ready)):
-                return start, places
-            bound = min(view(column).next_change(start) for column in columns)
-        if (start := bound) == inf:
+        if not looks or (start := looks[0][0]) == inf:
             break
+        while looks[0][0] == start:
+            column = columns[number := looks[0][1]]
+            look(column)
+            heapreplace(looks, (view(column).next_change(start), number))
+        if total >= shape.count:
+            # The last to come free go first, which leaves those that are free sooner to others.
+            rooms = [(column, look(column)) for column in [*room]]
+            if places := pack(shape, reversed(rooms)):
+                return start, places
     return inf, ()
-
-
-def _first_start(line: Timeline, column: Column, shape: Shape, start: float, span: float) -> float:
-    layout = column.layout
-    return min(
-        layout.earliest(line, start, span, needs)
-        for needs, _ in shape.nodes
-        if len(shape.nodes) == 1 or layout.slots(column.capacity, needs)
-    )
 
 
 def _earliest_node(

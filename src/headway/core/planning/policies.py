@@ -46,7 +46,7 @@ class QueuePolicy(NamedTuple):
     """Jobs go in order of `cost` times their user's `weight`, and then in order of arrival."""
 
     cost: Callable[[Waiting], float] = lambda job: 0.0
-    weight: Callable[[float], float] = lambda use: 1.0
+    weight: Callable[[float], float] | None = None
     """From the user's recent use, in seconds of the whole cluster."""
     patience: float = inf
     """After so long a wait, a job's cost is nothing."""

@@ -57,15 +57,13 @@ class Want(Protocol):
     def fits(self, rooms: Rooms) -> bool:
         """Asked only when there is room for `count` parts."""
 
-    def places(self, rooms: Rooms, preempted: Container[Column]) -> Places | None: ...
+    def places(self, rooms: Rooms, start: float, preempted: Container[Column]) -> Places | None: ...
 
 
 class Anywhere:
-    def __init__(
-        self, shape: Shape, columns: Sequence[Column], policy: HostPolicy, start: float
-    ) -> None:
+    def __init__(self, shape: Shape, columns: Sequence[Column], policy: HostPolicy) -> None:
         self.count, self.columns = shape.count, columns
-        self._shape, self._policy, self._start = shape, policy, start
+        self._shape, self._policy = shape, policy
 
     def parts(self, column: Column, free: Vector) -> int:
         return mapper.most_nodes(self._shape, column, free)
@@ -73,9 +71,9 @@ class Anywhere:
     def fits(self, rooms: Rooms) -> bool:
         return len(self._shape.nodes) == 1 or bool(mapper.pack(self._shape, rooms.items()))
 
-    def places(self, rooms: Rooms, preempted: Container[Column]) -> Places | None:
+    def places(self, rooms: Rooms, start: float, preempted: Container[Column]) -> Places | None:
         shape = self._shape
-        ranked = mapper.ranked(self._policy, shape, self._start, rooms.items(), preempted)
+        ranked = mapper.ranked(self._policy, shape, start, rooms.items(), preempted)
         return mapper.pack(shape, ranked) or mapper.pack(shape, rooms.items())
 
 
@@ -95,7 +93,7 @@ class Exactly:
     def fits(self, rooms: Rooms) -> bool:
         return True
 
-    def places(self, rooms: Rooms, preempted: Container[Column]) -> Places | None:
+    def places(self, rooms: Rooms, start: float, preempted: Container[Column]) -> Places | None:
         return self._places
 
 
@@ -120,8 +118,8 @@ class Preemptor:
         """A rough count of the work done so far, by which callers bound their searches."""
         self._views: dict[Column, tuple[int, Timeline]] = {}
 
-    def anywhere(self, shape: Shape, columns: Sequence[Column], start: float) -> Want:
-        return Anywhere(shape, columns, self.policies.host, start)
+    def anywhere(self, shape: Shape, columns: Sequence[Column]) -> Want:
+        return Anywhere(shape, columns, self.policies.host)
 
     def at_best(self, column: Column) -> Timeline:
         """What would be free if every lease conceded all that it may be asked to."""
@@ -139,7 +137,7 @@ class Preemptor:
         free = {column: column.timeline.least(start, end) for column in want.columns}
         parts = {column: want.parts(column, vector) for column, vector in free.items()}
         rooms = {column: vector for column, vector in free.items() if parts[column]}
-        if sum(parts.values()) >= want.count and (places := want.places(rooms, ())):
+        if sum(parts.values()) >= want.count and (places := want.places(rooms, start, ())):
             enter(places)
             return True
         if self.referee is None:
@@ -153,7 +151,7 @@ class Preemptor:
             chosen = sketch.choose(concessions)
             self.effort += sketch.effort
             preempted = {column for column in columns if sketch.rooms[column] != free[column]}
-            if not (chosen and (places := want.places(sketch.rooms, preempted))):
+            if not (chosen and (places := want.places(sketch.rooms, start, preempted))):
                 break
             with self.calendar.trial() as trial:
                 for concession in chosen:

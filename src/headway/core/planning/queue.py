@@ -7,12 +7,13 @@ and by each user's recent use, so priority reorders a user's own jobs and nobody
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Mapping
 from heapq import heapify, heappop, heapreplace
+from math import inf
 
 from headway.core.jobs import Job
 from headway.core.planning.policies import QueuePolicy, Waiting
 from headway.core.planning.usage import Use
 
-_Entry = tuple[int, float, int, Job]
+_Entry = tuple[float, float, int, Job]
 """Priority, cost and id, which sort it; and the job."""
 
 _URGENT = -1.0
@@ -35,13 +36,13 @@ class Queue:
     def place(self, job: Job, now: float) -> None:
         """Put a job where it now belongs."""
         spec = job.spec
-        if job.urgent:
+        if urgent := job.urgent:
             cost = _URGENT
         elif now >= job.waiting_since + self._policy.patience:
             cost = 0.0
         else:
-            cost = self._policy.cost(Waiting(job.id, spec.time, spec.needs.cpus * spec.nodes))
-        entry = (-spec.priority, cost, job.id, job)
+            cost = self._policy.cost(Waiting(job.id, spec.time, job.cpus))
+        entry = (-inf if urgent else -spec.priority, cost, job.id, job)
         if self._entries.get(job.id) != entry:
             self.remove(job)
             self._entries[job.id] = entry
@@ -61,10 +62,10 @@ class Queue:
                 for entry in line:
                     yield entry[3]
             return
-        heads = []
+        heads, weigh, weight = [], self._policy.weight, 1.0
         for user, line in self._lines.items():
-            use = self._usage.get(user)
-            weight = self._policy.weight(use.by(now) if use else 0.0)
+            if weigh:
+                weight = weigh(use.by(now) if (use := self._usage.get(user)) else 0.0)
             heads.append((line[0][1] * weight, line[0][2], 0, weight, line))
         heapify(heads)
         while heads:

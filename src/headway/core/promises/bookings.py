@@ -15,12 +15,13 @@ from headway.core.planning.mapper import Places
 from headway.core.planning.preemption import Exactly
 from headway.core.planning.timeline import on_grid
 from headway.core.promises import refusals, seats
+from headway.core.promises.deadlines import RETYPING_SECONDS
 from headway.core.promises.planner import Planner
 from headway.core.roster import shortfall
 from headway.core.world import World, no_such_booking
 from headway.model.bookings import Booking, BookingSpec
 from headway.model.errors import BadInputError, RefusedError
-from headway.model.jobs import BookingState, JobSpec
+from headway.model.jobs import BookingState, JobSpec, Preempt
 from headway.model.limits import MAX_SECONDS
 from headway.model.times import stamp
 from headway.model.units import format_duration
@@ -61,9 +62,12 @@ def check_job(world: World, spec: JobSpec, span: float) -> list[str]:
     if reason := shortfall(spec.shape, offers, f"node of {booking.label}"):
         raise RefusedError(f"A task {reason}. Ask for less, or book more.")
     if span < inf and max(world.now, booking.start, spec.not_before or -inf) + span > booking.end:
+        fate = "It is ordinary work from then, and may be paused or restarted."
+        if spec.preempt is Preempt.NEVER:
+            fate = "It starts in it only if nothing else needs the room afterwards."
         return [
             f"Its --time and --grace run past the end of {booking.label} at {stamp(booking.end)}. "
-            "It is ordinary work from then, and may be paused or restarted."
+            + fate
         ]
     return []
 
@@ -130,7 +134,7 @@ class _Request:
             for place in places:
                 world.calendar.plan((place,), course, booking=world.counters.booking + 1)
 
-        want = planner.preemptor.anywhere(self._spec.shape, self._columns, start)
+        want = planner.preemptor.anywhere(self._spec.shape, self._columns)
         return planner.seat(want, start, course.end, enter)
 
     def earliest(self, start: float, length: float, *, rounded: bool) -> float:
@@ -177,6 +181,9 @@ class _Request:
         cause = cause or refusals.obstacle(
             planner, spec.shape, self._columns, start, start + length
         )
+        # Notice to a victim counts from when the request is typed again.
+        self.planner = Planner(self._world, spec.user, spec.force)
+        self.planner.preemptor.now += RETYPING_SECONDS
         earliest = inf if spec.start is None else self.earliest(start, length, rounded=True)
         if earliest == inf:
             return refusals.refusal(

@@ -51,7 +51,8 @@ def saved_by(job: Job, lease: Lease, time: float) -> float:
     """How much of a job's work a checkpoint of this lease would hold, if asked for at this time."""
     if lease.preempt is not Preempt.CHECKPOINT or len(job.tasks) > 1:
         return 0.0
-    return max(min(time, lease.course.first_stop) - lease.origin, 0.0)
+    restored = lease.origin + (job.restore if job.progress.saved else 0.0)
+    return max(min(time, lease.course.first_stop) - restored, 0.0)
 
 
 def batches(job: Job) -> list[Batch]:
@@ -63,7 +64,10 @@ def batches(job: Job) -> list[Batch]:
             started = sum(at is not None for at in lease.tasks.values())
             waiting += len(lease.tasks) - started
         if course.evicted and done_by(job, lease, course) == inf and started > len(lease.cancelled):
-            span = job.work_left - saved_by(job, lease, course.end - lease.notice)
+            saves = saved_by(job, lease, course.end - lease.notice)
+            span = (
+                job.work_left - saves + (job.restore if saves and not job.progress.saved else 0.0)
+            )
             evicted.append(Batch(started - len(lease.cancelled), span, course.end))
     return [Batch(waiting, job.work_left), *evicted]
 
@@ -120,4 +124,5 @@ def _has_time_for_the_rest(world: World, job: Job) -> bool:
         return True
     needed = max((batch.span for batch in batches(job) if batch.tasks), default=0.0)
     runs = [run for row in world.calendar.plan_of(job.id) for run in row.course.runs]
-    return sum(end - start - job.notice for start, end in runs) + job.notice >= needed
+    overhead = job.notice + job.restore
+    return sum(end - start - overhead for start, end in runs) + overhead >= needed

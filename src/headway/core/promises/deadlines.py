@@ -18,7 +18,7 @@ REVIEW_SECONDS = 10.0
 """How often a promise that is at risk is tried again."""
 
 RETYPING_SECONDS = 30.0
-"""A deadline that is offered instead still holds this much later, if nothing else has changed."""
+"""A time that is offered instead still holds this much later, if nothing else has changed."""
 
 MAX_SEARCH_EFFORT = 30_000
 MAX_DOUBLINGS = 24
@@ -74,6 +74,8 @@ def pledge(world: World, root: Job, group: list[Job]) -> None:
 
 def upkeep(world: World) -> None:
     """Look at the deadlines that the latest events may have uncovered."""
+    if not (world.pledges or world.doubted_jobs):
+        return
     doubted, world.doubted_jobs = world.doubted_jobs, set()
     for id in sorted(doubted & world.jobs.keys()):
         world.touch(world.jobs[id])
@@ -93,7 +95,7 @@ def upkeep(world: World) -> None:
 
 def trim_plans(world: World) -> None:
     """Free the rows of tasks that no longer need them."""
-    for job in world.actions.changes.jobs.values():
+    for job in world.actions.changes.jobs.values() if world.calendar.plans else ():
         if job.id in world.calendar.plans:
             if job.roots or job.spec.immediate:
                 rows.trim(world.calendar, job.id, -coverage.missing(world, job))

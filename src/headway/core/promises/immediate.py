@@ -56,7 +56,7 @@ def admit(world: World, job: Job) -> None:
 
 def _together(job: Job, tasks: int) -> Shape:
     spec = job.spec
-    return Shape(((spec.needs, tasks * spec.nodes),), spec.on, stacks=tasks > 1)
+    return Shape(((spec.needs, tasks * spec.nodes),), spec.on, True) if tasks > 1 else spec.shape
 
 
 def _seat(planner: Planner, job: Job, columns: list[Column], tasks: int) -> bool:
@@ -95,9 +95,9 @@ def _seat_over(
         calendar.plan(places, course, job=job.id, tasks=1)
 
     if job.spec.nodes == 1:
-        want = planner.preemptor.anywhere(_together(job, tasks), columns, start)
+        want = planner.preemptor.anywhere(_together(job, tasks), columns)
         return planner.seat(want, start, end, enter_side_by_side)
     with calendar.trial() as trial:
-        want = planner.preemptor.anywhere(job.spec.shape, columns, start)
+        want = planner.preemptor.anywhere(job.shape, columns)
         trial.kept = all(planner.seat(want, start, end, enter_one) for _ in range(tasks))
     return trial.kept

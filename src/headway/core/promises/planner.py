@@ -10,7 +10,7 @@ from math import ceil, inf
 from headway.core.jobs import Job
 from headway.core.planning import mapper
 from headway.core.planning.calendar import Column
-from headway.core.planning.courses import rechart_no_worse
+from headway.core.planning.courses import go_ahead
 from headway.core.planning.deadlines import DeadlineMapper, Slicing
 from headway.core.planning.leases import Lease
 from headway.core.planning.mapper import Places
@@ -47,23 +47,10 @@ class Planner:
 
     def keeps_promises(self, lease: Lease) -> bool:
         """If need be, a deadline goes ahead of the ordinary leases that wait to go on."""
-        world, calendar = self.world, self.world.calendar
-        if self._still_covered(lease):
-            return True
-        waiting = {
-            id: other
-            for track in calendar.tracks(lease)
-            for id, other in track.column.leases.items()
-            if other.course.next_run < inf and not world.jobs[other.job].roots
-        }
-        with calendar.trial() as trial:
-            for other in waiting.values():
-                calendar.amend(other, course=other.course.without(other.course.next_run, inf))
-            rechart_no_worse(calendar, lease, world.now)
-            trial.kept = self._still_covered(lease) and all(
-                rechart_no_worse(calendar, other, world.now) for other in waiting.values()
-            )
-        return trial.kept
+        world = self.world
+        return self._still_covered(lease) or go_ahead(
+            world.calendar, lease, world.now, world.can_wait, lambda: self._still_covered(lease)
+        )
 
     def seat(self, want: Want, start: float, end: float, enter: Callable[[Places], object]) -> bool:
         """Find room over an interval. Moving other deadlines is better than cutting into work."""
@@ -83,7 +70,7 @@ class Planner:
             return True
         world, deadline = self.world, _deadline(root)
         group = coverage.group_of(world, root)
-        columns = {column: None for job in group for column in world.columns_for(job.spec.shape)}
+        columns = {column: None for job in group for column in world.columns_for(job.shape)}
         others = [job for job in self._movable([*columns], world.now, deadline) if job is not root]
         if not others:
             return False
@@ -121,7 +108,7 @@ class Planner:
 
     def least_time(self, job: Job) -> float:
         """How long a job's waiting tasks would take on idle workers."""
-        shape, tasks = job.spec.shape, coverage.batches(job)[0].tasks
+        shape, tasks = job.shape, coverage.batches(job)[0].tasks
         if tasks <= 1:
             return job.work_left if tasks else 0.0
         columns = self.world.columns_for(shape)
@@ -180,7 +167,7 @@ class Planner:
         self._in_hand |= taken
         with world.calendar.trial() as trial:
             trial.kept = all(
-                self._plan_job(job, dues[job.id], late=job is root, hurry=hurry and job is not root)
+                self._plan_job(job, dues[job.id], hurry=hurry and job is not root)
                 for job in group
                 if job.id in taken
             ) and coverage.is_covered(world, root)
@@ -199,7 +186,7 @@ class Planner:
                 dues[other.id] = min(dues.get(other.id, inf), due - self.least_time(job))
         return dues
 
-    def _plan_job(self, job: Job, due: float, *, late: bool, hurry: bool) -> bool:
+    def _plan_job(self, job: Job, due: float, *, hurry: bool) -> bool:
         world = self.world
         ends = (coverage.finish(world, other) for other in coverage.awaited(world, job))
         if (ready := max([world.now, *ends])) > due or coverage.running_until(job) > due:
@@ -210,7 +197,7 @@ class Planner:
                 return False
             if hurry:
                 work = work._replace(due=min(due, planner.soonest_end(work)))
-            if not planner.plan(work, _slicing(job), late=late):
+            if not planner.plan(work, _slicing(job), late=not hurry):
                 return False
         return True
 
@@ -229,7 +216,7 @@ class Planner:
 
     def _mapper(self, job: Job) -> DeadlineMapper:
         columns = self.world.ready(self.world.calendar.columns.values())
-        return DeadlineMapper(self.preemptor, mapper.able(columns, job.spec.shape))
+        return DeadlineMapper(self.preemptor, mapper.able(columns, job.shape))
 
 
 def _deadline(job: Job) -> float:
@@ -239,4 +226,8 @@ def _deadline(job: Job) -> float:
 def _slicing(job: Job) -> Slicing | None:
     if len(job.tasks) > 1 or not job.may_be_cut:
         return None
-    return Slicing(None, job.notice) if job.preempt is Preempt.CHECKPOINT else Slicing(0, 0.0)
+    return (
+        Slicing(None, job.notice + job.restore)
+        if job.preempt is Preempt.CHECKPOINT
+        else Slicing(0, 0.0)
+    )

@@ -81,7 +81,7 @@ def obstacle(
     planner: Planner, shape: Shape, columns: Sequence[Column], start: float, end: float
 ) -> str:
     """What keeps a request from this interval, as it is on the worker that lacks least."""
-    if len(columns) < shape.count and not shape.stacks:
+    if len(columns) < shape.fewest_workers:
         return "Too few of the workers that could hold it are in contact."
     wanted, short = mapper.largest_first(shape)[0][0].amounts(), []
     for column in columns[: max(MAX_WORKERS_LOOKED_AT, shape.count)]:

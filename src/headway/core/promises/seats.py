@@ -32,6 +32,8 @@ def leases_in(world: World, booking: Booking) -> list[Lease]:
 
 
 def upkeep(world: World) -> None:
+    if not world.doubted_bookings:
+        return
     doubted, world.doubted_bookings = sorted(world.doubted_bookings), set()
     for id in doubted:
         if booking := world.bookings.get(id):
@@ -151,7 +153,7 @@ def _seat(world: World, booking: Booking, seat: Seat, shape: Shape, columns: lis
         if column.name == seat.worker
         and _has(column, place := Place(column.worker, seat.needs, seat.gpus))
     ]
-    anywhere = planner.preemptor.anywhere(shape, columns, course.start)
+    anywhere = planner.preemptor.anywhere(shape, columns)
     return any(planner.seat(want, course.start, course.end, enter) for want in (*wants, anywhere))
 
 

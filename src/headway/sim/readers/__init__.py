@@ -1,0 +1,54 @@
+"""Reading traces, plain or gzipped. Each is recognised by what it holds, and not by its name."""
+
+import gzip
+import re
+import zlib
+
+from headway.model.errors import BadInputError
+from headway.model.limits import MAX_TRACE_BYTES
+from headway.model.units import format_size
+from headway.sim.readers.lwf import read_lwf
+from headway.sim.readers.sacct import read_sacct
+from headway.sim.readers.swf import read_swf
+from headway.sim.traces import Malformed, Trace
+
+_GZIP = b"\x1f\x8b"
+_UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+
+
+def read_trace(path: str) -> Trace:
+    data = _content(path)
+    # Only names can be other than ASCII, and they need only to stay apart.
+    text = data.decode(
+        "utf-16" if data.startswith(_UTF_16_MARKS) else "utf-8-sig", "backslashreplace"
+    )
+    lines = re.split(r"\r\n?|\n", text.removesuffix("\x1a"))
+    first = next((line.strip() for line in lines if line.strip()), "")
+    try:
+        if first.startswith("<"):
+            return read_lwf("\n".join(lines))
+        if first.startswith(";") or re.match(r"[0-9]+\s+-?[0-9]", first):
+            return read_swf(lines)
+        if "|" in first:
+            return read_sacct(lines)
+    except Malformed as fault:
+        raise BadInputError(f"{path}, line {fault.line}: {fault}") from None
+    if not first:
+        raise BadInputError(f"{path} is empty.")
+    raise BadInputError(
+        f"{path} is not a trace that Headway reads: SWF, LWF, or the output of `sacct --parsable2`."
+    )
+
+
+def _content(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
+            data = source.read(MAX_TRACE_BYTES + 1)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise BadInputError(f"{path} is a damaged gzip file: {error}.") from None
+    except OSError as error:
+        raise BadInputError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > MAX_TRACE_BYTES:
+        raise BadInputError(f"{path} holds more than the limit of {format_size(MAX_TRACE_BYTES)}.")
+    return data

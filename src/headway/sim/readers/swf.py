@@ -1,0 +1,44 @@
+"""The Standard Workload Format of the Parallel Workloads Archive: 18 numbers on each line."""
+
+import re
+from collections.abc import Iterable
+
+from headway.model.limits import MAX_TRACE_NUMBER
+from headway.model.units import plural
+from headway.sim.traces import Malformed, Trace
+
+_FIELDS = 18
+_NUMBERS = {2: "submit time", 4: "run time", 5: "CPUs", 8: "requested CPUs", 9: "requested time"}
+_USER = 12
+
+
+def read_swf(lines: Iterable[str]) -> Trace:
+    sizes: dict[str, int] = {}
+    rows = []
+    for number, line in enumerate(lines, 1):
+        content, _, comment = line.partition(";")
+        if size := re.match(r"\s*(MaxProcs|MaxNodes)\s*:\s*([0-9]{1,9})\b", comment):
+            sizes[size[1]] = int(size[2])
+        if fields := content.split():
+            if len(fields) != _FIELDS:
+                found = plural(len(fields), "field")
+                raise Malformed(number, f"it has {found}, and a job of SWF has {_FIELDS}.")
+            rows.append((fields[0], fields[_USER - 1], _numbers(number, fields)))
+    trace = Trace(cpus=sizes.get("MaxProcs") or sizes.get("MaxNodes", 0))
+    has_limits = any(numbers[-1] > 0 for _, _, numbers in rows)
+    for id, user, (submit, run, given, asked, limit) in rows:
+        cpus = int(asked if asked > 0 else given)
+        trace.add_batch_job(id, user, submit, run, limit if has_limits else run, cpus)
+    return trace
+
+
+def _numbers(line: int, fields: list[str]) -> list[float]:
+    values = []
+    for place, name in _NUMBERS.items():
+        try:
+            values.append(value := float(fields[place - 1]))
+        except ValueError:
+            value = float("nan")
+        if not abs(value) <= MAX_TRACE_NUMBER or ("CPUs" in name and value % 1):
+            raise Malformed(line, f"field {place}, its {name}, cannot be {fields[place - 1]!r}.")
+    return values

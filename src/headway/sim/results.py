@@ -1,0 +1,97 @@
+"""What a replay comes to: its figures, and its schedule as CSV."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from math import inf
+from statistics import fmean
+from typing import TextIO
+
+from msgspec import Struct
+
+from headway.sim.machines import Program
+from headway.sim.traces import Kind
+from headway.sim.workload import Workload
+
+SHORT_RUN_SECONDS = 10.0
+"""In a slowdown, a shorter run counts as this long."""
+
+
+class Summary(Struct, frozen=True):
+    """Waits and slowdowns are those of the best-effort jobs."""
+
+    policy: str
+    jobs: int
+    dropped: int
+    dropped_by_reason: dict[str, int]
+    refused: int
+    broken_promises: int
+    makespan: float
+    utilization: float
+    mean_wait: float
+    max_wait: float
+    mean_bounded_slowdown: float
+    bytes_moved: int
+
+
+def wait(program: Program) -> float:
+    """All the time in which it made no lasting progress."""
+    return program.end - program.record.submit - program.record.run
+
+
+def bounded_slowdown(program: Program) -> float:
+    record = program.record
+    return max(1.0, (program.end - record.submit) / max(record.run, SHORT_RUN_SECONDS))
+
+
+def best_effort(programs: Iterable[Program]) -> list[Program]:
+    return [x for x in programs if x.end < inf and x.record.kind is Kind.BEST_EFFORT]
+
+
+def is_broken(program: Program) -> bool:
+    """Judged by when its processes ran, and not by what the scheduler says."""
+    record = program.record
+    if program.end == inf:
+        return False
+    if record.kind is Kind.RESERVED:
+        return program.runs != [(record.start, (record.start or 0) + record.run)]
+    return record.deadline is not None and program.end > record.deadline
+
+
+def summarise(policy: str, workload: Workload, programs: Sequence[Program]) -> Summary:
+    done, queued = [program for program in programs if program.end < inf], best_effort(programs)
+    start = programs[0].record.submit
+    makespan = max((program.end for program in done), default=start) - start
+    work = sum(program.record.cpus * program.record.run for program in done)
+    waits = [wait(program) for program in queued] or [0.0]
+    return Summary(
+        policy,
+        jobs=len(programs),
+        dropped=workload.dropped.total(),
+        dropped_by_reason=dict(workload.dropped.most_common()),
+        refused=len(programs) - len(done),
+        broken_promises=sum(map(is_broken, programs)),
+        makespan=makespan,
+        utilization=work / (workload.cpus * makespan) if makespan else 0.0,
+        mean_wait=fmean(waits),
+        max_wait=max(waits),
+        mean_bounded_slowdown=fmean([bounded_slowdown(program) for program in queued] or [1.0]),
+        bytes_moved=sum(program.moved for program in programs),
+    )
+
+
+def write_schedule(file: TextIO, programs: Iterable[Program]) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(["id", "submit", "start", "end", "state"])
+    for program in programs:
+        times = map(_seconds, (program.record.submit, program.start, program.end))
+        state = "succeeded" if program.end < inf else "refused"
+        writer.writerow([_as_text(program.record.id), *times, state])
+
+
+def _seconds(time: float) -> str:
+    return f"{time:.3f}".rstrip("0").rstrip(".") if time < inf else ""
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would take some texts for formulas."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

@@ -1,0 +1,121 @@
+"""A workload: the records of some traces on one cluster, each with the terms that it is run on."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headway.core.planning.timeline import on_grid
+from headway.model.errors import BadInputError
+from headway.model.jobs import JobSpec, Preempt
+from headway.model.resources import Needs, Offer, Shape
+from headway.sim.traces import Kind, Nodes, Record, Trace
+
+AMPLE_MEMORY = 1 << 52
+"""What a worker has where nothing says how much."""
+
+
+class Settings(Struct, frozen=True):
+    cluster: tuple[int, int] | None = None
+    """Its nodes, and the CPUs of each."""
+    preempt: Preempt = Preempt.NEVER
+    memory_per_cpu: int = 0
+    suspend_rate: int = 32 << 20
+    bandwidth: int | None = None
+
+
+class Workload:
+    def __init__(self, traces: Sequence[Trace], settings: Settings) -> None:
+        self.settings = settings
+        self.dropped = sum((trace.dropped for trace in traces), Counter[str]())
+        self.workers = _cluster(traces, settings)
+        self.cpus = sum(offer.cpus for offer in self.workers)
+        self._largest = max(offer.cpus for offer in self.workers)
+        self._kinds = {kind for offer in self.workers for kind in offer.resources}
+        self._shapes: dict[tuple[int, Nodes], Shape] = {}
+        epoch = min((r.submit for trace in traces if trace.dated for r in trace.records), default=0)
+        self.records: list[Record] = []
+        for trace in traces:
+            for record in trace.records:
+                if record.cpus > self.cpus and not record.nodes:
+                    self.dropped["more CPUs than the cluster has"] += 1
+                else:
+                    self.records.append(_on_grid(record, epoch if trace.dated else 0))
+        self.records.sort(key=lambda record: record.submit)
+        if not self.records:
+            reasons = ", ".join(f"{reason}: {count:,}" for reason, count in self.dropped.items())
+            dropped = f" Every record was dropped ({reasons})." if reasons else ""
+            raise BadInputError(f"There is no job to simulate.{dropped}")
+
+    def shape(self, record: Record) -> Shape:
+        """A batch job is a node for each CPU, unless there is just one worker to put them on."""
+        if (shape := self._shapes.get(key := (record.cpus, record.nodes))) is None:
+            nodes = record.nodes or ((Needs(1, self.settings.memory_per_cpu), record.cpus),)
+            nodes = tuple((self._offered(needs), count) for needs, count in nodes)
+            if len(self.workers) == 1:
+                parts = [needs * count for needs, count in nodes]
+                nodes = ((sum(parts[1:], parts[0]), 1),)
+            shape = self._shapes[key] = Shape(nodes, stacks=True)
+        return shape
+
+    def spec(self, record: Record, booking: int = 0) -> JobSpec:
+        shape, preempt, cost = self.shape(record), self.settings.preempt, None
+        if record.nodes:
+            preempt = Preempt.CHECKPOINT if record.preemptible and not booking else Preempt.NEVER
+        if preempt is Preempt.CHECKPOINT:
+            save = self.save_seconds(record)
+            cost = (save, save + self.move_seconds(record))
+        return JobSpec(
+            record.user,
+            record.id,
+            needs=shape.nodes[0][0],
+            time=record.limit,
+            grace=0.0,
+            nodes=shape.count,
+            preempt=preempt,
+            not_before=record.start if record.kind is Kind.DEADLINE else None,
+            deadline=record.deadline,
+            immediate=record.kind is Kind.IMMEDIATE,
+            booking=booking,
+            force=True,
+            stacked=shape,
+            checkpoint_cost=cost,
+        )
+
+    def save_seconds(self, record: Record) -> float:
+        return on_grid(self._memory_of_a_node(record) / self.settings.suspend_rate)
+
+    def move_seconds(self, record: Record) -> float:
+        bandwidth = self.settings.bandwidth
+        return on_grid(self._memory_of_a_node(record) / bandwidth) if bandwidth else 0.0
+
+    def _memory_of_a_node(self, record: Record) -> int:
+        """Nodes save, move and restore side by side, so the largest sets the time."""
+        if record.nodes:
+            return max(needs.memory for needs, _ in record.nodes)
+        return self.settings.memory_per_cpu * min(record.cpus, self._largest)
+
+    def _offered(self, needs: Needs) -> Needs:
+        """Kinds of resource that the cluster knows nothing of are not counted."""
+        return replace(needs, resources=tuple(x for x in needs.resources if x[0] in self._kinds))
+
+
+def _cluster(traces: Sequence[Trace], settings: Settings) -> list[Offer]:
+    if settings.cluster:
+        nodes, cpus = settings.cluster
+        return [Offer(cpus, AMPLE_MEMORY)] * nodes
+    for trace in traces:
+        if trace.site:
+            return [replace(offer, memory=offer.memory or AMPLE_MEMORY) for offer in trace.site]
+    stated = max(trace.cpus for trace in traces)
+    largest = max((record.cpus for trace in traces for record in trace.records), default=1)
+    return [Offer(stated or largest, AMPLE_MEMORY)]
+
+
+def _on_grid(record: Record, epoch: float) -> Record:
+    start, deadline, limit = (
+        x and on_grid(x) for x in (record.start, record.deadline, record.limit)
+    )
+    submit, run = on_grid(record.submit - epoch), on_grid(record.run)
+    return replace(record, submit=submit, run=run, limit=limit, start=start, deadline=deadline)
