@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help demo test lint format bench clean
+.PHONY: help demo test faults lint format bench clean
 
 help:  ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## /{printf "  make %-8s %s\n", $$1, $$2}' Makefile
@@ -12,6 +12,9 @@ demo: .venv/.installed  ## Run a CSV sweep and its summary, and show the results
 
 test: .venv/.installed-dev  ## Run the tests
 	$(BIN)/pytest -n 3 $(ARGS)
+
+faults: .venv/.installed-dev  ## Run many seeds of the fault simulation: SEEDS=FIRST-LAST
+	SEEDS=$(or $(SEEDS),1-5000) $(BIN)/pytest -n auto tests/core/test_random_events.py $(ARGS)
 
 lint: .venv/.installed-dev  ## Check style, types and the direction of imports
 	$(BIN)/ruff check

@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import calendar, one_machine
+from benchmarks import calendar, one_machine, traces
 
 BENCHMARKS = {
     "throughput": one_machine.throughput,
@@ -12,6 +12,10 @@ BENCHMARKS = {
     "idling": one_machine.idling,
     "planning": calendar.planning,
     "booking-ahead": calendar.throughput_with_a_booking,
+    "slowdowns": traces.slowdowns,
+    "hpdc": traces.bookings,
+    "hpdc-pool": traces.bookings_in_a_pool,
+    "replay-speed": traces.speed,
 }
 
 

@@ -9,14 +9,13 @@ from tempfile import TemporaryDirectory
 from benchmarks.harness import Figure, seconds, server
 from benchmarks.one_machine import sweep_against_xargs
 from headway.core import events
-from headway.core.scheduler import Scheduler
+from headway.core.scheduler import Scheduler, collect_garbage_seldom
 from headway.model.bookings import BookingSpec
 from headway.model.commands import Command
 from headway.model.errors import RefusedError
 from headway.model.jobs import JobSpec, Preempt
 from headway.model.messages import Hello, Profile
 from headway.model.resources import Needs, Offer, Shape
-from headway.server.lifecycle import collect_garbage_seldom
 from headway.store.database import open_database
 from headway.store.writer import Definition, Writer
 

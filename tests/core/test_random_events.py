@@ -1,4 +1,7 @@
-"""Seeded runs of random requests and faults. The cluster checks every invariant at every step."""
+"""Seeded runs of random requests and faults. The cluster checks every invariant at every step.
+
+`make faults SEEDS=17` replays one.
+"""
 
 import os
 
@@ -7,7 +10,8 @@ import pytest
 from tests.cluster import Cluster
 from tests.scenario import Scenario
 
-SEEDS = range(int(os.environ.get("SEEDS", 60)))
+FIRST, _, LAST = os.environ.get("SEEDS", "1-100").partition("-")
+SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

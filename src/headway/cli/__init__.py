@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import click
 
-from headway.cli import calendar, changes, completion, inspection, server, submitting
+from headway.cli import calendar, changes, completion, inspection, server, simulate, submitting
 from headway.cli.output import localised, say
 from headway.client.client import OWN_FAILURE
 from headway.model.errors import BadInputError, HeadwayError, HeadwayWarning, RefusedError
@@ -21,6 +21,7 @@ from headway.model.errors import BadInputError, HeadwayError, HeadwayWarning, Re
         *inspection.COMMANDS,
         *changes.COMMANDS,
         *calendar.COMMANDS,
+        simulate.simulate,
         server.server,
         completion.completion,
     ],

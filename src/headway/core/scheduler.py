@@ -9,6 +9,7 @@ always give the same actions. A call has four steps:
 4. What changed on the calendar is sent to the workers and stored, and alarms are set.
 """
 
+import gc
 from collections.abc import Container, Iterable
 from math import inf
 
@@ -40,6 +41,11 @@ from headway.model.errors import HeadwayError
 from headway.model.jobs import BookingState, Promise
 
 _DEFAULT_POLICIES = Policies()
+
+
+def collect_garbage_seldom() -> None:
+    """For drivers. Planning makes many objects and few cycles, and a full collection is slow."""
+    gc.set_threshold(20_000, 20, 50)
 
 
 class Scheduler:

@@ -39,6 +39,8 @@ class World:
         """The main one, and one for each booking."""
         self.holds: dict[int, Hold] = {}
         """Those of the latest pass over the main queue that placed any, by job."""
+        self.freed = False
+        """Whether anything has come free since the last turn."""
         self.lanes: dict[int, Lease] = {}
         self.yielders: dict[int, Lease] = {}
         self.pledges: dict[int, list[Job]] = {}

@@ -1,7 +1,6 @@
 """The life of a server: opening its state, serving, keeping its worker alive, and stopping."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
@@ -12,6 +11,7 @@ from functools import partial
 
 import msgspec
 
+from headway.core.scheduler import collect_garbage_seldom
 from headway.core.sessions import Sessions
 from headway.engines.local.engine import LocalEngine
 from headway.engines.local.sockets import listen
@@ -69,11 +69,6 @@ async def serve(home: Home, given: ServerOptions | None, ready: Callable[[], Non
                 await engine.stop()
     finally:
         ownership.release()
-
-
-def collect_garbage_seldom() -> None:
-    """Planning makes many objects and few cycles, and a full collection would double its time."""
-    gc.set_threshold(20_000, 20, 50)
 
 
 class _Server:

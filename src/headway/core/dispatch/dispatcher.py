@@ -47,6 +47,8 @@ class Pass:
         for job in self._queue.in_order(world.now):
             if not (room.open or self._yielding or holds.lasting) or self._effort > MAX_EFFORT:
                 break
+            if holds.former and holds.keeps(job):
+                continue
             if job.lanes:
                 for lane in list(job.lanes.values()):
                     self._tend(job, lane)

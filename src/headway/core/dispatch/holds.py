@@ -38,6 +38,7 @@ class Holds:
         """Whether the policy would hold room for one more job."""
         self.lasting = self._most > 1 and room is world.calendar
         self.former: dict[int, Hold] = {}
+        self._may_move = world.freed
         if self.lasting:
             for id, hold in world.holds.items():
                 job = world.jobs.get(id)
@@ -45,6 +46,7 @@ class Holds:
                     if not self.draft.restore(hold):
                         break  # One that has slipped must not lose its place to those behind it.
                     self.former[id] = hold
+            self._may_move |= len(self.former) < len(world.holds)
 
     @property
     def head(self) -> int:
@@ -52,6 +54,15 @@ class Holds:
         if self._most != 1:
             return 0
         return next((id for id, hold in self.placed.items() if hold.start < inf), 0)
+
+    def keeps(self, job: Job) -> bool:
+        """Whether a job's hold stands as it is, since nothing has happened that could move it."""
+        hold = self.former.get(job.id)
+        if hold is None or self._may_move or hold.start <= self._world.now or job.lanes:
+            return False
+        self.placed[job.id] = self.former.pop(job.id)
+        self.wanted = len(self.placed) < self._most
+        return True
 
     def add(self, job: Job) -> None:
         self._stuck.append(job)

@@ -16,6 +16,7 @@ MAX_LEASES_RELIEVED = 2000
 def relieve(world: World) -> None:
     calendar = world.calendar
     columns, calendar.loosened = calendar.loosened, []
+    world.freed = bool(columns)
     if not calendar.broken:
         return
     cut: dict[int, Lease] = {}

@@ -1,0 +1,171 @@
+"""`simulate`."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TextIO
+
+import click
+
+from headway.cli import parameters as p
+from headway.cli.output import print_json, print_table, say
+from headway.model.errors import BadInputError
+from headway.model.jobs import Preempt
+from headway.model.limits import MAX_NODES
+from headway.model.units import format_duration, format_size, parse_size, plural
+
+if TYPE_CHECKING:
+    from headway.sim.results import Summary
+
+_POLICIES = ("fair", "fcfs", "easy", "conservative")
+_MAX_CPUS_PER_NODE = 100_000_000
+
+
+def _cluster(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,9})[xX]([0-9]{1,9})", text.strip())
+    if not match or not (
+        0 < int(match[1]) <= MAX_NODES and 0 < int(match[2]) <= _MAX_CPUS_PER_NODE
+    ):
+        raise BadInputError(
+            f"{text!r} is not a cluster. Write it like 16x32, for 16 nodes of 32 CPUs; "
+            f"at most {MAX_NODES:,} nodes."
+        )
+    return int(match[1]), int(match[2])
+
+
+def _rate(text: str) -> int:
+    if rate := parse_size(text.removesuffix("/s")):
+        return rate
+    raise BadInputError("It must be more than 0.")
+
+
+_RATE = p.Parsed("rate", _rate)
+
+
+@click.command()
+@click.argument(
+    "files", metavar="FILE...", type=click.Path(readable=False), nargs=-1, required=True
+)
+@click.option(
+    "--policy",
+    "policies",
+    type=click.Choice(_POLICIES),
+    multiple=True,
+    help="The queue policy. Repeat it to compare.  [default: fair]",
+)
+@click.option(
+    "--cluster",
+    type=p.Parsed("NODESxCPUS", _cluster),
+    help="Such as 16x32.  [default: the trace's]",
+)
+@click.option(
+    "--preempt",
+    type=click.Choice([mode.value for mode in Preempt]),
+    callback=lambda _, __, mode: mode and Preempt(mode),
+    help="How batch jobs make way.  [default: never]",
+)
+@click.option("--memory-per-cpu", type=p.SIZE, help="What a batch job holds, and must save.")
+@click.option("--suspend-rate", type=_RATE, help="Memory saved per second.  [default: 32M]")
+@click.option("--bandwidth", type=_RATE, help="How fast a checkpoint moves.  [default: at once]")
+@click.option("--schedule", type=click.Path(), help="Write each job's times to this CSV file.")
+@click.option("--report", type=click.Path(), help="Write a page with charts to this HTML file.")
+@p.json_option
+def simulate(
+    files: Sequence[str],
+    policies: Sequence[str],
+    schedule: str | None,
+    report: str | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Replay traces through the real scheduler. It needs no server.
+
+    It reads SWF, Haizea's LWF and the output of `sacct --parsable2`, plain or gzipped.
+
+    \b
+    Examples:
+      headway simulate history.txt --policy easy --policy fair --report report.html
+      headway simulate history.txt --cluster 18x32 --schedule schedule.csv
+    """
+    from headway.sim import results, study
+    from headway.sim.readers import read_trace
+    from headway.sim.workload import Settings, Workload
+
+    names = list(dict.fromkeys(policies or _POLICIES[:1]))
+    schedules = {name: _path_for(schedule, name, len(names)) for name in names if schedule}
+    _check_outputs([*schedules.values(), *filter(None, [report])], files)
+    settings = Settings(**{name: value for name, value in given.items() if value is not None})
+    workload = Workload([read_trace(file) for file in files], settings)
+    with _progress(len(workload.records) * len(names)) as advance:
+        runs = [study.run(workload, name, advance, detailed=bool(report)) for name in names]
+    for name, path in schedules.items():
+        with _writing(path) as file:
+            results.write_schedule(file, runs[names.index(name)].programs)
+    if report:
+        with _writing(report) as file:
+            file.write(study.report([os.path.basename(name) for name in files], workload, runs))
+    summaries = [run.summary for run in runs]
+    if as_json:
+        print_json(summaries if len(policies) > 1 else summaries[0])
+        return
+    say(study.describe(workload))
+    _print_comparison(summaries)
+    if len(schedules) > 1:
+        say(f"The schedules are in {', '.join(schedules.values())}.")
+
+
+def _path_for(path: str, policy: str, policies: int) -> str:
+    stem, extension = os.path.splitext(path)
+    return path if policies == 1 else f"{stem}.{policy}{extension}"
+
+
+def _check_outputs(paths: Sequence[str], inputs: Sequence[str]) -> None:
+    """Before the work, and so that no trace is overwritten."""
+    taken = {os.path.realpath(path) for path in inputs}
+    for path in paths:
+        if (real := os.path.realpath(path)) in taken:
+            raise BadInputError(f"{path} is named twice, and would be overwritten.")
+        writable = os.access(path if os.path.exists(path) else os.path.dirname(real), os.W_OK)
+        if os.path.isdir(path) or not writable:
+            raise BadInputError(f"Cannot write {path}. Name a file in a folder that you can write.")
+        taken.add(real)
+
+
+@contextmanager
+def _writing(path: str) -> Iterator[TextIO]:
+    try:
+        with open(path, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            yield file
+    except OSError as error:
+        raise BadInputError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+@contextmanager
+def _progress(total: int) -> Iterator[Callable[[int], object]]:
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(f"Replaying {plural(total, 'job')}", total=total)
+        yield lambda jobs: bar.advance(task, jobs)
+
+
+def _print_comparison(summaries: Sequence["Summary"]) -> None:
+    header = ["POLICY", "MEAN WAIT", "MAX WAIT", "SLOWDOWN", "UTILISATION", "MAKESPAN"]
+    print_table(
+        [*header, "REFUSED", "BROKEN", "MOVED"],
+        (
+            [
+                *(x.policy, format_duration(x.mean_wait), format_duration(x.max_wait)),
+                *(f"{x.mean_bounded_slowdown:.2f}", f"{x.utilization:.1%}"),
+                *(format_duration(x.makespan), x.refused, x.broken_promises),
+                format_size(x.bytes_moved),
+            ]
+            for x in summaries
+        ),
+    )

@@ -1,0 +1,61 @@
+"""The report of a simulation: one HTML file, with all that it needs inside."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from itertools import pairwise
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from headway.model.units import format_duration, format_size
+from headway.web import charts
+
+UTILISATION_BINS = 240
+_WAIT_EDGES = (1, 60, 600, 3600, 6 * 3600, 86_400, 7 * 86_400)
+
+
+class Job(NamedTuple):
+    id: str
+    user: str
+    promised: bool
+    stretches: Sequence[charts.Stretch]
+
+
+class Schedule(NamedTuple):
+    summary: object
+    jobs: Sequence[Job]
+    waits: Sequence[float]
+
+
+def render(title: str, description: str, cpus: Sequence[int], schedules: Sequence[Schedule]) -> str:
+    bars = [charts.lay_out(cpus, (job.stretches for job in x.jobs)) for x in schedules]
+    start = min((bar[1] for theirs in bars for bar in theirs), default=0.0)
+    end = max((bar[2] for theirs in bars for bar in theirs), default=1.0)
+    environment = Environment(
+        loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined
+    )
+    environment.filters |= {"duration": format_duration, "size": format_size}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    edges = [format_duration(edge) for edge in _WAIT_EDGES]
+    static = files(__package__) / "static"
+    return environment.get_template("report.html").render(
+        title=title,
+        description=description,
+        summaries=[schedule.summary for schedule in schedules],
+        span=end - start,
+        timelines={
+            "rows": sum(cpus),
+            "start": start,
+            "end": end,
+            "items": [[job[:3] for job in schedule.jobs] for schedule in schedules],
+            "bars": bars,
+        },
+        utilisation=[
+            [used / sum(cpus) for used in charts.busy(theirs, start, end, UTILISATION_BINS)]
+            for theirs in bars
+        ],
+        wait_labels=["none", *(f"{a}\N{EN DASH}{b}" for a, b in pairwise(edges)), f"{edges[-1]}+"],
+        wait_shares=[charts.shares(schedule.waits, _WAIT_EDGES) for schedule in schedules],
+        script=(static / "timeline.js").read_text(encoding="utf-8"),
+        style=(static / "style.css").read_text(encoding="utf-8"),
+    )

@@ -1,0 +1,102 @@
+import gzip
+
+import pytest
+
+from headway.model.errors import BadInputError
+from headway.sim.readers import read_trace
+from headway.sim.traces import Kind
+from tests.sim.samples import SACCT, lease, lwf, nodes, swf
+
+SWF = swf((0, 50, 2, 100), (5, 500, 1, 100))
+LWF = lwf(nodes(2), lease(1, nodes(1), "1:00:00"))
+BOMB = '<!DOCTYPE x [\n<!ENTITY a "aaaa">]>\n<lease-workload name="&a;"/>'
+OUTSIDE = '<!DOCTYPE x [<!ENTITY a SYSTEM "other.txt">]><lease-workload>&a;</lease-workload>'
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content):
+        path = tmp_path / "trace"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_trace(str(path))
+
+    return read
+
+
+@pytest.mark.parametrize("text", [SWF, LWF, SACCT], ids=["swf", "lwf", "sacct"])
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: gzip.compress(text.encode()),
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: text.encode("utf-16"),
+        lambda text: f"\n{text}\n\n",
+    ],
+)
+def test_a_trace_reads_the_same_however_it_was_saved(read, text, save):
+    assert read(text).records
+    assert read(save(text)) == read(text)
+
+
+def test_swf_cuts_runs_to_their_limit_and_counts_what_it_drops(read):
+    trace = read(swf((0, 500, 1, 100), (-1, 5, 1, 9), (0, 0, 1, 9), (0, 5, -1, 9), (0, 5, 1, -1)))
+
+    assert [(record.run, record.limit, record.user) for record in trace.records] == [
+        (100, 100, "7")
+    ]
+    assert trace.dropped == dict.fromkeys(
+        ["no submit time", "no run time", "no CPUs", "no time limit"], 1
+    )
+
+
+def test_swf_with_no_limits_at_all_uses_run_times(read):
+    assert read(swf((0, 50, 1, -1))).records[0].limit == 50
+
+
+def test_sacct_keeps_finished_jobs_and_finds_the_size_of_the_machine(read):
+    trace = read(SACCT + SACCT.splitlines(keepends=True)[0])
+
+    jobs = [(x.id, x.user, x.run, x.limit, x.cpus) for x in trace.records]
+    assert jobs == [("10_1", "ann", 3600, 86_400, 4), ("11", "bob", 30, None, 2)]
+    assert trace.dropped == {"a job step": 1, "no run time": 1, "not finished": 1}
+    assert trace.cpus == 6
+
+
+def test_lwf_has_four_kinds_of_lease(read):
+    exact, deadline = '<exact time="1:02:00:00.5"/>', '<deadline time="99:00:00"/>'
+    forms = [{}, {"start": "<now/>"}, {"start": exact}, {"start": exact, "more": deadline}]
+    cores = '<node-set numnodes="1"><res type="CPU">' + '<instance amount="100"/>' * 2
+    cores += "</res></node-set>"
+
+    trace = read(lwf(nodes(2), *(lease(1, cores, "0:01:00", preemptible="NO", **x) for x in forms)))
+
+    assert [record.kind for record in trace.records] == list(Kind)
+    last = trace.records[-1]
+    assert (last.start, last.deadline, last.cpus, last.preemptible) == (93_600.5, 356_400, 2, False)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (SWF + "3 1 2\n", "line 4: it has 3 fields"),
+        (swf((0, "nan", 1, 9)), "line 2: field 4, its run time, cannot be 'nan'"),
+        (swf((0, 5, 1.5, 9)), "line 2: field 5, its CPUs"),
+        (SACCT.replace("|00:30|", "|half|"), "line 4: its elapsed cannot be .half."),
+        (SACCT.replace("Submit", "Queued"), "line 1: the header has no submit"),
+        (SACCT + "14|f\n", "line 7: it has 2 fields"),
+        (LWF.replace("1:00:00", "an hour"), "line 5: 'an hour' is not a time"),
+        (LWF.replace('"true"', '"maybe"'), "line 5: preemptible is true or false"),
+        (LWF.replace("<duration", "<length"), "line 5: <lease> has no <duration>"),
+        (LWF.replace('numnodes="2"', 'numnodes="9999999"'), "line 3: <nodes> must have between"),
+        (LWF[:-20], "line 6: it is not valid XML"),
+        (BOMB, "line 2: it declares the entity 'a'"),
+        (OUTSIDE, "line 1: it declares the entity"),
+        (gzip.compress(SWF.encode(), mtime=0)[:-9], "damaged gzip"),
+        ("name,lr\n", "is not a trace that Headway reads"),
+        ("", "is empty"),
+    ],
+)
+def test_a_fault_is_named_with_its_line(read, content, message):
+    with pytest.raises(BadInputError, match=message):
+        read(content)

@@ -1,0 +1,129 @@
+import random
+from math import inf
+
+import pytest
+
+from headway.core.planning.policies import QUEUE_POLICIES, Policies
+from headway.model.jobs import Preempt
+from headway.sim import results
+from headway.sim.readers import read_trace
+from headway.sim.replay import Replay
+from headway.sim.workload import Settings, Workload
+from tests.sim.samples import SACCT, lease, lwf, nodes, swf
+
+M = 1 << 20
+
+
+@pytest.fixture
+def replay(tmp_path):
+    def replay(*texts, policy="fair", **settings):
+        for number, text in enumerate(texts):
+            (tmp_path / str(number)).write_text(text)
+        traces = [read_trace(str(tmp_path / str(number))) for number in range(len(texts))]
+        workload = Workload(traces, Settings(**settings))
+        programs = Replay(workload, Policies(QUEUE_POLICIES[policy]), check=True).run()
+        return results.summarise(policy, workload, programs), {x.record.id: x for x in programs}
+
+    return replay
+
+
+def booked(id, count, start, duration, **more):
+    return lease(id, nodes(count), duration, start=f'<exact time="{start}"/>', **more)
+
+
+def test_the_figures_follow_their_definitions(replay):
+    summary, _ = replay(swf((10, 100, 4, 100), (20, 5, 2, 9), (30, 5, 5, 9)))
+
+    assert (summary.jobs, summary.dropped_by_reason) == (2, {"more CPUs than the cluster has": 1})
+    assert (summary.makespan, summary.mean_wait, summary.max_wait) == (105, 45, 90)
+    assert summary.mean_bounded_slowdown == (1 + 9.5) / 2
+    assert summary.utilization == 410 / 420
+
+
+def test_a_batch_job_spans_nodes_as_needed_and_shares_them(replay):
+    _, jobs = replay(swf((0, 10, 5, 10), (0, 10, 1, 10), (0, 10, 1, 10)), cluster=(2, 3))
+
+    assert [job.start for job in jobs.values()] == [0, 0, 10]
+
+
+def test_dated_traces_count_from_their_first_job(replay):
+    _, jobs = replay(SACCT, cluster=(1, 4))
+
+    assert [(job.record.submit, job.start) for job in jobs.values()] == [(0, 0), (600, 3600)]
+
+
+@pytest.mark.parametrize(
+    ("mode", "runs"),
+    [
+        ("restart", [(0, 100), (200, 500)]),
+        ("pause", [(0, 100), (200, 400)]),
+        ("checkpoint", [(0, 90), (210, 420)]),
+        ("never", [(0, 300)]),
+    ],
+)
+def test_a_batch_job_makes_way_as_preempt_says(replay, mode, runs):
+    booking = lease("b", nodes(1, memory=1), "0:01:40", "0:00:01", '<exact time="0:01:40"/>')
+    costs = {"memory_per_cpu": 100 * M, "suspend_rate": 10 * M}
+
+    summary, jobs = replay(
+        swf((0, 300, 1, 300)), lwf(nodes(1), booking), preempt=Preempt(mode), **costs
+    )
+
+    assert (jobs["1"].runs, summary.refused, summary.broken_promises) == (runs, mode == "never", 0)
+
+
+@pytest.mark.parametrize(("bandwidth", "delay"), [(None, 0), (16 * M, 64)])
+def test_a_checkpoint_takes_time_to_move_only_with_a_bandwidth(replay, bandwidth, delay):
+    leases = [booked("b1", 1, "0:00:00", "0:20:00"), booked("b2", 1, "0:10:00", "9:00:00")]
+
+    summary, jobs = replay(
+        lwf(nodes(2), *leases, lease("j", nodes(1), "1:00:00")), bandwidth=bandwidth
+    )
+
+    assert [start for start, _ in jobs["j"].runs] == [0, 1200 + 32 + delay]
+    assert summary.bytes_moved == 1024 * M
+
+
+def test_a_lease_with_unlike_nodes_is_packed_or_refused(replay):
+    fits, never = nodes(2, 1, 1) + nodes(2, 3, 1), nodes(1, 2, 1) + nodes(2, 3, 1)
+    leases = [lease("fits", fits, "0:01:00"), lease("never", never, "0:01:00")]
+
+    _, jobs = replay(lwf(nodes(2, 4), *leases))
+
+    assert (jobs["fits"].end, jobs["never"].end) == (60, inf)
+
+
+def test_a_late_booking_would_be_counted(replay):
+    _, jobs = replay(lwf(nodes(1), booked("b", 1, "0:01:00", "0:01:00")))
+    assert not results.is_broken(jobs["b"])
+
+    jobs["b"].runs = [(61, 121)]
+
+    assert results.is_broken(jobs["b"])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_mix_of_leases_ends_with_every_promise_kept(replay, seed):
+    pick = random.Random(seed).choice
+    leases = []
+    for id in range(30):
+        at = pick(range(120))
+        minutes = at + pick([0, 2, 30])
+        exact = f'<exact time="{minutes // 60}:{minutes % 60}:00"/>'
+        deadline = f'<deadline time="{minutes // 60 + pick([1, 3])}:{minutes % 60}:00"/>'
+        form = pick(
+            [{}, {}, {"start": "<now/>"}, {"start": exact}, {"start": exact, "more": deadline}]
+        )
+        sets = nodes(pick([1, 2, 5]), memory=pick([256, 1024])) + pick(["", "", nodes(1, 2)])
+        arrival, duration = f"{at // 60}:{at % 60}:00", pick(["0:00:50", "0:10:00", "0:45:00"])
+        leases.append(lease(id, sets, duration, arrival, preemptible=pick(["yes", "no"]), **form))
+
+    summary, jobs = replay(
+        lwf(nodes(4, 2, 2048), *leases), policy=pick(list(QUEUE_POLICIES)), bandwidth=10 * M
+    )
+
+    assert summary.broken_promises == 0
+    assert summary.refused < 25
+    for job in jobs.values():
+        if job.end < inf:
+            assert sum(end - start for start, end in job.runs) == job.record.run
