@@ -18,7 +18,7 @@ from benchmarks.harness import COMMAND, Figure, seconds
 from headway.model.jobs import Preempt
 from headway.sim import results, study
 from headway.sim.readers import read_trace
-from headway.sim.traces import Trace
+from headway.sim.traces import Record, Trace
 from headway.sim.workload import Settings, Workload
 
 FOLDER = Path(__file__).parents[2] / "shared" / "data" / "traces"
@@ -128,7 +128,8 @@ def _seconds_per_job(workers: int, load: float) -> float:
     rate = workers * 4 * load / (statistics.fmean(sizes) * 1800)
     while (now := now + draw.expovariate(rate)) < 3 * 3600:
         run, user = draw.randint(60, 3540), str(draw.randrange(10))
-        trace.add_batch_job("", user, now, run, run * draw.choice([1, 2, 4]), draw.choice(sizes))
+        limit = run * draw.choice([1, 2, 4])
+        trace.add_batch_job(Record("", user, now, run, limit, draw.choice(sizes)))
     workload, began = Workload([trace], Settings(cluster=(workers, 4))), time.process_time()
     study.run(workload, "fair")
     return (time.process_time() - began) / len(trace.records)

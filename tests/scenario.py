@@ -119,7 +119,7 @@ class Scenario:
             ]
             moments = {t for run in worker.history for t in run[:2]} | {b.start for b, _ in seats}
             for time in (moment + 0.01 for moment in moments):
-                active = {b.id: seat for b, seat in seats if b.start <= time < b.ended}
+                active = {b.id: seat for b, seat in seats if b.start <= time < b.ended - 0.002}
                 foreign = [
                     run
                     for run in worker.history

@@ -54,13 +54,12 @@ def test_swf_with_no_limits_at_all_uses_run_times(read):
     assert read(swf((0, 50, 1, -1))).records[0].limit == 50
 
 
-def test_sacct_keeps_finished_jobs_and_finds_the_size_of_the_machine(read):
+def test_sacct_keeps_finished_jobs(read):
     trace = read(SACCT + SACCT.splitlines(keepends=True)[0])
 
     jobs = [(x.id, x.user, x.run, x.limit, x.cpus) for x in trace.records]
     assert jobs == [("10_1", "ann", 3600, 86_400, 4), ("11", "bob", 30, None, 2)]
     assert trace.dropped == {"a job step": 1, "no run time": 1, "not finished": 1}
-    assert trace.cpus == 6
 
 
 def test_lwf_has_four_kinds_of_lease(read):
@@ -89,6 +88,7 @@ def test_lwf_has_four_kinds_of_lease(read):
         (LWF.replace('"true"', '"maybe"'), "line 5: preemptible is true or false"),
         (LWF.replace("<duration", "<length"), "line 5: <lease> has no <duration>"),
         (LWF.replace('numnodes="2"', 'numnodes="9999999"'), "line 3: <nodes> must have between"),
+        (LWF.replace("<start>", "<start><exakt/>"), "line 5: <start> holds"),
         (LWF[:-20], "line 6: it is not valid XML"),
         (BOMB, "line 2: it declares the entity 'a'"),
         (OUTSIDE, "line 1: it declares the entity"),

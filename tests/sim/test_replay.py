@@ -4,6 +4,7 @@ from math import inf
 import pytest
 
 from headway.core.planning.policies import QUEUE_POLICIES, Policies
+from headway.model.errors import BadInputError
 from headway.model.jobs import Preempt
 from headway.sim import results
 from headway.sim.readers import read_trace
@@ -127,3 +128,36 @@ def test_any_mix_of_leases_ends_with_every_promise_kept(replay, seed):
     for job in jobs.values():
         if job.end < inf:
             assert sum(end - start for start, end in job.runs) == job.record.run
+
+
+def test_a_history_in_overlapping_parts_gives_the_same_schedule(replay):
+    header, first, _, *rest = SACCT.splitlines(keepends=True)
+
+    whole, _ = replay(SACCT)
+    parts, _ = replay(header + first, header + "".join(rest), header + first)
+
+    assert (parts.jobs, parts.utilization, parts.max_wait) == (whole.jobs, whole.utilization, 0)
+    assert parts.dropped_by_reason["listed twice"] == 1
+
+
+def test_a_job_without_a_limit_does_not_wait_for_a_distant_booking(replay):
+    booking = booked("b", 6, "20:00:00:00", "0:01:00")
+
+    _, jobs = replay(SACCT, lwf(nodes(6), booking))
+
+    assert jobs["11"].start == 600
+
+
+def test_what_a_site_lacks_is_refused_with_the_cause(replay):
+    gpu = nodes(1).replace("</node-set>", '<res type="GPU" amount="1"/></node-set>')
+    late = booked("late", 1, "0:00:50", "0:01:00", arrival="0:01:40")
+
+    summary, _ = replay(lwf(nodes(2), lease("g", gpu, "0:01:00"), late))
+
+    assert summary.first_refusal.startswith("Job g: A task needs 1 of GPU")
+    assert (summary.broken_promises, summary.dropped) == (0, 1)
+
+
+def test_files_that_disagree_on_the_site_are_refused(replay):
+    with pytest.raises(BadInputError, match="different sites"):
+        replay(lwf(nodes(1)), lwf(nodes(2)))

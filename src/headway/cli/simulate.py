@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 from headway.cli import parameters as p
-from headway.cli.output import print_json, print_table, say
+from headway.cli.output import plain, print_json, print_table, say
 from headway.model.errors import BadInputError
 from headway.model.jobs import Preempt
 from headway.model.limits import MAX_NODES
@@ -112,6 +112,8 @@ def simulate(
         return
     say(study.describe(workload))
     _print_comparison(summaries)
+    if refusal := next(filter(None, (x.first_refusal for x in summaries)), None):
+        say(f"The first refusal: {plain(refusal)}")
     if len(schedules) > 1:
         say(f"The schedules are in {', '.join(schedules.values())}.")
 

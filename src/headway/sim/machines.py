@@ -27,7 +27,7 @@ class Program:
     """What a record's command does, over all attempts and nodes. The scheduler never sees it."""
 
     __slots__ = (
-        *("attempt", "end", "exit_at", "move", "moved", "record", "runs"),
+        *("attempt", "end", "exit_at", "move", "moved", "record", "refusal", "runs"),
         *("save", "saved", "saved_on", "since", "start", "stretches", "work"),
     )
 
@@ -37,6 +37,7 @@ class Program:
         self.runs: list[tuple[float, float]] = []
         """The times in which it made progress."""
         self.stretches: list[Stretch] = []
+        self.refusal: str | None = None
         self.attempt = self.moved = 0
         self.work = self.saved = 0.0
         self.saved_on: Sequence[str] = ()

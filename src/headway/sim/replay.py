@@ -96,8 +96,8 @@ class Replay:
             asked, requests, booked = requests, [], []
             for program, request, answer in zip(asking, asked, actions.answers, strict=False):
                 if isinstance(answer, HeadwayError):
-                    continue
-                if answer.booking:
+                    program.refusal = str(answer).partition("\n")[0]
+                elif answer.booking:
                     requests.append(events.Submit(workload.spec(program.record, answer.booking.id)))
                     booked.append(program)
                 else:

@@ -8,6 +8,7 @@ from typing import TextIO
 
 from msgspec import Struct
 
+from headway.model.times import restamp
 from headway.sim.machines import Program
 from headway.sim.traces import Kind
 from headway.sim.workload import Workload
@@ -24,6 +25,7 @@ class Summary(Struct, frozen=True):
     dropped: int
     dropped_by_reason: dict[str, int]
     refused: int
+    first_refusal: str | None
     broken_promises: int
     makespan: float
     utilization: float
@@ -69,6 +71,7 @@ def summarise(policy: str, workload: Workload, programs: Sequence[Program]) -> S
         dropped=workload.dropped.total(),
         dropped_by_reason=dict(workload.dropped.most_common()),
         refused=len(programs) - len(done),
+        first_refusal=next((_why(program) for program in programs if program.refusal), None),
         broken_promises=sum(map(is_broken, programs)),
         makespan=makespan,
         utilization=work / (workload.cpus * makespan) if makespan else 0.0,
@@ -86,6 +89,11 @@ def write_schedule(file: TextIO, programs: Iterable[Program]) -> None:
         times = map(_seconds, (program.record.submit, program.start, program.end))
         state = "succeeded" if program.end < inf else "refused"
         writer.writerow([_as_text(program.record.id), *times, state])
+
+
+def _why(program: Program) -> str:
+    cause = restamp(program.refusal or "", lambda moment: f"{moment.timestamp():.0f} s")
+    return f"Job {program.record.id}: {cause}"
 
 
 def _seconds(time: float) -> str:

@@ -1,9 +1,12 @@
 """What a trace says, whatever its format."""
 
 from collections import Counter
+from collections.abc import Sequence
 from enum import Enum, auto
+from itertools import accumulate
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from headway.model.resources import Needs, Offer
 
@@ -32,6 +35,8 @@ class Record(Struct, frozen=True, gc=False):
     start: float | None = None
     """Exact if it is reserved, and the earliest if it has a deadline."""
     deadline: float | None = None
+    began: float | None = None
+    """When it started on the machine that the trace was taken on, if that is known."""
 
 
 class Trace(Struct):
@@ -43,19 +48,34 @@ class Trace(Struct):
     dated: bool = False
     """Its times count from 1970, and not from its own start."""
 
-    def add_batch_job(
-        self, id: str, user: str, submit: float, run: float, limit: float | None, cpus: int
-    ) -> None:
-        if submit < 0:
+    def add_batch_job(self, job: Record) -> None:
+        if job.submit < 0:
             self.dropped["no submit time"] += 1
-        elif run <= 0:
+        elif job.run <= 0:
             self.dropped["no run time"] += 1
-        elif limit is not None and limit <= 0:
+        elif job.limit is not None and job.limit <= 0:
             self.dropped["no time limit"] += 1
-        elif cpus <= 0:
+        elif job.cpus <= 0:
             self.dropped["no CPUs"] += 1
         else:
-            self.records.append(Record(id, user, submit, min(run, limit or run), limit, cpus))
+            self.records.append(replace(job, run=min(job.run, job.limit or job.run)))
+
+
+def join_histories(traces: Sequence[Trace]) -> Trace:
+    """One history from dated ones, which may overlap. None says how large the machine is."""
+    records = [record for trace in traces for record in trace.records]
+    distinct = {(record.id, record.submit, record.began): record for record in records}.values()
+    dropped = sum((trace.dropped for trace in traces), Counter[str]())
+    dropped += Counter({"listed twice": len(records) - len(distinct)})
+    changes = sorted(
+        change
+        for x in distinct
+        if x.began is not None
+        for change in ((x.began, x.cpus), (x.began + x.run, -x.cpus))
+    )
+    at_once = max(accumulate(cpus for _, cpus in changes), default=0)
+    epoch = min((record.submit for record in distinct), default=0)
+    return Trace([replace(x, submit=x.submit - epoch) for x in distinct], dropped, cpus=at_once)
 
 
 class Malformed(Exception):  # noqa: N818

@@ -10,7 +10,7 @@ from headway.core.planning.timeline import on_grid
 from headway.model.errors import BadInputError
 from headway.model.jobs import JobSpec, Preempt
 from headway.model.resources import Needs, Offer, Shape
-from headway.sim.traces import Kind, Nodes, Record, Trace
+from headway.sim.traces import Kind, Nodes, Record, Trace, join_histories
 
 AMPLE_MEMORY = 1 << 52
 """What a worker has where nothing says how much."""
@@ -28,20 +28,21 @@ class Settings(Struct, frozen=True):
 class Workload:
     def __init__(self, traces: Sequence[Trace], settings: Settings) -> None:
         self.settings = settings
+        history = join_histories([trace for trace in traces if trace.dated])
+        traces = [history, *(trace for trace in traces if not trace.dated)]
         self.dropped = sum((trace.dropped for trace in traces), Counter[str]())
         self.workers = _cluster(traces, settings)
         self.cpus = sum(offer.cpus for offer in self.workers)
         self._largest = max(offer.cpus for offer in self.workers)
-        self._kinds = {kind for offer in self.workers for kind in offer.resources}
+        self._on_a_site = not settings.cluster and any(trace.site for trace in traces)
         self._shapes: dict[tuple[int, Nodes], Shape] = {}
-        epoch = min((r.submit for trace in traces if trace.dated for r in trace.records), default=0)
         self.records: list[Record] = []
         for trace in traces:
             for record in trace.records:
                 if record.cpus > self.cpus and not record.nodes:
                     self.dropped["more CPUs than the cluster has"] += 1
                 else:
-                    self.records.append(_on_grid(record, epoch if trace.dated else 0))
+                    self.records.append(_on_grid(record))
         self.records.sort(key=lambda record: record.submit)
         if not self.records:
             reasons = ", ".join(f"{reason}: {count:,}" for reason, count in self.dropped.items())
@@ -63,6 +64,8 @@ class Workload:
         shape, preempt, cost = self.shape(record), self.settings.preempt, None
         if record.nodes:
             preempt = Preempt.CHECKPOINT if record.preemptible and not booking else Preempt.NEVER
+        elif record.limit is None and preempt is Preempt.NEVER:
+            preempt = Preempt.AUTO  # As for `submit`, `never` needs a limit.
         if preempt is Preempt.CHECKPOINT:
             save = self.save_seconds(record)
             cost = (save, save + self.move_seconds(record))
@@ -97,25 +100,25 @@ class Workload:
         return self.settings.memory_per_cpu * min(record.cpus, self._largest)
 
     def _offered(self, needs: Needs) -> Needs:
-        """Kinds of resource that the cluster knows nothing of are not counted."""
-        return replace(needs, resources=tuple(x for x in needs.resources if x[0] in self._kinds))
+        """Only a site says how much there is of other things than CPUs."""
+        return needs if self._on_a_site else replace(needs, resources=())
 
 
 def _cluster(traces: Sequence[Trace], settings: Settings) -> list[Offer]:
     if settings.cluster:
         nodes, cpus = settings.cluster
         return [Offer(cpus, AMPLE_MEMORY)] * nodes
-    for trace in traces:
-        if trace.site:
-            return [replace(offer, memory=offer.memory or AMPLE_MEMORY) for offer in trace.site]
-    stated = max(trace.cpus for trace in traces)
-    largest = max((record.cpus for trace in traces for record in trace.records), default=1)
-    return [Offer(stated or largest, AMPLE_MEMORY)]
+    if sites := [trace.site for trace in traces if trace.site]:
+        if any(site != sites[0] for site in sites):
+            raise BadInputError("The files describe different sites. Choose with --cluster.")
+        return [replace(offer, memory=offer.memory or AMPLE_MEMORY) for offer in sites[0]]
+    sizes = (x.cpus or max((record.cpus for record in x.records), default=1) for x in traces)
+    return [Offer(max(sizes), AMPLE_MEMORY)]
 
 
-def _on_grid(record: Record, epoch: float) -> Record:
+def _on_grid(record: Record) -> Record:
     start, deadline, limit = (
         x and on_grid(x) for x in (record.start, record.deadline, record.limit)
     )
-    submit, run = on_grid(record.submit - epoch), on_grid(record.run)
+    submit, run = on_grid(record.submit), on_grid(record.run)
     return replace(record, submit=submit, run=run, limit=limit, start=start, deadline=deadline)

@@ -28,10 +28,12 @@ def read_lwf(text: str) -> Trace:
             trace.site += [Offer(needs.cpus, needs.memory, (), dict(needs.resources))] * count
     for number, request in enumerate(_child(root, "lease-requests").iter("lease-request"), 1):
         record = _record(request, number)
-        if record.run > 0:
-            trace.records.append(record)
-        else:
+        if record.run <= 0:
             trace.dropped["no run time"] += 1
+        elif record.kind is Kind.RESERVED and (record.start or 0) < record.submit:
+            trace.dropped["reserved for before its arrival"] += 1
+        else:
+            trace.records.append(record)
     return trace
 
 
@@ -60,6 +62,9 @@ def _record(request: Element, number: int) -> Record:
     lease, arrival = _child(request, "lease"), _time(request, "arrival")
     nodes, limit = _nodes(lease), _time(_child(lease, "duration"))
     real, deadline = request.find("realduration"), lease.find("deadline")
+    for start in lease.findall("start/*"):
+        if start.tag not in ("exact", "now"):
+            _fail(start, f"<start> holds <now>, <exact> or nothing, and not <{start.tag}>.")
     exact = lease.find("start/exact")
     if deadline is not None:
         kind = Kind.DEADLINE

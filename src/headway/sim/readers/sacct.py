@@ -3,12 +3,11 @@
 import re
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
-from itertools import accumulate
 from typing import TypeVar
 
 from headway.model.limits import MAX_TRACE_NUMBER
 from headway.model.units import plural
-from headway.sim.traces import Malformed, Trace
+from headway.sim.traces import Malformed, Record, Trace
 
 T = TypeVar("T")
 
@@ -32,7 +31,7 @@ def read_sacct(lines: Iterable[str]) -> Trace:
     for choices in _NEEDED:
         if not any(name in names for name in choices):
             raise Malformed(number, f"the header has no {choices[0]} column. Give sacct {_FORMAT}.")
-    trace, changes = Trace(dated=True), []
+    trace = Trace(dated=True)
     for number, cells in rows:
         if cells == header:
             continue  # The outputs of several calls, joined.
@@ -43,14 +42,9 @@ def read_sacct(lines: Iterable[str]) -> Trace:
         elif row.text("state").startswith(_UNFINISHED):
             trace.dropped["not finished"] += 1
         else:
-            start, run, cpus = row.read(_moment, "start"), row.run_time(), row.cpus()
-            submit = row.read(_moment, "submit")
-            user = row.text("user", "uid", "account")
-            trace.add_batch_job(id, user, -1 if submit is None else submit, run, row.limit(), cpus)
-            if start is not None and run > 0:
-                changes += [(start, cpus), (start + run, -cpus)]
-    # It does not say how large the machine is. It is at least as large as what ran at once.
-    trace.cpus = max(accumulate(cpus for _, cpus in sorted(changes)), default=0)
+            submit, user = row.read(_moment, "submit"), row.text("user", "uid", "account")
+            terms = (-1 if submit is None else submit, row.run_time(), row.limit(), row.cpus())
+            trace.add_batch_job(Record(id, user, *terms, began=row.read(_moment, "start")))
     return trace
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from headway.model.limits import MAX_TRACE_NUMBER
 from headway.model.units import plural
-from headway.sim.traces import Malformed, Trace
+from headway.sim.traces import Malformed, Record, Trace
 
 _FIELDS = 18
 _NUMBERS = {2: "submit time", 4: "run time", 5: "CPUs", 8: "requested CPUs", 9: "requested time"}
@@ -28,7 +28,7 @@ def read_swf(lines: Iterable[str]) -> Trace:
     has_limits = any(numbers[-1] > 0 for _, _, numbers in rows)
     for id, user, (submit, run, given, asked, limit) in rows:
         cpus = int(asked if asked > 0 else given)
-        trace.add_batch_job(id, user, submit, run, limit if has_limits else run, cpus)
+        trace.add_batch_job(Record(id, user, submit, run, limit if has_limits else run, cpus))
     return trace
 
 

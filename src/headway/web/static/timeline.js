@@ -2,7 +2,7 @@
 // An item is [id, user, promised]. A bar is [item, start, end, first row, rows].
 
 const AXIS_PIXELS = 22;
-const LABEL_PIXELS = 90;
+const LABEL_PIXELS = 110;
 const STEPS = [1, 10, 60, 600, 3600, 21600, 86400, 604800, 2419200, 31449600];
 
 function elapsed(seconds) {
@@ -12,7 +12,7 @@ function elapsed(seconds) {
     if (rest >= size) parts.push(Math.floor(rest / size) + unit);
     rest %= size;
   }
-  return parts.slice(0, 2).join("") || "0s";
+  return parts.join("") || "0s";
 }
 
 class Timeline {
@@ -90,9 +90,10 @@ class Timeline {
     const step = Math.min(Math.ceil(least / unit) * unit, STEPS.find(step => step > least) ?? Infinity);
     pen.fillStyle = getComputedStyle(canvas).color;
     pen.font = "12px system-ui, sans-serif";
-    for (let time = Math.ceil(start / step) * step; time < start + span; time += step) {
+    const origin = this.first;
+    for (let time = origin + Math.ceil((start - origin) / step) * step; time < start + span; time += step) {
       pen.fillRect((time - start) * perSecond, height, 1, AXIS_PIXELS - 4);
-      pen.fillText(elapsed(time), (time - start) * perSecond + 4, height + 15);
+      pen.fillText(elapsed(time - origin), (time - start) * perSecond + 4, height + 15);
     }
   }
 }
