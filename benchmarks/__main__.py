@@ -1,7 +1,9 @@
 """Run the benchmarks that are named, or all of them. Exits with 1 if a target is missed."""
 
+import compileall
 import sys
 
+import headway
 from benchmarks import calendar, one_machine, traces
 
 BENCHMARKS = {
@@ -22,6 +24,8 @@ BENCHMARKS = {
 def main(names: list[str]) -> int:
     if unknown := set(names) - set(BENCHMARKS):
         sys.exit(f"There is no benchmark {min(unknown)}. Choose from: {', '.join(BENCHMARKS)}.")
+    # As pip does on installing, whatever PYTHONDONTWRITEBYTECODE says.
+    compileall.compile_dir(headway.__path__[0], quiet=1)
     met = True
     for name in names or BENCHMARKS:
         for figure in BENCHMARKS[name]():

@@ -147,7 +147,7 @@ class _Request:
             )
             if start == inf:
                 break
-            start = refusals.rounded_up(start, world.now) if rounded else start
+            start = self._to_offer(start, places) if rounded else start
             if self._would_seat(start, length):
                 return start
             lines = (world.calendar.columns[place.worker].timeline for place in places)
@@ -167,6 +167,15 @@ class _Request:
         first = bisect_left(starts, True, key=lambda start: self._would_seat(start, end - start))
         return float(starts[min(first, len(starts) - 1)]) if starts else now
 
+    def _to_offer(self, start: float, places: Places) -> float:
+        """A victim's notice will count from when the request has been typed again."""
+        world = self._world
+        for place in places:
+            for lease in world.calendar.columns[place.worker].leases.values():
+                if lease.evictable and lease.course.end > start:
+                    start = max(start, world.now + RETYPING_SECONDS + lease.notice)
+        return refusals.rounded_up(start, world.now)
+
     def _would_seat(self, start: float, length: float) -> bool:
         with self._world.calendar.trial():
             return self.seat(self.planner, start, length)
@@ -181,9 +190,6 @@ class _Request:
         cause = cause or refusals.obstacle(
             planner, spec.shape, self._columns, start, start + length
         )
-        # Notice to a victim counts from when the request is typed again.
-        self.planner = Planner(self._world, spec.user, spec.force)
-        self.planner.preemptor.now += RETYPING_SECONDS
         earliest = inf if spec.start is None else self.earliest(start, length, rounded=True)
         if earliest == inf:
             return refusals.refusal(
