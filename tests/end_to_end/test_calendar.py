@@ -65,13 +65,16 @@ def test_a_booking_begins_within_a_second_on_a_full_machine(headway, client, wor
 
 
 def test_a_pause_stops_the_whole_tree_and_does_not_count_against_the_limit(headway):
-    ticks = f"for i in $(seq 20); do {NOTE_TIME} >> ticks; sleep 0.1; done"
+    ticks = (
+        f"while {NOTE_TIME} >> ticks; [ ! -e release ]; do sleep 0.1; done; {NOTE_TIME} >> ticks"
+    )
     job = headway.shell(f"({ticks}) & wait", "--cpus", 2, "--time", "8s")
     until(lambda: headway.lines("ticks"))
 
     booking = headway.json("book", "--from", "now", "--for", "8s")
     until(lambda: headway.state(job) == "paused")
     reason = headway.json("why", job)
+    headway.release()
     headway("wait", job)
 
     assert booking["id"] in reason["reason"]
@@ -81,15 +84,15 @@ def test_a_pause_stops_the_whole_tree_and_does_not_count_against_the_limit(headw
 
 def test_the_example_checkpoints_and_ends_with_the_right_result(headway):
     options = ["--preempt", "checkpoint", "--grace", "2s", "--cpus", 2]
-    job = headway.submit(*options, "--", PYTHON, EXAMPLE, 50)
+    job = headway.submit(*options, "--", PYTHON, EXAMPLE, 120)
     until(lambda: headway("logs", job).stdout)
 
     headway("book", "--from", "earliest", "--for", "1s")
     headway("wait", job)
 
     start, result = headway("logs", job).stdout.splitlines()
-    assert 0 < int(start.split()[-1]) < 50
-    assert result == f"The sum is {sum(n * n for n in range(50))}"
+    assert 0 < int(start.split()[-1]) < 120
+    assert result == f"The sum is {sum(n * n for n in range(120))}"
     assert "Checkpointed for b" in headway("show", job).stdout
     until(lambda: not (headway.home / "checkpoints" / str(job)).exists())
 
@@ -139,7 +142,7 @@ def test_promises_are_kept_through_a_crash_and_a_stop(fresh):
     later = fresh.json("book", "--from", "+1h", "--for", "1h", "--gpus", 1)
     terms = ["--time", "1m", "--not-before", "+3h", "--deadline", "+4h"]
     planned = fresh.submit(*terms, "--", "true")
-    booking = fresh.json("book", "--from", "+4s", "--for", "1m")
+    booking = fresh.json("book", "--from", "+6s", "--for", "1m")
 
     kill(fresh.server_pid)
     until(lambda: is_stopped(pid))
@@ -217,7 +220,7 @@ def test_not_before_and_the_variables_of_nodes(headway):
     ("line", "code", "message"),
     [
         ("submit --deadline +1h -- true", 2, "--deadline needs --time"),
-        ("submit --deadline 2020-01-01 --time 1s -- true", 2, "has passed"),
+        ("submit --deadline 2026-01-01 --time 1s -- true", 2, "has passed"),
         ("submit --preempt never -- true", 2, "needs --time"),
         ("submit --now --not-before +1h -- true", 2, "contradict"),
         ("submit --in b999 -- true", 2, "no booking b999"),
