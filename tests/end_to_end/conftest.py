@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from tests.end_to_end.driver import Headway
@@ -33,3 +35,9 @@ def headway(_server, tmp_path):
     if left := [job["id"] for job in headway.json("jobs") if not job["ended"]]:
         headway("cancel", *left)
         headway("wait", *left, code=None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_is_heard():
+    """A shell's `&` makes a process ignore SIGINT, and the commands under test would inherit it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
