@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import click
 from click.shell_completion import CompletionItem
 
-from headway.client.submission import point
+from headway.client.submission import booking_label, point
 from headway.client.transport import Transport
 from headway.model import names, units
 from headway.model.errors import BadInputError, HeadwayError
@@ -80,9 +80,7 @@ def _resource(text: str) -> tuple[str, int]:
 
 def _any_target(text: str) -> Target | str:
     """A job or a task, or else a booking's label."""
-    return (
-        f"b{names.parse_booking(text)}" if text[:1] in ("b", "B") else names.parse_reference(text)
-    )
+    return booking_label(text) if text[:1] in ("b", "B") else names.parse_reference(text)
 
 
 TIME = Parsed("time", point)
@@ -94,7 +92,7 @@ RESOURCE = Parsed("name=n", _resource)
 VARIABLE = Parsed("name=value", lambda text: _pair(text, "NAME=VALUE"))
 JOB = _Job("job", names.parse_job)
 JOB_OR_TASK = _Job("job", names.parse_reference)
-BOOKING = Parsed("booking", lambda text: f"b{names.parse_booking(text)}")
+BOOKING = Parsed("booking", booking_label)
 ANY_TARGET = _Job("job", _any_target)
 STATE = click.Choice([state.value for state in State])
 

@@ -79,15 +79,16 @@ def submit(command: list[str], dry_run: bool, wait: bool, as_json: bool, **given
       headway submit --time 6h --deadline 'tomorrow 9:00' --gpus 2 -- ./final-run
       headway submit --after last --wait -- python summarise.py
     """
+    options = _options(given)
     if dry_run:
-        return _dry_run(command, _options(given), as_json)
-    submission = build_submission(command, _options(given))
+        return _dry_run(command, options, as_json)
+    submission = build_submission(command, options)
     receipt = Transport(Home()).call("POST", "/jobs", Receipt, submission)
     if as_json:
         print_json(receipt)
     else:
         print_lines([str(receipt.id)])
-    for line in time_lines(_options(given)):
+    for line in time_lines(options):
         say(line)
     return exit_code(wait_for([receipt.id])) if wait else 0
 

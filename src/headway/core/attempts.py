@@ -41,7 +41,7 @@ def end(world: World, lease: Lease, index: int, outcome: Outcome) -> None:
 def end_on_node(world: World, lease: Lease, worker: str, outcome: Outcome) -> None:
     """A task across nodes ends with its last node, and fares as its first node that fares badly."""
     (index,), verdict = lease.tasks, lease.verdict or outcome
-    if _went_well(verdict):
+    if verdict.succeeded:
         verdict = replace(outcome, started=min(outcome.started, verdict.started))
     if lease.verdict:
         output = {"stdout": lease.verdict.stdout + outcome.stdout}
@@ -50,7 +50,7 @@ def end_on_node(world: World, lease: Lease, worker: str, outcome: Outcome) -> No
     if len(lease.places) == 1:
         end(world, lease, index, verdict)
         return
-    first_bad = not _went_well(verdict) and (lease.verdict is None or _went_well(lease.verdict))
+    first_bad = not verdict.succeeded and (lease.verdict is None or lease.verdict.succeeded)
     lease.verdict = verdict
     world.calendar.leave(lease, worker)
     world.save(lease)
@@ -67,7 +67,7 @@ def lose_node(world: World, lease: Lease, worker: str, why: str) -> None:
 
 def is_doomed(lease: Lease) -> bool:
     """Whether its task has failed on one node, so that the others must stop."""
-    return lease.verdict is not None and not _went_well(lease.verdict)
+    return lease.verdict is not None and not lease.verdict.succeeded
 
 
 def give_back(world: World, lease: Lease, index: int) -> None:
@@ -98,10 +98,6 @@ def fit_to_tasks(world: World, lease: Lease) -> None:
     world.save(lease)
 
 
-def _went_well(outcome: Outcome) -> bool:
-    return outcome.failure is None and not outcome.interrupted
-
-
 def _lost(world: World, started: float | None, why: str) -> Outcome:
     started = world.now if started is None else min(started, world.now)
     return Outcome(started, world.now, failure=Failure.LOST, message=why, interrupted=True)
@@ -116,7 +112,7 @@ def _preempted(world: World, job: Job, lease: Lease, outcome: Outcome) -> Outcom
 
 
 def _stage_after(job: Job, lease: Lease, index: int, outcome: Outcome) -> Stage:
-    if _went_well(outcome):
+    if outcome.succeeded:
         return Stage.SUCCEEDED
     if index in lease.cancelled:
         return Stage.CANCELLED

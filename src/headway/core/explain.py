@@ -119,7 +119,7 @@ def _ready(world: World, job: Job) -> Explanation:
     roster, spec, booking = world.roster, job.spec, world.booking_of(job)
     if not roster.workers:
         return Explanation("There is no worker. It waits for one to join.")
-    if reason := roster.why_too_large(spec.shape):
+    if reason := roster.why_too_large(job.shape):
         return Explanation(f"It {reason}.")
     if job.spare_width <= 0:
         return Explanation(f"It is at its --max-parallel of {spec.max_parallel}.")
@@ -130,10 +130,10 @@ def _ready(world: World, job: Job) -> Explanation:
     if spec.not_before is not None and world.now < spec.not_before:
         return Explanation("It waits for its --not-before.", spec.not_before)
     room = world.room_of(job)
-    columns = world.columns_for(spec.shape, room)
+    columns = world.columns_for(job.shape, room)
     if booking and not columns:
         return Explanation(booking.trouble or f"It waits for room in {booking.label}.")
-    if len(columns) < spec.shape.fewest_workers:
+    if len(columns) < job.shape.fewest_workers:
         return Explanation(
             "Too many of the workers that could run it are out of contact or leaving."
         )
@@ -205,7 +205,7 @@ def _gap(world: World, job: Job, columns: list[Column]) -> str | None:
         return None
     column = next(c for c in outer if mapper.most_nodes(shape, c, c.free_now))
     until = column.timeline.until(-inf, column.layout.claim(column.free_now, job.spec.needs))
-    entries = [x for x in column.planned.values() if x.course.start <= until < x.course.end]
+    entries = column.planned_at(until)
     whom = owner(entries[0]) if entries else "a job that is paused"
     when = f"from {stamp(until)}" if world.now < until < inf else "next"
     if job.least_span == inf:

@@ -119,7 +119,7 @@ def _update(world: World, job: Job, amendment: Amendment) -> Accepted:
     with world.calendar.trial() as trial:
         world.calendar.assign(job, spec=spec)
         if replans := job.roots and replace(spec, priority=old.priority) != old:
-            deadlines.unplan(world, job)
+            world.calendar.unplan_job(job.id)
         amended = [lease for lease in leases if _amend_lease(world, lease, amendment)]
         stuck = sum(min(len(x.tasks), x.width) for x in leases if x not in amended)
         if stuck == unfinished:
@@ -169,7 +169,7 @@ def _retry(world: World, job: Job, request: Retry) -> Accepted:
     world.roster.check_could_serve(spec.shape)
 
     if replace(spec, priority=job.spec.priority) != job.spec:
-        deadlines.unplan(world, job)
+        world.calendar.unplan_job(job.id)
     _respecify(world, job, job.spec, spec)
     job.progress.saved = 0.0
     if index is None:
@@ -230,7 +230,7 @@ def _amended(world: World, spec: JobSpec, amendment: Amendment) -> JobSpec:
 
 def _respecify(world: World, job: Job, old: JobSpec, spec: JobSpec) -> None:
     if spec.immediate and spec != old:
-        deadlines.unplan(world, job)
+        world.calendar.unplan_job(job.id)
     job.spec = spec
     world.holds.pop(job.id, None)
     world.actions.changes.respecified.add(job.id)

@@ -126,6 +126,10 @@ class Outcome(Struct, frozen=True, array_like=True):
     stdout: bytes = b""
     stderr: bytes = b""
 
+    @property
+    def succeeded(self) -> bool:
+        return self.failure is None and not self.interrupted
+
 
 class Attempt(Struct, frozen=True):
     """One run of a task, with what it was given. It has an outcome once it has ended."""

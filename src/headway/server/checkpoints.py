@@ -14,7 +14,7 @@ def discard_spent(home: Home, changes: Changes) -> None:
         for attempt in changes.attempts
         if (job := changes.jobs[attempt.job]).spec.preempt is Preempt.CHECKPOINT
         and attempt.outcome
-        and not (attempt.outcome.failure or attempt.outcome.interrupted)
+        and attempt.outcome.succeeded
     ]
     for folder in dict.fromkeys(folders):
         asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, folder, True)

@@ -42,6 +42,9 @@ class Column:
     def free_now(self) -> Vector:
         return self.timeline.free[0]
 
+    def planned_at(self, time: float) -> list[Planned]:
+        return [x for x in self.planned.values() if x.course.start <= time < x.course.end]
+
     def held_by(self, entry: Lease | Planned) -> Vector:
         """What a lease holds here while it runs."""
         place = next(place for place in entry.places if place.worker == self.worker)
@@ -212,6 +215,10 @@ class Calendar(Room):
             del self.columns[place.worker].planned[planned.id]
         self._mark_planned(planned, -1)
         self._on_undo(lambda: self.restore(planned))
+
+    def unplan_job(self, job: int) -> None:
+        for row in self.plan_of(job):
+            self.unplan(row)
 
     def plan_of(self, job: int) -> list[Planned]:
         return list(self.plans.get(job, {}).values())

@@ -250,11 +250,7 @@ def _in_the_way(planner: Planner, booking: Booking, held: list[Planned], end: fl
         until = planner.preemptor.at_best(column).until(booking.end, column.held_by(seat))
         blocked.append((until, seat.id, column))
     until, _, column = min(blocked)
-    others = [
-        refusals.owner(other)
-        for other in column.planned.values()
-        if other.course.start <= until < other.course.end
-    ]
+    others = [refusals.owner(other) for other in column.planned_at(until)]
     if until >= end or not others:
         shape = replace(booking.spec.shape, nodes=((booking.seats[0].needs, 1),))
         return refusals.obstacle(planner, shape, [column], booking.end, end)

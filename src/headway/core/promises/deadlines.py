@@ -51,12 +51,7 @@ def check_change(world: World, job: Job) -> None:
                     f"With these terms, job {root.id} could not keep its deadline of "
                     f"{stamp(root.spec.deadline or 0)}."
                 )
-            unplan(world, job)
-
-
-def unplan(world: World, job: Job) -> None:
-    for row in world.calendar.plan_of(job.id):
-        world.calendar.unplan(row)
+            world.calendar.unplan_job(job.id)
 
 
 def pledge(world: World, root: Job, group: list[Job]) -> None:
@@ -100,7 +95,7 @@ def trim_plans(world: World) -> None:
             if job.roots or job.spec.immediate:
                 rows.trim(world.calendar, job.id, -coverage.missing(world, job))
             else:
-                unplan(world, job)
+                world.calendar.unplan_job(job.id)
 
 
 def _settle(world: World, job: Job) -> bool:

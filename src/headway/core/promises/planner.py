@@ -8,7 +8,6 @@ from heapq import nlargest
 from math import ceil, inf
 
 from headway.core.jobs import Job
-from headway.core.planning import mapper
 from headway.core.planning.calendar import Column
 from headway.core.planning.courses import go_ahead
 from headway.core.planning.deadlines import DeadlineMapper, Slicing
@@ -157,8 +156,7 @@ class Planner:
     def _unplan(self, group: list[Job]) -> None:
         for job in group:
             if job.id not in self._in_hand and not job.spec.immediate:
-                for row in self.world.calendar.plan_of(job.id):
-                    self.world.calendar.unplan(row)
+                self.world.calendar.unplan_job(job.id)
 
     def _plan(self, root: Job, group: list[Job], hurry: bool = False) -> bool:
         """Add the rows that a group lacks. In a hurry, dependencies end as soon as they can."""
@@ -210,13 +208,12 @@ class Planner:
             if tasks > planned:
                 start = max(start, ready, spec.not_before or -inf)
                 limits = (spec.max_parallel, busy)
-                works.append(Work(job.id, spec.shape, span, tasks - planned, start, due, *limits))
+                works.append(Work(job.id, job.shape, span, tasks - planned, start, due, *limits))
             planned = max(planned - tasks, 0)
         return works
 
     def _mapper(self, job: Job) -> DeadlineMapper:
-        columns = self.world.ready(self.world.calendar.columns.values())
-        return DeadlineMapper(self.preemptor, mapper.able(columns, job.shape))
+        return DeadlineMapper(self.preemptor, self.world.columns_for(job.shape))
 
 
 def _deadline(job: Job) -> float:
