@@ -11,7 +11,8 @@ demo: .venv/.installed  ## Run a CSV sweep and its summary, and show the results
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
 test: .venv/.installed-dev  ## Run the tests
-	$(BIN)/pytest -n 3 $(ARGS)
+	@$(BIN)/python -m compileall -q src  # Every test starts processes, whatever PYTHONDONTWRITEBYTECODE says.
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 faults: .venv/.installed-dev  ## Run many seeds of the fault simulation: SEEDS=FIRST-LAST
 	SEEDS=$(or $(SEEDS),1-5000) $(BIN)/pytest -n auto tests/core/test_random_events.py $(ARGS)

@@ -78,30 +78,36 @@ class Process:
 
 
 class Worker:
-    def __init__(self, cluster, profile):
+    def __init__(self, cluster, profile, lifetime):
         self.cluster, self.profile = cluster, profile
         self.machine = WorkerMachine(profile.offer)
-        self.uplink = Uplink(profile, self.machine)
+        self.uplink = Uplink(profile, self.machine, until=cluster.now + lifetime)
         self.processes = {}
         self.history = []
         self.inbox = []
         self.peer = None
         self.frozen = False
+        self.broken = False
+        """Every task fails on it at once."""
 
     def connect(self):
         self.disconnect()
         self.peer = self.cluster.new_peer()
         self.cluster.post(self.cluster.sessions.open(self.peer, self.cluster.now))
 
-    def disconnect(self):
+    def disconnect(self, engine_down=False):
         if self.peer:
-            self.cluster.post(self.cluster.sessions.close(self.peer))
+            self.cluster.post(self.cluster.sessions.close(self.peer, engine_down))
             self.inbox.append(None)
             self.peer = None
 
     def kill(self):
         self.disconnect()
         self.cluster.workers.remove(self)
+
+    def shares(self, folder, shared):
+        self.cluster.post([events.Shared(self.profile.identity, folder, shared)])
+        self.cluster.run_for(0)
 
     def next_wake(self):
         if self.frozen:
@@ -129,6 +135,8 @@ class Worker:
             if isinstance(action, Spawn):
                 seconds, *rest = self.cluster.behaviour(action.key)
                 seconds -= self.cluster.saved[action.key[:2]]
+                if self.broken:
+                    seconds, rest[0] = 0.005, 1
                 self.processes[action.key] = Process(action, now, seconds, *rest)
                 self.cluster.starts[action.key[:2]].append((now, self.profile.name, action.gpus))
                 caused.append(Spawned(action.key, now))
@@ -272,15 +280,22 @@ class Cluster:
         for worker in self.workers:
             worker.connect() if reconnect else worker.disconnect()
 
-    def add_worker(self, cpus=1, memory=16 * GB, gpus=0, name=None, **resources):
+    def add_worker(
+        self, cpus=1, memory=16 * GB, gpus=0, name=None, lifetime=inf, traits=None, **resources
+    ):
         offer = Offer(cpus, memory, tuple(map(str, range(gpus))), resources)
         identity = self.new_peer()
         name = name or f"w{len(self.workers) + 1}"
-        worker = Worker(self, Profile(identity, name, name, 0, offer))
+        worker = Worker(self, Profile(identity, name, name, 0, offer, **traits or {}), lifetime)
         self.workers.append(worker)
         worker.connect()
         self.run_for(0)
         return worker
+
+    def join(self, name, cpus=1, gpus=0, lifetime=inf, **traits):
+        """Add a worker on another machine."""
+        traits["joined"] = True
+        return self.add_worker(cpus, gpus=gpus, name=name, lifetime=lifetime, traits=traits)
 
     def submit(self, *, at=None, run=1e9, code=0, stubborn=False, tasks=1, user="u", **terms):
         """`run` and `code` are values, or functions of a task's index and attempt."""
@@ -299,10 +314,10 @@ class Cluster:
         self.specs[job.id] = spec
         return job
 
-    def book(self, *, at=None, user="u", nodes=1, on=(), **terms):
+    def book(self, *, at=None, user="u", nodes=1, on=(), prefer=(), **terms):
         if at is not None:
             self.run_until(at)
-        shape = Shape(((_needs(terms), nodes),), on)
+        shape = Shape(((_needs(terms), nodes),), on, prefer=prefer)
         return Booking(self, self.ask(events.Book(BookingSpec(user, shape, **terms))))
 
     def ask(self, request):

@@ -3,6 +3,7 @@
 import random
 from contextlib import contextmanager, suppress
 
+from headway.core import events
 from headway.model.errors import HeadwayError
 from tests.cluster import GB
 
@@ -19,8 +20,23 @@ class Scenario:
         for name in "abc"[: self.random.randint(1, 3)]:
             self.add_worker(name)
 
-    def add_worker(self, name):
-        self.cluster.add_worker(cpus=4, memory=8 * GB, gpus=2, name=name, licence=1)
+    def add_worker(self, name, **more):
+        return self.cluster.add_worker(cpus=4, memory=8 * GB, gpus=2, name=name, licence=1, **more)
+
+    def visitor(self):
+        """A worker that will leave by itself, and may fail all that it is given."""
+        pick = self.random.choice
+        traits = {"joined": True, "idle_timeout": pick([None, 5]), "priority": pick([0, 1])}
+        worker = self.add_worker(pick("xy"), lifetime=pick([8, 70, 200]), traits=traits)
+        worker.broken = self.random.random() < 0.3
+
+    def administer(self):
+        order = self.random.choice([events.Drain, events.Reinstate, events.Reinstate])
+        with suppress(HeadwayError):
+            self.cluster.ask(order(self.random.choice("abcxy")))
+        for worker in list(self.cluster.workers):
+            if worker.machine.leaving and not worker.processes:
+                worker.kill()
 
     def submit(self, **stated):
         pick, fallible = self.random.choice, self.fallible
@@ -159,7 +175,7 @@ class Scenario:
             self.cluster.restart_server()
 
     def worker_fault(self):
-        worker = self.random.choice(self.cluster.workers)
+        worker = self.random.choice([x for x in self.cluster.workers if not x.profile.joined])
         fault = self.random.choice(["kill", "freeze", "disconnect", "connect", "connect"])
         if fault == "kill":
             worker.kill()
@@ -186,7 +202,11 @@ class Scenario:
             worker.frozen = False
             if not worker.peer:
                 worker.connect()
-        if len(self.cluster.workers) == 1:
+        self.cluster.run_for(100)
+        for name in "abc":
+            with suppress(HeadwayError):
+                self.cluster.ask(events.Reinstate(name))
+        if sum(not worker.profile.joined for worker in self.cluster.workers) == 1:
             self.add_worker("b")  # Two nodes may have been accepted while there was no worker.
         for job in self.jobs:
             with suppress(HeadwayError):

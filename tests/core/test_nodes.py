@@ -64,5 +64,5 @@ def test_a_deadline_across_nodes_waits_for_the_last_of_them(cluster, pair):
 
 def test_on_limits_a_job_to_workers_and_an_unknown_one_is_refused(cluster, pair):
     assert cluster.submit(on=("b",), tasks=2).counts == {"running": 1, "waiting": 1}
-    with pytest.raises(RefusedError, match="needs to be on c, and the workers are a, b"):
+    with pytest.raises(RefusedError, match="needs to be on c, and the workers are a and b"):
         cluster.submit(on=("c",))

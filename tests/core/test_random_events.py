@@ -21,6 +21,7 @@ def test_all_work_ends_with_one_result_whatever_happens(cluster, seed):
         scenario.unreliable_network()
 
     faults = [scenario.server_fault, scenario.worker_fault]
+    faults += [scenario.visitor, scenario.administer] * (seed % 4 < 2)
     scenario.play([scenario.submit, scenario.request] * 3 + faults + scenario.promises * (seed % 3))
     scenario.calm_down()
 

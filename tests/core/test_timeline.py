@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from headway.core.planning import mapper
 from headway.core.planning.calendar import Calendar
 from headway.core.planning.leases import Course, Place
+from headway.core.planning.traits import Traits
+from headway.model.messages import Profile
 from headway.model.resources import Needs, Offer, Shape
 
 OFFER = Offer(cpus=4, memory=4, gpus=("0", "1"))
@@ -34,7 +36,8 @@ class Model:
         self.calendar = Calendar()
         self.seconds = {}
         for worker in WORKERS:
-            self.calendar.add_worker(worker, worker, OFFER)
+            profile = Profile(worker, worker, worker, 0, OFFER)
+            self.calendar.add_worker(profile, Traits(profile))
             self.seconds[worker] = [(4, 4, set(OFFER.gpus))] * HORIZON
         for worker, start, length, wanted, gpus in entries:
             self.add(Place(worker, wanted, tuple(gpus[: wanted.gpus])), start, start + length)

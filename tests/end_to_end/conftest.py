@@ -3,6 +3,9 @@ import signal
 import pytest
 
 from tests.end_to_end.driver import Headway
+from tests.end_to_end.lab import Lab
+
+OFFER = ["--cpus", 2, "--memory", "4G", "--gpus", 2, "--resource", "licence=1"]
 
 
 @pytest.fixture
@@ -14,20 +17,46 @@ def fresh(tmp_path):
     headway.close()
 
 
+@pytest.fixture
+def lab(tmp_path):
+    """The same, to be opened to other machines."""
+    (tmp_path / "work").mkdir()
+    lab = Lab(tmp_path / "home", tmp_path / "work")
+    yield lab
+    lab.close()
+
+
 @pytest.fixture(scope="session")
-def _server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("server")
+def _local(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("local")
     headway = Headway(folder / "home", folder)
-    offer = ["--cpus", 2, "--memory", "4G", "--gpus", 2, "--resource", "licence=1"]
-    headway("server", "start", "--name", "bench1", *offer)
+    headway("server", "start", "--name", "bench1", *OFFER)
     yield headway
     headway.close()
 
 
+@pytest.fixture(scope="session")
+def _dask(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dask")
+    lab = Lab(folder / "home", folder).open()
+    lab.join("bench1", options=OFFER)
+    yield lab
+    lab.close()
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("contract") and "headway" in metafunc.fixturenames:
+        metafunc.parametrize("headway", ["local", "dask"], indirect=True)
+
+
 @pytest.fixture
-def headway(_server, tmp_path):
-    """An idle server that tests share, with 2 CPUs, 4G, 2 GPUs and a licence."""
-    headway = Headway(_server.home, tmp_path)
+def headway(request, tmp_path):
+    """An idle server that tests share, with 2 CPUs, 4G, 2 GPUs and a licence.
+
+    A test that is marked as part of the contract runs once with its worker on each engine.
+    """
+    server = request.getfixturevalue(f"_{getattr(request, 'param', 'local')}")
+    headway = Headway(server.home, tmp_path)
     yield headway
     headway.release()
     if open_ := [x["id"] for x in headway.json("bookings") if x["state"] in ("planned", "active")]:

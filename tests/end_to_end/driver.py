@@ -41,13 +41,21 @@ def kill(pid):
 class Headway:
     def __init__(self, home, folder):
         self.home, self.folder = home, folder
-        self.env = {k: v for k, v in os.environ.items() if not k.startswith(("CUDA_", "OMP_"))}
+        self.env = {
+            k: v for k, v in os.environ.items() if not k.startswith(("CUDA_", "OMP_", "HEADWAY_"))
+        }
         self.env["HEADWAY_HOME"] = str(home)
+        self.before = []
+        """What every command is run under, unless it says otherwise."""
         self._children = []
 
     def __call__(self, *arguments, code=0, env=None, text=True, before=(), **options):
         result = subprocess.run(
-            [*before, COMMAND, *(a if isinstance(a, bytes) else str(a) for a in arguments)],
+            [
+                *(before or self.before),
+                COMMAND,
+                *(a if isinstance(a, bytes) else str(a) for a in arguments),
+            ],
             env=self.env | (env or {}),
             capture_output=True,
             text=text,
@@ -58,10 +66,13 @@ class Headway:
         assert "Traceback" not in str(result.stderr)
         return result
 
-    def spawn(self, *arguments, **options):
+    def spawn(self, *arguments, env=None, before=(), **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
         child = subprocess.Popen(
-            [COMMAND, *map(str, arguments)], env=self.env, cwd=self.folder, **options
+            [*(before or self.before), COMMAND, *map(str, arguments)],
+            env=self.env | (env or {}),
+            cwd=self.folder,
+            **options,
         )
         self._children.append(child)
         return child
@@ -103,7 +114,8 @@ class Headway:
 
     def close(self):
         self.release()
-        for child in self._children:
+        while self._children:
+            child = self._children.pop()
             child.kill()
             child.communicate()
         self("server", "stop", "--force", code=None)

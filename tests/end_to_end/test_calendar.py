@@ -35,6 +35,7 @@ def client(headway):
 
 
 @pytest.mark.parametrize("work", ["long tasks", "short tasks", "tasks that ignore signals"])
+@pytest.mark.contract
 def test_a_booking_begins_within_a_second_on_a_full_machine(headway, client, work):
     options = {
         "long tasks": ["--array", "1-2", "--", f"{HOLD}; echo done"],
@@ -64,6 +65,7 @@ def test_a_booking_begins_within_a_second_on_a_full_machine(headway, client, wor
         assert attempts == ({1} if work == "long tasks" else {2})
 
 
+@pytest.mark.contract
 def test_a_pause_stops_the_whole_tree_and_does_not_count_against_the_limit(headway):
     ticks = (
         f"while {NOTE_TIME} >> ticks; [ ! -e release ]; do sleep 0.1; done; {NOTE_TIME} >> ticks"
@@ -82,6 +84,7 @@ def test_a_pause_stops_the_whole_tree_and_does_not_count_against_the_limit(headw
     assert max(float(b) - float(a) for a, b in pairwise(headway.lines("ticks"))) > 7
 
 
+@pytest.mark.contract
 def test_the_example_checkpoints_and_ends_with_the_right_result(headway):
     options = ["--preempt", "checkpoint", "--grace", "2s", "--cpus", 2]
     job = headway.submit(*options, "--", PYTHON, EXAMPLE, 120)
@@ -121,6 +124,7 @@ def test_a_task_that_may_not_be_preempted_is_waited_for(headway):
     assert 3600 < seconds(booking["start"]) - time.time() < 3700
 
 
+@pytest.mark.contract
 def test_a_deadline_is_met_on_a_full_machine_and_one_that_cannot_be_is_refused(headway):
     victim = headway.shell(HOLD, "--cpus", 2)
     (pid,) = headway.pids(1)

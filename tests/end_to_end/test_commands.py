@@ -13,6 +13,7 @@ from tests.end_to_end.driver import PYTHON, UNTIL_RELEASED, alive, until
 DUMP_ENV = [PYTHON, "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
 
 
+@pytest.mark.contract
 def test_run_gives_the_commands_output_and_exit_code(headway):
     result = headway(
         "run", "--", "sh", "-c", "cat; echo out; echo err >/dev/stderr; exit 7", code=7
@@ -21,6 +22,7 @@ def test_run_gives_the_commands_output_and_exit_code(headway):
     assert (result.stdout, result.stderr) == ("out\n", "err\n")
 
 
+@pytest.mark.contract
 def test_run_exits_with_128_plus_the_signal(headway):
     assert "SIGSEGV" in headway("run", "--", "sh", "-c", "kill -SEGV $$", code=139).stderr
 
@@ -30,6 +32,7 @@ def test_run_keeps_125_for_failures_of_its_own(headway, options):
     assert headway("run", *options, "--", "true", code=125).stdout == ""
 
 
+@pytest.mark.contract
 def test_arguments_and_variables_arrive_byte_for_byte(headway):
     words = [b"a b", b"", b"'\"$HOME`id`*", b"\xff\xfe", b"--json", b"{index}", b"line\nbreak"]
     script = 'printf "%s\\0" "$RAW" "$@"'
@@ -41,6 +44,7 @@ def test_arguments_and_variables_arrive_byte_for_byte(headway):
     assert result.stdout.split(b"\0") == [b"caf\xe9", *words, b""]
 
 
+@pytest.mark.contract
 def test_a_command_gets_the_submitters_context_and_its_own_identity(headway):
     own = {"KEPT": "yes", "SSH_TTY": "/dev/pts/1", "SLURM_JOB_ID": "9", "CUDA_VISIBLE_DEVICES": "7"}
 
@@ -62,6 +66,7 @@ def test_a_command_gets_the_submitters_context_and_its_own_identity(headway):
     assert {name: env.get(name) for name in expected} == expected
 
 
+@pytest.mark.contract
 def test_a_clean_environment_has_only_what_is_stated(headway):
     result = headway("run", "--clean-env", "--env", "A=b=c", "--", *DUMP_ENV, env={"OTHER": "x"})
 
@@ -69,6 +74,7 @@ def test_a_clean_environment_has_only_what_is_stated(headway):
     assert (env["A"], env.get("OTHER"), env.get("OMP_NUM_THREADS")) == ("b=c", None, None)
 
 
+@pytest.mark.contract
 def test_files_are_made_with_the_submitters_umask(headway):
     headway("run", "--stdout", "out/log", "--", "touch", "made", umask=0o027)
 
@@ -76,6 +82,7 @@ def test_files_are_made_with_the_submitters_umask(headway):
     assert modes == [0o640, 0o640]
 
 
+@pytest.mark.contract
 def test_a_secret_reaches_the_task_and_no_listing_or_log(headway):
     secret = "hunter2-very-secret"
     job = headway.submit("--shell", "echo $TOKEN > seen; exit 1", env={"TOKEN": secret})
@@ -95,6 +102,7 @@ def test_a_secret_reaches_the_task_and_no_listing_or_log(headway):
         (["--stdout", "/dev/null/log", "--", "true"], "'/dev/null/log'"),
     ],
 )
+@pytest.mark.contract
 def test_a_task_that_cannot_start_names_the_cause_and_the_worker(headway, arguments, named):
     message = headway("run", *arguments, code=125).stderr
 
@@ -103,6 +111,7 @@ def test_a_task_that_cannot_start_names_the_cause_and_the_worker(headway, argume
     assert headway.tasks("last")[0]["failure"] == "start"
 
 
+@pytest.mark.contract
 def test_show_tells_the_story_and_the_end_of_stderr(headway):
     job = headway.shell("seq 5000 >&2; printf '\\033[2Jboom\\n' >&2; exit 3", "--name", "a\x1bb")
     headway("wait", job, code=1)
@@ -115,6 +124,7 @@ def test_show_tells_the_story_and_the_end_of_stderr(headway):
     assert "\x1b" not in shown + headway("jobs").stdout
 
 
+@pytest.mark.contract
 def test_logs_keep_each_attempt(headway):
     script = "echo try $HEADWAY_ATTEMPT; [ $HEADWAY_ATTEMPT = 3 ]"
 
@@ -125,6 +135,7 @@ def test_logs_keep_each_attempt(headway):
     assert "no attempt 4" in headway("logs", "last", "--attempt", 4, code=2).stderr
 
 
+@pytest.mark.contract
 def test_output_can_go_to_the_users_own_files(headway):
     files = ["--stdout", "logs/{index}.txt", "--stderr", "logs/{index}.txt"]
 
@@ -135,6 +146,7 @@ def test_output_can_go_to_the_users_own_files(headway):
     assert "{index}" in headway("submit", "--array", "1-2", "--stdout", "x", "true", code=2).stderr
 
 
+@pytest.mark.contract
 def test_ctrl_c_cancels_a_run(headway):
     run = headway.spawn("run", "--shell", "echo $$; exec sleep 600")
     pid = int(run.stdout.readline())
@@ -217,6 +229,7 @@ def test_bad_input_gets_a_short_error_and_changes_nothing(headway, arguments, co
     assert headway.json("jobs") == before
 
 
+@pytest.mark.contract
 def test_two_names_for_one_output_file_share_it(headway):
     headway("run", "--stdout", "o", "--stderr", "./o", "--shell", "echo out; echo err >&2")
 

@@ -7,6 +7,8 @@ import pytest
 
 from tests.end_to_end.driver import PYTHON, UNTIL_RELEASED, alive, until
 
+pytestmark = pytest.mark.contract
+
 STAY = "echo $$ >> pids; exec sleep 600"
 ESCAPES = f"""
     sh -c 'trap "" TERM; {STAY}' &
@@ -116,17 +118,19 @@ def test_a_worker_offers_only_what_it_is_allowed(fresh):
     assert worker["gpus"] in ([], ["GPU-none", "1"]), "none where a driver says that it is no GPU"
 
 
-def test_a_gigabyte_of_output_leaves_the_server_flat(fresh):
-    fresh("run", "true")
-    server = psutil.Process(fresh.server_pid)
-    before = server.memory_info().rss
-    fresh("submit", "--wait", "head", "-c", "1G", "/dev/zero")
+@pytest.mark.parametrize(("engine", "megabytes"), [("local", 30), ("dask", 60)])
+def test_a_gigabyte_of_output_leaves_the_server_flat(lab, engine, megabytes):
+    if engine == "dask":
+        lab.open().join("a")
+    lab("run", "true")
+    server = psutil.Process(lab.server_pid)
+    size, before = 0, server.memory_info().rss
+    lab("submit", "--wait", "head", "-c", "1G", "/dev/zero")
 
-    reader = fresh.spawn("logs", "last", text=False)
-    size, peak = 0, before
+    reader, peak = lab.spawn("logs", "last", text=False), before
     while piece := reader.stdout.read(8 << 20):
         size, peak = size + len(piece), max(peak, server.memory_info().rss)
 
     assert size == 1 << 30
-    assert peak - before < 30 << 20
-    fresh("prune", "--older-than", "0s")
+    assert peak - before < megabytes << 20
+    lab("prune", "--older-than", "0s")

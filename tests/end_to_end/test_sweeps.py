@@ -1,5 +1,7 @@
 """Sweeps, and the jobs that come after them."""
 
+import pytest
+
 from tests.end_to_end.driver import PYTHON, UNTIL_RELEASED
 
 
@@ -15,6 +17,7 @@ def test_the_five_saved_forms_of_a_table_give_the_same_tasks(headway, shared_dat
     assert output.endswith('3|007|1e-3|it\'s "quoted", $HOME; `id`|')
 
 
+@pytest.mark.contract
 def test_lines_come_from_standard_input_and_logs_are_in_index_order(headway):
     script = "sleep 0.$((4 - {index})); echo {line:stem}"
 
@@ -23,6 +26,7 @@ def test_lines_come_from_standard_input_and_logs_are_in_index_order(headway):
     assert result.stdout == headway("logs", "last").stdout == "a b\nc\n$x\n"
 
 
+@pytest.mark.contract
 def test_short_and_long_output_interleave_in_order_over_many_pieces(headway):
     script = "echo {index}; [ $(({index} % 1000)) != 0 ] || head -c 1500000 /dev/zero"
 
@@ -53,6 +57,7 @@ def test_a_dry_run_shows_the_commands_and_stores_nothing(headway):
     assert headway.submit("true") == busy + 1
 
 
+@pytest.mark.contract
 def test_retry_with_more_memory_completes_a_pipeline(headway):
     hungry = "import time; x = b'x' * (150 << 20); time.sleep(0.5)"
     script = f'case {{index}} in 7|250|499) {PYTHON} -c "{hungry}";; esac'

@@ -8,7 +8,18 @@ from typing import NoReturn
 
 import click
 
-from headway.cli import calendar, changes, completion, inspection, server, simulate, submitting
+from headway.cli import (
+    calendar,
+    changes,
+    cluster,
+    completion,
+    inspection,
+    login,
+    server,
+    simulate,
+    submitting,
+    workers,
+)
 from headway.cli.output import localised, say
 from headway.client.client import OWN_FAILURE
 from headway.model.errors import BadInputError, HeadwayError, HeadwayWarning, RefusedError
@@ -23,12 +34,15 @@ from headway.model.errors import BadInputError, HeadwayError, HeadwayWarning, Re
         *calendar.COMMANDS,
         simulate.simulate,
         server.server,
+        cluster.cluster,
+        workers.worker,
+        *login.COMMANDS,
         completion.completion,
     ],
 )
 @click.version_option(package_name="headway", message="%(prog)s %(version)s")
 def headway() -> None:
-    """Run commands and sweeps on your machine's CPUs and GPUs, and never lose one.
+    """Run commands and sweeps on your machines' CPUs and GPUs, and never lose one.
 
     The first command starts a server by itself. HEADWAY_HOME chooses its state folder.
 

@@ -1,5 +1,7 @@
 """The commands that look at jobs and change nothing."""
 
+from typing import Any
+
 import click
 
 from headway.cli import parameters as p
@@ -151,8 +153,9 @@ def why(target: p.Target, as_json: bool) -> None:
 @click.option("--stderr", is_flag=True, help="Standard error, in place of standard output.")
 @click.option("--follow", "-f", is_flag=True, help="Go on until it ends. Ctrl-C only detaches.")
 @click.option("--attempt", type=p.POSITIVE, help="This attempt, in place of the latest.")
-def logs(target: p.Target, stderr: bool, follow: bool, attempt: int | None) -> None:
-    """Print what a job wrote; a sweep's in index order.
+@click.option("--node", type=p.COUNT, help="With --nodes: only the node of this rank.")
+def logs(target: p.Target, follow: bool, **which: Any) -> None:
+    """Print what a job wrote; a sweep's in index order, and its nodes' in order of rank.
 
     \b
     Examples:
@@ -160,7 +163,7 @@ def logs(target: p.Target, stderr: bool, follow: bool, attempt: int | None) -> N
       headway logs 7.12 --stderr --attempt 1
     """
     job = Client().job(target[0])
-    for piece in job.iter_logs(target[1], stderr=stderr, follow=follow, attempt=attempt):
+    for piece in job.iter_logs(target[1], follow=follow, **which):
         write(piece)
 
 

@@ -119,7 +119,10 @@ def needs_options(function: F) -> F:
         click.option(
             "--nodes", type=whole_number(1, MAX_NODES), help="Workers at once.  [default: 1]"
         ),
-        click.option("--on", metavar="WORKER", multiple=True, help="Only these workers."),
+        click.option(
+            "--on", metavar="NAME", multiple=True, help="Only this worker, label or rack."
+        ),
+        click.option("--prefer", metavar="NAME", multiple=True, help="The same, if it has room."),
     )
     return options(function)
 

@@ -1,21 +1,21 @@
 """`server start`, `server status` and `server stop`."""
 
-import os
 from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from headway.cli import parameters as p
+from headway.cli.cluster import cluster_lines
 from headway.cli.output import local_time, print_json, print_lines, say
+from headway.cli.worker_options import read_worker_options, worker_options
 from headway.model.errors import BadInputError
 from headway.model.home import Home
-from headway.model.names import check_name
 from headway.model.options import ServerOptions, WorkerOptions
 from headway.model.resources import Offer, describe_amounts
 from headway.model.views import ServerInfo
 
-_MAX_GPUS = 1024
+_MAX_WORKERS_SHOWN = 4
 
 
 @click.group()
@@ -31,19 +31,9 @@ def server() -> None:
 @server.command()
 @click.option("--no-worker", is_flag=True, help="Start no worker on this machine.")
 @click.option("--foreground", is_flag=True, help="Stay attached, and log to standard error.")
-@click.option(
-    "--name",
-    type=p.Parsed("name", lambda name: check_name(name, "worker")),
-    help="The worker's name.  [default: the host's]",
-)
-@click.option("--cpus", type=p.POSITIVE, help="CPUs to offer.  [default: detected]")
-@click.option("--memory", type=p.SIZE, help="Memory to offer.  [default: detected]")
-@click.option(
-    "--gpus", type=p.whole_number(0, _MAX_GPUS), help="GPUs to offer.  [default: detected]"
-)
-@click.option("--resource", type=p.RESOURCE, multiple=True, help="A named resource to offer.")
+@worker_options
 @p.json_option
-def start(no_worker: bool, foreground: bool, as_json: bool, resource: Any, **stated: Any) -> None:
+def start(no_worker: bool, foreground: bool, as_json: bool, **given: Any) -> None:
     """Start the server and a worker, with options that automatic restarts keep.
 
     \b
@@ -53,14 +43,11 @@ def start(no_worker: bool, foreground: bool, as_json: bool, resource: Any, **sta
     """
     from headway.client import control
 
-    if no_worker and (resource or any(value is not None for value in stated.values())):
+    worker = read_worker_options(given)
+    if no_worker and worker != WorkerOptions(visible_gpus=worker.visible_gpus):
         raise BadInputError(
             "--no-worker contradicts the options for a worker. Drop one or the other."
         )
-    if stated["memory"] == 0:
-        raise BadInputError("--memory must be more than 0.")
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    worker = WorkerOptions(**stated, resources=dict(resource), visible_gpus=visible)
     if foreground:
         control.become_server(Home(), ServerOptions(no_worker, worker))
     _show(control.start(Home(), ServerOptions(no_worker, worker)), as_json)
@@ -69,7 +56,7 @@ def start(no_worker: bool, foreground: bool, as_json: bool, resource: Any, **sta
 @server.command()
 @p.json_option
 def status(as_json: bool) -> None:
-    """Show the server and its worker. Exits with 4 if there is none.
+    """Show the server, its cluster and its workers. Exits with 4 if there is none.
 
     \b
     Example:
@@ -85,6 +72,8 @@ def status(as_json: bool) -> None:
 @p.json_option
 def stop(force: bool, as_json: bool) -> None:
     """Stop the server and its worker. Waiting jobs are kept for the next start.
+
+    Workers that joined wait for the next start too: `cluster stop` is what ends them.
 
     \b
     Example:
@@ -112,11 +101,14 @@ def _lines(info: ServerInfo) -> Iterator[str]:
     yield "Policies: " + ", ".join(f"{kind} {name}" for kind, name in info.policies.items())
     if info.problem:
         yield f"Problem: {info.problem}"
-    for worker in info.workers:
+    yield from cluster_lines(info.cluster)
+    for worker in info.workers[:_MAX_WORKERS_SHOWN]:
         offer = Offer(worker.cpus, worker.memory, worker.gpus, worker.resources).amounts()
         kinds = [kind for kind, amount in offer.items() if amount]
         yield f"Worker {worker.name}, process {worker.pid}: {worker.state}"
         yield f"  Offers  {describe_amounts({kind: offer[kind] for kind in kinds})}"
         yield f"  Free    {describe_amounts({kind: worker.free[kind] for kind in kinds})}"
+    if (more := len(info.workers) - _MAX_WORKERS_SHOWN) > 0:
+        yield f"And {more:,} more: `headway worker list`."
     if not info.workers:
         yield "No worker."

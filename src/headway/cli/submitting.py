@@ -51,6 +51,7 @@ _job_options = p.combine(
     click.option("--retries", type=p.whole_number(0, MAX_RETRIES), help="Rerun a task that fails."),
     click.option("--no-rerun", is_flag=True, help="If its worker is lost, fail and do not rerun."),
     click.option("--grace", type=p.DURATION, help="From SIGTERM to SIGKILL.  [default: 10s]"),
+    click.option("--sandbox", is_flag=True, help="It needs no files, so any worker will do."),
     click.option("--stdout", type=_FILE, help="Write standard output to this file."),
     click.option("--stderr", type=_FILE, help="Write standard error to this file."),
     click.option("--name", help="A name for listings.  [default: the program's]"),

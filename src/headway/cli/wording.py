@@ -62,6 +62,7 @@ def job_lines(job: JobDetails) -> Iterator[str]:
         "max-failures": job.max_failures,
         "nodes": job.nodes > 1 and job.nodes,
         "on": " --on ".join(job.on),
+        "prefer": " --prefer ".join(job.prefer),
         "in": job.booking,
         "preempt": job.preempt is not Preempt.AUTO and job.preempt,
     }
@@ -75,6 +76,7 @@ def job_lines(job: JobDetails) -> Iterator[str]:
         Options=" ".join(
             [f"--{name} {value}" for name, value in terms.items() if value]
             + ["--no-rerun"] * job.no_rerun
+            + ["--sandbox"] * job.sandbox
             + ["--now"] * job.now
         ),
         From=local_time(job.not_before, full=True),

@@ -23,6 +23,7 @@ class BookingOptions(TypedDict, total=False):
     resource: Mapping[str, int] | None
     nodes: int | None
     on: str | Iterable[str] | None
+    prefer: str | Iterable[str] | None
     name: str | None
     force: bool
 
@@ -39,6 +40,7 @@ def build_booking(from_: Time, options: BookingOptions) -> BookingRequest:
         duration=duration,
         resources=resources,
         on=submission.workers(given.pop("on", None)),
+        prefer=submission.workers(given.pop("prefer", None)),
         key=submission.new_key(),
         **submission.limits({"memory": given.pop("memory", None)}),
         **given,

@@ -21,6 +21,7 @@ from headway.client.submission import (
 )
 from headway.client.transport import Transport
 from headway.client.waiting import Callbacks, poll
+from headway.client.workers import Workers
 from headway.model.home import Home
 from headway.model.jobs import State
 from headway.model.requests import Pruning
@@ -43,13 +44,14 @@ class Result(Struct, frozen=True):
 class Client:
     """Talks to the server of a state folder, and starts it when it is needed.
 
-    `home` defaults to `HEADWAY_HOME`. Threads may share a client. Closing it ends only its
-    callbacks: jobs carry on.
+    Without a `home`, it heeds `HEADWAY_URL` and `HEADWAY_HOME`. Threads may share a client.
+    Closing it ends only its callbacks: jobs carry on.
     """
 
     def __init__(self, home: Path | None = None) -> None:
         self._transport = Transport(Home(home))
         self._callbacks = Callbacks(self._transport)
+        self.workers = Workers(self._transport)
 
     def __enter__(self) -> Self:
         return self

@@ -3,6 +3,7 @@
 import os
 import time
 
+from headway.client import remote
 from headway.client.launcher import ensure_server, server_command
 from headway.client.transport import Transport, warn
 from headway.model.errors import RefusedError
@@ -19,7 +20,7 @@ def status(home: Home) -> ServerInfo:
 
 
 def start(home: Home, options: ServerOptions) -> ServerInfo:
-    transport = Transport(home)
+    transport = _local(home)
     given = _options_to_start_with(home, options)
     if transport.answers():
         warn("The server is already running.")
@@ -29,6 +30,7 @@ def start(home: Home, options: ServerOptions) -> ServerInfo:
 
 def become_server(home: Home, options: ServerOptions) -> None:
     """Replace this process with the server."""
+    _local(home)
     home.create()
     command = server_command(home, "foreground", _options_to_start_with(home, options))
     os.execv(command[0], command)
@@ -36,14 +38,31 @@ def become_server(home: Home, options: ServerOptions) -> None:
 
 def stop(home: Home, force: bool) -> ServerInfo | None:
     """Stop the server and its worker, and wait until they are gone. None if neither was there."""
+    transport = Transport(home)
+    if not (transport.login or transport.answers()):
+        transport.login = remote.through_shared_home(home)
+    if transport.login:
+        info = transport.call("POST", "/server/stop", ServerInfo, Stopping(force))
+        while transport.answers():
+            time.sleep(_POLL_SECONDS * 10)
+        return info
     if not _anything_runs(home):
         home.check_not_served_elsewhere(locked=False)
         return None
     # A worker that has outlived its server needs another, to take its results and retire it.
-    info = Transport(home).call("POST", "/server/stop", ServerInfo, Stopping(force))
+    info = transport.call("POST", "/server/stop", ServerInfo, Stopping(force))
     while _is_alive(info.pid):
         time.sleep(_POLL_SECONDS)
     return info
+
+
+def _local(home: Home) -> Transport:
+    if (transport := Transport(home)).login:
+        raise RefusedError(
+            f"Your commands go to {transport.login.url}, and would not reach a server here. "
+            "Run `headway logout`, or unset HEADWAY_URL."
+        )
+    return transport
 
 
 def _is_alive(pid: int) -> bool:

@@ -73,10 +73,15 @@ class Job:
             first = page[-1].index + 1
 
     def logs(
-        self, index: int | None = None, *, stderr: bool = False, attempt: int | None = None
+        self,
+        index: int | None = None,
+        *,
+        stderr: bool = False,
+        attempt: int | None = None,
+        node: int | None = None,
     ) -> bytes:
         """What has been written so far, in index order."""
-        return b"".join(self.iter_logs(index, stderr=stderr, attempt=attempt))
+        return b"".join(self.iter_logs(index, stderr=stderr, attempt=attempt, node=node))
 
     def iter_logs(
         self,
@@ -84,6 +89,7 @@ class Job:
         *,
         stderr: bool = False,
         attempt: int | None = None,
+        node: int | None = None,
         every_attempt: bool = False,
         follow: bool = False,
     ) -> Iterator[bytes]:
@@ -92,6 +98,7 @@ class Job:
             "stream": Stream.STDERR if stderr else Stream.STDOUT,
             "index": index,
             "attempt": attempt,
+            "node": node,
             "every_attempt": every_attempt or None,
             "follow": follow or None,
         }

@@ -16,6 +16,8 @@ from headway.model.views import Problem
 
 _PATIENCE_SECONDS = 60.0
 _POLL_SECONDS = 0.05
+# A server that a task starts is not to be taken for a part of that task.
+_NOT_FOR_A_SERVER = ("HEADWAY_MARK", "HEADWAY_TOKEN")
 
 
 def server_command(home: Home, mode: str, options: ServerOptions | None) -> list[str]:
@@ -49,8 +51,7 @@ def ensure_server(
 def _start(home: Home, options: ServerOptions | None) -> None:
     said = subprocess.run(
         server_command(home, "detached", options),
-        # A server that a task starts is not to be taken for a part of that task.
-        env={name: value for name, value in os.environ.items() if name != "HEADWAY_MARK"},
+        env={name: value for name, value in os.environ.items() if name not in _NOT_FOR_A_SERVER},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

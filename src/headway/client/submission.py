@@ -57,6 +57,8 @@ class Options(Limits, total=False):
     resource: Mapping[str, int] | None
     nodes: int | None
     on: str | Iterable[str] | None
+    prefer: str | Iterable[str] | None
+    sandbox: bool
     not_before: Time | None
     deadline: Time | None
     now: bool
@@ -80,7 +82,7 @@ class Options(Limits, total=False):
 
 _AS_GIVEN = (
     *("max_failures", "cpus", "gpus", "nodes", "now", "force", "preempt"),
-    *("retries", "no_rerun", "name", "shell"),
+    *("retries", "no_rerun", "name", "shell", "sandbox"),
 )
 
 
@@ -109,10 +111,12 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
     submission = Submission(
         argv=[to_text(word) for word in argv],
         cwd=to_text(cwd),
+        cwd_stated="cwd" in given,
         env=environment.inherited(given.get("clean_env", False), env),
         umask=environment.umask(),
         resources=mapping(given, "resource"),
         on=workers(given.get("on")),
+        prefer=workers(given.get("prefer")),
         key=new_key(),
         **sweep,
         **fields,

@@ -1,13 +1,21 @@
-"""HTTP over the server's Unix socket. A server that is missing, or dies in mid-call, is started."""
+"""HTTP to the server: over its Unix socket, or over TLS from another machine.
+
+A server on this machine that is missing, or dies in mid-call, is started. One elsewhere is waited
+for, if it has answered before.
+"""
 
 import socket
+import time
 import warnings
+from contextlib import suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import TypeVar
 from urllib.parse import quote, urlencode
 
 import msgspec
 
+from headway.client import remote
+from headway.model.access import Login
 from headway.model.errors import (
     ERRORS_BY_KIND,
     BadInputError,
@@ -24,6 +32,8 @@ from headway.model.views import Problem
 
 ANSWER_SECONDS = 120.0
 MAX_TRIES = 10
+RESTART_SECONDS = 120.0
+RETRY_SECONDS = 0.5
 
 T = TypeVar("T")
 
@@ -31,9 +41,11 @@ T = TypeVar("T")
 class Transport:
     """Each call has a connection of its own, so any number of threads may share one of these."""
 
-    def __init__(self, home: Home, autostart: bool = True) -> None:
+    def __init__(self, home: Home, autostart: bool = True, login: Login | None = None) -> None:
         self.home = home
+        self.login = login or remote.chosen(home, heed_environment=not home.stated)
         self._autostart = autostart
+        self._has_answered = False
 
     def call(
         self, method: str, path: str, answer: type[T], body: object = None, **query: object
@@ -49,24 +61,14 @@ class Transport:
         given = {name: value for name, value in query.items() if value is not None}
         target = API + quote(path) + (f"?{urlencode(given)}" if given else "")
         payload = None if body is None else _encode(body)
-        for _ in range(MAX_TRIES):
-            try:
-                response, data = self._exchange_once(method, target, payload)
-            except TimeoutError:
-                raise UnavailableError(
-                    f"The server has not answered in {ANSWER_SECONDS:.0f}s. "
-                    f"See {self.home.server_log}."
-                ) from None
-            except (OSError, HTTPException):
-                self._start_server()
-                continue
-            if response.status >= BadInputError.status:
-                problem = msgspec.json.decode(data, type=Problem)
-                if problem.kind == RefusedError.kind:
-                    raise RefusedError(problem.message, problem.earliest)
-                raise ERRORS_BY_KIND.get(problem.kind, HeadwayError)(problem.message)
-            return response, data
-        raise UnavailableError(f"The server keeps dying. See {self.home.server_log}.")
+        response, data = self._persist(method, target, payload)
+        self._has_answered = True
+        if response.status >= BadInputError.status:
+            problem = msgspec.json.decode(data, type=Problem)
+            if problem.kind == RefusedError.kind:
+                raise RefusedError(problem.message, problem.earliest)
+            raise ERRORS_BY_KIND.get(problem.kind, HeadwayError)(problem.message)
+        return response, data
 
     def answers(self) -> bool:
         try:
@@ -75,7 +77,41 @@ class Transport:
             return False
         return True
 
+    def _persist(
+        self, method: str, target: str, payload: bytes | None
+    ) -> tuple[HTTPResponse, bytes]:
+        starts, give_up_at = 0, None
+        while True:
+            try:
+                return self._exchange_once(method, target, payload)
+            except (OSError, HTTPException) as error:
+                if self.login:
+                    give_up_at = give_up_at or time.monotonic() + RESTART_SECONDS
+                    if not self._has_answered or time.monotonic() > give_up_at:
+                        raise self._unreachable(self.login, error) from None
+                    time.sleep(RETRY_SECONDS)
+                elif isinstance(error, TimeoutError):
+                    raise self._broken(f"has not answered in {ANSWER_SECONDS:.0f}s") from None
+                elif (starts := starts + 1) == MAX_TRIES:
+                    raise self._broken("keeps dying") from None
+                elif elsewhere := remote.through_shared_home(self.home):
+                    self.login = elsewhere
+                else:
+                    self._start_server()
+
+    def _broken(self, how: str) -> UnavailableError:
+        return UnavailableError(f"The server {how}. See {self.home.server_log}.")
+
+    def _unreachable(self, login: Login, error: Exception) -> UnavailableError:
+        cause = getattr(error, "strerror", None) or str(error) or "no answer"
+        return UnavailableError(
+            f"Cannot reach the server at {login.url}: {cause}. "
+            "Check on its machine with `headway server status`."
+        )
+
     def _connect(self) -> socket.socket:
+        if self.login:
+            return remote.connect(self.login)
         connection = socket.socket(socket.AF_UNIX)
         try:
             with socket_address(self.home.api_socket) as address:
@@ -83,15 +119,18 @@ class Transport:
         except OSError:
             connection.close()
             raise
-        connection.settimeout(ANSWER_SECONDS)
         return connection
 
     def _exchange_once(
         self, method: str, target: str, payload: bytes | None
     ) -> tuple[HTTPResponse, bytes]:
-        connection = HTTPConnection("localhost")
+        connection, headers = HTTPConnection("headway"), {"Content-Type": "application/json"}
+        if self.login:
+            headers["Authorization"] = f"Bearer {self.login.token}"
         with self._connect() as connection.sock:
-            connection.request(method, target, payload, {"Content-Type": "application/json"})
+            connection.sock.settimeout(ANSWER_SECONDS)
+            with suppress(BrokenPipeError, ConnectionResetError):  # A refusal may come early.
+                connection.request(method, target, payload, headers)
             with connection.getresponse() as response:
                 return response, response.read()
 

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from headway.core.dispatch.lanes import learn_run_time
 from headway.core.jobs import Job
+from headway.core.membership import outcasts, suspects
 from headway.core.pauses import for_whom
 from headway.core.planning.leases import Lease
 from headway.core.promises.coverage import saved_by
@@ -26,8 +27,10 @@ def end(world: World, lease: Lease, index: int, outcome: Outcome) -> None:
         outcome = replace(outcome, failure=None, message="It was cancelled.")
     elif outcome.interrupted and outcome.failure is None:
         outcome = _preempted(world, job, lease, outcome)
+    elif outcome.interrupted and not lease.nodes:
+        outcome = _blamed(world, lease, lease.worker, index, outcome)
     _record(world, lease, index, outcome.started, outcome)
-    if not outcome.interrupted:
+    if not outcome.interrupted and outcome.failure is not Failure.LOST:
         job.progress.saved = 0.0
         if job.spec.deadline is not None:
             job.progress.last_exit = max(min(outcome.ended, world.now), job.progress.last_exit or 0)
@@ -36,17 +39,23 @@ def end(world: World, lease: Lease, index: int, outcome: Outcome) -> None:
     limit = job.spec.max_failures
     if limit and job.tasks.stage(index) is Stage.FAILED and job.tasks.counts[Stage.FAILED] >= limit:
         _halt(world, job)
+    outcasts.note_result(world, lease, index, outcome)
 
 
 def end_on_node(world: World, lease: Lease, worker: str, outcome: Outcome) -> None:
     """A task across nodes ends with its last node, and fares as its first node that fares badly."""
-    (index,), verdict = lease.tasks, lease.verdict or outcome
+    (index,) = lease.tasks
+    if not (outcome.succeeded or is_doomed(lease)):
+        if outcome.failure is Failure.LOST:
+            outcome = _blamed(world, lease, worker, index, outcome)
+        elif outcome.failure:
+            where = f"It failed first on {lease.nodes[worker]}."
+            outcome = replace(outcome, message=" ".join(filter(None, [outcome.message, where])))
+    verdict = lease.verdict or outcome
     if verdict.succeeded:
         verdict = replace(outcome, started=min(outcome.started, verdict.started))
     if lease.verdict:
-        output = {"stdout": lease.verdict.stdout + outcome.stdout}
-        output["stderr"] = lease.verdict.stderr + outcome.stderr
-        verdict = replace(verdict, ended=max(outcome.ended, lease.verdict.ended), **output)
+        verdict = replace(verdict, ended=max(outcome.ended, lease.verdict.ended))
     if len(lease.places) == 1:
         end(world, lease, index, verdict)
         return
@@ -82,6 +91,9 @@ def lose(world: World, lease: Lease, index: int) -> None:
     job = world.jobs[lease.job]
     started = lease.tasks[index]
     if started is None and not job.spec.no_rerun:
+        if suspects.mark(world, world.roster.workers[lease.worker], lease, index):
+            end(world, lease, index, _killer(world, _lost(world, started, ""), lease.worker))
+            return
         _take_back(world, lease, index, _stage_to_wait_in(job, lease, index))
         return
     why = f"Worker {world.roster.name(lease.worker)} was lost."
@@ -103,6 +115,16 @@ def _lost(world: World, started: float | None, why: str) -> Outcome:
     return Outcome(started, world.now, failure=Failure.LOST, message=why, interrupted=True)
 
 
+def _blamed(world: World, lease: Lease, worker: str, index: int, outcome: Outcome) -> Outcome:
+    guilty = suspects.mark(world, world.roster.workers[worker], lease, index)
+    return _killer(world, outcome, worker) if guilty else outcome
+
+
+def _killer(world: World, outcome: Outcome, worker: str) -> Outcome:
+    why = f"One worker after another was lost while it ran, {world.roster.name(worker)} last."
+    return replace(outcome, interrupted=False, message=f"{why} It may be what kills them.")
+
+
 def _preempted(world: World, job: Job, lease: Lease, outcome: Outcome) -> Outcome:
     course, checkpoints = lease.course, lease.preempt is Preempt.CHECKPOINT
     job.progress.saved += saved_by(job, lease, min(world.now, course.end - lease.notice))
@@ -119,7 +141,7 @@ def _stage_after(job: Job, lease: Lease, index: int, outcome: Outcome) -> Stage:
     if outcome.interrupted:
         return Stage.FAILED if job.spec.no_rerun else _stage_to_wait_in(job, lease, index)
     spent = job.progress.retries_spent.get(index, 0)
-    if spent < job.spec.retries and not job.progress.halted:
+    if spent < job.spec.retries and not (job.progress.halted or outcome.failure is Failure.LOST):
         job.progress.retries_spent[index] = spent + 1
         return Stage.READY
     return Stage.FAILED
@@ -141,6 +163,7 @@ def _take_back(world: World, lease: Lease, index: int, stage: Stage) -> None:
         world.doubted_jobs.update(job.roots)
     else:
         job.progress.retries_spent.pop(index, None)
+        job.progress.marks.pop(index, None)
         world.tell_dependants(job, index)
 
 

@@ -21,6 +21,11 @@ def step(world: World, by: float) -> None:
         calendar.unplan(entry)
     for lease in leases:
         calendar.remove(lease)
+    for column in calendar.columns.values():
+        if column.traits.until < inf:
+            column.traits.until += by
+            column.timeline, column.floor = column.idle(), column.idle()
+            world.save_worker(world.roster.workers[column.worker])
     for lease in leases:
         lease.origin, lease.booked_until = lease.origin + by, lease.booked_until + by
         lease.tasks = {index: at and at + by for index, at in lease.tasks.items()}
@@ -40,5 +45,9 @@ def step(world: World, by: float) -> None:
         worker.spared_until += by
         if worker.away_since is not None:
             worker.away_since += by
+        if worker.idle_since is not None:
+            worker.idle_since += by
+        if worker.aside_until is not None:
+            worker.aside_until += by
     world.holds.clear()
     world.doubted_jobs.update(world.jobs)

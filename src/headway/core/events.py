@@ -5,10 +5,11 @@ from msgspec import Struct, field
 from headway.core.jobs import Job
 from headway.core.planning.leases import Lease, Planned
 from headway.core.planning.usage import Use
+from headway.core.roster import Edition, Member
 from headway.model.bookings import Booking, BookingSpec
 from headway.model.errors import HeadwayError
 from headway.model.jobs import Attempt, JobSpec
-from headway.model.messages import Order, Profile, Report
+from headway.model.messages import Aside, Order, Report
 
 
 class Submit(Struct, frozen=True):
@@ -68,6 +69,34 @@ class Shutdown(Struct, frozen=True):
     force: bool = False
 
 
+class Drain(Struct, frozen=True):
+    worker: str
+
+
+class Reinstate(Struct, frozen=True):
+    """Have a worker take work again that is draining or set aside."""
+
+    worker: str
+
+
+class Dismiss(Struct, frozen=True):
+    worker: str
+
+
+class SetTarget(Struct, frozen=True):
+    size: int
+
+
+class Disband(Struct, frozen=True):
+    """Drain the workers that joined, and dismiss each once it is idle, or with `force` at once."""
+
+    force: bool = False
+
+
+class Disbanded(Struct, frozen=True):
+    """No worker that joined can return, so none is waited for. Others may join from now on."""
+
+
 class Unarchive(Struct, frozen=True):
     """The scheduler forgets finished jobs. Its driver brings back those that a request needs."""
 
@@ -77,10 +106,21 @@ class Unarchive(Struct, frozen=True):
 class Reported(Struct, frozen=True):
     worker: str
     reports: list[Report]
+    asides: list[Aside] = []
+    """These are for the driver."""
 
 
 class Disconnected(Struct, frozen=True):
     worker: str
+    engine_down: bool = False
+
+
+class Shared(Struct, frozen=True):
+    """Whether a worker shares a folder with the server. None forgets what was known."""
+
+    worker: str
+    folder: bytes
+    shared: bool | None
 
 
 class ClockStepped(Struct, frozen=True):
@@ -91,8 +131,9 @@ class ClockStepped(Struct, frozen=True):
 
 JobRequest = Submit | Update | Retry | Cancel | Pause | Resume
 BookingRequest = Book | Extend | CancelBooking
-Request = JobRequest | BookingRequest | Shutdown
-Event = Request | Unarchive | Reported | Disconnected | ClockStepped
+RosterRequest = Drain | Reinstate | Dismiss | SetTarget | Disband | Shutdown
+Request = JobRequest | BookingRequest | RosterRequest
+Event = Request | Unarchive | Reported | Disconnected | Disbanded | Shared | ClockStepped
 
 
 class Note(Struct, frozen=True):
@@ -115,12 +156,13 @@ class Snapshot(Struct):
     """What a scheduler starts from: the unfinished jobs, and the jobs that those depend on."""
 
     counters: Counters = field(default_factory=Counters)
-    workers: list[Profile] = []
+    workers: list[Member] = []
     jobs: list[Job] = []
     leases: list[Lease] = []
     planned: list[Planned] = []
     bookings: list[Booking] = []
     usage: dict[str, Use] = {}
+    edition: Edition = field(default_factory=Edition)
 
 
 class Changes(Struct):
@@ -139,12 +181,14 @@ class Changes(Struct):
     planned: dict[int, Planned | None] = {}
     bookings: dict[int, Booking] = {}
     usage: dict[str, Use] = {}
-    workers: dict[str, Profile | None] = {}
+    workers: dict[str, Member | None] = {}
+    edition: Edition | None = None
     attempts: list[Attempt] = []
     notes: list[Note] = []
 
     def __bool__(self) -> bool:
-        return bool(self.jobs or self.leases or self.planned or self.bookings or self.workers)
+        calendar = self.leases or self.planned or self.bookings
+        return bool(self.jobs or calendar or self.workers or self.edition)
 
 
 class Send(Struct, frozen=True):

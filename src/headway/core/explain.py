@@ -5,7 +5,9 @@ from math import inf
 from typing import NamedTuple
 
 from headway.core.dispatch.holds import waiting_to_go_on, worth_waiting_for
+from headway.core.eligibility import kept_away, why_nowhere
 from headway.core.jobs import Job
+from headway.core.membership.suspects import must_keep_apart
 from headway.core.pauses import for_whom
 from headway.core.planning import mapper
 from headway.core.planning.calendar import Column, Room
@@ -92,8 +94,7 @@ def _sent(world: World, job: Job, stage: Stage, index: int | None) -> Explanatio
     cut = min(leases, key=lambda lease: min(lease.course.pause_at, lease.course.evict_by))
     course = cut.course
     if course.evicted:
-        fate = "checkpointed" if cut.preempt is Preempt.CHECKPOINT else "restarted"
-        when, whom = course.end - cut.notice, for_whom(world, cut, course.end)
+        fate, when, whom = _fate(cut), course.end - cut.notice, for_whom(world, cut, course.end)
     elif course.pause_at < inf:
         fate, when, whom = "paused", course.pause_at, for_whom(world, cut, course.pause_at)
     else:
@@ -111,8 +112,14 @@ def _paused(world: World, lease: Lease) -> Explanation:
     if not whom and (jobs := sorted({x.job for x in column.leases.values() if not x.paused})):
         reason += f" They are held by {_name_jobs(jobs)}."
     if course.evicted:
-        reason += f" Unless it has ended by {stamp(course.end - lease.notice)}, it is restarted."
+        reason += (
+            f" Unless it has ended by {stamp(course.end - lease.notice)}, it is {_fate(lease)}."
+        )
     return Explanation(reason, _known(max(course.next_run, world.now)))
+
+
+def _fate(evicted: Lease) -> str:
+    return "checkpointed" if evicted.preempt is Preempt.CHECKPOINT else "restarted"
 
 
 def _ready(world: World, job: Job) -> Explanation:
@@ -130,12 +137,14 @@ def _ready(world: World, job: Job) -> Explanation:
     if spec.not_before is not None and world.now < spec.not_before:
         return Explanation("It waits for its --not-before.", spec.not_before)
     room = world.room_of(job)
-    columns = world.columns_for(job.shape, room)
-    if booking and not columns:
+    columns = _lasting(world, job, room)
+    if booking and (booking.trouble or not room.columns) and not columns:
         return Explanation(booking.trouble or f"It waits for room in {booking.label}.")
     if len(columns) < job.shape.fewest_workers:
+        return Explanation(why_nowhere(world, job.shape, room, job.least_life))
+    if all(must_keep_apart(world, job, column) for column in columns):
         return Explanation(
-            "Too many of the workers that could run it are out of contact or leaving."
+            "It waits to run apart from other tasks, to see which of them kills its workers."
         )
     ahead = []
     for other in world.queue_of(job).in_order(world.now):
@@ -148,7 +157,14 @@ def _ready(world: World, job: Job) -> Explanation:
     )
     if ahead:
         reason += f" Ahead of it in the queue: {_name_jobs([other.id for other in ahead])}."
+    if barred := kept_away(world, job.shape, room, job.least_life):
+        reason += f" Of the other workers, {barred}"
     return Explanation(reason, _forecast(world, room, [*ahead, job]))
+
+
+def _lasting(world: World, job: Job, room: Room) -> list[Column]:
+    end = world.now + job.least_life
+    return [column for column in world.columns_for(job.shape, room) if column.traits.until >= end]
 
 
 def _planned(job: Job) -> str:
@@ -242,7 +258,7 @@ def _forecast(world: World, room: Room, jobs: list[Job]) -> float | None:
     draft, start = Draft(world.calendar, room.columns, world.now, {}), inf
     for job in jobs:
         shape = job.shape
-        columns = world.columns_for(shape, room)
+        columns = _lasting(world, job, room)
         for _ in range(1 if job is jobs[-1] else job.startable):
             start = draft.hold(shape, job.span, job.least_span, columns).start
     booking = world.booking_of(jobs[-1])

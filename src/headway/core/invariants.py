@@ -8,7 +8,7 @@ from headway.core.jobs import Job
 from headway.core.planning.calendar import Column, Room
 from headway.core.planning.layout import FIELD
 from headway.core.planning.leases import Lease, Planned
-from headway.core.planning.timeline import Timeline, covers
+from headway.core.planning.timeline import covers
 from headway.core.promises import coverage
 from headway.core.tasks import SENT, UNSUCCESSFUL, Stage
 from headway.core.world import World
@@ -20,6 +20,8 @@ def check_invariants(world: World) -> None:
     assert not world.unsettled
     assert calendar.columns.keys() == roster.workers.keys()
     assert roster.away == {i: w for i, w in roster.workers.items() if w.away_since is not None}
+    assert roster.by_name == {worker.profile.name: worker for worker in roster.workers.values()}
+    assert len(roster.by_name) == len(roster.workers)
     assert roster.cpus == sum(worker.profile.offer.cpus for worker in roster.workers.values())
     assert world.lanes == {i: lease for i, lease in calendar.leases.items() if lease.refilled}
     assert world.yielders == {i: lease for i, lease in calendar.leases.items() if lease.yields_to}
@@ -42,8 +44,8 @@ def _check_room(world: World, room: Room) -> None:
     calendar = world.calendar
     assert room.open == {w: c for w, c in room.columns.items() if c.free_now & FIELD}
     assert room.free_cpus == sum(column.free_now & FIELD for column in room.columns.values())
-    lines = {column: _idle(column) for column in room.columns.values()}
-    floors = {column: _idle(column) for column in room.columns.values()}
+    lines = {column: column.idle() for column in room.columns.values()}
+    floors = {column: column.idle() for column in room.columns.values()}
     held: dict[Column, list[Lease | Planned]] = {column: [] for column in lines}
     entries: list[Lease | Planned] = [*calendar.leases.values(), *calendar.planned.values()]
     for entry in entries:
@@ -70,10 +72,6 @@ def _check_room(world: World, room: Room) -> None:
             assert fits and covers(column.capacity, free, line.guards), f"overbooked: {there}"
 
 
-def _idle(column: Column) -> Timeline:
-    return Timeline(column.capacity, column.layout.guards)
-
-
 def _check_lease(world: World, lease: Lease) -> None:
     job, course = world.jobs[lease.job], lease.course
     assert lease.id <= world.counters.lease
@@ -83,6 +81,7 @@ def _check_lease(world: World, lease: Lease) -> None:
     assert not (lease.lane and (job.spec.no_rerun or lease.paused)), lease
     assert lease.suspended == job.progress.paused or lease.going(world.now) or lease.cancelled
     assert lease.paused == (course.first_stop == -inf), lease
+    assert all(course.end <= world.roster.workers[x.worker].traits.until for x in lease.places)
     edges = [course.start, *(edge for run in course.runs for edge in run), course.end]
     assert all(a <= b for a, b in pairwise(edges)), lease
     booking = world.bookings[lease.booking] if lease.booking else None

@@ -25,6 +25,8 @@ class Progress(Struct, omit_defaults=True):
     """It reached `--max-failures`."""
     retries_spent: dict[int, int] = field(default_factory=dict)
     """By index, for unfinished tasks only."""
+    marks: dict[int, int] = field(default_factory=dict)
+    """Likewise: how far each is suspected of killing its workers."""
     mean_run: float | None = None
     promise: Promise | None = None
     last_exit: float | None = None
@@ -101,12 +103,19 @@ class Job:
     @property
     def least_span(self) -> float:
         """A gap in which a task is sure to be able to start, whatever comes after it."""
-        spec, preempt = self.spec, self.preempt
-        untimed = spec.time is None and preempt is not Preempt.PAUSE
-        if untimed or preempt is Preempt.CHECKPOINT:
-            return min(shortest_slice(self.notice + self.restore), self.span)
-        keeps_nothing = not (spec.needs.memory or spec.needs.gpus or spec.needs.resources)
+        if (least := self.least_life) < self.span or self.preempt is Preempt.CHECKPOINT:
+            return least
+        needs = self.spec.needs
+        keeps_nothing = not (needs.memory or needs.gpus or needs.resources)
         return min(shortest_slice(0), self.span) if keeps_nothing and self.may_be_cut else self.span
+
+    @property
+    def least_life(self) -> float:
+        """For how long a worker must last to be of use. A pause does not outlast it."""
+        untimed = self.spec.time is None and self.preempt is not Preempt.PAUSE
+        if untimed or self.preempt is Preempt.CHECKPOINT:
+            return min(shortest_slice(self.notice + self.restore), self.span)
+        return self.span
 
     @property
     def urgent(self) -> bool:

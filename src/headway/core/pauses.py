@@ -42,7 +42,10 @@ def note_growth(world: World, lease: Lease, memory: int) -> None:
 def for_whom(world: World, lease: Lease, time: float) -> str:
     """The end of a sentence that says to what a lease gave way at this time, if that is known."""
     for place in lease.places:
-        for entry in world.calendar.columns[place.worker].planned_at(time):
+        column = world.calendar.columns[place.worker]
+        if column.traits.until <= time:
+            return f" as the lifetime of {column.name} ends"
+        for entry in column.planned_at(time):
             return f" for b{entry.booking}" if entry.booking else f" for job {entry.job}"
     return f" for job {lease.yields_to}, which it had overtaken" if lease.yields_to else ""
 

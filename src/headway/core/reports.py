@@ -1,162 +1,39 @@
-"""What the scheduler makes of a worker's reports, and of its absence."""
-
-from math import inf
+"""What the scheduler makes of a worker's reports."""
 
 from headway.core import attempts, pauses
-from headway.core.dependencies import settle
+from headway.core.membership import dismissal, joining
 from headway.core.planning.courses import rechart_no_worse
 from headway.core.planning.leases import Lease
-from headway.core.promises import seats
-from headway.core.roster import Worker
 from headway.core.world import World
-from headway.model.jobs import Promise
 from headway.model.messages import (
     Ended,
     Grew,
     Hello,
     Leaving,
     Paused,
-    Profile,
     Report,
-    Retire,
     Returned,
     Started,
     Stop,
     Ticket,
 )
-from headway.model.units import plural
-
-MIN_PATIENCE_SECONDS = 3.0
-MAX_PATIENCE_SECONDS = 600.0
-PATIENCE_PER_SECOND_RUN = 0.1
-RESTART_PATIENCE_SECONDS = 60.0
 
 
 def receive(world: World, identity: str, reports: list[Report]) -> None:
     touched: dict[int, Lease] = {}
     for report in reports:
         if isinstance(report, Hello):
-            _greet(world, report)
+            if joining.admit(world, report):
+                _reconcile(world, report)
+        elif identity not in world.roster.workers:
+            return  # It was refused or replaced, and has been told to go.
         elif isinstance(report, Leaving):
-            world.roster.workers[identity].leaving = True
-            _doubt_promises_on(world, identity)
+            joining.note_leaving(world, world.roster.workers[identity])
         elif lease := _apply(world, identity, report):
             touched[lease.id] = lease
     for lease in touched.values():
         if lease.id in world.calendar.leases:
             attempts.fit_to_tasks(world, lease)
-
-
-def enrol(world: World, profile: Profile) -> Worker:
-    world.calendar.add_worker(profile.identity, profile.name, profile.offer)
-    return world.roster.add(profile)
-
-
-def disconnect(world: World, identity: str) -> None:
-    worker = world.roster.workers.get(identity)
-    if worker is None or identity in world.roster.away:
-        return
-    worker.away_since = world.now
-    world.roster.away[identity] = worker
-    _doubt_promises_on(world, identity)
-    if worker.leaving and not world.calendar.columns[identity].leases:
-        _write_off(world, identity)
-
-
-def give_up_overdue(world: World) -> None:
-    """Give up the tasks of absent workers, each when the patience that it has earned runs out."""
-    for identity, worker in list(world.roster.away.items()):
-        _give_up(world, identity, world.now)
-        overdue = worker.lost or _deadline(worker, None) <= world.now
-        if overdue and not world.calendar.columns[identity].leases:
-            _write_off(world, identity)
-
-
-def next_deadline(world: World) -> float:
-    deadlines = [inf]
-    for identity, worker in world.roster.away.items():
-        leases = world.calendar.columns[identity].leases.values()
-        starts = [started for lease in leases for started in lease.tasks.values()]
-        starts += [None] * (not (starts or worker.lost))
-        deadlines += (_deadline(worker, started) for started in starts)
-    return min(deadlines)
-
-
-def _deadline(worker: Worker, started: float | None) -> float:
-    assert worker.away_since is not None
-    ran = 0.0 if started is None else max(worker.away_since - started, 0.0)
-    patience = min(MIN_PATIENCE_SECONDS + ran * PATIENCE_PER_SECOND_RUN, MAX_PATIENCE_SECONDS)
-    return max(worker.away_since + patience, worker.spared_until)
-
-
-def _give_up(world: World, identity: str, due_by: float) -> None:
-    worker = world.roster.workers[identity]
-    running: dict[int, int] = {}
-    for lease in list(world.calendar.columns[identity].leases.values()):
-        due = [index for index, at in lease.tasks.items() if _deadline(worker, at) <= due_by]
-        if count := sum(lease.tasks[index] is not None for index in due):
-            running[lease.job] = running.get(lease.job, 0) + count
-        for index in due:
-            if lease.nodes:
-                attempts.lose_node(
-                    world, lease, identity, f"Worker {worker.profile.name} was lost."
-                )
-            else:
-                attempts.lose(world, lease, index)
-        if due:
-            attempts.fit_to_tasks(world, lease)
-    for job, count in running.items():
-        text = f"Worker {worker.profile.name} was lost with {plural(count, 'task')} running"
-        world.note(world.jobs[job], text)
-    settle(world)
-
-
-def _write_off(world: World, identity: str) -> None:
-    """Forget a worker, once nothing is promised on it that a successor could take over."""
-    worker = world.roster.workers[identity]
-    if not world.calendar.columns[identity].planned:
-        world.roster.remove(identity)
-        world.calendar.remove_column(identity)
-        world.actions.changes.workers[identity] = None
-    elif not worker.lost:
-        worker.lost = True
-        _doubt_promises_on(world, identity)
-
-
-def _doubt_promises_on(world: World, identity: str) -> None:
-    column = world.calendar.columns[identity]
-    for planned in column.planned.values():
-        (world.doubted_jobs if planned.job else world.doubted_bookings).add(
-            planned.job or planned.booking
-        )
-    for lease in column.leases.values():
-        world.doubted_jobs.update(world.jobs[lease.job].roots)
-
-
-def _greet(world: World, hello: Hello) -> None:
-    profile, roster = hello.profile, world.roster
-    identity = profile.identity
-    if identity not in roster.workers:
-        enrol(world, profile)
-        world.actions.changes.workers[identity] = profile
-    worker = roster.workers[identity]
-    worker.away_since, worker.spared_until = None, -inf
-    worker.leaving, worker.lost = hello.leaving, False
-    roster.away.pop(identity, None)
-    for other, absent in list(roster.away.items()):
-        # A worker that starts again first ends all that its forerunner left: no need to wait.
-        if (absent.profile.name, absent.profile.host) == (profile.name, profile.host):
-            _give_up(world, other, inf)
-            _doubt_promises_on(world, other)
-            seats.hand_over(world, other, identity)
-            _write_off(world, other)
-    _reconcile(world, hello)
-    world.doubted_bookings.update(id for id, booking in world.bookings.items() if booking.trouble)
-    world.doubted_jobs.update(
-        id for id in world.pledges if world.jobs[id].progress.promise is Promise.AT_RISK
-    )
-    if world.shutting_down:
-        retire(world, identity)
 
 
 def _reconcile(world: World, hello: Hello) -> None:
@@ -185,6 +62,8 @@ def _reconcile(world: World, hello: Hello) -> None:
         if doomed := lease.tasks if attempts.is_doomed(lease) else lease.cancelled:
             world.stop(lease, doomed)
     world.calendar.loosened.append(column)
+    if world.shutting_down:
+        dismissal.wind_down(world, world.roster.workers[identity])
 
 
 def _catch_up(world: World, lease: Lease, identity: str) -> tuple[Ticket, ...]:
@@ -198,11 +77,6 @@ def _catch_up(world: World, lease: Lease, identity: str) -> tuple[Ticket, ...]:
         world, lease, identity, f"It did not start on {world.roster.name(identity)}."
     )
     return ()
-
-
-def retire(world: World, identity: str) -> None:
-    world.roster.workers[identity].leaving = True
-    world.send(identity, Retire())
 
 
 def _apply(

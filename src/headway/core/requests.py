@@ -1,22 +1,26 @@
 """What users ask of the scheduler. Each request checks all that it must before it changes any."""
 
+from math import inf
+
 from msgspec.structs import asdict, replace
 
-from headway.core import reports
 from headway.core.dependencies import decide_all
 from headway.core.events import (
     Accepted,
     Amendment,
+    Book,
     Cancel,
+    CancelBooking,
+    Extend,
     Pause,
     Request,
     Resume,
     Retry,
-    Shutdown,
     Submit,
     Update,
 )
 from headway.core.jobs import Job, span_of
+from headway.core.membership import dismissal
 from headway.core.planning.courses import rechart
 from headway.core.planning.leases import Course, Lease
 from headway.core.promises import bookings, deadlines
@@ -42,10 +46,10 @@ def answer(world: World, request: Request) -> Accepted:
             return _update(world, _unfinished(world.job(request.job)), request.amendment)
         case Retry():
             return _retry(world, world.job(request.job, request.index), request)
-        case Shutdown():
-            return _shut_down(world, request.force)
-        case _:
+        case Book() | Extend() | CancelBooking():
             return bookings.answer(world, request)
+        case _:
+            return dismissal.answer(world, request)
 
 
 def _cancel(world: World, job: Job, index: int | None) -> Accepted:
@@ -86,8 +90,7 @@ def _pause(world: World, job: Job) -> Accepted:
                 lease.going(world.now) or rechart(world.calendar, lease, world.now, suspended=True)
             ):
                 raise RefusedError(
-                    f"While paused, job {job.id} would keep GPUs or memory that are promised to "
-                    "another later on. `headway plan` shows to whom."
+                    f"While paused, job {job.id} would {_cost_of_pause(world, lease)}"
                 )
         trial.kept = True
     job.progress.paused = True
@@ -95,6 +98,15 @@ def _pause(world: World, job: Job) -> Accepted:
         world.amend(lease, yields_to=0)
     world.note(job, "Paused")
     return Accepted(job.id, job.tasks.count((*UNSENT, *SENT)))
+
+
+def _cost_of_pause(world: World, lease: Lease) -> str:
+    for column in (world.calendar.columns[place.worker] for place in lease.places):
+        if column.traits.until < inf:
+            return f"be lost at the end of the lifetime of {column.name}."
+    return (
+        "keep GPUs or memory that are promised to another later on. `headway plan` shows to whom."
+    )
 
 
 def _resume(world: World, job: Job) -> Accepted:
@@ -196,21 +208,6 @@ def _nothing_to_retry(job: Job, index: int | None) -> str:
     if job.tasks.counts[Stage.SKIPPED]:
         return f"{text} To run its skipped tasks, retry the job that they come after."
     return text
-
-
-def _shut_down(world: World, force: bool) -> Accepted:
-    running = sum(lease.width for lease in world.calendar.leases.values())
-    if running and not force:
-        raise RefusedError(
-            f"{plural(running, 'task')} still running or paused. "
-            "Wait, or use --force: what is stopped then runs again at the next start."
-        )
-    world.shutting_down = True
-    for identity in world.roster.workers:
-        reports.retire(world, identity)
-    for job in dict.fromkeys(lease.job for lease in world.calendar.leases.values()):
-        world.note(world.jobs[job], "Interrupted by `server stop`")
-    return Accepted(tasks=running)
 
 
 def _unfinished(job: Job) -> Job:

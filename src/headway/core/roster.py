@@ -1,34 +1,84 @@
-"""The workers that the scheduler knows, and which of them can be given work."""
+"""The workers that the scheduler knows, and how each of them stands."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from math import inf
 
-from headway.model.errors import RefusedError
+from msgspec import Struct
+
+from headway.core.planning.traits import Traits
+from headway.model.errors import NotFoundError, RefusedError
 from headway.model.messages import Profile
 from headway.model.resources import Shape, describe_amount, describe_amounts
+from headway.model.units import listed
+from headway.model.workers import WorkerState
 
 _MAX_NAMED = 8
 
 
-class Worker:
-    __slots__ = ("away_since", "leaving", "lost", "profile", "spared_until")
+class Edition(Struct, frozen=True):
+    """The epoch rises with a new target and with a shutdown, and each time restarts the version.
 
-    def __init__(self, profile: Profile) -> None:
-        self.profile = profile
+    The version rises with each join and each exit.
+    """
+
+    epoch: int = 0
+    version: int = 0
+    target: int = 0
+
+
+class Member(Struct, frozen=True, omit_defaults=True):
+    """What is stored of a worker."""
+
+    profile: Profile
+    until: float | None = None
+    draining: bool = False
+    lost: bool = False
+
+
+class Worker:
+    __slots__ = (
+        *("aside_until", "away_since", "draining", "idle_since", "leaving", "lost"),
+        *("profile", "spared_until", "suspects", "traits"),
+    )
+
+    def __init__(self, member: Member) -> None:
+        self.profile = member.profile
+        self.traits = Traits(member.profile, inf if member.until is None else member.until)
         self.away_since: float | None = None
         self.spared_until = -inf
         """Nothing of this worker's is given up before then."""
         self.leaving = False
-        self.lost = False
-        """Its tasks have been given up. It stays for the sake of what is promised on it."""
+        self.lost = member.lost
+        """It has left the roster. It stays here for the sake of what is promised on it."""
+        self.draining = self.traits.closed = member.draining
+        self.aside_until: float | None = None
+        self.idle_since: float | None = None
+        self.suspects: int | None = None
+        """If it went unbidden: how many of its tasks were then under suspicion for earlier ones."""
+
+    @property
+    def member(self) -> Member:
+        until = self.traits.until
+        return Member(self.profile, until if until < inf else None, self.draining, self.lost)
 
     @property
     def ready(self) -> bool:
+        """Whether orders reach it, and it will carry them out."""
         return self.away_since is None and not self.leaving
 
     @property
-    def state(self) -> str:
-        return "ready" if self.ready else "leaving" if self.away_since is None else "away"
+    def state(self) -> WorkerState:
+        if self.away_since is not None:
+            return WorkerState.LOST if self.lost else WorkerState.AWAY
+        if self.leaving:
+            return WorkerState.LEAVING
+        if self.draining:
+            return WorkerState.DRAINING
+        return WorkerState.READY if self.aside_until is None else WorkerState.SET_ASIDE
+
+    def close(self, *, draining: bool, aside_until: float | None) -> None:
+        self.draining, self.aside_until = draining, aside_until
+        self.traits.closed = draining or aside_until is not None
 
     def trusted(self, now: float) -> bool:
         """Whether a promise can still rest on it. Just after a restart, every worker is away."""
@@ -38,43 +88,72 @@ class Worker:
 class Roster:
     """Workers by identity. One that is out of contact stays until its tasks are given up."""
 
-    def __init__(self) -> None:
+    def __init__(self, edition: Edition) -> None:
+        self.edition = edition
         self.workers: dict[str, Worker] = {}
+        self.by_name: dict[str, Worker] = {}
         self.away: dict[str, Worker] = {}
+        self.timed: dict[str, Worker] = {}
+        """Those that time alone may change: by a lifetime, an idle timeout or being set aside."""
+        self.ranked = False
+        """Whether any has had a priority."""
+        self.disbanding = False
+        self.local_dismissed = ""
+        """The name of the local worker, if it was sent away and is not to be started again."""
         self.cpus = 0
         self.gpus = 0
 
     def name(self, identity: str) -> str:
         return self.workers[identity].profile.name
 
-    def add(self, profile: Profile) -> Worker:
-        worker = self.workers[profile.identity] = Worker(profile)
+    def find(self, name: str) -> Worker:
+        if (worker := self.by_name.get(name)) is None or worker.lost:
+            raise NotFoundError(f"There is no worker {name}. `headway worker list` shows them.")
+        return worker
+
+    def matching(self, on: tuple[str, ...]) -> Iterator[Worker]:
+        return (worker for worker in self.workers.values() if not on or worker.traits.is_among(on))
+
+    def add(self, member: Member) -> Worker:
+        profile = member.profile
+        worker = self.workers[profile.identity] = self.by_name[profile.name] = Worker(member)
+        if member.until is not None or profile.idle_timeout is not None:
+            self.timed[profile.identity] = worker
+        self.ranked |= bool(profile.priority)
         self.cpus += profile.offer.cpus
         self.gpus += len(profile.offer.gpus)
         return worker
 
     def remove(self, identity: str) -> None:
-        offer = self.workers.pop(identity).profile.offer
+        profile = (worker := self.workers.pop(identity)).profile
+        if self.by_name[profile.name] is worker:
+            del self.by_name[profile.name]
         self.away.pop(identity, None)
-        self.cpus -= offer.cpus
-        self.gpus -= len(offer.gpus)
+        self.timed.pop(identity, None)
+        self.cpus -= profile.offer.cpus
+        self.gpus -= len(profile.offer.gpus)
 
     def check_could_serve(self, shape: Shape, subject: str = "A task") -> None:
         """Refuse what no workers could hold even when idle. With no worker, anything goes."""
         if self.workers and (reason := self.why_too_large(shape)):
             raise RefusedError(f"{subject} {reason}.")
 
+    def known_names(self) -> str:
+        """What `--on` and `--prefer` could name."""
+        text = f"the workers are {listed(sorted(self.by_name), _MAX_NAMED)}"
+        others = {name for worker in self.workers.values() for name in worker.traits.names}
+        if labels := sorted(others.difference(self.by_name)):
+            text += f", with the labels and racks {listed(labels, _MAX_NAMED)}"
+        return text
+
     def why_too_large(self, shape: Shape) -> str | None:
         """What the workers lack, or None if they have it all. There must be a worker."""
         offers: Iterable[tuple[str, dict[str, int]]] = (
             (worker.profile.name, worker.profile.offer.amounts())
-            for worker in self.workers.values()
-            if not shape.on or worker.profile.name in shape.on
+            for worker in self.matching(shape.on)
         )
         if shape.on and not (offers := list(offers)):
-            names = sorted(worker.profile.name for worker in self.workers.values())
-            known = ", ".join(names[:_MAX_NAMED]) + ", ..." * (len(names) > _MAX_NAMED)
-            return f"needs to be on {' or '.join(shape.on)}, and the workers are {known}"
+            return f"needs to be on {' or '.join(shape.on)}, and {self.known_names()}"
         return shortfall(shape, offers, "worker that --on allows" if shape.on else "worker")
 
 

@@ -23,14 +23,17 @@ from headway.core.events import (
     Actions,
     Changes,
     ClockStepped,
+    Disbanded,
     Disconnected,
     Event,
     Reported,
+    Shared,
     Snapshot,
     Unarchive,
 )
 from headway.core.invariants import check_invariants
 from headway.core.jobs import Job
+from headway.core.membership import absence, dismissal, joining, outcasts
 from headway.core.planning.leases import LATE_SECONDS, Lease, Planned
 from headway.core.planning.policies import Policies
 from headway.core.planning.timeline import TICK_SECONDS, on_grid
@@ -57,14 +60,14 @@ class Scheduler:
         present: Container[str] = (),
     ) -> None:
         """Start from what was stored. A worker that is not `present` is away until its `Hello`."""
-        world = self.world = World(snapshot.counters, on_grid(now), policies)
-        for profile in snapshot.workers:
-            worker = reports.enrol(world, profile)
-            if profile.identity not in present:
-                worker.spared_until = world.now + reports.RESTART_PATIENCE_SECONDS
-                reports.disconnect(world, profile.identity)
+        world = self.world = World(snapshot.counters, snapshot.edition, on_grid(now), policies)
+        for member in snapshot.workers:
+            joining.enrol(world, member)
         self._add_jobs(snapshot.jobs)
         self._restore_calendar(snapshot)
+        for identity in list(world.roster.workers):
+            if identity not in present:
+                absence.disconnect(world, identity, spared=True)
         for job in snapshot.jobs:
             if job.progress.promise in (Promise.PLANNED, Promise.AT_RISK):
                 deadlines.pledge(world, job, coverage.group_of(world, job))
@@ -83,7 +86,8 @@ class Scheduler:
             clock.step(world, events[0].by)
         self._ring_alarms()
         visitors = [job for event in events for job in self._apply(event)]
-        reports.give_up_overdue(world)
+        absence.give_up_overdue(world)
+        outcasts.release_those_due(world)
 
         seats.upkeep(world)
         deadlines.upkeep(world)
@@ -99,6 +103,7 @@ class Scheduler:
                     Pass(world, booking).run()
         deadlines.trim_plans(world)
 
+        dismissal.upkeep(world)
         self._flush_calendar()
         for job in actions.changes.jobs.values():
             world.requeue(job)
@@ -111,7 +116,8 @@ class Scheduler:
         """When to call `handle` again if no event comes first. May be infinite."""
         world = self.world
         soon = world.now + TICK_SECONDS if world.doubted_jobs else inf
-        return min(soon, world.alarms.next(), reports.next_deadline(world))
+        workers = min(absence.next_deadline(world), dismissal.next_deadline(world))
+        return min(soon, world.alarms.next(), workers)
 
     def check_invariants(self) -> None:
         """Recompute every derived figure, and raise AssertionError where one is wrong."""
@@ -162,7 +168,11 @@ class Scheduler:
         if isinstance(event, Reported):
             reports.receive(world, event.worker, event.reports)
         elif isinstance(event, Disconnected):
-            reports.disconnect(world, event.worker)
+            absence.disconnect(world, event.worker, spared=event.engine_down)
+        elif isinstance(event, Disbanded):
+            absence.write_off_joined(world)
+        elif isinstance(event, Shared):
+            joining.note_folder(world, event.worker, event.folder, event.shared)
         elif isinstance(event, Unarchive):
             return self._add_jobs(event.jobs)
         elif not isinstance(event, ClockStepped):

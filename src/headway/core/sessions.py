@@ -16,6 +16,7 @@ from headway.model.messages import (
     Down,
     Hello,
     Order,
+    Probe,
     SessionId,
     decode_up,
     encode,
@@ -52,9 +53,9 @@ class Sessions:
         self._sessions[peer] = _Session(self._last_id, clock)
         return events
 
-    def close(self, peer: str) -> list[Event]:
+    def close(self, peer: str, engine_down: bool = False) -> list[Event]:
         session = self._sessions.pop(peer, None)
-        return [Disconnected(session.worker)] if session and session.worker else []
+        return [Disconnected(session.worker, engine_down)] if session and session.worker else []
 
     def receive(self, peer: str, data: bytes, clock: float) -> list[Event]:
         session = self._sessions.get(peer)
@@ -75,7 +76,7 @@ class Sessions:
             for other, old in list(self._sessions.items()):
                 if old.worker == session.worker and old is not session:
                     del self._sessions[other]  # It is back before its old connection has closed.
-        return [Reported(session.worker, frame.reports)] if session.worker else []
+        return [Reported(session.worker, frame.reports, frame.asides)] if session.worker else []
 
     def expire(self, clock: float) -> list[Event]:
         """Treat silent workers as disconnected. One that wakes finds a new session waiting."""
@@ -83,10 +84,10 @@ class Sessions:
         return [event for peer in silent for event in self.open(peer, clock)]
 
     def frames(
-        self, orders: Iterable[tuple[str, Order]], now: float, clock: float
+        self, orders: Iterable[tuple[str, Order | Probe]], now: float, clock: float
     ) -> list[tuple[str, bytes]]:
         """The frames to send. Call it only when all that was received has been stored."""
-        by_worker: dict[str | None, list[Order]] = {}
+        by_worker: dict[str | None, list[Order | Probe]] = {}
         for worker, order in orders:
             by_worker.setdefault(worker, []).append(order)
         frames = []
@@ -94,7 +95,11 @@ class Sessions:
             theirs = by_worker.get(session.worker, [])
             due = clock >= session.last_sent + HEARTBEAT_SECONDS
             if theirs or due or session.acknowledged < session.received:
-                frame = Down(self._cluster, session.id, session.sent, session.received, now, theirs)
+                frame = Down(
+                    *(self._cluster, session.id, session.sent, session.received, now),
+                    orders=[order for order in theirs if not isinstance(order, Probe)],
+                    probes=[probe for probe in theirs if isinstance(probe, Probe)],
+                )
                 frames.append((peer, encode(frame)))
                 session.sent += 1
                 session.acknowledged, session.last_sent = session.received, clock

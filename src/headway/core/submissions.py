@@ -5,6 +5,7 @@ from heapq import nsmallest
 from msgspec.structs import replace
 
 from headway.core.dependencies import check_pairing, decide_all
+from headway.core.eligibility import why_nowhere
 from headway.core.events import Accepted
 from headway.core.jobs import Job, Progress
 from headway.core.planning import mapper
@@ -83,6 +84,12 @@ def _promise(world: World, job: Job) -> list[str]:
         finally:
             del world.jobs[job.id]
         warnings += displaced.warnings()
+    if not _wants_promise(spec) and all(
+        c.traits.bars(spec.shape) for c in world.calendar.columns.values()
+    ):
+        warnings.append(f"It waits. {why_nowhere(world, spec.shape)}")
+    if spec.prefer and not any(world.roster.matching(spec.prefer)):
+        warnings.append(f"--prefer names no worker: {world.roster.known_names()}.")
     if spec.time is None and job.preempt in _FATE_WITHOUT_A_LIMIT:
         warnings += _restart_ahead(world, job)
     return warnings
@@ -97,7 +104,7 @@ def _restart_ahead(world: World, job: Job) -> list[str]:
     ahead = [x for x in world.calendar.planned.values() if x.course.start > after]
     for planned in nsmallest(MAX_PROMISES_LOOKED_AT, ahead, key=lambda x: x.course.start):
         column = world.calendar.columns[planned.worker]
-        if planned.job == job.id or (job.spec.on and column.name not in job.spec.on):
+        if planned.job == job.id or column.traits.bars(job.shape):
             continue
         left = column.capacity - column.held_by(planned)
         if pauses:

@@ -116,6 +116,10 @@ class Tasks:
     def move(self, index: int, stage: Stage) -> None:
         self._move(self.indexes.position(index), stage)
 
+    def next_ready(self) -> int:
+        """The task that `send` would queue first. There must be one."""
+        return self.indexes[self.stages.index(Stage.READY, self._first_ready)]
+
     def send(self, count: int) -> list[tuple[int, int]]:
         """Queue the first ready tasks, and return each one's index and new attempt number."""
         tickets = []

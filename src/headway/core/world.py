@@ -1,11 +1,14 @@
 """All that the scheduler knows, and the small steps that keep its parts in agreement."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from math import inf
+
+from msgspec.structs import replace
 
 from headway.core.alarms import Alarms
 from headway.core.events import Actions, Changes, Counters, Note, Send
 from headway.core.jobs import Job
+from headway.core.membership.health import MIN_STREAK, Health
 from headway.core.planning import mapper
 from headway.core.planning.calendar import Calendar, Column, Room
 from headway.core.planning.draft import Hold
@@ -13,7 +16,7 @@ from headway.core.planning.leases import Lease
 from headway.core.planning.policies import Policies
 from headway.core.planning.queue import Queue
 from headway.core.planning.usage import Use
-from headway.core.roster import Roster
+from headway.core.roster import Edition, Roster, Worker
 from headway.model.bookings import Booking
 from headway.model.errors import NotFoundError
 from headway.model.jobs import Preempt
@@ -22,14 +25,17 @@ from headway.model.resources import Shape
 
 
 class World:
-    def __init__(self, counters: Counters, now: float, policies: Policies) -> None:
+    def __init__(
+        self, counters: Counters, edition: Edition, now: float, policies: Policies
+    ) -> None:
         self.now = now
         self.counters = counters
         self.policies = policies
         self.jobs: dict[int, Job] = {}
         self.bookings: dict[int, Booking] = {}
         """Those that are not over."""
-        self.roster = Roster()
+        self.roster = Roster(edition)
+        self.health = Health()
         self.calendar = Calendar()
         self.alarms = Alarms()
         self.usage: dict[str, Use] = {}
@@ -132,6 +138,29 @@ class World:
         if notes[-1:] != [note]:
             notes.append(note)
 
+    def save_worker(self, worker: Worker) -> None:
+        self.actions.changes.workers[worker.profile.identity] = worker.member
+
+    def count_change(self, worker: Worker) -> None:
+        """Record that a worker has joined the roster, or left it."""
+        edition = replace(self.roster.edition, version=self.roster.edition.version + 1)
+        self.roster.edition = self.actions.changes.edition = edition
+        self.save_worker(worker)
+
+    def doubt_promises_on(self, identity: str) -> None:
+        column = self.calendar.columns[identity]
+        for planned in column.planned.values():
+            doubted = self.doubted_jobs if planned.job else self.doubted_bookings
+            doubted.add(planned.job or planned.booking)
+        for lease in column.leases.values():
+            self.doubted_jobs.update(self.jobs[lease.job].roots)
+
+    def unplan_rows(self, column: Column, of: Callable[[Job], bool]) -> None:
+        """Have some jobs' rows on a worker planned again elsewhere."""
+        for row in [x for x in column.planned.values() if x.job and of(self.jobs[x.job])]:
+            self.calendar.unplan(row)
+            self.doubted_jobs.add(row.job)
+
     def add_lease(self, lease: Lease) -> None:
         self.calendar.add(lease)
         self.jobs[lease.job].leases[lease.id] = lease
@@ -171,6 +200,9 @@ class World:
         lease.revision, lease.stopped_nodes = lease.revision + 1, ()
         self.calendar.former_courses.pop(lease.id, None)
         self.save(lease)
+        spec, workers = self.jobs[lease.job].spec, self.roster.workers
+        # A worker that fails every task must not burn a lane's queue before that is noticed.
+        halt_after = 1 if spec.max_failures else MIN_STREAK * (len(workers) > 1)
         for place in lease.places:
             terms = Terms(
                 lease.id,
@@ -185,11 +217,13 @@ class World:
                 evict_by=course.evict_by,
                 notice=lease.notice,
                 checkpoints=lease.preempt is Preempt.CHECKPOINT,
-                halt_on_failure=self.jobs[lease.job].spec.max_failures is not None,
+                halt_after=halt_after,
                 revision=lease.revision,
                 adopts=lease.adopts,
                 rank=list(lease.nodes).index(place.worker) if lease.nodes else 0,
                 nodes=tuple(lease.nodes.values()),
+                sandbox=bool(spec.portable)
+                and not workers[place.worker].traits.shares(spec.portable),
             )
             self.send(place.worker, Grant(terms, (resend or {}).get(place.worker, tickets)))
 

@@ -35,6 +35,8 @@ class Booking(Struct, omit_defaults=True):
     start: float
     end: float
     seats: tuple[Seat, ...]
+    first_seats: tuple[Seat, ...] = ()
+    """Where it was made. It leaves a worker that is lost, and returns if that one does in time."""
     state: BookingState = BookingState.PLANNED
     promise: Promise | None = Promise.PLANNED
     trouble: str | None = None

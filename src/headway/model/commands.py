@@ -9,6 +9,7 @@ from headway.model.shell import ShellTemplate
 from headway.model.templates import Row, Template
 
 SHELL = b"/bin/sh"
+NOWHERE = b"/dev/null"
 
 
 class Command(Struct, frozen=True, omit_defaults=True):
@@ -52,7 +53,9 @@ class Expander:
             return [SHELL, b"-c", self._script.expand(index, row)]
         return [word.expand(index, row) for word in self._words]
 
-    def redirect(self, stream: Stream, index: int, row: Row) -> bytes | None:
-        """The file that `--stdout` or `--stderr` names for this task, if it names one."""
-        template = self.redirects.get(stream)
-        return join(self._cwd, template.expand(index, row)) if template else None
+    def redirect(self, stream: Stream, index: int, row: Row, rank: int = 0) -> bytes | None:
+        """The file that `--stdout` or `--stderr` names for one node of a task, if it names one."""
+        if (template := self.redirects.get(stream)) is None:
+            return None
+        path = join(self._cwd, template.expand(index, row))
+        return path + b".rank%d" % rank if rank and path != NOWHERE else path

@@ -22,7 +22,7 @@ class BadInputError(HeadwayError):
 
 
 class NotFoundError(BadInputError):
-    """There is no such job, task, attempt or booking."""
+    """There is no such job, task, attempt, booking or worker."""
 
     kind = "not_found"
     status = 404
@@ -41,6 +41,12 @@ class RefusedError(HeadwayError):
     def __init__(self, message: str, earliest: datetime | None = None) -> None:
         super().__init__(message)
         self.earliest = earliest
+
+
+class UnauthorizedError(RefusedError):
+    """The caller has no valid token."""
+
+    status = 401
 
 
 class UnavailableError(HeadwayError):

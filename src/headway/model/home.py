@@ -38,10 +38,16 @@ class Home:
         self.path = abspath(
             expanduser(path or os.environ.get("HEADWAY_HOME") or join(base, "headway"))
         )
+        self.stated = bool(path)
         self.database = join(self.path, "state.db")
         self.config = join(self.path, "config.toml")
         self.logs = join(self.path, "logs")
         self.options = join(self.path, "options.json")
+        self.cluster = join(self.path, "cluster.json")
+        self.login = join(self.path, "login.json")
+        self.keys = join(self.path, "keys")
+        self.token = join(self.keys, "token")
+        self.checkpoints = join(self.path, "checkpoints")
         self.owner = join(self.path, "server.json")
         self.server_lock = join(self.path, "server.lock")
         self.server_log = join(self.path, "server.log")
@@ -78,12 +84,6 @@ class Home:
         except (OSError, msgspec.DecodeError):
             return None
 
-    def write(self, path: str, data: bytes) -> None:
-        """Replace a small file of the folder, whole or not at all."""
-        with open(f"{path}.new", "wb") as file:
-            file.write(data)
-        os.replace(f"{path}.new", path)
-
     def check_not_served_elsewhere(self, locked: bool) -> None:
         """Raise if another host's server has this folder, given whether its lock is held."""
         owner = self.read(self.owner, Owner)
@@ -100,13 +100,14 @@ class Home:
         return f"{self.logs}/{job}"
 
     def job_checkpoints(self, job: int) -> str:
-        return f"{self.path}/checkpoints/{job}"
+        return f"{self.checkpoints}/{job}"
 
     def checkpoint(self, job: int, index: int) -> str:
         return f"{self.job_checkpoints(job)}/{index}"
 
-    def log(self, job: int, index: int, attempt: int, stream: Stream) -> str:
-        return f"{self.job_logs(job)}/{index // _TASKS_PER_LOG_FOLDER}/{index}.{attempt}.{stream}"
+    def log(self, job: int, index: int, attempt: int, stream: Stream, rank: int = 0) -> str:
+        name = f"{index}.{attempt}.{stream}" + f".rank{rank}" * bool(rank)
+        return f"{self.job_logs(job)}/{index // _TASKS_PER_LOG_FOLDER}/{name}"
 
 
 @contextmanager
@@ -151,3 +152,15 @@ def is_deleted(path: str, descriptor: int | None = None) -> bool:
         return descriptor is not None and not os.path.samestat(status, os.fstat(descriptor))
     except OSError as error:
         return isinstance(error, FileNotFoundError)
+
+
+def write_private(path: str, data: bytes) -> None:
+    """Replace a small file, whole or not at all, with one that only its owner can read."""
+    draft = f"{path}.{os.urandom(4).hex()}.new"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+        os.replace(draft, path)
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)

@@ -86,6 +86,10 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     after_each: tuple[int, ...] = ()
     nodes: int = 1
     on: tuple[str, ...] = ()
+    prefer: tuple[str, ...] = ()
+    folders: tuple[bytes, ...] = ()
+    portable: bytes = b""
+    """These four are as in `Shape`."""
     preempt: Preempt = Preempt.AUTO
     not_before: float | None = None
     deadline: float | None = None
@@ -99,7 +103,10 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
 
     @property
     def shape(self) -> Shape:
-        return self.stacked or Shape(((self.needs, self.nodes),), self.on)
+        nodes = ((self.needs, self.nodes),)
+        return self.stacked or Shape(
+            nodes, self.on, False, self.prefer, self.folders, self.portable
+        )
 
     @property
     def dependencies(self) -> list[int]:

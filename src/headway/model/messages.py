@@ -11,10 +11,10 @@ import msgspec
 from msgspec import Struct
 
 from headway.model.commands import Command
-from headway.model.jobs import Outcome
+from headway.model.jobs import Outcome, Stream
 from headway.model.resources import Needs, Offer
 
-PROTOCOL = 1
+PROTOCOL = 2
 HEARTBEAT_SECONDS = 10.0
 SILENCE_SECONDS = 60.0
 
@@ -49,12 +49,15 @@ class Terms(Struct, frozen=True, array_like=True):
     evict_by: float = inf
     notice: float = 0.0
     checkpoints: bool = False
-    halt_on_failure: bool = False
+    halt_after: int = 0
+    """So many failures in a row, if not 0, make the worker give the queued tasks back."""
     revision: int = 0
     adopts: Ticket | None = None
     """An attempt of the job that may be running in a lane, and belongs to this lease from now."""
     rank: int = 0
     nodes: tuple[str, ...] = ()
+    sandbox: bool = False
+    """Each task runs in an empty folder of the worker's, in place of its job's."""
 
 
 class Grant(_Message, frozen=True):
@@ -64,6 +67,8 @@ class Grant(_Message, frozen=True):
     tickets: tuple[Ticket, ...] = ()
     command: Command | None = None
     rows: tuple[list[bytes], ...] = ()
+    checkpoints: bytes = b""
+    """The folder that has a checkpoint folder for each of the job's tasks."""
 
 
 class Recall(_Message, frozen=True):
@@ -80,7 +85,23 @@ class Stop(_Message, frozen=True):
 
 
 class Retire(_Message, frozen=True):
-    """End every attempt, report it, and exit."""
+    """End every attempt, report it, and exit. A worker that is `refused` was never let in."""
+
+    reason: str = "The server was stopped."
+    refused: bool = False
+    name_taken: bool = False
+
+
+class Probe(_Message, frozen=True):
+    """Is the folder at this path the server's? See `headway.worker.proof`."""
+
+    id: int
+    folder: bytes
+    boot: str
+    device: int
+    inode: int
+    changed_ns: int
+    token: bytes | None = None
 
 
 class Started(_Message, frozen=True):
@@ -128,7 +149,27 @@ class Leaving(_Message, frozen=True):
     """The worker starts nothing more, and exits once its results are acknowledged."""
 
 
-class Profile(Struct, frozen=True):
+class Probed(_Message, frozen=True):
+    id: int
+    shared: bool
+
+
+class Output(_Message, frozen=True):
+    """A piece of an attempt's output, from a worker that cannot write the server's files.
+
+    It may come again after a new `Hello`, so it says where it belongs.
+    """
+
+    job: int
+    index: int
+    attempt: int
+    rank: int
+    stream: Stream
+    offset: int
+    data: bytes
+
+
+class Profile(Struct, frozen=True, omit_defaults=True):
     """Who a worker is. The name is reused from start to start, and the identity never is."""
 
     identity: str
@@ -136,6 +177,17 @@ class Profile(Struct, frozen=True):
     host: str
     pid: int
     offer: Offer
+    joined: bool = False
+    """It came with a ticket. The other kind is the local worker, which the server starts."""
+    labels: tuple[str, ...] = ()
+    rack: str | None = None
+    priority: int = 0
+    idle_timeout: float | None = None
+    no_shared_fs: bool = False
+    boot: str = ""
+    """The id of its running kernel."""
+    succeeds: str = ""
+    """The identity of its forerunner, if it has seen to it that nothing of that one is left."""
 
 
 class Hello(_Message, frozen=True):
@@ -145,10 +197,14 @@ class Hello(_Message, frozen=True):
     running: tuple[Started, ...] = ()
     ended: tuple[Ended, ...] = ()
     leaving: bool = False
+    lifetime: float = inf
+    """For how much longer it can run tasks."""
 
 
 Order = Grant | Recall | Stop | Retire
 Report = Hello | Started | Ended | Returned | Paused | Grew | Leaving
+Aside = Output | Probed
+"""These two, and `Probe`, share the frames, and are no business of the state machines."""
 
 
 class Down(Struct, frozen=True):
@@ -161,6 +217,7 @@ class Down(Struct, frozen=True):
     now: float
     orders: list[Order] = []
     protocol: int = PROTOCOL
+    probes: list[Probe] = []
 
 
 class Up(Struct, frozen=True):
@@ -170,6 +227,7 @@ class Up(Struct, frozen=True):
     number: int
     reports: list[Report] = []
     astray: bool = False
+    asides: list[Aside] = []
 
 
 encode = msgspec.msgpack.Encoder().encode

@@ -45,6 +45,16 @@ def check_name(name: str, what: str) -> str:
     return name
 
 
+def check_label(label: str) -> str:
+    """A label may also be a worker's name or a rack's, or of the form `gpu=a100`."""
+    if not re.fullmatch(f"{_NAME}(?:[=:]{_NAME})?", label):
+        raise BadInputError(
+            f"{label!r} cannot be a worker or a label. "
+            "Use up to 64 letters, digits, '_', '.' and '-', or NAME=VALUE."
+        )
+    return label
+
+
 def check_resource_name(name: str) -> str:
     if option := _BUILT_IN.get(name.lower()):
         raise BadInputError(f"{name!r} is not a named resource. Use --{option}.")

@@ -1,4 +1,4 @@
-"""The options of `server start`, which are remembered for automatic restarts."""
+"""The options of workers, servers and clusters. A server remembers its own for restarts."""
 
 from msgspec import Struct
 
@@ -13,8 +13,38 @@ class WorkerOptions(Struct, frozen=True, omit_defaults=True):
     resources: dict[str, int] = {}
     visible_gpus: str | None = None
     """CUDA_VISIBLE_DEVICES as it was, since the shell that causes a restart may not have it."""
+    labels: tuple[str, ...] = ()
+    rack: str | None = None
+    priority: int | None = None
+    workdir: str | None = None
+    no_shared_fs: bool = False
+    lifetime: float | None = None
+    idle_timeout: float | None = None
 
 
 class ServerOptions(Struct, frozen=True, omit_defaults=True):
     no_worker: bool = False
     worker: WorkerOptions = WorkerOptions()
+
+
+class ClusterOptions(Struct, frozen=True):
+    """They outlast `cluster stop`, so that the next start has the ports that tickets name."""
+
+    machine: str
+    """The name of the machine that has this address, among those that share the state folder."""
+    host: str
+    port: int
+    api_port: int
+    running: bool = True
+
+    @property
+    def address(self) -> str:
+        return f"tls://{self._bracketed}:{self.port}"
+
+    @property
+    def url(self) -> str:
+        return f"https://{self._bracketed}:{self.api_port}"
+
+    @property
+    def _bracketed(self) -> str:
+        return f"[{self.host}]" if ":" in self.host else self.host

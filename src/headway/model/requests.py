@@ -19,6 +19,8 @@ Moment = Annotated[datetime, Meta(tz=True)]
 Name = Annotated[str, Meta(min_length=1, max_length=limits.MAX_NAME_LENGTH)]
 Names = Annotated[list[str], Meta(max_length=limits.MAX_NODES)]
 Nodes = Annotated[int, Meta(ge=1, le=limits.MAX_NODES)]
+Port = Annotated[int, Meta(ge=0, le=65_535)]
+LongPoll = Annotated[float, Meta(ge=0, le=60)]
 Key = Annotated[str, Meta(max_length=100)]
 JobReferences = Annotated[
     list[Positive | Literal["last"]], Meta(max_length=limits.MAX_DEPENDENCIES)
@@ -52,12 +54,15 @@ def to_bytes(text: Text) -> bytes:
 class Submission(_Body, frozen=True):
     """A job. A sweep has either `array`, or `columns` and `rows`.
 
+    With `cwd_stated` false, `cwd` must exist on the server's host.
     `env` is the command's whole environment. Sending the same `key` again returns the first job
     instead of making a second, so a submission whose answer was lost can safely be repeated.
     """
 
     argv: Annotated[list[Text], Meta(min_length=1)]
     cwd: Text
+    cwd_stated: bool = True
+    sandbox: bool = False
     env: dict[str, Text] = {}
     shell: bool = False
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
@@ -73,6 +78,7 @@ class Submission(_Body, frozen=True):
     resources: dict[str, Positive] = {}
     nodes: Nodes | None = None
     on: Names = []
+    prefer: Names = []
     after: JobReferences = []
     after_any: JobReferences = []
     after_each: JobReferences = []
@@ -108,6 +114,7 @@ class BookingRequest(_Body, frozen=True):
     resources: dict[str, Positive] = {}
     nodes: Nodes = 1
     on: Names = []
+    prefer: Names = []
     name: Name | None = None
     force: bool = False
     key: Key | None = None
@@ -140,7 +147,7 @@ class Watch(_Body, frozen=True):
     """Jobs to wait for, until one of them has ended or the timeout has passed."""
 
     jobs: Annotated[JobReferences, Meta(min_length=1)]
-    timeout: Annotated[float, Meta(ge=0, le=60)] = 30.0
+    timeout: LongPoll = 30.0
 
 
 class Pruning(_Body, frozen=True):
@@ -149,3 +156,21 @@ class Pruning(_Body, frozen=True):
 
 class Stopping(_Body, frozen=True):
     force: bool = False
+
+
+class ClusterRequest(_Body, frozen=True):
+    """A port of 0 is any free one. One that is left out is the last one used, or a default."""
+
+    host: Annotated[str, Meta(min_length=1, max_length=253)]
+    port: Port | None = None
+    api_port: Port | None = None
+
+
+class Disbanding(Stopping, frozen=True):
+    """The answer comes when the cluster has stopped, or when the timeout has passed."""
+
+    timeout: LongPoll = 30.0
+
+
+class Target(_Body, frozen=True):
+    size: Annotated[int, Meta(ge=0, le=limits.MAX_NODES)]

@@ -35,9 +35,14 @@ class Shape(Struct, frozen=True, omit_defaults=True):
 
     nodes: tuple[tuple[Needs, int], ...]
     on: tuple[str, ...] = ()
-    """The names of the only workers that it may use, if there is such a limit."""
+    """The only workers that it may use, if there is such a limit: by name, label or rack."""
     stacks: bool = False
     """Whether several of its nodes may share a worker."""
+    prefer: tuple[str, ...] = ()
+    folders: tuple[bytes, ...] = ()
+    """The server's folders that a worker must share to run it."""
+    portable: bytes = b""
+    """A working folder that it can do without: a worker that lacks it uses a sandbox."""
 
     @property
     def count(self) -> int:

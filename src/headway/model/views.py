@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from headway.model.jobs import BookingState, Failure, Preempt, Promise, State
 from headway.model.limits import LAST_SECOND
+from headway.model.workers import WorkerState
 
 
 def instant(seconds: float) -> datetime:
@@ -121,6 +122,8 @@ class JobDetails(JobInfo, frozen=True):
     resources: dict[str, int]
     nodes: int
     on: tuple[str, ...]
+    prefer: tuple[str, ...]
+    sandbox: bool
     time: float | None
     not_before: datetime | None
     deadline: datetime | None
@@ -222,6 +225,62 @@ class WorkerInfo(Struct, frozen=True):
     free: dict[str, int]
 
 
+class GpuInfo(Struct, frozen=True):
+    """`holder` is a job or a booking."""
+
+    id: str
+    state: Literal["free", "busy", "booked"]
+    holder: str | None
+
+
+class MemberInfo(Struct, frozen=True):
+    """A worker on the roster. Its `id` is new at each start, and `until` ends its lifetime."""
+
+    name: str
+    id: str
+    state: WorkerState
+    host: str
+    pid: int
+    cpus: int
+    memory: int
+    gpus: list[GpuInfo]
+    resources: dict[str, int]
+    free: dict[str, int]
+    running: int
+    labels: tuple[str, ...]
+    rack: str | None
+    priority: int
+    until: datetime | None
+    set_aside_until: datetime | None
+    bytes_fetched: int = 0
+
+
+class RosterInfo(Struct, frozen=True):
+    """The whole roster at one moment. `quorum` is three quarters of the target, and at least 1."""
+
+    epoch: int
+    version: int
+    target: int
+    quorum: int
+    workers: list[MemberInfo]
+    warnings: list[str] = []
+
+    @property
+    def ready(self) -> int:
+        return sum(worker.state is WorkerState.READY for worker in self.workers)
+
+
+class ClusterInfo(Struct, frozen=True):
+    """`pid` is the Dask scheduler's, and `problem` says why a cluster is `starting` for long."""
+
+    state: Literal["starting", "running", "stopping", "stopped"]
+    address: str | None = None
+    url: str | None = None
+    pid: int | None = None
+    problem: str | None = None
+    warnings: list[str] = []
+
+
 class ServerInfo(Struct, frozen=True):
     """`problem` says why the server cannot store its state, while it cannot."""
 
@@ -233,3 +292,4 @@ class ServerInfo(Struct, frozen=True):
     problem: str | None
     policies: dict[str, str]
     workers: list[WorkerInfo]
+    cluster: ClusterInfo

@@ -15,13 +15,15 @@ from headway.model.limits import MAX_REQUEST_BYTES
 from headway.model.requests import API
 from headway.model.units import format_size
 from headway.model.views import Problem
+from headway.server.machine_routes import MACHINE_ROUTES
 from headway.server.routes import ROUTES
 from headway.server.service import Service
 
 _TOO_LARGE = 413
 _ERRORS = {
     400: "The request is malformed. Nothing was changed.",
-    404: "There is no such job, task, attempt or booking.",
+    401: "Over TCP: the token is missing or not valid.",
+    404: "There is no such job, task, attempt, booking or worker.",
     409: "The request cannot be granted. Nothing was changed.",
     503: "The server is stopping, or cannot use its state file.",
 }
@@ -30,13 +32,14 @@ logger = logging.getLogger(__name__)
 
 
 def build_app(service: Service) -> Litestar:
-    for route in ROUTES:
+    routes = [*ROUTES, *MACHINE_ROUTES]
+    for route in routes:
         route.responses = {
             status: ResponseSpec(Problem, description=text, generate_examples=False)
             for status, text in _ERRORS.items()
         }
     return Litestar(
-        [Router(API, route_handlers=ROUTES)],
+        [Router(API, route_handlers=routes)],
         dependencies={"service": Provide(lambda: service, sync_to_thread=False)},
         exception_handlers={Exception: _answer_error},
         request_max_body_size=MAX_REQUEST_BYTES,

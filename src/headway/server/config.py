@@ -1,6 +1,7 @@
 """The optional `config.toml` of the state folder, which is read when the server starts."""
 
 import importlib
+import os
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
@@ -12,10 +13,9 @@ from headway.core.planning import policies
 from headway.core.planning.policies import Host, Policies, QueuePolicy, Victim, Waiting
 from headway.model.errors import BadInputError
 from headway.model.home import Home
+from headway.model.text import read_text
 
 T = TypeVar("T")
-
-_UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
 class PolicyNames(Struct, frozen=True, forbid_unknown_fields=True):
@@ -29,17 +29,10 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def read_config(home: Home) -> Config:
-    try:
-        with open(home.config, "rb") as file:
-            data = file.read()
-        text = data.decode("utf-16" if data.startswith(_UTF_16_MARKS) else "utf-8-sig")
-        return msgspec.toml.decode("".join(f"{line}\n" for line in text.splitlines()), type=Config)
-    except FileNotFoundError:
+    if not os.path.exists(home.config):
         return Config()
-    except OSError as error:
-        raise BadInputError(f"Cannot read {home.config}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise BadInputError(f"{home.config} is not UTF-8. Save it in that encoding.") from None
+    try:
+        return msgspec.toml.decode(read_text(home.config), type=Config)
     except msgspec.ValidationError as error:
         known = "It has one table, [policies], with the names queue, host and preemption."
         raise BadInputError(f"{home.config}: {error}. {known}") from None

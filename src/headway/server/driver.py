@@ -7,6 +7,7 @@ handled as a crash would be: it is rebuilt from what is stored, and the workers 
 
 import asyncio
 import logging
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -15,7 +16,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from headway.core.events import Accepted, Actions, Changes, ClockStepped, Event, Request, Send
+from headway.core.events import (
+    Accepted,
+    Actions,
+    Changes,
+    ClockStepped,
+    Event,
+    Reported,
+    Request,
+    Send,
+)
 from headway.core.jobs import Job
 from headway.core.planning.policies import Policies
 from headway.core.scheduler import Scheduler
@@ -23,7 +33,8 @@ from headway.core.sessions import Sessions
 from headway.core.world import World
 from headway.engines import Engine
 from headway.model.errors import FAULT, HeadwayError, UnavailableError
-from headway.model.messages import Grant, Order
+from headway.model.home import Home
+from headway.model.messages import Grant, Order, Probe
 from headway.store.archive import with_its_jobs
 from headway.store.reader import Reader
 from headway.store.writer import Definition, Writer
@@ -45,25 +56,28 @@ class _Asked(NamedTuple):
 
 class Driver:
     def __init__(
-        self, reader: Reader, writer: Writer, engine: Engine, sessions: Sessions, policies: Policies
+        self, home: Home, reader: Reader, writer: Writer, sessions: Sessions, policies: Policies
     ) -> None:
         self.reader = reader
         self.writer = writer
-        self._engine = engine
+        self._home = home
         self._sessions = sessions
         self._policies = policies
         self._scheduler = Scheduler(reader.snapshot(), time.time(), policies)
         self._clock_offset = _clock_offset()
         self._loop = asyncio.get_running_loop()
         self._inbox: list[Event | _Asked] = []
-        self._peers: set[str] = set()
+        self._probes: list[tuple[str, Probe]] = []
+        self._peers: dict[str, Engine] = {}
         self._next_turn: asyncio.Handle | None = None
         self._watchers: defaultdict[int, set[asyncio.Event]] = defaultdict(set)
         self._closed: str | None = None
         self._halted = False
-        self.after_commit: Callable[[Changes], None] = lambda _: None
+        self._conditions: dict[asyncio.Event, Callable[[], object]] = {}
+        self.after_commit: list[Callable[[Changes], None]] = []
+        self.screens: list[Callable[[Reported], None]] = []
+        """Each sees what a worker has sent before the scheduler does."""
         self.problem: str | None = None
-        self.peer_left = asyncio.Event()
         self.broken = asyncio.Event()
         self._turn_soon()
 
@@ -77,7 +91,7 @@ class Driver:
 
     async def ask(self, request: Request, definition: Definition | None = None) -> Accepted:
         """Put a request to the scheduler, and return once its effects are stored."""
-        self._check_open()
+        self.check_open()
         asked = _Asked(request, definition, self._loop.create_future())
         self._post([asked])
         return await asked.answer
@@ -86,16 +100,19 @@ class Driver:
         """Put a request to a twin of the scheduler, whose decisions go nowhere."""
         present = [identity for identity, w in self.world.roster.workers.items() if w.ready]
         twin = Scheduler(self.reader.snapshot(), time.time(), self._policies, present)
-        (answer,) = twin.handle(
-            with_its_jobs(request, twin.world, self.reader), time.time()
-        ).answers
+        for identity, worker in twin.world.roster.workers.items():
+            real = self.world.roster.workers[identity]
+            worker.traits.folders = real.traits.folders
+            worker.close(draining=real.draining, aside_until=real.aside_until)
+        events = with_its_jobs(request, twin.world, self.reader)
+        (answer,) = twin.handle(events, time.time()).answers
         if isinstance(answer, HeadwayError):
             raise answer
         return twin.world, answer
 
     async def changed(self, jobs: Iterable[int], timeout: float) -> None:
         """Return when one of these jobs has changed, or when the time is up."""
-        self._check_open()
+        self.check_open()
         event, ids = asyncio.Event(), set(jobs)
         for id in ids:
             self._watchers[id].add(event)
@@ -108,30 +125,62 @@ class Driver:
                 self._watchers[id].discard(event)
                 if not self._watchers[id]:
                     del self._watchers[id]
-        self._check_open()
+        self.check_open()
+
+    async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
+        """Return when a condition holds after a turn, or when the time is up. Says which."""
+        if not condition():
+            if self._closed:
+                return False
+            self._conditions[event := asyncio.Event()] = condition
+            try:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(timeout):
+                        await event.wait()
+            finally:
+                del self._conditions[event]
+            return event.is_set() and not self._closed
+        return True
+
+    async def turned(self) -> None:
+        """Return once the scheduler has seen all that has come so far."""
+        await self.until(lambda: not self._inbox)
+
+    def tell(self, event: Event) -> None:
+        self._post([event])
+
+    def probe(self, worker: str, probe: Probe) -> None:
+        self._probes.append((worker, probe))
+        self._turn_soon()
 
     def close(self, reason: str) -> None:
         """Refuse further requests, and release whoever waits."""
         self._closed = reason
         self._wake_watchers(self._watchers)
+        for event in self._conditions:
+            event.set()
 
     def halt(self) -> None:
         """Take no more turns: the store is about to close."""
         self._halted = True
 
-    def joined(self, peer: str) -> None:
-        self._peers.add(peer)
+    def joined(self, peer: str, engine: Engine) -> None:
+        self._peers[peer] = engine
         self._post(self._sessions.open(peer, time.monotonic()))
 
     def received(self, peer: str, frame: bytes) -> None:
-        self._post(self._sessions.receive(peer, frame, time.monotonic()))
+        events = [] if self._halted else self._sessions.receive(peer, frame, time.monotonic())
+        for event in events:
+            if isinstance(event, Reported):
+                for screen in self.screens:
+                    screen(event)
+        self._post(events)
 
-    def left(self, peer: str) -> None:
-        self._peers.discard(peer)
-        self._post(self._sessions.close(peer))
-        self.peer_left.set()
+    def left(self, peer: str, engine_down: bool = False) -> None:
+        del self._peers[peer]
+        self._post(self._sessions.close(peer, engine_down))
 
-    def _check_open(self) -> None:
+    def check_open(self) -> None:
         if self._closed:
             raise UnavailableError(self._closed)
 
@@ -162,11 +211,15 @@ class Driver:
         except Exception as error:
             self._recover(error, asked)
             return
-        for peer, frame in self._sessions.frames(orders, time.time(), time.monotonic()):
-            self._engine.send(peer, frame)
+        probes, self._probes = self._probes, []
+        for peer, frame in self._sessions.frames([*orders, *probes], time.time(), time.monotonic()):
+            self._peers[peer].send(peer, frame)
         for item, answer in zip(asked, actions.answers, strict=True):
             _settle(item.answer, answer)
         self._wake_watchers(actions.changes.jobs)
+        for event, condition in self._conditions.items():
+            if condition():
+                event.set()
         delay = min(
             self._scheduler.next_wake() - time.time(),
             self._sessions.next_wake() - time.monotonic(),
@@ -191,7 +244,8 @@ class Driver:
                 if item.definition and isinstance(answer, Accepted)
             }
             self.writer.commit(actions.changes, definitions)
-            self.after_commit(actions.changes)
+            for hook in self.after_commit:
+                hook(actions.changes)
             self.problem = None
         self._clock_offset += step
         return actions
@@ -203,7 +257,8 @@ class Driver:
             return order
         command = self.reader.command(order.terms.job)
         rows = self.reader.rows(order.terms.job, command, (index for index, _ in order.tickets))
-        return replace(order, command=command, rows=rows)
+        folder = self._home.job_checkpoints(order.terms.job) * order.terms.checkpoints
+        return replace(order, command=command, rows=rows, checkpoints=os.fsencode(folder))
 
     def _recover(self, error: Exception, asked: list[_Asked]) -> None:
         if not isinstance(error, HeadwayError):
@@ -216,7 +271,7 @@ class Driver:
             _settle(item.answer, error)
         for peer in self._peers:
             self._sessions.close(peer)
-        shutting_down = self.world.shutting_down
+        old = self.world
         try:
             self._scheduler = Scheduler(self.reader.snapshot(), time.time(), self._policies)
         except HeadwayError as fatal:
@@ -224,12 +279,14 @@ class Driver:
             self.halt()
             self.broken.set()
         else:
-            self.world.shutting_down = shutting_down
+            self.world.shutting_down = old.shutting_down
+            self.world.roster.disbanding = old.roster.disbanding
+            self.world.roster.local_dismissed = old.roster.local_dismissed
             self._loop.call_later(RETRY_STORING_SECONDS, self._reopen_sessions)
 
     def _reopen_sessions(self) -> None:
-        for peer in self._peers - set(self._sessions.peers):
-            self.joined(peer)
+        for peer in self._peers.keys() - self._sessions.peers:
+            self.joined(peer, self._peers[peer])
         self._turn_soon()
 
     def _wake_watchers(self, jobs: Iterable[int]) -> None:

@@ -4,26 +4,31 @@ import asyncio
 from contextlib import AbstractContextManager, nullcontext
 
 import uvicorn
-
-from headway.server.app import build_app
-from headway.server.service import Service
+from litestar.types import ASGIApp
 
 _FINISH_REQUESTS_SECONDS = 2
 
 
 class HttpServer(uvicorn.Server):
-    def __init__(self, service: Service) -> None:
+    def __init__(
+        self, app: ASGIApp, certificate: str | None = None, key: str | None = None
+    ) -> None:
+        """With the paths of a certificate and its key, it speaks TLS."""
         super().__init__(
             uvicorn.Config(
-                build_app(service),
+                app,
+                interface="asgi3",
                 lifespan="off",
                 ws="none",
                 log_config=None,
-                log_level="warning",
+                log_level="error" if certificate else "warning",
                 access_log=False,
                 proxy_headers=False,
                 server_header=False,
                 timeout_graceful_shutdown=_FINISH_REQUESTS_SECONDS,
+                ssl_certfile=certificate,
+                ssl_keyfile=key,
+                ssl_ciphers="ECDHE+AESGCM:ECDHE+CHACHA20",
             )
         )
         self.finish = asyncio.Event()

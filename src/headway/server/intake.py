@@ -9,11 +9,12 @@ from datetime import UTC, datetime
 from headway.core.world import no_such_booking
 from headway.model import limits
 from headway.model.bookings import BookingSpec
-from headway.model.commands import Command, Expander
+from headway.model.commands import NOWHERE, Command, Expander
 from headway.model.errors import BadInputError
+from headway.model.home import Home
 from headway.model.indexes import Indexes
-from headway.model.jobs import JobSpec, Stream
-from headway.model.names import JobReference, check_name, check_resource_name, parse_booking
+from headway.model.jobs import JobSpec, Preempt, Stream
+from headway.model.names import JobReference, check_label, check_resource_name, parse_booking
 from headway.model.requests import BookingRequest, Submission, Text, to_bytes
 from headway.model.resources import Needs, Shape
 from headway.model.templates import Template, fold
@@ -36,7 +37,7 @@ _CONTRADICTIONS = (
 
 
 def take_in(
-    submission: Submission, user: str, resolve: Callable[[JobReference], int]
+    submission: Submission, user: str, resolve: Callable[[JobReference], int], home: Home
 ) -> tuple[JobSpec, Definition]:
     indexes, rows = _sweep(submission)
     command = _command(submission)
@@ -45,6 +46,8 @@ def take_in(
     _check_terms(submission)
     words = [readable(word) for word in command.argv]
     summary = " ".join(words) if command.shell else shlex.join(words)
+    folders = [command.cwd] * (not submission.sandbox)
+    folders += [os.fsencode(home.checkpoints)] * (submission.preempt is Preempt.CHECKPOINT)
     spec = JobSpec(
         user=user,
         name=submission.name or _default_name(summary.split() if command.shell else words),
@@ -62,6 +65,9 @@ def take_in(
         after_each=tuple(sorted(set(map(resolve, submission.after_each)))),
         nodes=submission.nodes or 1,
         on=_workers(submission.on),
+        prefer=_workers(submission.prefer),
+        folders=tuple(folders),
+        portable=command.cwd * submission.sandbox,
         preempt=submission.preempt,
         not_before=_seconds(submission.not_before),
         deadline=_seconds(submission.deadline),
@@ -77,7 +83,8 @@ def take_in(
 def take_in_booking(request: BookingRequest, user: str) -> BookingSpec:
     if (request.end is None) == (request.duration is None):
         raise BadInputError("A booking needs its length. Give either --for or --until.")
-    shape = Shape(((_needs(request), request.nodes),), _workers(request.on))
+    nodes = ((_needs(request), request.nodes),)
+    shape = Shape(nodes, _workers(request.on), prefer=_workers(request.prefer))
     times = (_seconds(request.start), _seconds(request.end), request.duration)
     return BookingSpec(user, shape, *times, request.name, request.force, request.key)
 
@@ -95,12 +102,12 @@ def _check_redirect(
             f"--{stream} {readable(template.text)} would be the worker's, and not yours. "
             "Leave it out, or, to merge the streams, use --shell and 2>&1."
         )
-    if template.text == os.devnull.encode() or template.has_index:
+    if template.text == NOWHERE or template.has_index:
         return
     writers: dict[bytes, int] = {}
     for index in indexes:
         path = os.path.normpath(template.expand(index, rows[index - 1] if rows else ()))
-        if (first := writers.setdefault(path, index)) != index and path != os.devnull.encode():
+        if (first := writers.setdefault(path, index)) != index and path != NOWHERE:
             raise BadInputError(
                 f"Tasks {first} and {index} would overwrite the same --{stream} file, "
                 f"{readable(path)}. Put {{index}} in its name."
@@ -133,7 +140,7 @@ def _needs(request: Submission | BookingRequest) -> Needs:
 
 
 def _workers(names: list[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(check_name(name, "worker") for name in names))
+    return tuple(dict.fromkeys(map(check_label, names)))
 
 
 def _booking(text: str) -> int:

@@ -17,17 +17,20 @@ from headway.engines.local.engine import LocalEngine
 from headway.engines.local.sockets import listen
 from headway.engines.local.supervisor import Supervisor
 from headway.model.errors import HeadwayError
-from headway.model.home import OWNER_FRESH_SECONDS, Home
+from headway.model.home import OWNER_FRESH_SECONDS, Home, write_private
 from headway.model.options import ServerOptions
 from headway.server.checkpoints import discard_spent
+from headway.server.cluster import Cluster
 from headway.server.config import load_policies, read_config
 from headway.server.driver import Driver
+from headway.server.log_sink import LogSink
 from headway.server.ownership import Ownership
 from headway.server.service import Service
 from headway.store.database import open_database
 from headway.store.reader import Reader
 from headway.store.writer import Writer
 from headway.worker.detect import detect_offer
+from headway.worker.life import Brief, own_name
 
 WORKER_JOIN_SECONDS = 10.0
 """Requests wait this long for the local worker, so that the first is judged against its offer."""
@@ -49,24 +52,27 @@ async def serve(home: Home, given: ServerOptions | None, ready: Callable[[], Non
     try:
         options = given or home.read(home.options, ServerOptions) or ServerOptions()
         config = read_config(home)
-        name = options.worker.name or os.uname().nodename.partition(".")[0]
-        supervisor = Supervisor(home, name, detect_offer(options.worker))
+        offer = detect_offer(options.worker)
         with closing(open_database(home.database)) as database:
             reader, writer = Reader(database, home.database), Writer(database, home.database)
-            sessions = Sessions(*writer.begin_generation(time.time(), _last_logged_job(home)))
-            engine = LocalEngine(home)
-            driver = Driver(reader, writer, engine, sessions, load_policies(home, config))
-            driver.after_commit = partial(discard_spent, home)
+            id, generation = writer.begin_generation(time.time(), _last_logged_job(home))
+            brief = Brief(id, options.worker.name or own_name(), offer, options.worker)
+            supervisor = Supervisor(home, brief)
+            policies = load_policies(home, config)
+            driver = Driver(home, reader, writer, Sessions(id, generation), policies)
+            driver.after_commit.append(partial(discard_spent, home))
+            driver.screens.append(LogSink(home, driver).screen)
             if given:
-                home.write(home.options, msgspec.json.encode(given))
+                write_private(home.options, msgspec.json.encode(given))
+            service = Service(home, driver, config, Cluster(home, driver, id))
+            engine = LocalEngine(home)
             await engine.start(driver)
             try:
-                await _Server(Service(home, driver, config), supervisor, ownership).run(
-                    options, ready
-                )
+                await _Server(service, supervisor, ownership).run(options, ready)
             finally:
                 driver.halt()
                 await engine.stop()
+                await service.cluster.close()
     finally:
         ownership.release()
 
@@ -83,13 +89,18 @@ class _Server:
         if not options.no_worker:
             self._supervisor.ensure_running()
         # Imported only now, so that the worker starts up in the meantime.
+        from headway.server.app import build_app
+        from headway.server.gate import behind_token
         from headway.server.http import HttpServer
 
-        http = HttpServer(self._service)
+        service = self._service
+        http = HttpServer(app := build_app(service))
+        service.cluster.make_api = lambda x: HttpServer(behind_token(app, x.token), *x.api_files)
         if not options.no_worker:
             await _until(self._has_worker, WORKER_JOIN_SECONDS)
         async with asyncio.TaskGroup() as group:
             chores = [self._keep_ownership(), self._obey_signals(), self._obey_stop()]
+            chores += [service.prover.run(), service.cluster.resume()]
             chores += [] if options.no_worker else [self._keep_worker()]
             tasks = [group.create_task(chore) for chore in chores]
             group.create_task(http.serve([listen(self._service.home.api_socket)]))
@@ -102,17 +113,22 @@ class _Server:
                 task.cancel()
 
     def _has_worker(self) -> bool:
-        return any(worker.ready for worker in self._driver.world.roster.workers.values())
+        workers = self._driver.world.roster.workers.values()
+        return any(worker.ready for worker in workers if not worker.profile.joined)
+
+    def _joined_are_busy(self) -> bool:
+        world = self._driver.world
+        return any(column.leases for column in world.ready(world.calendar.columns.values()))
 
     async def _keep_worker(self) -> None:
         """Start a worker whenever there is none. This costs nothing while one is connected."""
         driver = self._driver
-        while not driver.world.shutting_down:
-            if self._has_worker():
-                await driver.peer_left.wait()
-                driver.peer_left.clear()
-                await asyncio.sleep(POLL_SECONDS)
-                continue
+
+        def wanted() -> bool:
+            world = driver.world
+            return not (self._has_worker() or world.shutting_down or world.roster.local_dismissed)
+
+        while await driver.until(wanted):
             started = False
             with suppress(OSError):  # No room for a process, or for its log: try again.
                 started = self._supervisor.ensure_running()
@@ -143,6 +159,7 @@ class _Server:
         if not await _until(lambda: not supervisor.running, grace + WORKER_EXIT_SECONDS):
             supervisor.kill(worker.profile for worker in world.roster.workers.values())
             await _until(lambda: not supervisor.running, WORKER_EXIT_SECONDS)
+        await _until(lambda: not self._joined_are_busy(), grace + WORKER_EXIT_SECONDS)
         await asyncio.sleep(POLL_SECONDS)  # For its departure to be stored.
         logger.info("Stopped.")
         self._over.set()

@@ -26,6 +26,7 @@ PIECE_BYTES = 2 << 20
 PIECE_TASKS = 2000
 _TAIL_BYTES = 2000
 _TAIL_LINES = 10
+_TAIL_NODES = 8
 
 
 class Cursor(NamedTuple):
@@ -34,10 +35,11 @@ class Cursor(NamedTuple):
     task: int = 0
     attempt: int = 0
     offset: int = 0
+    rank: int = 0
 
     @classmethod
     def parse(cls, text: str) -> "Cursor":
-        if not re.fullmatch(r"[0-9]{1,16}(\.[0-9]{1,16}){2}", text):
+        if not re.fullmatch(r"[0-9]{1,16}(\.[0-9]{1,16}){2,3}", text):
             raise BadInputError(f"{text!r} is not a cursor from an earlier answer.")
         return cls(*map(int, text.split(".")))
 
@@ -52,6 +54,7 @@ class Selection(Struct, frozen=True):
     attempt: int | None = None
     every_attempt: bool = False
     follow: bool = False
+    node: int | None = None
 
 
 class Piece(NamedTuple):
@@ -61,11 +64,12 @@ class Piece(NamedTuple):
 
 
 class Log:
-    def __init__(self, home: Home, reader: Reader, job: int, stream: Stream) -> None:
+    def __init__(self, home: Home, reader: Reader, job: Job, stream: Stream) -> None:
         self._home = home
         self._reader = reader
         self._stream = stream
-        self._command = reader.command(job)
+        self._command = reader.command(job.id)
+        self._ranks = range(job.spec.nodes)
         self._expander = Expander(self._command)
         self._redirected = stream in self._expander.redirects
 
@@ -86,19 +90,23 @@ class Log:
                     cursor = Cursor(index)
                 kept = list(group)[-1:] if self._redirected else list(group)
                 for attempt in _wanted(kept, selection, cursor.attempt):
-                    offset = cursor.offset if attempt.number == cursor.attempt else 0
-                    read = self._read(attempt, offset, PIECE_BYTES - len(data))
-                    data += read
-                    cursor = Cursor(index, attempt.number, offset + len(read))
-                    if len(data) == PIECE_BYTES:
-                        return Piece(bytes(data), cursor)
+                    for rank, offset in self._parts(attempt, selection, cursor):
+                        read = self._read(attempt, rank, offset, PIECE_BYTES - len(data))
+                        data += read
+                        cursor = Cursor(index, attempt.number, offset + len(read), rank)
+                        if len(data) == PIECE_BYTES:
+                            return Piece(bytes(data), cursor)
                     if index == last and attempt.number == selection.attempt and attempt.outcome:
                         pending = None
         if pending is None:
             return Piece(bytes(data), None)
         return Piece(bytes(data), cursor if cursor.task == pending else Cursor(pending))
 
-    def check_has_attempt(self, job: Job, selection: Selection) -> None:
+    def check(self, job: Job, selection: Selection) -> None:
+        if selection.node is not None and selection.node not in self._ranks:
+            raise NotFoundError(
+                f"Job {job.id} has no node {selection.node}: its last is {self._ranks[-1]}."
+            )
         if selection.attempt is None or (selection.follow and not job.finished):
             return
         tasks, index = job.tasks, selection.index
@@ -114,19 +122,33 @@ class Log:
             raise NotFoundError(f"{name} has no attempt {selection.attempt}: it has had {latest}.")
 
     def tail(self, attempt: Attempt) -> str:
-        """The last few lines, as text."""
-        lines = self._read(attempt, -_TAIL_BYTES, _TAIL_BYTES).splitlines()[-_TAIL_LINES:]
+        """The last few lines, as text: of each of the first nodes, if there are several."""
+        ranks, lines = self._ranks[:_TAIL_NODES], []
+        for rank in ranks:
+            tail = self._read(attempt, rank, -_TAIL_BYTES, _TAIL_BYTES).splitlines()[-_TAIL_LINES:]
+            lines += [b"[%d] " % rank * (len(ranks) > 1) + line for line in tail]
         return b"\n".join(lines).decode(errors="replace")
 
-    def _read(self, attempt: Attempt, offset: int, size: int) -> bytes:
+    def _parts(
+        self, attempt: Attempt, selection: Selection, cursor: Cursor
+    ) -> list[tuple[int, int]]:
+        """The ranks to read, and where to begin each. Only the first is followed as it grows."""
+        ranks = self._ranks if selection.node is None else [selection.node]
+        if selection.follow and not attempt.outcome:
+            ranks = ranks[:1]
+        if attempt.number != cursor.attempt:
+            return [(rank, 0) for rank in ranks]
+        return [(x, cursor.offset * (x == cursor.rank)) for x in ranks if x >= cursor.rank]
+
+    def _read(self, attempt: Attempt, rank: int, offset: int, size: int) -> bytes:
         """Read from an offset, which counts from the end if it is negative."""
         stream, index = self._stream, attempt.index
         if attempt.outcome and (inline := getattr(attempt.outcome, stream)):
             return bytes(inline[offset:][:size])
-        path: str | bytes | None = self._home.log(attempt.job, index, attempt.number, stream)
+        path: str | bytes | None = self._home.log(attempt.job, index, attempt.number, stream, rank)
         if self._redirected:
             (row,) = self._reader.rows(attempt.job, self._command, [index]) or [[]]
-            path = self._expander.redirect(stream, index, row)
+            path = self._expander.redirect(stream, index, row, rank)
         assert path is not None
         with suppress(OSError):  # A task that has written nothing has no file.
             if stat.S_ISREG((status := os.stat(path)).st_mode):

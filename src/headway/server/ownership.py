@@ -12,7 +12,7 @@ from contextlib import suppress
 import msgspec
 
 from headway.model.errors import UnavailableError
-from headway.model.home import Home, Owner, is_deleted, try_lock
+from headway.model.home import Home, Owner, is_deleted, try_lock, write_private
 
 _LOCK_PATIENCE_SECONDS = 2.0
 
@@ -30,7 +30,7 @@ class Ownership:
                 raise UnavailableError(f"A server is already running for {home.path}.")
             time.sleep(0.02)
         home.check_not_served_elsewhere(locked=False)
-        home.write(home.owner, msgspec.json.encode(self._me))
+        write_private(home.owner, msgspec.json.encode(self._me))
 
     def renew(self) -> bool:
         """Show that this server lives. False if the folder is gone, or another host took it."""

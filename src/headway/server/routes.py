@@ -53,7 +53,7 @@ async def get_server(service: Service) -> ServerInfo:
 
 @post("/server/stop", status_code=200)
 async def stop_server(service: Service, data: Stopping) -> ServerInfo:
-    """Begin to stop the server and its worker. Refused while tasks run, unless forced."""
+    """Begin to stop the server and its own worker. Refused while tasks run, unless forced."""
     return await service.stop(data.force)
 
 
@@ -66,7 +66,7 @@ async def submit(service: Service, data: Submission) -> Receipt:
 @post("/dry-run", status_code=200)
 async def dry_run(service: Service, data: Submission) -> DryRun:
     """What a submission would run, and when it would start. Nothing is stored."""
-    return service.dry_run(data)
+    return await service.dry_run(data)
 
 
 @get("/jobs")
@@ -126,6 +126,9 @@ async def read_logs(
     attempt: Annotated[int | None, Parameter(ge=1, le=MAX_NUMBER)] = None,
     every_attempt: bool = False,
     follow: bool = False,
+    node: Annotated[
+        int | None, Parameter(ge=0, le=MAX_NUMBER, description="Just this rank.")
+    ] = None,
     cursor: str = "0.0.0",
 ) -> Response[bytes]:
     """A piece of a job's output, in index order.
@@ -133,7 +136,7 @@ async def read_logs(
     While the answer has a `Headway-Cursor` header, ask again with that `cursor` for the next piece.
     With `follow`, the pieces go on until the tasks have ended, and some may be empty.
     """
-    selection = Selection(index, attempt, every_attempt, follow)
+    selection = Selection(index, attempt, every_attempt, follow, node)
     found = service.job(parse_job(job), index)
     piece = await service.log(found, stream, selection, Cursor.parse(cursor))
     return Response(piece.data, headers={"Headway-Cursor": str(piece.next)} if piece.next else {})

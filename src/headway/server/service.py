@@ -16,10 +16,10 @@ from headway.core.events import Accepted, Amendment
 from headway.core.jobs import Job
 from headway.core.world import no_such_job, no_such_task
 from headway.model.commands import Expander
-from headway.model.errors import NotFoundError
+from headway.model.errors import NotFoundError, RefusedError
 from headway.model.home import Home
 from headway.model.indexes import Indexes
-from headway.model.jobs import Stream
+from headway.model.jobs import JobSpec, Stream
 from headway.model.names import JobReference
 from headway.model.requests import (
     BookingRequest,
@@ -40,12 +40,15 @@ from headway.model.views import (
     ServerInfo,
     moment,
 )
-from headway.server import views
+from headway.server import roster, views
 from headway.server.calendar_views import booking_info
+from headway.server.cluster import Cluster
 from headway.server.config import Config
 from headway.server.driver import Driver
 from headway.server.intake import readable, take_in, take_in_booking
 from headway.server.logs import Cursor, Log, Piece, Selection
+from headway.server.prover import Prover
+from headway.store.writer import Definition
 
 DRY_RUN_COMMANDS = 1000
 CONFIRM_SECONDS = 2.0
@@ -56,11 +59,13 @@ FOLLOW_POLL_SECONDS = 0.1
 
 
 class Service:
-    def __init__(self, home: Home, driver: Driver, config: Config) -> None:
+    def __init__(self, home: Home, driver: Driver, config: Config, cluster: Cluster) -> None:
         self.home = home
         self.config = config
         self.driver = driver
         self.reader = driver.reader
+        self.cluster = cluster
+        self.prover = Prover(driver)
         self.user = _own_name()
         self.stop_asked = asyncio.Event()
         self._started = time.time()
@@ -81,13 +86,13 @@ class Service:
         return job
 
     async def submit(self, submission: Submission) -> Receipt:
-        if submission.key and (id := self.reader.job_with_key(submission.key)):
-            return Receipt(id, self.reader.info(id).tasks, [])
-        spec, definition = take_in(submission, self.user, self.resolve)
-        return _receipt(await self.driver.ask(events.Submit(spec), definition))
+        if not (receipt := self._earlier(submission)):
+            spec, definition = await self._take_in(submission)
+            receipt = self._earlier(submission)  # It may have come twice meanwhile.
+        return receipt or _receipt(await self.driver.ask(events.Submit(spec), definition))
 
-    def dry_run(self, submission: Submission) -> DryRun:
-        spec, definition = take_in(submission, self.user, self.resolve)
+    async def dry_run(self, submission: Submission) -> DryRun:
+        spec, definition = await self._take_in(submission)
         world, accepted = self.driver.rehearse(events.Submit(spec))
         job = world.actions.changes.jobs[accepted.job]
         if job.leases:
@@ -152,8 +157,8 @@ class Service:
 
     async def log(self, job: Job, stream: Stream, selection: Selection, cursor: Cursor) -> Piece:
         """The next piece of a log. When following, it waits a while for there to be one."""
-        log = Log(self.home, self.reader, job.id, stream)
-        log.check_has_attempt(job, selection)
+        log = Log(self.home, self.reader, job, stream)
+        log.check(job, selection)
         deadline = time.monotonic() + FOLLOW_SECONDS
         while True:
             piece = log.piece(job, selection, cursor)
@@ -180,13 +185,29 @@ class Service:
             started=moment(self._started),
             problem=self.driver.problem,
             policies=asdict(self.config.policies),
-            workers=views.worker_list(self.driver.world),
+            workers=roster.in_brief(self.driver.world),
+            cluster=self.cluster.info(),
         )
 
     async def stop(self, force: bool) -> ServerInfo:
         await self.driver.ask(events.Shutdown(force))
         self.stop_asked.set()
         return self.status()
+
+    def _earlier(self, submission: Submission) -> Receipt | None:
+        id = self.reader.job_with_key(submission.key) if submission.key else None
+        return Receipt(id, self.reader.info(id).tasks, []) if id else None
+
+    async def _take_in(self, submission: Submission) -> tuple[JobSpec, Definition]:
+        spec, definition = take_in(submission, self.user, self.resolve, self.home)
+        cwd = definition.command.cwd
+        if not (submission.cwd_stated or await asyncio.to_thread(os.path.isdir, cwd)):
+            raise RefusedError(
+                f"The folder {readable(cwd)} does not exist on the server's host, "
+                f"{os.uname().nodename}. Give --cwd with one that does."
+            )
+        await self.prover.settle(spec)
+        return spec, definition
 
     def _unfinished(self, id: int) -> Job | None:
         job = self.driver.world.jobs.get(id)

@@ -17,7 +17,6 @@ from headway.model.views import (
     Reason,
     TaskDetails,
     TaskInfo,
-    WorkerInfo,
     moment,
 )
 from headway.server.intake import readable
@@ -40,6 +39,8 @@ def job_details(home: Home, reader: Reader, job: Job, reason: Reason) -> JobDeta
         resources=dict(needs.resources),
         nodes=spec.nodes,
         on=spec.on,
+        prefer=spec.prefer,
+        sandbox=bool(spec.portable),
         time=spec.time,
         not_before=moment(spec.not_before),
         deadline=moment(spec.deadline),
@@ -83,7 +84,7 @@ def task_details(home: Home, reader: Reader, job: Job, index: int) -> TaskDetail
         job=job.id,
         argv=[readable(word) for word in Expander(command).argv(index, row)],
         history=[_attempt_info(attempt) for attempt in attempts],
-        stderr_tail=Log(home, reader, job.id, Stream.STDERR).tail(attempts[-1]) if attempts else "",
+        stderr_tail=Log(home, reader, job, Stream.STDERR).tail(attempts[-1]) if attempts else "",
     )
 
 
@@ -92,18 +93,6 @@ def reason(world: World, job: Job, index: int | None, problem: str | None) -> Re
         return Reason(f"Nothing can start or be recorded. {problem}", None)
     explanation = explain(world, job, index)
     return Reason(explanation.reason, moment(explanation.expected_start))
-
-
-def worker_list(world: World) -> list[WorkerInfo]:
-    workers = []
-    for identity, worker in world.roster.workers.items():
-        profile, offer = worker.profile, worker.profile.offer
-        column = world.calendar.columns[identity]
-        free = column.layout.amounts(column.free_now)
-        workers.append(
-            WorkerInfo(profile.name, worker.state, profile.pid, **asdict(offer), free=free)
-        )
-    return workers
 
 
 def _task_info(job: Job, index: int, attempt: Attempt | None) -> TaskInfo:

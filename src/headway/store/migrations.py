@@ -11,9 +11,10 @@ MIGRATIONS = [
         generation INTEGER NOT NULL,
         last_job INTEGER NOT NULL,
         last_lease INTEGER NOT NULL,
-        last_booking INTEGER NOT NULL
+        last_booking INTEGER NOT NULL,
+        edition TEXT NOT NULL           -- JSON: Edition
     );
-    INSERT INTO meta VALUES (lower(hex(randomblob(16))), 0, 0, 0, 0);
+    INSERT INTO meta VALUES (lower(hex(randomblob(16))), 0, 0, 0, 0, '{}');
 
     -- All that a listing shows, so that it reads no other table.
     CREATE TABLE jobs (
@@ -95,6 +96,6 @@ MIGRATIONS = [
     CREATE TABLE planned (id INTEGER PRIMARY KEY, planned BLOB NOT NULL);       -- Planned
 
     CREATE TABLE usage (user TEXT PRIMARY KEY, use TEXT NOT NULL) WITHOUT ROWID; -- JSON: Use
-    CREATE TABLE workers (identity TEXT PRIMARY KEY, profile TEXT NOT NULL);    -- JSON: Profile
+    CREATE TABLE workers (identity TEXT PRIMARY KEY, member TEXT NOT NULL);     -- JSON: Member
     """,
 ]

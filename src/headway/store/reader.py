@@ -11,12 +11,12 @@ from headway.core.events import Counters, Snapshot
 from headway.core.jobs import Job, Progress
 from headway.core.planning.leases import Lease, Planned
 from headway.core.planning.usage import Use
+from headway.core.roster import Edition, Member
 from headway.core.world import no_such_booking, no_such_job
 from headway.model.bookings import Booking
 from headway.model.commands import Command
 from headway.model.indexes import Indexes
 from headway.model.jobs import Attempt, Failure, JobSpec, Outcome, State
-from headway.model.messages import Profile
 from headway.model.resources import Needs
 from headway.model.views import JobInfo, StoryLine, moment
 from headway.store.database import explained
@@ -47,12 +47,13 @@ class Reader:
         with explained(self._path):
             return Snapshot(
                 Counters(*self._all("SELECT last_job, last_lease, last_booking FROM meta")[0]),
-                [json.decode(p, type=Profile) for p in self._column("SELECT profile FROM workers")],
+                [json.decode(x, type=Member) for x in self._column("SELECT member FROM workers")],
                 [self.job(id) for id in ids],
                 [*map(_decode_lease, self._column("SELECT lease FROM leases"))],
                 [*map(_decode_planned, self._column("SELECT planned FROM planned"))],
                 self.bookings(over=0),
                 {user: json.decode(x, type=Use) for user, x in self._all("SELECT * FROM usage")},
+                json.decode(self._column("SELECT edition FROM meta")[0], type=Edition),
             )
 
     def booking(self, id: int) -> Booking:

@@ -90,6 +90,8 @@ class Writer:
             self._replace("planned", "id", changes.planned, msgspec.msgpack.encode)
             self._replace("usage", "user", changes.usage, _json)
             self._replace("workers", "identity", changes.workers, _json)
+            if changes.edition:
+                database.execute("UPDATE meta SET edition = ?", (_json(changes.edition),))
 
     def prune(self, ended_before: float) -> list[int]:
         """Delete old bookings, and old jobs that no remaining job depends on. Returns the jobs."""

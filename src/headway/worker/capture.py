@@ -1,13 +1,14 @@
 """One output stream of an attempt, on its way from a pipe to its log.
 
 Most tasks of a large sweep write little or nothing. Their output stays in memory and travels with
-their result, which spares the file system two files a task. Any other is written to a log file.
+their result, which spares the file system two files a task. Any other goes to its log.
 """
 
 import fcntl
 import logging
 import os
 from contextlib import suppress
+from typing import Protocol
 
 INLINE_BYTES = 2048
 _READ_BYTES = 1 << 16
@@ -16,12 +17,39 @@ _LARGE_PIPE_BYTES = 1 << 20
 logger = logging.getLogger(__name__)
 
 
-class Capture:
+class Log(Protocol):
+    def write(self, data: bytes) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class LogFile:
+    """A log in the server's state folder. It is made when there is something to put in it."""
+
     def __init__(self, path: str) -> None:
-        self.pipe, self.inlet = os.pipe()
-        os.set_blocking(self.pipe, False)
         self._path = path
         self._file: int | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._file is None:
+            os.makedirs(os.path.dirname(self._path), exist_ok=True)
+            self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(self._file, rest) :]
+
+    def close(self) -> None:
+        if self._file is not None:
+            with suppress(OSError):  # NFS reports a failed write as late as this.
+                os.close(self._file)
+
+
+class Capture:
+    def __init__(self, log: Log, may_inline: bool) -> None:
+        self.pipe, self.inlet = os.pipe()
+        os.set_blocking(self.pipe, False)
+        self._log = log
+        self._spilled = not may_inline
         self._read_bytes = _READ_BYTES
         self.held = b""
         self.problem: str | None = None
@@ -37,7 +65,7 @@ class Capture:
             with suppress(OSError):  # Users have a quota of large pipes.
                 fcntl.fcntl(self.pipe, fcntl.F_SETPIPE_SZ, _LARGE_PIPE_BYTES)
         self.held += data
-        if self._file is not None or len(self.held) > INLINE_BYTES:
+        if self._spilled or len(self.held) > INLINE_BYTES:
             self.spill()
         return len(data)
 
@@ -48,24 +76,20 @@ class Capture:
             left -= moved
 
     def spill(self) -> None:
-        """Write what is held to the log file. A full disk costs output, and never the task."""
-        data, self.held = memoryview(self.held), b""
-        try:
-            while data and self.problem is None:
-                if self._file is None:
-                    self._file = _create(self._path)
-                data = data[os.write(self._file, data) :]
-        except OSError as error:
-            self.problem = f"Its log is incomplete: {error.strerror}."
-            logger.warning("Cannot write %s: %s", self._path, error.strerror)
+        """Write what is held to the log. A full disk costs output, and never the task."""
+        data, self.held = self.held, b""
+        if data and self.problem is None:
+            self._spilled = True
+            try:
+                self._log.write(data)
+            except OSError as error:
+                self.problem = incomplete(error)
+                logger.warning("Cannot write a log: %s", error)
 
     def close(self) -> None:
         os.close(self.pipe)
-        if self._file is not None:
-            with suppress(OSError):  # NFS reports a failed write as late as this.
-                os.close(self._file)
+        self._log.close()
 
 
-def _create(path: str) -> int:
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+def incomplete(error: OSError) -> str:
+    return f"Its log is incomplete: {error.strerror}."

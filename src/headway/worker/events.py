@@ -55,7 +55,7 @@ class Measured(Struct, frozen=True):
 
 
 class Lingering(Struct, frozen=True):
-    """The command has exited, but some of its descendants have not."""
+    """The command has exited, but some of its descendants have not, or its output is not sent."""
 
     key: Key
 

@@ -1,34 +1,51 @@
 """The process above a worker, which sees to it that nothing outlives the worker.
 
 The guard is a subreaper too. When the worker dies, however it dies, everything that it started
-falls to the guard, which kills it all and only then exits.
+falls to the guard, which kills it all and only then goes on.
 """
 
+import logging
 import os
 import signal
-import sys
 from collections.abc import Callable
 
 from headway.worker import trees
 
+_PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
-def run_guarded(work: Callable[[int], None]) -> None:
-    """Fork, and call `work` in the child with a pipe that closes if the guard dies."""
+logger = logging.getLogger(__name__)
+
+
+def run_guarded(work: Callable[[int], int]) -> int:
+    """Fork, and call `work` in the child with a pipe that closes if the guard dies.
+
+    Returns what `work` does, or 128 + N if the worker was killed by signal N.
+    """
     trees.become_subreaper()
     lifeline, guards_end = os.pipe()
     worker = os.fork()
     if worker == 0:
         os.close(guards_end)
-        trees.become_subreaper()
+        code = 1
         try:
-            work(lifeline)
+            trees.become_subreaper()
+            code = work(lifeline)
+        except Exception:
+            logger.exception("The worker has met a fault of Headway's own.")
         finally:
             trees.kill_descendants()
-        sys.exit()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            os._exit(code)
+    os.close(lifeline)
+    handlers = {number: signal.getsignal(number) for number in _PASSED_ON}
+    for number in _PASSED_ON:
         signal.signal(number, lambda number, _: trees.send_signal([worker], number))
     # The worker stays unreaped for now, so that no signal above can reach a stranger with its id.
-    os.waitid(os.P_PID, worker, os.WEXITED | os.WNOWAIT)
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    end = os.waitid(os.P_PID, worker, os.WEXITED | os.WNOWAIT)
+    for number in _PASSED_ON:
         signal.signal(number, signal.SIG_IGN)
     trees.kill_descendants()
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+    os.close(guards_end)
+    assert end is not None
+    return end.si_status + 128 * (end.si_code != os.CLD_EXITED)

@@ -3,13 +3,17 @@
 import errno
 import os
 
-from headway.model.commands import Command, Expander
-from headway.model.home import Home
+from headway.model.commands import NOWHERE, Command, Expander
 from headway.model.jobs import Stream
 from headway.model.messages import Profile
+from headway.model.templates import Row
+from headway.worker.capture import Capture
 from headway.worker.events import Spawn
+from headway.worker.premises import Premises
 from headway.worker.spawning import Spawner
 from headway.worker.trees import MARK, mark_of
+
+_STREAMS = tuple(Stream)
 
 
 class LaunchError(Exception):
@@ -19,40 +23,63 @@ class LaunchError(Exception):
 class Launcher:
     """Starts the attempts of one grant, and does once what they have in common."""
 
-    def __init__(self, command: Command, profile: Profile, home: Home) -> None:
+    def __init__(self, command: Command, profile: Profile, premises: Premises) -> None:
         self.command = command
-        self._home = home
+        self._premises = premises
         self._profile = profile
         self._expander = Expander(command)
-        self._spawner = Spawner(command.cwd, command.umask, command.env.get(b"PATH"))
-        self.captured = [stream for stream in Stream if stream not in self._expander.redirects]
+        self._spawner = self._spawner_in(command.cwd)
 
-    def launch(self, spawn: Spawn, stdin: int, inlets: dict[Stream, int]) -> int:
-        """Start the command in a session of its own, and return its process id."""
+    def launch(self, spawn: Spawn, stdin: int, captures: dict[Stream, Capture]) -> int:
+        """Start the command in a session of its own, and return its process id.
+
+        It adds to `captures`, which are the caller's to close whatever happens.
+        """
         index = spawn.key.task
         row = spawn.grant.rows[spawn.place] if spawn.grant.rows else ()
         argv = self._expander.argv(index, row)
-        outputs, opened = dict(inlets), []
+        cwd, spawner = self.command.cwd, self._spawner
+        opened: list[int] = []
         try:
-            for stream in self._expander.redirects:
-                path = self._expander.redirect(stream, index, row)
-                assert path is not None
-                opened.append(self._open(path))
-                # Two streams into one file must share their place in it.
-                outputs[stream] = next(x for x in opened if os.path.sameopenfile(x, opened[-1]))
-            stdio = (stdin, outputs[Stream.STDOUT], outputs[Stream.STDERR])
-            return self._spawner.spawn(argv, self._environment(spawn), stdio)
+            if spawn.terms.sandbox:
+                spawner = self._spawner_in(cwd := self._make_sandbox(spawn))
+            stdout, stderr = self._outputs(spawn, row, captures, opened)
+            return spawner.spawn(argv, self._environment(spawn, cwd), (stdin, stdout, stderr))
         except OSError as error:
-            raise LaunchError(self._explain(error, argv[0])) from None
+            raise LaunchError(self._explain(error, argv[0], cwd, spawn.terms.sandbox)) from None
         finally:
             for file in opened:
                 os.close(file)
 
-    def _environment(self, spawn: Spawn) -> dict[bytes, bytes]:
+    def _spawner_in(self, cwd: bytes) -> Spawner:
+        return Spawner(cwd, self.command.umask, self.command.env.get(b"PATH"))
+
+    def _outputs(
+        self, spawn: Spawn, row: Row, captures: dict[Stream, Capture], opened: list[int]
+    ) -> list[int]:
+        """Two streams into one file must share their place in it."""
+        key, terms, outputs = spawn.key, spawn.terms, []
+        shipped: dict[bytes, int] = {}
+        for stream in _STREAMS:
+            path = self._expander.redirect(stream, key.task, row, terms.rank)
+            if path and (path == NOWHERE or not (terms.sandbox and self._premises.ships)):
+                opened.append(self._open(path))
+                outputs.append(next(x for x in opened if os.path.sameopenfile(x, opened[-1])))
+            elif path and os.path.normpath(path) in shipped:
+                outputs.append(shipped[os.path.normpath(path)])
+            else:
+                log = self._premises.log(key, terms.rank, stream, redirected=bool(path))
+                captures[stream] = Capture(log, may_inline=not (path or terms.nodes))
+                outputs.append(captures[stream].inlet)
+                if path:
+                    shipped[os.path.normpath(path)] = outputs[-1]
+        return outputs
+
+    def _environment(self, spawn: Spawn, cwd: bytes) -> dict[bytes, bytes]:
         job, index, attempt = spawn.key
         cpus = b"%d" % spawn.terms.needs.cpus
         env = self.command.env | {
-            b"PWD": self.command.cwd,
+            b"PWD": cwd,
             b"HEADWAY_JOB_ID": b"%d" % job,
             b"HEADWAY_TASK_INDEX": b"%d" % index,
             b"HEADWAY_ATTEMPT": b"%d" % attempt,
@@ -67,38 +94,42 @@ class Launcher:
             env[b"HEADWAY_NODE_RANK"] = b"%d" % spawn.terms.rank
             env[b"HEADWAY_NODES"] = ",".join(nodes).encode()
         if spawn.terms.checkpoints:
-            env[b"HEADWAY_CHECKPOINT_DIR"] = self._checkpoint_folder(job, index)
+            env[b"HEADWAY_CHECKPOINT_DIR"] = self._checkpoint_folder(spawn)
         return env
 
-    def _checkpoint_folder(self, job: int, index: int) -> bytes:
-        folder = os.fsencode(self._home.checkpoint(job, index))
+    def _make_sandbox(self, spawn: Spawn) -> bytes:
+        try:
+            return self._premises.make_sandbox(spawn.key)
+        except OSError as error:
+            raise self._cannot(
+                "make a sandbox in", os.fsencode(self._premises.workdir), error
+            ) from None
+
+    def _checkpoint_folder(self, spawn: Spawn) -> bytes:
+        folder = b"%s/%d" % (spawn.grant.checkpoints, spawn.key.task)
         try:
             os.makedirs(folder, 0o700, exist_ok=True)
         except OSError as error:
-            reason = f"Cannot make {_quote(folder)} on {self._profile.name}: {error.strerror}."
-            raise LaunchError(reason) from None
+            raise self._cannot("make", folder, error) from None
         return folder
 
     def _open(self, path: bytes) -> int:
-        """Open a file of the user's, as their shell would, making its folder if need be."""
-        os.stat(self.command.cwd)  # A missing working folder must not be made on the way.
-        own_umask = os.umask(self.command.umask)
+        if path != NOWHERE:
+            os.stat(self.command.cwd)  # A missing working folder must not be made on the way.
         try:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            # Opening a named pipe that has no reader would otherwise hang the whole worker.
-            file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK, 0o666)
+            return open_redirect(path, self.command.umask, os.O_TRUNC)
         except OSError as error:
-            reason = f"Cannot write {_quote(path)} on {self._profile.name}: {error.strerror}."
-            raise LaunchError(reason) from None
-        finally:
-            os.umask(own_umask)
-        os.set_blocking(file, True)
-        return file
+            raise self._cannot("write", path, error) from None
 
-    def _explain(self, error: OSError, program: bytes) -> str:
-        worker, cwd = self._profile.name, self.command.cwd
-        if error.filename == cwd:
-            return f"Cannot enter the working folder {_quote(cwd)} on {worker}: {error.strerror}."
+    def _cannot(self, verb: str, path: bytes, error: OSError) -> LaunchError:
+        return LaunchError(
+            f"Cannot {verb} {_quote(path)} on {self._profile.name}: {error.strerror}."
+        )
+
+    def _explain(self, error: OSError, program: bytes, cwd: bytes, sandbox: bool) -> str:
+        worker = self._profile.name
+        if error.filename in (cwd, self.command.cwd):
+            return str(self._cannot("enter the working folder", error.filename, error))
         remedy = ""
         here = os.path.isfile(os.path.join(cwd, program))
         if error.errno == errno.ENOENT and here:
@@ -107,11 +138,26 @@ class Launcher:
                 remedy = " The interpreter in its #! line is missing, or that line ends in CR LF."
         elif error.errno == errno.ENOENT and b" " in program:
             remedy = " To run a line of shell, add --shell."
+        elif error.errno == errno.ENOENT and sandbox and program.find(b"/") > 0:
+            remedy = " It ran in a sandbox, which has none of your folder's files."
         elif error.errno == errno.ENOEXEC:
             remedy = " A script needs a #! line."
         elif error.errno == errno.EACCES and here:
             remedy = " Make it executable with chmod +x."
         return f"Cannot run {_quote(program)} on {worker}: {error.strerror}.{remedy}"
+
+
+def open_redirect(path: bytes, umask: int, flags: int) -> int:
+    """Open a file of the user's, as their shell would, making its folder if need be."""
+    own_umask = os.umask(umask)
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        # Opening a named pipe that has no reader would otherwise hang the whole process.
+        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK | flags, 0o666)
+    finally:
+        os.umask(own_umask)
+    os.set_blocking(file, True)
+    return file
 
 
 def _quote(path: bytes) -> str:

@@ -23,6 +23,7 @@ from headway.model.messages import (
     Order,
     Paused,
     Recall,
+    Retire,
     Returned,
     Started,
     Stop,
@@ -67,6 +68,7 @@ class WorkerMachine:
         self._now = 0.0
         self._actions: list[Action] = []
         self.leaving = False
+        self.dismissal: Retire | None = None
 
     def handle(self, events: Iterable[Event], now: float) -> list[Action]:
         self._now = now
@@ -151,6 +153,7 @@ class WorkerMachine:
             if lease := self._leases.get(order.lease):
                 self._stop(lease, set(order.tickets))
         else:
+            self.dismissal = self.dismissal or order
             self._leave()
 
     def _accept(self, grant: Grant, skew: float) -> None:
@@ -201,7 +204,8 @@ class WorkerMachine:
         self._free_gpus.update(run.gpus)
         outcome = judge(outcome, run.ending, lease.terms)
         self._actions.append(Ended(lease.terms.lease, *run.key, outcome))
-        if outcome.failure and lease.terms.halt_on_failure:
+        lease.failures = lease.failures + 1 if outcome.failure else 0
+        if 0 < lease.terms.halt_after <= lease.failures:
             self._give_back(lease)
 
     def _measure(self, run: Run, memory: int) -> None:

@@ -9,17 +9,17 @@ import os
 import resource
 import select
 import signal
-import time
+from collections.abc import Callable
 from contextlib import suppress
 from math import inf
 
-from headway.model.home import Home
 from headway.model.jobs import Failure, Outcome, Stream
 from headway.model.messages import Profile
 from headway.worker import trees
 from headway.worker.capture import Capture
 from headway.worker.events import Event, Exited, Key, Lingering, Measured, Sign, Spawn, Spawned
 from headway.worker.launch import Launcher, LaunchError
+from headway.worker.premises import Premises
 
 SPILL_AFTER_SECONDS = 0.1
 """Output is held back no longer than this, so that it can be followed."""
@@ -36,9 +36,10 @@ _STOP_ROUNDS = 10
 
 
 class _Attempt:
-    def __init__(self, key: Key) -> None:
-        self.key = key
-        self.started = time.time()
+    def __init__(self, spawn: Spawn, started: float) -> None:
+        self.key = spawn.key
+        self.sandbox = spawn.terms.sandbox
+        self.started = started
         self.captures: dict[Stream, Capture] = {}
         self.pid = 0
         self.roots: set[int] = set()
@@ -49,9 +50,16 @@ class _Attempt:
 
 
 class Processes:
-    def __init__(self, profile: Profile, home: Home, poller: select.epoll) -> None:
+    def __init__(
+        self,
+        profile: Profile,
+        premises: Premises,
+        poller: select.epoll,
+        wall_time: Callable[[], float],
+    ) -> None:
         self._profile = profile
-        self._home = home
+        self._premises = premises
+        self._wall_time = wall_time
         self._poller = poller
         self._stdin = os.open(os.devnull, os.O_RDONLY)
         self._launcher: Launcher | None = None
@@ -67,19 +75,20 @@ class Processes:
         return list(self._attempts)
 
     def spawn(self, spawn: Spawn) -> Event:
-        command, attempt = spawn.grant.command, _Attempt(spawn.key)
+        command, attempt = spawn.grant.command, _Attempt(spawn, self._wall_time())
         assert command is not None
         if self._launcher is None or self._launcher.command is not command:
-            self._launcher = Launcher(command, self._profile, self._home)
+            self._launcher = Launcher(command, self._profile, self._premises)
         try:
-            for stream in self._launcher.captured:
-                attempt.captures[stream] = Capture(self._home.log(*spawn.key, stream))
-            inlets = {stream: capture.inlet for stream, capture in attempt.captures.items()}
-            attempt.pid = self._launcher.launch(spawn, self._stdin, inlets)
-        except (LaunchError, OSError) as error:
+            attempt.pid = self._launcher.launch(spawn, self._stdin, attempt.captures)
+        except LaunchError as error:
             for capture in attempt.captures.values():
                 capture.close()
-            outcome = Outcome(attempt.started, time.time(), None, None, Failure.START, str(error))
+            if attempt.sandbox:
+                self._premises.discard_sandbox(attempt.key)
+            outcome = Outcome(
+                attempt.started, self._wall_time(), None, None, Failure.START, str(error)
+            )
             return Exited(spawn.key, outcome)
         finally:
             for capture in attempt.captures.values():
@@ -216,10 +225,12 @@ class Processes:
             self._holding.pop(capture, None)
             capture.close()
             held[stream], problem = capture.held, problem or capture.problem
+        if attempt.sandbox:
+            self._premises.discard_sandbox(attempt.key)
         code = os.waitstatus_to_exitcode(attempt.status)
         return Outcome(
             attempt.started,
-            time.time(),
+            self._wall_time(),
             exit_code=code if code >= 0 else None,
             signal=-code if code < 0 else None,
             failure=None if code == 0 else Failure.EXIT if code > 0 else Failure.SIGNAL,

@@ -8,10 +8,12 @@ import time
 from math import inf
 from typing import Protocol
 
-from headway.model.home import Home
-from headway.model.messages import Profile
+from headway.model.errors import HeadwayError
+from headway.model.messages import SILENCE_SECONDS, Probed, Profile, Retire
+from headway.worker import proof
 from headway.worker.events import Event, Signal, Spawn, Terminated
 from headway.worker.machine import WorkerMachine
+from headway.worker.premises import Premises
 from headway.worker.processes import Processes
 from headway.worker.uplink import Uplink
 
@@ -19,7 +21,11 @@ MEASURE_LIMITED_SECONDS = 0.2
 MEASURE_ALL_SECONDS = 1.0
 MAX_SHARE_OF_TIME_MEASURING = 0.05
 ABANDONED_SECONDS = 600.0
-"""A worker with no server, no work and no results to deliver exits after this long."""
+"""A local worker with no server, no work and no results to deliver exits after this long."""
+LAST_REPORT_SECONDS = 1.0
+"""This much of a lifetime is kept back from the calendar."""
+MAX_CLOCK_ERROR_SECONDS = 2.0
+"""A wall clock that is further from the server's is not used for the times of attempts."""
 
 FAREWELL_SECONDS = 5.0
 """A worker that is leaving waits this long for its last results to be acknowledged."""
@@ -41,31 +47,48 @@ class Channel(Protocol):
 
     def next_wake(self) -> float: ...
 
+    def close(self) -> None:
+        """This one waits a moment for what was sent to leave."""
+
     @property
-    def gone_for_good(self) -> bool: ...
+    def failure(self) -> HeadwayError | None:
+        """Why there will never be a connection again."""
 
 
 class Runner:
-    def __init__(self, profile: Profile, home: Home, channel: Channel, lifeline: int) -> None:
-        """`lifeline` is a pipe that closes when the worker's guard dies."""
+    def __init__(
+        self,
+        profile: Profile,
+        premises: Premises,
+        channel: Channel,
+        lifeline: int,
+        cluster: str,
+        until: float,
+    ) -> None:
+        """`lifeline` is a pipe that closes when its guard dies. `until` is on the steady clock."""
+        self._profile = profile
+        self._until = until
+        self._shipper = premises.shipper
+        self._welcome = False
         self._poller = select.epoll()
         self._machine = WorkerMachine(profile.offer)
-        self._uplink = Uplink(profile, self._machine)
-        self._processes = Processes(profile, home, self._poller)
+        self._uplink = Uplink(profile, self._machine, cluster, until - LAST_REPORT_SECONDS)
+        self._processes = Processes(profile, premises, self._poller, self._wall_time)
         self._channel = channel
         self._lifeline = lifeline
         self._signals, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._measure_at = inf
         self._measure_all_at = 0.0
         self._exit_at = inf
-        channel.attach(self._poller)
         self._poller.register(self._signals, select.EPOLLIN)
         self._poller.register(lifeline, select.EPOLLIN)
         signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, *_EXIT_SIGNALS):
             signal.signal(number, lambda *_: None)
+        channel.attach(self._poller)
 
-    def run(self) -> None:
+    def run(self) -> Retire | None:
+        """Returns the order that ended it, if one did."""
         wake = 0.0
         while (now := time.monotonic()) < self._exit_at:
             ready = self._poller.poll(min(max(wake - now, 0.0), ABANDONED_SECONDS))
@@ -79,7 +102,12 @@ class Runner:
                 self._channel.next_wake(),
                 self._measure_at,
                 self._exit_at,
+                inf if self._machine.leaving else self._until,
             )
+        self._channel.close()
+        if self._channel.failure:
+            raise self._channel.failure
+        return self._machine.dismissal
 
     def _turn(self, ready: list[int]) -> None:
         now = time.monotonic()
@@ -98,16 +126,23 @@ class Runner:
                 channel_ready = True
         if signalled:
             asked_to_exit = not _EXIT_SIGNALS.isdisjoint(os.read(self._signals, 4096))
-            events += self._processes.reap()
+            events += map(self._shipper.delay, self._processes.reap())
             events += [Terminated()] * asked_to_exit
+        # One that was frozen must not take the frames that piled up meanwhile for signs of life.
+        events += self._uplink.expire(now)
         for frame in self._channel.exchange(channel_ready, now):
             events += (
                 self._uplink.cut_off(now) if frame is None else self._uplink.receive(frame, now)
             )
-        events += self._uplink.expire(now)
-        if self._channel.gone_for_good:
+        if self._channel.failure or now >= self._until:
             events.append(Terminated())
         self._handle(events)
+        while self._uplink.probes:
+            probe = self._uplink.probes.pop()
+            self._uplink.aside(Probed(probe.id, proof.holds(probe)), now)
+        while exits := self._ship(now):
+            self._handle(exits)
+        self._tell_of_contact()
         if now >= self._measure_at:
             self._handle(self._measure(now))
         if frame := self._uplink.frame(time.monotonic()):
@@ -120,7 +155,7 @@ class Runner:
             actions, events = self._machine.handle(events, now), []
             for action in actions:
                 if isinstance(action, Spawn):
-                    events.append(self._processes.spawn(action))
+                    events.append(self._shipper.delay(self._processes.spawn(action)))
                     self._measure_at = min(self._measure_at, now + MEASURE_LIMITED_SECONDS)
                 elif isinstance(action, Signal):
                     self._processes.signal(action.key, action.sign)
@@ -128,6 +163,23 @@ class Runner:
                     self._uplink.report(action, now)
             if not events:
                 return
+
+    def _ship(self, now: float) -> list[Event]:
+        """Hand over what output there is room for, and return the exits that waited for it."""
+        uplink, pieces = self._uplink, self._shipper.pieces()
+        while uplink.has_room and (piece := next(pieces, None)):
+            uplink.aside(piece, now)
+        return self._shipper.exits(give_up=self._machine.leaving and not uplink.in_contact)
+
+    def _tell_of_contact(self) -> None:
+        if self._welcome != self._uplink.welcome and not self._machine.leaving:
+            self._welcome = self._uplink.welcome
+            lost = "Out of contact. Running tasks go on, and the worker rejoins by itself."
+            logger.info("%s", f"Joined as {self._profile.name}." if self._welcome else lost)
+
+    def _wall_time(self) -> float:
+        own, servers = time.time(), self._uplink.server_time(time.monotonic())
+        return own if abs(own - servers) < MAX_CLOCK_ERROR_SECONDS else servers
 
     def _measure(self, now: float) -> list[Event]:
         limits = {key: self._machine.memory_limit(key) for key in self._processes.keys}
@@ -142,11 +194,12 @@ class Runner:
         return events
 
     def _consider_exit(self, now: float) -> None:
-        machine, uplink = self._machine, self._uplink
+        machine, uplink, profile = self._machine, self._uplink, self._profile
         if machine.idle and machine.leaving:
             waiting = uplink.in_contact and not uplink.settled
             self._exit_at = min(self._exit_at, now + (FAREWELL_SECONDS if waiting else 0.0))
         elif machine.idle and uplink.settled and not uplink.in_contact:
-            self._exit_at = min(self._exit_at, now + ABANDONED_SECONDS)
+            patience = profile.idle_timeout or (inf if profile.joined else ABANDONED_SECONDS)
+            self._exit_at = min(self._exit_at, now + max(patience, SILENCE_SECONDS))
         else:
-            self._exit_at = inf
+            self._exit_at = self._until + FAREWELL_SECONDS

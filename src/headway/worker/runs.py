@@ -30,6 +30,8 @@ class HeldLease:
         self.runs: dict[Key, Run] = {}
         self.frozen = False
         self.known_memory = 0
+        self.failures = 0
+        """In a row."""
 
     def agree(self, terms: Terms, now: float, skew: float) -> None:
         self.terms = terms

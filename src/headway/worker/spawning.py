@@ -15,7 +15,7 @@ _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 class Spawner:
-    """It changes this process's folder and umask for an instant, so it allows no other thread."""
+    """It changes this process's folder and umask for an instant, which other threads must bear."""
 
     def __init__(self, cwd: bytes, umask: int, search_path: bytes | None) -> None:
         self._cwd = cwd

@@ -12,33 +12,57 @@ from headway.model.messages import (
     HEARTBEAT_SECONDS,
     PROTOCOL,
     SILENCE_SECONDS,
+    Aside,
     Ended,
     Hello,
+    Output,
+    Probe,
     Profile,
     Report,
+    Retire,
     SessionId,
     Started,
     Up,
     decode_down,
     encode,
 )
-from headway.worker.events import CutOff, Event, Greeted, Ordered, Terminated
+from headway.worker.events import CutOff, Event, Greeted, Ordered
 from headway.worker.machine import WorkerMachine
 
 GATHER_SECONDS = 0.04
 """While there is work to go on with, reports wait this long to share a frame and a commit."""
+WINDOW_BYTES = 4 << 20
+"""So much output may be on its way and not yet acknowledged."""
+_CLOCK_SAMPLES = 8
+_STRANGER = (
+    "The server is of another version, or has lost the state that this worker's ticket was made "
+    "for. Make a new ticket with `headway cluster ticket FILE`."
+)
 
 
 class Uplink:
-    def __init__(self, profile: Profile, machine: WorkerMachine) -> None:
+    def __init__(
+        self,
+        profile: Profile,
+        machine: WorkerMachine,
+        cluster: str | None = None,
+        until: float = inf,
+    ) -> None:
+        """Without a `cluster`, it belongs to the first that it hears of. `until` ends its life."""
         self._profile = profile
         self._machine = machine
-        self._cluster: str | None = None
+        self._cluster = cluster
+        self._until = until
         self._session: SessionId = (0, 0)
         self._sent = 0
         self._received = 0
         self._unsent: dict[object, Report] = {}
-        self._unacknowledged: deque[tuple[int, Ended]] = deque()
+        self._asides: list[Aside] = []
+        self._unacknowledged: deque[tuple[int, Ended | Output]] = deque()
+        self._output_bytes = 0
+        self._clock_leads: deque[float] = deque(maxlen=_CLOCK_SAMPLES)
+        self.probes: list[Probe] = []
+        """Those that are yet to be answered."""
         self._send_by = inf
         self._last_heard = 0.0
         self.in_contact = False
@@ -46,7 +70,20 @@ class Uplink:
     @property
     def settled(self) -> bool:
         """Whether the server has stored every result, and been sent all else."""
-        return not (self._unacknowledged or self._unsent)
+        return not (self._unacknowledged or self._unsent or self._asides)
+
+    @property
+    def welcome(self) -> bool:
+        """Whether the server has answered its `Hello`."""
+        return self.in_contact and self._received > 1
+
+    @property
+    def has_room(self) -> bool:
+        return self.in_contact and self._output_bytes < WINDOW_BYTES
+
+    def server_time(self, now: float) -> float:
+        """A frame that was slow only makes the server's clock seem behind, so the best counts."""
+        return now + max(self._clock_leads, default=0.0)
 
     def receive(self, data: bytes, now: float) -> list[Event]:
         try:
@@ -54,7 +91,8 @@ class Uplink:
         except DecodeError:
             return self.cut_off(now)
         if frame.protocol != PROTOCOL or self._cluster not in (None, frame.cluster):
-            return [Terminated()]  # Nothing that it holds means anything to this server.
+            # Nothing that it holds means anything to this server.
+            return [Ordered([Retire(_STRANGER, refused=True)], frame.now)]
         self._cluster = frame.cluster
         if frame.session > self._session:
             self._session, self._sent, self._received = frame.session, 0, 0
@@ -65,11 +103,14 @@ class Uplink:
             return self.cut_off(now)
         self._received += 1
         self._last_heard = now
+        self._clock_leads.append(frame.now - now)
         if frame.number == 0:
             self._send_by = now
             return [Greeted()]
         while self._unacknowledged and self._unacknowledged[0][0] < frame.ack:
-            self._unacknowledged.popleft()
+            if isinstance(stored := self._unacknowledged.popleft()[1], Output):
+                self._output_bytes -= len(stored.data)
+        self.probes += frame.probes
         return [Ordered(frame.orders, frame.now)] if frame.orders else []
 
     def cut_off(self, now: float) -> list[Event]:
@@ -92,6 +133,15 @@ class Uplink:
             gather = isinstance(report, Started | Ended) and self._machine.well_supplied
             self._send_by = min(self._send_by, now + GATHER_SECONDS if gather else now)
 
+    def aside(self, aside: Aside, now: float) -> None:
+        self._asides.append(aside)
+        trickle = False
+        if isinstance(aside, Output):
+            self._output_bytes += len(aside.data)
+            trickle = self._output_bytes < WINDOW_BYTES // 8
+        if self.in_contact:
+            self._send_by = min(self._send_by, now + GATHER_SECONDS * trickle)
+
     def frame(self, now: float) -> bytes | None:
         """The frame that is due, if any. Call it after the machine has handled every event."""
         if now < self._send_by:
@@ -99,17 +149,19 @@ class Uplink:
         self._send_by = now + HEARTBEAT_SECONDS
         if not self.in_contact:
             return encode(Up(self._session, self._sent, astray=True))
-        reports = list(self._unsent.values())
-        self._unsent.clear()
-        results = [report for report in reports if isinstance(report, Ended)]
+        reports, asides = list(self._unsent.values()), self._asides
+        self._unsent, self._asides = {}, []
+        kept = [x for x in (*asides, *reports) if isinstance(x, Ended | Output)]
         if self._sent == 0:
-            results[:0] = (result for _, result in self._unacknowledged)
+            kept[:0] = (item for _, item in self._unacknowledged)
             self._unacknowledged.clear()
-            machine = self._machine
-            reports = [Hello(self._profile, machine.running(), tuple(results), machine.leaving)]
-        self._unacknowledged.extend((self._sent, result) for result in results)
+            machine, results = self._machine, tuple(x for x in kept if isinstance(x, Ended))
+            lifetime = max(self._until - now, 0.0)
+            reports = [Hello(self._profile, machine.running(), results, machine.leaving, lifetime)]
+            asides = [x for x in kept if isinstance(x, Output)]
+        self._unacknowledged.extend((self._sent, item) for item in kept)
         self._sent += 1
-        return encode(Up(self._session, self._sent - 1, reports))
+        return encode(Up(self._session, self._sent - 1, reports, asides=asides))
 
     def next_wake(self) -> float:
         return min(self._send_by, self._last_heard + SILENCE_SECONDS if self.in_contact else inf)

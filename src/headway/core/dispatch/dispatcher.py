@@ -8,6 +8,7 @@ from headway.core.dispatch import lanes, overtaking
 from headway.core.dispatch.holds import Holds
 from headway.core.dispatch.starts import draw_up, first_course, launch, split
 from headway.core.jobs import Job
+from headway.core.membership.suspects import must_keep_apart
 from headway.core.planning import mapper
 from headway.core.planning.calendar import Column
 from headway.core.planning.courses import shortest_slice
@@ -72,6 +73,8 @@ class Pass:
         current = (lane.places[0].needs, lane.time) == (spec.needs, spec.time)
         if not (current and job.spare_width >= 0 and lanes.runs_in_lanes(job)):
             return
+        if not column.takes(job.shape):
+            return
         if lane.recalling or world.now >= lane.origin or not world.in_reach(lane):
             return
         if lane.pausing(world.now) or lane.going(world.now):
@@ -119,13 +122,14 @@ class Pass:
     def _fill_unless_hopeless(self, job: Job) -> bool:
         """A job fares no better than a smaller one of its kind, unless room is held for it."""
         shape, span = job.shape, job.span
-        kind = (shape.nodes[0][0], shape.nodes[1:], shape.on, shape.stacks, job.notice, job.preempt)
+        where = (shape.on, shape.stacks, shape.folders, shape.portable)
+        kind = (shape.nodes[0][0], shape.nodes[1:], where, job.notice, job.preempt)
         stuck, count = self._stuck.setdefault((kind, span < inf), []), shape.nodes[0][1]
         hopeless = any(nodes <= count and seconds <= span for nodes, seconds in stuck)
         if not job.startable or (hopeless and job.id not in self._holds.former):
             return False
         had_room = self._fill(job)
-        if job.startable and not had_room:
+        if job.startable and not (had_room or job.progress.marks):
             stuck.append((count, span))
         return had_room
 
@@ -157,11 +161,16 @@ class Pass:
         """Where a node fits from now until `end`, best first, and what is free there."""
         world, shape = self._world, job.shape
         self._effort += len(self._room.open)
+        candidates = list(self._room.open.values())
+        if len(candidates) > HOSTS_RANKED and (shape.prefer or world.roster.ranked):
+            candidates.sort(
+                key=lambda column: (column.traits.liking(shape), -column.traits.priority)
+            )
         columns = (
             column
-            for column in list(self._room.open.values())
+            for column in candidates
             if mapper.most_nodes(shape, column, column.free_now)
-            and (not shape.on or column.name in shape.on)
+            and column.takes(shape)
             and world.roster.workers[column.worker].ready
         )
         while batch := list(islice(columns, max(HOSTS_RANKED, shape.count))):
@@ -172,13 +181,15 @@ class Pass:
 
     def _placements(self, job: Job, end: float) -> Iterator[Places]:
         """Places for one task after another. It leaves a worker once nothing starts there."""
-        shape, needs = job.shape, job.spec.needs
+        world, shape, needs = self._world, job.shape, job.spec.needs
         if shape.count > 1:
-            while places := mapper.pack(shape, self._hosts(job, end)):
+            while places := mapper.pack(
+                shape, (x for x in self._hosts(job, end) if not must_keep_apart(world, job, x[0]))
+            ):
                 yield places
             return
         for column, free in self._hosts(job, end):
-            while column.layout.slots(free, needs):
+            while column.layout.slots(free, needs) and not must_keep_apart(world, job, column):
                 gpus: tuple[str, ...] = ()
                 if needs.gpus:
                     lasting = column.layout.longest_free_gpus(column.timeline, free, end)

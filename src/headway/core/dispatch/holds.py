@@ -136,8 +136,9 @@ def worth_waiting_for(world: World, job: Job, room: Room) -> list[Column]:
         known = (room.columns[x.worker] for x in former if x.worker in room.columns)
         candidates = chain(known, islice(room.open.values(), most // 2), candidates)
     found: dict[Column, None] = {}
+    lasts_until = world.now + job.least_life
     for column in candidates:
-        if shape.on and column.name not in shape.on:
+        if not column.takes(shape) or column.traits.until < lasts_until:
             continue
         room_left = column.capacity - held.get(column, 0)
         if world.roster.workers[column.worker].ready and mapper.most_nodes(

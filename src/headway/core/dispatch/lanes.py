@@ -7,6 +7,7 @@ tasks are seen to be so short that this shows, they share one lane on each worke
 from math import ceil
 
 from headway.core.jobs import Job
+from headway.core.tasks import Stage
 
 SHORT_TASK_SECONDS = 1.0
 QUEUE_SECONDS = 1.0
@@ -30,7 +31,10 @@ def runs_in_lanes(job: Job) -> bool:
     # server cannot know which of them a lane is using when it narrows.
     if job.spec.no_rerun or job.spec.needs.gpus or job.spec.nodes > 1:
         return False
-    return job.progress.mean_run is not None and job.progress.mean_run < SHORT_TASK_SECONDS
+    if job.progress.mean_run is None or job.progress.mean_run >= SHORT_TASK_SECONDS:
+        return False
+    # A task whose worker died is tried alone, in case it was the cause.
+    return not any(job.tasks.stage(index) is Stage.READY for index in job.progress.marks)
 
 
 def queue_length(job: Job, width: int) -> int:

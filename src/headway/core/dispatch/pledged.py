@@ -69,7 +69,8 @@ class _Starter:
         for row in self._calendar.plan_of(self.job.id):
             if row.course.start <= world.now and self.job.startable:
                 columns = [self._calendar.columns[place.worker] for place in row.places]
-                if world.ready(columns) == columns:
+                suited = all(column.traits.suits(self.job.shape) for column in columns)
+                if suited and world.ready(columns) == columns:
                     self._start(row, columns, due=True)
 
     def pull_forward(self) -> int:

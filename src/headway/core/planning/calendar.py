@@ -19,19 +19,25 @@ from msgspec.structs import replace
 from headway.core.planning.layout import FIELD, Layout
 from headway.core.planning.leases import Course, Lease, Place, Planned
 from headway.core.planning.timeline import Timeline, Vector
-from headway.model.resources import Offer
+from headway.core.planning.traits import Traits
+from headway.model.messages import Profile
+from headway.model.resources import Shape
 
 
 class Column:
     """One worker's part of the calendar, or of a booking's room."""
 
-    def __init__(self, worker: str, name: str, layout: Layout, capacity: Vector) -> None:
+    def __init__(
+        self, worker: str, name: str, traits: Traits, layout: Layout, booked: Vector = 0
+    ) -> None:
         self.worker = worker
         self.name = name
         self.layout = layout
-        self.capacity = capacity
-        self.timeline = Timeline(capacity, layout.guards)
-        self.floor = Timeline(capacity, layout.guards)
+        self.traits = traits
+        self.booked = bool(booked)
+        self.capacity = capacity = booked or layout.capacity
+        self.timeline = self.idle()
+        self.floor = self.idle()
         self.leases: dict[int, Lease] = {}
         self.planned: dict[int, Planned] = {}
         self.free_cpus = capacity & FIELD
@@ -41,6 +47,17 @@ class Column:
     @property
     def free_now(self) -> Vector:
         return self.timeline.free[0]
+
+    def idle(self) -> Timeline:
+        """What would be free with nothing on it."""
+        line = Timeline(self.capacity, self.layout.guards)
+        if not self.booked:
+            line.take(self.traits.until, inf, self.capacity)
+        return line
+
+    def takes(self, shape: Shape) -> bool:
+        """Whether a new request may be placed here, if it fits."""
+        return self.traits.suits(shape) and (self.booked or not self.traits.closed)
 
     def planned_at(self, time: float) -> list[Planned]:
         return [x for x in self.planned.values() if x.course.start <= time < x.course.end]
@@ -124,15 +141,15 @@ class Calendar(Room):
         """Where something was freed. Whoever makes use of that clears it."""
         self._undo: list[Callable[[], object]] | None = None
 
-    def add_worker(self, worker: str, name: str, offer: Offer) -> None:
-        layout = Layout.of(offer)
-        self.add_column(column := Column(worker, name, layout, layout.capacity))
+    def add_worker(self, profile: Profile, traits: Traits) -> None:
+        column = Column(profile.identity, profile.name, traits, Layout.of(profile.offer))
+        self.add_column(column)
         self.loosened.append(column)
 
     def open_seat(self, seat: Planned) -> None:
         """Give a booking's room its column on one worker."""
         outer = self.columns[seat.worker]
-        inner = Column(outer.worker, outer.name, outer.layout, outer.held_by(seat))
+        inner = Column(outer.worker, outer.name, outer.traits, outer.layout, outer.held_by(seat))
         self.rooms.setdefault(seat.booking, Room()).add_column(inner)
 
     def add(self, lease: Lease) -> None:

@@ -40,10 +40,15 @@ class Way:
         return stop
 
     def keeps_through(self, course: Course) -> float:
-        """The first time at which what a course holds between its runs is not free."""
+        """The first time at which what a course holds between its runs is not free.
+
+        Stopped processes need their worker, even where they hold nothing else.
+        """
         stop = inf
         for line, track in self._lines:
             kept = track.kept(course.kept_memory)
+            if track.column.traits.until < course.end:
+                stop = min(stop, track.column.traits.until)
             for start, end in course.gaps():
                 if (until := line.until(max(start, track.start), kept)) < min(end, track.end):
                     stop = min(stop, until)

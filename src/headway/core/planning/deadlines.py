@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from math import ceil, inf
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from headway.core.planning import mapper, rows
 from headway.core.planning.calendar import Column
 from headway.core.planning.courses import Way, shortest_slice
@@ -20,7 +22,6 @@ from headway.core.planning.mapper import Places, View
 from headway.core.planning.preemption import Exactly, Preemptor
 from headway.core.planning.rows import Block, BlockFinder, Work
 from headway.core.planning.timeline import on_grid
-from headway.model.resources import Shape
 
 MIN_MARGIN_SECONDS = 30.0
 MARGIN_OF_SLACK = 0.1
@@ -117,7 +118,7 @@ class DeadlineMapper:
     def _seat(self, work: Work, columns: Sequence[Column], block: Block) -> bool:
         shape, needs = work.shape, work.shape.nodes[0][0]
         if block.width > 1:
-            shape = Shape(((needs * block.width, 1),), shape.on)
+            shape = replace(shape, nodes=((needs * block.width, 1),))
 
         def enter(places: Places) -> None:
             if block.width > 1:

@@ -47,14 +47,14 @@ def able(columns: Iterable[Column], shape: Shape) -> list[Column]:
     known: dict[tuple[Layout, Vector], bool] = {}
     found = []
     for column in columns:
-        if shape.on and column.name not in shape.on:
+        if not column.takes(shape):
             continue
         if (fits := known.get(key := (column.layout, column.capacity))) is None:
             slots = (column.layout.slots(column.capacity, needs) for needs, _ in shape.nodes)
             fits = known[key] = any(slots)
         if fits:
             found.append(column)
-    return found
+    return sorted(found, key=lambda column: column.traits.liking(shape)) if shape.prefer else found
 
 
 def pack(shape: Shape, rooms: Iterable[tuple[Column, Vector]]) -> Places | None:
@@ -89,7 +89,7 @@ def ranked(
     rooms: Collection[tuple[Column, Vector]],
     preempted: Container[Column] = (),
 ) -> list[tuple[Column, Vector]]:
-    """The rooms in the policy's order. Those in which no node fits may be left out."""
+    """The rooms by `--prefer`, by the policy, and by priority. Those too small may be left out."""
     if len(rooms) == 1:
         return [*rooms]
     nodes = [needs for needs, _ in largest_first(shape)]
@@ -102,7 +102,7 @@ def ranked(
                 share = (free & FIELD) / (column.capacity & FIELD)
                 hosts.append((Host(column.name, column in preempted, until, share), column, free))
                 break
-    hosts.sort(key=lambda entry: policy(entry[0]))
+    hosts.sort(key=lambda x: (x[1].traits.liking(shape), policy(x[0]), -x[1].traits.priority))
     return [entry[1:] for entry in hosts]
 
 

@@ -6,6 +6,7 @@ from math import ceil, floor, inf
 
 from msgspec.structs import replace
 
+from headway.core.eligibility import why_nowhere
 from headway.core.events import Accepted, Book, BookingRequest, CancelBooking, Extend
 from headway.core.planning import mapper
 from headway.core.planning.calendar import Column
@@ -52,10 +53,9 @@ def check_job(world: World, spec: JobSpec, span: float) -> list[str]:
         raise RefusedError(
             f"{booking.label} is {booking.spec.user}'s, and only their jobs run in it."
         )
+    named = {worker.profile.name for worker in world.roster.matching(spec.on)}.union(spec.on)
     offers = [
-        (seat.worker, seat.needs.amounts())
-        for seat in booking.seats
-        if not spec.on or seat.worker in spec.on
+        (x.worker, x.needs.amounts()) for x in booking.seats if not spec.on or x.worker in named
     ]
     if not offers:
         raise RefusedError(f"{booking.label} has no part of {' or '.join(spec.on)}.")
@@ -87,7 +87,10 @@ def _book(world: World, spec: BookingSpec) -> Accepted:
     start, length = _interval(world, spec)
     world.roster.check_could_serve(spec.shape, "The booking")
     if not (columns := world.columns_for(spec.shape)):
-        raise RefusedError("A booking is promised only on workers that are present, and none is.")
+        raise RefusedError(
+            "A booking is promised only on workers that are present. "
+            + why_nowhere(world, spec.shape)
+        )
     request = _Request(Planner(world, spec.user, spec.force), spec, columns)
     displaced = refusals.Displaced(world)
     if spec.start is None and spec.duration is None:
@@ -102,7 +105,7 @@ def _book(world: World, spec: BookingSpec) -> Accepted:
     world.counters.booking += 1
     id, calendar = world.counters.booking, world.calendar
     held = tuple(seats.describe(world, seat) for seat in calendar.seats_of(id))
-    world.add_booking(booking := Booking(id, spec, start, start + length, held))
+    world.add_booking(booking := Booking(id, spec, start, start + length, held, held))
     world.actions.changes.bookings[id] = booking
     world.doubted_bookings.add(id)
     return Accepted(warnings=displaced.warnings(), booking=booking)

@@ -4,6 +4,7 @@ from math import ceil, inf
 
 from msgspec.structs import replace
 
+from headway.core.eligibility import why_nowhere
 from headway.core.jobs import Job
 from headway.core.planning import rows
 from headway.core.promises import coverage, refusals
@@ -34,7 +35,10 @@ def admit(world: World, job: Job) -> None:
         if reason := _why_unplannable(world, other):
             raise RefusedError(f"It waits for job {other.id}, which {reason}.")
     if not world.columns_for(spec.shape):
-        raise RefusedError("A deadline is promised only on workers that are present, and none is.")
+        raise RefusedError(
+            "A deadline is promised only on workers that are present. "
+            + why_nowhere(world, spec.shape)
+        )
     planner = Planner(world, spec.user, spec.force)
     if not planner.admit(job):
         raise _refusal(planner, job)

@@ -2,6 +2,9 @@
 
 from math import inf
 
+from msgspec.structs import replace
+
+from headway.core.eligibility import why_nowhere
 from headway.core.jobs import Job
 from headway.core.planning import mapper
 from headway.core.planning.calendar import Column
@@ -29,7 +32,7 @@ def admit(world: World, job: Job) -> None:
         raise RefusedError(f"It cannot start now, since it waits for job {others[0].id}.")
     columns = world.columns_for(spec.shape)
     if not columns:
-        raise RefusedError("It cannot start now: no worker that could run it is present.")
+        raise RefusedError(f"It cannot start now. {why_nowhere(world, spec.shape)}")
     tasks = min(len(job.tasks), spec.max_parallel or len(job.tasks))
     planner = Planner(world, spec.user, spec.force)
     if _seat(planner, job, columns, tasks):
@@ -56,7 +59,8 @@ def admit(world: World, job: Job) -> None:
 
 def _together(job: Job, tasks: int) -> Shape:
     spec = job.spec
-    return Shape(((spec.needs, tasks * spec.nodes),), spec.on, True) if tasks > 1 else spec.shape
+    nodes = ((spec.needs, tasks * spec.nodes),)
+    return replace(job.shape, nodes=nodes, stacks=True) if tasks > 1 else job.shape
 
 
 def _seat(planner: Planner, job: Job, columns: list[Column], tasks: int) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from math import ceil, inf
 
+from headway.core.eligibility import why_nowhere
 from headway.core.planning import mapper
 from headway.core.planning.calendar import Column
 from headway.core.planning.leases import Course, Lease, Planned
@@ -82,7 +83,10 @@ def obstacle(
 ) -> str:
     """What keeps a request from this interval, as it is on the worker that lacks least."""
     if len(columns) < shape.fewest_workers:
-        return "Too few of the workers that could hold it are in contact."
+        return why_nowhere(planner.world, shape)
+    if sum(column.traits.until >= end for column in columns) < shape.fewest_workers:
+        column = max((c for c in columns if c.traits.until < end), key=lambda c: c.traits.until)
+        return f"The lifetime of {column.name} ends at {stamp(column.traits.until)}."
     wanted, short = mapper.largest_first(shape)[0][0].amounts(), []
     for column in columns[: max(MAX_WORKERS_LOOKED_AT, shape.count)]:
         free = column.layout.amounts(planner.preemptor.at_best(column).least(start, end))

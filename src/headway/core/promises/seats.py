@@ -12,13 +12,12 @@ from headway.core.alarms import Subject
 from headway.core.planning.calendar import Column
 from headway.core.planning.leases import LATE_SECONDS, Course, Lease, Place, Planned
 from headway.core.planning.mapper import Places
-from headway.core.planning.preemption import Exactly
+from headway.core.planning.preemption import Anywhere, Exactly, Want
 from headway.core.promises.deadlines import REVIEW_SECONDS
 from headway.core.promises.planner import Planner
 from headway.core.world import World
 from headway.model.bookings import Booking, Seat
 from headway.model.jobs import BookingState, Promise
-from headway.model.resources import Shape
 
 
 def describe(world: World, seat: Planned) -> Seat:
@@ -70,8 +69,10 @@ def hand_over(world: World, old: str, new: str) -> None:
         places = tuple(replace(x, worker=new) if x.worker == old else x for x in planned.places)
         moved, column = replace(planned, places=places, course=course), calendar.columns[new]
         place = next(place for place in places if place.worker == new)
+        owner = world.jobs[planned.job] if planned.job else world.bookings[planned.booking]
         if (
             _has(column, place)
+            and not column.traits.bars(owner.spec.shape)
             and column.timeline.until(course.start, column.held_by(moved)) >= course.end
         ):
             calendar.restore(moved)
@@ -92,7 +93,9 @@ def _tend(world: World, booking: Booking) -> None:
     if len(held) < len(booking.seats):
         booking.trouble = "It has lost its place, and no worker has room for it."
     elif absent:
-        booking.trouble = f"{world.roster.name(absent[0].worker)} is out of contact."
+        worker = world.roster.workers[absent[0].worker]
+        how = "has left" if worker.leaving else "is out of contact"
+        booking.trouble = f"{worker.profile.name} {how}."
     elif late:
         booking.trouble = f"What ran on {world.roster.name(late[0].worker)} has not yet made way."
     booking.promise = Promise.AT_RISK if booking.trouble else Promise.PLANNED
@@ -122,39 +125,43 @@ def _shut(world: World, seat: Planned) -> None:
 
 
 def _reseat(world: World, booking: Booking) -> None:
-    """Find another place for each seat that has none, or whose worker is lost."""
+    """Find a place for each seat that has none or whose worker is lost, and bring strays home."""
     calendar = world.calendar
-    for wanted in booking.seats:
-        held = {world.roster.name(x.worker): x for x in calendar.seats_of(booking.id)}
-        old = held.pop(wanted.worker, None)
-        if old and not world.roster.workers[old.worker].lost:
+    held = {world.roster.name(x.worker): x for x in calendar.seats_of(booking.id)}
+    for seat, first in zip(booking.seats, booking.first_seats, strict=True):
+        old = held.get(seat.worker)
+        homeless = old is None or world.roster.workers[old.worker].lost
+        if not (homeless or (seat.worker != first.worker and world.now < booking.start)):
             continue
-        shape = Shape(((wanted.needs, 1),), booking.spec.shape.on)
-        columns = [column for column in world.columns_for(shape) if column.name not in held]
-        if _seat(world, booking, wanted, shape, columns):
+        shape = replace(booking.spec.shape, nodes=((seat.needs, 1),))
+        columns = [c for c in world.columns_for(shape) if c.name not in held]
+        # Its owner may have noted the worker and the GPUs, so the same ones are tried first.
+        wants: list[Want] = [
+            Exactly(calendar, (place,))
+            for known in dict.fromkeys((first, seat))
+            for column in columns
+            if column.name == known.worker
+            and _has(column, place := Place(column.worker, known.needs, known.gpus))
+        ]
+        if homeless:
+            wants.append(Anywhere(shape, columns, world.policies.host))
+        if any(_seat(world, booking, want, preempts=homeless) for want in wants):
             if old:
-                calendar.unplan(old)
+                calendar.unplan(held.pop(seat.worker))
                 _shut(world, old)
-            new = describe(world, calendar.seats_of(booking.id)[-1])
-            booking.seats = tuple(new if seat is wanted else seat for seat in booking.seats)
+            new = describe(world, entry := calendar.seats_of(booking.id)[-1])
+            held[new.worker] = entry
+            booking.seats = tuple(new if each is seat else each for each in booking.seats)
 
 
-def _seat(world: World, booking: Booking, seat: Seat, shape: Shape, columns: list[Column]) -> bool:
-    """Its owner may have noted the worker and the GPUs, so the same ones are tried first."""
-    planner = Planner(world, booking.spec.user, booking.spec.force)
+def _seat(world: World, booking: Booking, want: Want, *, preempts: bool) -> bool:
+    planner = Planner(world, booking.spec.user, booking.spec.force, preempts=preempts)
     course = Course.unbroken(max(booking.start, world.now), booking.end)
 
     def enter(places: Places) -> None:
         world.calendar.plan(places, course, booking=booking.id)
 
-    wants = [
-        Exactly(world.calendar, (place,))
-        for column in columns
-        if column.name == seat.worker
-        and _has(column, place := Place(column.worker, seat.needs, seat.gpus))
-    ]
-    anywhere = planner.preemptor.anywhere(shape, columns)
-    return any(planner.seat(want, course.start, course.end, enter) for want in (*wants, anywhere))
+    return planner.seat(want, course.start, course.end, enter)
 
 
 def _has(column: Column, place: Place) -> bool:

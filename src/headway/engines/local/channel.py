@@ -5,6 +5,7 @@ import socket
 from math import inf
 
 from headway.engines.local.framing import Unpacker, pack
+from headway.model.errors import HeadwayError, UnavailableError
 from headway.model.home import Home, is_deleted, socket_address
 
 RETRY_SECONDS = 0.1
@@ -21,7 +22,7 @@ class LocalChannel:
         self._unsent = bytearray()
         self._congested = False
         self._retry_at = 0.0
-        self.gone_for_good = False
+        self.failure: HeadwayError | None = None
 
     def attach(self, poller: select.epoll) -> None:
         self._poller = poller
@@ -56,6 +57,10 @@ class LocalChannel:
             self._unsent += pack(frame)
             self._flush()
 
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+
     def _flush(self) -> None:
         """Send what the socket will take. A stalled server must never stall the worker."""
         assert self._socket
@@ -78,7 +83,8 @@ class LocalChannel:
                 connection.connect(address)
         except OSError:
             connection.close()
-            self.gone_for_good = is_deleted(self._home.worker_lock, self._lock)
+            if is_deleted(self._home.worker_lock, self._lock):
+                self.failure = UnavailableError("The state folder was deleted.")
             return
         self._socket, self._unpacker, self._congested = connection, Unpacker(), False
         self._unsent.clear()

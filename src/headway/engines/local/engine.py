@@ -37,7 +37,7 @@ class LocalEngine:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         peer, unpacker = f"local-{next(self._numbers)}", Unpacker()
         self._writers[peer] = writer
-        self._listener.joined(peer)
+        self._listener.joined(peer, self)
         with suppress(ConnectionError, asyncio.CancelledError):
             while data := await reader.read(_READ_BYTES):
                 for frame in unpacker.feed(data):

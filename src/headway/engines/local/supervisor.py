@@ -11,14 +11,18 @@ import msgspec
 
 from headway.model.home import Home, is_locked
 from headway.model.messages import Profile
-from headway.model.resources import Offer
+from headway.worker.life import Brief
+from headway.worker.premises import make_workdir
 from headway.worker.trees import send_signal
 
 
 class Supervisor:
-    def __init__(self, home: Home, name: str, offer: Offer) -> None:
+    def __init__(self, home: Home, brief: Brief) -> None:
         self._home = home
-        self._arguments = [home.path, name, msgspec.json.encode(offer).decode()]
+        workdir = os.path.join(home.path, "work", brief.name)
+        if brief.options.workdir:
+            workdir = make_workdir(brief.options.workdir, brief.cluster, brief.name)
+        self._arguments = [home.path, workdir, msgspec.json.encode(brief).decode()]
         self._child: subprocess.Popen[bytes] | None = None
 
     @property

@@ -6,6 +6,7 @@ import zlib
 
 from headway.model.errors import BadInputError
 from headway.model.limits import MAX_TRACE_BYTES
+from headway.model.text import encoding_of
 from headway.model.units import format_size
 from headway.sim.readers.lwf import read_lwf
 from headway.sim.readers.sacct import read_sacct
@@ -13,15 +14,12 @@ from headway.sim.readers.swf import read_swf
 from headway.sim.traces import Malformed, Trace
 
 _GZIP = b"\x1f\x8b"
-_UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
 def read_trace(path: str) -> Trace:
     data = _content(path)
     # Only names can be other than ASCII, and they need only to stay apart.
-    text = data.decode(
-        "utf-16" if data.startswith(_UTF_16_MARKS) else "utf-8-sig", "backslashreplace"
-    )
+    text = data.decode(encoding_of(data), "backslashreplace")
     lines = re.split(r"\r\n?|\n", text.removesuffix("\x1a"))
     first = next((line.strip() for line in lines if line.strip()), "")
     try:

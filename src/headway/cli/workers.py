@@ -1,0 +1,172 @@
+"""`worker`: adding a machine, and looking after the roster."""
+
+import os
+import sys
+from typing import Any
+
+import click
+import msgspec
+
+from headway.cli import parameters as p
+from headway.cli.output import local_time, print_json, print_table, say
+from headway.cli.worker_options import NAME, read_worker_options, worker_options
+from headway.client.client import Client
+from headway.model.limits import MAX_NODES
+from headway.model.units import format_size, plural
+from headway.model.views import MemberInfo, RosterInfo
+
+_name = click.argument("name", type=NAME)
+
+
+@click.group()
+def worker() -> None:
+    """Add this machine to a cluster, or look after the workers.
+
+    \b
+    Examples:
+      headway worker start --join ticket.json
+      headway worker list
+    """
+
+
+@worker.command()
+@click.option(
+    "--join", type=click.Path(readable=False), required=True, help="A file from `cluster ticket`."
+)
+@click.option("--host", help="Its own address.  [default: the one that faces the server]")
+@worker_options
+def start(join: str, host: str | None, **given: Any) -> None:
+    """Offer this machine to a cluster, until Ctrl-C or `worker stop`.
+
+    It stays in the foreground, and rejoins by itself when the server or the network comes back.
+
+    \b
+    Examples:
+      headway worker start --join ticket.json --label a100 --rack room-2
+      headway worker start --join ticket.json --lifetime 12h --idle-timeout 10m
+    """
+    options = msgspec.json.encode(read_worker_options(given)).decode()
+    command = [sys.executable, "-P", "-m", "headway.engines.dask.worker", join, options]
+    os.execv(sys.executable, [*command, *([host] if host else [])])
+
+
+@worker.command("list")
+@p.json_option
+def list_(as_json: bool) -> None:
+    """List the workers, with what is free on each.
+
+    \b
+    Example:
+      headway worker list --json
+    """
+    roster = Client().workers.list()
+    if as_json:
+        print_json(roster)
+        return
+    if roster.workers:
+        print_table(
+            ["WORKER", "STATE", "HOST", "TASKS", "FREE CPUS", "FREE MEMORY", "FREE GPUS", "NOTES"],
+            map(_row, roster.workers),
+        )
+    if roster.target or not roster.workers:
+        say(_standing(roster))
+
+
+@worker.command()
+@click.option("--count", type=p.whole_number(0, MAX_NODES), help="[default: the quorum]")
+@click.option("--timeout", type=p.DURATION, help="Give up after this long, with exit code 124.")
+@p.json_option
+def wait(count: int | None, timeout: float | None, as_json: bool) -> None:
+    """Wait until so many workers are ready, or three quarters of the target.
+
+    \b
+    Example:
+      headway worker wait --count 3 --timeout 5m
+    """
+    roster = Client().workers.wait(count, timeout)
+    _report(roster, _standing(roster), as_json)
+
+
+@worker.command()
+@click.argument("size", metavar="N", type=p.whole_number(0, MAX_NODES))
+@p.json_option
+def target(size: int, as_json: bool) -> None:
+    """Say how many workers there should be, for `worker wait`.
+
+    \b
+    Example:
+      headway worker target 8
+    """
+    roster = Client().workers.target(size)
+    _report(roster, _standing(roster), as_json)
+
+
+@worker.command()
+@_name
+@p.json_option
+def drain(name: str, as_json: bool) -> None:
+    """Give a worker no new work. It finishes what it has, and stays.
+
+    \b
+    Example:
+      headway worker drain gpu2
+    """
+    roster = Client().workers.drain(name)
+    running = sum(each.running for each in roster.workers if each.name == name)
+    _report(roster, f"{name} takes no new work, and has {plural(running, 'task')} left.", as_json)
+
+
+@worker.command()
+@_name
+@p.json_option
+def resume(name: str, as_json: bool) -> None:
+    """Give work again to a worker that is draining or set aside.
+
+    It also starts the server's own worker again, after `worker stop`.
+
+    \b
+    Example:
+      headway worker resume gpu2
+    """
+    _report(Client().workers.resume(name), f"{name} takes work.", as_json)
+
+
+@worker.command()
+@_name
+@p.json_option
+def stop(name: str, as_json: bool) -> None:
+    """Make a worker exit now. Its tasks run again elsewhere: drain it first to spare them.
+
+    \b
+    Example:
+      headway worker stop gpu2
+    """
+    _report(Client().workers.stop(name), f"Stopped {name}.", as_json)
+
+
+def _report(roster: RosterInfo, text: str, as_json: bool) -> None:
+    if as_json:
+        print_json(roster)
+    else:
+        say(text)
+
+
+def _standing(roster: RosterInfo) -> str:
+    aim = f", of a target of {roster.target} with a quorum of {roster.quorum}" * bool(roster.target)
+    return f"{plural(roster.ready, 'worker')} {'is' if roster.ready == 1 else 'are'} ready{aim}."
+
+
+def _row(worker: MemberInfo) -> list[object]:
+    free = worker.free
+    notes = [f"GPU {gpu.id}: {gpu.holder}" for gpu in worker.gpus if gpu.holder]
+    notes += [f"{name}: {free[name]}/{amount} free" for name, amount in worker.resources.items()]
+    notes += [*worker.labels, *([f"rack {worker.rack}"] if worker.rack else [])]
+    times = {"set aside until": worker.set_aside_until, "leaves at": worker.until}
+    notes += [f"{what} {local_time(when)}" for what, when in times.items() if when]
+    return [
+        *(worker.name, worker.state.replace("_", " "), worker.host, worker.running),
+        f"{free['cpus']}/{worker.cpus}",
+        f"{format_size(free['memory'])}/{format_size(worker.memory)}",
+        f"{free['gpus']}/{len(worker.gpus)}" if worker.gpus else None,
+        ", ".join(notes),
+    ]

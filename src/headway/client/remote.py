@@ -1,0 +1,69 @@
+"""Reaching a server on another machine: which one, and making sure that it is that one."""
+
+import os
+import socket
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from headway.model.access import Login, pin_of
+from headway.model.errors import BadInputError, RefusedError
+from headway.model.home import Home
+from headway.model.options import ClusterOptions
+
+if TYPE_CHECKING:
+    import ssl
+
+CONNECT_SECONDS = 10.0
+
+
+def chosen(home: Home, heed_environment: bool) -> Login | None:
+    """The server that this account has logged in to, or that its environment names."""
+    stored = home.read(home.login, Login)
+    environment = os.environ if heed_environment else {}
+    url = environment.get("HEADWAY_URL") or (stored and stored.url)
+    token = environment.get("HEADWAY_TOKEN") or (stored and stored.token)
+    if url and not token:
+        raise BadInputError("HEADWAY_URL is set, and HEADWAY_TOKEN is not. Set both, or neither.")
+    return Login(url, token.strip()) if url and token else None
+
+
+def through_shared_home(home: Home) -> Login | None:
+    """The way in, if this state folder's cluster is on another machine that shares the folder."""
+    cluster = home.read(home.cluster, ClusterOptions)
+    if not (cluster and cluster.running) or cluster.machine == os.uname().nodename:
+        return None
+    try:
+        with open(home.token) as file:
+            return Login(cluster.url, file.read())
+    except OSError as error:
+        raise home.unusable(error) from None
+
+
+def connect(login: Login) -> "ssl.SSLSocket":
+    """Nothing is sent until the server has shown the certificate that the token names."""
+    import hashlib
+    import ssl
+
+    address, pin = _address(login.url), pin_of(login.token)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with socket.create_connection(address, CONNECT_SECONDS) as plain:
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection = context.wrap_socket(plain)
+    if hashlib.sha256(connection.getpeercert(binary_form=True) or b"").hexdigest() != pin:
+        connection.close()
+        raise RefusedError(
+            f"What answers at {login.url} is not the API that your token is for, so nothing was "
+            "sent. Check the port. If the server has new keys, log in again."
+        )
+    return connection
+
+
+def _address(url: str) -> tuple[str, int]:
+    try:
+        parts = urlsplit(url.strip())
+        if parts.scheme == "https" and parts.hostname and parts.port:
+            return parts.hostname.encode("idna").decode(), parts.port
+    except ValueError:
+        pass
+    raise BadInputError(f"{url!r} is not a server's address. Write it like https://gpu1:8787.")

@@ -1,0 +1,65 @@
+"""What keeps a request away from workers that would have room for it, in words."""
+
+from collections.abc import Iterator
+from math import inf
+
+from headway.core.planning import mapper
+from headway.core.planning.calendar import Column, Room
+from headway.core.world import World
+from headway.model.resources import Shape
+from headway.model.units import listed
+from headway.model.workers import WorkerState
+
+_MAX_NAMED = 3
+_STATES = {
+    WorkerState.DRAINING: ("is draining", "are draining"),
+    WorkerState.SET_ASIDE: ("is set aside for failing tasks", "are set aside for failing tasks"),
+    WorkerState.LEAVING: ("is leaving", "are leaving"),
+    WorkerState.AWAY: ("is out of contact", "are out of contact"),
+    WorkerState.LOST: ("is out of contact", "are out of contact"),
+}
+_SANDBOX = " With --sandbox it needs no shared folder."
+
+
+def why_nowhere(world: World, shape: Shape, room: Room | None = None, span: float = 0.0) -> str:
+    """For a request that too few workers take. `span` is for how long it needs one."""
+    if not world.roster.workers:
+        return "There is no worker."
+    subject = "No worker can" if shape.fewest_workers == 1 else "Too few workers can"
+    reasons = kept_away(world, shape, room, span)
+    return f"{subject} take it{f': {reasons}' if reasons else '.'}"
+
+
+def kept_away(world: World, shape: Shape, room: Room | None = None, span: float = 0.0) -> str:
+    """A sentence on the workers that `--on` allows and that are large enough, but are barred."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for column in _large_enough(shape, room or world.calendar):
+        if reason := _obstacle(world, shape, column, span):
+            groups.setdefault(reason, []).append(column.name)
+    parts = [f"{listed(names, _MAX_NAMED)} {why[len(names) > 1]}" for why, names in groups.items()]
+    unshared = not shape.portable and any("not share" in why[0] for why in groups)
+    return "; ".join(parts) + "." * bool(parts) + _SANDBOX * unshared
+
+
+def _large_enough(shape: Shape, room: Room) -> Iterator[Column]:
+    for column in room.columns.values():
+        allowed = not shape.on or column.traits.is_among(shape.on)
+        if allowed and mapper.most_nodes(shape, column, column.capacity):
+            yield column
+
+
+def _obstacle(world: World, shape: Shape, column: Column, span: float) -> tuple[str, str] | None:
+    """How to say it of one worker, and of several."""
+    worker, traits = world.roster.workers[column.worker], column.traits
+    for folder in shape.folders:
+        if traits.shares(folder) is False:
+            name = folder.decode(errors="backslashreplace")
+            return f"does not share {name}", f"do not share {name}"
+    if not worker.ready or (traits.closed and not column.booked):
+        return _STATES[worker.state]
+    if not traits.suits(shape):
+        return "is being asked about its folder", "are being asked about its folder"
+    if traits.until < world.now + span:
+        late = "that ends too soon" if span < inf else "and it has no --time"
+        return f"has a --lifetime {late}", f"have a --lifetime {late}"
+    return None

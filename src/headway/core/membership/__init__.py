@@ -1,0 +1,1 @@
+"""Workers joining, going silent, failing their tasks, and being sent away."""

@@ -1,0 +1,57 @@
+"""Addresses to listen on. Dask is always given one: left to guess, it aims at a public host."""
+
+import errno
+import ipaddress
+import os
+import socket
+
+from headway.model.errors import BadInputError
+
+_BACKLOG = 1024
+
+
+def resolve(host: str) -> str:
+    """The one address of this machine that a `--host` stands for."""
+    try:
+        found = sorted(socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM), key=lambda x: x[0])
+    except (OSError, ValueError):
+        raise BadInputError(
+            f"--host {host} is neither an address nor a name that is known here."
+        ) from None
+    for *_, address in found:
+        if ipaddress.ip_address(ip := str(address[0])).is_unspecified:
+            raise BadInputError(f"--host {host} is no one address. Give the one that others reach.")
+        try:
+            listen(ip, 0).close()
+        except BadInputError:
+            continue
+        return ip
+    raise BadInputError(
+        f"--host {host} is not an address of this machine. `hostname -I` lists them."
+    )
+
+
+def listen(ip: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in ip else socket.AF_INET
+    try:
+        return socket.create_server((ip, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        cause = "it is in use" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0)
+        raise BadInputError(f"Cannot listen on port {port} of {ip}: {cause}.") from None
+
+
+def facing(host: str, port: int) -> str:
+    """This machine's address on its route to another. Nothing is sent."""
+    found = sorted(socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM), key=lambda x: x[0])
+    family, kind, *_, address = found[0]
+    with socket.socket(family, kind) as probe:
+        probe.connect(address)
+        return str(probe.getsockname()[0])
+
+
+def is_loopback(ip: str) -> bool:
+    return ipaddress.ip_address(ip).is_loopback
+
+
+def for_dask(ip: str, port: int = 0) -> str:
+    return f"tls://[{ip}]:{port}" if ":" in ip else f"tls://{ip}:{port}"

@@ -1,0 +1,173 @@
+"""The worker's end of the Dask engine: one Dask worker after another, in a thread of its own.
+
+The worker's loop and its commands outlive every connection. A Dask worker that has lost its
+scheduler closes for good, so each new connection is a new one, under a new name.
+"""
+
+import asyncio
+import logging
+import os
+import select
+import ssl
+import threading
+import time
+import uuid
+from collections import deque
+from contextlib import suppress
+from math import inf
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from headway.engines.dask import addresses, versions
+from headway.model.access import JoinTicket
+from headway.model.errors import BadInputError, HeadwayError, RefusedError, UnavailableError
+
+if TYPE_CHECKING:
+    from distributed import Security
+
+    from headway.engines.dask.hooks import QuietWorker
+
+FIRST_CONTACT_SECONDS = 60.0
+"""A worker that has never reached its server gives up after this long. One that has, never does."""
+CONNECT_SECONDS = 3.0
+JOIN_SECONDS = 60.0
+RETRY_SECONDS = 0.3
+CLOSE_SECONDS = 3.0
+
+logger = logging.getLogger(__name__)
+
+
+class DaskChannel:
+    def __init__(self, ticket: JoinTicket, ip: str | None, workdir: str) -> None:
+        """Without an `ip`, it listens on the one that faces the server."""
+        self._ticket = ticket
+        self._ip = ip
+        self._workdir = workdir
+        self._inbox: deque[bytes | None] = deque()
+        self._bell, self._bell_pull = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._loop = asyncio.new_event_loop()
+        self._worker: QuietWorker | None = None
+        self._give_up_at = time.monotonic() + FIRST_CONTACT_SECONDS
+        self._closing = False
+        self.failure: HeadwayError | None = None
+
+    def attach(self, poller: select.epoll) -> None:
+        poller.register(self._bell, select.EPOLLIN)
+        threading.Thread(target=self._run, name="dask", daemon=True).start()
+
+    def next_wake(self) -> float:
+        return inf
+
+    def exchange(self, ready: bool, now: float) -> list[bytes | None]:
+        if ready:
+            os.read(self._bell, 1 << 16)
+        return [self._inbox.popleft() for _ in range(len(self._inbox))]
+
+    def send(self, frame: bytes) -> None:
+        if worker := self._worker:
+            self._loop.call_soon_threadsafe(worker.send_frame, frame)
+
+    def close(self) -> None:
+        self._closing = True
+        if worker := self._worker:
+            with suppress(Exception):
+                asyncio.run_coroutine_threadsafe(worker.close(), self._loop).result(CLOSE_SECONDS)
+
+    def _receive(self, frame: bytes | None) -> None:
+        self._inbox.append(frame)
+        with suppress(BlockingIOError):
+            os.write(self._bell_pull, b"!")
+
+    def _run(self) -> None:
+        try:
+            self._loop.run_until_complete(self._stay_connected())
+        except HeadwayError as error:
+            self.failure = error
+        except Exception as error:
+            self.failure = UnavailableError(f"Dask cannot run here: {error!r}.")
+        self._receive(None)
+
+    async def _stay_connected(self) -> None:
+        from headway.engines.dask import hooks
+
+        hooks.configure()
+        security, address, told = self._security(), self._ticket.address, False
+        while True:
+            try:
+                if not self._closing:
+                    await self._check_versions(security)
+                    await self._visit(security)
+            except HeadwayError:
+                raise
+            except Exception as error:
+                if time.monotonic() >= self._give_up_at:
+                    raise UnavailableError(
+                        f"Cannot reach the cluster at {address} ({error}). Check that it is "
+                        "started, and that no firewall closes that port."
+                    ) from None
+                if self._give_up_at < inf and not told:
+                    logger.info("Cannot reach the cluster at %s yet. Trying again.", address)
+                    told = True
+            await asyncio.sleep(RETRY_SECONDS)
+
+    def _security(self) -> "Security":
+        from headway.engines.dask import hooks
+
+        try:
+            security = hooks.security(self._ticket.certificate, self._ticket.key)
+            security.get_connection_args("worker")
+        except (OSError, ValueError, TypeError):
+            raise BadInputError("The ticket's keys are damaged. Copy it again.") from None
+        return security
+
+    async def _check_versions(self, security: "Security") -> None:
+        from distributed.core import rpc
+
+        arguments = security.get_connection_args("worker")
+        try:
+            async with (
+                asyncio.timeout(JOIN_SECONDS),
+                rpc(self._ticket.address, connection_args=arguments, timeout=CONNECT_SECONDS) as x,
+            ):
+                versions.check_against(await x.headway_versions())
+        except OSError as error:
+            if not _is_about_a_certificate(error):
+                raise
+            raise RefusedError(
+                f"What answers at {self._ticket.address} is not the cluster that this ticket is "
+                "for. Make a new ticket with `headway cluster ticket FILE`."
+            ) from None
+
+    async def _visit(self, security: "Security") -> None:
+        from headway.engines.dask.hooks import QuietWorker
+
+        server = urlsplit(self._ticket.address)
+        ip = self._ip or addresses.facing(server.hostname or "", server.port or 0)
+        worker = QuietWorker(
+            self._ticket.address,
+            name=uuid.uuid4().hex,
+            host=addresses.for_dask(ip),
+            security=security,
+            nthreads=1,
+            memory_limit=0,
+            data={},
+            dashboard=False,
+            local_directory=self._workdir,
+            death_timeout=JOIN_SECONDS,
+        )
+        worker.listen_for_frames(self._receive)
+        self._worker = worker
+        try:
+            await worker
+            self._give_up_at = inf
+            await worker.finished()  # type: ignore[no-untyped-call]
+        finally:
+            self._worker = None
+            self._receive(None)
+            await worker.close()
+
+
+def _is_about_a_certificate(error: BaseException | None) -> bool:
+    while error and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return error is not None

@@ -1,0 +1,130 @@
+"""All that Headway asks of Dask beyond its documented interface. `versions` has the tested range.
+
+Frames go down by a call to the scheduler, which puts them on each worker's stream. They come up as
+events of one topic. Joins and exits are events of the same topic, so the server sees all in order.
+A *peer* is the name of a Dask worker, which is new for each connection.
+"""
+
+import asyncio
+import logging
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dask.config
+from distributed import Scheduler, SchedulerPlugin, Security, Worker
+
+from headway.engines.dask import versions
+from headway.model.messages import SILENCE_SECONDS
+
+TOPIC = "headway"
+JOINED, FRAME, LEFT = "joined", "frame", "left"
+CLOSE_SECONDS = 2.0
+
+_DELIVER = "headway-frame"
+_SETTINGS = {
+    # A link that is cut counts as lost no sooner than a worker that is silent.
+    "comm.timeouts.tcp": f"{SILENCE_SECONDS:.0f}s",
+    "comm.compression": False,
+    # These keep an idle process idle, and its memory flat.
+    "admin.low-level-log-length": 10,
+    "admin.tick.interval": "1s",
+    "admin.system-monitor.interval": "5s",
+    "worker.profile.enabled": False,
+    "diagnostics.nvml": False,
+    "scheduler.work-stealing": False,
+    "scheduler.active-memory-manager.start": False,
+    "scheduler.http.routes": [],
+    "worker.http.routes": [],
+    # What a user has set up for a Dask of their own is not meant for this one.
+    "scheduler.preload": [],
+    "worker.preload": [],
+    "client.preload": [],
+    "scheduler.idle-timeout": None,
+    "scheduler.contact-address": None,
+    "scheduler.worker-ttl": "5m",
+    "scheduler.blocked-handlers": [],
+    "worker.lifetime.duration": None,
+}
+
+
+def configure() -> None:
+    dask.config.set({f"distributed.{name}": value for name, value in _SETTINGS.items()})
+    # Dask logs a traceback for each connection that is lost, which here is no fault.
+    for name in ("distributed", "tornado", "tornado.application", "tornado.general"):
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+    warnings.filterwarnings("ignore", module="distributed")
+
+
+def security(certificate: str, key: str) -> Security:
+    """Each is the text of a PEM file. Whoever holds the one certificate is a member."""
+    roles = ("client", "scheduler", "worker")
+    return Security(
+        require_encryption=True,
+        tls_ca_file=certificate,
+        tls_min_version=None,
+        **{f"tls_{role}_cert": certificate for role in roles},
+        **{f"tls_{role}_key": key for role in roles},
+    )
+
+
+class QuietScheduler(Scheduler):
+    def start_http_server(self, *_: Any, **__: Any) -> None:
+        """Even without a dashboard, Dask would serve its logs to anyone over plain HTTP."""
+
+
+class QuietWorker(Worker):
+    def start_http_server(self, *_: Any, **__: Any) -> None:
+        """As for the scheduler."""
+
+    async def close(self, *_: Any, **options: Any) -> Any:
+        """If closing takes long, as over a link that is cut, Dask may end the whole process."""
+        return await super().close(**{**options, "timeout": CLOSE_SECONDS, "executor_wait": False})
+
+    def listen_for_frames(self, receive: Callable[[bytes], None]) -> None:
+        """An exception from `receive` would close the worker."""
+        self.stream_handlers[_DELIVER] = lambda frame: receive(bytes(frame))
+
+    def send_frame(self, frame: bytes) -> None:
+        self.log_event(TOPIC, (FRAME, self.name, frame))
+
+
+class Relay(SchedulerPlugin):
+    name = "headway"
+
+    def __init__(self) -> None:
+        self._peers: dict[str, str] = {}
+        """By address."""
+        self._detached = asyncio.Event()
+
+    async def start(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        scheduler.handlers["headway_versions"] = lambda: versions.own()
+        scheduler.handlers["headway_attach"] = self._attach
+        scheduler.handlers["headway_send"] = self._send
+
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        self._peers[worker] = str(scheduler.workers[worker].name)
+        scheduler.log_event(TOPIC, (JOINED, self._peers[worker], b""))
+
+    def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
+        if peer := self._peers.pop(worker, None):
+            scheduler.log_event(TOPIC, (LEFT, peer, b""))
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        self._detached.set()
+
+    async def _attach(self, client: str) -> None:
+        """It returns only once events no longer reach the client, which Dask would not tell it."""
+        self._scheduler.subscribe_topic(TOPIC, client)
+        for peer in self._peers.values():
+            self._scheduler.log_event(TOPIC, (JOINED, peer, b""))
+        while client in self._scheduler.clients:
+            self._detached.clear()
+            await self._detached.wait()
+
+    def _send(self, frames: Sequence[tuple[str, bytes]]) -> None:
+        scheduler = self._scheduler
+        for peer, frame in frames:
+            if (address := scheduler.aliases.get(peer)) in scheduler.stream_comms:
+                scheduler.worker_send(address, {"op": _DELIVER, "frame": frame})

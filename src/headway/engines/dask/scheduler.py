@@ -1,0 +1,40 @@
+"""The Dask scheduler's process: `python -m headway.engines.dask.scheduler FOLDER ADDRESS`.
+
+It writes one line, which is `READY` or the reason why not. It ends when its standard input does,
+so it never outlives its server, and the workers learn at once that they are on their own.
+"""
+
+import asyncio
+import os
+import resource
+import sys
+
+from headway.engines.dask import hooks
+from headway.engines.dask.keys import Keys
+from headway.model.home import READY, Home
+
+
+async def main(folder: str, address: str) -> None:
+    hooks.configure()
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    asyncio.get_running_loop().add_reader(sys.stdin, os._exit, 0)
+    try:
+        keys = Keys(Home(folder))
+        scheduler = await hooks.QuietScheduler(
+            host=address,
+            port=None,  # type: ignore[arg-type]
+            dashboard=False,
+            security=hooks.security(keys.certificate, keys.key),
+            plugins=[hooks.Relay()],
+        )
+    except Exception as error:
+        print(error.__cause__ or error, flush=True)
+    else:
+        os.write(1, READY)
+        await scheduler.finished()
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))

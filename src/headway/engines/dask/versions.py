@@ -1,0 +1,39 @@
+"""Which versions can work together."""
+
+from importlib.metadata import version
+from typing import TypedDict
+
+from headway.model.errors import RefusedError
+from headway.model.messages import PROTOCOL
+
+TESTED = ((2026, 1), (2027, 1))
+"""The first release of `distributed` that `hooks` is tested with, and the first that it is not."""
+
+
+class Versions(TypedDict):
+    headway: str
+    protocol: int
+    distributed: str
+
+
+def own() -> Versions:
+    """Refuse a Dask that is not known to work."""
+    dask = version("distributed")
+    if not TESTED[0] <= tuple(map(int, dask.split(".")[:2])) < TESTED[1]:
+        wanted = "distributed>={}.{},<{}.{}".format(*TESTED[0], *TESTED[1])
+        raise RefusedError(f"Headway needs {wanted}, and this Python has {dask}. Install that.")
+    return Versions(headway=version("headway"), protocol=PROTOCOL, distributed=dask)
+
+
+def check_against(servers: Versions) -> None:
+    mine = own()
+    if servers["protocol"] != mine["protocol"]:
+        raise RefusedError(
+            f"The server has Headway {servers['headway']} (protocol {servers['protocol']}), and "
+            f"this worker {mine['headway']} (protocol {mine['protocol']}). Use the same on both."
+        )
+    if (theirs := servers["distributed"]) != mine["distributed"]:
+        raise RefusedError(
+            f"The server has distributed {theirs}, and this worker {mine['distributed']}. "
+            f"Run `pip install distributed=={theirs}` here."
+        )

@@ -1,0 +1,70 @@
+"""A joined worker's process: `python -m headway.engines.dask.worker TICKET OPTIONS [HOST]`."""
+
+import logging
+import os
+import re
+import signal
+import sys
+from functools import partial
+from itertools import count
+
+import msgspec
+
+from headway.engines.dask import addresses, versions
+from headway.engines.dask.channel import DaskChannel
+from headway.model.access import JoinTicket, read_ticket
+from headway.model.errors import BadInputError, HeadwayError, RefusedError
+from headway.model.home import try_lock
+from headway.model.options import WorkerOptions
+from headway.worker.detect import detect_offer
+from headway.worker.life import NAME_TAKEN, Brief, live, own_name
+from headway.worker.premises import Premises, make_workdir
+
+_ADDRESS = r"tls://(\[[0-9a-fA-F:.]+\]|[\w.-]+):[0-9]{1,5}"
+
+logger = logging.getLogger(__name__)
+
+
+def main(path: str, encoded_options: str, host: str | None = None) -> int:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%F %T")
+    logging.getLogger("headway").setLevel(logging.INFO)
+    try:
+        ticket = read_ticket(path)
+        if not (re.fullmatch(_ADDRESS, ticket.address) and ticket.cluster.isalnum()):
+            raise BadInputError(f"The ticket {path} is damaged. Copy it again.")
+        if os.path.isfile(path) and os.stat(path).st_mode & 0o044:
+            logger.warning("Warning: others can read %s, and so log in. Use chmod 600.", path)
+        options = msgspec.json.decode(encoded_options, type=WorkerOptions)
+        return join(ticket, options, host and addresses.resolve(host))
+    except HeadwayError as error:
+        print(
+            f"{'Refused' if isinstance(error, RefusedError) else 'Error'}: {error}", file=sys.stderr
+        )
+        return error.exit_code
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def join(ticket: JoinTicket, options: WorkerOptions, ip: str | None) -> int:
+    """A worker that was given no name takes its host's, with a number if that is taken."""
+    versions.own()
+    offer = detect_offer(options)
+    parent = os.path.abspath(options.workdir or os.environ.get("TMPDIR") or "/var/tmp")
+    os.chdir(os.sep)
+    for number in count(1):
+        name = options.name or own_name() + f"-{number}" * (number > 1)
+        workdir = make_workdir(parent, ticket.cluster, name)
+        if (lock := try_lock(os.path.join(workdir, "worker.lock"))) is not None:
+            brief = Brief(ticket.cluster, name, offer, options)
+            connect = partial(DaskChannel, ticket, ip, workdir)
+            code = live(brief, Premises(workdir, None), lock, connect)
+            os.close(lock)
+            if code != NAME_TAKEN:
+                return code
+        elif options.name:
+            break
+    raise RefusedError(f"A worker named {name} is running here already. Give another --name.")
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,55 @@
+"""What lets a worker or a person in from another machine: tickets and tokens.
+
+A token is a secret, a dot, and the SHA-256 of the API's certificate. So whoever has a token can
+tell the server from an impostor, and needs no file of certificates.
+"""
+
+import re
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from headway.model.errors import BadInputError
+from headway.model.text import read_text
+
+_TOKEN = r"hw_[0-9a-f]{48}\.([0-9a-f]{64})"
+
+
+class Login(Struct, frozen=True):
+    url: str
+    token: str
+
+    def __repr__(self) -> str:
+        return f"Login(url={self.url!r})"
+
+
+class JoinTicket(Struct, frozen=True):
+    """`address` is the Dask scheduler's, and the certificate and key open that."""
+
+    headway_ticket: Literal[1]
+    cluster: str
+    address: str
+    certificate: str
+    key: str
+    url: str
+    token: str
+
+    def __repr__(self) -> str:
+        return f"JoinTicket(address={self.address!r})"
+
+
+def read_ticket(path: str) -> JoinTicket:
+    try:
+        return msgspec.json.decode(read_text(path).strip("\x1a\n"), type=JoinTicket)
+    except msgspec.DecodeError:
+        raise BadInputError(
+            f"{path} is not a ticket that this Headway can read. "
+            "Make one on the server with `headway cluster ticket FILE`, and copy all of it."
+        ) from None
+
+
+def pin_of(token: str) -> str:
+    if match := re.fullmatch(_TOKEN, token):
+        return match[1]
+    raise BadInputError("That is not a whole token. One begins with hw_ and has 116 characters.")

@@ -1,0 +1,192 @@
+"""Opening a server to other machines: the Dask engine, and the API over TLS."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec.structs import replace
+
+from headway.core import events
+from headway.engines.dask import addresses, versions
+from headway.engines.dask.engine import DaskEngine
+from headway.engines.dask.keys import Keys
+from headway.model.access import JoinTicket
+from headway.model.errors import BadInputError, HeadwayError, RefusedError, UnavailableError
+from headway.model.home import Home, write_private
+from headway.model.options import ClusterOptions
+from headway.model.requests import ClusterRequest, Disbanding
+from headway.model.views import ClusterInfo
+from headway.server.driver import Driver
+
+if TYPE_CHECKING:
+    from headway.server.http import HttpServer
+
+DEFAULT_PORT = 8786
+RETRY_SECONDS = 2.0
+
+logger = logging.getLogger(__name__)
+
+
+class Cluster:
+    def __init__(self, home: Home, driver: Driver, id: str) -> None:
+        self._home = home
+        self._driver = driver
+        self._id = id
+        self._options = home.read(home.cluster, ClusterOptions)
+        self._engine: DaskEngine | None = None
+        self._parts = AsyncExitStack()
+        self._turn = asyncio.Lock()
+        self._problem: str | None = None
+        self._stopping: asyncio.Task[None] | None = None
+        self._by_force = False
+        self.make_api: Callable[[Keys], HttpServer]
+
+    def info(self, *warnings: str) -> ClusterInfo:
+        if not ((options := self._options) and options.running):
+            return ClusterInfo("stopped", warnings=[*warnings])
+        pid = self._engine and self._engine.pid
+        return ClusterInfo(
+            "stopping" if self._stopping else "running" if pid else "starting",
+            options.address,
+            options.url,
+            pid or None,
+            self._engine.problem if self._engine else self._problem,
+            [*warnings],
+        )
+
+    async def resume(self) -> None:
+        """Open what an earlier server had open. Its address may not be up yet, so keep trying."""
+        while True:
+            async with self._turn:
+                if self._engine or not ((old := self._options) and old.running):
+                    return
+                try:
+                    await self._open(ClusterRequest(old.host, old.port, old.api_port))
+                except HeadwayError as error:
+                    if self._problem != str(error):
+                        logger.error("The cluster cannot start. %s", error)
+                    self._problem = str(error)
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def start(self, request: ClusterRequest) -> ClusterInfo:
+        async with self._turn:
+            if self._stopping:
+                raise RefusedError(
+                    "The cluster is being stopped. `headway cluster stop` waits for that."
+                )
+            if self._engine and (options := self._options):
+                ports = ((request.port, options.port), (request.api_port, options.api_port))
+                if request.host != options.host or any(a and a != b for a, b in ports):
+                    raise RefusedError(
+                        f"The cluster is running at {options.address}. "
+                        "Run `headway cluster stop` first."
+                    )
+                return self.info("The cluster is already running.")
+            old = self._options
+            ip = await self._open(request)
+        assert self._options
+        warnings = []
+        if addresses.is_loopback(ip) and request.host not in (ip, "localhost"):
+            warnings.append(f"{request.host} is {ip} here, which no other machine can reach.")
+        if old and (old.address, old.url) != (self._options.address, self._options.url):
+            warnings.append("Its address has changed, so earlier tickets and logins lead nowhere.")
+        return self.info(*warnings)
+
+    async def stop(self, request: Disbanding) -> ClusterInfo:
+        """It carries on if its caller goes away."""
+        async with self._turn:
+            if not (self._options and self._options.running):
+                return self.info()
+            self._by_force |= request.force
+            accepted = await self._driver.ask(events.Disband(request.force))
+            stopping = self._stopping = self._stopping or asyncio.create_task(self._wind_up())
+        await self._driver.until(self._all_have_left, request.timeout)
+        self._driver.check_open()
+        if self._all_have_left():
+            # Closing the port waits for the requests on it, so this one may not wait for ever.
+            await asyncio.wait([stopping], timeout=1)
+            return ClusterInfo("stopped", warnings=[*accepted.warnings])
+        return self.info(*accepted.warnings)
+
+    def ticket(self) -> JoinTicket:
+        if not ((options := self._options) and options.running):
+            raise RefusedError(
+                "There is no cluster. Start it: `headway cluster start --host HOST`."
+            )
+        keys = self._keys()
+        return JoinTicket(
+            1, self._id, options.address, keys.certificate, keys.key, options.url, keys.token
+        )
+
+    async def close(self) -> None:
+        await self._parts.aclose()
+        self._engine = None
+
+    async def _open(self, request: ClusterRequest) -> str:
+        """Open both ports or neither, and return the address that they are on."""
+        versions.own()
+        ip, old = await asyncio.to_thread(addresses.resolve, request.host), self._options
+        keys = self._keys()
+        async with AsyncExitStack() as parts:
+            with _listen(ip, request.port, old.port if old else DEFAULT_PORT) as reserved:
+                port = reserved.getsockname()[1]
+                usual = old.api_port if old and old.port == port else port + 1
+                api_socket = parts.enter_context(_listen(ip, request.api_port, usual))
+            engine = DaskEngine(self._home, keys, addresses.for_dask(ip, port))
+            await engine.start(self._driver)
+            parts.push_async_callback(engine.stop)
+            api_port = api_socket.getsockname()[1]
+            self._remember(ClusterOptions(os.uname().nodename, request.host, port, api_port))
+            api = self.make_api(keys)
+            serving = asyncio.create_task(api.serve([api_socket]))
+            parts.push_async_callback(asyncio.wait, [serving])
+            parts.callback(api.finish.set)
+            self._parts, self._engine, self._problem = parts.pop_all(), engine, None
+        logger.info("Open to other machines, at %s.", self.info().address)
+        return ip
+
+    async def _wind_up(self) -> None:
+        if await self._driver.until(self._all_have_left):
+            async with self._turn:
+                assert self._options
+                self._options = stopped = replace(self._options, running=False)
+                with suppress(HeadwayError):
+                    self._remember(stopped)
+                await self.close()
+                self._driver.tell(events.Disbanded())
+        self._stopping, self._by_force = None, False
+
+    def _all_have_left(self) -> bool:
+        """By force, it does not wait for those that are out of contact."""
+        joined = (x for x in self._driver.world.roster.workers.values() if x.profile.joined)
+        patient = self._engine and not self._by_force
+        return all(x.lost if patient else x.away_since is not None for x in joined)
+
+    def _keys(self) -> Keys:
+        try:
+            return Keys(self._home)
+        except OSError as error:
+            raise UnavailableError(
+                f"Cannot use {error.filename or self._home.keys}: {error.strerror}. "
+                f"For new keys, which end all tickets and logins, delete {self._home.keys}."
+            ) from None
+
+    def _remember(self, options: ClusterOptions) -> None:
+        if options != self._home.read(self._home.cluster, ClusterOptions):
+            try:
+                write_private(self._home.cluster, msgspec.json.encode(options))
+            except OSError as error:
+                raise self._home.unusable(error) from None
+        self._options = options
+
+
+def _listen(ip: str, stated: int | None, usual: int) -> socket.socket:
+    if stated is None:
+        with suppress(BadInputError, OverflowError):
+            return addresses.listen(ip, usual)
+    return addresses.listen(ip, stated or 0)

@@ -1,0 +1,160 @@
+"""Finding out which workers share which folders, and telling the scheduler. See `worker.proof`.
+
+Only the folders of unfinished jobs are asked about: when a worker arrives, when a job does, and now
+and then while tasks wait, since a mount may have come late.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import count
+from math import inf
+
+from headway.core.events import Changes, Reported, Shared
+from headway.core.jobs import Job
+from headway.core.tasks import UNSENT
+from headway.model.jobs import JobSpec
+from headway.model.messages import Hello, Probed
+from headway.server.driver import Driver
+from headway.worker import proof
+
+SUBMIT_WAITS_SECONDS = 2.0
+ANSWER_SECONDS = 10.0
+YES_LASTS_SECONDS = 30.0
+"""A submission asks again once a yes is this old. After a no, it always does."""
+REVIEW_SECONDS = 60.0
+
+
+class _Round:
+    def __init__(self, folder: bytes, workers: Iterable[str]) -> None:
+        self.folder = folder
+        self.waiting = set(workers)
+        self.answered = asyncio.Event()
+        self.over = asyncio.Event()
+
+
+class Prover:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._jobs: dict[bytes, set[int]] = {}
+        """The unfinished jobs of each folder."""
+        self._answers: dict[bytes, dict[str, tuple[float, bool]]] = {}
+        self._rounds: dict[int, _Round] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._ids = count(1)
+        self._news = asyncio.Event()
+        driver.screens.append(self._screen)
+        driver.after_commit.append(self._note_changes)
+        for job in driver.world.jobs.values():
+            self._track(job)
+
+    async def settle(self, spec: JobSpec) -> None:
+        """Wait briefly for the answers that a job's admission rests on."""
+        folders = _folders(spec)
+        for folder in folders:
+            self._ask(folder, yes_lasts=YES_LASTS_SECONDS, no_lasts=0.0)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(SUBMIT_WAITS_SECONDS):
+                for round in [x for x in self._rounds.values() if x.folder in folders]:
+                    await round.over.wait()
+        await self._driver.turned()
+
+    async def run(self) -> None:
+        while True:
+            await self._driver.turned()  # A `Hello` is heard before the scheduler has seen it.
+            self._news.clear()
+            jobs = self._driver.world.jobs
+            for folder, ids in self._jobs.items():
+                waits = any(jobs[id].tasks.count(UNSENT) for id in ids if id in jobs)
+                self._ask(folder, yes_lasts=inf, no_lasts=REVIEW_SECONDS if waits else inf)
+            self._forget_unused()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(REVIEW_SECONDS):
+                    await self._news.wait()
+
+    def _ask(self, folder: bytes, yes_lasts: float, no_lasts: float) -> None:
+        now, answers = time.monotonic(), self._answers.get(folder, {})
+        asked = {
+            x for round in self._rounds.values() if round.folder == folder for x in round.waiting
+        }
+        workers = {}
+        for identity, worker in self._driver.world.roster.workers.items():
+            if worker.traits.needs_proof and worker.ready and identity not in asked:
+                at, shared = answers.get(identity, (None, False))
+                if at is None or now - at >= (yes_lasts if shared else no_lasts):
+                    workers[identity] = worker.profile.boot
+        if workers:
+            self._rounds[id := next(self._ids)] = _Round(folder, workers)
+            elsewhere = any(boot != proof.boot_id() for boot in workers.values())
+            self._tasks.add(task := asyncio.create_task(self._conduct(id, elsewhere)))
+            task.add_done_callback(self._tasks.discard)
+
+    async def _conduct(self, id: int, with_token: bool) -> None:
+        """The folder may be on a file server that hangs, so only threads touch it."""
+        round, probe = self._rounds[id], None
+        try:
+            with suppress(OSError):  # A timeout is one too.
+                probe = await asyncio.to_thread(proof.lay, id, round.folder, with_token)
+                for worker in round.waiting:
+                    self._driver.probe(worker, probe)
+                async with asyncio.timeout(ANSWER_SECONDS):
+                    await round.answered.wait()
+        finally:
+            del self._rounds[id]  # An answer after this would not find the token.
+            if probe:
+                await asyncio.to_thread(proof.clear, probe)
+            round.over.set()
+        if round.waiting and probe:
+            self._news.set()
+
+    def _screen(self, event: Reported) -> None:
+        worker = event.worker
+        if event.reports and isinstance(event.reports[0], Hello):
+            for answers in self._answers.values():
+                answers.pop(worker, None)
+            for round in self._rounds.values():
+                self._strike(round, worker)  # Its question went with its old session.
+            self._news.set()
+        for answer in event.asides:
+            if isinstance(answer, Probed) and (asking := self._rounds.get(answer.id)):
+                answers = self._answers.setdefault(asking.folder, {})
+                answers[worker] = (time.monotonic(), answer.shared)
+                self._driver.tell(Shared(worker, asking.folder, answer.shared))
+                self._strike(asking, worker)
+
+    def _strike(self, round: _Round, worker: str) -> None:
+        round.waiting.discard(worker)
+        if not round.waiting:
+            round.answered.set()
+
+    def _note_changes(self, changes: Changes) -> None:
+        for job in changes.jobs.values():
+            self._track(job)
+
+    def _track(self, job: Job) -> None:
+        for folder in _folders(job.spec):
+            if not job.finished:
+                if folder not in self._jobs:
+                    self._news.set()
+                self._jobs.setdefault(folder, set()).add(job.id)
+            elif ids := self._jobs.get(folder):
+                ids.discard(job.id)
+                if not ids:
+                    del self._jobs[folder]
+
+    def _forget_unused(self) -> None:
+        now, present = time.monotonic(), self._driver.world.roster.workers
+        for folder, answers in list(self._answers.items()):
+            for worker, (at, _) in list(answers.items()):
+                if worker not in present or (
+                    folder not in self._jobs and now - at > REVIEW_SECONDS
+                ):
+                    del answers[worker]
+                    self._driver.tell(Shared(worker, folder, None))
+            if not answers:
+                del self._answers[folder]
+
+
+def _folders(spec: JobSpec) -> tuple[bytes, ...]:
+    return (*spec.folders, spec.portable) if spec.portable else spec.folders

@@ -1,0 +1,160 @@
+"""Workers that fail every task, and tasks that kill every worker."""
+
+import random
+
+import pytest
+
+from headway.core import events
+from headway.worker.events import Terminated
+
+
+def states(cluster):
+    return {name: worker.state for name, worker in cluster.scheduler.world.roster.by_name.items()}
+
+
+@pytest.mark.parametrize("seconds", [0.01, 2, 3600])
+def test_a_worker_that_fails_every_task_is_set_aside_before_it_eats_a_sweep(cluster, seconds):
+    cluster.join("good")
+    cluster.join("bad").broken = True
+
+    job = cluster.submit(tasks=300, run=seconds)
+    cluster.run_for(30)
+
+    assert states(cluster) == {"good": "ready", "bad": "set_aside"}
+    assert 5 <= job.counts["failed"] <= 12
+    assert any("bad is set aside for 1m" in line for line in job.story)
+
+
+def test_its_failures_spend_no_retries(cluster):
+    cluster.join("good")
+    cluster.join("bad").broken = True
+
+    job = cluster.submit(tasks=30, run=2, retries=1)
+    after = cluster.submit(tasks=30, run=1, after_each=[job], on=("good",))
+    cluster.run_for(1000)
+
+    assert (job.state, after.state) == ("succeeded", "succeeded")
+
+
+def test_two_bad_workers_do_not_cover_for_each_other(cluster):
+    for name in ("good", "fine", "bad", "worse"):
+        cluster.join(name).broken = name in ("bad", "worse")
+
+    cluster.submit(tasks=300, run=10)
+    cluster.run_for(30)
+
+    assert [name for name, x in states(cluster).items() if x == "set_aside"] == ["bad", "worse"]
+
+
+def test_it_gets_another_chance_later_each_time_and_at_once_if_resumed(cluster):
+    cluster.join("good")
+    bad = cluster.join("bad")
+    bad.broken = True
+    job = cluster.submit(tasks=300, run=3600)
+
+    cluster.run_until(1000)
+    pauses = [line.partition(" for ")[2].partition(":")[0] for line in job.story[2:]]
+    assert pauses == ["1m", "4m", "16m"]
+    assert "bad is set aside for failing tasks" in job.why().reason
+
+    bad.broken = False
+    cluster.ask(events.Reinstate("bad"))
+    cluster.run_for(1)
+    assert job.counts["running"] == 2
+
+
+@pytest.mark.parametrize("share", [0.3, 0.6, 1.0])
+@pytest.mark.parametrize("seconds", [0.01, 2])
+def test_a_job_that_fails_everywhere_sets_nobody_aside(cluster, share, seconds):
+    for name in "abc":
+        cluster.join(name)
+    dice = random.Random(1)
+
+    job = cluster.submit(tasks=600, run=seconds, code=lambda *_: dice.random() < share)
+    cluster.run_for(1000)
+
+    assert job.state == "failed"
+    assert not any("set aside" in line for line in job.story)
+
+
+def test_one_users_slips_on_one_worker_set_nobody_aside(cluster):
+    cluster.join("a")
+    cluster.join("b")
+    cluster.submit(tasks=100, run=1, on=("b",), user="v")
+
+    for _ in range(30):
+        cluster.submit(run=1, code=1, on=("a",))
+        cluster.run_for(2)
+
+    assert set(states(cluster).values()) == {"ready"}
+
+
+def test_a_retry_goes_to_another_worker_if_one_is_free(cluster):
+    cluster.join("bad").broken = True
+    cluster.join("good")
+
+    job = cluster.submit(run=1, retries=1)
+    cluster.run_for(5)
+
+    assert [attempt.worker for attempt in job.attempts] == ["bad", "good"]
+
+
+def kill_hosts_of(cluster, job, index, seconds, cpus=1):
+    """Each worker that starts this task dies, and is started again. Returns the terms it ran on."""
+    deaths = []
+    for _ in range(int(seconds * 100)):
+        cluster.run_for(0.01)
+        for worker in list(cluster.workers):
+            for key, process in worker.processes.items():
+                if key[:2] == (job.id, index):
+                    deaths.append(len(process.spawn.grant.tickets))
+                    worker.kill()
+                    cluster.join(worker.profile.name, cpus=cpus)
+    return deaths
+
+
+def test_a_task_that_keeps_killing_workers_fails_once_it_has_been_tried_alone(cluster):
+    cluster.join("a")
+    job = cluster.submit(tasks=200, run=lambda index, _: 5 if index == 50 else 0.02, retries=5)
+
+    first, *later = kill_hosts_of(cluster, job, 50, seconds=10)
+
+    assert (first > 1, later) == (True, [1, 1])
+    assert job.counts == {"succeeded": 199, "failed": 1}
+    outcome = [attempt for attempt in job.attempts if attempt.index == 50][-1].outcome
+    assert (outcome.failure, "may be what kills them" in outcome.message) == ("lost", True)
+
+
+def test_a_task_that_only_runs_beside_it_is_not_failed(cluster):
+    cluster.join("a", cpus=2)
+    bystander, killer = cluster.submit(run=2), cluster.submit(run=2)
+
+    deaths = kill_hosts_of(cluster, killer, 1, seconds=5, cpus=2)
+
+    assert (bystander.state, killer.state, len(deaths)) == ("succeeded", "failed", 4)
+
+
+def test_a_retry_clears_its_name(cluster):
+    cluster.join("a")
+    job = cluster.submit(run=1)
+    kill_hosts_of(cluster, job, 1, seconds=1)
+
+    job.retry()
+    cluster.workers[0].kill()
+    cluster.join("a")
+    cluster.run_for(1)
+
+    assert job.state == "succeeded"
+
+
+def test_workers_that_leave_on_a_signal_count_for_much_less(cluster):
+    worker = cluster.join("a")
+    job = cluster.submit()
+
+    while job.state == "running":
+        worker.handle([Terminated()])
+        cluster.run_for(1)
+        worker.kill()
+        worker = cluster.join("a")
+
+    assert (job.state, len(job.attempts)) == ("failed", 12)
