@@ -4,7 +4,7 @@ import compileall
 import sys
 
 import headway
-from benchmarks import calendar, one_machine, traces
+from benchmarks import calendar, cluster, one_machine, traces
 
 BENCHMARKS = {
     "throughput": one_machine.throughput,
@@ -12,6 +12,9 @@ BENCHMARKS = {
     "history": one_machine.history,
     "command-line": one_machine.command_line,
     "idling": one_machine.idling,
+    "cluster": cluster.throughput,
+    "crowd": cluster.crowd,
+    "recovery": cluster.recovery,
     "planning": calendar.planning,
     "booking-ahead": calendar.throughput_with_a_booking,
     "slowdowns": traces.slowdowns,
@@ -34,4 +37,5 @@ def main(names: list[str]) -> int:
     return int(not met)
 
 
-sys.exit(main(sys.argv[1:]))
+if __name__ == "__main__":  # Dask's processes import this module again.
+    sys.exit(main(sys.argv[1:]))

@@ -96,8 +96,6 @@ class DaskEngine:
             raise UnavailableError(f"The Dask scheduler could not start: {cause}.") from None
 
     async def _connect(self, hooks: Any) -> "Client":
-        from distributed import Client
-
         def hear(event: tuple[float, tuple[str, str, bytes]]) -> None:
             kind, peer, frame = event[1]
             if kind == hooks.FRAME and peer in self._peers:
@@ -111,7 +109,7 @@ class DaskEngine:
 
         hooks.configure()
         security = hooks.security(self._keys.certificate, self._keys.key)
-        client: Client = await Client(
+        client: Client = await hooks.OneTimeClient(
             self._address, security=security, asynchronous=True, set_as_default=False, timeout=10
         )
         client.subscribe_topic(hooks.TOPIC, hear)
@@ -120,9 +118,7 @@ class DaskEngine:
     async def _carry(self) -> None:
         """Return when frames can no longer pass."""
         assert self._process and self._client
-        scheduler: Any = self._client.scheduler
-        id = self._client.id
-        chores = (self._process.wait(), scheduler.headway_attach(client=id), self._post(scheduler))
+        chores = (self._process.wait(), self._post(self._client.scheduler, self._client.id))
         tasks = [asyncio.ensure_future(chore) for chore in chores]
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -131,8 +127,9 @@ class DaskEngine:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _post(self, scheduler: Any) -> None:
+    async def _post(self, scheduler: Any, client: str) -> None:
         """Only calls that are made one at a time stay in order."""
+        await asyncio.wait_for(scheduler.headway_attach(client=client), ANSWER_SECONDS)
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(HEARTBEAT_SECONDS):
@@ -140,7 +137,8 @@ class DaskEngine:
             self._posted.clear()
             frames, self._outbox = self._outbox, []
             async with asyncio.timeout(ANSWER_SECONDS):
-                await scheduler.headway_send(frames=frames)
+                if not await scheduler.headway_send(client=client, frames=frames):
+                    return
 
     async def _abandon(self) -> None:
         client, process, self._client, self._process = self._client, self._process, None, None

@@ -5,14 +5,13 @@ events of one topic. Joins and exits are events of the same topic, so the server
 A *peer* is the name of a Dask worker, which is new for each connection.
 """
 
-import asyncio
 import logging
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask.config
-from distributed import Scheduler, SchedulerPlugin, Security, Worker
+from distributed import Client, Scheduler, SchedulerPlugin, Security, Worker
 
 from headway.engines.dask import versions
 from headway.model.messages import SILENCE_SECONDS
@@ -51,8 +50,9 @@ _SETTINGS = {
 def configure() -> None:
     dask.config.set({f"distributed.{name}": value for name, value in _SETTINGS.items()})
     # Dask logs a traceback for each connection that is lost, which here is no fault.
-    for name in ("distributed", "tornado", "tornado.application", "tornado.general"):
-        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+    for name in ("distributed", "tornado", "tornado.application"):
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [logging.NullHandler()], False
     warnings.filterwarnings("ignore", module="distributed")
 
 
@@ -66,6 +66,12 @@ def security(certificate: str, key: str) -> Security:
         **{f"tls_{role}_cert": certificate for role in roles},
         **{f"tls_{role}_key": key for role in roles},
     )
+
+
+class OneTimeClient(Client):
+    async def _reconnect(self) -> None:
+        """Dask would find a new scheduler, and say nothing of the subscription that it has lost."""
+        self.scheduler_comm = None
 
 
 class QuietScheduler(Scheduler):
@@ -95,7 +101,6 @@ class Relay(SchedulerPlugin):
     def __init__(self) -> None:
         self._peers: dict[str, str] = {}
         """By address."""
-        self._detached = asyncio.Event()
 
     async def start(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
@@ -111,20 +116,15 @@ class Relay(SchedulerPlugin):
         if peer := self._peers.pop(worker, None):
             scheduler.log_event(TOPIC, (LEFT, peer, b""))
 
-    def remove_client(self, scheduler: Scheduler, client: str) -> None:
-        self._detached.set()
-
-    async def _attach(self, client: str) -> None:
-        """It returns only once events no longer reach the client, which Dask would not tell it."""
+    def _attach(self, client: str) -> None:
         self._scheduler.subscribe_topic(TOPIC, client)
         for peer in self._peers.values():
             self._scheduler.log_event(TOPIC, (JOINED, peer, b""))
-        while client in self._scheduler.clients:
-            self._detached.clear()
-            await self._detached.wait()
 
-    def _send(self, frames: Sequence[tuple[str, bytes]]) -> None:
+    def _send(self, client: str, frames: Sequence[tuple[str, bytes]]) -> bool:
+        """Says whether events still reach the client."""
         scheduler = self._scheduler
         for peer, frame in frames:
             if (address := scheduler.aliases.get(peer)) in scheduler.stream_comms:
                 scheduler.worker_send(address, {"op": _DELIVER, "frame": frame})
+        return client in scheduler.clients
