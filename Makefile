@@ -12,7 +12,7 @@ demo: .venv/.installed  ## Run a CSV sweep and its summary, and show the results
 
 test: .venv/.installed-dev  ## Run the tests
 	@$(BIN)/python -m compileall -q src  # Every test starts processes, whatever PYTHONDONTWRITEBYTECODE says.
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadgroup $(ARGS)
 
 faults: .venv/.installed-dev  ## Run many seeds of the fault simulation: SEEDS=FIRST-LAST
 	SEEDS=$(or $(SEEDS),1-5000) $(BIN)/pytest -n auto tests/core/test_random_events.py $(ARGS)

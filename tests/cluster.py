@@ -18,8 +18,9 @@ from headway.model.commands import Command
 from headway.model.errors import HeadwayError
 from headway.model.jobs import Failure, JobSpec, Outcome, Preempt
 from headway.model.limits import MAX_NUMBER
-from headway.model.messages import Profile
+from headway.model.messages import Holder, Occupied, Profile
 from headway.model.resources import Needs, Offer, Shape
+from headway.model.users import Account, Allowance
 from headway.store.archive import with_its_jobs
 from headway.store.migrations import MIGRATIONS
 from headway.store.reader import Reader
@@ -29,6 +30,7 @@ from headway.worker.machine import WorkerMachine
 from headway.worker.uplink import Uplink
 
 GB = 1 << 30
+ADMIN, ANY = Account(), Allowance()
 
 
 class Stretch(NamedTuple):
@@ -105,8 +107,12 @@ class Worker:
         self.disconnect()
         self.cluster.workers.remove(self)
 
-    def shares(self, folder, shared):
-        self.cluster.post([events.Shared(self.profile.identity, folder, shared)])
+    def used_by_hand(self, *gpus, by="stranger"):
+        self.handle([Occupied(dict.fromkeys(gpus, Holder(f"process 7 of {by}", (by,))))])
+        self.cluster.run_for(0)
+
+    def shares(self, folder, shared, account=ADMIN, problem=None):
+        self.cluster.post([events.Shared(self.profile.identity, account, folder, shared, problem)])
         self.cluster.run_for(0)
 
     def next_wake(self):
@@ -314,11 +320,13 @@ class Cluster:
         self.specs[job.id] = spec
         return job
 
-    def book(self, *, at=None, user="u", nodes=1, on=(), prefer=(), **terms):
+    def book(self, *, at=None, user="u", nodes=1, on=(), prefer=(), allowance=ANY, **terms):
         if at is not None:
             self.run_until(at)
         shape = Shape(((_needs(terms), nodes),), on, prefer=prefer)
-        return Booking(self, self.ask(events.Book(BookingSpec(user, shape, **terms))))
+        return Booking(
+            self, self.ask(events.Book(BookingSpec(user, shape, account=user, **terms), allowance))
+        )
 
     def ask(self, request):
         self._inbox += with_its_jobs(request, self.scheduler.world, self.reader)

@@ -26,9 +26,18 @@ class Scenario:
     def visitor(self):
         """A worker that will leave by itself, and may fail all that it is given."""
         pick = self.random.choice
-        traits = {"joined": True, "idle_timeout": pick([None, 5]), "priority": pick([0, 1])}
+        traits = {
+            "joined": True,
+            "boot": pick("12"),
+            "idle_timeout": pick([None, 5]),
+            "priority": pick([0, 1]),
+        }
         worker = self.add_worker(pick("xy"), lifetime=pick([8, 70, 200]), traits=traits)
         worker.broken = self.random.random() < 0.3
+
+    def use_gpus_by_hand(self):
+        gpus = self.random.choice([(), (), ("0",), ("0", "1")])
+        self.random.choice(self.cluster.workers).used_by_hand(*gpus, by=self.random.choice("uw"))
 
     def administer(self):
         order = self.random.choice([events.Drain, events.Reinstate, events.Reinstate])
@@ -200,6 +209,7 @@ class Scenario:
         self.cluster.delays = lambda: [0.0]
         for worker in self.cluster.workers:
             worker.frozen = False
+            worker.used_by_hand()
             if not worker.peer:
                 worker.connect()
         self.cluster.run_for(100)

@@ -77,10 +77,49 @@ def test_a_job_that_fails_everywhere_sets_nobody_aside(cluster, share, seconds):
     assert not any("set aside" in line for line in job.story)
 
 
+@pytest.mark.parametrize("retries", [0, 1])
+def test_a_stretch_of_bad_inputs_sets_nobody_aside_and_gets_no_more_retries(cluster, retries):
+    for name in "abc":
+        cluster.join(name, cpus=2)
+
+    job = cluster.submit(tasks=1500, run=0.01, retries=retries, code=lambda i, _: 700 <= i <= 720)
+    cluster.run_for(30)
+
+    assert (job.counts["failed"], max(job.runs.values())) == (21, 1 + retries)
+    assert not any("set aside" in line for line in job.story)
+
+
+@pytest.mark.parametrize("seconds", [0.01, 5])
+def test_a_worker_that_breaks_in_the_middle_of_a_sweep_is_set_aside(cluster, seconds):
+    cluster.join("good")
+    worker = cluster.join("bad")
+    job = cluster.submit(tasks=5000, run=seconds)
+    cluster.run_for(100 * seconds)
+
+    worker.broken = True
+    cluster.run_for(20)
+
+    assert (states(cluster)["bad"], job.counts["failed"] < 300) == ("set_aside", True)
+
+
+def test_a_worker_that_is_set_aside_keeps_what_was_promised_on_it(cluster):
+    cluster.join("good")
+    worker = cluster.join("bad")
+    due = cluster.submit(on=("bad",), time=5, run=5, not_before=20, deadline=30, user="v")
+    worker.broken = True
+    cluster.submit(tasks=100, run=2)
+    cluster.run_until(10)
+    worker.broken = False
+
+    cluster.run_until(30)
+
+    assert (states(cluster)["bad"], due.promise) == ("set_aside", "met")
+
+
 def test_one_users_slips_on_one_worker_set_nobody_aside(cluster):
     cluster.join("a")
     cluster.join("b")
-    cluster.submit(tasks=100, run=1, on=("b",), user="v")
+    cluster.submit(tasks=100, run=1, on=("b",))
 
     for _ in range(30):
         cluster.submit(run=1, code=1, on=("a",))
@@ -109,7 +148,7 @@ def kill_hosts_of(cluster, job, index, seconds, cpus=1):
                 if key[:2] == (job.id, index):
                     deaths.append(len(process.spawn.grant.tickets))
                     worker.kill()
-                    cluster.join(worker.profile.name, cpus=cpus)
+                    cluster.join(worker.profile.name, cpus=cpus, succeeds=worker.profile.identity)
     return deaths
 
 
@@ -141,8 +180,8 @@ def test_a_retry_clears_its_name(cluster):
 
     job.retry()
     cluster.workers[0].kill()
-    cluster.join("a")
-    cluster.run_for(1)
+    cluster.join("b")
+    cluster.run_for(5)
 
     assert job.state == "succeeded"
 

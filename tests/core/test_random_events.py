@@ -22,6 +22,7 @@ def test_all_work_ends_with_one_result_whatever_happens(cluster, seed):
 
     faults = [scenario.server_fault, scenario.worker_fault]
     faults += [scenario.visitor, scenario.administer] * (seed % 4 < 2)
+    faults += [scenario.use_gpus_by_hand] * (seed % 5 < 2)
     scenario.play([scenario.submit, scenario.request] * 3 + faults + scenario.promises * (seed % 3))
     scenario.calm_down()
 

@@ -78,17 +78,37 @@ def test_a_successor_replaces_a_forerunner_whose_death_is_not_yet_known(cluster)
     assert (job.state, booking.promise, new.machine.dismissal) == ("succeeded", "planned", None)
 
 
-def test_a_replaced_worker_that_returns_is_sent_away_and_its_result_ignored(cluster):
+def test_a_namesake_waits_until_the_tasks_of_one_that_is_away_are_given_up(cluster):
     old = cluster.join("a")
     job = cluster.submit(run=lambda _, attempt: 10 * attempt, code=lambda _, attempt: attempt - 1)
     old.disconnect()
+    assert (cluster.join("a").machine.dismissal.try_again, job.state) == (True, "running")
+
+    cluster.run_for(3)
     cluster.join("a")
     cluster.run_for(15)
-
     old.connect()
     cluster.run_for(10)
 
     assert (old.machine.dismissal.refused, job.state) == (True, "failed")
+
+
+def test_a_machine_that_has_rebooted_does_not_wait(cluster):
+    cluster.join("a", boot="first")
+    job = cluster.submit()
+    cluster.workers[0].kill()
+
+    cluster.join("a", boot="second")
+
+    assert [attempt.started for attempt in job.attempts] == [0, 0]
+
+
+def test_the_local_workers_name_is_kept_for_it(cluster):
+    local = cluster.add_worker(name="home")
+    cluster.ask(events.Dismiss("home"))
+    local.kill()
+
+    assert "the server's own worker" in cluster.join("home").machine.dismissal.reason
 
 
 def test_a_booking_moves_off_a_lost_worker_and_returns_with_it(cluster):

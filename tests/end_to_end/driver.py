@@ -45,6 +45,7 @@ class Headway:
             k: v for k, v in os.environ.items() if not k.startswith(("CUDA_", "OMP_", "HEADWAY_"))
         }
         self.env["HEADWAY_HOME"] = str(home)
+        self.command = COMMAND
         self.before = []
         """What every command is run under, unless it says otherwise."""
         self._children = []
@@ -53,7 +54,7 @@ class Headway:
         result = subprocess.run(
             [
                 *(before or self.before),
-                COMMAND,
+                self.command,
                 *(a if isinstance(a, bytes) else str(a) for a in arguments),
             ],
             env=self.env | (env or {}),
@@ -69,7 +70,7 @@ class Headway:
     def spawn(self, *arguments, env=None, before=(), **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
         child = subprocess.Popen(
-            [*(before or self.before), COMMAND, *map(str, arguments)],
+            [*(before or self.before), self.command, *map(str, arguments)],
             env=self.env | (env or {}),
             cwd=self.folder,
             **options,

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import ssl
 import subprocess
 import uuid
 from contextlib import contextmanager
@@ -40,6 +41,14 @@ class Lab(Headway):
             until(lambda x=process: "Joined as" in self.said(x) or x.poll() is not None)
             assert process.poll() is None, self.said(process)
         return processes if len(names) > 1 else processes[0]
+
+    def user(self, name, *options):
+        """Add a user, and return their command line."""
+        invitation = self.json("user", "add", name, *options)
+        user = Headway(self.home.with_name(f"{name}-home"), self.folder)
+        user("login", invitation["url"], input=invitation["token"])
+        user.token = invitation["token"]
+        return user
 
     def said(self, worker):
         return self._logs[worker].read_text()
@@ -111,6 +120,12 @@ def with_mounts(script, *arguments):
         pytest.skip("mount namespaces cannot be made here")
     line = f'{script} && shift {len(arguments)} && exec "$@"'
     return [*enter, "sh", "-c", line, "sh", *map(str, arguments)]
+
+
+def trusting_anyone():
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
 
 
 def _ip(*arguments):

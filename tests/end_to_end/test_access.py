@@ -4,7 +4,6 @@ import json
 import socket
 import ssl
 from contextlib import suppress
-from http.client import HTTPSConnection
 from importlib.metadata import version
 from urllib.parse import urlsplit
 
@@ -12,7 +11,9 @@ import psutil
 import pytest
 
 from tests.end_to_end.driver import UNTIL_RELEASED, Headway, kill, until
-from tests.end_to_end.lab import Lab, with_mounts
+from tests.end_to_end.lab import Lab, trusting_anyone, with_mounts
+
+pytestmark = pytest.mark.xdist_group("access")
 
 
 @pytest.fixture(scope="module")
@@ -33,12 +34,6 @@ def laptop(tmp_path):
 
 def ticket_of(lab):
     return json.loads(lab.ticket.read_text())
-
-
-def trusting_anyone():
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context
 
 
 def answer(address, context):
@@ -68,27 +63,6 @@ def test_no_port_answers_a_stranger(site, tmp_path):
         assert answer(port, trusting_anyone()) == answer(port, impostor) == b""
         assert answer(port, member), "the same call does get an answer with the certificate"
     assert not [port for port in ports if b"HTTP" in answer(port, None)]
-
-
-def test_every_route_needs_the_token(site):
-    ticket = ticket_of(site)
-    url = urlsplit(ticket["url"])
-
-    def call(method, path, token):
-        connection = HTTPSConnection(url.hostname, url.port, context=trusting_anyone())
-        connection.request(
-            method, path, headers={"Authorization": f"Bearer {token}"} if token else {}
-        )
-        with connection.getresponse() as response:
-            return response.status, response.read()
-
-    paths = json.loads(call("GET", "/api/v1/openapi.json", ticket["token"])[1])["paths"]
-    routes = [(method.upper(), path) for path, methods in paths.items() for method in methods]
-    wrong = "hw_" + "0" * 48 + ticket["token"][51:]
-
-    assert len(routes) > 25
-    for route in [*routes, ("GET", "/api/v1/openapi.json"), ("GET", "/nothing")]:
-        assert [call(*route, token)[0] for token in (None, wrong)] == [401, 401], route
 
 
 def test_keys_and_tokens_are_private_and_in_no_arguments_listings_or_logs(site):

@@ -1,6 +1,7 @@
 """Workers that join, the roster, and where jobs go."""
 
 import os
+import signal
 import stat
 import threading
 from datetime import datetime
@@ -111,13 +112,16 @@ def test_draining_resuming_and_stopping(lab):
 def test_cluster_stop_waits_for_tasks_and_then_closes_its_ports(lab):
     lab.open("--cpus", 1, "--name", "home")
     busy, idle = lab.join("busy", "idle")
-    job, scheduler = lab.shell(HOLD, "--on", "busy"), lab.cluster["pid"]
+    job = lab.shell(HOLD, "--on", "busy")
     lab.pids(1)
 
     assert "Waiting for busy" in lab("cluster", "stop", "--timeout", "3s", code=124).stderr
     assert (idle.wait(), busy.poll(), lab.json("worker", "list")["epoch"]) == (0, None, 1)
+    kill(lab.server_pid)
+    lab("jobs")
+    scheduler = until(lambda: lab.cluster["pid"])
     lab.release()
-    lab("cluster", "stop")
+    until(lambda: lab.cluster["state"] == "stopped")
 
     assert (busy.wait(), lab.history(job)) == (0, [("busy", None)])
     until(lambda: not alive(scheduler))
@@ -133,7 +137,8 @@ def test_cluster_stop_waits_for_tasks_and_then_closes_its_ports(lab):
 
 
 def test_workers_wait_out_a_stop_of_the_server(lab):
-    worker = lab.open().join("a")
+    worker = lab.open().join("a", before=["nohup"])
+    worker.send_signal(signal.SIGHUP)
     job = lab.shell(HOLD)
     pids = [*lab.pids(1), lab.server_pid, lab.cluster["pid"]]
     lab("server", "stop", code=3)
@@ -188,6 +193,11 @@ def test_the_same_path_is_no_proof_of_a_shared_folder(lab, tmp_path, kernel):
     lab("wait", "last")
 
     assert lab.lines("ran") == ["sharing"]
+    assert lab.json("book", "--from", "+1h", "--for", "1h")["workers"][0]["name"] == "sharing"
+    assert "cannot run on apart" in lab("book", "--from", "+1h", "--for", "1h").stderr
+    assert "apart does not share" in lab("submit", "--in", "b2", "true").stderr
+    lab("run", "--on", "apart", "--cwd", lab.home, "--stdout", lab.folder / "ran", "echo", "far")
+    assert lab.lines("ran") == ["far"]
     until(lambda: os.listdir(lab.folder) == ["ran"])
 
 
@@ -205,6 +215,7 @@ def test_a_sandbox_job_runs_anywhere_and_leaves_only_its_logs(lab, tmp_path):
     assert (lab.lines("out/0.txt"), lab.lines("out/1.txt")) == ([], ["1", "1"])
     assert stat.S_IMODE((lab.folder / "out" / "0.txt").stat().st_mode) == 0o640
     assert sorted(os.listdir(lab.folder)) == ["mine", "out"]
+    assert "Cannot write" in lab("run", "--sandbox", "--stdout", "mine/x", "true", code=125).stderr
     assert "in a sandbox" in lab("run", "--sandbox", "./mine", code=125).stderr
 
 

@@ -1,8 +1,11 @@
 import os
+import select
+import threading
 
 import pytest
 from msgspec.structs import replace
 
+from headway.model.messages import Probed
 from headway.worker import proof
 
 
@@ -37,3 +40,15 @@ def test_a_clone_of_the_disk_lacks_the_token(folders):
 
 def test_a_folder_that_is_yet_to_be_made_is_judged_by_the_one_above(folders):
     assert proof.lay(1, folders[0] + b"/results/new", with_token=False).folder == folders[0]
+
+
+def test_a_look_that_hangs_holds_up_no_other(folders, monkeypatch):
+    stuck, real = threading.Event(), proof.holds
+    monkeypatch.setattr(proof, "holds", lambda x: stuck.wait() if x.id == 1 else real(x))
+    looker = proof.Looker(poller := select.epoll())
+
+    for id, folder in enumerate(folders, 1):
+        looker.look(proof.lay(id, folder, with_token=False))
+
+    assert (len(poller.poll(60)), looker.take()) == (1, [Probed(2, True)])
+    stuck.set()

@@ -16,8 +16,10 @@ from headway.cli import (
     inspection,
     login,
     server,
+    shell,
     simulate,
     submitting,
+    users,
     workers,
 )
 from headway.cli.output import localised, say
@@ -32,6 +34,8 @@ from headway.model.errors import BadInputError, HeadwayError, HeadwayWarning, Re
         *inspection.COMMANDS,
         *changes.COMMANDS,
         *calendar.COMMANDS,
+        shell.shell,
+        *users.COMMANDS,
         simulate.simulate,
         server.server,
         cluster.cluster,

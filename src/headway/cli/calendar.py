@@ -51,7 +51,7 @@ def book(from_: Time, dry_run: bool, as_json: bool, **given: Any) -> None:
         return
     if not dry_run:
         print_lines([info.id])
-    say(f"{'Not booked, but it could be' if dry_run else 'Booked'}: {_summary(info)}.")
+    say(f"{'Not booked, but it could be' if dry_run else 'Booked'}: {summary(info)}.")
 
 
 @click.command()
@@ -101,7 +101,7 @@ def extend(booking: str, by: float, force: bool, as_json: bool) -> None:
     if as_json:
         print_json(info)
     else:
-        say(f"Extended {info.id}: {_summary(info)}.")
+        say(f"Extended {info.id}: {summary(info)}.")
 
 
 @click.command()
@@ -141,7 +141,7 @@ def show_booking(info: BookingInfo, as_json: bool) -> None:
     print_lines(lines)
 
 
-def _summary(info: BookingInfo) -> str:
+def summary(info: BookingInfo) -> str:
     start, end = local_time(info.start, full=True), local_time(info.end, full=True)
     return f"{_holdings(info)}, from {start} to {end} ({_length(info)})"
 

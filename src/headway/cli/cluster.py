@@ -17,7 +17,7 @@ from headway.model.access import JoinTicket, read_ticket
 from headway.model.errors import BadInputError, WaitTimeoutError
 from headway.model.home import Home, write_private
 from headway.model.requests import ClusterRequest, Disbanding
-from headway.model.units import listed
+from headway.model.units import listed, plural
 from headway.model.views import ClusterInfo
 
 _PORT = p.whole_number(0, 65_535)
@@ -114,7 +114,8 @@ def stop(force: bool, timeout: float | None, as_json: bool) -> None:
         return transport.call("POST", "/cluster/stop", ClusterInfo, body)
 
     if (info := ask(_QUIET_SECONDS)).state != "stopped":
-        names = [x.name for x in Client().workers.list().workers if x.state != "ready"]
+        workers = (x for x in Client().workers.list().workers if x.state != "ready")
+        names = [f"{x.name} ({plural(x.running, 'task')} running or paused)" for x in workers]
         say(f"Waiting for {listed(names, _MAX_NAMED)}." + " --force would not wait." * (not force))
     while info.state != "stopped":
         if time.monotonic() >= end:

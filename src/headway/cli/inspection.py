@@ -29,8 +29,9 @@ FINISHED_JOBS_SHOWN = 20
 @click.command()
 @click.option("--state", type=p.STATE, help="Only the jobs in this state.")
 @click.option("--all", "everything", is_flag=True, help="Every finished job, not just the latest.")
+@click.option("--user", metavar="NAME", help="Only this user's.")
 @p.json_option
-def jobs(state: str | None, everything: bool, as_json: bool) -> None:
+def jobs(state: str | None, user: str | None, everything: bool, as_json: bool) -> None:
     """List the unfinished jobs, and the latest to finish.
 
     With --json, every job is listed.
@@ -41,21 +42,26 @@ def jobs(state: str | None, everything: bool, as_json: bool) -> None:
       headway jobs --state failed --all
     """
     infos = Client().jobs(
-        state, finished=None if everything or as_json else FINISHED_JOBS_SHOWN + 1
+        state, finished=None if everything or as_json else FINISHED_JOBS_SHOWN + 1, user=user
     )
     if as_json:
         print_json(infos)
         return
     if not infos:
-        say(f"No job is in the state {state}." if state else "There are no jobs yet.")
+        whose = f" of {user}" if user else ""
+        say(
+            f"No job{whose} is in the state {state}." if state else f"There are no jobs{whose} yet."
+        )
         return
     finished = sorted((info.ended, info.id) for info in infos if info.ended)
     hidden = finished[0][1] if not everything and len(finished) > FINISHED_JOBS_SHOWN else None
+    shared = len({info.user for info in infos}) > 1
     deadlines = any(info.promise for info in infos)
     print_table(
         [
             "JOB",
             "NAME",
+            *["USER"] * shared,
             "STATE",
             *["DEADLINE"] * deadlines,
             "TASKS",
@@ -63,19 +69,28 @@ def jobs(state: str | None, everything: bool, as_json: bool) -> None:
             "ELAPSED",
             "COMMAND",
         ],
-        (_job_row(info, deadlines) for info in infos if info.id != hidden),
+        (_job_row(info, shared, deadlines) for info in infos if info.id != hidden),
     )
     if hidden:
         say("Jobs that finished earlier are not shown: add --all.")
 
 
-def _job_row(info: JobInfo, deadlines: bool) -> list[object]:
+def _job_row(info: JobInfo, shared: bool, deadlines: bool) -> list[object]:
     tasks = f"{info.counts[State.SUCCEEDED]:,}/{info.tasks:,}"
     if info.tasks > 1 and (failed := info.counts[State.FAILED]):
         tasks += f", {failed:,} failed"
     times = [local_time(info.submitted), wording.elapsed(info)]
     promise = [wording.promise_word(info.promise)] * deadlines
-    return [info.id, info.name[:30], info.state, *promise, tasks, *times, info.command]
+    return [
+        info.id,
+        info.name[:30],
+        *[info.user] * shared,
+        info.state,
+        *promise,
+        tasks,
+        *times,
+        info.command,
+    ]
 
 
 @click.command()

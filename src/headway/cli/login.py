@@ -8,7 +8,7 @@ import msgspec
 
 from headway.cli.output import say
 from headway.client.transport import Transport
-from headway.model.access import Login, read_ticket
+from headway.model.access import Login, read_login
 from headway.model.home import Home, write_private
 from headway.model.views import ServerInfo
 
@@ -18,18 +18,15 @@ from headway.model.views import ServerInfo
 def login(source: str) -> None:
     """Send this account's commands to a server on another machine.
 
-    Give a ticket, or the API's address. With an address, the token comes from HEADWAY_TOKEN or
-    from standard input.
+    Give the API's address, and your token when asked; it may also come from HEADWAY_TOKEN or from
+    standard input. A ticket, or what `user add --json` printed, has both.
 
     \b
     Examples:
       headway login ticket.json
       headway login https://gpu1.lab.example:8787
     """
-    if "://" in source:
-        given = Login(source.rstrip("/"), _token())
-    else:
-        given = Login((ticket := read_ticket(source)).url, ticket.token)
+    given = Login(source.rstrip("/"), _token()) if "://" in source else read_login(source)
     home = Home()
     info = Transport(home, login=given).call("GET", "/server", ServerInfo)
     home.create()
@@ -37,7 +34,7 @@ def login(source: str) -> None:
         write_private(home.login, msgspec.json.encode(given))
     except OSError as error:
         raise home.unusable(error) from None
-    say(f"Your commands now go to the server on {info.host}, at {given.url}.")
+    say(f"You are {info.user}, and your commands now go to {given.url}.")
 
 
 @click.command()

@@ -99,6 +99,8 @@ def _lines(info: ServerInfo) -> Iterator[str]:
     since = local_time(info.started)
     yield f"Server {info.version} on {info.host}, process {info.pid}, since {since}: {info.home}"
     yield "Policies: " + ", ".join(f"{kind} {name}" for kind, name in info.policies.items())
+    if info.run_as_user:
+        yield "Other users' commands run only under their own accounts."
     if info.problem:
         yield f"Problem: {info.problem}"
     yield from cluster_lines(info.cluster)

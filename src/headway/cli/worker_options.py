@@ -32,6 +32,7 @@ def worker_options(function: p.F) -> p.F:
         option("--priority", type=p.whole_number(-MAX_NUMBER), help="Higher gets work first."),
         option("--workdir", type=click.Path(readable=False), help="Where it keeps its own files."),
         option("--no-shared-fs", is_flag=True, help="Take only --sandbox jobs, in sandboxes."),
+        option("--run-as-user", is_flag=True, help="Run commands as their owners, through sudo."),
         option("--lifetime", type=p.DURATION, help="Leave after this long, and plan for that."),
         option("--idle-timeout", type=p.DURATION, help="Leave after this long without work."),
     )

@@ -1,14 +1,16 @@
 """Asking for a booking, and a handle on one. Every question goes to the server."""
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import TypedDict
 
 from headway.client import submission
+from headway.client.environment import working_folder
 from headway.client.submission import Duration, Size, Time
 from headway.client.transport import Transport
 from headway.model.errors import BadInputError
 from headway.model.jobs import BookingState
-from headway.model.requests import BookingRequest, Extension
+from headway.model.requests import BookingRequest, Extension, Text, to_text
 from headway.model.views import BookingInfo
 
 EARLIEST = "earliest"
@@ -41,6 +43,7 @@ def build_booking(from_: Time, options: BookingOptions) -> BookingRequest:
         resources=resources,
         on=submission.workers(given.pop("on", None)),
         prefer=submission.workers(given.pop("prefer", None)),
+        cwd=_here(),
         key=submission.new_key(),
         **submission.limits({"memory": given.pop("memory", None)}),
         **given,
@@ -77,3 +80,10 @@ def _length(duration: Duration, option: str) -> float:
     if (seconds := submission.seconds(duration)) <= 0:
         raise BadInputError(f"{option} must be more than 0.")
     return seconds
+
+
+def _here() -> Text | None:
+    try:
+        return to_text(os.fsencode(working_folder()))
+    except FileNotFoundError:
+        return None

@@ -16,16 +16,18 @@ from headway.client.submission import (
     Time,
     booking_label,
     build_submission,
+    past,
     reference,
     seconds,
 )
 from headway.client.transport import Transport
+from headway.client.users import Users
 from headway.client.waiting import Callbacks, poll
 from headway.client.workers import Workers
 from headway.model.home import Home
 from headway.model.jobs import State
 from headway.model.requests import Pruning
-from headway.model.views import BookingInfo, DryRun, JobInfo, Plan, Pruned, Receipt
+from headway.model.views import BookingInfo, DryRun, JobInfo, Plan, Pruned, Receipt, Usage
 
 OWN_FAILURE = 125
 """The exit code of a `run` that has none of its command's to give."""
@@ -52,6 +54,7 @@ class Client:
         self._transport = Transport(Home(home))
         self._callbacks = Callbacks(self._transport)
         self.workers = Workers(self._transport)
+        self.users = Users(self._transport)
 
     def __enter__(self) -> Self:
         return self
@@ -88,9 +91,13 @@ class Client:
         (info,) = poll(self._transport, [reference(job)], 0)
         return Job(self._transport, self._callbacks, info.id)
 
-    def jobs(self, state: str | None = None, *, finished: int | None = None) -> list[JobInfo]:
+    def jobs(
+        self, state: str | None = None, *, finished: int | None = None, user: str | None = None
+    ) -> list[JobInfo]:
         """Jobs, oldest first. `finished` keeps only so many of the finished ones: the latest."""
-        return self._transport.call("GET", "/jobs", list[JobInfo], state=state, finished=finished)
+        return self._transport.call(
+            "GET", "/jobs", list[JobInfo], state=state, finished=finished, user=user
+        )
 
     def book(self, from_: Time, **options: Unpack[BookingOptions]) -> Booking:
         """Book resources from a time, or from `"earliest"`. Keywords mirror `headway book`."""
@@ -109,6 +116,12 @@ class Client:
     def plan(self) -> Plan:
         """Each worker's calendar from now on."""
         return self._transport.call("GET", "/plan", Plan)
+
+    def usage(self, since: Time | None = None, until: Time | None = None) -> Usage:
+        """The CPU and GPU time that each user held. A duration means so long ago."""
+        period = {"since": since, "until": until}
+        query = {name: past(time).isoformat() for name, time in period.items() if time is not None}
+        return self._transport.call("GET", "/usage", Usage, None, **query)
 
     def prune(self, older_than: Duration) -> int:
         """Delete the jobs that ended longer ago than this, with their logs. Returns how many."""

@@ -27,6 +27,12 @@ def chosen(home: Home, heed_environment: bool) -> Login | None:
     return Login(url, token.strip()) if url and token else None
 
 
+def local_token(home: Home) -> str | None:
+    """The socket needs none, but with one the caller is that token's user."""
+    token = "" if home.stated else os.environ.get("HEADWAY_TOKEN", "").strip()
+    return token if token and pin_of(token) else None
+
+
 def through_shared_home(home: Home) -> Login | None:
     """The way in, if this state folder's cluster is on another machine that shares the folder."""
     cluster = home.read(home.cluster, ClusterOptions)
@@ -34,7 +40,7 @@ def through_shared_home(home: Home) -> Login | None:
         return None
     try:
         with open(home.token) as file:
-            return Login(cluster.url, file.read())
+            return Login(cluster.url, local_token(home) or file.read())
     except OSError as error:
         raise home.unusable(error) from None
 

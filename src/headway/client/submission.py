@@ -1,6 +1,7 @@
 """From the keywords of `submit`, which mirror its options, to the request that is sent."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import islice
@@ -168,6 +169,18 @@ def point(time: Time, after: datetime | None = None) -> datetime:
     if not isinstance(time, datetime):
         raise BadInputError(f"{time!r} is not a time. Give text, a datetime or a timedelta.")
     return time.astimezone(UTC) if time.tzinfo else from_local(time)
+
+
+def past(time: Time) -> datetime:
+    """A time that has been: a duration counts back from now, and a date is its first moment."""
+    if isinstance(time, str) and not re.match(r"\s*(now\s*$|today|[0-9]{4}-[0-9]{2}-)", time, re.I):
+        try:
+            time = timedelta(seconds=parse_duration(time))
+        except BadInputError:
+            raise BadInputError(
+                f"{time!r} is not a past time. Write it like 7d, for a week ago, or 2027-01-07."
+            ) from None
+    return point(-time if isinstance(time, timedelta) else time)
 
 
 def workers(on: str | Iterable[str] | None) -> list[str]:

@@ -4,6 +4,7 @@ A server on this machine that is missing, or dies in mid-call, is started. One e
 for, if it has answered before.
 """
 
+import os
 import socket
 import time
 import warnings
@@ -106,7 +107,8 @@ class Transport:
         cause = getattr(error, "strerror", None) or str(error) or "no answer"
         return UnavailableError(
             f"Cannot reach the server at {login.url}: {cause}. "
-            "Check on its machine with `headway server status`."
+            + "Check that it runs there, with its cluster."
+            + " To stop using it: `headway logout`." * os.path.exists(self.home.login)
         )
 
     def _connect(self) -> socket.socket:
@@ -125,8 +127,8 @@ class Transport:
         self, method: str, target: str, payload: bytes | None
     ) -> tuple[HTTPResponse, bytes]:
         connection, headers = HTTPConnection("headway"), {"Content-Type": "application/json"}
-        if self.login:
-            headers["Authorization"] = f"Bearer {self.login.token}"
+        if token := self.login.token if self.login else remote.local_token(self.home):
+            headers["Authorization"] = f"Bearer {token}"
         with self._connect() as connection.sock:
             connection.sock.settimeout(ANSWER_SECONDS)
             with suppress(BrokenPipeError, ConnectionResetError):  # A refusal may come early.

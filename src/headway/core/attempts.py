@@ -192,8 +192,7 @@ def _record(
         job.progress.started = started
         world.note(job, f"Started on {worker}")
     number = job.tasks.attempt(index)
+    given = (worker, place.needs, place.gpus, lease.time)
     world.actions.changes.attempts.append(
-        Attempt(
-            job.id, index, number, worker, place.needs, place.gpus, lease.time, started, outcome
-        )
+        Attempt(job.id, index, number, *given, started, outcome, lease.time_paused(world.now))
     )

@@ -28,6 +28,7 @@ def step(world: World, by: float) -> None:
             world.save_worker(world.roster.workers[column.worker])
     for lease in leases:
         lease.origin, lease.booked_until = lease.origin + by, lease.booked_until + by
+        lease.paused_at += by
         lease.tasks = {index: at and at + by for index, at in lease.tasks.items()}
         lease.course = lease.course.shifted(by)
         calendar.add(lease)

@@ -5,6 +5,7 @@ from math import inf
 
 from headway.core.planning import mapper
 from headway.core.planning.calendar import Column, Room
+from headway.core.planning.layout import Layout
 from headway.core.world import World
 from headway.model.resources import Shape
 from headway.model.units import listed
@@ -43,22 +44,30 @@ def kept_away(world: World, shape: Shape, room: Room | None = None, span: float 
 
 def _large_enough(shape: Shape, room: Room) -> Iterator[Column]:
     for column in room.columns.values():
+        whole = Layout.of(column.layout.offer)
         allowed = not shape.on or column.traits.is_among(shape.on)
-        if allowed and mapper.most_nodes(shape, column, column.capacity):
+        if allowed and any(whole.slots(column.capacity, needs) for needs, _ in shape.nodes):
             yield column
 
 
 def _obstacle(world: World, shape: Shape, column: Column, span: float) -> tuple[str, str] | None:
     """How to say it of one worker, and of several."""
     worker, traits = world.roster.workers[column.worker], column.traits
+    if shape.account.guest and not traits.takes_guests:
+        return "lacks --run-as-user", "lack --run-as-user"
+    if problem := traits.unusable.get(shape.account):
+        return f"cannot run it ({problem})", f"cannot run it ({problem})"
     for folder in shape.folders:
-        if traits.shares(folder) is False:
+        if traits.shares(shape.account, folder) is False:
             name = folder.decode(errors="backslashreplace")
             return f"does not share {name}", f"do not share {name}"
     if not worker.ready or (traits.closed and not column.booked):
         return _STATES[worker.state]
     if not traits.suits(shape):
         return "is being asked about its folder", "are being asked about its folder"
+    if not mapper.most_nodes(shape, column, column.capacity):
+        holders = "; ".join(worker.holders(worker.occupied))
+        return f"has GPUs in use by hand ({holders})", f"have GPUs in use by hand ({holders})"
     if traits.until < world.now + span:
         late = "that ends too soon" if span < inf else "and it has no --time"
         return f"has a --lifetime {late}", f"have a --lifetime {late}"

@@ -10,6 +10,7 @@ from headway.model.bookings import Booking, BookingSpec
 from headway.model.errors import HeadwayError
 from headway.model.jobs import Attempt, JobSpec
 from headway.model.messages import Aside, Order, Report
+from headway.model.users import Account, Allowance
 
 
 class Submit(Struct, frozen=True):
@@ -52,6 +53,7 @@ class Resume(Struct, frozen=True):
 
 class Book(Struct, frozen=True):
     spec: BookingSpec
+    allowance: Allowance = Allowance()
 
 
 class Extend(Struct, frozen=True):
@@ -59,6 +61,7 @@ class Extend(Struct, frozen=True):
     by: float
     force: bool = False
     key: str | None = None
+    allowance: Allowance = Allowance()
 
 
 class CancelBooking(Struct, frozen=True):
@@ -119,8 +122,11 @@ class Shared(Struct, frozen=True):
     """Whether a worker shares a folder with the server. None forgets what was known."""
 
     worker: str
+    account: Account
     folder: bytes
     shared: bool | None
+    problem: str | None = None
+    """Why it cannot use that account at all."""
 
 
 class ClockStepped(Struct, frozen=True):
@@ -163,6 +169,7 @@ class Snapshot(Struct):
     bookings: list[Booking] = []
     usage: dict[str, Use] = {}
     edition: Edition = field(default_factory=Edition)
+    run_as_user: bool = False
 
 
 class Changes(Struct):

@@ -12,6 +12,7 @@ from headway.core.pauses import for_whom
 from headway.core.planning import mapper
 from headway.core.planning.calendar import Column, Room
 from headway.core.planning.draft import Draft
+from headway.core.planning.layout import Layout
 from headway.core.planning.leases import Lease
 from headway.core.promises import coverage
 from headway.core.promises.refusals import owner
@@ -194,6 +195,11 @@ def _shortage(world: World, job: Job, columns: list[Column]) -> str | None:
         if bool(lease.booking) == bool(booking) and not (lease.paused and kind == "cpus")
     ]
     holders = [owner(seat) for seat in seats if amounts(column.held_by(seat))[kind]]
+    if kind == "gpus":
+        by_hand, own = world.roster.workers[column.worker].occupied, Layout.of(column.layout.offer)
+        holders += (
+            f"{by_hand[x].text} on GPU {x}" for x in own.gpus_in(column.capacity) if x in by_hand
+        )
     jobs = {
         lease.job
         for lease in leases

@@ -58,4 +58,5 @@ def _park(world: World, lease: Lease, ran: float) -> None:
     ):
         fields = {"paused": True, "ran": ran, "measured_memory": old.kept_memory}
         rechart(calendar, lease, now, lambda _: True, last_resort=True, **fields)
+    lease.paused_at = now
     world.save(lease)

@@ -1,7 +1,7 @@
 """What the scheduler makes of a worker's reports."""
 
 from headway.core import attempts, pauses
-from headway.core.membership import dismissal, joining
+from headway.core.membership import dismissal, joining, suitability
 from headway.core.planning.courses import rechart_no_worse
 from headway.core.planning.leases import Lease
 from headway.core.world import World
@@ -10,6 +10,7 @@ from headway.model.messages import (
     Grew,
     Hello,
     Leaving,
+    Occupied,
     Paused,
     Report,
     Returned,
@@ -27,6 +28,8 @@ def receive(world: World, identity: str, reports: list[Report]) -> None:
                 _reconcile(world, report)
         elif identity not in world.roster.workers:
             return  # It was refused or replaced, and has been told to go.
+        elif isinstance(report, Occupied):
+            suitability.note_occupied(world, world.roster.workers[identity], report.gpus)
         elif isinstance(report, Leaving):
             joining.note_leaving(world, world.roster.workers[identity])
         elif lease := _apply(world, identity, report):

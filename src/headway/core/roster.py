@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from headway.core.planning.traits import Traits
 from headway.model.errors import NotFoundError, RefusedError
-from headway.model.messages import Profile
+from headway.model.messages import Holder, Profile
 from headway.model.resources import Shape, describe_amount, describe_amounts
 from headway.model.units import listed
 from headway.model.workers import WorkerState
@@ -38,7 +38,7 @@ class Member(Struct, frozen=True, omit_defaults=True):
 class Worker:
     __slots__ = (
         *("aside_until", "away_since", "draining", "idle_since", "leaving", "lost"),
-        *("profile", "spared_until", "suspects", "traits"),
+        *("occupied", "profile", "spared_until", "suspects", "traits"),
     )
 
     def __init__(self, member: Member) -> None:
@@ -53,6 +53,8 @@ class Worker:
         self.draining = self.traits.closed = member.draining
         self.aside_until: float | None = None
         self.idle_since: float | None = None
+        self.occupied: dict[str, Holder] = {}
+        """Its GPUs that are in use by processes that Headway did not start."""
         self.suspects: int | None = None
         """If it went unbidden: how many of its tasks were then under suspicion for earlier ones."""
 
@@ -76,6 +78,10 @@ class Worker:
             return WorkerState.DRAINING
         return WorkerState.READY if self.aside_until is None else WorkerState.SET_ASIDE
 
+    def holders(self, gpus: Iterable[str]) -> list[str]:
+        """Of those among these GPUs that are occupied."""
+        return [f"GPU {x} is held by {self.occupied[x].text}" for x in gpus if x in self.occupied]
+
     def close(self, *, draining: bool, aside_until: float | None) -> None:
         self.draining, self.aside_until = draining, aside_until
         self.traits.closed = draining or aside_until is not None
@@ -97,6 +103,8 @@ class Roster:
         """Those that time alone may change: by a lifetime, an idle timeout or being set aside."""
         self.ranked = False
         """Whether any has had a priority."""
+        self.run_as_user = False
+        """Once one worker has `--run-as-user`, guests' commands go only to such workers."""
         self.disbanding = False
         self.local_dismissed = ""
         """The name of the local worker, if it was sent away and is not to be started again."""

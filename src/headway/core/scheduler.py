@@ -33,7 +33,7 @@ from headway.core.events import (
 )
 from headway.core.invariants import check_invariants
 from headway.core.jobs import Job
-from headway.core.membership import absence, dismissal, joining, outcasts
+from headway.core.membership import absence, dismissal, joining, outcasts, suitability
 from headway.core.planning.leases import LATE_SECONDS, Lease, Planned
 from headway.core.planning.policies import Policies
 from headway.core.planning.timeline import TICK_SECONDS, on_grid
@@ -61,6 +61,7 @@ class Scheduler:
     ) -> None:
         """Start from what was stored. A worker that is not `present` is away until its `Hello`."""
         world = self.world = World(snapshot.counters, snapshot.edition, on_grid(now), policies)
+        world.roster.run_as_user = snapshot.run_as_user
         for member in snapshot.workers:
             joining.enrol(world, member)
         self._add_jobs(snapshot.jobs)
@@ -97,6 +98,9 @@ class Scheduler:
         relieve(world)
         for job in actions.changes.jobs.values():
             world.requeue(job)
+        if world.queues[0].flooded:  # Its order then rests on what each user holds by now.
+            for id, lease in actions.changes.leases.items():
+                self._account(id, lease)
         if not world.shutting_down:
             for booking in (*world.calendar.rooms, 0):
                 if world.queues[booking] or world.lanes or world.yielders:
@@ -172,7 +176,7 @@ class Scheduler:
         elif isinstance(event, Disbanded):
             absence.write_off_joined(world)
         elif isinstance(event, Shared):
-            joining.note_folder(world, event.worker, event.folder, event.shared)
+            suitability.note_folder(world, event)
         elif isinstance(event, Unarchive):
             return self._add_jobs(event.jobs)
         elif not isinstance(event, ClockStepped):

@@ -9,6 +9,7 @@ from headway.core.eligibility import why_nowhere
 from headway.core.events import Accepted
 from headway.core.jobs import Job, Progress
 from headway.core.planning import mapper
+from headway.core.planning.calendar import Room
 from headway.core.planning.layout import FIELD
 from headway.core.planning.timeline import TICK_SECONDS, on_grid
 from headway.core.promises import bookings, coverage, deadlines, immediate, refusals
@@ -41,6 +42,7 @@ def submit(world: World, spec: JobSpec) -> Accepted:
     for id in spec.after_each:
         check_pairing(indexes, world.jobs[id])
     world.roster.check_could_serve(spec.shape)
+    _check_account(world, spec)
     idle = ((column, column.capacity) for column in world.calendar.columns.values())
     if len(spec.shape.nodes) > 1 and not mapper.pack(spec.shape, idle):
         raise RefusedError("Its nodes do not all fit at once, even on idle workers.")
@@ -66,6 +68,16 @@ def submit(world: World, spec: JobSpec) -> Accepted:
     return Accepted(job.id, len(indexes), tuple(warnings))
 
 
+def _check_account(world: World, spec: JobSpec) -> None:
+    """Refuse a job if each worker that might take it has said that it cannot use its account."""
+    workers = [
+        x for x in world.roster.matching(spec.on) if x.traits.takes_guests or not spec.account.guest
+    ]
+    if workers and all(spec.account in worker.traits.unusable for worker in workers):
+        name, problem = workers[0].profile.name, workers[0].traits.unusable[spec.account]
+        raise RefusedError(f"No worker can run commands for {spec.user}. On {name}, {problem}.")
+
+
 def _wants_promise(spec: JobSpec) -> bool:
     return bool(spec.booking or spec.immediate or spec.deadline is not None)
 
@@ -84,15 +96,25 @@ def _promise(world: World, job: Job) -> list[str]:
         finally:
             del world.jobs[job.id]
         warnings += displaced.warnings()
-    if not _wants_promise(spec) and all(
-        c.traits.bars(spec.shape) for c in world.calendar.columns.values()
-    ):
-        warnings.append(f"It waits. {why_nowhere(world, spec.shape)}")
+    warnings += _nowhere(world, job)
     if spec.prefer and not any(world.roster.matching(spec.prefer)):
         warnings.append(f"--prefer names no worker: {world.roster.known_names()}.")
     if spec.time is None and job.preempt in _FATE_WITHOUT_A_LIMIT:
         warnings += _restart_ahead(world, job)
     return warnings
+
+
+def _nowhere(world: World, job: Job) -> list[str]:
+    """Warn if too few of the workers that it could use are fit for it."""
+    shape, columns = job.shape, world.calendar.columns
+    if not (shape.folders or shape.portable):
+        return []
+    room = Room()
+    seats = world.calendar.seats_of(job.spec.booking)
+    room.columns = {seat.worker: columns[seat.worker] for seat in seats} or columns
+    if sum(not x.traits.bars(shape) for x in room.columns.values()) >= shape.fewest_workers:
+        return []
+    return [f"It waits. {why_nowhere(world, shape, room)}"] if columns else []
 
 
 def _restart_ahead(world: World, job: Job) -> list[str]:

@@ -12,7 +12,7 @@ from headway.core.membership.health import MIN_STREAK, Health
 from headway.core.planning import mapper
 from headway.core.planning.calendar import Calendar, Column, Room
 from headway.core.planning.draft import Hold
-from headway.core.planning.leases import Lease
+from headway.core.planning.leases import Lease, Planned
 from headway.core.planning.policies import Policies
 from headway.core.planning.queue import Queue
 from headway.core.planning.usage import Use
@@ -155,9 +155,9 @@ class World:
         for lease in column.leases.values():
             self.doubted_jobs.update(self.jobs[lease.job].roots)
 
-    def unplan_rows(self, column: Column, of: Callable[[Job], bool]) -> None:
-        """Have some jobs' rows on a worker planned again elsewhere."""
-        for row in [x for x in column.planned.values() if x.job and of(self.jobs[x.job])]:
+    def unplan_rows(self, column: Column, which: Callable[[Planned], bool]) -> None:
+        """Have some rows on a worker planned again elsewhere."""
+        for row in [x for x in column.planned.values() if x.job and which(x)]:
             self.calendar.unplan(row)
             self.doubted_jobs.add(row.job)
 
@@ -223,7 +223,8 @@ class World:
                 rank=list(lease.nodes).index(place.worker) if lease.nodes else 0,
                 nodes=tuple(lease.nodes.values()),
                 sandbox=bool(spec.portable)
-                and not workers[place.worker].traits.shares(spec.portable),
+                and not workers[place.worker].traits.shares(spec.account, spec.portable),
+                account=spec.account,
             )
             self.send(place.worker, Grant(terms, (resend or {}).get(place.worker, tickets)))
 

@@ -4,6 +4,7 @@ A token is a secret, a dot, and the SHA-256 of the API's certificate. So whoever
 tell the server from an impostor, and needs no file of certificates.
 """
 
+import os
 import re
 from typing import Literal
 
@@ -41,12 +42,27 @@ class JoinTicket(Struct, frozen=True):
 
 def read_ticket(path: str) -> JoinTicket:
     try:
-        return msgspec.json.decode(read_text(path).strip("\x1a\n"), type=JoinTicket)
+        return msgspec.json.decode(read_text(path), type=JoinTicket)
     except msgspec.DecodeError:
         raise BadInputError(
             f"{path} is not a ticket that this Headway can read. "
             "Make one on the server with `headway cluster ticket FILE`, and copy all of it."
         ) from None
+
+
+def read_login(path: str) -> Login:
+    """From a ticket, or from what `user add --json` printed."""
+    try:
+        return msgspec.json.decode(read_text(path), type=Login)
+    except msgspec.DecodeError:
+        raise BadInputError(
+            f"{path} has no server's address and token. Give the address, as in "
+            "`headway login https://gpu1:8787`, and the token when you are asked."
+        ) from None
+
+
+def new_token(pin: str) -> str:
+    return f"hw_{os.urandom(24).hex()}.{pin}"
 
 
 def pin_of(token: str) -> str:

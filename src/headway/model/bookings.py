@@ -17,6 +17,8 @@ class BookingSpec(Struct, frozen=True, omit_defaults=True):
     name: str | None = None
     force: bool = False
     key: str | None = None
+    account: str = ""
+    """Its owner's, whose own processes on its GPUs do not put it at risk."""
 
 
 class Seat(Struct, frozen=True):

@@ -25,6 +25,8 @@ class Command(Struct, frozen=True, omit_defaults=True):
     umask: int = 0o022
     cpus_stated: bool = False
     nodes_stated: bool = False
+    own_checkpoints: bool = False
+    """Its checkpoints are in its own folder, since its account cannot use the server's."""
 
     def __repr__(self) -> str:
         # The environment may hold secrets, and a traceback may print any value.

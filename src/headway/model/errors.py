@@ -22,7 +22,7 @@ class BadInputError(HeadwayError):
 
 
 class NotFoundError(BadInputError):
-    """There is no such job, task, attempt, booking or worker."""
+    """There is no such job, task, attempt, booking, worker or user."""
 
     kind = "not_found"
     status = 404
@@ -47,6 +47,12 @@ class UnauthorizedError(RefusedError):
     """The caller has no valid token."""
 
     status = 401
+
+
+class ForbiddenError(RefusedError):
+    """It is another user's, or only the administrator may do it."""
+
+    status = 403
 
 
 class UnavailableError(HeadwayError):

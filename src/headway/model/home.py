@@ -102,9 +102,6 @@ class Home:
     def job_checkpoints(self, job: int) -> str:
         return f"{self.checkpoints}/{job}"
 
-    def checkpoint(self, job: int, index: int) -> str:
-        return f"{self.job_checkpoints(job)}/{index}"
-
     def log(self, job: int, index: int, attempt: int, stream: Stream, rank: int = 0) -> str:
         name = f"{index}.{attempt}.{stream}" + f".rank{rank}" * bool(rank)
         return f"{self.job_logs(job)}/{index // _TASKS_PER_LOG_FOLDER}/{name}"

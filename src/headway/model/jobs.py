@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from headway.model.resources import Needs, Shape
+from headway.model.users import Account
 
 DEFAULT_GRACE_SECONDS = 10.0
 
@@ -33,6 +34,7 @@ class Failure(StrEnum):
     TIME = "time"
     MEMORY = "memory"
     START = "start"
+    FILES = "files"
     LOST = "lost"
 
 
@@ -89,7 +91,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     prefer: tuple[str, ...] = ()
     folders: tuple[bytes, ...] = ()
     portable: bytes = b""
-    """These four are as in `Shape`."""
+    account: Account = Account()
+    """These five are as in `Shape`."""
     preempt: Preempt = Preempt.AUTO
     not_before: float | None = None
     deadline: float | None = None
@@ -103,10 +106,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
 
     @property
     def shape(self) -> Shape:
-        nodes = ((self.needs, self.nodes),)
-        return self.stacked or Shape(
-            nodes, self.on, False, self.prefer, self.folders, self.portable
-        )
+        where = (self.prefer, self.folders, self.portable, self.account)
+        return self.stacked or Shape(((self.needs, self.nodes),), self.on, False, *where)
 
     @property
     def dependencies(self) -> list[int]:
@@ -150,3 +151,5 @@ class Attempt(Struct, frozen=True):
     time: float | None
     started: float
     outcome: Outcome | None = None
+    paused: float = 0.0
+    """For how long it was. This counts towards usage, and is not stored with it."""

@@ -13,6 +13,7 @@ from msgspec import Struct
 from headway.model.commands import Command
 from headway.model.jobs import Outcome, Stream
 from headway.model.resources import Needs, Offer
+from headway.model.users import Account
 
 PROTOCOL = 2
 HEARTBEAT_SECONDS = 10.0
@@ -58,6 +59,7 @@ class Terms(Struct, frozen=True, array_like=True):
     nodes: tuple[str, ...] = ()
     sandbox: bool = False
     """Each task runs in an empty folder of the worker's, in place of its job's."""
+    account: Account = Account()
 
 
 class Grant(_Message, frozen=True):
@@ -90,6 +92,8 @@ class Retire(_Message, frozen=True):
     reason: str = "The server was stopped."
     refused: bool = False
     name_taken: bool = False
+    try_again: bool = False
+    """Its name may soon be free."""
 
 
 class Probe(_Message, frozen=True):
@@ -102,6 +106,7 @@ class Probe(_Message, frozen=True):
     inode: int
     changed_ns: int
     token: bytes | None = None
+    account: Account = Account()
 
 
 class Started(_Message, frozen=True):
@@ -149,9 +154,25 @@ class Leaving(_Message, frozen=True):
     """The worker starts nothing more, and exits once its results are acknowledged."""
 
 
+class Holder(Struct, frozen=True, array_like=True):
+    """What has a GPU that Headway did not give it. `accounts` are those of its processes."""
+
+    text: str
+    accounts: tuple[str, ...] = ()
+
+
+class Occupied(_Message, frozen=True):
+    """All of the worker's GPUs that are so held, by id."""
+
+    gpus: dict[str, Holder]
+
+
 class Probed(_Message, frozen=True):
+    """`problem` says why the worker cannot run commands under the probe's account."""
+
     id: int
     shared: bool
+    problem: str | None = None
 
 
 class Output(_Message, frozen=True):
@@ -184,6 +205,7 @@ class Profile(Struct, frozen=True, omit_defaults=True):
     priority: int = 0
     idle_timeout: float | None = None
     no_shared_fs: bool = False
+    run_as_user: bool = False
     boot: str = ""
     """The id of its running kernel."""
     succeeds: str = ""
@@ -199,10 +221,11 @@ class Hello(_Message, frozen=True):
     leaving: bool = False
     lifetime: float = inf
     """For how much longer it can run tasks."""
+    occupied: dict[str, Holder] = {}
 
 
 Order = Grant | Recall | Stop | Retire
-Report = Hello | Started | Ended | Returned | Paused | Grew | Leaving
+Report = Hello | Started | Ended | Returned | Paused | Grew | Occupied | Leaving
 Aside = Output | Probed
 """These two, and `Probe`, share the frames, and are no business of the state machines."""
 

@@ -45,6 +45,15 @@ def check_name(name: str, what: str) -> str:
     return name
 
 
+def check_user_name(name: str, what: str = "user") -> str:
+    """Accounts from a directory service may have a domain."""
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}", name):
+        raise BadInputError(
+            f"{name!r} cannot name a {what}. Use up to 64 letters, digits, '_', '.', '@' and '-'."
+        )
+    return name
+
+
 def check_label(label: str) -> str:
     """A label may also be a worker's name or a rack's, or of the form `gpu=a100`."""
     if not re.fullmatch(f"{_NAME}(?:[=:]{_NAME})?", label):

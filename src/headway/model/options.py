@@ -20,6 +20,7 @@ class WorkerOptions(Struct, frozen=True, omit_defaults=True):
     no_shared_fs: bool = False
     lifetime: float | None = None
     idle_timeout: float | None = None
+    run_as_user: bool = False
 
 
 class ServerOptions(Struct, frozen=True, omit_defaults=True):
@@ -36,6 +37,7 @@ class ClusterOptions(Struct, frozen=True):
     port: int
     api_port: int
     running: bool = True
+    stopping: bool = False
 
     @property
     def address(self) -> str:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from headway.model import limits
 from headway.model.jobs import DEFAULT_GRACE_SECONDS, Preempt
@@ -19,6 +19,7 @@ Moment = Annotated[datetime, Meta(tz=True)]
 Name = Annotated[str, Meta(min_length=1, max_length=limits.MAX_NAME_LENGTH)]
 Names = Annotated[list[str], Meta(max_length=limits.MAX_NODES)]
 Nodes = Annotated[int, Meta(ge=1, le=limits.MAX_NODES)]
+Quantity = Annotated[float, Meta(ge=0, le=limits.MAX_NUMBER)]
 Port = Annotated[int, Meta(ge=0, le=65_535)]
 LongPoll = Annotated[float, Meta(ge=0, le=60)]
 Key = Annotated[str, Meta(max_length=100)]
@@ -102,7 +103,7 @@ class BookingRequest(_Body, frozen=True):
     """Needs are for each node. It has either an `end` or a `duration`.
 
     With no `start`, it is booked from the earliest time that can be promised. Sending the same
-    `key` again returns the first booking.
+    `key` again returns the first booking. Workers that share the folder `cwd` are preferred.
     """
 
     start: Moment | None = None
@@ -116,6 +117,7 @@ class BookingRequest(_Body, frozen=True):
     on: Names = []
     prefer: Names = []
     name: Name | None = None
+    cwd: Text | None = None
     force: bool = False
     key: Key | None = None
 
@@ -174,3 +176,22 @@ class Disbanding(Stopping, frozen=True):
 
 class Target(_Body, frozen=True):
     size: Annotated[int, Meta(ge=0, le=limits.MAX_NODES)]
+
+
+class NewUser(_Body, frozen=True):
+    """`account` is the Unix account, if that is not the same as the name."""
+
+    name: Name
+    account: Name | None = None
+
+
+class NewLimits(_Body, frozen=True):
+    """Limits on bookings, for one user or, without a `user`, for each who has none of their own.
+
+    Those that are left out stay as they are, and null lifts one.
+    """
+
+    user: Name | None = None
+    ahead: Seconds | UnsetType | None = UNSET
+    cpu_time: Quantity | UnsetType | None = UNSET
+    gpu_time: Quantity | UnsetType | None = UNSET

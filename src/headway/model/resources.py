@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from headway.model.units import format_size, plural
+from headway.model.users import Account
 
 
 class Needs(Struct, frozen=True, omit_defaults=True):
@@ -43,6 +44,7 @@ class Shape(Struct, frozen=True, omit_defaults=True):
     """The server's folders that a worker must share to run it."""
     portable: bytes = b""
     """A working folder that it can do without: a worker that lacks it uses a sandbox."""
+    account: Account = Account()
 
     @property
     def count(self) -> int:

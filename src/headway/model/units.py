@@ -63,6 +63,10 @@ def format_duration(seconds: float) -> str:
     return "".join(parts[:2])
 
 
+def format_hours(seconds: float) -> str:
+    return f"{seconds / 3600:,.2f}".rstrip("0").rstrip(".")
+
+
 def format_size(size: int) -> str:
     """Write a size to a tenth of its largest unit, in a form that `parse_size` reads."""
     power = min(max(size.bit_length() - 1, 0) // 10, len(_SIZE_PREFIXES))

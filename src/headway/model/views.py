@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from headway.model.jobs import BookingState, Failure, Preempt, Promise, State
 from headway.model.limits import LAST_SECOND
+from headway.model.users import Allowance
 from headway.model.workers import WorkerState
 
 
@@ -226,10 +227,10 @@ class WorkerInfo(Struct, frozen=True):
 
 
 class GpuInfo(Struct, frozen=True):
-    """`holder` is a job or a booking."""
+    """`holder` is a job, a booking, or, for a GPU that is `withheld`, a process outside Headway."""
 
     id: str
-    state: Literal["free", "busy", "booked"]
+    state: Literal["free", "busy", "booked", "withheld"]
     holder: str | None
 
 
@@ -252,6 +253,7 @@ class MemberInfo(Struct, frozen=True):
     priority: int
     until: datetime | None
     set_aside_until: datetime | None
+    run_as_user: bool
     bytes_fetched: int = 0
 
 
@@ -281,8 +283,47 @@ class ClusterInfo(Struct, frozen=True):
     warnings: list[str] = []
 
 
+class UserInfo(Struct, frozen=True):
+    """`limits` are those that hold for the user's bookings."""
+
+    name: str
+    account: str
+    admin: bool
+    added: datetime | None
+    limits: Allowance
+    warnings: list[str] = []
+
+
+class Invitation(Struct, frozen=True):
+    """The only time that a token is shown. `url` is null while there is no cluster."""
+
+    name: str
+    token: str
+    url: str | None
+    warnings: list[str] = []
+
+    def __repr__(self) -> str:
+        return f"Invitation(name={self.name!r})"
+
+
+class UserUsage(Struct, frozen=True):
+    """What a user's tasks held, and what their bookings did. A task in a booking is in both."""
+
+    user: str
+    cpu_seconds: float
+    gpu_seconds: float
+    booked_cpu_seconds: float
+    booked_gpu_seconds: float
+
+
+class Usage(Struct, frozen=True):
+    since: datetime
+    until: datetime
+    users: list[UserUsage]
+
+
 class ServerInfo(Struct, frozen=True):
-    """`problem` says why the server cannot store its state, while it cannot."""
+    """`problem` says why the server cannot store its state, while it cannot. `user` is you."""
 
     pid: int
     host: str
@@ -293,3 +334,5 @@ class ServerInfo(Struct, frozen=True):
     policies: dict[str, str]
     workers: list[WorkerInfo]
     cluster: ClusterInfo
+    user: str
+    run_as_user: bool

@@ -14,16 +14,19 @@ from headway.model.errors import FAULT, BadInputError, HeadwayError, NotFoundErr
 from headway.model.limits import MAX_REQUEST_BYTES
 from headway.model.requests import API
 from headway.model.units import format_size
+from headway.model.users import Caller
 from headway.model.views import Problem
 from headway.server.machine_routes import MACHINE_ROUTES
 from headway.server.routes import ROUTES
 from headway.server.service import Service
+from headway.server.user_routes import USER_ROUTES
 
 _TOO_LARGE = 413
 _ERRORS = {
     400: "The request is malformed. Nothing was changed.",
-    401: "Over TCP: the token is missing or not valid.",
-    404: "There is no such job, task, attempt, booking or worker.",
+    401: "The token is missing or not valid.",
+    403: "It is another user's, or only the administrator may do it.",
+    404: "There is no such job, task, attempt, booking, worker or user.",
     409: "The request cannot be granted. Nothing was changed.",
     503: "The server is stopping, or cannot use its state file.",
 }
@@ -32,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 
 def build_app(service: Service) -> Litestar:
-    routes = [*ROUTES, *MACHINE_ROUTES]
+    routes = [*ROUTES, *MACHINE_ROUTES, *USER_ROUTES]
     for route in routes:
         route.responses = {
             status: ResponseSpec(Problem, description=text, generate_examples=False)
@@ -40,7 +43,10 @@ def build_app(service: Service) -> Litestar:
         }
     return Litestar(
         [Router(API, route_handlers=routes)],
-        dependencies={"service": Provide(lambda: service, sync_to_thread=False)},
+        dependencies={
+            "service": Provide(lambda: service, sync_to_thread=False),
+            "caller": Provide(_caller, sync_to_thread=False),
+        },
         exception_handlers={Exception: _answer_error},
         request_max_body_size=MAX_REQUEST_BYTES,
         logging_config=None,
@@ -53,6 +59,10 @@ def build_app(service: Service) -> Litestar:
             operation_id_creator=lambda route, *_: route.handler_name,
         ),
     )
+
+
+def _caller(request: Request[Caller, Any, Any]) -> Caller:
+    return request.user
 
 
 def _answer_error(_: Request[Any, Any, Any], error: Exception) -> Response[Problem]:

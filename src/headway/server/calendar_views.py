@@ -78,7 +78,7 @@ def _entries(world: World, column: Column, held: Lease | Planned) -> Iterator[Pl
                 instant(end) if end < inf else None,
                 amounts["cpus"],
                 amounts["memory"],
-                column.layout.gpus_in(vector),
+                column.place_of(held).gpus,
             )
 
 

@@ -15,7 +15,7 @@ from headway.core import events
 from headway.engines.dask import addresses, versions
 from headway.engines.dask.engine import DaskEngine
 from headway.engines.dask.keys import Keys
-from headway.model.access import JoinTicket
+from headway.model.access import JoinTicket, pin_of
 from headway.model.errors import BadInputError, HeadwayError, RefusedError, UnavailableError
 from headway.model.home import Home, write_private
 from headway.model.options import ClusterOptions
@@ -67,6 +67,8 @@ class Cluster:
                     return
                 try:
                     await self._open(ClusterRequest(old.host, old.port, old.api_port))
+                    if old.stopping:
+                        await self._begin_to_stop(force=False)
                 except HeadwayError as error:
                     if self._problem != str(error):
                         logger.error("The cluster cannot start. %s", error)
@@ -102,9 +104,7 @@ class Cluster:
         async with self._turn:
             if not (self._options and self._options.running):
                 return self.info()
-            self._by_force |= request.force
-            accepted = await self._driver.ask(events.Disband(request.force))
-            stopping = self._stopping = self._stopping or asyncio.create_task(self._wind_up())
+            accepted, stopping = await self._begin_to_stop(request.force)
         await self._driver.until(self._all_have_left, request.timeout)
         self._driver.check_open()
         if self._all_have_left():
@@ -122,6 +122,9 @@ class Cluster:
         return JoinTicket(
             1, self._id, options.address, keys.certificate, keys.key, options.url, keys.token
         )
+
+    def pin(self) -> str:
+        return pin_of(self._keys().token)
 
     async def close(self) -> None:
         await self._parts.aclose()
@@ -150,11 +153,19 @@ class Cluster:
         logger.info("Open to other machines, at %s.", self.info().address)
         return ip
 
+    async def _begin_to_stop(self, force: bool) -> tuple[events.Accepted, asyncio.Task[None]]:
+        assert self._options
+        self._remember(replace(self._options, stopping=True))
+        self._by_force |= force
+        accepted = await self._driver.ask(events.Disband(force))
+        self._stopping = self._stopping or asyncio.create_task(self._wind_up())
+        return accepted, self._stopping
+
     async def _wind_up(self) -> None:
         if await self._driver.until(self._all_have_left):
             async with self._turn:
                 assert self._options
-                self._options = stopped = replace(self._options, running=False)
+                self._options = stopped = replace(self._options, running=False, stopping=False)
                 with suppress(HeadwayError):
                     self._remember(stopped)
                 await self.close()

@@ -26,6 +26,8 @@ class PolicyNames(Struct, frozen=True, forbid_unknown_fields=True):
 
 class Config(Struct, frozen=True, forbid_unknown_fields=True):
     policies: PolicyNames = PolicyNames()
+    run_as_user: bool | None = None
+    """Sets what is otherwise remembered from the first worker with `--run-as-user`."""
 
 
 def read_config(home: Home) -> Config:
@@ -34,7 +36,7 @@ def read_config(home: Home) -> Config:
     try:
         return msgspec.toml.decode(read_text(home.config), type=Config)
     except msgspec.ValidationError as error:
-        known = "It has one table, [policies], with the names queue, host and preemption."
+        known = "It may have run_as_user, and then [policies] with queue, host and preemption."
         raise BadInputError(f"{home.config}: {error}. {known}") from None
     except msgspec.DecodeError as error:
         raise BadInputError(f"{home.config} is not valid TOML: {error}.") from None

@@ -7,7 +7,6 @@ handled as a crash would be: it is rebuilt from what is stored, and the workers 
 
 import asyncio
 import logging
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -27,13 +26,14 @@ from headway.core.events import (
     Send,
 )
 from headway.core.jobs import Job
+from headway.core.membership.suitability import note_occupied
 from headway.core.planning.policies import Policies
 from headway.core.scheduler import Scheduler
 from headway.core.sessions import Sessions
 from headway.core.world import World
 from headway.engines import Engine
+from headway.model.commands import Command
 from headway.model.errors import FAULT, HeadwayError, UnavailableError
-from headway.model.home import Home
 from headway.model.messages import Grant, Order, Probe
 from headway.store.archive import with_its_jobs
 from headway.store.reader import Reader
@@ -56,11 +56,16 @@ class _Asked(NamedTuple):
 
 class Driver:
     def __init__(
-        self, home: Home, reader: Reader, writer: Writer, sessions: Sessions, policies: Policies
+        self,
+        checkpoints: Callable[[int, Command], bytes],
+        reader: Reader,
+        writer: Writer,
+        sessions: Sessions,
+        policies: Policies,
     ) -> None:
         self.reader = reader
         self.writer = writer
-        self._home = home
+        self._checkpoints = checkpoints
         self._sessions = sessions
         self._policies = policies
         self._scheduler = Scheduler(reader.snapshot(), time.time(), policies)
@@ -102,7 +107,11 @@ class Driver:
         twin = Scheduler(self.reader.snapshot(), time.time(), self._policies, present)
         for identity, worker in twin.world.roster.workers.items():
             real = self.world.roster.workers[identity]
-            worker.traits.folders = real.traits.folders
+            worker.traits.folders, worker.traits.unusable = (
+                real.traits.folders,
+                real.traits.unusable,
+            )
+            note_occupied(twin.world, worker, real.occupied)
             worker.close(draining=real.draining, aside_until=real.aside_until)
         events = with_its_jobs(request, twin.world, self.reader)
         (answer,) = twin.handle(events, time.time()).answers
@@ -257,8 +266,8 @@ class Driver:
             return order
         command = self.reader.command(order.terms.job)
         rows = self.reader.rows(order.terms.job, command, (index for index, _ in order.tickets))
-        folder = self._home.job_checkpoints(order.terms.job) * order.terms.checkpoints
-        return replace(order, command=command, rows=rows, checkpoints=os.fsencode(folder))
+        folder = self._checkpoints(order.terms.job, command) if order.terms.checkpoints else b""
+        return replace(order, command=command, rows=rows, checkpoints=folder)
 
     def _recover(self, error: Exception, asked: list[_Asked]) -> None:
         if not isinstance(error, HeadwayError):

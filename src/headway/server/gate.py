@@ -1,29 +1,44 @@
-"""What stands between the TCP port and the API: a caller without the token learns nothing."""
+"""What stands before the API: it finds out who calls, and a stranger learns nothing."""
 
-from hmac import compare_digest
+from collections.abc import Callable
+from typing import Any
 
 import msgspec
+from litestar.connection import ASGIConnection
 from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from headway.model.errors import UnauthorizedError
+from headway.model.errors import ForbiddenError, HeadwayError
+from headway.model.users import Caller
 from headway.model.views import Problem
 
-_REFUSAL = "The token is missing or no longer valid. Use `headway login` with a new one."
 
-
-def behind_token(app: ASGIApp, token: str) -> ASGIApp:
-    expected = f"Bearer {token}".encode()
+def gated(app: ASGIApp, identify: Callable[[bytes], Caller], anonymous: Caller | None) -> ASGIApp:
+    """A request with no token at all is taken to be from `anonymous`, if there is one."""
 
     async def gate(scope: Scope, receive: Receive, send: Send) -> None:
-        if compare_digest(dict(scope["headers"]).get(b"authorization", b""), expected):
+        header = dict(scope["headers"]).get(b"authorization")
+        try:
+            if header is None and anonymous:
+                scope["user"] = anonymous
+            else:
+                scope["user"] = identify((header or b"").removeprefix(b"Bearer "))
+        except HeadwayError as error:
+            refusal = ASGIResponse(
+                body=msgspec.json.encode(Problem(error.kind, str(error))),
+                status_code=error.status,
+                headers={"WWW-Authenticate": "Bearer", "Connection": "close"},
+            )
+            await refusal(scope, receive, send)
+        else:
             await app(scope, receive, send)
-            return
-        refusal = ASGIResponse(
-            body=msgspec.json.encode(Problem(UnauthorizedError.kind, _REFUSAL)),
-            status_code=UnauthorizedError.status,
-            headers={"WWW-Authenticate": "Bearer", "Connection": "close"},
-        )
-        await refusal(scope, receive, send)
 
     return gate
+
+
+async def _admin_only(connection: ASGIConnection[Any, Caller, Any, Any], _: object) -> None:
+    if not connection.user.admin:
+        raise ForbiddenError("Only the administrator, who owns the server, may do that.")
+
+
+ADMIN_ONLY = [_admin_only]

@@ -6,12 +6,13 @@ import shlex
 from collections.abc import Callable
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from headway.core.world import no_such_booking
 from headway.model import limits
 from headway.model.bookings import BookingSpec
 from headway.model.commands import NOWHERE, Command, Expander
 from headway.model.errors import BadInputError
-from headway.model.home import Home
 from headway.model.indexes import Indexes
 from headway.model.jobs import JobSpec, Preempt, Stream
 from headway.model.names import JobReference, check_label, check_resource_name, parse_booking
@@ -20,6 +21,7 @@ from headway.model.resources import Needs, Shape
 from headway.model.templates import Template, fold
 from headway.model.times import in_range
 from headway.model.units import format_size, plural
+from headway.model.users import Caller
 from headway.store.writer import Definition
 
 _MAX_SUMMARY_LENGTH = 300
@@ -37,19 +39,24 @@ _CONTRADICTIONS = (
 
 
 def take_in(
-    submission: Submission, user: str, resolve: Callable[[JobReference], int], home: Home
+    submission: Submission,
+    caller: Caller,
+    resolve: Callable[[JobReference], int],
+    checkpoints: str | None,
 ) -> tuple[JobSpec, Definition]:
+    """Without the server's folder for `checkpoints`, a job keeps them in its own."""
     indexes, rows = _sweep(submission)
-    command = _command(submission)
+    command = replace(_command(submission), own_checkpoints=checkpoints is None)
     for stream, template in Expander(command).redirects.items():
         _check_redirect(stream, template, indexes, rows)
     _check_terms(submission)
     words = [readable(word) for word in command.argv]
     summary = " ".join(words) if command.shell else shlex.join(words)
     folders = [command.cwd] * (not submission.sandbox)
-    folders += [os.fsencode(home.checkpoints)] * (submission.preempt is Preempt.CHECKPOINT)
+    if submission.preempt is Preempt.CHECKPOINT:
+        folders.append(os.fsencode(checkpoints or command.cwd))
     spec = JobSpec(
-        user=user,
+        user=caller.name,
         name=submission.name or _default_name(summary.split() if command.shell else words),
         indexes=str(indexes),
         needs=_needs(submission),
@@ -66,7 +73,8 @@ def take_in(
         nodes=submission.nodes or 1,
         on=_workers(submission.on),
         prefer=_workers(submission.prefer),
-        folders=tuple(folders),
+        folders=tuple(dict.fromkeys(folders)),
+        account=caller.account,
         portable=command.cwd * submission.sandbox,
         preempt=submission.preempt,
         not_before=_seconds(submission.not_before),
@@ -80,13 +88,15 @@ def take_in(
     return spec, Definition(command, summary, rows, submission.key)
 
 
-def take_in_booking(request: BookingRequest, user: str) -> BookingSpec:
+def take_in_booking(request: BookingRequest, caller: Caller) -> BookingSpec:
     if (request.end is None) == (request.duration is None):
         raise BadInputError("A booking needs its length. Give either --for or --until.")
     nodes = ((_needs(request), request.nodes),)
     shape = Shape(nodes, _workers(request.on), prefer=_workers(request.prefer))
     times = (_seconds(request.start), _seconds(request.end), request.duration)
-    return BookingSpec(user, shape, *times, request.name, request.force, request.key)
+    return BookingSpec(
+        caller.name, shape, *times, request.name, request.force, request.key, caller.account.name
+    )
 
 
 def readable(raw: bytes) -> str:

@@ -7,7 +7,6 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from functools import partial
 
 import msgspec
 
@@ -19,15 +18,17 @@ from headway.engines.local.supervisor import Supervisor
 from headway.model.errors import HeadwayError
 from headway.model.home import OWNER_FRESH_SECONDS, Home, write_private
 from headway.model.options import ServerOptions
-from headway.server.checkpoints import discard_spent
+from headway.server.checkpoints import Checkpoints
 from headway.server.cluster import Cluster
 from headway.server.config import load_policies, read_config
 from headway.server.driver import Driver
+from headway.server.files import IDLE_SECONDS, Files
 from headway.server.log_sink import LogSink
 from headway.server.ownership import Ownership
 from headway.server.service import Service
 from headway.store.database import open_database
 from headway.store.reader import Reader
+from headway.store.users import Users
 from headway.store.writer import Writer
 from headway.worker.detect import detect_offer
 from headway.worker.life import Brief, own_name
@@ -59,12 +60,25 @@ async def serve(home: Home, given: ServerOptions | None, ready: Callable[[], Non
             brief = Brief(id, options.worker.name or own_name(), offer, options.worker)
             supervisor = Supervisor(home, brief)
             policies = load_policies(home, config)
-            driver = Driver(home, reader, writer, Sessions(id, generation), policies)
-            driver.after_commit.append(partial(discard_spent, home))
-            driver.screens.append(LogSink(home, driver).screen)
+            if config.run_as_user is not None:
+                writer.set_run_as_user(config.run_as_user)
+            files = Files(lambda: driver.world.roster.run_as_user)
+            checkpoints = Checkpoints(home, reader, files, id)
+            driver: Driver = Driver(
+                checkpoints.folder, reader, writer, Sessions(id, generation), policies
+            )
+            driver.after_commit.append(checkpoints.discard_spent)
+            driver.screens.append(LogSink(home, driver, files).screen)
             if given:
                 write_private(home.options, msgspec.json.encode(given))
-            service = Service(home, driver, config, Cluster(home, driver, id))
+            service = Service(
+                home,
+                driver,
+                config,
+                Cluster(home, driver, id),
+                Users(database, home.database),
+                files,
+            )
             engine = LocalEngine(home)
             await engine.start(driver)
             try:
@@ -90,17 +104,18 @@ class _Server:
             self._supervisor.ensure_running()
         # Imported only now, so that the worker starts up in the meantime.
         from headway.server.app import build_app
-        from headway.server.gate import behind_token
+        from headway.server.gate import gated
         from headway.server.http import HttpServer
 
         service = self._service
-        http = HttpServer(app := build_app(service))
-        service.cluster.make_api = lambda x: HttpServer(behind_token(app, x.token), *x.api_files)
+        app, identify = build_app(service), service.directory.identify
+        http = HttpServer(gated(app, identify, service.directory.admin))
+        service.cluster.make_api = lambda x: HttpServer(gated(app, identify, None), *x.api_files)
         if not options.no_worker:
             await _until(self._has_worker, WORKER_JOIN_SECONDS)
         async with asyncio.TaskGroup() as group:
             chores = [self._keep_ownership(), self._obey_signals(), self._obey_stop()]
-            chores += [service.prover.run(), service.cluster.resume()]
+            chores += [service.prover.run(), service.cluster.resume(), self._rotate_deputies()]
             chores += [] if options.no_worker else [self._keep_worker()]
             tasks = [group.create_task(chore) for chore in chores]
             group.create_task(http.serve([listen(self._service.home.api_socket)]))
@@ -134,6 +149,11 @@ class _Server:
                 started = self._supervisor.ensure_running()
             await asyncio.sleep(RESPAWN_SECONDS if started else POLL_SECONDS * 5)
 
+    async def _rotate_deputies(self) -> None:
+        while True:
+            await asyncio.sleep(IDLE_SECONDS)
+            self._service.files.dismiss_deputies()
+
     async def _keep_ownership(self) -> None:
         while self._ownership.renew():
             await asyncio.sleep(RENEW_SECONDS)
@@ -144,10 +164,11 @@ class _Server:
         """On a signal, take an idle worker along, and leave a busy one to its commands."""
         signalled = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+            if not (number == signal.SIGHUP and signal.getsignal(number) is signal.SIG_IGN):
+                asyncio.get_running_loop().add_signal_handler(number, signalled.set)
         await signalled.wait()
         try:
-            await self._service.stop(force=False)
+            await self._service.stop(self._service.directory.admin, force=False)
         except HeadwayError:
             logger.info("Exiting. Running commands carry on, and report to the next server.")
             self._over.set()

@@ -6,7 +6,6 @@ and following a log survives a restart of the server.
 
 import os
 import re
-import stat
 from contextlib import closing, suppress
 from itertools import groupby
 from typing import NamedTuple
@@ -20,7 +19,10 @@ from headway.model.errors import BadInputError, NotFoundError
 from headway.model.home import Home
 from headway.model.jobs import Attempt, Stream
 from headway.model.limits import MAX_NUMBER
+from headway.model.users import Account
+from headway.server.files import Files
 from headway.store.reader import Reader
+from headway.worker.errands import Read
 
 PIECE_BYTES = 2 << 20
 PIECE_TASKS = 2000
@@ -64,8 +66,10 @@ class Piece(NamedTuple):
 
 
 class Log:
-    def __init__(self, home: Home, reader: Reader, job: Job, stream: Stream) -> None:
+    def __init__(self, home: Home, reader: Reader, files: Files, job: Job, stream: Stream) -> None:
         self._home = home
+        self._files = files
+        self._account = job.spec.account
         self._reader = reader
         self._stream = stream
         self._command = reader.command(job.id)
@@ -145,16 +149,13 @@ class Log:
         stream, index = self._stream, attempt.index
         if attempt.outcome and (inline := getattr(attempt.outcome, stream)):
             return bytes(inline[offset:][:size])
-        path: str | bytes | None = self._home.log(attempt.job, index, attempt.number, stream, rank)
+        path = os.fsencode(self._home.log(attempt.job, index, attempt.number, stream, rank))
+        account = Account()
         if self._redirected:
             (row,) = self._reader.rows(attempt.job, self._command, [index]) or [[]]
-            path = self._expander.redirect(stream, index, row, rank)
-        assert path is not None
+            path, account = self._expander.redirect(stream, index, row, rank) or b"", self._account
         with suppress(OSError):  # A task that has written nothing has no file.
-            if stat.S_ISREG((status := os.stat(path)).st_mode):
-                with open(path, "rb") as file:
-                    file.seek(offset if offset >= 0 else max(status.st_size + offset, 0))
-                    return file.read(size)
+            return self._files.run(account, Read(path, offset, size)).data[:size]
         return b""
 
 

@@ -11,6 +11,7 @@ from headway.model.limits import MAX_NODES, MAX_NUMBER
 from headway.model.requests import ClusterRequest, Disbanding, Target
 from headway.model.views import ClusterInfo, RosterInfo
 from headway.server import roster
+from headway.server.gate import ADMIN_ONLY
 from headway.server.service import Service
 
 WorkerPath = Annotated[str, Parameter(description="A worker's name.")]
@@ -35,43 +36,43 @@ async def get_roster(
     return await roster.watch(service.driver, epoch, version, count, timeout)
 
 
-@put("/workers/target")
+@put("/workers/target", guards=ADMIN_ONLY)
 async def set_target(service: Service, data: Target) -> RosterInfo:
     """Say how many workers there should be. A new size begins a new epoch."""
     return await roster.change(service.driver, events.SetTarget(data.size))
 
 
-@post("/workers/{worker:str}/drain", status_code=200)
+@post("/workers/{worker:str}/drain", status_code=200, guards=ADMIN_ONLY)
 async def drain_worker(service: Service, worker: WorkerPath) -> RosterInfo:
     """Give a worker no new work. It finishes what runs, and serves what is promised on it."""
     return await roster.change(service.driver, events.Drain(worker))
 
 
-@post("/workers/{worker:str}/resume", status_code=200)
+@post("/workers/{worker:str}/resume", status_code=200, guards=ADMIN_ONLY)
 async def resume_worker(service: Service, worker: WorkerPath) -> RosterInfo:
     """Give work again to a worker that is draining or set aside."""
     return await roster.change(service.driver, events.Reinstate(worker))
 
 
-@post("/workers/{worker:str}/stop", status_code=200)
+@post("/workers/{worker:str}/stop", status_code=200, guards=ADMIN_ONLY)
 async def stop_worker(service: Service, worker: WorkerPath) -> RosterInfo:
     """Make a worker exit. Its tasks are ended, and run again elsewhere."""
     return await roster.change(service.driver, events.Dismiss(worker))
 
 
-@post("/cluster/start", status_code=200)
+@post("/cluster/start", status_code=200, guards=ADMIN_ONLY)
 async def start_cluster(service: Service, data: ClusterRequest) -> ClusterInfo:
     """Open the server to workers and callers on other machines, now and after each restart."""
     return await service.cluster.start(data)
 
 
-@post("/cluster/stop", status_code=200)
+@post("/cluster/stop", status_code=200, guards=ADMIN_ONLY)
 async def stop_cluster(service: Service, data: Disbanding) -> ClusterInfo:
     """Drain the workers that joined, wait for them to leave, and close both ports."""
     return await service.cluster.stop(data)
 
 
-@post("/cluster/ticket", status_code=200)
+@post("/cluster/ticket", status_code=200, guards=ADMIN_ONLY)
 async def make_ticket(service: Service) -> JoinTicket:
     """What a worker needs to join. It is as strong as a login on the server."""
     return service.cluster.ticket()

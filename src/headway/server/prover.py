@@ -11,13 +11,19 @@ from contextlib import suppress
 from itertools import count
 from math import inf
 
+from msgspec.structs import replace
+
 from headway.core.events import Changes, Reported, Shared
 from headway.core.jobs import Job
 from headway.core.tasks import UNSENT
-from headway.model.jobs import JobSpec
+from headway.model.errors import HeadwayError
 from headway.model.messages import Hello, Probed
+from headway.model.resources import Shape
+from headway.model.users import Account
 from headway.server.driver import Driver
+from headway.server.files import Files
 from headway.worker import proof
+from headway.worker.errands import ClearProbe, LayProbe
 
 SUBMIT_WAITS_SECONDS = 2.0
 ANSWER_SECONDS = 10.0
@@ -25,9 +31,12 @@ YES_LASTS_SECONDS = 30.0
 """A submission asks again once a yes is this old. After a no, it always does."""
 REVIEW_SECONDS = 60.0
 
+_Folder = tuple[Account, bytes]
+"""A path, and the account that looks at it."""
+
 
 class _Round:
-    def __init__(self, folder: bytes, workers: Iterable[str]) -> None:
+    def __init__(self, folder: _Folder, workers: Iterable[str]) -> None:
         self.folder = folder
         self.waiting = set(workers)
         self.answered = asyncio.Event()
@@ -35,11 +44,13 @@ class _Round:
 
 
 class Prover:
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, files: Files) -> None:
         self._driver = driver
-        self._jobs: dict[bytes, set[int]] = {}
-        """The unfinished jobs of each folder."""
-        self._answers: dict[bytes, dict[str, tuple[float, bool]]] = {}
+        self._files = files
+        self._jobs: dict[tuple[_Folder, tuple[str, ...]], set[int]] = {}
+        """The unfinished jobs of each folder and `--on`."""
+        self._answers: dict[_Folder, dict[str, tuple[float, bool | None]]] = {}
+        """When each worker last answered, and how. None stands for silence."""
         self._rounds: dict[int, _Round] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._ids = count(1)
@@ -49,11 +60,11 @@ class Prover:
         for job in driver.world.jobs.values():
             self._track(job)
 
-    async def settle(self, spec: JobSpec) -> None:
-        """Wait briefly for the answers that a job's admission rests on."""
-        folders = _folders(spec)
+    async def settle(self, shape: Shape) -> None:
+        """Wait briefly for the answers that a request's admission rests on."""
+        folders = _folders(shape)
         for folder in folders:
-            self._ask(folder, yes_lasts=YES_LASTS_SECONDS, no_lasts=0.0)
+            self._ask(folder, shape.on, yes_lasts=YES_LASTS_SECONDS, no_lasts=0.0)
         with suppress(TimeoutError):
             async with asyncio.timeout(SUBMIT_WAITS_SECONDS):
                 for round in [x for x in self._rounds.values() if x.folder in folders]:
@@ -65,24 +76,26 @@ class Prover:
             await self._driver.turned()  # A `Hello` is heard before the scheduler has seen it.
             self._news.clear()
             jobs = self._driver.world.jobs
-            for folder, ids in self._jobs.items():
+            for (folder, on), ids in self._jobs.items():
                 waits = any(jobs[id].tasks.count(UNSENT) for id in ids if id in jobs)
-                self._ask(folder, yes_lasts=inf, no_lasts=REVIEW_SECONDS if waits else inf)
+                self._ask(folder, on, yes_lasts=inf, no_lasts=REVIEW_SECONDS if waits else inf)
             self._forget_unused()
             with suppress(TimeoutError):
                 async with asyncio.timeout(REVIEW_SECONDS):
                     await self._news.wait()
 
-    def _ask(self, folder: bytes, yes_lasts: float, no_lasts: float) -> None:
+    def _ask(self, folder: _Folder, on: tuple[str, ...], yes_lasts: float, no_lasts: float) -> None:
         now, answers = time.monotonic(), self._answers.get(folder, {})
         asked = {
             x for round in self._rounds.values() if round.folder == folder for x in round.waiting
         }
         workers = {}
-        for identity, worker in self._driver.world.roster.workers.items():
-            if worker.traits.needs_proof and worker.ready and identity not in asked:
+        lasts = {True: yes_lasts, False: no_lasts, None: REVIEW_SECONDS}
+        for worker in self._driver.world.roster.matching(on):
+            identity = worker.profile.identity
+            if worker.traits.needs_proof(folder[0]) and worker.ready and identity not in asked:
                 at, shared = answers.get(identity, (None, False))
-                if at is None or now - at >= (yes_lasts if shared else no_lasts):
+                if at is None or now - at >= lasts[shared]:
                     workers[identity] = worker.profile.boot
         if workers:
             self._rounds[id := next(self._ids)] = _Round(folder, workers)
@@ -93,20 +106,23 @@ class Prover:
     async def _conduct(self, id: int, with_token: bool) -> None:
         """The folder may be on a file server that hangs, so only threads touch it."""
         round, probe = self._rounds[id], None
+        account, path = round.folder
         try:
-            with suppress(OSError):  # A timeout is one too.
-                probe = await asyncio.to_thread(proof.lay, id, round.folder, with_token)
-                for worker in round.waiting:
-                    self._driver.probe(worker, probe)
+            with suppress(OSError, HeadwayError):  # A timeout is one too.
+                errand = LayProbe(id, path, with_token)
+                if probe := (await asyncio.to_thread(self._files.run, account, errand)).probe:
+                    for worker in round.waiting:
+                        self._driver.probe(worker, replace(probe, id=id, account=account))
                 async with asyncio.timeout(ANSWER_SECONDS):
                     await round.answered.wait()
         finally:
             del self._rounds[id]  # An answer after this would not find the token.
-            if probe:
-                await asyncio.to_thread(proof.clear, probe)
+            if probe and probe.token:
+                with suppress(HeadwayError):
+                    await asyncio.to_thread(self._files.run, account, ClearProbe(probe))
             round.over.set()
-        if round.waiting and probe:
-            self._news.set()
+        for worker in round.waiting:
+            self._answers.setdefault(round.folder, {})[worker] = (time.monotonic(), None)
 
     def _screen(self, event: Reported) -> None:
         worker = event.worker
@@ -120,7 +136,7 @@ class Prover:
             if isinstance(answer, Probed) and (asking := self._rounds.get(answer.id)):
                 answers = self._answers.setdefault(asking.folder, {})
                 answers[worker] = (time.monotonic(), answer.shared)
-                self._driver.tell(Shared(worker, asking.folder, answer.shared))
+                self._driver.tell(Shared(worker, *asking.folder, answer.shared, answer.problem))
                 self._strike(asking, worker)
 
     def _strike(self, round: _Round, worker: str) -> None:
@@ -133,28 +149,27 @@ class Prover:
             self._track(job)
 
     def _track(self, job: Job) -> None:
-        for folder in _folders(job.spec):
+        for key in ((folder, job.spec.on) for folder in _folders(job.shape)):
             if not job.finished:
-                if folder not in self._jobs:
+                if key not in self._jobs:
                     self._news.set()
-                self._jobs.setdefault(folder, set()).add(job.id)
-            elif ids := self._jobs.get(folder):
+                self._jobs.setdefault(key, set()).add(job.id)
+            elif ids := self._jobs.get(key):
                 ids.discard(job.id)
                 if not ids:
-                    del self._jobs[folder]
+                    del self._jobs[key]
 
     def _forget_unused(self) -> None:
         now, present = time.monotonic(), self._driver.world.roster.workers
+        used = {folder for folder, _ in self._jobs}
         for folder, answers in list(self._answers.items()):
             for worker, (at, _) in list(answers.items()):
-                if worker not in present or (
-                    folder not in self._jobs and now - at > REVIEW_SECONDS
-                ):
+                if worker not in present or (folder not in used and now - at > REVIEW_SECONDS):
                     del answers[worker]
-                    self._driver.tell(Shared(worker, folder, None))
+                    self._driver.tell(Shared(worker, *folder, None))
             if not answers:
                 del self._answers[folder]
 
 
-def _folders(spec: JobSpec) -> tuple[bytes, ...]:
-    return (*spec.folders, spec.portable) if spec.portable else spec.folders
+def _folders(shape: Shape) -> list[_Folder]:
+    return [(shape.account, path) for path in (*shape.folders, shape.portable) if path]

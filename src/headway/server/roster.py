@@ -81,7 +81,7 @@ def _member(world: World, worker: Worker) -> MemberInfo:
         pid=profile.pid,
         cpus=offer.cpus,
         memory=offer.memory,
-        gpus=_gpus(column),
+        gpus=_gpus(worker, column),
         resources=offer.resources,
         free=column.layout.amounts(column.free_now),
         running=sum(lease.width for lease in column.leases.values()),
@@ -90,15 +90,16 @@ def _member(world: World, worker: Worker) -> MemberInfo:
         priority=profile.priority,
         until=moment(column.traits.until if column.traits.until < inf else None),
         set_aside_until=moment(worker.aside_until),
+        run_as_user=profile.run_as_user,
     )
 
 
-def _gpus(column: Column) -> list[GpuInfo]:
+def _gpus(worker: Worker, column: Column) -> list[GpuInfo]:
     gpus = {id: GpuInfo(id, "free", None) for id in column.layout.offer.gpus}
     for seat in column.planned.values() if gpus else ():
         if seat.course.start == -inf:
             gpus |= {id: GpuInfo(id, "booked", owner(seat)) for id in seat.places[0].gpus}
     for lease in column.leases.values() if gpus else ():
-        held = column.layout.gpus_in(column.held_by(lease))
-        gpus |= {id: GpuInfo(id, "busy", owner(lease)) for id in held}
+        gpus |= {id: GpuInfo(id, "busy", owner(lease)) for id in column.place_of(lease).gpus}
+    gpus |= {id: GpuInfo(id, "withheld", holder.text) for id, holder in worker.occupied.items()}
     return list(gpus.values())

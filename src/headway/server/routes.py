@@ -18,6 +18,7 @@ from headway.model.requests import (
     Submission,
     Watch,
 )
+from headway.model.users import Caller
 from headway.model.views import (
     BookingInfo,
     DryRun,
@@ -33,6 +34,7 @@ from headway.model.views import (
 )
 from headway.server import views
 from headway.server.calendar_views import booking_info, plan
+from headway.server.gate import ADMIN_ONLY
 from headway.server.logs import Cursor, Selection
 from headway.server.service import Service
 
@@ -46,80 +48,85 @@ StateQuery = Annotated[State | None, Parameter(query="state")]
 
 
 @get("/server")
-async def get_server(service: Service) -> ServerInfo:
+async def get_server(service: Service, caller: Caller) -> ServerInfo:
     """The server, and its workers."""
-    return service.status()
+    return service.status(caller)
 
 
-@post("/server/stop", status_code=200)
-async def stop_server(service: Service, data: Stopping) -> ServerInfo:
+@post("/server/stop", status_code=200, guards=ADMIN_ONLY)
+async def stop_server(service: Service, caller: Caller, data: Stopping) -> ServerInfo:
     """Begin to stop the server and its own worker. Refused while tasks run, unless forced."""
-    return await service.stop(data.force)
+    return await service.stop(caller, data.force)
 
 
 @post("/jobs")
-async def submit(service: Service, data: Submission) -> Receipt:
+async def submit(service: Service, caller: Caller, data: Submission) -> Receipt:
     """Submit a job. It is on disk before the answer is sent."""
-    return await service.submit(data)
+    return await service.submit(caller, data)
 
 
 @post("/dry-run", status_code=200)
-async def dry_run(service: Service, data: Submission) -> DryRun:
+async def dry_run(service: Service, caller: Caller, data: Submission) -> DryRun:
     """What a submission would run, and when it would start. Nothing is stored."""
-    return await service.dry_run(data)
+    return await service.dry_run(caller, data)
 
 
 @get("/jobs")
 async def list_jobs(
     service: Service,
     only: StateQuery = None,
+    user: str | None = None,
     finished: Annotated[int | None, Parameter(ge=0, le=MAX_NUMBER)] = None,
 ) -> list[JobInfo]:
     """Jobs, oldest first. `finished` keeps only so many of the finished ones: the latest."""
-    return service.reader.listing(only, finished)
+    return service.reader.listing(only, finished, user)
 
 
 @get("/jobs/{job:str}")
-async def get_job(service: Service, job: JobPath) -> JobDetails:
+async def get_job(service: Service, caller: Caller, job: JobPath) -> JobDetails:
     """A job, with its terms, its story and its first failures."""
-    found = service.job(parse_job(job))
-    return views.job_details(service.home, service.reader, found, service.reason(found))
+    found = service.job(caller, parse_job(job))
+    return views.job_details(
+        service.reader, found, service.reason(found), service.tail(caller, found)
+    )
 
 
 @patch("/jobs/{job:str}")
-async def update(service: Service, job: JobPath, data: NewTerms) -> Receipt:
+async def update(service: Service, caller: Caller, job: JobPath, data: NewTerms) -> Receipt:
     """Change a job's terms. Running tasks get more memory only if it is free."""
-    return await service.update(service.resolve(parse_job(job)), data)
+    return await service.update(service.own(caller, parse_job(job)), data)
 
 
 @get("/jobs/{job:str}/tasks")
 async def list_tasks(
     service: Service,
+    caller: Caller,
     job: JobPath,
     only: StateQuery = None,
     first: Number = 0,
     limit: Annotated[int, Parameter(ge=1, le=MAX_TASKS_LISTED)] = MAX_TASKS_LISTED,
 ) -> list[TaskInfo]:
     """A page of a job's tasks, from the index `first` upwards."""
-    return views.task_list(service.reader, service.job(parse_job(job)), only, first, limit)
+    return views.task_list(service.reader, service.job(caller, parse_job(job)), only, first, limit)
 
 
 @get("/jobs/{job:str}/tasks/{index:int}")
-async def get_task(service: Service, job: JobPath, index: Number) -> TaskDetails:
+async def get_task(service: Service, caller: Caller, job: JobPath, index: Number) -> TaskDetails:
     """A task, with its command line, its attempts and the end of its standard error."""
-    found = service.job(parse_job(job), index)
-    return views.task_details(service.home, service.reader, found, index)
+    found = service.job(caller, parse_job(job), index)
+    return views.task_details(service.reader, found, index, service.tail(caller, found))
 
 
 @get("/jobs/{job:str}/why")
-async def why(service: Service, job: JobPath, index: Index = None) -> Reason:
+async def why(service: Service, caller: Caller, job: JobPath, index: Index = None) -> Reason:
     """Why a job waits, and when it is expected to start."""
-    return service.reason(service.job(parse_job(job), index), index)
+    return service.reason(service.job(caller, parse_job(job), index), index)
 
 
 @get("/jobs/{job:str}/logs", media_type="application/octet-stream")
 async def read_logs(
     service: Service,
+    caller: Caller,
     job: JobPath,
     stream: Stream = Stream.STDOUT,
     index: Index = None,
@@ -137,45 +144,47 @@ async def read_logs(
     With `follow`, the pieces go on until the tasks have ended, and some may be empty.
     """
     selection = Selection(index, attempt, every_attempt, follow, node)
-    found = service.job(parse_job(job), index)
-    piece = await service.log(found, stream, selection, Cursor.parse(cursor))
+    found = service.job(caller, parse_job(job), index)
+    piece = await service.log(caller, found, stream, selection, Cursor.parse(cursor))
     return Response(piece.data, headers={"Headway-Cursor": str(piece.next)} if piece.next else {})
 
 
 @post("/jobs/{job:str}/cancel", status_code=200)
-async def cancel(service: Service, job: JobPath, index: Index = None) -> Receipt:
+async def cancel(service: Service, caller: Caller, job: JobPath, index: Index = None) -> Receipt:
     """Cancel a job's unfinished tasks."""
-    return await service.cancel(service.resolve(parse_job(job)), index)
+    return await service.cancel(service.own(caller, parse_job(job)), index)
 
 
 @post("/jobs/{job:str}/pause", status_code=200)
-async def pause(service: Service, job: JobPath) -> Receipt:
+async def pause(service: Service, caller: Caller, job: JobPath) -> Receipt:
     """Stop a job's processes where they are, and start no more of its tasks."""
-    return await service.pause(service.resolve(parse_job(job)))
+    return await service.pause(service.own(caller, parse_job(job)))
 
 
 @post("/jobs/{job:str}/resume", status_code=200)
-async def resume(service: Service, job: JobPath) -> Receipt:
+async def resume(service: Service, caller: Caller, job: JobPath) -> Receipt:
     """Let a paused job go on."""
-    return await service.resume(service.resolve(parse_job(job)))
+    return await service.resume(service.own(caller, parse_job(job)))
 
 
 @post("/jobs/{job:str}/retry", status_code=200)
-async def retry(service: Service, job: JobPath, data: RetryTerms, index: Index = None) -> Receipt:
+async def retry(
+    service: Service, caller: Caller, job: JobPath, data: RetryTerms, index: Index = None
+) -> Receipt:
     """Run a job's failed tasks again, and what they blocked."""
-    return await service.retry(service.resolve(parse_job(job)), index, data)
+    return await service.retry(service.own(caller, parse_job(job)), index, data)
 
 
 @post("/bookings")
-async def book(service: Service, data: BookingRequest) -> BookingInfo:
+async def book(service: Service, caller: Caller, data: BookingRequest) -> BookingInfo:
     """Book resources. A refusal says what stands in the way, and has the `earliest` start."""
-    return await service.book(data, dry_run=False)
+    return await service.book(caller, data, dry_run=False)
 
 
 @post("/bookings/dry-run", status_code=200)
-async def dry_run_booking(service: Service, data: BookingRequest) -> BookingInfo:
+async def dry_run_booking(service: Service, caller: Caller, data: BookingRequest) -> BookingInfo:
     """The booking that a request would make. Nothing is stored."""
-    return await service.book(data, dry_run=True)
+    return await service.book(caller, data, dry_run=True)
 
 
 @get("/bookings")
@@ -193,15 +202,17 @@ async def get_booking(service: Service, booking: BookingPath) -> BookingInfo:
 
 
 @post("/bookings/{booking:str}/extend", status_code=200)
-async def extend_booking(service: Service, booking: BookingPath, data: Extension) -> BookingInfo:
+async def extend_booking(
+    service: Service, caller: Caller, booking: BookingPath, data: Extension
+) -> BookingInfo:
     """Make a booking end later, on the same workers and GPUs."""
-    return await service.extend(parse_booking(booking), data)
+    return await service.extend(caller, parse_booking(booking), data)
 
 
 @post("/bookings/{booking:str}/cancel", status_code=200)
-async def cancel_booking(service: Service, booking: BookingPath) -> BookingInfo:
+async def cancel_booking(service: Service, caller: Caller, booking: BookingPath) -> BookingInfo:
     """Give a booking up. The jobs in it become ordinary work."""
-    return await service.cancel_booking(parse_booking(booking))
+    return await service.cancel_booking(caller, parse_booking(booking))
 
 
 @get("/plan")
@@ -211,15 +222,15 @@ async def get_plan(service: Service) -> Plan:
 
 
 @post("/wait", status_code=200)
-async def wait(service: Service, data: Watch) -> list[JobInfo]:
+async def wait(service: Service, caller: Caller, data: Watch) -> list[JobInfo]:
     """The given jobs, as soon as one of them has ended or the timeout has passed."""
-    return await service.wait(data)
+    return await service.wait(caller, data)
 
 
 @post("/prune", status_code=200)
-async def prune(service: Service, data: Pruning) -> Pruned:
-    """Delete old finished jobs with their logs, unless a job that stays depends on them."""
-    return await service.prune(data.older_than)
+async def prune(service: Service, caller: Caller, data: Pruning) -> Pruned:
+    """Delete your old jobs, or as administrator everyone's, unless a job that stays needs them."""
+    return await service.prune(caller, data.older_than)
 
 
 ROUTES = [

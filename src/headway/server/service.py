@@ -2,24 +2,26 @@
 
 import asyncio
 import os
-import pwd
 import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from itertools import islice
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from headway.core import events
 from headway.core.events import Accepted, Amendment
 from headway.core.jobs import Job
 from headway.core.world import no_such_job, no_such_task
+from headway.model.bookings import Booking
 from headway.model.commands import Expander
-from headway.model.errors import NotFoundError, RefusedError
+from headway.model.errors import ForbiddenError, NotFoundError, RefusedError
 from headway.model.home import Home
 from headway.model.indexes import Indexes
-from headway.model.jobs import JobSpec, Stream
+from headway.model.jobs import Attempt, JobSpec, Stream
 from headway.model.names import JobReference
 from headway.model.requests import (
     BookingRequest,
@@ -28,8 +30,11 @@ from headway.model.requests import (
     RetryTerms,
     Submission,
     Watch,
+    to_bytes,
 )
-from headway.model.units import format_duration
+from headway.model.resources import Shape
+from headway.model.units import format_duration, listed
+from headway.model.users import Caller
 from headway.model.views import (
     BookingInfo,
     DryRun,
@@ -44,11 +49,16 @@ from headway.server import roster, views
 from headway.server.calendar_views import booking_info
 from headway.server.cluster import Cluster
 from headway.server.config import Config
+from headway.server.directory import Directory
 from headway.server.driver import Driver
+from headway.server.files import Files
 from headway.server.intake import readable, take_in, take_in_booking
 from headway.server.logs import Cursor, Log, Piece, Selection
 from headway.server.prover import Prover
+from headway.store.users import Users
 from headway.store.writer import Definition
+from headway.worker.accounts import own_account
+from headway.worker.errands import FindFolder
 
 DRY_RUN_COMMANDS = 1000
 CONFIRM_SECONDS = 2.0
@@ -59,40 +69,64 @@ FOLLOW_POLL_SECONDS = 0.1
 
 
 class Service:
-    def __init__(self, home: Home, driver: Driver, config: Config, cluster: Cluster) -> None:
+    def __init__(
+        self,
+        home: Home,
+        driver: Driver,
+        config: Config,
+        cluster: Cluster,
+        users: Users,
+        files: Files,
+    ) -> None:
         self.home = home
         self.config = config
         self.driver = driver
         self.reader = driver.reader
         self.cluster = cluster
-        self.prover = Prover(driver)
-        self.user = _own_name()
+        self.files = files
+        self.directory = Directory(home, users, driver, cluster)
+        self.prover = Prover(driver, files)
         self.stop_asked = asyncio.Event()
         self._started = time.time()
 
-    def resolve(self, reference: JobReference) -> int:
+    def resolve(self, caller: Caller, reference: JobReference) -> int:
         if reference != "last":
             if not self.reader.has_job(reference):
                 raise no_such_job(reference)
             return reference
-        if (id := self.reader.last_job(self.user)) is None:
+        if (id := self.reader.last_job(caller.name)) is None:
             raise NotFoundError("You have no jobs yet, so there is no `last`.")
         return id
 
-    def job(self, reference: JobReference, index: int | None = None) -> Job:
-        job = self.driver.job(self.resolve(reference))
+    def own(self, caller: Caller, reference: JobReference) -> int:
+        """A job that the caller may change."""
+        id = self.resolve(caller, reference)
+        _check_owner(caller, f"Job {id}", self.reader.info(id).user, "change it")
+        return id
+
+    def job(self, caller: Caller, reference: JobReference, index: int | None = None) -> Job:
+        job = self.driver.job(self.resolve(caller, reference))
         if index is not None and index not in job.tasks.indexes:
             raise no_such_task(job, index)
         return job
 
-    async def submit(self, submission: Submission) -> Receipt:
-        if not (receipt := self._earlier(submission)):
-            spec, definition = await self._take_in(submission)
-            receipt = self._earlier(submission)  # It may have come twice meanwhile.
+    def tail(self, caller: Caller, job: Job) -> views.Tail:
+        def tail(attempt: Attempt) -> str:
+            if caller.may_touch(job.spec.user):
+                with suppress(RefusedError):
+                    return Log(self.home, self.reader, self.files, job, Stream.STDERR).tail(attempt)
+            return ""
+
+        return tail
+
+    async def submit(self, caller: Caller, submission: Submission) -> Receipt:
+        if not (receipt := self._earlier(caller, submission)):
+            spec, definition = await self._take_in(caller, submission)
+            receipt = self._earlier(caller, submission)  # It may have come twice meanwhile.
         return receipt or _receipt(await self.driver.ask(events.Submit(spec), definition))
 
-    async def dry_run(self, submission: Submission) -> DryRun:
-        spec, definition = await self._take_in(submission)
+    async def dry_run(self, caller: Caller, submission: Submission) -> DryRun:
+        spec, definition = await self._take_in(caller, submission)
         world, accepted = self.driver.rehearse(events.Submit(spec))
         job = world.actions.changes.jobs[accepted.job]
         if job.leases:
@@ -135,29 +169,45 @@ class Service:
         request = events.Retry(id, index, _amendment(terms), terms.cancelled)
         return _receipt(await self.driver.ask(request))
 
-    async def book(self, request: BookingRequest, dry_run: bool) -> BookingInfo:
-        event = events.Book(take_in_booking(request, self.user))
-        return _booked(self.driver.rehearse(event)[1] if dry_run else await self.driver.ask(event))
+    async def book(self, caller: Caller, request: BookingRequest, dry_run: bool) -> BookingInfo:
+        spec, cwd = take_in_booking(request, caller), to_bytes(request.cwd or "")
+        strangers = (
+            await self._strangers_to(spec.shape, caller, cwd) if os.path.isabs(cwd) else set()
+        )
+        if strangers and not spec.shape.prefer:
+            others = tuple(sorted(self.driver.world.roster.by_name.keys() - strangers))
+            spec = replace(spec, shape=replace(spec.shape, prefer=others))
+        event = events.Book(spec, self.directory.allowance(caller.name))
+        info = _booked(self.driver.rehearse(event)[1] if dry_run else await self.driver.ask(event))
+        if apart := [seat.name for seat in info.workers if seat.name in strangers]:
+            info.warnings.append(f"Jobs from {readable(cwd)} cannot run on {listed(apart, 5)}.")
+        return info
 
-    async def extend(self, id: int, extension: Extension) -> BookingInfo:
-        self.reader.booking(id)
-        return _booked(await self.driver.ask(events.Extend(id, **asdict(extension))))
+    async def extend(self, caller: Caller, id: int, extension: Extension) -> BookingInfo:
+        self._own_booking(caller, id)
+        allowance = self.directory.allowance(caller.name)
+        return _booked(
+            await self.driver.ask(events.Extend(id, **asdict(extension), allowance=allowance))
+        )
 
-    async def cancel_booking(self, id: int) -> BookingInfo:
-        if (booking := self.reader.booking(id)).ended is not None:
+    async def cancel_booking(self, caller: Caller, id: int) -> BookingInfo:
+        if (booking := self._own_booking(caller, id)).ended is not None:
             return booking_info(booking, [f"{booking.label} is over already ({booking.state})."])
         return _booked(await self.driver.ask(events.CancelBooking(id)))
 
-    async def wait(self, watch: Watch) -> list[JobInfo]:
-        ids = [self.resolve(reference) for reference in watch.jobs]
+    async def wait(self, caller: Caller, watch: Watch) -> list[JobInfo]:
+        ids = [self.resolve(caller, reference) for reference in watch.jobs]
         deadline = time.monotonic() + watch.timeout
         while (left := deadline - time.monotonic()) > 0 and all(map(self._unfinished, ids)):
             await self.driver.changed(ids, left)
         return [self.reader.info(id) for id in ids]
 
-    async def log(self, job: Job, stream: Stream, selection: Selection, cursor: Cursor) -> Piece:
+    async def log(
+        self, caller: Caller, job: Job, stream: Stream, selection: Selection, cursor: Cursor
+    ) -> Piece:
         """The next piece of a log. When following, it waits a while for there to be one."""
-        log = Log(self.home, self.reader, job, stream)
+        _check_owner(caller, f"Job {job.id}", job.spec.user, "read its logs")
+        log = Log(self.home, self.reader, self.files, job, stream)
         log.check(job, selection)
         deadline = time.monotonic() + FOLLOW_SECONDS
         while True:
@@ -169,14 +219,16 @@ class Service:
             )
             job = self.driver.job(job.id)
 
-    async def prune(self, older_than: float) -> Pruned:
-        ids = self.driver.writer.prune(time.time() - older_than)
+    async def prune(self, caller: Caller, older_than: float) -> Pruned:
+        ids = self.driver.writer.prune(
+            time.time() - older_than, None if caller.admin else caller.name
+        )
         folders = (*map(self.home.job_logs, ids), *map(self.home.job_checkpoints, ids))
         for folder in filter(os.path.exists, folders):
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
         return Pruned(len(ids))
 
-    def status(self) -> ServerInfo:
+    def status(self, caller: Caller) -> ServerInfo:
         return ServerInfo(
             pid=os.getpid(),
             host=os.uname().nodename,
@@ -187,26 +239,42 @@ class Service:
             policies=asdict(self.config.policies),
             workers=roster.in_brief(self.driver.world),
             cluster=self.cluster.info(),
+            user=caller.name,
+            run_as_user=self.driver.world.roster.run_as_user,
         )
 
-    async def stop(self, force: bool) -> ServerInfo:
+    async def stop(self, caller: Caller, force: bool) -> ServerInfo:
         await self.driver.ask(events.Shutdown(force))
         self.stop_asked.set()
-        return self.status()
+        return self.status(caller)
 
-    def _earlier(self, submission: Submission) -> Receipt | None:
-        id = self.reader.job_with_key(submission.key) if submission.key else None
+    async def _strangers_to(self, shape: Shape, caller: Caller, cwd: bytes) -> set[str]:
+        """The workers on which the caller's jobs from this folder could not run."""
+        shape = replace(shape, folders=(cwd.partition(b"\0")[0],), account=caller.account)
+        await self.prover.settle(shape)
+        workers = self.driver.world.roster.matching(shape.on)
+        return {worker.profile.name for worker in workers if worker.traits.bars(shape)}
+
+    def _own_booking(self, caller: Caller, id: int) -> Booking:
+        booking = self.reader.booking(id)
+        _check_owner(caller, booking.label, booking.spec.user, "change it")
+        return booking
+
+    def _earlier(self, caller: Caller, submission: Submission) -> Receipt | None:
+        id = self.reader.job_with_key(submission.key, caller.name) if submission.key else None
         return Receipt(id, self.reader.info(id).tasks, []) if id else None
 
-    async def _take_in(self, submission: Submission) -> tuple[JobSpec, Definition]:
-        spec, definition = take_in(submission, self.user, self.resolve, self.home)
+    async def _take_in(self, caller: Caller, submission: Submission) -> tuple[JobSpec, Definition]:
+        apart = self.driver.world.roster.run_as_user and not caller.admin
+        checkpoints = None if apart else self.home.checkpoints
+        spec, definition = take_in(submission, caller, partial(self.resolve, caller), checkpoints)
         cwd = definition.command.cwd
-        if not (submission.cwd_stated or await asyncio.to_thread(os.path.isdir, cwd)):
-            raise RefusedError(
-                f"The folder {readable(cwd)} does not exist on the server's host, "
-                f"{os.uname().nodename}. Give --cwd with one that does."
-            )
-        await self.prover.settle(spec)
+        try:
+            await asyncio.to_thread(self.files.run, caller.account, FindFolder(cwd))
+        except OSError as error:
+            if not submission.cwd_stated:
+                raise RefusedError(_unusable_folder(cwd, error, apart)) from None
+        await self.prover.settle(spec.shape)
         return spec, definition
 
     def _unfinished(self, id: int) -> Job | None:
@@ -236,8 +304,17 @@ def _amendment(terms: NewTerms) -> Amendment:
     return Amendment(terms.time, terms.memory, terms.priority, terms.max_parallel)
 
 
-def _own_name() -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:  # Containers often run under an id that has no name.
-        return str(os.getuid())
+def _check_owner(caller: Caller, subject: str, owner: str, verb: str) -> None:
+    if not caller.may_touch(owner):
+        raise ForbiddenError(f"{subject} is {owner}'s. Only they and the administrator may {verb}.")
+
+
+def _unusable_folder(cwd: bytes, error: OSError, as_user: bool) -> str:
+    folder, host = readable(cwd), os.uname().nodename
+    if isinstance(error, PermissionError) and not as_user:
+        return (
+            f"Commands run as {own_account()}, who cannot enter {folder}. "
+            "Give --cwd, or ask the administrator about --run-as-user."
+        )
+    state = "cannot be entered" if isinstance(error, PermissionError) else "does not exist"
+    return f"The folder {folder} {state} on the server's host, {host}. Give --cwd with another."

@@ -1,5 +1,6 @@
 """Building what users see of jobs and tasks, from the store and the scheduler."""
 
+from collections.abc import Callable
 from itertools import islice
 
 from msgspec.structs import asdict
@@ -9,8 +10,7 @@ from headway.core.jobs import Job
 from headway.core.tasks import SENT, STAGES, UNSENT, Stage
 from headway.core.world import World
 from headway.model.commands import Expander
-from headway.model.home import Home
-from headway.model.jobs import Attempt, State, Stream
+from headway.model.jobs import Attempt, State
 from headway.model.views import (
     AttemptInfo,
     JobDetails,
@@ -20,13 +20,16 @@ from headway.model.views import (
     moment,
 )
 from headway.server.intake import readable
-from headway.server.logs import Log
 from headway.store.reader import Reader
 
 FAILURES_SHOWN = 5
 
 
-def job_details(home: Home, reader: Reader, job: Job, reason: Reason) -> JobDetails:
+Tail = Callable[[Attempt], str]
+"""Gives the end of an attempt's standard error, as far as the caller may see it."""
+
+
+def job_details(reader: Reader, job: Job, reason: Reason, tail: Tail) -> JobDetails:
     spec, needs = job.spec, job.spec.needs
     failed = islice(job.tasks.find([Stage.FAILED]), FAILURES_SHOWN)
     return JobDetails(
@@ -58,7 +61,7 @@ def job_details(home: Home, reader: Reader, job: Job, reason: Reason) -> JobDeta
         after_each=spec.after_each,
         reason=reason.reason,
         story=reader.story(job.id),
-        failures=[task_details(home, reader, job, index) for index in failed],
+        failures=[task_details(reader, job, index, tail) for index in failed],
     )
 
 
@@ -75,7 +78,7 @@ def task_list(
     return [_task_info(job, index, latest.get(index)) for index in indexes]
 
 
-def task_details(home: Home, reader: Reader, job: Job, index: int) -> TaskDetails:
+def task_details(reader: Reader, job: Job, index: int, tail: Tail) -> TaskDetails:
     attempts = list(reader.attempts(job.id, index, index))
     command = reader.command(job.id)
     (row,) = reader.rows(job.id, command, [index]) or [[]]
@@ -84,7 +87,7 @@ def task_details(home: Home, reader: Reader, job: Job, index: int) -> TaskDetail
         job=job.id,
         argv=[readable(word) for word in Expander(command).argv(index, row)],
         history=[_attempt_info(attempt) for attempt in attempts],
-        stderr_tail=Log(home, reader, job, Stream.STDERR).tail(attempts[-1]) if attempts else "",
+        stderr_tail=tail(attempts[-1]) if attempts else "",
     )
 
 

@@ -12,9 +12,11 @@ MIGRATIONS = [
         last_job INTEGER NOT NULL,
         last_lease INTEGER NOT NULL,
         last_booking INTEGER NOT NULL,
-        edition TEXT NOT NULL           -- JSON: Edition
+        edition TEXT NOT NULL,          -- JSON: Edition
+        allowance TEXT NOT NULL,        -- JSON: Allowance, for users without their own
+        run_as_user INTEGER NOT NULL
     );
-    INSERT INTO meta VALUES (lower(hex(randomblob(16))), 0, 0, 0, 0, '{}');
+    INSERT INTO meta VALUES (lower(hex(randomblob(16))), 0, 0, 0, 0, '{}', '{}', 0);
 
     -- All that a listing shows, so that it reads no other table.
     CREATE TABLE jobs (
@@ -97,5 +99,25 @@ MIGRATIONS = [
 
     CREATE TABLE usage (user TEXT PRIMARY KEY, use TEXT NOT NULL) WITHOUT ROWID; -- JSON: Use
     CREATE TABLE workers (identity TEXT PRIMARY KEY, member TEXT NOT NULL);     -- JSON: Member
+
+    CREATE TABLE users (
+        name TEXT PRIMARY KEY,
+        token_hash BLOB NOT NULL UNIQUE,    -- SHA-256
+        user TEXT NOT NULL                  -- JSON: User
+    );
+
+    -- What was held, for as long as the file lasts. Whatever begins in one minute and ends in one
+    -- minute shares a row.
+    CREATE TABLE ledger (
+        last_minute INTEGER NOT NULL,
+        first_minute INTEGER NOT NULL,
+        user TEXT NOT NULL,
+        booked INTEGER NOT NULL,
+        started REAL NOT NULL,
+        ended REAL NOT NULL,
+        cpu_seconds REAL NOT NULL,
+        gpu_seconds REAL NOT NULL,
+        PRIMARY KEY (last_minute, first_minute, user, booked)
+    ) WITHOUT ROWID;
     """,
 ]

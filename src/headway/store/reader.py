@@ -19,6 +19,7 @@ from headway.model.indexes import Indexes
 from headway.model.jobs import Attempt, Failure, JobSpec, Outcome, State
 from headway.model.resources import Needs
 from headway.model.views import JobInfo, StoryLine, moment
+from headway.store import ledger
 from headway.store.database import explained
 from headway.store.pages import unpack_pages
 from headway.store.writer import PAGE_ROWS
@@ -54,6 +55,7 @@ class Reader:
                 self.bookings(over=0),
                 {user: json.decode(x, type=Use) for user, x in self._all("SELECT * FROM usage")},
                 json.decode(self._column("SELECT edition FROM meta")[0], type=Edition),
+                bool(self._column("SELECT run_as_user FROM meta")[0]),
             )
 
     def booking(self, id: int) -> Booking:
@@ -71,6 +73,15 @@ class Reader:
         """
         with explained(self._path):
             return [*map(_decode_booking, self._column(query, -1 if over is None else over))]
+
+    def charges(self, since: float, until: float) -> list[ledger.Charge]:
+        with explained(self._path):
+            return list(ledger.totals(self._database, since, until))
+
+    def spec(self, id: int) -> JobSpec:
+        (encoded,) = self._of_job("SELECT spec FROM definitions WHERE job = ?", id)
+        with explained(self._path):
+            return json.decode(encoded, type=JobSpec)
 
     def has_job(self, id: int) -> bool:
         return bool(self._all("SELECT 1 FROM jobs WHERE id = ?", id))
@@ -122,26 +133,29 @@ class Reader:
         ids = self._column("SELECT id FROM jobs WHERE user = ? ORDER BY id DESC LIMIT 1", user)
         return ids[0] if ids else None
 
-    def job_with_key(self, key: str) -> int | None:
-        ids = self._column("SELECT id FROM jobs WHERE key = ?", key)
+    def job_with_key(self, key: str, user: str) -> int | None:
+        ids = self._column("SELECT id FROM jobs WHERE key = ? AND user = ?", key, user)
         return ids[0] if ids else None
 
     def info(self, id: int) -> JobInfo:
         return _job_info(self._of_job(f"{_LISTING} WHERE id = ?", id))
 
-    def listing(self, state: State | None, finished: int | None) -> list[JobInfo]:
+    def listing(
+        self, state: State | None, finished: int | None, user: str | None = None
+    ) -> list[JobInfo]:
         """The unfinished jobs and so many of the latest to finish, or all, oldest first."""
         rows = self._all(
             f"""
             {_LISTING} WHERE id IN (
                 SELECT id FROM jobs WHERE ended IS NULL UNION ALL SELECT id FROM (
                     SELECT id FROM jobs WHERE ended IS NOT NULL AND state = coalesce(?1, state)
-                    ORDER BY ended DESC LIMIT ?2
+                    AND user = coalesce(?3, user) ORDER BY ended DESC LIMIT ?2
                 )
-            ) AND state = coalesce(?1, state) ORDER BY id
+            ) AND state = coalesce(?1, state) AND user = coalesce(?3, user) ORDER BY id
             """,
             state,
             -1 if finished is None else finished,
+            user,
         )
         return [_job_info(row) for row in rows]
 

@@ -11,6 +11,7 @@ from headway.core.events import Changes
 from headway.core.jobs import Job
 from headway.model.commands import Command
 from headway.model.jobs import Attempt
+from headway.store import ledger
 from headway.store.database import explained
 from headway.store.pages import pack_page
 
@@ -90,24 +91,35 @@ class Writer:
             self._replace("planned", "id", changes.planned, msgspec.msgpack.encode)
             self._replace("usage", "user", changes.usage, _json)
             self._replace("workers", "identity", changes.workers, _json)
+            ledger.enter(database, changes)
+            if any(x and x.profile.run_as_user for x in changes.workers.values()):
+                database.execute("UPDATE meta SET run_as_user = 1")
             if changes.edition:
                 database.execute("UPDATE meta SET edition = ?", (_json(changes.edition),))
 
-    def prune(self, ended_before: float) -> list[int]:
+    def set_run_as_user(self, value: bool) -> None:
+        with self._transaction() as database:
+            database.execute("UPDATE meta SET run_as_user = ?", (value,))
+
+    def prune(self, ended_before: float, user: str | None = None) -> list[int]:
         """Delete old bookings, and old jobs that no remaining job depends on. Returns the jobs."""
         with self._transaction() as database:
             old = database.execute(
                 """
                 WITH RECURSIVE kept (id) AS (
-                    SELECT id FROM jobs WHERE ended IS NULL OR ended >= ?
+                    SELECT id FROM jobs WHERE ended IS NULL OR ended >= ? OR user != ?
                     UNION SELECT dependency FROM dependencies JOIN kept ON job = id
                 )
                 SELECT id FROM jobs EXCEPT SELECT id FROM kept
                 """,
-                (ended_before,),
+                (ended_before, user),
             ).fetchall()
             database.executemany("DELETE FROM jobs WHERE id = ?", old)
-            database.execute("DELETE FROM bookings WHERE ended < ?", (ended_before,))
+            database.execute(
+                "DELETE FROM bookings WHERE ended < ?1 "
+                "AND (?2 IS NULL OR json_extract(booking, '$.spec.user') = ?2)",
+                (ended_before, user),
+            )
         with explained(self._path):
             database.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
         return [id for (id,) in old]

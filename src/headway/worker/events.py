@@ -11,6 +11,7 @@ from headway.model.messages import (
     Grant,
     Grew,
     Leaving,
+    Occupied,
     Order,
     Paused,
     Returned,
@@ -67,7 +68,7 @@ class Exited(Struct, frozen=True):
     outcome: Outcome
 
 
-Event = Ordered | Greeted | CutOff | Terminated | Spawned | Measured | Lingering | Exited
+Event = Ordered | Greeted | CutOff | Terminated | Spawned | Measured | Lingering | Exited | Occupied
 
 
 class Spawn(Struct, frozen=True):
@@ -95,4 +96,4 @@ class Signal(Struct, frozen=True):
     sign: Sign
 
 
-Action = Spawn | Signal | Started | Ended | Returned | Paused | Grew | Leaving
+Action = Spawn | Signal | Started | Ended | Returned | Paused | Grew | Occupied | Leaving

@@ -4,6 +4,7 @@ import errno
 import os
 
 from headway.model.commands import NOWHERE, Command, Expander
+from headway.model.errors import BadInputError
 from headway.model.jobs import Stream
 from headway.model.messages import Profile
 from headway.model.templates import Row
@@ -62,7 +63,7 @@ class Launcher:
         shipped: dict[bytes, int] = {}
         for stream in _STREAMS:
             path = self._expander.redirect(stream, key.task, row, terms.rank)
-            if path and (path == NOWHERE or not (terms.sandbox and self._premises.ships)):
+            if path and self._is_at_hand(path, terms.sandbox):
                 opened.append(self._open(path))
                 outputs.append(next(x for x in opened if os.path.sameopenfile(x, opened[-1])))
             elif path and os.path.normpath(path) in shipped:
@@ -74,6 +75,13 @@ class Launcher:
                 if path:
                     shipped[os.path.normpath(path)] = outputs[-1]
         return outputs
+
+    def _is_at_hand(self, path: bytes, sandbox: bool) -> bool:
+        """A path is the server's, and only what is in a job's folder is known to be shared."""
+        if path == NOWHERE or not self._premises.ships:
+            return True
+        cwd = os.path.normpath(self.command.cwd)
+        return not sandbox and os.path.commonpath([cwd, os.path.normpath(path)]) == cwd != b"/"
 
     def _environment(self, spawn: Spawn, cwd: bytes) -> dict[bytes, bytes]:
         job, index, attempt = spawn.key
@@ -88,6 +96,8 @@ class Launcher:
             b"CUDA_VISIBLE_DEVICES": ",".join(spawn.gpus).encode(),
             MARK.encode(): mark_of(self._profile.identity, spawn.key).encode(),
         }
+        if spawn.gpus:  # CUDA would otherwise number them by speed, and NVML does not.
+            env.setdefault(b"CUDA_DEVICE_ORDER", b"PCI_BUS_ID")
         if self.command.cpus_stated:
             env.setdefault(b"OMP_NUM_THREADS", cpus)
         if nodes := spawn.terms.nodes or (self._profile.name,) * self.command.nodes_stated:
@@ -100,6 +110,8 @@ class Launcher:
     def _make_sandbox(self, spawn: Spawn) -> bytes:
         try:
             return self._premises.make_sandbox(spawn.key)
+        except BadInputError as error:
+            raise LaunchError(f"On {self._profile.name}: {error}") from None
         except OSError as error:
             raise self._cannot(
                 "make a sandbox in", os.fsencode(self._premises.workdir), error

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import resource
 import time
 import uuid
 from collections.abc import Callable
@@ -15,15 +14,15 @@ from headway.model.messages import Profile
 from headway.model.options import WorkerOptions
 from headway.model.resources import Offer
 from headway.worker import proof, trees
+from headway.worker.deputy_messages import Briefing
 from headway.worker.guard import run_guarded
 from headway.worker.premises import Premises
+from headway.worker.processes import allow_open_files
 from headway.worker.runner import Channel, Runner
 
-NAME_TAKEN = 75
-"""What a worker exits with, and says nothing, if it may try again under another name."""
+NAME_TAKEN, TRY_AGAIN = 75, 76
+"""What a worker exits with if it is to start again: under another name, or under the same."""
 
-_FILES_PER_TASK = 6
-_SPARE_FILES = 256
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +40,10 @@ def own_name() -> str:
     return os.uname().nodename.partition(".")[0]
 
 
+def scratch_of(options: WorkerOptions) -> str:
+    return os.path.abspath(options.workdir or os.environ.get("TMPDIR") or "/var/tmp")
+
+
 def live(brief: Brief, premises: Premises, lock: int, connect: Callable[[], Channel]) -> int:
     """Run a worker until it ends, and return its exit code.
 
@@ -54,7 +57,7 @@ def live(brief: Brief, premises: Premises, lock: int, connect: Callable[[], Chan
     premises.tidy()
     identity = uuid.uuid4().hex
     os.pwrite(lock, identity.encode(), 0)
-    _allow_open_files(brief.offer.cpus * _FILES_PER_TASK + _SPARE_FILES)
+    allow_open_files(brief.offer.cpus)
 
     def work(lifeline: int) -> int:
         profile = Profile(
@@ -65,27 +68,26 @@ def live(brief: Brief, premises: Premises, lock: int, connect: Callable[[], Chan
             priority=options.priority or 0,
             idle_timeout=options.idle_timeout,
             no_shared_fs=options.no_shared_fs,
+            run_as_user=options.run_as_user,
             boot=proof.boot_id(),
             succeeds=forerunner,
         )
+        briefing = Briefing(profile, scratch_of(options), brief.cluster, premises.ships)
         try:
-            order = Runner(profile, premises, connect(), lifeline, brief.cluster, until).run()
-            if order and order.name_taken and options.name is None:
+            order = Runner(briefing, premises, connect(), lifeline, until).run()
+            if order.try_again:
+                logger.info("%s", order.reason)
+                return TRY_AGAIN
+            if order.name_taken and options.name is None:
                 return NAME_TAKEN
-            if order and order.refused:
+            if order.refused:
                 raise RefusedError(order.reason)
         except HeadwayError as error:
             logger.error("%s: %s", "Refused" if isinstance(error, RefusedError) else "Error", error)
             return error.exit_code
-        logger.info("Left. %s", order.reason if order else "")
+        logger.info("Left. %s", order.reason)
         return 0
 
     code = run_guarded(work)
     premises.tidy()
     return code
-
-
-def _allow_open_files(count: int) -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft < count:  # Tasks inherit the limit, so it is raised no further than it must be.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(count, hard), hard))

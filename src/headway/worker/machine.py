@@ -19,7 +19,9 @@ from headway.model.messages import (
     Ended,
     Grant,
     Grew,
+    Holder,
     Leaving,
+    Occupied,
     Order,
     Paused,
     Recall,
@@ -67,6 +69,7 @@ class WorkerMachine:
         self._wake = inf
         self._now = 0.0
         self._actions: list[Action] = []
+        self.occupied: dict[str, Holder] = {}
         self.leaving = False
         self.dismissal: Retire | None = None
 
@@ -106,6 +109,9 @@ class WorkerMachine:
     def running(self) -> tuple[Started, ...]:
         return tuple(run.started for run in self._runs.values() if run.started)
 
+    def gpus_in_use(self) -> set[str]:
+        return {gpu for run in self._runs.values() for gpu in run.gpus}
+
     def memory_limit(self, key: Key) -> int:
         return self._runs[key].lease.terms.needs.memory
 
@@ -136,6 +142,10 @@ class WorkerMachine:
             if not (run := self._runs[event.key]).ending:
                 run.ending = Ending.LEFTOVERS
                 self._signal_later(run, LINGER_SECONDS, Sign.TERMINATE)
+        elif isinstance(event, Occupied):
+            if event.gpus != self.occupied:
+                self.occupied = event.gpus
+                self._actions.append(event)
         elif isinstance(event, Greeted | CutOff):
             # The server takes whatever the next `Hello` leaves out as never started.
             for lease in self._leases.values():
@@ -177,7 +187,7 @@ class WorkerMachine:
 
     def _start_tasks(self, lease: HeldLease) -> None:
         terms = lease.terms
-        if self._now >= lease.vacate_at:
+        if self._now >= lease.vacate_at or not self.occupied.keys().isdisjoint(terms.gpus):
             self._give_back(lease)
         while lease.queue and len(lease.runs) < terms.width:
             if self._now > lease.start_by:

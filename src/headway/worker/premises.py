@@ -21,7 +21,10 @@ class Premises:
         self.shipper = Shipper(workdir)
         self.ships = home is None
         self._home = home
-        self._sandboxes = os.path.join(workdir, "sandboxes")
+
+    @property
+    def _sandboxes(self) -> str:
+        return os.path.join(self.workdir, "sandboxes")
 
     def log(self, key: Key, rank: int, stream: Stream, redirected: bool) -> Log:
         if self._home:

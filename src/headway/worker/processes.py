@@ -14,8 +14,8 @@ from contextlib import suppress
 from math import inf
 
 from headway.model.jobs import Failure, Outcome, Stream
-from headway.model.messages import Profile
-from headway.worker import trees
+from headway.model.messages import Probe, Probed, Profile
+from headway.worker import proof, trees
 from headway.worker.capture import Capture
 from headway.worker.events import Event, Exited, Key, Lingering, Measured, Sign, Spawn, Spawned
 from headway.worker.launch import Launcher, LaunchError
@@ -33,6 +33,8 @@ _NUMBERS = {
     Sign.CONTINUE: (signal.SIGCONT,),
 }
 _STOP_ROUNDS = 10
+_FILES_PER_TASK = 6
+_SPARE_FILES = 256
 
 
 class _Attempt:
@@ -62,22 +64,27 @@ class Processes:
         self._wall_time = wall_time
         self._poller = poller
         self._stdin = os.open(os.devnull, os.O_RDONLY)
+        self._looker = proof.Looker(poller)
         self._launcher: Launcher | None = None
         self._attempts: dict[Key, _Attempt] = {}
         self._roots: dict[int, _Attempt] = {}
         self._strays: dict[int, set[Key]] = {}
         """Orphans that left no clue, each with the attempts that it may have come from."""
         self._holding: dict[Capture, float] = {}
-        self.pipes: dict[int, Capture] = {}
+        self._pipes: dict[int, Capture] = {}
 
     @property
     def keys(self) -> list[Key]:
         return list(self._attempts)
 
+    def probe(self, probe: Probe) -> list[Probed]:
+        self._looker.look(probe)
+        return []
+
     def spawn(self, spawn: Spawn) -> Event:
         command, attempt = spawn.grant.command, _Attempt(spawn, self._wall_time())
         assert command is not None
-        if self._launcher is None or self._launcher.command is not command:
+        if self._launcher is None or self._launcher.command != command:
             self._launcher = Launcher(command, self._profile, self._premises)
         try:
             attempt.pid = self._launcher.launch(spawn, self._stdin, attempt.captures)
@@ -94,19 +101,22 @@ class Processes:
             for capture in attempt.captures.values():
                 os.close(capture.inlet)
         for capture in attempt.captures.values():
-            self.pipes[capture.pipe] = capture
+            self._pipes[capture.pipe] = capture
             self._poller.register(capture.pipe, select.EPOLLIN)
         self._attempts[spawn.key] = attempt
         self._add_root(attempt, attempt.pid)
         return Spawned(spawn.key, attempt.started)
 
-    def read(self, capture: Capture, now: float) -> None:
+    def read(self, descriptor: int, now: float) -> list[Event | Probed] | None:
+        if (capture := self._pipes.get(descriptor)) is None:
+            return [*self._looker.take()] if descriptor == self._looker.descriptor else None
         if capture.pump() == 0:
             self._unwatch(capture)
         elif capture.held:
             self._holding.setdefault(capture, now + SPILL_AFTER_SECONDS)
+        return []
 
-    def spill(self, now: float) -> float:
+    def tend(self, now: float) -> float:
         """Write out what has been held long enough, and return when to do so next."""
         for capture, due in list(self._holding.items()):
             if due > now:
@@ -170,6 +180,9 @@ class Processes:
                 events.append(Lingering(attempt.key))
         return events
 
+    def close(self) -> None:
+        """What still runs is the guard's to end."""
+
     def _tree(self, attempt: _Attempt, children: trees.ChildLister) -> list[int]:
         tree = trees.with_descendants(attempt.roots, children)
         attempt.seen = set(tree)
@@ -189,6 +202,8 @@ class Processes:
 
     def _origin(self, pid: int) -> _Attempt | None:
         """The attempt that an orphan came from, by its session, its mark, or its output."""
+        if len(self._attempts) == 1 and not self._strays:
+            return next(iter(self._attempts.values()))
         session, mark = os.getsid(pid), trees.mark_on(pid)
         pipes = set()
         for descriptor in (1, 2):
@@ -219,7 +234,7 @@ class Processes:
         del self._attempts[attempt.key]
         held, problem = {}, None
         for stream, capture in attempt.captures.items():
-            if capture.pipe in self.pipes:
+            if capture.pipe in self._pipes:
                 capture.drain()
                 self._unwatch(capture)
             self._holding.pop(capture, None)
@@ -241,7 +256,7 @@ class Processes:
         )
 
     def _unwatch(self, capture: Capture) -> None:
-        del self.pipes[capture.pipe]
+        del self._pipes[capture.pipe]
         self._poller.unregister(capture.pipe)
 
 
@@ -249,3 +264,10 @@ def _note_peak(attempt: _Attempt, kibibytes: int) -> None:
     # A child's peak begins at its parent's size, so it says something only above that.
     if kibibytes > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024:
         attempt.peak_memory = max(attempt.peak_memory, kibibytes << 10)
+
+
+def allow_open_files(cpus: int) -> None:
+    count = cpus * _FILES_PER_TASK + _SPARE_FILES
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < count:  # Tasks inherit the limit, so it is raised no further than it must be.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(count, hard), hard))

@@ -6,12 +6,18 @@ inode and the time of the last change must agree, as they do across NFS.
 """
 
 import os
+import select
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from headway.model.messages import Probe
+from headway.model.messages import Probe, Probed
+from headway.worker.mailbox import Mailbox
+
+_HUNG_SECONDS = 5.0
 
 
 @cache
@@ -54,6 +60,26 @@ def holds(probe: Probe) -> bool:
     if probe.token:
         return os.path.lexists(os.path.join(probe.folder, probe.token))
     return (status.st_ino, status.st_ctime_ns) == (probe.inode, probe.changed_ns)
+
+
+class Looker(Mailbox[Probed]):
+    """Answers probes in threads. A mount that hangs then costs one of those, and no more."""
+
+    def __init__(self, poller: select.epoll) -> None:
+        super().__init__(poller)
+        self._looking: dict[bytes, float] = {}
+
+    def look(self, probe: Probe) -> None:
+        if (
+            time.monotonic()
+            < self._looking.setdefault(probe.folder, time.monotonic()) + _HUNG_SECONDS
+        ):
+            threading.Thread(target=self._answer, args=[probe], daemon=True).start()
+
+    def _answer(self, probe: Probe) -> None:
+        shared = holds(probe)
+        self._looking.pop(probe.folder, None)
+        self.put(Probed(probe.id, shared))
 
 
 def _upwards(folder: bytes) -> Iterator[bytes]:

@@ -5,13 +5,16 @@ import os
 import select
 import signal
 import time
+from collections.abc import Iterable
 from math import inf
 from typing import Protocol
 
 from headway.model.errors import HeadwayError
-from headway.model.messages import SILENCE_SECONDS, Probed, Profile, Retire
-from headway.worker import proof
-from headway.worker.events import Event, Signal, Spawn, Terminated
+from headway.model.messages import SILENCE_SECONDS, Grant, Occupied, Probed, Retire
+from headway.worker.deputies import Deputies
+from headway.worker.deputy_messages import Briefing
+from headway.worker.events import Event, Ordered, Signal, Spawn, Terminated
+from headway.worker.gpus import LOOK_SECONDS, GpuWatch
 from headway.worker.machine import WorkerMachine
 from headway.worker.premises import Premises
 from headway.worker.processes import Processes
@@ -57,23 +60,22 @@ class Channel(Protocol):
 
 class Runner:
     def __init__(
-        self,
-        profile: Profile,
-        premises: Premises,
-        channel: Channel,
-        lifeline: int,
-        cluster: str,
-        until: float,
+        self, briefing: Briefing, premises: Premises, channel: Channel, lifeline: int, until: float
     ) -> None:
         """`lifeline` is a pipe that closes when its guard dies. `until` is on the steady clock."""
-        self._profile = profile
+        self._profile = profile = briefing.profile
         self._until = until
         self._shipper = premises.shipper
-        self._welcome = False
+        self._welcome = self._was_welcome = False
         self._poller = select.epoll()
         self._machine = WorkerMachine(profile.offer)
-        self._uplink = Uplink(profile, self._machine, cluster, until - LAST_REPORT_SECONDS)
-        self._processes = Processes(profile, premises, self._poller, self._wall_time)
+        self._uplink = Uplink(profile, self._machine, briefing.cluster, until - LAST_REPORT_SECONDS)
+        means = (premises, self._poller, self._wall_time)
+        self._processes = (
+            Deputies(briefing, *means) if profile.run_as_user else Processes(profile, *means)
+        )
+        self._gpus = GpuWatch(profile.offer.gpus)
+        self._look_at = 0.0 if self._gpus else inf
         self._channel = channel
         self._lifeline = lifeline
         self._signals, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -82,13 +84,15 @@ class Runner:
         self._exit_at = inf
         self._poller.register(self._signals, select.EPOLLIN)
         self._poller.register(lifeline, select.EPOLLIN)
+        # Under nohup it stays, and its tasks do not inherit that.
+        self._exit_signals = _EXIT_SIGNALS - ({signal.SIGHUP} if _ignores_hangups() else set())
         signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, *_EXIT_SIGNALS):
             signal.signal(number, lambda *_: None)
         channel.attach(self._poller)
 
-    def run(self) -> Retire | None:
-        """Returns the order that ended it, if one did."""
+    def run(self) -> Retire:
+        """Returns why it ended."""
         wake = 0.0
         while (now := time.monotonic()) < self._exit_at:
             ready = self._poller.poll(min(max(wake - now, 0.0), ABANDONED_SECONDS))
@@ -96,7 +100,8 @@ class Runner:
             now = time.monotonic()
             self._consider_exit(now)
             wake = min(
-                self._processes.spill(now),
+                self._processes.tend(now),
+                self._look_at,
                 self._machine.next_wake(),
                 self._uplink.next_wake(),
                 self._channel.next_wake(),
@@ -104,18 +109,22 @@ class Runner:
                 self._exit_at,
                 inf if self._machine.leaving else self._until,
             )
+        self._processes.close()
         self._channel.close()
         if self._channel.failure:
             raise self._channel.failure
-        return self._machine.dismissal
+        reason = "Its --lifetime is over." if now >= self._until else "It was told to by a signal."
+        if not self._machine.leaving and now < self._until:
+            reason = "It was idle, and out of contact."
+        return self._machine.dismissal or Retire(reason)
 
     def _turn(self, ready: list[int]) -> None:
         now = time.monotonic()
         events: list[Event] = []
         signalled = channel_ready = False
         for descriptor in ready:
-            if capture := self._processes.pipes.get(descriptor):
-                self._processes.read(capture, now)
+            if (news := self._processes.read(descriptor, now)) is not None:
+                events += self._sift(news, now)
             elif descriptor == self._signals:
                 signalled = True
             elif descriptor == self._lifeline:
@@ -125,8 +134,8 @@ class Runner:
             else:
                 channel_ready = True
         if signalled:
-            asked_to_exit = not _EXIT_SIGNALS.isdisjoint(os.read(self._signals, 4096))
-            events += map(self._shipper.delay, self._processes.reap())
+            asked_to_exit = not self._exit_signals.isdisjoint(os.read(self._signals, 4096))
+            events += self._sift(self._processes.reap(), now)
             events += [Terminated()] * asked_to_exit
         # One that was frozen must not take the frames that piled up meanwhile for signs of life.
         events += self._uplink.expire(now)
@@ -136,10 +145,13 @@ class Runner:
             )
         if self._channel.failure or now >= self._until:
             events.append(Terminated())
+        # A GPU may have been taken by hand since the last look, which the server cannot know.
+        if now >= self._look_at or (self._gpus and any(map(_grants_gpus, events))):
+            events.append(Occupied(self._gpus.look(self._machine.gpus_in_use())))
+            self._look_at = now + LOOK_SECONDS
         self._handle(events)
         while self._uplink.probes:
-            probe = self._uplink.probes.pop()
-            self._uplink.aside(Probed(probe.id, proof.holds(probe)), now)
+            self._sift(self._processes.probe(self._uplink.probes.pop()), now)
         while exits := self._ship(now):
             self._handle(exits)
         self._tell_of_contact()
@@ -164,6 +176,16 @@ class Runner:
             if not events:
                 return
 
+    def _sift(self, news: Iterable[Event | Probed], now: float) -> list[Event]:
+        """Send on the answers to probes, and return what is for the state machine."""
+        events = []
+        for item in news:
+            if isinstance(item, Probed):
+                self._uplink.aside(item, now)
+            else:
+                events.append(self._shipper.delay(item))
+        return events
+
     def _ship(self, now: float) -> list[Event]:
         """Hand over what output there is room for, and return the exits that waited for it."""
         uplink, pieces = self._uplink, self._shipper.pieces()
@@ -173,7 +195,7 @@ class Runner:
 
     def _tell_of_contact(self) -> None:
         if self._welcome != self._uplink.welcome and not self._machine.leaving:
-            self._welcome = self._uplink.welcome
+            self._welcome, self._was_welcome = self._uplink.welcome, True
             lost = "Out of contact. Running tasks go on, and the worker rejoins by itself."
             logger.info("%s", f"Joined as {self._profile.name}." if self._welcome else lost)
 
@@ -199,7 +221,18 @@ class Runner:
             waiting = uplink.in_contact and not uplink.settled
             self._exit_at = min(self._exit_at, now + (FAREWELL_SECONDS if waiting else 0.0))
         elif machine.idle and uplink.settled and not uplink.in_contact:
-            patience = profile.idle_timeout or (inf if profile.joined else ABANDONED_SECONDS)
+            patience = ABANDONED_SECONDS
+            if profile.joined:  # Until it has been let in, its channel says when to give up.
+                patience = (self._was_welcome and profile.idle_timeout) or inf
             self._exit_at = min(self._exit_at, now + max(patience, SILENCE_SECONDS))
         else:
             self._exit_at = self._until + FAREWELL_SECONDS
+
+
+def _grants_gpus(event: Event) -> bool:
+    orders = event.orders if isinstance(event, Ordered) else ()
+    return any(isinstance(x, Grant) and x.terms.gpus and x.tickets for x in orders)
+
+
+def _ignores_hangups() -> bool:
+    return signal.getsignal(signal.SIGHUP) is signal.SIG_IGN

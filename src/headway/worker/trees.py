@@ -23,6 +23,7 @@ MARK = "HEADWAY_MARK"
 _PR_SET_CHILD_SUBREAPER = 36
 _KERNEL_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 _KILL_INTERVAL_SECONDS = 0.01
+_DEPUTY_SECONDS = 10.0
 _PAGE_BYTES = 4096
 
 ChildLister = Callable[[int], list[int]]
@@ -61,10 +62,14 @@ def with_descendants(roots: Iterable[int], children: ChildLister) -> list[int]:
     return tree
 
 
-def send_signal(pids: Iterable[int], number: int) -> None:
+def send_signal(pids: Iterable[int], number: int) -> int:
+    """Returns how many it reached."""
+    reached = 0
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
+            reached += 1
+    return reached
 
 
 def mark_on(pid: int) -> str | None:
@@ -75,9 +80,15 @@ def mark_on(pid: int) -> str | None:
 
 
 def kill_descendants() -> None:
-    """Kill all that is below this subreaper, and return when none of it is left."""
+    """Kill all that is below this subreaper, and return when none of it is left.
+
+    Another account's processes are its deputy's to kill, and are waited for only so long.
+    """
+    patient_until = time.monotonic() + _DEPUTY_SECONDS
     while True:
-        send_signal(with_descendants(own_children(), child_lister()), signal.SIGKILL)
+        killed = send_signal(with_descendants(own_children(), child_lister()), signal.SIGKILL)
+        if not killed and time.monotonic() > patient_until:
+            return
         try:
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
@@ -86,10 +97,15 @@ def kill_descendants() -> None:
         time.sleep(_KILL_INTERVAL_SECONDS)
 
 
+def marked(identity: str) -> list[int]:
+    """The processes that bear a mark of this identity, and all below them."""
+    roots = [pid for pid in psutil.pids() if (mark_on(pid) or "").startswith(f"{identity}/")]
+    return with_descendants(roots, child_lister())
+
+
 def kill_marked(identity: str) -> None:
     """Kill what is left of a worker that died together with its guard."""
-    while marked := [p for p in psutil.pids() if (mark_on(p) or "").startswith(f"{identity}/")]:
-        send_signal(with_descendants(marked, child_lister()), signal.SIGKILL)
+    while send_signal(marked(identity), signal.SIGKILL):
         time.sleep(_KILL_INTERVAL_SECONDS)
 
 

@@ -157,7 +157,8 @@ class Uplink:
             self._unacknowledged.clear()
             machine, results = self._machine, tuple(x for x in kept if isinstance(x, Ended))
             lifetime = max(self._until - now, 0.0)
-            reports = [Hello(self._profile, machine.running(), results, machine.leaving, lifetime)]
+            state = (machine.leaving, lifetime, machine.occupied)
+            reports = [Hello(self._profile, machine.running(), results, *state)]
             asides = [x for x in kept if isinstance(x, Output)]
         self._unacknowledged.extend((self._sent, item) for item in kept)
         self._sent += 1

@@ -95,6 +95,7 @@ def resume(world: World, lease: Lease) -> bool:
                 trial.kept = True
     if trial.kept:
         job = world.jobs[lease.job]
+        lease.paused_for += now - lease.paused_at
         for index in lease.tasks:
             job.tasks.move(index, Stage.RUNNING)
         world.note(job, "Went on")

@@ -2,11 +2,12 @@
 
 A worker's *streak* is its failures since its last success. It counts against the worker only for
 work that goes well on another worker meanwhile, and only as far as it is unlikely at the rate at
-which that work fails anyway. Jobs of one user and one name are taken for the same kind of work.
+which that work fails anyway. Each sweep is a kind of work, and so are one user's single jobs of one
+name.
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from math import inf
 
 MIN_STREAK = 5
@@ -15,7 +16,7 @@ MAX_CHANCE = 0.001
 MAX_KINDS = 1000
 MAX_TASKS_REMEMBERED = 1000
 
-Kind = tuple[str, str]
+Kind = Hashable
 
 
 class Streak:
@@ -32,6 +33,8 @@ class _Tally:
         self.failures = 0
         """Only those of workers that went on to succeed, so that two bad ones cover for neither."""
         self.last_success = -inf
+        self.quick_on: set[str] = set()
+        """The workers on which it has succeeded in a lane."""
 
 
 class Health:
@@ -42,8 +45,10 @@ class Health:
         self.times_set_aside: Counter[str] = Counter()
         self._tallies: dict[Kind, _Tally] = {}
 
-    def succeeded(self, worker: str, kind: Kind, now: float) -> None:
+    def succeeded(self, worker: str, kind: Kind, now: float, in_lane: bool) -> None:
         tally = self._tally(kind)
+        if in_lane:
+            tally.quick_on.add(worker)
         tally.successes, tally.last_success = tally.successes + 1, now
         if streak := self.streaks.get(worker):
             for failed, count in streak.kinds.items():
@@ -56,6 +61,9 @@ class Health:
         streak.tasks.append(task)
         del streak.tasks[:-MAX_TASKS_REMEMBERED]
         return streak
+
+    def was_quick_on(self, worker: str, kind: Kind) -> bool:
+        return kind in self._tallies and worker in self._tallies[kind].quick_on
 
     def forget(self, worker: str) -> None:
         self.streaks.pop(worker, None)

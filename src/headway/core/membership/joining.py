@@ -2,18 +2,18 @@
 
 from math import inf
 
-from headway.core.membership import absence, dismissal, suspects
+from headway.core.membership import absence, dismissal, suitability, suspects
 from headway.core.planning.timeline import on_grid
 from headway.core.promises import seats
 from headway.core.roster import Member, Worker
 from headway.core.world import World
-from headway.model.jobs import Promise
 from headway.model.messages import Hello, Profile, Retire
 
 
 def enrol(world: World, member: Member) -> Worker:
     worker = world.roster.add(member)
     world.calendar.add_worker(member.profile, worker.traits)
+    suitability.note_accounts(world, worker)
     return worker
 
 
@@ -35,7 +35,8 @@ def admit(world: World, hello: Hello) -> bool:
     worker.away_since, worker.spared_until, worker.leaving = None, -inf, hello.leaving
     worker.suspects = None
     roster.away.pop(profile.identity, None)
-    _doubt_unkept_promises(world)
+    suitability.note_occupied(world, worker, hello.occupied)
+    suitability.doubt_unkept_promises(world)
     return True
 
 
@@ -46,32 +47,33 @@ def note_leaving(world: World, worker: Worker) -> None:
     world.doubt_promises_on(worker.profile.identity)
 
 
-def note_folder(world: World, identity: str, folder: bytes, shared: bool | None) -> None:
-    column = world.calendar.columns.get(identity)
-    if column is None or column.traits.folders.get(folder) is shared:
-        return
-    if shared is None:
-        del column.traits.folders[folder]
-        return
-    column.traits.folders[folder] = shared
-    world.calendar.loosened.append(column)
-    world.unplan_rows(column, lambda job: column.traits.bars(job.shape))
-    _doubt_unkept_promises(world)
-
-
 def _refusal(world: World, profile: Profile, namesake: Worker | None) -> Retire | None:
     if not profile.joined:
         return None
     if world.roster.disbanding:
         return Retire(dismissal.DISBANDED)
-    if namesake and namesake.ready and namesake.profile.identity != profile.succeeds:
-        holder = namesake.profile
-        reason = (
-            f"The name {profile.name} is taken by process {holder.pid} on {holder.host}. "
-            "Give this worker another --name, or stop that one."
-        )
-        return Retire(reason, refused=True, name_taken=True)
+    name = profile.name
+    if name == world.roster.local_dismissed or (namesake and not namesake.profile.joined):
+        return _name_taken(name, "the server's own worker")
+    if namesake is None or _has_ended(namesake, profile):
+        return None
+    if namesake.ready:
+        return _name_taken(name, f"process {namesake.profile.pid} on {namesake.profile.host}")
+    if world.calendar.columns[namesake.profile.identity].leases:
+        reason = f"An earlier {name} may still be running tasks. Waiting until they are given up."
+        return Retire(reason, refused=True, try_again=True)
     return None
+
+
+def _has_ended(old: Worker, new: Profile) -> bool:
+    """Two machines may have one host name, so a new kernel counts only once the old is silent."""
+    rebooted = new.host == old.profile.host and new.boot != old.profile.boot
+    return new.succeeds == old.profile.identity or (rebooted and not old.ready)
+
+
+def _name_taken(name: str, holder: str) -> Retire:
+    reason = f"The name {name} is taken by {holder}. Give this worker another --name."
+    return Retire(reason, refused=True, name_taken=True)
 
 
 def _replace(world: World, old: Worker, new: Worker) -> None:
@@ -84,12 +86,3 @@ def _replace(world: World, old: Worker, new: Worker) -> None:
         world.doubt_promises_on(identity)
         seats.hand_over(world, identity, new.profile.identity)
         absence.write_off(world, identity)
-
-
-def _doubt_unkept_promises(world: World) -> None:
-    world.doubted_bookings.update(
-        id for id, x in world.bookings.items() if x.trouble or x.seats != x.first_seats
-    )
-    world.doubted_jobs.update(
-        id for id in world.pledges if world.jobs[id].progress.promise is Promise.AT_RISK
-    )

@@ -24,12 +24,14 @@ def note_result(world: World, lease: Lease, index: int, outcome: Outcome) -> Non
         return
     worker = roster.workers[lease.worker]
     if outcome.succeeded:
-        health.succeeded(lease.worker, _kind(job), world.now)
+        health.succeeded(lease.worker, _kind(job), world.now, lease.lane)
         worker.traits.failing = False
-    elif outcome.failure in _MAY_BE_THE_WORKERS_FAULT:
+    elif outcome.failure in _MAY_BE_THE_WORKERS_FAULT and not _failed_elsewhere(
+        world, lease, index
+    ):
         streak = health.failed(lease.worker, _kind(job), (job.id, index), world.now)
         worker.traits.failing = True
-        if worker.aside_until is None and _is_at_fault(world, job, streak):
+        if worker.aside_until is None and _is_at_fault(world, lease.worker, job, streak):
             _set_aside(world, worker, job, streak)
         if worker.aside_until is not None:
             _refund(world, streak)
@@ -49,10 +51,24 @@ def take_back(world: World, worker: Worker) -> None:
 
 
 def _kind(job: Job) -> Kind:
-    return job.spec.user, job.spec.name
+    return job.id if len(job.tasks) > 1 else (job.spec.user, job.spec.name, job.spec.on)
 
 
-def _is_at_fault(world: World, job: Job, streak: Streak) -> bool:
+def _failed_elsewhere(world: World, lease: Lease, index: int) -> bool:
+    """Such a task says nothing about this worker, and its other failures get no refund."""
+    job, streak = world.jobs[lease.job], world.health.streaks.get(lease.worker)
+    failures = job.progress.retries_spent.get(index, job.spec.retries + 1)
+    return failures > 1 + (streak.tasks.count((job.id, index)) if streak else 0)
+
+
+def _may_be_a_bad_stretch(job: Job, streak: Streak) -> bool:
+    """A lane is filled with neighbours, and neighbours in a sweep often fail for one reason."""
+    indexes = [index for id, index in streak.tasks if id == job.id]
+    success = next(job.tasks.find([Stage.SUCCEEDED], min(indexes)), None)
+    return success is None or success > max(indexes)
+
+
+def _is_at_fault(world: World, identity: str, job: Job, streak: Streak) -> bool:
     workers = world.roster.workers
 
     def going_well(kind: Kind) -> int:
@@ -64,8 +80,11 @@ def _is_at_fault(world: World, job: Job, streak: Streak) -> bool:
 
     if not world.health.damns(streak, going_well):
         return False
-    # Where half of the workers seem bad, it is more likely the work that is.
-    return 2 * sum(worker.aside_until is not None for worker in workers.values()) < len(workers)
+    if world.health.was_quick_on(identity, _kind(job)) and _may_be_a_bad_stretch(job, streak):
+        return False
+    # Where most of the workers seem bad, it is more likely the work that is.
+    aside = sum(worker.aside_until is not None for worker in workers.values())
+    return 2 * (aside + 1) <= len(workers)
 
 
 def _set_aside(world: World, worker: Worker, job: Job, streak: Streak) -> None:
@@ -74,7 +93,6 @@ def _set_aside(world: World, worker: Worker, job: Job, streak: Streak) -> None:
     times[identity] += 1
     worker.close(draining=worker.draining, aside_until=world.now + seconds)
     world.roster.timed[identity] = worker
-    world.unplan_rows(world.calendar.columns[identity], lambda _: True)
     failed = plural(streak.kinds.total(), "task")
     world.note(
         job,

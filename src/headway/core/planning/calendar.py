@@ -64,8 +64,11 @@ class Column:
 
     def held_by(self, entry: Lease | Planned) -> Vector:
         """What a lease holds here while it runs."""
-        place = next(place for place in entry.places if place.worker == self.worker)
+        place = self.place_of(entry)
         return self.layout.vector(place.needs, entry.width, place.gpus)
+
+    def place_of(self, entry: Lease | Planned) -> Place:
+        return next(place for place in entry.places if place.worker == self.worker)
 
 
 class Track(NamedTuple):
@@ -145,6 +148,15 @@ class Calendar(Room):
         column = Column(profile.identity, profile.name, traits, Layout.of(profile.offer))
         self.add_column(column)
         self.loosened.append(column)
+
+    def withhold(self, worker: str, gpus: frozenset[str]) -> None:
+        """Place nothing more on these of a worker's GPUs, and on its others again."""
+        offer = self.columns[worker].layout.offer
+        layout = Layout(offer, gpus) if gpus else Layout.of(offer)
+        for room in (self, *self.rooms.values()):
+            if column := room.columns.get(worker):
+                column.layout, column.version = layout, column.version + 1
+                self.loosened.append(column)
 
     def open_seat(self, seat: Planned) -> None:
         """Give a booking's room its column on one worker."""

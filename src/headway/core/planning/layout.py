@@ -14,21 +14,27 @@ def memory_in(vector: Vector) -> int:
 
 
 class Layout:
-    """Workers with the same offer share one, so that what is worked out for one serves all."""
+    """Workers with the same offer share one, so that what is worked out for one serves all.
 
-    __slots__ = ("_all_gpus", "_gpu_units", "_shifts", "capacity", "guards", "offer")
+    A GPU that is `withheld` keeps its field, for what already holds it, and never counts as free.
+    """
 
-    def __init__(self, offer: Offer) -> None:
+    __slots__ = ("_gpu_units", "_shifts", "_usable_gpus", "capacity", "guards", "offer", "withheld")
+
+    def __init__(self, offer: Offer, withheld: frozenset[str] = frozenset()) -> None:
         self.offer = offer
+        self.withheld = withheld
         kinds = ("cpus", "memory", *offer.resources)
         fields = range(0, (len(kinds) + len(offer.gpus)) * FIELD_BITS, FIELD_BITS)
         self._shifts = dict(zip(kinds, fields, strict=False))
         units = (1 << shift for shift in fields[len(kinds) :])
         self._gpu_units = dict(zip(offer.gpus, units, strict=True))
-        self._all_gpus = sum(self._gpu_units.values())
+        self._usable_gpus = sum(
+            unit for gpu, unit in self._gpu_units.items() if gpu not in withheld
+        )
         self.guards = sum(1 << (shift + FIELD_BITS - 1) for shift in fields)
         whole = Needs(offer.cpus, offer.memory, 0, tuple(offer.resources.items()))
-        self.capacity = self.vector(whole) + self._all_gpus
+        self.capacity = self.vector(whole, 1, offer.gpus)
 
     @staticmethod
     def of(offer: Offer) -> "Layout":
@@ -54,7 +60,7 @@ class Layout:
         if needs.memory:
             slots = min(slots, memory_in(free) // needs.memory)
         if needs.gpus:
-            slots = min(slots, (free & self._all_gpus).bit_count() // needs.gpus)
+            slots = min(slots, (free & self._usable_gpus).bit_count() // needs.gpus)
         for name, amount in needs.resources:
             shift = self._shifts.get(name)
             slots = 0 if shift is None else min(slots, (free >> shift & FIELD) // amount)
@@ -64,12 +70,13 @@ class Layout:
         """When one task first fits, with the same GPUs throughout. The worker must have enough."""
         if not needs.gpus:
             return timeline.earliest(start, span, self.vector(needs))
-        gpus = self._all_gpus
+        gpus = self._usable_gpus
         return timeline.earliest(
             start, span, self.vector(needs), lambda free: (free & gpus).bit_count() >= needs.gpus
         )
 
     def gpus_in(self, vector: Vector) -> tuple[str, ...]:
+        vector &= self._usable_gpus
         return tuple(gpu for gpu, unit in self._gpu_units.items() if vector & unit)
 
     def longest_free_gpus(self, timeline: Timeline, free: Vector, start: float) -> tuple[str, ...]:
@@ -84,7 +91,7 @@ class Layout:
 
     def amounts(self, vector: Vector) -> dict[str, int]:
         cpus, memory, *named = ((k, vector >> shift & FIELD) for k, shift in self._shifts.items())
-        return dict([cpus, memory, ("gpus", (vector & self._all_gpus).bit_count()), *named])
+        return dict([cpus, memory, ("gpus", (vector & self._usable_gpus).bit_count()), *named])
 
 
 @lru_cache(maxsize=1024)

@@ -167,6 +167,9 @@ class Lease(Struct, omit_defaults=True, eq=False):
     """Its workers have said that its processes are stopped."""
     ran: float = 0.0
     """How much of its time it had used when it paused."""
+    paused_at: float = 0.0
+    paused_for: float = 0.0
+    """In all, before its latest pause."""
     measured_memory: int = 0
     yields_to: int = 0
     """The head of the queue, if it was started ahead of that job on condition of giving way."""
@@ -196,6 +199,9 @@ class Lease(Struct, omit_defaults=True, eq=False):
         if self.preempt is Preempt.AUTO:
             return self.time is None or self.course.evicted
         return self.preempt is Preempt.CHECKPOINT or self.preempt is Preempt.RESTART
+
+    def time_paused(self, now: float) -> float:
+        return self.paused_for + (max(now - self.paused_at, 0.0) if self.paused else 0.0)
 
     def pausing(self, now: float) -> bool:
         """Whether its time to pause has come, and its workers have yet to say that it has."""

@@ -54,6 +54,8 @@ class QueuePolicy(NamedTuple):
     """How many of the jobs that cannot start get room held for them."""
     backfills: bool = True
     """Whether a job may start ahead of them, where it leaves their room whole."""
+    flood: float = inf
+    """While any user has so many tasks waiting, whoever holds least of the cluster goes first."""
 
 
 HostPolicy = Callable[[Host], Any]
@@ -73,6 +75,7 @@ QUEUE_POLICIES = {
         cost=lambda job: job.time or UNTIMED_SECONDS,
         weight=lambda use: 1 + use / DAY_SECONDS,
         patience=200_000,
+        flood=20,
     ),
     "fcfs": QueuePolicy(backfills=False),
     "easy": QueuePolicy(),

@@ -4,10 +4,14 @@ from math import inf
 
 from headway.model.messages import Profile
 from headway.model.resources import Shape
+from headway.model.users import Account
 
 
 class Traits:
-    __slots__ = ("_assumed", "closed", "failing", "folders", "names", "priority", "until")
+    __slots__ = (
+        *("_assumed", "closed", "failing", "folders", "names"),
+        *("priority", "takes_guests", "unusable", "until"),
+    )
 
     def __init__(self, profile: Profile, until: float = inf) -> None:
         self.names = frozenset(filter(None, (profile.name, profile.rack, *profile.labels)))
@@ -18,17 +22,26 @@ class Traits:
         """It keeps what was promised on it, and takes nothing else."""
         self.failing = False
         """The last task that ended on it failed."""
-        self.folders: dict[bytes, bool] = {}
+        self.takes_guests = True
+        """False where their commands would run under an account that they must not have."""
+        self.folders: dict[tuple[Account, bytes], bool] = {}
         """Whether it shares each of the server's folders that it has been asked about."""
-        self._assumed = False if profile.no_shared_fs else None if profile.joined else True
+        self.unusable: dict[Account, str] = {}
+        """Why it cannot run commands under these accounts."""
+        local = not (profile.joined or profile.run_as_user)
+        self._assumed = False if profile.no_shared_fs else local or None
 
-    @property
-    def needs_proof(self) -> bool:
-        return self._assumed is None
+    def needs_proof(self, account: Account) -> bool:
+        return self._assumed is None and (self.takes_guests or not account.guest)
 
-    def shares(self, folder: bytes) -> bool | None:
+    def shares(self, account: Account, folder: bytes) -> bool | None:
         """None until that is known."""
-        return self.folders.get(folder, self._assumed)
+        return self.folders.get((account, folder), self._assumed)
+
+    def serves(self, account: Account) -> bool:
+        return (self.takes_guests or not account.guest) and not (
+            self.unusable and account in self.unusable
+        )
 
     def is_among(self, names: tuple[str, ...]) -> bool:
         return not self.names.isdisjoint(names)
@@ -36,14 +49,20 @@ class Traits:
     def suits(self, shape: Shape) -> bool:
         if shape.on and self.names.isdisjoint(shape.on):
             return False
-        if shape.portable and self.shares(shape.portable) is None:
+        if not (shape.folders or shape.portable):
+            return True  # It is a booking, and runs no command.
+        account = shape.account
+        if not self.serves(account) or (
+            shape.portable and self.shares(account, shape.portable) is None
+        ):
             return False
-        return not shape.folders or all(map(self.shares, shape.folders))
+        return all(self.shares(account, folder) for folder in shape.folders)
 
     def bars(self, shape: Shape) -> bool:
         """Whether it is known not to suit."""
-        unshared = any(self.shares(folder) is False for folder in shape.folders)
-        return unshared or bool(shape.on and self.names.isdisjoint(shape.on))
+        if not self.serves(shape.account) or (shape.on and self.names.isdisjoint(shape.on)):
+            return True
+        return any(self.shares(shape.account, folder) is False for folder in shape.folders)
 
     def liking(self, shape: Shape) -> tuple[bool, bool]:
         """A sort key: the workers that a request would rather have come first."""

@@ -16,6 +16,7 @@ from headway.core.planning.mapper import Places
 from headway.core.planning.preemption import Exactly
 from headway.core.planning.timeline import on_grid
 from headway.core.promises import refusals, seats
+from headway.core.promises.allowances import check_allowance
 from headway.core.promises.deadlines import RETYPING_SECONDS
 from headway.core.promises.planner import Planner
 from headway.core.roster import shortfall
@@ -26,6 +27,7 @@ from headway.model.jobs import BookingState, JobSpec, Preempt
 from headway.model.limits import MAX_SECONDS
 from headway.model.times import stamp
 from headway.model.units import format_duration
+from headway.model.users import Allowance
 
 JUST_NOW_SECONDS = 60.0
 """A start that is no further back than this is taken to mean now."""
@@ -37,7 +39,7 @@ MAX_SEARCH_EFFORT = 40_000
 def answer(world: World, request: BookingRequest) -> Accepted:
     match request:
         case Book():
-            return _book(world, request.spec)
+            return _book(world, request.spec, request.allowance)
         case Extend():
             return _extend(world, _live(world, request.booking), request)
         case CancelBooking():
@@ -80,9 +82,9 @@ def _live(world: World, id: int) -> Booking:
     raise BadInputError(f"b{id} is over. `headway book` makes a new booking.")
 
 
-def _book(world: World, spec: BookingSpec) -> Accepted:
+def _book(world: World, spec: BookingSpec, allowance: Allowance) -> Accepted:
     for booking in world.bookings.values():
-        if spec.key and booking.spec.key == spec.key:
+        if spec.key and (booking.spec.key, booking.spec.user) == (spec.key, spec.user):
             return Accepted(booking=booking)
     start, length = _interval(world, spec)
     world.roster.check_could_serve(spec.shape, "The booking")
@@ -99,6 +101,7 @@ def _book(world: World, spec: BookingSpec) -> Accepted:
         length = end - start
     elif spec.start is None and (earliest := request.earliest(start, length, rounded=False)) < inf:
         start = earliest
+    check_allowance(world, spec, allowance, start, start + length)
     if not request.seat(request.planner, start, length):
         raise request.refusal(start, length)
 
@@ -210,6 +213,7 @@ def _extend(world: World, booking: Booking, request: Extend) -> Accepted:
         return Accepted(booking=booking)
     if (end := booking.end + on_grid(request.by)) - booking.start > MAX_SECONDS:
         raise BadInputError(f"A booking lasts at most {format_duration(MAX_SECONDS)}.")
+    check_allowance(world, booking.spec, request.allowance, booking.end, end)
     user, held = booking.spec.user, world.calendar.seats_of(booking.id)
     planner, displaced = Planner(world, user, request.force), refusals.Displaced(world)
     if booking.trouble:

@@ -102,7 +102,9 @@ def obstacle(
         return f"Too little is free {interval}, or can be made free, beside {listed([*names], 5)}."
     _, kind, free_amount, column = min(short, key=lambda entry: (entry[0], -entry[2]))
     held = (_holder(planner, column, entry, kind, start) for entry in _over(column, start, end))
-    holders = list(dict.fromkeys(filter(None, held)))
+    worker = planner.world.roster.workers[column.worker]
+    holders = worker.holders(worker.occupied if kind == "gpus" else ())
+    holders += dict.fromkeys(filter(None, held))
     more = [f"{len(holders) - _MAX_NAMED:,} more"] * (len(holders) > _MAX_NAMED)
     return (
         f"It needs {describe_amount(kind, wanted[kind])}, and {interval} {column.name} has "

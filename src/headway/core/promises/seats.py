@@ -96,6 +96,8 @@ def _tend(world: World, booking: Booking) -> None:
         worker = world.roster.workers[absent[0].worker]
         how = "has left" if worker.leaving else "is out of contact"
         booking.trouble = f"{worker.profile.name} {how}."
+    elif intruder := _intruder(world, booking, held):
+        booking.trouble = intruder
     elif late:
         booking.trouble = f"What ran on {world.roster.name(late[0].worker)} has not yet made way."
     booking.promise = Promise.AT_RISK if booking.trouble else Promise.PLANNED
@@ -106,6 +108,17 @@ def _tend(world: World, booking: Booking) -> None:
     times = [booking.start, booking.end, *(seat.course.start + LATE_SECONDS for seat in waiting)]
     times += [now + REVIEW_SECONDS] * bool(booking.trouble)
     world.alarms.set(Subject.BOOKING, booking.id, min(time for time in times if time > now))
+
+
+def _intruder(world: World, booking: Booking, held: list[Planned]) -> str | None:
+    """Once it has begun, its owner is welcome to use it by hand."""
+    welcome = (booking.spec.account,) if booking.state is BookingState.ACTIVE else None
+    for seat in held:
+        worker = world.roster.workers[seat.worker]
+        taken = (id for id, holder in worker.occupied.items() if holder.accounts != welcome)
+        if holders := worker.holders(id for id in taken if id in seat.places[0].gpus):
+            return f"On {worker.profile.name}, {'; '.join(holders)}."
+    return None
 
 
 def _open(world: World, seat: Planned) -> bool:

@@ -6,13 +6,11 @@ scheduler closes for good, so each new connection is a new one, under a new name
 
 import asyncio
 import logging
-import os
 import select
 import ssl
 import threading
 import time
 import uuid
-from collections import deque
 from contextlib import suppress
 from math import inf
 from typing import TYPE_CHECKING
@@ -21,6 +19,7 @@ from urllib.parse import urlsplit
 from headway.engines.dask import addresses, versions
 from headway.model.access import JoinTicket
 from headway.model.errors import BadInputError, HeadwayError, RefusedError, UnavailableError
+from headway.worker.mailbox import Mailbox
 
 if TYPE_CHECKING:
     from distributed import Security
@@ -43,8 +42,6 @@ class DaskChannel:
         self._ticket = ticket
         self._ip = ip
         self._workdir = workdir
-        self._inbox: deque[bytes | None] = deque()
-        self._bell, self._bell_pull = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._loop = asyncio.new_event_loop()
         self._worker: QuietWorker | None = None
         self._give_up_at = time.monotonic() + FIRST_CONTACT_SECONDS
@@ -52,16 +49,14 @@ class DaskChannel:
         self.failure: HeadwayError | None = None
 
     def attach(self, poller: select.epoll) -> None:
-        poller.register(self._bell, select.EPOLLIN)
+        self._inbox: Mailbox[bytes | None] = Mailbox(poller)
         threading.Thread(target=self._run, name="dask", daemon=True).start()
 
     def next_wake(self) -> float:
         return inf
 
     def exchange(self, ready: bool, now: float) -> list[bytes | None]:
-        if ready:
-            os.read(self._bell, 1 << 16)
-        return [self._inbox.popleft() for _ in range(len(self._inbox))]
+        return self._inbox.take() if ready else []
 
     def send(self, frame: bytes) -> None:
         if worker := self._worker:
@@ -73,11 +68,6 @@ class DaskChannel:
             with suppress(Exception):
                 asyncio.run_coroutine_threadsafe(worker.close(), self._loop).result(CLOSE_SECONDS)
 
-    def _receive(self, frame: bytes | None) -> None:
-        self._inbox.append(frame)
-        with suppress(BlockingIOError):
-            os.write(self._bell_pull, b"!")
-
     def _run(self) -> None:
         try:
             self._loop.run_until_complete(self._stay_connected())
@@ -85,7 +75,7 @@ class DaskChannel:
             self.failure = error
         except Exception as error:
             self.failure = UnavailableError(f"Dask cannot run here: {error!r}.")
-        self._receive(None)
+        self._inbox.put(None)
 
     async def _stay_connected(self) -> None:
         from headway.engines.dask import hooks
@@ -155,7 +145,7 @@ class DaskChannel:
             local_directory=self._workdir,
             death_timeout=JOIN_SECONDS,
         )
-        worker.listen_for_frames(self._receive)
+        worker.listen_for_frames(self._inbox.put)
         self._worker = worker
         try:
             await worker
@@ -163,7 +153,7 @@ class DaskChannel:
             await worker.finished()  # type: ignore[no-untyped-call]
         finally:
             self._worker = None
-            self._receive(None)
+            self._inbox.put(None)
             await worker.close()
 
 

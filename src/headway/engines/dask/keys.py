@@ -10,6 +10,7 @@ import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
+from headway.model.access import new_token
 from headway.model.home import Home
 
 # The clocks of new machines are often wrong, and nobody would be there to renew it.
@@ -34,7 +35,7 @@ def _make(folder: Path) -> None:
     draft.mkdir(0o700)
     _certify(draft / "cluster")
     pin = _certify(draft / "api")
-    _write(draft / "token", f"hw_{secrets.token_hex(24)}.{pin}".encode())
+    _write(draft / "token", new_token(pin).encode())
     draft.rename(folder)
 
 

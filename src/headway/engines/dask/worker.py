@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+import time
 from functools import partial
 from itertools import count
 
@@ -17,9 +18,10 @@ from headway.model.errors import BadInputError, HeadwayError, RefusedError
 from headway.model.home import try_lock
 from headway.model.options import WorkerOptions
 from headway.worker.detect import detect_offer
-from headway.worker.life import NAME_TAKEN, Brief, live, own_name
+from headway.worker.life import NAME_TAKEN, TRY_AGAIN, Brief, live, own_name, scratch_of
 from headway.worker.premises import Premises, make_workdir
 
+_RETRY_SECONDS = 2.0
 _ADDRESS = r"tls://(\[[0-9a-fA-F:.]+\]|[\w.-]+):[0-9]{1,5}"
 
 logger = logging.getLogger(__name__)
@@ -32,9 +34,12 @@ def main(path: str, encoded_options: str, host: str | None = None) -> int:
         ticket = read_ticket(path)
         if not (re.fullmatch(_ADDRESS, ticket.address) and ticket.cluster.isalnum()):
             raise BadInputError(f"The ticket {path} is damaged. Copy it again.")
-        if os.path.isfile(path) and os.stat(path).st_mode & 0o044:
-            logger.warning("Warning: others can read %s, and so log in. Use chmod 600.", path)
         options = msgspec.json.decode(encoded_options, type=WorkerOptions)
+        if os.path.isfile(path) and os.stat(path).st_mode & 0o066:
+            exposed = f"Others can read or change {path}, and so log in. Use chmod 600."
+            if options.run_as_user:
+                raise RefusedError(exposed)
+            logger.warning("Warning: %s", exposed)
         return join(ticket, options, host and addresses.resolve(host))
     except HeadwayError as error:
         print(
@@ -49,7 +54,7 @@ def join(ticket: JoinTicket, options: WorkerOptions, ip: str | None) -> int:
     """A worker that was given no name takes its host's, with a number if that is taken."""
     versions.own()
     offer = detect_offer(options)
-    parent = os.path.abspath(options.workdir or os.environ.get("TMPDIR") or "/var/tmp")
+    parent = scratch_of(options)
     os.chdir(os.sep)
     for number in count(1):
         name = options.name or own_name() + f"-{number}" * (number > 1)
@@ -57,7 +62,8 @@ def join(ticket: JoinTicket, options: WorkerOptions, ip: str | None) -> int:
         if (lock := try_lock(os.path.join(workdir, "worker.lock"))) is not None:
             brief = Brief(ticket.cluster, name, offer, options)
             connect = partial(DaskChannel, ticket, ip, workdir)
-            code = live(brief, Premises(workdir, None), lock, connect)
+            while (code := live(brief, Premises(workdir, None), lock, connect)) == TRY_AGAIN:
+                time.sleep(_RETRY_SECONDS)
             os.close(lock)
             if code != NAME_TAKEN:
                 return code

@@ -6,8 +6,8 @@ from contextlib import suppress
 from itertools import count
 
 from headway.engines import Listener
-from headway.engines.local.framing import Unpacker, pack
 from headway.engines.local.sockets import listen
+from headway.model.framing import Unpacker, pack
 from headway.model.home import Home
 
 _READ_BYTES = 1 << 18

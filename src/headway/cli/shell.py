@@ -1,0 +1,173 @@
+"""`shell`: a booking of this machine from now, and a shell that lasts as long as it does."""
+
+import os
+import signal
+import subprocess
+import time
+import warnings
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any, cast
+
+import click
+
+from headway.cli import parameters as p
+from headway.cli.calendar import summary
+from headway.cli.output import local_time, say
+from headway.client.booking import EARLIEST, Booking, BookingOptions, build_booking
+from headway.client.client import Client
+from headway.client.transport import Transport
+from headway.model.errors import BadInputError, HeadwayError, RefusedError
+from headway.model.home import Home
+from headway.model.jobs import DEFAULT_GRACE_SECONDS, BookingState
+from headway.model.units import format_duration, listed
+from headway.model.views import BookingInfo
+
+MAX_DELAY = timedelta(minutes=2)
+"""It waits so long for running tasks to make way."""
+WARN_SECONDS = (600, 60)
+POLL_SECONDS = 5.0
+
+_CANNOT_RUN = 127
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--time", "for_", type=p.DURATION, required=True, help="For how long, at most.")
+@p.needs_options
+@click.option("--memory", type=p.SIZE, help="Memory to book, such as 32G.")
+@p.force_option
+@click.argument("command", nargs=-1, type=click.Path(readable=False))
+def shell(command: list[str], **given: Any) -> int:
+    """Book a part of this machine from now, and start $SHELL, or a command, with it.
+
+    Leaving gives it back, and ends what was started there. So does the end of the time, of which
+    you are warned: `headway extend $HEADWAY_BOOKING --by 1h` puts it off.
+
+    \b
+    Examples:
+      headway shell --gpus 1 --time 2h
+      headway shell --gpus 1 --cpus 4 --time 8h -- jupyter lab --no-browser
+    """
+    if (given["nodes"] or 1) > 1:
+        raise BadInputError("A shell has only this machine. For several, use `headway book`.")
+    if not given["for_"]:
+        raise BadInputError("--time must be more than 0.")
+    stated = {
+        "resource": dict(given["resource"]),
+        "on": _workers_here(given["on"]),
+        "name": "shell",
+    }
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, _leave)
+    booking = _book(cast(BookingOptions, given | stated))
+    try:
+        info = _wait_for_start(booking)
+        return _attend(
+            booking, info, command or [os.environ.get("SHELL") or "/bin/sh"], given["cpus"]
+        )
+    finally:
+        if booking.state in (BookingState.PLANNED, BookingState.ACTIVE):
+            booking.cancel()
+            with suppress(OSError):  # The terminal may have gone.
+                say(f"Released {booking.id}.")
+
+
+def _leave(number: int, _: object) -> None:
+    signal.signal(number, signal.SIG_IGN)
+    raise click.exceptions.Exit(128 + number)
+
+
+def _workers_here(on: tuple[str, ...]) -> list[str]:
+    host, workers = os.uname().nodename, Client().workers.list().workers
+    allowed = (x for x in workers if not on or not {x.name, x.rack, *x.labels}.isdisjoint(on))
+    if here := [worker.name for worker in allowed if worker.host == host]:
+        return here
+    hosts = listed(sorted({worker.host for worker in workers} - {host}), 5)
+    raise RefusedError(
+        f"No worker{' that --on allows' * bool(on)} is on this machine, {host}."
+        + f" Log in to another first: there are workers on {hosts}." * bool(hosts)
+    )
+
+
+def _book(options: BookingOptions) -> Booking:
+    """A start that is far off is asked for as now, so that the refusal says what is in the way."""
+    request = build_booking(EARLIEST, options)
+    with warnings.catch_warnings(action="ignore"):
+        soonest = Transport(Home()).call("POST", "/bookings/dry-run", BookingInfo, request)
+    if soonest.start - datetime.now(UTC) <= MAX_DELAY:
+        return Client().book(EARLIEST, **options)
+    try:
+        return Client().book("now", **options)
+    except RefusedError as error:
+        cause = str(error).partition("\n")[0]
+        when = local_time(soonest.start, full=True)
+        raise RefusedError(
+            f"{cause}\nThere is room from {when}, which `headway book` can hold."
+        ) from None
+
+
+def _wait_for_start(booking: Booking) -> BookingInfo:
+    if (info := booking.show()).state is BookingState.PLANNED:
+        say(f"Waiting until {local_time(info.start)} for other work to make way.")
+    while info.state is BookingState.PLANNED:
+        time.sleep(0.2)
+        info = booking.show()
+    if info.state is not BookingState.ACTIVE:
+        raise RefusedError(f"{info.id} was {info.state} before it could be used.")
+    say(f"Booked {info.id}: {summary(info)}.")
+    return info
+
+
+def _attend(booking: Booking, info: BookingInfo, command: list[str], cpus: int | None) -> int:
+    from headway.worker import trees
+
+    (seat,), identity = info.workers, os.urandom(16).hex()
+    env = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} | ({"OMP_NUM_THREADS": str(cpus)} if cpus else {})
+    env |= os.environ | {
+        "CUDA_VISIBLE_DEVICES": ",".join(seat.gpus),
+        "HEADWAY_BOOKING": info.id,
+        "HEADWAY_CPUS": str(seat.cpus),
+        "HEADWAY_WORKER": seat.name,
+        trees.MARK: f"{identity}/shell",
+    }
+    # These come from the terminal, and are for what runs in it.
+    for number in (signal.SIGINT, signal.SIGQUIT):
+        signal.signal(number, lambda *_: None)
+    try:
+        child = subprocess.Popen(command, env=env)
+    except OSError as error:
+        say(f"Error: Cannot run {command[0]!r}: {error.strerror}.")
+        return _CANNOT_RUN
+    try:
+        _watch(booking, info, child)
+    finally:
+        tree = trees.with_descendants([child.pid] * (child.poll() is None), trees.child_lister())
+        for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGCONT):
+            trees.send_signal({*tree, *trees.marked(identity)}, number)
+        grace_ends = time.monotonic() + DEFAULT_GRACE_SECONDS
+        while (child.poll() is None or trees.marked(identity)) and time.monotonic() < grace_ends:
+            time.sleep(0.1)
+        child.kill()
+        trees.kill_marked(identity)
+    code = child.wait()
+    return code if code >= 0 else 128 - code
+
+
+def _watch(booking: Booking, info: BookingInfo, child: "subprocess.Popen[bytes]") -> None:
+    """Return when the child has exited, or the booking is over. Its end may move meanwhile."""
+    left = _left(info)
+    while info.state is BookingState.ACTIVE and left > 0:
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(min(left, POLL_SECONDS))
+            return
+        with suppress(HeadwayError):  # The booking stands while the server is away.
+            info = booking.show()
+        before, left = left, _left(info)
+        if left > 0 and any(left <= mark < before for mark in WARN_SECONDS):
+            remedy = f"For more: headway extend {info.id} --by 1h"
+            say(f"\r\nThis shell ends in {format_duration(left)}. {remedy}\r")
+    say(f"\r\n{info.id} is over, and so is this shell.\r")
+
+
+def _left(info: BookingInfo) -> float:
+    return (info.end - datetime.now(UTC)).total_seconds()

@@ -1,0 +1,157 @@
+"""`user` and `usage`."""
+
+from typing import Any
+
+import click
+from msgspec.structs import astuple
+
+from headway.cli import parameters as p
+from headway.cli.output import local_time, print_json, print_lines, print_table, say
+from headway.client.client import Client
+from headway.client.submission import Time, past
+from headway.model.units import format_duration, format_hours, parse_duration
+from headway.model.views import Invitation, UserInfo
+
+_NONE = "none"
+_HOURS = p.Parsed(
+    "n|none", lambda text: _NONE if text == _NONE else p.COUNT.convert(text, None, None)
+)
+_AHEAD = p.Parsed("duration|none", lambda text: _NONE if text == _NONE else parse_duration(text))
+_PAST = p.Parsed("time", past)
+
+
+@click.group()
+def user() -> None:
+    """Let other people use this server.
+
+    \b
+    Examples:
+      headway user add alice
+      headway user limit --ahead 14d --gpu-hours 200
+    """
+
+
+@user.command()
+@click.argument("name")
+@click.option("--account", metavar="UNIX", help="Their Unix account.  [default: the name]")
+@p.json_option
+def add(name: str, account: str | None, as_json: bool) -> None:
+    """Add a user, and print their token. It is not shown again.
+
+    \b
+    Example:
+      headway user add alice --account asmith
+    """
+    _invite(Client().users.add(name, account=account), as_json)
+
+
+@user.command()
+@click.argument("name")
+@p.json_option
+def token(name: str, as_json: bool) -> None:
+    """Revoke a user's token, and print a new one.
+
+    \b
+    Example:
+      headway user token alice
+    """
+    _invite(Client().users.token(name), as_json)
+
+
+@user.command("list")
+@p.json_option
+def list_(as_json: bool) -> None:
+    """List the users, with the limits on their bookings.
+
+    \b
+    Example:
+      headway user list
+    """
+    _show(Client().users.list(), as_json)
+
+
+@user.command()
+@click.argument("name")
+@p.json_option
+def remove(name: str, as_json: bool) -> None:
+    """Revoke a user's token for good. Their jobs and bookings stay.
+
+    \b
+    Example:
+      headway user remove alice
+    """
+    info = Client().users.remove(name)
+    if as_json:
+        print_json(info)
+    else:
+        say(f"Removed {name}.")
+
+
+@user.command()
+@click.argument("name", required=False)
+@click.option("--ahead", type=_AHEAD, help="Each booking must end within this long.")
+@click.option("--cpu-hours", type=_HOURS, help="What may be booked at a time, in all.")
+@click.option("--gpu-hours", type=_HOURS, help="The same for GPUs.")
+@p.json_option
+def limit(name: str | None, as_json: bool, **given: Any) -> None:
+    """Limit a user's bookings; without a name, each user's who has no such limit of their own.
+
+    \b
+    Examples:
+      headway user limit --ahead 14d --gpu-hours 200
+      headway user limit alice --gpu-hours 500
+      headway user limit alice --gpu-hours none
+    """
+    limits = {key: None if x == _NONE else x for key, x in given.items() if x is not None}
+    _show(Client().users.limit(name, **limits), as_json)
+
+
+@click.command()
+@click.option("--since", type=_PAST, help="A date, or how long ago.  [default: 30d]")
+@click.option("--until", type=_PAST, help="The same.  [default: now]")
+@p.json_option
+def usage(since: Time | None, until: Time | None, as_json: bool) -> None:
+    """Show the CPU and GPU hours that each user's tasks and bookings held.
+
+    \b
+    Examples:
+      headway usage --since 7d
+      headway usage --since 2027-01-01 --until 2027-02-01 --json
+    """
+    report = Client().usage(since, until)
+    if as_json:
+        print_json(report)
+        return
+    print_table(
+        ["USER", "CPU HOURS", "GPU HOURS", "BOOKED CPU HOURS", "BOOKED GPU HOURS"],
+        ([x.user, *(f"{seconds / 3600:,.2f}" for seconds in astuple(x)[1:])] for x in report.users),
+    )
+    say(f"From {local_time(report.since, full=True)} to {local_time(report.until, full=True)}.")
+
+
+def _invite(invitation: Invitation, as_json: bool) -> None:
+    if as_json:
+        print_json(invitation)
+        return
+    print_lines([invitation.token])
+    if invitation.url:
+        say(f"{invitation.name} runs `headway login {invitation.url}`, and gives it that token.")
+
+
+def _show(users: list[UserInfo], as_json: bool) -> None:
+    if as_json:
+        print_json(users)
+    else:
+        print_table(["USER", "ACCOUNT", "ADDED", "MAY BOOK"], map(_row, users))
+
+
+def _row(info: UserInfo) -> list[object]:
+    limits = info.limits
+    parts = [] if limits.ahead is None else [f"{format_duration(limits.ahead)} ahead"]
+    times = {"CPU": limits.cpu_time, "GPU": limits.gpu_time}
+    parts += (f"{format_hours(x)} {kind} hours" for kind, x in times.items() if x is not None)
+    freely = "anything, as administrator" if info.admin else "anything"
+    return [info.name, info.account, local_time(info.added), ", ".join(parts) or freely]
+
+
+COMMANDS = [user, usage]

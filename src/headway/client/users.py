@@ -1,0 +1,47 @@
+"""Users and their limits, from Python."""
+
+from typing import TypedDict, Unpack
+
+from headway.client.submission import Duration, given_of, seconds
+from headway.client.transport import Transport
+from headway.model.names import check_user_name
+from headway.model.requests import NewLimits, NewUser
+from headway.model.views import Invitation, UserInfo
+
+_Infos = list[UserInfo]
+
+
+class BookingLimits(TypedDict, total=False):
+    """None lifts one."""
+
+    ahead: Duration | None
+    cpu_hours: float | None
+    gpu_hours: float | None
+
+
+class Users:
+    """A client's `users`. Its methods mirror `headway user`."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def add(self, name: str, *, account: str | None = None) -> Invitation:
+        return self._transport.call("POST", "/users", Invitation, NewUser(name, account))
+
+    def token(self, name: str) -> Invitation:
+        return self._transport.call("POST", f"/users/{check_user_name(name)}/token", Invitation)
+
+    def remove(self, name: str) -> UserInfo:
+        return self._transport.call("DELETE", f"/users/{check_user_name(name)}", UserInfo)
+
+    def limit(self, name: str | None = None, **limits: Unpack[BookingLimits]) -> _Infos:
+        """Limit one user's bookings, or those of each user who has no such limit of their own."""
+        given = given_of(limits, BookingLimits)
+        changes = {name.replace("hours", "time"): None for name in limits} | {
+            name.replace("hours", "time"): seconds(value) if name == "ahead" else value * 3600
+            for name, value in given.items()
+        }
+        return self._transport.call("PATCH", "/limits", _Infos, NewLimits(name, **changes))
+
+    def list(self) -> _Infos:
+        return self._transport.call("GET", "/users", _Infos)

@@ -1,0 +1,40 @@
+"""Users: who is calling, whose account runs their commands, and how much they may book."""
+
+from msgspec import Struct
+
+
+class Account(Struct, frozen=True, array_like=True):
+    """A Unix account. Every user is a guest but the server's owner, who is the administrator."""
+
+    name: str = ""
+    guest: bool = False
+
+
+class Caller(Struct, frozen=True):
+    name: str
+    account: Account
+
+    @property
+    def admin(self) -> bool:
+        return not self.account.guest
+
+    def may_touch(self, owner: str) -> bool:
+        return self.admin or owner == self.name
+
+
+class Allowance(Struct, frozen=True):
+    """Limits on one user's bookings, in seconds. None is no limit.
+
+    Each must end within `ahead`. What is left of them all may come to `cpu_time` and `gpu_time`.
+    """
+
+    ahead: float | None = None
+    cpu_time: float | None = None
+    gpu_time: float | None = None
+
+
+class User(Struct, frozen=True):
+    name: str
+    account: str
+    added: float
+    allowance: Allowance = Allowance()

@@ -1,0 +1,117 @@
+"""Who the users are: telling them by their tokens, adding and removing them, and their limits."""
+
+import time
+from contextlib import suppress
+from hmac import compare_digest
+from pathlib import Path
+
+from msgspec import UNSET
+from msgspec.structs import asdict, replace
+
+from headway.model.access import new_token
+from headway.model.errors import BadInputError, ForbiddenError, NotFoundError, UnauthorizedError
+from headway.model.home import Home
+from headway.model.names import check_user_name
+from headway.model.requests import NewLimits, NewUser
+from headway.model.units import listed
+from headway.model.users import Account, Allowance, Caller, User
+from headway.model.views import Invitation, UserInfo, moment
+from headway.server.cluster import Cluster
+from headway.server.driver import Driver
+from headway.store.users import Users
+from headway.worker.accounts import own_account
+
+_NO_WAY_IN = (
+    "Other users come in over TLS, which is off. Run `headway cluster start --host HOST`, "
+    "with localhost if they all work on this machine."
+)
+
+
+class Directory:
+    def __init__(self, home: Home, users: Users, driver: Driver, cluster: Cluster) -> None:
+        self._home = home
+        self._users = users
+        self._driver = driver
+        self._cluster = cluster
+        self.admin = Caller(name := own_account(), Account(name))
+
+    def identify(self, token: bytes) -> Caller:
+        if user := self._users.with_token(token):
+            return Caller(user.name, Account(user.account, guest=True))
+        with suppress(OSError):
+            if token and compare_digest(token, Path(self._home.token).read_bytes()):
+                return self.admin
+        raise UnauthorizedError(
+            "The token is missing or no longer valid. Use `headway login` with a new one."
+        )
+
+    def allowance(self, name: str) -> Allowance:
+        if name == self.admin.name:
+            return Allowance()
+        own = asdict(user.allowance) if (user := self._users.named(name)) else {}
+        return replace(
+            self._users.default_allowance(), **{k: v for k, v in own.items() if v is not None}
+        )
+
+    def listing(self) -> list[UserInfo]:
+        admin = UserInfo(self.admin.name, self.admin.account.name, True, None, Allowance())
+        return [admin, *map(self._info, self._users.all())]
+
+    def add(self, request: NewUser) -> Invitation:
+        name = check_user_name(request.name)
+        account = check_user_name(request.account or name, "account")
+        if name == self.admin.name:
+            raise BadInputError(f"{name} is the administrator's name. Choose another.")
+        if self._users.named(name):
+            raise BadInputError(
+                f"{name} is a user already. For a new token: `headway user token {name}`."
+            )
+        warnings = []
+        if account in ("root", self.admin.account.name):
+            warnings.append(
+                f"With --run-as-user, nothing runs for a user whose account is {account}."
+            )
+        return self._invite(User(name, account, time.time()), warnings)
+
+    def renew(self, caller: Caller, name: str) -> Invitation:
+        if not caller.may_touch(name):
+            raise ForbiddenError(f"Only {name} and the administrator may replace that token.")
+        return self._invite(self._find(name), [])
+
+    def remove(self, name: str) -> UserInfo:
+        info, world = self._info(self._find(name)), self._driver.world
+        self._users.remove(name)
+        left = [str(id) for id, x in world.jobs.items() if x.spec.user == name and not x.finished]
+        left += (x.label for x in world.bookings.values() if x.spec.user == name)
+        warning = (
+            f"Their unfinished jobs and bookings stay until you cancel them: {listed(left, 10)}."
+        )
+        return replace(info, warnings=[warning] if left else [])
+
+    def limit(self, request: NewLimits) -> list[UserInfo]:
+        changes = {k: v for k, v in asdict(request).items() if k != "user" and v is not UNSET}
+        if not changes:
+            raise BadInputError("Nothing to change. Give --ahead, --cpu-hours or --gpu-hours.")
+        if request.user is None:
+            self._users.set_default_allowance(replace(self._users.default_allowance(), **changes))
+        else:
+            user = self._find(request.user)
+            self._users.amend(replace(user, allowance=replace(user.allowance, **changes)))
+        return self.listing()
+
+    def _invite(self, user: User, warnings: list[str]) -> Invitation:
+        token, url = new_token(self._cluster.pin()), self._cluster.info().url
+        self._users.put(user, token)
+        return Invitation(user.name, token, url, warnings + [_NO_WAY_IN] * (url is None))
+
+    def _find(self, name: str) -> User:
+        if name == self.admin.name:
+            raise BadInputError(f"{name} is the administrator, who comes with the state folder.")
+        if (user := self._users.named(name)) is None:
+            raise NotFoundError(f"There is no user {name}. `headway user list` shows them.")
+        return user
+
+    def _info(self, user: User) -> UserInfo:
+        return UserInfo(
+            user.name, user.account, False, moment(user.added), self.allowance(user.name)
+        )

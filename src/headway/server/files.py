@@ -1,0 +1,87 @@
+"""The server's one way to users' files: under their own account, once `--run-as-user` is in use."""
+
+import errno
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec import DecodeError, msgpack
+
+from headway.model.errors import RefusedError
+from headway.model.framing import Unpacker, pack
+from headway.model.users import Account
+from headway.worker import errands
+from headway.worker.accounts import AccountError, Deputation
+from headway.worker.errands import Done, Errand
+
+ANSWER_SECONDS = 10.0
+IDLE_SECONDS = 30.0
+
+_READ_BYTES = 1 << 20
+
+
+class Files:
+    """Any thread may use it."""
+
+    def __init__(self, as_user: Callable[[], bool]) -> None:
+        self._as_user = as_user
+        self._deputies: defaultdict[Account, _Deputy] = defaultdict(_Deputy)
+
+    def run(self, account: Account, errand: Errand) -> Done:
+        """Raises what the errand would, or `RefusedError` if the account cannot be used."""
+        if account.guest and self._as_user():
+            try:
+                done = self._deputies[account].run(account, errand)
+            except AccountError as error:
+                raise RefusedError(f"On the server's host, {error}.") from None
+        else:
+            done = errands.run(errand)
+        if done.errno:
+            raise OSError(
+                done.errno, os.strerror(done.errno if done.errno in errno.errorcode else 0)
+            )
+        return done
+
+    def dismiss_deputies(self) -> None:
+        """Now and then, so that a change of groups or of sudo's rules takes hold."""
+        for deputy in list(self._deputies.values()):
+            deputy.dismiss_if_idle()
+
+
+class _Deputy:
+    def __init__(self) -> None:
+        self._turn = threading.Lock()
+        self._current: Deputation | None = None
+
+    def run(self, account: Account, errand: Errand) -> Done:
+        with self._turn:
+            if self._current and (done := self._ask(self._current, errand)):
+                return done
+            self._current = fresh = Deputation(account)
+            if done := self._ask(fresh, errand):
+                return done
+            raise AccountError(fresh.why_it_failed())
+
+    def dismiss_if_idle(self) -> None:
+        if self._turn.acquire(blocking=False):
+            self._dismiss()
+            self._turn.release()
+
+    def _ask(self, deputy: Deputation, errand: Errand) -> Done | None:
+        unpacker = Unpacker()
+        with suppress(OSError, DecodeError):
+            deputy.socket.settimeout(ANSWER_SECONDS)
+            deputy.socket.sendall(pack(msgpack.encode(errand)))
+            while data := deputy.socket.recv(_READ_BYTES):
+                for frame in unpacker.feed(data):
+                    return msgpack.decode(frame, type=Done)
+        self._dismiss()
+        return None
+
+    def _dismiss(self) -> None:
+        if self._current:
+            self._current.socket.close()
+            threading.Thread(target=self._current.process.wait, daemon=True).start()
+            self._current = None

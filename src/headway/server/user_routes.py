@@ -1,0 +1,68 @@
+"""The routes for users and their usage. Their docstrings are OpenAPI descriptions."""
+
+import time
+from datetime import UTC, datetime
+from typing import Annotated
+
+from litestar import delete, get, patch, post
+from litestar.params import Parameter
+
+from headway.model.requests import NewLimits, NewUser
+from headway.model.users import Caller
+from headway.model.views import Invitation, Usage, UserInfo
+from headway.server.gate import ADMIN_ONLY
+from headway.server.service import Service
+from headway.server.usage import usage
+
+DEFAULT_PERIOD_SECONDS = 30 * 86_400
+
+UserPath = Annotated[str, Parameter(description="A user's name.")]
+
+
+@get("/users")
+async def list_users(service: Service) -> list[UserInfo]:
+    """The administrator, and then the other users."""
+    return service.directory.listing()
+
+
+@post("/users", guards=ADMIN_ONLY)
+async def add_user(service: Service, data: NewUser) -> Invitation:
+    """Add a user. The answer has their token, which is stored only as a hash."""
+    return service.directory.add(data)
+
+
+@post("/users/{user:str}/token", status_code=200)
+async def renew_token(service: Service, caller: Caller, user: UserPath) -> Invitation:
+    """Revoke a user's token, and give them a new one."""
+    return service.directory.renew(caller, user)
+
+
+@delete("/users/{user:str}", status_code=200, guards=ADMIN_ONLY)
+async def remove_user(service: Service, user: UserPath) -> UserInfo:
+    """Revoke a user's token for good. Their jobs and bookings stay."""
+    return service.directory.remove(user)
+
+
+@patch("/limits", guards=ADMIN_ONLY)
+async def set_limits(service: Service, data: NewLimits) -> list[UserInfo]:
+    """Limit how much and how far ahead users book. Bookings that are made already stay."""
+    return service.directory.limit(data)
+
+
+@get("/usage")
+async def get_usage(
+    service: Service, since: datetime | None = None, until: datetime | None = None
+) -> Usage:
+    """The CPU and GPU time that each user held. The default is the last 30 days."""
+    now = time.time()
+    end = _seconds(until) if until else now
+    start = _seconds(since) if since else end - DEFAULT_PERIOD_SECONDS
+    return usage(service.driver.world, service.reader, max(start, 0.0), end, now)
+
+
+def _seconds(moment: datetime) -> float:
+    """One without a zone is in UTC."""
+    return max(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), 0.0)
+
+
+USER_ROUTES = [list_users, add_user, renew_token, remove_user, set_limits, get_usage]

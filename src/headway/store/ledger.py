@@ -1,0 +1,73 @@
+"""Who held how many CPUs and GPUs when. It outlasts the jobs and bookings that it comes from."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from headway.core.events import Changes
+from headway.model.bookings import Booking
+from headway.model.jobs import JobSpec
+
+
+class Charge(NamedTuple):
+    user: str
+    booked: bool
+    started: float
+    ended: float
+    cpu_seconds: float
+    gpu_seconds: float
+
+    @classmethod
+    def of_task(cls, spec: JobSpec, started: float, ended: float, paused: float) -> "Charge":
+        """While it is paused, a task keeps its GPUs and not its CPUs."""
+        seconds, needs = max(ended - started, 0.0), spec.needs
+        cpu, gpu = needs.cpus * max(seconds - paused, 0.0), needs.gpus * seconds
+        return cls(spec.user, False, started, started + seconds, cpu * spec.nodes, gpu * spec.nodes)
+
+    @classmethod
+    def of_booking(cls, booking: Booking, ended: float) -> "Charge":
+        seconds, needs = max(ended - booking.start, 0.0), [seat.needs for seat in booking.seats]
+        cpus, gpus = sum(x.cpus for x in needs), sum(x.gpus for x in needs)
+        return cls(booking.spec.user, True, booking.start, ended, cpus * seconds, gpus * seconds)
+
+    def share_within(self, since: float, until: float) -> float:
+        overlap = min(self.ended, until) - max(self.started, since)
+        return overlap / (self.ended - self.started) if overlap > 0 else 0.0
+
+
+def enter(database: sqlite3.Connection, changes: Changes) -> None:
+    database.executemany(
+        """
+        INSERT INTO ledger
+        VALUES (CAST(?4 / 60 AS INT), CAST(?3 / 60 AS INT), ?1, ?2, ?3, ?4, ?5, ?6)
+        ON CONFLICT (last_minute, first_minute, user, booked) DO UPDATE SET
+            started = min(started, ?3), ended = max(ended, ?4),
+            cpu_seconds = cpu_seconds + ?5, gpu_seconds = gpu_seconds + ?6
+        """,
+        (charge for charge in _charges(changes) if charge.ended > charge.started),
+    )
+
+
+def totals(database: sqlite3.Connection, since: float, until: float) -> Iterable[Charge]:
+    """One charge for each user's tasks, and one for their bookings. Rows count pro rata."""
+    rows = database.execute(
+        """
+        SELECT user, booked, ?1, ?2, sum(cpu_seconds * share), sum(gpu_seconds * share) FROM (
+            SELECT *, (min(ended, ?2) - max(started, ?1)) / (ended - started) AS share FROM ledger
+            WHERE last_minute >= CAST(?1 / 60 AS INT) AND ended > ?1 AND started < ?2
+        ) GROUP BY user, booked
+        """,
+        (since, until),
+    )
+    return [Charge(*row) for row in rows]
+
+
+def _charges(changes: Changes) -> Iterator[Charge]:
+    for attempt in changes.attempts:
+        if end := attempt.outcome:
+            yield Charge.of_task(
+                changes.jobs[attempt.job].spec, end.started, end.ended, attempt.paused
+            )
+    for booking in changes.bookings.values():
+        if booking.ended is not None:
+            yield Charge.of_booking(booking, booking.ended)

@@ -1,0 +1,72 @@
+"""Becoming another account: whose may be used, and the one command that sudo has to allow."""
+
+import os
+import pwd
+import socket
+import subprocess
+import sys
+import tempfile
+
+from headway.model.users import Account
+
+COMMAND = (sys.executable, "-I", "-m", "headway.worker.deputy")
+
+
+class AccountError(Exception):
+    """Its text is a clause for a user, with no capital and no full stop."""
+
+
+def own_account() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:  # Containers often run under an id that has no name.
+        return str(os.geteuid())
+
+
+def check_usable(account: Account) -> int:
+    """Returns its user id."""
+    try:
+        uid = pwd.getpwnam(account.name).pw_uid
+    except KeyError:
+        raise AccountError(f"there is no account {account.name}") from None
+    if uid == 0:
+        raise AccountError("no command is run as root")
+    if account.guest and uid == os.geteuid():
+        raise AccountError(f"{account.name} is Headway's own account, which can read its keys")
+    return uid
+
+
+class Deputation:
+    """A process under an account, and the socket that is its standard input and output."""
+
+    def __init__(self, account: Account) -> None:
+        sudo = (
+            []
+            if check_usable(account) == os.geteuid()
+            else ["sudo", "-n", "-u", account.name, "--"]
+        )
+        self._account = account
+        try:
+            self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+            self.socket, theirs = socket.socketpair()
+            with theirs:
+                self.process = subprocess.Popen(
+                    [*sudo, *COMMAND],
+                    cwd=os.sep,
+                    env={"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C.UTF-8"},
+                    stdin=theirs.fileno(),
+                    stdout=theirs.fileno(),
+                    stderr=self._errors,
+                    start_new_session=True,  # With a terminal, sudo would put its own in between.
+                )
+        except OSError as error:
+            cause = "sudo is not installed" if error.filename == "sudo" else error.strerror
+            raise AccountError(f"Headway cannot become {account.name}: {cause}") from None
+
+    def why_it_failed(self) -> str:
+        """For one that never answered."""
+        lines = os.pread(self._errors.fileno(), 10_000, 0).decode(errors="replace").splitlines()
+        cause = lines[-1].strip(". ") if lines else "it did not answer"
+        if "password is required" in cause:
+            cause = f"no sudo rule lets {own_account()} run `{' '.join(COMMAND)}` as that account"
+        return f"Headway cannot become {self._account.name}: {cause}"

@@ -1,0 +1,172 @@
+"""A deputy's process: what `--run-as-user` has sudo start, once for each account that is in use.
+
+For a worker it runs the account's attempts, just as the worker itself would. For a server it runs
+errands. It holds no key and no right that the account lacks, and nothing that it says is trusted
+beyond that account's own work. It ends, with all that it started, when its socket closes.
+"""
+
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from headway.model.framing import Unpacker, pack
+from headway.model.jobs import Stream
+from headway.model.messages import Probe
+from headway.worker import errands, trees
+from headway.worker.accounts import own_account
+from headway.worker.capture import Log
+from headway.worker.deputy_messages import (
+    Begin,
+    Briefing,
+    Here,
+    Instruction,
+    Lingers,
+    Measure,
+    Over,
+    Sizes,
+    Tell,
+    Wrote,
+)
+from headway.worker.events import Event, Exited, Key, Lingering, Measured
+from headway.worker.guard import run_guarded
+from headway.worker.premises import Premises, make_workdir
+from headway.worker.processes import Processes, allow_open_files
+
+_READ_BYTES = 1 << 18
+_LONGEST_SLEEP_SECONDS = 3600.0
+
+
+class _Link:
+    def __init__(self) -> None:
+        self.socket = socket.socket(fileno=sys.stdin.fileno())
+        self._unpacker = Unpacker()
+
+    def send(self, message: object) -> None:
+        self.socket.sendall(pack(msgpack.encode(message)))
+
+    def receive(self) -> list[bytes]:
+        if not (data := self.socket.recv(_READ_BYTES)):
+            raise ConnectionError
+        return self._unpacker.feed(data)
+
+    def frames(self) -> Iterator[bytes]:
+        while True:
+            yield from self.receive()
+
+
+class _Forwarded:
+    def __init__(self, link: _Link, key: Key, stream: Stream, redirected: bool) -> None:
+        self._link = link
+        self._empty = Wrote(key, stream, b"", redirected)
+        if redirected:
+            self.write(b"")
+
+    def write(self, data: bytes) -> None:
+        self._link.send(replace(self._empty, data=data))
+
+    def close(self) -> None:
+        pass
+
+
+class _Lodging(Premises):
+    """Logs go to the worker. The folder for sandboxes is made when one is first needed."""
+
+    def __init__(self, briefing: Briefing, link: _Link) -> None:
+        super().__init__(briefing.scratch, None)
+        self.ships = briefing.ships
+        self._briefing = briefing
+        self._link = link
+
+    def log(self, key: Key, rank: int, stream: Stream, redirected: bool) -> Log:
+        return _Forwarded(self._link, key, stream, redirected)
+
+    def discard_sandbox(self, key: Key) -> None:
+        if self.workdir != self._briefing.scratch:
+            super().discard_sandbox(key)
+
+    def make_sandbox(self, key: Key) -> bytes:
+        if self.workdir == (briefing := self._briefing).scratch:
+            name = f"{briefing.profile.name}@{own_account()}"
+            self.workdir = make_workdir(briefing.scratch, briefing.cluster, name)
+            self.tidy()
+        return super().make_sandbox(key)
+
+
+def main() -> int:
+    if os.geteuid() == 0:
+        sys.exit("Headway runs nothing as root.")
+    link = _Link()
+    with suppress(ConnectionError):
+        while not (frames := link.receive()):
+            pass
+        first = msgpack.decode(frames[0], type=Briefing | errands.Errand)
+        if isinstance(first, Briefing):
+            return run_guarded(partial(_run_attempts, link, first, frames[1:]))
+        for frame in chain(frames, link.frames()):
+            link.send(errands.run(msgpack.decode(frame, type=errands.Errand)))
+    return 0
+
+
+def _run_attempts(link: _Link, briefing: Briefing, frames: list[bytes], lifeline: int) -> int:
+    profile, poller = briefing.profile, select.epoll()
+    for identity in filter(None, (profile.succeeds, profile.identity)):
+        trees.kill_marked(identity)  # What an earlier deputy left, if it died with its guard.
+    allow_open_files(profile.offer.cpus)
+    processes = Processes(profile, _Lodging(briefing, link), poller, time.time)
+    deaths, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    for descriptor in (link.socket.fileno(), deaths, lifeline):
+        poller.register(descriptor, select.EPOLLIN)
+    with suppress(ConnectionError, KeyboardInterrupt):
+        link.send(Here())
+        while True:
+            for frame in frames:
+                _obey(link, processes, msgpack.decode(frame, type=Instruction))
+            rest = processes.tend(now := time.monotonic()) - now
+            ready = [descriptor for descriptor, _ in poller.poll(min(rest, _LONGEST_SLEEP_SECONDS))]
+            if lifeline in ready:
+                break
+            for descriptor in ready:
+                for answer in processes.read(descriptor, time.monotonic()) or ():
+                    link.send(answer)
+            if deaths in ready:
+                os.read(deaths, 4096)
+                _pass_on(link, processes.reap())
+            frames = link.receive() if link.socket.fileno() in ready else []
+    return 0
+
+
+def _obey(link: _Link, processes: Processes, instruction: Instruction) -> None:
+    match instruction:
+        case Begin(spawn):
+            _pass_on(link, [processes.spawn(spawn)])
+        case Tell(key, sign):
+            processes.signal(key, sign)
+        case Measure(limits):
+            events = processes.measure({k: n for k, n in limits if k in processes.keys})
+            link.send(Sizes([(x.key, x.memory) for x in events if isinstance(x, Measured)]))
+        case Probe():
+            processes.probe(instruction)
+
+
+def _pass_on(link: _Link, events: list[Event]) -> None:
+    for event in events:
+        if isinstance(event, Exited):
+            link.send(Over(event.key, event.outcome))
+        elif isinstance(event, Lingering):
+            link.send(Lingers(event.key))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,51 @@
+"""Frames over a Unix socket, with no call that waits: a stalled peer must never stall a worker."""
+
+import select
+import socket
+
+from headway.model.framing import Unpacker, pack
+
+_READ_BYTES = 1 << 18
+
+
+class Wire:
+    def __init__(self, connection: socket.socket, poller: select.epoll) -> None:
+        connection.setblocking(False)
+        poller.register(connection, select.EPOLLIN)
+        self.descriptor = connection.fileno()
+        self._socket = connection
+        self._poller = poller
+        self._unpacker = Unpacker()
+        self._unsent = bytearray()
+        self._congested = False
+
+    def send(self, frame: bytes) -> None:
+        self._unsent += pack(frame)
+        self._flush()
+
+    def receive(self) -> list[bytes] | None:
+        """Call it when the socket is ready. None means that the peer has gone."""
+        self._flush()
+        try:
+            data = self._socket.recv(_READ_BYTES)
+        except BlockingIOError:
+            return []
+        except OSError:
+            return None
+        return self._unpacker.feed(data) if data else None
+
+    def close(self) -> None:
+        self._poller.unregister(self._socket)
+        self._socket.close()
+
+    def _flush(self) -> None:
+        try:
+            while self._unsent:
+                del self._unsent[: self._socket.send(self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._unsent.clear()  # The next read finds the connection closed.
+        if self._congested != bool(self._unsent):
+            self._congested = not self._congested
+            self._poller.modify(self._socket, select.EPOLLIN | select.EPOLLOUT * self._congested)

@@ -1,0 +1,88 @@
+"""GPUs that a process outside Headway has taken."""
+
+import pytest
+
+from headway.model.errors import RefusedError
+from headway.model.messages import Holder, Occupied
+
+
+@pytest.fixture
+def worker(cluster):
+    return cluster.add_worker(cpus=4, gpus=2, name="a")
+
+
+def gpus(job):
+    return [attempt.gpus for attempt in job.attempts]
+
+
+def test_it_is_withheld_until_it_is_free_and_why_names_its_holder(cluster, worker):
+    worker.used_by_hand("0")
+
+    sweep, both = cluster.submit(gpus=1, tasks=2, run=10), cluster.submit(gpus=2, run=1)
+    assert gpus(sweep) == [("1",)]
+    assert "held by process 7 of stranger on GPU 0 and job 1" in sweep.why().reason
+    assert "a has GPUs in use by hand (GPU 0 is held by process 7 of stranger)" in both.why().reason
+    assert cluster.submit(cpus=3).state == "running"
+
+    cluster.restart_server()
+    cluster.run_until(30)
+    assert (gpus(sweep), both.state) == ([("1",), ("1",)], "waiting")
+    worker.used_by_hand()
+    assert gpus(both) == [("0", "1")]
+
+
+def test_a_task_that_was_sent_just_too_late_comes_back_and_takes_another(cluster, worker):
+    cluster.delays = lambda: [1.0]
+    job = cluster.submit(gpus=1, no_rerun=True)
+
+    worker.handle([Occupied({"0": Holder("process 7")})])
+    cluster.run_for(10)
+
+    assert (gpus(job), job.attempts[0].number) == ([("1",)], 1)
+
+
+def test_a_booking_of_it_is_at_risk_and_one_of_another_gpu_is_not(cluster, worker):
+    first, second = (cluster.book(gpus=1, start=100, end=200) for _ in range(2))
+
+    worker.used_by_hand("0")
+    assert (first.promise, second.promise) == ("at_risk", "planned")
+    assert first.trouble == "On a, GPU 0 is held by process 7 of stranger."
+
+    inside = cluster.submit(in_=first, gpus=1, run=1)
+    cluster.run_until(150)
+    assert (inside.state, inside.why().reason) == ("waiting", first.trouble)
+    worker.used_by_hand()
+    cluster.run_until(200)
+    assert (first.promise, inside.started) == ("met", 150)
+
+
+def test_its_owner_may_use_a_booking_by_hand_once_it_has_begun(cluster, worker):
+    booking = cluster.book(gpus=1, start=100, end=200)
+
+    worker.used_by_hand("0", by="u")
+    assert booking.promise == "at_risk"
+    cluster.run_until(100)
+    assert booking.promise == "planned"
+
+    inside = cluster.submit(in_=booking, gpus=1)
+    assert (inside.state, "process 7 of u" in inside.why().reason) == ("waiting", True)
+
+
+def test_nothing_new_is_promised_on_it(cluster, worker):
+    worker.used_by_hand("0")
+
+    assert cluster.book(gpus=1, start=100, end=200).seats[0].gpus == ("1",)
+    for needs in (1, 2):
+        with pytest.raises(RefusedError, match="GPU 0 is held by process 7"):
+            cluster.book(gpus=needs, start=100, end=200)
+
+
+def test_a_deadline_is_planned_again_around_it_or_else_is_at_risk(cluster, worker):
+    job = cluster.submit(gpus=1, time=10, run=10, not_before=100, deadline=110)
+
+    worker.used_by_hand("0", "1")
+    assert job.promise == "at_risk"
+    worker.used_by_hand("0")
+    cluster.run_until(200)
+
+    assert (job.promise, gpus(job)) == ("met", [("1",)])

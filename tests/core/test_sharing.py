@@ -1,0 +1,132 @@
+"""Several users: their shares, the limits on their bookings, and whose account runs what."""
+
+from collections import Counter
+
+import pytest
+
+from headway.model.errors import RefusedError
+from headway.model.users import Account, Allowance
+
+HOUR = 3600
+FOLDER = b"/home/alice"
+ALICE = {"user": "alice", "account": Account("alice", guest=True), "folders": (FOLDER,)}
+
+
+def cpu_seconds(cluster, start, end):
+    used = Counter()
+    for run in (run for worker in cluster.workers for run in worker.history):
+        used[cluster.specs[run.job].user] += max(min(run.end, end) - max(run.start, start), 0)
+    return used
+
+
+@pytest.mark.parametrize("cpus", [1, 2, 5])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"run": 10}, {"run": 10}),
+        ({"run": 2, "time": 3}, {"run": 30}),
+        ({"run": 30}, {"run": 2, "time": 3, "priority": 9}),
+        ({"run": 0.5}, {"run": 10}),
+    ],
+)
+def test_two_floods_each_get_about_half_whatever_their_limits(cluster, cpus, first, second):
+    cluster.add_worker(cpus=cpus)
+    cluster.submit(user="u", tasks=5000, **first)
+    cluster.submit(user="v", tasks=5000, at=20, **second)
+
+    cluster.run_until(500)
+
+    used = cpu_seconds(cluster, 60, 460)
+    assert used.total() > 0.95 * 400 * cpus
+    assert 0.38 < used["u"] / used.total() < 0.62
+
+
+def test_floods_of_single_jobs_share_gpus_too(cluster):
+    cluster.add_worker(cpus=16, gpus=4)
+    for user, time in (("u", 20), ("v", None)):
+        for _ in range(60):
+            cluster.submit(user=user, gpus=1, run=10, time=time)
+
+    cluster.run_until(150)
+
+    assert cpu_seconds(cluster, 10, 140) == pytest.approx({"u": 260, "v": 260}, rel=0.1)
+
+
+@pytest.mark.parametrize("run", [0.05, 10])
+@pytest.mark.parametrize("time", [None, 20])
+def test_a_third_users_job_takes_the_next_free_slot(cluster, run, time):
+    cluster.add_worker(cpus=2)
+    cluster.submit(user="w", run=20)
+    for user in "uv":
+        cluster.submit(user=user, tasks=5000, run=run, time=time)
+
+    job = cluster.submit(user="w", at=45.01, run=1)
+    cluster.run_for(20)
+
+    assert job.started <= 45.01 + run
+
+
+def test_a_booking_must_end_within_the_users_horizon(cluster):
+    cluster.add_worker()
+    allowance = Allowance(ahead=24 * HOUR)
+
+    with pytest.raises(RefusedError, match="u may book 1d ahead"):
+        cluster.book(start=23 * HOUR, duration=HOUR + 1, allowance=allowance)
+    booking = cluster.book(start=23 * HOUR, duration=HOUR, allowance=allowance)
+    with pytest.raises(RefusedError, match="1d ahead"):
+        booking.extend(60, allowance=allowance)
+    with pytest.raises(RefusedError, match="1d ahead"):
+        cluster.book(duration=24 * HOUR, allowance=allowance)
+
+    cluster.run_until(60)
+    booking.extend(60, allowance=allowance)
+
+
+def test_what_is_left_of_a_users_bookings_is_limited_in_all(cluster):
+    for _ in range(2):
+        cluster.add_worker(cpus=4, gpus=4)
+    mine = {"allowance": Allowance(gpu_time=10 * HOUR), "start": 0}
+    cluster.book(gpus=2, nodes=2, duration=2 * HOUR, **mine)
+
+    with pytest.raises(
+        RefusedError, match="10 GPU hours booked at a time, has 8, and this would add 3"
+    ):
+        cluster.book(gpus=1, duration=3 * HOUR, **mine)
+    cluster.book(gpus=1, duration=3 * HOUR, user="v", **mine)
+    cluster.book(duration=100 * HOUR, **mine)
+
+    cluster.book(at=HOUR, gpus=1, duration=6 * HOUR, **mine | {"start": HOUR})
+
+
+def test_two_users_may_happen_on_one_key(cluster):
+    cluster.add_worker(cpus=2)
+
+    assert [cluster.book(user=user, start=5, end=9, key="k").id for user in "uvu"] == [1, 2, 1]
+
+
+def test_once_a_worker_runs_as_users_no_other_runs_a_guests_command(cluster):
+    cluster.add_worker(name="plain")
+    assert cluster.submit(run=1, **ALICE).state == "running"
+    due = cluster.submit(run=1, time=1, not_before=50, deadline=100, **ALICE)
+
+    cluster.join("careful", run_as_user=True).kill()
+    cluster.run_for(10)
+    cluster.restart_server()
+    guests, admins = cluster.submit(run=1, **ALICE), cluster.submit(run=1, folders=(FOLDER,))
+    cluster.run_for(50)
+
+    assert (guests.state, due.state, admins.state) == ("waiting", "waiting", "succeeded")
+    assert guests.why().reason == "No worker can take it: plain lacks --run-as-user."
+
+
+def test_a_worker_without_the_account_is_avoided_and_if_all_lack_it_the_job_is_refused(cluster):
+    a = cluster.join("a", run_as_user=True)
+    a.shares(FOLDER, False, ALICE["account"], "there is no account alice")
+    with pytest.raises(RefusedError, match="On a, there is no account alice"):
+        cluster.submit(**ALICE)
+
+    cluster.join("b", run_as_user=True).shares(FOLDER, True, ALICE["account"])
+    job = cluster.submit(tasks=2, **ALICE)
+
+    assert [attempt.worker for attempt in job.attempts] == ["b"]
+    assert "a cannot run it (there is no account alice)" in job.why().reason

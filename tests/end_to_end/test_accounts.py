@@ -1,0 +1,297 @@
+"""`--run-as-user`, with real accounts and real sudo.
+
+The accounts and the rule, which is the one in the docs, are made in a copy of /etc that only this
+test's mount namespace sees.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.end_to_end.driver import PYTHON, UNTIL_RELEASED, Headway, alive, kill, until
+from tests.end_to_end.lab import Lab
+from tests.end_to_end.test_processes import ESCAPES
+
+PROJECT = Path(__file__).parents[2]
+SYSTEM_PYTHON = "/usr/bin/python3"
+UIDS = {"headway": 61000, "alice": 61001, "bob": 61002, "outsider": 61003}
+USED = "headway.cli, headway.server.app, headway.server.lifecycle, headway.engines.dask.hooks"
+"""Only root can store their bytecode, and compiling all that is installed takes long."""
+SET_UP = """
+    cp -a /etc etc && mount --bind etc /etc
+    sed -i -E '/^(headway|alice|bob|outsider|lab|data|ghost):/d' /etc/passwd /etc/group /etc/*shadow
+    groupadd lab && groupadd data
+    useradd -u 61000 -md $PWD/headway headway
+    useradd -u 61001 -md $PWD/alice -G lab,data alice
+    useradd -u 61002 -md $PWD/bob -G lab bob
+    useradd -u 61003 -md $PWD/outsider outsider
+    chmod 700 headway alice bob outsider
+    install -d -m 770 -g data data && install -d -m 1777 scratch
+    install -m 440 rule /etc/sudoers.d/headway && visudo -cq
+    echo ready && exec cat
+"""
+
+pytestmark = pytest.mark.xdist_group("accounts")
+
+
+def lacking():
+    if os.geteuid():
+        return "making accounts needs root"
+    if missing := [x for x in ("sudo", "useradd", "setpriv", "nsenter") if not shutil.which(x)]:
+        return f"{missing[0]} is not installed"
+    if subprocess.run([SYSTEM_PYTHON, "-c", "import tomllib"], capture_output=True).returncode:
+        return "other accounts need the system's Python, of 3.11 or newer"
+    return None
+
+
+class Site:
+    def __init__(self, root, holder):
+        self.root, self._holder = root, holder
+
+    def of(self, account, kind=Headway):
+        """An account's command line, in its private home folder."""
+        home = self.root / account
+        user = kind(home / "state", home)
+        user.command, user.uid = str(self.root / "venv/bin/headway"), UIDS[account]
+        user.env = {"PATH": os.defpath, "HOME": str(home), "HEADWAY_HOME": str(user.home)}
+        user.before = ["nsenter", f"--target={self._holder}", "--mount", f"--wd={home}"]
+        user.before += ["setpriv", f"--reuid={account}", f"--regid={account}", "--init-groups"]
+        return user
+
+    def invite(self, account, name=None, claimed=None):
+        invitation = self.admin.json(
+            "user", "add", name or account, "--account", claimed or account
+        )
+        user = self.of(account)
+        user.env |= {"HEADWAY_URL": invitation["url"], "HEADWAY_TOKEN": invitation["token"]}
+        return user
+
+
+@pytest.fixture(scope="module")
+def site():
+    if reason := lacking():
+        (pytest.fail if os.environ.get("HEADWAY_TEST_ACCOUNTS") else pytest.skip)(reason)
+    with ExitStack() as stack:
+        root = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))
+        root.chmod(0o755)
+        python = root / "venv/bin/python"
+        subprocess.run([SYSTEM_PYTHON, "-m", "venv", "--without-pip", root / "venv"], check=True)
+        pip = [
+            sys.executable,
+            "-m",
+            "pip",
+            "--quiet",
+            "--python",
+            python,
+            "install",
+            "--no-compile",
+        ]
+        subprocess.run([*pip, "-c", PROJECT / "constraints.txt", PROJECT], check=True, umask=0o22)
+        subprocess.run([python, "-I", "-c", f"import {USED}"], check=True, umask=0o22)
+        rule = re.search(
+            r"# /etc/sudoers.d/headway\n(.*?)```", (PROJECT / "docs/users.md").read_text(), re.S
+        )
+        (root / "rule").write_text(rule[1].replace("/opt/headway/bin/python", str(python)))
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": root, "text": True}
+        holder = stack.enter_context(
+            subprocess.Popen(["unshare", "--mount", "sh", "-ec", SET_UP], **pipes)
+        )
+        assert holder.stdout.readline() == "ready\n"
+
+        site = Site(root, holder.pid)
+        admin = site.admin = site.of("headway", Lab)
+        stack.callback(admin.close)
+        site.options = ["--run-as-user", "--cpus", 2, "--workdir", root / "scratch"]
+        admin.open("--name", "home", *site.options).join("far", options=site.options)
+        site.alice, site.bob = site.invite("alice"), site.invite("bob")
+        yield site
+
+
+@pytest.fixture
+def alice(site):
+    for name in ("pids", "release"):
+        (site.alice.folder / name).unlink(missing_ok=True)
+    return site.alice
+
+
+@pytest.mark.parametrize("worker", ["home", "far"])
+def test_a_command_has_its_owners_account_groups_and_private_files(site, alice, worker):
+    tool = alice.folder / "env" / "tool"
+    tool.parent.mkdir(exist_ok=True)
+    tool.write_text(
+        f"#!/bin/sh\nid -un; id -Gn; echo $HOME; touch made {site.root}/data/{worker}; seq 2000 >&2"
+    )
+    shutil.chown(tool, alice.uid)
+    tool.chmod(0o700)
+
+    alice(
+        "run",
+        "--on",
+        worker,
+        "--stdout",
+        "out",
+        "tool",
+        env={"PATH": f"{tool.parent}:{os.defpath}"},
+    )
+
+    assert alice("logs", "last").stdout == f"alice\nalice lab data\n{alice.folder}\n"
+    assert len(alice("logs", "last", "--stderr").stdout.split()) == 2000
+    assert {(alice.folder / name).stat().st_uid for name in ("made", "out")} == {alice.uid}
+    assert "denied" in site.bob("run", "--on", worker, "ls", alice.folder, code=2).stderr
+    assert site.admin("run", "--on", worker, "id", "-un").stdout == "headway\n"
+
+
+def test_a_sweep_runs_each_task_with_its_own_row(alice):
+    lines = "".join(f"line {number}\n" for number in range(300))
+
+    assert alice("run", "--each-line", "-", "echo", "{line}", input=lines).stdout == lines
+
+
+def test_pausing_limits_and_cancelling_reach_the_whole_tree(alice):
+    job = alice.shell(f"{ESCAPES} wait", "--grace", "0.5s")
+    processes = [psutil.Process(pid) for pid in alice.pids(3)]
+    assert {process.uids().real for process in processes} == {alice.uid}
+
+    alice("pause", job)
+    until(lambda: {process.status() for process in processes} == {psutil.STATUS_STOPPED})
+    alice("resume", job)
+    until(lambda: psutil.STATUS_STOPPED not in {process.status() for process in processes})
+    alice("cancel", job)
+    alice("wait", job, code=1)
+    assert not any(alive(process.pid) for process in processes)
+
+    hog = [SYSTEM_PYTHON, "-c", "import time; x = b'x' * (200 << 20); time.sleep(600)"]
+    assert "--memory of 100M" in alice("run", "--memory", "100M", "--", *hog, code=137).stderr
+    assert "--time of 500ms" in alice("run", "--time", "0.5s", "sleep", 600, code=143).stderr
+
+
+@pytest.mark.parametrize("victim", ["worker", "deputy", "deputy and its guard"])
+def test_nothing_outlives_its_worker_or_its_deputy(site, alice, victim):
+    escapes = ESCAPES.replace("env -i", "env")
+    job = alice.shell(f"echo $PPID > deputy; {escapes} wait", "--on", "home", "--no-rerun")
+    pids, (deputy,) = alice.pids(3), alice.pids(1, "deputy")
+
+    if victim == "worker":
+        kill(site.admin.workers["home"]["pid"])
+    else:
+        both = [psutil.Process(deputy), psutil.Process(deputy).parent()][: 1 + ("guard" in victim)]
+        for end in (psutil.Process.suspend, psutil.Process.kill):
+            for process in both:
+                end(process)
+        until(lambda: not alive(deputy))
+    alice("wait", job, code=1)
+
+    until(lambda: not any(map(alive, pids)))
+    alice("run", "--on", "home", "true")
+
+
+def test_a_checkpoint_is_kept_in_the_owners_folder(alice):
+    script = "echo $HEADWAY_CHECKPOINT_DIR; touch $HEADWAY_CHECKPOINT_DIR/state"
+
+    folder = alice("run", "--preempt", "checkpoint", "--shell", script).stdout
+
+    assert folder.startswith(f"{alice.folder}/.headway-checkpoints/")
+    until(lambda: not (alice.folder / ".headway-checkpoints").exists())
+
+
+@pytest.mark.parametrize(
+    ("claimed", "reason"),
+    [
+        ("root", "no command is run as root"),
+        ("ghost", "there is no account ghost"),
+        ("headway", "Headway's own account"),
+        ("outsider", "no sudo rule lets headway run"),
+    ],
+)
+def test_some_accounts_run_nothing(site, claimed, reason):
+    user = site.invite("outsider", f"as-{claimed}", claimed)
+
+    assert reason in user("submit", "--cwd", "/tmp", "true", code=3).stderr
+    assert user.json("jobs", "--user", f"as-{claimed}") == []
+
+
+def test_a_worker_that_is_root_runs_nothing_as_root(fresh):
+    if os.geteuid():
+        pytest.skip("this needs root")
+    fresh("server", "start", "--run-as-user")
+    assert "no command is run as root" in fresh("submit", "touch", "ran", code=3).stderr
+    fresh("server", "stop")
+
+    fresh("server", "start", "--run-as-user", "--no-shared-fs")
+    assert "no command is run as root" in fresh("run", "--sandbox", "true", code=125).stderr
+    deputy = subprocess.run([PYTHON, "-m", "headway.worker.deputy"], capture_output=True, text=True)
+    assert (deputy.returncode, "nothing as root" in deputy.stderr) == (1, True)
+
+
+def test_a_user_cannot_have_the_server_or_a_worker_read_the_ticket(site, alice):
+    ticket = site.admin.ticket
+    token = json.loads(ticket.read_text())["token"]
+
+    assert "denied" in alice("run", "cat", ticket, code=1).stderr
+    alice("cluster", "ticket", "mine", code=3)
+    alice("run", "--stdout", ticket, "true", code=125)
+    assert alice("logs", "last").stdout == ""
+    alice("run", "--stderr", "link", "--shell", f"rm link; ln -s {ticket} link; false", code=1)
+    assert token not in alice("logs", "last", "--stderr").stdout + alice("show", "last").stdout
+    assert token not in site.admin("logs", alice.json("show", "last")["id"], "--stderr").stdout
+
+    assert json.loads(ticket.read_text())["token"] == token
+
+
+def test_a_sandboxs_output_is_written_by_the_server_as_its_owner(site, alice):
+    options = [*site.options, "--no-shared-fs"]
+    worker = site.admin.join("bare", options=options)
+    run = ("run", "--on", "bare", "--sandbox", "--stdout")
+
+    alice(*run, "result", "--shell", "id -un; stat -c '%U %a' .")
+    alice(*run, site.admin.home / "config.toml", "echo", "run_as_user = false", code=125)
+    worker.terminate()
+
+    assert (alice.lines("result"), (alice.folder / "result").stat().st_uid) == (
+        ["alice", "alice 700"],
+        alice.uid,
+    )
+    assert "Permission denied" in alice.tasks("last")[0]["message"]
+    assert not (site.admin.home / "config.toml").exists()
+
+
+def test_a_worker_without_the_option_runs_only_the_administrators_commands(site, alice):
+    worker = site.admin.join("plain")
+
+    result = alice("submit", "--on", "plain", "--cwd", "/tmp", "cat", site.admin.ticket)
+    site.admin("run", "--on", "plain", "true")
+    worker.terminate()
+
+    assert "plain lacks --run-as-user" in result.stderr
+    assert alice.state("last") == "waiting"
+    alice("cancel", "last")
+
+
+def test_a_ticket_that_others_can_read_is_refused(site):
+    copy = shutil.copy(site.admin.ticket, site.root / "scratch")
+    os.chmod(copy, 0o644)
+
+    told = site.admin("worker", "start", "--join", copy, "--run-as-user", code=3).stderr
+
+    assert "chmod 600" in told
+
+
+def test_a_task_runs_on_through_a_crash_of_the_server(site, alice):
+    job = alice.shell(f"echo $$ > pids; {UNTIL_RELEASED}; id -un", "--on", "far")
+    alice.pids(1)
+
+    kill(site.admin.server_pid)
+    alice.release()
+    site.admin("wait", job)
+
+    assert alice("logs", job).stdout == "alice\n"
+    assert site.admin.json("server", "status")["run_as_user"]

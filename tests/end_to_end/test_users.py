@@ -1,0 +1,211 @@
+"""Users with tokens: what is theirs, what is the administrator's, and what each has used."""
+
+import json
+from http.client import HTTPSConnection
+from urllib.parse import urlsplit
+
+import pytest
+
+import headway as api
+from tests.end_to_end.driver import UNTIL_RELEASED, Headway, until
+from tests.end_to_end.lab import Lab, trusting_anyone
+
+OPEN, OWNER, ADMIN = "any user", "its owner", "the administrator"
+SUBMISSION = {"argv": ["true"], "cwd": "/"}
+BOOKING = {"duration": 60, "start": "2030-01-01T00:00:00Z"}
+ROUTES = {
+    "GET /server": (OPEN, None),
+    "POST /jobs": (OPEN, SUBMISSION),
+    "POST /dry-run": (OPEN, SUBMISSION),
+    "GET /jobs": (OPEN, None),
+    "GET /jobs/{job}": (OPEN, None),
+    "GET /jobs/{job}/tasks": (OPEN, None),
+    "GET /jobs/{job}/tasks/{index}": (OPEN, None),
+    "GET /jobs/{job}/why": (OPEN, None),
+    "POST /wait": (OPEN, {"jobs": [1], "timeout": 0}),
+    "POST /prune": (OPEN, {"older_than": 0}),
+    "POST /bookings/dry-run": (OPEN, BOOKING),
+    "POST /bookings": (OPEN, BOOKING),
+    "GET /bookings": (OPEN, None),
+    "GET /bookings/{booking}": (OPEN, None),
+    "GET /plan": (OPEN, None),
+    "GET /workers": (OPEN, None),
+    "GET /users": (OPEN, None),
+    "GET /usage": (OPEN, None),
+    "GET /jobs/{job}/logs": (OWNER, None),
+    "PATCH /jobs/{job}": (OWNER, {"priority": 1}),
+    "POST /jobs/{job}/cancel": (OWNER, None),
+    "POST /jobs/{job}/pause": (OWNER, None),
+    "POST /jobs/{job}/resume": (OWNER, None),
+    "POST /jobs/{job}/retry": (OWNER, {}),
+    "POST /bookings/{booking}/extend": (OWNER, {"by": 60}),
+    "POST /bookings/{booking}/cancel": (OWNER, None),
+    "POST /users/{user}/token": (OWNER, None),
+    "POST /users": (ADMIN, {"name": "eve"}),
+    "DELETE /users/{user}": (ADMIN, None),
+    "PATCH /limits": (ADMIN, {"ahead": 1}),
+    "PUT /workers/target": (ADMIN, {"size": 3}),
+    "POST /workers/{worker}/drain": (ADMIN, None),
+    "POST /workers/{worker}/resume": (ADMIN, None),
+    "POST /workers/{worker}/stop": (ADMIN, None),
+    "POST /cluster/start": (ADMIN, {"host": "127.0.0.1"}),
+    "POST /cluster/ticket": (ADMIN, None),
+    "POST /cluster/stop": (ADMIN, {}),
+    "POST /server/stop": (ADMIN, {}),
+}
+
+
+pytestmark = pytest.mark.xdist_group("users")
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    site = Lab(folder / "home", folder).open("--cpus", 2, "--gpus", 2, "--name", "w")
+    yield site
+    site.close()
+
+
+def test_every_route_with_no_token_a_revoked_one_and_another_users(lab):
+    lab.open("--cpus", 2, "--name", "w")
+    alice, bob, gone = (lab.user(name) for name in ("alice", "bob", "gone"))
+    lab("user", "remove", "gone")
+    alice("run", "--shell", "echo pri''vate | tee /dev/stderr; exit 1", code=1)
+    alice("book", "--from", "+1h", "--for", "1h")
+    url = urlsplit(lab.cluster["url"])
+
+    def call(route, token, body=None):
+        method, path = route.split()
+        path = path.format(job=1, index=1, booking="b1", worker="w", user="alice")
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        connection = HTTPSConnection(url.hostname, url.port, context=trusting_anyone())
+        connection.request(
+            method, f"/api/v1{path}", None if body is None else json.dumps(body), headers
+        )
+        with connection.getresponse() as response:
+            return response.status, response.read()
+
+    def state():
+        return [lab.json(*x) for x in (("show", 1), ("show", "b1"), ("user", "list"))]
+
+    paths = json.loads(call("GET /openapi.json", bob.token)[1])["paths"]
+    listed = {f"{verb.upper()} {x.removeprefix('/api/v1')}" for x in paths for verb in paths[x]}
+    assert listed == set(ROUTES), "a new route needs a line in the table"
+    before = state()
+
+    for route in [*ROUTES, "GET /openapi.json", "GET /nothing"]:
+        assert [call(route, token)[0] for token in (None, gone.token)] == [401, 401], route
+    for route, (who, body) in ROUTES.items():
+        status, answer = call(route, bob.token, body)
+        assert status in ((200, 201) if who == OPEN else (403,)), (route, answer)
+        assert b"private" not in answer, route
+        if who == ADMIN:
+            assert call(route, alice.token, body)[0] == 403, route
+    assert state() == before
+    for route, (who, body) in ROUTES.items():
+        if who == OWNER:
+            assert call(route, alice.token, body)[0] in (200, 400), route
+
+
+def test_a_newcomer_logs_in_once_and_has_jobs_of_their_own(site, tmp_path):
+    added = site("user", "add", "carol")
+    token, carol = added.stdout.strip(), Headway(tmp_path / "carol", tmp_path)
+    assert "You are carol" in carol("login", site.cluster["url"], input=token).stderr
+    carol("show", "last", code=2)
+
+    carol("run", "--shell", "echo mine >&2; false", code=1)
+    admins = site.submit("true")
+
+    job = carol.json("show", "last")
+    assert (job["user"], job["failures"][0]["stderr_tail"]) == ("carol", "mine")
+    assert site("logs", job["id"], "--stderr").stdout == "mine\n"
+    assert "Only they and the administrator" in carol("logs", admins, code=3).stderr
+    assert [x["id"] for x in site.json("jobs", "--user", "carol")] == [job["id"]]
+    assert "USER" in carol("jobs").stdout
+    assert not [x for x in site.home.glob("state.db*") if token[:51].encode() in x.read_bytes()]
+
+    site("wait", admins)
+    assert carol.json("prune", "--older-than", "0s") == {"jobs": 1}
+    assert site.state(admins) == "succeeded"
+
+
+def test_a_token_can_be_replaced_and_revoked_and_the_work_stays(site, tmp_path):
+    dave = site.user("dave")
+    job = dave.submit("--not-before", "+1h", "true")
+    assert "is a user already" in site("user", "add", "dave", code=2).stderr
+
+    (file := tmp_path / "invitation").write_text(dave("user", "token", "dave", "--json").stdout)
+    assert "no longer valid" in dave("jobs", code=3).stderr
+    site("jobs", env={"HEADWAY_TOKEN": dave.token}, code=3)
+    dave("login", file)
+    assert f"cancel them: {job}." in site("user", "remove", "dave").stderr
+
+    dave("jobs", code=3)
+    site("cancel", job)
+
+
+def test_the_administrator_limits_bookings_for_all_and_for_one(site):
+    erin = site.user("erin")
+    book = ("book", "--dry-run", "--gpus", 2, "--from")
+
+    site("user", "limit", "--ahead", "2d", "--gpu-hours", 4)
+    assert "may book 2d ahead" in erin(*book, "+3d", "--for", "1h", code=3).stderr
+    assert "4 GPU hours" in erin(*book, "+1d", "--for", "3h", code=3).stderr
+    site(*book, "+30d", "--for", "3h")
+
+    assert "2d ahead, 6 GPU hours" in site("user", "limit", "erin", "--gpu-hours", 6).stdout
+    booking = erin("book", *book[2:], "+1d", "--for", "3h").stdout.strip()
+    assert "has 6" in erin("extend", booking, "--by", "1h", code=3).stderr
+    site("user", "limit", "--ahead", "none", "--gpu-hours", "none")
+    erin("cancel", booking)
+    erin(*book, "+30d", "--for", "3h")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("user add a/b", "cannot name a user"),
+        ("user add zoe --account -x", "cannot name a"),
+        ("user remove nobody", "no user nobody"),
+        ("user limit", "Nothing to change"),
+        ("user limit --gpu-hours lots", "not a whole number"),
+        ("usage --since 14:00", "not a past time"),
+        ("usage --since 1d --until 2d", "is not before its end"),
+    ],
+)
+def test_bad_input_is_named(site, line, message):
+    assert message in site(*line.split(), code=2).stderr
+
+
+def test_floods_share_the_machine_and_a_third_user_goes_next(lab):
+    lab.open("--cpus", 2)
+    users = {name: lab.user(name) for name in "abc"}
+    lab.shell(UNTIL_RELEASED, "--cpus", 2)
+    for name, limit in (("a", ["--time", "20s"]), ("b", [])):
+        users[name].shell(f"echo {name} >> order; sleep 0.1", "--array", "1-1000", *limit)
+    lab.release()
+    until(lambda: len(lab.lines("order")) >= 100)
+
+    users["c"]("run", "true")
+
+    assert 35 <= lab.lines("order")[:100].count("a") <= 65
+    asked, started = (users["c"].json("show", "last")[key] for key in ("submitted", "started"))
+    others = [task["started"] for job in (2, 3) for task in lab.tasks(job) if task["started"]]
+    assert sum(asked < time < started for time in others) <= 2
+
+
+def test_usage_gives_each_users_hours(site):
+    frank = site.user("frank")
+    frank("run", "--cpus", 2, "--gpus", 1, "sleep", "0.5")
+    with api.Client(frank.home) as client:
+        (task,) = client.job("last").tasks()
+        client.prune(0)
+
+    (row,) = [x for x in site.json("usage", "--since", "1h")["users"] if x["user"] == "frank"]
+
+    seconds = (task.ended - task.started).total_seconds()
+    assert (row["cpu_seconds"], row["gpu_seconds"]) == pytest.approx(
+        (2 * seconds, seconds), abs=0.01
+    )
+    assert "frank" in frank("usage").stdout
+    assert "frank" not in frank("usage", "--since", "2020-01-01", "--until", "1h").stdout
