@@ -86,3 +86,15 @@ def test_a_deadline_is_planned_again_around_it_or_else_is_at_risk(cluster, worke
     cluster.run_until(200)
 
     assert (job.promise, gpus(job)) == ("met", [("1",)])
+
+
+def test_its_owners_use_of_a_booking_is_expected_to_end_with_it(cluster, worker):
+    mine = cluster.book(gpus=2, start=0, end=100)
+    theirs = cluster.book(user="v", gpus=2, start=100, end=200)
+    worker.used_by_hand("0", by="u")
+    due = cluster.submit(user="v", gpus=2, time=10, run=1, deadline=300)
+    assert (mine.promise, theirs.promise, due.promise) == ("planned",) * 3
+
+    cluster.run_until(100)
+
+    assert (mine.promise, theirs.promise, due.promise) == ("met", "at_risk", "at_risk")

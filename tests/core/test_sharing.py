@@ -27,6 +27,7 @@ def cpu_seconds(cluster, start, end):
         ({"run": 2, "time": 3}, {"run": 30}),
         ({"run": 30}, {"run": 2, "time": 3, "priority": 9}),
         ({"run": 0.5}, {"run": 10}),
+        ({"run": 2, "time": 3, "max_parallel": 8}, {"run": 10, "max_parallel": 8}),
     ],
 )
 def test_two_floods_each_get_about_half_whatever_their_limits(cluster, cpus, first, second):
@@ -130,3 +131,13 @@ def test_a_worker_without_the_account_is_avoided_and_if_all_lack_it_the_job_is_r
 
     assert [attempt.worker for attempt in job.attempts] == ["b"]
     assert "a cannot run it (there is no account alice)" in job.why().reason
+
+
+def test_a_worker_that_shares_no_folder_is_still_asked_about_the_account(cluster):
+    bare = cluster.join("bare", run_as_user=True, no_shared_fs=True)
+    job = cluster.submit(**ALICE | {"folders": (), "portable": FOLDER})
+    assert job.state == "waiting"
+
+    bare.shares(FOLDER, True, ALICE["account"])
+
+    assert [process.spawn.terms.sandbox for process in bare.processes.values()] == [True]

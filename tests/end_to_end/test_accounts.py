@@ -91,7 +91,7 @@ def site():
             "pip",
             "--quiet",
             "--python",
-            python,
+            f"{python}3",  # As the environment's own pip would name it.
             "install",
             "--no-compile",
         ]
@@ -262,6 +262,28 @@ def test_a_sandboxs_output_is_written_by_the_server_as_its_owner(site, alice):
     )
     assert "Permission denied" in alice.tasks("last")[0]["message"]
     assert not (site.admin.home / "config.toml").exists()
+
+
+def test_a_folder_that_its_owner_cannot_enter_is_refused_even_with_cwd(site, alice):
+    assert "cannot be entered" in alice("submit", "--cwd", site.bob.folder, "true", code=3).stderr
+
+
+def test_a_deputy_that_its_account_stops_is_replaced_and_not_waited_for(site, alice):
+    alice("run", "--stdout", "out", "echo", "said")
+    below = psutil.Process(site.admin.server_pid).children()
+    (deputy,) = (
+        x
+        for sudo in below
+        if sudo.name() == "sudo"
+        for x in sudo.children()
+        if x.uids().real == alice.uid
+    )
+    deputy.suspend()
+
+    said = alice("logs", "last").stdout
+
+    deputy.kill()
+    assert said == "said\n"
 
 
 def test_a_worker_without_the_option_runs_only_the_administrators_commands(site, alice):

@@ -70,9 +70,13 @@ def test_a_shell_has_its_gpus_to_itself_and_gives_them_back(machine):
     (inside,) = machine.pids(1, "0")
     assert (machine.json("show", "b1")["promise"], machine.state(victim)) == ("planned", "waiting")
     os.write(controller, b"\x03")
-    os.write(controller, b"echo $HEADWAY_BOOKING > name; exit 7\n")
+    # The shell drops whatever is typed while it attends to Ctrl-C.
+    until(
+        lambda: os.write(controller, b"echo $HEADWAY_BOOKING >> name\n") and machine.lines("name")
+    )
+    os.write(controller, b"exit 7\n")
 
-    assert (shell.wait(), machine.lines("name"), alive(inside)) == (7, ["b1"], False)
+    assert (shell.wait(), machine.lines("name")[-1], alive(inside)) == (7, "b1", False)
     assert machine.json("show", "b1")["state"] == "cancelled"
     for descriptor in (controller, terminal):
         os.close(descriptor)
@@ -80,7 +84,7 @@ def test_a_shell_has_its_gpus_to_itself_and_gives_them_back(machine):
 
 def test_a_shell_ends_with_its_time_unless_that_is_extended(headway):
     extend = f"{headway.command} extend $HEADWAY_BOOKING --by 2s"
-    script = f"{extend}; (setsid sleep 600 & echo $! > pids); sleep 600"
+    script = f"{extend}; (env -i setsid sleep 600 & echo $! > pids); sleep 600"
 
     result = headway("shell", "--time", "4s", "--", "sh", "-c", script, code=128 + signal.SIGHUP)
 

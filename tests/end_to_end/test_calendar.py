@@ -284,7 +284,7 @@ def test_the_queue_policy_is_chosen_in_the_config(fresh, policy, order):
         ('[policies]\nqueue = "fast"', "no queue policy 'fast'. Choose fair, fcfs"),
         ('[policies]\nhost = "nowhere:f"', "No module named 'nowhere'"),
         ('[policies]\npreemption = "math:sqrt"', "math:sqrt fails (TypeError"),
-        ('queue = "easy"', "unknown field `queue`. It has one table, [policies]"),
+        ('queue = "easy"', "unknown field `queue`. It may have run_as_user"),
         ("[policies\n", "line 1"),
     ],
 )

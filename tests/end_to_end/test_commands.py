@@ -99,11 +99,12 @@ def test_a_secret_reaches_the_task_and_no_listing_or_log(headway):
     [
         (["--", "no-such-program"], "'no-such-program'"),
         (["--cwd", "no-such-folder", "--", "true"], "no-such-folder'"),
-        (["--stdout", "/dev/null/log", "--", "true"], "'/dev/null/log'"),
+        (["--stdout", "a-file/log", "--", "true"], "a-file/log'"),
     ],
 )
 @pytest.mark.contract
 def test_a_task_that_cannot_start_names_the_cause_and_the_worker(headway, arguments, named):
+    (headway.folder / "a-file").touch()
     message = headway("run", *arguments, code=125).stderr
 
     assert named in message

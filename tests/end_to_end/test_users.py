@@ -141,6 +141,9 @@ def test_a_token_can_be_replaced_and_revoked_and_the_work_stays(site, tmp_path):
     assert f"cancel them: {job}." in site("user", "remove", "dave").stderr
 
     dave("jobs", code=3)
+    namesake = site.user("dave", "--account", "another")
+    for verb in ("logs", "cancel"):
+        assert "of an earlier dave" in namesake(verb, job, code=3).stderr
     site("cancel", job)
 
 
@@ -168,7 +171,7 @@ def test_the_administrator_limits_bookings_for_all_and_for_one(site):
         ("user add zoe --account -x", "cannot name a"),
         ("user remove nobody", "no user nobody"),
         ("user limit", "Nothing to change"),
-        ("user limit --gpu-hours lots", "not a whole number"),
+        ("user limit --gpu-hours lots", "not a number of hours"),
         ("usage --since 14:00", "not a past time"),
         ("usage --since 1d --until 2d", "is not before its end"),
     ],

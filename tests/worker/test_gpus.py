@@ -67,5 +67,14 @@ def test_a_lost_gpu_is_withheld_and_one_that_cannot_tell_is_not(on_gpu):
     }
 
 
+def test_a_gpu_stays_withheld_while_the_driver_cannot_tell(on_gpu):
+    on_gpu(0, STRANGER)
+    watch = GpuWatch("0")
+    held = watch.look(())
+    on_gpu(0, -999)
+
+    assert watch.look(()) == held != {}
+
+
 def test_gpus_that_the_driver_does_not_know_are_not_watched(on_gpu):
     assert not GpuWatch(["2", "GPU-other"])

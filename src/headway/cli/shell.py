@@ -121,14 +121,14 @@ def _wait_for_start(booking: Booking) -> BookingInfo:
 def _attend(booking: Booking, info: BookingInfo, command: list[str], cpus: int | None) -> int:
     from headway.worker import trees
 
-    (seat,), identity = info.workers, os.urandom(16).hex()
+    trees.become_subreaper()
+    (seat,) = info.workers
     env = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} | ({"OMP_NUM_THREADS": str(cpus)} if cpus else {})
     env |= os.environ | {
         "CUDA_VISIBLE_DEVICES": ",".join(seat.gpus),
         "HEADWAY_BOOKING": info.id,
         "HEADWAY_CPUS": str(seat.cpus),
         "HEADWAY_WORKER": seat.name,
-        trees.MARK: f"{identity}/shell",
     }
     # These come from the terminal, and are for what runs in it.
     for number in (signal.SIGINT, signal.SIGQUIT):
@@ -141,16 +141,26 @@ def _attend(booking: Booking, info: BookingInfo, command: list[str], cpus: int |
     try:
         _watch(booking, info, child)
     finally:
-        tree = trees.with_descendants([child.pid] * (child.poll() is None), trees.child_lister())
         for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGCONT):
-            trees.send_signal({*tree, *trees.marked(identity)}, number)
+            trees.send_signal(_descendants(child), number)
         grace_ends = time.monotonic() + DEFAULT_GRACE_SECONDS
-        while (child.poll() is None or trees.marked(identity)) and time.monotonic() < grace_ends:
-            time.sleep(0.1)
-        child.kill()
-        trees.kill_marked(identity)
+        while trees.send_signal(
+            _descendants(child), signal.SIGKILL * (time.monotonic() > grace_ends)
+        ):
+            time.sleep(0.05)
     code = child.wait()
     return code if code >= 0 else 128 - code
+
+
+def _descendants(child: "subprocess.Popen[bytes]") -> list[int]:
+    """All that is left of the shell, but for a server that was started from it."""
+    from headway.worker import trees
+
+    child.poll()
+    roots = trees.reap_orphans(but=child.pid)
+    return trees.with_descendants(
+        (x for x in roots if not trees.is_daemon(x)), trees.child_lister()
+    )
 
 
 def _watch(booking: Booking, info: BookingInfo, child: "subprocess.Popen[bytes]") -> None:
@@ -160,6 +170,7 @@ def _watch(booking: Booking, info: BookingInfo, child: "subprocess.Popen[bytes]"
         with suppress(subprocess.TimeoutExpired):
             child.wait(min(left, POLL_SECONDS))
             return
+        _descendants(child)
         with suppress(HeadwayError):  # The booking stands while the server is away.
             info = booking.show()
         before, left = left, _left(info)

@@ -1,5 +1,6 @@
 """`user` and `usage`."""
 
+import re
 from typing import Any
 
 import click
@@ -9,13 +10,20 @@ from headway.cli import parameters as p
 from headway.cli.output import local_time, print_json, print_lines, print_table, say
 from headway.client.client import Client
 from headway.client.submission import Time, past
+from headway.model.errors import BadInputError
 from headway.model.units import format_duration, format_hours, parse_duration
 from headway.model.views import Invitation, UserInfo
 
 _NONE = "none"
-_HOURS = p.Parsed(
-    "n|none", lambda text: _NONE if text == _NONE else p.COUNT.convert(text, None, None)
-)
+
+
+def _hours(text: str) -> float | str:
+    if text != _NONE and not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,6})?", text):
+        raise BadInputError(f"{text!r} is not a number of hours. Write it like 200, 0.5 or none.")
+    return _NONE if text == _NONE else float(text)
+
+
+_HOURS = p.Parsed("n|none", _hours)
 _AHEAD = p.Parsed("duration|none", lambda text: _NONE if text == _NONE else parse_duration(text))
 _PAST = p.Parsed("time", past)
 
@@ -149,7 +157,7 @@ def _row(info: UserInfo) -> list[object]:
     limits = info.limits
     parts = [] if limits.ahead is None else [f"{format_duration(limits.ahead)} ahead"]
     times = {"CPU": limits.cpu_time, "GPU": limits.gpu_time}
-    parts += (f"{format_hours(x)} {kind} hours" for kind, x in times.items() if x is not None)
+    parts += (format_hours(x, kind) for kind, x in times.items() if x is not None)
     freely = "anything, as administrator" if info.admin else "anything"
     return [info.name, info.account, local_time(info.added), ", ".join(parts) or freely]
 

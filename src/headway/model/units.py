@@ -63,8 +63,10 @@ def format_duration(seconds: float) -> str:
     return "".join(parts[:2])
 
 
-def format_hours(seconds: float) -> str:
-    return f"{seconds / 3600:,.2f}".rstrip("0").rstrip(".")
+def format_hours(seconds: float, of: str = "") -> str:
+    """Write `1.5`, or `1.5 GPU hours`."""
+    hours = f"{seconds / 3600:,.2f}".rstrip("0").rstrip(".")
+    return f"{hours} {of} hour{'s' * (hours != '1')}" if of else hours
 
 
 def format_size(size: int) -> str:

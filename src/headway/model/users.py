@@ -18,8 +18,9 @@ class Caller(Struct, frozen=True):
     def admin(self) -> bool:
         return not self.account.guest
 
-    def may_touch(self, owner: str) -> bool:
-        return self.admin or owner == self.name
+    def may_touch(self, owner: str, account: Account | None = None) -> bool:
+        """A name may have been given out again, and must not bring the old account with it."""
+        return self.admin or (owner == self.name and account in (None, self.account))
 
 
 class Allowance(Struct, frozen=True):

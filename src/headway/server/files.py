@@ -2,10 +2,13 @@
 
 import errno
 import os
+import select
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from math import inf
 
 from msgspec import DecodeError, msgpack
 
@@ -19,6 +22,7 @@ from headway.worker.errands import Done, Errand
 ANSWER_SECONDS = 10.0
 IDLE_SECONDS = 30.0
 
+_LOOK_SECONDS = 0.05
 _READ_BYTES = 1 << 20
 
 
@@ -54,11 +58,15 @@ class _Deputy:
     def __init__(self) -> None:
         self._turn = threading.Lock()
         self._current: Deputation | None = None
+        self._hung_until = -inf
+        """A file system that hangs may hold up its caller once, and not at every errand."""
 
     def run(self, account: Account, errand: Errand) -> Done:
         with self._turn:
             if self._current and (done := self._ask(self._current, errand)):
                 return done
+            if time.monotonic() < self._hung_until:
+                raise AccountError(f"the files of {account.name} do not answer")
             self._current = fresh = Deputation(account)
             if done := self._ask(fresh, errand):
                 return done
@@ -74,11 +82,23 @@ class _Deputy:
         with suppress(OSError, DecodeError):
             deputy.socket.settimeout(ANSWER_SECONDS)
             deputy.socket.sendall(pack(msgpack.encode(errand)))
-            while data := deputy.socket.recv(_READ_BYTES):
+            while self._speaks(deputy) and (data := deputy.socket.recv(_READ_BYTES)):
                 for frame in unpacker.feed(data):
                     return msgpack.decode(frame, type=Done)
         self._dismiss()
         return None
+
+    def _speaks(self, deputy: Deputation) -> bool:
+        """Its account can stop it, and sudo then stops too. That is not waited for."""
+        patient_until, poller = time.monotonic() + ANSWER_SECONDS, select.poll()
+        poller.register(deputy.socket, select.POLLIN)
+        while not poller.poll(_LOOK_SECONDS * 1000):
+            if os.waitid(os.P_PID, deputy.process.pid, os.WSTOPPED | os.WNOHANG):
+                return False
+            if time.monotonic() > patient_until:
+                self._hung_until = time.monotonic() + IDLE_SECONDS
+                return False
+        return True
 
     def _dismiss(self) -> None:
         if self._current:

@@ -121,7 +121,7 @@ class Prover:
                 with suppress(HeadwayError):
                     await asyncio.to_thread(self._files.run, account, ClearProbe(probe))
             round.over.set()
-        for worker in round.waiting:
+        for worker in round.waiting if probe else ():
             self._answers.setdefault(round.folder, {})[worker] = (time.monotonic(), None)
 
     def _screen(self, event: Reported) -> None:

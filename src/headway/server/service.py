@@ -101,7 +101,7 @@ class Service:
     def own(self, caller: Caller, reference: JobReference) -> int:
         """A job that the caller may change."""
         id = self.resolve(caller, reference)
-        _check_owner(caller, f"Job {id}", self.reader.info(id).user, "change it")
+        _check_job_owner(caller, id, self.reader.spec(id), "change it")
         return id
 
     def job(self, caller: Caller, reference: JobReference, index: int | None = None) -> Job:
@@ -112,7 +112,7 @@ class Service:
 
     def tail(self, caller: Caller, job: Job) -> views.Tail:
         def tail(attempt: Attempt) -> str:
-            if caller.may_touch(job.spec.user):
+            if caller.may_touch(job.spec.user, job.spec.account):
                 with suppress(RefusedError):
                     return Log(self.home, self.reader, self.files, job, Stream.STDERR).tail(attempt)
             return ""
@@ -206,7 +206,7 @@ class Service:
         self, caller: Caller, job: Job, stream: Stream, selection: Selection, cursor: Cursor
     ) -> Piece:
         """The next piece of a log. When following, it waits a while for there to be one."""
-        _check_owner(caller, f"Job {job.id}", job.spec.user, "read its logs")
+        _check_job_owner(caller, job.id, job.spec, "read its logs")
         log = Log(self.home, self.reader, self.files, job, stream)
         log.check(job, selection)
         deadline = time.monotonic() + FOLLOW_SECONDS
@@ -272,7 +272,8 @@ class Service:
         try:
             await asyncio.to_thread(self.files.run, caller.account, FindFolder(cwd))
         except OSError as error:
-            if not submission.cwd_stated:
+            barred = isinstance(error, PermissionError) and not spec.portable
+            if barred or not submission.cwd_stated:
                 raise RefusedError(_unusable_folder(cwd, error, apart)) from None
         await self.prover.settle(spec.shape)
         return spec, definition
@@ -307,6 +308,15 @@ def _amendment(terms: NewTerms) -> Amendment:
 def _check_owner(caller: Caller, subject: str, owner: str, verb: str) -> None:
     if not caller.may_touch(owner):
         raise ForbiddenError(f"{subject} is {owner}'s. Only they and the administrator may {verb}.")
+
+
+def _check_job_owner(caller: Caller, id: int, spec: JobSpec, verb: str) -> None:
+    _check_owner(caller, f"Job {id}", spec.user, verb)
+    if not caller.may_touch(spec.user, spec.account):
+        raise ForbiddenError(
+            f"Job {id} is of an earlier {caller.name}, whose account was {spec.account.name}. "
+            f"Only the administrator may {verb}."
+        )
 
 
 def _unusable_folder(cwd: bytes, error: OSError, as_user: bool) -> str:

@@ -9,7 +9,15 @@ import tempfile
 
 from headway.model.users import Account
 
-COMMAND = (sys.executable, "-I", "-m", "headway.worker.deputy")
+
+def _python() -> str:
+    """sudo compares names, and a virtual environment has several for the one program."""
+    plain = os.path.join(os.path.dirname(sys.executable), "python")
+    same = os.path.exists(plain) and os.path.samefile(plain, sys.executable)
+    return plain if same else sys.executable
+
+
+COMMAND = (_python(), "-I", "-m", "headway.worker.deputy")
 
 
 class AccountError(Exception):

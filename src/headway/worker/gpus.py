@@ -21,6 +21,7 @@ class GpuWatch:
     def __init__(self, ids: Iterable[str]) -> None:
         """It watches those that the driver knows, which may be none."""
         self._handles: dict[str, Any] = {}
+        self._found: dict[str, Holder] = {}
         if ids := list(ids):
             import pynvml
 
@@ -44,6 +45,8 @@ class GpuWatch:
             except self._nvml.NVMLError as error:
                 if getattr(error, "value", None) == self._nvml.NVML_ERROR_GPU_IS_LOST:
                     found[id] = Holder("a fault: the driver has lost it")
+                elif id in self._found:  # No answer is no sign that it has come free.
+                    found[id] = self._found[id]
                 continue
             if pids and id in given_out:
                 ours = ours or set(
@@ -53,6 +56,7 @@ class GpuWatch:
                 pids = [pid for pid in pids if pid not in ours and psutil.pid_exists(pid)]
             if holder := _describe(pids):
                 found[id] = holder
+        self._found = found
         return found
 
     def _handle(self, id: str) -> Any:

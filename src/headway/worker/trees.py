@@ -25,6 +25,7 @@ _KERNEL_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children
 _KILL_INTERVAL_SECONDS = 0.01
 _DEPUTY_SECONDS = 10.0
 _PAGE_BYTES = 4096
+_DAEMONS = {"headway.server", "headway.engines.local"}
 
 ChildLister = Callable[[int], list[int]]
 
@@ -52,6 +53,19 @@ def own_children() -> list[int]:
     """The children of this process, which must start and adopt them on its main thread."""
     pid = os.getpid()
     return _thread_children(pid, pid) if _KERNEL_LISTS_CHILDREN else child_lister()(pid)
+
+
+def reap_orphans(but: int) -> list[int]:
+    """Returns the children that are left."""
+    return [pid for pid in own_children() if pid == but or not os.waitpid(pid, os.WNOHANG)[0]]
+
+
+def is_daemon(pid: int) -> bool:
+    """Whether it is a server of Headway's, or its local worker."""
+    try:
+        return not _DAEMONS.isdisjoint(psutil.Process(pid).cmdline())
+    except psutil.Error:
+        return False
 
 
 def with_descendants(roots: Iterable[int], children: ChildLister) -> list[int]:
@@ -97,15 +111,12 @@ def kill_descendants() -> None:
         time.sleep(_KILL_INTERVAL_SECONDS)
 
 
-def marked(identity: str) -> list[int]:
-    """The processes that bear a mark of this identity, and all below them."""
-    roots = [pid for pid in psutil.pids() if (mark_on(pid) or "").startswith(f"{identity}/")]
-    return with_descendants(roots, child_lister())
-
-
 def kill_marked(identity: str) -> None:
     """Kill what is left of a worker that died together with its guard."""
-    while send_signal(marked(identity), signal.SIGKILL):
+    while True:
+        roots = [pid for pid in psutil.pids() if (mark_on(pid) or "").startswith(f"{identity}/")]
+        if not send_signal(with_descendants(roots, child_lister()), signal.SIGKILL):
+            return
         time.sleep(_KILL_INTERVAL_SECONDS)
 
 

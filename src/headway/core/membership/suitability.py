@@ -4,7 +4,7 @@ from headway.core.events import Shared
 from headway.core.planning.calendar import Column
 from headway.core.roster import Worker
 from headway.core.world import World
-from headway.model.jobs import Promise
+from headway.model.jobs import BookingState, Promise
 from headway.model.messages import Holder
 
 
@@ -14,11 +14,10 @@ def note_folder(world: World, news: Shared) -> None:
     traits, key = column.traits, (news.account, news.folder)
     if news.shared is None:
         traits.folders.pop(key, None)
-    elif (traits.folders.get(key), traits.unusable.get(news.account)) != (
-        news.shared,
-        news.problem,
-    ):
-        traits.folders[key] = news.shared
+        return
+    shared = news.shared and not traits.apart
+    if (traits.folders.get(key), traits.unusable.get(news.account)) != (shared, news.problem):
+        traits.folders[key] = shared
         traits.unusable.pop(news.account, None)
         if news.problem:
             traits.unusable[news.account] = news.problem
@@ -38,16 +37,31 @@ def note_accounts(world: World, newcomer: Worker) -> None:
 
 
 def note_occupied(world: World, worker: Worker, gpus: dict[str, Holder]) -> None:
-    """Tasks are planned again around such a GPU. A booking keeps it, and is at risk."""
-    if gpus == worker.occupied:
-        return
-    identity, worker.occupied = worker.profile.identity, gpus
-    world.calendar.withhold(identity, frozenset(gpus))
-    column = world.calendar.columns[identity]
-    world.unplan_rows(column, lambda row: not gpus.keys().isdisjoint(column.place_of(row).gpus))
-    world.doubt_promises_on(identity)
-    world.holds.clear()
-    doubt_unkept_promises(world)
+    if gpus != worker.occupied:
+        worker.occupied = gpus
+        withhold_occupied(world, worker)
+        world.doubt_promises_on(worker.profile.identity)
+
+
+def withhold_occupied(world: World, worker: Worker) -> None:
+    """Tasks are planned again around such a GPU. A booking keeps it, and is at risk.
+
+    The owner of an active booking is welcome to use it by hand, and is expected to leave with it.
+    """
+    calendar, identity, occupied = world.calendar, worker.profile.identity, worker.occupied
+    column, intruded = calendar.columns[identity], set(occupied)
+    for seat in column.planned.values() if occupied else ():
+        if (booking := world.bookings.get(seat.booking)) and booking.state is BookingState.ACTIVE:
+            theirs = (x for x in occupied if occupied[x].accounts == (booking.spec.account,))
+            intruded -= set(seat.places[0].gpus).intersection(theirs)
+    for room in calendar.rooms.values():
+        if inner := room.columns.get(identity):
+            calendar.withhold(inner, frozenset(occupied))
+    if calendar.withhold(column, frozenset(intruded)):
+        world.unplan_rows(column, lambda row: not intruded.isdisjoint(column.place_of(row).gpus))
+        world.doubt_promises_on(identity)
+        world.holds.clear()
+        doubt_unkept_promises(world)
 
 
 def doubt_unkept_promises(world: World) -> None:

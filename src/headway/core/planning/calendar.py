@@ -149,14 +149,15 @@ class Calendar(Room):
         self.add_column(column)
         self.loosened.append(column)
 
-    def withhold(self, worker: str, gpus: frozenset[str]) -> None:
-        """Place nothing more on these of a worker's GPUs, and on its others again."""
-        offer = self.columns[worker].layout.offer
-        layout = Layout(offer, gpus) if gpus else Layout.of(offer)
-        for room in (self, *self.rooms.values()):
-            if column := room.columns.get(worker):
-                column.layout, column.version = layout, column.version + 1
-                self.loosened.append(column)
+    def withhold(self, column: Column, gpus: frozenset[str]) -> bool:
+        """Place nothing more on these GPUs, and on the others again. Says if that is news."""
+        if gpus == column.layout.withheld:
+            return False
+        offer = column.layout.offer
+        column.layout = Layout(offer, gpus) if gpus else Layout.of(offer)
+        column.version += 1
+        self.loosened.append(column)
+        return True
 
     def open_seat(self, seat: Planned) -> None:
         """Give a booking's room its column on one worker."""

@@ -15,6 +15,7 @@ from math import inf
 from headway.core.jobs import Job
 from headway.core.planning.policies import QueuePolicy, Waiting
 from headway.core.planning.usage import Use
+from headway.core.tasks import Stage
 
 _Entry = tuple[float, float, int, Job]
 """Priority, cost and id, which sort it; and the job."""
@@ -60,7 +61,7 @@ class Queue:
             self.remove(job)
             self._entries[job.id] = entry
             insort(self._lines.setdefault(spec.user, []), entry)
-        more = (tasks := job.startable) - self._tasks.get(job.id, 0)
+        more = (tasks := job.tasks.counts[Stage.READY]) - self._tasks.get(job.id, 0)
         self._tasks[job.id], self._waiting[spec.user] = (
             tasks,
             self._waiting.get(spec.user, 0) + more,

@@ -9,7 +9,7 @@ from headway.model.users import Account
 
 class Traits:
     __slots__ = (
-        *("_assumed", "closed", "failing", "folders", "names"),
+        *("_assumed", "apart", "closed", "failing", "folders", "names"),
         *("priority", "takes_guests", "unusable", "until"),
     )
 
@@ -28,8 +28,11 @@ class Traits:
         """Whether it shares each of the server's folders that it has been asked about."""
         self.unusable: dict[Account, str] = {}
         """Why it cannot run commands under these accounts."""
-        local = not (profile.joined or profile.run_as_user)
-        self._assumed = False if profile.no_shared_fs else local or None
+        self.apart = profile.no_shared_fs
+        """It shares nothing. With `--run-as-user` it is still asked, for the account's sake."""
+        self._assumed: bool | None = None
+        if not profile.run_as_user and (self.apart or not profile.joined):
+            self._assumed = not self.apart
 
     def needs_proof(self, account: Account) -> bool:
         return self._assumed is None and (self.takes_guests or not account.guest)

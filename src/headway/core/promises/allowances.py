@@ -22,7 +22,7 @@ def check_allowance(
             held = sum(_amount(x.spec, kind) * (x.end - max(x.start, world.now)) for x in theirs)
             if held + more > limit:
                 raise RefusedError(
-                    f"{spec.user} may have {format_hours(limit)} {kind[:3].upper()} hours booked "
+                    f"{spec.user} may have {format_hours(limit, kind[:3].upper())} booked "
                     f"at a time, has {format_hours(held)}, and this would add {format_hours(more)}."
                 )
 

@@ -36,7 +36,7 @@ def admit(world: World, job: Job) -> None:
             raise RefusedError(f"It waits for job {other.id}, which {reason}.")
     if not world.columns_for(spec.shape):
         raise RefusedError(
-            "A deadline is promised only on workers that are present. "
+            "A deadline is promised only on workers that could run the job today. "
             + why_nowhere(world, spec.shape)
         )
     planner = Planner(world, spec.user, spec.force)

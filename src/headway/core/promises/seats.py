@@ -9,6 +9,7 @@ from math import inf
 from msgspec.structs import replace
 
 from headway.core.alarms import Subject
+from headway.core.membership.suitability import withhold_occupied
 from headway.core.planning.calendar import Column
 from headway.core.planning.leases import LATE_SECONDS, Course, Lease, Place, Planned
 from headway.core.planning.mapper import Places
@@ -43,6 +44,7 @@ def close(world: World, booking: Booking, state: BookingState) -> None:
     """End a booking. What is still in it becomes ordinary work."""
     for seat in world.calendar.seats_of(booking.id):
         world.calendar.unplan(seat)
+        withhold_occupied(world, world.roster.workers[seat.worker])
     for lease in leases_in(world, booking):
         course = replace(lease.course, kept_memory=0)
         world.amend(lease, booking=0, booked_until=-inf, course=course)
@@ -87,6 +89,8 @@ def _tend(world: World, booking: Booking) -> None:
     if now >= booking.start:
         booking.state = BookingState.ACTIVE
         waiting = [seat for seat in held if not _open(world, seat)]
+        for seat in held:
+            withhold_occupied(world, world.roster.workers[seat.worker])
     absent = [s for s in held if not world.roster.workers[s.worker].trusted(now)]
     late = [seat for seat in waiting if now >= seat.course.start + LATE_SECONDS]
     booking.trouble = None
@@ -96,7 +100,7 @@ def _tend(world: World, booking: Booking) -> None:
         worker = world.roster.workers[absent[0].worker]
         how = "has left" if worker.leaving else "is out of contact"
         booking.trouble = f"{worker.profile.name} {how}."
-    elif intruder := _intruder(world, booking, held):
+    elif intruder := _intruder(world, held):
         booking.trouble = intruder
     elif late:
         booking.trouble = f"What ran on {world.roster.name(late[0].worker)} has not yet made way."
@@ -110,12 +114,10 @@ def _tend(world: World, booking: Booking) -> None:
     world.alarms.set(Subject.BOOKING, booking.id, min(time for time in times if time > now))
 
 
-def _intruder(world: World, booking: Booking, held: list[Planned]) -> str | None:
-    """Once it has begun, its owner is welcome to use it by hand."""
-    welcome = (booking.spec.account,) if booking.state is BookingState.ACTIVE else None
+def _intruder(world: World, held: list[Planned]) -> str | None:
     for seat in held:
         worker = world.roster.workers[seat.worker]
-        taken = (id for id, holder in worker.occupied.items() if holder.accounts != welcome)
+        taken = sorted(world.calendar.columns[seat.worker].layout.withheld)
         if holders := worker.holders(id for id in taken if id in seat.places[0].gpus):
             return f"On {worker.profile.name}, {'; '.join(holders)}."
     return None
