@@ -4,7 +4,7 @@ import compileall
 import sys
 
 import headway
-from benchmarks import calendar, cluster, one_machine, traces
+from benchmarks import calendar, cluster, one_machine, traces, workflows
 
 BENCHMARKS = {
     "throughput": one_machine.throughput,
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "cluster": cluster.throughput,
     "crowd": cluster.crowd,
     "recovery": cluster.recovery,
+    "workflows": workflows.placement,
     "planning": calendar.planning,
     "booking-ahead": calendar.throughput_with_a_booking,
     "slowdowns": traces.slowdowns,

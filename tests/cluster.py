@@ -1,6 +1,6 @@
 """A cluster in memory, on a virtual clock: the real scheduler, sessions, store and worker machines.
 
-Only processes and the network are imitated. Every invariant is checked after every event.
+Only processes, files and the network are imitated. Every invariant is checked after every event.
 """
 
 import sqlite3
@@ -16,20 +16,35 @@ from headway.core.sessions import Sessions
 from headway.model.bookings import BookingSpec
 from headway.model.commands import Command
 from headway.model.errors import HeadwayError
+from headway.model.files import Input, Reads
 from headway.model.jobs import Failure, JobSpec, Outcome, Preempt
 from headway.model.limits import MAX_NUMBER
-from headway.model.messages import Holder, Occupied, Profile
+from headway.model.messages import Holder, Occupied, Prefetch, Profile
 from headway.model.resources import Needs, Offer, Shape
 from headway.model.users import Account, Allowance
+from headway.sim.transfers import Link
 from headway.store.archive import with_its_jobs
 from headway.store.migrations import MIGRATIONS
 from headway.store.reader import Reader
 from headway.store.writer import Definition, Writer
-from headway.worker.events import Exited, Sign, Signal, Spawn, Spawned
+from headway.worker.events import (
+    Abandon,
+    Chore,
+    Collect,
+    Collected,
+    Exited,
+    Sign,
+    Signal,
+    Spawn,
+    Spawned,
+    Stage,
+)
 from headway.worker.machine import WorkerMachine
 from headway.worker.uplink import Uplink
 
 GB = 1 << 30
+MB = 1_000_000
+FOLDER = b"/home/u"
 ADMIN, ANY = Account(), Allowance()
 
 
@@ -84,6 +99,8 @@ class Worker:
         self.cluster, self.profile = cluster, profile
         self.machine = WorkerMachine(profile.offer)
         self.uplink = Uplink(profile, self.machine, until=cluster.now + lifetime)
+        self.link = Link(cluster.bandwidth)
+        self.uploads = {}
         self.processes = {}
         self.history = []
         self.inbox = []
@@ -115,15 +132,26 @@ class Worker:
         self.cluster.post([events.Shared(self.profile.identity, account, folder, shared, problem)])
         self.cluster.run_for(0)
 
+    def has(self, **megabytes):
+        self.handle([self.link.keep(named(megabytes))])
+        self.cluster.run_for(0)
+
+    @property
+    def fetched(self):
+        return self.machine.stock.bytes_fetched / MB
+
     def next_wake(self):
         if self.frozen:
             return inf
         ends = [process.due for process in self.processes.values()]
+        ends += [self.link.next_wake(), *(due for due, _ in self.uploads.values())]
         return -inf if self.inbox else min(self.machine.next_wake(), self.uplink.next_wake(), *ends)
 
     def turn(self):
         now = self.cluster.now
-        happened = []
+        happened = self.link.advance(now)
+        for key in [key for key, (due, _) in self.uploads.items() if due <= now]:
+            happened.append(self.uploads.pop(key)[1])
         for key, process in list(self.processes.items()):
             if process.due <= now:
                 self.history += self.processes.pop(key).stretch(now)
@@ -152,11 +180,28 @@ class Worker:
                         self.cluster.saved[action.key[:2]] += process.done(now)
                     self.history += process.stretch(now)
                     process.receive(action.sign, now)
+            elif isinstance(action, Chore):
+                caused += self.do(action, now)
             else:
                 self.uplink.report(action, now)
         self.machine.check_invariants()
         if caused:
             self.handle(caused)
+
+    def do(self, chore, now):
+        if isinstance(chore, Stage):
+            inputs = self.cluster.inputs(*chore.key[:2]) if chore.grant.terms.sandbox else {}
+            self.link.fetch(inputs, now, chore.key)
+        elif isinstance(chore, Prefetch):
+            for index in chore.indexes:
+                self.link.fetch(self.cluster.inputs(chore.job, index), now)
+        elif isinstance(chore, Collect):
+            due = now + self.cluster.upload_seconds
+            self.uploads[chore.key] = (due, Collected(chore.key, chore.outcome))
+        elif isinstance(chore, Abandon):
+            self.link.abandon(chore.key)
+            self.uploads.pop(chore.key, None)
+        return self.link.advance(now)
 
 
 class Job:
@@ -255,11 +300,14 @@ class Cluster:
         self.policies = Policies()
         self.clock_error = 0.0
         """How far the server's wall clock is from the true time."""
+        self.bandwidth = 100 * MB
+        self.upload_seconds = 0.0
         self.frames_down = 0
         self.delays = lambda: [0.0]
         """For each frame, after how long each copy of it arrives."""
         self.crash_before_sending = False
         self._behaviours = {}
+        self._inputs = {}
         self._in_flight = []
         self._count = 0
         self.restart_server()
@@ -304,7 +352,10 @@ class Cluster:
         return self.add_worker(cpus, gpus=gpus, name=name, lifetime=lifetime, traits=traits)
 
     def submit(self, *, at=None, run=1e9, code=0, stubborn=False, tasks=1, user="u", **terms):
-        """`run` and `code` are values, or functions of a task's index and attempt."""
+        """`run` and `code` are values, or functions of a task's index and attempt.
+
+        `inputs` has the megabytes of each file by its name, or is a function of the index.
+        """
         if at is not None:
             self.run_until(at)
         needs = _needs(terms)
@@ -315,7 +366,15 @@ class Cluster:
             terms[kind] = tuple(job.id for job in terms.get(kind, ()))
         terms = {"indexes": f"1-{tasks}", "grace": 0.0} | terms
         self._behaviours[self.scheduler.world.counters.job + 1] = (run, code, stubborn)
-        spec = JobSpec(user, "job", needs=needs, **terms)
+        if inputs := terms.pop("inputs", None):
+            files = [named(inputs(x + 1) if callable(inputs) else inputs) for x in range(tasks)]
+            self._inputs[self.scheduler.world.counters.job + 1] = files
+            columns = zip(
+                *(each.items() for each in files[: None if callable(inputs) else 1]), strict=True
+            )
+            reads = tuple(Reads(False, *zip(*column, strict=True)) for column in columns)
+            terms |= {"portable": FOLDER, "declares_files": True, "reads": reads}
+        spec = JobSpec(user, terms.pop("name", "job"), needs=needs, **terms)
         job = Job(self, self.ask(events.Submit(spec)))
         self.specs[job.id] = spec
         return job
@@ -362,6 +421,9 @@ class Cluster:
     def behaviour(self, key):
         return [v(key.task, key.attempt) if callable(v) else v for v in self._behaviours[key.job]]
 
+    def inputs(self, job, index):
+        return self._inputs[job][index - 1] if job in self._inputs else {}
+
     def new_peer(self):
         self._count += 1
         return f"id{self._count}"
@@ -399,6 +461,10 @@ class Cluster:
             self.frames_down += 1
             self.carry(next(w for w in self.workers if w.peer == peer), peer, frame, up=False)
         return actions.answers
+
+
+def named(megabytes):
+    return {Input("", x.encode()).name(FOLDER): int(size * MB) for x, size in megabytes.items()}
 
 
 def _needs(terms):

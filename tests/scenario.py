@@ -5,14 +5,16 @@ from contextlib import contextmanager, suppress
 
 from headway.core import events
 from headway.model.errors import HeadwayError
-from tests.cluster import GB
+from tests.cluster import GB, MB
 
 MODES = ["auto", "auto", "auto", "pause", "checkpoint", "restart", "never"]
 
 
 class Scenario:
-    def __init__(self, cluster, seed, fallible=True, modes=MODES):
+    def __init__(self, cluster, seed, fallible=True, modes=MODES, files=False):
         """Unless it is `fallible`, no task fails or passes its limit."""
+        self.files = files
+        cluster.upload_seconds = random.Random(seed).choice([0, 0.01, 3]) * files
         self.cluster, self.random, self.jobs, self.bookings = cluster, random.Random(seed), [], []
         self.fallible, self.modes = fallible, modes
         self.promises = [self.book, self.change_booking, self.promise, self.promise]
@@ -21,6 +23,7 @@ class Scenario:
             self.add_worker(name)
 
     def add_worker(self, name, **more):
+        more["traits"] = more.get("traits", {}) | {"no_shared_fs": self.files and name != "b"}
         return self.cluster.add_worker(cpus=4, memory=8 * GB, gpus=2, name=name, licence=1, **more)
 
     def visitor(self):
@@ -38,6 +41,10 @@ class Scenario:
     def use_gpus_by_hand(self):
         gpus = self.random.choice([(), (), ("0",), ("0", "1")])
         self.random.choice(self.cluster.workers).used_by_hand(*gpus, by=self.random.choice("uw"))
+
+    def change_bandwidth(self):
+        link = self.random.choice(self.cluster.workers).link
+        link.bandwidth = self.random.choice([10, 100, 1000]) * MB
 
     def administer(self):
         order = self.random.choice([events.Drain, events.Reinstate, events.Reinstate])
@@ -73,6 +80,10 @@ class Scenario:
         for kind in ("after", "after_any", "after_each"):
             if self.jobs and self.random.random() < 0.2:
                 terms[kind] = [pick(self.jobs)]
+        if self.files:
+            size, own = pick([0.1, 5, 300]), pick([0.1, 20])
+            shared = {pick("pq"): size}
+            terms["inputs"] = pick([None, shared, lambda index: shared | {f"own{index}": own}])
         terms |= stated
         if terms["time"] is None and (terms["preempt"] == "never" or "deadline" in terms):
             terms["time"] = 61

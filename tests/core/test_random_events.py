@@ -16,13 +16,14 @@ SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_all_work_ends_with_one_result_whatever_happens(cluster, seed):
-    scenario = Scenario(cluster, seed)
+    scenario = Scenario(cluster, seed, files=seed % 7 < 3)
     if seed % 2:
         scenario.unreliable_network()
 
     faults = [scenario.server_fault, scenario.worker_fault]
     faults += [scenario.visitor, scenario.administer] * (seed % 4 < 2)
     faults += [scenario.use_gpus_by_hand] * (seed % 5 < 2)
+    faults += [scenario.change_bandwidth] * scenario.files
     scenario.play([scenario.submit, scenario.request] * 3 + faults + scenario.promises * (seed % 3))
     scenario.calm_down()
 
@@ -35,7 +36,7 @@ def test_all_work_ends_with_one_result_whatever_happens(cluster, seed):
 
 @pytest.mark.parametrize("seed", SEEDS[::4])
 def test_server_crashes_alone_repeat_nothing(cluster, seed):
-    scenario = Scenario(cluster, seed, fallible=False, modes=["auto", "pause"])
+    scenario = Scenario(cluster, seed, fallible=False, modes=["auto", "pause"], files=seed % 3 == 0)
     cluster.delays = lambda: [0.01]
 
     scenario.play([scenario.submit, scenario.server_fault])
@@ -48,7 +49,8 @@ def test_server_crashes_alone_repeat_nothing(cluster, seed):
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_no_accepted_promise_is_late_and_no_refusal_leaves_a_trace(cluster, seed):
-    scenario = Scenario(cluster, seed, fallible=False)
+    scenario = Scenario(cluster, seed, fallible=False, files=seed % 3 == 0)
+    cluster.upload_seconds = 0  # No plan counts the time that outputs take.
     scenario.bookings.append(cluster.book(cpus=2, gpus=1, start=50, end=80))
 
     scenario.play(
@@ -65,7 +67,7 @@ def test_no_accepted_promise_is_late_and_no_refusal_leaves_a_trace(cluster, seed
 
 def test_the_same_events_give_the_same_history():
     def history():
-        scenario = Scenario(Cluster(), seed=1)
+        scenario = Scenario(Cluster(), seed=1, files=True)
         scenario.unreliable_network()
         scenario.play(
             [scenario.submit, scenario.request, scenario.worker_fault, *scenario.promises]

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from headway.sim.results import Summary
 
 _POLICIES = ("fair", "fcfs", "easy", "conservative")
+_PLACEMENTS = ("earliest-finish", "least-transfer", "round-robin")
 _MAX_CPUS_PER_NODE = 100_000_000
 
 
@@ -68,7 +69,9 @@ _RATE = p.Parsed("rate", _rate)
 )
 @click.option("--memory-per-cpu", type=p.SIZE, help="What a batch job holds, and must save.")
 @click.option("--suspend-rate", type=_RATE, help="Memory saved per second.  [default: 32M]")
-@click.option("--bandwidth", type=_RATE, help="How fast a checkpoint moves.  [default: at once]")
+@click.option("--bandwidth", type=_RATE, help="How fast files move.  [default: at once]")
+@click.option("--placement", type=click.Choice(_PLACEMENTS), help="[default: earliest-finish]")
+@click.option("--no-stealing", is_flag=True, help="Leave queued tasks in their lanes.")
 @click.option("--schedule", type=click.Path(), help="Write each job's times to this CSV file.")
 @click.option("--report", type=click.Path(), help="Write a page with charts to this HTML file.")
 @p.json_option
@@ -82,12 +85,13 @@ def simulate(
 ) -> None:
     """Replay traces through the real scheduler. It needs no server.
 
-    It reads SWF, Haizea's LWF and the output of `sacct --parsable2`, plain or gzipped.
+    It reads SWF, Haizea's LWF, WfFormat and the output of `sacct --parsable2`, plain or gzipped.
 
     \b
     Examples:
       headway simulate history.txt --policy easy --policy fair --report report.html
       headway simulate history.txt --cluster 18x32 --schedule schedule.csv
+      headway simulate montage.json --cluster 4x4 --bandwidth 100M --placement round-robin
     """
     from headway.sim import results, study
     from headway.sim.readers import read_trace

@@ -51,11 +51,23 @@ _job_options = p.combine(
     click.option("--retries", type=p.whole_number(0, MAX_RETRIES), help="Rerun a task that fails."),
     click.option("--no-rerun", is_flag=True, help="If its worker is lost, fail and do not rerun."),
     click.option("--grace", type=p.DURATION, help="From SIGTERM to SIGKILL.  [default: 10s]"),
-    click.option("--sandbox", is_flag=True, help="It needs no files, so any worker will do."),
+    click.option(
+        "--input",
+        metavar="[ROOT:]PATH",
+        type=_FILE,
+        multiple=True,
+        help="A file or folder that it reads.",
+    ),
+    click.option(
+        "--output", type=_FILE, multiple=True, help="One that it makes. Implies --sandbox."
+    ),
+    click.option("--sandbox", is_flag=True, help="It needs only its inputs: any worker will do."),
     click.option("--stdout", type=_FILE, help="Write standard output to this file."),
     click.option("--stderr", type=_FILE, help="Write standard error to this file."),
     click.option("--name", help="A name for listings.  [default: the program's]"),
-    click.option("--cwd", type=_FILE, help="The working folder.  [default: this one]"),
+    click.option(
+        "--cwd", metavar="[ROOT:]PATH", type=_FILE, help="The working folder.  [default: this one]"
+    ),
     click.option("--env", type=p.VARIABLE, multiple=True, help="Set a variable for the command."),
     click.option("--clean-env", is_flag=True, help="Inherit only HOME, LANG, LOGNAME, PATH, USER."),
     click.option("--shell", is_flag=True, help="Run the command as a line of /bin/sh."),
@@ -78,6 +90,7 @@ def submit(command: list[str], dry_run: bool, wait: bool, as_json: bool, **given
       headway submit --each-row runs.csv --gpus 1 -- python train.py --lr {lr}
       headway submit --each-line files.txt --shell -- 'gzip -c {line} > {line}.gz'
       headway submit --time 6h --deadline 'tomorrow 9:00' --gpus 2 -- ./final-run
+      headway submit --array 1-9 --input data --output out/{index} -- fit data out/{index}
       headway submit --after last --wait -- python summarise.py
     """
     options = _options(given)

@@ -70,13 +70,15 @@ def job_lines(job: JobDetails) -> Iterator[str]:
     yield from fields(
         Command=job.command,
         Folder=job.cwd,
+        Inputs=shlex.join(job.inputs),
+        Outputs=shlex.join(job.outputs),
         Tasks=f"{job.tasks:,} ({_shorten(job.indexes)}): {tally(job)}" if job.tasks > 1 else None,
         Needs=_needs(Needs(job.cpus, job.memory or 0, job.gpus), job.resources, job.time),
         Order="; ".join(f"{how} {', '.join(map(str, ids))}" for how, ids in after.items() if ids),
         Options=" ".join(
             [f"--{name} {value}" for name, value in terms.items() if value]
             + ["--no-rerun"] * job.no_rerun
-            + ["--sandbox"] * job.sandbox
+            + ["--sandbox"] * (job.sandbox and not job.outputs)
             + ["--now"] * job.now
         ),
         From=local_time(job.not_before, full=True),
@@ -111,6 +113,7 @@ def task_lines(task: TaskDetails, reason: Reason) -> Iterator[str]:
         needs = Needs(attempt.cpus, attempt.memory or 0, len(attempt.gpus))
         yield from ("", f"Attempt {attempt.attempt} on {attempt.worker}")
         yield from fields(
+            Placed=attempt.placed,
             Started=local_time(attempt.started),
             Elapsed=elapsed(attempt),
             Needs=_needs(needs, attempt.resources, attempt.time),

@@ -1,6 +1,7 @@
 """The options of a worker, which `server start` and `worker start` share."""
 
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import click
 
 from headway.cli import parameters as p
 from headway.model.errors import BadInputError
+from headway.model.files import ROOT_NAME, root_variable
 from headway.model.limits import MAX_NUMBER
 from headway.model.names import check_label, check_name
 from headway.model.options import WorkerOptions
@@ -15,6 +17,21 @@ from headway.model.options import WorkerOptions
 _MAX_GPUS = 1024
 NAME = p.Parsed("name", lambda name: check_name(name, "worker"))
 _LABEL = p.Parsed("label", check_label)
+
+
+def _root(text: str) -> tuple[str, str]:
+    name, _, path = text.partition("=")
+    if not (re.fullmatch(ROOT_NAME, name) and path and path.isprintable()):
+        raise BadInputError(
+            f"{text!r} is not a root. Write it like data=/scratch/data, with a name of letters, "
+            "digits, '_' and '-'."
+        )
+    if not os.path.isdir(path := os.path.abspath(os.path.expanduser(path))):
+        raise BadInputError(f"{path} is not a folder.")
+    return name, path
+
+
+_ROOT = p.Parsed("name=path", _root)
 
 
 def worker_options(function: p.F) -> p.F:
@@ -31,7 +48,11 @@ def worker_options(function: p.F) -> p.F:
         option("--rack", type=_LABEL, help="Where it stands. It counts as a label too."),
         option("--priority", type=p.whole_number(-MAX_NUMBER), help="Higher gets work first."),
         option("--workdir", type=click.Path(readable=False), help="Where it keeps its own files."),
-        option("--no-shared-fs", is_flag=True, help="Take only --sandbox jobs, in sandboxes."),
+        option(
+            "--root", type=_ROOT, multiple=True, help="Data that it has, for --input NAME:PATH."
+        ),
+        option("--cache-size", type=p.SIZE, help="For inputs and outputs.  [default: up to 20G]"),
+        option("--no-shared-fs", is_flag=True, help="Take only jobs that can run in a sandbox."),
         option("--run-as-user", is_flag=True, help="Run commands as their owners, through sudo."),
         option("--lifetime", type=p.DURATION, help="Leave after this long, and plan for that."),
         option("--idle-timeout", type=p.DURATION, help="Leave after this long without work."),
@@ -46,9 +67,13 @@ def read_worker_options(given: dict[str, Any]) -> WorkerOptions:
     resources, labels, workdir = given.pop("resource"), given.pop("label"), given.pop("workdir")
     if workdir and not workdir.isprintable():
         raise BadInputError(f"--workdir {workdir!r} has characters that are not plain text.")
+    roots = given.pop("root")
+    if len({root_variable(name) for name, _ in roots}) < len(roots):
+        raise BadInputError("Two roots have the same name, but for case or '-'. Rename one.")
     return WorkerOptions(
         **given,
         resources=dict(resources),
+        roots=dict(roots),
         labels=tuple(dict.fromkeys(labels)),
         workdir=workdir and os.path.abspath(workdir),
         visible_gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),

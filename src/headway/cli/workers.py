@@ -161,6 +161,8 @@ def _row(worker: MemberInfo) -> list[object]:
     notes = [f"GPU {gpu.id}: {gpu.holder}" for gpu in worker.gpus if gpu.holder]
     notes += [f"{name}: {free[name]}/{amount} free" for name, amount in worker.resources.items()]
     notes += [*worker.labels, *([f"rack {worker.rack}"] if worker.rack else [])]
+    notes += [f"root {name}" for name in worker.roots]
+    notes += [f"fetched {format_size(worker.bytes_fetched)}"] * bool(worker.bytes_fetched)
     notes += ["runs as each user"] * worker.run_as_user
     times = {"set aside until": worker.set_aside_until, "leaves at": worker.until}
     notes += [f"{what} {local_time(when)}" for what, when in times.items() if when]

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from math import isfinite
-from typing import Any, Protocol, TypedDict
+from typing import Any, Protocol, TypedDict, cast
 
 from headway.client import environment, lint
 from headway.client.transport import warn
 from headway.model.errors import BadInputError
+from headway.model.files import Input
 from headway.model.indexes import Indexes
 from headway.model.limits import MAX_NUMBER, MAX_TASKS
 from headway.model.names import JobReference, parse_booking, parse_job
@@ -59,6 +60,8 @@ class Options(Limits, total=False):
     nodes: int | None
     on: str | Iterable[str] | None
     prefer: str | Iterable[str] | None
+    input: Path | Iterable[Path] | None
+    output: Path | Iterable[Path] | None
     sandbox: bool
     not_before: Time | None
     deadline: Time | None
@@ -94,9 +97,12 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
     argv = [_raw(word) for word in ([command] if isinstance(command, str | bytes) else command)]
     if not argv:
         raise BadInputError("There is no command. Put it after the options, and after `--`.")
-    cwd = _folder(given.get("cwd"))
+    rooted = _declared(given["cwd"])[0] if "cwd" in given else b""
+    rooted *= bool(Input.parse(rooted).root)
+    cwd = _folder(None if rooted else given.get("cwd"))
+    inputs, outputs = (_declared(given.get(name, ())) for name in ("input", "output"))
     files = {name: _raw(given[name]) for name in ("stdout", "stderr") if name in given}
-    texts = [*argv, *files.values()]
+    texts = [*argv, *files.values(), *inputs, *outputs]
     sweep = _sweep(given, texts)
     env = {name: os.fsdecode(_raw(value)) for name, value in mapping(given, "env").items()}
 
@@ -113,6 +119,9 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
         argv=[to_text(word) for word in argv],
         cwd=to_text(cwd),
         cwd_stated="cwd" in given,
+        rooted=to_text(rooted) if rooted else None,
+        inputs=[to_text(path) for path in inputs],
+        outputs=[to_text(path) for path in outputs],
         env=environment.inherited(given.get("clean_env", False), env),
         umask=environment.umask(),
         resources=mapping(given, "resource"),
@@ -124,11 +133,20 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
     )
     for text in lint.check_placeholders(texts, sweep.get("columns", ()) if sweep else None):
         warn(text)
-    for option, values in {"--cwd": [cwd], "--env": [*map(os.fsencode, env.values())]}.items():
+    for option, values in {
+        "--cwd": [rooted or cwd],
+        "--env": [*map(os.fsencode, env.values())],
+    }.items():
         for text in lint.check_unfilled(option, values, sweep.get("columns", ())) if sweep else ():
             warn(text)
     for text in lint.check_script(argv[0].split() if submission.shell else argv, cwd):
         warn(text)
+    for path in outputs if sweep else ():
+        if b"{" not in path and not path.endswith(b"/"):
+            shown = path.decode(errors="replace")
+            warn(
+                f"Each task overwrites --output {shown}. Put {{index}} in it, or end a folder in /."
+            )
     if "CUDA_VISIBLE_DEVICES" in env:
         warn("Headway sets CUDA_VISIBLE_DEVICES to the task's own GPUs. Ask for them with --gpus.")
     return submission
@@ -216,6 +234,16 @@ def _raw(word: Word) -> bytes:
     if not isinstance(word, str | bytes | os.PathLike | int | float):
         raise BadInputError(f"{word!r} is not text, a path or a number.")
     return os.fsencode(str(word) if isinstance(word, int | float) else word)
+
+
+def _declared(paths: Path | Iterable[Path]) -> list[bytes]:
+    """Only text can name a root: a path object is a file, whatever colons it has."""
+    single = isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable)
+    words: list[Any] = [paths] if single else [*cast(Iterable[Path], paths)]
+    return [
+        b"./" * (isinstance(word, os.PathLike) and bool(Input.parse(_raw(word)).root)) + _raw(word)
+        for word in words
+    ]
 
 
 def _folder(cwd: Path | None) -> bytes:

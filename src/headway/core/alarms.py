@@ -11,6 +11,8 @@ class Subject(IntEnum):
     LEASE = auto()
     BOOKING = auto()
     HOLDS = auto()
+    DATA = auto()
+    STEALS = auto()
 
 
 Key = tuple[Subject, int]

@@ -6,11 +6,12 @@ from headway.core.dispatch.lanes import learn_run_time
 from headway.core.jobs import Job
 from headway.core.membership import outcasts, suspects
 from headway.core.pauses import for_whom
-from headway.core.planning.leases import Lease
+from headway.core.planning.leases import Lease, Place
 from headway.core.promises.coverage import saved_by
 from headway.core.tasks import UNSENT, Stage
 from headway.core.world import World
 from headway.model.jobs import Attempt, Failure, Outcome, Preempt
+from headway.model.resources import Needs
 from headway.model.units import plural
 
 
@@ -34,7 +35,11 @@ def end(world: World, lease: Lease, index: int, outcome: Outcome) -> None:
         job.progress.saved = 0.0
         if job.spec.deadline is not None:
             job.progress.last_exit = max(min(outcome.ended, world.now), job.progress.last_exit or 0)
-        learn_run_time(job, outcome.ended - outcome.started)
+        if lease.tasks[index] is not None or outcome.failure is not Failure.FILES:
+            learn_run_time(job, outcome.ended - outcome.started)
+            world.catalog.learn_run_time(
+                job.spec.user, job.spec.name, outcome.ended - outcome.started
+            )
     _take_back(world, lease, index, _stage_after(job, lease, index, outcome))
     limit = job.spec.max_failures
     if limit and job.tasks.stage(index) is Stage.FAILED and job.tasks.counts[Stage.FAILED] >= limit:
@@ -100,6 +105,14 @@ def lose(world: World, lease: Lease, index: int) -> None:
     end(world, lease, index, _lost(world, started, why))
 
 
+def vacate(world: World, lease: Lease) -> None:
+    """Free what a task held while its files are on their way. A lane keeps the slot."""
+    if lease.tasks and not (lease.lane or lease.nodes or lease.vacated):
+        place, course = lease.places[0], replace(lease.course, kept_memory=0)
+        nothing = (Place(place.worker, Needs(cpus=0)),)
+        world.amend(lease, places=nothing, course=course, measured_memory=0, vacated=place)
+
+
 def fit_to_tasks(world: World, lease: Lease) -> None:
     """Free what a lease no longer needs. A worker cannot run tasks that it does not have."""
     if not lease.tasks:
@@ -157,6 +170,7 @@ def _take_back(world: World, lease: Lease, index: int, stage: Stage) -> None:
     job = world.jobs[lease.job]
     del lease.tasks[index]
     lease.cancelled.discard(index)
+    lease.moves.pop(index, None)
     job.tasks.move(index, stage)
     if stage is Stage.READY:
         world.touch(job)
@@ -186,13 +200,13 @@ def _record(
     job = world.jobs[lease.job]
     worker, place = (
         ",".join(lease.nodes.values()) or world.roster.name(lease.worker),
-        lease.places[0],
+        lease.vacated or lease.places[0],
     )
     if job.progress.started is None:
         job.progress.started = started
-        world.note(job, f"Started on {worker}")
+        told = f". {lease.why.rstrip('.')}" if job.spec.reads else ""
+        world.note(job, f"Started on {worker}{told}")
     number = job.tasks.attempt(index)
     given = (worker, place.needs, place.gpus, lease.time)
-    world.actions.changes.attempts.append(
-        Attempt(job.id, index, number, *given, started, outcome, lease.time_paused(world.now))
-    )
+    how = (started, outcome, lease.moves.get(index, lease.why), lease.time_paused(world.now))
+    world.actions.changes.attempts.append(Attempt(job.id, index, number, *given, *how))

@@ -28,7 +28,7 @@ def step(world: World, by: float) -> None:
             world.save_worker(world.roster.workers[column.worker])
     for lease in leases:
         lease.origin, lease.booked_until = lease.origin + by, lease.booked_until + by
-        lease.paused_at += by
+        lease.paused_at, lease.staged_by = lease.paused_at + by, lease.staged_by + by
         lease.tasks = {index: at and at + by for index, at in lease.tasks.items()}
         lease.course = lease.course.shifted(by)
         calendar.add(lease)
@@ -50,5 +50,10 @@ def step(world: World, by: float) -> None:
             worker.idle_since += by
         if worker.aside_until is not None:
             worker.aside_until += by
+    for store in world.catalog.stores.values():
+        store.coming, store.busy_until = {}, -inf
+    for job in world.jobs.values():
+        job.awaits_data_since, job.steal_after = job.awaits_data_since + by, job.steal_after + by
+    world.thefts.clear()
     world.holds.clear()
     world.doubted_jobs.update(world.jobs)

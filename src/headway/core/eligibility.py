@@ -19,7 +19,7 @@ _STATES = {
     WorkerState.AWAY: ("is out of contact", "are out of contact"),
     WorkerState.LOST: ("is out of contact", "are out of contact"),
 }
-_SANDBOX = " With --sandbox it needs no shared folder."
+_SANDBOX = " With --sandbox or --output it needs no shared folder."
 
 
 def why_nowhere(world: World, shape: Shape, room: Room | None = None, span: float = 0.0) -> str:
@@ -57,6 +57,8 @@ def _obstacle(world: World, shape: Shape, column: Column, span: float) -> tuple[
         return "lacks --run-as-user", "lack --run-as-user"
     if problem := traits.unusable.get(shape.account):
         return f"cannot run it ({problem})", f"cannot run it ({problem})"
+    if shape.root and shape.root not in traits.roots:
+        return f"has no root {shape.root}", f"have no root {shape.root}"
     for folder in shape.folders:
         if traits.shares(shape.account, folder) is False:
             name = folder.decode(errors="backslashreplace")

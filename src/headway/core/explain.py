@@ -91,7 +91,17 @@ def _sent(world: World, job: Job, stage: Stage, index: int | None) -> Explanatio
     if stage is Stage.PAUSED:
         return _paused(world, min((x for x in leases if x.paused), key=lambda x: x.course.next_run))
     if stage is Stage.QUEUED:
+        for lease in leases:
+            if (
+                None in lease.tasks.values()
+                and not lease.lane
+                and world.is_staged(job, lease.worker)
+            ):
+                reason = f"Its files are being made ready on {world.roster.name(lease.worker)}."
+                return Explanation(reason, max(lease.staged_by, world.now))
         return Explanation("It has been sent to a worker, and is next to start there.", world.now)
+    if all(lease.vacated for lease in leases):
+        return Explanation("It has exited, and its files are on their way back.")
     cut = min(leases, key=lambda lease: min(lease.course.pause_at, lease.course.evict_by))
     course = cut.course
     if course.evicted:
@@ -147,6 +157,8 @@ def _ready(world: World, job: Job) -> Explanation:
         return Explanation(
             "It waits to run apart from other tasks, to see which of them kills its workers."
         )
+    if job.id in world.awaiting_data:
+        return Explanation(world.awaiting_data[job.id][1])
     ahead = []
     for other in world.queue_of(job).in_order(world.now):
         if other is job:

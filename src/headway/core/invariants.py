@@ -18,7 +18,9 @@ from headway.model.jobs import Promise
 def check_invariants(world: World) -> None:
     calendar, roster = world.calendar, world.roster
     assert not world.unsettled
-    assert calendar.columns.keys() == roster.workers.keys()
+    assert calendar.columns.keys() == roster.workers.keys() == world.catalog.stores.keys()
+    held = {(name, worker) for worker, store in world.catalog.stores.items() for name in store.held}
+    assert held == {(name, x) for name, holders in world.catalog.holders.items() for x in holders}
     assert roster.away == {i: w for i, w in roster.workers.items() if w.away_since is not None}
     assert roster.by_name == {worker.profile.name: worker for worker in roster.workers.values()}
     assert len(roster.by_name) == len(roster.workers)
@@ -76,7 +78,7 @@ def _check_lease(world: World, lease: Lease) -> None:
     job, course = world.jobs[lease.job], lease.course
     assert lease.id <= world.counters.lease
     assert 0 < lease.width <= len(lease.tasks), lease
-    assert lease.cancelled <= lease.tasks.keys(), lease
+    assert lease.cancelled | lease.moves.keys() <= lease.tasks.keys(), lease
     assert all(len(set(x.gpus)) == x.needs.gpus * lease.width for x in lease.places), lease
     assert not (lease.lane and (job.spec.no_rerun or lease.paused)), lease
     assert lease.suspended == job.progress.paused or lease.going(world.now) or lease.cancelled
@@ -117,7 +119,7 @@ def _check_promises(world: World) -> None:
 def _check_job(world: World, job: Job) -> None:
     tasks = job.tasks
     leases = [lease for lease in world.calendar.leases.values() if lease.job == job.id]
-    assert tasks.counts == tasks.recount()
+    assert tasks.counts == tasks.recount() and not job.stolen
     assert job.leases == {lease.id: lease for lease in leases}
     assert job.lanes == {lease.worker: lease for lease in leases if lease.refilled}
     assert job.width == sum(lease.width for lease in leases)

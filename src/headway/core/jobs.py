@@ -1,6 +1,7 @@
 """A job in the scheduler: its terms, its progress, its tasks and its leases."""
 
 from math import inf
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
@@ -32,6 +33,13 @@ class Progress(Struct, omit_defaults=True):
     last_exit: float | None = None
     saved: float = 0.0
     """For how long a job of one task has run, up to its latest checkpoint."""
+    staging: float = 0.0
+    """How long each lease allows for fetching inputs."""
+
+
+class Move(NamedTuple):
+    thief: str
+    story: str
 
 
 def span_of(time: float | None, grace: float) -> float:
@@ -56,6 +64,11 @@ class Job:
         self.waiting_since = max(progress.started or progress.submitted, spec.not_before or -inf)
         self.review_at = inf
         """When to try again to plan it, while its deadline is at risk."""
+        self.awaits_data_since = inf
+        """Since when it has let free workers be, and started nothing, for one nearer its inputs."""
+        self.stolen: dict[int, Move] = {}
+        """The ready tasks that are set aside for their thieves, within one turn."""
+        self.steal_after = -inf
 
     @property
     def spec(self) -> JobSpec:
@@ -72,12 +85,15 @@ class Job:
         timed_restart = spec.preempt is Preempt.RESTART and spec.time is not None
         self.may_be_cut = not (timed_restart or spec.preempt is Preempt.NEVER)
         """Whether a task might start in a gap that is shorter than its span."""
+        self.reads_vary = any(reads.varies for reads in spec.reads)
+        self.input_bytes = sum(max(reads.sizes) for reads in spec.reads)
         self._most_parallel = spec.max_parallel or len(self.tasks)
         self._first_span = span_of(spec.time, spec.grace)
 
     @property
     def span(self) -> float:
-        return span_of(self.time, self._spec.grace) if self.progress.saved else self._first_span
+        span = span_of(self.time, self._spec.grace) if self.progress.saved else self._first_span
+        return span + self.progress.staging
 
     @property
     def time(self) -> float | None:
@@ -143,6 +159,10 @@ class Job:
         """How many tasks it would start now, given room."""
         ready, spare = self.tasks.counts[_READY], self._most_parallel - self.width
         return ready if ready <= spare else max(spare, 0)
+
+    def ready_for(self, worker: str) -> int:
+        others = sum(move.thief != worker for move in self.stolen.values()) if self.stolen else 0
+        return self.tasks.counts[_READY] - others
 
     @property
     def wants_turn(self) -> bool:

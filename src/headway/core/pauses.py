@@ -21,7 +21,7 @@ def hear(world: World, lease: Lease, worker: str, report: Paused) -> None:
     if not lease.suspended:
         world.note(job, f"Paused{for_whom(world, lease, lease.course.first_stop)}")
     # The worker's clock and the plan differ by the time that messages take, and the plan stands.
-    planned, ran = lease.course.first_stop - lease.origin, on_grid(report.ran)
+    planned, ran = lease.course.first_stop - lease.origin, on_grid(report.ran) + lease.staging
     ran = max(ran, planned) if ran >= planned - LATE_SECONDS else ran
     for piece in split(world, lease) if lease.lane else [lease]:
         _park(world, piece, ran)

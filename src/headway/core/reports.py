@@ -1,6 +1,7 @@
 """What the scheduler makes of a worker's reports."""
 
-from headway.core import attempts, pauses
+from headway.core import attempts, inputs, pauses
+from headway.core.dispatch import stealing
 from headway.core.membership import dismissal, joining, suitability
 from headway.core.planning.courses import rechart_no_worse
 from headway.core.planning.leases import Lease
@@ -9,14 +10,17 @@ from headway.model.messages import (
     Ended,
     Grew,
     Hello,
+    LeaseReport,
     Leaving,
     Occupied,
-    Paused,
+    Ready,
     Report,
     Returned,
     Started,
+    Stocked,
     Stop,
     Ticket,
+    Vacated,
 )
 
 
@@ -30,6 +34,8 @@ def receive(world: World, identity: str, reports: list[Report]) -> None:
             return  # It was refused or replaced, and has been told to go.
         elif isinstance(report, Occupied):
             suitability.note_occupied(world, world.roster.workers[identity], report.gpus)
+        elif isinstance(report, Stocked):
+            world.catalog.hear(identity, report)
         elif isinstance(report, Leaving):
             joining.note_leaving(world, world.roster.workers[identity])
         elif lease := _apply(world, identity, report):
@@ -44,6 +50,8 @@ def _reconcile(world: World, hello: Hello) -> None:
     identity, listed = hello.profile.identity, set()
     column = world.calendar.columns[identity]
     leases = list(column.leases.values())
+    world.catalog.reset(identity, hello.profile.locality).bytes_fetched = hello.bytes_fetched
+    world.catalog.hear(identity, Stocked(hello.stock))
     for ended in hello.ended:
         _apply(world, identity, ended)
     for started in hello.running:
@@ -82,9 +90,7 @@ def _catch_up(world: World, lease: Lease, identity: str) -> tuple[Ticket, ...]:
     return ()
 
 
-def _apply(
-    world: World, identity: str, report: Started | Ended | Returned | Paused | Grew
-) -> Lease | None:
+def _apply(world: World, identity: str, report: LeaseReport) -> Lease | None:
     """Act on a report and return its lease, or None if it is about something that is over."""
     lease = _lease_of(world, identity, report)
     if lease is None:
@@ -99,6 +105,13 @@ def _apply(
             attempts.start(world, lease, report.index, report.at)
     elif isinstance(report, Returned):
         _take_returns(world, lease, identity, report)
+    elif isinstance(report, Ready):
+        if identity in lease.unready:
+            lease.unready = tuple(worker for worker in lease.unready if worker != identity)
+            if not lease.unready:
+                world.grant(lease)
+    elif isinstance(report, Vacated):
+        attempts.vacate(world, lease)
     elif isinstance(report, Grew):
         pauses.note_growth(world, lease, report.memory)
     elif lease.tasks:
@@ -107,9 +120,7 @@ def _apply(
     return lease
 
 
-def _lease_of(
-    world: World, identity: str, report: Started | Ended | Returned | Paused | Grew
-) -> Lease | None:
+def _lease_of(world: World, identity: str, report: LeaseReport) -> Lease | None:
     leases = world.calendar.columns[identity].leases
     lease = leases.get(report.lease)
     if not isinstance(report, Started | Ended):
@@ -125,7 +136,12 @@ def _lease_of(
 
 
 def _take_returns(world: World, lease: Lease, identity: str, report: Returned) -> None:
-    lease.recalling = False
+    if report.steal:
+        stealing.hear(world, lease, report)
+    else:
+        lease.recalling = False
+    if report.late:
+        inputs.note_lateness(world, lease)
     for index, attempt in report.tickets:
         if index in lease.tasks and world.jobs[lease.job].tasks.attempt(index) == attempt:
             if lease.nodes:

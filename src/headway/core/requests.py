@@ -163,9 +163,9 @@ def _amend_lease(world: World, lease: Lease, amendment: Amendment) -> bool:
             return False
         return not new.broken or new.first_stop >= old.first_stop
 
-    if lease.lane and lease.pledged:
+    if lease.vacated or (lease.lane and lease.pledged):
         return False
-    fields = {"places": places, "time": time, "span": span_of(time, lease.grace)}
+    fields = {"places": places, "time": time, "span": span_of(time, lease.grace) + lease.staging}
     return rechart(world.calendar, lease, world.now, no_worse, last_resort=False, **fields)
 
 

@@ -6,6 +6,7 @@ always give the same actions. A call has four steps:
 1. What has happened: the time that has passed, and then the events, in order.
 2. Promises: each that may have been disturbed is planned again, or marked as at risk.
 3. What is free goes to planned tasks, then to leases that were cut short, then to the queues.
+   Workers that are still idle may steal.
 4. What changed on the calendar is sent to the workers and stored, and alarms are set.
 """
 
@@ -16,6 +17,7 @@ from math import inf
 from headway.core import clock, reports, requests
 from headway.core.alarms import Subject
 from headway.core.dependencies import settle
+from headway.core.dispatch import prefetching, stealing
 from headway.core.dispatch.dispatcher import Pass
 from headway.core.dispatch.pledged import start_planned
 from headway.core.dispatch.relief import relieve
@@ -94,6 +96,7 @@ class Scheduler:
         deadlines.upkeep(world)
         deadlines.trim_plans(world)
 
+        stealing.drop_void(world)
         start_planned(world)
         relieve(world)
         for job in actions.changes.jobs.values():
@@ -102,13 +105,13 @@ class Scheduler:
             for id, lease in actions.changes.leases.items():
                 self._account(id, lease)
         if not world.shutting_down:
-            for booking in (*world.calendar.rooms, 0):
-                if world.queues[booking] or world.lanes or world.yielders:
-                    Pass(world, booking).run()
+            self._serve_queues()
+        stealing.release_unclaimed(world)
         deadlines.trim_plans(world)
 
         dismissal.upkeep(world)
         self._flush_calendar()
+        prefetching.send_ahead(world)
         for job in actions.changes.jobs.values():
             world.requeue(job)
             self._set_job_alarm(job)
@@ -126,6 +129,16 @@ class Scheduler:
     def check_invariants(self) -> None:
         """Recompute every derived figure, and raise AssertionError where one is wrong."""
         check_invariants(self.world)
+
+    def _serve_queues(self) -> None:
+        world = self.world
+        world.awaiting_data.clear()
+        for booking in (*world.calendar.rooms, 0):
+            if world.queues[booking] or world.lanes or world.yielders:
+                Pass(world, booking).run()
+        world.alarms.set(Subject.DATA, 0, min(world.awaiting_data.values(), default=(inf,))[0])
+        if world.policies.stealing:
+            stealing.rebalance(world)
 
     def _restore_calendar(self, snapshot: Snapshot) -> None:
         world, calendar = self.world, self.world.calendar
@@ -159,8 +172,8 @@ class Scheduler:
                 if (row := calendar.planned.get(id)) and not self._set_row_alarm(row):
                     calendar.unplan(row)
                     world.doubted_jobs.add(row.job)
-            elif subject is Subject.HOLDS:
-                pass  # The pass over the queue sees to it.
+            elif subject in (Subject.HOLDS, Subject.DATA, Subject.STEALS):
+                pass  # Serving the queues sees to it.
             elif world.bookings[id].end <= world.now:
                 seats.close(world, world.bookings[id], BookingState.ENDED)
             else:
@@ -223,7 +236,7 @@ class Scheduler:
             share = max(cpus / world.roster.cpus, gpus / (world.roster.gpus or 1))
         world.alarms.set(Subject.LEASE, id, time if time > world.now else inf)
         user, old = world.shares.pop(id, (lease.user if lease else "", 0.0))
-        if share:
+        if lease and not lease.paused:
             world.shares[id] = (user, share)
         if share != old:
             use = world.actions.changes.usage[user] = world.usage.setdefault(user, Use())

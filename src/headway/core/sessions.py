@@ -16,7 +16,7 @@ from headway.model.messages import (
     Down,
     Hello,
     Order,
-    Probe,
+    Question,
     SessionId,
     decode_up,
     encode,
@@ -84,10 +84,10 @@ class Sessions:
         return [event for peer in silent for event in self.open(peer, clock)]
 
     def frames(
-        self, orders: Iterable[tuple[str, Order | Probe]], now: float, clock: float
+        self, orders: Iterable[tuple[str, Order | Question]], now: float, clock: float
     ) -> list[tuple[str, bytes]]:
         """The frames to send. Call it only when all that was received has been stored."""
-        by_worker: dict[str | None, list[Order | Probe]] = {}
+        by_worker: dict[str | None, list[Order | Question]] = {}
         for worker, order in orders:
             by_worker.setdefault(worker, []).append(order)
         frames = []
@@ -97,8 +97,8 @@ class Sessions:
             if theirs or due or session.acknowledged < session.received:
                 frame = Down(
                     *(self._cluster, session.id, session.sent, session.received, now),
-                    orders=[order for order in theirs if not isinstance(order, Probe)],
-                    probes=[probe for probe in theirs if isinstance(probe, Probe)],
+                    orders=[order for order in theirs if not isinstance(order, Question)],
+                    questions=[each for each in theirs if isinstance(each, Question)],
                 )
                 frames.append((peer, encode(frame)))
                 session.sent += 1

@@ -4,6 +4,7 @@ from heapq import nsmallest
 
 from msgspec.structs import replace
 
+from headway.core import inputs
 from headway.core.dependencies import check_pairing, decide_all
 from headway.core.eligibility import why_nowhere
 from headway.core.events import Accepted
@@ -51,6 +52,7 @@ def submit(world: World, spec: JobSpec) -> Accepted:
     if spec.deadline is not None:
         spec = replace(spec, deadline=-on_grid(-spec.deadline))
     job = Job(world.counters.job + 1, spec, Progress(world.now), Tasks(indexes))
+    job.progress.staging = inputs.allowance(world, job)
     warnings = _promise(world, job) if world.roster.workers or _wants_promise(spec) else [NO_WORKER]
 
     world.counters.job = job.id
@@ -107,7 +109,7 @@ def _promise(world: World, job: Job) -> list[str]:
 def _nowhere(world: World, job: Job) -> list[str]:
     """Warn if too few of the workers that it could use are fit for it."""
     shape, columns = job.shape, world.calendar.columns
-    if not (shape.folders or shape.portable):
+    if not shape.is_command:
         return []
     room = Room()
     seats = world.calendar.seats_of(job.spec.booking)

@@ -120,11 +120,23 @@ class Tasks:
         """The task that `send` would queue first. There must be one."""
         return self.indexes[self.stages.index(Stage.READY, self._first_ready)]
 
-    def send(self, count: int) -> list[tuple[int, int]]:
-        """Queue the first ready tasks, and return each one's index and new attempt number."""
+    def ready(self) -> Iterator[int]:
+        """From the first. None may be sent while this is read."""
+        if not self.counts[Stage.READY]:
+            return
+        self._first_ready = self.stages.index(Stage.READY, self._first_ready)
+        position = self._first_ready - 1
+        while (position := self.stages.find(Stage.READY, position + 1)) >= 0:
+            yield self.indexes[position]
+
+    def send(self, count: int, chosen: Sequence[int] = ()) -> list[tuple[int, int]]:
+        """Queue the chosen tasks and then the first ready ones. Returns indexes and attempts."""
         tickets = []
-        for _ in range(min(count, self.counts[Stage.READY])):
-            position = self._first_ready = self.stages.index(Stage.READY, self._first_ready)
+        for number in range(min(count, self.counts[Stage.READY])):
+            if number < len(chosen):
+                position = self.indexes.position(chosen[number])
+            else:
+                position = self._first_ready = self.stages.index(Stage.READY, self._first_ready)
             self._move(position, Stage.QUEUED)
             self.attempts[position] += 1
             tickets.append((self.indexes[position], self.attempts[position]))

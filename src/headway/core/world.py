@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from math import inf
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from headway.core.alarms import Alarms
+from headway.core.catalog import Catalog
 from headway.core.events import Actions, Changes, Counters, Note, Send
 from headway.core.jobs import Job
 from headway.core.membership.health import MIN_STREAK, Health
@@ -24,6 +26,16 @@ from headway.model.messages import Grant, Order, Recall, Stop, Terms, Ticket
 from headway.model.resources import Shape
 
 
+class Theft(NamedTuple):
+    """A request for some of a lane's queue that has not been answered."""
+
+    job: int
+    lane: int
+    thief: str
+    tasks: list[int]
+    asked: float
+
+
 class World:
     def __init__(
         self, counters: Counters, edition: Edition, now: float, policies: Policies
@@ -37,6 +49,11 @@ class World:
         self.roster = Roster(edition)
         self.health = Health()
         self.calendar = Calendar()
+        self.catalog = Catalog(policies.bandwidth)
+        self.awaiting_data: dict[int, tuple[float, str]] = {}
+        """The jobs that would rather wait than move inputs: until when, and in what words."""
+        self.thefts: dict[int, Theft] = {}
+        self.last_theft = 0
         self.alarms = Alarms()
         self.usage: dict[str, Use] = {}
         self.shares: dict[int, tuple[str, float]] = {}
@@ -111,6 +128,15 @@ class World:
     def columns_for(self, shape: Shape, room: Room | None = None) -> list[Column]:
         """Where one of a request's nodes could be put, given time."""
         return mapper.able(self.ready((room or self.calendar).columns.values()), shape)
+
+    def sandboxes(self, job: Job, worker: str) -> bool:
+        """Whether a job's tasks would run in sandboxes there."""
+        return self._lacks(job, worker, job.spec.portable)
+
+    def is_staged(self, job: Job, worker: str) -> bool:
+        spec = job.spec
+        own_folders = self.sandboxes(job, worker) or self._lacks(job, worker, spec.checkpoints)
+        return spec.declares_files or bool(spec.root) or own_folders
 
     def in_reach(self, lease: Lease) -> bool:
         """Whether new terms would get to all of its workers."""
@@ -200,7 +226,8 @@ class World:
         lease.revision, lease.stopped_nodes = lease.revision + 1, ()
         self.calendar.former_courses.pop(lease.id, None)
         self.save(lease)
-        spec, workers = self.jobs[lease.job].spec, self.roster.workers
+        job, workers = self.jobs[lease.job], self.roster.workers
+        spec, start_by = job.spec, lease.origin + lease.staging
         # A worker that fails every task must not burn a lane's queue before that is noticed.
         halt_after = 1 if spec.max_failures else MIN_STREAK * (len(workers) > 1)
         for place in lease.places:
@@ -212,7 +239,7 @@ class World:
                 place.gpus,
                 lease.time,
                 lease.grace,
-                start_within=inf if lease.time is None else max(lease.origin - self.now, 0.0),
+                start_within=inf if lease.time is None else max(start_by - self.now, 0.0),
                 pause_at=course.pause_at,
                 evict_by=course.evict_by,
                 notice=lease.notice,
@@ -222,9 +249,11 @@ class World:
                 adopts=lease.adopts,
                 rank=list(lease.nodes).index(place.worker) if lease.nodes else 0,
                 nodes=tuple(lease.nodes.values()),
-                sandbox=bool(spec.portable)
-                and not workers[place.worker].traits.shares(spec.account, spec.portable),
+                sandbox=self.sandboxes(job, place.worker),
                 account=spec.account,
+                staged=bool(lease.unready) or self.is_staged(job, place.worker),
+                carries_checkpoints=self._lacks(job, place.worker, spec.checkpoints),
+                gated=bool(lease.unready),
             )
             self.send(place.worker, Grant(terms, (resend or {}).get(place.worker, tickets)))
 
@@ -240,6 +269,10 @@ class World:
         tickets = tuple((index, tasks.attempt(index)) for index in sorted(indexes))
         for place in lease.places:
             self.send(place.worker, Stop(lease.id, tickets))
+
+    def _lacks(self, job: Job, worker: str, folder: bytes) -> bool:
+        traits = self.roster.workers[worker].traits
+        return bool(folder) and not traits.shares(job.spec.account, folder)
 
     def _index(self, lease: Lease) -> None:
         job = self.jobs[lease.job]

@@ -4,6 +4,7 @@ from posixpath import join
 
 from msgspec import Struct
 
+from headway.model.files import Input, inside
 from headway.model.jobs import Stream
 from headway.model.shell import ShellTemplate
 from headway.model.templates import Row, Template
@@ -27,6 +28,10 @@ class Command(Struct, frozen=True, omit_defaults=True):
     nodes_stated: bool = False
     own_checkpoints: bool = False
     """Its checkpoints are in its own folder, since its account cannot use the server's."""
+    inputs: tuple[Input, ...] = ()
+    outputs: tuple[bytes, ...] = ()
+    rooted: Input | None = None
+    """Where it runs, if that is under a root and not in `cwd`."""
 
     def __repr__(self) -> str:
         # The environment may hold secrets, and a traceback may print any value.
@@ -45,6 +50,8 @@ class Expander:
         self.redirects = {
             stream: Template(path, columns) for stream, path in paths.items() if path is not None
         }
+        self.input_templates = [(x.root, Template(x.path, columns)) for x in command.inputs]
+        self.output_templates = [Template(path, columns) for path in command.outputs]
 
     @property
     def templates(self) -> list[Template]:
@@ -61,3 +68,16 @@ class Expander:
             return None
         path = join(self._cwd, template.expand(index, row))
         return path + b".rank%d" % rank if rank and path != NOWHERE else path
+
+    def input(self, number: int, index: int, row: Row) -> Input:
+        """It is relative to its root or to the job's folder, and is checked to stay inside."""
+        root, path = self.input_templates[number]
+        return Input(root, inside(path.expand(index, row), None if root else self._cwd, "--input"))
+
+    def inputs(self, index: int, row: Row) -> list[Input]:
+        return [self.input(number, index, row) for number in range(len(self.input_templates))]
+
+    def outputs(self, index: int, row: Row) -> list[bytes]:
+        """Likewise. One that was written as a folder keeps its last slash."""
+        paths = (template.expand(index, row) for template in self.output_templates)
+        return [inside(x, self._cwd, "--output") + b"/" * x.endswith(b"/") for x in paths]

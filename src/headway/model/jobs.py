@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from headway.model.files import Reads
 from headway.model.resources import Needs, Shape
 from headway.model.users import Account
 
@@ -92,7 +93,12 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     folders: tuple[bytes, ...] = ()
     portable: bytes = b""
     account: Account = Account()
-    """These five are as in `Shape`."""
+    root: str = ""
+    checkpoints: bytes = b""
+    """These seven are as in `Shape`."""
+    declares_files: bool = False
+    reads: tuple[Reads, ...] = ()
+    """Those of its inputs that some worker might have to fetch."""
     preempt: Preempt = Preempt.AUTO
     not_before: float | None = None
     deadline: float | None = None
@@ -106,7 +112,14 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
 
     @property
     def shape(self) -> Shape:
-        where = (self.prefer, self.folders, self.portable, self.account)
+        where = (
+            self.prefer,
+            self.folders,
+            self.portable,
+            self.account,
+            self.root,
+            self.checkpoints,
+        )
         return self.stacked or Shape(((self.needs, self.nodes),), self.on, False, *where)
 
     @property
@@ -151,5 +164,7 @@ class Attempt(Struct, frozen=True):
     time: float | None
     started: float
     outcome: Outcome | None = None
+    placed: str = ""
+    """Why it ran where it did."""
     paused: float = 0.0
     """For how long it was. This counts towards usage, and is not stored with it."""

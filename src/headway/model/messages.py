@@ -11,11 +11,12 @@ import msgspec
 from msgspec import Struct
 
 from headway.model.commands import Command
+from headway.model.files import Input, Locality, Name, Route
 from headway.model.jobs import Outcome, Stream
 from headway.model.resources import Needs, Offer
 from headway.model.users import Account
 
-PROTOCOL = 2
+PROTOCOL = 3
 HEARTBEAT_SECONDS = 10.0
 SILENCE_SECONDS = 60.0
 
@@ -58,8 +59,13 @@ class Terms(Struct, frozen=True, array_like=True):
     rank: int = 0
     nodes: tuple[str, ...] = ()
     sandbox: bool = False
-    """Each task runs in an empty folder of the worker's, in place of its job's."""
+    """Each task runs in a folder of the worker's, in place of its job's."""
     account: Account = Account()
+    staged: bool = False
+    """Each task's files are made ready before it starts, and seen to after it has exited."""
+    carries_checkpoints: bool = False
+    gated: bool = False
+    """Its task may be staged, but must not start: another of its nodes is not `Ready`."""
 
 
 class Grant(_Message, frozen=True):
@@ -77,6 +83,25 @@ class Recall(_Message, frozen=True):
     """Give back the lease's tasks that have not started. Always answered with `Returned`."""
 
     lease: int
+
+
+class Steal(_Message, frozen=True):
+    """Give back those of these tasks that have not started. Always answered with `Returned`."""
+
+    lease: int
+    id: int
+    tickets: tuple[Ticket, ...]
+
+
+class Prefetch(_Message, frozen=True):
+    """Fetch the inputs of tasks that are likely to come. The driver adds the command."""
+
+    job: int
+    indexes: tuple[int, ...]
+    account: Account
+    sandbox: bool
+    command: Command | None = None
+    rows: tuple[list[bytes], ...] = ()
 
 
 class Stop(_Message, frozen=True):
@@ -109,6 +134,14 @@ class Probe(_Message, frozen=True):
     account: Account = Account()
 
 
+class Enquiry(_Message, frozen=True):
+    """Which of these are under the worker's roots? What it has, it also reports as `Stocked`."""
+
+    id: int
+    account: Account
+    inputs: list[Input]
+
+
 class Started(_Message, frozen=True):
     lease: int
     job: int
@@ -125,6 +158,8 @@ class Ended(_Message, frozen=True):
     index: int
     attempt: int
     outcome: Outcome
+    parcel: bool = False
+    """It has sent files to the server's host: its outputs if it succeeded, else its checkpoint."""
 
 
 class Returned(_Message, frozen=True):
@@ -132,6 +167,37 @@ class Returned(_Message, frozen=True):
 
     lease: int
     tickets: tuple[Ticket, ...]
+    steal: int = 0
+    late: bool = False
+    """Their inputs did not come in the time that was allowed."""
+
+
+class Ready(_Message, frozen=True):
+    """A gated lease's task is staged on this node."""
+
+    lease: int
+
+
+class Vacated(_Message, frozen=True):
+    """An attempt's processes are gone, and it holds nothing. Its files are still being sent."""
+
+    lease: int
+
+
+class Transfer(Struct, frozen=True, array_like=True):
+    route: Route
+    size: int
+    seconds: float
+
+
+class Stocked(_Message, frozen=True):
+    """What a worker now has at hand, with sizes, and what it no longer has."""
+
+    gained: dict[Name, int] = {}
+    lost: tuple[Name, ...] = ()
+    made: bool = False
+    """What it has gained is a task's output, so all other copies are out of date."""
+    transfers: tuple[Transfer, ...] = ()
 
 
 class Paused(_Message, frozen=True):
@@ -175,6 +241,13 @@ class Probed(_Message, frozen=True):
     problem: str | None = None
 
 
+class Enquired(_Message, frozen=True):
+    """The size of each input, or its error's number, negated."""
+
+    id: int
+    sizes: list[int]
+
+
 class Output(_Message, frozen=True):
     """A piece of an attempt's output, from a worker that cannot write the server's files.
 
@@ -210,6 +283,11 @@ class Profile(Struct, frozen=True, omit_defaults=True):
     """The id of its running kernel."""
     succeeds: str = ""
     """The identity of its forerunner, if it has seen to it that nothing of that one is left."""
+    roots: dict[str, str] = {}
+
+    @property
+    def locality(self) -> Locality:
+        return Locality(self.boot, self.rack)
 
 
 class Hello(_Message, frozen=True):
@@ -222,12 +300,16 @@ class Hello(_Message, frozen=True):
     lifetime: float = inf
     """For how much longer it can run tasks."""
     occupied: dict[str, Holder] = {}
+    stock: dict[Name, int] = {}
+    bytes_fetched: int = 0
 
 
-Order = Grant | Recall | Stop | Retire
-Report = Hello | Started | Ended | Returned | Paused | Grew | Occupied | Leaving
-Aside = Output | Probed
-"""These two, and `Probe`, share the frames, and are no business of the state machines."""
+Order = Grant | Recall | Steal | Prefetch | Stop | Retire
+LeaseReport = Started | Ended | Returned | Ready | Vacated | Paused | Grew
+Report = Hello | LeaseReport | Occupied | Stocked | Leaving
+Question = Probe | Enquiry
+Aside = Output | Probed | Enquired
+"""Questions and asides share the frames, and are no business of the state machines."""
 
 
 class Down(Struct, frozen=True):
@@ -240,7 +322,7 @@ class Down(Struct, frozen=True):
     now: float
     orders: list[Order] = []
     protocol: int = PROTOCOL
-    probes: list[Probe] = []
+    questions: list[Question] = []
 
 
 class Up(Struct, frozen=True):

@@ -17,6 +17,8 @@ class WorkerOptions(Struct, frozen=True, omit_defaults=True):
     rack: str | None = None
     priority: int | None = None
     workdir: str | None = None
+    roots: dict[str, str] = {}
+    cache_size: int | None = None
     no_shared_fs: bool = False
     lifetime: float | None = None
     idle_timeout: float | None = None

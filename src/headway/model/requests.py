@@ -39,6 +39,7 @@ class Binary(_Body, frozen=True):
 
 
 Text = str | Binary
+Paths = Annotated[list[Text], Meta(max_length=limits.MAX_DECLARED_FILES)]
 
 
 def to_text(raw: bytes) -> Text:
@@ -55,7 +56,8 @@ def to_bytes(text: Text) -> bytes:
 class Submission(_Body, frozen=True):
     """A job. A sweep has either `array`, or `columns` and `rows`.
 
-    With `cwd_stated` false, `cwd` must exist on the server's host.
+    With `cwd_stated` false, `cwd` must exist on the server's host. `rooted` is `ROOT:PATH`, for a
+    command that runs there; `cwd` is then only where its outputs and logs go.
     `env` is the command's whole environment. Sending the same `key` again returns the first job
     instead of making a second, so a submission whose answer was lost can safely be repeated.
     """
@@ -96,6 +98,9 @@ class Submission(_Body, frozen=True):
     no_rerun: bool = False
     stdout: Text | None = None
     stderr: Text | None = None
+    inputs: Paths = []
+    outputs: Paths = []
+    rooted: Text | None = None
     key: Key | None = None
 
 

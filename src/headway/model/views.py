@@ -82,7 +82,7 @@ class TaskInfo(Struct, frozen=True):
 
 
 class AttemptInfo(Struct, frozen=True):
-    """One run of a task, with the needs and the limits that it had."""
+    """One run of a task, with the needs and the limits that it had, and why it was `placed` so."""
 
     attempt: int
     worker: str
@@ -98,6 +98,7 @@ class AttemptInfo(Struct, frozen=True):
     failure: Failure | None = None
     message: str | None = None
     peak_memory: int | None = None
+    placed: str = ""
 
 
 class TaskDetails(TaskInfo, frozen=True, kw_only=True):
@@ -125,6 +126,8 @@ class JobDetails(JobInfo, frozen=True):
     on: tuple[str, ...]
     prefer: tuple[str, ...]
     sandbox: bool
+    inputs: list[str]
+    outputs: list[str]
     time: float | None
     not_before: datetime | None
     deadline: datetime | None
@@ -254,7 +257,8 @@ class MemberInfo(Struct, frozen=True):
     until: datetime | None
     set_aside_until: datetime | None
     run_as_user: bool
-    bytes_fetched: int = 0
+    roots: dict[str, str]
+    bytes_fetched: int
 
 
 class RosterInfo(Struct, frozen=True):

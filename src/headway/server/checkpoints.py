@@ -10,9 +10,9 @@ from headway.model.errors import HeadwayError
 from headway.model.home import Home
 from headway.model.jobs import Preempt
 from headway.model.users import Account
-from headway.server.files import Files
 from headway.store.reader import Reader
 from headway.worker.errands import RemoveFolder
+from headway.worker.files import Files
 
 _OWN = b".headway-checkpoints"
 

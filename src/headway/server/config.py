@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from headway.core.planning import policies
-from headway.core.planning.policies import Host, Policies, QueuePolicy, Victim, Waiting
+from headway.core.planning.policies import Host, Option, Policies, QueuePolicy, Victim, Waiting
 from headway.model.errors import BadInputError
 from headway.model.home import Home
 from headway.model.text import read_text
@@ -22,12 +22,14 @@ class PolicyNames(Struct, frozen=True, forbid_unknown_fields=True):
     queue: str = "fair"
     host: str = "stable"
     preemption: str = "least-loss"
+    placement: str = "earliest-finish"
 
 
 class Config(Struct, frozen=True, forbid_unknown_fields=True):
     policies: PolicyNames = PolicyNames()
     run_as_user: bool | None = None
     """Sets what is otherwise remembered from the first worker with `--run-as-user`."""
+    stealing: bool = True
 
 
 def read_config(home: Home) -> Config:
@@ -36,7 +38,8 @@ def read_config(home: Home) -> Config:
     try:
         return msgspec.toml.decode(read_text(home.config), type=Config)
     except msgspec.ValidationError as error:
-        known = "It may have run_as_user, and then [policies] with queue, host and preemption."
+        policy_names = ", ".join(PolicyNames.__struct_fields__)
+        known = f"It may have run_as_user and stealing, and then [policies] with {policy_names}."
         raise BadInputError(f"{home.config}: {error}. {known}") from None
     except msgspec.DecodeError as error:
         raise BadInputError(f"{home.config} is not valid TOML: {error}.") from None
@@ -63,6 +66,14 @@ def load_policies(home: Home, config: Config) -> Policies:
             policies.PREEMPTION_POLICIES,
             lambda policy: sorted(victims, key=policy),
         ),
+        _find(
+            home,
+            "placement",
+            names.placement,
+            policies.PLACEMENT_POLICIES,
+            lambda policy: sorted([Option(0, 0.0, 0.0, 0.0, 0.0, 0)] * 2, key=policy.key),
+        ),
+        config.stealing,
     )
 
 

@@ -11,6 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from copy import deepcopy
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -34,7 +35,7 @@ from headway.core.world import World
 from headway.engines import Engine
 from headway.model.commands import Command
 from headway.model.errors import FAULT, HeadwayError, UnavailableError
-from headway.model.messages import Grant, Order, Probe
+from headway.model.messages import Grant, Order, Prefetch, Question
 from headway.store.archive import with_its_jobs
 from headway.store.reader import Reader
 from headway.store.writer import Definition, Writer
@@ -72,7 +73,7 @@ class Driver:
         self._clock_offset = _clock_offset()
         self._loop = asyncio.get_running_loop()
         self._inbox: list[Event | _Asked] = []
-        self._probes: list[tuple[str, Probe]] = []
+        self._questions: list[tuple[str, Question]] = []
         self._peers: dict[str, Engine] = {}
         self._next_turn: asyncio.Handle | None = None
         self._watchers: defaultdict[int, set[asyncio.Event]] = defaultdict(set)
@@ -113,6 +114,7 @@ class Driver:
             )
             note_occupied(twin.world, worker, real.occupied)
             worker.close(draining=real.draining, aside_until=real.aside_until)
+        twin.world.catalog = deepcopy(self.world.catalog)
         events = with_its_jobs(request, twin.world, self.reader)
         (answer,) = twin.handle(events, time.time()).answers
         if isinstance(answer, HeadwayError):
@@ -158,8 +160,8 @@ class Driver:
     def tell(self, event: Event) -> None:
         self._post([event])
 
-    def probe(self, worker: str, probe: Probe) -> None:
-        self._probes.append((worker, probe))
+    def question(self, worker: str, question: Question) -> None:
+        self._questions.append((worker, question))
         self._turn_soon()
 
     def close(self, reason: str) -> None:
@@ -220,8 +222,10 @@ class Driver:
         except Exception as error:
             self._recover(error, asked)
             return
-        probes, self._probes = self._probes, []
-        for peer, frame in self._sessions.frames([*orders, *probes], time.time(), time.monotonic()):
+        questions, self._questions = self._questions, []
+        for peer, frame in self._sessions.frames(
+            [*orders, *questions], time.time(), time.monotonic()
+        ):
             self._peers[peer].send(peer, frame)
         for item, answer in zip(asked, actions.answers, strict=True):
             _settle(item.answer, answer)
@@ -260,8 +264,13 @@ class Driver:
         return actions
 
     def _complete(self, send: Send) -> Order:
-        """Add to a grant what the scheduler does not know: what its tasks are to run."""
+        """Add to an order what the scheduler does not know: what its tasks are to run."""
         order = send.order
+        if isinstance(order, Prefetch):
+            command = self.reader.command(order.job)
+            return replace(
+                order, command=command, rows=self.reader.rows(order.job, command, order.indexes)
+            )
         if not (isinstance(order, Grant) and order.tickets):
             return order
         command = self.reader.command(order.terms.job)

@@ -13,6 +13,7 @@ from headway.model import limits
 from headway.model.bookings import BookingSpec
 from headway.model.commands import NOWHERE, Command, Expander
 from headway.model.errors import BadInputError
+from headway.model.files import OWN_PREFIX, Input, inside
 from headway.model.indexes import Indexes
 from headway.model.jobs import JobSpec, Preempt, Stream
 from headway.model.names import JobReference, check_label, check_resource_name, parse_booking
@@ -52,9 +53,11 @@ def take_in(
     _check_terms(submission)
     words = [readable(word) for word in command.argv]
     summary = " ".join(words) if command.shell else shlex.join(words)
-    folders = [command.cwd] * (not submission.sandbox)
+    portable = (submission.sandbox or bool(command.outputs)) and not command.rooted
+    folders, vault = [command.cwd] * (not (portable or command.rooted)), b""
     if submission.preempt is Preempt.CHECKPOINT:
-        folders.append(os.fsencode(checkpoints or command.cwd))
+        vault = os.fsencode(checkpoints or command.cwd)
+        folders += [vault] * ((submission.nodes or 1) > 1)  # Its nodes have one folder together.
     spec = JobSpec(
         user=caller.name,
         name=submission.name or _default_name(summary.split() if command.shell else words),
@@ -75,7 +78,10 @@ def take_in(
         prefer=_workers(submission.prefer),
         folders=tuple(dict.fromkeys(folders)),
         account=caller.account,
-        portable=command.cwd * submission.sandbox,
+        portable=command.cwd * portable,
+        root=command.rooted.root if command.rooted else "",
+        checkpoints=vault,
+        declares_files=bool(command.inputs or command.outputs),
         preempt=submission.preempt,
         not_before=_seconds(submission.not_before),
         deadline=_seconds(submission.deadline),
@@ -201,7 +207,11 @@ def _command(submission: Submission) -> Command:
         umask=submission.umask,
         cpus_stated=submission.cpus is not None,
         nodes_stated=submission.nodes is not None,
+        inputs=tuple(Input.parse(_raw(path, "--input")) for path in submission.inputs),
+        outputs=tuple(_raw(path, "--output") for path in submission.outputs),
+        rooted=None if submission.rooted is None else _rooted(_raw(submission.rooted, "--cwd")),
     )
+    _check_files(command, submission.sandbox)
     if not command.argv[0].strip():
         raise BadInputError("The command is empty.")
     if b"" in (command.stdout, command.stderr):
@@ -215,6 +225,28 @@ def _command(submission: Submission) -> Command:
             f"{format_size(limits.MAX_COMMAND_BYTES)}. Pass the data in a file."
         )
     return command
+
+
+def _rooted(text: bytes) -> Input:
+    if not (place := Input.parse(text)).root:
+        raise BadInputError(f"{readable(text)!r} is not of the form ROOT:PATH.")
+    return Input(place.root, inside(place.path, None, "--cwd"))
+
+
+def _check_files(command: Command, sandbox: bool) -> None:
+    for path in command.outputs:
+        if Input.parse(path).root:
+            raise BadInputError(
+                f"An --output goes to the job's folder, and not to a root. "
+                f"For a file of that name, write ./{readable(path)}."
+            )
+        if OWN_PREFIX in (part[: len(OWN_PREFIX)] for part in path.split(b"/")):
+            raise BadInputError("An --output cannot have a name that begins with .headway-.")
+    if command.rooted and (sandbox or not all(each.root for each in command.inputs)):
+        raise BadInputError(
+            f"With --cwd {command.rooted} it runs in that folder, so it has no sandbox, "
+            "and each --input must be under a root too."
+        )
 
 
 def _raw(text: Text | bytes, what: str) -> bytes:

@@ -21,8 +21,8 @@ from headway.model.options import ServerOptions
 from headway.server.checkpoints import Checkpoints
 from headway.server.cluster import Cluster
 from headway.server.config import load_policies, read_config
+from headway.server.deliveries import Deliveries
 from headway.server.driver import Driver
-from headway.server.files import IDLE_SECONDS, Files
 from headway.server.log_sink import LogSink
 from headway.server.ownership import Ownership
 from headway.server.service import Service
@@ -31,6 +31,7 @@ from headway.store.reader import Reader
 from headway.store.users import Users
 from headway.store.writer import Writer
 from headway.worker.detect import detect_offer
+from headway.worker.files import Files
 from headway.worker.life import Brief, own_name
 
 WORKER_JOIN_SECONDS = 10.0
@@ -62,13 +63,16 @@ async def serve(home: Home, given: ServerOptions | None, ready: Callable[[], Non
             policies = load_policies(home, config)
             if config.run_as_user is not None:
                 writer.set_run_as_user(config.run_as_user)
-            files = Files(lambda: driver.world.roster.run_as_user)
+            files = Files(lambda account: account.guest and driver.world.roster.run_as_user)
             checkpoints = Checkpoints(home, reader, files, id)
             driver: Driver = Driver(
                 checkpoints.folder, reader, writer, Sessions(id, generation), policies
             )
             driver.after_commit.append(checkpoints.discard_spent)
             driver.screens.append(LogSink(home, driver, files).screen)
+            deliveries = Deliveries(driver, files, checkpoints, id)
+            driver.screens.append(deliveries.screen)
+            driver.after_commit.append(deliveries.clear_away)
             if given:
                 write_private(home.options, msgspec.json.encode(given))
             service = Service(
@@ -115,7 +119,11 @@ class _Server:
             await _until(self._has_worker, WORKER_JOIN_SECONDS)
         async with asyncio.TaskGroup() as group:
             chores = [self._keep_ownership(), self._obey_signals(), self._obey_stop()]
-            chores += [service.prover.run(), service.cluster.resume(), self._rotate_deputies()]
+            chores += [
+                service.prover.run(),
+                service.cluster.resume(),
+                service.files.rotate_deputies(),
+            ]
             chores += [] if options.no_worker else [self._keep_worker()]
             tasks = [group.create_task(chore) for chore in chores]
             group.create_task(http.serve([listen(self._service.home.api_socket)]))
@@ -148,11 +156,6 @@ class _Server:
             with suppress(OSError):  # No room for a process, or for its log: try again.
                 started = self._supervisor.ensure_running()
             await asyncio.sleep(RESPAWN_SECONDS if started else POLL_SECONDS * 5)
-
-    async def _rotate_deputies(self) -> None:
-        while True:
-            await asyncio.sleep(IDLE_SECONDS)
-            self._service.files.dismiss_deputies()
 
     async def _keep_ownership(self) -> None:
         while self._ownership.renew():

@@ -15,9 +15,9 @@ from headway.model.jobs import Failure
 from headway.model.messages import Ended, Output
 from headway.model.users import Account
 from headway.server.driver import Driver
-from headway.server.files import Files
 from headway.server.intake import readable
 from headway.worker.errands import Write
+from headway.worker.files import Files
 
 _MAX_PROBLEMS = 10_000
 

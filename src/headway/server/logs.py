@@ -20,9 +20,9 @@ from headway.model.home import Home
 from headway.model.jobs import Attempt, Stream
 from headway.model.limits import MAX_NUMBER
 from headway.model.users import Account
-from headway.server.files import Files
 from headway.store.reader import Reader
 from headway.worker.errands import Read
+from headway.worker.files import Files
 
 PIECE_BYTES = 2 << 20
 PIECE_TASKS = 2000

@@ -21,9 +21,9 @@ from headway.model.messages import Hello, Probed
 from headway.model.resources import Shape
 from headway.model.users import Account
 from headway.server.driver import Driver
-from headway.server.files import Files
 from headway.worker import proof
 from headway.worker.errands import ClearProbe, LayProbe
+from headway.worker.files import Files
 
 SUBMIT_WAITS_SECONDS = 2.0
 ANSWER_SECONDS = 10.0
@@ -110,16 +110,16 @@ class Prover:
         try:
             with suppress(OSError, HeadwayError):  # A timeout is one too.
                 errand = LayProbe(id, path, with_token)
-                if probe := (await asyncio.to_thread(self._files.run, account, errand)).probe:
+                if probe := (await self._files.ask(account, errand)).probe:
                     for worker in round.waiting:
-                        self._driver.probe(worker, replace(probe, id=id, account=account))
+                        self._driver.question(worker, replace(probe, id=id, account=account))
                 async with asyncio.timeout(ANSWER_SECONDS):
                     await round.answered.wait()
         finally:
             del self._rounds[id]  # An answer after this would not find the token.
             if probe and probe.token:
                 with suppress(HeadwayError):
-                    await asyncio.to_thread(self._files.run, account, ClearProbe(probe))
+                    await self._files.ask(account, ClearProbe(probe))
             round.over.set()
         for worker in round.waiting if probe else ():
             self._answers.setdefault(round.folder, {})[worker] = (time.monotonic(), None)
@@ -172,4 +172,8 @@ class Prover:
 
 
 def _folders(shape: Shape) -> list[_Folder]:
-    return [(shape.account, path) for path in (*shape.folders, shape.portable) if path]
+    return [
+        (shape.account, path)
+        for path in (*shape.folders, shape.portable, shape.checkpoints)
+        if path
+    ]

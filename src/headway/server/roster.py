@@ -91,6 +91,8 @@ def _member(world: World, worker: Worker) -> MemberInfo:
         until=moment(column.traits.until if column.traits.until < inf else None),
         set_aside_until=moment(worker.aside_until),
         run_as_user=profile.run_as_user,
+        roots=profile.roots,
+        bytes_fetched=world.catalog.stores[profile.identity].bytes_fetched,
     )
 
 

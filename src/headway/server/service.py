@@ -51,7 +51,7 @@ from headway.server.cluster import Cluster
 from headway.server.config import Config
 from headway.server.directory import Directory
 from headway.server.driver import Driver
-from headway.server.files import Files
+from headway.server.inputs import Inspector
 from headway.server.intake import readable, take_in, take_in_booking
 from headway.server.logs import Cursor, Log, Piece, Selection
 from headway.server.prover import Prover
@@ -59,6 +59,7 @@ from headway.store.users import Users
 from headway.store.writer import Definition
 from headway.worker.accounts import own_account
 from headway.worker.errands import FindFolder
+from headway.worker.files import Files
 
 DRY_RUN_COMMANDS = 1000
 CONFIRM_SECONDS = 2.0
@@ -86,6 +87,7 @@ class Service:
         self.files = files
         self.directory = Directory(home, users, driver, cluster)
         self.prover = Prover(driver, files)
+        self._inspector = Inspector(driver, files)
         self.stop_asked = asyncio.Event()
         self._started = time.time()
 
@@ -120,13 +122,16 @@ class Service:
         return tail
 
     async def submit(self, caller: Caller, submission: Submission) -> Receipt:
-        if not (receipt := self._earlier(caller, submission)):
-            spec, definition = await self._take_in(caller, submission)
-            receipt = self._earlier(caller, submission)  # It may have come twice meanwhile.
-        return receipt or _receipt(await self.driver.ask(events.Submit(spec), definition))
+        if receipt := self._earlier(caller, submission):
+            return receipt
+        spec, definition, warnings = await self._take_in(caller, submission)
+        if receipt := self._earlier(caller, submission):  # It may have come twice meanwhile.
+            return receipt
+        receipt = _receipt(await self.driver.ask(events.Submit(spec), definition))
+        return replace(receipt, warnings=warnings + receipt.warnings)
 
     async def dry_run(self, caller: Caller, submission: Submission) -> DryRun:
-        spec, definition = await self._take_in(caller, submission)
+        spec, definition, warnings = await self._take_in(caller, submission)
         world, accepted = self.driver.rehearse(events.Submit(spec))
         job = world.actions.changes.jobs[accepted.job]
         if job.leases:
@@ -139,7 +144,10 @@ class Service:
             for index in islice(Indexes.parse(spec.indexes), DRY_RUN_COMMANDS)
         ]
         return DryRun(
-            **asdict(reason), tasks=accepted.tasks, commands=commands, warnings=[*accepted.warnings]
+            **asdict(reason),
+            tasks=accepted.tasks,
+            commands=commands,
+            warnings=[*warnings, *accepted.warnings],
         )
 
     def reason(self, job: Job, index: int | None = None) -> Reason:
@@ -264,19 +272,25 @@ class Service:
         id = self.reader.job_with_key(submission.key, caller.name) if submission.key else None
         return Receipt(id, self.reader.info(id).tasks, []) if id else None
 
-    async def _take_in(self, caller: Caller, submission: Submission) -> tuple[JobSpec, Definition]:
+    async def _take_in(
+        self, caller: Caller, submission: Submission
+    ) -> tuple[JobSpec, Definition, list[str]]:
         apart = self.driver.world.roster.run_as_user and not caller.admin
         checkpoints = None if apart else self.home.checkpoints
         spec, definition = take_in(submission, caller, partial(self.resolve, caller), checkpoints)
         cwd = definition.command.cwd
         try:
-            await asyncio.to_thread(self.files.run, caller.account, FindFolder(cwd))
+            await self.files.ask(caller.account, FindFolder(cwd))
         except OSError as error:
-            barred = isinstance(error, PermissionError) and not spec.portable
-            if barred or not submission.cwd_stated:
+            barred = isinstance(error, PermissionError) and spec.folders
+            if barred or definition.command.outputs or not submission.cwd_stated:
                 raise RefusedError(_unusable_folder(cwd, error, apart)) from None
+        warnings: list[str] = []
+        if spec.declares_files or spec.root:
+            reads, warnings = await self._inspector.inspect(spec, definition)
+            spec = replace(spec, reads=reads)
         await self.prover.settle(spec.shape)
-        return spec, definition
+        return spec, definition, warnings
 
     def _unfinished(self, id: int) -> Job | None:
         job = self.driver.world.jobs.get(id)

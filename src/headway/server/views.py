@@ -30,11 +30,11 @@ Tail = Callable[[Attempt], str]
 
 
 def job_details(reader: Reader, job: Job, reason: Reason, tail: Tail) -> JobDetails:
-    spec, needs = job.spec, job.spec.needs
+    spec, needs, command = job.spec, job.spec.needs, reader.command(job.id)
     failed = islice(job.tasks.find([Stage.FAILED]), FAILURES_SHOWN)
     return JobDetails(
         **asdict(reader.info(job.id)),
-        cwd=readable(reader.command(job.id).cwd),
+        cwd=str(command.rooted or readable(command.cwd)),
         indexes=spec.indexes,
         cpus=needs.cpus,
         memory=needs.memory or None,
@@ -44,6 +44,8 @@ def job_details(reader: Reader, job: Job, reason: Reason, tail: Tail) -> JobDeta
         on=spec.on,
         prefer=spec.prefer,
         sandbox=bool(spec.portable),
+        inputs=[str(each) for each in command.inputs],
+        outputs=[readable(path) for path in command.outputs],
         time=spec.time,
         not_before=moment(spec.not_before),
         deadline=moment(spec.deadline),
@@ -125,7 +127,7 @@ def _attempt_info(attempt: Attempt) -> AttemptInfo:
     given = (attempt.worker, needs.cpus, needs.memory or None, attempt.gpus, dict(needs.resources))
     begun = (attempt.number, *given, attempt.time, moment(attempt.started))
     if end is None:
-        return AttemptInfo(*begun)
+        return AttemptInfo(*begun, placed=attempt.placed)
     return AttemptInfo(
         *begun,
         moment(end.ended),
@@ -134,4 +136,5 @@ def _attempt_info(attempt: Attempt) -> AttemptInfo:
         end.failure,
         end.message,
         end.peak_memory,
+        attempt.placed,
     )

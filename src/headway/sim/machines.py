@@ -7,10 +7,25 @@ from math import inf
 from typing import NamedTuple
 
 from headway.model.jobs import Failure, Outcome
-from headway.model.messages import Order, Profile, Report
+from headway.model.messages import Order, Prefetch, Profile, Report
 from headway.model.resources import Offer
 from headway.sim.traces import Record
-from headway.worker.events import Event, Exited, Key, Ordered, Sign, Signal, Spawn, Spawned
+from headway.sim.transfers import Link, sizes_of
+from headway.worker.events import (
+    Abandon,
+    Chore,
+    Collect,
+    Collected,
+    Event,
+    Exited,
+    Key,
+    Ordered,
+    Sign,
+    Signal,
+    Spawn,
+    Spawned,
+    Stage,
+)
 from headway.worker.machine import WorkerMachine
 
 
@@ -70,26 +85,29 @@ class _Process:
 
 
 class _Worker:
-    def __init__(self, number: int, offer: Offer) -> None:
+    def __init__(self, number: int, offer: Offer, bandwidth: float) -> None:
         self.number = number
         self.name = f"node{number + 1}"
         self.machine = WorkerMachine(offer)
+        self.link = Link(bandwidth)
         self.processes: dict[Key, _Process] = {}
         self.wake = inf
 
 
 class Machines:
-    def __init__(self, offers: Sequence[Offer], keep_stretches: bool) -> None:
-        workers = [_Worker(number, offer) for number, offer in enumerate(offers)]
+    def __init__(self, offers: Sequence[Offer], keep_stretches: bool, bandwidth: float) -> None:
+        workers = [_Worker(number, offer, bandwidth) for number, offer in enumerate(offers)]
         self._workers = {worker.name: worker for worker in workers}
         self._keep_stretches = keep_stretches
         self._diary: list[tuple[float, int, _Worker, Key | None]] = []
         self._order = count()
-        self.profiles = [Profile(w.name, w.name, w.name, 0, offers[w.number]) for w in workers]
-        self.programs: dict[int, Program] = {}
-        """By job, until it has ended."""
+        self.profiles = [
+            Profile(w.name, w.name, w.name, 0, offers[w.number], no_shared_fs=True) for w in workers
+        ]
+        self.programs: dict[tuple[int, int], Program] = {}
+        """By job and task, until it has ended."""
         self.reports: dict[str, list[Report]] = {}
-        self.finished: list[int] = []
+        self.finished: list[tuple[int, int]] = []
 
     def next_wake(self) -> float:
         return self._diary[0][0] if self._diary else inf
@@ -101,7 +119,7 @@ class Machines:
             _, _, worker, key = heappop(self._diary)
             if key is None:
                 if worker.wake <= now:
-                    due.setdefault(worker, [])
+                    due.setdefault(worker, []).extend(worker.link.advance(now))
             elif (process := worker.processes.get(key)) and process.program.exit_at <= now:
                 due.setdefault(worker, []).append(self._exit(worker, key, now))
         for worker, events in due.items():
@@ -122,17 +140,38 @@ class Machines:
                     events.append(self._spawn(worker, action, now))
                 elif isinstance(action, Signal):
                     self._signal(worker, action, now)
+                elif isinstance(action, Chore):
+                    events += self._do(worker, action, now)
                 else:
                     self.reports.setdefault(worker.name, []).append(action)
             if not events:
                 break
-        if (wake := worker.machine.next_wake()) != worker.wake:
+        if (wake := min(worker.machine.next_wake(), worker.link.next_wake())) != worker.wake:
             worker.wake = wake
             self._note(wake, worker, None)
 
+    def _do(self, worker: _Worker, chore: Chore, now: float) -> list[Event]:
+        link = worker.link
+        if isinstance(chore, Collect):
+            record = self.programs[chore.key[:2]].record
+            made = record.step.outputs if record.step and chore.outcome.succeeded else ()
+            return [link.keep(sizes_of(record, made)), Collected(chore.key, chore.outcome)]
+        if isinstance(chore, Abandon):
+            link.abandon(chore.key)
+            return []
+        key = chore.key if isinstance(chore, Stage) else None
+        tasks = (
+            [(chore.job, x) for x in chore.indexes]
+            if isinstance(chore, Prefetch)
+            else [chore.key[:2]]
+        )
+        for program in (self.programs[task] for task in tasks):
+            program.moved += link.fetch(sizes_of(program.record, program.record.inputs), now, key)
+        return link.advance(now)
+
     def _spawn(self, worker: _Worker, spawn: Spawn, now: float) -> Spawned:
         key, terms = spawn.key, spawn.terms
-        program, workers = self.programs[key.job], terms.nodes or (worker.name,)
+        program, workers = self.programs[key[:2]], terms.nodes or (worker.name,)
         if program.attempt != key.attempt:
             program.begin(key.attempt, workers, now)
         if program.saved and worker.name not in program.saved_on:
@@ -167,7 +206,7 @@ class Machines:
             return Exited(key, Outcome(process.started, now, failure=Failure.SIGNAL))
         if program.end == inf:
             program.end = now
-            self.finished.append(key.job)
+            self.finished.append(key[:2])
         return Exited(key, Outcome(process.started, now, exit_code=0))
 
     def _close_stretch(self, worker: _Worker, process: _Process, now: float) -> None:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from enum import Enum, auto
 from itertools import accumulate
+from typing import NamedTuple
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -20,8 +21,24 @@ class Kind(Enum):
     DEADLINE = auto()
 
 
+class File(NamedTuple):
+    id: str
+    size: int
+
+
+class Step(Struct, frozen=True):
+    """A task's part in a workflow. Those of one `sweep` are submitted as one job."""
+
+    program: str
+    sweep: int
+    after: tuple[int, ...]
+    """The sweeps that it waits for."""
+    outputs: tuple[File, ...]
+    workflow: int = 0
+
+
 class Record(Struct, frozen=True, gc=False):
-    """One job or lease. A batch job has only `cpus`; a lease has `nodes` as well."""
+    """One job, lease or task of a workflow. Only a lease has `nodes` as well as `cpus`."""
 
     id: str
     user: str
@@ -37,6 +54,8 @@ class Record(Struct, frozen=True, gc=False):
     deadline: float | None = None
     began: float | None = None
     """When it started on the machine that the trace was taken on, if that is known."""
+    inputs: tuple[File, ...] = ()
+    step: Step | None = None
 
 
 class Trace(Struct):

@@ -6,14 +6,18 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway.core.planning.timeline import on_grid
+from headway.core.planning.timeline import TICK_SECONDS, on_grid
 from headway.model.errors import BadInputError
 from headway.model.jobs import JobSpec, Preempt
 from headway.model.resources import Needs, Offer, Shape
-from headway.sim.traces import Kind, Nodes, Record, Trace, join_histories
+from headway.sim.traces import Kind, Nodes, Record, Step, Trace, join_histories
+from headway.sim.transfers import reads_of
 
 AMPLE_MEMORY = 1 << 52
 """What a worker has where nothing says how much."""
+
+_FOLDER = b"/"
+"""The submitter's, which no simulated worker shares."""
 
 
 class Settings(Struct, frozen=True):
@@ -23,6 +27,8 @@ class Settings(Struct, frozen=True):
     memory_per_cpu: int = 0
     suspend_rate: int = 32 << 20
     bandwidth: int | None = None
+    placement: str = "earliest-finish"
+    no_stealing: bool = False
 
 
 class Workload:
@@ -37,9 +43,13 @@ class Workload:
         self._on_a_site = not settings.cluster and any(trace.site for trace in traces)
         self._shapes: dict[tuple[int, Nodes], Shape] = {}
         self.records: list[Record] = []
-        for trace in traces:
+        for number, trace in enumerate(traces):
             for record in trace.records:
-                if record.cpus > self.cpus and not record.nodes:
+                if record.step:
+                    self.records.append(
+                        self._as_step(record, replace(record.step, workflow=number))
+                    )
+                elif record.cpus > self.cpus and not record.nodes:
                     self.dropped["more CPUs than the cluster has"] += 1
                 else:
                     self.records.append(_on_grid(record))
@@ -59,6 +69,13 @@ class Workload:
                 nodes = ((sum(parts[1:], parts[0]), 1),)
             shape = self._shapes[key] = Shape(nodes, stacks=True)
         return shape
+
+    def sweep_spec(self, records: Sequence[Record], after: tuple[int, ...]) -> JobSpec:
+        """A user would not know how long a workflow's tasks take, so they have no limit."""
+        first = records[0]
+        assert first.step is not None
+        terms = (first.user, first.step.program, f"1-{len(records)}", Needs(first.cpus))
+        return JobSpec(*terms, grace=0.0, after=after, portable=_FOLDER, reads=reads_of(records))
 
     def spec(self, record: Record, booking: int = 0) -> JobSpec:
         shape, preempt, cost = self.shape(record), self.settings.preempt, None
@@ -82,7 +99,9 @@ class Workload:
             immediate=record.kind is Kind.IMMEDIATE,
             booking=booking,
             force=True,
-            stacked=shape,
+            portable=_FOLDER * bool(record.inputs),
+            reads=reads_of([record]) if record.inputs else (),
+            stacked=replace(shape, portable=_FOLDER) if record.inputs else shape,
             checkpoint_cost=cost,
         )
 
@@ -92,6 +111,11 @@ class Workload:
     def move_seconds(self, record: Record) -> float:
         bandwidth = self.settings.bandwidth
         return on_grid(self._memory_of_a_node(record) / bandwidth) if bandwidth else 0.0
+
+    def _as_step(self, record: Record, step: Step) -> Record:
+        """None is dropped, since others wait for it."""
+        run, cpus = max(on_grid(record.run), TICK_SECONDS), min(record.cpus, self._largest)
+        return replace(record, run=run, cpus=cpus, step=step)
 
     def _memory_of_a_node(self, record: Record) -> int:
         """Nodes save, move and restore side by side, so the largest sets the time."""

@@ -76,6 +76,7 @@ MIGRATIONS = [
         interrupted INTEGER,
         stdout BLOB,
         stderr BLOB,
+        placed TEXT NOT NULL,
         PRIMARY KEY (job, task, number)
     ) WITHOUT ROWID;
 

@@ -209,10 +209,11 @@ def _attempt(row: Any) -> Attempt:
     job, index, number, worker, needs, gpus, time, started, ended, code, signal, failure = row[:12]
     outcome = None
     if ended is not None:
-        message, peak, interrupted, stdout, stderr = row[12:]
+        message, peak, interrupted, stdout, stderr = row[12:17]
         failure = failure and Failure(failure)
         outcome = Outcome(
             started, ended, code, signal, failure, message, peak, bool(interrupted), stdout, stderr
         )
     ids = tuple(gpus.split(",")) if gpus else ()
-    return Attempt(job, index, number, worker, _decode_needs(needs), ids, time, started, outcome)
+    given = (worker, _decode_needs(needs), ids, time)
+    return Attempt(job, index, number, *given, started, outcome, row[17])

@@ -76,7 +76,7 @@ class Writer:
                 ),
             )
             database.executemany(
-                f"REPLACE INTO attempts VALUES ({', '.join('?' * 17)})",
+                f"REPLACE INTO attempts VALUES ({', '.join('?' * 18)})",
                 map(_attempt_row, changes.attempts),
             )
             database.executemany(
@@ -185,4 +185,5 @@ def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
         attempt.time,
         attempt.started,
         *outcome,
+        attempt.placed,
     )

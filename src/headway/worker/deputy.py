@@ -1,6 +1,6 @@
 """A deputy's process: what `--run-as-user` has sudo start, once for each account that is in use.
 
-For a worker it runs the account's attempts, just as the worker itself would. For a server it runs
+For a worker it runs the account's attempts, just as the worker itself would. Or else it runs
 errands. It holds no key and no right that the account lacks, and nothing that it says is trusted
 beyond that account's own work. It ends, with all that it started, when its socket closes.
 """
@@ -23,7 +23,6 @@ from headway.model.framing import Unpacker, pack
 from headway.model.jobs import Stream
 from headway.model.messages import Probe
 from headway.worker import errands, trees
-from headway.worker.accounts import own_account
 from headway.worker.capture import Log
 from headway.worker.deputy_messages import (
     Begin,
@@ -39,7 +38,7 @@ from headway.worker.deputy_messages import (
 )
 from headway.worker.events import Event, Exited, Key, Lingering, Measured
 from headway.worker.guard import run_guarded
-from headway.worker.premises import Premises, make_workdir
+from headway.worker.premises import Premises
 from headway.worker.processes import Processes, allow_open_files
 
 _READ_BYTES = 1 << 18
@@ -78,28 +77,16 @@ class _Forwarded:
         pass
 
 
-class _Lodging(Premises):
-    """Logs go to the worker. The folder for sandboxes is made when one is first needed."""
+class _Outpost(Premises):
+    """Logs go to the worker."""
 
     def __init__(self, briefing: Briefing, link: _Link) -> None:
         super().__init__(briefing.scratch, None)
         self.ships = briefing.ships
-        self._briefing = briefing
         self._link = link
 
     def log(self, key: Key, rank: int, stream: Stream, redirected: bool) -> Log:
         return _Forwarded(self._link, key, stream, redirected)
-
-    def discard_sandbox(self, key: Key) -> None:
-        if self.workdir != self._briefing.scratch:
-            super().discard_sandbox(key)
-
-    def make_sandbox(self, key: Key) -> bytes:
-        if self.workdir == (briefing := self._briefing).scratch:
-            name = f"{briefing.profile.name}@{own_account()}"
-            self.workdir = make_workdir(briefing.scratch, briefing.cluster, name)
-            self.tidy()
-        return super().make_sandbox(key)
 
 
 def main() -> int:
@@ -122,7 +109,7 @@ def _run_attempts(link: _Link, briefing: Briefing, frames: list[bytes], lifeline
     for identity in filter(None, (profile.succeeds, profile.identity)):
         trees.kill_marked(identity)  # What an earlier deputy left, if it died with its guard.
     allow_open_files(profile.offer.cpus)
-    processes = Processes(profile, _Lodging(briefing, link), poller, time.time)
+    processes = Processes(profile, _Outpost(briefing, link), poller, time.time)
     deaths, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)

@@ -18,6 +18,7 @@ class Briefing(_Message, frozen=True):
     scratch: str
     cluster: str
     ships: bool
+    cache_size: int | None = None
 
 
 class Begin(_Message, frozen=True):

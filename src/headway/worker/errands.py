@@ -1,18 +1,21 @@
-"""What the server does to users' files. With `--run-as-user`, a deputy does it under their account.
+"""What Headway does to users' files. With `--run-as-user`, a deputy does it under their account.
 
 Every path that a user has named must go through here.
 """
 
+import errno
 import os
-import shutil
 import stat
 from contextlib import suppress
 
 from msgspec import Struct
 
+from headway.model.errors import BadInputError
 from headway.model.messages import Probe
-from headway.worker import proof
+from headway.worker import folders, proof
+from headway.worker.folders import Found
 from headway.worker.launch import open_redirect
+from headway.worker.premises import make_workdir
 
 
 class _Errand(Struct, frozen=True, array_like=True, tag=True):
@@ -47,6 +50,58 @@ class RemoveFolder(_Errand, frozen=True):
     and_parent: bool
 
 
+class Walk(_Errand, frozen=True):
+    base: bytes
+    path: bytes
+    confined: bool
+
+
+class Measure(_Errand, frozen=True):
+    """The size of each path, as `folders.size_of` gives it."""
+
+    base: bytes
+    paths: list[bytes]
+    confined: bool
+    most: int
+
+
+class MakeFolders(_Errand, frozen=True):
+    """Each with its mode, in turn. With a `base`, none may lead out of that."""
+
+    paths: list[tuple[bytes, int]]
+    base: bytes = b""
+
+
+class SetModes(_Errand, frozen=True):
+    paths: list[tuple[bytes, int]]
+
+
+class Put(_Errand, frozen=True):
+    """The piece that has a `mode` is the last."""
+
+    path: bytes
+    offset: int
+    data: bytes
+    mode: int | None = None
+    durable: bool = False
+
+
+class Publish(_Errand, frozen=True):
+    """Move what is in a parcel into its folder: all of it, or, in place of the old, one `whole`."""
+
+    parcel: bytes
+    folder: bytes
+    whole: bytes | None
+
+
+class MakeWorkdir(_Errand, frozen=True):
+    """An account's own, and empty. Its path is the answer's data."""
+
+    parent: str
+    cluster: str
+    name: str
+
+
 class LayProbe(_Errand, frozen=True):
     id: int
     folder: bytes
@@ -58,21 +113,24 @@ class ClearProbe(_Errand, frozen=True):
 
 
 class Done(_Errand, frozen=True):
-    """What came of an errand. `errno` is not 0 if it failed."""
+    """What came of an errand. `errno` is not 0 if it failed, and `data` may then be a path."""
 
     errno: int = 0
     data: bytes = b""
     probe: Probe | None = None
+    found: list[Found] = []
+    sizes: list[int] = []
 
 
-Errand = FindFolder | Read | Write | RemoveFolder | LayProbe | ClearProbe
+_OfStaging = Walk | Measure | MakeFolders | SetModes | Put | Publish | MakeWorkdir
+Errand = FindFolder | Read | Write | RemoveFolder | LayProbe | ClearProbe | _OfStaging
 
 
 def run(errand: Errand) -> Done:
     try:
         return _run(errand)
     except OSError as error:
-        return Done(error.errno or 1)
+        return Done(error.errno or 1, os.fsencode(error.filename or ""))
 
 
 def _run(errand: Errand) -> Done:
@@ -89,7 +147,7 @@ def _run(errand: Errand) -> Done:
                 log.seek(offset)
                 log.write(data)
         case RemoveFolder(path, and_parent):
-            shutil.rmtree(os.fsdecode(path), ignore_errors=True)
+            folders.remove(path)
             if and_parent:
                 with suppress(OSError):
                     os.rmdir(os.path.dirname(path))
@@ -97,4 +155,39 @@ def _run(errand: Errand) -> Done:
             return Done(probe=proof.lay(id, folder, with_token))
         case ClearProbe(probe):
             proof.clear(probe)
+        case _:
+            return _stage(errand)
+    return Done()
+
+
+def _stage(errand: _OfStaging) -> Done:
+    match errand:
+        case Walk(base, path, confined):
+            return Done(found=[*folders.walk(base, path, confined)])
+        case Measure(base, paths, confined, most):
+            return Done(sizes=[folders.size_of(base, path, confined, most) for path in paths])
+        case MakeFolders(paths, base):
+            for path, mode in paths:
+                if base:
+                    os.stat(base)
+                    folders.check_inside(base, path)
+                folders.make(path, mode)
+        case SetModes(paths):
+            for path, mode in paths:
+                os.chmod(path, mode)
+        case Put(path, offset, data, mode, durable):
+            folders.put(path, offset, data, mode, durable)
+        case Publish(parcel, folder, whole):
+            os.stat(parcel)
+            if whole:
+                folders.replace_folder(os.path.join(parcel, whole), os.path.join(folder, whole))
+            else:
+                folders.merge(parcel, folder)
+        case MakeWorkdir(parent, cluster, name):
+            try:
+                workdir = os.fsencode(make_workdir(parent, cluster, name))
+            except BadInputError:
+                raise OSError(errno.EACCES, "", parent) from None
+            folders.remove(sandboxes := os.path.join(workdir, b"sandboxes"))
+            return Done(data=sandboxes)
     return Done()

@@ -7,15 +7,13 @@ from msgspec import Struct
 
 from headway.model.jobs import Outcome
 from headway.model.messages import (
-    Ended,
     Grant,
-    Grew,
+    LeaseReport,
     Leaving,
     Occupied,
     Order,
-    Paused,
-    Returned,
-    Started,
+    Prefetch,
+    Stocked,
     Terms,
 )
 
@@ -68,7 +66,49 @@ class Exited(Struct, frozen=True):
     outcome: Outcome
 
 
-Event = Ordered | Greeted | CutOff | Terminated | Spawned | Measured | Lingering | Exited | Occupied
+class Lodging(Struct, frozen=True):
+    """What staging has made for an attempt: a folder to run in, if any, and variables."""
+
+    cwd: bytes | None = None
+    env: dict[bytes, bytes] = {}
+
+
+class Staged(Struct, frozen=True):
+    """With an `Outcome`, its files could not be made ready, and it has failed."""
+
+    key: Key
+    result: Lodging | Outcome
+
+
+class Collected(Struct, frozen=True):
+    key: Key
+    outcome: Outcome
+    parcel: bool = False
+
+
+_OfProcesses = Spawned | Measured | Lingering | Exited | Occupied
+Event = Ordered | Greeted | CutOff | Terminated | _OfProcesses | Staged | Collected | Stocked
+
+
+class Stage(Struct, frozen=True):
+    """Make ready the files of `grant.tickets[place]`. Answered with `Staged`, unless abandoned."""
+
+    key: Key
+    grant: Grant
+    place: int
+
+
+class Collect(Struct, frozen=True):
+    """See to what a staged attempt has left. Answered with `Collected`, unless abandoned."""
+
+    key: Key
+    outcome: Outcome
+
+
+class Abandon(Struct, frozen=True):
+    """Do no more for an attempt, and remove what was made for it."""
+
+    key: Key
 
 
 class Spawn(Struct, frozen=True):
@@ -79,6 +119,7 @@ class Spawn(Struct, frozen=True):
     place: int
     terms: Terms
     gpus: tuple[str, ...]
+    lodging: Lodging = Lodging()
 
 
 class Sign(Enum):
@@ -96,4 +137,5 @@ class Signal(Struct, frozen=True):
     sign: Sign
 
 
-Action = Spawn | Signal | Started | Ended | Returned | Paused | Grew | Occupied | Leaving
+Chore = Stage | Collect | Abandon | Prefetch
+Action = Spawn | Signal | Chore | LeaseReport | Occupied | Stocked | Leaving

@@ -4,7 +4,7 @@ import errno
 import os
 
 from headway.model.commands import NOWHERE, Command, Expander
-from headway.model.errors import BadInputError
+from headway.model.files import root_variable
 from headway.model.jobs import Stream
 from headway.model.messages import Profile
 from headway.model.templates import Row
@@ -13,6 +13,8 @@ from headway.worker.events import Spawn
 from headway.worker.premises import Premises
 from headway.worker.spawning import Spawner
 from headway.worker.trees import MARK, mark_of
+
+CHECKPOINT_VARIABLE = b"HEADWAY_CHECKPOINT_DIR"
 
 _STREAMS = tuple(Stream)
 
@@ -30,6 +32,8 @@ class Launcher:
         self._profile = profile
         self._expander = Expander(command)
         self._spawner = self._spawner_in(command.cwd)
+        roots = {root_variable(name): os.fsencode(path) for name, path in profile.roots.items()}
+        self._common_env = command.env | roots
 
     def launch(self, spawn: Spawn, stdin: int, captures: dict[Stream, Capture]) -> int:
         """Start the command in a session of its own, and return its process id.
@@ -42,8 +46,8 @@ class Launcher:
         cwd, spawner = self.command.cwd, self._spawner
         opened: list[int] = []
         try:
-            if spawn.terms.sandbox:
-                spawner = self._spawner_in(cwd := self._make_sandbox(spawn))
+            if spawn.lodging.cwd:
+                spawner = self._spawner_in(cwd := spawn.lodging.cwd)
             stdout, stderr = self._outputs(spawn, row, captures, opened)
             return spawner.spawn(argv, self._environment(spawn, cwd), (stdin, stdout, stderr))
         except OSError as error:
@@ -63,7 +67,7 @@ class Launcher:
         shipped: dict[bytes, int] = {}
         for stream in _STREAMS:
             path = self._expander.redirect(stream, key.task, row, terms.rank)
-            if path and self._is_at_hand(path, terms.sandbox):
+            if path and self._is_at_hand(path, elsewhere=bool(spawn.lodging.cwd)):
                 opened.append(self._open(path))
                 outputs.append(next(x for x in opened if os.path.sameopenfile(x, opened[-1])))
             elif path and os.path.normpath(path) in shipped:
@@ -76,17 +80,17 @@ class Launcher:
                     shipped[os.path.normpath(path)] = outputs[-1]
         return outputs
 
-    def _is_at_hand(self, path: bytes, sandbox: bool) -> bool:
+    def _is_at_hand(self, path: bytes, elsewhere: bool) -> bool:
         """A path is the server's, and only what is in a job's folder is known to be shared."""
         if path == NOWHERE or not self._premises.ships:
             return True
         cwd = os.path.normpath(self.command.cwd)
-        return not sandbox and os.path.commonpath([cwd, os.path.normpath(path)]) == cwd != b"/"
+        return not elsewhere and os.path.commonpath([cwd, os.path.normpath(path)]) == cwd != b"/"
 
     def _environment(self, spawn: Spawn, cwd: bytes) -> dict[bytes, bytes]:
         job, index, attempt = spawn.key
         cpus = b"%d" % spawn.terms.needs.cpus
-        env = self.command.env | {
+        env = self._common_env | {
             b"PWD": cwd,
             b"HEADWAY_JOB_ID": b"%d" % job,
             b"HEADWAY_TASK_INDEX": b"%d" % index,
@@ -103,19 +107,10 @@ class Launcher:
         if nodes := spawn.terms.nodes or (self._profile.name,) * self.command.nodes_stated:
             env[b"HEADWAY_NODE_RANK"] = b"%d" % spawn.terms.rank
             env[b"HEADWAY_NODES"] = ",".join(nodes).encode()
-        if spawn.terms.checkpoints:
-            env[b"HEADWAY_CHECKPOINT_DIR"] = self._checkpoint_folder(spawn)
+        if spawn.terms.checkpoints and not spawn.terms.carries_checkpoints:
+            env[CHECKPOINT_VARIABLE] = self._checkpoint_folder(spawn)
+        env.update(spawn.lodging.env)
         return env
-
-    def _make_sandbox(self, spawn: Spawn) -> bytes:
-        try:
-            return self._premises.make_sandbox(spawn.key)
-        except BadInputError as error:
-            raise LaunchError(f"On {self._profile.name}: {error}") from None
-        except OSError as error:
-            raise self._cannot(
-                "make a sandbox in", os.fsencode(self._premises.workdir), error
-            ) from None
 
     def _checkpoint_folder(self, spawn: Spawn) -> bytes:
         folder = b"%s/%d" % (spawn.grant.checkpoints, spawn.key.task)
@@ -151,7 +146,7 @@ class Launcher:
         elif error.errno == errno.ENOENT and b" " in program:
             remedy = " To run a line of shell, add --shell."
         elif error.errno == errno.ENOENT and sandbox and program.find(b"/") > 0:
-            remedy = " It ran in a sandbox, which has none of your folder's files."
+            remedy = " It ran in a sandbox, which has only its --input files."
         elif error.errno == errno.ENOEXEC:
             remedy = " A script needs a #! line."
         elif error.errno == errno.EACCES and here:

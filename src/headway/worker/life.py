@@ -71,8 +71,10 @@ def live(brief: Brief, premises: Premises, lock: int, connect: Callable[[], Chan
             run_as_user=options.run_as_user,
             boot=proof.boot_id(),
             succeeds=forerunner,
+            roots=options.roots,
         )
-        briefing = Briefing(profile, scratch_of(options), brief.cluster, premises.ships)
+        where = (scratch_of(options), brief.cluster, premises.ships)
+        briefing = Briefing(profile, *where, options.cache_size)
         try:
             order = Runner(briefing, premises, connect(), lifeline, until).run()
             if order.try_again:

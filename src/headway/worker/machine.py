@@ -5,11 +5,15 @@ it has a slot, enforces time and memory limits, and pauses or vacates a lease wh
 with or without the server. It does not trust the server's arithmetic: nothing starts or
 continues unless its resources are free here too.
 
+A task with files is *staged* while it is still queued, so it can be given back at any time. Once
+it has exited it holds nothing, but has not ended until its outputs have been *collected*.
+
 `now` is a steady clock of the worker's own, so a step of the system's clock ends nothing early.
 """
 
-from collections import Counter, deque
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Container, Iterable
+from itertools import islice
 from math import inf
 
 from msgspec.structs import replace
@@ -24,30 +28,42 @@ from headway.model.messages import (
     Occupied,
     Order,
     Paused,
+    Prefetch,
+    Ready,
     Recall,
     Retire,
     Returned,
     Started,
+    Steal,
+    Stocked,
     Stop,
     Ticket,
+    Vacated,
 )
 from headway.model.resources import Offer
 from headway.worker.events import (
+    Abandon,
     Action,
+    Collect,
+    Collected,
     CutOff,
     Event,
     Exited,
     Greeted,
     Key,
     Lingering,
+    Lodging,
     Measured,
     Ordered,
     Sign,
     Signal,
     Spawn,
     Spawned,
+    Stage,
+    Staged,
 )
-from headway.worker.runs import Ending, HeldLease, Run, judge
+from headway.worker.runs import Ending, HeldLease, Homeward, Run, judge
+from headway.worker.stock import Stock
 
 LINGER_SECONDS = 1.0
 """What a command leaves behind may take this long to finish, as `tee` does in `>(tee log)`."""
@@ -66,6 +82,10 @@ class WorkerMachine:
         self._restless: dict[int, HeldLease] = {}
         """The leases that have changed, or that wait for room to start or go on."""
         self._runs: dict[Key, Run] = {}
+        self._staging: dict[Key, HeldLease] = {}
+        self._homeward: dict[Key, Homeward] = {}
+        self._prefetches: list[Prefetch] = []
+        self.stock = Stock()
         self._wake = inf
         self._now = 0.0
         self._actions: list[Action] = []
@@ -89,8 +109,11 @@ class WorkerMachine:
                 self._start_tasks(lease)
             if not (lease.queue or (lease.frozen and lease.runs and now < lease.pause_at)):
                 del self._restless[id]
-            if not (lease.queue or lease.runs):
+            if not (lease.queue or lease.runs or lease.returning):
                 del self._leases[id]
+        # What is needed now goes before what may be needed later.
+        actions += self._prefetches
+        self._prefetches.clear()
         return actions
 
     def next_wake(self) -> float:
@@ -99,7 +122,7 @@ class WorkerMachine:
 
     @property
     def idle(self) -> bool:
-        return not self._runs
+        return not (self._runs or self._homeward)
 
     @property
     def well_supplied(self) -> bool:
@@ -107,7 +130,8 @@ class WorkerMachine:
         return bool(self._leases) and all(lease.queue for lease in self._leases.values())
 
     def running(self) -> tuple[Started, ...]:
-        return tuple(run.started for run in self._runs.values() if run.started)
+        attempts: tuple[Run | Homeward, ...] = (*self._runs.values(), *self._homeward.values())
+        return tuple(attempt.started for attempt in attempts if attempt.started)
 
     def gpus_in_use(self) -> set[str]:
         return {gpu for run in self._runs.values() for gpu in run.gpus}
@@ -120,6 +144,10 @@ class WorkerMachine:
         for run in self._runs.values():
             free.subtract(run.holding)
             assert run.deadline >= self._wake
+        for lease in self._leases.values():
+            assert lease.staging.keys() <= set(map(lease.key, lease.queue))
+            assert lease.returning == sum(x.lease is lease for x in self._homeward.values())
+        assert self._staging == {key: x for x in self._leases.values() for key in x.staging}
         gpus = [gpu for run in self._runs.values() for gpu in run.gpus]
         assert free == self._free
         assert all(amount >= 0 for kind, amount in free.items() if kind != "memory"), free
@@ -142,6 +170,13 @@ class WorkerMachine:
             if not (run := self._runs[event.key]).ending:
                 run.ending = Ending.LEFTOVERS
                 self._signal_later(run, LINGER_SECONDS, Sign.TERMINATE)
+        elif isinstance(event, Staged):
+            self._note_staged(event)
+        elif isinstance(event, Collected):
+            if event.key in self._homeward:
+                self._come_home(event.key, event.outcome, event.parcel)
+        elif isinstance(event, Stocked):
+            self._actions += self.stock.note(event)
         elif isinstance(event, Occupied):
             if event.gpus != self.occupied:
                 self.occupied = event.gpus
@@ -149,7 +184,7 @@ class WorkerMachine:
         elif isinstance(event, Greeted | CutOff):
             # The server takes whatever the next `Hello` leaves out as never started.
             for lease in self._leases.values():
-                lease.queue.clear()
+                self._dequeue(lease)
         else:
             self._leave()
 
@@ -157,8 +192,14 @@ class WorkerMachine:
         if isinstance(order, Grant):
             self._accept(order, skew)
         elif isinstance(order, Recall):
-            lease = self._leases.get(order.lease)
-            self._actions.append(Returned(order.lease, lease.empty_queue() if lease else ()))
+            self._actions.append(
+                Returned(order.lease, self._dequeue(self._leases.get(order.lease)))
+            )
+        elif isinstance(order, Steal):
+            tickets = self._dequeue(self._leases.get(order.lease), set(order.tickets))
+            self._actions.append(Returned(order.lease, tickets, order.id))
+        elif isinstance(order, Prefetch):
+            self._prefetches.append(order)
         elif isinstance(order, Stop):
             if lease := self._leases.get(order.lease):
                 self._stop(lease, set(order.tickets))
@@ -178,6 +219,11 @@ class WorkerMachine:
             run.lease, lease.runs[run.key] = lease, run
             run.started = run.started and replace(run.started, lease=terms.lease)
             lease.frozen |= run.frozen_at is not None
+        elif terms.adopts and (homeward := self._homeward.get(Key(terms.job, *terms.adopts))):
+            homeward.lease.returning -= 1
+            self._restless[homeward.lease.terms.lease] = homeward.lease
+            homeward.lease, lease.returning = lease, lease.returning + 1
+            homeward.started = homeward.started and replace(homeward.started, lease=terms.lease)
         for run in lease.runs.values():
             self._hold(run)
         lease.queue.extend((grant, place) for place in range(len(grant.tickets)))
@@ -189,22 +235,51 @@ class WorkerMachine:
         terms = lease.terms
         if self._now >= lease.vacate_at or not self.occupied.keys().isdisjoint(terms.gpus):
             self._give_back(lease)
-        while lease.queue and len(lease.runs) < terms.width:
+        while lease.queue and len(lease.runs) + lease.returning < terms.width:
+            key = lease.key(lease.queue[0])
+            lodging = lease.staging.get(key) if lease.queue[0][0].terms.staged else Lodging()
+            if lodging is None or terms.gated:
+                self._await_files(lease, is_ready=lodging is not None)
+                break
             if self._now > lease.start_by:
                 self._give_back(lease)
-                return
+                break
             gpus = tuple(gpu for gpu in terms.gpus if gpu in self._free_gpus)[: terms.needs.gpus]
             if len(gpus) < terms.needs.gpus or any(
                 self._free[k] < n for k, n in lease.each.items()
             ):
-                return
+                break
             grant, place = lease.queue.popleft()
-            key = Key(terms.job, *grant.tickets[place])
             run = self._runs[key] = lease.runs[key] = Run(key, lease, gpus, self._now)
+            if grant.terms.staged:
+                run.staged = True
+                del lease.staging[key], self._staging[key]
             self._hold(run)
             self._free_gpus.difference_update(gpus)
             self._watch([run])
-            self._actions.append(Spawn(key, grant, place, terms, gpus))
+            self._actions.append(Spawn(key, grant, place, terms, gpus, lodging))
+        for entry in islice(lease.queue, max(2 * terms.width - len(lease.runs), 0)):
+            if entry[0].terms.staged and (key := lease.key(entry)) not in lease.staging:
+                lease.staging[key], self._staging[key] = None, lease
+                self._actions.append(Stage(key, *entry))
+
+    def _await_files(self, lease: HeldLease, is_ready: bool) -> None:
+        if self._now >= lease.start_by:
+            self._actions.append(Returned(lease.terms.lease, self._dequeue(lease), late=True))
+            return
+        self._wake = min(self._wake, lease.start_by, lease.vacate_at)
+        if is_ready and not lease.said_ready:
+            lease.said_ready = True
+            self._actions.append(Ready(lease.terms.lease))
+
+    def _note_staged(self, news: Staged) -> None:
+        if (lease := self._staging.get(key := news.key)) is None:
+            return
+        if isinstance(news.result, Lodging):
+            lease.staging[key] = news.result
+        else:
+            self._dequeue(lease, [key[1:]])
+            self._report_end(lease, key, news.result)
 
     def _finish(self, run: Run, outcome: Outcome) -> None:
         lease = self._restless[run.lease.terms.lease] = run.lease
@@ -213,7 +288,27 @@ class WorkerMachine:
             self._free[kind] += amount
         self._free_gpus.update(run.gpus)
         outcome = judge(outcome, run.ending, lease.terms)
-        self._actions.append(Ended(lease.terms.lease, *run.key, outcome))
+        if not run.staged:
+            self._report_end(lease, run.key, outcome)
+            return
+        homeward = self._homeward[run.key] = Homeward(run, outcome, self._now)
+        if self.leaving:
+            homeward.give_up_at = self._now + lease.terms.grace
+        lease.returning += 1
+        self._wake = min(self._wake, homeward.vacate_at, homeward.give_up_at)
+        self._actions.append(Collect(run.key, outcome))
+
+    def _come_home(self, key: Key, outcome: Outcome, parcel: bool = False) -> None:
+        lease = self._homeward.pop(key).lease
+        lease.returning -= 1
+        self._restless[lease.terms.lease] = lease
+        self._actions.append(Abandon(key))
+        self._report_end(lease, key, outcome, parcel)
+
+    def _report_end(
+        self, lease: HeldLease, key: Key, outcome: Outcome, parcel: bool = False
+    ) -> None:
+        self._actions.append(Ended(lease.terms.lease, *key, outcome, parcel))
         lease.failures = lease.failures + 1 if outcome.failure else 0
         if 0 < lease.terms.halt_after <= lease.failures:
             self._give_back(lease)
@@ -230,10 +325,11 @@ class WorkerMachine:
                 self._actions.append(Grew(lease.terms.lease, lease.memory))
 
     def _stop(self, lease: HeldLease, tickets: set[Ticket]) -> None:
-        queued = {grant.tickets[place]: (grant, place) for grant, place in lease.queue}
-        if returned := tuple(ticket for ticket in queued if ticket in tickets):
-            lease.queue = deque(entry for ticket, entry in queued.items() if ticket not in tickets)
+        if returned := self._dequeue(lease, tickets):
             self._actions.append(Returned(lease.terms.lease, returned))
+        for key in (Key(lease.terms.job, *ticket) for ticket in sorted(tickets)):
+            if homeward := self._homeward.get(key):
+                self._come_home(key, homeward.cut_short)
         for run in lease.runs.values():
             if run.key[1:] in tickets:
                 self._end(run, Ending.INTERRUPTED)
@@ -246,10 +342,24 @@ class WorkerMachine:
             self._give_back(lease)
         for run in self._runs.values():
             self._end(run, Ending.INTERRUPTED)
+        for homeward in self._homeward.values():
+            homeward.give_up_at = min(homeward.give_up_at, self._now + homeward.lease.terms.grace)
+            self._wake = min(self._wake, homeward.give_up_at)
 
     def _give_back(self, lease: HeldLease) -> None:
         if lease.queue:
-            self._actions.append(Returned(lease.terms.lease, lease.empty_queue()))
+            self._actions.append(Returned(lease.terms.lease, self._dequeue(lease)))
+
+    def _dequeue(
+        self, lease: HeldLease | None, only: Container[Ticket] | None = None
+    ) -> tuple[Ticket, ...]:
+        if lease is None:
+            return ()
+        tickets = lease.take_from_queue(only)
+        for key in [key for key in lease.staging if key[1:] in tickets]:
+            del lease.staging[key], self._staging[key]
+            self._actions.append(Abandon(key))
+        return tickets
 
     def _freeze(self, lease: HeldLease) -> None:
         """Stop a lease's processes, and say so once for each revision of its terms."""
@@ -293,6 +403,14 @@ class WorkerMachine:
                 self._freeze(lease)
         self._wake = inf
         self._watch(self._runs.values())
+        for key, homeward in list(self._homeward.items()):
+            if now >= homeward.give_up_at:
+                self._come_home(key, homeward.cut_short)
+                continue
+            if now >= homeward.vacate_at:
+                homeward.vacate_at = inf
+                self._actions.append(Vacated(homeward.lease.terms.lease))
+            self._wake = min(self._wake, homeward.vacate_at, homeward.give_up_at)
 
     def _end(self, run: Run, ending: Ending, sign: Sign = Sign.TERMINATE) -> None:
         if not run.ending:

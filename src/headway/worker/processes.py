@@ -40,7 +40,6 @@ _SPARE_FILES = 256
 class _Attempt:
     def __init__(self, spawn: Spawn, started: float) -> None:
         self.key = spawn.key
-        self.sandbox = spawn.terms.sandbox
         self.started = started
         self.captures: dict[Stream, Capture] = {}
         self.pid = 0
@@ -91,8 +90,6 @@ class Processes:
         except LaunchError as error:
             for capture in attempt.captures.values():
                 capture.close()
-            if attempt.sandbox:
-                self._premises.discard_sandbox(attempt.key)
             outcome = Outcome(
                 attempt.started, self._wall_time(), None, None, Failure.START, str(error)
             )
@@ -240,8 +237,6 @@ class Processes:
             self._holding.pop(capture, None)
             capture.close()
             held[stream], problem = capture.held, problem or capture.problem
-        if attempt.sandbox:
-            self._premises.discard_sandbox(attempt.key)
         code = os.waitstatus_to_exitcode(attempt.status)
         return Outcome(
             attempt.started,

@@ -9,12 +9,12 @@ import os
 import select
 import threading
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from headway.model.messages import Probe, Probed
+from headway.worker.folders import upwards
 from headway.worker.mailbox import Mailbox
 
 _HUNG_SECONDS = 5.0
@@ -29,7 +29,7 @@ def boot_id() -> str:
 
 def lay(id: int, folder: bytes, with_token: bool) -> Probe:
     """On the server. A folder that is yet to be made is judged by the nearest one above it."""
-    folder = next(path for path in _upwards(folder) if os.path.isdir(path))
+    folder = next(path for path in upwards(folder) if os.path.isdir(path))
     token = None
     if with_token:
         name = b".headway-probe-" + os.urandom(12).hex().encode()
@@ -80,9 +80,3 @@ class Looker(Mailbox[Probed]):
         shared = holds(probe)
         self._looking.pop(probe.folder, None)
         self.put(Probed(probe.id, shared))
-
-
-def _upwards(folder: bytes) -> Iterator[bytes]:
-    yield folder
-    while folder != (folder := os.path.dirname(folder)):
-        yield folder

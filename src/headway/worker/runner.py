@@ -7,18 +7,22 @@ import signal
 import time
 from collections.abc import Iterable
 from math import inf
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from headway.model.errors import HeadwayError
-from headway.model.messages import SILENCE_SECONDS, Grant, Occupied, Probed, Retire
+from headway.model.messages import SILENCE_SECONDS, Enquired, Grant, Occupied, Probe, Probed, Retire
 from headway.worker.deputies import Deputies
 from headway.worker.deputy_messages import Briefing
-from headway.worker.events import Event, Ordered, Signal, Spawn, Terminated
+from headway.worker.events import Chore, Event, Ordered, Signal, Spawn, Terminated
 from headway.worker.gpus import LOOK_SECONDS, GpuWatch
 from headway.worker.machine import WorkerMachine
 from headway.worker.premises import Premises
 from headway.worker.processes import Processes
 from headway.worker.uplink import Uplink
+
+if TYPE_CHECKING:
+    from headway.worker.staging.messages import Network
+    from headway.worker.staging.stager import Stager
 
 MEASURE_LIMITED_SECONDS = 0.2
 MEASURE_ALL_SECONDS = 1.0
@@ -50,6 +54,9 @@ class Channel(Protocol):
 
     def next_wake(self) -> float: ...
 
+    def network(self) -> "Network":
+        """The way to other holders of files."""
+
     def close(self) -> None:
         """This one waits a moment for what was sent to leave."""
 
@@ -64,6 +71,8 @@ class Runner:
     ) -> None:
         """`lifeline` is a pipe that closes when its guard dies. `until` is on the steady clock."""
         self._profile = profile = briefing.profile
+        self._briefing, self._premises = briefing, premises
+        self._stager: Stager | None = None
         self._until = until
         self._shipper = premises.shipper
         self._welcome = self._was_welcome = False
@@ -89,6 +98,8 @@ class Runner:
         signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, *_EXIT_SIGNALS):
             signal.signal(number, lambda *_: None)
+        if profile.joined:
+            self._staging()  # Its peers may ask for files before it has had a task.
         channel.attach(self._poller)
 
     def run(self) -> Retire:
@@ -110,6 +121,8 @@ class Runner:
                 inf if self._machine.leaving else self._until,
             )
         self._processes.close()
+        if self._stager:
+            self._stager.close()
         self._channel.close()
         if self._channel.failure:
             raise self._channel.failure
@@ -125,6 +138,8 @@ class Runner:
         for descriptor in ready:
             if (news := self._processes.read(descriptor, now)) is not None:
                 events += self._sift(news, now)
+            elif self._stager and descriptor == self._stager.descriptor:
+                events += self._sift(self._stager.take(), now)
             elif descriptor == self._signals:
                 signalled = True
             elif descriptor == self._lifeline:
@@ -150,8 +165,11 @@ class Runner:
             events.append(Occupied(self._gpus.look(self._machine.gpus_in_use())))
             self._look_at = now + LOOK_SECONDS
         self._handle(events)
-        while self._uplink.probes:
-            self._sift(self._processes.probe(self._uplink.probes.pop()), now)
+        while self._uplink.questions:
+            if isinstance(question := self._uplink.questions.pop(), Probe):
+                self._sift(self._processes.probe(question), now)
+            else:
+                self._staging().enquire(question)
         while exits := self._ship(now):
             self._handle(exits)
         self._tell_of_contact()
@@ -171,16 +189,27 @@ class Runner:
                     self._measure_at = min(self._measure_at, now + MEASURE_LIMITED_SECONDS)
                 elif isinstance(action, Signal):
                     self._processes.signal(action.key, action.sign)
+                elif isinstance(action, Chore):
+                    self._staging().do(action)
                 else:
                     self._uplink.report(action, now)
             if not events:
                 return
 
-    def _sift(self, news: Iterable[Event | Probed], now: float) -> list[Event]:
-        """Send on the answers to probes, and return what is for the state machine."""
+    def _staging(self) -> "Stager":
+        """A worker whose tasks declare no files never pays for it."""
+        if self._stager is None:
+            from headway.worker.staging.stager import Stager
+
+            means = (self._channel.network(), self._poller, self._wall_time)
+            self._stager = Stager(self._briefing, self._premises, *means)
+        return self._stager
+
+    def _sift(self, news: Iterable[Event | Probed | Enquired], now: float) -> list[Event]:
+        """Send on the answers to questions, and return what is for the state machine."""
         events = []
         for item in news:
-            if isinstance(item, Probed):
+            if isinstance(item, Probed | Enquired):
                 self._uplink.aside(item, now)
             else:
                 events.append(self._shipper.delay(item))

@@ -1,6 +1,7 @@
 """What the worker's state machine keeps about each lease, and each attempt that runs in it."""
 
 from collections import deque
+from collections.abc import Container
 from enum import Enum, auto
 from math import inf
 
@@ -9,7 +10,13 @@ from msgspec.structs import replace
 from headway.model.jobs import Failure, Outcome
 from headway.model.messages import Grant, Started, Terms, Ticket
 from headway.model.units import format_duration, format_size
-from headway.worker.events import Key, Sign
+from headway.worker.events import Key, Lodging, Sign
+
+STAGING_SLACK_SECONDS = 1.0
+"""A lease that allows nothing for staging still has this, which the server counts as on time."""
+
+VACATE_SECONDS = 0.1
+"""The server hears that an attempt holds nothing more, if its files take longer than this."""
 
 
 class Ending(Enum):
@@ -28,6 +35,9 @@ class HeldLease:
     def __init__(self) -> None:
         self.queue: deque[tuple[Grant, int]] = deque()
         self.runs: dict[Key, Run] = {}
+        self.staging: dict[Key, Lodging | None] = {}
+        """Those at the head of the queue whose files are ready, or are being made so."""
+        self.returning = 0
         self.frozen = False
         self.known_memory = 0
         self.failures = 0
@@ -35,12 +45,12 @@ class HeldLease:
 
     def agree(self, terms: Terms, now: float, skew: float) -> None:
         self.terms = terms
-        self.start_by = now + terms.start_within
+        self.start_by = now + terms.start_within + STAGING_SLACK_SECONDS * terms.staged
         self.pause_at = terms.pause_at + skew
         self.evict_by = terms.evict_by + skew
         self.notice_at = self.evict_by - terms.notice
         self.vacate_at = min(self.pause_at, self.notice_at)
-        self.said_paused = False
+        self.said_paused = self.said_ready = False
         self.each = terms.needs.amounts()
         """What each of its running tasks holds, GPUs apart."""
         self.each.pop("gpus", None)
@@ -49,10 +59,16 @@ class HeldLease:
     def memory(self) -> int:
         return sum(run.memory for run in self.runs.values())
 
-    def empty_queue(self) -> tuple[Ticket, ...]:
-        tickets = tuple(grant.tickets[place] for grant, place in self.queue)
-        self.queue.clear()
-        return tickets
+    def key(self, entry: tuple[Grant, int]) -> Key:
+        return Key(self.terms.job, *entry[0].tickets[entry[1]])
+
+    def take_from_queue(self, only: Container[Ticket] | None) -> tuple[Ticket, ...]:
+        queued = {grant.tickets[place]: (grant, place) for grant, place in self.queue}
+        taken = tuple(ticket for ticket in queued if only is None or ticket in only)
+        for ticket in taken:
+            del queued[ticket]
+        self.queue = deque(queued.values())
+        return taken
 
 
 class Run:
@@ -69,6 +85,7 @@ class Run:
         self.ending: Ending | None = None
         self.next_signal: tuple[float, Sign] | None = None
         self.killed = False
+        self.staged = False
 
     def ran(self, now: float) -> float:
         return (now if self.frozen_at is None else self.frozen_at) - self.origin
@@ -87,6 +104,22 @@ class Run:
             return min(self.time_up, lease.notice_at, pause_at)
         signal_at = self.next_signal[0] if self.next_signal else inf
         return min(signal_at, pause_at, inf if self.killed else lease.evict_by)
+
+
+class Homeward:
+    """An attempt that has exited, and whose files are being seen to."""
+
+    def __init__(self, run: Run, outcome: Outcome, now: float) -> None:
+        self.lease, self.started, self.outcome = run.lease, run.started, outcome
+        self.vacate_at = now + VACATE_SECONDS
+        self.give_up_at = inf
+
+    @property
+    def cut_short(self) -> Outcome:
+        """A success counts only with its outputs."""
+        return judge(
+            self.outcome, Ending.INTERRUPTED if self.outcome.succeeded else None, self.lease.terms
+        )
 
 
 def judge(outcome: Outcome, ending: Ending | None, terms: Terms) -> Outcome:

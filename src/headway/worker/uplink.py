@@ -16,12 +16,13 @@ from headway.model.messages import (
     Ended,
     Hello,
     Output,
-    Probe,
     Profile,
+    Question,
     Report,
     Retire,
     SessionId,
     Started,
+    Stocked,
     Up,
     decode_down,
     encode,
@@ -61,7 +62,7 @@ class Uplink:
         self._unacknowledged: deque[tuple[int, Ended | Output]] = deque()
         self._output_bytes = 0
         self._clock_leads: deque[float] = deque(maxlen=_CLOCK_SAMPLES)
-        self.probes: list[Probe] = []
+        self.questions: list[Question] = []
         """Those that are yet to be answered."""
         self._send_by = inf
         self._last_heard = 0.0
@@ -110,7 +111,7 @@ class Uplink:
         while self._unacknowledged and self._unacknowledged[0][0] < frame.ack:
             if isinstance(stored := self._unacknowledged.popleft()[1], Output):
                 self._output_bytes -= len(stored.data)
-        self.probes += frame.probes
+        self.questions += frame.questions
         return [Ordered(frame.orders, frame.now)] if frame.orders else []
 
     def cut_off(self, now: float) -> list[Event]:
@@ -130,7 +131,7 @@ class Uplink:
             self._unsent.pop(key, None)
         self._unsent[key] = report
         if self.in_contact:
-            gather = isinstance(report, Started | Ended) and self._machine.well_supplied
+            gather = isinstance(report, Started | Ended | Stocked) and self._machine.well_supplied
             self._send_by = min(self._send_by, now + GATHER_SECONDS if gather else now)
 
     def aside(self, aside: Aside, now: float) -> None:
@@ -157,7 +158,8 @@ class Uplink:
             self._unacknowledged.clear()
             machine, results = self._machine, tuple(x for x in kept if isinstance(x, Ended))
             lifetime = max(self._until - now, 0.0)
-            state = (machine.leaving, lifetime, machine.occupied)
+            stock = (machine.stock.sizes, machine.stock.bytes_fetched)
+            state = (machine.leaving, lifetime, machine.occupied, *stock)
             reports = [Hello(self._profile, machine.running(), results, *state)]
             asides = [x for x in kept if isinstance(x, Output)]
         self._unacknowledged.extend((self._sent, item) for item in kept)

@@ -1,12 +1,15 @@
 """One pass over a queue: start what fits, in order, without delaying the jobs that hold room."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from math import ceil, inf
 
+from headway.core import inputs
 from headway.core.dispatch import lanes, overtaking
 from headway.core.dispatch.holds import Holds
-from headway.core.dispatch.starts import draw_up, first_course, launch, split
+from headway.core.dispatch.placement import Placer
+from headway.core.dispatch.starts import draw_up, fill, first_course, launch, split
 from headway.core.jobs import Job
 from headway.core.membership.suspects import must_keep_apart
 from headway.core.planning import mapper
@@ -38,6 +41,7 @@ class Pass:
         self._yielding = self._untended | {lease.id: lease for lease in self._yielders}
         self._holds = Holds(world, self._room, self._yielding)
         self._draft = self._holds.draft
+        self._placer = Placer(world, self._room)
         self._started: set[int] = set()
         self._stuck: dict[object, list[tuple[int, float]]] = {}
         self._effort = 0
@@ -79,16 +83,15 @@ class Pass:
             return
         if lane.pausing(world.now) or lane.going(world.now):
             return
-        most = min(lane.width + job.spare_width, len(lane.tasks) + job.tasks.counts[Stage.READY])
+        most = min(lane.width + job.spare_width, len(lane.tasks) + job.ready_for(lane.worker))
         with world.calendar.lifted(lane):
             fresh = self._lane(job, column, lane.width, most, lane.course)
         if fresh is None:
             return
-        wanted = self._refill(job, fresh.width, len(lane.tasks))
+        wanted = self._refill(job, fresh, len(lane.tasks))
         if wanted or fresh.width > lane.width:
             world.amend(lane, width=fresh.width, origin=fresh.origin, course=fresh.course)
-            world.grant(lane, job.tasks.send(wanted))
-            job.waiting_since = world.now
+            fill(world, job, lane, wanted)
         elif not self._fits_holds(lane):
             return
         del self._untended[lane.id], self._yielding[lane.id]
@@ -122,7 +125,8 @@ class Pass:
     def _fill_unless_hopeless(self, job: Job) -> bool:
         """A job fares no better than a smaller one of its kind, unless room is held for it."""
         shape, span = job.shape, job.span
-        where = (shape.on, shape.stacks, shape.folders, shape.portable, shape.account.name)
+        folders = (shape.folders, shape.portable, shape.root, shape.checkpoints)
+        where = (shape.on, shape.stacks, folders, shape.account.name)
         kind = (shape.nodes[0][0], shape.nodes[1:], where, job.notice, job.preempt)
         stuck, count = self._stuck.setdefault((kind, span < inf), []), shape.nodes[0][1]
         hopeless = any(nodes <= count and seconds <= span for nodes, seconds in stuck)
@@ -138,33 +142,37 @@ class Pass:
 
         Says whether it had room that it could not take, which no hold would mend.
         """
-        now, shape = self._world.now, job.shape
+        now = self._world.now
         if lanes.runs_in_lanes(job):
             for column, _ in self._hosts(job, now):
-                wanted = job.startable and column.worker not in job.lanes
-                if wanted and (lane := self._lane(job, column, 1, job.startable)):
-                    self._launch(job, lane, self._refill(job, lane.width, 0))
+                most = column.worker not in job.lanes and min(
+                    job.startable, job.ready_for(column.worker)
+                )
+                if most > 0 and (lane := self._lane(job, column, 1, most)):
+                    self._launch(job, lane, self._refill(job, lane, 0))
         had_room = False
         for end in (now + job.span, now + shortest_slice(0))[: 1 + job.may_be_cut]:
-            for places in self._placements(job, end) if job.startable else ():
-                lease = draw_up(self._world, job, places, now)
+            for lease, chosen in self._leases(job, end) if job.startable else ():
                 whole = end == now + job.span
                 if (whole and not lease.booking) or self._chart(lease, may_yield=True):
-                    self._launch(job, lease, 1)
+                    self._launch(job, lease, 1, chosen)
                 else:
                     had_room |= whole
-                if not job.startable or (shape.count > 1 and not lease.id):
+                if not job.startable or (job.shape.count > 1 and not lease.id):
                     break
-        return had_room
+        return had_room or job.id in self._world.awaiting_data
 
     def _hosts(self, job: Job, end: float) -> Iterator[tuple[Column, Vector]]:
         """Where a node fits from now until `end`, best first, and what is free there."""
         world, shape = self._world, job.shape
         self._effort += len(self._room.open)
         candidates = list(self._room.open.values())
-        if len(candidates) > HOSTS_RANKED and (shape.prefer or world.roster.ranked):
+        if len(candidates) > HOSTS_RANKED and (
+            shape.prefer or world.roster.ranked or job.spec.reads
+        ):
+            near = self._placer.holders(job) if job.spec.reads else set()
             candidates.sort(
-                key=lambda column: (column.traits.liking(shape), -column.traits.priority)
+                key=lambda x: (x.traits.liking(shape), x.worker not in near, -x.traits.priority)
             )
         columns = (
             column
@@ -179,26 +187,50 @@ class Pass:
             rooms = [room for room in rooms if room[1] & FIELD]
             yield from mapper.ranked(world.policies.host, shape, world.now, rooms)
 
-    def _placements(self, job: Job, end: float) -> Iterator[Places]:
-        """Places for one task after another. It leaves a worker once nothing starts there."""
-        world, shape, needs = self._world, job.shape, job.spec.needs
-        if shape.count > 1:
-            while places := mapper.pack(
-                shape, (x for x in self._hosts(job, end) if not must_keep_apart(world, job, x[0]))
-            ):
-                yield places
-            return
-        for column, free in self._hosts(job, end):
-            while column.layout.slots(free, needs) and not must_keep_apart(world, job, column):
-                gpus: tuple[str, ...] = ()
-                if needs.gpus:
-                    lasting = column.layout.longest_free_gpus(column.timeline, free, end)
-                    gpus = lasting[: needs.gpus]
-                version = column.version
-                yield (Place(column.worker, needs, gpus),)
-                if column.version == version:
-                    break
-                free = self._draft.free_until(column, end)
+    def _leases(self, job: Job, end: float) -> Iterator[tuple[Lease, Sequence[int]]]:
+        """A lease for one task after another, with the task if that matters.
+
+        It leaves a worker once nothing starts there.
+        """
+        world, now = self._world, self._world.now
+        hosts = (column for column, _ in self._hosts(job, end))
+        if job.shape.count > 1:
+            while places := self._across_nodes(job, end):
+                yield draw_up(world, job, places, now), ()
+        elif job.spec.reads and not job.progress.marks:
+            while job.startable and (batch := [*islice(hosts, HOSTS_RANKED)]):
+                free = [column for column in batch if self._place(job, column, end)]
+                fits = partial(self._place, job, end=end)
+                for index, column, why in self._placer.choices(job, free, fits):
+                    lease = draw_up(world, job, self._place(job, column, end), now)
+                    lease.why = why
+                    yield lease, [index]
+        else:
+            for column in hosts:
+                while places := self._place(job, column, end):
+                    version = column.version
+                    yield (
+                        draw_up(world, job, places, now),
+                        [job.tasks.next_ready()] * bool(job.progress.marks),
+                    )
+                    if column.version == version:
+                        break
+
+    def _across_nodes(self, job: Job, end: float) -> Places | None:
+        world = self._world
+        hosts = (x for x in self._hosts(job, end) if not must_keep_apart(world, job, x[0]))
+        if job.spec.reads:
+            free = dict(hosts)
+            hosts = ((column, free[column]) for column in inputs.nearest_first(world, job, [*free]))
+        return mapper.pack(job.shape, hosts)
+
+    def _place(self, job: Job, column: Column, end: float) -> Places:
+        """For one task of one node, or nowhere."""
+        needs, free = job.spec.needs, self._draft.free_until(column, end)
+        if not column.layout.slots(free, needs) or must_keep_apart(self._world, job, column):
+            return ()
+        gpus = column.layout.longest_free_gpus(column.timeline, free, end) if needs.gpus else ()
+        return (Place(column.worker, needs, gpus[: needs.gpus]),)
 
     def _chart(self, lease: Lease, may_yield: bool) -> bool:
         """Give a new lease a course that is worth starting and leaves the holds whole."""
@@ -226,20 +258,21 @@ class Pass:
         runs = lease.course.runs
         return overlay is None or all(overlay.until(start, held) >= end for start, end in runs)
 
-    def _launch(self, job: Job, lease: Lease, tasks: int) -> None:
-        launch(self._world, job, lease, tasks)
+    def _launch(self, job: Job, lease: Lease, tasks: int, chosen: Sequence[int] = ()) -> None:
+        launch(self._world, job, lease, tasks, chosen)
         self._draft.admit(lease, lease.course)
         self._started.add(job.id)
         self._effort = 0
 
-    def _refill(self, job: Job, width: int, held: int) -> int:
-        """How many tasks to send to a lane: none until it is half empty, and never a hoard."""
-        length = lanes.queue_length(job, width)
-        if held > width + length // 2:
-            return 0
-        ready = job.tasks.counts[Stage.READY]
+    def _refill(self, job: Job, lane: Lease, held: int) -> int:
+        """How many tasks to send to a lane: what it stole, or enough once it is half empty."""
+        width, length = lane.width, lanes.queue_length(job, lane.width)
+        ready = job.tasks.counts[Stage.READY] - len(job.stolen)
+        stolen = job.ready_for(lane.worker) - ready
+        if (held := held + stolen) > width + length // 2:
+            return stolen
         share = ceil(ready / len(self._room.columns))
-        return min(width + length - held, max(share, width - held), ready)
+        return stolen + min(width + length - held, max(share, width - held), ready)
 
 
 def _cuts(course: Course, old: Course) -> bool:

@@ -16,6 +16,10 @@ MAX_QUEUE = 2048
 START_WINDOW_SECONDS = 5.0
 """For how long after a lane is filled its tasks may start. Later ones are given back."""
 
+MAX_INPUT_BYTES = 32 << 20
+"""A task with more is placed on its own, by its data."""
+
+_BYTES_PER_SECOND = 100e6
 _WEIGHT_OF_LATEST_RUN = 0.2
 
 
@@ -31,6 +35,8 @@ def runs_in_lanes(job: Job) -> bool:
     # server cannot know which of them a lane is using when it narrows.
     if job.spec.no_rerun or job.spec.needs.gpus or job.spec.nodes > 1:
         return False
+    if job.input_bytes > MAX_INPUT_BYTES:
+        return False
     if job.progress.mean_run is None or job.progress.mean_run >= SHORT_TASK_SECONDS:
         return False
     # A task whose worker died is tried alone, in case it was the cause.
@@ -40,4 +46,5 @@ def runs_in_lanes(job: Job) -> bool:
 def queue_length(job: Job, width: int) -> int:
     """How many tasks a full lane holds beyond those that run."""
     mean = max(job.progress.mean_run or 0.0, QUEUE_SECONDS / MAX_QUEUE_PER_SLOT)
+    mean += job.input_bytes / _BYTES_PER_SECOND * job.reads_vary
     return min(ceil(QUEUE_SECONDS / mean) * width, MAX_QUEUE)

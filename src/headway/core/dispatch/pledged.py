@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from headway.core import inputs
 from headway.core.dispatch import lanes
 from headway.core.dispatch.starts import draw_up, launch
 from headway.core.jobs import Job
@@ -82,6 +83,7 @@ class _Starter:
             for column in mapper.able(world.ready(self._calendar.open.values()), shape)
             if mapper.most_nodes(shape, column, column.free_now)
         ]
+        columns = inputs.nearest_first(world, job, columns)
         groups = [[column] for column in columns] if shape.count == 1 else [columns] * bool(columns)
         for group in groups:
             while job.startable and (row := self._row_to_give_up(group)):

@@ -90,6 +90,7 @@ def write_off(world: World, identity: str) -> None:
         world.roster.remove(identity)
         world.calendar.remove_column(identity)
         world.health.forget(identity)
+        world.catalog.forget(identity)
         world.actions.changes.workers[identity] = None
 
 

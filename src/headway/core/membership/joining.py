@@ -13,6 +13,7 @@ from headway.model.messages import Hello, Profile, Retire
 def enrol(world: World, member: Member) -> Worker:
     worker = world.roster.add(member)
     world.calendar.add_worker(member.profile, worker.traits)
+    world.catalog.reset(member.profile.identity, member.profile.locality)
     suitability.note_accounts(world, worker)
     return worker
 

@@ -37,7 +37,7 @@ def mark(world: World, worker: Worker, lease: Lease, index: int) -> bool:
 def must_keep_apart(world: World, job: Job, column: Column) -> bool:
     """Whether a job's next task and one that runs here could not be told apart."""
     marks = job.progress.marks
-    if not marks or marks.get(job.tasks.next_ready(), 0) < MARKS_TO_FAIL:
+    if not (marks and job.startable) or marks.get(job.tasks.next_ready(), 0) < MARKS_TO_FAIL:
         return False
     return bool(_marked(world, world.calendar.columns[column.worker], MARKS_TO_FAIL))
 

@@ -101,6 +101,8 @@ def chart(
     It runs for as long as there is room. Then it pauses if it may and if that is enough, and
     otherwise, with `evict`, it goes. As a `last_resort` it goes even with too little notice.
     """
+    if lease.vacated:
+        return lease.course
     way, pausing = Way(calendar.tracks(lease), overlay), lease.pausing(now)
     if lease.paused:
         stop, work = -inf, lease.span - lease.ran

@@ -180,6 +180,18 @@ class Lease(Struct, omit_defaults=True, eq=False):
     stopped_nodes: tuple[str, ...] = ()
     verdict: Outcome | None = None
     """How its task has fared on the nodes that have ended."""
+    why: str = ""
+    """Why its tasks were put where they are."""
+    moves: dict[int, str] = field(default_factory=dict)
+    """How each came here, of those that were stolen."""
+    staging: float = 0.0
+    """The part of its span that is for fetching inputs."""
+    staged_by: float = -inf
+    """When they are expected."""
+    unready: tuple[str, ...] = ()
+    """The workers for whose inputs its other nodes wait."""
+    vacated: Place | None = None
+    """What it held, once its task has exited and only sends its outputs."""
 
     @property
     def worker(self) -> str:

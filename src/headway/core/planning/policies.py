@@ -1,4 +1,4 @@
-"""The three choices that a site can replace, and the tables that find them by name.
+"""The choices that a site can replace, and the tables that find them by name.
 
 A host policy and a preemption policy are sort keys: the least goes first. The types that policies
 see are not stable between versions.
@@ -42,6 +42,36 @@ class Waiting(NamedTuple):
     cpus: int
 
 
+class Option(NamedTuple):
+    """A worker on which a task with inputs could run. Times are in seconds from now."""
+
+    missing: int
+    """The bytes that it would have to fetch."""
+    moving: float
+    """How long those take."""
+    ready_in: float
+    """When all the inputs would be there, behind what it is fetching already."""
+    wait: float
+    """When it would have room."""
+    load: float
+    """The share of its CPUs that is in use."""
+    last_turn: int
+    """Greater for a worker that was given such a task more lately."""
+
+
+class PlacementPolicy(NamedTuple):
+    key: Callable[[Option], Any]
+    phrase: str = "came first"
+    """Says of the worker why it was chosen."""
+    looks_ahead: bool = False
+    """Whether it weighs busy workers too, takes tasks out of order, and fetches for later ones."""
+
+
+def _earliest_finish(option: Option) -> tuple[float, int]:
+    """A task runs as long anywhere. What it moves delays others too, so that counts half again."""
+    return max(option.wait + option.moving, option.ready_in) + option.moving / 2, option.missing
+
+
 class QueuePolicy(NamedTuple):
     """Jobs go in order of `cost` times their user's `weight`, and then in order of arrival."""
 
@@ -82,8 +112,20 @@ QUEUE_POLICIES = {
     "conservative": QueuePolicy(holds=500),
 }
 
+PLACEMENT_POLICIES = {
+    "earliest-finish": PlacementPolicy(_earliest_finish, "could finish it first", True),
+    "least-transfer": PlacementPolicy(
+        lambda option: (1000 + option.missing) * (1 + option.load), "lacked least for its load"
+    ),
+    "round-robin": PlacementPolicy(lambda option: option.last_turn, "was next in turn"),
+}
+
 
 class Policies(NamedTuple):
     queue: QueuePolicy = QUEUE_POLICIES["fair"]
     host: HostPolicy = HOST_POLICIES["stable"]
     preemption: PreemptionPolicy = PREEMPTION_POLICIES["least-loss"]
+    placement: PlacementPolicy = PLACEMENT_POLICIES["earliest-finish"]
+    stealing: bool = True
+    bandwidth: float = 100e6
+    """In bytes per second, until one has been measured."""

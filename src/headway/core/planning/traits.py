@@ -10,12 +10,13 @@ from headway.model.users import Account
 class Traits:
     __slots__ = (
         *("_assumed", "apart", "closed", "failing", "folders", "names"),
-        *("priority", "takes_guests", "unusable", "until"),
+        *("priority", "roots", "takes_guests", "unusable", "until"),
     )
 
     def __init__(self, profile: Profile, until: float = inf) -> None:
         self.names = frozenset(filter(None, (profile.name, profile.rack, *profile.labels)))
         self.priority = profile.priority
+        self.roots = frozenset(profile.roots)
         self.until = until
         """The end of its lifetime, from which its column has no room."""
         self.closed = False
@@ -52,18 +53,21 @@ class Traits:
     def suits(self, shape: Shape) -> bool:
         if shape.on and self.names.isdisjoint(shape.on):
             return False
-        if not (shape.folders or shape.portable):
-            return True  # It is a booking, and runs no command.
+        if not shape.is_command:
+            return True
         account = shape.account
-        if not self.serves(account) or (
-            shape.portable and self.shares(account, shape.portable) is None
-        ):
+        if not self.serves(account) or (shape.root and shape.root not in self.roots):
             return False
+        for optional in (shape.portable, shape.checkpoints):
+            if optional and self.shares(account, optional) is None:
+                return False
         return all(self.shares(account, folder) for folder in shape.folders)
 
     def bars(self, shape: Shape) -> bool:
         """Whether it is known not to suit."""
         if not self.serves(shape.account) or (shape.on and self.names.isdisjoint(shape.on)):
+            return True
+        if shape.root and shape.root not in self.roots:
             return True
         return any(self.shares(shape.account, folder) is False for folder in shape.folders)
 

@@ -51,7 +51,7 @@ def saved_by(job: Job, lease: Lease, time: float) -> float:
     """How much of a job's work a checkpoint of this lease would hold, if asked for at this time."""
     if lease.preempt is not Preempt.CHECKPOINT or len(job.tasks) > 1:
         return 0.0
-    restored = lease.origin + (job.restore if job.progress.saved else 0.0)
+    restored = lease.origin + lease.staging + (job.restore if job.progress.saved else 0.0)
     return max(min(time, lease.course.first_stop) - restored, 0.0)
 
 

@@ -169,7 +169,9 @@ def _cause(planner: Planner, job: Job) -> str:
     least, start = planner.least_time(job), max(world.now, spec.not_before or -inf)
     if start + least > spec.deadline:
         subject = "It" if len(job.tasks) == 1 else f"Its {plural(len(job.tasks), 'task')}"
-        return f"{subject} may take {format_duration(least)}, at the full --time and --grace."
+        fetching = f", and {format_duration(job.progress.staging)} to fetch inputs"
+        limits = f"at the full --time and --grace{fetching * bool(job.progress.staging)}"
+        return f"{subject} may take {format_duration(least)}, {limits}."
     if others := coverage.awaited(world, job):
         ready = max(planner.soonest_end(other, world.now) for other in others)
         if ready + least > spec.deadline:

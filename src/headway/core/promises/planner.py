@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from heapq import nlargest
 from math import ceil, inf
 
+from headway.core import inputs
 from headway.core.jobs import Job
 from headway.core.planning.calendar import Column
 from headway.core.planning.courses import go_ahead
@@ -213,7 +214,8 @@ class Planner:
         return works
 
     def _mapper(self, job: Job) -> DeadlineMapper:
-        return DeadlineMapper(self.preemptor, self.world.columns_for(job.shape))
+        columns = inputs.nearest_first(self.world, job, self.world.columns_for(job.shape))
+        return DeadlineMapper(self.preemptor, columns)
 
 
 def _deadline(job: Job) -> float:
@@ -221,7 +223,7 @@ def _deadline(job: Job) -> float:
 
 
 def _slicing(job: Job) -> Slicing | None:
-    if len(job.tasks) > 1 or not job.may_be_cut:
+    if len(job.tasks) > 1 or job.progress.staging or not job.may_be_cut:
         return None
     return (
         Slicing(None, job.notice + job.restore)

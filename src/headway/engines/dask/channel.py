@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from headway.engines.dask import addresses, versions
+from headway.engines.dask.network import DaskNetwork
 from headway.model.access import JoinTicket
 from headway.model.errors import BadInputError, HeadwayError, RefusedError, UnavailableError
 from headway.worker.mailbox import Mailbox
@@ -43,6 +44,7 @@ class DaskChannel:
         self._ip = ip
         self._workdir = workdir
         self._loop = asyncio.new_event_loop()
+        self._network = DaskNetwork(self._loop, ticket.address)
         self._worker: QuietWorker | None = None
         self._give_up_at = time.monotonic() + FIRST_CONTACT_SECONDS
         self._closing = False
@@ -54,6 +56,9 @@ class DaskChannel:
 
     def next_wake(self) -> float:
         return inf
+
+    def network(self) -> DaskNetwork:
+        return self._network
 
     def exchange(self, ready: bool, now: float) -> list[bytes | None]:
         return self._inbox.take() if ready else []
@@ -82,6 +87,7 @@ class DaskChannel:
 
         hooks.configure()
         security, address, told = self._security(), self._ticket.address, False
+        await self._network.open(security)
         while True:
             try:
                 if not self._closing:
@@ -146,10 +152,14 @@ class DaskChannel:
             death_timeout=JOIN_SECONDS,
         )
         worker.listen_for_frames(self._inbox.put)
+        if self._network.handler:
+            worker.serve_files(self._network.handler)
         self._worker = worker
         try:
             await worker
             self._give_up_at = inf
+            self._network.identity = (str(worker.name), worker.address)
+            self._network.on_joining()
             await worker.finished()  # type: ignore[no-untyped-call]
         finally:
             self._worker = None

@@ -3,24 +3,32 @@
 Frames go down by a call to the scheduler, which puts them on each worker's stream. They come up as
 events of one topic. Joins and exits are events of the same topic, so the server sees all in order.
 A *peer* is the name of a Dask worker, which is new for each connection.
+
+Files go by a call that the scheduler and every worker answer. The scheduler passes one that is
+meant for a worker down that worker's stream, and the worker calls back with its answer.
 """
 
+import asyncio
 import logging
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import count
 from typing import Any
 
 import dask.config
 from distributed import Client, Scheduler, SchedulerPlugin, Security, Worker
 
-from headway.engines.dask import versions
+from headway.engines.dask import versions, wire
+from headway.engines.dask.depot import Depot
 from headway.model.messages import SILENCE_SECONDS
+from headway.worker.staging.messages import ANSWER_SECONDS, Handler
 
 TOPIC = "headway"
 JOINED, FRAME, LEFT = "joined", "frame", "left"
 CLOSE_SECONDS = 2.0
 
-_DELIVER = "headway-frame"
+_DELIVER, _PASS_ON = "headway-frame", "headway-request"
 _SETTINGS = {
     # A link that is cut counts as lost no sooner than a worker that is silent.
     "comm.timeouts.tcp": f"{SILENCE_SECONDS:.0f}s",
@@ -91,6 +99,24 @@ class QuietWorker(Worker):
         """An exception from `receive` would close the worker."""
         self.stream_handlers[_DELIVER] = lambda frame: receive(bytes(frame))
 
+    def serve_files(self, handler: Handler) -> None:
+        tasks: set[asyncio.Task[None]] = set()
+
+        async def answer(message: bytes, data: bytes, peer: str) -> dict[str, Any]:
+            if peer != self.name:  # On another network, another worker may have the same address.
+                raise ConnectionError
+            return await wire.serve(handler, message, data)
+
+        async def call_back(id: int, message: bytes) -> None:
+            with suppress(Exception):
+                await self.scheduler.headway_answer(id=id, **await answer(message, b"", self.name))
+
+        def begin(id: int, message: bytes) -> None:
+            tasks.add(task := asyncio.create_task(call_back(id, message)))
+            task.add_done_callback(tasks.discard)
+
+        self.handlers["headway_files"], self.stream_handlers[_PASS_ON] = answer, begin
+
     def send_frame(self, frame: bytes) -> None:
         self.log_event(TOPIC, (FRAME, self.name, frame))
 
@@ -98,15 +124,20 @@ class QuietWorker(Worker):
 class Relay(SchedulerPlugin):
     name = "headway"
 
-    def __init__(self) -> None:
+    def __init__(self, depot: Depot) -> None:
+        self._depot = depot
         self._peers: dict[str, str] = {}
         """By address."""
+        self._passed_on: dict[int, tuple[str, asyncio.Future[dict[str, Any]]]] = {}
+        self._ids = count()
 
     async def start(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         scheduler.handlers["headway_versions"] = lambda: versions.own()
         scheduler.handlers["headway_attach"] = self._attach
         scheduler.handlers["headway_send"] = self._send
+        scheduler.handlers["headway_files"] = self._files
+        scheduler.handlers["headway_answer"] = self._answer
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         self._peers[worker] = str(scheduler.workers[worker].name)
@@ -115,6 +146,10 @@ class Relay(SchedulerPlugin):
     def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
         if peer := self._peers.pop(worker, None):
             scheduler.log_event(TOPIC, (LEFT, peer, b""))
+            self._depot.forget(peer)
+            for asked, answer in self._passed_on.values():
+                if asked == peer and not answer.done():
+                    answer.set_result({})
 
     def _attach(self, client: str) -> None:
         self._scheduler.subscribe_topic(TOPIC, client)
@@ -128,3 +163,23 @@ class Relay(SchedulerPlugin):
             if (address := scheduler.aliases.get(peer)) in scheduler.stream_comms:
                 scheduler.worker_send(address, {"op": _DELIVER, "frame": frame})
         return client in scheduler.clients
+
+    async def _files(self, message: bytes, data: bytes, peer: str) -> dict[str, Any]:
+        """An empty answer stands for none."""
+        if not peer:
+            return await wire.serve(self._depot.answer, message, data)
+        if (address := self._scheduler.aliases.get(peer)) not in self._scheduler.stream_comms:
+            return {}
+        answer: asyncio.Future[dict[str, Any]] = asyncio.Future()
+        self._passed_on[id := next(self._ids)] = (peer, answer)
+        self._scheduler.worker_send(address, {"op": _PASS_ON, "id": id, "message": message})
+        try:
+            return await asyncio.wait_for(answer, ANSWER_SECONDS)
+        except TimeoutError:
+            return {}
+        finally:
+            del self._passed_on[id]
+
+    def _answer(self, id: int, message: bytes, data: Any) -> None:
+        if (entry := self._passed_on.get(id)) and not entry[1].done():
+            entry[1].set_result({"message": message, "data": data})

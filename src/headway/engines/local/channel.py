@@ -3,10 +3,14 @@
 import select
 import socket
 from math import inf
+from typing import TYPE_CHECKING
 
 from headway.model.errors import HeadwayError, UnavailableError
 from headway.model.home import Home, is_deleted, socket_address
 from headway.worker.wire import Wire
+
+if TYPE_CHECKING:
+    from headway.engines.local.network import LocalNetwork
 
 RETRY_SECONDS = 0.1
 
@@ -25,6 +29,11 @@ class LocalChannel:
 
     def next_wake(self) -> float:
         return inf if self._wire else self._retry_at
+
+    def network(self) -> "LocalNetwork":
+        from headway.engines.local.network import LocalNetwork
+
+        return LocalNetwork(self._home)
 
     def exchange(self, ready: bool, now: float) -> list[bytes | None]:
         if self._wire is None:

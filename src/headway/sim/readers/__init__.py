@@ -11,6 +11,7 @@ from headway.model.units import format_size
 from headway.sim.readers.lwf import read_lwf
 from headway.sim.readers.sacct import read_sacct
 from headway.sim.readers.swf import read_swf
+from headway.sim.readers.wfformat import read_wfformat
 from headway.sim.traces import Malformed, Trace
 
 _GZIP = b"\x1f\x8b"
@@ -25,16 +26,20 @@ def read_trace(path: str) -> Trace:
     try:
         if first.startswith("<"):
             return read_lwf("\n".join(lines))
+        if first.startswith("{"):
+            return read_wfformat("\n".join(lines))
         if first.startswith(";") or re.match(r"[0-9]+\s+-?[0-9]", first):
             return read_swf(lines)
         if "|" in first:
             return read_sacct(lines)
     except Malformed as fault:
-        raise BadInputError(f"{path}, line {fault.line}: {fault}") from None
+        where = f", line {fault.line}" * bool(fault.line)
+        raise BadInputError(f"{path}{where}: {fault}") from None
     if not first:
         raise BadInputError(f"{path} is empty.")
     raise BadInputError(
-        f"{path} is not a trace that Headway reads: SWF, LWF, or the output of `sacct --parsable2`."
+        f"{path} is not a trace that Headway reads: "
+        "SWF, LWF, WfFormat, or the output of `sacct --parsable2`."
     )
 
 

@@ -9,13 +9,13 @@ from xml.parsers import expat
 
 from headway.model.limits import MAX_NODES, MAX_TRACE_NUMBER
 from headway.model.resources import Needs, Offer
-from headway.sim.traces import Kind, Malformed, Nodes, Record, Trace
+from headway.sim.traces import File, Kind, Malformed, Nodes, Record, Trace
 
 _LINE = " line"
 """An attribute that no document can have, in which each element keeps its line."""
 
 _CPU_SHARES = 100
-_TIME = r"(?:([0-9]{1,5}):)?([0-9]{1,7}):([0-9]{1,2}):([0-9]{1,2}(?:\.[0-9]+)?)"
+_TIME = r"(?:([0-9]{1,5}):)?([0-9]{1,7}):([0-5]?[0-9]):([0-5]?[0-9](?:\.[0-9]+)?)"
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
 
@@ -86,6 +86,10 @@ def _record(request: Element, number: int) -> Record:
         kind,
         None if exact is None else _time(exact),
         None if deadline is None else _time(deadline),
+        inputs=tuple(
+            File(_attribute(image, "id"), _number(image, "size") << 20)
+            for image in lease.findall("software/disk-image")
+        ),
     )
 
 

@@ -1,5 +1,6 @@
-"""The server's one way to users' files: under their own account, once `--run-as-user` is in use."""
+"""The one way to users' files: under their own account, once `--run-as-user` is in use."""
 
+import asyncio
 import errno
 import os
 import select
@@ -29,27 +30,38 @@ _READ_BYTES = 1 << 20
 class Files:
     """Any thread may use it."""
 
-    def __init__(self, as_user: Callable[[], bool]) -> None:
-        self._as_user = as_user
+    def __init__(
+        self, needs_deputy: Callable[[Account], bool], host: str = "the server's host"
+    ) -> None:
+        self.needs_deputy = needs_deputy
+        self._host = host
         self._deputies: defaultdict[Account, _Deputy] = defaultdict(_Deputy)
 
     def run(self, account: Account, errand: Errand) -> Done:
         """Raises what the errand would, or `RefusedError` if the account cannot be used."""
-        if account.guest and self._as_user():
+        if self.needs_deputy(account):
             try:
                 done = self._deputies[account].run(account, errand)
             except AccountError as error:
-                raise RefusedError(f"On the server's host, {error}.") from None
+                raise RefusedError(f"On {self._host}, {error}.") from None
         else:
             done = errands.run(errand)
         if done.errno:
-            raise OSError(
-                done.errno, os.strerror(done.errno if done.errno in errno.errorcode else 0)
-            )
+            cause = os.strerror(done.errno if done.errno in errno.errorcode else 0)
+            raise OSError(done.errno, cause, done.data)
         return done
 
+    async def ask(self, account: Account, errand: Errand) -> Done:
+        """The same, in a thread: the file system may hang."""
+        return await asyncio.to_thread(self.run, account, errand)
+
+    async def rotate_deputies(self) -> None:
+        """So that a change of groups or of sudo's rules takes hold."""
+        while True:
+            await asyncio.sleep(IDLE_SECONDS)
+            self.dismiss_deputies()
+
     def dismiss_deputies(self) -> None:
-        """Now and then, so that a change of groups or of sudo's rules takes hold."""
         for deputy in list(self._deputies.values()):
             deputy.dismiss_if_idle()
 

@@ -1,0 +1,60 @@
+"""A worker's way to other holders of files, over Dask.
+
+It calls a peer directly. A peer that cannot be reached so, as behind a firewall, is called through
+the Dask scheduler, to which every worker has a connection of its own making.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from headway.worker.staging.messages import Handler, Peer, Reply, Request
+
+if TYPE_CHECKING:
+    from distributed import Security
+    from distributed.core import ConnectionPool
+
+RELAY_SECONDS = 300.0
+"""For so long after a peer could not be reached, it is not tried directly."""
+
+
+class DaskNetwork:
+    def __init__(self, loop: asyncio.AbstractEventLoop, scheduler: str) -> None:
+        self.loop = loop
+        self.identity = ("", "")
+        self.handler: Handler | None = None
+        self.on_joining: Callable[[], None] = lambda: None
+        self._scheduler = scheduler
+        self._pool: ConnectionPool | None = None
+        self._relayed: dict[str, float] = {}
+
+    def serve(self, handler: Handler, on_joining: Callable[[], None]) -> None:
+        self.handler, self.on_joining = handler, on_joining
+
+    async def open(self, security: "Security") -> None:
+        from distributed.core import ConnectionPool
+
+        from headway.engines.dask.wire import CONNECT_SECONDS
+
+        arguments = security.get_connection_args("worker")
+        self._pool = await ConnectionPool(
+            connection_args=arguments,
+            timeout=CONNECT_SECONDS,
+            serializers=["dask"],
+            deserializers=["dask", "msgpack"],
+        )
+
+    async def call(self, peer: Peer, request: Request, data: bytes = b"") -> Reply:
+        if self._pool is None:
+            raise ConnectionError("Dask has not started yet")
+        from headway.engines.dask import wire
+
+        now = time.monotonic()
+        self._relayed = {name: until for name, until in self._relayed.items() if now < until}
+        if peer.name and peer.name not in self._relayed:
+            with suppress(OSError):
+                return await wire.call(self._pool, peer.address, request, data, peer=peer.name)
+            self._relayed[peer.name] = now + RELAY_SECONDS
+        return await wire.call(self._pool, self._scheduler, request, data, peer=peer.name)

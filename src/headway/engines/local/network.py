@@ -1,0 +1,47 @@
+"""The local worker's way to files. The server's folders are at hand, so it serves itself.
+
+Only what lies under another worker's root takes Dask, which is imported when that first happens.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable
+
+from headway.engines.dask.network import DaskNetwork
+from headway.model.home import Home
+from headway.model.options import ClusterOptions
+from headway.worker.staging.messages import Announce, Answer, Handler, Locate, Peer, Reply, Request
+
+
+class LocalNetwork:
+    identity = ("", "")
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._dask: dict[str, DaskNetwork] = {}
+        self.loop = asyncio.new_event_loop()
+        threading.Thread(target=self.loop.run_forever, name="files", daemon=True).start()
+
+    def serve(self, handler: Handler, on_joining: Callable[[], None]) -> None:
+        self._handler = handler
+
+    async def call(self, peer: Peer, request: Request, data: bytes = b"") -> Reply:
+        if peer.name or (isinstance(request, Locate) and request.root):
+            return await (await self._cluster()).call(peer, request, data)
+        if isinstance(request, Announce | Locate):
+            return Answer(), b""
+        return await self._handler(request, data)
+
+    async def _cluster(self) -> DaskNetwork:
+        options = self._home.read(self._home.cluster, ClusterOptions)
+        if not (options and options.running):
+            raise ConnectionError("There is no cluster")
+        if options.address not in self._dask:
+            from headway.engines.dask import hooks
+            from headway.engines.dask.keys import Keys
+
+            hooks.configure()
+            keys, network = Keys(self._home), DaskNetwork(self.loop, options.address)
+            await network.open(hooks.security(keys.certificate, keys.key))
+            self._dask = {options.address: network}
+        return self._dask[options.address]

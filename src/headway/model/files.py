@@ -1,0 +1,100 @@
+"""The files that a job declares, and how the scheduler knows them without ever seeing one."""
+
+import re
+from enum import IntEnum
+from hashlib import blake2b
+from posixpath import isabs, join, normpath, relpath
+
+from msgspec import Struct
+
+from headway.model.errors import BadInputError
+
+ROOT_NAME = r"[A-Za-z][A-Za-z0-9_-]{0,63}"
+OWN_PREFIX = b".headway-"
+"""What Headway keeps among a user's files begins so, and is never part of an input."""
+
+Name = int
+"""Stands for the path of a file or a folder. It guides placement, and never vouches for content."""
+
+UNKNOWN: Name = 0
+
+
+class Input(Struct, frozen=True, array_like=True):
+    """A path under one of the workers' roots, or, with no `root`, under the job's folder."""
+
+    root: str
+    path: bytes
+
+    @classmethod
+    def parse(cls, text: bytes) -> "Input":
+        if match := re.match(b"(%s):" % ROOT_NAME.encode(), text):
+            return cls(match[1].decode(), text[match.end() :] or b".")
+        return cls("", text)
+
+    def __str__(self) -> str:
+        return f"{self.root}:" * bool(self.root) + self.path.decode(errors="backslashreplace")
+
+    def name(self, folder: bytes) -> Name:
+        whole = f"{self.root}:".encode() + self.path if self.root else join(folder, self.path)
+        return int.from_bytes(blake2b(normpath(whole), digest_size=6).digest()) or 1
+
+
+class Reads(Struct, frozen=True, array_like=True):
+    """One `--input`: its name and its size for each task in turn, or just one if they share it.
+
+    Sizes are as they were at submission. Of a very large sweep, only the first tasks are here.
+    """
+
+    rooted: bool
+    names: tuple[Name, ...]
+    sizes: tuple[int, ...]
+
+    @property
+    def varies(self) -> bool:
+        return len(self.names) > 1
+
+    def of(self, position: int) -> tuple[Name, int]:
+        if position < len(self.names):
+            return self.names[position], self.sizes[position]
+        return UNKNOWN if self.varies else self.names[0], self.sizes[-1]
+
+
+class Route(IntEnum):
+    """Where a worker's copy of a file comes from. Each has a bandwidth of its own."""
+
+    HOST = 0
+    RACK = 1
+    ELSEWHERE = 2
+    SERVER = 3
+
+
+class Locality(Struct, frozen=True, array_like=True):
+    """`boot` is the id of a host's running kernel."""
+
+    boot: str = ""
+    rack: str | None = None
+
+    def route_to(self, other: "Locality") -> Route:
+        if self.boot and self.boot == other.boot:
+            return Route.HOST
+        return Route.RACK if self.rack and self.rack == other.rack else Route.ELSEWHERE
+
+
+def inside(path: bytes, folder: bytes | None, option: str) -> bytes:
+    """A path in its plainest form, relative to a folder, or a root, which it may not leave."""
+    plain = normpath(relpath(path, folder) if folder and isabs(path) else path)
+    if not path:
+        raise BadInputError(f"{option} needs the name of a file or a folder.")
+    if isabs(plain) or plain.partition(b"/")[0] == b"..":
+        shown = path.decode(errors="backslashreplace")
+        if folder is None:
+            raise BadInputError(f"{option} {shown} leaves its root.")
+        raise BadInputError(
+            f"{option} {shown} is outside the job's folder, {folder.decode(errors='replace')}. "
+            "Give --cwd with a folder that holds it."
+        )
+    return plain
+
+
+def root_variable(root: str) -> bytes:
+    return b"HEADWAY_ROOT_" + root.upper().replace("-", "_").encode()

@@ -1,0 +1,215 @@
+"""Looking at a job's inputs when it is submitted: that they exist, and how large they are."""
+
+import asyncio
+import errno
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import count, islice
+
+from headway.core.events import Reported
+from headway.core.roster import Worker
+from headway.model.commands import Command, Expander
+from headway.model.errors import BadInputError, RefusedError
+from headway.model.files import Input, Reads
+from headway.model.indexes import Indexes
+from headway.model.jobs import JobSpec
+from headway.model.messages import Enquired, Enquiry, Hello
+from headway.model.templates import Row, Template
+from headway.model.units import listed
+from headway.model.users import Account
+from headway.server.driver import Driver
+from headway.server.intake import readable
+from headway.store.writer import Definition
+from headway.worker import folders
+from headway.worker.errands import Measure
+from headway.worker.files import Files
+
+MAX_TASKS_PLACED = 20_000
+"""The scheduler is told the inputs of so many of a sweep's tasks."""
+
+ENTRIES_MEASURED = 100_000
+ANSWER_SECONDS = 10.0
+_BATCH = 1000
+
+
+class Inspector:
+    def __init__(self, driver: Driver, files: Files) -> None:
+        self._driver = driver
+        self._files = files
+        self._ids = count(1)
+        self._asked: dict[int, asyncio.Future[list[int]]] = {}
+        driver.screens.append(self._screen)
+
+    async def inspect(
+        self, spec: JobSpec, definition: Definition
+    ) -> tuple[tuple[Reads, ...], list[str]]:
+        """What the scheduler is to know of the inputs, and what their user should."""
+        command = definition.command
+        self._check_roots(command)
+        await self._check_outputs(spec, definition)
+        columns = await asyncio.to_thread(_by_option, spec, definition)
+        wanted = [*dict.fromkeys(each for column in columns for each in column)]
+        sizes = await self._measure(spec.account, command.cwd, [x for x in wanted if not x.root])
+        sizes |= await self._enquire(spec.account, [each for each in wanted if each.root])
+        warnings = self._excuse(spec, command, {x: -n for x, n in sizes.items() if n < 0})
+        reads = tuple(
+            Reads(
+                bool(column[0].root),
+                tuple(each.name(command.cwd) for each in column[:MAX_TASKS_PLACED]),
+                tuple(max(sizes.get(each, 0), 0) for each in column[:MAX_TASKS_PLACED]),
+            )
+            for column in columns
+            if column[0].root or spec.portable
+        )
+        return reads, warnings
+
+    def _check_roots(self, command: Command) -> None:
+        workers = self._driver.world.roster.workers.values()
+        known = sorted({root for worker in workers for root in worker.profile.roots})
+        for each in filter(None, (*command.inputs, command.rooted)):
+            if each.root and workers and each.root not in known:
+                others = (
+                    f"The roots are {listed(known, 8)}." if known else "Workers get one by --root."
+                )
+                raise RefusedError(
+                    f"No worker has the root {each.root}. {others} "
+                    f"For a file of that name, write ./{each}."
+                )
+
+    async def _check_outputs(self, spec: JobSpec, definition: Definition) -> None:
+        command = definition.command
+        above = await asyncio.to_thread(_output_folders, spec, definition)
+        errand = Measure(command.cwd, above[:_BATCH], True, 1)
+        sizes = (await self._files.ask(spec.account, errand)).sizes if above else []
+        for path, size in zip(above, sizes, strict=False):
+            if size == -folders.ESCAPES:
+                raise BadInputError(
+                    f"--output: {readable(path)} is a link that leads out of the job's folder. "
+                    "Give --cwd with a folder that holds the outputs."
+                )
+
+    async def _measure(self, account: Account, cwd: bytes, inputs: list[Input]) -> dict[Input, int]:
+        sizes: dict[Input, int] = {}
+        for first in range(0, len(inputs), _BATCH):
+            batch = inputs[first : first + _BATCH]
+            errand = Measure(cwd, [each.path for each in batch], False, ENTRIES_MEASURED)
+            sizes |= zip(batch, (await self._files.ask(account, errand)).sizes, strict=True)
+        return sizes
+
+    async def _enquire(self, account: Account, inputs: list[Input]) -> dict[Input, int]:
+        """Nothing is called missing that a worker which has not answered might have."""
+        roots = {each.root for each in inputs}
+        workers = [x for x in self._driver.world.roster.workers.values() if roots & x.traits.roots]
+        answers = await asyncio.gather(*(self._ask(x, account, inputs) for x in workers))
+        sizes: dict[Input, int] = {}
+        for worker, answer in zip(workers, answers, strict=True):
+            for each, size in zip(inputs, answer, strict=True):
+                if each.root in worker.traits.roots:
+                    sizes[each] = max(
+                        size, sizes.get(each, size), key=lambda x: (x != -errno.ENOENT, x)
+                    )
+        return sizes
+
+    async def _ask(self, worker: Worker, account: Account, inputs: list[Input]) -> list[int]:
+        if worker.ready and worker.traits.serves(account):
+            answer = self._asked[id := next(self._ids)] = asyncio.Future()
+            self._driver.question(worker.profile.identity, Enquiry(id, account, inputs))
+            try:
+                with suppress(TimeoutError):
+                    return await asyncio.wait_for(answer, ANSWER_SECONDS)
+            finally:
+                del self._asked[id]
+        return [0 if worker.traits.serves(account) else -errno.EACCES] * len(inputs)
+
+    def _excuse(self, spec: JobSpec, command: Command, errors: dict[Input, int]) -> list[str]:
+        """Refuse a job for an input that is amiss, unless an earlier job may yet make it."""
+        if not errors:
+            return []
+        promised, undeclared = self._to_be_made(spec)
+        above = {folder for path in promised for folder in folders.upwards(path)}
+        unsure = None
+        for each, code in errors.items():
+            path = os.path.normpath(os.path.join(command.cwd, each.path))
+            if code != errno.ENOENT:
+                cause = folders.explain(OSError(code, os.strerror(code)))
+                if code == errno.EINVAL:
+                    cause = "It is neither a file nor a folder"
+                raise BadInputError(f"--input {each} cannot be read: {cause}.")
+            if each.root or not (path in above or promised.intersection(folders.upwards(path))):
+                if not undeclared:
+                    where = "on any worker" if each.root else f"in {readable(command.cwd)}"
+                    remedy = "If another job makes it, name that job in --after."
+                    raise BadInputError(f"--input {each} does not exist {where}. {remedy}")
+                unsure = unsure or each
+        warning = (
+            f"--input {unsure} does not exist yet. Unless an earlier job makes it, this one fails."
+        )
+        return [warning] if unsure else []
+
+    def _to_be_made(self, spec: JobSpec) -> tuple[set[bytes], bool]:
+        """The outputs of all that a job waits for, and whether any of those may leave others."""
+        driver, paths, undeclared = self._driver, set[bytes](), False
+        unseen, seen = spec.dependencies, set[int]()
+        while unseen:
+            if (id := unseen.pop()) in seen or (job := driver.job(id)).succeeded:
+                continue
+            seen.add(id)
+            unseen += job.spec.dependencies
+            command = driver.reader.command(id)
+            undeclared |= not command.outputs
+            expander, indexes = Expander(command), job.tasks.indexes
+            rows = driver.reader.rows(id, command, indexes) if command.outputs else ()
+            for index, row in _tasks(indexes, rows, expander.output_templates):
+                outputs = expander.outputs(index, row)
+                paths.update(os.path.normpath(os.path.join(command.cwd, x)) for x in outputs)
+        return paths, undeclared
+
+    def _screen(self, event: Reported) -> None:
+        for aside in event.asides:
+            if (
+                isinstance(aside, Enquired)
+                and (answer := self._asked.get(aside.id))
+                and not answer.done()
+            ):
+                answer.set_result(aside.sizes)
+        if event.reports and isinstance(hello := event.reports[0], Hello) and hello.profile.roots:
+            self._remind(event.worker)
+
+    def _remind(self, worker: str) -> None:
+        """Have a worker that has just come say what it has of the inputs of waiting jobs."""
+        driver = self._driver
+        for job in driver.world.jobs.values():
+            if not job.finished and any(reads.rooted for reads in job.spec.reads):
+                command = driver.reader.command(job.id)
+                indexes = [*islice(job.tasks.indexes, MAX_TASKS_PLACED)]
+                expander, rows = Expander(command), driver.reader.rows(job.id, command, indexes)
+                tasks = _tasks(indexes, rows, [x for _, x in expander.input_templates])
+                inputs = {x: None for task in tasks for x in expander.inputs(*task) if x.root}
+                driver.question(worker, Enquiry(0, job.spec.account, [*inputs]))
+
+
+def _tasks(
+    indexes: Indexes | list[int], rows: Sequence[Row], templates: list[Template]
+) -> Iterator[tuple[int, Row]]:
+    """Each task with its row, or only the first if these are the same for all."""
+    varies = any(template.placeholders for template in templates)
+    for place, index in enumerate(islice(indexes, None if varies else 1)):
+        yield index, rows[place] if rows else ()
+
+
+def _by_option(spec: JobSpec, definition: Definition) -> list[list[Input]]:
+    """For each `--input`, what it is for each task, or just what it is for all."""
+    expander, indexes = Expander(definition.command), Indexes.parse(spec.indexes)
+    return [
+        [expander.input(number, *task) for task in _tasks(indexes, definition.rows, [template])]
+        for number, (_, template) in enumerate(expander.input_templates)
+    ]
+
+
+def _output_folders(spec: JobSpec, definition: Definition) -> list[bytes]:
+    """Working them out also checks that each output stays inside."""
+    expander = Expander(definition.command)
+    tasks = _tasks(Indexes.parse(spec.indexes), definition.rows, expander.output_templates)
+    paths = (path for task in tasks for path in expander.outputs(*task))
+    return [*filter(None, dict.fromkeys(map(os.path.dirname, paths)))]
