@@ -4,7 +4,7 @@ import compileall
 import sys
 
 import headway
-from benchmarks import calendar, cluster, one_machine, traces, workflows
+from benchmarks import calendar, cluster, data, one_machine, traces, workflows
 
 BENCHMARKS = {
     "throughput": one_machine.throughput,
@@ -15,6 +15,8 @@ BENCHMARKS = {
     "cluster": cluster.throughput,
     "crowd": cluster.crowd,
     "recovery": cluster.recovery,
+    "transfers": data.transfers,
+    "stealing": data.stealing,
     "workflows": workflows.placement,
     "planning": calendar.planning,
     "booking-ahead": calendar.throughput_with_a_booking,

@@ -28,9 +28,11 @@ for _ in range(int(sys.argv[2])):
 
 
 @contextmanager
-def _cluster(workers: int) -> Iterator[tuple[Server, Callable[..., None]]]:
+def cluster(
+    workers: int, *options: str, config: str = ""
+) -> Iterator[tuple[Server, Callable[..., None]]]:
     """A server, its workers, and a function that starts a process which `cluster stop` ends."""
-    with server("--no-worker") as headway:
+    with server("--no-worker", config=config) as headway:
         headway("cluster", "start", "--host", "127.0.0.1", "--port", 0, "--api-port", 0)
         headway("cluster", "ticket", "ticket")
         processes: list[subprocess.Popen[bytes]] = []
@@ -40,8 +42,19 @@ def _cluster(workers: int) -> Iterator[tuple[Server, Callable[..., None]]]:
             quiet = subprocess.DEVNULL
             processes.append(subprocess.Popen(command, cwd=headway.folder, env=env, stderr=quiet))
 
-        for name in "ab"[:workers]:
-            start(COMMAND, "worker", "start", "--join", "ticket", "--cpus", "1", "--name", name)
+        for name in "abcd"[:workers]:
+            start(
+                COMMAND,
+                "worker",
+                "start",
+                "--join",
+                "ticket",
+                "--cpus",
+                "1",
+                "--name",
+                name,
+                *options,
+            )
         try:
             headway("worker", "wait", "--count", workers, "--timeout", "1m")
             yield headway, start
@@ -55,7 +68,7 @@ def _cluster(workers: int) -> Iterator[tuple[Server, Callable[..., None]]]:
 def throughput() -> Iterator[Figure]:
     from distributed import Client, LocalCluster, Security
 
-    with _cluster(2) as (headway, _):
+    with cluster(2) as (headway, _):
         name = "5,000 x /bin/true on two workers, against xargs -P2"
         yield sweep_against_xargs(headway, name, "/bin/true", 2)
 
@@ -74,7 +87,7 @@ def throughput() -> Iterator[Figure]:
 
 
 def crowd() -> Iterator[Figure]:
-    with _cluster(0) as (headway, start), api.Client(headway.home) as client:
+    with cluster(0) as (headway, start), api.Client(headway.home) as client:
         start(sys.executable, "-c", _FORK_WORKERS, "ticket", str(CROWD))
         yield Figure(
             f"{CROWD} workers join in", seconds(lambda: client.workers.wait(CROWD, 300)), "s"
@@ -91,7 +104,7 @@ def crowd() -> Iterator[Figure]:
 
 def recovery() -> Iterator[Figure]:
     for fate, number, most in (("killed", signal.SIGKILL, 5), ("frozen", signal.SIGSTOP, 90)):
-        with _cluster(2) as (headway, _), api.Client(headway.home) as client:
+        with cluster(2) as (headway, _), api.Client(headway.home) as client:
             pid = client.workers.list().workers[0].pid
             job = client.submit(["sleep", "0.1"], array=range(40), cwd=headway.folder)
             while job.show().counts["succeeded"] < 16:

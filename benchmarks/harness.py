@@ -21,13 +21,17 @@ class Figure(NamedTuple):
     unit: str
     at_most: float | None = None
     detail: str = ""
+    at_least: float | None = None
 
     @property
     def met(self) -> bool:
+        if self.at_least is not None:
+            return self.value >= self.at_least
         return self.at_most is None or self.value <= self.at_most
 
     def __str__(self) -> str:
         target = "" if self.at_most is None else f"at most {self.at_most:g}"
+        target = target if self.at_least is None else f"at least {self.at_least:g}"
         verdict = "" if self.met else "MISSED"
         value = f"{self.value:.2f} {self.unit}"
         return f"{self.name:<58} {value:>12}  {target:<14}{verdict:<7}{self.detail}".rstrip()
@@ -53,9 +57,12 @@ class Server:
 
 
 @contextmanager
-def server(*options: object) -> Iterator[Server]:
+def server(*options: object, config: str = "") -> Iterator[Server]:
     with tempfile.TemporaryDirectory() as folder:
         headway = Server(Path(folder))
+        if config:
+            headway.home.mkdir()
+            (headway.home / "config.toml").write_text(config)
         headway("server", "start", *options)
         try:
             yield headway

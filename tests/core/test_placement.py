@@ -252,11 +252,13 @@ def test_what_workers_have_is_known_again_after_a_restart(cluster, bare):
     assert places(cluster.submit(inputs={"data": 500})) == ["b"]
 
 
-def test_a_job_under_a_root_waits_for_a_worker_that_has_it(cluster, bare):
+def test_a_job_under_a_root_waits_for_a_worker_that_has_its_folder(cluster, bare):
     bare("a")
-    job = cluster.submit(root="data")
-    assert "a has no root data" in job.why().reason
+    job = cluster.submit(folders=(b"data:set",))
+    assert "a does not have data:set" in job.why().reason
 
-    bare("b", roots={"data": "/scratch"})
+    b = bare("b", roots={"data": "/scratch"})
+    assert job.state == "waiting"
+    b.shares(b"data:set", True)
 
     assert places(job) == ["b"]

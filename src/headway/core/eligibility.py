@@ -57,12 +57,11 @@ def _obstacle(world: World, shape: Shape, column: Column, span: float) -> tuple[
         return "lacks --run-as-user", "lack --run-as-user"
     if problem := traits.unusable.get(shape.account):
         return f"cannot run it ({problem})", f"cannot run it ({problem})"
-    if shape.root and shape.root not in traits.roots:
-        return f"has no root {shape.root}", f"have no root {shape.root}"
     for folder in shape.folders:
         if traits.shares(shape.account, folder) is False:
             name = folder.decode(errors="backslashreplace")
-            return f"does not share {name}", f"do not share {name}"
+            verb = "share" if name.startswith("/") else "have"
+            return f"does not {verb} {name}", f"do not {verb} {name}"
     if not worker.ready or (traits.closed and not column.booked):
         return _STATES[worker.state]
     if not traits.suits(shape):

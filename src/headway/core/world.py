@@ -136,7 +136,7 @@ class World:
     def is_staged(self, job: Job, worker: str) -> bool:
         spec = job.spec
         own_folders = self.sandboxes(job, worker) or self._lacks(job, worker, spec.checkpoints)
-        return spec.declares_files or bool(spec.root) or own_folders
+        return spec.declares_files or own_folders
 
     def in_reach(self, lease: Lease) -> bool:
         """Whether new terms would get to all of its workers."""

@@ -31,11 +31,14 @@ class Input(Struct, frozen=True, array_like=True):
             return cls(match[1].decode(), text[match.end() :] or b".")
         return cls("", text)
 
+    def __bytes__(self) -> bytes:
+        return f"{self.root}:".encode() * bool(self.root) + self.path
+
     def __str__(self) -> str:
-        return f"{self.root}:" * bool(self.root) + self.path.decode(errors="backslashreplace")
+        return bytes(self).decode(errors="backslashreplace")
 
     def name(self, folder: bytes) -> Name:
-        whole = f"{self.root}:".encode() + self.path if self.root else join(folder, self.path)
+        whole = bytes(self) if self.root else join(folder, self.path)
         return int.from_bytes(blake2b(normpath(whole), digest_size=6).digest()) or 1
 
 

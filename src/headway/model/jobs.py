@@ -93,9 +93,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     folders: tuple[bytes, ...] = ()
     portable: bytes = b""
     account: Account = Account()
-    root: str = ""
     checkpoints: bytes = b""
-    """These seven are as in `Shape`."""
+    """These six are as in `Shape`."""
     declares_files: bool = False
     reads: tuple[Reads, ...] = ()
     """Those of its inputs that some worker might have to fetch."""
@@ -117,7 +116,6 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
             self.folders,
             self.portable,
             self.account,
-            self.root,
             self.checkpoints,
         )
         return self.stacked or Shape(((self.needs, self.nodes),), self.on, False, *where)

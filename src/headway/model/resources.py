@@ -41,19 +41,17 @@ class Shape(Struct, frozen=True, omit_defaults=True):
     """Whether several of its nodes may share a worker."""
     prefer: tuple[str, ...] = ()
     folders: tuple[bytes, ...] = ()
-    """The server's folders that a worker must share to run it."""
+    """The server's folders that a worker must share to run it, or, as `ROOT:PATH`, must have."""
     portable: bytes = b""
     """A working folder that it can do without: a worker that lacks it uses a sandbox."""
     account: Account = Account()
-    root: str = ""
-    """One that a worker must have, since the command runs under it."""
     checkpoints: bytes = b""
     """The server's folder for them. A worker that does not share it fetches and returns them."""
 
     @property
     def is_command(self) -> bool:
         """Or else it is a booking, for which no folder and no account matters."""
-        return bool(self.folders or self.portable or self.root)
+        return bool(self.folders or self.portable)
 
     @property
     def count(self) -> int:

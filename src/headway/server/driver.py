@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from copy import deepcopy
+from itertools import count
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -74,6 +75,7 @@ class Driver:
         self._loop = asyncio.get_running_loop()
         self._inbox: list[Event | _Asked] = []
         self._questions: list[tuple[str, Question]] = []
+        self.new_question_id = count(1).__next__
         self._peers: dict[str, Engine] = {}
         self._next_turn: asyncio.Handle | None = None
         self._watchers: defaultdict[int, set[asyncio.Event]] = defaultdict(set)

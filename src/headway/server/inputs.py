@@ -5,7 +5,7 @@ import errno
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import count, islice
+from itertools import islice
 
 from headway.core.events import Reported
 from headway.core.roster import Worker
@@ -37,7 +37,6 @@ class Inspector:
     def __init__(self, driver: Driver, files: Files) -> None:
         self._driver = driver
         self._files = files
-        self._ids = count(1)
         self._asked: dict[int, asyncio.Future[list[int]]] = {}
         driver.screens.append(self._screen)
 
@@ -50,6 +49,7 @@ class Inspector:
         await self._check_outputs(spec, definition)
         columns = await asyncio.to_thread(_by_option, spec, definition)
         wanted = [*dict.fromkeys(each for column in columns for each in column)]
+        wanted += [command.rooted] if command.rooted else []
         sizes = await self._measure(spec.account, command.cwd, [x for x in wanted if not x.root])
         sizes |= await self._enquire(spec.account, [each for each in wanted if each.root])
         warnings = self._excuse(spec, command, {x: -n for x, n in sizes.items() if n < 0})
@@ -113,7 +113,7 @@ class Inspector:
 
     async def _ask(self, worker: Worker, account: Account, inputs: list[Input]) -> list[int]:
         if worker.ready and worker.traits.serves(account):
-            answer = self._asked[id := next(self._ids)] = asyncio.Future()
+            answer = self._asked[id := self._driver.new_question_id()] = asyncio.Future()
             self._driver.question(worker.profile.identity, Enquiry(id, account, inputs))
             try:
                 with suppress(TimeoutError):
@@ -131,19 +131,20 @@ class Inspector:
         unsure = None
         for each, code in errors.items():
             path = os.path.normpath(os.path.join(command.cwd, each.path))
+            given = f"{'--cwd' if each == command.rooted else '--input'} {each}"
             if code != errno.ENOENT:
                 cause = folders.explain(OSError(code, os.strerror(code)))
                 if code == errno.EINVAL:
                     cause = "It is neither a file nor a folder"
-                raise BadInputError(f"--input {each} cannot be read: {cause}.")
+                raise BadInputError(f"{given} cannot be read: {cause}.")
             if each.root or not (path in above or promised.intersection(folders.upwards(path))):
                 if not undeclared:
                     where = "on any worker" if each.root else f"in {readable(command.cwd)}"
                     remedy = "If another job makes it, name that job in --after."
-                    raise BadInputError(f"--input {each} does not exist {where}. {remedy}")
-                unsure = unsure or each
+                    raise BadInputError(f"{given} does not exist {where}. {remedy}")
+                unsure = unsure or given
         warning = (
-            f"--input {unsure} does not exist yet. Unless an earlier job makes it, this one fails."
+            f"{unsure} does not exist yet. Unless an earlier job makes it, this one cannot run."
         )
         return [warning] if unsure else []
 

@@ -54,7 +54,7 @@ def take_in(
     words = [readable(word) for word in command.argv]
     summary = " ".join(words) if command.shell else shlex.join(words)
     portable = (submission.sandbox or bool(command.outputs)) and not command.rooted
-    folders, vault = [command.cwd] * (not (portable or command.rooted)), b""
+    folders, vault = [bytes(command.rooted or command.cwd)] * (not portable), b""
     if submission.preempt is Preempt.CHECKPOINT:
         vault = os.fsencode(checkpoints or command.cwd)
         folders += [vault] * ((submission.nodes or 1) > 1)  # Its nodes have one folder together.
@@ -79,9 +79,8 @@ def take_in(
         folders=tuple(dict.fromkeys(folders)),
         account=caller.account,
         portable=command.cwd * portable,
-        root=command.rooted.root if command.rooted else "",
         checkpoints=vault,
-        declares_files=bool(command.inputs or command.outputs),
+        declares_files=bool(command.inputs or command.outputs or command.rooted),
         preempt=submission.preempt,
         not_before=_seconds(submission.not_before),
         deadline=_seconds(submission.deadline),

@@ -8,7 +8,6 @@ import asyncio
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import count
 from math import inf
 
 from msgspec.structs import replace
@@ -17,7 +16,8 @@ from headway.core.events import Changes, Reported, Shared
 from headway.core.jobs import Job
 from headway.core.tasks import UNSENT
 from headway.model.errors import HeadwayError
-from headway.model.messages import Hello, Probed
+from headway.model.files import Input
+from headway.model.messages import Enquired, Enquiry, Hello, Probed, Question
 from headway.model.resources import Shape
 from headway.model.users import Account
 from headway.server.driver import Driver
@@ -53,7 +53,6 @@ class Prover:
         """When each worker last answered, and how. None stands for silence."""
         self._rounds: dict[int, _Round] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._ids = count(1)
         self._news = asyncio.Event()
         driver.screens.append(self._screen)
         driver.after_commit.append(self._note_changes)
@@ -93,26 +92,30 @@ class Prover:
         lasts = {True: yes_lasts, False: no_lasts, None: REVIEW_SECONDS}
         for worker in self._driver.world.roster.matching(on):
             identity = worker.profile.identity
-            if worker.traits.needs_proof(folder[0]) and worker.ready and identity not in asked:
+            if worker.traits.needs_proof(*folder) and worker.ready and identity not in asked:
                 at, shared = answers.get(identity, (None, False))
                 if at is None or now - at >= lasts[shared]:
                     workers[identity] = worker.profile.boot
         if workers:
-            self._rounds[id := next(self._ids)] = _Round(folder, workers)
+            self._rounds[id := self._driver.new_question_id()] = _Round(folder, workers)
             elsewhere = any(boot != proof.boot_id() for boot in workers.values())
             self._tasks.add(task := asyncio.create_task(self._conduct(id, elsewhere)))
             task.add_done_callback(self._tasks.discard)
 
     async def _conduct(self, id: int, with_token: bool) -> None:
         """The folder may be on a file server that hangs, so only threads touch it."""
-        round, probe = self._rounds[id], None
+        round, probe, asked = self._rounds[id], None, False
         account, path = round.folder
         try:
             with suppress(OSError, HeadwayError):  # A timeout is one too.
-                errand = LayProbe(id, path, with_token)
-                if probe := (await self._files.ask(account, errand)).probe:
+                question: Question | None = Enquiry(id, account, [rooted := Input.parse(path)])
+                if not rooted.root:
+                    probe = (await self._files.ask(account, LayProbe(id, path, with_token))).probe
+                    question = probe and replace(probe, id=id, account=account)
+                if question:
+                    asked = True
                     for worker in round.waiting:
-                        self._driver.question(worker, replace(probe, id=id, account=account))
+                        self._driver.question(worker, question)
                 async with asyncio.timeout(ANSWER_SECONDS):
                     await round.answered.wait()
         finally:
@@ -121,7 +124,7 @@ class Prover:
                 with suppress(HeadwayError):
                     await self._files.ask(account, ClearProbe(probe))
             round.over.set()
-        for worker in round.waiting if probe else ():
+        for worker in round.waiting if asked else ():
             self._answers.setdefault(round.folder, {})[worker] = (time.monotonic(), None)
 
     def _screen(self, event: Reported) -> None:
@@ -133,6 +136,8 @@ class Prover:
                 self._strike(round, worker)  # Its question went with its old session.
             self._news.set()
         for answer in event.asides:
+            if isinstance(answer, Enquired) and answer.id in self._rounds:
+                answer = Probed(answer.id, answer.sizes[0] >= 0)
             if isinstance(answer, Probed) and (asking := self._rounds.get(answer.id)):
                 answers = self._answers.setdefault(asking.folder, {})
                 answers[worker] = (time.monotonic(), answer.shared)

@@ -282,11 +282,11 @@ class Service:
         try:
             await self.files.ask(caller.account, FindFolder(cwd))
         except OSError as error:
-            barred = isinstance(error, PermissionError) and spec.folders
+            barred = isinstance(error, PermissionError) and cwd in spec.folders
             if barred or definition.command.outputs or not submission.cwd_stated:
                 raise RefusedError(_unusable_folder(cwd, error, apart)) from None
         warnings: list[str] = []
-        if spec.declares_files or spec.root:
+        if spec.declares_files:
             reads, warnings = await self._inspector.inspect(spec, definition)
             spec = replace(spec, reads=reads)
         await self.prover.settle(spec.shape)

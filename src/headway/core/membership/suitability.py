@@ -15,7 +15,7 @@ def note_folder(world: World, news: Shared) -> None:
     if news.shared is None:
         traits.folders.pop(key, None)
         return
-    shared = news.shared and not traits.apart
+    shared = news.shared and not (traits.apart and news.folder.startswith(b"/"))
     if (traits.folders.get(key), traits.unusable.get(news.account)) != (shared, news.problem):
         traits.folders[key] = shared
         traits.unusable.pop(news.account, None)

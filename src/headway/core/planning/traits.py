@@ -2,6 +2,7 @@
 
 from math import inf
 
+from headway.model.files import Input
 from headway.model.messages import Profile
 from headway.model.resources import Shape
 from headway.model.users import Account
@@ -35,12 +36,18 @@ class Traits:
         if not profile.run_as_user and (self.apart or not profile.joined):
             self._assumed = not self.apart
 
-    def needs_proof(self, account: Account) -> bool:
-        return self._assumed is None and (self.takes_guests or not account.guest)
+    def needs_proof(self, account: Account, folder: bytes) -> bool:
+        return self._assume(folder) is None and (self.takes_guests or not account.guest)
 
     def shares(self, account: Account, folder: bytes) -> bool | None:
         """None until that is known."""
-        return self.folders.get((account, folder), self._assumed)
+        known = self.folders.get((account, folder))
+        return self._assume(folder) if known is None else known
+
+    def _assume(self, folder: bytes) -> bool | None:
+        if folder.startswith(b"/"):
+            return self._assumed
+        return None if Input.parse(folder).root in self.roots else False
 
     def serves(self, account: Account) -> bool:
         return (self.takes_guests or not account.guest) and not (
@@ -56,7 +63,7 @@ class Traits:
         if not shape.is_command:
             return True
         account = shape.account
-        if not self.serves(account) or (shape.root and shape.root not in self.roots):
+        if not self.serves(account):
             return False
         for optional in (shape.portable, shape.checkpoints):
             if optional and self.shares(account, optional) is None:
@@ -66,8 +73,6 @@ class Traits:
     def bars(self, shape: Shape) -> bool:
         """Whether it is known not to suit."""
         if not self.serves(shape.account) or (shape.on and self.names.isdisjoint(shape.on)):
-            return True
-        if shape.root and shape.root not in self.roots:
             return True
         return any(self.shares(shape.account, folder) is False for folder in shape.folders)
 

@@ -104,7 +104,7 @@ class QuietWorker(Worker):
 
         async def answer(message: bytes, data: bytes, peer: str) -> dict[str, Any]:
             if peer != self.name:  # On another network, another worker may have the same address.
-                raise ConnectionError
+                return wire.NO_ANSWER
             return await wire.serve(handler, message, data)
 
         async def call_back(id: int, message: bytes) -> None:
@@ -149,7 +149,7 @@ class Relay(SchedulerPlugin):
             self._depot.forget(peer)
             for asked, answer in self._passed_on.values():
                 if asked == peer and not answer.done():
-                    answer.set_result({})
+                    answer.set_result(wire.NO_ANSWER)
 
     def _attach(self, client: str) -> None:
         self._scheduler.subscribe_topic(TOPIC, client)
@@ -165,18 +165,17 @@ class Relay(SchedulerPlugin):
         return client in scheduler.clients
 
     async def _files(self, message: bytes, data: bytes, peer: str) -> dict[str, Any]:
-        """An empty answer stands for none."""
         if not peer:
             return await wire.serve(self._depot.answer, message, data)
         if (address := self._scheduler.aliases.get(peer)) not in self._scheduler.stream_comms:
-            return {}
+            return wire.NO_ANSWER
         answer: asyncio.Future[dict[str, Any]] = asyncio.Future()
         self._passed_on[id := next(self._ids)] = (peer, answer)
         self._scheduler.worker_send(address, {"op": _PASS_ON, "id": id, "message": message})
         try:
             return await asyncio.wait_for(answer, ANSWER_SECONDS)
         except TimeoutError:
-            return {}
+            return wire.NO_ANSWER
         finally:
             del self._passed_on[id]
 

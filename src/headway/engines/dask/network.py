@@ -55,6 +55,6 @@ class DaskNetwork:
         self._relayed = {name: until for name, until in self._relayed.items() if now < until}
         if peer.name and peer.name not in self._relayed:
             with suppress(OSError):
-                return await wire.call(self._pool, peer.address, request, data, peer=peer.name)
+                return await wire.call(self._pool, peer.address, peer.name, request, data)
             self._relayed[peer.name] = now + RELAY_SECONDS
-        return await wire.call(self._pool, self._scheduler, request, data, peer=peer.name)
+        return await wire.call(self._pool, self._scheduler, peer.name, request, data)

@@ -47,6 +47,7 @@ UNWANTED_SECONDS = 60.0
 
 _CHUNKS_IN_FLIGHT = 2
 _FILES_AT_ONCE = 8
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _LARGE_FILES_AT_ONCE = 3
 
 Sink = Callable[[int, bytes], object]
@@ -192,32 +193,36 @@ class Fetcher:
                 self._files.run(account, errands.Put(path, offset, data, mode))
 
             try:
-                if cached:
-                    await asyncio.to_thread(self._copy, entry, account, path, put)
-                elif entry.size:
+                if entry.size and not (cached and await self._copied(entry, account, path, put)):
                     await self._pull(source, entry, put)
                 await asyncio.to_thread(put, entry.size, b"", entry.mode)
             except OSError as error:
-                if self._mends(error, entry):
+                if error.errno in _NO_ROOM and self._cache.empty():
                     raise _InVainError(folders.explain(error)) from None
                 raise
 
-    def _mends(self, error: OSError, entry: Entry) -> bool:
-        """Whether a disk that was full now has more room, or a cleaner took the cached copy."""
-        if error.errno == errno.ENOENT and error.filename == self._cache.path(entry.digest):
-            self._cache.evict(entry.digest)
-            return True
-        return error.errno in (errno.ENOSPC, errno.EDQUOT) and self._cache.empty()
+    async def _copied(self, entry: Entry, account: Account, path: bytes, put: Sink) -> bool:
+        """It is not if the disk has no room for both, or if a cleaner has taken the cached one."""
+        cached = self._cache.path(entry.digest)
 
-    def _copy(self, entry: Entry, account: Account, path: bytes, put: Sink) -> None:
-        if not self._files.needs_deputy(account):
-            with suppress(FileNotFoundError):
-                os.unlink(path)  # Two inputs may overlap, and the first may be read-only.
-            shutil.copyfile(self._cache.path(entry.digest), path)
-            return
-        with open(self._cache.path(entry.digest), "rb") as file:
-            for offset in range(0, entry.size, CHUNK_BYTES):
-                put(offset, file.read(CHUNK_BYTES))
+        def copy() -> None:
+            if not self._files.needs_deputy(account):
+                with suppress(FileNotFoundError):
+                    os.unlink(path)  # Two inputs may overlap, and the first may be read-only.
+                shutil.copyfile(cached, path)
+                return
+            with open(cached, "rb") as file:
+                for offset in range(0, entry.size, CHUNK_BYTES):
+                    put(offset, file.read(CHUNK_BYTES))
+
+        try:
+            await asyncio.to_thread(copy)
+        except OSError as error:
+            if error.errno not in _NO_ROOM and os.path.exists(cached):
+                raise
+            self._cache.evict(entry.digest)
+            return False
+        return True
 
     async def _join(self, source: _Source, entry: Entry) -> bool:
         """Wait for the one download of a file. Says whether the cache had room for it."""
