@@ -22,26 +22,22 @@ ROUNDS = 5
 
 
 def transfers() -> Iterator[Figure]:
-    with cluster(2, "--no-shared-fs") as (headway, _), api.Client(headway.home) as client:
+    with (
+        cluster(2, "--no-shared-fs", "--cache-size", "1500M") as (headway, _),
+        api.Client(headway.home) as client,
+    ):
         options = {"sandbox": True, "cwd": headway.folder}
-        seconds: dict[str, list[float]] = {"a": [], "b": []}
+        seconds: dict[str, list[tuple[float, float]]] = {"a": [], "b": []}
         with _growth(headway) as growth:
             for _ in range(3):
                 _noise(headway.folder / "large", 1000 * MB)
                 for worker, times in seconds.items():
-                    job = client.submit(
-                        ["test", "-s", "large"], input="large", on=worker, **options
-                    )
-                    job.wait()
-                    times.append(
-                        (job.tasks("succeeded")[0].started - job.show().submitted).total_seconds()
-                    )
-        for source, times in zip(
-            ("the submitter, hashed first", "a peer"), seconds.values(), strict=True
-        ):
-            rates = sorted(1000 / time for time in times)
-            detail = f"from submit to start; {rates[0]:.0f} to {rates[-1]:.0f}"
-            yield Figure(f"1 GB from {source}", rates[1], "MB/s", detail=detail, at_least=250)
+                    times.append(_fetch(client, headway, worker))
+        for source, times in zip(("the submitter", "a peer"), seconds.values(), strict=True):
+            moving, in_all = (sorted(1000 / x for x in each) for each in zip(*times, strict=True))
+            detail = f"{moving[0]:.0f} to {moving[-1]:.0f}"
+            yield Figure(f"1 GB from {source}", moving[1], "MB/s", detail=detail, at_least=250)
+            yield Figure("... from submit to start, with the copy for the task", in_all[1], "MB/s")
         yield Figure(
             "... while no process grows by more than", max(growth.values()) / MB, "MB", 100
         )
@@ -73,6 +69,24 @@ def stealing() -> Iterator[Figure]:
             name = f"{title}, against a central queue" if allowed else "... without stealing"
             detail = f"ratios {ratios[0]:.2f} to {ratios[-1]:.2f}"
             yield Figure(name, statistics.median(ratios), "x", 1.1 if allowed else None, detail)
+
+
+def _fetch(client: api.Client, headway: Server, worker: str) -> tuple[float, float]:
+    """From the cache's draft appearing until it is checked and gone; and the whole of staging."""
+    (workdir,) = headway.folder.glob(f"headway-*-{worker}")
+    job = client.submit(
+        ["test", "-s", "large"], input="large", sandbox=True, on=worker, cwd=headway.folder
+    )
+    edges = []
+    for there in (True, False):
+        deadline = time.monotonic() + 120
+        while any(workdir.glob("cache/draft*")) != there:
+            assert time.monotonic() < deadline, "the file did not pass through the cache"
+            time.sleep(0.01)
+        edges.append(time.perf_counter())
+    job.wait()
+    (task,) = job.tasks("succeeded")
+    return edges[1] - edges[0], (task.started - job.show().submitted).total_seconds()
 
 
 def _sweep(

@@ -264,6 +264,26 @@ def test_a_sandboxs_output_is_written_by_the_server_as_its_owner(site, alice):
     assert not (site.admin.home / "config.toml").exists()
 
 
+def test_inputs_and_outputs_move_with_their_owners_rights_and_no_more(site, alice):
+    ticket, root = site.admin.ticket, f"own={site.admin.folder}"
+    worker = site.admin.join("mover", options=[*site.options, "--no-shared-fs", "--root", root])
+    run = ("run", "--on", "mover", "--sandbox")
+    alice("run", "--shell", f"umask 77; echo mine > in; ln -s {ticket} key; ln -s ../bob theirs")
+    site.admin(*run, "--input", ticket.name, "true")  # It is now in the worker's cache.
+
+    alice(*run, "--input", "in", "--output", "back/", "--shell", "stat -c %U in | cat in - >back/x")
+    refused = alice(*run, "--input", "key", "cat", "key", code=125)
+    rooted = alice(*run, "--input", f"own:{ticket.name}", "true", code=125)
+    alice(*run, "--output", "theirs/x", "touch", "theirs/x", code=125)
+    worker.terminate()
+
+    assert alice.lines("back/x") == ["mine", "alice"]
+    assert {(alice.folder / x).stat().st_uid for x in ("back", "back/x")} == {alice.uid}
+    assert "Permission denied" in refused.stderr
+    assert "Permission denied" in rooted.stderr
+    assert not (site.bob.folder / "x").exists()
+
+
 def test_a_folder_that_its_owner_cannot_enter_is_refused_even_with_cwd(site, alice):
     assert "cannot be entered" in alice("submit", "--cwd", site.bob.folder, "true", code=3).stderr
 

@@ -1,5 +1,7 @@
 """Small traces in each format."""
 
+import json
+
 
 def swf(*jobs, header="; MaxProcs: 4\n"):
     """A job is its submit time, run time, CPUs and limit."""
@@ -38,3 +40,17 @@ JobID|JobName|User|Submit|Start|End|Elapsed|Timelimit|NCPUS|State
 12|d|bob|2026-01-05T09:20:00|None|2026-01-05T09:21:00|00:00:00|10:00|2|CANCELLED by 5
 13|e|bob|2026-01-05T09:20:00|2026-01-05T09:40:00|Unknown|00:20:00|01:00:00|2|RUNNING
 """
+
+
+def workflow(*tasks, **sizes):
+    """A task is its id, run time, inputs, outputs and parents, the last three as words."""
+    ids = [
+        {"id": id, "inputFiles": i.split(), "outputFiles": o.split(), "parents": parents.split()}
+        for id, _, i, o, parents in tasks
+    ]
+    runs = [
+        {"id": id, "runtimeInSeconds": run, "command": {"program": id[0]}} for id, run, *_ in tasks
+    ]
+    files = [{"id": id, "sizeInBytes": size} for id, size in sizes.items()]
+    parts = {"specification": {"tasks": ids, "files": files}, "execution": {"tasks": runs}}
+    return json.dumps({"name": "flow", "workflow": parts}, indent=1)

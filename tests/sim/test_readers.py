@@ -5,10 +5,11 @@ import pytest
 from headway.model.errors import BadInputError
 from headway.sim.readers import read_trace
 from headway.sim.traces import Kind
-from tests.sim.samples import SACCT, lease, lwf, nodes, swf
+from tests.sim.samples import SACCT, lease, lwf, nodes, swf, workflow
 
 SWF = swf((0, 50, 2, 100), (5, 500, 1, 100))
 LWF = lwf(nodes(2), lease(1, nodes(1), "1:00:00"))
+FLOW = workflow(("a", 5, "x", "y", ""), ("b1", 1, "y", "", "a"), ("b2", 2, "", "", "a"), x=7, y=9)
 BOMB = '<!DOCTYPE x [\n<!ENTITY a "aaaa">]>\n<lease-workload name="&a;"/>'
 OUTSIDE = '<!DOCTYPE x [<!ENTITY a SYSTEM "other.txt">]><lease-workload>&a;</lease-workload>'
 
@@ -23,7 +24,7 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("text", [SWF, LWF, SACCT], ids=["swf", "lwf", "sacct"])
+@pytest.mark.parametrize("text", [SWF, LWF, SACCT, FLOW], ids=["swf", "lwf", "sacct", "wfformat"])
 @pytest.mark.parametrize(
     "save",
     [
@@ -75,6 +76,13 @@ def test_lwf_has_four_kinds_of_lease(read):
     assert (last.start, last.deadline, last.cpus, last.preemptible) == (93_600.5, 356_400, 2, False)
 
 
+def test_wfformat_makes_a_sweep_of_tasks_that_are_alike(read):
+    a, b1, b2 = read(FLOW).records
+
+    assert (a.run, a.inputs, a.step.outputs) == (5, (("x", 7),), (("y", 9),))
+    assert (b1.step.sweep, b1.step.after) == (b2.step.sweep, (a.step.sweep,))
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -93,6 +101,13 @@ def test_lwf_has_four_kinds_of_lease(read):
         (BOMB, "line 2: it declares the entity 'a'"),
         (OUTSIDE, "line 1: it declares the entity"),
         (gzip.compress(SWF.encode(), mtime=0)[:-9], "damaged gzip"),
+        (FLOW[:-9], "not valid JSON"),
+        ('{"workflow": {"tasks": []}}', "not a run in WfFormat 1.5"),
+        (FLOW.replace('Seconds": 5', 'Seconds": -5'), "runtimeInSeconds"),
+        (workflow(("a", 1, "x", "", "")), "names a file 'x', which has no size"),
+        (workflow(("a", 1, "", "", "z")), "names a task 'z'"),
+        (workflow(("a", 1, "", "", ""), ("a", 1, "", "", "")), "two tasks 'a'"),
+        (workflow(("a", 1, "", "", "b"), ("b", 1, "", "", "a")), "waits for itself"),
         ("name,lr\n", "is not a trace that Headway reads"),
         ("", "is empty"),
     ],

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from typing import Any
+from typing import Any, cast
 
 from distributed.core import ConnectionPool
 from distributed.protocol.serialize import Serialized, deserialize, to_serialize
@@ -22,15 +22,15 @@ _decode_answer = msgpack.Decoder(Answer).decode
 
 def pack(message: Request | Answer, data: bytes) -> dict[str, Any]:
     """Large data travels in a frame of its own, which Dask does not copy."""
-    bulk = to_serialize(data) if len(data) > _LARGE_BYTES else data
+    bulk = to_serialize(memoryview(data)) if len(data) > _LARGE_BYTES else data
     return {"message": msgpack.encode(message), "data": bulk}
 
 
 def _plain(data: Any) -> bytes:
-    """A Dask scheduler leaves such a frame as it came."""
+    """A Dask scheduler leaves such a frame as it came. The result may be a view, and not a copy."""
     if isinstance(data, Serialized):
         data = deserialize(data.header, data.frames, ["dask"])
-    return bytes(data)
+    return cast(bytes, data)
 
 
 async def serve(handler: Handler, message: bytes, data: Any) -> dict[str, Any]:
