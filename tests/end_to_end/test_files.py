@@ -99,13 +99,53 @@ def test_outputs_come_back_with_their_modes_and_join_what_is_there(site):
     until(lambda: not list(site.scratch.glob("headway-*/sandboxes/*")))
 
 
+def test_an_input_that_a_task_left_alone_does_not_come_back_over_a_newer_file(site):
+    (site.folder / "results").mkdir()
+    for name in "123":
+        (site.folder / "results" / name).write_text("OLD\n")
+    os.utime(site.folder / "results/3", (1e9, 1e9))
+    script = f"stat -c %Y results/3; until [ -e {site.folder}/release ]; do sleep 0.05; done"
+    files = ["--input", ".", "--output", "results/", "--array", "1-2"]
+    job = site.shell(f"{script}; echo NEW > results/{{index}}", *files)
+    until(lambda: site.json("show", job)["counts"]["running"] == 2)
+
+    (site.folder / "results/3").write_text("EDITED\n")
+    site.release()
+    site("wait", job)
+
+    assert [site.lines(f"results/{name}") for name in "123"] == [["NEW"], ["NEW"], ["EDITED"]]
+    assert site("logs", job).stdout.split() == ["1000000000"] * 2
+
+
+def test_an_output_may_be_the_file_of_stdout(site):
+    site("run", "--stdout", "said/x", "--output", "said/x", "echo", "hello")
+
+    assert site.lines("said/x") == ["hello"]
+
+
+def test_a_deadline_counts_files_as_well_as_bytes_and_says_what_it_cannot_count(site):
+    (site.folder / "many").mkdir()
+    for number in range(3000):
+        (site.folder / f"many/{number}").touch()
+    timed = ("submit", "--time", "1s", "--grace", "1s", "--sandbox", "--deadline")
+
+    refusal = site(*timed, "+10s", "--input", "many", "true", code=3).stderr
+    first = site("submit", "--time", "1s", "--not-before", "+1m", "--output", "*.x", "true")
+    second = site(*timed, "+1h", "--after", "last", "--input", "*.x", "true")
+    site("cancel", first.stdout.strip())
+
+    assert "to fetch inputs" in refusal
+    assert "not as a pattern" in first.stderr
+    assert "allows no time to move it" in second.stderr
+
+
 @pytest.mark.parametrize(
     ("script", "code", "told"),
     [
-        ("echo new > one", 125, "Cannot find its output two on "),
+        ("echo new > one", 125, "Cannot collect its output two on "),
         ("echo new > one; touch two; exit 3", 3, ""),
         ("echo new > one; ln -s /etc/hostname two", 125, "A link leads out of its folder"),
-        ("echo new > one; mkdir two; ln -s /etc two/etc", 125, "A link leads out of its folder"),
+        ("echo new > one; mkdir two; ln -s /etc two/etc", 125, "out of its folder (two/etc)"),
     ],
 )
 def test_a_task_that_fails_or_lacks_an_output_brings_nothing_back(site, script, code, told):
@@ -127,11 +167,12 @@ def test_a_task_that_fails_or_lacks_an_output_brings_nothing_back(site, script, 
         ("--input /etc/hostname", 2, "outside the job's folder"),
         ("--input pipe", 2, "neither a file nor a folder"),
         ("--output a/../../b", 2, "outside the job's folder"),
-        ("--each-line lines --output {line}", 2, "--output ../up is outside"),
+        ("--each-line lines --output {line}", 2, "Task 2: --output ../up is outside"),
         ("--output away/x", 2, "away is a link that leads out"),
+        ("--output away", 2, "away is a link that leads out"),
         ("--output data:x", 2, "write ./data:x"),
         ("--input data:nothing", 2, "data:nothing does not exist on any worker"),
-        ("--input data:../b", 2, "leaves its root"),
+        ("--input data:../b", 2, "data:../b leaves its root"),
         ("--input data:way-out", 2, "A link leads out"),
         ("--cwd data:/etc", 2, "leaves its root"),
         ("--cwd data: --input f1", 2, "must be under a root too"),
@@ -313,7 +354,8 @@ def test_a_worker_that_shares_the_folder_runs_there_and_copies_nothing(headway):
 
     assert headway.lines("deep/out") == [str(headway.folder)]
     assert (
-        "Cannot find its output none" in headway("run", "--output", "none", "true", code=125).stderr
+        "Cannot collect its output none"
+        in headway("run", "--output", "none", "true", code=125).stderr
     )
     maker = headway.shell(f"{UNTIL_RELEASED}; touch undeclared")
     told = headway("submit", "--after", maker, "--input", "undeclared", "true").stderr

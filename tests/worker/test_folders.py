@@ -40,7 +40,7 @@ def test_a_link_to_a_folder_above_is_an_error_and_not_an_endless_walk(tmp_path):
     base = fill(tmp_path, d_a="")
     (tmp_path / "d/again").symlink_to(".")
 
-    assert folders.size_of(base, b"d", True, 1000) == -errno.ELOOP
+    assert folders.size_of(base, b"d", True, 1000) == (-errno.ELOOP, 0)
 
 
 def test_a_merge_replaces_files_and_deletes_none(tmp_path):
@@ -60,3 +60,12 @@ def test_a_merge_does_not_follow_a_link_out_of_its_folder(tmp_path):
         folders.merge(fill(tmp_path / "new", d_x="new"), base)
 
     assert (tmp_path / "outside/x").read_text() == "old"
+
+
+def test_a_merge_moves_nothing_if_a_file_would_replace_a_folder(tmp_path):
+    base = fill(tmp_path / "base", a="old", m_x="", z="old")
+
+    with pytest.raises(IsADirectoryError):
+        folders.merge(fill(tmp_path / "new", a="new", m="", z="new"), base)
+
+    assert {(tmp_path / "base" / name).read_text() for name in "az"} == {"old"}

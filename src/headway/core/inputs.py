@@ -12,6 +12,8 @@ from headway.model.units import format_duration
 
 SAFETY_FACTOR = 2.0
 MIN_SECOND_TRY_SECONDS = 5.0
+SECONDS_PER_INPUT, SECONDS_PER_FILE = 0.25, 0.003
+"""What surveys and round trips cost, whatever the size."""
 
 
 def of_task(world: World, job: Job, index: int) -> list[Wanted]:
@@ -62,8 +64,10 @@ def allowance(world: World, job: Job) -> float:
         return 0.0
     workers = [x.profile.identity for x in world.roster.matching(spec.on)]
     copied = not workers or any(world.sandboxes(job, worker) for worker in workers)
-    size = sum(max(x.sizes) for x in spec.reads if (len(workers) != 1 if x.rooted else copied))
-    return on_grid(SAFETY_FACTOR * size / min(map(catalog.bandwidth, Route)))
+    moved = [x for x in spec.reads if (len(workers) != 1 if x.rooted else copied)]
+    seconds = sum(max(x.sizes) for x in moved) / min(map(catalog.bandwidth, Route))
+    seconds += sum(SECONDS_PER_INPUT + x.files * SECONDS_PER_FILE for x in moved if x.files)
+    return on_grid(SAFETY_FACTOR * seconds)
 
 
 def note_lateness(world: World, lease: Lease) -> None:

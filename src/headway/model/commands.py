@@ -72,7 +72,8 @@ class Expander:
     def input(self, number: int, index: int, row: Row) -> Input:
         """It is relative to its root or to the job's folder, and is checked to stay inside."""
         root, path = self.input_templates[number]
-        return Input(root, inside(path.expand(index, row), None if root else self._cwd, "--input"))
+        folder, option = (None, f"--input {root}:") if root else (self._cwd, "--input")
+        return Input(root, inside(path.expand(index, row), folder, option))
 
     def inputs(self, index: int, row: Row) -> list[Input]:
         return [self.input(number, index, row) for number in range(len(self.input_templates))]

@@ -51,6 +51,8 @@ class Reads(Struct, frozen=True, array_like=True):
     rooted: bool
     names: tuple[Name, ...]
     sizes: tuple[int, ...]
+    files: int = 0
+    """The most that it holds for any task. Simulated ones have none, and cost only their bytes."""
 
     @property
     def varies(self) -> bool:
@@ -91,7 +93,7 @@ def inside(path: bytes, folder: bytes | None, option: str) -> bytes:
     if isabs(plain) or plain.partition(b"/")[0] == b"..":
         shown = path.decode(errors="backslashreplace")
         if folder is None:
-            raise BadInputError(f"{option} {shown} leaves its root.")
+            raise BadInputError(f"{option}{' ' * (option[-1:] != ':')}{shown} leaves its root.")
         raise BadInputError(
             f"{option} {shown} is outside the job's folder, {folder.decode(errors='replace')}. "
             "Give --cwd with a folder that holds it."

@@ -3,9 +3,11 @@
 import asyncio
 import errno
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
+from typing import TypeVar
 
 from headway.core.events import Reported
 from headway.core.roster import Worker
@@ -32,6 +34,8 @@ ENTRIES_MEASURED = 100_000
 ANSWER_SECONDS = 10.0
 _BATCH = 1000
 
+T = TypeVar("T")
+
 
 class Inspector:
     def __init__(self, driver: Driver, files: Files) -> None:
@@ -50,7 +54,9 @@ class Inspector:
         columns = await asyncio.to_thread(_by_option, spec, definition)
         wanted = [*dict.fromkeys(each for column in columns for each in column)]
         wanted += [command.rooted] if command.rooted else []
-        sizes = await self._measure(spec.account, command.cwd, [x for x in wanted if not x.root])
+        sizes, counts = await self._measure(
+            spec.account, command.cwd, [x for x in wanted if not x.root]
+        )
         sizes |= await self._enquire(spec.account, [each for each in wanted if each.root])
         warnings = self._excuse(spec, command, {x: -n for x, n in sizes.items() if n < 0})
         reads = tuple(
@@ -58,10 +64,25 @@ class Inspector:
                 bool(column[0].root),
                 tuple(each.name(command.cwd) for each in column[:MAX_TASKS_PLACED]),
                 tuple(max(sizes.get(each, 0), 0) for each in column[:MAX_TASKS_PLACED]),
+                max(counts.get(each) or 1 for each in column),
             )
             for column in columns
             if column[0].root or spec.portable
         )
+        if (
+            spec.deadline is not None
+            and spec.portable
+            and (unmade := [x for x in sizes if sizes[x] < 0])
+        ):
+            warnings.append(
+                f"The size of {unmade[0]} is unknown, so the deadline allows no time to move it."
+            )
+        for path in command.outputs:
+            if b"*" in path or b"?" in path:
+                warnings.append(
+                    f"--output {readable(path)} is taken as it stands, and not as a pattern. "
+                    "For many files, name their folder."
+                )
         return reads, warnings
 
     def _check_roots(self, command: Command) -> None:
@@ -79,7 +100,7 @@ class Inspector:
 
     async def _check_outputs(self, spec: JobSpec, definition: Definition) -> None:
         command = definition.command
-        above = await asyncio.to_thread(_output_folders, spec, definition)
+        above = await asyncio.to_thread(_output_places, spec, definition)
         errand = Measure(command.cwd, above[:_BATCH], True, 1)
         sizes = (await self._files.ask(spec.account, errand)).sizes if above else []
         for path, size in zip(above, sizes, strict=False):
@@ -89,13 +110,19 @@ class Inspector:
                     "Give --cwd with a folder that holds the outputs."
                 )
 
-    async def _measure(self, account: Account, cwd: bytes, inputs: list[Input]) -> dict[Input, int]:
+    async def _measure(
+        self, account: Account, cwd: bytes, inputs: list[Input]
+    ) -> tuple[dict[Input, int], dict[Input, int]]:
+        """The size of each, and how many entries it has."""
         sizes: dict[Input, int] = {}
+        counts: dict[Input, int] = {}
         for first in range(0, len(inputs), _BATCH):
             batch = inputs[first : first + _BATCH]
             errand = Measure(cwd, [each.path for each in batch], False, ENTRIES_MEASURED)
-            sizes |= zip(batch, (await self._files.ask(account, errand)).sizes, strict=True)
-        return sizes
+            done = await self._files.ask(account, errand)
+            sizes |= zip(batch, done.sizes, strict=True)
+            counts |= zip(batch, done.counts, strict=True)
+        return sizes, counts
 
     async def _enquire(self, account: Account, inputs: list[Input]) -> dict[Input, int]:
         """Nothing is called missing that a worker which has not answered might have."""
@@ -201,16 +228,29 @@ def _tasks(
 
 def _by_option(spec: JobSpec, definition: Definition) -> list[list[Input]]:
     """For each `--input`, what it is for each task, or just what it is for all."""
-    expander, indexes = Expander(definition.command), Indexes.parse(spec.indexes)
+    expander = Expander(definition.command)
     return [
-        [expander.input(number, *task) for task in _tasks(indexes, definition.rows, [template])]
+        _for_each_task(spec, definition, [template], partial(expander.input, number))
         for number, (_, template) in enumerate(expander.input_templates)
     ]
 
 
-def _output_folders(spec: JobSpec, definition: Definition) -> list[bytes]:
-    """Working them out also checks that each output stays inside."""
+def _output_places(spec: JobSpec, definition: Definition) -> list[bytes]:
+    """The outputs' folders, and then the outputs. Working them out checks that each is inside."""
     expander = Expander(definition.command)
-    tasks = _tasks(Indexes.parse(spec.indexes), definition.rows, expander.output_templates)
-    paths = (path for task in tasks for path in expander.outputs(*task))
-    return [*filter(None, dict.fromkeys(map(os.path.dirname, paths)))]
+    outputs = _for_each_task(spec, definition, expander.output_templates, expander.outputs)
+    paths = [path.rstrip(b"/") for each in outputs for path in each]
+    return [*filter(None, dict.fromkeys([*map(os.path.dirname, paths), *paths]))]
+
+
+def _for_each_task(
+    spec: JobSpec, definition: Definition, templates: list[Template], do: Callable[[int, Row], T]
+) -> list[T]:
+    results = []
+    for index, row in _tasks(Indexes.parse(spec.indexes), definition.rows, templates):
+        try:
+            results.append(do(index, row))
+        except BadInputError as error:
+            varies = any(template.placeholders for template in templates)
+            raise BadInputError(f"Task {index}: " * varies + str(error)) from None
+    return results

@@ -57,7 +57,7 @@ class Walk(_Errand, frozen=True):
 
 
 class Measure(_Errand, frozen=True):
-    """The size of each path, as `folders.size_of` gives it."""
+    """The size of each path and its count of entries, as `folders.size_of` gives them."""
 
     base: bytes
     paths: list[bytes]
@@ -84,6 +84,7 @@ class Put(_Errand, frozen=True):
     data: bytes
     mode: int | None = None
     durable: bool = False
+    written: int | None = None
 
 
 class Publish(_Errand, frozen=True):
@@ -120,6 +121,7 @@ class Done(_Errand, frozen=True):
     probe: Probe | None = None
     found: list[Found] = []
     sizes: list[int] = []
+    counts: list[int] = []
 
 
 _OfStaging = Walk | Measure | MakeFolders | SetModes | Put | Publish | MakeWorkdir
@@ -165,7 +167,8 @@ def _stage(errand: _OfStaging) -> Done:
         case Walk(base, path, confined):
             return Done(found=[*folders.walk(base, path, confined)])
         case Measure(base, paths, confined, most):
-            return Done(sizes=[folders.size_of(base, path, confined, most) for path in paths])
+            measures = [folders.size_of(base, path, confined, most) for path in paths]
+            return Done(sizes=[size for size, _ in measures], counts=[n for _, n in measures])
         case MakeFolders(paths, base):
             for path, mode in paths:
                 if base:
@@ -175,8 +178,10 @@ def _stage(errand: _OfStaging) -> Done:
         case SetModes(paths):
             for path, mode in paths:
                 os.chmod(path, mode)
-        case Put(path, offset, data, mode, durable):
+        case Put(path, offset, data, mode, durable, written):
             folders.put(path, offset, data, mode, durable)
+            if mode is not None and written is not None:
+                os.utime(path, ns=(written, written))
         case Publish(parcel, folder, whole):
             os.stat(parcel)
             if whole:

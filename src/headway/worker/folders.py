@@ -82,12 +82,13 @@ def walk(base: bytes, path: bytes, confined: bool) -> Iterator[Found]:
             raise OSError(errno.EINVAL, "", whole)
 
 
-def size_of(base: bytes, path: bytes, confined: bool, most: int) -> int:
-    """As far as so many entries tell; or an error's number, negated."""
+def size_of(base: bytes, path: bytes, confined: bool, most: int) -> tuple[int, int]:
+    """Its bytes and its entries, as far as so many tell; or an error's number, negated, and 0."""
     try:
-        return sum(found.size for found in islice(walk(base, path, confined), most))
+        sizes = [found.size for found in islice(walk(base, path, confined), most)]
     except OSError as error:
-        return -(error.errno or errno.EIO)
+        return -(error.errno or errno.EIO), 0
+    return sum(sizes), len(sizes)
 
 
 def make(path: bytes, mode: int) -> None:
@@ -127,24 +128,31 @@ def overwrite(path: bytes, offset: int, data: bytes) -> None:
         file.write(data)
 
 
-def merge(source: bytes, base: bytes, path: bytes = b".") -> None:
+def merge(source: bytes, base: bytes) -> None:
     """Move all that is in one folder into another, each thing in one step, and delete nothing else.
 
-    If it is cut short, doing it again finishes it.
+    Nothing moves if anything has no place. If it is cut short, doing it again finishes it.
     """
+    for new, old in [*_moves(source, base, b".")]:
+        try:
+            os.replace(new, old)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise OSError(error.errno, "", old) from None
+            _move_across_mounts(new, old)
+
+
+def _moves(source: bytes, base: bytes, path: bytes) -> Iterator[tuple[bytes, bytes]]:
     for name in os.listdir(os.path.join(source, path)):
         relative = os.path.normpath(os.path.join(path, name))
         new, old = os.path.join(source, relative), os.path.join(base, relative)
         if os.path.isdir(new) and os.path.isdir(old):
             check_inside(base, relative)
-            merge(source, base, relative)
+            yield from _moves(source, base, relative)
+        elif os.path.isdir(old) or (os.path.isdir(new) and os.path.lexists(old)):
+            raise OSError(errno.EISDIR if os.path.isdir(old) else errno.ENOTDIR, "", old)
         else:
-            try:
-                os.replace(new, old)
-            except OSError as error:
-                if error.errno != errno.EXDEV:
-                    raise OSError(error.errno, "", old) from None
-                _move_across_mounts(new, old)
+            yield new, old
 
 
 def replace_folder(new: bytes, old: bytes) -> None:

@@ -45,6 +45,12 @@ _SMALL_BYTES = 1 << 20
 _FILES_AT_ONCE = 4
 
 
+def unsettled(nanoseconds: int) -> float:
+    """How long to wait until a write would leave a later time than this."""
+    tick = TICK_SECONDS if nanoseconds % 10**9 else COARSE_TICK_SECONDS
+    return tick if abs(time.time() - nanoseconds / 1e9) < tick else 0.0
+
+
 class Counter:
     def __init__(self, files: Files, roots: Mapping[str, str], cache: Cache | None = None) -> None:
         self._files = files
@@ -125,20 +131,19 @@ class Counter:
         path, mode = inside(found.path, None, "The path"), stat.S_IMODE(found.mode) & 0o777
         if found.is_folder:
             return Entry(path, mode)
-        changed = found.stamp[-1] / 1e9
-        tick = COARSE_TICK_SECONDS if changed.is_integer() else TICK_SECONDS
-        unsettled = tick if abs(time.time() - changed) < tick else 0.0
+        *_, written, changed = found.stamp
+        delay = unsettled(changed)
         hashing = partial(self._hash, base.account, self._path(base, path), found.size)
-        if unsettled and found.size <= _SMALL_BYTES:
-            return Entry(path, mode, found.size, await hashing(0.0))
+        if delay and found.size <= _SMALL_BYTES:
+            return Entry(path, mode, found.size, await hashing(0.0), written)
 
         key = (base.account, found.size, found.stamp)
-        future = self._digests.pop(key, None) or asyncio.ensure_future(hashing(unsettled))
+        future = self._digests.pop(key, None) or asyncio.ensure_future(hashing(delay))
         self._digests[key] = future
         if len(self._digests) > MAX_DIGESTS_REMEMBERED:
             del self._digests[next(iter(self._digests))]
         try:
-            return Entry(path, mode, found.size, await asyncio.shield(future))
+            return Entry(path, mode, found.size, await asyncio.shield(future), written)
         except Exception:
             self._digests.pop(key, None)
             raise

@@ -46,7 +46,6 @@ UNWANTED_SECONDS = 60.0
 """A download goes on for this long after its last task was given back: that may well return."""
 
 _CHUNKS_IN_FLIGHT = 2
-_FILES_AT_ONCE = 8
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _LARGE_FILES_AT_ONCE = 3
 
@@ -155,7 +154,7 @@ class Fetcher:
     async def _fetch_all(
         self, origin: Peer, base: Base, entries: list[Entry], into: tuple[Account, bytes] | None
     ) -> None:
-        files = deque(entry for entry in entries if entry.digest)
+        files = [entry for entry in entries if entry.digest]
         lacking = [x.digest for x in files if x.size and x.digest not in self._cache]
         source = _Source(origin, base, await self._locate(lacking) if lacking else {})
         if into:
@@ -164,17 +163,7 @@ class Fetcher:
             above = os.path.dirname(os.path.join(folder, entries[0].path))
             open_ones = [(path, 0o755) for path in (above, *(path for path, _ in made))]
             await self._files.ask(account, errands.MakeFolders(open_ones))
-
-        async def fetch_in_turn() -> None:
-            while files:
-                await self._fetch_one(source, files.popleft(), into)
-
-        try:
-            async with asyncio.TaskGroup() as group:
-                for _ in range(min(len(files), _FILES_AT_ONCE)):
-                    group.create_task(fetch_in_turn())
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
+        await messages.each_of(files, lambda entry: self._fetch_one(source, entry, into))
         if into and (modes := [(x, mode | 0o700) for x, mode in made if x != folder + b"/."]):
             await self._files.ask(account, errands.SetModes(modes))
 
@@ -190,7 +179,9 @@ class Fetcher:
             account, path = into[0], os.path.join(into[1], entry.path)
 
             def put(offset: int, data: bytes, mode: int | None = None) -> None:
-                self._files.run(account, errands.Put(path, offset, data, mode))
+                self._files.run(
+                    account, errands.Put(path, offset, data, mode, written=entry.written)
+                )
 
             try:
                 if entry.size and not (cached and await self._copied(entry, account, path, put)):

@@ -2,7 +2,8 @@
 
 import asyncio
 import uuid
-from collections.abc import Awaitable, Callable
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import Protocol, TypeVar
 
@@ -14,6 +15,7 @@ from headway.model.users import Account
 CHUNK_BYTES = 4 << 20
 ANSWER_SECONDS = 30.0
 RETRY_SECONDS = 0.5
+_FILES_AT_ONCE = 8
 
 T = TypeVar("T")
 Digest = str
@@ -55,6 +57,8 @@ class Entry(Struct, frozen=True, array_like=True):
     mode: int
     size: int = 0
     digest: Digest = ""
+    written: int | None = None
+    """When it last was, in nanoseconds."""
 
 
 class _Request(Struct, frozen=True, array_like=True, tag=True):
@@ -163,3 +167,19 @@ async def persist(call: Callable[[], Awaitable[T]]) -> T:
         with suppress(OSError):
             return await call()
         await asyncio.sleep(RETRY_SECONDS)
+
+
+async def each_of(items: Iterable[T], do: Callable[[T], Awaitable[object]]) -> None:
+    """A few at a time, so that small files do not each wait for a round trip."""
+    queue = deque(items)
+
+    async def take_turns() -> None:
+        while queue:
+            await do(queue.popleft())
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(min(len(queue), _FILES_AT_ONCE)):
+                group.create_task(take_turns())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None

@@ -52,9 +52,17 @@ class Sender:
     ) -> list[Entry]:
         """Send these, from below a folder. Returns the files, once the far side has them all."""
         files = {inside(x.path, None, "An output"): x for x in found if not x.is_folder}
+        sent: list[Entry] = []
+
+        async def send(path: bytes) -> None:
+            sent.append(await self._send(account, folder, path, files[path], parcel))
+
         for _ in range(TRIES):
+            sent.clear()
             await self._ask(parcel)
-            sent = [await self._send(account, folder, path, x, parcel) for path, x in files.items()]
+            await messages.each_of([x for x in files if files[x].size <= CHUNK_BYTES], send)
+            for path in (x for x in files if files[x].size > CHUNK_BYTES):
+                await send(path)
             inner = Base(parcel.base.account, folder=os.path.join(parcel.base.folder, parcel.name))
             arrived = await persist(partial(messages.survey, self._network, SERVER, inner, b"."))
             if {(x.path, x.digest) for x in arrived} >= {(x.path, x.digest) for x in sent}:

@@ -23,7 +23,7 @@ from msgspec.structs import replace
 from headway.model.commands import Command, Expander
 from headway.model.errors import HeadwayError
 from headway.model.files import Input, root_variable
-from headway.model.jobs import Failure, Outcome
+from headway.model.jobs import Failure, Outcome, Stream
 from headway.model.messages import Enquired, Enquiry, Prefetch, Stocked
 from headway.model.users import Account
 from headway.worker import errands, folders
@@ -36,7 +36,7 @@ from headway.worker.launch import CHECKPOINT_VARIABLE
 from headway.worker.mailbox import Mailbox
 from headway.worker.premises import Premises
 from headway.worker.staging.cache import Cache
-from headway.worker.staging.counter import Counter
+from headway.worker.staging.counter import Counter, unsettled
 from headway.worker.staging.fetcher import Fetcher
 from headway.worker.staging.messages import Base, Entry, FileError, Network, OpenParcel
 from headway.worker.staging.parcels import Sender, parcel_name
@@ -58,11 +58,21 @@ class _Visit:
         self.account = self.terms.account
         self.folder: bytes | None = None
         self.cwd = self.command.cwd
+        self.brought: set[Found] = set()
+        """The inputs among its outputs. Sent back untouched, they would undo newer changes."""
         self.task: asyncio.Task[None] | None = None
 
     def outputs(self) -> list[bytes]:
         """Of a task across nodes, the first node's count."""
         return [] if self.terms.rank else Expander(self.command).outputs(self.key.task, self.row)
+
+    def files_to_send(self) -> list[bytes]:
+        """An output that is also its `--stdout` or `--stderr` goes by the way of logs."""
+        expander, cwd = Expander(self.command), self.command.cwd
+        logs = (expander.redirect(stream, self.key.task, self.row) for stream in Stream)
+        shipped = {os.path.normpath(path) for path in logs if path}
+        paths = map(os.path.normpath, self.outputs())
+        return [path for path in paths if os.path.normpath(os.path.join(cwd, path)) not in shipped]
 
 
 class Stager:
@@ -164,6 +174,8 @@ class Stager:
                 elif not each.root:
                     await self._check(account, command.cwd, each.path, confined=False)
 
+        if terms.sandbox and inputs and not command.rooted:
+            await self._note_brought(visit)
         mode = 0o777 & ~command.umask
         if above := [(os.path.dirname(os.path.join(visit.cwd, x)), mode) for x in visit.outputs()]:
             with self._doing("make a folder for its outputs"):
@@ -172,6 +184,15 @@ class Stager:
             with self._doing("fetch its checkpoint"):
                 env[CHECKPOINT_VARIABLE] = await self._fetch_checkpoint(visit)
         return Lodging(visit.cwd if command.rooted or terms.sandbox else None, env)
+
+    async def _note_brought(self, visit: _Visit) -> None:
+        for path in visit.files_to_send():
+            with suppress(OSError):
+                found = (
+                    await self._files.ask(visit.account, errands.Walk(visit.cwd, path, True))
+                ).found
+                visit.brought.update(each for each in found if not each.is_folder)
+        await asyncio.sleep(max((unsettled(x.stamp[2]) for x in visit.brought), default=0.0))
 
     async def _roots_lacking(self, account: Account, inputs: list[Input]) -> list[str]:
         """A worker that has all that a task reads under a root reads it in place."""
@@ -231,17 +252,18 @@ class Stager:
     async def _check_outputs(self, visit: _Visit) -> None:
         made = {}
         for path in visit.outputs():
-            with self._doing(f"find its output {Input('', path)}"):
+            with self._doing(f"collect its output {Input('', path)}"):
                 size = await self._check(visit.account, visit.cwd, path, False, ENTRIES_MEASURED)
             made[Input("", path).name(visit.cwd)] = size
         self._tell(Stocked(made, made=True))
 
     async def _send_outputs(self, visit: _Visit) -> None:
         found: dict[bytes, list[Found]] = {}
-        for path in map(os.path.normpath, visit.outputs()):
-            with self._doing(f"find its output {Input('', path)}"):
+        for path in visit.files_to_send():
+            with self._doing(f"collect its output {Input('', path)}", visit.cwd, path):
                 walk = errands.Walk(visit.cwd, path, confined=True)
-                found[path] = (await self._files.ask(visit.account, walk)).found
+                there = (await self._files.ask(visit.account, walk)).found
+            found[path] = [each for each in there if each not in visit.brought]
         cwd, mode = visit.command.cwd, 0o777 & ~visit.command.umask
         above = [Entry(os.path.dirname(path) or b".", mode) for path in found]
         base = Base(self._acting_for(visit.account), folder=cwd)
@@ -268,7 +290,7 @@ class Stager:
     ) -> list[Entry]:
         inner = [Entry(x.path, x.mode & 0o777 | 0o700) for x in found if x.is_folder]
         name = parcel_name(self._briefing.cluster, visit.key)
-        parcel = OpenParcel(base, name, above + inner, makes_base=not above)
+        parcel = OpenParcel(base, name, above + inner, makes_base=base.folder != visit.command.cwd)
         return await self._sender.send(visit.account, folder, found, parcel)
 
     async def _abandon(self, visit: _Visit) -> None:
@@ -326,14 +348,17 @@ class Stager:
         return path
 
     @contextmanager
-    def _doing(self, deed: str) -> Iterator[None]:
-        """Turn whatever goes wrong into a sentence for the task's user."""
+    def _doing(self, deed: str, base: bytes = b"", path: bytes = b"") -> Iterator[None]:
+        """Turn whatever goes wrong into a sentence for its user, which names any part of `path`."""
         try:
             yield
         except _WordedError:
             raise
         except Exception as error:
             cause = folders.explain(error) if isinstance(error, OSError) else str(error)
+            if base and isinstance(error, OSError) and error.filename:
+                part = os.path.relpath(os.path.join(base, os.fsencode(error.filename)), base)
+                cause += f" ({Input('', part)})" * (part != path)
             if not isinstance(error, OSError | FileError | HeadwayError):
                 logger.exception("Cannot %s.", deed)
                 cause = "Headway has met a fault of its own, which the worker has logged"
