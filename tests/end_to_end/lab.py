@@ -46,6 +46,7 @@ class Lab(Headway):
         """Add a user, and return their command line."""
         invitation = self.json("user", "add", name, *options)
         user = Headway(self.home.with_name(f"{name}-home"), self.folder)
+        user.before, user.command = self.before, self.command
         user("login", invitation["url"], input=invitation["token"])
         user.token = invitation["token"]
         return user

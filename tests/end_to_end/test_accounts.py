@@ -9,7 +9,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,13 +18,10 @@ import pytest
 
 from tests.end_to_end.driver import PYTHON, UNTIL_RELEASED, Headway, alive, kill, until
 from tests.end_to_end.lab import Lab
+from tests.end_to_end.public import PROJECT, SYSTEM_PYTHON, install
 from tests.end_to_end.test_processes import ESCAPES
 
-PROJECT = Path(__file__).parents[2]
-SYSTEM_PYTHON = "/usr/bin/python3"
 UIDS = {"headway": 61000, "alice": 61001, "bob": 61002, "outsider": 61003}
-USED = "headway.cli, headway.server.app, headway.server.lifecycle, headway.engines.dask.hooks"
-"""Only root can store their bytecode, and compiling all that is installed takes long."""
 SET_UP = """
     cp -a /etc etc && mount --bind etc /etc
     sed -i -E '/^(headway|alice|bob|outsider|lab|data|ghost):/d' /etc/passwd /etc/group /etc/*shadow
@@ -79,24 +75,12 @@ class Site:
 @pytest.fixture(scope="module")
 def site():
     if reason := lacking():
-        (pytest.fail if os.environ.get("HEADWAY_TEST_ACCOUNTS") else pytest.skip)(reason)
+        (pytest.fail if os.environ.get("HEADWAY_TEST_AS_ROOT") else pytest.skip)(reason)
     with ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))
         root.chmod(0o755)
         python = root / "venv/bin/python"
-        subprocess.run([SYSTEM_PYTHON, "-m", "venv", "--without-pip", root / "venv"], check=True)
-        pip = [
-            sys.executable,
-            "-m",
-            "pip",
-            "--quiet",
-            "--python",
-            f"{python}3",  # As the environment's own pip would name it.
-            "install",
-            "--no-compile",
-        ]
-        subprocess.run([*pip, "-c", PROJECT / "constraints.txt", PROJECT], check=True, umask=0o22)
-        subprocess.run([python, "-I", "-c", f"import {USED}"], check=True, umask=0o22)
+        install(root / "venv")
         rule = re.search(
             r"# /etc/sudoers.d/headway\n(.*?)```", (PROJECT / "docs/users.md").read_text(), re.S
         )

@@ -32,6 +32,9 @@ ROUTES = {
     "GET /workers": (OPEN, None),
     "GET /users": (OPEN, None),
     "GET /usage": (OPEN, None),
+    "GET /sites": (OPEN, None),
+    "GET /pilots": (OPEN, None),
+    "GET /pilots/{pilot}": (OPEN, None),
     "GET /jobs/{job}/logs": (OWNER, None),
     "PATCH /jobs/{job}": (OWNER, {"priority": 1}),
     "POST /jobs/{job}/cancel": (OWNER, None),
@@ -48,6 +51,10 @@ ROUTES = {
     "POST /workers/{worker}/drain": (ADMIN, None),
     "POST /workers/{worker}/resume": (ADMIN, None),
     "POST /workers/{worker}/stop": (ADMIN, None),
+    "POST /sites": (ADMIN, {"sites": [{"name": "s", "kind": "slurm", "lifetime": 60}]}),
+    "POST /sites/{site}/check": (ADMIN, {}),
+    "DELETE /sites/{site}": (ADMIN, None),
+    "POST /pilots/{pilot}/cancel": (ADMIN, None),
     "POST /cluster/start": (ADMIN, {"host": "127.0.0.1"}),
     "POST /cluster/ticket": (ADMIN, None),
     "POST /cluster/stop": (ADMIN, {}),
@@ -76,7 +83,9 @@ def test_every_route_with_no_token_a_revoked_one_and_another_users(lab):
 
     def call(route, token, body=None):
         method, path = route.split()
-        path = path.format(job=1, index=1, booking="b1", worker="w", user="alice")
+        path = path.format(
+            job=1, index=1, booking="b1", worker="w", user="alice", site="s", pilot=1
+        )
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         connection = HTTPSConnection(url.hostname, url.port, context=trusting_anyone())
         connection.request(

@@ -1,6 +1,7 @@
 """`worker`: adding a machine, and looking after the roster."""
 
 import os
+import re
 import sys
 from typing import Any
 
@@ -11,11 +12,19 @@ from headway.cli import parameters as p
 from headway.cli.output import local_time, print_json, print_table, say
 from headway.cli.worker_options import NAME, read_worker_options, worker_options
 from headway.client.client import Client
+from headway.model.errors import BadInputError
 from headway.model.limits import MAX_NODES
+from headway.model.options import Commission
 from headway.model.units import format_size, plural
 from headway.model.views import MemberInfo, RosterInfo
 
 _name = click.argument("name", type=NAME)
+
+
+def _commission(text: str) -> Commission:
+    if match := re.fullmatch(r"(slurm|htcondor|ssh):([1-9][0-9]{0,14})(?::(.+))?", text):
+        return Commission(match[1], int(match[2]), match[3])
+    raise BadInputError("Only the scripts that Headway writes for its pilots give this.")
 
 
 @click.group()
@@ -34,6 +43,7 @@ def worker() -> None:
     "--join", type=click.Path(readable=False), required=True, help="A file from `cluster ticket`."
 )
 @click.option("--host", help="Its own address.  [default: the one that faces the server]")
+@click.option("--pilot", type=p.Parsed("pilot", _commission), hidden=True)
 @worker_options
 def start(join: str, host: str | None, **given: Any) -> None:
     """Offer this machine to a cluster, until Ctrl-C or `worker stop`.

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from headway.client.booking import Booking, BookingOptions, build_booking
 from headway.client.job import Job
+from headway.client.sites import Pilots, Sites
 from headway.client.submission import (
     AnyBooking,
     AnyJob,
@@ -55,6 +56,8 @@ class Client:
         self._callbacks = Callbacks(self._transport)
         self.workers = Workers(self._transport)
         self.users = Users(self._transport)
+        self.sites = Sites(self._transport)
+        self.pilots = Pilots(self._transport)
 
     def __enter__(self) -> Self:
         return self

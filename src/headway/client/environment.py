@@ -4,27 +4,17 @@ import os
 import re
 from collections.abc import Mapping
 
+from headway.model.environment import describes_here
 from headway.model.requests import Text, to_text
 
-# These describe the submitter's login, machine, batch job or Headway task, and not the command's.
-_LEFT_BEHIND = (
-    r"HOST|HOSTNAME|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS|XDG_RUNTIME_DIR"
-    r"|XDG_SESSION_\w+|SSH_(CLIENT|CONNECTION|TTY|AUTH_SOCK|AGENT_PID)|TMUX|TMUX_PANE|STY"
-    r"|PWD|OLDPWD|SHLVL|_|CUDA_VISIBLE_DEVICES"
-    r"|SLURM_(?!CONF$)\w+|SLURMD_\w+|PBS_(?!CONF_FILE$)\w+|BATCH_SYSTEM"
-    r"|_CONDOR_(JOB_\w+|MACHINE_AD|SCRATCH_DIR|SLOT\w*|ANCESTOR_\w+)"
-    r"|HEADWAY_(JOB_ID|TASK_INDEX|ATTEMPT|WORKER|CPUS|MARK|CHECKPOINT_DIR|NODE_RANK|NODES|BOOKING)"
-    r"|HEADWAY_ROOT_\w+"
-)
 _KEPT_WHEN_CLEAN = ("HOME", "LANG", "LOGNAME", "PATH", "USER")
 
 
 def inherited(clean: bool, stated: Mapping[str, str]) -> dict[str, Text]:
-    left_behind = re.compile(_LEFT_BEHIND).fullmatch
     own = {
         name: value
         for name, value in os.environ.items()
-        if (name in _KEPT_WHEN_CLEAN if clean else name.isprintable() and not left_behind(name))
+        if (name in _KEPT_WHEN_CLEAN if clean else name.isprintable() and not describes_here(name))
     }
     return {name: to_text(os.fsencode(value)) for name, value in {**own, **stated}.items() if name}
 

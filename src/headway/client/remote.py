@@ -38,6 +38,8 @@ def through_shared_home(home: Home) -> Login | None:
     cluster = home.read(home.cluster, ClusterOptions)
     if not (cluster and cluster.running) or cluster.machine == os.uname().nodename:
         return None
+    if cluster.roams and not home.has_live_owner():
+        return None
     try:
         with open(home.token) as file:
             return Login(cluster.url, local_token(home) or file.read())

@@ -13,6 +13,7 @@ class Subject(IntEnum):
     HOLDS = auto()
     DATA = auto()
     STEALS = auto()
+    PILOTS = auto()
 
 
 Key = tuple[Subject, int]

@@ -141,6 +141,9 @@ def _killer(world: World, outcome: Outcome, worker: str) -> Outcome:
 def _preempted(world: World, job: Job, lease: Lease, outcome: Outcome) -> Outcome:
     course, checkpoints = lease.course, lease.preempt is Preempt.CHECKPOINT
     job.progress.saved += saved_by(job, lease, min(world.now, course.end - lease.notice))
+    lifetimes = (world.roster.workers[place.worker].traits.until for place in lease.places)
+    if min(lifetimes) <= course.end and not checkpoints:
+        job.progress.outlasted = max(job.progress.outlasted, outcome.ended - outcome.started)
     whom = for_whom(world, lease, course.end)
     world.note(job, f"{'Checkpointed' if checkpoints else 'Restarted'}{whom}")
     return replace(outcome, message=f"It was preempted{whom}.")

@@ -54,6 +54,18 @@ def step(world: World, by: float) -> None:
         store.coming, store.busy_until = {}, -inf
     for job in world.jobs.values():
         job.awaits_data_since, job.steal_after = job.awaits_data_since + by, job.steal_after + by
+    world.began, world.pool.review_at = world.began + by, -inf
+    for standing in world.pool.sites.values():
+        standing.next_step = -inf
+        standing.record.setbacks = [
+            replace(x, at=x.at + by, retry_at=x.retry_at + by) for x in standing.record.setbacks
+        ]
+        world.save_site(standing)
+    for pilot in world.pool.pilots.values():
+        pilot.asked, pilot.since = pilot.asked + by, pilot.since + by
+        pilot.joined = pilot.joined and pilot.joined + by
+        world.actions.changes.pilots[pilot.id] = pilot
+    world.pool.needed_at.clear()
     world.thefts.clear()
     world.holds.clear()
     world.doubted_jobs.update(world.jobs)

@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from headway.core.jobs import Job
+from headway.core.pilots.pool import Record
 from headway.core.planning.leases import Lease, Planned
 from headway.core.planning.usage import Use
 from headway.core.roster import Edition, Member
@@ -10,6 +11,7 @@ from headway.model.bookings import Booking, BookingSpec
 from headway.model.errors import HeadwayError
 from headway.model.jobs import Attempt, JobSpec
 from headway.model.messages import Aside, Order, Report
+from headway.model.sites import Phase, Pilot, Site, Validity
 from headway.model.users import Account, Allowance
 
 
@@ -70,6 +72,8 @@ class CancelBooking(Struct, frozen=True):
 
 class Shutdown(Struct, frozen=True):
     force: bool = False
+    keeps_pilots: bool = False
+    """They are left for the next server to find."""
 
 
 class Drain(Struct, frozen=True):
@@ -98,6 +102,51 @@ class Disband(Struct, frozen=True):
 
 class Disbanded(Struct, frozen=True):
     """No worker that joined can return, so none is waited for. Others may join from now on."""
+
+
+class ApplySites(Struct, frozen=True):
+    sites: list[tuple[Site, dict[str, Validity]]]
+
+
+class RemoveSite(Struct, frozen=True):
+    site: str
+
+
+class CheckSite(Struct, frozen=True):
+    site: str
+    credential: str | None = None
+
+
+class CancelPilot(Struct, frozen=True):
+    pilot: int
+    reason: str
+
+
+class Sighted(Struct, frozen=True):
+    """`detail` is the site's own account, and `last_words` are from the pilot's log."""
+
+    pilot: int
+    phase: Phase
+    batch_id: str | None = None
+    detail: str = ""
+    last_words: str = ""
+
+
+class Vetted(Struct, frozen=True):
+    site: str
+    validity: dict[str, Validity]
+
+
+class Surveyed(Struct, frozen=True):
+    """Whether a gateway has said how its pilots are. If it has not, they stay as they were."""
+
+    site: str
+    gateway: str
+    problem: str | None
+
+
+class ClusterClosed(Struct, frozen=True):
+    closed: bool
 
 
 class Unarchive(Struct, frozen=True):
@@ -138,8 +187,12 @@ class ClockStepped(Struct, frozen=True):
 JobRequest = Submit | Update | Retry | Cancel | Pause | Resume
 BookingRequest = Book | Extend | CancelBooking
 RosterRequest = Drain | Reinstate | Dismiss | SetTarget | Disband | Shutdown
-Request = JobRequest | BookingRequest | RosterRequest
-Event = Request | Unarchive | Reported | Disconnected | Disbanded | Shared | ClockStepped
+SiteRequest = ApplySites | RemoveSite | CheckSite | CancelPilot
+Request = JobRequest | BookingRequest | RosterRequest | SiteRequest
+PilotNews = Sighted | Vetted | Surveyed | ClusterClosed
+Event = (
+    Request | PilotNews | Unarchive | Reported | Disconnected | Disbanded | Shared | ClockStepped
+)
 
 
 class Note(Struct, frozen=True):
@@ -156,6 +209,7 @@ class Counters(Struct):
     job: int = 0
     lease: int = 0
     booking: int = 0
+    pilot: int = 0
 
 
 class Snapshot(Struct):
@@ -170,6 +224,8 @@ class Snapshot(Struct):
     usage: dict[str, Use] = {}
     edition: Edition = field(default_factory=Edition)
     run_as_user: bool = False
+    sites: list[Record] = []
+    pilots: list[Pilot] = []
 
 
 class Changes(Struct):
@@ -190,12 +246,16 @@ class Changes(Struct):
     usage: dict[str, Use] = {}
     workers: dict[str, Member | None] = {}
     edition: Edition | None = None
+    sites: dict[str, Record | None] = {}
+    pilots: dict[int, Pilot] = {}
     attempts: list[Attempt] = []
     notes: list[Note] = []
 
     def __bool__(self) -> bool:
         calendar = self.leases or self.planned or self.bookings
-        return bool(self.jobs or calendar or self.workers or self.edition)
+        return bool(
+            self.jobs or calendar or self.workers or self.edition or self.sites or self.pilots
+        )
 
 
 class Send(Struct, frozen=True):
@@ -210,6 +270,7 @@ class Accepted(Struct, frozen=True):
     tasks: int = 0
     warnings: tuple[str, ...] = ()
     booking: Booking | None = None
+    pilot: int = 0
 
 
 class Actions(Struct):

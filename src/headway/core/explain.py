@@ -5,10 +5,11 @@ from math import inf
 from typing import NamedTuple
 
 from headway.core.dispatch.holds import waiting_to_go_on, worth_waiting_for
-from headway.core.eligibility import kept_away, why_nowhere
+from headway.core.eligibility import kept_away, why_nowhere, why_too_large
 from headway.core.jobs import Job
 from headway.core.membership.suspects import must_keep_apart
 from headway.core.pauses import for_whom
+from headway.core.pilots.reasons import prospects
 from headway.core.planning import mapper
 from headway.core.planning.calendar import Column, Room
 from headway.core.planning.draft import Draft
@@ -55,6 +56,8 @@ def explain(world: World, job: Job, index: int | None = None) -> Explanation:
         )
     elif stage is Stage.READY:
         explanation = _ready(world, job)
+        if job in world.queues[0] and job.startable and (sites := prospects(world, job)):
+            explanation = explanation._replace(reason=f"{explanation.reason} {sites}")
     else:
         explanation = _sent(world, job, stage, index)
         if job.progress.promise is Promise.AT_RISK:
@@ -135,9 +138,14 @@ def _fate(evicted: Lease) -> str:
 
 def _ready(world: World, job: Job) -> Explanation:
     roster, spec, booking = world.roster, job.spec, world.booking_of(job)
+    sites, early = world.pool.matching(spec.on), world.now < (spec.not_before or -inf)
+    if sites and early and not (booking or job.roots):
+        return Explanation("It waits for its --not-before.", spec.not_before)
+    if sites and not any(roster.matching(spec.on)):
+        return Explanation("There is no worker for it.")
     if not roster.workers:
         return Explanation("There is no worker. It waits for one to join.")
-    if reason := roster.why_too_large(job.shape):
+    if reason := why_too_large(world, job.shape, borrowing=False):
         return Explanation(f"It {reason}.")
     if job.spare_width <= 0:
         return Explanation(f"It is at its --max-parallel of {spec.max_parallel}.")
@@ -145,7 +153,7 @@ def _ready(world: World, job: Job) -> Explanation:
         return Explanation(_planned(job), max(planned, world.now))
     if booking and world.now < booking.start >= (spec.not_before or -inf):
         return Explanation(f"It waits for {booking.label} to begin.", booking.start)
-    if spec.not_before is not None and world.now < spec.not_before:
+    if early:
         return Explanation("It waits for its --not-before.", spec.not_before)
     room = world.room_of(job)
     columns = _lasting(world, job, room)

@@ -21,6 +21,11 @@ def check_invariants(world: World) -> None:
     assert calendar.columns.keys() == roster.workers.keys() == world.catalog.stores.keys()
     held = {(name, worker) for worker, store in world.catalog.stores.items() for name in store.held}
     assert held == {(name, x) for name, holders in world.catalog.holders.items() for x in holders}
+    assert not any(pilot.state.over for pilot in world.pool.pilots.values())
+    for lease in calendar.leases.values():
+        assert all(
+            roster.workers[x.worker].traits.owner in (None, lease.user) for x in lease.places
+        )
     assert roster.away == {i: w for i, w in roster.workers.items() if w.away_since is not None}
     assert roster.by_name == {worker.profile.name: worker for worker in roster.workers.values()}
     assert len(roster.by_name) == len(roster.workers)

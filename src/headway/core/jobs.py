@@ -35,6 +35,8 @@ class Progress(Struct, omit_defaults=True):
     """For how long a job of one task has run, up to its latest checkpoint."""
     staging: float = 0.0
     """How long each lease allows for fetching inputs."""
+    outlasted: float = 0.0
+    """The longest run of its tasks that was lost to the end of a worker's lifetime."""
 
 
 class Move(NamedTuple):

@@ -5,22 +5,29 @@ from math import inf
 from msgspec.structs import asdict, replace
 
 from headway.core.dependencies import decide_all
+from headway.core.eligibility import check_could_serve
 from headway.core.events import (
     Accepted,
     Amendment,
+    ApplySites,
     Book,
     Cancel,
     CancelBooking,
+    CancelPilot,
+    CheckSite,
     Extend,
     Pause,
+    RemoveSite,
     Request,
     Resume,
     Retry,
+    Shutdown,
     Submit,
     Update,
 )
 from headway.core.jobs import Job, span_of
 from headway.core.membership import dismissal
+from headway.core.pilots import lifecycle
 from headway.core.planning.courses import rechart
 from headway.core.planning.leases import Course, Lease
 from headway.core.promises import bookings, deadlines
@@ -48,6 +55,13 @@ def answer(world: World, request: Request) -> Accepted:
             return _retry(world, world.job(request.job, request.index), request)
         case Book() | Extend() | CancelBooking():
             return bookings.answer(world, request)
+        case ApplySites() | RemoveSite() | CheckSite() | CancelPilot():
+            return lifecycle.answer(world, request)
+        case Shutdown(keeps_pilots=False):
+            accepted = dismissal.answer(world, request)
+            for pilot in world.pool.pilots.values():
+                lifecycle.withdraw(world, pilot, "The server was stopped.")
+            return accepted
         case _:
             return dismissal.answer(world, request)
 
@@ -178,7 +192,7 @@ def _retry(world: World, job: Job, request: Retry) -> Accepted:
     if not count:
         raise BadInputError(_nothing_to_retry(job, index))
     spec = _amended(world, job.spec, request.amendment)
-    world.roster.check_could_serve(spec.shape)
+    check_could_serve(world, spec.shape)
 
     if replace(spec, priority=job.spec.priority) != job.spec:
         world.calendar.unplan_job(job.id)
@@ -221,7 +235,7 @@ def _amended(world: World, spec: JobSpec, amendment: Amendment) -> JobSpec:
     changes = {name: value for name, value in asdict(amendment).items() if value is not None}
     if memory := changes.pop("memory", None):
         spec = replace(spec, needs=replace(spec.needs, memory=memory))
-        world.roster.check_could_serve(spec.shape)
+        check_could_serve(world, spec.shape)
     return replace(spec, **changes)
 
 

@@ -6,13 +6,10 @@ from math import inf
 from msgspec import Struct
 
 from headway.core.planning.traits import Traits
-from headway.model.errors import NotFoundError, RefusedError
+from headway.model.errors import NotFoundError
 from headway.model.messages import Holder, Profile
 from headway.model.resources import Shape, describe_amount, describe_amounts
-from headway.model.units import listed
 from headway.model.workers import WorkerState
-
-_MAX_NAMED = 8
 
 
 class Edition(Struct, frozen=True):
@@ -140,29 +137,6 @@ class Roster:
         self.timed.pop(identity, None)
         self.cpus -= profile.offer.cpus
         self.gpus -= len(profile.offer.gpus)
-
-    def check_could_serve(self, shape: Shape, subject: str = "A task") -> None:
-        """Refuse what no workers could hold even when idle. With no worker, anything goes."""
-        if self.workers and (reason := self.why_too_large(shape)):
-            raise RefusedError(f"{subject} {reason}.")
-
-    def known_names(self) -> str:
-        """What `--on` and `--prefer` could name."""
-        text = f"the workers are {listed(sorted(self.by_name), _MAX_NAMED)}"
-        others = {name for worker in self.workers.values() for name in worker.traits.names}
-        if labels := sorted(others.difference(self.by_name)):
-            text += f", with the labels and racks {listed(labels, _MAX_NAMED)}"
-        return text
-
-    def why_too_large(self, shape: Shape) -> str | None:
-        """What the workers lack, or None if they have it all. There must be a worker."""
-        offers: Iterable[tuple[str, dict[str, int]]] = (
-            (worker.profile.name, worker.profile.offer.amounts())
-            for worker in self.matching(shape.on)
-        )
-        if shape.on and not (offers := list(offers)):
-            return f"needs to be on {' or '.join(shape.on)}, and {self.known_names()}"
-        return shortfall(shape, offers, "worker that --on allows" if shape.on else "worker")
 
 
 def shortfall(shape: Shape, offers: Iterable[tuple[str, dict[str, int]]], giver: str) -> str | None:

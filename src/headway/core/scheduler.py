@@ -6,7 +6,7 @@ always give the same actions. A call has four steps:
 1. What has happened: the time that has passed, and then the events, in order.
 2. Promises: each that may have been disturbed is planned again, or marked as at risk.
 3. What is free goes to planned tasks, then to leases that were cut short, then to the queues.
-   Workers that are still idle may steal.
+   Workers that are still idle may steal, and tasks that still wait may call for pilots.
 4. What changed on the calendar is sent to the workers and stored, and alarms are set.
 """
 
@@ -28,6 +28,7 @@ from headway.core.events import (
     Disbanded,
     Disconnected,
     Event,
+    PilotNews,
     Reported,
     Shared,
     Snapshot,
@@ -36,6 +37,8 @@ from headway.core.events import (
 from headway.core.invariants import check_invariants
 from headway.core.jobs import Job
 from headway.core.membership import absence, dismissal, joining, outcasts, suitability
+from headway.core.pilots import demand, lifecycle
+from headway.core.pilots.pool import Pool
 from headway.core.planning.leases import LATE_SECONDS, Lease, Planned
 from headway.core.planning.policies import Policies
 from headway.core.planning.timeline import TICK_SECONDS, on_grid
@@ -64,6 +67,7 @@ class Scheduler:
         """Start from what was stored. A worker that is not `present` is away until its `Hello`."""
         world = self.world = World(snapshot.counters, snapshot.edition, on_grid(now), policies)
         world.roster.run_as_user = snapshot.run_as_user
+        world.pool = Pool(snapshot.sites, snapshot.pilots)
         for member in snapshot.workers:
             joining.enrol(world, member)
         self._add_jobs(snapshot.jobs)
@@ -109,6 +113,8 @@ class Scheduler:
         stealing.release_unclaimed(world)
         deadlines.trim_plans(world)
 
+        if world.pool.sites or world.pool.pilots:
+            demand.upkeep(world)
         dismissal.upkeep(world)
         self._flush_calendar()
         prefetching.send_ahead(world)
@@ -172,8 +178,8 @@ class Scheduler:
                 if (row := calendar.planned.get(id)) and not self._set_row_alarm(row):
                     calendar.unplan(row)
                     world.doubted_jobs.add(row.job)
-            elif subject in (Subject.HOLDS, Subject.DATA, Subject.STEALS):
-                pass  # Serving the queues sees to it.
+            elif subject in (Subject.HOLDS, Subject.DATA, Subject.STEALS, Subject.PILOTS):
+                pass  # Every turn sees to these.
             elif world.bookings[id].end <= world.now:
                 seats.close(world, world.bookings[id], BookingState.ENDED)
             else:
@@ -190,6 +196,8 @@ class Scheduler:
             absence.write_off_joined(world)
         elif isinstance(event, Shared):
             suitability.note_folder(world, event)
+        elif isinstance(event, PilotNews):
+            lifecycle.hear(world, event)
         elif isinstance(event, Unarchive):
             return self._add_jobs(event.jobs)
         elif not isinstance(event, ClockStepped):

@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from headway.core import inputs
 from headway.core.dependencies import check_pairing, decide_all
-from headway.core.eligibility import why_nowhere
+from headway.core.eligibility import check_could_serve, known_names, why_nowhere
 from headway.core.events import Accepted
 from headway.core.jobs import Job, Progress
+from headway.core.pilots.reasons import hopeless
 from headway.core.planning import mapper
 from headway.core.planning.calendar import Room
 from headway.core.planning.layout import FIELD
@@ -42,7 +43,7 @@ def submit(world: World, spec: JobSpec) -> Accepted:
         world.job(id)
     for id in spec.after_each:
         check_pairing(indexes, world.jobs[id])
-    world.roster.check_could_serve(spec.shape)
+    check_could_serve(world, spec.shape)
     _check_account(world, spec)
     idle = ((column, column.capacity) for column in world.calendar.columns.values())
     if len(spec.shape.nodes) > 1 and not mapper.pack(spec.shape, idle):
@@ -53,7 +54,8 @@ def submit(world: World, spec: JobSpec) -> Accepted:
         spec = replace(spec, deadline=-on_grid(-spec.deadline))
     job = Job(world.counters.job + 1, spec, Progress(world.now), Tasks(indexes))
     job.progress.staging = inputs.allowance(world, job)
-    warnings = _promise(world, job) if world.roster.workers or _wants_promise(spec) else [NO_WORKER]
+    anywhere = world.roster.workers or world.pool.sites
+    warnings = _promise(world, job) if anywhere or _wants_promise(spec) else [NO_WORKER]
 
     world.counters.job = job.id
     world.add_job(job)
@@ -99,24 +101,31 @@ def _promise(world: World, job: Job) -> list[str]:
             del world.jobs[job.id]
         warnings += displaced.warnings()
     warnings += _nowhere(world, job)
-    if spec.prefer and not any(world.roster.matching(spec.prefer)):
-        warnings.append(f"--prefer names no worker: {world.roster.known_names()}.")
+    if spec.prefer and not any(
+        [*world.roster.matching(spec.prefer), *world.pool.matching(spec.prefer)]
+    ):
+        warnings.append(f"--prefer names no worker: {known_names(world)}.")
     if spec.time is None and job.preempt in _FATE_WITHOUT_A_LIMIT:
         warnings += _restart_ahead(world, job)
     return warnings
 
 
 def _nowhere(world: World, job: Job) -> list[str]:
-    """Warn if too few of the workers that it could use are fit for it."""
+    """Warn if too few of the workers that it could use are fit for it, and no site is."""
     shape, columns = job.shape, world.calendar.columns
-    if not shape.is_command:
-        return []
     room = Room()
     seats = world.calendar.seats_of(job.spec.booking)
     room.columns = {seat.worker: columns[seat.worker] for seat in seats} or columns
-    if sum(not x.traits.bars(shape) for x in room.columns.values()) >= shape.fewest_workers:
+    if world.pool.matching(shape.on) and not _wants_promise(job.spec):
+        end = world.now + job.least_life
+        able = (x for x in mapper.able(columns.values(), shape) if x.traits.until >= end)
+        if (reason := hopeless(world, job)) and sum(1 for _ in able) < shape.fewest_workers:
+            return [f"It waits. {reason}"]
         return []
-    return [f"It waits. {why_nowhere(world, shape, room)}"] if columns else []
+    fit = sum(not x.traits.bars(shape) for x in room.columns.values()) >= shape.fewest_workers
+    if fit or not (columns and shape.is_command):
+        return []
+    return [f"It waits. {why_nowhere(world, shape, room)}"]
 
 
 def _restart_ahead(world: World, job: Job) -> list[str]:

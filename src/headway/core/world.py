@@ -11,6 +11,7 @@ from headway.core.catalog import Catalog
 from headway.core.events import Actions, Changes, Counters, Note, Send
 from headway.core.jobs import Job
 from headway.core.membership.health import MIN_STREAK, Health
+from headway.core.pilots.pool import Pool, Standing
 from headway.core.planning import mapper
 from headway.core.planning.calendar import Calendar, Column, Room
 from headway.core.planning.draft import Hold
@@ -24,6 +25,9 @@ from headway.model.errors import NotFoundError
 from headway.model.jobs import Preempt
 from headway.model.messages import Grant, Order, Recall, Stop, Terms, Ticket
 from headway.model.resources import Shape
+from headway.model.sites import Pilot, PilotState
+
+MAX_PILOT_STORY = 40
 
 
 class Theft(NamedTuple):
@@ -40,13 +44,14 @@ class World:
     def __init__(
         self, counters: Counters, edition: Edition, now: float, policies: Policies
     ) -> None:
-        self.now = now
+        self.now = self.began = now
         self.counters = counters
         self.policies = policies
         self.jobs: dict[int, Job] = {}
         self.bookings: dict[int, Booking] = {}
         """Those that are not over."""
         self.roster = Roster(edition)
+        self.pool = Pool([], [])
         self.health = Health()
         self.calendar = Calendar()
         self.catalog = Catalog(policies.bandwidth)
@@ -166,6 +171,25 @@ class World:
 
     def save_worker(self, worker: Worker) -> None:
         self.actions.changes.workers[worker.profile.identity] = worker.member
+
+    def save_site(self, standing: Standing) -> None:
+        self.actions.changes.sites[standing.site.name] = standing.record
+
+    def note_pilot(self, pilot: Pilot, text: str) -> None:
+        if text and (not pilot.story or pilot.story[-1][1] != text):
+            pilot.story = [*pilot.story[: MAX_PILOT_STORY - 1], (self.now, text)]
+            self.actions.changes.pilots[pilot.id] = pilot
+
+    def move_pilot(self, pilot: Pilot, state: PilotState, reason: str) -> None:
+        if (state, reason) != (pilot.state, pilot.reason):
+            pilot.since = pilot.since if state is pilot.state else self.now
+            pilot.state, pilot.reason = state, reason
+            self.actions.changes.pilots[pilot.id] = pilot
+            self.note_pilot(pilot, reason)
+
+    def worker_of(self, pilot: Pilot) -> Worker | None:
+        worker = self.roster.by_name.get(pilot.name)
+        return worker if worker and worker.profile.pilot == pilot.id else None
 
     def count_change(self, worker: Worker) -> None:
         """Record that a worker has joined the roster, or left it."""

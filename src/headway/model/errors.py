@@ -22,7 +22,7 @@ class BadInputError(HeadwayError):
 
 
 class NotFoundError(BadInputError):
-    """There is no such job, task, attempt, booking, worker or user."""
+    """There is no such job, task, attempt, booking, worker, user, site or pilot."""
 
     kind = "not_found"
     status = 404

@@ -48,6 +48,7 @@ class Home:
         self.keys = join(self.path, "keys")
         self.token = join(self.keys, "token")
         self.checkpoints = join(self.path, "checkpoints")
+        self.pilots = join(self.path, "pilots")
         self.owner = join(self.path, "server.json")
         self.server_lock = join(self.path, "server.lock")
         self.server_log = join(self.path, "server.log")
@@ -84,17 +85,26 @@ class Home:
         except (OSError, msgspec.DecodeError):
             return None
 
+    @property
+    def is_new(self) -> bool:
+        return not os.path.exists(self.database)
+
     def check_not_served_elsewhere(self, locked: bool) -> None:
         """Raise if another host's server has this folder, given whether its lock is held."""
         owner = self.read(self.owner, Owner)
         if owner is None or owner.host == os.uname().nodename:
             return
-        with suppress(FileNotFoundError):
-            if locked or time.time() - os.path.getmtime(self.owner) < OWNER_FRESH_SECONDS:
-                raise UnavailableError(
-                    f"The state folder {self.path} is served by the host {owner.host} (process "
-                    f"{owner.pid}). Run Headway there, or set HEADWAY_HOME to a local folder."
-                )
+        if locked or self.has_live_owner():
+            raise UnavailableError(
+                f"The state folder {self.path} is served by the host {owner.host} (process "
+                f"{owner.pid}). Run Headway there, or set HEADWAY_HOME to a local folder."
+            )
+
+    def has_live_owner(self) -> bool:
+        try:
+            return time.time() - os.path.getmtime(self.owner) < OWNER_FRESH_SECONDS
+        except FileNotFoundError:
+            return False
 
     def job_logs(self, job: int) -> str:
         return f"{self.logs}/{job}"

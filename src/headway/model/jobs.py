@@ -117,6 +117,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
             self.portable,
             self.account,
             self.checkpoints,
+            self.user,
         )
         return self.stacked or Shape(((self.needs, self.nodes),), self.on, False, *where)
 

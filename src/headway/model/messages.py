@@ -284,6 +284,11 @@ class Profile(Struct, frozen=True, omit_defaults=True):
     succeeds: str = ""
     """The identity of its forerunner, if it has seen to it that nothing of that one is left."""
     roots: dict[str, str] = {}
+    pilot: int = 0
+    owner: str | None = None
+    """The only user whom it serves, if it is a pilot with such a limit."""
+    lent: dict[str, str] = {}
+    """Variables for its tasks, which name the files of its pilot's credential."""
 
     @property
     def locality(self) -> Locality:

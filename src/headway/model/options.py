@@ -3,6 +3,14 @@
 from msgspec import Struct
 
 
+class Commission(Struct, frozen=True):
+    """Which pilot a worker is, and the only user whom it serves, if there is such a limit."""
+
+    kind: str
+    id: int
+    user: str | None = None
+
+
 class WorkerOptions(Struct, frozen=True, omit_defaults=True):
     """Resources that are None are detected."""
 
@@ -23,6 +31,7 @@ class WorkerOptions(Struct, frozen=True, omit_defaults=True):
     lifetime: float | None = None
     idle_timeout: float | None = None
     run_as_user: bool = False
+    pilot: Commission | None = None
 
 
 class ServerOptions(Struct, frozen=True, omit_defaults=True):
@@ -40,6 +49,8 @@ class ClusterOptions(Struct, frozen=True):
     api_port: int
     running: bool = True
     stopping: bool = False
+    roams: bool = False
+    """It was opened for pilots, and moves to whichever machine and ports a server can have."""
 
     @property
     def address(self) -> str:

@@ -7,6 +7,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from headway.model import limits
 from headway.model.jobs import DEFAULT_GRACE_SECONDS, Preempt
+from headway.model.sites import Site
 
 API = "/api/v1"
 
@@ -181,6 +182,20 @@ class Disbanding(Stopping, frozen=True):
 
 class Target(_Body, frozen=True):
     size: Annotated[int, Meta(ge=0, le=limits.MAX_NODES)]
+
+
+class SiteFile(_Body, frozen=True):
+    """`host` is where pilots reach the server, if a cluster has to be started for them."""
+
+    sites: Annotated[list[Site], Meta(min_length=1, max_length=1000)]
+    host: Annotated[str, Meta(min_length=1, max_length=253)] | None = None
+
+
+class SiteCheck(_Body, frozen=True):
+    """The pilot is asked whether it shares `cwd`."""
+
+    credential: Name | None = None
+    cwd: Text | None = None
 
 
 class NewUser(_Body, frozen=True):

@@ -47,6 +47,7 @@ class Shape(Struct, frozen=True, omit_defaults=True):
     account: Account = Account()
     checkpoints: bytes = b""
     """The server's folder for them. A worker that does not share it fetches and returns them."""
+    user: str = ""
 
     @property
     def is_command(self) -> bool:

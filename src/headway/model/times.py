@@ -52,7 +52,7 @@ def from_local(naive: datetime) -> datetime:
 
 def stamp(seconds: float) -> str:
     """A time for a sentence. The server does not know its reader's zone, so it writes UTC."""
-    return f"{datetime.fromtimestamp(min(seconds // 1, LAST_SECOND), UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return f"{datetime.fromtimestamp(min(seconds, LAST_SECOND) // 1, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def restamp(text: str, write: Callable[[datetime], str | None]) -> str:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from headway.model.jobs import BookingState, Failure, Preempt, Promise, State
 from headway.model.limits import LAST_SECOND
+from headway.model.sites import PilotState, SiteState
 from headway.model.users import Allowance
 from headway.model.workers import WorkerState
 
@@ -287,6 +288,56 @@ class ClusterInfo(Struct, frozen=True):
     warnings: list[str] = []
 
 
+class CredentialInfo(Struct, frozen=True):
+    """`user` is the only one whom it serves now, and `problem` says why it is skipped."""
+
+    name: str
+    pilots: int
+    user: str | None
+    expires: datetime | None
+    problem: str | None
+
+
+class SiteInfo(Struct, frozen=True):
+    """`reason` is its latest trouble, and no pilot is tried that way before `retry_at`."""
+
+    name: str
+    kind: str
+    state: SiteState
+    reason: str | None
+    retry_at: datetime | None
+    pilots: dict[PilotState, int]
+    max_pilots: int
+    cpus: int | None
+    memory: int | None
+    gpus: int | None
+    lifetime: float | None
+    credential_policy: str
+    credentials: list[CredentialInfo]
+
+
+class Sites(Struct, frozen=True):
+    sites: list[SiteInfo]
+    warnings: list[str]
+
+
+class PilotInfo(Struct, frozen=True):
+    """`user` is the only one whom it serves, and `worker` is its name once it has joined."""
+
+    id: int
+    site: str
+    state: PilotState
+    credential: str | None
+    batch_id: str | None
+    reason: str
+    user: str | None
+    worker: str | None
+    submitted: datetime | None
+    ended: datetime | None
+    story: list[StoryLine]
+    warnings: list[str] = []
+
+
 class UserInfo(Struct, frozen=True):
     """`limits` are those that hold for the user's bookings."""
 
@@ -340,3 +391,4 @@ class ServerInfo(Struct, frozen=True):
     cluster: ClusterInfo
     user: str
     run_as_user: bool
+    warnings: list[str] = []

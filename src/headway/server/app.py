@@ -19,6 +19,7 @@ from headway.model.views import Problem
 from headway.server.machine_routes import MACHINE_ROUTES
 from headway.server.routes import ROUTES
 from headway.server.service import Service
+from headway.server.site_routes import SITE_ROUTES
 from headway.server.user_routes import USER_ROUTES
 
 _TOO_LARGE = 413
@@ -26,7 +27,7 @@ _ERRORS = {
     400: "The request is malformed. Nothing was changed.",
     401: "The token is missing or not valid.",
     403: "It is another user's, or only the administrator may do it.",
-    404: "There is no such job, task, attempt, booking, worker or user.",
+    404: "There is no such job, task, attempt, booking, worker, user, site or pilot.",
     409: "The request cannot be granted. Nothing was changed.",
     503: "The server is stopping, or cannot use its state file.",
 }
@@ -35,7 +36,7 @@ logger = logging.getLogger(__name__)
 
 
 def build_app(service: Service) -> Litestar:
-    routes = [*ROUTES, *MACHINE_ROUTES, *USER_ROUTES]
+    routes = [*ROUTES, *MACHINE_ROUTES, *SITE_ROUTES, *USER_ROUTES]
     for route in routes:
         route.responses = {
             status: ResponseSpec(Problem, description=text, generate_examples=False)

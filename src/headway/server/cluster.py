@@ -6,6 +6,7 @@ import os
 import socket
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
+from itertools import count
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 
 DEFAULT_PORT = 8786
 RETRY_SECONDS = 2.0
+TRIES_BEFORE_ROAMING = 3
+"""The last server's ports may be held for a moment after it has died."""
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +47,8 @@ class Cluster:
         self._problem: str | None = None
         self._stopping: asyncio.Task[None] | None = None
         self._by_force = False
+        self.has_moved = False
+        """Whether it has had another address, which pilots may still be trying."""
         self.make_api: Callable[[Keys], HttpServer]
 
     def info(self, *warnings: str) -> ClusterInfo:
@@ -61,12 +66,18 @@ class Cluster:
 
     async def resume(self) -> None:
         """Open what an earlier server had open. Its address may not be up yet, so keep trying."""
-        while True:
+        for tries in count():
             async with self._turn:
                 if self._engine or not ((old := self._options) and old.running):
                     return
                 try:
-                    await self._open(ClusterRequest(old.host, old.port, old.api_port))
+                    request, here = (
+                        ClusterRequest(old.host, old.port, old.api_port),
+                        os.uname().nodename,
+                    )
+                    if old.roams and (old.machine != here or tries >= TRIES_BEFORE_ROAMING):
+                        request = ClusterRequest(old.host if old.machine == here else here)
+                    await self._open(request, old.roams)
                     if old.stopping:
                         await self._begin_to_stop(force=False)
                 except HeadwayError as error:
@@ -75,7 +86,20 @@ class Cluster:
                     self._problem = str(error)
             await asyncio.sleep(RETRY_SECONDS)
 
-    async def start(self, request: ClusterRequest) -> ClusterInfo:
+    async def open_for_pilots(self, host: str | None) -> list[str]:
+        """Start it if it is not running. Returns what its user should know."""
+        old = self._options
+        if old and old.running and host in (None, old.host):
+            return []
+        stated = host or (old and not old.roams and old.host)
+        request = ClusterRequest(stated or os.uname().nodename)
+        try:
+            return (await self.start(request, roams=not stated)).warnings
+        except BadInputError as error:
+            remedy = " Give --host with the address at which pilots reach it." * (not stated)
+            raise BadInputError(f"{error}{remedy}") from None
+
+    async def start(self, request: ClusterRequest, roams: bool = False) -> ClusterInfo:
         async with self._turn:
             if self._stopping:
                 raise RefusedError(
@@ -90,7 +114,7 @@ class Cluster:
                     )
                 return self.info("The cluster is already running.")
             old = self._options
-            ip = await self._open(request)
+            ip = await self._open(request, roams)
         assert self._options
         warnings = []
         if addresses.is_loopback(ip) and request.host not in (ip, "localhost"):
@@ -130,7 +154,7 @@ class Cluster:
         await self._parts.aclose()
         self._engine = None
 
-    async def _open(self, request: ClusterRequest) -> str:
+    async def _open(self, request: ClusterRequest, roams: bool) -> str:
         """Open both ports or neither, and return the address that they are on."""
         versions.own()
         ip, old = await asyncio.to_thread(addresses.resolve, request.host), self._options
@@ -144,7 +168,9 @@ class Cluster:
             await engine.start(self._driver)
             parts.push_async_callback(engine.stop)
             api_port = api_socket.getsockname()[1]
-            self._remember(ClusterOptions(os.uname().nodename, request.host, port, api_port))
+            new = ClusterOptions(os.uname().nodename, request.host, port, api_port, roams=roams)
+            self.has_moved |= bool(old and old.address != new.address)
+            self._remember(new)
             api = self.make_api(keys)
             serving = asyncio.create_task(api.serve([api_socket]))
             parts.push_async_callback(asyncio.wait, [serving])

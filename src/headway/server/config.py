@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 from msgspec import Struct
 
+from headway.core.pilots.credentials import CREDENTIAL_POLICIES, CredentialPolicy, Situation
 from headway.core.planning import policies
 from headway.core.planning.policies import Host, Option, Policies, QueuePolicy, Victim, Waiting
 from headway.model.errors import BadInputError
@@ -77,23 +78,45 @@ def load_policies(home: Home, config: Config) -> Policies:
     )
 
 
+class CredentialPolicies:
+    """Headway's own, and those of a user's that sites have named."""
+
+    def __init__(self, home: Home) -> None:
+        self.table = dict(CREDENTIAL_POLICIES)
+        self._home = home
+
+    def load(self, site: str, name: str) -> None:
+        def try_out(policy: CredentialPolicy) -> object:
+            return dict(policy(Situation(("a", "b"), ("u",), frozenset(), {}))[0])
+
+        key = f"sites.{site}.credential_policy"
+        self.table[name] = _find(self._home, "credential", name, CREDENTIAL_POLICIES, try_out, key)
+
+
 def _find(
-    home: Home, kind: str, name: str, table: Mapping[str, T], try_out: Callable[[Any], object]
+    home: Home,
+    kind: str,
+    name: str,
+    table: Mapping[str, T],
+    try_out: Callable[[Any], object],
+    where: str | None = None,
 ) -> T:
+    where = where or home.config
     if name in table:
         return table[name]
     module, colon, attribute = name.partition(":")
     if not colon:
         raise BadInputError(
-            f"{home.config}: there is no {kind} policy {name!r}. "
+            f"{where}: there is no {kind} policy {name!r}. "
             f"Choose {', '.join(table)}, or module:name for one of your own."
         )
     if home.path not in sys.path:
         sys.path.append(home.path)
+    importlib.invalidate_caches()
     try:
         policy = getattr(importlib.import_module(module), attribute)
         try_out(policy)
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
-        raise BadInputError(f"{home.config}: the {kind} policy {name} fails ({cause}).") from None
+        raise BadInputError(f"{where}: the {kind} policy {name} fails ({cause}).") from None
     return cast(T, policy)

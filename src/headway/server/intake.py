@@ -97,7 +97,7 @@ def take_in_booking(request: BookingRequest, caller: Caller) -> BookingSpec:
     if (request.end is None) == (request.duration is None):
         raise BadInputError("A booking needs its length. Give either --for or --until.")
     nodes = ((_needs(request), request.nodes),)
-    shape = Shape(nodes, _workers(request.on), prefer=_workers(request.prefer))
+    shape = Shape(nodes, _workers(request.on), prefer=_workers(request.prefer), user=caller.name)
     times = (_seconds(request.start), _seconds(request.end), request.duration)
     return BookingSpec(
         caller.name, shape, *times, request.name, request.force, request.key, caller.account.name

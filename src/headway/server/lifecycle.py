@@ -20,12 +20,14 @@ from headway.model.home import OWNER_FRESH_SECONDS, Home, write_private
 from headway.model.options import ServerOptions
 from headway.server.checkpoints import Checkpoints
 from headway.server.cluster import Cluster
-from headway.server.config import load_policies, read_config
+from headway.server.config import CredentialPolicies, load_policies, read_config
 from headway.server.deliveries import Deliveries
 from headway.server.driver import Driver
+from headway.server.keeper import Keeper
 from headway.server.log_sink import LogSink
 from headway.server.ownership import Ownership
 from headway.server.service import Service
+from headway.server.sites import SiteService
 from headway.store.database import open_database
 from headway.store.reader import Reader
 from headway.store.users import Users
@@ -60,7 +62,8 @@ async def serve(home: Home, given: ServerOptions | None, ready: Callable[[], Non
             id, generation = writer.begin_generation(time.time(), _last_logged_job(home))
             brief = Brief(id, options.worker.name or own_name(), offer, options.worker)
             supervisor = Supervisor(home, brief)
-            policies = load_policies(home, config)
+            credentials = CredentialPolicies(home)
+            policies = load_policies(home, config)._replace(credentials=credentials.table)
             if config.run_as_user is not None:
                 writer.set_run_as_user(config.run_as_user)
             files = Files(lambda account: account.guest and driver.world.roster.run_as_user)
@@ -75,14 +78,11 @@ async def serve(home: Home, given: ServerOptions | None, ready: Callable[[], Non
             driver.after_commit.append(deliveries.clear_away)
             if given:
                 write_private(home.options, msgspec.json.encode(given))
-            service = Service(
-                home,
-                driver,
-                config,
-                Cluster(home, driver, id),
-                Users(database, home.database),
-                files,
+            cluster, users = Cluster(home, driver, id), Users(database, home.database)
+            sites = SiteService(
+                driver, cluster, Keeper(home, driver, cluster, id), credentials.load
             )
+            service = Service(home, driver, config, cluster, users, files, sites)
             engine = LocalEngine(home)
             await engine.start(driver)
             try:
@@ -122,6 +122,7 @@ class _Server:
             chores += [
                 service.prover.run(),
                 service.cluster.resume(),
+                service.sites.keeper.run(),
                 service.files.rotate_deputies(),
             ]
             chores += [] if options.no_worker else [self._keep_worker()]
@@ -164,14 +165,14 @@ class _Server:
         self._over.set()
 
     async def _obey_signals(self) -> None:
-        """On a signal, take an idle worker along, and leave a busy one to its commands."""
+        """On a signal, take an idle worker along, and leave a busy one and the pilots be."""
         signalled = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if not (number == signal.SIGHUP and signal.getsignal(number) is signal.SIG_IGN):
                 asyncio.get_running_loop().add_signal_handler(number, signalled.set)
         await signalled.wait()
         try:
-            await self._service.stop(self._service.directory.admin, force=False)
+            await self._service.stop(self._service.directory.admin, force=False, keep_pilots=True)
         except HeadwayError:
             logger.info("Exiting. Running commands carry on, and report to the next server.")
             self._over.set()

@@ -55,6 +55,7 @@ from headway.server.inputs import Inspector
 from headway.server.intake import readable, take_in, take_in_booking
 from headway.server.logs import Cursor, Log, Piece, Selection
 from headway.server.prover import Prover
+from headway.server.sites import SiteService
 from headway.store.users import Users
 from headway.store.writer import Definition
 from headway.worker.accounts import own_account
@@ -78,7 +79,9 @@ class Service:
         cluster: Cluster,
         users: Users,
         files: Files,
+        sites: SiteService,
     ) -> None:
+        self.sites = sites
         self.home = home
         self.config = config
         self.driver = driver
@@ -251,10 +254,13 @@ class Service:
             run_as_user=self.driver.world.roster.run_as_user,
         )
 
-    async def stop(self, caller: Caller, force: bool) -> ServerInfo:
-        await self.driver.ask(events.Shutdown(force))
-        self.stop_asked.set()
-        return self.status(caller)
+    async def stop(self, caller: Caller, force: bool, keep_pilots: bool = False) -> ServerInfo:
+        await self.driver.ask(events.Shutdown(force, keep_pilots))
+        try:
+            warnings = await self.sites.see_off(lambda _: not keep_pilots)
+        finally:
+            self.stop_asked.set()
+        return replace(self.status(caller), warnings=warnings)
 
     async def _strangers_to(self, shape: Shape, caller: Caller, cwd: bytes) -> set[str]:
         """The workers on which the caller's jobs from this folder could not run."""

@@ -12,11 +12,12 @@ MIGRATIONS = [
         last_job INTEGER NOT NULL,
         last_lease INTEGER NOT NULL,
         last_booking INTEGER NOT NULL,
+        last_pilot INTEGER NOT NULL,
         edition TEXT NOT NULL,          -- JSON: Edition
         allowance TEXT NOT NULL,        -- JSON: Allowance, for users without their own
         run_as_user INTEGER NOT NULL
     );
-    INSERT INTO meta VALUES (lower(hex(randomblob(16))), 0, 0, 0, 0, '{}', '{}', 0);
+    INSERT INTO meta VALUES (lower(hex(randomblob(16))), 0, 0, 0, 0, 0, '{}', '{}', 0);
 
     -- All that a listing shows, so that it reads no other table.
     CREATE TABLE jobs (
@@ -100,6 +101,14 @@ MIGRATIONS = [
 
     CREATE TABLE usage (user TEXT PRIMARY KEY, use TEXT NOT NULL) WITHOUT ROWID; -- JSON: Use
     CREATE TABLE workers (identity TEXT PRIMARY KEY, member TEXT NOT NULL);     -- JSON: Member
+
+    CREATE TABLE sites (name TEXT NOT NULL UNIQUE, record TEXT NOT NULL);       -- JSON: Record
+    CREATE TABLE pilots (
+        id INTEGER PRIMARY KEY,
+        pilot TEXT NOT NULL,            -- JSON: Pilot
+        ended REAL
+    );
+    CREATE INDEX pilots_by_end ON pilots (ended);
 
     CREATE TABLE users (
         name TEXT PRIMARY KEY,

@@ -15,11 +15,13 @@ from headway.core.roster import Edition, Member
 from headway.core.world import no_such_booking, no_such_job
 from headway.model.bookings import Booking
 from headway.model.commands import Command
+from headway.model.errors import NotFoundError
 from headway.model.indexes import Indexes
 from headway.model.jobs import Attempt, Failure, JobSpec, Outcome, State
 from headway.model.resources import Needs
+from headway.model.sites import Pilot
 from headway.model.views import JobInfo, StoryLine, moment
-from headway.store import ledger
+from headway.store import ledger, pilots
 from headway.store.database import explained
 from headway.store.pages import unpack_pages
 from headway.store.writer import PAGE_ROWS
@@ -45,9 +47,10 @@ class Reader:
             "SELECT id FROM jobs WHERE ended IS NULL UNION SELECT dependency "
             "FROM jobs JOIN dependencies ON job = id WHERE ended IS NULL"
         )
+        (counters,) = self._all("SELECT last_job, last_lease, last_booking, last_pilot FROM meta")
         with explained(self._path):
             return Snapshot(
-                Counters(*self._all("SELECT last_job, last_lease, last_booking FROM meta")[0]),
+                Counters(*counters),
                 [json.decode(x, type=Member) for x in self._column("SELECT member FROM workers")],
                 [self.job(id) for id in ids],
                 [*map(_decode_lease, self._column("SELECT lease FROM leases"))],
@@ -56,7 +59,19 @@ class Reader:
                 {user: json.decode(x, type=Use) for user, x in self._all("SELECT * FROM usage")},
                 json.decode(self._column("SELECT edition FROM meta")[0], type=Edition),
                 bool(self._column("SELECT run_as_user FROM meta")[0]),
+                pilots.sites(self._database),
+                pilots.listing(self._database, over=0),
             )
+
+    def pilot(self, id: int) -> Pilot:
+        with explained(self._path):
+            if pilot := pilots.one(self._database, id):
+                return pilot
+        raise NotFoundError(f"There is no pilot {id}. `headway pilot list` shows them.")
+
+    def pilots(self, over: int | None) -> list[Pilot]:
+        with explained(self._path):
+            return pilots.listing(self._database, -1 if over is None else over)
 
     def booking(self, id: int) -> Booking:
         with explained(self._path):

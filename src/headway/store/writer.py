@@ -11,7 +11,7 @@ from headway.core.events import Changes
 from headway.core.jobs import Job
 from headway.model.commands import Command
 from headway.model.jobs import Attempt
-from headway.store import ledger
+from headway.store import ledger, pilots
 from headway.store.database import explained
 from headway.store.pages import pack_page
 
@@ -52,8 +52,8 @@ class Writer:
             for id, definition in definitions.items():
                 self._define(changes.jobs[id], definition)
             database.execute(
-                "UPDATE meta SET last_job = ?1, last_lease = ?2, last_booking = ?3 "
-                "WHERE (last_job, last_lease, last_booking) != (?1, ?2, ?3)",
+                "UPDATE meta SET (last_job, last_lease, last_booking, last_pilot) = (?, ?, ?, ?) "
+                "WHERE (last_job, last_lease, last_booking, last_pilot) != (?1, ?2, ?3, ?4)",
                 msgspec.structs.astuple(changes.counters),
             )
             database.executemany(
@@ -92,6 +92,8 @@ class Writer:
             self._replace("usage", "user", changes.usage, _json)
             self._replace("workers", "identity", changes.workers, _json)
             ledger.enter(database, changes)
+            if changes.sites or changes.pilots:
+                pilots.enter(database, changes)
             if any(x and x.profile.run_as_user for x in changes.workers.values()):
                 database.execute("UPDATE meta SET run_as_user = 1")
             if changes.edition:

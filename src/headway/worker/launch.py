@@ -33,7 +33,8 @@ class Launcher:
         self._expander = Expander(command)
         self._spawner = self._spawner_in(command.cwd)
         roots = {root_variable(name): os.fsencode(path) for name, path in profile.roots.items()}
-        self._common_env = command.env | roots
+        lent = {name.encode(): os.fsencode(path) for name, path in profile.lent.items()}
+        self._common_env = command.env | roots | lent
 
     def launch(self, spawn: Spawn, stdin: int, captures: dict[Stream, Capture]) -> int:
         """Start the command in a session of its own, and return its process id.

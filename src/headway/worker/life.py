@@ -8,11 +8,13 @@ from collections.abc import Callable
 from math import inf
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headway.model.errors import HeadwayError, RefusedError
 from headway.model.messages import Profile
 from headway.model.options import WorkerOptions
 from headway.model.resources import Offer
+from headway.model.sites import LENT_VARIABLES
 from headway.worker import proof, trees
 from headway.worker.deputy_messages import Briefing
 from headway.worker.guard import run_guarded
@@ -73,6 +75,9 @@ def live(brief: Brief, premises: Premises, lock: int, connect: Callable[[], Chan
             succeeds=forerunner,
             roots=options.roots,
         )
+        if pilot := options.pilot:
+            lent = {x: os.environ[x] for x in LENT_VARIABLES.values() if x in os.environ}
+            profile = replace(profile, pilot=pilot.id, owner=pilot.user, lent=lent)
         where = (scratch_of(options), brief.cluster, premises.ships)
         briefing = Briefing(profile, *where, options.cache_size)
         try:

@@ -136,6 +136,9 @@ class WorkerMachine:
     def gpus_in_use(self) -> set[str]:
         return {gpu for run in self._runs.values() for gpu in run.gpus}
 
+    def is_ending(self, key: Key) -> bool:
+        return bool(self._runs[key].ending)
+
     def memory_limit(self, key: Key) -> int:
         return self._runs[key].lease.terms.needs.memory
 

@@ -13,7 +13,7 @@ from headway.model.errors import HeadwayError
 from headway.model.messages import SILENCE_SECONDS, Enquired, Grant, Occupied, Probe, Probed, Retire
 from headway.worker.deputies import Deputies
 from headway.worker.deputy_messages import Briefing
-from headway.worker.events import Chore, Event, Ordered, Signal, Spawn, Terminated
+from headway.worker.events import Chore, Event, Exited, Ordered, Signal, Spawn, Terminated
 from headway.worker.gpus import LOOK_SECONDS, GpuWatch
 from headway.worker.machine import WorkerMachine
 from headway.worker.premises import Premises
@@ -33,6 +33,9 @@ LAST_REPORT_SECONDS = 1.0
 """This much of a lifetime is kept back from the calendar."""
 MAX_CLOCK_ERROR_SECONDS = 2.0
 """A wall clock that is further from the server's is not used for the times of attempts."""
+
+SIGNAL_LAG_SECONDS = 0.5
+"""A batch system ends a job's processes one by one, and a task is not to fail for being first."""
 
 FAREWELL_SECONDS = 5.0
 """A worker that is leaving waits this long for its last results to be acknowledged."""
@@ -88,6 +91,7 @@ class Runner:
         self._channel = channel
         self._lifeline = lifeline
         self._signals, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._bystanders: list[tuple[float, Exited]] = []
         self._measure_at = inf
         self._measure_all_at = 0.0
         self._exit_at = inf
@@ -118,6 +122,7 @@ class Runner:
                 self._channel.next_wake(),
                 self._measure_at,
                 self._exit_at,
+                self._bystanders[0][0] if self._bystanders else inf,
                 inf if self._machine.leaving else self._until,
             )
         self._processes.close()
@@ -151,7 +156,7 @@ class Runner:
         if signalled:
             asked_to_exit = not self._exit_signals.isdisjoint(os.read(self._signals, 4096))
             events += self._sift(self._processes.reap(), now)
-            events += [Terminated()] * asked_to_exit
+            events[:0] = [Terminated()] * asked_to_exit
         # One that was frozen must not take the frames that piled up meanwhile for signs of life.
         events += self._uplink.expire(now)
         for frame in self._channel.exchange(channel_ready, now):
@@ -165,6 +170,8 @@ class Runner:
             events.append(Occupied(self._gpus.look(self._machine.gpus_in_use())))
             self._look_at = now + LOOK_SECONDS
         self._handle(events)
+        while self._bystanders and (self._machine.leaving or now >= self._bystanders[0][0]):
+            self._handle([self._shipper.delay(self._bystanders.pop(0)[1])])
         while self._uplink.questions:
             if isinstance(question := self._uplink.questions.pop(), Probe):
                 self._sift(self._processes.probe(question), now)
@@ -211,9 +218,17 @@ class Runner:
         for item in news:
             if isinstance(item, Probed | Enquired):
                 self._uplink.aside(item, now)
+            elif isinstance(item, Exited) and self._profile.joined and self._was_terminated(item):
+                self._bystanders.append((now + SIGNAL_LAG_SECONDS, item))
             else:
                 events.append(self._shipper.delay(item))
         return events
+
+    def _was_terminated(self, exit: Exited) -> bool:
+        """Whether it may have had a signal that is on its way to the worker too."""
+        outcome = exit.outcome
+        by_term = signal.SIGTERM in (outcome.signal, (outcome.exit_code or 0) - 128)
+        return by_term and not self._machine.is_ending(exit.key)
 
     def _ship(self, now: float) -> list[Event]:
         """Hand over what output there is room for, and return the exits that waited for it."""

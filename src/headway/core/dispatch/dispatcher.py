@@ -126,7 +126,7 @@ class Pass:
         """A job fares no better than a smaller one of its kind, unless room is held for it."""
         shape, span = job.shape, job.span
         folders = (shape.folders, shape.portable, shape.checkpoints)
-        where = (shape.on, shape.stacks, folders, shape.account.name)
+        where = (shape.on, shape.stacks, folders, shape.account.name, shape.user)
         kind = (shape.nodes[0][0], shape.nodes[1:], where, job.notice, job.preempt)
         stuck, count = self._stuck.setdefault((kind, span < inf), []), shape.nodes[0][1]
         hopeless = any(nodes <= count and seconds <= span for nodes, seconds in stuck)

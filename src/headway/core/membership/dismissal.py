@@ -20,6 +20,7 @@ from headway.core.roster import Worker
 from headway.core.world import World
 from headway.model.errors import RefusedError
 from headway.model.messages import Retire
+from headway.model.sites import PilotState
 from headway.model.units import format_duration, listed, plural
 
 DISBANDED = "The cluster was stopped."
@@ -57,11 +58,11 @@ def upkeep(world: World) -> None:
         if not worker.ready:
             continue
         if roster.disbanding and profile.joined and not column.leases:
-            _retire(world, worker, DISBANDED)
+            retire(world, worker, DISBANDED)
         elif world.now >= worker.traits.until:
-            _retire(world, worker, "Its --lifetime is over.")
+            retire(world, worker, "Its --lifetime is over.")
         elif world.now >= _idle_until(worker):
-            _retire(world, worker, f"It was idle for {format_duration(profile.idle_timeout or 0)}.")
+            retire(world, worker, f"It was idle for {format_duration(profile.idle_timeout or 0)}.")
 
 
 def next_deadline(world: World) -> float:
@@ -93,9 +94,9 @@ def _drain(world: World, worker: Worker) -> Accepted:
     if not worker.draining:
         worker.close(draining=True, aside_until=worker.aside_until)
         world.save_worker(worker)
-    kept = _promises_on(world, worker)
+    kept = promises_on(world, worker)
     warning = f"{worker.profile.name} still serves what is promised on it: {kept}."
-    return Accepted(tasks=_running_on(world, worker), warnings=(warning,) if kept else ())
+    return Accepted(tasks=running_on(world, worker), warnings=(warning,) if kept else ())
 
 
 def _reinstate(world: World, name: str) -> Accepted:
@@ -118,8 +119,8 @@ def _dismiss(world: World, worker: Worker) -> Accepted:
     name = worker.profile.name
     if worker.away_since is not None:
         raise RefusedError(f"{name} is out of contact, so it cannot be told to stop.")
-    promises, running = _promises_on(world, worker), _running_on(world, worker)
-    _retire(world, worker, "It was stopped with `headway worker stop`.")
+    promises, running = promises_on(world, worker), running_on(world, worker)
+    retire(world, worker, "It was stopped with `headway worker stop`.")
     warning = f"What was promised on {name} moves elsewhere, or is at risk: {promises}."
     return Accepted(tasks=running, warnings=(warning,) if promises else ())
 
@@ -127,16 +128,16 @@ def _dismiss(world: World, worker: Worker) -> Accepted:
 def _disband(world: World, force: bool) -> Accepted:
     roster = world.roster
     joined = [worker for worker in roster.workers.values() if worker.profile.joined]
-    promises = "" if roster.disbanding else _promises_on(world, *joined)
+    promises = "" if roster.disbanding else promises_on(world, *joined)
     if not roster.disbanding:
         roster.disbanding = True
         _begin_epoch(world, roster.edition.target)
     for worker in joined:
         _drain(world, worker)
         if force and worker.ready:
-            _retire(world, worker, DISBANDED)
+            retire(world, worker, DISBANDED)
     warning = f"What was promised on the workers that leave moves, or is at risk: {promises}."
-    running = sum(_running_on(world, worker) for worker in joined)
+    running = sum(running_on(world, worker) for worker in joined)
     return Accepted(tasks=running, warnings=(warning,) if promises else ())
 
 
@@ -157,11 +158,13 @@ def _shut_down(world: World, force: bool) -> Accepted:
     return Accepted(tasks=running)
 
 
-def _retire(world: World, worker: Worker, reason: str) -> None:
+def retire(world: World, worker: Worker, reason: str) -> None:
     profile = worker.profile
     worker.leaving, worker.suspects = True, None
     if not profile.joined:
         world.roster.local_dismissed = profile.name
+    elif pilot := world.pool.pilots.get(profile.pilot):
+        world.move_pilot(pilot, PilotState.LEAVING, reason)
     world.send(profile.identity, Retire(reason))
     world.doubt_promises_on(profile.identity)
 
@@ -172,11 +175,11 @@ def _begin_epoch(world: World, target: int) -> None:
     world.roster.edition = world.actions.changes.edition = edition
 
 
-def _running_on(world: World, worker: Worker) -> int:
+def running_on(world: World, worker: Worker) -> int:
     return sum(x.width for x in world.calendar.columns[worker.profile.identity].leases.values())
 
 
-def _promises_on(world: World, *workers: Worker) -> str:
+def promises_on(world: World, *workers: Worker) -> str:
     columns = (world.calendar.columns[worker.profile.identity] for worker in workers)
     owners = {owner(entry): None for column in columns for entry in column.planned.values()}
     return listed([*owners], _MAX_NAMED)

@@ -3,11 +3,13 @@
 from math import inf
 
 from headway.core.membership import absence, dismissal, suitability, suspects
+from headway.core.pilots import lifecycle
 from headway.core.planning.timeline import on_grid
 from headway.core.promises import seats
 from headway.core.roster import Member, Worker
 from headway.core.world import World
 from headway.model.messages import Hello, Profile, Retire
+from headway.model.sites import PilotState
 
 
 def enrol(world: World, member: Member) -> Worker:
@@ -38,12 +40,16 @@ def admit(world: World, hello: Hello) -> bool:
     roster.away.pop(profile.identity, None)
     suitability.note_occupied(world, worker, hello.occupied)
     suitability.doubt_unkept_promises(world)
+    if profile.pilot and not hello.leaving:
+        lifecycle.note_joined(world, worker)
     return True
 
 
 def note_leaving(world: World, worker: Worker) -> None:
     if not worker.leaving:
         suspects.count_on(world, worker)
+        if pilot := world.pool.pilots.get(worker.profile.pilot):
+            world.move_pilot(pilot, PilotState.LEAVING, "")  # Its site will say why.
     worker.leaving = True
     world.doubt_promises_on(worker.profile.identity)
 
@@ -53,6 +59,8 @@ def _refusal(world: World, profile: Profile, namesake: Worker | None) -> Retire 
         return None
     if world.roster.disbanding:
         return Retire(dismissal.DISBANDED)
+    if profile.pilot and (reason := lifecycle.refusal(world, profile.pilot)):
+        return Retire(reason)
     name = profile.name
     if name == world.roster.local_dismissed or (namesake and not namesake.profile.joined):
         return _name_taken(name, "the server's own worker")

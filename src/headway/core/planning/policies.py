@@ -4,9 +4,11 @@ A host policy and a preemption policy are sort keys: the least goes first. The t
 see are not stable between versions.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from math import inf
 from typing import Any, NamedTuple
+
+from headway.core.pilots.credentials import CREDENTIAL_POLICIES, CredentialPolicy
 
 UNTIMED_SECONDS = 3600.0
 """What a job without `--time` counts as."""
@@ -129,3 +131,5 @@ class Policies(NamedTuple):
     stealing: bool = True
     bandwidth: float = 100e6
     """In bytes per second, until one has been measured."""
+    credentials: Mapping[str, CredentialPolicy] = CREDENTIAL_POLICIES
+    """All that sites may name."""

@@ -10,13 +10,14 @@ from headway.model.users import Account
 
 class Traits:
     __slots__ = (
-        *("_assumed", "apart", "closed", "failing", "folders", "names"),
+        *("_assumed", "apart", "closed", "failing", "folders", "names", "owner"),
         *("priority", "roots", "takes_guests", "unusable", "until"),
     )
 
     def __init__(self, profile: Profile, until: float = inf) -> None:
         self.names = frozenset(filter(None, (profile.name, profile.rack, *profile.labels)))
         self.priority = profile.priority
+        self.owner = profile.owner
         self.roots = frozenset(profile.roots)
         self.until = until
         """The end of its lifetime, from which its column has no room."""
@@ -60,6 +61,8 @@ class Traits:
     def suits(self, shape: Shape) -> bool:
         if shape.on and self.names.isdisjoint(shape.on):
             return False
+        if self.owner and self.owner != shape.user:
+            return False
         if not shape.is_command:
             return True
         account = shape.account
@@ -73,6 +76,8 @@ class Traits:
     def bars(self, shape: Shape) -> bool:
         """Whether it is known not to suit."""
         if not self.serves(shape.account) or (shape.on and self.names.isdisjoint(shape.on)):
+            return True
+        if self.owner and self.owner != shape.user:
             return True
         return any(self.shares(shape.account, folder) is False for folder in shape.folders)
 

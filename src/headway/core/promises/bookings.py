@@ -6,7 +6,7 @@ from math import ceil, floor, inf
 
 from msgspec.structs import replace
 
-from headway.core.eligibility import why_nowhere
+from headway.core.eligibility import check_could_serve, why_nowhere
 from headway.core.events import Accepted, Book, BookingRequest, CancelBooking, Extend
 from headway.core.planning import mapper
 from headway.core.planning.calendar import Column
@@ -87,7 +87,7 @@ def _book(world: World, spec: BookingSpec, allowance: Allowance) -> Accepted:
         if spec.key and (booking.spec.key, booking.spec.user) == (spec.key, spec.user):
             return Accepted(booking=booking)
     start, length = _interval(world, spec)
-    world.roster.check_could_serve(spec.shape, "The booking")
+    check_could_serve(world, spec.shape, booking=True)
     if not (columns := world.columns_for(spec.shape)):
         raise RefusedError(
             "A booking is promised only on workers that are present. "

@@ -6,6 +6,7 @@ scheduler closes for good, so each new connection is a new one, under a new name
 
 import asyncio
 import logging
+import os
 import select
 import ssl
 import threading
@@ -18,7 +19,7 @@ from urllib.parse import urlsplit
 
 from headway.engines.dask import addresses, versions
 from headway.engines.dask.network import DaskNetwork
-from headway.model.access import JoinTicket
+from headway.model.access import JoinTicket, read_ticket
 from headway.model.errors import BadInputError, HeadwayError, RefusedError, UnavailableError
 from headway.worker.mailbox import Mailbox
 
@@ -38,15 +39,18 @@ logger = logging.getLogger(__name__)
 
 
 class DaskChannel:
-    def __init__(self, ticket: JoinTicket, ip: str | None, workdir: str) -> None:
-        """Without an `ip`, it listens on the one that faces the server."""
+    def __init__(
+        self, ticket: JoinTicket, ip: str | None, workdir: str, path: str, patience: float
+    ) -> None:
+        """Without an `ip`, it listens on the one that faces the server. `path` is the ticket's."""
+        self._path = path
         self._ticket = ticket
         self._ip = ip
         self._workdir = workdir
         self._loop = asyncio.new_event_loop()
         self._network = DaskNetwork(self._loop, ticket.address)
         self._worker: QuietWorker | None = None
-        self._give_up_at = time.monotonic() + FIRST_CONTACT_SECONDS
+        self._give_up_at = time.monotonic() + max(FIRST_CONTACT_SECONDS, patience)
         self._closing = False
         self.failure: HeadwayError | None = None
 
@@ -86,16 +90,19 @@ class DaskChannel:
         from headway.engines.dask import hooks
 
         hooks.configure()
-        security, address, told = self._security(), self._ticket.address, False
+        security, told = self._security(), False
         await self._network.open(security)
         while True:
             try:
                 if not self._closing:
                     await self._check_versions(security)
                     await self._visit(security)
-            except HeadwayError:
-                raise
             except Exception as error:
+                if self._follow_ticket():
+                    continue
+                if isinstance(error, HeadwayError):
+                    raise
+                address = self._ticket.address
                 if time.monotonic() >= self._give_up_at:
                     raise UnavailableError(
                         f"Cannot reach the cluster at {address} ({error}). Check that it is "
@@ -105,6 +112,15 @@ class DaskChannel:
                     logger.info("Cannot reach the cluster at %s yet. Trying again.", address)
                     told = True
             await asyncio.sleep(RETRY_SECONDS)
+
+    def _follow_ticket(self) -> bool:
+        """Says whether its file now has another address for the same cluster."""
+        with suppress(HeadwayError):
+            new, old = read_ticket(self._path if os.path.isfile(self._path) else ""), self._ticket
+            if new.certificate == old.certificate and new.address != old.address:
+                self._ticket, self._network.scheduler = new, new.address
+                return True
+        return False
 
     def _security(self) -> "Security":
         from headway.engines.dask import hooks

@@ -26,7 +26,7 @@ class DaskNetwork:
         self.identity = ("", "")
         self.handler: Handler | None = None
         self.on_joining: Callable[[], None] = lambda: None
-        self._scheduler = scheduler
+        self.scheduler = scheduler
         self._pool: ConnectionPool | None = None
         self._relayed: dict[str, float] = {}
 
@@ -57,4 +57,4 @@ class DaskNetwork:
             with suppress(OSError):
                 return await wire.call(self._pool, peer.address, peer.name, request, data)
             self._relayed[peer.name] = now + RELAY_SECONDS
-        return await wire.call(self._pool, self._scheduler, peer.name, request, data)
+        return await wire.call(self._pool, self.scheduler, peer.name, request, data)

@@ -17,6 +17,8 @@ from headway.model.access import JoinTicket, read_ticket
 from headway.model.errors import BadInputError, HeadwayError, RefusedError
 from headway.model.home import try_lock
 from headway.model.options import WorkerOptions
+from headway.worker import folders
+from headway.worker.allocation import granted
 from headway.worker.detect import detect_offer
 from headway.worker.life import NAME_TAKEN, TRY_AGAIN, Brief, live, own_name, scratch_of
 from headway.worker.premises import Premises, make_workdir
@@ -40,7 +42,9 @@ def main(path: str, encoded_options: str, host: str | None = None) -> int:
             if options.run_as_user:
                 raise RefusedError(exposed)
             logger.warning("Warning: %s", exposed)
-        return join(ticket, options, host and addresses.resolve(host))
+        return join(
+            ticket, granted(options), host and addresses.resolve(host), os.path.abspath(path)
+        )
     except HeadwayError as error:
         print(
             f"{'Refused' if isinstance(error, RefusedError) else 'Error'}: {error}", file=sys.stderr
@@ -50,21 +54,24 @@ def main(path: str, encoded_options: str, host: str | None = None) -> int:
         return 128 + signal.SIGINT
 
 
-def join(ticket: JoinTicket, options: WorkerOptions, ip: str | None) -> int:
+def join(ticket: JoinTicket, options: WorkerOptions, ip: str | None, path: str = "") -> int:
     """A worker that was given no name takes its host's, with a number if that is taken."""
     versions.own()
     offer = detect_offer(options)
     parent = scratch_of(options)
+    patience = (options.pilot and options.idle_timeout) or 0.0
     os.chdir(os.sep)
     for number in count(1):
         name = options.name or own_name() + f"-{number}" * (number > 1)
         workdir = make_workdir(parent, ticket.cluster, name)
         if (lock := try_lock(os.path.join(workdir, "worker.lock"))) is not None:
             brief = Brief(ticket.cluster, name, offer, options)
-            connect = partial(DaskChannel, ticket, ip, workdir)
+            connect = partial(DaskChannel, ticket, ip, workdir, path, patience)
             while (code := live(brief, Premises(workdir, None), lock, connect)) == TRY_AGAIN:
                 time.sleep(_RETRY_SECONDS)
             os.close(lock)
+            if options.pilot:  # It has no successor.
+                folders.remove(os.fsencode(workdir))
             if code != NAME_TAKEN:
                 return code
         elif options.name:

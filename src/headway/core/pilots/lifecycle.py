@@ -1,0 +1,286 @@
+"""A pilot's life: what users ask of sites, and what sites and workers say of their pilots.
+
+A pilot is over only once its site has said that it is gone. Until then it counts against
+`max_pilots`, and keeps its credential from another user.
+"""
+
+from math import inf
+
+from msgspec.structs import replace
+
+from headway.core.events import (
+    Accepted,
+    ApplySites,
+    CancelPilot,
+    CheckSite,
+    ClusterClosed,
+    PilotNews,
+    RemoveSite,
+    Sighted,
+    SiteRequest,
+    Surveyed,
+    Vetted,
+)
+from headway.core.membership import dismissal
+from headway.core.pilots.pool import FAILURES_TO_SUSPEND, Granted, Record, Standing
+from headway.core.roster import Worker
+from headway.core.world import World
+from headway.model.errors import NotFoundError, RefusedError
+from headway.model.resources import describe_amounts
+from headway.model.sites import Phase, Pilot, PilotState, Site, Validity
+from headway.model.times import stamp
+from headway.model.units import format_duration, listed, plural
+
+SILENCE_SECONDS = 600.0
+"""A pilot that its site runs, and whose worker is not heard from for so long, is removed."""
+PROOF_SECONDS = 60.0
+"""A pilot that is lost sooner after it has joined counts as a failure."""
+
+
+def answer(world: World, request: SiteRequest) -> Accepted:
+    world.pool.review_at = -inf
+    match request:
+        case ApplySites():
+            warnings = [
+                x for site, validity in request.sites for x in _apply(world, site, validity)
+            ]
+            return Accepted(warnings=tuple(warnings))
+        case RemoveSite():
+            return _remove(world, request.site)
+        case CheckSite():
+            return _check(world, world.pool.find(request.site), request.credential)
+        case CancelPilot():
+            if pilot := world.pool.pilots.get(request.pilot):
+                passed = pilot.trial and pilot.joined is not None
+                fate = PilotState.ENDED if passed else PilotState.CANCELLED
+                withdraw(world, pilot, request.reason, fate)
+            return Accepted(pilot=request.pilot)
+
+
+def hear(world: World, news: PilotNews) -> None:
+    pool = world.pool
+    match news:
+        case Sighted() if pilot := pool.pilots.get(news.pilot):
+            _note_sighting(world, pilot, news)
+        case Vetted() if standing := pool.sites.get(news.site):
+            standing.record.validity = news.validity
+            world.save_site(standing)
+        case Surveyed() if standing := pool.sites.get(news.site):
+            standing.silences.pop(news.gateway, None)
+            if news.problem and news.gateway in standing.site.gateways:
+                standing.silences[news.gateway] = news.problem
+        case ClusterClosed():
+            pool.closed = news.closed
+
+
+def ask_for(
+    world: World, standing: Standing, gateway: str, credential: str, user: str | None, why: str
+) -> Pilot:
+    site, record = standing.site, standing.record
+    (used,) = (x for x in site.usable_credentials if x.name == credential)
+    world.counters.pilot += 1
+    terms, expires = _terms(site), record.validity.get(credential, Validity()).expires
+    pilot = Pilot(world.counters.pilot, terms, gateway, used, world.now, user, expires)
+    world.pool.pilots[pilot.id], pilot.since = pilot, world.now
+    world.move_pilot(pilot, PilotState.SUBMITTING, why)
+    return pilot
+
+
+def withdraw(
+    world: World, pilot: Pilot, reason: str, fate: PilotState = PilotState.CANCELLED
+) -> None:
+    """Have a pilot removed from its site. What runs on it runs again elsewhere."""
+    if pilot.fate:
+        return
+    if pilot.state is PilotState.LEAVING and fate is PilotState.CANCELLED:
+        reason, fate = pilot.reason, PilotState.ENDED
+    pilot.fate = fate
+    if (worker := world.worker_of(pilot)) and worker.ready:
+        dismissal.retire(world, worker, reason)
+    world.move_pilot(pilot, PilotState.LEAVING, reason)
+
+
+def refusal(world: World, id: int) -> str | None:
+    """Why a pilot's worker may not join."""
+    pilot = world.pool.pilots.get(id)
+    return f"Pilot {id} is no longer wanted." if pilot is None or pilot.fate else None
+
+
+def note_joined(world: World, worker: Worker) -> None:
+    """It may be back from a silence, or have been started again by its site."""
+    if reason := refusal(world, worker.profile.pilot):
+        dismissal.retire(world, worker, reason)
+        return
+    pilot, until = world.pool.pilots[worker.profile.pilot], worker.traits.until
+    offer = describe_amounts({k: n for k, n in worker.profile.offer.amounts().items() if n})
+    where = f"on {worker.profile.host}, with {offer}" + f", until {stamp(until)}" * (until < inf)
+    world.move_pilot(pilot, PilotState.RUNNING, f"It has joined as {pilot.name} {where}.")
+    if pilot.trial:
+        worker.close(draining=True, aside_until=None)
+        world.save_worker(worker)
+    if pilot.joined is None:
+        pilot.joined = world.now
+        if standing := _standing(world, pilot):
+            standing.granted[pilot.gateway] = Granted(
+                worker.profile.offer, until - world.now, world.now
+            )
+            _relent(world, standing, pilot, wholly=pilot.trial)
+
+
+def tend(world: World, pilot: Pilot) -> None:
+    """Bring a pilot into line with its worker, and learn from that."""
+    worker, standing, now = world.worker_of(pilot), _standing(world, pilot), world.now
+    if worker and worker.ready:
+        if standing:
+            standing.traits.folders.update(worker.traits.folders)
+            standing.traits.unusable.update(worker.traits.unusable)
+            if now >= (pilot.joined or now) + PROOF_SECONDS:
+                _relent(world, standing, pilot, wholly=True)
+    elif pilot.state is PilotState.RUNNING:
+        world.move_pilot(pilot, PilotState.AWAY, "Its worker is out of contact.")
+    elif world.pool.closed:
+        withdraw(world, pilot, dismissal.DISBANDED)
+    elif pilot.state.pending and now + (pilot.site.lifetime or 0) > (pilot.expires or inf):
+        withdraw(world, pilot, "Its credential would now expire before it ended.")
+    elif pilot.state in (PilotState.STARTING, PilotState.AWAY, PilotState.LEAVING):
+        awaited = worker and world.calendar.columns[worker.profile.identity].leases
+        if now >= max(pilot.since, world.began) + SILENCE_SECONDS and not awaited:
+            silence = format_duration(SILENCE_SECONDS)
+            reason = f"Its site ran it for {silence} with no word from its worker."
+            withdraw(world, pilot, reason, PilotState.FAILED)
+
+
+def _note_sighting(world: World, pilot: Pilot, news: Sighted) -> None:
+    if news.batch_id and not pilot.batch_id:
+        pilot.batch_id = news.batch_id
+        world.note_pilot(pilot, f"Its site knows it as {news.batch_id}.")
+    worker = world.worker_of(pilot)
+    if news.phase is Phase.NOTED:
+        world.note_pilot(pilot, news.detail)
+    elif news.phase in (Phase.GONE, Phase.UNSENT, Phase.UNREACHABLE):
+        if not (worker and worker.ready):
+            _end(world, pilot, news)
+    elif pilot.fate or (worker and worker.ready):
+        return
+    elif news.phase is Phase.STUCK:
+        # HTCondor holds a job that has reached its limit.
+        fate = PilotState.FAILED if pilot.joined is None else PilotState.CANCELLED
+        withdraw(world, pilot, news.detail, fate)
+    elif news.phase is Phase.QUEUED:
+        world.move_pilot(pilot, PilotState.QUEUED, news.detail or "It waits in its site's queue.")
+    elif pilot.state.pending:
+        world.move_pilot(pilot, PilotState.STARTING, "It has started, and has yet to join.")
+
+
+def _end(world: World, pilot: Pilot, news: Sighted) -> None:
+    left = pilot.state is PilotState.LEAVING
+    if pilot.fate:
+        state, reason = pilot.fate, pilot.reason
+        if state is PilotState.FAILED and news.last_words:
+            reason += f" {news.last_words}"
+    elif news.phase is Phase.UNSENT:
+        state, reason = PilotState.CANCELLED, news.detail
+    elif left:
+        state, reason = PilotState.ENDED, pilot.reason or news.detail
+    else:
+        lasted = pilot.joined is not None and world.now >= pilot.joined + PROOF_SECONDS
+        state = PilotState.ENDED if lasted else PilotState.FAILED
+        reason = f"{news.detail} {news.last_words}".strip()
+    world.move_pilot(pilot, state, reason)
+    del world.pool.pilots[pilot.id]
+    world.pool.needed_at.pop(pilot.id, None)
+    if (standing := _standing(world, pilot)) and not pilot.trial:
+        if state is PilotState.FAILED:
+            standing.set_back(pilot, world.now, news.phase is Phase.UNREACHABLE)
+            world.save_site(standing)
+        elif state is PilotState.ENDED:
+            _relent(world, standing, pilot, wholly=True)
+
+
+def _relent(world: World, standing: Standing, pilot: Pilot, wholly: bool) -> None:
+    """A pilot that joins ends a backoff. Earlier failures are forgotten once it has lasted."""
+    old = standing.setback(pilot.credential.name, pilot.gateway)
+    if old and old.at <= (pilot.joined or -inf):
+        standing.forgive(old)
+        if not (wholly or old.unreachable):
+            failures = min(old.failures, FAILURES_TO_SUSPEND - 1)
+            standing.record.setbacks.append(replace(old, failures=failures, retry_at=world.now))
+        world.save_site(standing)
+
+
+def _standing(world: World, pilot: Pilot) -> Standing | None:
+    """A pilot on earlier terms says nothing of its site as it is now."""
+    standing = world.pool.sites.get(pilot.site.name)
+    return standing if standing and _is_current(pilot, standing.site) else None
+
+
+def _terms(site: Site) -> Site:
+    return replace(site, credentials=())
+
+
+def _is_current(pilot: Pilot, site: Site) -> bool:
+    """Whether it would be submitted in the same way now."""
+    old = pilot.site
+    terms = replace(
+        _terms(site), max_pilots=old.max_pilots, hosts=old.hosts, inherited=old.inherited
+    )
+    kept = pilot.gateway in site.gateways and pilot.credential in site.usable_credentials
+    return kept and terms == old
+
+
+def _apply(world: World, site: Site, validity: dict[str, Validity]) -> list[str]:
+    """Pilots on earlier terms finish their tasks, and take no more."""
+    record, old = Record(site, validity), world.pool.sites.get(site.name)
+    if old and old.site.credential_policy == site.credential_policy:
+        record.in_use, record.memory = old.record.in_use, old.record.memory
+    standing = world.pool.sites[site.name] = Standing(record)
+    world.save_site(standing)
+    pilots = sorted(
+        world.pool.at(site.name), key=lambda x: (not _is_current(x, site), not x.joined)
+    )
+    for place, pilot in enumerate(x for x in pilots if not x.fate):
+        if place >= site.max_pilots or not _is_current(pilot, site):
+            wind_up(world, pilot, "Its site was changed.")
+    return [f"{site.name}: {text}" for text in standing.skipped(world.now).values()]
+
+
+def wind_up(world: World, pilot: Pilot, reason: str) -> None:
+    """Let a pilot go once that costs no work."""
+    if (worker := world.worker_of(pilot)) and not worker.leaving and not pilot.trial:
+        worker.close(draining=True, aside_until=worker.aside_until)
+        world.save_worker(worker)
+        world.note_pilot(pilot, f"{reason} It takes no more tasks.")
+    else:
+        withdraw(world, pilot, reason)
+
+
+def _remove(world: World, name: str) -> Accepted:
+    pilots = world.pool.at(name)
+    if not pilots or name in world.pool.sites:
+        world.pool.find(name)
+        del world.pool.sites[name]
+        world.actions.changes.sites[name] = None
+    workers = [worker for pilot in pilots if (worker := world.worker_of(pilot))]
+    running = sum(dismissal.running_on(world, worker) for worker in workers)
+    warnings = [f"{plural(running, 'task')} on its pilots must run again."] * bool(running)
+    if promises := dismissal.promises_on(world, *workers):
+        warnings.append(f"What was promised on its pilots moves, or is at risk: {promises}.")
+    for pilot in pilots:
+        withdraw(world, pilot, "Its site was removed.")
+    return Accepted(tasks=running, warnings=tuple(warnings))
+
+
+def _check(world: World, standing: Standing, credential: str | None) -> Accepted:
+    site, skipped = standing.site, standing.skipped(world.now)
+    names = [x.name for x in site.usable_credentials]
+    if credential is not None and credential not in names:
+        known = listed([x.name for x in site.credentials], 10) or "none"
+        raise NotFoundError(f"{site.name} has no credential {credential}. It has {known}.")
+    if not (valid := [x for x in standing.valid(world.now) if credential in (None, x)]):
+        raise RefusedError(skipped[credential] if credential else " ".join(skipped.values()))
+    # One that has failed is the one to ask about.
+    gateway = max(site.gateways, key=lambda x: bool(standing.setback(valid[0], x)))
+    why = "It is a check" + f", under {valid[0]}" * bool(valid[0]) + "."
+    pilot = ask_for(world, standing, gateway, valid[0], None, why)
+    pilot.trial = True
+    return Accepted(pilot=pilot.id, warnings=tuple(skipped.values()))

@@ -1,0 +1,234 @@
+"""Making the sites agree with the scheduler's pilots, and telling it what they say.
+
+Pilots that go the same way share a *round*: one survey, and then whatever is due for each. A pilot
+is stored before it is submitted, and is never submitted twice. If the answer to a submission is
+lost, with or without the server, it is looked for by its tag. A survey that fails changes nothing.
+"""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from headway.core.events import CancelPilot, Changes, ClusterClosed, Sighted, Surveyed, Vetted
+from headway.model.errors import HeadwayError
+from headway.model.home import Home
+from headway.model.sites import Phase, Pilot, PilotState, Site, Validity
+from headway.server.cluster import Cluster
+from headway.server.driver import Driver
+from headway.sites import ADAPTERS, credentials
+from headway.sites.adapter import Adapter, Report
+from headway.sites.shell import SiteError
+
+LEAST_PAUSE_SECONDS, MOST_PAUSE_SECONDS = 0.5, 30.0
+"""Between two rounds. It doubles for as long as nothing changes."""
+
+DOUBT_SECONDS = 15.0
+"""A submission whose answer was lost may yet arrive within this time."""
+FORCE_SECONDS = 120.0
+ABANDON_SECONDS = 3600.0
+"""A pilot that is to go, at a site that is silent for so long, is forgotten. It could not join."""
+VET_SECONDS = 10.0
+
+logger = logging.getLogger(__name__)
+
+
+class _Try(NamedTuple):
+    """A submission that is not known to have arrived: until when it may, and what to say if not."""
+
+    until: float
+    phase: Phase
+    detail: str
+
+
+class Keeper:
+    def __init__(self, home: Home, driver: Driver, cluster: Cluster, id: str) -> None:
+        self._home = home
+        self._driver = driver
+        self._cluster = cluster
+        self._id = id
+        self._rounds: dict[bytes, tuple[asyncio.Task[None], asyncio.Event]] = {}
+        self._ways: dict[int, bytes] = {}
+        self._redirected: set[int] = set()
+        lost = _Try(
+            time.monotonic() + DOUBT_SECONDS, Phase.UNSENT, "The server died before it left."
+        )
+        self._tries = dict.fromkeys(driver.world.pool.pilots, lost)
+
+    async def run(self) -> None:
+        driver = self._driver
+        driver.after_commit.append(self._note_changes)
+        for pilot in driver.world.pool.pilots.values():
+            self._wake(pilot)
+        try:
+            while await driver.until(lambda: driver.world.pool.sites):
+                await self.vet()
+                await driver.until(self._misjudges_cluster, VET_SECONDS)
+        finally:
+            for task, _ in self._rounds.values():
+                task.cancel()
+
+    async def vet(self) -> None:
+        """Bring the scheduler up to date on the cluster, and on every credential."""
+        if self._misjudges_cluster():
+            self._driver.tell(ClusterClosed(not self._driver.world.pool.closed))
+        for name, standing in [*self._driver.world.pool.sites.items()]:
+            validity = await validity_of(standing.site)
+            current = self._driver.world.pool.sites.get(name)
+            if current is standing and validity != standing.record.validity:
+                self._driver.tell(Vetted(name, validity))
+        await self._driver.turned()
+
+    def _misjudges_cluster(self) -> bool:
+        return self._driver.world.pool.closed != (self._cluster.info().state == "stopped")
+
+    def _note_changes(self, changes: Changes) -> None:
+        for pilot in changes.pilots.values():
+            if not pilot.state.over:
+                self._wake(pilot)
+                continue
+            self._ways.pop(pilot.id, None)
+            self._tries.pop(pilot.id, None)
+            if pilot.state is PilotState.FAILED:
+                logger.warning("Pilot %d at %s failed. %s", pilot.id, pilot.site.name, pilot.reason)
+
+    def _wake(self, pilot: Pilot) -> None:
+        if (way := self._ways.get(pilot.id)) is None:
+            way = self._ways[pilot.id] = _way_of(pilot)
+        if way not in self._rounds:
+            self._rounds[way] = (asyncio.create_task(self._keep(way)), asyncio.Event())
+        self._rounds[way][1].set()
+
+    async def _keep(self, way: bytes) -> None:
+        news, pause = self._rounds[way][1], LEAST_PAUSE_SECONDS
+        while ids := [id for id, each in self._ways.items() if each == way]:
+            pause = LEAST_PAUSE_SECONDS if news.is_set() else min(2 * pause, MOST_PAUSE_SECONDS)
+            news.clear()
+            try:
+                await self._round(ids)
+            except HeadwayError as error:
+                logger.warning("Pilots cannot be seen to. %s", error)
+            except Exception:
+                logger.exception("Seeing to pilots has met a fault of Headway's own.")
+            await asyncio.sleep(LEAST_PAUSE_SECONDS)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(news.wait(), pause - LEAST_PAUSE_SECONDS)
+        del self._rounds[way]
+
+    async def _round(self, ids: list[int]) -> None:
+        driver, first = self._driver, self._driver.world.pool.pilots[ids[0]]
+        adapter = self._adapter(first)
+        try:
+            reports = {report.pilot: report for report in await adapter.survey(ids)}
+        except SiteError as error:
+            self._note_silence(ids, error)
+            return
+        driver.tell(Surveyed(first.site.name, first.gateway, None))
+        for id in dict.fromkeys([*ids, *reports]):
+            pilot, report = driver.world.pool.pilots.get(id), reports.get(id)
+            try:
+                if pilot and id in ids:
+                    await self._see_to(self._adapter(pilot), pilot, report)
+                elif report and not pilot:
+                    await self._remove_stray(adapter, report)
+            except SiteError as error:
+                driver.tell(Sighted(id, Phase.NOTED, detail=str(error)))
+
+    def _note_silence(self, ids: list[int], error: SiteError) -> None:
+        driver = self._driver
+        for pilot in filter(None, map(driver.world.pool.pilots.get, ids)):
+            driver.tell(Surveyed(pilot.site.name, pilot.gateway, str(error)))
+            if self._is_unsent(pilot):
+                phase = Phase.GONE if error.lasting else Phase.UNREACHABLE
+                driver.tell(Sighted(pilot.id, phase, detail=str(error)))
+            elif pilot.fate and time.time() > pilot.since + ABANDON_SECONDS:
+                driver.tell(Sighted(pilot.id, Phase.GONE, detail=str(error)))
+
+    async def _see_to(self, adapter: Adapter, pilot: Pilot, report: Report | None) -> None:
+        tell = self._driver.tell
+        if self._is_unsent(pilot):
+            await self._submit(adapter, pilot)
+        elif report and report.phase is not Phase.GONE:
+            tell(Sighted(pilot.id, report.phase, report.batch_id, report.detail))
+            if pilot.fate:
+                await adapter.cancel(report, force=time.time() > pilot.since + FORCE_SECONDS)
+            elif self._cluster.has_moved and pilot.id not in self._redirected:
+                await self._redirect(adapter, pilot)
+        elif pilot.state is not PilotState.RUNNING:
+            verdict = _Try(0, Phase.GONE, "Its site no longer knows it.")
+            if report:
+                verdict = verdict._replace(detail=report.detail)
+            elif not pilot.batch_id:
+                verdict = self._tries[pilot.id]
+            if time.monotonic() >= verdict.until:
+                words = ""
+                with suppress(SiteError):
+                    words = await adapter.clear(pilot.id, report)
+                id, said = report.batch_id if report else None, words and f"It said: {words}"
+                tell(Sighted(pilot.id, verdict.phase, id, verdict.detail, said))
+
+    async def _submit(self, adapter: Adapter, pilot: Pilot) -> None:
+        tell = self._driver.tell
+        validity = await asyncio.to_thread(credentials.vet, pilot.credential)
+        if pilot.fate or validity != Validity(pilot.expires):
+            await self.vet()
+            tell(Sighted(pilot.id, Phase.UNSENT, detail="Its credential has changed."))
+            return
+        if (cluster := self._cluster.info()).state != "running":
+            detail = f"It waits for the cluster to start. {cluster.problem or ''}".strip()
+            tell(Sighted(pilot.id, Phase.NOTED, detail=detail))
+            return
+        self._redirected.add(pilot.id)
+        self._tries[pilot.id] = _Try(0, Phase.UNSENT, "It was never submitted.")
+        try:
+            folder = await adapter.write(pilot, adapter.files(pilot) | self._ticket())
+            where = folder + f" on {pilot.gateway}" * bool(pilot.gateway)
+            tell(
+                Sighted(
+                    pilot.id, Phase.NOTED, detail=f"Its site answers. Its files are in {where}."
+                )
+            )
+            tell(Sighted(pilot.id, Phase.NOTED, await adapter.submit(pilot, folder)))
+        except SiteError as error:
+            lost = _Try(time.monotonic() + DOUBT_SECONDS, Phase.UNREACHABLE, str(error))
+            self._tries[pilot.id] = lost if error.code is None else _Try(0, Phase.GONE, str(error))
+
+    async def _redirect(self, adapter: Adapter, pilot: Pilot) -> None:
+        """Tell a pilot of an earlier server where this one is."""
+        if adapter.reads_its_folder:
+            await adapter.write(pilot, self._ticket())
+        else:
+            await self._driver.ask(CancelPilot(pilot.id, "The server has moved."))
+        self._redirected.add(pilot.id)
+
+    async def _remove_stray(self, adapter: Adapter, report: Report) -> None:
+        """It arrived after it had been given up, or could not be removed at the time."""
+        if report.phase is not Phase.GONE:
+            await adapter.cancel(report, force=False)
+        elif not adapter.reads_its_folder:
+            await adapter.clear(report.pilot, report)
+
+    def _is_unsent(self, pilot: Pilot) -> bool:
+        return pilot.id not in self._tries
+
+    def _adapter(self, pilot: Pilot) -> Adapter:
+        return ADAPTERS[pilot.site.kind](pilot, self._id, self._home)
+
+    def _ticket(self) -> dict[str, bytes]:
+        """A pilot has no need of the administrator's token."""
+        return {"ticket": msgspec.json.encode(replace(self._cluster.ticket(), token=""))}
+
+
+async def validity_of(site: Site) -> dict[str, Validity]:
+    return {x.name: await asyncio.to_thread(credentials.vet, x) for x in site.credentials}
+
+
+def _way_of(pilot: Pilot) -> bytes:
+    """Accounts of a batch system are all seen by one survey."""
+    credential = pilot.credential
+    access = (credential.ssh_key, credential.token_file, pilot.site.hosts and credential.account)
+    return msgspec.json.encode((pilot.site, pilot.gateway, access))

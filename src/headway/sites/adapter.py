@@ -1,0 +1,88 @@
+"""What is the same at every kind of site: a private folder for each pilot, and its tag."""
+
+import io
+import re
+import tarfile
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
+
+from headway.model.home import Home
+from headway.model.sites import Credential, Phase, Pilot, Site
+from headway.sites import credentials
+from headway.sites.script import script
+from headway.sites.shell import Shell, quote
+
+REMOTE_FOLDER = ".headway-pilots"
+
+
+class Report(NamedTuple):
+    """What a site says of one pilot. `detail` is a sentence."""
+
+    pilot: int
+    batch_id: str
+    phase: Phase
+    detail: str = ""
+
+
+class Adapter(ABC):
+    """For the pilots that go one way, on the same terms. Any call may raise `SiteError`."""
+
+    reads_its_folder: ClassVar[bool] = True
+    """Whether a pilot sees later changes to its files, or has copies of them."""
+
+    def __init__(self, pilot: Pilot, cluster: str, home: Home) -> None:
+        self.site: Site = pilot.site
+        self.credential: Credential = pilot.credential
+        self.prefix = f"headway-{cluster[:8]}-"
+        """With a pilot's id, this is its tag at the site, and the name of its folder."""
+        folder = self.site.folder or (REMOTE_FOLDER if pilot.gateway else home.pilots)
+        self.shell = Shell(self.site, pilot.gateway, self.credential, folder.removeprefix("~/"))
+
+    @abstractmethod
+    async def survey(self, ids: list[int]) -> list[Report]:
+        """Of these pilots, those that the site knows; and any others that it has of ours."""
+
+    @abstractmethod
+    async def submit(self, pilot: Pilot, folder: str) -> str:
+        """Returns the site's id for it."""
+
+    @abstractmethod
+    async def cancel(self, report: Report, force: bool) -> None:
+        """Ask for it to end. A later survey tells when it has."""
+
+    def files(self, pilot: Pilot) -> dict[str, bytes]:
+        lent = {name: credentials.read(path) for name, path in credentials.lent(pilot).items()}
+        return {"pilot.sh": script(pilot).encode(), **lent}
+
+    async def write(self, pilot: Pilot, files: dict[str, bytes]) -> str:
+        """Put files in a pilot's folder, and return its path."""
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w", format=tarfile.USTAR_FORMAT) as tar:
+            for name, data in files.items():
+                entry = tarfile.TarInfo(name)
+                entry.size, entry.mtime = len(data), int(time.time())
+                entry.mode = 0o700 if name.endswith(".sh") else 0o600
+                tar.addfile(entry, io.BytesIO(data))
+        line = 'mkdir -p "$1" && cd "$1" && tar -xmof - && pwd'
+        said = await self.shell.run(
+            "Writing its files", line, self.tag(pilot.id), stdin=archive.getvalue()
+        )
+        return said.rstrip("\n").rpartition("\n")[2]
+
+    async def clear(self, pilot: int, report: Report | None) -> str:
+        """Remove what is left of one that is gone, and return the end of its log."""
+        line = 'echo "$1"; tail -n 20 "$1/log" 2>/dev/null; rm -rf "$1"'
+        said = await self.shell.run("Removing its files", line, tag := self.tag(pilot))
+        return quote(said.partition(f"{tag}\n")[2])
+
+    def tag(self, pilot: int) -> str:
+        return f"{self.prefix}{pilot}"
+
+    def rows(self, text: str, width: int) -> Iterator[tuple[int, list[str]]]:
+        """The lines that begin with a tag of ours, each with so many more fields after tabs."""
+        for line in text.splitlines():
+            tag, *fields = line.split("\t", width)
+            if len(fields) == width and (ours := re.fullmatch(f"{self.prefix}([0-9]+)", tag)):
+                yield int(ours[1]), [field.strip() for field in fields]

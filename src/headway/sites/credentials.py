@@ -1,0 +1,74 @@
+"""Reading a credential's files. Nothing that is in them is kept, but when they expire."""
+
+import base64
+import os
+from contextlib import suppress
+
+import msgspec
+
+from headway.model.limits import LAST_SECOND
+from headway.model.sites import Credential, Pilot, Validity
+from headway.sites.shell import SiteError
+
+_MAX_BYTES = 1 << 20
+_UNUSABLE = 126
+
+
+class _Claims(msgspec.Struct):
+    exp: float | None = None
+
+
+def vet(credential: Credential) -> Validity:
+    ends = []
+    try:
+        if path := credential.ssh_key:
+            read(path)
+            if os.stat(path).st_mode & 0o077:
+                return Validity(problem=f"ssh ignores {path}, since others can read it")
+        if path := credential.x509_proxy:
+            ends.append(_proxy_expiry(path))
+        if path := credential.token_file:
+            ends += _token_expiries(read(path))
+    except (SiteError, OSError) as error:
+        return Validity(problem=str(error).rstrip("."))
+    return Validity(min(max(min(ends), 0), LAST_SECOND) if ends else None)
+
+
+def lent(pilot: Pilot) -> dict[str, str]:
+    """The files that go with it. HTCondor's token opens the queue, and stays here."""
+    credential = pilot.credential
+    token = None if pilot.site.kind == "htcondor" else credential.token_file
+    return {name: x for name, x in (("proxy", credential.x509_proxy), ("token", token)) if x}
+
+
+def read(path: str) -> bytes:
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            data = file.read(_MAX_BYTES)
+    except OSError as error:
+        raise SiteError(f"{path} cannot be read ({error.strerror}).", _UNUSABLE) from None
+    if not (data and data.strip()):
+        raise SiteError(f"{path} is empty.", _UNUSABLE)
+    return data
+
+
+def _proxy_expiry(path: str) -> float:
+    """A proxy is a chain, and is valid for as long as all of it is."""
+    from cryptography import x509
+
+    try:
+        chain = x509.load_pem_x509_certificates(read(path))
+    except ValueError:
+        raise SiteError(f"{path} holds no X.509 certificate.", _UNUSABLE) from None
+    return min(each.not_valid_after_utc.timestamp() for each in chain)
+
+
+def _token_expiries(data: bytes) -> list[float]:
+    """Only a JSON Web Token tells. Its signature is for the site to check."""
+    ends = []
+    for line in data.split():
+        with suppress(ValueError, msgspec.DecodeError):
+            _, claims, _ = line.split(b".")
+            end = msgspec.json.decode(base64.urlsafe_b64decode(claims + b"=="), type=_Claims).exp
+            ends += [] if end is None else [end]
+    return ends

@@ -1,0 +1,99 @@
+"""HTCondor, through its `condor_` commands. A pilot's tag is its job's batch name.
+
+Its files are spooled, so neither the job's owner, who may be a token's, nor the machine that runs
+it has to read our folder. A spooled job that has ended stays in the queue until it is removed.
+"""
+
+import re
+from contextlib import suppress
+from math import ceil
+
+from headway.model.sites import Phase, Pilot
+from headway.sites import credentials
+from headway.sites.adapter import Adapter, Report
+from headway.sites.shell import SiteError, quote
+
+_WITH_TOKEN = (
+    'tokens=$(mktemp -d "$PWD/tokens.XXXXXX") || exit 126; trap \'rm -rf "$tokens"\' EXIT; '
+    'cat > "$tokens/token"; export _CONDOR_SEC_TOKEN_DIRECTORY="$tokens" '
+    "_CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS=IDTOKENS; "
+)
+_ATTRIBUTES = (
+    *("JobBatchName", "ClusterId", "JobStatus", "ExitCode", "ExitSignal"),
+    *("HoldReasonCode == 16 && time() - EnteredCurrentStatus < 120", "LastRejMatchReason"),
+    "HoldReason",
+)
+_IDLE, _ENDED, _HELD = "1", "4", "5"
+
+
+class HTCondor(Adapter):
+    reads_its_folder = False
+
+    def files(self, pilot: Pilot) -> dict[str, bytes]:
+        """The description holds none of a user's text but an account, whose form is checked."""
+        site, credential = self.site, self.credential
+        terms = {
+            "executable": "pilot.sh",
+            "should_transfer_files": "YES",
+            "transfer_input_files": "ticket",
+            "transfer_output_files": '""',
+            "output": "log",
+            "error": "log",
+            "notification": "never",
+            "request_cpus": site.cpus,
+            "request_memory": site.memory and ceil(site.memory / 2**20),
+            "request_gpus": site.gpus,
+            "allowed_job_duration": site.lifetime and ceil(site.lifetime),
+            "accounting_group": credential.account,
+            "x509userproxy": credential.x509_proxy and "proxy",
+        }
+        lines = [f"{name} = {value}\n" for name, value in terms.items() if value]
+        return super().files(pilot) | {"description": "".join([*lines, "queue\n"]).encode()}
+
+    async def survey(self, ids: list[int]) -> list[Report]:
+        ours = f'regexp("^{self.prefix}", JobBatchName)'
+        said = await self._run("condor_q", "-allusers", "-constraint", ours, "-af:t", *_ATTRIBUTES)
+        return [_report(pilot, *fields) for pilot, fields in self.rows(said, len(_ATTRIBUTES) - 1)]
+
+    async def submit(self, pilot: Pilot, folder: str) -> str:
+        tag = self.tag(pilot.id)
+        options = ["-spool", "-terse", *self.site.submit_args, "-batch-name", tag]
+        said = await self._run("condor_submit", *options, "description", within=tag)
+        if ids := re.findall(r"(?m)^([0-9]+)\.0 - ", said):
+            return str(ids[-1])
+        raise SiteError(f"condor_submit gave no id: {quote(said)}", 0)
+
+    async def cancel(self, report: Report, force: bool) -> None:
+        await self._run("condor_rm", report.batch_id)
+        if force:
+            await self._run("condor_rm", "-forcex", report.batch_id)
+
+    async def clear(self, pilot: int, report: Report | None) -> str:
+        """One that cannot be removed is met again in a later survey."""
+        if report:
+            for program in ("condor_transfer_data", "condor_rm"):
+                with suppress(SiteError):
+                    await self._run(program, report.batch_id)
+        return await super().clear(pilot, report)
+
+    async def _run(self, program: str, *arguments: str, within: str = ".") -> str:
+        token = credentials.read(path) if (path := self.credential.token_file) else b""
+        line = _WITH_TOKEN * bool(path) + 'cd "$1" && shift && "$@"'
+        return await self.shell.run(program, line, within, program, *arguments, stdin=token)
+
+
+def _report(pilot: int, id: str, status: str, *fields: str) -> Report:
+    code, signal, spooling, unmatched, hold = (
+        "" if field == "undefined" else field for field in fields
+    )
+    if status == _ENDED:
+        how = f"with signal {signal}" if signal else f"with status {code}"
+        return Report(pilot, id, Phase.GONE, f"HTCondor says that it ended {how}.")
+    if status == _HELD and spooling == "true":
+        return Report(pilot, id, Phase.NOTED)
+    if status == _HELD:
+        return Report(pilot, id, Phase.STUCK, f"HTCondor holds it: {quote(hold)}")
+    if status == _IDLE:
+        detail = "HTCondor says that it is idle" + f" ({unmatched})" * bool(unmatched)
+        return Report(pilot, id, Phase.QUEUED, f"{detail}.")
+    return Report(pilot, id, Phase.RUNNING)

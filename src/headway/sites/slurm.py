@@ -1,0 +1,64 @@
+"""Slurm, through `sbatch`, `squeue` and `scancel`. A pilot's tag is its job's name."""
+
+import re
+from math import ceil
+
+from headway.model.sites import Phase, Pilot
+from headway.sites.adapter import Adapter, Report
+from headway.sites.shell import SiteError, quote
+
+# A filter among the user's variables would make the queue seem empty.
+_SQUEUE = (
+    "unset SQUEUE_ACCOUNT SQUEUE_NAMES SQUEUE_PARTITION SQUEUE_QOS SQUEUE_LICENSES; "
+    'squeue --noheader --all --states=all --user="$(id -un)" --format="$1"'
+)
+_WAITING = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "RESV_DEL_HOLD"}
+_ENDED = {
+    *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED"),
+    *("OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE", "REVOKED"),
+}
+_NEVER = (
+    r"Partition(Config|TimeLimit|NodeLimit)|BadConstraints|Invalid(Account|QOS)"
+    r"|(Account|QOS)NotAllowed|DependencyNeverSatisfied|(QOS|Assoc)Max\w+PerJob\w*|launch failed.*"
+)
+_NO_LAUNCH = " Its node could not open its log, as when it lacks the site's `folder`."
+
+
+class Slurm(Adapter):
+    async def survey(self, ids: list[int]) -> list[Report]:
+        said = await self.shell.run("squeue", _SQUEUE, "%j\t%i\t%T\t%r")
+        return [_report(pilot, *fields) for pilot, fields in self.rows(said, 3)]
+
+    async def submit(self, pilot: Pilot, folder: str) -> str:
+        site, tag = self.site, self.tag(pilot.id)
+        terms = {
+            "cpus-per-task": site.cpus,
+            "mem": site.memory and f"{ceil(site.memory / 2**20)}M",
+            "gres": site.gpus and f"gpu:{site.gpus}",
+            "time": site.lifetime and ceil(site.lifetime / 60),
+            "comment": tag,
+        }
+        options = [f"--{name}={value}" for name, value in terms.items() if value]
+        # Of two values for an option, sbatch takes the last.
+        options += ["--nodes=1", "--ntasks=1", "--no-requeue", *site.submit_args]
+        options += [f"--account={x}" for x in [self.credential.account] if x]
+        options += [f"--job-name={tag}", f"--output={folder.replace('%', '%%')}/log", "--parsable"]
+        line = 'cd "$1" && shift && sbatch "$@" --chdir="$PWD" pilot.sh'
+        said = await self.shell.run("sbatch", line, tag, *options)
+        if ids := re.findall(r"(?m)^([0-9]+)(?:;\S+)?$", said):
+            return str(ids[-1])
+        raise SiteError(f"sbatch gave no id: {quote(said)}", 0)
+
+    async def cancel(self, report: Report, force: bool) -> None:
+        await self.shell.run("scancel", 'scancel "$1"', report.batch_id)
+
+
+def _report(pilot: int, id: str, state: str, reason: str) -> Report:
+    detail = f"Slurm says {state}" + f" ({reason})" * (reason != "None") + "."
+    if state in _ENDED:
+        return Report(pilot, id, Phase.GONE, detail + _NO_LAUNCH * (reason == "JobLaunchFailure"))
+    if state not in _WAITING:
+        return Report(pilot, id, Phase.RUNNING, detail)
+    if re.fullmatch(_NEVER, reason):
+        return Report(pilot, id, Phase.STUCK, f"Slurm would never start it ({reason}).")
+    return Report(pilot, id, Phase.QUEUED, detail)

@@ -1,0 +1,49 @@
+"""Hosts that are reached by SSH. A pilot is a session of processes that outlives its connection."""
+
+from headway.model.sites import Phase, Pilot
+from headway.sites.adapter import Adapter, Report
+
+# It leads the session, has the tag among its arguments, and stays for as long as the pilot does.
+_LEADER = b"""#!/bin/sh
+trap : TERM HUP
+echo $$ > pid.new && mv pid.new pid
+sh ./pilot.sh
+echo $? > status
+"""
+_START = (
+    'cd "$1" || exit; setsid sh ./leader.sh "$1." > log 2>&1 < /dev/null & '
+    "for _ in $(seq 100); do [ -e pid ] && exec cat pid; sleep 0.1; done; cat log >&2; exit 1"
+)
+_IS_ALIVE = 'grep -qsF "$tag." "/proc/$pid/cmdline"'
+_SURVEY = (
+    'for tag; do pid=$(cat "$tag/pid" 2>/dev/null) || continue; '
+    f'if {_IS_ALIVE}; then state=alive; else state=$(cat "$tag/status" 2>/dev/null); fi; '
+    'printf "%s\\t%s\\t%s\\n" "$tag" "$pid" "$state"; done'
+)
+_SIGNAL = (
+    f'tag=$1 pid=$2; if {_IS_ALIVE}; then kill -s "$3" -- "-$pid"; kill -s CONT -- "-$pid"; fi; :'
+)
+
+
+class Ssh(Adapter):
+    def files(self, pilot: Pilot) -> dict[str, bytes]:
+        return super().files(pilot) | {"leader.sh": _LEADER}
+
+    async def survey(self, ids: list[int]) -> list[Report]:
+        said = await self.shell.run("Looking for pilots", _SURVEY, *map(self.tag, ids))
+        return [self._report(pilot, *fields) for pilot, fields in self.rows(said, 2)]
+
+    async def submit(self, pilot: Pilot, folder: str) -> str:
+        said = await self.shell.run("Starting it", _START, self.tag(pilot.id))
+        return f"{self.shell.gateway}:{said.split()[-1]}"
+
+    async def cancel(self, report: Report, force: bool) -> None:
+        tag, pid = self.tag(report.pilot), report.batch_id.rpartition(":")[2]
+        await self.shell.run("Ending it", _SIGNAL, tag, pid, "KILL" if force else "TERM")
+
+    def _report(self, pilot: int, pid: str, state: str) -> Report:
+        id, host = f"{self.shell.gateway}:{pid}", self.shell.gateway
+        if state == "alive":
+            return Report(pilot, id, Phase.RUNNING)
+        how = f"ended with status {state}" if state else "is gone"
+        return Report(pilot, id, Phase.GONE, f"Its process on {host} {how}.")

@@ -1,0 +1,49 @@
+"""Sites, in the order in which they were first applied, and pilots."""
+
+import sqlite3
+
+from msgspec import json
+
+from headway.core.events import Changes
+from headway.core.pilots.pool import Record
+from headway.model.sites import Pilot
+
+MAX_KEPT = 1000
+"""Of the pilots that are over."""
+
+_LATEST = "SELECT id FROM pilots WHERE ended IS NOT NULL ORDER BY ended DESC LIMIT ?"
+
+
+def enter(database: sqlite3.Connection, changes: Changes) -> None:
+    for name, record in changes.sites.items():
+        if record is None:
+            database.execute("DELETE FROM sites WHERE name = ?", (name,))
+        else:
+            database.execute(
+                "INSERT INTO sites VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET record = ?2",
+                (name, json.encode(record).decode()),
+            )
+    for id, pilot in changes.pilots.items():
+        ended = pilot.since if pilot.state.over else None
+        database.execute(
+            "REPLACE INTO pilots VALUES (?, ?, ?)", (id, json.encode(pilot).decode(), ended)
+        )
+    if any(pilot.state.over for pilot in changes.pilots.values()):
+        query = f"DELETE FROM pilots WHERE ended IS NOT NULL AND id NOT IN ({_LATEST})"
+        database.execute(query, (MAX_KEPT,))
+
+
+def sites(database: sqlite3.Connection) -> list[Record]:
+    rows = database.execute("SELECT record FROM sites ORDER BY rowid")
+    return [json.decode(record, type=Record) for (record,) in rows]
+
+
+def listing(database: sqlite3.Connection, over: int) -> list[Pilot]:
+    """Those that are not over and so many of the latest to be, oldest first."""
+    query = f"SELECT pilot FROM pilots WHERE ended IS NULL OR id IN ({_LATEST}) ORDER BY id"
+    return [json.decode(pilot, type=Pilot) for (pilot,) in database.execute(query, (over,))]
+
+
+def one(database: sqlite3.Connection, id: int) -> Pilot | None:
+    row = database.execute("SELECT pilot FROM pilots WHERE id = ?", (id,)).fetchone()
+    return json.decode(row[0], type=Pilot) if row else None

@@ -1,0 +1,424 @@
+import random
+from collections import Counter
+
+import pytest
+
+from headway.core import events
+from headway.core.pilots.credentials import CREDENTIAL_POLICIES, Choice
+from headway.model.errors import RefusedError
+from headway.model.sites import Phase, Validity
+from tests.batch import Sites
+from tests.cluster import FOLDER, GB
+
+MINUTE = 60
+
+
+@pytest.fixture
+def sites(cluster):
+    return Sites(cluster)
+
+
+def states(pilots):
+    return [pilot.state for pilot in pilots]
+
+
+def test_pilots_come_in_steps_for_what_waits_and_leave_when_idle(cluster, sites):
+    sites.apply(max_pilots=100, cpus=4)
+    job = cluster.submit(tasks=38, run=100)
+
+    counts = [sites.run_for(3) or len(sites.live) for _ in range(5)]
+    assert counts == [2, 4, 8, 10, 10]
+    assert job.warnings == ()
+
+    sites.run_for(3 * MINUTE)
+    assert (job.state, Counter(states(sites.all))) == ("succeeded", {"ended": 10})
+    assert sites.all[0].reason == "It was idle for 1m."
+
+
+def test_only_what_our_own_workers_cannot_soon_do_asks_for_pilots(cluster, sites):
+    cluster.add_worker(cpus=2)
+    sites.apply(max_pilots=100)
+
+    short = cluster.submit(tasks=300, run=0.1)
+    sites.run_for(20)
+    assert (short.state, sites.all) == ("succeeded", [])
+
+    first = cluster.submit(tasks=9, max_parallel=5, run=1000)
+    cluster.submit(tasks=9, after=[first])
+    cluster.submit(tasks=9, not_before=5000)
+    sites.run_for(MINUTE)
+    assert len(sites.all) == 3
+
+
+@pytest.mark.parametrize(
+    ("terms", "why"),
+    [
+        ({"time": 3600}, "its pilots last 30m, which leaves 29m for tasks, and it needs 1h"),
+        ({"no_rerun": True}, "it has no --time and may not be restarted"),
+        ({"folders": (FOLDER,)}, "do not share /home/u. With --sandbox or --output"),
+    ],
+)
+def test_no_pilot_is_sent_for_a_task_that_none_could_run(cluster, sites, terms, why):
+    sites.apply(shared_fs=False)
+    job = cluster.submit(**terms)
+
+    sites.run_for(MINUTE)
+
+    assert sites.all == []
+    assert why in job.why().reason
+    assert why in job.warnings[0]
+
+
+def test_what_neither_a_worker_nor_a_site_could_hold_is_refused(cluster, sites):
+    cluster.add_worker(cpus=2)
+    sites.apply(cpus=8, max_pilots=2)
+
+    with pytest.raises(RefusedError, match=r"any worker or site offers is 8 CPUs \(campus\)"):
+        cluster.submit(cpus=9)
+    with pytest.raises(RefusedError, match="there are only 2"):
+        cluster.submit(cpus=4, nodes=3)
+    with pytest.raises(RefusedError, match="the workers are w1 and the sites are campus"):
+        cluster.submit(on=("elsewhere",))
+    job = cluster.submit(cpus=8, run=1, on=("campus",))
+    sites.run_for(10)
+    assert job.state == "succeeded"
+
+
+def test_each_site_is_asked_only_for_what_it_could_run(cluster, sites):
+    sites.apply("small")
+    sites.apply("gpu", gpus=1)
+    cluster.submit(gpus=1, tasks=2), cluster.submit(tasks=3)
+
+    sites.run_for(MINUTE)
+
+    assert Counter(pilot.site.name for pilot in sites.all) == {"gpu": 2, "small": 3}
+
+
+def test_a_task_never_starts_where_it_could_not_finish(cluster, sites):
+    sites.apply(max_pilots=1, idle_timeout=900.0)
+    job = cluster.submit(tasks=2, time=20 * MINUTE, run=15 * MINUTE)
+
+    sites.run_for(31 * MINUTE)
+
+    assert [(x.worker, x.outcome.succeeded) for x in job.attempts] == [
+        ("campus-1", True),
+        ("campus-2", True),
+    ]
+    assert "made way" in sites.all[0].reason
+
+
+def test_a_task_that_outlasts_a_pilot_spends_no_retry_and_gets_no_other(cluster, sites):
+    sites.apply(lifetime=300.0)
+    job = cluster.submit(run=1000)
+
+    sites.run_for(15 * MINUTE)
+
+    assert (job.state, states(sites.all)) == ("waiting", ["ended"])
+    assert "one of its tasks has outlasted one" in job.why().reason
+
+
+def test_a_task_that_checkpoints_goes_from_pilot_to_pilot(cluster, sites):
+    sites.apply(lifetime=300.0)
+    job = cluster.submit(run=700, time=800, preempt="checkpoint")
+
+    sites.run_for(15 * MINUTE)
+
+    assert (job.state, len(sites.all)) == ("succeeded", 3)
+
+
+@pytest.mark.parametrize(
+    ("grant", "terms"),
+    [({"memory": GB}, {"memory": 2 * GB}), ({"lifetime": 600}, {"time": 900})],
+)
+def test_a_site_that_grants_less_than_a_task_needs_is_not_asked_again(cluster, sites, grant, terms):
+    sites.grant = grant
+    sites.apply()
+    job = cluster.submit(**terms)
+
+    sites.run_for(10 * MINUTE)
+
+    assert len(sites.all) == 1
+    assert "No pilot is asked for at campus" in job.why().reason
+
+
+def test_a_folder_that_one_pilot_lacks_brings_no_more(cluster, sites):
+    sites.apply()
+    job = cluster.submit(folders=(FOLDER,))
+    sites.run_for(10)
+
+    sites.workers[1].shares(FOLDER, False)
+    sites.run_for(5 * MINUTE)
+
+    assert states(sites.all) == ["ended"]
+    assert "its pilots do not share /home/u" in job.why().reason
+
+
+def test_the_first_node_of_a_task_waits_for_the_second(cluster, sites):
+    sites.apply()
+    job = cluster.submit(nodes=2, run=10)
+    sites.queued[2] = 5 * MINUTE
+
+    sites.run_for(6 * MINUTE)
+
+    assert (job.state, len(sites.all)) == ("succeeded", 2)
+
+
+def test_a_deadline_rests_only_on_workers_and_at_risk_gets_pilots_first(cluster, sites):
+    sites.apply(max_pilots=0)
+    with pytest.raises(RefusedError):
+        cluster.submit(time=60, deadline=3000)
+    worker = cluster.join("own")
+    urgent = cluster.submit(time=600, run=500, deadline=1000, user="late")
+    cluster.submit(tasks=50, time=10, priority=9)
+    worker.kill()
+    sites.run_for(10)
+    assert urgent.promise == "at_risk"
+
+    sites.apply(max_pilots=1, credentials="ab", credential_policy="per-user")
+    sites.run_for(10 * MINUTE)
+
+    assert sites.all[0].story[0][1] == "Job 1 waits, and its deadline is at risk."
+    assert urgent.promise == "met"
+
+
+def test_a_pilot_that_is_forgotten_frees_its_place_and_its_task_spends_no_retry(cluster, sites):
+    sites.apply(max_pilots=1)
+    job = cluster.submit(run=100)
+    sites.run_for(2)
+    sites.lose(sites.live[0])
+    sites.run_for(80)
+    sites.lose(sites.live[0])
+
+    sites.run_for(3 * MINUTE)
+
+    assert (job.state, states(sites.all)) == ("succeeded", ["failed", "ended", "ended"])
+
+
+def test_a_worker_that_lives_keeps_its_pilot_whatever_the_site_says(cluster, sites):
+    sites.apply()
+    cluster.submit()
+    sites.run_for(10)
+
+    sites.tell(sites.live[0], Phase.GONE)
+    sites.run_for(10)
+
+    assert states(sites.all) == ["running"]
+
+
+def test_a_pilot_that_runs_and_never_joins_is_removed(cluster, sites):
+    sites.apply()
+    cluster.submit()
+    cluster.run_for(1)
+    sites.tell(sites.live[0], Phase.RUNNING)
+
+    cluster.run_for(11 * MINUTE)
+
+    assert (sites.all[0].fate, sites.all[0].state) == ("failed", "leaving")
+
+
+def test_failures_back_off_and_then_suspend_until_a_pilot_joins(cluster, sites):
+    sites.refusal = lambda _: Phase.GONE
+    sites.apply()
+    job = cluster.submit(tasks=9)
+    sites.run_for(10)
+    assert sites.state() == "backing_off"
+
+    sites.run_for(10 * MINUTE)
+    cluster.restart_server()
+    assert [pilot.asked for pilot in sites.all] == [1, 1, 4, 10, 22, 46]
+    assert "campus is suspended. sbatch failed: no." in job.why().reason
+
+    sites.refusal = lambda _: None
+    cluster.ask(events.CheckSite("campus"))
+    sites.run_for(30)
+    assert (sites.state(), job.counts["running"]) == ("ready", 4)
+    assert "campus-7" not in {attempt.worker for attempt in job.attempts}
+
+
+def test_an_outage_suspends_nothing(cluster, sites):
+    sites.refusal = lambda _: Phase.UNREACHABLE
+    sites.apply()
+    job = cluster.submit(run=1)
+    sites.run_for(20 * MINUTE)
+    assert (sites.state(), len(sites.all)) == ("unreachable", 10)
+
+    sites.refusal = lambda _: None
+    sites.run_for(6 * MINUTE)
+
+    assert (job.state, sites.state()) == ("succeeded", "ready")
+
+
+def test_one_bad_host_or_credential_keeps_no_other_from_use(cluster, sites):
+    sites.refusal = lambda x: (
+        Phase.GONE if x.gateway == "down" or x.credential.name == "a" else None
+    )
+    terms = {"credentials": "ab", "credential_policy": "all", "cpus": None, "lifetime": None}
+    sites.apply(kind="ssh", hosts=("down", "x", "y"), max_pilots=3, **terms)
+    job = cluster.submit(tasks=99)
+
+    sites.run_for(3 * MINUTE)
+
+    assert sorted((x.gateway, x.credential.name) for x in sites.live) == [("x", "b"), ("y", "b")]
+    assert (sites.state(), job.counts["running"]) == ("ready", 16)
+
+
+def test_a_slow_queue_lets_the_next_site_be_asked_and_what_is_not_needed_is_withdrawn(
+    cluster, sites
+):
+    sites.apply("slow"), sites.apply("quick")
+    job = cluster.submit(run=10)
+    sites.queued[1] = 1e9
+
+    sites.run_for(4 * MINUTE)
+    assert "slow has 1 pilot queued. Slurm says PENDING (Priority)." in job.why().reason
+    sites.run_for(4 * MINUTE)
+
+    assert [(x.site.name, x.state) for x in sites.all] == [
+        ("slow", "cancelled"),
+        ("quick", "ended"),
+    ]
+
+
+def test_under_all_pilots_are_spread_evenly(cluster, sites):
+    sites.apply(credentials="abc", credential_policy="all", max_pilots=6)
+    cluster.submit(tasks=99)
+
+    sites.run_for(30)
+
+    assert Counter(pilot.credential.name for pilot in sites.live) == dict.fromkeys("abc", 2)
+
+
+def test_a_credential_that_would_expire_is_skipped_with_a_warning(cluster, sites):
+    sites.queue_seconds = 500
+    (warning,) = sites.apply(credentials="abc", expires={"a": 1000, "b": 2000}).warnings
+    job = cluster.submit()
+
+    sites.run_for(300)
+    assert "a is skipped: it expires at 1970-01-01T00:16:40Z, before a pilot would end" in warning
+    assert [(x.credential.name, x.state) for x in sites.all] == [
+        ("b", "cancelled"),
+        ("c", "queued"),
+    ]
+
+    cluster.post([events.Vetted("campus", dict.fromkeys("abc", Validity(problem="it is gone")))])
+    cluster.run_for(0)
+    assert "campus has no valid credential. The credential a is skipped" in job.why().reason
+
+
+def test_a_user_beyond_the_pool_is_told_and_gets_the_first_credential_that_is_free(cluster, sites):
+    sites.apply(credentials="ab", credential_policy="per-user", idle_timeout=900.0, cpus=4)
+    jobs = {x: cluster.submit(user=x, run=run) for x, run in (("ann", 60), ("bob", 999), ("cy", 9))}
+    sites.run_for(30)
+    assert (
+        "cy waits for a free credential at campus: they are in use by ann, bob"
+        in jobs["cy"].why().reason
+    )
+    with pytest.raises(RefusedError):
+        cluster.book(user="cy", start=100, end=200)
+
+    cluster.restart_server()
+    sites.run_for(MINUTE)
+
+    assert [(x.user, x.credential.name) for x in sites.all] == [
+        ("ann", "a"),
+        ("bob", "b"),
+        ("cy", "a"),
+    ]
+    assert [job.attempts[0].worker for job in jobs.values()] == ["campus-1", "campus-2", "campus-3"]
+
+
+def test_under_per_user_a_flood_gives_up_a_pilot_to_a_user_who_has_none(cluster, sites):
+    sites.apply(credentials="ab", credential_policy="per-user", max_pilots=2, lifetime=1e6)
+    flood = cluster.submit(user="ann", tasks=999, run=40)
+    sites.run_for(20)
+    single = cluster.submit(user="bob", run=1)
+
+    sites.run_for(MINUTE)
+
+    assert single.state == "succeeded"
+    assert max(flood.runs.values()) == 1
+
+
+def test_a_policy_of_ones_own_that_fails_suspends_its_site_and_nothing_else(cluster, sites):
+    cluster.use(credentials={"own": lambda now: Choice({"z": None}, {})} | CREDENTIAL_POLICIES)
+    sites.apply("bad", credentials="a", credential_policy="own"), sites.apply("good")
+    job = cluster.submit()
+    sites.run_for(2)
+
+    assert "Its policy own fails (ValueError: 'z' is not a valid credential)" in job.why().reason
+    assert [pilot.site.name for pilot in sites.live] == ["good"]
+
+
+def test_new_terms_replace_queued_pilots_and_spare_running_tasks(cluster, sites):
+    sites.apply(max_pilots=2)
+    job = cluster.submit(tasks=3, run=100)
+    sites.queued[2] = 1e9
+    sites.run_for(10)
+    sites.apply(max_pilots=2, credentials="")
+    assert states(sites.all) == ["running", "queued"]
+
+    sites.apply(max_pilots=2, cpus=2)
+    sites.run_for(110)
+
+    assert states(sites.all) == ["ended", "cancelled", "running"]
+    assert (job.state, max(job.runs.values())) == ("succeeded", 1)
+
+
+@pytest.mark.parametrize("order", [events.RemoveSite("campus"), events.Shutdown(force=True)])
+def test_none_is_left_behind(cluster, sites, order):
+    sites.apply()
+    job = cluster.submit(tasks=2)
+    sites.queued[2] = 1e9
+    sites.run_for(10)
+
+    cluster.ask(order)
+    sites.run_for(10)
+
+    assert (states(sites.all), job.state) == (["cancelled"] * 2, "waiting")
+
+
+def test_a_worker_whose_pilot_was_given_up_is_turned_away(cluster):
+    worker = cluster.join("campus-9", pilot=9)
+
+    assert worker.machine.dismissal.reason == "Pilot 9 is no longer wanted."
+    assert not cluster.scheduler.world.roster.workers
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_all_work_is_done_and_every_pilot_leaves_whatever_happens(cluster, sites, seed):
+    chance, jobs = random.Random(seed), []
+    policy = [*CREDENTIAL_POLICIES][seed % 5]
+
+    def apply():
+        names = "".join(chance.sample("abcd", chance.randint(1, 3)))
+        terms = {
+            "max_pilots": chance.randint(1, 4),
+            "cpus": chance.randint(1, 2),
+            "lifetime": 200.0,
+        }
+        sites.apply(credentials=names, credential_policy=policy, idle_timeout=20.0, **terms)
+
+    def submit():
+        terms = {"time": chance.choice([None, 50]), "run": chance.choice([0.1, 5, 30])}
+        jobs.append(cluster.submit(user=chance.choice("uvw"), tasks=chance.randint(1, 5), **terms))
+
+    def lose():
+        for pilot in chance.sample(sites.live, min(len(sites.live), 1)):
+            sites.lose(pilot)
+
+    def step_clock():
+        cluster.step_clock(chance.choice([-500, 500]))
+
+    apply()
+    for _ in range(25):
+        chance.choice([submit] * 4 + [apply, lose, cluster.restart_server, step_clock])()
+        sites.run_for(chance.randint(1, 15))
+    while sites.live or any(job.ended is None for job in jobs):
+        assert cluster.now < 5000
+        sites.run_for(20)
+
+    owners = {pilot.name: pilot.user for pilot in sites.all}
+    assert {job.state for job in jobs} == {"succeeded"}
+    for job in jobs:
+        wanted = cluster.specs[job.id].user if policy == "per-user" else None
+        assert {owners[attempt.worker] for attempt in job.attempts} == {wanted}

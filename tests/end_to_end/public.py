@@ -1,0 +1,30 @@
+"""An installation that other accounts can run, which the tests' own may not be."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+PROJECT = Path(__file__).parents[2]
+SYSTEM_PYTHON = "/usr/bin/python3"
+_ONLY_FOR_TESTS = ("mypy*", "pip", "hypothesis", "playwright", "snakemake", "*headway*.pth")
+
+
+def install(venv):
+    """From the system's Python. If that is of our version, copying is much quicker than pip."""
+    python = venv / "bin/python"
+    subprocess.run([SYSTEM_PYTHON, "-m", "venv", "--without-pip", venv], check=True, umask=0o22)
+    (packages,) = venv.glob("lib/*/site-packages")
+    ours = Path(sysconfig.get_path("purelib"))
+    if packages.parent.name == ours.parent.name:
+        skipped = shutil.ignore_patterns(*_ONLY_FOR_TESTS)
+        shutil.copytree(ours, packages, ignore=skipped, dirs_exist_ok=True)
+        shutil.copytree(PROJECT / "src/headway", packages / "headway", dirs_exist_ok=True)
+        command = venv / "bin/headway"
+        command.write_text(f"#!{python}3\nfrom headway.__main__ import main\nmain()\n")
+        command.chmod(0o755)
+        subprocess.run(["chmod", "-R", "a+rX", venv], check=True)
+    else:
+        pip = [sys.executable, "-m", "pip", "--quiet", "--python", f"{python}3", "install"]
+        subprocess.run([*pip, "-c", PROJECT / "constraints.txt", PROJECT], check=True, umask=0o22)
