@@ -4,7 +4,7 @@ import compileall
 import sys
 
 import headway
-from benchmarks import calendar, cluster, data, one_machine, traces, workflows
+from benchmarks import calendar, cluster, data, one_machine, pilots, traces, workflows
 
 BENCHMARKS = {
     "throughput": one_machine.throughput,
@@ -18,6 +18,7 @@ BENCHMARKS = {
     "transfers": data.transfers,
     "stealing": data.stealing,
     "workflows": workflows.placement,
+    "pilots": pilots.throughput,
     "planning": calendar.planning,
     "booking-ahead": calendar.throughput_with_a_booking,
     "slowdowns": traces.slowdowns,

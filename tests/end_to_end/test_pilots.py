@@ -97,7 +97,8 @@ def test_a_pilot_offers_its_grant_and_cancelling_it_loses_no_task(lab, kind):
     assert (worker["cpus"], worker["memory"], len(worker["gpus"])) == (2, 1 << 30, kind != "ssh")
     assert 500 < datetime.fromisoformat(worker["until"]).timestamp() - time.time() < 600
 
-    os.kill(tasks[0], signal.SIGTERM)  # Under cgroups, a task may get the signal first.
+    if kind == "ssh":  # Where cgroups end a job, one of its tasks may get the signal first.
+        os.kill(tasks[0], signal.SIGTERM)
     lab.site.cancel(pilot)
     lab.pids(4)
     lab.release()

@@ -27,7 +27,11 @@ def test_every_command_has_an_example_and_every_option_is_in_the_reference():
 
     for command in commands(root):
         assert "Example" in command.help, command.name
-        options = [option.opts[0] for option in command.params if isinstance(option, click.Option)]
+        options = [
+            option.opts[0]
+            for option in command.params
+            if isinstance(option, click.Option) and not option.hidden
+        ]
         assert [word for word in (command.name, *options) if word not in reference] == []
 
 
