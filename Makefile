@@ -27,7 +27,7 @@ format: .venv/.installed-dev  ## Format the code
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
 
-bench: .venv/.installed  ## Measure the figures in docs/performance.md
+bench: .venv/.installed-dev  ## Measure the figures in docs/performance.md
 	$(BIN)/python -m benchmarks $(ARGS)
 
 clean:  ## Remove all that the other targets made

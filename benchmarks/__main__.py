@@ -4,7 +4,7 @@ import compileall
 import sys
 
 import headway
-from benchmarks import calendar, cluster, data, one_machine, pilots, traces, workflows
+from benchmarks import calendar, cluster, data, one_machine, page, pilots, traces, workflows
 
 BENCHMARKS = {
     "throughput": one_machine.throughput,
@@ -19,6 +19,7 @@ BENCHMARKS = {
     "stealing": data.stealing,
     "workflows": workflows.placement,
     "pilots": pilots.throughput,
+    "page": page.speed,
     "planning": calendar.planning,
     "booking-ahead": calendar.throughput_with_a_booking,
     "slowdowns": traces.slowdowns,

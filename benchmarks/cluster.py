@@ -15,13 +15,13 @@ from benchmarks.one_machine import TASKS, sweep_against_xargs
 CROWD = 200
 
 # Each is a whole worker. Forking them from one process spares 200 imports of Dask.
-_FORK_WORKERS = """
+FORK_WORKERS = """
 import gc, os, sys
 from headway.engines.dask import hooks, worker
 gc.freeze()
 for number in range(int(sys.argv[2])):
     if not os.fork():
-        os._exit(worker.main(sys.argv[1], '{"name": "w%d", "cpus": 1}' % number))
+        os._exit(worker.main(sys.argv[1], sys.argv[3] % number))
 for _ in range(int(sys.argv[2])):
     os.wait()
 """
@@ -88,7 +88,9 @@ def throughput() -> Iterator[Figure]:
 
 def crowd() -> Iterator[Figure]:
     with cluster(0) as (headway, start), api.Client(headway.home) as client:
-        start(sys.executable, "-c", _FORK_WORKERS, "ticket", str(CROWD))
+        start(
+            sys.executable, "-c", FORK_WORKERS, "ticket", str(CROWD), '{"name": "w%d", "cpus": 1}'
+        )
         yield Figure(
             f"{CROWD} workers join in", seconds(lambda: client.workers.wait(CROWD, 300)), "s"
         )

@@ -49,6 +49,7 @@ def test_the_story_records_each_move(cluster):
 
     assert {(x.worker, x.placed) for x in stolen(job)} == {("b", "b stole it from the queue on a.")}
     assert any(line.startswith("b stole ") for line in job.story)
+    assert cluster.scheduler.world.tally["steal"] == len(stolen(job))
     assert set(job.runs.values()) == {1}
 
 

@@ -32,6 +32,7 @@ ROUTES = {
     "GET /workers": (OPEN, None),
     "GET /users": (OPEN, None),
     "GET /usage": (OPEN, None),
+    "GET /metrics": (OPEN, None),
     "GET /sites": (OPEN, None),
     "GET /pilots": (OPEN, None),
     "GET /pilots/{pilot}": (OPEN, None),
@@ -58,6 +59,7 @@ ROUTES = {
     "POST /cluster/start": (ADMIN, {"host": "127.0.0.1"}),
     "POST /cluster/ticket": (ADMIN, None),
     "POST /cluster/stop": (ADMIN, {}),
+    "POST /server/page": (ADMIN, {}),
     "POST /server/stop": (ADMIN, {}),
 }
 

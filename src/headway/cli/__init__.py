@@ -20,6 +20,7 @@ from headway.cli import (
     simulate,
     sites,
     submitting,
+    ui,
     users,
     workers,
 )
@@ -36,6 +37,7 @@ from headway.model.errors import BadInputError, HeadwayError, HeadwayWarning, Re
         *changes.COMMANDS,
         *calendar.COMMANDS,
         shell.shell,
+        ui.ui,
         *users.COMMANDS,
         simulate.simulate,
         server.server,

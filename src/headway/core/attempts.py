@@ -144,6 +144,7 @@ def _preempted(world: World, job: Job, lease: Lease, outcome: Outcome) -> Outcom
     lifetimes = (world.roster.workers[place.worker].traits.until for place in lease.places)
     if min(lifetimes) <= course.end and not checkpoints:
         job.progress.outlasted = max(job.progress.outlasted, outcome.ended - outcome.started)
+    world.tally["checkpoint" if checkpoints else "restart"] += 1
     whom = for_whom(world, lease, course.end)
     world.note(job, f"{'Checkpointed' if checkpoints else 'Restarted'}{whom}")
     return replace(outcome, message=f"It was preempted{whom}.")

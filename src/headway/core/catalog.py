@@ -60,6 +60,7 @@ class Catalog:
         self.holders: dict[Name, dict[str, int]] = {}
         """Each with the size that it saw."""
         self.turns = 0
+        self.bytes_moved = 0
         self._assumed = bandwidth
         self._samples: dict[Route, tuple[float, float]] = {}
         self._run_times: dict[tuple[str, str], float] = {}
@@ -87,6 +88,7 @@ class Catalog:
             store.busy_until = -inf
         for transfer in news.transfers:
             store.bytes_fetched += transfer.size
+            self.bytes_moved += transfer.size
             self._learn_bandwidth(transfer)
 
     def size_of(self, name: Name, declared: int) -> int:

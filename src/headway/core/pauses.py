@@ -19,6 +19,7 @@ def hear(world: World, lease: Lease, worker: str, report: Paused) -> None:
         return
     job = world.jobs[lease.job]
     if not lease.suspended:
+        world.tally["pause"] += len(lease.tasks)
         world.note(job, f"Paused{for_whom(world, lease, lease.course.first_stop)}")
     # The worker's clock and the plan differ by the time that messages take, and the plan stands.
     planned, ran = lease.course.first_stop - lease.origin, on_grid(report.ran) + lease.staging

@@ -1,5 +1,6 @@
 """All that the scheduler knows, and the small steps that keep its parts in agreement."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from math import inf
 from typing import NamedTuple
@@ -59,6 +60,8 @@ class World:
         """The jobs that would rather wait than move inputs: until when, and in what words."""
         self.thefts: dict[int, Theft] = {}
         self.last_theft = 0
+        self.tally: Counter[str] = Counter()
+        """How many tasks were stolen, or preempted in each way. No decision rests on it."""
         self.alarms = Alarms()
         self.usage: dict[str, Use] = {}
         self.shares: dict[int, tuple[str, float]] = {}

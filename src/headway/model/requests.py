@@ -174,6 +174,12 @@ class ClusterRequest(_Body, frozen=True):
     api_port: Port | None = None
 
 
+class PageRequest(_Body, frozen=True):
+    """A port of 0 is any free one. Without one it is the usual one, if that is free."""
+
+    port: Port | None = None
+
+
 class Disbanding(Stopping, frozen=True):
     """The answer comes when the cluster has stopped, or when the timeout has passed."""
 

@@ -361,6 +361,15 @@ class Invitation(Struct, frozen=True):
         return f"Invitation(name={self.name!r})"
 
 
+class PageAddress(Struct, frozen=True):
+    """It holds a token."""
+
+    url: str
+
+    def __repr__(self) -> str:
+        return "PageAddress()"
+
+
 class UserUsage(Struct, frozen=True):
     """What a user's tasks held, and what their bookings did. A task in a booking is in both."""
 

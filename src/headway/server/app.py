@@ -17,6 +17,7 @@ from headway.model.units import format_size
 from headway.model.users import Caller
 from headway.model.views import Problem
 from headway.server.machine_routes import MACHINE_ROUTES
+from headway.server.page_routes import PAGE_ROUTES
 from headway.server.routes import ROUTES
 from headway.server.service import Service
 from headway.server.site_routes import SITE_ROUTES
@@ -43,13 +44,14 @@ def build_app(service: Service) -> Litestar:
             for status, text in _ERRORS.items()
         }
     return Litestar(
-        [Router(API, route_handlers=routes)],
+        [Router(API, route_handlers=routes), *PAGE_ROUTES],
         dependencies={
             "service": Provide(lambda: service, sync_to_thread=False),
             "caller": Provide(_caller, sync_to_thread=False),
         },
         exception_handlers={Exception: _answer_error},
         request_max_body_size=MAX_REQUEST_BYTES,
+        response_headers={"X-Content-Type-Options": "nosniff"},
         logging_config=None,
         openapi_config=OpenAPIConfig(
             title="Headway",

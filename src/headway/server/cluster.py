@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import socket
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from itertools import count
@@ -160,10 +159,14 @@ class Cluster:
         ip, old = await asyncio.to_thread(addresses.resolve, request.host), self._options
         keys = self._keys()
         async with AsyncExitStack() as parts:
-            with _listen(ip, request.port, old.port if old else DEFAULT_PORT) as reserved:
+            with addresses.listen_at_either(
+                ip, request.port, old.port if old else DEFAULT_PORT
+            ) as reserved:
                 port = reserved.getsockname()[1]
                 usual = old.api_port if old and old.port == port else port + 1
-                api_socket = parts.enter_context(_listen(ip, request.api_port, usual))
+                api_socket = parts.enter_context(
+                    addresses.listen_at_either(ip, request.api_port, usual)
+                )
             engine = DaskEngine(self._home, keys, addresses.for_dask(ip, port))
             await engine.start(self._driver)
             parts.push_async_callback(engine.stop)
@@ -220,10 +223,3 @@ class Cluster:
             except OSError as error:
                 raise self._home.unusable(error) from None
         self._options = options
-
-
-def _listen(ip: str, stated: int | None, usual: int) -> socket.socket:
-    if stated is None:
-        with suppress(BadInputError, OverflowError):
-            return addresses.listen(ip, usual)
-    return addresses.listen(ip, stated or 0)

@@ -1,39 +1,78 @@
-"""What stands before the API: it finds out who calls, and a stranger learns nothing."""
+"""What stands before the API: it finds out who calls, and a stranger learns nothing.
 
-from collections.abc import Callable
+No cookie is set or read, so another site's page can borrow no rights from a browser.
+"""
+
+from collections.abc import Callable, Container
 from typing import Any
+from urllib.parse import parse_qsl
 
 import msgspec
+from litestar import MediaType
 from litestar.connection import ASGIConnection
 from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from headway.model.errors import ForbiddenError, HeadwayError
+from headway.model.errors import ForbiddenError, HeadwayError, UnauthorizedError
 from headway.model.users import Caller
 from headway.model.views import Problem
 
+_REFUSAL_HEADERS = {"WWW-Authenticate": "Bearer", "Connection": "close"}
 
-def gated(app: ASGIApp, identify: Callable[[bytes], Caller], anonymous: Caller | None) -> ASGIApp:
-    """A request with no token at all is taken to be from `anonymous`, if there is one."""
+
+def gated(
+    app: ASGIApp,
+    identify: Callable[[bytes], Caller],
+    anonymous: Caller | None,
+    hosts: Container[bytes] | None = None,
+) -> ASGIApp:
+    """A request with no token at all is taken to be from `anonymous`, if there is one.
+
+    `hosts` are the only names by which it may be called, if there is such a limit.
+    """
 
     async def gate(scope: Scope, receive: Receive, send: Send) -> None:
-        header = dict(scope["headers"]).get(b"authorization")
+        headers, is_page = dict(scope["headers"]), scope["path"] == "/"
+        token = headers.get(b"authorization")
+        if token is None and is_page:  # A browser that is sent here can give no header.
+            query = dict(parse_qsl(scope["query_string"].decode("latin-1")))
+            token = query["token"].encode() if "token" in query else None
         try:
-            if header is None and anonymous:
+            if token is None and anonymous:
                 scope["user"] = anonymous
             else:
-                scope["user"] = identify((header or b"").removeprefix(b"Bearer "))
+                scope["user"] = identify((token or b"").removeprefix(b"Bearer "))
+            _check_origin(headers, hosts)
         except HeadwayError as error:
-            refusal = ASGIResponse(
-                body=msgspec.json.encode(Problem(error.kind, str(error))),
-                status_code=error.status,
-                headers={"WWW-Authenticate": "Bearer", "Connection": "close"},
-            )
-            await refusal(scope, receive, send)
+            await _refusal(error, is_page)(scope, receive, send)
         else:
             await app(scope, receive, send)
 
     return gate
+
+
+def _check_origin(headers: dict[bytes, bytes], hosts: Container[bytes] | None) -> None:
+    host = headers.get(b"host", b"")
+    name = host if host.endswith(b"]") else host.rsplit(b":", 1)[0]
+    foreign = headers.get(b"origin", b"://" + host).partition(b"://")[2] != host
+    if foreign or (hosts is not None and name not in hosts):
+        raise ForbiddenError("This server takes no requests from the pages of other sites.")
+
+
+def _refusal(error: HeadwayError, is_page: bool) -> ASGIResponse:
+    if is_page and isinstance(error, UnauthorizedError):
+        from headway.web.page import door
+
+        body, headers, kind = door().html.encode(), door().headers, MediaType.HTML
+    else:
+        body, headers, kind = (
+            msgspec.json.encode(Problem(error.kind, str(error))),
+            {},
+            MediaType.JSON,
+        )
+    return ASGIResponse(
+        body=body, status_code=error.status, headers=headers | _REFUSAL_HEADERS, media_type=kind
+    )
 
 
 async def _admin_only(connection: ASGIConnection[Any, Caller, Any, Any], _: object) -> None:

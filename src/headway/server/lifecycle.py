@@ -26,6 +26,7 @@ from headway.server.driver import Driver
 from headway.server.keeper import Keeper
 from headway.server.log_sink import LogSink
 from headway.server.ownership import Ownership
+from headway.server.porch import HOSTS
 from headway.server.service import Service
 from headway.server.sites import SiteService
 from headway.store.database import open_database
@@ -90,6 +91,7 @@ async def serve(home: Home, given: ServerOptions | None, ready: Callable[[], Non
             finally:
                 driver.halt()
                 await engine.stop()
+                await service.porch.close()
                 await service.cluster.close()
     finally:
         ownership.release()
@@ -115,6 +117,9 @@ class _Server:
         app, identify = build_app(service), service.directory.identify
         http = HttpServer(gated(app, identify, service.directory.admin))
         service.cluster.make_api = lambda x: HttpServer(gated(app, identify, None), *x.api_files)
+        service.porch.make_http = lambda: HttpServer(
+            gated(app, service.porch.identify, None, HOSTS)
+        )
         if not options.no_worker:
             await _until(self._has_worker, WORKER_JOIN_SECONDS)
         async with asyncio.TaskGroup() as group:

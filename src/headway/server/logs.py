@@ -21,7 +21,7 @@ from headway.model.jobs import Attempt, Stream
 from headway.model.limits import MAX_NUMBER
 from headway.model.users import Account
 from headway.store.reader import Reader
-from headway.worker.errands import Read
+from headway.worker.errands import Measure, Read
 from headway.worker.files import Files
 
 PIECE_BYTES = 2 << 20
@@ -57,6 +57,7 @@ class Selection(Struct, frozen=True):
     every_attempt: bool = False
     follow: bool = False
     node: int | None = None
+    tail: int | None = None
 
 
 class Piece(NamedTuple):
@@ -106,6 +107,25 @@ class Log:
             return Piece(bytes(data), None)
         return Piece(bytes(data), cursor if cursor.task == pending else Cursor(pending))
 
+    def skip(self, job: Job, selection: Selection, cursor: Cursor) -> Cursor:
+        """Move a reader of one task to within `tail` bytes of the end of what it is reading."""
+        index, rank = selection.index, selection.node or cursor.rank
+        if selection.tail is None or index is None:
+            return cursor
+        attempts = _wanted(
+            [*self._reader.attempts(job.id, index, index)], selection, cursor.attempt
+        )
+        if not attempts:
+            return cursor
+        attempt, size = attempts[0], 0
+        if attempt.outcome:
+            size = len(getattr(attempt.outcome, self._stream))
+        if not size:
+            account, path = self._place(attempt, rank)
+            size = self._files.run(account, Measure(b"/", [path], False, 1)).sizes[0]
+        offset = cursor.offset * (cursor.attempt == attempt.number)
+        return Cursor(index, attempt.number, max(offset, size - selection.tail), rank)
+
     def check(self, job: Job, selection: Selection) -> None:
         if selection.node is not None and selection.node not in self._ranks:
             raise NotFoundError(
@@ -146,17 +166,19 @@ class Log:
 
     def _read(self, attempt: Attempt, rank: int, offset: int, size: int) -> bytes:
         """Read from an offset, which counts from the end if it is negative."""
-        stream, index = self._stream, attempt.index
-        if attempt.outcome and (inline := getattr(attempt.outcome, stream)):
+        if attempt.outcome and (inline := getattr(attempt.outcome, self._stream)):
             return bytes(inline[offset:][:size])
-        path = os.fsencode(self._home.log(attempt.job, index, attempt.number, stream, rank))
-        account = Account()
-        if self._redirected:
-            (row,) = self._reader.rows(attempt.job, self._command, [index]) or [[]]
-            path, account = self._expander.redirect(stream, index, row, rank) or b"", self._account
+        account, path = self._place(attempt, rank)
         with suppress(OSError):  # A task that has written nothing has no file.
             return self._files.run(account, Read(path, offset, size)).data[:size]
         return b""
+
+    def _place(self, attempt: Attempt, rank: int) -> tuple[Account, bytes]:
+        job, stream, index = attempt.job, self._stream, attempt.index
+        if not self._redirected:
+            return Account(), os.fsencode(self._home.log(job, index, attempt.number, stream, rank))
+        (row,) = self._reader.rows(job, self._command, [index]) or [[]]
+        return self._account, self._expander.redirect(stream, index, row, rank) or b""
 
 
 def _wanted(attempts: list[Attempt], selection: Selection, begun: int) -> list[Attempt]:

@@ -12,6 +12,7 @@ from headway.model.requests import (
     BookingRequest,
     Extension,
     NewTerms,
+    PageRequest,
     Pruning,
     RetryTerms,
     Stopping,
@@ -24,6 +25,7 @@ from headway.model.views import (
     DryRun,
     JobDetails,
     JobInfo,
+    PageAddress,
     Plan,
     Pruned,
     Reason,
@@ -57,6 +59,18 @@ async def get_server(service: Service, caller: Caller) -> ServerInfo:
 async def stop_server(service: Service, caller: Caller, data: Stopping) -> ServerInfo:
     """Begin to stop the server and its own worker. Refused while tasks run, unless forced."""
     return await service.stop(caller, data.force)
+
+
+@post("/server/page", status_code=200, guards=ADMIN_ONLY)
+async def open_page(service: Service, data: PageRequest) -> PageAddress:
+    """Serve the web page on the server's loopback, with a token that lasts until it stops."""
+    return PageAddress(service.porch.open(data.port))
+
+
+@get("/metrics", media_type="text/plain; version=0.0.4")
+async def get_metrics(service: Service) -> Response[bytes]:
+    """Metrics, in the text format of Prometheus."""
+    return Response(service.metrics.render())
 
 
 @post("/jobs")
@@ -136,6 +150,10 @@ async def read_logs(
     node: Annotated[
         int | None, Parameter(ge=0, le=MAX_NUMBER, description="Just this rank.")
     ] = None,
+    tail: Annotated[
+        int | None,
+        Parameter(ge=1, le=MAX_NUMBER, description="With `index`: skip all but so many bytes."),
+    ] = None,
     cursor: str = "0.0.0",
 ) -> Response[bytes]:
     """A piece of a job's output, in index order.
@@ -143,7 +161,7 @@ async def read_logs(
     While the answer has a `Headway-Cursor` header, ask again with that `cursor` for the next piece.
     With `follow`, the pieces go on until the tasks have ended, and some may be empty.
     """
-    selection = Selection(index, attempt, every_attempt, follow, node)
+    selection = Selection(index, attempt, every_attempt, follow, node, tail)
     found = service.job(caller, parse_job(job), index)
     piece = await service.log(caller, found, stream, selection, Cursor.parse(cursor))
     return Response(piece.data, headers={"Headway-Cursor": str(piece.next)} if piece.next else {})
@@ -236,6 +254,8 @@ async def prune(service: Service, caller: Caller, data: Pruning) -> Pruned:
 ROUTES = [
     get_server,
     stop_server,
+    open_page,
+    get_metrics,
     submit,
     dry_run,
     list_jobs,

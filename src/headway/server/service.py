@@ -54,6 +54,8 @@ from headway.server.driver import Driver
 from headway.server.inputs import Inspector
 from headway.server.intake import readable, take_in, take_in_booking
 from headway.server.logs import Cursor, Log, Piece, Selection
+from headway.server.metrics import Metrics
+from headway.server.porch import Porch
 from headway.server.prover import Prover
 from headway.server.sites import SiteService
 from headway.store.users import Users
@@ -89,6 +91,8 @@ class Service:
         self.cluster = cluster
         self.files = files
         self.directory = Directory(home, users, driver, cluster)
+        self.porch = Porch(self.directory)
+        self.metrics = Metrics(driver)
         self.prover = Prover(driver, files)
         self._inspector = Inspector(driver, files)
         self.stop_asked = asyncio.Event()
@@ -220,6 +224,7 @@ class Service:
         _check_job_owner(caller, job.id, job.spec, "read its logs")
         log = Log(self.home, self.reader, self.files, job, stream)
         log.check(job, selection)
+        cursor = log.skip(job, selection, cursor)
         deadline = time.monotonic() + FOLLOW_SECONDS
         while True:
             piece = log.piece(job, selection, cursor)

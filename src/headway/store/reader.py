@@ -174,6 +174,17 @@ class Reader:
         )
         return [_job_info(row) for row in rows]
 
+    def foremost(self, state: State | None, user: str | None, most: int) -> list[JobInfo]:
+        """Jobs that have begun, then those that wait, then those that are over; latest first."""
+        found: list[JobInfo] = []
+        for which, order in (("", "state = 'waiting', id DESC"), ("NOT", "ended DESC")):
+            query = f"""
+                {_LISTING} WHERE ended IS {which} NULL AND state = coalesce(?, state)
+                AND user = coalesce(?, user) ORDER BY {order} LIMIT ?
+            """
+            found += map(_job_info, self._all(query, state, user, most - len(found)))
+        return found
+
     def story(self, id: int) -> list[StoryLine]:
         query = "SELECT at, text FROM notes WHERE job = ? ORDER BY rowid DESC LIMIT ?"
         lines = self._all(query, id, MAX_STORY_LINES)

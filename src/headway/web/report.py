@@ -1,14 +1,11 @@
 """The report of a simulation: one HTML file, with all that it needs inside."""
 
 from collections.abc import Sequence
-from importlib.resources import files
 from itertools import pairwise
 from typing import NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from headway.model.units import format_duration, format_size
-from headway.web import charts
+from headway.web import assets, charts
 
 UTILISATION_BINS = 240
 _WAIT_EDGES = (1, 60, 600, 3600, 6 * 3600, 86_400, 7 * 86_400)
@@ -31,13 +28,10 @@ def render(title: str, description: str, cpus: Sequence[int], schedules: Sequenc
     bars = [charts.lay_out(cpus, (job.stretches for job in x.jobs)) for x in schedules]
     start = min((bar[1] for theirs in bars for bar in theirs), default=0.0)
     end = max((bar[2] for theirs in bars for bar in theirs), default=1.0)
-    environment = Environment(
-        loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined
-    )
+    environment = assets.templates()
     environment.filters |= {"duration": format_duration, "size": format_size}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     edges = [format_duration(edge) for edge in _WAIT_EDGES]
-    static = files(__package__) / "static"
     return environment.get_template("report.html").render(
         title=title,
         description=description,
@@ -56,6 +50,6 @@ def render(title: str, description: str, cpus: Sequence[int], schedules: Sequenc
         ],
         wait_labels=["none", *(f"{a}\N{EN DASH}{b}" for a, b in pairwise(edges)), f"{edges[-1]}+"],
         wait_shares=[charts.shares(schedule.waits, _WAIT_EDGES) for schedule in schedules],
-        script=(static / "timeline.js").read_text(encoding="utf-8"),
-        style=(static / "style.css").read_text(encoding="utf-8"),
+        script=assets.joined("timeline.js"),
+        style=assets.joined("style.css", "report.css"),
     )

@@ -61,6 +61,7 @@ def hear(world: World, lane: Lease, answer: Returned) -> None:
         story = f"{lane.moves.get(index, '')} {thief} stole it from the queue on {victim}."
         job.stolen[index] = Move(theft.thief, story.strip())
     if given_up:
+        world.tally["steal"] += len(given_up)
         world.note(job, f"{thief} stole {plural(len(given_up), 'queued task')} from {victim}")
 
 

@@ -4,6 +4,7 @@ import errno
 import ipaddress
 import os
 import socket
+from contextlib import suppress
 
 from headway.model.errors import BadInputError
 
@@ -38,6 +39,14 @@ def listen(ip: str, port: int) -> socket.socket:
     except OSError as error:
         cause = "it is in use" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0)
         raise BadInputError(f"Cannot listen on port {port} of {ip}: {cause}.") from None
+
+
+def listen_at_either(ip: str, stated: int | None, usual: int) -> socket.socket:
+    """With no port stated: at the usual one, or else at any."""
+    if stated is None:
+        with suppress(BadInputError, OverflowError):
+            return listen(ip, usual)
+    return listen(ip, stated or 0)
 
 
 def facing(host: str, port: int) -> str:

@@ -1,0 +1,74 @@
+"""The web page, and the routes that only it uses. They are no part of the public API."""
+
+import os
+import time
+
+from litestar import MediaType, Response, get
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from headway.model.jobs import State
+from headway.model.users import Caller
+from headway.model.views import JobInfo
+from headway.server.board import Board, board
+from headway.server.routes import StateQuery
+from headway.server.service import Service
+
+JOBS_SHOWN = 100
+EXPLAINING_SECONDS = 0.05
+"""Each reason reads the queue, so behind a very long one the later jobs go without."""
+
+
+class Surroundings(Struct, frozen=True):
+    user: str
+    admin: bool
+    host: str
+    users: list[str]
+    problem: str | None
+
+
+class JobRow(JobInfo, frozen=True):
+    reason: str | None
+
+
+class JobRows(Struct, frozen=True):
+    jobs: list[JobRow]
+    more: bool
+
+
+@get("/", include_in_schema=False)
+async def get_page() -> Response[str]:
+    from headway.web.page import page
+
+    return Response(page().html, headers=page().headers, media_type=MediaType.HTML)
+
+
+@get("/page/caller", include_in_schema=False)
+async def get_caller(service: Service, caller: Caller) -> Surroundings:
+    users = [user.name for user in service.directory.listing()]
+    problem = service.driver.problem or service.cluster.info().problem
+    return Surroundings(caller.name, caller.admin, os.uname().nodename, users, problem)
+
+
+@get("/page/calendar", include_in_schema=False)
+async def get_board(service: Service) -> Board:
+    drawn = board(service.driver.world)
+    drawn.now = time.time()
+    return drawn
+
+
+@get("/page/jobs", include_in_schema=False)
+async def get_job_rows(
+    service: Service, only: StateQuery = None, user: str | None = None
+) -> JobRows:
+    """Those that have begun, then those that wait, and then those that are over, latest first."""
+    jobs = service.reader.foremost(only, user, JOBS_SHOWN + 1)
+    rows, end = [], time.monotonic() + EXPLAINING_SECONDS
+    for info in jobs[:JOBS_SHOWN]:
+        waits = info.counts[State.WAITING] or info.counts[State.PAUSED]
+        job = service.driver.world.jobs.get(info.id) if waits and time.monotonic() < end else None
+        rows.append(JobRow(**asdict(info), reason=service.reason(job).reason if job else None))
+    return JobRows(rows, len(jobs) > JOBS_SHOWN)
+
+
+PAGE_ROUTES = [get_page, get_caller, get_board, get_job_rows]

@@ -1,0 +1,116 @@
+// The list of jobs, and one job with its tasks. Neither asks for more than it shows.
+
+const TASKS_SHOWN = 50;
+const FIRST_STATES = ["failed", "running", "paused"];
+
+function progress({ tasks, counts }) {
+  const over = counts.cancelled + counts.skipped;
+  const done = `${counts.succeeded.toLocaleString()}/${tasks.toLocaleString()}`;
+  return [
+    meter(tasks, ["good", counts.succeeded], ["bad", counts.failed], ["quiet", over], ["under-way", counts.running], ["wary", counts.paused]),
+    h("span", { class: "tight" }, done),
+    counts.failed > 0 && [" ", h("span", { class: "tight bad" }, `${counts.failed.toLocaleString()} failed`)],
+  ];
+}
+
+const standing = job => [badge(job.state), ["at_risk", "missed"].includes(job.promise) && [" ", badge(job.promise)]];
+const JOB_COLUMNS = [
+  ["Job", job => h("a", { href: `#/jobs/${job.id}` }, `${job.id} ${job.name}`)],
+  ["User", job => person(job.user), "wide"],
+  ["State", standing],
+  ["Progress", progress],
+  ["Submitted", job => when(job.submitted), "wide tight"],
+  ["Why it waits", job => localised(job.reason), "prose"],
+];
+
+async function loadJobs(signal) {
+  const user = byId("mine").checked ? me.user : null;
+  const { jobs, more } = await ask("/page/jobs", { state: byId("job-state").value, user, signal });
+  fill(byId("job-list"), table(JOB_COLUMNS, jobs, "There are no such jobs."),
+    more && h("p", { class: "quiet" }, "There are more than are shown. Narrow the list, or use `headway jobs`."));
+}
+byId("mine").onchange = byId("job-state").onchange = () => refresh();
+
+// The first index of each page up to the one that is shown.
+let taskPages = [0];
+
+function openJob() {
+  taskPages = [0];
+  byId("task-state").value = "";
+  byId("job-body").hidden = true;
+  log.close();
+}
+byId("task-state").onchange = () => {
+  taskPages = [0];
+  refresh();
+};
+
+// Without a choice of state, those that need attention go first, and there is one page.
+async function tasksOf(job, signal) {
+  const page = (state, first) => ask(`jobs/${job.id}/tasks`, { state, first, limit: TASKS_SHOWN + 1, signal });
+  const chosen = byId("task-state").value;
+  if (chosen) return page(chosen === "all" ? null : chosen, taskPages.at(-1));
+  const pages = await Promise.all([...FIRST_STATES.filter(state => job.counts[state]), null].map(state => page(state, 0)));
+  return [...new Map(pages.flat().map(task => [task.index, task])).values()];
+}
+
+function outcome(task) {
+  if (task.message) return localised(task.message);
+  return task.signal ? `Signal ${task.signal}` : task.exit_code ? `Exit code ${task.exit_code}` : "";
+}
+
+function taskColumns(job) {
+  const lasted = task => task.started && elapsed(Math.max((task.ended ? Date.parse(task.ended) : Date.now()) - Date.parse(task.started), 0) / 1000);
+  const show = task => button(`${job.id}.${task.index}`, () => log.open(job, task, true), { class: "plain", "aria-label": `Logs of task ${task.index}` });
+  return [
+    ["Task", task => (mayTouch(job.user) ? show(task) : `${job.id}.${task.index}`)],
+    ["State", task => badge(task.state)],
+    ["Result", outcome],
+    ["Worker", task => task.worker, "wide"],
+    ["Attempts", task => task.attempts, "wide"],
+    ["Ran for", lasted, "wide"],
+    ["Peak memory", task => task.peak_memory && size(task.peak_memory), "wide"],
+  ];
+}
+
+function jobActions(job) {
+  const act = (verb, done, body) => () => change(`jobs/${job.id}/${verb}`, `${done} job ${job.id}.`, { body });
+  const cancel = () => confirm(`Cancel job ${job.id}? Its running tasks are ended.`) && act("cancel", "Cancelled")();
+  return mayTouch(job.user) && [
+    job.counts.failed > 0 && button("Retry failed tasks", act("retry", "Retrying", {})),
+    job.counts.cancelled > 0 && button("Retry cancelled tasks", act("retry", "Retrying", { cancelled: true })),
+    !job.ended && button("Cancel", cancel),
+  ];
+}
+
+function terms(job) {
+  const needs = [plural(job.cpus, "CPU"), job.memory && size(job.memory), job.gpus && plural(job.gpus, "GPU"), job.time && elapsed(job.time)];
+  const pairs = {
+    User: person(job.user),
+    Command: h("code", {}, job.command),
+    Folder: h("code", {}, job.cwd),
+    Needs: needs.filter(Boolean).join(", ") + (job.nodes > 1 ? `, on each of ${job.nodes} workers` : ""),
+    Deadline: job.deadline && [when(job.deadline), " ", badge(job.promise)],
+    Booking: job.booking,
+    Submitted: when(job.submitted),
+    Ended: when(job.ended),
+  };
+  return Object.entries(pairs).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]);
+}
+
+async function loadJob(signal, id) {
+  const job = await ask(`jobs/${id}`, { signal });
+  const tasks = await tasksOf(job, signal);
+  const [shown, next] = [tasks.slice(0, TASKS_SHOWN), tasks[TASKS_SHOWN]];
+  fill(byId("job-head"), h("h1", {}, `Job ${job.id}: ${job.name}`), standing(job), h("span", {}, progress(job)), h("span", { class: "gap" }), jobActions(job));
+  fill(byId("job-reason"), !job.ended && localised(job.reason));
+  fill(byId("job-terms"), terms(job));
+  fill(byId("tasks"), table(taskColumns(job), shown, "There are no such tasks."));
+  const turn = pages => () => { taskPages = pages; refresh(); };
+  fill(byId("task-pages"), byId("task-state").value
+    ? [taskPages.length > 1 && button("Previous", turn(taskPages.slice(0, -1))), next && button("Next", turn([...taskPages, next.index]))]
+    : next && h("span", { class: "quiet" }, "Choose a state to page through the rest."));
+  fill(byId("story"), job.story.slice(-20).map(line => h("li", {}, h("span", { class: "quiet" }, when(line.at)), " ", localised(line.text))));
+  byId("job-body").hidden = false;
+  if (mayTouch(job.user) && shown.length) log.suggest(job, shown);
+}

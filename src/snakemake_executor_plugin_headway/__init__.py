@@ -1,0 +1,144 @@
+"""`snakemake --executor headway`. Snakemake finds this package by its name.
+
+Each of Snakemake's jobs becomes one of Headway's. It uses only what `import headway` gives.
+"""
+
+import os
+import warnings
+from collections.abc import AsyncIterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from snakemake_interface_common.exceptions import WorkflowError
+from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
+from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
+from snakemake_interface_executor_plugins.jobs import JobExecutorInterface
+from snakemake_interface_executor_plugins.settings import CommonSettings
+
+import headway
+
+STATUS_SECONDS = 0.5
+MAX_NAME_LENGTH = 200
+
+_TEXT_RESOURCES = {"headway_on": "on", "headway_booking": "in_", "headway_preempt": "preempt"}
+
+common_settings = CommonSettings(
+    non_local_exec=True,
+    implies_no_shared_fs=False,
+    job_deploy_sources=False,
+    # Everyone can see a command line, and a job gets its submitter's environment anyway.
+    pass_envvar_declarations_to_cmd=False,
+    auto_deploy_default_storage_provider=False,
+)
+
+
+class Executor(RemoteExecutor):  # type: ignore[misc]
+    def __post_init__(self) -> None:
+        self._client = headway.Client()
+        # In a thread, so that no Ctrl-C comes between storing a job and learning its number.
+        self._submitter = ThreadPoolExecutor(1)
+        self._unfinished: set[Future[headway.Job]] = set()
+        self.next_seconds_between_status_checks = STATUS_SECONDS
+        warnings.filterwarnings("once", category=headway.HeadwayWarning)
+
+    def run_job(self, job: JobExecutorInterface) -> None:
+        command, options = self.format_job_exec(job), _options(job) | {"env": self.envvars()}
+        submission = self._submitter.submit(self._client.submit, command, shell=True, **options)
+        self._unfinished.add(submission)
+        try:
+            id = submission.result().id
+        except (headway.RefusedError, headway.BadInputError) as error:
+            self._unfinished.discard(submission)
+            self.report_job_error(SubmittedJobInfo(job), f"Headway refused it: {error}\n")
+        except headway.HeadwayError as error:
+            raise WorkflowError(f"Headway: {error}") from None
+        else:
+            self.logger.info(f"Job {job.jobid} is Headway's job {id}.")
+            self.report_job_submission(SubmittedJobInfo(job, str(id), {"submission": submission}))
+
+    async def check_active_jobs(
+        self, active_jobs: list[SubmittedJobInfo]
+    ) -> AsyncIterator[SubmittedJobInfo]:
+        """One request serves them all. A server that is away has lost none of them."""
+        try:
+            unfinished = {job.id for job in self._client.jobs(finished=0)} if active_jobs else set()
+        except headway.UnavailableError as error:
+            self.logger.warning(f"Headway: {error}")
+            unfinished = {int(info.external_jobid) for info in active_jobs}
+        for info in active_jobs:
+            if int(info.external_jobid) in unfinished or not self._report(info):
+                yield info
+
+    def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
+        """Snakemake's own list is empty while a check is under way."""
+        jobs = [each.result() for each in [*self._unfinished] if not each.exception()]
+        with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(16) as pool:
+            # The latest go first, so that none starts in the room that an earlier one leaves.
+            cancels = {x: pool.submit(x.cancel) for x in sorted(jobs, key=lambda x: -x.id)}
+        for job, cancel in cancels.items():
+            if error := cancel.exception():
+                self.logger.error(f"Headway's job {job.id} could not be cancelled: {error}")
+
+    def _report(self, info: SubmittedJobInfo) -> bool:
+        """Says whether it has: the job may have been retried since, or the server gone."""
+        job: headway.Job = info.aux["submission"].result()
+        try:
+            if not (state := job.state).finished:
+                return False
+            failure = None if state == headway.State.SUCCEEDED else self._failure(job, info)
+        except headway.UnavailableError:
+            return False
+        except headway.NotFoundError:
+            failure = (f"Headway's job {job.id} was pruned before its result was seen.\n", [])
+        self._unfinished.discard(info.aux["submission"])
+        if failure:
+            self.report_job_error(info, failure[0], aux_logs=failure[1])
+        else:
+            self.report_job_success(info)
+        return True
+
+    def _failure(self, job: headway.Job, info: SubmittedJobInfo) -> tuple[str, list[str]]:
+        """What to say of it, and the copy of its log, which `--show-failed-logs` prints."""
+        task, logs = job.task(1), []
+        cause = task.message or f"Its exit code was {task.exit_code}."
+        text = f"Headway's job {job.id} {task.state} on {task.worker}. {cause}\n"
+        if task.state != headway.State.FAILED:
+            text = f"Headway's job {job.id} was {task.state}.\n"
+        if task.stderr_tail:
+            text += f"The end of `headway logs {job.id} --stderr`:\n{task.stderr_tail}\n"
+        path = os.path.join(".snakemake", "headway_logs", f"{job.id}.log")
+        with suppress(OSError):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(path, "wb") as file:
+                file.writelines(job.iter_logs())
+                file.writelines(job.iter_logs(stderr=True))
+            logs.append(path)
+        return text, logs
+
+
+def _options(job: JobExecutorInterface) -> dict[str, Any]:
+    resources = dict(job.resources.items())
+
+    def amount(*names: str) -> int | None:
+        for name in (name for name in names if resources.get(name)):
+            if not str(resources[name]).isdecimal():
+                raise WorkflowError(
+                    f"{job.name}: {name} must be a number, not {resources[name]!r}."
+                )
+            return int(resources[name])
+        return None
+
+    mebibytes, megabytes, minutes = amount("mem_mib"), amount("mem_mb"), amount("runtime")
+    wildcards = ", ".join(
+        f"{k}={v}" for k, v in (getattr(job, "wildcards_dict", None) or {}).items()
+    )
+    name = "".join(filter(str.isprintable, f"{job.name} {wildcards}"))
+    return {
+        "name": name.strip()[:MAX_NAME_LENGTH],
+        "cpus": max(job.threads, 1),
+        "memory": mebibytes << 20 if mebibytes else megabytes and megabytes * 10**6,
+        "gpus": amount("gpu", "gpus", "nvidia_gpu"),
+        "time": minutes and timedelta(minutes=minutes),
+    } | {key: str(resources[x]) for x, key in _TEXT_RESOURCES.items() if resources.get(x)}
