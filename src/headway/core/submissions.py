@@ -1,6 +1,7 @@
 """Accepting a job: as best effort, into a booking, to start now, or under a deadline."""
 
 from heapq import nsmallest
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -74,11 +75,14 @@ def submit(world: World, spec: JobSpec) -> Accepted:
 
 def _check_account(world: World, spec: JobSpec) -> None:
     """Refuse a job if each worker that might take it has said that it cannot use its account."""
-    workers = [
-        x for x in world.roster.matching(spec.on) if x.traits.takes_guests or not spec.account.guest
-    ]
-    if workers and all(spec.account in worker.traits.unusable for worker in workers):
-        name, problem = workers[0].profile.name, workers[0].traits.unusable[spec.account]
+    last = None
+    for worker in world.roster.matching(spec.on):
+        if worker.traits.takes_guests or not spec.account.guest:
+            if spec.account not in worker.traits.unusable:
+                return
+            last = worker
+    if last:
+        name, problem = last.profile.name, last.traits.unusable[spec.account]
         raise RefusedError(f"No worker can run commands for {spec.user}. On {name}, {problem}.")
 
 
@@ -122,7 +126,8 @@ def _nowhere(world: World, job: Job) -> list[str]:
         if (reason := hopeless(world, job)) and sum(1 for _ in able) < shape.fewest_workers:
             return [f"It waits. {reason}"]
         return []
-    fit = sum(not x.traits.bars(shape) for x in room.columns.values()) >= shape.fewest_workers
+    unbarred = (x for x in room.columns.values() if not x.traits.bars(shape))
+    fit = len([*islice(unbarred, shape.fewest_workers)]) == shape.fewest_workers
     if fit or not (columns and shape.is_command):
         return []
     return [f"It waits. {why_nowhere(world, shape, room)}"]
