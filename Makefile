@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help demo test faults lint format bench clean
+.PHONY: help demo test faults soak lint format bench clean
 
 help:  ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## /{printf "  make %-8s %s\n", $$1, $$2}' Makefile
@@ -17,6 +17,9 @@ test: .venv/.installed-dev  ## Run the tests
 faults: .venv/.installed-dev  ## Run many seeds of the fault simulation: SEEDS=FIRST-LAST
 	SEEDS=$(or $(SEEDS),1-5000) $(BIN)/pytest -n auto tests/core/test_random_events.py $(ARGS)
 
+soak: .venv/.installed-dev  ## Kill parts of a real cluster at random under mixed work: MINUTES=10 SEED=1
+	$(BIN)/python -m tests.soak $(or $(MINUTES),10) $(or $(SEED),1)
+
 lint: .venv/.installed-dev  ## Check style, types and the direction of imports
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -27,7 +30,7 @@ format: .venv/.installed-dev  ## Format the code
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
 
-bench: .venv/.installed-dev  ## Measure the figures in docs/performance.md
+bench: .venv/.installed-bench  ## Measure the figures in docs/performance.md
 	$(BIN)/python -m benchmarks $(ARGS)
 
 clean:  ## Remove all that the other targets made
@@ -44,3 +47,7 @@ $(BIN)/python:
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
 	@touch $@ .venv/.installed
+
+.venv/.installed-bench: .venv/.installed-dev
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[bench]'
+	@touch $@

@@ -4,10 +4,11 @@ import compileall
 import sys
 
 import headway
-from benchmarks import calendar, cluster, data, one_machine, page, pilots, traces, workflows
+from benchmarks import calendar, cluster, data, one_machine, page, pilots, rivals, traces, workflows
 
 BENCHMARKS = {
     "throughput": one_machine.throughput,
+    "rivals": rivals.compare,
     "large-jobs": one_machine.large_jobs,
     "history": one_machine.history,
     "command-line": one_machine.command_line,

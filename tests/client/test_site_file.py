@@ -27,6 +27,14 @@ def test_units_defaults_and_paths_are_worked_out(read, tmp_path):
     assert read(text.replace("\n", "\r\n"), "utf-16") == [campus, lab]
 
 
+def test_what_submit_args_may_ask_for_has_no_default(read):
+    forms = ("--partition=main", "--gres=gpu:a100:1", "-c4")
+
+    sites = [read(f'{SLURM}submit_args = ["{form}"]')[0] for form in forms]
+
+    assert [(site.cpus, site.gpus) for site in sites] == [(1, 0), (1, None), (None, 0)]
+
+
 def test_pilots_share_a_host_only_with_stated_parts_of_it(read):
     parts = 'cpus = 2\nmemory = "1G"\n'
     forms = ("", parts, f"{parts}gpus = 1")

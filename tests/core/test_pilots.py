@@ -305,6 +305,29 @@ def test_a_credential_that_would_expire_is_skipped_with_a_warning(cluster, sites
     assert "campus has no valid credential. The credential a is skipped" in job.why().reason
 
 
+def test_a_pilot_without_a_lifetime_takes_no_task_with_an_expired_credential(cluster, sites):
+    sites.apply(credentials="ab", expires={"a": 300}, lifetime=None, max_pilots=1)
+    job = cluster.submit(tasks=20, run=20)
+
+    sites.run_for(8 * MINUTE)
+
+    assert [pilot.credential.name for pilot in sites.all] == ["a", "b"]
+    assert max(x.started for x in job.attempts if x.worker == "campus-1") < 240
+    assert (job.state, len(job.attempts)) == ("succeeded", 20)
+
+
+def test_a_site_that_answers_again_is_ready(cluster, sites):
+    sites.refusal = lambda _: Phase.UNREACHABLE
+    sites.apply()
+    cluster.submit()
+    sites.run_for(30)
+
+    cluster.post([events.Surveyed("campus", "", None)])
+    cluster.run_for(0)
+
+    assert sites.state() == "ready"
+
+
 def test_a_user_beyond_the_pool_is_told_and_gets_the_first_credential_that_is_free(cluster, sites):
     sites.apply(credentials="ab", credential_policy="per-user", idle_timeout=900.0, cpus=4)
     jobs = {x: cluster.submit(user=x, run=run) for x, run in (("ann", 60), ("bob", 999), ("cy", 9))}

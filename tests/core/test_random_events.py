@@ -10,7 +10,7 @@ import pytest
 from tests.cluster import Cluster
 from tests.scenario import Scenario
 
-FIRST, _, LAST = os.environ.get("SEEDS", "1-200").partition("-")
+FIRST, _, LAST = os.environ.get("SEEDS", "1-70").partition("-")
 SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
 
 

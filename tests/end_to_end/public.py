@@ -8,7 +8,19 @@ from pathlib import Path
 
 PROJECT = Path(__file__).parents[2]
 SYSTEM_PYTHON = "/usr/bin/python3"
-_ONLY_FOR_TESTS = ("mypy*", "pip", "hypothesis", "playwright", "snakemake", "*headway*.pth")
+_ONLY_FOR_TESTS = (
+    "mypy*",
+    "pip",
+    "hypothesis",
+    "playwright",
+    "snakemake*",
+    "schemathesis",
+    "hyperqueue",
+    "pulp",
+    "sqlalchemy",
+    "faker",
+    "*headway*.pth",
+)
 
 
 def install(venv):

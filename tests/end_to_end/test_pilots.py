@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import time
@@ -133,24 +134,28 @@ def test_a_batch_systems_refusal_is_quoted_and_backed_off_from(lab):
     lab.apply(submit_args=["--partition=closed"])
     until(lambda: "queued. Slurm says PENDING (PartitionDown)" in lab.json("why", job)["reason"])
 
+    kill(lab.server_pid)
     lab("server", "stop")
     assert lab.site.queue() == []
 
 
 @pytest.mark.parametrize("kind", ["ssh"])
-def test_a_wrong_key_and_a_host_that_is_down_are_told_apart(lab):
+def test_a_wrong_key_a_host_that_is_down_and_a_key_that_is_lost(lab):
     lab.apply(*HERE, credentials=[{"name": "wrong", "ssh_key": lab.site.folder / "host_key"}])
     assert "Permission denied (publickey)" in lab("site", "check", "campus", code=1).stderr
 
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         down = f"ssh://127.0.0.1:{closed.getsockname()[1]}"
-        lab.apply(hosts=[down, "site"])
-        lab("run", "true")
+        key = shutil.copy(lab.site.folder / "key1", lab.folder)
+        keys = [{"name": "a", "ssh_key": key}, {"name": "b", **lab.site.credential(2, None)}]
+        lab.apply(hosts=[down, "site"], credentials=keys)
+        lab("run", "rm", key)
+        lab.until_all_have_left()
 
     first, *_ = lab.pilots("failed")[1:]
     assert "Connection refused" in first["reason"]
-    assert lab.json("site", "list")[0]["state"] == "ready"
+    assert not [*lab.site.folder.glob("home/.headway-pilots/*")]
 
 
 def test_slurm_through_a_login_node_with_odd_text_and_no_secret_in_sight(lab, ssh):

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import click
@@ -78,6 +79,10 @@ def test_an_install_outside_the_checkout_runs_a_job(fresh, tmp_path, source):
         pytest.skip("this is not a git checkout")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     install = ["install", "--no-compile", "-c", PROJECT / "constraints.txt", target]
+    if source == "git":  # The wheel shows that the dependencies are all declared.
+        install.append("--no-deps")
+        (packages,) = (tmp_path / "venv").glob("lib/*/site-packages")
+        (packages / "ours.pth").write_text(sysconfig.get_path("purelib"))
     subprocess.run([*pip, "--python", python, *install], check=True)
 
     command = [python.with_name("headway"), "run", "echo", "installed"]

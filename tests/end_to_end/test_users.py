@@ -108,7 +108,8 @@ def test_every_route_with_no_token_a_revoked_one_and_another_users(lab):
         assert [call(route, token)[0] for token in (None, gone.token)] == [401, 401], route
     for route, (who, body) in ROUTES.items():
         status, answer = call(route, bob.token, body)
-        assert status in ((200, 201) if who == OPEN else (403,)), (route, answer)
+        allowed = (404,) if route == "GET /pilots/{pilot}" else (200, 201)
+        assert status in (allowed if who == OPEN else (403,)), (route, answer)
         assert b"private" not in answer, route
         if who == ADMIN:
             assert call(route, alice.token, body)[0] == 403, route

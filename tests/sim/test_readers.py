@@ -1,4 +1,6 @@
+import csv
 import gzip
+import io
 
 import pytest
 
@@ -38,6 +40,20 @@ def read(tmp_path):
 def test_a_trace_reads_the_same_however_it_was_saved(read, text, save):
     assert read(text).records
     assert read(save(text)) == read(text)
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("trace", [SWF, SACCT.replace("a|b", "a,;b")], ids=["swf", "sacct"])
+def test_a_trace_reads_the_same_after_a_spreadsheet_has_saved_it(read, trace, separator):
+    rows = [
+        x.split("|") if "|" in x else [x] if ";" in x else x.split() for x in trace.splitlines()
+    ]
+    saved, width = io.StringIO(), len(rows[-1])
+    csv.writer(saved, delimiter=separator).writerows(
+        x + [""] * (width - len(x)) for x in [*rows, []]
+    )
+
+    assert read(saved.getvalue().encode("utf-8-sig")) == read(trace)
 
 
 def test_swf_cuts_runs_to_their_limit_and_counts_what_it_drops(read):

@@ -69,9 +69,12 @@ def list_sites(as_json: bool) -> None:
 @site.command()
 @click.argument("name")
 @click.option("--credential", help="The one to try.  [default: the first that is valid]")
+@click.option("--on", metavar="HOST", help="Which of an ssh site's hosts to try.")
 @click.option("--timeout", type=p.DURATION, help="Give up after this long, with exit code 124.")
 @p.json_option
-def check(name: str, credential: str | None, timeout: float | None, as_json: bool) -> int:
+def check(
+    name: str, credential: str | None, on: str | None, timeout: float | None, as_json: bool
+) -> int:
     """Submit one pilot, and report each step. It runs no task, and ends a suspension if it joins.
 
     \b
@@ -83,7 +86,7 @@ def check(name: str, credential: str | None, timeout: float | None, as_json: boo
         line = f"{local_time(step.at)}  {plain(localised(step.text))}"
         say(line) if as_json else print_lines([line])
 
-    pilot = Client().sites.check(name, credential=credential, timeout=timeout, on_step=tell)
+    pilot = Client().sites.check(name, credential=credential, on=on, timeout=timeout, on_step=tell)
     if as_json:
         print_json(pilot)
     if passed := pilot.state is PilotState.ENDED and pilot.worker:

@@ -46,10 +46,10 @@ def stop(home: Home, force: bool) -> ServerInfo | None:
         while transport.answers():
             time.sleep(_POLL_SECONDS * 10)
         return info
-    if not _anything_runs(home):
+    if not (_anything_runs(home) or os.path.exists(home.has_pilots)):
         home.check_not_served_elsewhere(locked=False)
         return None
-    # A worker that has outlived its server needs another, to take its results and retire it.
+    # A worker or a pilot that has outlived its server needs another, to see it off.
     info = transport.call("POST", "/server/stop", ServerInfo, Stopping(force))
     while _is_alive(info.pid):
         time.sleep(_POLL_SECONDS)

@@ -14,8 +14,6 @@ from headway.model.sites import Credential, Site, check_site
 from headway.model.text import read_text
 from headway.model.units import parse_duration, parse_size
 
-BATCH_DEFAULTS = {"cpus": 1, "gpus": 0, "lifetime": "1h"}
-
 _INHERITED = ("PATH", "SLURM_CONF", "SLURM_CLUSTERS", "CONDOR_CONFIG")
 _KEYS = [key for key in Site.__struct_fields__ if key not in ("name", "inherited")]
 _WITH_UNITS: dict[str, Callable[[str], float]] = {
@@ -24,6 +22,7 @@ _WITH_UNITS: dict[str, Callable[[str], float]] = {
     "lifetime": parse_duration,
     "idle_timeout": parse_duration,
 }
+_ASKED_BY = {"cpus": "cpu|exclusive|tasks|'-[cn]", "gpus": "gpu|gres|'-G", "memory": "mem"}
 _FILES = ("ssh_key", "x509_proxy", "token_file")
 _WORDS = {
     "`str`": "text",
@@ -62,7 +61,7 @@ def _site(name: str, table: object, folder: str) -> Site:
     if table.get("kind") not in ("slurm", "htcondor", "ssh"):
         raise BadInputError(f'{where}.kind: it must be "slurm", "htcondor" or "ssh".')
     terms: dict[str, Any] = (
-        _ssh_defaults(table) if table["kind"] == "ssh" else BATCH_DEFAULTS
+        _ssh_defaults(table) if table["kind"] == "ssh" else _batch_defaults(table)
     ) | table
     for key in _WITH_UNITS.keys() & terms.keys():
         try:
@@ -85,6 +84,17 @@ def _site(name: str, table: object, folder: str) -> Site:
         raise BadInputError(_explain(where, str(error))) from None
     check_site(site)
     return site
+
+
+def _batch_defaults(table: dict[str, Any]) -> dict[str, Any]:
+    """What `submit_args` may ask for is left open, for a pilot to show."""
+    defaults: dict[str, Any] = {"cpus": 1, "gpus": 0, "lifetime": "1h"}
+    if table["kind"] == "htcondor":  # Its own default is too little for a worker.
+        defaults["memory"] = "2G"
+    for key, signs in _ASKED_BY.items():
+        if re.search(signs, str(table.get("submit_args")), re.IGNORECASE):
+            defaults.pop(key, None)
+    return defaults
 
 
 def _ssh_defaults(table: dict[str, Any]) -> dict[str, Any]:

@@ -61,6 +61,7 @@ class Sites:
         name: str,
         *,
         credential: str | None = None,
+        on: str | None = None,
         timeout: Duration | None = None,
         on_step: Callable[[StoryLine], object] = lambda _: None,
     ) -> PilotInfo:
@@ -69,9 +70,9 @@ class Sites:
             self._transport.call,
             time.monotonic() + (inf if timeout is None else seconds(timeout)),
         )
-        request = SiteCheck(credential)
+        request = SiteCheck(credential, host=on)
         with suppress(OSError):
-            request = SiteCheck(credential, to_text(os.fsencode(working_folder())))
+            request = SiteCheck(credential, to_text(os.fsencode(working_folder())), on)
         pilot, seen = call("POST", f"{self._path(name)}/check", PilotInfo, request), 0
         try:
             while True:

@@ -115,6 +115,7 @@ class RemoveSite(Struct, frozen=True):
 class CheckSite(Struct, frozen=True):
     site: str
     credential: str | None = None
+    host: str | None = None
 
 
 class CancelPilot(Struct, frozen=True):

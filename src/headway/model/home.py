@@ -48,6 +48,7 @@ class Home:
         self.keys = join(self.path, "keys")
         self.token = join(self.keys, "token")
         self.checkpoints = join(self.path, "checkpoints")
+        self.has_pilots = join(self.path, "pilots.live")
         self.page = join(self.path, "page.html")
         self.pilots = join(self.path, "pilots")
         self.owner = join(self.path, "server.json")

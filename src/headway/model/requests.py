@@ -202,6 +202,7 @@ class SiteCheck(_Body, frozen=True):
 
     credential: Name | None = None
     cwd: Text | None = None
+    host: Name | None = None
 
 
 class NewUser(_Body, frozen=True):

@@ -36,6 +36,8 @@ class _Hole(NamedTuple):
 
 class ShellTemplate(Template):
     def __init__(self, text: bytes, columns: Sequence[str] | None) -> None:
+        if _HOLE in text:
+            raise BadInputError("The script has a NUL byte, which no command can be given.")
         super().__init__(text, columns)
         self._holes = list(_holes(_HOLE.join(self.literals))) if self.placeholders else []
 

@@ -89,6 +89,9 @@ class CredentialPolicies:
         def try_out(policy: CredentialPolicy) -> object:
             return dict(policy(Situation(("a", "b"), ("u",), frozenset(), {}))[0])
 
+        module = name.partition(":")[0]
+        if (getattr(sys.modules.get(module), "__file__", None) or "").startswith(self._home.path):
+            del sys.modules[module]  # It may have been mended since.
         key = f"sites.{site}.credential_policy"
         self.table[name] = _find(self._home, "credential", name, CREDENTIAL_POLICIES, try_out, key)
 

@@ -9,6 +9,7 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -87,6 +88,10 @@ class Keeper:
         return self._driver.world.pool.closed != (self._cluster.info().state == "stopped")
 
     def _note_changes(self, changes: Changes) -> None:
+        if changes.pilots:
+            with suppress(OSError):  # It tells `server stop` to start a server for them.
+                mark = Path(self._home.has_pilots)
+                mark.touch() if self._driver.world.pool.pilots else mark.unlink()
         for pilot in changes.pilots.values():
             if not pilot.state.over:
                 self._wake(pilot)
@@ -125,7 +130,7 @@ class Keeper:
         try:
             reports = {report.pilot: report for report in await adapter.survey(ids)}
         except SiteError as error:
-            self._note_silence(ids, error)
+            await self._note_silence(ids, error)
             return
         driver.tell(Surveyed(first.site.name, first.gateway, None))
         for id in dict.fromkeys([*ids, *reports]):
@@ -138,15 +143,38 @@ class Keeper:
             except SiteError as error:
                 driver.tell(Sighted(id, Phase.NOTED, detail=str(error)))
 
-    def _note_silence(self, ids: list[int], error: SiteError) -> None:
+    async def _note_silence(self, ids: list[int], error: SiteError) -> None:
+        """A pilot that is to go keeps no place for a way in that is closed for good."""
         driver = self._driver
-        for pilot in filter(None, map(driver.world.pool.pilots.get, ids)):
-            driver.tell(Surveyed(pilot.site.name, pilot.gateway, str(error)))
+        for pilot in [*filter(None, map(driver.world.pool.pilots.get, ids))]:
+            if not error.lasting:
+                driver.tell(Surveyed(pilot.site.name, pilot.gateway, str(error)))
+            overdue = error.lasting or time.time() > pilot.since + ABANDON_SECONDS
             if self._is_unsent(pilot):
                 phase = Phase.GONE if error.lasting else Phase.UNREACHABLE
                 driver.tell(Sighted(pilot.id, phase, detail=str(error)))
-            elif pilot.fate and time.time() > pilot.since + ABANDON_SECONDS:
+            elif pilot.state is PilotState.LEAVING and overdue:
+                if not await self._remove_by_other_means(pilot):
+                    left = f"Its job or its files may be left at its site. {error}"
+                    logger.warning("Pilot %d: %s", pilot.id, left)
+                    driver.tell(Sighted(pilot.id, Phase.NOTED, detail=left))
                 driver.tell(Sighted(pilot.id, Phase.GONE, detail=str(error)))
+            elif error.lasting:
+                driver.tell(Sighted(pilot.id, Phase.NOTED, detail=str(error)))
+
+    async def _remove_by_other_means(self, pilot: Pilot) -> bool:
+        """Another of its site's credentials may open the same account."""
+        standing = self._driver.world.pool.sites.get(pilot.site.name)
+        for credential in standing.site.credentials if standing else ():
+            with suppress(SiteError):
+                adapter = self._adapter(replace(pilot, credential=credential))
+                reports = await adapter.survey([pilot.id]) if credential != pilot.credential else []
+                for report in (x for x in reports if x.pilot == pilot.id):
+                    if report.phase is not Phase.GONE:
+                        await adapter.cancel(report, force=False)
+                    await adapter.clear(pilot.id, report)
+                    return True
+        return False
 
     async def _see_to(self, adapter: Adapter, pilot: Pilot, report: Report | None) -> None:
         tell = self._driver.tell

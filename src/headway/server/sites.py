@@ -76,7 +76,7 @@ class SiteService:
     async def check(self, name: str, check: SiteCheck, caller: Caller, prover: Prover) -> PilotInfo:
         self._cluster.ticket()  # There must be one.
         await self.keeper.vet()
-        accepted = await self._driver.ask(events.CheckSite(name, check.credential))
+        accepted = await self._driver.ask(events.CheckSite(name, check.credential, check.host))
         cwd = to_bytes(check.cwd or "").partition(b"\0")[0]
         task = asyncio.create_task(self._conclude(accepted.pilot, cwd, caller, prover))
         self._checks.add(task)
@@ -94,7 +94,7 @@ class SiteService:
 
     async def cancel(self, id: int) -> PilotInfo:
         self._driver.reader.pilot(id)
-        await self._driver.ask(events.CancelPilot(id, "It was cancelled by the administrator."))
+        await self._driver.ask(events.CancelPilot(id, "It was cancelled on request."))
         warnings = await self.see_off(lambda pilot: pilot.id == id)
         return pilot_info(self._driver.reader.pilot(id), warnings)
 

@@ -18,7 +18,7 @@ _ENDED = {
     *("OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE", "REVOKED"),
 }
 _NEVER = (
-    r"Partition(Config|TimeLimit|NodeLimit)|BadConstraints|Invalid(Account|QOS)"
+    r"Partition(Config|TimeLimit|NodeLimit)|BadConstraints|JobHeldAdmin|Invalid(Account|QOS)"
     r"|(Account|QOS)NotAllowed|DependencyNeverSatisfied|(QOS|Assoc)Max\w+PerJob\w*|launch failed.*"
 )
 _NO_LAUNCH = " Its node could not open its log, as when it lacks the site's `folder`."

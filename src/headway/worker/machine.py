@@ -137,7 +137,8 @@ class WorkerMachine:
         return {gpu for run in self._runs.values() for gpu in run.gpus}
 
     def is_ending(self, key: Key) -> bool:
-        return bool(self._runs[key].ending)
+        """Whether the worker has asked its command to end."""
+        return self._runs[key].ending not in (None, Ending.LEFTOVERS)
 
     def memory_limit(self, key: Key) -> int:
         return self._runs[key].lease.terms.needs.memory

@@ -18,6 +18,7 @@ from headway.worker.gpus import LOOK_SECONDS, GpuWatch
 from headway.worker.machine import WorkerMachine
 from headway.worker.premises import Premises
 from headway.worker.processes import Processes
+from headway.worker.runs import interrupted
 from headway.worker.uplink import Uplink
 
 if TYPE_CHECKING:
@@ -171,7 +172,10 @@ class Runner:
             self._look_at = now + LOOK_SECONDS
         self._handle(events)
         while self._bystanders and (self._machine.leaving or now >= self._bystanders[0][0]):
-            self._handle([self._shipper.delay(self._bystanders.pop(0)[1])])
+            _, exit = self._bystanders.pop(0)
+            if self._machine.leaving:
+                exit = Exited(exit.key, interrupted(exit.outcome))
+            self._handle([self._shipper.delay(exit)])
         while self._uplink.questions:
             if isinstance(question := self._uplink.questions.pop(), Probe):
                 self._sift(self._processes.probe(question), now)

@@ -122,14 +122,18 @@ class Homeward:
         )
 
 
+def interrupted(outcome: Outcome) -> Outcome:
+    return replace(
+        outcome, failure=Failure.LOST, interrupted=True, message="Its worker was stopped."
+    )
+
+
 def judge(outcome: Outcome, ending: Ending | None, terms: Terms) -> Outcome:
     """Put the worker's reason for ending an attempt in place of how its process died."""
     if ending is Ending.PREEMPTED:
         return replace(outcome, failure=None, interrupted=True)
     if ending is Ending.INTERRUPTED:
-        return replace(
-            outcome, failure=Failure.LOST, interrupted=True, message="Its worker was stopped."
-        )
+        return interrupted(outcome)
     if ending is Ending.TIME:
         limit = format_duration(terms.time or 0)
         return replace(outcome, failure=Failure.TIME, message=f"It passed its --time of {limit}.")

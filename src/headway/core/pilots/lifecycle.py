@@ -22,7 +22,7 @@ from headway.core.events import (
     Vetted,
 )
 from headway.core.membership import dismissal
-from headway.core.pilots.pool import FAILURES_TO_SUSPEND, Granted, Record, Standing
+from headway.core.pilots.pool import FAILURES_TO_SUSPEND, RENEWAL_SECONDS, Granted, Record, Standing
 from headway.core.roster import Worker
 from headway.core.world import World
 from headway.model.errors import NotFoundError, RefusedError
@@ -48,7 +48,7 @@ def answer(world: World, request: SiteRequest) -> Accepted:
         case RemoveSite():
             return _remove(world, request.site)
         case CheckSite():
-            return _check(world, world.pool.find(request.site), request.credential)
+            return _check(world, world.pool.find(request.site), request.credential, request.host)
         case CancelPilot():
             if pilot := world.pool.pilots.get(request.pilot):
                 passed = pilot.trial and pilot.joined is not None
@@ -69,6 +69,10 @@ def hear(world: World, news: PilotNews) -> None:
             standing.silences.pop(news.gateway, None)
             if news.problem and news.gateway in standing.site.gateways:
                 standing.silences[news.gateway] = news.problem
+            for setback in [] if news.problem else standing.record.setbacks:
+                if setback.unreachable and setback.gateway == news.gateway:
+                    standing.forgive(setback)
+                    world.save_site(standing)
         case ClusterClosed():
             pool.closed = news.closed
 
@@ -131,6 +135,8 @@ def tend(world: World, pilot: Pilot) -> None:
     """Bring a pilot into line with its worker, and learn from that."""
     worker, standing, now = world.worker_of(pilot), _standing(world, pilot), world.now
     if worker and worker.ready:
+        if not worker.draining and now + RENEWAL_SECONDS / 2 > (pilot.expires or inf):
+            wind_up(world, pilot, "Its credential is about to expire.")
         if standing:
             standing.traits.folders.update(worker.traits.folders)
             standing.traits.unusable.update(worker.traits.unusable)
@@ -140,8 +146,12 @@ def tend(world: World, pilot: Pilot) -> None:
         world.move_pilot(pilot, PilotState.AWAY, "Its worker is out of contact.")
     elif world.pool.closed:
         withdraw(world, pilot, dismissal.DISBANDED)
-    elif pilot.state.pending and now + (pilot.site.lifetime or 0) > (pilot.expires or inf):
+    elif pilot.state.pending and now + (pilot.site.lifetime or RENEWAL_SECONDS) > (
+        pilot.expires or inf
+    ):
         withdraw(world, pilot, "Its credential would now expire before it ended.")
+    elif pilot.state.pending and standing and pilot.credential.name in standing.skipped(now):
+        withdraw(world, pilot, standing.skipped(now)[pilot.credential.name])
     elif pilot.state in (PilotState.STARTING, PilotState.AWAY, PilotState.LEAVING):
         awaited = worker and world.calendar.columns[worker.profile.identity].leases
         if now >= max(pilot.since, world.began) + SILENCE_SECONDS and not awaited:
@@ -189,6 +199,11 @@ def _end(world: World, pilot: Pilot, news: Sighted) -> None:
     world.move_pilot(pilot, state, reason)
     del world.pool.pilots[pilot.id]
     world.pool.needed_at.pop(pilot.id, None)
+    others = world.pool.at(pilot.site.name)
+    if (site := world.pool.sites.get(pilot.site.name)) and pilot.gateway not in {
+        x.gateway for x in others
+    }:
+        site.silences.pop(pilot.gateway, None)
     if (standing := _standing(world, pilot)) and not pilot.trial:
         if state is PilotState.FAILED:
             standing.set_back(pilot, world.now, news.phase is Phase.UNREACHABLE)
@@ -270,7 +285,7 @@ def _remove(world: World, name: str) -> Accepted:
     return Accepted(tasks=running, warnings=tuple(warnings))
 
 
-def _check(world: World, standing: Standing, credential: str | None) -> Accepted:
+def _check(world: World, standing: Standing, credential: str | None, host: str | None) -> Accepted:
     site, skipped = standing.site, standing.skipped(world.now)
     names = [x.name for x in site.usable_credentials]
     if credential is not None and credential not in names:
@@ -278,9 +293,14 @@ def _check(world: World, standing: Standing, credential: str | None) -> Accepted
         raise NotFoundError(f"{site.name} has no credential {credential}. It has {known}.")
     if not (valid := [x for x in standing.valid(world.now) if credential in (None, x)]):
         raise RefusedError(skipped[credential] if credential else " ".join(skipped.values()))
+    if host is not None and host not in site.hosts:
+        raise NotFoundError(f"{host} is not among the hosts of {site.name}.")
     # One that has failed is the one to ask about.
-    gateway = max(site.gateways, key=lambda x: bool(standing.setback(valid[0], x)))
+    gateway = host or max(site.gateways, key=lambda x: bool(standing.setback(valid[0], x)))
     why = "It is a check" + f", under {valid[0]}" * bool(valid[0]) + "."
     pilot = ask_for(world, standing, gateway, valid[0], None, why)
     pilot.trial = True
-    return Accepted(pilot=pilot.id, warnings=tuple(skipped.values()))
+    untried = [f"Only {gateway} is tried. For another of its hosts, give --on."]
+    return Accepted(
+        pilot=pilot.id, warnings=(*skipped.values(), *untried * (len(site.hosts) > 1 and not host))
+    )

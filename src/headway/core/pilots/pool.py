@@ -21,6 +21,9 @@ MAX_BACKOFF_SECONDS = 300.0
 SUSPENSION_SECONDS = 1800.0
 """After this, one more pilot is tried."""
 
+RENEWAL_SECONDS = 120.0
+"""Without a lifetime, a credential must last so long. Its pilot drains when half is left."""
+
 START_UP_SECONDS = 60.0
 """What a pilot is expected to lose of its lifetime before it joins, or a fifth if that is less."""
 LESSON_SECONDS = 3600.0
@@ -109,7 +112,11 @@ class Standing:
         skipped = {}
         for name, validity in self.record.validity.items():
             expires, problem = validity.expires, validity.problem
-            if not problem and expires is not None and expires < now + (self.site.lifetime or 0):
+            if (
+                not problem
+                and expires is not None
+                and expires < now + (self.site.lifetime or RENEWAL_SECONDS)
+            ):
                 when = stamp(expires)
                 soon = f"it expires at {when}, before a pilot would end"
                 problem = soon if now < expires else f"it expired at {when}"
@@ -156,6 +163,8 @@ class Standing:
         }
         setbacks = [self.setback(x, gateway) for x in names for gateway in self.site.gateways]
         latest = self.record.setbacks[-1] if self.record.setbacks else None
+        if latest and latest.unreachable and now > latest.retry_at + MAX_BACKOFF_SECONDS:
+            latest = None  # Nothing has needed it since, so nothing is known.
         if not (latest and setbacks and all(setbacks)):
             return "ready", latest.reason if latest else next(iter(self.silences.values()), None)
         if all(x and x.suspended for x in setbacks):

@@ -5,6 +5,7 @@ from math import inf
 
 from headway.core.eligibility import SANDBOX, barrier
 from headway.core.jobs import Job
+from headway.core.pilots.credentials import CREDENTIAL_POLICIES
 from headway.core.pilots.pool import Standing
 from headway.core.roster import shortfall
 from headway.core.world import World
@@ -46,6 +47,8 @@ def obstacle(world: World, standing: Standing, job: Job) -> str | None:
     lasting = f"last {format_duration(site.lifetime or life)}"
     if job.least_life == inf:
         return f"{lasting}, and it has no --time and may not be restarted"
+    if job.least_life > life and job.spec.time is None:
+        return f"{lasting}, which is too short to begin a task that has no --time"
     if job.least_life > life:
         need, left = format_duration(job.least_life), format_duration(life)
         return f"{lasting}, which leaves {left} for tasks, and it needs {need} with its grace"
@@ -93,6 +96,8 @@ def _prospect(world: World, standing: Standing, job: Job) -> str | None:
         like = [pilot for pilot in coming if pilot.state is stage]
         told = f" {like[0].reason}" * (stage is PilotState.QUEUED)
         return f"{site.name} has {plural(len(like), 'pilot')} {stage}.{told}"
+    if not (in_use or pilots) and site.credential_policy not in CREDENTIAL_POLICIES:
+        return f"The policy of {site.name} has no credential in use."
     served = None in in_use.values() or user in in_use.values()
     if not served and (pilots or in_use):
         holders = sorted({*filter(None, in_use.values()), *(x.user for x in pilots if x.user)})

@@ -9,7 +9,7 @@ from headway.model.limits import MAX_TRACE_BYTES
 from headway.model.text import encoding_of
 from headway.model.units import format_size
 from headway.sim.readers.lwf import read_lwf
-from headway.sim.readers.sacct import read_sacct
+from headway.sim.readers.sacct import read_sacct, separator_of
 from headway.sim.readers.swf import read_swf
 from headway.sim.readers.wfformat import read_wfformat
 from headway.sim.traces import Malformed, Trace
@@ -28,10 +28,10 @@ def read_trace(path: str) -> Trace:
             return read_lwf("\n".join(lines))
         if first.startswith("{"):
             return read_wfformat("\n".join(lines))
-        if first.startswith(";") or re.match(r"[0-9]+\s+-?[0-9]", first):
+        if re.match(r'"?;|[0-9]+[\s,;]+-?[0-9]', first):
             return read_swf(lines)
-        if "|" in first:
-            return read_sacct(lines)
+        if separator := separator_of(first):
+            return read_sacct(lines, separator)
     except Malformed as fault:
         where = f", line {fault.line}" * bool(fault.line)
         raise BadInputError(f"{path}{where}: {fault}") from None

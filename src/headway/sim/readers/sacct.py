@@ -1,7 +1,8 @@
 """The output of Slurm's `sacct --parsable2`, with its header, and with its columns in any order."""
 
+import csv
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from typing import TypeVar
 
@@ -24,9 +25,16 @@ _UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED", "REQUEUED", "RESIZING")
 _NO_VALUE = ("", "unknown", "none", "unlimited", "partition_limit", "invalid")
 
 
-def read_sacct(lines: Iterable[str]) -> Trace:
-    rows = ((number, line.split("|")) for number, line in enumerate(lines, 1) if line.strip())
-    number, header = next(rows)
+def separator_of(header: str) -> str | None:
+    """Its own, or the one that a spreadsheet has saved it with. None if this is not its header."""
+    if "|" in header:
+        return "|"
+    return max(",;\t", key=header.count) if "jobid" in header.lower() else None
+
+
+def read_sacct(lines: Iterable[str], separator: str) -> Trace:
+    rows = _rows(lines, separator)
+    number, header = next(rows, (1, []))
     names = [name.strip().lower() for name in header]
     for choices in _NEEDED:
         if not any(name in names for name in choices):
@@ -46,6 +54,16 @@ def read_sacct(lines: Iterable[str]) -> Trace:
             terms = (-1 if submit is None else submit, row.run_time(), row.limit(), row.cpus())
             trace.add_batch_job(Record(id, user, *terms, began=row.read(_moment, "start")))
     return trace
+
+
+def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """sacct itself quotes nothing."""
+    quoting = csv.QUOTE_NONE if separator == "|" else csv.QUOTE_MINIMAL
+    reader = csv.reader(lines, delimiter=separator, quoting=quoting)  # type: ignore[arg-type]
+    try:
+        yield from ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
+    except csv.Error as error:
+        raise Malformed(reader.line_num, f"{error}.") from None
 
 
 class _Row:

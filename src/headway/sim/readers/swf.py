@@ -16,8 +16,8 @@ def read_swf(lines: Iterable[str]) -> Trace:
     sizes: dict[str, int] = {}
     rows = []
     for number, line in enumerate(lines, 1):
-        content, _, comment = line.partition(";")
-        if size := re.match(r"\s*(MaxProcs|MaxNodes)\s*:\s*([0-9]{1,9})\b", comment):
+        content, _, comment = _as_written(line).partition(";")
+        if size := re.match(r"[\s,;]*(MaxProcs|MaxNodes)\s*:[\s,;]*([0-9]{1,9})\b", comment):
             sizes[size[1]] = int(size[2])
         if fields := content.split():
             if len(fields) != _FIELDS:
@@ -30,6 +30,15 @@ def read_swf(lines: Iterable[str]) -> Trace:
         cpus = int(asked if asked > 0 else given)
         trace.add_batch_job(Record(id, user, submit, run, limit if has_limits else run, cpus))
     return trace
+
+
+def _as_written(line: str) -> str:
+    """A spreadsheet quotes comments, and saves numbers between commas or semicolons."""
+    if line.startswith('"'):
+        return line.replace('"', "")
+    if saved := re.match(r"(?:[0-9]+|(?=,))([,;])", line):
+        return line.replace(saved[1], " ").replace(",", ".")
+    return line
 
 
 def _numbers(line: int, fields: list[str]) -> list[float]:

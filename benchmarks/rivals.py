@@ -1,0 +1,125 @@
+"""Headway beside xargs, GNU parallel, Dask and HyperQueue, each with two slots.
+
+HyperQueue listens on every interface, so all of them run in a network namespace with only loopback.
+"""
+
+import importlib.util
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+
+import headway as api
+from benchmarks.harness import Figure, seconds, server
+
+ROUNDS, ROUNDS_OF_ONE = 3, 21
+WORKLOADS = {"5,000 x /bin/true": ("/bin/true", 5000), "5,000 x /bin/echo": ("/bin/echo", 5000)}
+WORKLOADS |= {"One /bin/true": ("/bin/true", 1)}
+
+Runner = Callable[[str, int], float]
+"""Runs a program so many times, each with its number, and says how long that took."""
+
+
+def compare() -> Iterator[Figure]:
+    apart = ["unshare", "--net", *["--map-root-user"] * bool(os.geteuid())]
+    if not shutil.which("ip") or subprocess.run([*apart, "true"], capture_output=True).returncode:
+        print("Skipped: a network namespace needs iproute2, and the right to make one.")
+        return
+    line = 'ip link set lo up && exec "$0" -m benchmarks.rivals'
+    said = subprocess.check_output([*apart, "sh", "-c", line, sys.executable], text=True)
+    *notes, results = said.splitlines()
+    print(*notes, sep="\n", end="\n" * bool(notes))
+    for workload, times in json.loads(results).items():
+        ours = times.pop("Headway")
+        for name, theirs in times.items():
+            ratios = sorted(a / b for a, b in zip(ours, theirs, strict=True))
+            detail = f"{statistics.median(ours):.3f} s against {statistics.median(theirs):.3f} s"
+            detail += f"; ratios {ratios[0]:.2f} to {ratios[-1]:.2f}"
+            yield Figure(
+                f"{workload}, against {name}", statistics.median(ratios), "x", None, detail
+            )
+
+
+def _headway(stack: ExitStack) -> Runner:
+    headway = stack.enter_context(server("--cpus", 2))
+    client = stack.enter_context(api.Client(headway.home))
+
+    def run(program: str, count: int) -> None:
+        job = client.submit([program, "{index}"], array=range(count), cwd=headway.folder)
+        assert job.wait().state == "succeeded"
+
+    return lambda *work: seconds(lambda: run(*work))
+
+
+def _piped(command: str) -> Runner:
+    def run(program: str, count: int) -> None:
+        subprocess.run(f"seq {count} | {command} {program} > /dev/null", shell=True, check=True)
+
+    return lambda *work: seconds(lambda: run(*work))
+
+
+def _dask(stack: ExitStack) -> Runner:
+    from distributed import Client, LocalCluster
+
+    private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    cluster = stack.enter_context(LocalCluster(n_workers=2, threads_per_worker=1, **private))
+    client = stack.enter_context(Client(cluster))
+
+    def run(program: str, count: int) -> None:
+        commands = [[program, str(index)] for index in range(count)]
+        client.gather(client.map(subprocess.check_output, commands, pure=False))
+
+    return lambda *work: seconds(lambda: run(*work))
+
+
+def _hyperqueue(stack: ExitStack) -> Runner:
+    """It keeps echo's output in its default way, and no other. Building its job is not timed."""
+    from hyperqueue import Job, LocalCluster
+    from hyperqueue.cluster import WorkerConfig
+
+    folder = stack.enter_context(tempfile.TemporaryDirectory())
+    client = stack.enter_context(LocalCluster(folder, WorkerConfig(cores=2))).client()
+
+    def run(program: str, count: int) -> float:
+        job, streams = Job(default_workdir=folder), {"stderr": None}
+        streams |= {} if program == "/bin/echo" else {"stdout": None}
+        for index in range(count):
+            job.program([program, str(index)], **streams)
+        return seconds(lambda: client.wait_for_jobs([client.submit(job)]))
+
+    return run
+
+
+def _measure() -> dict[str, dict[str, list[float]]]:
+    os.environ |= {"TQDM_DISABLE": "1", "RUST_LOG": "error"}
+    with ExitStack() as stack:
+        runners = {
+            "Headway": _headway(stack),
+            "xargs": _piped("xargs -P2 -n1"),
+            "Dask": _dask(stack),
+        }
+        if shutil.which("parallel"):
+            runners["GNU parallel"] = _piped("parallel --will-cite -j2")
+        else:
+            print("Skipped: GNU parallel is not installed.")
+        if importlib.util.find_spec("hyperqueue"):
+            runners["HyperQueue"] = _hyperqueue(stack)
+        else:
+            print("Skipped: HyperQueue is not installed.")
+        for run in runners.values():
+            run("/bin/true", 10)
+        results: dict[str, dict[str, list[float]]] = {}
+        for workload, work in WORKLOADS.items():
+            for _ in range(ROUNDS if work[1] > 1 else ROUNDS_OF_ONE):
+                for name, run in runners.items():
+                    results.setdefault(workload, {}).setdefault(name, []).append(run(*work))
+        return results
+
+
+if __name__ == "__main__":
+    print(json.dumps(_measure()))
