@@ -1,10 +1,13 @@
 """Help, completion, the demo, and installing."""
 
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
+from itertools import takewhile
 from pathlib import Path
 
 import click
@@ -34,6 +37,32 @@ def test_every_command_has_an_example_and_every_option_is_in_the_reference():
             if isinstance(option, click.Option) and not option.hidden
         ]
         assert [word for word in (command.name, *options) if word not in reference] == []
+
+
+def test_every_command_in_the_docs_and_the_help_is_one_that_exists():
+    pages = [path.read_text() for path in (PROJECT / "README.md", *PROJECT.glob("docs/*.md"))]
+    blocks = [block for page in pages for block in re.findall(r"```sh\n(.*?)```", page, re.S)]
+    blocks += [command.help.partition("Example")[2] for command in commands(root)]
+    text = "\n".join(blocks).replace("\\\n", " ")
+    lines = re.findall(r"(?m)(?:^ *|[|&] |=\$\(|=\S+ )headway (.*?)\)?$", text)
+    assert len(lines) > 150
+
+    for line in lines:
+        words = shlex.split(line, comments=True)
+        words, command = [*takewhile(lambda x: x not in ("&&", "|", ">"), words)], root
+        while isinstance(command, click.Group):
+            command = command.commands[words.pop(0)]
+        context = click.Context(command, **command.context_settings)
+        assert command.make_parser(context).parse_args(words)[1] == [], line
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    for page in (PROJECT / "README.md", *PROJECT.glob("docs/*.md")):
+        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = (page.parent / path if path else page).read_text(errors="replace")
+            titles = re.findall(r"(?m)^#+ (.*)", target.lower())
+            anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+            assert anchor in ("", *anchors), (page.name, path)
 
 
 def test_bash_completes_options_and_job_numbers(headway):

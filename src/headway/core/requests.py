@@ -28,6 +28,7 @@ from headway.core.events import (
 from headway.core.jobs import Job, span_of
 from headway.core.membership import dismissal
 from headway.core.pilots import lifecycle
+from headway.core.pilots import requests as sites
 from headway.core.planning.courses import rechart
 from headway.core.planning.leases import Course, Lease
 from headway.core.promises import bookings, deadlines
@@ -56,7 +57,7 @@ def answer(world: World, request: Request) -> Accepted:
         case Book() | Extend() | CancelBooking():
             return bookings.answer(world, request)
         case ApplySites() | RemoveSite() | CheckSite() | CancelPilot():
-            return lifecycle.answer(world, request)
+            return sites.answer(world, request)
         case Shutdown(keeps_pilots=False):
             accepted = dismissal.answer(world, request)
             for pilot in world.pool.pilots.values():

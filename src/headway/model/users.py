@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from headway.model.errors import ForbiddenError
+
 
 class Account(Struct, frozen=True, array_like=True):
     """A Unix account. Every user is a guest but the server's owner, who is the administrator."""
@@ -21,6 +23,12 @@ class Caller(Struct, frozen=True):
     def may_touch(self, owner: str, account: Account | None = None) -> bool:
         """A name may have been given out again, and must not bring the old account with it."""
         return self.admin or (owner == self.name and account in (None, self.account))
+
+    def check_owner(self, subject: str, owner: str, verb: str) -> None:
+        if not self.may_touch(owner):
+            raise ForbiddenError(
+                f"{subject} is {owner}'s. Only they and the administrator may {verb}."
+            )
 
 
 class Allowance(Struct, frozen=True):

@@ -16,6 +16,7 @@ from headway.model.requests import API
 from headway.model.units import format_size
 from headway.model.users import Caller
 from headway.model.views import Problem
+from headway.server.calendar_routes import CALENDAR_ROUTES
 from headway.server.machine_routes import MACHINE_ROUTES
 from headway.server.page_routes import PAGE_ROUTES
 from headway.server.routes import ROUTES
@@ -37,7 +38,7 @@ logger = logging.getLogger(__name__)
 
 
 def build_app(service: Service) -> Litestar:
-    routes = [*ROUTES, *MACHINE_ROUTES, *SITE_ROUTES, *USER_ROUTES]
+    routes = [*ROUTES, *CALENDAR_ROUTES, *MACHINE_ROUTES, *SITE_ROUTES, *USER_ROUTES]
     for route in routes:
         route.responses = {
             status: ResponseSpec(Problem, description=text, generate_examples=False)

@@ -1,4 +1,4 @@
-"""The routes of the HTTP API. Their docstrings are its OpenAPI descriptions."""
+"""The routes for the server and for jobs. Their docstrings are OpenAPI descriptions."""
 
 from typing import Annotated
 
@@ -7,10 +7,8 @@ from litestar.params import Parameter
 
 from headway.model.jobs import State, Stream
 from headway.model.limits import MAX_NUMBER
-from headway.model.names import parse_booking, parse_job
+from headway.model.names import parse_job
 from headway.model.requests import (
-    BookingRequest,
-    Extension,
     NewTerms,
     PageRequest,
     Pruning,
@@ -21,12 +19,10 @@ from headway.model.requests import (
 )
 from headway.model.users import Caller
 from headway.model.views import (
-    BookingInfo,
     DryRun,
     JobDetails,
     JobInfo,
     PageAddress,
-    Plan,
     Pruned,
     Reason,
     Receipt,
@@ -35,7 +31,6 @@ from headway.model.views import (
     TaskInfo,
 )
 from headway.server import views
-from headway.server.calendar_views import booking_info, plan
 from headway.server.gate import ADMIN_ONLY
 from headway.server.logs import Cursor, Selection
 from headway.server.service import Service
@@ -43,7 +38,6 @@ from headway.server.service import Service
 MAX_TASKS_LISTED = 10_000
 
 JobPath = Annotated[str, Parameter(description="A job's number, or `last`.")]
-BookingPath = Annotated[str, Parameter(description="A booking, such as `b3`.")]
 Number = Annotated[int, Parameter(ge=0, le=MAX_NUMBER)]
 Index = Annotated[int | None, Parameter(ge=0, le=MAX_NUMBER, description="Just this task.")]
 StateQuery = Annotated[State | None, Parameter(query="state")]
@@ -193,52 +187,6 @@ async def retry(
     return await service.retry(service.own(caller, parse_job(job)), index, data)
 
 
-@post("/bookings")
-async def book(service: Service, caller: Caller, data: BookingRequest) -> BookingInfo:
-    """Book resources. A refusal says what stands in the way, and has the `earliest` start."""
-    return await service.book(caller, data, dry_run=False)
-
-
-@post("/bookings/dry-run", status_code=200)
-async def dry_run_booking(service: Service, caller: Caller, data: BookingRequest) -> BookingInfo:
-    """The booking that a request would make. Nothing is stored."""
-    return await service.book(caller, data, dry_run=True)
-
-
-@get("/bookings")
-async def list_bookings(
-    service: Service, finished: Annotated[int | None, Parameter(ge=0, le=MAX_NUMBER)] = None
-) -> list[BookingInfo]:
-    """Bookings, oldest first. `finished` keeps only so many of those that are over: the latest."""
-    return [booking_info(booking) for booking in service.reader.bookings(finished)]
-
-
-@get("/bookings/{booking:str}")
-async def get_booking(service: Service, booking: BookingPath) -> BookingInfo:
-    """A booking, with its workers and GPU ids."""
-    return booking_info(service.reader.booking(parse_booking(booking)))
-
-
-@post("/bookings/{booking:str}/extend", status_code=200)
-async def extend_booking(
-    service: Service, caller: Caller, booking: BookingPath, data: Extension
-) -> BookingInfo:
-    """Make a booking end later, on the same workers and GPUs."""
-    return await service.extend(caller, parse_booking(booking), data)
-
-
-@post("/bookings/{booking:str}/cancel", status_code=200)
-async def cancel_booking(service: Service, caller: Caller, booking: BookingPath) -> BookingInfo:
-    """Give a booking up. The jobs in it become ordinary work."""
-    return await service.cancel_booking(caller, parse_booking(booking))
-
-
-@get("/plan")
-async def get_plan(service: Service) -> Plan:
-    """Each worker's calendar: what runs, what is planned and booked, and what is free."""
-    return plan(service.driver.world)
-
-
 @post("/wait", status_code=200)
 async def wait(service: Service, caller: Caller, data: Watch) -> list[JobInfo]:
     """The given jobs, as soon as one of them has ended or the timeout has passed."""
@@ -269,13 +217,6 @@ ROUTES = [
     pause,
     resume,
     retry,
-    book,
-    dry_run_booking,
-    list_bookings,
-    get_booking,
-    extend_booking,
-    cancel_booking,
-    get_plan,
     wait,
     prune,
 ]

@@ -1,4 +1,4 @@
-"""What the server can be asked to do, apart from how it is asked."""
+"""What the server can be asked to do with jobs, and the way to all else that it does."""
 
 import asyncio
 import os
@@ -16,7 +16,6 @@ from headway.core import events
 from headway.core.events import Accepted, Amendment
 from headway.core.jobs import Job
 from headway.core.world import no_such_job, no_such_task
-from headway.model.bookings import Booking
 from headway.model.commands import Expander
 from headway.model.errors import ForbiddenError, NotFoundError, RefusedError
 from headway.model.home import Home
@@ -24,19 +23,14 @@ from headway.model.indexes import Indexes
 from headway.model.jobs import Attempt, JobSpec, Stream
 from headway.model.names import JobReference
 from headway.model.requests import (
-    BookingRequest,
-    Extension,
     NewTerms,
     RetryTerms,
     Submission,
     Watch,
-    to_bytes,
 )
-from headway.model.resources import Shape
-from headway.model.units import format_duration, listed
+from headway.model.units import format_duration
 from headway.model.users import Caller
 from headway.model.views import (
-    BookingInfo,
     DryRun,
     JobInfo,
     Pruned,
@@ -46,13 +40,13 @@ from headway.model.views import (
     moment,
 )
 from headway.server import roster, views
-from headway.server.calendar_views import booking_info
+from headway.server.bookings import BookingService
 from headway.server.cluster import Cluster
 from headway.server.config import Config
 from headway.server.directory import Directory
 from headway.server.driver import Driver
 from headway.server.inputs import Inspector
-from headway.server.intake import readable, take_in, take_in_booking
+from headway.server.intake import readable, take_in
 from headway.server.logs import Cursor, Log, Piece, Selection
 from headway.server.metrics import Metrics
 from headway.server.porch import Porch
@@ -94,6 +88,7 @@ class Service:
         self.porch = Porch(self.directory)
         self.metrics = Metrics(driver)
         self.prover = Prover(driver, files)
+        self.bookings = BookingService(driver, self.directory, self.prover)
         self._inspector = Inspector(driver, files)
         self.stop_asked = asyncio.Event()
         self._started = time.time()
@@ -184,32 +179,6 @@ class Service:
         request = events.Retry(id, index, _amendment(terms), terms.cancelled)
         return _receipt(await self.driver.ask(request))
 
-    async def book(self, caller: Caller, request: BookingRequest, dry_run: bool) -> BookingInfo:
-        spec, cwd = take_in_booking(request, caller), to_bytes(request.cwd or "")
-        strangers = (
-            await self._strangers_to(spec.shape, caller, cwd) if os.path.isabs(cwd) else set()
-        )
-        if strangers and not spec.shape.prefer:
-            others = tuple(sorted(self.driver.world.roster.by_name.keys() - strangers))
-            spec = replace(spec, shape=replace(spec.shape, prefer=others))
-        event = events.Book(spec, self.directory.allowance(caller.name))
-        info = _booked(self.driver.rehearse(event)[1] if dry_run else await self.driver.ask(event))
-        if apart := [seat.name for seat in info.workers if seat.name in strangers]:
-            info.warnings.append(f"Jobs from {readable(cwd)} cannot run on {listed(apart, 5)}.")
-        return info
-
-    async def extend(self, caller: Caller, id: int, extension: Extension) -> BookingInfo:
-        self._own_booking(caller, id)
-        allowance = self.directory.allowance(caller.name)
-        return _booked(
-            await self.driver.ask(events.Extend(id, **asdict(extension), allowance=allowance))
-        )
-
-    async def cancel_booking(self, caller: Caller, id: int) -> BookingInfo:
-        if (booking := self._own_booking(caller, id)).ended is not None:
-            return booking_info(booking, [f"{booking.label} is over already ({booking.state})."])
-        return _booked(await self.driver.ask(events.CancelBooking(id)))
-
     async def wait(self, caller: Caller, watch: Watch) -> list[JobInfo]:
         ids = [self.resolve(caller, reference) for reference in watch.jobs]
         deadline = time.monotonic() + watch.timeout
@@ -267,18 +236,6 @@ class Service:
             self.stop_asked.set()
         return replace(self.status(caller), warnings=warnings)
 
-    async def _strangers_to(self, shape: Shape, caller: Caller, cwd: bytes) -> set[str]:
-        """The workers on which the caller's jobs from this folder could not run."""
-        shape = replace(shape, folders=(cwd.partition(b"\0")[0],), account=caller.account)
-        await self.prover.settle(shape)
-        workers = self.driver.world.roster.matching(shape.on)
-        return {worker.profile.name for worker in workers if worker.traits.bars(shape)}
-
-    def _own_booking(self, caller: Caller, id: int) -> Booking:
-        booking = self.reader.booking(id)
-        _check_owner(caller, booking.label, booking.spec.user, "change it")
-        return booking
-
     def _earlier(self, caller: Caller, submission: Submission) -> Receipt | None:
         id = self.reader.job_with_key(submission.key, caller.name) if submission.key else None
         return Receipt(id, self.reader.info(id).tasks, []) if id else None
@@ -321,22 +278,12 @@ def _receipt(accepted: Accepted) -> Receipt:
     return Receipt(accepted.job, accepted.tasks, [*accepted.warnings])
 
 
-def _booked(accepted: Accepted) -> BookingInfo:
-    assert accepted.booking is not None
-    return booking_info(accepted.booking, accepted.warnings)
-
-
 def _amendment(terms: NewTerms) -> Amendment:
     return Amendment(terms.time, terms.memory, terms.priority, terms.max_parallel)
 
 
-def _check_owner(caller: Caller, subject: str, owner: str, verb: str) -> None:
-    if not caller.may_touch(owner):
-        raise ForbiddenError(f"{subject} is {owner}'s. Only they and the administrator may {verb}.")
-
-
 def _check_job_owner(caller: Caller, id: int, spec: JobSpec, verb: str) -> None:
-    _check_owner(caller, f"Job {id}", spec.user, verb)
+    caller.check_owner(f"Job {id}", spec.user, verb)
     if not caller.may_touch(spec.user, spec.account):
         raise ForbiddenError(
             f"Job {id} is of an earlier {caller.name}, whose account was {spec.account.name}. "

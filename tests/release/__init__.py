@@ -1,0 +1,5 @@
+"""What a release has promised: its public surface, and the state that it has stored.
+
+`python -m tests.release.surface` adds what is new to `surface.txt`, and takes nothing away.
+`python -m tests.release.state` makes the folder of a new state format. An old one never changes.
+"""
