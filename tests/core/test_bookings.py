@@ -233,3 +233,11 @@ def test_a_step_of_the_clock_ends_nothing_early(cluster, step):
     assert active.state == "ended"
     cluster.run_until(30_000)
     assert future.stretches[0][0] + step == 20_000
+
+
+def test_a_refusal_of_the_earliest_start_before_an_end_names_all_the_time_until_then(cluster):
+    cluster.add_worker()
+    cluster.book(start=0, end=100)
+
+    with pytest.raises(RefusedError, match="from 1970-01-01T00:00:00Z to 1970-01-01T00:00:05Z"):
+        cluster.book(start=None, end=5)

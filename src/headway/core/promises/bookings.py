@@ -167,11 +167,11 @@ class _Request:
         return start
 
     def earliest_until(self, end: float) -> float:
-        """The first start, to the second, from which there is room until `end`. Else the last."""
+        """The first start, to the second, from which there is room until `end`. Else now."""
         now = self._world.now
         starts = [now] if self._would_seat(now, end - now) else range(floor(now) + 1, ceil(end))
         first = bisect_left(starts, True, key=lambda start: self._would_seat(start, end - start))
-        return float(starts[min(first, len(starts) - 1)]) if starts else now
+        return float(starts[first]) if first < len(starts) else now
 
     def _to_offer(self, start: float, places: Places) -> float:
         """A victim's notice will count from when the request has been typed again."""
