@@ -4,11 +4,14 @@ Each of Snakemake's jobs becomes one of Headway's. It uses only what `import hea
 """
 
 import os
+import signal
+import time
 import warnings
 from collections.abc import AsyncIterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
+from math import inf
 from typing import Any
 
 from snakemake_interface_common.exceptions import WorkflowError
@@ -20,6 +23,7 @@ from snakemake_interface_executor_plugins.settings import CommonSettings
 import headway
 
 STATUS_SECONDS = 0.5
+CANCEL_SECONDS = 30.0
 MAX_NAME_LENGTH = 200
 
 _TEXT_RESOURCES = {"headway_on": "on", "headway_booking": "in_", "headway_preempt": "preempt"}
@@ -41,11 +45,15 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         self._submitter = ThreadPoolExecutor(1)
         self._unfinished: set[Future[headway.Job]] = set()
         self.next_seconds_between_status_checks = STATUS_SECONDS
-        warnings.filterwarnings("once", category=headway.HeadwayWarning)
+        self._warned: set[str] = set()
+        self._interrupted = -inf
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            with suppress(ValueError):  # Snakemake's API may be used from any thread.
+                signal.signal(signal.SIGINT, self._interrupt)
 
     def run_job(self, job: JobExecutorInterface) -> None:
         command, options = self.format_job_exec(job), _options(job) | {"env": self.envvars()}
-        submission = self._submitter.submit(self._client.submit, command, shell=True, **options)
+        submission = self._submitter.submit(self._submit, job.name, command, options)
         self._unfinished.add(submission)
         try:
             id = submission.result().id
@@ -80,6 +88,20 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         for job, cancel in cancels.items():
             if error := cancel.exception():
                 self.logger.error(f"Headway's job {job.id} could not be cancelled: {error}")
+
+    def _submit(self, rule: str, command: str, options: dict[str, Any]) -> headway.Job:
+        with warnings.catch_warnings(record=True, action="always") as heard:
+            job = self._client.submit(command, shell=True, **options)
+        for text in {f"Headway, on {rule}: {each.message}" for each in heard} - self._warned:
+            self._warned.add(text)
+            self.logger.warning(text)
+        return job
+
+    def _interrupt(self, *_: object) -> None:
+        """A second Ctrl-C must not cut short the cancelling that the first began."""
+        if time.monotonic() > self._interrupted + CANCEL_SECONDS:
+            self._interrupted = time.monotonic()
+            raise KeyboardInterrupt
 
     def _report(self, info: SubmittedJobInfo) -> bool:
         """Says whether it has: the job may have been retried since, or the server gone."""

@@ -1,6 +1,7 @@
 """Resources, limits, and the end of every process."""
 
 import os
+import time
 
 import psutil
 import pytest
@@ -134,3 +135,14 @@ def test_a_gigabyte_of_output_leaves_the_server_flat(lab, engine, megabytes):
     assert size == 1 << 30
     assert peak - before < megabytes << 20
     lab("prune", "--older-than", "0s")
+
+
+def test_a_signal_that_comes_twice_as_from_timeout_still_cancels_a_run(headway):
+    run = headway.spawn("run", "--shell", "echo $$ > pids; sleep 600")
+    headway.pids(1)
+
+    for _ in range(10):
+        run.terminate()
+        time.sleep(0.001)
+
+    assert (run.wait(), headway.state("last")) == (143, "cancelled")

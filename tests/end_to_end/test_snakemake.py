@@ -3,6 +3,7 @@
 import ast
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -44,7 +45,9 @@ def snakemake(headway):
 
 
 def test_a_workflow_fans_out_and_in_with_its_needs(headway, snakemake):
-    process = snakemake((PROJECT / "examples/Snakefile").read_text(), "--envvars", "SECRET")
+    process = snakemake(
+        (PROJECT / "examples/Snakefile").read_text(), "--config", "gpus=1", "--envvars", "SECRET"
+    )
     said = process.communicate()[0]
 
     assert process.returncode == 0, said
@@ -71,7 +74,9 @@ def test_ctrl_c_cancels_running_and_waiting_jobs(headway, snakemake):
     process = snakemake(ENDLESS)
     (pid,) = headway.pids(1)
 
-    process.send_signal(signal.SIGINT)
+    for _ in range(20):
+        process.send_signal(signal.SIGINT)
+        time.sleep(0.002)
     process.communicate()
     jobs = [job["id"] for job in headway.json("jobs")[-3:]]
     headway("wait", *jobs, code=1)

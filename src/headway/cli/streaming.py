@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from queue import SimpleQueue
 from types import FrameType
 
@@ -20,6 +21,9 @@ from headway.model.views import JobInfo, Receipt
 EXPLAIN_AFTER_SECONDS = 2.0
 """A job that has not started by then has the reason shown."""
 
+ECHO_SECONDS = 0.5
+"""Signals so close are one: `timeout` sends one to its child, and one to its group."""
+
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -28,8 +32,13 @@ def run_and_stream(command: list[str], options: Options) -> int:
     # Signals and threads report here. One that comes in mid-submit thus still cancels the job.
     news: SimpleQueue[int | Exception | None] = SimpleQueue()
 
+    heard: dict[int, float] = {}
+
     def on_signal(number: int, _: FrameType | None) -> None:
-        signal.signal(number, signal.SIG_DFL)  # A second one ends this process at once.
+        """A later one ends this process at once."""
+        if time.monotonic() > heard.setdefault(number, time.monotonic()) + ECHO_SECONDS:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
         news.put(number)
 
     for number in _ENDING_SIGNALS:

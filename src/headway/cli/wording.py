@@ -49,7 +49,7 @@ def time_lines(options: Options, promised: bool = True) -> Iterator[str]:
         yield f"It starts no sooner than {local_time(start, full=True)}."
     if isinstance(end := options.get("deadline"), datetime):
         verb = "is" if promised else "would be"
-        yield f"It {verb} planned to end by {local_time(end, full=True)}."
+        yield f"It {verb} promised to end by {local_time(end, full=True)}."
 
 
 def job_lines(job: JobDetails) -> Iterator[str]:

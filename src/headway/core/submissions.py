@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from headway.core import inputs
 from headway.core.dependencies import check_pairing, decide_all
-from headway.core.eligibility import check_could_serve, known_names, why_nowhere
+from headway.core.eligibility import check_could_serve, kept_away, known_names, why_nowhere
 from headway.core.events import Accepted
 from headway.core.jobs import Job, Progress
 from headway.core.pilots.reasons import hopeless
@@ -124,7 +124,8 @@ def _nowhere(world: World, job: Job) -> list[str]:
         end = world.now + job.least_life
         able = (x for x in mapper.able(columns.values(), shape) if x.traits.until >= end)
         if (reason := hopeless(world, job)) and sum(1 for _ in able) < shape.fewest_workers:
-            return [f"It waits. {reason}"]
+            own = kept_away(world, shape, room, job.least_life)
+            return [f"It waits. {f'Of the workers, {own} ' * bool(own)}{reason}"]
         return []
     unbarred = (x for x in room.columns.values() if not x.traits.bars(shape))
     fit = len([*islice(unbarred, shape.fewest_workers)]) == shape.fewest_workers

@@ -96,7 +96,7 @@ def _gauges(world: World) -> Iterator[tuple[str, str, str, _Samples]]:
     longest = max((world.now - job.waiting_since for job in queued), default=0.0)
     yield "jobs", "Unfinished jobs.", "state", _by(_UNFINISHED, (job.state for job in jobs))
     yield "tasks", "Unfinished tasks.", "user state", tasks
-    yield "queue_depth", "Tasks that wait only for room.", "", {(): depth}
+    yield "queue_depth", "Tasks that wait only for a worker.", "", {(): depth}
     yield "longest_wait_seconds", "Since a queued job last started a task.", "", {(): longest}
 
     workers = [worker for worker in world.roster.workers.values() if not worker.lost]

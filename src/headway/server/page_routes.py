@@ -25,6 +25,7 @@ class Surroundings(Struct, frozen=True):
     host: str
     users: list[str]
     problem: str | None
+    now: float
 
 
 class JobRow(JobInfo, frozen=True):
@@ -47,7 +48,7 @@ async def get_page() -> Response[str]:
 async def get_caller(service: Service, caller: Caller) -> Surroundings:
     users = [user.name for user in service.directory.listing()]
     problem = service.driver.problem or service.cluster.info().problem
-    return Surroundings(caller.name, caller.admin, os.uname().nodename, users, problem)
+    return Surroundings(caller.name, caller.admin, os.uname().nodename, users, problem, time.time())
 
 
 @get("/page/calendar", include_in_schema=False)

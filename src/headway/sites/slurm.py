@@ -60,5 +60,6 @@ def _report(pilot: int, id: str, state: str, reason: str) -> Report:
     if state not in _WAITING:
         return Report(pilot, id, Phase.RUNNING, detail)
     if re.fullmatch(_NEVER, reason):
-        return Report(pilot, id, Phase.STUCK, f"Slurm would never start it ({reason}).")
+        hint = " Try a shorter `lifetime`." * bool(re.search("Time|Wall", reason))
+        return Report(pilot, id, Phase.STUCK, f"Slurm would never start it ({reason}).{hint}")
     return Report(pilot, id, Phase.QUEUED, detail)

@@ -177,7 +177,7 @@ def _end(world: World, pilot: Pilot, news: Sighted) -> None:
         x.gateway for x in others
     }:
         site.silences.pop(pilot.gateway, None)
-    if (standing := _standing(world, pilot)) and not pilot.trial:
+    if standing := _standing(world, pilot):
         if state is PilotState.FAILED:
             standing.set_back(pilot, world.now, news.phase is Phase.UNREACHABLE)
             world.save_site(standing)

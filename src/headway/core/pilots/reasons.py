@@ -39,7 +39,8 @@ def obstacle(world: World, standing: Standing, job: Job) -> str | None:
     if not any(slots(standing.offer(gateway), job) for gateway in site.gateways):
         offer = standing.offer(site.gateways[0])
         kind = next(k for k, n in job.spec.needs.amounts().items() if offer.get(k, 0) < n)
-        return f"have only {describe_amount(kind, offer.get(kind, 0))}"
+        amount = offer.get(kind, 0)
+        return f"have {'only ' * bool(amount)}{describe_amount(kind, amount)}"
     if shape.count > 1 and _too_few(world, job):
         return "are too few for its --nodes"
     if (life := standing.life(world.now)) == inf:

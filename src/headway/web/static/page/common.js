@@ -114,7 +114,8 @@ const DAY = new Intl.DateTimeFormat(undefined, { weekday: "short", day: "numeric
 function when(time) {
   if (!time) return "";
   const date = new Date(time);
-  return (date.toDateString() === new Date().toDateString() ? "" : `${DAY.format(date)} `) + CLOCK.format(date);
+  const [day, year] = [date.toDateString() !== new Date().toDateString(), Math.abs(date - Date.now()) > 300 * 864e5];
+  return [day && DAY.format(date), year && date.getFullYear(), CLOCK.format(date)].filter(Boolean).join(" ");
 }
 
 const localised = text => (text ?? "").replace(/\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ/g, when);

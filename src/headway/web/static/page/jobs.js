@@ -60,7 +60,7 @@ function outcome(task) {
 }
 
 function taskColumns(job) {
-  const lasted = task => task.started && elapsed(Math.max((task.ended ? Date.parse(task.ended) : Date.now()) - Date.parse(task.started), 0) / 1000);
+  const lasted = task => task.started && elapsed(Math.max((task.ended ? Date.parse(task.ended) : me.now * 1000) - Date.parse(task.started), 0) / 1000);
   const show = task => button(`${job.id}.${task.index}`, () => log.open(job, task, true), { class: "plain", "aria-label": `Logs of task ${task.index}` });
   return [
     ["Task", task => (mayTouch(job.user) ? show(task) : `${job.id}.${task.index}`)],

@@ -9,13 +9,13 @@ const log = {
   suggest(job, tasks) {
     const same = tasks.find(task => task.index === this.task?.index);
     if (!this.task) this.open(job, tasks[0]);
-    else if (same && this.ended && same.attempts > this.task.attempts) this.open(job, same);
-    else if (same) this.task = same;
+    else if (same && this.ended && same.attempts > this.task.attempts) this.open(job, same, false, this.stream);
+    else if (same && !this.ended) this.task = same;
   },
 
   open(job, task, chosen = false, stream = task.state === "failed" ? "stderr" : "stdout") {
     this.close();
-    Object.assign(this, { task, stop: new AbortController(), ended: false });
+    Object.assign(this, { task, stream, stop: new AbortController(), ended: false });
     const choice = name => button(name, () => this.open(job, this.task, false, name), { "aria-pressed": name === stream });
     fill(byId("log-head"), h("h2", {}, `Logs of ${job.id}.${task.index}`), ["stdout", "stderr"].map(choice));
     byId("logs").hidden = false;
