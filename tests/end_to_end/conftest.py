@@ -2,6 +2,7 @@ import signal
 
 import pytest
 
+from headway import Client
 from tests.end_to_end.driver import Headway
 from tests.end_to_end.lab import Lab
 
@@ -59,9 +60,12 @@ def headway(request, tmp_path):
     headway = Headway(server.home, tmp_path)
     yield headway
     headway.release()
-    if open_ := [x["id"] for x in headway.json("bookings") if x["state"] in ("planned", "active")]:
+    with Client(server.home) as client:
+        open_ = [booking.id for booking in client.bookings(finished=0)]
+        left = [job.id for job in client.jobs(finished=0)]
+    if open_:
         headway("cancel", *open_)
-    if left := [job["id"] for job in headway.json("jobs") if not job["ended"]]:
+    if left:
         headway("cancel", *left)
         headway("wait", *left, code=None)
 

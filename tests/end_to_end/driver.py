@@ -20,10 +20,13 @@ UNTIL_RELEASED = "while [ ! -e release ]; do sleep 0.05; done"
 def until(condition, seconds=60):
     """Wait for a condition, and return its value."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        asked = time.monotonic()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.03)
-    return value
+        # A condition that starts a command must leave some CPU to what it waits for.
+        time.sleep(min(max(2 * (time.monotonic() - asked), 0.03), 1))
 
 
 def alive(pid):

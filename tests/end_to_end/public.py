@@ -24,7 +24,7 @@ _ONLY_FOR_TESTS = (
 
 
 def install(venv):
-    """From the system's Python. If that is of our version, copying is much quicker than pip."""
+    """From the system's Python. If that is of our version, copying is quickest."""
     python = venv / "bin/python"
     subprocess.run([SYSTEM_PYTHON, "-m", "venv", "--without-pip", venv], check=True, umask=0o22)
     (packages,) = venv.glob("lib/*/site-packages")
@@ -38,5 +38,10 @@ def install(venv):
         command.chmod(0o755)
         subprocess.run(["chmod", "-R", "a+rX", venv], check=True)
     else:
-        pip = [sys.executable, "-m", "pip", "--quiet", "--python", f"{python}3", "install"]
-        subprocess.run([*pip, "-c", PROJECT / "constraints.txt", PROJECT], check=True, umask=0o22)
+        add_packages(f"{python}3", "--compile-bytecode", PROJECT)
+
+
+def add_packages(python, *arguments):
+    install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--link-mode=copy"]
+    options = ["--python", python, "-c", PROJECT / "constraints.txt"]
+    subprocess.run([*install, *options, *arguments], check=True, umask=0o22)

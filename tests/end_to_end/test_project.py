@@ -6,7 +6,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import sysconfig
 from itertools import takewhile
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import click
 import pytest
 
 from headway.cli import headway as root
+from tests.end_to_end import public
 from tests.end_to_end.driver import COMMAND
 
 PROJECT = Path(__file__).parents[2]
@@ -98,21 +98,16 @@ def test_the_demo_runs(tmp_path):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_outside_the_checkout_runs_a_job(fresh, tmp_path, source):
     python = tmp_path / "venv" / "bin" / "python"
-    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
     if source == "wheel":
-        subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, PROJECT], check=True)
+        build = [sys.executable, "-m", "uv", "build", "--quiet", "--wheel", "--out-dir", tmp_path]
+        subprocess.run([*build, PROJECT], check=True)
         (target,) = tmp_path.glob("headway-*.whl")
     elif (PROJECT / ".git").exists():
         target = f"git+{PROJECT.as_uri()}"
     else:
         pytest.skip("this is not a git checkout")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
-    install = ["install", "--no-compile", "-c", PROJECT / "constraints.txt", target]
-    if source == "git":  # The wheel shows that the dependencies are all declared.
-        install.append("--no-deps")
-        (packages,) = (tmp_path / "venv").glob("lib/*/site-packages")
-        (packages / "ours.pth").write_text(sysconfig.get_path("purelib"))
-    subprocess.run([*pip, "--python", python, *install], check=True)
+    public.add_packages(python, target)
 
     command = [python.with_name("headway"), "run", "echo", "installed"]
     assert subprocess.check_output(command, env=fresh.env, cwd=fresh.folder) == b"installed\n"
