@@ -158,23 +158,26 @@ def test_pausing_limits_and_cancelling_reach_the_whole_tree(alice):
     assert "--time of 500ms" in alice("run", "--time", "0.5s", "sleep", 600, code=143).stderr
 
 
-@pytest.mark.parametrize("victim", ["worker", "deputy", "deputy and its guard"])
+@pytest.mark.parametrize("victim", ["worker", "deputy", "deputy and its guard", "stopped"])
 def test_nothing_outlives_its_worker_or_its_deputy(site, alice, victim):
     escapes = ESCAPES.replace("env -i", "env")
     job = alice.shell(f"echo $PPID > deputy; {escapes} wait", "--on", "home", "--no-rerun")
     pids, (deputy,) = alice.pids(3), alice.pids(1, "deputy")
+    guard, sudo = psutil.Process(deputy).parents()[:2]
 
     if victim == "worker":
         kill(site.admin.workers["home"]["pid"])
+    elif victim == "stopped":
+        guard.suspend()
     else:
-        both = [psutil.Process(deputy), psutil.Process(deputy).parent()][: 1 + ("guard" in victim)]
+        both = [psutil.Process(deputy), guard][: 1 + ("guard" in victim)]
         for end in (psutil.Process.suspend, psutil.Process.kill):
             for process in both:
                 end(process)
         until(lambda: not alive(deputy))
     alice("wait", job, code=1)
 
-    until(lambda: not any(map(alive, pids)))
+    until(lambda: not any(map(alive, [*pids, deputy, guard.pid, sudo.pid])))
     alice("run", "--on", "home", "true")
 
 
@@ -282,12 +285,11 @@ def test_a_deputy_that_its_account_stops_is_replaced_and_not_waited_for(site, al
         for x in sudo.children()
         if x.uids().real == alice.uid
     )
+    sudo = deputy.parent()
     deputy.suspend()
 
-    said = alice("logs", "last").stdout
-
-    deputy.kill()
-    assert said == "said\n"
+    assert alice("logs", "last").stdout == "said\n"
+    until(lambda: not alive(deputy.pid) and not alive(sudo.pid))
 
 
 def test_a_worker_without_the_option_runs_only_the_administrators_commands(site, alice):

@@ -2,10 +2,12 @@
 
 import os
 import pwd
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 
 from headway.model.users import Account
 
@@ -70,6 +72,11 @@ class Deputation:
         except OSError as error:
             cause = "sudo is not installed" if error.filename == "sudo" else error.strerror
             raise AccountError(f"Headway cannot become {account.name}: {cause}") from None
+
+    def wake(self) -> None:
+        """One that its account has stopped must run again, to see that it is dismissed."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(self.process.pid, signal.SIGCONT)
 
     def why_it_failed(self) -> str:
         """For one that never answered."""

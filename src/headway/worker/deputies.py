@@ -124,7 +124,10 @@ class Deputies:
                 if os.WIFSTOPPED(waited[1]):
                     stopped.add(waited[0])
         lost = [x for x in self._deputies.values() if x.deputation.process.pid in stopped]
-        return [event for deputy in lost for event in self._mourn(deputy)]
+        events = [event for deputy in lost for event in self._mourn(deputy)]
+        for deputy in lost:
+            deputy.deputation.wake()
+        return events
 
     def read(self, descriptor: int, now: float) -> list[Event | Probed] | None:
         for deputy in self._deputies.values():

@@ -115,5 +115,6 @@ class _Deputy:
     def _dismiss(self) -> None:
         if self._current:
             self._current.socket.close()
+            self._current.wake()
             threading.Thread(target=self._current.process.wait, daemon=True).start()
             self._current = None
