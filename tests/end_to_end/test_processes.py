@@ -141,7 +141,8 @@ def test_a_signal_that_comes_twice_as_from_timeout_still_cancels_a_run(headway):
     run = headway.spawn("run", "--shell", "echo $$ > pids; sleep 600")
     headway.pids(1)
 
-    for _ in range(10):
+    echoes_end = time.monotonic() + 0.1
+    while time.monotonic() < echoes_end:
         run.terminate()
         time.sleep(0.001)
 
