@@ -10,14 +10,13 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
 import headway as api
 from benchmarks.harness import Figure, seconds, server
 
-ROUNDS, ROUNDS_OF_ONE = 3, 21
+ROUNDS, ROUNDS_OF_ONE = 5, 21
 WORKLOADS = {"5,000 x /bin/true": ("/bin/true", 5000), "5,000 x /bin/echo": ("/bin/echo", 5000)}
 WORKLOADS |= {"One /bin/true": ("/bin/true", 1)}
 
@@ -78,25 +77,19 @@ def _dask(stack: ExitStack) -> Runner:
 
 
 def _hyperqueue(stack: ExitStack) -> Runner:
-    """It keeps echo's output in its default way, and no other. Building its job is not timed."""
-    from hyperqueue import Job, LocalCluster
-    from hyperqueue.cluster import WorkerConfig
-
-    folder = stack.enter_context(tempfile.TemporaryDirectory())
-    client = stack.enter_context(LocalCluster(folder, WorkerConfig(cores=2))).client()
+    command = [sys.executable, "-m", "benchmarks.hyperqueue_rival"]
+    env = os.environ | {"RUST_LOG": "error", "RUST_BACKTRACE": "0"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    process = stack.enter_context(subprocess.Popen(command, env=env, **pipes))
 
     def run(program: str, count: int) -> float:
-        job, streams = Job(default_workdir=folder), {"stderr": None}
-        streams |= {} if program == "/bin/echo" else {"stdout": None}
-        for index in range(count):
-            job.program([program, str(index)], **streams)
-        return seconds(lambda: client.wait_for_jobs([client.submit(job)]))
+        print(program, count, file=process.stdin, flush=True)
+        return float(process.stdout.readline())
 
     return run
 
 
 def _measure() -> dict[str, dict[str, list[float]]]:
-    os.environ |= {"TQDM_DISABLE": "1", "RUST_LOG": "error"}
     with ExitStack() as stack:
         runners = {
             "Headway": _headway(stack),
