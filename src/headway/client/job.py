@@ -35,9 +35,8 @@ class Job:
 
     def wait(self, timeout: Duration | None = None) -> JobInfo:
         """Wait until the job has ended, however it ends, and its callbacks have been called."""
-        *_, (info,) = watch(
-            self._transport, [self.id], None if timeout is None else seconds(timeout)
-        )
+        limit = None if timeout is None else seconds(timeout)
+        *_, (info,) = watch(self._transport, [self.id], limit, at_once=False)
         self._callbacks.fire(self.id)
         return info
 

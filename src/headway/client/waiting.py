@@ -27,10 +27,12 @@ def watch(
     jobs: Iterable[JobReference],
     timeout: float | None,
     interval: float = LONG_POLL_SECONDS,
+    at_once: bool = True,
 ) -> Iterator[list[JobInfo]]:
-    """Yield all of the jobs now, and again at each end or interval, until all have ended."""
+    """Yield all of the jobs at each end or interval, until all have ended. By default, now too."""
     began = time.monotonic()
-    infos = {info.id: info for info in poll(transport, jobs, 0)}
+    first = 0 if at_once else interval if timeout is None else min(interval, max(timeout, 0))
+    infos = {info.id: info for info in poll(transport, jobs, first)}
     yield list(infos.values())
     while pending := [id for id, info in infos.items() if not info.state.finished]:
         left = interval if timeout is None else began + timeout - time.monotonic()

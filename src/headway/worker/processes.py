@@ -9,6 +9,7 @@ import os
 import resource
 import select
 import signal
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from math import inf
@@ -21,6 +22,8 @@ from headway.worker.events import Event, Exited, Key, Lingering, Measured, Sign,
 from headway.worker.launch import Launcher, LaunchError
 from headway.worker.premises import Premises
 
+WATCH_AFTER_SECONDS = 0.005
+"""Pipes are left alone for so long. A task that is over by then wakes the worker only once."""
 SPILL_AFTER_SECONDS = 0.1
 """Output is held back no longer than this, so that it can be followed."""
 
@@ -69,6 +72,8 @@ class Processes:
         self._roots: dict[int, _Attempt] = {}
         self._strays: dict[int, set[Key]] = {}
         """Orphans that left no clue, each with the attempts that it may have come from."""
+        self._young: dict[_Attempt, float] = {}
+        """Attempts whose pipes are not yet watched, each with the time when they will be."""
         self._holding: dict[Capture, float] = {}
         self._pipes: dict[int, Capture] = {}
 
@@ -97,9 +102,7 @@ class Processes:
         finally:
             for capture in attempt.captures.values():
                 os.close(capture.inlet)
-        for capture in attempt.captures.values():
-            self._pipes[capture.pipe] = capture
-            self._poller.register(capture.pipe, select.EPOLLIN)
+        self._young[attempt] = time.monotonic() + WATCH_AFTER_SECONDS
         self._attempts[spawn.key] = attempt
         self._add_root(attempt, attempt.pid)
         return Spawned(spawn.key, attempt.started)
@@ -114,7 +117,20 @@ class Processes:
         return []
 
     def tend(self, now: float) -> float:
-        """Write out what has been held long enough, and return when to do so next."""
+        """Do what is due, and return when to do so next."""
+        return min(self._watch_pipes(now), self._spill(now))
+
+    def _watch_pipes(self, now: float) -> float:
+        for attempt, due in list(self._young.items()):
+            if due > now:
+                return due
+            del self._young[attempt]
+            for capture in attempt.captures.values():
+                self._pipes[capture.pipe] = capture
+                self._poller.register(capture.pipe, select.EPOLLIN)
+        return inf
+
+    def _spill(self, now: float) -> float:
         for capture, due in list(self._holding.items()):
             if due > now:
                 return due
@@ -230,8 +246,11 @@ class Processes:
         assert attempt.status is not None
         del self._attempts[attempt.key]
         held, problem = {}, None
+        unread = self._young.pop(attempt, None) is not None
         for stream, capture in attempt.captures.items():
-            if capture.pipe in self._pipes:
+            if unread:
+                capture.drain()
+            elif capture.pipe in self._pipes:
                 capture.drain()
                 self._unwatch(capture)
             self._holding.pop(capture, None)
