@@ -27,6 +27,7 @@ def test_the_metrics_follow_what_happens(lab):
     (lab.folder / "sites.toml").write_text('[sites.campus]\nkind = "slurm"\nmax_pilots = 0')
     lab("site", "apply", "sites.toml")
     lab("run", "--sandbox", "--input", "data", "false", code=1)
+    lab("run", "--sandbox", "--array", "1-200", "true")
     job = lab.shell(UNTIL_RELEASED, "--sandbox", "--array", "1-5", "--grace", "1s")
     until(lambda: lab.state(job) == "running")
     lab("book", "--from", "now", "--for", "1h")
@@ -36,8 +37,8 @@ def test_the_metrics_follow_what_happens(lab):
         "queue_depth": 4,
         "jobs paused": 1,
         "attempts_total exit": 1,
-        "task_wait_seconds_count": 2,
-        "task_wait_seconds_bucket 600.0": 2,
+        "task_wait_seconds_count": 202,
+        "task_wait_seconds_bucket 600.0": 202,
         "preemptions_total pause": 1,
         "steals_total": 0,
         "moved_bytes_total": 12_345,

@@ -17,9 +17,9 @@ from headway.model.units import plural
 
 def start(world: World, lease: Lease, index: int, at: float) -> None:
     job = world.jobs[lease.job]
+    _record(world, lease, index, at, None)
     lease.tasks[index] = at
     job.tasks.move(index, Stage.RUNNING)
-    _record(world, lease, index, at, None)
 
 
 def end(world: World, lease: Lease, index: int, outcome: Outcome) -> None:
@@ -211,6 +211,9 @@ def _record(
         told = f". {lease.why.rstrip('.')}" if job.spec.reads else ""
         world.note(job, f"Started on {worker}{told}")
     number = job.tasks.attempt(index)
+    if number == 1 and lease.tasks[index] is None:  # A short task's end is the first news of it.
+        since = max(job.progress.submitted, job.spec.not_before or 0)
+        world.actions.changes.waits.append(max(started - since, 0.0))
     given = (worker, place.needs, place.gpus, lease.time)
     how = (started, outcome, lease.moves.get(index, lease.why), lease.time_paused(world.now))
     world.actions.changes.attempts.append(Attempt(job.id, index, number, *given, *how))

@@ -250,6 +250,8 @@ class Changes(Struct):
     sites: dict[str, Record | None] = {}
     pilots: dict[int, Pilot] = {}
     attempts: list[Attempt] = []
+    waits: list[float] = []
+    """Of each task that has started for the first time. They are counted, and not stored."""
     notes: list[Note] = []
 
     def __bool__(self) -> bool:

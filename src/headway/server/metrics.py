@@ -73,11 +73,9 @@ class Metrics:
             if outcome := attempt.outcome:
                 fine = "interrupted" if outcome.interrupted else "succeeded"
                 self._ended[(outcome.failure or fine,)] += 1
-            elif attempt.number == 1:
-                job = changes.jobs[attempt.job]
-                since = max(job.progress.submitted, job.spec.not_before or 0)
-                self._waited += (wait := max(attempt.started - since, 0.0))
-                self._waits[bisect_left(WAIT_BUCKETS, wait)] += 1
+        for wait in changes.waits:
+            self._waited += wait
+            self._waits[bisect_left(WAIT_BUCKETS, wait)] += 1
         self._pilots_ended.update(
             (x.site.name, x.state) for x in changes.pilots.values() if x.state.over
         )
