@@ -30,6 +30,18 @@ def test_a_task_goes_to_the_free_worker_that_has_its_inputs(cluster, bare, polic
     assert job.attempts[0].placed.endswith("with 4.8M of its 481.6M of inputs to fetch.")
 
 
+def test_a_copy_of_an_input_that_has_since_grown_does_not_count(cluster, bare):
+    a, b = bare("a"), bare("b")
+    a.has(data=50)
+    b.has(other=10)
+
+    job = cluster.submit(inputs={"data": 500, "other": 10}, run=1)
+    cluster.run_for(10)
+
+    assert places(job) == ["b"]
+    assert job.attempts[0].placed.endswith("with 476.8M of its 486.4M of inputs to fetch.")
+
+
 def test_round_robin_takes_turns_whatever_that_moves(cluster, bare):
     cluster.use(placement=PLACEMENT_POLICIES["round-robin"])
     a, _ = bare("a", cpus=4), bare("b", cpus=4)

@@ -161,6 +161,7 @@ def test_a_task_that_fails_or_lacks_an_output_brings_nothing_back(site, script, 
 @pytest.mark.parametrize(
     ("options", "code", "told"),
     [
+        ("--input *.csv", 2, "A pattern is not expanded."),
         ("--input nothing", 2, "--input nothing does not exist in /"),
         ("--array 1-3 --input f{index}", 2, "--input f3 does not exist"),
         ("--input ../f1", 2, "outside the job's folder"),

@@ -28,6 +28,7 @@ def test_the_metrics_follow_what_happens(lab):
     lab("site", "apply", "sites.toml")
     lab("run", "--sandbox", "--input", "data", "false", code=1)
     lab("run", "--sandbox", "--array", "1-200", "true")
+    lab("run", "--sandbox", "./never-starts", code=125)
     job = lab.shell(UNTIL_RELEASED, "--sandbox", "--array", "1-5", "--grace", "1s")
     until(lambda: lab.state(job) == "running")
     lab("book", "--from", "now", "--for", "1h")

@@ -77,9 +77,10 @@ def run_and_stream(command: list[str], options: Options) -> int:
     info = job.wait()
     if ended_by not in (signal.SIGPIPE, signal.SIGHUP):
         _explain_end(job, info)
+    code = 128 + ended_by if ended_by else exit_code_of_run(job, info, options)
     for number in _ENDING_SIGNALS:  # Python drops its handlers as it exits, and an echo may be due.
         signal.signal(number, signal.SIG_IGN)
-    return 128 + ended_by if ended_by else exit_code_of_run(job, info, options)
+    return code
 
 
 def _wait(job: Job, news: SimpleQueue[int | Exception | None]) -> None:

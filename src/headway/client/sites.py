@@ -9,7 +9,7 @@ from math import inf
 from headway.client.environment import working_folder
 from headway.client.submission import Duration, Path, seconds
 from headway.client.transport import Transport, warn
-from headway.client.waiting import LONG_POLL_SECONDS
+from headway.client.waiting import countdown
 from headway.model.errors import NotFoundError, WaitTimeoutError
 from headway.model.names import check_name
 from headway.model.options import ServerOptions
@@ -83,7 +83,7 @@ class Sites:
                 if (left := end - time.monotonic()) <= 0:
                     waited = format_duration(seconds(timeout or 0))
                     raise WaitTimeoutError(f"After {waited} it is {pilot.state}. {pilot.reason}")
-                seen, wait = len(pilot.story), f"{min(left, LONG_POLL_SECONDS):.3f}"
+                seen, wait = len(pilot.story), countdown(left)
                 pilot = call("GET", f"/pilots/{pilot.id}", PilotInfo, lines=seen, timeout=wait)
         except (KeyboardInterrupt, WaitTimeoutError):
             Pilots(self._transport).cancel(pilot.id)

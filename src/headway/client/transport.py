@@ -8,6 +8,7 @@ import os
 import socket
 import time
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import TypeVar
@@ -59,10 +60,8 @@ class Transport:
     def exchange(
         self, method: str, path: str, body: object = None, **query: object
     ) -> tuple[HTTPResponse, bytes]:
-        given = {name: value for name, value in query.items() if value is not None}
-        target = API + quote(path) + (f"?{urlencode(given)}" if given else "")
-        payload = None if body is None else _encode(body)
-        response, data = self._persist(method, target, payload)
+        """The body, or a value of the query, may be a function, which is asked at each try."""
+        response, data = self._persist(method, lambda: _request(path, body, query))
         self._has_answered = True
         if response.status >= BadInputError.status:
             problem = msgspec.json.decode(data, type=Problem)
@@ -79,12 +78,12 @@ class Transport:
         return True
 
     def _persist(
-        self, method: str, target: str, payload: bytes | None
+        self, method: str, request: Callable[[], tuple[str, bytes | None]]
     ) -> tuple[HTTPResponse, bytes]:
         starts, give_up_at = 0, None
         while True:
             try:
-                return self._exchange_once(method, target, payload)
+                return self._exchange_once(method, *request())
             except (OSError, HTTPException) as error:
                 if self.login:
                     give_up_at = give_up_at or time.monotonic() + RESTART_SECONDS
@@ -151,6 +150,12 @@ class Transport:
 
 def warn(text: str) -> None:
     warnings.warn(text, HeadwayWarning, stacklevel=4)
+
+
+def _request(path: str, body: object, query: dict[str, object]) -> tuple[str, bytes | None]:
+    given = {name: x() if callable(x) else x for name, x in query.items() if x is not None}
+    target = API + quote(path) + (f"?{urlencode(given)}" if given else "")
+    return target, None if body is None else _encode(body() if callable(body) else body)
 
 
 def _encode(body: object) -> bytes:

@@ -17,9 +17,16 @@ LONG_POLL_SECONDS = 30.0
 _CALLBACK_POLL_SECONDS = 0.25
 
 
+def countdown(seconds: float) -> Callable[[], float]:
+    """What is left of one long poll, which must not begin afresh when its server is restarted."""
+    end = time.monotonic() + min(seconds, LONG_POLL_SECONDS)
+    return lambda: round(max(end - time.monotonic(), 0.0), 3)
+
+
 def poll(transport: Transport, jobs: Iterable[JobReference], seconds: float) -> list[JobInfo]:
     """These jobs, as soon as one of them has ended or the time is up."""
-    return transport.call("POST", "/wait", list[JobInfo], Watch([*jobs], seconds))
+    watched, left = [*jobs], countdown(seconds)
+    return transport.call("POST", "/wait", list[JobInfo], lambda: Watch(watched, left()))
 
 
 def watch(
@@ -31,7 +38,7 @@ def watch(
 ) -> Iterator[list[JobInfo]]:
     """Yield all of the jobs at each end or interval, until all have ended. By default, now too."""
     began = time.monotonic()
-    first = 0 if at_once else interval if timeout is None else min(interval, max(timeout, 0))
+    first = 0 if at_once else interval if timeout is None else min(interval, timeout)
     infos = {info.id: info for info in poll(transport, jobs, first)}
     yield list(infos.values())
     while pending := [id for id, info in infos.items() if not info.state.finished]:

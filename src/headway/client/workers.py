@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from headway.client.submission import Duration, seconds
 from headway.client.transport import Transport
-from headway.client.waiting import LONG_POLL_SECONDS
+from headway.client.waiting import countdown
 from headway.model.errors import WaitTimeoutError
 from headway.model.names import check_name
 from headway.model.requests import Target
@@ -82,9 +82,8 @@ class Workers:
         return self._transport.call("POST", path, RosterInfo)
 
     def _poll(self, left: float = 0.0, **conditions: int) -> RosterInfo:
-        timeout = f"{min(left, LONG_POLL_SECONDS):.3f}"
         return self._transport.call(
-            "GET", "/workers", RosterInfo, None, timeout=timeout, **conditions
+            "GET", "/workers", RosterInfo, None, timeout=countdown(left), **conditions
         )
 
 

@@ -211,7 +211,8 @@ def _record(
         told = f". {lease.why.rstrip('.')}" if job.spec.reads else ""
         world.note(job, f"Started on {worker}{told}")
     number = job.tasks.attempt(index)
-    if number == 1 and lease.tasks[index] is None:  # A short task's end is the first news of it.
+    ran = not (outcome and outcome.exit_code is None and outcome.signal is None)
+    if ran and number == 1 and lease.tasks[index] is None:  # Its end may be the first news of it.
         since = max(job.progress.submitted, job.spec.not_before or 0)
         world.actions.changes.waits.append(max(started - since, 0.0))
     given = (worker, place.needs, place.gpus, lease.time)

@@ -4,7 +4,7 @@ All of it is only advice. A worker checks each input against its source when it 
 wrong belief costs time, and never a wrong file. None of it is stored.
 """
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from math import inf
 from typing import NamedTuple
 
@@ -90,6 +90,12 @@ class Catalog:
             store.bytes_fetched += transfer.size
             self.bytes_moved += transfer.size
             self._learn_bandwidth(transfer)
+
+    def outgrow(self, name: Name, size: int, but: Container[str]) -> None:
+        """Smaller copies are out of date. A larger one may not be: `size` can be of a part."""
+        for worker, seen in [*self.holders.get(name, {}).items()]:
+            if seen < size and worker not in but:
+                self._drop(worker, [name])
 
     def size_of(self, name: Name, declared: int) -> int:
         return next(reversed(holders.values())) if (holders := self.holders.get(name)) else declared

@@ -22,6 +22,15 @@ def of_task(world: World, job: Job, index: int) -> list[Wanted]:
     return [Wanted(name, catalog.size_of(name, size), rooted) for name, size, rooted in inputs]
 
 
+def note_sizes(world: World, job: Job) -> None:
+    """Those of a new job have just been measured. What is under a worker's root is never stale."""
+    for reads in job.spec.reads:
+        workers = world.roster.workers.items() if reads.rooted else ()
+        sources = {identity for identity, worker in workers if worker.traits.roots}
+        for name, size in zip(reads.names, reads.sizes, strict=True):
+            world.catalog.outgrow(name, size, but=sources)
+
+
 def to_fetch(world: World, job: Job, worker: str, inputs: list[Wanted]) -> list[Wanted]:
     """Those that a worker cannot read from the job's own folder."""
     return inputs if world.sandboxes(job, worker) else [x for x in inputs if x.rooted]

@@ -54,6 +54,7 @@ def submit(world: World, spec: JobSpec) -> Accepted:
     if spec.deadline is not None:
         spec = replace(spec, deadline=-on_grid(-spec.deadline))
     job = Job(world.counters.job + 1, spec, Progress(world.now), Tasks(indexes))
+    inputs.note_sizes(world, job)
     job.progress.staging = inputs.allowance(world, job)
     anywhere = world.roster.workers or world.pool.sites
     warnings = _promise(world, job) if anywhere or _wants_promise(spec) else [NO_WORKER]

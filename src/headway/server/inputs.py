@@ -168,6 +168,8 @@ class Inspector:
                 if not undeclared:
                     where = "on any worker" if each.root else f"in {readable(command.cwd)}"
                     remedy = "If another job makes it, name that job in --after."
+                    if b"*" in each.path or b"?" in each.path:
+                        remedy = "A pattern is not expanded. For many files, name their folder."
                     raise BadInputError(f"{given} does not exist {where}. {remedy}")
                 unsure = unsure or given
         warning = (
