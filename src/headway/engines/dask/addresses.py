@@ -35,10 +35,14 @@ def resolve(host: str) -> str:
 def listen(ip: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in ip else socket.AF_INET
     try:
-        return socket.create_server((ip, port), family=family, backlog=_BACKLOG)
+        listener = socket.create_server((ip, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         cause = "it is in use" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0)
         raise BadInputError(f"Cannot listen on port {port} of {ip}: {cause}.") from None
+    # Connections inherit this. asyncio does not set it on a socket made so, and the body of every
+    # answer would then wait 40 ms for its header to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def listen_at_either(ip: str, stated: int | None, usual: int) -> socket.socket:
