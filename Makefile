@@ -5,7 +5,7 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check 
 # For the hundred packages of development, which take pip ten times as long.
 UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
 
-.PHONY: help demo test faults soak lint format bench clean
+.PHONY: help demo test test-all faults soak lint format bench clean
 
 help:  ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## /{printf "  make %-8s %s\n", $$1, $$2}' Makefile
@@ -15,7 +15,10 @@ demo: .venv/.installed  ## Run a CSV sweep and its summary, and show the results
 
 test: .venv/.installed-dev  ## Run the tests
 	@$(BIN)/python -m compileall -q src  # Every test starts processes, whatever PYTHONDONTWRITEBYTECODE says.
-	$(BIN)/pytest -n 4 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadgroup -m 'not slow' $(ARGS)
+
+test-all:  ## The same with the slow cases, 300 fault seeds, and every command started afresh
+	HEADWAY_TEST_COLD=1 SEEDS=1-300 $(MAKE) test ARGS="-m '' $(ARGS)"
 
 faults: .venv/.installed-dev  ## Run many seeds of the fault simulation: SEEDS=FIRST-LAST
 	SEEDS=$(or $(SEEDS),1-5000) $(BIN)/pytest -n auto tests/core/test_random_events.py $(ARGS)

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from headway.core.scheduler import collect_garbage_seldom
 from tests.cluster import Cluster
 
 settings.register_profile(
@@ -14,6 +15,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+collect_garbage_seldom()
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ def cpu_seconds(cluster, start, end):
     return used
 
 
-@pytest.mark.parametrize("cpus", [1, 2, 5])
+@pytest.mark.parametrize("cpus", [1, 2, pytest.param(5, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("first", "second"),
     [

@@ -11,7 +11,12 @@ from pathlib import Path
 
 import psutil
 
+from tests.end_to_end import warm
+
 COMMAND = str(Path(sys.executable).with_name("headway"))
+COMMAND_SECONDS = 120
+WARM = not os.environ.get("HEADWAY_TEST_COLD")
+"""Whether a command that needs nothing special of its process may skip its start-up."""
 PYTHON = sys.executable
 UNTIL_RELEASED = "while [ ! -e release ]; do sleep 0.05; done"
 """A line of shell that runs until the test calls `Headway.release`."""
@@ -54,18 +59,19 @@ class Headway:
         self._children = []
 
     def __call__(self, *arguments, code=0, env=None, text=True, before=(), **options):
-        result = subprocess.run(
-            [
-                *(before or self.before),
-                self.command,
-                *(a if isinstance(a, bytes) else str(a) for a in arguments),
-            ],
-            env=self.env | (env or {}),
-            capture_output=True,
-            text=text,
-            timeout=120,
-            **{"cwd": self.folder} | options,
-        )
+        words = (os.fsdecode(a) if isinstance(a, bytes) else str(a) for a in arguments)
+        line = [*(before or self.before), self.command, *words]
+        if WARM and line[0] == COMMAND and text and not (env or options):
+            result = warm.run(line, self.env, self.folder, COMMAND_SECONDS)
+        else:
+            result = subprocess.run(
+                line,
+                env=self.env | (env or {}),
+                capture_output=True,
+                text=text,
+                timeout=COMMAND_SECONDS,
+                **{"cwd": self.folder} | options,
+            )
         assert code is None or result.returncode == code, (result.stdout, result.stderr)
         assert "Traceback" not in str(result.stderr)
         return result

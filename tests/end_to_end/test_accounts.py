@@ -10,7 +10,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -277,16 +277,19 @@ def test_a_folder_that_its_owner_cannot_enter_is_refused_even_with_cwd(site, ali
 
 def test_a_deputy_that_its_account_stops_is_replaced_and_not_waited_for(site, alice):
     alice("run", "--stdout", "out", "echo", "said")
-    below = psutil.Process(site.admin.server_pid).children()
-    (deputy,) = (
-        x
-        for sudo in below
-        if sudo.name() == "sudo"
-        for x in sudo.children()
-        if x.uids().real == alice.uid
-    )
-    sudo = deputy.parent()
-    deputy.suspend()
+    server = psutil.Process(site.admin.server_pid)
+
+    def stop_her_deputy():
+        """The server dismisses its deputies twice a minute, so there may be none."""
+        alice("logs", "last")
+        with suppress(psutil.NoSuchProcess):
+            for sudo in (x for x in server.children() if x.name() == "sudo"):
+                for deputy in (x for x in sudo.children() if x.uids().real == alice.uid):
+                    deputy.suspend()
+                    return sudo, deputy
+        return None
+
+    sudo, deputy = until(stop_her_deputy)
 
     assert alice("logs", "last").stdout == "said\n"
     until(lambda: not alive(deputy.pid) and not alive(sudo.pid))

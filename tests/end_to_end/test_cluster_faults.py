@@ -28,7 +28,9 @@ def hosts(lab):
         lab.before = []
 
 
-@pytest.mark.parametrize("victim", ["server", "Dask scheduler"])
+@pytest.mark.parametrize(
+    "victim", ["server", pytest.param("Dask scheduler", marks=pytest.mark.slow)]
+)
 def test_killing_it_at_random_runs_every_task_once_and_keeps_every_promise(lab, victim):
     count, indexes = 900, range(1, 901)
     lab.open().join("a", "b", options=["--cpus", 2])

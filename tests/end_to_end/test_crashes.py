@@ -12,7 +12,7 @@ from tests.end_to_end.driver import UNTIL_RELEASED, alive, kill, until
 from tests.end_to_end.test_processes import ESCAPES
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_killing_the_server_at_random_runs_every_task_exactly_once(fresh, seed):
     count = 1500
     script = "echo {index} >> ran; echo out {index}; sleep 0.003; exit $(({index} % 3))"

@@ -119,7 +119,9 @@ def test_a_worker_offers_only_what_it_is_allowed(fresh):
     assert worker["gpus"] in ([], ["GPU-none", "1"]), "none where a driver says that it is no GPU"
 
 
-@pytest.mark.parametrize(("engine", "megabytes"), [("local", 30), ("dask", 60)])
+@pytest.mark.parametrize(
+    ("engine", "megabytes"), [("local", 30), pytest.param("dask", 60, marks=pytest.mark.slow)]
+)
 def test_a_gigabyte_of_output_leaves_the_server_flat(lab, engine, megabytes):
     if engine == "dask":
         lab.open().join("a")

@@ -95,7 +95,7 @@ def test_the_demo_runs(tmp_path):
     assert "Best:" in output
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_install_outside_the_checkout_runs_a_job(fresh, tmp_path, source):
     python = tmp_path / "venv" / "bin" / "python"
     if source == "wheel":

@@ -13,7 +13,12 @@ from headway.sim.workload import Settings, Workload
 
 TOLERANCES = {"fcfs": 0, "easy": 0.01, "conservative": 0.05}
 TRACES = ["KTH-SP2", "SDSC-BLUE-30days", "NASA-iPSC", "Lublin-256"]
-CASES = [(t, p) for p in TOLERANCES for t in TRACES if (t, p) != ("Lublin-256", "conservative")]
+CASES = [
+    pytest.param(trace, policy, marks=() if trace.startswith("SDSC") else pytest.mark.slow)
+    for policy in TOLERANCES
+    for trace in TRACES
+    if (trace, policy) != ("Lublin-256", "conservative")
+]
 DIGITS = {"mean_wait": 3, "max_wait": 0, "mean_bounded_slowdown": 4}
 
 
