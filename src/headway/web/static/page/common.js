@@ -57,9 +57,13 @@ function h(tag, { style, onclick, ...attributes }, ...children) {
 
 // Give an element these children, and touch only what differs, so that focus and selections stay.
 function fill(parent, ...children) {
-  const fresh = [...h("div", {}, children).childNodes];
+  makeLike(parent, h("div", {}, children));
+}
+
+function makeLike(parent, model) {
+  const [present, fresh] = [[...parent.childNodes], [...model.childNodes]];
   fresh.forEach((next, place) => {
-    const old = parent.childNodes[place];
+    const old = present[place];
     if (!old) parent.append(next);
     else if (old.nodeName !== next.nodeName || old.dataset?.key !== next.dataset?.key) old.replaceWith(next);
     else if (old.nodeType === Node.TEXT_NODE) { if (old.data !== next.data) old.data = next.data; }
@@ -70,10 +74,10 @@ function fill(parent, ...children) {
         if (name === "style") old.style.cssText = value; else old.setAttribute(name, value);
       }
       old.onclick = next.onclick;
-      fill(old, ...next.childNodes);
+      makeLike(old, next);
     }
   });
-  while (parent.childNodes.length > fresh.length) parent.lastChild.remove();
+  for (const old of present.slice(fresh.length)) old.remove();
 }
 
 // A column is [title, function of a row, class]. Rows are told apart by their first value.
