@@ -41,6 +41,24 @@ def test_losing_one_node_runs_it_again_on_others(cluster, pair):
     assert (job.state, [a.worker for a in job.attempts]) == ("succeeded", ["a,b", "c,b"])
 
 
+def test_a_no_rerun_task_fails_if_a_lost_node_may_have_begun_it_unheard(cluster, pair):
+    cluster.add_worker(name="c")
+    pair[1].frozen = True
+    cluster.delays = lambda: [1.0]
+    job = cluster.submit(nodes=2, run=5, no_rerun=True)
+
+    cluster.run_for(1.5)
+    cluster.delays = lambda: [0.0]
+    pair[0].kill()
+    pair[1].inbox.clear()
+    cluster.run_for(10)
+    pair[1].frozen = False
+    pair[1].connect()
+    cluster.run_for(200)
+
+    assert (job.state, job.runs) == ("failed", {1: 1})
+
+
 def test_its_nodes_pause_and_go_on_together(cluster, pair):
     job = cluster.submit(nodes=2, run=150)
     cluster.book(start=100, end=200)

@@ -216,6 +216,23 @@ def test_nodes_start_together_though_one_has_far_more_to_fetch(cluster, bare):
     assert (job.state, [at for at, *_ in cluster.starts[job.id, 1]]) == ("succeeded", [10, 10])
 
 
+@pytest.mark.parametrize("mishap", ["late files", "a lost node"])
+def test_a_no_rerun_task_that_began_on_none_of_its_nodes_waits_again(cluster, bare, mishap):
+    a, b, _ = bare("a"), bare("b"), bare("c")
+    if mishap == "late files":
+        a.link.bandwidth = b.link.bandwidth = 10 * MB
+    job = cluster.submit(inputs={"data": 1000}, nodes=2, time=1, run=1, no_rerun=True)
+
+    cluster.run_for(1)
+    if mishap == "a lost node":
+        a.kill()
+    cluster.restart_server()
+    cluster.run_for(1000)
+
+    assert job.attempts[0].outcome.failure == "lost"
+    assert (job.state, job.runs) == ("succeeded", {1: 2})
+
+
 def test_a_task_holds_nothing_while_its_outputs_go_back_and_has_not_ended(cluster, bare):
     cluster.upload_seconds = 30
     bare("a", gpus=1)

@@ -84,9 +84,7 @@ def _catch_up(world: World, lease: Lease, identity: str) -> tuple[Ticket, ...]:
     if wanted and rechart_no_worse(world.calendar, lease, now, origin=now):
         world.doubted_jobs.update(world.jobs[lease.job].roots)
         return ((index, world.jobs[lease.job].tasks.attempt(index)),)
-    attempts.lose_node(
-        world, lease, identity, f"It did not start on {world.roster.name(identity)}."
-    )
+    attempts.miss_node(world, lease, identity)
     return ()
 
 
@@ -145,7 +143,6 @@ def _take_returns(world: World, lease: Lease, identity: str, report: Returned) -
     for index, attempt in report.tickets:
         if index in lease.tasks and world.jobs[lease.job].tasks.attempt(index) == attempt:
             if lease.nodes:
-                why = f"It did not start on {world.roster.name(identity)}."
-                attempts.lose_node(world, lease, identity, why)
+                attempts.miss_node(world, lease, identity)
             elif lease.tasks[index] is None:
                 attempts.give_back(world, lease, index)

@@ -180,6 +180,8 @@ class Lease(Struct, omit_defaults=True, eq=False):
     stopped_nodes: tuple[str, ...] = ()
     verdict: Outcome | None = None
     """How its task has fared on the nodes that have ended."""
+    unbegun: int = 0
+    """On how many of those it is known never to have started."""
     why: str = ""
     """Why its tasks were put where they are."""
     moves: dict[int, str] = field(default_factory=dict)
