@@ -1,6 +1,6 @@
 """Running a command in a fork of a process that has already imported the command line.
 
-Imports are nine tenths of what a command costs, and the tests run thousands of commands.
+Imports are nine tenths of what a command costs.
 """
 
 import json

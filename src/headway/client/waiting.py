@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from math import inf
 
 from headway.client.transport import Transport, warn
 from headway.model.errors import HeadwayError, NotFoundError, WaitTimeoutError
@@ -37,16 +38,15 @@ def watch(
     at_once: bool = True,
 ) -> Iterator[list[JobInfo]]:
     """Yield all of the jobs at each end or interval, until all have ended. By default, now too."""
-    began = time.monotonic()
-    first = 0 if at_once else interval if timeout is None else min(interval, timeout)
+    began, limit = time.monotonic(), inf if timeout is None else timeout
+    first = 0 if at_once else min(limit, interval)
     infos = {info.id: info for info in poll(transport, jobs, first)}
     yield list(infos.values())
     while pending := [id for id, info in infos.items() if not info.state.finished]:
-        left = interval if timeout is None else began + timeout - time.monotonic()
-        if timeout is not None and left <= 0:
+        if (left := began + limit - time.monotonic()) <= 0:
             raise WaitTimeoutError(
                 f"Job {pending[0]} is still {infos[pending[0]].state} after "
-                f"{format_duration(timeout)}, and carries on."
+                f"{format_duration(limit)}, and carries on."
             )
         infos.update((info.id, info) for info in poll(transport, pending, min(left, interval)))
         yield list(infos.values())

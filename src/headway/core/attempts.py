@@ -74,19 +74,19 @@ def end_on_node(world: World, lease: Lease, worker: str, outcome: Outcome) -> No
         world.grant(lease)  # The others may all have paused already, and will say so again.
 
 
-def lose_node(world: World, lease: Lease, worker: str, why: str) -> None:
+def lose_node(world: World, lease: Lease, worker: str, why: str, *, unbegun: bool = False) -> None:
     """It may have started there unseen, unless its nodes still waited for their inputs."""
     (started,) = lease.tasks.values()
-    lease.unbegun += bool(lease.unready)
+    if unbegun or lease.unready:
+        lease.unbegun += 1
     end_on_node(world, lease, worker, _lost(world, started, why))
 
 
 def miss_node(world: World, lease: Lease, worker: str) -> None:
     """The worker says that its part never started."""
-    (started,) = lease.tasks.values()
-    lease.unbegun += 1
-    why = f"It did not start on {world.roster.name(worker)}."
-    end_on_node(world, lease, worker, _lost(world, started, why))
+    lose_node(
+        world, lease, worker, f"It did not start on {world.roster.name(worker)}.", unbegun=True
+    )
 
 
 def is_doomed(lease: Lease) -> bool:
@@ -166,8 +166,10 @@ def _stage_after(job: Job, lease: Lease, index: int, outcome: Outcome) -> Stage:
     if index in lease.cancelled:
         return Stage.CANCELLED
     if outcome.interrupted:
-        spent_its_start = job.spec.no_rerun and lease.unbegun < max(len(lease.nodes), 1)
-        return Stage.FAILED if spent_its_start else _stage_to_wait_in(job, lease, index)
+        may_have_begun = not lease.nodes or lease.unbegun < len(lease.nodes)
+        if job.spec.no_rerun and may_have_begun:
+            return Stage.FAILED
+        return _stage_to_wait_in(job, lease, index)
     spent = job.progress.retries_spent.get(index, 0)
     if spent < job.spec.retries and not (job.progress.halted or outcome.failure is Failure.LOST):
         job.progress.retries_spent[index] = spent + 1
