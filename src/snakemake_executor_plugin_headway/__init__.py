@@ -152,15 +152,22 @@ def _options(job: JobExecutorInterface) -> dict[str, Any]:
             return int(resources[name])
         return None
 
-    mebibytes, megabytes, minutes = amount("mem_mib"), amount("mem_mb"), amount("runtime")
+    cpus, minutes = max(job.threads, 1), amount("runtime")
+    memory = None
+    if per_cpu := amount("mem_mb_per_cpu"):  # It overrides mem_mb, as in Slurm's executor.
+        memory = per_cpu * cpus * 10**6
+    elif mebibytes := amount("mem_mib"):
+        memory = mebibytes << 20
+    elif megabytes := amount("mem_mb"):
+        memory = megabytes * 10**6
     wildcards = ", ".join(
         f"{k}={v}" for k, v in (getattr(job, "wildcards_dict", None) or {}).items()
     )
     name = "".join(filter(str.isprintable, f"{job.name} {wildcards}"))
     return {
         "name": name.strip()[:MAX_NAME_LENGTH],
-        "cpus": max(job.threads, 1),
-        "memory": mebibytes << 20 if mebibytes else megabytes and megabytes * 10**6,
+        "cpus": cpus,
+        "memory": memory,
         "gpus": amount("gpu", "gpus", "nvidia_gpu"),
         "time": minutes and timedelta(minutes=minutes),
     } | {key: str(resources[x]) for x, key in _TEXT_RESOURCES.items() if resources.get(x)}

@@ -241,3 +241,19 @@ def test_a_refusal_of_the_earliest_start_before_an_end_names_all_the_time_until_
 
     with pytest.raises(RefusedError, match="from 1970-01-01T00:00:00Z to 1970-01-01T00:00:05Z"):
         cluster.book(start=None, end=5)
+
+
+def test_new_terms_may_not_ask_for_more_memory_than_the_booking_holds(cluster):
+    cluster.add_worker(cpus=2)
+    booking = cluster.book(memory=2 * GB, start=10, end=100)
+    job = cluster.submit(in_=booking, memory=GB, run=1, code=1)
+
+    with pytest.raises(RefusedError, match="book more"):
+        job.update(memory=3 * GB)
+    job.update(memory=2 * GB)
+    cluster.run_until(20)
+    with pytest.raises(RefusedError, match="book more"):
+        job.retry(memory=3 * GB)
+
+    cluster.run_until(200)
+    assert job.retry(memory=3 * GB).tasks == 1

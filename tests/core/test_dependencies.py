@@ -127,3 +127,36 @@ def test_finished_jobs_leave_the_scheduler(cluster):
     cluster.run_for(5)
 
     assert cluster.scheduler.world.jobs == {}
+
+
+@pytest.mark.parametrize("index", [None, 1])
+def test_a_skipped_job_that_is_cancelled_stays_so_when_its_dependency_is_retried(cluster, index):
+    broken = cluster.submit(run=1, code=fails_first(1))
+    child = cluster.submit(after=[broken], run=1)
+    grandchild = cluster.submit(after=[child], run=1)
+    cluster.run_until(10)
+
+    assert child.cancel(index).tasks == 1
+    broken.retry()
+    cluster.run_until(20)
+
+    assert (broken.state, child.state, grandchild.state) == ("succeeded", "cancelled", "skipped")
+    assert not child.runs
+
+    child.retry(cancelled=True)
+    cluster.run_until(30)
+
+    assert (child.state, grandchild.state) == ("succeeded", "succeeded")
+
+
+def test_cancelling_a_running_sweep_covers_its_skipped_tasks(cluster):
+    first = cluster.submit(tasks=2, run=1, code=lambda index, attempt: index == attempt == 1)
+    second = cluster.submit(tasks=2, after_each=[first])
+    cluster.run_until(10)
+
+    second.cancel()
+    second.retry(2)
+    first.retry()
+    cluster.run_until(20)
+
+    assert second.counts == {"running": 1, "cancelled": 1}

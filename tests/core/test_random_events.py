@@ -47,7 +47,8 @@ def test_server_crashes_alone_repeat_nothing(cluster, seed):
         assert job.runs == dict.fromkeys(job.stored.tasks.indexes, job.stored.spec.nodes)
 
 
-@pytest.mark.parametrize("seed", SEEDS[::2])
+# In 712 and 772, a refusal undoes the replanning of a deadline that has several rows.
+@pytest.mark.parametrize("seed", sorted({*SEEDS[::2], 712, 772}))
 def test_no_accepted_promise_is_late_and_no_refusal_leaves_a_trace(cluster, seed):
     scenario = Scenario(cluster, seed, fallible=False, files=seed % 3 == 0)
     cluster.upload_seconds = 0  # No plan counts the time that outputs take.

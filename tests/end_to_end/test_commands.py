@@ -3,8 +3,10 @@
 import json
 import os
 import signal
+import socket
 import stat
 import subprocess
+from http.client import HTTPConnection
 
 import pytest
 
@@ -207,6 +209,7 @@ def test_wait_exits_with_124_at_its_timeout_and_1_for_a_failure(headway):
         (["show", "seven"], 2, "not a job"),
         (["pause", "1.2"], 2, "whole job"),
         (["submit"], 2, "no command"),
+        (["submit", "--shell", "\N{NO-BREAK SPACE}"], 2, "The command is empty"),
         (["submit", "--memory", "4", "true"], 2, "--memory: '4' has no unit"),
         (["submit", "--cpus", "0", "true"], 2, "at least 1"),
         (["submit", "--array", "1-20000000", "true"], 2, "limit"),
@@ -228,6 +231,20 @@ def test_bad_input_gets_a_short_error_and_changes_nothing(headway, arguments, co
     assert cause in result.stderr
     assert (result.stdout, result.stderr.count("\n") <= 2) == ("", True)
     assert headway.json("jobs") == before
+
+
+def test_json_that_is_nested_without_end_is_bad_input(headway):
+    deep = '{"x":' + "[" * 200_000 + "]" * 200_000 + "}"
+    (headway.folder / "deep.json").write_text(deep)
+    connection = HTTPConnection("headway")
+    with socket.socket(socket.AF_UNIX) as connection.sock:
+        connection.sock.connect(str(headway.home / "server.sock"))
+        connection.request("POST", "/api/v1/jobs", deep, {"Content-Type": "application/json"})
+        response = connection.getresponse()
+
+        assert (response.status, b"nested too deeply" in response.read()) == (400, True)
+    assert "not a ticket" in headway("worker", "start", "--join", "deep.json", code=2).stderr
+    assert "no server's address" in headway("login", "deep.json", code=2).stderr
 
 
 @pytest.mark.contract

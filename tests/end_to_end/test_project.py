@@ -28,6 +28,8 @@ def commands(group):
 
 def test_every_command_has_an_example_and_every_option_is_in_the_reference():
     reference = (PROJECT / "docs" / "reference.md").read_text()
+    code = " ".join(re.findall(r"`([^`]+)`", re.sub(r"(?s)```.*?```", "", reference)))
+    named = set(re.findall(r"[\w-]+", code))
 
     for command in commands(root):
         assert "Example" in command.help, command.name
@@ -36,7 +38,7 @@ def test_every_command_has_an_example_and_every_option_is_in_the_reference():
             for option in command.params
             if isinstance(option, click.Option) and not option.hidden
         ]
-        assert [word for word in (command.name, *options) if word not in reference] == []
+        assert [word for word in (command.name, *options) if word not in named] == []
 
 
 def test_every_command_in_the_docs_and_the_help_is_one_that_exists():

@@ -23,6 +23,17 @@ rule huge:
     resources: gpu=64
     shell: "touch {output}"
 """
+MEMORY = """
+rule plain:
+    input: "each"
+    output: touch("plain")
+    shell: "true"
+rule each:
+    output: touch("each")
+    threads: 2
+    resources: mem_mb_per_cpu=700, mem_mb=100
+    shell: "true"
+"""
 ENDLESS = """
 rule all:
     input: expand("out/{n}", n=range(3))
@@ -57,6 +68,15 @@ def test_a_workflow_fans_out_and_in_with_its_needs(headway, snakemake):
     assert {(x["cpus"], x["memory"], x["gpus"], x["time"]) for x in fits} == {(2, 1 << 30, 1, 600)}
     assert (summary["cpus"], summary["gpus"], summary["time"]) == (1, 0, None)
     assert "hunter2" not in headway("show", f"{summary['id']}.1", "--json").stdout
+
+
+def test_memory_may_be_given_for_each_cpu_and_has_no_default(headway, snakemake):
+    process = snakemake(MEMORY)
+    said = process.communicate()[0]
+
+    assert process.returncode == 0, said
+    jobs = [headway.json("show", x["id"]) for x in headway.json("jobs")[-2:]]
+    assert {job["name"]: job["memory"] for job in jobs} == {"each": 1_400_000_000, "plain": None}
 
 
 def test_a_failure_comes_with_its_log_and_a_refusal_with_its_cause(headway, snakemake):

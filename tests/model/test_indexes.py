@@ -22,6 +22,13 @@ def test_ranges_behave_like_the_sorted_set_that_they_name(runs):
         assert indexes.count_below(index) == sum(other < index for other in expected)
 
 
+@pytest.mark.parametrize(
+    ("text", "count"), [("1-900000:2, 1-900000:3", 600_000), ("1-900000,1-900000", 900_000)]
+)
+def test_overlapping_ranges_within_the_limit_can_be_stored_and_read_again(text, count):
+    assert len(Indexes.parse(Indexes.normalise(text))) == count
+
+
 def test_an_explicit_list_is_kept_as_ranges():
     assert (
         str(Indexes.of([*range(1_000), *range(2_000, 3_000, 5), 7_777])) == "0-999,2000-2995:5,7777"
@@ -35,6 +42,7 @@ def test_an_explicit_list_is_kept_as_ranges():
         ("1-5:0", "step of 0"),
         ("1-100%4", "--max-parallel"),
         ("1,,2", "not an index"),
+        ("1-1000001,7", "overlap, which is allowed up to 1,000,000"),
         ("0-10000000", "limit for one job is 10,000,000"),
         ("1-999999999999999", "limit for one job"),
     ],

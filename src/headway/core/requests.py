@@ -39,6 +39,9 @@ from headway.model.errors import BadInputError, RefusedError
 from headway.model.jobs import JobSpec, Promise, State
 from headway.model.units import format_duration, format_size, plural
 
+# A skipped task would run once its dependency was retried, so it can be cancelled too.
+_YET_TO_RUN = (*UNSENT, Stage.SKIPPED)
+
 
 def answer(world: World, request: Request) -> Accepted:
     match request:
@@ -70,18 +73,19 @@ def answer(world: World, request: Request) -> Accepted:
 def _cancel(world: World, job: Job, index: int | None) -> Accepted:
     tasks = job.tasks
     if index is None:
-        count = tasks.count((*UNSENT, *SENT))
+        count = tasks.count((*_YET_TO_RUN, *SENT))
     else:
-        count = int(tasks.stage(index) in (*UNSENT, *SENT))
+        count = int(tasks.stage(index) in (*_YET_TO_RUN, *SENT))
     if not count:
         state = job.state if index is None else job.state_of(tasks.stage(index))
         name = f"Job {job.id}" if index is None else f"Task {job.id}.{index}"
         return Accepted(job.id, 0, (f"{name} has already ended ({state}).",))
 
     if index is None:
-        job.progress.cancelled, job.progress.paused = True, False
-        tasks.move_all(UNSENT, Stage.CANCELLED)
-    elif tasks.stage(index) in UNSENT:
+        if not job.finished:  # A job that has failed stays failed.
+            job.progress.cancelled, job.progress.paused = True, False
+        tasks.move_all(_YET_TO_RUN, Stage.CANCELLED)
+    elif tasks.stage(index) in _YET_TO_RUN:
         tasks.move(index, Stage.CANCELLED)
     for lease in job.leases.values():
         if indexes := lease.tasks.keys() if index is None else lease.tasks.keys() & {index}:
@@ -237,6 +241,8 @@ def _amended(world: World, spec: JobSpec, amendment: Amendment) -> JobSpec:
     if memory := changes.pop("memory", None):
         spec = replace(spec, needs=replace(spec.needs, memory=memory))
         check_could_serve(world, spec.shape)
+        if booking := world.bookings.get(spec.booking):
+            bookings.check_fits(world, spec, booking)
     return replace(spec, **changes)
 
 

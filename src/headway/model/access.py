@@ -43,7 +43,7 @@ class JoinTicket(Struct, frozen=True):
 def read_ticket(path: str) -> JoinTicket:
     try:
         return msgspec.json.decode(read_text(path), type=JoinTicket)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         raise BadInputError(
             f"{path} is not a ticket that this Headway can read. "
             "Make one on the server with `headway cluster ticket FILE`, and copy all of it."
@@ -54,7 +54,7 @@ def read_login(path: str) -> Login:
     """From a ticket, or from what `user add --json` printed."""
     try:
         return msgspec.json.decode(read_text(path), type=Login)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         raise BadInputError(
             f"{path} has no server's address and token. Give the address, as in "
             "`headway login https://gpu1:8787`, and the token when you are asked."

@@ -84,7 +84,7 @@ class Home:
         try:
             with open(path, "rb") as file:
                 return msgspec.json.decode(file.read(), type=type)
-        except (OSError, msgspec.DecodeError):
+        except (OSError, msgspec.DecodeError, RecursionError):
             return None
 
     @property

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import accumulate, chain, pairwise
 
 from headway.model.errors import BadInputError
@@ -55,12 +56,15 @@ class Indexes:
             )
         if all(earlier[-1] < later.start for earlier, later in pairwise(runs)):
             return cls(runs)
-        if count > _MAX_INTERLEAVED:
-            raise BadInputError(
-                f"The array's ranges overlap, which is allowed up to {_MAX_INTERLEAVED:,} tasks. "
-                "Write ranges that follow one another."
-            )
-        return cls.of(chain.from_iterable(runs))
+        return _merge(tuple(runs))
+
+    @classmethod
+    def normalise(cls, text: str) -> str:
+        """The usual spelling of an array, or the given one if that has fewer parts."""
+        indexes = cls.parse(text)
+        if len(indexes.runs) > text.count(",") + 1:
+            return "".join(text.split())
+        return str(indexes)
 
     def position(self, index: int) -> int:
         """Find where an index stands. Raises ValueError if it is not one of these."""
@@ -87,6 +91,20 @@ class Indexes:
 
     def __str__(self) -> str:
         return ",".join(map(_format_run, self.runs))
+
+
+@lru_cache(maxsize=4)
+def _merge(runs: tuple[range, ...]) -> Indexes:
+    """The union of runs that overlap. A job's are parsed again whenever it is read from disk."""
+    union: set[int] = set()
+    for run in runs:
+        union.update(run[: _MAX_INTERLEAVED + 1])
+        if len(union) > _MAX_INTERLEAVED:
+            raise BadInputError(
+                f"The array's ranges overlap, which is allowed up to {_MAX_INTERLEAVED:,} tasks. "
+                "Write ranges that follow one another."
+            )
+    return Indexes.of(union)
 
 
 def _parse_run(part: str) -> range:

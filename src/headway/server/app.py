@@ -37,6 +37,14 @@ _ERRORS = {
 logger = logging.getLogger(__name__)
 
 
+class _Request(Request[Caller, Any, Any]):
+    async def json(self) -> Any:
+        try:
+            return await super().json()
+        except RecursionError:
+            raise BadInputError("The request's JSON is nested too deeply.") from None
+
+
 def build_app(service: Service) -> Litestar:
     routes = [*ROUTES, *CALENDAR_ROUTES, *MACHINE_ROUTES, *SITE_ROUTES, *USER_ROUTES]
     for route in routes:
@@ -51,6 +59,7 @@ def build_app(service: Service) -> Litestar:
             "caller": Provide(_caller, sync_to_thread=False),
         },
         exception_handlers={Exception: _answer_error},
+        request_class=_Request,
         request_max_body_size=MAX_REQUEST_BYTES,
         response_headers={"X-Content-Type-Options": "nosniff"},
         logging_config=None,

@@ -42,7 +42,7 @@ def read_config(home: Home) -> Config:
         policy_names = ", ".join(PolicyNames.__struct_fields__)
         known = f"It may have run_as_user and stealing, and then [policies] with {policy_names}."
         raise BadInputError(f"{home.config}: {error}. {known}") from None
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise BadInputError(f"{home.config} is not valid TOML: {error}.") from None
 
 

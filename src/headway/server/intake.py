@@ -61,7 +61,7 @@ def take_in(
     spec = JobSpec(
         user=caller.name,
         name=submission.name or _default_name(summary.split() if command.shell else words),
-        indexes=str(indexes),
+        indexes=Indexes.normalise(submission.array) if submission.array else str(indexes),
         needs=_needs(submission),
         time=submission.time,
         grace=submission.grace,
@@ -211,7 +211,7 @@ def _command(submission: Submission) -> Command:
         rooted=None if submission.rooted is None else _rooted(_raw(submission.rooted, "--cwd")),
     )
     _check_files(command, submission.sandbox)
-    if not command.argv[0].strip():
+    if not readable(command.argv[0]).strip():
         raise BadInputError("The command is empty.")
     if b"" in (command.stdout, command.stderr):
         raise BadInputError("--stdout and --stderr need the name of a file.")

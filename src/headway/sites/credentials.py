@@ -67,7 +67,7 @@ def _token_expiries(data: bytes) -> list[float]:
     """Only a JSON Web Token tells. Its signature is for the site to check."""
     ends = []
     for line in data.split():
-        with suppress(ValueError, msgspec.DecodeError):
+        with suppress(ValueError, msgspec.DecodeError, RecursionError):
             _, claims, _ = line.split(b".")
             end = msgspec.json.decode(base64.urlsafe_b64decode(claims + b"=="), type=_Claims).exp
             ends += [] if end is None else [end]

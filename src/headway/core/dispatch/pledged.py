@@ -97,8 +97,9 @@ class _Starter:
         id = self.job.id
         here = [row for column in columns for row in column.planned.values() if row.job == id]
         if here:
-            return min(here, key=lambda row: row.course.start)
-        return next(reversed(self._calendar.plans.get(id, {}).values()), None)
+            return min(here, key=lambda row: (row.course.start, row.id))
+        rows = self._calendar.plans.get(id)
+        return rows[max(rows)] if rows else None
 
     def _start(self, row: Planned, columns: list[Column], due: bool) -> bool:
         job, column = self.job, columns[0]

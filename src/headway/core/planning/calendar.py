@@ -251,10 +251,10 @@ class Calendar(Room):
             self.unplan(row)
 
     def plan_of(self, job: int) -> list[Planned]:
-        return list(self.plans.get(job, {}).values())
+        return _by_id(self.plans.get(job, {}))
 
     def seats_of(self, booking: int) -> list[Planned]:
-        return list(self.seats.get(booking, {}).values())
+        return _by_id(self.seats.get(booking, {}))
 
     def replan(self, planned: Planned, **fields: object) -> Planned:
         """Change a planned lease. What it then holds must be free."""
@@ -328,3 +328,8 @@ class Calendar(Room):
             room.open.pop(column.worker, None)
         if sign < 0:
             self.loosened.append(column)
+
+
+def _by_id(planned: dict[int, Planned]) -> list[Planned]:
+    """No decision may rest on the order of a dictionary, which an undone trial does not restore."""
+    return [planned[id] for id in sorted(planned)]

@@ -55,14 +55,7 @@ def check_job(world: World, spec: JobSpec, span: float) -> list[str]:
         raise RefusedError(
             f"{booking.label} is {booking.spec.user}'s, and only their jobs run in it."
         )
-    named = {worker.profile.name for worker in world.roster.matching(spec.on)}.union(spec.on)
-    offers = [
-        (x.worker, x.needs.amounts()) for x in booking.seats if not spec.on or x.worker in named
-    ]
-    if not offers:
-        raise RefusedError(f"{booking.label} has no part of {' or '.join(spec.on)}.")
-    if reason := shortfall(spec.shape, offers, f"node of {booking.label}"):
-        raise RefusedError(f"A task {reason}. Ask for less, or book more.")
+    check_fits(world, spec, booking)
     if span < inf and max(world.now, booking.start, spec.not_before or -inf) + span > booking.end:
         fate = "It is ordinary work from then, and may be paused or restarted."
         if spec.preempt is Preempt.NEVER:
@@ -72,6 +65,18 @@ def check_job(world: World, spec: JobSpec, span: float) -> list[str]:
             + fate
         ]
     return []
+
+
+def check_fits(world: World, spec: JobSpec, booking: Booking) -> None:
+    """Refuse a job whose tasks need more than its booking holds."""
+    named = {worker.profile.name for worker in world.roster.matching(spec.on)}.union(spec.on)
+    offers = [
+        (x.worker, x.needs.amounts()) for x in booking.seats if not spec.on or x.worker in named
+    ]
+    if not offers:
+        raise RefusedError(f"{booking.label} has no part of {' or '.join(spec.on)}.")
+    if reason := shortfall(spec.shape, offers, f"node of {booking.label}"):
+        raise RefusedError(f"A task {reason}. Ask for less, or book more.")
 
 
 def _live(world: World, id: int) -> Booking:
