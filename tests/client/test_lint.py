@@ -1,16 +1,13 @@
 import pytest
 
-from headway.client.lint import check_placeholders, check_script, check_unfilled
+from headway.client.lint import check_folder, check_job_number, check_placeholders, check_script
 
 
 @pytest.mark.parametrize(
     ("text", "columns", "advice"),
     [
-        (b"{indx}", [], "Did you mean {index}?"),
-        (b"{name} {lrr}", ["name", "lr"], "Did you mean {lr}?"),
         (b"gzip {}", ["line"], "Write {line}."),
         (b"{/.}", ["line"], "Write {line:stem}."),
-        (b"{seed}", [], "This sweep fills in {index}."),
         (b"train", ["lr"], "uses no value"),
         (b"{index}", None, "Add --array."),
     ],
@@ -42,13 +39,9 @@ def test_slurm_options_in_a_script_draw_a_warning(tmp_path):
     assert "#SBATCH" in warning
 
 
-def test_an_argument_that_is_one_unknown_placeholder_draws_a_warning():
-    (warning,) = check_placeholders([b"{name}", b"{sample}"], ["name"])
-
-    assert "{sample} is left as it is" in warning
-
-
 def test_a_placeholder_where_none_is_filled_draws_a_warning():
-    (warning,) = check_unfilled("--env", [b"{lr}", b"{other}"], ["lr"])
+    (in_folder,) = check_folder(b"/runs/{lr}/{other}", ["lr"])
+    (in_command,) = check_job_number([b"train", b"--out=model-{job}"])
 
-    assert "{lr} is not filled in under --env" in warning
+    assert "{lr} is not filled in under --cwd" in in_folder
+    assert "$HEADWAY_JOB_ID" in in_command

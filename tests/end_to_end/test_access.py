@@ -124,6 +124,26 @@ def test_a_folder_that_the_server_lacks_is_refused_unless_cwd_is_given(site, lap
     assert laptop("run", "--cwd", site.folder, "pwd", before=inside).stdout == f"{site.folder}\n"
 
 
+@pytest.mark.parametrize("kernel", ["same", "another"])
+def test_a_client_must_prove_that_its_folder_is_the_servers(site, laptop, tmp_path, kernel):
+    laptop("login", site.ticket)
+    (boot := tmp_path / "boot_id").write_text("another\n")
+    script = 'mount --bind "$1" /proc/sys/kernel/random/boot_id' if kernel == "another" else ":"
+    laptop.folder = tmp_path / "project"
+    laptop.folder.mkdir()
+    (laptop.folder / "version").write_text("the server's\n")
+    apart = with_mounts(f'{script} && mount -t tmpfs own "$2" && cd "$2"', boot, laptop.folder)
+
+    for dry_run in ([], ["--dry-run"]):
+        refusal = laptop("submit", *dry_run, "cat", "version", before=apart, code=3).stderr
+        assert "is not the one of that name on the server's host" in refusal
+    stated = laptop("run", "--cwd", laptop.folder, "cat", "version", before=apart)
+    shared = laptop("run", "cat", "version", before=with_mounts(script, boot))
+
+    assert stated.stdout == shared.stdout == "the server's\n"
+    assert [path.name for path in laptop.folder.iterdir()] == ["version"]
+
+
 def test_another_login_node_finds_the_server_and_waits_out_its_restart(lab):
     lab.open("--cpus", 1)
     rename = f"{psutil.Process().exe()} -c \"import socket; socket.sethostname('login2')\""

@@ -49,10 +49,11 @@ def test_a_ragged_row_submits_nothing(headway):
 def test_a_dry_run_shows_the_commands_and_stores_nothing(headway):
     busy = headway.shell(UNTIL_RELEASED, "--cpus", 2, "--time", "1h")
 
-    result = headway("submit", "--dry-run", "--array", "0-2:2", "echo", "{index}", "{indx}")
+    result = headway(
+        "submit", "--dry-run", "--array", "0-2:2", "--literal", "x", "echo", "{index}", "{x}"
+    )
 
-    assert result.stdout == "echo 0 '{indx}'\necho 2 '{indx}'\n"
-    assert "Did you mean {index}?" in result.stderr
+    assert result.stdout == "echo 0 '{x}'\necho 2 '{x}'\n"
     assert f"held by job {busy}. Expected start:" in result.stderr
     assert headway.submit("true") == busy + 1
 
@@ -77,6 +78,56 @@ def test_retry_with_more_memory_completes_a_pipeline(headway):
     assert headway("logs", summary).stdout.strip() == "500"
     history = headway.json("show", f"{first}.7")["history"]
     assert [attempt["memory"] for attempt in history] == [80 << 20, 1 << 30]
+
+
+def test_placeholders_fill_variables_and_the_jobs_number_names_its_files(headway):
+    (headway.folder / "runs.csv").write_text("name,lr\na b,0.1\n")
+    sweep = ("--each-row", "runs.csv", "--env", "RUN={name}/{lr}", "--stdout", "o-{job}-{index}")
+
+    first = headway.submit(*sweep, "--wait", "printenv", "RUN")
+    second = headway.submit("--stdout", "o-{job}", "--wait", "echo", "plain")
+
+    assert (headway.lines(f"o-{first}-1"), headway.lines(f"o-{second}")) == (["a b/0.1"], ["plain"])
+    assert headway("logs", second).stdout == "plain\n"
+    assert "{name}, {lr} and" in headway("submit", *sweep, "echo", "{nmae}", code=2).stderr
+
+
+def test_tasks_may_share_an_output_only_if_it_is_a_folder(headway):
+    (headway.folder / "rows.csv").write_text("sample,lane\na,1\nb,1\na,2\n")
+    (headway.folder / "old").mkdir()
+    sweep = ("submit", "--each-row", "rows.csv")
+
+    refusal = headway(*sweep, "--output", "{sample}.bam", "touch", "{sample}.bam", code=2).stderr
+    shared = ("--output", "old", "--output", "new/", "--wait")
+    headway(*sweep, *shared, "touch", "old/{index}", "new/{index}")
+
+    assert "Tasks 1 and 3 would overwrite the same --output file, a.bam" in refusal
+
+
+def test_a_filtered_sheet_waits_for_its_own_samples(headway):
+    (headway.folder / "all.csv").write_text("sample\nbad\nslow\ngood\n")
+    (headway.folder / "some.csv").write_text("sample\ngood\nslow\n")
+    (headway.folder / "rest.csv").write_text("sample\ngood\nbad\n")
+    script = f"case {{sample}} in bad) test -e fixed;; slow) {UNTIL_RELEASED};; esac"
+    first = headway.shell(script, "--each-row", "all.csv")
+    step = ("echo {sample} >> done", "--after-each", first, "--each-row")
+    waiting, second = headway.shell(*step, "some.csv"), headway.shell(*step, "rest.csv")
+
+    headway("wait", second, code=1)
+    assert [task["state"] for task in headway.tasks(second)] == ["succeeded", "skipped"]
+    assert f"task 2 of job {first}" in headway.json("why", f"{waiting}.2")["reason"]
+    (headway.folder / "fixed").touch()
+    headway.release()
+    headway("retry", first)
+
+    headway("wait", first, second, waiting)
+    assert sorted(headway.lines("done")) == ["bad", "good", "good", "slow"]
+
+
+def test_a_script_is_run_by_bash(headway):
+    headway("run", "--shell", "(sleep 1.5; echo late) &> log")
+
+    assert headway.lines("log") == ["late"]
 
 
 def test_prune_deletes_old_jobs_with_their_logs(fresh):

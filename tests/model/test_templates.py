@@ -36,9 +36,9 @@ def test_other_modifiers_are_reserved():
         Template(b"{index:03d}", [])
 
 
-def run_shell(script, value, folder):
+def run_shell(script, value, folder, shell="bash"):
     line = ShellTemplate(script, ["line"]).expand(1, [value])
-    return subprocess.run(["/bin/sh", "-c", line], capture_output=True, cwd=folder).stdout
+    return subprocess.run([shell, "-c", line], capture_output=True, cwd=folder).stdout
 
 
 SCRIPTS = [
@@ -51,20 +51,84 @@ SCRIPTS = [
     b"# it's a comment\n(printf '<%s>' {line})",
     b": \\' \"'\" '\"'; printf '<%s>' {line}",
     b'x=$(cat <<END\n<{line}>\nEND\n); printf %s "$x"',
+    b'x=$(cat <<END\n"$(printf "<%s>" {line})"\nEND\n); x=${x#?}; printf %s "${x%?}"',
+    b'printf "<%s>" "${none:-{line}}"',
+    b"printf '<%s>' ${none:-{line}}",
+    b'x=a{line}; printf "<%s>" "${x#"${x%{line}}"}"',
+]
+BASH_SCRIPTS = [
+    b"printf %s $'<{line}>'",
+    b": $'it\\'s'; printf '<%s>' {line}",
+    b"cat <<<word >/dev/null\nprintf '<%s>' {line}",
+    b"read -r -d '' x < <(printf '<%s>' {line}); printf %s \"$x\"",
+    b"a=({line} b); printf '<%s>' \"${a[0]}\"",
+    b"x={line}; [[ $x == {line} && $x =~ ^({line})$ ]] && printf '<%s>' \"$x\"",
+    b'x=_; printf "<%s>" "${x/_/{line}}"',
+    b"f() { printf '<%s>' \"$2\"; }; f {a,{line}} ''",
+    b"((1<<2)); printf '<%s>' {line}",
+]
+CASES = [
+    *((shell, script) for shell in ("sh", "bash") for script in SCRIPTS),
+    *(("bash", script) for script in BASH_SCRIPTS),
 ]
 
 
-@pytest.mark.parametrize("script", SCRIPTS)
-@pytest.mark.parametrize("value", [NASTY, b"", b"two  words", b"plain.txt"])
-def test_a_value_stays_text_wherever_it_stands_in_a_script(script, value, tmp_path):
-    assert run_shell(script, value, tmp_path) == b"<" + value + b">"
+@pytest.mark.parametrize(("shell", "script"), CASES)
+def test_a_value_stays_text_wherever_it_stands_in_a_script(shell, script, tmp_path):
+    for value in (NASTY, b"", b"two  words", b"plain.txt", b"1,2", b"a+&", b"-n"):
+        assert run_shell(script, value, tmp_path, shell) == b"<" + value + b">"
     assert list(tmp_path.iterdir()) == []
 
 
-@settings(max_examples=50)
-@given(st.sampled_from(SCRIPTS), st.text("a'\"\\$`(){}; \n*#~=").map(str.encode))
-def test_any_value_reaches_a_script_intact(script, value):
-    assert run_shell(script, value, "/") == b"<" + value + b">"
+@settings(max_examples=100)
+@given(st.sampled_from(CASES), st.text("a'\"\\$`(){}; \n*#~=&,").map(str.encode))
+def test_any_value_reaches_a_script_intact(case, value):
+    shell, script = case
+
+    assert run_shell(script, value, "/", shell) == b"<" + value + b">"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        b"(( {line} > 1 )) && echo 2",
+        b"for ((i = 1; i < {line}; i++)); do echo 2; done",
+        b"echo $[ {line} ]",
+        b'[[ "{line}" -gt 1 ]] && echo 2',
+        b"[[ 3 -gt {line} ]] && echo 2",
+        b"let n={line}; echo $n",
+        b"let 'n = {line}'; echo $n",
+        b"declare -i n={line}; echo $n",
+        b"a=(0 1 2); echo ${a[{line}]}",
+        b's=012; echo "${s:{line}}"',
+        b"cat <<END\n$(({line}))\nEND",
+    ],
+)
+def test_only_a_number_gets_into_arithmetic(script, tmp_path):
+    assert run_shell(script, b"2", tmp_path) == b"2\n"
+    for value in (b"1+1", b"SHLVL", b"a[$(touch pwned)]"):
+        assert run_shell(script, value, tmp_path) == b""
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        b"n={line}; echo $((n + 1))",
+        b"n={line}; [[ $n -eq 1 ]]",
+        b"n={line}; echo ${!n}",
+        b"a[{line}]=1",
+        b"read {line} <<< x",
+        b"printf -v {line} x",
+        b"test -v {line}",
+    ],
+)
+def test_bash_never_runs_a_subscript_in_a_value(script, tmp_path):
+    line = ShellTemplate(script, ["line"]).expand(1, [b"a[$(touch pwned)]"])
+
+    result = subprocess.run(["bash", "-c", line], capture_output=True, cwd=tmp_path)
+
+    assert (result.returncode, list(tmp_path.iterdir())) == (2, [])
 
 
 def test_a_placeholder_that_the_shell_could_not_expand_is_refused():
@@ -83,6 +147,12 @@ def test_a_placeholder_that_the_shell_could_not_expand_is_refused():
         (b'printf %s "C:\\{line}"', b"a b", b"C:\\a b"),
         (b"echo $(( ({line}+1)<<1 )) $(({line}<5)) '{line}'", b"3", b"8 1 3"),
         (b"echo $(({line}))", b"a[$(echo 1)]", b""),
+        (b"[[ -n {line} ]] && echo {line}", b"a[$(echo 1)]", b"a[$(echo 1)]"),
+        (b"[[ axb =~ {line} ]] || echo text", b"a.b", b"text"),
+        (b"declare -A m=([k]=v); echo ${m[{line}]}", b"k", b"v"),
+        (b"echo {1..{line}} {{line}..4}", b"3", b"1 2 3 3 4"),
+        (b"echo {{line}}", b"1..3", b"{1..3}"),
+        (b"{line}+=1 2>/dev/null || echo not assigned", b"x", b"not assigned"),
     ],
 )
 def test_a_value_never_joins_its_neighbours_in_syntax(script, value, output, tmp_path):

@@ -11,7 +11,7 @@ from headway.cli.progress import report_end
 from headway.cli.wording import ending
 from headway.client.client import Client, exit_code_of_run
 from headway.client.job import Job
-from headway.client.submission import Options, build_submission
+from headway.client.submission import Options, build_submission, send_submission
 from headway.client.transport import Transport
 from headway.model.errors import WaitTimeoutError
 from headway.model.home import Home
@@ -44,7 +44,7 @@ def run_and_stream(command: list[str], options: Options) -> int:
     for number in _ENDING_SIGNALS:
         if number == signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, on_signal)
-    job = Client().job(Transport(Home()).call("POST", "/jobs", Receipt, submission).id)
+    job = Client().job(send_submission(Transport(Home()), "/jobs", Receipt, submission).id)
 
     def copy(stderr: bool) -> None:
         try:

@@ -10,7 +10,7 @@ from headway.cli.output import plain, print_json, print_lines, say
 from headway.cli.progress import exit_code, wait_for
 from headway.cli.wording import reason_lines, time_lines
 from headway.client.client import Client
-from headway.client.submission import Options, build_submission
+from headway.client.submission import Options, build_submission, send_submission
 from headway.client.transport import Transport
 from headway.model.home import Home
 from headway.model.jobs import Preempt
@@ -30,12 +30,13 @@ _job_options = p.combine(
     click.option(
         "--each-row", type=_FILE, help="A task for each row of a CSV, with its {COLUMN}s."
     ),
+    click.option("--literal", metavar="WORD", multiple=True, help="{WORD} is meant as text."),
     click.option("--max-failures", type=p.POSITIVE, help="Start no more once so many have failed."),
     p.needs_options,
     p.limit_options,
     click.option("--after", type=p.JOB, multiple=True, help="Start once this job has succeeded."),
     click.option("--after-any", type=p.JOB, multiple=True, help="Start once this job has ended."),
-    click.option("--after-each", type=p.JOB, multiple=True, help="Task i waits for its task i."),
+    click.option("--after-each", type=p.JOB, multiple=True, help="Each task waits for its match."),
     click.option("--not-before", type=p.TIME, help="Start no sooner, such as 18:00 or +2h."),
     click.option(
         "--deadline", type=p.TIME, help="Promise to end by then, or refuse. Needs --time."
@@ -70,7 +71,7 @@ _job_options = p.combine(
     ),
     click.option("--env", type=p.VARIABLE, multiple=True, help="Set a variable for the command."),
     click.option("--clean-env", is_flag=True, help="Inherit only HOME, LANG, LOGNAME, PATH, USER."),
-    click.option("--shell", is_flag=True, help="Run the command as a line of /bin/sh."),
+    click.option("--shell", is_flag=True, help="Run the command as a line of bash."),
     click.option("--dry-run", is_flag=True, help="Show the commands and the expected start only."),
     click.argument("command", nargs=-1, type=_FILE),
 )
@@ -97,7 +98,7 @@ def submit(command: list[str], dry_run: bool, wait: bool, as_json: bool, **given
     if dry_run:
         return _dry_run(command, options, as_json)
     submission = build_submission(command, options)
-    receipt = Transport(Home()).call("POST", "/jobs", Receipt, submission)
+    receipt = send_submission(Transport(Home()), "/jobs", Receipt, submission)
     if as_json:
         print_json(receipt)
     else:

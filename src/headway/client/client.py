@@ -20,6 +20,7 @@ from headway.client.submission import (
     past,
     reference,
     seconds,
+    send_submission,
 )
 from headway.client.transport import Transport
 from headway.client.users import Users
@@ -71,12 +72,13 @@ class Client:
     def submit(self, command: CommandLine, **options: Unpack[Options]) -> Job:
         """Submit a job, and return once it is stored. Keywords mirror `headway submit`."""
         submission = build_submission(command, options)
-        receipt = self._transport.call("POST", "/jobs", Receipt, submission)
+        receipt = send_submission(self._transport, "/jobs", Receipt, submission)
         return Job(self._transport, self._callbacks, receipt.id)
 
     def dry_run(self, command: CommandLine, **options: Unpack[Options]) -> DryRun:
         """What `submit` would run, and when it would start. Nothing is stored."""
-        return self._transport.call("POST", "/dry-run", DryRun, build_submission(command, options))
+        submission = build_submission(command, options)
+        return send_submission(self._transport, "/dry-run", DryRun, submission)
 
     def run(self, command: CommandLine, **options: Unpack[Options]) -> Result:
         """Submit a job and wait for its output. KeyboardInterrupt cancels it."""

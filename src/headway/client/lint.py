@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from headway.model.templates import BRACES, fold, placeholder_names
+from headway.model.templates import BRACES, JOB, fold, placeholder_names
 
 _SCRIPT_HEAD_BYTES = 8192
 _PARALLEL = {
@@ -39,30 +39,25 @@ def check_placeholders(texts: Sequence[bytes], columns: Sequence[str] | None) ->
         for typed, right in _PARALLEL.items()
         if any(typed.encode() in text for text in texts)
     ]
-    # With no placeholder at all, any name in braces is more likely a slip than the program's own.
-    none_filled = used.isdisjoint(names)
-    alone = names_used([text for text in texts if re.fullmatch(BRACES, text)])
-    for name in sorted(used.difference(names)):
-        if re.fullmatch(r" ?\w[\w-]*( [\w-]+)? ?", name) and name.strip() not in ("print", "next"):
-            from difflib import get_close_matches
-
-            if close := get_close_matches(
-                name.strip(), names, n=1, cutoff=0.5 if len(name) < 4 else 0.7
-            ):
-                found.append(f"{{{name}}} is left as it is. Did you mean {{{close[0]}}}?")
-            elif none_filled or name in ("line", "i", "id", "task") or name in alone:
-                known = ", ".join(f"{{{known}}}" for known in list(names)[:12])
-                found.append(f"{{{name}}} is left as it is. This sweep fills in {known}.")
-    if columns and none_filled and not found:
+    # The server refuses any other name in braces, and says why.
+    if columns and not (
+        found or any(re.fullmatch(r"\w+", name) for name in used) or used & set(names)
+    ):
         found.append(f"The command uses no value of the sweep. Write {{{main}}} where one belongs.")
     if "index" in used and "index" in map(fold, columns):
         found.append("{index} is the file's column. The task's own is in $HEADWAY_TASK_INDEX.")
     yield from found
 
 
-def check_unfilled(option: str, texts: Sequence[bytes], columns: Sequence[str]) -> Iterator[str]:
-    for name in sorted(names_used(texts).intersection(placeholder_names(columns))):
-        yield f"{{{name}}} is not filled in under {option}. Use it in the command, with --shell."
+def check_folder(cwd: bytes, columns: Sequence[str]) -> Iterator[str]:
+    for name in sorted(names_used([cwd]).intersection(placeholder_names(columns))):
+        yield f"{{{name}}} is not filled in under --cwd. Use `cd` in the command, with --shell."
+
+
+def check_job_number(argv: Sequence[bytes]) -> Iterator[str]:
+    """For a job that is not a sweep."""
+    if JOB in names_used(argv):
+        yield "{job} is filled in only in the names of files. A command has $HEADWAY_JOB_ID."
 
 
 def check_script(argv: Sequence[bytes], cwd: bytes) -> Iterator[str]:

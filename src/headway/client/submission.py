@@ -6,16 +6,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from math import isfinite
-from typing import Any, Protocol, TypedDict, cast
+from typing import Any, Protocol, TypedDict, TypeVar, cast
+
+from msgspec.structs import replace
 
 from headway.client import environment, lint
-from headway.client.transport import warn
+from headway.client.transport import Transport, warn
+from headway.model import proof
 from headway.model.errors import BadInputError
 from headway.model.files import Input
 from headway.model.indexes import Indexes
 from headway.model.limits import MAX_NUMBER, MAX_TASKS
 from headway.model.names import JobReference, parse_booking, parse_job
-from headway.model.requests import Submission, Text, to_text
+from headway.model.requests import Submission, Text, to_bytes, to_text
 from headway.model.units import parse_duration, parse_size
 
 
@@ -27,6 +30,7 @@ class _HasLabel(Protocol):
     id: str
 
 
+T = TypeVar("T")
 Path = str | os.PathLike[str]
 Word = str | bytes | os.PathLike[str] | int | float
 CommandLine = Sequence[Word] | str
@@ -80,6 +84,7 @@ class Options(Limits, total=False):
     name: str | None
     cwd: Path | None
     env: Mapping[str, str] | None
+    literal: str | Iterable[str] | None
     clean_env: bool
     shell: bool
 
@@ -102,9 +107,9 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
     cwd = _folder(None if rooted else given.get("cwd"))
     inputs, outputs = (_declared(given.get(name, ())) for name in ("input", "output"))
     files = {name: _raw(given[name]) for name in ("stdout", "stderr") if name in given}
-    texts = [*argv, *files.values(), *inputs, *outputs]
-    sweep = _sweep(given, texts)
     env = {name: os.fsdecode(_raw(value)) for name, value in mapping(given, "env").items()}
+    texts = [*argv, *files.values(), *inputs, *outputs, *map(os.fsencode, env.values())]
+    sweep = _sweep(given, texts)
 
     fields = {name: given[name] for name in _AS_GIVEN if name in given}
     fields |= {name: to_text(path) for name, path in files.items()}
@@ -123,33 +128,46 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
         inputs=[to_text(path) for path in inputs],
         outputs=[to_text(path) for path in outputs],
         env=environment.inherited(given.get("clean_env", False), env),
+        env_stated=[name for name in env if name],
+        literal=words(given.get("literal")),
         umask=environment.umask(),
         resources=mapping(given, "resource"),
-        on=workers(given.get("on")),
-        prefer=workers(given.get("prefer")),
+        on=words(given.get("on")),
+        prefer=words(given.get("prefer")),
         key=new_key(),
         **sweep,
         **fields,
     )
     for text in lint.check_placeholders(texts, sweep.get("columns", ()) if sweep else None):
         warn(text)
-    for option, values in {
-        "--cwd": [rooted or cwd],
-        "--env": [*map(os.fsencode, env.values())],
-    }.items():
-        for text in lint.check_unfilled(option, values, sweep.get("columns", ())) if sweep else ():
-            warn(text)
+    for text in (
+        lint.check_folder(rooted or cwd, sweep.get("columns", ()))
+        if sweep
+        else lint.check_job_number(argv)
+    ):
+        warn(text)
     for text in lint.check_script(argv[0].split() if submission.shell else argv, cwd):
         warn(text)
-    for path in outputs if sweep else ():
-        if b"{" not in path and not path.endswith(b"/"):
-            shown = path.decode(errors="replace")
-            warn(
-                f"Each task overwrites --output {shown}. Put {{index}} in it, or end a folder in /."
-            )
     if "CUDA_VISIBLE_DEVICES" in env:
         warn("Headway sets CUDA_VISIBLE_DEVICES to the task's own GPUs. Ask for them with --gpus.")
     return submission
+
+
+def send_submission(transport: Transport, path: str, answer: type[T], submission: Submission) -> T:
+    """To a server on another host, it goes with proof that the current folder is shared."""
+    cwd, laid = to_bytes(submission.cwd), None
+
+    def body() -> Submission:
+        nonlocal laid  # Only a try at the local socket shows that the server is elsewhere.
+        if transport.login and not (submission.cwd_stated or laid):
+            laid = proof.lay(cwd, with_token=True)
+        return replace(submission, cwd_proof=laid)
+
+    try:
+        return transport.call("POST", path, answer, body)
+    finally:
+        if laid:
+            proof.clear(cwd, laid)
 
 
 def limits(options: Mapping[str, object]) -> dict[str, Any]:
@@ -201,8 +219,9 @@ def past(time: Time) -> datetime:
     return point(-time if isinstance(time, timedelta) else time)
 
 
-def workers(on: str | Iterable[str] | None) -> list[str]:
-    return [on] if isinstance(on, str) else list(on or ())
+def words(given: str | Iterable[str] | None) -> list[str]:
+    """The values of an option that can be repeated."""
+    return [given] if isinstance(given, str) else list(given or ())
 
 
 def new_key() -> str:

@@ -61,6 +61,11 @@ def job_gate(world: World, job: Job) -> Gate:
     return gate
 
 
+def partner_stage(world: World, job: Job, dependency: int, index: int) -> Stage:
+    """The stage of the task that one of a job's tasks is paired with."""
+    return world.jobs[dependency].tasks.stage(job.spec.partner(dependency, index))
+
+
 def decide_all(world: World, job: Job) -> None:
     """Work out again whether each task that has not been let through is blocked or skipped."""
     if job.progress.cancelled or job.progress.halted or not job.tasks.count(_UNDECIDED):
@@ -89,7 +94,8 @@ def settle(world: World) -> None:
             if turned or (paired and indexes is None):
                 decide_all(world, dependant)
             elif paired and indexes:
-                _decide(world, dependant, sorted(indexes))
+                waiting = (x for index in indexes for x in dependant.waiting_for(job.id, index))
+                _decide(world, dependant, sorted(waiting))
 
 
 def _decide(world: World, job: Job, indexes: Iterable[int]) -> None:
@@ -97,8 +103,10 @@ def _decide(world: World, job: Job, indexes: Iterable[int]) -> None:
         return
     common = job_gate(world, job)
     for index in indexes:
-        if index in job.tasks.indexes and (old := job.tasks.stage(index)) in _UNDECIDED:
-            gates = (_GATE_AFTER[world.jobs[id].tasks.stage(index)] for id in job.spec.after_each)
+        if (old := job.tasks.stage(index)) in _UNDECIDED:
+            gates = (
+                _GATE_AFTER[partner_stage(world, job, id, index)] for id in job.spec.after_each
+            )
             new = STAGES[_STAGE_BEHIND[max(common, *gates)]]
             if new is not old:
                 job.tasks.move(index, new)
@@ -107,9 +115,10 @@ def _decide(world: World, job: Job, indexes: Iterable[int]) -> None:
 
 def _paired_stages(job: Job, dependency: Job) -> bytes:
     ours, theirs = job.tasks.indexes, dependency.tasks.indexes
-    if ours.runs == theirs.runs:
+    partners = job.spec.partners.get(dependency.id)
+    if partners is None and ours.runs == theirs.runs:
         return bytes(dependency.tasks.stages)
-    return bytes(dependency.tasks.stages[theirs.position(index)] for index in ours)
+    return bytes(dependency.tasks.stages[theirs.position(index)] for index in partners or ours)
 
 
 def _mark_end(world: World, job: Job) -> bool:

@@ -4,6 +4,7 @@ from itertools import islice
 from math import inf
 from typing import NamedTuple
 
+from headway.core.dependencies import partner_stage
 from headway.core.dispatch.holds import waiting_to_go_on, worth_waiting_for
 from headway.core.eligibility import kept_away, why_nowhere, why_too_large
 from headway.core.jobs import Job
@@ -78,8 +79,8 @@ def _blocked(world: World, job: Job, index: int | None) -> str:
             return f"It waits for {_name_jobs(pending)} {goal}."
     if index is None:
         index = next(job.tasks.find([Stage.BLOCKED]))
-    id = next(id for id in spec.after_each if world.jobs[id].tasks.stage(index) != Stage.SUCCEEDED)
-    return f"Task {index} waits for task {index} of job {id} to succeed."
+    id = next(x for x in spec.after_each if partner_stage(world, job, x, index) != Stage.SUCCEEDED)
+    return f"Task {index} waits for task {spec.partner(id, index)} of job {id} to succeed."
 
 
 def _sent(world: World, job: Job, stage: Stage, index: int | None) -> Explanation:

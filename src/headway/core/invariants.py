@@ -3,7 +3,7 @@
 from itertools import pairwise
 from math import inf
 
-from headway.core.dependencies import Gate, job_gate
+from headway.core.dependencies import Gate, job_gate, partner_stage
 from headway.core.jobs import Job
 from headway.core.planning.calendar import Column, Room
 from headway.core.planning.layout import FIELD
@@ -144,7 +144,7 @@ def _check_job(world: World, job: Job) -> None:
 def _check_dependencies(world: World, job: Job) -> None:
     gate = job_gate(world, job)
     for index in job.tasks.find((Stage.BLOCKED, Stage.SKIPPED)):
-        paired = [world.jobs[id].tasks.stage(index) for id in job.spec.after_each]
+        paired = [partner_stage(world, job, id, index) for id in job.spec.after_each]
         doomed = gate is Gate.NEVER or any(stage in UNSUCCESSFUL for stage in paired)
         free = gate is Gate.OPEN and all(stage is Stage.SUCCEEDED for stage in paired)
         assert not free, f"task {job.id}.{index} should have been let through"

@@ -71,6 +71,8 @@ class Job:
         self.stolen: dict[int, Move] = {}
         """The ready tasks that are set aside for their thieves, within one turn."""
         self.steal_after = -inf
+        self._waiters: dict[int, dict[int, list[int]]] = {}
+        """`spec.partners` in reverse, for each dependency that has needed it."""
 
     @property
     def spec(self) -> JobSpec:
@@ -161,6 +163,16 @@ class Job:
         """How many tasks it would start now, given room."""
         ready, spare = self.tasks.counts[_READY], self._most_parallel - self.width
         return ready if ready <= spare else max(spare, 0)
+
+    def waiting_for(self, dependency: int, index: int) -> list[int]:
+        """Its tasks that are paired with one task of a job in `after_each`."""
+        if dependency not in self.spec.partners:
+            return [index] if index in self.tasks.indexes else []
+        if dependency not in self._waiters:
+            waiters = self._waiters[dependency] = {}
+            for own, partner in enumerate(self.spec.partners[dependency], 1):
+                waiters.setdefault(partner, []).append(own)
+        return self._waiters[dependency].get(index, [])
 
     def ready_for(self, worker: str) -> int:
         others = sum(move.thief != worker for move in self.stolen.values()) if self.stolen else 0

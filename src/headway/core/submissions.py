@@ -43,7 +43,8 @@ def submit(world: World, spec: JobSpec) -> Accepted:
     for id in spec.dependencies:
         world.job(id)
     for id in spec.after_each:
-        check_pairing(indexes, world.jobs[id])
+        if id not in spec.partners:
+            check_pairing(indexes, world.jobs[id])
     check_could_serve(world, spec.shape)
     _check_account(world, spec)
     idle = ((column, column.capacity) for column in world.calendar.columns.values())

@@ -1,15 +1,16 @@
 """What a job runs, as bytes, and how it becomes one task's command line."""
 
+from collections.abc import Iterator
 from posixpath import join
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headway.model.files import Input, inside
 from headway.model.jobs import Stream
 from headway.model.shell import ShellTemplate
-from headway.model.templates import Row, Template
+from headway.model.templates import JOB, Row, Template, fold
 
-SHELL = b"/bin/sh"
 NOWHERE = b"/dev/null"
 
 
@@ -32,6 +33,34 @@ class Command(Struct, frozen=True, omit_defaults=True):
     outputs: tuple[bytes, ...] = ()
     rooted: Input | None = None
     """Where it runs, if that is under a root and not in `cwd`."""
+    env_stated: tuple[bytes, ...] = ()
+    """The variables that were given and not inherited. Only these have placeholders."""
+    literal: tuple[str, ...] = ()
+    """Words that are text, even in braces."""
+
+    def file_options(self) -> Iterator[tuple[str, bytes]]:
+        """Each option that names a file, with its path."""
+        for option, path in (("--stdout", self.stdout), ("--stderr", self.stderr)):
+            if path is not None:
+                yield option, path
+        yield from (("--input", each.path) for each in self.inputs)
+        yield from (("--output", path) for path in self.outputs)
+
+    def numbered(self, job: int) -> "Command":
+        """The command with `{job}` filled in, which is done once, as the job is stored."""
+        if JOB in map(fold, (*(self.columns or ()), *self.literal)):
+            return self
+
+        def fill(path: bytes) -> bytes:
+            return Template(path, [JOB], literal=["index"]).expand(0, [b"%d" % job])
+
+        return replace(
+            self,
+            stdout=self.stdout and fill(self.stdout),
+            stderr=self.stderr and fill(self.stderr),
+            inputs=tuple(Input(each.root, fill(each.path)) for each in self.inputs),
+            outputs=tuple(map(fill, self.outputs)),
+        )
 
     def __repr__(self) -> str:
         # The environment may hold secrets, and a traceback may print any value.
@@ -42,25 +71,32 @@ class Expander:
     """Fills in a command's placeholders for one task after another."""
 
     def __init__(self, command: Command) -> None:
-        columns = command.columns
+        def template(text: bytes) -> Template:
+            return Template(text, command.columns, command.literal)
+
         self._cwd = command.cwd
-        self._script = ShellTemplate(b" ".join(command.argv), columns) if command.shell else None
-        self._words = [] if command.shell else [Template(word, columns) for word in command.argv]
+        self._script = None
+        if command.shell:
+            self._script = ShellTemplate(b" ".join(command.argv), command.columns, command.literal)
+        self._words = [] if command.shell else [template(word) for word in command.argv]
         paths = {Stream.STDOUT: command.stdout, Stream.STDERR: command.stderr}
         self.redirects = {
-            stream: Template(path, columns) for stream, path in paths.items() if path is not None
+            stream: template(path) for stream, path in paths.items() if path is not None
         }
-        self.input_templates = [(x.root, Template(x.path, columns)) for x in command.inputs]
-        self.output_templates = [Template(path, columns) for path in command.outputs]
+        self.input_templates = [(x.root, template(x.path)) for x in command.inputs]
+        self.output_templates = [template(path) for path in command.outputs]
+        variables = {name: template(command.env[name]) for name in command.env_stated}
+        self._variables = {name: x for name, x in variables.items() if x.placeholders}
 
-    @property
-    def templates(self) -> list[Template]:
-        return [*([self._script] if self._script else self._words), *self.redirects.values()]
-
-    def argv(self, index: int, row: Row) -> list[bytes]:
+    def argv(self, index: int, row: Row, shell: bytes) -> list[bytes]:
+        """`shell` is the program that runs a job with `--shell`."""
         if self._script:
-            return [SHELL, b"-c", self._script.expand(index, row)]
+            return [shell, b"-c", self._script.expand(index, row)]
         return [word.expand(index, row) for word in self._words]
+
+    def variables(self, index: int, row: Row) -> dict[bytes, bytes]:
+        """Those that differ from task to task."""
+        return {name: x.expand(index, row) for name, x in self._variables.items()}
 
     def redirect(self, stream: Stream, index: int, row: Row, rank: int = 0) -> bytes | None:
         """The file that `--stdout` or `--stderr` names for one node of a task, if it names one."""

@@ -4,8 +4,9 @@ import re
 from enum import IntEnum
 from hashlib import blake2b
 from posixpath import isabs, join, normpath, relpath
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from headway.model.errors import BadInputError
 
@@ -83,6 +84,20 @@ class Locality(Struct, frozen=True, array_like=True):
         if self.boot and self.boot == other.boot:
             return Route.HOST
         return Route.RACK if self.rack and self.rack == other.rack else Route.ELSEWHERE
+
+
+class FolderProof(Struct, frozen=True):
+    """What one host sees of a folder, for another to compare with the folder of that path.
+
+    `boot` is the kernel's boot id, and the numbers are from `stat`. With a `token`, the folder has
+    a file that is named `.headway-probe-` and then that.
+    """
+
+    boot: str
+    device: int
+    inode: int
+    changed_ns: int
+    token: Annotated[str, Meta(pattern="^[0-9a-f]{24}$")] | None = None
 
 
 def inside(path: bytes, folder: bytes | None, option: str) -> bytes:

@@ -87,6 +87,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     after: tuple[int, ...] = ()
     after_any: tuple[int, ...] = ()
     after_each: tuple[int, ...] = ()
+    partners: dict[int, tuple[int, ...]] = {}
+    """For each job of `after_each` that does not pair by index: the task that each row awaits."""
     nodes: int = 1
     on: tuple[str, ...] = ()
     prefer: tuple[str, ...] = ()
@@ -120,6 +122,10 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
             self.user,
         )
         return self.stacked or Shape(((self.needs, self.nodes),), self.on, False, *where)
+
+    def partner(self, dependency: int, index: int) -> int:
+        """The task of a job in `after_each` that one of this job's tasks waits for."""
+        return self.partners[dependency][index - 1] if dependency in self.partners else index
 
     @property
     def dependencies(self) -> list[int]:

@@ -11,12 +11,12 @@ import msgspec
 from msgspec import Struct
 
 from headway.model.commands import Command
-from headway.model.files import Input, Locality, Name, Route
+from headway.model.files import FolderProof, Input, Locality, Name, Route
 from headway.model.jobs import Outcome, Stream
 from headway.model.resources import Needs, Offer
 from headway.model.users import Account
 
-PROTOCOL = 3
+PROTOCOL = 4
 HEARTBEAT_SECONDS = 10.0
 SILENCE_SECONDS = 60.0
 
@@ -122,15 +122,11 @@ class Retire(_Message, frozen=True):
 
 
 class Probe(_Message, frozen=True):
-    """Is the folder at this path the server's? See `headway.worker.proof`."""
+    """Is the folder at this path the server's? See `headway.model.proof`."""
 
     id: int
     folder: bytes
-    boot: str
-    device: int
-    inode: int
-    changed_ns: int
-    token: bytes | None = None
+    proof: FolderProof
     account: Account = Account()
 
 

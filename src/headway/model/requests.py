@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from headway.model import limits
+from headway.model.files import FolderProof
 from headway.model.jobs import DEFAULT_GRACE_SECONDS, Preempt
 from headway.model.sites import Site
 
@@ -57,17 +58,23 @@ def to_bytes(text: Text) -> bytes:
 class Submission(_Body, frozen=True):
     """A job. A sweep has either `array`, or `columns` and `rows`.
 
-    With `cwd_stated` false, `cwd` must exist on the server's host. `rooted` is `ROOT:PATH`, for a
-    command that runs there; `cwd` is then only where its outputs and logs go.
-    `env` is the command's whole environment. Sending the same `key` again returns the first job
-    instead of making a second, so a submission whose answer was lost can safely be repeated.
+    With `cwd_stated` false, `cwd` must exist on the server's host, and with a `cwd_proof` it must
+    be the folder that the caller sees. `rooted` is `ROOT:PATH`, for a command that runs there;
+    `cwd` is then only where its outputs and logs go.
+    `env` is the command's whole environment, and placeholders are filled in those of its variables
+    that `env_stated` names. Words in `literal` are text, even in braces.
+    Sending the same `key` again returns the first job instead of making a second, so a submission
+    whose answer was lost can safely be repeated.
     """
 
     argv: Annotated[list[Text], Meta(min_length=1)]
     cwd: Text
     cwd_stated: bool = True
+    cwd_proof: FolderProof | None = None
     sandbox: bool = False
     env: dict[str, Text] = {}
+    env_stated: list[str] = []
+    literal: list[Name] = []
     shell: bool = False
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     name: Name | None = None

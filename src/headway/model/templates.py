@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from posixpath import basename, dirname, splitext
 from typing import NamedTuple
 
@@ -12,6 +12,9 @@ Row = Sequence[bytes]
 
 # `${name}` is the shell's, and `{name: .x}` is jq's.
 BRACES = rb"(?<!\$)\{([^{}]*?)(?::([^{}\s:]*))?\}"
+JOB = "job"
+"""The placeholder for a job's number, in the names of its files."""
+
 _INDEX = -1
 
 
@@ -19,7 +22,7 @@ def _name(path: bytes) -> bytes:
     return basename(path.rstrip(b"/"))
 
 
-_MODIFIERS: dict[bytes | None, Callable[[bytes], bytes]] = {
+MODIFIERS: dict[bytes | None, Callable[[bytes], bytes]] = {
     None: lambda value: value,
     b"name": _name,
     b"stem": lambda path: splitext(_name(path))[0],
@@ -43,19 +46,24 @@ class Placeholder(NamedTuple):
 
     def value(self, index: int, row: Row) -> bytes:
         whole = b"%d" % index if self.column == _INDEX else row[self.column]
-        return _MODIFIERS[self.modifier](whole)
+        return MODIFIERS[self.modifier](whole)
 
 
 class Template:
     """A text cut at its placeholders: `literals` has one more item than `placeholders`."""
 
-    def __init__(self, text: bytes, columns: Sequence[str] | None) -> None:
+    def __init__(
+        self, text: bytes, columns: Sequence[str] | None, literal: Collection[str] = ()
+    ) -> None:
+        """Without `columns` it is no sweep's, and has no placeholders. `literal` words are text."""
         self.text = text
         self.literals: list[bytes] = []
         self.placeholders: list[Placeholder] = []
         done = 0
         if columns is not None and b"{" in text:
             names = placeholder_names(columns)
+            for word in literal:
+                names.pop(fold(word), None)
             for match in re.finditer(BRACES, text):
                 if placeholder := _placeholder(match, names):
                     self.literals.append(text[done : match.start()])
@@ -85,7 +93,7 @@ def _placeholder(match: re.Match[bytes], names: dict[str, int]) -> Placeholder |
     name = match[1].decode(errors="replace")
     if (column := names.get(fold(name))) is None:
         return None
-    if match[2] not in _MODIFIERS:
+    if match[2] not in MODIFIERS:
         raise BadInputError(
             f"{{{inside}}} has an unknown modifier. "
             f"Use {{{name}}}, {{{name}:stem}}, {{{name}:name}} or {{{name}:dir}}."

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from headway.core.world import no_such_booking
 from headway.model import limits
 from headway.model.bookings import BookingSpec
-from headway.model.commands import NOWHERE, Command, Expander
+from headway.model.commands import Command, Expander
 from headway.model.errors import BadInputError
 from headway.model.files import OWN_PREFIX, Input, inside
 from headway.model.indexes import Indexes
@@ -23,6 +23,7 @@ from headway.model.templates import Template, fold
 from headway.model.times import in_range
 from headway.model.units import format_size, plural
 from headway.model.users import Caller
+from headway.server.placeholders import check_placeholders
 from headway.store.writer import Definition
 
 _MAX_SUMMARY_LENGTH = 300
@@ -48,8 +49,9 @@ def take_in(
     """Without the server's folder for `checkpoints`, a job keeps them in its own."""
     indexes, rows = _sweep(submission)
     command = replace(_command(submission), own_checkpoints=checkpoints is None)
-    for stream, template in Expander(command).redirects.items():
-        _check_redirect(stream, template, indexes, rows)
+    check_placeholders(command)
+    for stream, template in Expander(command.numbered(0)).redirects.items():
+        _check_redirect(stream, template)
     _check_terms(submission)
     words = [readable(word) for word in command.argv]
     summary = " ".join(words) if command.shell else shlex.join(words)
@@ -109,24 +111,12 @@ def readable(raw: bytes) -> str:
     return raw.decode(errors="backslashreplace")
 
 
-def _check_redirect(
-    stream: Stream, template: Template, indexes: Indexes, rows: list[list[bytes]]
-) -> None:
+def _check_redirect(stream: Stream, template: Template) -> None:
     if re.match(_OWN_STREAMS, os.path.normpath(template.text)):
         raise BadInputError(
             f"--{stream} {readable(template.text)} would be the worker's, and not yours. "
             "Leave it out, or, to merge the streams, use --shell and 2>&1."
         )
-    if template.text == NOWHERE or template.has_index:
-        return
-    writers: dict[bytes, int] = {}
-    for index in indexes:
-        path = os.path.normpath(template.expand(index, rows[index - 1] if rows else ()))
-        if (first := writers.setdefault(path, index)) != index and path != NOWHERE:
-            raise BadInputError(
-                f"Tasks {first} and {index} would overwrite the same --{stream} file, "
-                f"{readable(path)}. Put {{index}} in its name."
-            )
 
 
 def _check_terms(terms: Submission) -> None:
@@ -193,12 +183,16 @@ def _command(submission: Submission) -> Command:
         if not name or "=" in name:
             raise BadInputError(f"{name!r} cannot name an environment variable.")
         env[_raw(name, "A variable's name")] = _raw(value, f"The variable {name}")
+    if unset := set(submission.env_stated).difference(submission.env):
+        raise BadInputError(f"env_stated names {min(unset)!r}, which is not in env.")
     sweep = submission.array is not None or submission.columns is not None
     stdout, stderr = submission.stdout, submission.stderr
     command = Command(
         argv=tuple(_raw(word, "An argument") for word in submission.argv),
         cwd=_raw(submission.cwd, "The working folder"),
         env=env,
+        env_stated=tuple(name.encode() for name in submission.env_stated),
+        literal=tuple(word.strip("{}") for word in submission.literal),
         shell=submission.shell,
         columns=tuple(submission.columns or ()) if sweep else None,
         stdout=None if stdout is None else _raw(stdout, "--stdout"),

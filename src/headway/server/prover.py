@@ -1,4 +1,4 @@
-"""Finding out which workers share which folders, and telling the scheduler. See `worker.proof`.
+"""Finding out which workers share which folders, and telling the scheduler. See `model.proof`.
 
 Only the folders of unfinished jobs are asked about: when a worker arrives, when a job does, and now
 and then while tasks wait, since a mount may have come late.
@@ -15,13 +15,13 @@ from msgspec.structs import replace
 from headway.core.events import Changes, Reported, Shared
 from headway.core.jobs import Job
 from headway.core.tasks import UNSENT
+from headway.model import proof
 from headway.model.errors import HeadwayError
 from headway.model.files import Input
 from headway.model.messages import Enquired, Enquiry, Hello, Probed, Question
 from headway.model.resources import Shape
 from headway.model.users import Account
 from headway.server.driver import Driver
-from headway.worker import proof
 from headway.worker.errands import ClearProbe, LayProbe
 from headway.worker.files import Files
 
@@ -120,7 +120,7 @@ class Prover:
                     await round.answered.wait()
         finally:
             del self._rounds[id]  # An answer after this would not find the token.
-            if probe and probe.token:
+            if probe and probe.proof.token:
                 with suppress(HeadwayError):
                     await self._files.ask(account, ClearProbe(probe))
             round.over.set()

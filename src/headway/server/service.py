@@ -1,6 +1,7 @@
 """What the server can be asked to do with jobs, and the way to all else that it does."""
 
 import asyncio
+import errno
 import os
 import shutil
 import time
@@ -42,6 +43,7 @@ from headway.model.views import (
 from headway.server import roster, views
 from headway.server.bookings import BookingService
 from headway.server.cluster import Cluster
+from headway.server.collisions import collisions
 from headway.server.config import Config
 from headway.server.directory import Directory
 from headway.server.driver import Driver
@@ -49,6 +51,7 @@ from headway.server.inputs import Inspector
 from headway.server.intake import readable, take_in
 from headway.server.logs import Cursor, Log, Piece, Selection
 from headway.server.metrics import Metrics
+from headway.server.pairing import Partners, Sweep, pair_rows
 from headway.server.porch import Porch
 from headway.server.prover import Prover
 from headway.server.sites import SiteService
@@ -57,6 +60,7 @@ from headway.store.writer import Definition
 from headway.worker.accounts import own_account
 from headway.worker.errands import FindFolder
 from headway.worker.files import Files
+from headway.worker.spawning import find_shell
 
 DRY_RUN_COMMANDS = 1000
 CONFIRM_SECONDS = 2.0
@@ -142,7 +146,7 @@ class Service:
             reason = views.reason(world, job, None, self.driver.problem)
         expander, rows = Expander(definition.command), definition.rows
         commands = [
-            [readable(word) for word in expander.argv(index, rows[index - 1] if rows else ())]
+            [*map(readable, expander.argv(index, rows[index - 1] if rows else (), find_shell()))]
             for index in islice(Indexes.parse(spec.indexes), DRY_RUN_COMMANDS)
         ]
         return DryRun(
@@ -248,17 +252,45 @@ class Service:
         spec, definition = take_in(submission, caller, partial(self.resolve, caller), checkpoints)
         cwd = definition.command.cwd
         try:
-            await self.files.ask(caller.account, FindFolder(cwd))
+            await self.files.ask(caller.account, FindFolder(cwd, submission.cwd_proof))
         except OSError as error:
             barred = isinstance(error, PermissionError) and cwd in spec.folders
             if barred or definition.command.outputs or not submission.cwd_stated:
                 raise RefusedError(_unusable_folder(cwd, error, apart)) from None
+        await self._check_collisions(spec, definition)
+        spec = replace(spec, partners=await self._pair_rows(spec, definition))
         warnings: list[str] = []
         if spec.declares_files:
             reads, warnings = await self._inspector.inspect(spec, definition)
             spec = replace(spec, reads=reads)
         await self.prover.settle(spec.shape)
         return spec, definition, warnings
+
+    async def _check_collisions(self, spec: JobSpec, definition: Definition) -> None:
+        """Tasks may share an output that is a folder already, with or without its last slash."""
+        command = definition.command
+        if command.columns is None or not (command.stdout or command.stderr or command.outputs):
+            return
+        found = collisions(command, Indexes.parse(spec.indexes), definition.rows)
+        while collision := await asyncio.to_thread(next, found, None):
+            if collision.option != "--output":
+                raise collision.error
+            try:
+                folder = os.path.join(command.cwd, collision.path)
+                await self.files.ask(spec.account, FindFolder(folder))
+            except OSError:
+                raise collision.error from None
+
+    async def _pair_rows(self, spec: JobSpec, definition: Definition) -> dict[int, Partners]:
+        ours = Sweep(len(definition.rows), definition.command.columns or (), definition.rows)
+        partners = {}
+        for id in spec.after_each if definition.rows else ():
+            command, tasks = self.reader.command(id), self.reader.info(id).tasks
+            rows = self.reader.rows(id, command, range(1, tasks + 1))
+            theirs = Sweep(tasks, command.columns or (), rows)
+            if found := await asyncio.to_thread(pair_rows, ours, theirs, id):
+                partners[id] = found
+        return partners
 
     def _unfinished(self, id: int) -> Job | None:
         job = self.driver.world.jobs.get(id)
@@ -293,6 +325,11 @@ def _check_job_owner(caller: Caller, id: int, spec: JobSpec, verb: str) -> None:
 
 def _unusable_folder(cwd: bytes, error: OSError, as_user: bool) -> str:
     folder, host = readable(cwd), os.uname().nodename
+    if error.errno == errno.EXDEV:
+        return (
+            f"Your folder {folder} is not the one of that name on the server's host, {host}, "
+            "and no file is uploaded. To run in the server's folder, give it as --cwd."
+        )
     if isinstance(error, PermissionError) and not as_user:
         return (
             f"Commands run as {own_account()}, who cannot enter {folder}. "

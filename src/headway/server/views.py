@@ -21,6 +21,7 @@ from headway.model.views import (
 )
 from headway.server.intake import readable
 from headway.store.reader import Reader
+from headway.worker.spawning import find_shell
 
 FAILURES_SHOWN = 5
 
@@ -87,7 +88,7 @@ def task_details(reader: Reader, job: Job, index: int, tail: Tail) -> TaskDetail
     return TaskDetails(
         **asdict(_task_info(job, index, attempts[-1] if attempts else None)),
         job=job.id,
-        argv=[readable(word) for word in Expander(command).argv(index, row)],
+        argv=[readable(word) for word in Expander(command).argv(index, row, find_shell())],
         history=[_attempt_info(attempt) for attempt in attempts],
         stderr_tail=tail(attempts[-1]) if attempts else "",
     )

@@ -140,7 +140,7 @@ class Writer:
         )
         database.execute(
             "INSERT INTO definitions (job, command) VALUES (?, ?)",
-            (job.id, msgspec.msgpack.encode(definition.command)),
+            (job.id, msgspec.msgpack.encode(definition.command.numbered(job.id))),
         )
         database.executemany(
             "INSERT INTO dependencies VALUES (?, ?)", ((job.id, id) for id in job.spec.dependencies)

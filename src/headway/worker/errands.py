@@ -10,9 +10,11 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from headway.model import proof
 from headway.model.errors import BadInputError
+from headway.model.files import FolderProof
 from headway.model.messages import Probe
-from headway.worker import folders, proof
+from headway.worker import folders
 from headway.worker.folders import Found
 from headway.worker.launch import open_redirect
 from headway.worker.premises import make_workdir
@@ -23,7 +25,10 @@ class _Errand(Struct, frozen=True, array_like=True, tag=True):
 
 
 class FindFolder(_Errand, frozen=True):
+    """With a `proof` that does not hold, it fails with EXDEV."""
+
     path: bytes
+    proof: FolderProof | None = None
 
 
 class Read(_Errand, frozen=True):
@@ -104,6 +109,8 @@ class MakeWorkdir(_Errand, frozen=True):
 
 
 class LayProbe(_Errand, frozen=True):
+    """A folder that is yet to be made is judged by the nearest one above it."""
+
     id: int
     folder: bytes
     with_token: bool
@@ -137,8 +144,10 @@ def run(errand: Errand) -> Done:
 
 def _run(errand: Errand) -> Done:
     match errand:
-        case FindFolder(path):
+        case FindFolder(path, evidence):
             os.stat(os.path.join(path, b"."))
+            if evidence and not proof.holds(path, evidence):
+                raise OSError(errno.EXDEV, "", path)
         case Read(path, offset, size):
             if stat.S_ISREG((status := os.stat(path)).st_mode):
                 with open(path, "rb") as file:
@@ -154,9 +163,10 @@ def _run(errand: Errand) -> Done:
                 with suppress(OSError):
                     os.rmdir(os.path.dirname(path))
         case LayProbe(id, folder, with_token):
-            return Done(probe=proof.lay(id, folder, with_token))
+            folder = next(path for path in folders.upwards(folder) if os.path.isdir(path))
+            return Done(probe=Probe(id, folder, proof.lay(folder, with_token)))
         case ClearProbe(probe):
-            proof.clear(probe)
+            proof.clear(probe.folder, probe.proof)
         case _:
             return _stage(errand)
     return Done()

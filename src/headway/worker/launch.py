@@ -11,7 +11,7 @@ from headway.model.templates import Row
 from headway.worker.capture import Capture
 from headway.worker.events import Spawn
 from headway.worker.premises import Premises
-from headway.worker.spawning import Spawner
+from headway.worker.spawning import Spawner, find_shell
 from headway.worker.trees import MARK, mark_of
 
 CHECKPOINT_VARIABLE = b"HEADWAY_CHECKPOINT_DIR"
@@ -43,14 +43,15 @@ class Launcher:
         """
         index = spawn.key.task
         row = spawn.grant.rows[spawn.place] if spawn.grant.rows else ()
-        argv = self._expander.argv(index, row)
+        argv = self._expander.argv(index, row, find_shell())
         cwd, spawner = self.command.cwd, self._spawner
         opened: list[int] = []
         try:
             if spawn.lodging.cwd:
                 spawner = self._spawner_in(cwd := spawn.lodging.cwd)
             stdout, stderr = self._outputs(spawn, row, captures, opened)
-            return spawner.spawn(argv, self._environment(spawn, cwd), (stdin, stdout, stderr))
+            env = self._environment(spawn, cwd) | self._expander.variables(index, row)
+            return spawner.spawn(argv, env, (stdin, stdout, stderr))
         except OSError as error:
             raise LaunchError(self._explain(error, argv[0], cwd, spawn.terms.sandbox)) from None
         finally:

@@ -10,12 +10,13 @@ from math import inf
 from msgspec import Struct
 from msgspec.structs import replace
 
+from headway.model import proof
 from headway.model.errors import HeadwayError, RefusedError
 from headway.model.messages import Profile
 from headway.model.options import WorkerOptions
 from headway.model.resources import Offer
 from headway.model.sites import LENT_VARIABLES
-from headway.worker import proof, trees
+from headway.worker import trees
 from headway.worker.deputy_messages import Briefing
 from headway.worker.guard import run_guarded
 from headway.worker.premises import Premises

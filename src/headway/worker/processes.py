@@ -16,11 +16,12 @@ from math import inf
 
 from headway.model.jobs import Failure, Outcome, Stream
 from headway.model.messages import Probe, Probed, Profile
-from headway.worker import proof, trees
+from headway.worker import trees
 from headway.worker.capture import Capture
 from headway.worker.events import Event, Exited, Key, Lingering, Measured, Sign, Spawn, Spawned
 from headway.worker.launch import Launcher, LaunchError
 from headway.worker.premises import Premises
+from headway.worker.probes import Looker
 
 WATCH_AFTER_SECONDS = 0.005
 """Pipes are left alone for so long. A task that is over by then wakes the worker only once."""
@@ -66,7 +67,7 @@ class Processes:
         self._wall_time = wall_time
         self._poller = poller
         self._stdin = os.open(os.devnull, os.O_RDONLY)
-        self._looker = proof.Looker(poller)
+        self._looker = Looker(poller)
         self._launcher: Launcher | None = None
         self._attempts: dict[Key, _Attempt] = {}
         self._roots: dict[int, _Attempt] = {}

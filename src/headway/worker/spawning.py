@@ -10,8 +10,15 @@ import shutil
 import signal
 import subprocess
 from contextlib import suppress
+from functools import cache
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+@cache
+def find_shell() -> bytes:
+    """The program for `--shell`: bash, which is what people write, if this machine has it."""
+    return os.fsencode(shutil.which("bash", path=os.defpath) or shutil.which("bash") or "/bin/sh")
 
 
 class Spawner:

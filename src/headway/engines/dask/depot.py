@@ -5,10 +5,10 @@ It runs in the Dask scheduler's process, so that no transfer takes time from the
 
 import random
 
+from headway.model import proof
 from headway.model.files import Locality
 from headway.model.home import Home
 from headway.model.options import ServerOptions
-from headway.worker import proof
 from headway.worker.files import Files
 from headway.worker.staging.counter import Counter
 from headway.worker.staging.messages import Announce, Answer, Digest, Locate, Peer, Reply, Request

@@ -1,0 +1,57 @@
+"""Refusing a sweep in which two tasks would write the same file, so that one's work is lost."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from headway.model.commands import NOWHERE, Command, Expander
+from headway.model.errors import BadInputError
+from headway.model.indexes import Indexes
+from headway.model.templates import Row, Template
+
+
+class Collision(NamedTuple):
+    option: str
+    path: bytes
+    """As its user wrote it, with the placeholders filled in."""
+    first: int
+    second: int
+
+    @property
+    def error(self) -> BadInputError:
+        remedy = "Put {index} in its name"
+        if self.option == "--output":
+            remedy += " or, if it is a folder for them to share, end it with /"
+        return BadInputError(
+            f"Tasks {self.first} and {self.second} would overwrite the same {self.option} file, "
+            f"{self.path.decode(errors='backslashreplace')}. {remedy}."
+        )
+
+
+def collisions(command: Command, indexes: Indexes, rows: Sequence[Row]) -> Iterator[Collision]:
+    """One for each path that several tasks write. A folder that ends in `/` is for sharing."""
+    expander = Expander(command)
+    written = [(f"--{stream}", template) for stream, template in expander.redirects.items()]
+    written += [("--output", template) for template in expander.output_templates]
+    written = [(option, x) for option, x in written if _may_collide(x, has_rows=bool(rows))]
+    writers: dict[bytes, int] = {}
+    reported = {NOWHERE}
+    for index in indexes if written else ():
+        for option, template in written:
+            path = template.expand(index, rows[index - 1] if rows else ())
+            if option == "--output" and path.endswith(b"/"):
+                continue
+            whole = os.path.normpath(os.path.join(command.cwd, path))
+            first = writers.setdefault(whole, index)
+            if first != index and whole not in reported:
+                reported.add(whole)
+                yield Collision(option, path, first, index)
+        if len(reported) > 1 and not any(template.placeholders for _, template in written):
+            return
+
+
+def _may_collide(template: Template, has_rows: bool) -> bool:
+    """An array may have millions of tasks, so what cannot collide is not worked out for each."""
+    if template.text == NOWHERE or template.text.endswith(b"/"):
+        return False
+    return has_rows or not template.has_index or b".." in template.text

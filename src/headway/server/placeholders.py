@@ -1,0 +1,76 @@
+"""Refusing a submission whose placeholders would not be filled as its author meant."""
+
+import re
+from collections.abc import Collection, Iterator
+from difflib import get_close_matches
+
+from headway.model.commands import Command
+from headway.model.errors import BadInputError
+from headway.model.templates import BRACES, JOB, MODIFIERS, fold, placeholder_names
+from headway.model.units import listed
+
+_WORD = r"\w+(?:[.-]\w+)*"
+_AWK_STATEMENTS = ("break", "continue", "exit", "getline", "next", "nextfile", "print", "printf")
+# In a name that was taken from a URL, %A9 is a byte.
+_SLURM_PATTERN = rb"%[0-9]?(?:[jJ]|[Aa](?![0-9A-Fa-f]))"
+_COLUMNS_LISTED = 30
+
+
+def check_placeholders(command: Command) -> None:
+    paths = [*command.file_options()]
+    for option, path in paths:
+        _check_for_slurm(option, path, command.literal)
+    if command.columns is None:
+        return
+    known = placeholder_names(command.columns)
+    literal = {fold(word) for word in command.literal}
+    for text in (*command.argv, *(command.env[name] for name in command.env_stated)):
+        _check_known(text, command.columns, {*known, *literal})
+    for _, path in paths:
+        _check_known(path, command.columns, {*known, *literal, JOB})
+
+
+def _check_for_slurm(option: str, path: bytes, literal: Collection[str]) -> None:
+    for pattern in (found.decode() for found in re.findall(_SLURM_PATTERN, path)):
+        if pattern not in literal:
+            ours = "{index}" if pattern.endswith("a") else "{job}"
+            raise BadInputError(
+                f"{option} has Slurm's {pattern}, which is not filled in. Write {ours}. "
+                f"If it is meant as text, add --literal {pattern}."
+            )
+
+
+def _check_known(text: bytes, columns: tuple[str, ...], known: set[str]) -> None:
+    for braces, name in _names_in_braces(text):
+        if fold(name) in known or fold(braces[1:-1]) in known:
+            continue
+        close = get_close_matches(fold(name).strip(), placeholder_names(columns), 1, 0.7)
+        # Several words in braces are another language's, unless they nearly name a column.
+        if _is_word(name) or (close and (" " in close[0] or fold(name).strip() == close[0])):
+            raise BadInputError(_explain(braces, name, columns, close))
+
+
+def _names_in_braces(text: bytes) -> Iterator[tuple[str, str]]:
+    """Each pair of braces that could be a placeholder, and the name in it. `%{name}` is curl's."""
+    for match in re.finditer(BRACES, text):
+        if match[2] in MODIFIERS and text[match.start() - 1 : match.start()] != b"%":
+            yield match[0].decode(errors="replace"), match[1].decode(errors="replace")
+
+
+def _is_word(name: str) -> bool:
+    has_letter = any(character.isalpha() for character in name)
+    return has_letter and name not in _AWK_STATEMENTS and bool(re.fullmatch(_WORD, name))
+
+
+def _explain(braces: str, name: str, columns: tuple[str, ...], close: list[str]) -> str:
+    names = [f"{{{column}}}" for column in dict.fromkeys((*columns, "index")) if column]
+    hint = ""
+    if fold(name) == JOB:
+        hint = " {job} is filled in only in the names of files: a command has $HEADWAY_JOB_ID."
+    elif close:
+        hint = f" Did you mean {{{close[0]}}}?"
+    word = name if _is_word(name) else repr(name)
+    return (
+        f"{braces} is not a placeholder of this sweep, which has {listed(names, _COLUMNS_LISTED)}."
+        f"{hint} If it is meant as text, add --literal {word}."
+    )

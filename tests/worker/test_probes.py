@@ -1,0 +1,29 @@
+import select
+import threading
+
+from headway.model import proof
+from headway.model.messages import Probed
+from headway.worker import errands
+from headway.worker.probes import Looker
+
+
+def probe(id, folder):
+    return errands.run(errands.LayProbe(id, bytes(folder), with_token=False)).probe
+
+
+def test_a_folder_that_is_yet_to_be_made_is_judged_by_the_one_above(tmp_path):
+    assert probe(1, tmp_path / "results/new").folder == bytes(tmp_path)
+
+
+def test_a_look_that_hangs_holds_up_no_other(tmp_path, monkeypatch):
+    stuck, real = threading.Event(), proof.holds
+    monkeypatch.setattr(
+        proof, "holds", lambda folder, laid: stuck.wait() if folder == b"/" else real(folder, laid)
+    )
+    looker = Looker(poller := select.epoll())
+
+    looker.look(probe(1, b"/"))
+    looker.look(probe(2, tmp_path))
+
+    assert (len(poller.poll(60)), looker.take()) == (1, [Probed(2, True)])
+    stuck.set()
