@@ -5,10 +5,12 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check 
 # For the hundred packages of development, which take pip ten times as long.
 UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
 
-.PHONY: help demo test test-all faults soak lint format bench clean
+INTEGRATIONS := tests/end_to_end/integrations
+
+.PHONY: help demo test test-integrations test-all faults soak lint format bench clean
 
 help:  ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## /{printf "  make %-8s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## /{printf "  make %-17s %s\n", $$1, $$2}' Makefile
 
 demo: .venv/.installed  ## Run a CSV sweep and its summary, and show the results
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
@@ -17,7 +19,10 @@ test: .venv/.installed-dev  ## Run the tests
 	@$(BIN)/python -m compileall -q src  # Every test starts processes, whatever PYTHONDONTWRITEBYTECODE says.
 	$(BIN)/pytest -n 4 --dist loadgroup -m 'not slow' $(ARGS)
 
-test-all:  ## The same with the slow cases, 300 fault seeds, and every command started afresh
+test-integrations: .venv/.installed-dev .venv/.installed-integrations  ## Run those that need PyTorch
+	$(BIN)/pytest $(INTEGRATIONS) $(ARGS)
+
+test-all:  ## Run `make test` with the slow cases, 300 fault seeds, and every command started afresh
 	HEADWAY_TEST_COLD=1 SEEDS=1-300 $(MAKE) test ARGS="-m '' $(ARGS)"
 
 faults: .venv/.installed-dev  ## Run many seeds of the fault simulation: SEEDS=FIRST-LAST
@@ -57,4 +62,11 @@ $(BIN)/python:
 
 .venv/.installed-bench: .venv/.installed-dev
 	$(UV_INSTALL) -e '.[bench]'
+	@touch $@
+
+# Large clients have an environment of their own, as they would with a user. It is pip that installs
+# them, since it takes PyTorch's CPU build where its settings offer one, and uv would fetch 3 GB.
+.venv/.installed-integrations: $(INTEGRATIONS)/requirements.txt | $(BIN)/python
+	$(PYTHON) -m venv .venv/integrations
+	.venv/integrations/bin/python -m pip install --quiet --disable-pip-version-check -r $<
 	@touch $@

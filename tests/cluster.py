@@ -63,9 +63,10 @@ class Process:
         self.spawn, self.started, self.ends = spawn, now, now + seconds
         self.seconds, self.code, self.stubborn = seconds, int(code), stubborn
         self.stopped_at = self.signal = None
-        self.since = now
+        self.since, self.checkpointed = now, False
 
     def receive(self, sign, now):
+        self.checkpointed |= sign is Sign.CHECKPOINT and not self.stubborn
         if sign is Sign.KILL or (sign in (Sign.TERMINATE, Sign.CHECKPOINT) and not self.stubborn):
             self.ends, self.signal, self.stopped_at = now, 9 if sign is Sign.KILL else 15, None
         elif sign is Sign.STOP:
@@ -90,7 +91,8 @@ class Process:
 
     def outcome(self, now):
         if self.signal:
-            return Outcome(self.started, now, None, self.signal, Failure.SIGNAL)
+            ended = {"failure": Failure.SIGNAL, "checkpointed": self.checkpointed}
+            return Outcome(self.started, now, signal=self.signal, **ended)
         return Outcome(self.started, now, self.code, None, Failure.EXIT if self.code else None)
 
 

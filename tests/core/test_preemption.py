@@ -37,6 +37,23 @@ def test_each_mode_has_made_way_when_the_booking_begins(cluster, mode, stretches
     assert (job.state, job.stretches) == ("succeeded", stretches)
 
 
+@pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.parametrize(
+    ("stubborn", "story", "saved"), [(False, "Checkpointed", 90), (True, "Restarted", 0)]
+)
+def test_only_a_checkpoint_that_was_made_is_told_of_and_counted_on(
+    cluster, nodes, stubborn, story, saved
+):
+    for _ in range(nodes):
+        cluster.add_worker()
+    job = cluster.submit(nodes=nodes, grace=10, preempt="checkpoint", stubborn=stubborn)
+    cluster.book(nodes=nodes, start=100, end=200)
+
+    cluster.run_until(150)
+
+    assert (job.story[-1], job.stored.progress.saved) == (f"{story} for b1", saved)
+
+
 def test_a_task_that_ignores_signals_is_gone_when_the_booking_begins(cluster):
     cluster.add_worker(gpus=1)
     job = cluster.submit(gpus=1, grace=10, stubborn=True)

@@ -49,9 +49,8 @@ def kill(pid):
 class Headway:
     def __init__(self, home, folder):
         self.home, self.folder = home, folder
-        self.env = {
-            k: v for k, v in os.environ.items() if not k.startswith(("CUDA_", "OMP_", "HEADWAY_"))
-        }
+        not_a_users = ("CUDA_", "OMP_", "OPENBLAS_NUM", "MKL_", "HEADWAY_", "PYTHONUNBUFFERED")
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(not_a_users)}
         self.env["HEADWAY_HOME"] = str(home)
         self.command = COMMAND
         self.before = []

@@ -187,7 +187,22 @@ def test_a_checkpoint_is_kept_in_the_owners_folder(alice):
     folder = alice("run", "--preempt", "checkpoint", "--shell", script).stdout
 
     assert folder.startswith(f"{alice.folder}/.headway-checkpoints/")
-    until(lambda: not (alice.folder / ".headway-checkpoints").exists())
+    assert alice.json("show", "last")["checkpoint_dir"] == folder.strip()
+    assert Path(folder.strip(), "state").exists()
+    alice("prune", "--older-than", "0s")
+    assert not (alice.folder / ".headway-checkpoints").exists()
+
+
+@pytest.mark.parametrize("worker", ["home", "far"])
+def test_a_deputy_waits_for_background_work_and_asks_for_a_checkpoint(alice, worker):
+    saves = "trap 'echo saved; exit' USR1; sleep 600 & wait"
+    script = f"if [ $HEADWAY_ATTEMPT = 1 ]; then {saves}; fi; (sleep 1.3; echo late) &"
+    options = ("--on", worker, "--preempt", "checkpoint", "--time", "3s", "--retries", 1)
+
+    alice("run", *options, "--stdout", "log", "--shell", script)
+
+    assert alice.lines("log") == ["saved", "late"]
+    assert alice("logs", "last", "--attempt", 1).stdout == "saved\n"
 
 
 @pytest.mark.parametrize(

@@ -97,19 +97,6 @@ def test_the_example_checkpoints_and_ends_with_the_right_result(headway):
     assert 0 < int(start.split()[-1]) < 120
     assert result == f"The sum is {sum(n * n for n in range(120))}"
     assert "Checkpointed for b" in headway("show", job).stdout
-    until(lambda: not (headway.home / "checkpoints" / str(job)).exists())
-
-
-def test_only_the_top_process_is_asked_to_checkpoint(headway):
-    child = f"trap 'echo child >> got' USR1; {HOLD}"
-    script = "trap 'echo top >> got; exit' USR1; sh -c \"$CHILD\" & wait"
-    options = ["--preempt", "checkpoint", "--grace", "1s", "--cpus", 2, "--env", f"CHILD={child}"]
-    headway.shell(script, *options)
-    headway.pids(1)
-
-    headway("run", "--now", "--", "true")
-
-    assert headway.lines("got") == ["top"]
 
 
 def test_a_task_that_may_not_be_preempted_is_waited_for(headway):

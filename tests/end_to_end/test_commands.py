@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import stat
@@ -10,7 +11,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from tests.end_to_end.driver import PYTHON, UNTIL_RELEASED, alive, until
+from tests.end_to_end.driver import COMMAND, PYTHON, UNTIL_RELEASED, alive, until
 
 DUMP_ENV = [PYTHON, "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
 
@@ -66,6 +67,67 @@ def test_a_command_gets_the_submitters_context_and_its_own_identity(headway):
         "OMP_NUM_THREADS": "2",
     }
     assert {name: env.get(name) for name in expected} == expected
+
+
+def test_a_sweeps_threads_follow_its_cpus_unless_its_user_says_otherwise(headway):
+    def threads(*options):
+        env = json.loads(headway("run", *options, "--", *DUMP_ENV).stdout)
+        return [env.get(f"{name}_NUM_THREADS") for name in ("OMP", "OPENBLAS", "MKL")]
+
+    assert threads("--array", 1) == ["1", "1", "1"]
+    assert threads("--array", 1, "--cpus", 2, "--env", "MKL_NUM_THREADS=5") == ["2", "2", "5"]
+    assert threads("--array", 1, "--env", "OMP_NUM_THREADS=4") == ["4", None, None]
+    assert threads() == [None, None, None]
+
+
+def test_a_job_that_a_task_submits_gets_defaults_of_its_own(headway):
+    submit = f"{COMMAND} submit --cpus 2 -- printenv OMP_NUM_THREADS MKL_NUM_THREADS"
+
+    inner = headway("run", "--array", 1, "--shell", f"MKL_NUM_THREADS=7 {submit}").stdout.strip()
+
+    headway("wait", inner)
+    assert headway("logs", inner).stdout.split() == ["2", "7"]
+
+
+def test_python_has_printed_all_by_the_time_that_it_is_ended(headway):
+    program = [PYTHON, "-c", "import time; print('epoch 1'); time.sleep(600)"]
+
+    assert headway("run", "--time", "2s", "--", *program, code=143).stdout == "epoch 1\n"
+    assert (
+        headway("run", "--env", "PYTHONUNBUFFERED=", "printenv", "PYTHONUNBUFFERED").stdout == "\n"
+    )
+
+
+@pytest.mark.contract
+def test_a_temporary_folder_that_the_worker_lacks_is_not_used(headway):
+    def made_in(folder):
+        return os.path.dirname(headway("run", "mktemp", "-u", env={"TMPDIR": folder}).stdout)
+
+    assert made_in(str(headway.folder)) == str(headway.folder)
+    assert os.path.isdir(made_in("/scratch/of/another/machine"))
+
+
+def test_signals_that_the_servers_shell_ignored_or_blocked_are_reset(fresh):
+    def deafen():
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGUSR2, signal.SIGCHLD])
+        for name in ("HUP", "INT", "QUIT", "USR1", "ALRM", "TSTP", "RTMIN"):
+            signal.signal(getattr(signal, f"SIG{name}"), signal.SIG_IGN)
+
+    fresh("server", "start", preexec_fn=deafen)
+
+    masks = fresh("run", "grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status").stdout.split()
+    reserved_by_libc = 0b11 << 31
+    assert [int(mask, 16) & ~reserved_by_libc for mask in masks[1::2]] == [0, 0]
+
+
+def test_each_job_looks_for_its_program_itself(headway):
+    env = {"PATH": f"{headway.folder}/new:{headway.folder}/old:{os.environ['PATH']}"}
+    for version in ("old", "new"):
+        (headway.folder / version).mkdir()
+        (tool := headway.folder / version / "tool").write_text(f"#!/bin/sh\necho {version}\n")
+        tool.chmod(0o755)
+
+        assert headway("run", "tool", env=env).stdout == f"{version}\n"
 
 
 @pytest.mark.contract
@@ -254,10 +316,18 @@ def test_two_names_for_one_output_file_share_it(headway):
     assert headway.lines("o") == ["out", "err"]
 
 
-def test_output_that_a_later_attempt_has_overwritten_is_not_passed_off_as_the_earlier(headway):
-    job = headway.shell("echo $HEADWAY_ATTEMPT; false", "--retries", 1, "--stdout", "o")
+@pytest.mark.contract
+@pytest.mark.parametrize("path", ["o", "../{job}.out"])
+def test_a_retry_starts_its_file_afresh_and_the_earlier_output_stays(headway, path):
+    job = headway.shell("echo $HEADWAY_ATTEMPT; false", "--retries", 2, "--stdout", path)
     headway("wait", job, code=1)
 
+    assert headway.lines(path.format(job=job)) == ["3"]
+    assert [headway("logs", job, "--attempt", n).stdout for n in "123"] == ["1\n", "2\n", "3\n"]
+    assert headway("logs", job).stdout == "3\n"
+
+    for archive in (headway.folder / path).parent.glob(f".headway-logs-*-{job}"):
+        shutil.rmtree(archive)
     assert "overwritten" in headway("logs", job, "--attempt", 1, code=2).stderr
 
 

@@ -148,14 +148,67 @@ def test_a_deadline_counts_files_as_well_as_bytes_and_says_what_it_cannot_count(
         ("echo new > one; mkdir two; ln -s /etc two/etc", 125, "out of its folder (two/etc)"),
     ],
 )
-def test_a_task_that_fails_or_lacks_an_output_brings_nothing_back(site, script, code, told):
+def test_what_a_task_that_fails_has_written_comes_back_to_a_place_apart(site, script, code, told):
     (site.folder / "one").write_text("old")
 
     result = site("run", "--output", "one", "--output", "two", "--shell", script, code=code)
 
     assert told in result.stderr
-    assert (names(site.folder), site.lines("one")) == (["one"], ["old"])
+    assert (sorted(os.listdir(site.folder)), site.lines("one")) == (
+        [".headway-partial", "one"],
+        ["old"],
+    )
     assert site.tasks("last")[0]["failure"] == ("files" if told else "exit")
+    partial = site.json("show", "last")["partial_outputs"]
+    assert site.lines(f"{partial}/one") == ["new"]
+    assert partial in result.stderr
+    assert partial in site("show", "last").stdout
+
+
+def test_each_attempt_that_times_out_or_is_cancelled_keeps_its_outputs(site):
+    script = f"echo $HEADWAY_ATTEMPT > out/n; echo $$ >> {site.folder}/pids; sleep 600"
+    job = site.shell(script, "--output", "out/", "--time", "1s")
+    site("wait", job, code=1)
+    site("retry", job, "--time", "1h")
+    site.pids(2)
+
+    site("cancel", job)
+    site("wait", job, code=1)
+
+    history = site.json("show", f"{job}.1")["history"]
+    assert [site.lines(f"{x['partial_outputs']}/out/n") for x in history] == [["1"], ["2"]]
+    assert not (site.folder / "out").exists()
+
+
+@pytest.mark.parametrize("place", ["in place", "sandbox"])
+def test_an_output_that_was_only_found_there_is_missing(site, headway, place):
+    user = site if place == "sandbox" else headway
+    (user.folder / "out/deep").mkdir(parents=True)
+    for name in ("out.txt", "out/deep/old"):
+        (user.folder / name).write_text("stale\n")
+
+    for output in ("out.txt", "out", "empty/"):
+        told = user("run", "--input", ".", "--output", output, "true", code=125).stderr
+        assert "The task has not written it" in told
+    files = ("--input", ".", "--output", "out.txt", "--output", "out")
+    user("run", *files, "--shell", "echo stale | tee out.txt out/deep/old")
+    user("run", "--output", "logs/", "--stdout", "logs/said", "echo", "only this")
+
+
+def test_an_output_of_an_earlier_attempt_counts_and_one_of_an_earlier_job_does_not(fresh):
+    (fresh.folder / "stale").touch()
+    jobs = [
+        fresh.shell(f"[ $HEADWAY_ATTEMPT != 1 ] || {{ {first}; exit 1; }}", "--output", name)
+        for name, first in (("made", "touch made"), ("stale", "true"))
+    ]
+    fresh("wait", *jobs, code=1)
+    fresh("server", "stop")
+
+    for job in jobs:
+        fresh("retry", job)
+    fresh("wait", *jobs, code=1)
+
+    assert [fresh.tasks(job)[0]["failure"] for job in jobs] == [None, "files"]
 
 
 @pytest.mark.parametrize(
@@ -311,7 +364,8 @@ def test_a_checkpoint_goes_with_its_task_to_another_worker(site):
     site("cancel", booking)
     assert site.tasks(job)[0]["worker"] != first
     assert site("logs", job).stdout == f"{first}\nsaved\n"
-    until(lambda: not (site.home / "checkpoints" / str(job)).exists())
+    kept = site.lines(f"{site.json('show', job)['checkpoint_dir']}/state")
+    assert kept == [first, "saved", site.tasks(job)[0]["worker"]]
 
 
 def test_each_node_gets_the_inputs_and_the_first_gives_the_outputs(site):

@@ -1,6 +1,8 @@
 """Resources, limits, and the end of every process."""
 
 import os
+import re
+import subprocess
 import time
 
 import psutil
@@ -42,6 +44,34 @@ def test_what_a_command_leaves_behind_ends_with_it_and_spares_its_neighbour(head
     assert headway.state(neighbour) == "running"
 
 
+def test_work_that_a_script_leaves_in_the_background_is_waited_for(headway):
+    work = '(sleep 1.5; sh -c "sleep 1.2; echo $n >> done" &) &'
+    job = headway.shell(f"for n in 1 2; do {work} done; (sleep 0.2; exit 3) &")
+
+    after = headway("run", "--after", job, "sort", "done")
+
+    assert after.stdout == "1\n2\n"
+    assert headway.tasks(job)[0]["message"] == "In the background, bash failed."
+
+
+def test_background_work_that_outlasts_the_time_limit_fails_the_task(headway):
+    told = headway("run", "--time", "1.5s", "--shell", f"sh -c '{STAY}' &", code=125).stderr
+
+    assert "Add `wait` to the script" in told
+    assert (headway.tasks("last")[0]["failure"], alive(*headway.pids(1))) == ("time", False)
+
+
+def test_helpers_and_daemons_are_ended_and_named(headway):
+    monitor = "while sleep 0.1; do :; done &"
+
+    told = headway("run", "--shell", f"{monitor} sleep 1.2; setsid yes > /dev/null &").stderr
+
+    (task,) = headway.tasks("last")
+    assert task["message"] in told
+    assert re.search("was ended: .*bash", task["message"])
+    assert "yes" in task["message"]
+
+
 def test_the_time_limit_ends_the_whole_tree(headway):
     job = headway.shell(f"{ESCAPES} wait", "--time", "2s", "--grace", "0.2s")
 
@@ -59,6 +89,23 @@ def test_the_memory_limit_covers_the_whole_tree(headway):
     (task,) = headway.tasks("last")
     assert "It passed its --memory of 150M" in result.stderr
     assert (task["failure"], task["peak_memory"] > 150 << 20) == ("memory", True)
+
+
+@pytest.mark.parametrize(("source", "code"), [("file.fileno()", 0), ("-1", 137)])
+def test_pages_of_a_file_do_not_count_and_those_of_shared_memory_do(headway, source, code):
+    with open(headway.folder / "data", "wb") as file:
+        file.truncate(300 << 20)
+    program = f"""if 1:
+        import mmap, os, time
+        file = open("data", "r+b")
+        pages = mmap.mmap({source}, 300 << 20)
+        os.fork()
+        sum(pages[offset] for offset in range(0, len(pages), 4096))
+        time.sleep(1)"""
+    if code == 0 and b"tmpfs" in subprocess.check_output(["stat", "-fc%T", headway.folder]):
+        pytest.skip("the pages of a file on tmpfs cannot be dropped")
+
+    headway("run", "--memory", "100M", "--", PYTHON, "-c", program, code=code)
 
 
 def test_shared_pages_count_once(headway):

@@ -41,6 +41,7 @@ def fill(lab):
         )
         lab("site", "apply", "sites")
         lab("site", "check", "s", code=1)
+        until(lambda: lab.json("site", "list")[0]["retry_at"] is None)  # It would soon be stale.
     lab("cluster", "stop")
 
     plain = ("--cwd", "/", "--clean-env", "--shell")

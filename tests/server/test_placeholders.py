@@ -50,7 +50,7 @@ def test_a_placeholder_that_would_not_be_filled_is_refused(given, told):
 def test_other_programs_braces_reach_the_command(text):
     check_placeholders(given := command(text))
 
-    assert Expander(given).argv(1, [b"a", b"1"], b"sh") == [text]
+    assert Expander(given).argv(1, [b"a", b"1"]) == [text]
 
 
 def test_a_literal_word_is_text_even_if_it_names_a_column():
@@ -58,7 +58,7 @@ def test_a_literal_word_is_text_even_if_it_names_a_column():
 
     check_placeholders(given)
 
-    assert Expander(given).argv(1, [b"a", b"1"], b"sh") == [b"{total} {name} 1"]
+    assert Expander(given).argv(1, [b"a", b"1"]) == [b"{total} {name} 1"]
 
 
 def test_only_variables_that_were_given_have_placeholders():

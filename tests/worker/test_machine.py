@@ -2,9 +2,10 @@ import pytest
 from msgspec.structs import replace
 
 from headway.model.jobs import Failure, Outcome
-from headway.model.messages import Ended, Grant, Grew, Paused, Recall, Returned, Terms
+from headway.model.messages import Ended, Grant, Grew, Paused, Recall, Returned, Stop, Terms
 from headway.model.resources import Needs, Offer
 from headway.worker.events import (
+    Backgrounded,
     CutOff,
     Exited,
     Key,
@@ -105,6 +106,39 @@ def test_leftovers_are_ended_and_do_not_change_the_result(handle):
     assert handle(6) == [Signal(FIRST, Sign.TERMINATE)]
     assert handle(16) == [Signal(FIRST, Sign.KILL)]
     assert handle(16, Exited(FIRST, FINE)) == [Ended(1, 1, 1, 1, FINE)]
+
+
+@pytest.mark.parametrize(("time", "limit"), [(None, 605), (900, 900)])
+def test_background_work_has_the_time_limit_or_else_ten_minutes(handle, time, limit):
+    handle(0, grant(1, time=time))
+
+    assert handle(5, Backgrounded(FIRST)) == handle(limit - 1) == []
+    assert handle(limit) == [Signal(FIRST, Sign.TERMINATE)]
+    (ended,) = handle(limit, Exited(FIRST, FINE))
+    assert (ended.outcome.failure, "Add `wait`" in ended.outcome.message) == ("time", True)
+
+
+def test_background_work_is_preempted_like_any_other(handle):
+    handle(0, grant(1, evict_by=100, notice=10))
+    handle(5, Backgrounded(FIRST))
+
+    assert handle(90) == [Signal(FIRST, Sign.TERMINATE)]
+    assert handle(91, Exited(FIRST, FINE))[0].outcome.interrupted
+
+
+def test_a_task_is_asked_to_checkpoint_at_its_time_limit_and_its_helpers_are_then_ended(handle):
+    handle(0, grant(1, time=60, checkpoints=True))
+
+    assert handle(60) == [Signal(FIRST, Sign.CHECKPOINT)]
+    assert handle(62, Lingering(FIRST)) == []
+    assert handle(63) == [Signal(FIRST, Sign.TERMINATE)]
+    assert handle(70) == [Signal(FIRST, Sign.KILL)]
+
+
+def test_a_task_that_is_cancelled_is_not_asked_to_checkpoint(handle):
+    handle(0, grant(1, checkpoints=True))
+
+    assert handle(1, Ordered([Stop(1, ((1, 1),))], 1)) == [Signal(FIRST, Sign.TERMINATE)]
 
 
 def test_a_lease_pauses_on_time_without_the_server_whatever_the_clocks_say(handle):

@@ -7,9 +7,9 @@ import pytest
 from headway.core.events import Reported
 from headway.core.sessions import Sessions
 from headway.model.jobs import Outcome, Stream
-from headway.model.messages import Profile
+from headway.model.messages import Ended, Profile
 from headway.model.resources import Offer
-from headway.worker.events import Exited, Key, Lingering
+from headway.worker.events import Exited, Key, Lingering, LogSpec
 from headway.worker.machine import WorkerMachine
 from headway.worker.shipping import PIECE_BYTES, Shipper
 from headway.worker.uplink import WINDOW_BYTES, Uplink
@@ -24,16 +24,47 @@ def shipper(tmp_path):
 
 
 def test_an_exit_waits_for_its_output(shipper):
-    shipper.spool(KEY, 0, Stream.STDOUT, announce=False).write(b"last words")
+    shipper.spool(LogSpec(KEY, 0, Stream.STDOUT)).write(b"last words")
 
     assert (shipper.delay(EXIT), shipper.exits(give_up=False)) == (Lingering(KEY), [])
     assert [piece.data for piece in shipper.pieces()] == [b"last words"]
     assert shipper.exits(give_up=False) == [EXIT]
 
 
+def test_a_result_says_where_its_output_ends_even_if_that_was_not_sent(shipper):
+    shipper.spool(LogSpec(KEY, 0, Stream.STDOUT)).write(b"last words")
+    shipper.delay(EXIT)
+
+    assert shipper.exits(give_up=True) == [EXIT]
+    (end,) = shipper.seal(Ended(1, *KEY, EXIT.outcome)).ends
+    assert (end.offset, end.data) == (10, b"")
+
+
+def test_a_spool_whose_folder_comes_and_goes_asks_its_task_to_wait_and_loses_nothing(tmp_path):
+    dice, folder = random.Random(1), tmp_path / "spool"
+    spool = Shipper(str(folder)).spool(LogSpec(KEY, 0, Stream.STDOUT))
+    written, sent, waits = bytearray(), bytearray(), 0
+
+    for step in range(400):
+        if step % 100 == 0:
+            folder.rmdir() if folder.exists() else folder.mkdir()
+        if spool.full or (spool.pending and step % 100 > 40):
+            waits += spool.full
+            piece = spool.take()
+            assert piece.offset == len(sent)
+            sent += piece.data
+        else:
+            spool.write(data := dice.randbytes(dice.choice([10, 700_000])))
+            written += data
+    while spool.pending:
+        sent += spool.take().data
+
+    assert (sent == written, waits > 0) == (True, True)
+
+
 def test_a_flood_does_not_starve_a_trickle(shipper):
-    shipper.spool(KEY, 0, Stream.STDOUT, announce=False).write(bytes(20 * PIECE_BYTES))
-    shipper.spool(OTHER, 0, Stream.STDOUT, announce=False).write(b"hello")
+    shipper.spool(LogSpec(KEY, 0, Stream.STDOUT)).write(bytes(20 * PIECE_BYTES))
+    shipper.spool(LogSpec(OTHER, 0, Stream.STDOUT)).write(b"hello")
 
     assert [next(shipper.pieces()).index for _ in range(2)] == [1, 2]
 
@@ -42,7 +73,7 @@ def test_a_flood_does_not_starve_a_trickle(shipper):
 def test_output_arrives_whole_over_a_link_that_loses_frames(shipper, tmp_path, seed):
     dice, offer = random.Random(seed), Offer(1, 1)
     uplink = Uplink(Profile("id", "w", "h", 0, offer), WorkerMachine(offer))
-    sessions, spool = Sessions("cluster", 1), shipper.spool(KEY, 0, Stream.STDOUT, announce=False)
+    sessions, spool = Sessions("cluster", 1), shipper.spool(LogSpec(KEY, 0, Stream.STDOUT))
     sessions.open("peer", 0)
     written, log, most = b"", bytearray(), 0
 

@@ -17,6 +17,7 @@ from headway.cli.output import local_time, say
 from headway.client.booking import EARLIEST, Booking, BookingOptions, build_booking
 from headway.client.client import Client
 from headway.client.transport import Transport
+from headway.model.environment import thread_limits, with_defaults, without_defaults
 from headway.model.errors import BadInputError, HeadwayError, RefusedError
 from headway.model.home import Home
 from headway.model.jobs import DEFAULT_GRACE_SECONDS, BookingState
@@ -123,8 +124,9 @@ def _attend(booking: Booking, info: BookingInfo, command: list[str], cpus: int |
 
     trees.become_subreaper()
     (seat,) = info.workers
-    env = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} | ({"OMP_NUM_THREADS": str(cpus)} if cpus else {})
-    env |= os.environ | {
+    own = without_defaults(os.environ)
+    defaults = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} | (thread_limits(own, cpus) if cpus else {})
+    env = with_defaults(own, defaults) | {
         "CUDA_VISIBLE_DEVICES": ",".join(seat.gpus),
         "HEADWAY_BOOKING": info.id,
         "HEADWAY_CPUS": str(seat.cpus),

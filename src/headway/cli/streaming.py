@@ -6,9 +6,9 @@ import time
 from queue import SimpleQueue
 from types import FrameType
 
-from headway.cli.output import localised, say, write_all
+from headway.cli.output import localised, plain, say, write_all
 from headway.cli.progress import report_end
-from headway.cli.wording import ending
+from headway.cli.wording import ending, partial_lines
 from headway.client.client import Client, exit_code_of_run
 from headway.client.job import Job
 from headway.client.submission import Options, build_submission, send_submission
@@ -98,9 +98,14 @@ def _wait(job: Job, news: SimpleQueue[int | Exception | None]) -> None:
 
 def _explain_end(job: Job, info: JobInfo) -> None:
     """Say what the command's own output and exit code do not."""
-    if info.state is State.FAILED and info.tasks == 1:
+    if info.tasks == 1 and info.state in (State.SUCCEEDED, State.FAILED):
         (task,) = job.tasks()
-        if task.failure is not Failure.EXIT:
+        if task.failure not in (None, Failure.EXIT):
             say(f"Job {job.id} failed. {ending(task)}")
+        elif task.message:
+            say(f"Job {job.id}: {plain(task.message)}")
+        if task.failure:
+            for line in partial_lines(job.task(task.index)):
+                say(line)
     elif info.state is not State.SUCCEEDED:
         report_end(info)

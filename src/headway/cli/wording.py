@@ -72,6 +72,8 @@ def job_lines(job: JobDetails) -> Iterator[str]:
         Folder=job.cwd,
         Inputs=shlex.join(job.inputs),
         Outputs=shlex.join(job.outputs),
+        Partial=job.partial_outputs,
+        Saves=job.checkpoint_dir,
         Tasks=f"{job.tasks:,} ({_shorten(job.indexes)}): {tally(job)}" if job.tasks > 1 else None,
         Needs=_needs(Needs(job.cpus, job.memory or 0, job.gpus), job.resources, job.time),
         Order="; ".join(f"{how} {', '.join(map(str, ids))}" for how, ids in after.items() if ids),
@@ -102,12 +104,20 @@ def failure_lines(task: TaskDetails, of_many: bool) -> Iterator[str]:
     attempt = f" in attempt {task.attempts}" if task.attempts > 1 else ""
     yield f"{name} failed on {task.worker} after {elapsed(task)}{attempt}. {ending(task)}"
     yield from _quoted(task.stderr_tail)
+    yield from partial_lines(task)
+
+
+def partial_lines(task: TaskDetails) -> Iterator[str]:
+    if task.partial_outputs:
+        yield f"What it had written of its outputs is in {plain(task.partial_outputs)}"
 
 
 def task_lines(task: TaskDetails, reason: Reason) -> Iterator[str]:
     yield f"Task {task.job}.{task.index}: {coloured(task.state)}"
     yield from fields(
-        Command=shlex.join(task.argv), Now=None if task.state.finished else localised(reason.reason)
+        Command=shlex.join(task.argv),
+        Saves=task.checkpoint_dir,
+        Now=None if task.state.finished else localised(reason.reason),
     )
     for attempt in task.history:
         needs = Needs(attempt.cpus, attempt.memory or 0, len(attempt.gpus))
@@ -122,6 +132,7 @@ def task_lines(task: TaskDetails, reason: Reason) -> Iterator[str]:
             if attempt.peak_memory
             else None,
             Result=ending(attempt),
+            Partial=attempt.partial_outputs,
         )
     if task.stderr_tail:
         yield from ("", "End of standard error")

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from headway.model.environment import describes_here
+from headway.model.environment import describes_here, without_defaults
 from headway.model.requests import Text, to_text
 
 _KEPT_WHEN_CLEAN = ("HOME", "LANG", "LOGNAME", "PATH", "USER")
@@ -13,7 +13,7 @@ _KEPT_WHEN_CLEAN = ("HOME", "LANG", "LOGNAME", "PATH", "USER")
 def inherited(clean: bool, stated: Mapping[str, str]) -> dict[str, Text]:
     own = {
         name: value
-        for name, value in os.environ.items()
+        for name, value in without_defaults(os.environ).items()
         if (name in _KEPT_WHEN_CLEAN if clean else name.isprintable() and not describes_here(name))
     }
     return {name: to_text(os.fsencode(value)) for name, value in {**own, **stated}.items() if name}

@@ -30,6 +30,10 @@ def end(world: World, lease: Lease, index: int, outcome: Outcome) -> None:
         outcome = _preempted(world, job, lease, outcome)
     elif outcome.interrupted and not lease.nodes:
         outcome = _blamed(world, lease, lease.worker, index, outcome)
+    if outcome.checkpointed and outcome.failure:
+        occasion = "at its time limit" if outcome.failure is Failure.TIME else "before it was ended"
+        world.note(job, f"Checkpointed {occasion}")
+        outcome = outcome.noting("It has checkpointed, and its next attempt goes on from there.")
     _record(world, lease, index, outcome.started, outcome)
     if not outcome.interrupted and outcome.failure is not Failure.LOST:
         job.progress.saved = 0.0
@@ -60,7 +64,12 @@ def end_on_node(world: World, lease: Lease, worker: str, outcome: Outcome) -> No
     if verdict.succeeded:
         verdict = replace(outcome, started=min(outcome.started, verdict.started))
     if lease.verdict:
-        verdict = replace(verdict, ended=max(outcome.ended, lease.verdict.ended))
+        verdict = replace(
+            verdict,
+            ended=max(outcome.ended, lease.verdict.ended),
+            checkpointed=_all_checkpointed(lease.verdict, outcome),
+            partial_outputs=lease.verdict.partial_outputs or outcome.partial_outputs,
+        )
     if len(lease.places) == 1:
         end(world, lease, index, verdict)
         return
@@ -133,6 +142,12 @@ def fit_to_tasks(world: World, lease: Lease) -> None:
     world.save(lease)
 
 
+def _all_checkpointed(*nodes: Outcome) -> bool:
+    """A node that has already succeeded has nothing to save."""
+    unfinished = [outcome for outcome in nodes if not outcome.succeeded]
+    return bool(unfinished) and all(outcome.checkpointed for outcome in unfinished)
+
+
 def _lost(world: World, started: float | None, why: str) -> Outcome:
     started = world.now if started is None else min(started, world.now)
     return Outcome(started, world.now, failure=Failure.LOST, message=why, interrupted=True)
@@ -149,15 +164,16 @@ def _killer(world: World, outcome: Outcome, worker: str) -> Outcome:
 
 
 def _preempted(world: World, job: Job, lease: Lease, outcome: Outcome) -> Outcome:
-    course, checkpoints = lease.course, lease.preempt is Preempt.CHECKPOINT
-    job.progress.saved += saved_by(job, lease, min(world.now, course.end - lease.notice))
+    course, checkpoints = lease.course, outcome.checkpointed
+    if checkpoints:
+        job.progress.saved += saved_by(job, lease, min(world.now, course.end - lease.notice))
     lifetimes = (world.roster.workers[place.worker].traits.until for place in lease.places)
-    if min(lifetimes) <= course.end and not checkpoints:
+    if min(lifetimes) <= course.end and lease.preempt is not Preempt.CHECKPOINT:
         job.progress.outlasted = max(job.progress.outlasted, outcome.ended - outcome.started)
     world.tally["checkpoint" if checkpoints else "restart"] += 1
     whom = for_whom(world, lease, course.end)
     world.note(job, f"{'Checkpointed' if checkpoints else 'Restarted'}{whom}")
-    return replace(outcome, message=f"It was preempted{whom}.")
+    return outcome.headed(f"It was preempted{whom}.")
 
 
 def _stage_after(job: Job, lease: Lease, index: int, outcome: Outcome) -> Stage:

@@ -9,6 +9,7 @@ from headway.core.planning.usage import Use
 from headway.core.roster import Edition, Member
 from headway.model.bookings import Booking, BookingSpec
 from headway.model.errors import HeadwayError
+from headway.model.files import OutputStamps
 from headway.model.jobs import Attempt, JobSpec
 from headway.model.messages import Aside, Order, Report
 from headway.model.sites import Phase, Pilot, Site, Validity
@@ -250,6 +251,8 @@ class Changes(Struct):
     sites: dict[str, Record | None] = {}
     pilots: dict[int, Pilot] = {}
     attempts: list[Attempt] = []
+    output_stamps: dict[tuple[int, int], OutputStamps] = {}
+    """By job and index. They are only stored, for the workers of later attempts."""
     waits: list[float] = []
     """Of each task that has started for the first time. They are counted, and not stored."""
     notes: list[Note] = []

@@ -93,6 +93,8 @@ def _apply(world: World, identity: str, report: LeaseReport) -> Lease | None:
     lease = _lease_of(world, identity, report)
     if lease is None:
         return None
+    if isinstance(report, Started | Ended) and report.stamps:
+        world.actions.changes.output_stamps[report.job, report.index] = report.stamps
     if isinstance(report, Ended):
         if lease.nodes:
             attempts.end_on_node(world, lease, identity, report.outcome)

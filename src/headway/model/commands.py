@@ -11,6 +11,7 @@ from headway.model.jobs import Stream
 from headway.model.shell import ShellTemplate
 from headway.model.templates import JOB, Row, Template, fold
 
+BASH = b"bash"
 NOWHERE = b"/dev/null"
 
 
@@ -37,6 +38,8 @@ class Command(Struct, frozen=True, omit_defaults=True):
     """The variables that were given and not inherited. Only these have placeholders."""
     literal: tuple[str, ...] = ()
     """Words that are text, even in braces."""
+    interpreter: bytes = b"/bin/sh"
+    """What runs it if it is `shell`. New jobs have `BASH`, and stored ones keep what they had."""
 
     def file_options(self) -> Iterator[tuple[str, bytes]]:
         """Each option that names a file, with its path."""
@@ -75,6 +78,7 @@ class Expander:
             return Template(text, command.columns, command.literal)
 
         self._cwd = command.cwd
+        self._interpreter = command.interpreter
         self._script = None
         if command.shell:
             self._script = ShellTemplate(b" ".join(command.argv), command.columns, command.literal)
@@ -88,10 +92,9 @@ class Expander:
         variables = {name: template(command.env[name]) for name in command.env_stated}
         self._variables = {name: x for name, x in variables.items() if x.placeholders}
 
-    def argv(self, index: int, row: Row, shell: bytes) -> list[bytes]:
-        """`shell` is the program that runs a job with `--shell`."""
+    def argv(self, index: int, row: Row) -> list[bytes]:
         if self._script:
-            return [shell, b"-c", self._script.expand(index, row)]
+            return [self._interpreter, b"-c", self._script.expand(index, row)]
         return [word.expand(index, row) for word in self._words]
 
     def variables(self, index: int, row: Row) -> dict[bytes, bytes]:

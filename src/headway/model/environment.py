@@ -1,6 +1,13 @@
-"""Which variables are about the place where a process is, and must not travel with its work."""
+"""The variables that must not travel with a job: those of a place, and Headway's own defaults."""
 
 import re
+from collections.abc import Mapping
+from urllib.parse import parse_qsl, urlencode
+
+_DEFAULTS = "HEADWAY_DEFAULTS"
+"""It lists the variables that Headway has set, so that a job which a task submits gets its own."""
+
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 # They describe a login, a machine, a batch job or a task of Headway's.
 _OF_A_PLACE = (
@@ -16,3 +23,19 @@ _OF_A_PLACE = (
 
 def describes_here(name: str) -> bool:
     return bool(re.fullmatch(_OF_A_PLACE, name))
+
+
+def thread_limits(env: Mapping[str, str], cpus: int) -> dict[str, str]:
+    """OpenBLAS and MKL follow a user's OMP_NUM_THREADS only while their own are not set."""
+    return {} if "OMP_NUM_THREADS" in env else dict.fromkeys(_THREAD_LIMITS, str(cpus))
+
+
+def with_defaults(env: Mapping[str, str], defaults: Mapping[str, str]) -> dict[str, str]:
+    added = {name: value for name, value in defaults.items() if name not in env}
+    return {**env, **added, _DEFAULTS: urlencode(added, errors="surrogateescape")}
+
+
+def without_defaults(env: Mapping[str, str]) -> dict[str, str]:
+    """A default that the task has changed since is the user's own, and stays."""
+    added = dict(parse_qsl(env.get(_DEFAULTS, ""), errors="surrogateescape"))
+    return {x: value for x, value in env.items() if x != _DEFAULTS and added.get(x) != value}

@@ -86,6 +86,24 @@ class Locality(Struct, frozen=True, array_like=True):
         return Route.RACK if self.rack and self.rack == other.rack else Route.ELSEWHERE
 
 
+class Stamp(Struct, frozen=True, array_like=True):
+    """A file or a folder at one moment. `latest_ns` is the last change of anything in it."""
+
+    inode: int
+    changed_ns: int
+    latest_ns: int
+
+
+class OutputStamps(Struct, frozen=True):
+    """A task's outputs as it first found them, in their order. None is one that was not there.
+
+    They were in the job's own folder, or else under a root of the `worker`.
+    """
+
+    stamps: tuple[Stamp | None, ...]
+    worker: str = ""
+
+
 class FolderProof(Struct, frozen=True):
     """What one host sees of a folder, for another to compare with the folder of that path.
 

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headway.model.files import Reads
 from headway.model.resources import Needs, Shape
@@ -151,10 +152,26 @@ class Outcome(Struct, frozen=True, array_like=True):
     interrupted: bool = False
     stdout: bytes = b""
     stderr: bytes = b""
+    checkpointed: bool = False
+    """It was asked to checkpoint, and is known to have done so."""
+    partial_outputs: bytes | None = None
+    """The folder that has what it wrote in a sandbox, if it did not succeed."""
 
     @property
     def succeeded(self) -> bool:
         return self.failure is None and not self.interrupted
+
+    def noting(self, sentence: str) -> "Outcome":
+        return replace(self, message=f"{self.message} {sentence}" if self.message else sentence)
+
+    def headed(self, sentence: str) -> "Outcome":
+        """With the cause of its end put before all else that is said of it."""
+        return replace(self, message=f"{sentence} {self.message}" if self.message else sentence)
+
+    def spoiled(self, sentence: str) -> "Outcome":
+        """Some of its files or of its output are lost, so it cannot have succeeded."""
+        failure = Failure.FILES if self.succeeded else self.failure
+        return replace(self.noting(sentence), failure=failure)
 
 
 class Attempt(Struct, frozen=True):

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from headway.model.commands import Command
-from headway.model.files import FolderProof, Input, Locality, Name, Route
+from headway.model.files import FolderProof, Input, Locality, Name, OutputStamps, Route
 from headway.model.jobs import Outcome, Stream
 from headway.model.resources import Needs, Offer
 from headway.model.users import Account
@@ -68,6 +68,13 @@ class Terms(Struct, frozen=True, array_like=True):
     """Its task may be staged, but must not start: another of its nodes is not `Ready`."""
 
 
+class Past(Struct, frozen=True, array_like=True):
+    """What a worker must know of a task's earlier attempts."""
+
+    checkpointed: bool = False
+    stamps: OutputStamps | None = None
+
+
 class Grant(_Message, frozen=True):
     """Set a lease's terms, and queue tasks in it. The core leaves the command to its driver."""
 
@@ -77,6 +84,11 @@ class Grant(_Message, frozen=True):
     rows: tuple[list[bytes], ...] = ()
     checkpoints: bytes = b""
     """The folder that has a checkpoint folder for each of the job's tasks."""
+    pasts: dict[int, Past] = {}
+    """By index, for the tasks that have run before."""
+
+    def past_of(self, index: int) -> Past:
+        return self.pasts.get(index) or Past()
 
 
 class Recall(_Message, frozen=True):
@@ -138,12 +150,38 @@ class Enquiry(_Message, frozen=True):
     inputs: list[Input]
 
 
+class Output(_Message, frozen=True):
+    """A piece of an attempt's output, from a worker that cannot write the server's files.
+
+    It may come again after a new `Hello`, so it says where it belongs in that attempt's output.
+    With `appends`, that follows the earlier attempts' in a user's file.
+    """
+
+    job: int
+    index: int
+    attempt: int
+    rank: int
+    stream: Stream
+    offset: int
+    data: bytes
+    appends: bool = False
+
+
 class Started(_Message, frozen=True):
     lease: int
     job: int
     index: int
     attempt: int
     at: float
+    stamps: OutputStamps | None = None
+    """For the server to keep, and to give to the task's later attempts."""
+
+
+class Parcels(Struct, frozen=True, array_like=True):
+    """Which of its files an attempt has sent to the server's host."""
+
+    outputs: bool = False
+    checkpoint: bool = False
 
 
 class Ended(_Message, frozen=True):
@@ -154,8 +192,11 @@ class Ended(_Message, frozen=True):
     index: int
     attempt: int
     outcome: Outcome
-    parcel: bool = False
-    """It has sent files to the server's host: its outputs if it succeeded, else its checkpoint."""
+    parcels: Parcels = Parcels()
+    stamps: OutputStamps | None = None
+    """As in `Started`, which is not sent for an attempt that ends at once."""
+    ends: tuple[Output, ...] = ()
+    """An empty piece at the end of each stream that was sent, which shows if any was lost."""
 
 
 class Returned(_Message, frozen=True):
@@ -242,21 +283,6 @@ class Enquired(_Message, frozen=True):
 
     id: int
     sizes: list[int]
-
-
-class Output(_Message, frozen=True):
-    """A piece of an attempt's output, from a worker that cannot write the server's files.
-
-    It may come again after a new `Hello`, so it says where it belongs.
-    """
-
-    job: int
-    index: int
-    attempt: int
-    rank: int
-    stream: Stream
-    offset: int
-    data: bytes
 
 
 class Profile(Struct, frozen=True, omit_defaults=True):

@@ -100,6 +100,9 @@ class AttemptInfo(Struct, frozen=True):
     message: str | None = None
     peak_memory: int | None = None
     placed: str = ""
+    checkpointed: bool = False
+    partial_outputs: str | None = None
+    """The folder that has what it wrote in a sandbox, if it did not succeed."""
 
 
 class TaskDetails(TaskInfo, frozen=True, kw_only=True):
@@ -107,6 +110,8 @@ class TaskDetails(TaskInfo, frozen=True, kw_only=True):
     argv: list[str]
     history: list[AttemptInfo]
     stderr_tail: str
+    checkpoint_dir: str | None
+    partial_outputs: str | None
 
 
 class StoryLine(Struct, frozen=True):
@@ -115,7 +120,11 @@ class StoryLine(Struct, frozen=True):
 
 
 class JobDetails(JobInfo, frozen=True):
-    """`failures` has the first few failed tasks."""
+    """`failures` has the first few failed tasks.
+
+    Of a job of one task, `checkpoint_dir` and `partial_outputs` are that task's. Of a sweep, the
+    first has a folder for each index.
+    """
 
     cwd: str
     indexes: str
@@ -147,6 +156,8 @@ class JobDetails(JobInfo, frozen=True):
     reason: str
     story: list[StoryLine]
     failures: list[TaskDetails]
+    checkpoint_dir: str | None
+    partial_outputs: str | None
 
 
 class SeatInfo(Struct, frozen=True):

@@ -278,7 +278,11 @@ class Driver:
         command = self.reader.command(order.terms.job)
         rows = self.reader.rows(order.terms.job, command, (index for index, _ in order.tickets))
         folder = self._checkpoints(order.terms.job, command) if order.terms.checkpoints else b""
-        return replace(order, command=command, rows=rows, checkpoints=folder)
+        pasts = {}
+        if order.terms.checkpoints or command.outputs:
+            reruns = (index for index, attempt in order.tickets if attempt > 1)
+            pasts = {index: self.reader.past(order.terms.job, index) for index in reruns}
+        return replace(order, command=command, rows=rows, checkpoints=folder, pasts=pasts)
 
     def _recover(self, error: Exception, asked: list[_Asked]) -> None:
         if not isinstance(error, HeadwayError):

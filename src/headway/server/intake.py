@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from headway.core.world import no_such_booking
 from headway.model import limits
 from headway.model.bookings import BookingSpec
-from headway.model.commands import Command, Expander
+from headway.model.commands import BASH, Command, Expander
 from headway.model.errors import BadInputError
 from headway.model.files import OWN_PREFIX, Input, inside
 from headway.model.indexes import Indexes
@@ -194,6 +194,7 @@ def _command(submission: Submission) -> Command:
         env_stated=tuple(name.encode() for name in submission.env_stated),
         literal=tuple(word.strip("{}") for word in submission.literal),
         shell=submission.shell,
+        interpreter=BASH,
         columns=tuple(submission.columns or ()) if sweep else None,
         stdout=None if stdout is None else _raw(stdout, "--stdout"),
         stderr=None if stderr is None else _raw(stderr, "--stderr"),

@@ -18,11 +18,11 @@ from headway.engines.local.supervisor import Supervisor
 from headway.model.errors import HeadwayError
 from headway.model.home import OWNER_FRESH_SECONDS, Home, write_private
 from headway.model.options import ServerOptions
-from headway.server.checkpoints import Checkpoints
 from headway.server.cluster import Cluster
 from headway.server.config import CredentialPolicies, load_policies, read_config
 from headway.server.deliveries import Deliveries
 from headway.server.driver import Driver
+from headway.server.job_folders import JobFolders, last_job_with_folders
 from headway.server.keeper import Keeper
 from headway.server.log_sink import LogSink
 from headway.server.ownership import Ownership
@@ -60,7 +60,7 @@ async def serve(home: Home, given: ServerOptions | None, ready: Callable[[], Non
         offer = detect_offer(options.worker)
         with closing(open_database(home.database)) as database:
             reader, writer = Reader(database, home.database), Writer(database, home.database)
-            id, generation = writer.begin_generation(time.time(), _last_logged_job(home))
+            id, generation = writer.begin_generation(time.time(), last_job_with_folders(home))
             brief = Brief(id, options.worker.name or own_name(), offer, options.worker)
             supervisor = Supervisor(home, brief)
             credentials = CredentialPolicies(home)
@@ -68,13 +68,12 @@ async def serve(home: Home, given: ServerOptions | None, ready: Callable[[], Non
             if config.run_as_user is not None:
                 writer.set_run_as_user(config.run_as_user)
             files = Files(lambda account: account.guest and driver.world.roster.run_as_user)
-            checkpoints = Checkpoints(home, reader, files, id)
+            job_folders = JobFolders(home, reader, id)
             driver: Driver = Driver(
-                checkpoints.folder, reader, writer, Sessions(id, generation), policies
+                job_folders.checkpoints, reader, writer, Sessions(id, generation), policies
             )
-            driver.after_commit.append(checkpoints.discard_spent)
-            driver.screens.append(LogSink(home, driver, files).screen)
-            deliveries = Deliveries(driver, files, checkpoints, id)
+            driver.screens.append(LogSink(home, driver, files, id).screen)
+            deliveries = Deliveries(driver, files, job_folders)
             driver.screens.append(deliveries.screen)
             driver.after_commit.append(deliveries.clear_away)
             if given:
@@ -83,7 +82,7 @@ async def serve(home: Home, given: ServerOptions | None, ready: Callable[[], Non
             sites = SiteService(
                 driver, cluster, Keeper(home, driver, cluster, id), credentials.load
             )
-            service = Service(home, driver, config, cluster, users, files, sites)
+            service = Service(home, driver, config, cluster, users, files, job_folders, sites)
             engine = LocalEngine(home)
             await engine.start(driver)
             try:
@@ -200,10 +199,3 @@ async def _until(condition: Callable[[], bool], seconds: float) -> bool:
     while not (met := condition()) and time.monotonic() < deadline:
         await asyncio.sleep(POLL_SECONDS)
     return met
-
-
-def _last_logged_job(home: Home) -> int:
-    try:
-        return max((int(name) for name in os.listdir(home.logs) if name.isdecimal()), default=0)
-    except FileNotFoundError:
-        return 0

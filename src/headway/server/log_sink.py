@@ -1,4 +1,8 @@
-"""Writing the output that workers send to where a local worker would have written it."""
+"""Writing the output that workers send to where a local worker would have written it.
+
+A piece is written only directly after the one before it, and a result says where its streams end.
+So an attempt whose output has a gap fails, even if the server that met the cause is gone.
+"""
 
 import logging
 import os
@@ -12,12 +16,14 @@ from headway.model.commands import Expander
 from headway.model.errors import HeadwayError, NotFoundError
 from headway.model.home import Home
 from headway.model.jobs import Failure
-from headway.model.messages import Ended, Output
+from headway.model.messages import Ended, Hello, Output
 from headway.model.users import Account
 from headway.server.driver import Driver
 from headway.server.intake import readable
+from headway.worker import folders
 from headway.worker.errands import Write
 from headway.worker.files import Files
+from headway.worker.redirects import Turn, archive_name
 
 _MAX_PROBLEMS = 10_000
 
@@ -27,25 +33,37 @@ logger = logging.getLogger(__name__)
 class LogSink:
     """It writes before the frame is acknowledged, and before any result in it is stored."""
 
-    def __init__(self, home: Home, driver: Driver, files: Files) -> None:
+    def __init__(self, home: Home, driver: Driver, files: Files, cluster: str) -> None:
         self._home = home
         self._driver = driver
         self._files = files
-        self._problems: dict[tuple[int, int, int], tuple[str, bool]] = {}
-        """What went wrong with each attempt's output, and whether that fails it."""
+        self._cluster = cluster
+        self._problems: dict[tuple[int, int, int], str] = {}
+        """What first went wrong with each attempt's output."""
 
     def screen(self, event: Reported) -> None:
         for piece in event.asides:
-            if isinstance(piece, Output):
-                self._take(piece)
-        for place, report in enumerate(event.reports if self._problems else ()):
-            if isinstance(report, Ended) and (
-                found := self._problems.pop((report.job, report.index, report.attempt), None)
-            ):
-                event.reports[place] = _with_problem(report, *found)
+            if isinstance(piece, Output) and (problem := self._take(piece)):
+                self._remember(piece, problem)
+        for place, report in enumerate(event.reports):
+            if isinstance(report, Ended):
+                event.reports[place] = self._check(report)
+            elif isinstance(report, Hello) and report.ended:
+                event.reports[place] = replace(report, ended=tuple(map(self._check, report.ended)))
 
-    def _take(self, piece: Output) -> None:
-        """A log that cannot be written costs only output. A file of the user's is a result."""
+    def _check(self, report: Ended) -> Ended:
+        problem = self._problems.pop((report.job, report.index, report.attempt), None)
+        for end in report.ends:
+            problem = problem or self._take(end)
+        if problem is None:
+            return report
+        outcome = report.outcome.spoiled(problem)
+        if outcome.checkpointed and outcome.interrupted:  # The next attempt would hide the gap.
+            outcome = replace(outcome, failure=Failure.FILES, interrupted=False)
+        return replace(report, outcome=outcome)
+
+    def _take(self, piece: Output) -> str | None:
+        """Returns what went wrong, if anything did."""
         path = None
         try:
             command = self._driver.reader.command(piece.job)
@@ -57,22 +75,23 @@ class LogSink:
             elif job := self._job_if_latest(piece):
                 (row,) = self._driver.reader.rows(piece.job, command, [piece.index]) or [[]]
                 path = Expander(command).redirect(piece.stream, piece.index, row, piece.rank) or b""
-                self._files.run(
-                    job.spec.account, Write(path, piece.offset, piece.data, command.umask)
-                )
+                turn = Turn(archive_name(self._cluster, piece.job), piece.attempt, piece.appends)
+                errand = Write(path, piece.offset, piece.data, command.umask, turn)
+                self._files.run(job.spec.account, errand)
         except NotFoundError:
             pass  # Its job has been pruned.
         except (OSError, HeadwayError) as error:
-            cause = f"{error.strerror}." if isinstance(error, OSError) else str(error)
-            what = (
-                f"Cannot write {readable(path)!r} on the server"
-                if path
-                else "Its log is incomplete"
-            )
-            key = (piece.job, piece.index, piece.attempt)
-            if key not in self._problems and len(self._problems) < _MAX_PROBLEMS:
-                self._problems[key] = (f"{what}: {cause}", bool(path))
-                logger.warning("Task %d.%d: %s: %s", piece.job, piece.index, what, cause)
+            cause = f"{folders.explain(error)}." if isinstance(error, OSError) else str(error)
+            if path:
+                return f"Cannot write {readable(path)!r} on the server: {cause}"
+            return f"Its log is incomplete: {cause}"
+        return None
+
+    def _remember(self, piece: Output, problem: str) -> None:
+        key = (piece.job, piece.index, piece.attempt)
+        if key not in self._problems and len(self._problems) < _MAX_PROBLEMS:
+            self._problems[key] = problem
+            logger.warning("Task %d.%d: %s", piece.job, piece.index, problem)
 
     def _job_if_latest(self, piece: Output) -> Job | None:
         """All of a task's attempts have the one file, so only the latest may write it."""
@@ -81,10 +100,3 @@ class LogSink:
             job and job.tasks.attempt(index) == piece.attempt and job.tasks.stage(index) in SENT
         )
         return job if latest else None
-
-
-def _with_problem(report: Ended, problem: str, fails: bool) -> Ended:
-    outcome = replace(report.outcome, message=report.outcome.message or problem)
-    if fails and outcome.succeeded:
-        outcome = replace(outcome, failure=Failure.FILES)
-    return replace(report, outcome=outcome)

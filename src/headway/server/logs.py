@@ -21,8 +21,9 @@ from headway.model.jobs import Attempt, Stream
 from headway.model.limits import MAX_NUMBER
 from headway.model.users import Account
 from headway.store.reader import Reader
-from headway.worker.errands import Measure, Read
+from headway.worker.errands import LocatePart, Measure, Read
 from headway.worker.files import Files
+from headway.worker.redirects import Part, Turn, archive_name
 
 PIECE_BYTES = 2 << 20
 PIECE_TASKS = 2000
@@ -67,16 +68,25 @@ class Piece(NamedTuple):
 
 
 class Log:
-    def __init__(self, home: Home, reader: Reader, files: Files, job: Job, stream: Stream) -> None:
+    """One stream of a job.
+
+    In a user's file, attempts that go on from a checkpoint follow each other. So a cursor's offset
+    is one in the whole file, and the latest attempt is read with those that it continues.
+    """
+
+    def __init__(
+        self, home: Home, reader: Reader, files: Files, cluster: str, job: Job, stream: Stream
+    ) -> None:
         self._home = home
+        self._archive = archive_name(cluster, job.id)
         self._files = files
-        self._account = job.spec.account
         self._reader = reader
         self._stream = stream
         self._command = reader.command(job.id)
         self._ranks = range(job.spec.nodes)
         self._expander = Expander(self._command)
         self._redirected = stream in self._expander.redirects
+        self._account = job.spec.account if self._redirected else Account()
 
     def piece(self, job: Job, selection: Selection, cursor: Cursor) -> Piece:
         first = max(cursor.task, selection.index or 0)
@@ -93,10 +103,13 @@ class Log:
                     return Piece(bytes(data), Cursor(index))
                 if index != cursor.task:
                     cursor = Cursor(index)
-                kept = list(group)[-1:] if self._redirected else list(group)
-                for attempt in _wanted(kept, selection, cursor.attempt):
-                    for rank, offset in self._parts(attempt, selection, cursor):
-                        read = self._read(attempt, rank, offset, PIECE_BYTES - len(data))
+                for attempt in _wanted(list(group), selection, cursor.attempt):
+                    only_its_own = selection.attempt or cursor.attempt not in (0, attempt.number)
+                    for rank, offset in self._ranks_to_read(attempt, selection, cursor):
+                        part = self._part(job, attempt, rank)
+                        if only_its_own:
+                            offset = max(offset, part.start)
+                        read = self._read(attempt, part, offset, PIECE_BYTES - len(data))
                         data += read
                         cursor = Cursor(index, attempt.number, offset + len(read), rank)
                         if len(data) == PIECE_BYTES:
@@ -120,9 +133,7 @@ class Log:
         attempt, size = attempts[0], 0
         if attempt.outcome:
             size = len(getattr(attempt.outcome, self._stream))
-        if not size:
-            account, path = self._place(attempt, rank)
-            size = self._files.run(account, Measure(b"/", [path], False, 1)).sizes[0]
+        size = size or self._end_of(self._part(job, attempt, rank))
         offset = cursor.offset * (cursor.attempt == attempt.number)
         return Cursor(index, attempt.number, max(offset, size - selection.tail), rank)
 
@@ -136,24 +147,24 @@ class Log:
         tasks, index = job.tasks, selection.index
         latest = max(tasks.attempts) if index is None else tasks.attempt(index)
         name = f"Job {job.id}" if index is None else f"Task {job.id}.{index}"
-        if (
-            self._redirected
-            and selection.attempt < latest
-            and (index is not None or len(tasks) == 1)
-        ):
-            raise NotFoundError(f"{name} has overwritten its --{self._stream} file since then.")
+        if self._redirected and (index is not None or len(tasks) == 1):
+            only = tasks.indexes[0] if index is None else index
+            if self._is_overwritten(job, only, selection.attempt):
+                raise NotFoundError(f"{name} has overwritten its --{self._stream} since then.")
         if selection.attempt > latest:
             raise NotFoundError(f"{name} has no attempt {selection.attempt}: it has had {latest}.")
 
-    def tail(self, attempt: Attempt) -> str:
+    def tail(self, job: Job, attempt: Attempt) -> str:
         """The last few lines, as text: of each of the first nodes, if there are several."""
         ranks, lines = self._ranks[:_TAIL_NODES], []
         for rank in ranks:
-            tail = self._read(attempt, rank, -_TAIL_BYTES, _TAIL_BYTES).splitlines()[-_TAIL_LINES:]
+            part = self._part(job, attempt, rank)
+            offset = -_TAIL_BYTES if part.end is None else max(part.end - _TAIL_BYTES, part.start)
+            tail = self._read(attempt, part, offset, _TAIL_BYTES).splitlines()[-_TAIL_LINES:]
             lines += [b"[%d] " % rank * (len(ranks) > 1) + line for line in tail]
         return b"\n".join(lines).decode(errors="replace")
 
-    def _parts(
+    def _ranks_to_read(
         self, attempt: Attempt, selection: Selection, cursor: Cursor
     ) -> list[tuple[int, int]]:
         """The ranks to read, and where to begin each. Only the first is followed as it grows."""
@@ -164,21 +175,48 @@ class Log:
             return [(rank, 0) for rank in ranks]
         return [(x, cursor.offset * (x == cursor.rank)) for x in ranks if x >= cursor.rank]
 
-    def _read(self, attempt: Attempt, rank: int, offset: int, size: int) -> bytes:
+    def _read(self, attempt: Attempt, part: Part, offset: int, size: int) -> bytes:
         """Read from an offset, which counts from the end if it is negative."""
         if attempt.outcome and (inline := getattr(attempt.outcome, self._stream)):
             return bytes(inline[offset:][:size])
-        account, path = self._place(attempt, rank)
+        if part.end is not None:
+            size = max(min(size, part.end - offset), 0)
         with suppress(OSError):  # A task that has written nothing has no file.
-            return self._files.run(account, Read(path, offset, size)).data[:size]
+            return self._files.run(self._account, Read(part.path, offset, size)).data[:size]
         return b""
 
-    def _place(self, attempt: Attempt, rank: int) -> tuple[Account, bytes]:
-        job, stream, index = attempt.job, self._stream, attempt.index
+    def _end_of(self, part: Part) -> int:
+        if part.end is not None:
+            return part.end
+        return self._files.run(self._account, Measure(b"/", [part.path], False, 1)).sizes[0]
+
+    def _part(self, job: Job, attempt: Attempt, rank: int) -> Part:
+        index, number = attempt.index, attempt.number
         if not self._redirected:
-            return Account(), os.fsencode(self._home.log(job, index, attempt.number, stream, rank))
-        (row,) = self._reader.rows(job, self._command, [index]) or [[]]
-        return self._account, self._expander.redirect(stream, index, row, rank) or b""
+            return Part(os.fsencode(self._home.log(job.id, index, number, self._stream, rank)))
+        path = self._redirect(job, index, rank)
+        if job.tasks.attempt(index) == 1:
+            return Part(path)
+        return self._locate(path, number) or Part(path)
+
+    def _is_overwritten(self, job: Job, index: int, number: int) -> bool:
+        """Whether a later attempt has run, and what was moved aside for it is gone."""
+        later = (
+            x.outcome for x in [*self._reader.attempts(job.id, index, index)] if x.number > number
+        )
+        ran = any(x and (x.exit_code is not None or x.signal) for x in later)
+        return ran and self._locate(self._redirect(job, index, 0), number) is None
+
+    def _locate(self, path: bytes, number: int) -> Part | None:
+        with suppress(OSError):
+            return self._files.run(
+                self._account, LocatePart(path, Turn(self._archive, number))
+            ).part
+        return None
+
+    def _redirect(self, job: Job, index: int, rank: int) -> bytes:
+        (row,) = self._reader.rows(job.id, self._command, [index]) or [[]]
+        return self._expander.redirect(self._stream, index, row, rank) or b""
 
 
 def _wanted(attempts: list[Attempt], selection: Selection, begun: int) -> list[Attempt]:

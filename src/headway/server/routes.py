@@ -95,7 +95,11 @@ async def get_job(service: Service, caller: Caller, job: JobPath) -> JobDetails:
     """A job, with its terms, its story and its first failures."""
     found = service.job(caller, parse_job(job))
     return views.job_details(
-        service.reader, found, service.reason(found), service.tail(caller, found)
+        service.reader,
+        service.job_folders,
+        found,
+        service.reason(found),
+        service.tail(caller, found),
     )
 
 
@@ -122,7 +126,8 @@ async def list_tasks(
 async def get_task(service: Service, caller: Caller, job: JobPath, index: Number) -> TaskDetails:
     """A task, with its command line, its attempts and the end of its standard error."""
     found = service.job(caller, parse_job(job), index)
-    return views.task_details(service.reader, found, index, service.tail(caller, found))
+    tail = service.tail(caller, found)
+    return views.task_details(service.reader, service.job_folders, found, index, tail)
 
 
 @get("/jobs/{job:str}/why")

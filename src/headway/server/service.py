@@ -1,9 +1,7 @@
 """What the server can be asked to do with jobs, and the way to all else that it does."""
 
 import asyncio
-import errno
 import os
-import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -41,26 +39,22 @@ from headway.model.views import (
     moment,
 )
 from headway.server import roster, views
+from headway.server.admission import Admission
 from headway.server.bookings import BookingService
 from headway.server.cluster import Cluster
-from headway.server.collisions import collisions
 from headway.server.config import Config
 from headway.server.directory import Directory
 from headway.server.driver import Driver
-from headway.server.inputs import Inspector
-from headway.server.intake import readable, take_in
+from headway.server.intake import readable
+from headway.server.job_folders import JobFolders
 from headway.server.logs import Cursor, Log, Piece, Selection
 from headway.server.metrics import Metrics
-from headway.server.pairing import Partners, Sweep, pair_rows
 from headway.server.porch import Porch
 from headway.server.prover import Prover
 from headway.server.sites import SiteService
 from headway.store.users import Users
 from headway.store.writer import Definition
-from headway.worker.accounts import own_account
-from headway.worker.errands import FindFolder
 from headway.worker.files import Files
-from headway.worker.spawning import find_shell
 
 DRY_RUN_COMMANDS = 1000
 CONFIRM_SECONDS = 2.0
@@ -79,6 +73,7 @@ class Service:
         cluster: Cluster,
         users: Users,
         files: Files,
+        job_folders: JobFolders,
         sites: SiteService,
     ) -> None:
         self.sites = sites
@@ -93,7 +88,8 @@ class Service:
         self.metrics = Metrics(driver)
         self.prover = Prover(driver, files)
         self.bookings = BookingService(driver, self.directory, self.prover)
-        self._inspector = Inspector(driver, files)
+        self.job_folders = job_folders
+        self._admission = Admission(home, driver, files, self.prover)
         self.stop_asked = asyncio.Event()
         self._started = time.time()
 
@@ -122,7 +118,7 @@ class Service:
         def tail(attempt: Attempt) -> str:
             if caller.may_touch(job.spec.user, job.spec.account):
                 with suppress(RefusedError):
-                    return Log(self.home, self.reader, self.files, job, Stream.STDERR).tail(attempt)
+                    return self._log(job, Stream.STDERR).tail(job, attempt)
             return ""
 
         return tail
@@ -146,7 +142,7 @@ class Service:
             reason = views.reason(world, job, None, self.driver.problem)
         expander, rows = Expander(definition.command), definition.rows
         commands = [
-            [*map(readable, expander.argv(index, rows[index - 1] if rows else (), find_shell()))]
+            [*map(readable, expander.argv(index, rows[index - 1] if rows else ()))]
             for index in islice(Indexes.parse(spec.indexes), DRY_RUN_COMMANDS)
         ]
         return DryRun(
@@ -195,7 +191,7 @@ class Service:
     ) -> Piece:
         """The next piece of a log. When following, it waits a while for there to be one."""
         _check_job_owner(caller, job.id, job.spec, "read its logs")
-        log = Log(self.home, self.reader, self.files, job, stream)
+        log = self._log(job, stream)
         log.check(job, selection)
         cursor = log.skip(job, selection, cursor)
         deadline = time.monotonic() + FOLLOW_SECONDS
@@ -209,12 +205,11 @@ class Service:
             job = self.driver.job(job.id)
 
     async def prune(self, caller: Caller, older_than: float) -> Pruned:
-        ids = self.driver.writer.prune(
-            time.time() - older_than, None if caller.admin else caller.name
-        )
-        folders = (*map(self.home.job_logs, ids), *map(self.home.job_checkpoints, ids))
-        for folder in filter(os.path.exists, folders):
-            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        ended_before, user = time.time() - older_than, None if caller.admin else caller.name
+        ids = self.reader.prunable(ended_before, user)
+        removals = [each for id in ids for each in self.job_folders.removals(id)]
+        self.driver.writer.prune(ended_before, user)
+        await asyncio.to_thread(self.files.try_each, removals)
         return Pruned(len(ids))
 
     def status(self, caller: Caller) -> ServerInfo:
@@ -240,6 +235,9 @@ class Service:
             self.stop_asked.set()
         return replace(self.status(caller), warnings=warnings)
 
+    def _log(self, job: Job, stream: Stream) -> Log:
+        return Log(self.home, self.reader, self.files, self.job_folders.cluster, job, stream)
+
     def _earlier(self, caller: Caller, submission: Submission) -> Receipt | None:
         id = self.reader.job_with_key(submission.key, caller.name) if submission.key else None
         return Receipt(id, self.reader.info(id).tasks, []) if id else None
@@ -247,50 +245,7 @@ class Service:
     async def _take_in(
         self, caller: Caller, submission: Submission
     ) -> tuple[JobSpec, Definition, list[str]]:
-        apart = self.driver.world.roster.run_as_user and not caller.admin
-        checkpoints = None if apart else self.home.checkpoints
-        spec, definition = take_in(submission, caller, partial(self.resolve, caller), checkpoints)
-        cwd = definition.command.cwd
-        try:
-            await self.files.ask(caller.account, FindFolder(cwd, submission.cwd_proof))
-        except OSError as error:
-            barred = isinstance(error, PermissionError) and cwd in spec.folders
-            if barred or definition.command.outputs or not submission.cwd_stated:
-                raise RefusedError(_unusable_folder(cwd, error, apart)) from None
-        await self._check_collisions(spec, definition)
-        spec = replace(spec, partners=await self._pair_rows(spec, definition))
-        warnings: list[str] = []
-        if spec.declares_files:
-            reads, warnings = await self._inspector.inspect(spec, definition)
-            spec = replace(spec, reads=reads)
-        await self.prover.settle(spec.shape)
-        return spec, definition, warnings
-
-    async def _check_collisions(self, spec: JobSpec, definition: Definition) -> None:
-        """Tasks may share an output that is a folder already, with or without its last slash."""
-        command = definition.command
-        if command.columns is None or not (command.stdout or command.stderr or command.outputs):
-            return
-        found = collisions(command, Indexes.parse(spec.indexes), definition.rows)
-        while collision := await asyncio.to_thread(next, found, None):
-            if collision.option != "--output":
-                raise collision.error
-            try:
-                folder = os.path.join(command.cwd, collision.path)
-                await self.files.ask(spec.account, FindFolder(folder))
-            except OSError:
-                raise collision.error from None
-
-    async def _pair_rows(self, spec: JobSpec, definition: Definition) -> dict[int, Partners]:
-        ours = Sweep(len(definition.rows), definition.command.columns or (), definition.rows)
-        partners = {}
-        for id in spec.after_each if definition.rows else ():
-            command, tasks = self.reader.command(id), self.reader.info(id).tasks
-            rows = self.reader.rows(id, command, range(1, tasks + 1))
-            theirs = Sweep(tasks, command.columns or (), rows)
-            if found := await asyncio.to_thread(pair_rows, ours, theirs, id):
-                partners[id] = found
-        return partners
+        return await self._admission.admit(caller, submission, partial(self.resolve, caller))
 
     def _unfinished(self, id: int) -> Job | None:
         job = self.driver.world.jobs.get(id)
@@ -321,19 +276,3 @@ def _check_job_owner(caller: Caller, id: int, spec: JobSpec, verb: str) -> None:
             f"Job {id} is of an earlier {caller.name}, whose account was {spec.account.name}. "
             f"Only the administrator may {verb}."
         )
-
-
-def _unusable_folder(cwd: bytes, error: OSError, as_user: bool) -> str:
-    folder, host = readable(cwd), os.uname().nodename
-    if error.errno == errno.EXDEV:
-        return (
-            f"Your folder {folder} is not the one of that name on the server's host, {host}, "
-            "and no file is uploaded. To run in the server's folder, give it as --cwd."
-        )
-    if isinstance(error, PermissionError) and not as_user:
-        return (
-            f"Commands run as {own_account()}, who cannot enter {folder}. "
-            "Give --cwd, or ask the administrator about --run-as-user."
-        )
-    state = "cannot be entered" if isinstance(error, PermissionError) else "does not exist"
-    return f"The folder {folder} {state} on the server's host, {host}. Give --cwd with another."

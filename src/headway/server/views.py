@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from itertools import islice
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from headway.core.explain import explain
 from headway.core.jobs import Job
 from headway.core.tasks import SENT, STAGES, UNSENT, Stage
 from headway.core.world import World
-from headway.model.commands import Expander
-from headway.model.jobs import Attempt, State
+from headway.model.commands import Command, Expander
+from headway.model.jobs import Attempt, Preempt, State
 from headway.model.views import (
     AttemptInfo,
     JobDetails,
@@ -20,8 +20,8 @@ from headway.model.views import (
     moment,
 )
 from headway.server.intake import readable
+from headway.server.job_folders import JobFolders
 from headway.store.reader import Reader
-from headway.worker.spawning import find_shell
 
 FAILURES_SHOWN = 5
 
@@ -30,9 +30,18 @@ Tail = Callable[[Attempt], str]
 """Gives the end of an attempt's standard error, as far as the caller may see it."""
 
 
-def job_details(reader: Reader, job: Job, reason: Reason, tail: Tail) -> JobDetails:
+def job_details(
+    reader: Reader, folders: JobFolders, job: Job, reason: Reason, tail: Tail
+) -> JobDetails:
     spec, needs, command = job.spec, job.spec.needs, reader.command(job.id)
     failed = islice(job.tasks.find([Stage.FAILED]), FAILURES_SHOWN)
+    checkpoints = _checkpoints(folders, job, command)
+    partial_outputs = None
+    if len(job.tasks) == 1:
+        index = job.tasks.indexes[0]
+        checkpoints = checkpoints and f"{checkpoints}/{index}"
+        history = _history(job, [*reader.attempts(job.id, index, index)])
+        partial_outputs = _latest_partial(job, index, history)
     return JobDetails(
         **asdict(reader.info(job.id)),
         cwd=str(command.rooted or readable(command.cwd)),
@@ -64,7 +73,9 @@ def job_details(reader: Reader, job: Job, reason: Reason, tail: Tail) -> JobDeta
         after_each=spec.after_each,
         reason=reason.reason,
         story=reader.story(job.id),
-        failures=[task_details(reader, job, index, tail) for index in failed],
+        failures=[task_details(reader, folders, job, index, tail) for index in failed],
+        checkpoint_dir=checkpoints,
+        partial_outputs=partial_outputs,
     )
 
 
@@ -81,15 +92,20 @@ def task_list(
     return [_task_info(job, index, latest.get(index)) for index in indexes]
 
 
-def task_details(reader: Reader, job: Job, index: int, tail: Tail) -> TaskDetails:
+def task_details(
+    reader: Reader, folders: JobFolders, job: Job, index: int, tail: Tail
+) -> TaskDetails:
     attempts = list(reader.attempts(job.id, index, index))
     command = reader.command(job.id)
     (row,) = reader.rows(job.id, command, [index]) or [[]]
+    checkpoints, history = _checkpoints(folders, job, command), _history(job, attempts)
     return TaskDetails(
         **asdict(_task_info(job, index, attempts[-1] if attempts else None)),
         job=job.id,
-        argv=[readable(word) for word in Expander(command).argv(index, row, find_shell())],
-        history=[_attempt_info(attempt) for attempt in attempts],
+        argv=[readable(word) for word in Expander(command).argv(index, row)],
+        history=history,
+        checkpoint_dir=checkpoints and f"{checkpoints}/{index}",
+        partial_outputs=_latest_partial(job, index, history),
         stderr_tail=tail(attempts[-1]) if attempts else "",
     )
 
@@ -99,6 +115,30 @@ def reason(world: World, job: Job, index: int | None, problem: str | None) -> Re
         return Reason(f"Nothing can start or be recorded. {problem}", None)
     explanation = explain(world, job, index)
     return Reason(explanation.reason, moment(explanation.expected_start))
+
+
+def _checkpoints(folders: JobFolders, job: Job, command: Command) -> str | None:
+    if job.spec.preempt is not Preempt.CHECKPOINT:
+        return None
+    return readable(folders.checkpoints(job.id, command))
+
+
+def _history(job: Job, attempts: list[Attempt]) -> list[AttemptInfo]:
+    """Each attempt of a task that checkpoints takes over the partial outputs of the last."""
+    history = [_attempt_info(attempt) for attempt in attempts]
+    taken_over = False
+    for place in reversed(range(len(attempts))) if job.spec.preempt is Preempt.CHECKPOINT else ():
+        if taken_over:
+            history[place] = replace(history[place], partial_outputs=None)
+        elif outcome := attempts[place].outcome:
+            taken_over = outcome.succeeded or bool(outcome.partial_outputs)
+    return history
+
+
+def _latest_partial(job: Job, index: int, history: list[AttemptInfo]) -> str | None:
+    if job.tasks.stage(index) is Stage.SUCCEEDED:
+        return None
+    return next((x.partial_outputs for x in reversed(history) if x.partial_outputs), None)
 
 
 def _task_info(job: Job, index: int, attempt: Attempt | None) -> TaskInfo:
@@ -125,17 +165,27 @@ def _task_info(job: Job, index: int, attempt: Attempt | None) -> TaskInfo:
 
 def _attempt_info(attempt: Attempt) -> AttemptInfo:
     needs, end = attempt.needs, attempt.outcome
-    given = (attempt.worker, needs.cpus, needs.memory or None, attempt.gpus, dict(needs.resources))
-    begun = (attempt.number, *given, attempt.time, moment(attempt.started))
+    begun = AttemptInfo(
+        attempt=attempt.number,
+        worker=attempt.worker,
+        cpus=needs.cpus,
+        memory=needs.memory or None,
+        gpus=attempt.gpus,
+        resources=dict(needs.resources),
+        time=attempt.time,
+        started=moment(attempt.started),
+        placed=attempt.placed,
+    )
     if end is None:
-        return AttemptInfo(*begun, placed=attempt.placed)
-    return AttemptInfo(
-        *begun,
-        moment(end.ended),
-        end.exit_code,
-        end.signal,
-        end.failure,
-        end.message,
-        end.peak_memory,
-        attempt.placed,
+        return begun
+    return replace(
+        begun,
+        ended=moment(end.ended),
+        exit_code=end.exit_code,
+        signal=end.signal,
+        failure=end.failure,
+        message=end.message,
+        peak_memory=end.peak_memory,
+        checkpointed=end.checkpointed,
+        partial_outputs=readable(end.partial_outputs) if end.partial_outputs else None,
     )

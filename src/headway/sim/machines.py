@@ -76,12 +76,13 @@ class Program:
 
 
 class _Process:
-    __slots__ = ("cpus", "program", "since", "started", "workers")
+    __slots__ = ("checkpointed", "cpus", "program", "since", "started", "workers")
 
     def __init__(self, program: Program, cpus: int, workers: Sequence[str], now: float) -> None:
         self.program, self.cpus, self.workers = program, cpus, workers
         self.started = now
         self.since: float | None = now
+        self.checkpointed = False
 
 
 class _Worker:
@@ -193,6 +194,7 @@ class Machines:
         elif signal.sign is Sign.CHECKPOINT:
             program.halt(now, now + program.save)
             program.saved, program.saved_on = program.work, process.workers
+            process.checkpointed = True
         else:
             program.halt(now, now)
         self._note(program.exit_at, worker, signal.key)
@@ -202,12 +204,14 @@ class Machines:
         program = process.program
         program.halt(now, now)
         self._close_stretch(worker, process, now)
+        saved = process.checkpointed
         if program.work < program.record.run:
-            return Exited(key, Outcome(process.started, now, failure=Failure.SIGNAL))
+            outcome = Outcome(process.started, now, failure=Failure.SIGNAL, checkpointed=saved)
+            return Exited(key, outcome)
         if program.end == inf:
             program.end = now
             self.finished.append(key[:2])
-        return Exited(key, Outcome(process.started, now, exit_code=0))
+        return Exited(key, Outcome(process.started, now, exit_code=0, checkpointed=saved))
 
     def _close_stretch(self, worker: _Worker, process: _Process, now: float) -> None:
         if self._keep_stretches and process.since is not None:

@@ -130,4 +130,16 @@ MIGRATIONS = [
         PRIMARY KEY (last_minute, first_minute, user, booked)
     ) WITHOUT ROWID;
     """,
+    """
+    ALTER TABLE attempts ADD COLUMN checkpointed INTEGER;
+    ALTER TABLE attempts ADD COLUMN partial_outputs BLOB;
+
+    -- How a task that runs in place found its outputs when it first started.
+    CREATE TABLE output_stamps (
+        job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+        task INTEGER NOT NULL,
+        stamps BLOB NOT NULL,           -- MessagePack: OutputStamps
+        PRIMARY KEY (job, task)
+    ) WITHOUT ROWID;
+    """,
 ]

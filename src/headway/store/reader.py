@@ -16,15 +16,17 @@ from headway.core.world import no_such_booking, no_such_job
 from headway.model.bookings import Booking
 from headway.model.commands import Command
 from headway.model.errors import NotFoundError
+from headway.model.files import OutputStamps
 from headway.model.indexes import Indexes
 from headway.model.jobs import Attempt, Failure, JobSpec, Outcome, State
+from headway.model.messages import Past
 from headway.model.resources import Needs
 from headway.model.sites import Pilot
 from headway.model.views import JobInfo, StoryLine, moment
 from headway.store import ledger, pilots
 from headway.store.database import explained
 from headway.store.pages import unpack_pages
-from headway.store.writer import PAGE_ROWS
+from headway.store.writer import PAGE_ROWS, PRUNABLE
 
 MAX_STORY_LINES = 200
 
@@ -201,6 +203,22 @@ class Reader:
         ):
             yield from map(_attempt, rows)
 
+    def past(self, id: int, index: int) -> Past:
+        where = "WHERE job = ? AND task = ?"
+        checkpointed = self._all(f"SELECT 1 FROM attempts {where} AND checkpointed", id, index)
+        stamps = self._column(f"SELECT stamps FROM output_stamps {where}", id, index)
+        with explained(self._path):
+            decoded = msgpack.decode(stamps[0], type=OutputStamps) if stamps else None
+        return Past(bool(checkpointed), decoded)
+
+    def rerun(self, id: int) -> list[int]:
+        """The tasks that have had a later attempt than their first."""
+        return self._column("SELECT DISTINCT task FROM attempts WHERE job = ? AND number > 1", id)
+
+    def prunable(self, ended_before: float, user: str | None) -> list[int]:
+        """The jobs that `Writer.prune` would delete."""
+        return self._column(PRUNABLE, ended_before, user)
+
     def _all(self, query: str, *values: object) -> list[Any]:
         with explained(self._path):
             return self._database.execute(query, values).fetchall()
@@ -236,9 +254,19 @@ def _attempt(row: Any) -> Attempt:
     outcome = None
     if ended is not None:
         message, peak, interrupted, stdout, stderr = row[12:17]
-        failure = failure and Failure(failure)
         outcome = Outcome(
-            started, ended, code, signal, failure, message, peak, bool(interrupted), stdout, stderr
+            started=started,
+            ended=ended,
+            exit_code=code,
+            signal=signal,
+            failure=failure and Failure(failure),
+            message=message,
+            peak_memory=peak,
+            interrupted=bool(interrupted),
+            stdout=stdout,
+            stderr=stderr,
+            checkpointed=bool(row[18]),
+            partial_outputs=row[19],
         )
     ids = tuple(gpus.split(",")) if gpus else ()
     given = (worker, _decode_needs(needs), ids, time)

@@ -16,6 +16,13 @@ from headway.store.database import explained
 from headway.store.pages import pack_page
 
 PAGE_ROWS = 256
+PRUNABLE = """
+    WITH RECURSIVE kept (id) AS (
+        SELECT id FROM jobs WHERE ended IS NULL OR ended >= ? OR user != ?
+        UNION SELECT dependency FROM dependencies JOIN kept ON job = id
+    )
+    SELECT id FROM jobs EXCEPT SELECT id FROM kept
+"""
 
 
 class Definition(Struct, frozen=True):
@@ -32,7 +39,7 @@ class Writer:
         self._database = database
         self._path = path
 
-    def begin_generation(self, now: float, jobs_with_logs: int) -> tuple[str, int]:
+    def begin_generation(self, now: float, last_with_folders: int) -> tuple[str, int]:
         """Count a start of the server, and return the cluster's id and the new generation.
 
         Both counts jump ahead of anything that a restored or replaced file has forgotten.
@@ -40,7 +47,7 @@ class Writer:
         with self._transaction() as database:
             database.execute(
                 "UPDATE meta SET generation = max(generation + 1, ?), last_job = max(last_job, ?)",
-                (int(now), jobs_with_logs),
+                (int(now), last_with_folders),
             )
             cluster, generation = database.execute(
                 "SELECT cluster, generation FROM meta"
@@ -76,9 +83,17 @@ class Writer:
                 ),
             )
             database.executemany(
-                f"REPLACE INTO attempts VALUES ({', '.join('?' * 18)})",
+                f"REPLACE INTO attempts VALUES ({', '.join('?' * 20)})",
                 map(_attempt_row, changes.attempts),
             )
+            if changes.output_stamps:
+                database.executemany(
+                    "REPLACE INTO output_stamps VALUES (?, ?, ?)",
+                    (
+                        (*task, msgspec.msgpack.encode(x))
+                        for task, x in changes.output_stamps.items()
+                    ),
+                )
             database.executemany(
                 "INSERT INTO notes VALUES (?, ?, ?)",
                 ((note.job, note.at, note.text) for note in changes.notes),
@@ -106,16 +121,7 @@ class Writer:
     def prune(self, ended_before: float, user: str | None = None) -> list[int]:
         """Delete old bookings, and old jobs that no remaining job depends on. Returns the jobs."""
         with self._transaction() as database:
-            old = database.execute(
-                """
-                WITH RECURSIVE kept (id) AS (
-                    SELECT id FROM jobs WHERE ended IS NULL OR ended >= ? OR user != ?
-                    UNION SELECT dependency FROM dependencies JOIN kept ON job = id
-                )
-                SELECT id FROM jobs EXCEPT SELECT id FROM kept
-                """,
-                (ended_before, user),
-            ).fetchall()
+            old = database.execute(PRUNABLE, (ended_before, user)).fetchall()
             database.executemany("DELETE FROM jobs WHERE id = ?", old)
             database.execute(
                 "DELETE FROM bookings WHERE ended < ?1 "
@@ -176,7 +182,9 @@ def _json(value: object) -> str:
 
 
 def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
-    outcome = msgspec.structs.astuple(attempt.outcome)[1:] if attempt.outcome else (None,) * 9
+    *outcome, checkpointed, partial_outputs = (
+        msgspec.structs.astuple(attempt.outcome)[1:] if attempt.outcome else (None,) * 11
+    )
     return (
         attempt.job,
         attempt.index,
@@ -188,4 +196,6 @@ def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
         attempt.started,
         *outcome,
         attempt.placed,
+        checkpointed,
+        partial_outputs,
     )

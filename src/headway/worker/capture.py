@@ -18,6 +18,10 @@ logger = logging.getLogger(__name__)
 
 
 class Log(Protocol):
+    @property
+    def full(self) -> bool:
+        """Whether its task should wait. It still takes all that it is given."""
+
     def write(self, data: bytes) -> None: ...
 
     def close(self) -> None: ...
@@ -25,6 +29,8 @@ class Log(Protocol):
 
 class LogFile:
     """A log in the server's state folder. It is made when there is something to put in it."""
+
+    full = False
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -39,16 +45,17 @@ class LogFile:
             rest = rest[os.write(self._file, rest) :]
 
     def close(self) -> None:
+        """NFS reports a failed write as late as this."""
         if self._file is not None:
-            with suppress(OSError):  # NFS reports a failed write as late as this.
-                os.close(self._file)
+            os.close(self._file)
+            os.stat(self._path)  # It may have been deleted meanwhile.
 
 
 class Capture:
     def __init__(self, log: Log, may_inline: bool) -> None:
         self.pipe, self.inlet = os.pipe()
         os.set_blocking(self.pipe, False)
-        self._log = log
+        self.log = log
         self._spilled = not may_inline
         self._read_bytes = _READ_BYTES
         self.held = b""
@@ -76,19 +83,22 @@ class Capture:
             left -= moved
 
     def spill(self) -> None:
-        """Write what is held to the log. A full disk costs output, and never the task."""
+        """Write what is held to the log. If that fails, the task runs on, and fails at its end."""
         data, self.held = self.held, b""
         if data and self.problem is None:
             self._spilled = True
             try:
-                self._log.write(data)
+                self.log.write(data)
             except OSError as error:
                 self.problem = incomplete(error)
                 logger.warning("Cannot write a log: %s", error)
 
     def close(self) -> None:
         os.close(self.pipe)
-        self._log.close()
+        try:
+            self.log.close()
+        except OSError as error:
+            self.problem = self.problem or incomplete(error)
 
 
 def incomplete(error: OSError) -> str:

@@ -26,9 +26,20 @@ from headway.worker.deputy_messages import (
     Over,
     Sizes,
     Tell,
+    Throttle,
     Wrote,
 )
-from headway.worker.events import Event, Exited, Key, Lingering, Measured, Sign, Spawn, Spawned
+from headway.worker.events import (
+    Backgrounded,
+    Event,
+    Exited,
+    Key,
+    Lingering,
+    Measured,
+    Sign,
+    Spawn,
+    Spawned,
+)
 from headway.worker.premises import Premises
 from headway.worker.wire import Wire
 
@@ -43,6 +54,7 @@ class _Attempt:
         self.rank = spawn.terms.rank
         self.started = started
         self.logs: dict[Stream, Log] = {}
+        self.throttled: set[Stream] = set()
         self.problem: str | None = None
 
 
@@ -60,6 +72,14 @@ class _Deputy:
     def send(self, message: Briefing | Instruction) -> None:
         self.last_used = time.monotonic()
         self.wire.send(msgpack.encode(message))
+
+    def throttle(self) -> None:
+        """Tell it of each log that has become full, or has room again."""
+        for key, attempt in self.attempts.items():
+            full = {stream for stream, log in attempt.logs.items() if log.full}
+            for stream in full ^ attempt.throttled:
+                self.send(Throttle(key, stream, stream in full))
+            attempt.throttled = full
 
 
 class Deputies:
@@ -136,6 +156,8 @@ class Deputies:
         return None
 
     def tend(self, now: float) -> float:
+        for deputy in self._deputies.values():
+            deputy.throttle()
         idle = [x for x in self._deputies.values() if not (x.attempts or x.probes)]
         for deputy in idle:
             if now >= deputy.last_used + IDLE_SECONDS:
@@ -168,18 +190,18 @@ class Deputies:
             case Sizes(memory):
                 deputy.measuring = False
                 return [Measured(key, size) for key, size in memory if key in deputy.attempts]
-            case Wrote(key) if key in deputy.attempts:
-                self._write(deputy.attempts[key], news)
-            case Lingers(key) if key in deputy.attempts:
-                return [Lingering(key)]
+            case Wrote(log) if log.key in deputy.attempts:
+                self._write(deputy.attempts[log.key], news)
+            case Lingers(key, work) if key in deputy.attempts:
+                return [Backgrounded(key) if work else Lingering(key)]
             case Over(key, outcome) if key in deputy.attempts:
                 return [self._exit(key, deputy.attempts.pop(key), outcome)]
         return []
 
     def _write(self, attempt: _Attempt, piece: Wrote) -> None:
-        if (log := attempt.logs.get(piece.stream)) is None:
-            log = self._premises.log(piece.key, attempt.rank, piece.stream, piece.redirected)
-            attempt.logs[piece.stream] = log
+        if (log := attempt.logs.get(piece.log.stream)) is None:
+            log = self._premises.log(piece.log._replace(rank=attempt.rank))
+            attempt.logs[piece.log.stream] = log
         try:
             if piece.data and not attempt.problem:
                 log.write(piece.data)
@@ -188,13 +210,19 @@ class Deputies:
 
     def _exit(self, key: Key, attempt: _Attempt, outcome: Outcome) -> Exited:
         for log in attempt.logs.values():
-            log.close()
-        times = {"started": attempt.started, "ended": self._wall_time()}
-        failure = Failure.SIGNAL if outcome.failure is Failure.LOST else outcome.failure
-        message = outcome.message or attempt.problem
-        return Exited(
-            key, replace(outcome, **times, failure=failure, message=message, interrupted=False)
+            try:
+                log.close()
+            except OSError as error:
+                attempt.problem = attempt.problem or incomplete(error)
+        outcome = replace(
+            outcome,
+            started=attempt.started,
+            ended=self._wall_time(),
+            failure=Failure.SIGNAL if outcome.failure is Failure.LOST else outcome.failure,
+            interrupted=False,
+            partial_outputs=None,
         )
+        return Exited(key, outcome.spoiled(attempt.problem) if attempt.problem else outcome)
 
     def _mourn(self, deputy: _Deputy) -> list[Event | Probed]:
         self._dismiss(deputy)

@@ -17,7 +17,6 @@ from functools import partial
 from itertools import chain
 
 from msgspec import msgpack
-from msgspec.structs import replace
 
 from headway.model.framing import Unpacker, pack
 from headway.model.jobs import Stream
@@ -34,9 +33,10 @@ from headway.worker.deputy_messages import (
     Over,
     Sizes,
     Tell,
+    Throttle,
     Wrote,
 )
-from headway.worker.events import Event, Exited, Key, Lingering, Measured
+from headway.worker.events import Backgrounded, Event, Exited, Key, Lingering, LogSpec, Measured
 from headway.worker.guard import run_guarded
 from headway.worker.premises import Premises
 from headway.worker.processes import Processes, allow_open_files
@@ -64,17 +64,22 @@ class _Link:
 
 
 class _Forwarded:
-    def __init__(self, link: _Link, key: Key, stream: Stream, redirected: bool) -> None:
+    def __init__(self, link: _Link, spec: LogSpec, throttled: set[tuple[Key, Stream]]) -> None:
         self._link = link
-        self._empty = Wrote(key, stream, b"", redirected)
-        if redirected:
+        self._spec = spec
+        self._throttled = throttled
+        if spec.redirected:
             self.write(b"")
 
+    @property
+    def full(self) -> bool:
+        return (self._spec.key, self._spec.stream) in self._throttled
+
     def write(self, data: bytes) -> None:
-        self._link.send(replace(self._empty, data=data))
+        self._link.send(Wrote(self._spec, data))
 
     def close(self) -> None:
-        pass
+        self._throttled.discard((self._spec.key, self._spec.stream))
 
 
 class _Outpost(Premises):
@@ -83,10 +88,11 @@ class _Outpost(Premises):
     def __init__(self, briefing: Briefing, link: _Link) -> None:
         super().__init__(briefing.scratch, None)
         self.ships = briefing.ships
+        self.throttled: set[tuple[Key, Stream]] = set()
         self._link = link
 
-    def log(self, key: Key, rank: int, stream: Stream, redirected: bool) -> Log:
-        return _Forwarded(self._link, key, stream, redirected)
+    def log(self, spec: LogSpec) -> Log:
+        return _Forwarded(self._link, spec, self.throttled)
 
 
 def main() -> int:
@@ -109,7 +115,8 @@ def _run_attempts(link: _Link, briefing: Briefing, frames: list[bytes], lifeline
     for identity in filter(None, (profile.succeeds, profile.identity)):
         trees.kill_marked(identity)  # What an earlier deputy left, if it died with its guard.
     allow_open_files(profile.offer.cpus)
-    processes = Processes(profile, _Outpost(briefing, link), poller, time.time)
+    outpost = _Outpost(briefing, link)
+    processes = Processes(briefing, outpost, poller, time.time)
     deaths, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -119,7 +126,7 @@ def _run_attempts(link: _Link, briefing: Briefing, frames: list[bytes], lifeline
         link.send(Here())
         while True:
             for frame in frames:
-                _obey(link, processes, msgpack.decode(frame, type=Instruction))
+                _obey(link, processes, outpost, msgpack.decode(frame, type=Instruction))
             rest = processes.tend(now := time.monotonic()) - now
             ready = [descriptor for descriptor, _ in poller.poll(min(rest, _LONGEST_SLEEP_SECONDS))]
             if lifeline in ready:
@@ -134,7 +141,7 @@ def _run_attempts(link: _Link, briefing: Briefing, frames: list[bytes], lifeline
     return 0
 
 
-def _obey(link: _Link, processes: Processes, instruction: Instruction) -> None:
+def _obey(link: _Link, processes: Processes, outpost: _Outpost, instruction: Instruction) -> None:
     match instruction:
         case Begin(spawn):
             _pass_on(link, [processes.spawn(spawn)])
@@ -143,6 +150,11 @@ def _obey(link: _Link, processes: Processes, instruction: Instruction) -> None:
         case Measure(limits):
             events = processes.measure({k: n for k, n in limits if k in processes.keys})
             link.send(Sizes([(x.key, x.memory) for x in events if isinstance(x, Measured)]))
+            _pass_on(link, events)
+        case Throttle(key, stream, full=True) if key in processes.keys:
+            outpost.throttled.add((key, stream))
+        case Throttle(key, stream):
+            outpost.throttled.discard((key, stream))
         case Probe():
             processes.probe(instruction)
 
@@ -151,8 +163,8 @@ def _pass_on(link: _Link, events: list[Event]) -> None:
     for event in events:
         if isinstance(event, Exited):
             link.send(Over(event.key, event.outcome))
-        elif isinstance(event, Lingering):
-            link.send(Lingers(event.key))
+        elif isinstance(event, Backgrounded | Lingering):
+            link.send(Lingers(event.key, work=isinstance(event, Backgrounded)))
 
 
 if __name__ == "__main__":

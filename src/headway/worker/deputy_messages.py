@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from headway.model.jobs import Outcome, Stream
 from headway.model.messages import Probe, Probed, Profile
-from headway.worker.events import Key, Sign, Spawn
+from headway.worker.events import Key, LogSpec, Sign, Spawn
 
 
 class _Message(Struct, frozen=True, array_like=True, tag=True):
@@ -34,15 +34,21 @@ class Measure(_Message, frozen=True):
     limits: list[tuple[Key, int]]
 
 
+class Throttle(_Message, frozen=True):
+    """While one of an attempt's logs is `full`, the deputy reads no more for it."""
+
+    key: Key
+    stream: Stream
+    full: bool
+
+
 class Here(_Message, frozen=True):
     pass
 
 
 class Wrote(_Message, frozen=True):
-    key: Key
-    stream: Stream
+    log: LogSpec
     data: bytes
-    redirected: bool
 
 
 class Sizes(_Message, frozen=True):
@@ -50,7 +56,10 @@ class Sizes(_Message, frozen=True):
 
 
 class Lingers(_Message, frozen=True):
+    """The command has exited. What it has left is its `work`, or else is to be ended."""
+
     key: Key
+    work: bool
 
 
 class Over(_Message, frozen=True):
@@ -58,5 +67,5 @@ class Over(_Message, frozen=True):
     outcome: Outcome
 
 
-Instruction = Begin | Tell | Measure | Probe
+Instruction = Begin | Tell | Measure | Throttle | Probe
 News = Here | Wrote | Sizes | Lingers | Over | Probed

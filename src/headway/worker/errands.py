@@ -12,12 +12,12 @@ from msgspec import Struct
 
 from headway.model import proof
 from headway.model.errors import BadInputError
-from headway.model.files import FolderProof
+from headway.model.files import FolderProof, Stamp
 from headway.model.messages import Probe
-from headway.worker import folders
+from headway.worker import folders, freshness, redirects
 from headway.worker.folders import Found
-from headway.worker.launch import open_redirect
 from headway.worker.premises import make_workdir
+from headway.worker.redirects import Part, Turn
 
 
 class _Errand(Struct, frozen=True, array_like=True, tag=True):
@@ -40,12 +40,36 @@ class Read(_Errand, frozen=True):
 
 
 class Write(_Errand, frozen=True):
-    """Writing at the beginning empties the file first."""
+    """A piece of an attempt's output. See `redirects.open_for`."""
 
     path: bytes
     offset: int
     data: bytes
     umask: int
+    turn: Turn = Turn()
+
+
+class LocatePart(_Errand, frozen=True):
+    path: bytes
+    turn: Turn
+
+
+class RemoveArchives(_Errand, frozen=True):
+    """What earlier attempts wrote to these files."""
+
+    paths: list[bytes]
+    archive: bytes
+
+
+class TakeStamps(_Errand, frozen=True):
+    paths: list[bytes]
+
+
+class CheckFresh(_Errand, frozen=True):
+    """It fails if there is nothing at the path."""
+
+    path: bytes
+    before: Stamp | None
 
 
 class RemoveFolder(_Errand, frozen=True):
@@ -100,6 +124,14 @@ class Publish(_Errand, frozen=True):
     whole: bytes | None
 
 
+class KeepParcel(_Errand, frozen=True):
+    """Make a whole parcel the folder at this path, in place of any that is there."""
+
+    parcel: bytes
+    path: bytes
+    mode: int
+
+
 class MakeWorkdir(_Errand, frozen=True):
     """An account's own, and empty. Its path is the answer's data."""
 
@@ -129,10 +161,15 @@ class Done(_Errand, frozen=True):
     found: list[Found] = []
     sizes: list[int] = []
     counts: list[int] = []
+    part: Part | None = None
+    stamps: list[Stamp | None] = []
+    fresh: bool = False
 
 
-_OfStaging = Walk | Measure | MakeFolders | SetModes | Put | Publish | MakeWorkdir
-Errand = FindFolder | Read | Write | RemoveFolder | LayProbe | ClearProbe | _OfStaging
+_OfLogs = Read | Write | LocatePart | RemoveArchives
+_OfOutputs = TakeStamps | CheckFresh | Publish | KeepParcel
+_OfStaging = Walk | Measure | MakeFolders | SetModes | Put | MakeWorkdir | _OfOutputs
+Errand = FindFolder | RemoveFolder | LayProbe | ClearProbe | _OfLogs | _OfStaging
 
 
 def run(errand: Errand) -> Done:
@@ -153,10 +190,14 @@ def _run(errand: Errand) -> Done:
                 with open(path, "rb") as file:
                     file.seek(offset if offset >= 0 else max(status.st_size + offset, 0))
                     return Done(data=file.read(size))
-        case Write(path, offset, data, umask):
-            with open(open_redirect(path, umask, 0 if offset else os.O_TRUNC), "wb") as log:
-                log.seek(offset)
+        case Write(path, offset, data, umask, turn):
+            with open(redirects.open_for(path, umask, turn, offset), "wb") as log:
                 log.write(data)
+        case LocatePart(path, turn):
+            return Done(part=redirects.locate(path, turn))
+        case RemoveArchives(paths, archive):
+            for path in paths:
+                redirects.remove_archive(path, archive)
         case RemoveFolder(path, and_parent):
             folders.remove(path)
             if and_parent:
@@ -198,6 +239,14 @@ def _stage(errand: _OfStaging) -> Done:
                 folders.replace_folder(os.path.join(parcel, whole), os.path.join(folder, whole))
             else:
                 folders.merge(parcel, folder)
+        case KeepParcel(parcel, path, mode):
+            folders.make(os.path.dirname(path), mode)
+            folders.replace_folder(parcel, path)
+            os.chmod(path, mode)
+        case TakeStamps(paths):
+            return Done(stamps=[freshness.stamp_of(path) for path in paths])
+        case CheckFresh(path, before):
+            return Done(fresh=freshness.is_fresh(path, before))
         case MakeWorkdir(parent, cluster, name):
             try:
                 workdir = os.fsencode(make_workdir(parent, cluster, name))

@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from headway.model.jobs import Outcome
+from headway.model.files import OutputStamps
+from headway.model.jobs import Outcome, Stream
 from headway.model.messages import (
     Grant,
     LeaseReport,
     Leaving,
     Occupied,
     Order,
+    Parcels,
     Prefetch,
     Stocked,
     Terms,
@@ -22,6 +24,16 @@ class Key(NamedTuple):
     job: int
     task: int
     attempt: int
+
+
+class LogSpec(NamedTuple):
+    """One stream of an attempt on one node. It is `redirected` if it goes to a user's file."""
+
+    key: Key
+    rank: int
+    stream: Stream
+    redirected: bool = False
+    appends: bool = False
 
 
 class Ordered(Struct, frozen=True):
@@ -53,8 +65,14 @@ class Measured(Struct, frozen=True):
     memory: int
 
 
+class Backgrounded(Struct, frozen=True):
+    """The command has exited with 0, and work that it started in the background goes on."""
+
+    key: Key
+
+
 class Lingering(Struct, frozen=True):
-    """The command has exited, but some of its descendants have not, or its output is not sent."""
+    """Its work is over, but a helper or a daemon still runs, or its output is not yet sent."""
 
     key: Key
 
@@ -71,6 +89,8 @@ class Lodging(Struct, frozen=True):
 
     cwd: bytes | None = None
     env: dict[bytes, bytes] = {}
+    stamps: OutputStamps | None = None
+    """How its outputs were found, if later attempts will need to know."""
 
 
 class Staged(Struct, frozen=True):
@@ -83,10 +103,10 @@ class Staged(Struct, frozen=True):
 class Collected(Struct, frozen=True):
     key: Key
     outcome: Outcome
-    parcel: bool = False
+    parcels: Parcels = Parcels()
 
 
-_OfProcesses = Spawned | Measured | Lingering | Exited | Occupied
+_OfProcesses = Spawned | Measured | Backgrounded | Lingering | Exited | Occupied
 Event = Ordered | Greeted | CutOff | Terminated | _OfProcesses | Staged | Collected | Stocked
 
 
@@ -131,7 +151,7 @@ class Sign(Enum):
 
 
 class Signal(Struct, frozen=True):
-    """Signal every process of an attempt. Only its top process is asked to checkpoint."""
+    """Signal every process of an attempt. For a checkpoint, see `checkpointing`."""
 
     key: Key
     sign: Sign

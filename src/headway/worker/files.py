@@ -7,7 +7,7 @@ import select
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from math import inf
 
@@ -54,6 +54,12 @@ class Files:
     async def ask(self, account: Account, errand: Errand) -> Done:
         """The same, in a thread: the file system may hang."""
         return await asyncio.to_thread(self.run, account, errand)
+
+    def try_each(self, errands: Iterable[tuple[Account, Errand]]) -> None:
+        """For tidying up, where one that fails must not keep the others from being done."""
+        for account, errand in errands:
+            with suppress(OSError, RefusedError):
+                self.run(account, errand)
 
     async def rotate_deputies(self) -> None:
         """So that a change of groups or of sudo's rules takes hold."""

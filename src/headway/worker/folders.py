@@ -14,6 +14,13 @@ from headway.model.files import OWN_PREFIX
 
 ESCAPES = errno.EXDEV
 """The error of a path that leads out of its folder through a link, as openat2 has it."""
+INCOMPLETE = errno.ENODATA
+"""The error of a piece of output that would leave a hole, since an earlier one was lost."""
+
+_OWN_ERRORS: dict[int | None, str] = {
+    ESCAPES: "A link leads out of its folder",
+    INCOMPLETE: "A part of it was lost",
+}
 
 
 class Found(Struct, frozen=True, array_like=True):
@@ -31,7 +38,7 @@ class Found(Struct, frozen=True, array_like=True):
 
 
 def explain(error: OSError) -> str:
-    return "A link leads out of its folder" if error.errno == ESCAPES else str(error.strerror)
+    return _OWN_ERRORS.get(error.errno) or str(error.strerror)
 
 
 def upwards(path: bytes) -> Iterator[bytes]:

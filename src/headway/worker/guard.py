@@ -22,6 +22,7 @@ def run_guarded(work: Callable[[int], int]) -> int:
     Returns what `work` does, or 128 + N if the worker was killed by signal N.
     """
     trees.become_subreaper()
+    trees.reset_signals()
     lifeline, guards_end = os.pipe()
     worker = os.fork()
     if worker == 0:

@@ -2,19 +2,19 @@
 
 import errno
 import os
+import time
 
-from headway.model.commands import NOWHERE, Command, Expander
-from headway.model.files import root_variable
+from headway.model.commands import BASH, NOWHERE, Expander
 from headway.model.jobs import Stream
-from headway.model.messages import Profile
 from headway.model.templates import Row
+from headway.worker import environment, redirects
 from headway.worker.capture import Capture
-from headway.worker.events import Spawn
+from headway.worker.deputy_messages import Briefing
+from headway.worker.events import LogSpec, Spawn
 from headway.worker.premises import Premises
 from headway.worker.spawning import Spawner, find_shell
-from headway.worker.trees import MARK, mark_of
 
-CHECKPOINT_VARIABLE = b"HEADWAY_CHECKPOINT_DIR"
+REUSE_SECONDS = 1.0
 
 _STREAMS = tuple(Stream)
 
@@ -24,17 +24,24 @@ class LaunchError(Exception):
 
 
 class Launcher:
-    """Starts the attempts of one grant, and does once what they have in common."""
+    """Starts a burst of one job's attempts, and does once what they have in common."""
 
-    def __init__(self, command: Command, profile: Profile, premises: Premises) -> None:
-        self.command = command
+    def __init__(self, first: Spawn, briefing: Briefing, premises: Premises) -> None:
+        assert first.grant.command is not None
+        self.command = command = first.grant.command
+        self._first = first.key
+        self._stale_at = time.monotonic() + REUSE_SECONDS
         self._premises = premises
-        self._profile = profile
+        self._profile = briefing.profile
+        self._archive = redirects.archive_name(briefing.cluster, first.key.job)
         self._expander = Expander(command)
-        self._spawner = self._spawner_in(command.cwd)
-        roots = {root_variable(name): os.fsencode(path) for name, path in profile.roots.items()}
-        lent = {name.encode(): os.fsencode(path) for name, path in profile.lent.items()}
-        self._common_env = command.env | roots | lent
+        self._spawner = Spawner(command.cwd, command.umask, command.env.get(b"PATH"))
+        self._common_env = environment.of_job(command, first.terms, briefing.profile)
+
+    def serves(self, spawn: Spawn) -> bool:
+        """Programs are installed and folders go, so each job and each retry looks for itself."""
+        same = spawn.key.job == self._first.job and spawn.key.attempt == self._first.attempt
+        return same and time.monotonic() < self._stale_at
 
     def launch(self, spawn: Spawn, stdin: int, captures: dict[Stream, Capture]) -> int:
         """Start the command in a session of its own, and return its process id.
@@ -43,14 +50,20 @@ class Launcher:
         """
         index = spawn.key.task
         row = spawn.grant.rows[spawn.place] if spawn.grant.rows else ()
-        argv = self._expander.argv(index, row, find_shell())
+        argv = self._expander.argv(index, row)
+        if self.command.shell and argv[0] == BASH:
+            argv[0] = find_shell()
         cwd, spawner = self.command.cwd, self._spawner
+        variables = self._expander.variables(index, row)
+        env = self._common_env | variables
+        env.update(environment.of_attempt(spawn, self.command, self._profile))
+        resumes = self._prepare_checkpoint(spawn)
         opened: list[int] = []
         try:
-            if spawn.lodging.cwd:
-                spawner = self._spawner_in(cwd := spawn.lodging.cwd)
-            stdout, stderr = self._outputs(spawn, row, captures, opened)
-            env = self._environment(spawn, cwd) | self._expander.variables(index, row)
+            if spawn.lodging.cwd or b"PATH" in variables:
+                cwd = spawn.lodging.cwd or cwd
+                spawner = Spawner(cwd, self.command.umask, env.get(b"PATH"))
+            stdout, stderr = self._outputs(spawn, row, resumes, captures, opened)
             return spawner.spawn(argv, env, (stdin, stdout, stderr))
         except OSError as error:
             raise LaunchError(self._explain(error, argv[0], cwd, spawn.terms.sandbox)) from None
@@ -58,11 +71,13 @@ class Launcher:
             for file in opened:
                 os.close(file)
 
-    def _spawner_in(self, cwd: bytes) -> Spawner:
-        return Spawner(cwd, self.command.umask, self.command.env.get(b"PATH"))
-
     def _outputs(
-        self, spawn: Spawn, row: Row, captures: dict[Stream, Capture], opened: list[int]
+        self,
+        spawn: Spawn,
+        row: Row,
+        resumes: bool,
+        captures: dict[Stream, Capture],
+        opened: list[int],
     ) -> list[int]:
         """Two streams into one file must share their place in it."""
         key, terms, outputs = spawn.key, spawn.terms, []
@@ -70,12 +85,12 @@ class Launcher:
         for stream in _STREAMS:
             path = self._expander.redirect(stream, key.task, row, terms.rank)
             if path and self._is_at_hand(path, elsewhere=bool(spawn.lodging.cwd)):
-                opened.append(self._open(path))
+                opened.append(self._open(path, redirects.Turn(self._archive, key.attempt, resumes)))
                 outputs.append(next(x for x in opened if os.path.sameopenfile(x, opened[-1])))
             elif path and os.path.normpath(path) in shipped:
                 outputs.append(shipped[os.path.normpath(path)])
             else:
-                log = self._premises.log(key, terms.rank, stream, redirected=bool(path))
+                log = self._premises.log(LogSpec(key, terms.rank, stream, bool(path), resumes))
                 captures[stream] = Capture(log, may_inline=not (path or terms.nodes))
                 outputs.append(captures[stream].inlet)
                 if path:
@@ -89,44 +104,24 @@ class Launcher:
         cwd = os.path.normpath(self.command.cwd)
         return not elsewhere and os.path.commonpath([cwd, os.path.normpath(path)]) == cwd != b"/"
 
-    def _environment(self, spawn: Spawn, cwd: bytes) -> dict[bytes, bytes]:
-        job, index, attempt = spawn.key
-        cpus = b"%d" % spawn.terms.needs.cpus
-        env = self._common_env | {
-            b"PWD": cwd,
-            b"HEADWAY_JOB_ID": b"%d" % job,
-            b"HEADWAY_TASK_INDEX": b"%d" % index,
-            b"HEADWAY_ATTEMPT": b"%d" % attempt,
-            b"HEADWAY_WORKER": self._profile.name.encode(),
-            b"HEADWAY_CPUS": cpus,
-            b"CUDA_VISIBLE_DEVICES": ",".join(spawn.gpus).encode(),
-            MARK.encode(): mark_of(self._profile.identity, spawn.key).encode(),
-        }
-        if spawn.gpus:  # CUDA would otherwise number them by speed, and NVML does not.
-            env.setdefault(b"CUDA_DEVICE_ORDER", b"PCI_BUS_ID")
-        if self.command.cpus_stated:
-            env.setdefault(b"OMP_NUM_THREADS", cpus)
-        if nodes := spawn.terms.nodes or (self._profile.name,) * self.command.nodes_stated:
-            env[b"HEADWAY_NODE_RANK"] = b"%d" % spawn.terms.rank
-            env[b"HEADWAY_NODES"] = ",".join(nodes).encode()
-        if spawn.terms.checkpoints and not spawn.terms.carries_checkpoints:
-            env[CHECKPOINT_VARIABLE] = self._checkpoint_folder(spawn)
-        env.update(spawn.lodging.env)
-        return env
+    def _prepare_checkpoint(self, spawn: Spawn) -> bool:
+        """Make its folder, and say whether it has a checkpoint to go on from.
 
-    def _checkpoint_folder(self, spawn: Spawn) -> bytes:
-        folder = b"%s/%d" % (spawn.grant.checkpoints, spawn.key.task)
+        A task may have saved by itself before it was lost, or have saved elsewhere when asked.
+        """
+        if (folder := environment.checkpoint_folder(spawn)) is None:
+            return False
         try:
             os.makedirs(folder, 0o700, exist_ok=True)
+            return spawn.grant.past_of(spawn.key.task).checkpointed or bool(os.listdir(folder))
         except OSError as error:
             raise self._cannot("make", folder, error) from None
-        return folder
 
-    def _open(self, path: bytes) -> int:
+    def _open(self, path: bytes, turn: redirects.Turn) -> int:
         if path != NOWHERE:
             os.stat(self.command.cwd)  # A missing working folder must not be made on the way.
         try:
-            return open_redirect(path, self.command.umask, os.O_TRUNC)
+            return redirects.open_for(path, self.command.umask, turn)
         except OSError as error:
             raise self._cannot("write", path, error) from None
 
@@ -154,19 +149,6 @@ class Launcher:
         elif error.errno == errno.EACCES and here:
             remedy = " Make it executable with chmod +x."
         return f"Cannot run {_quote(program)} on {worker}: {error.strerror}.{remedy}"
-
-
-def open_redirect(path: bytes, umask: int, flags: int) -> int:
-    """Open a file of the user's, as their shell would, making its folder if need be."""
-    own_umask = os.umask(umask)
-    try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        # Opening a named pipe that has no reader would otherwise hang the whole process.
-        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK | flags, 0o666)
-    finally:
-        os.umask(own_umask)
-    os.set_blocking(file, True)
-    return file
 
 
 def _quote(path: bytes) -> str:

@@ -27,6 +27,7 @@ from headway.model.messages import (
     Leaving,
     Occupied,
     Order,
+    Parcels,
     Paused,
     Prefetch,
     Ready,
@@ -44,6 +45,7 @@ from headway.model.resources import Offer
 from headway.worker.events import (
     Abandon,
     Action,
+    Backgrounded,
     Collect,
     Collected,
     CutOff,
@@ -71,6 +73,9 @@ LINGER_SECONDS = 1.0
 GROWTH_FACTOR = 1.25
 MIN_GROWTH_BYTES = 64 << 20
 """The server hears of memory beyond what it knows of, once it is this much more."""
+
+
+_NO_PARCELS = Parcels()
 
 
 class WorkerMachine:
@@ -163,7 +168,7 @@ class WorkerMachine:
             self._finish(self._runs.pop(event.key), event.outcome)
         elif isinstance(event, Spawned):
             run = self._runs[event.key]
-            run.started = Started(run.lease.terms.lease, *event.key, event.wall_time)
+            run.started = Started(run.lease.terms.lease, *event.key, event.wall_time, run.stamps)
             self._actions.append(run.started)
         elif isinstance(event, Ordered):
             for order in event.orders:
@@ -171,14 +176,16 @@ class WorkerMachine:
         elif isinstance(event, Measured):
             self._measure(self._runs[event.key], event.memory)
         elif isinstance(event, Lingering):
+            self._end_leftovers_soon(self._runs[event.key])
+        elif isinstance(event, Backgrounded):
             if not (run := self._runs[event.key]).ending:
-                run.ending = Ending.LEFTOVERS
-                self._signal_later(run, LINGER_SECONDS, Sign.TERMINATE)
+                run.exited_after = run.ran(self._now)
+                self._watch([run])
         elif isinstance(event, Staged):
             self._note_staged(event)
         elif isinstance(event, Collected):
             if event.key in self._homeward:
-                self._come_home(event.key, event.outcome, event.parcel)
+                self._come_home(event.key, event.outcome, event.parcels)
         elif isinstance(event, Stocked):
             self._actions += self.stock.note(event)
         elif isinstance(event, Occupied):
@@ -256,7 +263,7 @@ class WorkerMachine:
             grant, place = lease.queue.popleft()
             run = self._runs[key] = lease.runs[key] = Run(key, lease, gpus, self._now)
             if grant.terms.staged:
-                run.staged = True
+                run.staged, run.stamps = True, lodging.stamps
                 del lease.staging[key], self._staging[key]
             self._hold(run)
             self._free_gpus.difference_update(gpus)
@@ -283,7 +290,7 @@ class WorkerMachine:
             lease.staging[key] = news.result
         else:
             self._dequeue(lease, [key[1:]])
-            self._report_end(lease, key, news.result)
+            self._report_end(lease, Ended(lease.terms.lease, *key, news.result))
 
     def _finish(self, run: Run, outcome: Outcome) -> None:
         lease = self._restless[run.lease.terms.lease] = run.lease
@@ -291,9 +298,9 @@ class WorkerMachine:
         for kind, amount in run.holding.items():
             self._free[kind] += amount
         self._free_gpus.update(run.gpus)
-        outcome = judge(outcome, run.ending, lease.terms)
+        outcome = judge(outcome, run)
         if not run.staged:
-            self._report_end(lease, run.key, outcome)
+            self._report_end(lease, Ended(lease.terms.lease, *run.key, outcome))
             return
         homeward = self._homeward[run.key] = Homeward(run, outcome, self._now)
         if self.leaving:
@@ -302,18 +309,17 @@ class WorkerMachine:
         self._wake = min(self._wake, homeward.vacate_at, homeward.give_up_at)
         self._actions.append(Collect(run.key, outcome))
 
-    def _come_home(self, key: Key, outcome: Outcome, parcel: bool = False) -> None:
-        lease = self._homeward.pop(key).lease
+    def _come_home(self, key: Key, outcome: Outcome, parcels: Parcels = _NO_PARCELS) -> None:
+        homeward = self._homeward.pop(key)
+        lease = homeward.lease
         lease.returning -= 1
         self._restless[lease.terms.lease] = lease
         self._actions.append(Abandon(key))
-        self._report_end(lease, key, outcome, parcel)
+        self._report_end(lease, Ended(lease.terms.lease, *key, outcome, parcels, homeward.stamps))
 
-    def _report_end(
-        self, lease: HeldLease, key: Key, outcome: Outcome, parcel: bool = False
-    ) -> None:
-        self._actions.append(Ended(lease.terms.lease, *key, outcome, parcel))
-        lease.failures = lease.failures + 1 if outcome.failure else 0
+    def _report_end(self, lease: HeldLease, report: Ended) -> None:
+        self._actions.append(report)
+        lease.failures = lease.failures + 1 if report.outcome.failure else 0
         if 0 < lease.terms.halt_after <= lease.failures:
             self._give_back(lease)
 
@@ -321,7 +327,7 @@ class WorkerMachine:
         run.memory, lease = memory, run.lease
         if 0 < lease.terms.needs.memory < memory:
             run.ending = run.ending or Ending.MEMORY
-            self._signal(run, Sign.KILL)
+            self._kill(run)
         elif not lease.terms.needs.memory:
             known = lease.known_memory
             if lease.memory > max(known * GROWTH_FACTOR, known + MIN_GROWTH_BYTES):
@@ -332,11 +338,15 @@ class WorkerMachine:
         if returned := self._dequeue(lease, tickets):
             self._actions.append(Returned(lease.terms.lease, returned))
         for key in (Key(lease.terms.job, *ticket) for ticket in sorted(tickets)):
-            if homeward := self._homeward.get(key):
+            if (homeward := self._homeward.get(key)) is None:
+                continue
+            if homeward.outcome.succeeded:
                 self._come_home(key, homeward.cut_short)
+            else:
+                self._hurry(homeward)
         for run in lease.runs.values():
             if run.key[1:] in tickets:
-                self._end(run, Ending.INTERRUPTED)
+                self._end(run, Ending.INTERRUPTED, may_checkpoint=False)
 
     def _leave(self) -> None:
         if not self.leaving:
@@ -347,8 +357,12 @@ class WorkerMachine:
         for run in self._runs.values():
             self._end(run, Ending.INTERRUPTED)
         for homeward in self._homeward.values():
-            homeward.give_up_at = min(homeward.give_up_at, self._now + homeward.lease.terms.grace)
-            self._wake = min(self._wake, homeward.give_up_at)
+            self._hurry(homeward)
+
+    def _hurry(self, homeward: Homeward) -> None:
+        """Allow an attempt's files only its grace time more."""
+        homeward.give_up_at = min(homeward.give_up_at, self._now + homeward.lease.terms.grace)
+        self._wake = min(self._wake, homeward.give_up_at)
 
     def _give_back(self, lease: HeldLease) -> None:
         if lease.queue:
@@ -397,12 +411,12 @@ class WorkerMachine:
             if now >= run.time_up:
                 self._end(run, Ending.TIME)
             if now >= lease.notice_at:
-                sign = Sign.CHECKPOINT if lease.terms.checkpoints else Sign.TERMINATE
-                self._end(run, Ending.PREEMPTED, sign)
-            if now >= lease.evict_by and not run.killed:
-                self._signal(run, Sign.KILL)
-            elif run.next_signal and now >= run.next_signal[0]:
-                self._signal(run, run.next_signal[1])
+                self._end(run, Ending.PREEMPTED)
+            if now >= min(lease.evict_by, run.kill_at) and not run.killed:
+                self._kill(run)
+            elif now >= run.terminate_at:
+                run.terminate_at = inf
+                self._actions.append(Signal(run.key, Sign.TERMINATE))
             if now >= lease.pause_at:
                 self._freeze(lease)
         self._wake = inf
@@ -416,21 +430,32 @@ class WorkerMachine:
                 self._actions.append(Vacated(homeward.lease.terms.lease))
             self._wake = min(self._wake, homeward.vacate_at, homeward.give_up_at)
 
-    def _end(self, run: Run, ending: Ending, sign: Sign = Sign.TERMINATE) -> None:
-        if not run.ending:
-            run.ending = ending
-            self._signal(run, sign)
-
-    def _signal(self, run: Run, sign: Sign) -> None:
-        """Kill an attempt, or ask it to end: by its grace time, or by the end of its lease."""
-        self._actions.append(Signal(run.key, sign))
-        run.next_signal, run.killed = None, sign is Sign.KILL
-        if not (run.killed or run.ending is Ending.PREEMPTED):
-            self._signal_later(run, run.lease.terms.grace, Sign.KILL)
-
-    def _signal_later(self, run: Run, delay: float, sign: Sign) -> None:
-        run.next_signal = (self._now + delay, sign)
+    def _end(self, run: Run, ending: Ending, may_checkpoint: bool = True) -> None:
+        """Ask an attempt to end: by the end of its lease if it is preempted, else by its grace."""
+        if run.ending:
+            return
+        terms = run.lease.terms
+        run.ending, run.checkpointing = ending, may_checkpoint and terms.checkpoints
+        self._actions.append(
+            Signal(run.key, Sign.CHECKPOINT if run.checkpointing else Sign.TERMINATE)
+        )
+        if ending is not Ending.PREEMPTED:
+            run.kill_at = self._now + terms.grace
         self._watch([run])
+
+    def _end_leftovers_soon(self, run: Run) -> None:
+        """Unless they have had SIGTERM already, as all have of an attempt that is being ended."""
+        if not run.ending:
+            run.ending = Ending.LEFTOVERS
+            run.kill_at = self._now + LINGER_SECONDS + run.lease.terms.grace
+        elif run.killed or not run.checkpointing:
+            return
+        run.terminate_at, run.checkpointing = self._now + LINGER_SECONDS, False
+        self._watch([run])
+
+    def _kill(self, run: Run) -> None:
+        self._actions.append(Signal(run.key, Sign.KILL))
+        run.killed, run.terminate_at = True, inf
 
     def _watch(self, runs: Iterable[Run]) -> None:
         for run in runs:

@@ -6,10 +6,9 @@ from contextlib import suppress
 
 from headway.model.errors import BadInputError
 from headway.model.home import Home
-from headway.model.jobs import Stream
 from headway.worker import folders
 from headway.worker.capture import Log, LogFile
-from headway.worker.events import Key
+from headway.worker.events import LogSpec
 from headway.worker.shipping import Shipper
 
 
@@ -23,10 +22,10 @@ class Premises:
         self.ships = home is None
         self._home = home
 
-    def log(self, key: Key, rank: int, stream: Stream, redirected: bool) -> Log:
+    def log(self, spec: LogSpec) -> Log:
         if self._home:
-            return LogFile(self._home.log(*key, stream, rank))
-        return self.shipper.spool(key, rank, stream, announce=redirected)
+            return LogFile(self._home.log(*spec.key, spec.stream, spec.rank))
+        return self.shipper.spool(spec)
 
     def tidy(self) -> None:
         """Call it when nothing runs."""

@@ -12,26 +12,35 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from math import inf
+
+from msgspec.structs import replace
 
 from headway.model.jobs import Failure, Outcome, Stream
-from headway.model.messages import Probe, Probed, Profile
-from headway.worker import trees
+from headway.model.messages import Probe, Probed
+from headway.worker import background, checkpointing, memory, trees
+from headway.worker.background import Background
 from headway.worker.capture import Capture
-from headway.worker.events import Event, Exited, Key, Lingering, Measured, Sign, Spawn, Spawned
+from headway.worker.deputy_messages import Briefing
+from headway.worker.environment import checkpoint_folder
+from headway.worker.events import (
+    Backgrounded,
+    Event,
+    Exited,
+    Key,
+    Lingering,
+    Measured,
+    Sign,
+    Spawn,
+    Spawned,
+)
 from headway.worker.launch import Launcher, LaunchError
+from headway.worker.pipes import Pipes
 from headway.worker.premises import Premises
 from headway.worker.probes import Looker
-
-WATCH_AFTER_SECONDS = 0.005
-"""Pipes are left alone for so long. A task that is over by then wakes the worker only once."""
-SPILL_AFTER_SECONDS = 0.1
-"""Output is held back no longer than this, so that it can be followed."""
 
 _NUMBERS = {
     # A stopped process acts on SIGTERM only once it is continued.
     Sign.TERMINATE: (signal.SIGTERM, signal.SIGCONT),
-    Sign.CHECKPOINT: (signal.SIGCONT,),
     Sign.KILL: (signal.SIGKILL,),
     Sign.STOP: (signal.SIGSTOP,),
     Sign.CONTINUE: (signal.SIGCONT,),
@@ -45,38 +54,42 @@ class _Attempt:
     def __init__(self, spawn: Spawn, started: float) -> None:
         self.key = spawn.key
         self.started = started
+        self.checkpoint_folder = checkpoint_folder(spawn)
         self.captures: dict[Stream, Capture] = {}
         self.pid = 0
         self.roots: set[int] = set()
         self.seen: set[int] = set()
-        self.status: int | None = None
+        self.code: int | None = None
+        """The command's exit code once it has one, or the number of its signal, negated."""
         self.peak_memory = 0
         self.killed = False
+        self.background: Background | None = None
+        self.checkpoint: checkpointing.Request | None = None
+        self.lingering = False
+        """The command has exited, and nothing that it left is waited for."""
+        self.notes: list[str] = []
 
 
 class Processes:
     def __init__(
         self,
-        profile: Profile,
+        briefing: Briefing,
         premises: Premises,
         poller: select.epoll,
         wall_time: Callable[[], float],
     ) -> None:
-        self._profile = profile
+        self._briefing = briefing
         self._premises = premises
         self._wall_time = wall_time
-        self._poller = poller
         self._stdin = os.open(os.devnull, os.O_RDONLY)
         self._looker = Looker(poller)
+        self._pipes = Pipes(poller)
         self._launcher: Launcher | None = None
         self._attempts: dict[Key, _Attempt] = {}
         self._roots: dict[int, _Attempt] = {}
         self._strays: dict[int, set[Key]] = {}
         """Orphans that left no clue, each with the attempts that it may have come from."""
-        self._young: dict[_Attempt, float] = {}
-        """Attempts whose pipes are not yet watched, each with the time when they will be."""
-        self._holding: dict[Capture, float] = {}
-        self._pipes: dict[int, Capture] = {}
+        self._checkpoints: dict[Key, checkpointing.Request] = {}
 
     @property
     def keys(self) -> list[Key]:
@@ -87,74 +100,65 @@ class Processes:
         return []
 
     def spawn(self, spawn: Spawn) -> Event:
-        command, attempt = spawn.grant.command, _Attempt(spawn, self._wall_time())
-        assert command is not None
-        if self._launcher is None or self._launcher.command != command:
-            self._launcher = Launcher(command, self._profile, self._premises)
+        attempt = _Attempt(spawn, self._wall_time())
+        if self._launcher is None or not self._launcher.serves(spawn):
+            self._launcher = Launcher(spawn, self._briefing, self._premises)
         try:
             attempt.pid = self._launcher.launch(spawn, self._stdin, attempt.captures)
         except LaunchError as error:
             for capture in attempt.captures.values():
                 capture.close()
             outcome = Outcome(
-                attempt.started, self._wall_time(), None, None, Failure.START, str(error)
+                attempt.started, self._wall_time(), failure=Failure.START, message=str(error)
             )
             return Exited(spawn.key, outcome)
         finally:
             for capture in attempt.captures.values():
                 os.close(capture.inlet)
-        self._young[attempt] = time.monotonic() + WATCH_AFTER_SECONDS
+        self._pipes.add(spawn.key, attempt.captures.values(), time.monotonic())
         self._attempts[spawn.key] = attempt
         self._add_root(attempt, attempt.pid)
         return Spawned(spawn.key, attempt.started)
 
     def read(self, descriptor: int, now: float) -> list[Event | Probed] | None:
-        if (capture := self._pipes.get(descriptor)) is None:
-            return [*self._looker.take()] if descriptor == self._looker.descriptor else None
-        if capture.pump() == 0:
-            self._unwatch(capture)
-        elif capture.held:
-            self._holding.setdefault(capture, now + SPILL_AFTER_SECONDS)
-        return []
+        if self._pipes.read(descriptor, now):
+            return []
+        return [*self._looker.take()] if descriptor == self._looker.descriptor else None
 
     def tend(self, now: float) -> float:
         """Do what is due, and return when to do so next."""
-        return min(self._watch_pipes(now), self._spill(now))
-
-    def _watch_pipes(self, now: float) -> float:
-        for attempt, due in list(self._young.items()):
-            if due > now:
-                return due
-            del self._young[attempt]
-            for capture in attempt.captures.values():
-                self._pipes[capture.pipe] = capture
-                self._poller.register(capture.pipe, select.EPOLLIN)
-        return inf
-
-    def _spill(self, now: float) -> float:
-        for capture, due in list(self._holding.items()):
-            if due > now:
-                return due
-            capture.spill()
-            del self._holding[capture]
-        return inf
+        wake = self._pipes.tend(now)
+        for request in self._checkpoints.values():
+            if request.holds_wrappers:
+                request.poll()
+                wake = min(wake, now + checkpointing.POLL_SECONDS)
+        return wake
 
     def signal(self, key: Key, sign: Sign) -> None:
         if (attempt := self._attempts.get(key)) is None:
             return
-        attempt.killed |= sign is Sign.KILL
-        if sign is Sign.CHECKPOINT and attempt.status is None:
-            trees.send_signal([attempt.pid], signal.SIGUSR1)
-        signalled: set[int] = set()
+        self._adopt_orphans()
+        if sign is Sign.CHECKPOINT:
+            sign = Sign.CONTINUE if self._ask_to_checkpoint(attempt) else Sign.TERMINATE
+        elif sign is Sign.KILL and not attempt.killed:
+            attempt.killed = True
+            if attempt.checkpoint:
+                attempt.checkpoint.note_kill(attempt.roots)
+        elif sign is Sign.TERMINATE and attempt.lingering:
+            names = background.names_of(self._tree(attempt, trees.child_lister()))
+            attempt.notes.append(f"What it left running was ended: {background.in_words(names)}.")
+        done: set[int] = set()
+        if attempt.checkpoint and sign is Sign.CONTINUE:
+            done.update(attempt.checkpoint.stopped)
         # A process may fork between being found and being stopped, so stopping looks again.
         for _ in range(_STOP_ROUNDS if sign is Sign.STOP else 1):
-            self._adopt_orphans()
-            tree = [p for p in self._tree(attempt, trees.child_lister()) if p not in signalled]
+            tree = [pid for pid in self._tree(attempt, trees.child_lister()) if pid not in done]
             if not tree:
                 break
             for number in _NUMBERS[sign]:
                 trees.send_signal(tree, number)
-            signalled.update(tree)
+            done.update(tree)
+            self._adopt_orphans()
 
     def measure(self, limits: dict[Key, int]) -> list[Event]:
         """Measure these attempts, exactly where that could set a peak or pass a limit."""
@@ -164,23 +168,29 @@ class Processes:
         for key, limit in limits.items():
             attempt = self._attempts[key]
             matters = min(attempt.peak_memory, limit or attempt.peak_memory)
-            memory = trees.memory_of(self._tree(attempt, children), exact_above=matters)
-            attempt.peak_memory = max(attempt.peak_memory, memory)
-            events.append(Measured(key, memory))
+            held = memory.held_by(self._tree(attempt, children), exact_above=matters)
+            attempt.peak_memory = max(attempt.peak_memory, held)
+            events.append(Measured(key, held))
+            events += self._look_at_leftovers(
+                attempt
+            )  # No signal says that one has left its session.
         return events
 
     def reap(self) -> list[Event]:
         bereaved: dict[Key, _Attempt] = {}
         with suppress(ChildProcessError):
-            while (waited := os.wait4(-1, os.WNOHANG))[0]:
-                pid, status, usage = waited
+            while (waited := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = waited
                 self._strays.pop(pid, None)
+                for request in self._checkpoints.values():
+                    request.note_exit(pid, status)
                 if attempt := self._roots.pop(pid, None):
                     attempt.roots.remove(pid)
                     bereaved[attempt.key] = attempt
-                    _note_peak(attempt, usage.ru_maxrss)
-                    if pid == attempt.pid and attempt.status is None:
-                        attempt.status = status
+                    if pid == attempt.pid and attempt.code is None:
+                        attempt.code = os.waitstatus_to_exitcode(status)
+                    elif attempt.background:
+                        attempt.background.note_exit(pid, status)
         self._adopt_orphans()
         events: list[Event] = []
         for attempt in bereaved.values():
@@ -190,12 +200,36 @@ class Processes:
                 events.append(Exited(attempt.key, self._close(attempt)))
             elif attempt.killed:
                 self.signal(attempt.key, Sign.KILL)
-            elif attempt.status is not None:
-                events.append(Lingering(attempt.key))
+            else:
+                events += self._look_at_leftovers(attempt)
         return events
 
     def close(self) -> None:
         """What still runs is the guard's to end."""
+
+    def _ask_to_checkpoint(self, attempt: _Attempt) -> bool:
+        request = checkpointing.Request(attempt.roots, attempt.pid, attempt.checkpoint_folder)
+        if request.send():
+            attempt.checkpoint = self._checkpoints[attempt.key] = request
+            return True
+        attempt.notes.append(checkpointing.NOT_CAUGHT)
+        return False
+
+    def _look_at_leftovers(self, attempt: _Attempt) -> list[Event]:
+        """Once the command has exited, say whether what is left of it is waited for."""
+        if attempt.code is None or attempt.lingering or attempt.killed:
+            return []
+        if attempt.checkpoint:
+            if not attempt.checkpoint.is_done(attempt.roots):
+                return []
+        elif attempt.code == 0:
+            is_news = attempt.background is None
+            if attempt.background is None:
+                attempt.background = Background(attempt.pid, background.RECENT_SECONDS)
+            if attempt.background.goes_on(attempt.roots):
+                return [Backgrounded(attempt.key)] if is_news else []
+        attempt.lingering = True
+        return [Lingering(attempt.key)]
 
     def _tree(self, attempt: _Attempt, children: trees.ChildLister) -> list[int]:
         tree = trees.with_descendants(attempt.roots, children)
@@ -227,7 +261,7 @@ class Processes:
             if (
                 session == attempt.pid
                 or pid in attempt.seen
-                or mark == trees.mark_of(self._profile.identity, attempt.key)
+                or mark == trees.mark_of(self._briefing.profile.identity, attempt.key)
                 or any(
                     f"pipe:[{os.fstat(c.pipe).st_ino}]" in pipes for c in attempt.captures.values()
                 )
@@ -244,41 +278,33 @@ class Processes:
                 self._add_root(attempt, pid)
 
     def _close(self, attempt: _Attempt) -> Outcome:
-        assert attempt.status is not None
         del self._attempts[attempt.key]
-        held, problem = {}, None
-        unread = self._young.pop(attempt, None) is not None
-        for stream, capture in attempt.captures.items():
-            if unread:
-                capture.drain()
-            elif capture.pipe in self._pipes:
-                capture.drain()
-                self._unwatch(capture)
-            self._holding.pop(capture, None)
-            capture.close()
-            held[stream], problem = capture.held, problem or capture.problem
-        code = os.waitstatus_to_exitcode(attempt.status)
-        return Outcome(
+        captures, code = attempt.captures, attempt.code
+        self._pipes.finish(attempt.key, captures.values())
+        request = self._checkpoints.pop(attempt.key, None)
+        if request and request.exit_code is not None:
+            code = request.exit_code
+        assert code is not None
+        outcome = Outcome(
             attempt.started,
             self._wall_time(),
             exit_code=code if code >= 0 else None,
             signal=-code if code < 0 else None,
             failure=None if code == 0 else Failure.EXIT if code > 0 else Failure.SIGNAL,
-            message=problem,
+            message=" ".join(attempt.notes) or None,
             peak_memory=attempt.peak_memory or None,
-            stdout=held.get(Stream.STDOUT, b""),
-            stderr=held.get(Stream.STDERR, b""),
+            stdout=captures[Stream.STDOUT].held if Stream.STDOUT in captures else b"",
+            stderr=captures[Stream.STDERR].held if Stream.STDERR in captures else b"",
         )
-
-    def _unwatch(self, capture: Capture) -> None:
-        del self._pipes[capture.pipe]
-        self._poller.unregister(capture.pipe)
-
-
-def _note_peak(attempt: _Attempt, kibibytes: int) -> None:
-    # A child's peak begins at its parent's size, so it says something only above that.
-    if kibibytes > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024:
-        attempt.peak_memory = max(attempt.peak_memory, kibibytes << 10)
+        if request:
+            problem = request.problem()
+            outcome = outcome.noting(problem) if problem else replace(outcome, checkpointed=True)
+        elif attempt.background and (failed := attempt.background.failures):
+            outcome = outcome.noting(f"In the background, {background.in_words(failed)} failed.")
+        for capture in captures.values():
+            if capture.problem:
+                return outcome.spoiled(capture.problem)
+        return outcome
 
 
 def allow_open_files(cpus: int) -> None:

@@ -10,7 +10,16 @@ from math import inf
 from typing import TYPE_CHECKING, Protocol
 
 from headway.model.errors import HeadwayError
-from headway.model.messages import SILENCE_SECONDS, Enquired, Grant, Occupied, Probe, Probed, Retire
+from headway.model.messages import (
+    SILENCE_SECONDS,
+    Ended,
+    Enquired,
+    Grant,
+    Occupied,
+    Probe,
+    Probed,
+    Retire,
+)
 from headway.worker.deputies import Deputies
 from headway.worker.deputy_messages import Briefing
 from headway.worker.events import Chore, Event, Exited, Ordered, Signal, Spawn, Terminated
@@ -84,9 +93,7 @@ class Runner:
         self._machine = WorkerMachine(profile.offer)
         self._uplink = Uplink(profile, self._machine, briefing.cluster, until - LAST_REPORT_SECONDS)
         means = (premises, self._poller, self._wall_time)
-        self._processes = (
-            Deputies(briefing, *means) if profile.run_as_user else Processes(profile, *means)
-        )
+        self._processes = (Deputies if profile.run_as_user else Processes)(briefing, *means)
         self._gpus = GpuWatch(profile.offer.gpus)
         self._look_at = 0.0 if self._gpus else inf
         self._channel = channel
@@ -202,6 +209,8 @@ class Runner:
                     self._processes.signal(action.key, action.sign)
                 elif isinstance(action, Chore):
                     self._staging().do(action)
+                elif isinstance(action, Ended):
+                    self._uplink.report(self._shipper.seal(action), now)
                 else:
                     self._uplink.report(action, now)
             if not events:

@@ -7,13 +7,17 @@ from math import inf
 
 from msgspec.structs import replace
 
+from headway.model.files import OutputStamps
 from headway.model.jobs import Failure, Outcome
 from headway.model.messages import Grant, Started, Terms, Ticket
 from headway.model.units import format_duration, format_size
-from headway.worker.events import Key, Lodging, Sign
+from headway.worker.events import Key, Lodging
 
 STAGING_SLACK_SECONDS = 1.0
 """A lease that allows nothing for staging still has this, which the server counts as on time."""
+
+BACKGROUND_SECONDS = 600.0
+"""Without `--time`, work that a command has left in the background is waited for so long."""
 
 VACATE_SECONDS = 0.1
 """The server hears that an attempt holds nothing more, if its files take longer than this."""
@@ -83,9 +87,13 @@ class Run:
         self.started: Started | None = None
         self.memory = 0
         self.ending: Ending | None = None
-        self.next_signal: tuple[float, Sign] | None = None
+        self.terminate_at = self.kill_at = inf
         self.killed = False
+        self.checkpointing = False
+        self.exited_after: float | None = None
+        """For how long its command ran, if that has left work in the background."""
         self.staged = False
+        self.stamps: OutputStamps | None = None
 
     def ran(self, now: float) -> float:
         return (now if self.frozen_at is None else self.frozen_at) - self.origin
@@ -93,6 +101,8 @@ class Run:
     @property
     def time_up(self) -> float:
         time = self.lease.terms.time
+        if time is None and self.exited_after is not None:
+            time = self.exited_after + BACKGROUND_SECONDS
         return inf if time is None or self.frozen_at is not None else self.origin + time
 
     @property
@@ -102,8 +112,9 @@ class Run:
         pause_at = inf if lease.said_paused else lease.pause_at
         if not self.ending:
             return min(self.time_up, lease.notice_at, pause_at)
-        signal_at = self.next_signal[0] if self.next_signal else inf
-        return min(signal_at, pause_at, inf if self.killed else lease.evict_by)
+        if self.killed:
+            return pause_at
+        return min(self.terminate_at, self.kill_at, pause_at, lease.evict_by)
 
 
 class Homeward:
@@ -111,35 +122,46 @@ class Homeward:
 
     def __init__(self, run: Run, outcome: Outcome, now: float) -> None:
         self.lease, self.started, self.outcome = run.lease, run.started, outcome
+        self.stamps = run.stamps
         self.vacate_at = now + VACATE_SECONDS
         self.give_up_at = inf
 
     @property
     def cut_short(self) -> Outcome:
-        """A success counts only with its outputs."""
-        return judge(
-            self.outcome, Ending.INTERRUPTED if self.outcome.succeeded else None, self.lease.terms
-        )
+        """Neither a success nor a checkpoint counts without its files."""
+        outcome = replace(self.outcome, checkpointed=False)
+        return interrupted(outcome) if outcome.succeeded else outcome
 
 
 def interrupted(outcome: Outcome) -> Outcome:
     return replace(
-        outcome, failure=Failure.LOST, interrupted=True, message="Its worker was stopped."
+        outcome.headed("Its worker was stopped."), failure=Failure.LOST, interrupted=True
     )
 
 
-def judge(outcome: Outcome, ending: Ending | None, terms: Terms) -> Outcome:
+def judge(outcome: Outcome, run: Run) -> Outcome:
     """Put the worker's reason for ending an attempt in place of how its process died."""
+    ending, terms = run.ending, run.lease.terms
     if ending is Ending.PREEMPTED:
         return replace(outcome, failure=None, interrupted=True)
     if ending is Ending.INTERRUPTED:
         return interrupted(outcome)
     if ending is Ending.TIME:
-        limit = format_duration(terms.time or 0)
-        return replace(outcome, failure=Failure.TIME, message=f"It passed its --time of {limit}.")
-    # A peak between two measurements counts too, so that a limit does not hold by luck.
+        return replace(outcome.headed(_too_long(run)), failure=Failure.TIME)
     if ending is Ending.MEMORY or 0 < terms.needs.memory < (outcome.peak_memory or 0):
         limit, peak = format_size(terms.needs.memory), format_size(outcome.peak_memory or 0)
         message = f"It passed its --memory of {limit}, with {peak} in use."
-        return replace(outcome, failure=Failure.MEMORY, message=message)
+        return replace(outcome.headed(message), failure=Failure.MEMORY)
     return outcome
+
+
+def _too_long(run: Run) -> str:
+    time = run.lease.terms.time
+    passed = f"its --time of {format_duration(time)}" if time else None
+    if run.exited_after is None:
+        return f"It passed {passed}."
+    return (
+        "Its command exited, and what that had started in the background still ran after "
+        f"{passed or format_duration(BACKGROUND_SECONDS)}. "
+        "Add `wait` to the script, or end its helpers before it exits."
+    )

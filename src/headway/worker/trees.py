@@ -7,6 +7,7 @@ question is which attempt an orphan came from.
 
 import ctypes
 import os
+import re
 import signal
 import time
 from collections import defaultdict
@@ -120,25 +121,25 @@ def kill_marked(identity: str) -> None:
         time.sleep(_KILL_INTERVAL_SECONDS)
 
 
-def memory_of(pids: list[int], exact_above: int) -> int:
-    """The memory that these processes hold.
+def status_of(pid: int, file: str = "status") -> dict[bytes, bytes]:
+    """The first word of each field of a file under /proc/PID, or nothing if it cannot be read."""
+    try:
+        with open(f"/proc/{pid}/{file}", "rb") as lines:
+            return dict(re.findall(rb"(?m)^(\w+):[ \t]+(\S+)", lines.read()))
+    except OSError:
+        return {}
 
-    Counting shared pages once is slow, and can only lower the sum. So it is done only when there
-    are several processes, and the quick sum is above the figure that would matter.
+
+def reset_signals() -> None:
+    """Keep what this process inherited from reaching its tasks: blocked and ignored signals.
+
+    A handler, unlike SIG_IGN, ends at exec. The worker sees to SIGHUP itself, since under nohup it
+    must know that it was ignored.
     """
-    processes, total = [], 0
-    for pid in pids:
-        with suppress(psutil.Error):
-            process = psutil.Process(pid)
-            total += process.memory_info().rss
-            processes.append(process)
-    if len(processes) < 2 or total <= exact_above:
-        return total
-    total = 0
-    for process in processes:
-        with suppress(psutil.Error):
-            total += process.memory_full_info().pss
-    return total
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in signal.valid_signals() - {signal.SIGHUP, signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def _listed_children(pid: int) -> list[int]:

@@ -10,6 +10,7 @@ import os
 import stat
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 
@@ -28,6 +29,7 @@ from headway.worker.staging.messages import (
     Digest,
     Entry,
     FileError,
+    FindFresh,
     OpenParcel,
     ReadCached,
     ReadFile,
@@ -74,6 +76,8 @@ class Counter:
         match request:
             case Survey():
                 return await self._patiently(request), b""
+            case FindFresh():
+                return Answer(paths=await self._find_fresh(request)), b""
             case ReadFile(base, path, offset):
                 read = errands.Read(self._path(base, path), offset, CHUNK_BYTES)
                 return Answer(), (await files.ask(base.account, read)).data
@@ -102,6 +106,15 @@ class Counter:
             raise FileNotFoundError(errno.ENOENT, f"There is no root {base.root}")
         top = os.fsencode(self._roots[base.root]) if base.root else base.folder
         return os.path.normpath(os.path.join(top, inside(path, None, "The path")))
+
+    async def _find_fresh(self, request: FindFresh) -> list[bytes]:
+        fresh = []
+        for path, before in request.paths:
+            with suppress(FileNotFoundError):
+                errand = errands.CheckFresh(self._path(request.base, path), before)
+                if (await self._files.ask(request.base.account, errand)).fresh:
+                    fresh.append(path)
+        return fresh
 
     async def _patiently(self, request: Survey) -> Answer:
         """Hashing may take longer than a caller waits for a sign of life."""

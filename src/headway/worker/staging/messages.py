@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
-from headway.model.files import Locality
+from headway.model.files import Locality, Stamp
 from headway.model.users import Account
 
 CHUNK_BYTES = 4 << 20
@@ -73,6 +73,13 @@ class Survey(_Request, frozen=True):
     path: bytes
 
 
+class FindFresh(_Request, frozen=True):
+    """Which of these paths have been written since their stamps were taken?"""
+
+    base: Base
+    paths: list[tuple[bytes, Stamp | None]]
+
+
 class ReadFile(_Request, frozen=True):
     base: Base
     path: bytes
@@ -123,9 +130,10 @@ class Answer(Struct, frozen=True, array_like=True):
     entries: list[Entry] = []
     holders: dict[str, list[Peer]] = {}
     """By digest, or by root. Under the empty name is the server's host."""
+    paths: list[bytes] = []
 
 
-Request = Survey | ReadFile | ReadCached | OpenParcel | Store | Announce | Locate
+Request = Survey | FindFresh | ReadFile | ReadCached | OpenParcel | Store | Announce | Locate
 Reply = tuple[Answer, bytes]
 Handler = Callable[[Request, bytes], Awaitable[Reply]]
 

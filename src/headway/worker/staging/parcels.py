@@ -39,6 +39,19 @@ def parcel_name(cluster: str, key: Key) -> bytes:
     return OWN_PREFIX + f"incoming-{cluster[:8]}-{key.job}.{key.task}.{key.attempt}".encode()
 
 
+def partials_of_job(cwd: bytes, cluster: str, job: int) -> bytes:
+    return os.path.join(cwd, OWN_PREFIX + b"partial", f"{cluster[:8]}-{job}".encode())
+
+
+def partial_folder(cwd: bytes, cluster: str, key: Key, checkpoints: bool) -> bytes:
+    """Where the outputs of an attempt that did not succeed are kept.
+
+    A task that checkpoints has one folder, since each attempt goes on from what the last has left.
+    """
+    name = b"%d" % key.task if checkpoints else b"%d.%d" % (key.task, key.attempt)
+    return os.path.join(partials_of_job(cwd, cluster, key.job), name)
+
+
 class Sender:
     """It waits for the server for as long as it takes: a result is not to be lost to a restart."""
 

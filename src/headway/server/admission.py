@@ -1,0 +1,100 @@
+"""The checks of a submission that need more than itself: files, other jobs, and the workers."""
+
+import asyncio
+import errno
+import os
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from headway.model.errors import RefusedError
+from headway.model.home import Home
+from headway.model.indexes import Indexes
+from headway.model.jobs import JobSpec
+from headway.model.names import JobReference
+from headway.model.requests import Submission
+from headway.model.users import Caller
+from headway.server.collisions import collisions
+from headway.server.driver import Driver
+from headway.server.inputs import Inspector
+from headway.server.intake import readable, take_in
+from headway.server.pairing import Partners, Sweep, pair_rows
+from headway.server.prover import Prover
+from headway.store.writer import Definition
+from headway.worker.accounts import own_account
+from headway.worker.errands import FindFolder
+from headway.worker.files import Files
+
+
+class Admission:
+    def __init__(self, home: Home, driver: Driver, files: Files, prover: Prover) -> None:
+        self._home = home
+        self._driver = driver
+        self._files = files
+        self._prover = prover
+        self._inspector = Inspector(driver, files)
+
+    async def admit(
+        self, caller: Caller, submission: Submission, resolve: Callable[[JobReference], int]
+    ) -> tuple[JobSpec, Definition, list[str]]:
+        """The job to put to the scheduler, and what its user should know."""
+        apart = self._driver.world.roster.run_as_user and not caller.admin
+        checkpoints = None if apart else self._home.checkpoints
+        spec, definition = take_in(submission, caller, resolve, checkpoints)
+        cwd = definition.command.cwd
+        try:
+            await self._files.ask(caller.account, FindFolder(cwd, submission.cwd_proof))
+        except OSError as error:
+            barred = isinstance(error, PermissionError) and cwd in spec.folders
+            if barred or definition.command.outputs or not submission.cwd_stated:
+                raise RefusedError(_unusable_folder(cwd, error, apart)) from None
+        await self._check_collisions(spec, definition)
+        spec = replace(spec, partners=await self._pair_rows(spec, definition))
+        warnings: list[str] = []
+        if spec.declares_files:
+            reads, warnings = await self._inspector.inspect(spec, definition)
+            spec = replace(spec, reads=reads)
+        await self._prover.settle(spec.shape)
+        return spec, definition, warnings
+
+    async def _check_collisions(self, spec: JobSpec, definition: Definition) -> None:
+        """Tasks may share an output that is a folder already, with or without its last slash."""
+        command = definition.command
+        if command.columns is None or not (command.stdout or command.stderr or command.outputs):
+            return
+        found = collisions(command, Indexes.parse(spec.indexes), definition.rows)
+        while collision := await asyncio.to_thread(next, found, None):
+            if collision.option != "--output":
+                raise collision.error
+            try:
+                folder = os.path.join(command.cwd, collision.path)
+                await self._files.ask(spec.account, FindFolder(folder))
+            except OSError:
+                raise collision.error from None
+
+    async def _pair_rows(self, spec: JobSpec, definition: Definition) -> dict[int, Partners]:
+        ours = Sweep(len(definition.rows), definition.command.columns or (), definition.rows)
+        partners = {}
+        for id in spec.after_each if definition.rows else ():
+            command, tasks = self._driver.reader.command(id), self._driver.reader.info(id).tasks
+            rows = self._driver.reader.rows(id, command, range(1, tasks + 1))
+            theirs = Sweep(tasks, command.columns or (), rows)
+            if found := await asyncio.to_thread(pair_rows, ours, theirs, id):
+                partners[id] = found
+        return partners
+
+
+def _unusable_folder(cwd: bytes, error: OSError, as_user: bool) -> str:
+    folder, host = readable(cwd), os.uname().nodename
+    if error.errno == errno.EXDEV:
+        return (
+            f"Your folder {folder} is not the one of that name on the server's host, {host}, "
+            "and no file is uploaded. To run in the server's folder, give it as --cwd."
+        )
+    if isinstance(error, PermissionError) and not as_user:
+        return (
+            f"Commands run as {own_account()}, who cannot enter {folder}. "
+            "Give --cwd, or ask the administrator about --run-as-user."
+        )
+    state = "cannot be entered" if isinstance(error, PermissionError) else "does not exist"
+    return f"The folder {folder} {state} on the server's host, {host}. Give --cwd with another."

@@ -1,0 +1,60 @@
+"""What is kept on disk for a job, outside the state file, until it is pruned.
+
+Its logs and checkpoints are in the state folder. Its partial outputs and the earlier contents of
+its `--stdout` files are among its user's files, as are the checkpoints of an account that cannot
+use the state folder.
+"""
+
+import os
+from collections.abc import Iterator
+
+from headway.model.commands import Command, Expander
+from headway.model.home import Home
+from headway.model.jobs import Preempt
+from headway.model.users import Account
+from headway.store.reader import Reader
+from headway.worker.errands import Errand, RemoveArchives, RemoveFolder
+from headway.worker.redirects import archive_name
+from headway.worker.staging.parcels import partials_of_job
+
+_OWN_CHECKPOINTS = b".headway-checkpoints"
+
+
+class JobFolders:
+    def __init__(self, home: Home, reader: Reader, cluster: str) -> None:
+        self.cluster = cluster
+        self._home = home
+        self._reader = reader
+
+    def checkpoints(self, job: int, command: Command) -> bytes:
+        """It has a folder for each task."""
+        if command.own_checkpoints:
+            return os.path.join(command.cwd, _OWN_CHECKPOINTS, f"{self.cluster[:8]}-{job}".encode())
+        return os.fsencode(self._home.job_checkpoints(job))
+
+    def removals(self, job: int) -> Iterator[tuple[Account, Errand]]:
+        """What deletes them all. Call it while the job is still stored."""
+        for folder in (self._home.job_logs(job), self._home.job_checkpoints(job)):
+            yield Account(), RemoveFolder(os.fsencode(folder), and_parent=False)
+        spec, command = self._reader.spec(job), self._reader.command(job)
+        if command.own_checkpoints and spec.preempt is Preempt.CHECKPOINT:
+            yield spec.account, RemoveFolder(self.checkpoints(job, command), and_parent=True)
+        if command.outputs:
+            partials = partials_of_job(command.cwd, self.cluster, job)
+            yield spec.account, RemoveFolder(partials, and_parent=True)
+        if (command.stdout or command.stderr) and (indexes := self._reader.rerun(job)):
+            expander, rows = Expander(command), self._reader.rows(job, command, indexes)
+            paths = (
+                expander.redirect(stream, index, rows[place] if rows else ())
+                for place, index in enumerate(indexes)
+                for stream in expander.redirects
+            )
+            errand = RemoveArchives([*filter(None, paths)], archive_name(self.cluster, job))
+            yield spec.account, errand
+
+
+def last_job_with_folders(home: Home) -> int:
+    """A state file that was restored must not give a new job an old one's logs or checkpoints."""
+    folders = filter(os.path.isdir, (home.logs, home.checkpoints))
+    names = (name for folder in folders for name in os.listdir(folder))
+    return max((int(name) for name in names if name.isdecimal()), default=0)

@@ -1,0 +1,218 @@
+"""What an attempt leaves: its outputs and its checkpoint.
+
+An output counts only if the task has written it, so each is stamped before the task first starts.
+What a sandboxed attempt wrote is sent back even if it fails, as *partial outputs*. A task that
+checkpoints starts each attempt with the outputs of the last, wherever either of them runs.
+"""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from headway.model.files import Input, OutputStamps, Stamp
+from headway.model.jobs import Outcome
+from headway.model.messages import Parcels, Stocked
+from headway.model.users import Account
+from headway.worker import errands
+from headway.worker.deputy_messages import Briefing
+from headway.worker.events import Collected
+from headway.worker.files import Files
+from headway.worker.folders import Found
+from headway.worker.staging import messages
+from headway.worker.staging.counter import unsettled
+from headway.worker.staging.fetcher import Fetcher
+from headway.worker.staging.messages import (
+    SERVER,
+    Base,
+    Entry,
+    FileError,
+    FindFresh,
+    Network,
+    OpenParcel,
+)
+from headway.worker.staging.parcels import Sender, parcel_name, partial_folder
+from headway.worker.staging.visits import Visit, doing
+
+ENTRIES_MEASURED = 1000
+
+
+class Results:
+    def __init__(
+        self,
+        briefing: Briefing,
+        network: Network,
+        files: Files,
+        fetcher: Fetcher,
+        sender: Sender,
+        tell: Callable[[Stocked], None],
+    ) -> None:
+        self._cluster, self._worker = briefing.cluster, briefing.profile.name
+        self._network = network
+        self._files = files
+        self._fetcher = fetcher
+        self._sender = sender
+        self._tell = tell
+
+    async def fetch_checkpoint(self, visit: Visit, into: bytes) -> None:
+        await self._fetch_if_there(visit, self._vault(visit), b"%d" % visit.key.task, into)
+
+    async def prepare_outputs(self, visit: Visit) -> OutputStamps | None:
+        """Returns their stamps, if those are new and will hold for later attempts too."""
+        if not visit.own_outputs:
+            return None
+        resumes = visit.terms.checkpoints and visit.key.attempt > 1
+        if visit.in_sandbox:
+            await self._prepare_sandbox(visit, resumes)
+            return None
+        earlier, place = visit.past.stamps, self._worker if visit.command.rooted else ""
+        new = None
+        if earlier is None or earlier.worker != place:
+            earlier = new = OutputStamps(await self._stamp(visit), place)
+        visit.found = dict(zip(visit.own_outputs, earlier.stamps, strict=True))
+        if resumes and not visit.command.rooted:
+            with suppress(FileNotFoundError):
+                errand = errands.Publish(self._partial(visit), visit.cwd, None)
+                await self._files.ask(visit.account, errand)
+        return new
+
+    async def collect(self, visit: Visit, outcome: Outcome) -> Collected:
+        parcels = Parcels()
+        try:
+            if outcome.succeeded and visit.cwd == visit.command.cwd:
+                outcome = await self._check_in_place(visit, outcome)
+            elif outcome.succeeded or _is_worth_keeping(visit, outcome):
+                outcome, parcels = await self._return_outputs(visit, outcome)
+            # Without its outputs, a checkpoint would make the next attempt skip work that is lost.
+            if visit.terms.carries_checkpoints:
+                await self._send_checkpoint(visit)
+                parcels = replace(parcels, checkpoint=True)
+        except FileError as error:
+            outcome = replace(outcome.spoiled(str(error)), checkpointed=False)
+        return Collected(visit.key, outcome, parcels)
+
+    async def _prepare_sandbox(self, visit: Visit, resumes: bool) -> None:
+        made_in_place = await self._made_in_place(visit) if resumes else []
+        home = Base(visit.acting_for, folder=visit.command.cwd)
+        for path in made_in_place:
+            await self._fetch_if_there(visit, home, path, visit.cwd)
+        visit.found = dict(zip(visit.own_outputs, await self._stamp(visit), strict=True))
+        for path in (path for path, stamp in visit.found.items() if stamp):
+            with suppress(OSError):
+                found = await self._walk(visit, visit.cwd, path)
+                visit.brought.update(each for each in found if not each.is_folder)
+        visit.found.update(dict.fromkeys(made_in_place))
+        if resumes:
+            partial_outputs = Base(visit.acting_for, folder=self._partial(visit))
+            await self._fetch_if_there(visit, partial_outputs, b".", visit.cwd)
+
+    async def _made_in_place(self, visit: Visit) -> list[bytes]:
+        """The outputs that an earlier attempt has written in the job's own folder."""
+        if visit.past.stamps is None:
+            return []
+        home = Base(visit.acting_for, folder=visit.command.cwd)
+        request = FindFresh(home, [*zip(visit.own_outputs, visit.past.stamps.stamps, strict=True)])
+        answer, _ = await messages.persist(partial(messages.ask, self._network, SERVER, request))
+        return answer.paths
+
+    async def _stamp(self, visit: Visit) -> tuple[Stamp | None, ...]:
+        """It returns once any write would leave another stamp."""
+        paths = [os.path.normpath(os.path.join(visit.cwd, path)) for path in visit.own_outputs]
+        stamps = (await self._files.ask(visit.account, errands.TakeStamps(paths))).stamps
+        await asyncio.sleep(max((unsettled(x.latest_ns) for x in stamps if x), default=0.0))
+        return tuple(stamps)
+
+    async def _check_fresh(self, visit: Visit, path: bytes) -> None:
+        before = None if visit.holds_a_log(path) else visit.found[path]
+        errand = errands.CheckFresh(os.path.normpath(os.path.join(visit.cwd, path)), before)
+        if not (await self._files.ask(visit.account, errand)).fresh:
+            raise FileError("The task has not written it. It is as it was before the task started")
+
+    async def _check_in_place(self, visit: Visit, outcome: Outcome) -> Outcome:
+        made = {}
+        for path in visit.own_outputs:
+            try:
+                with doing(f"collect its output {Input('', path)}", self._worker):
+                    await self._check_fresh(visit, path)
+                    errand = errands.Measure(visit.cwd, [path], False, ENTRIES_MEASURED)
+                    if (size := (await self._files.ask(visit.account, errand)).sizes[0]) < 0:
+                        raise OSError(-size, os.strerror(-size))
+            except FileError as error:
+                return outcome.spoiled(str(error))
+            made[Input("", path).name(visit.cwd)] = size
+        if made:
+            self._tell(Stocked(made, made=True))
+        return outcome
+
+    async def _return_outputs(self, visit: Visit, outcome: Outcome) -> tuple[Outcome, Parcels]:
+        """One that is amiss fails the task, and the others are then partial outputs."""
+        found: dict[bytes, list[Found]] = {}
+        for path in visit.own_outputs:
+            try:
+                with doing(f"collect its output {Input('', path)}", self._worker, visit.cwd, path):
+                    there = await self._walk(visit, visit.cwd, path)
+                    await self._check_fresh(visit, path)
+                found[path] = [each for each in there if each not in visit.brought]
+            except FileError as error:
+                if outcome.succeeded:
+                    outcome = outcome.spoiled(str(error))
+        if not (found and (outcome.succeeded or visit.in_sandbox)):
+            return outcome, Parcels()
+
+        cwd, mode = visit.command.cwd, 0o777 & ~visit.command.umask
+        above = [Entry(os.path.dirname(path) or b".", mode) for path in found]
+        everything = [each for entries in found.values() for each in entries]
+        with doing("send its outputs back", self._worker):
+            base = Base(visit.acting_for, folder=cwd)
+            sent = await self._send(visit, visit.cwd, everything, base, above)
+            if not outcome.succeeded:
+                await self._fetcher.take_stock(None, sent)
+                return outcome, Parcels(outputs=True)
+            for path, entries in found.items():
+                paths = {each.path for each in entries}
+                theirs = [entry for entry in sent if entry.path in paths]
+                await self._fetcher.take_stock(Input("", path).name(cwd), theirs, made=True)
+        return outcome, Parcels(outputs=True)
+
+    async def _send_checkpoint(self, visit: Visit) -> None:
+        assert visit.folder is not None
+        saved = os.path.join(visit.folder, b"saved")
+        with doing("send its checkpoint back", self._worker):
+            found = await self._walk(visit, saved, b"%d" % visit.key.task)
+            sent = await self._send(visit, saved, found, self._vault(visit), [])
+            await self._fetcher.take_stock(None, sent)
+
+    async def _send(
+        self, visit: Visit, folder: bytes, found: list[Found], base: Base, above: list[Entry]
+    ) -> list[Entry]:
+        inner = [Entry(x.path, x.mode & 0o777 | 0o700) for x in found if x.is_folder]
+        name = parcel_name(self._cluster, visit.key)
+        parcel = OpenParcel(base, name, above + inner, makes_base=base.folder != visit.command.cwd)
+        return await self._sender.send(visit.account, folder, found, parcel)
+
+    async def _walk(self, visit: Visit, folder: bytes, path: bytes) -> list[Found]:
+        return (await self._files.ask(visit.account, errands.Walk(folder, path, True))).found
+
+    async def _fetch_if_there(self, visit: Visit, base: Base, path: bytes, into: bytes) -> None:
+        try:
+            await self._fetcher.fetch(base, path, None, (visit.account, into))
+        except FileError as error:
+            if not error.missing:
+                raise
+
+    def _partial(self, visit: Visit) -> bytes:
+        return partial_folder(visit.command.cwd, self._cluster, visit.key, visit.terms.checkpoints)
+
+    def _vault(self, visit: Visit) -> Base:
+        """The folder of the server's that has its job's checkpoints."""
+        owner = visit.acting_for if visit.command.own_checkpoints else Account()
+        return Base(owner, folder=visit.checkpoints)
+
+
+def _is_worth_keeping(visit: Visit, outcome: Outcome) -> bool:
+    """Only a sandbox is deleted. A task that was preempted does it all again, unless it saves."""
+    preempted = outcome.interrupted and outcome.failure is None
+    return visit.in_sandbox and (visit.terms.checkpoints or not preempted)
