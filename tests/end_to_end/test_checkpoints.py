@@ -24,6 +24,7 @@ print(os.getpid(), file=open("pids", "a"), flush=True)
 time.sleep(600)
 """
 SAVES = "state.touch(); print('saved'); sys.exit()"
+HALF_SAVES = "state.with_name('draft').touch(); raise OSError(28)"
 HOLD = "echo $$ >> pids; sleep 600 & wait"
 CHECKPOINTS = ("--preempt", "checkpoint", "--cpus", 2)
 
@@ -81,7 +82,10 @@ def test_only_the_topmost_program_that_catches_the_signal_gets_it(headway):
 
     _, first = preempt(headway, f"trap 'touch shell' USR1; {PYTHON} -c '{run}' sh -c {child}")
 
-    assert first["checkpointed"]
+    assert (first["checkpointed"], "wrote nothing in its folder" in first["message"]) == (
+        True,
+        True,
+    )
     assert not any((headway.folder / name).exists() for name in ("shell", "child"))
     assert not alive(headway.pids(1)[0])
 
@@ -102,9 +106,12 @@ def test_a_shell_is_asked_if_nothing_below_it_catches_the_signal(headway):
         (f"trap : EXIT; {HOLD}; touch published", "it died of SIGUSR1"),
         (f"{saver('os.abort()')}; touch published", "it was killed while it saved"),
         (f"{saver('1 / 0')}; touch published", "it failed, and saved nothing"),
+        (f"{saver(HALF_SAVES)}; touch published", "it exited with 1"),
+        (f"{saver('sys.exit()')} & sleep 600; touch published", "only a part of it catches"),
+        (f"({HOLD}) | dd of=/dev/null; touch published", "nothing in it catches SIGUSR1"),
         (f"{saver('pass')}; touch published", "it had not exited when its --grace was over"),
     ],
-    ids=["uncaught", "exit trap", "crash", "exception", "overrun"],
+    ids=["uncaught", "exit trap", "crash", "exception", "half", "helper", "dd", "overrun"],
 )
 def test_a_task_that_has_not_saved_is_reported_as_restarted(headway, script, why):
     grace = "1s" if "--grace" in why else "20s"
@@ -115,7 +122,7 @@ def test_a_task_that_has_not_saved_is_reported_as_restarted(headway, script, why
     assert "Restarted for job" in story(headway, job)
     assert "Checkpointed" not in story(headway, job)
     headway.pids(2)
-    assert headway.lines("log") in ([], ["began"])
+    assert headway.lines("log") in ([], ["began"]) or "with 1" in why  # Its folder is not empty.
     assert not (headway.folder / "published").exists()
 
 

@@ -105,6 +105,7 @@ def test_a_temporary_folder_that_the_worker_lacks_is_not_used(headway):
 
     assert made_in(str(headway.folder)) == str(headway.folder)
     assert os.path.isdir(made_in("/scratch/of/another/machine"))
+    assert headway("run", "--env", "TMPDIR=/to/make", "printenv", "TMPDIR").stdout == "/to/make\n"
 
 
 def test_signals_that_the_servers_shell_ignored_or_blocked_are_reset(fresh):

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import time
 
 import pytest
 
@@ -28,6 +29,7 @@ def test_a_task_waits_for_a_spool_that_has_no_room(lab, tmp_path, spool):
     lab.release()
     copy = lab.folder / "copy"
     until(lambda: copy.exists() and copy.stat().st_size > 4 << 20)
+    until(lambda: time.time() > copy.stat().st_mtime + 0.5)
     assert copy.stat().st_size < 40 << 20
     lab("wait", job)
 

@@ -54,6 +54,10 @@ SCRIPTS = [
     b'x=$(cat <<END\n"$(printf "<%s>" {line})"\nEND\n); x=${x#?}; printf %s "${x%?}"',
     b'printf "<%s>" "${none:-{line}}"',
     b"printf '<%s>' ${none:-{line}}",
+    b"# {line} isn't quoted\nprintf '<%s>' {line}",
+    b"cat <<END-X >/dev/null\nEND-X\nprintf '<%s>' {line}",
+    b"printf %s \"$(case x in x) printf '<%s>' {line};; esac)\"",
+    b"printf '<%s>' {line} 2>&1",
     b'x=a{line}; printf "<%s>" "${x#"${x%{line}}"}"',
 ]
 BASH_SCRIPTS = [
@@ -66,6 +70,7 @@ BASH_SCRIPTS = [
     b'x=_; printf "<%s>" "${x/_/{line}}"',
     b"f() { printf '<%s>' \"$2\"; }; f {a,{line}} ''",
     b"((1<<2)); printf '<%s>' {line}",
+    b"((cd .; printf '<%s>' {line}) | cat)",
 ]
 CASES = [
     *((shell, script) for shell in ("sh", "bash") for script in SCRIPTS),
@@ -121,6 +126,9 @@ def test_only_a_number_gets_into_arithmetic(script, tmp_path):
         b"read {line} <<< x",
         b"printf -v {line} x",
         b"test -v {line}",
+        b"RANDOM={line}",
+        b'n={line}; read x "$n" <<< x',
+        b"n={line}; [[ a &&\n$n -gt 3 ]]",
     ],
 )
 def test_bash_never_runs_a_subscript_in_a_value(script, tmp_path):
@@ -129,6 +137,22 @@ def test_bash_never_runs_a_subscript_in_a_value(script, tmp_path):
     result = subprocess.run(["bash", "-c", line], capture_output=True, cwd=tmp_path)
 
     assert (result.returncode, list(tmp_path.iterdir())) == (2, [])
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        b"echo >& {line}.log",
+        b'echo 1>&"my {line}"',
+        b"x=(a [{line}]=1)",
+        b"declare -a x={line}",
+    ],
+)
+def test_where_bash_expands_twice_only_a_plain_value_is_taken(script, tmp_path):
+    assert run_shell(script + b"; echo ran", b"1", tmp_path).endswith(b"ran\n")
+    for value in (b"$(touch pwned)", b"($(touch pwned))"):
+        assert run_shell(script + b"; echo ran", value, tmp_path) == b""
+    assert not (tmp_path / "pwned").exists()
 
 
 def test_a_placeholder_that_the_shell_could_not_expand_is_refused():
@@ -148,6 +172,7 @@ def test_a_placeholder_that_the_shell_could_not_expand_is_refused():
         (b"echo $(( ({line}+1)<<1 )) $(({line}<5)) '{line}'", b"3", b"8 1 3"),
         (b"echo $(({line}))", b"a[$(echo 1)]", b""),
         (b"[[ -n {line} ]] && echo {line}", b"a[$(echo 1)]", b"a[$(echo 1)]"),
+        (b"x=5 s=abcd; echo $((x-{line})) ${s:{line}}", b"-3", b"8 bcd"),
         (b"[[ axb =~ {line} ]] || echo text", b"a.b", b"text"),
         (b"declare -A m=([k]=v); echo ${m[{line}]}", b"k", b"v"),
         (b"echo {1..{line}} {{line}..4}", b"3", b"1 2 3 3 4"),

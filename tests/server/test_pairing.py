@@ -29,7 +29,7 @@ def sweep(text):
     ],
 )
 def test_rows_are_paired_by_what_identifies_them(theirs, ours, partners):
-    assert pair_rows(sweep(ours), sweep(theirs), 7) == partners
+    assert pair_rows(sweep(ours), sweep(theirs), 7).partners == partners
 
 
 @pytest.mark.parametrize(
@@ -40,6 +40,8 @@ def test_rows_are_paired_by_what_identifies_them(theirs, ours, partners):
         (2, "sample a b"),
         ("sample a b c", "sample a b"),
         ("group x x y", "group x x y"),
+        ("seed 1 2 3", "seed 1 2"),
+        ("sample,file a,a.fq b,b.fq", "sample,file a,a.fq b,b.trimmed.fq"),
         ("sample,file a,a.fq b,b.fq", "sample,file a,a.bam b,b.bam"),
         ("id,file 1,a.fq 2,b.fq", "id,file 1,a.bam 2,b.bam"),
         ("line a.fq b.fq", "line a.bam b.bam"),
@@ -63,6 +65,11 @@ def test_sweeps_that_agree_pair_by_index(theirs, ours):
         ("line a.fq b.fq", "line b.bam", "no column identifies"),
         ("sample,well a,p b,q", "sample,well a,q", "its row 1 by sample, and its row 2 by well"),
         (3, "sample a b", "it has 3 tasks"),
+        ("fq,threads a.fq,4 b.fq,8", "bam,threads a.bam,8 b.bam,8", "here it is repeated"),
+        ("lane,sample 5,a 6,b 7,c", "lane,sample 5,a 6,x", "it has no sample 'x'"),
+        ("sample,genome a,hg b,hg", "id,genome b,hg a,hg", "no column identifies"),
+        ("n,sample 1,a 2,a 3,b", "n,sample 1,b 2,a 3,a", "no column identifies"),
+        ("n,sample 1,a 2,b 3,c", "n,name 1,b 2,c", "no column identifies"),
     ],
 )
 def test_a_pairing_that_is_not_certain_is_refused(theirs, ours, cause):

@@ -32,7 +32,8 @@ def command(word=b"true", columns=COLUMNS, **fields):
         (command(env={b"A": b"{sample}"}, env_stated=(b"A",)), "{sample} is not"),
         (command(columns=None, stdout=b"o-%j.log"), "Write {job}."),
         (command(columns=None, stderr=b"%A_%a.err"), "Write {job}."),
-        (command(outputs=(b"{name}-%3a",)), "Write {index}."),
+        (command(outputs=(b"{name}-%03a",)), "Write {index}."),
+        (command(columns=None, stdout=b"%x.out"), "Write the job's name."),
     ],
 )
 def test_a_placeholder_that_would_not_be_filled_is_refused(given, told):
@@ -59,6 +60,14 @@ def test_a_literal_word_is_text_even_if_it_names_a_column():
     check_placeholders(given)
 
     assert Expander(given).argv(1, [b"a", b"1"]) == [b"{total} {name} 1"]
+
+
+def test_a_value_in_a_variable_does_not_reach_arithmetic_as_a_command():
+    variable = {"env": {b"N": b"{name}"}, "env_stated": (b"N",)}
+    expander = Expander(command(b"echo $((N + 1))", shell=True, **variable))
+
+    assert expander.argv(1, [b"2", b""])[2] == b"echo $((N + 1))"
+    assert b"was not started" in expander.argv(1, [b"a[$(id)]", b""])[2]
 
 
 def test_only_variables_that_were_given_have_placeholders():

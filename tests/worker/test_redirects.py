@@ -55,6 +55,19 @@ def test_a_new_start_keeps_the_files_mode_and_a_link_to_it(tmp_path):
     assert os.listdir(tmp_path / "scratch") == ["log"]
 
 
+def test_a_file_in_a_folder_that_cannot_be_written_keeps_every_attempt(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    write(tmp_path / "log", 1, b"a")
+    monkeypatch.setattr(redirects, "_begin", refuse)  # Root can write any folder.
+
+    write(tmp_path / "log", 2, b"b")
+    write(tmp_path / "log", 2, b"c", offset=1)
+
+    assert (tmp_path / "log").read_bytes() == b"abc"
+
+
 def test_a_piece_that_would_leave_a_hole_is_refused(tmp_path):
     write(tmp_path / "log", 1, b"abc")
 

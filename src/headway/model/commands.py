@@ -94,7 +94,8 @@ class Expander:
 
     def argv(self, index: int, row: Row) -> list[bytes]:
         if self._script:
-            return [self._interpreter, b"-c", self._script.expand(index, row)]
+            script = self._script.expand(index, row, self.variables(index, row).values())
+            return [self._interpreter, b"-c", script]
         return [word.expand(index, row) for word in self._words]
 
     def variables(self, index: int, row: Row) -> dict[bytes, bytes]:

@@ -92,6 +92,8 @@ class Stamp(Struct, frozen=True, array_like=True):
     inode: int
     changed_ns: int
     latest_ns: int
+    large: bool = False
+    """It is a folder with too much in it to go through, and `latest_ns` is from a clock."""
 
 
 class OutputStamps(Struct, frozen=True):

@@ -5,21 +5,23 @@ to the shell. So a value is assigned to a variable ahead of the script, and the 
 a reference to it. For the reader's sake a plain value is written in place, unless it could join
 its neighbours in syntax, as in `{index}>file` or `$run{index}`.
 
-A shell does not run what a variable expands to, with one exception: where bash wants a number or
-a variable's name, it evaluates `a[$(command)]`. So a placeholder in arithmetic takes only a number.
-A value can also get there through the script's own variables, so a script that has any arithmetic
-does not start with a value of that form.
+In a few places bash expands a variable's value again, and there a value could run a command:
+
+- Where it wants a number or a variable's name, it evaluates `a[$(command)]`. So a placeholder in
+  arithmetic takes only a number. A value can also get there through a variable, so a script that
+  has any such construct does not start with a value of that form.
+- After `>&`, and in some assignments to arrays. A task does not start unless the value is plain.
 """
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
 
 from headway.model.errors import BadInputError
+from headway.model.shell_syntax import HOLE, contexts
 from headway.model.templates import Row, Template
 
-_HOLE = b"\0"
 _NEIGHBOURHOOD_BYTES = 200
 
 _PLAIN = rb"[A-Za-z0-9_@%+:,./-]+"
@@ -33,47 +35,24 @@ _JOINS_AFTER = rb"[\w\0]*(?:[<>=\[]|\+=)"
 _COMPARISON = rb"\s-(?:eq|ne|lt|le|gt|ge)\s"
 _SUBSTRING = rb"\$\{(?:\w+(?:\[[^\]]*\])?|[@*]):(?![-=+?])"
 _INTEGER_COMMAND = rb"(?<![^\s;&|(])(?:let|(?:declare|typeset|local)\s+-\w*i\w*)\s"
-_NAME_ARGUMENT = (
-    rb"(?<![^\s;&|(])(?:-v|(?:read|unset|declare|typeset|local)(?:\s+-\w+)*)\s+[\"']?\0"
-)
 _EVALUATES = b"|".join(
     (
-        rb"\(\(|\$\[|\w\[|\$\{!|(?:declare|typeset|local)\s+-\w*n|\[\[.*" + _COMPARISON,
+        rb"\(\(|\$\[|\w\[|\]=|\$\{!|\s-v\s",
+        rb"\b(?:let|declare|typeset|local|read|unset|mapfile|readarray|getopts)\s",
+        rb"\b(?:S?RANDOM|SECONDS|OPTIND|HISTCMD|LINENO|BASH\w+|PS4)\+?=",
         _SUBSTRING,
-        _INTEGER_COMMAND,
-        _NAME_ARGUMENT,
     )
 )
-_SUBSCRIPT_WITH_COMMAND = rb"(?s)\w\[.*(?:[$<>]\(|\$\{|`)"
-_REFUSAL = (
-    b"echo 'headway: a value has the form name[$(command)], which bash would run in this "
-    b"script, so the task was not started. Pass it without --shell.' >&2; exit 2"
-)
-
-_HERE_DOCUMENT = rb"""<<-?[ \t]*(['"\\]?)(\w+)['"]?"""
-_TOKEN = b"|".join(
+_EXPANDED_TWICE = b"|".join(
     (
-        rb"(?s)<<<|" + _HERE_DOCUMENT,
-        rb"(?<![^\s;])#[^\n\0]*",
-        rb"\\[^\0]",
-        rb"\$\(\(|\$[({\[']|\(\(",
-        rb"(?<![^\s;&|(])\[\[(?=\s)|(?<=\s)\]\]",
-        rb".",
+        rb">&\s*(?:[^\s;&|]|\\ )*\Z",
+        rb">&\s*(?:\"[^\"]*|'[^']*)\Z",
+        rb"=\((?:[^()]*\s)?\[[^\]]*\Z",
+        rb"\b(?:declare|typeset|local|readonly|export)\s+-\w*[aA][^\n;&|(]*=[\"']?\Z",
     )
 )
-_CLOSER = {
-    b"(": b")",
-    b"$(": b")",
-    b"((": b")",
-    b"${": b"}",
-    b"$[": b"]",
-    b"[[": b"]]",
-    b"$'": b"'",
-    b"'": b"'",
-    b'"': b'"',
-    b"`": b"`",
-}
-_EXPANSIONS = (b"$(", b"${", b"$[", b"`")
+_HAS_SUBSCRIPT = "a value has the form name[$(command)], which bash could run in this script"
+_NOT_PLAIN = "bash would expand a value twice, as after >& (write &>), and it is not a plain word"
 
 
 class _Quoting(Enum):
@@ -99,6 +78,9 @@ class _Hole(NamedTuple):
     in_place: bytes | None
     """The pattern of the values that may be written here as they are, if any may."""
     numeric: bool
+    bracketed: bool
+    """A number's sign could join an operator here, as in `x--3`, so brackets go around it."""
+    expanded_twice: bool
     escaped: bool
     """A backslash just before it would escape the value's first character, or its reference."""
 
@@ -107,21 +89,27 @@ class ShellTemplate(Template):
     def __init__(
         self, text: bytes, columns: Sequence[str] | None, literal: Collection[str] = ()
     ) -> None:
-        if _HOLE in text:
+        if HOLE in text:
             raise BadInputError("The script has a NUL byte, which no command can be given.")
         super().__init__(text, columns, literal)
-        script = _HOLE.join(self.literals) if self.placeholders else b""
-        self._holes = list(_holes(script))
-        self._evaluates = bool(re.search(_EVALUATES, script))
+        script = HOLE.join(self.literals)
+        self._holes = list(_holes(script)) if self.placeholders else []
+        compares = b"[[" in script and re.search(_COMPARISON, script)
+        self._evaluates = bool(compares or re.search(_EVALUATES, script))
 
-    def expand(self, index: int, row: Row) -> bytes:
+    def expand(self, index: int, row: Row, environment: Iterable[bytes] = ()) -> bytes:
+        """`environment` has the values that reach the script in its variables."""
+        values = [placeholder.value(index, row) for placeholder in self.placeholders]
+        if self._evaluates and any(map(_has_command_in_subscript, (*values, *environment))):
+            return _refusal(_HAS_SUBSCRIPT)
         variables: dict[bytes, bytes] = {}
         words = []
-        for placeholder, hole in zip(self.placeholders, self._holes, strict=True):
-            word = placeholder.value(index, row)
-            if self._evaluates and re.search(_SUBSCRIPT_WITH_COMMAND, word):
-                return _REFUSAL
-            if not _fits_in_place(word, hole):
+        for word, hole in zip(values, self._holes, strict=True):
+            if hole.expanded_twice and not re.fullmatch(_PLAIN, word):
+                return _refusal(_NOT_PLAIN)
+            if hole.bracketed and word.startswith((b"-", b"+")) and re.fullmatch(_NUMBER, word):
+                word = b"(%s)" % word
+            elif not _fits_in_place(word, hole):
                 name = variables.setdefault(word, b"_v%d" % (len(variables) + 1))
                 if hole.numeric and not re.fullmatch(_NUMBER, word):
                     name += b"_?a value in arithmetic is not a number"
@@ -134,6 +122,16 @@ class ShellTemplate(Template):
         return b"".join(assignments) + self._join(words)
 
 
+def _has_command_in_subscript(value: bytes) -> bool:
+    subscript = re.search(rb"\w\[", value)
+    return bool(subscript and re.search(rb"[$<>]\(|\$\{|`", value[subscript.end() :]))
+
+
+def _refusal(cause: str) -> bytes:
+    """A script that fails its task."""
+    return f"echo 'headway: the task was not started: {cause}.' >&2; exit 2".encode()
+
+
 def _fits_in_place(value: bytes, hole: _Hole) -> bool:
     if hole.in_place is None or re.fullmatch(_RESERVED, value):
         return False
@@ -142,8 +140,8 @@ def _fits_in_place(value: bytes, hole: _Hole) -> bool:
 
 def _holes(script: bytes) -> Iterator[_Hole]:
     has_maps = bool(re.search(rb"(?:declare|typeset|local)\s+-\w*A", script))
-    places = (match.start() for match in re.finditer(_HOLE, script))
-    for at, openers in zip(places, _contexts(script), strict=True):
+    places = (match.start() for match in re.finditer(HOLE, script))
+    for at, openers in zip(places, contexts(script), strict=True):
         before = script[max(at - _NEIGHBOURHOOD_BYTES, 0) : at]
         after = script[at + 1 : at + 1 + _NEIGHBOURHOOD_BYTES]
         quoting = _QUOTING_INSIDE.get(openers[-1], _Quoting.NONE)
@@ -159,7 +157,14 @@ def _holes(script: bytes) -> Iterator[_Hole]:
             in_place = None  # It could be an operator there, or a part of a pattern.
         elif _joins(quoting, before, after):
             in_place = None
-        yield _Hole(quoting, in_place, numeric, escaped)
+        yield _Hole(
+            quoting=quoting,
+            in_place=in_place,
+            numeric=numeric,
+            bracketed=numeric and construct in (b"((", b"$[", b"${"),
+            expanded_twice=bool(re.search(_EXPANDED_TWICE, before)),
+            escaped=escaped,
+        )
 
 
 def _joins(quoting: _Quoting, before: bytes, after: bytes) -> bool:
@@ -172,7 +177,7 @@ def _joins(quoting: _Quoting, before: bytes, after: bytes) -> bool:
 
 def _bounds_a_sequence(before: bytes, after: bytes) -> bool:
     if opening := re.search(rb"(?<!\$)\{[-0-9.\0]*\Z", before):
-        return bool(re.match(rb"\{[-0-9\0]+\.\.[-0-9.\0]+\}", opening[0] + _HOLE + after))
+        return bool(re.match(rb"\{[-0-9\0]+\.\.[-0-9.\0]+\}", opening[0] + HOLE + after))
     return False
 
 
@@ -187,62 +192,3 @@ def _wants_number(construct: bytes, before: bytes, after: bytes, has_maps: bool)
             return True
         return not has_maps and bool(re.search(rb"\$\{[#!]?\w+\[[^\]]*\Z", before))
     return bool(re.search(rb"(?:\A|[\n;&|(])\s*" + _INTEGER_COMMAND + rb"[^\n;&|]*\Z", before))
-
-
-def _contexts(script: bytes) -> Iterator[tuple[bytes, ...]]:
-    """For each hole, the quotes and brackets that are open around it, the innermost last."""
-    tokens = re.compile(_TOKEN)
-    openers = [b""]
-    documents: list[re.Match[bytes]] = []
-    at = 0
-    while token := tokens.match(script, at):
-        text, inside = token[0], openers[-1]
-        if _is_inert(text, inside):
-            text = text[:1]
-        at += len(text)
-        if text == _HOLE:
-            yield tuple(openers)
-        elif text == _CLOSER.get(inside):
-            openers.pop()
-        elif inside in (b"'", b"$'"):
-            continue
-        elif text in (b"$((", b"(("):
-            openers += [b"((", b"(("]  # Each closing bracket takes one off.
-        elif text in _EXPANSIONS:
-            openers.append(text)
-        elif inside == b'"' or (text == b"'" and openers[-2:] == [b'"', b"${"]):
-            continue
-        elif text == b"(" and inside in (b"((", b"[["):
-            if inside == b"((":
-                openers.append(inside)
-        elif text in _CLOSER:
-            openers.append(text)
-        elif token[2] and text == token[0]:
-            documents.append(token)
-        elif text == b"\n":
-            while documents:
-                body = _document_body(script[at:], documents.pop(0))
-                at += len(body)
-                yield from _contexts(b'"' + body.replace(b'"', b"_"))
-
-
-def _is_inert(token: bytes, inside: bytes) -> bool:
-    """Whether what is open takes the meaning from a token, so that only its first byte counts."""
-    if inside == b"'":
-        return True
-    if inside == b"$'":
-        return not token.startswith(b"\\")
-    if inside == b'"':
-        return token.startswith((b"<", b"#", b"(", b"$'"))
-    return inside in (b"((", b"$[", b"${") and token.startswith((b"<", b"#"))
-
-
-def _document_body(rest: bytes, opening: re.Match[bytes]) -> bytes:
-    end = re.search(rb"(?m)^\t*%s$" % opening[2], rest)
-    body = rest[: end.end()] if end else rest
-    if opening[1] and _HOLE in body:
-        name = opening[2].decode()
-        raise BadInputError(
-            f"A placeholder cannot be filled inside a quoted here-document. Write <<{name}."
-        )
-    return body

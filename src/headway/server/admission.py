@@ -18,7 +18,7 @@ from headway.server.collisions import collisions
 from headway.server.driver import Driver
 from headway.server.inputs import Inspector
 from headway.server.intake import readable, take_in
-from headway.server.pairing import Partners, Sweep, pair_rows
+from headway.server.pairing import Pairing, Sweep, pair_rows
 from headway.server.prover import Prover
 from headway.store.writer import Definition
 from headway.worker.accounts import own_account
@@ -49,10 +49,15 @@ class Admission:
             if barred or definition.command.outputs or not submission.cwd_stated:
                 raise RefusedError(_unusable_folder(cwd, error, apart)) from None
         await self._check_collisions(spec, definition)
-        spec = replace(spec, partners=await self._pair_rows(spec, definition))
-        warnings: list[str] = []
+        pairings = await self._pair_rows(spec, definition)
+        spec = replace(spec, partners={id: each.partners for id, each in pairings.items()})
+        warnings = [
+            f"These rows are not in the order of job {id}'s, and were paired with them by {x.by}."
+            for id, x in pairings.items()
+        ]
         if spec.declares_files:
-            reads, warnings = await self._inspector.inspect(spec, definition)
+            reads, about_files = await self._inspector.inspect(spec, definition)
+            warnings += about_files
             spec = replace(spec, reads=reads)
         await self._prover.settle(spec.shape)
         return spec, definition, warnings
@@ -72,16 +77,16 @@ class Admission:
             except OSError:
                 raise collision.error from None
 
-    async def _pair_rows(self, spec: JobSpec, definition: Definition) -> dict[int, Partners]:
+    async def _pair_rows(self, spec: JobSpec, definition: Definition) -> dict[int, Pairing]:
         ours = Sweep(len(definition.rows), definition.command.columns or (), definition.rows)
-        partners = {}
+        pairings = {}
         for id in spec.after_each if definition.rows else ():
             command, tasks = self._driver.reader.command(id), self._driver.reader.info(id).tasks
             rows = self._driver.reader.rows(id, command, range(1, tasks + 1))
             theirs = Sweep(tasks, command.columns or (), rows)
             if found := await asyncio.to_thread(pair_rows, ours, theirs, id):
-                partners[id] = found
-        return partners
+                pairings[id] = found
+        return pairings
 
 
 def _unusable_folder(cwd: bytes, error: OSError, as_user: bool) -> str:

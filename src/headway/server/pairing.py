@@ -4,13 +4,12 @@ A sheet is often filtered or sorted between two steps, so a row's number does no
 are paired by their values, and by position only where nothing speaks against that.
 """
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from headway.model.errors import BadInputError
 from headway.model.templates import Row, fold
-
-_LINES = ["line"]
 
 Values = list[bytes]
 Partners = tuple[int, ...]
@@ -29,6 +28,16 @@ class Sweep(NamedTuple):
         named = ((fold(name), place) for place, name in enumerate(self.columns) if name)
         return {name: [row[place] for row in self.rows] for name, place in named}
 
+    @property
+    def is_lines(self) -> bool:
+        return list(self.columns) == ["line"]
+
+
+class Pairing(NamedTuple):
+    partners: Partners
+    by: str
+    """The columns that decided it."""
+
 
 class _Column(NamedTuple):
     """A column that both sweeps have."""
@@ -36,6 +45,10 @@ class _Column(NamedTuple):
     name: str
     ours: Values
     theirs: Values
+
+    @property
+    def agrees(self) -> bool:
+        return self.ours == self.theirs[: len(self.ours)]
 
     @property
     def identifies(self) -> bool:
@@ -46,62 +59,96 @@ class _Column(NamedTuple):
         return bool(set(self.ours).intersection(self.theirs) - {b""})
 
     @property
+    def is_numeric(self) -> bool:
+        """Such a column is more often a setting than a name."""
+        return all(re.fullmatch(rb"[-+.,0-9eE]*", value) for value in self.theirs)
+
+    @property
     def numbers_rows(self) -> bool:
         """Such a column is made anew when a sheet is filtered, and says no more than position."""
-        return all(map(_counts_up, (self.ours, self.theirs)))
+        return _counts_up(self.ours) and _counts_up(self.theirs)
 
 
-def pair_rows(ours: Sweep, theirs: Sweep, job: int) -> Partners | None:
+class _UncertainError(Exception):
+    """Its text is a clause, in which "it" is the earlier job."""
+
+
+def pair_rows(ours: Sweep, theirs: Sweep, job: int) -> Pairing | None:
     """None means that they pair by index. `job` is the earlier sweep's number."""
-    if not ours.columns:
-        return None
-    if not theirs.columns:
-        if ours.tasks < theirs.tasks:
-            raise _uncertain(job, f"it has {theirs.tasks:,} tasks, and no rows to match these to")
-        return None
+    try:
+        pairing = _pair(ours, theirs)
+    except _UncertainError as cause:
+        raise BadInputError(
+            f"--after-each cannot pair these rows with the tasks of job {job}: {cause}. Give both "
+            "sheets a column that names each row or, to wait for the whole job, use --after."
+        ) from None
+    return None if pairing and pairing.partners == tuple(range(1, ours.tasks + 1)) else pairing
 
+
+def _pair(ours: Sweep, theirs: Sweep) -> Pairing | None:
     same_length = ours.tasks == theirs.tasks
+    # An array has nothing but its indexes.
+    if not (ours.columns and theirs.columns):
+        if ours.columns and ours.tasks < theirs.tasks:
+            raise _UncertainError(f"it has {theirs.tasks:,} tasks, and no rows to match these to")
+        return None
+
+    # The same sheet again, or its first rows.
+    shared = _shared_columns(ours, theirs)
+    is_copy = len(shared) == len(ours.columns) and all(column.agrees for column in shared)
+    if is_copy and (same_length or _match(shared)):
+        return None
+
+    # A column, or several together, that names each of the earlier rows.
+    telling = [column for column in shared if column.overlaps and not column.numbers_rows]
+    if keys := [column for column in telling if column.identifies]:
+        return _by_key(min(keys, key=lambda column: column.is_numeric), keys)
+    if partners := _match(telling):
+        return Pairing(partners, " and ".join(column.name for column in telling))
+
+    # As many rows, with something that speaks for their order and nothing against it.
+    if same_length and all(column.agrees for column in telling):
+        varies = any(column.agrees and len(set(column.ours)) > 1 for column in shared)
+        if varies or ours.tasks == 1 or ours.is_lines or theirs.is_lines:
+            return None
+    raise _UncertainError("no column identifies the rows of both")
+
+
+def _shared_columns(ours: Sweep, theirs: Sweep) -> list[_Column]:
+    """In the earlier sweep's order. Lines may hold the values of any column of a table."""
     our_values, their_values = ours.values, theirs.values
-    shared = [_Column(x, our_values[x], their_values[x]) for x in our_values if x in their_values]
-    agree = shared and all(x.ours == x.theirs[: ours.tasks] for x in shared)
-    if agree and (same_length or _match(shared)):
-        return None
-    has_lines = _LINES in (list(our_values), list(their_values))
-    if has_lines and not shared:  # Lines may hold the values of any column of a table.
-        shared = [
-            _Column(theirs_name if name == "line" else name, values, their_values[theirs_name])
-            for name, values in our_values.items()
-            for theirs_name in their_values
-        ]
-
-    telling = [x for x in shared if x.overlaps and not x.numbers_rows]
-    if partners := _by_values(telling, job):
-        return None if partners == tuple(range(1, ours.tasks + 1)) else partners
-    if same_length and not any(x.identifies for x in telling):
-        if has_lines and not telling:
-            return None
-        if any(x.numbers_rows and x.ours == x.theirs for x in shared):
-            return None
-    raise _uncertain(job, _what_is_missing(telling))
+    if names := [name for name in their_values if name in our_values]:
+        return [_Column(name, our_values[name], their_values[name]) for name in names]
+    if ours.is_lines:
+        return [_Column(name, our_values["line"], x) for name, x in their_values.items()]
+    if theirs.is_lines:
+        return [_Column(name, x, their_values["line"]) for name, x in our_values.items()]
+    return []
 
 
-def _by_values(columns: list[_Column], job: int) -> Partners | None:
-    complete = [x for x in columns if set(x.ours) <= set(x.theirs)]
-    keys = [x for x in complete if x.identifies]
-    partners = _match(keys[:1] or complete)
-    if partners is None:
-        return None
-    for column in (x for x in columns if x.identifies):
-        places = {value: index for index, value in enumerate(column.theirs, 1) if value}
-        for row, (value, partner) in enumerate(zip(column.ours, partners, strict=True), 1):
-            if places.get(value, partner) != partner:
-                other = " and ".join(x.name for x in keys[:1] or complete)
-                raise _uncertain(
-                    job,
-                    f"row {row} is its row {partner} by {other}, "
-                    f"and its row {places[value]} by {column.name}",
+def _by_key(key: _Column, keys: list[_Column]) -> Pairing:
+    """Every row must have a partner by the key, and no other column may name a different one."""
+    places = _places(key)
+    for row, value in enumerate(key.ours, 1):
+        if value not in places:
+            shown = value[:60].decode(errors="backslashreplace")
+            raise _UncertainError(f"it has no {key.name} {shown!r}, which is in row {row}")
+    partners = tuple(places[value] for value in key.ours)
+    if key.is_numeric and len(set(partners)) < len(partners):
+        raise _UncertainError(f"only {key.name} could identify the rows, and here it is repeated")
+    for other in keys:
+        places = _places(other)
+        for row, (value, partner) in enumerate(zip(other.ours, partners, strict=True), 1):
+            if value and places.get(value, partner) != partner:
+                raise _UncertainError(
+                    f"row {row} is its row {partner} by {key.name}, "
+                    f"and its row {places[value]} by {other.name}"
                 )
-    return partners
+    return Pairing(partners, key.name)
+
+
+def _places(column: _Column) -> dict[bytes, int]:
+    return {value: index for index, value in enumerate(column.theirs, 1)}
 
 
 def _match(columns: list[_Column]) -> Partners | None:
@@ -119,20 +166,3 @@ def _match(columns: list[_Column]) -> Partners | None:
 def _counts_up(values: Values) -> bool:
     first = 0 if values[0] == b"0" else 1
     return all(value == b"%d" % number for number, value in enumerate(values, first))
-
-
-def _what_is_missing(columns: list[_Column]) -> str:
-    for column in (x for x in columns if x.identifies):
-        known = set(column.theirs)
-        for row, value in enumerate(column.ours, 1):
-            if value not in known:
-                shown = value[:60].decode(errors="backslashreplace")
-                return f"it has no {column.name} {shown!r}, which is in row {row}"
-    return "no column identifies the rows of both"
-
-
-def _uncertain(job: int, cause: str) -> BadInputError:
-    return BadInputError(
-        f"--after-each cannot pair these rows with the tasks of job {job}: {cause}. Give both "
-        "sheets a column that names each row or, to wait for the whole job, use --after."
-    )

@@ -12,7 +12,7 @@ from headway.model.units import listed
 _WORD = r"\w+(?:[.-]\w+)*"
 _AWK_STATEMENTS = ("break", "continue", "exit", "getline", "next", "nextfile", "print", "printf")
 # In a name that was taken from a URL, %A9 is a byte.
-_SLURM_PATTERN = rb"%[0-9]?(?:[jJ]|[Aa](?![0-9A-Fa-f]))"
+_SLURM_PATTERN = rb"%(?:10|0?[0-9])?(?:[jJ]|[Aa](?![0-9A-Fa-f])|x(?![0-9A-Za-z]))"
 _COLUMNS_LISTED = 30
 
 
@@ -33,7 +33,7 @@ def check_placeholders(command: Command) -> None:
 def _check_for_slurm(option: str, path: bytes, literal: Collection[str]) -> None:
     for pattern in (found.decode() for found in re.findall(_SLURM_PATTERN, path)):
         if pattern not in literal:
-            ours = "{index}" if pattern.endswith("a") else "{job}"
+            ours = {"a": "{index}", "x": "the job's name"}.get(pattern[-1], "{job}")
             raise BadInputError(
                 f"{option} has Slurm's {pattern}, which is not filled in. Write {ours}. "
                 f"If it is meant as text, add --literal {pattern}."

@@ -16,15 +16,19 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 import psutil
+from msgspec.structs import replace
 
 from headway.model.files import Stamp
+from headway.model.jobs import Outcome
 from headway.worker import freshness, trees
 from headway.worker.background import Background
 
 POLL_SECONDS = 0.02
 
-# With those that only run other commands, and catch SIGUSR1 for some purpose of their own.
-_SHELLS = r"(a|ba|da|k|mk|z|c|tc|bsd-c|fi)?sh[-.0-9]*|busybox|g?make|xargs|timeout|uv"
+# With the programs that run one command, and pass the signal on to it.
+_SHELLS = r"(a|ba|da|k|mk|z|c|tc|bsd-c|fi)?sh[-.0-9]*|busybox|timeout|uv"
+# These catch SIGUSR1 to print statistics, or to change how they work.
+_NEVER_SAVE = r"dd|g?make|xargs"
 # PyTorch's launcher holds the store through which its ranks talk, so it must not be stopped.
 _TORCH_LAUNCHERS = {"torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate"}
 _LAUNCHER_WORDS = 4
@@ -50,6 +54,9 @@ class Request:
         self._wrappers = [pid for pid in parents if pid in above and pid not in self.awaited]
         self.stopped = set(self._wrappers) - self._launchers
         self._background = Background(session, seconds_ago=0.0, helpers=parents)
+        savers = set(self._savers)
+        self._unasked = {x for x in parents if savers.isdisjoint((x, *_ancestors(x, parents)))}
+        self._ended_unasked = False
         self._codes: dict[int, int] = {}
         self._overran = False
         self._saved = False
@@ -88,29 +95,49 @@ class Request:
         self._wrappers = []
         self._overran = self._overran or not self.is_done(roots)
 
+    def note_ending(self, pids: Collection[int]) -> None:
+        """These have outlasted the savers. One may be the real work, and the savers helpers."""
+        self._ended_unasked = not self._unasked.isdisjoint(pids)
+
     @property
     def exit_code(self) -> int | None:
         """The savers', which says more than a killed wrapper's. A signal's number is negated."""
-        return max(self._codes.values(), key=abs, default=None)
+        return max(self._codes_that_count().values(), key=abs, default=None)
 
-    def problem(self) -> str | None:
+    def judge(self, outcome: Outcome) -> Outcome:
+        """A program may save elsewhere than in its folder, so a clean exit is taken at its word."""
+        has_written = self._has_written()
+        if problem := self._problem(has_written):
+            return outcome.noting(problem)
+        if not has_written:
+            outcome = outcome.noting("It exited when asked, and wrote nothing in its folder.")
+        return replace(outcome, checkpointed=True)
+
+    def _problem(self, has_written: bool) -> str | None:
         """Why it does not count as a checkpoint, if it does not."""
         if self._overran:
             return "It did not checkpoint: it had not exited when its --grace was over."
-        codes = self._codes
-        bystanders = {pid for pid in self._shells if codes.get(pid) in _DIED_OF_IT}
-        if bystanders != self.awaited:  # Such as a monitoring script with an EXIT trap.
-            codes = {pid: code for pid, code in codes.items() if pid not in bystanders}
-        for pid, code in codes.items():
+        for pid, code in self._codes_that_count().items():
             if code in _DIED_OF_IT:
                 return "It did not checkpoint: it died of SIGUSR1."
             if code < 0:
                 return "It did not checkpoint: it was killed while it saved."
             if code and pid in self._launchers:
                 return "It may not have checkpointed: a rank failed, which ends the others."
-            if code and not self._has_written():
+            if code and not has_written:
                 return "It did not checkpoint: it failed, and saved nothing in its folder."
+            if code == 1:
+                return "It may not have checkpointed: it exited with 1, as after an exception."
+        if self._ended_unasked and not has_written:
+            return "It may not have checkpointed: only a part of it catches SIGUSR1."
         return None
+
+    def _codes_that_count(self) -> dict[int, int]:
+        """Beside a real saver, a shell that died of the signal is a helper with an EXIT trap."""
+        helpers = {pid for pid in self._shells if self._codes.get(pid) in _DIED_OF_IT}
+        if helpers == self.awaited:
+            return self._codes
+        return {pid: code for pid, code in self._codes.items() if pid not in helpers}
 
     def _is_saving(self) -> bool:
         return any(_is_running(pid) for pid in self.awaited if pid not in self._codes)
@@ -138,8 +165,9 @@ def _ancestors(pid: int, parents: dict[int, int]) -> Iterator[int]:
 
 def _find_savers(parents: dict[int, int]) -> tuple[list[int], set[int]]:
     """The savers, and those of them that are shells."""
-    catchers = set(filter(_catches_signal, parents))
-    programs = {pid for pid in catchers if not _is_shell(pid)}
+    executables = {pid: _executable(pid) for pid in parents if _catches_signal(pid)}
+    catchers = {pid for pid, name in executables.items() if not re.fullmatch(_NEVER_SAVE, name)}
+    programs = {pid for pid in catchers if not re.fullmatch(_SHELLS, executables[pid])}
     above_a_catcher = {above for pid in catchers for above in _ancestors(pid, parents)}
     candidates = programs | (catchers - above_a_catcher)
     savers = [pid for pid in parents if pid in candidates]
@@ -152,11 +180,11 @@ def _catches_signal(pid: int) -> bool:
     return bool(int(caught, 16) & 1 << (signal.SIGUSR1 - 1))
 
 
-def _is_shell(pid: int) -> bool:
-    """By its executable, since a script's process has the script's name."""
+def _executable(pid: int) -> str:
+    """Not the process's name, which for a script is the script's."""
     with suppress(psutil.Error):
-        return bool(re.fullmatch(_SHELLS, os.path.basename(psutil.Process(pid).exe())))
-    return False
+        return os.path.basename(psutil.Process(pid).exe())
+    return ""
 
 
 def _is_torch_launcher(pid: int) -> bool:

@@ -24,10 +24,9 @@ def of_job(command: Command, terms: Terms, profile: Profile) -> dict[bytes, byte
     if terms.needs.gpus:  # CUDA would otherwise number them by speed, and NVML does not.
         defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     for name in _TEMPORARY_FOLDERS:
-        if _is_elsewhere(env.get(name, "")):
+        if name.encode() not in command.env_stated and _is_elsewhere(env.get(name, "")):
             del env[name]
-            if os.path.isabs(own := os.environ.get("TMPDIR", "")) and not _is_elsewhere(own):
-                defaults[name] = own
+            defaults[name] = _own_temporary_folder()
     for name in profile.lent:
         env.pop(name, None)
     env = with_defaults(env, defaults | profile.lent)
@@ -61,6 +60,12 @@ def checkpoint_folder(spawn: Spawn) -> bytes | None:
         return None
     in_place = b"%s/%d" % (spawn.grant.checkpoints, spawn.key.task)
     return spawn.lodging.env.get(CHECKPOINT_VARIABLE, in_place)
+
+
+def _own_temporary_folder() -> str:
+    """There is always one: a script that ends with `rm -r "$TMPDIR"/x*` must not find it unset."""
+    own = os.environ.get("TMPDIR", "")
+    return own if os.path.isabs(own) and not _is_elsewhere(own) else "/tmp"
 
 
 def _is_elsewhere(folder: str) -> bool:

@@ -24,10 +24,10 @@ def stamp_of(path: bytes) -> Stamp | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     times = [*islice(_changes_below(path), MAX_ENTRIES_STAMPED + 1)]
-    if len(times) > MAX_ENTRIES_STAMPED:
+    if large := len(times) > MAX_ENTRIES_STAMPED:
         times.append(time.time_ns())
     latest = max(status.st_ctime_ns, os.lstat(path).st_ctime_ns, *times)
-    return Stamp(status.st_ino, status.st_ctime_ns, latest)
+    return Stamp(status.st_ino, status.st_ctime_ns, latest, large)
 
 
 def is_fresh(path: bytes, before: Stamp | None) -> bool:

@@ -39,7 +39,7 @@ class Pipes:
             self._holding.setdefault(capture, now + SPILL_AFTER_SECONDS)
         return True
 
-    def tend(self, now: float) -> float:
+    def run_due(self, now: float) -> float:
         """Do what is due, and return when to do so next."""
         for capture in [each for each in self._blocked if not each.log.full]:
             self._blocked.remove(capture)

@@ -13,8 +13,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from msgspec.structs import replace
-
 from headway.model.jobs import Failure, Outcome, Stream
 from headway.model.messages import Probe, Probed
 from headway.worker import background, checkpointing, memory, trees
@@ -127,7 +125,7 @@ class Processes:
 
     def tend(self, now: float) -> float:
         """Do what is due, and return when to do so next."""
-        wake = self._pipes.tend(now)
+        wake = self._pipes.run_due(now)
         for request in self._checkpoints.values():
             if request.holds_wrappers:
                 request.poll()
@@ -145,7 +143,10 @@ class Processes:
             if attempt.checkpoint:
                 attempt.checkpoint.note_kill(attempt.roots)
         elif sign is Sign.TERMINATE and attempt.lingering:
-            names = background.names_of(self._tree(attempt, trees.child_lister()))
+            left = self._tree(attempt, trees.child_lister())
+            if attempt.checkpoint:
+                attempt.checkpoint.note_ending(left)
+            names = background.names_of(left)
             attempt.notes.append(f"What it left running was ended: {background.in_words(names)}.")
         done: set[int] = set()
         if attempt.checkpoint and sign is Sign.CONTINUE:
@@ -297,8 +298,7 @@ class Processes:
             stderr=captures[Stream.STDERR].held if Stream.STDERR in captures else b"",
         )
         if request:
-            problem = request.problem()
-            outcome = outcome.noting(problem) if problem else replace(outcome, checkpointed=True)
+            outcome = request.judge(outcome)
         elif attempt.background and (failed := attempt.background.failures):
             outcome = outcome.noting(f"In the background, {background.in_words(failed)} failed.")
         for capture in captures.values():

@@ -49,7 +49,10 @@ def open_for(path: bytes, umask: int, turn: Turn, offset: int = 0) -> int:
     """
     with _umask(umask):
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        start = _begin(path, turn) if turn.attempt > 1 else 0
+        try:
+            start = _begin(path, turn) if turn.attempt > 1 else 0
+        except PermissionError:  # Only the file itself can be written, so it keeps every attempt.
+            start = max(os.path.getsize(path) - offset, 0)
         # Opening a named pipe that has no reader would otherwise hang the whole process.
         file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o666)
     try:

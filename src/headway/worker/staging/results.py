@@ -7,6 +7,7 @@ checkpoints starts each attempt with the outputs of the last, wherever either of
 
 import asyncio
 import os
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -38,6 +39,7 @@ from headway.worker.staging.parcels import Sender, parcel_name, partial_folder
 from headway.worker.staging.visits import Visit, doing
 
 ENTRIES_MEASURED = 1000
+_FOLDERS_REMEMBERED = 100
 
 
 class Results:
@@ -56,6 +58,8 @@ class Results:
         self._fetcher = fetcher
         self._sender = sender
         self._tell = tell
+        self._changed: deque[tuple[int, bytes]] = deque(maxlen=_FOLDERS_REMEMBERED)
+        """Large folders that a job is known to write. Each of its tasks would search all of one."""
 
     async def fetch_checkpoint(self, visit: Visit, into: bytes) -> None:
         await self._fetch_if_there(visit, self._vault(visit), b"%d" % visit.key.task, into)
@@ -127,9 +131,14 @@ class Results:
 
     async def _check_fresh(self, visit: Visit, path: bytes) -> None:
         before = None if visit.holds_a_log(path) else visit.found[path]
+        folder = (visit.key.job, os.path.join(visit.cwd, path))
+        if folder in self._changed:
+            before = None
         errand = errands.CheckFresh(os.path.normpath(os.path.join(visit.cwd, path)), before)
         if not (await self._files.ask(visit.account, errand)).fresh:
             raise FileError("The task has not written it. It is as it was before the task started")
+        if before and before.large:
+            self._changed.append(folder)
 
     async def _check_in_place(self, visit: Visit, outcome: Outcome) -> Outcome:
         made = {}
