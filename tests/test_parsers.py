@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headway.client.site_file import read_sites
-from headway.client.sweeps import read_lines, read_rows
+from headway.client.sweeps import read_commands, read_lines, read_rows
 from headway.model.errors import BadInputError, HeadwayWarning
 from headway.model.indexes import Indexes
 from headway.model.names import parse_booking, parse_reference
@@ -43,6 +43,12 @@ kind = "ssh"
 hosts = ["h"]
 roots = { data = "/d" }
 """
+TABLES = [
+    "# notes\n#name\tlr\tx\n#q2\na\t1\nb\t2\t3\nTotal\t3\n",
+    'name        lr\nJohn Smith  1\n"a b"       2\n',
+    '"name" "lr"\n"1" "a" 0.1\n"2" "b" 0.2\n',
+    "[Header],\nk,v\n[Data],\nname,lr\na,1\n",
+]
 TIMED = {"start": '<exact time="0:10:00"/>', "more": '<deadline time="2:00:00"/>'}
 TRACES = [
     swf((0, 50, 2, 100), (5, 500, 1, 100)),
@@ -108,11 +114,25 @@ def test_what_is_typed(parse, samples, data):
     ("read", "samples"),
     [
         (read_rows, ['name,lr\na,0.1\n"b, c",2\n', "sep=;\nA title\n\nx;y;\n1,5;2;\n"]),
+        (lambda path: read_rows(path, ["name", "lr"]), TABLES),
+        (read_rows, TABLES),
         (read_lines, ["a\nb c\n"]),
+        (read_commands, ["# c\na \\\n b\n"]),
         (read_sites, [SITES]),
         *((simulate, [trace]) for trace in TRACES),
     ],
-    ids=["rows", "lines", "sites", "swf", "sacct", "lwf", "wfformat"],
+    ids=[
+        "rows",
+        "wanted rows",
+        "any rows",
+        "lines",
+        "commands",
+        "sites",
+        "swf",
+        "sacct",
+        "lwf",
+        "wfformat",
+    ],
 )
 @settings(max_examples=200)
 @given(st.data())
@@ -133,7 +153,7 @@ CELLS = st.text("ab01 ,;\t|\"'=é\n", max_size=6)
     st.sampled_from(",;\t"),
     st.sampled_from(["\n", "\r\n"]),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]),
 )
 def test_any_table_comes_back_as_a_spreadsheet_had_it(tmp_path, rows, by, end, quoting, encoding):
     text, columns = io.StringIO(), ["seed", "name", "note"]
@@ -141,6 +161,10 @@ def test_any_table_comes_back_as_a_spreadsheet_had_it(tmp_path, rows, by, end, q
     (tmp_path / "file").write_bytes(text.getvalue().encode(encoding))
 
     with warnings.catch_warnings(action="ignore", category=HeadwayWarning):
-        table = read_rows(tmp_path / "file", ["seed"])
+        table = read_rows(tmp_path / "file", ["seed"], encoding=encoding)
 
-    assert table == (columns, [[*row] for row in rows])
+    def as_read(cell):
+        is_quoted = quoting == csv.QUOTE_ALL or any(x in cell for x in (by, '"', "\n"))
+        return cell if is_quoted else cell.strip()
+
+    assert table == (columns, [[*map(as_read, row)] for row in rows])

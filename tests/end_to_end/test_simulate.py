@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.sim.samples import lease, lwf, nodes
+from tests.sim.samples import lease, lwf, nodes, sacct_with_gpus
 
 LAB = Path(__file__).parents[2] / "examples" / "lab.swf"
 FIELDS = {"jobs", "dropped", "refused", "broken_promises", "makespan", "utilization"}
@@ -28,6 +28,24 @@ def test_more_nodes_shorten_the_waits(fresh):
     small, large = (fresh.json("simulate", LAB, "--cluster", size) for size in ("4x8", "6x8"))
 
     assert large["mean_wait"] < small["mean_wait"]
+
+
+def test_jobs_wait_for_gpus_and_the_recorded_waits_are_shown_beside(fresh):
+    jobs = [(9, 9, "cpu=1,gres/gpu=2"), (9, 12, "cpu=3,gres/gpu=2"), (15, 15, "cpu=8")]
+    (fresh.folder / "history").write_text(sacct_with_gpus(*jobs))
+
+    def longest_wait(*options):
+        return fresh.json("simulate", "history", *options)["max_wait"]
+
+    result = fresh("simulate", "history", "--report", "out.html")
+    assert "8 CPUs and 2 GPUs. Columns that were not used: Partition." in result.stderr
+    assert result.stdout.splitlines()[-1].split()[:3] == ["recorded", "1h", "3h"]
+    assert "recorded at the site" in (fresh.folder / "out.html").read_text()
+    assert fresh.json("simulate", "history")["recorded"]["mean_wait"] == 3600
+    assert longest_wait() == longest_wait("--cluster", "1x8x3") == 3600
+    assert longest_wait("--cluster", "2x4x2") == longest_wait("--cluster", "2x4") == 0
+    assert "GPUs were not simulated" in fresh("simulate", "history", "--cluster", "2x4").stderr
+    assert fresh.json("simulate", "history", "--cluster", "2x4x0")["dropped"] == 2
 
 
 def test_the_names_in_a_trace_stay_text_in_the_schedule_and_the_report(fresh):

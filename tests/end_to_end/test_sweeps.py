@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.client.workbooks import write_xlsx
 from tests.end_to_end.driver import PYTHON, UNTIL_RELEASED
 
 
@@ -9,7 +10,12 @@ def test_the_five_saved_forms_of_a_table_give_the_same_tasks(headway, shared_dat
     files = sorted((shared_data / "sweeps").iterdir())
     command = ["--shell", "printf '%s|' {index} {name} {lr} {note}"]
 
-    outputs = {headway("run", "--each-row", file, *command).stdout for file in files}
+    outputs = {
+        headway(
+            "run", "--each-row", x, *["--encoding=cp1252"] * ("1252" in x.name), *command
+        ).stdout
+        for x in files
+    }
 
     assert len(files) == 5
     (output,) = outputs
@@ -40,7 +46,7 @@ def test_a_ragged_row_submits_nothing(headway):
     (headway.folder / "runs.csv").write_text("a,b\n1,2\n3\n")
     before = headway.json("jobs")
 
-    result = headway("submit", "--each-row", "runs.csv", "echo", "{a}", code=2)
+    result = headway("submit", "--each-row", "runs.csv", "echo", "{b}", code=2)
 
     assert "runs.csv, line 3" in result.stderr
     assert headway.json("jobs") == before
@@ -122,6 +128,32 @@ def test_a_filtered_sheet_waits_for_its_own_samples(headway):
 
     headway("wait", first, second, waiting)
     assert sorted(headway.lines("done")) == ["bad", "good", "good", "slow"]
+
+
+@pytest.mark.contract
+def test_a_file_of_commands_is_a_sweep_and_the_usual_mistake_names_its_option(headway):
+    commands = "#!/bin/sh\necho one > one.txt\n\necho {two} \\\n  $'2' &> two.txt\n"
+    (headway.folder / "commands.txt").write_text(commands)
+
+    result = headway("run", "--each-command", "commands.txt")
+
+    assert (headway.lines("one.txt"), headway.lines("two.txt")) == (["one"], ["{two} 2"])
+    assert "skipped 1 line" in result.stderr
+    assert headway.json("show", "last")["name"] == "commands.txt"
+    for shell in ([], ["--shell"]):
+        mistake = headway("submit", "--each-line", "commands.txt", *shell, "{line}", code=2)
+        assert "--each-command" in mistake.stderr
+
+
+def test_a_workbook_is_a_sweep_and_after_takes_a_list(headway):
+    write_xlsx(headway.folder / "runs.xlsx", notes=[["x"]], runs=[["seed"], [3], [4.5]])
+    sweep = ("--each-row", "runs.xlsx", "--sheet", "Runs")
+    jobs = [headway.shell("echo {seed} >> seeds", *sweep) for _ in range(2)]
+
+    result = headway("run", "--after", ",".join(map(str, jobs)), "sort", "seeds")
+
+    assert result.stdout.split() == ["3", "3", "4.5", "4.5"]
+    assert headway.json("show", "last")["after"] == jobs
 
 
 def test_a_script_is_run_by_bash(headway):

@@ -42,6 +42,15 @@ JobID|JobName|User|Submit|Start|End|Elapsed|Timelimit|NCPUS|State
 """
 
 
+def sacct_with_gpus(*jobs):
+    """A job is its hour of submission, its hour of start, and its AllocTRES. Each takes an hour."""
+    day = "2026-01-05T"
+    return "JobID|Partition|Submit|Start|Elapsed|Timelimit|NCPUS|AllocTRES\n" + "".join(
+        f"{id}|gpu|{day}{submit:02}:00|{day}{start:02}:00|01:00:00|02:00:00|{tres[4]}|{tres}\n"
+        for id, (submit, start, tres) in enumerate(jobs, 1)
+    )
+
+
 def workflow(*tasks, **sizes):
     """A task is its id, run time, inputs, outputs and parents, the last three as words."""
     ids = [

@@ -7,7 +7,8 @@ import pytest
 from headway.model.errors import BadInputError
 from headway.sim.readers import read_trace
 from headway.sim.traces import Kind
-from tests.sim.samples import SACCT, lease, lwf, nodes, swf, workflow
+from headway.sim.workload import Settings, Workload
+from tests.sim.samples import SACCT, lease, lwf, nodes, sacct_with_gpus, swf, workflow
 
 SWF = swf((0, 50, 2, 100), (5, 500, 1, 100))
 LWF = lwf(nodes(2), lease(1, nodes(1), "1:00:00"))
@@ -71,6 +72,37 @@ def test_swf_with_no_limits_at_all_uses_run_times(read):
     assert read(swf((0, 50, 1, -1))).records[0].limit == 50
 
 
+@pytest.mark.parametrize("status", range(-1, 6))
+def test_swf_drops_the_records_of_partial_executions_and_no_others(read, status):
+    trace = read(swf((0, 50, 1, 100)).replace(" 1 7 ", f" {status} 7 "))
+
+    assert trace.dropped == ({"a partial execution": 1} if status in (2, 3, 4) else {})
+
+
+@pytest.mark.parametrize(("waits", "cpus"), [((0, 0), 8), ((0, 100), 4), ((-1, -1), 4)])
+def test_swf_without_a_header_had_as_many_cpus_as_were_in_use_at_once(read, waits, cpus):
+    text = "".join(f"1 0 {wait} 100 4 -1 -1 4 200 -1 1 {'-1 ' * 7}\n" for wait in waits)
+
+    assert Workload([read(text)], Settings()).cpus == cpus
+
+
+def test_sacct_gives_gpus_and_waits_and_says_what_it_leaves_unread(read):
+    amounts = ["gres/gpu:a100=2,gres/gpu=2", "gres/gpu:a=1,gres/gpu:b=2", "gres/gpumem=8G,mem=1G"]
+
+    trace = read(sacct_with_gpus(*((9, 9 + n, f"cpu=1,{x}") for n, x in enumerate(amounts))))
+
+    assert [(job.gpus, job.waited) for job in trace.records] == [(2, 0), (3, 3600), (0, 7200)]
+    assert trace.unused_columns == ["Partition"]
+
+
+@pytest.mark.parametrize("line", [b"\n", b";\n"])
+def test_a_small_file_that_unpacks_to_nothing_but_lines_is_refused_as_it_is_read(read, line):
+    endless = gzip.compress(line * 11_000_000) + b"What follows would be a damaged gzip file."
+
+    with pytest.raises(BadInputError, match=r"blank space|limit of 10,000,000 lines"):
+        read(endless)
+
+
 def test_sacct_keeps_finished_jobs(read):
     trace = read(SACCT + SACCT.splitlines(keepends=True)[0])
 
@@ -124,6 +156,13 @@ def test_wfformat_makes_a_sweep_of_tasks_that_are_alike(read):
         (workflow(("a", 1, "", "", "z")), "names a task 'z'"),
         (workflow(("a", 1, "", "", ""), ("a", 1, "", "", "")), "two tasks 'a'"),
         (workflow(("a", 1, "", "", "b"), ("b", 1, "", "", "a")), "waits for itself"),
+        ('{"schemaVersion": "1.4", "workflow": {"tasks": []}}', "it is in WfFormat 1.4"),
+        ("JobID    JobName \n----- ----- \n101   sim \n", "line 1: .* fixed-width .* --parsable2"),
+        ("101        4   sim  COMPLETED  0:0\n", "fixed-width"),
+        (SACCT.partition("\n")[2], "line 1: sacct's header is missing"),
+        (SACCT.partition("\n")[2].replace("|", ","), "sacct's header is missing"),
+        (SWF + "1 " * 600_000, "line 4: it is longer than the limit"),
+        (SWF.encode("utf-16-le"), "line 1: it has a NUL character"),
         ("name,lr\n", "is not a trace that Headway reads"),
         ("", "is empty"),
     ],

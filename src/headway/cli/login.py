@@ -10,6 +10,7 @@ from headway.cli.output import say
 from headway.client.transport import Transport
 from headway.model.access import Login, read_login
 from headway.model.home import Home, write_private
+from headway.model.text import decode
 from headway.model.views import ServerInfo
 
 
@@ -61,7 +62,8 @@ def _token() -> str:
         return token.strip()
     if sys.stdin.isatty():
         return str(click.prompt("Token", hide_input=True, err=True)).strip()
-    return sys.stdin.buffer.readline(1000).decode("utf-8-sig", errors="replace").strip()
+    typed = decode(sys.stdin.buffer.readline(1000), "standard input", remedy="Give only the token.")
+    return typed.strip()
 
 
 COMMANDS = [login, logout]

@@ -17,23 +17,25 @@ from headway.model.limits import MAX_NODES
 from headway.model.units import format_duration, format_size, parse_size, plural
 
 if TYPE_CHECKING:
-    from headway.sim.results import Summary
+    from headway.sim.results import Recorded, Summary
 
 _POLICIES = ("fair", "fcfs", "easy", "conservative")
 _PLACEMENTS = ("earliest-finish", "least-transfer", "round-robin")
 _MAX_CPUS_PER_NODE = 100_000_000
 
 
-def _cluster(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"([0-9]{1,9})[xX]([0-9]{1,9})", text.strip())
+def _cluster(text: str) -> dict[str, Any]:
+    """The settings that it stands for."""
+    match = re.fullmatch(r"([0-9]{1,9})[xX]([0-9]{1,9})(?:[xX]([0-9]{1,3}))?", text.strip())
     if not match or not (
         0 < int(match[1]) <= MAX_NODES and 0 < int(match[2]) <= _MAX_CPUS_PER_NODE
     ):
         raise BadInputError(
-            f"{text!r} is not a cluster. Write it like 16x32, for 16 nodes of 32 CPUs; "
+            f"{text!r} is not a cluster. Write it like 16x32, for 16 nodes of 32 CPUs, "
+            "or 16x32x4 with 4 GPUs each; "
             f"at most {MAX_NODES:,} nodes."
         )
-    return int(match[1]), int(match[2])
+    return {"cluster": (int(match[1]), int(match[2])), "gpus_per_node": match[3] and int(match[3])}
 
 
 def _rate(text: str) -> int:
@@ -58,9 +60,10 @@ _RATE = p.Parsed("rate", _rate)
 )
 @click.option(
     "--cluster",
-    type=p.Parsed("NODESxCPUS", _cluster),
-    help="Such as 16x32.  [default: the trace's]",
+    type=p.Parsed("NODESxCPUS[xGPUS]", _cluster),
+    help="Such as 16x32, or 16x32x4.  [default: the trace's]",
 )
+@click.option("--encoding", metavar="NAME", help="That of the files.  [default: UTF-8]")
 @click.option(
     "--preempt",
     type=click.Choice([mode.value for mode in Preempt]),
@@ -78,6 +81,7 @@ _RATE = p.Parsed("rate", _rate)
 def simulate(
     files: Sequence[str],
     policies: Sequence[str],
+    encoding: str | None,
     schedule: str | None,
     report: str | None,
     as_json: bool,
@@ -100,8 +104,9 @@ def simulate(
     names = list(dict.fromkeys(policies or _POLICIES[:1]))
     schedules = {name: _path_for(schedule, name, len(names)) for name in names if schedule}
     _check_outputs([*schedules.values(), *filter(None, [report])], files)
+    given |= given.pop("cluster") or {}
     settings = Settings(**{name: value for name, value in given.items() if value is not None})
-    workload = Workload([read_trace(file) for file in files], settings)
+    workload = Workload([read_trace(file, encoding) for file in files], settings)
     with _progress(len(workload.records) * len(names)) as advance:
         runs = [study.run(workload, name, advance, detailed=bool(report)) for name in names]
     for name, path in schedules.items():
@@ -114,8 +119,13 @@ def simulate(
     if as_json:
         print_json(summaries if len(policies) > 1 else summaries[0])
         return
-    say(study.describe(workload))
+    say(plain(study.describe(workload)))
     _print_comparison(summaries)
+    if summaries[0].recorded:
+        say(
+            "`recorded` is what the site itself gave these jobs. The model has none of its "
+            "partitions, limits or downtime, so compare policies with each other."
+        )
     if refusal := next(filter(None, (x.first_refusal for x in summaries)), None):
         say(f"The first refusal: {plain(refusal)}")
     if len(schedules) > 1:
@@ -163,15 +173,18 @@ def _progress(total: int) -> Iterator[Callable[[int], object]]:
 
 def _print_comparison(summaries: Sequence["Summary"]) -> None:
     header = ["POLICY", "MEAN WAIT", "MAX WAIT", "SLOWDOWN", "UTILISATION", "MAKESPAN"]
-    print_table(
-        [*header, "REFUSED", "BROKEN", "MOVED"],
-        (
-            [
-                *(x.policy, format_duration(x.mean_wait), format_duration(x.max_wait)),
-                *(f"{x.mean_bounded_slowdown:.2f}", f"{x.utilization:.1%}"),
-                *(format_duration(x.makespan), x.refused, x.broken_promises),
-                format_size(x.bytes_moved),
-            ]
-            for x in summaries
-        ),
-    )
+    rows: list[list[object]] = [
+        [
+            *(x.policy, *_waits(x), f"{x.utilization:.1%}", format_duration(x.makespan)),
+            *(x.refused, x.broken_promises, format_size(x.bytes_moved)),
+        ]
+        for x in summaries
+    ]
+    if recorded := summaries[0].recorded:
+        rows.append(["recorded", *_waits(recorded), None, None, None, None, None])
+    print_table([*header, "REFUSED", "BROKEN", "MOVED"], rows)
+
+
+def _waits(figures: "Summary | Recorded") -> list[str]:
+    waits = map(format_duration, (figures.mean_wait, figures.max_wait))
+    return [*waits, f"{figures.mean_bounded_slowdown:.2f}"]

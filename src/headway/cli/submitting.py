@@ -28,15 +28,21 @@ _job_options = p.combine(
     ),
     click.option("--each-line", type=_FILE, help="A task for each {line} of a file; - is stdin."),
     click.option(
-        "--each-row", type=_FILE, help="A task for each row of a CSV, with its {COLUMN}s."
+        "--each-row", type=_FILE, help="A task for each row of a table, with its {COLUMN}s."
     ),
+    click.option("--each-command", type=_FILE, help="A task for each line, run by bash."),
+    click.option(
+        "--encoding", metavar="NAME", help="That file's, such as cp1252.  [default: UTF-8]"
+    ),
+    click.option("--sheet", metavar="NAME", help="Which sheet of a workbook has the table."),
+    click.option("--section", metavar="NAME", help="Which [section] has it, if several could."),
     click.option("--literal", metavar="WORD", multiple=True, help="{WORD} is meant as text."),
     click.option("--max-failures", type=p.POSITIVE, help="Start no more once so many have failed."),
     p.needs_options,
     p.limit_options,
-    click.option("--after", type=p.JOB, multiple=True, help="Start once this job has succeeded."),
-    click.option("--after-any", type=p.JOB, multiple=True, help="Start once this job has ended."),
-    click.option("--after-each", type=p.JOB, multiple=True, help="Each task waits for its match."),
+    click.option("--after", type=p.JOBS, multiple=True, help="Start once this job has succeeded."),
+    click.option("--after-any", type=p.JOBS, multiple=True, help="Start once this job has ended."),
+    click.option("--after-each", type=p.JOBS, multiple=True, help="Each task waits for its match."),
     click.option("--not-before", type=p.TIME, help="Start no sooner, such as 18:00 or +2h."),
     click.option(
         "--deadline", type=p.TIME, help="Promise to end by then, or refuse. Needs --time."
@@ -90,6 +96,7 @@ def submit(command: list[str], dry_run: bool, wait: bool, as_json: bool, **given
       headway submit --array 1-1000 -- ./sim --seed {index}
       headway submit --each-row runs.csv --gpus 1 -- python train.py --lr {lr}
       headway submit --each-line files.txt --shell -- 'gzip -c {line} > {line}.gz'
+      headway submit --each-command commands.txt --gpus 1
       headway submit --time 6h --deadline 'tomorrow 9:00' --gpus 2 -- ./final-run
       headway submit --array 1-9 --input data --output out/{index} -- fit data out/{index}
       headway submit --after last --wait -- python summarise.py

@@ -8,6 +8,7 @@ from headway.client.booking import Booking, BookingOptions, build_booking
 from headway.client.job import Job
 from headway.client.sites import Pilots, Sites
 from headway.client.submission import (
+    SWEEPS,
     AnyBooking,
     AnyJob,
     CommandLine,
@@ -69,18 +70,18 @@ class Client:
     def close(self) -> None:
         self._callbacks.close()
 
-    def submit(self, command: CommandLine, **options: Unpack[Options]) -> Job:
+    def submit(self, command: CommandLine = (), **options: Unpack[Options]) -> Job:
         """Submit a job, and return once it is stored. Keywords mirror `headway submit`."""
         submission = build_submission(command, options)
         receipt = send_submission(self._transport, "/jobs", Receipt, submission)
         return Job(self._transport, self._callbacks, receipt.id)
 
-    def dry_run(self, command: CommandLine, **options: Unpack[Options]) -> DryRun:
+    def dry_run(self, command: CommandLine = (), **options: Unpack[Options]) -> DryRun:
         """What `submit` would run, and when it would start. Nothing is stored."""
         submission = build_submission(command, options)
         return send_submission(self._transport, "/dry-run", DryRun, submission)
 
-    def run(self, command: CommandLine, **options: Unpack[Options]) -> Result:
+    def run(self, command: CommandLine = (), **options: Unpack[Options]) -> Result:
         """Submit a job and wait for its output. KeyboardInterrupt cancels it."""
         job = self.submit(command, **options)
         try:
@@ -136,7 +137,7 @@ class Client:
 def exit_code_of_run(job: Job, info: JobInfo, options: Options) -> int:
     if info.state is State.SUCCEEDED:
         return 0
-    if any(options.get(kind) is not None for kind in ("array", "each_line", "each_row")):
+    if any(options.get(kind) is not None for kind in SWEEPS):
         return 1
     (task,) = job.tasks()
     return 128 + task.signal if task.signal else task.exit_code or OWN_FAILURE

@@ -1,4 +1,4 @@
-"""Warnings about commands that will run, but probably not as meant."""
+"""Finding commands that would run, but not as meant."""
 
 import os
 import re
@@ -6,7 +6,9 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from headway.model.templates import BRACES, JOB, fold, placeholder_names
+from headway.model.errors import BadInputError
+from headway.model.requests import Text, to_bytes
+from headway.model.templates import BRACES, JOB, MODIFIERS, fold, placeholder_names
 
 _SCRIPT_HEAD_BYTES = 8192
 _PARALLEL = {
@@ -22,6 +24,33 @@ _PARALLEL = {
 def names_used(texts: Sequence[bytes]) -> set[str]:
     """Whatever stands in braces, folded. Those that the sweep has are its placeholders."""
     return {fold(os.fsdecode(m[1])) for text in texts for m in re.finditer(BRACES, text)}
+
+
+def columns_wanted(texts: Sequence[bytes], literal: Sequence[str]) -> set[str]:
+    """The names in braces that could be columns, folded. A header is found by them."""
+    matches = (match for text in texts for match in re.finditer(BRACES, text))
+    names = {
+        fold(os.fsdecode(match[1] if match[2] in MODIFIERS else match[0][1:-1]))
+        for match in matches
+    }
+    return names - {"", "index", *(fold(word.strip("{}")) for word in literal)}
+
+
+def refuse_quoted_commands(
+    argv: Sequence[bytes], columns: Sequence[str], rows: Sequence[Sequence[Text]], cwd: bytes
+) -> None:
+    """A command that is one placeholder runs a program of that name, whatever spaces it has."""
+    name = fold(os.fsdecode(argv[0].strip(b" \"'")))
+    places = (place for place, column in enumerate(columns) if name == f"{{{fold(column)}}}")
+    if len(argv) > 1 or (place := next(places, None)) is None:
+        return
+    for value in (to_bytes(row[place]) for row in rows):
+        if re.search(rb"[\s;|&<>]", value) and not os.path.exists(os.path.join(cwd, value)):
+            remedy = "--each-command FILE" if columns == ["line"] else f"-- bash -c {name}"
+            raise BadInputError(
+                f"{name} is one word, so each task would look for a program with a name like "
+                f"{os.fsdecode(value)[:60]!r}. To run whole commands, use {remedy}."
+            )
 
 
 def check_placeholders(texts: Sequence[bytes], columns: Sequence[str] | None) -> Iterator[str]:

@@ -16,8 +16,8 @@ from headway.model import proof
 from headway.model.errors import BadInputError
 from headway.model.files import Input
 from headway.model.indexes import Indexes
-from headway.model.limits import MAX_NUMBER, MAX_TASKS
-from headway.model.names import JobReference, parse_booking, parse_job
+from headway.model.limits import MAX_NAME_LENGTH, MAX_NUMBER, MAX_TASKS
+from headway.model.names import JobReference, parse_booking, parse_job, parse_jobs
 from headway.model.requests import Submission, Text, to_bytes, to_text
 from headway.model.units import parse_duration, parse_size
 
@@ -57,6 +57,10 @@ class Options(Limits, total=False):
     array: str | Iterable[int] | None
     each_line: Path | Iterable[Word] | None
     each_row: Path | Iterable[Mapping[str, Word]] | None
+    each_command: Path | Iterable[str] | None
+    encoding: str | None
+    sheet: str | None
+    section: str | None
     max_failures: int | None
     cpus: int | None
     gpus: int | None
@@ -89,6 +93,7 @@ class Options(Limits, total=False):
     shell: bool
 
 
+SWEEPS = ("array", "each_line", "each_row", "each_command")
 _AS_GIVEN = (
     *("max_failures", "cpus", "gpus", "nodes", "now", "force", "preempt"),
     *("retries", "no_rerun", "name", "shell", "sandbox"),
@@ -100,6 +105,12 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
     if isinstance(command, str | bytes) and not given.get("shell"):
         raise BadInputError("A command is a list of arguments. For one string, add shell=True.")
     argv = [_raw(word) for word in ([command] if isinstance(command, str | bytes) else command)]
+    if "each_command" in given:
+        if argv:
+            raise BadInputError("--each-command runs the file's commands, so give none after it.")
+        argv, given["shell"] = [b"{line}"], True
+        if _is_path(given["each_command"]):
+            given.setdefault("name", _default_name(given["each_command"]))
     if not argv:
         raise BadInputError("There is no command. Put it after the options, and after `--`.")
     rooted = _declared(given["cwd"])[0] if "cwd" in given else b""
@@ -109,7 +120,9 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
     files = {name: _raw(given[name]) for name in ("stdout", "stderr") if name in given}
     env = {name: os.fsdecode(_raw(value)) for name, value in mapping(given, "env").items()}
     texts = [*argv, *files.values(), *inputs, *outputs, *map(os.fsencode, env.values())]
-    sweep = _sweep(given, texts)
+    sweep = _sweep(given, lint.columns_wanted(texts, words(given.get("literal"))))
+    if "rows" in sweep and "each_command" not in given:
+        lint.refuse_quoted_commands(argv, sweep["columns"], sweep["rows"], cwd)
 
     fields = {name: given[name] for name in _AS_GIVEN if name in given}
     fields |= {name: to_text(path) for name, path in files.items()}
@@ -123,6 +136,7 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
     submission = Submission(
         argv=[to_text(word) for word in argv],
         cwd=to_text(cwd),
+        scripts="each_command" in given,
         cwd_stated="cwd" in given,
         rooted=to_text(rooted) if rooted else None,
         inputs=[to_text(path) for path in inputs],
@@ -283,28 +297,42 @@ def _folder(cwd: Path | None) -> bytes:
 
 
 def _jobs(jobs: AnyJob | Iterable[AnyJob]) -> list[JobReference]:
-    if isinstance(jobs, str) or not isinstance(jobs, Iterable):
+    """Text may name several, as in `8,9`."""
+    if isinstance(jobs, str):
+        return parse_jobs(jobs)
+    if not isinstance(jobs, Iterable):
         return [reference(jobs)]
-    return [reference(job) for job in jobs]
+    return [found for job in jobs for found in _jobs(job)]
 
 
-def _sweep(given: dict[str, Any], texts: list[bytes]) -> dict[str, Any]:
-    kinds = [kind for kind in ("array", "each_line", "each_row") if kind in given]
+def _is_path(source: object) -> bool:
+    return isinstance(source, str | bytes | os.PathLike)
+
+
+def _default_name(path: Path) -> str:
+    name = os.path.basename(os.fsencode(path)).decode(errors="replace")
+    return "commands" if name in ("", "-") else name[:MAX_NAME_LENGTH]
+
+
+def _sweep(given: dict[str, Any], wanted: set[str]) -> dict[str, Any]:
+    kinds = [kind for kind in SWEEPS if kind in given]
     if len(kinds) > 1:
-        raise BadInputError("Give only one of --array, --each-line and --each-row.")
-    if not kinds:
+        raise BadInputError("Give only one of --array, --each-line, --each-row and --each-command.")
+    kind = kinds[0] if kinds else ""
+    from_file = kind != "array" and _is_path(given.get(kind))
+    if "encoding" in given and not from_file:
+        raise BadInputError("--encoding is that of a sweep's file, and there is none.")
+    for option in ("sheet", "section"):
+        if option in given and not (from_file and kind == "each_row"):
+            raise BadInputError(f"--{option} chooses a part of the file of --each-row.")
+    if not kind:
         return {}
-    kind, source = kinds[0], given[kinds[0]]
+    source = given[kind]
     if kind == "array":
         return {"array": _array(source)}
-    from headway.client import sweeps
-
-    if isinstance(source, str | bytes | os.PathLike):
-        source = os.fsdecode(source)
-        if kind == "each_line":
-            return sweeps.read_lines(source)._asdict()
-        return sweeps.read_rows(source, lint.names_used(texts) - {"index"})._asdict()
-    records = [{"line": line} for line in source] if kind == "each_line" else list(source)
+    if from_file:
+        return _read_file(kind, os.fsdecode(source), wanted, given)
+    records = list(source) if kind == "each_row" else [{"line": line} for line in source]
     if not records:
         raise BadInputError(f"{kind} is empty, so there is nothing to run.")
     rows: list[list[Text]] = []
@@ -315,6 +343,16 @@ def _sweep(given: dict[str, Any], texts: list[bytes]) -> dict[str, Any]:
             raise BadInputError(f"Row {number} has other keys than row 1.")
         rows.append([to_text(_raw(record[name])) for name in records[0]])
     return {"columns": list(records[0]), "rows": rows}
+
+
+def _read_file(kind: str, path: str, wanted: set[str], given: dict[str, Any]) -> dict[str, Any]:
+    from headway.client import sweeps
+
+    if kind == "each_row":
+        how = {option: given.get(option) for option in ("encoding", "sheet", "section")}
+        return sweeps.read_rows(path, wanted, **how)._asdict()
+    read = sweeps.read_lines if kind == "each_line" else sweeps.read_commands
+    return read(path, given.get("encoding"))._asdict()
 
 
 def _array(array: str | Iterable[int]) -> str:

@@ -38,6 +38,8 @@ class Command(Struct, frozen=True, omit_defaults=True):
     """The variables that were given and not inherited. Only these have placeholders."""
     literal: tuple[str, ...] = ()
     """Words that are text, even in braces."""
+    scripts: bool = False
+    """Each task's script is its row's first value."""
     interpreter: bytes = b"/bin/sh"
     """What runs it if it is `shell`. New jobs have `BASH`, and stored ones keep what they had."""
 
@@ -79,6 +81,7 @@ class Expander:
 
         self._cwd = command.cwd
         self._interpreter = command.interpreter
+        self._rows_are_scripts = command.scripts
         self._script = None
         if command.shell:
             self._script = ShellTemplate(b" ".join(command.argv), command.columns, command.literal)
@@ -93,6 +96,8 @@ class Expander:
         self._variables = {name: x for name, x in variables.items() if x.placeholders}
 
     def argv(self, index: int, row: Row) -> list[bytes]:
+        if self._rows_are_scripts:
+            return [self._interpreter, b"-c", row[0]]
         if self._script:
             script = self._script.expand(index, row, self.variables(index, row).values())
             return [self._interpreter, b"-c", script]

@@ -30,6 +30,11 @@ def parse_job(text: str) -> JobReference:
     return job
 
 
+def parse_jobs(text: str) -> list[JobReference]:
+    """Read `8,9`."""
+    return [parse_job(part.strip()) for part in text.split(",")]
+
+
 def parse_booking(text: str) -> int:
     """Read `b3` as a booking's number."""
     if match := re.fullmatch(r"[bB]([0-9]{1,15})", text):

@@ -63,6 +63,8 @@ class Submission(_Body, frozen=True):
     `cwd` is then only where its outputs and logs go.
     `env` is the command's whole environment, and placeholders are filled in those of its variables
     that `env_stated` names. Words in `literal` are text, even in braces.
+    With `shell` and `scripts`, each task runs its row's first value as a script, and `argv` is
+    only what listings show.
     Sending the same `key` again returns the first job instead of making a second, so a submission
     whose answer was lost can safely be repeated.
     """
@@ -76,6 +78,7 @@ class Submission(_Body, frozen=True):
     env_stated: list[str] = []
     literal: list[Name] = []
     shell: bool = False
+    scripts: bool = False
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     name: Name | None = None
     array: str | None = None

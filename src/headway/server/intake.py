@@ -194,6 +194,7 @@ def _command(submission: Submission) -> Command:
         env_stated=tuple(name.encode() for name in submission.env_stated),
         literal=tuple(word.strip("{}") for word in submission.literal),
         shell=submission.shell,
+        scripts=submission.scripts,
         interpreter=BASH,
         columns=tuple(submission.columns or ()) if sweep else None,
         stdout=None if stdout is None else _raw(stdout, "--stdout"),
@@ -208,6 +209,8 @@ def _command(submission: Submission) -> Command:
     _check_files(command, submission.sandbox)
     if not readable(command.argv[0]).strip():
         raise BadInputError("The command is empty.")
+    if command.scripts and not (command.shell and command.columns):
+        raise BadInputError("`scripts` needs `shell`, and rows.")
     if b"" in (command.stdout, command.stderr):
         raise BadInputError("--stdout and --stderr need the name of a file.")
     if not os.path.isabs(command.cwd):

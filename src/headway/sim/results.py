@@ -10,11 +10,20 @@ from msgspec import Struct
 
 from headway.model.times import restamp
 from headway.sim.machines import Program
-from headway.sim.traces import Kind
+from headway.sim.traces import Kind, Record
 from headway.sim.workload import Workload
 
 SHORT_RUN_SECONDS = 10.0
 """In a slowdown, a shorter run counts as this long."""
+
+
+class Recorded(Struct, frozen=True):
+    """What the trace's own site made of the simulated jobs, of those whose waits it gives."""
+
+    jobs: int
+    mean_wait: float
+    max_wait: float
+    mean_bounded_slowdown: float
 
 
 class Summary(Struct, frozen=True):
@@ -33,6 +42,8 @@ class Summary(Struct, frozen=True):
     max_wait: float
     mean_bounded_slowdown: float
     bytes_moved: int
+    recorded: Recorded | None
+    unused_columns: list[str]
 
 
 def wait(program: Program) -> float:
@@ -41,8 +52,11 @@ def wait(program: Program) -> float:
 
 
 def bounded_slowdown(program: Program) -> float:
-    record = program.record
-    return max(1.0, (program.end - record.submit) / max(record.run, SHORT_RUN_SECONDS))
+    return _slowdown(program.end - program.record.submit, program.record.run)
+
+
+def _slowdown(response: float, run: float) -> float:
+    return max(1.0, response / max(run, SHORT_RUN_SECONDS))
 
 
 def best_effort(programs: Iterable[Program]) -> list[Program]:
@@ -79,6 +93,20 @@ def summarise(policy: str, workload: Workload, programs: Sequence[Program]) -> S
         max_wait=max(waits),
         mean_bounded_slowdown=fmean([bounded_slowdown(program) for program in queued] or [1.0]),
         bytes_moved=sum(program.moved for program in programs),
+        recorded=recorded(program.record for program in queued),
+        unused_columns=workload.unused_columns,
+    )
+
+
+def recorded(records: Iterable[Record]) -> Recorded | None:
+    known = [(record.waited, record.run) for record in records if record.waited is not None]
+    if not known:
+        return None
+    return Recorded(
+        jobs=len(known),
+        mean_wait=fmean(waited for waited, _ in known),
+        max_wait=max(waited for waited, _ in known),
+        mean_bounded_slowdown=fmean(_slowdown(waited + run, run) for waited, run in known),
     )
 
 

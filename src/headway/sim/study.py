@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from headway.core.planning.policies import QUEUE_POLICIES, Policies
 from headway.core.scheduler import collect_garbage_seldom
+from headway.model.resources import Offer
 from headway.model.units import plural
 from headway.sim import results
 from headway.sim.machines import Program
@@ -35,13 +36,22 @@ def run(
 
 
 def describe(workload: Workload) -> str:
-    sizes = Counter(offer.cpus for offer in workload.workers)
-    cluster = " and ".join(f"{plural(n, 'node')} of {plural(c, 'CPU')}" for c, n in sizes.items())
+    sizes = Counter(_size(offer) for offer in workload.workers)
+    cluster = " and ".join(f"{plural(count, 'node')} of {size}" for size, count in sizes.items())
     text = f"{plural(len(workload.records), 'job')} on {cluster}."
     if reasons := workload.dropped.most_common():
         counts = "; ".join(f"{reason}: {count:,}" for reason, count in reasons)
         text += f" Dropped {plural(workload.dropped.total(), 'record')} ({counts})."
+    if workload.ignores_gpus:
+        text += " Its GPUs were not simulated: state them, as in --cluster 16x32x4."
+    if workload.unused_columns:
+        text += f" Columns that were not used: {', '.join(workload.unused_columns)}."
     return text
+
+
+def _size(offer: Offer) -> str:
+    cpus = plural(offer.cpus, "CPU")
+    return f"{cpus} and {plural(len(offer.gpus), 'GPU')}" if offer.gpus else cpus
 
 
 def report(files: Sequence[str], workload: Workload, runs: Sequence[Run]) -> str:

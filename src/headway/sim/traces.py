@@ -1,9 +1,9 @@
 """What a trace says, whatever its format."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -12,6 +12,11 @@ from msgspec.structs import replace
 from headway.model.resources import Needs, Offer
 
 Nodes = tuple[tuple[Needs, int], ...]
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
 
 
 class Kind(Enum):
@@ -52,8 +57,9 @@ class Record(Struct, frozen=True, gc=False):
     start: float | None = None
     """Exact if it is reserved, and the earliest if it has a deadline."""
     deadline: float | None = None
-    began: float | None = None
-    """When it started on the machine that the trace was taken on, if that is known."""
+    waited: float | None = None
+    """For how long, on the machine that the trace was taken on, if that is known."""
+    gpus: int = 0
     inputs: tuple[File, ...] = ()
     step: Step | None = None
 
@@ -66,6 +72,17 @@ class Trace(Struct):
     """The size of the machine that it was taken on, if it says."""
     dated: bool = False
     """Its times count from 1970, and not from its own start."""
+    unused_columns: list[str] = []
+
+    def most_at_once(self, amount: Callable[[Record], int]) -> int:
+        """Of CPUs or GPUs. A job whose wait is not known counts only by itself."""
+        changes = []
+        for job in self.records:
+            if job.waited is not None and (held := amount(job)):
+                start = job.submit + job.waited
+                changes += [(start, held), (start + job.run, -held)]
+        at_once = accumulate(change for _, change in sorted(changes))
+        return max(chain(at_once, map(amount, self.records)), default=0)
 
     def add_batch_job(self, job: Record) -> None:
         if job.submit < 0:
@@ -83,18 +100,14 @@ class Trace(Struct):
 def join_histories(traces: Sequence[Trace]) -> Trace:
     """One history from dated ones, which may overlap. None says how large the machine is."""
     records = [record for trace in traces for record in trace.records]
-    distinct = {(record.id, record.submit, record.began): record for record in records}.values()
+    distinct = {(record.id, record.submit, record.waited): record for record in records}.values()
     dropped = sum((trace.dropped for trace in traces), Counter[str]())
     dropped += Counter({"listed twice": len(records) - len(distinct)})
-    changes = sorted(
-        change
-        for x in distinct
-        if x.began is not None
-        for change in ((x.began, x.cpus), (x.began + x.run, -x.cpus))
-    )
-    at_once = max(accumulate(cpus for _, cpus in changes), default=0)
+    unused = [*dict.fromkeys(name for trace in traces for name in trace.unused_columns)]
     epoch = min((record.submit for record in distinct), default=0)
-    return Trace([replace(x, submit=x.submit - epoch) for x in distinct], dropped, cpus=at_once)
+    return Trace(
+        [replace(x, submit=x.submit - epoch) for x in distinct], dropped, unused_columns=unused
+    )
 
 
 class Malformed(Exception):  # noqa: N818

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from headway.core.planning.timeline import TICK_SECONDS, on_grid
 from headway.model.errors import BadInputError
 from headway.model.jobs import JobSpec, Preempt
+from headway.model.limits import MAX_TRACE_GPUS
 from headway.model.resources import Needs, Offer, Shape
 from headway.sim.traces import Kind, Nodes, Record, Step, Trace, join_histories
 from headway.sim.transfers import reads_of
@@ -23,6 +24,8 @@ _FOLDER = b"/"
 class Settings(Struct, frozen=True):
     cluster: tuple[int, int] | None = None
     """Its nodes, and the CPUs of each."""
+    gpus_per_node: int | None = None
+    """Without this, a `cluster` runs jobs as if they needed none."""
     preempt: Preempt = Preempt.NEVER
     memory_per_cpu: int = 0
     suspend_rate: int = 32 << 20
@@ -39,9 +42,14 @@ class Workload:
         self.dropped = sum((trace.dropped for trace in traces), Counter[str]())
         self.workers = _cluster(traces, settings)
         self.cpus = sum(offer.cpus for offer in self.workers)
+        self.gpus = sum(len(offer.gpus) for offer in self.workers)
+        self.unused_columns = history.unused_columns
+        is_known = self.gpus > 0 or settings.gpus_per_node is not None
+        self.ignores_gpus = not is_known and any(job.gpus for job in history.records)
+        """Jobs ask for them, and nothing says how many the cluster has."""
         self._largest = max(offer.cpus for offer in self.workers)
         self._on_a_site = not settings.cluster and any(trace.site for trace in traces)
-        self._shapes: dict[tuple[int, Nodes], Shape] = {}
+        self._shapes: dict[tuple[int, int, Nodes], Shape] = {}
         self.records: list[Record] = []
         for number, trace in enumerate(traces):
             for record in trace.records:
@@ -51,6 +59,10 @@ class Workload:
                     )
                 elif record.cpus > self.cpus and not record.nodes:
                     self.dropped["more CPUs than the cluster has"] += 1
+                elif self.ignores_gpus:
+                    self.records.append(_on_grid(replace(record, gpus=0)))
+                elif record.gpus > self.gpus:
+                    self.dropped["more GPUs than the cluster has"] += 1
                 else:
                     self.records.append(_on_grid(record))
         self.records.sort(key=lambda record: record.submit)
@@ -61,8 +73,8 @@ class Workload:
 
     def shape(self, record: Record) -> Shape:
         """A batch job is a node for each CPU, unless there is just one worker to put them on."""
-        if (shape := self._shapes.get(key := (record.cpus, record.nodes))) is None:
-            nodes = record.nodes or ((Needs(1, self.settings.memory_per_cpu), record.cpus),)
+        if (shape := self._shapes.get(key := (record.cpus, record.gpus, record.nodes))) is None:
+            nodes = record.nodes or self._node_for_each_cpu(record)
             nodes = tuple((self._offered(needs), count) for needs, count in nodes)
             if len(self.workers) == 1:
                 parts = [needs * count for needs, count in nodes]
@@ -112,6 +124,13 @@ class Workload:
         bandwidth = self.settings.bandwidth
         return on_grid(self._memory_of_a_node(record) / bandwidth) if bandwidth else 0.0
 
+    def _node_for_each_cpu(self, record: Record) -> Nodes:
+        """Its GPUs are shared out among them as evenly as can be."""
+        each, more = divmod(record.gpus, record.cpus)
+        counts = {each + 1: more, each: record.cpus - more}
+        memory = self.settings.memory_per_cpu
+        return tuple((Needs(1, memory, gpus), count) for gpus, count in counts.items() if count)
+
     def _as_step(self, record: Record, step: Step) -> Record:
         """None is dropped, since others wait for it."""
         run, cpus = max(on_grid(record.run), TICK_SECONDS), min(record.cpus, self._largest)
@@ -131,13 +150,23 @@ class Workload:
 def _cluster(traces: Sequence[Trace], settings: Settings) -> list[Offer]:
     if settings.cluster:
         nodes, cpus = settings.cluster
-        return [Offer(cpus, AMPLE_MEMORY)] * nodes
+        return [Offer(cpus, AMPLE_MEMORY, _gpu_ids(settings.gpus_per_node or 0))] * nodes
     if sites := [trace.site for trace in traces if trace.site]:
         if any(site != sites[0] for site in sites):
             raise BadInputError("The files describe different sites. Choose with --cluster.")
         return [replace(offer, memory=offer.memory or AMPLE_MEMORY) for offer in sites[0]]
-    sizes = (x.cpus or max((record.cpus for record in x.records), default=1) for x in traces)
-    return [Offer(max(sizes), AMPLE_MEMORY)]
+    cpus = max(trace.cpus or trace.most_at_once(lambda job: job.cpus) for trace in traces)
+    gpus = max(trace.most_at_once(lambda job: job.gpus) for trace in traces)
+    return [Offer(cpus or 1, AMPLE_MEMORY, _gpu_ids(gpus))]
+
+
+def _gpu_ids(count: int) -> tuple[str, ...]:
+    if count > MAX_TRACE_GPUS:
+        raise BadInputError(
+            f"A node would have {count:,} GPUs, and the limit is {MAX_TRACE_GPUS:,}. "
+            "State the machines with --cluster."
+        )
+    return tuple(map(str, range(count)))
 
 
 def _on_grid(record: Record) -> Record:

@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from headway.model.limits import MAX_TRACE_NUMBER
 from headway.model.units import plural
-from headway.sim.traces import Malformed, Record, Trace
+from headway.sim.traces import Line, Malformed, Record, Trace
 
 T = TypeVar("T")
 
-_FORMAT = "--format=JobID,User,Submit,Start,End,Elapsed,Timelimit,NCPUS,State"
+_FORMAT = "--format=JobID,User,Submit,Start,End,Elapsed,Timelimit,NCPUS,State,AllocTRES"
 _NEEDED = (
     ("jobid", "jobidraw"),
     ("submit",),
@@ -22,7 +22,27 @@ _NEEDED = (
 )
 _FREE_TEXT = ("jobname", "submitline", "comment", "workdir", "constraints")
 _UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED", "REQUEUED", "RESIZING")
+_STATE = r"\b(COMPLETED|FAILED|CANCELLED|TIMEOUT|RUNNING|PENDING|NODE_FAIL|OUT_OF_ME)"
 _NO_VALUE = ("", "unknown", "none", "unlimited", "partition_limit", "invalid")
+
+
+def wrong_form(first: str) -> str | None:
+    """Why a file with this first line cannot be read, if sacct has written it in another form."""
+    is_parsable = "|" in first
+    begins_with_job = re.match(r"[0-9]+[\w.+\[\]-]*[|\s]", first)
+    if not is_parsable and (
+        (re.search(r"(?i)\bJobID(Raw)?\b", first) and not re.search(r"[,;\t]", first))
+        or (begins_with_job and re.search(_STATE, first))
+    ):
+        return (
+            "it is sacct's fixed-width output, which cuts values short. "
+            f"Run sacct with --parsable2 {_FORMAT}."
+        )
+    if not re.search("(?i)jobid", first) and (
+        re.search(_STATE, first) or (is_parsable and begins_with_job)
+    ):
+        return "sacct's header is missing, so the columns are unknown. Run it without --noheader."
+    return None
 
 
 def separator_of(header: str) -> str | None:
@@ -32,42 +52,50 @@ def separator_of(header: str) -> str | None:
     return max(",;\t", key=header.count) if "jobid" in header.lower() else None
 
 
-def read_sacct(lines: Iterable[str], separator: str) -> Trace:
+def read_sacct(lines: Iterable[Line], separator: str) -> Trace:
     rows = _rows(lines, separator)
     number, header = next(rows, (1, []))
     names = [name.strip().lower() for name in header]
     for choices in _NEEDED:
         if not any(name in names for name in choices):
             raise Malformed(number, f"the header has no {choices[0]} column. Give sacct {_FORMAT}.")
-    trace = Trace(dated=True)
+    trace, used = Trace(dated=True), set[str]()
     for number, cells in rows:
         if cells == header:
             continue  # The outputs of several calls, joined.
-        row = _Row(number, names, cells)
+        row = _Row(number, names, cells, used)
         id = row.text("jobid", "jobidraw")
         if "." in id:
             trace.dropped["a job step"] += 1
         elif row.text("state").startswith(_UNFINISHED):
             trace.dropped["not finished"] += 1
         else:
-            submit, user = row.read(_moment, "submit"), row.text("user", "uid", "account")
-            terms = (-1 if submit is None else submit, row.run_time(), row.limit(), row.cpus())
-            trace.add_batch_job(Record(id, user, *terms, began=row.read(_moment, "start")))
+            trace.add_batch_job(row.job(id))
+    trace.unused_columns = [
+        x.strip() for x in header if x.strip() and x.strip().lower() not in used
+    ]
     return trace
 
 
-def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    """sacct itself quotes nothing."""
-    quoting = csv.QUOTE_NONE if separator == "|" else csv.QUOTE_MINIMAL
-    reader = csv.reader(lines, delimiter=separator, quoting=quoting)  # type: ignore[arg-type]
-    try:
-        yield from ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
-    except csv.Error as error:
-        raise Malformed(reader.line_num, f"{error}.") from None
+def _rows(lines: Iterable[Line], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """sacct itself quotes nothing, and a spreadsheet that has saved its output may."""
+    for number, text in lines:
+        try:
+            cells = (
+                text.split("|")
+                if separator == "|"
+                else next(csv.reader([text], delimiter=separator))
+            )
+        except csv.Error as error:
+            raise Malformed(number, f"{error}.") from None
+        if "".join(cells).strip():
+            yield number, cells
 
 
 class _Row:
-    def __init__(self, line: int, names: list[str], cells: list[str]) -> None:
+    def __init__(self, line: int, names: list[str], cells: list[str], used: set[str]) -> None:
+        """The columns that are read are added to `used`."""
+        self._used = used
         # sacct does not escape a `|` in a name, which can be mended if there is one place for it.
         places = [place for place, name in enumerate(names) if name in _FREE_TEXT]
         if (extra := len(cells) - len(names)) > 0 and len(places) == 1:
@@ -79,7 +107,30 @@ class _Row:
         self._line, self._cells = line, dict(zip(names, cells, strict=True))
 
     def text(self, *names: str) -> str:
-        return next((text for name in names if (text := self._cells.get(name, "").strip())), "")
+        """Of the first of these columns that has any."""
+        for name in names:
+            if text := self._cells.get(name, "").strip():
+                self._used.add(name)
+                return text
+        return ""
+
+    def job(self, id: str) -> Record:
+        submit, start = self.read(_moment, "submit"), self.read(_moment, "start")
+        return Record(
+            id=id,
+            user=self.text("user", "uid", "account"),
+            submit=-1 if submit is None else submit,
+            run=self.run_time(),
+            limit=self.limit(),
+            cpus=self.cpus(),
+            gpus=self.gpus(),
+            # Local times can run backwards, when the clocks are set back.
+            waited=None if submit is None or start is None else max(start - submit, 0),
+        )
+
+    def gpus(self) -> int:
+        name = "alloctres" if "alloctres" in self._cells else "reqtres"
+        return self.read(_gpus, name) or 0
 
     def read(self, parse: Callable[[str], T], name: str) -> T | None:
         if (text := self.text(name)).lower() in _NO_VALUE:
@@ -111,6 +162,14 @@ def _count(text: str) -> int:
     if not 0 <= value <= MAX_TRACE_NUMBER:
         raise ValueError
     return round(value)
+
+
+def _gpus(tres: str) -> int:
+    """`gres/gpu=4` is all of them, and `gres/gpu:a100=4` one model's. A site may list both."""
+    amounts = dict(part.strip().partition("=")[::2] for part in tres.split(","))
+    if "gres/gpu" in amounts:
+        return _count(amounts["gres/gpu"])
+    return sum(_count(count) for name, count in amounts.items() if name.startswith("gres/gpu:"))
 
 
 def _duration(text: str) -> int:

@@ -5,17 +5,27 @@ from collections.abc import Iterable
 
 from headway.model.limits import MAX_TRACE_NUMBER
 from headway.model.units import plural
-from headway.sim.traces import Malformed, Record, Trace
+from headway.sim.traces import Line, Malformed, Record, Trace
 
 _FIELDS = 18
-_NUMBERS = {2: "submit time", 4: "run time", 5: "CPUs", 8: "requested CPUs", 9: "requested time"}
+_NUMBERS = {
+    2: "submit time",
+    3: "wait time",
+    4: "run time",
+    5: "CPUs",
+    8: "requested CPUs",
+    9: "requested time",
+    11: "status",
+}
 _USER = 12
+_PARTIAL_EXECUTIONS = (2, 3, 4)
+"""A job that was checkpointed has a record for each part, and one more for all of it."""
 
 
-def read_swf(lines: Iterable[str]) -> Trace:
+def read_swf(lines: Iterable[Line]) -> Trace:
     sizes: dict[str, int] = {}
     rows = []
-    for number, line in enumerate(lines, 1):
+    for number, line in lines:
         content, _, comment = _as_written(line).partition(";")
         if size := re.match(r"[\s,;]*(MaxProcs|MaxNodes)\s*:[\s,;]*([0-9]{1,9})\b", comment):
             sizes[size[1]] = int(size[2])
@@ -25,10 +35,21 @@ def read_swf(lines: Iterable[str]) -> Trace:
                 raise Malformed(number, f"it has {found}, and a job of SWF has {_FIELDS}.")
             rows.append((fields[0], fields[_USER - 1], _numbers(number, fields)))
     trace = Trace(cpus=sizes.get("MaxProcs") or sizes.get("MaxNodes", 0))
-    has_limits = any(numbers[-1] > 0 for _, _, numbers in rows)
-    for id, user, (submit, run, given, asked, limit) in rows:
-        cpus = int(asked if asked > 0 else given)
-        trace.add_batch_job(Record(id, user, submit, run, limit if has_limits else run, cpus))
+    has_limits = any(limit > 0 for _, _, (*_, limit, _) in rows)
+    for id, user, (submit, wait, run, given, asked, limit, status) in rows:
+        if status in _PARTIAL_EXECUTIONS:
+            trace.dropped["a partial execution"] += 1
+            continue
+        job = Record(
+            id=id,
+            user=user,
+            submit=submit,
+            run=run,
+            limit=limit if has_limits else run,
+            cpus=int(asked if asked > 0 else given),
+            waited=wait if wait >= 0 else None,
+        )
+        trace.add_batch_job(job)
     return trace
 
 

@@ -4,6 +4,7 @@ Tasks of one program that have the same parents and the same children become one
 would submit them.
 """
 
+import re
 from collections import defaultdict
 from graphlib import CycleError, TopologicalSorter
 from math import ceil
@@ -76,8 +77,16 @@ class _Instance(_Part, frozen=True):
     name: str = "workflow"
 
 
+class _Versioned(_Part, frozen=True):
+    schema_version: str | float = ""
+
+
 def read_wfformat(text: str) -> Trace:
     try:
+        version = str(msgspec.json.decode(text, type=_Versioned).schema_version)
+        if re.fullmatch(r"0\..{1,5}|1\.[0-4]", version):
+            remedy = "Convert it with WfFormat's wfcommons-migrate-instance.py."
+            raise Malformed(0, f"it is in WfFormat {version}, and Headway reads 1.5. {remedy}")
         instance = msgspec.json.decode(text, type=_Instance, strict=False)
     except msgspec.ValidationError as error:
         raise Malformed(0, f"it is not a run in WfFormat 1.5: {error}.") from None

@@ -1,0 +1,62 @@
+"""Refusing a table whose last row is not a task: its totals, or a note."""
+
+import re
+from math import fsum
+
+from headway.client.sweeps.cells import Record
+from headway.client.sweeps.files import Lines
+
+_LABEL = r"(?i)(grand )?(total|sum)s? ?:?"
+# Each is what separates thousands, and then the decimal sign.
+_NOTATIONS = ((",", "."), (".", ","))
+
+
+def check(lines: Lines, records: list[Record], width: int) -> None:
+    if len(records) < 2 or (last := records[-1]).quoted:
+        return
+    label = next(cell for cell in last.cells if cell)
+    remedy = "move it up" if lines.is_workbook else "quote its label"
+    if re.fullmatch(_LABEL, label) and any(
+        _is_sum(records, place) for place in range(len(last.cells))
+    ):
+        raise lines.error(
+            last.line,
+            f"the row is labelled {label}, and is the sum of the others. "
+            f"Put # before it or, if it is a task, {remedy}.",
+        )
+    if width > 1 and _is_note(lines, records):
+        raise lines.error(
+            last.line,
+            "it stands apart and has only one value, like a note under the table. "
+            f"Put # before it or, if it is a task, {remedy}.",
+        )
+
+
+def _is_note(lines: Lines, records: list[Record]) -> bool:
+    last = records[-1]
+    above = lines.texts[last.line - lines.first - 1]
+    is_apart = not above.strip("\t,;| ")
+    return is_apart and last.filled == 1 and records[0].filled > 1
+
+
+def _is_sum(records: list[Record], place: int) -> bool:
+    written = records[-1].cells[place]
+    if written.upper().startswith("=SUM("):
+        return True
+    for thousands, point in _NOTATIONS:
+        if total := _number(written, thousands, point):
+            cells = (x.cells[place] for x in records[:-1] if place < len(x.cells))
+            difference = fsum(_number(cell, thousands, point) or 0.0 for cell in cells) - total
+            # It may have been rounded to the digits that it shows.
+            digits = re.search(rf"\{point}([0-9]+)$", written)
+            if abs(difference) <= (10.0 ** -len(digits[1]) if digits else abs(total) * 1e-12):
+                return True
+    return False
+
+
+def _number(cell: str, thousands: str, point: str) -> float | None:
+    plain = re.sub(r"[\s%$€£']", "", cell)
+    plain = re.sub(rf"(?<=[0-9])\{thousands}(?=[0-9]{{3}}(?![0-9]))", "", plain)
+    if re.fullmatch(rf"[-+]?[0-9]{{0,30}}\{point}?[0-9]{{1,30}}([eE][-+]?[0-9]{{1,2}})?", plain):
+        return float(plain.replace(point, "."))
+    return None
