@@ -1,5 +1,6 @@
 """Who is asked to checkpoint, what counts as having done so, and what the next attempt finds."""
 
+import os
 import shlex
 from pathlib import Path
 
@@ -183,6 +184,7 @@ def test_outputs_and_log_are_whole_wherever_each_attempt_runs(lab, route):
     script = """echo $HEADWAY_ATTEMPT | tee -a steps epochs/$HEADWAY_ATTEMPT
         echo $HEADWAY_ATTEMPT >> $HEADWAY_CHECKPOINT_DIR/state
         [ $HEADWAY_ATTEMPT != 1 ] || echo first > config
+        (cd $HEADWAY_CHECKPOINT_DIR; mkdir $HEADWAY_ATTEMPT; ln -sfn $HEADWAY_ATTEMPT latest)
         trap exit USR1; [ $HEADWAY_ATTEMPT = 3 ] || { sleep 600 & wait; }"""
     outputs = [word for x in ("steps", "epochs/", "config") for word in ("--output", x)]
     job = lab.shell(script, *CHECKPOINTS[:2], "--time", "1s", "--stdout", "log", *outputs)
@@ -199,5 +201,6 @@ def test_outputs_and_log_are_whole_wherever_each_attempt_runs(lab, route):
     assert sorted(path.name for path in (lab.folder / "epochs").iterdir()) == ["1", "2", "3"]
     assert (lab.lines("config"), shown["partial_outputs"]) == (["first"], None)
     assert Path(shown["checkpoint_dir"], "state").read_text() == "1\n2\n3\n"
+    assert os.readlink(Path(shown["checkpoint_dir"], "latest")) == "3"
     lab("prune", "--older-than", "0s")
     assert sorted(x.name for x in lab.folder.iterdir()) == ["config", "epochs", "log", "steps"]

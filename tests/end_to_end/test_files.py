@@ -165,6 +165,17 @@ def test_what_a_task_that_fails_has_written_comes_back_to_a_place_apart(site, sc
     assert partial in site("show", "last").stdout
 
 
+def test_a_link_that_leads_out_stays_a_link_in_partial_outputs_and_loses_nothing(site):
+    script = """echo $HEADWAY_ATTEMPT >> out/steps
+        if [ $HEADWAY_ATTEMPT = 1 ]; then ln -s /etc out/base; trap exit USR1; sleep 600 & wait; fi
+        rm out/base"""
+    terms = ("--preempt", "checkpoint", "--time", "1s", "--retries", 1)
+
+    site("run", *terms, "--output", "out/", "--shell", script)
+
+    assert (site.lines("out/steps"), os.listdir(site.folder / "out")) == (["1", "2"], ["steps"])
+
+
 def test_each_attempt_that_times_out_or_is_cancelled_keeps_its_outputs(site):
     script = f"echo $HEADWAY_ATTEMPT > out/n; echo $$ >> {site.folder}/pids; sleep 600"
     job = site.shell(script, "--output", "out/", "--time", "1s")

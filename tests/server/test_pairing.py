@@ -65,6 +65,7 @@ def test_sweeps_that_agree_pair_by_index(theirs, ours):
         ("line a.fq b.fq", "line b.bam", "no column identifies"),
         ("sample,well a,p b,q", "sample,well a,q", "its row 1 by sample, and its row 2 by well"),
         (3, "sample a b", "it has 3 tasks"),
+        ("sample a b", "line bam/b.bam bam/a.bam", "no column identifies"),
         ("fq,threads a.fq,4 b.fq,8", "bam,threads a.bam,8 b.bam,8", "here it is repeated"),
         ("lane,sample 5,a 6,b 7,c", "lane,sample 5,a 6,x", "it has no sample 'x'"),
         ("sample,genome a,hg b,hg", "id,genome b,hg a,hg", "no column identifies"),

@@ -23,6 +23,8 @@ def command(word=b"true", columns=COLUMNS, **fields):
         (command(b"{nmae}"), "Did you mean {name}?"),
         (command(b"{sample:stem}"), "add --literal sample"),
         (command(b"{sample.id}"), "add --literal sample.id"),
+        (command(b"{sample id}"), "add --literal 'sample id'"),
+        (command(columns=None, stdout=b"o-{jobid}"), "Write {job}."),
         (command(b"{ name }"), "Did you mean {name}?"),
         (command(b"{learning rat}"), "Did you mean {learning rate}?"),
         (command(b"{line}", columns=()), "which has {index}."),

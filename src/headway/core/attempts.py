@@ -34,6 +34,8 @@ def end(world: World, lease: Lease, index: int, outcome: Outcome) -> None:
         occasion = "at its time limit" if outcome.failure is Failure.TIME else "before it was ended"
         world.note(job, f"Checkpointed {occasion}")
         outcome = outcome.noting("It has checkpointed, and its next attempt goes on from there.")
+    elif outcome.failure is Failure.TIME and lease.preempt is Preempt.CHECKPOINT:
+        world.note(job, "Reached its time limit, and did not checkpoint")
     _record(world, lease, index, outcome.started, outcome)
     if not outcome.interrupted and outcome.failure is not Failure.LOST:
         job.progress.saved = 0.0

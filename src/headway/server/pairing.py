@@ -59,6 +59,12 @@ class _Column(NamedTuple):
         return bool(set(self.ours).intersection(self.theirs) - {b""})
 
     @property
+    def seems_reordered(self) -> bool:
+        """As `b.bam, a.bam` do after `a.fq, b.fq`."""
+        ours, theirs = ([_stem(value) for value in x] for x in (self.ours, self.theirs))
+        return ours != theirs and set(ours) <= set(theirs)
+
+    @property
     def is_numeric(self) -> bool:
         """Such a column is more often a setting than a name."""
         return all(re.fullmatch(rb"[-+.,0-9eE]*", value) for value in self.theirs)
@@ -107,7 +113,8 @@ def _pair(ours: Sweep, theirs: Sweep) -> Pairing | None:
         return Pairing(partners, " and ".join(column.name for column in telling))
 
     # As many rows, with something that speaks for their order and nothing against it.
-    if same_length and all(column.agrees for column in telling):
+    is_reordered = any(column.seems_reordered for column in shared)
+    if same_length and all(column.agrees for column in telling) and not is_reordered:
         varies = any(column.agrees and len(set(column.ours)) > 1 for column in shared)
         if varies or ours.tasks == 1 or ours.is_lines or theirs.is_lines:
             return None
@@ -161,6 +168,10 @@ def _match(columns: list[_Column]) -> Partners | None:
         return None
     partners = tuple(places.get(key, 0) for key in zip(*(x.ours for x in columns), strict=True))
     return partners if all(partners) else None
+
+
+def _stem(path: bytes) -> bytes:
+    return path.rpartition(b"/")[2].partition(b".")[0]
 
 
 def _counts_up(values: Values) -> bool:

@@ -10,7 +10,8 @@ from headway.model.templates import BRACES, JOB, MODIFIERS, fold, placeholder_na
 from headway.model.units import listed
 
 _WORD = r"\w+(?:[.-]\w+)*"
-_AWK_STATEMENTS = ("break", "continue", "exit", "getline", "next", "nextfile", "print", "printf")
+_AWK_STATEMENT = r"(break|continue|delete|exit|getline|next|nextfile|printf?|return)( .*)?"
+_LIKE_JOB = rb"(?i)(?<!\$)\{(job[ _.-]?(?:id|no|number))\}"
 # In a name that was taken from a URL, %A9 is a byte.
 _SLURM_PATTERN = rb"%(?:10|0?[0-9])?(?:[jJ]|[Aa](?![0-9A-Fa-f])|x(?![0-9A-Za-z]))"
 _COLUMNS_LISTED = 30
@@ -20,6 +21,9 @@ def check_placeholders(command: Command) -> None:
     paths = [*command.file_options()]
     for option, path in paths:
         _check_for_slurm(option, path, command.literal)
+        for name in re.findall(_LIKE_JOB, path) if command.columns is None else ():
+            if fold(name.decode()) not in map(fold, command.literal):
+                raise BadInputError(f"{option} has {{{name.decode()}}}. Write {{job}}.")
     if command.columns is None:
         return
     known = placeholder_names(command.columns)
@@ -45,7 +49,7 @@ def _check_known(text: bytes, columns: tuple[str, ...], known: set[str]) -> None
         if fold(name) in known or fold(braces[1:-1]) in known:
             continue
         close = get_close_matches(fold(name).strip(), placeholder_names(columns), 1, 0.7)
-        # Several words in braces are another language's, unless they nearly name a column.
+        # Anything else in braces is another language's, unless it nearly names a column.
         if _is_word(name) or (close and (" " in close[0] or fold(name).strip() == close[0])):
             raise BadInputError(_explain(braces, name, columns, close))
 
@@ -58,8 +62,10 @@ def _names_in_braces(text: bytes) -> Iterator[tuple[str, str]]:
 
 
 def _is_word(name: str) -> bool:
-    has_letter = any(character.isalpha() for character in name)
-    return has_letter and name not in _AWK_STATEMENTS and bool(re.fullmatch(_WORD, name))
+    """Or a few, as a column's name may be."""
+    if re.fullmatch(_AWK_STATEMENT, name) or not any(map(str.isalpha, name)):
+        return False
+    return bool(re.fullmatch(f"{_WORD}(?: {_WORD}){{0,2}}", name))
 
 
 def _explain(braces: str, name: str, columns: tuple[str, ...], close: list[str]) -> str:
@@ -69,7 +75,7 @@ def _explain(braces: str, name: str, columns: tuple[str, ...], close: list[str])
         hint = " {job} is filled in only in the names of files: a command has $HEADWAY_JOB_ID."
     elif close:
         hint = f" Did you mean {{{close[0]}}}?"
-    word = name if _is_word(name) else repr(name)
+    word = repr(name) if " " in name else name
     return (
         f"{braces} is not a placeholder of this sweep, which has {listed(names, _COLUMNS_LISTED)}."
         f"{hint} If it is meant as text, add --literal {word}."

@@ -83,6 +83,7 @@ class Walk(_Errand, frozen=True):
     base: bytes
     path: bytes
     confined: bool
+    keep_links: bool = False
 
 
 class Measure(_Errand, frozen=True):
@@ -99,6 +100,12 @@ class MakeFolders(_Errand, frozen=True):
 
     paths: list[tuple[bytes, int]]
     base: bytes = b""
+
+
+class MakeLinks(_Errand, frozen=True):
+    """Each path, and what it is to name."""
+
+    links: list[tuple[bytes, bytes]]
 
 
 class SetModes(_Errand, frozen=True):
@@ -168,7 +175,7 @@ class Done(_Errand, frozen=True):
 
 _OfLogs = Read | Write | LocatePart | RemoveArchives
 _OfOutputs = TakeStamps | CheckFresh | Publish | KeepParcel
-_OfStaging = Walk | Measure | MakeFolders | SetModes | Put | MakeWorkdir | _OfOutputs
+_OfStaging = Walk | Measure | MakeFolders | MakeLinks | SetModes | Put | MakeWorkdir | _OfOutputs
 Errand = FindFolder | RemoveFolder | LayProbe | ClearProbe | _OfLogs | _OfStaging
 
 
@@ -215,8 +222,8 @@ def _run(errand: Errand) -> Done:
 
 def _stage(errand: _OfStaging) -> Done:
     match errand:
-        case Walk(base, path, confined):
-            return Done(found=[*folders.walk(base, path, confined)])
+        case Walk(base, path, confined, keep_links):
+            return Done(found=[*folders.walk(base, path, confined, keep_links)])
         case Measure(base, paths, confined, most):
             measures = [folders.size_of(base, path, confined, most) for path in paths]
             return Done(sizes=[size for size, _ in measures], counts=[n for _, n in measures])
@@ -226,6 +233,9 @@ def _stage(errand: _OfStaging) -> Done:
                     os.stat(base)
                     folders.check_inside(base, path)
                 folders.make(path, mode)
+        case MakeLinks(links):
+            for path, target in links:
+                folders.link(path, target)
         case SetModes(paths):
             for path, mode in paths:
                 os.chmod(path, mode)

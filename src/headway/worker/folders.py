@@ -31,6 +31,8 @@ class Found(Struct, frozen=True, array_like=True):
     size: int
     stamp: tuple[int, int, int, int]
     """Device, inode, and the times of the last write and the last change, in nanoseconds."""
+    link: bytes = b""
+    """What it names, if it is a link that was not followed."""
 
     @property
     def is_folder(self) -> bool:
@@ -53,17 +55,22 @@ def check_inside(base: bytes, path: bytes) -> None:
         raise OSError(ESCAPES, "", path)
 
 
-def walk(base: bytes, path: bytes, confined: bool) -> Iterator[Found]:
+def walk(base: bytes, path: bytes, confined: bool, keep_links: bool = False) -> Iterator[Found]:
     """A path and all below it, folders first. Links are followed: if `confined`, only inside.
 
     Within a folder, whatever is neither a file nor a folder is left out, as is a dangling link.
+    With `keep_links`, each link is given as it is, for a copy that must be the same.
     """
     if confined:
-        check_inside(base, path)
+        check_inside(base, os.path.dirname(path) if keep_links else path)
     unseen: list[tuple[bytes, frozenset[tuple[int, int]]]] = [(path, frozenset())]
     while unseen:
         relative, above = unseen.pop()
         whole = os.path.join(base, relative)
+        if keep_links and os.path.islink(whole):
+            status = os.lstat(whole)
+            yield Found(relative, status.st_mode, 0, _stamp(status), os.readlink(whole))
+            continue
         if confined and os.path.islink(whole):
             check_inside(base, relative)
         try:
@@ -72,7 +79,7 @@ def walk(base: bytes, path: bytes, confined: bool) -> Iterator[Found]:
             if not above:
                 raise
             continue
-        stamp = (status.st_dev, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+        stamp = _stamp(status)
         if stat.S_ISREG(status.st_mode):
             yield Found(relative, status.st_mode, status.st_size, stamp)
         elif stat.S_ISDIR(status.st_mode):
@@ -87,6 +94,10 @@ def walk(base: bytes, path: bytes, confined: bool) -> Iterator[Found]:
             )
         elif not above:
             raise OSError(errno.EINVAL, "", whole)
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int, int, int]:
+    return status.st_dev, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
 
 
 def size_of(base: bytes, path: bytes, confined: bool, most: int) -> tuple[int, int]:
@@ -128,6 +139,14 @@ def put(path: bytes, offset: int, data: bytes, mode: int | None, durable: bool) 
         os.close(file)
 
 
+def link(path: bytes, target: bytes) -> None:
+    """In a sandbox or a parcel, where whatever is at the path is only a copy."""
+    remove(path)
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+    os.symlink(target, path)
+
+
 def overwrite(path: bytes, offset: int, data: bytes) -> None:
     """It never makes the file, so a writer that has been given up leaves nothing behind."""
     with open(path, "r+b") as file:
@@ -153,7 +172,9 @@ def _moves(source: bytes, base: bytes, path: bytes) -> Iterator[tuple[bytes, byt
     for name in os.listdir(os.path.join(source, path)):
         relative = os.path.normpath(os.path.join(path, name))
         new, old = os.path.join(source, relative), os.path.join(base, relative)
-        if os.path.isdir(new) and os.path.isdir(old):
+        if os.path.islink(new) and (os.path.islink(old) or not os.path.isdir(old)):
+            yield new, old
+        elif os.path.isdir(new) and os.path.isdir(old) and not os.path.islink(new):
             check_inside(base, relative)
             yield from _moves(source, base, relative)
         elif os.path.isdir(old) or (os.path.isdir(new) and os.path.lexists(old)):

@@ -1,7 +1,7 @@
 """One sheet of an .xlsx, .xls or .ods workbook, as lines with tabs between their cells.
 
-It is read in a process of its own, with a limit on its memory. A workbook of 5K can have one cell far
-from the others, and the reader then asks for gigabytes, and aborts if it cannot have them.
+It is read in a process of its own, with a limit on its memory. A workbook of 5K can have one cell
+far from the others, and the reader then asks for gigabytes, and aborts if it cannot have them.
 """
 
 import datetime

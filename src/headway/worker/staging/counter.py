@@ -87,13 +87,16 @@ class Counter:
                     return Answer(), (await asyncio.to_thread(errands.run, read)).data
             case OpenParcel(base, name, entries, makes_base) if name.startswith(OWN_PREFIX):
                 parcel = self._path(base, name)
-                made = [(os.path.join(parcel, inside(x.path, None, "")), x.mode) for x in entries]
+                places = [(os.path.join(parcel, inside(x.path, None, "")), x) for x in entries]
+                made = [(path, x.mode) for path, x in places if x.is_folder]
                 await files.ask(base.account, errands.RemoveFolder(parcel, False))
                 if makes_base:
                     await files.ask(base.account, errands.MakeFolders([(base.folder, 0o700)]))
                 await files.ask(
                     base.account, errands.MakeFolders([(parcel, 0o700), *made], base.folder)
                 )
+                if links := [(path, x.link) for path, x in places if x.link]:
+                    await files.ask(base.account, errands.MakeLinks(links))
             case Store(base, path, offset, mode) if path.startswith(OWN_PREFIX):
                 put = errands.Put(self._path(base, path), offset, data, mode, durable=True)
                 await files.ask(base.account, put)
@@ -133,7 +136,8 @@ class Counter:
 
     async def _survey(self, request: Survey) -> list[Entry]:
         base, top = request.base, self._path(request.base)
-        walk = errands.Walk(top, inside(request.path, None, "The path"), confined=bool(base.root))
+        path = inside(request.path, None, "The path")
+        walk = errands.Walk(top, path, confined=bool(base.root), keep_links=request.keep_links)
         found, entries = (await self._files.ask(base.account, walk)).found, []
         for first in range(0, len(found), _FILES_AT_ONCE):
             batch = found[first : first + _FILES_AT_ONCE]
@@ -142,8 +146,8 @@ class Counter:
 
     async def _entry(self, base: Base, found: Found) -> Entry:
         path, mode = inside(found.path, None, "The path"), stat.S_IMODE(found.mode) & 0o777
-        if found.is_folder:
-            return Entry(path, mode)
+        if found.is_folder or found.link:
+            return Entry(path, mode, link=found.link)
         *_, written, changed = found.stamp
         delay = unsettled(changed)
         hashing = partial(self._hash, base.account, self._path(base, path), found.size)

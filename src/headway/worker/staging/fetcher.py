@@ -92,13 +92,18 @@ class Fetcher:
         self._announcing = asyncio.Lock()
 
     async def fetch(
-        self, base: Base, path: bytes, name: Name | None, into: tuple[Account, bytes] | None
+        self,
+        base: Base,
+        path: bytes,
+        name: Name | None,
+        into: tuple[Account, bytes] | None,
+        keep_links: bool = False,
     ) -> None:
         """Have an input in the cache, as far as it fits, and at the same path under a folder."""
         give_up_at = None
         while True:
             try:
-                origin, entries = await self._survey(base, path)
+                origin, entries = await self._survey(base, path, keep_links)
                 await self._fetch_all(origin, base, entries, into)
                 break
             except _InVainError as error:
@@ -131,14 +136,14 @@ class Fetcher:
     def _me(self) -> Peer:
         return Peer(*self._network.identity, self._profile.locality, tuple(self._profile.roots))
 
-    async def _survey(self, base: Base, path: bytes) -> tuple[Peer, list[Entry]]:
+    async def _survey(self, base: Base, path: bytes, keep_links: bool) -> tuple[Peer, list[Entry]]:
         if not base.root:
-            survey = partial(messages.survey, self._network, SERVER, base, path)
+            survey = partial(messages.survey, self._network, SERVER, base, path, keep_links)
             return SERVER, await messages.persist(survey)
         cause = "No worker that is present has it"
         for peer in (await self._locate([], base.root)).get(base.root, ()):
             try:
-                return peer, await messages.survey(self._network, peer, base, path)
+                return peer, await messages.survey(self._network, peer, base, path, keep_links)
             except OSError:
                 cause = "A worker that may have it does not answer"
             except FileError as error:
@@ -159,11 +164,13 @@ class Fetcher:
         source = _Source(origin, base, await self._locate(lacking) if lacking else {})
         if into:
             account, folder = into
-            made = [(os.path.join(folder, x.path), x.mode) for x in entries if not x.digest]
+            made = [(os.path.join(folder, x.path), x.mode) for x in entries if x.is_folder]
             above = os.path.dirname(os.path.join(folder, entries[0].path))
             open_ones = [(path, 0o755) for path in (above, *(path for path, _ in made))]
             await self._files.ask(account, errands.MakeFolders(open_ones))
         await messages.each_of(files, lambda entry: self._fetch_one(source, entry, into))
+        if into and (links := [(os.path.join(folder, x.path), x.link) for x in entries if x.link]):
+            await self._files.ask(account, errands.MakeLinks(links))
         if into and (modes := [(x, mode | 0o700) for x, mode in made if x != folder + b"/."]):
             await self._files.ask(account, errands.SetModes(modes))
 

@@ -51,7 +51,7 @@ class Base(Struct, frozen=True, array_like=True):
 
 
 class Entry(Struct, frozen=True, array_like=True):
-    """A file below a base. A folder has no digest."""
+    """A file below a base. A folder has no digest, and nor has a link that was not followed."""
 
     path: bytes
     mode: int
@@ -59,6 +59,11 @@ class Entry(Struct, frozen=True, array_like=True):
     digest: Digest = ""
     written: int | None = None
     """When it last was, in nanoseconds."""
+    link: bytes = b""
+
+    @property
+    def is_folder(self) -> bool:
+        return not (self.digest or self.link)
 
 
 class _Request(Struct, frozen=True, array_like=True, tag=True):
@@ -71,6 +76,7 @@ class Survey(_Request, frozen=True):
     id: str
     base: Base
     path: bytes
+    keep_links: bool = False
 
 
 class FindFresh(_Request, frozen=True):
@@ -92,11 +98,11 @@ class ReadCached(_Request, frozen=True):
 
 
 class OpenParcel(_Request, frozen=True):
-    """Make an empty folder for an attempt's files, with these folders in it."""
+    """Make an empty folder for an attempt's files, with these folders and links in it."""
 
     base: Base
     name: bytes
-    folders: list[Entry]
+    entries: list[Entry]
     makes_base: bool
 
 
@@ -162,8 +168,10 @@ async def ask(network: Network, peer: Peer, request: Request, data: bytes = b"")
     return answer, data
 
 
-async def survey(network: Network, peer: Peer, base: Base, path: bytes) -> list[Entry]:
-    request = Survey(uuid.uuid4().hex, base, path)
+async def survey(
+    network: Network, peer: Peer, base: Base, path: bytes, keep_links: bool
+) -> list[Entry]:
+    request = Survey(uuid.uuid4().hex, base, path, keep_links)
     while (answer := (await ask(network, peer, request))[0]).busy:
         pass
     return answer.entries

@@ -64,7 +64,7 @@ class Sender:
         self, account: Account, folder: bytes, found: list[Found], parcel: OpenParcel
     ) -> list[Entry]:
         """Send these, from below a folder. Returns the files, once the far side has them all."""
-        files = {inside(x.path, None, "An output"): x for x in found if not x.is_folder}
+        files = {inside(x.path, None, "An output"): x for x in found if stat.S_ISREG(x.mode)}
         sent: list[Entry] = []
 
         async def send(path: bytes) -> None:
@@ -77,7 +77,8 @@ class Sender:
             for path in (x for x in files if files[x].size > CHUNK_BYTES):
                 await send(path)
             inner = Base(parcel.base.account, folder=os.path.join(parcel.base.folder, parcel.name))
-            arrived = await persist(partial(messages.survey, self._network, SERVER, inner, b"."))
+            survey = partial(messages.survey, self._network, SERVER, inner, b".", keep_links=True)
+            arrived = await persist(survey)
             if {(x.path, x.digest) for x in arrived} >= {(x.path, x.digest) for x in sent}:
                 return sent
         raise FileError("What arrived was not what was sent")

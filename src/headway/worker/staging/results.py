@@ -3,6 +3,7 @@
 An output counts only if the task has written it, so each is stamped before the task first starts.
 What a sandboxed attempt wrote is sent back even if it fails, as *partial outputs*. A task that
 checkpoints starts each attempt with the outputs of the last, wherever either of them runs.
+In those and in checkpoints, links stay links: a program must find `latest` as it left it.
 """
 
 import asyncio
@@ -88,8 +89,10 @@ class Results:
         try:
             if outcome.succeeded and visit.cwd == visit.command.cwd:
                 outcome = await self._check_in_place(visit, outcome)
-            elif outcome.succeeded or _is_worth_keeping(visit, outcome):
+            elif outcome.succeeded:
                 outcome, parcels = await self._return_outputs(visit, outcome)
+            if _is_worth_keeping(visit, outcome):
+                parcels = await self._return_partial_outputs(visit)
             # Without its outputs, a checkpoint would make the next attempt skip work that is lost.
             if visit.terms.carries_checkpoints:
                 await self._send_checkpoint(visit)
@@ -106,7 +109,7 @@ class Results:
         visit.found = dict(zip(visit.own_outputs, await self._stamp(visit), strict=True))
         for path in (path for path, stamp in visit.found.items() if stamp):
             with suppress(OSError):
-                found = await self._walk(visit, visit.cwd, path)
+                found = await self._walk(visit, visit.cwd, path, keep_links=True)
                 visit.brought.update(each for each in found if not each.is_folder)
         visit.found.update(dict.fromkeys(made_in_place))
         if resumes:
@@ -130,15 +133,19 @@ class Results:
         return tuple(stamps)
 
     async def _check_fresh(self, visit: Visit, path: bytes) -> None:
+        if not await self._is_fresh(visit, path):
+            raise FileError("The task has not written it. It is as it was before the task started")
+
+    async def _is_fresh(self, visit: Visit, path: bytes) -> bool:
         before = None if visit.holds_a_log(path) else visit.found[path]
         folder = (visit.key.job, os.path.join(visit.cwd, path))
         if folder in self._changed:
             before = None
         errand = errands.CheckFresh(os.path.normpath(os.path.join(visit.cwd, path)), before)
-        if not (await self._files.ask(visit.account, errand)).fresh:
-            raise FileError("The task has not written it. It is as it was before the task started")
-        if before and before.large:
+        fresh = (await self._files.ask(visit.account, errand)).fresh
+        if fresh and before and before.large:
             self._changed.append(folder)
+        return fresh
 
     async def _check_in_place(self, visit: Visit, outcome: Outcome) -> Outcome:
         made = {}
@@ -157,40 +164,53 @@ class Results:
         return outcome
 
     async def _return_outputs(self, visit: Visit, outcome: Outcome) -> tuple[Outcome, Parcels]:
-        """One that is amiss fails the task, and the others are then partial outputs."""
+        """One that is amiss fails the task."""
         found: dict[bytes, list[Found]] = {}
         for path in visit.own_outputs:
             try:
                 with doing(f"collect its output {Input('', path)}", self._worker, visit.cwd, path):
-                    there = await self._walk(visit, visit.cwd, path)
+                    there = await self._walk(visit, visit.cwd, path, keep_links=False)
                     await self._check_fresh(visit, path)
-                found[path] = [each for each in there if each not in visit.brought]
             except FileError as error:
-                if outcome.succeeded:
-                    outcome = outcome.spoiled(str(error))
-        if not (found and (outcome.succeeded or visit.in_sandbox)):
+                return outcome.spoiled(str(error)), Parcels()
+            found[path] = [each for each in there if each not in visit.brought]
+        if not found:
             return outcome, Parcels()
-
-        cwd, mode = visit.command.cwd, 0o777 & ~visit.command.umask
-        above = [Entry(os.path.dirname(path) or b".", mode) for path in found]
-        everything = [each for entries in found.values() for each in entries]
         with doing("send its outputs back", self._worker):
-            base = Base(visit.acting_for, folder=cwd)
-            sent = await self._send(visit, visit.cwd, everything, base, above)
-            if not outcome.succeeded:
-                await self._fetcher.take_stock(None, sent)
-                return outcome, Parcels(outputs=True)
+            sent = await self._send_outputs(visit, found)
             for path, entries in found.items():
                 paths = {each.path for each in entries}
                 theirs = [entry for entry in sent if entry.path in paths]
-                await self._fetcher.take_stock(Input("", path).name(cwd), theirs, made=True)
+                name = Input("", path).name(visit.command.cwd)
+                await self._fetcher.take_stock(name, theirs, made=True)
         return outcome, Parcels(outputs=True)
+
+    async def _return_partial_outputs(self, visit: Visit) -> Parcels:
+        found: dict[bytes, list[Found]] = {}
+        for path in visit.own_outputs:
+            collecting = f"collect its output {Input('', path)}"
+            with doing(collecting, self._worker, visit.cwd, path), suppress(FileNotFoundError):
+                there = await self._walk(visit, visit.cwd, path, keep_links=True)
+                if await self._is_fresh(visit, path):
+                    found[path] = [each for each in there if each not in visit.brought]
+        if not found:
+            return Parcels()
+        with doing("send its outputs back", self._worker):
+            await self._fetcher.take_stock(None, await self._send_outputs(visit, found))
+        return Parcels(outputs=True)
+
+    async def _send_outputs(self, visit: Visit, found: dict[bytes, list[Found]]) -> list[Entry]:
+        mode = 0o777 & ~visit.command.umask
+        above = [Entry(os.path.dirname(path) or b".", mode) for path in found]
+        everything = [each for entries in found.values() for each in entries]
+        base = Base(visit.acting_for, folder=visit.command.cwd)
+        return await self._send(visit, visit.cwd, everything, base, above)
 
     async def _send_checkpoint(self, visit: Visit) -> None:
         assert visit.folder is not None
         saved = os.path.join(visit.folder, b"saved")
         with doing("send its checkpoint back", self._worker):
-            found = await self._walk(visit, saved, b"%d" % visit.key.task)
+            found = await self._walk(visit, saved, b"%d" % visit.key.task, keep_links=True)
             sent = await self._send(visit, saved, found, self._vault(visit), [])
             await self._fetcher.take_stock(None, sent)
 
@@ -198,16 +218,20 @@ class Results:
         self, visit: Visit, folder: bytes, found: list[Found], base: Base, above: list[Entry]
     ) -> list[Entry]:
         inner = [Entry(x.path, x.mode & 0o777 | 0o700) for x in found if x.is_folder]
+        inner += [Entry(x.path, 0, link=x.link) for x in found if x.link]
         name = parcel_name(self._cluster, visit.key)
         parcel = OpenParcel(base, name, above + inner, makes_base=base.folder != visit.command.cwd)
         return await self._sender.send(visit.account, folder, found, parcel)
 
-    async def _walk(self, visit: Visit, folder: bytes, path: bytes) -> list[Found]:
-        return (await self._files.ask(visit.account, errands.Walk(folder, path, True))).found
+    async def _walk(
+        self, visit: Visit, folder: bytes, path: bytes, keep_links: bool
+    ) -> list[Found]:
+        errand = errands.Walk(folder, path, confined=True, keep_links=keep_links)
+        return (await self._files.ask(visit.account, errand)).found
 
     async def _fetch_if_there(self, visit: Visit, base: Base, path: bytes, into: bytes) -> None:
         try:
-            await self._fetcher.fetch(base, path, None, (visit.account, into))
+            await self._fetcher.fetch(base, path, None, (visit.account, into), keep_links=True)
         except FileError as error:
             if not error.missing:
                 raise
@@ -223,5 +247,7 @@ class Results:
 
 def _is_worth_keeping(visit: Visit, outcome: Outcome) -> bool:
     """Only a sandbox is deleted. A task that was preempted does it all again, unless it saves."""
+    if outcome.succeeded:
+        return False
     preempted = outcome.interrupted and outcome.failure is None
     return visit.in_sandbox and (visit.terms.checkpoints or not preempted)
