@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+import openpyxl
 import psutil
 
 from benchmarks.harness import Figure, Server, ratio, seconds, server
@@ -57,6 +58,15 @@ def large_jobs() -> Iterator[Figure]:
         (headway.folder / "runs.csv").write_text("name,lr,file\n" + "".join(rows))
         took = seconds(lambda: headway("submit", "--each-row", "runs.csv", "echo", "{lr}"))
         yield Figure("Accepting a CSV of 100,000 rows", took, "s", 5)
+
+        workbook = openpyxl.Workbook(write_only=True)
+        sheet = workbook.create_sheet()
+        sheet.append(["name", "lr", "file"])
+        for i in range(100_000):
+            sheet.append([f"run-{i}", i / 1e6, f"data/sample-{i}.fastq.gz"])
+        workbook.save(headway.folder / "runs.xlsx")
+        took = seconds(lambda: headway("submit", "--each-row", "runs.xlsx", "echo", "{lr}"))
+        yield Figure("... or the same as a workbook", took, "s", 5)
 
 
 def history() -> Iterator[Figure]:

@@ -53,7 +53,7 @@ def _content(path: str) -> bytes:
         with open(path, "rb") as file:
             source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
             while piece := source.read(_PIECE_BYTES):
-                if len(piece) == _PIECE_BYTES and piece.isspace():
+                if len(piece) == _PIECE_BYTES and not piece.strip(b"\0\t\n\r "):
                     raise BadInputError(f"{path} is not a trace: it has 1M of blank space.")
                 pieces.append(piece)
                 size += len(piece)
