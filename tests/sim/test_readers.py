@@ -95,7 +95,7 @@ def test_sacct_gives_gpus_and_waits_and_says_what_it_leaves_unread(read):
     assert trace.unused_columns == ["Partition"]
 
 
-@pytest.mark.parametrize("line", [b"\n", b";\n"])
+@pytest.mark.parametrize("line", [b"\n", b";\n", b"\0"])
 def test_a_small_file_that_unpacks_to_nothing_but_lines_is_refused_as_it_is_read(read, line):
     endless = gzip.compress(line * 11_000_000) + b"What follows would be a damaged gzip file."
 
