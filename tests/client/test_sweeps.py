@@ -222,3 +222,63 @@ def test_a_file_beyond_the_limit_is_refused(saved):
 def test_more_rows_than_the_limit_are_refused(saved):
     with pytest.raises(BadInputError, match="more rows than the limit of 2,000,000"):
         read_rows(saved("a\n" * 3_000_000))
+
+
+@pytest.mark.parametrize(
+    ("content", "column", "values"),
+    [
+        (
+            "#SampleID\ttumor\tstatus\ns1\ta.bam\ttumor\ns2\tb.bam\tno\n",
+            "tumor",
+            ["a.bam", "b.bam"],
+        ),
+        ("#sample,reads\nsample,reads\ns1,a\n", "reads", ["a"]),
+        ("#reads,sample\n# sample, not pooled\na.fq,s1\n", "sample", ["s1"]),
+        ("#SampleID\tx\ns1\ta\n#SampleID\tx\ns3\tc\n", "x", ["a", "c"]),
+        ("  sample  lr\n1     s1 0.1\n2     s2 0.2\n", "sample", ["s1", "s2"]),
+        ("  x\n1 a\n2 b\n", "x", ["a", "b"]),
+        ('"a"\t"b"\n"1"\t"x"\t""\n"2"\t"y"\t""\n', "a", ["x", "y"]),
+        ("sample reads\n\t# note\ns1 a\n", "sample", ["s1"]),
+        (",sample,n\n,s1,1\n,# a note,\n", "sample", ["s1"]),
+        ("flag,n\n--,\n-v,1\n", "flag", ["--", "-v"]),
+        ("a,b\n1,2\n---\n3,4\n", "a", ["1", "3"]),
+        ("[Data]\nid,n\nS1,2\n[10x]\nid2,k\n[Settings] # all\nx,y\n", "id", ["S1"]),
+        ("Sample_ID,x\nS1,2\n[Settings]\nAdapter,bar\n", "sample_id", ["S1"]),
+        ("sample\treads\tnote\ns1\ta,b\n", "reads", ["a,b"]),
+        ("control,sample,lane\n,input,NA\ninput,chip,1\n", "sample", ["input", "chip"]),
+        ("op,lr\nmean,0.1\nmax,0.1\nsum,0.1\n", "op", ["mean", "max", "sum"]),
+    ],
+)
+def test_a_line_that_resembles_another_kind_is_read_as_what_it_is(saved, content, column, values):
+    table = read_rows(saved(content), {column})
+
+    place = [name.lower() for name in table.columns].index(column)
+    assert [row[place] for row in table.rows] == values
+
+
+@pytest.mark.parametrize(
+    ("content", "column", "message"),
+    [
+        (
+            "# sample,reads\nname,fastq\ns1,a.fq\n",
+            "sample",
+            "line 1: .* line 2 could be the header",
+        ),
+        ("#id,reads\nsample,reads\ns1,a\n", "reads", "line 1: .* line 2 could be the header"),
+        ("sample    lr note\n    s1 0.100  a b\n", "sample", "line 2: its words do not line up"),
+        ("         lr\nsample\ns1      0.1\n", "lr", "line 3: "),
+        ("id name age\n1 John Smith 30\n2 Jane Doe 40\n", "id", "line 2: the row has 4 values"),
+        ("sample\treads\ns1\t\ta.fq\ns2\t\tb.fq\n", "sample", "line 2: the row has 3 values"),
+        (",s,n\n0,a,1\n1,b,2\n2,Total,3\n", "s", "line 4: the row is labelled Total"),
+        (
+            "sample,reads\ns1,a\n\ufeffSample,Reads\ns2,b\n",
+            "sample",
+            "line 3: the header is repeated",
+        ),
+        ("Sample,Liver\nDate,today\n\nsample,reads\ns1,a\n", "sample", "line 4: .* another begins"),
+        (",a,b\n,mean,sum\ngrp,,\nx,1,2\n", "a", "line 2: this looks like a row of units"),
+    ],
+)
+def test_a_table_that_could_mean_two_things_is_refused(saved, content, column, message):
+    with pytest.raises(BadInputError, match=message):
+        read_rows(saved(content), {column})

@@ -3,6 +3,7 @@ import zipfile
 
 import openpyxl
 import pytest
+import xlwt
 
 from headway.client.sweeps import read_lines, read_rows
 from headway.model.errors import BadInputError
@@ -108,3 +109,29 @@ def test_a_damaged_workbook_is_named_as_one(path, content):
         read_rows(path)
     with pytest.raises(BadInputError, match="use --each-row"):
         read_lines(path)
+
+
+def test_a_row_that_is_only_an_error_is_not_skipped_as_blank(path):
+    write_xlsx(path, runs=[["s"], ["a"], ["#N/A"], ["b"]])
+
+    with pytest.raises(BadInputError, match="row 3: it is empty, or is an error"):
+        read_rows(path, {"s"})
+
+
+def test_an_error_in_the_old_format_is_not_taken_for_an_empty_cell(path):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("runs")
+    for row, column, value in ((0, 0, "a"), (0, 1, "b"), (1, 0, "x")):
+        sheet.write(row, column, value)
+    sheet.row(1).set_cell_error(1, "#N/A!")
+    book.save(path)
+
+    with pytest.raises(BadInputError, match="row 2: its b is empty, or is an error"):
+        read_rows(path, {"b"})
+
+
+def test_a_total_that_was_never_calculated_is_refused(path):
+    write_xlsx(path, runs=[["s", "n"], ["a", 1], ["b", 2], ["Total", "=SUM(B2:B3)"]])
+
+    with pytest.raises(BadInputError, match="row 4: the row is labelled Total"):
+        read_rows(path, {"s"})

@@ -76,7 +76,7 @@ def test_bash_completes_options_and_job_numbers(headway):
             _headway_completion {COMMAND}; echo "${{COMPREPLY[@]}}" """
         return subprocess.check_output(["bash", "-c", script], env=headway.env, text=True).split()
 
-    assert complete("submit", "--each") == ["--each-line", "--each-row"]
+    assert complete("submit", "--each") == ["--each-line", "--each-row", "--each-command"]
     assert {"last", str(job)} <= set(complete("logs", "''"))
 
 

@@ -140,8 +140,8 @@ def test_a_file_of_commands_is_a_sweep_and_the_usual_mistake_names_its_option(he
     assert (headway.lines("one.txt"), headway.lines("two.txt")) == (["one"], ["{two} 2"])
     assert "skipped 1 line" in result.stderr
     assert headway.json("show", "last")["name"] == "commands.txt"
-    for shell in ([], ["--shell"]):
-        mistake = headway("submit", "--each-line", "commands.txt", *shell, "{line}", code=2)
+    for words in (["{line}"], ["--shell", "{line}"], ["--shell", "{line} > out.{index}"]):
+        mistake = headway("submit", "--each-line", "commands.txt", *words, code=2)
         assert "--each-command" in mistake.stderr
 
 

@@ -37,12 +37,17 @@ def columns_wanted(texts: Sequence[bytes], literal: Sequence[str]) -> set[str]:
 
 
 def refuse_quoted_commands(
-    argv: Sequence[bytes], columns: Sequence[str], rows: Sequence[Sequence[Text]], cwd: bytes
+    argv: Sequence[bytes],
+    shell: bool,
+    columns: Sequence[str],
+    rows: Sequence[Sequence[Text]],
+    cwd: bytes,
 ) -> None:
-    """A command that is one placeholder runs a program of that name, whatever spaces it has."""
-    name = fold(os.fsdecode(argv[0].strip(b" \"'")))
+    """A command that begins with a placeholder runs a program of that name, spaces and all."""
+    first = argv[0].split()[0] if shell and argv[0].strip() else argv[0]
+    name = fold(os.fsdecode(first.strip(b" \"'")))
     places = (place for place, column in enumerate(columns) if name == f"{{{fold(column)}}}")
-    if len(argv) > 1 or (place := next(places, None)) is None:
+    if (place := next(places, None)) is None:
         return
     for value in (to_bytes(row[place]) for row in rows):
         if re.search(rb"[\s;|&<>]", value) and not os.path.exists(os.path.join(cwd, value)):

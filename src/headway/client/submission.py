@@ -122,7 +122,8 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
     texts = [*argv, *files.values(), *inputs, *outputs, *map(os.fsencode, env.values())]
     sweep = _sweep(given, lint.columns_wanted(texts, words(given.get("literal"))))
     if "rows" in sweep and "each_command" not in given:
-        lint.refuse_quoted_commands(argv, sweep["columns"], sweep["rows"], cwd)
+        shell = bool(given.get("shell"))
+        lint.refuse_quoted_commands(argv, shell, sweep["columns"], sweep["rows"], cwd)
 
     fields = {name: given[name] for name in _AS_GIVEN if name in given}
     fields |= {name: to_text(path) for name, path in files.items()}

@@ -4,7 +4,9 @@
     workbooks   the same for a sheet of a workbook
     cells       a line's cells, under one separator
     headers     which line is the header, which also decides the separator
-    rows        the rows under it, each value in its own column
+    sections    which part of a file in sections has the table
+    rows        the rows under the header, each value in its own column
+    footers     last rows that are not tasks
 
 A file gives the same tasks as its clean form or, where it could mean two things, is refused.
 """
@@ -12,7 +14,7 @@ A file gives the same tasks as its clean form or, where it could mean two things
 from collections.abc import Collection
 from typing import NamedTuple
 
-from headway.client.sweeps import files, headers, rows
+from headway.client.sweeps import cells, files, rows, sections
 from headway.client.sweeps.files import Lines, Path
 from headway.client.transport import warn
 from headway.model.errors import BadInputError
@@ -35,23 +37,27 @@ def read_rows(
 ) -> Table:
     """One task for each row under the header. `wanted` has the names that the command uses."""
     lines = files.read_table(path, encoding, sheet)
-    header = headers.find(lines, wanted, section)
-    table = Table(*rows.read(header, wanted))
-    if header.titled:
+    header = sections.find_header(lines, wanted, section)
+    if header.matches < len(wanted) and files.is_undecoded(header.text):
+        raise lines.undecodable(header.line, "the header")
+    records, comments_below = rows.under(header)
+    table = Table(*rows.read(header, records, wanted))
+    above = header.lines.texts[: header.line - header.lines.first]
+    if any(map(cells.is_content, above)):
         warn(f"{lines.name}: line {header.line} is the header, and what is above it was skipped.")
-    _tell_of_comments(lines, header.comments)
+    _tell_of_comments(lines, sum(map(cells.is_comment, above)) + comments_below)
     return table
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Table:
     """One task for each line that is not blank. Names of files are bytes, and stay as they are."""
-    lines = files.read_text(path, encoding)
+    lines = files.read_plain(path, encoding)
     return _one_column(lines, [line for line in lines.texts if line.strip()], strict=bool(encoding))
 
 
 def read_commands(path: Path, encoding: str | None = None) -> Table:
     """One task for each command. As in a script, `#` begins a comment and `\\` continues a line."""
-    lines = files.read_text(path, encoding)
+    lines = files.read_plain(path, encoding)
     commands: list[list[str]] = []
     comments, continued = 0, False
     for text in lines.texts:

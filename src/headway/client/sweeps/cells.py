@@ -16,6 +16,9 @@ SPACES = " "
 GAPS = "  "
 """As a separator: a tab or several spaces, so that a value may have single ones."""
 
+DELIMITERS = ("\t", ",", ";", "|")
+
+_FILLER = "".join(DELIMITERS) + ' "\N{NO-BREAK SPACE}'
 _QUOTED_TEXT = re.compile(r'(?:[^"]++|"")*+')
 
 
@@ -38,9 +41,26 @@ class Record(NamedTuple):
             width -= 1
         return width
 
+    @property
+    def has_number(self) -> bool:
+        return any(map(is_number, self.cells))
+
+
+def is_number(cell: str) -> bool:
+    return bool(re.match(r"[-+.]?[0-9]", cell))
+
 
 def is_comment(text: str) -> bool:
     return text.lstrip(" ").startswith("#")
+
+
+def is_blank(text: str) -> bool:
+    """A row of empty cells is, and so is the fence around a table in Markdown."""
+    return not text.strip(_FILLER) or text.startswith("```")
+
+
+def is_content(text: str) -> bool:
+    return not (is_blank(text) or is_comment(text))
 
 
 def records(lines: Lines, start: int, separator: str) -> Iterator[Record]:

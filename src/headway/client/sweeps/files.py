@@ -35,6 +35,9 @@ class Lines(Struct, frozen=True):
     has_errors: bool = False
     """It is a workbook in which an empty cell may be an error, such as #N/A."""
 
+    def at(self, line: int) -> str:
+        return self.texts[line - self.first]
+
     def error(self, line: int, text: str) -> BadInputError:
         return BadInputError(f"{self.name}, {'row' if self.is_workbook else 'line'} {line}: {text}")
 
@@ -42,7 +45,7 @@ class Lines(Struct, frozen=True):
         return self.error(line, f"{what} has bytes of another encoding. {ENCODING_REMEDY}")
 
 
-def read_text(path: Path, encoding: str | None) -> Lines:
+def read_plain(path: Path, encoding: str | None) -> Lines:
     name, data = _read(path)
     if data.startswith(_WORKBOOK_SIGNATURES):
         raise BadInputError(f"{name} is a workbook or a zip file. For a table, use --each-row.")

@@ -3,7 +3,7 @@
 import re
 from math import fsum
 
-from headway.client.sweeps.cells import Record
+from headway.client.sweeps.cells import Record, is_blank
 from headway.client.sweeps.files import Lines
 
 _LABEL = r"(?i)(grand )?(total|sum)s? ?:?"
@@ -12,19 +12,18 @@ _NOTATIONS = ((",", "."), (".", ","))
 
 
 def check(lines: Lines, records: list[Record], width: int) -> None:
-    if len(records) < 2 or (last := records[-1]).quoted:
+    if len(records) < 2:
         return
-    label = next(cell for cell in last.cells if cell)
+    last = records[-1]
     remedy = "move it up" if lines.is_workbook else "quote its label"
-    if re.fullmatch(_LABEL, label) and any(
-        _is_sum(records, place) for place in range(len(last.cells))
-    ):
+    label = next((cell for cell in last.cells if re.fullmatch(_LABEL, cell)), None)
+    if label and f'"{label}"' not in lines.at(last.line) and _has_a_sum(lines, records):
         raise lines.error(
             last.line,
             f"the row is labelled {label}, and is the sum of the others. "
             f"Put # before it or, if it is a task, {remedy}.",
         )
-    if width > 1 and _is_note(lines, records):
+    if width > 1 and not last.quoted and _is_note(lines, records):
         raise lines.error(
             last.line,
             "it stands apart and has only one value, like a note under the table. "
@@ -34,9 +33,15 @@ def check(lines: Lines, records: list[Record], width: int) -> None:
 
 def _is_note(lines: Lines, records: list[Record]) -> bool:
     last = records[-1]
-    above = lines.texts[last.line - lines.first - 1]
-    is_apart = not above.strip("\t,;| ")
-    return is_apart and last.filled == 1 and records[0].filled > 1
+    return is_blank(lines.at(last.line - 1)) and last.filled == 1 and records[0].filled > 1
+
+
+def _has_a_sum(lines: Lines, records: list[Record]) -> bool:
+    """A formula that was never calculated is read as an empty cell."""
+    last = records[-1]
+    if lines.has_errors and "" in last.cells:
+        return True
+    return any(_is_sum(records, place) for place in range(len(last.cells)))
 
 
 def _is_sum(records: list[Record], place: int) -> bool:
@@ -49,7 +54,7 @@ def _is_sum(records: list[Record], place: int) -> bool:
             difference = fsum(_number(cell, thousands, point) or 0.0 for cell in cells) - total
             # It may have been rounded to the digits that it shows.
             digits = re.search(rf"\{point}([0-9]+)$", written)
-            if abs(difference) <= (10.0 ** -len(digits[1]) if digits else abs(total) * 1e-12):
+            if abs(difference) <= (10.0 ** -len(digits[1]) / 2 if digits else abs(total) * 1e-12):
                 return True
     return False
 

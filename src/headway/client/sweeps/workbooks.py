@@ -38,6 +38,8 @@ Sheet = tuple[list[str], bool]
 _SHEETS_LISTED = 20
 # An error in .xlsx or in .ods, or a formula that no spreadsheet program has calculated.
 _ERROR_CELL = re.compile(rb' t="e"|value-type="error"|</f>(?:<v ?/>|<v></v>)?</c>')
+# The same in .xls: a BOOLERR record that is an error, or a FORMULA record whose result is one.
+_ERROR_RECORD = re.compile(rb"(?s)\x05\x02\x08\0.{7}\x01|\x06\0.{8}\x02\0.\0\0\0\xff\xff")
 _REMEDY = "Save the sheet as CSV."
 
 
@@ -64,7 +66,10 @@ def _main(sheet: str | None = None) -> None:
     file = io.BytesIO(sys.stdin.buffer.read())
     answer: Sheet | str
     try:
-        has_errors = file.getvalue().startswith(b"PK") and _inspect(file)
+        if file.getvalue().startswith(b"PK"):
+            has_errors = _inspect(file)
+        else:
+            has_errors = bool(_ERROR_RECORD.search(file.getvalue()))
         file.seek(0)
         answer = _lines(_choose(CalamineWorkbook.from_filelike(file), sheet)), has_errors
     except BadInputError as error:
@@ -134,6 +139,8 @@ def _as_text(value: object) -> str:
     if isinstance(value, datetime.timedelta):
         minutes, seconds = divmod(round(value.total_seconds()), 60)
         return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return str(value.date())
     return str(value)
 
 

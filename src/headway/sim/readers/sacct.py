@@ -23,11 +23,14 @@ _NEEDED = (
 _FREE_TEXT = ("jobname", "submitline", "comment", "workdir", "constraints")
 _UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED", "REQUEUED", "RESIZING")
 _STATE = r"\b(COMPLETED|FAILED|CANCELLED|TIMEOUT|RUNNING|PENDING|NODE_FAIL|OUT_OF_ME)"
+_MOMENT = r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:"
 _NO_VALUE = ("", "unknown", "none", "unlimited", "partition_limit", "invalid")
 
 
 def wrong_form(first: str) -> str | None:
     """Why a file with this first line cannot be read, if sacct has written it in another form."""
+    if first.startswith(";"):
+        return None  # It is a comment of SWF's.
     is_parsable = "|" in first
     begins_with_job = re.match(r"[0-9]+[\w.+\[\]-]*[|\s]", first)
     if not is_parsable and (
@@ -39,7 +42,7 @@ def wrong_form(first: str) -> str | None:
             f"Run sacct with --parsable2 {_FORMAT}."
         )
     if not re.search("(?i)jobid", first) and (
-        re.search(_STATE, first) or (is_parsable and begins_with_job)
+        re.search(_STATE, first) or re.search(_MOMENT, first) or (is_parsable and begins_with_job)
     ):
         return "sacct's header is missing, so the columns are unknown. Run it without --noheader."
     return None
@@ -130,6 +133,7 @@ class _Row:
 
     def gpus(self) -> int:
         name = "alloctres" if "alloctres" in self._cells else "reqtres"
+        self._used.add(name)
         return self.read(_gpus, name) or 0
 
     def read(self, parse: Callable[[str], T], name: str) -> T | None:

@@ -18,14 +18,17 @@ _NUMBERS = {
     11: "status",
 }
 _USER = 12
+_MAX_COMMENTS = 100_000
 _PARTIAL_EXECUTIONS = (2, 3, 4)
 """A job that was checkpointed has a record for each part, and one more for all of it."""
 
 
 def read_swf(lines: Iterable[Line]) -> Trace:
     sizes: dict[str, int] = {}
-    rows = []
-    for number, line in lines:
+    rows: list[tuple[str, str, list[float]]] = []
+    for count, (number, line) in enumerate(lines):
+        if count - len(rows) > _MAX_COMMENTS:
+            raise Malformed(number, f"there are more than {_MAX_COMMENTS:,} lines of comments.")
         content, _, comment = _as_written(line).partition(";")
         if size := re.match(r"[\s,;]*(MaxProcs|MaxNodes)\s*:[\s,;]*([0-9]{1,9})\b", comment):
             sizes[size[1]] = int(size[2])
