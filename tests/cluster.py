@@ -27,7 +27,7 @@ from headway.store.archive import with_its_jobs
 from headway.store.migrations import MIGRATIONS
 from headway.store.reader import Reader
 from headway.store.writer import Definition, Writer
-from headway.worker.events import (
+from headway.worker.state.events import (
     Abandon,
     Chore,
     Collect,
@@ -39,7 +39,7 @@ from headway.worker.events import (
     Spawned,
     Stage,
 )
-from headway.worker.machine import WorkerMachine
+from headway.worker.state.machine import WorkerMachine
 from headway.worker.uplink import Uplink
 
 GB = 1 << 30

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from headway.core import events
-from headway.worker.events import Terminated
+from headway.worker.state.events import Terminated
 
 
 def states(cluster):

@@ -2,7 +2,8 @@ import pytest
 
 from headway.core.planning.policies import PREEMPTION_POLICIES
 from headway.model.errors import RefusedError
-from headway.worker.events import Key, Measured
+from headway.model.messages import Key
+from headway.worker.state.events import Measured
 from tests.cluster import GB
 
 

@@ -2,7 +2,8 @@ import pytest
 
 from headway.core.events import Shutdown
 from headway.model.errors import BadInputError, NotFoundError, RefusedError
-from headway.worker.events import Key, Measured
+from headway.model.messages import Key
+from headway.worker.state.events import Measured
 from tests.cluster import GB
 
 

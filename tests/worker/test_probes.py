@@ -1,14 +1,13 @@
 import select
 import threading
 
-from headway.model import proof
+from headway.files import operations, probes
 from headway.model.messages import Probed
-from headway.worker import errands
 from headway.worker.probes import Looker
 
 
 def probe(id, folder):
-    return errands.run(errands.LayProbe(id, bytes(folder), with_token=False)).probe
+    return operations.run(operations.LayProbe(id, bytes(folder), with_token=False)).probe
 
 
 def test_a_folder_that_is_yet_to_be_made_is_judged_by_the_one_above(tmp_path):
@@ -16,9 +15,9 @@ def test_a_folder_that_is_yet_to_be_made_is_judged_by_the_one_above(tmp_path):
 
 
 def test_a_look_that_hangs_holds_up_no_other(tmp_path, monkeypatch):
-    stuck, real = threading.Event(), proof.holds
+    stuck, real = threading.Event(), probes.holds
     monkeypatch.setattr(
-        proof, "holds", lambda folder, laid: stuck.wait() if folder == b"/" else real(folder, laid)
+        probes, "holds", lambda folder, laid: stuck.wait() if folder == b"/" else real(folder, laid)
     )
     looker = Looker(poller := select.epoll())
 

@@ -120,7 +120,7 @@ def _wait_for_start(booking: Booking) -> BookingInfo:
 
 
 def _attend(booking: Booking, info: BookingInfo, command: list[str], cpus: int | None) -> int:
-    from headway.worker import trees
+    from headway.worker.processes import trees
 
     trees.become_subreaper()
     (seat,) = info.workers
@@ -156,7 +156,7 @@ def _attend(booking: Booking, info: BookingInfo, command: list[str], cpus: int |
 
 def _descendants(child: "subprocess.Popen[bytes]") -> list[int]:
     """All that is left of the shell, but for a server that was started from it."""
-    from headway.worker import trees
+    from headway.worker.processes import trees
 
     child.poll()
     roots = trees.reap_orphans(but=child.pid)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from headway.client import environment, lint
 from headway.client.transport import Transport, warn
-from headway.model import proof
+from headway.files import probes
 from headway.model.errors import BadInputError
 from headway.model.files import Input
 from headway.model.indexes import Indexes
@@ -175,14 +175,14 @@ def send_submission(transport: Transport, path: str, answer: type[T], submission
     def body() -> Submission:
         nonlocal laid  # Only a try at the local socket shows that the server is elsewhere.
         if transport.login and not (submission.cwd_stated or laid):
-            laid = proof.lay(cwd, with_token=True)
+            laid = probes.lay(cwd, with_token=True)
         return replace(submission, cwd_proof=laid)
 
     try:
         return transport.call("POST", path, answer, body)
     finally:
         if laid:
-            proof.clear(cwd, laid)
+            probes.clear(cwd, laid)
 
 
 def limits(options: Mapping[str, object]) -> dict[str, Any]:

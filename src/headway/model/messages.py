@@ -6,6 +6,7 @@ misses a frame, the server opens a new session, so no order is ever resent or re
 """
 
 from math import inf
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -25,6 +26,14 @@ Ticket = tuple[int, int]
 
 SessionId = tuple[int, int]
 """The server's generation and a count within it: a later session always compares greater."""
+
+
+class Key(NamedTuple):
+    """Identifies an attempt among those of all jobs. `task` is its task's index."""
+
+    job: int
+    task: int
+    attempt: int
 
 
 class _Message(Struct, frozen=True, array_like=True, tag=True):
@@ -134,7 +143,7 @@ class Retire(_Message, frozen=True):
 
 
 class Probe(_Message, frozen=True):
-    """Is the folder at this path the server's? See `headway.model.proof`."""
+    """Is the folder at this path the server's? See `headway.files.probes`."""
 
     id: int
     folder: bytes

@@ -7,6 +7,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from headway.files.access import Files
+from headway.files.accounts import own_account
+from headway.files.operations import FindFolder
 from headway.model.errors import RefusedError
 from headway.model.home import Home
 from headway.model.indexes import Indexes
@@ -21,9 +24,6 @@ from headway.server.intake import readable, take_in
 from headway.server.pairing import Pairing, Sweep, pair_rows
 from headway.server.prover import Prover
 from headway.store.writer import Definition
-from headway.worker.accounts import own_account
-from headway.worker.errands import FindFolder
-from headway.worker.files import Files
 
 
 class Admission:

@@ -14,19 +14,18 @@ from msgspec.structs import replace
 
 from headway.core.events import Changes, Reported
 from headway.core.tasks import SENT
+from headway.files import folders
+from headway.files.access import Files
+from headway.files.locations import parcel_name, partial_folder
+from headway.files.operations import KeepParcel, Publish, RemoveFolder
 from headway.model.commands import Command
 from headway.model.errors import HeadwayError
 from headway.model.jobs import Failure, JobSpec, Outcome, Preempt
-from headway.model.messages import Ended, Hello, Parcels
+from headway.model.messages import Ended, Hello, Key, Parcels
 from headway.model.users import Account
 from headway.server.driver import Driver
 from headway.server.intake import readable
 from headway.server.job_folders import JobFolders
-from headway.worker import folders
-from headway.worker.errands import KeepParcel, Publish, RemoveFolder
-from headway.worker.events import Key
-from headway.worker.files import Files
-from headway.worker.staging.parcels import parcel_name, partial_folder
 
 
 class Deliveries:

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
+from headway.files.accounts import own_account
 from headway.model.access import new_token
 from headway.model.errors import BadInputError, ForbiddenError, NotFoundError, UnauthorizedError
 from headway.model.home import Home
@@ -19,7 +20,6 @@ from headway.model.views import Invitation, UserInfo, moment
 from headway.server.cluster import Cluster
 from headway.server.driver import Driver
 from headway.store.users import Users
-from headway.worker.accounts import own_account
 
 _NO_WAY_IN = (
     "Other users come in over TLS, which is off. Run `headway cluster start --host HOST`, "

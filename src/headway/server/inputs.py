@@ -11,6 +11,9 @@ from typing import TypeVar
 
 from headway.core.events import Reported
 from headway.core.roster import Worker
+from headway.files import folders
+from headway.files.access import Files
+from headway.files.operations import Measure
 from headway.model.commands import Command, Expander
 from headway.model.errors import BadInputError, RefusedError
 from headway.model.files import Input, Reads
@@ -23,9 +26,6 @@ from headway.model.users import Account
 from headway.server.driver import Driver
 from headway.server.intake import readable
 from headway.store.writer import Definition
-from headway.worker import folders
-from headway.worker.errands import Measure
-from headway.worker.files import Files
 
 MAX_TASKS_PLACED = 20_000
 """The scheduler is told the inputs of so many of a sweep's tasks."""

@@ -8,14 +8,14 @@ use the state folder.
 import os
 from collections.abc import Iterator
 
+from headway.files.locations import partials_of_job
+from headway.files.operations import Errand, RemoveArchives, RemoveFolder
+from headway.files.redirects import archive_name
 from headway.model.commands import Command, Expander
 from headway.model.home import Home
 from headway.model.jobs import Preempt
 from headway.model.users import Account
 from headway.store.reader import Reader
-from headway.worker.errands import Errand, RemoveArchives, RemoveFolder
-from headway.worker.redirects import archive_name
-from headway.worker.staging.parcels import partials_of_job
 
 _OWN_CHECKPOINTS = b".headway-checkpoints"
 

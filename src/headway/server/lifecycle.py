@@ -15,6 +15,7 @@ from headway.core.sessions import Sessions
 from headway.engines.local.engine import LocalEngine
 from headway.engines.local.sockets import listen
 from headway.engines.local.supervisor import Supervisor
+from headway.files.access import Files
 from headway.model.errors import HeadwayError
 from headway.model.home import OWNER_FRESH_SECONDS, Home, write_private
 from headway.model.options import ServerOptions
@@ -33,9 +34,8 @@ from headway.store.database import open_database
 from headway.store.reader import Reader
 from headway.store.users import Users
 from headway.store.writer import Writer
-from headway.worker.detect import detect_offer
-from headway.worker.files import Files
-from headway.worker.life import Brief, own_name
+from headway.worker.config import Brief, own_name
+from headway.worker.devices.detect import detect_offer
 
 WORKER_JOIN_SECONDS = 10.0
 """Requests wait this long for the local worker, so that the first is judged against its offer."""

@@ -12,6 +12,10 @@ from msgspec.structs import replace
 from headway.core.events import Reported
 from headway.core.jobs import Job
 from headway.core.tasks import SENT
+from headway.files import folders
+from headway.files.access import Files
+from headway.files.operations import Write
+from headway.files.redirects import Turn, archive_name
 from headway.model.commands import Expander
 from headway.model.errors import HeadwayError, NotFoundError
 from headway.model.home import Home
@@ -20,10 +24,6 @@ from headway.model.messages import Ended, Hello, Output
 from headway.model.users import Account
 from headway.server.driver import Driver
 from headway.server.intake import readable
-from headway.worker import folders
-from headway.worker.errands import Write
-from headway.worker.files import Files
-from headway.worker.redirects import Turn, archive_name
 
 _MAX_PROBLEMS = 10_000
 

@@ -14,6 +14,9 @@ from msgspec import Struct
 
 from headway.core.jobs import Job
 from headway.core.tasks import SENT, UNSENT
+from headway.files.access import Files
+from headway.files.operations import LocatePart, Measure, Read
+from headway.files.redirects import Part, Turn, archive_name
 from headway.model.commands import Expander
 from headway.model.errors import BadInputError, NotFoundError
 from headway.model.home import Home
@@ -21,9 +24,6 @@ from headway.model.jobs import Attempt, Stream
 from headway.model.limits import MAX_NUMBER
 from headway.model.users import Account
 from headway.store.reader import Reader
-from headway.worker.errands import LocatePart, Measure, Read
-from headway.worker.files import Files
-from headway.worker.redirects import Part, Turn, archive_name
 
 PIECE_BYTES = 2 << 20
 PIECE_TASKS = 2000

@@ -1,4 +1,4 @@
-"""Finding out which workers share which folders, and telling the scheduler. See `model.proof`.
+"""Finding out which workers share which folders, and telling the scheduler. See `files.probes`.
 
 Only the folders of unfinished jobs are asked about: when a worker arrives, when a job does, and now
 and then while tasks wait, since a mount may have come late.
@@ -15,15 +15,15 @@ from msgspec.structs import replace
 from headway.core.events import Changes, Reported, Shared
 from headway.core.jobs import Job
 from headway.core.tasks import UNSENT
-from headway.model import proof
+from headway.files import probes
+from headway.files.access import Files
+from headway.files.operations import ClearProbe, LayProbe
 from headway.model.errors import HeadwayError
 from headway.model.files import Input
 from headway.model.messages import Enquired, Enquiry, Hello, Probed, Question
 from headway.model.resources import Shape
 from headway.model.users import Account
 from headway.server.driver import Driver
-from headway.worker.errands import ClearProbe, LayProbe
-from headway.worker.files import Files
 
 SUBMIT_WAITS_SECONDS = 2.0
 ANSWER_SECONDS = 10.0
@@ -98,7 +98,7 @@ class Prover:
                     workers[identity] = worker.profile.boot
         if workers:
             self._rounds[id := self._driver.new_question_id()] = _Round(folder, workers)
-            elsewhere = any(boot != proof.boot_id() for boot in workers.values())
+            elsewhere = any(boot != probes.boot_id() for boot in workers.values())
             self._tasks.add(task := asyncio.create_task(self._conduct(id, elsewhere)))
             task.add_done_callback(self._tasks.discard)
 

@@ -15,6 +15,7 @@ from headway.core import events
 from headway.core.events import Accepted, Amendment
 from headway.core.jobs import Job
 from headway.core.world import no_such_job, no_such_task
+from headway.files.access import Files
 from headway.model.commands import Expander
 from headway.model.errors import ForbiddenError, NotFoundError, RefusedError
 from headway.model.home import Home
@@ -54,7 +55,6 @@ from headway.server.prover import Prover
 from headway.server.sites import SiteService
 from headway.store.users import Users
 from headway.store.writer import Definition
-from headway.worker.files import Files
 
 DRY_RUN_COMMANDS = 1000
 CONFIRM_SECONDS = 2.0

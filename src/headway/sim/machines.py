@@ -7,18 +7,17 @@ from math import inf
 from typing import NamedTuple
 
 from headway.model.jobs import Failure, Outcome
-from headway.model.messages import Order, Prefetch, Profile, Report
+from headway.model.messages import Key, Order, Prefetch, Profile, Report
 from headway.model.resources import Offer
 from headway.sim.traces import Record
 from headway.sim.transfers import Link, sizes_of
-from headway.worker.events import (
+from headway.worker.state.events import (
     Abandon,
     Chore,
     Collect,
     Collected,
     Event,
     Exited,
-    Key,
     Ordered,
     Sign,
     Signal,
@@ -26,7 +25,7 @@ from headway.worker.events import (
     Spawned,
     Stage,
 )
-from headway.worker.machine import WorkerMachine
+from headway.worker.state.machine import WorkerMachine
 
 
 class Stretch(NamedTuple):

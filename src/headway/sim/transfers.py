@@ -10,9 +10,9 @@ from math import inf
 
 from headway.core.planning.timeline import on_grid
 from headway.model.files import UNKNOWN, Input, Name, Reads, Route
-from headway.model.messages import Stocked, Transfer
+from headway.model.messages import Key, Stocked, Transfer
 from headway.sim.traces import File, Record
-from headway.worker.events import Event, Key, Lodging, Staged
+from headway.worker.state.events import Event, Lodging, Staged
 
 Sizes = Mapping[Name, int]
 

@@ -18,14 +18,13 @@ from itertools import chain
 
 from msgspec import msgpack
 
+from headway.files import operations
 from headway.model.framing import Unpacker, pack
 from headway.model.jobs import Stream
-from headway.model.messages import Probe
-from headway.worker import errands, trees
-from headway.worker.capture import Log
-from headway.worker.deputy_messages import (
+from headway.model.messages import Key, Probe
+from headway.worker.config import Briefing
+from headway.worker.deputies.messages import (
     Begin,
-    Briefing,
     Here,
     Instruction,
     Lingers,
@@ -36,10 +35,12 @@ from headway.worker.deputy_messages import (
     Throttle,
     Wrote,
 )
-from headway.worker.events import Backgrounded, Event, Exited, Key, Lingering, LogSpec, Measured
-from headway.worker.guard import run_guarded
-from headway.worker.premises import Premises
-from headway.worker.processes import Processes, allow_open_files
+from headway.worker.output.capture import Log
+from headway.worker.processes import trees
+from headway.worker.processes.guard import run_guarded
+from headway.worker.processes.manager import Processes, allow_open_files
+from headway.worker.state.events import Backgrounded, Event, Exited, Lingering, LogSpec, Measured
+from headway.worker.workdir import Premises
 
 _READ_BYTES = 1 << 18
 _LONGEST_SLEEP_SECONDS = 3600.0
@@ -102,11 +103,11 @@ def main() -> int:
     with suppress(ConnectionError):
         while not (frames := link.receive()):
             pass
-        first = msgpack.decode(frames[0], type=Briefing | errands.Errand)
+        first = msgpack.decode(frames[0], type=Briefing | operations.Errand)
         if isinstance(first, Briefing):
             return run_guarded(partial(_run_attempts, link, first, frames[1:]))
         for frame in chain(frames, link.frames()):
-            link.send(errands.run(msgpack.decode(frame, type=errands.Errand)))
+            link.send(operations.run(msgpack.decode(frame, type=operations.Errand)))
     return 0
 
 

@@ -1,12 +1,12 @@
-"""Answering the server's question of whether a worker shares a folder. See `model.proof`."""
+"""Answering the server's question of whether a worker shares a folder. See `files.probes`."""
 
 import select
 import threading
 import time
 
-from headway.model import proof
+from headway.files import probes
 from headway.model.messages import Probe, Probed
-from headway.worker.mailbox import Mailbox
+from headway.worker.polling.mailbox import Mailbox
 
 _HUNG_SECONDS = 5.0
 
@@ -26,6 +26,6 @@ class Looker(Mailbox[Probed]):
             threading.Thread(target=self._answer, args=[probe], daemon=True).start()
 
     def _answer(self, probe: Probe) -> None:
-        shared = proof.holds(probe.folder, probe.proof)
+        shared = probes.holds(probe.folder, probe.proof)
         self._looking.pop(probe.folder, None)
         self.put(Probed(probe.id, shared))

@@ -27,8 +27,8 @@ from headway.model.messages import (
     decode_down,
     encode,
 )
-from headway.worker.events import CutOff, Event, Greeted, Ordered
-from headway.worker.machine import WorkerMachine
+from headway.worker.state.events import CutOff, Event, Greeted, Ordered
+from headway.worker.state.machine import WorkerMachine
 
 GATHER_SECONDS = 0.04
 """While there is work to go on with, reports wait this long to share a frame and a commit."""

@@ -21,7 +21,7 @@ from headway.engines.dask import addresses, versions
 from headway.engines.dask.network import DaskNetwork
 from headway.model.access import JoinTicket, read_ticket
 from headway.model.errors import BadInputError, HeadwayError, RefusedError, UnavailableError
-from headway.worker.mailbox import Mailbox
+from headway.worker.polling.mailbox import Mailbox
 
 if TYPE_CHECKING:
     from distributed import Security

@@ -20,9 +20,9 @@ import dask.config
 from distributed import Client, Scheduler, SchedulerPlugin, Security, Worker
 
 from headway.engines.dask import versions, wire
-from headway.engines.dask.depot import Depot
+from headway.engines.dask.file_hub import Depot
+from headway.files.protocol import ANSWER_SECONDS, Handler
 from headway.model.messages import SILENCE_SECONDS
-from headway.worker.staging.messages import ANSWER_SECONDS, Handler
 
 TOPIC = "headway"
 JOINED, FRAME, LEFT = "joined", "frame", "left"

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from headway.worker.staging.messages import Handler, Peer, Reply, Request
+from headway.files.protocol import Handler, Peer, Reply, Request
 
 if TYPE_CHECKING:
     from distributed import Security

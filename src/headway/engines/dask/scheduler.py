@@ -10,7 +10,7 @@ import resource
 import sys
 
 from headway.engines.dask import hooks
-from headway.engines.dask.depot import Depot
+from headway.engines.dask.file_hub import Depot
 from headway.engines.dask.keys import Keys
 from headway.model.home import READY, Home
 

@@ -8,7 +8,7 @@ from distributed.core import ConnectionPool
 from distributed.protocol.serialize import Serialized, deserialize, to_serialize
 from msgspec import msgpack
 
-from headway.worker.staging.messages import ANSWER_SECONDS, Answer, Handler, Reply, Request
+from headway.files.protocol import ANSWER_SECONDS, Answer, Handler, Reply, Request
 
 CONNECT_SECONDS = 3.0
 NO_ANSWER: dict[str, Any] = {}

@@ -13,15 +13,17 @@ import msgspec
 
 from headway.engines.dask import addresses, versions
 from headway.engines.dask.channel import DaskChannel
+from headway.files import folders
+from headway.files.locations import make_workdir
 from headway.model.access import JoinTicket, read_ticket
 from headway.model.errors import BadInputError, HeadwayError, RefusedError
 from headway.model.home import try_lock
 from headway.model.options import WorkerOptions
-from headway.worker import folders
-from headway.worker.allocation import granted
-from headway.worker.detect import detect_offer
-from headway.worker.life import NAME_TAKEN, TRY_AGAIN, Brief, live, own_name, scratch_of
-from headway.worker.premises import Premises, make_workdir
+from headway.worker.config import Brief, own_name, scratch_of
+from headway.worker.devices.allocation import granted
+from headway.worker.devices.detect import detect_offer
+from headway.worker.lifecycle import NAME_TAKEN, TRY_AGAIN, live
+from headway.worker.workdir import Premises
 
 _RETRY_SECONDS = 2.0
 _ADDRESS = r"tls://(\[[0-9a-fA-F:.]+\]|[\w.-]+):[0-9]{1,5}"

@@ -7,8 +7,9 @@ import msgspec
 
 from headway.engines.local.channel import LocalChannel
 from headway.model.home import Home, try_lock
-from headway.worker.life import Brief, live
-from headway.worker.premises import Premises
+from headway.worker.config import Brief
+from headway.worker.lifecycle import live
+from headway.worker.workdir import Premises
 
 
 def main(folder: str, workdir: str, encoded_brief: str) -> int:

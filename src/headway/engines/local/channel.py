@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from headway.model.errors import HeadwayError, UnavailableError
 from headway.model.home import Home, is_deleted, socket_address
-from headway.worker.wire import Wire
+from headway.worker.polling.framed_socket import Wire
 
 if TYPE_CHECKING:
     from headway.engines.local.network import LocalNetwork

@@ -8,9 +8,9 @@ import threading
 from collections.abc import Callable
 
 from headway.engines.dask.network import DaskNetwork
+from headway.files.protocol import Announce, Answer, Handler, Locate, Peer, Reply, Request
 from headway.model.home import Home
 from headway.model.options import ClusterOptions
-from headway.worker.staging.messages import Announce, Answer, Handler, Locate, Peer, Reply, Request
 
 
 class LocalNetwork:

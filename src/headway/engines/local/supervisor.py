@@ -9,11 +9,11 @@ from pathlib import Path
 
 import msgspec
 
+from headway.files.locations import make_workdir
 from headway.model.home import Home, is_locked
 from headway.model.messages import Profile
-from headway.worker.life import Brief
-from headway.worker.premises import make_workdir
-from headway.worker.trees import send_signal
+from headway.worker.config import Brief
+from headway.worker.processes.trees import send_signal
 
 
 class Supervisor:

@@ -1,14 +1,13 @@
-"""Getting a task's files to it, and its outputs home.
+"""Bringing an attempt's inputs to the worker, and its outputs and checkpoint to the server's host.
 
-    stager      one attempt's folder, from before it starts until after it has exited
-    visits      what is known of that attempt
-    results     whether it has written its outputs, and the return of those and of its checkpoint
-    fetcher     where each input comes from, and having it come only once
-    parcels     sending outputs and checkpoints to the server's host
-    cache       files by their content, bounded
-    counter     serving files: on each worker, and on the server's host
-    messages    what those say to each other, over whatever network an engine has
+    stager     takes the state machine's staging actions, and prepares each attempt's folder
+    attempt    what staging knows of one attempt
+    fetcher    downloads each input once, from its nearest holder
+    results    checks that outputs were written, and decides what is sent back
+    uploader   sends files to the server's host
 
-It all runs on an event loop in a thread, and touches files in further threads, so that no transfer
-and no mount that hangs can hold up the worker's own loop.
+The cache, the file server and the protocol between machines are in `headway.files`.
+
+Staging runs on an event loop in a thread of its own, and touches files in further threads, so that
+neither a transfer nor a hung mount can hold up the worker's loop.
 """

@@ -16,14 +16,10 @@ from functools import partial
 from hashlib import sha256
 from typing import NamedTuple
 
-from headway.model.files import Name, Route
-from headway.model.messages import Profile, Stocked, Transfer
-from headway.model.users import Account
-from headway.worker import errands, folders
-from headway.worker.files import Files
-from headway.worker.staging import messages
-from headway.worker.staging.cache import Cache
-from headway.worker.staging.messages import (
+from headway.files import folders, operations, protocol
+from headway.files.access import Files
+from headway.files.cache import Cache
+from headway.files.protocol import (
     CHUNK_BYTES,
     RETRY_SECONDS,
     SERVER,
@@ -38,6 +34,9 @@ from headway.worker.staging.messages import (
     ReadCached,
     ReadFile,
 )
+from headway.model.files import Name, Route
+from headway.model.messages import Profile, Stocked, Transfer
+from headway.model.users import Account
 
 PATIENCE_SECONDS = 30.0
 """For an input that keeps changing, or whose holders do not answer. The server is waited for."""
@@ -138,12 +137,12 @@ class Fetcher:
 
     async def _survey(self, base: Base, path: bytes, keep_links: bool) -> tuple[Peer, list[Entry]]:
         if not base.root:
-            survey = partial(messages.survey, self._network, SERVER, base, path, keep_links)
-            return SERVER, await messages.persist(survey)
+            survey = partial(protocol.survey, self._network, SERVER, base, path, keep_links)
+            return SERVER, await protocol.persist(survey)
         cause = "No worker that is present has it"
         for peer in (await self._locate([], base.root)).get(base.root, ()):
             try:
-                return peer, await messages.survey(self._network, peer, base, path, keep_links)
+                return peer, await protocol.survey(self._network, peer, base, path, keep_links)
             except OSError:
                 cause = "A worker that may have it does not answer"
             except FileError as error:
@@ -167,12 +166,12 @@ class Fetcher:
             made = [(os.path.join(folder, x.path), x.mode) for x in entries if x.is_folder]
             above = os.path.dirname(os.path.join(folder, entries[0].path))
             open_ones = [(path, 0o755) for path in (above, *(path for path, _ in made))]
-            await self._files.ask(account, errands.MakeFolders(open_ones))
-        await messages.each_of(files, lambda entry: self._fetch_one(source, entry, into))
+            await self._files.ask(account, operations.MakeFolders(open_ones))
+        await protocol.each_of(files, lambda entry: self._fetch_one(source, entry, into))
         if into and (links := [(os.path.join(folder, x.path), x.link) for x in entries if x.link]):
-            await self._files.ask(account, errands.MakeLinks(links))
+            await self._files.ask(account, operations.MakeLinks(links))
         if into and (modes := [(x, mode | 0o700) for x, mode in made if x != folder + b"/."]):
-            await self._files.ask(account, errands.SetModes(modes))
+            await self._files.ask(account, operations.SetModes(modes))
 
     async def _fetch_one(
         self, source: _Source, entry: Entry, into: tuple[Account, bytes] | None
@@ -187,7 +186,7 @@ class Fetcher:
 
             def put(offset: int, data: bytes, mode: int | None = None) -> None:
                 self._files.run(
-                    account, errands.Put(path, offset, data, mode, written=entry.written)
+                    account, operations.Put(path, offset, data, mode, written=entry.written)
                 )
 
             try:
@@ -285,7 +284,7 @@ class Fetcher:
         raise _InVainError(cause)
 
     async def _stream(
-        self, peer: Peer, read: Callable[[int], messages.Request], entry: Entry, sink: Sink
+        self, peer: Peer, read: Callable[[int], protocol.Request], entry: Entry, sink: Sink
     ) -> float:
         """Returns how long it would have taken with the link to itself."""
         hasher, offsets = sha256(), range(0, entry.size, CHUNK_BYTES)
@@ -316,9 +315,9 @@ class Fetcher:
             raise _InVainError("It kept changing while it was read")
         return seconds
 
-    async def _read(self, peer: Peer, request: messages.Request) -> bytes:
+    async def _read(self, peer: Peer, request: protocol.Request) -> bytes:
         try:
-            return (await messages.ask(self._network, peer, request))[1]
+            return (await protocol.ask(self._network, peer, request))[1]
         except OSError:
             raise _InVainError("Its holder stopped answering") from None
         except FileError as error:

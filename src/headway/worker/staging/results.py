@@ -15,19 +15,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from headway.model.files import Input, OutputStamps, Stamp
-from headway.model.jobs import Outcome
-from headway.model.messages import Parcels, Stocked
-from headway.model.users import Account
-from headway.worker import errands
-from headway.worker.deputy_messages import Briefing
-from headway.worker.events import Collected
-from headway.worker.files import Files
-from headway.worker.folders import Found
-from headway.worker.staging import messages
-from headway.worker.staging.counter import unsettled
-from headway.worker.staging.fetcher import Fetcher
-from headway.worker.staging.messages import (
+from headway.files import operations, protocol
+from headway.files.access import Files
+from headway.files.folders import Found
+from headway.files.freshness import unsettled
+from headway.files.locations import parcel_name, partial_folder
+from headway.files.protocol import (
     SERVER,
     Base,
     Entry,
@@ -36,8 +29,15 @@ from headway.worker.staging.messages import (
     Network,
     OpenParcel,
 )
-from headway.worker.staging.parcels import Sender, parcel_name, partial_folder
-from headway.worker.staging.visits import Visit, doing
+from headway.model.files import Input, OutputStamps, Stamp
+from headway.model.jobs import Outcome
+from headway.model.messages import Parcels, Stocked
+from headway.model.users import Account
+from headway.worker.config import Briefing
+from headway.worker.staging.attempt import Visit, doing
+from headway.worker.staging.fetcher import Fetcher
+from headway.worker.staging.uploader import Sender
+from headway.worker.state.events import Collected
 
 ENTRIES_MEASURED = 1000
 _FOLDERS_REMEMBERED = 100
@@ -80,7 +80,7 @@ class Results:
         visit.found = dict(zip(visit.own_outputs, earlier.stamps, strict=True))
         if resumes and not visit.command.rooted:
             with suppress(FileNotFoundError):
-                errand = errands.Publish(self._partial(visit), visit.cwd, None)
+                errand = operations.Publish(self._partial(visit), visit.cwd, None)
                 await self._files.ask(visit.account, errand)
         return new
 
@@ -122,13 +122,13 @@ class Results:
             return []
         home = Base(visit.acting_for, folder=visit.command.cwd)
         request = FindFresh(home, [*zip(visit.own_outputs, visit.past.stamps.stamps, strict=True)])
-        answer, _ = await messages.persist(partial(messages.ask, self._network, SERVER, request))
+        answer, _ = await protocol.persist(partial(protocol.ask, self._network, SERVER, request))
         return answer.paths
 
     async def _stamp(self, visit: Visit) -> tuple[Stamp | None, ...]:
         """It returns once any write would leave another stamp."""
         paths = [os.path.normpath(os.path.join(visit.cwd, path)) for path in visit.own_outputs]
-        stamps = (await self._files.ask(visit.account, errands.TakeStamps(paths))).stamps
+        stamps = (await self._files.ask(visit.account, operations.TakeStamps(paths))).stamps
         await asyncio.sleep(max((unsettled(x.latest_ns) for x in stamps if x), default=0.0))
         return tuple(stamps)
 
@@ -141,7 +141,7 @@ class Results:
         folder = (visit.key.job, os.path.join(visit.cwd, path))
         if folder in self._changed:
             before = None
-        errand = errands.CheckFresh(os.path.normpath(os.path.join(visit.cwd, path)), before)
+        errand = operations.CheckFresh(os.path.normpath(os.path.join(visit.cwd, path)), before)
         fresh = (await self._files.ask(visit.account, errand)).fresh
         if fresh and before and before.large:
             self._changed.append(folder)
@@ -153,7 +153,7 @@ class Results:
             try:
                 with doing(f"collect its output {Input('', path)}", self._worker):
                     await self._check_fresh(visit, path)
-                    errand = errands.Measure(visit.cwd, [path], False, ENTRIES_MEASURED)
+                    errand = operations.Measure(visit.cwd, [path], False, ENTRIES_MEASURED)
                     if (size := (await self._files.ask(visit.account, errand)).sizes[0]) < 0:
                         raise OSError(-size, os.strerror(-size))
             except FileError as error:
@@ -226,7 +226,7 @@ class Results:
     async def _walk(
         self, visit: Visit, folder: bytes, path: bytes, keep_links: bool
     ) -> list[Found]:
-        errand = errands.Walk(folder, path, confined=True, keep_links=keep_links)
+        errand = operations.Walk(folder, path, confined=True, keep_links=keep_links)
         return (await self._files.ask(visit.account, errand)).found
 
     async def _fetch_if_there(self, visit: Visit, base: Base, path: bytes, into: bytes) -> None:

@@ -17,27 +17,27 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
+from headway.files import operations
+from headway.files.access import Files
+from headway.files.accounts import own_account
+from headway.files.cache import Cache
+from headway.files.file_server import Counter
+from headway.files.protocol import Base, FileError, Network
 from headway.model.commands import Command, Expander
 from headway.model.errors import HeadwayError
 from headway.model.files import Input, root_variable
 from headway.model.jobs import Failure, Outcome
-from headway.model.messages import Enquired, Enquiry, Prefetch, Stocked
+from headway.model.messages import Enquired, Enquiry, Key, Prefetch, Stocked
 from headway.model.users import Account
-from headway.worker import errands
-from headway.worker.accounts import own_account
-from headway.worker.deputy_messages import Briefing
-from headway.worker.environment import CHECKPOINT_VARIABLE
-from headway.worker.events import Chore, Collect, Event, Key, Lodging, Stage, Staged
-from headway.worker.files import Files
-from headway.worker.mailbox import Mailbox
-from headway.worker.premises import Premises
-from headway.worker.staging.cache import Cache
-from headway.worker.staging.counter import Counter
+from headway.worker.config import Briefing
+from headway.worker.polling.mailbox import Mailbox
+from headway.worker.processes.environment import CHECKPOINT_VARIABLE
+from headway.worker.staging.attempt import Visit, doing
 from headway.worker.staging.fetcher import Fetcher
-from headway.worker.staging.messages import Base, FileError, Network
-from headway.worker.staging.parcels import Sender
 from headway.worker.staging.results import ENTRIES_MEASURED, Results
-from headway.worker.staging.visits import Visit, doing
+from headway.worker.staging.uploader import Sender
+from headway.worker.state.events import Chore, Collect, Event, Lodging, Stage, Staged
+from headway.worker.workdir import Premises
 
 
 class Stager:
@@ -148,7 +148,7 @@ class Stager:
         mode = 0o777 & ~command.umask
         if above := [(os.path.dirname(os.path.join(visit.cwd, x)), mode) for x in visit.outputs]:
             with doing("make a folder for its outputs", self._profile.name):
-                await self._files.ask(account, errands.MakeFolders(above, visit.cwd))
+                await self._files.ask(account, operations.MakeFolders(above, visit.cwd))
         if terms.carries_checkpoints:
             with doing("fetch its checkpoint", self._profile.name):
                 env[CHECKPOINT_VARIABLE] = await self._make(visit, b"saved/%d" % visit.key.task)
@@ -172,7 +172,7 @@ class Stager:
         sizes = dict.fromkeys(inputs, -errno.ENOENT)
         for root, folder in self._profile.roots.items():
             if theirs := [each for each in sizes if each.root == root]:
-                errand = errands.Measure(
+                errand = operations.Measure(
                     os.fsencode(folder), [x.path for x in theirs], True, ENTRIES_MEASURED
                 )
                 sizes |= zip(theirs, (await self._files.ask(account, errand)).sizes, strict=True)
@@ -192,7 +192,7 @@ class Stager:
             await asyncio.wait([visit.task])
         if visit.folder:
             with suppress(OSError, HeadwayError):
-                await self._files.ask(visit.account, errands.RemoveFolder(visit.folder, False))
+                await self._files.ask(visit.account, operations.RemoveFolder(visit.folder, False))
 
     async def _prefetch(self, order: Prefetch, behind: list[Visit]) -> None:
         """Whatever goes wrong is met again, and reported, when the task is staged."""
@@ -215,7 +215,7 @@ class Stager:
         self._mailbox.put((None, Enquired(enquiry.id, sizes)))
 
     async def _check(self, account: Account, base: bytes, path: bytes, confined: bool) -> None:
-        errand = errands.Measure(base, [path], confined, 1)
+        errand = operations.Measure(base, [path], confined, 1)
         if (size := (await self._files.ask(account, errand)).sizes[0]) < 0:
             raise OSError(-size, os.strerror(-size))
 
@@ -225,13 +225,13 @@ class Stager:
         name = account.name if self._files.needs_deputy(account) else own_account()
         async with self._making_workdir:
             if name not in self._sandboxes:
-                errand = errands.MakeWorkdir(
+                errand = operations.MakeWorkdir(
                     briefing.scratch, briefing.cluster, f"{self._profile.name}@{name}"
                 )
                 self._sandboxes[name] = (await self._files.ask(account, errand)).data
         own = "{}.{}.{}-{}".format(*visit.key, visit.number)
         visit.folder = os.path.join(self._sandboxes[name], own.encode())
         await self._files.ask(
-            account, errands.MakeFolders([(path := os.path.join(visit.folder, path), 0o700)])
+            account, operations.MakeFolders([(path := os.path.join(visit.folder, path), 0o700)])
         )
         return path

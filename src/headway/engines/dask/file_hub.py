@@ -1,0 +1,59 @@
+"""The server's host as a holder of files, and the directory of all the others.
+
+It runs in the Dask scheduler's process, so that no transfer takes time from the server.
+"""
+
+import random
+
+from headway.files import probes
+from headway.files.access import Files
+from headway.files.file_server import Counter
+from headway.files.protocol import Announce, Answer, Digest, Locate, Peer, Reply, Request
+from headway.model.files import Locality
+from headway.model.home import Home
+from headway.model.options import ServerOptions
+
+MAX_HOLDERS_NAMED = 3
+
+
+class Depot:
+    def __init__(self, home: Home) -> None:
+        """The local worker has no port, so its roots are served from here."""
+        options = home.read(home.options, ServerOptions) or ServerOptions()
+        roots = {} if options.no_worker else options.worker.roots
+        self.files = Files(lambda account: account.guest)
+        self._counter = Counter(self.files, roots)
+        self._me = Peer(
+            locality=Locality(probes.boot_id(), options.worker.rack), roots=tuple(roots)
+        )
+        self._peers: dict[str, tuple[Peer, set[Digest]]] = {}
+
+    def forget(self, name: str) -> None:
+        self._peers.pop(name, None)
+
+    async def answer(self, request: Request, data: bytes) -> Reply:
+        if isinstance(request, Announce):
+            _, held = self._peers.setdefault(request.peer.name, (request.peer, set()))
+            held.update(request.gained)
+            held.difference_update(request.lost)
+            return Answer(), b""
+        if isinstance(request, Locate):
+            return Answer(holders=self._locate(request)), b""
+        return await self._counter.answer(request, data)
+
+    def _locate(self, request: Locate) -> dict[str, list[Peer]]:
+        """Of holders that are equally near, each is as likely to come first."""
+        asker, holders = request.asker, {"": [self._me]}
+        others = [entry for name, entry in self._peers.items() if name and name != asker.name]
+        random.shuffle(others)
+        others.sort(key=lambda entry: asker.locality.route_to(entry[0].locality))
+        for peer, held in others:
+            for digest in held.intersection(request.digests):
+                if len(known := holders.setdefault(digest, [])) < MAX_HOLDERS_NAMED:
+                    known.append(peer)
+        if request.root:
+            peers = (
+                x for x in (*(peer for peer, _ in others), self._me) if request.root in x.roots
+            )
+            holders[request.root] = sorted(peers, key=lambda x: asker.locality.route_to(x.locality))
+        return holders

@@ -1,0 +1,14 @@
+"""Access to users' files, for the server and the workers alike.
+
+access        `FileAccess`, the one way to a path that a user has named
+operations    the file operations that it runs, directly or in a deputy
+accounts      which accounts may be used, and starting a deputy under one
+folders       walking, writing, merging and removing folders
+freshness     whether a task has written an output
+redirects     the files of `--stdout` and `--stderr`, across attempts
+probes        whether two hosts share a folder
+locations     the names of upload folders, partial outputs and workdirs
+protocol      the requests by which files travel between machines
+file_server   answering those requests, on each worker and on the server's host
+cache         a worker's bounded cache of files, by digest
+"""

@@ -1,0 +1,36 @@
+"""What a worker is started with."""
+
+import os
+
+from msgspec import Struct
+
+from headway.model.messages import Profile
+from headway.model.options import WorkerOptions
+from headway.model.resources import Offer
+
+
+class Brief(Struct, frozen=True):
+    """What a worker is to be."""
+
+    cluster: str
+    name: str
+    offer: Offer
+    options: WorkerOptions
+
+
+class Briefing(Struct, frozen=True, array_like=True, tag=True):
+    """`scratch` is a folder in which any account can make one of its own."""
+
+    profile: Profile
+    scratch: str
+    cluster: str
+    ships: bool
+    cache_size: int | None = None
+
+
+def own_name() -> str:
+    return os.uname().nodename.partition(".")[0]
+
+
+def scratch_of(options: WorkerOptions) -> str:
+    return os.path.abspath(options.workdir or os.environ.get("TMPDIR") or "/var/tmp")

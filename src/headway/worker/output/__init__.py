@@ -1,0 +1,6 @@
+"""The standard output and standard error of attempts.
+
+pipes      reading every attempt's pipes as they become ready
+capture    one stream, from its pipe to memory or to a log
+shipping   sending logs to a server whose files this worker cannot write
+"""

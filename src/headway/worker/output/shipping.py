@@ -1,0 +1,158 @@
+"""Output on its way to a server whose files this worker cannot write.
+
+What cannot be sent yet is spooled, so a task does not wait for the network. If the spool's disk is
+full or gone, the task is made to wait instead. An attempt counts as over only once all of its
+output is on its way, and its result says how much that was, so the server can tell if any is lost.
+"""
+
+import os
+import tempfile
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import IO
+
+from msgspec.structs import replace
+
+from headway.model.messages import Ended, Key, Output
+from headway.worker.state.events import Event, Exited, Lingering, LogSpec
+
+PIECE_BYTES = 512 << 10
+MEMORY_BYTES = 4 << 20
+"""A spool keeps so much in memory before it uses the disk."""
+
+
+class Spool:
+    """A queue of bytes. Each of its chunks is in memory, or is a range of its file."""
+
+    def __init__(self, spec: LogSpec, folder: str) -> None:
+        self._spec = spec
+        self._folder = folder
+        self._announce = spec.redirected
+        """The server must hear of a user's file even if it stays empty."""
+        self._chunks: deque[bytearray | range] = deque()
+        self._file: IO[bytes] | None = None
+        self._in_memory = self._file_size = self._taken = self._written = 0
+
+    @property
+    def pending(self) -> bool:
+        return self._announce or bool(self._chunks)
+
+    @property
+    def full(self) -> bool:
+        """Only a disk that has failed it makes it pass its share of memory."""
+        return self._in_memory > MEMORY_BYTES
+
+    def write(self, data: bytes) -> None:
+        self._written += len(data)
+        if self._in_memory + len(data) > MEMORY_BYTES:
+            data = self._write_to_disk(data)
+        if not data:
+            return
+        self._in_memory += len(data)
+        last = self._chunks[-1] if self._chunks else None
+        if isinstance(last, bytearray):
+            last += data
+        else:
+            self._chunks.append(bytearray(data))
+
+    def close(self) -> None:
+        """What is spooled stays until it has been taken."""
+
+    def take(self) -> Output:
+        self._announce, data, size = False, b"", 0
+        if self._chunks:
+            chunk = self._chunks.popleft()
+            size = min(len(chunk), PIECE_BYTES)
+            if size < len(chunk):
+                self._chunks.appendleft(chunk[size:])
+            if isinstance(chunk, range):
+                data = self._read_from_disk(chunk[:size])
+            else:
+                data, self._in_memory = bytes(chunk[:size]), self._in_memory - size
+        if self._file and not self._chunks:
+            self._file.close()
+            self._file, self._file_size = None, 0
+        self._taken += size
+        return self._piece(self._taken - size, data)
+
+    def end(self) -> Output | None:
+        """An empty piece after the last byte, if there was any."""
+        return self._piece(self._written, b"") if self._written else None
+
+    def _piece(self, offset: int, data: bytes) -> Output:
+        spec = self._spec
+        return Output(*spec.key, spec.rank, spec.stream, offset, data, spec.appends)
+
+    def _write_to_disk(self, data: bytes) -> bytes:
+        """Returns what did not fit."""
+        try:
+            self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+            count = os.pwrite(self._file.fileno(), data, self._file_size)
+        except OSError:
+            return data
+        start, self._file_size = self._file_size, self._file_size + count
+        if self._chunks and isinstance(last := self._chunks[-1], range):
+            start = last.start
+            self._chunks.pop()
+        self._chunks.append(range(start, self._file_size))
+        return data[count:]
+
+    def _read_from_disk(self, span: range) -> bytes:
+        """What cannot be read leaves a gap, for which the server fails the task."""
+        assert self._file is not None
+        with suppress(OSError):
+            return os.pread(self._file.fileno(), len(span), span.start)
+        return b""
+
+
+class Shipper:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._spools: dict[Key, list[Spool]] = {}
+        self._exits: dict[Key, Exited] = {}
+        self._ends: dict[Key, tuple[Output, ...]] = {}
+
+    def spool(self, spec: LogSpec) -> Spool:
+        spool = Spool(spec, self._folder)
+        self._spools.setdefault(spec.key, []).append(spool)
+        return spool
+
+    def delay(self, event: Event) -> Event:
+        """Keep back an attempt's exit while it has output to send."""
+        if isinstance(event, Exited) and event.key in self._spools:
+            if self._has_pending(event.key):
+                self._exits[event.key] = event
+                return Lingering(event.key)
+            self._finish(event.key)
+        return event
+
+    def pieces(self) -> Iterator[Output]:
+        """Attempts take turns, so that one that floods keeps no other from ending."""
+        while keys := [key for key in self._spools if self._has_pending(key)]:
+            for key in keys:
+                spools = self._spools[key] = self._spools.pop(key)
+                spools.reverse()
+                yield next(spool for spool in spools if spool.pending).take()
+
+    def exits(self, give_up: bool) -> list[Event]:
+        """Those that need not be kept back any longer."""
+        keys = [key for key in self._exits if give_up or not self._has_pending(key)]
+        for key in keys:
+            self._finish(key)
+        return [self._exits.pop(key) for key in keys]
+
+    def seal(self, report: Ended) -> Ended:
+        """Add to a result where each of its streams ends."""
+        if self._ends and (
+            ends := self._ends.pop(Key(report.job, report.index, report.attempt), ())
+        ):
+            return replace(report, ends=ends)
+        return report
+
+    def _finish(self, key: Key) -> None:
+        if ends := tuple(end for spool in self._spools.pop(key) if (end := spool.end())):
+            self._ends[key] = ends
+
+    def _has_pending(self, key: Key) -> bool:
+        return any(spool.pending for spool in self._spools.get(key, ()))

@@ -1,0 +1,73 @@
+"""The environment of an attempt: its submitter's, with what Headway adds and what it mends."""
+
+import os
+
+from headway.model.commands import Command
+from headway.model.environment import thread_limits, with_defaults
+from headway.model.files import root_variable
+from headway.model.messages import Profile, Terms
+from headway.worker.processes.trees import MARK, mark_of
+from headway.worker.state.events import Spawn
+
+CHECKPOINT_VARIABLE = b"HEADWAY_CHECKPOINT_DIR"
+
+_TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP")
+
+
+def of_job(command: Command, terms: Terms, profile: Profile) -> dict[bytes, bytes]:
+    """What all of a job's tasks have on one worker."""
+    env = {os.fsdecode(name): os.fsdecode(value) for name, value in command.env.items()}
+    # Python holds back what it prints to a pipe, and loses it when it is killed.
+    defaults = {"PYTHONUNBUFFERED": "1"}
+    if command.cpus_stated or command.columns is not None:
+        defaults |= thread_limits(env, terms.needs.cpus)
+    if terms.needs.gpus:  # CUDA would otherwise number them by speed, and NVML does not.
+        defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+    for name in _TEMPORARY_FOLDERS:
+        if name.encode() not in command.env_stated and _is_elsewhere(env.get(name, "")):
+            del env[name]
+            defaults[name] = _own_temporary_folder()
+    for name in profile.lent:
+        env.pop(name, None)
+    env = with_defaults(env, defaults | profile.lent)
+    env |= {"HEADWAY_WORKER": profile.name, "HEADWAY_CPUS": str(terms.needs.cpus)}
+    roots = {root_variable(name): os.fsencode(path) for name, path in profile.roots.items()}
+    return {os.fsencode(name): os.fsencode(value) for name, value in env.items()} | roots
+
+
+def of_attempt(spawn: Spawn, command: Command, profile: Profile) -> dict[bytes, bytes]:
+    """What tells one attempt who and where it is."""
+    job, index, attempt = spawn.key
+    env = {
+        b"PWD": spawn.lodging.cwd or command.cwd,
+        b"HEADWAY_JOB_ID": b"%d" % job,
+        b"HEADWAY_TASK_INDEX": b"%d" % index,
+        b"HEADWAY_ATTEMPT": b"%d" % attempt,
+        b"CUDA_VISIBLE_DEVICES": ",".join(spawn.gpus).encode(),
+        MARK.encode(): mark_of(profile.identity, spawn.key).encode(),
+    }
+    if spawn.terms.nodes or command.nodes_stated:
+        env[b"HEADWAY_NODE_RANK"] = b"%d" % spawn.terms.rank
+        env[b"HEADWAY_NODES"] = ",".join(spawn.terms.nodes or [profile.name]).encode()
+    if folder := checkpoint_folder(spawn):
+        env[CHECKPOINT_VARIABLE] = folder
+    env.update(spawn.lodging.env)
+    return env
+
+
+def checkpoint_folder(spawn: Spawn) -> bytes | None:
+    if not spawn.terms.checkpoints:
+        return None
+    in_place = b"%s/%d" % (spawn.grant.checkpoints, spawn.key.task)
+    return spawn.lodging.env.get(CHECKPOINT_VARIABLE, in_place)
+
+
+def _own_temporary_folder() -> str:
+    """There is always one: a script that ends with `rm -r "$TMPDIR"/x*` must not find it unset."""
+    own = os.environ.get("TMPDIR", "")
+    return own if os.path.isabs(own) and not _is_elsewhere(own) else "/tmp"
+
+
+def _is_elsewhere(folder: str) -> bool:
+    """Whether a full path names no folder that can be written here."""
+    return os.path.isabs(folder) and not os.access(os.path.join(folder, "."), os.W_OK)

@@ -1,0 +1,313 @@
+"""The processes of every running attempt: starting, signalling, measuring and reaping them.
+
+An attempt has exited only when all of its processes have. Its *roots* are those that are the
+worker's own children: the command, and each orphan that the worker has adopted from it. Only the
+worker reaps them, so their ids cannot pass to a stranger while they are listed here.
+"""
+
+import os
+import resource
+import select
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from headway.model.jobs import Failure, Outcome, Stream
+from headway.model.messages import Key, Probe, Probed
+from headway.worker.config import Briefing
+from headway.worker.output.capture import Capture
+from headway.worker.output.pipes import Pipes
+from headway.worker.probes import Looker
+from headway.worker.processes import background, checkpointing, memory, trees
+from headway.worker.processes.background import Background
+from headway.worker.processes.environment import checkpoint_folder
+from headway.worker.processes.launch import Launcher, LaunchError
+from headway.worker.state.events import (
+    Backgrounded,
+    Event,
+    Exited,
+    Lingering,
+    Measured,
+    Sign,
+    Spawn,
+    Spawned,
+)
+from headway.worker.workdir import Premises
+
+_NUMBERS = {
+    # A stopped process acts on SIGTERM only once it is continued.
+    Sign.TERMINATE: (signal.SIGTERM, signal.SIGCONT),
+    Sign.KILL: (signal.SIGKILL,),
+    Sign.STOP: (signal.SIGSTOP,),
+    Sign.CONTINUE: (signal.SIGCONT,),
+}
+_STOP_ROUNDS = 10
+_FILES_PER_TASK = 6
+_SPARE_FILES = 256
+
+
+class _Attempt:
+    def __init__(self, spawn: Spawn, started: float) -> None:
+        self.key = spawn.key
+        self.started = started
+        self.checkpoint_folder = checkpoint_folder(spawn)
+        self.captures: dict[Stream, Capture] = {}
+        self.pid = 0
+        self.roots: set[int] = set()
+        self.seen: set[int] = set()
+        self.code: int | None = None
+        """The command's exit code once it has one, or the number of its signal, negated."""
+        self.peak_memory = 0
+        self.killed = False
+        self.background: Background | None = None
+        self.checkpoint: checkpointing.Request | None = None
+        self.lingering = False
+        """The command has exited, and nothing that it left is waited for."""
+        self.notes: list[str] = []
+
+
+class Processes:
+    def __init__(
+        self,
+        briefing: Briefing,
+        premises: Premises,
+        poller: select.epoll,
+        wall_time: Callable[[], float],
+    ) -> None:
+        self._briefing = briefing
+        self._premises = premises
+        self._wall_time = wall_time
+        self._stdin = os.open(os.devnull, os.O_RDONLY)
+        self._looker = Looker(poller)
+        self._pipes = Pipes(poller)
+        self._launcher: Launcher | None = None
+        self._attempts: dict[Key, _Attempt] = {}
+        self._roots: dict[int, _Attempt] = {}
+        self._strays: dict[int, set[Key]] = {}
+        """Orphans that left no clue, each with the attempts that it may have come from."""
+        self._checkpoints: dict[Key, checkpointing.Request] = {}
+
+    @property
+    def keys(self) -> list[Key]:
+        return list(self._attempts)
+
+    def probe(self, probe: Probe) -> list[Probed]:
+        self._looker.look(probe)
+        return []
+
+    def spawn(self, spawn: Spawn) -> Event:
+        attempt = _Attempt(spawn, self._wall_time())
+        if self._launcher is None or not self._launcher.serves(spawn):
+            self._launcher = Launcher(spawn, self._briefing, self._premises)
+        try:
+            attempt.pid = self._launcher.launch(spawn, self._stdin, attempt.captures)
+        except LaunchError as error:
+            for capture in attempt.captures.values():
+                capture.close()
+            outcome = Outcome(
+                attempt.started, self._wall_time(), failure=Failure.START, message=str(error)
+            )
+            return Exited(spawn.key, outcome)
+        finally:
+            for capture in attempt.captures.values():
+                os.close(capture.inlet)
+        self._pipes.add(spawn.key, attempt.captures.values(), time.monotonic())
+        self._attempts[spawn.key] = attempt
+        self._add_root(attempt, attempt.pid)
+        return Spawned(spawn.key, attempt.started)
+
+    def read(self, descriptor: int, now: float) -> list[Event | Probed] | None:
+        if self._pipes.read(descriptor, now):
+            return []
+        return [*self._looker.take()] if descriptor == self._looker.descriptor else None
+
+    def tend(self, now: float) -> float:
+        """Do what is due, and return when to do so next."""
+        wake = self._pipes.run_due(now)
+        for request in self._checkpoints.values():
+            if request.holds_wrappers:
+                request.poll()
+                wake = min(wake, now + checkpointing.POLL_SECONDS)
+        return wake
+
+    def signal(self, key: Key, sign: Sign) -> None:
+        if (attempt := self._attempts.get(key)) is None:
+            return
+        self._adopt_orphans()
+        if sign is Sign.CHECKPOINT:
+            sign = Sign.CONTINUE if self._ask_to_checkpoint(attempt) else Sign.TERMINATE
+        elif sign is Sign.KILL and not attempt.killed:
+            attempt.killed = True
+            if attempt.checkpoint:
+                attempt.checkpoint.note_kill(attempt.roots)
+        elif sign is Sign.TERMINATE and attempt.lingering:
+            left = self._tree(attempt, trees.child_lister())
+            if attempt.checkpoint:
+                attempt.checkpoint.note_ending(left)
+            names = background.names_of(left)
+            attempt.notes.append(f"What it left running was ended: {background.in_words(names)}.")
+        done: set[int] = set()
+        if attempt.checkpoint and sign is Sign.CONTINUE:
+            done.update(attempt.checkpoint.stopped)
+        # A process may fork between being found and being stopped, so stopping looks again.
+        for _ in range(_STOP_ROUNDS if sign is Sign.STOP else 1):
+            tree = [pid for pid in self._tree(attempt, trees.child_lister()) if pid not in done]
+            if not tree:
+                break
+            for number in _NUMBERS[sign]:
+                trees.send_signal(tree, number)
+            done.update(tree)
+            self._adopt_orphans()
+
+    def measure(self, limits: dict[Key, int]) -> list[Event]:
+        """Measure these attempts, exactly where that could set a peak or pass a limit."""
+        self._adopt_orphans()
+        children = trees.child_lister()
+        events: list[Event] = []
+        for key, limit in limits.items():
+            attempt = self._attempts[key]
+            matters = min(attempt.peak_memory, limit or attempt.peak_memory)
+            held = memory.held_by(self._tree(attempt, children), exact_above=matters)
+            attempt.peak_memory = max(attempt.peak_memory, held)
+            events.append(Measured(key, held))
+            events += self._look_at_leftovers(
+                attempt
+            )  # No signal says that one has left its session.
+        return events
+
+    def reap(self) -> list[Event]:
+        bereaved: dict[Key, _Attempt] = {}
+        with suppress(ChildProcessError):
+            while (waited := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = waited
+                self._strays.pop(pid, None)
+                for request in self._checkpoints.values():
+                    request.note_exit(pid, status)
+                if attempt := self._roots.pop(pid, None):
+                    attempt.roots.remove(pid)
+                    bereaved[attempt.key] = attempt
+                    if pid == attempt.pid and attempt.code is None:
+                        attempt.code = os.waitstatus_to_exitcode(status)
+                    elif attempt.background:
+                        attempt.background.note_exit(pid, status)
+        self._adopt_orphans()
+        events: list[Event] = []
+        for attempt in bereaved.values():
+            if not attempt.roots:
+                self._inherit_strays(attempt)
+            if not attempt.roots:
+                events.append(Exited(attempt.key, self._close(attempt)))
+            elif attempt.killed:
+                self.signal(attempt.key, Sign.KILL)
+            else:
+                events += self._look_at_leftovers(attempt)
+        return events
+
+    def close(self) -> None:
+        """What still runs is the guard's to end."""
+
+    def _ask_to_checkpoint(self, attempt: _Attempt) -> bool:
+        request = checkpointing.Request(attempt.roots, attempt.pid, attempt.checkpoint_folder)
+        if request.send():
+            attempt.checkpoint = self._checkpoints[attempt.key] = request
+            return True
+        attempt.notes.append(checkpointing.NOT_CAUGHT)
+        return False
+
+    def _look_at_leftovers(self, attempt: _Attempt) -> list[Event]:
+        """Once the command has exited, say whether what is left of it is waited for."""
+        if attempt.code is None or attempt.lingering or attempt.killed:
+            return []
+        if attempt.checkpoint:
+            if not attempt.checkpoint.is_done(attempt.roots):
+                return []
+        elif attempt.code == 0:
+            is_news = attempt.background is None
+            if attempt.background is None:
+                attempt.background = Background(attempt.pid, background.RECENT_SECONDS)
+            if attempt.background.goes_on(attempt.roots):
+                return [Backgrounded(attempt.key)] if is_news else []
+        attempt.lingering = True
+        return [Lingering(attempt.key)]
+
+    def _tree(self, attempt: _Attempt, children: trees.ChildLister) -> list[int]:
+        tree = trees.with_descendants(attempt.roots, children)
+        attempt.seen = set(tree)
+        return tree
+
+    def _add_root(self, attempt: _Attempt, pid: int) -> None:
+        self._roots[pid] = attempt
+        attempt.roots.add(pid)
+
+    def _adopt_orphans(self) -> None:
+        for pid in trees.own_children():
+            if pid not in self._roots and pid not in self._strays:
+                if attempt := self._origin(pid):
+                    self._add_root(attempt, pid)
+                else:
+                    self._strays[pid] = set(self._attempts)
+
+    def _origin(self, pid: int) -> _Attempt | None:
+        """The attempt that an orphan came from, by its session, its mark, or its output."""
+        if len(self._attempts) == 1 and not self._strays:
+            return next(iter(self._attempts.values()))
+        session, mark = os.getsid(pid), trees.mark_on(pid)
+        pipes = set()
+        for descriptor in (1, 2):
+            with suppress(OSError):
+                pipes.add(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+        for attempt in self._attempts.values():
+            if (
+                session == attempt.pid
+                or pid in attempt.seen
+                or mark == trees.mark_of(self._briefing.profile.identity, attempt.key)
+                or any(
+                    f"pipe:[{os.fstat(c.pipe).st_ino}]" in pipes for c in attempt.captures.values()
+                )
+            ):
+                return attempt
+        return None
+
+    def _inherit_strays(self, attempt: _Attempt) -> None:
+        """A stray falls to the last of its possible parents, so it never ends too early."""
+        for pid, suspects in list(self._strays.items()):
+            suspects.discard(attempt.key)
+            if not suspects:
+                del self._strays[pid]
+                self._add_root(attempt, pid)
+
+    def _close(self, attempt: _Attempt) -> Outcome:
+        del self._attempts[attempt.key]
+        captures, code = attempt.captures, attempt.code
+        self._pipes.finish(attempt.key, captures.values())
+        request = self._checkpoints.pop(attempt.key, None)
+        if request and request.exit_code is not None:
+            code = request.exit_code
+        assert code is not None
+        outcome = Outcome(
+            attempt.started,
+            self._wall_time(),
+            exit_code=code if code >= 0 else None,
+            signal=-code if code < 0 else None,
+            failure=None if code == 0 else Failure.EXIT if code > 0 else Failure.SIGNAL,
+            message=" ".join(attempt.notes) or None,
+            peak_memory=attempt.peak_memory or None,
+            stdout=captures[Stream.STDOUT].held if Stream.STDOUT in captures else b"",
+            stderr=captures[Stream.STDERR].held if Stream.STDERR in captures else b"",
+        )
+        if request:
+            outcome = request.judge(outcome)
+        elif attempt.background and (failed := attempt.background.failures):
+            outcome = outcome.noting(f"In the background, {background.in_words(failed)} failed.")
+        for capture in captures.values():
+            if capture.problem:
+                return outcome.spoiled(capture.problem)
+        return outcome
+
+
+def allow_open_files(cpus: int) -> None:
+    count = cpus * _FILES_PER_TASK + _SPARE_FILES
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < count:  # Tasks inherit the limit, so it is raised no further than it must be.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(count, hard), hard))

@@ -1,0 +1,165 @@
+"""Finding the processes that descend from others, without root or cgroups.
+
+A worker is a *subreaper*: a descendant that loses its parent becomes the worker's child instead of
+init's, whatever session it has moved to. So no process can leave the worker's tree, and the only
+question is which attempt an orphan came from.
+"""
+
+import ctypes
+import os
+import re
+import signal
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+import psutil
+
+from headway.model.messages import Key
+
+MARK = "HEADWAY_MARK"
+"""The variable that tells, of any process, which worker and attempt it descends from."""
+
+_PR_SET_CHILD_SUBREAPER = 36
+_KERNEL_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+_KILL_INTERVAL_SECONDS = 0.01
+_DEPUTY_SECONDS = 10.0
+_PAGE_BYTES = 4096
+_DAEMONS = {"headway.server", "headway.engines.local"}
+
+ChildLister = Callable[[int], list[int]]
+
+
+def mark_of(identity: str, key: Key) -> str:
+    return f"{identity}/{key.job}.{key.task}.{key.attempt}"
+
+
+def become_subreaper() -> None:
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "Cannot become a subreaper, which needs Linux 3.4")
+
+
+def child_lister() -> ChildLister:
+    """A function from a process to its children, good for one look at the tree."""
+    if _KERNEL_LISTS_CHILDREN:
+        return _listed_children
+    children = defaultdict(list)
+    for process in psutil.process_iter(["ppid"]):
+        children[process.info["ppid"]].append(process.pid)
+    return children.__getitem__
+
+
+def own_children() -> list[int]:
+    """The children of this process, which must start and adopt them on its main thread."""
+    pid = os.getpid()
+    return _thread_children(pid, pid) if _KERNEL_LISTS_CHILDREN else child_lister()(pid)
+
+
+def reap_orphans(but: int) -> list[int]:
+    """Returns the children that are left."""
+    return [pid for pid in own_children() if pid == but or not os.waitpid(pid, os.WNOHANG)[0]]
+
+
+def is_daemon(pid: int) -> bool:
+    """Whether it is a server of Headway's, or its local worker."""
+    try:
+        return not _DAEMONS.isdisjoint(psutil.Process(pid).cmdline())
+    except psutil.Error:
+        return False
+
+
+def with_descendants(roots: Iterable[int], children: ChildLister) -> list[int]:
+    """These processes and all below them, parents first."""
+    tree = list(roots)
+    for pid in tree:
+        tree += children(pid)
+    return tree
+
+
+def send_signal(pids: Iterable[int], number: int) -> int:
+    """Returns how many it reached."""
+    reached = 0
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+            reached += 1
+    return reached
+
+
+def mark_on(pid: int) -> str | None:
+    try:
+        return psutil.Process(pid).environ().get(MARK)
+    except psutil.Error:
+        return None
+
+
+def kill_descendants() -> None:
+    """Kill all that is below this subreaper, and return when none of it is left.
+
+    Another account's processes are its deputy's to kill, and are waited for only so long.
+    """
+    patient_until = time.monotonic() + _DEPUTY_SECONDS
+    while True:
+        killed = send_signal(with_descendants(own_children(), child_lister()), signal.SIGKILL)
+        if not killed and time.monotonic() > patient_until:
+            return
+        try:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        except ChildProcessError:
+            return
+        time.sleep(_KILL_INTERVAL_SECONDS)
+
+
+def kill_marked(identity: str) -> None:
+    """Kill what is left of a worker that died together with its guard."""
+    while True:
+        roots = [pid for pid in psutil.pids() if (mark_on(pid) or "").startswith(f"{identity}/")]
+        if not send_signal(with_descendants(roots, child_lister()), signal.SIGKILL):
+            return
+        time.sleep(_KILL_INTERVAL_SECONDS)
+
+
+def status_of(pid: int, file: str = "status") -> dict[bytes, bytes]:
+    """The first word of each field of a file under /proc/PID, or nothing if it cannot be read."""
+    try:
+        with open(f"/proc/{pid}/{file}", "rb") as lines:
+            return dict(re.findall(rb"(?m)^(\w+):[ \t]+(\S+)", lines.read()))
+    except OSError:
+        return {}
+
+
+def reset_signals() -> None:
+    """Keep what this process inherited from reaching its tasks: blocked and ignored signals.
+
+    A handler, unlike SIG_IGN, ends at exec. The worker sees to SIGHUP itself, since under nohup it
+    must know that it was ignored.
+    """
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in signal.valid_signals() - {signal.SIGHUP, signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+
+
+def _listed_children(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [child for thread in threads for child in _thread_children(pid, int(thread))]
+
+
+def _thread_children(pid: int, thread: int) -> list[int]:
+    # This runs at every task's end, where `open` would cost more than all the system calls.
+    listing = b""
+    try:
+        file = os.open(f"/proc/{pid}/task/{thread}/children", os.O_RDONLY)
+        try:
+            while part := os.read(file, _PAGE_BYTES):
+                listing += part
+        finally:
+            os.close(file)
+    except OSError:
+        return []
+    return list(map(int, listing.split()))

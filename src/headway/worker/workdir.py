@@ -1,0 +1,30 @@
+"""Where a worker puts things: its tasks' output, their sandboxes, and its cache."""
+
+import os
+
+from headway.files import folders
+from headway.model.home import Home
+from headway.worker.output.capture import Log, LogFile
+from headway.worker.output.shipping import Shipper
+from headway.worker.state.events import LogSpec
+
+
+class Premises:
+    def __init__(self, workdir: str, home: Home | None) -> None:
+        """`workdir` is this worker's alone. Without the server's `home`, output is shipped."""
+        self.workdir = workdir
+        self.sandboxes = os.fsencode(os.path.join(workdir, "sandboxes"))
+        self.cache = os.fsencode(os.path.join(workdir, "cache"))
+        self.shipper = Shipper(workdir)
+        self.ships = home is None
+        self._home = home
+
+    def log(self, spec: LogSpec) -> Log:
+        if self._home:
+            return LogFile(self._home.log(*spec.key, spec.stream, spec.rank))
+        return self.shipper.spool(spec)
+
+    def tidy(self) -> None:
+        """Call it when nothing runs."""
+        for folder in (self.sandboxes, self.cache):
+            folders.remove(folder)

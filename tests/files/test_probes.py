@@ -1,0 +1,35 @@
+import os
+
+import pytest
+from msgspec.structs import replace
+
+from headway.files import probes
+
+
+@pytest.fixture
+def folders(tmp_path):
+    for name in ("ours", "theirs"):
+        (tmp_path / name).mkdir()
+    return os.fsencode(tmp_path / "ours"), os.fsencode(tmp_path / "theirs")
+
+
+@pytest.mark.parametrize("with_token", [False, True])
+@pytest.mark.parametrize("boot", [probes.boot_id(), "another kernel"])
+def test_only_the_same_folder_holds(folders, boot, with_token):
+    ours, theirs = folders
+    laid = replace(probes.lay(ours, with_token), boot=boot)
+
+    assert probes.holds(ours, laid)
+    assert not probes.holds(theirs, laid)
+    assert not probes.holds(b"/no/such/folder", laid)
+
+    probes.clear(ours, laid)
+    assert os.listdir(ours) == []
+
+
+def test_a_clone_of_the_disk_lacks_the_token(folders):
+    laid = replace(probes.lay(folders[0], with_token=True), boot="a cloned machine")
+
+    probes.clear(folders[0], laid)
+
+    assert not probes.holds(folders[0], laid)

@@ -1,0 +1,77 @@
+import os
+import stat
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from headway.files import redirects
+from headway.files.redirects import Turn
+
+ARCHIVE = redirects.archive_name("cluster", 1)
+
+
+def write(path, attempt, data, appends=False, offset=0):
+    turn = Turn(ARCHIVE, attempt, appends)
+    with open(redirects.open_for(bytes(path), 0o022, turn, offset), "wb") as file:
+        file.write(data)
+
+
+def read(path, attempt):
+    part = redirects.locate(bytes(path), Turn(ARCHIVE, attempt)) or redirects.Part(bytes(path))
+    if not os.path.exists(part.path):
+        return b""
+    with open(part.path, "rb") as file:
+        return file.read()[part.start : part.end]
+
+
+@given(st.lists(st.tuples(st.sampled_from(["afresh", "appends", "never"]), st.binary(max_size=3))))
+def test_each_attempts_part_is_found_again(tmp_path_factory, later):
+    path = tmp_path_factory.mktemp("redirects") / "log"
+    attempts = [("afresh", b"first"), *later, ("appends", b"last")]
+    whole = b""
+    for number, (how, data) in enumerate(attempts, 1):
+        if how != "never":
+            write(path, number, b"sent again after a restart", how == "appends")
+            write(path, number, data, how == "appends")
+            whole = whole + data if how == "appends" else data
+
+    assert path.read_bytes() == whole
+    expected = [b"" if how == "never" else data for how, data in attempts]
+    assert [read(path, number + 1) for number in range(len(attempts))] == expected
+
+
+def test_a_new_start_keeps_the_files_mode_and_a_link_to_it(tmp_path):
+    (tmp_path / "scratch").mkdir()
+    (link := tmp_path / "log").symlink_to("scratch/log")
+    write(link, 1, b"old")
+    link.chmod(0o640)
+
+    write(link, 2, b"new")
+
+    assert (link.is_symlink(), stat.S_IMODE(link.stat().st_mode)) == (True, 0o640)
+    assert (read(link, 1), read(link, 2)) == (b"old", b"new")
+    redirects.remove_archive(bytes(link), ARCHIVE)
+    assert os.listdir(tmp_path / "scratch") == ["log"]
+
+
+def test_a_file_in_a_folder_that_cannot_be_written_keeps_every_attempt(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    write(tmp_path / "log", 1, b"a")
+    monkeypatch.setattr(redirects, "_begin", refuse)  # Root can write any folder.
+
+    write(tmp_path / "log", 2, b"b")
+    write(tmp_path / "log", 2, b"c", offset=1)
+
+    assert (tmp_path / "log").read_bytes() == b"abc"
+
+
+def test_a_piece_that_would_leave_a_hole_is_refused(tmp_path):
+    write(tmp_path / "log", 1, b"abc")
+
+    with pytest.raises(OSError, match="log"):
+        write(tmp_path / "log", 1, b"e", offset=4)
+
+    assert (tmp_path / "log").read_bytes() == b"abc"
