@@ -9,7 +9,7 @@ import click
 
 import headway
 from headway.cli import headway as root
-from headway.server.app import build_app
+from headway.server.api.app import build_app
 from headway.sim.results import Summary
 
 PINNED = Path(__file__).with_name("surface.txt")

@@ -1,7 +1,7 @@
 import pytest
 
 from headway.model.errors import BadInputError
-from headway.server.pairing import Sweep, pair_rows
+from headway.server.submission.pairing import Sweep, pair_rows
 
 
 def sweep(text):

@@ -6,8 +6,8 @@ from headway.model.commands import Command, Expander
 from headway.model.errors import BadInputError
 from headway.model.indexes import Indexes
 from headway.model.jobs import Stream
-from headway.server.collisions import collisions
-from headway.server.placeholders import check_placeholders
+from headway.server.submission.collisions import collisions
+from headway.server.submission.placeholders import check_placeholders
 
 COLUMNS = ("name", "learning rate")
 

@@ -1,6 +1,6 @@
 import pytest
 
-from headway.server.usage import usage
+from headway.server.views.usage import usage
 
 
 def used(cluster, since=0, until=1e9):

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-FAULT = "Headway has met a fault of its own. The state folder's server.log has the details."
+FAULT = "Internal error. The state folder's server.log has the details."
 
 
 class HeadwayError(Exception):

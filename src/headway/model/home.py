@@ -76,7 +76,7 @@ class Home:
     def unusable(self, error: OSError) -> UnavailableError:
         return UnavailableError(
             f"Cannot use the state folder {self.path}: {error.strerror}. "
-            "Mend that, or set HEADWAY_HOME to another folder."
+            "Fix that, or set HEADWAY_HOME to another folder."
         )
 
     def read(self, path: str, type: type[T]) -> T | None:

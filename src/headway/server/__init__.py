@@ -1,1 +1,14 @@
-"""The live server: it drives the scheduler with a real clock, store and engine, over HTTP."""
+"""The live server: it drives the scheduler with a real clock, store and engine, over HTTP.
+
+__main__      the server's process
+lifecycle     opening the state, serving, and stopping
+driver        the loop around the scheduler: decide, commit, and then send
+config        `config.toml`, and loading users' own policies
+ownership     one server for each state folder
+
+api/          the HTTP routes, authentication and listeners
+services/     what those routes do
+submission/   checking a submission, and turning it into a job
+views/        what users see of the scheduler's state
+background/   work that follows from workers' reports and the scheduler's decisions
+"""

@@ -91,7 +91,7 @@ class CredentialPolicies:
 
         module = name.partition(":")[0]
         if (getattr(sys.modules.get(module), "__file__", None) or "").startswith(self._home.path):
-            del sys.modules[module]  # It may have been mended since.
+            del sys.modules[module]  # It may have been fixed since.
         key = f"sites.{site}.credential_policy"
         self.table[name] = _find(self._home, "credential", name, CREDENTIAL_POLICIES, try_out, key)
 

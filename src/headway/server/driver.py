@@ -83,7 +83,7 @@ class Driver:
         self._halted = False
         self._conditions: dict[asyncio.Event, Callable[[], object]] = {}
         self.after_commit: list[Callable[[Changes], None]] = []
-        self.screens: list[Callable[[Reported], None]] = []
+        self.report_hooks: list[Callable[[Reported], None]] = []
         """Each sees what a worker has sent before the scheduler does."""
         self.problem: str | None = None
         self.broken = asyncio.Event()
@@ -185,8 +185,8 @@ class Driver:
         events = [] if self._halted else self._sessions.receive(peer, frame, time.monotonic())
         for event in events:
             if isinstance(event, Reported):
-                for screen in self.screens:
-                    screen(event)
+                for hook in self.report_hooks:
+                    hook(event)
         self._post(events)
 
     def left(self, peer: str, engine_down: bool = False) -> None:
@@ -230,7 +230,7 @@ class Driver:
         ):
             self._peers[peer].send(peer, frame)
         for item, answer in zip(asked, actions.answers, strict=True):
-            _settle(item.answer, answer)
+            _resolve(item.answer, answer)
         self._wake_watchers(actions.changes.jobs)
         for event, condition in self._conditions.items():
             if condition():
@@ -292,7 +292,7 @@ class Driver:
             logger.error("%s", error)
         self.problem = str(error)
         for item in asked:
-            _settle(item.answer, error)
+            _resolve(item.answer, error)
         for peer in self._peers:
             self._sessions.close(peer)
         old = self.world
@@ -324,7 +324,7 @@ def _clock_offset() -> float:
     return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-def _settle(future: asyncio.Future[Accepted], answer: Accepted | HeadwayError) -> None:
+def _resolve(future: asyncio.Future[Accepted], answer: Accepted | HeadwayError) -> None:
     if future.done():
         return
     if isinstance(answer, Accepted):

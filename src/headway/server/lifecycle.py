@@ -19,17 +19,17 @@ from headway.files.access import Files
 from headway.model.errors import HeadwayError
 from headway.model.home import OWNER_FRESH_SECONDS, Home, write_private
 from headway.model.options import ServerOptions
-from headway.server.cluster import Cluster
+from headway.server.api.ui_listener import HOSTS
+from headway.server.background.log_sink import LogSink
+from headway.server.background.output_commit import OutputCommitter
+from headway.server.background.pilot_reconciler import PilotReconciler
 from headway.server.config import CredentialPolicies, load_policies, read_config
-from headway.server.deliveries import Deliveries
 from headway.server.driver import Driver
-from headway.server.job_folders import JobFolders, last_job_with_folders
-from headway.server.keeper import Keeper
-from headway.server.log_sink import LogSink
 from headway.server.ownership import Ownership
-from headway.server.porch import HOSTS
-from headway.server.service import Service
-from headway.server.sites import SiteService
+from headway.server.services.cluster import Cluster
+from headway.server.services.job_folders import JobFolders, last_job_with_folders
+from headway.server.services.service import Service
+from headway.server.services.sites import SiteService
 from headway.store.database import open_database
 from headway.store.reader import Reader
 from headway.store.users import Users
@@ -72,15 +72,15 @@ async def serve(home: Home, given: ServerOptions | None, ready: Callable[[], Non
             driver: Driver = Driver(
                 job_folders.checkpoints, reader, writer, Sessions(id, generation), policies
             )
-            driver.screens.append(LogSink(home, driver, files, id).screen)
-            deliveries = Deliveries(driver, files, job_folders)
-            driver.screens.append(deliveries.screen)
-            driver.after_commit.append(deliveries.clear_away)
+            driver.report_hooks.append(LogSink(home, driver, files, id).on_reports)
+            output_committer = OutputCommitter(driver, files, job_folders)
+            driver.report_hooks.append(output_committer.on_reports)
+            driver.after_commit.append(output_committer.remove_uploads)
             if given:
                 write_private(home.options, msgspec.json.encode(given))
             cluster, users = Cluster(home, driver, id), Users(database, home.database)
             sites = SiteService(
-                driver, cluster, Keeper(home, driver, cluster, id), credentials.load
+                driver, cluster, PilotReconciler(home, driver, cluster, id), credentials.load
             )
             service = Service(home, driver, config, cluster, users, files, job_folders, sites)
             engine = LocalEngine(home)
@@ -90,7 +90,7 @@ async def serve(home: Home, given: ServerOptions | None, ready: Callable[[], Non
             finally:
                 driver.halt()
                 await engine.stop()
-                await service.porch.close()
+                await service.ui_listener.close()
                 await service.cluster.close()
     finally:
         ownership.release()
@@ -108,29 +108,31 @@ class _Server:
         if not options.no_worker:
             self._supervisor.ensure_running()
         # Imported only now, so that the worker starts up in the meantime.
-        from headway.server.app import build_app
-        from headway.server.gate import gated
-        from headway.server.http import HttpServer
+        from headway.server.api.app import build_app
+        from headway.server.api.authentication import authenticated
+        from headway.server.api.http import HttpServer
 
         service = self._service
-        app, identify = build_app(service), service.directory.identify
-        http = HttpServer(gated(app, identify, service.directory.admin))
-        service.cluster.make_api = lambda x: HttpServer(gated(app, identify, None), *x.api_files)
-        service.porch.make_http = lambda: HttpServer(
-            gated(app, service.porch.identify, None, HOSTS)
+        app, identify = build_app(service), service.user_service.identify
+        http = HttpServer(authenticated(app, identify, service.user_service.admin))
+        service.cluster.make_api = lambda x: HttpServer(
+            authenticated(app, identify, None), *x.api_files
+        )
+        service.ui_listener.make_http = lambda: HttpServer(
+            authenticated(app, service.ui_listener.identify, None, HOSTS)
         )
         if not options.no_worker:
             await _until(self._has_worker, WORKER_JOIN_SECONDS)
         async with asyncio.TaskGroup() as group:
-            chores = [self._keep_ownership(), self._obey_signals(), self._obey_stop()]
-            chores += [
-                service.prover.run(),
+            loops = [self._renew_ownership(), self._stop_on_signal(), self._stop_on_request()]
+            loops += [
+                service.folder_prober.run(),
                 service.cluster.resume(),
-                service.sites.keeper.run(),
+                service.sites.reconciler.run(),
                 service.files.rotate_deputies(),
             ]
-            chores += [] if options.no_worker else [self._keep_worker()]
-            tasks = [group.create_task(chore) for chore in chores]
+            loops += [] if options.no_worker else [self._supervise_worker()]
+            tasks = [group.create_task(loop) for loop in loops]
             group.create_task(http.serve([listen(self._service.home.api_socket)]))
             ready()
             logger.info("Serving, as process %d.", os.getpid())
@@ -148,7 +150,7 @@ class _Server:
         world = self._driver.world
         return any(column.leases for column in world.ready(world.calendar.columns.values()))
 
-    async def _keep_worker(self) -> None:
+    async def _supervise_worker(self) -> None:
         """Start a worker whenever there is none. This costs nothing while one is connected."""
         driver = self._driver
 
@@ -162,13 +164,13 @@ class _Server:
                 started = self._supervisor.ensure_running()
             await asyncio.sleep(RESPAWN_SECONDS if started else POLL_SECONDS * 5)
 
-    async def _keep_ownership(self) -> None:
+    async def _renew_ownership(self) -> None:
         while self._ownership.renew():
             await asyncio.sleep(RENEW_SECONDS)
         logger.error("The state folder was deleted, or taken by another host.")
         self._over.set()
 
-    async def _obey_signals(self) -> None:
+    async def _stop_on_signal(self) -> None:
         """On a signal, take an idle worker along, and leave a busy one and the pilots be."""
         signalled = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -176,12 +178,14 @@ class _Server:
                 asyncio.get_running_loop().add_signal_handler(number, signalled.set)
         await signalled.wait()
         try:
-            await self._service.stop(self._service.directory.admin, force=False, keep_pilots=True)
+            await self._service.stop(
+                self._service.user_service.admin, force=False, keep_pilots=True
+            )
         except HeadwayError:
             logger.info("Exiting. Running commands carry on, and report to the next server.")
             self._over.set()
 
-    async def _obey_stop(self) -> None:
+    async def _stop_on_request(self) -> None:
         await self._service.stop_asked.wait()
         world, supervisor = self._driver.world, self._supervisor
         grace = max((lease.grace for lease in world.calendar.leases.values()), default=0.0)

@@ -24,7 +24,7 @@ from headway.model.views import ClusterInfo
 from headway.server.driver import Driver
 
 if TYPE_CHECKING:
-    from headway.server.http import HttpServer
+    from headway.server.api.http import HttpServer
 
 DEFAULT_PORT = 8786
 RETRY_SECONDS = 2.0
@@ -187,10 +187,10 @@ class Cluster:
         self._remember(replace(self._options, stopping=True))
         self._by_force |= force
         accepted = await self._driver.ask(events.Disband(force))
-        self._stopping = self._stopping or asyncio.create_task(self._wind_up())
+        self._stopping = self._stopping or asyncio.create_task(self._finish_stopping())
         return accepted, self._stopping
 
-    async def _wind_up(self) -> None:
+    async def _finish_stopping(self) -> None:
         if await self._driver.until(self._all_have_left):
             async with self._turn:
                 assert self._options

@@ -39,20 +39,21 @@ from headway.model.views import (
     ServerInfo,
     moment,
 )
-from headway.server import roster, views
-from headway.server.admission import Admission
-from headway.server.bookings import BookingService
-from headway.server.cluster import Cluster
+from headway.server.api.ui_listener import UiListener
+from headway.server.background.folder_probes import FolderProber
 from headway.server.config import Config
-from headway.server.directory import Directory
 from headway.server.driver import Driver
-from headway.server.intake import readable
-from headway.server.job_folders import JobFolders
-from headway.server.logs import Cursor, Log, Piece, Selection
-from headway.server.metrics import Metrics
-from headway.server.porch import Porch
-from headway.server.prover import Prover
-from headway.server.sites import SiteService
+from headway.server.services import roster
+from headway.server.services.bookings import BookingService
+from headway.server.services.cluster import Cluster
+from headway.server.services.job_folders import JobFolders
+from headway.server.services.logs import Cursor, Log, Piece, Selection
+from headway.server.services.sites import SiteService
+from headway.server.services.users import UserService
+from headway.server.submission.admission import Admission
+from headway.server.submission.intake import readable
+from headway.server.views import jobs as job_views
+from headway.server.views.metrics import Metrics
 from headway.store.users import Users
 from headway.store.writer import Definition
 
@@ -83,13 +84,13 @@ class Service:
         self.reader = driver.reader
         self.cluster = cluster
         self.files = files
-        self.directory = Directory(home, users, driver, cluster)
-        self.porch = Porch(self.directory)
+        self.user_service = UserService(home, users, driver, cluster)
+        self.ui_listener = UiListener(self.user_service)
         self.metrics = Metrics(driver)
-        self.prover = Prover(driver, files)
-        self.bookings = BookingService(driver, self.directory, self.prover)
+        self.folder_prober = FolderProber(driver, files)
+        self.bookings = BookingService(driver, self.user_service, self.folder_prober)
         self.job_folders = job_folders
-        self._admission = Admission(home, driver, files, self.prover)
+        self._admission = Admission(home, driver, files, self.folder_prober)
         self.stop_asked = asyncio.Event()
         self._started = time.time()
 
@@ -114,7 +115,7 @@ class Service:
             raise no_such_task(job, index)
         return job
 
-    def tail(self, caller: Caller, job: Job) -> views.Tail:
+    def tail(self, caller: Caller, job: Job) -> job_views.Tail:
         def tail(attempt: Attempt) -> str:
             if caller.may_touch(job.spec.user, job.spec.account):
                 with suppress(RefusedError):
@@ -126,20 +127,20 @@ class Service:
     async def submit(self, caller: Caller, submission: Submission) -> Receipt:
         if receipt := self._earlier(caller, submission):
             return receipt
-        spec, definition, warnings = await self._take_in(caller, submission)
+        spec, definition, warnings = await self._admit(caller, submission)
         if receipt := self._earlier(caller, submission):  # It may have come twice meanwhile.
             return receipt
         receipt = _receipt(await self.driver.ask(events.Submit(spec), definition))
         return replace(receipt, warnings=warnings + receipt.warnings)
 
     async def dry_run(self, caller: Caller, submission: Submission) -> DryRun:
-        spec, definition, warnings = await self._take_in(caller, submission)
+        spec, definition, warnings = await self._admit(caller, submission)
         world, accepted = self.driver.rehearse(events.Submit(spec))
         job = world.actions.changes.jobs[accepted.job]
         if job.leases:
             reason = Reason("It would start at once.", moment(world.now))
         else:
-            reason = views.reason(world, job, None, self.driver.problem)
+            reason = job_views.reason(world, job, None, self.driver.problem)
         expander, rows = Expander(definition.command), definition.rows
         commands = [
             [*map(readable, expander.argv(index, rows[index - 1] if rows else ()))]
@@ -153,7 +154,7 @@ class Service:
         )
 
     def reason(self, job: Job, index: int | None = None) -> Reason:
-        return views.reason(self.driver.world, job, index, self.driver.problem)
+        return job_views.reason(self.driver.world, job, index, self.driver.problem)
 
     async def cancel(self, id: int, index: int | None) -> Receipt:
         receipt = _receipt(await self.driver.ask(events.Cancel(id, index)))
@@ -221,7 +222,7 @@ class Service:
             started=moment(self._started),
             problem=self.driver.problem,
             policies=asdict(self.config.policies),
-            workers=roster.in_brief(self.driver.world),
+            workers=roster.summaries(self.driver.world),
             cluster=self.cluster.info(),
             user=caller.name,
             run_as_user=self.driver.world.roster.run_as_user,
@@ -230,7 +231,7 @@ class Service:
     async def stop(self, caller: Caller, force: bool, keep_pilots: bool = False) -> ServerInfo:
         await self.driver.ask(events.Shutdown(force, keep_pilots))
         try:
-            warnings = await self.sites.see_off(lambda _: not keep_pilots)
+            warnings = await self.sites.wait_until_gone(lambda _: not keep_pilots)
         finally:
             self.stop_asked.set()
         return replace(self.status(caller), warnings=warnings)
@@ -242,7 +243,7 @@ class Service:
         id = self.reader.job_with_key(submission.key, caller.name) if submission.key else None
         return Receipt(id, self.reader.info(id).tasks, []) if id else None
 
-    async def _take_in(
+    async def _admit(
         self, caller: Caller, submission: Submission
     ) -> tuple[JobSpec, Definition, list[str]]:
         return await self._admission.admit(caller, submission, partial(self.resolve, caller))

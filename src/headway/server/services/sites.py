@@ -16,11 +16,11 @@ from headway.model.sites import Pilot, check_site
 from headway.model.units import listed
 from headway.model.users import Caller
 from headway.model.views import CredentialInfo, PilotInfo, SiteInfo, Sites, StoryLine, moment
-from headway.server.cluster import Cluster
+from headway.server.background.folder_probes import FolderProber
+from headway.server.background.pilot_reconciler import PilotReconciler, validity_of
 from headway.server.driver import Driver
-from headway.server.intake import readable
-from headway.server.keeper import Keeper, validity_of
-from headway.server.prover import Prover
+from headway.server.services.cluster import Cluster
+from headway.server.submission.intake import readable
 
 LEAVE_SECONDS = 60.0
 """How long a request waits to see the pilots that it has ended go."""
@@ -31,11 +31,11 @@ class SiteService:
         self,
         driver: Driver,
         cluster: Cluster,
-        keeper: Keeper,
+        reconciler: PilotReconciler,
         load_policy: Callable[[str, str], None],
     ) -> None:
         """`load_policy` takes a site's name and its policy's."""
-        self.keeper = keeper
+        self.reconciler = reconciler
         self._driver = driver
         self._cluster = cluster
         self._load_policy = load_policy
@@ -54,15 +54,15 @@ class SiteService:
         return Sites(await self.listing(), warnings)
 
     async def listing(self) -> list[SiteInfo]:
-        await self.keeper.vet()
+        await self.reconciler.refresh()
         return [self._info(standing) for standing in self._driver.world.pool.sites.values()]
 
     async def remove(self, name: str) -> Sites:
         accepted = await self._driver.ask(events.RemoveSite(name))
-        left = await self.see_off(lambda pilot: pilot.site.name == name)
+        left = await self.wait_until_gone(lambda pilot: pilot.site.name == name)
         return Sites(await self.listing(), [*accepted.warnings, *left])
 
-    async def see_off(self, which: Callable[[Pilot], object]) -> list[str]:
+    async def wait_until_gone(self, which: Callable[[Pilot], object]) -> list[str]:
         """Wait for those of these pilots that are to go, and warn of any that have not."""
 
         def left() -> list[Pilot]:
@@ -73,12 +73,14 @@ class SiteService:
         names = listed([f"{x.name} ({x.batch_id or 'no id yet'})" for x in left()], 10)
         return [f"These pilots are not yet known to be gone: {names}. Any server keeps trying."]
 
-    async def check(self, name: str, check: SiteCheck, caller: Caller, prover: Prover) -> PilotInfo:
+    async def check(
+        self, name: str, check: SiteCheck, caller: Caller, folder_prober: FolderProber
+    ) -> PilotInfo:
         self._cluster.ticket()  # There must be one.
-        await self.keeper.vet()
+        await self.reconciler.refresh()
         accepted = await self._driver.ask(events.CheckSite(name, check.credential, check.host))
         cwd = to_bytes(check.cwd or "").partition(b"\0")[0]
-        task = asyncio.create_task(self._conclude(accepted.pilot, cwd, caller, prover))
+        task = asyncio.create_task(self._finish_check(accepted.pilot, cwd, caller, folder_prober))
         self._checks.add(task)
         task.add_done_callback(self._checks.discard)
         return pilot_info(self._driver.reader.pilot(accepted.pilot), [*accepted.warnings])
@@ -95,17 +97,19 @@ class SiteService:
     async def cancel(self, id: int) -> PilotInfo:
         self._driver.reader.pilot(id)
         await self._driver.ask(events.CancelPilot(id, "It was cancelled on request."))
-        warnings = await self.see_off(lambda pilot: pilot.id == id)
+        warnings = await self.wait_until_gone(lambda pilot: pilot.id == id)
         return pilot_info(self._driver.reader.pilot(id), warnings)
 
-    async def _conclude(self, id: int, cwd: bytes, caller: Caller, prover: Prover) -> None:
+    async def _finish_check(
+        self, id: int, cwd: bytes, caller: Caller, folder_prober: FolderProber
+    ) -> None:
         """Once a check's pilot has joined, ask it about a folder, and let it go."""
         driver = self._driver
         await driver.until(lambda: not (x := driver.world.pool.pilots.get(id)) or x.joined)
         pilot, verdict = driver.world.pool.pilots.get(id), "The check has passed."
         if pilot and (worker := driver.world.worker_of(pilot)) and os.path.isabs(cwd):
             shape = Shape(((Needs(), 1),), (pilot.name,), folders=(cwd,), account=caller.account)
-            await prover.settle(shape)
+            await folder_prober.probe_folders(shape)
             if (shares := worker.traits.shares(caller.account, cwd)) is False:
                 verdict += f" It does not share {readable(cwd)}, so jobs from there need"
                 verdict += " --output or --sandbox."

@@ -35,7 +35,7 @@ class Lane(Struct, frozen=True):
     until: float | None
 
 
-class Board(Struct):
+class CalendarChart(Struct):
     now: float
     rows: int = 0
     lanes: list[Lane] = []
@@ -55,8 +55,8 @@ class _Part(NamedTuple):
     gpus: tuple[str, ...]
 
 
-def board(world: World) -> Board:
-    drawn = Board(world.now)
+def calendar_chart(world: World) -> CalendarChart:
+    drawn = CalendarChart(world.now)
     for column in sorted(world.calendar.columns.values(), key=lambda x: _in_order(x.name)):
         worker, offer, top = world.roster.workers[column.worker], column.layout.offer, drawn.rows
         gpus = {id: top + CPU_PIXELS + n * GPU_PIXELS for n, id in enumerate(offer.gpus)}

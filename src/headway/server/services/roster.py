@@ -54,7 +54,7 @@ def snapshot(world: World, warnings: list[str] | None = None) -> RosterInfo:
     )
 
 
-def in_brief(world: World) -> list[WorkerInfo]:
+def summaries(world: World) -> list[WorkerInfo]:
     return [
         WorkerInfo(
             x.name,

@@ -10,9 +10,9 @@ from litestar.params import Parameter
 from headway.model.requests import NewLimits, NewUser
 from headway.model.users import Caller
 from headway.model.views import Invitation, Usage, UserInfo
-from headway.server.gate import ADMIN_ONLY
-from headway.server.service import Service
-from headway.server.usage import usage
+from headway.server.api.authentication import ADMIN_ONLY
+from headway.server.services.service import Service
+from headway.server.views.usage import usage
 
 DEFAULT_PERIOD_SECONDS = 30 * 86_400
 
@@ -22,31 +22,31 @@ UserPath = Annotated[str, Parameter(description="A user's name.")]
 @get("/users")
 async def list_users(service: Service) -> list[UserInfo]:
     """The administrator, and then the other users."""
-    return service.directory.listing()
+    return service.user_service.listing()
 
 
 @post("/users", guards=ADMIN_ONLY)
 async def add_user(service: Service, data: NewUser) -> Invitation:
     """Add a user. The answer has their token, which is stored only as a hash."""
-    return service.directory.add(data)
+    return service.user_service.add(data)
 
 
 @post("/users/{user:str}/token", status_code=200)
 async def renew_token(service: Service, caller: Caller, user: UserPath) -> Invitation:
     """Revoke a user's token, and give them a new one."""
-    return service.directory.renew(caller, user)
+    return service.user_service.renew(caller, user)
 
 
 @delete("/users/{user:str}", status_code=200, guards=ADMIN_ONLY)
 async def remove_user(service: Service, user: UserPath) -> UserInfo:
     """Revoke a user's token for good. Their jobs and bookings stay."""
-    return service.directory.remove(user)
+    return service.user_service.remove(user)
 
 
 @patch("/limits", guards=ADMIN_ONLY)
 async def set_limits(service: Service, data: NewLimits) -> list[UserInfo]:
     """Limit how much and how far ahead users book. Bookings that are made already stay."""
-    return service.directory.limit(data)
+    return service.user_service.limit(data)
 
 
 @get("/usage")

@@ -13,26 +13,26 @@ from typing import TYPE_CHECKING
 from headway.engines.dask import addresses
 from headway.model.errors import RefusedError
 from headway.model.users import Caller
-from headway.server.directory import Directory
+from headway.server.services.users import UserService
 
 if TYPE_CHECKING:
-    from headway.server.http import HttpServer
+    from headway.server.api.http import HttpServer
 
 USUAL_PORT = 8788
 HOSTS = (b"127.0.0.1", b"localhost", b"[::1]")
 
 
-class Porch:
-    def __init__(self, directory: Directory) -> None:
+class UiListener:
+    def __init__(self, user_service: UserService) -> None:
         self.make_http: Callable[[], HttpServer]
-        self._directory = directory
+        self._user_service = user_service
         self._token = secrets.token_urlsafe(24)
         self._port = 0
         self._serving: tuple[HttpServer, asyncio.Task[None]] | None = None
 
     def identify(self, token: bytes) -> Caller:
         own = compare_digest(token, self._token.encode())
-        return self._directory.admin if own else self._directory.identify(token)
+        return self._user_service.admin if own else self._user_service.identify(token)
 
     def open(self, port: int | None) -> str:
         """Returns the page's address, with its token."""

@@ -1,4 +1,4 @@
-"""What stands before the API: it finds out who calls, and a stranger learns nothing.
+"""Authentication: finding out who calls, before any route runs. A stranger learns nothing.
 
 No cookie is set or read, so another site's page can borrow no rights from a browser.
 """
@@ -20,7 +20,7 @@ from headway.model.views import Problem
 _REFUSAL_HEADERS = {"WWW-Authenticate": "Bearer", "Connection": "close"}
 
 
-def gated(
+def authenticated(
     app: ASGIApp,
     identify: Callable[[bytes], Caller],
     anonymous: Caller | None,
@@ -31,7 +31,7 @@ def gated(
     `hosts` are the only names by which it may be called, if there is such a limit.
     """
 
-    async def gate(scope: Scope, receive: Receive, send: Send) -> None:
+    async def authenticate(scope: Scope, receive: Receive, send: Send) -> None:
         headers, is_page = dict(scope["headers"]), scope["path"] == "/"
         token = headers.get(b"authorization")
         if token is None and is_page:  # A browser that is sent here can give no header.
@@ -48,7 +48,7 @@ def gated(
         else:
             await app(scope, receive, send)
 
-    return gate
+    return authenticate
 
 
 def _check_origin(headers: dict[bytes, bytes], hosts: Container[bytes] | None) -> None:

@@ -1,8 +1,9 @@
 """Making the sites agree with the scheduler's pilots, and telling it what they say.
 
-Pilots that go the same way share a *round*: one survey, and then whatever is due for each. A pilot
-is stored before it is submitted, and is never submitted twice. If the answer to a submission is
-lost, with or without the server, it is looked for by its tag. A survey that fails changes nothing.
+Pilots that reach their site by the same connection share a *round*: one survey, and then whatever
+is due for each. A pilot is stored before it is submitted, and is never submitted twice. If the
+answer to a submission is lost, with or without the server, it is looked for by its tag. A survey
+that fails changes nothing.
 """
 
 import asyncio
@@ -19,8 +20,8 @@ from headway.core.events import CancelPilot, Changes, ClusterClosed, Sighted, Su
 from headway.model.errors import HeadwayError
 from headway.model.home import Home
 from headway.model.sites import Phase, Pilot, PilotState, Site, Validity
-from headway.server.cluster import Cluster
 from headway.server.driver import Driver
+from headway.server.services.cluster import Cluster
 from headway.sites import ADAPTERS, credentials
 from headway.sites.adapter import Adapter, Report
 from headway.sites.shell import SiteError
@@ -28,17 +29,17 @@ from headway.sites.shell import SiteError
 LEAST_PAUSE_SECONDS, MOST_PAUSE_SECONDS = 0.5, 30.0
 """Between two rounds. It doubles for as long as nothing changes."""
 
-DOUBT_SECONDS = 15.0
+LATE_SUBMIT_SECONDS = 15.0
 """A submission whose answer was lost may yet arrive within this time."""
 FORCE_SECONDS = 120.0
 ABANDON_SECONDS = 3600.0
 """A pilot that is to go, at a site that is silent for so long, is forgotten. It could not join."""
-VET_SECONDS = 10.0
+REFRESH_SECONDS = 10.0
 
 logger = logging.getLogger(__name__)
 
 
-class _Try(NamedTuple):
+class _UnconfirmedSubmit(NamedTuple):
     """A submission that is not known to have arrived: until when it may, and what to say if not."""
 
     until: float
@@ -46,36 +47,36 @@ class _Try(NamedTuple):
     detail: str
 
 
-class Keeper:
+class PilotReconciler:
     def __init__(self, home: Home, driver: Driver, cluster: Cluster, id: str) -> None:
         self._home = home
         self._driver = driver
         self._cluster = cluster
         self._id = id
         self._rounds: dict[bytes, tuple[asyncio.Task[None], asyncio.Event]] = {}
-        self._ways: dict[int, bytes] = {}
+        self._connections: dict[int, bytes] = {}
         self._redirected: set[int] = set()
-        lost = _Try(
-            time.monotonic() + DOUBT_SECONDS, Phase.UNSENT, "The server died before it left."
+        lost = _UnconfirmedSubmit(
+            time.monotonic() + LATE_SUBMIT_SECONDS, Phase.UNSENT, "The server died before it left."
         )
-        self._tries = dict.fromkeys(driver.world.pool.pilots, lost)
+        self._submits = dict.fromkeys(driver.world.pool.pilots, lost)
 
     async def run(self) -> None:
         driver = self._driver
-        driver.after_commit.append(self._note_changes)
+        driver.after_commit.append(self._on_commit)
         for pilot in driver.world.pool.pilots.values():
             self._wake(pilot)
         try:
             while await driver.until(lambda: driver.world.pool.sites):
-                await self.vet()
-                await driver.until(self._misjudges_cluster, VET_SECONDS)
+                await self.refresh()
+                await driver.until(self._cluster_state_is_stale, REFRESH_SECONDS)
         finally:
             for task, _ in self._rounds.values():
                 task.cancel()
 
-    async def vet(self) -> None:
+    async def refresh(self) -> None:
         """Bring the scheduler up to date on the cluster, and on every credential."""
-        if self._misjudges_cluster():
+        if self._cluster_state_is_stale():
             self._driver.tell(ClusterClosed(not self._driver.world.pool.closed))
         for name, standing in [*self._driver.world.pool.sites.items()]:
             validity = await validity_of(standing.site)
@@ -84,10 +85,10 @@ class Keeper:
                 self._driver.tell(Vetted(name, validity))
         await self._driver.turned()
 
-    def _misjudges_cluster(self) -> bool:
+    def _cluster_state_is_stale(self) -> bool:
         return self._driver.world.pool.closed != (self._cluster.info().state == "stopped")
 
-    def _note_changes(self, changes: Changes) -> None:
+    def _on_commit(self, changes: Changes) -> None:
         if changes.pilots:
             with suppress(OSError):  # It tells `server stop` to start a server for them.
                 mark = Path(self._home.has_pilots)
@@ -96,54 +97,57 @@ class Keeper:
             if not pilot.state.over:
                 self._wake(pilot)
                 continue
-            self._ways.pop(pilot.id, None)
-            self._tries.pop(pilot.id, None)
+            self._connections.pop(pilot.id, None)
+            self._submits.pop(pilot.id, None)
             if pilot.state is PilotState.FAILED:
                 logger.warning("Pilot %d at %s failed. %s", pilot.id, pilot.site.name, pilot.reason)
 
     def _wake(self, pilot: Pilot) -> None:
-        if (way := self._ways.get(pilot.id)) is None:
-            way = self._ways[pilot.id] = _way_of(pilot)
-        if way not in self._rounds:
-            self._rounds[way] = (asyncio.create_task(self._keep(way)), asyncio.Event())
-        self._rounds[way][1].set()
+        if (connection := self._connections.get(pilot.id)) is None:
+            connection = self._connections[pilot.id] = _connection_of(pilot)
+        if connection not in self._rounds:
+            self._rounds[connection] = (
+                asyncio.create_task(self._reconcile_loop(connection)),
+                asyncio.Event(),
+            )
+        self._rounds[connection][1].set()
 
-    async def _keep(self, way: bytes) -> None:
-        news, pause = self._rounds[way][1], LEAST_PAUSE_SECONDS
-        while ids := [id for id, each in self._ways.items() if each == way]:
-            pause = LEAST_PAUSE_SECONDS if news.is_set() else min(2 * pause, MOST_PAUSE_SECONDS)
-            news.clear()
+    async def _reconcile_loop(self, connection: bytes) -> None:
+        wakeup, pause = self._rounds[connection][1], LEAST_PAUSE_SECONDS
+        while ids := [id for id, each in self._connections.items() if each == connection]:
+            pause = LEAST_PAUSE_SECONDS if wakeup.is_set() else min(2 * pause, MOST_PAUSE_SECONDS)
+            wakeup.clear()
             try:
-                await self._round(ids)
+                await self._reconcile(ids)
             except HeadwayError as error:
-                logger.warning("Pilots cannot be seen to. %s", error)
+                logger.warning("Pilots cannot be reconciled. %s", error)
             except Exception:
-                logger.exception("Seeing to pilots has met a fault of Headway's own.")
+                logger.exception("Internal error while reconciling pilots.")
             await asyncio.sleep(LEAST_PAUSE_SECONDS)
             with suppress(TimeoutError):
-                await asyncio.wait_for(news.wait(), pause - LEAST_PAUSE_SECONDS)
-        del self._rounds[way]
+                await asyncio.wait_for(wakeup.wait(), pause - LEAST_PAUSE_SECONDS)
+        del self._rounds[connection]
 
-    async def _round(self, ids: list[int]) -> None:
+    async def _reconcile(self, ids: list[int]) -> None:
         driver, first = self._driver, self._driver.world.pool.pilots[ids[0]]
         adapter = self._adapter(first)
         try:
             reports = {report.pilot: report for report in await adapter.survey(ids)}
         except SiteError as error:
-            await self._note_silence(ids, error)
+            await self._on_site_error(ids, error)
             return
         driver.tell(Surveyed(first.site.name, first.gateway, None))
         for id in dict.fromkeys([*ids, *reports]):
             pilot, report = driver.world.pool.pilots.get(id), reports.get(id)
             try:
                 if pilot and id in ids:
-                    await self._see_to(self._adapter(pilot), pilot, report)
+                    await self._reconcile_pilot(self._adapter(pilot), pilot, report)
                 elif report and not pilot:
                     await self._remove_stray(adapter, report)
             except SiteError as error:
                 driver.tell(Sighted(id, Phase.NOTED, detail=str(error)))
 
-    async def _note_silence(self, ids: list[int], error: SiteError) -> None:
+    async def _on_site_error(self, ids: list[int], error: SiteError) -> None:
         """A pilot that is to go keeps no place for a way in that is closed for good."""
         driver = self._driver
         for pilot in [*filter(None, map(driver.world.pool.pilots.get, ids))]:
@@ -176,7 +180,7 @@ class Keeper:
                     return True
         return False
 
-    async def _see_to(self, adapter: Adapter, pilot: Pilot, report: Report | None) -> None:
+    async def _reconcile_pilot(self, adapter: Adapter, pilot: Pilot, report: Report | None) -> None:
         tell = self._driver.tell
         if self._is_unsent(pilot):
             await self._submit(adapter, pilot)
@@ -187,11 +191,11 @@ class Keeper:
             elif self._cluster.has_moved and pilot.id not in self._redirected:
                 await self._redirect(adapter, pilot)
         elif pilot.state is not PilotState.RUNNING:
-            verdict = _Try(0, Phase.GONE, "Its site no longer knows it.")
+            verdict = _UnconfirmedSubmit(0, Phase.GONE, "Its site no longer knows it.")
             if report:
                 verdict = verdict._replace(detail=report.detail)
             elif not pilot.batch_id:
-                verdict = self._tries[pilot.id]
+                verdict = self._submits[pilot.id]
             if time.monotonic() >= verdict.until:
                 words = ""
                 with suppress(SiteError):
@@ -203,7 +207,7 @@ class Keeper:
         tell = self._driver.tell
         validity = await asyncio.to_thread(credentials.vet, pilot.credential)
         if pilot.fate or validity != Validity(pilot.expires):
-            await self.vet()
+            await self.refresh()
             tell(Sighted(pilot.id, Phase.UNSENT, detail="Its credential has changed."))
             return
         if (cluster := self._cluster.info()).state != "running":
@@ -211,7 +215,7 @@ class Keeper:
             tell(Sighted(pilot.id, Phase.NOTED, detail=detail))
             return
         self._redirected.add(pilot.id)
-        self._tries[pilot.id] = _Try(0, Phase.UNSENT, "It was never submitted.")
+        self._submits[pilot.id] = _UnconfirmedSubmit(0, Phase.UNSENT, "It was never submitted.")
         try:
             folder = await adapter.write(pilot, adapter.files(pilot) | self._ticket())
             where = folder + f" on {pilot.gateway}" * bool(pilot.gateway)
@@ -222,8 +226,12 @@ class Keeper:
             )
             tell(Sighted(pilot.id, Phase.NOTED, await adapter.submit(pilot, folder)))
         except SiteError as error:
-            lost = _Try(time.monotonic() + DOUBT_SECONDS, Phase.UNREACHABLE, str(error))
-            self._tries[pilot.id] = lost if error.code is None else _Try(0, Phase.GONE, str(error))
+            lost = _UnconfirmedSubmit(
+                time.monotonic() + LATE_SUBMIT_SECONDS, Phase.UNREACHABLE, str(error)
+            )
+            self._submits[pilot.id] = (
+                lost if error.code is None else _UnconfirmedSubmit(0, Phase.GONE, str(error))
+            )
 
     async def _redirect(self, adapter: Adapter, pilot: Pilot) -> None:
         """Tell a pilot of an earlier server where this one is."""
@@ -241,7 +249,7 @@ class Keeper:
             await adapter.clear(report.pilot, report)
 
     def _is_unsent(self, pilot: Pilot) -> bool:
-        return pilot.id not in self._tries
+        return pilot.id not in self._submits
 
     def _adapter(self, pilot: Pilot) -> Adapter:
         return ADAPTERS[pilot.site.kind](pilot, self._id, self._home)
@@ -255,7 +263,7 @@ async def validity_of(site: Site) -> dict[str, Validity]:
     return {x.name: await asyncio.to_thread(credentials.vet, x) for x in site.credentials}
 
 
-def _way_of(pilot: Pilot) -> bytes:
+def _connection_of(pilot: Pilot) -> bytes:
     """Accounts of a batch system are all seen by one survey."""
     credential = pilot.credential
     access = (credential.ssh_key, credential.token_file, pilot.site.hosts and credential.account)

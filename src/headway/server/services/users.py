@@ -17,8 +17,8 @@ from headway.model.requests import NewLimits, NewUser
 from headway.model.units import listed
 from headway.model.users import Account, Allowance, Caller, User
 from headway.model.views import Invitation, UserInfo, moment
-from headway.server.cluster import Cluster
 from headway.server.driver import Driver
+from headway.server.services.cluster import Cluster
 from headway.store.users import Users
 
 _NO_WAY_IN = (
@@ -27,7 +27,7 @@ _NO_WAY_IN = (
 )
 
 
-class Directory:
+class UserService:
     def __init__(self, home: Home, users: Users, driver: Driver, cluster: Cluster) -> None:
         self._home = home
         self._users = users

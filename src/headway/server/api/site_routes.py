@@ -9,9 +9,9 @@ from headway.model.limits import MAX_NUMBER
 from headway.model.requests import SiteCheck, SiteFile
 from headway.model.users import Caller
 from headway.model.views import PilotInfo, SiteInfo, Sites
-from headway.server.gate import ADMIN_ONLY
-from headway.server.service import Service
-from headway.server.sites import pilot_info
+from headway.server.api.authentication import ADMIN_ONLY
+from headway.server.services.service import Service
+from headway.server.services.sites import pilot_info
 
 SitePath = Annotated[str, Parameter(description="A site's name.")]
 PilotPath = Annotated[int, Parameter(ge=0, le=MAX_NUMBER)]
@@ -41,7 +41,7 @@ async def check_site(
     service: Service, caller: Caller, site: SitePath, data: SiteCheck
 ) -> PilotInfo:
     """Submit one pilot that runs nothing. If it joins, it leaves again in the state `ended`."""
-    return await service.sites.check(site, data, caller, service.prover)
+    return await service.sites.check(site, data, caller, service.folder_prober)
 
 
 @get("/pilots")

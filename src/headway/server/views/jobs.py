@@ -19,8 +19,8 @@ from headway.model.views import (
     TaskInfo,
     moment,
 )
-from headway.server.intake import readable
-from headway.server.job_folders import JobFolders
+from headway.server.services.job_folders import JobFolders
+from headway.server.submission.intake import readable
 from headway.store.reader import Reader
 
 FAILURES_SHOWN = 5

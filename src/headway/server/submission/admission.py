@@ -17,22 +17,24 @@ from headway.model.jobs import JobSpec
 from headway.model.names import JobReference
 from headway.model.requests import Submission
 from headway.model.users import Caller
-from headway.server.collisions import collisions
+from headway.server.background.folder_probes import FolderProber
 from headway.server.driver import Driver
-from headway.server.inputs import Inspector
-from headway.server.intake import readable, take_in
-from headway.server.pairing import Pairing, Sweep, pair_rows
-from headway.server.prover import Prover
+from headway.server.submission.collisions import collisions
+from headway.server.submission.inputs import InputChecker
+from headway.server.submission.intake import parse_submission, readable
+from headway.server.submission.pairing import Pairing, Sweep, pair_rows
 from headway.store.writer import Definition
 
 
 class Admission:
-    def __init__(self, home: Home, driver: Driver, files: Files, prover: Prover) -> None:
+    def __init__(
+        self, home: Home, driver: Driver, files: Files, folder_prober: FolderProber
+    ) -> None:
         self._home = home
         self._driver = driver
         self._files = files
-        self._prover = prover
-        self._inspector = Inspector(driver, files)
+        self._folder_prober = folder_prober
+        self._input_checker = InputChecker(driver, files)
 
     async def admit(
         self, caller: Caller, submission: Submission, resolve: Callable[[JobReference], int]
@@ -40,7 +42,7 @@ class Admission:
         """The job to put to the scheduler, and what its user should know."""
         apart = self._driver.world.roster.run_as_user and not caller.admin
         checkpoints = None if apart else self._home.checkpoints
-        spec, definition = take_in(submission, caller, resolve, checkpoints)
+        spec, definition = parse_submission(submission, caller, resolve, checkpoints)
         cwd = definition.command.cwd
         try:
             await self._files.ask(caller.account, FindFolder(cwd, submission.cwd_proof))
@@ -56,10 +58,10 @@ class Admission:
             for id, x in pairings.items()
         ]
         if spec.declares_files:
-            reads, about_files = await self._inspector.inspect(spec, definition)
+            reads, about_files = await self._input_checker.inspect(spec, definition)
             warnings += about_files
             spec = replace(spec, reads=reads)
-        await self._prover.settle(spec.shape)
+        await self._folder_prober.probe_folders(spec.shape)
         return spec, definition, warnings
 
     async def _check_collisions(self, spec: JobSpec, definition: Definition) -> None:

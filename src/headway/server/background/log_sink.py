@@ -23,7 +23,7 @@ from headway.model.jobs import Failure
 from headway.model.messages import Ended, Hello, Output
 from headway.model.users import Account
 from headway.server.driver import Driver
-from headway.server.intake import readable
+from headway.server.submission.intake import readable
 
 _MAX_PROBLEMS = 10_000
 
@@ -41,7 +41,7 @@ class LogSink:
         self._problems: dict[tuple[int, int, int], str] = {}
         """What first went wrong with each attempt's output."""
 
-    def screen(self, event: Reported) -> None:
+    def on_reports(self, event: Reported) -> None:
         for piece in event.asides:
             if isinstance(piece, Output) and (problem := self._take(piece)):
                 self._remember(piece, problem)

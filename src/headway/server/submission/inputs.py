@@ -24,7 +24,7 @@ from headway.model.templates import Row, Template
 from headway.model.units import listed
 from headway.model.users import Account
 from headway.server.driver import Driver
-from headway.server.intake import readable
+from headway.server.submission.intake import readable
 from headway.store.writer import Definition
 
 MAX_TASKS_PLACED = 20_000
@@ -37,12 +37,12 @@ _BATCH = 1000
 T = TypeVar("T")
 
 
-class Inspector:
+class InputChecker:
     def __init__(self, driver: Driver, files: Files) -> None:
         self._driver = driver
         self._files = files
         self._asked: dict[int, asyncio.Future[list[int]]] = {}
-        driver.screens.append(self._screen)
+        driver.report_hooks.append(self._on_reports)
 
     async def inspect(
         self, spec: JobSpec, definition: Definition
@@ -57,8 +57,8 @@ class Inspector:
         sizes, counts = await self._measure(
             spec.account, command.cwd, [x for x in wanted if not x.root]
         )
-        sizes |= await self._enquire(spec.account, [each for each in wanted if each.root])
-        warnings = self._excuse(spec, command, {x: -n for x, n in sizes.items() if n < 0})
+        sizes |= await self._stat_on_workers(spec.account, [each for each in wanted if each.root])
+        warnings = self._check_missing(spec, command, {x: -n for x, n in sizes.items() if n < 0})
         reads = tuple(
             Reads(
                 bool(column[0].root),
@@ -124,7 +124,7 @@ class Inspector:
             counts |= zip(batch, done.counts, strict=True)
         return sizes, counts
 
-    async def _enquire(self, account: Account, inputs: list[Input]) -> dict[Input, int]:
+    async def _stat_on_workers(self, account: Account, inputs: list[Input]) -> dict[Input, int]:
         """Nothing is called missing that a worker which has not answered might have."""
         roots = {each.root for each in inputs}
         workers = [x for x in self._driver.world.roster.workers.values() if roots & x.traits.roots]
@@ -149,7 +149,9 @@ class Inspector:
                 del self._asked[id]
         return [0 if worker.traits.serves(account) else -errno.EACCES] * len(inputs)
 
-    def _excuse(self, spec: JobSpec, command: Command, errors: dict[Input, int]) -> list[str]:
+    def _check_missing(
+        self, spec: JobSpec, command: Command, errors: dict[Input, int]
+    ) -> list[str]:
         """Refuse a job for an input that is amiss, unless an earlier job may yet make it."""
         if not errors:
             return []
@@ -195,7 +197,7 @@ class Inspector:
                 paths.update(os.path.normpath(os.path.join(command.cwd, x)) for x in outputs)
         return paths, undeclared
 
-    def _screen(self, event: Reported) -> None:
+    def _on_reports(self, event: Reported) -> None:
         for aside in event.asides:
             if (
                 isinstance(aside, Enquired)
@@ -204,9 +206,9 @@ class Inspector:
             ):
                 answer.set_result(aside.sizes)
         if event.reports and isinstance(hello := event.reports[0], Hello) and hello.profile.roots:
-            self._remind(event.worker)
+            self._request_inventory(event.worker)
 
-    def _remind(self, worker: str) -> None:
+    def _request_inventory(self, worker: str) -> None:
         """Have a worker that has just come say what it has of the inputs of waiting jobs."""
         driver = self._driver
         for job in driver.world.jobs.values():

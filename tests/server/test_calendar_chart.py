@@ -1,10 +1,10 @@
 from itertools import combinations
 
-from headway.server.board import CPU_PIXELS, board
+from headway.server.views.calendar_chart import CPU_PIXELS, calendar_chart
 
 
 def drawn(cluster):
-    shown = board(cluster.scheduler.world)
+    shown = calendar_chart(cluster.scheduler.world)
     return [(shown.items[item][0], shown.items[item][3], *rest) for item, *rest in shown.bars]
 
 

@@ -16,8 +16,8 @@ from headway.model.views import (
     BookingInfo,
     Plan,
 )
-from headway.server.calendar_views import booking_info, plan
-from headway.server.service import Service
+from headway.server.services.service import Service
+from headway.server.views.calendar import booking_info, plan
 
 BookingPath = Annotated[str, Parameter(description="A booking, such as `b3`.")]
 

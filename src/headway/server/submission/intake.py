@@ -23,7 +23,7 @@ from headway.model.templates import Template, fold
 from headway.model.times import in_range
 from headway.model.units import format_size, plural
 from headway.model.users import Caller
-from headway.server.placeholders import check_placeholders
+from headway.server.submission.placeholders import check_placeholders
 from headway.store.writer import Definition
 
 _MAX_SUMMARY_LENGTH = 300
@@ -40,7 +40,7 @@ _CONTRADICTIONS = (
 )
 
 
-def take_in(
+def parse_submission(
     submission: Submission,
     caller: Caller,
     resolve: Callable[[JobReference], int],
@@ -56,10 +56,12 @@ def take_in(
     words = [readable(word) for word in command.argv]
     summary = " ".join(words) if command.shell else shlex.join(words)
     portable = (submission.sandbox or bool(command.outputs)) and not command.rooted
-    folders, vault = [bytes(command.rooted or command.cwd)] * (not portable), b""
+    folders, checkpoint_folder = [bytes(command.rooted or command.cwd)] * (not portable), b""
     if submission.preempt is Preempt.CHECKPOINT:
-        vault = os.fsencode(checkpoints or command.cwd)
-        folders += [vault] * ((submission.nodes or 1) > 1)  # Its nodes have one folder together.
+        checkpoint_folder = os.fsencode(checkpoints or command.cwd)
+        folders += [checkpoint_folder] * (
+            (submission.nodes or 1) > 1
+        )  # Its nodes have one folder together.
     spec = JobSpec(
         user=caller.name,
         name=submission.name or _default_name(summary.split() if command.shell else words),
@@ -81,7 +83,7 @@ def take_in(
         folders=tuple(dict.fromkeys(folders)),
         account=caller.account,
         portable=command.cwd * portable,
-        checkpoints=vault,
+        checkpoints=checkpoint_folder,
         declares_files=bool(command.inputs or command.outputs or command.rooted),
         preempt=submission.preempt,
         not_before=_seconds(submission.not_before),
@@ -95,7 +97,7 @@ def take_in(
     return spec, Definition(command, summary, rows, submission.key)
 
 
-def take_in_booking(request: BookingRequest, caller: Caller) -> BookingSpec:
+def parse_booking_request(request: BookingRequest, caller: Caller) -> BookingSpec:
     if (request.end is None) == (request.duration is None):
         raise BadInputError("A booking needs its length. Give either --for or --until.")
     nodes = ((_needs(request), request.nodes),)

@@ -18,38 +18,42 @@ from headway.model.users import Caller
 from headway.model.views import (
     BookingInfo,
 )
-from headway.server.calendar_views import booking_info
-from headway.server.directory import Directory
+from headway.server.background.folder_probes import FolderProber
 from headway.server.driver import Driver
-from headway.server.intake import readable, take_in_booking
-from headway.server.prover import Prover
+from headway.server.services.users import UserService
+from headway.server.submission.intake import parse_booking_request, readable
+from headway.server.views.calendar import booking_info
 
 
 class BookingService:
-    def __init__(self, driver: Driver, directory: Directory, prover: Prover) -> None:
+    def __init__(
+        self, driver: Driver, user_service: UserService, folder_prober: FolderProber
+    ) -> None:
         self._driver = driver
-        self._directory = directory
-        self._prover = prover
+        self._user_service = user_service
+        self._folder_prober = folder_prober
 
     async def book(self, caller: Caller, request: BookingRequest, dry_run: bool) -> BookingInfo:
-        spec, cwd = take_in_booking(request, caller), to_bytes(request.cwd or "")
-        strangers = (
-            await self._strangers_to(spec.shape, caller, cwd) if os.path.isabs(cwd) else set()
+        spec, cwd = parse_booking_request(request, caller), to_bytes(request.cwd or "")
+        not_sharing = (
+            await self._workers_not_sharing(spec.shape, caller, cwd)
+            if os.path.isabs(cwd)
+            else set()
         )
-        if strangers and not spec.shape.prefer:
-            others = tuple(sorted(self._driver.world.roster.by_name.keys() - strangers))
+        if not_sharing and not spec.shape.prefer:
+            others = tuple(sorted(self._driver.world.roster.by_name.keys() - not_sharing))
             spec = replace(spec, shape=replace(spec.shape, prefer=others))
-        event = events.Book(spec, self._directory.allowance(caller.name))
+        event = events.Book(spec, self._user_service.allowance(caller.name))
         info = _booked(
             self._driver.rehearse(event)[1] if dry_run else await self._driver.ask(event)
         )
-        if apart := [seat.name for seat in info.workers if seat.name in strangers]:
+        if apart := [seat.name for seat in info.workers if seat.name in not_sharing]:
             info.warnings.append(f"Jobs from {readable(cwd)} cannot run on {listed(apart, 5)}.")
         return info
 
     async def extend(self, caller: Caller, id: int, extension: Extension) -> BookingInfo:
         self._own(caller, id)
-        allowance = self._directory.allowance(caller.name)
+        allowance = self._user_service.allowance(caller.name)
         return _booked(
             await self._driver.ask(events.Extend(id, **asdict(extension), allowance=allowance))
         )
@@ -59,10 +63,10 @@ class BookingService:
             return booking_info(booking, [f"{booking.label} is over already ({booking.state})."])
         return _booked(await self._driver.ask(events.CancelBooking(id)))
 
-    async def _strangers_to(self, shape: Shape, caller: Caller, cwd: bytes) -> set[str]:
+    async def _workers_not_sharing(self, shape: Shape, caller: Caller, cwd: bytes) -> set[str]:
         """The workers on which the caller's jobs from this folder could not run."""
         shape = replace(shape, folders=(cwd.partition(b"\0")[0],), account=caller.account)
-        await self._prover.settle(shape)
+        await self._folder_prober.probe_folders(shape)
         workers = self._driver.world.roster.matching(shape.on)
         return {worker.profile.name for worker in workers if worker.traits.bars(shape)}
 

@@ -30,10 +30,10 @@ from headway.model.views import (
     TaskDetails,
     TaskInfo,
 )
-from headway.server import views
-from headway.server.gate import ADMIN_ONLY
-from headway.server.logs import Cursor, Selection
-from headway.server.service import Service
+from headway.server.api.authentication import ADMIN_ONLY
+from headway.server.services.logs import Cursor, Selection
+from headway.server.services.service import Service
+from headway.server.views import jobs as job_views
 
 MAX_TASKS_LISTED = 10_000
 
@@ -58,7 +58,7 @@ async def stop_server(service: Service, caller: Caller, data: Stopping) -> Serve
 @post("/server/page", status_code=200, guards=ADMIN_ONLY)
 async def open_page(service: Service, data: PageRequest) -> PageAddress:
     """Serve the web page on the server's loopback, with a token that lasts until it stops."""
-    return PageAddress(service.porch.open(data.port))
+    return PageAddress(service.ui_listener.open(data.port))
 
 
 @get("/metrics", media_type="text/plain; version=0.0.4")
@@ -94,7 +94,7 @@ async def list_jobs(
 async def get_job(service: Service, caller: Caller, job: JobPath) -> JobDetails:
     """A job, with its terms, its story and its first failures."""
     found = service.job(caller, parse_job(job))
-    return views.job_details(
+    return job_views.job_details(
         service.reader,
         service.job_folders,
         found,
@@ -119,7 +119,9 @@ async def list_tasks(
     limit: Annotated[int, Parameter(ge=1, le=MAX_TASKS_LISTED)] = MAX_TASKS_LISTED,
 ) -> list[TaskInfo]:
     """A page of a job's tasks, from the index `first` upwards."""
-    return views.task_list(service.reader, service.job(caller, parse_job(job)), only, first, limit)
+    return job_views.task_list(
+        service.reader, service.job(caller, parse_job(job)), only, first, limit
+    )
 
 
 @get("/jobs/{job:str}/tasks/{index:int}")
@@ -127,7 +129,7 @@ async def get_task(service: Service, caller: Caller, job: JobPath, index: Number
     """A task, with its command line, its attempts and the end of its standard error."""
     found = service.job(caller, parse_job(job), index)
     tail = service.tail(caller, found)
-    return views.task_details(service.reader, service.job_folders, found, index, tail)
+    return job_views.task_details(service.reader, service.job_folders, found, index, tail)
 
 
 @get("/jobs/{job:str}/why")
@@ -204,7 +206,7 @@ async def prune(service: Service, caller: Caller, data: Pruning) -> Pruned:
     return await service.prune(caller, data.older_than)
 
 
-ROUTES = [
+JOB_ROUTES = [
     get_server,
     stop_server,
     open_page,

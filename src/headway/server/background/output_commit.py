@@ -24,32 +24,32 @@ from headway.model.jobs import Failure, JobSpec, Outcome, Preempt
 from headway.model.messages import Ended, Hello, Key, Parcels
 from headway.model.users import Account
 from headway.server.driver import Driver
-from headway.server.intake import readable
-from headway.server.job_folders import JobFolders
+from headway.server.services.job_folders import JobFolders
+from headway.server.submission.intake import readable
 
 
-class Deliveries:
+class OutputCommitter:
     def __init__(self, driver: Driver, files: Files, job_folders: JobFolders) -> None:
         self._driver = driver
         self._files = files
         self._job_folders = job_folders
         self._cluster = job_folders.cluster
 
-    def screen(self, event: Reported) -> None:
+    def on_reports(self, event: Reported) -> None:
         for place, report in enumerate(event.reports):
             if isinstance(report, Ended):
-                event.reports[place] = self._deliver(report)
+                event.reports[place] = self._commit(report)
             elif isinstance(report, Hello) and report.ended:
-                ended = tuple(self._deliver(each) for each in report.ended)
+                ended = tuple(self._commit(each) for each in report.ended)
                 event.reports[place] = replace(report, ended=ended)
 
-    def clear_away(self, changes: Changes) -> None:
+    def remove_uploads(self, changes: Changes) -> None:
         for attempt in changes.attempts:
             if attempt.outcome:
                 key = Key(attempt.job, attempt.index, attempt.number)
                 self._clear(changes.jobs[attempt.job].spec, key, attempt.outcome.succeeded)
 
-    def _deliver(self, report: Ended) -> Ended:
+    def _commit(self, report: Ended) -> Ended:
         key, world = Key(report.job, report.index, report.attempt), self._driver.world
         job = world.jobs.get(key.job)
         if not (
@@ -71,7 +71,7 @@ class Deliveries:
             # Without its outputs, a checkpoint would make the next attempt skip work that is lost.
             what = "checkpoint"
             if report.parcels.checkpoint:
-                account, folder = self._vault(job.spec, command, key.job)
+                account, folder = self._checkpoint_folder(job.spec, command, key.job)
                 errand = Publish(self._parcel(folder, key), folder, b"%d" % key.task)
                 self._files.run(account, errand)
         except (OSError, HeadwayError) as error:
@@ -105,7 +105,9 @@ class Deliveries:
     def _parcel(self, folder: bytes, key: Key) -> bytes:
         return join(folder, parcel_name(self._cluster, key))
 
-    def _vault(self, spec: JobSpec, command: Command, job: int) -> tuple[Account, bytes]:
+    def _checkpoint_folder(
+        self, spec: JobSpec, command: Command, job: int
+    ) -> tuple[Account, bytes]:
         """Whose its checkpoints are, and where."""
         owner = spec.account if command.own_checkpoints else Account()
         return owner, self._job_folders.checkpoints(job, command)
@@ -118,8 +120,10 @@ class Deliveries:
         command = self._driver.reader.command(key.job)
         errands: list[tuple[Account, RemoveFolder]] = []
         if checkpoints:
-            owner, vault = self._vault(spec, command, key.job)
-            errands.append((owner, RemoveFolder(self._parcel(vault, key), and_parent=False)))
+            owner, checkpoint_folder = self._checkpoint_folder(spec, command, key.job)
+            errands.append(
+                (owner, RemoveFolder(self._parcel(checkpoint_folder, key), and_parent=False))
+            )
         if command.outputs:
             parcel = self._parcel(command.cwd, key)
             errands.append((spec.account, RemoveFolder(parcel, and_parent=False)))

@@ -43,7 +43,7 @@ class _Round:
         self.over = asyncio.Event()
 
 
-class Prover:
+class FolderProber:
     def __init__(self, driver: Driver, files: Files) -> None:
         self._driver = driver
         self._files = files
@@ -53,13 +53,13 @@ class Prover:
         """When each worker last answered, and how. None stands for silence."""
         self._rounds: dict[int, _Round] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._news = asyncio.Event()
-        driver.screens.append(self._screen)
-        driver.after_commit.append(self._note_changes)
+        self._wakeup = asyncio.Event()
+        driver.report_hooks.append(self._on_reports)
+        driver.after_commit.append(self._on_commit)
         for job in driver.world.jobs.values():
             self._track(job)
 
-    async def settle(self, shape: Shape) -> None:
+    async def probe_folders(self, shape: Shape) -> None:
         """Wait briefly for the answers that a request's admission rests on."""
         folders = _folders(shape)
         for folder in folders:
@@ -73,7 +73,7 @@ class Prover:
     async def run(self) -> None:
         while True:
             await self._driver.turned()  # A `Hello` is heard before the scheduler has seen it.
-            self._news.clear()
+            self._wakeup.clear()
             jobs = self._driver.world.jobs
             for (folder, on), ids in self._jobs.items():
                 waits = any(jobs[id].tasks.count(UNSENT) for id in ids if id in jobs)
@@ -81,7 +81,7 @@ class Prover:
             self._forget_unused()
             with suppress(TimeoutError):
                 async with asyncio.timeout(REVIEW_SECONDS):
-                    await self._news.wait()
+                    await self._wakeup.wait()
 
     def _ask(self, folder: _Folder, on: tuple[str, ...], yes_lasts: float, no_lasts: float) -> None:
         now, answers = time.monotonic(), self._answers.get(folder, {})
@@ -99,10 +99,10 @@ class Prover:
         if workers:
             self._rounds[id := self._driver.new_question_id()] = _Round(folder, workers)
             elsewhere = any(boot != probes.boot_id() for boot in workers.values())
-            self._tasks.add(task := asyncio.create_task(self._conduct(id, elsewhere)))
+            self._tasks.add(task := asyncio.create_task(self._run_round(id, elsewhere)))
             task.add_done_callback(self._tasks.discard)
 
-    async def _conduct(self, id: int, with_token: bool) -> None:
+    async def _run_round(self, id: int, with_token: bool) -> None:
         """The folder may be on a file server that hangs, so only threads touch it."""
         round, probe, asked = self._rounds[id], None, False
         account, path = round.folder
@@ -127,14 +127,14 @@ class Prover:
         for worker in round.waiting if asked else ():
             self._answers.setdefault(round.folder, {})[worker] = (time.monotonic(), None)
 
-    def _screen(self, event: Reported) -> None:
+    def _on_reports(self, event: Reported) -> None:
         worker = event.worker
         if event.reports and isinstance(event.reports[0], Hello):
             for answers in self._answers.values():
                 answers.pop(worker, None)
             for round in self._rounds.values():
-                self._strike(round, worker)  # Its question went with its old session.
-            self._news.set()
+                self._stop_waiting_for(round, worker)  # Its question went with its old session.
+            self._wakeup.set()
         for answer in event.asides:
             if isinstance(answer, Enquired) and answer.id in self._rounds:
                 answer = Probed(answer.id, answer.sizes[0] >= 0)
@@ -142,14 +142,14 @@ class Prover:
                 answers = self._answers.setdefault(asking.folder, {})
                 answers[worker] = (time.monotonic(), answer.shared)
                 self._driver.tell(Shared(worker, *asking.folder, answer.shared, answer.problem))
-                self._strike(asking, worker)
+                self._stop_waiting_for(asking, worker)
 
-    def _strike(self, round: _Round, worker: str) -> None:
+    def _stop_waiting_for(self, round: _Round, worker: str) -> None:
         round.waiting.discard(worker)
         if not round.waiting:
             round.answered.set()
 
-    def _note_changes(self, changes: Changes) -> None:
+    def _on_commit(self, changes: Changes) -> None:
         for job in changes.jobs.values():
             self._track(job)
 
@@ -157,7 +157,7 @@ class Prover:
         for key in ((folder, job.spec.on) for folder in _folders(job.shape)):
             if not job.finished:
                 if key not in self._jobs:
-                    self._news.set()
+                    self._wakeup.set()
                 self._jobs.setdefault(key, set()).add(job.id)
             elif ids := self._jobs.get(key):
                 ids.discard(job.id)

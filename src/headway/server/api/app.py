@@ -16,13 +16,13 @@ from headway.model.requests import API
 from headway.model.units import format_size
 from headway.model.users import Caller
 from headway.model.views import Problem
-from headway.server.calendar_routes import CALENDAR_ROUTES
-from headway.server.machine_routes import MACHINE_ROUTES
-from headway.server.page_routes import PAGE_ROUTES
-from headway.server.routes import ROUTES
-from headway.server.service import Service
-from headway.server.site_routes import SITE_ROUTES
-from headway.server.user_routes import USER_ROUTES
+from headway.server.api.calendar_routes import CALENDAR_ROUTES
+from headway.server.api.job_routes import JOB_ROUTES
+from headway.server.api.page_routes import PAGE_ROUTES
+from headway.server.api.site_routes import SITE_ROUTES
+from headway.server.api.user_routes import USER_ROUTES
+from headway.server.api.worker_routes import WORKER_ROUTES
+from headway.server.services.service import Service
 
 _TOO_LARGE = 413
 _ERRORS = {
@@ -46,7 +46,7 @@ class _Request(Request[Caller, Any, Any]):
 
 
 def build_app(service: Service) -> Litestar:
-    routes = [*ROUTES, *CALENDAR_ROUTES, *MACHINE_ROUTES, *SITE_ROUTES, *USER_ROUTES]
+    routes = [*JOB_ROUTES, *CALENDAR_ROUTES, *WORKER_ROUTES, *SITE_ROUTES, *USER_ROUTES]
     for route in routes:
         route.responses = {
             status: ResponseSpec(Problem, description=text, generate_examples=False)

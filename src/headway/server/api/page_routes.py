@@ -10,16 +10,16 @@ from msgspec.structs import asdict
 from headway.model.jobs import State
 from headway.model.users import Caller
 from headway.model.views import JobInfo
-from headway.server.board import Board, board
-from headway.server.routes import StateQuery
-from headway.server.service import Service
+from headway.server.api.job_routes import StateQuery
+from headway.server.services.service import Service
+from headway.server.views.calendar_chart import CalendarChart, calendar_chart
 
 JOBS_SHOWN = 100
 EXPLAINING_SECONDS = 0.05
 """Each reason reads the queue, so behind a very long one the later jobs go without."""
 
 
-class Surroundings(Struct, frozen=True):
+class PageContext(Struct, frozen=True):
     user: str
     admin: bool
     host: str
@@ -45,15 +45,15 @@ async def get_page() -> Response[str]:
 
 
 @get("/page/caller", include_in_schema=False)
-async def get_caller(service: Service, caller: Caller) -> Surroundings:
-    users = [user.name for user in service.directory.listing()]
+async def get_caller(service: Service, caller: Caller) -> PageContext:
+    users = [user.name for user in service.user_service.listing()]
     problem = service.driver.problem or service.cluster.info().problem
-    return Surroundings(caller.name, caller.admin, os.uname().nodename, users, problem, time.time())
+    return PageContext(caller.name, caller.admin, os.uname().nodename, users, problem, time.time())
 
 
 @get("/page/calendar", include_in_schema=False)
-async def get_board(service: Service) -> Board:
-    drawn = board(service.driver.world)
+async def get_calendar_chart(service: Service) -> CalendarChart:
+    drawn = calendar_chart(service.driver.world)
     drawn.now = time.time()
     return drawn
 
@@ -72,4 +72,4 @@ async def get_job_rows(
     return JobRows(rows, len(jobs) > JOBS_SHOWN)
 
 
-PAGE_ROUTES = [get_page, get_caller, get_board, get_job_rows]
+PAGE_ROUTES = [get_page, get_caller, get_calendar_chart, get_job_rows]

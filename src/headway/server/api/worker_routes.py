@@ -10,9 +10,9 @@ from headway.model.access import JoinTicket
 from headway.model.limits import MAX_NODES, MAX_NUMBER
 from headway.model.requests import ClusterRequest, Disbanding, Target
 from headway.model.views import ClusterInfo, RosterInfo
-from headway.server import roster
-from headway.server.gate import ADMIN_ONLY
-from headway.server.service import Service
+from headway.server.api.authentication import ADMIN_ONLY
+from headway.server.services import roster
+from headway.server.services.service import Service
 
 WorkerPath = Annotated[str, Parameter(description="A worker's name.")]
 Seen = Annotated[int | None, Parameter(ge=0, le=MAX_NUMBER)]
@@ -78,7 +78,7 @@ async def make_ticket(service: Service) -> JoinTicket:
     return service.cluster.ticket()
 
 
-MACHINE_ROUTES = [
+WORKER_ROUTES = [
     get_roster,
     set_target,
     drain_worker,

@@ -1,0 +1,7 @@
+"""Work that follows from workers' reports and the scheduler's decisions, and not from a request.
+
+pilot_reconciler   makes each site agree with the pilots that the scheduler wants
+folder_probes      finds out which workers share which folders
+output_commit      moves uploaded outputs and checkpoints into place
+log_sink           writes the output that joined workers send
+"""

@@ -1,0 +1,11 @@
+"""What the server does for each request, apart from HTTP.
+
+service       requests about jobs, and the object through which routes reach the rest
+bookings      making, extending and cancelling bookings
+roster        listing, watching, draining and stopping workers
+cluster       opening the server to other machines
+sites         sites and their pilots
+users         users, their tokens and their limits
+logs          reading a job's output
+job_folders   what is kept on disk for a job, until it is pruned
+"""
