@@ -19,7 +19,7 @@ from headway.model.errors import HeadwayError
 from headway.model.files import Input, Reads
 from headway.model.jobs import Failure, JobSpec, Outcome, Preempt
 from headway.model.limits import MAX_NUMBER
-from headway.model.messages import Holder, Occupied, Prefetch, Profile
+from headway.model.messages import GpuHolder, Occupied, Prefetch, Profile
 from headway.model.resources import Needs, Offer, Shape
 from headway.model.users import Account, Allowance
 from headway.sim.transfers import Link
@@ -29,15 +29,15 @@ from headway.store.reader import Reader
 from headway.store.writer import Definition, Writer
 from headway.worker.state.events import (
     Abandon,
-    Chore,
     Collect,
     Collected,
     Exited,
-    Sign,
     Signal,
+    SignalKind,
     Spawn,
     Spawned,
     Stage,
+    StagingAction,
 )
 from headway.worker.state.machine import WorkerMachine
 from headway.worker.uplink import Uplink
@@ -65,13 +65,19 @@ class Process:
         self.stopped_at = self.signal = None
         self.since, self.checkpointed = now, False
 
-    def receive(self, sign, now):
-        self.checkpointed |= sign is Sign.CHECKPOINT and not self.stubborn
-        if sign is Sign.KILL or (sign in (Sign.TERMINATE, Sign.CHECKPOINT) and not self.stubborn):
-            self.ends, self.signal, self.stopped_at = now, 9 if sign is Sign.KILL else 15, None
-        elif sign is Sign.STOP:
+    def receive(self, kind, now):
+        self.checkpointed |= kind is SignalKind.CHECKPOINT and not self.stubborn
+        if kind is SignalKind.KILL or (
+            kind in (SignalKind.TERMINATE, SignalKind.CHECKPOINT) and not self.stubborn
+        ):
+            self.ends, self.signal, self.stopped_at = (
+                now,
+                9 if kind is SignalKind.KILL else 15,
+                None,
+            )
+        elif kind is SignalKind.STOP:
             self.stopped_at = now
-        elif self.stopped_at is not None and sign is Sign.CONTINUE:
+        elif self.stopped_at is not None and kind is SignalKind.CONTINUE:
             self.ends, self.stopped_at = self.ends + now - self.stopped_at, None
 
     def stretch(self, now):
@@ -127,7 +133,7 @@ class Worker:
         self.cluster.workers.remove(self)
 
     def used_by_hand(self, *gpus, by="stranger"):
-        self.handle([Occupied(dict.fromkeys(gpus, Holder(f"process 7 of {by}", (by,))))])
+        self.handle([Occupied(dict.fromkeys(gpus, GpuHolder(f"process 7 of {by}", (by,))))])
         self.cluster.run_for(0)
 
     def shares(self, folder, shared, account=ADMIN, problem=None):
@@ -140,7 +146,7 @@ class Worker:
 
     @property
     def fetched(self):
-        return self.machine.stock.bytes_fetched / MB
+        return self.machine.inventory.bytes_fetched / MB
 
     def next_wake(self):
         if self.frozen:
@@ -159,7 +165,7 @@ class Worker:
                 self.history += self.processes.pop(key).stretch(now)
                 happened.append(Exited(key, process.outcome(now)))
         for frame in self.inbox:
-            happened += self.uplink.receive(frame, now) if frame else self.uplink.cut_off(now)
+            happened += self.uplink.receive(frame, now) if frame else self.uplink.disconnect(now)
         self.inbox.clear()
         self.handle(happened + self.uplink.expire(now))
         if (frame := self.uplink.frame(now)) and self.peer:
@@ -178,11 +184,11 @@ class Worker:
                 caused.append(Spawned(action.key, now))
             elif isinstance(action, Signal):
                 if process := self.processes.get(action.key):
-                    if action.sign is Sign.CHECKPOINT and not process.stubborn:
+                    if action.kind is SignalKind.CHECKPOINT and not process.stubborn:
                         self.cluster.saved[action.key[:2]] += process.done(now)
                     self.history += process.stretch(now)
-                    process.receive(action.sign, now)
-            elif isinstance(action, Chore):
+                    process.receive(action.kind, now)
+            elif isinstance(action, StagingAction):
                 caused += self.do(action, now)
             else:
                 self.uplink.report(action, now)
@@ -190,19 +196,19 @@ class Worker:
         if caused:
             self.handle(caused)
 
-    def do(self, chore, now):
-        if isinstance(chore, Stage):
-            inputs = self.cluster.inputs(*chore.key[:2]) if chore.grant.terms.sandbox else {}
-            self.link.fetch(inputs, now, chore.key)
-        elif isinstance(chore, Prefetch):
-            for index in chore.indexes:
-                self.link.fetch(self.cluster.inputs(chore.job, index), now)
-        elif isinstance(chore, Collect):
+    def do(self, action, now):
+        if isinstance(action, Stage):
+            inputs = self.cluster.inputs(*action.key[:2]) if action.grant.terms.sandbox else {}
+            self.link.fetch(inputs, now, action.key)
+        elif isinstance(action, Prefetch):
+            for index in action.indexes:
+                self.link.fetch(self.cluster.inputs(action.job, index), now)
+        elif isinstance(action, Collect):
             due = now + self.cluster.upload_seconds
-            self.uploads[chore.key] = (due, Collected(chore.key, chore.outcome))
-        elif isinstance(chore, Abandon):
-            self.link.abandon(chore.key)
-            self.uploads.pop(chore.key, None)
+            self.uploads[action.key] = (due, Collected(action.key, action.outcome))
+        elif isinstance(action, Abandon):
+            self.link.abandon(action.key)
+            self.uploads.pop(action.key, None)
         return self.link.advance(now)
 
 

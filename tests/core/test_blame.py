@@ -146,7 +146,7 @@ def kill_hosts_of(cluster, job, index, seconds, cpus=1):
         for worker in list(cluster.workers):
             for key, process in worker.processes.items():
                 if key[:2] == (job.id, index):
-                    deaths.append(len(process.spawn.grant.tickets))
+                    deaths.append(len(process.spawn.grant.attempts))
                     worker.kill()
                     cluster.join(worker.profile.name, cpus=cpus, succeeds=worker.profile.identity)
     return deaths

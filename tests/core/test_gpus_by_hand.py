@@ -3,7 +3,7 @@
 import pytest
 
 from headway.model.errors import RefusedError
-from headway.model.messages import Holder, Occupied
+from headway.model.messages import GpuHolder, Occupied
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def test_a_task_that_was_sent_just_too_late_comes_back_and_takes_another(cluster
     cluster.delays = lambda: [1.0]
     job = cluster.submit(gpus=1, no_rerun=True)
 
-    worker.handle([Occupied({"0": Holder("process 7")})])
+    worker.handle([Occupied({"0": GpuHolder("process 7")})])
     cluster.run_for(10)
 
     assert (gpus(job), job.attempts[0].number) == ([("1",)], 1)

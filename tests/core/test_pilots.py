@@ -403,7 +403,7 @@ def test_none_is_left_behind(cluster, sites, order):
 def test_a_worker_whose_pilot_was_given_up_is_turned_away(cluster):
     worker = cluster.join("campus-9", pilot=9)
 
-    assert worker.machine.dismissal.reason == "Pilot 9 is no longer wanted."
+    assert worker.machine.retire_order.reason == "Pilot 9 is no longer wanted."
     assert not cluster.scheduler.world.roster.workers
 
 

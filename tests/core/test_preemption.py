@@ -2,7 +2,7 @@ import pytest
 
 from headway.core.planning.policies import PREEMPTION_POLICIES
 from headway.model.errors import RefusedError
-from headway.model.messages import Key
+from headway.model.messages import AttemptKey
 from headway.worker.state.events import Measured
 from tests.cluster import GB
 
@@ -158,7 +158,7 @@ def test_a_victim_gets_its_whole_grace(cluster):
 def test_pausing_is_enough_only_if_the_measured_memory_fits(cluster, measured, state):
     worker = cluster.add_worker(memory=16 * GB)
     job = cluster.submit()
-    worker.handle([Measured(Key(job.id, 1, 1), measured)])
+    worker.handle([Measured(AttemptKey(job.id, 1, 1), measured)])
     cluster.run_for(1)
 
     cluster.book(memory=8 * GB, start=100, end=200)

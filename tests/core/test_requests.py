@@ -2,7 +2,7 @@ import pytest
 
 from headway.core.events import Shutdown
 from headway.model.errors import BadInputError, NotFoundError, RefusedError
-from headway.model.messages import Key
+from headway.model.messages import AttemptKey
 from headway.worker.state.events import Measured
 from tests.cluster import GB
 
@@ -58,7 +58,7 @@ def test_a_paused_task_frees_its_cpus_and_keeps_its_gpu_and_its_time(cluster):
 def test_a_paused_task_keeps_the_memory_that_it_was_seen_to_hold(cluster):
     worker = cluster.add_worker(cpus=1, memory=16 * GB)
     job = cluster.submit()
-    worker.handle([Measured(Key(job.id, 1, 1), 10 * GB)])
+    worker.handle([Measured(AttemptKey(job.id, 1, 1), 10 * GB)])
 
     job.pause()
 

@@ -62,8 +62,8 @@ def test_a_second_worker_of_one_name_is_refused_and_gets_no_work(cluster):
 
     job = cluster.submit(tasks=2)
 
-    assert twin.machine.dismissal.refused
-    assert "The name a is taken" in twin.machine.dismissal.reason
+    assert twin.machine.retire_order.refused
+    assert "The name a is taken" in twin.machine.retire_order.reason
     assert (job.counts, edition(cluster)) == ({"running": 1, "waiting": 1}, (0, 1))
 
 
@@ -75,14 +75,14 @@ def test_a_successor_replaces_a_forerunner_whose_death_is_not_yet_known(cluster)
     new = cluster.join("a", succeeds=old.profile.identity)
     cluster.run_for(5)
 
-    assert (job.state, booking.promise, new.machine.dismissal) == ("succeeded", "planned", None)
+    assert (job.state, booking.promise, new.machine.retire_order) == ("succeeded", "planned", None)
 
 
 def test_a_namesake_waits_until_the_tasks_of_one_that_is_away_are_given_up(cluster):
     old = cluster.join("a")
     job = cluster.submit(run=lambda _, attempt: 10 * attempt, code=lambda _, attempt: attempt - 1)
     old.disconnect()
-    assert (cluster.join("a").machine.dismissal.try_again, job.state) == (True, "running")
+    assert (cluster.join("a").machine.retire_order.try_again, job.state) == (True, "running")
 
     cluster.run_for(3)
     cluster.join("a")
@@ -90,7 +90,7 @@ def test_a_namesake_waits_until_the_tasks_of_one_that_is_away_are_given_up(clust
     old.connect()
     cluster.run_for(10)
 
-    assert (old.machine.dismissal.refused, job.state) == (True, "failed")
+    assert (old.machine.retire_order.refused, job.state) == (True, "failed")
 
 
 def test_a_machine_that_has_rebooted_does_not_wait(cluster):
@@ -108,7 +108,7 @@ def test_the_local_workers_name_is_kept_for_it(cluster):
     cluster.ask(events.Dismiss("home"))
     local.kill()
 
-    assert "the server's own worker" in cluster.join("home").machine.dismissal.reason
+    assert "the server's own worker" in cluster.join("home").machine.retire_order.reason
 
 
 def test_a_booking_moves_off_a_lost_worker_and_returns_with_it(cluster):
@@ -266,7 +266,7 @@ def test_other_tasks_make_way_before_the_end_of_a_lifetime(cluster, mode, end):
     cluster.run_until(1000)
 
     assert (where(job), job.ended) == (["short", "long"], end)
-    assert worker.machine.dismissal.reason == "Its --lifetime is over."
+    assert worker.machine.retire_order.reason == "Its --lifetime is over."
 
 
 def test_a_task_that_could_only_pause_is_not_left_on_a_worker_that_will_go(cluster):
@@ -298,7 +298,7 @@ def test_an_idle_worker_leaves_but_not_while_something_is_promised_on_it(cluster
     cluster.run_until(329)
     assert not worker.machine.leaving
     cluster.run_until(330)
-    assert worker.machine.dismissal.reason == "It was idle for 30s."
+    assert worker.machine.retire_order.reason == "It was idle for 30s."
 
 
 @pytest.mark.parametrize("name", ["b", "gpu=a100", "room-2"])

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from headway.files import freshness
-from headway.files.freshness import unsettled
+from headway.files.freshness import seconds_until_next_tick
 
 
 @pytest.mark.parametrize("entries", [1000, 1])
@@ -28,7 +28,7 @@ def test_an_output_is_fresh_once_it_is_written(
     setup = "touch older; mkdir -p out/deep; echo a > out/deep/file; ln -s deep/file out/link"
     subprocess.run(setup, shell=True, cwd=tmp_path, check=True)
     before = freshness.stamp_of(path := bytes(tmp_path / output))
-    time.sleep(unsettled(before.latest_ns) if before else 0)
+    time.sleep(seconds_until_next_tick(before.latest_ns) if before else 0)
 
     subprocess.run(script, shell=True, cwd=tmp_path, check=True)
 

@@ -17,19 +17,19 @@ def folders(tmp_path):
 @pytest.mark.parametrize("boot", [probes.boot_id(), "another kernel"])
 def test_only_the_same_folder_holds(folders, boot, with_token):
     ours, theirs = folders
-    laid = replace(probes.lay(ours, with_token), boot=boot)
+    proof = replace(probes.create(ours, with_token), boot=boot)
 
-    assert probes.holds(ours, laid)
-    assert not probes.holds(theirs, laid)
-    assert not probes.holds(b"/no/such/folder", laid)
+    assert probes.matches(ours, proof)
+    assert not probes.matches(theirs, proof)
+    assert not probes.matches(b"/no/such/folder", proof)
 
-    probes.clear(ours, laid)
+    probes.remove(ours, proof)
     assert os.listdir(ours) == []
 
 
 def test_a_clone_of_the_disk_lacks_the_token(folders):
-    laid = replace(probes.lay(folders[0], with_token=True), boot="a cloned machine")
+    proof = replace(probes.create(folders[0], with_token=True), boot="a cloned machine")
 
-    probes.clear(folders[0], laid)
+    probes.remove(folders[0], proof)
 
-    assert not probes.holds(folders[0], laid)
+    assert not probes.matches(folders[0], proof)

@@ -6,19 +6,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headway.files import redirects
-from headway.files.redirects import Turn
+from headway.files.redirects import RedirectSpec
 
 ARCHIVE = redirects.archive_name("cluster", 1)
 
 
 def write(path, attempt, data, appends=False, offset=0):
-    turn = Turn(ARCHIVE, attempt, appends)
+    turn = RedirectSpec(ARCHIVE, attempt, appends)
     with open(redirects.open_for(bytes(path), 0o022, turn, offset), "wb") as file:
         file.write(data)
 
 
 def read(path, attempt):
-    part = redirects.locate(bytes(path), Turn(ARCHIVE, attempt)) or redirects.Part(bytes(path))
+    part = redirects.locate(bytes(path), RedirectSpec(ARCHIVE, attempt)) or redirects.Part(
+        bytes(path)
+    )
     if not os.path.exists(part.path):
         return b""
     with open(part.path, "rb") as file:

@@ -2,12 +2,12 @@ import select
 import threading
 
 from headway.files import operations, probes
-from headway.model.messages import Probed
-from headway.worker.probes import Looker
+from headway.model.messages import ProbeReply
+from headway.worker.probes import ProbeResponder
 
 
 def probe(id, folder):
-    return operations.run(operations.LayProbe(id, bytes(folder), with_token=False)).probe
+    return operations.run(operations.CreateProbe(id, bytes(folder), with_token=False)).probe
 
 
 def test_a_folder_that_is_yet_to_be_made_is_judged_by_the_one_above(tmp_path):
@@ -15,14 +15,16 @@ def test_a_folder_that_is_yet_to_be_made_is_judged_by_the_one_above(tmp_path):
 
 
 def test_a_look_that_hangs_holds_up_no_other(tmp_path, monkeypatch):
-    stuck, real = threading.Event(), probes.holds
+    stuck, real = threading.Event(), probes.matches
     monkeypatch.setattr(
-        probes, "holds", lambda folder, laid: stuck.wait() if folder == b"/" else real(folder, laid)
+        probes,
+        "matches",
+        lambda folder, proof: stuck.wait() if folder == b"/" else real(folder, proof),
     )
-    looker = Looker(poller := select.epoll())
+    responder = ProbeResponder(poller := select.epoll())
 
-    looker.look(probe(1, b"/"))
-    looker.look(probe(2, tmp_path))
+    responder.look(probe(1, b"/"))
+    responder.look(probe(2, tmp_path))
 
-    assert (len(poller.poll(60)), looker.take()) == (1, [Probed(2, True)])
+    assert (len(poller.poll(60)), responder.take()) == (1, [ProbeReply(2, True)])
     stuck.set()

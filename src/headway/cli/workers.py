@@ -14,16 +14,16 @@ from headway.cli.worker_options import NAME, read_worker_options, worker_options
 from headway.client.client import Client
 from headway.model.errors import BadInputError
 from headway.model.limits import MAX_NODES
-from headway.model.options import Commission
+from headway.model.options import PilotIdentity
 from headway.model.units import format_size, plural
 from headway.model.views import MemberInfo, RosterInfo
 
 _name = click.argument("name", type=NAME)
 
 
-def _commission(text: str) -> Commission:
+def _pilot_identity(text: str) -> PilotIdentity:
     if match := re.fullmatch(r"(slurm|htcondor|ssh):([1-9][0-9]{0,14})(?::(.+))?", text):
-        return Commission(match[1], int(match[2]), match[3])
+        return PilotIdentity(match[1], int(match[2]), match[3])
     raise BadInputError("Only the scripts that Headway writes for its pilots give this.")
 
 
@@ -43,7 +43,7 @@ def worker() -> None:
     "--join", type=click.Path(readable=False), required=True, help="A file from `cluster ticket`."
 )
 @click.option("--host", help="Its own address.  [default: the one that faces the server]")
-@click.option("--pilot", type=p.Parsed("pilot", _commission), hidden=True)
+@click.option("--pilot", type=p.Parsed("pilot", _pilot_identity), hidden=True)
 @worker_options
 def start(join: str, host: str | None, **given: Any) -> None:
     """Offer this machine to a cluster, until Ctrl-C or `worker stop`.

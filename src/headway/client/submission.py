@@ -170,19 +170,19 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
 
 def send_submission(transport: Transport, path: str, answer: type[T], submission: Submission) -> T:
     """To a server on another host, it goes with proof that the current folder is shared."""
-    cwd, laid = to_bytes(submission.cwd), None
+    cwd, proof = to_bytes(submission.cwd), None
 
     def body() -> Submission:
-        nonlocal laid  # Only a try at the local socket shows that the server is elsewhere.
-        if transport.login and not (submission.cwd_stated or laid):
-            laid = probes.lay(cwd, with_token=True)
-        return replace(submission, cwd_proof=laid)
+        nonlocal proof  # Only a try at the local socket shows that the server is elsewhere.
+        if transport.login and not (submission.cwd_stated or proof):
+            proof = probes.create(cwd, with_token=True)
+        return replace(submission, cwd_proof=proof)
 
     try:
         return transport.call("POST", path, answer, body)
     finally:
-        if laid:
-            probes.clear(cwd, laid)
+        if proof:
+            probes.remove(cwd, proof)
 
 
 def limits(options: Mapping[str, object]) -> dict[str, Any]:

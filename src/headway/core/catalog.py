@@ -9,7 +9,7 @@ from math import inf
 from typing import NamedTuple
 
 from headway.model.files import UNKNOWN, Locality, Name, Route
-from headway.model.messages import Stocked, Transfer
+from headway.model.messages import InventoryUpdate, Transfer
 
 MIN_SAMPLE_BYTES = 1 << 20
 """The time of a smaller transfer says more about latency than about bandwidth."""
@@ -75,7 +75,7 @@ class Catalog:
             self._drop(worker, [*store.held])
             del self.stores[worker]
 
-    def hear(self, worker: str, news: Stocked) -> None:
+    def hear(self, worker: str, news: InventoryUpdate) -> None:
         store = self.stores[worker]
         for name, size in news.gained.items():
             for other in [*self.holders.get(name, ())] if news.made else ():

@@ -11,7 +11,7 @@ from headway.model.bookings import Booking, BookingSpec
 from headway.model.errors import HeadwayError
 from headway.model.files import OutputStamps
 from headway.model.jobs import Attempt, JobSpec
-from headway.model.messages import Aside, Order, Report
+from headway.model.messages import Order, Report, SideMessage
 from headway.model.sites import Phase, Pilot, Site, Validity
 from headway.model.users import Account, Allowance
 
@@ -160,7 +160,7 @@ class Unarchive(Struct, frozen=True):
 class Reported(Struct, frozen=True):
     worker: str
     reports: list[Report]
-    asides: list[Aside] = []
+    side_messages: list[SideMessage] = []
     """These are for the driver."""
 
 

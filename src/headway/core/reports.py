@@ -7,19 +7,19 @@ from headway.core.planning.courses import rechart_no_worse
 from headway.core.planning.leases import Lease
 from headway.core.world import World
 from headway.model.messages import (
+    AttemptId,
     Ended,
-    Grew,
     Hello,
+    InventoryUpdate,
     LeaseReport,
     Leaving,
+    MemoryGrew,
     Occupied,
     Ready,
     Report,
     Returned,
     Started,
-    Stocked,
     Stop,
-    Ticket,
     Vacated,
 )
 
@@ -34,7 +34,7 @@ def receive(world: World, identity: str, reports: list[Report]) -> None:
             return  # It was refused or replaced, and has been told to go.
         elif isinstance(report, Occupied):
             suitability.note_occupied(world, world.roster.workers[identity], report.gpus)
-        elif isinstance(report, Stocked):
+        elif isinstance(report, InventoryUpdate):
             world.catalog.hear(identity, report)
         elif isinstance(report, Leaving):
             joining.note_leaving(world, world.roster.workers[identity])
@@ -51,7 +51,7 @@ def _reconcile(world: World, hello: Hello) -> None:
     column = world.calendar.columns[identity]
     leases = list(column.leases.values())
     world.catalog.reset(identity, hello.profile.locality).bytes_fetched = hello.bytes_fetched
-    world.catalog.hear(identity, Stocked(hello.stock))
+    world.catalog.hear(identity, InventoryUpdate(hello.inventory))
     for ended in hello.ended:
         _apply(world, identity, ended)
     for started in hello.running:
@@ -61,7 +61,7 @@ def _reconcile(world: World, hello: Hello) -> None:
             world.send(identity, Stop(started.lease, ((started.index, started.attempt),)))
     for lease in leases:
         lease.recalling = False
-        unsent: tuple[Ticket, ...] = ()
+        unsent: tuple[AttemptId, ...] = ()
         if not lease.nodes:
             for index in [index for index, at in lease.tasks.items() if at is None]:
                 attempts.give_back(world, lease, index)
@@ -77,7 +77,7 @@ def _reconcile(world: World, hello: Hello) -> None:
         dismissal.wind_down(world, world.roster.workers[identity])
 
 
-def _catch_up(world: World, lease: Lease, identity: str) -> tuple[Ticket, ...]:
+def _catch_up(world: World, lease: Lease, identity: str) -> tuple[AttemptId, ...]:
     """A node never heard of its task. Start it now if there is room, and else fail the others."""
     (index,), now = lease.tasks, world.now
     wanted = not (attempts.is_doomed(lease) or lease.cancelled or lease.course.pause_at <= now)
@@ -112,7 +112,7 @@ def _apply(world: World, identity: str, report: LeaseReport) -> Lease | None:
                 world.grant(lease)
     elif isinstance(report, Vacated):
         attempts.vacate(world, lease)
-    elif isinstance(report, Grew):
+    elif isinstance(report, MemoryGrew):
         pauses.note_growth(world, lease, report.memory)
     elif lease.tasks:
         attempts.fit_to_tasks(world, lease)
@@ -142,7 +142,7 @@ def _take_returns(world: World, lease: Lease, identity: str, report: Returned) -
         lease.recalling = False
     if report.late:
         inputs.note_lateness(world, lease)
-    for index, attempt in report.tickets:
+    for index, attempt in report.attempts:
         if index in lease.tasks and world.jobs[lease.job].tasks.attempt(index) == attempt:
             if lease.nodes:
                 attempts.miss_node(world, lease, identity)

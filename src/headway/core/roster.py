@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from headway.core.planning.traits import Traits
 from headway.model.errors import NotFoundError
-from headway.model.messages import Holder, Profile
+from headway.model.messages import GpuHolder, Profile
 from headway.model.resources import Shape, describe_amount, describe_amounts
 from headway.model.workers import WorkerState
 
@@ -50,7 +50,7 @@ class Worker:
         self.draining = self.traits.closed = member.draining
         self.aside_until: float | None = None
         self.idle_since: float | None = None
-        self.occupied: dict[str, Holder] = {}
+        self.occupied: dict[str, GpuHolder] = {}
         """Its GPUs that are in use by processes that Headway did not start."""
         self.suspects: int | None = None
         """If it went unbidden: how many of its tasks were then under suspicion for earlier ones."""

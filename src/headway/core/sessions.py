@@ -16,7 +16,7 @@ from headway.model.messages import (
     Down,
     Hello,
     Order,
-    Question,
+    Query,
     SessionId,
     decode_up,
     encode,
@@ -65,7 +65,7 @@ class Sessions:
             return []  # As good as lost, which the next frame's number shows.
         if session is None or frame.session != session.id:
             return []
-        if frame.astray or frame.number > session.received:
+        if frame.needs_session or frame.number > session.received:
             return self.open(peer, clock)
         if frame.number < session.received:
             return []
@@ -76,7 +76,9 @@ class Sessions:
             for other, old in list(self._sessions.items()):
                 if old.worker == session.worker and old is not session:
                     del self._sessions[other]  # It is back before its old connection has closed.
-        return [Reported(session.worker, frame.reports, frame.asides)] if session.worker else []
+        return (
+            [Reported(session.worker, frame.reports, frame.side_messages)] if session.worker else []
+        )
 
     def expire(self, clock: float) -> list[Event]:
         """Treat silent workers as disconnected. One that wakes finds a new session waiting."""
@@ -84,10 +86,10 @@ class Sessions:
         return [event for peer in silent for event in self.open(peer, clock)]
 
     def frames(
-        self, orders: Iterable[tuple[str, Order | Question]], now: float, clock: float
+        self, orders: Iterable[tuple[str, Order | Query]], now: float, clock: float
     ) -> list[tuple[str, bytes]]:
         """The frames to send. Call it only when all that was received has been stored."""
-        by_worker: dict[str | None, list[Order | Question]] = {}
+        by_worker: dict[str | None, list[Order | Query]] = {}
         for worker, order in orders:
             by_worker.setdefault(worker, []).append(order)
         frames = []
@@ -97,8 +99,8 @@ class Sessions:
             if theirs or due or session.acknowledged < session.received:
                 frame = Down(
                     *(self._cluster, session.id, session.sent, session.received, now),
-                    orders=[order for order in theirs if not isinstance(order, Question)],
-                    questions=[each for each in theirs if isinstance(each, Question)],
+                    orders=[order for order in theirs if not isinstance(order, Query)],
+                    queries=[each for each in theirs if isinstance(each, Query)],
                 )
                 frames.append((peer, encode(frame)))
                 session.sent += 1

@@ -131,7 +131,7 @@ class Tasks:
 
     def send(self, count: int, chosen: Sequence[int] = ()) -> list[tuple[int, int]]:
         """Queue the chosen tasks and then the first ready ones. Returns indexes and attempts."""
-        tickets = []
+        attempts = []
         for number in range(min(count, self.counts[Stage.READY])):
             if number < len(chosen):
                 position = self.indexes.position(chosen[number])
@@ -139,8 +139,8 @@ class Tasks:
                 position = self._first_ready = self.stages.index(Stage.READY, self._first_ready)
             self._move(position, Stage.QUEUED)
             self.attempts[position] += 1
-            tickets.append((self.indexes[position], self.attempts[position]))
-        return tickets
+            attempts.append((self.indexes[position], self.attempts[position]))
+        return attempts
 
     def unsend(self, index: int) -> None:
         """Take back the number of an attempt that is known never to have started."""

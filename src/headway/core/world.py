@@ -24,7 +24,7 @@ from headway.core.roster import Edition, Roster, Worker
 from headway.model.bookings import Booking
 from headway.model.errors import NotFoundError
 from headway.model.jobs import Preempt
-from headway.model.messages import Grant, Order, Recall, Stop, Terms, Ticket
+from headway.model.messages import AttemptId, Grant, Order, Recall, Stop, Terms
 from headway.model.resources import Shape
 from headway.model.sites import Pilot, PilotState
 
@@ -244,12 +244,12 @@ class World:
     def grant(
         self,
         lease: Lease,
-        tickets: Iterable[Ticket] = (),
-        resend: Mapping[str, tuple[Ticket, ...]] | None = None,
+        attempts: Iterable[AttemptId] = (),
+        resend: Mapping[str, tuple[AttemptId, ...]] | None = None,
     ) -> None:
         """Send a lease's terms as they now stand, with new tasks, or those that a node missed."""
-        tickets, course = tuple(tickets), lease.course
-        lease.tasks.update((index, None) for index, _ in tickets)
+        attempts, course = tuple(attempts), lease.course
+        lease.tasks.update((index, None) for index, _ in attempts)
         lease.revision, lease.stopped_nodes = lease.revision + 1, ()
         self.calendar.former_courses.pop(lease.id, None)
         self.save(lease)
@@ -282,7 +282,7 @@ class World:
                 carries_checkpoints=self._lacks(job, place.worker, spec.checkpoints),
                 gated=bool(lease.unready),
             )
-            self.send(place.worker, Grant(terms, (resend or {}).get(place.worker, tickets)))
+            self.send(place.worker, Grant(terms, (resend or {}).get(place.worker, attempts)))
 
     def recall(self, lease: Lease) -> None:
         """Ask for a lane's queue. Its tasks stay the worker's until the worker answers."""
@@ -293,9 +293,9 @@ class World:
 
     def stop(self, lease: Lease, indexes: Iterable[int]) -> None:
         tasks = self.jobs[lease.job].tasks
-        tickets = tuple((index, tasks.attempt(index)) for index in sorted(indexes))
+        attempts = tuple((index, tasks.attempt(index)) for index in sorted(indexes))
         for place in lease.places:
-            self.send(place.worker, Stop(lease.id, tickets))
+            self.send(place.worker, Stop(lease.id, attempts))
 
     def _lacks(self, job: Job, worker: str, folder: bytes) -> bool:
         traits = self.roster.workers[worker].traits

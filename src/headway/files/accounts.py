@@ -46,7 +46,7 @@ def check_usable(account: Account) -> int:
     return uid
 
 
-class Deputation:
+class DeputyProcess:
     """A process under an account, and the socket that is its standard input and output."""
 
     def __init__(self, account: Account) -> None:

@@ -14,10 +14,10 @@ from functools import partial
 from hashlib import sha256
 
 from headway.files import folders, operations
-from headway.files.access import Files
+from headway.files.access import FileAccess
 from headway.files.cache import Cache
-from headway.files.folders import Found
-from headway.files.freshness import unsettled
+from headway.files.folders import FileInfo
+from headway.files.freshness import seconds_until_next_tick
 from headway.files.protocol import (
     ANSWER_SECONDS,
     CHUNK_BYTES,
@@ -27,7 +27,7 @@ from headway.files.protocol import (
     Entry,
     FileError,
     FindFresh,
-    OpenParcel,
+    OpenUpload,
     ReadCached,
     ReadFile,
     Reply,
@@ -45,8 +45,10 @@ _SMALL_BYTES = 1 << 20
 _FILES_AT_ONCE = 4
 
 
-class Counter:
-    def __init__(self, files: Files, roots: Mapping[str, str], cache: Cache | None = None) -> None:
+class FileServer:
+    def __init__(
+        self, files: FileAccess, roots: Mapping[str, str], cache: Cache | None = None
+    ) -> None:
         self._files = files
         self._roots = roots
         self._cache = cache
@@ -72,26 +74,28 @@ class Counter:
                 return Answer(paths=await self._find_fresh(request)), b""
             case ReadFile(base, path, offset):
                 read = operations.Read(self._path(base, path), offset, CHUNK_BYTES)
-                return Answer(), (await files.ask(base.account, read)).data
+                return Answer(), (await files.run_async(base.account, read)).data
             case ReadCached(digest, offset) if self._cache is not None and digest in self._cache:
                 with self._cache.pinned(digest):
                     read = operations.Read(self._cache.path(digest), offset, CHUNK_BYTES)
                     return Answer(), (await asyncio.to_thread(operations.run, read)).data
-            case OpenParcel(base, name, entries, makes_base) if name.startswith(OWN_PREFIX):
-                parcel = self._path(base, name)
-                places = [(os.path.join(parcel, inside(x.path, None, "")), x) for x in entries]
+            case OpenUpload(base, name, entries, makes_base) if name.startswith(OWN_PREFIX):
+                upload = self._path(base, name)
+                places = [(os.path.join(upload, inside(x.path, None, "")), x) for x in entries]
                 made = [(path, x.mode) for path, x in places if x.is_folder]
-                await files.ask(base.account, operations.RemoveFolder(parcel, False))
+                await files.run_async(base.account, operations.RemoveFolder(upload, False))
                 if makes_base:
-                    await files.ask(base.account, operations.MakeFolders([(base.folder, 0o700)]))
-                await files.ask(
-                    base.account, operations.MakeFolders([(parcel, 0o700), *made], base.folder)
+                    await files.run_async(
+                        base.account, operations.MakeFolders([(base.folder, 0o700)])
+                    )
+                await files.run_async(
+                    base.account, operations.MakeFolders([(upload, 0o700), *made], base.folder)
                 )
                 if links := [(path, x.link) for path, x in places if x.link]:
-                    await files.ask(base.account, operations.MakeLinks(links))
+                    await files.run_async(base.account, operations.MakeLinks(links))
             case Store(base, path, offset, mode) if path.startswith(OWN_PREFIX):
                 put = operations.Put(self._path(base, path), offset, data, mode, durable=True)
-                await files.ask(base.account, put)
+                await files.run_async(base.account, put)
             case _:
                 raise FileError("It is not here")
         return Answer(), b""
@@ -106,8 +110,8 @@ class Counter:
         fresh = []
         for path, before in request.paths:
             with suppress(FileNotFoundError):
-                errand = operations.CheckFresh(self._path(request.base, path), before)
-                if (await self._files.ask(request.base.account, errand)).fresh:
+                operation = operations.CheckFresh(self._path(request.base, path), before)
+                if (await self._files.run_async(request.base.account, operation)).fresh:
                     fresh.append(path)
         return fresh
 
@@ -130,18 +134,18 @@ class Counter:
         base, top = request.base, self._path(request.base)
         path = inside(request.path, None, "The path")
         walk = operations.Walk(top, path, confined=bool(base.root), keep_links=request.keep_links)
-        found, entries = (await self._files.ask(base.account, walk)).found, []
+        found, entries = (await self._files.run_async(base.account, walk)).found, []
         for first in range(0, len(found), _FILES_AT_ONCE):
             batch = found[first : first + _FILES_AT_ONCE]
             entries += await asyncio.gather(*(self._entry(base, each) for each in batch))
         return entries
 
-    async def _entry(self, base: Base, found: Found) -> Entry:
+    async def _entry(self, base: Base, found: FileInfo) -> Entry:
         path, mode = inside(found.path, None, "The path"), stat.S_IMODE(found.mode) & 0o777
         if found.is_folder or found.link:
             return Entry(path, mode, link=found.link)
         *_, written, changed = found.stamp
-        delay = unsettled(changed)
+        delay = seconds_until_next_tick(changed)
         hashing = partial(self._hash, base.account, self._path(base, path), found.size)
         if delay and found.size <= _SMALL_BYTES:
             return Entry(path, mode, found.size, await hashing(0.0), written)

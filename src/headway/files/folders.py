@@ -1,4 +1,4 @@
-"""Walking, filling and emptying folders. Users' are touched only by way of `errands`."""
+"""Walking, filling and emptying folders. Users' are touched only by way of `operations`."""
 
 import errno
 import os
@@ -23,7 +23,7 @@ _OWN_ERRORS: dict[int | None, str] = {
 }
 
 
-class Found(Struct, frozen=True, array_like=True):
+class FileInfo(Struct, frozen=True, array_like=True):
     """A file or a folder, by its path below a base. Its `stamp` changes whenever it does."""
 
     path: bytes
@@ -43,7 +43,7 @@ def explain(error: OSError) -> str:
     return _OWN_ERRORS.get(error.errno) or str(error.strerror)
 
 
-def upwards(path: bytes) -> Iterator[bytes]:
+def with_ancestors(path: bytes) -> Iterator[bytes]:
     yield path
     while path != (path := os.path.dirname(path)):
         yield path
@@ -55,7 +55,7 @@ def check_inside(base: bytes, path: bytes) -> None:
         raise OSError(ESCAPES, "", path)
 
 
-def walk(base: bytes, path: bytes, confined: bool, keep_links: bool = False) -> Iterator[Found]:
+def walk(base: bytes, path: bytes, confined: bool, keep_links: bool = False) -> Iterator[FileInfo]:
     """A path and all below it, folders first. Links are followed: if `confined`, only inside.
 
     Within a folder, whatever is neither a file nor a folder is left out, as is a dangling link.
@@ -69,7 +69,7 @@ def walk(base: bytes, path: bytes, confined: bool, keep_links: bool = False) -> 
         whole = os.path.join(base, relative)
         if keep_links and os.path.islink(whole):
             status = os.lstat(whole)
-            yield Found(relative, status.st_mode, 0, _stamp(status), os.readlink(whole))
+            yield FileInfo(relative, status.st_mode, 0, _stamp(status), os.readlink(whole))
             continue
         if confined and os.path.islink(whole):
             check_inside(base, relative)
@@ -81,11 +81,11 @@ def walk(base: bytes, path: bytes, confined: bool, keep_links: bool = False) -> 
             continue
         stamp = _stamp(status)
         if stat.S_ISREG(status.st_mode):
-            yield Found(relative, status.st_mode, status.st_size, stamp)
+            yield FileInfo(relative, status.st_mode, status.st_size, stamp)
         elif stat.S_ISDIR(status.st_mode):
             if stamp[:2] in above:
                 raise OSError(errno.ELOOP, "", whole)
-            yield Found(relative, status.st_mode, 0, stamp)
+            yield FileInfo(relative, status.st_mode, 0, stamp)
             names = sorted(
                 (x for x in os.listdir(whole) if not x.startswith(OWN_PREFIX)), reverse=True
             )

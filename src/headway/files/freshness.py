@@ -20,7 +20,7 @@ TICK_SECONDS, COARSE_TICK_SECONDS = 0.02, 2.0
 """Two writes within one tick of a file system's clock leave the same stamp."""
 
 
-def unsettled(nanoseconds: int) -> float:
+def seconds_until_next_tick(nanoseconds: int) -> float:
     """How long to wait until a write would leave a later time than this."""
     tick = TICK_SECONDS if nanoseconds % 10**9 else COARSE_TICK_SECONDS
     return tick if abs(time.time() - nanoseconds / 1e9) < tick else 0.0

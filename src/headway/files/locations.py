@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from headway.model.errors import BadInputError
 from headway.model.files import OWN_PREFIX
-from headway.model.messages import Key
+from headway.model.messages import AttemptKey
 
 
-def parcel_name(cluster: str, key: Key) -> bytes:
+def upload_folder_name(cluster: str, key: AttemptKey) -> bytes:
     return OWN_PREFIX + f"incoming-{cluster[:8]}-{key.job}.{key.task}.{key.attempt}".encode()
 
 
@@ -17,7 +17,7 @@ def partials_of_job(cwd: bytes, cluster: str, job: int) -> bytes:
     return os.path.join(cwd, OWN_PREFIX + b"partial", f"{cluster[:8]}-{job}".encode())
 
 
-def partial_folder(cwd: bytes, cluster: str, key: Key, checkpoints: bool) -> bytes:
+def partial_folder(cwd: bytes, cluster: str, key: AttemptKey, checkpoints: bool) -> bytes:
     """Where the outputs of an attempt that did not succeed are kept.
 
     A task that checkpoints has one folder, since each attempt goes on from what the last has left.

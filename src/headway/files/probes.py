@@ -21,7 +21,7 @@ def boot_id() -> str:
     return os.urandom(16).hex()
 
 
-def lay(folder: bytes, with_token: bool) -> FolderProof:
+def create(folder: bytes, with_token: bool) -> FolderProof:
     token = None
     if with_token:
         candidate = os.urandom(12).hex()
@@ -32,13 +32,13 @@ def lay(folder: bytes, with_token: bool) -> FolderProof:
     return FolderProof(boot_id(), status.st_dev, status.st_ino, status.st_ctime_ns, token)
 
 
-def clear(folder: bytes, proof: FolderProof) -> None:
+def remove(folder: bytes, proof: FolderProof) -> None:
     if proof.token:
         with suppress(OSError):
             os.unlink(_path(folder, proof.token))
 
 
-def holds(folder: bytes, proof: FolderProof) -> bool:
+def matches(folder: bytes, proof: FolderProof) -> bool:
     try:
         # Opening it makes NFS ask its server, where a look alone could be answered from a cache.
         with suppress(PermissionError):

@@ -97,7 +97,7 @@ class ReadCached(_Request, frozen=True):
     offset: int
 
 
-class OpenParcel(_Request, frozen=True):
+class OpenUpload(_Request, frozen=True):
     """Make an empty folder for an attempt's files, with these folders and links in it."""
 
     base: Base
@@ -139,7 +139,7 @@ class Answer(Struct, frozen=True, array_like=True):
     paths: list[bytes] = []
 
 
-Request = Survey | FindFresh | ReadFile | ReadCached | OpenParcel | Store | Announce | Locate
+Request = Survey | FindFresh | ReadFile | ReadCached | OpenUpload | Store | Announce | Locate
 Reply = tuple[Answer, bytes]
 Handler = Callable[[Request, bytes], Awaitable[Reply]]
 

@@ -22,7 +22,7 @@ from headway.files import folders
 from headway.model.files import OWN_PREFIX
 
 
-class Turn(Struct, frozen=True, array_like=True):
+class RedirectSpec(Struct, frozen=True, array_like=True):
     """One attempt's turn at a file. `archive` is the name of the job's folder beside it."""
 
     archive: bytes = b""
@@ -42,7 +42,7 @@ def archive_name(cluster: str, job: int) -> bytes:
     return OWN_PREFIX + f"logs-{cluster[:8]}-{job}".encode()
 
 
-def open_for(path: bytes, umask: int, turn: Turn, offset: int = 0) -> int:
+def open_for(path: bytes, umask: int, turn: RedirectSpec, offset: int = 0) -> int:
     """Open a file as its user's shell would, at an offset within one attempt's part.
 
     Its folder is made if need be. At offset 0, whatever that attempt wrote before is dropped.
@@ -69,7 +69,7 @@ def open_for(path: bytes, umask: int, turn: Turn, offset: int = 0) -> int:
     return file
 
 
-def locate(path: bytes, turn: Turn) -> Part | None:
+def locate(path: bytes, turn: RedirectSpec) -> Part | None:
     """None if no later attempt has left a record, so that the file is all there is."""
     folder = _records(path, turn)
     try:
@@ -89,10 +89,10 @@ def locate(path: bytes, turn: Turn) -> Part | None:
 
 
 def remove_archive(path: bytes, archive: bytes) -> None:
-    folders.remove(os.path.dirname(_records(path, Turn(archive))))
+    folders.remove(os.path.dirname(_records(path, RedirectSpec(archive))))
 
 
-def _begin(path: bytes, turn: Turn) -> int:
+def _begin(path: bytes, turn: RedirectSpec) -> int:
     """The offset at which a later attempt writes. Asking again gives the same answer."""
     folder, real = _records(path, turn), os.path.realpath(path)
     record = os.path.join(folder, b"%d.start" % turn.attempt)
@@ -116,7 +116,7 @@ def _begin(path: bytes, turn: Turn) -> int:
     return start
 
 
-def _records(path: bytes, turn: Turn) -> bytes:
+def _records(path: bytes, turn: RedirectSpec) -> bytes:
     """Beside the file itself and not a link to it, so that both are on one file system."""
     folder, name = os.path.split(os.path.realpath(path))
     return os.path.join(folder, turn.archive, name)

@@ -17,18 +17,18 @@ from headway.model.jobs import Outcome, Stream
 from headway.model.resources import Needs, Offer
 from headway.model.users import Account
 
-PROTOCOL = 4
+PROTOCOL = 5
 HEARTBEAT_SECONDS = 10.0
 SILENCE_SECONDS = 60.0
 
-Ticket = tuple[int, int]
+AttemptId = tuple[int, int]
 """A task's index, and the number of its attempt."""
 
 SessionId = tuple[int, int]
 """The server's generation and a count within it: a later session always compares greater."""
 
 
-class Key(NamedTuple):
+class AttemptKey(NamedTuple):
     """Identifies an attempt among those of all jobs. `task` is its task's index."""
 
     job: int
@@ -63,7 +63,7 @@ class Terms(Struct, frozen=True, array_like=True):
     halt_after: int = 0
     """So many failures in a row, if not 0, make the worker give the queued tasks back."""
     revision: int = 0
-    adopts: Ticket | None = None
+    adopts: AttemptId | None = None
     """An attempt of the job that may be running in a lane, and belongs to this lease from now."""
     rank: int = 0
     nodes: tuple[str, ...] = ()
@@ -77,7 +77,7 @@ class Terms(Struct, frozen=True, array_like=True):
     """Its task may be staged, but must not start: another of its nodes is not `Ready`."""
 
 
-class Past(Struct, frozen=True, array_like=True):
+class TaskHistory(Struct, frozen=True, array_like=True):
     """What a worker must know of a task's earlier attempts."""
 
     checkpointed: bool = False
@@ -88,16 +88,16 @@ class Grant(_Message, frozen=True):
     """Set a lease's terms, and queue tasks in it. The core leaves the command to its driver."""
 
     terms: Terms
-    tickets: tuple[Ticket, ...] = ()
+    attempts: tuple[AttemptId, ...] = ()
     command: Command | None = None
     rows: tuple[list[bytes], ...] = ()
     checkpoints: bytes = b""
     """The folder that has a checkpoint folder for each of the job's tasks."""
-    pasts: dict[int, Past] = {}
+    histories: dict[int, TaskHistory] = {}
     """By index, for the tasks that have run before."""
 
-    def past_of(self, index: int) -> Past:
-        return self.pasts.get(index) or Past()
+    def history_of(self, index: int) -> TaskHistory:
+        return self.histories.get(index) or TaskHistory()
 
 
 class Recall(_Message, frozen=True):
@@ -111,7 +111,7 @@ class Steal(_Message, frozen=True):
 
     lease: int
     id: int
-    tickets: tuple[Ticket, ...]
+    attempts: tuple[AttemptId, ...]
 
 
 class Prefetch(_Message, frozen=True):
@@ -129,7 +129,7 @@ class Stop(_Message, frozen=True):
     """End these attempts if they run, and give them back if they are queued."""
 
     lease: int
-    tickets: tuple[Ticket, ...]
+    attempts: tuple[AttemptId, ...]
 
 
 class Retire(_Message, frozen=True):
@@ -151,8 +151,8 @@ class Probe(_Message, frozen=True):
     account: Account = Account()
 
 
-class Enquiry(_Message, frozen=True):
-    """Which of these are under the worker's roots? What it has, it also reports as `Stocked`."""
+class StatRequest(_Message, frozen=True):
+    """Which of these inputs are under the worker's roots? It also adds them to its inventory."""
 
     id: int
     account: Account
@@ -186,7 +186,7 @@ class Started(_Message, frozen=True):
     """For the server to keep, and to give to the task's later attempts."""
 
 
-class Parcels(Struct, frozen=True, array_like=True):
+class Uploaded(Struct, frozen=True, array_like=True):
     """Which of its files an attempt has sent to the server's host."""
 
     outputs: bool = False
@@ -201,7 +201,7 @@ class Ended(_Message, frozen=True):
     index: int
     attempt: int
     outcome: Outcome
-    parcels: Parcels = Parcels()
+    uploaded: Uploaded = Uploaded()
     stamps: OutputStamps | None = None
     """As in `Started`, which is not sent for an attempt that ends at once."""
     ends: tuple[Output, ...] = ()
@@ -212,7 +212,7 @@ class Returned(_Message, frozen=True):
     """These attempts never started, and never will."""
 
     lease: int
-    tickets: tuple[Ticket, ...]
+    attempts: tuple[AttemptId, ...]
     steal: int = 0
     late: bool = False
     """Their inputs did not come in the time that was allowed."""
@@ -236,7 +236,7 @@ class Transfer(Struct, frozen=True, array_like=True):
     seconds: float
 
 
-class Stocked(_Message, frozen=True):
+class InventoryUpdate(_Message, frozen=True):
     """What a worker now has at hand, with sizes, and what it no longer has."""
 
     gained: dict[Name, int] = {}
@@ -255,7 +255,7 @@ class Paused(_Message, frozen=True):
     ran: float
 
 
-class Grew(_Message, frozen=True):
+class MemoryGrew(_Message, frozen=True):
     """A lease's processes hold much more memory than was declared or last reported."""
 
     lease: int
@@ -266,7 +266,7 @@ class Leaving(_Message, frozen=True):
     """The worker starts nothing more, and exits once its results are acknowledged."""
 
 
-class Holder(Struct, frozen=True, array_like=True):
+class GpuHolder(Struct, frozen=True, array_like=True):
     """What has a GPU that Headway did not give it. `accounts` are those of its processes."""
 
     text: str
@@ -276,10 +276,10 @@ class Holder(Struct, frozen=True, array_like=True):
 class Occupied(_Message, frozen=True):
     """All of the worker's GPUs that are so held, by id."""
 
-    gpus: dict[str, Holder]
+    gpus: dict[str, GpuHolder]
 
 
-class Probed(_Message, frozen=True):
+class ProbeReply(_Message, frozen=True):
     """`problem` says why the worker cannot run commands under the probe's account."""
 
     id: int
@@ -287,7 +287,7 @@ class Probed(_Message, frozen=True):
     problem: str | None = None
 
 
-class Enquired(_Message, frozen=True):
+class StatReply(_Message, frozen=True):
     """The size of each input, or its error's number, negated."""
 
     id: int
@@ -335,16 +335,16 @@ class Hello(_Message, frozen=True):
     leaving: bool = False
     lifetime: float = inf
     """For how much longer it can run tasks."""
-    occupied: dict[str, Holder] = {}
-    stock: dict[Name, int] = {}
+    occupied: dict[str, GpuHolder] = {}
+    inventory: dict[Name, int] = {}
     bytes_fetched: int = 0
 
 
 Order = Grant | Recall | Steal | Prefetch | Stop | Retire
-LeaseReport = Started | Ended | Returned | Ready | Vacated | Paused | Grew
-Report = Hello | LeaseReport | Occupied | Stocked | Leaving
-Question = Probe | Enquiry
-Aside = Output | Probed | Enquired
+LeaseReport = Started | Ended | Returned | Ready | Vacated | Paused | MemoryGrew
+Report = Hello | LeaseReport | Occupied | InventoryUpdate | Leaving
+Query = Probe | StatRequest
+SideMessage = Output | ProbeReply | StatReply
 """Questions and asides share the frames, and are no business of the state machines."""
 
 
@@ -358,17 +358,17 @@ class Down(Struct, frozen=True):
     now: float
     orders: list[Order] = []
     protocol: int = PROTOCOL
-    questions: list[Question] = []
+    queries: list[Query] = []
 
 
 class Up(Struct, frozen=True):
-    """A frame from a worker. Number 0 holds its `Hello`; `astray` asks for a new session."""
+    """A frame from a worker. Number 0 holds its `Hello`; `needs_session` asks for a new session."""
 
     session: SessionId
     number: int
     reports: list[Report] = []
-    astray: bool = False
-    asides: list[Aside] = []
+    needs_session: bool = False
+    side_messages: list[SideMessage] = []
 
 
 encode = msgspec.msgpack.Encoder().encode

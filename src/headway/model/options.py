@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 
-class Commission(Struct, frozen=True):
+class PilotIdentity(Struct, frozen=True):
     """Which pilot a worker is, and the only user whom it serves, if there is such a limit."""
 
     kind: str
@@ -31,7 +31,7 @@ class WorkerOptions(Struct, frozen=True, omit_defaults=True):
     lifetime: float | None = None
     idle_timeout: float | None = None
     run_as_user: bool = False
-    pilot: Commission | None = None
+    pilot: PilotIdentity | None = None
 
 
 class ServerOptions(Struct, frozen=True, omit_defaults=True):

@@ -36,7 +36,7 @@ from headway.core.world import World
 from headway.engines import Engine
 from headway.model.commands import Command
 from headway.model.errors import FAULT, HeadwayError, UnavailableError
-from headway.model.messages import Grant, Order, Prefetch, Question
+from headway.model.messages import Grant, Order, Prefetch, Query
 from headway.store.archive import with_its_jobs
 from headway.store.reader import Reader
 from headway.store.writer import Definition, Writer
@@ -74,8 +74,8 @@ class Driver:
         self._clock_offset = _clock_offset()
         self._loop = asyncio.get_running_loop()
         self._inbox: list[Event | _Asked] = []
-        self._questions: list[tuple[str, Question]] = []
-        self.new_question_id = count(1).__next__
+        self._queries: list[tuple[str, Query]] = []
+        self.new_query_id = count(1).__next__
         self._peers: dict[str, Engine] = {}
         self._next_turn: asyncio.Handle | None = None
         self._watchers: defaultdict[int, set[asyncio.Event]] = defaultdict(set)
@@ -162,8 +162,8 @@ class Driver:
     def tell(self, event: Event) -> None:
         self._post([event])
 
-    def question(self, worker: str, question: Question) -> None:
-        self._questions.append((worker, question))
+    def query(self, worker: str, query: Query) -> None:
+        self._queries.append((worker, query))
         self._turn_soon()
 
     def close(self, reason: str) -> None:
@@ -224,9 +224,9 @@ class Driver:
         except Exception as error:
             self._recover(error, asked)
             return
-        questions, self._questions = self._questions, []
+        queries, self._queries = self._queries, []
         for peer, frame in self._sessions.frames(
-            [*orders, *questions], time.time(), time.monotonic()
+            [*orders, *queries], time.time(), time.monotonic()
         ):
             self._peers[peer].send(peer, frame)
         for item, answer in zip(asked, actions.answers, strict=True):
@@ -273,16 +273,16 @@ class Driver:
             return replace(
                 order, command=command, rows=self.reader.rows(order.job, command, order.indexes)
             )
-        if not (isinstance(order, Grant) and order.tickets):
+        if not (isinstance(order, Grant) and order.attempts):
             return order
         command = self.reader.command(order.terms.job)
-        rows = self.reader.rows(order.terms.job, command, (index for index, _ in order.tickets))
+        rows = self.reader.rows(order.terms.job, command, (index for index, _ in order.attempts))
         folder = self._checkpoints(order.terms.job, command) if order.terms.checkpoints else b""
-        pasts = {}
+        histories = {}
         if order.terms.checkpoints or command.outputs:
-            reruns = (index for index, attempt in order.tickets if attempt > 1)
-            pasts = {index: self.reader.past(order.terms.job, index) for index in reruns}
-        return replace(order, command=command, rows=rows, checkpoints=folder, pasts=pasts)
+            reruns = (index for index, attempt in order.attempts if attempt > 1)
+            histories = {index: self.reader.past(order.terms.job, index) for index in reruns}
+        return replace(order, command=command, rows=rows, checkpoints=folder, histories=histories)
 
     def _recover(self, error: Exception, asked: list[_Asked]) -> None:
         if not isinstance(error, HeadwayError):

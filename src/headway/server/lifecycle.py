@@ -15,7 +15,7 @@ from headway.core.sessions import Sessions
 from headway.engines.local.engine import LocalEngine
 from headway.engines.local.sockets import listen
 from headway.engines.local.supervisor import Supervisor
-from headway.files.access import Files
+from headway.files.access import FileAccess
 from headway.model.errors import HeadwayError
 from headway.model.home import OWNER_FRESH_SECONDS, Home, write_private
 from headway.model.options import ServerOptions
@@ -34,7 +34,7 @@ from headway.store.database import open_database
 from headway.store.reader import Reader
 from headway.store.users import Users
 from headway.store.writer import Writer
-from headway.worker.config import Brief, own_name
+from headway.worker.config import WorkerSpec, short_hostname
 from headway.worker.devices.detect import detect_offer
 
 WORKER_JOIN_SECONDS = 10.0
@@ -61,13 +61,13 @@ async def serve(home: Home, given: ServerOptions | None, ready: Callable[[], Non
         with closing(open_database(home.database)) as database:
             reader, writer = Reader(database, home.database), Writer(database, home.database)
             id, generation = writer.begin_generation(time.time(), last_job_with_folders(home))
-            brief = Brief(id, options.worker.name or own_name(), offer, options.worker)
-            supervisor = Supervisor(home, brief)
+            spec = WorkerSpec(id, options.worker.name or short_hostname(), offer, options.worker)
+            supervisor = Supervisor(home, spec)
             credentials = CredentialPolicies(home)
             policies = load_policies(home, config)._replace(credentials=credentials.table)
             if config.run_as_user is not None:
                 writer.set_run_as_user(config.run_as_user)
-            files = Files(lambda account: account.guest and driver.world.roster.run_as_user)
+            files = FileAccess(lambda account: account.guest and driver.world.roster.run_as_user)
             job_folders = JobFolders(home, reader, id)
             driver: Driver = Driver(
                 job_folders.checkpoints, reader, writer, Sessions(id, generation), policies

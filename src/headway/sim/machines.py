@@ -7,23 +7,23 @@ from math import inf
 from typing import NamedTuple
 
 from headway.model.jobs import Failure, Outcome
-from headway.model.messages import Key, Order, Prefetch, Profile, Report
+from headway.model.messages import AttemptKey, Order, Prefetch, Profile, Report
 from headway.model.resources import Offer
 from headway.sim.traces import Record
 from headway.sim.transfers import Link, sizes_of
 from headway.worker.state.events import (
     Abandon,
-    Chore,
     Collect,
     Collected,
     Event,
     Exited,
-    Ordered,
-    Sign,
+    OrdersReceived,
     Signal,
+    SignalKind,
     Spawn,
     Spawned,
     Stage,
+    StagingAction,
 )
 from headway.worker.state.machine import WorkerMachine
 
@@ -90,7 +90,7 @@ class _Worker:
         self.name = f"node{number + 1}"
         self.machine = WorkerMachine(offer)
         self.link = Link(bandwidth)
-        self.processes: dict[Key, _Process] = {}
+        self.processes: dict[AttemptKey, _Process] = {}
         self.wake = inf
 
 
@@ -99,7 +99,7 @@ class Machines:
         workers = [_Worker(number, offer, bandwidth) for number, offer in enumerate(offers)]
         self._workers = {worker.name: worker for worker in workers}
         self._keep_stretches = keep_stretches
-        self._diary: list[tuple[float, int, _Worker, Key | None]] = []
+        self._diary: list[tuple[float, int, _Worker, AttemptKey | None]] = []
         self._order = count()
         self.profiles = [
             Profile(w.name, w.name, w.name, 0, offers[w.number], no_shared_fs=True) for w in workers
@@ -130,7 +130,7 @@ class Machines:
         for name, order in orders:
             by_worker.setdefault(name, []).append(order)
         for name, theirs in by_worker.items():
-            self._handle(self._workers[name], [Ordered(theirs, now)], now)
+            self._handle(self._workers[name], [OrdersReceived(theirs, now)], now)
 
     def _handle(self, worker: _Worker, events: list[Event], now: float) -> None:
         while True:
@@ -140,7 +140,7 @@ class Machines:
                     events.append(self._spawn(worker, action, now))
                 elif isinstance(action, Signal):
                     self._signal(worker, action, now)
-                elif isinstance(action, Chore):
+                elif isinstance(action, StagingAction):
                     events += self._do(worker, action, now)
                 else:
                     self.reports.setdefault(worker.name, []).append(action)
@@ -150,20 +150,20 @@ class Machines:
             worker.wake = wake
             self._note(wake, worker, None)
 
-    def _do(self, worker: _Worker, chore: Chore, now: float) -> list[Event]:
+    def _do(self, worker: _Worker, action: StagingAction, now: float) -> list[Event]:
         link = worker.link
-        if isinstance(chore, Collect):
-            record = self.programs[chore.key[:2]].record
-            made = record.step.outputs if record.step and chore.outcome.succeeded else ()
-            return [link.keep(sizes_of(record, made)), Collected(chore.key, chore.outcome)]
-        if isinstance(chore, Abandon):
-            link.abandon(chore.key)
+        if isinstance(action, Collect):
+            record = self.programs[action.key[:2]].record
+            made = record.step.outputs if record.step and action.outcome.succeeded else ()
+            return [link.keep(sizes_of(record, made)), Collected(action.key, action.outcome)]
+        if isinstance(action, Abandon):
+            link.abandon(action.key)
             return []
-        key = chore.key if isinstance(chore, Stage) else None
+        key = action.key if isinstance(action, Stage) else None
         tasks = (
-            [(chore.job, x) for x in chore.indexes]
-            if isinstance(chore, Prefetch)
-            else [chore.key[:2]]
+            [(action.job, x) for x in action.indexes]
+            if isinstance(action, Prefetch)
+            else [action.key[:2]]
         )
         for program in (self.programs[task] for task in tasks):
             program.moved += link.fetch(sizes_of(program.record, program.record.inputs), now, key)
@@ -184,13 +184,13 @@ class Machines:
         if (process := worker.processes.get(signal.key)) is None:
             return
         program = process.program
-        if signal.sign is Sign.STOP:
+        if signal.kind is SignalKind.STOP:
             program.halt(now, inf)
             self._close_stretch(worker, process, now)
-        elif signal.sign is Sign.CONTINUE:
+        elif signal.kind is SignalKind.CONTINUE:
             program.go_on(now)
             process.since = now
-        elif signal.sign is Sign.CHECKPOINT:
+        elif signal.kind is SignalKind.CHECKPOINT:
             program.halt(now, now + program.save)
             program.saved, program.saved_on = program.work, process.workers
             process.checkpointed = True
@@ -198,7 +198,7 @@ class Machines:
             program.halt(now, now)
         self._note(program.exit_at, worker, signal.key)
 
-    def _exit(self, worker: _Worker, key: Key, now: float) -> Exited:
+    def _exit(self, worker: _Worker, key: AttemptKey, now: float) -> Exited:
         process = worker.processes.pop(key)
         program = process.program
         program.halt(now, now)
@@ -219,6 +219,6 @@ class Machines:
             )
         process.since = None
 
-    def _note(self, time: float, worker: _Worker, key: Key | None) -> None:
+    def _note(self, time: float, worker: _Worker, key: AttemptKey | None) -> None:
         if time < inf:
             heappush(self._diary, (time, next(self._order), worker, key))

@@ -10,9 +10,9 @@ from math import inf
 
 from headway.core.planning.timeline import on_grid
 from headway.model.files import UNKNOWN, Input, Name, Reads, Route
-from headway.model.messages import Key, Stocked, Transfer
+from headway.model.messages import AttemptKey, InventoryUpdate, Transfer
 from headway.sim.traces import File, Record
-from headway.worker.state.events import Event, Lodging, Staged
+from headway.worker.state.events import Event, Staged, Workspace
 
 Sizes = Mapping[Name, int]
 
@@ -22,12 +22,12 @@ class Link:
         self.held: set[Name] = set()
         self.bandwidth = bandwidth
         self._coming: deque[tuple[float, Name, Transfer]] = deque()
-        self._waiting: dict[Key, set[Name]] = {}
+        self._waiting: dict[AttemptKey, set[Name]] = {}
 
     def next_wake(self) -> float:
         return self._coming[0][0] if self._coming else inf
 
-    def fetch(self, files: Sizes, now: float, key: Key | None = None) -> int:
+    def fetch(self, files: Sizes, now: float, key: AttemptKey | None = None) -> int:
         """For an attempt, or ahead of one. Returns how many bytes that moves."""
         moved, coming = 0, {name for _, name, _ in self._coming}
         for name, size in files.items():
@@ -40,22 +40,22 @@ class Link:
             self._waiting[key] = set(files)
         return moved
 
-    def abandon(self, key: Key) -> None:
+    def abandon(self, key: AttemptKey) -> None:
         self._waiting.pop(key, None)
 
-    def keep(self, outputs: Sizes) -> Stocked:
+    def keep(self, outputs: Sizes) -> InventoryUpdate:
         self.held.update(outputs)
-        return Stocked(dict(outputs), made=True)
+        return InventoryUpdate(dict(outputs), made=True)
 
     def advance(self, now: float) -> list[Event]:
         events: list[Event] = []
         while self.next_wake() <= now:
             _, name, transfer = self._coming.popleft()
             self.held.add(name)
-            events.append(Stocked({name: transfer.size}, transfers=(transfer,)))
+            events.append(InventoryUpdate({name: transfer.size}, transfers=(transfer,)))
         for key in [key for key, names in self._waiting.items() if names <= self.held]:
             del self._waiting[key]
-            events.append(Staged(key, Lodging()))
+            events.append(Staged(key, Workspace()))
         return events
 
 

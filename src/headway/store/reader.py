@@ -19,7 +19,7 @@ from headway.model.errors import NotFoundError
 from headway.model.files import OutputStamps
 from headway.model.indexes import Indexes
 from headway.model.jobs import Attempt, Failure, JobSpec, Outcome, State
-from headway.model.messages import Past
+from headway.model.messages import TaskHistory
 from headway.model.resources import Needs
 from headway.model.sites import Pilot
 from headway.model.views import JobInfo, StoryLine, moment
@@ -203,13 +203,13 @@ class Reader:
         ):
             yield from map(_attempt, rows)
 
-    def past(self, id: int, index: int) -> Past:
+    def past(self, id: int, index: int) -> TaskHistory:
         where = "WHERE job = ? AND task = ?"
         checkpointed = self._all(f"SELECT 1 FROM attempts {where} AND checkpointed", id, index)
         stamps = self._column(f"SELECT stamps FROM output_stamps {where}", id, index)
         with explained(self._path):
             decoded = msgpack.decode(stamps[0], type=OutputStamps) if stamps else None
-        return Past(bool(checkpointed), decoded)
+        return TaskHistory(bool(checkpointed), decoded)
 
     def rerun(self, id: int) -> list[int]:
         """The tasks that have had a later attempt than their first."""

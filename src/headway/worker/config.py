@@ -9,7 +9,7 @@ from headway.model.options import WorkerOptions
 from headway.model.resources import Offer
 
 
-class Brief(Struct, frozen=True):
+class WorkerSpec(Struct, frozen=True):
     """What a worker is to be."""
 
     cluster: str
@@ -18,7 +18,7 @@ class Brief(Struct, frozen=True):
     options: WorkerOptions
 
 
-class Briefing(Struct, frozen=True, array_like=True, tag=True):
+class WorkerConfig(Struct, frozen=True, array_like=True, tag=True):
     """`scratch` is a folder in which any account can make one of its own."""
 
     profile: Profile
@@ -28,9 +28,9 @@ class Briefing(Struct, frozen=True, array_like=True, tag=True):
     cache_size: int | None = None
 
 
-def own_name() -> str:
+def short_hostname() -> str:
     return os.uname().nodename.partition(".")[0]
 
 
-def scratch_of(options: WorkerOptions) -> str:
+def scratch_folder(options: WorkerOptions) -> str:
     return os.path.abspath(options.workdir or os.environ.get("TMPDIR") or "/var/tmp")

@@ -21,8 +21,8 @@ from msgspec import msgpack
 from headway.files import operations
 from headway.model.framing import Unpacker, pack
 from headway.model.jobs import Stream
-from headway.model.messages import Key, Probe
-from headway.worker.config import Briefing
+from headway.model.messages import AttemptKey, Probe
+from headway.worker.config import WorkerConfig
 from headway.worker.deputies.messages import (
     Begin,
     Here,
@@ -40,7 +40,7 @@ from headway.worker.processes import trees
 from headway.worker.processes.guard import run_guarded
 from headway.worker.processes.manager import Processes, allow_open_files
 from headway.worker.state.events import Backgrounded, Event, Exited, Lingering, LogSpec, Measured
-from headway.worker.workdir import Premises
+from headway.worker.workdir import WorkerFolders
 
 _READ_BYTES = 1 << 18
 _LONGEST_SLEEP_SECONDS = 3600.0
@@ -65,7 +65,9 @@ class _Link:
 
 
 class _Forwarded:
-    def __init__(self, link: _Link, spec: LogSpec, throttled: set[tuple[Key, Stream]]) -> None:
+    def __init__(
+        self, link: _Link, spec: LogSpec, throttled: set[tuple[AttemptKey, Stream]]
+    ) -> None:
         self._link = link
         self._spec = spec
         self._throttled = throttled
@@ -83,13 +85,13 @@ class _Forwarded:
         self._throttled.discard((self._spec.key, self._spec.stream))
 
 
-class _Outpost(Premises):
+class _Outpost(WorkerFolders):
     """Logs go to the worker."""
 
-    def __init__(self, briefing: Briefing, link: _Link) -> None:
-        super().__init__(briefing.scratch, None)
-        self.ships = briefing.ships
-        self.throttled: set[tuple[Key, Stream]] = set()
+    def __init__(self, config: WorkerConfig, link: _Link) -> None:
+        super().__init__(config.scratch, None)
+        self.ships = config.ships
+        self.throttled: set[tuple[AttemptKey, Stream]] = set()
         self._link = link
 
     def log(self, spec: LogSpec) -> Log:
@@ -103,21 +105,21 @@ def main() -> int:
     with suppress(ConnectionError):
         while not (frames := link.receive()):
             pass
-        first = msgpack.decode(frames[0], type=Briefing | operations.Errand)
-        if isinstance(first, Briefing):
+        first = msgpack.decode(frames[0], type=WorkerConfig | operations.Operation)
+        if isinstance(first, WorkerConfig):
             return run_guarded(partial(_run_attempts, link, first, frames[1:]))
         for frame in chain(frames, link.frames()):
-            link.send(operations.run(msgpack.decode(frame, type=operations.Errand)))
+            link.send(operations.run(msgpack.decode(frame, type=operations.Operation)))
     return 0
 
 
-def _run_attempts(link: _Link, briefing: Briefing, frames: list[bytes], lifeline: int) -> int:
-    profile, poller = briefing.profile, select.epoll()
+def _run_attempts(link: _Link, config: WorkerConfig, frames: list[bytes], lifeline: int) -> int:
+    profile, poller = config.profile, select.epoll()
     for identity in filter(None, (profile.succeeds, profile.identity)):
         trees.kill_marked(identity)  # What an earlier deputy left, if it died with its guard.
     allow_open_files(profile.offer.cpus)
-    outpost = _Outpost(briefing, link)
-    processes = Processes(briefing, outpost, poller, time.time)
+    outpost = _Outpost(config, link)
+    processes = Processes(config, outpost, poller, time.time)
     deaths, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -146,8 +148,8 @@ def _obey(link: _Link, processes: Processes, outpost: _Outpost, instruction: Ins
     match instruction:
         case Begin(spawn):
             _pass_on(link, [processes.spawn(spawn)])
-        case Tell(key, sign):
-            processes.signal(key, sign)
+        case Tell(key, kind):
+            processes.signal(key, kind)
         case Measure(limits):
             events = processes.measure({k: n for k, n in limits if k in processes.keys})
             link.send(Sizes([(x.key, x.memory) for x in events if isinstance(x, Measured)]))

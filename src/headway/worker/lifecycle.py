@@ -13,12 +13,12 @@ from headway.files import probes
 from headway.model.errors import HeadwayError, RefusedError
 from headway.model.messages import Profile
 from headway.model.sites import LENT_VARIABLES
-from headway.worker.config import Brief, Briefing, scratch_of
+from headway.worker.config import WorkerConfig, WorkerSpec, scratch_folder
 from headway.worker.loop import Channel, Runner
 from headway.worker.processes import trees
 from headway.worker.processes.guard import run_guarded
 from headway.worker.processes.manager import allow_open_files
-from headway.worker.workdir import Premises
+from headway.worker.workdir import WorkerFolders
 
 NAME_TAKEN, TRY_AGAIN = 75, 76
 """What a worker exits with if it is to start again: under another name, or under the same."""
@@ -27,25 +27,27 @@ NAME_TAKEN, TRY_AGAIN = 75, 76
 logger = logging.getLogger(__name__)
 
 
-def live(brief: Brief, premises: Premises, lock: int, connect: Callable[[], Channel]) -> int:
+def live(
+    spec: WorkerSpec, worker_folders: WorkerFolders, lock: int, connect: Callable[[], Channel]
+) -> int:
     """Run a worker until it ends, and return its exit code.
 
     `lock` is held on a file that is this worker's and its successors'. The guard shares it, so no
     successor starts until the last task has been killed.
     """
-    options = brief.options
+    options = spec.options
     until = inf if options.lifetime is None else time.monotonic() + options.lifetime
     if forerunner := os.pread(lock, 64, 0).decode(errors="replace"):
         trees.kill_marked(forerunner)
-    premises.tidy()
+    worker_folders.tidy()
     identity = uuid.uuid4().hex
     os.pwrite(lock, identity.encode(), 0)
-    allow_open_files(brief.offer.cpus)
+    allow_open_files(spec.offer.cpus)
 
     def work(lifeline: int) -> int:
         profile = Profile(
-            *(identity, brief.name, os.uname().nodename, os.getpid(), brief.offer),
-            joined=premises.ships,
+            *(identity, spec.name, os.uname().nodename, os.getpid(), spec.offer),
+            joined=worker_folders.ships,
             labels=options.labels,
             rack=options.rack,
             priority=options.priority or 0,
@@ -59,10 +61,10 @@ def live(brief: Brief, premises: Premises, lock: int, connect: Callable[[], Chan
         if pilot := options.pilot:
             lent = {x: os.environ[x] for x in LENT_VARIABLES.values() if x in os.environ}
             profile = replace(profile, pilot=pilot.id, owner=pilot.user, lent=lent)
-        where = (scratch_of(options), brief.cluster, premises.ships)
-        briefing = Briefing(profile, *where, options.cache_size)
+        where = (scratch_folder(options), spec.cluster, worker_folders.ships)
+        config = WorkerConfig(profile, *where, options.cache_size)
         try:
-            order = Runner(briefing, premises, connect(), lifeline, until).run()
+            order = Runner(config, worker_folders, connect(), lifeline, until).run()
             if order.try_again:
                 logger.info("%s", order.reason)
                 return TRY_AGAIN
@@ -77,5 +79,5 @@ def live(brief: Brief, premises: Premises, lock: int, connect: Callable[[], Chan
         return 0
 
     code = run_guarded(work)
-    premises.tidy()
+    worker_folders.tidy()
     return code

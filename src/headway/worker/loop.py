@@ -13,22 +13,30 @@ from headway.model.errors import HeadwayError
 from headway.model.messages import (
     SILENCE_SECONDS,
     Ended,
-    Enquired,
     Grant,
     Occupied,
     Probe,
-    Probed,
+    ProbeReply,
     Retire,
+    StatReply,
 )
-from headway.worker.config import Briefing
+from headway.worker.config import WorkerConfig
 from headway.worker.deputies.pool import Deputies
 from headway.worker.devices.gpus import LOOK_SECONDS, GpuWatch
 from headway.worker.processes.manager import Processes
-from headway.worker.state.events import Chore, Event, Exited, Ordered, Signal, Spawn, Terminated
+from headway.worker.state.events import (
+    Event,
+    Exited,
+    OrdersReceived,
+    Signal,
+    Spawn,
+    StagingAction,
+    Terminated,
+)
 from headway.worker.state.leases import interrupted
 from headway.worker.state.machine import WorkerMachine
 from headway.worker.uplink import Uplink
-from headway.worker.workdir import Premises
+from headway.worker.workdir import WorkerFolders
 
 if TYPE_CHECKING:
     from headway.files.protocol import Network
@@ -80,20 +88,25 @@ class Channel(Protocol):
 
 class Runner:
     def __init__(
-        self, briefing: Briefing, premises: Premises, channel: Channel, lifeline: int, until: float
+        self,
+        config: WorkerConfig,
+        worker_folders: WorkerFolders,
+        channel: Channel,
+        lifeline: int,
+        until: float,
     ) -> None:
         """`lifeline` is a pipe that closes when its guard dies. `until` is on the steady clock."""
-        self._profile = profile = briefing.profile
-        self._briefing, self._premises = briefing, premises
+        self._profile = profile = config.profile
+        self._config, self._folders = config, worker_folders
         self._stager: Stager | None = None
         self._until = until
-        self._shipper = premises.shipper
+        self._shipper = worker_folders.shipper
         self._welcome = self._was_welcome = False
         self._poller = select.epoll()
         self._machine = WorkerMachine(profile.offer)
-        self._uplink = Uplink(profile, self._machine, briefing.cluster, until - LAST_REPORT_SECONDS)
-        means = (premises, self._poller, self._wall_time)
-        self._processes = (Deputies if profile.run_as_user else Processes)(briefing, *means)
+        self._uplink = Uplink(profile, self._machine, config.cluster, until - LAST_REPORT_SECONDS)
+        means = (worker_folders, self._poller, self._wall_time)
+        self._processes = (Deputies if profile.run_as_user else Processes)(config, *means)
         self._gpus = GpuWatch(profile.offer.gpus)
         self._look_at = 0.0 if self._gpus else inf
         self._channel = channel
@@ -142,7 +155,7 @@ class Runner:
         reason = "Its --lifetime is over." if now >= self._until else "It was told to by a signal."
         if not self._machine.leaving and now < self._until:
             reason = "It was idle, and out of contact."
-        return self._machine.dismissal or Retire(reason)
+        return self._machine.retire_order or Retire(reason)
 
     def _turn(self, ready: list[int]) -> None:
         now = time.monotonic()
@@ -169,7 +182,7 @@ class Runner:
         events += self._uplink.expire(now)
         for frame in self._channel.exchange(channel_ready, now):
             events += (
-                self._uplink.cut_off(now) if frame is None else self._uplink.receive(frame, now)
+                self._uplink.disconnect(now) if frame is None else self._uplink.receive(frame, now)
             )
         if self._channel.failure or now >= self._until:
             events.append(Terminated())
@@ -183,11 +196,11 @@ class Runner:
             if self._machine.leaving:
                 exit = Exited(exit.key, interrupted(exit.outcome))
             self._handle([self._shipper.delay(exit)])
-        while self._uplink.questions:
-            if isinstance(question := self._uplink.questions.pop(), Probe):
-                self._sift(self._processes.probe(question), now)
+        while self._uplink.queries:
+            if isinstance(query := self._uplink.queries.pop(), Probe):
+                self._sift(self._processes.probe(query), now)
             else:
-                self._staging().enquire(question)
+                self._staging().enquire(query)
         while exits := self._ship(now):
             self._handle(exits)
         self._tell_of_contact()
@@ -206,8 +219,8 @@ class Runner:
                     events.append(self._shipper.delay(self._processes.spawn(action)))
                     self._measure_at = min(self._measure_at, now + MEASURE_LIMITED_SECONDS)
                 elif isinstance(action, Signal):
-                    self._processes.signal(action.key, action.sign)
-                elif isinstance(action, Chore):
+                    self._processes.signal(action.key, action.kind)
+                elif isinstance(action, StagingAction):
                     self._staging().do(action)
                 elif isinstance(action, Ended):
                     self._uplink.report(self._shipper.seal(action), now)
@@ -222,15 +235,15 @@ class Runner:
             from headway.worker.staging.stager import Stager
 
             means = (self._channel.network(), self._poller, self._wall_time)
-            self._stager = Stager(self._briefing, self._premises, *means)
+            self._stager = Stager(self._config, self._folders, *means)
         return self._stager
 
-    def _sift(self, news: Iterable[Event | Probed | Enquired], now: float) -> list[Event]:
+    def _sift(self, news: Iterable[Event | ProbeReply | StatReply], now: float) -> list[Event]:
         """Send on the answers to questions, and return what is for the state machine."""
         events = []
         for item in news:
-            if isinstance(item, Probed | Enquired):
-                self._uplink.aside(item, now)
+            if isinstance(item, ProbeReply | StatReply):
+                self._uplink.send_side_message(item, now)
             elif isinstance(item, Exited) and self._profile.joined and self._was_terminated(item):
                 self._bystanders.append((now + SIGNAL_LAG_SECONDS, item))
             else:
@@ -247,7 +260,7 @@ class Runner:
         """Hand over what output there is room for, and return the exits that waited for it."""
         uplink, pieces = self._uplink, self._shipper.pieces()
         while uplink.has_room and (piece := next(pieces, None)):
-            uplink.aside(piece, now)
+            uplink.send_side_message(piece, now)
         return self._shipper.exits(give_up=self._machine.leaving and not uplink.in_contact)
 
     def _tell_of_contact(self) -> None:
@@ -287,8 +300,8 @@ class Runner:
 
 
 def _grants_gpus(event: Event) -> bool:
-    orders = event.orders if isinstance(event, Ordered) else ()
-    return any(isinstance(x, Grant) and x.terms.gpus and x.tickets for x in orders)
+    orders = event.orders if isinstance(event, OrdersReceived) else ()
+    return any(isinstance(x, Grant) and x.terms.gpus and x.attempts for x in orders)
 
 
 def _ignores_hangups() -> bool:

@@ -5,13 +5,13 @@ import threading
 import time
 
 from headway.files import probes
-from headway.model.messages import Probe, Probed
+from headway.model.messages import Probe, ProbeReply
 from headway.worker.polling.mailbox import Mailbox
 
 _HUNG_SECONDS = 5.0
 
 
-class Looker(Mailbox[Probed]):
+class ProbeResponder(Mailbox[ProbeReply]):
     """Answers probes in threads. A mount that hangs then costs one of those, and no more."""
 
     def __init__(self, poller: select.epoll) -> None:
@@ -26,6 +26,6 @@ class Looker(Mailbox[Probed]):
             threading.Thread(target=self._answer, args=[probe], daemon=True).start()
 
     def _answer(self, probe: Probe) -> None:
-        shared = probes.holds(probe.folder, probe.proof)
+        shared = probes.matches(probe.folder, probe.proof)
         self._looking.pop(probe.folder, None)
-        self.put(Probed(probe.id, shared))
+        self.put(ProbeReply(probe.id, shared))

@@ -12,22 +12,22 @@ from headway.model.messages import (
     HEARTBEAT_SECONDS,
     PROTOCOL,
     SILENCE_SECONDS,
-    Aside,
     Ended,
     Hello,
+    InventoryUpdate,
     Output,
     Profile,
-    Question,
+    Query,
     Report,
     Retire,
     SessionId,
+    SideMessage,
     Started,
-    Stocked,
     Up,
     decode_down,
     encode,
 )
-from headway.worker.state.events import CutOff, Event, Greeted, Ordered
+from headway.worker.state.events import ConnectionLost, Event, OrdersReceived, SessionStarted
 from headway.worker.state.machine import WorkerMachine
 
 GATHER_SECONDS = 0.04
@@ -58,11 +58,11 @@ class Uplink:
         self._sent = 0
         self._received = 0
         self._unsent: dict[object, Report] = {}
-        self._asides: list[Aside] = []
+        self._side_messages: list[SideMessage] = []
         self._unacknowledged: deque[tuple[int, Ended | Output]] = deque()
         self._output_bytes = 0
         self._clock_leads: deque[float] = deque(maxlen=_CLOCK_SAMPLES)
-        self.questions: list[Question] = []
+        self.queries: list[Query] = []
         """Those that are yet to be answered."""
         self._send_by = inf
         self._last_heard = 0.0
@@ -71,7 +71,7 @@ class Uplink:
     @property
     def settled(self) -> bool:
         """Whether the server has stored every result, and been sent all else."""
-        return not (self._unacknowledged or self._unsent or self._asides)
+        return not (self._unacknowledged or self._unsent or self._side_messages)
 
     @property
     def welcome(self) -> bool:
@@ -90,10 +90,10 @@ class Uplink:
         try:
             frame = decode_down(data)
         except DecodeError:
-            return self.cut_off(now)
+            return self.disconnect(now)
         if frame.protocol != PROTOCOL or self._cluster not in (None, frame.cluster):
             # Nothing that it holds means anything to this server.
-            return [Ordered([Retire(_STRANGER, refused=True)], frame.now)]
+            return [OrdersReceived([Retire(_STRANGER, refused=True)], frame.now)]
         self._cluster = frame.cluster
         if frame.session > self._session:
             self._session, self._sent, self._received = frame.session, 0, 0
@@ -101,27 +101,27 @@ class Uplink:
         if frame.session < self._session or frame.number < self._received:
             return []
         if frame.number > self._received or not self.in_contact:
-            return self.cut_off(now)
+            return self.disconnect(now)
         self._received += 1
         self._last_heard = now
         self._clock_leads.append(frame.now - now)
         if frame.number == 0:
             self._send_by = now
-            return [Greeted()]
+            return [SessionStarted()]
         while self._unacknowledged and self._unacknowledged[0][0] < frame.ack:
             if isinstance(stored := self._unacknowledged.popleft()[1], Output):
                 self._output_bytes -= len(stored.data)
-        self.questions += frame.questions
-        return [Ordered(frame.orders, frame.now)] if frame.orders else []
+        self.queries += frame.queries
+        return [OrdersReceived(frame.orders, frame.now)] if frame.orders else []
 
-    def cut_off(self, now: float) -> list[Event]:
+    def disconnect(self, now: float) -> list[Event]:
         """Leave the session, and ask for a new one."""
         self.in_contact, self._send_by = False, now
-        return [CutOff()]
+        return [ConnectionLost()]
 
     def expire(self, now: float) -> list[Event]:
         silent = self.in_contact and now >= self._last_heard + SILENCE_SECONDS
-        return self.cut_off(now) if silent else []
+        return self.disconnect(now) if silent else []
 
     def report(self, report: Report, now: float) -> None:
         # An attempt that ends before its start has been sent needs only the one report.
@@ -131,14 +131,17 @@ class Uplink:
             self._unsent.pop(key, None)
         self._unsent[key] = report
         if self.in_contact:
-            gather = isinstance(report, Started | Ended | Stocked) and self._machine.well_supplied
+            gather = (
+                isinstance(report, Started | Ended | InventoryUpdate)
+                and self._machine.well_supplied
+            )
             self._send_by = min(self._send_by, now + GATHER_SECONDS if gather else now)
 
-    def aside(self, aside: Aside, now: float) -> None:
-        self._asides.append(aside)
+    def send_side_message(self, message: SideMessage, now: float) -> None:
+        self._side_messages.append(message)
         trickle = False
-        if isinstance(aside, Output):
-            self._output_bytes += len(aside.data)
+        if isinstance(message, Output):
+            self._output_bytes += len(message.data)
             trickle = self._output_bytes < WINDOW_BYTES // 8
         if self.in_contact:
             self._send_by = min(self._send_by, now + GATHER_SECONDS * trickle)
@@ -149,22 +152,22 @@ class Uplink:
             return None
         self._send_by = now + HEARTBEAT_SECONDS
         if not self.in_contact:
-            return encode(Up(self._session, self._sent, astray=True))
-        reports, asides = list(self._unsent.values()), self._asides
-        self._unsent, self._asides = {}, []
-        kept = [x for x in (*asides, *reports) if isinstance(x, Ended | Output)]
+            return encode(Up(self._session, self._sent, needs_session=True))
+        reports, side_messages = list(self._unsent.values()), self._side_messages
+        self._unsent, self._side_messages = {}, []
+        kept = [x for x in (*side_messages, *reports) if isinstance(x, Ended | Output)]
         if self._sent == 0:
             kept[:0] = (item for _, item in self._unacknowledged)
             self._unacknowledged.clear()
             machine, results = self._machine, tuple(x for x in kept if isinstance(x, Ended))
             lifetime = max(self._until - now, 0.0)
-            stock = (machine.stock.sizes, machine.stock.bytes_fetched)
-            state = (machine.leaving, lifetime, machine.occupied, *stock)
+            inventory = (machine.inventory.sizes, machine.inventory.bytes_fetched)
+            state = (machine.leaving, lifetime, machine.occupied, *inventory)
             reports = [Hello(self._profile, machine.running(), results, *state)]
-            asides = [x for x in kept if isinstance(x, Output)]
+            side_messages = [x for x in kept if isinstance(x, Output)]
         self._unacknowledged.extend((self._sent, item) for item in kept)
         self._sent += 1
-        return encode(Up(self._session, self._sent - 1, reports, asides=asides))
+        return encode(Up(self._session, self._sent - 1, reports, side_messages=side_messages))
 
     def next_wake(self) -> float:
         return min(self._send_by, self._last_heard + SILENCE_SECONDS if self.in_contact else inf)

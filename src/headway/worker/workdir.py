@@ -9,7 +9,7 @@ from headway.worker.output.shipping import Shipper
 from headway.worker.state.events import LogSpec
 
 
-class Premises:
+class WorkerFolders:
     def __init__(self, workdir: str, home: Home | None) -> None:
         """`workdir` is this worker's alone. Without the server's `home`, output is shipped."""
         self.workdir = workdir

@@ -7,14 +7,14 @@ import pytest
 from headway.core.events import Reported
 from headway.core.sessions import Sessions
 from headway.model.jobs import Outcome, Stream
-from headway.model.messages import Ended, Key, Profile
+from headway.model.messages import AttemptKey, Ended, Profile
 from headway.model.resources import Offer
 from headway.worker.output.shipping import PIECE_BYTES, Shipper
 from headway.worker.state.events import Exited, Lingering, LogSpec
 from headway.worker.state.machine import WorkerMachine
 from headway.worker.uplink import WINDOW_BYTES, Uplink
 
-KEY, OTHER = Key(1, 1, 1), Key(1, 2, 1)
+KEY, OTHER = AttemptKey(1, 1, 1), AttemptKey(1, 2, 1)
 EXIT = Exited(KEY, Outcome(0, 1, exit_code=0))
 
 
@@ -86,11 +86,11 @@ def test_output_arrives_whole_over_a_link_that_loses_frames(shipper, tmp_path, s
                 uplink.receive(frame, now)
         uplink.expire(now)
         while uplink.has_room and (piece := next(shipper.pieces(), None)):
-            uplink.aside(piece, now)
+            uplink.send_side_message(piece, now)
         if (frame := uplink.frame(now)) and dice.random() > 0.2:
             most = max(most, len(frame))
             for event in sessions.receive("peer", frame, now):
-                for piece in event.asides if isinstance(event, Reported) else ():
+                for piece in event.side_messages if isinstance(event, Reported) else ():
                     assert piece.offset <= len(log), "a follower must never meet a hole"
                     log[piece.offset : piece.offset + len(piece.data)] = piece.data
 

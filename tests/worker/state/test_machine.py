@@ -2,24 +2,34 @@ import pytest
 from msgspec.structs import replace
 
 from headway.model.jobs import Failure, Outcome
-from headway.model.messages import Ended, Grant, Grew, Key, Paused, Recall, Returned, Stop, Terms
+from headway.model.messages import (
+    AttemptKey,
+    Ended,
+    Grant,
+    MemoryGrew,
+    Paused,
+    Recall,
+    Returned,
+    Stop,
+    Terms,
+)
 from headway.model.resources import Needs, Offer
 from headway.worker.state.events import (
     Backgrounded,
-    CutOff,
+    ConnectionLost,
     Exited,
     Lingering,
     Measured,
-    Ordered,
-    Sign,
+    OrdersReceived,
     Signal,
+    SignalKind,
     Spawn,
 )
 from headway.worker.state.machine import WorkerMachine
 
 FINE = Outcome(0, 1, exit_code=0)
 TERMS = Terms(lease=1, job=1, needs=Needs(), width=1, gpus=(), time=None, grace=10)
-FIRST = Key(1, 1, 1)
+FIRST = AttemptKey(1, 1, 1)
 
 
 @pytest.fixture
@@ -35,12 +45,14 @@ def handle():
 
 
 def grant(*indexes, server_now=0, **terms):
-    return Ordered([Grant(replace(TERMS, **terms), tuple((i, 1) for i in indexes))], server_now)
+    return OrdersReceived(
+        [Grant(replace(TERMS, **terms), tuple((i, 1) for i in indexes))], server_now
+    )
 
 
 def test_a_lane_starts_its_next_task_without_asking(handle):
     assert handle(0, grant(1, 2)) == [FIRST]
-    assert handle(1, Exited(FIRST, FINE)) == [Ended(1, 1, 1, 1, FINE), Key(1, 2, 1)]
+    assert handle(1, Exited(FIRST, FINE)) == [Ended(1, 1, 1, 1, FINE), AttemptKey(1, 2, 1)]
 
 
 @pytest.mark.parametrize(
@@ -53,13 +65,13 @@ def test_a_lane_starts_its_next_task_without_asking(handle):
 )
 def test_a_resource_that_the_server_gives_twice_is_still_used_once(handle, terms):
     assert handle(0, grant(1, **terms), grant(2, lease=2, **terms)) == [FIRST]
-    assert handle(1, Exited(FIRST, FINE))[-1] == Key(1, 2, 1)
+    assert handle(1, Exited(FIRST, FINE))[-1] == AttemptKey(1, 2, 1)
 
 
 def test_a_recall_returns_only_what_has_not_started(handle):
     handle(0, grant(1, 2, 3))
 
-    assert handle(0, Ordered([Recall(1), Recall(9)], 0)) == [
+    assert handle(0, OrdersReceived([Recall(1), Recall(9)], 0)) == [
         Returned(1, ((2, 1), (3, 1))),
         Returned(9, ()),
     ]
@@ -74,9 +86,9 @@ def test_a_task_that_could_outlast_its_lease_is_returned_whatever_the_clocks_say
 def test_the_time_limit_is_enforced_without_the_server(handle):
     handle(0, grant(1, 2, time=60))
 
-    assert handle(59, CutOff()) == []
-    assert handle(60) == [Signal(FIRST, Sign.TERMINATE)]
-    assert handle(70) == [Signal(FIRST, Sign.KILL)]
+    assert handle(59, ConnectionLost()) == []
+    assert handle(60) == [Signal(FIRST, SignalKind.TERMINATE)]
+    assert handle(70) == [Signal(FIRST, SignalKind.KILL)]
     (ended,) = handle(70, Exited(FIRST, FINE))
     assert (ended.outcome.failure, ended.outcome.message) == ("time", "It passed its --time of 1m.")
 
@@ -84,17 +96,20 @@ def test_the_time_limit_is_enforced_without_the_server(handle):
 def test_paused_time_does_not_count(handle):
     handle(0, grant(1, time=60))
 
-    assert handle(50, grant(time=60, pause_at=0)) == [Signal(FIRST, Sign.STOP), Paused(1, 0, 0, 50)]
-    assert handle(500, grant(time=60)) == [Signal(FIRST, Sign.CONTINUE)]
+    assert handle(50, grant(time=60, pause_at=0)) == [
+        Signal(FIRST, SignalKind.STOP),
+        Paused(1, 0, 0, 50),
+    ]
+    assert handle(500, grant(time=60)) == [Signal(FIRST, SignalKind.CONTINUE)]
     assert handle(509) == []
-    assert handle(510) == [Signal(FIRST, Sign.TERMINATE)]
+    assert handle(510) == [Signal(FIRST, SignalKind.TERMINATE)]
 
 
 def test_passing_the_memory_limit_kills_at_once(handle):
     handle(0, grant(1, needs=Needs(memory=50)))
 
     assert handle(1, Measured(FIRST, 50)) == []
-    assert handle(2, Measured(FIRST, 51)) == [Signal(FIRST, Sign.KILL)]
+    assert handle(2, Measured(FIRST, 51)) == [Signal(FIRST, SignalKind.KILL)]
     assert handle(2, Exited(FIRST, FINE))[0].outcome.failure is Failure.MEMORY
 
 
@@ -102,8 +117,8 @@ def test_leftovers_are_ended_and_do_not_change_the_result(handle):
     handle(0, grant(1, time=5.5))
 
     assert handle(5, Lingering(FIRST)) == []
-    assert handle(6) == [Signal(FIRST, Sign.TERMINATE)]
-    assert handle(16) == [Signal(FIRST, Sign.KILL)]
+    assert handle(6) == [Signal(FIRST, SignalKind.TERMINATE)]
+    assert handle(16) == [Signal(FIRST, SignalKind.KILL)]
     assert handle(16, Exited(FIRST, FINE)) == [Ended(1, 1, 1, 1, FINE)]
 
 
@@ -112,7 +127,7 @@ def test_background_work_has_the_time_limit_or_else_ten_minutes(handle, time, li
     handle(0, grant(1, time=time))
 
     assert handle(5, Backgrounded(FIRST)) == handle(limit - 1) == []
-    assert handle(limit) == [Signal(FIRST, Sign.TERMINATE)]
+    assert handle(limit) == [Signal(FIRST, SignalKind.TERMINATE)]
     (ended,) = handle(limit, Exited(FIRST, FINE))
     assert (ended.outcome.failure, "Add `wait`" in ended.outcome.message) == ("time", True)
 
@@ -121,41 +136,43 @@ def test_background_work_is_preempted_like_any_other(handle):
     handle(0, grant(1, evict_by=100, notice=10))
     handle(5, Backgrounded(FIRST))
 
-    assert handle(90) == [Signal(FIRST, Sign.TERMINATE)]
+    assert handle(90) == [Signal(FIRST, SignalKind.TERMINATE)]
     assert handle(91, Exited(FIRST, FINE))[0].outcome.interrupted
 
 
 def test_a_task_is_asked_to_checkpoint_at_its_time_limit_and_its_helpers_are_then_ended(handle):
     handle(0, grant(1, time=60, checkpoints=True))
 
-    assert handle(60) == [Signal(FIRST, Sign.CHECKPOINT)]
+    assert handle(60) == [Signal(FIRST, SignalKind.CHECKPOINT)]
     assert handle(62, Lingering(FIRST)) == []
-    assert handle(63) == [Signal(FIRST, Sign.TERMINATE)]
-    assert handle(70) == [Signal(FIRST, Sign.KILL)]
+    assert handle(63) == [Signal(FIRST, SignalKind.TERMINATE)]
+    assert handle(70) == [Signal(FIRST, SignalKind.KILL)]
 
 
 def test_a_task_that_is_cancelled_is_not_asked_to_checkpoint(handle):
     handle(0, grant(1, checkpoints=True))
 
-    assert handle(1, Ordered([Stop(1, ((1, 1),))], 1)) == [Signal(FIRST, Sign.TERMINATE)]
+    assert handle(1, OrdersReceived([Stop(1, ((1, 1),))], 1)) == [
+        Signal(FIRST, SignalKind.TERMINATE)
+    ]
 
 
 def test_a_lease_pauses_on_time_without_the_server_whatever_the_clocks_say(handle):
     handle(0, grant(1, server_now=5000, pause_at=5100, revision=7))
 
-    assert handle(99, CutOff()) == []
-    assert handle(100) == [Signal(FIRST, Sign.STOP), Paused(1, 7, 0, 100)]
+    assert handle(99, ConnectionLost()) == []
+    assert handle(100) == [Signal(FIRST, SignalKind.STOP), Paused(1, 7, 0, 100)]
 
 
 @pytest.mark.parametrize(
-    ("checkpoints", "sign"), [(False, Sign.TERMINATE), (True, Sign.CHECKPOINT)]
+    ("checkpoints", "kind"), [(False, SignalKind.TERMINATE), (True, SignalKind.CHECKPOINT)]
 )
-def test_a_lease_is_vacated_by_its_end_without_the_server(handle, checkpoints, sign):
+def test_a_lease_is_vacated_by_its_end_without_the_server(handle, checkpoints, kind):
     handle(0, grant(1, evict_by=100, notice=10, checkpoints=checkpoints))
 
-    assert handle(89, CutOff()) == []
-    assert handle(90) == [Signal(FIRST, sign)]
-    assert handle(100) == [Signal(FIRST, Sign.KILL)]
+    assert handle(89, ConnectionLost()) == []
+    assert handle(90) == [Signal(FIRST, kind)]
+    assert handle(100) == [Signal(FIRST, SignalKind.KILL)]
     (ended,) = handle(100, Exited(FIRST, FINE))
     assert (ended.outcome.interrupted, ended.outcome.failure) == (True, None)
 
@@ -163,15 +180,15 @@ def test_a_lease_is_vacated_by_its_end_without_the_server(handle, checkpoints, s
 def test_an_eviction_does_not_wait_for_the_grace_of_a_time_limit(handle):
     handle(0, grant(1, time=95, evict_by=100))
 
-    assert handle(95) == [Signal(FIRST, Sign.TERMINATE)]
-    assert handle(100) == [Signal(FIRST, Sign.KILL)]
+    assert handle(95) == [Signal(FIRST, SignalKind.TERMINATE)]
+    assert handle(100) == [Signal(FIRST, SignalKind.KILL)]
 
 
 def test_a_task_can_leave_a_paused_lane_for_a_lease_of_its_own(handle):
     handle(0, grant(1, 2, 3, width=2, pause_at=10))
     handle(10)
 
-    assert handle(11, grant(lease=2, adopts=(1, 1))) == [Signal(FIRST, Sign.CONTINUE)]
+    assert handle(11, grant(lease=2, adopts=(1, 1))) == [Signal(FIRST, SignalKind.CONTINUE)]
     assert handle(12, Exited(FIRST, FINE)) == [Ended(2, 1, 1, 1, FINE)]
 
 
@@ -179,5 +196,5 @@ def test_the_server_hears_only_of_memory_that_has_grown_much(handle):
     handle(0, grant(1))
 
     assert handle(1, Measured(FIRST, 1 << 20)) == []
-    assert handle(2, Measured(FIRST, 1 << 30)) == [Grew(1, 1 << 30)]
+    assert handle(2, Measured(FIRST, 1 << 30)) == [MemoryGrew(1, 1 << 30)]
     assert handle(3, Measured(FIRST, 1100 << 20)) == []

@@ -69,20 +69,20 @@ def launch(
 def fill(world: World, job: Job, lease: Lease, tasks: int, chosen: Sequence[int] = ()) -> None:
     """Send a lease its terms, and so many of the ready tasks that suit its worker best."""
     job.waiting_since, job.awaits_data_since = world.now, inf
-    tickets = job.tasks.send(tasks, chosen or _best_for(world, job, lease.worker, tasks))
-    for index, _ in tickets if job.stolen else ():
+    attempts = job.tasks.send(tasks, chosen or _best_for(world, job, lease.worker, tasks))
+    for index, _ in attempts if job.stolen else ():
         if (move := job.stolen.pop(index, None)) and move.thief == lease.worker:
             lease.moves[index] = move.story
-    if job.spec.reads and tickets:
+    if job.spec.reads and attempts:
         catalog = world.catalog
         catalog.turns += 1
         for place in lease.places:
             catalog.stores[place.worker].last_turn = catalog.turns
-            for index, _ in tickets if job.reads_vary else tickets[:1]:
+            for index, _ in attempts if job.reads_vary else attempts[:1]:
                 inputs.expect(world, job, place.worker, index)
-        wanted = inputs.of_task(world, job, tickets[0][0])
+        wanted = inputs.of_task(world, job, attempts[0][0])
         lease.staged_by = world.now + inputs.haul(world, job, lease.worker, wanted).ready_in
-    world.grant(lease, tickets)
+    world.grant(lease, attempts)
 
 
 def _best_for(world: World, job: Job, worker: str, count: int) -> list[int]:

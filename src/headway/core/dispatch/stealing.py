@@ -56,7 +56,7 @@ def hear(world: World, lane: Lease, answer: Returned) -> None:
     if theft is None or theft.lane != lane.id or theft.thief not in world.roster.workers:
         return
     victim, thief = world.roster.name(lane.worker), world.roster.name(theft.thief)
-    given_up = [x for x, _ in answer.tickets if x in lane.tasks and x not in lane.cancelled]
+    given_up = [x for x, _ in answer.attempts if x in lane.tasks and x not in lane.cancelled]
     for index in given_up:
         story = f"{lane.moves.get(index, '')} {thief} stole it from the queue on {victim}."
         job.stolen[index] = Move(theft.thief, story.strip())
@@ -182,8 +182,8 @@ def _weigh(world: World, job: Job, idle: list[Column]) -> None:
         world.thefts[world.last_theft] = Theft(
             job.id, victim.lane.id, thief.worker, indexes, world.now
         )
-        tickets = tuple((index, job.tasks.attempt(index)) for index in indexes)
-        world.send(victim.worker, Steal(victim.lane.id, world.last_theft, tickets))
+        attempts = tuple((index, job.tasks.attempt(index)) for index in indexes)
+        world.send(victim.worker, Steal(victim.lane.id, world.last_theft, attempts))
 
 
 def _bin(world: World, job: Job, index: int, run: float) -> float:

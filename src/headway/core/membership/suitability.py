@@ -5,7 +5,7 @@ from headway.core.planning.calendar import Column
 from headway.core.roster import Worker
 from headway.core.world import World
 from headway.model.jobs import BookingState, Promise
-from headway.model.messages import Holder
+from headway.model.messages import GpuHolder
 
 
 def note_folder(world: World, news: Shared) -> None:
@@ -36,7 +36,7 @@ def note_accounts(world: World, newcomer: Worker) -> None:
         _unplan_barred(world, world.calendar.columns[worker.profile.identity])
 
 
-def note_occupied(world: World, worker: Worker, gpus: dict[str, Holder]) -> None:
+def note_occupied(world: World, worker: Worker, gpus: dict[str, GpuHolder]) -> None:
     if gpus != worker.occupied:
         worker.occupied = gpus
         withhold_occupied(world, worker)

@@ -15,7 +15,7 @@ from math import inf
 from msgspec import Struct, field
 
 from headway.model.jobs import Outcome, Preempt
-from headway.model.messages import Ticket
+from headway.model.messages import AttemptId
 from headway.model.resources import Needs
 
 Interval = tuple[float, float]
@@ -173,7 +173,7 @@ class Lease(Struct, omit_defaults=True, eq=False):
     measured_memory: int = 0
     yields_to: int = 0
     """The head of the queue, if it was started ahead of that job on condition of giving way."""
-    adopts: Ticket | None = None
+    adopts: AttemptId | None = None
     """An attempt that it took over from a lane."""
     nodes: dict[str, str] = field(default_factory=dict)
     """The name of each worker that it began on, in order of rank, if there are several."""

@@ -6,8 +6,8 @@ It runs in the Dask scheduler's process, so that no transfer takes time from the
 import random
 
 from headway.files import probes
-from headway.files.access import Files
-from headway.files.file_server import Counter
+from headway.files.access import FileAccess
+from headway.files.file_server import FileServer
 from headway.files.protocol import Announce, Answer, Digest, Locate, Peer, Reply, Request
 from headway.model.files import Locality
 from headway.model.home import Home
@@ -16,13 +16,13 @@ from headway.model.options import ServerOptions
 MAX_HOLDERS_NAMED = 3
 
 
-class Depot:
+class FileHub:
     def __init__(self, home: Home) -> None:
         """The local worker has no port, so its roots are served from here."""
         options = home.read(home.options, ServerOptions) or ServerOptions()
         roots = {} if options.no_worker else options.worker.roots
-        self.files = Files(lambda account: account.guest)
-        self._counter = Counter(self.files, roots)
+        self.files = FileAccess(lambda account: account.guest)
+        self._file_server = FileServer(self.files, roots)
         self._me = Peer(
             locality=Locality(probes.boot_id(), options.worker.rack), roots=tuple(roots)
         )
@@ -39,7 +39,7 @@ class Depot:
             return Answer(), b""
         if isinstance(request, Locate):
             return Answer(holders=self._locate(request)), b""
-        return await self._counter.answer(request, data)
+        return await self._file_server.answer(request, data)
 
     def _locate(self, request: Locate) -> dict[str, list[Peer]]:
         """Of holders that are equally near, each is as likely to come first."""

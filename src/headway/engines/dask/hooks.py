@@ -20,7 +20,7 @@ import dask.config
 from distributed import Client, Scheduler, SchedulerPlugin, Security, Worker
 
 from headway.engines.dask import versions, wire
-from headway.engines.dask.file_hub import Depot
+from headway.engines.dask.file_hub import FileHub
 from headway.files.protocol import ANSWER_SECONDS, Handler
 from headway.model.messages import SILENCE_SECONDS
 
@@ -124,8 +124,8 @@ class QuietWorker(Worker):
 class Relay(SchedulerPlugin):
     name = "headway"
 
-    def __init__(self, depot: Depot) -> None:
-        self._depot = depot
+    def __init__(self, hub: FileHub) -> None:
+        self._hub = hub
         self._peers: dict[str, str] = {}
         """By address."""
         self._passed_on: dict[int, tuple[str, asyncio.Future[dict[str, Any]]]] = {}
@@ -146,7 +146,7 @@ class Relay(SchedulerPlugin):
     def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
         if peer := self._peers.pop(worker, None):
             scheduler.log_event(TOPIC, (LEFT, peer, b""))
-            self._depot.forget(peer)
+            self._hub.forget(peer)
             for asked, answer in self._passed_on.values():
                 if asked == peer and not answer.done():
                     answer.set_result(wire.NO_ANSWER)
@@ -166,7 +166,7 @@ class Relay(SchedulerPlugin):
 
     async def _files(self, message: bytes, data: bytes, peer: str) -> dict[str, Any]:
         if not peer:
-            return await wire.serve(self._depot.answer, message, data)
+            return await wire.serve(self._hub.answer, message, data)
         if (address := self._scheduler.aliases.get(peer)) not in self._scheduler.stream_comms:
             return wire.NO_ANSWER
         answer: asyncio.Future[dict[str, Any]] = asyncio.Future()

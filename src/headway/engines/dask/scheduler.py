@@ -10,7 +10,7 @@ import resource
 import sys
 
 from headway.engines.dask import hooks
-from headway.engines.dask.file_hub import Depot
+from headway.engines.dask.file_hub import FileHub
 from headway.engines.dask.keys import Keys
 from headway.model.home import READY, Home
 
@@ -21,19 +21,19 @@ async def main(folder: str, address: str) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     asyncio.get_running_loop().add_reader(sys.stdin, os._exit, 0)
     try:
-        keys, depot = Keys(Home(folder)), Depot(Home(folder))
+        keys, hub = Keys(Home(folder)), FileHub(Home(folder))
         scheduler = await hooks.QuietScheduler(
             host=address,
             port=None,  # type: ignore[arg-type]
             dashboard=False,
             security=hooks.security(keys.certificate, keys.key),
-            plugins=[hooks.Relay(depot)],
+            plugins=[hooks.Relay(hub)],
         )
     except Exception as error:
         print(error.__cause__ or error, flush=True)
     else:
         os.write(1, READY)
-        rotation = asyncio.create_task(depot.files.rotate_deputies())
+        rotation = asyncio.create_task(hub.files.rotate_deputies())
         await scheduler.finished()
         rotation.cancel()
     os._exit(1)

@@ -19,11 +19,11 @@ from headway.model.access import JoinTicket, read_ticket
 from headway.model.errors import BadInputError, HeadwayError, RefusedError
 from headway.model.home import try_lock
 from headway.model.options import WorkerOptions
-from headway.worker.config import Brief, own_name, scratch_of
+from headway.worker.config import WorkerSpec, scratch_folder, short_hostname
 from headway.worker.devices.allocation import granted
 from headway.worker.devices.detect import detect_offer
 from headway.worker.lifecycle import NAME_TAKEN, TRY_AGAIN, live
-from headway.worker.workdir import Premises
+from headway.worker.workdir import WorkerFolders
 
 _RETRY_SECONDS = 2.0
 _ADDRESS = r"tls://(\[[0-9a-fA-F:.]+\]|[\w.-]+):[0-9]{1,5}"
@@ -60,16 +60,16 @@ def join(ticket: JoinTicket, options: WorkerOptions, ip: str | None, path: str =
     """A worker that was given no name takes its host's, with a number if that is taken."""
     versions.own()
     offer = detect_offer(options)
-    parent = scratch_of(options)
+    parent = scratch_folder(options)
     patience = (options.pilot and options.idle_timeout) or 0.0
     os.chdir(os.sep)
     for number in count(1):
-        name = options.name or own_name() + f"-{number}" * (number > 1)
+        name = options.name or short_hostname() + f"-{number}" * (number > 1)
         workdir = make_workdir(parent, ticket.cluster, name)
         if (lock := try_lock(os.path.join(workdir, "worker.lock"))) is not None:
-            brief = Brief(ticket.cluster, name, offer, options)
+            spec = WorkerSpec(ticket.cluster, name, offer, options)
             connect = partial(DaskChannel, ticket, ip, workdir, path, patience)
-            while (code := live(brief, Premises(workdir, None), lock, connect)) == TRY_AGAIN:
+            while (code := live(spec, WorkerFolders(workdir, None), lock, connect)) == TRY_AGAIN:
                 time.sleep(_RETRY_SECONDS)
             os.close(lock)
             if options.pilot:  # It has no successor.

@@ -7,17 +7,17 @@ import msgspec
 
 from headway.engines.local.channel import LocalChannel
 from headway.model.home import Home, try_lock
-from headway.worker.config import Brief
+from headway.worker.config import WorkerSpec
 from headway.worker.lifecycle import live
-from headway.worker.workdir import Premises
+from headway.worker.workdir import WorkerFolders
 
 
 def main(folder: str, workdir: str, encoded_brief: str) -> int:
     logging.basicConfig(format="%(asctime)s worker: %(message)s")
-    home, brief = Home(folder), msgspec.json.decode(encoded_brief, type=Brief)
+    home, spec = Home(folder), msgspec.json.decode(encoded_brief, type=WorkerSpec)
     if (lock := try_lock(home.worker_lock)) is None:
         return 0
-    return live(brief, Premises(workdir, home), lock, lambda: LocalChannel(home, lock))
+    return live(spec, WorkerFolders(workdir, home), lock, lambda: LocalChannel(home, lock))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from headway.model.errors import HeadwayError, UnavailableError
 from headway.model.home import Home, is_deleted, socket_address
-from headway.worker.polling.framed_socket import Wire
+from headway.worker.polling.framed_socket import FramedSocket
 
 if TYPE_CHECKING:
     from headway.engines.local.network import LocalNetwork
@@ -20,7 +20,7 @@ class LocalChannel:
         """`lock` is the descriptor of the worker's lock file."""
         self._home = home
         self._lock = lock
-        self._wire: Wire | None = None
+        self._wire: FramedSocket | None = None
         self._retry_at = 0.0
         self.failure: HeadwayError | None = None
 
@@ -66,4 +66,4 @@ class LocalChannel:
             if is_deleted(self._home.worker_lock, self._lock):
                 self.failure = UnavailableError("The state folder was deleted.")
             return
-        self._wire = Wire(connection, self._poller)
+        self._wire = FramedSocket(connection, self._poller)

@@ -12,17 +12,17 @@ import msgspec
 from headway.files.locations import make_workdir
 from headway.model.home import Home, is_locked
 from headway.model.messages import Profile
-from headway.worker.config import Brief
+from headway.worker.config import WorkerSpec
 from headway.worker.processes.trees import send_signal
 
 
 class Supervisor:
-    def __init__(self, home: Home, brief: Brief) -> None:
+    def __init__(self, home: Home, spec: WorkerSpec) -> None:
         self._home = home
-        workdir = os.path.join(home.path, "work", brief.name)
-        if brief.options.workdir:
-            workdir = make_workdir(brief.options.workdir, brief.cluster, brief.name)
-        self._arguments = [home.path, workdir, msgspec.json.encode(brief).decode()]
+        workdir = os.path.join(home.path, "work", spec.name)
+        if spec.options.workdir:
+            workdir = make_workdir(spec.options.workdir, spec.cluster, spec.name)
+        self._arguments = [home.path, workdir, msgspec.json.encode(spec).decode()]
         self._child: subprocess.Popen[bytes] | None = None
 
     @property

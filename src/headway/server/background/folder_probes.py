@@ -16,11 +16,11 @@ from headway.core.events import Changes, Reported, Shared
 from headway.core.jobs import Job
 from headway.core.tasks import UNSENT
 from headway.files import probes
-from headway.files.access import Files
-from headway.files.operations import ClearProbe, LayProbe
+from headway.files.access import FileAccess
+from headway.files.operations import CreateProbe, RemoveProbe
 from headway.model.errors import HeadwayError
 from headway.model.files import Input
-from headway.model.messages import Enquired, Enquiry, Hello, Probed, Question
+from headway.model.messages import Hello, ProbeReply, Query, StatReply, StatRequest
 from headway.model.resources import Shape
 from headway.model.users import Account
 from headway.server.driver import Driver
@@ -44,7 +44,7 @@ class _Round:
 
 
 class FolderProber:
-    def __init__(self, driver: Driver, files: Files) -> None:
+    def __init__(self, driver: Driver, files: FileAccess) -> None:
         self._driver = driver
         self._files = files
         self._jobs: dict[tuple[_Folder, tuple[str, ...]], set[int]] = {}
@@ -97,7 +97,7 @@ class FolderProber:
                 if at is None or now - at >= lasts[shared]:
                     workers[identity] = worker.profile.boot
         if workers:
-            self._rounds[id := self._driver.new_question_id()] = _Round(folder, workers)
+            self._rounds[id := self._driver.new_query_id()] = _Round(folder, workers)
             elsewhere = any(boot != probes.boot_id() for boot in workers.values())
             self._tasks.add(task := asyncio.create_task(self._run_round(id, elsewhere)))
             task.add_done_callback(self._tasks.discard)
@@ -108,21 +108,23 @@ class FolderProber:
         account, path = round.folder
         try:
             with suppress(OSError, HeadwayError):  # A timeout is one too.
-                question: Question | None = Enquiry(id, account, [rooted := Input.parse(path)])
+                query: Query | None = StatRequest(id, account, [rooted := Input.parse(path)])
                 if not rooted.root:
-                    probe = (await self._files.ask(account, LayProbe(id, path, with_token))).probe
-                    question = probe and replace(probe, id=id, account=account)
-                if question:
+                    probe = (
+                        await self._files.run_async(account, CreateProbe(id, path, with_token))
+                    ).probe
+                    query = probe and replace(probe, id=id, account=account)
+                if query:
                     asked = True
                     for worker in round.waiting:
-                        self._driver.question(worker, question)
+                        self._driver.query(worker, query)
                 async with asyncio.timeout(ANSWER_SECONDS):
                     await round.answered.wait()
         finally:
             del self._rounds[id]  # An answer after this would not find the token.
             if probe and probe.proof.token:
                 with suppress(HeadwayError):
-                    await self._files.ask(account, ClearProbe(probe))
+                    await self._files.run_async(account, RemoveProbe(probe))
             round.over.set()
         for worker in round.waiting if asked else ():
             self._answers.setdefault(round.folder, {})[worker] = (time.monotonic(), None)
@@ -133,12 +135,12 @@ class FolderProber:
             for answers in self._answers.values():
                 answers.pop(worker, None)
             for round in self._rounds.values():
-                self._stop_waiting_for(round, worker)  # Its question went with its old session.
+                self._stop_waiting_for(round, worker)  # Its query went with its old session.
             self._wakeup.set()
-        for answer in event.asides:
-            if isinstance(answer, Enquired) and answer.id in self._rounds:
-                answer = Probed(answer.id, answer.sizes[0] >= 0)
-            if isinstance(answer, Probed) and (asking := self._rounds.get(answer.id)):
+        for answer in event.side_messages:
+            if isinstance(answer, StatReply) and answer.id in self._rounds:
+                answer = ProbeReply(answer.id, answer.sizes[0] >= 0)
+            if isinstance(answer, ProbeReply) and (asking := self._rounds.get(answer.id)):
                 answers = self._answers.setdefault(asking.folder, {})
                 answers[worker] = (time.monotonic(), answer.shared)
                 self._driver.tell(Shared(worker, *asking.folder, answer.shared, answer.problem))

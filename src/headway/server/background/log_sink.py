@@ -13,9 +13,9 @@ from headway.core.events import Reported
 from headway.core.jobs import Job
 from headway.core.tasks import SENT
 from headway.files import folders
-from headway.files.access import Files
+from headway.files.access import FileAccess
 from headway.files.operations import Write
-from headway.files.redirects import Turn, archive_name
+from headway.files.redirects import RedirectSpec, archive_name
 from headway.model.commands import Expander
 from headway.model.errors import HeadwayError, NotFoundError
 from headway.model.home import Home
@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 class LogSink:
     """It writes before the frame is acknowledged, and before any result in it is stored."""
 
-    def __init__(self, home: Home, driver: Driver, files: Files, cluster: str) -> None:
+    def __init__(self, home: Home, driver: Driver, files: FileAccess, cluster: str) -> None:
         self._home = home
         self._driver = driver
         self._files = files
@@ -42,7 +42,7 @@ class LogSink:
         """What first went wrong with each attempt's output."""
 
     def on_reports(self, event: Reported) -> None:
-        for piece in event.asides:
+        for piece in event.side_messages:
             if isinstance(piece, Output) and (problem := self._take(piece)):
                 self._remember(piece, problem)
         for place, report in enumerate(event.reports):
@@ -75,9 +75,11 @@ class LogSink:
             elif job := self._job_if_latest(piece):
                 (row,) = self._driver.reader.rows(piece.job, command, [piece.index]) or [[]]
                 path = Expander(command).redirect(piece.stream, piece.index, row, piece.rank) or b""
-                turn = Turn(archive_name(self._cluster, piece.job), piece.attempt, piece.appends)
-                errand = Write(path, piece.offset, piece.data, command.umask, turn)
-                self._files.run(job.spec.account, errand)
+                redirect = RedirectSpec(
+                    archive_name(self._cluster, piece.job), piece.attempt, piece.appends
+                )
+                operation = Write(path, piece.offset, piece.data, command.umask, redirect)
+                self._files.run(job.spec.account, operation)
         except NotFoundError:
             pass  # Its job has been pruned.
         except (OSError, HeadwayError) as error:

@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator
 
 from headway.files.locations import partials_of_job
-from headway.files.operations import Errand, RemoveArchives, RemoveFolder
+from headway.files.operations import Operation, RemoveArchives, RemoveFolder
 from headway.files.redirects import archive_name
 from headway.model.commands import Command, Expander
 from headway.model.home import Home
@@ -32,7 +32,7 @@ class JobFolders:
             return os.path.join(command.cwd, _OWN_CHECKPOINTS, f"{self.cluster[:8]}-{job}".encode())
         return os.fsencode(self._home.job_checkpoints(job))
 
-    def removals(self, job: int) -> Iterator[tuple[Account, Errand]]:
+    def removals(self, job: int) -> Iterator[tuple[Account, Operation]]:
         """What deletes them all. Call it while the job is still stored."""
         for folder in (self._home.job_logs(job), self._home.job_checkpoints(job)):
             yield Account(), RemoveFolder(os.fsencode(folder), and_parent=False)
@@ -49,8 +49,8 @@ class JobFolders:
                 for place, index in enumerate(indexes)
                 for stream in expander.redirects
             )
-            errand = RemoveArchives([*filter(None, paths)], archive_name(self.cluster, job))
-            yield spec.account, errand
+            operation = RemoveArchives([*filter(None, paths)], archive_name(self.cluster, job))
+            yield spec.account, operation
 
 
 def last_job_with_folders(home: Home) -> int:

@@ -14,9 +14,9 @@ from msgspec import Struct
 
 from headway.core.jobs import Job
 from headway.core.tasks import SENT, UNSENT
-from headway.files.access import Files
+from headway.files.access import FileAccess
 from headway.files.operations import LocatePart, Measure, Read
-from headway.files.redirects import Part, Turn, archive_name
+from headway.files.redirects import Part, RedirectSpec, archive_name
 from headway.model.commands import Expander
 from headway.model.errors import BadInputError, NotFoundError
 from headway.model.home import Home
@@ -75,7 +75,7 @@ class Log:
     """
 
     def __init__(
-        self, home: Home, reader: Reader, files: Files, cluster: str, job: Job, stream: Stream
+        self, home: Home, reader: Reader, files: FileAccess, cluster: str, job: Job, stream: Stream
     ) -> None:
         self._home = home
         self._archive = archive_name(cluster, job.id)
@@ -210,7 +210,7 @@ class Log:
     def _locate(self, path: bytes, number: int) -> Part | None:
         with suppress(OSError):
             return self._files.run(
-                self._account, LocatePart(path, Turn(self._archive, number))
+                self._account, LocatePart(path, RedirectSpec(self._archive, number))
             ).part
         return None
 

@@ -15,7 +15,7 @@ from headway.core import events
 from headway.core.events import Accepted, Amendment
 from headway.core.jobs import Job
 from headway.core.world import no_such_job, no_such_task
-from headway.files.access import Files
+from headway.files.access import FileAccess
 from headway.model.commands import Expander
 from headway.model.errors import ForbiddenError, NotFoundError, RefusedError
 from headway.model.home import Home
@@ -73,7 +73,7 @@ class Service:
         config: Config,
         cluster: Cluster,
         users: Users,
-        files: Files,
+        files: FileAccess,
         job_folders: JobFolders,
         sites: SiteService,
     ) -> None:
@@ -210,7 +210,7 @@ class Service:
         ids = self.reader.prunable(ended_before, user)
         removals = [each for id in ids for each in self.job_folders.removals(id)]
         self.driver.writer.prune(ended_before, user)
-        await asyncio.to_thread(self.files.try_each, removals)
+        await asyncio.to_thread(self.files.run_ignoring_errors, removals)
         return Pruned(len(ids))
 
     def status(self, caller: Caller) -> ServerInfo:

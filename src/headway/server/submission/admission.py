@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from headway.files.access import Files
+from headway.files.access import FileAccess
 from headway.files.accounts import own_account
-from headway.files.operations import FindFolder
+from headway.files.operations import CheckFolder
 from headway.model.errors import RefusedError
 from headway.model.home import Home
 from headway.model.indexes import Indexes
@@ -28,7 +28,7 @@ from headway.store.writer import Definition
 
 class Admission:
     def __init__(
-        self, home: Home, driver: Driver, files: Files, folder_prober: FolderProber
+        self, home: Home, driver: Driver, files: FileAccess, folder_prober: FolderProber
     ) -> None:
         self._home = home
         self._driver = driver
@@ -45,7 +45,7 @@ class Admission:
         spec, definition = parse_submission(submission, caller, resolve, checkpoints)
         cwd = definition.command.cwd
         try:
-            await self._files.ask(caller.account, FindFolder(cwd, submission.cwd_proof))
+            await self._files.run_async(caller.account, CheckFolder(cwd, submission.cwd_proof))
         except OSError as error:
             barred = isinstance(error, PermissionError) and cwd in spec.folders
             if barred or definition.command.outputs or not submission.cwd_stated:
@@ -75,7 +75,7 @@ class Admission:
                 raise collision.error
             try:
                 folder = os.path.join(command.cwd, collision.path)
-                await self._files.ask(spec.account, FindFolder(folder))
+                await self._files.run_async(spec.account, CheckFolder(folder))
             except OSError:
                 raise collision.error from None
 

@@ -12,14 +12,14 @@ from typing import TypeVar
 from headway.core.events import Reported
 from headway.core.roster import Worker
 from headway.files import folders
-from headway.files.access import Files
+from headway.files.access import FileAccess
 from headway.files.operations import Measure
 from headway.model.commands import Command, Expander
 from headway.model.errors import BadInputError, RefusedError
 from headway.model.files import Input, Reads
 from headway.model.indexes import Indexes
 from headway.model.jobs import JobSpec
-from headway.model.messages import Enquired, Enquiry, Hello
+from headway.model.messages import Hello, StatReply, StatRequest
 from headway.model.templates import Row, Template
 from headway.model.units import listed
 from headway.model.users import Account
@@ -38,7 +38,7 @@ T = TypeVar("T")
 
 
 class InputChecker:
-    def __init__(self, driver: Driver, files: Files) -> None:
+    def __init__(self, driver: Driver, files: FileAccess) -> None:
         self._driver = driver
         self._files = files
         self._asked: dict[int, asyncio.Future[list[int]]] = {}
@@ -101,8 +101,8 @@ class InputChecker:
     async def _check_outputs(self, spec: JobSpec, definition: Definition) -> None:
         command = definition.command
         above = await asyncio.to_thread(_output_places, spec, definition)
-        errand = Measure(command.cwd, above[:_BATCH], True, 1)
-        sizes = (await self._files.ask(spec.account, errand)).sizes if above else []
+        operation = Measure(command.cwd, above[:_BATCH], True, 1)
+        sizes = (await self._files.run_async(spec.account, operation)).sizes if above else []
         for path, size in zip(above, sizes, strict=False):
             if size == -folders.ESCAPES:
                 raise BadInputError(
@@ -118,8 +118,8 @@ class InputChecker:
         counts: dict[Input, int] = {}
         for first in range(0, len(inputs), _BATCH):
             batch = inputs[first : first + _BATCH]
-            errand = Measure(cwd, [each.path for each in batch], False, ENTRIES_MEASURED)
-            done = await self._files.ask(account, errand)
+            operation = Measure(cwd, [each.path for each in batch], False, ENTRIES_MEASURED)
+            done = await self._files.run_async(account, operation)
             sizes |= zip(batch, done.sizes, strict=True)
             counts |= zip(batch, done.counts, strict=True)
         return sizes, counts
@@ -140,8 +140,8 @@ class InputChecker:
 
     async def _ask(self, worker: Worker, account: Account, inputs: list[Input]) -> list[int]:
         if worker.ready and worker.traits.serves(account):
-            answer = self._asked[id := self._driver.new_question_id()] = asyncio.Future()
-            self._driver.question(worker.profile.identity, Enquiry(id, account, inputs))
+            answer = self._asked[id := self._driver.new_query_id()] = asyncio.Future()
+            self._driver.query(worker.profile.identity, StatRequest(id, account, inputs))
             try:
                 with suppress(TimeoutError):
                     return await asyncio.wait_for(answer, ANSWER_SECONDS)
@@ -156,7 +156,7 @@ class InputChecker:
         if not errors:
             return []
         promised, undeclared = self._to_be_made(spec)
-        above = {folder for path in promised for folder in folders.upwards(path)}
+        above = {folder for path in promised for folder in folders.with_ancestors(path)}
         unsure = None
         for each, code in errors.items():
             path = os.path.normpath(os.path.join(command.cwd, each.path))
@@ -166,7 +166,9 @@ class InputChecker:
                 if code == errno.EINVAL:
                     cause = "It is neither a file nor a folder"
                 raise BadInputError(f"{given} cannot be read: {cause}.")
-            if each.root or not (path in above or promised.intersection(folders.upwards(path))):
+            if each.root or not (
+                path in above or promised.intersection(folders.with_ancestors(path))
+            ):
                 if not undeclared:
                     where = "on any worker" if each.root else f"in {readable(command.cwd)}"
                     remedy = "If another job makes it, name that job in --after."
@@ -198,13 +200,13 @@ class InputChecker:
         return paths, undeclared
 
     def _on_reports(self, event: Reported) -> None:
-        for aside in event.asides:
+        for message in event.side_messages:
             if (
-                isinstance(aside, Enquired)
-                and (answer := self._asked.get(aside.id))
+                isinstance(message, StatReply)
+                and (answer := self._asked.get(message.id))
                 and not answer.done()
             ):
-                answer.set_result(aside.sizes)
+                answer.set_result(message.sizes)
         if event.reports and isinstance(hello := event.reports[0], Hello) and hello.profile.roots:
             self._request_inventory(event.worker)
 
@@ -218,7 +220,7 @@ class InputChecker:
                 expander, rows = Expander(command), driver.reader.rows(job.id, command, indexes)
                 tasks = _tasks(indexes, rows, [x for _, x in expander.input_templates])
                 inputs = {x: None for task in tasks for x in expander.inputs(*task) if x.root}
-                driver.question(worker, Enquiry(0, job.spec.account, [*inputs]))
+                driver.query(worker, StatRequest(0, job.spec.account, [*inputs]))
 
 
 def _tasks(

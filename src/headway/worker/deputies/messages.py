@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from headway.model.jobs import Outcome, Stream
-from headway.model.messages import Key, Probe, Probed
-from headway.worker.state.events import LogSpec, Sign, Spawn
+from headway.model.messages import AttemptKey, Probe, ProbeReply
+from headway.worker.state.events import LogSpec, SignalKind, Spawn
 
 
 class _Message(Struct, frozen=True, array_like=True, tag=True):
@@ -16,18 +16,18 @@ class Begin(_Message, frozen=True):
 
 
 class Tell(_Message, frozen=True):
-    key: Key
-    sign: Sign
+    key: AttemptKey
+    kind: SignalKind
 
 
 class Measure(_Message, frozen=True):
-    limits: list[tuple[Key, int]]
+    limits: list[tuple[AttemptKey, int]]
 
 
 class Throttle(_Message, frozen=True):
     """While one of an attempt's logs is `full`, the deputy reads no more for it."""
 
-    key: Key
+    key: AttemptKey
     stream: Stream
     full: bool
 
@@ -42,20 +42,20 @@ class Wrote(_Message, frozen=True):
 
 
 class Sizes(_Message, frozen=True):
-    memory: list[tuple[Key, int]]
+    memory: list[tuple[AttemptKey, int]]
 
 
 class Lingers(_Message, frozen=True):
     """The command has exited. What it has left is its `work`, or else is to be ended."""
 
-    key: Key
+    key: AttemptKey
     work: bool
 
 
 class Over(_Message, frozen=True):
-    key: Key
+    key: AttemptKey
     outcome: Outcome
 
 
 Instruction = Begin | Tell | Measure | Throttle | Probe
-News = Here | Wrote | Sizes | Lingers | Over | Probed
+News = Here | Wrote | Sizes | Lingers | Over | ProbeReply

@@ -10,11 +10,11 @@ from math import inf
 from msgspec import DecodeError, msgpack
 from msgspec.structs import replace
 
-from headway.files.accounts import AccountError, Deputation, check_usable
+from headway.files.accounts import AccountError, DeputyProcess, check_usable
 from headway.model.jobs import Failure, Outcome, Stream
-from headway.model.messages import Key, Probe, Probed
+from headway.model.messages import AttemptKey, Probe, ProbeReply
 from headway.model.users import Account
-from headway.worker.config import Briefing
+from headway.worker.config import WorkerConfig
 from headway.worker.deputies.messages import (
     Begin,
     Here,
@@ -29,18 +29,18 @@ from headway.worker.deputies.messages import (
     Wrote,
 )
 from headway.worker.output.capture import Log, incomplete
-from headway.worker.polling.framed_socket import Wire
+from headway.worker.polling.framed_socket import FramedSocket
 from headway.worker.state.events import (
     Backgrounded,
     Event,
     Exited,
     Lingering,
     Measured,
-    Sign,
+    SignalKind,
     Spawn,
     Spawned,
 )
-from headway.worker.workdir import Premises
+from headway.worker.workdir import WorkerFolders
 
 IDLE_SECONDS = 30.0
 """An idle deputy ends after this long, so that a change of groups or of sudo's rules takes hold."""
@@ -60,15 +60,15 @@ class _Attempt:
 class _Deputy:
     def __init__(self, account: Account, poller: select.epoll) -> None:
         self.account = account
-        self.deputation = Deputation(account)
+        self.deputation = DeputyProcess(account)
         self.deputation.process.returncode = 0  # The worker reaps all of its children itself.
-        self.wire = Wire(self.deputation.socket, poller)
-        self.attempts: dict[Key, _Attempt] = {}
+        self.wire = FramedSocket(self.deputation.socket, poller)
+        self.attempts: dict[AttemptKey, _Attempt] = {}
         self.probes: set[int] = set()
         self.answered = self.measuring = False
         self.last_used = time.monotonic()
 
-    def send(self, message: Briefing | Instruction) -> None:
+    def send(self, message: WorkerConfig | Instruction) -> None:
         self.last_used = time.monotonic()
         self.wire.send(msgpack.encode(message))
 
@@ -86,26 +86,26 @@ class Deputies:
 
     def __init__(
         self,
-        briefing: Briefing,
-        premises: Premises,
+        config: WorkerConfig,
+        worker_folders: WorkerFolders,
         poller: select.epoll,
         wall_time: Callable[[], float],
     ) -> None:
-        self._briefing = briefing
-        self._premises = premises
+        self._config = config
+        self._folders = worker_folders
         self._poller = poller
         self._wall_time = wall_time
         self._deputies: dict[str, _Deputy] = {}
 
     @property
-    def keys(self) -> list[Key]:
+    def keys(self) -> list[AttemptKey]:
         return [key for deputy in self._deputies.values() for key in deputy.attempts]
 
-    def probe(self, probe: Probe) -> list[Probed]:
+    def probe(self, probe: Probe) -> list[ProbeReply]:
         try:
             deputy = self._deputy(probe.account)
         except AccountError as error:
-            return [Probed(probe.id, False, str(error))]
+            return [ProbeReply(probe.id, False, str(error))]
         deputy.probes.add(probe.id)
         deputy.send(probe)
         return []
@@ -118,16 +118,16 @@ class Deputies:
         except AccountError as error:
             return self._exit(spawn.key, attempt, self._unstarted(str(error)))
         deputy.attempts[spawn.key] = attempt
-        grant = replace(spawn.grant, tickets=(), rows=spawn.grant.rows[spawn.place :][:1])
+        grant = replace(spawn.grant, attempts=(), rows=spawn.grant.rows[spawn.place :][:1])
         deputy.send(Begin(replace(spawn, grant=grant, place=0)))
         return Spawned(spawn.key, attempt.started)
 
-    def signal(self, key: Key, sign: Sign) -> None:
+    def signal(self, key: AttemptKey, kind: SignalKind) -> None:
         for deputy in self._deputies.values():
             if key in deputy.attempts:
-                deputy.send(Tell(key, sign))
+                deputy.send(Tell(key, kind))
 
-    def measure(self, limits: dict[Key, int]) -> list[Event]:
+    def measure(self, limits: dict[AttemptKey, int]) -> list[Event]:
         for deputy in self._deputies.values():
             theirs = [(key, limits[key]) for key in deputy.attempts if key in limits]
             if theirs and not deputy.measuring:
@@ -135,7 +135,7 @@ class Deputies:
                 deputy.send(Measure(theirs))
         return []
 
-    def reap(self) -> list[Event | Probed]:
+    def reap(self) -> list[Event | ProbeReply]:
         """When its command is stopped, sudo stops too, and keeps the socket open for ever after."""
         stopped = set()
         with suppress(ChildProcessError):
@@ -148,7 +148,7 @@ class Deputies:
             deputy.deputation.wake()
         return events
 
-    def read(self, descriptor: int, now: float) -> list[Event | Probed] | None:
+    def read(self, descriptor: int, now: float) -> list[Event | ProbeReply] | None:
         for deputy in self._deputies.values():
             if deputy.wire.descriptor == descriptor:
                 return self._hear(deputy)
@@ -167,11 +167,11 @@ class Deputies:
         check_usable(account)
         if (deputy := self._deputies.get(account.name)) is None:
             deputy = self._deputies[account.name] = _Deputy(account, self._poller)
-            deputy.send(self._briefing)
+            deputy.send(self._config)
         return deputy
 
-    def _hear(self, deputy: _Deputy) -> list[Event | Probed]:
-        events: list[Event | Probed] = []
+    def _hear(self, deputy: _Deputy) -> list[Event | ProbeReply]:
+        events: list[Event | ProbeReply] = []
         if (frames := deputy.wire.receive()) is not None:
             with suppress(DecodeError):
                 for frame in frames:
@@ -179,13 +179,13 @@ class Deputies:
                 return events
         return events + self._mourn(deputy)
 
-    def _take(self, deputy: _Deputy, news: News) -> list[Event | Probed]:
+    def _take(self, deputy: _Deputy, news: News) -> list[Event | ProbeReply]:
         match news:
             case Here():
                 deputy.answered = True
-            case Probed(id) if id in deputy.probes:
+            case ProbeReply(id) if id in deputy.probes:
                 deputy.probes.remove(id)
-                return [Probed(id, news.shared)]
+                return [ProbeReply(id, news.shared)]
             case Sizes(memory):
                 deputy.measuring = False
                 return [Measured(key, size) for key, size in memory if key in deputy.attempts]
@@ -199,7 +199,7 @@ class Deputies:
 
     def _write(self, attempt: _Attempt, piece: Wrote) -> None:
         if (log := attempt.logs.get(piece.log.stream)) is None:
-            log = self._premises.log(piece.log._replace(rank=attempt.rank))
+            log = self._folders.log(piece.log._replace(rank=attempt.rank))
             attempt.logs[piece.log.stream] = log
         try:
             if piece.data and not attempt.problem:
@@ -207,7 +207,7 @@ class Deputies:
         except OSError as error:
             attempt.problem = incomplete(error)
 
-    def _exit(self, key: Key, attempt: _Attempt, outcome: Outcome) -> Exited:
+    def _exit(self, key: AttemptKey, attempt: _Attempt, outcome: Outcome) -> Exited:
         for log in attempt.logs.values():
             try:
                 log.close()
@@ -223,7 +223,7 @@ class Deputies:
         )
         return Exited(key, outcome.spoiled(attempt.problem) if attempt.problem else outcome)
 
-    def _mourn(self, deputy: _Deputy) -> list[Event | Probed]:
+    def _mourn(self, deputy: _Deputy) -> list[Event | ProbeReply]:
         self._dismiss(deputy)
         problem = None if deputy.answered else deputy.deputation.why_it_failed()
         why = (
@@ -236,10 +236,10 @@ class Deputies:
             with suppress(AccountError):
                 self._deputy(deputy.account)  # Only that account can end what may be left.
         exits = [self._exit(key, attempt, outcome) for key, attempt in deputy.attempts.items()]
-        return [*exits, *(Probed(id, False, problem) for id in deputy.probes if problem)]
+        return [*exits, *(ProbeReply(id, False, problem) for id in deputy.probes if problem)]
 
     def _unstarted(self, problem: str) -> Outcome:
-        message = f"Cannot run it on {self._briefing.profile.name}: {problem}."
+        message = f"Cannot run it on {self._config.profile.name}: {problem}."
         return Outcome(0, 0, failure=Failure.START, message=message)
 
     def _dismiss(self, deputy: _Deputy) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import psutil
 
-from headway.model.messages import Holder
+from headway.model.messages import GpuHolder
 from headway.model.units import listed
 from headway.worker.processes import trees
 
@@ -21,7 +21,7 @@ class GpuWatch:
     def __init__(self, ids: Iterable[str]) -> None:
         """It watches those that the driver knows, which may be none."""
         self._handles: dict[str, Any] = {}
-        self._found: dict[str, Holder] = {}
+        self._found: dict[str, GpuHolder] = {}
         if ids := list(ids):
             import pynvml
 
@@ -35,16 +35,16 @@ class GpuWatch:
     def __bool__(self) -> bool:
         return bool(self._handles)
 
-    def look(self, given_out: Container[str]) -> dict[str, Holder]:
+    def look(self, given_out: Container[str]) -> dict[str, GpuHolder]:
         """`given_out` has the GPUs on which tasks run."""
-        found: dict[str, Holder] = {}
+        found: dict[str, GpuHolder] = {}
         ours: set[int] | None = None
         for id, handle in self._handles.items():
             try:
                 pids = self._pids(handle)
             except self._nvml.NVMLError as error:
                 if getattr(error, "value", None) == self._nvml.NVML_ERROR_GPU_IS_LOST:
-                    found[id] = Holder("a fault: the driver has lost it")
+                    found[id] = GpuHolder("a fault: the driver has lost it")
                 elif id in self._found:  # No answer is no sign that it has come free.
                     found[id] = self._found[id]
                 continue
@@ -80,7 +80,7 @@ class GpuWatch:
         return sorted({process.pid for process in processes})
 
 
-def _describe(pids: list[int]) -> Holder | None:
+def _describe(pids: list[int]) -> GpuHolder | None:
     names, accounts = [], set()
     for pid in pids:
         try:
@@ -95,4 +95,4 @@ def _describe(pids: list[int]) -> Holder | None:
             program = "".join(c if c.isprintable() else "?" for c in program)
             names.append(f"process {pid} ({program}) of {account}")
             accounts.add(account)
-    return Holder(listed(names, _MAX_NAMED), tuple(sorted(accounts))) if names else None
+    return GpuHolder(listed(names, _MAX_NAMED), tuple(sorted(accounts))) if names else None

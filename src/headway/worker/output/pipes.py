@@ -4,7 +4,7 @@ import select
 from collections.abc import Collection
 from math import inf
 
-from headway.model.messages import Key
+from headway.model.messages import AttemptKey
 from headway.worker.output.capture import Capture
 
 WATCH_AFTER_SECONDS = 0.005
@@ -16,14 +16,14 @@ SPILL_AFTER_SECONDS = 0.1
 class Pipes:
     def __init__(self, poller: select.epoll) -> None:
         self._poller = poller
-        self._young: dict[Key, tuple[float, Collection[Capture]]] = {}
+        self._young: dict[AttemptKey, tuple[float, Collection[Capture]]] = {}
         """The attempts whose pipes are not yet watched, each with the time when they will be."""
         self._watched: dict[int, Capture] = {}
         self._holding: dict[Capture, float] = {}
         self._blocked: set[Capture] = set()
         """Their logs are full. They are not read, so their tasks wait."""
 
-    def add(self, key: Key, captures: Collection[Capture], now: float) -> None:
+    def add(self, key: AttemptKey, captures: Collection[Capture], now: float) -> None:
         self._young[key] = (now + WATCH_AFTER_SECONDS, captures)
 
     def read(self, descriptor: int, now: float) -> bool:
@@ -46,7 +46,7 @@ class Pipes:
             self._watch(capture)
         return min(self._watch_young(now), self._spill(now))
 
-    def finish(self, key: Key, captures: Collection[Capture]) -> None:
+    def finish(self, key: AttemptKey, captures: Collection[Capture]) -> None:
         """Read what an attempt that is over has left, and close its pipes."""
         self._young.pop(key, None)
         for capture in captures:

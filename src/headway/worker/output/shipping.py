@@ -14,7 +14,7 @@ from typing import IO
 
 from msgspec.structs import replace
 
-from headway.model.messages import Ended, Key, Output
+from headway.model.messages import AttemptKey, Ended, Output
 from headway.worker.state.events import Event, Exited, Lingering, LogSpec
 
 PIECE_BYTES = 512 << 10
@@ -109,9 +109,9 @@ class Spool:
 class Shipper:
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._spools: dict[Key, list[Spool]] = {}
-        self._exits: dict[Key, Exited] = {}
-        self._ends: dict[Key, tuple[Output, ...]] = {}
+        self._spools: dict[AttemptKey, list[Spool]] = {}
+        self._exits: dict[AttemptKey, Exited] = {}
+        self._ends: dict[AttemptKey, tuple[Output, ...]] = {}
 
     def spool(self, spec: LogSpec) -> Spool:
         spool = Spool(spec, self._folder)
@@ -145,14 +145,14 @@ class Shipper:
     def seal(self, report: Ended) -> Ended:
         """Add to a result where each of its streams ends."""
         if self._ends and (
-            ends := self._ends.pop(Key(report.job, report.index, report.attempt), ())
+            ends := self._ends.pop(AttemptKey(report.job, report.index, report.attempt), ())
         ):
             return replace(report, ends=ends)
         return report
 
-    def _finish(self, key: Key) -> None:
+    def _finish(self, key: AttemptKey) -> None:
         if ends := tuple(end for spool in self._spools.pop(key) if (end := spool.end())):
             self._ends[key] = ends
 
-    def _has_pending(self, key: Key) -> bool:
+    def _has_pending(self, key: AttemptKey) -> bool:
         return any(spool.pending for spool in self._spools.get(key, ()))

@@ -8,7 +8,7 @@ from headway.model.framing import Unpacker, pack
 _READ_BYTES = 1 << 18
 
 
-class Wire:
+class FramedSocket:
     def __init__(self, connection: socket.socket, poller: select.epoll) -> None:
         connection.setblocking(False)
         poller.register(connection, select.EPOLLIN)

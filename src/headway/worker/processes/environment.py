@@ -39,7 +39,7 @@ def of_attempt(spawn: Spawn, command: Command, profile: Profile) -> dict[bytes, 
     """What tells one attempt who and where it is."""
     job, index, attempt = spawn.key
     env = {
-        b"PWD": spawn.lodging.cwd or command.cwd,
+        b"PWD": spawn.workspace.cwd or command.cwd,
         b"HEADWAY_JOB_ID": b"%d" % job,
         b"HEADWAY_TASK_INDEX": b"%d" % index,
         b"HEADWAY_ATTEMPT": b"%d" % attempt,
@@ -51,7 +51,7 @@ def of_attempt(spawn: Spawn, command: Command, profile: Profile) -> dict[bytes, 
         env[b"HEADWAY_NODES"] = ",".join(spawn.terms.nodes or [profile.name]).encode()
     if folder := checkpoint_folder(spawn):
         env[CHECKPOINT_VARIABLE] = folder
-    env.update(spawn.lodging.env)
+    env.update(spawn.workspace.env)
     return env
 
 
@@ -59,7 +59,7 @@ def checkpoint_folder(spawn: Spawn) -> bytes | None:
     if not spawn.terms.checkpoints:
         return None
     in_place = b"%s/%d" % (spawn.grant.checkpoints, spawn.key.task)
-    return spawn.lodging.env.get(CHECKPOINT_VARIABLE, in_place)
+    return spawn.workspace.env.get(CHECKPOINT_VARIABLE, in_place)
 
 
 def _own_temporary_folder() -> str:

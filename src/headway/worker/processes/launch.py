@@ -8,12 +8,12 @@ from headway.files import redirects
 from headway.model.commands import BASH, NOWHERE, Expander
 from headway.model.jobs import Stream
 from headway.model.templates import Row
-from headway.worker.config import Briefing
+from headway.worker.config import WorkerConfig
 from headway.worker.output.capture import Capture
 from headway.worker.processes import environment
 from headway.worker.processes.spawning import Spawner, find_shell
 from headway.worker.state.events import LogSpec, Spawn
-from headway.worker.workdir import Premises
+from headway.worker.workdir import WorkerFolders
 
 REUSE_SECONDS = 1.0
 
@@ -27,17 +27,17 @@ class LaunchError(Exception):
 class Launcher:
     """Starts a burst of one job's attempts, and does once what they have in common."""
 
-    def __init__(self, first: Spawn, briefing: Briefing, premises: Premises) -> None:
+    def __init__(self, first: Spawn, config: WorkerConfig, worker_folders: WorkerFolders) -> None:
         assert first.grant.command is not None
         self.command = command = first.grant.command
         self._first = first.key
         self._stale_at = time.monotonic() + REUSE_SECONDS
-        self._premises = premises
-        self._profile = briefing.profile
-        self._archive = redirects.archive_name(briefing.cluster, first.key.job)
+        self._folders = worker_folders
+        self._profile = config.profile
+        self._archive = redirects.archive_name(config.cluster, first.key.job)
         self._expander = Expander(command)
         self._spawner = Spawner(command.cwd, command.umask, command.env.get(b"PATH"))
-        self._common_env = environment.of_job(command, first.terms, briefing.profile)
+        self._common_env = environment.of_job(command, first.terms, config.profile)
 
     def serves(self, spawn: Spawn) -> bool:
         """Programs are installed and folders go, so each job and each retry looks for itself."""
@@ -61,8 +61,8 @@ class Launcher:
         resumes = self._prepare_checkpoint(spawn)
         opened: list[int] = []
         try:
-            if spawn.lodging.cwd or b"PATH" in variables:
-                cwd = spawn.lodging.cwd or cwd
+            if spawn.workspace.cwd or b"PATH" in variables:
+                cwd = spawn.workspace.cwd or cwd
                 spawner = Spawner(cwd, self.command.umask, env.get(b"PATH"))
             stdout, stderr = self._outputs(spawn, row, resumes, captures, opened)
             return spawner.spawn(argv, env, (stdin, stdout, stderr))
@@ -85,13 +85,15 @@ class Launcher:
         shipped: dict[bytes, int] = {}
         for stream in _STREAMS:
             path = self._expander.redirect(stream, key.task, row, terms.rank)
-            if path and self._is_at_hand(path, elsewhere=bool(spawn.lodging.cwd)):
-                opened.append(self._open(path, redirects.Turn(self._archive, key.attempt, resumes)))
+            if path and self._is_at_hand(path, elsewhere=bool(spawn.workspace.cwd)):
+                opened.append(
+                    self._open(path, redirects.RedirectSpec(self._archive, key.attempt, resumes))
+                )
                 outputs.append(next(x for x in opened if os.path.sameopenfile(x, opened[-1])))
             elif path and os.path.normpath(path) in shipped:
                 outputs.append(shipped[os.path.normpath(path)])
             else:
-                log = self._premises.log(LogSpec(key, terms.rank, stream, bool(path), resumes))
+                log = self._folders.log(LogSpec(key, terms.rank, stream, bool(path), resumes))
                 captures[stream] = Capture(log, may_inline=not (path or terms.nodes))
                 outputs.append(captures[stream].inlet)
                 if path:
@@ -100,7 +102,7 @@ class Launcher:
 
     def _is_at_hand(self, path: bytes, elsewhere: bool) -> bool:
         """A path is the server's, and only what is in a job's folder is known to be shared."""
-        if path == NOWHERE or not self._premises.ships:
+        if path == NOWHERE or not self._folders.ships:
             return True
         cwd = os.path.normpath(self.command.cwd)
         return not elsewhere and os.path.commonpath([cwd, os.path.normpath(path)]) == cwd != b"/"
@@ -114,11 +116,11 @@ class Launcher:
             return False
         try:
             os.makedirs(folder, 0o700, exist_ok=True)
-            return spawn.grant.past_of(spawn.key.task).checkpointed or bool(os.listdir(folder))
+            return spawn.grant.history_of(spawn.key.task).checkpointed or bool(os.listdir(folder))
         except OSError as error:
             raise self._cannot("make", folder, error) from None
 
-    def _open(self, path: bytes, turn: redirects.Turn) -> int:
+    def _open(self, path: bytes, turn: redirects.RedirectSpec) -> int:
         if path != NOWHERE:
             os.stat(self.command.cwd)  # A missing working folder must not be made on the way.
         try:

@@ -14,11 +14,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from headway.model.jobs import Failure, Outcome, Stream
-from headway.model.messages import Key, Probe, Probed
-from headway.worker.config import Briefing
+from headway.model.messages import AttemptKey, Probe, ProbeReply
+from headway.worker.config import WorkerConfig
 from headway.worker.output.capture import Capture
 from headway.worker.output.pipes import Pipes
-from headway.worker.probes import Looker
+from headway.worker.probes import ProbeResponder
 from headway.worker.processes import background, checkpointing, memory, trees
 from headway.worker.processes.background import Background
 from headway.worker.processes.environment import checkpoint_folder
@@ -29,18 +29,18 @@ from headway.worker.state.events import (
     Exited,
     Lingering,
     Measured,
-    Sign,
+    SignalKind,
     Spawn,
     Spawned,
 )
-from headway.worker.workdir import Premises
+from headway.worker.workdir import WorkerFolders
 
 _NUMBERS = {
     # A stopped process acts on SIGTERM only once it is continued.
-    Sign.TERMINATE: (signal.SIGTERM, signal.SIGCONT),
-    Sign.KILL: (signal.SIGKILL,),
-    Sign.STOP: (signal.SIGSTOP,),
-    Sign.CONTINUE: (signal.SIGCONT,),
+    SignalKind.TERMINATE: (signal.SIGTERM, signal.SIGCONT),
+    SignalKind.KILL: (signal.SIGKILL,),
+    SignalKind.STOP: (signal.SIGSTOP,),
+    SignalKind.CONTINUE: (signal.SIGCONT,),
 }
 _STOP_ROUNDS = 10
 _FILES_PER_TASK = 6
@@ -70,36 +70,36 @@ class _Attempt:
 class Processes:
     def __init__(
         self,
-        briefing: Briefing,
-        premises: Premises,
+        config: WorkerConfig,
+        worker_folders: WorkerFolders,
         poller: select.epoll,
         wall_time: Callable[[], float],
     ) -> None:
-        self._briefing = briefing
-        self._premises = premises
+        self._config = config
+        self._folders = worker_folders
         self._wall_time = wall_time
         self._stdin = os.open(os.devnull, os.O_RDONLY)
-        self._looker = Looker(poller)
+        self._looker = ProbeResponder(poller)
         self._pipes = Pipes(poller)
         self._launcher: Launcher | None = None
-        self._attempts: dict[Key, _Attempt] = {}
+        self._attempts: dict[AttemptKey, _Attempt] = {}
         self._roots: dict[int, _Attempt] = {}
-        self._strays: dict[int, set[Key]] = {}
+        self._strays: dict[int, set[AttemptKey]] = {}
         """Orphans that left no clue, each with the attempts that it may have come from."""
-        self._checkpoints: dict[Key, checkpointing.Request] = {}
+        self._checkpoints: dict[AttemptKey, checkpointing.Request] = {}
 
     @property
-    def keys(self) -> list[Key]:
+    def keys(self) -> list[AttemptKey]:
         return list(self._attempts)
 
-    def probe(self, probe: Probe) -> list[Probed]:
+    def probe(self, probe: Probe) -> list[ProbeReply]:
         self._looker.look(probe)
         return []
 
     def spawn(self, spawn: Spawn) -> Event:
         attempt = _Attempt(spawn, self._wall_time())
         if self._launcher is None or not self._launcher.serves(spawn):
-            self._launcher = Launcher(spawn, self._briefing, self._premises)
+            self._launcher = Launcher(spawn, self._config, self._folders)
         try:
             attempt.pid = self._launcher.launch(spawn, self._stdin, attempt.captures)
         except LaunchError as error:
@@ -117,7 +117,7 @@ class Processes:
         self._add_root(attempt, attempt.pid)
         return Spawned(spawn.key, attempt.started)
 
-    def read(self, descriptor: int, now: float) -> list[Event | Probed] | None:
+    def read(self, descriptor: int, now: float) -> list[Event | ProbeReply] | None:
         if self._pipes.read(descriptor, now):
             return []
         return [*self._looker.take()] if descriptor == self._looker.descriptor else None
@@ -131,36 +131,36 @@ class Processes:
                 wake = min(wake, now + checkpointing.POLL_SECONDS)
         return wake
 
-    def signal(self, key: Key, sign: Sign) -> None:
+    def signal(self, key: AttemptKey, kind: SignalKind) -> None:
         if (attempt := self._attempts.get(key)) is None:
             return
         self._adopt_orphans()
-        if sign is Sign.CHECKPOINT:
-            sign = Sign.CONTINUE if self._ask_to_checkpoint(attempt) else Sign.TERMINATE
-        elif sign is Sign.KILL and not attempt.killed:
+        if kind is SignalKind.CHECKPOINT:
+            kind = SignalKind.CONTINUE if self._ask_to_checkpoint(attempt) else SignalKind.TERMINATE
+        elif kind is SignalKind.KILL and not attempt.killed:
             attempt.killed = True
             if attempt.checkpoint:
                 attempt.checkpoint.note_kill(attempt.roots)
-        elif sign is Sign.TERMINATE and attempt.lingering:
+        elif kind is SignalKind.TERMINATE and attempt.lingering:
             left = self._tree(attempt, trees.child_lister())
             if attempt.checkpoint:
                 attempt.checkpoint.note_ending(left)
             names = background.names_of(left)
             attempt.notes.append(f"What it left running was ended: {background.in_words(names)}.")
         done: set[int] = set()
-        if attempt.checkpoint and sign is Sign.CONTINUE:
+        if attempt.checkpoint and kind is SignalKind.CONTINUE:
             done.update(attempt.checkpoint.stopped)
         # A process may fork between being found and being stopped, so stopping looks again.
-        for _ in range(_STOP_ROUNDS if sign is Sign.STOP else 1):
+        for _ in range(_STOP_ROUNDS if kind is SignalKind.STOP else 1):
             tree = [pid for pid in self._tree(attempt, trees.child_lister()) if pid not in done]
             if not tree:
                 break
-            for number in _NUMBERS[sign]:
+            for number in _NUMBERS[kind]:
                 trees.send_signal(tree, number)
             done.update(tree)
             self._adopt_orphans()
 
-    def measure(self, limits: dict[Key, int]) -> list[Event]:
+    def measure(self, limits: dict[AttemptKey, int]) -> list[Event]:
         """Measure these attempts, exactly where that could set a peak or pass a limit."""
         self._adopt_orphans()
         children = trees.child_lister()
@@ -177,7 +177,7 @@ class Processes:
         return events
 
     def reap(self) -> list[Event]:
-        bereaved: dict[Key, _Attempt] = {}
+        bereaved: dict[AttemptKey, _Attempt] = {}
         with suppress(ChildProcessError):
             while (waited := os.waitpid(-1, os.WNOHANG))[0]:
                 pid, status = waited
@@ -199,7 +199,7 @@ class Processes:
             if not attempt.roots:
                 events.append(Exited(attempt.key, self._close(attempt)))
             elif attempt.killed:
-                self.signal(attempt.key, Sign.KILL)
+                self.signal(attempt.key, SignalKind.KILL)
             else:
                 events += self._look_at_leftovers(attempt)
         return events
@@ -261,7 +261,7 @@ class Processes:
             if (
                 session == attempt.pid
                 or pid in attempt.seen
-                or mark == trees.mark_of(self._briefing.profile.identity, attempt.key)
+                or mark == trees.mark_of(self._config.profile.identity, attempt.key)
                 or any(
                     f"pipe:[{os.fstat(c.pipe).st_ino}]" in pipes for c in attempt.captures.values()
                 )

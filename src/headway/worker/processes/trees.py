@@ -16,7 +16,7 @@ from contextlib import suppress
 
 import psutil
 
-from headway.model.messages import Key
+from headway.model.messages import AttemptKey
 
 MARK = "HEADWAY_MARK"
 """The variable that tells, of any process, which worker and attempt it descends from."""
@@ -31,7 +31,7 @@ _DAEMONS = {"headway.server", "headway.engines.local"}
 ChildLister = Callable[[int], list[int]]
 
 
-def mark_of(identity: str, key: Key) -> str:
+def mark_of(identity: str, key: AttemptKey) -> str:
     return f"{identity}/{key.job}.{key.task}.{key.attempt}"
 
 

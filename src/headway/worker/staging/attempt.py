@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from headway.files import folders
-from headway.files.folders import Found
+from headway.files.folders import FileInfo
 from headway.files.protocol import FileError
 from headway.model.commands import Command, Expander
 from headway.model.errors import HeadwayError
@@ -20,7 +20,7 @@ from headway.worker.state.events import Stage
 logger = logging.getLogger(__name__)
 
 
-class Visit:
+class StagedAttempt:
     """An attempt. Its key may be used again once it has been given back, and its number never."""
 
     def __init__(self, number: int, stage: Stage, acting_for: Account) -> None:
@@ -29,14 +29,14 @@ class Visit:
         self.number, self.key, self.terms = number, stage.key, stage.grant.terms
         self.command: Command = stage.grant.command
         self.checkpoints = stage.grant.checkpoints
-        self.past = stage.grant.past_of(stage.key.task)
+        self.past = stage.grant.history_of(stage.key.task)
         self.row = stage.grant.rows[stage.place] if stage.grant.rows else ()
         self.account, self.acting_for = self.terms.account, acting_for
         self.folder: bytes | None = None
         self.cwd = self.command.cwd
         self.found: dict[bytes, Stamp | None] = {}
         """Each output that it must write, and how that was before."""
-        self.brought: set[Found] = set()
+        self.brought: set[FileInfo] = set()
         """The inputs among its outputs. Sent back untouched, they would undo newer changes."""
         self.task: asyncio.Task[None] | None = None
 
@@ -68,7 +68,7 @@ class Visit:
 
     def holds_a_log(self, output: bytes) -> bool:
         inside = (log for log in self.logs if not log.startswith(b"../"))
-        return any(output == b"." or output in folders.upwards(log) for log in inside)
+        return any(output == b"." or output in folders.with_ancestors(log) for log in inside)
 
 
 @contextmanager

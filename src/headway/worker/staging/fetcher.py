@@ -17,7 +17,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from headway.files import folders, operations, protocol
-from headway.files.access import Files
+from headway.files.access import FileAccess
 from headway.files.cache import Cache
 from headway.files.protocol import (
     CHUNK_BYTES,
@@ -35,7 +35,7 @@ from headway.files.protocol import (
     ReadFile,
 )
 from headway.model.files import Name, Route
-from headway.model.messages import Profile, Stocked, Transfer
+from headway.model.messages import InventoryUpdate, Profile, Transfer
 from headway.model.users import Account
 
 PATIENCE_SECONDS = 30.0
@@ -76,9 +76,9 @@ class Fetcher:
         self,
         profile: Profile,
         network: Network,
-        files: Files,
+        files: FileAccess,
         cache: Cache,
-        tell: Callable[[Stocked], None],
+        tell: Callable[[InventoryUpdate], None],
     ) -> None:
         self._profile = profile
         self._network = network
@@ -118,7 +118,7 @@ class Fetcher:
         whole = name is not None and cache.label(name, [entry.digest for entry in files])
         gained = {name: sum(entry.size for entry in files)} if name and whole else {}
         lost, cache.lost_names = tuple(x for x in cache.lost_names if x not in gained), []
-        self._tell(Stocked(gained, lost, made))
+        self._tell(InventoryUpdate(gained, lost, made))
         await self.announce()
 
     async def announce(self, everything: bool = False) -> None:
@@ -166,12 +166,12 @@ class Fetcher:
             made = [(os.path.join(folder, x.path), x.mode) for x in entries if x.is_folder]
             above = os.path.dirname(os.path.join(folder, entries[0].path))
             open_ones = [(path, 0o755) for path in (above, *(path for path, _ in made))]
-            await self._files.ask(account, operations.MakeFolders(open_ones))
+            await self._files.run_async(account, operations.MakeFolders(open_ones))
         await protocol.each_of(files, lambda entry: self._fetch_one(source, entry, into))
         if into and (links := [(os.path.join(folder, x.path), x.link) for x in entries if x.link]):
-            await self._files.ask(account, operations.MakeLinks(links))
+            await self._files.run_async(account, operations.MakeLinks(links))
         if into and (modes := [(x, mode | 0o700) for x, mode in made if x != folder + b"/."]):
-            await self._files.ask(account, operations.SetModes(modes))
+            await self._files.run_async(account, operations.SetModes(modes))
 
     async def _fetch_one(
         self, source: _Source, entry: Entry, into: tuple[Account, bytes] | None
@@ -279,7 +279,7 @@ class Fetcher:
                 cause = cause if cached else str(error)
                 continue
             route = me.route_to(peer.locality) if peer.name else Route.SERVER
-            self._tell(Stocked(transfers=(Transfer(route, entry.size, seconds),)))
+            self._tell(InventoryUpdate(transfers=(Transfer(route, entry.size, seconds),)))
             return
         raise _InVainError(cause)
 

@@ -18,77 +18,81 @@ from itertools import count
 from typing import Any
 
 from headway.files import operations
-from headway.files.access import Files
+from headway.files.access import FileAccess
 from headway.files.accounts import own_account
 from headway.files.cache import Cache
-from headway.files.file_server import Counter
+from headway.files.file_server import FileServer
 from headway.files.protocol import Base, FileError, Network
 from headway.model.commands import Command, Expander
 from headway.model.errors import HeadwayError
 from headway.model.files import Input, root_variable
 from headway.model.jobs import Failure, Outcome
-from headway.model.messages import Enquired, Enquiry, Key, Prefetch, Stocked
+from headway.model.messages import AttemptKey, InventoryUpdate, Prefetch, StatReply, StatRequest
 from headway.model.users import Account
-from headway.worker.config import Briefing
+from headway.worker.config import WorkerConfig
 from headway.worker.polling.mailbox import Mailbox
 from headway.worker.processes.environment import CHECKPOINT_VARIABLE
-from headway.worker.staging.attempt import Visit, doing
+from headway.worker.staging.attempt import StagedAttempt, doing
 from headway.worker.staging.fetcher import Fetcher
 from headway.worker.staging.results import ENTRIES_MEASURED, Results
 from headway.worker.staging.uploader import Sender
-from headway.worker.state.events import Chore, Collect, Event, Lodging, Stage, Staged
-from headway.worker.workdir import Premises
+from headway.worker.state.events import Collect, Event, Stage, Staged, StagingAction, Workspace
+from headway.worker.workdir import WorkerFolders
 
 
 class Stager:
     def __init__(
         self,
-        briefing: Briefing,
-        premises: Premises,
+        config: WorkerConfig,
+        worker_folders: WorkerFolders,
         network: Network,
         poller: select.epoll,
         wall_time: Callable[[], float],
     ) -> None:
-        self._briefing = briefing
-        self._profile = profile = briefing.profile
+        self._config = config
+        self._profile = profile = config.profile
         self._loop = network.loop
         self._wall_time = wall_time
-        self._mailbox: Mailbox[tuple[Visit | None, Event | Enquired]] = Mailbox(poller)
+        self._mailbox: Mailbox[tuple[StagedAttempt | None, Event | StatReply]] = Mailbox(poller)
         self.descriptor = self._mailbox.descriptor
-        self._visits: dict[Key, Visit] = {}
+        self._visits: dict[AttemptKey, StagedAttempt] = {}
         self._numbers = count(1)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._sandboxes = {own_account(): premises.sandboxes}
+        self._sandboxes = {own_account(): worker_folders.sandboxes}
         self._making_workdir = asyncio.Lock()
 
         own = own_account()
-        self._files = Files(lambda x: profile.run_as_user and x.name not in ("", own), profile.name)
-        self._cache = Cache(premises.cache, briefing.cache_size)
+        self._files = FileAccess(
+            lambda x: profile.run_as_user and x.name not in ("", own), profile.name
+        )
+        self._cache = Cache(worker_folders.cache, config.cache_size)
         self._fetcher = Fetcher(profile, network, self._files, self._cache, self._tell)
         sender = Sender(network, self._files, self._cache)
-        self._results = Results(briefing, network, self._files, self._fetcher, sender, self._tell)
-        counter = Counter(self._files, profile.roots, self._cache)
-        network.serve(counter.answer, lambda: self._begin(self._fetcher.announce(everything=True)))
+        self._results = Results(config, network, self._files, self._fetcher, sender, self._tell)
+        file_server = FileServer(self._files, profile.roots, self._cache)
+        network.serve(
+            file_server.answer, lambda: self._begin(self._fetcher.announce(everything=True))
+        )
         self._later(self._files.rotate_deputies())
 
-    def do(self, chore: Chore) -> None:
-        if isinstance(chore, Stage):
-            visit = self._visits[chore.key] = Visit(
-                next(self._numbers), chore, self._acting_for(chore.grant.terms.account)
+    def do(self, action: StagingAction) -> None:
+        if isinstance(action, Stage):
+            visit = self._visits[action.key] = StagedAttempt(
+                next(self._numbers), action, self._acting_for(action.grant.terms.account)
             )
             self._later(self._stage(visit), visit)
-        elif isinstance(chore, Collect):
-            visit = self._visits[chore.key]
-            self._later(self._collect(visit, chore.outcome), visit)
-        elif isinstance(chore, Prefetch):
-            self._later(self._prefetch(chore, [*self._visits.values()]))
+        elif isinstance(action, Collect):
+            visit = self._visits[action.key]
+            self._later(self._collect(visit, action.outcome), visit)
+        elif isinstance(action, Prefetch):
+            self._later(self._prefetch(action, [*self._visits.values()]))
         else:
-            self._later(self._abandon(self._visits.pop(chore.key)))
+            self._later(self._abandon(self._visits.pop(action.key)))
 
-    def enquire(self, enquiry: Enquiry) -> None:
+    def enquire(self, enquiry: StatRequest) -> None:
         self._later(self._enquire(enquiry))
 
-    def take(self) -> list[Event | Enquired]:
+    def take(self) -> list[Event | StatReply]:
         """Call it when the descriptor is ready."""
         mail = self._mailbox.take()
         return [news for visit, news in mail if not visit or self._visits.get(visit.key) is visit]
@@ -96,32 +100,32 @@ class Stager:
     def close(self) -> None:
         self._files.dismiss_deputies()
 
-    def _later(self, work: Coroutine[Any, Any, None], visit: Visit | None = None) -> None:
+    def _later(self, work: Coroutine[Any, Any, None], visit: StagedAttempt | None = None) -> None:
         self._loop.call_soon_threadsafe(self._begin, work, visit)
 
-    def _begin(self, work: Coroutine[Any, Any, None], visit: Visit | None = None) -> None:
+    def _begin(self, work: Coroutine[Any, Any, None], visit: StagedAttempt | None = None) -> None:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
         if visit:
             visit.task = task
 
-    def _tell(self, news: Stocked) -> None:
+    def _tell(self, news: InventoryUpdate) -> None:
         self._mailbox.put((None, news))
 
     def _acting_for(self, account: Account) -> Account:
         """Whose rights other holders are to use."""
         return account if self._profile.run_as_user else Account()
 
-    async def _stage(self, visit: Visit) -> None:
+    async def _stage(self, visit: StagedAttempt) -> None:
         try:
             with doing("prepare its folder", self._profile.name):
-                result: Lodging | Outcome = await self._lodge(visit)
+                result: Workspace | Outcome = await self._lodge(visit)
         except FileError as error:
             now = self._wall_time()
             result = Outcome(now, now, failure=Failure.FILES, message=str(error))
         self._mailbox.put((visit, Staged(visit.key, result)))
 
-    async def _lodge(self, visit: Visit) -> Lodging:
+    async def _lodge(self, visit: StagedAttempt) -> Workspace:
         command, terms, account, env = visit.command, visit.terms, visit.account, {}
         if command.rooted:
             root = os.fsencode(self._profile.roots[command.rooted.root])
@@ -148,7 +152,7 @@ class Stager:
         mode = 0o777 & ~command.umask
         if above := [(os.path.dirname(os.path.join(visit.cwd, x)), mode) for x in visit.outputs]:
             with doing("make a folder for its outputs", self._profile.name):
-                await self._files.ask(account, operations.MakeFolders(above, visit.cwd))
+                await self._files.run_async(account, operations.MakeFolders(above, visit.cwd))
         if terms.carries_checkpoints:
             with doing("fetch its checkpoint", self._profile.name):
                 env[CHECKPOINT_VARIABLE] = await self._make(visit, b"saved/%d" % visit.key.task)
@@ -156,9 +160,9 @@ class Stager:
                 await self._results.fetch_checkpoint(visit, saved)
         with doing("prepare its outputs", self._profile.name):
             stamps = await self._results.prepare_outputs(visit)
-        return Lodging(visit.cwd if command.rooted or terms.sandbox else None, env, stamps)
+        return Workspace(visit.cwd if command.rooted or terms.sandbox else None, env, stamps)
 
-    async def _collect(self, visit: Visit, outcome: Outcome) -> None:
+    async def _collect(self, visit: StagedAttempt, outcome: Outcome) -> None:
         self._mailbox.put((visit, await self._results.collect(visit, outcome)))
 
     async def _roots_lacking(self, account: Account, inputs: list[Input]) -> list[str]:
@@ -172,12 +176,16 @@ class Stager:
         sizes = dict.fromkeys(inputs, -errno.ENOENT)
         for root, folder in self._profile.roots.items():
             if theirs := [each for each in sizes if each.root == root]:
-                errand = operations.Measure(
+                operation = operations.Measure(
                     os.fsencode(folder), [x.path for x in theirs], True, ENTRIES_MEASURED
                 )
-                sizes |= zip(theirs, (await self._files.ask(account, errand)).sizes, strict=True)
+                sizes |= zip(
+                    theirs, (await self._files.run_async(account, operation)).sizes, strict=True
+                )
         if sizes:
-            self._tell(Stocked({x.name(b""): size for x, size in sizes.items() if size >= 0}))
+            self._tell(
+                InventoryUpdate({x.name(b""): size for x, size in sizes.items() if size >= 0})
+            )
         return [sizes[each] for each in inputs]
 
     async def _fetch(
@@ -186,15 +194,17 @@ class Stager:
         base = Base(self._acting_for(account), each.root, b"" if each.root else command.cwd)
         await self._fetcher.fetch(base, each.path, each.name(command.cwd), into)
 
-    async def _abandon(self, visit: Visit) -> None:
+    async def _abandon(self, visit: StagedAttempt) -> None:
         if visit.task:
             visit.task.cancel()
             await asyncio.wait([visit.task])
         if visit.folder:
             with suppress(OSError, HeadwayError):
-                await self._files.ask(visit.account, operations.RemoveFolder(visit.folder, False))
+                await self._files.run_async(
+                    visit.account, operations.RemoveFolder(visit.folder, False)
+                )
 
-    async def _prefetch(self, order: Prefetch, behind: list[Visit]) -> None:
+    async def _prefetch(self, order: Prefetch, behind: list[StagedAttempt]) -> None:
         """Whatever goes wrong is met again, and reported, when the task is staged."""
         assert order.command is not None
         if under_way := [visit.task for visit in behind if visit.task]:
@@ -208,30 +218,30 @@ class Stager:
                     if each.root in lacking or (order.sandbox and not each.root):
                         await self._fetch(order.account, order.command, each, None)
 
-    async def _enquire(self, enquiry: Enquiry) -> None:
+    async def _enquire(self, enquiry: StatRequest) -> None:
         sizes = [-errno.EACCES] * len(enquiry.inputs)
         with suppress(HeadwayError):
             sizes = await self._measure(enquiry.account, enquiry.inputs)
-        self._mailbox.put((None, Enquired(enquiry.id, sizes)))
+        self._mailbox.put((None, StatReply(enquiry.id, sizes)))
 
     async def _check(self, account: Account, base: bytes, path: bytes, confined: bool) -> None:
-        errand = operations.Measure(base, [path], confined, 1)
-        if (size := (await self._files.ask(account, errand)).sizes[0]) < 0:
+        operation = operations.Measure(base, [path], confined, 1)
+        if (size := (await self._files.run_async(account, operation)).sizes[0]) < 0:
             raise OSError(-size, os.strerror(-size))
 
-    async def _make(self, visit: Visit, path: bytes) -> bytes:
+    async def _make(self, visit: StagedAttempt, path: bytes) -> bytes:
         """A folder within the attempt's own."""
-        account, briefing = visit.account, self._briefing
+        account, config = visit.account, self._config
         name = account.name if self._files.needs_deputy(account) else own_account()
         async with self._making_workdir:
             if name not in self._sandboxes:
-                errand = operations.MakeWorkdir(
-                    briefing.scratch, briefing.cluster, f"{self._profile.name}@{name}"
+                operation = operations.MakeWorkdir(
+                    config.scratch, config.cluster, f"{self._profile.name}@{name}"
                 )
-                self._sandboxes[name] = (await self._files.ask(account, errand)).data
+                self._sandboxes[name] = (await self._files.run_async(account, operation)).data
         own = "{}.{}.{}-{}".format(*visit.key, visit.number)
         visit.folder = os.path.join(self._sandboxes[name], own.encode())
-        await self._files.ask(
+        await self._files.run_async(
             account, operations.MakeFolders([(path := os.path.join(visit.folder, path), 0o700)])
         )
         return path

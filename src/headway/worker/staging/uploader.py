@@ -12,9 +12,9 @@ from functools import partial
 from hashlib import sha256
 
 from headway.files import folders, operations, protocol
-from headway.files.access import Files
+from headway.files.access import FileAccess
 from headway.files.cache import Cache
-from headway.files.folders import Found
+from headway.files.folders import FileInfo
 from headway.files.protocol import (
     CHUNK_BYTES,
     SERVER,
@@ -22,7 +22,7 @@ from headway.files.protocol import (
     Entry,
     FileError,
     Network,
-    OpenParcel,
+    OpenUpload,
     Request,
     Store,
     persist,
@@ -36,28 +36,28 @@ TRIES = 2
 class Sender:
     """It waits for the server for as long as it takes: a result is not to be lost to a restart."""
 
-    def __init__(self, network: Network, files: Files, cache: Cache) -> None:
+    def __init__(self, network: Network, files: FileAccess, cache: Cache) -> None:
         self._network = network
         self._files = files
         self._cache = cache
 
     async def send(
-        self, account: Account, folder: bytes, found: list[Found], parcel: OpenParcel
+        self, account: Account, folder: bytes, found: list[FileInfo], upload: OpenUpload
     ) -> list[Entry]:
         """Send these, from below a folder. Returns the files, once the far side has them all."""
         files = {inside(x.path, None, "An output"): x for x in found if stat.S_ISREG(x.mode)}
         sent: list[Entry] = []
 
         async def send(path: bytes) -> None:
-            sent.append(await self._send(account, folder, path, files[path], parcel))
+            sent.append(await self._send(account, folder, path, files[path], upload))
 
         for _ in range(TRIES):
             sent.clear()
-            await self._ask(parcel)
+            await self._ask(upload)
             await protocol.each_of([x for x in files if files[x].size <= CHUNK_BYTES], send)
             for path in (x for x in files if files[x].size > CHUNK_BYTES):
                 await send(path)
-            inner = Base(parcel.base.account, folder=os.path.join(parcel.base.folder, parcel.name))
+            inner = Base(upload.base.account, folder=os.path.join(upload.base.folder, upload.name))
             survey = partial(protocol.survey, self._network, SERVER, inner, b".", keep_links=True)
             arrived = await persist(survey)
             if {(x.path, x.digest) for x in arrived} >= {(x.path, x.digest) for x in sent}:
@@ -65,7 +65,7 @@ class Sender:
         raise FileError("What arrived was not what was sent")
 
     async def _send(
-        self, account: Account, folder: bytes, path: bytes, found: Found, parcel: OpenParcel
+        self, account: Account, folder: bytes, path: bytes, found: FileInfo, upload: OpenUpload
     ) -> Entry:
         hasher, mode = sha256(), stat.S_IMODE(found.mode) & 0o777
         with ExitStack() as stack:
@@ -75,8 +75,8 @@ class Sender:
 
             def read(offset: int) -> bytes:
                 nonlocal draft
-                errand = operations.Read(os.path.join(folder, path), offset, CHUNK_BYTES)
-                hasher.update(data := self._files.run(account, errand).data)
+                operation = operations.Read(os.path.join(folder, path), offset, CHUNK_BYTES)
+                hasher.update(data := self._files.run(account, operation).data)
                 try:
                     if draft:
                         folders.overwrite(draft, offset, data)
@@ -89,8 +89,8 @@ class Sender:
                     await asyncio.to_thread(read, offset),
                     offset + CHUNK_BYTES >= found.size,
                 )
-                target = os.path.join(parcel.name, path)
-                await self._ask(Store(parcel.base, target, offset, mode if last else None), data)
+                target = os.path.join(upload.name, path)
+                await self._ask(Store(upload.base, target, offset, mode if last else None), data)
             if draft:
                 self._cache.admit(draft, hasher.hexdigest(), found.size)
         return Entry(path, mode, found.size, hasher.hexdigest())

@@ -8,41 +8,41 @@ from msgspec import Struct
 from headway.model.files import OutputStamps
 from headway.model.jobs import Outcome, Stream
 from headway.model.messages import (
+    AttemptKey,
     Grant,
-    Key,
+    InventoryUpdate,
     LeaseReport,
     Leaving,
     Occupied,
     Order,
-    Parcels,
     Prefetch,
-    Stocked,
     Terms,
+    Uploaded,
 )
 
 
 class LogSpec(NamedTuple):
     """One stream of an attempt on one node. It is `redirected` if it goes to a user's file."""
 
-    key: Key
+    key: AttemptKey
     rank: int
     stream: Stream
     redirected: bool = False
     appends: bool = False
 
 
-class Ordered(Struct, frozen=True):
+class OrdersReceived(Struct, frozen=True):
     """Orders, and the time on the server's clock at which they were sent."""
 
     orders: list[Order]
     server_now: float
 
 
-class Greeted(Struct, frozen=True):
+class SessionStarted(Struct, frozen=True):
     """A new session began."""
 
 
-class CutOff(Struct, frozen=True):
+class ConnectionLost(Struct, frozen=True):
     """The server is out of contact."""
 
 
@@ -51,35 +51,35 @@ class Terminated(Struct, frozen=True):
 
 
 class Spawned(Struct, frozen=True):
-    key: Key
+    key: AttemptKey
     wall_time: float
 
 
 class Measured(Struct, frozen=True):
-    key: Key
+    key: AttemptKey
     memory: int
 
 
 class Backgrounded(Struct, frozen=True):
     """The command has exited with 0, and work that it started in the background goes on."""
 
-    key: Key
+    key: AttemptKey
 
 
 class Lingering(Struct, frozen=True):
     """Its work is over, but a helper or a daemon still runs, or its output is not yet sent."""
 
-    key: Key
+    key: AttemptKey
 
 
 class Exited(Struct, frozen=True):
     """Nothing of the attempt is left. The outcome is as the operating system saw it."""
 
-    key: Key
+    key: AttemptKey
     outcome: Outcome
 
 
-class Lodging(Struct, frozen=True):
+class Workspace(Struct, frozen=True):
     """What staging has made for an attempt: a folder to run in, if any, and variables."""
 
     cwd: bytes | None = None
@@ -91,24 +91,33 @@ class Lodging(Struct, frozen=True):
 class Staged(Struct, frozen=True):
     """With an `Outcome`, its files could not be made ready, and it has failed."""
 
-    key: Key
-    result: Lodging | Outcome
+    key: AttemptKey
+    result: Workspace | Outcome
 
 
 class Collected(Struct, frozen=True):
-    key: Key
+    key: AttemptKey
     outcome: Outcome
-    parcels: Parcels = Parcels()
+    uploaded: Uploaded = Uploaded()
 
 
 _OfProcesses = Spawned | Measured | Backgrounded | Lingering | Exited | Occupied
-Event = Ordered | Greeted | CutOff | Terminated | _OfProcesses | Staged | Collected | Stocked
+Event = (
+    OrdersReceived
+    | SessionStarted
+    | ConnectionLost
+    | Terminated
+    | _OfProcesses
+    | Staged
+    | Collected
+    | InventoryUpdate
+)
 
 
 class Stage(Struct, frozen=True):
     """Make ready the files of `grant.tickets[place]`. Answered with `Staged`, unless abandoned."""
 
-    key: Key
+    key: AttemptKey
     grant: Grant
     place: int
 
@@ -116,28 +125,28 @@ class Stage(Struct, frozen=True):
 class Collect(Struct, frozen=True):
     """See to what a staged attempt has left. Answered with `Collected`, unless abandoned."""
 
-    key: Key
+    key: AttemptKey
     outcome: Outcome
 
 
 class Abandon(Struct, frozen=True):
     """Do no more for an attempt, and remove what was made for it."""
 
-    key: Key
+    key: AttemptKey
 
 
 class Spawn(Struct, frozen=True):
     """Start an attempt. It is `grant.tickets[place]`, and runs under `terms` as they are now."""
 
-    key: Key
+    key: AttemptKey
     grant: Grant
     place: int
     terms: Terms
     gpus: tuple[str, ...]
-    lodging: Lodging = Lodging()
+    workspace: Workspace = Workspace()
 
 
-class Sign(Enum):
+class SignalKind(Enum):
     TERMINATE = auto()
     CHECKPOINT = auto()
     KILL = auto()
@@ -148,9 +157,9 @@ class Sign(Enum):
 class Signal(Struct, frozen=True):
     """Signal every process of an attempt. For a checkpoint, see `checkpointing`."""
 
-    key: Key
-    sign: Sign
+    key: AttemptKey
+    kind: SignalKind
 
 
-Chore = Stage | Collect | Abandon | Prefetch
-Action = Spawn | Signal | Chore | LeaseReport | Occupied | Stocked | Leaving
+StagingAction = Stage | Collect | Abandon | Prefetch
+Action = Spawn | Signal | StagingAction | LeaseReport | Occupied | InventoryUpdate | Leaving

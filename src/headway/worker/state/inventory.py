@@ -3,17 +3,17 @@
 from itertools import islice
 
 from headway.model.files import Name
-from headway.model.messages import Stocked
+from headway.model.messages import InventoryUpdate
 
 MAX_NAMES = 100_000
 
 
-class Stock:
+class Inventory:
     def __init__(self) -> None:
         self.sizes: dict[Name, int] = {}
         self.bytes_fetched = 0
 
-    def note(self, news: Stocked) -> list[Stocked]:
+    def note(self, news: InventoryUpdate) -> list[InventoryUpdate]:
         """Returns as much of it as is news to the server."""
         sizes = self.sizes
         gained = {
@@ -23,6 +23,6 @@ class Stock:
         oldest = islice(sizes, max(len(sizes) - MAX_NAMES, 0))
         lost = tuple(name for name in (*news.lost, *oldest) if sizes.pop(name, None) is not None)
         self.bytes_fetched += sum(transfer.size for transfer in news.transfers)
-        return [Stocked(gained, lost, news.made, news.transfers)] * bool(
+        return [InventoryUpdate(gained, lost, news.made, news.transfers)] * bool(
             gained or lost or news.transfers
         )

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from headway.model.files import OutputStamps
 from headway.model.jobs import Failure, Outcome
-from headway.model.messages import Grant, Key, Started, Terms, Ticket
+from headway.model.messages import AttemptId, AttemptKey, Grant, Started, Terms
 from headway.model.units import format_duration, format_size
-from headway.worker.state.events import Lodging
+from headway.worker.state.events import Workspace
 
 STAGING_SLACK_SECONDS = 1.0
 """A lease that allows nothing for staging still has this, which the server counts as on time."""
@@ -38,8 +38,8 @@ class HeldLease:
 
     def __init__(self) -> None:
         self.queue: deque[tuple[Grant, int]] = deque()
-        self.runs: dict[Key, Run] = {}
-        self.staging: dict[Key, Lodging | None] = {}
+        self.runs: dict[AttemptKey, Run] = {}
+        self.staging: dict[AttemptKey, Workspace | None] = {}
         """Those at the head of the queue whose files are ready, or are being made so."""
         self.returning = 0
         self.frozen = False
@@ -63,20 +63,22 @@ class HeldLease:
     def memory(self) -> int:
         return sum(run.memory for run in self.runs.values())
 
-    def key(self, entry: tuple[Grant, int]) -> Key:
-        return Key(self.terms.job, *entry[0].tickets[entry[1]])
+    def key(self, entry: tuple[Grant, int]) -> AttemptKey:
+        return AttemptKey(self.terms.job, *entry[0].attempts[entry[1]])
 
-    def take_from_queue(self, only: Container[Ticket] | None) -> tuple[Ticket, ...]:
-        queued = {grant.tickets[place]: (grant, place) for grant, place in self.queue}
-        taken = tuple(ticket for ticket in queued if only is None or ticket in only)
-        for ticket in taken:
-            del queued[ticket]
+    def take_from_queue(self, only: Container[AttemptId] | None) -> tuple[AttemptId, ...]:
+        queued = {grant.attempts[place]: (grant, place) for grant, place in self.queue}
+        taken = tuple(attempt for attempt in queued if only is None or attempt in only)
+        for attempt in taken:
+            del queued[attempt]
         self.queue = deque(queued.values())
         return taken
 
 
 class Run:
-    def __init__(self, key: Key, lease: HeldLease, gpus: tuple[str, ...], now: float) -> None:
+    def __init__(
+        self, key: AttemptKey, lease: HeldLease, gpus: tuple[str, ...], now: float
+    ) -> None:
         self.key = key
         self.lease = lease
         self.gpus = gpus
@@ -117,7 +119,7 @@ class Run:
         return min(self.terminate_at, self.kill_at, pause_at, lease.evict_by)
 
 
-class Homeward:
+class OutputUpload:
     """An attempt that has exited, and whose files are being seen to."""
 
     def __init__(self, run: Run, outcome: Outcome, now: float) -> None:

@@ -20,15 +20,16 @@ from msgspec.structs import replace
 
 from headway.model.jobs import Outcome
 from headway.model.messages import (
+    AttemptId,
+    AttemptKey,
     Ended,
+    GpuHolder,
     Grant,
-    Grew,
-    Holder,
-    Key,
+    InventoryUpdate,
     Leaving,
+    MemoryGrew,
     Occupied,
     Order,
-    Parcels,
     Paused,
     Prefetch,
     Ready,
@@ -37,9 +38,8 @@ from headway.model.messages import (
     Returned,
     Started,
     Steal,
-    Stocked,
     Stop,
-    Ticket,
+    Uploaded,
     Vacated,
 )
 from headway.model.resources import Offer
@@ -49,23 +49,23 @@ from headway.worker.state.events import (
     Backgrounded,
     Collect,
     Collected,
-    CutOff,
+    ConnectionLost,
     Event,
     Exited,
-    Greeted,
     Lingering,
-    Lodging,
     Measured,
-    Ordered,
-    Sign,
+    OrdersReceived,
+    SessionStarted,
     Signal,
+    SignalKind,
     Spawn,
     Spawned,
     Stage,
     Staged,
+    Workspace,
 )
-from headway.worker.state.inventory import Stock
-from headway.worker.state.leases import Ending, HeldLease, Homeward, Run, judge
+from headway.worker.state.inventory import Inventory
+from headway.worker.state.leases import Ending, HeldLease, OutputUpload, Run, judge
 
 LINGER_SECONDS = 1.0
 """What a command leaves behind may take this long to finish, as `tee` does in `>(tee log)`."""
@@ -75,7 +75,7 @@ MIN_GROWTH_BYTES = 64 << 20
 """The server hears of memory beyond what it knows of, once it is this much more."""
 
 
-_NO_PARCELS = Parcels()
+_NO_PARCELS = Uploaded()
 
 
 class WorkerMachine:
@@ -86,17 +86,17 @@ class WorkerMachine:
         self._leases: dict[int, HeldLease] = {}
         self._restless: dict[int, HeldLease] = {}
         """The leases that have changed, or that wait for room to start or go on."""
-        self._runs: dict[Key, Run] = {}
-        self._staging: dict[Key, HeldLease] = {}
-        self._homeward: dict[Key, Homeward] = {}
+        self._runs: dict[AttemptKey, Run] = {}
+        self._staging: dict[AttemptKey, HeldLease] = {}
+        self._homeward: dict[AttemptKey, OutputUpload] = {}
         self._prefetches: list[Prefetch] = []
-        self.stock = Stock()
+        self.inventory = Inventory()
         self._wake = inf
         self._now = 0.0
         self._actions: list[Action] = []
-        self.occupied: dict[str, Holder] = {}
+        self.occupied: dict[str, GpuHolder] = {}
         self.leaving = False
-        self.dismissal: Retire | None = None
+        self.retire_order: Retire | None = None
 
     def handle(self, events: Iterable[Event], now: float) -> list[Action]:
         self._now = now
@@ -135,17 +135,17 @@ class WorkerMachine:
         return bool(self._leases) and all(lease.queue for lease in self._leases.values())
 
     def running(self) -> tuple[Started, ...]:
-        attempts: tuple[Run | Homeward, ...] = (*self._runs.values(), *self._homeward.values())
+        attempts: tuple[Run | OutputUpload, ...] = (*self._runs.values(), *self._homeward.values())
         return tuple(attempt.started for attempt in attempts if attempt.started)
 
     def gpus_in_use(self) -> set[str]:
         return {gpu for run in self._runs.values() for gpu in run.gpus}
 
-    def is_ending(self, key: Key) -> bool:
+    def is_ending(self, key: AttemptKey) -> bool:
         """Whether the worker has asked its command to end."""
         return self._runs[key].ending not in (None, Ending.LEFTOVERS)
 
-    def memory_limit(self, key: Key) -> int:
+    def memory_limit(self, key: AttemptKey) -> int:
         return self._runs[key].lease.terms.needs.memory
 
     def check_invariants(self) -> None:
@@ -170,7 +170,7 @@ class WorkerMachine:
             run = self._runs[event.key]
             run.started = Started(run.lease.terms.lease, *event.key, event.wall_time, run.stamps)
             self._actions.append(run.started)
-        elif isinstance(event, Ordered):
+        elif isinstance(event, OrdersReceived):
             for order in event.orders:
                 self._obey(order, self._now - event.server_now)
         elif isinstance(event, Measured):
@@ -185,14 +185,14 @@ class WorkerMachine:
             self._note_staged(event)
         elif isinstance(event, Collected):
             if event.key in self._homeward:
-                self._come_home(event.key, event.outcome, event.parcels)
-        elif isinstance(event, Stocked):
-            self._actions += self.stock.note(event)
+                self._come_home(event.key, event.outcome, event.uploaded)
+        elif isinstance(event, InventoryUpdate):
+            self._actions += self.inventory.note(event)
         elif isinstance(event, Occupied):
             if event.gpus != self.occupied:
                 self.occupied = event.gpus
                 self._actions.append(event)
-        elif isinstance(event, Greeted | CutOff):
+        elif isinstance(event, SessionStarted | ConnectionLost):
             # The server takes whatever the next `Hello` leaves out as never started.
             for lease in self._leases.values():
                 self._dequeue(lease)
@@ -207,15 +207,15 @@ class WorkerMachine:
                 Returned(order.lease, self._dequeue(self._leases.get(order.lease)))
             )
         elif isinstance(order, Steal):
-            tickets = self._dequeue(self._leases.get(order.lease), set(order.tickets))
-            self._actions.append(Returned(order.lease, tickets, order.id))
+            attempts = self._dequeue(self._leases.get(order.lease), set(order.attempts))
+            self._actions.append(Returned(order.lease, attempts, order.id))
         elif isinstance(order, Prefetch):
             self._prefetches.append(order)
         elif isinstance(order, Stop):
             if lease := self._leases.get(order.lease):
-                self._stop(lease, set(order.tickets))
+                self._stop(lease, set(order.attempts))
         else:
-            self.dismissal = self.dismissal or order
+            self.retire_order = self.retire_order or order
             self._leave()
 
     def _accept(self, grant: Grant, skew: float) -> None:
@@ -224,20 +224,22 @@ class WorkerMachine:
             lease = self._leases[terms.lease] = HeldLease()
         self._restless[terms.lease] = lease
         lease.agree(terms, self._now, skew)
-        if terms.adopts and (run := self._runs.get(Key(terms.job, *terms.adopts))):
+        if terms.adopts and (run := self._runs.get(AttemptKey(terms.job, *terms.adopts))):
             del run.lease.runs[run.key]
             self._restless[run.lease.terms.lease] = run.lease
             run.lease, lease.runs[run.key] = lease, run
             run.started = run.started and replace(run.started, lease=terms.lease)
             lease.frozen |= run.frozen_at is not None
-        elif terms.adopts and (homeward := self._homeward.get(Key(terms.job, *terms.adopts))):
+        elif terms.adopts and (
+            homeward := self._homeward.get(AttemptKey(terms.job, *terms.adopts))
+        ):
             homeward.lease.returning -= 1
             self._restless[homeward.lease.terms.lease] = homeward.lease
             homeward.lease, lease.returning = lease, lease.returning + 1
             homeward.started = homeward.started and replace(homeward.started, lease=terms.lease)
         for run in lease.runs.values():
             self._hold(run)
-        lease.queue.extend((grant, place) for place in range(len(grant.tickets)))
+        lease.queue.extend((grant, place) for place in range(len(grant.attempts)))
         if self.leaving:
             self._give_back(lease)
         self._watch(lease.runs.values())
@@ -248,9 +250,9 @@ class WorkerMachine:
             self._give_back(lease)
         while lease.queue and len(lease.runs) + lease.returning < terms.width:
             key = lease.key(lease.queue[0])
-            lodging = lease.staging.get(key) if lease.queue[0][0].terms.staged else Lodging()
-            if lodging is None or terms.gated:
-                self._await_files(lease, is_ready=lodging is not None)
+            workspace = lease.staging.get(key) if lease.queue[0][0].terms.staged else Workspace()
+            if workspace is None or terms.gated:
+                self._await_files(lease, is_ready=workspace is not None)
                 break
             if self._now > lease.start_by:
                 self._give_back(lease)
@@ -263,12 +265,12 @@ class WorkerMachine:
             grant, place = lease.queue.popleft()
             run = self._runs[key] = lease.runs[key] = Run(key, lease, gpus, self._now)
             if grant.terms.staged:
-                run.staged, run.stamps = True, lodging.stamps
+                run.staged, run.stamps = True, workspace.stamps
                 del lease.staging[key], self._staging[key]
             self._hold(run)
             self._free_gpus.difference_update(gpus)
             self._watch([run])
-            self._actions.append(Spawn(key, grant, place, terms, gpus, lodging))
+            self._actions.append(Spawn(key, grant, place, terms, gpus, workspace))
         for entry in islice(lease.queue, max(2 * terms.width - len(lease.runs), 0)):
             if entry[0].terms.staged and (key := lease.key(entry)) not in lease.staging:
                 lease.staging[key], self._staging[key] = None, lease
@@ -286,7 +288,7 @@ class WorkerMachine:
     def _note_staged(self, news: Staged) -> None:
         if (lease := self._staging.get(key := news.key)) is None:
             return
-        if isinstance(news.result, Lodging):
+        if isinstance(news.result, Workspace):
             lease.staging[key] = news.result
         else:
             self._dequeue(lease, [key[1:]])
@@ -302,20 +304,22 @@ class WorkerMachine:
         if not run.staged:
             self._report_end(lease, Ended(lease.terms.lease, *run.key, outcome))
             return
-        homeward = self._homeward[run.key] = Homeward(run, outcome, self._now)
+        homeward = self._homeward[run.key] = OutputUpload(run, outcome, self._now)
         if self.leaving:
             homeward.give_up_at = self._now + lease.terms.grace
         lease.returning += 1
         self._wake = min(self._wake, homeward.vacate_at, homeward.give_up_at)
         self._actions.append(Collect(run.key, outcome))
 
-    def _come_home(self, key: Key, outcome: Outcome, parcels: Parcels = _NO_PARCELS) -> None:
+    def _come_home(
+        self, key: AttemptKey, outcome: Outcome, uploaded: Uploaded = _NO_PARCELS
+    ) -> None:
         homeward = self._homeward.pop(key)
         lease = homeward.lease
         lease.returning -= 1
         self._restless[lease.terms.lease] = lease
         self._actions.append(Abandon(key))
-        self._report_end(lease, Ended(lease.terms.lease, *key, outcome, parcels, homeward.stamps))
+        self._report_end(lease, Ended(lease.terms.lease, *key, outcome, uploaded, homeward.stamps))
 
     def _report_end(self, lease: HeldLease, report: Ended) -> None:
         self._actions.append(report)
@@ -332,12 +336,12 @@ class WorkerMachine:
             known = lease.known_memory
             if lease.memory > max(known * GROWTH_FACTOR, known + MIN_GROWTH_BYTES):
                 lease.known_memory = lease.memory
-                self._actions.append(Grew(lease.terms.lease, lease.memory))
+                self._actions.append(MemoryGrew(lease.terms.lease, lease.memory))
 
-    def _stop(self, lease: HeldLease, tickets: set[Ticket]) -> None:
-        if returned := self._dequeue(lease, tickets):
+    def _stop(self, lease: HeldLease, attempts: set[AttemptId]) -> None:
+        if returned := self._dequeue(lease, attempts):
             self._actions.append(Returned(lease.terms.lease, returned))
-        for key in (Key(lease.terms.job, *ticket) for ticket in sorted(tickets)):
+        for key in (AttemptKey(lease.terms.job, *attempt) for attempt in sorted(attempts)):
             if (homeward := self._homeward.get(key)) is None:
                 continue
             if homeward.outcome.succeeded:
@@ -345,7 +349,7 @@ class WorkerMachine:
             else:
                 self._hurry(homeward)
         for run in lease.runs.values():
-            if run.key[1:] in tickets:
+            if run.key[1:] in attempts:
                 self._end(run, Ending.INTERRUPTED, may_checkpoint=False)
 
     def _leave(self) -> None:
@@ -359,7 +363,7 @@ class WorkerMachine:
         for homeward in self._homeward.values():
             self._hurry(homeward)
 
-    def _hurry(self, homeward: Homeward) -> None:
+    def _hurry(self, homeward: OutputUpload) -> None:
         """Allow an attempt's files only its grace time more."""
         homeward.give_up_at = min(homeward.give_up_at, self._now + homeward.lease.terms.grace)
         self._wake = min(self._wake, homeward.give_up_at)
@@ -369,15 +373,15 @@ class WorkerMachine:
             self._actions.append(Returned(lease.terms.lease, self._dequeue(lease)))
 
     def _dequeue(
-        self, lease: HeldLease | None, only: Container[Ticket] | None = None
-    ) -> tuple[Ticket, ...]:
+        self, lease: HeldLease | None, only: Container[AttemptId] | None = None
+    ) -> tuple[AttemptId, ...]:
         if lease is None:
             return ()
-        tickets = lease.take_from_queue(only)
-        for key in [key for key in lease.staging if key[1:] in tickets]:
+        attempts = lease.take_from_queue(only)
+        for key in [key for key in lease.staging if key[1:] in attempts]:
             del lease.staging[key], self._staging[key]
             self._actions.append(Abandon(key))
-        return tickets
+        return attempts
 
     def _freeze(self, lease: HeldLease) -> None:
         """Stop a lease's processes, and say so once for each revision of its terms."""
@@ -389,7 +393,7 @@ class WorkerMachine:
             if run.frozen_at is None:
                 run.frozen_at = self._now
                 self._hold(run)
-                self._actions += [Signal(run.key, Sign.STOP)] * (not run.ending)
+                self._actions += [Signal(run.key, SignalKind.STOP)] * (not run.ending)
         ran = min(run.ran(self._now) for run in lease.runs.values())
         self._actions.append(Paused(lease.terms.lease, lease.terms.revision, lease.memory, ran))
 
@@ -401,7 +405,7 @@ class WorkerMachine:
             if run.frozen_at is not None:
                 run.origin, run.frozen_at = run.origin + self._now - run.frozen_at, None
                 self._hold(run)
-                self._actions.append(Signal(run.key, Sign.CONTINUE))
+                self._actions.append(Signal(run.key, SignalKind.CONTINUE))
         self._watch(lease.runs.values())
 
     def _pass_deadlines(self) -> None:
@@ -416,7 +420,7 @@ class WorkerMachine:
                 self._kill(run)
             elif now >= run.terminate_at:
                 run.terminate_at = inf
-                self._actions.append(Signal(run.key, Sign.TERMINATE))
+                self._actions.append(Signal(run.key, SignalKind.TERMINATE))
             if now >= lease.pause_at:
                 self._freeze(lease)
         self._wake = inf
@@ -437,7 +441,7 @@ class WorkerMachine:
         terms = run.lease.terms
         run.ending, run.checkpointing = ending, may_checkpoint and terms.checkpoints
         self._actions.append(
-            Signal(run.key, Sign.CHECKPOINT if run.checkpointing else Sign.TERMINATE)
+            Signal(run.key, SignalKind.CHECKPOINT if run.checkpointing else SignalKind.TERMINATE)
         )
         if ending is not Ending.PREEMPTED:
             run.kill_at = self._now + terms.grace
@@ -454,7 +458,7 @@ class WorkerMachine:
         self._watch([run])
 
     def _kill(self, run: Run) -> None:
-        self._actions.append(Signal(run.key, Sign.KILL))
+        self._actions.append(Signal(run.key, SignalKind.KILL))
         run.killed, run.terminate_at = True, inf
 
     def _watch(self, runs: Iterable[Run]) -> None:
