@@ -14,9 +14,9 @@ def cache(tmp_path):
 
 def keep(cache, *digests, pages=1):
     for digest in digests:
-        with cache.draft(pages * PAGE) as draft:
-            if draft:
-                cache.admit(draft, digest, pages * PAGE)
+        with cache.reserve(pages * PAGE) as temporary:
+            if temporary:
+                cache.admit(temporary, digest, pages * PAGE)
 
 
 def test_the_least_recently_used_goes_first(cache, tmp_path):
@@ -41,7 +41,7 @@ def test_a_file_in_use_stays_and_nothing_is_evicted_in_vain(cache):
 
 
 def test_what_is_on_its_way_counts_and_leaves_nothing_if_it_fails(cache, tmp_path):
-    with cache.draft(2 * PAGE) as first, cache.draft(2 * PAGE) as second:
+    with cache.reserve(2 * PAGE) as first, cache.reserve(2 * PAGE) as second:
         assert (bool(first), second) == (True, None)
 
     assert (cache.used, os.listdir(tmp_path)) == (0, [])
@@ -49,8 +49,8 @@ def test_what_is_on_its_way_counts_and_leaves_nothing_if_it_fails(cache, tmp_pat
 
 def test_a_folders_name_is_lost_with_any_of_its_files(cache):
     keep(cache, "a", "b", "c")
-    assert cache.label(7, ["a", "b"])
-    assert not cache.label(8, ["a", "z"])
+    assert cache.add_name(7, ["a", "b"])
+    assert not cache.add_name(8, ["a", "z"])
 
     keep(cache, "d")
 

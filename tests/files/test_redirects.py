@@ -12,8 +12,8 @@ ARCHIVE = redirects.archive_name("cluster", 1)
 
 
 def write(path, attempt, data, appends=False, offset=0):
-    turn = RedirectSpec(ARCHIVE, attempt, appends)
-    with open(redirects.open_for(bytes(path), 0o022, turn, offset), "wb") as file:
+    spec = RedirectSpec(ARCHIVE, attempt, appends)
+    with open(redirects.open_for(bytes(path), 0o022, spec, offset), "wb") as file:
         file.write(data)
 
 
@@ -62,7 +62,7 @@ def test_a_file_in_a_folder_that_cannot_be_written_keeps_every_attempt(tmp_path,
         raise PermissionError
 
     write(tmp_path / "log", 1, b"a")
-    monkeypatch.setattr(redirects, "_begin", refuse)  # Root can write any folder.
+    monkeypatch.setattr(redirects, "_start_offset", refuse)  # Root can write any folder.
 
     write(tmp_path / "log", 2, b"b")
     write(tmp_path / "log", 2, b"c", offset=1)

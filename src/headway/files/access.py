@@ -23,12 +23,12 @@ from headway.model.users import Account
 ANSWER_SECONDS = 10.0
 IDLE_SECONDS = 30.0
 
-_LOOK_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 _READ_BYTES = 1 << 20
 
 
 class FileAccess:
-    """Any thread may use it."""
+    """Runs file operations for accounts, directly or through a deputy. Any thread may use it."""
 
     def __init__(
         self, needs_deputy: Callable[[Account], bool], host: str = "the server's host"
@@ -38,89 +38,100 @@ class FileAccess:
         self._deputies: defaultdict[Account, _Deputy] = defaultdict(_Deputy)
 
     def run(self, account: Account, operation: Operation) -> Result:
-        """Raises what the errand would, or `RefusedError` if the account cannot be used."""
+        """Run an operation as an account.
+
+        Raises the operation's `OSError`, or `RefusedError` if the account cannot be used.
+        """
         if self.needs_deputy(account):
             try:
-                done = self._deputies[account].run(account, operation)
+                result = self._deputies[account].run(account, operation)
             except AccountError as error:
                 raise RefusedError(f"On {self._host}, {error}.") from None
         else:
-            done = operations.run(operation)
-        if done.errno:
-            cause = os.strerror(done.errno if done.errno in errno.errorcode else 0)
-            raise OSError(done.errno, cause, done.data)
-        return done
+            result = operations.run(operation)
+        if result.errno:
+            cause = os.strerror(result.errno if result.errno in errno.errorcode else 0)
+            raise OSError(result.errno, cause, result.data)
+        return result
 
     async def run_async(self, account: Account, operation: Operation) -> Result:
-        """The same, in a thread: the file system may hang."""
+        """Like `run`, but in a thread, since the file system may hang."""
         return await asyncio.to_thread(self.run, account, operation)
 
     def run_ignoring_errors(self, operations: Iterable[tuple[Account, Operation]]) -> None:
-        """For tidying up, where one that fails must not keep the others from being done."""
+        """Run each operation, even if others fail. This is for cleaning up."""
         for account, operation in operations:
             with suppress(OSError, RefusedError):
                 self.run(account, operation)
 
     async def rotate_deputies(self) -> None:
-        """So that a change of groups or of sudo's rules takes hold."""
+        """Stop idle deputies now and then, so that a change of groups or sudo rules takes hold."""
         while True:
             await asyncio.sleep(IDLE_SECONDS)
-            self.dismiss_deputies()
+            self.stop_idle_deputies()
 
-    def dismiss_deputies(self) -> None:
+    def stop_idle_deputies(self) -> None:
         for deputy in list(self._deputies.values()):
-            deputy.dismiss_if_idle()
+            deputy.stop_if_idle()
 
 
 class _Deputy:
+    """One account's deputy. Its process is started on demand, and runs one operation at a time."""
+
     def __init__(self) -> None:
-        self._turn = threading.Lock()
-        self._current: DeputyProcess | None = None
+        self._lock = threading.Lock()
+        self._process: DeputyProcess | None = None
         self._hung_until = -inf
-        """A file system that hangs may hold up its caller once, and not at every errand."""
+        """After a timeout, operations fail at once until this time, so a hang is met only once."""
 
     def run(self, account: Account, operation: Operation) -> Result:
-        with self._turn:
-            if self._current and (done := self._ask(self._current, operation)):
-                return done
+        with self._lock:
+            if self._process and (result := self._exchange(self._process, operation)):
+                return result
             if time.monotonic() < self._hung_until:
                 raise AccountError(f"the files of {account.name} do not answer")
-            self._current = fresh = DeputyProcess(account)
-            if done := self._ask(fresh, operation):
-                return done
-            raise AccountError(fresh.why_it_failed())
+            self._process = process = DeputyProcess(account)
+            if result := self._exchange(process, operation):
+                return result
+            raise AccountError(process.failure_reason())
 
-    def dismiss_if_idle(self) -> None:
-        if self._turn.acquire(blocking=False):
-            self._dismiss()
-            self._turn.release()
+    def stop_if_idle(self) -> None:
+        if self._lock.acquire(blocking=False):
+            self._stop()
+            self._lock.release()
 
-    def _ask(self, deputy: DeputyProcess, operation: Operation) -> Result | None:
+    def _exchange(self, deputy: DeputyProcess, operation: Operation) -> Result | None:
+        """Send an operation and read its result. If none comes, stop the deputy and return None."""
         unpacker = Unpacker()
         with suppress(OSError, DecodeError):
             deputy.socket.settimeout(ANSWER_SECONDS)
             deputy.socket.sendall(pack(msgpack.encode(operation)))
-            while self._speaks(deputy) and (data := deputy.socket.recv(_READ_BYTES)):
+            while self._wait_for_answer(deputy) and (data := deputy.socket.recv(_READ_BYTES)):
                 for frame in unpacker.feed(data):
                     return msgpack.decode(frame, type=Result)
-        self._dismiss()
+        self._stop()
         return None
 
-    def _speaks(self, deputy: DeputyProcess) -> bool:
-        """Its account can stop it, and sudo then stops too. That is not waited for."""
-        patient_until, poller = time.monotonic() + ANSWER_SECONDS, select.poll()
+    def _wait_for_answer(self, deputy: DeputyProcess) -> bool:
+        """Whether the deputy's socket becomes readable in time.
+
+        An account can send SIGSTOP to its own deputy, and sudo then stops too. A stopped deputy
+        is not waited for.
+        """
+        deadline = time.monotonic() + ANSWER_SECONDS
+        poller = select.poll()
         poller.register(deputy.socket, select.POLLIN)
-        while not poller.poll(_LOOK_SECONDS * 1000):
+        while not poller.poll(_POLL_SECONDS * 1000):
             if os.waitid(os.P_PID, deputy.process.pid, os.WSTOPPED | os.WNOHANG):
                 return False
-            if time.monotonic() > patient_until:
+            if time.monotonic() > deadline:
                 self._hung_until = time.monotonic() + IDLE_SECONDS
                 return False
         return True
 
-    def _dismiss(self) -> None:
-        if self._current:
-            self._current.socket.close()
-            self._current.wake()
-            threading.Thread(target=self._current.process.wait, daemon=True).start()
-            self._current = None
+    def _stop(self) -> None:
+        if self._process:
+            self._process.socket.close()
+            self._process.resume()
+            threading.Thread(target=self._process.process.wait, daemon=True).start()
+            self._process = None

@@ -13,7 +13,10 @@ from headway.model.users import Account
 
 
 def _python() -> str:
-    """sudo compares names, and a virtual environment has several for the one program."""
+    """This interpreter's path, under the name `python` if it has that.
+
+    sudo compares paths, and a virtual environment has several for the one program.
+    """
     plain = os.path.join(os.path.dirname(sys.executable), "python")
     same = os.path.exists(plain) and os.path.samefile(plain, sys.executable)
     return plain if same else sys.executable
@@ -23,7 +26,7 @@ COMMAND = (_python(), "-I", "-m", "headway.worker.deputy")
 
 
 class AccountError(Exception):
-    """Its text is a clause for a user, with no capital and no full stop."""
+    """An account cannot be used. The text is a clause, with no capital and no full stop."""
 
 
 def own_account() -> str:
@@ -34,7 +37,7 @@ def own_account() -> str:
 
 
 def check_usable(account: Account) -> int:
-    """Returns its user id."""
+    """Return an account's user id, or raise `AccountError` if nothing may run under it."""
     try:
         uid = pwd.getpwnam(account.name).pw_uid
     except KeyError:
@@ -47,25 +50,22 @@ def check_usable(account: Account) -> int:
 
 
 class DeputyProcess:
-    """A process under an account, and the socket that is its standard input and output."""
+    """A deputy's process, and the socket that is its standard input and output."""
 
     def __init__(self, account: Account) -> None:
-        sudo = (
-            []
-            if check_usable(account) == os.geteuid()
-            else ["sudo", "-n", "-u", account.name, "--"]
-        )
+        is_own_account = check_usable(account) == os.geteuid()
+        sudo = [] if is_own_account else ["sudo", "-n", "-u", account.name, "--"]
         self._account = account
         try:
             self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-            self.socket, theirs = socket.socketpair()
-            with theirs:
+            self.socket, deputys_end = socket.socketpair()
+            with deputys_end:
                 self.process = subprocess.Popen(
                     [*sudo, *COMMAND],
                     cwd=os.sep,
                     env={"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C.UTF-8"},
-                    stdin=theirs.fileno(),
-                    stdout=theirs.fileno(),
+                    stdin=deputys_end.fileno(),
+                    stdout=deputys_end.fileno(),
                     stderr=self._errors,
                     start_new_session=True,  # With a terminal, sudo would put its own in between.
                 )
@@ -73,13 +73,13 @@ class DeputyProcess:
             cause = "sudo is not installed" if error.filename == "sudo" else error.strerror
             raise AccountError(f"Headway cannot become {account.name}: {cause}") from None
 
-    def wake(self) -> None:
-        """One that its account has stopped must run again, to see that it is dismissed."""
+    def resume(self) -> None:
+        """Continue a deputy that its account has stopped, so that it sees its socket close."""
         with suppress(ProcessLookupError, PermissionError):
             os.kill(self.process.pid, signal.SIGCONT)
 
-    def why_it_failed(self) -> str:
-        """For one that never answered."""
+    def failure_reason(self) -> str:
+        """Why a deputy never answered, from the last line of its standard error."""
         lines = os.pread(self._errors.fileno(), 10_000, 0).decode(errors="replace").splitlines()
         cause = lines[-1].strip(". ") if lines else "it did not answer"
         if "password is required" in cause:

@@ -1,7 +1,7 @@
-"""Files by their content, within a bound. The least recently used go first, unless in use.
+"""A bounded cache of files, by digest. The least recently used go first, unless they are in use.
 
-Tasks get copies and never links, so none can spoil what is here. A file appears only once it is
-whole and checked. All but reading and writing the files themselves must be done on one thread.
+Tasks get copies and never links, so no task can damage the cache. A file appears only once it is
+whole and checked. Apart from reading and writing the files themselves, only one thread may use it.
 """
 
 import os
@@ -15,25 +15,26 @@ from headway.files.protocol import Digest
 from headway.model.files import Name
 
 DEFAULT_BYTES = 20 << 30
-"""Or half of what is free, if that is less."""
+"""The default capacity, unless half of the disk's free space is less."""
 
-_LEAST_BYTES = 4096
-"""What even the smallest file takes of a disk."""
+_MIN_FILE_BYTES = 4096
+"""The disk space that even the smallest file takes."""
 
 
 class Cache:
     def __init__(self, folder: bytes, capacity: int | None) -> None:
         self.capacity = _default_capacity(folder) if capacity is None else capacity
         self.used = 0
-        """By what it has, and by what is on its way in."""
+        """The bytes of cached files, and of those that room is reserved for."""
         self.changes: dict[Digest, bool] = {}
+        """Whether each file was added or evicted. Whoever announces the changes clears them."""
         self.lost_names: list[Name] = []
-        """These two are for whoever passes the news on, and clears them."""
+        """The names that have lost a file to eviction. Whoever reports them clears the list."""
         self._folder = folder
         self._sizes: OrderedDict[Digest, int] = OrderedDict()
         self._pins: Counter[Digest] = Counter()
         self._names: dict[Digest, set[Name]] = {}
-        self._drafts = count()
+        self._temporary_numbers = count()
 
     def __contains__(self, digest: Digest) -> bool:
         return digest in self._sizes
@@ -46,7 +47,7 @@ class Cache:
 
     @contextmanager
     def pinned(self, digest: Digest) -> Iterator[None]:
-        """Keep a file that is here, or that is about to be."""
+        """Protect a file from eviction, whether it is cached already or is about to be."""
         self._pins[digest] += 1
         if digest in self._sizes:
             self._sizes.move_to_end(digest)
@@ -58,14 +59,14 @@ class Cache:
                 del self._pins[digest]
 
     @contextmanager
-    def draft(self, size: int) -> Iterator[bytes | None]:
-        """A path at which to write a file for `admit`, or None if there can be no room for it."""
-        size = max(size, _LEAST_BYTES)
+    def reserve(self, size: int) -> Iterator[bytes | None]:
+        """Yield a temporary path for a file to `admit`, or None if there is no room for it."""
+        size = max(size, _MIN_FILE_BYTES)
         if not self._make_room(size):
             yield None
             return
         self.used += size
-        path = os.path.join(self._folder, b"draft.%d" % next(self._drafts))
+        path = os.path.join(self._folder, b"draft.%d" % next(self._temporary_numbers))
         try:
             os.makedirs(self._folder, 0o700, exist_ok=True)
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
@@ -75,22 +76,24 @@ class Cache:
             with suppress(OSError):
                 os.unlink(path)
 
-    def admit(self, draft: bytes, digest: Digest, size: int) -> None:
+    def admit(self, temporary: bytes, digest: Digest, size: int) -> None:
+        """Add the file that was written at a path from `reserve`."""
         if digest not in self._sizes:
-            os.rename(draft, self.path(digest))
-            self._sizes[digest] = max(size, _LEAST_BYTES)
+            os.rename(temporary, self.path(digest))
+            self._sizes[digest] = max(size, _MIN_FILE_BYTES)
             self.used += self._sizes[digest]
             self.changes[digest] = True
 
-    def label(self, name: Name, digests: list[Digest]) -> bool:
-        """Record that a name stands for these files, if they are all here. Says if they are."""
-        if whole := all(digest in self for digest in digests):
-            for digest in digests:
-                self._names.setdefault(digest, set()).add(name)
-        return whole
+    def add_name(self, name: Name, digests: list[Digest]) -> bool:
+        """Record that a name stands for these files. Returns False unless they are all cached."""
+        if not all(digest in self for digest in digests):
+            return False
+        for digest in digests:
+            self._names.setdefault(digest, set()).add(name)
+        return True
 
-    def empty(self) -> bool:
-        """For a disk that is full. Says whether anything went."""
+    def evict_unpinned(self) -> bool:
+        """Free all the space that can be freed, and return whether any file was evicted."""
         unused = [digest for digest in self._sizes if digest not in self._pins]
         for digest in unused:
             self.evict(digest)
@@ -105,17 +108,22 @@ class Cache:
                 os.unlink(self.path(digest))
 
     def _make_room(self, size: int) -> bool:
-        """It evicts nothing in vain."""
-        excess, victims = self.used + size - self.capacity, []
-        for digest, held in self._sizes.items() if size <= self.capacity else ():
+        """Evict files until `size` more bytes fit. If they cannot fit, evict nothing."""
+        if size > self.capacity:
+            return False
+        excess = self.used + size - self.capacity
+        victims = []
+        for digest, held in self._sizes.items():
             if excess <= 0:
                 break
             if digest not in self._pins:
                 excess -= held
                 victims.append(digest)
-        for digest in victims if excess <= 0 else ():
+        if excess > 0:
+            return False
+        for digest in victims:
             self.evict(digest)
-        return excess <= 0
+        return True
 
 
 def _default_capacity(folder: bytes) -> int:

@@ -1,6 +1,6 @@
-"""Serving files: a worker's roots and cache, or the folders of the server's host.
+"""The file server, for a worker's roots and cache or for the folders of the server's host.
 
-A digest is worked out here, from bytes that the owner's account has read. So nobody can obtain a
+Digests are computed here, from bytes that the owner's account has read. So nobody can obtain a
 cached file by merely naming its digest.
 """
 
@@ -16,7 +16,7 @@ from hashlib import sha256
 from headway.files import folders, operations
 from headway.files.access import FileAccess
 from headway.files.cache import Cache
-from headway.files.folders import FileInfo
+from headway.files.folders import FileInfo, FileVersion
 from headway.files.freshness import seconds_until_next_tick
 from headway.files.protocol import (
     ANSWER_SECONDS,
@@ -27,13 +27,13 @@ from headway.files.protocol import (
     Entry,
     FileError,
     FindFresh,
+    ListFiles,
     OpenUpload,
     ReadCached,
     ReadFile,
     Reply,
     Request,
-    Store,
-    Survey,
+    WriteUpload,
 )
 from headway.model.errors import HeadwayError
 from headway.model.files import OWN_PREFIX, inside
@@ -52,8 +52,8 @@ class FileServer:
         self._files = files
         self._roots = roots
         self._cache = cache
-        self._surveys: dict[str, asyncio.Task[list[Entry]]] = {}
-        self._digests: dict[tuple[Account, int, object], asyncio.Future[Digest]] = {}
+        self._listings: dict[str, asyncio.Task[list[Entry]]] = {}
+        self._digests: dict[tuple[Account, int, FileVersion], asyncio.Future[Digest]] = {}
 
     async def answer(self, request: Request, data: bytes) -> Reply:
         try:
@@ -66,39 +66,48 @@ class FileServer:
             return Answer(str(error).rstrip(".")), b""
 
     async def _answer(self, request: Request, data: bytes) -> Reply:
-        files = self._files
         match request:
-            case Survey():
-                return await self._patiently(request), b""
+            case ListFiles():
+                return await self._list_or_say_busy(request), b""
             case FindFresh():
                 return Answer(paths=await self._find_fresh(request)), b""
             case ReadFile(base, path, offset):
                 read = operations.Read(self._path(base, path), offset, CHUNK_BYTES)
-                return Answer(), (await files.run_async(base.account, read)).data
+                result = await self._files.run_async(base.account, read)
+                return Answer(), result.data
             case ReadCached(digest, offset) if self._cache is not None and digest in self._cache:
                 with self._cache.pinned(digest):
                     read = operations.Read(self._cache.path(digest), offset, CHUNK_BYTES)
-                    return Answer(), (await asyncio.to_thread(operations.run, read)).data
-            case OpenUpload(base, name, entries, makes_base) if name.startswith(OWN_PREFIX):
-                upload = self._path(base, name)
-                places = [(os.path.join(upload, inside(x.path, None, "")), x) for x in entries]
-                made = [(path, x.mode) for path, x in places if x.is_folder]
-                await files.run_async(base.account, operations.RemoveFolder(upload, False))
-                if makes_base:
-                    await files.run_async(
-                        base.account, operations.MakeFolders([(base.folder, 0o700)])
-                    )
-                await files.run_async(
-                    base.account, operations.MakeFolders([(upload, 0o700), *made], base.folder)
-                )
-                if links := [(path, x.link) for path, x in places if x.link]:
-                    await files.run_async(base.account, operations.MakeLinks(links))
-            case Store(base, path, offset, mode) if path.startswith(OWN_PREFIX):
+                    result = await asyncio.to_thread(operations.run, read)
+                    return Answer(), result.data
+            case OpenUpload() if request.name.startswith(OWN_PREFIX):
+                await self._open_upload(request)
+            case WriteUpload(base, path, offset, mode) if path.startswith(OWN_PREFIX):
                 put = operations.Put(self._path(base, path), offset, data, mode, durable=True)
-                await files.run_async(base.account, put)
+                await self._files.run_async(base.account, put)
             case _:
                 raise FileError("It is not here")
         return Answer(), b""
+
+    async def _open_upload(self, request: OpenUpload) -> None:
+        base = request.base
+        upload = self._path(base, request.name)
+        new_folders = [(upload, 0o700)]
+        links = []
+        for entry in request.entries:
+            path = os.path.join(upload, inside(entry.path, None, ""))
+            if entry.is_folder:
+                new_folders.append((path, entry.mode))
+            elif entry.link:
+                links.append((path, entry.link))
+
+        run = partial(self._files.run_async, base.account)
+        await run(operations.RemoveFolder(upload, and_parent=False))
+        if request.makes_base:
+            await run(operations.MakeFolders([(base.folder, 0o700)]))
+        await run(operations.MakeFolders(new_folders, base=base.folder))
+        if links:
+            await run(operations.MakeLinks(links))
 
     def _path(self, base: Base, path: bytes = b".") -> bytes:
         if base.root and base.root not in self._roots:
@@ -115,61 +124,72 @@ class FileServer:
                     fresh.append(path)
         return fresh
 
-    async def _patiently(self, request: Survey) -> Answer:
-        """Hashing may take longer than a caller waits for a sign of life."""
-        if (task := self._surveys.get(request.id)) is None:
-            task = self._surveys[request.id] = asyncio.create_task(self._survey(request))
+    async def _list_or_say_busy(self, request: ListFiles) -> Answer:
+        """Hashing may outlast a caller's timeout, so it goes on while the caller asks again."""
+        if (task := self._listings.get(request.id)) is None:
+            task = self._listings[request.id] = asyncio.create_task(self._list(request))
             task.add_done_callback(partial(self._forget_later, request.id))
-        if not (await asyncio.wait([task], timeout=ANSWER_SECONDS / 3))[0]:
+        finished, _ = await asyncio.wait([task], timeout=ANSWER_SECONDS / 3)
+        if not finished:
             return Answer(busy=True)
-        self._surveys.pop(request.id, None)
+        self._listings.pop(request.id, None)
         return Answer(entries=task.result())
 
     def _forget_later(self, id: str, task: "asyncio.Task[list[Entry]]") -> None:
         if not task.cancelled():
-            task.exception()  # Its caller may have gone.
-        task.get_loop().call_later(ANSWER_SECONDS, self._surveys.pop, id, None)
+            task.exception()  # Mark it as retrieved, since the caller may have gone.
+        task.get_loop().call_later(ANSWER_SECONDS, self._listings.pop, id, None)
 
-    async def _survey(self, request: Survey) -> list[Entry]:
-        base, top = request.base, self._path(request.base)
+    async def _list(self, request: ListFiles) -> list[Entry]:
+        base = request.base
+        top = self._path(base)
         path = inside(request.path, None, "The path")
         walk = operations.Walk(top, path, confined=bool(base.root), keep_links=request.keep_links)
-        found, entries = (await self._files.run_async(base.account, walk)).found, []
+        found = (await self._files.run_async(base.account, walk)).found
+        entries: list[Entry] = []
         for first in range(0, len(found), _FILES_AT_ONCE):
             batch = found[first : first + _FILES_AT_ONCE]
-            entries += await asyncio.gather(*(self._entry(base, each) for each in batch))
+            entries += await asyncio.gather(*(self._entry(base, info) for info in batch))
         return entries
 
-    async def _entry(self, base: Base, found: FileInfo) -> Entry:
-        path, mode = inside(found.path, None, "The path"), stat.S_IMODE(found.mode) & 0o777
-        if found.is_folder or found.link:
-            return Entry(path, mode, link=found.link)
-        *_, written, changed = found.stamp
-        delay = seconds_until_next_tick(changed)
-        hashing = partial(self._hash, base.account, self._path(base, path), found.size)
-        if delay and found.size <= _SMALL_BYTES:
-            return Entry(path, mode, found.size, await hashing(0.0), written)
+    async def _entry(self, base: Base, info: FileInfo) -> Entry:
+        path = inside(info.path, None, "The path")
+        mode = stat.S_IMODE(info.mode) & 0o777
+        if info.is_folder or info.link:
+            return Entry(path, mode, link=info.link)
+        digest = await self._digest(base.account, self._path(base, path), info)
+        return Entry(path, mode, size=info.size, digest=digest, mtime_ns=info.version.mtime_ns)
 
-        key = (base.account, found.size, found.stamp)
-        future = self._digests.pop(key, None) or asyncio.ensure_future(hashing(delay))
+    async def _digest(self, account: Account, path: bytes, info: FileInfo) -> Digest:
+        """A file's digest, which is remembered for as long as the file's version is the same."""
+        delay = seconds_until_next_tick(info.version.ctime_ns)
+        if delay and info.size <= _SMALL_BYTES:
+            # Hashing a small file again next time costs less than waiting for the clock now.
+            return await self._hash(account, path, info.size, delay=0.0)
+
+        key = (account, info.size, info.version)
+        future = self._digests.pop(key, None)
+        if future is None:
+            future = asyncio.ensure_future(self._hash(account, path, info.size, delay))
         self._digests[key] = future
         if len(self._digests) > MAX_DIGESTS_REMEMBERED:
-            del self._digests[next(iter(self._digests))]
+            least_recently_used = next(iter(self._digests))
+            del self._digests[least_recently_used]
         try:
-            return Entry(path, mode, found.size, await asyncio.shield(future), written)
+            return await asyncio.shield(future)
         except Exception:
             self._digests.pop(key, None)
             raise
 
     async def _hash(self, account: Account, path: bytes, size: int, delay: float) -> Digest:
-        """After the delay, any further write gives the file another stamp."""
+        """Hash a file after `delay`, by when any further write would change its version."""
         await asyncio.sleep(delay)
         hasher = sha256()
 
-        def absorb(offset: int) -> None:
+        def hash_chunk(offset: int) -> None:
             read = operations.Read(path, offset, min(CHUNK_BYTES, size - offset))
             hasher.update(self._files.run(account, read).data)
 
         for offset in range(0, size, CHUNK_BYTES):
-            await asyncio.to_thread(absorb, offset)
+            await asyncio.to_thread(hash_chunk, offset)
         return hasher.hexdigest()

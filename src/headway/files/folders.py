@@ -1,4 +1,4 @@
-"""Walking, filling and emptying folders. Users' are touched only by way of `operations`."""
+"""Walking, filling and emptying folders. For a user's folders, go through `operations`."""
 
 import errno
 import os
@@ -7,6 +7,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -23,16 +24,24 @@ _OWN_ERRORS: dict[int | None, str] = {
 }
 
 
+class FileVersion(NamedTuple):
+    """The parts of `stat` that change whenever a file does."""
+
+    device: int
+    inode: int
+    mtime_ns: int
+    ctime_ns: int
+
+
 class FileInfo(Struct, frozen=True, array_like=True):
-    """A file or a folder, by its path below a base. Its `stamp` changes whenever it does."""
+    """A file, a folder or a link, by its path below a base."""
 
     path: bytes
     mode: int
     size: int
-    stamp: tuple[int, int, int, int]
-    """Device, inode, and the times of the last write and the last change, in nanoseconds."""
+    version: FileVersion
     link: bytes = b""
-    """What it names, if it is a link that was not followed."""
+    """The target, if this is a link that was not followed."""
 
     @property
     def is_folder(self) -> bool:
@@ -44,13 +53,17 @@ def explain(error: OSError) -> str:
 
 
 def with_ancestors(path: bytes) -> Iterator[bytes]:
+    """A path, and then each folder above it."""
     yield path
-    while path != (path := os.path.dirname(path)):
-        yield path
+    while (parent := os.path.dirname(path)) != path:
+        yield parent
+        path = parent
 
 
 def check_inside(base: bytes, path: bytes) -> None:
-    top, real = os.path.realpath(base), os.path.realpath(os.path.join(base, path))
+    """Raise `ESCAPES` if a path below `base` leads out of it through a link."""
+    top = os.path.realpath(base)
+    real = os.path.realpath(os.path.join(base, path))
     if os.path.commonpath([top, real]) != top:
         raise OSError(ESCAPES, "", path)
 
@@ -63,59 +76,62 @@ def walk(base: bytes, path: bytes, confined: bool, keep_links: bool = False) -> 
     """
     if confined:
         check_inside(base, os.path.dirname(path) if keep_links else path)
-    unseen: list[tuple[bytes, frozenset[tuple[int, int]]]] = [(path, frozenset())]
-    while unseen:
-        relative, above = unseen.pop()
-        whole = os.path.join(base, relative)
-        if keep_links and os.path.islink(whole):
-            status = os.lstat(whole)
-            yield FileInfo(relative, status.st_mode, 0, _stamp(status), os.readlink(whole))
+    # Each path comes with the device and inode of the folders above it, to detect loops of links.
+    pending: list[tuple[bytes, frozenset[tuple[int, int]]]] = [(path, frozenset())]
+    while pending:
+        relative, ancestors = pending.pop()
+        is_top = not ancestors
+        full = os.path.join(base, relative)
+        if keep_links and os.path.islink(full):
+            status = os.lstat(full)
+            yield FileInfo(relative, status.st_mode, 0, _version_of(status), os.readlink(full))
             continue
-        if confined and os.path.islink(whole):
+        if confined and os.path.islink(full):
             check_inside(base, relative)
         try:
-            status = os.stat(whole)
+            status = os.stat(full)
         except FileNotFoundError:
-            if not above:
+            if is_top:
                 raise
             continue
-        stamp = _stamp(status)
         if stat.S_ISREG(status.st_mode):
-            yield FileInfo(relative, status.st_mode, status.st_size, stamp)
+            yield FileInfo(relative, status.st_mode, status.st_size, _version_of(status))
         elif stat.S_ISDIR(status.st_mode):
-            if stamp[:2] in above:
-                raise OSError(errno.ELOOP, "", whole)
-            yield FileInfo(relative, status.st_mode, 0, stamp)
-            names = sorted(
-                (x for x in os.listdir(whole) if not x.startswith(OWN_PREFIX)), reverse=True
-            )
-            unseen += (
-                (os.path.normpath(os.path.join(relative, x)), above | {stamp[:2]}) for x in names
-            )
-        elif not above:
-            raise OSError(errno.EINVAL, "", whole)
+            identity = (status.st_dev, status.st_ino)
+            if identity in ancestors:
+                raise OSError(errno.ELOOP, "", full)
+            yield FileInfo(relative, status.st_mode, 0, _version_of(status))
+            names = [name for name in os.listdir(full) if not name.startswith(OWN_PREFIX)]
+            for name in sorted(names, reverse=True):
+                child = os.path.normpath(os.path.join(relative, name))
+                pending.append((child, ancestors | {identity}))
+        elif is_top:
+            raise OSError(errno.EINVAL, "", full)
 
 
-def _stamp(status: os.stat_result) -> tuple[int, int, int, int]:
-    return status.st_dev, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+def _version_of(status: os.stat_result) -> FileVersion:
+    return FileVersion(status.st_dev, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
 
 
-def size_of(base: bytes, path: bytes, confined: bool, most: int) -> tuple[int, int]:
-    """Its bytes and its entries, as far as so many tell; or an error's number, negated, and 0."""
+def size_of(base: bytes, path: bytes, confined: bool, max_entries: int) -> tuple[int, int]:
+    """The bytes and the number of entries at a path, counting no more than `max_entries`.
+
+    On an error, the size is the negated error number, and the count is 0.
+    """
     try:
-        sizes = [found.size for found in islice(walk(base, path, confined), most)]
+        sizes = [found.size for found in islice(walk(base, path, confined), max_entries)]
     except OSError as error:
         return -(error.errno or errno.EIO), 0
     return sum(sizes), len(sizes)
 
 
 def make(path: bytes, mode: int) -> None:
-    """A folder and those above it. Other threads may change the umask, so it is not relied on."""
+    """Make a folder and its parents. The mode is set apart, as threads may change the umask."""
     if not os.path.isdir(path):
         make(os.path.dirname(path), mode | 0o700)
         with suppress(FileExistsError):
             os.mkdir(path, mode)
-            os.chmod(path, mode | os.stat(path).st_mode & stat.S_ISGID)
+            os.chmod(path, mode | (os.stat(path).st_mode & stat.S_ISGID))
         os.stat(os.path.join(path, b"."))
 
 
@@ -123,13 +139,14 @@ def put(path: bytes, offset: int, data: bytes, mode: int | None, durable: bool) 
     """Write a piece of a file, which only its owner can read until it is given its `mode`."""
     flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
     if os.path.isfile(path) and not os.access(path, os.W_OK):
-        os.chmod(path, 0o600)  # It is being written again.
+        os.chmod(path, 0o600)  # A finished, read-only file is being written again.
     file = os.open(path, flags, 0o600)
     try:
         rest = memoryview(data)
         while rest:
             written = os.pwrite(file, rest, offset)
-            rest, offset = rest[written:], offset + written
+            rest = rest[written:]
+            offset += written
         if mode is not None:
             os.ftruncate(file, offset)
             os.fchmod(file, mode)
@@ -140,7 +157,7 @@ def put(path: bytes, offset: int, data: bytes, mode: int | None, durable: bool) 
 
 
 def link(path: bytes, target: bytes) -> None:
-    """In a sandbox or a parcel, where whatever is at the path is only a copy."""
+    """Make a link in place of whatever is at the path. Use it only in a sandbox or an upload."""
     remove(path)
     with suppress(FileNotFoundError):
         os.unlink(path)
@@ -148,16 +165,17 @@ def link(path: bytes, target: bytes) -> None:
 
 
 def overwrite(path: bytes, offset: int, data: bytes) -> None:
-    """It never makes the file, so a writer that has been given up leaves nothing behind."""
+    """Write into an existing file. A writer that was abandoned can then never create it again."""
     with open(path, "r+b") as file:
         file.seek(offset)
         file.write(data)
 
 
 def merge(source: bytes, base: bytes) -> None:
-    """Move all that is in one folder into another, each thing in one step, and delete nothing else.
+    """Move all that is in `source` into `base`, each entry in one step, and delete nothing else.
 
-    Nothing moves if anything has no place. If it is cut short, doing it again finishes it.
+    Nothing moves if a file would replace a folder, or a folder a file. If the merge is cut short,
+    doing it again finishes it.
     """
     for new, old in [*_moves(source, base, b".")]:
         try:
@@ -169,22 +187,29 @@ def merge(source: bytes, base: bytes) -> None:
 
 
 def _moves(source: bytes, base: bytes, path: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The renames, as (from, to), that merge one path below `source` into `base`."""
     for name in os.listdir(os.path.join(source, path)):
         relative = os.path.normpath(os.path.join(path, name))
-        new, old = os.path.join(source, relative), os.path.join(base, relative)
+        new = os.path.join(source, relative)
+        old = os.path.join(base, relative)
         if os.path.islink(new) and (os.path.islink(old) or not os.path.isdir(old)):
             yield new, old
         elif os.path.isdir(new) and os.path.isdir(old) and not os.path.islink(new):
             check_inside(base, relative)
             yield from _moves(source, base, relative)
-        elif os.path.isdir(old) or (os.path.isdir(new) and os.path.lexists(old)):
-            raise OSError(errno.EISDIR if os.path.isdir(old) else errno.ENOTDIR, "", old)
+        elif os.path.isdir(old):
+            raise OSError(errno.EISDIR, "", old)
+        elif os.path.isdir(new) and os.path.lexists(old):
+            raise OSError(errno.ENOTDIR, "", old)
         else:
             yield new, old
 
 
 def replace_folder(new: bytes, old: bytes) -> None:
-    """The old one is left beside the new one's first place. Doing it again finishes it."""
+    """Rename `new` to `old`, after moving what is there to `new` + `.old`.
+
+    If this is cut short, doing it again finishes it.
+    """
     if os.path.isdir(new):
         with suppress(FileNotFoundError):
             os.rename(old, new + b".old")
@@ -192,6 +217,7 @@ def replace_folder(new: bytes, old: bytes) -> None:
 
 
 def remove(folder: bytes) -> None:
+    """Remove a folder and all in it, as far as possible."""
     shutil.rmtree(os.fsdecode(folder), ignore_errors=True)
     if os.path.isdir(folder) and not os.path.islink(folder):  # A task made a part of it read-only.
         with suppress(OSError):
@@ -204,11 +230,11 @@ def remove(folder: bytes) -> None:
 
 
 def _move_across_mounts(new: bytes, old: bytes) -> None:
-    draft = os.path.join(os.path.dirname(old), OWN_PREFIX + os.urandom(8).hex().encode())
+    temporary = os.path.join(os.path.dirname(old), OWN_PREFIX + os.urandom(8).hex().encode())
     try:
-        shutil.move(os.fsdecode(new), os.fsdecode(draft))
-        os.replace(draft, old)
+        shutil.move(os.fsdecode(new), os.fsdecode(temporary))
+        os.replace(temporary, old)
     finally:
-        remove(draft)
+        remove(temporary)
         with suppress(OSError):
-            os.unlink(draft)
+            os.unlink(temporary)

@@ -13,34 +13,40 @@ from itertools import islice
 from headway.model.files import OWN_PREFIX, Stamp
 
 MAX_ENTRIES_STAMPED = 1000
-"""In a larger folder, this machine's clock stands in for the latest change, so that the tasks of a
-sweep do not each go through all that the others have written."""
+"""For a folder with more entries, this machine's clock stands in for the latest change, so that the
+tasks of a sweep do not each go through all that the others have written."""
 
-TICK_SECONDS, COARSE_TICK_SECONDS = 0.02, 2.0
+TICK_SECONDS = 0.02
 """Two writes within one tick of a file system's clock leave the same stamp."""
+COARSE_TICK_SECONDS = 2.0
+"""The tick of a file system whose times are whole seconds."""
 
 
 def seconds_until_next_tick(nanoseconds: int) -> float:
-    """How long to wait until a write would leave a later time than this."""
+    """How long to wait until a write would leave a later time than `nanoseconds`."""
     tick = TICK_SECONDS if nanoseconds % 10**9 else COARSE_TICK_SECONDS
     return tick if abs(time.time() - nanoseconds / 1e9) < tick else 0.0
 
 
 def stamp_of(path: bytes) -> Stamp | None:
-    """None if there is nothing at that path."""
+    """The stamp of a file or a folder, or None if there is nothing at the path."""
     try:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
     times = [*islice(_changes_below(path), MAX_ENTRIES_STAMPED + 1)]
-    if large := len(times) > MAX_ENTRIES_STAMPED:
+    large = len(times) > MAX_ENTRIES_STAMPED
+    if large:
         times.append(time.time_ns())
     latest = max(status.st_ctime_ns, os.lstat(path).st_ctime_ns, *times)
-    return Stamp(status.st_ino, status.st_ctime_ns, latest, large)
+    return Stamp(inode=status.st_ino, changed_ns=status.st_ctime_ns, latest_ns=latest, large=large)
 
 
 def is_fresh(path: bytes, before: Stamp | None) -> bool:
-    """Raises OSError if there is nothing at that path. A link that was made anew counts too."""
+    """Whether a path has been written since it was stamped. A link that was made anew counts.
+
+    Raises `OSError` if there is nothing at the path.
+    """
     status = os.stat(path)
     if before is None or (status.st_ino, status.st_ctime_ns) != (before.inode, before.changed_ns):
         return True
@@ -51,13 +57,13 @@ def is_fresh(path: bytes, before: Stamp | None) -> bool:
 
 def _changes_below(path: bytes) -> Iterator[int]:
     """The ctime of all that is in a folder. A link to a folder is not entered."""
-    unseen = [path]
-    while unseen:
-        with suppress(OSError), os.scandir(unseen.pop()) as entries:
+    pending = [path]
+    while pending:
+        with suppress(OSError), os.scandir(pending.pop()) as entries:
             for entry in entries:
                 if entry.name.startswith(OWN_PREFIX):
                     continue
-                with suppress(OSError):  # It has just gone, or is a dangling link.
+                with suppress(OSError):  # The entry has just gone, or is a dangling link.
                     yield entry.stat().st_ctime_ns
                 if entry.is_dir(follow_symlinks=False):
-                    unseen.append(entry.path)
+                    pending.append(entry.path)

@@ -10,10 +10,12 @@ from headway.model.messages import AttemptKey
 
 
 def upload_folder_name(cluster: str, key: AttemptKey) -> bytes:
+    """The hidden folder, beside their final place, into which an attempt's files are uploaded."""
     return OWN_PREFIX + f"incoming-{cluster[:8]}-{key.job}.{key.task}.{key.attempt}".encode()
 
 
 def partials_of_job(cwd: bytes, cluster: str, job: int) -> bytes:
+    """The folder that holds all of a job's partial outputs."""
     return os.path.join(cwd, OWN_PREFIX + b"partial", f"{cluster[:8]}-{job}".encode())
 
 
@@ -27,7 +29,10 @@ def partial_folder(cwd: bytes, cluster: str, key: AttemptKey, checkpoints: bool)
 
 
 def make_workdir(parent: str, cluster: str, name: str) -> str:
-    """The same folder each time for one name. Its parent may be one that anybody can write."""
+    """Make a worker's private folder, which is the same each time for one name.
+
+    Anybody may be able to write the parent, so a folder that exists must belong to this account.
+    """
     path = os.path.join(os.path.abspath(parent), f"headway-{cluster[:8]}-{name}")
     try:
         os.makedirs(parent, exist_ok=True)

@@ -1,6 +1,7 @@
-"""What Headway does to users' files. With `--run-as-user`, a deputy does it under their account.
+"""The operations that Headway runs on users' files.
 
-Every path that a user has named must go through here.
+Each is a message, so that under `--run-as-user` a deputy can run it as the user's account. Every
+path that a user has named must go through one of them, by way of `FileAccess`.
 """
 
 import errno
@@ -24,14 +25,17 @@ class _Operation(Struct, frozen=True, array_like=True, tag=True):
 
 
 class CheckFolder(_Operation, frozen=True):
-    """With a `proof` that does not hold, it fails with EXDEV."""
+    """Check that a folder can be entered. Fails with EXDEV if it does not match `proof`."""
 
     path: bytes
     proof: FolderProof | None = None
 
 
 class Read(_Operation, frozen=True):
-    """An offset that is negative counts from the end. Only a regular file has anything to read."""
+    """Read a piece of a regular file. A negative offset counts from the end.
+
+    Any other kind of file reads as empty.
+    """
 
     path: bytes
     offset: int
@@ -39,46 +43,52 @@ class Read(_Operation, frozen=True):
 
 
 class Write(_Operation, frozen=True):
-    """A piece of an attempt's output. See `redirects.open_for`."""
+    """Write a piece of an attempt's output. See `redirects.open_for`."""
 
     path: bytes
     offset: int
     data: bytes
     umask: int
-    turn: RedirectSpec = RedirectSpec()
+    redirect: RedirectSpec = RedirectSpec()
 
 
 class LocatePart(_Operation, frozen=True):
+    """Find one attempt's part of a `--stdout` or `--stderr` file. See `redirects.locate`."""
+
     path: bytes
-    turn: RedirectSpec
+    redirect: RedirectSpec
 
 
 class RemoveArchives(_Operation, frozen=True):
-    """What earlier attempts wrote to these files."""
+    """Remove what earlier attempts wrote to these `--stdout` and `--stderr` files."""
 
     paths: list[bytes]
     archive: bytes
 
 
 class TakeStamps(_Operation, frozen=True):
+    """Stamp each path, to tell later whether it was written. See `freshness`."""
+
     paths: list[bytes]
 
 
 class CheckFresh(_Operation, frozen=True):
-    """It fails if there is nothing at the path."""
+    """Tell whether a path was written since `before`. Fails if there is nothing at the path."""
 
     path: bytes
     before: Stamp | None
 
 
 class RemoveFolder(_Operation, frozen=True):
-    """With `and_parent`, the one above it goes too if that is then empty."""
+    """Remove a folder. With `and_parent`, remove its parent too if that is then empty."""
 
     path: bytes
     and_parent: bool
 
 
 class Walk(_Operation, frozen=True):
+    """List a path below `base`, and all in it. See `folders.walk`."""
+
     base: bytes
     path: bytes
     confined: bool
@@ -86,52 +96,54 @@ class Walk(_Operation, frozen=True):
 
 
 class Measure(_Operation, frozen=True):
-    """The size of each path and its count of entries, as `folders.size_of` gives them."""
+    """Find the size of each path and its count of entries. See `folders.size_of`."""
 
     base: bytes
     paths: list[bytes]
     confined: bool
-    most: int
+    max_entries: int
 
 
 class MakeFolders(_Operation, frozen=True):
-    """Each with its mode, in turn. With a `base`, none may lead out of that."""
+    """Make folders in order, each with its mode. With a `base`, none may lead out of it."""
 
     paths: list[tuple[bytes, int]]
     base: bytes = b""
 
 
 class MakeLinks(_Operation, frozen=True):
-    """Each path, and what it is to name."""
+    """Make symbolic links, each given as its path and its target."""
 
     links: list[tuple[bytes, bytes]]
 
 
 class SetModes(_Operation, frozen=True):
+    """Give each path its mode."""
+
     paths: list[tuple[bytes, int]]
 
 
 class Put(_Operation, frozen=True):
-    """The piece that has a `mode` is the last."""
+    """Write a piece of a file. The piece that has a `mode` is the last."""
 
     path: bytes
     offset: int
     data: bytes
     mode: int | None = None
     durable: bool = False
-    written: int | None = None
+    mtime_ns: int | None = None
 
 
 class CommitUpload(_Operation, frozen=True):
-    """Move what is in a parcel into its folder: all of it, or, in place of the old, one `whole`."""
+    """Merge an upload into `folder`. With a `subfolder`, replace just that one, as a whole."""
 
     upload: bytes
     folder: bytes
-    whole: bytes | None
+    subfolder: bytes | None
 
 
 class KeepUpload(_Operation, frozen=True):
-    """Make a whole parcel the folder at this path, in place of any that is there."""
+    """Rename an upload folder to `path`, in place of any folder that is there."""
 
     upload: bytes
     path: bytes
@@ -139,7 +151,10 @@ class KeepUpload(_Operation, frozen=True):
 
 
 class MakeWorkdir(_Operation, frozen=True):
-    """An account's own, and empty. Its path is the answer's data."""
+    """Make an account's own workdir, with no sandboxes in it.
+
+    The result's `data` is the path of the folder for its sandboxes.
+    """
 
     parent: str
     cluster: str
@@ -147,7 +162,7 @@ class MakeWorkdir(_Operation, frozen=True):
 
 
 class CreateProbe(_Operation, frozen=True):
-    """A folder that is yet to be made is judged by the nearest one above it."""
+    """Create a probe of a folder or, if it is yet to be made, of the nearest one above it."""
 
     id: int
     folder: bytes
@@ -155,11 +170,13 @@ class CreateProbe(_Operation, frozen=True):
 
 
 class RemoveProbe(_Operation, frozen=True):
+    """Remove the token file of a probe, if it has one."""
+
     probe: Probe
 
 
 class Result(_Operation, frozen=True):
-    """What came of an errand. `errno` is not 0 if it failed, and `data` may then be a path."""
+    """The result of an operation. If it failed, `errno` is not 0, and `data` may be the path."""
 
     errno: int = 0
     data: bytes = b""
@@ -172,35 +189,41 @@ class Result(_Operation, frozen=True):
     fresh: bool = False
 
 
-_OfLogs = Read | Write | LocatePart | RemoveArchives
-_OfOutputs = TakeStamps | CheckFresh | CommitUpload | KeepUpload
-_OfStaging = Walk | Measure | MakeFolders | MakeLinks | SetModes | Put | MakeWorkdir | _OfOutputs
-Operation = CheckFolder | RemoveFolder | CreateProbe | RemoveProbe | _OfLogs | _OfStaging
+_LogOperation = Read | Write | LocatePart | RemoveArchives
+_OutputOperation = TakeStamps | CheckFresh | CommitUpload | KeepUpload
+_StagingOperation = (
+    Walk | Measure | MakeFolders | MakeLinks | SetModes | Put | MakeWorkdir | _OutputOperation
+)
+Operation = (
+    CheckFolder | RemoveFolder | CreateProbe | RemoveProbe | _LogOperation | _StagingOperation
+)
 
 
 def run(operation: Operation) -> Result:
+    """Run an operation in this process. An `OSError` is returned in the result."""
     try:
         return _run(operation)
     except OSError as error:
-        return Result(error.errno or 1, os.fsencode(error.filename or ""))
+        return Result(errno=error.errno or 1, data=os.fsencode(error.filename or ""))
 
 
 def _run(operation: Operation) -> Result:
     match operation:
-        case CheckFolder(path, evidence):
+        case CheckFolder(path, proof):
             os.stat(os.path.join(path, b"."))
-            if evidence and not probes.matches(path, evidence):
+            if proof and not probes.matches(path, proof):
                 raise OSError(errno.EXDEV, "", path)
         case Read(path, offset, size):
-            if stat.S_ISREG((status := os.stat(path)).st_mode):
+            status = os.stat(path)
+            if stat.S_ISREG(status.st_mode):
                 with open(path, "rb") as file:
                     file.seek(offset if offset >= 0 else max(status.st_size + offset, 0))
                     return Result(data=file.read(size))
-        case Write(path, offset, data, umask, turn):
-            with open(redirects.open_for(path, umask, turn, offset), "wb") as log:
+        case Write(path, offset, data, umask, redirect):
+            with open(redirects.open_for(path, umask, redirect, offset), "wb") as log:
                 log.write(data)
-        case LocatePart(path, turn):
-            return Result(part=redirects.locate(path, turn))
+        case LocatePart(path, redirect):
+            return Result(part=redirects.locate(path, redirect))
         case RemoveArchives(paths, archive):
             for path in paths:
                 redirects.remove_archive(path, archive)
@@ -215,16 +238,16 @@ def _run(operation: Operation) -> Result:
         case RemoveProbe(probe):
             probes.remove(probe.folder, probe.proof)
         case _:
-            return _stage(operation)
+            return _run_staging(operation)
     return Result()
 
 
-def _stage(operation: _OfStaging) -> Result:
+def _run_staging(operation: _StagingOperation) -> Result:
     match operation:
         case Walk(base, path, confined, keep_links):
             return Result(found=[*folders.walk(base, path, confined, keep_links)])
-        case Measure(base, paths, confined, most):
-            measures = [folders.size_of(base, path, confined, most) for path in paths]
+        case Measure(base, paths, confined, max_entries):
+            measures = [folders.size_of(base, path, confined, max_entries) for path in paths]
             return Result(sizes=[size for size, _ in measures], counts=[n for _, n in measures])
         case MakeFolders(paths, base):
             for path, mode in paths:
@@ -238,14 +261,16 @@ def _stage(operation: _OfStaging) -> Result:
         case SetModes(paths):
             for path, mode in paths:
                 os.chmod(path, mode)
-        case Put(path, offset, data, mode, durable, written):
+        case Put(path, offset, data, mode, durable, mtime_ns):
             folders.put(path, offset, data, mode, durable)
-            if mode is not None and written is not None:
-                os.utime(path, ns=(written, written))
-        case CommitUpload(upload, folder, whole):
+            if mode is not None and mtime_ns is not None:
+                os.utime(path, ns=(mtime_ns, mtime_ns))
+        case CommitUpload(upload, folder, subfolder):
             os.stat(upload)
-            if whole:
-                folders.replace_folder(os.path.join(upload, whole), os.path.join(folder, whole))
+            if subfolder:
+                folders.replace_folder(
+                    os.path.join(upload, subfolder), os.path.join(folder, subfolder)
+                )
             else:
                 folders.merge(upload, folder)
         case KeepUpload(upload, path, mode):
@@ -261,6 +286,7 @@ def _stage(operation: _OfStaging) -> Result:
                 workdir = os.fsencode(make_workdir(parent, cluster, name))
             except BadInputError:
                 raise OSError(errno.EACCES, "", parent) from None
-            folders.remove(sandboxes := os.path.join(workdir, b"sandboxes"))
+            sandboxes = os.path.join(workdir, b"sandboxes")
+            folders.remove(sandboxes)
             return Result(data=sandboxes)
     return Result()

@@ -1,4 +1,4 @@
-"""What is asked of the holders of files, and how an engine carries it."""
+"""The requests that holders of files answer, and the `Network` by which an engine carries them."""
 
 import asyncio
 import uuid
@@ -23,7 +23,7 @@ Digest = str
 
 
 class FileError(Exception):
-    """Trying again would not help. The text is a clause for a user."""
+    """A failure that trying again would not fix. The text is a clause for a user."""
 
     def __init__(self, text: str, missing: bool = False) -> None:
         super().__init__(text)
@@ -31,7 +31,7 @@ class FileError(Exception):
 
 
 class Peer(Struct, frozen=True, array_like=True):
-    """A worker that serves files. With no name, it is the server's host."""
+    """A worker that serves files or, if it has no name, the server's host."""
 
     name: str = ""
     address: str = ""
@@ -43,7 +43,10 @@ SERVER = Peer()
 
 
 class Base(Struct, frozen=True, array_like=True):
-    """A root of whoever is asked, or else a folder of the server's, as an account sees it."""
+    """The folder that a request's paths are relative to, and the account that accesses it.
+
+    That is a `root` of the peer that is asked or, without one, a `folder` of the server's host.
+    """
 
     account: Account
     root: str = ""
@@ -57,8 +60,7 @@ class Entry(Struct, frozen=True, array_like=True):
     mode: int
     size: int = 0
     digest: Digest = ""
-    written: int | None = None
-    """When it last was, in nanoseconds."""
+    mtime_ns: int | None = None
     link: bytes = b""
 
     @property
@@ -70,8 +72,8 @@ class _Request(Struct, frozen=True, array_like=True, tag=True):
     pass
 
 
-class Survey(_Request, frozen=True):
-    """List a path as it is now. While the answer is `busy`, ask again under the same id."""
+class ListFiles(_Request, frozen=True):
+    """List a path as it is now, with digests. While the answer is `busy`, repeat the same id."""
 
     id: str
     base: Base
@@ -87,18 +89,22 @@ class FindFresh(_Request, frozen=True):
 
 
 class ReadFile(_Request, frozen=True):
+    """Read one chunk of a file at its source."""
+
     base: Base
     path: bytes
     offset: int
 
 
 class ReadCached(_Request, frozen=True):
+    """Read one chunk of a file in a peer's cache."""
+
     digest: Digest
     offset: int
 
 
 class OpenUpload(_Request, frozen=True):
-    """Make an empty folder for an attempt's files, with these folders and links in it."""
+    """Make an empty upload folder for an attempt's files, with these folders and links in it."""
 
     base: Base
     name: bytes
@@ -106,8 +112,8 @@ class OpenUpload(_Request, frozen=True):
     makes_base: bool
 
 
-class Store(_Request, frozen=True):
-    """A piece of a file in a parcel. The last has its mode."""
+class WriteUpload(_Request, frozen=True):
+    """Write one chunk of a file in an upload folder. The last chunk has the file's mode."""
 
     base: Base
     path: bytes
@@ -116,13 +122,15 @@ class Store(_Request, frozen=True):
 
 
 class Announce(_Request, frozen=True):
+    """Tell the server's host which files a peer's cache has gained and lost."""
+
     peer: Peer
     gained: list[Digest]
     lost: list[Digest]
 
 
 class Locate(_Request, frozen=True):
-    """Who else has these, or this root? The nearest come first."""
+    """Ask the server's host which other peers have these files or this root, nearest first."""
 
     asker: Peer
     digests: list[Digest]
@@ -130,16 +138,20 @@ class Locate(_Request, frozen=True):
 
 
 class Answer(Struct, frozen=True, array_like=True):
+    """The answer to any request. It has failed if there is a `problem`."""
+
     problem: str | None = None
     missing: bool = False
     busy: bool = False
     entries: list[Entry] = []
     holders: dict[str, list[Peer]] = {}
-    """By digest, or by root. Under the empty name is the server's host."""
+    """The peers that have each digest or root. The empty key has the server's host."""
     paths: list[bytes] = []
 
 
-Request = Survey | FindFresh | ReadFile | ReadCached | OpenUpload | Store | Announce | Locate
+Request = (
+    ListFiles | FindFresh | ReadFile | ReadCached | OpenUpload | WriteUpload | Announce | Locate
+)
 Reply = tuple[Answer, bytes]
 Handler = Callable[[Request, bytes], Awaitable[Reply]]
 
@@ -149,53 +161,56 @@ class Network(Protocol):
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:
-        """It runs in a thread of its own, and all else here is called on it."""
+        """The event loop on which all other methods are called. It has a thread of its own."""
 
     @property
     def identity(self) -> tuple[str, str]:
         """The name and the address by which peers know this worker now."""
 
-    def serve(self, handler: Handler, on_joining: Callable[[], None]) -> None: ...
+    def serve(self, handler: Handler, on_connected: Callable[[], None]) -> None: ...
 
     async def call(self, peer: Peer, request: Request, data: bytes = b"") -> Reply:
-        """Raises `OSError` if there is no answer, by any way."""
+        """Send a request. Raises `OSError` if there is no answer by any route."""
 
 
-async def ask(network: Network, peer: Peer, request: Request, data: bytes = b"") -> Reply:
+async def call_checked(network: Network, peer: Peer, request: Request, data: bytes = b"") -> Reply:
+    """Send a request, and raise `FileError` if the answer has a problem."""
     answer, data = await network.call(peer, request, data)
     if answer.problem is not None:
         raise FileError(answer.problem, answer.missing)
     return answer, data
 
 
-async def survey(
+async def list_files(
     network: Network, peer: Peer, base: Base, path: bytes, keep_links: bool
 ) -> list[Entry]:
-    request = Survey(uuid.uuid4().hex, base, path, keep_links)
-    while (answer := (await ask(network, peer, request))[0]).busy:
-        pass
-    return answer.entries
+    """List a path at a peer, however long that takes to hash its files."""
+    request = ListFiles(id=uuid.uuid4().hex, base=base, path=path, keep_links=keep_links)
+    while True:
+        answer, _ = await call_checked(network, peer, request)
+        if not answer.busy:
+            return answer.entries
 
 
-async def persist(call: Callable[[], Awaitable[T]]) -> T:
-    """Wait for the server's host for as long as it takes."""
+async def retry_until_answered(call: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a call to the server's host until it answers, however long that takes."""
     while True:
         with suppress(OSError):
             return await call()
         await asyncio.sleep(RETRY_SECONDS)
 
 
-async def each_of(items: Iterable[T], do: Callable[[T], Awaitable[object]]) -> None:
-    """A few at a time, so that small files do not each wait for a round trip."""
+async def for_each_concurrently(items: Iterable[T], do: Callable[[T], Awaitable[object]]) -> None:
+    """Process a few items at a time, so that small files do not each wait for a round trip."""
     queue = deque(items)
 
-    async def take_turns() -> None:
+    async def consume() -> None:
         while queue:
             await do(queue.popleft())
 
     try:
         async with asyncio.TaskGroup() as group:
             for _ in range(min(len(queue), _FILES_AT_ONCE)):
-                group.create_task(take_turns())
+                group.create_task(consume())
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None

@@ -23,7 +23,7 @@ from headway.model.files import OWN_PREFIX
 
 
 class RedirectSpec(Struct, frozen=True, array_like=True):
-    """One attempt's turn at a file. `archive` is the name of the job's folder beside it."""
+    """Which attempt uses a file, and how. `archive` names the job's folder beside the file."""
 
     archive: bytes = b""
     attempt: int = 1
@@ -42,7 +42,7 @@ def archive_name(cluster: str, job: int) -> bytes:
     return OWN_PREFIX + f"logs-{cluster[:8]}-{job}".encode()
 
 
-def open_for(path: bytes, umask: int, turn: RedirectSpec, offset: int = 0) -> int:
+def open_for(path: bytes, umask: int, spec: RedirectSpec, offset: int = 0) -> int:
     """Open a file as its user's shell would, at an offset within one attempt's part.
 
     Its folder is made if need be. At offset 0, whatever that attempt wrote before is dropped.
@@ -50,14 +50,15 @@ def open_for(path: bytes, umask: int, turn: RedirectSpec, offset: int = 0) -> in
     with _umask(umask):
         os.makedirs(os.path.dirname(path), exist_ok=True)
         try:
-            start = _begin(path, turn) if turn.attempt > 1 else 0
+            start = _start_offset(path, spec) if spec.attempt > 1 else 0
         except PermissionError:  # Only the file itself can be written, so it keeps every attempt.
             start = max(os.path.getsize(path) - offset, 0)
         # Opening a named pipe that has no reader would otherwise hang the whole process.
         file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o666)
     try:
         os.set_blocking(file, True)
-        if stat.S_ISREG((status := os.fstat(file)).st_mode):
+        status = os.fstat(file)
+        if stat.S_ISREG(status.st_mode):
             if status.st_size < start + offset:
                 raise OSError(folders.INCOMPLETE, "", path)
             if offset == 0 and status.st_size > start:
@@ -69,33 +70,41 @@ def open_for(path: bytes, umask: int, turn: RedirectSpec, offset: int = 0) -> in
     return file
 
 
-def locate(path: bytes, turn: RedirectSpec) -> Part | None:
-    """None if no later attempt has left a record, so that the file is all there is."""
-    folder = _records(path, turn)
+def locate(path: bytes, spec: RedirectSpec) -> Part | None:
+    """Find an attempt's output. None means that there are no records, so the file is all of it."""
+    folder = _records_folder(path, spec)
     try:
         names = [name for name in os.listdir(folder) if name.endswith(b".start")]
     except FileNotFoundError:
         return None
-    starts = {int(x.partition(b".")[0]): _read_start(os.path.join(folder, x)) for x in names}
-    start = starts.get(turn.attempt) if turn.attempt > 1 else 0
+    starts = {
+        int(name.partition(b".")[0]): _read_start(os.path.join(folder, name)) for name in names
+    }
+    start = starts.get(spec.attempt) if spec.attempt > 1 else 0
     if start is None:
-        return Part(path, 0, 0)  # It never got as far as opening the file.
-    later = [number for number in sorted(starts) if number > turn.attempt]
-    end = (starts[later[0]] or None) if later else None
+        return Part(path, 0, 0)  # The attempt never got as far as opening the file.
+    later = [number for number in sorted(starts) if number > spec.attempt]
+    end = None
+    if later and starts[later[0]] > 0:  # The next attempt appended to the file.
+        end = starts[later[0]]
     for number in later:
-        if starts[number] == 0:
+        if starts[number] == 0:  # That attempt moved the file aside.
             return Part(os.path.join(folder, b"%d.before" % number), start, end)
     return Part(path, start, end)
 
 
 def remove_archive(path: bytes, archive: bytes) -> None:
-    folders.remove(os.path.dirname(_records(path, RedirectSpec(archive))))
+    folders.remove(os.path.dirname(_records_folder(path, RedirectSpec(archive))))
 
 
-def _begin(path: bytes, turn: RedirectSpec) -> int:
-    """The offset at which a later attempt writes. Asking again gives the same answer."""
-    folder, real = _records(path, turn), os.path.realpath(path)
-    record = os.path.join(folder, b"%d.start" % turn.attempt)
+def _start_offset(path: bytes, spec: RedirectSpec) -> int:
+    """Prepare a file for an attempt after the first, and return the offset at which it writes.
+
+    Calling this again for the same attempt changes nothing, and returns the same offset.
+    """
+    folder = _records_folder(path, spec)
+    real = os.path.realpath(path)
+    record = os.path.join(folder, b"%d.start" % spec.attempt)
     with suppress(FileNotFoundError):
         return _read_start(record)
     try:
@@ -105,9 +114,9 @@ def _begin(path: bytes, turn: RedirectSpec) -> int:
     if old and not stat.S_ISREG(old.st_mode):
         return 0
     os.makedirs(folder, exist_ok=True)
-    start = old.st_size if old and turn.appends else 0
-    if old and old.st_size and not turn.appends:
-        os.rename(real, os.path.join(folder, b"%d.before" % turn.attempt))
+    start = old.st_size if old and spec.appends else 0
+    if old and old.st_size and not spec.appends:
+        os.rename(real, os.path.join(folder, b"%d.before" % spec.attempt))
         os.close(os.open(real, os.O_WRONLY | os.O_CREAT, 0o600))
         os.chmod(real, old.st_mode & 0o777)
     with open(record + b".new", "w") as file:
@@ -116,10 +125,10 @@ def _begin(path: bytes, turn: RedirectSpec) -> int:
     return start
 
 
-def _records(path: bytes, turn: RedirectSpec) -> bytes:
-    """Beside the file itself and not a link to it, so that both are on one file system."""
+def _records_folder(path: bytes, spec: RedirectSpec) -> bytes:
+    """Where a file's records are: beside the file, not a link to it, to share its file system."""
     folder, name = os.path.split(os.path.realpath(path))
-    return os.path.join(folder, turn.archive, name)
+    return os.path.join(folder, spec.archive, name)
 
 
 def _read_start(record: bytes) -> int:

@@ -12,10 +12,10 @@ from headway.model.errors import BadInputError
 
 ROOT_NAME = r"[A-Za-z][A-Za-z0-9_-]{0,63}"
 OWN_PREFIX = b".headway-"
-"""What Headway keeps among a user's files begins so, and is never part of an input."""
+"""The prefix of Headway's own files among a user's. They are never part of an input."""
 
 Name = int
-"""Stands for the path of a file or a folder. It guides placement, and never vouches for content."""
+"""A hash of the path of a file or a folder. It guides placement, and says nothing of content."""
 
 UNKNOWN: Name = 0
 
@@ -33,12 +33,13 @@ class Input(Struct, frozen=True, array_like=True):
         return cls("", text)
 
     def __bytes__(self) -> bytes:
-        return f"{self.root}:".encode() * bool(self.root) + self.path
+        return f"{self.root}:".encode() + self.path if self.root else self.path
 
     def __str__(self) -> str:
         return bytes(self).decode(errors="backslashreplace")
 
     def name(self, folder: bytes) -> Name:
+        """The `Name` of this input, for a job in `folder`. It is never `UNKNOWN`."""
         whole = bytes(self) if self.root else join(folder, self.path)
         return int.from_bytes(blake2b(normpath(whole), digest_size=6).digest()) or 1
 
@@ -53,16 +54,18 @@ class Reads(Struct, frozen=True, array_like=True):
     names: tuple[Name, ...]
     sizes: tuple[int, ...]
     files: int = 0
-    """The most that it holds for any task. Simulated ones have none, and cost only their bytes."""
+    """The most files that the input has for any task. In a simulation it is 0: only bytes count."""
 
     @property
     def varies(self) -> bool:
         return len(self.names) > 1
 
     def of(self, position: int) -> tuple[Name, int]:
+        """The input's name and size for the task at a position in its job."""
         if position < len(self.names):
             return self.names[position], self.sizes[position]
-        return UNKNOWN if self.varies else self.names[0], self.sizes[-1]
+        name = UNKNOWN if self.varies else self.names[0]
+        return name, self.sizes[-1]
 
 
 class Route(IntEnum):
@@ -75,7 +78,7 @@ class Route(IntEnum):
 
 
 class Locality(Struct, frozen=True, array_like=True):
-    """`boot` is the id of a host's running kernel."""
+    """Where a holder of files is. `boot` is the id of its host's running kernel."""
 
     boot: str = ""
     rack: str | None = None
@@ -93,13 +96,13 @@ class Stamp(Struct, frozen=True, array_like=True):
     changed_ns: int
     latest_ns: int
     large: bool = False
-    """It is a folder with too much in it to go through, and `latest_ns` is from a clock."""
+    """Whether this is a folder with too many entries to visit, so `latest_ns` is from a clock."""
 
 
 class OutputStamps(Struct, frozen=True):
-    """A task's outputs as it first found them, in their order. None is one that was not there.
+    """The stamps of a task's outputs before it first ran, in order. None marks a missing output.
 
-    They were in the job's own folder, or else under a root of the `worker`.
+    The outputs were under a root of `worker` or, if that is empty, in the job's own folder.
     """
 
     stamps: tuple[Stamp | None, ...]
@@ -121,14 +124,18 @@ class FolderProof(Struct, frozen=True):
 
 
 def inside(path: bytes, folder: bytes | None, option: str) -> bytes:
-    """A path in its plainest form, relative to a folder, or a root, which it may not leave."""
+    """Normalise a path relative to `folder`, or to a root if that is None, which it may not leave.
+
+    `option` is what the error calls the path.
+    """
     plain = normpath(relpath(path, folder) if folder and isabs(path) else path)
     if not path:
         raise BadInputError(f"{option} needs the name of a file or a folder.")
     if isabs(plain) or plain.partition(b"/")[0] == b"..":
         shown = path.decode(errors="backslashreplace")
         if folder is None:
-            raise BadInputError(f"{option}{' ' * (option[-1:] != ':')}{shown} leaves its root.")
+            separator = "" if option.endswith(":") else " "
+            raise BadInputError(f"{option}{separator}{shown} leaves its root.")
         raise BadInputError(
             f"{option} {shown} is outside the job's folder, {folder.decode(errors='replace')}. "
             "Give --cwd with a folder that holds it."

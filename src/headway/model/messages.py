@@ -22,7 +22,7 @@ HEARTBEAT_SECONDS = 10.0
 SILENCE_SECONDS = 60.0
 
 AttemptId = tuple[int, int]
-"""A task's index, and the number of its attempt."""
+"""Identifies an attempt within its job: the task's index, and the attempt's number."""
 
 SessionId = tuple[int, int]
 """The server's generation and a count within it: a later session always compares greater."""
@@ -61,20 +61,21 @@ class Terms(Struct, frozen=True, array_like=True):
     notice: float = 0.0
     checkpoints: bool = False
     halt_after: int = 0
-    """So many failures in a row, if not 0, make the worker give the queued tasks back."""
+    """After this many failures in a row, the worker returns the queued tasks. 0 means never."""
     revision: int = 0
     adopts: AttemptId | None = None
     """An attempt of the job that may be running in a lane, and belongs to this lease from now."""
     rank: int = 0
     nodes: tuple[str, ...] = ()
     sandbox: bool = False
-    """Each task runs in a folder of the worker's, in place of its job's."""
+    """Whether each task runs in a folder of the worker's, in place of its job's."""
     account: Account = Account()
     staged: bool = False
-    """Each task's files are made ready before it starts, and seen to after it has exited."""
+    """Whether each task's files are prepared before it starts, and collected after it exits."""
     carries_checkpoints: bool = False
+    """Whether checkpoints are fetched from the server's host, and uploaded to it."""
     gated: bool = False
-    """Its task may be staged, but must not start: another of its nodes is not `Ready`."""
+    """Whether the task may be staged but not started, since another of its nodes is not `Ready`."""
 
 
 class TaskHistory(Struct, frozen=True, array_like=True):
@@ -94,7 +95,7 @@ class Grant(_Message, frozen=True):
     checkpoints: bytes = b""
     """The folder that has a checkpoint folder for each of the job's tasks."""
     histories: dict[int, TaskHistory] = {}
-    """By index, for the tasks that have run before."""
+    """The history of each task that has run before, by index."""
 
     def history_of(self, index: int) -> TaskHistory:
         return self.histories.get(index) or TaskHistory()
@@ -139,7 +140,7 @@ class Retire(_Message, frozen=True):
     refused: bool = False
     name_taken: bool = False
     try_again: bool = False
-    """Its name may soon be free."""
+    """Whether the worker should try to join again, since its name may soon be free."""
 
 
 class Probe(_Message, frozen=True):
@@ -177,13 +178,15 @@ class Output(_Message, frozen=True):
 
 
 class Started(_Message, frozen=True):
+    """An attempt's command has started, at the wall-clock time `at`."""
+
     lease: int
     job: int
     index: int
     attempt: int
     at: float
     stamps: OutputStamps | None = None
-    """For the server to keep, and to give to the task's later attempts."""
+    """The stamps of its outputs, which the server keeps for the task's later attempts."""
 
 
 class Uploaded(Struct, frozen=True, array_like=True):
@@ -209,13 +212,13 @@ class Ended(_Message, frozen=True):
 
 
 class Returned(_Message, frozen=True):
-    """These attempts never started, and never will."""
+    """Attempts that never started, and never will. `steal` is the id of any `Steal` it answers."""
 
     lease: int
     attempts: tuple[AttemptId, ...]
     steal: int = 0
     late: bool = False
-    """Their inputs did not come in the time that was allowed."""
+    """Whether they are returned because their inputs did not arrive in time."""
 
 
 class Ready(_Message, frozen=True):
@@ -231,18 +234,20 @@ class Vacated(_Message, frozen=True):
 
 
 class Transfer(Struct, frozen=True, array_like=True):
+    """One file that a worker has fetched, from which the scheduler estimates bandwidth."""
+
     route: Route
     size: int
     seconds: float
 
 
 class InventoryUpdate(_Message, frozen=True):
-    """What a worker now has at hand, with sizes, and what it no longer has."""
+    """The inputs and outputs that a worker now holds, with sizes, and those that it has lost."""
 
     gained: dict[Name, int] = {}
     lost: tuple[Name, ...] = ()
     made: bool = False
-    """What it has gained is a task's output, so all other copies are out of date."""
+    """Whether `gained` is a task's output, so that all other copies are out of date."""
     transfers: tuple[Transfer, ...] = ()
 
 
@@ -267,20 +272,20 @@ class Leaving(_Message, frozen=True):
 
 
 class GpuHolder(Struct, frozen=True, array_like=True):
-    """What has a GPU that Headway did not give it. `accounts` are those of its processes."""
+    """Whatever uses a GPU that Headway did not give it. `accounts` own its processes."""
 
     text: str
     accounts: tuple[str, ...] = ()
 
 
 class Occupied(_Message, frozen=True):
-    """All of the worker's GPUs that are so held, by id."""
+    """All of the worker's GPUs that are in use outside Headway, by id."""
 
     gpus: dict[str, GpuHolder]
 
 
 class ProbeReply(_Message, frozen=True):
-    """`problem` says why the worker cannot run commands under the probe's account."""
+    """The answer to a `Probe`. A `problem` is why the worker cannot use the probe's account."""
 
     id: int
     shared: bool
@@ -288,7 +293,7 @@ class ProbeReply(_Message, frozen=True):
 
 
 class StatReply(_Message, frozen=True):
-    """The size of each input, or its error's number, negated."""
+    """The answer to a `StatRequest`: each input's size, or its negated error number."""
 
     id: int
     sizes: list[int]
@@ -303,7 +308,7 @@ class Profile(Struct, frozen=True, omit_defaults=True):
     pid: int
     offer: Offer
     joined: bool = False
-    """It came with a ticket. The other kind is the local worker, which the server starts."""
+    """Whether it joined with a ticket. If not, it is the local worker, which the server starts."""
     labels: tuple[str, ...] = ()
     rack: str | None = None
     priority: int = 0
@@ -313,13 +318,13 @@ class Profile(Struct, frozen=True, omit_defaults=True):
     boot: str = ""
     """The id of its running kernel."""
     succeeds: str = ""
-    """The identity of its forerunner, if it has seen to it that nothing of that one is left."""
+    """The identity of its predecessor, if it has made sure that no process of that one is left."""
     roots: dict[str, str] = {}
     pilot: int = 0
     owner: str | None = None
     """The only user whom it serves, if it is a pilot with such a limit."""
     lent: dict[str, str] = {}
-    """Variables for its tasks, which name the files of its pilot's credential."""
+    """Environment variables for its tasks, which name the files of its pilot's credential."""
 
     @property
     def locality(self) -> Locality:
@@ -334,7 +339,7 @@ class Hello(_Message, frozen=True):
     ended: tuple[Ended, ...] = ()
     leaving: bool = False
     lifetime: float = inf
-    """For how much longer it can run tasks."""
+    """The seconds for which the worker can still run tasks."""
     occupied: dict[str, GpuHolder] = {}
     inventory: dict[Name, int] = {}
     bytes_fetched: int = 0
@@ -345,7 +350,7 @@ LeaseReport = Started | Ended | Returned | Ready | Vacated | Paused | MemoryGrew
 Report = Hello | LeaseReport | Occupied | InventoryUpdate | Leaving
 Query = Probe | StatRequest
 SideMessage = Output | ProbeReply | StatReply
-"""Questions and asides share the frames, and are no business of the state machines."""
+"""Queries go down and side messages go up in the same frames, but bypass the state machines."""
 
 
 class Down(Struct, frozen=True):
@@ -362,7 +367,7 @@ class Down(Struct, frozen=True):
 
 
 class Up(Struct, frozen=True):
-    """A frame from a worker. Number 0 holds its `Hello`; `needs_session` asks for a new session."""
+    """A frame from a worker. Number 0 holds its `Hello`. `needs_session` asks for a new session."""
 
     session: SessionId
     number: int

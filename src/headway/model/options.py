@@ -12,7 +12,7 @@ class PilotIdentity(Struct, frozen=True):
 
 
 class WorkerOptions(Struct, frozen=True, omit_defaults=True):
-    """Resources that are None are detected."""
+    """A worker's options. Resources that are None are detected."""
 
     name: str | None = None
     cpus: int | None = None
@@ -40,7 +40,10 @@ class ServerOptions(Struct, frozen=True, omit_defaults=True):
 
 
 class ClusterOptions(Struct, frozen=True):
-    """They outlast `cluster stop`, so that the next start has the ports that tickets name."""
+    """Where a cluster listens.
+
+    The options outlast `cluster stop`, so that the next start has the ports that tickets name.
+    """
 
     machine: str
     """The name of the machine that has this address, among those that share the state folder."""
@@ -50,7 +53,7 @@ class ClusterOptions(Struct, frozen=True):
     running: bool = True
     stopping: bool = False
     roams: bool = False
-    """It was opened for pilots, and moves to whichever machine and ports a server can have."""
+    """Whether the cluster was opened for pilots, and may move to any machine and ports."""
 
     @property
     def address(self) -> str:

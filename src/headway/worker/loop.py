@@ -200,7 +200,7 @@ class Runner:
             if isinstance(query := self._uplink.queries.pop(), Probe):
                 self._sift(self._processes.probe(query), now)
             else:
-                self._staging().enquire(query)
+                self._staging().stat(query)
         while exits := self._ship(now):
             self._handle(exits)
         self._tell_of_contact()
@@ -221,7 +221,7 @@ class Runner:
                 elif isinstance(action, Signal):
                     self._processes.signal(action.key, action.kind)
                 elif isinstance(action, StagingAction):
-                    self._staging().do(action)
+                    self._staging().handle(action)
                 elif isinstance(action, Ended):
                     self._uplink.report(self._shipper.seal(action), now)
                 else:

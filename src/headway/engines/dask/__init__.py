@@ -4,5 +4,17 @@
             `engine`      `scheduler`      `channel`
 
 Dask runs no task here. It carries frames, and says who joined or left. Every connection is made
-towards the Dask scheduler, and all that is not documented in Dask is in `hooks`.
+towards the Dask scheduler.
+
+    engine      the server's end
+    scheduler   the Dask scheduler's process
+    worker      a joined worker's process
+    channel     the worker's end
+    hooks       all that relies on what Dask does not document
+    network     how a worker calls other holders of files
+    wire        how those calls are encoded
+    file_hub    the server's host as a holder of files, and the index of the other holders
+    addresses   choosing addresses and ports
+    keys        the cluster's certificates
+    versions    which versions can work together
 """

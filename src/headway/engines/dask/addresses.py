@@ -1,10 +1,11 @@
-"""Addresses to listen on. Dask is always given one: left to guess, it aims at a public host."""
+"""Addresses to listen on. Dask is always given one: to guess, it would aim at a public host."""
 
 import errno
 import ipaddress
 import os
 import socket
 from contextlib import suppress
+from typing import Any
 
 from headway.model.errors import BadInputError
 
@@ -14,13 +15,14 @@ _BACKLOG = 1024
 def resolve(host: str) -> str:
     """The one address of this machine that a `--host` stands for."""
     try:
-        found = sorted(socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM), key=lambda x: x[0])
+        found = _addresses_of(host, 0, socket.SOCK_STREAM)
     except (OSError, ValueError):
         raise BadInputError(
             f"--host {host} is neither an address nor a name that is known here."
         ) from None
     for *_, address in found:
-        if ipaddress.ip_address(ip := str(address[0])).is_unspecified:
+        ip = str(address[0])
+        if ipaddress.ip_address(ip).is_unspecified:
             raise BadInputError(f"--host {host} is no one address. Give the one that others reach.")
         try:
             listen(ip, 0).close()
@@ -39,27 +41,31 @@ def listen(ip: str, port: int) -> socket.socket:
     except OSError as error:
         cause = "it is in use" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0)
         raise BadInputError(f"Cannot listen on port {port} of {ip}: {cause}.") from None
-    # Connections inherit this. asyncio does not set it on a socket made so, and the body of every
-    # answer would then wait 40 ms for its header to be acknowledged.
+    # Connections inherit TCP_NODELAY, which asyncio does not set on a socket that it is given.
+    # Without it, the body of every answer would wait 40 ms for its header to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
 def listen_at_either(ip: str, stated: int | None, usual: int) -> socket.socket:
-    """With no port stated: at the usual one, or else at any."""
+    """Listen at the stated port. Without one, try the usual port, and then any."""
     if stated is None:
         with suppress(BadInputError, OverflowError):
             return listen(ip, usual)
     return listen(ip, stated or 0)
 
 
-def facing(host: str, port: int) -> str:
+def source_address(host: str, port: int) -> str:
     """This machine's address on its route to another. Nothing is sent."""
-    found = sorted(socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM), key=lambda x: x[0])
-    family, kind, *_, address = found[0]
+    family, kind, _, _, address = _addresses_of(host, port, socket.SOCK_DGRAM)[0]
     with socket.socket(family, kind) as probe:
         probe.connect(address)
         return str(probe.getsockname()[0])
+
+
+def _addresses_of(host: str, port: int, kind: socket.SocketKind) -> list[tuple[Any, ...]]:
+    """What `getaddrinfo` finds, with IPv4 first."""
+    return sorted(socket.getaddrinfo(host, port, type=kind), key=lambda found: found[0])
 
 
 def is_loopback(ip: str) -> bool:

@@ -40,17 +40,22 @@ logger = logging.getLogger(__name__)
 
 class DaskChannel:
     def __init__(
-        self, ticket: JoinTicket, ip: str | None, workdir: str, path: str, patience: float
+        self,
+        ticket: JoinTicket,
+        ip: str | None,
+        workdir: str,
+        ticket_path: str,
+        first_contact_seconds: float,
     ) -> None:
-        """Without an `ip`, it listens on the one that faces the server. `path` is the ticket's."""
-        self._path = path
+        """Without an `ip`, the worker listens on its own address on the route to the server."""
+        self._ticket_path = ticket_path
         self._ticket = ticket
         self._ip = ip
         self._workdir = workdir
         self._loop = asyncio.new_event_loop()
         self._network = DaskNetwork(self._loop, ticket.address)
         self._worker: QuietWorker | None = None
-        self._give_up_at = time.monotonic() + max(FIRST_CONTACT_SECONDS, patience)
+        self._give_up_at = time.monotonic() + max(FIRST_CONTACT_SECONDS, first_contact_seconds)
         self._closing = False
         self.failure: HeadwayError | None = None
 
@@ -90,15 +95,16 @@ class DaskChannel:
         from headway.engines.dask import hooks
 
         hooks.configure()
-        security, told = self._security(), False
+        security = self._security()
+        has_logged = False
         await self._network.open(security)
         while True:
             try:
                 if not self._closing:
                     await self._check_versions(security)
-                    await self._visit(security)
+                    await self._run_dask_worker(security)
             except Exception as error:
-                if self._follow_ticket():
+                if self._reload_ticket():
                     continue
                 if isinstance(error, HeadwayError):
                     raise
@@ -108,17 +114,20 @@ class DaskChannel:
                         f"Cannot reach the cluster at {address} ({error}). Check that it is "
                         "started, and that no firewall closes that port."
                     ) from None
-                if self._give_up_at < inf and not told:
+                if self._give_up_at < inf and not has_logged:
                     logger.info("Cannot reach the cluster at %s yet. Trying again.", address)
-                    told = True
+                    has_logged = True
             await asyncio.sleep(RETRY_SECONDS)
 
-    def _follow_ticket(self) -> bool:
-        """Says whether its file now has another address for the same cluster."""
+    def _reload_ticket(self) -> bool:
+        """Read the ticket again, and return whether it has a new address for the same cluster."""
+        if not os.path.isfile(self._ticket_path):
+            return False
         with suppress(HeadwayError):
-            new, old = read_ticket(self._path if os.path.isfile(self._path) else ""), self._ticket
-            if new.certificate == old.certificate and new.address != old.address:
-                self._ticket, self._network.scheduler = new, new.address
+            new = read_ticket(self._ticket_path)
+            if new.certificate == self._ticket.certificate and new.address != self._ticket.address:
+                self._ticket = new
+                self._network.scheduler = new.address
                 return True
         return False
 
@@ -139,9 +148,11 @@ class DaskChannel:
         try:
             async with (
                 asyncio.timeout(JOIN_SECONDS),
-                rpc(self._ticket.address, connection_args=arguments, timeout=CONNECT_SECONDS) as x,
+                rpc(
+                    self._ticket.address, connection_args=arguments, timeout=CONNECT_SECONDS
+                ) as scheduler,
             ):
-                versions.check_against(await x.headway_versions())
+                versions.check_against(await scheduler.headway_versions())
         except OSError as error:
             if not _is_about_a_certificate(error):
                 raise
@@ -150,11 +161,12 @@ class DaskChannel:
                 "for. Make a new ticket with `headway cluster ticket FILE`."
             ) from None
 
-    async def _visit(self, security: "Security") -> None:
+    async def _run_dask_worker(self, security: "Security") -> None:
+        """Connect one Dask worker, and return when it has closed."""
         from headway.engines.dask.hooks import QuietWorker
 
         server = urlsplit(self._ticket.address)
-        ip = self._ip or addresses.facing(server.hostname or "", server.port or 0)
+        ip = self._ip or addresses.source_address(server.hostname or "", server.port or 0)
         worker = QuietWorker(
             self._ticket.address,
             name=uuid.uuid4().hex,
@@ -175,7 +187,7 @@ class DaskChannel:
             await worker
             self._give_up_at = inf
             self._network.identity = (str(worker.name), worker.address)
-            self._network.on_joining()
+            self._network.on_connected()
             await worker.finished()  # type: ignore[no-untyped-call]
         finally:
             self._worker = None

@@ -31,15 +31,15 @@ class DaskEngine:
         self._address = address
         self._peers: set[str] = set()
         self._outbox: list[tuple[str, bytes]] = []
-        self._posted = asyncio.Event()
+        self._outbox_filled = asyncio.Event()
         self._process: asyncio.subprocess.Process | None = None
         self._client: Client | None = None
-        self._keeper: asyncio.Task[None] | None = None
+        self._supervising: asyncio.Task[None] | None = None
         self.problem: str | None = None
 
     @property
     def pid(self) -> int | None:
-        """The Dask scheduler's, while it serves."""
+        """The Dask scheduler's process id, while it serves."""
         return self._process.pid if self._process and self._client else None
 
     async def start(self, listener: Listener) -> None:
@@ -47,26 +47,27 @@ class DaskEngine:
         try:
             await self._launch()
         except BaseException:
-            await self._abandon()
+            await self._tear_down()
             raise
-        self._keeper = asyncio.create_task(self._keep())
+        self._supervising = asyncio.create_task(self._supervise())
 
     def send(self, peer: str, frame: bytes) -> None:
         self._outbox.append((peer, frame))
-        self._posted.set()
+        self._outbox_filled.set()
 
     async def stop(self) -> None:
-        if self._keeper:
-            self._keeper.cancel()
-            await asyncio.wait([self._keeper])
-        await self._abandon()
+        if self._supervising:
+            self._supervising.cancel()
+            await asyncio.wait([self._supervising])
+        await self._tear_down()
 
-    async def _keep(self) -> None:
+    async def _supervise(self) -> None:
+        """Carry frames, and replace the Dask scheduler whenever it fails."""
         while True:
-            await self._carry()
+            await self._run_until_failure()
             logger.warning("The Dask scheduler has failed, and is being replaced.")
             while True:
-                await self._abandon()
+                await self._tear_down()
                 try:
                     await self._launch()
                     break
@@ -79,8 +80,12 @@ class DaskEngine:
         try:
             async with asyncio.timeout(START_SECONDS):
                 self._process = process = await asyncio.create_subprocess_exec(
-                    *(sys.executable, "-P", "-m", f"{__package__}.scheduler"),
-                    *(self._home.path, self._address),
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    f"{__package__}.scheduler",
+                    self._home.path,
+                    self._address,
                     stdin=asyncio.subprocess.PIPE,
                     stdout=asyncio.subprocess.PIPE,
                     start_new_session=True,
@@ -88,15 +93,15 @@ class DaskEngine:
                 # Importing Dask takes a second, in which requests must still be answered.
                 hooks = await asyncio.to_thread(importlib.import_module, f"{__package__}.hooks")
                 assert process.stdout
-                if (said := await process.stdout.readline()) != READY:
-                    raise OSError(said.decode(errors="replace").strip() or "it was killed")
+                if (line := await process.stdout.readline()) != READY:
+                    raise OSError(line.decode(errors="replace").strip() or "it was killed")
                 self._client = await self._connect(hooks)
         except OSError as error:
             cause = str(error) or "it does not answer"
             raise UnavailableError(f"The Dask scheduler could not start: {cause}.") from None
 
     async def _connect(self, hooks: Any) -> "Client":
-        def hear(event: tuple[float, tuple[str, str, bytes]]) -> None:
+        def on_event(event: tuple[float, tuple[str, str, bytes]]) -> None:
             kind, peer, frame = event[1]
             if kind == hooks.FRAME and peer in self._peers:
                 self._listener.received(peer, frame)
@@ -112,14 +117,14 @@ class DaskEngine:
         client: Client = await hooks.OneTimeClient(
             self._address, security=security, asynchronous=True, set_as_default=False, timeout=10
         )
-        client.subscribe_topic(hooks.TOPIC, hear)
+        client.subscribe_topic(hooks.TOPIC, on_event)
         return client
 
-    async def _carry(self) -> None:
+    async def _run_until_failure(self) -> None:
         """Return when frames can no longer pass."""
         assert self._process and self._client
-        chores = (self._process.wait(), self._post(self._client.scheduler, self._client.id))
-        tasks = [asyncio.ensure_future(chore) for chore in chores]
+        waits = (self._process.wait(), self._send_loop(self._client.scheduler, self._client.id))
+        tasks = [asyncio.ensure_future(wait) for wait in waits]
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -127,21 +132,23 @@ class DaskEngine:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _post(self, scheduler: Any, client: str) -> None:
-        """Only calls that are made one at a time stay in order."""
+    async def _send_loop(self, scheduler: Any, client: str) -> None:
+        """Send the outbox with one call at a time, since only such calls stay in order."""
         await asyncio.wait_for(scheduler.headway_attach(client=client), ANSWER_SECONDS)
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(HEARTBEAT_SECONDS):
-                    await self._posted.wait()
-            self._posted.clear()
-            frames, self._outbox = self._outbox, []
+                    await self._outbox_filled.wait()
+            self._outbox_filled.clear()
+            frames = self._outbox
+            self._outbox = []
             async with asyncio.timeout(ANSWER_SECONDS):
                 if not await scheduler.headway_send(client=client, frames=frames):
                     return
 
-    async def _abandon(self) -> None:
-        client, process, self._client, self._process = self._client, self._process, None, None
+    async def _tear_down(self) -> None:
+        client, self._client = self._client, None
+        process, self._process = self._process, None
         while self._peers:
             self._listener.left(self._peers.pop(), engine_down=True)
         self._outbox.clear()

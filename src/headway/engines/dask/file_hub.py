@@ -1,6 +1,6 @@
-"""The server's host as a holder of files, and the directory of all the others.
+"""The server's host as a holder of files, and the index of what all other holders have.
 
-It runs in the Dask scheduler's process, so that no transfer takes time from the server.
+The hub runs in the Dask scheduler's process, so that no transfer takes time from the server.
 """
 
 import random
@@ -9,11 +9,11 @@ from headway.files import probes
 from headway.files.access import FileAccess
 from headway.files.file_server import FileServer
 from headway.files.protocol import Announce, Answer, Digest, Locate, Peer, Reply, Request
-from headway.model.files import Locality
+from headway.model.files import Locality, Route
 from headway.model.home import Home
 from headway.model.options import ServerOptions
 
-MAX_HOLDERS_NAMED = 3
+MAX_HOLDERS_LISTED = 3
 
 
 class FileHub:
@@ -23,7 +23,7 @@ class FileHub:
         roots = {} if options.no_worker else options.worker.roots
         self.files = FileAccess(lambda account: account.guest)
         self._file_server = FileServer(self.files, roots)
-        self._me = Peer(
+        self._own_peer = Peer(
             locality=Locality(probes.boot_id(), options.worker.rack), roots=tuple(roots)
         )
         self._peers: dict[str, tuple[Peer, set[Digest]]] = {}
@@ -42,18 +42,23 @@ class FileHub:
         return await self._file_server.answer(request, data)
 
     def _locate(self, request: Locate) -> dict[str, list[Peer]]:
-        """Of holders that are equally near, each is as likely to come first."""
-        asker, holders = request.asker, {"": [self._me]}
+        """The holders of each digest and root, nearest first. Ties are broken at random."""
+        asker = request.asker
+
+        def distance(peer: Peer) -> Route:
+            return asker.locality.route_to(peer.locality)
+
         others = [entry for name, entry in self._peers.items() if name and name != asker.name]
         random.shuffle(others)
-        others.sort(key=lambda entry: asker.locality.route_to(entry[0].locality))
+        others.sort(key=lambda entry: distance(entry[0]))
+        holders = {"": [self._own_peer]}
         for peer, held in others:
             for digest in held.intersection(request.digests):
-                if len(known := holders.setdefault(digest, [])) < MAX_HOLDERS_NAMED:
-                    known.append(peer)
+                listed = holders.setdefault(digest, [])
+                if len(listed) < MAX_HOLDERS_LISTED:
+                    listed.append(peer)
         if request.root:
-            peers = (
-                x for x in (*(peer for peer, _ in others), self._me) if request.root in x.roots
-            )
-            holders[request.root] = sorted(peers, key=lambda x: asker.locality.route_to(x.locality))
+            peers = [peer for peer, _ in others] + [self._own_peer]
+            with_root = [peer for peer in peers if request.root in peer.roots]
+            holders[request.root] = sorted(with_root, key=distance)
         return holders

@@ -25,15 +25,18 @@ from headway.files.protocol import ANSWER_SECONDS, Handler
 from headway.model.messages import SILENCE_SECONDS
 
 TOPIC = "headway"
-JOINED, FRAME, LEFT = "joined", "frame", "left"
+JOINED = "joined"
+FRAME = "frame"
+LEFT = "left"
 CLOSE_SECONDS = 2.0
 
-_DELIVER, _PASS_ON = "headway-frame", "headway-request"
+_DELIVER = "headway-frame"
+_RELAY = "headway-request"
 _SETTINGS = {
     # A link that is cut counts as lost no sooner than a worker that is silent.
     "comm.timeouts.tcp": f"{SILENCE_SECONDS:.0f}s",
     "comm.compression": False,
-    # These keep an idle process idle, and its memory flat.
+    # The next settings keep an idle process idle, and its memory flat.
     "admin.low-level-log-length": 10,
     "admin.tick.interval": "1s",
     "admin.system-monitor.interval": "5s",
@@ -60,12 +63,13 @@ def configure() -> None:
     # Dask logs a traceback for each connection that is lost, which here is no fault.
     for name in ("distributed", "tornado", "tornado.application"):
         logger = logging.getLogger(name)
-        logger.handlers, logger.propagate = [logging.NullHandler()], False
+        logger.handlers = [logging.NullHandler()]
+        logger.propagate = False
     warnings.filterwarnings("ignore", module="distributed")
 
 
 def security(certificate: str, key: str) -> Security:
-    """Each is the text of a PEM file. Whoever holds the one certificate is a member."""
+    """Mutual TLS, from the texts of two PEM files. Whoever has the one certificate is a member."""
     roles = ("client", "scheduler", "worker")
     return Security(
         require_encryption=True,
@@ -78,25 +82,25 @@ def security(certificate: str, key: str) -> Security:
 
 class OneTimeClient(Client):
     async def _reconnect(self) -> None:
-        """Dask would find a new scheduler, and say nothing of the subscription that it has lost."""
+        """Never reconnect: Dask would find a new scheduler, and silently lose the subscription."""
         self.scheduler_comm = None
 
 
 class QuietScheduler(Scheduler):
     def start_http_server(self, *_: Any, **__: Any) -> None:
-        """Even without a dashboard, Dask would serve its logs to anyone over plain HTTP."""
+        """Start none. Even without a dashboard, Dask would serve its logs to anyone over HTTP."""
 
 
 class QuietWorker(Worker):
     def start_http_server(self, *_: Any, **__: Any) -> None:
-        """As for the scheduler."""
+        """Start none. Even without a dashboard, Dask would serve its logs to anyone over HTTP."""
 
     async def close(self, *_: Any, **options: Any) -> Any:
-        """If closing takes long, as over a link that is cut, Dask may end the whole process."""
+        """Close quickly. If it takes long, as over a cut link, Dask may end the whole process."""
         return await super().close(**{**options, "timeout": CLOSE_SECONDS, "executor_wait": False})
 
     def listen_for_frames(self, receive: Callable[[bytes], None]) -> None:
-        """An exception from `receive` would close the worker."""
+        """Pass each frame to `receive`, which must not raise: that would close the worker."""
         self.stream_handlers[_DELIVER] = lambda frame: receive(bytes(frame))
 
     def serve_files(self, handler: Handler) -> None:
@@ -109,26 +113,31 @@ class QuietWorker(Worker):
 
         async def call_back(id: int, message: bytes) -> None:
             with suppress(Exception):
-                await self.scheduler.headway_answer(id=id, **await answer(message, b"", self.name))
+                reply = await answer(message, b"", self.name)
+                await self.scheduler.headway_answer(id=id, **reply)
 
-        def begin(id: int, message: bytes) -> None:
-            tasks.add(task := asyncio.create_task(call_back(id, message)))
+        def on_relayed_call(id: int, message: bytes) -> None:
+            task = asyncio.create_task(call_back(id, message))
+            tasks.add(task)
             task.add_done_callback(tasks.discard)
 
-        self.handlers["headway_files"], self.stream_handlers[_PASS_ON] = answer, begin
+        self.handlers["headway_files"] = answer
+        self.stream_handlers[_RELAY] = on_relayed_call
 
     def send_frame(self, frame: bytes) -> None:
         self.log_event(TOPIC, (FRAME, self.name, frame))
 
 
 class Relay(SchedulerPlugin):
+    """The scheduler's plugin, which passes on frames and calls for files."""
+
     name = "headway"
 
     def __init__(self, hub: FileHub) -> None:
         self._hub = hub
         self._peers: dict[str, str] = {}
-        """By address."""
-        self._passed_on: dict[int, tuple[str, asyncio.Future[dict[str, Any]]]] = {}
+        """The name of each Dask worker, by its address."""
+        self._relayed_calls: dict[int, tuple[str, asyncio.Future[dict[str, Any]]]] = {}
         self._ids = count()
 
     async def start(self, scheduler: Scheduler) -> None:
@@ -147,7 +156,7 @@ class Relay(SchedulerPlugin):
         if peer := self._peers.pop(worker, None):
             scheduler.log_event(TOPIC, (LEFT, peer, b""))
             self._hub.forget(peer)
-            for asked, answer in self._passed_on.values():
+            for asked, answer in self._relayed_calls.values():
                 if asked == peer and not answer.done():
                     answer.set_result(wire.NO_ANSWER)
 
@@ -157,7 +166,7 @@ class Relay(SchedulerPlugin):
             self._scheduler.log_event(TOPIC, (JOINED, peer, b""))
 
     def _send(self, client: str, frames: Sequence[tuple[str, bytes]]) -> bool:
-        """Says whether events still reach the client."""
+        """Put frames on their workers' streams. Returns whether events still reach the client."""
         scheduler = self._scheduler
         for peer, frame in frames:
             if (address := scheduler.aliases.get(peer)) in scheduler.stream_comms:
@@ -170,15 +179,18 @@ class Relay(SchedulerPlugin):
         if (address := self._scheduler.aliases.get(peer)) not in self._scheduler.stream_comms:
             return wire.NO_ANSWER
         answer: asyncio.Future[dict[str, Any]] = asyncio.Future()
-        self._passed_on[id := next(self._ids)] = (peer, answer)
-        self._scheduler.worker_send(address, {"op": _PASS_ON, "id": id, "message": message})
+        id = next(self._ids)
+        self._relayed_calls[id] = (peer, answer)
+        self._scheduler.worker_send(address, {"op": _RELAY, "id": id, "message": message})
         try:
             return await asyncio.wait_for(answer, ANSWER_SECONDS)
         except TimeoutError:
             return wire.NO_ANSWER
         finally:
-            del self._passed_on[id]
+            del self._relayed_calls[id]
 
     def _answer(self, id: int, message: bytes, data: Any) -> None:
-        if (entry := self._passed_on.get(id)) and not entry[1].done():
-            entry[1].set_result({"message": message, "data": data})
+        if id in self._relayed_calls:
+            _, answer = self._relayed_calls[id]
+            if not answer.done():
+                answer.set_result({"message": message, "data": data})

@@ -13,8 +13,9 @@ from pathlib import Path
 from headway.model.access import new_token
 from headway.model.home import Home
 
-# The clocks of new machines are often wrong, and nobody would be there to renew it.
-_VALID = (datetime(2000, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC))
+# The clocks of new machines are often wrong, and nobody would be there to renew a certificate.
+_VALID_FROM = datetime(2000, 1, 1, tzinfo=UTC)
+_VALID_UNTIL = datetime(9999, 12, 31, tzinfo=UTC)
 
 
 class Keys:
@@ -29,14 +30,14 @@ class Keys:
 
 
 def _make(folder: Path) -> None:
-    """The folder appears whole or not at all."""
-    draft = folder.with_suffix(".new")
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(0o700)
-    _certify(draft / "cluster")
-    pin = _certify(draft / "api")
-    _write(draft / "token", new_token(pin).encode())
-    draft.rename(folder)
+    """Make the keys. Their folder appears whole or not at all."""
+    temporary = folder.with_suffix(".new")
+    shutil.rmtree(temporary, ignore_errors=True)
+    temporary.mkdir(0o700)
+    _certify(temporary / "cluster")
+    pin = _certify(temporary / "api")
+    _write(temporary / "token", new_token(pin).encode())
+    temporary.rename(folder)
 
 
 def _certify(stem: Path) -> str:
@@ -50,7 +51,14 @@ def _certify(stem: Path) -> str:
     common_name = f"Headway {stem.name} {secrets.token_hex(4)}"
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, common_name)])
     certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), *_VALID)
+        x509.CertificateBuilder(
+            issuer_name=name,
+            subject_name=name,
+            public_key=key.public_key(),
+            serial_number=x509.random_serial_number(),
+            not_valid_before=_VALID_FROM,
+            not_valid_after=_VALID_UNTIL,
+        )
         .add_extension(x509.SubjectAlternativeName([x509.DNSName("headway")]), critical=False)
         .sign(key, hashes.SHA256())
     )

@@ -1,7 +1,7 @@
-"""A worker's way to other holders of files, over Dask.
+"""How a worker calls other holders of files, over Dask.
 
-It calls a peer directly. A peer that cannot be reached so, as behind a firewall, is called through
-the Dask scheduler, to which every worker has a connection of its own making.
+A peer is called directly. One that cannot be reached that way, as behind a firewall, is called
+through the Dask scheduler, to which every worker has opened a connection.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from distributed.core import ConnectionPool
 
 RELAY_SECONDS = 300.0
-"""For so long after a peer could not be reached, it is not tried directly."""
+"""After a peer could not be reached directly, calls to it are relayed for this long."""
 
 
 class DaskNetwork:
@@ -25,13 +25,14 @@ class DaskNetwork:
         self.loop = loop
         self.identity = ("", "")
         self.handler: Handler | None = None
-        self.on_joining: Callable[[], None] = lambda: None
+        self.on_connected: Callable[[], None] = lambda: None
         self.scheduler = scheduler
         self._pool: ConnectionPool | None = None
-        self._relayed: dict[str, float] = {}
+        self._relay_until: dict[str, float] = {}
 
-    def serve(self, handler: Handler, on_joining: Callable[[], None]) -> None:
-        self.handler, self.on_joining = handler, on_joining
+    def serve(self, handler: Handler, on_connected: Callable[[], None]) -> None:
+        self.handler = handler
+        self.on_connected = on_connected
 
     async def open(self, security: "Security") -> None:
         from distributed.core import ConnectionPool
@@ -52,9 +53,11 @@ class DaskNetwork:
         from headway.engines.dask import wire
 
         now = time.monotonic()
-        self._relayed = {name: until for name, until in self._relayed.items() if now < until}
-        if peer.name and peer.name not in self._relayed:
+        self._relay_until = {
+            name: until for name, until in self._relay_until.items() if now < until
+        }
+        if peer.name and peer.name not in self._relay_until:
             with suppress(OSError):
                 return await wire.call(self._pool, peer.address, peer.name, request, data)
-            self._relayed[peer.name] = now + RELAY_SECONDS
+            self._relay_until[peer.name] = now + RELAY_SECONDS
         return await wire.call(self._pool, self.scheduler, peer.name, request, data)

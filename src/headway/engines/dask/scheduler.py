@@ -1,7 +1,7 @@
 """The Dask scheduler's process: `python -m headway.engines.dask.scheduler FOLDER ADDRESS`.
 
-It writes one line, which is `READY` or the reason why not. It ends when its standard input does,
-so it never outlives its server, and the workers learn at once that they are on their own.
+The process writes one line, which is `READY` or the reason why not. It ends when its standard input
+does, so it never outlives its server, and the workers learn at once that they are on their own.
 """
 
 import asyncio
@@ -17,11 +17,13 @@ from headway.model.home import READY, Home
 
 async def main(folder: str, address: str) -> None:
     hooks.configure()
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     asyncio.get_running_loop().add_reader(sys.stdin, os._exit, 0)
     try:
-        keys, hub = Keys(Home(folder)), FileHub(Home(folder))
+        home = Home(folder)
+        keys = Keys(home)
+        hub = FileHub(home)
         scheduler = await hooks.QuietScheduler(
             host=address,
             port=None,  # type: ignore[arg-type]

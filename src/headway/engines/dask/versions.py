@@ -17,7 +17,7 @@ class Versions(TypedDict):
 
 
 def own() -> Versions:
-    """Refuse a Dask that is not known to work."""
+    """This process's versions. Raises `RefusedError` for a Dask that is not known to work."""
     dask = version("distributed")
     if not TESTED[0] <= tuple(map(int, dask.split(".")[:2])) < TESTED[1]:
         wanted = "distributed>={}.{},<{}.{}".format(*TESTED[0], *TESTED[1])

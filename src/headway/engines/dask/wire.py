@@ -21,25 +21,29 @@ _decode_answer = msgpack.Decoder(Answer).decode
 
 
 def pack(message: Request | Answer, data: bytes) -> dict[str, Any]:
-    """Large data travels in a frame of its own, which Dask does not copy."""
+    """Encode a message. Large data travels in a frame of its own, which Dask does not copy."""
     bulk = to_serialize(memoryview(data)) if len(data) > _LARGE_BYTES else data
     return {"message": msgpack.encode(message), "data": bulk}
 
 
 def _plain(data: Any) -> bytes:
-    """A Dask scheduler leaves such a frame as it came. The result may be a view, and not a copy."""
+    """The bytes of a message's data, which may be a view and not a copy.
+
+    A Dask scheduler does not deserialize large data that came in a frame of its own.
+    """
     if isinstance(data, Serialized):
         data = deserialize(data.header, data.frames, ["dask"])
     return cast(bytes, data)
 
 
 async def serve(handler: Handler, message: bytes, data: Any) -> dict[str, Any]:
-    """Dask would pickle an exception."""
+    """Answer one request. No exception escapes, since Dask would pickle it."""
     try:
-        return pack(*await handler(_decode_request(message), _plain(data)))
+        answer, answer_data = await handler(_decode_request(message), _plain(data))
+        return pack(answer, answer_data)
     except Exception:
         logger.exception("A request for files has failed.")
-        return pack(Answer("Its holder has met a fault of Headway's own, and has logged it"), b"")
+        return pack(Answer(problem="Internal error at its holder, which has logged it"), b"")
 
 
 async def call(

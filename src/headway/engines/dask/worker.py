@@ -44,40 +44,45 @@ def main(path: str, encoded_options: str, host: str | None = None) -> int:
             if options.run_as_user:
                 raise RefusedError(exposed)
             logger.warning("Warning: %s", exposed)
-        return join(
-            ticket, granted(options), host and addresses.resolve(host), os.path.abspath(path)
-        )
+        options = granted(options)
+        ip = addresses.resolve(host) if host else None
+        return join(ticket, options, ip, os.path.abspath(path))
     except HeadwayError as error:
-        print(
-            f"{'Refused' if isinstance(error, RefusedError) else 'Error'}: {error}", file=sys.stderr
-        )
+        label = "Refused" if isinstance(error, RefusedError) else "Error"
+        print(f"{label}: {error}", file=sys.stderr)
         return error.exit_code
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
 
 
 def join(ticket: JoinTicket, options: WorkerOptions, ip: str | None, path: str = "") -> int:
-    """A worker that was given no name takes its host's, with a number if that is taken."""
+    """Run a worker until it ends, and return its exit code. `path` is the ticket's file.
+
+    A worker that was given no name takes its host's, with a number if that is taken.
+    """
     versions.own()
     offer = detect_offer(options)
     parent = scratch_folder(options)
-    patience = (options.pilot and options.idle_timeout) or 0.0
+    first_contact_seconds = (options.idle_timeout or 0.0) if options.pilot else 0.0
     os.chdir(os.sep)
     for number in count(1):
-        name = options.name or short_hostname() + f"-{number}" * (number > 1)
+        suffix = f"-{number}" if number > 1 else ""
+        name = options.name or short_hostname() + suffix
         workdir = make_workdir(parent, ticket.cluster, name)
-        if (lock := try_lock(os.path.join(workdir, "worker.lock"))) is not None:
-            spec = WorkerSpec(ticket.cluster, name, offer, options)
-            connect = partial(DaskChannel, ticket, ip, workdir, path, patience)
-            while (code := live(spec, WorkerFolders(workdir, None), lock, connect)) == TRY_AGAIN:
-                time.sleep(_RETRY_SECONDS)
-            os.close(lock)
-            if options.pilot:  # It has no successor.
-                folders.remove(os.fsencode(workdir))
-            if code != NAME_TAKEN:
-                return code
-        elif options.name:
-            break
+        lock = try_lock(os.path.join(workdir, "worker.lock"))
+        if lock is None:
+            if options.name:
+                break
+            continue
+        spec = WorkerSpec(cluster=ticket.cluster, name=name, offer=offer, options=options)
+        connect = partial(DaskChannel, ticket, ip, workdir, path, first_contact_seconds)
+        while (code := live(spec, WorkerFolders(workdir, None), lock, connect)) == TRY_AGAIN:
+            time.sleep(_RETRY_SECONDS)
+        os.close(lock)
+        if options.pilot:  # No later worker will use a pilot's workdir.
+            folders.remove(os.fsencode(workdir))
+        if code != NAME_TAKEN:
+            return code
     raise RefusedError(f"A worker named {name} is running here already. Give another --name.")
 
 

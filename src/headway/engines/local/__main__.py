@@ -1,4 +1,4 @@
-"""The local worker's process. The server gives it the state folder, its workdir and its brief."""
+"""The local worker's process: `python -m headway.engines.local FOLDER WORKDIR SPEC`."""
 
 import logging
 import sys
@@ -12,9 +12,10 @@ from headway.worker.lifecycle import live
 from headway.worker.workdir import WorkerFolders
 
 
-def main(folder: str, workdir: str, encoded_brief: str) -> int:
+def main(folder: str, workdir: str, encoded_spec: str) -> int:
     logging.basicConfig(format="%(asctime)s worker: %(message)s")
-    home, spec = Home(folder), msgspec.json.decode(encoded_brief, type=WorkerSpec)
+    home = Home(folder)
+    spec = msgspec.json.decode(encoded_spec, type=WorkerSpec)
     if (lock := try_lock(home.worker_lock)) is None:
         return 0
     return live(spec, WorkerFolders(workdir, home), lock, lambda: LocalChannel(home, lock))

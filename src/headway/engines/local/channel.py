@@ -20,7 +20,7 @@ class LocalChannel:
         """`lock` is the descriptor of the worker's lock file."""
         self._home = home
         self._lock = lock
-        self._wire: FramedSocket | None = None
+        self._socket: FramedSocket | None = None
         self._retry_at = 0.0
         self.failure: HeadwayError | None = None
 
@@ -28,7 +28,7 @@ class LocalChannel:
         self._poller = poller
 
     def next_wake(self) -> float:
-        return inf if self._wire else self._retry_at
+        return inf if self._socket else self._retry_at
 
     def network(self) -> "LocalNetwork":
         from headway.engines.local.network import LocalNetwork
@@ -36,24 +36,26 @@ class LocalChannel:
         return LocalNetwork(self._home)
 
     def exchange(self, ready: bool, now: float) -> list[bytes | None]:
-        if self._wire is None:
+        if self._socket is None:
             if now >= self._retry_at:
                 self._retry_at = now + RETRY_SECONDS
                 self._connect()
             return []
-        if (frames := self._wire.receive() if ready else []) is None:
+        if not ready:
+            return []
+        if (frames := self._socket.receive()) is None:
             self.close()
             return [None]
         return [*frames]
 
     def send(self, frame: bytes) -> None:
-        if self._wire:
-            self._wire.send(frame)
+        if self._socket:
+            self._socket.send(frame)
 
     def close(self) -> None:
-        if self._wire:
-            self._wire.close()
-            self._wire = None
+        if self._socket:
+            self._socket.close()
+            self._socket = None
 
     def _connect(self) -> None:
         connection = socket.socket(socket.AF_UNIX)
@@ -66,4 +68,4 @@ class LocalChannel:
             if is_deleted(self._home.worker_lock, self._lock):
                 self.failure = UnavailableError("The state folder was deleted.")
             return
-        self._wire = FramedSocket(connection, self._poller)
+        self._socket = FramedSocket(connection, self._poller)

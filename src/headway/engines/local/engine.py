@@ -35,7 +35,8 @@ class LocalEngine:
             os.unlink(self._path)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        peer, unpacker = f"local-{next(self._numbers)}", Unpacker()
+        peer = f"local-{next(self._numbers)}"
+        unpacker = Unpacker()
         self._writers[peer] = writer
         self._listener.joined(peer, self)
         with suppress(ConnectionError, asyncio.CancelledError):

@@ -1,6 +1,6 @@
-"""The local worker's way to files. The server's folders are at hand, so it serves itself.
+"""How the local worker reaches files. It can read the server's folders, so it answers itself.
 
-Only what lies under another worker's root takes Dask, which is imported when that first happens.
+Only what lies under another worker's root needs Dask, which is imported when that first happens.
 """
 
 import asyncio
@@ -22,17 +22,18 @@ class LocalNetwork:
         self.loop = asyncio.new_event_loop()
         threading.Thread(target=self.loop.run_forever, name="files", daemon=True).start()
 
-    def serve(self, handler: Handler, on_joining: Callable[[], None]) -> None:
+    def serve(self, handler: Handler, on_connected: Callable[[], None]) -> None:
         self._handler = handler
 
     async def call(self, peer: Peer, request: Request, data: bytes = b"") -> Reply:
         if peer.name or (isinstance(request, Locate) and request.root):
-            return await (await self._cluster()).call(peer, request, data)
+            network = await self._dask_network()
+            return await network.call(peer, request, data)
         if isinstance(request, Announce | Locate):
             return Answer(), b""
         return await self._handler(request, data)
 
-    async def _cluster(self) -> DaskNetwork:
+    async def _dask_network(self) -> DaskNetwork:
         options = self._home.read(self._home.cluster, ClusterOptions)
         if not (options and options.running):
             raise ConnectionError("There is no cluster")
@@ -41,7 +42,8 @@ class LocalNetwork:
             from headway.engines.dask.keys import Keys
 
             hooks.configure()
-            keys, network = Keys(self._home), DaskNetwork(self.loop, options.address)
+            keys = Keys(self._home)
+            network = DaskNetwork(self.loop, options.address)
             await network.open(hooks.security(keys.certificate, keys.key))
             self._dask = {options.address: network}
         return self._dask[options.address]

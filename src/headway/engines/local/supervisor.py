@@ -1,4 +1,4 @@
-"""Keeping one local worker alive. It is not the server's to lose: it outlives a server's crash."""
+"""Starting the local worker whenever there is none. A worker outlives a crash of its server."""
 
 import os
 import signal
@@ -31,13 +31,13 @@ class Supervisor:
         return starting or is_locked(self._home.worker_lock)
 
     def kill(self, profiles: Iterable[Profile]) -> None:
-        """Kill the worker, if it is among these. Its guard then kills what it was running."""
+        """Kill the worker, if it is among `profiles`. Its guard then kills what it was running."""
         identity = Path(self._home.worker_lock).read_text()
         if self.running:
             send_signal((p.pid for p in profiles if p.identity == identity), signal.SIGKILL)
 
     def ensure_running(self) -> bool:
-        """Start a worker unless there is one, from this server or an earlier. Says if it did."""
+        """Start a worker unless one runs, even an earlier server's. Returns whether it did."""
         if self.running:
             return False
         with open(self._home.server_log, "ab") as log:

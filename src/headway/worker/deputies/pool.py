@@ -118,8 +118,8 @@ class Deputies:
         except AccountError as error:
             return self._exit(spawn.key, attempt, self._unstarted(str(error)))
         deputy.attempts[spawn.key] = attempt
-        grant = replace(spawn.grant, attempts=(), rows=spawn.grant.rows[spawn.place :][:1])
-        deputy.send(Begin(replace(spawn, grant=grant, place=0)))
+        grant = replace(spawn.grant, attempts=(), rows=spawn.grant.rows[spawn.position :][:1])
+        deputy.send(Begin(replace(spawn, grant=grant, position=0)))
         return Spawned(spawn.key, attempt.started)
 
     def signal(self, key: AttemptKey, kind: SignalKind) -> None:
@@ -145,7 +145,7 @@ class Deputies:
         lost = [x for x in self._deputies.values() if x.deputation.process.pid in stopped]
         events = [event for deputy in lost for event in self._mourn(deputy)]
         for deputy in lost:
-            deputy.deputation.wake()
+            deputy.deputation.resume()
         return events
 
     def read(self, descriptor: int, now: float) -> list[Event | ProbeReply] | None:
@@ -225,7 +225,7 @@ class Deputies:
 
     def _mourn(self, deputy: _Deputy) -> list[Event | ProbeReply]:
         self._dismiss(deputy)
-        problem = None if deputy.answered else deputy.deputation.why_it_failed()
+        problem = None if deputy.answered else deputy.deputation.failure_reason()
         why = (
             f"The process that ran it for Headway, as {deputy.account.name}, was killed or stopped."
         )

@@ -50,7 +50,7 @@ class Launcher:
         It adds to `captures`, which are the caller's to close whatever happens.
         """
         index = spawn.key.task
-        row = spawn.grant.rows[spawn.place] if spawn.grant.rows else ()
+        row = spawn.grant.rows[spawn.position] if spawn.grant.rows else ()
         argv = self._expander.argv(index, row)
         if self.command.shell and argv[0] == BASH:
             argv[0] = find_shell()

@@ -21,24 +21,33 @@ logger = logging.getLogger(__name__)
 
 
 class StagedAttempt:
-    """An attempt. Its key may be used again once it has been given back, and its number never."""
+    """An attempt whose files are staged.
 
-    def __init__(self, number: int, stage: Stage, acting_for: Account) -> None:
-        """`acting_for` is whose rights other holders of files are to use."""
-        assert stage.grant.command is not None
-        self.number, self.key, self.terms = number, stage.key, stage.grant.terms
-        self.command: Command = stage.grant.command
-        self.checkpoints = stage.grant.checkpoints
-        self.past = stage.grant.history_of(stage.key.task)
-        self.row = stage.grant.rows[stage.place] if stage.grant.rows else ()
-        self.account, self.acting_for = self.terms.account, acting_for
+    Its key can come again after it has been given back, so it also has a `number`, which cannot.
+    """
+
+    def __init__(self, number: int, stage: Stage, remote_account: Account) -> None:
+        grant = stage.grant
+        assert grant.command is not None
+        self.number = number
+        self.key = stage.key
+        self.terms = grant.terms
+        self.command: Command = grant.command
+        self.checkpoints = grant.checkpoints
+        self.history = grant.history_of(stage.key.task)
+        self.row = grant.rows[stage.position] if grant.rows else ()
+        self.account = grant.terms.account
+        self.remote_account = remote_account
+        """The account under which other holders access files for this attempt."""
         self.folder: bytes | None = None
+        """The attempt's own folder on this worker, once it has one."""
         self.cwd = self.command.cwd
-        self.found: dict[bytes, Stamp | None] = {}
-        """Each output that it must write, and how that was before."""
-        self.brought: set[FileInfo] = set()
+        self.stamps_before: dict[bytes, Stamp | None] = {}
+        """The stamp of each output that the task must write, from before it started."""
+        self.fetched_files: set[FileInfo] = set()
         """The inputs among its outputs. Sent back untouched, they would undo newer changes."""
         self.task: asyncio.Task[None] | None = None
+        """The work that is under way for it: staging, or collecting."""
 
     @cached_property
     def inputs(self) -> list[Input]:
@@ -46,12 +55,12 @@ class StagedAttempt:
 
     @cached_property
     def outputs(self) -> list[bytes]:
-        """Of a task across nodes, the first node's count."""
+        """The declared outputs. Of a task across nodes, only the first node has any."""
         return [] if self.terms.rank else Expander(self.command).outputs(self.key.task, self.row)
 
     @cached_property
     def logs(self) -> list[bytes]:
-        """Its `--stdout` and `--stderr`, relative to the job's folder."""
+        """The `--stdout` and `--stderr` files, relative to the job's folder."""
         expander = Expander(self.command)
         paths = (expander.redirect(stream, self.key.task, self.row) for stream in Stream)
         return [os.path.relpath(path, self.command.cwd) for path in paths if path]
@@ -61,22 +70,28 @@ class StagedAttempt:
         return self.terms.sandbox and not self.command.rooted
 
     @property
-    def own_outputs(self) -> list[bytes]:
-        """An output that is also its `--stdout` or `--stderr` goes by the way of logs."""
+    def outputs_to_collect(self) -> list[bytes]:
+        """The outputs apart from `--stdout` and `--stderr` files, which are sent as logs."""
         paths = dict.fromkeys(map(os.path.normpath, self.outputs))
         return [path for path in paths if path not in self.logs]
 
     def holds_a_log(self, output: bytes) -> bool:
+        """Whether an output is a folder that has the `--stdout` or `--stderr` file in it."""
         inside = (log for log in self.logs if not log.startswith(b"../"))
         return any(output == b"." or output in folders.with_ancestors(log) for log in inside)
 
 
 @contextmanager
-def doing(deed: str, worker: str, base: bytes = b"", path: bytes = b"") -> Iterator[None]:
-    """Turn whatever goes wrong into a sentence for its user, which names any part of `path`."""
+def explain_errors(
+    action: str, worker: str, base: bytes = b"", path: bytes = b""
+) -> Iterator[None]:
+    """Turn any error into a `FileError` for the user: "Cannot ACTION on WORKER: CAUSE."
+
+    If the error is about a file below `base` other than `path` itself, the cause names that file.
+    """
     try:
         yield
-    except _WordedError:
+    except _ExplainedError:
         raise
     except Exception as error:
         cause = folders.explain(error) if isinstance(error, OSError) else str(error)
@@ -85,10 +100,10 @@ def doing(deed: str, worker: str, base: bytes = b"", path: bytes = b"") -> Itera
             if part != path:
                 cause += f" ({Input('', part)})"
         if not isinstance(error, OSError | FileError | HeadwayError):
-            logger.exception("Cannot %s.", deed)
-            cause = "Headway has met a fault of its own, which the worker has logged"
-        raise _WordedError(f"Cannot {deed} on {worker}: {cause.rstrip('.')}.") from None
+            logger.exception("Cannot %s.", action)
+            cause = "Internal error, which the worker has logged"
+        raise _ExplainedError(f"Cannot {action} on {worker}: {cause.rstrip('.')}.") from None
 
 
-class _WordedError(FileError):
-    pass
+class _ExplainedError(FileError):
+    """An error whose text is a whole sentence already, and is not to be wrapped again."""

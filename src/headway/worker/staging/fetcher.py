@@ -1,6 +1,6 @@
 """Fetching inputs: from the nearest holder, streamed and checked, and once however many tasks wait.
 
-An input is first surveyed at its source, which gives the digest of each file as it is now. Any copy
+An input is first listed at its source, which gives the digest of each file as it is now. Any copy
 with that digest is then as good as the original, and no other is ever used.
 """
 
@@ -38,26 +38,36 @@ from headway.model.files import Name, Route
 from headway.model.messages import InventoryUpdate, Profile, Transfer
 from headway.model.users import Account
 
-PATIENCE_SECONDS = 30.0
-"""For an input that keeps changing, or whose holders do not answer. The server is waited for."""
+GIVE_UP_SECONDS = 30.0
+"""How long to retry an input that keeps changing, or whose holders do not answer.
+
+The server's host is an exception: it is waited for without a limit.
+"""
 
 UNWANTED_SECONDS = 60.0
-"""A download goes on for this long after its last task was given back: that may well return."""
+"""A download goes on for this long after its last task was given back, in case the task returns."""
 
 _CHUNKS_IN_FLIGHT = 2
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _LARGE_FILES_AT_ONCE = 3
 
 Sink = Callable[[int, bytes], object]
-"""Takes the piece of a file at an offset. It is called in a thread."""
+"""Writes a chunk of a file at an offset. It is called in a thread."""
 
 
-class _InVainError(Exception):
+class _RetryableError(Exception):
     """No holder gave the file, but another try might."""
 
 
+class Destination(NamedTuple):
+    """The folder that an input is copied into, and the account that writes it."""
+
+    account: Account
+    folder: bytes
+
+
 class _Source(NamedTuple):
-    """Where an input was surveyed, and who else has its files."""
+    """Where an input was listed, and which other peers have its files."""
 
     origin: Peer
     base: Base
@@ -78,16 +88,16 @@ class Fetcher:
         network: Network,
         files: FileAccess,
         cache: Cache,
-        tell: Callable[[InventoryUpdate], None],
+        report: Callable[[InventoryUpdate], None],
     ) -> None:
         self._profile = profile
         self._network = network
         self._files = files
         self._cache = cache
-        self._tell = tell
+        self._report = report
         self._downloads: dict[Digest, _Download] = {}
-        self._streams = asyncio.Semaphore(_LARGE_FILES_AT_ONCE)
-        self._streaming = 0
+        self._large_streams = asyncio.Semaphore(_LARGE_FILES_AT_ONCE)
+        self._stream_count = 0
         self._announcing = asyncio.Lock()
 
     async def fetch(
@@ -95,111 +105,146 @@ class Fetcher:
         base: Base,
         path: bytes,
         name: Name | None,
-        into: tuple[Account, bytes] | None,
+        into: Destination | None,
         keep_links: bool = False,
     ) -> None:
-        """Have an input in the cache, as far as it fits, and at the same path under a folder."""
+        """Cache an input, as far as it fits. With `into`, also copy it to the same path there."""
         give_up_at = None
         while True:
             try:
-                origin, entries = await self._survey(base, path, keep_links)
+                origin, entries = await self._list_at_source(base, path, keep_links)
                 await self._fetch_all(origin, base, entries, into)
                 break
-            except _InVainError as error:
-                give_up_at = give_up_at or time.monotonic() + PATIENCE_SECONDS
+            except _RetryableError as error:
+                give_up_at = give_up_at or time.monotonic() + GIVE_UP_SECONDS
                 if time.monotonic() >= give_up_at:
                     raise FileError(str(error)) from None
                 await asyncio.sleep(RETRY_SECONDS)
-        await self.take_stock(name, entries)
+        await self.update_inventory(name, entries)
 
-    async def take_stock(self, name: Name | None, entries: list[Entry], made: bool = False) -> None:
-        """Tell the server what is now at hand, and let peers find it."""
-        files, cache = [entry for entry in entries if entry.size], self._cache
-        whole = name is not None and cache.label(name, [entry.digest for entry in files])
-        gained = {name: sum(entry.size for entry in files)} if name and whole else {}
-        lost, cache.lost_names = tuple(x for x in cache.lost_names if x not in gained), []
-        self._tell(InventoryUpdate(gained, lost, made))
+    async def update_inventory(
+        self, name: Name | None, entries: list[Entry], made: bool = False
+    ) -> None:
+        """Tell the server that `name` is cached, if all of it is, and announce its files."""
+        cache = self._cache
+        files = [entry for entry in entries if entry.size]
+        gained = {}
+        if name and cache.add_name(name, [entry.digest for entry in files]):
+            gained[name] = sum(entry.size for entry in files)
+        lost = tuple(each for each in cache.lost_names if each not in gained)
+        cache.lost_names = []
+        self._report(InventoryUpdate(gained=gained, lost=lost, made=made))
         await self.announce()
 
     async def announce(self, everything: bool = False) -> None:
-        """If it is lost, peers only go to the source instead."""
+        """Announce the cache's changes. If that fails, peers just fetch from the source."""
         cache = self._cache
         async with self._announcing:
-            changes, cache.changes = dict.fromkeys(cache, True) if everything else cache.changes, {}
+            changes = dict.fromkeys(cache, True) if everything else cache.changes
+            cache.changes = {}
             if changes or everything:
-                gained, lost = ([x for x in changes if changes[x] is way] for way in (True, False))
+                gained = [digest for digest, is_cached in changes.items() if is_cached]
+                lost = [digest for digest, is_cached in changes.items() if not is_cached]
                 with suppress(OSError):
-                    await self._network.call(SERVER, Announce(self._me, gained, lost))
+                    await self._network.call(SERVER, Announce(self._own_peer, gained, lost))
 
     @property
-    def _me(self) -> Peer:
-        return Peer(*self._network.identity, self._profile.locality, tuple(self._profile.roots))
+    def _own_peer(self) -> Peer:
+        name, address = self._network.identity
+        profile = self._profile
+        return Peer(
+            name=name, address=address, locality=profile.locality, roots=tuple(profile.roots)
+        )
 
-    async def _survey(self, base: Base, path: bytes, keep_links: bool) -> tuple[Peer, list[Entry]]:
+    async def _list_at_source(
+        self, base: Base, path: bytes, keep_links: bool
+    ) -> tuple[Peer, list[Entry]]:
+        """List an input on the server's host or, under a root, at the nearest peer that has it."""
         if not base.root:
-            survey = partial(protocol.survey, self._network, SERVER, base, path, keep_links)
-            return SERVER, await protocol.persist(survey)
+            listing = partial(protocol.list_files, self._network, SERVER, base, path, keep_links)
+            return SERVER, await protocol.retry_until_answered(listing)
         cause = "No worker that is present has it"
-        for peer in (await self._locate([], base.root)).get(base.root, ()):
+        holders = await self._locate([], base.root)
+        for peer in holders.get(base.root, ()):
             try:
-                return peer, await protocol.survey(self._network, peer, base, path, keep_links)
+                return peer, await protocol.list_files(self._network, peer, base, path, keep_links)
             except OSError:
                 cause = "A worker that may have it does not answer"
             except FileError as error:
                 if not error.missing:
                     raise
-        raise _InVainError(cause)
+        raise _RetryableError(cause)
 
     async def _locate(self, digests: list[Digest], root: str = "") -> dict[str, list[Peer]]:
         with suppress(OSError):
-            return (await self._network.call(SERVER, Locate(self._me, digests, root)))[0].holders
+            answer, _ = await self._network.call(SERVER, Locate(self._own_peer, digests, root))
+            return answer.holders
         return {}
 
     async def _fetch_all(
-        self, origin: Peer, base: Base, entries: list[Entry], into: tuple[Account, bytes] | None
+        self, origin: Peer, base: Base, entries: list[Entry], into: Destination | None
     ) -> None:
         files = [entry for entry in entries if entry.digest]
-        lacking = [x.digest for x in files if x.size and x.digest not in self._cache]
-        source = _Source(origin, base, await self._locate(lacking) if lacking else {})
+        uncached = [x.digest for x in files if x.size and x.digest not in self._cache]
+        holders = await self._locate(uncached) if uncached else {}
+        source = _Source(origin, base, holders)
         if into:
-            account, folder = into
-            made = [(os.path.join(folder, x.path), x.mode) for x in entries if x.is_folder]
-            above = os.path.dirname(os.path.join(folder, entries[0].path))
-            open_ones = [(path, 0o755) for path in (above, *(path for path, _ in made))]
-            await self._files.run_async(account, operations.MakeFolders(open_ones))
-        await protocol.each_of(files, lambda entry: self._fetch_one(source, entry, into))
-        if into and (links := [(os.path.join(folder, x.path), x.link) for x in entries if x.link]):
-            await self._files.run_async(account, operations.MakeLinks(links))
-        if into and (modes := [(x, mode | 0o700) for x, mode in made if x != folder + b"/."]):
-            await self._files.run_async(account, operations.SetModes(modes))
+            await self._make_folders(entries, into)
+        await protocol.for_each_concurrently(
+            files, lambda entry: self._fetch_one(source, entry, into)
+        )
+        if into:
+            await self._set_links_and_modes(entries, into)
 
-    async def _fetch_one(
-        self, source: _Source, entry: Entry, into: tuple[Account, bytes] | None
-    ) -> None:
+    async def _make_folders(self, entries: list[Entry], into: Destination) -> None:
+        """Make an input's folders writable at first. They get their own modes once filled."""
+        parent = os.path.dirname(os.path.join(into.folder, entries[0].path))
+        paths = [os.path.join(into.folder, entry.path) for entry in entries if entry.is_folder]
+        operation = operations.MakeFolders([(path, 0o755) for path in (parent, *paths)])
+        await self._files.run_async(into.account, operation)
+
+    async def _set_links_and_modes(self, entries: list[Entry], into: Destination) -> None:
+        links = []
+        modes = []
+        for entry in entries:
+            path = os.path.join(into.folder, entry.path)
+            if entry.link:
+                links.append((path, entry.link))
+            elif entry.is_folder and path != into.folder + b"/.":
+                modes.append((path, entry.mode | 0o700))
+        if links:
+            await self._files.run_async(into.account, operations.MakeLinks(links))
+        if modes:
+            await self._files.run_async(into.account, operations.SetModes(modes))
+
+    async def _fetch_one(self, source: _Source, entry: Entry, into: Destination | None) -> None:
         with self._cache.pinned(entry.digest):
-            cached = bool(entry.size) and (
-                entry.digest in self._cache or await self._join(source, entry)
-            )
+            cached = False
+            if entry.size:
+                cached = entry.digest in self._cache or await self._await_download(source, entry)
             if into is None:
                 return
-            account, path = into[0], os.path.join(into[1], entry.path)
+            account = into.account
+            path = os.path.join(into.folder, entry.path)
 
             def put(offset: int, data: bytes, mode: int | None = None) -> None:
-                self._files.run(
-                    account, operations.Put(path, offset, data, mode, written=entry.written)
-                )
+                operation = operations.Put(path, offset, data, mode, mtime_ns=entry.mtime_ns)
+                self._files.run(account, operation)
 
             try:
-                if entry.size and not (cached and await self._copied(entry, account, path, put)):
+                copied = cached and await self._copy_from_cache(entry, account, path, put)
+                if entry.size and not copied:
                     await self._pull(source, entry, put)
                 await asyncio.to_thread(put, entry.size, b"", entry.mode)
             except OSError as error:
-                if error.errno in _NO_ROOM and self._cache.empty():
-                    raise _InVainError(folders.explain(error)) from None
+                if error.errno in _NO_ROOM and self._cache.evict_unpinned():
+                    raise _RetryableError(folders.explain(error)) from None
                 raise
 
-    async def _copied(self, entry: Entry, account: Account, path: bytes, put: Sink) -> bool:
-        """It is not if the disk has no room for both, or if a cleaner has taken the cached one."""
+    async def _copy_from_cache(
+        self, entry: Entry, account: Account, path: bytes, put: Sink
+    ) -> bool:
+        """Returns False if the disk has no room for a copy, or the cached file was deleted."""
         cached = self._cache.path(entry.digest)
 
         def copy() -> None:
@@ -221,8 +266,8 @@ class Fetcher:
             return False
         return True
 
-    async def _join(self, source: _Source, entry: Entry) -> bool:
-        """Wait for the one download of a file. Says whether the cache had room for it."""
+    async def _await_download(self, source: _Source, entry: Entry) -> bool:
+        """Start or join the one download of a file. Returns whether the cache had room for it."""
         if (download := self._downloads.get(entry.digest)) is None:
             download = _Download(asyncio.create_task(self._download(source, entry)))
             download.task.add_done_callback(partial(self._forget, entry.digest))
@@ -242,83 +287,97 @@ class Fetcher:
     def _forget(self, digest: Digest, task: "asyncio.Task[bool]") -> None:
         del self._downloads[digest]
         if not task.cancelled():
-            task.exception()  # Its waiters may have gone.
+            task.exception()  # Mark it as retrieved, since its waiters may have gone.
 
     async def _download(self, source: _Source, entry: Entry) -> bool:
         try:
-            with self._cache.draft(entry.size) as draft:
-                if draft:
-                    await self._pull(source, entry, partial(folders.overwrite, draft))
-                    self._cache.admit(draft, entry.digest, entry.size)
-                return bool(draft)
+            with self._cache.reserve(entry.size) as temporary:
+                if temporary is None:
+                    return False
+                await self._pull(source, entry, partial(folders.overwrite, temporary))
+                self._cache.admit(temporary, entry.digest, entry.size)
+                return True
         except OSError:
-            self._cache.empty()  # The disk may yet have room for the one copy that is needed.
+            # The disk may yet have room for the one copy that the task needs.
+            self._cache.evict_unpinned()
             return False
 
     async def _pull(self, source: _Source, entry: Entry, sink: Sink) -> None:
-        """Of holders that are as near as the origin, any goes before it, to spare it."""
-        me = self._profile.locality
-        origin = source.origin if source.origin.name else source.holders.get("", [SERVER])[0]
+        """Stream a file from the nearest holder that can give it.
+
+        A cached copy goes before an origin that is equally near, to spare the origin.
+        """
+        locality = self._profile.locality
+        origin = source.origin
+        if not origin.name:  # It is the server's host, whose locality comes with the holders.
+            origin = source.holders.get("", [SERVER])[0]
+        candidates = [(peer, True) for peer in source.holders.get(entry.digest, ())]
+        candidates.append((origin, False))
+        candidates.sort(key=lambda candidate: locality.route_to(candidate[0].locality))
+
         cause = ""
-        for peer, cached in sorted(
-            [*((x, True) for x in source.holders.get(entry.digest, ())), (origin, False)],
-            key=lambda x: me.route_to(x[0].locality),
-        ):
-            read = (
-                partial(ReadCached, entry.digest)
-                if cached
-                else partial(ReadFile, source.base, entry.path)
-            )
+        for peer, is_cached in candidates:
+            request_at: Callable[[int], protocol.Request]
+            if is_cached:
+                request_at = partial(ReadCached, entry.digest)
+            else:
+                request_at = partial(ReadFile, source.base, entry.path)
             try:
                 if entry.size <= CHUNK_BYTES:
-                    seconds = await self._stream(peer, read, entry, sink)
+                    seconds = await self._stream(peer, request_at, entry, sink)
                 else:
-                    async with self._streams:
-                        seconds = await self._stream(peer, read, entry, sink)
-            except _InVainError as error:
-                cause = cause if cached else str(error)
+                    async with self._large_streams:
+                        seconds = await self._stream(peer, request_at, entry, sink)
+            except _RetryableError as error:
+                if not is_cached:
+                    cause = str(error)
                 continue
-            route = me.route_to(peer.locality) if peer.name else Route.SERVER
-            self._tell(InventoryUpdate(transfers=(Transfer(route, entry.size, seconds),)))
+            route = locality.route_to(peer.locality) if peer.name else Route.SERVER
+            self._report(InventoryUpdate(transfers=(Transfer(route, entry.size, seconds),)))
             return
-        raise _InVainError(cause)
+        raise _RetryableError(cause)
 
     async def _stream(
-        self, peer: Peer, read: Callable[[int], protocol.Request], entry: Entry, sink: Sink
+        self, peer: Peer, request_at: Callable[[int], protocol.Request], entry: Entry, sink: Sink
     ) -> float:
-        """Returns how long it would have taken with the link to itself."""
-        hasher, offsets = sha256(), range(0, entry.size, CHUNK_BYTES)
-        asked: deque[asyncio.Task[bytes]] = deque()
-        seconds, since = 0.0, time.monotonic()
+        """Stream a file from one peer, and check its digest.
 
-        def absorb(offset: int, data: bytes) -> None:
+        Returns the seconds that this would have taken if no other stream had shared the network.
+        """
+        hasher = sha256()
+        offsets = range(0, entry.size, CHUNK_BYTES)
+        in_flight: deque[asyncio.Task[bytes]] = deque()
+        seconds = 0.0
+        last_chunk_at = time.monotonic()
+
+        def write_chunk(offset: int, data: bytes) -> None:
             hasher.update(data)
             sink(offset, data)
 
-        self._streaming += 1
+        self._stream_count += 1
         try:
             for number, offset in enumerate(offsets):
-                for ahead in offsets[number + len(asked) : number + _CHUNKS_IN_FLIGHT + 1]:
-                    asked.append(asyncio.create_task(self._read(peer, read(ahead))))
-                data = (await asked.popleft())[: entry.size - offset]
-                await asyncio.to_thread(absorb, offset, data)
-                seconds, since = (
-                    seconds + (time.monotonic() - since) / self._streaming,
-                    time.monotonic(),
-                )
+                for ahead in offsets[number + len(in_flight) : number + _CHUNKS_IN_FLIGHT + 1]:
+                    in_flight.append(asyncio.create_task(self._read_chunk(peer, request_at(ahead))))
+                data = await in_flight.popleft()
+                await asyncio.to_thread(write_chunk, offset, data[: entry.size - offset])
+                now = time.monotonic()
+                seconds += (now - last_chunk_at) / self._stream_count
+                last_chunk_at = now
         finally:
-            self._streaming -= 1
-            for task in asked:
+            self._stream_count -= 1
+            for task in in_flight:
                 task.cancel()
-            await asyncio.gather(*asked, return_exceptions=True)
+            await asyncio.gather(*in_flight, return_exceptions=True)
         if hasher.hexdigest() != entry.digest:
-            raise _InVainError("It kept changing while it was read")
+            raise _RetryableError("It kept changing while it was read")
         return seconds
 
-    async def _read(self, peer: Peer, request: protocol.Request) -> bytes:
+    async def _read_chunk(self, peer: Peer, request: protocol.Request) -> bytes:
         try:
-            return (await protocol.ask(self._network, peer, request))[1]
+            _, data = await protocol.call_checked(self._network, peer, request)
         except OSError:
-            raise _InVainError("Its holder stopped answering") from None
+            raise _RetryableError("Its holder stopped answering") from None
         except FileError as error:
-            raise _InVainError(str(error)) from None
+            raise _RetryableError(str(error)) from None
+        return data

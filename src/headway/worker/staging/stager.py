@@ -1,7 +1,7 @@
-"""One attempt's files, from before it starts until after it has exited.
+"""Staging one attempt's files, from before it starts until after it has exited.
 
-The worker's loop hands over chores and takes back events. Everything between runs on the network's
-loop. An attempt that is not run in place has a folder of its own:
+The worker's loop hands over staging actions and takes back events. Everything between runs on the
+network's loop. An attempt that is not run in place has a folder of its own:
 
     work/          its sandbox
     roots/NAME/    what it reads under a root, where this worker lacks any of that
@@ -32,10 +32,10 @@ from headway.model.users import Account
 from headway.worker.config import WorkerConfig
 from headway.worker.polling.mailbox import Mailbox
 from headway.worker.processes.environment import CHECKPOINT_VARIABLE
-from headway.worker.staging.attempt import StagedAttempt, doing
-from headway.worker.staging.fetcher import Fetcher
-from headway.worker.staging.results import ENTRIES_MEASURED, Results
-from headway.worker.staging.uploader import Sender
+from headway.worker.staging.attempt import StagedAttempt, explain_errors
+from headway.worker.staging.fetcher import Destination, Fetcher
+from headway.worker.staging.results import ENTRIES_MEASURED, ResultCollector
+from headway.worker.staging.uploader import Uploader
 from headway.worker.state.events import Collect, Event, Stage, Staged, StagingAction, Workspace
 from headway.worker.workdir import WorkerFolders
 
@@ -55,193 +55,241 @@ class Stager:
         self._wall_time = wall_time
         self._mailbox: Mailbox[tuple[StagedAttempt | None, Event | StatReply]] = Mailbox(poller)
         self.descriptor = self._mailbox.descriptor
-        self._visits: dict[AttemptKey, StagedAttempt] = {}
+        self._attempts: dict[AttemptKey, StagedAttempt] = {}
         self._numbers = count(1)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._sandboxes = {own_account(): worker_folders.sandboxes}
+        own = own_account()
+        self._sandboxes = {own: worker_folders.sandboxes}
+        """The folder that holds each account's sandboxes, by the account's name."""
         self._making_workdir = asyncio.Lock()
 
-        own = own_account()
-        self._files = FileAccess(
-            lambda x: profile.run_as_user and x.name not in ("", own), profile.name
-        )
+        def needs_deputy(account: Account) -> bool:
+            return profile.run_as_user and account.name not in ("", own)
+
+        self._files = FileAccess(needs_deputy, host=profile.name)
         self._cache = Cache(worker_folders.cache, config.cache_size)
-        self._fetcher = Fetcher(profile, network, self._files, self._cache, self._tell)
-        sender = Sender(network, self._files, self._cache)
-        self._results = Results(config, network, self._files, self._fetcher, sender, self._tell)
+        self._fetcher = Fetcher(profile, network, self._files, self._cache, self._report)
+        uploader = Uploader(network, self._files, self._cache)
+        self._results = ResultCollector(
+            config, network, self._files, self._fetcher, uploader, self._report
+        )
         file_server = FileServer(self._files, profile.roots, self._cache)
         network.serve(
-            file_server.answer, lambda: self._begin(self._fetcher.announce(everything=True))
+            file_server.answer, lambda: self._start_task(self._fetcher.announce(everything=True))
         )
-        self._later(self._files.rotate_deputies())
+        self._schedule(self._files.rotate_deputies())
 
-    def do(self, action: StagingAction) -> None:
+    def handle(self, action: StagingAction) -> None:
         if isinstance(action, Stage):
-            visit = self._visits[action.key] = StagedAttempt(
-                next(self._numbers), action, self._acting_for(action.grant.terms.account)
+            attempt = StagedAttempt(
+                number=next(self._numbers),
+                stage=action,
+                remote_account=self._remote_account(action.grant.terms.account),
             )
-            self._later(self._stage(visit), visit)
+            self._attempts[action.key] = attempt
+            self._schedule(self._stage(attempt), attempt)
         elif isinstance(action, Collect):
-            visit = self._visits[action.key]
-            self._later(self._collect(visit, action.outcome), visit)
+            attempt = self._attempts[action.key]
+            self._schedule(self._collect(attempt, action.outcome), attempt)
         elif isinstance(action, Prefetch):
-            self._later(self._prefetch(action, [*self._visits.values()]))
+            self._schedule(self._prefetch(action, earlier=list(self._attempts.values())))
         else:
-            self._later(self._abandon(self._visits.pop(action.key)))
+            self._schedule(self._abandon(self._attempts.pop(action.key)))
 
-    def enquire(self, enquiry: StatRequest) -> None:
-        self._later(self._enquire(enquiry))
+    def stat(self, request: StatRequest) -> None:
+        self._schedule(self._stat(request))
 
     def take(self) -> list[Event | StatReply]:
-        """Call it when the descriptor is ready."""
-        mail = self._mailbox.take()
-        return [news for visit, news in mail if not visit or self._visits.get(visit.key) is visit]
+        """What has finished, except for abandoned attempts. Call it when `descriptor` is ready."""
+        return [
+            item
+            for attempt, item in self._mailbox.take()
+            if attempt is None or self._attempts.get(attempt.key) is attempt
+        ]
 
     def close(self) -> None:
-        self._files.dismiss_deputies()
+        self._files.stop_idle_deputies()
 
-    def _later(self, work: Coroutine[Any, Any, None], visit: StagedAttempt | None = None) -> None:
-        self._loop.call_soon_threadsafe(self._begin, work, visit)
+    def _schedule(
+        self, work: Coroutine[Any, Any, None], attempt: StagedAttempt | None = None
+    ) -> None:
+        """Start work on the network's loop, from the worker's thread."""
+        self._loop.call_soon_threadsafe(self._start_task, work, attempt)
 
-    def _begin(self, work: Coroutine[Any, Any, None], visit: StagedAttempt | None = None) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
+    def _start_task(
+        self, work: Coroutine[Any, Any, None], attempt: StagedAttempt | None = None
+    ) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        if visit:
-            visit.task = task
+        if attempt:
+            attempt.task = task
 
-    def _tell(self, news: InventoryUpdate) -> None:
-        self._mailbox.put((None, news))
+    def _report(self, update: InventoryUpdate) -> None:
+        self._mailbox.put((None, update))
 
-    def _acting_for(self, account: Account) -> Account:
-        """Whose rights other holders are to use."""
+    def _remote_account(self, account: Account) -> Account:
+        """The account under which other holders are to access files for this one."""
         return account if self._profile.run_as_user else Account()
 
-    async def _stage(self, visit: StagedAttempt) -> None:
+    async def _stage(self, attempt: StagedAttempt) -> None:
         try:
-            with doing("prepare its folder", self._profile.name):
-                result: Workspace | Outcome = await self._lodge(visit)
+            with explain_errors("prepare its folder", self._profile.name):
+                result: Workspace | Outcome = await self._prepare(attempt)
         except FileError as error:
             now = self._wall_time()
             result = Outcome(now, now, failure=Failure.FILES, message=str(error))
-        self._mailbox.put((visit, Staged(visit.key, result)))
+        self._mailbox.put((attempt, Staged(attempt.key, result)))
 
-    async def _lodge(self, visit: StagedAttempt) -> Workspace:
-        command, terms, account, env = visit.command, visit.terms, visit.account, {}
+    async def _prepare(self, attempt: StagedAttempt) -> Workspace:
+        command = attempt.command
+        worker = self._profile.name
         if command.rooted:
             root = os.fsencode(self._profile.roots[command.rooted.root])
-            visit.cwd = os.path.normpath(os.path.join(root, command.rooted.path))
-            with doing(f"enter {command.rooted}", self._profile.name):
-                await self._check(account, root, command.rooted.path, confined=True)
-        elif terms.sandbox:
-            visit.cwd = await self._make(visit, b"work")
+            attempt.cwd = os.path.normpath(os.path.join(root, command.rooted.path))
+            with explain_errors(f"enter {command.rooted}", worker):
+                await self._check_exists(attempt.account, root, command.rooted.path, confined=True)
+        elif attempt.terms.sandbox:
+            attempt.cwd = await self._make_folder(attempt, b"work")
 
-        inputs = visit.inputs
-        for root_name in await self._roots_lacking(account, inputs):
-            env[root_variable(root_name)] = await self._make(visit, b"roots/" + root_name.encode())
-        for each in dict.fromkeys(inputs):
-            folder = env.get(root_variable(each.root)) if each.root else terms.sandbox and visit.cwd
-            with doing(
-                f"fetch its input {each}" if folder else f"read its input {each}",
-                self._profile.name,
-            ):
-                if folder:
-                    await self._fetch(account, command, each, (account, folder))
-                elif not each.root:
-                    await self._check(account, command.cwd, each.path, confined=False)
+        env = await self._prepare_inputs(attempt)
 
         mode = 0o777 & ~command.umask
-        if above := [(os.path.dirname(os.path.join(visit.cwd, x)), mode) for x in visit.outputs]:
-            with doing("make a folder for its outputs", self._profile.name):
-                await self._files.run_async(account, operations.MakeFolders(above, visit.cwd))
-        if terms.carries_checkpoints:
-            with doing("fetch its checkpoint", self._profile.name):
-                env[CHECKPOINT_VARIABLE] = await self._make(visit, b"saved/%d" % visit.key.task)
-                saved = os.path.dirname(env[CHECKPOINT_VARIABLE])
-                await self._results.fetch_checkpoint(visit, saved)
-        with doing("prepare its outputs", self._profile.name):
-            stamps = await self._results.prepare_outputs(visit)
-        return Workspace(visit.cwd if command.rooted or terms.sandbox else None, env, stamps)
+        parents = [os.path.dirname(os.path.join(attempt.cwd, path)) for path in attempt.outputs]
+        if parents:
+            with explain_errors("make a folder for its outputs", worker):
+                make = operations.MakeFolders([(path, mode) for path in parents], base=attempt.cwd)
+                await self._files.run_async(attempt.account, make)
+        if attempt.terms.carries_checkpoints:
+            with explain_errors("fetch its checkpoint", worker):
+                checkpoint = await self._make_folder(attempt, b"saved/%d" % attempt.key.task)
+                env[CHECKPOINT_VARIABLE] = checkpoint
+                await self._results.fetch_checkpoint(attempt, os.path.dirname(checkpoint))
+        with explain_errors("prepare its outputs", worker):
+            stamps = await self._results.prepare_outputs(attempt)
+        cwd = attempt.cwd if command.rooted or attempt.terms.sandbox else None
+        return Workspace(cwd=cwd, env=env, stamps=stamps)
 
-    async def _collect(self, visit: StagedAttempt, outcome: Outcome) -> None:
-        self._mailbox.put((visit, await self._results.collect(visit, outcome)))
+    async def _prepare_inputs(self, attempt: StagedAttempt) -> dict[bytes, bytes]:
+        """Fetch each input, or check that it can be read in place.
 
-    async def _roots_lacking(self, account: Account, inputs: list[Input]) -> list[str]:
-        """A worker that has all that a task reads under a root reads it in place."""
+        Returns the variables that point roots at the copies that were fetched.
+        """
+        command = attempt.command
+        account = attempt.account
+        env = {}
+        for root in await self._roots_to_fetch(account, attempt.inputs):
+            env[root_variable(root)] = await self._make_folder(attempt, b"roots/" + root.encode())
+        sandbox = attempt.cwd if attempt.terms.sandbox else None
+        for each in dict.fromkeys(attempt.inputs):
+            folder = env.get(root_variable(each.root)) if each.root else sandbox
+            if folder:
+                with explain_errors(f"fetch its input {each}", self._profile.name):
+                    await self._fetch(account, command, each, Destination(account, folder))
+            elif not each.root:
+                with explain_errors(f"read its input {each}", self._profile.name):
+                    await self._check_exists(account, command.cwd, each.path, confined=False)
+        return env
+
+    async def _collect(self, attempt: StagedAttempt, outcome: Outcome) -> None:
+        self._mailbox.put((attempt, await self._results.collect(attempt, outcome)))
+
+    async def _roots_to_fetch(self, account: Account, inputs: list[Input]) -> list[str]:
+        """The roots under which this worker lacks any input. The others are read in place."""
         rooted = [each for each in inputs if each.root]
         sizes = await self._measure(account, rooted)
-        return [*dict.fromkeys(x.root for x, size in zip(rooted, sizes, strict=True) if size < 0)]
+        missing = [each for each, size in zip(rooted, sizes, strict=True) if size < 0]
+        return list(dict.fromkeys(each.root for each in missing))
 
     async def _measure(self, account: Account, inputs: list[Input]) -> list[int]:
-        """Look under this worker's own roots, and tell the server what is there."""
+        """Look for inputs under this worker's own roots, and tell the server which are there.
+
+        Returns the size of each, or its negated error number.
+        """
         sizes = dict.fromkeys(inputs, -errno.ENOENT)
         for root, folder in self._profile.roots.items():
-            if theirs := [each for each in sizes if each.root == root]:
-                operation = operations.Measure(
-                    os.fsencode(folder), [x.path for x in theirs], True, ENTRIES_MEASURED
+            if under_root := [each for each in sizes if each.root == root]:
+                measure = operations.Measure(
+                    base=os.fsencode(folder),
+                    paths=[each.path for each in under_root],
+                    confined=True,
+                    max_entries=ENTRIES_MEASURED,
                 )
-                sizes |= zip(
-                    theirs, (await self._files.run_async(account, operation)).sizes, strict=True
-                )
+                result = await self._files.run_async(account, measure)
+                sizes.update(zip(under_root, result.sizes, strict=True))
         if sizes:
-            self._tell(
-                InventoryUpdate({x.name(b""): size for x, size in sizes.items() if size >= 0})
-            )
+            present = {each.name(b""): size for each, size in sizes.items() if size >= 0}
+            self._report(InventoryUpdate(gained=present))
         return [sizes[each] for each in inputs]
 
     async def _fetch(
-        self, account: Account, command: Command, each: Input, into: tuple[Account, bytes] | None
+        self, account: Account, command: Command, each: Input, into: Destination | None
     ) -> None:
-        base = Base(self._acting_for(account), each.root, b"" if each.root else command.cwd)
+        base = Base(
+            self._remote_account(account), root=each.root, folder=b"" if each.root else command.cwd
+        )
         await self._fetcher.fetch(base, each.path, each.name(command.cwd), into)
 
-    async def _abandon(self, visit: StagedAttempt) -> None:
-        if visit.task:
-            visit.task.cancel()
-            await asyncio.wait([visit.task])
-        if visit.folder:
+    async def _abandon(self, attempt: StagedAttempt) -> None:
+        if attempt.task:
+            attempt.task.cancel()
+            await asyncio.wait([attempt.task])
+        if attempt.folder:
             with suppress(OSError, HeadwayError):
                 await self._files.run_async(
-                    visit.account, operations.RemoveFolder(visit.folder, False)
+                    attempt.account, operations.RemoveFolder(attempt.folder, and_parent=False)
                 )
 
-    async def _prefetch(self, order: Prefetch, behind: list[StagedAttempt]) -> None:
-        """Whatever goes wrong is met again, and reported, when the task is staged."""
+    async def _prefetch(self, order: Prefetch, earlier: list[StagedAttempt]) -> None:
+        """Cache the inputs of tasks that may come, once the `earlier` attempts have theirs.
+
+        Errors are ignored here. They recur, and are reported, when the task is staged.
+        """
         assert order.command is not None
-        if under_way := [visit.task for visit in behind if visit.task]:
+        if under_way := [attempt.task for attempt in earlier if attempt.task]:
             await asyncio.wait(under_way)
         expander = Expander(order.command)
-        for place, index in enumerate(order.indexes):
-            with suppress(FileError), doing("prefetch", self._profile.name):
-                inputs = expander.inputs(index, order.rows[place] if order.rows else ())
-                lacking = await self._roots_lacking(order.account, inputs)
+        for position, index in enumerate(order.indexes):
+            with suppress(FileError), explain_errors("prefetch", self._profile.name):
+                inputs = expander.inputs(index, order.rows[position] if order.rows else ())
+                roots = await self._roots_to_fetch(order.account, inputs)
                 for each in inputs:
-                    if each.root in lacking or (order.sandbox and not each.root):
+                    if each.root in roots or (order.sandbox and not each.root):
                         await self._fetch(order.account, order.command, each, None)
 
-    async def _enquire(self, enquiry: StatRequest) -> None:
-        sizes = [-errno.EACCES] * len(enquiry.inputs)
+    async def _stat(self, request: StatRequest) -> None:
+        sizes = [-errno.EACCES] * len(request.inputs)
         with suppress(HeadwayError):
-            sizes = await self._measure(enquiry.account, enquiry.inputs)
-        self._mailbox.put((None, StatReply(enquiry.id, sizes)))
+            sizes = await self._measure(request.account, request.inputs)
+        self._mailbox.put((None, StatReply(request.id, sizes)))
 
-    async def _check(self, account: Account, base: bytes, path: bytes, confined: bool) -> None:
-        operation = operations.Measure(base, [path], confined, 1)
-        if (size := (await self._files.run_async(account, operation)).sizes[0]) < 0:
+    async def _check_exists(
+        self, account: Account, base: bytes, path: bytes, confined: bool
+    ) -> None:
+        measure = operations.Measure(base, [path], confined=confined, max_entries=1)
+        size = (await self._files.run_async(account, measure)).sizes[0]
+        if size < 0:
             raise OSError(-size, os.strerror(-size))
 
-    async def _make(self, visit: StagedAttempt, path: bytes) -> bytes:
-        """A folder within the attempt's own."""
-        account, config = visit.account, self._config
+    async def _make_folder(self, attempt: StagedAttempt, relative: bytes) -> bytes:
+        """Make a folder within the attempt's own, and return its full path."""
+        sandboxes = await self._sandboxes_of(attempt.account)
+        key = attempt.key
+        name = f"{key.job}.{key.task}.{key.attempt}-{attempt.number}"
+        attempt.folder = os.path.join(sandboxes, name.encode())
+        path = os.path.join(attempt.folder, relative)
+        await self._files.run_async(attempt.account, operations.MakeFolders([(path, 0o700)]))
+        return path
+
+    async def _sandboxes_of(self, account: Account) -> bytes:
+        """The folder for an account's sandboxes. Its workdir is made on first use."""
         name = account.name if self._files.needs_deputy(account) else own_account()
         async with self._making_workdir:
             if name not in self._sandboxes:
-                operation = operations.MakeWorkdir(
-                    config.scratch, config.cluster, f"{self._profile.name}@{name}"
+                make = operations.MakeWorkdir(
+                    parent=self._config.scratch,
+                    cluster=self._config.cluster,
+                    name=f"{self._profile.name}@{name}",
                 )
-                self._sandboxes[name] = (await self._files.run_async(account, operation)).data
-        own = "{}.{}.{}-{}".format(*visit.key, visit.number)
-        visit.folder = os.path.join(self._sandboxes[name], own.encode())
-        await self._files.run_async(
-            account, operations.MakeFolders([(path := os.path.join(visit.folder, path), 0o700)])
-        )
-        return path
+                self._sandboxes[name] = (await self._files.run_async(account, make)).data
+        return self._sandboxes[name]

@@ -1,7 +1,7 @@
-"""Sending an attempt's files to the server's host, and keeping them in the cache on the way.
+"""Uploading an attempt's files to the server's host, and caching them on the way.
 
-They go into a *parcel*: a hidden folder beside their final place. It is the server that moves them
-out of it, and only for a task's current attempt, so no file appears in part or from a stale run.
+They go into an *upload folder*, which is hidden beside their final place. The server moves them out
+of it, and only for a task's current attempt, so no file appears in part or from a stale run.
 """
 
 import asyncio
@@ -24,8 +24,8 @@ from headway.files.protocol import (
     Network,
     OpenUpload,
     Request,
-    Store,
-    persist,
+    WriteUpload,
+    retry_until_answered,
 )
 from headway.model.files import inside
 from headway.model.users import Account
@@ -33,67 +33,84 @@ from headway.model.users import Account
 TRIES = 2
 
 
-class Sender:
-    """It waits for the server for as long as it takes: a result is not to be lost to a restart."""
+class Uploader:
+    """Waits for the server for as long as it takes, so that no result is lost to a restart."""
 
     def __init__(self, network: Network, files: FileAccess, cache: Cache) -> None:
         self._network = network
         self._files = files
         self._cache = cache
 
-    async def send(
+    async def upload(
         self, account: Account, folder: bytes, found: list[FileInfo], upload: OpenUpload
     ) -> list[Entry]:
-        """Send these, from below a folder. Returns the files, once the far side has them all."""
-        files = {inside(x.path, None, "An output"): x for x in found if stat.S_ISREG(x.mode)}
+        """Upload the regular files in `found`, which are below `folder`.
+
+        Returns their entries, once the server's host has them all with the right digests.
+        """
+        files = {
+            inside(info.path, None, "An output"): info for info in found if stat.S_ISREG(info.mode)
+        }
+        small = [path for path, info in files.items() if info.size <= CHUNK_BYTES]
+        large = [path for path, info in files.items() if info.size > CHUNK_BYTES]
         sent: list[Entry] = []
 
         async def send(path: bytes) -> None:
-            sent.append(await self._send(account, folder, path, files[path], upload))
+            sent.append(await self._upload_file(account, folder, path, files[path], upload))
 
         for _ in range(TRIES):
             sent.clear()
-            await self._ask(upload)
-            await protocol.each_of([x for x in files if files[x].size <= CHUNK_BYTES], send)
-            for path in (x for x in files if files[x].size > CHUNK_BYTES):
+            await self._call_server(upload)
+            await protocol.for_each_concurrently(small, send)
+            for path in large:
                 await send(path)
-            inner = Base(upload.base.account, folder=os.path.join(upload.base.folder, upload.name))
-            survey = partial(protocol.survey, self._network, SERVER, inner, b".", keep_links=True)
-            arrived = await persist(survey)
-            if {(x.path, x.digest) for x in arrived} >= {(x.path, x.digest) for x in sent}:
+            if await self._have_arrived(sent, upload):
                 return sent
         raise FileError("What arrived was not what was sent")
 
-    async def _send(
-        self, account: Account, folder: bytes, path: bytes, found: FileInfo, upload: OpenUpload
-    ) -> Entry:
-        hasher, mode = sha256(), stat.S_IMODE(found.mode) & 0o777
-        with ExitStack() as stack:
-            draft = None
-            with suppress(OSError):
-                draft = stack.enter_context(self._cache.draft(found.size)) if found.size else None
+    async def _have_arrived(self, sent: list[Entry], upload: OpenUpload) -> bool:
+        base = Base(upload.base.account, folder=os.path.join(upload.base.folder, upload.name))
+        listing = await retry_until_answered(
+            partial(protocol.list_files, self._network, SERVER, base, b".", keep_links=True)
+        )
+        arrived = {(entry.path, entry.digest) for entry in listing}
+        return all((entry.path, entry.digest) in arrived for entry in sent)
 
-            def read(offset: int) -> bytes:
-                nonlocal draft
-                operation = operations.Read(os.path.join(folder, path), offset, CHUNK_BYTES)
-                hasher.update(data := self._files.run(account, operation).data)
+    async def _upload_file(
+        self, account: Account, folder: bytes, path: bytes, info: FileInfo, upload: OpenUpload
+    ) -> Entry:
+        hasher = sha256()
+        mode = stat.S_IMODE(info.mode) & 0o777
+        source = os.path.join(folder, path)
+        target = os.path.join(upload.name, path)
+        with ExitStack() as stack:
+            # Caching is only for speed, so an error there does not fail the upload.
+            cache_copy = None
+            if info.size:
+                with suppress(OSError):
+                    cache_copy = stack.enter_context(self._cache.reserve(info.size))
+
+            def read_chunk(offset: int) -> bytes:
+                nonlocal cache_copy
+                data = self._files.run(account, operations.Read(source, offset, CHUNK_BYTES)).data
+                hasher.update(data)
                 try:
-                    if draft:
-                        folders.overwrite(draft, offset, data)
+                    if cache_copy:
+                        folders.overwrite(cache_copy, offset, data)
                 except OSError:
-                    draft = None
+                    cache_copy = None
                 return data
 
-            for offset in range(0, found.size or 1, CHUNK_BYTES):
-                data, last = (
-                    await asyncio.to_thread(read, offset),
-                    offset + CHUNK_BYTES >= found.size,
-                )
-                target = os.path.join(upload.name, path)
-                await self._ask(Store(upload.base, target, offset, mode if last else None), data)
-            if draft:
-                self._cache.admit(draft, hasher.hexdigest(), found.size)
-        return Entry(path, mode, found.size, hasher.hexdigest())
+            for offset in range(0, info.size or 1, CHUNK_BYTES):  # An empty file is one chunk.
+                data = await asyncio.to_thread(read_chunk, offset)
+                is_last = offset + CHUNK_BYTES >= info.size
+                request = WriteUpload(upload.base, target, offset, mode=mode if is_last else None)
+                await self._call_server(request, data)
+            if cache_copy:
+                self._cache.admit(cache_copy, hasher.hexdigest(), info.size)
+        return Entry(path, mode, size=info.size, digest=hasher.hexdigest())
 
-    async def _ask(self, request: Request, data: bytes = b"") -> None:
-        await persist(partial(protocol.ask, self._network, SERVER, request, data))
+    async def _call_server(self, request: Request, data: bytes = b"") -> None:
+        await retry_until_answered(
+            partial(protocol.call_checked, self._network, SERVER, request, data)
+        )

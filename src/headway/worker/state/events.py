@@ -119,7 +119,7 @@ class Stage(Struct, frozen=True):
 
     key: AttemptKey
     grant: Grant
-    place: int
+    position: int
 
 
 class Collect(Struct, frozen=True):
@@ -140,7 +140,7 @@ class Spawn(Struct, frozen=True):
 
     key: AttemptKey
     grant: Grant
-    place: int
+    position: int
     terms: Terms
     gpus: tuple[str, ...]
     workspace: Workspace = Workspace()

@@ -67,7 +67,7 @@ class HeldLease:
         return AttemptKey(self.terms.job, *entry[0].attempts[entry[1]])
 
     def take_from_queue(self, only: Container[AttemptId] | None) -> tuple[AttemptId, ...]:
-        queued = {grant.attempts[place]: (grant, place) for grant, place in self.queue}
+        queued = {grant.attempts[position]: (grant, position) for grant, position in self.queue}
         taken = tuple(attempt for attempt in queued if only is None or attempt in only)
         for attempt in taken:
             del queued[attempt]

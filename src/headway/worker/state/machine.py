@@ -239,7 +239,7 @@ class WorkerMachine:
             homeward.started = homeward.started and replace(homeward.started, lease=terms.lease)
         for run in lease.runs.values():
             self._hold(run)
-        lease.queue.extend((grant, place) for place in range(len(grant.attempts)))
+        lease.queue.extend((grant, position) for position in range(len(grant.attempts)))
         if self.leaving:
             self._give_back(lease)
         self._watch(lease.runs.values())
@@ -262,7 +262,7 @@ class WorkerMachine:
                 self._free[k] < n for k, n in lease.each.items()
             ):
                 break
-            grant, place = lease.queue.popleft()
+            grant, position = lease.queue.popleft()
             run = self._runs[key] = lease.runs[key] = Run(key, lease, gpus, self._now)
             if grant.terms.staged:
                 run.staged, run.stamps = True, workspace.stamps
@@ -270,7 +270,7 @@ class WorkerMachine:
             self._hold(run)
             self._free_gpus.difference_update(gpus)
             self._watch([run])
-            self._actions.append(Spawn(key, grant, place, terms, gpus, workspace))
+            self._actions.append(Spawn(key, grant, position, terms, gpus, workspace))
         for entry in islice(lease.queue, max(2 * terms.width - len(lease.runs), 0)):
             if entry[0].terms.staged and (key := lease.key(entry)) not in lease.staging:
                 lease.staging[key], self._staging[key] = None, lease
