@@ -23,8 +23,8 @@ def test_a_look_that_hangs_holds_up_no_other(tmp_path, monkeypatch):
     )
     responder = ProbeResponder(poller := select.epoll())
 
-    responder.look(probe(1, b"/"))
-    responder.look(probe(2, tmp_path))
+    responder.check(probe(1, b"/"))
+    responder.check(probe(2, tmp_path))
 
     assert (len(poller.poll(60)), responder.take()) == (1, [ProbeReply(2, True)])
     stuck.set()

@@ -10,7 +10,7 @@ from headway.model.resources import Offer
 
 
 class WorkerSpec(Struct, frozen=True):
-    """What a worker is to be."""
+    """What an engine asks for when it starts a worker."""
 
     cluster: str
     name: str
@@ -19,12 +19,14 @@ class WorkerSpec(Struct, frozen=True):
 
 
 class WorkerConfig(Struct, frozen=True, array_like=True, tag=True):
-    """`scratch` is a folder in which any account can make one of its own."""
+    """What the parts of a running worker need to know. It is also a deputy's first message."""
 
     profile: Profile
     scratch: str
+    """A folder in which any account can make one of its own."""
     cluster: str
-    ships: bool
+    ships_output: bool
+    """Whether output is sent to the server, since the worker cannot write the state folder."""
     cache_size: int | None = None
 
 

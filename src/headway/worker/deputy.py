@@ -1,7 +1,9 @@
 """A deputy's process: what `--run-as-user` has sudo start, once for each account that is in use.
 
-For a worker it runs the account's attempts, just as the worker itself would. Or else it runs
-errands. It holds no key and no right that the account lacks, and nothing that it says is trusted
+Its first message decides its job. After a `WorkerConfig` it runs the account's attempts, just as
+the worker itself would. Otherwise it runs file operations.
+
+A deputy holds no key and no right that its account lacks, and nothing that it says is trusted
 beyond that account's own work. It ends, with all that it started, when its socket closes.
 """
 
@@ -24,21 +26,21 @@ from headway.model.jobs import Stream
 from headway.model.messages import AttemptKey, Probe
 from headway.worker.config import WorkerConfig
 from headway.worker.deputies.messages import (
-    Begin,
-    Here,
-    Instruction,
-    Lingers,
-    Measure,
-    Over,
-    Sizes,
-    Tell,
+    AttemptExited,
+    CommandExited,
+    DeputyReady,
+    LogWritten,
+    MeasureMemory,
+    MemoryMeasured,
+    SendSignal,
+    StartAttempt,
     Throttle,
-    Wrote,
+    ToDeputy,
 )
 from headway.worker.output.capture import Log
 from headway.worker.processes import trees
 from headway.worker.processes.guard import run_guarded
-from headway.worker.processes.manager import Processes, allow_open_files
+from headway.worker.processes.manager import ProcessManager, allow_open_files
 from headway.worker.state.events import Backgrounded, Event, Exited, Lingering, LogSpec, Measured
 from headway.worker.workdir import WorkerFolders
 
@@ -46,7 +48,9 @@ _READ_BYTES = 1 << 18
 _LONGEST_SLEEP_SECONDS = 3600.0
 
 
-class _Link:
+class _Connection:
+    """The blocking socket to whoever started this deputy."""
+
     def __init__(self) -> None:
         self.socket = socket.socket(fileno=sys.stdin.fileno())
         self._unpacker = Unpacker()
@@ -64,11 +68,13 @@ class _Link:
             yield from self.receive()
 
 
-class _Forwarded:
+class _ForwardedLog:
+    """A log whose writes are sent to the worker, which holds the real one."""
+
     def __init__(
-        self, link: _Link, spec: LogSpec, throttled: set[tuple[AttemptKey, Stream]]
+        self, connection: _Connection, spec: LogSpec, throttled: set[tuple[AttemptKey, Stream]]
     ) -> None:
-        self._link = link
+        self._connection = connection
         self._spec = spec
         self._throttled = throttled
         if spec.redirected:
@@ -79,95 +85,109 @@ class _Forwarded:
         return (self._spec.key, self._spec.stream) in self._throttled
 
     def write(self, data: bytes) -> None:
-        self._link.send(Wrote(self._spec, data))
+        self._connection.send(LogWritten(self._spec, data))
 
     def close(self) -> None:
         self._throttled.discard((self._spec.key, self._spec.stream))
 
 
-class _Outpost(WorkerFolders):
-    """Logs go to the worker."""
+class _DeputyFolders(WorkerFolders):
+    """The worker's folders as a deputy has them: every log is forwarded to the worker."""
 
-    def __init__(self, config: WorkerConfig, link: _Link) -> None:
+    def __init__(self, config: WorkerConfig, connection: _Connection) -> None:
         super().__init__(config.scratch, None)
-        self.ships = config.ships
+        self.ships_output = config.ships_output
         self.throttled: set[tuple[AttemptKey, Stream]] = set()
-        self._link = link
+        self._connection = connection
 
     def log(self, spec: LogSpec) -> Log:
-        return _Forwarded(self._link, spec, self.throttled)
+        return _ForwardedLog(self._connection, spec, self.throttled)
 
 
 def main() -> int:
     if os.geteuid() == 0:
         sys.exit("Headway runs nothing as root.")
-    link = _Link()
+    connection = _Connection()
     with suppress(ConnectionError):
-        while not (frames := link.receive()):
+        while not (frames := connection.receive()):
             pass
         first = msgpack.decode(frames[0], type=WorkerConfig | operations.Operation)
         if isinstance(first, WorkerConfig):
-            return run_guarded(partial(_run_attempts, link, first, frames[1:]))
-        for frame in chain(frames, link.frames()):
-            link.send(operations.run(msgpack.decode(frame, type=operations.Operation)))
+            return run_guarded(partial(_run_attempts, connection, first, frames[1:]))
+        for frame in chain(frames, connection.frames()):
+            connection.send(operations.run(msgpack.decode(frame, type=operations.Operation)))
     return 0
 
 
-def _run_attempts(link: _Link, config: WorkerConfig, frames: list[bytes], lifeline: int) -> int:
-    profile, poller = config.profile, select.epoll()
-    for identity in filter(None, (profile.succeeds, profile.identity)):
-        trees.kill_marked(identity)  # What an earlier deputy left, if it died with its guard.
+def _run_attempts(
+    connection: _Connection, config: WorkerConfig, frames: list[bytes], guard_pipe: int
+) -> int:
+    """Run attempts until the socket or the guard's pipe closes. `frames` have come already."""
+    profile = config.profile
+    for identity in (profile.succeeds, profile.identity):
+        if identity:
+            trees.kill_marked(identity)  # What an earlier deputy left, if it died with its guard.
     allow_open_files(profile.offer.cpus)
-    outpost = _Outpost(config, link)
-    processes = Processes(config, outpost, poller, time.time)
-    deaths, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
+    poller = select.epoll()
+    folders = _DeputyFolders(config, connection)
+    processes = ProcessManager(config, folders, poller, time.time)
+    signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    for descriptor in (link.socket.fileno(), deaths, lifeline):
+    for descriptor in (connection.socket.fileno(), signals, guard_pipe):
         poller.register(descriptor, select.EPOLLIN)
     with suppress(ConnectionError, KeyboardInterrupt):
-        link.send(Here())
+        connection.send(DeputyReady())
         while True:
             for frame in frames:
-                _obey(link, processes, outpost, msgpack.decode(frame, type=Instruction))
-            rest = processes.tend(now := time.monotonic()) - now
-            ready = [descriptor for descriptor, _ in poller.poll(min(rest, _LONGEST_SLEEP_SECONDS))]
-            if lifeline in ready:
+                _on_message(connection, processes, folders, msgpack.decode(frame, type=ToDeputy))
+            now = time.monotonic()
+            timeout = min(processes.run_due(now) - now, _LONGEST_SLEEP_SECONDS)
+            ready = [descriptor for descriptor, _ in poller.poll(timeout)]
+            if guard_pipe in ready:
                 break
             for descriptor in ready:
-                for answer in processes.read(descriptor, time.monotonic()) or ():
-                    link.send(answer)
-            if deaths in ready:
-                os.read(deaths, 4096)
-                _pass_on(link, processes.reap())
-            frames = link.receive() if link.socket.fileno() in ready else []
+                for reply in processes.read(descriptor, time.monotonic()) or ():
+                    connection.send(reply)
+            if signals in ready:
+                os.read(signals, 4096)
+                _forward_events(connection, processes.reap())
+            frames = connection.receive() if connection.socket.fileno() in ready else []
     return 0
 
 
-def _obey(link: _Link, processes: Processes, outpost: _Outpost, instruction: Instruction) -> None:
-    match instruction:
-        case Begin(spawn):
-            _pass_on(link, [processes.spawn(spawn)])
-        case Tell(key, kind):
+def _on_message(
+    connection: _Connection, processes: ProcessManager, folders: _DeputyFolders, message: ToDeputy
+) -> None:
+    match message:
+        case StartAttempt(spawn):
+            _forward_events(connection, [processes.spawn(spawn)])
+        case SendSignal(key, kind):
             processes.signal(key, kind)
-        case Measure(limits):
-            events = processes.measure({k: n for k, n in limits if k in processes.keys})
-            link.send(Sizes([(x.key, x.memory) for x in events if isinstance(x, Measured)]))
-            _pass_on(link, events)
+        case MeasureMemory(limits):
+            events = processes.measure(
+                {key: limit for key, limit in limits if key in processes.keys}
+            )
+            connection.send(
+                MemoryMeasured([(x.key, x.memory) for x in events if isinstance(x, Measured)])
+            )
+            _forward_events(connection, events)
         case Throttle(key, stream, full=True) if key in processes.keys:
-            outpost.throttled.add((key, stream))
+            folders.throttled.add((key, stream))
         case Throttle(key, stream):
-            outpost.throttled.discard((key, stream))
+            folders.throttled.discard((key, stream))
         case Probe():
-            processes.probe(instruction)
+            processes.probe(message)
 
 
-def _pass_on(link: _Link, events: list[Event]) -> None:
+def _forward_events(connection: _Connection, events: list[Event]) -> None:
     for event in events:
         if isinstance(event, Exited):
-            link.send(Over(event.key, event.outcome))
+            connection.send(AttemptExited(event.key, event.outcome))
         elif isinstance(event, Backgrounded | Lingering):
-            link.send(Lingers(event.key, work=isinstance(event, Backgrounded)))
+            connection.send(
+                CommandExited(event.key, has_background_work=isinstance(event, Backgrounded))
+            )
 
 
 if __name__ == "__main__":

@@ -14,57 +14,49 @@ from headway.model.errors import HeadwayError, RefusedError
 from headway.model.messages import Profile
 from headway.model.sites import LENT_VARIABLES
 from headway.worker.config import WorkerConfig, WorkerSpec, scratch_folder
-from headway.worker.loop import Channel, Runner
+from headway.worker.loop import Channel, EventLoop
 from headway.worker.processes import trees
 from headway.worker.processes.guard import run_guarded
 from headway.worker.processes.manager import allow_open_files
 from headway.worker.workdir import WorkerFolders
 
-NAME_TAKEN, TRY_AGAIN = 75, 76
-"""What a worker exits with if it is to start again: under another name, or under the same."""
+NAME_TAKEN = 75
+"""The exit code of a worker that is to start again under another name."""
+TRY_AGAIN = 76
+"""The exit code of a worker that is to start again under the same name."""
 
 
 logger = logging.getLogger(__name__)
 
 
-def live(
+def run_worker(
     spec: WorkerSpec, worker_folders: WorkerFolders, lock: int, connect: Callable[[], Channel]
 ) -> int:
     """Run a worker until it ends, and return its exit code.
 
-    `lock` is held on a file that is this worker's and its successors'. The guard shares it, so no
-    successor starts until the last task has been killed.
+    `lock` is held on a file that this worker shares with its successors, and that has the identity
+    of the latest. The guard holds it too, so no successor starts until the last task is killed.
     """
     options = spec.options
     until = inf if options.lifetime is None else time.monotonic() + options.lifetime
-    if forerunner := os.pread(lock, 64, 0).decode(errors="replace"):
-        trees.kill_marked(forerunner)
-    worker_folders.tidy()
+    predecessor = os.pread(lock, 64, 0).decode(errors="replace")
+    if predecessor:
+        trees.kill_marked(predecessor)
+    worker_folders.clean()
     identity = uuid.uuid4().hex
     os.pwrite(lock, identity.encode(), 0)
     allow_open_files(spec.offer.cpus)
 
-    def work(lifeline: int) -> int:
-        profile = Profile(
-            *(identity, spec.name, os.uname().nodename, os.getpid(), spec.offer),
-            joined=worker_folders.ships,
-            labels=options.labels,
-            rack=options.rack,
-            priority=options.priority or 0,
-            idle_timeout=options.idle_timeout,
-            no_shared_fs=options.no_shared_fs,
-            run_as_user=options.run_as_user,
-            boot=probes.boot_id(),
-            succeeds=forerunner,
-            roots=options.roots,
+    def work(guard_pipe: int) -> int:
+        config = WorkerConfig(
+            profile=_profile(spec, identity, predecessor, joined=worker_folders.ships_output),
+            scratch=scratch_folder(options),
+            cluster=spec.cluster,
+            ships_output=worker_folders.ships_output,
+            cache_size=options.cache_size,
         )
-        if pilot := options.pilot:
-            lent = {x: os.environ[x] for x in LENT_VARIABLES.values() if x in os.environ}
-            profile = replace(profile, pilot=pilot.id, owner=pilot.user, lent=lent)
-        where = (scratch_folder(options), spec.cluster, worker_folders.ships)
-        config = WorkerConfig(profile, *where, options.cache_size)
         try:
-            order = Runner(config, worker_folders, connect(), lifeline, until).run()
+            order = EventLoop(config, worker_folders, connect(), guard_pipe, until).run()
             if order.try_again:
                 logger.info("%s", order.reason)
                 return TRY_AGAIN
@@ -79,5 +71,31 @@ def live(
         return 0
 
     code = run_guarded(work)
-    worker_folders.tidy()
+    worker_folders.clean()
     return code
+
+
+def _profile(spec: WorkerSpec, identity: str, predecessor: str, joined: bool) -> Profile:
+    """Call it in the worker's own process, whose id it records."""
+    options = spec.options
+    profile = Profile(
+        identity=identity,
+        name=spec.name,
+        host=os.uname().nodename,
+        pid=os.getpid(),
+        offer=spec.offer,
+        joined=joined,
+        labels=options.labels,
+        rack=options.rack,
+        priority=options.priority or 0,
+        idle_timeout=options.idle_timeout,
+        no_shared_fs=options.no_shared_fs,
+        run_as_user=options.run_as_user,
+        boot=probes.boot_id(),
+        succeeds=predecessor,
+        roots=options.roots,
+    )
+    if pilot := options.pilot:
+        lent = {name: os.environ[name] for name in LENT_VARIABLES.values() if name in os.environ}
+        profile = replace(profile, pilot=pilot.id, owner=pilot.user, lent=lent)
+    return profile

@@ -12,20 +12,20 @@ _HUNG_SECONDS = 5.0
 
 
 class ProbeResponder(Mailbox[ProbeReply]):
-    """Answers probes in threads. A mount that hangs then costs one of those, and no more."""
+    """Answers each probe in a thread, so that a mount that hangs holds up nothing else."""
 
     def __init__(self, poller: select.epoll) -> None:
         super().__init__(poller)
-        self._looking: dict[bytes, float] = {}
+        self._checking_since: dict[bytes, float] = {}
 
-    def look(self, probe: Probe) -> None:
-        if (
-            time.monotonic()
-            < self._looking.setdefault(probe.folder, time.monotonic()) + _HUNG_SECONDS
-        ):
+    def check(self, probe: Probe) -> None:
+        """Start to answer a probe, unless an earlier probe of the same folder has hung."""
+        now = time.monotonic()
+        since = self._checking_since.setdefault(probe.folder, now)
+        if now < since + _HUNG_SECONDS:
             threading.Thread(target=self._answer, args=[probe], daemon=True).start()
 
     def _answer(self, probe: Probe) -> None:
         shared = probes.matches(probe.folder, probe.proof)
-        self._looking.pop(probe.folder, None)
+        self._checking_since.pop(probe.folder, None)
         self.put(ProbeReply(probe.id, shared))

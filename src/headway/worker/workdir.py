@@ -16,15 +16,16 @@ class WorkerFolders:
         self.sandboxes = os.fsencode(os.path.join(workdir, "sandboxes"))
         self.cache = os.fsencode(os.path.join(workdir, "cache"))
         self.shipper = Shipper(workdir)
-        self.ships = home is None
+        self.ships_output = home is None
         self._home = home
 
     def log(self, spec: LogSpec) -> Log:
         if self._home:
-            return LogFile(self._home.log(*spec.key, spec.stream, spec.rank))
+            job, index, attempt = spec.key
+            return LogFile(self._home.log(job, index, attempt, spec.stream, spec.rank))
         return self.shipper.spool(spec)
 
-    def tidy(self) -> None:
-        """Call it when nothing runs."""
+    def clean(self) -> None:
+        """Remove the sandboxes and the cache. Call it only when nothing runs."""
         for folder in (self.sandboxes, self.cache):
             folders.remove(folder)

@@ -26,17 +26,17 @@ def shipper(tmp_path):
 def test_an_exit_waits_for_its_output(shipper):
     shipper.spool(LogSpec(KEY, 0, Stream.STDOUT)).write(b"last words")
 
-    assert (shipper.delay(EXIT), shipper.exits(give_up=False)) == (Lingering(KEY), [])
+    assert (shipper.hold_exit(EXIT), shipper.released_exits(give_up=False)) == (Lingering(KEY), [])
     assert [piece.data for piece in shipper.pieces()] == [b"last words"]
-    assert shipper.exits(give_up=False) == [EXIT]
+    assert shipper.released_exits(give_up=False) == [EXIT]
 
 
 def test_a_result_says_where_its_output_ends_even_if_that_was_not_sent(shipper):
     shipper.spool(LogSpec(KEY, 0, Stream.STDOUT)).write(b"last words")
-    shipper.delay(EXIT)
+    shipper.hold_exit(EXIT)
 
-    assert shipper.exits(give_up=True) == [EXIT]
-    (end,) = shipper.seal(Ended(1, *KEY, EXIT.outcome)).ends
+    assert shipper.released_exits(give_up=True) == [EXIT]
+    (end,) = shipper.add_stream_ends(Ended(1, *KEY, EXIT.outcome)).ends
     assert (end.offset, end.data) == (10, b"")
 
 
@@ -94,6 +94,6 @@ def test_output_arrives_whole_over_a_link_that_loses_frames(shipper, tmp_path, s
                     assert piece.offset <= len(log), "a follower must never meet a hole"
                     log[piece.offset : piece.offset + len(piece.data)] = piece.data
 
-    assert (log == written, uplink.settled) == (True, True)
+    assert (log == written, uplink.all_delivered) == (True, True)
     assert most < WINDOW_BYTES + 2 * PIECE_BYTES
     assert list(tmp_path.iterdir()) == []

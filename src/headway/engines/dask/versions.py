@@ -20,7 +20,8 @@ def own() -> Versions:
     """This process's versions. Raises `RefusedError` for a Dask that is not known to work."""
     dask = version("distributed")
     if not TESTED[0] <= tuple(map(int, dask.split(".")[:2])) < TESTED[1]:
-        wanted = "distributed>={}.{},<{}.{}".format(*TESTED[0], *TESTED[1])
+        first, last = (f"{year}.{month}" for year, month in TESTED)
+        wanted = f"distributed>={first},<{last}"
         raise RefusedError(f"Headway needs {wanted}, and this Python has {dask}. Install that.")
     return Versions(headway=version("headway"), protocol=PROTOCOL, distributed=dask)
 

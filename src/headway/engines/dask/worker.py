@@ -22,7 +22,7 @@ from headway.model.options import WorkerOptions
 from headway.worker.config import WorkerSpec, scratch_folder, short_hostname
 from headway.worker.devices.allocation import granted
 from headway.worker.devices.detect import detect_offer
-from headway.worker.lifecycle import NAME_TAKEN, TRY_AGAIN, live
+from headway.worker.lifecycle import NAME_TAKEN, TRY_AGAIN, run_worker
 from headway.worker.workdir import WorkerFolders
 
 _RETRY_SECONDS = 2.0
@@ -76,7 +76,7 @@ def join(ticket: JoinTicket, options: WorkerOptions, ip: str | None, path: str =
             continue
         spec = WorkerSpec(cluster=ticket.cluster, name=name, offer=offer, options=options)
         connect = partial(DaskChannel, ticket, ip, workdir, path, first_contact_seconds)
-        while (code := live(spec, WorkerFolders(workdir, None), lock, connect)) == TRY_AGAIN:
+        while (code := run_worker(spec, WorkerFolders(workdir, None), lock, connect)) == TRY_AGAIN:
             time.sleep(_RETRY_SECONDS)
         os.close(lock)
         if options.pilot:  # No later worker will use a pilot's workdir.

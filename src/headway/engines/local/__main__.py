@@ -8,7 +8,7 @@ import msgspec
 from headway.engines.local.channel import LocalChannel
 from headway.model.home import Home, try_lock
 from headway.worker.config import WorkerSpec
-from headway.worker.lifecycle import live
+from headway.worker.lifecycle import run_worker
 from headway.worker.workdir import WorkerFolders
 
 
@@ -18,7 +18,7 @@ def main(folder: str, workdir: str, encoded_spec: str) -> int:
     spec = msgspec.json.decode(encoded_spec, type=WorkerSpec)
     if (lock := try_lock(home.worker_lock)) is None:
         return 0
-    return live(spec, WorkerFolders(workdir, home), lock, lambda: LocalChannel(home, lock))
+    return run_worker(spec, WorkerFolders(workdir, home), lock, lambda: LocalChannel(home, lock))
 
 
 if __name__ == "__main__":

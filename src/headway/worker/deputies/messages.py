@@ -1,4 +1,4 @@
-"""What a worker and its deputy say to each other."""
+"""What a worker and its deputy say to each other, after the `WorkerConfig` that comes first."""
 
 from msgspec import Struct
 
@@ -11,16 +11,18 @@ class _Message(Struct, frozen=True, array_like=True, tag=True):
     pass
 
 
-class Begin(_Message, frozen=True):
+class StartAttempt(_Message, frozen=True):
     spawn: Spawn
 
 
-class Tell(_Message, frozen=True):
+class SendSignal(_Message, frozen=True):
     key: AttemptKey
     kind: SignalKind
 
 
-class Measure(_Message, frozen=True):
+class MeasureMemory(_Message, frozen=True):
+    """Measure these attempts, each given with its memory limit. Answered by `MemoryMeasured`."""
+
     limits: list[tuple[AttemptKey, int]]
 
 
@@ -32,30 +34,32 @@ class Throttle(_Message, frozen=True):
     full: bool
 
 
-class Here(_Message, frozen=True):
-    pass
+class DeputyReady(_Message, frozen=True):
+    """The deputy's first message, which shows that sudo has started it."""
 
 
-class Wrote(_Message, frozen=True):
+class LogWritten(_Message, frozen=True):
     log: LogSpec
     data: bytes
 
 
-class Sizes(_Message, frozen=True):
+class MemoryMeasured(_Message, frozen=True):
     memory: list[tuple[AttemptKey, int]]
 
 
-class Lingers(_Message, frozen=True):
-    """The command has exited. What it has left is its `work`, or else is to be ended."""
+class CommandExited(_Message, frozen=True):
+    """A command has exited and left processes: background work, or else leftovers to end."""
 
     key: AttemptKey
-    work: bool
+    has_background_work: bool
 
 
-class Over(_Message, frozen=True):
+class AttemptExited(_Message, frozen=True):
+    """No process of an attempt is left."""
+
     key: AttemptKey
     outcome: Outcome
 
 
-Instruction = Begin | Tell | Measure | Throttle | Probe
-News = Here | Wrote | Sizes | Lingers | Over | ProbeReply
+ToDeputy = StartAttempt | SendSignal | MeasureMemory | Throttle | Probe
+FromDeputy = DeputyReady | LogWritten | MemoryMeasured | CommandExited | AttemptExited | ProbeReply

@@ -1,4 +1,4 @@
-"""Running attempts under their owners' accounts, through one deputy for each. See `deputy`."""
+"""Running attempts under their owners' accounts, through one deputy for each account."""
 
 import os
 import select
@@ -16,19 +16,19 @@ from headway.model.messages import AttemptKey, Probe, ProbeReply
 from headway.model.users import Account
 from headway.worker.config import WorkerConfig
 from headway.worker.deputies.messages import (
-    Begin,
-    Here,
-    Instruction,
-    Lingers,
-    Measure,
-    News,
-    Over,
-    Sizes,
-    Tell,
+    AttemptExited,
+    CommandExited,
+    DeputyReady,
+    FromDeputy,
+    LogWritten,
+    MeasureMemory,
+    MemoryMeasured,
+    SendSignal,
+    StartAttempt,
     Throttle,
-    Wrote,
+    ToDeputy,
 )
-from headway.worker.output.capture import Log, incomplete
+from headway.worker.output.capture import Log, incomplete_log_message
 from headway.worker.polling.framed_socket import FramedSocket
 from headway.worker.state.events import (
     Backgrounded,
@@ -45,10 +45,12 @@ from headway.worker.workdir import WorkerFolders
 IDLE_SECONDS = 30.0
 """An idle deputy ends after this long, so that a change of groups or of sudo's rules takes hold."""
 
-_decode = msgpack.Decoder(News).decode
+_decode = msgpack.Decoder(FromDeputy).decode
 
 
 class _Attempt:
+    """What the worker knows of an attempt that a deputy runs."""
+
     def __init__(self, spawn: Spawn, started: float) -> None:
         self.rank = spawn.terms.rank
         self.started = started
@@ -60,29 +62,30 @@ class _Attempt:
 class _Deputy:
     def __init__(self, account: Account, poller: select.epoll) -> None:
         self.account = account
-        self.deputation = DeputyProcess(account)
-        self.deputation.process.returncode = 0  # The worker reaps all of its children itself.
-        self.wire = FramedSocket(self.deputation.socket, poller)
+        self.child = DeputyProcess(account)
+        self.child.process.returncode = 0  # The worker reaps all of its children itself.
+        self.socket = FramedSocket(self.child.socket, poller)
         self.attempts: dict[AttemptKey, _Attempt] = {}
         self.probes: set[int] = set()
-        self.answered = self.measuring = False
+        self.is_ready = False
+        self.measuring = False
         self.last_used = time.monotonic()
 
-    def send(self, message: WorkerConfig | Instruction) -> None:
+    def send(self, message: WorkerConfig | ToDeputy) -> None:
         self.last_used = time.monotonic()
-        self.wire.send(msgpack.encode(message))
+        self.socket.send(msgpack.encode(message))
 
     def throttle(self) -> None:
-        """Tell it of each log that has become full, or has room again."""
+        """Tell the deputy of each log that has become full, or has room again."""
         for key, attempt in self.attempts.items():
             full = {stream for stream, log in attempt.logs.items() if log.full}
             for stream in full ^ attempt.throttled:
-                self.send(Throttle(key, stream, stream in full))
+                self.send(Throttle(key, stream, full=stream in full))
             attempt.throttled = full
 
 
-class Deputies:
-    """It stands in for `Processes`."""
+class DeputyPool:
+    """Takes the place of `ProcessManager` under `--run-as-user`, with the same methods."""
 
     def __init__(
         self,
@@ -105,62 +108,73 @@ class Deputies:
         try:
             deputy = self._deputy(probe.account)
         except AccountError as error:
-            return [ProbeReply(probe.id, False, str(error))]
+            return [ProbeReply(probe.id, shared=False, problem=str(error))]
         deputy.probes.add(probe.id)
         deputy.send(probe)
         return []
 
     def spawn(self, spawn: Spawn) -> Event:
-        """It counts as started at once: the server must never take it for one that has not."""
+        """Hand an attempt to its deputy.
+
+        It counts as started at once, so that the server never takes it for one that has not.
+        """
         attempt = _Attempt(spawn, self._wall_time())
         try:
             deputy = self._deputy(spawn.terms.account)
         except AccountError as error:
-            return self._exit(spawn.key, attempt, self._unstarted(str(error)))
+            return self._finish(spawn.key, attempt, self._start_failure(str(error)))
         deputy.attempts[spawn.key] = attempt
-        grant = replace(spawn.grant, attempts=(), rows=spawn.grant.rows[spawn.position :][:1])
-        deputy.send(Begin(replace(spawn, grant=grant, position=0)))
+        own_row = spawn.grant.rows[spawn.position : spawn.position + 1]
+        grant = replace(spawn.grant, attempts=(), rows=own_row)
+        deputy.send(StartAttempt(replace(spawn, grant=grant, position=0)))
         return Spawned(spawn.key, attempt.started)
 
     def signal(self, key: AttemptKey, kind: SignalKind) -> None:
         for deputy in self._deputies.values():
             if key in deputy.attempts:
-                deputy.send(Tell(key, kind))
+                deputy.send(SendSignal(key, kind))
 
     def measure(self, limits: dict[AttemptKey, int]) -> list[Event]:
         for deputy in self._deputies.values():
-            theirs = [(key, limits[key]) for key in deputy.attempts if key in limits]
-            if theirs and not deputy.measuring:
+            own_limits = [(key, limits[key]) for key in deputy.attempts if key in limits]
+            if own_limits and not deputy.measuring:
                 deputy.measuring = True
-                deputy.send(Measure(theirs))
+                deputy.send(MeasureMemory(own_limits))
         return []
 
     def reap(self) -> list[Event | ProbeReply]:
-        """When its command is stopped, sudo stops too, and keeps the socket open for ever after."""
+        """Reap children, and give up each deputy that has been stopped.
+
+        When its command is stopped, sudo stops too, and would keep the socket open for ever.
+        """
         stopped = set()
         with suppress(ChildProcessError):
-            while (waited := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
-                if os.WIFSTOPPED(waited[1]):
-                    stopped.add(waited[0])
-        lost = [x for x in self._deputies.values() if x.deputation.process.pid in stopped]
-        events = [event for deputy in lost for event in self._mourn(deputy)]
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
+                if not pid:
+                    break
+                if os.WIFSTOPPED(status):
+                    stopped.add(pid)
+        lost = [x for x in self._deputies.values() if x.child.process.pid in stopped]
+        events = [event for deputy in lost for event in self._on_deputy_lost(deputy)]
         for deputy in lost:
-            deputy.deputation.resume()
+            deputy.child.resume()
         return events
 
     def read(self, descriptor: int, now: float) -> list[Event | ProbeReply] | None:
         for deputy in self._deputies.values():
-            if deputy.wire.descriptor == descriptor:
-                return self._hear(deputy)
+            if deputy.socket.descriptor == descriptor:
+                return self._receive(deputy)
         return None
 
-    def tend(self, now: float) -> float:
+    def run_due(self, now: float) -> float:
+        """Update throttles, stop deputies that have been idle, and return when to call again."""
         for deputy in self._deputies.values():
             deputy.throttle()
         idle = [x for x in self._deputies.values() if not (x.attempts or x.probes)]
         for deputy in idle:
             if now >= deputy.last_used + IDLE_SECONDS:
-                self._dismiss(deputy)
+                self._stop(deputy)
         return min((max(x.last_used + IDLE_SECONDS, now) for x in idle), default=inf)
 
     def _deputy(self, account: Account) -> _Deputy:
@@ -170,34 +184,35 @@ class Deputies:
             deputy.send(self._config)
         return deputy
 
-    def _hear(self, deputy: _Deputy) -> list[Event | ProbeReply]:
+    def _receive(self, deputy: _Deputy) -> list[Event | ProbeReply]:
         events: list[Event | ProbeReply] = []
-        if (frames := deputy.wire.receive()) is not None:
+        if (frames := deputy.socket.receive()) is not None:
             with suppress(DecodeError):
                 for frame in frames:
-                    events += self._take(deputy, _decode(frame))
+                    events += self._on_message(deputy, _decode(frame))
                 return events
-        return events + self._mourn(deputy)
+        return events + self._on_deputy_lost(deputy)
 
-    def _take(self, deputy: _Deputy, news: News) -> list[Event | ProbeReply]:
-        match news:
-            case Here():
-                deputy.answered = True
+    def _on_message(self, deputy: _Deputy, message: FromDeputy) -> list[Event | ProbeReply]:
+        """Act on a deputy's message, but only if it is about that deputy's own work."""
+        match message:
+            case DeputyReady():
+                deputy.is_ready = True
             case ProbeReply(id) if id in deputy.probes:
                 deputy.probes.remove(id)
-                return [ProbeReply(id, news.shared)]
-            case Sizes(memory):
+                return [ProbeReply(id, message.shared)]
+            case MemoryMeasured(memory):
                 deputy.measuring = False
                 return [Measured(key, size) for key, size in memory if key in deputy.attempts]
-            case Wrote(log) if log.key in deputy.attempts:
-                self._write(deputy.attempts[log.key], news)
-            case Lingers(key, work) if key in deputy.attempts:
-                return [Backgrounded(key) if work else Lingering(key)]
-            case Over(key, outcome) if key in deputy.attempts:
-                return [self._exit(key, deputy.attempts.pop(key), outcome)]
+            case LogWritten(log) if log.key in deputy.attempts:
+                self._write(deputy.attempts[log.key], message)
+            case CommandExited(key, has_background_work) if key in deputy.attempts:
+                return [Backgrounded(key) if has_background_work else Lingering(key)]
+            case AttemptExited(key, outcome) if key in deputy.attempts:
+                return [self._finish(key, deputy.attempts.pop(key), outcome)]
         return []
 
-    def _write(self, attempt: _Attempt, piece: Wrote) -> None:
+    def _write(self, attempt: _Attempt, piece: LogWritten) -> None:
         if (log := attempt.logs.get(piece.log.stream)) is None:
             log = self._folders.log(piece.log._replace(rank=attempt.rank))
             attempt.logs[piece.log.stream] = log
@@ -205,14 +220,15 @@ class Deputies:
             if piece.data and not attempt.problem:
                 log.write(piece.data)
         except OSError as error:
-            attempt.problem = incomplete(error)
+            attempt.problem = incomplete_log_message(error)
 
-    def _exit(self, key: AttemptKey, attempt: _Attempt, outcome: Outcome) -> Exited:
+    def _finish(self, key: AttemptKey, attempt: _Attempt, outcome: Outcome) -> Exited:
+        """Close an attempt's logs, and overrule what a deputy may not say of its outcome."""
         for log in attempt.logs.values():
             try:
                 log.close()
             except OSError as error:
-                attempt.problem = attempt.problem or incomplete(error)
+                attempt.problem = attempt.problem or incomplete_log_message(error)
         outcome = replace(
             outcome,
             started=attempt.started,
@@ -223,29 +239,33 @@ class Deputies:
         )
         return Exited(key, outcome.spoiled(attempt.problem) if attempt.problem else outcome)
 
-    def _mourn(self, deputy: _Deputy) -> list[Event | ProbeReply]:
-        self._dismiss(deputy)
-        problem = None if deputy.answered else deputy.deputation.failure_reason()
-        why = (
-            f"The process that ran it for Headway, as {deputy.account.name}, was killed or stopped."
-        )
-        outcome = (
-            self._unstarted(problem) if problem else Outcome(0, 0, None, None, Failure.SIGNAL, why)
-        )
-        if deputy.attempts and deputy.answered:
-            with suppress(AccountError):
-                self._deputy(deputy.account)  # Only that account can end what may be left.
-        exits = [self._exit(key, attempt, outcome) for key, attempt in deputy.attempts.items()]
-        return [*exits, *(ProbeReply(id, False, problem) for id in deputy.probes if problem)]
+    def _on_deputy_lost(self, deputy: _Deputy) -> list[Event | ProbeReply]:
+        """Fail the attempts of a deputy that has died, has been stopped, or never started."""
+        self._stop(deputy)
+        replies = []
+        if deputy.is_ready:
+            account = deputy.account.name
+            message = f"The process that ran it for Headway, as {account}, was killed or stopped."
+            outcome = Outcome(started=0, ended=0, failure=Failure.SIGNAL, message=message)
+            if deputy.attempts:
+                # Only that account can kill what may be left, which a new deputy does at its start.
+                with suppress(AccountError):
+                    self._deputy(deputy.account)
+        else:
+            problem = deputy.child.failure_reason()
+            outcome = self._start_failure(problem)
+            replies = [ProbeReply(id, shared=False, problem=problem) for id in deputy.probes]
+        exits = [self._finish(key, attempt, outcome) for key, attempt in deputy.attempts.items()]
+        return [*exits, *replies]
 
-    def _unstarted(self, problem: str) -> Outcome:
+    def _start_failure(self, problem: str) -> Outcome:
         message = f"Cannot run it on {self._config.profile.name}: {problem}."
-        return Outcome(0, 0, failure=Failure.START, message=message)
+        return Outcome(started=0, ended=0, failure=Failure.START, message=message)
 
-    def _dismiss(self, deputy: _Deputy) -> None:
+    def _stop(self, deputy: _Deputy) -> None:
         del self._deputies[deputy.account.name]
-        deputy.wire.close()
+        deputy.socket.close()
 
     def close(self) -> None:
         for deputy in list(self._deputies.values()):
-            self._dismiss(deputy)
+            self._stop(deputy)

@@ -67,8 +67,10 @@ def installed_gpus() -> list[str] | None:
 def choose_gpus(
     stated: int | None, visible: str | None, installed: list[str] | None
 ) -> tuple[str, ...]:
+    """The ids of the GPUs to offer, given `--gpus`, CUDA_VISIBLE_DEVICES and the driver's list."""
     if visible is None:
-        return tuple(map(str, range(len(installed or ()) if stated is None else stated)))
+        count = len(installed or ()) if stated is None else stated
+        return tuple(str(index) for index in range(count))
     ids: list[str] = []
     for id in map(str.strip, visible.split(",")):
         if id in ids or not _names_a_gpu(id, installed):
@@ -99,7 +101,9 @@ def _cgroup_folders(controller: str, proc: Path) -> Iterator[Path]:
             groups["cgroup" if controllers else "cgroup2"] = Path(path)
     for line in _lines(proc / "mountinfo"):
         mount, _, source = line.partition(" - ")
-        kind, options = source.split(" ")[0], source.split(" ")[-1].split(",")
+        fields = source.split(" ")
+        kind = fields[0]
+        options = fields[-1].split(",")
         if kind in groups and (kind == "cgroup2" or controller in options):
             root, point = mount.split(" ")[3:5]
             with suppress(ValueError):  # The group is outside what this mount shows.

@@ -10,16 +10,16 @@ from headway.model.messages import GpuHolder
 from headway.model.units import listed
 from headway.worker.processes import trees
 
-LOOK_SECONDS = 2.0
+POLL_SECONDS = 2.0
 
 _MAX_NAMED = 2
-# It stands on every GPU that it serves, and holds none.
+# NVIDIA's MPS server shows on every GPU that it serves, but keeps no task from any.
 _MPS = "nvidia-cuda-mps"
 
 
 class GpuWatch:
     def __init__(self, ids: Iterable[str]) -> None:
-        """It watches those that the driver knows, which may be none."""
+        """Watch those of the GPUs that the driver knows, which may be none."""
         self._handles: dict[str, Any] = {}
         self._found: dict[str, GpuHolder] = {}
         if ids := list(ids):
@@ -35,8 +35,8 @@ class GpuWatch:
     def __bool__(self) -> bool:
         return bool(self._handles)
 
-    def look(self, given_out: Container[str]) -> dict[str, GpuHolder]:
-        """`given_out` has the GPUs on which tasks run."""
+    def poll(self, in_use: Container[str]) -> dict[str, GpuHolder]:
+        """The outside holder of each GPU that has one. `in_use` has the GPUs on which tasks run."""
         found: dict[str, GpuHolder] = {}
         ours: set[int] | None = None
         for id, handle in self._handles.items():
@@ -45,13 +45,12 @@ class GpuWatch:
             except self._nvml.NVMLError as error:
                 if getattr(error, "value", None) == self._nvml.NVML_ERROR_GPU_IS_LOST:
                     found[id] = GpuHolder("a fault: the driver has lost it")
-                elif id in self._found:  # No answer is no sign that it has come free.
+                elif id in self._found:  # An error does not show that the GPU has come free.
                     found[id] = self._found[id]
                 continue
-            if pids and id in given_out:
-                ours = ours or set(
-                    trees.with_descendants(trees.own_children(), trees.child_lister())
-                )
+            if pids and id in in_use:
+                if not ours:
+                    ours = set(trees.with_descendants(trees.own_children(), trees.child_lister()))
                 # In a container, the driver has other numbers for our own processes.
                 pids = [pid for pid in pids if pid not in ours and psutil.pid_exists(pid)]
             if holder := _describe(pids):
@@ -69,7 +68,7 @@ class GpuWatch:
         return next(handle for handle in handles if nvml.nvmlDeviceGetUUID(handle).startswith(id))
 
     def _pids(self, handle: Any) -> list[int]:
-        """Graphics processes are left out: a desktop on a GPU keeps no task from it."""
+        """The compute processes on a GPU. Graphics are left out, as a desktop blocks no task."""
         nvml = self._nvml
         try:
             processes = nvml.nvmlDeviceGetComputeRunningProcesses(handle)
@@ -81,7 +80,8 @@ class GpuWatch:
 
 
 def _describe(pids: list[int]) -> GpuHolder | None:
-    names, accounts = [], set()
+    names = []
+    accounts = set()
     for pid in pids:
         try:
             process = psutil.Process(pid)

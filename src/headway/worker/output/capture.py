@@ -1,7 +1,7 @@
 """One output stream of an attempt, on its way from a pipe to its log.
 
 Most tasks of a large sweep write little or nothing. Their output stays in memory and travels with
-their result, which spares the file system two files a task. Any other goes to its log.
+their result, which spares the file system two files a task. Longer output goes to the log.
 """
 
 import fcntl
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 class Log(Protocol):
     @property
     def full(self) -> bool:
-        """Whether its task should wait. It still takes all that it is given."""
+        """Whether the task should be made to wait. A full log still takes all that it is given."""
 
     def write(self, data: bytes) -> None: ...
 
@@ -45,15 +45,15 @@ class LogFile:
             rest = rest[os.write(self._file, rest) :]
 
     def close(self) -> None:
-        """NFS reports a failed write as late as this."""
+        """Close the file, and raise if it is incomplete: NFS reports a failed write this late."""
         if self._file is not None:
             os.close(self._file)
-            os.stat(self._path)  # It may have been deleted meanwhile.
+            os.stat(self._path)  # Raises if the log has been deleted meanwhile.
 
 
 class Capture:
     def __init__(self, log: Log, may_inline: bool) -> None:
-        self.pipe, self.inlet = os.pipe()
+        self.pipe, self.write_end = os.pipe()
         os.set_blocking(self.pipe, False)
         self.log = log
         self._spilled = not may_inline
@@ -61,13 +61,14 @@ class Capture:
         self.held = b""
         self.problem: str | None = None
 
-    def pump(self) -> int | None:
-        """Move what is in the pipe. Returns how much, which is 0 at its end; None if it is dry."""
+    def read_pipe(self) -> int | None:
+        """Read once. Returns the number of bytes: 0 at the pipe's end, and None if it is empty."""
         try:
             data = os.read(self.pipe, self._read_bytes)
         except BlockingIOError:
             return None
-        if len(data) == self._read_bytes < _LARGE_PIPE_BYTES:
+        if len(data) == self._read_bytes and self._read_bytes < _LARGE_PIPE_BYTES:
+            # The task has filled its pipe, so it gets a larger one.
             self._read_bytes = _LARGE_PIPE_BYTES
             with suppress(OSError):  # Users have a quota of large pipes.
                 fcntl.fcntl(self.pipe, fcntl.F_SETPIPE_SZ, _LARGE_PIPE_BYTES)
@@ -77,20 +78,21 @@ class Capture:
         return len(data)
 
     def drain(self) -> None:
-        """Move what a finished attempt left, without waiting on any stranger that has the pipe."""
+        """Read what a finished attempt left. This is bounded, as others may still have the pipe."""
         left = _LARGE_PIPE_BYTES
-        while left > 0 and (moved := self.pump()):
+        while left > 0 and (moved := self.read_pipe()):
             left -= moved
 
     def spill(self) -> None:
         """Write what is held to the log. If that fails, the task runs on, and fails at its end."""
-        data, self.held = self.held, b""
+        data = self.held
+        self.held = b""
         if data and self.problem is None:
             self._spilled = True
             try:
                 self.log.write(data)
             except OSError as error:
-                self.problem = incomplete(error)
+                self.problem = incomplete_log_message(error)
                 logger.warning("Cannot write a log: %s", error)
 
     def close(self) -> None:
@@ -98,8 +100,8 @@ class Capture:
         try:
             self.log.close()
         except OSError as error:
-            self.problem = self.problem or incomplete(error)
+            self.problem = self.problem or incomplete_log_message(error)
 
 
-def incomplete(error: OSError) -> str:
+def incomplete_log_message(error: OSError) -> str:
     return f"Its log is incomplete: {error.strerror}."

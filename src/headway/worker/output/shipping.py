@@ -19,7 +19,7 @@ from headway.worker.state.events import Event, Exited, Lingering, LogSpec
 
 PIECE_BYTES = 512 << 10
 MEMORY_BYTES = 4 << 20
-"""A spool keeps so much in memory before it uses the disk."""
+"""How much a spool keeps in memory before it uses the disk."""
 
 
 class Spool:
@@ -29,10 +29,13 @@ class Spool:
         self._spec = spec
         self._folder = folder
         self._announce = spec.redirected
-        """The server must hear of a user's file even if it stays empty."""
+        """Whether a first piece is owed: the server must make a user's file even if it is empty."""
         self._chunks: deque[bytearray | range] = deque()
         self._file: IO[bytes] | None = None
-        self._in_memory = self._file_size = self._taken = self._written = 0
+        self._in_memory = 0
+        self._file_size = 0
+        self._taken = 0
+        self._written = 0
 
     @property
     def pending(self) -> bool:
@@ -40,7 +43,7 @@ class Spool:
 
     @property
     def full(self) -> bool:
-        """Only a disk that has failed it makes it pass its share of memory."""
+        """Whether the spool has passed its share of memory, which only a failed disk causes."""
         return self._in_memory > MEMORY_BYTES
 
     def write(self, data: bytes) -> None:
@@ -60,7 +63,10 @@ class Spool:
         """What is spooled stays until it has been taken."""
 
     def take(self) -> Output:
-        self._announce, data, size = False, b"", 0
+        """Remove and return the next piece."""
+        self._announce = False
+        data = b""
+        size = 0
         if self._chunks:
             chunk = self._chunks.popleft()
             size = min(len(chunk), PIECE_BYTES)
@@ -69,12 +75,15 @@ class Spool:
             if isinstance(chunk, range):
                 data = self._read_from_disk(chunk[:size])
             else:
-                data, self._in_memory = bytes(chunk[:size]), self._in_memory - size
+                data = bytes(chunk[:size])
+                self._in_memory -= size
         if self._file and not self._chunks:
             self._file.close()
-            self._file, self._file_size = None, 0
+            self._file = None
+            self._file_size = 0
+        offset = self._taken
         self._taken += size
-        return self._piece(self._taken - size, data)
+        return self._piece(offset, data)
 
     def end(self) -> Output | None:
         """An empty piece after the last byte, if there was any."""
@@ -82,16 +91,26 @@ class Spool:
 
     def _piece(self, offset: int, data: bytes) -> Output:
         spec = self._spec
-        return Output(*spec.key, spec.rank, spec.stream, offset, data, spec.appends)
+        return Output(
+            job=spec.key.job,
+            index=spec.key.task,
+            attempt=spec.key.attempt,
+            rank=spec.rank,
+            stream=spec.stream,
+            offset=offset,
+            data=data,
+            appends=spec.appends,
+        )
 
     def _write_to_disk(self, data: bytes) -> bytes:
-        """Returns what did not fit."""
+        """Append to the spool's file, and return what did not fit."""
         try:
             self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
             count = os.pwrite(self._file.fileno(), data, self._file_size)
         except OSError:
             return data
-        start, self._file_size = self._file_size, self._file_size + count
+        start = self._file_size
+        self._file_size += count
         if self._chunks and isinstance(last := self._chunks[-1], range):
             start = last.start
             self._chunks.pop()
@@ -107,6 +126,8 @@ class Spool:
 
 
 class Shipper:
+    """The spools of all attempts, and the exits that wait for them to empty."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._spools: dict[AttemptKey, list[Spool]] = {}
@@ -118,8 +139,8 @@ class Shipper:
         self._spools.setdefault(spec.key, []).append(spool)
         return spool
 
-    def delay(self, event: Event) -> Event:
-        """Keep back an attempt's exit while it has output to send."""
+    def hold_exit(self, event: Event) -> Event:
+        """Return an event as it is, but hold back an exit whose output is still to be sent."""
         if isinstance(event, Exited) and event.key in self._spools:
             if self._has_pending(event.key):
                 self._exits[event.key] = event
@@ -128,27 +149,28 @@ class Shipper:
         return event
 
     def pieces(self) -> Iterator[Output]:
-        """Attempts take turns, so that one that floods keeps no other from ending."""
+        """Take pieces from each attempt in turn, so that a flood keeps no other from ending."""
         while keys := [key for key in self._spools if self._has_pending(key)]:
             for key in keys:
-                spools = self._spools[key] = self._spools.pop(key)
+                # The attempt goes to the back of the line, and its two streams alternate.
+                spools = self._spools.pop(key)
+                self._spools[key] = spools
                 spools.reverse()
                 yield next(spool for spool in spools if spool.pending).take()
 
-    def exits(self, give_up: bool) -> list[Event]:
-        """Those that need not be kept back any longer."""
+    def released_exits(self, give_up: bool) -> list[Event]:
+        """The held exits whose output has all been taken or, with `give_up`, all of them."""
         keys = [key for key in self._exits if give_up or not self._has_pending(key)]
         for key in keys:
             self._finish(key)
         return [self._exits.pop(key) for key in keys]
 
-    def seal(self, report: Ended) -> Ended:
+    def add_stream_ends(self, report: Ended) -> Ended:
         """Add to a result where each of its streams ends."""
-        if self._ends and (
-            ends := self._ends.pop(AttemptKey(report.job, report.index, report.attempt), ())
-        ):
-            return replace(report, ends=ends)
-        return report
+        if not self._ends:
+            return report
+        ends = self._ends.pop(AttemptKey(report.job, report.index, report.attempt), ())
+        return replace(report, ends=ends) if ends else report
 
     def _finish(self, key: AttemptKey) -> None:
         if ends := tuple(end for spool in self._spools.pop(key) if (end := spool.end())):

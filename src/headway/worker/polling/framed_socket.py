@@ -24,7 +24,7 @@ class FramedSocket:
         self._flush()
 
     def receive(self) -> list[bytes] | None:
-        """Call it when the socket is ready. None means that the peer has gone."""
+        """The frames that have arrived, or None if the peer has gone. Call it when ready."""
         self._flush()
         try:
             data = self._socket.recv(_READ_BYTES)
@@ -41,11 +41,14 @@ class FramedSocket:
     def _flush(self) -> None:
         try:
             while self._unsent:
-                del self._unsent[: self._socket.send(self._unsent)]
+                sent = self._socket.send(self._unsent)
+                del self._unsent[:sent]
         except BlockingIOError:
             pass
         except OSError:
             self._unsent.clear()  # The next read finds the connection closed.
-        if self._congested != bool(self._unsent):
-            self._congested = not self._congested
-            self._poller.modify(self._socket, select.EPOLLIN | select.EPOLLOUT * self._congested)
+        congested = bool(self._unsent)
+        if congested != self._congested:
+            self._congested = congested
+            events = select.EPOLLIN | select.EPOLLOUT if congested else select.EPOLLIN
+            self._poller.modify(self._socket, events)

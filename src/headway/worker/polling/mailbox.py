@@ -12,15 +12,15 @@ T = TypeVar("T")
 class Mailbox(Generic[T]):
     def __init__(self, poller: select.epoll) -> None:
         self._items: deque[T] = deque()
-        self.descriptor, self._bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self.descriptor, self._wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         poller.register(self.descriptor, select.EPOLLIN)
 
     def put(self, item: T) -> None:
         self._items.append(item)
         with suppress(BlockingIOError):
-            os.write(self._bell, b"!")
+            os.write(self._wakeup, b"!")
 
     def take(self) -> list[T]:
-        """Call it when the descriptor is ready."""
+        """Remove and return all items. Call it when `descriptor` is ready."""
         os.read(self.descriptor, 1 << 16)
         return [self._items.popleft() for _ in range(len(self._items))]

@@ -22,7 +22,7 @@ _NAMES_LISTED = 5
 _TICK_SECONDS = 1 / os.sysconf("SC_CLK_TCK")
 
 
-class Background:
+class BackgroundWork:
     """The processes of one session that have been started since some moment."""
 
     def __init__(self, session: int, seconds_ago: float, helpers: Collection[int] = ()) -> None:
@@ -31,17 +31,17 @@ class Background:
         self._helpers = set(helpers)
         self._names: dict[int, str] = {}
         self.failures: list[str] = []
-        """The names of those that were waited for, and exited with an error."""
+        """The names of the processes that were waited for, and exited with an error."""
 
-    def goes_on(self, orphans: Collection[int]) -> bool:
-        """Whether any is work. What a helper starts is not, however new it is."""
+    def is_running(self, orphans: Collection[int]) -> bool:
+        """Whether any of the orphans is work. What a helper starts is not, however new it is."""
         work = {pid for pid in orphans if self._is_work(pid)}
         others = (pid for pid in orphans if pid not in work)
         self._helpers.update(trees.with_descendants(others, trees.child_lister()))
         self._names = {pid: _name_of(pid) for pid in work}
         return bool(work)
 
-    def note_exit(self, pid: int, status: int) -> None:
+    def on_exit(self, pid: int, status: int) -> None:
         if (name := self._names.pop(pid, None)) and status != 0:
             self.failures.append(name)
 
@@ -53,16 +53,20 @@ class Background:
                 fields = file.read().rpartition(b")")[2].split()
         except OSError:
             return False
-        session, started = int(fields[3]), int(fields[19]) * _TICK_SECONDS
+        session = int(fields[3])
+        started = int(fields[19]) * _TICK_SECONDS
         return session == self._session and started >= self._since
 
 
 def names_of(pids: Collection[int]) -> list[str]:
-    """Programs only. Their arguments may hold secrets, and everyone can read a task's record."""
+    """The names of programs, without their arguments, which may hold secrets.
+
+    Everyone can read a task's record, where the names are shown.
+    """
     return [name for name in map(_name_of, pids) if name]
 
 
-def in_words(names: list[str]) -> str:
+def format_names(names: list[str]) -> str:
     return listed(list(dict.fromkeys(names)), _NAMES_LISTED)
 
 

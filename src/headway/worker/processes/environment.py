@@ -1,4 +1,4 @@
-"""The environment of an attempt: its submitter's, with what Headway adds and what it mends."""
+"""The environment of an attempt: its submitter's, with Headway's additions and corrections."""
 
 import os
 
@@ -15,7 +15,7 @@ _TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP")
 
 
 def of_job(command: Command, terms: Terms, profile: Profile) -> dict[bytes, bytes]:
-    """What all of a job's tasks have on one worker."""
+    """The variables that all of a job's tasks have on one worker."""
     env = {os.fsdecode(name): os.fsdecode(value) for name, value in command.env.items()}
     # Python holds back what it prints to a pipe, and loses it when it is killed.
     defaults = {"PYTHONUNBUFFERED": "1"}
@@ -24,7 +24,7 @@ def of_job(command: Command, terms: Terms, profile: Profile) -> dict[bytes, byte
     if terms.needs.gpus:  # CUDA would otherwise number them by speed, and NVML does not.
         defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     for name in _TEMPORARY_FOLDERS:
-        if name.encode() not in command.env_stated and _is_elsewhere(env.get(name, "")):
+        if name.encode() not in command.env_stated and _is_unusable(env.get(name, "")):
             del env[name]
             defaults[name] = _own_temporary_folder()
     for name in profile.lent:
@@ -36,7 +36,7 @@ def of_job(command: Command, terms: Terms, profile: Profile) -> dict[bytes, byte
 
 
 def of_attempt(spawn: Spawn, command: Command, profile: Profile) -> dict[bytes, bytes]:
-    """What tells one attempt who and where it is."""
+    """The variables that tell one attempt who and where it is."""
     job, index, attempt = spawn.key
     env = {
         b"PWD": spawn.workspace.cwd or command.cwd,
@@ -63,11 +63,14 @@ def checkpoint_folder(spawn: Spawn) -> bytes | None:
 
 
 def _own_temporary_folder() -> str:
-    """There is always one: a script that ends with `rm -r "$TMPDIR"/x*` must not find it unset."""
+    """The worker's temporary folder.
+
+    There is always one, since a script that ends with `rm -r "$TMPDIR"/x*` must not find it unset.
+    """
     own = os.environ.get("TMPDIR", "")
-    return own if os.path.isabs(own) and not _is_elsewhere(own) else "/tmp"
+    return own if os.path.isabs(own) and not _is_unusable(own) else "/tmp"
 
 
-def _is_elsewhere(folder: str) -> bool:
+def _is_unusable(folder: str) -> bool:
     """Whether a full path names no folder that can be written here."""
     return os.path.isabs(folder) and not os.access(os.path.join(folder, "."), os.W_OK)

@@ -1,7 +1,7 @@
-"""The process above a worker, which sees to it that nothing outlives the worker.
+"""The guard: the worker's parent process, which makes sure that nothing outlives the worker.
 
 The guard is a subreaper too. When the worker dies, however it dies, everything that it started
-falls to the guard, which kills it all and only then goes on.
+becomes the guard's child. The guard kills it all, and only then returns.
 """
 
 import logging
@@ -23,24 +23,24 @@ def run_guarded(work: Callable[[int], int]) -> int:
     """
     trees.become_subreaper()
     trees.reset_signals()
-    lifeline, guards_end = os.pipe()
+    guard_pipe, guards_end = os.pipe()
     worker = os.fork()
     if worker == 0:
         os.close(guards_end)
         code = 1
         try:
             trees.become_subreaper()
-            code = work(lifeline)
+            code = work(guard_pipe)
         except Exception:
-            logger.exception("The worker has met a fault of Headway's own.")
+            logger.exception("Internal error in the worker.")
         finally:
             trees.kill_descendants()
             os._exit(code)
-    os.close(lifeline)
+    os.close(guard_pipe)
     handlers = {number: signal.getsignal(number) for number in _PASSED_ON}
     for number in _PASSED_ON:
         signal.signal(number, lambda number, _: trees.send_signal([worker], number))
-    # The worker stays unreaped for now, so that no signal above can reach a stranger with its id.
+    # The worker stays unreaped for now, so that no signal above can reach a reused process id.
     end = os.waitid(os.P_PID, worker, os.WEXITED | os.WNOWAIT)
     for number in _PASSED_ON:
         signal.signal(number, signal.SIG_IGN)
@@ -49,4 +49,4 @@ def run_guarded(work: Callable[[int], int]) -> int:
         signal.signal(number, handler)
     os.close(guards_end)
     assert end is not None
-    return end.si_status + 128 * (end.si_code != os.CLD_EXITED)
+    return end.si_status if end.si_code == os.CLD_EXITED else 128 + end.si_status

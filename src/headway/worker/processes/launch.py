@@ -39,22 +39,26 @@ class Launcher:
         self._spawner = Spawner(command.cwd, command.umask, command.env.get(b"PATH"))
         self._common_env = environment.of_job(command, first.terms, config.profile)
 
-    def serves(self, spawn: Spawn) -> bool:
-        """Programs are installed and folders go, so each job and each retry looks for itself."""
+    def can_launch(self, spawn: Spawn) -> bool:
+        """Whether this launcher's cached lookups may be used for an attempt.
+
+        Programs get installed and folders get removed, so each job and each retry looks afresh.
+        """
         same = spawn.key.job == self._first.job and spawn.key.attempt == self._first.attempt
         return same and time.monotonic() < self._stale_at
 
     def launch(self, spawn: Spawn, stdin: int, captures: dict[Stream, Capture]) -> int:
         """Start the command in a session of its own, and return its process id.
 
-        It adds to `captures`, which are the caller's to close whatever happens.
+        The attempt's streams are added to `captures`, which the caller must close in any case.
         """
         index = spawn.key.task
         row = spawn.grant.rows[spawn.position] if spawn.grant.rows else ()
         argv = self._expander.argv(index, row)
         if self.command.shell and argv[0] == BASH:
             argv[0] = find_shell()
-        cwd, spawner = self.command.cwd, self._spawner
+        cwd = self.command.cwd
+        spawner = self._spawner
         variables = self._expander.variables(index, row)
         env = self._common_env | variables
         env.update(environment.of_attempt(spawn, self.command, self._profile))
@@ -80,35 +84,48 @@ class Launcher:
         captures: dict[Stream, Capture],
         opened: list[int],
     ) -> list[int]:
-        """Two streams into one file must share their place in it."""
-        key, terms, outputs = spawn.key, spawn.terms, []
+        """The descriptors for standard output and standard error.
+
+        Two streams into one file share a descriptor, so that they share their offset. Files that
+        are opened here are added to `opened`, for the caller to close.
+        """
+        key = spawn.key
+        terms = spawn.terms
+        outputs = []
         shipped: dict[bytes, int] = {}
         for stream in _STREAMS:
             path = self._expander.redirect(stream, key.task, row, terms.rank)
-            if path and self._is_at_hand(path, elsewhere=bool(spawn.workspace.cwd)):
-                opened.append(
-                    self._open(path, redirects.RedirectSpec(self._archive, key.attempt, resumes))
+            if path and self._can_open_here(path, has_own_cwd=bool(spawn.workspace.cwd)):
+                file = self._open(
+                    path, redirects.RedirectSpec(self._archive, key.attempt, appends=resumes)
                 )
-                outputs.append(next(x for x in opened if os.path.sameopenfile(x, opened[-1])))
+                opened.append(file)
+                outputs.append(next(each for each in opened if os.path.sameopenfile(each, file)))
             elif path and os.path.normpath(path) in shipped:
                 outputs.append(shipped[os.path.normpath(path)])
             else:
-                log = self._folders.log(LogSpec(key, terms.rank, stream, bool(path), resumes))
-                captures[stream] = Capture(log, may_inline=not (path or terms.nodes))
-                outputs.append(captures[stream].inlet)
+                spec = LogSpec(key, terms.rank, stream, redirected=bool(path), appends=resumes)
+                capture = Capture(self._folders.log(spec), may_inline=not (path or terms.nodes))
+                captures[stream] = capture
+                outputs.append(capture.write_end)
                 if path:
-                    shipped[os.path.normpath(path)] = outputs[-1]
+                    shipped[os.path.normpath(path)] = capture.write_end
         return outputs
 
-    def _is_at_hand(self, path: bytes, elsewhere: bool) -> bool:
-        """A path is the server's, and only what is in a job's folder is known to be shared."""
-        if path == NOWHERE or not self._folders.ships:
+    def _can_open_here(self, path: bytes, has_own_cwd: bool) -> bool:
+        """Whether a `--stdout` or `--stderr` path names the same file here as on the server.
+
+        On a joined worker, only the job's folder is known to be shared, if the task runs in it.
+        """
+        if path == NOWHERE or not self._folders.ships_output:
             return True
         cwd = os.path.normpath(self.command.cwd)
-        return not elsewhere and os.path.commonpath([cwd, os.path.normpath(path)]) == cwd != b"/"
+        if has_own_cwd or cwd == b"/":
+            return False
+        return os.path.commonpath([cwd, os.path.normpath(path)]) == cwd
 
     def _prepare_checkpoint(self, spawn: Spawn) -> bool:
-        """Make its folder, and say whether it has a checkpoint to go on from.
+        """Make an attempt's checkpoint folder, and return whether it resumes from a checkpoint.
 
         A task may have saved by itself before it was lost, or have saved elsewhere when asked.
         """
@@ -120,11 +137,11 @@ class Launcher:
         except OSError as error:
             raise self._cannot("make", folder, error) from None
 
-    def _open(self, path: bytes, turn: redirects.RedirectSpec) -> int:
+    def _open(self, path: bytes, spec: redirects.RedirectSpec) -> int:
         if path != NOWHERE:
             os.stat(self.command.cwd)  # A missing working folder must not be made on the way.
         try:
-            return redirects.open_for(path, self.command.umask, turn)
+            return redirects.open_for(path, self.command.umask, spec)
         except OSError as error:
             raise self._cannot("write", path, error) from None
 

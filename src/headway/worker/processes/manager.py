@@ -2,7 +2,7 @@
 
 An attempt has exited only when all of its processes have. Its *roots* are those that are the
 worker's own children: the command, and each orphan that the worker has adopted from it. Only the
-worker reaps them, so their ids cannot pass to a stranger while they are listed here.
+worker reaps them, so their ids cannot be reused while they are listed here.
 """
 
 import os
@@ -20,7 +20,7 @@ from headway.worker.output.capture import Capture
 from headway.worker.output.pipes import Pipes
 from headway.worker.probes import ProbeResponder
 from headway.worker.processes import background, checkpointing, memory, trees
-from headway.worker.processes.background import Background
+from headway.worker.processes.background import BackgroundWork
 from headway.worker.processes.environment import checkpoint_folder
 from headway.worker.processes.launch import Launcher, LaunchError
 from headway.worker.state.events import (
@@ -56,18 +56,19 @@ class _Attempt:
         self.pid = 0
         self.roots: set[int] = set()
         self.seen: set[int] = set()
+        """The attempt's processes when last listed, by which an orphan is recognised."""
         self.code: int | None = None
         """The command's exit code once it has one, or the number of its signal, negated."""
         self.peak_memory = 0
         self.killed = False
-        self.background: Background | None = None
-        self.checkpoint: checkpointing.Request | None = None
+        self.background: BackgroundWork | None = None
+        self.checkpoint: checkpointing.CheckpointRequest | None = None
         self.lingering = False
-        """The command has exited, and nothing that it left is waited for."""
+        """Whether the command has exited, and nothing that it left is waited for."""
         self.notes: list[str] = []
 
 
-class Processes:
+class ProcessManager:
     def __init__(
         self,
         config: WorkerConfig,
@@ -79,26 +80,26 @@ class Processes:
         self._folders = worker_folders
         self._wall_time = wall_time
         self._stdin = os.open(os.devnull, os.O_RDONLY)
-        self._looker = ProbeResponder(poller)
+        self._probes = ProbeResponder(poller)
         self._pipes = Pipes(poller)
         self._launcher: Launcher | None = None
         self._attempts: dict[AttemptKey, _Attempt] = {}
         self._roots: dict[int, _Attempt] = {}
-        self._strays: dict[int, set[AttemptKey]] = {}
-        """Orphans that left no clue, each with the attempts that it may have come from."""
-        self._checkpoints: dict[AttemptKey, checkpointing.Request] = {}
+        self._unclaimed: dict[int, set[AttemptKey]] = {}
+        """Orphans of unknown origin, each with the attempts that it may have come from."""
+        self._checkpoints: dict[AttemptKey, checkpointing.CheckpointRequest] = {}
 
     @property
     def keys(self) -> list[AttemptKey]:
         return list(self._attempts)
 
     def probe(self, probe: Probe) -> list[ProbeReply]:
-        self._looker.look(probe)
+        self._probes.check(probe)
         return []
 
     def spawn(self, spawn: Spawn) -> Event:
         attempt = _Attempt(spawn, self._wall_time())
-        if self._launcher is None or not self._launcher.serves(spawn):
+        if self._launcher is None or not self._launcher.can_launch(spawn):
             self._launcher = Launcher(spawn, self._config, self._folders)
         try:
             attempt.pid = self._launcher.launch(spawn, self._stdin, attempt.captures)
@@ -111,19 +112,20 @@ class Processes:
             return Exited(spawn.key, outcome)
         finally:
             for capture in attempt.captures.values():
-                os.close(capture.inlet)
+                os.close(capture.write_end)
         self._pipes.add(spawn.key, attempt.captures.values(), time.monotonic())
         self._attempts[spawn.key] = attempt
         self._add_root(attempt, attempt.pid)
         return Spawned(spawn.key, attempt.started)
 
     def read(self, descriptor: int, now: float) -> list[Event | ProbeReply] | None:
+        """Handle a descriptor that is ready. Returns None if it is not one of this manager's."""
         if self._pipes.read(descriptor, now):
             return []
-        return [*self._looker.take()] if descriptor == self._looker.descriptor else None
+        return [*self._probes.take()] if descriptor == self._probes.descriptor else None
 
-    def tend(self, now: float) -> float:
-        """Do what is due, and return when to do so next."""
+    def run_due(self, now: float) -> float:
+        """Do what is due for pipes and checkpoints, and return when to call again."""
         wake = self._pipes.run_due(now)
         for request in self._checkpoints.values():
             if request.holds_wrappers:
@@ -140,18 +142,25 @@ class Processes:
         elif kind is SignalKind.KILL and not attempt.killed:
             attempt.killed = True
             if attempt.checkpoint:
-                attempt.checkpoint.note_kill(attempt.roots)
+                attempt.checkpoint.on_kill(attempt.roots)
         elif kind is SignalKind.TERMINATE and attempt.lingering:
             left = self._tree(attempt, trees.child_lister())
             if attempt.checkpoint:
-                attempt.checkpoint.note_ending(left)
+                attempt.checkpoint.on_leftovers_terminated(left)
             names = background.names_of(left)
-            attempt.notes.append(f"What it left running was ended: {background.in_words(names)}.")
+            attempt.notes.append(
+                f"What it left running was ended: {background.format_names(names)}."
+            )
+        self._signal_tree(attempt, kind)
+
+    def _signal_tree(self, attempt: _Attempt, kind: SignalKind) -> None:
         done: set[int] = set()
+        # The wrappers of a checkpoint stay stopped until they are killed.
         if attempt.checkpoint and kind is SignalKind.CONTINUE:
             done.update(attempt.checkpoint.stopped)
         # A process may fork between being found and being stopped, so stopping looks again.
-        for _ in range(_STOP_ROUNDS if kind is SignalKind.STOP else 1):
+        rounds = _STOP_ROUNDS if kind is SignalKind.STOP else 1
+        for _ in range(rounds):
             tree = [pid for pid in self._tree(attempt, trees.child_lister()) if pid not in done]
             if not tree:
                 break
@@ -161,61 +170,68 @@ class Processes:
             self._adopt_orphans()
 
     def measure(self, limits: dict[AttemptKey, int]) -> list[Event]:
-        """Measure these attempts, exactly where that could set a peak or pass a limit."""
+        """Measure the memory of these attempts, each given with its limit or 0.
+
+        The figure is exact wherever it could set a peak or pass the limit.
+        """
         self._adopt_orphans()
         children = trees.child_lister()
         events: list[Event] = []
         for key, limit in limits.items():
             attempt = self._attempts[key]
-            matters = min(attempt.peak_memory, limit or attempt.peak_memory)
-            held = memory.held_by(self._tree(attempt, children), exact_above=matters)
+            threshold = min(attempt.peak_memory, limit or attempt.peak_memory)
+            held = memory.held_by(self._tree(attempt, children), exact_above=threshold)
             attempt.peak_memory = max(attempt.peak_memory, held)
             events.append(Measured(key, held))
-            events += self._look_at_leftovers(
-                attempt
-            )  # No signal says that one has left its session.
+            # No signal says that a process has left its session, so that is polled for here.
+            events += self._check_leftovers(attempt)
         return events
 
     def reap(self) -> list[Event]:
-        bereaved: dict[AttemptKey, _Attempt] = {}
+        """Reap the children that have exited, and return what that means for their attempts."""
+        affected: dict[AttemptKey, _Attempt] = {}
         with suppress(ChildProcessError):
-            while (waited := os.waitpid(-1, os.WNOHANG))[0]:
-                pid, status = waited
-                self._strays.pop(pid, None)
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    break
+                self._unclaimed.pop(pid, None)
                 for request in self._checkpoints.values():
-                    request.note_exit(pid, status)
+                    request.on_exit(pid, status)
                 if attempt := self._roots.pop(pid, None):
                     attempt.roots.remove(pid)
-                    bereaved[attempt.key] = attempt
+                    affected[attempt.key] = attempt
                     if pid == attempt.pid and attempt.code is None:
                         attempt.code = os.waitstatus_to_exitcode(status)
                     elif attempt.background:
-                        attempt.background.note_exit(pid, status)
+                        attempt.background.on_exit(pid, status)
         self._adopt_orphans()
         events: list[Event] = []
-        for attempt in bereaved.values():
+        for attempt in affected.values():
             if not attempt.roots:
-                self._inherit_strays(attempt)
+                self._inherit_unclaimed(attempt)
             if not attempt.roots:
                 events.append(Exited(attempt.key, self._close(attempt)))
             elif attempt.killed:
                 self.signal(attempt.key, SignalKind.KILL)
             else:
-                events += self._look_at_leftovers(attempt)
+                events += self._check_leftovers(attempt)
         return events
 
     def close(self) -> None:
-        """What still runs is the guard's to end."""
+        """Do nothing: the guard kills whatever still runs."""
 
     def _ask_to_checkpoint(self, attempt: _Attempt) -> bool:
-        request = checkpointing.Request(attempt.roots, attempt.pid, attempt.checkpoint_folder)
+        request = checkpointing.CheckpointRequest(
+            attempt.roots, attempt.pid, attempt.checkpoint_folder
+        )
         if request.send():
             attempt.checkpoint = self._checkpoints[attempt.key] = request
             return True
         attempt.notes.append(checkpointing.NOT_CAUGHT)
         return False
 
-    def _look_at_leftovers(self, attempt: _Attempt) -> list[Event]:
+    def _check_leftovers(self, attempt: _Attempt) -> list[Event]:
         """Once the command has exited, say whether what is left of it is waited for."""
         if attempt.code is None or attempt.lingering or attempt.killed:
             return []
@@ -223,11 +239,11 @@ class Processes:
             if not attempt.checkpoint.is_done(attempt.roots):
                 return []
         elif attempt.code == 0:
-            is_news = attempt.background is None
+            is_first_check = attempt.background is None
             if attempt.background is None:
-                attempt.background = Background(attempt.pid, background.RECENT_SECONDS)
-            if attempt.background.goes_on(attempt.roots):
-                return [Backgrounded(attempt.key)] if is_news else []
+                attempt.background = BackgroundWork(attempt.pid, background.RECENT_SECONDS)
+            if attempt.background.is_running(attempt.roots):
+                return [Backgrounded(attempt.key)] if is_first_check else []
         attempt.lingering = True
         return [Lingering(attempt.key)]
 
@@ -242,64 +258,75 @@ class Processes:
 
     def _adopt_orphans(self) -> None:
         for pid in trees.own_children():
-            if pid not in self._roots and pid not in self._strays:
+            if pid not in self._roots and pid not in self._unclaimed:
                 if attempt := self._origin(pid):
                     self._add_root(attempt, pid)
                 else:
-                    self._strays[pid] = set(self._attempts)
+                    self._unclaimed[pid] = set(self._attempts)
 
     def _origin(self, pid: int) -> _Attempt | None:
         """The attempt that an orphan came from, by its session, its mark, or its output."""
-        if len(self._attempts) == 1 and not self._strays:
+        if len(self._attempts) == 1 and not self._unclaimed:
             return next(iter(self._attempts.values()))
-        session, mark = os.getsid(pid), trees.mark_on(pid)
-        pipes = set()
+        session = os.getsid(pid)
+        mark = trees.mark_on(pid)
+        outputs = set()
         for descriptor in (1, 2):
             with suppress(OSError):
-                pipes.add(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+                outputs.add(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
         for attempt in self._attempts.values():
+            pipes = (f"pipe:[{os.fstat(x.pipe).st_ino}]" for x in attempt.captures.values())
             if (
                 session == attempt.pid
                 or pid in attempt.seen
                 or mark == trees.mark_of(self._config.profile.identity, attempt.key)
-                or any(
-                    f"pipe:[{os.fstat(c.pipe).st_ino}]" in pipes for c in attempt.captures.values()
-                )
+                or not outputs.isdisjoint(pipes)
             ):
                 return attempt
         return None
 
-    def _inherit_strays(self, attempt: _Attempt) -> None:
-        """A stray falls to the last of its possible parents, so it never ends too early."""
-        for pid, suspects in list(self._strays.items()):
-            suspects.discard(attempt.key)
-            if not suspects:
-                del self._strays[pid]
+    def _inherit_unclaimed(self, attempt: _Attempt) -> None:
+        """Give an attempt that is ending each unclaimed orphan that no other attempt could own.
+
+        An orphan so goes to the last of its possible owners, and is never killed too early.
+        """
+        for pid, candidates in list(self._unclaimed.items()):
+            candidates.discard(attempt.key)
+            if not candidates:
+                del self._unclaimed[pid]
                 self._add_root(attempt, pid)
 
     def _close(self, attempt: _Attempt) -> Outcome:
         del self._attempts[attempt.key]
-        captures, code = attempt.captures, attempt.code
+        captures = attempt.captures
+        code = attempt.code
         self._pipes.finish(attempt.key, captures.values())
         request = self._checkpoints.pop(attempt.key, None)
         if request and request.exit_code is not None:
             code = request.exit_code
         assert code is not None
+        failure = None
+        if code > 0:
+            failure = Failure.EXIT
+        elif code < 0:
+            failure = Failure.SIGNAL
         outcome = Outcome(
-            attempt.started,
-            self._wall_time(),
+            started=attempt.started,
+            ended=self._wall_time(),
             exit_code=code if code >= 0 else None,
             signal=-code if code < 0 else None,
-            failure=None if code == 0 else Failure.EXIT if code > 0 else Failure.SIGNAL,
+            failure=failure,
             message=" ".join(attempt.notes) or None,
             peak_memory=attempt.peak_memory or None,
             stdout=captures[Stream.STDOUT].held if Stream.STDOUT in captures else b"",
             stderr=captures[Stream.STDERR].held if Stream.STDERR in captures else b"",
         )
         if request:
-            outcome = request.judge(outcome)
+            outcome = request.apply_verdict(outcome)
         elif attempt.background and (failed := attempt.background.failures):
-            outcome = outcome.noting(f"In the background, {background.in_words(failed)} failed.")
+            outcome = outcome.noting(
+                f"In the background, {background.format_names(failed)} failed."
+            )
         for capture in captures.values():
             if capture.problem:
                 return outcome.spoiled(capture.problem)

@@ -1,17 +1,17 @@
 """The memory that a tree of processes holds.
 
 Pages that are backed by a file do not count, since the kernel can drop them: a library, or a data
-set that is read through `mmap`. Those of shared memory and of tmpfs have no file to go back to.
+set that is read through `mmap`. Pages of shared memory and of tmpfs do count.
 """
 
 from headway.worker.processes import trees
 
 
 def held_by(pids: list[int], exact_above: int) -> int:
-    """In bytes.
+    """The bytes that these processes hold together.
 
     Counting shared pages once is slow, and can only lower the sum. So it is done only when there
-    are several processes, and the quick sum is above the figure that would matter.
+    are several processes, and the quick sum is above `exact_above`.
     """
     sizes = {pid: _resident(pid) for pid in pids}
     total = sum(sizes.values())
@@ -26,9 +26,12 @@ def _resident(pid: int) -> int:
 
 
 def _proportional(pid: int, resident: int) -> int:
-    """Its share of pages that others map too. Before Linux 5.3, that includes those of files."""
+    """A process's memory, with shared pages divided among their users.
+
+    Before Linux 5.3, the figure includes pages that are backed by files.
+    """
     rollup = trees.status_of(pid, "smaps_rollup")
-    if not rollup:  # It has just exited, or is not ours to look into.
+    if not rollup:  # The process has just exited, or is not ours to look into.
         return _resident(pid)
     return min(_bytes(rollup, b"Pss") - _bytes(rollup, b"Pss_File"), resident)
 

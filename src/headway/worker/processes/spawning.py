@@ -22,7 +22,7 @@ def find_shell() -> bytes:
 
 
 class Spawner:
-    """It changes this process's folder and umask for an instant, which other threads must bear."""
+    """Spawning changes this process's folder and umask for an instant, as other threads can see."""
 
     def __init__(self, cwd: bytes, umask: int, search_path: bytes | None) -> None:
         self._cwd = cwd
@@ -45,7 +45,7 @@ class Spawner:
             start_new_session=True,
             umask=self._umask,
         )
-        process.returncode = 0  # Or `subprocess` would try to reap it too.
+        process.returncode = 0  # This keeps `subprocess` from trying to reap it too.
         return process.pid
 
     def _spawn_quickly(

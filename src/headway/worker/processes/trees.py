@@ -57,12 +57,12 @@ def own_children() -> list[int]:
 
 
 def reap_orphans(but: int) -> list[int]:
-    """Returns the children that are left."""
+    """Reap the children that have exited, except `but`, and return those that are left."""
     return [pid for pid in own_children() if pid == but or not os.waitpid(pid, os.WNOHANG)[0]]
 
 
 def is_daemon(pid: int) -> bool:
-    """Whether it is a server of Headway's, or its local worker."""
+    """Whether a process is a Headway server or its local worker."""
     try:
         return not _DAEMONS.isdisjoint(psutil.Process(pid).cmdline())
     except psutil.Error:
@@ -70,7 +70,7 @@ def is_daemon(pid: int) -> bool:
 
 
 def with_descendants(roots: Iterable[int], children: ChildLister) -> list[int]:
-    """These processes and all below them, parents first."""
+    """The given processes and all below them, parents first."""
     tree = list(roots)
     for pid in tree:
         tree += children(pid)
@@ -78,7 +78,7 @@ def with_descendants(roots: Iterable[int], children: ChildLister) -> list[int]:
 
 
 def send_signal(pids: Iterable[int], number: int) -> int:
-    """Returns how many it reached."""
+    """Signal each process, and return how many were reached."""
     reached = 0
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
@@ -97,12 +97,12 @@ def mark_on(pid: int) -> str | None:
 def kill_descendants() -> None:
     """Kill all that is below this subreaper, and return when none of it is left.
 
-    Another account's processes are its deputy's to kill, and are waited for only so long.
+    Another account's processes are its deputy's to kill, and get a limited time to go.
     """
-    patient_until = time.monotonic() + _DEPUTY_SECONDS
+    give_up_at = time.monotonic() + _DEPUTY_SECONDS
     while True:
         killed = send_signal(with_descendants(own_children(), child_lister()), signal.SIGKILL)
-        if not killed and time.monotonic() > patient_until:
+        if not killed and time.monotonic() > give_up_at:
             return
         try:
             while os.waitpid(-1, os.WNOHANG)[0]:

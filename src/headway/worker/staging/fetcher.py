@@ -244,7 +244,7 @@ class Fetcher:
     async def _copy_from_cache(
         self, entry: Entry, account: Account, path: bytes, put: Sink
     ) -> bool:
-        """Returns False if the disk has no room for a copy, or the cached file was deleted."""
+        """Copy a cached file. Returns False if the disk is full, or the file was deleted."""
         cached = self._cache.path(entry.digest)
 
         def copy() -> None:
@@ -309,7 +309,7 @@ class Fetcher:
         """
         locality = self._profile.locality
         origin = source.origin
-        if not origin.name:  # It is the server's host, whose locality comes with the holders.
+        if not origin.name:  # The locality of the server's host comes with the holders.
             origin = source.holders.get("", [SERVER])[0]
         candidates = [(peer, True) for peer in source.holders.get(entry.digest, ())]
         candidates.append((origin, False))

@@ -124,6 +124,7 @@ class ResultCollector:
             with suppress(OSError):
                 found = await self._walk(attempt, attempt.cwd, path, keep_links=True)
                 attempt.fetched_files.update(each for each in found if not each.is_folder)
+        # What an earlier attempt wrote counts as written, so it needs no stamp.
         attempt.stamps_before.update(dict.fromkeys(made_in_place))
         if resumes:
             partial_outputs = Base(attempt.remote_account, folder=self._partial_folder(attempt))
@@ -217,7 +218,7 @@ class ResultCollector:
         return outcome, Uploaded(outputs=True)
 
     async def _return_partial_outputs(self, attempt: StagedAttempt) -> Uploaded:
-        """Upload those outputs of an attempt that did not succeed which it has written."""
+        """Upload whatever outputs an unsuccessful attempt has written."""
         found: dict[bytes, list[FileInfo]] = {}
         for path in attempt.outputs_to_collect:
             collecting = f"collect its output {Input('', path)}"

@@ -51,11 +51,15 @@ class Terminated(Struct, frozen=True):
 
 
 class Spawned(Struct, frozen=True):
+    """An attempt's command has started."""
+
     key: AttemptKey
     wall_time: float
 
 
 class Measured(Struct, frozen=True):
+    """The bytes of memory that an attempt's processes hold now."""
+
     key: AttemptKey
     memory: int
 
@@ -67,7 +71,7 @@ class Backgrounded(Struct, frozen=True):
 
 
 class Lingering(Struct, frozen=True):
-    """Its work is over, but a helper or a daemon still runs, or its output is not yet sent."""
+    """An attempt's work is over, but a helper or a daemon still runs, or output is unsent."""
 
     key: AttemptKey
 
@@ -80,34 +84,36 @@ class Exited(Struct, frozen=True):
 
 
 class Workspace(Struct, frozen=True):
-    """What staging has made for an attempt: a folder to run in, if any, and variables."""
+    """What staging has prepared for an attempt: a folder to run in, if any, and variables."""
 
     cwd: bytes | None = None
     env: dict[bytes, bytes] = {}
     stamps: OutputStamps | None = None
-    """How its outputs were found, if later attempts will need to know."""
+    """The stamps of its outputs before it started, if later attempts will need them."""
 
 
 class Staged(Struct, frozen=True):
-    """With an `Outcome`, its files could not be made ready, and it has failed."""
+    """Staging has finished. If the result is an `Outcome`, it failed, and so has the attempt."""
 
     key: AttemptKey
     result: Workspace | Outcome
 
 
 class Collected(Struct, frozen=True):
+    """An attempt's outputs and checkpoint have been checked, and uploaded if need be."""
+
     key: AttemptKey
     outcome: Outcome
     uploaded: Uploaded = Uploaded()
 
 
-_OfProcesses = Spawned | Measured | Backgrounded | Lingering | Exited | Occupied
+_ProcessEvent = Spawned | Measured | Backgrounded | Lingering | Exited | Occupied
 Event = (
     OrdersReceived
     | SessionStarted
     | ConnectionLost
     | Terminated
-    | _OfProcesses
+    | _ProcessEvent
     | Staged
     | Collected
     | InventoryUpdate
@@ -115,7 +121,7 @@ Event = (
 
 
 class Stage(Struct, frozen=True):
-    """Make ready the files of `grant.tickets[place]`. Answered with `Staged`, unless abandoned."""
+    """Prepare the files of `grant.attempts[position]`. `Staged` answers, unless abandoned."""
 
     key: AttemptKey
     grant: Grant
@@ -123,7 +129,7 @@ class Stage(Struct, frozen=True):
 
 
 class Collect(Struct, frozen=True):
-    """See to what a staged attempt has left. Answered with `Collected`, unless abandoned."""
+    """Check and upload what a staged attempt has left. `Collected` answers, unless abandoned."""
 
     key: AttemptKey
     outcome: Outcome
@@ -136,7 +142,7 @@ class Abandon(Struct, frozen=True):
 
 
 class Spawn(Struct, frozen=True):
-    """Start an attempt. It is `grant.tickets[place]`, and runs under `terms` as they are now."""
+    """Start `grant.attempts[position]`, under `terms`, which may be newer than the grant's."""
 
     key: AttemptKey
     grant: Grant

@@ -1,4 +1,4 @@
-"""What a worker has told the server that it has at hand, so that a new `Hello` can say it again."""
+"""The files that a worker has told the server it holds, so that a new `Hello` can list them."""
 
 from itertools import islice
 
@@ -13,16 +13,24 @@ class Inventory:
         self.sizes: dict[Name, int] = {}
         self.bytes_fetched = 0
 
-    def note(self, news: InventoryUpdate) -> list[InventoryUpdate]:
-        """Returns as much of it as is news to the server."""
+    def update(self, update: InventoryUpdate) -> InventoryUpdate | None:
+        """Apply an update, and return the part that the server does not know, if there is any."""
         sizes = self.sizes
         gained = {
-            name: size for name, size in news.gained.items() if news.made or sizes.get(name) != size
+            name: size
+            for name, size in update.gained.items()
+            if update.made or sizes.get(name) != size
         }
-        sizes |= gained
-        oldest = islice(sizes, max(len(sizes) - MAX_NAMES, 0))
-        lost = tuple(name for name in (*news.lost, *oldest) if sizes.pop(name, None) is not None)
-        self.bytes_fetched += sum(transfer.size for transfer in news.transfers)
-        return [InventoryUpdate(gained, lost, news.made, news.transfers)] * bool(
-            gained or lost or news.transfers
+        sizes.update(gained)
+        oldest = list(islice(sizes, max(len(sizes) - MAX_NAMES, 0)))
+        lost = []
+        for name in (*update.lost, *oldest):
+            if name in sizes:
+                del sizes[name]
+                lost.append(name)
+        self.bytes_fetched += sum(transfer.size for transfer in update.transfers)
+        if not (gained or lost or update.transfers):
+            return None
+        return InventoryUpdate(
+            gained=gained, lost=tuple(lost), made=update.made, transfers=update.transfers
         )

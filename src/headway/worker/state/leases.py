@@ -14,16 +14,16 @@ from headway.model.units import format_duration, format_size
 from headway.worker.state.events import Workspace
 
 STAGING_SLACK_SECONDS = 1.0
-"""A lease that allows nothing for staging still has this, which the server counts as on time."""
+"""Extra time for a staged task to start, which the server still counts as on time."""
 
 BACKGROUND_SECONDS = 600.0
-"""Without `--time`, work that a command has left in the background is waited for so long."""
+"""Without `--time`, work that a command has left in the background is waited for this long."""
 
 VACATE_SECONDS = 0.1
-"""The server hears that an attempt holds nothing more, if its files take longer than this."""
+"""If collecting an attempt's files takes longer, the server is told that its resources are free."""
 
 
-class Ending(Enum):
+class EndReason(Enum):
     """Why an attempt is being ended. The first reason stands."""
 
     TIME = auto()
@@ -34,39 +34,48 @@ class Ending(Enum):
 
 
 class HeldLease:
-    """Its times are on the worker's own clock."""
+    """A lease that this worker holds. Its times are on the worker's own clock."""
 
     def __init__(self) -> None:
         self.queue: deque[tuple[Grant, int]] = deque()
+        """The attempts that have not started, each as a grant and a position in its `attempts`."""
         self.runs: dict[AttemptKey, Run] = {}
         self.staging: dict[AttemptKey, Workspace | None] = {}
-        """Those at the head of the queue whose files are ready, or are being made so."""
-        self.returning = 0
-        self.frozen = False
+        """The workspaces of attempts at the head of the queue. None is one that is not ready."""
+        self.uploading = 0
+        """How many of its attempts have exited, and wait for their files to be collected."""
+        self.paused = False
         self.known_memory = 0
+        """The memory that the server was last told of."""
         self.failures = 0
-        """In a row."""
+        """How many of its attempts have failed in a row."""
 
-    def agree(self, terms: Terms, now: float, skew: float) -> None:
+    def set_terms(self, terms: Terms, now: float, skew: float) -> None:
+        """`skew` is what turns a time of the server's into one of the worker's, when added."""
         self.terms = terms
-        self.start_by = now + terms.start_within + STAGING_SLACK_SECONDS * terms.staged
+        self.start_by = now + terms.start_within
+        if terms.staged:
+            self.start_by += STAGING_SLACK_SECONDS
         self.pause_at = terms.pause_at + skew
         self.evict_by = terms.evict_by + skew
         self.notice_at = self.evict_by - terms.notice
         self.vacate_at = min(self.pause_at, self.notice_at)
-        self.said_paused = self.said_ready = False
-        self.each = terms.needs.amounts()
-        """What each of its running tasks holds, GPUs apart."""
-        self.each.pop("gpus", None)
+        self.reported_paused = False
+        self.reported_ready = False
+        self.task_amounts = terms.needs.amounts()
+        """What each of its running tasks holds, apart from GPUs."""
+        self.task_amounts.pop("gpus", None)
 
     @property
     def memory(self) -> int:
         return sum(run.memory for run in self.runs.values())
 
-    def key(self, entry: tuple[Grant, int]) -> AttemptKey:
-        return AttemptKey(self.terms.job, *entry[0].attempts[entry[1]])
+    def key(self, grant: Grant, position: int) -> AttemptKey:
+        index, attempt = grant.attempts[position]
+        return AttemptKey(self.terms.job, index, attempt)
 
     def take_from_queue(self, only: Container[AttemptId] | None) -> tuple[AttemptId, ...]:
+        """Remove these attempts from the queue, or all if None, and return those removed."""
         queued = {grant.attempts[position]: (grant, position) for grant, position in self.queue}
         taken = tuple(attempt for attempt in queued if only is None or attempt in only)
         for attempt in taken:
@@ -76,6 +85,8 @@ class HeldLease:
 
 
 class Run:
+    """An attempt from its start until the last of its processes has exited."""
+
     def __init__(
         self, key: AttemptKey, lease: HeldLease, gpus: tuple[str, ...], now: float
     ) -> None:
@@ -83,54 +94,61 @@ class Run:
         self.lease = lease
         self.gpus = gpus
         self.holding: dict[str, int] = {}
+        """The resources that are counted as its own, apart from GPUs."""
         self.origin = now
-        """When it started, moved later by the time that it has spent paused."""
-        self.frozen_at: float | None = None
+        """When the attempt started, moved later by the time that it has spent paused."""
+        self.paused_at: float | None = None
         self.started: Started | None = None
         self.memory = 0
-        self.ending: Ending | None = None
-        self.terminate_at = self.kill_at = inf
+        self.end_reason: EndReason | None = None
+        self.terminate_at = inf
+        self.kill_at = inf
         self.killed = False
         self.checkpointing = False
         self.exited_after: float | None = None
-        """For how long its command ran, if that has left work in the background."""
+        """For how long the command ran, if it has exited and left work in the background."""
         self.staged = False
         self.stamps: OutputStamps | None = None
 
-    def ran(self, now: float) -> float:
-        return (now if self.frozen_at is None else self.frozen_at) - self.origin
+    def run_time(self, now: float) -> float:
+        """For how long the attempt has run, without its pauses."""
+        return (now if self.paused_at is None else self.paused_at) - self.origin
 
     @property
-    def time_up(self) -> float:
-        time = self.lease.terms.time
-        if time is None and self.exited_after is not None:
-            time = self.exited_after + BACKGROUND_SECONDS
-        return inf if time is None or self.frozen_at is not None else self.origin + time
+    def time_limit_at(self) -> float:
+        limit = self.lease.terms.time
+        if limit is None and self.exited_after is not None:
+            limit = self.exited_after + BACKGROUND_SECONDS
+        if limit is None or self.paused_at is not None:
+            return inf
+        return self.origin + limit
 
     @property
     def deadline(self) -> float:
-        """When something must next be done about it."""
+        """When the attempt must next be paused or signalled."""
         lease = self.lease
-        pause_at = inf if lease.said_paused else lease.pause_at
-        if not self.ending:
-            return min(self.time_up, lease.notice_at, pause_at)
+        pause_at = inf if lease.reported_paused else lease.pause_at
+        if not self.end_reason:
+            return min(self.time_limit_at, lease.notice_at, pause_at)
         if self.killed:
             return pause_at
         return min(self.terminate_at, self.kill_at, pause_at, lease.evict_by)
 
 
 class OutputUpload:
-    """An attempt that has exited, and whose files are being seen to."""
+    """An attempt that has exited, and whose outputs and checkpoint are being collected."""
 
     def __init__(self, run: Run, outcome: Outcome, now: float) -> None:
-        self.lease, self.started, self.outcome = run.lease, run.started, outcome
+        self.lease = run.lease
+        self.started = run.started
         self.stamps = run.stamps
+        self.outcome = outcome
         self.vacate_at = now + VACATE_SECONDS
         self.give_up_at = inf
 
     @property
-    def cut_short(self) -> Outcome:
-        """Neither a success nor a checkpoint counts without its files."""
+    def outcome_without_files(self) -> Outcome:
+        """The outcome if the upload is given up: neither a success nor a checkpoint then counts."""
         outcome = replace(self.outcome, checkpointed=False)
         return interrupted(outcome) if outcome.succeeded else outcome
 
@@ -141,23 +159,25 @@ def interrupted(outcome: Outcome) -> Outcome:
     )
 
 
-def judge(outcome: Outcome, run: Run) -> Outcome:
+def apply_end_reason(outcome: Outcome, run: Run) -> Outcome:
     """Put the worker's reason for ending an attempt in place of how its process died."""
-    ending, terms = run.ending, run.lease.terms
-    if ending is Ending.PREEMPTED:
+    end_reason = run.end_reason
+    memory_limit = run.lease.terms.needs.memory
+    peak_memory = outcome.peak_memory or 0
+    if end_reason is EndReason.PREEMPTED:
         return replace(outcome, failure=None, interrupted=True)
-    if ending is Ending.INTERRUPTED:
+    if end_reason is EndReason.INTERRUPTED:
         return interrupted(outcome)
-    if ending is Ending.TIME:
-        return replace(outcome.headed(_too_long(run)), failure=Failure.TIME)
-    if ending is Ending.MEMORY or 0 < terms.needs.memory < (outcome.peak_memory or 0):
-        limit, peak = format_size(terms.needs.memory), format_size(outcome.peak_memory or 0)
+    if end_reason is EndReason.TIME:
+        return replace(outcome.headed(_time_limit_message(run)), failure=Failure.TIME)
+    if end_reason is EndReason.MEMORY or 0 < memory_limit < peak_memory:
+        limit, peak = format_size(memory_limit), format_size(peak_memory)
         message = f"It passed its --memory of {limit}, with {peak} in use."
         return replace(outcome.headed(message), failure=Failure.MEMORY)
     return outcome
 
 
-def _too_long(run: Run) -> str:
+def _time_limit_message(run: Run) -> str:
     time = run.lease.terms.time
     passed = f"its --time of {format_duration(time)}" if time else None
     if run.exited_after is None:

@@ -18,6 +18,7 @@ from math import inf
 
 from msgspec.structs import replace
 
+from headway.model.files import OutputStamps
 from headway.model.jobs import Outcome
 from headway.model.messages import (
     AttemptId,
@@ -65,17 +66,17 @@ from headway.worker.state.events import (
     Workspace,
 )
 from headway.worker.state.inventory import Inventory
-from headway.worker.state.leases import Ending, HeldLease, OutputUpload, Run, judge
+from headway.worker.state.leases import EndReason, HeldLease, OutputUpload, Run, apply_end_reason
 
 LINGER_SECONDS = 1.0
 """What a command leaves behind may take this long to finish, as `tee` does in `>(tee log)`."""
 
 GROWTH_FACTOR = 1.25
 MIN_GROWTH_BYTES = 64 << 20
-"""The server hears of memory beyond what it knows of, once it is this much more."""
+"""A lease's memory is reported once it has grown by both this factor and this amount."""
 
 
-_NO_PARCELS = Uploaded()
+_NOTHING_UPLOADED = Uploaded()
 
 
 class WorkerMachine:
@@ -84,11 +85,11 @@ class WorkerMachine:
         self._free = Counter(offer.amounts())
         self._free_gpus = set(offer.gpus)
         self._leases: dict[int, HeldLease] = {}
-        self._restless: dict[int, HeldLease] = {}
-        """The leases that have changed, or that wait for room to start or go on."""
+        self._dirty: dict[int, HeldLease] = {}
+        """The leases that have changed, or that wait for resources to start or resume a task."""
         self._runs: dict[AttemptKey, Run] = {}
         self._staging: dict[AttemptKey, HeldLease] = {}
-        self._homeward: dict[AttemptKey, OutputUpload] = {}
+        self._uploads: dict[AttemptKey, OutputUpload] = {}
         self._prefetches: list[Prefetch] = []
         self.inventory = Inventory()
         self._wake = inf
@@ -97,6 +98,7 @@ class WorkerMachine:
         self.occupied: dict[str, GpuHolder] = {}
         self.leaving = False
         self.retire_order: Retire | None = None
+        """The server's first order to exit, if it has given one."""
 
     def handle(self, events: Iterable[Event], now: float) -> list[Action]:
         self._now = now
@@ -104,19 +106,21 @@ class WorkerMachine:
         for event in events:
             self._apply(event)
         if now >= self._wake:
-            self._pass_deadlines()
-        for id, lease in list(self._restless.items()):
+            self._act_on_deadlines()
+        for id, lease in list(self._dirty.items()):
             if now >= lease.pause_at:
-                self._freeze(lease)
-            elif lease.frozen:
-                self._thaw(lease)
+                self._pause(lease)
+            elif lease.paused:
+                self._resume(lease)
             if lease.queue:
                 self._start_tasks(lease)
-            if not (lease.queue or (lease.frozen and lease.runs and now < lease.pause_at)):
-                del self._restless[id]
-            if not (lease.queue or lease.runs or lease.returning):
-                del self._leases[id]
-        # What is needed now goes before what may be needed later.
+            if not lease.queue:
+                waits_to_resume = lease.paused and lease.runs and now < lease.pause_at
+                if not waits_to_resume:
+                    del self._dirty[id]
+                if not (lease.runs or lease.uploading):
+                    del self._leases[id]
+        # Prefetches go last, so that files which are needed now are fetched first.
         actions += self._prefetches
         self._prefetches.clear()
         return actions
@@ -127,23 +131,23 @@ class WorkerMachine:
 
     @property
     def idle(self) -> bool:
-        return not (self._runs or self._homeward)
+        return not (self._runs or self._uploads)
 
     @property
-    def well_supplied(self) -> bool:
-        """Whether every lease has a task to go on with, so that reports can wait for company."""
+    def has_backlog(self) -> bool:
+        """Whether every lease has a queued task, so that reports can wait to be sent together."""
         return bool(self._leases) and all(lease.queue for lease in self._leases.values())
 
     def running(self) -> tuple[Started, ...]:
-        attempts: tuple[Run | OutputUpload, ...] = (*self._runs.values(), *self._homeward.values())
+        attempts: tuple[Run | OutputUpload, ...] = (*self._runs.values(), *self._uploads.values())
         return tuple(attempt.started for attempt in attempts if attempt.started)
 
     def gpus_in_use(self) -> set[str]:
         return {gpu for run in self._runs.values() for gpu in run.gpus}
 
     def is_ending(self, key: AttemptKey) -> bool:
-        """Whether the worker has asked its command to end."""
-        return self._runs[key].ending not in (None, Ending.LEFTOVERS)
+        """Whether the worker has asked an attempt's command to end."""
+        return self._runs[key].end_reason not in (None, EndReason.LEFTOVERS)
 
     def memory_limit(self, key: AttemptKey) -> int:
         return self._runs[key].lease.terms.needs.memory
@@ -154,8 +158,10 @@ class WorkerMachine:
             free.subtract(run.holding)
             assert run.deadline >= self._wake
         for lease in self._leases.values():
-            assert lease.staging.keys() <= set(map(lease.key, lease.queue))
-            assert lease.returning == sum(x.lease is lease for x in self._homeward.values())
+            assert lease.staging.keys() <= {
+                lease.key(grant, position) for grant, position in lease.queue
+            }
+            assert lease.uploading == sum(x.lease is lease for x in self._uploads.values())
         assert self._staging == {key: x for x in self._leases.values() for key in x.staging}
         gpus = [gpu for run in self._runs.values() for gpu in run.gpus]
         assert free == self._free
@@ -164,30 +170,28 @@ class WorkerMachine:
         assert self._runs == {k: run for x in self._leases.values() for k, run in x.runs.items()}
 
     def _apply(self, event: Event) -> None:
+        # The most frequent events come first.
         if isinstance(event, Exited):
-            self._finish(self._runs.pop(event.key), event.outcome)
+            self._on_exited(self._runs.pop(event.key), event.outcome)
         elif isinstance(event, Spawned):
-            run = self._runs[event.key]
-            run.started = Started(run.lease.terms.lease, *event.key, event.wall_time, run.stamps)
-            self._actions.append(run.started)
+            self._on_spawned(self._runs[event.key], event.wall_time)
         elif isinstance(event, OrdersReceived):
             for order in event.orders:
-                self._obey(order, self._now - event.server_now)
+                self._on_order(order, skew=self._now - event.server_now)
         elif isinstance(event, Measured):
-            self._measure(self._runs[event.key], event.memory)
+            self._on_measured(self._runs[event.key], event.memory)
         elif isinstance(event, Lingering):
             self._end_leftovers_soon(self._runs[event.key])
         elif isinstance(event, Backgrounded):
-            if not (run := self._runs[event.key]).ending:
-                run.exited_after = run.ran(self._now)
-                self._watch([run])
+            self._on_backgrounded(self._runs[event.key])
         elif isinstance(event, Staged):
-            self._note_staged(event)
+            self._on_staged(event)
         elif isinstance(event, Collected):
-            if event.key in self._homeward:
-                self._come_home(event.key, event.outcome, event.uploaded)
+            if event.key in self._uploads:
+                self._finish_upload(event.key, event.outcome, event.uploaded)
         elif isinstance(event, InventoryUpdate):
-            self._actions += self.inventory.note(event)
+            if unreported := self.inventory.update(event):
+                self._actions.append(unreported)
         elif isinstance(event, Occupied):
             if event.gpus != self.occupied:
                 self.occupied = event.gpus
@@ -199,278 +203,373 @@ class WorkerMachine:
         else:
             self._leave()
 
-    def _obey(self, order: Order, skew: float) -> None:
+    def _on_spawned(self, run: Run, wall_time: float) -> None:
+        job, index, attempt = run.key
+        run.started = Started(
+            lease=run.lease.terms.lease,
+            job=job,
+            index=index,
+            attempt=attempt,
+            at=wall_time,
+            stamps=run.stamps,
+        )
+        self._actions.append(run.started)
+
+    def _on_backgrounded(self, run: Run) -> None:
+        if not run.end_reason:
+            run.exited_after = run.run_time(self._now)
+            self._wake_for([run])
+
+    def _on_order(self, order: Order, skew: float) -> None:
         if isinstance(order, Grant):
-            self._accept(order, skew)
+            self._on_grant(order, skew)
         elif isinstance(order, Recall):
-            self._actions.append(
-                Returned(order.lease, self._dequeue(self._leases.get(order.lease)))
-            )
+            attempts = self._dequeue(self._leases.get(order.lease))
+            self._actions.append(Returned(order.lease, attempts))
         elif isinstance(order, Steal):
             attempts = self._dequeue(self._leases.get(order.lease), set(order.attempts))
-            self._actions.append(Returned(order.lease, attempts, order.id))
+            self._actions.append(Returned(order.lease, attempts, steal=order.id))
         elif isinstance(order, Prefetch):
             self._prefetches.append(order)
         elif isinstance(order, Stop):
             if lease := self._leases.get(order.lease):
-                self._stop(lease, set(order.attempts))
+                self._on_stop(lease, set(order.attempts))
         else:
             self.retire_order = self.retire_order or order
             self._leave()
 
-    def _accept(self, grant: Grant, skew: float) -> None:
+    def _on_grant(self, grant: Grant, skew: float) -> None:
         terms = grant.terms
         if (lease := self._leases.get(terms.lease)) is None:
             lease = self._leases[terms.lease] = HeldLease()
-        self._restless[terms.lease] = lease
-        lease.agree(terms, self._now, skew)
-        if terms.adopts and (run := self._runs.get(AttemptKey(terms.job, *terms.adopts))):
-            del run.lease.runs[run.key]
-            self._restless[run.lease.terms.lease] = run.lease
-            run.lease, lease.runs[run.key] = lease, run
-            run.started = run.started and replace(run.started, lease=terms.lease)
-            lease.frozen |= run.frozen_at is not None
-        elif terms.adopts and (
-            homeward := self._homeward.get(AttemptKey(terms.job, *terms.adopts))
-        ):
-            homeward.lease.returning -= 1
-            self._restless[homeward.lease.terms.lease] = homeward.lease
-            homeward.lease, lease.returning = lease, lease.returning + 1
-            homeward.started = homeward.started and replace(homeward.started, lease=terms.lease)
+        self._dirty[terms.lease] = lease
+        lease.set_terms(terms, self._now, skew)
+        if terms.adopts:
+            index, attempt = terms.adopts
+            self._adopt(lease, AttemptKey(terms.job, index, attempt))
         for run in lease.runs.values():
-            self._hold(run)
+            self._update_holding(run)
         lease.queue.extend((grant, position) for position in range(len(grant.attempts)))
         if self.leaving:
-            self._give_back(lease)
-        self._watch(lease.runs.values())
+            self._return_queue(lease)
+        self._wake_for(lease.runs.values())
+
+    def _adopt(self, lease: HeldLease, key: AttemptKey) -> None:
+        """Move an attempt into `lease` from the lane that it began in, unless it has ended."""
+        if run := self._runs.get(key):
+            lane = run.lease
+            del lane.runs[key]
+            self._dirty[lane.terms.lease] = lane
+            run.lease = lease
+            lease.runs[key] = run
+            if run.started:
+                run.started = replace(run.started, lease=lease.terms.lease)
+            if run.paused_at is not None:
+                lease.paused = True
+        elif upload := self._uploads.get(key):
+            lane = upload.lease
+            lane.uploading -= 1
+            self._dirty[lane.terms.lease] = lane
+            upload.lease = lease
+            lease.uploading += 1
+            if upload.started:
+                upload.started = replace(upload.started, lease=lease.terms.lease)
 
     def _start_tasks(self, lease: HeldLease) -> None:
+        """Start queued tasks while there are slots and resources, and stage the next ones."""
         terms = lease.terms
         if self._now >= lease.vacate_at or not self.occupied.keys().isdisjoint(terms.gpus):
-            self._give_back(lease)
-        while lease.queue and len(lease.runs) + lease.returning < terms.width:
-            key = lease.key(lease.queue[0])
-            workspace = lease.staging.get(key) if lease.queue[0][0].terms.staged else Workspace()
+            self._return_queue(lease)
+        while lease.queue and len(lease.runs) + lease.uploading < terms.width:
+            grant, position = lease.queue[0]
+            key = lease.key(grant, position)
+            workspace = lease.staging.get(key) if grant.terms.staged else Workspace()
             if workspace is None or terms.gated:
                 self._await_files(lease, is_ready=workspace is not None)
                 break
             if self._now > lease.start_by:
-                self._give_back(lease)
+                self._return_queue(lease)
                 break
-            gpus = tuple(gpu for gpu in terms.gpus if gpu in self._free_gpus)[: terms.needs.gpus]
-            if len(gpus) < terms.needs.gpus or any(
-                self._free[k] < n for k, n in lease.each.items()
-            ):
+            gpus = self._gpus_for_task(lease)
+            if gpus is None:
                 break
-            grant, position = lease.queue.popleft()
+            lease.queue.popleft()
             run = self._runs[key] = lease.runs[key] = Run(key, lease, gpus, self._now)
             if grant.terms.staged:
-                run.staged, run.stamps = True, workspace.stamps
+                run.staged = True
+                run.stamps = workspace.stamps
                 del lease.staging[key], self._staging[key]
-            self._hold(run)
+            self._update_holding(run)
             self._free_gpus.difference_update(gpus)
-            self._watch([run])
-            self._actions.append(Spawn(key, grant, position, terms, gpus, workspace))
-        for entry in islice(lease.queue, max(2 * terms.width - len(lease.runs), 0)):
-            if entry[0].terms.staged and (key := lease.key(entry)) not in lease.staging:
-                lease.staging[key], self._staging[key] = None, lease
-                self._actions.append(Stage(key, *entry))
+            self._wake_for([run])
+            self._actions.append(
+                Spawn(
+                    key=key,
+                    grant=grant,
+                    position=position,
+                    terms=terms,
+                    gpus=gpus,
+                    workspace=workspace,
+                )
+            )
+        # Stage enough tasks to fill the free slots, and then each slot once more.
+        ahead = max(2 * terms.width - len(lease.runs), 0)
+        for grant, position in islice(lease.queue, ahead):
+            if grant.terms.staged and (key := lease.key(grant, position)) not in lease.staging:
+                lease.staging[key] = None
+                self._staging[key] = lease
+                self._actions.append(Stage(key, grant, position))
+
+    def _gpus_for_task(self, lease: HeldLease) -> tuple[str, ...] | None:
+        """The GPUs for a lease's next task, or None if any resource that it needs is not free."""
+        for kind, amount in lease.task_amounts.items():
+            if self._free[kind] < amount:
+                return None
+        needed = lease.terms.needs.gpus
+        free = [gpu for gpu in lease.terms.gpus if gpu in self._free_gpus]
+        return tuple(free[:needed]) if len(free) >= needed else None
 
     def _await_files(self, lease: HeldLease, is_ready: bool) -> None:
+        """Wait for the next task's files, or for its other nodes, until it is too late to start."""
         if self._now >= lease.start_by:
             self._actions.append(Returned(lease.terms.lease, self._dequeue(lease), late=True))
             return
         self._wake = min(self._wake, lease.start_by, lease.vacate_at)
-        if is_ready and not lease.said_ready:
-            lease.said_ready = True
+        if is_ready and not lease.reported_ready:
+            lease.reported_ready = True
             self._actions.append(Ready(lease.terms.lease))
 
-    def _note_staged(self, news: Staged) -> None:
-        if (lease := self._staging.get(key := news.key)) is None:
+    def _on_staged(self, event: Staged) -> None:
+        key = event.key
+        if (lease := self._staging.get(key)) is None:
             return
-        if isinstance(news.result, Workspace):
-            lease.staging[key] = news.result
+        if isinstance(event.result, Workspace):
+            lease.staging[key] = event.result
         else:
-            self._dequeue(lease, [key[1:]])
-            self._report_end(lease, Ended(lease.terms.lease, *key, news.result))
+            self._dequeue(lease, [_id_of(key)])
+            self._report_end(lease, key, event.result)
 
-    def _finish(self, run: Run, outcome: Outcome) -> None:
-        lease = self._restless[run.lease.terms.lease] = run.lease
+    def _on_exited(self, run: Run, outcome: Outcome) -> None:
+        lease = run.lease
+        self._dirty[lease.terms.lease] = lease
         del lease.runs[run.key]
         for kind, amount in run.holding.items():
             self._free[kind] += amount
         self._free_gpus.update(run.gpus)
-        outcome = judge(outcome, run)
+        outcome = apply_end_reason(outcome, run)
         if not run.staged:
-            self._report_end(lease, Ended(lease.terms.lease, *run.key, outcome))
+            self._report_end(lease, run.key, outcome)
             return
-        homeward = self._homeward[run.key] = OutputUpload(run, outcome, self._now)
+        upload = self._uploads[run.key] = OutputUpload(run, outcome, self._now)
         if self.leaving:
-            homeward.give_up_at = self._now + lease.terms.grace
-        lease.returning += 1
-        self._wake = min(self._wake, homeward.vacate_at, homeward.give_up_at)
+            upload.give_up_at = self._now + lease.terms.grace
+        lease.uploading += 1
+        self._wake = min(self._wake, upload.vacate_at, upload.give_up_at)
         self._actions.append(Collect(run.key, outcome))
 
-    def _come_home(
-        self, key: AttemptKey, outcome: Outcome, uploaded: Uploaded = _NO_PARCELS
+    def _finish_upload(
+        self, key: AttemptKey, outcome: Outcome, uploaded: Uploaded = _NOTHING_UPLOADED
     ) -> None:
-        homeward = self._homeward.pop(key)
-        lease = homeward.lease
-        lease.returning -= 1
-        self._restless[lease.terms.lease] = lease
+        upload = self._uploads.pop(key)
+        lease = upload.lease
+        lease.uploading -= 1
+        self._dirty[lease.terms.lease] = lease
         self._actions.append(Abandon(key))
-        self._report_end(lease, Ended(lease.terms.lease, *key, outcome, uploaded, homeward.stamps))
+        self._report_end(lease, key, outcome, uploaded, upload.stamps)
 
-    def _report_end(self, lease: HeldLease, report: Ended) -> None:
-        self._actions.append(report)
-        lease.failures = lease.failures + 1 if report.outcome.failure else 0
+    def _report_end(
+        self,
+        lease: HeldLease,
+        key: AttemptKey,
+        outcome: Outcome,
+        uploaded: Uploaded = _NOTHING_UPLOADED,
+        stamps: OutputStamps | None = None,
+    ) -> None:
+        job, index, attempt = key
+        self._actions.append(
+            Ended(
+                lease=lease.terms.lease,
+                job=job,
+                index=index,
+                attempt=attempt,
+                outcome=outcome,
+                uploaded=uploaded,
+                stamps=stamps,
+            )
+        )
+        lease.failures = lease.failures + 1 if outcome.failure else 0
         if 0 < lease.terms.halt_after <= lease.failures:
-            self._give_back(lease)
+            self._return_queue(lease)
 
-    def _measure(self, run: Run, memory: int) -> None:
-        run.memory, lease = memory, run.lease
-        if 0 < lease.terms.needs.memory < memory:
-            run.ending = run.ending or Ending.MEMORY
-            self._kill(run)
-        elif not lease.terms.needs.memory:
+    def _on_measured(self, run: Run, memory: int) -> None:
+        run.memory = memory
+        lease = run.lease
+        limit = lease.terms.needs.memory
+        if not limit:
             known = lease.known_memory
             if lease.memory > max(known * GROWTH_FACTOR, known + MIN_GROWTH_BYTES):
                 lease.known_memory = lease.memory
                 self._actions.append(MemoryGrew(lease.terms.lease, lease.memory))
+        elif memory > limit:
+            run.end_reason = run.end_reason or EndReason.MEMORY
+            self._kill(run)
 
-    def _stop(self, lease: HeldLease, attempts: set[AttemptId]) -> None:
+    def _on_stop(self, lease: HeldLease, attempts: set[AttemptId]) -> None:
         if returned := self._dequeue(lease, attempts):
             self._actions.append(Returned(lease.terms.lease, returned))
-        for key in (AttemptKey(lease.terms.job, *attempt) for attempt in sorted(attempts)):
-            if (homeward := self._homeward.get(key)) is None:
+        for index, attempt in sorted(attempts):
+            key = AttemptKey(lease.terms.job, index, attempt)
+            if (upload := self._uploads.get(key)) is None:
                 continue
-            if homeward.outcome.succeeded:
-                self._come_home(key, homeward.cut_short)
+            if upload.outcome.succeeded:
+                self._finish_upload(key, upload.outcome_without_files)
             else:
-                self._hurry(homeward)
+                self._limit_upload(upload)
         for run in lease.runs.values():
-            if run.key[1:] in attempts:
-                self._end(run, Ending.INTERRUPTED, may_checkpoint=False)
+            if _id_of(run.key) in attempts:
+                self._end(run, EndReason.INTERRUPTED, may_checkpoint=False)
 
     def _leave(self) -> None:
         if not self.leaving:
             self.leaving = True
             self._actions.append(Leaving())
         for lease in self._leases.values():
-            self._give_back(lease)
+            self._return_queue(lease)
         for run in self._runs.values():
-            self._end(run, Ending.INTERRUPTED)
-        for homeward in self._homeward.values():
-            self._hurry(homeward)
+            self._end(run, EndReason.INTERRUPTED)
+        for upload in self._uploads.values():
+            self._limit_upload(upload)
 
-    def _hurry(self, homeward: OutputUpload) -> None:
-        """Allow an attempt's files only its grace time more."""
-        homeward.give_up_at = min(homeward.give_up_at, self._now + homeward.lease.terms.grace)
-        self._wake = min(self._wake, homeward.give_up_at)
+    def _limit_upload(self, upload: OutputUpload) -> None:
+        """Give an upload no more than its lease's grace time from now."""
+        upload.give_up_at = min(upload.give_up_at, self._now + upload.lease.terms.grace)
+        self._wake = min(self._wake, upload.give_up_at)
 
-    def _give_back(self, lease: HeldLease) -> None:
+    def _return_queue(self, lease: HeldLease) -> None:
         if lease.queue:
             self._actions.append(Returned(lease.terms.lease, self._dequeue(lease)))
 
     def _dequeue(
         self, lease: HeldLease | None, only: Container[AttemptId] | None = None
     ) -> tuple[AttemptId, ...]:
+        """Take attempts out of a lease's queue, abandon their staging, and return them."""
         if lease is None:
             return ()
         attempts = lease.take_from_queue(only)
-        for key in [key for key in lease.staging if key[1:] in attempts]:
+        for key in [key for key in lease.staging if _id_of(key) in attempts]:
             del lease.staging[key], self._staging[key]
             self._actions.append(Abandon(key))
         return attempts
 
-    def _freeze(self, lease: HeldLease) -> None:
-        """Stop a lease's processes, and say so once for each revision of its terms."""
-        self._give_back(lease)
-        if lease.said_paused or not lease.runs:
+    def _pause(self, lease: HeldLease) -> None:
+        """Stop a lease's processes, and report that once for each revision of its terms."""
+        self._return_queue(lease)
+        if lease.reported_paused or not lease.runs:
             return
-        lease.frozen = lease.said_paused = True
+        lease.paused = True
+        lease.reported_paused = True
         for run in lease.runs.values():
-            if run.frozen_at is None:
-                run.frozen_at = self._now
-                self._hold(run)
-                self._actions += [Signal(run.key, SignalKind.STOP)] * (not run.ending)
-        ran = min(run.ran(self._now) for run in lease.runs.values())
-        self._actions.append(Paused(lease.terms.lease, lease.terms.revision, lease.memory, ran))
+            if run.paused_at is None:
+                run.paused_at = self._now
+                self._update_holding(run)
+                if not run.end_reason:
+                    self._actions.append(Signal(run.key, SignalKind.STOP))
+        shortest_run = min(run.run_time(self._now) for run in lease.runs.values())
+        terms = lease.terms
+        self._actions.append(
+            Paused(
+                lease=terms.lease, revision=terms.revision, memory=lease.memory, ran=shortest_run
+            )
+        )
 
-    def _thaw(self, lease: HeldLease) -> None:
+    def _resume(self, lease: HeldLease) -> None:
+        """Continue a lease's processes, if there are CPUs for all of them."""
         if self._free["cpus"] < lease.terms.needs.cpus * len(lease.runs):
             return
-        lease.frozen = False
+        lease.paused = False
         for run in lease.runs.values():
-            if run.frozen_at is not None:
-                run.origin, run.frozen_at = run.origin + self._now - run.frozen_at, None
-                self._hold(run)
+            if run.paused_at is not None:
+                run.origin = run.origin + self._now - run.paused_at
+                run.paused_at = None
+                self._update_holding(run)
                 self._actions.append(Signal(run.key, SignalKind.CONTINUE))
-        self._watch(lease.runs.values())
+        self._wake_for(lease.runs.values())
 
-    def _pass_deadlines(self) -> None:
+    def _act_on_deadlines(self) -> None:
         now = self._now
         for run in self._runs.values():
             lease = run.lease
-            if now >= run.time_up:
-                self._end(run, Ending.TIME)
+            if now >= run.time_limit_at:
+                self._end(run, EndReason.TIME)
             if now >= lease.notice_at:
-                self._end(run, Ending.PREEMPTED)
+                self._end(run, EndReason.PREEMPTED)
             if now >= min(lease.evict_by, run.kill_at) and not run.killed:
                 self._kill(run)
             elif now >= run.terminate_at:
                 run.terminate_at = inf
                 self._actions.append(Signal(run.key, SignalKind.TERMINATE))
             if now >= lease.pause_at:
-                self._freeze(lease)
+                self._pause(lease)
         self._wake = inf
-        self._watch(self._runs.values())
-        for key, homeward in list(self._homeward.items()):
-            if now >= homeward.give_up_at:
-                self._come_home(key, homeward.cut_short)
+        self._wake_for(self._runs.values())
+        for key, upload in list(self._uploads.items()):
+            if now >= upload.give_up_at:
+                self._finish_upload(key, upload.outcome_without_files)
                 continue
-            if now >= homeward.vacate_at:
-                homeward.vacate_at = inf
-                self._actions.append(Vacated(homeward.lease.terms.lease))
-            self._wake = min(self._wake, homeward.vacate_at, homeward.give_up_at)
+            if now >= upload.vacate_at:
+                upload.vacate_at = inf
+                self._actions.append(Vacated(upload.lease.terms.lease))
+            self._wake = min(self._wake, upload.vacate_at, upload.give_up_at)
 
-    def _end(self, run: Run, ending: Ending, may_checkpoint: bool = True) -> None:
-        """Ask an attempt to end: by the end of its lease if it is preempted, else by its grace."""
-        if run.ending:
+    def _end(self, run: Run, reason: EndReason, may_checkpoint: bool = True) -> None:
+        """Ask an attempt to end.
+
+        If it does not, it is killed after its grace time or, if preempted, when its lease ends.
+        """
+        if run.end_reason:
             return
         terms = run.lease.terms
-        run.ending, run.checkpointing = ending, may_checkpoint and terms.checkpoints
-        self._actions.append(
-            Signal(run.key, SignalKind.CHECKPOINT if run.checkpointing else SignalKind.TERMINATE)
-        )
-        if ending is not Ending.PREEMPTED:
+        run.end_reason = reason
+        run.checkpointing = may_checkpoint and terms.checkpoints
+        kind = SignalKind.CHECKPOINT if run.checkpointing else SignalKind.TERMINATE
+        self._actions.append(Signal(run.key, kind))
+        if reason is not EndReason.PREEMPTED:
             run.kill_at = self._now + terms.grace
-        self._watch([run])
+        self._wake_for([run])
 
     def _end_leftovers_soon(self, run: Run) -> None:
-        """Unless they have had SIGTERM already, as all have of an attempt that is being ended."""
-        if not run.ending:
-            run.ending = Ending.LEFTOVERS
+        """Schedule SIGTERM for the processes that an attempt's command has left.
+
+        An attempt that is being ended has had SIGTERM already, unless it was asked to checkpoint.
+        """
+        if not run.end_reason:
+            run.end_reason = EndReason.LEFTOVERS
             run.kill_at = self._now + LINGER_SECONDS + run.lease.terms.grace
         elif run.killed or not run.checkpointing:
             return
-        run.terminate_at, run.checkpointing = self._now + LINGER_SECONDS, False
-        self._watch([run])
+        run.terminate_at = self._now + LINGER_SECONDS
+        run.checkpointing = False
+        self._wake_for([run])
 
     def _kill(self, run: Run) -> None:
         self._actions.append(Signal(run.key, SignalKind.KILL))
-        run.killed, run.terminate_at = True, inf
+        run.killed = True
+        run.terminate_at = inf
 
-    def _watch(self, runs: Iterable[Run]) -> None:
+    def _wake_for(self, runs: Iterable[Run]) -> None:
         for run in runs:
             self._wake = min(self._wake, run.deadline)
 
-    def _hold(self, run: Run) -> None:
-        """Count what a run holds as it now stands, in place of what it held."""
+    def _update_holding(self, run: Run) -> None:
+        """Recount the resources that a run holds. A paused one keeps all but its CPUs."""
         for kind, amount in run.holding.items():
             self._free[kind] += amount
-        run.holding = run.lease.each
-        if run.frozen_at is not None:
+        run.holding = run.lease.task_amounts
+        if run.paused_at is not None:
             run.holding = {kind: amount for kind, amount in run.holding.items() if kind != "cpus"}
         for kind, amount in run.holding.items():
             self._free[kind] -= amount
+
+
+def _id_of(key: AttemptKey) -> AttemptId:
+    return key.task, key.attempt
