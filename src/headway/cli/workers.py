@@ -15,6 +15,7 @@ from headway.client.client import Client
 from headway.model.errors import BadInputError
 from headway.model.limits import MAX_NODES
 from headway.model.options import PilotIdentity
+from headway.model.site_kinds import SITE_KINDS
 from headway.model.units import format_size, plural
 from headway.model.views import MemberInfo, RosterInfo
 
@@ -22,8 +23,10 @@ _name = click.argument("name", type=NAME)
 
 
 def _pilot_identity(text: str) -> PilotIdentity:
-    if match := re.fullmatch(r"(slurm|htcondor|ssh):([1-9][0-9]{0,14})(?::(.+))?", text):
-        return PilotIdentity(match[1], int(match[2]), match[3])
+    """Read `KIND:ID` or `KIND:ID:USER`."""
+    match = re.fullmatch(r"([^:]+):([1-9][0-9]{0,14})(?::(.+))?", text)
+    if match and match[1] in SITE_KINDS:
+        return PilotIdentity(kind=match[1], id=int(match[2]), user=match[3])
     raise BadInputError("Only the scripts that Headway writes for its pilots give this.")
 
 

@@ -10,11 +10,12 @@ from typing import Any
 import msgspec
 
 from headway.model.errors import BadInputError
+from headway.model.site_kinds import SITE_KINDS, SiteKind
 from headway.model.sites import Credential, Site, check_site
 from headway.model.text import read_text
 from headway.model.units import parse_duration, parse_size
 
-_INHERITED = ("PATH", "SLURM_CONF", "SLURM_CLUSTERS", "CONDOR_CONFIG")
+_INHERITED = ["PATH", *(name for kind in SITE_KINDS.values() for name in kind.config_variables)]
 _KEYS = [key for key in Site.__struct_fields__ if key not in ("name", "inherited")]
 _WITH_UNITS: dict[str, Callable[[str], float]] = {
     "memory": parse_size,
@@ -58,11 +59,9 @@ def _site(name: str, table: object, folder: str) -> Site:
             f"{where}: a site is a table. Begin it with a line like [sites.campus]."
         )
     _check_keys(table, _KEYS, f"{where}.")
-    if table.get("kind") not in ("slurm", "htcondor", "ssh"):
-        raise BadInputError(f'{where}.kind: it must be "slurm", "htcondor" or "ssh".')
-    terms: dict[str, Any] = (
-        _ssh_defaults(table) if table["kind"] == "ssh" else _batch_defaults(table)
-    ) | table
+    kind = _kind(table.get("kind"), where)
+    defaults = _batch_defaults(table, kind) if kind.is_batch_system else _host_defaults(table)
+    terms = defaults | table
     for key in _WITH_UNITS.keys() & terms.keys():
         try:
             terms[key] = _WITH_UNITS[key](str(terms[key]))
@@ -86,18 +85,25 @@ def _site(name: str, table: object, folder: str) -> Site:
     return site
 
 
-def _batch_defaults(table: dict[str, Any]) -> dict[str, Any]:
+def _kind(name: object, where: str) -> SiteKind:
+    if isinstance(name, str) and name in SITE_KINDS:
+        return SITE_KINDS[name]
+    *others, last = (f'"{known}"' for known in SITE_KINDS)
+    raise BadInputError(f"{where}.kind: it must be {', '.join(others)} or {last}.")
+
+
+def _batch_defaults(table: dict[str, Any], kind: SiteKind) -> dict[str, Any]:
     """What `submit_args` may ask for is left open, for a pilot to show."""
     defaults: dict[str, Any] = {"cpus": 1, "gpus": 0, "lifetime": "1h"}
-    if table["kind"] == "htcondor":  # Its own default is too little for a worker.
-        defaults["memory"] = "2G"
+    if kind.default_memory:
+        defaults["memory"] = kind.default_memory
     for key, signs in _ASKED_BY.items():
         if re.search(signs, str(table.get("submit_args")), re.IGNORECASE):
             defaults.pop(key, None)
     return defaults
 
 
-def _ssh_defaults(table: dict[str, Any]) -> dict[str, Any]:
+def _host_defaults(table: dict[str, Any]) -> dict[str, Any]:
     """A pilot for each host. More than that share a host, and so cannot each have its GPUs."""
     hosts = len(table["hosts"]) if isinstance(table.get("hosts"), list) else 1
     crowded = isinstance(table.get("max_pilots"), int) and table["max_pilots"] > hosts

@@ -4,24 +4,27 @@ import re
 from collections.abc import Mapping
 from urllib.parse import parse_qsl, urlencode
 
+from headway.model.site_kinds import SITE_KINDS
+
 _DEFAULTS = "HEADWAY_DEFAULTS"
 """It lists the variables that Headway has set, so that a job which a task submits gets its own."""
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
-# They describe a login, a machine, a batch job or a task of Headway's.
-_OF_A_PLACE = (
+_OF_A_SESSION = (
     r"HOST|HOSTNAME|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS|XDG_RUNTIME_DIR"
     r"|XDG_SESSION_\w+|SSH_(CLIENT|CONNECTION|TTY|AUTH_SOCK|AGENT_PID)|TMUX|TMUX_PANE|STY"
     r"|PWD|OLDPWD|SHLVL|_|CUDA_VISIBLE_DEVICES"
-    r"|SLURM_(?!CONF$)\w+|SLURMD_\w+|PBS_(?!CONF_FILE$)\w+|BATCH_SYSTEM"
-    r"|_CONDOR_(JOB_\w+|MACHINE_AD|SCRATCH_DIR|SLOT\w*|ANCESTOR_\w+)"
+    r"|PBS_(?!CONF_FILE$)\w+|BATCH_SYSTEM"
     r"|HEADWAY_(JOB_ID|TASK_INDEX|ATTEMPT|WORKER|CPUS|MARK|CHECKPOINT_DIR|NODE_RANK|NODES|BOOKING)"
     r"|HEADWAY_ROOT_\w+"
 )
+_OF_A_BATCH_JOB = [pattern for kind in SITE_KINDS.values() for pattern in kind.job_variables]
+_OF_A_PLACE = "|".join([_OF_A_SESSION, *_OF_A_BATCH_JOB])
 
 
 def describes_here(name: str) -> bool:
+    """Whether a variable describes a login, a machine, a batch job or a task of Headway's."""
     return bool(re.fullmatch(_OF_A_PLACE, name))
 
 

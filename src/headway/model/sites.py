@@ -13,8 +13,8 @@ from headway.model.errors import BadInputError
 from headway.model.files import ROOT_NAME
 from headway.model.limits import MAX_NODES, MAX_NUMBER, MAX_SECONDS
 from headway.model.names import check_label, check_name, check_resource_name
+from headway.model.site_kinds import SITE_KINDS, KindName
 
-Kind = Literal["slurm", "htcondor", "ssh"]
 SiteState = Literal["ready", "backing_off", "unreachable", "suspended", "no_credential"]
 
 MAX_NAME_LENGTH = 40
@@ -44,7 +44,7 @@ class Site(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """What is None of a pilot's resources is left to the site, and learned from its pilots."""
 
     name: str
-    kind: Kind
+    kind: KindName
     max_pilots: Annotated[int, Meta(ge=0, le=MAX_NODES)] = 4
     hosts: tuple[str, ...] = ()
     login: str | None = None
@@ -179,7 +179,7 @@ def check_site(site: Site) -> None:
             raise BadInputError(f"sites.{site.name}.{key}: {cause}")
 
     check("", _check_site_name, [site.name])
-    ssh, credentials = site.kind == "ssh", site.credentials
+    ssh, credentials = not SITE_KINDS[site.kind].is_batch_system, site.credentials
     refuse("hosts", ssh and not site.hosts, 'an ssh site needs them, as in hosts = ["gpu7"].')
     refuse("hosts", site.hosts and not ssh, "only an ssh site has them. A login node is `login`.")
     refuse("hosts", len(set(site.hosts)) < len(site.hosts), "one is listed twice.")

@@ -1,15 +1,18 @@
-"""Thin adapters over the commands of Slurm, HTCondor and SSH. They decide nothing.
+"""Thin adapters over the commands of batch systems and SSH. They decide nothing.
 
 shell         running a command where a site's commands run: here, or over SSH
 adapter       what all kinds have in common, and what each must add
 script        what a pilot runs
 credentials   reading a credential's files
+
+Each other module is the adapter of one kind of site. `headway.model.site_kinds` lists them.
 """
 
-from headway.model.sites import Kind
-from headway.sites.adapter import Adapter
-from headway.sites.htcondor import HTCondor
-from headway.sites.slurm import Slurm
-from headway.sites.ssh import Ssh
+from pkgutil import resolve_name
 
-ADAPTERS: dict[Kind, type[Adapter]] = {"slurm": Slurm, "htcondor": HTCondor, "ssh": Ssh}
+from headway.model.site_kinds import SITE_KINDS
+from headway.sites.adapter import Adapter
+
+ADAPTERS: dict[str, type[Adapter]] = {
+    name: resolve_name(kind.adapter) for name, kind in SITE_KINDS.items()
+}

@@ -5,7 +5,7 @@ import re
 import tarfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import ClassVar, NamedTuple
 
 from headway.model.home import Home
@@ -26,11 +26,24 @@ class Report(NamedTuple):
     detail: str = ""
 
 
+class Allocation(NamedTuple):
+    """What a batch system has granted one pilot."""
+
+    cpus: int
+    memory: int | None
+    gpus: str
+    """The GPUs' ids, in the form of CUDA_VISIBLE_DEVICES."""
+    end: float
+    """The wall-clock time of the job's limit, or infinity if that is not known."""
+
+
 class Adapter(ABC):
     """For the pilots that go one way, on the same terms. Any call may raise `SiteError`."""
 
     reads_its_folder: ClassVar[bool] = True
     """Whether a pilot sees later changes to its files, or has copies of them."""
+    lends_token: ClassVar[bool] = True
+    """Whether a credential's token file is copied for the pilot's tasks."""
 
     def __init__(self, pilot: Pilot, cluster: str, home: Home) -> None:
         self.site: Site = pilot.site
@@ -39,6 +52,14 @@ class Adapter(ABC):
         """With a pilot's id, this is its tag at the site, and the name of its folder."""
         folder = self.site.folder or (REMOTE_FOLDER if pilot.gateway else home.pilots)
         self.shell = Shell(self.site, pilot.gateway, self.credential, folder.removeprefix("~/"))
+
+    @staticmethod
+    @abstractmethod
+    def read_allocation(environment: Mapping[str, str]) -> Allocation | None:
+        """What the site has granted the pilot that calls this, or None if it grants nothing.
+
+        This alone runs in the pilot's worker. It may raise KeyError, ValueError or OSError.
+        """
 
     @abstractmethod
     async def survey(self, ids: list[int]) -> list[Report]:
@@ -53,8 +74,13 @@ class Adapter(ABC):
         """Ask for it to end. A later survey tells when it has."""
 
     def files(self, pilot: Pilot) -> dict[str, bytes]:
-        lent = {name: credentials.read(path) for name, path in credentials.lent(pilot).items()}
-        return {"pilot.sh": script(pilot).encode(), **lent}
+        """The files for a pilot's folder, by name: its script, and copies of its credential's."""
+        lent = {}
+        if pilot.credential.x509_proxy:
+            lent["proxy"] = credentials.read(pilot.credential.x509_proxy)
+        if pilot.credential.token_file and self.lends_token:
+            lent["token"] = credentials.read(pilot.credential.token_file)
+        return {"pilot.sh": script(pilot, lent).encode(), **lent}
 
     async def write(self, pilot: Pilot, files: dict[str, bytes]) -> str:
         """Put files in a pilot's folder, and return its path."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 
 from headway.model.limits import LAST_SECOND
-from headway.model.sites import Credential, Pilot, Validity
+from headway.model.sites import Credential, Validity
 from headway.sites.shell import SiteError
 
 _MAX_BYTES = 1 << 20
@@ -32,13 +32,6 @@ def vet(credential: Credential) -> Validity:
     except (SiteError, OSError) as error:
         return Validity(problem=str(error).rstrip("."))
     return Validity(min(max(min(ends), 0), LAST_SECOND) if ends else None)
-
-
-def lent(pilot: Pilot) -> dict[str, str]:
-    """The files that go with it. HTCondor's token opens the queue, and stays here."""
-    credential = pilot.credential
-    token = None if pilot.site.kind == "htcondor" else credential.token_file
-    return {name: x for name, x in (("proxy", credential.x509_proxy), ("token", token)) if x}
 
 
 def read(path: str) -> bytes:

@@ -5,12 +5,13 @@ it has to read our folder. A spooled job that has ended stays in the queue until
 """
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
-from math import ceil
+from math import ceil, inf
 
 from headway.model.sites import Phase, Pilot
 from headway.sites import credentials
-from headway.sites.adapter import Adapter, Report
+from headway.sites.adapter import Adapter, Allocation, Report
 from headway.sites.shell import SiteError, quote
 
 _WITH_TOKEN = (
@@ -28,6 +29,21 @@ _IDLE, _ENDED, _HELD = "1", "4", "5"
 
 class HTCondor(Adapter):
     reads_its_folder = False
+    lends_token = False  # The token opens the queue, so it stays with the server.
+
+    @staticmethod
+    def read_allocation(environment: Mapping[str, str]) -> Allocation:
+        machine = _read_class_ad(environment["_CONDOR_MACHINE_AD"])
+        job = _read_class_ad(environment["_CONDOR_JOB_AD"])
+        # The ids are like CUDA0 or GPU-6a96bd13.
+        gpus = re.sub(r"CUDA|\s", "", machine.get("AssignedGPUs", ""))
+        end = float(job.get("JobCurrentStartDate", inf)) + float(job.get("AllowedJobDuration", inf))
+        return Allocation(
+            cpus=int(float(machine["Cpus"])),
+            memory=int(machine["Memory"]) * 2**20,
+            gpus=gpus,
+            end=end,
+        )
 
     def files(self, pilot: Pilot) -> dict[str, bytes]:
         """The description holds none of a user's text but an account, whose form is checked."""
@@ -80,6 +96,12 @@ class HTCondor(Adapter):
         token = credentials.read(path) if (path := self.credential.token_file) else b""
         line = _WITH_TOKEN * bool(path) + 'cd "$1" && shift && "$@"'
         return await self.shell.run(program, line, within, program, *arguments, stdin=token)
+
+
+def _read_class_ad(path: str) -> dict[str, str]:
+    with open(path, errors="replace") as file:
+        pairs = (line.partition(" = ") for line in file)
+        return {name: value.strip().strip('"') for name, _, value in pairs}
 
 
 def _report(pilot: int, id: str, status: str, *fields: str) -> Report:

@@ -8,9 +8,9 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Iterable
 
 from headway.model.sites import LENT_VARIABLES, Pilot
-from headway.sites.credentials import lent
 
 TRIAL_IDLE_SECONDS = 60.0
 
@@ -19,12 +19,13 @@ _AS_LOGIN_SHELL = '[ "$#" = 1 ] || exec bash -l "$0" "$PWD"'
 _NOT_FOUND = "There is no headway command here. Put it on the PATH with the site's setup lines."
 
 
-def script(pilot: Pilot) -> str:
+def script(pilot: Pilot, lent: Iterable[str]) -> str:
+    """The text of `pilot.sh`. `lent` names the credential's files that lie beside it."""
     site = pilot.site
     lines = ["#!/bin/sh", _AS_LOGIN_SHELL if site.setup else 'set -- "$PWD"', "headway_files=$1"]
     lines += ["shift", f'export PATH={shlex.quote(_own_path())}:"$PATH"']
     lines.append(f"unset {' '.join(LENT_VARIABLES.values())}")
-    lines += [f'export {LENT_VARIABLES[name]}="$headway_files/{name}"' for name in lent(pilot)]
+    lines += [f'export {LENT_VARIABLES[name]}="$headway_files/{name}"' for name in lent]
     for number, line in enumerate(site.setup, 1):
         failed = f'echo "Line {number} of setup failed with status $?."'
         lines.append(f"eval {shlex.quote(line)} || {{ {failed}; exit 1; }}")

@@ -1,10 +1,13 @@
 """Slurm, through `sbatch`, `squeue` and `scancel`. A pilot's tag is its job's name."""
 
 import re
-from math import ceil
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from math import ceil, inf
 
 from headway.model.sites import Phase, Pilot
-from headway.sites.adapter import Adapter, Report
+from headway.sites.adapter import Adapter, Allocation, Report
 from headway.sites.shell import SiteError, quote
 
 # A filter among the user's variables would make the queue seem empty.
@@ -12,6 +15,7 @@ _SQUEUE = (
     "unset SQUEUE_ACCOUNT SQUEUE_NAMES SQUEUE_PARTITION SQUEUE_QOS SQUEUE_LICENSES; "
     'squeue --noheader --all --states=all --user="$(id -un)" --format="$1"'
 )
+_SQUEUE_SECONDS = 20
 _WAITING = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "RESV_DEL_HOLD"}
 _ENDED = {
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED"),
@@ -25,6 +29,17 @@ _NO_LAUNCH = " Its node could not open its log, as when it lacks the site's `fol
 
 
 class Slurm(Adapter):
+    @staticmethod
+    def read_allocation(environment: Mapping[str, str]) -> Allocation:
+        cpus = int(environment["SLURM_CPUS_ON_NODE"])
+        gpus = environment.get("CUDA_VISIBLE_DEVICES", "")
+        memory = None
+        for unit, count in (("NODE", 1), ("CPU", cpus), ("GPU", len(gpus.split(",")))):
+            if megabytes := int(environment.get(f"SLURM_MEM_PER_{unit}", 0)) * count:
+                memory = megabytes * 2**20
+                break
+        return Allocation(cpus=cpus, memory=memory, gpus=gpus, end=_job_end(environment))
+
     async def survey(self, ids: list[int]) -> list[Report]:
         said = await self.shell.run("squeue", _SQUEUE, "%j\t%i\t%T\t%r")
         return [_report(pilot, *fields) for pilot, fields in self.rows(said, 3)]
@@ -51,6 +66,21 @@ class Slurm(Adapter):
 
     async def cancel(self, report: Report, force: bool) -> None:
         await self.shell.run("scancel", 'scancel "$1"', report.batch_id)
+
+
+def _job_end(environment: Mapping[str, str]) -> float:
+    """When the Slurm job ends, or infinity if that cannot be found out.
+
+    SLURM_JOB_END_TIME came with Slurm 23.02, so `squeue` is asked where it is missing.
+    """
+    with suppress(OSError, ValueError, subprocess.SubprocessError):
+        end = environment.get("SLURM_JOB_END_TIME") or subprocess.check_output(
+            ["squeue", "--noheader", "--jobs", environment["SLURM_JOB_ID"], "--format=%e"],
+            env={**environment, "SLURM_TIME_FORMAT": "%s"},
+            timeout=_SQUEUE_SECONDS,
+        )
+        return int(end)
+    return inf
 
 
 def _report(pilot: int, id: str, state: str, reason: str) -> Report:

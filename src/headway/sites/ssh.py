@@ -1,5 +1,7 @@
 """Hosts that are reached by SSH. A pilot is a session of processes that outlives its connection."""
 
+from collections.abc import Mapping
+
 from headway.model.sites import Phase, Pilot
 from headway.sites.adapter import Adapter, Report
 
@@ -26,6 +28,10 @@ _SIGNAL = (
 
 
 class Ssh(Adapter):
+    @staticmethod
+    def read_allocation(environment: Mapping[str, str]) -> None:
+        """A host grants nothing: the pilot's options say what its worker offers."""
+
     def files(self, pilot: Pilot) -> dict[str, bytes]:
         return super().files(pilot) | {"leader.sh": _LEADER}
 
