@@ -26,7 +26,10 @@ class Login(Struct, frozen=True):
 
 
 class JoinTicket(Struct, frozen=True):
-    """`address` is the Dask scheduler's, and the certificate and key open that."""
+    """What a worker needs to join a cluster.
+
+    `address` is the Dask scheduler's, and `certificate` and `key` are for connecting to it.
+    """
 
     headway_ticket: Literal[1]
     cluster: str
@@ -51,7 +54,7 @@ def read_ticket(path: str) -> JoinTicket:
 
 
 def read_login(path: str) -> Login:
-    """From a ticket, or from what `user add --json` printed."""
+    """Read an address and a token from a ticket, or from what `user add --json` printed."""
     try:
         return msgspec.json.decode(read_text(path), type=Login)
     except (msgspec.DecodeError, RecursionError):
@@ -66,6 +69,7 @@ def new_token(pin: str) -> str:
 
 
 def pin_of(token: str) -> str:
+    """The SHA-256 of the API's certificate, as a token states it."""
     if match := re.fullmatch(_TOKEN, token):
         return match[1]
     raise BadInputError("That is not a whole token. One begins with hw_ and has 116 characters.")

@@ -29,19 +29,19 @@ class Command(Struct, frozen=True, omit_defaults=True):
     cpus_stated: bool = False
     nodes_stated: bool = False
     own_checkpoints: bool = False
-    """Its checkpoints are in its own folder, since its account cannot use the server's."""
+    """Whether checkpoints go in the job's folder, since its account cannot use the server's."""
     inputs: tuple[Input, ...] = ()
     outputs: tuple[bytes, ...] = ()
     rooted: Input | None = None
-    """Where it runs, if that is under a root and not in `cwd`."""
+    """The working folder, if that is under a root and not in `cwd`."""
     env_stated: tuple[bytes, ...] = ()
     """The variables that were given and not inherited. Only these have placeholders."""
     literal: tuple[str, ...] = ()
     """Words that are text, even in braces."""
     scripts: bool = False
-    """Each task's script is its row's first value."""
+    """Whether each task's script is its row's first value."""
     interpreter: bytes = b"/bin/sh"
-    """What runs it if it is `shell`. New jobs have `BASH`, and stored ones keep what they had."""
+    """What runs a `shell` command. New jobs have `BASH`, and stored ones keep what they had."""
 
     def file_options(self) -> Iterator[tuple[str, bytes]]:
         """Each option that names a file, with its path."""
@@ -104,7 +104,7 @@ class Expander:
         return [word.expand(index, row) for word in self._words]
 
     def variables(self, index: int, row: Row) -> dict[bytes, bytes]:
-        """Those that differ from task to task."""
+        """The environment variables that differ from task to task."""
         return {name: x.expand(index, row) for name, x in self._variables.items()}
 
     def redirect(self, stream: Stream, index: int, row: Row, rank: int = 0) -> bytes | None:
@@ -115,15 +115,23 @@ class Expander:
         return path + b".rank%d" % rank if rank and path != NOWHERE else path
 
     def input(self, number: int, index: int, row: Row) -> Input:
-        """It is relative to its root or to the job's folder, and is checked to stay inside."""
+        """One input of a task, relative to its root or the job's folder, which it may not leave."""
         root, path = self.input_templates[number]
-        folder, option = (None, f"--input {root}:") if root else (self._cwd, "--input")
+        folder = None if root else self._cwd
+        option = f"--input {root}:" if root else "--input"
         return Input(root, inside(path.expand(index, row), folder, option))
 
     def inputs(self, index: int, row: Row) -> list[Input]:
         return [self.input(number, index, row) for number in range(len(self.input_templates))]
 
     def outputs(self, index: int, row: Row) -> list[bytes]:
-        """Likewise. One that was written as a folder keeps its last slash."""
-        paths = (template.expand(index, row) for template in self.output_templates)
-        return [inside(x, self._cwd, "--output") + b"/" * x.endswith(b"/") for x in paths]
+        """A task's outputs, relative to the job's folder, which they may not leave.
+
+        An output that was written as a folder keeps its last slash.
+        """
+        outputs = []
+        for template in self.output_templates:
+            path = template.expand(index, row)
+            slash = b"/" if path.endswith(b"/") else b""
+            outputs.append(inside(path, self._cwd, "--output") + slash)
+        return outputs

@@ -7,10 +7,11 @@ from urllib.parse import parse_qsl, urlencode
 from headway.model.site_kinds import SITE_KINDS
 
 _DEFAULTS = "HEADWAY_DEFAULTS"
-"""It lists the variables that Headway has set, so that a job which a task submits gets its own."""
+"""The variable that lists the defaults Headway has set, so that a task's jobs get their own."""
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
+# The variables of a login, a machine, a task of Headway's, or a batch system that is no site kind.
 _OF_A_SESSION = (
     r"HOST|HOSTNAME|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS|XDG_RUNTIME_DIR"
     r"|XDG_SESSION_\w+|SSH_(CLIENT|CONNECTION|TTY|AUTH_SOCK|AGENT_PID)|TMUX|TMUX_PANE|STY"
@@ -29,7 +30,10 @@ def describes_here(name: str) -> bool:
 
 
 def thread_limits(env: Mapping[str, str], cpus: int) -> dict[str, str]:
-    """OpenBLAS and MKL follow a user's OMP_NUM_THREADS only while their own are not set."""
+    """The variables that limit libraries to `cpus` threads, unless the user has set a limit.
+
+    OpenBLAS and MKL follow a user's OMP_NUM_THREADS only while their own are not set.
+    """
     return {} if "OMP_NUM_THREADS" in env else dict.fromkeys(_THREAD_LIMITS, str(cpus))
 
 
@@ -39,6 +43,6 @@ def with_defaults(env: Mapping[str, str], defaults: Mapping[str, str]) -> dict[s
 
 
 def without_defaults(env: Mapping[str, str]) -> dict[str, str]:
-    """A default that the task has changed since is the user's own, and stays."""
+    """Remove the defaults that Headway has set. One that has been changed since is kept."""
     added = dict(parse_qsl(env.get(_DEFAULTS, ""), errors="surrogateescape"))
     return {x: value for x, value in env.items() if x != _DEFAULTS and added.get(x) != value}

@@ -15,7 +15,8 @@ class Unpacker:
 
     def feed(self, data: bytes) -> list[bytes]:
         """The frames that this data completes."""
-        buffer, frames = self._buffer, []
+        frames = []
+        buffer = self._buffer
         buffer += data
         while len(buffer) >= _LENGTH.size:
             end = _LENGTH.size + _LENGTH.unpack_from(buffer)[0]

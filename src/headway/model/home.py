@@ -115,7 +115,9 @@ class Home:
         return f"{self.checkpoints}/{job}"
 
     def log(self, job: int, index: int, attempt: int, stream: Stream, rank: int = 0) -> str:
-        name = f"{index}.{attempt}.{stream}" + f".rank{rank}" * bool(rank)
+        name = f"{index}.{attempt}.{stream}"
+        if rank:
+            name += f".rank{rank}"
         return f"{self.job_logs(job)}/{index // _TASKS_PER_LOG_FOLDER}/{name}"
 
 
@@ -165,11 +167,11 @@ def is_deleted(path: str, descriptor: int | None = None) -> bool:
 
 def write_private(path: str, data: bytes) -> None:
     """Replace a small file, whole or not at all, with one that only its owner can read."""
-    draft = f"{path}.{os.urandom(4).hex()}.new"
+    temporary = f"{path}.{os.urandom(4).hex()}.new"
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(data)
-        os.replace(draft, path)
+        os.replace(temporary, path)
     finally:
         with suppress(OSError):
-            os.unlink(draft)
+            os.unlink(temporary)

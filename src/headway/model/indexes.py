@@ -114,7 +114,9 @@ def _parse_run(part: str) -> range:
         if "%" in part:
             remedy = "To limit how many tasks run at once, use --max-parallel."
         raise BadInputError(f"{part.strip()!r} is not an index or a range of them. {remedy}")
-    first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+    first = int(match[1])
+    last = int(match[2] or first)
+    step = int(match[3] or 1)
     if last < first:
         raise BadInputError(f"The range {first}-{last} runs backwards. Write {last}-{first}.")
     if step == 0:

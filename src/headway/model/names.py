@@ -20,7 +20,8 @@ def parse_reference(text: str) -> tuple[JobReference, int | None]:
     if not match or any(int(part) > MAX_NUMBER for part in match.groups("last") if part != "last"):
         raise BadInputError(f"{text!r} is not a job. Give its number, or `last`; a task is 7.12.")
     index = None if match[2] is None else int(match[2])
-    return "last" if match[1] == "last" else int(match[1]), index
+    job: JobReference = "last" if match[1] == "last" else int(match[1])
+    return job, index
 
 
 def parse_job(text: str) -> JobReference:
@@ -31,7 +32,7 @@ def parse_job(text: str) -> JobReference:
 
 
 def parse_jobs(text: str) -> list[JobReference]:
-    """Read `8,9`."""
+    """Read a list of jobs, such as `8,9`."""
     return [parse_job(part.strip()) for part in text.split(",")]
 
 
@@ -51,7 +52,7 @@ def check_name(name: str, what: str) -> str:
 
 
 def check_user_name(name: str, what: str = "user") -> str:
-    """Accounts from a directory service may have a domain."""
+    """Check a user's or an account's name, which may have a directory service's domain."""
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}", name):
         raise BadInputError(
             f"{name!r} cannot name a {what}. Use up to 64 letters, digits, '_', '.', '@' and '-'."

@@ -74,15 +74,17 @@ _QUOTING_INSIDE = {
 
 
 class _Hole(NamedTuple):
+    """The place of one placeholder in a script, and what bash would do with a value there."""
+
     quoting: _Quoting
     in_place: bytes | None
     """The pattern of the values that may be written here as they are, if any may."""
     numeric: bool
     bracketed: bool
-    """A number's sign could join an operator here, as in `x--3`, so brackets go around it."""
+    """Whether a signed number needs brackets here, to keep it from an operator, as in `x--3`."""
     expanded_twice: bool
     escaped: bool
-    """A backslash just before it would escape the value's first character, or its reference."""
+    """Whether a backslash comes just before, which would escape the value's first character."""
 
 
 class ShellTemplate(Template):
@@ -98,7 +100,7 @@ class ShellTemplate(Template):
         self._evaluates = bool(compares or re.search(_EVALUATES, script))
 
     def expand(self, index: int, row: Row, environment: Iterable[bytes] = ()) -> bytes:
-        """`environment` has the values that reach the script in its variables."""
+        """One task's script. `environment` has the values that reach it through variables."""
         values = [placeholder.value(index, row) for placeholder in self.placeholders]
         if self._evaluates and any(map(_has_command_in_subscript, (*values, *environment))):
             return _refusal(_HAS_SUBSCRIPT)
@@ -154,7 +156,7 @@ def _holes(script: bytes) -> Iterator[_Hole]:
         if quoting is _Quoting.NONE and _bounds_a_sequence(before, after):
             in_place = rb"-?[0-9]+"  # Bash expands {1..5} before it does variables.
         elif construct in (b"[[", b"${") and not numeric:
-            in_place = None  # It could be an operator there, or a part of a pattern.
+            in_place = None  # A value could be an operator there, or a part of a pattern.
         elif _joins(quoting, before, after):
             in_place = None
         yield _Hole(

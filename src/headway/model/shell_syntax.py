@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from headway.model.errors import BadInputError
 
 HOLE = b"\0"
-"""It marks the places that are asked about. No script can have one of its own."""
+"""The byte that marks each placeholder in a script. No script can have one of its own."""
 
 _HERE_DOCUMENT = rb"""<<-?[ \t]*(['"\\]?)([^\s;&|<>()'"\0]+)['"]?"""
 _TOKEN = b"|".join(
@@ -43,7 +43,8 @@ def contexts(script: bytes) -> Iterator[tuple[bytes, ...]]:
     documents: list[re.Match[bytes]] = []
     at = 0
     while token := tokens.match(script, at):
-        text, inside = token[0], openers[-1]
+        text = token[0]
+        inside = openers[-1]
         if _is_inert(text, inside):
             text = text[:1]
         at += len(text)

@@ -31,7 +31,10 @@ _HOST = r"[\w\[][\w.@:%/\[\]-]*"
 
 
 class Credential(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """It is known by its name, and holds paths and never secrets. One with no name adds nothing."""
+    """An identity for submitting pilots. It holds paths, and never secrets.
+
+    A site that lists none uses one with an empty name, which adds nothing to its commands.
+    """
 
     name: str
     account: str | None = None
@@ -41,7 +44,10 @@ class Credential(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
 
 
 class Site(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """What is None of a pilot's resources is left to the site, and learned from its pilots."""
+    """A place to borrow workers from.
+
+    A pilot's resources that are None are left to the site, and learned from its pilots.
+    """
 
     name: str
     kind: KindName
@@ -52,7 +58,7 @@ class Site(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     submit_args: tuple[str, ...] = ()
     env: dict[str, str] = {}
     inherited: dict[str, str] = {}
-    """What the shell that applied it had for finding the batch system's commands."""
+    """The variables for finding the batch system's commands, from the shell that applied it."""
     folder: str | None = None
     setup: tuple[str, ...] = ()
     cpus: _Count | None = None
@@ -73,12 +79,12 @@ class Site(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
 
     @property
     def gateways(self) -> tuple[str, ...]:
-        """Where its commands run. The empty name is the server's own machine."""
+        """The hosts on which the site's commands run. The empty name is the server's machine."""
         return self.hosts or (self.login or "",)
 
     @property
     def pilots_per_gateway(self) -> int:
-        """Nothing keeps two pilots on an SSH host apart, but the parts that they are told of."""
+        """Pilots share an SSH host only if CPUs and memory are stated, and there are no GPUs."""
         if self.hosts and not (self.cpus and self.memory and self.gpus == 0):
             return 1
         return ceil(self.max_pilots / len(self.gateways))
@@ -103,7 +109,7 @@ class PilotState(StrEnum):
     SUBMITTING = "submitting"
     QUEUED = "queued"
     STARTING = "starting"
-    """The site has started it, and its worker has not joined yet."""
+    """The site has started the pilot, and its worker has not joined yet."""
     RUNNING = "running"
     AWAY = "away"
     LEAVING = "leaving"
@@ -124,16 +130,16 @@ class Phase(StrEnum):
     """What a site says of a pilot, or what came of trying to send it one."""
 
     NOTED = "noted"
-    """There is only a line for its story."""
+    """Nothing has changed, but there may be a line for the pilot's story."""
     QUEUED = "queued"
     RUNNING = "running"
     STUCK = "stuck"
-    """It is held, or waits for what will never be."""
+    """The site holds the pilot, or will never start it."""
     GONE = "gone"
     UNSENT = "unsent"
-    """It is known never to have got there, through no fault of the site."""
+    """The pilot is known never to have reached the site, through no fault of the site."""
     UNREACHABLE = "unreachable"
-    """It was not sent, since the site did not answer."""
+    """The pilot was not sent, since the site did not answer."""
 
 
 class Pilot(Struct, omit_defaults=True):
@@ -164,35 +170,42 @@ class Pilot(Struct, omit_defaults=True):
 
 
 def check_site(site: Site) -> None:
-    """What its types cannot say. An error begins with the key at fault."""
+    """Check the rules that a site's types cannot express. An error begins with the key at fault."""
+    where = f"sites.{site.name}"
+    _check_each(where, _check_site_name, [site.name])
+    if conflict := _first_conflict(site):
+        raise BadInputError(f"{where}.{conflict}")
+    _check_values(site, where)
+    for number, credential in enumerate(site.credentials):
+        _check_credential(site, credential, f"{where}.credentials[{number}]")
 
+
+def _first_conflict(site: Site) -> str | None:
+    """The first key that does not go with the site's kind or its other keys, as `key: cause`."""
+    is_batch_system = SITE_KINDS[site.kind].is_batch_system
+    if not is_batch_system and not site.hosts:
+        return 'hosts: an ssh site needs them, as in hosts = ["gpu7"].'
+    if is_batch_system and site.hosts:
+        return "hosts: only an ssh site has them. A login node is `login`."
+    if len(set(site.hosts)) < len(site.hosts):
+        return "hosts: one is listed twice."
+    if site.login and not is_batch_system:
+        return 'login: for a jump host, write ssh_args = ["-J", "HOST"].'
+    if site.ssh_args and not site.gateways[0]:
+        return "ssh_args: there is no `login` to use them."
+    if is_batch_system and not site.lifetime:
+        return "lifetime: a batch system needs one."
+    if not site.credentials and site.credential_policy == "per-user":
+        return "credentials: the per-user policy needs some."
+    if len({credential.name for credential in site.credentials}) < len(site.credentials):
+        return "credentials: two have the same name."
+    return None
+
+
+def _check_values(site: Site, where: str) -> None:
     def check(key: str, test: Callable[[str], object], values: Iterable[str | None]) -> None:
-        try:
-            for value in values:
-                if value is not None:
-                    test(value)
-        except BadInputError as error:
-            raise BadInputError(f"sites.{site.name}{'.' * bool(key)}{key}: {error}") from None
+        _check_each(f"{where}.{key}", test, values)
 
-    def refuse(key: str, wrong: object, cause: str) -> None:
-        if wrong:
-            raise BadInputError(f"sites.{site.name}.{key}: {cause}")
-
-    check("", _check_site_name, [site.name])
-    ssh, credentials = not SITE_KINDS[site.kind].is_batch_system, site.credentials
-    refuse("hosts", ssh and not site.hosts, 'an ssh site needs them, as in hosts = ["gpu7"].')
-    refuse("hosts", site.hosts and not ssh, "only an ssh site has them. A login node is `login`.")
-    refuse("hosts", len(set(site.hosts)) < len(site.hosts), "one is listed twice.")
-    refuse("login", site.login and ssh, 'for a jump host, write ssh_args = ["-J", "HOST"].')
-    refuse("ssh_args", site.ssh_args and not site.gateways[0], "there is no `login` to use them.")
-    refuse("lifetime", not (ssh or site.lifetime), "a batch system needs one.")
-    refuse(
-        "credentials",
-        not credentials and site.credential_policy == "per-user",
-        "the per-user policy needs some.",
-    )
-    names = [credential.name for credential in credentials]
-    refuse("credentials", len(set(names)) < len(names), "two have the same name.")
     check("hosts", partial(_check_form, _HOST, "a host"), site.hosts)
     check("login", partial(_check_form, _HOST, "a host"), [site.login])
     check("labels", check_label, site.labels)
@@ -207,15 +220,26 @@ def check_site(site: Site) -> None:
     check("folder", _check_line, [site.folder])
     check("workdir", _check_line, [site.workdir])
     check("setup", partial(_check_form, r"[^\0]*[^\0\s][^\0]*", "a command"), site.setup)
-    for place, credential in enumerate(credentials):
-        key = f"credentials[{place}]"
-        check(f"{key}.name", partial(check_name, what="credential"), [credential.name])
-        check(f"{key}.account", partial(_check_form, _ACCOUNT, "an account"), [credential.account])
-        refuse(
-            f"{key}.ssh_key", credential.ssh_key and not site.gateways[0], "there is no `login`."
-        )
-        for field in ("ssh_key", "x509_proxy", "token_file"):
-            check(f"{key}.{field}", _check_path, [getattr(credential, field)])
+
+
+def _check_credential(site: Site, credential: Credential, where: str) -> None:
+    check_account = partial(_check_form, _ACCOUNT, "an account")
+    _check_each(f"{where}.name", partial(check_name, what="credential"), [credential.name])
+    _check_each(f"{where}.account", check_account, [credential.account])
+    if credential.ssh_key and not site.gateways[0]:
+        raise BadInputError(f"{where}.ssh_key: there is no `login`.")
+    for field in ("ssh_key", "x509_proxy", "token_file"):
+        _check_each(f"{where}.{field}", _check_path, [getattr(credential, field)])
+
+
+def _check_each(key: str, test: Callable[[str], object], values: Iterable[str | None]) -> None:
+    """Test each value that is not None, and put the key in front of any error."""
+    try:
+        for value in values:
+            if value is not None:
+                test(value)
+    except BadInputError as error:
+        raise BadInputError(f"{key}: {error}") from None
 
 
 def _check_site_name(name: str) -> None:

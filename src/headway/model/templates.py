@@ -55,7 +55,10 @@ class Template:
     def __init__(
         self, text: bytes, columns: Sequence[str] | None, literal: Collection[str] = ()
     ) -> None:
-        """Without `columns` it is no sweep's, and has no placeholders. `literal` words are text."""
+        """Without `columns`, the job is no sweep and has no placeholders.
+
+        The words in `literal` stay as text, even in braces.
+        """
         self.text = text
         self.literals: list[bytes] = []
         self.placeholders: list[Placeholder] = []
@@ -73,7 +76,7 @@ class Template:
 
     @property
     def has_index(self) -> bool:
-        """Whether it is sure to differ from task to task."""
+        """Whether the text has `{index}`, and so is sure to differ from task to task."""
         return Placeholder(_INDEX, None) in self.placeholders
 
     def expand(self, index: int, row: Row) -> bytes:

@@ -23,7 +23,7 @@ def decode(
     errors: str = "strict",
     remedy: str = ENCODING_REMEDY,
 ) -> str:
-    """As its byte order mark says, or else as `encoding`, or else as UTF-8. Lines end in LF.
+    """Decode by the byte order mark, or else as `encoding`, or else as UTF-8. Lines end in LF.
 
     Nothing is guessed: a short table fits most legacy code pages, and reads differently in each.
     """
@@ -46,7 +46,7 @@ def decode(
 
 
 def read_text(path: str) -> str:
-    """A small file, such as a ticket or a configuration."""
+    """Read a small text file, such as a ticket or a configuration."""
     try:
         with open(path, "rb") as file:
             data = file.read(_MAX_BYTES + 1)
@@ -58,5 +58,5 @@ def read_text(path: str) -> str:
 
 
 def _with_plain_ends(text: str) -> str:
-    """Ctrl-Z ends a file that DOS's `copy` has joined."""
+    """End each line with LF, and drop the Ctrl-Z that ends a file that DOS's `copy` has joined."""
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")

@@ -66,7 +66,10 @@ def format_duration(seconds: float) -> str:
 def format_hours(seconds: float, of: str = "") -> str:
     """Write `1.5`, or `1.5 GPU hours`."""
     hours = f"{seconds / 3600:,.2f}".rstrip("0").rstrip(".")
-    return f"{hours} {of} hour{'s' * (hours != '1')}" if of else hours
+    if not of:
+        return hours
+    unit = "hour" if hours == "1" else "hours"
+    return f"{hours} {of} {unit}"
 
 
 def format_size(size: int) -> str:
@@ -83,4 +86,7 @@ def plural(count: int, noun: str) -> str:
 def listed(names: Sequence[str], most: int) -> str:
     """Write `a`, `a and b`, or `a, b and 3 more`."""
     shown = [*names[:most], f"{len(names) - most:,} more"] if len(names) > most else list(names)
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    if not shown:
+        return ""
+    *others, last = shown
+    return " and ".join(filter(None, [", ".join(others), last]))

@@ -21,7 +21,10 @@ class Caller(Struct, frozen=True):
         return not self.account.guest
 
     def may_touch(self, owner: str, account: Account | None = None) -> bool:
-        """A name may have been given out again, and must not bring the old account with it."""
+        """Whether the caller is the administrator, or the owner under the same account.
+
+        A name may have been given out again, and must not bring the old account with it.
+        """
         return self.admin or (owner == self.name and account in (None, self.account))
 
     def check_owner(self, subject: str, owner: str, verb: str) -> None:
@@ -34,7 +37,8 @@ class Caller(Struct, frozen=True):
 class Allowance(Struct, frozen=True):
     """Limits on one user's bookings, in seconds. None is no limit.
 
-    Each must end within `ahead`. What is left of them all may come to `cpu_time` and `gpu_time`.
+    Each booking must end within `ahead`. The time left in all of them together may not exceed
+    `cpu_time` and `gpu_time`.
     """
 
     ahead: float | None = None
