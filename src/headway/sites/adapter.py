@@ -38,7 +38,10 @@ class Allocation(NamedTuple):
 
 
 class Adapter(ABC):
-    """For the pilots that go one way, on the same terms. Any call may raise `SiteError`."""
+    """Manages the pilots of one site that share a gateway and a credential.
+
+    Any call may raise `SiteError`.
+    """
 
     reads_its_folder: ClassVar[bool] = True
     """Whether a pilot sees later changes to its files, or has copies of them."""
@@ -49,7 +52,7 @@ class Adapter(ABC):
         self.site: Site = pilot.site
         self.credential: Credential = pilot.credential
         self.prefix = f"headway-{cluster[:8]}-"
-        """With a pilot's id, this is its tag at the site, and the name of its folder."""
+        """The start of each pilot's tag, which names the pilot at the site, and its folder."""
         folder = self.site.folder or (REMOTE_FOLDER if pilot.gateway else home.pilots)
         self.shell = Shell(self.site, pilot.gateway, self.credential, folder.removeprefix("~/"))
 
@@ -58,20 +61,20 @@ class Adapter(ABC):
     def read_allocation(environment: Mapping[str, str]) -> Allocation | None:
         """What the site has granted the pilot that calls this, or None if it grants nothing.
 
-        This alone runs in the pilot's worker. It may raise KeyError, ValueError or OSError.
+        Only this method runs in the pilot's worker. It may raise KeyError, ValueError or OSError.
         """
 
     @abstractmethod
     async def survey(self, ids: list[int]) -> list[Report]:
-        """Of these pilots, those that the site knows; and any others that it has of ours."""
+        """Report on each of these pilots that the site knows, and on any other of this cluster."""
 
     @abstractmethod
     async def submit(self, pilot: Pilot, folder: str) -> str:
-        """Returns the site's id for it."""
+        """Submit a pilot whose files are in `folder`, and return the site's id for it."""
 
     @abstractmethod
     async def cancel(self, report: Report, force: bool) -> None:
-        """Ask for it to end. A later survey tells when it has."""
+        """Ask the site to end a pilot. A later survey tells when it has ended."""
 
     def files(self, pilot: Pilot) -> dict[str, bytes]:
         """The files for a pilot's folder, by name: its script, and copies of its credential's."""
@@ -88,26 +91,28 @@ class Adapter(ABC):
         with tarfile.open(fileobj=archive, mode="w", format=tarfile.USTAR_FORMAT) as tar:
             for name, data in files.items():
                 entry = tarfile.TarInfo(name)
-                entry.size, entry.mtime = len(data), int(time.time())
+                entry.size = len(data)
+                entry.mtime = int(time.time())
                 entry.mode = 0o700 if name.endswith(".sh") else 0o600
                 tar.addfile(entry, io.BytesIO(data))
         line = 'mkdir -p "$1" && cd "$1" && tar -xmof - && pwd'
-        said = await self.shell.run(
+        output = await self.shell.run(
             "Writing its files", line, self.tag(pilot.id), stdin=archive.getvalue()
         )
-        return said.rstrip("\n").rpartition("\n")[2]
+        return output.rstrip("\n").rpartition("\n")[2]
 
     async def clear(self, pilot: int, report: Report | None) -> str:
-        """Remove what is left of one that is gone, and return the end of its log."""
+        """Remove the files of a pilot that is gone, and return the end of its log."""
         line = 'echo "$1"; tail -n 20 "$1/log" 2>/dev/null; rm -rf "$1"'
-        said = await self.shell.run("Removing its files", line, tag := self.tag(pilot))
-        return quote(said.partition(f"{tag}\n")[2])
+        tag = self.tag(pilot)
+        output = await self.shell.run("Removing its files", line, tag)
+        return quote(output.partition(f"{tag}\n")[2])
 
     def tag(self, pilot: int) -> str:
         return f"{self.prefix}{pilot}"
 
     def rows(self, text: str, width: int) -> Iterator[tuple[int, list[str]]]:
-        """The lines that begin with a tag of ours, each with so many more fields after tabs."""
+        """A pilot's id and `width` more tab-separated fields, from each line with its tag."""
         for line in text.splitlines():
             tag, *fields = line.split("\t", width)
             if len(fields) == width and (ours := re.fullmatch(f"{self.prefix}([0-9]+)", tag)):

@@ -1,4 +1,4 @@
-"""Reading a credential's files. Nothing that is in them is kept, but when they expire."""
+"""Reading a credential's files. Only their expiry is kept, and none of their content."""
 
 import base64
 import os
@@ -19,6 +19,7 @@ class _Claims(msgspec.Struct):
 
 
 def vet(credential: Credential) -> Validity:
+    """Read a credential's files, and say when it expires or why it cannot be used."""
     ends = []
     try:
         if path := credential.ssh_key:
@@ -31,7 +32,10 @@ def vet(credential: Credential) -> Validity:
             ends += _token_expiries(read(path))
     except (SiteError, OSError) as error:
         return Validity(problem=str(error).rstrip("."))
-    return Validity(min(max(min(ends), 0), LAST_SECOND) if ends else None)
+    if not ends:
+        return Validity()
+    earliest = max(min(ends), 0)
+    return Validity(expires=min(earliest, LAST_SECOND))
 
 
 def read(path: str) -> bytes:
@@ -57,11 +61,12 @@ def _proxy_expiry(path: str) -> float:
 
 
 def _token_expiries(data: bytes) -> list[float]:
-    """Only a JSON Web Token tells. Its signature is for the site to check."""
+    """When each JSON Web Token in a file expires. Signatures are for the site to check."""
     ends = []
     for line in data.split():
         with suppress(ValueError, msgspec.DecodeError, RecursionError):
             _, claims, _ = line.split(b".")
             end = msgspec.json.decode(base64.urlsafe_b64decode(claims + b"=="), type=_Claims).exp
-            ends += [] if end is None else [end]
+            if end is not None:
+                ends.append(end)
     return ends

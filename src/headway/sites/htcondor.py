@@ -20,11 +20,19 @@ _WITH_TOKEN = (
     "_CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS=IDTOKENS; "
 )
 _ATTRIBUTES = (
-    *("JobBatchName", "ClusterId", "JobStatus", "ExitCode", "ExitSignal"),
-    *("HoldReasonCode == 16 && time() - EnteredCurrentStatus < 120", "LastRejMatchReason"),
+    "JobBatchName",
+    "ClusterId",
+    "JobStatus",
+    "ExitCode",
+    "ExitSignal",
+    "HoldReasonCode == 16 && time() - EnteredCurrentStatus < 120",  # Held only while spooling.
+    "LastRejMatchReason",
     "HoldReason",
 )
-_IDLE, _ENDED, _HELD = "1", "4", "5"
+# Values of JobStatus.
+_IDLE = "1"
+_ENDED = "4"
+_HELD = "5"
 
 
 class HTCondor(Adapter):
@@ -46,8 +54,9 @@ class HTCondor(Adapter):
         )
 
     def files(self, pilot: Pilot) -> dict[str, bytes]:
-        """The description holds none of a user's text but an account, whose form is checked."""
-        site, credential = self.site, self.credential
+        """Add the submit description. Its only user text is the account, whose form is checked."""
+        site = self.site
+        credential = self.credential
         terms = {
             "executable": "pilot.sh",
             "should_transfer_files": "YES",
@@ -68,16 +77,20 @@ class HTCondor(Adapter):
 
     async def survey(self, ids: list[int]) -> list[Report]:
         ours = f'regexp("^{self.prefix}", JobBatchName)'
-        said = await self._run("condor_q", "-allusers", "-constraint", ours, "-af:t", *_ATTRIBUTES)
-        return [_report(pilot, *fields) for pilot, fields in self.rows(said, len(_ATTRIBUTES) - 1)]
+        output = await self._run(
+            "condor_q", "-allusers", "-constraint", ours, "-af:t", *_ATTRIBUTES
+        )
+        return [
+            _report(pilot, *fields) for pilot, fields in self.rows(output, len(_ATTRIBUTES) - 1)
+        ]
 
     async def submit(self, pilot: Pilot, folder: str) -> str:
         tag = self.tag(pilot.id)
         options = ["-spool", "-terse", *self.site.submit_args, "-batch-name", tag]
-        said = await self._run("condor_submit", *options, "description", within=tag)
-        if ids := re.findall(r"(?m)^([0-9]+)\.0 - ", said):
+        output = await self._run("condor_submit", *options, "description", within=tag)
+        if ids := re.findall(r"(?m)^([0-9]+)\.0 - ", output):
             return str(ids[-1])
-        raise SiteError(f"condor_submit gave no id: {quote(said)}", 0)
+        raise SiteError(f"condor_submit gave no id: {quote(output)}", 0)
 
     async def cancel(self, report: Report, force: bool) -> None:
         await self._run("condor_rm", report.batch_id)
@@ -85,7 +98,7 @@ class HTCondor(Adapter):
             await self._run("condor_rm", "-forcex", report.batch_id)
 
     async def clear(self, pilot: int, report: Report | None) -> str:
-        """One that cannot be removed is met again in a later survey."""
+        """Also fetch the job's log and remove the job. If that fails, a later survey finds it."""
         if report:
             for program in ("condor_transfer_data", "condor_rm"):
                 with suppress(SiteError):
@@ -93,8 +106,11 @@ class HTCondor(Adapter):
         return await super().clear(pilot, report)
 
     async def _run(self, program: str, *arguments: str, within: str = ".") -> str:
-        token = credentials.read(path) if (path := self.credential.token_file) else b""
-        line = _WITH_TOKEN * bool(path) + 'cd "$1" && shift && "$@"'
+        line = 'cd "$1" && shift && "$@"'
+        token = b""
+        if self.credential.token_file:
+            token = credentials.read(self.credential.token_file)
+            line = _WITH_TOKEN + line
         return await self.shell.run(program, line, within, program, *arguments, stdin=token)
 
 
@@ -116,6 +132,6 @@ def _report(pilot: int, id: str, status: str, *fields: str) -> Report:
     if status == _HELD:
         return Report(pilot, id, Phase.STUCK, f"HTCondor holds it: {quote(hold)}")
     if status == _IDLE:
-        detail = "HTCondor says that it is idle" + f" ({unmatched})" * bool(unmatched)
-        return Report(pilot, id, Phase.QUEUED, f"{detail}.")
+        why = f" ({unmatched})" if unmatched else ""
+        return Report(pilot, id, Phase.QUEUED, f"HTCondor says that it is idle{why}.")
     return Report(pilot, id, Phase.RUNNING)

@@ -22,9 +22,14 @@ _NOT_FOUND = "There is no headway command here. Put it on the PATH with the site
 def script(pilot: Pilot, lent: Iterable[str]) -> str:
     """The text of `pilot.sh`. `lent` names the credential's files that lie beside it."""
     site = pilot.site
-    lines = ["#!/bin/sh", _AS_LOGIN_SHELL if site.setup else 'set -- "$PWD"', "headway_files=$1"]
-    lines += ["shift", f'export PATH={shlex.quote(_own_path())}:"$PATH"']
-    lines.append(f"unset {' '.join(LENT_VARIABLES.values())}")
+    lines = [
+        "#!/bin/sh",
+        _AS_LOGIN_SHELL if site.setup else 'set -- "$PWD"',
+        "headway_files=$1",
+        "shift",
+        f'export PATH={shlex.quote(_own_path())}:"$PATH"',
+        f"unset {' '.join(LENT_VARIABLES.values())}",
+    ]
     lines += [f'export {LENT_VARIABLES[name]}="$headway_files/{name}"' for name in lent]
     for number, line in enumerate(site.setup, 1):
         failed = f'echo "Line {number} of setup failed with status $?."'
@@ -36,7 +41,7 @@ def script(pilot: Pilot, lent: Iterable[str]) -> str:
 
 
 def _own_path() -> str:
-    """Where a site shares this installation, it needs no set-up."""
+    """The folders of this installation's programs, so that a site that shares it needs no setup."""
     programs = filter(None, (sys.executable, shutil.which("headway")))
     return ":".join(dict.fromkeys(map(os.path.dirname, programs)))
 
@@ -58,11 +63,12 @@ def _options(pilot: Pilot) -> list[str]:
             "memory": site.memory and f"{site.memory}B",
             "gpus": site.gpus,
         }
-    return [
-        *(f"--{name}={value}" for name, value in values.items() if value is not None),
-        *(f"--label={label}" for label in (site.name, *site.labels)),
-        *(f"--resource={name}={amount}" for name, amount in site.resources.items()),
-        *(f"--root={name}={path}" for name, path in site.roots.items()),
-        *["--no-shared-fs"] * (not site.shared_fs),
-        *["--run-as-user"] * site.run_as_user,
-    ]
+    options = [f"--{name}={value}" for name, value in values.items() if value is not None]
+    options += [f"--label={label}" for label in (site.name, *site.labels)]
+    options += [f"--resource={name}={amount}" for name, amount in site.resources.items()]
+    options += [f"--root={name}={path}" for name, path in site.roots.items()]
+    if not site.shared_fs:
+        options.append("--no-shared-fs")
+    if site.run_as_user:
+        options.append("--run-as-user")
+    return options

@@ -16,17 +16,22 @@ from headway.model.units import format_duration
 
 TIMEOUT_SECONDS = 60.0
 CONNECT_SECONDS = 15
-MAX_QUOTED_LINES, MAX_QUOTED_LENGTH = 3, 400
+MAX_QUOTED_LINES = 3
+MAX_QUOTED_LENGTH = 400
 
 # One line and no `!`, since a login shell may be a csh.
 _ENTER = 'umask 077; case $1 in /*) ;; *) cd ;; esac; mkdir -p -- "$1" && cd -- "$1" || exit 126; '
-_CANNOT_RUN = (126, 127)
+_CANNOT_RUN = 126
+_NOT_FOUND = 127
 _SSH_FAILED = 255
 _SSH_REFUSALS = r"Permission denied|Host key verification|Too many authentication|[Bb]ad config"
 
 
 class SiteError(Exception):
-    """Its text is a sentence with the site's own words. `code` is None if there was no answer."""
+    """A site's command has failed. The message is a sentence that quotes the site.
+
+    `code` is the command's exit code, or None if the site did not answer.
+    """
 
     def __init__(self, text: str, code: int | None) -> None:
         super().__init__(text)
@@ -34,8 +39,8 @@ class SiteError(Exception):
 
     @property
     def lasting(self) -> bool:
-        """Whether it is one that waiting for the site would not mend, whatever was asked."""
-        return self.code in (*_CANNOT_RUN, _SSH_FAILED)
+        """Whether no command can run at the site until someone fixes the cause."""
+        return self.code in (_CANNOT_RUN, _NOT_FOUND, _SSH_FAILED)
 
 
 class Shell:
@@ -47,12 +52,19 @@ class Shell:
         self._folder = folder
 
     async def run(self, what: str, line: str, *arguments: object, stdin: bytes = b"") -> str:
-        """Returns its standard output, which may begin with whatever a login prints."""
+        """Run a line of shell, which errors call `what`, and return its standard output.
+
+        The output may begin with whatever a login prints.
+        """
         command = ["sh", "-c", f"{_ENTER}shift; {line}", "sh", self._folder, *map(str, arguments)]
-        what += f" on {self.gateway}" * bool(self.gateway)
+        if self.gateway:
+            what += f" on {self.gateway}"
+            argv = self._over_ssh(command)
+        else:
+            argv = ["/bin/sh", *command[1:]]
         try:
             process = await asyncio.create_subprocess_exec(
-                *(self._over_ssh(command) if self.gateway else ["/bin/sh", *command[1:]]),
+                *argv,
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.PIPE,
@@ -61,7 +73,7 @@ class Shell:
             )
         except OSError as error:
             program = "ssh" if self.gateway else "sh"
-            raise SiteError(f"Cannot run {program}: {error.strerror}.", _CANNOT_RUN[0]) from None
+            raise SiteError(f"Cannot run {program}: {error.strerror}.", _CANNOT_RUN) from None
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 output, errors = await process.communicate(stdin)
@@ -73,38 +85,50 @@ class Shell:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
         if code := process.returncode:
-            said = (errors.strip() or output).decode(errors="replace")
+            complaint = (errors.strip() or output).decode(errors="replace")
             if self.gateway and code == _SSH_FAILED:
-                refused = re.search(_SSH_REFUSALS, said)
+                refused = re.search(_SSH_REFUSALS, complaint)
                 raise SiteError(
-                    f"ssh {self.gateway} failed: {quote(said)}", code if refused else None
+                    f"ssh {self.gateway} failed: {quote(complaint)}", code if refused else None
                 )
-            raise SiteError(f"{what} failed: {quote(said) or f'status {code}.'}", code)
+            raise SiteError(f"{what} failed: {quote(complaint) or f'status {code}.'}", code)
         return output.decode(errors="replace")
 
     def _over_ssh(self, command: list[str]) -> list[str]:
-        """Of two values for an option, ssh takes the first."""
-        site, credential = self._site, self._credential
+        """The `ssh` command that runs `command` on the gateway."""
+        site = self._site
+        credential = self._credential
+        # Of two values for an option, ssh takes the first.
         options = ["-T", "-oBatchMode=yes"]
         if credential.ssh_key:  # A shared connection would keep the key that it was opened with.
             options += ["-i", credential.ssh_key, "-oIdentitiesOnly=yes", "-oControlPath=none"]
         if site.hosts and credential.account:
             options += ["-l", credential.account]
-        options += [*site.ssh_args, *(site.submit_args if site.hosts else ())]
+        options += site.ssh_args
+        if site.hosts:
+            options += site.submit_args
         variables = [f"{name}={value}" for name, value in site.env.items()]
         remote = shlex.join(["env", *variables, *command])
         return ["ssh", *options, f"-oConnectTimeout={CONNECT_SECONDS}", "--", self.gateway, remote]
 
     def _environment(self) -> dict[str, str]:
-        """A server may have been started from any shell, or inside a batch job."""
+        """The server's variables, less those of the login or batch job that it was started in."""
         site = self._site
-        own = {k: v for k, v in os.environ.items() if k == "SSH_AUTH_SOCK" or not describes_here(k)}
-        paths = filter(None, (site.inherited.get("PATH"), own.get("PATH", os.defpath)))
-        return own | site.inherited | {"PATH": ":".join(paths)} | ({} if self.gateway else site.env)
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if name == "SSH_AUTH_SOCK" or not describes_here(name)
+        }
+        paths = [site.inherited.get("PATH"), environment.get("PATH", os.defpath)]
+        environment |= site.inherited
+        environment["PATH"] = ":".join(filter(None, paths))
+        if not self.gateway:
+            environment |= site.env
+        return environment
 
 
 def quote(text: str) -> str:
-    """The end of what a program has said, as the end of a sentence."""
+    """The last lines of a program's output, as printable text that can end a sentence."""
     lines = [" ".join(line.split()) for line in text.splitlines() if line.strip()]
-    said = " ".join(x.rstrip(".:") + "." for x in lines[-MAX_QUOTED_LINES:])[-MAX_QUOTED_LENGTH:]
-    return "".join(x if x.isprintable() else "?" for x in said)
+    sentences = " ".join(line.rstrip(".:") + "." for line in lines[-MAX_QUOTED_LINES:])
+    return "".join(char if char.isprintable() else "?" for char in sentences[-MAX_QUOTED_LENGTH:])

@@ -18,10 +18,18 @@ _SQUEUE = (
 _SQUEUE_SECONDS = 20
 _WAITING = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "RESV_DEL_HOLD"}
 _ENDED = {
-    *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED"),
-    *("OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE", "REVOKED"),
+    "COMPLETED",
+    "FAILED",
+    "CANCELLED",
+    "TIMEOUT",
+    "NODE_FAIL",
+    "PREEMPTED",
+    "OUT_OF_MEMORY",
+    "BOOT_FAIL",
+    "DEADLINE",
+    "REVOKED",
 }
-_NEVER = (
+_NEVER_STARTS = (
     r"Partition(Config|TimeLimit|NodeLimit)|BadConstraints|JobHeldAdmin|Invalid(Account|QOS)"
     r"|(Account|QOS)NotAllowed|DependencyNeverSatisfied|(QOS|Assoc)Max\w+PerJob\w*|launch failed.*"
 )
@@ -41,11 +49,12 @@ class Slurm(Adapter):
         return Allocation(cpus=cpus, memory=memory, gpus=gpus, end=_job_end(environment))
 
     async def survey(self, ids: list[int]) -> list[Report]:
-        said = await self.shell.run("squeue", _SQUEUE, "%j\t%i\t%T\t%r")
-        return [_report(pilot, *fields) for pilot, fields in self.rows(said, 3)]
+        output = await self.shell.run("squeue", _SQUEUE, "%j\t%i\t%T\t%r")
+        return [_report(pilot, *fields) for pilot, fields in self.rows(output, 3)]
 
     async def submit(self, pilot: Pilot, folder: str) -> str:
-        site, tag = self.site, self.tag(pilot.id)
+        site = self.site
+        tag = self.tag(pilot.id)
         terms = {
             "cpus-per-task": site.cpus,
             "mem": site.memory and f"{ceil(site.memory / 2**20)}M",
@@ -56,13 +65,14 @@ class Slurm(Adapter):
         options = [f"--{name}={value}" for name, value in terms.items() if value]
         # Of two values for an option, sbatch takes the last.
         options += ["--nodes=1", "--ntasks=1", "--no-requeue", *site.submit_args]
-        options += [f"--account={x}" for x in [self.credential.account] if x]
+        if self.credential.account:
+            options.append(f"--account={self.credential.account}")
         options += [f"--job-name={tag}", f"--output={folder.replace('%', '%%')}/log", "--parsable"]
         line = 'cd "$1" && shift && sbatch "$@" --chdir="$PWD" pilot.sh'
-        said = await self.shell.run("sbatch", line, tag, *options)
-        if ids := re.findall(r"(?m)^([0-9]+)(?:;\S+)?$", said):
+        output = await self.shell.run("sbatch", line, tag, *options)
+        if ids := re.findall(r"(?m)^([0-9]+)(?:;\S+)?$", output):
             return str(ids[-1])
-        raise SiteError(f"sbatch gave no id: {quote(said)}", 0)
+        raise SiteError(f"sbatch gave no id: {quote(output)}", 0)
 
     async def cancel(self, report: Report, force: bool) -> None:
         await self.shell.run("scancel", 'scancel "$1"', report.batch_id)
@@ -84,12 +94,14 @@ def _job_end(environment: Mapping[str, str]) -> float:
 
 
 def _report(pilot: int, id: str, state: str, reason: str) -> Report:
-    detail = f"Slurm says {state}" + f" ({reason})" * (reason != "None") + "."
+    detail = f"Slurm says {state}." if reason == "None" else f"Slurm says {state} ({reason})."
     if state in _ENDED:
-        return Report(pilot, id, Phase.GONE, detail + _NO_LAUNCH * (reason == "JobLaunchFailure"))
+        if reason == "JobLaunchFailure":
+            detail += _NO_LAUNCH
+        return Report(pilot, id, Phase.GONE, detail)
     if state not in _WAITING:
         return Report(pilot, id, Phase.RUNNING, detail)
-    if re.fullmatch(_NEVER, reason):
-        hint = " Try a shorter `lifetime`." * bool(re.search("Time|Wall", reason))
+    if re.fullmatch(_NEVER_STARTS, reason):
+        hint = " Try a shorter `lifetime`." if re.search("Time|Wall", reason) else ""
         return Report(pilot, id, Phase.STUCK, f"Slurm would never start it ({reason}).{hint}")
     return Report(pilot, id, Phase.QUEUED, detail)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from headway.model.sites import Phase, Pilot
 from headway.sites.adapter import Adapter, Report
 
-# It leads the session, has the tag among its arguments, and stays for as long as the pilot does.
+# The session's leader has the pilot's tag among its arguments, and lives as long as the pilot.
 _LEADER = b"""#!/bin/sh
 trap : TERM HUP
 echo $$ > pid.new && mv pid.new pid
@@ -36,19 +36,21 @@ class Ssh(Adapter):
         return super().files(pilot) | {"leader.sh": _LEADER}
 
     async def survey(self, ids: list[int]) -> list[Report]:
-        said = await self.shell.run("Looking for pilots", _SURVEY, *map(self.tag, ids))
-        return [self._report(pilot, *fields) for pilot, fields in self.rows(said, 2)]
+        output = await self.shell.run("Looking for pilots", _SURVEY, *map(self.tag, ids))
+        return [self._report(pilot, *fields) for pilot, fields in self.rows(output, 2)]
 
     async def submit(self, pilot: Pilot, folder: str) -> str:
-        said = await self.shell.run("Starting it", _START, self.tag(pilot.id))
-        return f"{self.shell.gateway}:{said.split()[-1]}"
+        output = await self.shell.run("Starting it", _START, self.tag(pilot.id))
+        return f"{self.shell.gateway}:{output.split()[-1]}"
 
     async def cancel(self, report: Report, force: bool) -> None:
-        tag, pid = self.tag(report.pilot), report.batch_id.rpartition(":")[2]
+        tag = self.tag(report.pilot)
+        pid = report.batch_id.rpartition(":")[2]
         await self.shell.run("Ending it", _SIGNAL, tag, pid, "KILL" if force else "TERM")
 
     def _report(self, pilot: int, pid: str, state: str) -> Report:
-        id, host = f"{self.shell.gateway}:{pid}", self.shell.gateway
+        host = self.shell.gateway
+        id = f"{host}:{pid}"
         if state == "alive":
             return Report(pilot, id, Phase.RUNNING)
         how = f"ended with status {state}" if state else "is gone"
