@@ -39,9 +39,10 @@ _MODULES = ("model.errors", "model.jobs", "client.client")
 
 def __getattr__(name: str) -> object:
     """Import on first use, since the server, the worker and the command all pass through here."""
-    for module in _MODULES if name in __all__ else ():
-        if value := getattr(import_module(f"headway.{module}"), name, None):
-            return value
+    if name in __all__:
+        for module in _MODULES:
+            if value := getattr(import_module(f"headway.{module}"), name, None):
+                return value
     raise AttributeError(f"module 'headway' has no attribute {name!r}")
 
 

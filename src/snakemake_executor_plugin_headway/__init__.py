@@ -52,7 +52,8 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
                 signal.signal(signal.SIGINT, self._interrupt)
 
     def run_job(self, job: JobExecutorInterface) -> None:
-        command, options = self.format_job_exec(job), _options(job) | {"env": self.envvars()}
+        command = self.format_job_exec(job)
+        options = _options(job) | {"env": self.envvars()}
         submission = self._submitter.submit(self._submit, job.name, command, options)
         self._unfinished.add(submission)
         try:
@@ -69,7 +70,10 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
     async def check_active_jobs(
         self, active_jobs: list[SubmittedJobInfo]
     ) -> AsyncIterator[SubmittedJobInfo]:
-        """One request serves them all. A server that is away has lost none of them."""
+        """Report the jobs that have ended, and yield the others.
+
+        While the server is away, all count as unfinished, since it loses none.
+        """
         try:
             unfinished = {job.id for job in self._client.jobs(finished=0)} if active_jobs else set()
         except headway.UnavailableError as error:
@@ -80,7 +84,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
                 yield info
 
     def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
-        """Snakemake's own list is empty while a check is under way."""
+        """Cancel all unfinished jobs. `active_jobs` is ignored: it is empty during a check."""
         jobs = [each.result() for each in [*self._unfinished] if not each.exception()]
         with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(16) as pool:
             # The latest go first, so that none starts in the room that an earlier one leaves.
@@ -90,21 +94,24 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
                 self.logger.error(f"Headway's job {job.id} could not be cancelled: {error}")
 
     def _submit(self, rule: str, command: str, options: dict[str, Any]) -> headway.Job:
-        with warnings.catch_warnings(record=True, action="always") as heard:
+        with warnings.catch_warnings(record=True, action="always") as caught:
             job = self._client.submit(command, shell=True, **options)
-        for text in {f"Headway, on {rule}: {each.message}" for each in heard} - self._warned:
+        for text in {f"Headway, on {rule}: {each.message}" for each in caught} - self._warned:
             self._warned.add(text)
             self.logger.warning(text)
         return job
 
     def _interrupt(self, *_: object) -> None:
-        """A second Ctrl-C must not cut short the cancelling that the first began."""
+        """Handle Ctrl-C. A second one must not cut short the cancelling that the first began."""
         if time.monotonic() > self._interrupted + CANCEL_SECONDS:
             self._interrupted = time.monotonic()
             raise KeyboardInterrupt
 
     def _report(self, info: SubmittedJobInfo) -> bool:
-        """Says whether it has: the job may have been retried since, or the server gone."""
+        """Report a job's end to Snakemake, and return whether that was done.
+
+        It is not if the job has been retried since, or the server has gone.
+        """
         job: headway.Job = info.aux["submission"].result()
         try:
             if not (state := job.state).finished:
@@ -116,20 +123,23 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
             failure = (f"Headway's job {job.id} was pruned before its result was seen.\n", [])
         self._unfinished.discard(info.aux["submission"])
         if failure:
-            self.report_job_error(info, failure[0], aux_logs=failure[1])
+            message, logs = failure
+            self.report_job_error(info, message, aux_logs=logs)
         else:
             self.report_job_success(info)
         return True
 
     def _failure(self, job: headway.Job, info: SubmittedJobInfo) -> tuple[str, list[str]]:
-        """What to say of it, and the copy of its log, which `--show-failed-logs` prints."""
-        task, logs = job.task(1), []
-        cause = task.message or f"Its exit code was {task.exit_code}."
-        text = f"Headway's job {job.id} {task.state} on {task.worker}. {cause}\n"
-        if task.state != headway.State.FAILED:
+        """The message for a failed job, and the copy of its log for `--show-failed-logs`."""
+        task = job.task(1)
+        if task.state == headway.State.FAILED:
+            cause = task.message or f"Its exit code was {task.exit_code}."
+            text = f"Headway's job {job.id} {task.state} on {task.worker}. {cause}\n"
+        else:
             text = f"Headway's job {job.id} was {task.state}.\n"
         if task.stderr_tail:
             text += f"The end of `headway logs {job.id} --stderr`:\n{task.stderr_tail}\n"
+        logs = []
         path = os.path.join(".snakemake", "headway_logs", f"{job.id}.log")
         with suppress(OSError):
             os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -152,9 +162,10 @@ def _options(job: JobExecutorInterface) -> dict[str, Any]:
             return int(resources[name])
         return None
 
-    cpus, minutes = max(job.threads, 1), amount("runtime")
+    cpus = max(job.threads, 1)
+    minutes = amount("runtime")
     memory = None
-    if per_cpu := amount("mem_mb_per_cpu"):  # It overrides mem_mb, as in Slurm's executor.
+    if per_cpu := amount("mem_mb_per_cpu"):  # This overrides mem_mb, as in Slurm's executor.
         memory = per_cpu * cpus * 10**6
     elif mebibytes := amount("mem_mib"):
         memory = mebibytes << 20

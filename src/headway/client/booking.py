@@ -69,7 +69,7 @@ class Booking:
         return self._transport.call("GET", self._path, BookingInfo)
 
     def extend(self, by: Duration, *, force: bool = False) -> BookingInfo:
-        body = Extension(_length(by, "--by"), force, submission.new_key())
+        body = Extension(by=_length(by, "--by"), force=force, key=submission.new_key())
         return self._transport.call("POST", f"{self._path}/extend", BookingInfo, body)
 
     def cancel(self) -> BookingInfo:

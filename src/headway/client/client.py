@@ -33,7 +33,7 @@ from headway.model.requests import Pruning
 from headway.model.views import BookingInfo, DryRun, JobInfo, Plan, Pruned, Receipt, Usage
 
 OWN_FAILURE = 125
-"""The exit code of a `run` that has none of its command's to give."""
+"""The exit code of a `run` that has failed without an exit code from its command."""
 
 
 class Result(Struct, frozen=True):
@@ -49,7 +49,7 @@ class Result(Struct, frozen=True):
 class Client:
     """Talks to the server of a state folder, and starts it when it is needed.
 
-    Without a `home`, it heeds `HEADWAY_URL` and `HEADWAY_HOME`. Threads may share a client.
+    Without a `home`, it follows `HEADWAY_URL` and `HEADWAY_HOME`. Threads may share a client.
     Closing it ends only its callbacks: jobs carry on.
     """
 
@@ -90,7 +90,13 @@ class Client:
             job.cancel()
             raise
         code = exit_code_of_run(job, info, options)
-        return Result(job, info.state, code, job.logs(), job.logs(stderr=True))
+        return Result(
+            job=job,
+            state=info.state,
+            exit_code=code,
+            stdout=job.logs(),
+            stderr=job.logs(stderr=True),
+        )
 
     def job(self, job: AnyJob) -> Job:
         """The job with this number, or, for `"last"`, your latest."""
@@ -140,4 +146,6 @@ def exit_code_of_run(job: Job, info: JobInfo, options: Options) -> int:
     if any(options.get(kind) is not None for kind in SWEEPS):
         return 1
     (task,) = job.tasks()
-    return 128 + task.signal if task.signal else task.exit_code or OWN_FAILURE
+    if task.signal:
+        return 128 + task.signal
+    return task.exit_code or OWN_FAILURE

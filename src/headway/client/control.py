@@ -1,4 +1,4 @@
-"""Starting, asking after and stopping the server, as `headway server` does."""
+"""Starting, inspecting and stopping the server, as `headway server` does."""
 
 import os
 import time
@@ -49,7 +49,7 @@ def stop(home: Home, force: bool) -> ServerInfo | None:
     if not (_anything_runs(home) or os.path.exists(home.has_pilots)):
         home.check_not_served_elsewhere(locked=False)
         return None
-    # A worker or a pilot that has outlived its server needs another, to see it off.
+    # A worker or a pilot that has outlived its server needs a new server to stop it.
     info = transport.call("POST", "/server/stop", ServerInfo, Stopping(force))
     while _is_alive(info.pid):
         time.sleep(_POLL_SECONDS)
@@ -57,6 +57,7 @@ def stop(home: Home, force: bool) -> ServerInfo | None:
 
 
 def _local(home: Home) -> Transport:
+    """A transport to this machine's server. It is refused while the user is logged in elsewhere."""
     if (transport := Transport(home)).login:
         raise RefusedError(
             f"Your commands go to {transport.login.url}, and would not reach a server here. "

@@ -11,22 +11,26 @@ _KEPT_WHEN_CLEAN = ("HOME", "LANG", "LOGNAME", "PATH", "USER")
 
 
 def inherited(clean: bool, stated: Mapping[str, str]) -> dict[str, Text]:
-    own = {
-        name: value
-        for name, value in without_defaults(os.environ).items()
-        if (name in _KEPT_WHEN_CLEAN if clean else name.isprintable() and not describes_here(name))
-    }
+    """A job's environment: the submitter's, or a few variables if `clean`, and then `stated`."""
+
+    def is_kept(name: str) -> bool:
+        if clean:
+            return name in _KEPT_WHEN_CLEAN
+        return name.isprintable() and not describes_here(name)
+
+    own = {name: value for name, value in without_defaults(os.environ).items() if is_kept(name)}
     return {name: to_text(os.fsencode(value)) for name, value in {**own, **stated}.items() if name}
 
 
 def working_folder() -> str:
     """The current folder, by the name that the shell has for it, which may go through a link."""
-    real, shown = os.getcwd(), os.environ.get("PWD", "")
+    real = os.getcwd()
+    shown = os.environ.get("PWD", "")
     return shown if os.path.isabs(shown) and os.path.realpath(shown) == real else real
 
 
 def umask() -> int:
-    # Asking the kernel means setting it for an instant, which another thread could suffer from.
+    # `os.umask` reads the mask only by setting it, which could affect another thread's files.
     with open("/proc/self/status", "rb") as status:
         if match := re.search(rb"Umask:\s*([0-7]+)", status.read()):
             return int(match[1], 8)

@@ -36,9 +36,9 @@ class Job:
     def wait(self, timeout: Duration | None = None) -> JobInfo:
         """Wait until the job has ended, however it ends, and its callbacks have been called."""
         limit = None if timeout is None else seconds(timeout)
-        *_, (info,) = watch(self._transport, [self.id], limit, at_once=False)
+        *_, final = watch(self._transport, [self.id], limit, at_once=False)
         self._callbacks.fire(self.id)
-        return info
+        return final[0]
 
     def add_done_callback(self, callback: Callable[["Job"], object]) -> None:
         """Have `callback(job)` called once, when the job has ended: at once, if it already has."""
@@ -61,7 +61,8 @@ class Job:
 
     def iter_tasks(self, state: str | None = None) -> Iterator[TaskInfo]:
         """The tasks in index order, fetched a page at a time."""
-        first, path = 0, f"{self._path}/tasks"
+        path = f"{self._path}/tasks"
+        first = 0
         while True:
             page = self._transport.call(
                 "GET", path, list[TaskInfo], state=state, first=first, limit=_TASKS_PER_PAGE
@@ -92,7 +93,7 @@ class Job:
         every_attempt: bool = False,
         follow: bool = False,
     ) -> Iterator[bytes]:
-        """The same in pieces. With `follow`, they go on until the tasks have ended."""
+        """The tasks' output, in pieces. With `follow`, they go on until the tasks have ended."""
         query = {
             "stream": Stream.STDERR if stderr else Stream.STDOUT,
             "index": index,

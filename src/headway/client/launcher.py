@@ -14,7 +14,7 @@ from headway.model.home import READY, Home, is_locked
 from headway.model.options import ServerOptions
 from headway.model.views import Problem
 
-_PATIENCE_SECONDS = 60.0
+_START_TIMEOUT_SECONDS = 60.0
 _POLL_SECONDS = 0.05
 # A server that a task starts is not to be taken for a part of that task.
 _NOT_FOR_A_SERVER = ("HEADWAY_MARK", "HEADWAY_TOKEN")
@@ -32,16 +32,16 @@ def ensure_server(
     """Return once a server answers. One that is started has these options, or remembered ones."""
     home.create()
     try:
-        with open(os.open(home.start_lock, os.O_RDWR | os.O_CREAT, 0o600)) as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
-            deadline = time.monotonic() + _PATIENCE_SECONDS
+        with open(os.open(home.start_lock, os.O_RDWR | os.O_CREAT, 0o600)) as start_lock:
+            fcntl.flock(start_lock, fcntl.LOCK_EX)
+            deadline = time.monotonic() + _START_TIMEOUT_SECONDS
             while not answers():
                 locked = is_locked(home.server_lock)
                 home.check_not_served_elsewhere(locked)
                 if time.monotonic() > deadline:
                     raise UnavailableError(f"The server does not answer. See {home.server_log}.")
                 if locked:
-                    time.sleep(_POLL_SECONDS)  # One is starting, or on its way out.
+                    time.sleep(_POLL_SECONDS)  # A server is starting or stopping.
                 else:
                     _start(home, options)
     except OSError as error:
@@ -49,7 +49,7 @@ def ensure_server(
 
 
 def _start(home: Home, options: ServerOptions | None) -> None:
-    said = subprocess.run(
+    output = subprocess.run(
         server_command(home, "detached", options),
         env={name: value for name, value in os.environ.items() if name not in _NOT_FOR_A_SERVER},
         stdin=subprocess.DEVNULL,
@@ -57,10 +57,10 @@ def _start(home: Home, options: ServerOptions | None) -> None:
         stderr=subprocess.STDOUT,
         start_new_session=True,
     ).stdout
-    # One that says nothing was killed as it started, and the caller tries again.
-    if READY in said or not said.strip():
+    # A server that prints nothing was killed as it started, and the caller tries again.
+    if READY in output or not output.strip():
         return
-    last_line = said.splitlines()[-1]
+    last_line = output.splitlines()[-1]
     try:
         problem = msgspec.json.decode(last_line, type=Problem)
     except msgspec.DecodeError:

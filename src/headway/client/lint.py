@@ -11,7 +11,7 @@ from headway.model.requests import Text, to_bytes
 from headway.model.templates import BRACES, JOB, MODIFIERS, fold, placeholder_names
 
 _SCRIPT_HEAD_BYTES = 8192
-_PARALLEL = {
+_GNU_PARALLEL_PLACEHOLDERS = {
     "{}": "{%s}",
     "{/}": "{%s:name}",
     "{//}": "{%s:dir}",
@@ -43,7 +43,10 @@ def refuse_quoted_commands(
     rows: Sequence[Sequence[Text]],
     cwd: bytes,
 ) -> None:
-    """A command that begins with a placeholder runs a program of that name, spaces and all."""
+    """Refuse a sweep whose program is a placeholder, and whose values are whole commands.
+
+    Each task would look for a program with the whole value as its name, spaces and all.
+    """
     first = argv[0].split()[0] if shell and argv[0].strip() else argv[0]
     name = fold(os.fsdecode(first.strip(b" \"'")))
     places = (place for place, column in enumerate(columns) if name == f"{{{fold(column)}}}")
@@ -59,7 +62,7 @@ def refuse_quoted_commands(
 
 
 def check_placeholders(texts: Sequence[bytes], columns: Sequence[str] | None) -> Iterator[str]:
-    """`columns` is None for a job that is not a sweep."""
+    """Warn of placeholders that are not filled in as meant. `columns` is None without a sweep."""
     used = names_used(texts)
     if columns is None:
         for name, option in (("index", "--array"), ("line", "--each-line")):
@@ -70,13 +73,12 @@ def check_placeholders(texts: Sequence[bytes], columns: Sequence[str] | None) ->
     main = next(filter(None, columns), "index")
     found = [
         f"{typed} is GNU parallel's, and is left as it is. Write {right.replace('%s', main)}."
-        for typed, right in _PARALLEL.items()
+        for typed, right in _GNU_PARALLEL_PLACEHOLDERS.items()
         if any(typed.encode() in text for text in texts)
     ]
     # The server refuses any other name in braces, and says why.
-    if columns and not (
-        found or any(re.fullmatch(r"\w+", name) for name in used) or used & set(names)
-    ):
+    has_name_in_braces = any(re.fullmatch(r"\w+", name) or name in names for name in used)
+    if columns and not found and not has_name_in_braces:
         found.append(f"The command uses no value of the sweep. Write {{{main}}} where one belongs.")
     if "index" in used and "index" in map(fold, columns):
         found.append("{index} is the file's column. The task's own is in $HEADWAY_TASK_INDEX.")
@@ -89,7 +91,7 @@ def check_folder(cwd: bytes, columns: Sequence[str]) -> Iterator[str]:
 
 
 def check_job_number(argv: Sequence[bytes]) -> Iterator[str]:
-    """For a job that is not a sweep."""
+    """Warn of `{job}` in the command of a job that is not a sweep."""
     if JOB in names_used(argv):
         yield "{job} is filled in only in the names of files. A command has $HEADWAY_JOB_ID."
 
@@ -97,12 +99,16 @@ def check_job_number(argv: Sequence[bytes]) -> Iterator[str]:
 def check_script(argv: Sequence[bytes], cwd: bytes) -> Iterator[str]:
     """Look for Slurm's options in the program, or in the script that it is given."""
     for word in argv[:2]:
-        path = os.path.join(cwd, word)
-        with suppress(OSError, ValueError):
-            if stat.S_ISREG(os.stat(path).st_mode):
-                with open(path, "rb") as file:
-                    if b"\n#SBATCH" in b"\n" + file.read(_SCRIPT_HEAD_BYTES):
-                        yield (
-                            f"Headway does not read the #SBATCH lines in {os.fsdecode(word)}. "
-                            "Give them as options: --cpus, --memory, --gpus, --time, --array."
-                        )
+        if _has_sbatch_lines(os.path.join(cwd, word)):
+            yield (
+                f"Headway does not read the #SBATCH lines in {os.fsdecode(word)}. "
+                "Give them as options: --cpus, --memory, --gpus, --time, --array."
+            )
+
+
+def _has_sbatch_lines(path: bytes) -> bool:
+    with suppress(OSError, ValueError):
+        if stat.S_ISREG(os.stat(path).st_mode):
+            with open(path, "rb") as file:
+                return b"\n#SBATCH" in b"\n" + file.read(_SCRIPT_HEAD_BYTES)
+    return False

@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 CONNECT_SECONDS = 10.0
 
 
-def chosen(home: Home, heed_environment: bool) -> Login | None:
+def configured_login(home: Home, use_environment: bool) -> Login | None:
     """The server that this account has logged in to, or that its environment names."""
     stored = home.read(home.login, Login)
-    environment = os.environ if heed_environment else {}
+    environment = os.environ if use_environment else {}
     url = environment.get("HEADWAY_URL") or (stored and stored.url)
     token = environment.get("HEADWAY_TOKEN") or (stored and stored.token)
     if url and not token:
@@ -28,13 +28,13 @@ def chosen(home: Home, heed_environment: bool) -> Login | None:
 
 
 def local_token(home: Home) -> str | None:
-    """The socket needs none, but with one the caller is that token's user."""
+    """The token to send over the local socket, if any. With one, the caller acts as its user."""
     token = "" if home.stated else os.environ.get("HEADWAY_TOKEN", "").strip()
     return token if token and pin_of(token) else None
 
 
 def through_shared_home(home: Home) -> Login | None:
-    """The way in, if this state folder's cluster is on another machine that shares the folder."""
+    """The login for this state folder's cluster, if that runs on another machine."""
     cluster = home.read(home.cluster, ClusterOptions)
     if not (cluster and cluster.running) or cluster.machine == os.uname().nodename:
         return None
@@ -48,13 +48,15 @@ def through_shared_home(home: Home) -> Login | None:
 
 
 def connect(login: Login) -> "ssl.SSLSocket":
-    """Nothing is sent until the server has shown the certificate that the token names."""
+    """Connect over TLS, and check that the server's certificate is the one that the token names."""
     import hashlib
     import ssl
 
-    address, pin = _address(login.url), pin_of(login.token)
+    address = _address(login.url)
+    pin = pin_of(login.token)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
     with socket.create_connection(address, CONNECT_SECONDS) as plain:
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection = context.wrap_socket(plain)

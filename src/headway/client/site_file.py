@@ -23,9 +23,13 @@ _WITH_UNITS: dict[str, Callable[[str], float]] = {
     "lifetime": parse_duration,
     "idle_timeout": parse_duration,
 }
-_ASKED_BY = {"cpus": "cpu|exclusive|tasks|'-[cn]", "gpus": "gpu|gres|'-G", "memory": "mem"}
-_FILES = ("ssh_key", "x509_proxy", "token_file")
-_WORDS = {
+_OPTIONS_THAT_ASK_FOR = {
+    "cpus": "cpu|exclusive|tasks|'-[cn]",
+    "gpus": "gpu|gres|'-G",
+    "memory": "mem",
+}
+_CREDENTIAL_FILES = ("ssh_key", "x509_proxy", "token_file")
+_TYPES_IN_WORDS = {
     "`str`": "text",
     "`int`": "a whole number",
     "`float`": "a number",
@@ -52,7 +56,7 @@ def read_sites(path: str) -> list[Site]:
 
 
 def _site(name: str, table: object, folder: str) -> Site:
-    """The paths of credentials are relative to the file's `folder`."""
+    """Build a site from its table. Relative paths start from `folder`, which holds the file."""
     where = f"sites.{name}"
     if not isinstance(table, dict):
         raise BadInputError(
@@ -71,18 +75,29 @@ def _site(name: str, table: object, folder: str) -> Site:
         terms["setup"] = [terms["setup"]]
     if isinstance(terms.get("folder"), str) and not (terms.get("login") or terms.get("hosts")):
         terms["folder"] = _resolve(terms["folder"], folder)
-    credentials = terms.get("credentials")
-    for place, each in enumerate(credentials if isinstance(credentials, list) else ()):
-        if isinstance(each, dict):
-            _check_keys(each, [*Credential.__struct_fields__], f"{where}.credentials[{place}].")
-            each |= {x: _resolve(each[x], folder) for x in _FILES if isinstance(each.get(x), str)}
-    inherited = {x: os.environ[x] for x in _INHERITED if os.environ.get(x, "\0").isprintable()}
+    if isinstance(terms.get("credentials"), list):
+        for number, credential in enumerate(terms["credentials"]):
+            if isinstance(credential, dict):
+                _prepare_credential(credential, f"{where}.credentials[{number}].", folder)
+    inherited = {
+        variable: os.environ[variable]
+        for variable in _INHERITED
+        if variable in os.environ and os.environ[variable].isprintable()
+    }
     try:
         site = msgspec.convert(terms | {"name": name, "inherited": inherited}, Site)
     except msgspec.ValidationError as error:
         raise BadInputError(_explain(where, str(error))) from None
     check_site(site)
     return site
+
+
+def _prepare_credential(table: dict[str, Any], where: str, folder: str) -> None:
+    """Check the keys of a credential's table, and make its paths absolute."""
+    _check_keys(table, list(Credential.__struct_fields__), where)
+    for key in _CREDENTIAL_FILES:
+        if isinstance(table.get(key), str):
+            table[key] = _resolve(table[key], folder)
 
 
 def _kind(name: object, where: str) -> SiteKind:
@@ -93,29 +108,31 @@ def _kind(name: object, where: str) -> SiteKind:
 
 
 def _batch_defaults(table: dict[str, Any], kind: SiteKind) -> dict[str, Any]:
-    """What `submit_args` may ask for is left open, for a pilot to show."""
+    """The defaults of a batch system. A resource that `submit_args` may ask for gets none."""
     defaults: dict[str, Any] = {"cpus": 1, "gpus": 0, "lifetime": "1h"}
     if kind.default_memory:
         defaults["memory"] = kind.default_memory
-    for key, signs in _ASKED_BY.items():
-        if re.search(signs, str(table.get("submit_args")), re.IGNORECASE):
+    for key, pattern in _OPTIONS_THAT_ASK_FOR.items():
+        if re.search(pattern, str(table.get("submit_args")), re.IGNORECASE):
             defaults.pop(key, None)
     return defaults
 
 
 def _host_defaults(table: dict[str, Any]) -> dict[str, Any]:
-    """A pilot for each host. More than that share a host, and so cannot each have its GPUs."""
+    """The defaults of SSH hosts: one pilot on each, and no GPUs for pilots that share a host."""
     hosts = len(table["hosts"]) if isinstance(table.get("hosts"), list) else 1
-    crowded = isinstance(table.get("max_pilots"), int) and table["max_pilots"] > hosts
-    parted = crowded and "cpus" in table and "memory" in table
-    return {"max_pilots": hosts} | ({"gpus": 0} if parted else {})
+    defaults = {"max_pilots": hosts}
+    more_than_hosts = isinstance(table.get("max_pilots"), int) and table["max_pilots"] > hosts
+    if more_than_hosts and "cpus" in table and "memory" in table:
+        defaults["gpus"] = 0
+    return defaults
 
 
 def _check_keys(table: dict[str, Any], known: list[str], where: str) -> None:
     for key in table:
         if key not in known:
-            like = get_close_matches(key.lower(), known, 1)
-            remedy = f"Did you mean {like[0]}?" if like else f"There are: {', '.join(known)}."
+            similar = get_close_matches(key.lower(), known, 1)
+            remedy = f"Did you mean {similar[0]}?" if similar else f"There are: {', '.join(known)}."
             raise BadInputError(f"{where}{key}: there is no such key. {remedy}")
 
 
@@ -124,8 +141,9 @@ def _resolve(path: str, folder: str) -> str:
 
 
 def _explain(where: str, error: str) -> str:
+    """Reword msgspec's validation error for the author of a site file."""
     cause, _, path = error.partition(" - at `$")
-    for term, words in reversed(_WORDS.items()):
+    for term, words in reversed(_TYPES_IN_WORDS.items()):
         cause = cause.replace(term, words)
     cause = re.sub(r"^Object missing required field `(\w+)`", r"it needs a \1", cause)
     return f"{where}{path.rstrip('`')}: {cause[0].lower()}{cause[1:]}."

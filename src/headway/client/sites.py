@@ -50,7 +50,8 @@ class Sites:
         from headway.client.launcher import ensure_server
         from headway.client.site_file import read_sites
 
-        transport, request = self._transport, SiteFile(read_sites(os.fspath(file)), host)
+        transport = self._transport
+        request = SiteFile(sites=read_sites(os.fspath(file)), host=host)
         if _is_unused(transport):
             ensure_server(transport.home, transport.answers, ServerOptions(no_worker=True))
             warn("The server has no worker of its own, so no task runs on this machine.")
@@ -66,14 +67,14 @@ class Sites:
         on_step: Callable[[StoryLine], object] = lambda _: None,
     ) -> PilotInfo:
         """Submit one pilot, and follow it to its end. The check has passed if it is `ended`."""
-        call, end = (
-            self._transport.call,
-            time.monotonic() + (inf if timeout is None else seconds(timeout)),
-        )
-        request = SiteCheck(credential, host=on)
+        call = self._transport.call
+        end = time.monotonic() + (inf if timeout is None else seconds(timeout))
+        cwd = None
         with suppress(OSError):
-            request = SiteCheck(credential, to_text(os.fsencode(working_folder())), on)
-        pilot, seen = call("POST", f"{self._path(name)}/check", PilotInfo, request), 0
+            cwd = to_text(os.fsencode(working_folder()))
+        request = SiteCheck(credential=credential, cwd=cwd, host=on)
+        pilot = call("POST", f"{self._path(name)}/check", PilotInfo, request)
+        seen = 0
         try:
             while True:
                 for line in pilot.story[seen:]:
@@ -83,7 +84,8 @@ class Sites:
                 if (left := end - time.monotonic()) <= 0:
                     waited = format_duration(seconds(timeout or 0))
                     raise WaitTimeoutError(f"After {waited} it is {pilot.state}. {pilot.reason}")
-                seen, wait = len(pilot.story), countdown(left)
+                seen = len(pilot.story)
+                wait = countdown(left)
                 pilot = call("GET", f"/pilots/{pilot.id}", PilotInfo, lines=seen, timeout=wait)
         except (KeyboardInterrupt, WaitTimeoutError):
             Pilots(self._transport).cancel(pilot.id)
@@ -102,5 +104,8 @@ class Sites:
 
 
 def _is_unused(transport: Transport) -> bool:
-    """A look at sites must not be what starts a worker on a login node."""
+    """Whether no server has ever run for this state folder.
+
+    A question about sites must not start one then, as it would add a worker on a login node.
+    """
     return not transport.login and transport.home.is_new

@@ -104,19 +104,20 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
     given = given_of(options, Options)
     if isinstance(command, str | bytes) and not given.get("shell"):
         raise BadInputError("A command is a list of arguments. For one string, add shell=True.")
-    argv = [_raw(word) for word in ([command] if isinstance(command, str | bytes) else command)]
+    argv = [_raw(command)] if isinstance(command, str | bytes) else [_raw(word) for word in command]
     if "each_command" in given:
         if argv:
             raise BadInputError("--each-command runs the file's commands, so give none after it.")
-        argv, given["shell"] = [b"{line}"], True
+        argv = [b"{line}"]
+        given["shell"] = True
         if _is_path(given["each_command"]):
             given.setdefault("name", _default_name(given["each_command"]))
     if not argv:
         raise BadInputError("There is no command. Put it after the options, and after `--`.")
-    rooted = _declared(given["cwd"])[0] if "cwd" in given else b""
-    rooted *= bool(Input.parse(rooted).root)
+    rooted = _rooted_folder(given["cwd"]) if "cwd" in given else b""
     cwd = _folder(None if rooted else given.get("cwd"))
-    inputs, outputs = (_declared(given.get(name, ())) for name in ("input", "output"))
+    inputs = _declared(given.get("input", ()))
+    outputs = _declared(given.get("output", ()))
     files = {name: _raw(given[name]) for name in ("stdout", "stderr") if name in given}
     env = {name: os.fsdecode(_raw(value)) for name, value in mapping(given, "env").items()}
     texts = [*argv, *files.values(), *inputs, *outputs, *map(os.fsencode, env.values())]
@@ -153,15 +154,16 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
         **sweep,
         **fields,
     )
-    for text in lint.check_placeholders(texts, sweep.get("columns", ()) if sweep else None):
-        warn(text)
-    for text in (
-        lint.check_folder(rooted or cwd, sweep.get("columns", ()))
-        if sweep
-        else lint.check_job_number(argv)
-    ):
-        warn(text)
-    for text in lint.check_script(argv[0].split() if submission.shell else argv, cwd):
+    if sweep:
+        columns = sweep.get("columns", ())
+        problems = [
+            *lint.check_placeholders(texts, columns),
+            *lint.check_folder(rooted or cwd, columns),
+        ]
+    else:
+        problems = [*lint.check_placeholders(texts, None), *lint.check_job_number(argv)]
+    problems += lint.check_script(argv[0].split() if submission.shell else argv, cwd)
+    for text in problems:
         warn(text)
     if "CUDA_VISIBLE_DEVICES" in env:
         warn("Headway sets CUDA_VISIBLE_DEVICES to the task's own GPUs. Ask for them with --gpus.")
@@ -169,8 +171,9 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
 
 
 def send_submission(transport: Transport, path: str, answer: type[T], submission: Submission) -> T:
-    """To a server on another host, it goes with proof that the current folder is shared."""
-    cwd, proof = to_bytes(submission.cwd), None
+    """Send a submission. A server on another host also gets proof of the current folder."""
+    cwd = to_bytes(submission.cwd)
+    proof = None
 
     def body() -> Submission:
         nonlocal proof  # Only a try at the local socket shows that the server is elsewhere.
@@ -209,7 +212,7 @@ def seconds(duration: Duration) -> float:
 
 
 def point(time: Time, after: datetime | None = None) -> datetime:
-    """`after` is what a time of day without a date must follow, if that is not now."""
+    """Read a time as a moment. A time of day without a date follows `after`, or else now."""
     from headway.model.times import from_local, parse_time
 
     now = datetime.now(UTC)
@@ -240,7 +243,7 @@ def words(given: str | Iterable[str] | None) -> list[str]:
 
 
 def new_key() -> str:
-    """What makes it safe to send a request again after its answer was lost."""
+    """An idempotency key, which makes it safe to repeat a request whose answer was lost."""
     return os.urandom(16).hex()
 
 
@@ -253,6 +256,7 @@ def reference(job: AnyJob) -> JobReference:
 
 
 def given_of(options: Mapping[str, object], kind: type) -> dict[str, Any]:
+    """The options that are not None. One that the TypedDict `kind` lacks is a TypeError."""
     if unknown := options.keys() - kind.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     return {name: value for name, value in options.items() if value is not None}
@@ -271,13 +275,23 @@ def _raw(word: Word) -> bytes:
 
 
 def _declared(paths: Path | Iterable[Path]) -> list[bytes]:
-    """Only text can name a root: a path object is a file, whatever colons it has."""
+    """The values of an option that takes one `[ROOT:]PATH` or several."""
     single = isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable)
-    words: list[Any] = [paths] if single else [*cast(Iterable[Path], paths)]
-    return [
-        b"./" * (isinstance(word, os.PathLike) and bool(Input.parse(_raw(word)).root)) + _raw(word)
-        for word in words
-    ]
+    given: list[Any] = [paths] if single else [*cast(Iterable[Path], paths)]
+    declared = []
+    for path in given:
+        raw = _raw(path)
+        # Only text can name a root: a path object is a file, whatever colons it has.
+        if isinstance(path, os.PathLike) and Input.parse(raw).root:
+            raw = b"./" + raw
+        declared.append(raw)
+    return declared
+
+
+def _rooted_folder(cwd: Path) -> bytes:
+    """The working folder if it is written as `ROOT:PATH`, and else nothing."""
+    folder = _declared(cwd)[0]
+    return folder if Input.parse(folder).root else b""
 
 
 def _folder(cwd: Path | None) -> bytes:
@@ -298,7 +312,7 @@ def _folder(cwd: Path | None) -> bytes:
 
 
 def _jobs(jobs: AnyJob | Iterable[AnyJob]) -> list[JobReference]:
-    """Text may name several, as in `8,9`."""
+    """The jobs that a dependency option names. One text may name several, as in `8,9`."""
     if isinstance(jobs, str):
         return parse_jobs(jobs)
     if not isinstance(jobs, Iterable):
@@ -333,6 +347,11 @@ def _sweep(given: dict[str, Any], wanted: set[str]) -> dict[str, Any]:
         return {"array": _array(source)}
     if from_file:
         return _read_file(kind, os.fsdecode(source), wanted, given)
+    return _table_of(kind, source)
+
+
+def _table_of(kind: str, source: Iterable[Any]) -> dict[str, Any]:
+    """The columns and rows of a sweep that was given as Python values, and not as a file."""
     records = list(source) if kind == "each_row" else [{"line": line} for line in source]
     if not records:
         raise BadInputError(f"{kind} is empty, so there is nothing to run.")

@@ -41,11 +41,11 @@ T = TypeVar("T")
 
 
 class Transport:
-    """Each call has a connection of its own, so any number of threads may share one of these."""
+    """Calls the API. Each call has its own connection, so threads may share a transport."""
 
     def __init__(self, home: Home, autostart: bool = True, login: Login | None = None) -> None:
         self.home = home
-        self.login = login or remote.chosen(home, heed_environment=not home.stated)
+        self.login = login or remote.configured_login(home, use_environment=not home.stated)
         self._autostart = autostart
         self._has_answered = False
 
@@ -60,8 +60,11 @@ class Transport:
     def exchange(
         self, method: str, path: str, body: object = None, **query: object
     ) -> tuple[HTTPResponse, bytes]:
-        """The body, or a value of the query, may be a function, which is asked at each try."""
-        response, data = self._persist(method, lambda: _request(path, body, query))
+        """Send a request, and return the response and its body, or raise the server's error.
+
+        `body`, or a value of the query, may be a function, which is called anew for each try.
+        """
+        response, data = self._exchange_with_retries(method, lambda: _request(path, body, query))
         self._has_answered = True
         if response.status >= BadInputError.status:
             problem = msgspec.json.decode(data, type=Problem)
@@ -77,10 +80,11 @@ class Transport:
             return False
         return True
 
-    def _persist(
+    def _exchange_with_retries(
         self, method: str, request: Callable[[], tuple[str, bytes | None]]
     ) -> tuple[HTTPResponse, bytes]:
-        starts, give_up_at = 0, None
+        starts = 0
+        give_up_at = None
         while True:
             try:
                 return self._exchange_once(method, *request())
@@ -104,11 +108,10 @@ class Transport:
 
     def _unreachable(self, login: Login, error: Exception) -> UnavailableError:
         cause = getattr(error, "strerror", None) or str(error) or "no answer"
-        return UnavailableError(
-            f"Cannot reach the server at {login.url}: {cause}. "
-            + "Check that it runs there, with its cluster."
-            + " To stop using it: `headway logout`." * os.path.exists(self.home.login)
-        )
+        remedy = "Check that it runs there, with its cluster."
+        if os.path.exists(self.home.login):
+            remedy += " To stop using it: `headway logout`."
+        return UnavailableError(f"Cannot reach the server at {login.url}: {cause}. {remedy}")
 
     def _connect(self) -> socket.socket:
         if self.login:
@@ -125,8 +128,10 @@ class Transport:
     def _exchange_once(
         self, method: str, target: str, payload: bytes | None
     ) -> tuple[HTTPResponse, bytes]:
-        connection, headers = HTTPConnection("headway"), {"Content-Type": "application/json"}
-        if token := self.login.token if self.login else remote.local_token(self.home):
+        connection = HTTPConnection("headway")
+        headers = {"Content-Type": "application/json"}
+        token = self.login.token if self.login else remote.local_token(self.home)
+        if token:
             headers["Authorization"] = f"Bearer {token}"
         with self._connect() as connection.sock:
             connection.sock.settimeout(ANSWER_SECONDS)
@@ -155,7 +160,9 @@ def warn(text: str) -> None:
 def _request(path: str, body: object, query: dict[str, object]) -> tuple[str, bytes | None]:
     given = {name: x() if callable(x) else x for name, x in query.items() if x is not None}
     target = API + quote(path) + (f"?{urlencode(given)}" if given else "")
-    return target, None if body is None else _encode(body() if callable(body) else body)
+    if body is None:
+        return target, None
+    return target, _encode(body() if callable(body) else body)
 
 
 def _encode(body: object) -> bytes:

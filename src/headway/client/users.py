@@ -12,7 +12,7 @@ _Infos = list[UserInfo]
 
 
 class BookingLimits(TypedDict, total=False):
-    """None lifts one."""
+    """The keywords of `Users.limit`. A value of None lifts that limit."""
 
     ahead: Duration | None
     cpu_hours: float | None
@@ -37,10 +37,15 @@ class Users:
     def limit(self, name: str | None = None, **limits: Unpack[BookingLimits]) -> _Infos:
         """Limit one user's bookings, or those of each user who has no such limit of their own."""
         given = given_of(limits, BookingLimits)
-        changes = {name.replace("hours", "time"): None for name in limits} | {
-            name.replace("hours", "time"): seconds(value) if name == "ahead" else value * 3600
-            for name, value in given.items()
-        }
+        changes: dict[str, float | None] = {}
+        for keyword in limits:
+            field = keyword.replace("hours", "time")
+            if keyword not in given:
+                changes[field] = None
+            elif keyword == "ahead":
+                changes[field] = seconds(given[keyword])
+            else:
+                changes[field] = given[keyword] * 3600
         return self._transport.call("PATCH", "/limits", _Infos, NewLimits(name, **changes))
 
     def list(self) -> _Infos:

@@ -19,14 +19,15 @@ _CALLBACK_POLL_SECONDS = 0.25
 
 
 def countdown(seconds: float) -> Callable[[], float]:
-    """What is left of one long poll, which must not begin afresh when its server is restarted."""
+    """A function for the seconds left of one long poll, so that a retry does not begin afresh."""
     end = time.monotonic() + min(seconds, LONG_POLL_SECONDS)
     return lambda: round(max(end - time.monotonic(), 0.0), 3)
 
 
 def poll(transport: Transport, jobs: Iterable[JobReference], seconds: float) -> list[JobInfo]:
-    """These jobs, as soon as one of them has ended or the time is up."""
-    watched, left = [*jobs], countdown(seconds)
+    """Return the jobs as they are, as soon as one of them has ended or the time is up."""
+    watched = list(jobs)
+    left = countdown(seconds)
     return transport.call("POST", "/wait", list[JobInfo], lambda: Watch(watched, left()))
 
 
@@ -37,8 +38,12 @@ def watch(
     interval: float = LONG_POLL_SECONDS,
     at_once: bool = True,
 ) -> Iterator[list[JobInfo]]:
-    """Yield all of the jobs at each end or interval, until all have ended. By default, now too."""
-    began, limit = time.monotonic(), inf if timeout is None else timeout
+    """Yield all of the jobs whenever one ends or an interval passes, until all have ended.
+
+    With `at_once`, the first yield does not wait.
+    """
+    began = time.monotonic()
+    limit = inf if timeout is None else timeout
     first = 0 if at_once else min(limit, interval)
     infos = {info.id: info for info in poll(transport, jobs, first)}
     yield list(infos.values())

@@ -18,7 +18,7 @@ from headway.model.views import MemberInfo, RosterInfo
 
 
 class RosterChange(Struct, frozen=True):
-    """`roster` is the whole of it, as it was when the change was seen."""
+    """A worker has joined or left. `roster` is as it was when the change was seen."""
 
     kind: Literal["joined", "left"]
     worker: MemberInfo
@@ -36,7 +36,8 @@ class Workers:
 
     def wait(self, count: int | None = None, timeout: Duration | None = None) -> RosterInfo:
         """Wait until so many workers are ready, or, without a count, the quorum."""
-        roster, end = self._poll(), _end(timeout)
+        roster = self._poll()
+        end = _end(timeout)
         while roster.ready < (wanted := roster.quorum if count is None else count):
             if (left := end - time.monotonic()) <= 0:
                 raise WaitTimeoutError(
@@ -51,19 +52,21 @@ class Workers:
 
         It goes on through restarts of the server, and ends only when the timeout has passed.
         """
-        roster, end = self._poll(), _end(timeout)
+        roster = self._poll()
+        end = _end(timeout)
         known: dict[str, MemberInfo] = {}
         while True:
             present = {worker.id: worker for worker in roster.workers}
-            yield from (
-                RosterChange("left", x, roster) for x in known.values() if x.id not in present
-            )
-            yield from (
-                RosterChange("joined", x, roster) for x in roster.workers if x.id not in known
-            )
+            for worker in known.values():
+                if worker.id not in present:
+                    yield RosterChange(kind="left", worker=worker, roster=roster)
+            for worker in roster.workers:
+                if worker.id not in known:
+                    yield RosterChange(kind="joined", worker=worker, roster=roster)
             if (left := end - time.monotonic()) <= 0:
                 return
-            known, roster = present, self._poll(left, epoch=roster.epoch, version=roster.version)
+            known = present
+            roster = self._poll(left, epoch=roster.epoch, version=roster.version)
 
     def target(self, size: int) -> RosterInfo:
         return self._transport.call("PUT", "/workers/target", RosterInfo, Target(size))
