@@ -74,7 +74,7 @@ def main() -> NoReturn:
 
 
 def _run(arguments: list[str]) -> int:
-    # `run` keeps every other code for its command.
+    # `run` has one exit code for Headway's own failures, and leaves all others to its command.
     own_failure = OWN_FAILURE if arguments[:1] == ["run"] else None
     try:
         code = headway.main(arguments, "headway", standalone_mode=False)
@@ -87,7 +87,8 @@ def _run(arguments: list[str]) -> int:
         say(f"Error: {error.format_message()}\nSee `{command} --help`.")
         return own_failure or BadInputError.exit_code
     except HeadwayError as error:
-        say(f"{'Refused' if isinstance(error, RefusedError) else 'Error'}: {localised(str(error))}")
+        label = "Refused" if isinstance(error, RefusedError) else "Error"
+        say(f"{label}: {localised(str(error))}")
         return own_failure or error.exit_code
     except (KeyboardInterrupt, click.Abort):
         return 128 + signal.SIGINT

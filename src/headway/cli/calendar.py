@@ -74,15 +74,21 @@ def bookings(everything: bool, as_json: bool) -> None:
     else:
         print_table(
             ["BOOKING", "NAME", "USER", "STATE", "PROMISE", "FROM", "UNTIL", "HOLDS"],
-            (
-                [
-                    *(x.id, x.name and x.name[:30], x.user, x.state),
-                    *(wording.promise_word(x.promise), local_time(x.start), local_time(x.end)),
-                    _holdings(x),
-                ]
-                for x in sorted(infos, key=lambda info: info.start)
-            ),
+            map(_booking_row, sorted(infos, key=lambda info: info.start)),
         )
+
+
+def _booking_row(info: BookingInfo) -> list[object]:
+    return [
+        info.id,
+        info.name and info.name[:30],
+        info.user,
+        info.state,
+        wording.promise_word(info.promise),
+        local_time(info.start),
+        local_time(info.end),
+        _holdings(info),
+    ]
 
 
 @click.command()
@@ -135,14 +141,15 @@ def show_booking(info: BookingInfo, as_json: bool) -> None:
     times = {"From": local_time(info.start, full=True), "Until": local_time(info.end, full=True)}
     lines = [f"Booking {info.id}{name} of {info.user}: {info.state}"]
     lines += wording.fields(**times, Length=_length(info), Promise=promise)
-    for seat in info.workers:
-        by_hand = f"CUDA_VISIBLE_DEVICES={','.join(seat.gpus)}" if seat.gpus else None
-        lines += wording.fields(Holds=_holding(seat), **{"By hand": by_hand})
+    for share in info.workers:
+        by_hand = f"CUDA_VISIBLE_DEVICES={','.join(share.gpus)}" if share.gpus else None
+        lines += wording.fields(Holds=_holding(share), **{"By hand": by_hand})
     print_lines(lines)
 
 
 def summary(info: BookingInfo) -> str:
-    start, end = local_time(info.start, full=True), local_time(info.end, full=True)
+    start = local_time(info.start, full=True)
+    end = local_time(info.end, full=True)
     return f"{_holdings(info)}, from {start} to {end} ({_length(info)})"
 
 
@@ -151,13 +158,17 @@ def _length(info: BookingInfo) -> str:
 
 
 def _holdings(info: BookingInfo) -> str:
-    return listed([_holding(seat) for seat in info.workers], 3)
+    return listed([_holding(share) for share in info.workers], 3)
 
 
-def _holding(seat: SeatInfo) -> str:
-    amounts = describe_amounts(Needs(seat.cpus, seat.memory or 0).amounts() | seat.resources)
-    gpus = f", GPU{'s' * (len(seat.gpus) > 1)} {','.join(seat.gpus)}" if seat.gpus else ""
-    return f"{amounts}{gpus} on {seat.name}"
+def _holding(share: SeatInfo) -> str:
+    """What a booking holds on one worker, such as `4 CPUs, GPUs 0,1 on gpu7`."""
+    needs = Needs(cpus=share.cpus, memory=share.memory or 0)
+    text = describe_amounts(needs.amounts() | share.resources)
+    if share.gpus:
+        noun = "GPUs" if len(share.gpus) > 1 else "GPU"
+        text += f", {noun} {','.join(share.gpus)}"
+    return f"{text} on {share.name}"
 
 
 COMMANDS = [book, bookings, extend, plan]

@@ -32,18 +32,19 @@ def cancel(targets: list[p.Target | str], as_json: bool) -> None:
       headway cancel 7.12 7.13
       headway cancel b3
     """
-    # All are looked up first: a slip in any of them must change nothing.
+    # All are looked up first: a mistake in any of them must change nothing.
     steps = [_cancellation(target) for target in targets]
     _report("Cancelled", [step() for step in steps], as_json)
 
 
 def _cancellation(target: p.Target | str) -> Callable[[], Receipt | BookingInfo]:
+    """Check that a target exists, and return the call that cancels it."""
     if isinstance(target, str):
         return Client().booking(target).cancel
-    job, index = Client().job(target[0]), target[1]
-    if index is not None:
-        job.task(index)
-    return lambda: job.cancel(index)
+    job = Client().job(target.job)
+    if target.index is not None:
+        job.task(target.index)
+    return lambda: job.cancel(target.index)
 
 
 @click.command()
@@ -104,7 +105,7 @@ def retry(target: p.Target, as_json: bool, **terms: Any) -> None:
       headway retry last
       headway retry 7 --memory 16G
     """
-    _report("Retrying", [Client().job(target[0]).retry(target[1], **terms)], as_json)
+    _report("Retrying", [Client().job(target.job).retry(target.index, **terms)], as_json)
 
 
 @click.command()

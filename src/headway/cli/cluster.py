@@ -53,7 +53,7 @@ def start(host: str, port: int | None, api_port: int | None, as_json: bool) -> N
     """
     if not host.strip():
         raise BadInputError("--host is empty. Give a name or an address of this machine.")
-    request = ClusterRequest(host.strip().strip("[]"), port, api_port)
+    request = ClusterRequest(host=host.strip().strip("[]"), port=port, api_port=api_port)
     info = Transport(Home()).call("POST", "/cluster/start", ClusterInfo, request)
     if as_json:
         print_json(info)
@@ -87,11 +87,19 @@ def ticket(file: str) -> None:
 
 
 def _check_replaceable(file: str) -> None:
+    """Refuse to overwrite anything but an empty file or an earlier ticket."""
+    if not os.path.exists(file):
+        return
+    if not (os.path.isfile(file) and (os.path.getsize(file) == 0 or _is_ticket(file))):
+        raise BadInputError(f"{file} exists, and is not a ticket. Name another file.")
+
+
+def _is_ticket(file: str) -> bool:
     try:
-        if os.path.exists(file) and not (os.path.isfile(file) and os.path.getsize(file) == 0):
-            read_ticket(file if os.path.isfile(file) else os.devnull)
+        read_ticket(file)
     except BadInputError:
-        raise BadInputError(f"{file} exists, and is not a ticket. Name another file.") from None
+        return False
+    return True
 
 
 @cluster.command()
@@ -107,16 +115,19 @@ def stop(force: bool, timeout: float | None, as_json: bool) -> None:
     Example:
       headway cluster stop --timeout 1h
     """
-    transport, end = Transport(Home()), time.monotonic() + (inf if timeout is None else timeout)
+    transport = Transport(Home())
+    end = time.monotonic() + (inf if timeout is None else timeout)
 
     def ask(seconds: float) -> ClusterInfo:
-        body = Disbanding(force, max(min(seconds, end - time.monotonic()), 0.0))
+        left = max(end - time.monotonic(), 0.0)
+        body = Disbanding(force=force, timeout=min(seconds, left))
         return transport.call("POST", "/cluster/stop", ClusterInfo, body)
 
     if (info := ask(_QUIET_SECONDS)).state != "stopped":
         workers = (x for x in Client().workers.list().workers if x.state != "ready")
         names = [f"{x.name} ({plural(x.running, 'task')} running or paused)" for x in workers]
-        say(f"Waiting for {listed(names, _MAX_NAMED)}." + " --force would not wait." * (not force))
+        hint = "" if force else " --force would not wait."
+        say(f"Waiting for {listed(names, _MAX_NAMED)}.{hint}")
     while info.state != "stopped":
         if time.monotonic() >= end:
             raise WaitTimeoutError(

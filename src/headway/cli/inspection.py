@@ -49,48 +49,52 @@ def jobs(state: str | None, user: str | None, everything: bool, as_json: bool) -
         return
     if not infos:
         whose = f" of {user}" if user else ""
-        say(
-            f"No job{whose} is in the state {state}." if state else f"There are no jobs{whose} yet."
-        )
+        if state:
+            say(f"No job{whose} is in the state {state}.")
+        else:
+            say(f"There are no jobs{whose} yet.")
         return
     finished = sorted((info.ended, info.id) for info in infos if info.ended)
-    hidden = finished[0][1] if not everything and len(finished) > FINISHED_JOBS_SHOWN else None
-    shared = len({info.user for info in infos}) > 1
-    deadlines = any(info.promise for info in infos)
-    print_table(
-        [
-            "JOB",
-            "NAME",
-            *["USER"] * shared,
-            "STATE",
-            *["DEADLINE"] * deadlines,
-            "TASKS",
-            "SUBMITTED",
-            "ELAPSED",
-            "COMMAND",
-        ],
-        (_job_row(info, shared, deadlines) for info in infos if info.id != hidden),
-    )
+    # One more finished job was fetched than is shown, to learn whether there are earlier ones.
+    hidden = None
+    if not everything and len(finished) > FINISHED_JOBS_SHOWN:
+        _, hidden = finished[0]
+    columns = [
+        "JOB",
+        "NAME",
+        "USER",
+        "STATE",
+        "DEADLINE",
+        "TASKS",
+        "SUBMITTED",
+        "ELAPSED",
+        "COMMAND",
+    ]
+    if len({info.user for info in infos}) == 1:
+        columns.remove("USER")
+    if not any(info.promise for info in infos):
+        columns.remove("DEADLINE")
+    print_table(columns, (_job_row(info, columns) for info in infos if info.id != hidden))
     if hidden:
         say("Jobs that finished earlier are not shown: add --all.")
 
 
-def _job_row(info: JobInfo, shared: bool, deadlines: bool) -> list[object]:
+def _job_row(info: JobInfo, columns: list[str]) -> list[object]:
     tasks = f"{info.counts[State.SUCCEEDED]:,}/{info.tasks:,}"
     if info.tasks > 1 and (failed := info.counts[State.FAILED]):
         tasks += f", {failed:,} failed"
-    times = [local_time(info.submitted), wording.elapsed(info)]
-    promise = [wording.promise_word(info.promise)] * deadlines
-    return [
-        info.id,
-        info.name[:30],
-        *[info.user] * shared,
-        info.state,
-        *promise,
-        tasks,
-        *times,
-        info.command,
-    ]
+    cells = {
+        "JOB": info.id,
+        "NAME": info.name[:30],
+        "USER": info.user,
+        "STATE": info.state,
+        "DEADLINE": wording.promise_word(info.promise),
+        "TASKS": tasks,
+        "SUBMITTED": local_time(info.submitted),
+        "ELAPSED": wording.elapsed(info),
+        "COMMAND": info.command,
+    }
+    return [cells[column] for column in columns]
 
 
 @click.command()
@@ -108,7 +112,8 @@ def show(target: p.Target | str, as_json: bool) -> None:
     if isinstance(target, str):
         show_booking(Client().booking(target).show(), as_json)
         return
-    job, index = Client().job(target[0]), target[1]
+    job = Client().job(target.job)
+    index = target.index
     if as_json:
         print_json(job.show() if index is None else job.task(index))
     elif index is None:
@@ -136,7 +141,11 @@ def tasks(job: JobReference, state: str | None, as_json: bool) -> None:
         ["INDEX", "STATE", "ATTEMPTS", "WORKER", "STARTED", "ELAPSED", "MEMORY", "RESULT"],
         (
             [
-                *(task.index, task.state, task.attempts, task.worker, local_time(task.started)),
+                task.index,
+                task.state,
+                task.attempts,
+                task.worker,
+                local_time(task.started),
                 wording.elapsed(task),
                 task.peak_memory and format_size(task.peak_memory),
                 wording.ending(task),
@@ -156,7 +165,7 @@ def why(target: p.Target, as_json: bool) -> None:
     Example:
       headway why last
     """
-    reason = Client().job(target[0]).why(target[1])
+    reason = Client().job(target.job).why(target.index)
     if as_json:
         print_json(reason)
     else:
@@ -177,8 +186,8 @@ def logs(target: p.Target, follow: bool, **which: Any) -> None:
       headway logs last --follow
       headway logs 7.12 --stderr --attempt 1
     """
-    job = Client().job(target[0])
-    for piece in job.iter_logs(target[1], follow=follow, **which):
+    job = Client().job(target.job)
+    for piece in job.iter_logs(target.index, follow=follow, **which):
         write(piece)
 
 

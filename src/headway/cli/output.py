@@ -22,6 +22,7 @@ _COLOURS: dict[str, str] = {
     State.SKIPPED: "magenta",
 }
 _ROWS_THAT_SET_WIDTHS = 1000
+_LINES_PER_WRITE = 1000
 
 
 def say(text: str) -> None:
@@ -44,7 +45,7 @@ def write_all(data: bytes, descriptor: int) -> None:
 
 def print_lines(lines: Iterable[str]) -> None:
     lines = iter(lines)
-    while batch := list(islice(lines, _ROWS_THAT_SET_WIDTHS)):
+    while batch := list(islice(lines, _LINES_PER_WRITE)):
         write(
             "".join(f"{line}\n" for line in batch).encode(sys.stdout.encoding, "backslashreplace")
         )
@@ -56,8 +57,9 @@ def print_json(value: object) -> None:
 
 def print_json_list(items: Iterable[object]) -> None:
     """Print one JSON list, without ever holding all of it."""
-    items, opening = iter(items), b"["
-    while batch := list(islice(items, _ROWS_THAT_SET_WIDTHS)):
+    items = iter(items)
+    opening = b"["
+    while batch := list(islice(items, _LINES_PER_WRITE)):
         write(opening + msgspec.json.encode(batch)[1:-1])
         opening = b","
     write(b"[]\n" if opening == b"[" else b"]\n")
@@ -77,7 +79,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
             (coloured(cell) if name == "STATE" else cell) + " " * (width - len(cell))
             for name, cell, width in zip(header, row, widths, strict=False)
         ]
-        last = row[-1] if room is None or len(row[-1]) <= room else row[-1][: room - 3] + "..."
+        last = row[-1]
+        if room is not None and len(last) > room:
+            last = last[: room - 3] + "..."
         return "  ".join([*padded, last]).rstrip()
 
     print_lines(map(line, chain(first, cells)))
@@ -102,8 +106,11 @@ def local_time(moment: datetime | None, full: bool = False) -> str | None:
     """The time of day, with its date if that is not today's. In full, with the zone too."""
     if moment is None:
         return None
-    moment, today = moment.astimezone(), datetime.now().date()
-    date = f"{moment:%a} {moment.day} {moment:%b}" + f" {moment.year}" * (moment.year != today.year)
+    moment = moment.astimezone()
+    today = datetime.now().date()
+    date = f"{moment:%a} {moment.day} {moment:%b}"
+    if moment.year != today.year:
+        date += f" {moment.year}"
     if full:
         return f"{date} {moment:%H:%M:%S}".removesuffix(":00") + f" {moment:%Z}"
     return f"{moment:%H:%M:%S}" if moment.date() == today else f"{date} {moment:%H:%M}"

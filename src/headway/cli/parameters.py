@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import click
 from click.shell_completion import CompletionItem
+from msgspec import Struct
 
 from headway.client.submission import booking_label, point
 from headway.client.transport import Transport
@@ -16,9 +17,15 @@ from headway.model.limits import MAX_NODES, MAX_NUMBER
 from headway.model.views import JobInfo
 
 F = TypeVar("F", bound=Callable[..., Any])
-Target = tuple[names.JobReference, int | None]
 
 _JOBS_COMPLETED = 20
+
+
+class Target(Struct, frozen=True):
+    """A job or, with an `index`, one of its tasks."""
+
+    job: names.JobReference
+    index: int | None
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
@@ -78,9 +85,14 @@ def _resource(text: str) -> tuple[str, int]:
     return names.check_resource_name(name), POSITIVE.convert(amount, None, None)
 
 
+def _job_or_task(text: str) -> Target:
+    job, index = names.parse_reference(text)
+    return Target(job=job, index=index)
+
+
 def _any_target(text: str) -> Target | str:
     """A job or a task, or else a booking's label."""
-    return booking_label(text) if text[:1] in ("b", "B") else names.parse_reference(text)
+    return booking_label(text) if text[:1] in ("b", "B") else _job_or_task(text)
 
 
 TIME = Parsed("time", point)
@@ -92,7 +104,7 @@ RESOURCE = Parsed("name=n", _resource)
 VARIABLE = Parsed("name=value", lambda text: _pair(text, "NAME=VALUE"))
 JOB = _Job("job", names.parse_job)
 JOBS = _Job("job[,job]", names.parse_jobs)
-JOB_OR_TASK = _Job("job", names.parse_reference)
+JOB_OR_TASK = _Job("job", _job_or_task)
 BOOKING = Parsed("booking", booking_label)
 ANY_TARGET = _Job("job", _any_target)
 STATE = click.Choice([state.value for state in State])
@@ -112,7 +124,7 @@ def json_option(function: F) -> F:
 
 
 def needs_options(function: F) -> F:
-    """What a task or a booking needs, but for its memory."""
+    """Add the options for what a task or a booking needs, except `--memory`."""
     options: Callable[[F], F] = combine(
         click.option("--cpus", type=POSITIVE, help="CPUs on each node.  [default: 1]"),
         click.option("--gpus", type=COUNT, help="GPUs on each node."),
@@ -134,7 +146,7 @@ def force_option(function: F) -> F:
 
 
 def limit_options(function: F) -> F:
-    """The terms that `update` and `retry` can change."""
+    """Add the options that `update` and `retry` can change."""
     options: Callable[[F], F] = combine(
         click.option("--time", type=DURATION, help="Limit on each attempt, such as 90s or 1h30m."),
         click.option(

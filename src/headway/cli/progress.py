@@ -23,9 +23,11 @@ def wait_for(jobs: Sequence[JobReference], timeout: float | None = None) -> list
     on_terminal = sys.stderr.isatty()
     interval = _REFRESH_SECONDS if on_terminal else LONG_POLL_SECONDS
     updates = watch(Transport(Home()), jobs, timeout, interval)
+    if on_terminal:
+        updates = _with_bars(updates)
     infos: list[JobInfo] = []
     try:
-        for update in _with_bars(updates) if on_terminal else updates:
+        for update in updates:
             infos = update
     except KeyboardInterrupt:
         if ids := " ".join(str(info.id) for info in infos if not info.state.finished):
@@ -37,12 +39,13 @@ def wait_for(jobs: Sequence[JobReference], timeout: float | None = None) -> list
 
 
 def exit_code(infos: list[JobInfo]) -> int:
-    return int(any(info.state is not State.SUCCEEDED for info in infos))
+    return 0 if all(info.state is State.SUCCEEDED for info in infos) else 1
 
 
 def report_end(info: JobInfo) -> None:
-    ending = "was " * (info.state in (State.CANCELLED, State.SKIPPED)) + info.state
-    say(f"Job {info.id} ({plain(info.name)}) {ending}{f': {tally(info)}' * (info.tasks > 1)}.")
+    ending = f"was {info.state}" if info.state in (State.CANCELLED, State.SKIPPED) else info.state
+    counts = f": {tally(info)}" if info.tasks > 1 else ""
+    say(f"Job {info.id} ({plain(info.name)}) {ending}{counts}.")
     if info.state is State.FAILED:
         for task in Client().job(info.id).show().failures[:_FAILURES_SHOWN]:
             say("\n".join(failure_lines(task, info.tasks > 1)))

@@ -48,9 +48,10 @@ def start(no_worker: bool, foreground: bool, as_json: bool, **given: Any) -> Non
         raise BadInputError(
             "--no-worker contradicts the options for a worker. Drop one or the other."
         )
+    options = ServerOptions(no_worker=no_worker, worker=worker)
     if foreground:
-        control.become_server(Home(), ServerOptions(no_worker, worker))
-    _show(control.start(Home(), ServerOptions(no_worker, worker)), as_json)
+        control.become_server(Home(), options)
+    _show(control.start(Home(), options), as_json)
 
 
 @server.command()
@@ -105,7 +106,9 @@ def _lines(info: ServerInfo) -> Iterator[str]:
         yield f"Problem: {info.problem}"
     yield from cluster_lines(info.cluster)
     for worker in info.workers[:_MAX_WORKERS_SHOWN]:
-        offer = Offer(worker.cpus, worker.memory, worker.gpus, worker.resources).amounts()
+        offer = Offer(
+            cpus=worker.cpus, memory=worker.memory, gpus=worker.gpus, resources=worker.resources
+        ).amounts()
         kinds = [kind for kind, amount in offer.items() if amount]
         yield f"Worker {worker.name}, process {worker.pid}: {worker.state}"
         yield f"  Offers  {describe_amounts({kind: offer[kind] for kind in kinds})}"

@@ -25,7 +25,7 @@ from headway.model.units import format_duration, listed
 from headway.model.views import BookingInfo
 
 MAX_DELAY = timedelta(minutes=2)
-"""It waits so long for running tasks to make way."""
+"""The longest that `shell` waits for running tasks to make way."""
 WARN_SECONDS = (600, 60)
 POLL_SECONDS = 5.0
 
@@ -59,13 +59,12 @@ def shell(command: list[str], **given: Any) -> int:
         "name": "shell",
     }
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, _leave)
+        signal.signal(number, _exit_on_signal)
     booking = _book(cast(BookingOptions, given | stated))
     try:
         info = _wait_for_start(booking)
-        return _attend(
-            booking, info, command or [os.environ.get("SHELL") or "/bin/sh"], given["cpus"]
-        )
+        command = command or [os.environ.get("SHELL") or "/bin/sh"]
+        return _run_in_booking(booking, info, command, given["cpus"])
     finally:
         if booking.state in (BookingState.PLANNED, BookingState.ACTIVE):
             booking.cancel()
@@ -73,25 +72,30 @@ def shell(command: list[str], **given: Any) -> int:
                 say(f"Released {booking.id}.")
 
 
-def _leave(number: int, _: object) -> None:
+def _exit_on_signal(number: int, _: object) -> None:
     signal.signal(number, signal.SIG_IGN)
     raise click.exceptions.Exit(128 + number)
 
 
 def _workers_here(on: tuple[str, ...]) -> list[str]:
-    host, workers = os.uname().nodename, Client().workers.list().workers
+    """The names of the workers on this machine that `--on` allows. There must be one."""
+    host = os.uname().nodename
+    workers = Client().workers.list().workers
     allowed = (x for x in workers if not on or not {x.name, x.rack, *x.labels}.isdisjoint(on))
     if here := [worker.name for worker in allowed if worker.host == host]:
         return here
-    hosts = listed(sorted({worker.host for worker in workers} - {host}), 5)
-    raise RefusedError(
-        f"No worker{' that --on allows' * bool(on)} is on this machine, {host}."
-        + f" Log in to another first: there are workers on {hosts}." * bool(hosts)
-    )
+    which = " that --on allows" if on else ""
+    message = f"No worker{which} is on this machine, {host}."
+    if hosts := listed(sorted({worker.host for worker in workers} - {host}), 5):
+        message += f" Log in to another first: there are workers on {hosts}."
+    raise RefusedError(message)
 
 
 def _book(options: BookingOptions) -> Booking:
-    """A start that is far off is asked for as now, so that the refusal says what is in the way."""
+    """Book from the earliest time, if that is soon.
+
+    If it is far off, ask for now instead, so that the refusal says what is in the way.
+    """
     request = build_booking(EARLIEST, options)
     with warnings.catch_warnings(action="ignore"):
         soonest = Transport(Home()).call("POST", "/bookings/dry-run", BookingInfo, request)
@@ -119,20 +123,22 @@ def _wait_for_start(booking: Booking) -> BookingInfo:
     return info
 
 
-def _attend(booking: Booking, info: BookingInfo, command: list[str], cpus: int | None) -> int:
+def _run_in_booking(
+    booking: Booking, info: BookingInfo, command: list[str], cpus: int | None
+) -> int:
     from headway.worker.processes import trees
 
     trees.become_subreaper()
-    (seat,) = info.workers
+    (share,) = info.workers
     own = without_defaults(os.environ)
     defaults = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} | (thread_limits(own, cpus) if cpus else {})
     env = with_defaults(own, defaults) | {
-        "CUDA_VISIBLE_DEVICES": ",".join(seat.gpus),
+        "CUDA_VISIBLE_DEVICES": ",".join(share.gpus),
         "HEADWAY_BOOKING": info.id,
-        "HEADWAY_CPUS": str(seat.cpus),
-        "HEADWAY_WORKER": seat.name,
+        "HEADWAY_CPUS": str(share.cpus),
+        "HEADWAY_WORKER": share.name,
     }
-    # These come from the terminal, and are for what runs in it.
+    # Ctrl-C and Ctrl-\ are meant for the command, which gets them from the terminal too.
     for number in (signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, lambda *_: None)
     try:
@@ -143,15 +149,24 @@ def _attend(booking: Booking, info: BookingInfo, command: list[str], cpus: int |
     try:
         _watch(booking, info, child)
     finally:
-        for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGCONT):
-            trees.send_signal(_descendants(child), number)
-        grace_ends = time.monotonic() + DEFAULT_GRACE_SECONDS
-        while trees.send_signal(
-            _descendants(child), signal.SIGKILL * (time.monotonic() > grace_ends)
-        ):
-            time.sleep(0.05)
+        _end_descendants(child)
     code = child.wait()
     return code if code >= 0 else 128 - code
+
+
+def _end_descendants(child: "subprocess.Popen[bytes]") -> None:
+    """Ask all that is left of the shell to end, and kill whatever outlasts the grace time."""
+    from headway.worker.processes import trees
+
+    for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGCONT):
+        trees.send_signal(_descendants(child), number)
+    grace_ends = time.monotonic() + DEFAULT_GRACE_SECONDS
+    while True:
+        # Signal 0 only tests whether a process is still there.
+        kill_or_test = signal.SIGKILL if time.monotonic() > grace_ends else 0
+        if not trees.send_signal(_descendants(child), kill_or_test):
+            return
+        time.sleep(0.05)
 
 
 def _descendants(child: "subprocess.Popen[bytes]") -> list[int]:
@@ -167,20 +182,21 @@ def _descendants(child: "subprocess.Popen[bytes]") -> list[int]:
 
 def _watch(booking: Booking, info: BookingInfo, child: "subprocess.Popen[bytes]") -> None:
     """Return when the child has exited, or the booking is over. Its end may move meanwhile."""
-    left = _left(info)
+    left = _seconds_left(info)
     while info.state is BookingState.ACTIVE and left > 0:
         with suppress(subprocess.TimeoutExpired):
             child.wait(min(left, POLL_SECONDS))
             return
-        _descendants(child)
+        _descendants(child)  # This reaps the orphans that have exited.
         with suppress(HeadwayError):  # The booking stands while the server is away.
             info = booking.show()
-        before, left = left, _left(info)
+        before = left
+        left = _seconds_left(info)
         if left > 0 and any(left <= mark < before for mark in WARN_SECONDS):
             remedy = f"For more: headway extend {info.id} --by 1h"
             say(f"\r\nThis shell ends in {format_duration(left)}. {remedy}\r")
     say(f"\r\n{info.id} is over, and so is this shell.\r")
 
 
-def _left(info: BookingInfo) -> float:
+def _seconds_left(info: BookingInfo) -> float:
     return (info.end - datetime.now(UTC)).total_seconds()

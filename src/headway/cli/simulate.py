@@ -25,17 +25,18 @@ _MAX_CPUS_PER_NODE = 100_000_000
 
 
 def _cluster(text: str) -> dict[str, Any]:
-    """The settings that it stands for."""
-    match = re.fullmatch(r"([0-9]{1,9})[xX]([0-9]{1,9})(?:[xX]([0-9]{1,3}))?", text.strip())
-    if not match or not (
-        0 < int(match[1]) <= MAX_NODES and 0 < int(match[2]) <= _MAX_CPUS_PER_NODE
-    ):
-        raise BadInputError(
-            f"{text!r} is not a cluster. Write it like 16x32, for 16 nodes of 32 CPUs, "
-            "or 16x32x4 with 4 GPUs each; "
-            f"at most {MAX_NODES:,} nodes."
-        )
-    return {"cluster": (int(match[1]), int(match[2])), "gpus_per_node": match[3] and int(match[3])}
+    """Read `16x32` or `16x32x4` as settings of the simulation."""
+    if match := re.fullmatch(r"([0-9]{1,9})[xX]([0-9]{1,9})(?:[xX]([0-9]{1,3}))?", text.strip()):
+        nodes = int(match[1])
+        cpus = int(match[2])
+        gpus = int(match[3]) if match[3] else None
+        if 0 < nodes <= MAX_NODES and 0 < cpus <= _MAX_CPUS_PER_NODE:
+            return {"cluster": (nodes, cpus), "gpus_per_node": gpus}
+    raise BadInputError(
+        f"{text!r} is not a cluster. Write it like 16x32, for 16 nodes of 32 CPUs, "
+        "or 16x32x4 with 4 GPUs each; "
+        f"at most {MAX_NODES:,} nodes."
+    )
 
 
 def _rate(text: str) -> int:
@@ -126,7 +127,7 @@ def simulate(
             "`recorded` is what the site itself gave these jobs. The model has none of its "
             "partitions, limits or downtime, so compare policies with each other."
         )
-    if refusal := next(filter(None, (x.first_refusal for x in summaries)), None):
+    if refusal := next(filter(None, (summary.first_refusal for summary in summaries)), None):
         say(f"The first refusal: {plain(refusal)}")
     if len(schedules) > 1:
         say(f"The schedules are in {', '.join(schedules.values())}.")
@@ -138,7 +139,7 @@ def _path_for(path: str, policy: str, policies: int) -> str:
 
 
 def _check_outputs(paths: Sequence[str], inputs: Sequence[str]) -> None:
-    """Before the work, and so that no trace is overwritten."""
+    """Refuse, before any work, an output that cannot be written or would overwrite a trace."""
     taken = {os.path.realpath(path) for path in inputs}
     for path in paths:
         if (real := os.path.realpath(path)) in taken:
@@ -175,10 +176,15 @@ def _print_comparison(summaries: Sequence["Summary"]) -> None:
     header = ["POLICY", "MEAN WAIT", "MAX WAIT", "SLOWDOWN", "UTILISATION", "MAKESPAN"]
     rows: list[list[object]] = [
         [
-            *(x.policy, *_waits(x), f"{x.utilization:.1%}", format_duration(x.makespan)),
-            *(x.refused, x.broken_promises, format_size(x.bytes_moved)),
+            summary.policy,
+            *_waits(summary),
+            f"{summary.utilization:.1%}",
+            format_duration(summary.makespan),
+            summary.refused,
+            summary.broken_promises,
+            format_size(summary.bytes_moved),
         ]
-        for x in summaries
+        for summary in summaries
     ]
     if recorded := summaries[0].recorded:
         rows.append(["recorded", *_waits(recorded), None, None, None, None, None])

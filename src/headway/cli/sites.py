@@ -82,18 +82,23 @@ def check(
       headway site check campus --timeout 10m
     """
 
-    def tell(step: StoryLine) -> None:
+    def print_step(step: StoryLine) -> None:
         line = f"{local_time(step.at)}  {plain(localised(step.text))}"
-        say(line) if as_json else print_lines([line])
+        if as_json:
+            say(line)
+        else:
+            print_lines([line])
 
-    pilot = Client().sites.check(name, credential=credential, on=on, timeout=timeout, on_step=tell)
+    pilot = Client().sites.check(
+        name, credential=credential, on=on, timeout=timeout, on_step=print_step
+    )
     if as_json:
         print_json(pilot)
-    if passed := pilot.state is PilotState.ENDED and pilot.worker:
+    if pilot.state is PilotState.ENDED and pilot.worker:
         say(f"{name} works.")
-    else:
-        say(f"Error: The check of {name} failed. {plain(localised(pilot.reason))}")
-    return int(not passed)
+        return 0
+    say(f"Error: The check of {name} failed. {plain(localised(pilot.reason))}")
+    return 1
 
 
 @site.command()
@@ -107,7 +112,10 @@ def remove(name: str, as_json: bool) -> None:
       headway site remove campus
     """
     sites = Client().sites.remove(name)
-    print_json(sites) if as_json else say(f"Removed {name}.")
+    if as_json:
+        print_json(sites)
+    else:
+        say(f"Removed {name}.")
 
 
 @click.group()
@@ -151,7 +159,10 @@ def cancel(id: int, as_json: bool) -> None:
       headway pilot cancel 7
     """
     info = Client().pilots.cancel(id)
-    print_json(info) if as_json else say(f"Pilot {id} is {info.state}.")
+    if as_json:
+        print_json(info)
+    else:
+        say(f"Pilot {id} is {info.state}.")
 
 
 def _show(sites: list[SiteInfo], as_json: bool) -> None:
@@ -163,9 +174,10 @@ def _show(sites: list[SiteInfo], as_json: bool) -> None:
         return
     print_table(["SITE", "KIND", "STATE", "PILOTS", "EACH", "CREDENTIALS"], map(_site_row, sites))
     for each in sites:
-        retry = f" The next try is at {local_time(each.retry_at)}." * bool(each.retry_at)
-        notes = [x.problem for x in each.credentials if x.problem]
-        notes += [each.reason + retry] if each.reason and each.state != "no_credential" else []
+        notes = [credential.problem for credential in each.credentials if credential.problem]
+        if each.reason and each.state != "no_credential":
+            retry = f" The next try is at {local_time(each.retry_at)}." if each.retry_at else ""
+            notes.append(each.reason + retry)
         print_lines(f"{each.name}: {plain(localised(note))}" for note in notes)
 
 
@@ -176,9 +188,11 @@ def _site_row(site: SiteInfo) -> list[object]:
         site.gpus and plural(site.gpus, "GPU"),
         site.lifetime and format_duration(site.lifetime),
     ]
-    names = (x.name + f" ({x.user})" * bool(x.user) for x in site.credentials)
+    names = (_with_user(credential.name, credential.user) for credential in site.credentials)
     return [
-        *(site.name, site.kind, site.state.replace("_", " ")),
+        site.name,
+        site.kind,
+        site.state.replace("_", " "),
         f"{sum(site.pilots.values())}/{site.max_pilots}",
         ", ".join(text for text in each if isinstance(text, str)) or None,
         f"{site.credential_policy}: {', '.join(names)}" if site.credentials else None,
@@ -186,9 +200,19 @@ def _site_row(site: SiteInfo) -> list[object]:
 
 
 def _pilot_row(pilot: PilotInfo) -> list[object]:
-    credential = pilot.credential and pilot.credential + f" ({pilot.user})" * bool(pilot.user)
-    where = (pilot.id, pilot.site, pilot.state, credential, pilot.batch_id)
-    return [*where, local_time(pilot.submitted), localised(pilot.reason)]
+    return [
+        pilot.id,
+        pilot.site,
+        pilot.state,
+        pilot.credential and _with_user(pilot.credential, pilot.user),
+        pilot.batch_id,
+        local_time(pilot.submitted),
+        localised(pilot.reason),
+    ]
+
+
+def _with_user(credential: str, user: str | None) -> str:
+    return f"{credential} ({user})" if user else credential
 
 
 COMMANDS = [site, pilot]

@@ -21,25 +21,27 @@ from headway.model.views import JobInfo, Receipt
 EXPLAIN_AFTER_SECONDS = 2.0
 """A job that has not started by then has the reason shown."""
 
-ECHO_SECONDS = 0.5
-"""Signals so close are one: `timeout` sends one to its child, and one to its group."""
+SAME_SIGNAL_SECONDS = 0.5
+"""Signals this close count as one: `timeout` sends one to its child, and one to its group."""
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run_and_stream(command: list[str], options: Options) -> int:
     submission = build_submission(command, options)
-    # Signals and threads report here. One that comes in mid-submit thus still cancels the job.
-    news: SimpleQueue[int | Exception | None] = SimpleQueue()
+    # The queue gets each signal's number, each thread's error, and None as each thread ends.
+    # A signal that comes in mid-submit waits there, and so still cancels the job.
+    events: SimpleQueue[int | Exception | None] = SimpleQueue()
 
-    heard: dict[int, float] = {}
+    first_received: dict[int, float] = {}
 
     def on_signal(number: int, _: FrameType | None) -> None:
-        """A later one ends this process at once."""
-        if time.monotonic() > heard.setdefault(number, time.monotonic()) + ECHO_SECONDS:
+        """Queue the signal. If it has come before, end this process at once."""
+        now = time.monotonic()
+        if now > first_received.setdefault(number, now) + SAME_SIGNAL_SECONDS:
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
-        news.put(number)
+        events.put(number)
 
     for number in _ENDING_SIGNALS:
         if number == signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN:
@@ -51,22 +53,23 @@ def run_and_stream(command: list[str], options: Options) -> int:
             for piece in job.iter_logs(stderr=stderr, follow=True, every_attempt=True):
                 write_all(piece, 2 if stderr else 1)
         except BrokenPipeError:
-            news.put(signal.SIGPIPE)
+            events.put(signal.SIGPIPE)
         except Exception as error:
-            news.put(error)
-        news.put(None)
+            events.put(error)
+        events.put(None)
 
-    streams = [name == "stderr" for name in ("stdout", "stderr") if options.get(name) is None]
-    for stderr in streams:
-        threading.Thread(target=copy, args=[stderr], daemon=True).start()
-    threading.Thread(target=_wait, args=[job, news], daemon=True).start()
+    streams = [name for name in ("stdout", "stderr") if options.get(name) is None]
+    for name in streams:
+        threading.Thread(target=copy, kwargs={"stderr": name == "stderr"}, daemon=True).start()
+    threading.Thread(target=_wait, args=[job, events], daemon=True).start()
 
-    ended_by, threads = 0, len(streams) + 1
+    ended_by = 0
+    threads = len(streams) + 1
     while threads:
-        item = news.get()
+        item = events.get()
         if isinstance(item, Exception):
             if isinstance(item, OSError) and not job.done():
-                job.cancel()  # Its output cannot be written.
+                job.cancel()  # The job's output cannot be written.
             raise item
         if item is None:
             threads -= 1
@@ -78,12 +81,13 @@ def run_and_stream(command: list[str], options: Options) -> int:
     if ended_by not in (signal.SIGPIPE, signal.SIGHUP):
         _explain_end(job, info)
     code = 128 + ended_by if ended_by else exit_code_of_run(job, info, options)
-    for number in _ENDING_SIGNALS:  # Python drops its handlers as it exits, and an echo may be due.
+    # Python drops its handlers as it exits, and the second signal of a pair may still come.
+    for number in _ENDING_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     return code
 
 
-def _wait(job: Job, news: SimpleQueue[int | Exception | None]) -> None:
+def _wait(job: Job, events: SimpleQueue[int | Exception | None]) -> None:
     try:
         try:
             job.wait(EXPLAIN_AFTER_SECONDS)
@@ -92,8 +96,8 @@ def _wait(job: Job, news: SimpleQueue[int | Exception | None]) -> None:
                 say(f"Job {job.id} is waiting. {localised(details.reason)}")
             job.wait()
     except Exception as error:
-        news.put(error)
-    news.put(None)
+        events.put(error)
+    events.put(None)
 
 
 def _explain_end(job: Job, info: JobInfo) -> None:

@@ -146,7 +146,9 @@ def _dry_run(command: list[str], options: Options, as_json: bool) -> int:
         print_json(plan)
         return 0
     print_lines(plain(shlex.join(argv)) for argv in plan.commands)
-    shown = f" (the first {len(plan.commands):,} are shown)" * (plan.tasks > len(plan.commands))
+    shown = ""
+    if plan.tasks > len(plan.commands):
+        shown = f" (the first {len(plan.commands):,} are shown)"
     say(f"Not submitted: {plural(plan.tasks, 'task')}{shown}. {' '.join(reason_lines(plan))}")
     for line in time_lines(options, promised=False):
         say(line)

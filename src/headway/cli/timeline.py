@@ -14,16 +14,32 @@ from headway.model.views import Free, Plan, PlanEntry, WorkerPlan
 MAX_BARS_PER_WORKER = 30
 MAX_DEFAULT_SECONDS = 14 * 86_400
 
-_MINUTE, _HOUR, _DAY = 60, 3600, 86_400
+_MINUTE = 60
+_HOUR = 3600
+_DAY = 86_400
 # The seconds in one cell, and between two labels.
 _SCALES = (
-    *((1, 10), (2, 30), (5, _MINUTE), (10, 2 * _MINUTE), (30, 5 * _MINUTE)),
-    *((_MINUTE, 10 * _MINUTE), (2 * _MINUTE, 30 * _MINUTE), (5 * _MINUTE, _HOUR)),
-    *((10 * _MINUTE, 2 * _HOUR), (15 * _MINUTE, 3 * _HOUR), (30 * _MINUTE, 6 * _HOUR)),
-    *((_HOUR, 12 * _HOUR), (2 * _HOUR, _DAY), (3 * _HOUR, _DAY), (6 * _HOUR, 2 * _DAY)),
-    *((12 * _HOUR, 7 * _DAY), (_DAY, 14 * _DAY), (7 * _DAY, 70 * _DAY), (91 * _DAY, 910 * _DAY)),
+    (1, 10),
+    (2, 30),
+    (5, _MINUTE),
+    (10, 2 * _MINUTE),
+    (30, 5 * _MINUTE),
+    (_MINUTE, 10 * _MINUTE),
+    (2 * _MINUTE, 30 * _MINUTE),
+    (5 * _MINUTE, _HOUR),
+    (10 * _MINUTE, 2 * _HOUR),
+    (15 * _MINUTE, 3 * _HOUR),
+    (30 * _MINUTE, 6 * _HOUR),
+    (_HOUR, 12 * _HOUR),
+    (2 * _HOUR, _DAY),
+    (3 * _HOUR, _DAY),
+    (6 * _HOUR, 2 * _DAY),
+    (12 * _HOUR, 7 * _DAY),
+    (_DAY, 14 * _DAY),
+    (7 * _DAY, 70 * _DAY),
+    (91 * _DAY, 910 * _DAY),
 )
-# In the order in which they cover each other: the mark, the same in ASCII, and its colour.
+# Each kind of entry has a mark, an ASCII mark and a colour. Later kinds are drawn over earlier.
 _MARKS = {
     "paused": ("·", ".", "yellow"),
     "planned": ("░", "+", "green"),
@@ -35,6 +51,8 @@ _MIN_CELLS = 30
 
 
 class _Axis:
+    """A time axis that covers `seconds` from now in at most `most` character cells."""
+
     def __init__(self, now: datetime, seconds: float, most: int) -> None:
         fitting = (scale for scale in _SCALES if seconds / scale[0] < most)
         self.cell, self._step = next(fitting, _SCALES[-1])
@@ -49,10 +67,12 @@ class _Axis:
         return range(max(first, 0), min(stop, self.cells))
 
     def labels(self) -> str:
-        """Counted on the wall clock, so that they stay round across a change of daylight saving."""
-        row, midnight = "", self._midnight.replace(tzinfo=None)
+        """The row of times. They count on the wall clock, to stay round across daylight saving."""
+        row = ""
+        midnight = self._midnight.replace(tzinfo=None)
         first = int((self.start - self._midnight.timestamp() - _HOUR) // self._step)
-        for count in range(first, first + (self.cells * self.cell + 2 * _HOUR) // self._step + 2):
+        steps = (self.cells * self.cell + 2 * _HOUR) // self._step + 2
+        for count in range(first, first + steps):
             time = midnight + timedelta(seconds=count * self._step)
             cell = round((time.timestamp() - self.start) / self.cell)
             if len(row) <= cell < self.cells - 4:
@@ -69,7 +89,7 @@ class _Axis:
 
 def draw(plan: Plan, seconds: float | None) -> Iterator[str]:
     cells = max(shutil.get_terminal_size((100, 0)).columns - _LABEL_WIDTH - 3, _MIN_CELLS)
-    axis = _Axis(plan.now, seconds or _reach(plan), cells)
+    axis = _Axis(plan.now, seconds or _default_seconds(plan), cells)
     yield f"{'':<{_LABEL_WIDTH}} {axis.labels()}"
     for worker in plan.workers:
         yield from _worker_lines(worker, axis)
@@ -79,7 +99,7 @@ def draw(plan: Plan, seconds: float | None) -> Iterator[str]:
     yield f"From {local_time(plan.now, full=True)}. One mark is {format_duration(axis.cell)}."
 
 
-def _reach(plan: Plan) -> float:
+def _default_seconds(plan: Plan) -> float:
     times = [x.end or x.start for worker in plan.workers for x in worker.entries]
     seconds = (max(times, default=plan.now) - plan.now).total_seconds()
     return min(max(seconds * 1.1, _MINUTE), MAX_DEFAULT_SECONDS) if seconds else _HOUR
@@ -88,7 +108,8 @@ def _reach(plan: Plan) -> float:
 def _worker_lines(worker: WorkerPlan, axis: _Axis) -> Iterator[str]:
     amounts = {"cpus": worker.cpus, "memory": worker.memory, "gpus": len(worker.gpus)}
     offer = describe_amounts({kind: amount for kind, amount in amounts.items() if amount})
-    yield f"{worker.name}: {offer}" + f" ({worker.state})" * (worker.state != "ready")
+    state = "" if worker.state == "ready" else f" ({worker.state})"
+    yield f"{worker.name}: {offer}{state}"
     bars: dict[int | str | None, list[PlanEntry]] = {}
     for entry in sorted(worker.entries, key=lambda entry: (entry.kind != "booked", entry.start)):
         bars.setdefault(entry.job or entry.booking, []).append(entry)
@@ -96,9 +117,9 @@ def _worker_lines(worker: WorkerPlan, axis: _Axis) -> Iterator[str]:
         yield f"  {_name(entries)} {_bar(entries, axis)}".rstrip()
     if len(bars) > MAX_BARS_PER_WORKER:
         yield f"  and {len(bars) - MAX_BARS_PER_WORKER:,} more"
-    for kind in ("cpus", "gpus")[: 1 + bool(worker.gpus)]:
-        label = f"free {kind[:3].upper()}s"
-        yield f"  {label:<{_LABEL_WIDTH - 2}} {_free(worker.free, kind, axis)}"
+    yield f"  {'free CPUs':<{_LABEL_WIDTH - 2}} {_free(worker.free, 'cpus', axis)}"
+    if worker.gpus:
+        yield f"  {'free GPUs':<{_LABEL_WIDTH - 2}} {_free(worker.free, 'gpus', axis)}"
 
 
 def _name(entries: Sequence[PlanEntry]) -> str:
@@ -106,7 +127,11 @@ def _name(entries: Sequence[PlanEntry]) -> str:
     gpus = ",".join(sorted({gpu for entry in entries for gpu in entry.gpus}))
     begun = next((entry.start for entry in entries if entry.cpus), first.start)
     cpus = sum(entry.cpus for entry in entries if entry.start == begun)
-    holds = f"GPU {gpus}"[:12] if gpus else plural(cpus, "CPU") if cpus else ""
+    holds = ""
+    if gpus:
+        holds = f"GPU {gpus}"[:12]
+    elif cpus:
+        holds = plural(cpus, "CPU")
     who = f"{first.job or first.booking} {plain(first.name or first.user)}"
     inside = f" in {first.booking}" if first.job and first.booking else ""
     room = _LABEL_WIDTH - 3 - len(holds)
@@ -117,22 +142,28 @@ def _bar(entries: Sequence[PlanEntry], axis: _Axis) -> str:
     cells = [" "] * axis.cells
     for kind in _MARKS:
         for entry in entries:
-            for cell in axis.cells_of(entry.start, entry.end) if entry.kind == kind else ():
-                cells[cell] = _mark(kind)
+            if entry.kind == kind:
+                for cell in axis.cells_of(entry.start, entry.end):
+                    cells[cell] = _mark(kind)
     last = max(entry.end.timestamp() if entry.end else inf for entry in entries)
-    return "".join(cells) + ">" * (last > axis.start + axis.cells * axis.cell)
+    if last > axis.start + axis.cells * axis.cell:
+        cells.append(">")
+    return "".join(cells)
 
 
 def _free(steps: Sequence[Free], kind: str, axis: _Axis) -> str:
     """The least that is free in each cell, written where it changes."""
     least = [inf] * axis.cells
-    for step, end in zip(steps, [*(step.start for step in steps[1:]), None], strict=True):
+    ends = [*(step.start for step in steps[1:]), None]
+    for step, end in zip(steps, ends, strict=True):
         for cell in axis.cells_of(step.start, end):
             least[cell] = min(least[cell], getattr(step, kind))
-    row, shown = "", inf
+    row = ""
+    shown = inf
     for cell, amount in enumerate(least):
         if amount != shown and len(row) <= cell:
-            row, shown = f"{row:<{cell}}{amount} ", amount
+            row = f"{row:<{cell}}{amount} "
+            shown = amount
     return row.rstrip()
 
 

@@ -29,35 +29,41 @@ def ui(no_open: bool, port: int | None, as_json: bool) -> None:
     Example:
       headway ui --no-open --port 8788    # then, elsewhere: ssh -L 8788:127.0.0.1:8788 THIS_HOST
     """
-    transport = Transport(home := Home())
+    home = Home()
+    transport = Transport(home)
     server = transport.call("GET", "/server", ServerInfo)
     login = transport.login
-    if not (token := login.token if login else remote.local_token(home)):
+    token = login.token if login else remote.local_token(home)
+    base = login.url if login else server.cluster.url
+    if not token:
         address = transport.call("POST", "/server/page", PageAddress, PageRequest(port))
     elif port is not None:
         raise BadInputError("--port is for the server's owner, on its own machine.")
-    elif base := login.url if login else server.cluster.url:
+    elif base:
         address = PageAddress(f"{base}/?token={token}")
         say("Your browser will not know the server's certificate. Its SHA-256 should be:")
         say(token.rpartition(".")[2])
     else:
         raise RefusedError("Users reach the page over TLS, which `headway cluster start` opens.")
-    print_json(address) if as_json else print_lines([address.url])
+    if as_json:
+        print_json(address)
+    else:
+        print_lines([address.url])
     if not no_open:
         _open(home, address.url)
 
 
 def _open(home: Home, url: str) -> None:
-    """By way of a private file, since anyone can read a browser's arguments."""
+    """Open the address by way of a private file, since anyone can read a browser's arguments."""
     import html
     import webbrowser
     from pathlib import Path
 
     # Without a desktop, Python would start a text browser in the terminal.
-    wanted = any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
-    if wanted or sys.platform != "linux":
+    has_browser = any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
+    if has_browser or sys.platform != "linux":
         with suppress(OSError, webbrowser.Error):
             home.create()
-            leap = f'<meta http-equiv="refresh" content="0; url={html.escape(url)}">'
-            write_private(home.page, leap.encode())
+            redirect = f'<meta http-equiv="refresh" content="0; url={html.escape(url)}">'
+            write_private(home.page, redirect.encode())
             webbrowser.open(Path(home.page).as_uri())

@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 import click
-from msgspec.structs import astuple
 
 from headway.cli import parameters as p
 from headway.cli.output import local_time, print_json, print_lines, print_table, say
@@ -12,7 +11,7 @@ from headway.client.client import Client
 from headway.client.submission import Time, past
 from headway.model.errors import BadInputError
 from headway.model.units import format_duration, format_hours, parse_duration
-from headway.model.views import Invitation, UserInfo
+from headway.model.views import Invitation, UserInfo, UserUsage
 
 _NONE = "none"
 
@@ -50,7 +49,7 @@ def add(name: str, account: str | None, as_json: bool) -> None:
     Example:
       headway user add alice --account asmith
     """
-    _invite(Client().users.add(name, account=account), as_json)
+    _show_invitation(Client().users.add(name, account=account), as_json)
 
 
 @user.command()
@@ -63,7 +62,7 @@ def token(name: str, as_json: bool) -> None:
     Example:
       headway user token alice
     """
-    _invite(Client().users.token(name), as_json)
+    _show_invitation(Client().users.token(name), as_json)
 
 
 @user.command("list")
@@ -132,12 +131,22 @@ def usage(since: Time | None, until: Time | None, as_json: bool) -> None:
         return
     print_table(
         ["USER", "CPU HOURS", "GPU HOURS", "BOOKED CPU HOURS", "BOOKED GPU HOURS"],
-        ([x.user, *(f"{seconds / 3600:,.2f}" for seconds in astuple(x)[1:])] for x in report.users),
+        map(_usage_row, report.users),
     )
     say(f"From {local_time(report.since, full=True)} to {local_time(report.until, full=True)}.")
 
 
-def _invite(invitation: Invitation, as_json: bool) -> None:
+def _usage_row(usage: UserUsage) -> list[str]:
+    times = [
+        usage.cpu_seconds,
+        usage.gpu_seconds,
+        usage.booked_cpu_seconds,
+        usage.booked_gpu_seconds,
+    ]
+    return [usage.user, *(f"{seconds / 3600:,.2f}" for seconds in times)]
+
+
+def _show_invitation(invitation: Invitation, as_json: bool) -> None:
     if as_json:
         print_json(invitation)
         return
@@ -158,8 +167,8 @@ def _row(info: UserInfo) -> list[object]:
     parts = [] if limits.ahead is None else [f"{format_duration(limits.ahead)} ahead"]
     times = {"CPU": limits.cpu_time, "GPU": limits.gpu_time}
     parts += (format_hours(x, kind) for kind, x in times.items() if x is not None)
-    freely = "anything, as administrator" if info.admin else "anything"
-    return [info.name, info.account, local_time(info.added), ", ".join(parts) or freely]
+    unlimited = "anything, as administrator" if info.admin else "anything"
+    return [info.name, info.account, local_time(info.added), ", ".join(parts) or unlimited]
 
 
 COMMANDS = [user, usage]

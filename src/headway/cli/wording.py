@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from headway.cli.output import coloured, local_time, localised, plain
 from headway.client.submission import Options
-from headway.model.jobs import Failure, Preempt, Promise
+from headway.model.jobs import Failure, Preempt, Promise, State
 from headway.model.resources import Needs, describe_amounts
 from headway.model.units import format_duration, format_size, plural
 from headway.model.views import AttemptInfo, JobDetails, JobInfo, Reason, TaskDetails, TaskInfo
@@ -33,18 +33,21 @@ def ending(item: TaskInfo | AttemptInfo) -> str:
     if item.signal:
         names = {number.value: f" ({number.name})" for number in signal.Signals}
         how = f"Killed by signal {item.signal}{names.get(item.signal, '')}."
-    own_doing = item.failure in (Failure.EXIT, Failure.SIGNAL) or item.exit_code == 0
-    parts = [how, item.message] if own_doing or not item.message else [item.message, how]
+    # If Headway ended the command, its message is the cause, and comes first.
+    ended_by_itself = item.failure in (Failure.EXIT, Failure.SIGNAL) or item.exit_code == 0
+    parts = [how, item.message] if ended_by_itself else [item.message, how]
     return plain(" ".join(filter(None, parts)))
 
 
 def reason_lines(reason: Reason) -> list[str]:
-    start = local_time(reason.expected_start, full=True)
-    return [localised(reason.reason), *([f"Expected start: {start}."] if start else [])]
+    lines = [localised(reason.reason)]
+    if start := local_time(reason.expected_start, full=True):
+        lines.append(f"Expected start: {start}.")
+    return lines
 
 
 def time_lines(options: Options, promised: bool = True) -> Iterator[str]:
-    """The times that were typed, in full, so that a slip shows at once."""
+    """The times that were typed, in full, so that a mistake shows at once."""
     if isinstance(start := options.get("not_before"), datetime):
         yield f"It starts no sooner than {local_time(start, full=True)}."
     if isinstance(end := options.get("deadline"), datetime):
@@ -55,17 +58,7 @@ def time_lines(options: Options, promised: bool = True) -> Iterator[str]:
 def job_lines(job: JobDetails) -> Iterator[str]:
     yield f"Job {job.id} ({plain(job.name)}) of {job.user}: {coloured(job.state)}"
     after = {"after": job.after, "after any end of": job.after_any, "after each": job.after_each}
-    terms = {
-        "priority": job.priority,
-        "retries": job.retries,
-        "max-parallel": job.max_parallel,
-        "max-failures": job.max_failures,
-        "nodes": job.nodes > 1 and job.nodes,
-        "on": " --on ".join(job.on),
-        "prefer": " --prefer ".join(job.prefer),
-        "in": job.booking,
-        "preempt": job.preempt is not Preempt.AUTO and job.preempt,
-    }
+    needs = Needs(cpus=job.cpus, memory=job.memory or 0, gpus=job.gpus)
     deadline = local_time(job.deadline, full=True)
     yield from fields(
         Command=job.command,
@@ -75,14 +68,9 @@ def job_lines(job: JobDetails) -> Iterator[str]:
         Partial=job.partial_outputs,
         Saves=job.checkpoint_dir,
         Tasks=f"{job.tasks:,} ({_shorten(job.indexes)}): {tally(job)}" if job.tasks > 1 else None,
-        Needs=_needs(Needs(job.cpus, job.memory or 0, job.gpus), job.resources, job.time),
+        Needs=_needs(needs, job.resources, job.time),
         Order="; ".join(f"{how} {', '.join(map(str, ids))}" for how, ids in after.items() if ids),
-        Options=" ".join(
-            [f"--{name} {value}" for name, value in terms.items() if value]
-            + ["--no-rerun"] * job.no_rerun
-            + ["--sandbox"] * (job.sandbox and not job.outputs)
-            + ["--now"] * job.now
-        ),
+        Options=_options(job),
         From=local_time(job.not_before, full=True),
         Deadline=deadline and f"{deadline}: {promise_word(job.promise) or 'void'}",
         Elapsed=elapsed(job),
@@ -94,9 +82,28 @@ def job_lines(job: JobDetails) -> Iterator[str]:
     for task in job.failures:
         yield ""
         yield from failure_lines(task, job.tasks > 1)
-    if (more := job.counts[job.state.FAILED] - len(job.failures)) > 0:
+    if (more := job.counts[State.FAILED] - len(job.failures)) > 0:
         yield ""
         yield f"And {plural(more, 'more failed task')}: `headway tasks {job.id} --state failed`."
+
+
+def _options(job: JobDetails) -> str:
+    """The job's options that are not at their defaults, as they would be typed."""
+    values = {
+        "priority": job.priority,
+        "retries": job.retries,
+        "max-parallel": job.max_parallel,
+        "max-failures": job.max_failures,
+        "nodes": job.nodes if job.nodes > 1 else None,
+        "on": " --on ".join(job.on),
+        "prefer": " --prefer ".join(job.prefer),
+        "in": job.booking,
+        "preempt": None if job.preempt is Preempt.AUTO else job.preempt,
+    }
+    flags = {"no-rerun": job.no_rerun, "sandbox": job.sandbox and not job.outputs, "now": job.now}
+    words = [f"--{name} {value}" for name, value in values.items() if value]
+    words += [f"--{name}" for name, is_set in flags.items() if is_set]
+    return " ".join(words)
 
 
 def failure_lines(task: TaskDetails, of_many: bool) -> Iterator[str]:
@@ -120,7 +127,8 @@ def task_lines(task: TaskDetails, reason: Reason) -> Iterator[str]:
         Now=None if task.state.finished else localised(reason.reason),
     )
     for attempt in task.history:
-        needs = Needs(attempt.cpus, attempt.memory or 0, len(attempt.gpus))
+        needs = Needs(cpus=attempt.cpus, memory=attempt.memory or 0, gpus=len(attempt.gpus))
+        peak = f"{format_size(attempt.peak_memory)} at its peak" if attempt.peak_memory else None
         yield from ("", f"Attempt {attempt.attempt} on {attempt.worker}")
         yield from fields(
             Placed=attempt.placed,
@@ -128,9 +136,7 @@ def task_lines(task: TaskDetails, reason: Reason) -> Iterator[str]:
             Elapsed=elapsed(attempt),
             Needs=_needs(needs, attempt.resources, attempt.time),
             GPUs=", ".join(attempt.gpus),
-            Memory=f"{format_size(attempt.peak_memory)} at its peak"
-            if attempt.peak_memory
-            else None,
+            Memory=peak,
             Result=ending(attempt),
             Partial=attempt.partial_outputs,
         )

@@ -64,7 +64,9 @@ def read_worker_options(given: dict[str, Any]) -> WorkerOptions:
     for name in ("memory", "lifetime", "idle_timeout"):
         if given[name] == 0:
             raise BadInputError(f"--{name.replace('_', '-')} must be more than 0.")
-    resources, labels, workdir = given.pop("resource"), given.pop("label"), given.pop("workdir")
+    resources = given.pop("resource")
+    labels = given.pop("label")
+    workdir = given.pop("workdir")
     if workdir and not workdir.isprintable():
         raise BadInputError(f"--workdir {workdir!r} has characters that are not plain text.")
     roots = given.pop("root")

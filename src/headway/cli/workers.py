@@ -60,7 +60,9 @@ def start(join: str, host: str | None, **given: Any) -> None:
     """
     options = msgspec.json.encode(read_worker_options(given)).decode()
     command = [sys.executable, "-P", "-m", "headway.engines.dask.worker", join, options]
-    os.execv(sys.executable, [*command, *([host] if host else [])])
+    if host:
+        command.append(host)
+    os.execv(sys.executable, command)
 
 
 @worker.command("list")
@@ -82,7 +84,7 @@ def list_(as_json: bool) -> None:
             map(_row, roster.workers),
         )
     if roster.target or not roster.workers:
-        say(_standing(roster))
+        say(_readiness(roster))
 
 
 @worker.command()
@@ -97,7 +99,7 @@ def wait(count: int | None, timeout: float | None, as_json: bool) -> None:
       headway worker wait --count 3 --timeout 5m
     """
     roster = Client().workers.wait(count, timeout)
-    _report(roster, _standing(roster), as_json)
+    _report(roster, _readiness(roster), as_json)
 
 
 @worker.command()
@@ -111,7 +113,7 @@ def target(size: int, as_json: bool) -> None:
       headway worker target 8
     """
     roster = Client().workers.target(size)
-    _report(roster, _standing(roster), as_json)
+    _report(roster, _readiness(roster), as_json)
 
 
 @worker.command()
@@ -164,25 +166,42 @@ def _report(roster: RosterInfo, text: str, as_json: bool) -> None:
         say(text)
 
 
-def _standing(roster: RosterInfo) -> str:
-    aim = f", of a target of {roster.target} with a quorum of {roster.quorum}" * bool(roster.target)
-    return f"{plural(roster.ready, 'worker')} {'is' if roster.ready == 1 else 'are'} ready{aim}."
+def _readiness(roster: RosterInfo) -> str:
+    verb = "is" if roster.ready == 1 else "are"
+    text = f"{plural(roster.ready, 'worker')} {verb} ready"
+    if roster.target:
+        text += f", of a target of {roster.target} with a quorum of {roster.quorum}"
+    return f"{text}."
 
 
 def _row(worker: MemberInfo) -> list[object]:
     free = worker.free
-    notes = [f"GPU {gpu.id}: {gpu.holder}" for gpu in worker.gpus if gpu.holder]
-    notes += [f"{name}: {free[name]}/{amount} free" for name, amount in worker.resources.items()]
-    notes += [*worker.labels, *([f"rack {worker.rack}"] if worker.rack else [])]
-    notes += [f"root {name}" for name in worker.roots]
-    notes += [f"fetched {format_size(worker.bytes_fetched)}"] * bool(worker.bytes_fetched)
-    notes += ["runs as each user"] * worker.run_as_user
-    times = {"set aside until": worker.set_aside_until, "leaves at": worker.until}
-    notes += [f"{what} {local_time(when)}" for what, when in times.items() if when]
     return [
-        *(worker.name, worker.state.replace("_", " "), worker.host, worker.running),
+        worker.name,
+        worker.state.replace("_", " "),
+        worker.host,
+        worker.running,
         f"{free['cpus']}/{worker.cpus}",
         f"{format_size(free['memory'])}/{format_size(worker.memory)}",
         f"{free['gpus']}/{len(worker.gpus)}" if worker.gpus else None,
-        ", ".join(notes),
+        ", ".join(_notes(worker)),
     ]
+
+
+def _notes(worker: MemberInfo) -> list[str]:
+    notes = [f"GPU {gpu.id}: {gpu.holder}" for gpu in worker.gpus if gpu.holder]
+    for name, amount in worker.resources.items():
+        notes.append(f"{name}: {worker.free[name]}/{amount} free")
+    notes += worker.labels
+    if worker.rack:
+        notes.append(f"rack {worker.rack}")
+    notes += [f"root {name}" for name in worker.roots]
+    if worker.bytes_fetched:
+        notes.append(f"fetched {format_size(worker.bytes_fetched)}")
+    if worker.run_as_user:
+        notes.append("runs as each user")
+    if worker.set_aside_until:
+        notes.append(f"set aside until {local_time(worker.set_aside_until)}")
+    if worker.until:
+        notes.append(f"leaves at {local_time(worker.until)}")
+    return notes
