@@ -1,4 +1,4 @@
-"""The workers of a simulation: real state machines, whose processes are only entries in a diary."""
+"""The workers of a simulation: real state machines, whose processes are only timers."""
 
 from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
@@ -41,44 +41,77 @@ class Program:
     """What a record's command does, over all attempts and nodes. The scheduler never sees it."""
 
     __slots__ = (
-        *("attempt", "end", "exit_at", "move", "moved", "record", "refusal", "runs"),
-        *("save", "saved", "saved_on", "since", "start", "stretches", "work"),
+        "attempt",
+        "end",
+        "exit_at",
+        "move",
+        "moved",
+        "record",
+        "refusal",
+        "runs",
+        "save",
+        "saved",
+        "saved_on",
+        "since",
+        "start",
+        "stretches",
+        "work",
     )
 
     def __init__(self, record: Record, save: float = 0.0, move: float = 0.0) -> None:
-        self.record, self.save, self.move = record, save, move
+        self.record = record
+        self.save = save
+        """The seconds that it takes to write a checkpoint, or to read one."""
+        self.move = move
+        """The seconds that it takes to move a checkpoint to another worker."""
         self.start = self.end = self.exit_at = inf
         self.runs: list[tuple[float, float]] = []
-        """The times in which it made progress."""
+        """The spans of time in which the program made progress."""
         self.stretches: list[Stretch] = []
         self.refusal: str | None = None
-        self.attempt = self.moved = 0
-        self.work = self.saved = 0.0
+        self.attempt = 0
+        self.moved = 0
+        """The bytes of inputs and checkpoints that were moved for the program."""
+        self.work = 0.0
+        """The seconds of its run that the program has done."""
+        self.saved = 0.0
+        """The seconds of work that the latest checkpoint holds."""
         self.saved_on: Sequence[str] = ()
         self.since: float | None = None
+        """When the program last began to make progress, or None while it makes none."""
 
     def begin(self, attempt: int, workers: Sequence[str], now: float) -> None:
-        self.attempt, self.start, self.work = attempt, min(self.start, now), self.saved
+        """Begin an attempt, from the latest checkpoint if there is one."""
+        self.attempt = attempt
+        self.start = min(self.start, now)
+        self.work = self.saved
         if self.saved:
-            now += self.save + self.move * (not set(workers) <= set(self.saved_on))
-        self.go_on(now)
+            restore_seconds = self.save
+            if not set(workers) <= set(self.saved_on):
+                restore_seconds += self.move
+            now += restore_seconds
+        self.resume(now)
 
-    def go_on(self, now: float) -> None:
+    def resume(self, now: float) -> None:
         if self.since is None:
-            self.since, self.exit_at = now, now + self.record.run - self.work
+            self.since = now
+            self.exit_at = now + self.record.run - self.work
 
     def halt(self, now: float, exit_at: float) -> None:
         if self.since is not None and now > self.since:
             self.runs.append((self.since, now))
             self.work += now - self.since
-        self.since, self.exit_at = None, exit_at
+        self.since = None
+        self.exit_at = exit_at
 
 
 class _Process:
     __slots__ = ("checkpointed", "cpus", "program", "since", "started", "workers")
 
     def __init__(self, program: Program, cpus: int, workers: Sequence[str], now: float) -> None:
-        self.program, self.cpus, self.workers = program, cpus, workers
+        self.program = program
+        self.cpus = cpus
+        self.workers = workers
         self.started = now
         self.since: float | None = now
         self.checkpointed = False
@@ -99,24 +132,33 @@ class Machines:
         workers = [_Worker(number, offer, bandwidth) for number, offer in enumerate(offers)]
         self._workers = {worker.name: worker for worker in workers}
         self._keep_stretches = keep_stretches
-        self._diary: list[tuple[float, int, _Worker, AttemptKey | None]] = []
+        self._timers: list[tuple[float, int, _Worker, AttemptKey | None]] = []
+        """A heap by time. An entry with a key is that attempt's exit, and any other a wake-up."""
         self._order = count()
         self.profiles = [
-            Profile(w.name, w.name, w.name, 0, offers[w.number], no_shared_fs=True) for w in workers
+            Profile(
+                identity=worker.name,
+                name=worker.name,
+                host=worker.name,
+                pid=0,
+                offer=offers[worker.number],
+                no_shared_fs=True,
+            )
+            for worker in workers
         ]
         self.programs: dict[tuple[int, int], Program] = {}
-        """By job and task, until it has ended."""
+        """The programs that have not ended, by job and task."""
         self.reports: dict[str, list[Report]] = {}
         self.finished: list[tuple[int, int]] = []
 
     def next_wake(self) -> float:
-        return self._diary[0][0] if self._diary else inf
+        return self._timers[0][0] if self._timers else inf
 
     def advance(self, now: float) -> None:
-        """Let all happen that is due now. Exits come before the deadlines of the same instant."""
+        """Handle all that is due now. Exits come before the deadlines of the same instant."""
         due: dict[_Worker, list[Event]] = {}
-        while self._diary and self._diary[0][0] <= now:
-            _, _, worker, key = heappop(self._diary)
+        while self._timers and self._timers[0][0] <= now:
+            _, _, worker, key = heappop(self._timers)
             if key is None:
                 if worker.wake <= now:
                     due.setdefault(worker, []).extend(worker.link.advance(now))
@@ -129,55 +171,57 @@ class Machines:
         by_worker: dict[str, list[Order]] = {}
         for name, order in orders:
             by_worker.setdefault(name, []).append(order)
-        for name, theirs in by_worker.items():
-            self._handle(self._workers[name], [OrdersReceived(theirs, now)], now)
+        for name, worker_orders in by_worker.items():
+            self._handle(self._workers[name], [OrdersReceived(worker_orders, now)], now)
 
     def _handle(self, worker: _Worker, events: list[Event], now: float) -> None:
         while True:
-            actions, events = worker.machine.handle(events, now), []
+            actions = worker.machine.handle(events, now)
+            events = []
             for action in actions:
                 if isinstance(action, Spawn):
                     events.append(self._spawn(worker, action, now))
                 elif isinstance(action, Signal):
                     self._signal(worker, action, now)
                 elif isinstance(action, StagingAction):
-                    events += self._do(worker, action, now)
+                    events += self._stage_files(worker, action, now)
                 else:
                     self.reports.setdefault(worker.name, []).append(action)
             if not events:
                 break
         if (wake := min(worker.machine.next_wake(), worker.link.next_wake())) != worker.wake:
             worker.wake = wake
-            self._note(wake, worker, None)
+            self._set_timer(wake, worker, None)
 
-    def _do(self, worker: _Worker, action: StagingAction, now: float) -> list[Event]:
+    def _stage_files(self, worker: _Worker, action: StagingAction, now: float) -> list[Event]:
         link = worker.link
         if isinstance(action, Collect):
-            record = self.programs[action.key[:2]].record
+            record = self.programs[action.key.job, action.key.task].record
             made = record.step.outputs if record.step and action.outcome.succeeded else ()
             return [link.keep(sizes_of(record, made)), Collected(action.key, action.outcome)]
         if isinstance(action, Abandon):
             link.abandon(action.key)
             return []
         key = action.key if isinstance(action, Stage) else None
-        tasks = (
-            [(action.job, x) for x in action.indexes]
-            if isinstance(action, Prefetch)
-            else [action.key[:2]]
-        )
+        if isinstance(action, Prefetch):
+            tasks = [(action.job, index) for index in action.indexes]
+        else:
+            tasks = [(action.key.job, action.key.task)]
         for program in (self.programs[task] for task in tasks):
             program.moved += link.fetch(sizes_of(program.record, program.record.inputs), now, key)
         return link.advance(now)
 
     def _spawn(self, worker: _Worker, spawn: Spawn, now: float) -> Spawned:
-        key, terms = spawn.key, spawn.terms
-        program, workers = self.programs[key[:2]], terms.nodes or (worker.name,)
+        key = spawn.key
+        terms = spawn.terms
+        program = self.programs[key.job, key.task]
+        workers = terms.nodes or (worker.name,)
         if program.attempt != key.attempt:
             program.begin(key.attempt, workers, now)
         if program.saved and worker.name not in program.saved_on:
             program.moved += terms.needs.memory
         worker.processes[key] = _Process(program, terms.needs.cpus, workers, now)
-        self._note(program.exit_at, worker, key)
+        self._set_timer(program.exit_at, worker, key)
         return Spawned(key, now)
 
     def _signal(self, worker: _Worker, signal: Signal, now: float) -> None:
@@ -188,15 +232,16 @@ class Machines:
             program.halt(now, inf)
             self._close_stretch(worker, process, now)
         elif signal.kind is SignalKind.CONTINUE:
-            program.go_on(now)
+            program.resume(now)
             process.since = now
         elif signal.kind is SignalKind.CHECKPOINT:
             program.halt(now, now + program.save)
-            program.saved, program.saved_on = program.work, process.workers
+            program.saved = program.work
+            program.saved_on = process.workers
             process.checkpointed = True
         else:
             program.halt(now, now)
-        self._note(program.exit_at, worker, signal.key)
+        self._set_timer(program.exit_at, worker, signal.key)
 
     def _exit(self, worker: _Worker, key: AttemptKey, now: float) -> Exited:
         process = worker.processes.pop(key)
@@ -209,7 +254,7 @@ class Machines:
             return Exited(key, outcome)
         if program.end == inf:
             program.end = now
-            self.finished.append(key[:2])
+            self.finished.append((key.job, key.task))
         return Exited(key, Outcome(process.started, now, exit_code=0, checkpointed=saved))
 
     def _close_stretch(self, worker: _Worker, process: _Process, now: float) -> None:
@@ -219,6 +264,6 @@ class Machines:
             )
         process.since = None
 
-    def _note(self, time: float, worker: _Worker, key: AttemptKey | None) -> None:
+    def _set_timer(self, time: float, worker: _Worker, key: AttemptKey | None) -> None:
         if time < inf:
-            heappush(self._diary, (time, next(self._order), worker, key))
+            heappush(self._timers, (time, next(self._order), worker, key))

@@ -32,12 +32,12 @@ class File(NamedTuple):
 
 
 class Step(Struct, frozen=True):
-    """A task's part in a workflow. Those of one `sweep` are submitted as one job."""
+    """A task's part in a workflow. Tasks with the same `sweep` are submitted as one job."""
 
     program: str
     sweep: int
     after: tuple[int, ...]
-    """The sweeps that it waits for."""
+    """The sweeps that the task waits for."""
     outputs: tuple[File, ...]
     workflow: int = 0
 
@@ -55,10 +55,10 @@ class Record(Struct, frozen=True, gc=False):
     preemptible: bool = False
     kind: Kind = Kind.BEST_EFFORT
     start: float | None = None
-    """Exact if it is reserved, and the earliest if it has a deadline."""
+    """The exact start of a reserved lease, or the earliest start of one with a deadline."""
     deadline: float | None = None
     waited: float | None = None
-    """For how long, on the machine that the trace was taken on, if that is known."""
+    """How long the job waited on the machine that the trace was taken on, if that is known."""
     gpus: int = 0
     inputs: tuple[File, ...] = ()
     step: Step | None = None
@@ -69,13 +69,13 @@ class Trace(Struct):
     dropped: Counter[str] = field(default_factory=Counter)
     site: list[Offer] = []
     cpus: int = 0
-    """The size of the machine that it was taken on, if it says."""
+    """The size of the machine that the trace was taken on, or 0 if it does not say."""
     dated: bool = False
-    """Its times count from 1970, and not from its own start."""
+    """Whether times count from 1970, and not from the trace's own start."""
     unused_columns: list[str] = []
 
     def most_at_once(self, amount: Callable[[Record], int]) -> int:
-        """Of CPUs or GPUs. A job whose wait is not known counts only by itself."""
+        """The most CPUs or GPUs in use at once. A job whose wait is unknown counts by itself."""
         changes = []
         for job in self.records:
             if job.waited is not None and (held := amount(job)):
@@ -98,7 +98,7 @@ class Trace(Struct):
 
 
 def join_histories(traces: Sequence[Trace]) -> Trace:
-    """One history from dated ones, which may overlap. None says how large the machine is."""
+    """Join dated traces, which may overlap, into one. It does not state the machine's size."""
     records = [record for trace in traces for record in trace.records]
     distinct = {(record.id, record.submit, record.waited): record for record in records}.values()
     dropped = sum((trace.dropped for trace in traces), Counter[str]())
@@ -106,7 +106,9 @@ def join_histories(traces: Sequence[Trace]) -> Trace:
     unused = [*dict.fromkeys(name for trace in traces for name in trace.unused_columns)]
     epoch = min((record.submit for record in distinct), default=0)
     return Trace(
-        [replace(x, submit=x.submit - epoch) for x in distinct], dropped, unused_columns=unused
+        records=[replace(record, submit=record.submit - epoch) for record in distinct],
+        dropped=dropped,
+        unused_columns=unused,
     )
 
 

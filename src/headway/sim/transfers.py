@@ -28,12 +28,14 @@ class Link:
         return self._coming[0][0] if self._coming else inf
 
     def fetch(self, files: Sizes, now: float, key: AttemptKey | None = None) -> int:
-        """For an attempt, or ahead of one. Returns how many bytes that moves."""
-        moved, coming = 0, {name for _, name, _ in self._coming}
+        """Fetch files for the attempt `key`, or prefetch them. Returns how many bytes move."""
+        moved = 0
+        coming = {name for _, name, _ in self._coming}
         for name, size in files.items():
             if name not in self.held and name not in coming:
                 seconds = on_grid(size / self.bandwidth)
-                arrival = max(self._coming[-1][0] if self._coming else now, now) + seconds
+                busy_until = self._coming[-1][0] if self._coming else now
+                arrival = max(busy_until, now) + seconds
                 self._coming.append((arrival, name, Transfer(Route.SERVER, size, seconds)))
                 moved += size
         if key:
@@ -60,8 +62,10 @@ class Link:
 
 
 def sizes_of(record: Record, files: Iterable[File]) -> dict[Name, int]:
-    """Disk images are known by their ids alone, and a workflow's files only within it."""
-    return {_name(record.step.workflow if record.step else -1, id): size for id, size in files}
+    """The sizes of a record's files, by the names that the scheduler knows them by."""
+    # Disk images are known by their ids alone, and a workflow's files only within it.
+    scope = record.step.workflow if record.step else -1
+    return {_name(scope, file.id): file.size for file in files}
 
 
 def reads_of(records: Sequence[Record]) -> tuple[Reads, ...]:
@@ -70,8 +74,10 @@ def reads_of(records: Sequence[Record]) -> tuple[Reads, ...]:
     reads = []
     for place in range(max(map(len, tasks))):
         column = [task[place] if place < len(task) else (UNKNOWN, 0) for task in tasks]
-        names, sizes = zip(*(column if len(set(column)) > 1 else column[:1]), strict=True)
-        reads.append(Reads(False, names, sizes))
+        if len(set(column)) == 1:  # All tasks share this input.
+            column = column[:1]
+        names, sizes = zip(*column, strict=True)
+        reads.append(Reads(rooted=False, names=names, sizes=sizes))
     return tuple(reads)
 
 

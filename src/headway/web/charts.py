@@ -9,7 +9,7 @@ Stretch = tuple[int, int, float, float]
 """A worker's number, how many of its CPUs, and from when until when."""
 
 Bar = tuple[int, float, float, int, int]
-"""Its item, its start and end, its first row, and how many rows."""
+"""A bar's item, its start and end, its first row, and how many rows."""
 
 
 def lay_out(cpus: Sequence[int], items: Iterable[Iterable[Stretch]]) -> list[Bar]:
@@ -18,24 +18,40 @@ def lay_out(cpus: Sequence[int], items: Iterable[Iterable[Stretch]]) -> list[Bar
     free = [[(firsts[worker], firsts[worker + 1])] for worker in range(len(cpus))]
     held: list[tuple[float, int, tuple[int, int]]] = []
     bars: list[Bar] = []
-    stretches = (
-        (x[2], item, x) for item, theirs in enumerate(items) for x in theirs if x[2] < x[3]
+    by_start = sorted(
+        (start, item, worker, wanted, end)
+        for item, stretches in enumerate(items)
+        for worker, wanted, start, end in stretches
+        if start < end
     )
-    for start, item, (worker, wanted, _, end) in sorted(stretches):
+    for start, item, worker, wanted, end in by_start:
         while held and held[0][0] <= start:
             _, owner, rows = heappop(held)
-            _give(free[owner], rows)
-        for first, stop in _take(free[worker], wanted):
+            _release_rows(free[owner], rows)
+        for first, stop in _take_rows(free[worker], wanted):
             heappush(held, (end, worker, (first, stop)))
-            if bars and bars[-1][:3] == (item, start, end) and sum(bars[-1][3:]) == first:
-                first = bars.pop()[3]
-            bars.append((item, start, end, first, stop - first))
+            _add_bar(bars, (item, start, end, first, stop - first))
     return bars
+
+
+def _add_bar(bars: list[Bar], bar: Bar) -> None:
+    """Append a bar, or widen the last one if that is the same item and times, one row above."""
+    item, start, end, first, rows = bar
+    if bars:
+        last_item, last_start, last_end, last_first, last_rows = bars[-1]
+        same_span = (last_item, last_start, last_end) == (item, start, end)
+        if same_span and last_first + last_rows == first:
+            bars[-1] = (item, start, end, last_first, last_rows + rows)
+            return
+    bars.append(bar)
 
 
 def busy(bars: Iterable[Bar], start: float, end: float, bins: int) -> list[float]:
     """How many rows are in use, on average, in each of so many equal spans of time."""
-    width, partial, whole = (end - start) / bins or 1.0, [0.0] * (bins + 1), [0] * (bins + 2)
+    width = (end - start) / bins or 1.0
+    # A change counts in part in its own bin, and whole in every later bin.
+    partial = [0.0] * (bins + 1)
+    whole = [0] * (bins + 2)
     for _, begin, stop, _, rows in bars:
         for time, change in ((begin, rows), (stop, -rows)):
             place, part = divmod((time - start) / width, 1)
@@ -52,7 +68,8 @@ def shares(values: Sequence[float], edges: Sequence[float]) -> list[float]:
     return [count / (len(values) or 1) for count in counts]
 
 
-def _take(free: list[tuple[int, int]], wanted: int) -> Iterator[tuple[int, int]]:
+def _take_rows(free: list[tuple[int, int]], wanted: int) -> Iterator[tuple[int, int]]:
+    """Take `wanted` rows from the free ranges, in one piece if a range is large enough."""
     while wanted and free:
         place = next((n for n, (first, stop) in enumerate(free) if stop - first >= wanted), 0)
         first, stop = free.pop(place)
@@ -63,7 +80,8 @@ def _take(free: list[tuple[int, int]], wanted: int) -> Iterator[tuple[int, int]]
         yield first, stop
 
 
-def _give(free: list[tuple[int, int]], rows: tuple[int, int]) -> None:
+def _release_rows(free: list[tuple[int, int]], rows: tuple[int, int]) -> None:
+    """Return a range of rows to the free ones, and merge it with its neighbours."""
     first, stop = rows
     for other in [x for x in free if x[1] == first or x[0] == stop]:
         free.remove(other)

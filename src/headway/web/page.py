@@ -1,4 +1,4 @@
-"""The server's page, and the one that a stranger gets. Neither holds any data, or any token."""
+"""The server's page, and the one for a visitor without a token. Neither holds data or a token."""
 
 from base64 import b64encode
 from functools import cache
@@ -24,11 +24,12 @@ def page() -> Document:
 
 @cache
 def door() -> Document:
+    """The page for a visitor without a valid token."""
     return _document("door.html", assets.joined("page/door.js"), assets.joined("style.css"))
 
 
 def _document(name: str, script: str, style: str) -> Document:
-    """Its own script and style are the only ones that a browser will accept in it."""
+    """Render a page, with a content policy that allows only this script and this style."""
     script = f'"use strict";\n{script}'
     html = assets.templates().get_template(name).render(script=script, style=style, states=State)
     policy = (

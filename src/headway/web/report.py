@@ -1,7 +1,7 @@
 """The report of a simulation: one HTML file, with all that it needs inside."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from headway.model.units import format_duration, format_size
@@ -25,9 +25,11 @@ class Schedule(NamedTuple):
 
 
 def render(title: str, description: str, cpus: Sequence[int], schedules: Sequence[Schedule]) -> str:
-    bars = [charts.lay_out(cpus, (job.stretches for job in x.jobs)) for x in schedules]
-    start = min((bar[1] for theirs in bars for bar in theirs), default=0.0)
-    end = max((bar[2] for theirs in bars for bar in theirs), default=1.0)
+    bars = [
+        charts.lay_out(cpus, (job.stretches for job in schedule.jobs)) for schedule in schedules
+    ]
+    start = min((begin for _, begin, _, _, _ in chain.from_iterable(bars)), default=0.0)
+    end = max((stop for _, _, stop, _, _ in chain.from_iterable(bars)), default=1.0)
     environment = assets.templates()
     environment.filters |= {"duration": format_duration, "size": format_size}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
@@ -41,12 +43,15 @@ def render(title: str, description: str, cpus: Sequence[int], schedules: Sequenc
             "rows": sum(cpus),
             "start": start,
             "end": end,
-            "items": [[job[:3] for job in schedule.jobs] for schedule in schedules],
+            "items": [
+                [(job.id, job.user, job.promised) for job in schedule.jobs]
+                for schedule in schedules
+            ],
             "bars": bars,
         },
         utilisation=[
-            [used / sum(cpus) for used in charts.busy(theirs, start, end, UTILISATION_BINS)]
-            for theirs in bars
+            [used / sum(cpus) for used in charts.busy(schedule_bars, start, end, UTILISATION_BINS)]
+            for schedule_bars in bars
         ],
         wait_labels=["none", *(f"{a}\N{EN DASH}{b}" for a, b in pairwise(edges)), f"{edges[-1]}+"],
         wait_shares=[charts.shares(schedule.waits, _WAIT_EDGES) for schedule in schedules],

@@ -37,9 +37,9 @@ def read_trace(path: str, encoding: str | None = None) -> Trace:
             return read_swf(_lines(text))
         if separator := sacct.separator_of(first):
             return sacct.read_sacct(_lines(text), separator)
-    except Malformed as fault:
-        where = f", line {fault.line}" if fault.line else ""
-        raise BadInputError(f"{path}{where}: {fault}") from None
+    except Malformed as error:
+        where = f", line {error.line}" if error.line else ""
+        raise BadInputError(f"{path}{where}: {error}") from None
     raise BadInputError(
         f"{path} is not a trace that Headway reads: "
         "SWF, LWF, WfFormat, or the output of `sacct --parsable2`."
@@ -47,8 +47,10 @@ def read_trace(path: str, encoding: str | None = None) -> Trace:
 
 
 def _content(path: str) -> bytes:
-    """A small gzip file can hold a gigabyte, so the limits are checked as it is unpacked."""
-    pieces, size, lines = [], 0, 0
+    """Read a file. A small gzip file can hold a gigabyte, so limits are checked piece by piece."""
+    pieces = []
+    size = 0
+    lines = 0
     try:
         with open(path, "rb") as file:
             source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
@@ -74,10 +76,12 @@ def _too_large(path: str, limit: str) -> BadInputError:
 
 
 def _lines(text: str) -> Iterator[Line]:
-    """Those that are not blank."""
-    number, done = 1, 0
+    """The lines that are not blank, with their numbers."""
+    number = 1
+    done = 0
     for match in re.finditer(r"(?m)^[^\S\n]*+[^\n]+", text):
-        number, done = number + text.count("\n", done, match.start()), match.end()
+        number += text.count("\n", done, match.start())
+        done = match.end()
         if match.end() - match.start() > MAX_TRACE_LINE_LENGTH:
             limit = f"{MAX_TRACE_LINE_LENGTH:,} characters"
             raise Malformed(number, f"it is longer than the limit of {limit}.")

@@ -16,16 +16,18 @@ _LINE = " line"
 
 _CPU_SHARES = 100
 _TIME = r"(?:([0-9]{1,5}):)?([0-9]{1,7}):([0-5]?[0-9]):([0-5]?[0-9](?:\.[0-9]+)?)"
-_TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
+_BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 
 
 def read_lwf(text: str) -> Trace:
-    root, trace = _parse(text), Trace()
+    root = _parse(text)
+    trace = Trace()
     if root.tag != "lease-workload":
         _fail(root, f"it begins with <{root.tag}>, and LWF begins with <lease-workload>.")
     if (site := root.find("site")) is not None:
         for needs, count in _nodes(site):
-            trace.site += [Offer(needs.cpus, needs.memory, (), dict(needs.resources))] * count
+            offer = Offer(cpus=needs.cpus, memory=needs.memory, resources=dict(needs.resources))
+            trace.site += [offer] * count
     for number, request in enumerate(_child(root, "lease-requests").iter("lease-request"), 1):
         record = _record(request, number)
         if record.run <= 0:
@@ -38,7 +40,8 @@ def read_lwf(text: str) -> Trace:
 
 
 def _parse(text: str) -> Element:
-    builder, parser = TreeBuilder(), expat.ParserCreate()
+    builder = TreeBuilder()
+    parser = expat.ParserCreate()
     blank_lines = text[: len(text) - len(text.lstrip())].count("\n")
 
     def line() -> int:
@@ -59,9 +62,12 @@ def _parse(text: str) -> Element:
 
 
 def _record(request: Element, number: int) -> Record:
-    lease, arrival = _child(request, "lease"), _time(request, "arrival")
-    nodes, limit = _nodes(lease), _time(_child(lease, "duration"))
-    real, deadline = request.find("realduration"), lease.find("deadline")
+    lease = _child(request, "lease")
+    arrival = _time(request, "arrival")
+    nodes = _nodes(lease)
+    limit = _time(_child(lease, "duration"))
+    real = request.find("realduration")
+    deadline = lease.find("deadline")
     for start in lease.findall("start/*"):
         if start.tag not in ("exact", "now"):
             _fail(start, f"<start> holds <now>, <exact> or nothing, and not <{start.tag}>.")
@@ -70,22 +76,24 @@ def _record(request: Element, number: int) -> Record:
         kind = Kind.DEADLINE
     elif exact is not None:
         kind = Kind.RESERVED
+    elif lease.find("start/now") is not None:
+        kind = Kind.IMMEDIATE
     else:
-        kind = Kind.BEST_EFFORT if lease.find("start/now") is None else Kind.IMMEDIATE
-    if (preemptible := _TRUTHS.get(_attribute(lease, "preemptible").lower())) is None:
+        kind = Kind.BEST_EFFORT
+    if (preemptible := _BOOLEANS.get(_attribute(lease, "preemptible").lower())) is None:
         _fail(lease, f"preemptible is true or false, and not {lease.get('preemptible')!r}.")
     return Record(
-        lease.get("id", str(number)),
-        lease.get("user", ""),
-        arrival,
-        limit if real is None else min(_time(real), limit),
-        limit,
-        sum(needs.cpus * count for needs, count in nodes),
-        nodes,
-        preemptible,
-        kind,
-        None if exact is None else _time(exact),
-        None if deadline is None else _time(deadline),
+        id=lease.get("id", str(number)),
+        user=lease.get("user", ""),
+        submit=arrival,
+        run=limit if real is None else min(_time(real), limit),
+        limit=limit,
+        cpus=sum(needs.cpus * count for needs, count in nodes),
+        nodes=nodes,
+        preemptible=preemptible,
+        kind=kind,
+        start=None if exact is None else _time(exact),
+        deadline=None if deadline is None else _time(deadline),
         inputs=tuple(
             File(_attribute(image, "id"), _number(image, "size") << 20)
             for image in lease.findall("software/disk-image")
@@ -102,13 +110,13 @@ def _nodes(parent: Element) -> Nodes:
 
 
 def _needs(node_set: Element) -> Needs:
-    """A part of a core counts as a whole one."""
+    """What each node of a set needs. A part of a core counts as a whole one."""
     amounts = {_attribute(res, "type"): sum(_amounts(res)) for res in node_set.findall("res")}
     if not (shares := amounts.pop("CPU", 0)):
         _fail(node_set, 'a node needs a <res type="CPU">.')
     memory = amounts.pop("Memory", 0) << 20
     named = tuple(sorted((name, amount) for name, amount in amounts.items() if amount))
-    return Needs(ceil(shares / _CPU_SHARES), memory, 0, named)
+    return Needs(cpus=ceil(shares / _CPU_SHARES), memory=memory, resources=named)
 
 
 def _amounts(res: Element) -> Iterator[int]:

@@ -30,7 +30,7 @@ _NO_VALUE = ("", "unknown", "none", "unlimited", "partition_limit", "invalid")
 def wrong_form(first: str) -> str | None:
     """Why a file with this first line cannot be read, if sacct has written it in another form."""
     if first.startswith(";"):
-        return None  # It is a comment of SWF's.
+        return None  # The line is an SWF comment.
     is_parsable = "|" in first
     begins_with_job = re.match(r"[0-9]+[\w.+\[\]-]*[|\s]", first)
     if not is_parsable and (
@@ -49,7 +49,10 @@ def wrong_form(first: str) -> str | None:
 
 
 def separator_of(header: str) -> str | None:
-    """Its own, or the one that a spreadsheet has saved it with. None if this is not its header."""
+    """The separator of sacct's header, which a spreadsheet may have changed.
+
+    None if the line is not such a header.
+    """
     if "|" in header:
         return "|"
     return max(",;\t", key=header.count) if "jobid" in header.lower() else None
@@ -62,7 +65,8 @@ def read_sacct(lines: Iterable[Line], separator: str) -> Trace:
     for choices in _NEEDED:
         if not any(name in names for name in choices):
             raise Malformed(number, f"the header has no {choices[0]} column. Give sacct {_FORMAT}.")
-    trace, used = Trace(dated=True), set[str]()
+    trace = Trace(dated=True)
+    used: set[str] = set()
     for number, cells in rows:
         if cells == header:
             continue  # The outputs of several calls, joined.
@@ -81,7 +85,7 @@ def read_sacct(lines: Iterable[Line], separator: str) -> Trace:
 
 
 def _rows(lines: Iterable[Line], separator: str) -> Iterator[tuple[int, list[str]]]:
-    """sacct itself quotes nothing, and a spreadsheet that has saved its output may."""
+    """The number and cells of each line. sacct quotes nothing, but a spreadsheet may."""
     for number, text in lines:
         try:
             cells = (
@@ -99,7 +103,7 @@ class _Row:
     def __init__(self, line: int, names: list[str], cells: list[str], used: set[str]) -> None:
         """The columns that are read are added to `used`."""
         self._used = used
-        # sacct does not escape a `|` in a name, which can be mended if there is one place for it.
+        # sacct does not escape a `|` in a name, which can be repaired if there is one place for it.
         places = [place for place, name in enumerate(names) if name in _FREE_TEXT]
         if (extra := len(cells) - len(names)) > 0 and len(places) == 1:
             del cells[places[0] : places[0] + extra]
@@ -107,10 +111,11 @@ class _Row:
             found = plural(len(cells), "field")
             remedy = f"If a name or a comment has a `|` or a new line, use {_FORMAT}."
             raise Malformed(line, f"it has {found}, and the header has {len(names)}. {remedy}")
-        self._line, self._cells = line, dict(zip(names, cells, strict=True))
+        self._line = line
+        self._cells = dict(zip(names, cells, strict=True))
 
     def text(self, *names: str) -> str:
-        """Of the first of these columns that has any."""
+        """The text of the first of these columns that has any."""
         for name in names:
             if text := self._cells.get(name, "").strip():
                 self._used.add(name)
@@ -118,7 +123,8 @@ class _Row:
         return ""
 
     def job(self, id: str) -> Record:
-        submit, start = self.read(_moment, "submit"), self.read(_moment, "start")
+        submit = self.read(_moment, "submit")
+        start = self.read(_moment, "start")
         return Record(
             id=id,
             user=self.text("user", "uid", "account"),
@@ -148,7 +154,8 @@ class _Row:
         for parse, name in ((_count, "elapsedraw"), (_duration, "elapsed")):
             if (seconds := self.read(parse, name)) is not None:
                 return seconds
-        start, end = self.read(_moment, "start"), self.read(_moment, "end")
+        start = self.read(_moment, "start")
+        end = self.read(_moment, "end")
         return 0 if start is None or end is None else end - start
 
     def limit(self) -> float | None:
@@ -161,7 +168,7 @@ class _Row:
 
 
 def _count(text: str) -> int:
-    """Slurm writes some large counts with a binary suffix."""
+    """Read a count. Slurm writes some large ones with the binary suffix K."""
     value = float(text.removesuffix("K")) * (1024 if text.endswith("K") else 1)
     if not 0 <= value <= MAX_TRACE_NUMBER:
         raise ValueError
@@ -169,8 +176,9 @@ def _count(text: str) -> int:
 
 
 def _gpus(tres: str) -> int:
-    """`gres/gpu=4` is all of them, and `gres/gpu:a100=4` one model's. A site may list both."""
-    amounts = dict(part.strip().partition("=")[::2] for part in tres.split(","))
+    """Count a job's GPUs. `gres/gpu=4` is the total, and `gres/gpu:a100=4` is one model's part."""
+    parts = (part.strip().partition("=") for part in tres.split(","))
+    amounts = {name: count for name, _, count in parts}
     if "gres/gpu" in amounts:
         return _count(amounts["gres/gpu"])
     return sum(_count(count) for name, count in amounts.items() if name.startswith("gres/gpu:"))

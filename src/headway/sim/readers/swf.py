@@ -3,29 +3,35 @@
 import re
 from collections.abc import Iterable
 
+from msgspec import Struct
+
 from headway.model.limits import MAX_TRACE_NUMBER
 from headway.model.units import plural
 from headway.sim.traces import Line, Malformed, Record, Trace
 
 _FIELDS = 18
-_NUMBERS = {
-    2: "submit time",
-    3: "wait time",
-    4: "run time",
-    5: "CPUs",
-    8: "requested CPUs",
-    9: "requested time",
-    11: "status",
-}
-_USER = 12
 _MAX_COMMENTS = 100_000
 _PARTIAL_EXECUTIONS = (2, 3, 4)
 """A job that was checkpointed has a record for each part, and one more for all of it."""
 
 
+class _Row(Struct, frozen=True, gc=False):
+    """The fields of one line that are used. SWF writes -1 for a value that is not known."""
+
+    id: str
+    user: str
+    submit: float
+    wait: float
+    run: float
+    cpus: float
+    requested_cpus: float
+    limit: float
+    status: float
+
+
 def read_swf(lines: Iterable[Line]) -> Trace:
     sizes: dict[str, int] = {}
-    rows: list[tuple[str, str, list[float]]] = []
+    rows: list[_Row] = []
     for count, (number, line) in enumerate(lines):
         if count - len(rows) > _MAX_COMMENTS:
             raise Malformed(number, f"there are more than {_MAX_COMMENTS:,} lines of comments.")
@@ -36,28 +42,28 @@ def read_swf(lines: Iterable[Line]) -> Trace:
             if len(fields) != _FIELDS:
                 found = plural(len(fields), "field")
                 raise Malformed(number, f"it has {found}, and a job of SWF has {_FIELDS}.")
-            rows.append((fields[0], fields[_USER - 1], _numbers(number, fields)))
+            rows.append(_read_row(number, fields))
     trace = Trace(cpus=sizes.get("MaxProcs") or sizes.get("MaxNodes", 0))
-    has_limits = any(limit > 0 for _, _, (*_, limit, _) in rows)
-    for id, user, (submit, wait, run, given, asked, limit, status) in rows:
-        if status in _PARTIAL_EXECUTIONS:
+    has_limits = any(row.limit > 0 for row in rows)
+    for row in rows:
+        if row.status in _PARTIAL_EXECUTIONS:
             trace.dropped["a partial execution"] += 1
             continue
         job = Record(
-            id=id,
-            user=user,
-            submit=submit,
-            run=run,
-            limit=limit if has_limits else run,
-            cpus=int(asked if asked > 0 else given),
-            waited=wait if wait >= 0 else None,
+            id=row.id,
+            user=row.user,
+            submit=row.submit,
+            run=row.run,
+            limit=row.limit if has_limits else row.run,
+            cpus=int(row.requested_cpus if row.requested_cpus > 0 else row.cpus),
+            waited=row.wait if row.wait >= 0 else None,
         )
         trace.add_batch_job(job)
     return trace
 
 
 def _as_written(line: str) -> str:
-    """A spreadsheet quotes comments, and saves numbers between commas or semicolons."""
+    """Undo a spreadsheet's changes: quoted comments, and commas or semicolons between numbers."""
     if line.startswith('"'):
         return line.replace('"', "")
     if saved := re.match(r"(?:[0-9]+|(?=,))([,;])", line):
@@ -65,13 +71,26 @@ def _as_written(line: str) -> str:
     return line
 
 
-def _numbers(line: int, fields: list[str]) -> list[float]:
-    values = []
-    for place, name in _NUMBERS.items():
+def _read_row(line: int, fields: list[str]) -> _Row:
+    def number(place: int, name: str, whole: bool = False) -> float:
+        """The field at a place, counted from 1 as the format does."""
+        text = fields[place - 1]
         try:
-            values.append(value := float(fields[place - 1]))
+            value = float(text)
         except ValueError:
             value = float("nan")
-        if not abs(value) <= MAX_TRACE_NUMBER or ("CPUs" in name and value % 1):
-            raise Malformed(line, f"field {place}, its {name}, cannot be {fields[place - 1]!r}.")
-    return values
+        if not abs(value) <= MAX_TRACE_NUMBER or (whole and value % 1):
+            raise Malformed(line, f"field {place}, its {name}, cannot be {text!r}.")
+        return value
+
+    return _Row(
+        id=fields[0],
+        submit=number(2, "submit time"),
+        wait=number(3, "wait time"),
+        run=number(4, "run time"),
+        cpus=number(5, "CPUs", whole=True),
+        requested_cpus=number(8, "requested CPUs", whole=True),
+        limit=number(9, "requested time"),
+        status=number(11, "status"),
+        user=fields[11],
+    )

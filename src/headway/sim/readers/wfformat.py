@@ -81,18 +81,23 @@ class _Versioned(_Part, frozen=True):
     schema_version: str | float = ""
 
 
-def read_wfformat(text: str) -> Trace:
+def _decode(text: str) -> _Instance:
     try:
         version = str(msgspec.json.decode(text, type=_Versioned).schema_version)
         if re.fullmatch(r"0\..{1,5}|1\.[0-4]", version):
             remedy = "Convert it with WfFormat's wfcommons-migrate-instance.py."
             raise Malformed(0, f"it is in WfFormat {version}, and Headway reads 1.5. {remedy}")
-        instance = msgspec.json.decode(text, type=_Instance, strict=False)
+        return msgspec.json.decode(text, type=_Instance, strict=False)
     except msgspec.ValidationError as error:
         raise Malformed(0, f"it is not a run in WfFormat 1.5: {error}.") from None
     except (msgspec.DecodeError, RecursionError) as error:
         raise Malformed(0, f"it is not valid JSON: {error}.") from None
-    specification, execution = instance.workflow.specification, instance.workflow.execution
+
+
+def read_wfformat(text: str) -> Trace:
+    instance = _decode(text)
+    specification = instance.workflow.specification
+    execution = instance.workflow.execution
     tasks = {task.id: task for task in specification.tasks}
     runs = {run.id: run for run in execution.tasks}
     files = {each.id: File(each.id, ceil(each.size_in_bytes)) for each in specification.files}
@@ -105,18 +110,27 @@ def read_wfformat(text: str) -> Trace:
         sweeps[kind, frozenset(parents[id]), frozenset(children[id])].append(task)
     sweep_of = {task.id: number for number, sweep in enumerate(sweeps.values()) for task in sweep}
 
-    trace = Trace(
-        site=[Offer(ceil(x.cpu.core_count), 0) for x in execution.machines if x.cpu.core_count]
-    )
+    core_counts = [machine.cpu.core_count for machine in execution.machines]
+    trace = Trace(site=[Offer(cpus=ceil(cores), memory=0) for cores in core_counts if cores])
     for task in (task for sweep in sweeps.values() for task in sweep):
-        run, after = runs[task.id], tuple(sorted({sweep_of[x] for x in parents[task.id]}))
-        outputs, inputs = (
-            tuple(files[x] for x in dict.fromkeys(ids))
-            for ids in (task.output_files, task.input_files)
+        run = runs[task.id]
+        step = Step(
+            program=run.command.program or task.name,
+            sweep=sweep_of[task.id],
+            after=tuple(sorted({sweep_of[parent] for parent in parents[task.id]})),
+            outputs=tuple(files[id] for id in dict.fromkeys(task.output_files)),
         )
-        step = Step(run.command.program or task.name, sweep_of[task.id], after, outputs)
-        terms = (0.0, run.runtime_in_seconds, None, max(ceil(run.core_count), 1))
-        trace.records.append(Record(task.id, instance.name, *terms, inputs=inputs, step=step))
+        record = Record(
+            id=task.id,
+            user=instance.name,
+            submit=0.0,
+            run=run.runtime_in_seconds,
+            limit=None,
+            cpus=max(ceil(run.core_count), 1),
+            inputs=tuple(files[id] for id in dict.fromkeys(task.input_files)),
+            step=step,
+        )
+        trace.records.append(record)
     return trace
 
 
@@ -136,7 +150,7 @@ def _check(tasks: list[_Task], runs: dict[str, _Run], files: dict[str, File]) ->
 
 
 def _edges(tasks: dict[str, _Task]) -> tuple[dict[str, set[str]], dict[str, set[str]]]:
-    """Either end may state an edge."""
+    """Each task's parents, and each task's children. Either end may state an edge."""
     parents = {id: set(task.parents) for id, task in tasks.items()}
     children = {id: set(task.children) for id, task in tasks.items()}
     for id, task in tasks.items():
