@@ -5,48 +5,52 @@ import statistics
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from tempfile import TemporaryDirectory
+from time import perf_counter
 
-from benchmarks.harness import Figure, seconds, server
+from benchmarks.harness import Figure, server
 from benchmarks.one_machine import sweep_against_xargs
 from headway.core import events
 from headway.core.scheduler import Scheduler, collect_garbage_seldom
 from headway.model.bookings import BookingSpec
-from headway.model.commands import Command
-from headway.model.errors import RefusedError
-from headway.model.jobs import JobSpec, Preempt
+from headway.model.commands import Command, Definition
+from headway.model.jobs import JobSpec, Preempt, TaskGroup
 from headway.model.messages import Hello, Profile
 from headway.model.resources import Needs, Offer, Shape
 from headway.store.database import open_database
-from headway.store.writer import Definition, Writer
+from headway.store.reader import Reader
+from headway.store.writer import Writer
 
 WORKERS = 1000
 CPUS = 9
 BOOKINGS = 1000
 HOUR = 3600.0
 ROUNDS = 15
-DEFINITION = Definition(Command((b"true",), b"/"), "true")
+DEFINITION = Definition(command=Command((b"true",), b"/"), summary="true")
 
 
 class BusyCluster:
     """Every CPU runs a task of one of five users, in every mode, and there are bookings ahead."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, reader: Reader, writer: Writer) -> None:
+        self.reader = reader
         self.writer = writer
         self.random = random.Random(1)
-        self.scheduler, self.now = Scheduler(events.Snapshot(), 0), 0.0
-        offer = Offer(CPUS, 64 << 30, ("0", "1"))
+        self.now = 0.0
+        self.scheduler = Scheduler(events.Snapshot(), self.now)
+        offer = Offer(cpus=CPUS, memory=64 << 30, gpus=("0", "1"))
         names = [f"w{number}" for number in range(WORKERS)]
-        hellos = (events.Reported(x, [Hello(Profile(x, x, x, 0, offer))]) for x in names)
-        self.handle(hellos)
+        profiles = [Profile(identity=x, name=x, host=x, pid=0, offer=offer) for x in names]
+        self.handle(events.Reported(x.identity, [Hello(x)]) for x in profiles)
         for number in range(WORKERS * CPUS // 20):
             self.ask(self.job(20, gpus=int(number < WORKERS * 2 // 20), **self.terms()))
-        while len(self.scheduler.world.bookings) < BOOKINGS:
+        while len(self.scheduler.queries.bookings) < BOOKINGS:
             self.ask(self.booking(cpus=4, gpus=1, start=self.random.uniform(1, 100) * HOUR))
 
     @property
     def leases(self) -> int:
-        calendar = self.scheduler.world.calendar
-        return len(calendar.leases) + len(calendar.planned)
+        """How many leases and reservations are stored."""
+        snapshot = self.reader.snapshot()
+        return len(snapshot.leases) + len(snapshot.reservations)
 
     def terms(self) -> dict[str, object]:
         mode = self.random.choice([Preempt.AUTO] * 4 + list(Preempt))
@@ -57,17 +61,18 @@ class BusyCluster:
         return f"user{self.random.randrange(5)}"
 
     def job(self, tasks: int, cpus: int = 1, gpus: int = 0, **terms: object) -> events.Submit:
-        needs = Needs(cpus, 1 << 30, gpus)
-        return events.Submit(JobSpec(self.user(), "job", f"1-{tasks}", needs, **terms))
+        group = TaskGroup(indexes=f"1-{tasks}", needs=Needs(cpus=cpus, memory=1 << 30, gpus=gpus))
+        return events.Submit(JobSpec(user=self.user(), name="job", groups=(group,), **terms))
 
     def booking(self, cpus: int, gpus: int, start: float | None, nodes: int = 1) -> events.Book:
-        shape = Shape(((Needs(cpus, 0, gpus), nodes),))
-        return events.Book(BookingSpec(self.user(), shape, start, duration=2 * HOUR))
+        shape = Shape(nodes=((Needs(cpus=cpus, gpus=gpus), nodes),))
+        spec = BookingSpec(user=self.user(), shape=shape, start=start, duration=2 * HOUR)
+        return events.Book(spec)
 
-    def ask(self, request: events.Request) -> object:
+    def ask(self, request: events.Request) -> events.Answer:
         return self.handle([request])[0]
 
-    def handle(self, happened: Iterable[events.Event]) -> list[object]:
+    def handle(self, happened: Iterable[events.Event]) -> list[events.Answer]:
         """Decide and commit, as the server does before it answers."""
         self.now += 0.1
         actions = self.scheduler.handle(happened, self.now)
@@ -80,9 +85,10 @@ class BusyCluster:
         """The slowest of several requests. What is accepted is withdrawn again."""
         times, refused = [], 0
         for _ in range(ROUNDS):
-            answers: list[object] = []
-            times.append(seconds(lambda answers=answers: answers.append(self.ask(request()))))
-            if isinstance(answer := answers[0], RefusedError):
+            began = perf_counter()
+            answer = self.ask(request())
+            times.append(perf_counter() - began)
+            if not isinstance(answer, events.Accepted):
                 refused += 1
             elif answer.booking:
                 self.ask(events.CancelBooking(answer.booking.id))
@@ -95,7 +101,7 @@ class BusyCluster:
 def planning() -> Iterator[Figure]:
     collect_garbage_seldom()
     with TemporaryDirectory() as folder, closing(open_database(path := f"{folder}/db")) as database:
-        yield from _requests(BusyCluster(Writer(database, path)))
+        yield from _requests(BusyCluster(Reader(database, path), Writer(database, path)))
 
 
 def _requests(cluster: BusyCluster) -> Iterator[Figure]:

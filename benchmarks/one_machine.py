@@ -12,13 +12,14 @@ import psutil
 
 from benchmarks.harness import Figure, Server, ratio, seconds, server
 from headway.core.events import Changes, Counters
-from headway.core.jobs import Job, Progress
-from headway.core.tasks import Stage, Tasks
-from headway.model.commands import Command
+from headway.core.state.history import AttemptUpdate, History
+from headway.core.state.job import Job, Progress
+from headway.core.state.tasks import Stage, Tasks
+from headway.model.commands import Command, Definition
 from headway.model.indexes import Indexes
-from headway.model.jobs import Attempt, JobSpec, Outcome
+from headway.model.jobs import Attempt, JobSpec, Outcome, TaskGroup
 from headway.store.database import open_database
-from headway.store.writer import Definition, Writer
+from headway.store.writer import Writer
 
 TASKS = 5000
 MILLION = 1_000_000
@@ -85,20 +86,41 @@ def history() -> Iterator[Figure]:
 
 def _store_finished_tasks(path: Path, jobs: int, tasks: int) -> None:
     """Write what running them would, through the real store, without the ten minutes."""
-    now, definition = time.time(), Definition(Command((b"true",), b"/"), "true")
+    definition = Definition(command=Command((b"true",), b"/"), summary="true")
     with closing(open_database(str(path))) as database:
+        writer = Writer(database, str(path))
         for id in range(1, jobs + 1):
-            spec = JobSpec("user", "true", f"1-{tasks}")
-            job = Job(id, spec, Progress(now, now, now), Tasks(Indexes.parse(spec.indexes)))
-            job.tasks.move_all([Stage.BLOCKED], Stage.READY)
-            changes = Changes(Counters(id), {id: job}, {id: job.tasks.changed_pages}, {id})
-            for index, number in job.tasks.send(tasks):
-                job.tasks.move(index, Stage.SUCCEEDED)
-                outcome = Outcome(now, now, exit_code=0)
-                changes.attempts.append(
-                    Attempt(id, index, number, "worker", spec.needs, (), None, now, outcome)
-                )
-            Writer(database, str(path)).commit(changes, {id: definition})
+            writer.commit(_finished_job(id, tasks, time.time()), {id: definition})
+
+
+def _finished_job(id: int, tasks: int, now: float) -> Changes:
+    group = TaskGroup(indexes=f"1-{tasks}")
+    spec = JobSpec(user="user", name="true", groups=(group,))
+    progress = Progress(submitted=now, started=now, ended=now)
+    job = Job(id, spec, progress, Tasks(Indexes.parse(group.indexes)))
+    job.tasks.move_all([Stage.BLOCKED], Stage.READY)
+    attempts = []
+    for index, number in job.tasks.send(tasks):
+        job.tasks.move(index, Stage.SUCCEEDED)
+        attempt = Attempt(
+            job=id,
+            index=index,
+            number=number,
+            worker="worker",
+            needs=group.needs,
+            gpus=(),
+            time=None,
+            started=now,
+            outcome=Outcome(started=now, ended=now, exit_code=0),
+        )
+        attempts.append(AttemptUpdate(attempt=attempt, placement=None))
+    return Changes(
+        counters=Counters(job=id),
+        jobs={id: job},
+        pages={id: job.tasks.take_changed_pages()},
+        respecified={id},
+        history=History(attempts=attempts),
+    )
 
 
 def command_line() -> Iterator[Figure]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean, geometric_mean
 
 from benchmarks.harness import Figure
-from headway.core.planning.policies import PLACEMENT_POLICIES
+from headway.core.policies import PLACEMENT_POLICIES
 from headway.sim import study
 from headway.sim.readers.wfformat import read_wfformat
 from headway.sim.traces import Record

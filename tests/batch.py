@@ -1,4 +1,4 @@
-"""Sites for the cluster in memory. They stand in for the batch systems, and for the keeper."""
+"""Sites for the cluster in memory. They stand in for batch systems and the pilot reconciler."""
 
 from math import inf
 
@@ -41,7 +41,7 @@ class Sites:
         return self.cluster.reader.pilots(over=None)
 
     def state(self, name="campus"):
-        return self.cluster.scheduler.world.pool.sites[name].state(self.cluster.wall_time)[0]
+        return self.cluster.queries.sites[name].health(self.cluster.wall_time).state
 
     def run_for(self, seconds):
         for _ in range(seconds):
@@ -56,7 +56,7 @@ class Sites:
             worker.kill()
 
     def tell(self, pilot, phase, detail=""):
-        self.cluster.post([events.Sighted(pilot.id, phase, str(pilot.id), detail)])
+        self.cluster.post([events.PilotObserved(pilot.id, phase, str(pilot.id), detail)])
 
     def _see_to(self, pilot):
         cluster, worker = self.cluster, self.workers.get(pilot.id)

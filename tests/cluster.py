@@ -5,28 +5,35 @@ Only processes, files and the network are imitated. Every invariant is checked a
 
 import sqlite3
 from collections import Counter, defaultdict
+from contextlib import closing
+from functools import cache
 from math import inf
 from typing import NamedTuple
 
+import pytest
+
+from headway import text
 from headway.core import events
-from headway.core.explain import explain
-from headway.core.planning.policies import QUEUE_POLICIES, Policies
+from headway.core.pilots.credentials import CREDENTIAL_POLICIES
+from headway.core.policies import QUEUE_POLICIES, Policies
+from headway.core.reasons.refusals import RefusalError
 from headway.core.scheduler import Scheduler
-from headway.core.sessions import Sessions
 from headway.model.bookings import BookingSpec
-from headway.model.commands import Command
-from headway.model.errors import HeadwayError
+from headway.model.commands import Command, Definition
+from headway.model.errors import UnavailableError
 from headway.model.files import Input, Reads
-from headway.model.jobs import Failure, JobSpec, Outcome, Preempt
+from headway.model.jobs import Failure, JobSpec, Outcome, Preempt, TaskGroup
 from headway.model.limits import MAX_NUMBER
 from headway.model.messages import GpuHolder, Occupied, Prefetch, Profile
 from headway.model.resources import Needs, Offer, Shape
 from headway.model.users import Account, Allowance
+from headway.runtime.loop import Loop
+from headway.runtime.sessions import Sessions
 from headway.sim.transfers import Link
-from headway.store.archive import with_its_jobs
+from headway.store.loop_store import LoopStore
 from headway.store.migrations import MIGRATIONS
 from headway.store.reader import Reader
-from headway.store.writer import Definition, Writer
+from headway.store.writer import Writer
 from headway.worker.state.events import (
     Abandon,
     Collect,
@@ -44,8 +51,10 @@ from headway.worker.uplink import Uplink
 
 GB = 1 << 30
 MB = 1_000_000
+RETRY_STORING_SECONDS = 1.0
 FOLDER = b"/home/u"
 ADMIN, ANY = Account(), Allowance()
+DEFINITION = Definition(Command((b"true",), b"/"), "true")
 
 
 class Stretch(NamedTuple):
@@ -137,8 +146,14 @@ class Worker:
         self.cluster.run_for(0)
 
     def shares(self, folder, shared, account=ADMIN, problem=None):
-        self.cluster.post([events.Shared(self.profile.identity, account, folder, shared, problem)])
+        self.cluster.post(
+            [events.FolderProbed(self.profile.identity, account, folder, shared, problem)]
+        )
         self.cluster.run_for(0)
+
+    def was_dismissed_for(self, reason):
+        """A worker is told the reason only in words."""
+        return self.machine.retire_order.reason == text.describe_transition(reason)
 
     def has(self, **megabytes):
         self.handle([self.link.keep(named(megabytes))])
@@ -258,11 +273,20 @@ class Job:
 
     @property
     def story(self):
-        return [line.text for line in self.cluster.reader.story(self.id)]
+        return [note.event for note in self.cluster.notes if note.job == self.id]
+
+    def events(self, kind):
+        return [event for event in self.story if isinstance(event, kind)]
+
+    def placement(self, attempt):
+        return self.cluster.placements[attempt.job, attempt.index, attempt.number]
+
+    def remarks(self, attempt):
+        return self.cluster.remarks[attempt.job, attempt.index, attempt.number]
 
     def why(self, index=None):
-        world = self.cluster.scheduler.world
-        return explain(world, world.jobs.get(self.id) or self.stored, index)
+        queries = self.cluster.queries
+        return queries.explain(queries.jobs.get(self.id) or self.stored, index)
 
     def cancel(self, index=None):
         return self.cluster.ask(events.Cancel(self.id, index))
@@ -294,18 +318,34 @@ class Booking:
         return self.cluster.ask(events.CancelBooking(self.id))
 
 
+class FailingStore(LoopStore):
+    """It refuses its next `failures` commits, as a full disk would."""
+
+    failures = 0
+
+    def commit(self, changes, definitions):
+        if self.failures:
+            self.failures -= 1
+            raise UnavailableError("The disk is full.")
+        super().commit(changes, definitions)
+
+
 class Cluster:
     def __init__(self):
         database = sqlite3.connect(":memory:", isolation_level=None)
-        database.executescript("".join(MIGRATIONS))
+        database.deserialize(_empty_state())
         self.database = database
         self.reader, self.writer = Reader(database, "memory"), Writer(database, "memory")
+        self.store = FailingStore(self.reader, self.writer, lambda job, command: b"")
         self.now = 0.0
         self.workers = []
         self.starts = defaultdict(list)
         self.specs = {}
+        self.notes, self.placements, self.remarks = [], {}, {}
+        self.counts = Counter()
+        """How many tasks were preempted in each way, or stolen."""
         self.saved = defaultdict(float)
-        self.policies = Policies()
+        self.policies, self.credential_policies = Policies(), CREDENTIAL_POLICIES
         self.clock_error = 0.0
         """How far the server's wall clock is from the true time."""
         self.bandwidth = 100 * MB
@@ -324,21 +364,38 @@ class Cluster:
     def wall_time(self):
         return self.now + self.clock_error
 
-    def use(self, queue="fair", **policies):
+    @property
+    def scheduler(self):
+        return self.loop.scheduler
+
+    @property
+    def queries(self):
+        return self.scheduler.queries
+
+    @property
+    def parts(self):
+        """The scheduler's private parts, for what no query shows."""
+        return self.scheduler._parts
+
+    def use(self, queue="fair", credentials=CREDENTIAL_POLICIES, **policies):
+        self.credential_policies = credentials
         self.policies = Policies(QUEUE_POLICIES[queue], **policies)
         self.restart_server()
 
     def step_clock(self, by):
         self.clock_error += by
-        self._inbox.insert(0, events.ClockStepped(by))
+        self.loop.step_clock(by)
         self._serve()
         self.run_for(0)
 
     def restart_server(self, reconnect=True):
         self.sessions = Sessions(*self.writer.begin_generation(0, 0))
-        self.scheduler = Scheduler(self.reader.snapshot(), self.wall_time, self.policies)
-        self.scheduler.check_invariants()
-        self._inbox, self._posted = [], False
+        scheduler = Scheduler(
+            self.store.snapshot(), self.wall_time, self.policies, self.credential_policies
+        )
+        scheduler.check_invariants()
+        self.loop = Loop(scheduler, self.store, self)
+        self._posted, self._reopen_at = False, inf
         for worker in self.workers:
             worker.connect() if reconnect else worker.disconnect()
 
@@ -373,16 +430,18 @@ class Cluster:
         for kind in ("after", "after_any", "after_each"):
             terms[kind] = tuple(job.id for job in terms.get(kind, ()))
         terms = {"indexes": f"1-{tasks}", "grace": 0.0} | terms
-        self._behaviours[self.scheduler.world.counters.job + 1] = (run, code, stubborn)
+        id = self.parts.jobs.last_id + 1
+        self._behaviours[id] = (run, code, stubborn)
         if inputs := terms.pop("inputs", None):
             files = [named(inputs(x + 1) if callable(inputs) else inputs) for x in range(tasks)]
-            self._inputs[self.scheduler.world.counters.job + 1] = files
+            self._inputs[id] = files
             columns = zip(
                 *(each.items() for each in files[: None if callable(inputs) else 1]), strict=True
             )
             reads = tuple(Reads(False, *zip(*column, strict=True)) for column in columns)
             terms |= {"portable": FOLDER, "declares_files": True, "reads": reads}
-        spec = JobSpec(user, terms.pop("name", "job"), needs=needs, **terms)
+        group = TaskGroup(terms.pop("indexes"), needs, terms.pop("nodes", 1))
+        spec = JobSpec(user=user, name=terms.pop("name", "job"), groups=(group,), **terms)
         job = Job(self, self.ask(events.Submit(spec)))
         self.specs[job.id] = spec
         return job
@@ -396,11 +455,16 @@ class Cluster:
         )
 
     def ask(self, request):
-        self._inbox += with_its_jobs(request, self.scheduler.world, self.reader)
-        (answer,) = self._serve(submitting=isinstance(request, events.Submit))
+        answers = []
+        definition = DEFINITION if isinstance(request, events.Submit) else None
+        self.loop.ask(request, answers.append, definition)
+        self._serve()
         self.run_for(0)
-        if isinstance(answer, HeadwayError):
+        (answer,) = answers
+        if isinstance(answer, UnavailableError):
             raise answer
+        if not isinstance(answer, events.Accepted):
+            raise RefusalError(answer)
         return answer
 
     def settle(self):
@@ -418,6 +482,7 @@ class Cluster:
             wakes = [(-inf if self._posted else server, self._serve)]
             wakes += [(worker.next_wake(), worker.turn) for worker in self.workers]
             wakes += [(frame[0], self._deliver) for frame in self._in_flight[:1]]
+            wakes.append((self._reopen_at, self._reopen_sessions))
             due, step = min(wakes, key=lambda wake: wake[0])
             if due > time:
                 self.now = time
@@ -437,7 +502,7 @@ class Cluster:
         return f"id{self._count}"
 
     def post(self, happened):
-        self._inbox += happened
+        self.loop.tell(happened)
         self._posted = True
 
     def carry(self, worker, peer, frame, up):
@@ -451,24 +516,62 @@ class Cluster:
         elif worker.peer:
             worker.inbox.append(frame)
 
-    def _serve(self, submitting=False):
-        happened = self._inbox + self.sessions.expire(self.now)
-        self._inbox, self._posted = [], False
-        actions = self.scheduler.handle(happened, self.wall_time)
+    def _serve(self):
+        self.loop.tell(self.sessions.expire(self.now))
+        self._posted = False
+        if not self.loop.turn(self.wall_time):
+            self.scheduler.check_invariants()
+
+    def _reopen_sessions(self):
+        self._reopen_at = inf
+        for worker in self.workers:
+            if worker.peer and worker.peer not in self.sessions.peers:
+                self.post(self.sessions.open(worker.peer, self.now))
+
+    # The cluster is its loop's host.
+
+    def on_commit(self, changes):
+        self.notes += changes.history.notes
+        for update in changes.history.attempts:
+            key = update.attempt.job, update.attempt.index, update.attempt.number
+            self.placements[key] = update.placement or self.placements.get(key)
+            self.remarks[key] = update.remarks
+        for kind, tasks in changes.history.counts:
+            self.counts[kind] += tasks
+
+    def send(self, orders):
         self.scheduler.check_invariants()
-        new = [a.job for a in actions.answers if submitting and isinstance(a, events.Accepted)]
-        if actions.changes:
-            definition = Definition(Command((b"true",), b"/"), "true")
-            self.writer.commit(actions.changes, dict.fromkeys(new, definition))
         if self.crash_before_sending:
             self.crash_before_sending = False
             self.restart_server()
-            return actions.answers
-        orders = [(send.worker, send.order) for send in actions.orders]
+            return
         for peer, frame in self.sessions.frames(orders, self.wall_time, self.now):
             self.frames_down += 1
             self.carry(next(w for w in self.workers if w.peer == peer), peer, frame, up=False)
-        return actions.answers
+
+    def on_failure(self, error):
+        """As the server does, except that a fault of the scheduler's own fails the test."""
+        if not isinstance(error, UnavailableError):
+            raise error
+        for peer in self.sessions.peers:
+            self.sessions.close(peer)
+        self._reopen_at = self.now + RETRY_STORING_SECONDS
+        return error
+
+
+@cache
+def _empty_state():
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
+        for step in MIGRATIONS:
+            step(database) if callable(step) else database.executescript(step)
+        return database.serialize()
+
+
+def refusal(request, *arguments, **terms):
+    """Make a request that must be refused, and return the reason."""
+    with pytest.raises(RefusalError) as raised:
+        request(*arguments, **terms)
+    return raised.value.reason
 
 
 def named(megabytes):

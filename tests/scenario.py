@@ -3,8 +3,10 @@
 import random
 from contextlib import contextmanager, suppress
 
+from headway import text
 from headway.core import events
-from headway.model.errors import HeadwayError
+from headway.core.reasons.refusals import RefusalError
+from headway.model.errors import UnavailableError
 from tests.cluster import GB, MB
 
 MODES = ["auto", "auto", "auto", "pause", "checkpoint", "restart", "never"]
@@ -47,8 +49,8 @@ class Scenario:
         link.bandwidth = self.random.choice([10, 100, 1000]) * MB
 
     def administer(self):
-        order = self.random.choice([events.Drain, events.Reinstate, events.Reinstate])
-        with suppress(HeadwayError):
+        order = self.random.choice([events.DrainWorker, events.ResumeWorker, events.ResumeWorker])
+        with suppress(RefusalError, UnavailableError):
             self.cluster.ask(order(self.random.choice("abcxy")))
         for worker in list(self.cluster.workers):
             if worker.machine.leaving and not worker.processes:
@@ -127,35 +129,41 @@ class Scenario:
 
     @contextmanager
     def refusable(self):
-        """Allow a refusal, and check that it leaves the calendar and the counters as they were."""
+        """Allow a refusal, which must change nothing, or a failed commit, which must add no job."""
         self.cluster.settle()
-        before = self.calendar()
+        before, last_job = self.calendar(), self.cluster.parts.jobs.last_id
         try:
             yield
-        except HeadwayError:
-            assert self.fallible or self.calendar() == before
+        except RefusalError as refused:
+            self.check_refusal(refused.reason, before)
+        except UnavailableError:
+            assert self.cluster.parts.jobs.last_id == last_job
+
+    def check_refusal(self, reason, calendar_before):
+        assert str(text.error_for(reason)).endswith(".")
+        assert self.fallible or self.calendar() == calendar_before
 
     def calendar(self):
-        world = self.cluster.scheduler.world
-        lines = {w: (x.timeline.times, x.timeline.free) for w, x in world.calendar.columns.items()}
-        leases = sorted(
-            (id, x.places, x.width, x.course) for id, x in world.calendar.leases.items()
-        )
-        entries = (leases, sorted(world.calendar.planned.items()))
-        return repr((lines, entries, world.counters, world.bookings))
+        parts = self.cluster.parts
+        calendar = parts.calendar
+        free = {w: (x.free.times, x.free.amounts) for w, x in calendar.timelines.items()}
+        leases = sorted((id, x.places, x.width, x.schedule) for id, x in calendar.leases.items())
+        reservations = sorted(calendar.reservations.items())
+        last_ids = [x.last_id for x in (parts.jobs, parts.leases, parts.bookings, parts.pilots)]
+        return repr((free, leases, reservations, last_ids, parts.bookings.by_id))
 
     def check_bookings_had_their_room(self):
         """From the processes' own records: nothing foreign ran in what a booking held."""
         for worker in self.cluster.workers:
-            seats = [
-                (booking, seat)
+            nodes = [
+                (booking, node)
                 for booking in self.bookings
-                for seat in booking.seats
-                if seat.worker == worker.profile.name and booking.ended > booking.start
+                for node in booking.nodes
+                if node.worker == worker.profile.name and booking.ended > booking.start
             ]
-            moments = {t for run in worker.history for t in run[:2]} | {b.start for b, _ in seats}
+            moments = {t for run in worker.history for t in run[:2]} | {b.start for b, _ in nodes}
             for time in (moment + 0.01 for moment in moments):
-                active = {b.id: seat for b, seat in seats if b.start <= time < b.ended - 0.002}
+                active = {b.id: node for b, node in nodes if b.start <= time < b.ended - 0.002}
                 foreign = [
                     run
                     for run in worker.history
@@ -194,6 +202,9 @@ class Scenario:
         else:
             self.cluster.restart_server()
 
+    def store_fault(self):
+        self.cluster.store.failures = self.random.choice([1, 1, 3])
+
     def worker_fault(self):
         worker = self.random.choice([x for x in self.cluster.workers if not x.profile.joined])
         fault = self.random.choice(["kill", "freeze", "disconnect", "connect", "connect"])
@@ -214,9 +225,10 @@ class Scenario:
             self.random.choice(steps)()
             self.cluster.run_for(self.random.choice([0, 0, 0.02, 0.3, 2, 2, 30]))
             for job in self.jobs[-4:]:
-                assert job.why().reason.endswith(".")
+                assert text.explain(job.why()).endswith(".")
 
     def calm_down(self):
+        self.cluster.store.failures = 0
         self.cluster.delays = lambda: [0.0]
         for worker in self.cluster.workers:
             worker.frozen = False
@@ -225,16 +237,16 @@ class Scenario:
                 worker.connect()
         self.cluster.run_for(100)
         for name in "abc":
-            with suppress(HeadwayError):
-                self.cluster.ask(events.Reinstate(name))
+            with suppress(RefusalError):
+                self.cluster.ask(events.ResumeWorker(name))
         if sum(not worker.profile.joined for worker in self.cluster.workers) == 1:
             self.add_worker("b")  # Two nodes may have been accepted while there was no worker.
         for job in self.jobs:
-            with suppress(HeadwayError):
+            with suppress(RefusalError):
                 job.resume()
         for _ in range(100):
             self.cluster.run_for(100)
-            if not (self.cluster.scheduler.world.jobs or self.cluster.scheduler.world.bookings):
+            if not (self.cluster.queries.jobs or self.cluster.queries.bookings):
                 break
         stuck = [(job.id, job.why()) for job in self.jobs if not job.state.finished]
         assert not stuck, stuck

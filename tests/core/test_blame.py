@@ -5,11 +5,17 @@ import random
 import pytest
 
 from headway.core import events
+from headway.core.reasons import fit, story
+from headway.model.workers import WorkerState
 from headway.worker.state.events import Terminated
 
 
+def quarantines(job):
+    return [(event.worker, event.seconds) for event in job.events(story.WorkerQuarantined)]
+
+
 def states(cluster):
-    return {name: worker.state for name, worker in cluster.scheduler.world.roster.by_name.items()}
+    return {name: worker.state for name, worker in cluster.queries.workers_by_name.items()}
 
 
 @pytest.mark.parametrize("seconds", [0.01, 2, 3600])
@@ -22,7 +28,7 @@ def test_a_worker_that_fails_every_task_is_set_aside_before_it_eats_a_sweep(clus
 
     assert states(cluster) == {"good": "ready", "bad": "set_aside"}
     assert 5 <= job.counts["failed"] <= 12
-    assert any("bad is set aside for 1m" in line for line in job.story)
+    assert ("bad", 60) in quarantines(job)
 
 
 def test_its_failures_spend_no_retries(cluster):
@@ -53,12 +59,11 @@ def test_it_gets_another_chance_later_each_time_and_at_once_if_resumed(cluster):
     job = cluster.submit(tasks=300, run=3600)
 
     cluster.run_until(1000)
-    pauses = [line.partition(" for ")[2].partition(":")[0] for line in job.story[2:]]
-    assert pauses == ["1m", "4m", "16m"]
-    assert "bad is set aside for failing tasks" in job.why().reason
+    assert quarantines(job) == [("bad", 60), ("bad", 240), ("bad", 960)]
+    assert job.why().exclusions.workers == {fit.TakesNoWork(WorkerState.SET_ASIDE): ["bad"]}
 
     bad.broken = False
-    cluster.ask(events.Reinstate("bad"))
+    cluster.ask(events.ResumeWorker("bad"))
     cluster.run_for(1)
     assert job.counts["running"] == 2
 
@@ -74,7 +79,7 @@ def test_a_job_that_fails_everywhere_sets_nobody_aside(cluster, share, seconds):
     cluster.run_for(1000)
 
     assert job.state == "failed"
-    assert not any("set aside" in line for line in job.story)
+    assert not quarantines(job)
 
 
 @pytest.mark.parametrize("retries", [0, 1])
@@ -86,7 +91,7 @@ def test_a_stretch_of_bad_inputs_sets_nobody_aside_and_gets_no_more_retries(clus
     cluster.run_for(30)
 
     assert (job.counts["failed"], max(job.runs.values())) == (21, 1 + retries)
-    assert not any("set aside" in line for line in job.story)
+    assert not quarantines(job)
 
 
 @pytest.mark.parametrize("seconds", [0.01, 5])
@@ -160,8 +165,8 @@ def test_a_task_that_keeps_killing_workers_fails_once_it_has_been_tried_alone(cl
 
     assert (first > 1, later) == (True, [1, 1])
     assert job.counts == {"succeeded": 199, "failed": 1}
-    outcome = [attempt for attempt in job.attempts if attempt.index == 50][-1].outcome
-    assert (outcome.failure, "may be what kills them" in outcome.message) == ("lost", True)
+    last = [attempt for attempt in job.attempts if attempt.index == 50][-1]
+    assert (last.outcome.failure, job.remarks(last)) == ("lost", (story.KillsItsWorkers("a"),))
 
 
 def test_a_task_that_only_runs_beside_it_is_not_failed(cluster):

@@ -1,7 +1,10 @@
 import pytest
 
-from headway.model.errors import BadInputError, RefusedError
-from tests.cluster import GB
+from headway.core.reasons import base, fit, notices, obstacles, refusals, waits
+from headway.core.reasons.obstacles import Holding
+from headway.model.jobs import Preempt
+from tests.cluster import GB, refusal
+from tests.core.expected import B1, B2, held, none_free
 
 
 def test_a_booking_names_its_worker_and_gpus_and_two_never_share_one(cluster):
@@ -9,7 +12,7 @@ def test_a_booking_names_its_worker_and_gpus_and_two_never_share_one(cluster):
 
     first, second = (cluster.book(gpus=2, start=100, end=200) for _ in range(2))
 
-    assert [(seat.worker, seat.gpus) for seat in (*first.seats, *second.seats)] == [
+    assert [(node.worker, node.gpus) for node in (*first.nodes, *second.nodes)] == [
         ("gpu1", ("0", "1")),
         ("gpu1", ("2", "3")),
     ]
@@ -30,16 +33,12 @@ def test_a_refusal_says_what_is_in_the_way_and_when_it_would_work(cluster):
     cluster.add_worker(cpus=8, gpus=4, name="gpu1")
     cluster.book(gpus=3, start=3600, end=9000)
 
-    with pytest.raises(RefusedError) as refusal:
-        cluster.book(gpus=2, start=7200, duration=7200)
+    reason = refusal(cluster.book, gpus=2, start=7200, duration=7200)
 
-    assert str(refusal.value) == (
-        "It needs 2 GPUs, and from 1970-01-01T02:00:00Z to 1970-01-01T04:00:00Z gpu1 has only "
-        "1 GPU free (b1 holds 3 GPUs until 1970-01-01T02:30:00Z).\n"
-        "The earliest start is 1970-01-01T02:30:00Z: use --from 1970-01-01T02:30:00Z, "
-        "or --from earliest."
-    )
-    assert cluster.book(gpus=2, start=refusal.value.earliest.timestamp(), duration=7200).id == 2
+    holding = Holding(B1, 3, until=9000)
+    obstacle = held("gpus", holding, start=7200, end=14400, needed=2, free=1, worker="gpu1")
+    assert reason == refusals.CannotBook(obstacle, earliest=9000)
+    assert cluster.book(gpus=2, start=reason.earliest, duration=7200).id == 2
 
 
 def test_the_earliest_start_skips_gaps_that_are_too_short(cluster):
@@ -57,8 +56,7 @@ def test_a_start_that_has_only_just_passed_means_now(cluster):
     booking = cluster.book(at=100, start=99, duration=10)
 
     assert (booking.start, booking.end, booking.state) == (100, 110, "active")
-    with pytest.raises(BadInputError, match="has passed"):
-        cluster.book(start=1, duration=1000)
+    assert refusal(cluster.book, start=1, duration=1000) == refusals.TimeHasPassed("start", at=1)
 
 
 def test_a_request_that_is_sent_twice_counts_once(cluster):
@@ -79,15 +77,15 @@ def test_only_work_submitted_into_a_booking_runs_there(cluster):
 
     inside = cluster.submit(tasks=2, gpus=1, in_=booking)
 
-    assert [attempt.gpus for attempt in inside.attempts] == [booking.seats[0].gpus]
-    assert "b1 has 0 GPUs free" in inside.why().reason
+    assert [attempt.gpus for attempt in inside.attempts] == [booking.nodes[0].gpus]
+    assert inside.why().cause == none_free("gpus", "w1", booking=1, jobs=[inside.id])
 
 
 def test_work_in_a_future_booking_starts_when_it_does(cluster):
     cluster.add_worker(cpus=2)
     job = cluster.submit(in_=cluster.book(start=100, end=200), run=5)
 
-    assert job.why() == ("It waits for b1 to begin.", 100)
+    assert job.why() == waits.Explanation(waits.AwaitsBooking(1), expected_start=100)
     cluster.run_until(300)
     assert job.stretches == [(100, 105)]
 
@@ -115,11 +113,17 @@ def test_a_job_that_its_booking_could_never_hold_is_refused(cluster):
     cluster.add_worker(cpus=8)
     booking = cluster.book(cpus=2, start=0, end=100)
 
-    with pytest.raises(RefusedError, match="needs 4 CPUs, and the most that any node of b1"):
-        cluster.submit(cpus=4, in_=booking)
-    with pytest.raises(RefusedError, match="b1 is u's"):
-        cluster.submit(user="other", in_=booking)
-    assert "past the end of b1" in cluster.submit(time=101, in_=booking).warnings[0]
+    assert refusal(cluster.submit, cpus=4, in_=booking) == refusals.TooLargeForBooking(
+        fit.NoneHasEnough(
+            "cpus", needed=4, most=2, largest="w1", providers=fit.Providers(booking=1)
+        )
+    )
+    assert refusal(cluster.submit, user="other", in_=booking) == refusals.AnotherUsersBooking(
+        1, owner="u"
+    )
+    assert cluster.submit(time=101, in_=booking).warnings == [
+        notices.RunsPastBooking(1, end=100, preempt=Preempt.AUTO)
+    ]
 
 
 def test_cancelling_a_booking_spares_its_victims_and_frees_its_jobs(cluster):
@@ -150,8 +154,10 @@ def test_an_extension_into_another_booking_is_refused_with_the_most_that_would_f
     cluster.add_worker()
     booking, _ = cluster.book(start=0, end=100), cluster.book(start=160, end=200)
 
-    with pytest.raises(RefusedError, match=r"promised to b2 from .* extended by 1m at most"):
-        booking.extend(61)
+    reason = refusal(booking.extend, 61)
+    assert reason == refusals.CannotExtend(
+        obstacles.PromisedAfterBooking(1, "w1", B2, start=160, free_seconds=60)
+    )
 
     assert booking.end == 100
 
@@ -162,9 +168,10 @@ def test_a_booking_across_nodes_has_distinct_workers_among_those_named(cluster):
 
     booking = cluster.book(nodes=2, on=("b", "c"), start=0, end=100)
 
-    assert sorted(seat.worker for seat in booking.seats) == ["b", "c"]
-    with pytest.raises(RefusedError, match="needs 4 nodes"):
-        cluster.book(nodes=4, start=0, end=100)
+    assert sorted(node.worker for node in booking.nodes) == ["b", "c"]
+    assert refusal(cluster.book, nodes=4, start=0, end=100) == refusals.TooLarge(
+        fit.TooFewNodes(4, {"cpus": 1}, found=3), is_booking=True
+    )
 
 
 def test_a_booking_prefers_a_worker_with_nothing_to_preempt(cluster):
@@ -172,7 +179,7 @@ def test_a_booking_prefers_a_worker_with_nothing_to_preempt(cluster):
         cluster.add_worker(name=name)
     cluster.submit(on=("a", "c"), tasks=2)
 
-    assert cluster.book(start=10, end=20).seats[0].worker == "b"
+    assert cluster.book(start=10, end=20).nodes[0].worker == "b"
 
 
 def test_a_booking_is_kept_across_a_restart_and_while_the_server_is_down(cluster):
@@ -197,10 +204,13 @@ def test_a_booking_on_a_lost_worker_is_at_risk_at_once_and_then_moves(cluster):
 
     first.kill()
     cluster.run_for(0)
-    assert (booking.promise, booking.trouble) == ("at_risk", "a is out of contact.")
+    assert (booking.promise, booking.risk) == (
+        "at_risk",
+        base.BookedWorkerGone("a", has_left=False),
+    )
 
     cluster.run_for(5)
-    assert (booking.promise, booking.seats[0].worker) == ("planned", "b")
+    assert (booking.promise, booking.nodes[0].worker) == ("planned", "b")
 
 
 def test_a_worker_that_comes_back_under_its_name_gets_its_bookings_back(cluster):
@@ -213,7 +223,7 @@ def test_a_worker_that_comes_back_under_its_name_gets_its_bookings_back(cluster)
     assert booking.promise == "at_risk"
     cluster.add_worker(cpus=2, gpus=2, name="a")
 
-    assert (booking.promise, booking.seats[0].gpus) == ("planned", ("1",))
+    assert (booking.promise, booking.nodes[0].gpus) == ("planned", ("1",))
     assert cluster.submit(gpus=1, in_=booking).attempts[0].gpus == ("1",)
 
 
@@ -239,21 +249,26 @@ def test_a_refusal_of_the_earliest_start_before_an_end_names_all_the_time_until_
     cluster.add_worker()
     cluster.book(start=0, end=100)
 
-    with pytest.raises(RefusedError, match="from 1970-01-01T00:00:00Z to 1970-01-01T00:00:05Z"):
-        cluster.book(start=None, end=5)
+    reason = refusal(cluster.book, start=None, end=5)
+    assert reason == refusals.CannotBook(
+        held("cpus", Holding(B1, 1, until=100), start=0, end=5), None
+    )
 
 
 def test_new_terms_may_not_ask_for_more_memory_than_the_booking_holds(cluster):
     cluster.add_worker(cpus=2)
     booking = cluster.book(memory=2 * GB, start=10, end=100)
     job = cluster.submit(in_=booking, memory=GB, run=1, code=1)
+    too_large = refusals.TooLargeForBooking(
+        fit.NoneHasEnough(
+            "memory", 3 * GB, most=2 * GB, largest="w1", providers=fit.Providers(booking=1)
+        )
+    )
 
-    with pytest.raises(RefusedError, match="book more"):
-        job.update(memory=3 * GB)
+    assert refusal(job.update, memory=3 * GB) == too_large
     job.update(memory=2 * GB)
     cluster.run_until(20)
-    with pytest.raises(RefusedError, match="book more"):
-        job.retry(memory=3 * GB)
+    assert refusal(job.retry, memory=3 * GB) == too_large
 
     cluster.run_until(200)
     assert job.retry(memory=3 * GB).tasks == 1

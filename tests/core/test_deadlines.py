@@ -1,10 +1,14 @@
 import pytest
 
-from headway.model.errors import RefusedError
+from headway.core.reasons import base, obstacles, refusals, story
+from headway.core.reasons.obstacles import Holding
+from headway.core.reasons.refusals import RefusalError
+from tests.cluster import refusal
+from tests.core.expected import B1, JOB_1, held
 
 
 def rows(cluster):
-    return list(cluster.scheduler.world.calendar.planned.values())
+    return list(cluster.parts.calendar.reservations.values())
 
 
 def test_with_room_a_deadline_job_starts_at_once(cluster):
@@ -20,10 +24,10 @@ def test_with_room_a_deadline_job_starts_at_once(cluster):
 def test_a_deadline_covers_the_full_time_and_grace(cluster):
     cluster.add_worker()
 
-    with pytest.raises(RefusedError, match="may take 1m50s") as refusal:
-        cluster.submit(time=100, grace=10, deadline=109)
+    reason = refusal(cluster.submit, time=100, grace=10, deadline=109)
+    assert reason.obstacle == obstacles.TakesTooLong(tasks=1, seconds=110, staging_seconds=0)
 
-    assert refusal.value.earliest.timestamp() == 180
+    assert reason.earliest == 180
     assert cluster.submit(time=100, grace=10, deadline=110).promise == "planned"
 
 
@@ -55,8 +59,8 @@ def test_a_deadline_covers_a_whole_sweep(cluster, run):
     cluster.add_worker(cpus=1)
     cluster.submit(tasks=4)
 
-    with pytest.raises(RefusedError, match="200 tasks may take 8m20s"):
-        cluster.submit(tasks=200, time=10, deadline=499, run=run)
+    reason = refusal(cluster.submit, tasks=200, time=10, deadline=499, run=run)
+    assert reason.obstacle == obstacles.TakesTooLong(tasks=200, seconds=500, staging_seconds=0)
     sweep = cluster.submit(tasks=200, time=10, deadline=500, run=run)
     assert len(rows(cluster)) <= 4
     cluster.run_until(600)
@@ -79,8 +83,8 @@ def test_a_sweep_with_slack_displaces_as_few_tasks_as_will_do(cluster):
 def test_max_parallel_counts_in_the_plan(cluster):
     cluster.add_worker(cpus=4)
 
-    with pytest.raises(RefusedError):
-        cluster.submit(tasks=6, time=10, max_parallel=2, deadline=29)
+    reason = refusal(cluster.submit, tasks=6, time=10, max_parallel=2, deadline=29)
+    assert reason.obstacle == obstacles.TakesTooLong(tasks=6, seconds=30, staging_seconds=0)
     sweep = cluster.submit(tasks=6, time=10, max_parallel=2, deadline=30, run=10)
     cluster.run_until(30)
 
@@ -93,8 +97,8 @@ def test_a_deadline_covers_the_jobs_that_it_waits_for(cluster):
     first = cluster.submit(time=100, run=100)
     second = cluster.submit(time=100, run=100, after=[first])
 
-    with pytest.raises(RefusedError, match="waits for job 3, which may not end until"):
-        cluster.submit(time=100, deadline=299, after=[second])
+    reason = refusal(cluster.submit, time=100, deadline=299, after=[second])
+    assert reason.obstacle == obstacles.DependenciesEndLate(jobs=[second.id], end=200)
     last = cluster.submit(time=100, run=100, deadline=300, after=[second])
     cluster.run_until(300)
 
@@ -105,8 +109,8 @@ def test_a_dependency_without_a_limit_means_a_refusal(cluster):
     cluster.add_worker()
     first = cluster.submit()
 
-    with pytest.raises(RefusedError, match="job 1, which has no --time"):
-        cluster.submit(time=10, deadline=1e6, after=[first])
+    reason = refusal(cluster.submit, time=10, deadline=1e6, after=[first])
+    assert reason == refusals.DependencyUnplannable(first.id, "no_time_limit")
 
     first.update(time=100)
     assert cluster.submit(time=10, deadline=1e6, after=[first]).promise == "planned"
@@ -119,7 +123,7 @@ def test_a_victim_with_a_deadline_is_taken_only_if_it_can_still_meet_it(cluster,
 
     try:
         cluster.book(start=100, end=150)
-    except RefusedError:
+    except RefusalError:
         assert not accepted
     cluster.run_until(1000)
 
@@ -131,8 +135,8 @@ def test_a_victim_that_is_evicted_has_the_rest_of_its_time_planned(cluster, mode
     cluster.add_worker()
     victim = cluster.submit(time=300, run=300, grace=10, deadline=end + 10, preempt=mode)
 
-    with pytest.raises(RefusedError):
-        cluster.book(start=100, end=151)
+    reason = refusal(cluster.book, start=100, end=151)
+    assert reason.obstacle == obstacles.Crowded(start=100, end=151, occupants=[JOB_1])
     cluster.book(start=100, end=150)
     cluster.run_until(1000)
 
@@ -158,8 +162,10 @@ def test_a_booking_moves_a_planned_job_that_has_slack_and_no_other(cluster):
     job = cluster.submit(time=100, run=100, not_before=100, deadline=300, preempt="never")
 
     cluster.book(start=100, end=200)
-    with pytest.raises(RefusedError, match="the plan for job 1 holds 1 CPU"):
-        cluster.book(start=200, end=210)
+    reason = refusal(cluster.book, start=200, end=210)
+    assert reason.obstacle == held(
+        "cpus", Holding(base.Occupant("reservation", job.id), 1, until=300), start=200, end=210
+    )
     cluster.run_until(300)
 
     assert (job.started, job.promise) == (200, "met")
@@ -228,17 +234,15 @@ def test_a_deadline_is_kept_across_a_restart(cluster):
     cluster.run_until(500)
 
     assert job.promise == "met"
-    assert not any("at risk" in line for line in job.story)
+    assert story.DeadlineChanged("at_risk") not in job.story
 
 
 def test_an_update_or_a_pause_that_would_break_the_deadline_is_refused(cluster):
     cluster.add_worker()
     job = cluster.submit(tasks=2, time=100, deadline=300)
 
-    with pytest.raises(RefusedError, match="could not keep its deadline"):
-        job.update(time=151)
-    with pytest.raises(RefusedError, match="could break the deadline"):
-        job.pause()
+    assert refusal(job.update, time=151) == refusals.ChangeBreaksDeadline(job.id, deadline=300)
+    assert refusal(job.pause) == refusals.PauseRisksDeadline(job.id)
     job.update(time=150)
 
     assert (job.stored.spec.time, job.promise) == (150, "planned")
@@ -259,10 +263,10 @@ def test_the_deadline_that_a_refusal_offers_is_the_earliest_minute_that_works(cl
     cluster.book(cpus=2, start=0, end=1000)
     terms = {"tasks": 4, "time": 300, "preempt": "never"}
 
-    with pytest.raises(RefusedError, match="b1 holds 2 CPUs") as refusal:
-        cluster.submit(deadline=900, **terms)
+    reason = refusal(cluster.submit, deadline=900, **terms)
+    assert reason.obstacle == held("cpus", Holding(B1, 2, until=1000), start=0, end=900)
 
-    assert refusal.value.earliest.timestamp() == 1620
+    assert reason.earliest == 1620
     assert cluster.submit(deadline=1620, **terms).promise == "planned"
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from headway.model.errors import BadInputError
+from headway.core.reasons import notices, refusals
+from tests.cluster import refusal
 
 
 @pytest.fixture(autouse=True)
@@ -106,8 +107,8 @@ def test_after_each_starts_a_task_as_soon_as_its_own_is_done(cluster):
 def test_after_each_is_refused_where_a_task_has_no_partner(cluster):
     first = cluster.submit(tasks=3)
 
-    with pytest.raises(BadInputError, match="job 1 has no task 4"):
-        cluster.submit(tasks=4, after_each=[first])
+    reason = refusal(cluster.submit, tasks=4, after_each=[first])
+    assert reason == refusals.NoPartner(first.id, index=4)
 
 
 def test_a_dependency_that_has_already_ended_counts(cluster):
@@ -117,7 +118,7 @@ def test_a_dependency_that_has_already_ended_counts(cluster):
     assert cluster.submit(after=[good]).state == "running"
     late = cluster.submit(after=[bad])
     assert late.state == "skipped"
-    assert "skipped" in late.warnings[0]
+    assert late.warnings == [notices.SkippedAlready(tasks=1)]
 
 
 def test_finished_jobs_leave_the_scheduler(cluster):
@@ -126,7 +127,7 @@ def test_finished_jobs_leave_the_scheduler(cluster):
 
     cluster.run_for(5)
 
-    assert cluster.scheduler.world.jobs == {}
+    assert cluster.queries.jobs == {}
 
 
 @pytest.mark.parametrize("index", [None, 1])

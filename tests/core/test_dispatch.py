@@ -1,7 +1,7 @@
 import pytest
 
-from headway.model.errors import RefusedError
-from tests.cluster import GB
+from headway.core.reasons import fit, notices
+from tests.cluster import GB, refusal
 
 
 def test_tasks_start_in_order_as_slots_come_free(cluster):
@@ -38,8 +38,10 @@ def test_what_can_never_fit_is_refused_with_the_largest_on_offer(cluster):
     cluster.add_worker(cpus=2, name="small")
     cluster.add_worker(cpus=4, name="big")
 
-    with pytest.raises(RefusedError, match=r"needs 5 CPUs.*most.*4 CPUs \(big\)"):
-        cluster.submit(cpus=5)
+    reason = refusal(cluster.submit, cpus=5)
+    assert reason.shortfall == fit.NoneHasEnough(
+        "cpus", needed=5, most=4, largest="big", providers=fit.Providers()
+    )
 
     assert cluster.reader.listing(None, None) == []
 
@@ -48,13 +50,13 @@ def test_needs_that_are_spread_over_two_workers_are_refused(cluster):
     cluster.add_worker(cpus=8)
     cluster.add_worker(cpus=1, gpus=1)
 
-    with pytest.raises(RefusedError, match="no one worker"):
-        cluster.submit(cpus=2, gpus=1)
+    reason = refusal(cluster.submit, cpus=2, gpus=1)
+    assert reason.shortfall == fit.NoneHasAll({"cpus": 2, "gpus": 1}, fit.Providers())
 
 
 def test_with_no_worker_a_job_is_accepted_with_a_warning_and_runs_later(cluster):
     job = cluster.submit(cpus=4, run=1)
-    assert "no worker" in job.warnings[0]
+    assert job.warnings == [notices.NoWorkerYet()]
 
     cluster.add_worker(cpus=4)
     cluster.run_for(2)

@@ -1,11 +1,15 @@
+from headway.core.reasons import fit, waits
+from headway.model.workers import WorkerState
+from tests.core.expected import excluded, none_free
+
+
 def test_a_wait_for_resources_names_them_and_their_holders(cluster):
     cluster.add_worker(cpus=4, gpus=1, name="gpu1")
     cluster.submit(gpus=1, time=600)
 
-    reason, start = cluster.submit(gpus=1).why()
+    why = cluster.submit(gpus=1).why()
 
-    assert reason == "It needs 1 GPU, and gpu1 has 0 GPUs free; the rest is held by job 1."
-    assert start == 600
+    assert why == waits.Explanation(none_free("gpus", "gpu1", jobs=[1]), expected_start=600)
 
 
 def test_the_expected_start_counts_the_jobs_ahead(cluster):
@@ -13,10 +17,9 @@ def test_the_expected_start_counts_the_jobs_ahead(cluster):
     cluster.submit(time=100)
     cluster.submit(time=50, tasks=2)
 
-    reason, start = cluster.submit().why()
+    why = cluster.submit().why()
 
-    assert "Ahead of it in the queue: job 2." in reason
-    assert start == 200
+    assert (why.jobs_ahead, why.expected_start) == ([2], 200)
 
 
 def test_no_start_is_expected_behind_a_task_without_a_limit(cluster):
@@ -31,22 +34,27 @@ def test_room_that_is_kept_for_the_head_is_explained(cluster):
     cluster.submit()
     cluster.submit(cpus=2)
 
-    assert "kept for job 2" in cluster.submit().why().reason
+    assert cluster.submit().why().cause == waits.KeptForAnother(2)
 
 
 def test_every_other_kind_of_wait_has_its_reason(cluster):
     first = cluster.submit(tasks=2, max_parallel=1)
-    assert "no worker" in first.why().reason
+    assert first.why().cause == waits.AwaitsWorker()
     large = cluster.submit(cpus=9)
     worker = cluster.add_worker(cpus=4)
 
-    assert "most that any worker offers is 4 CPUs" in large.why().reason
-    assert "1 running and 1 waiting. It is at its --max-parallel" in first.why().reason
-    assert "job 1 to succeed" in cluster.submit(after=[first]).why().reason
-    assert "job 1 to end" in cluster.submit(after_any=[first]).why().reason
-    assert "task 2 of job 1" in cluster.submit(tasks=2, after_each=[first]).why(2).reason
+    assert large.why().cause == waits.TooLarge(
+        fit.NoneHasEnough("cpus", needed=9, most=4, largest="w1", providers=fit.Providers())
+    )
+    assert first.why() == waits.Explanation(waits.AtMaxParallel(1), running=1, waiting=1)
+    assert cluster.submit(after=[first]).why().cause == waits.AwaitsJobs([1], must_succeed=True)
+    assert cluster.submit(after_any=[first]).why().cause == waits.AwaitsJobs(
+        [1], must_succeed=False
+    )
+    paired = cluster.submit(tasks=2, after_each=[first])
+    assert paired.why(2).cause == waits.AwaitsPartner(index=2, job=1, partner=2)
     worker.disconnect()
-    assert "out of contact" in cluster.submit().why().reason
-    assert "out of contact" in first.why(1).reason
+    assert cluster.submit().why().cause == excluded(fit.TakesNoWork(WorkerState.AWAY), "w1")
+    assert first.why(1).cause == waits.WorkerAway("w1")
     first.pause()
-    assert "headway resume 1" in first.why().reason
+    assert first.why().cause == waits.PausedByUser(1)

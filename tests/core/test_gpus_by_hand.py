@@ -2,8 +2,12 @@
 
 import pytest
 
-from headway.model.errors import RefusedError
+from headway.core.reasons import base, fit, waits
 from headway.model.messages import GpuHolder, Occupied
+from tests.cluster import refusal
+from tests.core.expected import excluded, none_free
+
+STRANGER = base.GpuHolder("0", "process 7 of stranger")
 
 
 @pytest.fixture
@@ -20,8 +24,8 @@ def test_it_is_withheld_until_it_is_free_and_why_names_its_holder(cluster, worke
 
     sweep, both = cluster.submit(gpus=1, tasks=2, run=10), cluster.submit(gpus=2, run=1)
     assert gpus(sweep) == [("1",)]
-    assert "held by process 7 of stranger on GPU 0 and job 1" in sweep.why().reason
-    assert "a has GPUs in use by hand (GPU 0 is held by process 7 of stranger)" in both.why().reason
+    assert sweep.why().cause == none_free("gpus", "a", foreign_holders=[STRANGER], jobs=[sweep.id])
+    assert both.why().cause == excluded(fit.GpusUsedByHand((STRANGER,)), "a")
     assert cluster.submit(cpus=3).state == "running"
 
     cluster.restart_server()
@@ -46,11 +50,11 @@ def test_a_booking_of_it_is_at_risk_and_one_of_another_gpu_is_not(cluster, worke
 
     worker.used_by_hand("0")
     assert (first.promise, second.promise) == ("at_risk", "planned")
-    assert first.trouble == "On a, GPU 0 is held by process 7 of stranger."
+    assert first.risk == base.BookedGpusTaken("a", (STRANGER,))
 
     inside = cluster.submit(in_=first, gpus=1, run=1)
     cluster.run_until(150)
-    assert (inside.state, inside.why().reason) == ("waiting", first.trouble)
+    assert (inside.state, inside.why()) == ("waiting", waits.Explanation(first.risk))
     worker.used_by_hand()
     cluster.run_until(200)
     assert (first.promise, inside.started) == ("met", 150)
@@ -65,16 +69,17 @@ def test_its_owner_may_use_a_booking_by_hand_once_it_has_begun(cluster, worker):
     assert booking.promise == "planned"
 
     inside = cluster.submit(in_=booking, gpus=1)
-    assert (inside.state, "process 7 of u" in inside.why().reason) == ("waiting", True)
+    in_use = fit.GpusUsedByHand((base.GpuHolder("0", "process 7 of u"),))
+    assert (inside.state, inside.why().cause) == ("waiting", excluded(in_use, "a"))
 
 
 def test_nothing_new_is_promised_on_it(cluster, worker):
     worker.used_by_hand("0")
 
-    assert cluster.book(gpus=1, start=100, end=200).seats[0].gpus == ("1",)
-    for needs in (1, 2):
-        with pytest.raises(RefusedError, match="GPU 0 is held by process 7"):
-            cluster.book(gpus=needs, start=100, end=200)
+    assert cluster.book(gpus=1, start=100, end=200).nodes[0].gpus == ("1",)
+    one, two = (refusal(cluster.book, gpus=needs, start=100, end=200) for needs in (1, 2))
+    assert one.obstacle.foreign_holders == (STRANGER,)
+    assert two.nowhere == excluded(fit.GpusUsedByHand((STRANGER,)), "a")
 
 
 def test_a_deadline_is_planned_again_around_it_or_else_is_at_risk(cluster, worker):

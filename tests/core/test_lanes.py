@@ -1,10 +1,10 @@
 import pytest
 
-from headway.core.dispatch.lanes import MAX_QUEUE
+from headway.core.execution.lanes import MAX_QUEUE
 
 
 def leases(cluster):
-    return list(cluster.scheduler.world.calendar.leases.values())
+    return list(cluster.parts.calendar.leases.values())
 
 
 def test_a_sweep_of_short_tasks_costs_one_lane_on_each_worker(cluster):

@@ -1,6 +1,7 @@
 import pytest
 
-from headway.model.errors import RefusedError
+from headway.core.reasons import fit, refusals
+from tests.cluster import refusal
 
 
 @pytest.fixture
@@ -72,8 +73,8 @@ def test_a_deadline_across_nodes_waits_for_the_last_of_them(cluster, pair):
     cluster.submit(time=100, run=100, preempt="never")
     cluster.submit()
 
-    with pytest.raises(RefusedError):
-        cluster.submit(nodes=2, tasks=2, time=50, deadline=199)
+    reason = refusal(cluster.submit, nodes=2, tasks=2, time=50, deadline=199)
+    assert isinstance(reason, refusals.CannotMeetDeadline)
     job = cluster.submit(nodes=2, tasks=2, time=50, run=50, deadline=200)
     cluster.run_until(200)
 
@@ -82,5 +83,7 @@ def test_a_deadline_across_nodes_waits_for_the_last_of_them(cluster, pair):
 
 def test_on_limits_a_job_to_workers_and_an_unknown_one_is_refused(cluster, pair):
     assert cluster.submit(on=("b",), tasks=2).counts == {"running": 1, "waiting": 1}
-    with pytest.raises(RefusedError, match="needs to be on c, and the workers are a and b"):
-        cluster.submit(on=("c",))
+    reason = refusal(cluster.submit, on=("c",))
+    assert reason.shortfall == fit.UnknownTarget(
+        ("c",), fit.KnownNames(["a", "b"], sites=[], labels=[])
+    )

@@ -5,10 +5,11 @@ import pytest
 
 from headway.core import events
 from headway.core.pilots.credentials import CREDENTIAL_POLICIES, Choice
-from headway.model.errors import RefusedError
+from headway.core.reasons import base, fit, notices, refusals
+from headway.core.reasons import sites as reasons
 from headway.model.sites import Phase, Validity
 from tests.batch import Sites
-from tests.cluster import FOLDER, GB
+from tests.cluster import FOLDER, GB, refusal
 
 MINUTE = 60
 
@@ -22,17 +23,21 @@ def states(pilots):
     return [pilot.state for pilot in pilots]
 
 
+def unfit(obstacle, sandbox_would_help=False):
+    return reasons.PilotsUnfit("campus", obstacle, sandbox_would_help)
+
+
 def test_pilots_come_in_steps_for_what_waits_and_leave_when_idle(cluster, sites):
     sites.apply(max_pilots=100, cpus=4)
     job = cluster.submit(tasks=38, run=100)
 
     counts = [sites.run_for(3) or len(sites.live) for _ in range(5)]
     assert counts == [2, 4, 8, 10, 10]
-    assert job.warnings == ()
+    assert job.warnings == []
 
     sites.run_for(3 * MINUTE)
     assert (job.state, Counter(states(sites.all))) == ("succeeded", {"ended": 10})
-    assert sites.all[0].reason == "It was idle for 1m."
+    assert sites.all[0].reason == reasons.IdleTooLong(MINUTE)
 
 
 def test_only_what_our_own_workers_cannot_soon_do_asks_for_pilots(cluster, sites):
@@ -53,9 +58,9 @@ def test_only_what_our_own_workers_cannot_soon_do_asks_for_pilots(cluster, sites
 @pytest.mark.parametrize(
     ("terms", "why"),
     [
-        ({"time": 3600}, "its pilots last 30m, which leaves 29m for tasks, and it needs 1h"),
-        ({"no_rerun": True}, "it has no --time and may not be restarted"),
-        ({"folders": (FOLDER,)}, "do not share /home/u. With --sandbox or --output"),
+        ({"time": 3600}, unfit(reasons.PilotsTooBrief(1800, 1740, 3600, has_time_limit=True))),
+        ({"no_rerun": True}, unfit(reasons.PilotsTooBrief(1800, 1740, None, has_time_limit=False))),
+        ({"folders": (FOLDER,)}, unfit(fit.LacksFolder(FOLDER), sandbox_would_help=True)),
     ],
 )
 def test_no_pilot_is_sent_for_a_task_that_none_could_run(cluster, sites, terms, why):
@@ -65,20 +70,22 @@ def test_no_pilot_is_sent_for_a_task_that_none_could_run(cluster, sites, terms, 
     sites.run_for(MINUTE)
 
     assert sites.all == []
-    assert why in job.why().reason
-    assert why in job.warnings[0]
+    assert job.why().prospects == [why]
+    assert job.warnings == [notices.NoSiteCanRunIt(exclusions=None, prospects=[why])]
 
 
 def test_what_neither_a_worker_nor_a_site_could_hold_is_refused(cluster, sites):
     cluster.add_worker(cpus=2)
     sites.apply(cpus=8, max_pilots=2)
 
-    with pytest.raises(RefusedError, match=r"any worker or site offers is 8 CPUs \(campus\)"):
-        cluster.submit(cpus=9)
-    with pytest.raises(RefusedError, match="there are only 2"):
-        cluster.submit(cpus=4, nodes=3)
-    with pytest.raises(RefusedError, match="the workers are w1 and the sites are campus"):
-        cluster.submit(on=("elsewhere",))
+    reason = refusal(cluster.submit, cpus=9)
+    assert reason.shortfall == fit.NoneHasEnough(
+        "cpus", needed=9, most=8, largest="campus", providers=fit.Providers(sites_too=True)
+    )
+    reason = refusal(cluster.submit, cpus=4, nodes=3)
+    assert reason.shortfall == fit.TooFewNodes(3, {"cpus": 4}, found=2)
+    reason = refusal(cluster.submit, on=("elsewhere",))
+    assert reason.shortfall.known == fit.KnownNames(workers=["w1"], sites=["campus"], labels=[])
     job = cluster.submit(cpus=8, run=1, on=("campus",))
     sites.run_for(10)
     assert job.state == "succeeded"
@@ -104,7 +111,7 @@ def test_a_task_never_starts_where_it_could_not_finish(cluster, sites):
         ("campus-1", True),
         ("campus-2", True),
     ]
-    assert "made way" in sites.all[0].reason
+    assert sites.all[0].reason == reasons.MadeWay()
 
 
 def test_a_task_that_outlasts_a_pilot_spends_no_retry_and_gets_no_other(cluster, sites):
@@ -114,7 +121,7 @@ def test_a_task_that_outlasts_a_pilot_spends_no_retry_and_gets_no_other(cluster,
     sites.run_for(15 * MINUTE)
 
     assert (job.state, states(sites.all)) == ("waiting", ["ended"])
-    assert "one of its tasks has outlasted one" in job.why().reason
+    assert job.why().prospects == [unfit(reasons.PilotsOutlasted(lifetime=300))]
 
 
 def test_a_task_that_checkpoints_goes_from_pilot_to_pilot(cluster, sites):
@@ -138,7 +145,7 @@ def test_a_site_that_grants_less_than_a_task_needs_is_not_asked_again(cluster, s
     sites.run_for(10 * MINUTE)
 
     assert len(sites.all) == 1
-    assert "No pilot is asked for at campus" in job.why().reason
+    assert [(type(x), x.site) for x in job.why().prospects] == [(reasons.PilotsUnfit, "campus")]
 
 
 def test_a_folder_that_one_pilot_lacks_brings_no_more(cluster, sites):
@@ -150,7 +157,7 @@ def test_a_folder_that_one_pilot_lacks_brings_no_more(cluster, sites):
     sites.run_for(5 * MINUTE)
 
     assert states(sites.all) == ["ended"]
-    assert "its pilots do not share /home/u" in job.why().reason
+    assert job.why().prospects == [unfit(fit.LacksFolder(FOLDER), sandbox_would_help=True)]
 
 
 def test_the_first_node_of_a_task_waits_for_the_second(cluster, sites):
@@ -165,8 +172,8 @@ def test_the_first_node_of_a_task_waits_for_the_second(cluster, sites):
 
 def test_a_deadline_rests_only_on_workers_and_at_risk_gets_pilots_first(cluster, sites):
     sites.apply(max_pilots=0)
-    with pytest.raises(RefusedError):
-        cluster.submit(time=60, deadline=3000)
+    reason = refusal(cluster.submit, time=60, deadline=3000)
+    assert reason == refusals.NoWorkerToPromise("deadline", fit.NoWorkers())
     worker = cluster.join("own")
     urgent = cluster.submit(time=600, run=500, deadline=1000, user="late")
     cluster.submit(tasks=50, time=10, priority=9)
@@ -177,7 +184,7 @@ def test_a_deadline_rests_only_on_workers_and_at_risk_gets_pilots_first(cluster,
     sites.apply(max_pilots=1, credentials="ab", credential_policy="per-user")
     sites.run_for(10 * MINUTE)
 
-    assert sites.all[0].story[0][1] == "Job 1 waits, and its deadline is at risk."
+    assert sites.all[0].story[0][1] == reasons.JobWaits(urgent.id, deadline_at_risk=True)
     assert urgent.promise == "met"
 
 
@@ -226,7 +233,8 @@ def test_failures_back_off_and_then_suspend_until_a_pilot_joins(cluster, sites):
     sites.run_for(10 * MINUTE)
     cluster.restart_server()
     assert [pilot.asked for pilot in sites.all] == [1, 1, 4, 10, 22, 46]
-    assert "campus is suspended. sbatch failed: no." in job.why().reason
+    health = reasons.SiteHealth("suspended", base.Quoted("sbatch failed: no."))
+    assert job.why().prospects == [reasons.SiteInTrouble("campus", health)]
 
     sites.refusal = lambda _: None
     cluster.ask(events.CheckSite("campus"))
@@ -270,7 +278,8 @@ def test_a_slow_queue_lets_the_next_site_be_asked_and_what_is_not_needed_is_with
     sites.queued[1] = 1e9
 
     sites.run_for(4 * MINUTE)
-    assert "slow has 1 pilot queued. Slurm says PENDING (Priority)." in job.why().reason
+    pending = base.Quoted("Slurm says PENDING (Priority).")
+    assert reasons.PilotsComing("slow", 1, "queued", pending) in job.why().prospects
     sites.run_for(4 * MINUTE)
 
     assert [(x.site.name, x.state) for x in sites.all] == [
@@ -294,15 +303,20 @@ def test_a_credential_that_would_expire_is_skipped_with_a_warning(cluster, sites
     job = cluster.submit()
 
     sites.run_for(300)
-    assert "a is skipped: it expires at 1970-01-01T00:16:40Z, before a pilot would end" in warning
+    expires = reasons.CredentialExpires("a", has_expired=False)
+    assert warning == notices.CredentialSkipped(expires, site="campus")
     assert [(x.credential.name, x.state) for x in sites.all] == [
         ("b", "cancelled"),
         ("c", "queued"),
     ]
 
-    cluster.post([events.Vetted("campus", dict.fromkeys("abc", Validity(problem="it is gone")))])
+    cluster.post(
+        [events.CredentialsChecked("campus", dict.fromkeys("abc", Validity(problem="it is gone")))]
+    )
     cluster.run_for(0)
-    assert "campus has no valid credential. The credential a is skipped" in job.why().reason
+    problems = tuple(reasons.CredentialUnreadable(name, "it is gone") for name in "abc")
+    health = reasons.SiteHealth("no_credential", reasons.NoValidCredential(problems))
+    assert job.why().prospects == [reasons.SiteInTrouble("campus", health)]
 
 
 def test_a_pilot_without_a_lifetime_takes_no_task_with_an_expired_credential(cluster, sites):
@@ -322,7 +336,7 @@ def test_a_site_that_answers_again_is_ready(cluster, sites):
     cluster.submit()
     sites.run_for(30)
 
-    cluster.post([events.Surveyed("campus", "", None)])
+    cluster.post([events.GatewayPolled("campus", "", None)])
     cluster.run_for(0)
 
     assert sites.state() == "ready"
@@ -332,12 +346,9 @@ def test_a_user_beyond_the_pool_is_told_and_gets_the_first_credential_that_is_fr
     sites.apply(credentials="ab", credential_policy="per-user", idle_timeout=900.0, cpus=4)
     jobs = {x: cluster.submit(user=x, run=run) for x, run in (("ann", 60), ("bob", 999), ("cy", 9))}
     sites.run_for(30)
-    assert (
-        "cy waits for a free credential at campus: they are in use by ann, bob"
-        in jobs["cy"].why().reason
-    )
-    with pytest.raises(RefusedError):
-        cluster.book(user="cy", start=100, end=200)
+    assert jobs["cy"].why().prospects == [reasons.AwaitsCredential("campus", "cy", ["ann", "bob"])]
+    reason = refusal(cluster.book, user="cy", start=100, end=200)
+    assert isinstance(reason, refusals.NoWorkerToPromise)
 
     cluster.restart_server()
     sites.run_for(MINUTE)
@@ -368,7 +379,11 @@ def test_a_policy_of_ones_own_that_fails_suspends_its_site_and_nothing_else(clus
     job = cluster.submit()
     sites.run_for(2)
 
-    assert "Its policy own fails (ValueError: 'z' is not a valid credential)" in job.why().reason
+    failure = reasons.PolicyFailed("own", "ValueError: 'z' is not a valid credential")
+    assert (
+        reasons.SiteInTrouble("bad", reasons.SiteHealth("suspended", failure))
+        in job.why().prospects
+    )
     assert [pilot.site.name for pilot in sites.live] == ["good"]
 
 
@@ -403,8 +418,8 @@ def test_none_is_left_behind(cluster, sites, order):
 def test_a_worker_whose_pilot_was_given_up_is_turned_away(cluster):
     worker = cluster.join("campus-9", pilot=9)
 
-    assert worker.machine.retire_order.reason == "Pilot 9 is no longer wanted."
-    assert not cluster.scheduler.world.roster.workers
+    assert worker.was_dismissed_for(reasons.PilotUnwanted(9))
+    assert not cluster.queries.workers
 
 
 @pytest.mark.parametrize("seed", range(10))

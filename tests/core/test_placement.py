@@ -2,9 +2,10 @@
 
 import pytest
 
-from headway.core.planning.policies import PLACEMENT_POLICIES
-from headway.model.errors import RefusedError
-from tests.cluster import FOLDER, MB
+from headway.core.policies import PLACEMENT_POLICIES
+from headway.core.reasons import fit, obstacles, story, waits
+from tests.cluster import FOLDER, MB, refusal
+from tests.core.expected import excluded
 
 
 @pytest.fixture
@@ -27,7 +28,8 @@ def test_a_task_goes_to_the_free_worker_that_has_its_inputs(cluster, bare, polic
     cluster.run_for(10)
 
     assert (places(job), [worker.fetched for worker in workers]) == (["b"], [0, 5, 0])
-    assert job.attempts[0].placed.endswith("with 4.8M of its 481.6M of inputs to fetch.")
+    placement = job.placement(job.attempts[0])
+    assert (placement.missing, placement.size) == (5 * MB, 505 * MB)
 
 
 def test_a_copy_of_an_input_that_has_since_grown_does_not_count(cluster, bare):
@@ -39,7 +41,8 @@ def test_a_copy_of_an_input_that_has_since_grown_does_not_count(cluster, bare):
     cluster.run_for(10)
 
     assert places(job) == ["b"]
-    assert job.attempts[0].placed.endswith("with 476.8M of its 486.4M of inputs to fetch.")
+    placement = job.placement(job.attempts[0])
+    assert (placement.missing, placement.size) == (500 * MB, 510 * MB)
 
 
 def test_round_robin_takes_turns_whatever_that_moves(cluster, bare):
@@ -85,22 +88,30 @@ def test_a_worker_that_shares_the_folder_has_every_input(cluster, bare):
     job = cluster.submit(inputs={"data": 500}, run=1)
 
     assert (places(job), sharer.fetched) == (["b"], 0)
-    assert job.attempts[0].placed == "b shares the folder with its inputs."
+    assert job.placement(job.attempts[0]) == story.SharesInputs("b")
 
 
-@pytest.mark.parametrize(("left", "worker"), [(2, "a"), (60, "b")])
-def test_it_waits_for_the_holder_only_if_that_is_sooner_than_moving(cluster, bare, left, worker):
+@pytest.mark.parametrize(
+    ("left", "worker", "expected"),
+    [
+        (2, "a", waits.AwaitsNearerWorker("a", free="b", transfer_seconds=10)),
+        (60, "b", waits.Staging("b")),
+    ],
+)
+def test_it_waits_for_the_holder_only_if_that_is_sooner_than_moving(
+    cluster, bare, left, worker, expected
+):
     a, _ = bare("a"), bare("b")
     a.has(data=1000)
     cluster.submit(name="other", on=("a",), run=100)
     cluster.submit(name="other", on=("a",), run=100)
 
     job = cluster.submit(at=200 - left, inputs={"data": 1000}, run=1)
-    why = job.why().reason
+    cause = job.why().cause
     cluster.run_for(100)
 
     assert places(job) == [worker]
-    assert ("waits for room on a" in why) == (worker == "a")
+    assert cause == expected
 
 
 def test_a_holder_that_stays_busy_is_waited_for_no_longer_than_the_move_takes(cluster, bare):
@@ -161,8 +172,8 @@ def test_the_queue_drains_and_each_task_runs_once(cluster, bare):
 
 def test_inputs_count_in_a_deadline(cluster, bare):
     bare("a")
-    with pytest.raises(RefusedError, match="and 20s to fetch inputs"):
-        cluster.submit(inputs={"data": 1000}, time=10, deadline=15)
+    reason = refusal(cluster.submit, inputs={"data": 1000}, time=10, deadline=15)
+    assert reason.obstacle == obstacles.TakesTooLong(tasks=1, seconds=30, staging_seconds=20)
 
     job = cluster.submit(inputs={"data": 1000}, time=10, run=10, deadline=30)
     cluster.run_for(50)
@@ -203,7 +214,7 @@ def test_inputs_that_come_late_break_no_booking_and_the_task_still_runs(cluster,
         {1: 1},
         100,
     )
-    assert any("came late" in line for line in job.story)
+    assert job.events(story.StagingExtended)
 
 
 def test_nodes_start_together_though_one_has_far_more_to_fetch(cluster, bare):
@@ -240,7 +251,7 @@ def test_a_task_holds_nothing_while_its_outputs_go_back_and_has_not_ended(cluste
     second, after = cluster.submit(gpus=1, run=1), cluster.submit(after=[first], run=1)
 
     cluster.run_until(20)
-    assert "on their way back" in first.why().reason
+    assert first.why().cause == waits.Uploading()
     cluster.restart_server()
     cluster.run_until(50)
 
@@ -264,7 +275,7 @@ def test_outputs_that_are_lost_with_their_worker_are_made_again(cluster, bare):
 def test_a_task_that_is_cancelled_while_it_is_staged_never_starts(cluster, bare):
     bare("a")
     job = cluster.submit(inputs={"data": 1000}, no_rerun=True)
-    assert job.why().reason == "Its files are being made ready on a."
+    assert job.why().cause == waits.Staging("a")
 
     job.cancel()
     cluster.run_for(50)
@@ -284,7 +295,7 @@ def test_what_workers_have_is_known_again_after_a_restart(cluster, bare):
 def test_a_job_under_a_root_waits_for_a_worker_that_has_its_folder(cluster, bare):
     bare("a")
     job = cluster.submit(folders=(b"data:set",))
-    assert "a does not have data:set" in job.why().reason
+    assert job.why().cause == excluded(fit.LacksFolder(b"data:set"), "a")
 
     b = bare("b", roots={"data": "/scratch"})
     assert job.state == "waiting"

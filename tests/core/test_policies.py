@@ -1,6 +1,6 @@
 import pytest
 
-from headway.core.planning.policies import HOST_POLICIES, QUEUE_POLICIES
+from headway.core.policies import HOST_POLICIES, QUEUE_POLICIES
 
 
 def rigid(cluster, cpus, time, **terms):

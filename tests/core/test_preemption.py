@@ -1,10 +1,17 @@
+from math import inf
+
 import pytest
 
-from headway.core.planning.policies import PREEMPTION_POLICIES
-from headway.model.errors import RefusedError
+from headway.core.policies import PREEMPTION_POLICIES
+from headway.core.reasons import base, notices, obstacles, refusals, story, waits
+from headway.core.reasons.obstacles import Holding, Victim
+from headway.model.jobs import Preempt
 from headway.model.messages import AttemptKey
 from headway.worker.state.events import Measured
-from tests.cluster import GB
+from tests.cluster import GB, refusal
+from tests.core.expected import B1, B2, JOB_1, held
+
+FOR_B1 = base.Displacer("booking", 1)
 
 
 def test_booking_pauses_the_youngest_task(cluster):
@@ -16,7 +23,8 @@ def test_booking_pauses_the_youngest_task(cluster):
     cluster.run_until(100)
 
     assert (old.state, young.state) == ("running", "paused")
-    assert young.why() == ("It is paused for b1, and goes on when enough CPUs are free on w1.", 200)
+    paused = waits.AwaitsCpus("w1", FOR_B1, jobs=[], eviction=None)
+    assert young.why() == waits.Explanation(paused, expected_start=200, is_sent=True)
 
 
 @pytest.mark.parametrize(
@@ -40,10 +48,10 @@ def test_each_mode_has_made_way_when_the_booking_begins(cluster, mode, stretches
 
 @pytest.mark.parametrize("nodes", [1, 2])
 @pytest.mark.parametrize(
-    ("stubborn", "story", "saved"), [(False, "Checkpointed", 90), (True, "Restarted", 0)]
+    ("stubborn", "checkpointed", "saved"), [(False, True, 90), (True, False, 0)]
 )
 def test_only_a_checkpoint_that_was_made_is_told_of_and_counted_on(
-    cluster, nodes, stubborn, story, saved
+    cluster, nodes, stubborn, checkpointed, saved
 ):
     for _ in range(nodes):
         cluster.add_worker()
@@ -52,7 +60,8 @@ def test_only_a_checkpoint_that_was_made_is_told_of_and_counted_on(
 
     cluster.run_until(150)
 
-    assert (job.story[-1], job.stored.progress.saved) == (f"{story} for b1", saved)
+    assert job.story[-1] == story.Evicted(checkpointed, FOR_B1)
+    assert job.stored.progress.saved == saved
 
 
 def test_a_task_that_ignores_signals_is_gone_when_the_booking_begins(cluster):
@@ -63,7 +72,7 @@ def test_a_task_that_ignores_signals_is_gone_when_the_booking_begins(cluster):
     cluster.run_until(100)
 
     assert (job.attempts[0].outcome.ended, inside.started) == (100, 100)
-    assert job.attempts[0].outcome.message == "It was preempted for b1."
+    assert job.remarks(job.attempts[0]) == (story.WasPreempted(FOR_B1),)
 
 
 @pytest.mark.parametrize("terms", [{"preempt": "never"}, {"preempt": "auto", "gpus": 1}])
@@ -72,10 +81,10 @@ def test_what_may_not_be_preempted_is_left_to_finish(cluster, terms):
     cluster.add_worker(gpus=1)
     cluster.submit(time=500, grace=10, **terms)
 
-    with pytest.raises(RefusedError, match="job 1 holds 1 ") as refusal:
-        cluster.book(gpus=1, start=100, end=200, force=True)
+    reason = refusal(cluster.book, gpus=1, start=100, end=200, force=True)
+    assert reason.obstacle.holdings == [Holding(JOB_1, 1, until=510)]
 
-    assert refusal.value.earliest.timestamp() == 510
+    assert reason.earliest == 510
 
 
 def test_a_victim_that_turns_out_not_to_be_needed_is_spared(cluster):
@@ -87,7 +96,7 @@ def test_a_victim_that_turns_out_not_to_be_needed_is_spared(cluster):
     booking = cluster.book(gpus=2, start=100, end=200)
     cluster.run_until(150)
 
-    assert (large.state, small.state, booking.seats[0].gpus) == ("waiting", "running", ("0", "1"))
+    assert (large.state, small.state, booking.nodes[0].gpus) == ("waiting", "running", ("0", "1"))
 
 
 def test_the_victim_is_the_one_that_loses_least_work(cluster):
@@ -117,13 +126,14 @@ def test_the_preemption_policy_orders_the_victims(cluster, policy, victim):
 def test_restarting_another_users_task_names_it_and_needs_force(cluster):
     cluster.add_worker(gpus=1)
     job = cluster.submit(user="other", gpus=1)
+    victim = Victim(job.id, index=None, user="other", ran_seconds=60)
 
-    with pytest.raises(RefusedError, match=r"restart job 1 of other \(running for 1m\).*--force"):
-        cluster.book(at=60, gpus=1, start=100, end=200)
+    reason = refusal(cluster.book, at=60, gpus=1, start=100, end=200)
+    assert reason.obstacle == obstacles.NeedsForce([victim])
     booking = cluster.book(gpus=1, start=100, end=200, force=True)
     cluster.run_until(100)
 
-    assert (job.state, booking.warnings[0][:19]) == ("waiting", "This restarts job 1")
+    assert (job.state, booking.warnings) == ("waiting", [notices.WillRestart([victim], at=100)])
 
 
 def test_a_users_own_task_is_restarted_rather_than_refusing(cluster):
@@ -140,16 +150,16 @@ def test_a_task_that_must_not_run_twice_is_never_restarted(cluster):
     cluster.add_worker(gpus=1)
     cluster.submit(gpus=1, no_rerun=True)
 
-    with pytest.raises(RefusedError, match="job 1 holds 1 GPU with no --time"):
-        cluster.book(gpus=1, start=100, end=200, force=True)
+    reason = refusal(cluster.book, gpus=1, start=100, end=200, force=True)
+    assert reason.obstacle == held("gpus", Holding(JOB_1, 1, until=inf), start=100, end=200)
 
 
 def test_a_victim_gets_its_whole_grace(cluster):
     cluster.add_worker(gpus=1)
     cluster.submit(gpus=1, grace=30)
 
-    with pytest.raises(RefusedError, match="needs 30s of notice"):
-        cluster.book(gpus=1, start=10, duration=100)
+    reason = refusal(cluster.book, gpus=1, start=10, duration=100)
+    assert reason.obstacle.holdings == [Holding(JOB_1, 1, until=inf, notice=30)]
 
     assert cluster.book(gpus=1, duration=100).start == 30
 
@@ -204,7 +214,9 @@ def test_a_task_that_cannot_be_suspended_starts_only_where_its_limit_fits(cluste
     cluster.add_worker(gpus=1)
     cluster.book(gpus=1, start=100, end=200)
     long = cluster.submit(gpus=1, time=101, run=5)
-    assert "promised to b1" in long.why().reason
+    assert long.why().cause == waits.PromisedTooSoon(
+        long.id, B1, start=100, span=101, least_span=101
+    )
     assert long.why().expected_start == 200
     short = cluster.submit(gpus=1, time=100, run=5)
 
@@ -228,7 +240,7 @@ def test_submit_warns_of_a_booking_that_may_restart_a_job_without_a_limit(cluste
     cluster.add_worker(cpus=2, gpus=1)
     cluster.book(cpus=2, gpus=1, start=100, end=200)
 
-    assert "may be restarted at 1970-01-01T00:01:40Z for b1" in cluster.submit(gpus=1).warnings[0]
+    assert cluster.submit(gpus=1).warnings == [notices.PromiseAhead(Preempt.AUTO, B1, at=100)]
     assert not cluster.submit(gpus=1, time=50).warnings
     assert not cluster.submit().warnings
 
@@ -238,8 +250,7 @@ def test_a_user_cannot_pause_a_task_across_a_booking_of_its_gpu(cluster):
     job = cluster.submit(gpus=1, time=50)
     cluster.book(gpus=1, start=100, end=200)
 
-    with pytest.raises(RefusedError, match="promised to another"):
-        job.pause()
+    assert refusal(job.pause) == refusals.PauseKeepsTooMuch(job.id)
 
     assert job.state == "running"
 
@@ -269,10 +280,10 @@ def test_now_is_refused_where_a_promise_is_in_the_way(cluster):
     cluster.add_worker()
     cluster.book(start=50, end=200)
 
-    with pytest.raises(RefusedError, match="b1 holds 1 CPU") as refusal:
-        cluster.submit(immediate=True, time=60, preempt="never")
+    reason = refusal(cluster.submit, immediate=True, time=60, preempt="never")
+    assert reason.obstacle == held("cpus", Holding(B1, 1, until=200), start=0, end=60)
 
-    assert refusal.value.earliest.timestamp() == 200
+    assert reason.earliest == 200
     assert cluster.submit(immediate=True).state == "running"
 
 
@@ -282,7 +293,7 @@ def test_a_wide_task_that_was_paused_is_not_starved_by_narrow_ones(cluster):
     narrow = cluster.submit(tasks=1000, run=lambda index, _: 5 + index % 7)
 
     cluster.submit(at=10, immediate=True, run=5)
-    assert "kept for job 1" in narrow.why().reason
+    assert narrow.why().cause == waits.KeptForAnother(wide.id)
     cluster.run_until(200)
 
     assert wide.ended == 105
@@ -291,10 +302,9 @@ def test_a_wide_task_that_was_paused_is_not_starved_by_narrow_ones(cluster):
 def test_the_start_that_a_refusal_offers_leaves_time_to_type_it(cluster):
     cluster.add_worker(gpus=1)
     cluster.submit(gpus=1, grace=10)
-    with pytest.raises(RefusedError) as refusal:
-        cluster.book(gpus=1, start=0, duration=100)
+    reason = refusal(cluster.book, gpus=1, start=0, duration=100)
 
-    booking = cluster.book(at=25, gpus=1, start=refusal.value.earliest.timestamp(), duration=100)
+    booking = cluster.book(at=25, gpus=1, start=reason.earliest, duration=100)
 
     assert booking.start == 40
 
@@ -315,15 +325,16 @@ def test_work_without_a_limit_in_a_booking_is_warned_of_the_next(cluster):
     assert not cluster.submit(gpus=1, in_=first).warnings
     cluster.book(gpus=1, start=100, end=200)
 
-    assert "for b2" in cluster.submit(gpus=1, in_=first).warnings[0]
+    job = cluster.submit(gpus=1, in_=first)
+    assert job.warnings == [notices.PromiseAhead(Preempt.AUTO, B2, at=100)]
 
 
 def test_a_task_that_can_be_neither_paused_nor_restarted_is_told_to_give_a_limit(cluster):
     cluster.add_worker(gpus=1)
     cluster.book(gpus=1, start=1e6, duration=100)
     job = cluster.submit(gpus=1, no_rerun=True)
-    assert "wait until after b1" in job.warnings[0]
-    assert "--time DURATION" in job.why().reason
+    assert job.warnings == [notices.PromiseAhead(Preempt.PAUSE, B1, at=1e6)]
+    assert job.why().cause == waits.PromisedTooSoon(job.id, B1, start=1e6, span=inf, least_span=inf)
 
     job.update(time=60)
 

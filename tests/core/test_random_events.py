@@ -20,7 +20,7 @@ def test_all_work_ends_with_one_result_whatever_happens(cluster, seed):
     if seed % 2:
         scenario.unreliable_network()
 
-    faults = [scenario.server_fault, scenario.worker_fault]
+    faults = [scenario.server_fault, scenario.store_fault, scenario.worker_fault]
     faults += [scenario.visitor, scenario.administer] * (seed % 4 < 2)
     faults += [scenario.use_gpus_by_hand] * (seed % 5 < 2)
     faults += [scenario.change_bandwidth] * scenario.files
@@ -35,16 +35,16 @@ def test_all_work_ends_with_one_result_whatever_happens(cluster, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS[::4])
-def test_server_crashes_alone_repeat_nothing(cluster, seed):
+def test_server_crashes_and_failed_commits_alone_repeat_nothing(cluster, seed):
     scenario = Scenario(cluster, seed, fallible=False, modes=["auto", "pause"], files=seed % 3 == 0)
     cluster.delays = lambda: [0.01]
 
-    scenario.play([scenario.submit, scenario.server_fault])
+    scenario.play([scenario.submit] * 2 + [scenario.server_fault, scenario.store_fault])
     scenario.calm_down()
 
     for job in scenario.jobs:
         assert job.state == "succeeded"
-        assert job.runs == dict.fromkeys(job.stored.tasks.indexes, job.stored.spec.nodes)
+        assert job.runs == dict.fromkeys(job.stored.tasks.indexes, job.stored.spec.group.nodes)
 
 
 # In 712 and 772, a refusal undoes the replanning of a deadline that has several rows.

@@ -1,10 +1,9 @@
-import pytest
-
 from headway.core.events import Shutdown
-from headway.model.errors import BadInputError, NotFoundError, RefusedError
+from headway.core.reasons import notices, refusals
+from headway.model.jobs import Amendment
 from headway.model.messages import AttemptKey
 from headway.worker.state.events import Measured
-from tests.cluster import GB
+from tests.cluster import GB, refusal
 
 
 def test_cancelling_keeps_the_resources_until_the_grace_time_is_over(cluster):
@@ -36,8 +35,7 @@ def test_cancelling_a_finished_job_changes_nothing(cluster):
     cluster.run_for(2)
 
     assert (job.cancel().tasks, job.state) == (0, "succeeded")
-    with pytest.raises(NotFoundError, match="no task 2"):
-        job.cancel(2)
+    assert refusal(job.cancel, 2) == refusals.NoSuchTask(job.id, 2, indexes="1-1")
 
 
 def test_a_paused_task_frees_its_cpus_and_keeps_its_gpu_and_its_time(cluster):
@@ -110,7 +108,7 @@ def test_running_tasks_get_more_memory_only_where_it_is_free(cluster):
     answer = job.update(memory=10 * GB)
     cluster.run_until(100)
 
-    assert "1 running task" in answer.warnings[0]
+    assert answer.warnings == [notices.OldLimitsStay(tasks=1)]
     assert [attempt.needs.memory // GB for attempt in job.attempts] == [10, 4, 10]
 
 
@@ -118,10 +116,10 @@ def test_an_update_that_no_task_would_get_is_refused(cluster):
     cluster.add_worker(cpus=2, memory=16 * GB)
     job, _ = cluster.submit(memory=4 * GB), cluster.submit(memory=10 * GB)
 
-    with pytest.raises(RefusedError, match="not free"):
-        job.update(memory=8 * GB, priority=3)
+    reason = refusal(job.update, memory=8 * GB, priority=3)
+    assert reason == refusals.NoRoomToGrow(job.id, Amendment(memory=8 * GB, priority=3))
 
-    assert (job.stored.spec.needs.memory, job.stored.spec.priority) == (4 * GB, 0)
+    assert (job.stored.spec.group.needs.memory, job.stored.spec.priority) == (4 * GB, 0)
 
 
 def test_max_parallel_can_be_lowered_and_raised_in_a_lane(cluster):
@@ -144,8 +142,9 @@ def test_retry_leaves_cancelled_tasks_alone_unless_asked(cluster):
     job.retry()
     cluster.run_for(5)
     assert job.counts == {"succeeded": 2, "cancelled": 1}
-    with pytest.raises(BadInputError, match="--cancelled"):
-        job.retry()
+    assert refusal(job.retry) == refusals.NoFailedTasks(
+        job.id, has_cancelled=True, has_skipped=False
+    )
     job.retry(cancelled=True)
     cluster.run_for(5)
 
@@ -167,8 +166,7 @@ def test_retry_runs_what_max_failures_dropped(cluster):
 def test_shutting_down_is_refused_while_tasks_run_and_by_force_loses_none(cluster):
     worker = cluster.add_worker()
     job = cluster.submit(run=100)
-    with pytest.raises(RefusedError, match="--force"):
-        cluster.ask(Shutdown())
+    assert refusal(cluster.ask, Shutdown()) == refusals.TasksStillRunning(1)
 
     cluster.ask(Shutdown(force=True))
     assert job.state == "waiting"

@@ -3,14 +3,17 @@
 import pytest
 
 from headway.core import events
-from headway.model.errors import NotFoundError, RefusedError
+from headway.core.reasons import base, fit, notices, obstacles, refusals, sites, waits
+from headway.model.workers import WorkerState
+from tests.cluster import refusal
+from tests.core.expected import B1, excluded
 
 FOLDER = b"/home/u/paper"
 
 
-def edition(cluster):
-    stored = cluster.reader.snapshot().edition
-    assert stored == cluster.scheduler.world.roster.edition
+def version(cluster):
+    stored = cluster.reader.snapshot().roster_version
+    assert stored == cluster.queries.roster_version
     return stored.epoch, stored.version
 
 
@@ -20,18 +23,18 @@ def where(job):
 
 def test_the_version_counts_joins_and_exits_and_a_new_target_begins_an_epoch(cluster):
     first, _ = cluster.add_worker(), cluster.add_worker()
-    assert edition(cluster) == (0, 2)
+    assert version(cluster) == (0, 2)
 
     first.kill()
     cluster.run_for(3)
-    assert edition(cluster) == (0, 3)
+    assert version(cluster) == (0, 3)
 
     for _ in range(2):
         cluster.ask(events.SetTarget(8))
-    assert edition(cluster) == (1, 0)
+    assert version(cluster) == (1, 0)
 
     cluster.ask(events.Shutdown())
-    assert edition(cluster) == (2, 0)
+    assert version(cluster) == (2, 0)
 
 
 def test_a_blip_or_a_restart_of_the_server_is_no_exit(cluster):
@@ -42,7 +45,7 @@ def test_a_blip_or_a_restart_of_the_server_is_no_exit(cluster):
     cluster.restart_server()
     cluster.run_for(100)
 
-    assert edition(cluster) == (0, 1)
+    assert version(cluster) == (0, 1)
 
 
 def test_nothing_is_given_up_for_a_minute_after_the_engine_fails(cluster):
@@ -63,8 +66,8 @@ def test_a_second_worker_of_one_name_is_refused_and_gets_no_work(cluster):
     job = cluster.submit(tasks=2)
 
     assert twin.machine.retire_order.refused
-    assert "The name a is taken" in twin.machine.retire_order.reason
-    assert (job.counts, edition(cluster)) == ({"running": 1, "waiting": 1}, (0, 1))
+    assert twin.was_dismissed_for(sites.NameTaken("a", host="a"))
+    assert (job.counts, version(cluster)) == ({"running": 1, "waiting": 1}, (0, 1))
 
 
 def test_a_successor_replaces_a_forerunner_whose_death_is_not_yet_known(cluster):
@@ -105,26 +108,26 @@ def test_a_machine_that_has_rebooted_does_not_wait(cluster):
 
 def test_the_local_workers_name_is_kept_for_it(cluster):
     local = cluster.add_worker(name="home")
-    cluster.ask(events.Dismiss("home"))
+    cluster.ask(events.StopWorker("home"))
     local.kill()
 
-    assert "the server's own worker" in cluster.join("home").machine.retire_order.reason
+    assert cluster.join("home").was_dismissed_for(sites.NameTaken("home", host=None))
 
 
 def test_a_booking_moves_off_a_lost_worker_and_returns_with_it(cluster):
     first = cluster.join("a", gpus=2)
     booking = cluster.book(gpus=2, start=100, end=200)
-    seats = booking.seats
+    nodes = booking.nodes
     cluster.join("b", gpus=4)
 
     first.kill()
     cluster.run_for(0)
     assert booking.promise == "at_risk"
     cluster.run_for(3)
-    assert (booking.promise, booking.seats[0].worker) == ("planned", "b")
+    assert (booking.promise, booking.nodes[0].worker) == ("planned", "b")
 
     cluster.join("a", gpus=2)
-    assert (booking.promise, booking.seats) == ("planned", seats)
+    assert (booking.promise, booking.nodes) == ("planned", nodes)
 
 
 def test_a_booking_that_has_begun_elsewhere_stays_there(cluster):
@@ -136,7 +139,7 @@ def test_a_booking_that_has_begun_elsewhere_stays_there(cluster):
 
     cluster.join("a")
 
-    assert booking.seats[0].worker == "b"
+    assert booking.nodes[0].worker == "b"
 
 
 def test_a_booking_with_nowhere_else_to_go_waits_for_its_worker_through_a_restart(cluster):
@@ -144,13 +147,13 @@ def test_a_booking_with_nowhere_else_to_go_waits_for_its_worker_through_a_restar
     booking = cluster.book(start=1000, end=2000)
     worker.kill()
     cluster.run_for(10)
-    before = edition(cluster)
+    before = version(cluster)
 
     cluster.restart_server()
     cluster.run_for(1)
     assert booking.promise == "at_risk"
     cluster.run_for(100)
-    assert edition(cluster) == before
+    assert version(cluster) == before
 
     cluster.join("a")
     assert booking.promise == "planned"
@@ -160,15 +163,17 @@ def test_a_draining_worker_finishes_what_runs_and_takes_no_more_until_resumed(cl
     cluster.join("a")
     job = cluster.submit(tasks=2, run=10)
 
-    cluster.ask(events.Drain("a"))
+    cluster.ask(events.DrainWorker("a"))
     cluster.restart_server()
     cluster.run_until(100)
     assert job.counts == {"succeeded": 1, "waiting": 1}
-    assert job.why().reason == "No worker can take it: a is draining."
-    with pytest.raises(RefusedError, match="a is draining"):
-        cluster.book(start=200, end=300)
+    draining = excluded(fit.TakesNoWork(WorkerState.DRAINING), "a")
+    assert job.why() == waits.Explanation(draining)
+    assert refusal(cluster.book, start=200, end=300) == refusals.NoWorkerToPromise(
+        "booking", draining
+    )
 
-    cluster.ask(events.Reinstate("a"))
+    cluster.ask(events.ResumeWorker("a"))
     cluster.run_until(110)
     assert job.state == "succeeded"
 
@@ -178,7 +183,7 @@ def test_draining_takes_back_the_queue_of_a_lane(cluster):
     job = cluster.submit(tasks=1000, run=0.01)
     cluster.run_for(1)
 
-    cluster.ask(events.Drain("a"))
+    cluster.ask(events.DrainWorker("a"))
     cluster.run_for(20)
 
     assert job.runs.total() <= 102
@@ -190,10 +195,10 @@ def test_draining_breaks_no_promise(cluster):
     inside = cluster.submit(in_=booking, run=10)
     due = cluster.submit(time=10, run=10, deadline=400, not_before=300)
 
-    (warning,) = cluster.ask(events.Drain("a")).warnings
+    (warning,) = cluster.ask(events.DrainWorker("a")).warnings
     cluster.run_until(400)
 
-    assert "b1" in warning
+    assert warning == notices.StillServesPromises("a", [B1, base.Occupant("reservation", due.id)])
     assert (inside.started, booking.promise, due.promise) == (100, "met", "met")
 
 
@@ -202,17 +207,16 @@ def test_a_stopped_workers_tasks_run_elsewhere_and_spend_nothing(cluster):
     job = cluster.submit(run=10)
     cluster.join("b")
 
-    cluster.ask(events.Dismiss("a"))
+    cluster.ask(events.StopWorker("a"))
     cluster.run_for(10)
 
     assert (job.state, where(job), worker.machine.leaving) == ("succeeded", ["a", "b"], True)
-    assert job.stored.progress.marks == {}
+    assert (job.stored.progress.retries_spent, job.stored.progress.crash_points) == ({}, {})
 
 
-@pytest.mark.parametrize("order", [events.Drain, events.Reinstate, events.Dismiss])
+@pytest.mark.parametrize("order", [events.DrainWorker, events.ResumeWorker, events.StopWorker])
 def test_an_unknown_worker_is_named(cluster, order):
-    with pytest.raises(NotFoundError, match="no worker z"):
-        cluster.ask(order("z"))
+    assert refusal(cluster.ask, order("z")) == refusals.NoSuchWorker("z")
 
 
 def test_disbanding_waits_for_each_worker_and_spares_the_local_one(cluster):
@@ -220,7 +224,7 @@ def test_disbanding_waits_for_each_worker_and_spares_the_local_one(cluster):
     job = cluster.submit(tasks=2, run=10, on=("a",))
     idle, local = cluster.join("b"), cluster.add_worker()
 
-    cluster.ask(events.Disband())
+    cluster.ask(events.StopCluster())
     late = cluster.join("c")
     assert [x.machine.leaving for x in (busy, idle, late, local)] == [False, True, True, False]
 
@@ -244,7 +248,7 @@ def test_a_timed_task_starts_only_where_it_can_end(cluster):
     cluster.run_until(50)
 
     assert (fits.state, too_long.state) == ("running", "waiting")
-    assert "short has a --lifetime that ends too soon" in too_long.why().reason
+    assert too_long.why().cause == excluded(fit.LifetimeTooShort(has_time_limit=True), "short")
     cluster.join("long")
     assert where(too_long) == ["long"]
 
@@ -261,20 +265,20 @@ def test_other_tasks_make_way_before_the_end_of_a_lifetime(cluster, mode, end):
     worker = cluster.join("short", lifetime=100)
     job = cluster.submit(run=150, preempt=mode)
     cluster.join("long")
-    assert "as the lifetime of short ends" in job.why().reason
+    assert job.why().cause.displacer == base.Displacer("lifetime", worker="short")
 
     cluster.run_until(1000)
 
     assert (where(job), job.ended) == (["short", "long"], end)
-    assert worker.machine.retire_order.reason == "Its --lifetime is over."
+    assert worker.was_dismissed_for(sites.LifetimeOver())
 
 
 def test_a_task_that_could_only_pause_is_not_left_on_a_worker_that_will_go(cluster):
     cluster.join("short", cpus=2, lifetime=100)
 
-    assert "it has no --time" in cluster.submit(no_rerun=True).why().reason
-    with pytest.raises(RefusedError, match="end of the lifetime of short"):
-        cluster.submit(time=50).pause()
+    job = cluster.submit(no_rerun=True)
+    assert job.why().cause == excluded(fit.LifetimeTooShort(has_time_limit=False), "short")
+    assert refusal(cluster.submit(time=50).pause) == refusals.PauseOutlastsWorker(2, "short")
 
 
 def test_nothing_is_promised_past_a_lifetime_even_after_a_restart_or_a_clock_step(cluster):
@@ -283,10 +287,10 @@ def test_nothing_is_promised_past_a_lifetime_even_after_a_restart_or_a_clock_ste
     cluster.restart_server()
     cluster.step_clock(1000)
 
-    with pytest.raises(RefusedError, match="The lifetime of a ends at"):
-        cluster.book(start=1050, end=1101)
-    with pytest.raises(RefusedError):
-        cluster.submit(time=91, deadline=5000)
+    reason = refusal(cluster.book, start=1050, end=1101)
+    assert reason.obstacle == obstacles.LifetimeEnds("a", at=1100)
+    reason = refusal(cluster.submit, time=91, deadline=5000)
+    assert reason.obstacle == obstacles.LifetimeEnds("a", at=1100)
     assert cluster.book(start=1050, end=1100).promise == "planned"
 
 
@@ -298,7 +302,7 @@ def test_an_idle_worker_leaves_but_not_while_something_is_promised_on_it(cluster
     cluster.run_until(329)
     assert not worker.machine.leaving
     cluster.run_until(330)
-    assert worker.machine.retire_order.reason == "It was idle for 30s."
+    assert worker.was_dismissed_for(sites.IdleTooLong(30))
 
 
 @pytest.mark.parametrize("name", ["b", "gpu=a100", "room-2"])
@@ -307,7 +311,7 @@ def test_on_takes_a_name_a_label_or_a_rack(cluster, name):
     cluster.join("b", labels=("gpu=a100",), rack="room-2")
 
     assert where(cluster.submit(on=(name,), tasks=2)) == ["b"]
-    assert cluster.book(on=(name,), start=10, end=20).seats[0].worker == "b"
+    assert cluster.book(on=(name,), start=10, end=20).nodes[0].worker == "b"
 
 
 @pytest.mark.parametrize("others", [1, 40])
@@ -324,20 +328,21 @@ def test_a_booking_heeds_prefer_and_a_slip_in_it_draws_a_warning(cluster):
     cluster.join("a")
     cluster.join("b", labels=("ssd",))
 
-    assert cluster.book(prefer=("ssd",), start=10, end=20).seats[0].worker == "b"
-    assert "the labels and racks ssd" in cluster.submit(prefer=("sdd",)).warnings[0]
+    assert cluster.book(prefer=("ssd",), start=10, end=20).nodes[0].worker == "b"
+    known = fit.KnownNames(workers=["a", "b"], sites=[], labels=["ssd"])
+    assert cluster.submit(prefer=("sdd",)).warnings == [notices.UnknownPreference(known)]
 
 
 def test_a_job_waits_for_proof_that_its_folder_is_shared(cluster):
     a, b = cluster.join("a"), cluster.join("b")
     job = cluster.submit(folders=(FOLDER,), tasks=2)
-    assert job.why().reason == "No worker can take it: a and b are being asked about its folder."
+    assert job.why() == waits.Explanation(excluded(fit.FolderUnprobed(), "a", "b"))
 
     a.shares(FOLDER, False)
     b.shares(FOLDER, True)
 
     assert where(job) == ["b"]
-    assert "Of the other workers, a does not share /home/u/paper." in job.why().reason
+    assert job.why().exclusions.workers == {fit.LacksFolder(FOLDER): ["a"]}
 
 
 def test_a_job_that_no_worker_shares_a_folder_with_is_told_so_and_promised_nothing(cluster):
@@ -345,10 +350,11 @@ def test_a_job_that_no_worker_shares_a_folder_with_is_told_so_and_promised_nothi
 
     job = cluster.submit(folders=(FOLDER,))
 
-    assert "a does not share /home/u/paper. With --sandbox" in job.warnings[0]
+    unshared = excluded(fit.LacksFolder(FOLDER), "a", sandbox_would_help=True)
+    assert job.warnings == [notices.WillWait(unshared)]
     for promise in ({"immediate": True}, {"deadline": 100, "time": 1}):
-        with pytest.raises(RefusedError, match="does not share"):
-            cluster.submit(folders=(FOLDER,), **promise)
+        reason = refusal(cluster.submit, folders=(FOLDER,), **promise)
+        assert reason.nowhere == unshared
 
 
 def test_a_portable_job_has_a_sandbox_only_where_its_folder_is_not_shared(cluster):

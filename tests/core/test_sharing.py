@@ -4,8 +4,10 @@ from collections import Counter
 
 import pytest
 
-from headway.model.errors import RefusedError
+from headway.core.reasons import fit, refusals, waits
 from headway.model.users import Account, Allowance
+from tests.cluster import refusal
+from tests.core.expected import excluded
 
 HOUR = 3600
 FOLDER = b"/home/alice"
@@ -70,14 +72,12 @@ def test_a_third_users_job_takes_the_next_free_slot(cluster, run, time):
 def test_a_booking_must_end_within_the_users_horizon(cluster):
     cluster.add_worker()
     allowance = Allowance(ahead=24 * HOUR)
+    too_far = refusals.TooFarAhead("u", most_seconds=24 * HOUR, until=24 * HOUR)
 
-    with pytest.raises(RefusedError, match="u may book 1d ahead"):
-        cluster.book(start=23 * HOUR, duration=HOUR + 1, allowance=allowance)
+    assert refusal(cluster.book, start=23 * HOUR, duration=HOUR + 1, allowance=allowance) == too_far
     booking = cluster.book(start=23 * HOUR, duration=HOUR, allowance=allowance)
-    with pytest.raises(RefusedError, match="1d ahead"):
-        booking.extend(60, allowance=allowance)
-    with pytest.raises(RefusedError, match="1d ahead"):
-        cluster.book(duration=24 * HOUR, allowance=allowance)
+    assert refusal(booking.extend, 60, allowance=allowance) == too_far
+    assert refusal(cluster.book, duration=24 * HOUR, allowance=allowance) == too_far
 
     cluster.run_until(60)
     booking.extend(60, allowance=allowance)
@@ -89,10 +89,10 @@ def test_what_is_left_of_a_users_bookings_is_limited_in_all(cluster):
     mine = {"allowance": Allowance(gpu_time=10 * HOUR), "start": 0}
     cluster.book(gpus=2, nodes=2, duration=2 * HOUR, **mine)
 
-    with pytest.raises(
-        RefusedError, match="10 GPU hours booked at a time, has 8, and this would add 3"
-    ):
-        cluster.book(gpus=1, duration=3 * HOUR, **mine)
+    reason = refusal(cluster.book, gpus=1, duration=3 * HOUR, **mine)
+    assert reason == refusals.OverAllowance(
+        "u", "gpus", limit=10 * HOUR, held=8 * HOUR, more=3 * HOUR
+    )
     cluster.book(gpus=1, duration=3 * HOUR, user="v", **mine)
     cluster.book(duration=100 * HOUR, **mine)
 
@@ -117,20 +117,20 @@ def test_once_a_worker_runs_as_users_no_other_runs_a_guests_command(cluster):
     cluster.run_for(50)
 
     assert (guests.state, due.state, admins.state) == ("waiting", "waiting", "succeeded")
-    assert guests.why().reason == "No worker can take it: plain lacks --run-as-user."
+    assert guests.why() == waits.Explanation(excluded(fit.TakesNoGuests(), "plain"))
 
 
 def test_a_worker_without_the_account_is_avoided_and_if_all_lack_it_the_job_is_refused(cluster):
     a = cluster.join("a", run_as_user=True)
     a.shares(FOLDER, False, ALICE["account"], "there is no account alice")
-    with pytest.raises(RefusedError, match="On a, there is no account alice"):
-        cluster.submit(**ALICE)
+    reason = refusal(cluster.submit, **ALICE)
+    assert reason == refusals.NoWorkerForAccount("alice", "a", "there is no account alice")
 
     cluster.join("b", run_as_user=True).shares(FOLDER, True, ALICE["account"])
     job = cluster.submit(tasks=2, **ALICE)
 
     assert [attempt.worker for attempt in job.attempts] == ["b"]
-    assert "a cannot run it (there is no account alice)" in job.why().reason
+    assert job.why().exclusions.workers == {fit.AccountUnusable("there is no account alice"): ["a"]}
 
 
 def test_a_worker_that_shares_no_folder_is_still_asked_about_the_account(cluster):

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from headway.core import events
+from headway.core.reasons import story
 from headway.model.messages import Returned
 from tests.cluster import MB
 
@@ -21,11 +22,11 @@ def stuck(cluster, **terms):
 
 
 def stolen(job):
-    return [attempt for attempt in job.attempts if "stole" in attempt.placed]
+    return [attempt for attempt in job.attempts if isinstance(job.placement(attempt), story.Stolen)]
 
 
-def thefts(cluster):
-    return cluster.scheduler.world.thefts
+def steal_requests(cluster):
+    return cluster.parts.steals.requests
 
 
 @pytest.mark.parametrize("stealing", [True, False])
@@ -47,9 +48,10 @@ def test_the_story_records_each_move(cluster):
     cluster.join("b")
     cluster.run_for(10)
 
-    assert {(x.worker, x.placed) for x in stolen(job)} == {("b", "b stole it from the queue on a.")}
-    assert any(line.startswith("b stole ") for line in job.story)
-    assert cluster.scheduler.world.tally["steal"] == len(stolen(job))
+    from_a = story.Stolen(steals=(("b", "a"),))
+    assert {(x.worker, job.placement(x)) for x in stolen(job)} == {("b", from_a)}
+    assert {event.thief for event in job.events(story.TasksStolen)} == {"b"}
+    assert cluster.counts["steal"] == len(stolen(job))
     assert set(job.runs.values()) == {1}
 
 
@@ -87,7 +89,7 @@ def test_prefer_does_not_limit_them(cluster):
 
 def test_a_draining_worker_steals_nothing(cluster):
     cluster.join("a"), cluster.join("b")
-    cluster.ask(events.Drain("b"))
+    cluster.ask(events.DrainWorker("b"))
 
     job = stuck(cluster)
     cluster.run_for(10)
@@ -151,19 +153,19 @@ def test_a_request_without_an_answer_times_out_and_a_late_answer_strands_nothing
     a.frozen = True
 
     cluster.join("b")
-    (first,) = thefts(cluster)
+    (first,) = steal_requests(cluster)
     cluster.run_for(2.5)
-    assert first not in thefts(cluster)
+    assert first not in steal_requests(cluster)
     a.frozen = False
     cluster.run_for(10)
 
-    assert (job.state, set(job.runs.values()), thefts(cluster)) == ("succeeded", {1}, {})
+    assert (job.state, set(job.runs.values()), steal_requests(cluster)) == ("succeeded", {1}, {})
 
 
 def test_an_answer_about_a_task_that_has_moved_on_is_ignored(cluster):
     a = cluster.join("a")
     job = stuck(cluster)
-    (lane,) = cluster.scheduler.world.lanes
+    (lane,) = cluster.parts.calendar.leases
     cluster.join("b")
 
     stale = Returned(lane, tuple((index, 1) for index in range(3, 13)), steal=1)
@@ -197,4 +199,7 @@ def test_a_task_that_is_cancelled_in_mid_steal_leaves_no_backlog(cluster):
     a.frozen = False
     cluster.run_for(1)
 
-    assert (job.counts, thefts(cluster)) == ({"succeeded": 10, "running": 1, "cancelled": 1}, {})
+    assert (job.counts, steal_requests(cluster)) == (
+        {"succeeded": 10, "running": 1, "cancelled": 1},
+        {},
+    )

@@ -1,16 +1,17 @@
-"""The timeline and the mapper, against a model that counts second by second."""
+"""The timeline and packing, against a model that counts second by second."""
 
 from math import inf
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headway.core.planning import mapper
-from headway.core.planning.calendar import Calendar
-from headway.core.planning.leases import Course, Place
-from headway.core.planning.traits import Traits
+from headway.core.calendar import packing
+from headway.core.calendar.calendar import Calendar
+from headway.core.calendar.leases import Place
+from headway.core.calendar.schedules import RunSchedule
+from headway.core.calendar.traits import Traits
 from headway.model.messages import Profile
-from headway.model.resources import Needs, Offer, Shape
+from headway.model.resources import Allocation, Needs, Offer, Shape
 
 OFFER = Offer(cpus=4, memory=4, gpus=("0", "1"))
 WORKERS = "abc"
@@ -40,11 +41,15 @@ class Model:
             self.calendar.add_worker(profile, Traits(profile))
             self.seconds[worker] = [(4, 4, set(OFFER.gpus))] * HORIZON
         for worker, start, length, wanted, gpus in entries:
-            self.add(Place(worker, wanted, tuple(gpus[: wanted.gpus])), start, start + length)
+            self.add(
+                Place(worker, wanted, tuple(map(Allocation, gpus[: wanted.gpus]))),
+                start,
+                start + length,
+            )
 
     def add(self, place, start, end):
         if self.fits(place, start, end):
-            self.calendar.plan((place,), Course.unbroken(start, end), booking=1)
+            self.calendar.reserve((place,), RunSchedule.continuous(start, end), booking=1)
             for second in range(start, min(end, HORIZON)):
                 cpus, memory, gpus = self.seconds[place.worker][second]
                 left = (cpus - place.needs.cpus, memory - place.needs.memory)
@@ -60,27 +65,30 @@ class Model:
         return enough and len(gpus) >= place.needs.gpus and gpus >= set(place.gpus)
 
     def lines(self):
-        columns = self.calendar.columns.values()
-        return [(list(column.timeline.times), list(column.timeline.free)) for column in columns]
+        timelines = self.calendar.timelines.values()
+        return [(list(timeline.free.times), list(timeline.free.amounts)) for timeline in timelines]
 
 
 @given(entries, st.integers(0, 20), st.integers(1, 10))
 def test_what_is_free_agrees_with_the_model(entries, start, length):
     model = Model(entries)
 
-    for worker, column in model.calendar.columns.items():
-        free = column.timeline.least(start, start + length)
-        amounts = column.layout.amounts(free)
-        found = (amounts["cpus"], amounts["memory"], set(column.layout.gpus_in(free)))
+    for worker, timeline in model.calendar.timelines.items():
+        free = timeline.free.least(start, start + length)
+        amounts = timeline.layout.amounts(free)
+        gpus = {each.device for each in timeline.layout.gpus_in(free)}
+        found = (amounts["cpus"], amounts["memory"], gpus)
         assert found == model.least(worker, start, start + length)
 
 
 @given(entries, needs, st.integers(1, 3), st.integers(1, 10))
 def test_the_earliest_start_agrees_with_trying_every_second(entries, wanted, nodes, length):
     model = Model(entries)
-    columns = list(model.calendar.columns.values())
+    timelines = list(model.calendar.timelines.values())
 
-    start, places = mapper.earliest(mapper.as_it_is, columns, Shape(((wanted, nodes),)), 0, length)
+    start, places = packing.earliest(
+        packing.as_free, timelines, Shape(((wanted, nodes),)), 0, length
+    )
 
     def fitting(time):
         return sum(model.fits(Place(worker, wanted), time, time + length) for worker in WORKERS)
@@ -93,11 +101,11 @@ def test_the_earliest_start_agrees_with_trying_every_second(entries, wanted, nod
 @given(entries, st.randoms())
 def test_giving_everything_back_leaves_no_trace(entries, random):
     model = Model(entries)
-    planned = list(model.calendar.planned.values())
-    random.shuffle(planned)
+    reservations = list(model.calendar.reservations.values())
+    random.shuffle(reservations)
 
-    for entry in planned:
-        model.calendar.unplan(entry)
+    for reservation in reservations:
+        model.calendar.release(reservation)
 
     assert model.lines() == Model([]).lines()
 
@@ -105,23 +113,29 @@ def test_giving_everything_back_leaves_no_trace(entries, random):
 @given(entries)
 def test_a_trial_that_is_not_kept_undoes_the_kept_trials_within_it(entries):
     model = Model(entries)
-    calendar, before, planned = model.calendar, model.lines(), dict(model.calendar.planned)
+    calendar, before, reservations = (
+        model.calendar,
+        model.lines(),
+        dict(model.calendar.reservations),
+    )
 
     with calendar.trial():
         with calendar.trial() as inner:
-            for entry in planned.values():
-                calendar.unplan(entry)
-            calendar.plan((Place("a", Needs(4)),), Course.unbroken(0, 99), booking=2)
+            for reservation in reservations.values():
+                calendar.release(reservation)
+            calendar.reserve((Place("a", Needs(4)),), RunSchedule.continuous(0, 99), booking=2)
             inner.kept = True
-        assert len(calendar.planned) == 1
+        assert len(calendar.reservations) == 1
 
-    assert (model.lines(), calendar.planned) == (before, planned)
+    assert (model.lines(), calendar.reservations) == (before, reservations)
 
 
 def test_the_largest_nodes_are_packed_first():
     calendar = Model([]).calendar
     shape = Shape(((Needs(cpus=1), 3), (Needs(cpus=3), 3)), stacks=True)
 
-    places = mapper.pack(shape, [(column, column.capacity) for column in calendar.columns.values()])
+    places = packing.pack(
+        shape, [(timeline, timeline.capacity) for timeline in calendar.timelines.values()]
+    )
 
     assert [place.needs.cpus for place in places] == [4, 4, 4]

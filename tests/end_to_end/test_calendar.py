@@ -242,7 +242,7 @@ def test_python_has_the_earliest_time_in_its_refusal(client):
 
 
 OWN_POLICY = """
-from headway.core.planning.policies import QueuePolicy
+from headway.core.policies import QueuePolicy
 newest_first = QueuePolicy(cost=lambda job: -job.job)
 """
 

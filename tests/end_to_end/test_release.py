@@ -3,8 +3,12 @@ import sqlite3
 import subprocess
 from contextlib import closing
 
+import msgspec
 import pytest
 
+from headway.client.transport import Transport
+from headway.model.errors import UnavailableError
+from headway.model.home import Home
 from headway.store.migrations import MIGRATIONS
 from tests.release import state, surface
 
@@ -20,6 +24,14 @@ def test_nothing_has_become_public_by_accident():
     new = sorted(surface.current().difference(surface.PINNED.read_text().splitlines()))
 
     assert new == [], "To support these for good, run `python -m tests.release.surface`."
+
+
+def test_an_answer_of_another_version_says_to_restart_the_server(fresh):
+    fresh("jobs")
+    later_answer = msgspec.defstruct("ServerInfo", [("added_later", int)])
+
+    with pytest.raises(UnavailableError, match=r"another version.*headway server stop"):
+        Transport(Home(str(fresh.home))).call("GET", "/server", later_answer)
 
 
 def unpack(version, home):

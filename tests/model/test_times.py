@@ -4,7 +4,7 @@ from datetime import datetime
 import pytest
 
 from headway.model.errors import BadInputError
-from headway.model.times import parse_time, restamp, stamp
+from headway.model.times import as_typed, parse_time
 
 NOW = datetime.fromisoformat("2027-01-05T10:06+01:00")  # A Tuesday.
 
@@ -69,8 +69,6 @@ def test_a_night_across_a_change_of_the_clocks_has_its_true_length(evening, hour
     "moment", ["2027-01-07T14:30:00Z", "2027-10-31T00:30:07Z", "2027-10-31T01:30:00Z"]
 )
 def test_a_time_that_a_refusal_offers_can_be_typed_back(moment):
-    seconds = datetime.fromisoformat(moment).timestamp()
+    offered = datetime.fromisoformat(moment)
 
-    _, typed = restamp(f"--from {stamp(seconds)}", str).split()
-
-    assert parse_time(typed, NOW).timestamp() == seconds
+    assert parse_time(as_typed(offered), NOW).timestamp() == offered.timestamp()

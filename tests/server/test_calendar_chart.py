@@ -4,7 +4,7 @@ from headway.server.views.calendar_chart import CPU_PIXELS, calendar_chart
 
 
 def drawn(cluster):
-    shown = calendar_chart(cluster.scheduler.world)
+    shown = calendar_chart(cluster.queries)
     return [(shown.items[item][0], shown.items[item][3], *rest) for item, *rest in shown.bars]
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from headway.core.planning.policies import QUEUE_POLICIES, Policies
+from headway.core.policies import QUEUE_POLICIES, Policies
 from headway.sim import results
 from headway.sim.readers import read_trace
 from headway.sim.replay import Replay

@@ -5,7 +5,7 @@ from math import inf
 
 import pytest
 
-from headway.core.planning.policies import Policies
+from headway.core.policies import Policies
 from headway.sim import results, study
 from headway.sim.readers import read_trace
 from headway.sim.replay import Replay

@@ -3,7 +3,8 @@ from math import inf
 
 import pytest
 
-from headway.core.planning.policies import QUEUE_POLICIES
+from headway.core.policies import QUEUE_POLICIES
+from headway.core.scheduler import Scheduler
 from headway.model.errors import BadInputError
 from headway.model.jobs import Preempt
 from headway.sim import results
@@ -145,3 +146,23 @@ def test_what_a_site_lacks_is_refused_with_the_cause(replay):
 def test_files_that_disagree_on_the_site_are_refused(replay):
     with pytest.raises(BadInputError, match="different sites"):
         replay(lwf(nodes(1)), lwf(nodes(2)))
+
+
+def test_a_refusal_gives_its_times_in_simulated_seconds_and_no_remedy(replay):
+    leases = [booked("first", 1, "0:10:00", "0:10:00"), booked("second", 1, "0:15:00", "0:10:00")]
+
+    summary, _ = replay(lwf(nodes(1), *leases))
+
+    assert summary.first_refusal.startswith("Job second: ")
+    assert "from 900 s to 1500 s" in summary.first_refusal
+    assert "--from" not in summary.first_refusal
+
+
+def test_an_error_in_the_scheduler_ends_the_replay(replay, monkeypatch):
+    def fail(*_):
+        raise ZeroDivisionError
+
+    monkeypatch.setattr(Scheduler, "handle", fail)
+
+    with pytest.raises(ZeroDivisionError):
+        replay(swf((0, 10, 1, 10)))

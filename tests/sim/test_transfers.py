@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from headway.core.planning.policies import PLACEMENT_POLICIES
+from headway.core.policies import PLACEMENT_POLICIES
 from tests.sim.samples import lease, lwf, nodes, workflow
 
 M = 1 << 20

@@ -1,7 +1,7 @@
 import pytest
 
 from headway.model.sites import Credential, Validity
-from headway.sites.credentials import vet
+from headway.sites.credentials import check_validity
 from tests.stand_ins.credentials import proxy, token
 
 
@@ -25,7 +25,7 @@ def test_a_file_tells_when_it_expires_or_what_is_wrong(
         (tmp_path / "file").write_bytes(content)
         (tmp_path / "file").chmod(mode)
 
-    validity = vet(Credential("x", **{key: str(tmp_path / "file")}))
+    validity = check_validity(Credential("x", **{key: str(tmp_path / "file")}))
 
     assert validity == Validity(expires, problem and validity.problem)
     assert (problem or "") in (validity.problem or "")

@@ -34,7 +34,7 @@ class Lsf(Adapter):
     def read_allocation(environment):
         return Allocation(cpus=int(environment["LSB_DJOB_NUMPROC"]), memory=None, gpus="", end=inf)
 
-    async def survey(self, ids): ...
+    async def list_pilots(self, ids): ...
     async def submit(self, pilot, folder): ...
     async def cancel(self, report, force): ...
 """
@@ -56,7 +56,7 @@ assert site.inherited["LSF_ENVDIR"] == "/etc/lsf"
 assert "LSB_DJOB_NUMPROC" not in inherited(False, {})
 
 pilot = SimpleNamespace(
-    id=7, name="campus-7", site=site, gateway="", user=None, trial=False,
+    id=7, name="campus-7", site=site, gateway="", user=None, is_check=False,
     credential=site.usable_credentials[0],
 )
 script = ADAPTERS[site.kind](pilot, "cluster", Home("home")).files(pilot)["pilot.sh"].decode()

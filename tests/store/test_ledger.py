@@ -4,7 +4,7 @@ from headway.server.views.usage import usage
 
 
 def used(cluster, since=0, until=1e9):
-    report = usage(cluster.scheduler.world, cluster.reader, since, until, cluster.now)
+    report = usage(cluster.queries, cluster.reader, since, until, cluster.now)
     return {
         x.user: (x.cpu_seconds, x.gpu_seconds, x.booked_cpu_seconds, x.booked_gpu_seconds)
         for x in report.users

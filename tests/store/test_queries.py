@@ -6,7 +6,7 @@ def test_a_large_job_comes_back_as_it_was(cluster):
     job.cancel(8000)
     cluster.run_for(20)
 
-    live, stored = cluster.scheduler.world.jobs[job.id], job.stored
+    live, stored = cluster.queries.jobs[job.id], job.stored
 
     assert (stored.spec, stored.progress) == (live.spec, live.progress)
     assert (stored.tasks.stages, stored.tasks.attempts) == (live.tasks.stages, live.tasks.attempts)

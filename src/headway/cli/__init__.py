@@ -24,7 +24,7 @@ from headway.cli import (
     users,
     workers,
 )
-from headway.cli.output import localised, say
+from headway.cli.output import message_of, say
 from headway.client.client import OWN_FAILURE
 from headway.model.errors import BadInputError, HeadwayError, HeadwayWarning, RefusedError
 
@@ -66,7 +66,7 @@ def headway() -> None:
 
 def main() -> NoReturn:
     warnings.simplefilter("always", HeadwayWarning)
-    warnings.showwarning = lambda message, *_, **__: say(f"Warning: {localised(str(message))}")
+    warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message_of(message)}")
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -88,7 +88,7 @@ def _run(arguments: list[str]) -> int:
         return own_failure or BadInputError.exit_code
     except HeadwayError as error:
         label = "Refused" if isinstance(error, RefusedError) else "Error"
-        say(f"{label}: {localised(str(error))}")
+        say(f"{label}: {message_of(error)}")
         return own_failure or error.exit_code
     except (KeyboardInterrupt, click.Abort):
         return 128 + signal.SIGINT

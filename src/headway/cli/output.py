@@ -11,7 +11,10 @@ from itertools import chain, islice
 import click
 import msgspec
 
+from headway.model.errors import HeadwayError, HeadwayWarning
 from headway.model.jobs import State
+from headway.model.sentences import Sentence, Time, plain_text
+from headway.model.times import as_typed
 
 _COLOURS: dict[str, str] = {
     State.RUNNING: "cyan",
@@ -116,8 +119,17 @@ def local_time(moment: datetime | None, full: bool = False) -> str | None:
     return f"{moment:%H:%M:%S}" if moment.date() == today else f"{date} {moment:%H:%M}"
 
 
-def localised(text: str) -> str:
+def localised(sentence: Sentence) -> str:
     """A sentence of the server's, with its times in the local zone."""
-    from headway.model.times import restamp
 
-    return restamp(text, lambda moment: local_time(moment, full=True))
+    def write(time: Time) -> str:
+        return as_typed(time.at) if time.typed else local_time(time.at, full=True) or ""
+
+    return plain_text(sentence, write)
+
+
+def message_of(problem: object) -> str:
+    """The text of an error or a warning, with its times in the local zone."""
+    if isinstance(problem, HeadwayError | HeadwayWarning) and problem.parts:
+        return localised(problem.parts)
+    return str(problem)

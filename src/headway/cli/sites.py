@@ -5,7 +5,6 @@ import click
 from headway.cli import parameters as p
 from headway.cli.output import (
     local_time,
-    localised,
     plain,
     print_json,
     print_lines,
@@ -15,7 +14,7 @@ from headway.cli.output import (
 from headway.client.client import Client
 from headway.model.sites import PilotState
 from headway.model.units import format_duration, format_size, plural
-from headway.model.views import PilotInfo, SiteInfo, StoryLine
+from headway.model.views import CredentialInfo, PilotInfo, SiteInfo, StoryLine
 
 _ENDED_SHOWN = 10
 
@@ -83,7 +82,7 @@ def check(
     """
 
     def print_step(step: StoryLine) -> None:
-        line = f"{local_time(step.at)}  {plain(localised(step.text))}"
+        line = f"{local_time(step.at)}  {plain(step.text)}"
         if as_json:
             say(line)
         else:
@@ -97,7 +96,7 @@ def check(
     if pilot.state is PilotState.ENDED and pilot.worker:
         say(f"{name} works.")
         return 0
-    say(f"Error: The check of {name} failed. {plain(localised(pilot.reason))}")
+    say(f"Error: The check of {name} failed. {plain(pilot.reason)}")
     return 1
 
 
@@ -174,11 +173,16 @@ def _show(sites: list[SiteInfo], as_json: bool) -> None:
         return
     print_table(["SITE", "KIND", "STATE", "PILOTS", "EACH", "CREDENTIALS"], map(_site_row, sites))
     for each in sites:
-        notes = [credential.problem for credential in each.credentials if credential.problem]
+        notes = [_problem_of(credential) for credential in each.credentials if credential.problem]
         if each.reason and each.state != "no_credential":
             retry = f" The next try is at {local_time(each.retry_at)}." if each.retry_at else ""
             notes.append(each.reason + retry)
-        print_lines(f"{each.name}: {plain(localised(note))}" for note in notes)
+        print_lines(f"{each.name}: {plain(note)}" for note in notes)
+
+
+def _problem_of(credential: CredentialInfo) -> str:
+    end = local_time(credential.expires, full=True)
+    return f"{credential.problem} Its expiry is {end}." if end else f"{credential.problem}"
 
 
 def _site_row(site: SiteInfo) -> list[object]:
@@ -207,7 +211,7 @@ def _pilot_row(pilot: PilotInfo) -> list[object]:
         pilot.credential and _with_user(pilot.credential, pilot.user),
         pilot.batch_id,
         local_time(pilot.submitted),
-        localised(pilot.reason),
+        pilot.reason,
     ]
 
 

@@ -93,7 +93,7 @@ def _wait(job: Job, events: SimpleQueue[int | Exception | None]) -> None:
             job.wait(EXPLAIN_AFTER_SECONDS)
         except WaitTimeoutError:
             if (details := job.show()).started is None and details.state is State.WAITING:
-                say(f"Job {job.id} is waiting. {localised(details.reason)}")
+                say(f"Job {job.id} is waiting. {localised(details.reason_parts)}")
             job.wait()
     except Exception as error:
         events.put(error)

@@ -13,13 +13,13 @@ from headway.model.units import format_duration, format_size, plural
 from headway.model.views import AttemptInfo, JobDetails, JobInfo, Reason, TaskDetails, TaskInfo
 
 
-def elapsed(item: JobInfo | TaskInfo | AttemptInfo) -> str | None:
+def elapsed(item: JobInfo | JobDetails | TaskInfo | AttemptInfo) -> str | None:
     if item.started is None:
         return None
     return format_duration(((item.ended or datetime.now(UTC)) - item.started).total_seconds())
 
 
-def tally(job: JobInfo) -> str:
+def tally(job: JobInfo | JobDetails) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in job.counts.items() if count)
 
 
@@ -40,7 +40,7 @@ def ending(item: TaskInfo | AttemptInfo) -> str:
 
 
 def reason_lines(reason: Reason) -> list[str]:
-    lines = [localised(reason.reason)]
+    lines = [localised(reason.reason_parts)]
     if start := local_time(reason.expected_start, full=True):
         lines.append(f"Expected start: {start}.")
     return lines
@@ -74,7 +74,7 @@ def job_lines(job: JobDetails) -> Iterator[str]:
         From=local_time(job.not_before, full=True),
         Deadline=deadline and f"{deadline}: {promise_word(job.promise) or 'void'}",
         Elapsed=elapsed(job),
-        Now=None if job.state.finished else localised(job.reason),
+        Now=None if job.state.finished else localised(job.reason_parts),
     )
     yield from ("", "Story")
     for line in job.story:
@@ -124,7 +124,7 @@ def task_lines(task: TaskDetails, reason: Reason) -> Iterator[str]:
     yield from fields(
         Command=shlex.join(task.argv),
         Saves=task.checkpoint_dir,
-        Now=None if task.state.finished else localised(reason.reason),
+        Now=None if task.state.finished else localised(reason.reason_parts),
     )
     for attempt in task.history:
         needs = Needs(cpus=attempt.cpus, memory=attempt.memory or 0, gpus=len(attempt.gpus))

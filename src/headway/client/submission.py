@@ -16,6 +16,7 @@ from headway.files import probes
 from headway.model.errors import BadInputError
 from headway.model.files import Input
 from headway.model.indexes import Indexes
+from headway.model.jobs import SchedulingOptions
 from headway.model.limits import MAX_NAME_LENGTH, MAX_NUMBER, MAX_TASKS
 from headway.model.names import JobReference, parse_booking, parse_job, parse_jobs
 from headway.model.requests import Submission, Text, to_bytes, to_text
@@ -95,9 +96,10 @@ class Options(Limits, total=False):
 
 SWEEPS = ("array", "each_line", "each_row", "each_command")
 _AS_GIVEN = (
-    *("max_failures", "cpus", "gpus", "nodes", "now", "force", "preempt"),
-    *("retries", "no_rerun", "name", "shell", "sandbox"),
+    *SchedulingOptions.__struct_fields__,
+    *("cpus", "gpus", "nodes", "now", "name", "shell", "sandbox"),
 )
+"""The keywords that go into the request under their own names. Durations are then converted."""
 
 
 def build_submission(command: CommandLine, options: Options) -> Submission:

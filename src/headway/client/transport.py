@@ -29,6 +29,7 @@ from headway.model.errors import (
 from headway.model.home import Home, is_locked, socket_address
 from headway.model.limits import MAX_REQUEST_BYTES
 from headway.model.requests import API
+from headway.model.sentences import Sentence, plain_text
 from headway.model.units import format_size
 from headway.model.views import Problem
 
@@ -52,9 +53,17 @@ class Transport:
     def call(
         self, method: str, path: str, answer: type[T], body: object = None, **query: object
     ) -> T:
-        result = msgspec.json.decode(self.exchange(method, path, body, **query)[1], type=answer)
+        _, data = self.exchange(method, path, body, **query)
+        try:
+            result = msgspec.json.decode(data, type=answer)
+        except msgspec.ValidationError as error:
+            raise UnavailableError(
+                f"The server is of another version, and its answer cannot be read ({error}). "
+                "After an upgrade, run `headway server stop` on its host, and start it again."
+            ) from None
+        timed = {plain_text(parts): parts for parts in getattr(result, "timed_warnings", ())}
         for text in getattr(result, "warnings", ()):
-            warn(text)
+            warn(text, timed.get(text))
         return result
 
     def exchange(
@@ -67,10 +76,7 @@ class Transport:
         response, data = self._exchange_with_retries(method, lambda: _request(path, body, query))
         self._has_answered = True
         if response.status >= BadInputError.status:
-            problem = msgspec.json.decode(data, type=Problem)
-            if problem.kind == RefusedError.kind:
-                raise RefusedError(problem.message, problem.earliest)
-            raise ERRORS_BY_KIND.get(problem.kind, HeadwayError)(problem.message)
+            raise _error(msgspec.json.decode(data, type=Problem))
         return response, data
 
     def answers(self) -> bool:
@@ -153,8 +159,17 @@ class Transport:
         ensure_server(self.home, self.answers)
 
 
-def warn(text: str) -> None:
-    warnings.warn(text, HeadwayWarning, stacklevel=4)
+def warn(text: str, parts: Sentence | None = None) -> None:
+    warnings.warn(HeadwayWarning(text, parts), stacklevel=4)
+
+
+def _error(problem: Problem) -> HeadwayError:
+    error: HeadwayError
+    if problem.kind == RefusedError.kind:
+        error = RefusedError(problem.message, problem.earliest)
+    else:
+        error = ERRORS_BY_KIND.get(problem.kind, HeadwayError)(problem.message)
+    return error.with_reason(problem.code, problem.parts)
 
 
 def _request(path: str, body: object, query: dict[str, object]) -> tuple[str, bytes | None]:

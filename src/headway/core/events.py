@@ -1,32 +1,30 @@
 """What goes into the scheduler, and what comes out."""
 
-from msgspec import Struct, field
+from msgspec import Struct
 
-from headway.core.jobs import Job
-from headway.core.pilots.pool import Record
-from headway.core.planning.leases import Lease, Planned
-from headway.core.planning.usage import Use
-from headway.core.roster import Edition, Member
-from headway.model.bookings import Booking, BookingSpec
-from headway.model.errors import HeadwayError
-from headway.model.files import OutputStamps
-from headway.model.jobs import Attempt, JobSpec
-from headway.model.messages import Order, Report, SideMessage
-from headway.model.sites import Phase, Pilot, Site, Validity
+from headway.core.calendar.leases import Lease, Reservation
+from headway.core.reasons.notices import Notice
+from headway.core.reasons.refusals import Refusal
+from headway.core.reasons.sites import Transition
+from headway.core.state.bookings import Booking
+from headway.core.state.history import History
+from headway.core.state.job import Job
+from headway.core.state.outbox import Order
+from headway.core.state.pilots import Pilot
+from headway.core.state.roster import RosterVersion, WorkerRecord
+from headway.core.state.sites import SiteRecord
+from headway.core.state.usage import Use
+from headway.model.bookings import BookingSpec
+from headway.model.jobs import Amendment, JobSpec
+from headway.model.messages import Report, SideMessage
+from headway.model.sites import Phase, Site, Validity
 from headway.model.users import Account, Allowance
+
+# Requests. Each gets an answer.
 
 
 class Submit(Struct, frozen=True):
     spec: JobSpec
-
-
-class Amendment(Struct, frozen=True):
-    """New terms for a job. None leaves a term as it is."""
-
-    time: float | None = None
-    memory: int | None = None
-    priority: int | None = None
-    max_parallel: int | None = None
 
 
 class Update(Struct, frozen=True):
@@ -71,23 +69,17 @@ class CancelBooking(Struct, frozen=True):
     booking: int
 
 
-class Shutdown(Struct, frozen=True):
-    force: bool = False
-    keeps_pilots: bool = False
-    """They are left for the next server to find."""
-
-
-class Drain(Struct, frozen=True):
+class DrainWorker(Struct, frozen=True):
     worker: str
 
 
-class Reinstate(Struct, frozen=True):
-    """Have a worker take work again that is draining or set aside."""
+class ResumeWorker(Struct, frozen=True):
+    """Have a worker that is draining or quarantined take work again."""
 
     worker: str
 
 
-class Dismiss(Struct, frozen=True):
+class StopWorker(Struct, frozen=True):
     worker: str
 
 
@@ -95,14 +87,16 @@ class SetTarget(Struct, frozen=True):
     size: int
 
 
-class Disband(Struct, frozen=True):
-    """Drain the workers that joined, and dismiss each once it is idle, or with `force` at once."""
+class StopCluster(Struct, frozen=True):
+    """Drain the workers that joined, and stop each once it is idle, or with `force` at once."""
 
     force: bool = False
 
 
-class Disbanded(Struct, frozen=True):
-    """No worker that joined can return, so none is waited for. Others may join from now on."""
+class Shutdown(Struct, frozen=True):
+    force: bool = False
+    keeps_pilots: bool = False
+    """Whether pilots are left for the next server to find."""
 
 
 class ApplySites(Struct, frozen=True):
@@ -121,10 +115,58 @@ class CheckSite(Struct, frozen=True):
 
 class CancelPilot(Struct, frozen=True):
     pilot: int
-    reason: str
+    reason: Transition
 
 
-class Sighted(Struct, frozen=True):
+JobRequest = Submit | Update | Retry | Cancel | Pause | Resume
+BookingRequest = Book | Extend | CancelBooking
+RosterRequest = DrainWorker | ResumeWorker | StopWorker | SetTarget | StopCluster | Shutdown
+SiteRequest = ApplySites | RemoveSite | CheckSite | CancelPilot
+Request = JobRequest | BookingRequest | RosterRequest | SiteRequest
+
+# News. It gets no answer.
+
+
+class ClockStepped(Struct, frozen=True):
+    """The wall clock was set forward by so many seconds, or back. It must be the first event."""
+
+    by: float
+
+
+class JobsLoaded(Struct, frozen=True):
+    """Finished jobs that the next request needs, since the scheduler forgets those."""
+
+    jobs: list[Job]
+
+
+class Reported(Struct, frozen=True):
+    worker: str
+    reports: list[Report]
+    side_messages: list[SideMessage] = []
+    """The scheduler ignores these. They are for the server's other parts."""
+
+
+class Disconnected(Struct, frozen=True):
+    worker: str
+    engine_down: bool = False
+
+
+class ClusterStopped(Struct, frozen=True):
+    """No worker that joined can return, so none is waited for. Others may join from now on."""
+
+
+class FolderProbed(Struct, frozen=True):
+    """Whether a worker shares a folder with the server. None forgets what was known."""
+
+    worker: str
+    account: Account
+    folder: bytes
+    shared: bool | None
+    problem: str | None = None
+    """Why the worker cannot use that account at all."""
+
+
+class PilotObserved(Struct, frozen=True):
     """`detail` is the site's own account, and `last_words` are from the pilot's log."""
 
     pilot: int
@@ -134,12 +176,12 @@ class Sighted(Struct, frozen=True):
     last_words: str = ""
 
 
-class Vetted(Struct, frozen=True):
+class CredentialsChecked(Struct, frozen=True):
     site: str
     validity: dict[str, Validity]
 
 
-class Surveyed(Struct, frozen=True):
+class GatewayPolled(Struct, frozen=True):
     """Whether a gateway has said how its pilots are. If it has not, they stay as they were."""
 
     site: str
@@ -148,64 +190,29 @@ class Surveyed(Struct, frozen=True):
 
 
 class ClusterClosed(Struct, frozen=True):
+    """Whether there is now no cluster for a pilot to join."""
+
     closed: bool
 
 
-class Unarchive(Struct, frozen=True):
-    """The scheduler forgets finished jobs. Its driver brings back those that a request needs."""
-
-    jobs: list[Job]
-
-
-class Reported(Struct, frozen=True):
-    worker: str
-    reports: list[Report]
-    side_messages: list[SideMessage] = []
-    """These are for the driver."""
-
-
-class Disconnected(Struct, frozen=True):
-    worker: str
-    engine_down: bool = False
-
-
-class Shared(Struct, frozen=True):
-    """Whether a worker shares a folder with the server. None forgets what was known."""
-
-    worker: str
-    account: Account
-    folder: bytes
-    shared: bool | None
-    problem: str | None = None
-    """Why it cannot use that account at all."""
-
-
-class ClockStepped(Struct, frozen=True):
-    """The wall clock was set forward by so many seconds, or back. It must be the first event."""
-
-    by: float
-
-
-JobRequest = Submit | Update | Retry | Cancel | Pause | Resume
-BookingRequest = Book | Extend | CancelBooking
-RosterRequest = Drain | Reinstate | Dismiss | SetTarget | Disband | Shutdown
-SiteRequest = ApplySites | RemoveSite | CheckSite | CancelPilot
-Request = JobRequest | BookingRequest | RosterRequest | SiteRequest
-PilotNews = Sighted | Vetted | Surveyed | ClusterClosed
-Event = (
-    Request | PilotNews | Unarchive | Reported | Disconnected | Disbanded | Shared | ClockStepped
+News = (
+    ClockStepped
+    | JobsLoaded
+    | Reported
+    | Disconnected
+    | ClusterStopped
+    | FolderProbed
+    | PilotObserved
+    | CredentialsChecked
+    | GatewayPolled
+    | ClusterClosed
 )
+Event = Request | News
+
+# What the scheduler starts from, and what it gives back.
 
 
-class Note(Struct, frozen=True):
-    """A line of a job's story."""
-
-    job: int
-    at: float
-    text: str
-
-
-class Counters(Struct):
+class Counters(Struct, frozen=True):
     """The last ids given out. None is ever given twice."""
 
     job: int = 0
@@ -214,75 +221,68 @@ class Counters(Struct):
     pilot: int = 0
 
 
-class Snapshot(Struct):
-    """What a scheduler starts from: the unfinished jobs, and the jobs that those depend on."""
+class Snapshot(Struct, frozen=True, kw_only=True):
+    """The stored state: of jobs, only the unfinished ones and those that they depend on."""
 
-    counters: Counters = field(default_factory=Counters)
-    workers: list[Member] = []
+    counters: Counters = Counters()
     jobs: list[Job] = []
     leases: list[Lease] = []
-    planned: list[Planned] = []
+    reservations: list[Reservation] = []
     bookings: list[Booking] = []
     usage: dict[str, Use] = {}
-    edition: Edition = field(default_factory=Edition)
+    workers: list[WorkerRecord] = []
+    roster_version: RosterVersion = RosterVersion()
     run_as_user: bool = False
-    sites: list[Record] = []
+    sites: list[SiteRecord] = []
     pilots: list[Pilot] = []
 
 
-class Changes(Struct):
+class Changes(Struct, frozen=True, kw_only=True):
     """What must be stored before anything else is done. None stands for something removed.
 
     These are the scheduler's live objects, so they must be stored before it is called again.
     """
 
     counters: Counters
-    jobs: dict[int, Job] = {}
-    pages: dict[int, set[int]] = {}
-    """The pages of each job's tasks that changed."""
-    respecified: set[int] = field(default_factory=set)
+    jobs: dict[int, Job]
+    pages: dict[int, set[int]]
+    """The pages of each job's tasks that have changed."""
+    respecified: set[int]
     """The jobs that are new, or have new terms."""
+    history: History
     leases: dict[int, Lease | None] = {}
-    planned: dict[int, Planned | None] = {}
+    reservations: dict[int, Reservation | None] = {}
     bookings: dict[int, Booking] = {}
     usage: dict[str, Use] = {}
-    workers: dict[str, Member | None] = {}
-    edition: Edition | None = None
-    sites: dict[str, Record | None] = {}
+    workers: dict[str, WorkerRecord | None] = {}
+    roster_version: RosterVersion | None = None
+    sites: dict[str, SiteRecord | None] = {}
     pilots: dict[int, Pilot] = {}
-    attempts: list[Attempt] = []
-    output_stamps: dict[tuple[int, int], OutputStamps] = {}
-    """By job and index. They are only stored, for the workers of later attempts."""
-    waits: list[float] = []
-    """Of each task that has started for the first time. They are counted, and not stored."""
-    notes: list[Note] = []
 
     def __bool__(self) -> bool:
-        calendar = self.leases or self.planned or self.bookings
-        return bool(
-            self.jobs or calendar or self.workers or self.edition or self.sites or self.pilots
-        )
+        calendar = self.leases or self.reservations or self.bookings
+        machines = self.workers or self.roster_version or self.sites or self.pilots
+        return bool(self.jobs or calendar or machines)
 
 
-class Send(Struct, frozen=True):
-    worker: str
-    order: Order
-
-
-class Accepted(Struct, frozen=True):
+class Accepted(Struct, frozen=True, kw_only=True):
     """The answer to a request that was carried out, with the number of tasks that it touched."""
 
     job: int = 0
     tasks: int = 0
-    warnings: tuple[str, ...] = ()
+    warnings: list[Notice] = []
     booking: Booking | None = None
     pilot: int = 0
 
 
-class Actions(Struct):
+Answer = Accepted | Refusal
+
+
+class Actions(Struct, frozen=True):
     """First store the changes. Only then send the orders, and give the answers."""
 
     changes: Changes
-    orders: list[Send] = []
-    answers: list[Accepted | HeadwayError] = []
+    orders: list[tuple[str, Order]]
+    """Each with the identity of its worker."""
+    answers: list[Answer]
     """One for each request among the events, in their order."""

@@ -1,58 +1,26 @@
 """The scheduler: `handle(events, now) -> actions`.
 
 It reads no clock, does no I/O and draws no random number, so the same events at the same times
-always give the same actions. A call has four steps:
-
-1. What has happened: the time that has passed, and then the events, in order.
-2. Promises: each that may have been disturbed is planned again, or marked as at risk.
-3. What is free goes to planned tasks, then to leases that were cut short, then to the queues.
-   Workers that are still idle may steal, and tasks that still wait may call for pilots.
-4. What changed on the calendar is sent to the workers and stored, and alarms are set.
+always give the same actions.
 """
 
 import gc
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from math import inf
 
-from headway.core import clock, reports, requests
-from headway.core.alarms import Subject
-from headway.core.dependencies import settle
-from headway.core.dispatch import prefetching, stealing
-from headway.core.dispatch.dispatcher import Pass
-from headway.core.dispatch.pledged import start_planned
-from headway.core.dispatch.relief import relieve
-from headway.core.events import (
-    Actions,
-    Changes,
-    ClockStepped,
-    Disbanded,
-    Disconnected,
-    Event,
-    PilotNews,
-    Reported,
-    Shared,
-    Snapshot,
-    Unarchive,
-)
-from headway.core.invariants import check_invariants
-from headway.core.jobs import Job
-from headway.core.membership import absence, dismissal, joining, outcasts, suitability
-from headway.core.pilots import demand, lifecycle
-from headway.core.pilots.pool import Pool
-from headway.core.planning.leases import LATE_SECONDS, Lease, Planned
-from headway.core.planning.policies import Policies
-from headway.core.planning.timeline import TICK_SECONDS, on_grid
-from headway.core.planning.usage import Use
-from headway.core.promises import coverage, deadlines, seats
-from headway.core.world import World
-from headway.model.errors import HeadwayError
-from headway.model.jobs import BookingState, Promise
+from headway.core.calendar.availability import TICK_SECONDS
+from headway.core.events import Actions, Answer, Changes, ClockStepped, Counters, Event, Snapshot
+from headway.core.pilots.credentials import CREDENTIAL_POLICIES, CredentialPolicy
+from headway.core.policies import Policies
+from headway.core.state.timers import Subject
+from headway.core.wiring import Parts
+from headway.model.jobs import Promise
 
 _DEFAULT_POLICIES = Policies()
 
 
 def collect_garbage_seldom() -> None:
-    """For drivers. Planning makes many objects and few cycles, and a full collection is slow."""
+    """Planning makes many objects and few cycles, and a full collection is slow."""
     gc.set_threshold(20_000, 20, 50)
 
 
@@ -62,226 +30,157 @@ class Scheduler:
         snapshot: Snapshot,
         now: float,
         policies: Policies = _DEFAULT_POLICIES,
+        credential_policies: Mapping[str, CredentialPolicy] = CREDENTIAL_POLICIES,
         present: Container[str] = (),
     ) -> None:
         """Start from what was stored. A worker that is not `present` is away until its `Hello`."""
-        world = self.world = World(snapshot.counters, snapshot.edition, on_grid(now), policies)
-        world.roster.run_as_user = snapshot.run_as_user
-        world.pool = Pool(snapshot.sites, snapshot.pilots)
-        for member in snapshot.workers:
-            joining.enrol(world, member)
-        self._add_jobs(snapshot.jobs)
-        self._restore_calendar(snapshot)
-        for identity in list(world.roster.workers):
-            if identity not in present:
-                absence.disconnect(world, identity, spared=True)
-        for job in snapshot.jobs:
-            if job.progress.promise in (Promise.PLANNED, Promise.AT_RISK):
-                deadlines.pledge(world, job, coverage.group_of(world, job))
-                world.alarms.set(Subject.JOB, job.id, world.now)
-        for job in snapshot.jobs:
-            world.requeue(job)
-            if job.id not in world.pledges:
-                self._set_job_alarm(job)
-        self._archive(snapshot.jobs)
+        self._policies = policies
+        self._credential_policies = credential_policies
+        self._parts = Parts(snapshot, now, policies, credential_policies)
+        self._phases = self._phase_table()
+        self._events: list[Event] = []
+        self._answers: list[Answer] = []
+        self.queries = self._parts.queries
+        self._restore(snapshot, present)
+
+    def _phase_table(self) -> dict[str, Callable[[], None]]:
+        """A turn runs these in order. Each group rests on those before it."""
+        parts = self._parts
+        return {
+            # 1. Learn what has happened. Time comes first, since events are judged by it, and
+            #    workers are given up last, since an event may be the word that was waited for.
+            "step the clock": self._step_clock,
+            "fire due timers": parts.due_timers.fire,
+            "handle events": self._handle_events,
+            "give up lost workers": parts.loss.give_up_overdue,
+            "end quarantines": parts.quarantine.release_due,
+            # 2. Repair promises before anything can take their room. A booking has fixed times
+            #    and a deadline has slack, so bookings go first.
+            "reconcile bookings": parts.booking_reconciler.reconcile,
+            "reconcile deadlines": parts.deadline_reconciler.reconcile,
+            "release surplus reservations": parts.deadline_reconciler.release_surplus,
+            # 3. Give out what is free, to the strongest claim first: what was promised, what was
+            #    preempted, and then the queues. Only a worker that is still idle may steal.
+            "drop cancelled steals": parts.steals.drop_cancelled,
+            "start reserved tasks": parts.reserved_starts.run,
+            "resume preempted leases": parts.resuming.run,
+            "order the queues": parts.publishing.order_queues,
+            "serve the queues": parts.backfill.run,
+            "steal queued tasks": parts.stealing.run,
+            # 4. Deal with what is left over: room that is no longer needed, tasks that still wait,
+            #    and workers that are still idle. Pilots go first, as they may keep such a worker.
+            "release unclaimed steals": parts.stealing.release_unclaimed,
+            "release reservations of started tasks": parts.deadline_reconciler.release_surplus,
+            "borrow workers": parts.pilot_demand.reconcile,
+            "retire workers": parts.retirement.retire_due,
+            # 5. Now that nothing will change again, tell the workers and set the timers.
+            "send new schedules": parts.publishing.send_schedules,
+            "prefetch inputs": parts.prefetching.run,
+            "set timers": parts.publishing.follow_changes,
+        }
 
     def handle(self, events: Iterable[Event], now: float) -> Actions:
-        world, events = self.world, list(events)
-        world.now = on_grid(now)
-        actions = world.actions = Actions(Changes(world.counters))
-        if events and isinstance(events[0], ClockStepped):
-            clock.step(world, events[0].by)
-        self._ring_alarms()
-        visitors = [job for event in events for job in self._apply(event)]
-        absence.give_up_overdue(world)
-        outcasts.release_those_due(world)
-
-        seats.upkeep(world)
-        deadlines.upkeep(world)
-        deadlines.trim_plans(world)
-
-        stealing.drop_void(world)
-        start_planned(world)
-        relieve(world)
-        for job in actions.changes.jobs.values():
-            world.requeue(job)
-        if world.queues[0].flooded:  # Its order then rests on what each user holds by now.
-            for id, lease in actions.changes.leases.items():
-                self._account(id, lease)
-        if not world.shutting_down:
-            self._serve_queues()
-        stealing.release_unclaimed(world)
-        deadlines.trim_plans(world)
-
-        if world.pool.sites or world.pool.pilots:
-            demand.upkeep(world)
-        dismissal.upkeep(world)
-        self._flush_calendar()
-        prefetching.send_ahead(world)
-        for job in actions.changes.jobs.values():
-            world.requeue(job)
-            self._set_job_alarm(job)
-            actions.changes.pages[job.id], job.tasks.changed_pages = job.tasks.changed_pages, set()
-        self._archive([*actions.changes.jobs.values(), *visitors])
-        return actions
+        self._parts.clock.set(now)
+        self._events = list(events)
+        for name, phase in self._phases.items():
+            try:
+                phase()
+            except Exception as error:
+                error.add_note(f"In the phase: {name}")
+                raise
+        return Actions(self._take_changes(), self._parts.outbox.take(), self._answers)
 
     def next_wake(self) -> float:
         """When to call `handle` again if no event comes first. May be infinite."""
-        world = self.world
-        soon = world.now + TICK_SECONDS if world.doubted_jobs else inf
-        workers = min(absence.next_deadline(world), dismissal.next_deadline(world))
-        return min(soon, world.alarms.next(), workers)
+        parts = self._parts
+        at_once = parts.clock.now + TICK_SECONDS if parts.jobs.dirty else inf
+        return min(
+            at_once, parts.timers.next(), parts.loss.next_wake(), parts.retirement.next_wake()
+        )
 
     def check_invariants(self) -> None:
         """Recompute every derived figure, and raise AssertionError where one is wrong."""
-        check_invariants(self.world)
+        self._parts.invariants.check()
 
-    def _serve_queues(self) -> None:
-        world = self.world
-        world.awaiting_data.clear()
-        for booking in (*world.calendar.rooms, 0):
-            if world.queues[booking] or world.lanes or world.yielders:
-                Pass(world, booking).run()
-        world.alarms.set(Subject.DATA, 0, min(world.awaiting_data.values(), default=(inf,))[0])
-        if world.policies.stealing:
-            stealing.rebalance(world)
+    def rebuilt(self, snapshot: Snapshot, now: float) -> "Scheduler":
+        """A successor, for when this one is ahead of the store. It has met no worker yet."""
+        successor = Scheduler(snapshot, now, self._policies, self._credential_policies)
+        successor._parts.roster.copy_stop_requests_from(self._parts.roster)
+        return successor
 
-    def _restore_calendar(self, snapshot: Snapshot) -> None:
-        world, calendar = self.world, self.world.calendar
-        world.usage.update((user, Use(use.seconds, use.at)) for user, use in snapshot.usage.items())
+    def twin(self, snapshot: Snapshot, now: float) -> "Scheduler":
+        """A copy for a dry run. What is not stored about the workers is taken from this one."""
+        workers = self._parts.roster.workers
+        present = {identity for identity, worker in workers.items() if worker.ready}
+        twin = Scheduler(snapshot, now, self._policies, self._credential_policies, present)
+        parts = twin._parts
+        for identity, copy in parts.roster.workers.items():
+            copy.traits.learn_from(workers[identity].traits)
+            parts.suitability.on_gpu_holders(copy, workers[identity].gpu_holders)
+            parts.roster.set_quarantine(copy, workers[identity].quarantined_until)
+        parts.replicas.copy_from(self._parts.replicas)
+        return twin
+
+    def _step_clock(self) -> None:
+        if self._events and isinstance(self._events[0], ClockStepped):
+            self._parts.clock_step.apply(self._events[0].by)
+            del self._events[0]
+
+    def _handle_events(self) -> None:
+        self._answers = self._parts.router.handle(self._events)
+
+    def _take_changes(self) -> Changes:
+        parts = self._parts
+        of_jobs = parts.jobs.take_changes()
+        return Changes(
+            counters=Counters(
+                job=parts.jobs.last_id,
+                lease=parts.leases.last_id,
+                booking=parts.bookings.last_id,
+                pilot=parts.pilots.last_id,
+            ),
+            jobs=of_jobs.jobs,
+            pages=of_jobs.pages,
+            respecified=of_jobs.respecified,
+            history=of_jobs.history,
+            leases=parts.leases.take_changes(),
+            reservations=parts.calendar.take_changes(),
+            bookings=parts.bookings.take_changes(),
+            usage=parts.usage.take_changes(),
+            workers=parts.roster.take_changes(),
+            roster_version=parts.roster.take_new_version(),
+            sites=parts.sites.take_changes(),
+            pilots=parts.pilots.take_changes(),
+        )
+
+    def _restore(self, snapshot: Snapshot, present: Container[str]) -> None:
+        """Recompute all that is not stored, and have every promise checked at the first turn."""
+        parts, now = self._parts, self._parts.clock.now
+        for record in snapshot.workers:
+            parts.joining.register(record)
+        parts.jobs.load(snapshot.jobs)
         for booking in snapshot.bookings:
-            world.add_booking(booking)
-            world.alarms.set(Subject.BOOKING, booking.id, world.now)
-        for planned in snapshot.planned:
-            calendar.restore(planned)
-            calendar.last_planned = max(calendar.last_planned, planned.id)
-            if planned.job:
-                self._set_row_alarm(planned)
-            elif planned.course.start == -inf:
-                calendar.open_seat(planned)
-        calendar.former_planned.clear()
-        world.doubted_jobs.update(calendar.plans)
+            parts.queues.open(booking.id)
+            parts.timers.set(Subject.BOOKING, booking.id, now)
+        for reservation in snapshot.reservations:
+            parts.calendar.restore(reservation)
+            parts.publishing.follow_reservation(reservation.id, reservation)
+            if reservation.booking and reservation.is_open:
+                parts.calendar.open_partition(reservation)
+        parts.jobs.mark_dirty(parts.calendar.by_job)
         for lease in snapshot.leases:
-            world.add_lease(lease)
-            self._account(lease.id, lease)
-
-    def _ring_alarms(self) -> None:
-        world, calendar = self.world, self.world.calendar
-        for subject, id in world.alarms.ring(world.now):
-            if subject is Subject.JOB:
-                world.doubted_jobs.add(id)
-            elif subject is Subject.LEASE:
-                calendar.loosened += (
-                    track.column for track in calendar.tracks(calendar.leases[id])
-                )
-            elif subject is Subject.ROW:
-                if (row := calendar.planned.get(id)) and not self._set_row_alarm(row):
-                    calendar.unplan(row)
-                    world.doubted_jobs.add(row.job)
-            elif subject in (Subject.HOLDS, Subject.DATA, Subject.STEALS, Subject.PILOTS):
-                pass  # Every turn sees to these.
-            elif world.bookings[id].end <= world.now:
-                seats.close(world, world.bookings[id], BookingState.ENDED)
-            else:
-                world.doubted_bookings.add(id)
-
-    def _apply(self, event: Event) -> list[Job]:
-        """Returns the jobs that it brought back from the archive."""
-        world = self.world
-        if isinstance(event, Reported):
-            reports.receive(world, event.worker, event.reports)
-        elif isinstance(event, Disconnected):
-            absence.disconnect(world, event.worker, spared=event.engine_down)
-        elif isinstance(event, Disbanded):
-            absence.write_off_joined(world)
-        elif isinstance(event, Shared):
-            suitability.note_folder(world, event)
-        elif isinstance(event, PilotNews):
-            lifecycle.hear(world, event)
-        elif isinstance(event, Unarchive):
-            return self._add_jobs(event.jobs)
-        elif not isinstance(event, ClockStepped):
-            # A request must not take what a disturbed promise needs.
-            seats.upkeep(world)
-            deadlines.upkeep(world)
-            try:
-                world.actions.answers.append(requests.answer(world, event))
-            except HeadwayError as error:
-                world.actions.answers.append(error)
-        settle(world)
-        return []
-
-    def _flush_calendar(self) -> None:
-        world, calendar, changes = self.world, self.world.calendar, self.world.actions.changes
-        for id, old in list(calendar.former_courses.items()):
-            if (lease := calendar.leases.get(id)) and (new := lease.course) != old:
-                if (new.pause_at, new.evict_by) == (old.pause_at, old.evict_by):
-                    world.save(lease)
-                else:
-                    world.grant(lease)
-        for id, former in calendar.former_planned.items():
-            if (planned := calendar.planned.get(id)) != former:
-                changes.planned[id] = planned
-                if planned is None:
-                    world.alarms.set(Subject.ROW, id, inf)
-                elif planned.job:
-                    self._set_row_alarm(planned)
-        calendar.former_courses.clear()
-        calendar.former_planned.clear()
-        for id, lease in changes.leases.items():
-            self._account(id, lease)
-
-    def _account(self, id: int, lease: Lease | None) -> None:
-        """Bring a lease's alarm, and its user's share of the cluster, up to date."""
-        world, time, share = self.world, inf, 0.0
-        if lease and lease.paused:
-            time = lease.course.next_run
-            time += (LATE_SECONDS + TICK_SECONDS) * (time <= world.now)
-        elif lease:
-            time, cpus, gpus = lease.origin if lease.refilled else inf, 0, 0
-            for place in lease.places:
-                cpus, gpus = cpus + place.needs.cpus * lease.width, gpus + len(place.gpus)
-            share = max(cpus / world.roster.cpus, gpus / (world.roster.gpus or 1))
-        world.alarms.set(Subject.LEASE, id, time if time > world.now else inf)
-        user, old = world.shares.pop(id, (lease.user if lease else "", 0.0))
-        if lease and not lease.paused:
-            world.shares[id] = (user, share)
-        if share != old:
-            use = world.actions.changes.usage[user] = world.usage.setdefault(user, Use())
-            use.change_share(world.now, share - old)
-
-    def _set_row_alarm(self, row: Planned) -> bool:
-        """Wake when a row is due, and again when it is late. Says whether it is not yet late."""
-        world, start = self.world, row.course.start
-        late = start + LATE_SECONDS + TICK_SECONDS
-        world.alarms.set(Subject.ROW, row.id, start if start > world.now else late)
-        return world.now < late
-
-    def _set_job_alarm(self, job: Job) -> None:
-        world, spec = self.world, job.spec
-        ages = job.waiting_since + world.policies.queue.patience
-        time = ages if world.now < ages < inf and job in world.queue_of(job) else inf
-        if (spec.not_before or job.id in world.pledges) and not job.finished:
-            deadline = (spec.deadline or inf) + TICK_SECONDS
-            times = (time, job.review_at, spec.not_before or inf, deadline, inf)
-            time = min(time for time in times if time > world.now)
-        world.alarms.set(Subject.JOB, job.id, time)
-
-    def _add_jobs(self, jobs: list[Job]) -> list[Job]:
-        world = self.world
-        jobs = [world.jobs.setdefault(job.id, job) for job in jobs]
-        for job in jobs:
-            world.add_job(job)
-        return jobs
-
-    def _archive(self, candidates: list[Job]) -> None:
-        """Forget finished jobs that nothing unfinished depends on. They are in the store."""
-        jobs = self.world.jobs
-        finished = {job.id: job.spec.dependencies for job in candidates if job.finished}
-        for id, dependencies in finished.items():
-            for dependency in jobs.keys() & dependencies:
-                jobs[dependency].dependants.pop(id, None)
-        for id, dependencies in finished.items():
-            for each in (id, *dependencies):
-                if (job := jobs.get(each)) and job.finished and not job.dependants:
-                    del jobs[each]
+            parts.leases.load(lease)
+            parts.publishing.follow_lease(lease.id, lease)
+        for identity in [*parts.roster.workers]:
+            if identity not in present:
+                parts.loss.disconnect(identity, after_restart=True)
+        promised = [
+            x for x in snapshot.jobs if x.progress.promise in (Promise.PLANNED, Promise.AT_RISK)
+        ]
+        for job in promised:
+            parts.jobs.set_deadline_group(job, parts.jobs.with_awaited(job))
+        for job in snapshot.jobs:
+            parts.publishing.follow_job(job)
+        for job in promised:
+            parts.timers.set(Subject.JOB, job.id, now)
+        self._take_changes()  # They are all stored already.

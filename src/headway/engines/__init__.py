@@ -1,6 +1,6 @@
 """An engine carries byte frames between the server and each worker, and says who joined or left.
 
-An engine may lose, delay or repeat frames: `headway.core.sessions` copes with that.
+An engine may lose, delay or repeat frames: `headway.runtime.sessions` copes with that.
 
     local/   a Unix socket, for the server's own worker
     dask/    Dask `distributed`, for workers on other machines

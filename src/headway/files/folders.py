@@ -84,7 +84,13 @@ def walk(base: bytes, path: bytes, confined: bool, keep_links: bool = False) -> 
         full = os.path.join(base, relative)
         if keep_links and os.path.islink(full):
             status = os.lstat(full)
-            yield FileInfo(relative, status.st_mode, 0, _version_of(status), os.readlink(full))
+            yield FileInfo(
+                path=relative,
+                mode=status.st_mode,
+                size=0,
+                version=_version_of(status),
+                link=os.readlink(full),
+            )
             continue
         if confined and os.path.islink(full):
             check_inside(base, relative)

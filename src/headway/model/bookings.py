@@ -1,9 +1,8 @@
-"""Bookings as the scheduler knows them."""
+"""What a booking asks for, and what it gets."""
 
 from msgspec import Struct
 
-from headway.model.jobs import BookingState, Promise
-from headway.model.resources import Needs, Shape
+from headway.model.resources import Allocation, Needs, Shape
 
 
 class BookingSpec(Struct, frozen=True, omit_defaults=True):
@@ -18,34 +17,16 @@ class BookingSpec(Struct, frozen=True, omit_defaults=True):
     force: bool = False
     key: str | None = None
     account: str = ""
-    """Its owner's, whose own processes on its GPUs do not put it at risk."""
+    """The owner's account, whose own processes on the booked GPUs do not put them at risk."""
 
 
-class Seat(Struct, frozen=True):
+class BookedNode(Struct, frozen=True):
     """A booking's part of one worker, by the names that its owner would use by hand."""
 
     worker: str
     needs: Needs
-    gpus: tuple[str, ...] = ()
-
-
-class Booking(Struct, omit_defaults=True):
-    """Stored as it stands."""
-
-    id: int
-    spec: BookingSpec
-    start: float
-    end: float
-    seats: tuple[Seat, ...]
-    first_seats: tuple[Seat, ...] = ()
-    """Where it was made. It leaves a worker that is lost, and returns if that one does in time."""
-    state: BookingState = BookingState.PLANNED
-    promise: Promise | None = Promise.PLANNED
-    trouble: str | None = None
-    """Why its promise is at risk."""
-    extension_key: str | None = None
-    ended: float | None = None
+    devices: tuple[Allocation, ...] = ()
 
     @property
-    def label(self) -> str:
-        return f"b{self.id}"
+    def gpus(self) -> tuple[str, ...]:
+        return tuple(each.device for each in self.devices)

@@ -1,6 +1,6 @@
 """What a job runs, as bytes, and how it becomes one task's command line."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from posixpath import join
 
 from msgspec import Struct
@@ -70,6 +70,15 @@ class Command(Struct, frozen=True, omit_defaults=True):
     def __repr__(self) -> str:
         # The environment may hold secrets, and a traceback may print any value.
         return f"Command(argv={self.argv!r})"
+
+
+class Definition(Struct, frozen=True):
+    """What is stored about a new job that the scheduler never sees."""
+
+    command: Command
+    summary: str
+    rows: Sequence[list[bytes]] = ()
+    key: str | None = None
 
 
 class Expander:

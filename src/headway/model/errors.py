@@ -1,6 +1,9 @@
 """Every error that a user can meet, with its exit code and its HTTP status."""
 
 from datetime import datetime
+from typing import Self
+
+from headway.model.sentences import Sentence
 
 FAULT = "Internal error. The state folder's server.log has the details."
 
@@ -11,6 +14,14 @@ class HeadwayError(Exception):
     kind = "internal"
     exit_code = 4
     status = 500
+    code: str | None = None
+    """The stable name of the scheduler's reason, if it was the scheduler that refused."""
+    parts: Sentence | None = None
+    """The same text, with its times as values."""
+
+    def with_reason(self, code: str | None, parts: Sentence | None) -> Self:
+        self.code, self.parts = code, parts
+        return self
 
 
 class BadInputError(HeadwayError):
@@ -50,7 +61,7 @@ class UnauthorizedError(RefusedError):
 
 
 class ForbiddenError(RefusedError):
-    """It is another user's, or only the administrator may do it."""
+    """The request is about what is another user's, or is only for the administrator."""
 
     status = 403
 
@@ -77,3 +88,7 @@ ERRORS_BY_KIND: dict[str, type[HeadwayError]] = {
 
 class HeadwayWarning(UserWarning):
     """A request was carried out, but may not do what was meant."""
+
+    def __init__(self, message: str, parts: Sentence | None = None) -> None:
+        super().__init__(message)
+        self.parts = parts

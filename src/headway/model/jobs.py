@@ -1,15 +1,22 @@
 """Jobs and attempts as the scheduler knows them. What a job runs is in `commands`."""
 
 from enum import StrEnum
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from headway.model.files import Reads
+from headway.model.limits import MAX_NUMBER, MAX_RETRIES, MAX_SECONDS
 from headway.model.resources import Needs, Shape
 from headway.model.users import Account
 
 DEFAULT_GRACE_SECONDS = 10.0
+
+Positive = Annotated[int, Meta(ge=1, le=MAX_NUMBER)]
+Priority = Annotated[int, Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)]
+Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+TimeLimit = Annotated[float, Meta(gt=0, le=MAX_SECONDS)]
 
 
 class State(StrEnum):
@@ -71,58 +78,89 @@ class Stream(StrEnum):
     STDERR = "stderr"
 
 
-class JobSpec(Struct, frozen=True, omit_defaults=True):
-    """The terms on which a job is scheduled."""
+class SchedulingOptions(Struct, frozen=True, kw_only=True):
+    """The options that pass unchanged from a submission to the stored job, and to its view."""
+
+    time: TimeLimit | None = None
+    grace: Seconds = DEFAULT_GRACE_SECONDS
+    priority: Priority = 0
+    retries: Annotated[int, Meta(ge=0, le=MAX_RETRIES)] = 0
+    no_rerun: bool = False
+    max_parallel: Positive | None = None
+    max_failures: Positive | None = None
+    preempt: Preempt = Preempt.AUTO
+    force: bool = False
+
+
+def scheduling_options(source: SchedulingOptions) -> dict[str, Any]:
+    """As keywords, for building any struct that has them."""
+    return {name: getattr(source, name) for name in SchedulingOptions.__struct_fields__}
+
+
+class Amendment(Struct, frozen=True):
+    """New terms for a job. None leaves a term as it is."""
+
+    time: float | None = None
+    memory: int | None = None
+    priority: int | None = None
+    max_parallel: int | None = None
+
+
+class TaskGroup(Struct, frozen=True, omit_defaults=True):
+    """Tasks of one job that have the same needs, on each of so many `nodes`."""
+
+    indexes: str = "1"
+    needs: Needs = Needs()
+    nodes: int = 1
+
+
+class JobSpec(SchedulingOptions, frozen=True, omit_defaults=True):
+    """The terms on which a job is scheduled. `Shape` explains those that say where it may run."""
 
     user: str
     name: str
-    indexes: str = "1"
-    needs: Needs = Needs()
-    time: float | None = None
-    grace: float = DEFAULT_GRACE_SECONDS
-    priority: int = 0
-    retries: int = 0
-    no_rerun: bool = False
-    max_parallel: int | None = None
-    max_failures: int | None = None
+    groups: tuple[TaskGroup, ...] = (TaskGroup(),)
     after: tuple[int, ...] = ()
     after_any: tuple[int, ...] = ()
     after_each: tuple[int, ...] = ()
     partners: dict[int, tuple[int, ...]] = {}
     """For each job of `after_each` that does not pair by index: the task that each row awaits."""
-    nodes: int = 1
     on: tuple[str, ...] = ()
     prefer: tuple[str, ...] = ()
     folders: tuple[bytes, ...] = ()
     portable: bytes = b""
     account: Account = Account()
     checkpoints: bytes = b""
-    """These six are as in `Shape`."""
     declares_files: bool = False
     reads: tuple[Reads, ...] = ()
-    """Those of its inputs that some worker might have to fetch."""
-    preempt: Preempt = Preempt.AUTO
+    """The inputs that some worker might have to fetch."""
     not_before: float | None = None
     deadline: float | None = None
     immediate: bool = False
     booking: int = 0
-    force: bool = False
     stacked: Shape | None = None
     """For a job from a trace: its `nodes`, which may differ and may share a worker."""
     checkpoint_cost: tuple[float, float] | None = None
     """How long it takes to save and to restore, if that is known. Else it has its grace to save."""
 
     @property
+    def group(self) -> TaskGroup:
+        """Every way to submit makes a job of one group."""
+        (group,) = self.groups
+        return group
+
+    @property
     def shape(self) -> Shape:
-        where = (
-            self.prefer,
-            self.folders,
-            self.portable,
-            self.account,
-            self.checkpoints,
-            self.user,
+        return self.stacked or Shape(
+            nodes=((self.group.needs, self.group.nodes),),
+            on=self.on,
+            prefer=self.prefer,
+            folders=self.folders,
+            portable=self.portable,
+            account=self.account,
+            checkpoints=self.checkpoints,
+            user=self.user,
         )
-        return self.stacked or Shape(((self.needs, self.nodes),), self.on, False, *where)
 
     def partner(self, dependency: int, index: int) -> int:
         """The task of a job in `after_each` that one of this job's tasks waits for."""
@@ -165,11 +203,11 @@ class Outcome(Struct, frozen=True, array_like=True):
         return replace(self, message=f"{self.message} {sentence}" if self.message else sentence)
 
     def headed(self, sentence: str) -> "Outcome":
-        """With the cause of its end put before all else that is said of it."""
+        """The same outcome, with the cause of its end put before all else that is said of it."""
         return replace(self, message=f"{sentence} {self.message}" if self.message else sentence)
 
     def spoiled(self, sentence: str) -> "Outcome":
-        """Some of its files or of its output are lost, so it cannot have succeeded."""
+        """The same outcome with some files or output lost, so that it cannot be a success."""
         failure = Failure.FILES if self.succeeded else self.failure
         return replace(self.noting(sentence), failure=failure)
 
@@ -189,4 +227,4 @@ class Attempt(Struct, frozen=True):
     placed: str = ""
     """Why it ran where it did."""
     paused: float = 0.0
-    """For how long it was. This counts towards usage, and is not stored with it."""
+    """For how long it was paused. This counts towards usage, and is not stored with it."""

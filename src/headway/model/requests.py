@@ -7,16 +7,12 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from headway.model import limits
 from headway.model.files import FolderProof
-from headway.model.jobs import DEFAULT_GRACE_SECONDS, Preempt
+from headway.model.jobs import Positive, Priority, SchedulingOptions, Seconds, TimeLimit
 from headway.model.sites import Site
 
 API = "/api/v1"
 
 Count = Annotated[int, Meta(ge=0, le=limits.MAX_NUMBER)]
-Positive = Annotated[int, Meta(ge=1, le=limits.MAX_NUMBER)]
-Priority = Annotated[int, Meta(ge=-limits.MAX_NUMBER, le=limits.MAX_NUMBER)]
-Seconds = Annotated[float, Meta(ge=0, le=limits.MAX_SECONDS)]
-TimeLimit = Annotated[float, Meta(gt=0, le=limits.MAX_SECONDS)]
 Moment = Annotated[datetime, Meta(tz=True)]
 Name = Annotated[str, Meta(min_length=1, max_length=limits.MAX_NAME_LENGTH)]
 Names = Annotated[list[str], Meta(max_length=limits.MAX_NODES)]
@@ -55,7 +51,7 @@ def to_bytes(text: Text) -> bytes:
     return text.encode() if isinstance(text, str) else text.base64
 
 
-class Submission(_Body, frozen=True):
+class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A job. A sweep has either `array`, or `columns` and `rows`.
 
     With `cwd_stated` false, `cwd` must exist on the server's host, and with a `cwd_proof` it must
@@ -84,8 +80,6 @@ class Submission(_Body, frozen=True):
     array: str | None = None
     columns: list[str] | None = None
     rows: Annotated[list[list[Text]], Meta(max_length=limits.MAX_SWEEP_ROWS)] | None = None
-    max_parallel: Positive | None = None
-    max_failures: Positive | None = None
     cpus: Positive | None = None
     memory: Positive | None = None
     gpus: Count = 0
@@ -96,17 +90,10 @@ class Submission(_Body, frozen=True):
     after: JobReferences = []
     after_any: JobReferences = []
     after_each: JobReferences = []
-    priority: Priority = 0
-    time: TimeLimit | None = None
     not_before: Moment | None = None
     deadline: Moment | None = None
     now: bool = False
     booking: str | None = None
-    force: bool = False
-    preempt: Preempt = Preempt.AUTO
-    grace: Seconds = DEFAULT_GRACE_SECONDS
-    retries: Annotated[int, Meta(ge=0, le=limits.MAX_RETRIES)] = 0
-    no_rerun: bool = False
     stdout: Text | None = None
     stderr: Text | None = None
     inputs: Paths = []

@@ -5,6 +5,15 @@ from msgspec import Struct
 from headway.model.units import format_size, plural
 from headway.model.users import Account
 
+WHOLE_DEVICE = 1000
+
+
+class Allocation(Struct, frozen=True, array_like=True):
+    """An amount of one device, in thousandths."""
+
+    device: str
+    amount: int = WHOLE_DEVICE
+
 
 class Needs(Struct, frozen=True, omit_defaults=True):
     """What one task holds while it runs. A `memory` of 0 is undeclared, and has no limit."""
@@ -23,8 +32,12 @@ class Needs(Struct, frozen=True, omit_defaults=True):
         named = dict(self.resources)
         for name, amount in other.resources:
             named[name] = named.get(name, 0) + amount
-        plain = (self.cpus + other.cpus, self.memory + other.memory, self.gpus + other.gpus)
-        return Needs(*plain, tuple(sorted(named.items())))
+        return Needs(
+            cpus=self.cpus + other.cpus,
+            memory=self.memory + other.memory,
+            gpus=self.gpus + other.gpus,
+            resources=tuple(sorted(named.items())),
+        )
 
     def __mul__(self, count: int) -> "Needs":
         named = tuple((name, amount * count) for name, amount in self.resources)
@@ -51,7 +64,7 @@ class Shape(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_command(self) -> bool:
-        """Or else it is a booking, for which no folder and no account matters."""
+        """False for a booking, to which no folder and no account matters."""
         return bool(self.folders or self.portable)
 
     @property

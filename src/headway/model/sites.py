@@ -142,33 +142,6 @@ class Phase(StrEnum):
     """The pilot was not sent, since the site did not answer."""
 
 
-class Pilot(Struct, omit_defaults=True):
-    """It has its own copy of its site's terms, so it can be found whatever becomes of those."""
-
-    id: int
-    site: Site
-    gateway: str
-    credential: Credential
-    asked: float
-    user: str | None = None
-    """The only user whom it serves, if there is such a limit."""
-    expires: float | None = None
-    trial: bool = False
-    """It is for `site check`, and runs nothing."""
-    state: PilotState = PilotState.SUBMITTING
-    reason: str = ""
-    since: float = 0.0
-    batch_id: str | None = None
-    joined: float | None = None
-    fate: PilotState | None = None
-    """Once it is to be removed from its site: the state in which it will then be."""
-    story: list[tuple[float, str]] = []
-
-    @property
-    def name(self) -> str:
-        return f"{self.site.name}-{self.id}"
-
-
 def check_site(site: Site) -> None:
     """Check the rules that a site's types cannot express. An error begins with the key at fault."""
     where = f"sites.{site.name}"
@@ -261,3 +234,21 @@ def _check_path(path: str) -> None:
     _check_line(path)
     if not path.startswith("/"):
         raise BadInputError(f"{path!r} is not an absolute path.")
+
+
+class PilotTerms(Struct, omit_defaults=True, kw_only=True):
+    """What a site is asked for: one worker, through one gateway, under one credential."""
+
+    id: int
+    site: Site
+    """Its own copy of its site's terms, so that it can be found whatever becomes of those."""
+    gateway: str
+    credential: Credential
+    user: str | None = None
+    """The only user whom it serves, if there is such a limit."""
+    is_check: bool = False
+    """Whether it only tests its site, and runs nothing."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.site.name}-{self.id}"

@@ -1,18 +1,16 @@
-"""Points in time: read as users type them, and written so that any reader can make them local."""
+"""Points in time, as users type them."""
 
 import re
-from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta
 
 from headway.model.errors import BadInputError
-from headway.model.limits import LAST_SECOND, MAX_SECONDS
+from headway.model.limits import MAX_SECONDS
 from headway.model.units import parse_duration
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _CLOCK = r"([0-9]{1,2})(?::([0-9]{2})(?::([0-9]{2}))?)? ?(am|pm)?"
 _NAMED_CLOCKS = {"noon": "12:00", "midnight": "00:00"}
 _ISO_DATE = r"[0-9]{4}-?[0-9]{2}-?[0-9]{2}"
-_STAMP = r"(--[a-z-]+ )?([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z)"
 _FORMS = "now, +2h, 14:00, 9am, 'tomorrow 9:00', 'thu 14:00' or 2027-01-07T14:00"
 
 
@@ -50,24 +48,12 @@ def from_local(naive: datetime) -> datetime:
     return moment
 
 
-def stamp(seconds: float) -> str:
-    """A time for a sentence. The server does not know its reader's zone, so it writes UTC."""
-    return f"{datetime.fromtimestamp(min(seconds, LAST_SECOND) // 1, UTC):%Y-%m-%dT%H:%M:%SZ}"
-
-
-def restamp(text: str, write: Callable[[datetime], str | None]) -> str:
-    """Put every stamp of a sentence into local time: after an option, as it would be typed."""
-
-    def local(match: re.Match[str]) -> str:
-        moment = datetime.fromisoformat(match[2]).astimezone()
-        if not match[1]:
-            return write(moment) or ""
-        naive = moment.replace(tzinfo=None)
-        clear = naive.timestamp() == moment.timestamp()
-        precision = "seconds" if moment.second else "minutes"
-        return match[1] + (naive if clear else moment).isoformat(timespec=precision)
-
-    return re.sub(_STAMP, local, text)
+def as_typed(moment: datetime) -> str:
+    """A time as the value of an option: local, with its offset only where the clocks repeat it."""
+    moment = moment.astimezone()
+    naive = moment.replace(tzinfo=None)
+    shown = naive if naive.timestamp() == moment.timestamp() else moment
+    return shown.isoformat(timespec="seconds" if moment.second else "minutes")
 
 
 def _iso(typed: str) -> datetime:
@@ -85,7 +71,7 @@ def _clock(typed: str, day: str) -> time:
     if match[4]:
         if not 1 <= hour <= 12:
             raise ValueError
-        hour = hour % 12 + 12 * (match[4] == "pm")
+        hour = hour % 12 + (12 if match[4] == "pm" else 0)
     return time(hour, minute, second)
 
 
@@ -98,7 +84,7 @@ def _next(day: str, clock: time, now: datetime, after: datetime) -> datetime:
         return datetime.combine(when + timedelta(days), clock)
 
     if day in ("today", "tomorrow"):
-        return from_local(at(now.astimezone().date(), day == "tomorrow"))
+        return from_local(at(now.astimezone().date(), 1 if day == "tomorrow" else 0))
     first, weekday = after.astimezone().date(), _weekday(day)
     if day and weekday is None:
         raise ValueError

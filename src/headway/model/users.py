@@ -20,7 +20,7 @@ class Caller(Struct, frozen=True):
     def admin(self) -> bool:
         return not self.account.guest
 
-    def may_touch(self, owner: str, account: Account | None = None) -> bool:
+    def may_access(self, owner: str, account: Account | None = None) -> bool:
         """Whether the caller is the administrator, or the owner under the same account.
 
         A name may have been given out again, and must not bring the old account with it.
@@ -28,7 +28,7 @@ class Caller(Struct, frozen=True):
         return self.admin or (owner == self.name and account in (None, self.account))
 
     def check_owner(self, subject: str, owner: str, verb: str) -> None:
-        if not self.may_touch(owner):
+        if not self.may_access(owner):
             raise ForbiddenError(
                 f"{subject} is {owner}'s. Only they and the administrator may {verb}."
             )

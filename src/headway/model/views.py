@@ -5,8 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from headway.model.jobs import BookingState, Failure, Preempt, Promise, State
+from headway.model.jobs import BookingState, Failure, Promise, SchedulingOptions, State
 from headway.model.limits import LAST_SECOND
+from headway.model.sentences import Sentence
 from headway.model.sites import PilotState, SiteState
 from headway.model.users import Allowance
 from headway.model.workers import WorkerState
@@ -21,26 +22,40 @@ def moment(seconds: float | None) -> datetime | None:
 
 
 class Problem(Struct, frozen=True):
-    """The body of every error. A refusal has the `earliest` time that would work, if any would."""
+    """The body of every error. A refusal has the `earliest` time that would work, if any would.
+
+    One from the scheduler has a stable `code`, and its message in `parts` with its times as values.
+    """
 
     kind: str
     message: str
     earliest: datetime | None = None
+    code: str | None = None
+    parts: Sentence | None = None
 
 
 class Receipt(Struct, frozen=True):
-    """A request was stored. `tasks` counts those that it made or changed."""
+    """A request was stored. `tasks` counts those that it made or changed.
+
+    `timed_warnings` repeats those of the warnings that name a time, in parts.
+    """
 
     id: int
     tasks: int
     warnings: list[str]
+    timed_warnings: list[Sentence] = []
 
 
 class Reason(Struct, frozen=True):
-    """Why something waits. `expected_start` is null where it is not known."""
+    """Why something waits. `expected_start` is null where it is not known.
+
+    `reason_code` is stable. `reason_parts` is the same sentence, with its times as values.
+    """
 
     reason: str
     expected_start: datetime | None
+    reason_code: str
+    reason_parts: Sentence
 
 
 class DryRun(Reason, frozen=True):
@@ -49,6 +64,7 @@ class DryRun(Reason, frozen=True):
     tasks: int
     commands: list[list[str]]
     warnings: list[str]
+    timed_warnings: list[Sentence] = []
 
 
 class JobInfo(Struct, frozen=True):
@@ -117,15 +133,27 @@ class TaskDetails(TaskInfo, frozen=True, kw_only=True):
 class StoryLine(Struct, frozen=True):
     at: datetime | None
     text: str
+    code: str | None = None
 
 
-class JobDetails(JobInfo, frozen=True):
-    """`failures` has the first few failed tasks.
+class JobDetails(SchedulingOptions, frozen=True):
+    """All that `JobInfo` has, and more. `failures` has the first few failed tasks.
 
     Of a job of one task, `checkpoint_dir` and `partial_outputs` are that task's. Of a sweep, the
     first has a folder for each index.
     """
 
+    id: int
+    name: str
+    user: str
+    state: State
+    promise: Promise | None
+    tasks: int
+    counts: dict[State, int]
+    command: str
+    submitted: datetime | None
+    started: datetime | None
+    ended: datetime | None
     cwd: str
     indexes: str
     cpus: int
@@ -138,22 +166,16 @@ class JobDetails(JobInfo, frozen=True):
     sandbox: bool
     inputs: list[str]
     outputs: list[str]
-    time: float | None
     not_before: datetime | None
     deadline: datetime | None
     now: bool
     booking: str | None
-    preempt: Preempt
-    grace: float
-    priority: int
-    retries: int
-    no_rerun: bool
-    max_parallel: int | None
-    max_failures: int | None
     after: tuple[int, ...]
     after_any: tuple[int, ...]
     after_each: tuple[int, ...]
     reason: str
+    reason_code: str
+    reason_parts: Sentence
     story: list[StoryLine]
     failures: list[TaskDetails]
     checkpoint_dir: str | None
@@ -181,8 +203,10 @@ class BookingInfo(Struct, frozen=True):
     state: BookingState
     promise: Promise | None
     reason: str | None
+    reason_code: str | None
     workers: list[SeatInfo]
     warnings: list[str] = []
+    timed_warnings: list[Sentence] = []
 
 
 class PlanEntry(Struct, frozen=True):
@@ -288,10 +312,13 @@ class RosterInfo(Struct, frozen=True):
         return sum(worker.state is WorkerState.READY for worker in self.workers)
 
 
+ClusterState = Literal["starting", "running", "stopping", "stopped"]
+
+
 class ClusterInfo(Struct, frozen=True):
     """`pid` is the Dask scheduler's, and `problem` says why a cluster is `starting` for long."""
 
-    state: Literal["starting", "running", "stopping", "stopped"]
+    state: ClusterState
     address: str | None = None
     url: str | None = None
     pid: int | None = None
@@ -316,6 +343,7 @@ class SiteInfo(Struct, frozen=True):
     kind: str
     state: SiteState
     reason: str | None
+    reason_code: str | None
     retry_at: datetime | None
     pilots: dict[PilotState, int]
     max_pilots: int
@@ -341,6 +369,7 @@ class PilotInfo(Struct, frozen=True):
     credential: str | None
     batch_id: str | None
     reason: str
+    reason_code: str
     user: str | None
     worker: str | None
     submitted: datetime | None
@@ -373,7 +402,7 @@ class Invitation(Struct, frozen=True):
 
 
 class PageAddress(Struct, frozen=True):
-    """It holds a token."""
+    """Where the web page is. The address holds a token."""
 
     url: str
 

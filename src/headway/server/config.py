@@ -9,9 +9,9 @@ from typing import Any, TypeVar, cast
 import msgspec
 from msgspec import Struct
 
+from headway.core import policies
 from headway.core.pilots.credentials import CREDENTIAL_POLICIES, CredentialPolicy, Situation
-from headway.core.planning import policies
-from headway.core.planning.policies import Host, Option, Policies, QueuePolicy, Victim, Waiting
+from headway.core.policies import Host, Option, Policies, QueuePolicy, Victim, Waiting
 from headway.model.errors import BadInputError
 from headway.model.home import Home
 from headway.model.text import read_text
@@ -56,25 +56,33 @@ def load_policies(home: Home, config: Config) -> Policies:
         return [policy.cost(Waiting(1, time, 1)) * weight for time in (None, 1.0)]
 
     names = config.policies
-    hosts, victims = [Host("a", False, 0.0, 1.0)] * 2, [Victim(1, "u", 0, 0.0, 0.0)] * 2
+    hosts, victims = (
+        [Host("a", False, 0.0, 1.0)] * 2,
+        [Victim(job=1, user="u", priority=0, ran=0.0, lost_work=0.0)] * 2,
+    )
     return Policies(
-        _find(home, "queue", names.queue, policies.QUEUE_POLICIES, try_queue),
-        _find(home, "host", names.host, policies.HOST_POLICIES, lambda x: sorted(hosts, key=x)),
-        _find(
+        queue=_find(home, "queue", names.queue, policies.QUEUE_POLICIES, try_queue),
+        host=_find(
+            home, "host", names.host, policies.HOST_POLICIES, lambda x: sorted(hosts, key=x)
+        ),
+        preemption=_find(
             home,
             "preemption",
             names.preemption,
             policies.PREEMPTION_POLICIES,
             lambda policy: sorted(victims, key=policy),
         ),
-        _find(
+        placement=_find(
             home,
             "placement",
             names.placement,
             policies.PLACEMENT_POLICIES,
-            lambda policy: sorted([Option(0, 0.0, 0.0, 0.0, 0.0, 0)] * 2, key=policy.key),
+            lambda policy: sorted(
+                [Option(missing=0, moving=0.0, ready_in=0.0, wait=0.0, load=0.0, last_turn=0)] * 2,
+                key=policy.key,
+            ),
         ),
-        config.stealing,
+        stealing=config.stealing,
     )
 
 

@@ -10,8 +10,7 @@ from contextlib import closing, suppress
 
 import msgspec
 
-from headway.core.scheduler import collect_garbage_seldom
-from headway.core.sessions import Sessions
+from headway.core.scheduler import Scheduler, collect_garbage_seldom
 from headway.engines.local.engine import LocalEngine
 from headway.engines.local.sockets import listen
 from headway.engines.local.supervisor import Supervisor
@@ -19,6 +18,8 @@ from headway.files.access import FileAccess
 from headway.model.errors import HeadwayError
 from headway.model.home import OWNER_FRESH_SECONDS, Home, write_private
 from headway.model.options import ServerOptions
+from headway.runtime.loop import Host, Loop
+from headway.runtime.sessions import Sessions
 from headway.server.api.ui_listener import HOSTS
 from headway.server.background.log_sink import LogSink
 from headway.server.background.output_commit import OutputCommitter
@@ -31,6 +32,7 @@ from headway.server.services.job_folders import JobFolders, last_job_with_folder
 from headway.server.services.service import Service
 from headway.server.services.sites import SiteService
 from headway.store.database import open_database
+from headway.store.loop_store import LoopStore
 from headway.store.reader import Reader
 from headway.store.users import Users
 from headway.store.writer import Writer
@@ -64,14 +66,18 @@ async def serve(home: Home, given: ServerOptions | None, ready: Callable[[], Non
             spec = WorkerSpec(id, options.worker.name or short_hostname(), offer, options.worker)
             supervisor = Supervisor(home, spec)
             credentials = CredentialPolicies(home)
-            policies = load_policies(home, config)._replace(credentials=credentials.table)
+            policies = load_policies(home, config)
             if config.run_as_user is not None:
                 writer.set_run_as_user(config.run_as_user)
-            files = FileAccess(lambda account: account.guest and driver.world.roster.run_as_user)
+            files = FileAccess(lambda account: account.guest and driver.queries.run_as_user)
             job_folders = JobFolders(home, reader, id)
-            driver: Driver = Driver(
-                job_folders.checkpoints, reader, writer, Sessions(id, generation), policies
-            )
+            store = LoopStore(reader, writer, job_folders.checkpoints)
+
+            def make_loop(host: Host) -> Loop:
+                scheduler = Scheduler(store.snapshot(), time.time(), policies, credentials.table)
+                return Loop(scheduler, store, host)
+
+            driver: Driver = Driver(make_loop, reader, writer, Sessions(id, generation))
             driver.report_hooks.append(LogSink(home, driver, files, id).on_reports)
             output_committer = OutputCommitter(driver, files, job_folders)
             driver.report_hooks.append(output_committer.on_reports)
@@ -131,7 +137,8 @@ class _Server:
                 service.sites.reconciler.run(),
                 service.files.rotate_deputies(),
             ]
-            loops += [] if options.no_worker else [self._supervise_worker()]
+            if not options.no_worker:
+                loops.append(self._supervise_worker())
             tasks = [group.create_task(loop) for loop in loops]
             group.create_task(http.serve([listen(self._service.home.api_socket)]))
             ready()
@@ -143,20 +150,19 @@ class _Server:
                 task.cancel()
 
     def _has_worker(self) -> bool:
-        workers = self._driver.world.roster.workers.values()
+        workers = self._driver.queries.workers.values()
         return any(worker.ready for worker in workers if not worker.profile.joined)
 
     def _joined_are_busy(self) -> bool:
-        world = self._driver.world
-        return any(column.leases for column in world.ready(world.calendar.columns.values()))
+        queries = self._driver.queries
+        return any(x.ready and queries.timelines.is_busy(x) for x in queries.workers.values())
 
     async def _supervise_worker(self) -> None:
         """Start a worker whenever there is none. This costs nothing while one is connected."""
         driver = self._driver
 
         def wanted() -> bool:
-            world = driver.world
-            return not (self._has_worker() or world.shutting_down or world.roster.local_dismissed)
+            return driver.queries.wants_local_worker and not self._has_worker()
 
         while await driver.until(wanted):
             started = False
@@ -187,10 +193,9 @@ class _Server:
 
     async def _stop_on_request(self) -> None:
         await self._service.stop_asked.wait()
-        world, supervisor = self._driver.world, self._supervisor
-        grace = max((lease.grace for lease in world.calendar.leases.values()), default=0.0)
+        supervisor, grace = self._supervisor, self._driver.queries.timelines.longest_grace()
         if not await _until(lambda: not supervisor.running, grace + WORKER_EXIT_SECONDS):
-            supervisor.kill(worker.profile for worker in world.roster.workers.values())
+            supervisor.kill(worker.profile for worker in self._driver.queries.workers.values())
             await _until(lambda: not supervisor.running, WORKER_EXIT_SECONDS)
         await _until(lambda: not self._joined_are_busy(), grace + WORKER_EXIT_SECONDS)
         await asyncio.sleep(POLL_SECONDS)  # For its departure to be stored.

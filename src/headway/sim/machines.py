@@ -6,6 +6,7 @@ from itertools import count
 from math import inf
 from typing import NamedTuple
 
+from headway.core.reasons.refusals import Refusal
 from headway.model.jobs import Failure, Outcome
 from headway.model.messages import AttemptKey, Order, Prefetch, Profile, Report
 from headway.model.resources import Offer
@@ -68,7 +69,7 @@ class Program:
         self.runs: list[tuple[float, float]] = []
         """The spans of time in which the program made progress."""
         self.stretches: list[Stretch] = []
-        self.refusal: str | None = None
+        self.refusal: Refusal | None = None
         self.attempt = 0
         self.moved = 0
         """The bytes of inputs and checkpoints that were moved for the program."""

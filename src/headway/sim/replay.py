@@ -1,25 +1,67 @@
 """The virtual clock. It feeds the scheduler a workload and carries messages, and decides nothing.
 
-At each instant the scheduler hears of all ends, and then of all arrivals, in one call.
+It runs the same loop as the server. At each instant the scheduler hears of all ends, and then of
+all arrivals, in one turn.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from math import inf
+from typing import NamedTuple, NoReturn
 
 from headway.core import events
-from headway.core.events import Accepted, Event
-from headway.core.planning.policies import PLACEMENT_POLICIES, Policies
+from headway.core.policies import PLACEMENT_POLICIES, Policies
+from headway.core.queries import Job
 from headway.core.scheduler import Scheduler
 from headway.model.bookings import BookingSpec
+from headway.model.commands import Definition
 from headway.model.errors import HeadwayError
-from headway.model.jobs import Preempt
-from headway.model.messages import Hello, Started
+from headway.model.jobs import JobSpec, Preempt
+from headway.model.messages import Grant, Hello, Order, Prefetch, Started
+from headway.runtime.loop import Loop
 from headway.sim.machines import Machines, Program
 from headway.sim.traces import Kind
 from headway.sim.workload import Workload
 
-_Sweep = tuple[int, int]
-"""A workflow, and a sweep of it."""
+
+class _Sweep(NamedTuple):
+    """Tasks of one workflow that are submitted as one job."""
+
+    workflow: int
+    number: int
+
+
+class _NullStore:
+    """Keeps nothing: a replay is never restarted, and its tasks have no commands."""
+
+    def snapshot(self) -> events.Snapshot:
+        return events.Snapshot()
+
+    def jobs_needed_by(self, request: events.Request, in_memory: Mapping[int, Job]) -> list[Job]:
+        return []
+
+    def commit(self, changes: events.Changes, definitions: Mapping[int, Definition]) -> None:
+        pass
+
+    def complete(self, order: Grant | Prefetch) -> Order:
+        return order
+
+
+class _Host:
+    """Holds a turn's orders until its answers have said which program each new job runs."""
+
+    def __init__(self) -> None:
+        self.orders: list[tuple[str, Order]] = []
+        """The orders of the latest turn."""
+
+    def on_commit(self, changes: events.Changes) -> None:
+        pass
+
+    def send(self, orders: list[tuple[str, Order]]) -> None:
+        self.orders = orders
+
+    def on_failure(self, error: Exception) -> NoReturn:
+        raise error
 
 
 class Replay:
@@ -31,7 +73,7 @@ class Replay:
         keep_stretches: bool = False,
         check: bool = False,
     ) -> None:
-        """With `check`, the scheduler's invariants are checked after every call."""
+        """With `check`, the scheduler's invariants are checked after every turn."""
         self._workload = workload
         self._check = check
         self._now = workload.records[0].submit
@@ -42,115 +84,136 @@ class Replay:
             bandwidth=settings.bandwidth or inf,
         )
         self._machines = Machines(workload.workers, keep_stretches, policies.bandwidth)
-        self._scheduler = Scheduler(events.Snapshot(), self._now, policies)
-        self._bookings: dict[int, int] = {}
+        self._host = _Host()
+        store = _NullStore()
+        self._loop = Loop(Scheduler(store.snapshot(), self._now, policies), store, self._host)
+        self._requests: list[tuple[events.Request, list[Program]]] = []
+        """The requests for the next turn, each with the programs that it is made for."""
+        self._booking_of_job: dict[int, int] = {}
         """The booking of each job that stands for a reserved lease."""
-        self._unsubmitted: dict[_Sweep, list[Program]] = {}
-        self._sweeps: dict[_Sweep, int] = {}
-        """The job of each that has been submitted."""
+        self._unsubmitted_sweeps: dict[_Sweep, list[Program]] = {}
+        self._job_of_sweep: dict[_Sweep, int] = {}
         self.programs = [Program(record) for record in workload.records]
-        """One that never starts was refused."""
+        """A program for each record, in order of arrival. One that never starts was refused."""
 
     def run(self, progress: Callable[[int], object] = lambda _: None) -> list[Program]:
-        """`progress` is told of each job that ends."""
-        machines, programs, arrived = self._machines, self.programs, 0
-        self._turn([events.Reported(p.identity, [Hello(p)]) for p in machines.profiles], [])
+        """Replay the whole workload. Whenever jobs end, `progress` is called with their number."""
+        machines, programs = self._machines, self.programs
+        self._loop.tell(events.Reported(x.identity, [Hello(x)]) for x in machines.profiles)
+        self._turn_until_quiet()
+        arrived = 0
         while arrived < len(programs) or machines.programs:
-            first = arrived
-            arrival = programs[first].record.submit if first < len(programs) else inf
-            alarm = self._scheduler.next_wake()
-            now = self._now = min(arrival, alarm, machines.next_wake())
+            next_arrival = programs[arrived].record.submit if arrived < len(programs) else inf
+            scheduler_wake = self._loop.scheduler.next_wake()
+            now = self._now = min(next_arrival, scheduler_wake, machines.next_wake())
             if now == inf:
                 stuck = next(iter(machines.programs.values())).record.id
-                raise HeadwayError(
-                    f"Job {stuck} would wait for ever, through a fault of Headway's."
-                )
-            while arrived < len(programs) and programs[arrived].record.submit == now:
-                arrived += 1
+                raise HeadwayError(f"Internal error: job {stuck} would wait for ever.")
             machines.advance(now)
-            asking, requests = self._arrive(programs[first:arrived])
+            while arrived < len(programs) and programs[arrived].record.submit == now:
+                self._on_arrival(programs[arrived])
+                arrived += 1
+            self._submit_sweeps()
             if machines.finished:
                 progress(len(machines.finished))
-                requests += self._wind_up()
-            if requests or alarm <= now or self._has_news():
-                self._turn(requests, asking)
+                self._release_finished()
+            if self._requests or scheduler_wake <= now or self._has_urgent_reports():
+                self._turn_until_quiet()
         return programs
 
-    def _arrive(self, programs: list[Program]) -> tuple[list[list[Program]], list[Event]]:
-        """The programs of each request, and the requests."""
-        asking = [[program] for program in programs if not program.record.step]
-        requests = [self._request(program) for (program,) in asking]
-        for program in programs:
-            if step := program.record.step:
-                self._unsubmitted.setdefault((step.workflow, step.sweep), []).append(program)
-        self._submit_sweeps(asking, requests)
-        return asking, requests
+    def _on_arrival(self, program: Program) -> None:
+        record = program.record
+        if record.step:
+            sweep = _Sweep(record.step.workflow, record.step.sweep)
+            self._unsubmitted_sweeps.setdefault(sweep, []).append(program)
+        elif record.kind is Kind.RESERVED:
+            booking = BookingSpec(
+                user=record.user,
+                shape=self._workload.shape(record),
+                start=record.start,
+                duration=record.limit,
+                force=True,
+            )
+            self._requests.append((events.Book(booking), [program]))
+        else:
+            self._requests.append((events.Submit(self._workload.spec(record)), [program]))
 
-    def _submit_sweeps(self, asking: list[list[Program]], requests: list[Event]) -> None:
-        """Each follows those that it waits for, in the same instant."""
-        for (workflow, sweep), programs in list(self._unsubmitted.items()):
-            records = [program.record for program in programs]
-            assert records[0].step is not None
-            after = tuple(self._sweeps.get((workflow, x), 0) for x in records[0].step.after)
-            if all(after):
-                asking.append(self._unsubmitted.pop((workflow, sweep)))
-                requests.append(events.Submit(self._workload.sweep_spec(records, after)))
+    def _submit_sweeps(self) -> None:
+        """Submit each sweep whose dependencies have job ids. The others follow in later turns."""
+        if not self._unsubmitted_sweeps:
+            return
+        for sweep, programs in list(self._unsubmitted_sweeps.items()):
+            step = programs[0].record.step
+            assert step is not None
+            awaited = [_Sweep(sweep.workflow, number) for number in step.after]
+            if all(each in self._job_of_sweep for each in awaited):
+                del self._unsubmitted_sweeps[sweep]
+                spec = self._workload.sweep_spec(
+                    [program.record for program in programs],
+                    after=tuple(self._job_of_sweep[each] for each in awaited),
+                )
+                self._requests.append((events.Submit(spec), programs))
 
-    def _request(self, program: Program) -> Event:
-        record, workload = program.record, self._workload
-        if record.kind is not Kind.RESERVED:
-            return events.Submit(workload.spec(record))
-        shape = workload.shape(record)
-        spec = BookingSpec(record.user, shape, record.start, duration=record.limit, force=True)
-        return events.Book(spec)
-
-    def _wind_up(self) -> list[Event]:
-        """A reserved lease that ends early gives its booking back."""
+    def _release_finished(self) -> None:
+        """Forget the programs that have ended. A reserved lease gives back what is left of it."""
         finished, self._machines.finished = self._machines.finished, []
-        for task in finished:
-            del self._machines.programs[task]
-        bookings = (self._bookings.pop(job, 0) for job, _ in finished)
-        return [events.CancelBooking(id) for id in bookings if id]
+        for job, index in finished:
+            del self._machines.programs[job, index]
+            if booking := self._booking_of_job.pop(job, None):
+                self._requests.append((events.CancelBooking(booking), []))
 
-    def _has_news(self) -> bool:
-        """Word of a start can change no decision now, so it waits for company, as it does live."""
-        reports = self._machines.reports.values()
-        return any(not isinstance(report, Started) for theirs in reports for report in theirs)
+    def _has_urgent_reports(self) -> bool:
+        """A task's start changes no decision, so as on a real worker it is not urgent."""
+        for reports in self._machines.reports.values():
+            for report in reports:
+                if not isinstance(report, Started):
+                    return True
+        return False
 
-    def _turn(self, requests: list[Event], asking: list[list[Program]]) -> None:
-        machines, workload = self._machines, self._workload
-        while True:
-            reports, machines.reports = machines.reports, {}
-            happened: list[Event] = [events.Reported(*item) for item in reports.items()]
-            actions = self._scheduler.handle(happened + requests, self._now)
-            if self._check:
-                self._scheduler.check_invariants()
-            asked, requests, booked = requests, [], []
-            for programs, request, answer in zip(asking, asked, actions.answers, strict=False):
-                if isinstance(answer, HeadwayError):
-                    programs[0].refusal = str(answer).partition("\n")[0]
-                elif answer.booking:
-                    spec = workload.spec(programs[0].record, answer.booking.id)
-                    requests.append(events.Submit(spec))
-                    booked.append(programs)
-                else:
-                    self._admit(programs, request, answer)
-            self._submit_sweeps(booked, requests)
-            machines.obey(((send.worker, send.order) for send in actions.orders), self._now)
-            if machines.next_wake() <= self._now:
-                machines.advance(self._now)
-            if not (requests or self._has_news()):
-                return
-            asking = booked
+    def _turn_until_quiet(self) -> None:
+        """Take turns, with the clock stopped, until nothing more is to be asked or reported."""
+        self._turn()
+        while self._requests or self._has_urgent_reports():
+            self._turn()
 
-    def _admit(self, programs: list[Program], request: Event, answer: Accepted) -> None:
-        assert isinstance(request, events.Submit)
+    def _turn(self) -> None:
+        loop, machines = self._loop, self._machines
+        reports, machines.reports = machines.reports, {}
+        requests, self._requests = self._requests, []
+        loop.tell([events.Reported(worker, theirs) for worker, theirs in reports.items()])
+        for request, programs in requests:
+            loop.ask(request, partial(self._on_answer, request, programs))
+        loop.turn(self._now)
+        if self._check:
+            loop.scheduler.check_invariants()
+        self._submit_sweeps()
+        machines.obey(self._host.orders, self._now)
+        if machines.next_wake() <= self._now:
+            machines.advance(self._now)
+
+    def _on_answer(
+        self, request: events.Request, programs: list[Program], answer: events.Answer | HeadwayError
+    ) -> None:
+        assert not isinstance(answer, HeadwayError), "A turn that fails ends the replay."
+        if isinstance(request, events.CancelBooking):
+            return  # It is refused only if the booking is over already.
+        if not isinstance(answer, events.Accepted):
+            programs[0].refusal = answer
+        elif isinstance(request, events.Submit):
+            self._on_job_accepted(answer.job, request.spec, programs)
+        else:
+            assert answer.booking is not None
+            spec = self._workload.spec(programs[0].record, answer.booking.id)
+            self._requests.append((events.Submit(spec), programs))
+
+    def _on_job_accepted(self, job: int, spec: JobSpec, programs: list[Program]) -> None:
         for index, program in enumerate(programs, 1):
-            self._machines.programs[answer.job, index] = program
-        if step := program.record.step:
-            self._sweeps[step.workflow, step.sweep] = answer.job
-        if request.spec.booking:
-            self._bookings[answer.job] = request.spec.booking
-        if request.spec.preempt is Preempt.CHECKPOINT:
-            program.save = self._workload.save_seconds(program.record)
-            program.move = self._workload.move_seconds(program.record)
+            self._machines.programs[job, index] = program
+        first = programs[0]
+        if step := first.record.step:
+            self._job_of_sweep[_Sweep(step.workflow, step.sweep)] = job
+        if spec.booking:
+            self._booking_of_job[job] = spec.booking
+        if spec.preempt is Preempt.CHECKPOINT:
+            first.save = self._workload.save_seconds(first.record)
+            first.move = self._workload.move_seconds(first.record)

@@ -1,14 +1,15 @@
-"""What a replay comes to: its figures, and its schedule as CSV."""
+"""The results of a replay: its figures, and its schedule as CSV."""
 
 import csv
 from collections.abc import Iterable, Sequence
-from math import inf
+from math import floor, inf
 from statistics import fmean
 from typing import TextIO
 
 from msgspec import Struct
 
-from headway.model.times import restamp
+from headway import text
+from headway.model.limits import LAST_SECOND
 from headway.sim.machines import Program
 from headway.sim.traces import Kind, Record
 from headway.sim.workload import Workload
@@ -18,7 +19,7 @@ SHORT_RUN_SECONDS = 10.0
 
 
 class Recorded(Struct, frozen=True):
-    """What the trace's own site made of the simulated jobs, of those whose waits it gives."""
+    """The figures of the site that the trace was taken on, for the jobs whose waits it gives."""
 
     jobs: int
     mean_wait: float
@@ -27,7 +28,7 @@ class Recorded(Struct, frozen=True):
 
 
 class Summary(Struct, frozen=True):
-    """Waits and slowdowns are those of the best-effort jobs."""
+    """The figures of one replay. Waits and slowdowns are those of the best-effort jobs."""
 
     policy: str
     jobs: int
@@ -47,7 +48,7 @@ class Summary(Struct, frozen=True):
 
 
 def wait(program: Program) -> float:
-    """All the time in which it made no lasting progress."""
+    """The time between a program's arrival and its end in which it made no lasting progress."""
     return program.end - program.record.submit - program.record.run
 
 
@@ -64,7 +65,7 @@ def best_effort(programs: Iterable[Program]) -> list[Program]:
 
 
 def is_broken(program: Program) -> bool:
-    """Judged by when its processes ran, and not by what the scheduler says."""
+    """Whether a promise was broken, judged by when the program ran and not by the scheduler."""
     record = program.record
     if program.end == inf:
         return False
@@ -74,18 +75,19 @@ def is_broken(program: Program) -> bool:
 
 
 def summarise(policy: str, workload: Workload, programs: Sequence[Program]) -> Summary:
-    done, queued = [program for program in programs if program.end < inf], best_effort(programs)
+    done = [program for program in programs if program.end < inf]
+    queued = best_effort(programs)
     start = programs[0].record.submit
     makespan = max((program.end for program in done), default=start) - start
     work = sum(program.record.cpus * program.record.run for program in done)
     waits = [wait(program) for program in queued] or [0.0]
     return Summary(
-        policy,
+        policy=policy,
         jobs=len(programs),
         dropped=workload.dropped.total(),
         dropped_by_reason=dict(workload.dropped.most_common()),
         refused=len(programs) - len(done),
-        first_refusal=next((_why(program) for program in programs if program.refusal), None),
+        first_refusal=next(filter(None, map(_why, programs)), None),
         broken_promises=sum(map(is_broken, programs)),
         makespan=makespan,
         utilization=work / (workload.cpus * makespan) if makespan else 0.0,
@@ -119,9 +121,17 @@ def write_schedule(file: TextIO, programs: Iterable[Program]) -> None:
         writer.writerow([_as_text(program.record.id), *times, state])
 
 
-def _why(program: Program) -> str:
-    cause = restamp(program.refusal or "", lambda moment: f"{moment.timestamp():.0f} s")
+def _why(program: Program) -> str | None:
+    """The cause of a program's refusal, if any. The remedy is left out: a trace has no options."""
+    if program.refusal is None:
+        return None
+    cause, _, _remedy = text.describe_refusal(program.refusal, _in_seconds).partition("\n")
     return f"Job {program.record.id}: {cause}"
+
+
+def _in_seconds(seconds: float, /, *, typed: bool = False) -> str:
+    """Write a time in a sentence as whole seconds of the simulated clock."""
+    return f"{floor(min(seconds, LAST_SECOND))} s"
 
 
 def _seconds(time: float) -> str:
@@ -129,5 +139,5 @@ def _seconds(time: float) -> str:
 
 
 def _as_text(cell: str) -> str:
-    """A spreadsheet would take some texts for formulas."""
+    """Quote a cell that a spreadsheet would take for a formula."""
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from headway.core.planning.policies import QUEUE_POLICIES, Policies
+from headway.core.policies import QUEUE_POLICIES, Policies
 from headway.core.scheduler import collect_garbage_seldom
 from headway.model.resources import Offer
 from headway.model.units import plural
@@ -28,11 +28,11 @@ def run(
     *,
     detailed: bool = False,
 ) -> Run:
-    """A `detailed` run keeps where each job ran, for a report."""
+    """Replay a workload under a queue policy. A `detailed` run also keeps where each job ran."""
     collect_garbage_seldom()
-    replay = Replay(workload, Policies(QUEUE_POLICIES[policy]), keep_stretches=detailed)
+    replay = Replay(workload, Policies(queue=QUEUE_POLICIES[policy]), keep_stretches=detailed)
     programs = replay.run(progress)
-    return Run(results.summarise(policy, workload, programs), programs)
+    return Run(summary=results.summarise(policy, workload, programs), programs=programs)
 
 
 def describe(workload: Workload) -> str:
@@ -55,15 +55,21 @@ def _size(offer: Offer) -> str:
 
 
 def report(files: Sequence[str], workload: Workload, runs: Sequence[Run]) -> str:
+    """An HTML page with the charts of `detailed` runs."""
     cpus = [offer.cpus for offer in workload.workers]
-    return page.render(", ".join(files), describe(workload), cpus, [_shown(x) for x in runs])
+    return page.render(", ".join(files), describe(workload), cpus, [_schedule(x) for x in runs])
 
 
-def _shown(run: Run) -> page.Schedule:
+def _schedule(run: Run) -> page.Schedule:
     jobs = [
-        page.Job(x.record.id, x.record.user, x.record.kind is not Kind.BEST_EFFORT, x.stretches)
-        for x in run.programs
-        if x.stretches
+        page.Job(
+            id=program.record.id,
+            user=program.record.user,
+            promised=program.record.kind is not Kind.BEST_EFFORT,
+            stretches=program.stretches,
+        )
+        for program in run.programs
+        if program.stretches
     ]
     waits = [results.wait(program) for program in results.best_effort(run.programs)]
-    return page.Schedule(run.summary, jobs, waits)
+    return page.Schedule(summary=run.summary, jobs=jobs, waits=waits)

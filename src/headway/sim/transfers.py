@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from math import inf
 
-from headway.core.planning.timeline import on_grid
+from headway.core.calendar.availability import on_grid
 from headway.model.files import UNKNOWN, Input, Name, Reads, Route
 from headway.model.messages import AttemptKey, InventoryUpdate, Transfer
 from headway.sim.traces import File, Record
@@ -36,7 +36,8 @@ class Link:
                 seconds = on_grid(size / self.bandwidth)
                 busy_until = self._coming[-1][0] if self._coming else now
                 arrival = max(busy_until, now) + seconds
-                self._coming.append((arrival, name, Transfer(Route.SERVER, size, seconds)))
+                transfer = Transfer(route=Route.SERVER, size=size, seconds=seconds)
+                self._coming.append((arrival, name, transfer))
                 moved += size
         if key:
             self._waiting[key] = set(files)

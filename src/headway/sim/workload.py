@@ -6,24 +6,24 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway.core.planning.timeline import TICK_SECONDS, on_grid
+from headway.core.calendar.availability import TICK_SECONDS, on_grid
 from headway.model.errors import BadInputError
-from headway.model.jobs import JobSpec, Preempt
+from headway.model.jobs import JobSpec, Preempt, TaskGroup
 from headway.model.limits import MAX_TRACE_GPUS
 from headway.model.resources import Needs, Offer, Shape
 from headway.sim.traces import Kind, Nodes, Record, Step, Trace, join_histories
 from headway.sim.transfers import reads_of
 
 AMPLE_MEMORY = 1 << 52
-"""What a worker has where nothing says how much."""
+"""The memory of a worker for which the traces state none."""
 
 _FOLDER = b"/"
-"""The submitter's, which no simulated worker shares."""
+"""The submitter's working folder, which no simulated worker shares."""
 
 
 class Settings(Struct, frozen=True):
     cluster: tuple[int, int] | None = None
-    """Its nodes, and the CPUs of each."""
+    """The number of nodes, and the CPUs of each."""
     gpus_per_node: int | None = None
     """Without this, a `cluster` runs jobs as if they needed none."""
     preempt: Preempt = Preempt.NEVER
@@ -44,10 +44,10 @@ class Workload:
         self.cpus = sum(offer.cpus for offer in self.workers)
         self.gpus = sum(len(offer.gpus) for offer in self.workers)
         self.unused_columns = history.unused_columns
-        is_known = self.gpus > 0 or settings.gpus_per_node is not None
-        self.ignores_gpus = not is_known and any(job.gpus for job in history.records)
-        """Jobs ask for them, and nothing says how many the cluster has."""
-        self._largest = max(offer.cpus for offer in self.workers)
+        gpus_are_known = self.gpus > 0 or settings.gpus_per_node is not None
+        self.ignores_gpus = not gpus_are_known and any(job.gpus for job in history.records)
+        """Whether jobs ask for GPUs although nothing says how many the cluster has."""
+        self._largest_worker_cpus = max(offer.cpus for offer in self.workers)
         self._on_a_site = not settings.cluster and any(trace.site for trace in traces)
         self._shapes: dict[tuple[int, int, Nodes], Shape] = {}
         self.records: list[Record] = []
@@ -73,48 +73,57 @@ class Workload:
 
     def shape(self, record: Record) -> Shape:
         """A batch job is a node for each CPU, unless there is just one worker to put them on."""
-        if (shape := self._shapes.get(key := (record.cpus, record.gpus, record.nodes))) is None:
+        key = (record.cpus, record.gpus, record.nodes)
+        shape = self._shapes.get(key)
+        if shape is None:
             nodes = record.nodes or self._node_for_each_cpu(record)
             nodes = tuple((self._offered(needs), count) for needs, count in nodes)
             if len(self.workers) == 1:
                 parts = [needs * count for needs, count in nodes]
                 nodes = ((sum(parts[1:], parts[0]), 1),)
-            shape = self._shapes[key] = Shape(nodes, stacks=True)
+            shape = self._shapes[key] = Shape(nodes=nodes, stacks=True)
         return shape
 
     def sweep_spec(self, records: Sequence[Record], after: tuple[int, ...]) -> JobSpec:
-        """A user would not know how long a workflow's tasks take, so they have no limit."""
+        """The job for a sweep of a workflow. It has no time limit, as its user would know none."""
         first = records[0]
         assert first.step is not None
-        terms = (first.user, first.step.program, f"1-{len(records)}", Needs(first.cpus))
-        return JobSpec(*terms, grace=0.0, after=after, portable=_FOLDER, reads=reads_of(records))
+        return JobSpec(
+            user=first.user,
+            name=first.step.program,
+            groups=(TaskGroup(indexes=f"1-{len(records)}", needs=Needs(cpus=first.cpus)),),
+            grace=0.0,
+            after=after,
+            portable=_FOLDER,
+            reads=reads_of(records),
+        )
 
     def spec(self, record: Record, booking: int = 0) -> JobSpec:
-        shape, preempt, cost = self.shape(record), self.settings.preempt, None
-        if record.nodes:
-            preempt = Preempt.CHECKPOINT if record.preemptible and not booking else Preempt.NEVER
-        elif record.limit is None and preempt is Preempt.NEVER:
-            preempt = Preempt.AUTO  # As for `submit`, `never` needs a limit.
+        """The job for a batch job or a lease. A reserved lease runs in its `booking`."""
+        shape = self.shape(record)
+        if record.inputs:
+            shape = replace(shape, portable=_FOLDER)
+        preempt = self._preempt_mode(record, booking)
+        checkpoint_cost = None
         if preempt is Preempt.CHECKPOINT:
             save = self.save_seconds(record)
-            cost = (save, save + self.move_seconds(record))
+            checkpoint_cost = (save, save + self.move_seconds(record))
         return JobSpec(
-            record.user,
-            record.id,
-            needs=shape.nodes[0][0],
+            user=record.user,
+            name=record.id,
+            groups=(TaskGroup(needs=shape.nodes[0][0], nodes=shape.count),),
             time=record.limit,
             grace=0.0,
-            nodes=shape.count,
             preempt=preempt,
             not_before=record.start if record.kind is Kind.DEADLINE else None,
             deadline=record.deadline,
             immediate=record.kind is Kind.IMMEDIATE,
             booking=booking,
             force=True,
-            portable=_FOLDER * bool(record.inputs),
+            portable=shape.portable,
             reads=reads_of([record]) if record.inputs else (),
-            stacked=replace(shape, portable=_FOLDER) if record.inputs else shape,
-            checkpoint_cost=cost,
+            stacked=shape,
+            checkpoint_cost=checkpoint_cost,
         )
 
     def save_seconds(self, record: Record) -> float:
@@ -124,40 +133,53 @@ class Workload:
         bandwidth = self.settings.bandwidth
         return on_grid(self._memory_of_a_node(record) / bandwidth) if bandwidth else 0.0
 
+    def _preempt_mode(self, record: Record, booking: int) -> Preempt:
+        """A lease states its own mode, and a batch job has that of the settings."""
+        if record.nodes:
+            return Preempt.CHECKPOINT if record.preemptible and not booking else Preempt.NEVER
+        if record.limit is None and self.settings.preempt is Preempt.NEVER:
+            return Preempt.AUTO  # As for `submit`, `never` needs a limit.
+        return self.settings.preempt
+
     def _node_for_each_cpu(self, record: Record) -> Nodes:
-        """Its GPUs are shared out among them as evenly as can be."""
-        each, more = divmod(record.gpus, record.cpus)
-        counts = {each + 1: more, each: record.cpus - more}
-        memory = self.settings.memory_per_cpu
-        return tuple((Needs(1, memory, gpus), count) for gpus, count in counts.items() if count)
+        """A batch job's nodes, with its GPUs shared out among them as evenly as can be."""
+        gpus_each, gpus_left = divmod(record.gpus, record.cpus)
+        nodes_by_gpus = {gpus_each + 1: gpus_left, gpus_each: record.cpus - gpus_left}
+        return tuple(
+            (Needs(cpus=1, memory=self.settings.memory_per_cpu, gpus=gpus), count)
+            for gpus, count in nodes_by_gpus.items()
+            if count
+        )
 
     def _as_step(self, record: Record, step: Step) -> Record:
-        """None is dropped, since others wait for it."""
-        run, cpus = max(on_grid(record.run), TICK_SECONDS), min(record.cpus, self._largest)
+        """Make a workflow's task fit the cluster. It cannot be dropped, as others wait for it."""
+        run = max(on_grid(record.run), TICK_SECONDS)
+        cpus = min(record.cpus, self._largest_worker_cpus)
         return replace(record, run=run, cpus=cpus, step=step)
 
     def _memory_of_a_node(self, record: Record) -> int:
         """Nodes save, move and restore side by side, so the largest sets the time."""
         if record.nodes:
             return max(needs.memory for needs, _ in record.nodes)
-        return self.settings.memory_per_cpu * min(record.cpus, self._largest)
+        return self.settings.memory_per_cpu * min(record.cpus, self._largest_worker_cpus)
 
     def _offered(self, needs: Needs) -> Needs:
-        """Only a site says how much there is of other things than CPUs."""
+        """Leave out named resources, unless a trace describes a site that could offer them."""
         return needs if self._on_a_site else replace(needs, resources=())
 
 
 def _cluster(traces: Sequence[Trace], settings: Settings) -> list[Offer]:
     if settings.cluster:
         nodes, cpus = settings.cluster
-        return [Offer(cpus, AMPLE_MEMORY, _gpu_ids(settings.gpus_per_node or 0))] * nodes
+        gpu_ids = _gpu_ids(settings.gpus_per_node or 0)
+        return [Offer(cpus=cpus, memory=AMPLE_MEMORY, gpus=gpu_ids)] * nodes
     if sites := [trace.site for trace in traces if trace.site]:
         if any(site != sites[0] for site in sites):
             raise BadInputError("The files describe different sites. Choose with --cluster.")
         return [replace(offer, memory=offer.memory or AMPLE_MEMORY) for offer in sites[0]]
     cpus = max(trace.cpus or trace.most_at_once(lambda job: job.cpus) for trace in traces)
     gpus = max(trace.most_at_once(lambda job: job.gpus) for trace in traces)
-    return [Offer(cpus or 1, AMPLE_MEMORY, _gpu_ids(gpus))]
+    return [Offer(cpus=cpus or 1, memory=AMPLE_MEMORY, gpus=_gpu_ids(gpus))]
 
 
 def _gpu_ids(count: int) -> tuple[str, ...]:
@@ -170,8 +192,12 @@ def _gpu_ids(count: int) -> tuple[str, ...]:
 
 
 def _on_grid(record: Record) -> Record:
-    start, deadline, limit = (
-        x and on_grid(x) for x in (record.start, record.deadline, record.limit)
+    """Round a record's times to the scheduler's ticks."""
+    return replace(
+        record,
+        submit=on_grid(record.submit),
+        run=on_grid(record.run),
+        limit=on_grid(record.limit) if record.limit else record.limit,
+        start=on_grid(record.start) if record.start else record.start,
+        deadline=on_grid(record.deadline) if record.deadline else record.deadline,
     )
-    submit, run = on_grid(record.submit), on_grid(record.run)
-    return replace(record, submit=submit, run=run, limit=limit, start=start, deadline=deadline)

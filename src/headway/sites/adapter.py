@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import ClassVar, NamedTuple
 
 from headway.model.home import Home
-from headway.model.sites import Credential, Phase, Pilot, Site
+from headway.model.sites import Credential, Phase, PilotTerms, Site
 from headway.sites import credentials
 from headway.sites.script import script
 from headway.sites.shell import Shell, quote
@@ -48,7 +48,7 @@ class Adapter(ABC):
     lends_token: ClassVar[bool] = True
     """Whether a credential's token file is copied for the pilot's tasks."""
 
-    def __init__(self, pilot: Pilot, cluster: str, home: Home) -> None:
+    def __init__(self, pilot: PilotTerms, cluster: str, home: Home) -> None:
         self.site: Site = pilot.site
         self.credential: Credential = pilot.credential
         self.prefix = f"headway-{cluster[:8]}-"
@@ -65,18 +65,18 @@ class Adapter(ABC):
         """
 
     @abstractmethod
-    async def survey(self, ids: list[int]) -> list[Report]:
+    async def list_pilots(self, ids: list[int]) -> list[Report]:
         """Report on each of these pilots that the site knows, and on any other of this cluster."""
 
     @abstractmethod
-    async def submit(self, pilot: Pilot, folder: str) -> str:
+    async def submit(self, pilot: PilotTerms, folder: str) -> str:
         """Submit a pilot whose files are in `folder`, and return the site's id for it."""
 
     @abstractmethod
     async def cancel(self, report: Report, force: bool) -> None:
-        """Ask the site to end a pilot. A later survey tells when it has ended."""
+        """Ask the site to end a pilot. A later listing tells when it has ended."""
 
-    def files(self, pilot: Pilot) -> dict[str, bytes]:
+    def files(self, pilot: PilotTerms) -> dict[str, bytes]:
         """The files for a pilot's folder, by name: its script, and copies of its credential's."""
         lent = {}
         if pilot.credential.x509_proxy:
@@ -85,7 +85,7 @@ class Adapter(ABC):
             lent["token"] = credentials.read(pilot.credential.token_file)
         return {"pilot.sh": script(pilot, lent).encode(), **lent}
 
-    async def write(self, pilot: Pilot, files: dict[str, bytes]) -> str:
+    async def write(self, pilot: PilotTerms, files: dict[str, bytes]) -> str:
         """Put files in a pilot's folder, and return its path."""
         archive = io.BytesIO()
         with tarfile.open(fileobj=archive, mode="w", format=tarfile.USTAR_FORMAT) as tar:

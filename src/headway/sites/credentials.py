@@ -18,7 +18,7 @@ class _Claims(msgspec.Struct):
     exp: float | None = None
 
 
-def vet(credential: Credential) -> Validity:
+def check_validity(credential: Credential) -> Validity:
     """Read a credential's files, and say when it expires or why it cannot be used."""
     ends = []
     try:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from math import ceil, inf
 
-from headway.model.sites import Phase, Pilot
+from headway.model.sites import Phase, PilotTerms
 from headway.sites import credentials
 from headway.sites.adapter import Adapter, Allocation, Report
 from headway.sites.shell import SiteError, quote
@@ -53,7 +53,7 @@ class HTCondor(Adapter):
             end=end,
         )
 
-    def files(self, pilot: Pilot) -> dict[str, bytes]:
+    def files(self, pilot: PilotTerms) -> dict[str, bytes]:
         """Add the submit description. Its only user text is the account, whose form is checked."""
         site = self.site
         credential = self.credential
@@ -75,7 +75,7 @@ class HTCondor(Adapter):
         lines = [f"{name} = {value}\n" for name, value in terms.items() if value]
         return super().files(pilot) | {"description": "".join([*lines, "queue\n"]).encode()}
 
-    async def survey(self, ids: list[int]) -> list[Report]:
+    async def list_pilots(self, ids: list[int]) -> list[Report]:
         ours = f'regexp("^{self.prefix}", JobBatchName)'
         output = await self._run(
             "condor_q", "-allusers", "-constraint", ours, "-af:t", *_ATTRIBUTES
@@ -84,7 +84,7 @@ class HTCondor(Adapter):
             _report(pilot, *fields) for pilot, fields in self.rows(output, len(_ATTRIBUTES) - 1)
         ]
 
-    async def submit(self, pilot: Pilot, folder: str) -> str:
+    async def submit(self, pilot: PilotTerms, folder: str) -> str:
         tag = self.tag(pilot.id)
         options = ["-spool", "-terse", *self.site.submit_args, "-batch-name", tag]
         output = await self._run("condor_submit", *options, "description", within=tag)
@@ -98,7 +98,7 @@ class HTCondor(Adapter):
             await self._run("condor_rm", "-forcex", report.batch_id)
 
     async def clear(self, pilot: int, report: Report | None) -> str:
-        """Also fetch the job's log and remove the job. If that fails, a later survey finds it."""
+        """Also fetch the job's log and remove the job. If that fails, a later listing finds it."""
         if report:
             for program in ("condor_transfer_data", "condor_rm"):
                 with suppress(SiteError):

@@ -10,7 +10,7 @@ import shutil
 import sys
 from collections.abc import Iterable
 
-from headway.model.sites import LENT_VARIABLES, Pilot
+from headway.model.sites import LENT_VARIABLES, PilotTerms
 
 TRIAL_IDLE_SECONDS = 60.0
 
@@ -19,7 +19,7 @@ _AS_LOGIN_SHELL = '[ "$#" = 1 ] || exec bash -l "$0" "$PWD"'
 _NOT_FOUND = "There is no headway command here. Put it on the PATH with the site's setup lines."
 
 
-def script(pilot: Pilot, lent: Iterable[str]) -> str:
+def script(pilot: PilotTerms, lent: Iterable[str]) -> str:
     """The text of `pilot.sh`. `lent` names the credential's files that lie beside it."""
     site = pilot.site
     lines = [
@@ -46,13 +46,13 @@ def _own_path() -> str:
     return ":".join(dict.fromkeys(map(os.path.dirname, programs)))
 
 
-def _options(pilot: Pilot) -> list[str]:
+def _options(pilot: PilotTerms) -> list[str]:
     site = pilot.site
     values = {
         "pilot": ":".join(filter(None, (site.kind, str(pilot.id), pilot.user))),
         "name": pilot.name,
         "priority": site.priority,
-        "idle-timeout": f"{TRIAL_IDLE_SECONDS if pilot.trial else site.idle_timeout:.3f}s",
+        "idle-timeout": f"{TRIAL_IDLE_SECONDS if pilot.is_check else site.idle_timeout:.3f}s",
         "lifetime": site.lifetime and f"{site.lifetime:.3f}s",
         "workdir": site.workdir,
         "cache-size": None if site.cache_size is None else f"{site.cache_size}B",

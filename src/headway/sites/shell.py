@@ -38,7 +38,7 @@ class SiteError(Exception):
         self.code = code
 
     @property
-    def lasting(self) -> bool:
+    def is_permanent(self) -> bool:
         """Whether no command can run at the site until someone fixes the cause."""
         return self.code in (_CANNOT_RUN, _NOT_FOUND, _SSH_FAILED)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from math import ceil, inf
 
-from headway.model.sites import Phase, Pilot
+from headway.model.sites import Phase, PilotTerms
 from headway.sites.adapter import Adapter, Allocation, Report
 from headway.sites.shell import SiteError, quote
 
@@ -48,11 +48,11 @@ class Slurm(Adapter):
                 break
         return Allocation(cpus=cpus, memory=memory, gpus=gpus, end=_job_end(environment))
 
-    async def survey(self, ids: list[int]) -> list[Report]:
+    async def list_pilots(self, ids: list[int]) -> list[Report]:
         output = await self.shell.run("squeue", _SQUEUE, "%j\t%i\t%T\t%r")
         return [_report(pilot, *fields) for pilot, fields in self.rows(output, 3)]
 
-    async def submit(self, pilot: Pilot, folder: str) -> str:
+    async def submit(self, pilot: PilotTerms, folder: str) -> str:
         site = self.site
         tag = self.tag(pilot.id)
         terms = {

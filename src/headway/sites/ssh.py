@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from headway.model.sites import Phase, Pilot
+from headway.model.sites import Phase, PilotTerms
 from headway.sites.adapter import Adapter, Report
 
 # The session's leader has the pilot's tag among its arguments, and lives as long as the pilot.
@@ -32,14 +32,14 @@ class Ssh(Adapter):
     def read_allocation(environment: Mapping[str, str]) -> None:
         """A host grants nothing: the pilot's options say what its worker offers."""
 
-    def files(self, pilot: Pilot) -> dict[str, bytes]:
+    def files(self, pilot: PilotTerms) -> dict[str, bytes]:
         return super().files(pilot) | {"leader.sh": _LEADER}
 
-    async def survey(self, ids: list[int]) -> list[Report]:
+    async def list_pilots(self, ids: list[int]) -> list[Report]:
         output = await self.shell.run("Looking for pilots", _SURVEY, *map(self.tag, ids))
         return [self._report(pilot, *fields) for pilot, fields in self.rows(output, 2)]
 
-    async def submit(self, pilot: Pilot, folder: str) -> str:
+    async def submit(self, pilot: PilotTerms, folder: str) -> str:
         output = await self.shell.run("Starting it", _START, self.tag(pilot.id))
         return f"{self.shell.gateway}:{output.split()[-1]}"
 

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 import msgspec
 
 from headway.model.errors import UnavailableError
-from headway.store.migrations import MIGRATIONS
+from headway.store.migrations import MIGRATIONS, Step
 
 APPLICATION_ID = int.from_bytes(b"HdWy")
 CHECK_WHOLE_BELOW_BYTES = 16 << 20
@@ -20,7 +20,7 @@ _VERSION_AT, _APPLICATION_AT = slice(60, 64), slice(68, 72)
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
-def open_database(path: str, migrations: Sequence[str] = MIGRATIONS) -> sqlite3.Connection:
+def open_database(path: str, migrations: Sequence[Step] = MIGRATIONS) -> sqlite3.Connection:
     """Open the file, making or migrating it if need be. One that is refused is not written."""
     with explained(path):
         if not os.path.exists(path):
@@ -105,10 +105,16 @@ def _check_header(path: str, known: int) -> None:
         raise _too_new(path, version, known)
 
 
-def _migrate(database: sqlite3.Connection, path: str, migrations: Sequence[str]) -> None:
+def _migrate(database: sqlite3.Connection, path: str, migrations: Sequence[Step]) -> None:
     (version,) = database.execute("PRAGMA user_version").fetchone()
     if version > len(migrations):
         raise _too_new(path, version, len(migrations))
     for number, step in enumerate(migrations[version:], version + 1):
-        database.executescript(f"BEGIN; {step}\nPRAGMA user_version = {number}; COMMIT;")
+        if isinstance(step, str):
+            database.executescript(f"BEGIN; {step}")
+        else:
+            database.execute("BEGIN")
+            step(database)
+        database.execute(f"PRAGMA user_version = {number}")
+        database.execute("COMMIT")
         database.execute("PRAGMA wal_checkpoint")

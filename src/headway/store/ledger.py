@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from headway.core.events import Changes
-from headway.model.bookings import Booking
+from headway.core.state.bookings import Booking
 from headway.model.jobs import JobSpec
 
 
@@ -20,15 +20,27 @@ class Charge(NamedTuple):
     @classmethod
     def of_task(cls, spec: JobSpec, started: float, ended: float, paused: float) -> "Charge":
         """While it is paused, a task keeps its GPUs and not its CPUs."""
-        seconds, needs = max(ended - started, 0.0), spec.needs
-        cpu, gpu = needs.cpus * max(seconds - paused, 0.0), needs.gpus * seconds
-        return cls(spec.user, False, started, started + seconds, cpu * spec.nodes, gpu * spec.nodes)
+        seconds, group = max(ended - started, 0.0), spec.group
+        return cls(
+            user=spec.user,
+            booked=False,
+            started=started,
+            ended=started + seconds,
+            cpu_seconds=group.needs.cpus * max(seconds - paused, 0.0) * group.nodes,
+            gpu_seconds=group.needs.gpus * seconds * group.nodes,
+        )
 
     @classmethod
     def of_booking(cls, booking: Booking, ended: float) -> "Charge":
-        seconds, needs = max(ended - booking.start, 0.0), [seat.needs for seat in booking.seats]
-        cpus, gpus = sum(x.cpus for x in needs), sum(x.gpus for x in needs)
-        return cls(booking.spec.user, True, booking.start, ended, cpus * seconds, gpus * seconds)
+        seconds = max(ended - booking.start, 0.0)
+        return cls(
+            user=booking.spec.user,
+            booked=True,
+            started=booking.start,
+            ended=ended,
+            cpu_seconds=sum(node.needs.cpus for node in booking.nodes) * seconds,
+            gpu_seconds=sum(node.needs.gpus for node in booking.nodes) * seconds,
+        )
 
     def share_within(self, since: float, until: float) -> float:
         overlap = min(self.ended, until) - max(self.started, since)
@@ -63,7 +75,8 @@ def totals(database: sqlite3.Connection, since: float, until: float) -> Iterable
 
 
 def _charges(changes: Changes) -> Iterator[Charge]:
-    for attempt in changes.attempts:
+    for update in changes.history.attempts:
+        attempt = update.attempt
         if end := attempt.outcome:
             yield Charge.of_task(
                 changes.jobs[attempt.job].spec, end.started, end.ended, attempt.paused

@@ -1,10 +1,18 @@
 """The state format, as the steps that build it. Its version is the number of steps applied.
 
-A released step never changes: add another. Columns that hold JSON or MessagePack hold the struct
-that their comment names, so such a struct may gain fields with defaults, and may lose none.
+A released step never changes: add another. Some columns hold a struct as JSON or MessagePack. Of a
+struct, the names of its fields are stored and never that of its class. It may gain a field with a
+default, and any other change needs a step. `tests/release/stored.txt` has today's fields.
 """
 
-MIGRATIONS = [
+import sqlite3
+from collections.abc import Callable
+
+from headway.store import to_format_3
+
+Step = str | Callable[[sqlite3.Connection], None]
+
+MIGRATIONS: list[Step] = [
     """
     CREATE TABLE meta (
         cluster TEXT NOT NULL,
@@ -142,4 +150,5 @@ MIGRATIONS = [
         PRIMARY KEY (job, task)
     ) WITHOUT ROWID;
     """,
+    to_format_3.migrate,
 ]

@@ -5,7 +5,7 @@ import zlib
 from array import array
 from collections.abc import Iterable
 
-from headway.core.tasks import PAGE_TASKS, Tasks
+from headway.core.state.tasks import PAGE_TASKS, Tasks
 from headway.model.indexes import Indexes
 
 _BYTES_PER_TASK = 5

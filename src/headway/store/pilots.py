@@ -5,8 +5,8 @@ import sqlite3
 from msgspec import json
 
 from headway.core.events import Changes
-from headway.core.pilots.pool import Record
-from headway.model.sites import Pilot
+from headway.core.state.pilots import Pilot
+from headway.core.state.sites import SiteRecord
 
 MAX_KEPT = 1000
 """Of the pilots that are over."""
@@ -33,13 +33,13 @@ def enter(database: sqlite3.Connection, changes: Changes) -> None:
         database.execute(query, (MAX_KEPT,))
 
 
-def sites(database: sqlite3.Connection) -> list[Record]:
+def sites(database: sqlite3.Connection) -> list[SiteRecord]:
     rows = database.execute("SELECT record FROM sites ORDER BY rowid")
-    return [json.decode(record, type=Record) for (record,) in rows]
+    return [json.decode(record, type=SiteRecord) for (record,) in rows]
 
 
 def listing(database: sqlite3.Connection, over: int) -> list[Pilot]:
-    """Those that are not over and so many of the latest to be, oldest first."""
+    """The pilots that are not over, and so many of those that are `over`, oldest first."""
     query = f"SELECT pilot FROM pilots WHERE ended IS NULL OR id IN ({_LATEST}) ORDER BY id"
     return [json.decode(pilot, type=Pilot) for (pilot,) in database.execute(query, (over,))]
 

@@ -7,13 +7,15 @@ from typing import Any
 
 from msgspec import json, msgpack
 
+from headway import text
+from headway.core.calendar.leases import Lease, Reservation
 from headway.core.events import Counters, Snapshot
-from headway.core.jobs import Job, Progress
-from headway.core.planning.leases import Lease, Planned
-from headway.core.planning.usage import Use
-from headway.core.roster import Edition, Member
-from headway.core.world import no_such_booking, no_such_job
-from headway.model.bookings import Booking
+from headway.core.reasons.refusals import NoSuchBooking, NoSuchJob
+from headway.core.state.bookings import Booking
+from headway.core.state.job import Job, Progress
+from headway.core.state.pilots import Pilot
+from headway.core.state.roster import RosterVersion, WorkerRecord
+from headway.core.state.usage import Use
 from headway.model.commands import Command
 from headway.model.errors import NotFoundError
 from headway.model.files import OutputStamps
@@ -21,12 +23,11 @@ from headway.model.indexes import Indexes
 from headway.model.jobs import Attempt, Failure, JobSpec, Outcome, State
 from headway.model.messages import TaskHistory
 from headway.model.resources import Needs
-from headway.model.sites import Pilot
 from headway.model.views import JobInfo, StoryLine, moment
 from headway.store import ledger, pilots
 from headway.store.database import explained
 from headway.store.pages import unpack_pages
-from headway.store.writer import PAGE_ROWS, PRUNABLE
+from headway.store.writer import ATTEMPT_COLUMNS, PAGE_ROWS, PRUNABLE
 
 MAX_STORY_LINES = 200
 
@@ -34,7 +35,8 @@ _LISTING = "SELECT id, name, user, state, counts, summary, progress FROM jobs"
 _decode_counts = json.Decoder(dict[State, int]).decode
 _decode_progress = json.Decoder(Progress).decode
 _decode_lease = msgpack.Decoder(Lease).decode
-_decode_planned = msgpack.Decoder(Planned).decode
+_decode_reservation = msgpack.Decoder(Reservation).decode
+_decode_worker = json.Decoder(WorkerRecord).decode
 _decode_booking = json.Decoder(Booking).decode
 _decode_needs = json.Decoder(Needs).decode
 
@@ -50,19 +52,23 @@ class Reader:
             "FROM jobs JOIN dependencies ON job = id WHERE ended IS NULL"
         )
         (counters,) = self._all("SELECT last_job, last_lease, last_booking, last_pilot FROM meta")
+        ((version, run_as_user),) = self._all("SELECT roster_version, run_as_user FROM meta")
+        leases = self._column("SELECT lease FROM leases")
+        reservations = self._column("SELECT reservation FROM reservations")
+        usage = self._all("SELECT user, use FROM usage")
         with explained(self._path):
             return Snapshot(
-                Counters(*counters),
-                [json.decode(x, type=Member) for x in self._column("SELECT member FROM workers")],
-                [self.job(id) for id in ids],
-                [*map(_decode_lease, self._column("SELECT lease FROM leases"))],
-                [*map(_decode_planned, self._column("SELECT planned FROM planned"))],
-                self.bookings(over=0),
-                {user: json.decode(x, type=Use) for user, x in self._all("SELECT * FROM usage")},
-                json.decode(self._column("SELECT edition FROM meta")[0], type=Edition),
-                bool(self._column("SELECT run_as_user FROM meta")[0]),
-                pilots.sites(self._database),
-                pilots.listing(self._database, over=0),
+                counters=Counters(*counters),
+                jobs=[self.job(id) for id in ids],
+                leases=[*map(_decode_lease, leases)],
+                reservations=[*map(_decode_reservation, reservations)],
+                bookings=self.bookings(over=0),
+                usage={user: json.decode(use, type=Use) for user, use in usage},
+                workers=[*map(_decode_worker, self._column("SELECT record FROM workers"))],
+                roster_version=json.decode(version, type=RosterVersion),
+                run_as_user=bool(run_as_user),
+                sites=pilots.sites(self._database),
+                pilots=pilots.listing(self._database, over=0),
             )
 
     def pilot(self, id: int) -> Pilot:
@@ -79,10 +85,10 @@ class Reader:
         with explained(self._path):
             for encoded in self._column("SELECT booking FROM bookings WHERE id = ?", id):
                 return _decode_booking(encoded)
-        raise no_such_booking(id)
+        raise text.error_for(NoSuchBooking(id))
 
     def bookings(self, over: int | None) -> list[Booking]:
-        """Those that are not over and so many of the latest to be, or all, oldest first."""
+        """Planned and active bookings, and so many of those that are `over`, or all of them."""
         query = """
             SELECT booking FROM bookings WHERE ended IS NULL OR id IN (
                 SELECT id FROM bookings WHERE ended IS NOT NULL ORDER BY ended DESC LIMIT ?
@@ -109,7 +115,7 @@ class Reader:
         pages = self._column("SELECT data FROM task_pages WHERE job = ? ORDER BY page", id)
         with explained(self._path):
             spec = json.decode(encoded_spec, type=JobSpec)
-            tasks = unpack_pages(Indexes.parse(spec.indexes), pages)
+            tasks = unpack_pages(Indexes.parse(spec.group.indexes), pages)
             return Job(id, spec, _decode_progress(progress), tasks)
 
     def affected_by_retry(self, id: int) -> list[int]:
@@ -188,22 +194,23 @@ class Reader:
         return found
 
     def story(self, id: int) -> list[StoryLine]:
-        query = "SELECT at, text FROM notes WHERE job = ? ORDER BY rowid DESC LIMIT ?"
+        query = "SELECT at, text, code FROM notes WHERE job = ? ORDER BY rowid DESC LIMIT ?"
         lines = self._all(query, id, MAX_STORY_LINES)
-        return [StoryLine(moment(at), text) for at, text in reversed(lines)]
+        return [StoryLine(moment(at), line, code) for at, line, code in reversed(lines)]
 
     def attempts(self, id: int, first: int, last: int) -> Generator[Attempt]:
         """The attempts of a range of tasks, in order. Close it before anything is written."""
-        query = (
-            "SELECT * FROM attempts WHERE job = ? AND task BETWEEN ? AND ? ORDER BY task, number"
-        )
+        query = f"""
+            SELECT {", ".join(ATTEMPT_COLUMNS)} FROM attempts
+            WHERE job = ? AND task BETWEEN ? AND ? ORDER BY task, number
+        """
         with (
             explained(self._path),
             closing(self._database.execute(query, (id, first, last))) as rows,
         ):
             yield from map(_attempt, rows)
 
-    def past(self, id: int, index: int) -> TaskHistory:
+    def history(self, id: int, index: int) -> TaskHistory:
         where = "WHERE job = ? AND task = ?"
         checkpointed = self._all(f"SELECT 1 FROM attempts {where} AND checkpointed", id, index)
         stamps = self._column(f"SELECT stamps FROM output_stamps {where}", id, index)
@@ -229,45 +236,54 @@ class Reader:
     def _of_job(self, query: str, id: int, *values: object) -> Any:
         if rows := self._all(query, id, *values):
             return rows[0]
-        raise no_such_job(id)
+        raise text.error_for(NoSuchJob(id))
 
 
 def _job_info(row: Any) -> JobInfo:
     id, name, user, state, encoded_counts, summary, encoded_progress = row
     counts, progress = _decode_counts(encoded_counts), _decode_progress(encoded_progress)
-    times = map(moment, (progress.submitted, progress.started, progress.ended))
     return JobInfo(
-        id,
-        name,
-        user,
-        State(state),
-        progress.promise,
-        sum(counts.values()),
-        counts,
-        summary,
-        *times,
+        id=id,
+        name=name,
+        user=user,
+        state=State(state),
+        promise=progress.promise,
+        tasks=sum(counts.values()),
+        counts=counts,
+        command=summary,
+        submitted=moment(progress.submitted),
+        started=moment(progress.started),
+        ended=moment(progress.ended),
     )
 
 
-def _attempt(row: Any) -> Attempt:
-    job, index, number, worker, needs, gpus, time, started, ended, code, signal, failure = row[:12]
+def _attempt(values: tuple[Any, ...]) -> Attempt:
+    row = dict(zip(ATTEMPT_COLUMNS, values, strict=True))
     outcome = None
-    if ended is not None:
-        message, peak, interrupted, stdout, stderr = row[12:17]
+    if row["ended"] is not None:
         outcome = Outcome(
-            started=started,
-            ended=ended,
-            exit_code=code,
-            signal=signal,
-            failure=failure and Failure(failure),
-            message=message,
-            peak_memory=peak,
-            interrupted=bool(interrupted),
-            stdout=stdout,
-            stderr=stderr,
-            checkpointed=bool(row[18]),
-            partial_outputs=row[19],
+            started=row["started"],
+            ended=row["ended"],
+            exit_code=row["exit_code"],
+            signal=row["signal"],
+            failure=Failure(row["failure"]) if row["failure"] else None,
+            message=row["message"],
+            peak_memory=row["peak_memory"],
+            interrupted=bool(row["interrupted"]),
+            stdout=row["stdout"],
+            stderr=row["stderr"],
+            checkpointed=bool(row["checkpointed"]),
+            partial_outputs=row["partial_outputs"],
         )
-    ids = tuple(gpus.split(",")) if gpus else ()
-    given = (worker, _decode_needs(needs), ids, time)
-    return Attempt(job, index, number, *given, started, outcome, row[17])
+    return Attempt(
+        job=row["job"],
+        index=row["task"],
+        number=row["number"],
+        worker=row["worker"],
+        needs=_decode_needs(row["needs"]),
+        gpus=tuple(row["gpus"].split(",")) if row["gpus"] else (),
+        time=row["time_limit"],
+        started=row["started"],
+        outcome=outcome,
+        placed=row["placed"],
+    )

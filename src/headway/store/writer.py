@@ -1,16 +1,16 @@
 """Every write to the state file. Each is one transaction, on disk before it returns."""
 
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 import msgspec
-from msgspec import Struct
 
+from headway import text
 from headway.core.events import Changes
-from headway.core.jobs import Job
-from headway.model.commands import Command
-from headway.model.jobs import Attempt
+from headway.core.state.history import AttemptUpdate, History
+from headway.core.state.job import Job
+from headway.model.commands import Definition
 from headway.store import ledger, pilots
 from headway.store.database import explained
 from headway.store.pages import pack_page
@@ -23,15 +23,32 @@ PRUNABLE = """
     )
     SELECT id FROM jobs EXCEPT SELECT id FROM kept
 """
-
-
-class Definition(Struct, frozen=True):
-    """What is stored about a new job that the scheduler never sees."""
-
-    command: Command
-    summary: str
-    rows: Sequence[list[bytes]] = ()
-    key: str | None = None
+ATTEMPT_COLUMNS = (
+    "job",
+    "task",
+    "number",
+    "worker",
+    "needs",
+    "gpus",
+    "time_limit",
+    "started",
+    "placed",
+    "ended",
+    "exit_code",
+    "signal",
+    "failure",
+    "message",
+    "peak_memory",
+    "interrupted",
+    "stdout",
+    "stderr",
+    "checkpointed",
+    "partial_outputs",
+)
+_WRITE_ATTEMPT = (
+    f"REPLACE INTO attempts ({', '.join(ATTEMPT_COLUMNS)}) "
+    f"VALUES ({', '.join('?' for _ in ATTEMPT_COLUMNS)})"
+)
 
 
 class Writer:
@@ -63,47 +80,14 @@ class Writer:
                 "WHERE (last_job, last_lease, last_booking, last_pilot) != (?1, ?2, ?3, ?4)",
                 msgspec.structs.astuple(changes.counters),
             )
-            database.executemany(
-                "UPDATE definitions SET spec = ? WHERE job = ?",
-                ((_json(changes.jobs[id].spec), id) for id in changes.respecified),
-            )
-            database.executemany(
-                "UPDATE jobs SET state = ?, counts = ?, progress = ?, ended = ? WHERE id = ?",
-                (
-                    (job.state, _json(job.counts()), _json(job.progress), job.progress.ended, id)
-                    for id, job in changes.jobs.items()
-                ),
-            )
-            database.executemany(
-                "REPLACE INTO task_pages VALUES (?, ?, ?)",
-                (
-                    (id, page, pack_page(changes.jobs[id].tasks, page))
-                    for id, pages in changes.pages.items()
-                    for page in sorted(pages)
-                ),
-            )
-            database.executemany(
-                f"REPLACE INTO attempts VALUES ({', '.join('?' * 20)})",
-                map(_attempt_row, changes.attempts),
-            )
-            if changes.output_stamps:
-                database.executemany(
-                    "REPLACE INTO output_stamps VALUES (?, ?, ?)",
-                    (
-                        (*task, msgspec.msgpack.encode(x))
-                        for task, x in changes.output_stamps.items()
-                    ),
-                )
-            database.executemany(
-                "INSERT INTO notes VALUES (?, ?, ?)",
-                ((note.job, note.at, note.text) for note in changes.notes),
-            )
+            self._write_jobs(changes)
+            self._write_history(changes.history)
             database.executemany(
                 "REPLACE INTO bookings VALUES (?, ?, ?)",
                 ((id, _json(x), x.ended) for id, x in changes.bookings.items()),
             )
             self._replace("leases", "id", changes.leases, msgspec.msgpack.encode)
-            self._replace("planned", "id", changes.planned, msgspec.msgpack.encode)
+            self._replace("reservations", "id", changes.reservations, msgspec.msgpack.encode)
             self._replace("usage", "user", changes.usage, _json)
             self._replace("workers", "identity", changes.workers, _json)
             ledger.enter(database, changes)
@@ -111,8 +95,9 @@ class Writer:
                 pilots.enter(database, changes)
             if any(x and x.profile.run_as_user for x in changes.workers.values()):
                 database.execute("UPDATE meta SET run_as_user = 1")
-            if changes.edition:
-                database.execute("UPDATE meta SET edition = ?", (_json(changes.edition),))
+            if changes.roster_version:
+                version = _json(changes.roster_version)
+                database.execute("UPDATE meta SET roster_version = ?", (version,))
 
     def set_run_as_user(self, value: bool) -> None:
         with self._transaction() as database:
@@ -163,6 +148,48 @@ class Writer:
             ),
         )
 
+    def _write_jobs(self, changes: Changes) -> None:
+        database = self._database
+        database.executemany(
+            "UPDATE definitions SET spec = ? WHERE job = ?",
+            ((_json(changes.jobs[id].spec), id) for id in changes.respecified),
+        )
+        database.executemany(
+            "UPDATE jobs SET state = ?, counts = ?, progress = ?, ended = ? WHERE id = ?",
+            (
+                (job.state, _json(job.counts()), _json(job.progress), job.progress.ended, id)
+                for id, job in changes.jobs.items()
+            ),
+        )
+        database.executemany(
+            "REPLACE INTO task_pages VALUES (?, ?, ?)",
+            (
+                (id, page, pack_page(changes.jobs[id].tasks, page))
+                for id, pages in changes.pages.items()
+                for page in sorted(pages)
+            ),
+        )
+
+    def _write_history(self, history: History) -> None:
+        """History is stored as sentences, since no decision reads it back."""
+        database = self._database
+        database.executemany(_WRITE_ATTEMPT, map(_attempt_row, history.attempts))
+        if history.output_stamps:
+            database.executemany(
+                "REPLACE INTO output_stamps VALUES (?, ?, ?)",
+                (
+                    (job, index, msgspec.msgpack.encode(stamps))
+                    for (job, index), stamps in history.output_stamps.items()
+                ),
+            )
+        database.executemany(
+            "INSERT INTO notes VALUES (?, ?, ?, ?)",
+            (
+                (note.job, note.at, text.describe_event(note.event), note.event.code)
+                for note in history.notes
+            ),
+        )
+
     def _replace(
         self,
         table: str,
@@ -181,11 +208,10 @@ def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
-    *outcome, checkpointed, partial_outputs = (
-        msgspec.structs.astuple(attempt.outcome)[1:] if attempt.outcome else (None,) * 11
-    )
-    return (
+def _attempt_row(update: AttemptUpdate) -> tuple[object, ...]:
+    attempt, outcome = update.attempt, update.attempt.outcome
+    placed = text.describe_placement(update.placement) if update.placement else ""
+    start = (
         attempt.job,
         attempt.index,
         attempt.number,
@@ -194,8 +220,21 @@ def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
         ",".join(attempt.gpus),
         attempt.time,
         attempt.started,
-        *outcome,
-        attempt.placed,
-        checkpointed,
-        partial_outputs,
+        placed,
+    )
+    if outcome is None:
+        return start + (None,) * (len(ATTEMPT_COLUMNS) - len(start))
+    return (
+        *start,
+        outcome.ended,
+        outcome.exit_code,
+        outcome.signal,
+        outcome.failure,
+        text.describe_ending(outcome.message, update.remarks),
+        outcome.peak_memory,
+        outcome.interrupted,
+        outcome.stdout,
+        outcome.stderr,
+        outcome.checkpointed,
+        outcome.partial_outputs,
     )

@@ -23,9 +23,11 @@ def page() -> Document:
 
 
 @cache
-def door() -> Document:
+def signed_out_page() -> Document:
     """The page for a visitor without a valid token."""
-    return _document("door.html", assets.joined("page/door.js"), assets.joined("style.css"))
+    return _document(
+        "signed_out.html", assets.joined("page/signed_out.js"), assets.joined("style.css")
+    )
 
 
 def _document(name: str, script: str, style: str) -> Document:

@@ -36,9 +36,10 @@ WINDOW_BYTES = 4 << 20
 """The most output that may be on its way and not yet acknowledged."""
 _CLOCK_SAMPLES = 8
 _WRONG_SERVER = (
-    "The server is of another version, or has lost the state that this worker's ticket was made "
-    "for. Make a new ticket with `headway cluster ticket FILE`."
+    "The server has lost the state that this worker's ticket was made for. "
+    "Make a new ticket with `headway cluster ticket FILE`."
 )
+_OTHER_VERSION = "The server is of another version. Install the same, and start this worker again."
 
 
 class Uplink:
@@ -98,7 +99,8 @@ class Uplink:
             return self.disconnect(now)
         if frame.protocol != PROTOCOL or self._cluster not in (None, frame.cluster):
             # Nothing that this worker holds means anything to that server.
-            return [OrdersReceived([Retire(_WRONG_SERVER, refused=True)], frame.now)]
+            reason = _OTHER_VERSION if frame.protocol != PROTOCOL else _WRONG_SERVER
+            return [OrdersReceived([Retire(reason, refused=True)], frame.now)]
         self._cluster = frame.cluster
         if frame.session > self._session:
             self._session = frame.session

@@ -5,10 +5,10 @@ import random
 import pytest
 
 from headway.core.events import Reported
-from headway.core.sessions import Sessions
 from headway.model.jobs import Outcome, Stream
 from headway.model.messages import AttemptKey, Ended, Profile
 from headway.model.resources import Offer
+from headway.runtime.sessions import Sessions
 from headway.worker.output.shipping import PIECE_BYTES, Shipper
 from headway.worker.state.events import Exited, Lingering, LogSpec
 from headway.worker.state.machine import WorkerMachine

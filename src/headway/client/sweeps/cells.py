@@ -64,7 +64,7 @@ def is_content(text: str) -> bool:
 
 
 def records(lines: Lines, start: int, separator: str) -> Iterator[Record]:
-    """Those that have anything in them, from the line with this number. Comments have no cells."""
+    """The records that are not empty, from line `start` on. A comment has no cells."""
     place, texts = start - lines.first, lines.texts
     while place < len(texts):
         if is_comment(texts[place]):

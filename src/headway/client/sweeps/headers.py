@@ -216,7 +216,7 @@ def _readings(lines: Lines, number: int, wanted: Collection[str]) -> Iterator[He
 
 
 def _separators(lines: Lines, number: int) -> list[str]:
-    """Those that a line could have, the likeliest first."""
+    """The separators that a line could have, the likeliest first."""
     if lines.separator:
         return [lines.separator]
     line = lines.at(number)

@@ -246,7 +246,7 @@ def _values(header: Header, columns: list[str], used: list[int], record: Record)
 
 
 def _check_short(header: Header, columns: list[str], used: list[int], record: Record) -> None:
-    """Its last cells were empty and left off, unless something shows that it was typed wrongly."""
+    """Refuse a short row that looks mistyped. Any other had its empty last cells left off."""
     count, text = len(record.cells), _text(header, record).strip()
     if missing := [columns[place] for place in used if place >= count]:
         remedy = f'The command uses {missing[0]}: give it, or write an empty one as "".'

@@ -58,7 +58,7 @@ def read_sheet(name: str, data: bytes, sheet: str | None) -> Sheet:
 
 
 def _main(sheet: str | None = None) -> None:
-    """Its errors go on from the file's name, which the caller puts before them."""
+    """Read a workbook, in a child process. The caller puts the file's name before any error."""
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     if soft == resource.RLIM_INFINITY or soft > MAX_WORKBOOK_MEMORY_BYTES:
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_WORKBOOK_MEMORY_BYTES, hard))

@@ -1,77 +1,90 @@
 """News that changes what a worker is fit for: its folders, its accounts, and GPUs used by hand."""
 
-from headway.core.events import Shared
-from headway.core.planning.calendar import Column
-from headway.core.roster import Worker
-from headway.core.world import World
-from headway.model.jobs import BookingState, Promise
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from headway.core.calendar.calendar import Calendar
+from headway.core.calendar.timelines import WorkerTimeline
+from headway.core.events import FolderProbed
+from headway.core.membership.affected_promises import AffectedPromises
+from headway.core.state.backfill import BackfillState
+from headway.core.state.bookings import Bookings
+from headway.core.state.jobs import Jobs
+from headway.core.state.roster import Roster, Worker
+from headway.core.state.sites import Sites
+from headway.model.jobs import BookingState
 from headway.model.messages import GpuHolder
 
 
-def note_folder(world: World, news: Shared) -> None:
-    if (column := world.calendar.columns.get(news.worker)) is None:
-        return
-    traits, key = column.traits, (news.account, news.folder)
-    if news.shared is None:
-        traits.folders.pop(key, None)
-        return
-    shared = news.shared and not (traits.apart and news.folder.startswith(b"/"))
-    if (traits.folders.get(key), traits.unusable.get(news.account)) != (shared, news.problem):
-        traits.folders[key] = shared
-        traits.unusable.pop(news.account, None)
-        if news.problem:
-            traits.unusable[news.account] = news.problem
-        world.calendar.loosened.append(column)
-        _unplan_barred(world, column)
-        doubt_unkept_promises(world)
+@dataclass(frozen=True)
+class Suitability:
+    calendar: Calendar
+    jobs: Jobs
+    bookings: Bookings
+    roster: Roster
+    sites: Sites
+    backfill: BackfillState
+    affected_promises: AffectedPromises
 
+    def on_folder_probed(self, news: FolderProbed) -> None:
+        if (timeline := self.calendar.timelines.get(news.worker)) is None:
+            return
+        if news.shared is None:
+            timeline.traits.forget_probe(news.account, news.folder)
+        elif timeline.traits.record_probe(news.account, news.folder, news.shared, news.problem):
+            self.calendar.mark_freed(timeline)
+            self._move_off_barred(timeline)
+            self.affected_promises.recheck_at_risk()
 
-def note_accounts(world: World, newcomer: Worker) -> None:
-    """On a worker that keeps its own account, a guest's command could read that worker's ticket."""
-    roster, workers = world.roster, [newcomer]
-    if newcomer.profile.run_as_user and not roster.run_as_user:
-        roster.run_as_user, workers = True, list(roster.workers.values())
-    for worker in workers if roster.run_as_user else ():
-        worker.traits.takes_guests = worker.profile.run_as_user
-        _unplan_barred(world, world.calendar.columns[worker.profile.identity])
+    def on_new_worker(self, newcomer: Worker) -> None:
+        """On a worker that keeps its own account, a guest's command could read its ticket."""
+        if self.roster.run_as_user:
+            self._bar_guests_unless_separated(newcomer)
+        elif newcomer.profile.run_as_user:
+            self.roster.require_accounts()
+            self.sites.require_accounts()
+            for worker in self.roster.workers.values():
+                self._bar_guests_unless_separated(worker)
 
+    def on_gpu_holders(self, worker: Worker, holders: Mapping[str, GpuHolder]) -> None:
+        if holders != worker.gpu_holders:
+            self.roster.set_gpu_holders(worker, holders)
+            self.withhold_used_gpus(worker)
+            self.affected_promises.recheck_on(worker)
 
-def note_occupied(world: World, worker: Worker, gpus: dict[str, GpuHolder]) -> None:
-    if gpus != worker.occupied:
-        worker.occupied = gpus
-        withhold_occupied(world, worker)
-        world.doubt_promises_on(worker.profile.identity)
+    def withhold_used_gpus(self, worker: Worker) -> None:
+        """Tasks are replanned around a GPU that is used by hand. A booking keeps it, at risk."""
+        timeline = self.calendar.timelines[worker.identity]
+        used = frozenset(worker.gpu_holders)
+        for partition in self.calendar.partitions.values():
+            if inner := partition.timelines.get(worker.identity):
+                self.calendar.withhold(inner, used)
+        intruded = used - self._used_by_their_bookers(worker) if used else used
+        if self.calendar.withhold(timeline, intruded):
+            self.affected_promises.move_off(
+                timeline, lambda each: not intruded.isdisjoint(timeline.place_of(each).gpus)
+            )
+            self.affected_promises.recheck_on(worker)
+            self.backfill.clear()
+            self.affected_promises.recheck_at_risk()
 
+    def _used_by_their_bookers(self, worker: Worker) -> set[str]:
+        """The owner of an active booking may use it by hand, and is expected to leave with it."""
+        gpus = set()
+        for reservation in self.calendar.timelines[worker.identity].reservations.values():
+            booking = self.bookings.by_id.get(reservation.booking)
+            if booking and booking.state is BookingState.ACTIVE:
+                for gpu in reservation.places[0].gpus:
+                    holder = worker.gpu_holders.get(gpu)
+                    if holder and holder.accounts == (booking.spec.account,):
+                        gpus.add(gpu)
+        return gpus
 
-def withhold_occupied(world: World, worker: Worker) -> None:
-    """Tasks are planned again around such a GPU. A booking keeps it, and is at risk.
+    def _bar_guests_unless_separated(self, worker: Worker) -> None:
+        worker.traits.set_takes_guests(worker.profile.run_as_user)
+        self._move_off_barred(self.calendar.timelines[worker.identity])
 
-    The owner of an active booking is welcome to use it by hand, and is expected to leave with it.
-    """
-    calendar, identity, occupied = world.calendar, worker.profile.identity, worker.occupied
-    column, intruded = calendar.columns[identity], set(occupied)
-    for seat in column.planned.values() if occupied else ():
-        if (booking := world.bookings.get(seat.booking)) and booking.state is BookingState.ACTIVE:
-            theirs = (x for x in occupied if occupied[x].accounts == (booking.spec.account,))
-            intruded -= set(seat.places[0].gpus).intersection(theirs)
-    for room in calendar.rooms.values():
-        if inner := room.columns.get(identity):
-            calendar.withhold(inner, frozenset(occupied))
-    if calendar.withhold(column, frozenset(intruded)):
-        world.unplan_rows(column, lambda row: not intruded.isdisjoint(column.place_of(row).gpus))
-        world.doubt_promises_on(identity)
-        world.holds.clear()
-        doubt_unkept_promises(world)
-
-
-def doubt_unkept_promises(world: World) -> None:
-    world.doubted_bookings.update(
-        id for id, x in world.bookings.items() if x.trouble or x.seats != x.first_seats
-    )
-    world.doubted_jobs.update(
-        id for id in world.pledges if world.jobs[id].progress.promise is Promise.AT_RISK
-    )
-
-
-def _unplan_barred(world: World, column: Column) -> None:
-    world.unplan_rows(column, lambda row: column.traits.bars(world.jobs[row.job].shape))
+    def _move_off_barred(self, timeline: WorkerTimeline) -> None:
+        self.affected_promises.move_off(
+            timeline, lambda x: timeline.traits.bars(self.jobs[x.job].shape)
+        )

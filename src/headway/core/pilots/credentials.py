@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 class Situation(NamedTuple):
     credentials: tuple[str, ...]
-    """Those that are valid, in the order of the site file."""
+    """The valid credentials, in the order of the site file."""
     users: tuple[str, ...]
-    """Those who have tasks that wait for the site, or run there."""
+    """The users whose tasks wait for the site, or run there."""
     busy: frozenset[str]
     """The credentials that still have pilots."""
     memory: dict[str, Any]
@@ -27,45 +27,49 @@ class Choice(NamedTuple):
 CredentialPolicy = Callable[[Situation], Choice]
 
 
-def _first(now: Situation) -> Choice:
-    return Choice(dict.fromkeys(now.credentials[:1]), {})
+def _first(situation: Situation) -> Choice:
+    return Choice(dict.fromkeys(situation.credentials[:1]), {})
 
 
-def _all(now: Situation) -> Choice:
-    return Choice(dict.fromkeys(now.credentials), {})
+def _all(situation: Situation) -> Choice:
+    return Choice(dict.fromkeys(situation.credentials), {})
 
 
-def _user_count(now: Situation) -> Choice:
-    return Choice(dict.fromkeys(now.credentials[: len(now.users)]), {})
+def _user_count(situation: Situation) -> Choice:
+    return Choice(dict.fromkeys(situation.credentials[: len(situation.users)]), {})
 
 
-def _rotate(now: Situation) -> Choice:
+def _rotate(situation: Situation) -> Choice:
     """A window over the list: a user who comes extends its end, and one who goes, its start."""
-    names, memory = now.credentials, now.memory
-    left = len(set(memory.get("users", ())).difference(now.users))
+    names, memory = situation.credentials, situation.memory
+    left = len(set(memory.get("users", ())).difference(situation.users))
     window = [name for name in memory.get("window", [])[left:] if name in names]
     end = memory.get("end")
     after = names.index(end) + 1 if end in names else 0
     for name in names[after:] + names[:after]:
-        if len(window) < len(now.users) and name not in window:
+        if len(window) < len(situation.users) and name not in window:
             window.append(end := name)
-    return Choice(dict.fromkeys(window), {"window": window, "end": end, "users": sorted(now.users)})
+    return Choice(
+        dict.fromkeys(window), {"window": window, "end": end, "users": sorted(situation.users)}
+    )
 
 
-def _per_user(now: Situation) -> Choice:
-    """A newcomer gets the one unused for longest, of those that no user and no pilot is using."""
-    owners: dict[str, str] = dict(now.memory.get("owners", {}))
-    used: list[str] = now.memory.get("used", [])
+def _per_user(situation: Situation) -> Choice:
+    """A new user gets the credential unused for longest, of those that nobody and no pilot has."""
+    owners: dict[str, str] = dict(situation.memory.get("owners", {}))
+    used: list[str] = situation.memory.get("used", [])
     in_use: dict[str, str | None] = {
-        name: owners[name] for name in now.credentials if owners.get(name) in now.users
+        name: owners[name] for name in situation.credentials if owners.get(name) in situation.users
     }
-    by_age = sorted(now.credentials, key=lambda name: used.index(name) if name in used else -1)
-    spare = (name for name in by_age if name not in in_use and name not in now.busy)
-    for user in [user for user in now.users if user not in in_use.values()]:
+    by_age = sorted(
+        situation.credentials, key=lambda name: used.index(name) if name in used else -1
+    )
+    spare = (name for name in by_age if name not in in_use and name not in situation.busy)
+    for user in [user for user in situation.users if user not in in_use.values()]:
         if name := next(spare, None):
             owners = {each: owner for each, owner in owners.items() if owner != user}
             in_use[name] = owners[name] = user
-    latest = sorted(now.busy.union(in_use))
+    latest = sorted(situation.busy.union(in_use))
     used = [name for name in used if name not in latest] + latest
     return Choice(in_use, {"owners": owners, "used": used})
 

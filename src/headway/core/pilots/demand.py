@@ -7,232 +7,269 @@ nothing can leak.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from itertools import islice
 from math import ceil, inf
 from typing import Any
 
 import msgspec
 
-from headway.core.alarms import Subject
-from headway.core.jobs import Job
-from headway.core.pilots import lifecycle
-from headway.core.pilots.credentials import Situation
-from headway.core.pilots.pool import Standing
-from headway.core.pilots.reasons import obstacle, slots
-from headway.core.roster import Worker
-from headway.core.world import World
+from headway.core.calendar.calendar import Calendar
+from headway.core.execution.eligibility import Eligibility
+from headway.core.pilots.credentials import CredentialPolicy, Situation
+from headway.core.pilots.lifecycle import PilotLifecycle
+from headway.core.pilots.prospects import Prospects, slots
+from headway.core.reasons import sites as reasons
+from headway.core.state.backfill import DataWaits
+from headway.core.state.clock import Clock
+from headway.core.state.job import Job
+from headway.core.state.pilots import Pilot, Pilots
+from headway.core.state.queues import Queues
+from headway.core.state.roster import Roster, Worker
+from headway.core.state.sites import Sites, SiteStatus
+from headway.core.state.timers import Subject, Timers
 from headway.model.limits import MAX_NUMBER
-from headway.model.sites import Pilot, PilotState
-from headway.model.units import format_duration
+from headway.model.sites import PilotState
 
+# A long queue is reviewed less often, and only so far.
 REVIEW_SECONDS = 1.0
 JOBS_PER_SECOND = 1000
 MAX_JOBS = 10_000
-"""A long queue is reviewed less often, and only so far."""
 
 SETTLE_SECONDS = 2.0
 """Where there are workers, a new job has this long to start, and to show its tasks' length."""
 WORK_PER_SLOT_SECONDS = 15.0
 """Tasks that are known to be short ask for a slot for each so many seconds of them."""
-
 STEP_SECONDS = 3.0
 FIRST_STEP = 2
 """A site's pilots at most double with each step."""
 PATIENCE_SECONDS = 300.0
 """A pilot that has been on its way for longer no longer keeps other sites from being asked."""
 
-_Wants = dict[Job, int]
+_Unmet = dict[Job, int]
 """For how many more nodes of its tasks each job lacks room."""
 
 
-def upkeep(world: World) -> None:
-    """Call it once all that could start has started."""
-    pool, queue = world.pool, world.queues[0]
-    if world.now >= pool.review_at:
-        for pilot in [*pool.pilots.values()]:
-            lifecycle.tend(world, pilot)
-        if not (pool.closed or world.shutting_down or world.roster.disbanding):
-            _review(world)
-        pool.review_at = world.now + REVIEW_SECONDS + min(len(queue), MAX_JOBS) // JOBS_PER_SECOND
-    unsettled = queue or pool.pilots
-    world.alarms.set(Subject.PILOTS, 0, pool.review_at if unsettled else inf)
+@dataclass(frozen=True)
+class PilotDemand:
+    clock: Clock
+    timers: Timers
+    calendar: Calendar
+    queues: Queues
+    data_waits: DataWaits
+    roster: Roster
+    sites: Sites
+    pilots: Pilots
+    eligibility: Eligibility
+    lifecycle: PilotLifecycle
+    prospects: Prospects
+    credential_policies: Mapping[str, CredentialPolicy]
+
+    def reconcile(self) -> None:
+        pilots, now = self.pilots, self.clock.now
+        if not (self.sites.by_name or pilots.by_id):
+            return
+        if now >= pilots.review_at:
+            for pilot in [*pilots.by_id.values()]:
+                self.lifecycle.reconcile(pilot)
+            if not (pilots.cluster_closed or self.roster.shutting_down or self.roster.disbanding):
+                self._review()
+            pause = REVIEW_SECONDS + min(len(self.queues.main), MAX_JOBS) // JOBS_PER_SECOND
+            pilots.set_review(now + pause)
+        may_change = self.queues.main or pilots.by_id
+        self.timers.set(Subject.PILOTS, 0, pilots.review_at if may_change else inf)
+
+    def _review(self) -> None:
+        now = self.clock.now
+        jobs = islice(self.queues.main.in_order(now), MAX_JOBS)
+        unmet = {job: count for job in jobs if (count := self._slots_wanted(job) * job.nodes)}
+        servable = {
+            name: [job for job in unmet if not self.prospects.obstacle(status, job)]
+            for name, status in self.sites.by_name.items()
+        }
+        spare = [worker for worker in self._idle() if not self._count_on_worker(unmet, worker)]
+        coming = [x for x in self.pilots.by_id.values() if x.state.pending and not x.is_check]
+        overdue = []
+        for pilot in coming:
+            if now < pilot.asked + PATIENCE_SECONDS:
+                self._count_on_pilot(unmet, servable[pilot.site.name], pilot)
+            else:
+                overdue.append(pilot)
+
+        for name, status in self.sites.by_name.items():
+            # An overdue pilot counts against its own site only.
+            before = dict(unmet)
+            for pilot in (x for x in overdue if x.site.name == name):
+                self._count_on_pilot(unmet, servable[name], pilot)
+            left_to_overdue = {job: before[job] - unmet[job] for job in unmet}
+            self._choose_credentials(status, servable[name])
+            self._grow(status, unmet, servable[name])
+            self._make_way(status, [job for job in servable[name] if unmet[job]], spare)
+            unmet = {job: count + left_to_overdue[job] for job, count in unmet.items()}
+        self._withdraw_unneeded(coming, spare)
+
+    def _slots_wanted(self, job: Job) -> int:
+        if job.urgent:
+            return job.startable
+        is_new = self.clock.now < job.progress.submitted + SETTLE_SECONDS
+        if job.id in self.data_waits.reasons or (is_new and self.eligibility.usable(job.shape)):
+            return 0
+        if (mean := job.progress.mean_run) is None or mean >= WORK_PER_SLOT_SECONDS:
+            return job.startable
+        work = (job.ready + job.width) * mean
+        return min(job.startable, max(ceil(work / WORK_PER_SLOT_SECONDS) - job.width, 0))
+
+    def _idle(self) -> list[Worker]:
+        timelines = self.calendar.timelines
+        return [x for id, x in self.roster.workers.items() if x.ready and not timelines[id].leases]
+
+    def _count_on_worker(self, unmet: _Unmet, worker: Worker) -> bool:
+        """Return whether an idle worker is needed, or may be once its folders are probed."""
+        traits, timeline = worker.traits, self.calendar.timelines[worker.identity]
+        if timeline.reservations or traits.closed:
+            return bool(timeline.reservations)
+
+        def suits(job: Job) -> bool:
+            return not traits.bars(job.shape) and self.clock.now + job.least_life <= traits.until
+
+        taken = _fill(unmet, unmet, timeline.layout.amounts(timeline.free_now), suits)
+        if any(job.nodes > 1 for job in taken):
+            self.roster.set_idle_since(worker, None)  # It waits for the job's other nodes.
+        return bool(taken)
+
+    def _count_on_pilot(self, unmet: _Unmet, jobs: list[Job], pilot: Pilot) -> None:
+        offer = self.sites.by_name[pilot.site.name].offer(pilot.gateway)
+        if _fill(unmet, jobs, offer, lambda job: pilot.user in (None, job.spec.user)):
+            self.pilots.record_needed(pilot)
+
+    def _choose_credentials(self, status: SiteStatus, waiting: list[Job]) -> None:
+        """A policy may be a user's own, so nothing that it does is trusted."""
+        pilots = self.pilots.at(status.name)
+        workers = filter(None, map(self.pilots.worker_of, pilots))
+        timelines = (self.calendar.timelines[worker.identity] for worker in workers)
+        running = (lease.user for timeline in timelines for lease in timeline.leases.values())
+        situation = Situation(
+            credentials=status.valid(self.clock.now),
+            users=tuple(dict.fromkeys([*running, *(job.spec.user for job in waiting)])),
+            busy=frozenset(pilot.credential.name for pilot in pilots if not pilot.is_check),
+            memory=msgspec.json.decode(msgspec.json.encode(status.record.memory)),
+        )
+        policy = status.site.credential_policy
+        try:
+            encoded = msgspec.json.encode(tuple(self.credential_policies[policy](situation)))
+            in_use, memory = msgspec.json.decode(
+                encoded, type=tuple[dict[str, str | None], dict[str, Any]]
+            )
+            if unknown := in_use.keys() - set(situation.credentials):
+                raise ValueError(f"{min(unknown)!r} is not a valid credential")
+        except Exception as error:
+            failure = reasons.PolicyFailed(policy, f"{type(error).__name__}: {error}")
+            self.sites.set_policy_failure(status, failure)
+        else:
+            self.sites.set_choice(status, in_use, memory)
+
+    def _grow(self, status: SiteStatus, unmet: _Unmet, jobs: list[Job]) -> None:
+        """Ask for pilots: for urgent jobs first, and then for the users who have fewest."""
+        if self.clock.now < status.next_step or status.policy_failure:
+            return
+        pilots = self.pilots.working_at(status.name)
+        for _ in range(min(max(FIRST_STEP, len(pilots)), status.site.max_pilots - len(pilots))):
+            held = Counter(pilot.user for pilot in pilots)
+            waiting = (job for job in jobs if unmet[job])
+            for job in sorted(waiting, key=lambda job: (not job.urgent, held[job.spec.user])):
+                if route := self._route(status, pilots, job):
+                    break
+            else:
+                return
+            gateway, credential = route
+            pilot = self.pilots.add(
+                status.site,
+                gateway,
+                credential,
+                reasons.JobWaits(job.id, deadline_at_risk=job.urgent),
+                expires=status.expiry_of(credential),
+                user=status.record.in_use[credential],
+            )
+            pilots.append(pilot)
+            self._count_on_pilot(unmet, [job, *(x for x in jobs if x is not job)], pilot)
+            self.sites.set_next_step(status, self.clock.now + STEP_SECONDS)
+
+    def _route(self, status: SiteStatus, pilots: list[Pilot], job: Job) -> tuple[str, str] | None:
+        """The gateway and credential for a job's next pilot. After a failure, one at a time."""
+        site = status.site
+        names = [x for x, user in status.record.in_use.items() if user in (None, job.spec.user)]
+        loads = {}
+        for gateway in site.gateways:
+            there = [pilot for pilot in pilots if pilot.gateway == gateway]
+            if len(there) >= site.pilots_per_gateway or not slots(status.offer(gateway), job):
+                continue
+            for name in names:
+                backoff = status.backoff(name, gateway)
+                trying = any(x.credential.name == name and x.joined is None for x in there)
+                if not (backoff and (trying or self.clock.now < backoff.retry_at)):
+                    under_name = sum(pilot.credential.name == name for pilot in pilots)
+                    loads[gateway, name] = (under_name, len(there))
+        return min(loads, key=loads.__getitem__, default=None)
+
+    def _make_way(self, status: SiteStatus, waiting: list[Job], spare: list[Worker]) -> None:
+        """Free the place, or the credential, of a pilot that is of no use to waiting tasks."""
+        in_use = status.record.in_use
+        pilots = self.pilots.working_at(status.name)
+        users = {job.spec.user for job in waiting}
+        lacks_credentials = None not in in_use.values() and users.difference(in_use.values())
+        is_full = len(pilots) >= status.site.most_pilots
+        if not (waiting and (is_full or lacks_credentials)):
+            return
+        for pilot in pilots:
+            if not is_full and pilot.credential.name in in_use:
+                continue
+            if pilot.state.pending and self.pilots.needed_at.get(pilot.id) != self.clock.now:
+                self.lifecycle.withdraw(pilot, reasons.MadeWay())
+            elif self.pilots.worker_of(pilot) in spare:
+                self.lifecycle.withdraw(pilot, reasons.MadeWay(), PilotState.ENDED)
+        if is_full:
+            self._even_out(pilots, users.intersection(in_use.values()))
+
+    def _even_out(self, pilots: list[Pilot], waiting_users: set[str]) -> None:
+        """Drain one pilot of a user who has two more than another, unless one is going already."""
+        workers = filter(None, map(self.pilots.worker_of, pilots))
+        if any(pilot.fate for pilot in pilots) or any(worker.draining for worker in workers):
+            return
+        held = Counter(pilot.user for pilot in pilots if pilot.user)
+        fewest = min((held[user] for user in waiting_users), default=inf)
+        for user, most in held.most_common(1):
+            if most >= fewest + 2:
+                youngest = [pilot for pilot in pilots if pilot.user == user][-1]
+                self.lifecycle.drain(youngest, reasons.AnotherUserHasFewer())
+
+    def _withdraw_unneeded(self, coming: list[Pilot], spare: list[Worker]) -> None:
+        for pilot in coming:
+            if pilot.id not in self.pilots.needed_at:
+                self.pilots.record_needed(pilot)
+            if self.clock.now >= self.pilots.needed_at[pilot.id] + pilot.site.idle_timeout:
+                self.lifecycle.withdraw(pilot, reasons.Unneeded(pilot.site.idle_timeout))
+        for worker in spare:
+            own = self.pilots.by_id.get(worker.profile.pilot)
+            if worker.draining and own and not own.is_check:
+                self.lifecycle.withdraw(own, reasons.Drained(), PilotState.ENDED)
 
 
-def _review(world: World) -> None:
-    pool, now = world.pool, world.now
-    jobs = islice(world.queues[0].in_order(now), MAX_JOBS)
-    wants = {job: count for job in jobs if (count := _slots_wanted(world, job) * job.spec.nodes)}
-    servable = {
-        name: [job for job in wants if not obstacle(world, standing, job)]
-        for name, standing in pool.sites.items()
-    }
-    spare = [x for x in _idle(world) if not _offer_worker(world, wants, x)]
-    coming = [x for x in pool.pilots.values() if x.state.pending and not x.trial]
-    for pilot in (x for x in coming if now < x.asked + PATIENCE_SECONDS):
-        _offer_pilot(world, wants, servable[pilot.site.name], pilot)
-    for name, standing in pool.sites.items():
-        before = dict(wants)
-        for pilot in (x for x in coming if x.site.name == name):
-            if now >= pilot.asked + PATIENCE_SECONDS:
-                _offer_pilot(world, wants, servable[name], pilot)
-        overdue = {job: before[job] - wants[job] for job in wants}
-        _choose_credentials(world, standing, servable[name])
-        _grow(world, standing, wants, servable[name])
-        _make_way(world, standing, [job for job in servable[name] if wants[job]], spare)
-        wants = {job: count + overdue[job] for job, count in wants.items()}
-    for pilot in coming:
-        if now >= pool.needed_at.setdefault(pilot.id, now) + (limit := pilot.site.idle_timeout):
-            reason = f"No task has waited for it for {format_duration(limit)}."
-            lifecycle.withdraw(world, pilot, reason)
-    for worker in spare:
-        if worker.draining and (own := pool.pilots.get(worker.profile.pilot)) and not own.trial:
-            lifecycle.withdraw(world, own, "It was drained.", PilotState.ENDED)
-
-
-def _slots_wanted(world: World, job: Job) -> int:
-    new = world.now < job.progress.submitted + SETTLE_SECONDS
-    if job.urgent:
-        return job.startable
-    if job.id in world.awaiting_data or (new and world.columns_for(job.shape)):
-        return 0
-    if (mean := job.progress.mean_run) is None or mean >= WORK_PER_SLOT_SECONDS:
-        return job.startable
-    work = (job.ready_for("") + job.width) * mean
-    return min(job.startable, max(ceil(work / WORK_PER_SLOT_SECONDS) - job.width, 0))
-
-
-def _idle(world: World) -> list[Worker]:
-    columns = world.calendar.columns
-    return [x for id, x in world.roster.workers.items() if x.ready and not columns[id].leases]
-
-
-def _offer_worker(world: World, wants: _Wants, worker: Worker) -> bool:
-    """One that is still being asked about a folder counts. Says whether any task waits for it."""
-    traits, column = worker.traits, world.calendar.columns[worker.profile.identity]
-    if column.planned or traits.closed:
-        return bool(column.planned)
-
-    def suits(job: Job) -> bool:
-        return not traits.bars(job.shape) and world.now + job.least_life <= traits.until
-
-    taken = _claim(wants, wants, column.layout.amounts(column.free_now), suits)
-    if any(job.spec.nodes > 1 for job in taken):
-        worker.idle_since = None  # It waits for the job's other nodes.
-    return bool(taken)
-
-
-def _offer_pilot(world: World, wants: _Wants, jobs: list[Job], pilot: Pilot) -> None:
-    offer = world.pool.sites[pilot.site.name].offer(pilot.gateway)
-    if _claim(wants, jobs, offer, lambda job: pilot.user in (None, job.spec.user)):
-        world.pool.needed_at[pilot.id] = world.now
-
-
-def _claim(
-    wants: _Wants, jobs: Iterable[Job], free: dict[str, int], suits: Callable[[Job], bool]
+def _fill(
+    unmet: _Unmet, jobs: Iterable[Job], free: dict[str, int], suits: Callable[[Job], bool]
 ) -> list[Job]:
-    """Fill one worker with tasks. One whose size is not known yet is counted on for one."""
+    """Fill one worker with waiting tasks. One whose size is not known yet counts for one task."""
     taken = []
     for job in jobs:
-        if wants[job] and (room := slots(free, job)) and suits(job):
+        if unmet[job] and (room := slots(free, job)) and suits(job):
             taken.append(job)
             if free["cpus"] == MAX_NUMBER:
-                wants[job] -= 1
+                unmet[job] -= 1
                 break
-            count = min(room, wants[job], job.startable)
-            wants[job] -= count
-            for kind, amount in job.spec.needs.amounts().items():
+            count = min(room, unmet[job], job.startable)
+            unmet[job] -= count
+            for kind, amount in job.needs.amounts().items():
                 free[kind] -= amount * count
             if not free["cpus"]:
                 break
     return taken
-
-
-def _choose_credentials(world: World, standing: Standing, waiting: list[Job]) -> None:
-    """A policy may be a user's own, so nothing that it does is trusted."""
-    record, pilots = standing.record, world.pool.at(standing.site.name)
-    workers = [worker for pilot in pilots if (worker := world.worker_of(pilot))]
-    columns = (world.calendar.columns[worker.profile.identity] for worker in workers)
-    running = (lease.user for column in columns for lease in column.leases.values())
-    users = dict.fromkeys([*running, *(job.spec.user for job in waiting)])
-    valid, name = standing.valid(world.now), standing.site.credential_policy
-    busy = frozenset(pilot.credential.name for pilot in pilots if not pilot.trial)
-    try:
-        memory = msgspec.json.decode(msgspec.json.encode(record.memory))
-        choice = world.policies.credentials[name](Situation(valid, tuple(users), busy, memory))
-        encoded = msgspec.json.encode(tuple(choice))
-        in_use, memory = msgspec.json.decode(
-            encoded, type=tuple[dict[str, str | None], dict[str, Any]]
-        )
-        if unknown := in_use.keys() - set(valid):
-            raise ValueError(f"{min(unknown)!r} is not a valid credential")
-    except Exception as error:
-        standing.policy_error = f"Its policy {name} fails ({type(error).__name__}: {error})."
-        return
-    standing.policy_error = None
-    if (in_use, memory) != (record.in_use, record.memory):
-        record.in_use, record.memory = in_use, memory
-        world.save_site(standing)
-
-
-def _grow(world: World, standing: Standing, wants: _Wants, jobs: list[Job]) -> None:
-    site, pilots = standing.site, [x for x in world.pool.at(standing.site.name) if not x.trial]
-    if world.now < standing.next_step or standing.policy_error:
-        return
-    for _ in range(min(max(FIRST_STEP, len(pilots)), site.max_pilots - len(pilots))):
-        held = Counter(pilot.user for pilot in pilots)
-        waiting = (job for job in jobs if wants[job])
-        for job in sorted(waiting, key=lambda job: (not job.urgent, held[job.spec.user])):
-            if route := _route(world, standing, pilots, job):
-                break
-        else:
-            return
-        why = f"Job {job.id} waits" + ", and its deadline is at risk" * job.urgent + "."
-        pilot = lifecycle.ask_for(world, standing, *route, standing.record.in_use[route[1]], why)
-        pilots.append(pilot)
-        _offer_pilot(world, wants, [job, *(other for other in jobs if other is not job)], pilot)
-        standing.next_step = world.now + STEP_SECONDS
-
-
-def _route(
-    world: World, standing: Standing, pilots: list[Pilot], job: Job
-) -> tuple[str, str] | None:
-    """The gateway and credential for a job's next pilot. After a failure, one goes at a time."""
-    site, routes = standing.site, []
-    names = [x for x, user in standing.record.in_use.items() if user in (None, job.spec.user)]
-    for gateway in site.gateways if names else ():
-        there = [pilot for pilot in pilots if pilot.gateway == gateway]
-        if len(there) >= site.pilots_per_gateway or not slots(standing.offer(gateway), job):
-            continue
-        for name in names:
-            setback = standing.setback(name, gateway)
-            trying = any(x.credential.name == name and x.joined is None for x in there)
-            if not (setback and (trying or world.now < setback.retry_at)):
-                load = sum(pilot.credential.name == name for pilot in pilots)
-                routes.append(((load, len(there)), (gateway, name)))
-    return min(routes, key=lambda route: route[0])[1] if routes else None
-
-
-def _make_way(world: World, standing: Standing, unmet: list[Job], spare: list[Worker]) -> None:
-    """Free the place, or the credential, of a pilot that is of no use to the tasks that wait."""
-    site, in_use = standing.site, standing.record.in_use
-    pilots = [pilot for pilot in world.pool.at(site.name) if not pilot.trial]
-    users = {job.spec.user for job in unmet}
-    lacking = None not in in_use.values() and users.difference(in_use.values())
-    full = len(pilots) >= site.most_pilots
-    if not (unmet and (full or lacking)):
-        return
-    for pilot in pilots:
-        unneeded = pilot.state.pending and world.pool.needed_at.get(pilot.id) != world.now
-        in_the_way = full or pilot.credential.name not in in_use
-        if in_the_way and (unneeded or world.worker_of(pilot) in spare):
-            fate = PilotState.CANCELLED if unneeded else PilotState.ENDED
-            lifecycle.withdraw(world, pilot, "It made way for a pilot that is needed.", fate)
-    workers = [world.worker_of(pilot) for pilot in pilots]
-    if full and not any(x.fate for x in pilots) and not any(x and x.draining for x in workers):
-        held = Counter(pilot.user for pilot in pilots if pilot.user)
-        fewest = min((held[user] for user in users if user in in_use.values()), default=inf)
-        for user, most in held.most_common(1):
-            if most >= fewest + 2:
-                youngest = [pilot for pilot in pilots if pilot.user == user][-1]
-                lifecycle.wind_up(world, youngest, "Another user has fewer pilots.")

@@ -1,28 +1,22 @@
-"""A pilot's life: asking for it, hearing of it from its site and its worker, and ending it.
+"""A pilot's life: hearing of it from its site and from its worker, and ending it.
 
-A pilot is over only once its site has said that it is gone. Until then it counts against
-`max_pilots`, and keeps its credential from another user.
+A pilot is over only once its site has said that it is gone. Until then it counts against the site's
+limit, and keeps its credential from another user.
 """
 
+from dataclasses import dataclass
 from math import inf
 
-from msgspec.structs import replace
-
-from headway.core.events import (
-    ClusterClosed,
-    PilotNews,
-    Sighted,
-    Surveyed,
-    Vetted,
-)
-from headway.core.membership import dismissal
-from headway.core.pilots.pool import FAILURES_TO_SUSPEND, RENEWAL_SECONDS, Granted, Standing
-from headway.core.roster import Worker
-from headway.core.world import World
-from headway.model.resources import describe_amounts
-from headway.model.sites import Phase, Pilot, PilotState, Site, Validity
-from headway.model.times import stamp
-from headway.model.units import format_duration
+from headway.core.calendar.calendar import Calendar
+from headway.core.events import CredentialsChecked, GatewayPolled, PilotObserved
+from headway.core.membership.retirement import Retirement
+from headway.core.reasons import sites as reasons
+from headway.core.reasons.base import Quoted
+from headway.core.state.clock import Clock
+from headway.core.state.pilots import Pilot, Pilots
+from headway.core.state.roster import Roster, Worker
+from headway.core.state.sites import RENEWAL_SECONDS, Granted, Sites
+from headway.model.sites import Phase, PilotState
 
 SILENCE_SECONDS = 600.0
 """A pilot that its site runs, and whose worker is not heard from for so long, is removed."""
@@ -30,197 +24,161 @@ PROOF_SECONDS = 60.0
 """A pilot that is lost sooner after it has joined counts as a failure."""
 
 
-def hear(world: World, news: PilotNews) -> None:
-    pool = world.pool
-    match news:
-        case Sighted() if pilot := pool.pilots.get(news.pilot):
-            _note_sighting(world, pilot, news)
-        case Vetted() if standing := pool.sites.get(news.site):
-            standing.record.validity = news.validity
-            world.save_site(standing)
-        case Surveyed() if standing := pool.sites.get(news.site):
-            standing.silences.pop(news.gateway, None)
-            if news.problem and news.gateway in standing.site.gateways:
-                standing.silences[news.gateway] = news.problem
-            for setback in [] if news.problem else standing.record.setbacks:
-                if setback.unreachable and setback.gateway == news.gateway:
-                    standing.forgive(setback)
-                    world.save_site(standing)
-        case ClusterClosed():
-            pool.closed = news.closed
+@dataclass(frozen=True)
+class PilotLifecycle:
+    clock: Clock
+    calendar: Calendar
+    roster: Roster
+    sites: Sites
+    pilots: Pilots
+    retirement: Retirement
 
+    def is_wanted(self, id: int) -> bool:
+        """Whether a pilot's worker may join."""
+        pilot = self.pilots.by_id.get(id)
+        return pilot is not None and pilot.fate is None
 
-def ask_for(
-    world: World, standing: Standing, gateway: str, credential: str, user: str | None, why: str
-) -> Pilot:
-    site, record = standing.site, standing.record
-    (used,) = (x for x in site.usable_credentials if x.name == credential)
-    world.counters.pilot += 1
-    terms, expires = _terms(site), record.validity.get(credential, Validity()).expires
-    pilot = Pilot(world.counters.pilot, terms, gateway, used, world.now, user, expires)
-    world.pool.pilots[pilot.id], pilot.since = pilot, world.now
-    world.move_pilot(pilot, PilotState.SUBMITTING, why)
-    return pilot
+    def withdraw(
+        self, pilot: Pilot, reason: reasons.Transition, fate: PilotState = PilotState.CANCELLED
+    ) -> None:
+        """Have a pilot removed from its site. What runs on it runs again elsewhere."""
+        if pilot.fate:
+            return
+        if pilot.state is PilotState.LEAVING and fate is PilotState.CANCELLED:
+            reason = pilot.reason
+            fate = PilotState.ENDED
+        self.pilots.set_fate(pilot, fate)
+        if (worker := self.pilots.worker_of(pilot)) and worker.ready:
+            self.retirement.retire(worker, reason)
+        self.pilots.move(pilot, PilotState.LEAVING, reason)
 
+    def drain(self, pilot: Pilot, reason: reasons.Transition) -> None:
+        """Let a pilot go once that costs no work."""
+        worker = self.pilots.worker_of(pilot)
+        if worker and not worker.leaving and not pilot.is_check:
+            self.roster.set_draining(worker, True)
+            self.pilots.note(pilot, reasons.Draining(reason))
+        else:
+            self.withdraw(pilot, reason)
 
-def withdraw(
-    world: World, pilot: Pilot, reason: str, fate: PilotState = PilotState.CANCELLED
-) -> None:
-    """Have a pilot removed from its site. What runs on it runs again elsewhere."""
-    if pilot.fate:
-        return
-    if pilot.state is PilotState.LEAVING and fate is PilotState.CANCELLED:
-        reason, fate = pilot.reason, PilotState.ENDED
-    pilot.fate = fate
-    if (worker := world.worker_of(pilot)) and worker.ready:
-        dismissal.retire(world, worker, reason)
-    world.move_pilot(pilot, PilotState.LEAVING, reason)
+    def reconcile(self, pilot: Pilot) -> None:
+        """Bring a pilot into line with its worker, its credential and the cluster."""
+        now, worker = self.clock.now, self.pilots.worker_of(pilot)
+        if worker and worker.ready:
+            self._reconcile_running(pilot, worker)
+        elif pilot.state is PilotState.RUNNING:
+            self.pilots.move(pilot, PilotState.AWAY, reasons.OutOfContact())
+        elif self.pilots.cluster_closed:
+            self.withdraw(pilot, reasons.ClusterStopped())
+        elif pilot.state.pending and (problem := self._credential_problem(pilot)):
+            self.withdraw(pilot, problem)
+        elif pilot.state in (PilotState.STARTING, PilotState.AWAY, PilotState.LEAVING):
+            has_tasks = worker and self.calendar.timelines[worker.identity].leases
+            silent_since = max(pilot.since, self.pilots.listening_since)
+            if now >= silent_since + SILENCE_SECONDS and not has_tasks:
+                self.withdraw(pilot, reasons.NeverHeardFrom(SILENCE_SECONDS), PilotState.FAILED)
 
+    def on_worker_joined(self, worker: Worker) -> None:
+        """The worker may be back from a silence, or have been started again by its site."""
+        now, profile = self.clock.now, worker.profile
+        if not self.is_wanted(profile.pilot):
+            self.retirement.retire(worker, reasons.PilotUnwanted(profile.pilot))
+            return
+        pilot = self.pilots.by_id[profile.pilot]
+        life = worker.traits.until - now
+        joined = reasons.Joined(
+            name=pilot.name,
+            host=profile.host,
+            offer={kind: amount for kind, amount in profile.offer.amounts().items() if amount},
+            lifetime=worker.traits.until - (pilot.joined or now) if life < inf else None,
+        )
+        self.pilots.move(pilot, PilotState.RUNNING, joined)
+        if pilot.is_check:
+            self.roster.set_draining(worker, True)
+        if pilot.joined is None:
+            self.pilots.record_first_join(pilot)
+            if status := self.sites.of(pilot):
+                self.sites.record_granted(status, pilot.gateway, Granted(profile.offer, life, now))
+                self.sites.ease_backoff(status, pilot, now, proven=pilot.is_check)
 
-def refusal(world: World, id: int) -> str | None:
-    """Why a pilot's worker may not join."""
-    pilot = world.pool.pilots.get(id)
-    return f"Pilot {id} is no longer wanted." if pilot is None or pilot.fate else None
+    def on_pilot_observed(self, news: PilotObserved) -> None:
+        if (pilot := self.pilots.by_id.get(news.pilot)) is None:
+            return
+        if news.batch_id and not pilot.batch_id:
+            self.pilots.set_batch_id(pilot, news.batch_id)
+        if news.phase is Phase.NOTED:
+            if news.detail:
+                self.pilots.note(pilot, Quoted(news.detail))
+        elif (worker := self.pilots.worker_of(pilot)) and worker.ready:
+            return  # The worker is better evidence than the site.
+        elif news.phase in (Phase.GONE, Phase.UNSENT, Phase.UNREACHABLE):
+            self._end(pilot, news)
+        elif not pilot.fate:
+            self._follow_site(pilot, news)
 
+    def on_credentials_checked(self, news: CredentialsChecked) -> None:
+        if status := self.sites.by_name.get(news.site):
+            self.sites.set_validity(status, news.validity)
 
-def note_joined(world: World, worker: Worker) -> None:
-    """It may be back from a silence, or have been started again by its site."""
-    if reason := refusal(world, worker.profile.pilot):
-        dismissal.retire(world, worker, reason)
-        return
-    pilot, until = world.pool.pilots[worker.profile.pilot], worker.traits.until
-    offer = describe_amounts({k: n for k, n in worker.profile.offer.amounts().items() if n})
-    where = f"on {worker.profile.host}, with {offer}" + f", until {stamp(until)}" * (until < inf)
-    world.move_pilot(pilot, PilotState.RUNNING, f"It has joined as {pilot.name} {where}.")
-    if pilot.trial:
-        worker.close(draining=True, aside_until=None)
-        world.save_worker(worker)
-    if pilot.joined is None:
-        pilot.joined = world.now
-        if standing := _standing(world, pilot):
-            standing.granted[pilot.gateway] = Granted(
-                worker.profile.offer, until - world.now, world.now
-            )
-            _relent(world, standing, pilot, wholly=pilot.trial)
+    def on_gateway_polled(self, news: GatewayPolled) -> None:
+        if (status := self.sites.by_name.get(news.site)) is None:
+            return
+        if news.problem:
+            self.sites.set_silence(status, news.gateway, Quoted(news.problem))
+        else:
+            self.sites.set_silence(status, news.gateway, None)
+            self.sites.end_outage(status, news.gateway)
 
-
-def tend(world: World, pilot: Pilot) -> None:
-    """Bring a pilot into line with its worker, and learn from that."""
-    worker, standing, now = world.worker_of(pilot), _standing(world, pilot), world.now
-    if worker and worker.ready:
+    def _reconcile_running(self, pilot: Pilot, worker: Worker) -> None:
+        now = self.clock.now
         if not worker.draining and now + RENEWAL_SECONDS / 2 > (pilot.expires or inf):
-            wind_up(world, pilot, "Its credential is about to expire.")
-        if standing:
-            standing.traits.folders.update(worker.traits.folders)
-            standing.traits.unusable.update(worker.traits.unusable)
+            self.drain(pilot, reasons.CredentialAboutToExpire())
+        if status := self.sites.of(pilot):
+            status.traits.learn_from(worker.traits)
             if now >= (pilot.joined or now) + PROOF_SECONDS:
-                _relent(world, standing, pilot, wholly=True)
-    elif pilot.state is PilotState.RUNNING:
-        world.move_pilot(pilot, PilotState.AWAY, "Its worker is out of contact.")
-    elif world.pool.closed:
-        withdraw(world, pilot, dismissal.DISBANDED)
-    elif pilot.state.pending and now + (pilot.site.lifetime or RENEWAL_SECONDS) > (
-        pilot.expires or inf
-    ):
-        withdraw(world, pilot, "Its credential would now expire before it ended.")
-    elif pilot.state.pending and standing and pilot.credential.name in standing.skipped(now):
-        withdraw(world, pilot, standing.skipped(now)[pilot.credential.name])
-    elif pilot.state in (PilotState.STARTING, PilotState.AWAY, PilotState.LEAVING):
-        awaited = worker and world.calendar.columns[worker.profile.identity].leases
-        if now >= max(pilot.since, world.began) + SILENCE_SECONDS and not awaited:
-            silence = format_duration(SILENCE_SECONDS)
-            reason = f"Its site ran it for {silence} with no word from its worker."
-            withdraw(world, pilot, reason, PilotState.FAILED)
+                self.sites.ease_backoff(status, pilot, now, proven=True)
 
+    def _credential_problem(self, pilot: Pilot) -> reasons.Transition | None:
+        now = self.clock.now
+        if now + (pilot.site.lifetime or RENEWAL_SECONDS) > (pilot.expires or inf):
+            return reasons.CredentialWouldExpire()
+        status = self.sites.of(pilot)
+        return status.skipped(now).get(pilot.credential.name) if status else None
 
-def _note_sighting(world: World, pilot: Pilot, news: Sighted) -> None:
-    if news.batch_id and not pilot.batch_id:
-        pilot.batch_id = news.batch_id
-        world.note_pilot(pilot, f"Its site knows it as {news.batch_id}.")
-    worker = world.worker_of(pilot)
-    if news.phase is Phase.NOTED:
-        world.note_pilot(pilot, news.detail)
-    elif news.phase in (Phase.GONE, Phase.UNSENT, Phase.UNREACHABLE):
-        if not (worker and worker.ready):
-            _end(world, pilot, news)
-    elif pilot.fate or (worker and worker.ready):
-        return
-    elif news.phase is Phase.STUCK:
-        # HTCondor holds a job that has reached its limit.
-        fate = PilotState.FAILED if pilot.joined is None else PilotState.CANCELLED
-        withdraw(world, pilot, news.detail, fate)
-    elif news.phase is Phase.QUEUED:
-        world.move_pilot(pilot, PilotState.QUEUED, news.detail or "It waits in its site's queue.")
-    elif pilot.state.pending:
-        world.move_pilot(pilot, PilotState.STARTING, "It has started, and has yet to join.")
+    def _follow_site(self, pilot: Pilot, news: PilotObserved) -> None:
+        if news.phase is Phase.STUCK:
+            # HTCondor holds a job that has reached its limit, which is no failure.
+            fate = PilotState.FAILED if pilot.joined is None else PilotState.CANCELLED
+            self.withdraw(pilot, Quoted(news.detail), fate)
+        elif news.phase is Phase.QUEUED:
+            reason = Quoted(news.detail) if news.detail else reasons.InSiteQueue()
+            self.pilots.move(pilot, PilotState.QUEUED, reason)
+        elif pilot.state.pending:
+            self.pilots.move(pilot, PilotState.STARTING, reasons.YetToJoin())
 
+    def _end(self, pilot: Pilot, news: PilotObserved) -> None:
+        now = self.clock.now
+        self.pilots.move(pilot, *self._verdict(pilot, news))
+        site = self.sites.by_name.get(pilot.site.name)
+        if site and all(other.gateway != pilot.gateway for other in self.pilots.at(site.name)):
+            self.sites.set_silence(site, pilot.gateway, None)
+        if status := self.sites.of(pilot):
+            if pilot.state is PilotState.FAILED:
+                self.sites.back_off(status, pilot, now, news.phase is Phase.UNREACHABLE)
+            elif pilot.state is PilotState.ENDED:
+                self.sites.ease_backoff(status, pilot, now, proven=True)
 
-def _end(world: World, pilot: Pilot, news: Sighted) -> None:
-    left = pilot.state is PilotState.LEAVING
-    if pilot.fate:
-        state, reason = pilot.fate, pilot.reason
-        if state is PilotState.FAILED and news.last_words:
-            reason += f" {news.last_words}"
-    elif news.phase is Phase.UNSENT:
-        state, reason = PilotState.CANCELLED, news.detail
-    elif left:
-        state, reason = PilotState.ENDED, pilot.reason or news.detail
-    else:
-        lasted = pilot.joined is not None and world.now >= pilot.joined + PROOF_SECONDS
-        state = PilotState.ENDED if lasted else PilotState.FAILED
-        reason = f"{news.detail} {news.last_words}".strip()
-    world.move_pilot(pilot, state, reason)
-    del world.pool.pilots[pilot.id]
-    world.pool.needed_at.pop(pilot.id, None)
-    others = world.pool.at(pilot.site.name)
-    if (site := world.pool.sites.get(pilot.site.name)) and pilot.gateway not in {
-        x.gateway for x in others
-    }:
-        site.silences.pop(pilot.gateway, None)
-    if standing := _standing(world, pilot):
-        if state is PilotState.FAILED:
-            standing.set_back(pilot, world.now, news.phase is Phase.UNREACHABLE)
-            world.save_site(standing)
-        elif state is PilotState.ENDED:
-            _relent(world, standing, pilot, wholly=True)
-
-
-def _relent(world: World, standing: Standing, pilot: Pilot, wholly: bool) -> None:
-    """A pilot that joins ends a backoff. Earlier failures are forgotten once it has lasted."""
-    old = standing.setback(pilot.credential.name, pilot.gateway)
-    if old and old.at <= (pilot.joined or -inf):
-        standing.forgive(old)
-        if not (wholly or old.unreachable):
-            failures = min(old.failures, FAILURES_TO_SUSPEND - 1)
-            standing.record.setbacks.append(replace(old, failures=failures, retry_at=world.now))
-        world.save_site(standing)
-
-
-def _standing(world: World, pilot: Pilot) -> Standing | None:
-    """A pilot on earlier terms says nothing of its site as it is now."""
-    standing = world.pool.sites.get(pilot.site.name)
-    return standing if standing and is_current(pilot, standing.site) else None
-
-
-def _terms(site: Site) -> Site:
-    return replace(site, credentials=())
-
-
-def is_current(pilot: Pilot, site: Site) -> bool:
-    """Whether it would be submitted in the same way now."""
-    old = pilot.site
-    terms = replace(
-        _terms(site), max_pilots=old.max_pilots, hosts=old.hosts, inherited=old.inherited
-    )
-    kept = pilot.gateway in site.gateways and pilot.credential in site.usable_credentials
-    return kept and terms == old
-
-
-def wind_up(world: World, pilot: Pilot, reason: str) -> None:
-    """Let a pilot go once that costs no work."""
-    if (worker := world.worker_of(pilot)) and not worker.leaving and not pilot.trial:
-        worker.close(draining=True, aside_until=worker.aside_until)
-        world.save_worker(worker)
-        world.note_pilot(pilot, f"{reason} It takes no more tasks.")
-    else:
-        withdraw(world, pilot, reason)
+    def _verdict(self, pilot: Pilot, news: PilotObserved) -> tuple[PilotState, reasons.Transition]:
+        """How a pilot that is gone from its site has ended."""
+        if pilot.fate is PilotState.FAILED and news.last_words:
+            return pilot.fate, reasons.FailedSaying(pilot.reason, news.last_words)
+        if pilot.fate:
+            return pilot.fate, pilot.reason
+        if news.phase is Phase.UNSENT:
+            return PilotState.CANCELLED, Quoted(news.detail)
+        if pilot.state is PilotState.LEAVING:
+            site_knows_more = isinstance(pilot.reason, reasons.Signalled) and news.detail
+            return PilotState.ENDED, Quoted(news.detail) if site_knows_more else pilot.reason
+        lasted = pilot.joined is not None and self.clock.now >= pilot.joined + PROOF_SECONDS
+        reason = Quoted(f"{news.detail} {news.last_words}".strip())
+        return PilotState.ENDED if lasted else PilotState.FAILED, reason

@@ -1,1 +1,12 @@
-"""Bookings, deadlines and immediate starts: admitting them, keeping them, and refusing them."""
+"""Bookings, deadlines and immediate starts: admitting them, keeping them, and refusing them.
+
+planner          finding room on behalf of one user, without breaking another promise
+coverage         whether a deadline is safe as things stand
+deadlines        keeping each deadline covered, and giving it its verdict
+bookings         keeping each booking's reservations, from its making to its end
+booking_search   finding room for a new booking
+admission        accepting or refusing a deadline
+immediate        accepting or refusing a start at once
+allowances       the administrator's limits on bookings
+obstacles        what stands in a request's way, and whom it would displace
+"""

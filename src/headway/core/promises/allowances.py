@@ -1,30 +1,33 @@
 """Holding a user to the administrator's limits on bookings."""
 
-from headway.core.world import World
+from collections.abc import Iterable
+
+from headway.core.reasons import refusals
+from headway.core.reasons.refusals import RefusalError
+from headway.core.state.bookings import Booking
 from headway.model.bookings import BookingSpec
-from headway.model.errors import RefusedError
-from headway.model.times import stamp
-from headway.model.units import format_duration, format_hours
 from headway.model.users import Allowance
 
 
 def check_allowance(
-    world: World, spec: BookingSpec, allowance: Allowance, start: float, end: float
+    allowance: Allowance,
+    spec: BookingSpec,
+    interval: tuple[float, float],
+    bookings: Iterable[Booking],
+    now: float,
 ) -> None:
-    """Refuse to add this interval, as a booking or as an extension, to what a user has."""
-    if allowance.ahead is not None and end > (last := world.now + allowance.ahead):
-        raise RefusedError(
-            f"{spec.user} may book {format_duration(allowance.ahead)} ahead: until {stamp(last)}."
-        )
-    theirs = [x for x in world.bookings.values() if x.spec.user == spec.user]
+    """Refuse to add an interval, as a booking or as an extension, to what a user has."""
+    start, end = interval
+    if allowance.ahead is not None and end > now + allowance.ahead:
+        raise RefusalError(refusals.TooFarAhead(spec.user, allowance.ahead, now + allowance.ahead))
+    theirs = [booking for booking in bookings if booking.spec.user == spec.user]
     for kind, limit in (("cpus", allowance.cpu_time), ("gpus", allowance.gpu_time)):
-        if limit is not None and (more := _amount(spec, kind) * (end - start)):
-            held = sum(_amount(x.spec, kind) * (x.end - max(x.start, world.now)) for x in theirs)
-            if held + more > limit:
-                raise RefusedError(
-                    f"{spec.user} may have {format_hours(limit, kind[:3].upper())} booked "
-                    f"at a time, has {format_hours(held)}, and this would add {format_hours(more)}."
-                )
+        more = _amount(spec, kind) * (end - start)
+        held = sum(_amount(x.spec, kind) * (x.end - max(x.start, now)) for x in theirs)
+        if limit is not None and more and held + more > limit:
+            raise RefusalError(
+                refusals.OverAllowance(user=spec.user, kind=kind, limit=limit, held=held, more=more)
+            )
 
 
 def _amount(spec: BookingSpec, kind: str) -> int:

@@ -1,232 +1,275 @@
-"""Planning on behalf of one user: seats for a booking, and rows for all that a deadline covers.
+"""Finding room on behalf of one user: for a booking, or for all that a deadline covers.
 
 Every method either succeeds or leaves the calendar as it was, and none breaks another promise.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from heapq import nlargest
 from math import ceil, inf
+from operator import attrgetter
 
-from headway.core import inputs
-from headway.core.jobs import Job
-from headway.core.planning.calendar import Column
-from headway.core.planning.courses import go_ahead
-from headway.core.planning.deadlines import DeadlineMapper, Slicing
-from headway.core.planning.leases import Lease
-from headway.core.planning.mapper import Places
-from headway.core.planning.preemption import Preemptor, Want
-from headway.core.planning.rows import Work
-from headway.core.promises import coverage
-from headway.core.world import World
+from headway.core.calendar.blocks import Work
+from headway.core.calendar.calendar import Calendar
+from headway.core.calendar.deadline_search import DeadlineSearch, Slicing
+from headway.core.calendar.leases import Lease, Places
+from headway.core.calendar.preemption import PlacementRequest, Preemptor
+from headway.core.calendar.replanning import go_ahead
+from headway.core.calendar.timelines import WorkerTimeline
+from headway.core.execution.eligibility import Eligibility
+from headway.core.execution.inputs import Inputs
+from headway.core.policies import Policies
+from headway.core.promises.coverage import Coverage, batches, busy_slots, running_until
+from headway.core.state.bookings import Bookings
+from headway.core.state.clock import Clock
+from headway.core.state.job import Job
+from headway.core.state.jobs import Jobs
+from headway.core.state.roster import Roster
 from headway.model.jobs import Preempt, Promise
 
+# Bounds on how many other deadlines are planned afresh to make way for a request.
 MAX_JOBS_MOVED = 100
 MAX_JOBS_MOVED_TIMES_WORKERS = 3000
-"""These bound how many other deadlines are planned afresh to make way for a request."""
+
+_by_deadline = attrgetter("deadline")
+
+
+@dataclass(frozen=True)
+class Planning:
+    """What every planner works with."""
+
+    clock: Clock
+    calendar: Calendar
+    jobs: Jobs
+    bookings: Bookings
+    roster: Roster
+    eligibility: Eligibility
+    inputs: Inputs
+    coverage: Coverage
+    policies: Policies
+
+    def planner(self, user: str, force: bool, *, preempts: bool = True) -> "Planner":
+        return Planner(self, user, force, preempts, set())
 
 
 class Planner:
-    def __init__(self, world: World, user: str, force: bool, *, preempts: bool = True) -> None:
-        self.world = world
-        self.preemptor = Preemptor(
-            world.calendar, world.now, world.policies, self if preempts else None
-        )
+    def __init__(
+        self, planning: Planning, user: str, force: bool, preempts: bool, being_planned: set[int]
+    ) -> None:
+        self._planning = planning
+        self._calendar = planning.calendar
+        self._jobs = planning.jobs
+        self._coverage = planning.coverage
+        self._now = planning.clock.now
         self._user = user
         self._force = force
-        self._in_hand: set[int] = set()
+        self._being_planned = being_planned
         """The jobs that are being planned. Nothing else may move them meanwhile."""
+        rules = self if preempts else None
+        self.preemptor = Preemptor(self._calendar, self._now, planning.policies, rules)
 
-    def may_touch(self, lease: Lease) -> bool:
-        return lease.job not in self._in_hand and self.world.in_reach(lease)
+    # The preemption rules
+
+    def may_preempt(self, lease: Lease) -> bool:
+        return lease.job not in self._being_planned and self._planning.roster.reaches(lease)
 
     def may_evict(self, lease: Lease) -> bool:
         return self._force or lease.preempt is not Preempt.AUTO or lease.user == self._user
 
     def priority(self, lease: Lease) -> int:
-        return self.world.jobs[lease.job].spec.priority
+        return self._jobs[lease.job].spec.priority
 
     def keeps_promises(self, lease: Lease) -> bool:
         """If need be, a deadline goes ahead of the ordinary leases that wait to go on."""
-        world = self.world
-        return self._still_covered(lease) or go_ahead(
-            world.calendar, lease, world.now, world.can_wait, lambda: self._still_covered(lease)
+
+        def is_covered() -> bool:
+            return all(
+                job.progress.promise is Promise.PLANNED and self._without_preemption().repair(job)
+                for job in self._jobs[lease.job].deadline_jobs.values()
+            )
+
+        return is_covered() or go_ahead(
+            self._calendar, lease, self._now, self._jobs.can_wait, is_covered
         )
 
-    def seat(self, want: Want, start: float, end: float, enter: Callable[[Places], object]) -> bool:
+    # Planning
+
+    def reserve(
+        self, request: PlacementRequest, start: float, end: float, enter: Callable[[Places], object]
+    ) -> bool:
         """Find room over an interval. Moving other deadlines is better than cutting into work."""
-        movable = self._movable(want.columns, start, end)
-        for planner in (self._gentle(), self) if movable else (self,):
-
-            def attempt(planner: Planner = planner) -> bool:
-                return planner.preemptor.seat(want, start, end, enter)
-
-            if attempt() or (movable and planner._ahead_of(movable, attempt)):
+        if not (movable := self._movable(request.timelines, start, end)):
+            return self.preemptor.reserve(request, start, end, enter)
+        for planner in (self._without_preemption(), self):
+            attempt = partial(planner.preemptor.reserve, request, start, end, enter)
+            if attempt() or planner.plan_ahead_of(movable, attempt):
                 return True
         return False
 
-    def admit(self, root: Job) -> bool:
+    def cover(self, deadline_job: Job) -> bool:
         """Cover a deadline. Failing that, plan it together with others, least slack first."""
-        if self.mend(root):
+        if self.repair(deadline_job):
             return True
-        world, deadline = self.world, _deadline(root)
-        group = coverage.group_of(world, root)
-        columns = {column: None for job in group for column in world.columns_for(job.shape)}
-        others = [job for job in self._movable([*columns], world.now, deadline) if job is not root]
-        if not others:
+        group = self._jobs.with_awaited(deadline_job)
+        usable = self._planning.eligibility.usable
+        timelines = [*dict.fromkeys(x for job in group for x in usable(job.shape))]
+        movable = self._movable(timelines, self._now, deadline_job.deadline)
+        if not (others := [job for job in movable if job is not deadline_job]):
             return False
-        orders = (sorted([*others, root], key=key) for key in (self._slack, _deadline))
-        return any(
-            self._ahead_of(order, lambda: True) for order in dict.fromkeys(map(tuple, orders))
+        together = [*others, deadline_job]
+        by_slack, by_deadline = (
+            sorted(together, key=self._slack),
+            sorted(together, key=_by_deadline),
         )
+        orders = [by_slack] if by_slack == by_deadline else [by_slack, by_deadline]
+        return any(self.plan_ahead_of(order, lambda: True) for order in orders)
 
-    def mend(self, root: Job) -> bool:
-        """Cover a deadline, keeping the rows that it has if that is possible."""
-        if coverage.is_covered(self.world, root):
+    def repair(self, deadline_job: Job) -> bool:
+        """Cover a deadline, keeping the reservations that it has if that is possible."""
+        if self._coverage.is_covered(deadline_job):
             return True
-        group = coverage.group_of(self.world, root)
-        planned = any(job.id in self.world.calendar.plans for job in group)
-        return (planned and self._plan(root, group)) or self.plan_afresh(root)
+        group = self._jobs.with_awaited(deadline_job)
+        has_some = any(job.id in self._calendar.by_job for job in group)
+        return (has_some and self._plan(deadline_job, group)) or self.plan_afresh(deadline_job)
 
-    def plan_afresh(self, root: Job) -> bool:
-        group = coverage.group_of(self.world, root)
-        with self.world.calendar.trial() as trial:
-            self._unplan(group)
-            trial.kept = self._plan(root, group) or (
-                len(group) > 1 and self._plan(root, group, hurry=True)
+    def plan_afresh(self, deadline_job: Job) -> bool:
+        group = self._jobs.with_awaited(deadline_job)
+        with self._calendar.trial() as trial:
+            self._release(group)
+            trial.keep_if(
+                self._plan(deadline_job, group)
+                or (len(group) > 1 and self._plan(deadline_job, group, hurry=True))
             )
         return trial.kept
 
-    def soonest_end(self, root: Job, start: float) -> float:
+    def plan_ahead_of(self, deadline_jobs: Sequence[Job], attempt: Callable[[], bool]) -> bool:
+        """Make an attempt with these deadlines off the calendar, and then plan them in turn."""
+        with self._calendar.trial() as trial:
+            for job in deadline_jobs:
+                self._release(self._jobs.with_awaited(job))
+            trial.keep_if(attempt() and all(map(self.repair, deadline_jobs)))
+        return trial.kept
+
+    def soonest_end(self, last: Job, start: float) -> float:
         """When a job could end at best, were it and what it waits for to start from then."""
         ends: dict[int, float] = {}
-        for job in coverage.group_of(self.world, root):
-            ready = max([start, *(ends[other.id] for other in coverage.awaited(self.world, job))])
-            ends[job.id] = end = max(ready, coverage.finish(self.world, job))
-            for work in self._work(job, ready, inf) if end < inf else ():
-                ends[job.id] = max(ends[job.id], self._mapper(job).soonest_end(work))
-        return ends[root.id]
+        for job in self._jobs.with_awaited(last):
+            ready = max([start, *(ends[other.id] for other in self._jobs.awaited_by(job))])
+            ends[job.id] = max(ready, self._coverage.finish(job))
+            if ends[job.id] < inf:
+                for work in self._unreserved_work(job, ready, inf):
+                    ends[job.id] = max(ends[job.id], self._search(job).soonest_end(work))
+        return ends[last.id]
 
     def least_time(self, job: Job) -> float:
         """How long a job's waiting tasks would take on idle workers."""
-        shape, tasks = job.shape, coverage.batches(job)[0].tasks
+        tasks = batches(job)[0].tasks
         if tasks <= 1:
             return job.work_left if tasks else 0.0
-        columns = self.world.columns_for(shape)
-        slots = sum(column.layout.slots(column.capacity, job.spec.needs) for column in columns)
-        width = min(slots // shape.count, job.spec.max_parallel or tasks)
+        timelines = self._planning.eligibility.usable(job.shape)
+        slots = sum(x.layout.slots(x.capacity, job.needs) for x in timelines)
+        width = min(slots // job.shape.count, job.spec.max_parallel or tasks)
         return job.work_left * ceil(tasks / max(width, 1))
 
-    def _still_covered(self, lease: Lease) -> bool:
-        roots = self.world.jobs[lease.job].roots.values()
-        return all(
-            root.progress.promise is Promise.PLANNED and self._gentle().mend(root) for root in roots
-        )
+    def _without_preemption(self) -> "Planner":
+        return Planner(self._planning, self._user, self._force, False, self._being_planned)
 
-    def _gentle(self) -> "Planner":
-        planner = Planner(self.world, self._user, self._force, preempts=False)
-        planner._in_hand = self._in_hand
-        return planner
+    def _slack(self, deadline_job: Job) -> float:
+        group = self._jobs.with_awaited(deadline_job)
+        return deadline_job.deadline - sum(map(self.least_time, group))
 
-    def _slack(self, root: Job) -> float:
-        return _deadline(root) - sum(map(self.least_time, coverage.group_of(self.world, root)))
-
-    def _movable(self, columns: Sequence[Column], start: float, end: float) -> list[Job]:
-        """Deadlines that have rows in the way: the latest, if there are many."""
-        world = self.world
-        if not world.pledges:
+    def _movable(self, timelines: Sequence[WorkerTimeline], start: float, end: float) -> list[Job]:
+        """The deadlines that have reservations in the way: the latest, if there are many."""
+        if not self._jobs.deadline_groups:
             return []
-        roots = {
-            id: root
-            for column in columns
-            for row in column.planned.values()
-            if row.job and row.course.start < end and start < row.course.end
-            for id, root in world.jobs[row.job].roots.items()
-            if root.progress.promise is Promise.PLANNED
+        in_the_way = {
+            id: job
+            for timeline in timelines
+            for each in timeline.reservations.values()
+            if each.job and each.schedule.start < end and start < each.schedule.end
+            for id, job in self._jobs[each.job].deadline_jobs.items()
+            if job.progress.promise is Promise.PLANNED
         }
-        most = min(MAX_JOBS_MOVED, max(MAX_JOBS_MOVED_TIMES_WORKERS // (len(columns) + 1), 1))
-        return sorted(nlargest(most, roots.values(), key=_deadline), key=self._slack)
+        most = min(MAX_JOBS_MOVED, max(MAX_JOBS_MOVED_TIMES_WORKERS // (len(timelines) + 1), 1))
+        return sorted(nlargest(most, in_the_way.values(), key=_by_deadline), key=self._slack)
 
-    def _ahead_of(self, roots: Sequence[Job], attempt: Callable[[], bool]) -> bool:
-        """Make an attempt with these deadlines off the calendar, and then plan them in turn."""
-        with self.world.calendar.trial() as trial:
-            for root in roots:
-                self._unplan(coverage.group_of(self.world, root))
-            trial.kept = attempt() and all(map(self.mend, roots))
-        return trial.kept
-
-    def _unplan(self, group: list[Job]) -> None:
+    def _release(self, group: list[Job]) -> None:
         for job in group:
-            if job.id not in self._in_hand and not job.spec.immediate:
-                self.world.calendar.unplan_job(job.id)
+            if job.id not in self._being_planned and not job.spec.immediate:
+                self._calendar.release_job(job.id)
 
-    def _plan(self, root: Job, group: list[Job], hurry: bool = False) -> bool:
-        """Add the rows that a group lacks. In a hurry, dependencies end as soon as they can."""
-        world, dues = self.world, self._dues(root, group)
-        taken = {job.id for job in group} - self._in_hand
-        self._in_hand |= taken
-        with world.calendar.trial() as trial:
-            trial.kept = all(
-                self._plan_job(job, dues[job.id], hurry=hurry and job is not root)
+    def _plan(self, deadline_job: Job, group: list[Job], hurry: bool = False) -> bool:
+        """Reserve what a group lacks. In a hurry, dependencies end as soon as they can."""
+        dues = self._due_times(deadline_job, group)
+        taken = {job.id for job in group} - self._being_planned
+        self._being_planned |= taken
+        with self._calendar.trial() as trial:
+            planned = all(
+                self._plan_job(job, dues[job.id], hurry=hurry and job is not deadline_job)
                 for job in group
                 if job.id in taken
-            ) and coverage.is_covered(world, root)
-        self._in_hand -= taken
+            )
+            trial.keep_if(planned and self._coverage.is_covered(deadline_job))
+        self._being_planned -= taken
         return trial.kept
 
-    def _dues(self, root: Job, group: list[Job]) -> dict[int, float]:
+    def _due_times(self, deadline_job: Job, group: list[Job]) -> dict[int, float]:
         """By when each job must end, for its own sake and for what waits for it."""
-        world, dues = self.world, {root.id: _deadline(root)}
+        dues = {deadline_job.id: deadline_job.deadline}
         for job in reversed(group):
-            waiting = (x for x in job.dependants.values() if job in coverage.awaited(world, x))
-            own = _deadline(job) if job.progress.promise is Promise.PLANNED else inf
-            due = min(dues[job.id], own, *(coverage.first_start(world, x) for x in waiting))
+            waiting = (x for x in job.dependants.values() if job in self._jobs.awaited_by(x))
+            own = job.deadline if job.progress.promise is Promise.PLANNED else inf
+            due = min(dues[job.id], own, *(self._calendar.first_reserved(x.id) for x in waiting))
             dues[job.id] = due
-            for other in coverage.awaited(world, job):
+            for other in self._jobs.awaited_by(job):
                 dues[other.id] = min(dues.get(other.id, inf), due - self.least_time(job))
         return dues
 
     def _plan_job(self, job: Job, due: float, *, hurry: bool) -> bool:
-        world = self.world
-        ends = (coverage.finish(world, other) for other in coverage.awaited(world, job))
-        if (ready := max([world.now, *ends])) > due or coverage.running_until(job) > due:
+        ready = max([self._now, *map(self._coverage.finish, self._jobs.awaited_by(job))])
+        if ready > due or running_until(job) > due:
             return False
-        planner = self._mapper(job)
-        for work in self._work(job, ready, due):
-            if work.span == inf or world.booking_of(job):
+        search = self._search(job)
+        for work in self._unreserved_work(job, ready, due):
+            if work.span == inf or self._planning.bookings.of(job):
                 return False
             if hurry:
-                work = work._replace(due=min(due, planner.soonest_end(work)))
-            if not planner.plan(work, _slicing(job), late=not hurry):
+                work = work._replace(due=min(due, search.soonest_end(work)))
+            if not search.plan(work, _slicing(job), late=not hurry):
                 return False
         return True
 
-    def _work(self, job: Job, ready: float, due: float) -> list[Work]:
-        """What a job's rows lack."""
-        spec, works = job.spec, []
-        planned = sum(row.tasks for row in self.world.calendar.plan_of(job.id))
-        busy = coverage.busy_slots(job) if spec.max_parallel else ()
-        for tasks, span, start in coverage.batches(job):
-            if tasks > planned:
-                start = max(start, ready, spec.not_before or -inf)
-                limits = (spec.max_parallel, busy)
-                works.append(Work(job.id, job.shape, span, tasks - planned, start, due, *limits))
-            planned = max(planned - tasks, 0)
-        return works
+    def _unreserved_work(self, job: Job, ready: float, due: float) -> list[Work]:
+        spec = job.spec
+        reserved = sum(each.tasks for each in self._calendar.reservations_of_job(job.id))
+        busy = busy_slots(job) if spec.max_parallel else ()
+        found = []
+        for batch in batches(job):
+            if batch.tasks > reserved:
+                work = Work(
+                    job=job.id,
+                    shape=job.shape,
+                    span=batch.span,
+                    tasks=batch.tasks - reserved,
+                    start=max(batch.start, ready, spec.not_before or -inf),
+                    due=due,
+                    max_parallel=spec.max_parallel,
+                    busy=busy,
+                )
+                found.append(work)
+            reserved = max(reserved - batch.tasks, 0)
+        return found
 
-    def _mapper(self, job: Job) -> DeadlineMapper:
-        columns = inputs.nearest_first(self.world, job, self.world.columns_for(job.shape))
-        return DeadlineMapper(self.preemptor, columns)
-
-
-def _deadline(job: Job) -> float:
-    return inf if job.spec.deadline is None else job.spec.deadline
+    def _search(self, job: Job) -> DeadlineSearch:
+        usable = self._planning.eligibility.usable(job.shape)
+        return DeadlineSearch(self.preemptor, self._planning.inputs.nearest_first(job, usable))
 
 
 def _slicing(job: Job) -> Slicing | None:
+    """How a job could run in slices between other promises, if it could."""
     if len(job.tasks) > 1 or job.progress.staging or not job.may_be_cut:
         return None
-    return (
-        Slicing(None, job.notice + job.restore)
-        if job.preempt is Preempt.CHECKPOINT
-        else Slicing(0, 0.0)
-    )
+    if job.preempt is Preempt.CHECKPOINT:
+        return Slicing(kept_memory=None, overhead=job.notice + job.restore)
+    return Slicing(kept_memory=0, overhead=0.0)

@@ -81,7 +81,14 @@ def _caller(request: Request[Caller, Any, Any]) -> Caller:
 def _answer_error(_: Request[Any, Any, Any], error: Exception) -> Response[Problem]:
     if isinstance(error, HeadwayError):
         earliest = error.earliest if isinstance(error, RefusedError) else None
-        return Response(Problem(error.kind, str(error), earliest), status_code=error.status)
+        problem = Problem(
+            kind=error.kind,
+            message=str(error),
+            earliest=earliest,
+            code=error.code,
+            parts=error.parts,
+        )
+        return Response(problem, status_code=error.status)
     if isinstance(error, HTTPException) and error.status_code < HeadwayError.status:
         kind = NotFoundError if error.status_code == NotFoundError.status else BadInputError
         return Response(Problem(kind.kind, _describe(error)), status_code=error.status_code)

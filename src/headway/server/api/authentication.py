@@ -61,9 +61,13 @@ def _check_origin(headers: dict[bytes, bytes], hosts: Container[bytes] | None) -
 
 def _refusal(error: HeadwayError, is_page: bool) -> ASGIResponse:
     if is_page and isinstance(error, UnauthorizedError):
-        from headway.web.page import door
+        from headway.web.page import signed_out_page
 
-        body, headers, kind = door().html.encode(), door().headers, MediaType.HTML
+        body, headers, kind = (
+            signed_out_page().html.encode(),
+            signed_out_page().headers,
+            MediaType.HTML,
+        )
     else:
         body, headers, kind = (
             msgspec.json.encode(Problem(error.kind, str(error))),

@@ -65,7 +65,7 @@ async def cancel_booking(service: Service, caller: Caller, booking: BookingPath)
 @get("/plan")
 async def get_plan(service: Service) -> Plan:
     """Each worker's calendar: what runs, what is planned and booked, and what is free."""
-    return plan(service.driver.world)
+    return plan(service.driver.queries)
 
 
 CALENDAR_ROUTES = [

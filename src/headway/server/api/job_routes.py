@@ -70,13 +70,13 @@ async def get_metrics(service: Service) -> Response[bytes]:
 @post("/jobs")
 async def submit(service: Service, caller: Caller, data: Submission) -> Receipt:
     """Submit a job. It is on disk before the answer is sent."""
-    return await service.submit(caller, data)
+    return await service.jobs.submit(caller, data)
 
 
 @post("/dry-run", status_code=200)
 async def dry_run(service: Service, caller: Caller, data: Submission) -> DryRun:
     """What a submission would run, and when it would start. Nothing is stored."""
-    return await service.dry_run(caller, data)
+    return await service.jobs.dry_run(caller, data)
 
 
 @get("/jobs")
@@ -93,20 +93,20 @@ async def list_jobs(
 @get("/jobs/{job:str}")
 async def get_job(service: Service, caller: Caller, job: JobPath) -> JobDetails:
     """A job, with its terms, its story and its first failures."""
-    found = service.job(caller, parse_job(job))
+    found = service.jobs.job(caller, parse_job(job))
     return job_views.job_details(
         service.reader,
         service.job_folders,
         found,
-        service.reason(found),
-        service.tail(caller, found),
+        service.jobs.reason(found),
+        service.jobs.tail(caller, found),
     )
 
 
 @patch("/jobs/{job:str}")
 async def update(service: Service, caller: Caller, job: JobPath, data: NewTerms) -> Receipt:
     """Change a job's terms. Running tasks get more memory only if it is free."""
-    return await service.update(service.own(caller, parse_job(job)), data)
+    return await service.jobs.update(service.jobs.own(caller, parse_job(job)), data)
 
 
 @get("/jobs/{job:str}/tasks")
@@ -120,22 +120,22 @@ async def list_tasks(
 ) -> list[TaskInfo]:
     """A page of a job's tasks, from the index `first` upwards."""
     return job_views.task_list(
-        service.reader, service.job(caller, parse_job(job)), only, first, limit
+        service.reader, service.jobs.job(caller, parse_job(job)), only, first, limit
     )
 
 
 @get("/jobs/{job:str}/tasks/{index:int}")
 async def get_task(service: Service, caller: Caller, job: JobPath, index: Number) -> TaskDetails:
     """A task, with its command line, its attempts and the end of its standard error."""
-    found = service.job(caller, parse_job(job), index)
-    tail = service.tail(caller, found)
+    found = service.jobs.job(caller, parse_job(job), index)
+    tail = service.jobs.tail(caller, found)
     return job_views.task_details(service.reader, service.job_folders, found, index, tail)
 
 
 @get("/jobs/{job:str}/why")
 async def why(service: Service, caller: Caller, job: JobPath, index: Index = None) -> Reason:
     """Why a job waits, and when it is expected to start."""
-    return service.reason(service.job(caller, parse_job(job), index), index)
+    return service.jobs.reason(service.jobs.job(caller, parse_job(job), index), index)
 
 
 @get("/jobs/{job:str}/logs", media_type="application/octet-stream")
@@ -162,28 +162,35 @@ async def read_logs(
     While the answer has a `Headway-Cursor` header, ask again with that `cursor` for the next piece.
     With `follow`, the pieces go on until the tasks have ended, and some may be empty.
     """
-    selection = Selection(index, attempt, every_attempt, follow, node, tail)
-    found = service.job(caller, parse_job(job), index)
-    piece = await service.log(caller, found, stream, selection, Cursor.parse(cursor))
+    selection = Selection(
+        index=index,
+        attempt=attempt,
+        every_attempt=every_attempt,
+        follow=follow,
+        node=node,
+        tail=tail,
+    )
+    found = service.jobs.job(caller, parse_job(job), index)
+    piece = await service.jobs.log(caller, found, stream, selection, Cursor.parse(cursor))
     return Response(piece.data, headers={"Headway-Cursor": str(piece.next)} if piece.next else {})
 
 
 @post("/jobs/{job:str}/cancel", status_code=200)
 async def cancel(service: Service, caller: Caller, job: JobPath, index: Index = None) -> Receipt:
     """Cancel a job's unfinished tasks."""
-    return await service.cancel(service.own(caller, parse_job(job)), index)
+    return await service.jobs.cancel(service.jobs.own(caller, parse_job(job)), index)
 
 
 @post("/jobs/{job:str}/pause", status_code=200)
 async def pause(service: Service, caller: Caller, job: JobPath) -> Receipt:
     """Stop a job's processes where they are, and start no more of its tasks."""
-    return await service.pause(service.own(caller, parse_job(job)))
+    return await service.jobs.pause(service.jobs.own(caller, parse_job(job)))
 
 
 @post("/jobs/{job:str}/resume", status_code=200)
 async def resume(service: Service, caller: Caller, job: JobPath) -> Receipt:
     """Let a paused job go on."""
-    return await service.resume(service.own(caller, parse_job(job)))
+    return await service.jobs.resume(service.jobs.own(caller, parse_job(job)))
 
 
 @post("/jobs/{job:str}/retry", status_code=200)
@@ -191,19 +198,19 @@ async def retry(
     service: Service, caller: Caller, job: JobPath, data: RetryTerms, index: Index = None
 ) -> Receipt:
     """Run a job's failed tasks again, and what they blocked."""
-    return await service.retry(service.own(caller, parse_job(job)), index, data)
+    return await service.jobs.retry(service.jobs.own(caller, parse_job(job)), index, data)
 
 
 @post("/wait", status_code=200)
 async def wait(service: Service, caller: Caller, data: Watch) -> list[JobInfo]:
     """The given jobs, as soon as one of them has ended or the timeout has passed."""
-    return await service.wait(caller, data)
+    return await service.jobs.wait(caller, data)
 
 
 @post("/prune", status_code=200)
 async def prune(service: Service, caller: Caller, data: Pruning) -> Pruned:
     """Delete your old jobs, or as administrator everyone's, unless a job that stays needs them."""
-    return await service.prune(caller, data.older_than)
+    return await service.jobs.prune(caller, data.older_than)
 
 
 JOB_ROUTES = [

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from headway.model.jobs import State
+from headway.model.sentences import Sentence
 from headway.model.users import Caller
 from headway.model.views import JobInfo
 from headway.server.api.job_routes import StateQuery
@@ -29,7 +30,7 @@ class PageContext(Struct, frozen=True):
 
 
 class JobRow(JobInfo, frozen=True):
-    reason: str | None
+    reason_parts: Sentence
 
 
 class JobRows(Struct, frozen=True):
@@ -48,12 +49,19 @@ async def get_page() -> Response[str]:
 async def get_caller(service: Service, caller: Caller) -> PageContext:
     users = [user.name for user in service.user_service.listing()]
     problem = service.driver.problem or service.cluster.info().problem
-    return PageContext(caller.name, caller.admin, os.uname().nodename, users, problem, time.time())
+    return PageContext(
+        user=caller.name,
+        admin=caller.admin,
+        host=os.uname().nodename,
+        users=users,
+        problem=problem,
+        now=time.time(),
+    )
 
 
 @get("/page/calendar", include_in_schema=False)
 async def get_calendar_chart(service: Service) -> CalendarChart:
-    drawn = calendar_chart(service.driver.world)
+    drawn = calendar_chart(service.driver.queries)
     drawn.now = time.time()
     return drawn
 
@@ -62,13 +70,14 @@ async def get_calendar_chart(service: Service) -> CalendarChart:
 async def get_job_rows(
     service: Service, only: StateQuery = None, user: str | None = None
 ) -> JobRows:
-    """Those that have begun, then those that wait, and then those that are over, latest first."""
+    """Jobs that have begun, then those that wait, and then those that are over, latest first."""
     jobs = service.reader.foremost(only, user, JOBS_SHOWN + 1)
     rows, end = [], time.monotonic() + EXPLAINING_SECONDS
     for info in jobs[:JOBS_SHOWN]:
         waits = info.counts[State.WAITING] or info.counts[State.PAUSED]
-        job = service.driver.world.jobs.get(info.id) if waits and time.monotonic() < end else None
-        rows.append(JobRow(**asdict(info), reason=service.reason(job).reason if job else None))
+        job = service.driver.queries.jobs.get(info.id) if waits and time.monotonic() < end else None
+        reason_parts = service.jobs.reason(job).reason_parts if job else []
+        rows.append(JobRow(**asdict(info), reason_parts=reason_parts))
     return JobRows(rows, len(jobs) > JOBS_SHOWN)
 
 

@@ -11,7 +11,7 @@ from headway.model.users import Caller
 from headway.model.views import PilotInfo, SiteInfo, Sites
 from headway.server.api.authentication import ADMIN_ONLY
 from headway.server.services.service import Service
-from headway.server.services.sites import pilot_info
+from headway.server.views.sites import pilot_info
 
 SitePath = Annotated[str, Parameter(description="A site's name.")]
 PilotPath = Annotated[int, Parameter(ge=0, le=MAX_NUMBER)]

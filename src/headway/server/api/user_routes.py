@@ -57,7 +57,7 @@ async def get_usage(
     now = time.time()
     end = _seconds(until) if until else now
     start = _seconds(since) if since else end - DEFAULT_PERIOD_SECONDS
-    return usage(service.driver.world, service.reader, max(start, 0.0), end, now)
+    return usage(service.driver.queries, service.reader, max(start, 0.0), end, now)
 
 
 def _seconds(moment: datetime) -> float:

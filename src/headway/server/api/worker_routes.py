@@ -45,19 +45,19 @@ async def set_target(service: Service, data: Target) -> RosterInfo:
 @post("/workers/{worker:str}/drain", status_code=200, guards=ADMIN_ONLY)
 async def drain_worker(service: Service, worker: WorkerPath) -> RosterInfo:
     """Give a worker no new work. It finishes what runs, and serves what is promised on it."""
-    return await roster.change(service.driver, events.Drain(worker))
+    return await roster.change(service.driver, events.DrainWorker(worker))
 
 
 @post("/workers/{worker:str}/resume", status_code=200, guards=ADMIN_ONLY)
 async def resume_worker(service: Service, worker: WorkerPath) -> RosterInfo:
     """Give work again to a worker that is draining or set aside."""
-    return await roster.change(service.driver, events.Reinstate(worker))
+    return await roster.change(service.driver, events.ResumeWorker(worker))
 
 
 @post("/workers/{worker:str}/stop", status_code=200, guards=ADMIN_ONLY)
 async def stop_worker(service: Service, worker: WorkerPath) -> RosterInfo:
     """Make a worker exit. Its tasks are ended, and run again elsewhere."""
-    return await roster.change(service.driver, events.Dismiss(worker))
+    return await roster.change(service.driver, events.StopWorker(worker))
 
 
 @post("/cluster/start", status_code=200, guards=ADMIN_ONLY)

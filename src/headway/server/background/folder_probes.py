@@ -9,12 +9,12 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from math import inf
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from headway.core.events import Changes, Reported, Shared
-from headway.core.jobs import Job
-from headway.core.tasks import UNSENT
+from headway.core.events import Changes, FolderProbed, Reported
+from headway.core.queries import UNSENT, Job
 from headway.files import probes
 from headway.files.access import FileAccess
 from headway.files.operations import CreateProbe, RemoveProbe
@@ -31,8 +31,12 @@ YES_LASTS_SECONDS = 30.0
 """A submission asks again once a yes is this old. After a no, it always does."""
 REVIEW_SECONDS = 60.0
 
-_Folder = tuple[Account, bytes]
-"""A path, and the account that looks at it."""
+
+class _Folder(NamedTuple):
+    """A path, and the account that looks at it."""
+
+    account: Account
+    path: bytes
 
 
 class _Round:
@@ -56,7 +60,7 @@ class FolderProber:
         self._wakeup = asyncio.Event()
         driver.report_hooks.append(self._on_reports)
         driver.after_commit.append(self._on_commit)
-        for job in driver.world.jobs.values():
+        for job in driver.queries.jobs.values():
             self._track(job)
 
     async def probe_folders(self, shape: Shape) -> None:
@@ -74,7 +78,7 @@ class FolderProber:
         while True:
             await self._driver.turned()  # A `Hello` is heard before the scheduler has seen it.
             self._wakeup.clear()
-            jobs = self._driver.world.jobs
+            jobs = self._driver.queries.jobs
             for (folder, on), ids in self._jobs.items():
                 waits = any(jobs[id].tasks.count(UNSENT) for id in ids if id in jobs)
                 self._ask(folder, on, yes_lasts=inf, no_lasts=REVIEW_SECONDS if waits else inf)
@@ -90,9 +94,9 @@ class FolderProber:
         }
         workers = {}
         lasts = {True: yes_lasts, False: no_lasts, None: REVIEW_SECONDS}
-        for worker in self._driver.world.roster.matching(on):
+        for worker in self._driver.queries.workers_among(on):
             identity = worker.profile.identity
-            if worker.traits.needs_proof(*folder) and worker.ready and identity not in asked:
+            if worker.traits.needs_probe(*folder) and worker.ready and identity not in asked:
                 at, shared = answers.get(identity, (None, False))
                 if at is None or now - at >= lasts[shared]:
                     workers[identity] = worker.profile.boot
@@ -117,7 +121,7 @@ class FolderProber:
                 if query:
                     asked = True
                     for worker in round.waiting:
-                        self._driver.query(worker, query)
+                        self._driver.query_worker(worker, query)
                 async with asyncio.timeout(ANSWER_SECONDS):
                     await round.answered.wait()
         finally:
@@ -143,7 +147,15 @@ class FolderProber:
             if isinstance(answer, ProbeReply) and (asking := self._rounds.get(answer.id)):
                 answers = self._answers.setdefault(asking.folder, {})
                 answers[worker] = (time.monotonic(), answer.shared)
-                self._driver.tell(Shared(worker, *asking.folder, answer.shared, answer.problem))
+                self._driver.tell(
+                    FolderProbed(
+                        worker=worker,
+                        account=asking.folder.account,
+                        folder=asking.folder.path,
+                        shared=answer.shared,
+                        problem=answer.problem,
+                    )
+                )
                 self._stop_waiting_for(asking, worker)
 
     def _stop_waiting_for(self, round: _Round, worker: str) -> None:
@@ -167,20 +179,22 @@ class FolderProber:
                     del self._jobs[key]
 
     def _forget_unused(self) -> None:
-        now, present = time.monotonic(), self._driver.world.roster.workers
+        now, present = time.monotonic(), self._driver.queries.workers
         used = {folder for folder, _ in self._jobs}
         for folder, answers in list(self._answers.items()):
             for worker, (at, _) in list(answers.items()):
                 if worker not in present or (folder not in used and now - at > REVIEW_SECONDS):
                     del answers[worker]
-                    self._driver.tell(Shared(worker, *folder, None))
+                    self._driver.tell(
+                        FolderProbed(worker, folder.account, folder.path, shared=None)
+                    )
             if not answers:
                 del self._answers[folder]
 
 
 def _folders(shape: Shape) -> list[_Folder]:
     return [
-        (shape.account, path)
+        _Folder(shape.account, path)
         for path in (*shape.folders, shape.portable, shape.checkpoints)
         if path
     ]

@@ -10,8 +10,7 @@ import os
 from msgspec.structs import replace
 
 from headway.core.events import Reported
-from headway.core.jobs import Job
-from headway.core.tasks import SENT
+from headway.core.queries import SENT, Job
 from headway.files import folders
 from headway.files.access import FileAccess
 from headway.files.operations import Write
@@ -31,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 
 class LogSink:
-    """It writes before the frame is acknowledged, and before any result in it is stored."""
+    """Writes a frame's output before the frame is acknowledged, or any result in it stored."""
 
     def __init__(self, home: Home, driver: Driver, files: FileAccess, cluster: str) -> None:
         self._home = home
@@ -78,7 +77,13 @@ class LogSink:
                 redirect = RedirectSpec(
                     archive_name(self._cluster, piece.job), piece.attempt, piece.appends
                 )
-                operation = Write(path, piece.offset, piece.data, command.umask, redirect)
+                operation = Write(
+                    path=path,
+                    offset=piece.offset,
+                    data=piece.data,
+                    umask=command.umask,
+                    redirect=redirect,
+                )
                 self._files.run(job.spec.account, operation)
         except NotFoundError:
             pass  # Its job has been pruned.
@@ -97,7 +102,7 @@ class LogSink:
 
     def _job_if_latest(self, piece: Output) -> Job | None:
         """All of a task's attempts have the one file, so only the latest may write it."""
-        job, index = self._driver.world.jobs.get(piece.job), piece.index
+        job, index = self._driver.queries.jobs.get(piece.job), piece.index
         latest = (
             job and job.tasks.attempt(index) == piece.attempt and job.tasks.stage(index) in SENT
         )

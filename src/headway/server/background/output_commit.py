@@ -13,7 +13,6 @@ from os.path import join
 from msgspec.structs import replace
 
 from headway.core.events import Changes, Reported
-from headway.core.tasks import SENT
 from headway.files import folders
 from headway.files.access import FileAccess
 from headway.files.locations import partial_folder, upload_folder_name
@@ -44,17 +43,16 @@ class OutputCommitter:
                 event.reports[place] = replace(report, ended=ended)
 
     def remove_uploads(self, changes: Changes) -> None:
-        for attempt in changes.attempts:
+        for update in changes.history.attempts:
+            attempt = update.attempt
             if attempt.outcome:
                 key = AttemptKey(attempt.job, attempt.index, attempt.number)
                 self._clear(changes.jobs[attempt.job].spec, key, attempt.outcome.succeeded)
 
     def _commit(self, report: Ended) -> Ended:
-        key, world = AttemptKey(report.job, report.index, report.attempt), self._driver.world
-        job = world.jobs.get(key.job)
-        if not (
-            job and job.tasks.attempt(key.task) == key.attempt and job.tasks.stage(key.task) in SENT
-        ):
+        key = AttemptKey(report.job, report.index, report.attempt)
+        job = self._driver.queries.jobs.get(key.job)
+        if not (job and job.tasks.is_current(key.task, key.attempt)):
             with suppress(HeadwayError):
                 self._clear(self._driver.reader.spec(key.job), key, succeeded=False)
             return report

@@ -1,8 +1,8 @@
 """Making the sites agree with the scheduler's pilots, and telling it what they say.
 
-Pilots that reach their site by the same connection share a *round*: one survey, and then whatever
+Pilots that reach their site by the same connection share a *round*: one listing, and then whatever
 is due for each. A pilot is stored before it is submitted, and is never submitted twice. If the
-answer to a submission is lost, with or without the server, it is looked for by its tag. A survey
+answer to a submission is lost, with or without the server, it is looked for by its tag. A listing
 that fails changes nothing.
 """
 
@@ -16,10 +16,20 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from headway.core.events import CancelPilot, Changes, ClusterClosed, Sighted, Surveyed, Vetted
+from headway import text
+from headway.core.events import (
+    CancelPilot,
+    Changes,
+    ClusterClosed,
+    CredentialsChecked,
+    GatewayPolled,
+    PilotObserved,
+)
+from headway.core.queries import Pilot
+from headway.core.reasons.sites import ServerMoved
 from headway.model.errors import HeadwayError
 from headway.model.home import Home
-from headway.model.sites import Phase, Pilot, PilotState, Site, Validity
+from headway.model.sites import Phase, PilotState, Site, Validity
 from headway.server.driver import Driver
 from headway.server.services.cluster import Cluster
 from headway.sites import ADAPTERS, credentials
@@ -59,15 +69,15 @@ class PilotReconciler:
         lost = _UnconfirmedSubmit(
             time.monotonic() + LATE_SUBMIT_SECONDS, Phase.UNSENT, "The server died before it left."
         )
-        self._submits = dict.fromkeys(driver.world.pool.pilots, lost)
+        self._submits = dict.fromkeys(driver.queries.pilots, lost)
 
     async def run(self) -> None:
         driver = self._driver
         driver.after_commit.append(self._on_commit)
-        for pilot in driver.world.pool.pilots.values():
+        for pilot in driver.queries.pilots.values():
             self._wake(pilot)
         try:
-            while await driver.until(lambda: driver.world.pool.sites):
+            while await driver.until(lambda: driver.queries.sites):
                 await self.refresh()
                 await driver.until(self._cluster_state_is_stale, REFRESH_SECONDS)
         finally:
@@ -77,22 +87,25 @@ class PilotReconciler:
     async def refresh(self) -> None:
         """Bring the scheduler up to date on the cluster, and on every credential."""
         if self._cluster_state_is_stale():
-            self._driver.tell(ClusterClosed(not self._driver.world.pool.closed))
-        for name, standing in [*self._driver.world.pool.sites.items()]:
-            validity = await validity_of(standing.site)
-            current = self._driver.world.pool.sites.get(name)
-            if current is standing and validity != standing.record.validity:
-                self._driver.tell(Vetted(name, validity))
+            self._driver.tell(ClusterClosed(not self._driver.queries.cluster_closed))
+        for name, status in [*self._driver.queries.sites.items()]:
+            validity = await validity_of(status.site)
+            current = self._driver.queries.sites.get(name)
+            if current is status and validity != status.record.validity:
+                self._driver.tell(CredentialsChecked(name, validity))
         await self._driver.turned()
 
     def _cluster_state_is_stale(self) -> bool:
-        return self._driver.world.pool.closed != (self._cluster.info().state == "stopped")
+        return self._driver.queries.cluster_closed != (self._cluster.info().state == "stopped")
 
     def _on_commit(self, changes: Changes) -> None:
         if changes.pilots:
             with suppress(OSError):  # It tells `server stop` to start a server for them.
                 mark = Path(self._home.has_pilots)
-                mark.touch() if self._driver.world.pool.pilots else mark.unlink()
+                if self._driver.queries.pilots:
+                    mark.touch()
+                else:
+                    mark.unlink()
         for pilot in changes.pilots.values():
             if not pilot.state.over:
                 self._wake(pilot)
@@ -100,7 +113,8 @@ class PilotReconciler:
             self._connections.pop(pilot.id, None)
             self._submits.pop(pilot.id, None)
             if pilot.state is PilotState.FAILED:
-                logger.warning("Pilot %d at %s failed. %s", pilot.id, pilot.site.name, pilot.reason)
+                reason = text.describe_transition(pilot.reason)
+                logger.warning("Pilot %d at %s failed. %s", pilot.id, pilot.site.name, reason)
 
     def _wake(self, pilot: Pilot) -> None:
         if (connection := self._connections.get(pilot.id)) is None:
@@ -129,50 +143,52 @@ class PilotReconciler:
         del self._rounds[connection]
 
     async def _reconcile(self, ids: list[int]) -> None:
-        driver, first = self._driver, self._driver.world.pool.pilots[ids[0]]
+        driver, first = self._driver, self._driver.queries.pilots[ids[0]]
         adapter = self._adapter(first)
         try:
-            reports = {report.pilot: report for report in await adapter.survey(ids)}
+            reports = {report.pilot: report for report in await adapter.list_pilots(ids)}
         except SiteError as error:
             await self._on_site_error(ids, error)
             return
-        driver.tell(Surveyed(first.site.name, first.gateway, None))
+        driver.tell(GatewayPolled(first.site.name, first.gateway, None))
         for id in dict.fromkeys([*ids, *reports]):
-            pilot, report = driver.world.pool.pilots.get(id), reports.get(id)
+            pilot, report = driver.queries.pilots.get(id), reports.get(id)
             try:
                 if pilot and id in ids:
                     await self._reconcile_pilot(self._adapter(pilot), pilot, report)
                 elif report and not pilot:
                     await self._remove_stray(adapter, report)
             except SiteError as error:
-                driver.tell(Sighted(id, Phase.NOTED, detail=str(error)))
+                driver.tell(PilotObserved(id, Phase.NOTED, detail=str(error)))
 
     async def _on_site_error(self, ids: list[int], error: SiteError) -> None:
-        """A pilot that is to go keeps no place for a way in that is closed for good."""
+        """Record that a site cannot be reached. If that is for good, give up its leaving pilots."""
         driver = self._driver
-        for pilot in [*filter(None, map(driver.world.pool.pilots.get, ids))]:
-            if not error.lasting:
-                driver.tell(Surveyed(pilot.site.name, pilot.gateway, str(error)))
-            overdue = error.lasting or time.time() > pilot.since + ABANDON_SECONDS
+        for pilot in [*filter(None, map(driver.queries.pilots.get, ids))]:
+            if not error.is_permanent:
+                driver.tell(GatewayPolled(pilot.site.name, pilot.gateway, str(error)))
+            overdue = error.is_permanent or time.time() > pilot.since + ABANDON_SECONDS
             if self._is_unsent(pilot):
-                phase = Phase.GONE if error.lasting else Phase.UNREACHABLE
-                driver.tell(Sighted(pilot.id, phase, detail=str(error)))
+                phase = Phase.GONE if error.is_permanent else Phase.UNREACHABLE
+                driver.tell(PilotObserved(pilot.id, phase, detail=str(error)))
             elif pilot.state is PilotState.LEAVING and overdue:
                 if not await self._remove_by_other_means(pilot):
                     left = f"Its job or its files may be left at its site. {error}"
                     logger.warning("Pilot %d: %s", pilot.id, left)
-                    driver.tell(Sighted(pilot.id, Phase.NOTED, detail=left))
-                driver.tell(Sighted(pilot.id, Phase.GONE, detail=str(error)))
-            elif error.lasting:
-                driver.tell(Sighted(pilot.id, Phase.NOTED, detail=str(error)))
+                    driver.tell(PilotObserved(pilot.id, Phase.NOTED, detail=left))
+                driver.tell(PilotObserved(pilot.id, Phase.GONE, detail=str(error)))
+            elif error.is_permanent:
+                driver.tell(PilotObserved(pilot.id, Phase.NOTED, detail=str(error)))
 
     async def _remove_by_other_means(self, pilot: Pilot) -> bool:
         """Another of its site's credentials may open the same account."""
-        standing = self._driver.world.pool.sites.get(pilot.site.name)
-        for credential in standing.site.credentials if standing else ():
+        status = self._driver.queries.sites.get(pilot.site.name)
+        for credential in status.site.credentials if status else ():
+            if credential == pilot.credential:
+                continue
             with suppress(SiteError):
                 adapter = self._adapter(replace(pilot, credential=credential))
-                reports = await adapter.survey([pilot.id]) if credential != pilot.credential else []
+                reports = await adapter.list_pilots([pilot.id])
                 for report in (x for x in reports if x.pilot == pilot.id):
                     if report.phase is not Phase.GONE:
                         await adapter.cancel(report, force=False)
@@ -185,7 +201,7 @@ class PilotReconciler:
         if self._is_unsent(pilot):
             await self._submit(adapter, pilot)
         elif report and report.phase is not Phase.GONE:
-            tell(Sighted(pilot.id, report.phase, report.batch_id, report.detail))
+            tell(PilotObserved(pilot.id, report.phase, report.batch_id, report.detail))
             if pilot.fate:
                 await adapter.cancel(report, force=time.time() > pilot.since + FORCE_SECONDS)
             elif self._cluster.has_moved and pilot.id not in self._redirected:
@@ -200,31 +216,38 @@ class PilotReconciler:
                 words = ""
                 with suppress(SiteError):
                     words = await adapter.clear(pilot.id, report)
-                id, said = report.batch_id if report else None, words and f"It said: {words}"
-                tell(Sighted(pilot.id, verdict.phase, id, verdict.detail, said))
+                tell(
+                    PilotObserved(
+                        pilot=pilot.id,
+                        phase=verdict.phase,
+                        batch_id=report.batch_id if report else None,
+                        detail=verdict.detail,
+                        last_words=f"It said: {words}" if words else "",
+                    )
+                )
 
     async def _submit(self, adapter: Adapter, pilot: Pilot) -> None:
         tell = self._driver.tell
-        validity = await asyncio.to_thread(credentials.vet, pilot.credential)
+        validity = await asyncio.to_thread(credentials.check_validity, pilot.credential)
         if pilot.fate or validity != Validity(pilot.expires):
             await self.refresh()
-            tell(Sighted(pilot.id, Phase.UNSENT, detail="Its credential has changed."))
+            tell(PilotObserved(pilot.id, Phase.UNSENT, detail="Its credential has changed."))
             return
         if (cluster := self._cluster.info()).state != "running":
             detail = f"It waits for the cluster to start. {cluster.problem or ''}".strip()
-            tell(Sighted(pilot.id, Phase.NOTED, detail=detail))
+            tell(PilotObserved(pilot.id, Phase.NOTED, detail=detail))
             return
         self._redirected.add(pilot.id)
         self._submits[pilot.id] = _UnconfirmedSubmit(0, Phase.UNSENT, "It was never submitted.")
         try:
             folder = await adapter.write(pilot, adapter.files(pilot) | self._ticket())
-            where = folder + f" on {pilot.gateway}" * bool(pilot.gateway)
+            where = f"{folder} on {pilot.gateway}" if pilot.gateway else folder
             tell(
-                Sighted(
+                PilotObserved(
                     pilot.id, Phase.NOTED, detail=f"Its site answers. Its files are in {where}."
                 )
             )
-            tell(Sighted(pilot.id, Phase.NOTED, await adapter.submit(pilot, folder)))
+            tell(PilotObserved(pilot.id, Phase.NOTED, await adapter.submit(pilot, folder)))
         except SiteError as error:
             lost = _UnconfirmedSubmit(
                 time.monotonic() + LATE_SUBMIT_SECONDS, Phase.UNREACHABLE, str(error)
@@ -238,11 +261,11 @@ class PilotReconciler:
         if adapter.reads_its_folder:
             await adapter.write(pilot, self._ticket())
         else:
-            await self._driver.ask(CancelPilot(pilot.id, "The server has moved."))
+            await self._driver.ask(CancelPilot(pilot.id, ServerMoved()))
         self._redirected.add(pilot.id)
 
     async def _remove_stray(self, adapter: Adapter, report: Report) -> None:
-        """It arrived after it had been given up, or could not be removed at the time."""
+        """Remove a pilot that arrived after it was given up, or that could not be removed then."""
         if report.phase is not Phase.GONE:
             await adapter.cancel(report, force=False)
         elif not adapter.reads_its_folder:
@@ -260,11 +283,13 @@ class PilotReconciler:
 
 
 async def validity_of(site: Site) -> dict[str, Validity]:
-    return {x.name: await asyncio.to_thread(credentials.vet, x) for x in site.credentials}
+    return {
+        x.name: await asyncio.to_thread(credentials.check_validity, x) for x in site.credentials
+    }
 
 
 def _connection_of(pilot: Pilot) -> bytes:
-    """Accounts of a batch system are all seen by one survey."""
+    """Accounts of a batch system are all seen by one listing."""
     credential = pilot.credential
     access = (credential.ssh_key, credential.token_file, pilot.site.hosts and credential.account)
     return msgspec.json.encode((pilot.site, pilot.gateway, access))

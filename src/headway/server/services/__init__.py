@@ -1,6 +1,7 @@
 """What the server does for each request, apart from HTTP.
 
-service       requests about jobs, and the object through which routes reach the rest
+service       the object through which routes reach the rest
+jobs          submitting, changing and waiting for jobs
 bookings      making, extending and cancelling bookings
 roster        listing, watching, draining and stopping workers
 cluster       opening the server to other machines

@@ -6,7 +6,7 @@ from msgspec.structs import asdict, replace
 
 from headway.core import events
 from headway.core.events import Accepted
-from headway.model.bookings import Booking
+from headway.core.queries import Booking
 from headway.model.requests import (
     BookingRequest,
     Extension,
@@ -22,6 +22,7 @@ from headway.server.background.folder_probes import FolderProber
 from headway.server.driver import Driver
 from headway.server.services.users import UserService
 from headway.server.submission.intake import parse_booking_request, readable
+from headway.server.views.answers import timed_warnings_of, warnings_of
 from headway.server.views.calendar import booking_info
 
 
@@ -35,20 +36,18 @@ class BookingService:
 
     async def book(self, caller: Caller, request: BookingRequest, dry_run: bool) -> BookingInfo:
         spec, cwd = parse_booking_request(request, caller), to_bytes(request.cwd or "")
-        not_sharing = (
-            await self._workers_not_sharing(spec.shape, caller, cwd)
-            if os.path.isabs(cwd)
-            else set()
-        )
+        not_sharing = await self._workers_not_sharing(spec.shape, caller, cwd)
         if not_sharing and not spec.shape.prefer:
-            others = tuple(sorted(self._driver.world.roster.by_name.keys() - not_sharing))
+            others = tuple(sorted(self._driver.queries.workers_by_name.keys() - not_sharing))
             spec = replace(spec, shape=replace(spec.shape, prefer=others))
         event = events.Book(spec, self._user_service.allowance(caller.name))
-        info = _booked(
-            self._driver.rehearse(event)[1] if dry_run else await self._driver.ask(event)
-        )
-        if apart := [seat.name for seat in info.workers if seat.name in not_sharing]:
-            info.warnings.append(f"Jobs from {readable(cwd)} cannot run on {listed(apart, 5)}.")
+        if dry_run:
+            accepted, _, _ = self._driver.dry_run(event)
+        else:
+            accepted = await self._driver.ask(event)
+        info = _booked(accepted)
+        if names := [node.name for node in info.workers if node.name in not_sharing]:
+            info.warnings.append(f"Jobs from {readable(cwd)} cannot run on {listed(names, 5)}.")
         return info
 
     async def extend(self, caller: Caller, id: int, extension: Extension) -> BookingInfo:
@@ -60,14 +59,17 @@ class BookingService:
 
     async def cancel(self, caller: Caller, id: int) -> BookingInfo:
         if (booking := self._own(caller, id)).ended is not None:
-            return booking_info(booking, [f"{booking.label} is over already ({booking.state})."])
+            warning = f"{booking.label} is over already ({booking.state})."
+            return replace(booking_info(booking), warnings=[warning])
         return _booked(await self._driver.ask(events.CancelBooking(id)))
 
     async def _workers_not_sharing(self, shape: Shape, caller: Caller, cwd: bytes) -> set[str]:
         """The workers on which the caller's jobs from this folder could not run."""
+        if not os.path.isabs(cwd):
+            return set()
         shape = replace(shape, folders=(cwd.partition(b"\0")[0],), account=caller.account)
         await self._folder_prober.probe_folders(shape)
-        workers = self._driver.world.roster.matching(shape.on)
+        workers = self._driver.queries.workers_among(shape.on)
         return {worker.profile.name for worker in workers if worker.traits.bars(shape)}
 
     def _own(self, caller: Caller, id: int) -> Booking:
@@ -78,4 +80,8 @@ class BookingService:
 
 def _booked(accepted: Accepted) -> BookingInfo:
     assert accepted.booking is not None
-    return booking_info(accepted.booking, accepted.warnings)
+    return replace(
+        booking_info(accepted.booking),
+        warnings=warnings_of(accepted),
+        timed_warnings=timed_warnings_of(accepted),
+    )

@@ -20,15 +20,16 @@ from headway.model.errors import BadInputError, HeadwayError, RefusedError, Unav
 from headway.model.home import Home, write_private
 from headway.model.options import ClusterOptions
 from headway.model.requests import ClusterRequest, Disbanding
-from headway.model.views import ClusterInfo
+from headway.model.views import ClusterInfo, ClusterState
 from headway.server.driver import Driver
+from headway.server.views.answers import warnings_of
 
 if TYPE_CHECKING:
     from headway.server.api.http import HttpServer
 
 DEFAULT_PORT = 8786
 RETRY_SECONDS = 2.0
-TRIES_BEFORE_ROAMING = 3
+TRIES_BEFORE_NEW_PORTS = 3
 """The last server's ports may be held for a moment after it has died."""
 
 logger = logging.getLogger(__name__)
@@ -53,14 +54,17 @@ class Cluster:
     def info(self, *warnings: str) -> ClusterInfo:
         if not ((options := self._options) and options.running):
             return ClusterInfo("stopped", warnings=[*warnings])
-        pid = self._engine and self._engine.pid
+        pid = self._engine.pid if self._engine else None
+        state: ClusterState = "running" if pid else "starting"
+        if self._stopping:
+            state = "stopping"
         return ClusterInfo(
-            "stopping" if self._stopping else "running" if pid else "starting",
-            options.address,
-            options.url,
-            pid or None,
-            self._engine.problem if self._engine else self._problem,
-            [*warnings],
+            state=state,
+            address=options.address,
+            url=options.url,
+            pid=pid or None,
+            problem=self._engine.problem if self._engine else self._problem,
+            warnings=[*warnings],
         )
 
     async def resume(self) -> None:
@@ -70,11 +74,9 @@ class Cluster:
                 if self._engine or not ((old := self._options) and old.running):
                     return
                 try:
-                    request, here = (
-                        ClusterRequest(old.host, old.port, old.api_port),
-                        os.uname().nodename,
-                    )
-                    if old.roams and (old.machine != here or tries >= TRIES_BEFORE_ROAMING):
+                    request = ClusterRequest(host=old.host, port=old.port, api_port=old.api_port)
+                    here = os.uname().nodename
+                    if old.roams and (old.machine != here or tries >= TRIES_BEFORE_NEW_PORTS):
                         request = ClusterRequest(old.host if old.machine == here else here)
                     await self._open(request, old.roams)
                     if old.stopping:
@@ -86,7 +88,7 @@ class Cluster:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def open_for_pilots(self, host: str | None) -> list[str]:
-        """Start it if it is not running. Returns what its user should know."""
+        """Start the cluster if it is not running, and return any warnings."""
         old = self._options
         if old and old.running and host in (None, old.host):
             return []
@@ -95,8 +97,10 @@ class Cluster:
         try:
             return (await self.start(request, roams=not stated)).warnings
         except BadInputError as error:
-            remedy = " Give --host with the address at which pilots reach it." * (not stated)
-            raise BadInputError(f"{error}{remedy}") from None
+            if stated:
+                raise
+            remedy = "Give --host with the address at which pilots reach it."
+            raise BadInputError(f"{error} {remedy}") from None
 
     async def start(self, request: ClusterRequest, roams: bool = False) -> ClusterInfo:
         async with self._turn:
@@ -123,7 +127,7 @@ class Cluster:
         return self.info(*warnings)
 
     async def stop(self, request: Disbanding) -> ClusterInfo:
-        """It carries on if its caller goes away."""
+        """The stop carries on if its caller goes away."""
         async with self._turn:
             if not (self._options and self._options.running):
                 return self.info()
@@ -133,8 +137,8 @@ class Cluster:
         if self._all_have_left():
             # Closing the port waits for the requests on it, so this one may not wait for ever.
             await asyncio.wait([stopping], timeout=1)
-            return ClusterInfo("stopped", warnings=[*accepted.warnings])
-        return self.info(*accepted.warnings)
+            return ClusterInfo("stopped", warnings=warnings_of(accepted))
+        return self.info(*warnings_of(accepted))
 
     def ticket(self) -> JoinTicket:
         if not ((options := self._options) and options.running):
@@ -143,7 +147,13 @@ class Cluster:
             )
         keys = self._keys()
         return JoinTicket(
-            1, self._id, options.address, keys.certificate, keys.key, options.url, keys.token
+            headway_ticket=1,
+            cluster=self._id,
+            address=options.address,
+            certificate=keys.certificate,
+            key=keys.key,
+            url=options.url,
+            token=keys.token,
         )
 
     def pin(self) -> str:
@@ -186,7 +196,7 @@ class Cluster:
         assert self._options
         self._remember(replace(self._options, stopping=True))
         self._by_force |= force
-        accepted = await self._driver.ask(events.Disband(force))
+        accepted = await self._driver.ask(events.StopCluster(force))
         self._stopping = self._stopping or asyncio.create_task(self._finish_stopping())
         return accepted, self._stopping
 
@@ -198,14 +208,15 @@ class Cluster:
                 with suppress(HeadwayError):
                     self._remember(stopped)
                 await self.close()
-                self._driver.tell(events.Disbanded())
+                self._driver.tell(events.ClusterStopped())
         self._stopping, self._by_force = None, False
 
     def _all_have_left(self) -> bool:
-        """By force, it does not wait for those that are out of contact."""
-        joined = (x for x in self._driver.world.roster.workers.values() if x.profile.joined)
-        patient = self._engine and not self._by_force
-        return all(x.lost if patient else x.away_since is not None for x in joined)
+        """Whether every worker that joined has gone. By force, out of contact counts as gone."""
+        joined = (x for x in self._driver.queries.workers.values() if x.profile.joined)
+        if self._engine and not self._by_force:
+            return all(worker.lost for worker in joined)
+        return all(worker.away_since is not None for worker in joined)
 
     def _keys(self) -> Keys:
         try:

@@ -27,7 +27,7 @@ class JobFolders:
         self._reader = reader
 
     def checkpoints(self, job: int, command: Command) -> bytes:
-        """It has a folder for each task."""
+        """The folder of a job's checkpoints, which has a folder for each task."""
         if command.own_checkpoints:
             return os.path.join(command.cwd, _OWN_CHECKPOINTS, f"{self.cluster[:8]}-{job}".encode())
         return os.fsencode(self._home.job_checkpoints(job))

@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from headway.core.jobs import Job
-from headway.core.tasks import SENT, UNSENT
+from headway.core.queries import SENT, UNSENT, Job
 from headway.files.access import FileAccess
 from headway.files.operations import LocatePart, Measure, Read
 from headway.files.redirects import Part, RedirectSpec, archive_name
@@ -83,7 +82,7 @@ class Log:
         self._reader = reader
         self._stream = stream
         self._command = reader.command(job.id)
-        self._ranks = range(job.spec.nodes)
+        self._ranks = range(job.spec.group.nodes)
         self._expander = Expander(self._command)
         self._redirected = stream in self._expander.redirects
         self._account = job.spec.account if self._redirected else Account()
@@ -134,7 +133,7 @@ class Log:
         if attempt.outcome:
             size = len(getattr(attempt.outcome, self._stream))
         size = size or self._end_of(self._part(job, attempt, rank))
-        offset = cursor.offset * (cursor.attempt == attempt.number)
+        offset = cursor.offset if cursor.attempt == attempt.number else 0
         return Cursor(index, attempt.number, max(offset, size - selection.tail), rank)
 
     def check(self, job: Job, selection: Selection) -> None:
@@ -161,7 +160,8 @@ class Log:
             part = self._part(job, attempt, rank)
             offset = -_TAIL_BYTES if part.end is None else max(part.end - _TAIL_BYTES, part.start)
             tail = self._read(attempt, part, offset, _TAIL_BYTES).splitlines()[-_TAIL_LINES:]
-            lines += [b"[%d] " % rank * (len(ranks) > 1) + line for line in tail]
+            prefix = b"[%d] " % rank if len(ranks) > 1 else b""
+            lines += [prefix + line for line in tail]
         return b"\n".join(lines).decode(errors="replace")
 
     def _ranks_to_read(
@@ -173,7 +173,7 @@ class Log:
             ranks = ranks[:1]
         if attempt.number != cursor.attempt:
             return [(rank, 0) for rank in ranks]
-        return [(x, cursor.offset * (x == cursor.rank)) for x in ranks if x >= cursor.rank]
+        return [(x, cursor.offset if x == cursor.rank else 0) for x in ranks if x >= cursor.rank]
 
     def _read(self, attempt: Attempt, part: Part, offset: int, size: int) -> bytes:
         """Read from an offset, which counts from the end if it is negative."""

@@ -3,24 +3,26 @@
 import asyncio
 import os
 import time
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
 from headway.core import events
-from headway.core.pilots.pool import Standing
+from headway.core.queries import Pilot
+from headway.core.reasons.sites import CancelledOnRequest, CheckPassed
 from headway.model.errors import BadInputError, HeadwayError
 from headway.model.requests import SiteCheck, SiteFile, to_bytes
 from headway.model.resources import Needs, Shape
-from headway.model.sites import Pilot, check_site
+from headway.model.sites import check_site
 from headway.model.units import listed
 from headway.model.users import Caller
-from headway.model.views import CredentialInfo, PilotInfo, SiteInfo, Sites, StoryLine, moment
+from headway.model.views import PilotInfo, SiteInfo, Sites
 from headway.server.background.folder_probes import FolderProber
 from headway.server.background.pilot_reconciler import PilotReconciler, validity_of
 from headway.server.driver import Driver
 from headway.server.services.cluster import Cluster
 from headway.server.submission.intake import readable
+from headway.server.views.answers import warnings_of
+from headway.server.views.sites import pilot_info, site_info
 
 LEAVE_SECONDS = 60.0
 """How long a request waits to see the pilots that it has ended go."""
@@ -40,33 +42,34 @@ class SiteService:
         self._cluster = cluster
         self._load_policy = load_policy
         self._checks: set[asyncio.Task[None]] = set()
-        for name, standing in driver.world.pool.sites.items():
+        for name, status in driver.queries.sites.items():
             with suppress(BadInputError):  # The site is then suspended, and says why.
-                load_policy(name, standing.site.credential_policy)
+                load_policy(name, status.site.credential_policy)
 
     async def apply(self, file: SiteFile) -> Sites:
         for site in file.sites:
             check_site(site)
             self._load_policy(site.name, site.credential_policy)
-        vetted = [(site, await validity_of(site)) for site in file.sites]
+        checked = [(site, await validity_of(site)) for site in file.sites]
         warnings = await self._cluster.open_for_pilots(file.host)
-        warnings += (await self._driver.ask(events.ApplySites(vetted))).warnings
+        warnings += warnings_of(await self._driver.ask(events.ApplySites(checked)))
         return Sites(await self.listing(), warnings)
 
     async def listing(self) -> list[SiteInfo]:
         await self.reconciler.refresh()
-        return [self._info(standing) for standing in self._driver.world.pool.sites.values()]
+        queries = self._driver.queries
+        return [site_info(queries, status, time.time()) for status in queries.sites.values()]
 
     async def remove(self, name: str) -> Sites:
         accepted = await self._driver.ask(events.RemoveSite(name))
         left = await self.wait_until_gone(lambda pilot: pilot.site.name == name)
-        return Sites(await self.listing(), [*accepted.warnings, *left])
+        return Sites(await self.listing(), warnings_of(accepted) + left)
 
     async def wait_until_gone(self, which: Callable[[Pilot], object]) -> list[str]:
-        """Wait for those of these pilots that are to go, and warn of any that have not."""
+        """Wait for the chosen pilots that are being removed, and warn of any that remain."""
 
         def left() -> list[Pilot]:
-            return [x for x in self._driver.world.pool.pilots.values() if x.fate and which(x)]
+            return [x for x in self._driver.queries.pilots.values() if x.fate and which(x)]
 
         if await self._driver.until(lambda: not left(), LEAVE_SECONDS) or not left():
             return []
@@ -83,11 +86,11 @@ class SiteService:
         task = asyncio.create_task(self._finish_check(accepted.pilot, cwd, caller, folder_prober))
         self._checks.add(task)
         task.add_done_callback(self._checks.discard)
-        return pilot_info(self._driver.reader.pilot(accepted.pilot), [*accepted.warnings])
+        return pilot_info(self._driver.reader.pilot(accepted.pilot), warnings_of(accepted))
 
     async def watch(self, id: int, lines: int | None, timeout: float) -> PilotInfo:
         def news() -> bool:
-            pilot = self._driver.world.pool.pilots.get(id)
+            pilot = self._driver.queries.pilots.get(id)
             return lines is None or pilot is None or len(pilot.story) > lines
 
         await self._driver.until(news, timeout)
@@ -96,7 +99,7 @@ class SiteService:
 
     async def cancel(self, id: int) -> PilotInfo:
         self._driver.reader.pilot(id)
-        await self._driver.ask(events.CancelPilot(id, "It was cancelled on request."))
+        await self._driver.ask(events.CancelPilot(id, CancelledOnRequest()))
         warnings = await self.wait_until_gone(lambda pilot: pilot.id == id)
         return pilot_info(self._driver.reader.pilot(id), warnings)
 
@@ -105,61 +108,13 @@ class SiteService:
     ) -> None:
         """Once a check's pilot has joined, ask it about a folder, and let it go."""
         driver = self._driver
-        await driver.until(lambda: not (x := driver.world.pool.pilots.get(id)) or x.joined)
-        pilot, verdict = driver.world.pool.pilots.get(id), "The check has passed."
-        if pilot and (worker := driver.world.worker_of(pilot)) and os.path.isabs(cwd):
-            shape = Shape(((Needs(), 1),), (pilot.name,), folders=(cwd,), account=caller.account)
+        await driver.until(lambda: not (x := driver.queries.pilots.get(id)) or x.joined)
+        pilot, verdict = driver.queries.pilots.get(id), CheckPassed()
+        if pilot and (worker := driver.queries.worker_of(pilot)) and os.path.isabs(cwd):
+            shape = Shape(
+                nodes=((Needs(), 1),), on=(pilot.name,), folders=(cwd,), account=caller.account
+            )
             await folder_prober.probe_folders(shape)
-            if (shares := worker.traits.shares(caller.account, cwd)) is False:
-                verdict += f" It does not share {readable(cwd)}, so jobs from there need"
-                verdict += " --output or --sandbox."
-            elif shares:
-                verdict += f" It shares {readable(cwd)}."
+            verdict = CheckPassed(readable(cwd), worker.traits.shares(caller.account, cwd))
         with suppress(HeadwayError):
             await driver.ask(events.CancelPilot(id, verdict))
-
-    def _info(self, standing: Standing) -> SiteInfo:
-        site, record, now = standing.site, standing.record, time.time()
-        pool, skipped = self._driver.world.pool, standing.skipped(now)
-        pilots, (state, reason) = pool.at(site.name), standing.state(now)
-        if pool.closed:
-            state, reason = "suspended", "The cluster is stopped."
-        credentials = [
-            CredentialInfo(
-                name,
-                sum(pilot.credential.name == name for pilot in pilots),
-                record.in_use.get(name),
-                moment(validity.expires),
-                skipped.get(name),
-            )
-            for name, validity in record.validity.items()
-        ]
-        retry_at = min((x.retry_at for x in record.setbacks if x.retry_at > now), default=None)
-        return SiteInfo(
-            *(site.name, site.kind, state, reason, moment(retry_at)),
-            pilots=Counter(pilot.state for pilot in pilots),
-            max_pilots=site.most_pilots,
-            cpus=site.cpus,
-            memory=site.memory,
-            gpus=site.gpus,
-            lifetime=site.lifetime,
-            credential_policy=site.credential_policy,
-            credentials=credentials,
-        )
-
-
-def pilot_info(pilot: Pilot, warnings: list[str] | None = None) -> PilotInfo:
-    return PilotInfo(
-        id=pilot.id,
-        site=pilot.site.name,
-        state=pilot.state,
-        credential=pilot.credential.name or None,
-        batch_id=pilot.batch_id,
-        reason=pilot.reason or "It was told to leave by a signal.",
-        user=pilot.user,
-        worker=None if pilot.joined is None else pilot.name,
-        submitted=moment(pilot.asked),
-        ended=moment(pilot.since if pilot.state.over else None),
-        story=[StoryLine(moment(at), text) for at, text in pilot.story],
-        warnings=warnings or [],
-    )

@@ -54,7 +54,13 @@ class UserService:
         )
 
     def listing(self) -> list[UserInfo]:
-        admin = UserInfo(self.admin.name, self.admin.account.name, True, None, Allowance())
+        admin = UserInfo(
+            name=self.admin.name,
+            account=self.admin.account.name,
+            admin=True,
+            added=None,
+            limits=Allowance(),
+        )
         return [admin, *map(self._info, self._users.all())]
 
     def add(self, request: NewUser) -> Invitation:
@@ -74,15 +80,15 @@ class UserService:
         return self._invite(User(name, account, time.time()), warnings)
 
     def renew(self, caller: Caller, name: str) -> Invitation:
-        if not caller.may_touch(name):
+        if not caller.may_access(name):
             raise ForbiddenError(f"Only {name} and the administrator may replace that token.")
         return self._invite(self._find(name), [])
 
     def remove(self, name: str) -> UserInfo:
-        info, world = self._info(self._find(name)), self._driver.world
+        info, queries = self._info(self._find(name)), self._driver.queries
         self._users.remove(name)
-        left = [str(id) for id, x in world.jobs.items() if x.spec.user == name and not x.finished]
-        left += (x.label for x in world.bookings.values() if x.spec.user == name)
+        left = [str(id) for id, x in queries.jobs.items() if x.spec.user == name and not x.finished]
+        left += (x.label for x in queries.bookings.values() if x.spec.user == name)
         warning = (
             f"Their unfinished jobs and bookings stay until you cancel them: {listed(left, 10)}."
         )
@@ -102,7 +108,9 @@ class UserService:
     def _invite(self, user: User, warnings: list[str]) -> Invitation:
         token, url = new_token(self._cluster.pin()), self._cluster.info().url
         self._users.put(user, token)
-        return Invitation(user.name, token, url, warnings + [_NO_WAY_IN] * (url is None))
+        if url is None:
+            warnings = [*warnings, _NO_WAY_IN]
+        return Invitation(user.name, token, url, warnings)
 
     def _find(self, name: str) -> User:
         if name == self.admin.name:
@@ -113,5 +121,9 @@ class UserService:
 
     def _info(self, user: User) -> UserInfo:
         return UserInfo(
-            user.name, user.account, False, moment(user.added), self.allowance(user.name)
+            name=user.name,
+            account=user.account,
+            admin=False,
+            added=moment(user.added),
+            limits=self.allowance(user.name),
         )

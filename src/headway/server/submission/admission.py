@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from headway.files.access import FileAccess
 from headway.files.accounts import own_account
 from headway.files.operations import CheckFolder
+from headway.model.commands import Definition
 from headway.model.errors import RefusedError
 from headway.model.home import Home
 from headway.model.indexes import Indexes
@@ -23,7 +24,6 @@ from headway.server.submission.collisions import collisions
 from headway.server.submission.inputs import InputChecker
 from headway.server.submission.intake import parse_submission, readable
 from headway.server.submission.pairing import Pairing, Sweep, pair_rows
-from headway.store.writer import Definition
 
 
 class Admission:
@@ -40,7 +40,7 @@ class Admission:
         self, caller: Caller, submission: Submission, resolve: Callable[[JobReference], int]
     ) -> tuple[JobSpec, Definition, list[str]]:
         """The job to put to the scheduler, and what its user should know."""
-        apart = self._driver.world.roster.run_as_user and not caller.admin
+        apart = self._driver.queries.run_as_user and not caller.admin
         checkpoints = None if apart else self._home.checkpoints
         spec, definition = parse_submission(submission, caller, resolve, checkpoints)
         cwd = definition.command.cwd
@@ -69,7 +69,7 @@ class Admission:
         command = definition.command
         if command.columns is None or not (command.stdout or command.stderr or command.outputs):
             return
-        found = collisions(command, Indexes.parse(spec.indexes), definition.rows)
+        found = collisions(command, Indexes.parse(spec.group.indexes), definition.rows)
         while collision := await asyncio.to_thread(next, found, None):
             if collision.option != "--output":
                 raise collision.error

@@ -10,11 +10,11 @@ from itertools import islice
 from typing import TypeVar
 
 from headway.core.events import Reported
-from headway.core.roster import Worker
+from headway.core.queries import Worker
 from headway.files import folders
 from headway.files.access import FileAccess
 from headway.files.operations import Measure
-from headway.model.commands import Command, Expander
+from headway.model.commands import Command, Definition, Expander
 from headway.model.errors import BadInputError, RefusedError
 from headway.model.files import Input, Reads
 from headway.model.indexes import Indexes
@@ -25,7 +25,6 @@ from headway.model.units import listed
 from headway.model.users import Account
 from headway.server.driver import Driver
 from headway.server.submission.intake import readable
-from headway.store.writer import Definition
 
 MAX_TASKS_PLACED = 20_000
 """The scheduler is told the inputs of so many of a sweep's tasks."""
@@ -86,7 +85,7 @@ class InputChecker:
         return reads, warnings
 
     def _check_roots(self, command: Command) -> None:
-        workers = self._driver.world.roster.workers.values()
+        workers = self._driver.queries.workers.values()
         known = sorted({root for worker in workers for root in worker.profile.roots})
         for each in filter(None, (*command.inputs, command.rooted)):
             if each.root and workers and each.root not in known:
@@ -127,7 +126,7 @@ class InputChecker:
     async def _stat_on_workers(self, account: Account, inputs: list[Input]) -> dict[Input, int]:
         """Nothing is called missing that a worker which has not answered might have."""
         roots = {each.root for each in inputs}
-        workers = [x for x in self._driver.world.roster.workers.values() if roots & x.traits.roots]
+        workers = [x for x in self._driver.queries.workers.values() if roots & x.traits.roots]
         answers = await asyncio.gather(*(self._ask(x, account, inputs) for x in workers))
         sizes: dict[Input, int] = {}
         for worker, answer in zip(workers, answers, strict=True):
@@ -141,7 +140,7 @@ class InputChecker:
     async def _ask(self, worker: Worker, account: Account, inputs: list[Input]) -> list[int]:
         if worker.ready and worker.traits.serves(account):
             answer = self._asked[id := self._driver.new_query_id()] = asyncio.Future()
-            self._driver.query(worker.profile.identity, StatRequest(id, account, inputs))
+            self._driver.query_worker(worker.profile.identity, StatRequest(id, account, inputs))
             try:
                 with suppress(TimeoutError):
                     return await asyncio.wait_for(answer, ANSWER_SECONDS)
@@ -213,14 +212,14 @@ class InputChecker:
     def _request_inventory(self, worker: str) -> None:
         """Have a worker that has just come say what it has of the inputs of waiting jobs."""
         driver = self._driver
-        for job in driver.world.jobs.values():
+        for job in driver.queries.jobs.values():
             if not job.finished and any(reads.rooted for reads in job.spec.reads):
                 command = driver.reader.command(job.id)
                 indexes = [*islice(job.tasks.indexes, MAX_TASKS_PLACED)]
                 expander, rows = Expander(command), driver.reader.rows(job.id, command, indexes)
                 tasks = _tasks(indexes, rows, [x for _, x in expander.input_templates])
                 inputs = {x: None for task in tasks for x in expander.inputs(*task) if x.root}
-                driver.query(worker, StatRequest(0, job.spec.account, [*inputs]))
+                driver.query_worker(worker, StatRequest(0, job.spec.account, [*inputs]))
 
 
 def _tasks(
@@ -253,10 +252,11 @@ def _for_each_task(
     spec: JobSpec, definition: Definition, templates: list[Template], do: Callable[[int, Row], T]
 ) -> list[T]:
     results = []
-    for index, row in _tasks(Indexes.parse(spec.indexes), definition.rows, templates):
+    for index, row in _tasks(Indexes.parse(spec.group.indexes), definition.rows, templates):
         try:
             results.append(do(index, row))
         except BadInputError as error:
-            varies = any(template.placeholders for template in templates)
-            raise BadInputError(f"Task {index}: " * varies + str(error)) from None
+            if any(template.placeholders for template in templates):
+                raise BadInputError(f"Task {index}: {error}") from None
+            raise
     return results

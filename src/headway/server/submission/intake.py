@@ -8,14 +8,15 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from headway.core.world import no_such_booking
+from headway import text
+from headway.core.reasons.refusals import NoSuchBooking
 from headway.model import limits
 from headway.model.bookings import BookingSpec
-from headway.model.commands import BASH, Command, Expander
+from headway.model.commands import BASH, Command, Definition, Expander
 from headway.model.errors import BadInputError
 from headway.model.files import OWN_PREFIX, Input, inside
 from headway.model.indexes import Indexes
-from headway.model.jobs import JobSpec, Preempt, Stream
+from headway.model.jobs import JobSpec, Preempt, Stream, TaskGroup, scheduling_options
 from headway.model.names import JobReference, check_label, check_resource_name, parse_booking
 from headway.model.requests import BookingRequest, Submission, Text, to_bytes
 from headway.model.resources import Needs, Shape
@@ -24,7 +25,6 @@ from headway.model.times import in_range
 from headway.model.units import format_size, plural
 from headway.model.users import Caller
 from headway.server.submission.placeholders import check_placeholders
-from headway.store.writer import Definition
 
 _MAX_SUMMARY_LENGTH = 300
 _INTERPRETERS = ("python", "bash", "sh", "Rscript", "julia", "perl", "node")
@@ -56,41 +56,36 @@ def parse_submission(
     words = [readable(word) for word in command.argv]
     summary = " ".join(words) if command.shell else shlex.join(words)
     portable = (submission.sandbox or bool(command.outputs)) and not command.rooted
-    folders, checkpoint_folder = [bytes(command.rooted or command.cwd)] * (not portable), b""
-    if submission.preempt is Preempt.CHECKPOINT:
-        checkpoint_folder = os.fsencode(checkpoints or command.cwd)
-        folders += [checkpoint_folder] * (
-            (submission.nodes or 1) > 1
-        )  # Its nodes have one folder together.
-    spec = JobSpec(
-        user=caller.name,
-        name=submission.name or _default_name(summary.split() if command.shell else words),
+    group = TaskGroup(
         indexes=Indexes.normalise(submission.array) if submission.array else str(indexes),
         needs=_needs(submission),
-        time=submission.time,
-        grace=submission.grace,
-        priority=submission.priority,
-        retries=submission.retries,
-        no_rerun=submission.no_rerun,
-        max_parallel=submission.max_parallel,
-        max_failures=submission.max_failures,
+        nodes=submission.nodes or 1,
+    )
+    folders = [] if portable else [bytes(command.rooted or command.cwd)]
+    checkpoint_folder = b""
+    if submission.preempt is Preempt.CHECKPOINT:
+        checkpoint_folder = os.fsencode(checkpoints or command.cwd)
+        if group.nodes > 1:  # The nodes of a task save into one folder, so they must share it.
+            folders.append(checkpoint_folder)
+    spec = JobSpec(
+        **scheduling_options(submission),
+        user=caller.name,
+        name=submission.name or _default_name(summary.split() if command.shell else words),
+        groups=(group,),
         after=tuple(sorted(set(map(resolve, submission.after)))),
         after_any=tuple(sorted(set(map(resolve, submission.after_any)))),
         after_each=tuple(sorted(set(map(resolve, submission.after_each)))),
-        nodes=submission.nodes or 1,
         on=_workers(submission.on),
         prefer=_workers(submission.prefer),
         folders=tuple(dict.fromkeys(folders)),
         account=caller.account,
-        portable=command.cwd * portable,
+        portable=command.cwd if portable else b"",
         checkpoints=checkpoint_folder,
         declares_files=bool(command.inputs or command.outputs or command.rooted),
-        preempt=submission.preempt,
         not_before=_seconds(submission.not_before),
         deadline=_seconds(submission.deadline),
         immediate=submission.now,
         booking=0 if submission.booking is None else _booking(submission.booking),
-        force=submission.force,
     )
     if len(summary) > _MAX_SUMMARY_LENGTH:
         summary = summary[: _MAX_SUMMARY_LENGTH - 3] + "..."
@@ -100,11 +95,22 @@ def parse_submission(
 def parse_booking_request(request: BookingRequest, caller: Caller) -> BookingSpec:
     if (request.end is None) == (request.duration is None):
         raise BadInputError("A booking needs its length. Give either --for or --until.")
-    nodes = ((_needs(request), request.nodes),)
-    shape = Shape(nodes, _workers(request.on), prefer=_workers(request.prefer), user=caller.name)
-    times = (_seconds(request.start), _seconds(request.end), request.duration)
+    shape = Shape(
+        nodes=((_needs(request), request.nodes),),
+        on=_workers(request.on),
+        prefer=_workers(request.prefer),
+        user=caller.name,
+    )
     return BookingSpec(
-        caller.name, shape, *times, request.name, request.force, request.key, caller.account.name
+        user=caller.name,
+        shape=shape,
+        start=_seconds(request.start),
+        end=_seconds(request.end),
+        duration=request.duration,
+        name=request.name,
+        force=request.force,
+        key=request.key,
+        account=caller.account.name,
     )
 
 
@@ -150,10 +156,10 @@ def _workers(names: list[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(check_label, names)))
 
 
-def _booking(text: str) -> int:
-    if id := parse_booking(text):
+def _booking(label: str) -> int:
+    if id := parse_booking(label):
         return id
-    raise no_such_booking(id)
+    raise text.error_for(NoSuchBooking(id))
 
 
 def _seconds(moment: datetime | None) -> float | None:
@@ -226,9 +232,9 @@ def _command(submission: Submission) -> Command:
     return command
 
 
-def _rooted(text: bytes) -> Input:
-    if not (place := Input.parse(text)).root:
-        raise BadInputError(f"{readable(text)!r} is not of the form ROOT:PATH.")
+def _rooted(path: bytes) -> Input:
+    if not (place := Input.parse(path)).root:
+        raise BadInputError(f"{readable(path)!r} is not of the form ROOT:PATH.")
     return Input(place.root, inside(place.path, None, "--cwd"))
 
 
@@ -248,8 +254,8 @@ def _check_files(command: Command, sandbox: bool) -> None:
         )
 
 
-def _raw(text: Text | bytes, what: str) -> bytes:
-    raw = text if isinstance(text, bytes) else to_bytes(text)
+def _raw(value: Text | bytes, what: str) -> bytes:
+    raw = value if isinstance(value, bytes) else to_bytes(value)
     if b"\0" in raw:
         raise BadInputError(f"{what} has a NUL byte, which no command can be given.")
     return raw

@@ -76,7 +76,7 @@ class _Column(NamedTuple):
 
 
 class _UncertainError(Exception):
-    """Its text is a clause, in which "it" is the earlier job."""
+    """Rows cannot be paired for sure. The text is a clause, in which "it" is the earlier job."""
 
 
 def pair_rows(ours: Sweep, theirs: Sweep, job: int) -> Pairing | None:

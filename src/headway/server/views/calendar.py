@@ -1,90 +1,71 @@
 """Building what users see of bookings and of the calendar."""
 
-from collections.abc import Iterable, Iterator
 from math import inf
-from typing import Literal
 
-from headway.core.planning.calendar import Column
-from headway.core.planning.leases import Lease, Planned
-from headway.core.planning.timeline import Vector
-from headway.core.world import World
-from headway.model.bookings import Booking
-from headway.model.views import (
-    BookingInfo,
-    Free,
-    Plan,
-    PlanEntry,
-    SeatInfo,
-    WorkerPlan,
-    instant,
-)
-
-_Kind = Literal["running", "paused", "planned", "booked"]
+from headway import text
+from headway.core.queries import Booking, Queries, Stretch, Worker
+from headway.model.bookings import BookedNode
+from headway.model.views import BookingInfo, Free, Plan, PlanEntry, SeatInfo, WorkerPlan, instant
 
 
-def booking_info(booking: Booking, warnings: Iterable[str] = ()) -> BookingInfo:
-    seats = [
-        SeatInfo(x.worker, x.needs.cpus, x.needs.memory or None, x.gpus, dict(x.needs.resources))
-        for x in booking.seats
-    ]
+def booking_info(booking: Booking) -> BookingInfo:
+    risk = booking.risk if booking.promise else None
     return BookingInfo(
-        booking.label,
-        booking.spec.name,
-        booking.spec.user,
-        instant(booking.start),
-        instant(booking.end),
-        booking.state,
-        booking.promise,
-        booking.trouble if booking.promise else None,
-        seats,
-        list(warnings),
+        id=booking.label,
+        name=booking.spec.name,
+        user=booking.spec.user,
+        start=instant(booking.start),
+        end=instant(booking.end),
+        state=booking.state,
+        promise=booking.promise,
+        reason=text.describe_risk(risk) if risk else None,
+        reason_code=risk.code if risk else None,
+        workers=[*map(_node_info, booking.nodes)],
     )
 
 
-def plan(world: World) -> Plan:
-    workers = []
-    for column in sorted(world.calendar.columns.values(), key=lambda column: column.name):
-        offer, state = column.layout.offer, world.roster.workers[column.worker].state
-        held: list[Lease | Planned] = [*column.leases.values(), *column.planned.values()]
-        entries = [entry for x in held for entry in _entries(world, column, x)]
-        free = list(_free(world, column))
-        workers.append(
-            WorkerPlan(column.name, state, offer.cpus, offer.memory, offer.gpus, entries, free)
-        )
-    return Plan(instant(world.now), workers)
+def plan(queries: Queries) -> Plan:
+    workers = sorted(queries.workers.values(), key=lambda worker: worker.name)
+    return Plan(instant(queries.now), [_worker_plan(queries, worker) for worker in workers])
 
 
-def _entries(world: World, column: Column, held: Lease | Planned) -> Iterator[PlanEntry]:
-    course, running = held.course, column.held_by(held)
-    owner = world.jobs[held.job].spec if held.job else world.bookings[held.booking].spec
-    first: _Kind = "running" if held.job else "booked"
-    later: _Kind = "planned" if held.job else "booked"
-    parts: list[tuple[float, float, _Kind, Vector]] = [
-        (start, end, first if start == -inf else later, running) for start, end in course.runs
-    ]
-    if course.kept_memory is not None:
-        kept = column.layout.kept(running, course.kept_memory)
-        parts += ((start, end, "paused", kept) for start, end in course.gaps())
-    for start, end, kind, vector in sorted(parts):
-        if end > world.now:
-            amounts = column.layout.amounts(vector)
-            yield PlanEntry(
-                kind,
-                held.job or None,
-                f"b{held.booking}" if held.booking else None,
-                owner.name,
-                owner.user,
-                instant(max(start, world.now)),
-                instant(end) if end < inf else None,
-                amounts["cpus"],
-                amounts["memory"],
-                column.place_of(held).gpus,
-            )
+def _node_info(node: BookedNode) -> SeatInfo:
+    return SeatInfo(
+        name=node.worker,
+        cpus=node.needs.cpus,
+        memory=node.needs.memory or None,
+        gpus=node.gpus,
+        resources=dict(node.needs.resources),
+    )
 
 
-def _free(world: World, column: Column) -> Iterator[Free]:
-    time = world.now
-    while time < inf:
-        amounts = column.layout.amounts(column.timeline.least(time, time))
-        yield Free(instant(time), amounts["cpus"], amounts["memory"], amounts["gpus"])
-        time = column.timeline.next_change(time)
+def _worker_plan(queries: Queries, worker: Worker) -> WorkerPlan:
+    timelines, offer = queries.timelines, worker.profile.offer
+    stretches = timelines.leased(worker) + timelines.reserved(worker)
+    return WorkerPlan(
+        name=worker.name,
+        state=worker.state,
+        cpus=offer.cpus,
+        memory=offer.memory,
+        gpus=offer.gpus,
+        entries=[_entry(stretch, queries.now) for stretch in stretches],
+        free=[
+            Free(start=instant(start), cpus=free["cpus"], memory=free["memory"], gpus=free["gpus"])
+            for start, free in timelines.free(worker)
+        ],
+    )
+
+
+def _entry(stretch: Stretch, now: float) -> PlanEntry:
+    return PlanEntry(
+        kind=stretch.kind,
+        job=stretch.job or None,
+        booking=f"b{stretch.booking}" if stretch.booking else None,
+        name=stretch.name,
+        user=stretch.user,
+        start=instant(max(stretch.start, now)),
+        end=instant(stretch.end) if stretch.end < inf else None,
+        cpus=stretch.cpus,
+        memory=stretch.memory,
+        gpus=stretch.gpus,
+    )

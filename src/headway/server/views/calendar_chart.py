@@ -7,147 +7,189 @@ from math import inf
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from headway.core.planning.calendar import Column
-from headway.core.planning.leases import Lease, Planned
-from headway.core.world import World
+from headway.core.queries import Queries, Stretch, Worker
 from headway.model.resources import describe_amounts
 from headway.web.charts import lay_out
 
-CPU_PIXELS, GPU_PIXELS = 40, 18
+CPU_PIXELS = 40
+GPU_PIXELS = 18
 GRAINS = 20
 """The tasks of a job on one worker share a bar if their times agree to so fine a part."""
 
-_Item = tuple[str, str, bool, str, str | None, str, bool]
-"""Its id and user, whether it is promised, its kind and name, what it holds, and if it is open."""
 
-
-class Lane(Struct, frozen=True):
-    """`gpus` has the id and the top of each."""
-
+class Lane(Struct, frozen=True, kw_only=True):
     name: str
     state: str
     cpus: int
     top: int
     height: int
     gpus: list[tuple[str, int]]
+    """The id and the top of each."""
     gpu_height: int
     until: float | None
+
+
+class Item(NamedTuple):
+    """What a bar stands for."""
+
+    id: str
+    user: str
+    is_promise: bool
+    kind: str
+    name: str | None
+    holds: str
+    is_open_ended: bool
+
+
+class Bar(NamedTuple):
+    item: int
+    start: float
+    end: float | None
+    top: float
+    height: float
 
 
 class CalendarChart(Struct):
     now: float
     rows: int = 0
     lanes: list[Lane] = []
-    items: list[_Item] = []
-    bars: list[tuple[int, float, float | None, float, float]] = []
+    items: list[Item] = []
+    bars: list[Bar] = []
 
 
-class _Part(NamedTuple):
-    """A stretch of what a job or a booking has of a worker."""
-
-    job: int
-    booking: int
-    kind: str
-    start: float
-    end: float
-    cpus: int
-    gpus: tuple[str, ...]
-
-
-def calendar_chart(world: World) -> CalendarChart:
-    drawn = CalendarChart(world.now)
-    for column in sorted(world.calendar.columns.values(), key=lambda x: _in_order(x.name)):
-        worker, offer, top = world.roster.workers[column.worker], column.layout.offer, drawn.rows
-        gpus = {id: top + CPU_PIXELS + n * GPU_PIXELS for n, id in enumerate(offer.gpus)}
-        drawn.rows += (height := CPU_PIXELS + len(gpus) * GPU_PIXELS)
-        place = (top, height, [*gpus.items()], GPU_PIXELS, _finite(column.traits.until))
-        drawn.lanes.append(Lane(column.name, worker.state, offer.cpus, *place))
-
-        parts, first = _merged(world, column), len(drawn.items)
-        drawn.items += (_item(world, part) for part in parts)
-        scale = (CPU_PIXELS - 2) / offer.cpus
-        for number, row, rows in _cpu_rows(offer.cpus, parts):
-            span = (parts[number].start, _finite(parts[number].end))
-            drawn.bars.append((first + number, *span, top + 1 + row * scale, rows * scale))
-        for number, part in enumerate(parts, first):
-            span = (part.start, _finite(part.end))
-            drawn.bars += ((number, *span, gpus[id], GPU_PIXELS) for id in part.gpus)
-        for id, holder in worker.occupied.items():
-            drawn.bars.append((len(drawn.items), world.now, None, gpus[id], GPU_PIXELS))
-            drawn.items.append(("", "", False, "withheld", holder.text, "", True))
-    return drawn
+def calendar_chart(queries: Queries) -> CalendarChart:
+    chart = CalendarChart(queries.now)
+    for worker in sorted(queries.workers.values(), key=lambda worker: _natural_order(worker.name)):
+        stretches = queries.timelines.reserved(worker) + queries.timelines.leased(worker)
+        lane = _lane(worker, top=chart.rows)
+        chart.lanes.append(lane)
+        chart.rows += lane.height
+        _draw_stretches(chart, lane, _merged(stretches, queries.now))
+        for gpu, holder in worker.gpu_holders.items():
+            top = dict(lane.gpus)[gpu]
+            chart.bars.append(
+                Bar(item=len(chart.items), start=queries.now, end=None, top=top, height=GPU_PIXELS)
+            )
+            withheld = Item(
+                id="",
+                user="",
+                is_promise=False,
+                kind="withheld",
+                name=holder.text,
+                holds="",
+                is_open_ended=True,
+            )
+            chart.items.append(withheld)
+    return chart
 
 
-def _merged(world: World, column: Column) -> list[_Part]:
-    """Bookings come first, so that the work in them is drawn on top."""
-    alike: defaultdict[object, list[_Part]] = defaultdict(list)
-    entries: list[Lease | Planned] = [*column.planned.values(), *column.leases.values()]
-    for part in (part for held in entries for part in _parts(world, column, held)):
-        length = (world.now if part.end == inf else part.end) - part.start
-        grain = 2 ** int(max(length / GRAINS, 60)).bit_length()
-        times = (part.start // grain, part.end == inf) if part.kind == "running" else part[3:5]
-        alike[part[:3], times].append(part)
-    parts = (
-        each[0]._replace(
-            start=min(x.start for x in each),
-            end=max(x.end for x in each),
-            cpus=sum(x.cpus for x in each),
-            gpus=tuple(id for x in each for id in x.gpus),
-        )
-        for each in alike.values()
+def _lane(worker: Worker, top: int) -> Lane:
+    offer = worker.profile.offer
+    return Lane(
+        name=worker.name,
+        state=worker.state,
+        cpus=offer.cpus,
+        top=top,
+        height=CPU_PIXELS + len(offer.gpus) * GPU_PIXELS,
+        gpus=[(id, top + CPU_PIXELS + place * GPU_PIXELS) for place, id in enumerate(offer.gpus)],
+        gpu_height=GPU_PIXELS,
+        until=_finite(worker.traits.until),
     )
-    return sorted(parts, key=lambda part: bool(part.job))
 
 
-def _parts(world: World, column: Column, held: Lease | Planned) -> Iterator[_Part]:
-    owner, course, gpus = (held.job, held.booking), held.course, column.place_of(held).gpus
-    cpus, began = column.layout.amounts(column.held_by(held))["cpus"], world.now
-    if isinstance(held, Lease):
-        began = min([began, *filter(None, held.tasks.values())])
-    elif not held.job:
-        began = world.bookings[held.booking].start
-    for start, end in (run for run in course.runs if run[1] > world.now):
-        kind = "booked" if not held.job else "running" if start == -inf else "planned"
-        yield _Part(*owner, kind, began if start == -inf else start, end, cpus, gpus)
-    for start, end in course.gaps() if gpus and course.kept_memory is not None else ():
-        if end > world.now:
-            yield _Part(*owner, "paused", max(start, world.now), end, 0, gpus)
+def _draw_stretches(chart: CalendarChart, lane: Lane, stretches: list[Stretch]) -> None:
+    first_item = len(chart.items)
+    chart.items += map(_item, stretches)
+
+    def draw(number: int, top: float, height: float) -> None:
+        stretch = stretches[number]
+        chart.bars.append(
+            Bar(
+                item=first_item + number,
+                start=stretch.start,
+                end=_finite(stretch.end),
+                top=top,
+                height=height,
+            )
+        )
+
+    pixels_per_cpu = (CPU_PIXELS - 2) / lane.cpus
+    for number, first_cpu, cpus in _cpu_rows(lane.cpus, stretches):
+        draw(number, lane.top + 1 + first_cpu * pixels_per_cpu, cpus * pixels_per_cpu)
+    gpu_tops = dict(lane.gpus)
+    for number, stretch in enumerate(stretches):
+        for gpu in stretch.gpus:
+            draw(number, gpu_tops[gpu], GPU_PIXELS)
 
 
-def _cpu_rows(cpus: int, parts: list[_Part]) -> Iterator[tuple[int, int, int]]:
-    """Each bar's part, first row and rows. Work in a booking lies within that booking's rows."""
+def _merged(stretches: list[Stretch], now: float) -> list[Stretch]:
+    """Bookings come first, so that the work in them is drawn on top."""
+    alike: defaultdict[object, list[Stretch]] = defaultdict(list)
+    for stretch in stretches:
+        if stretch.kind == "paused" and not stretch.gpus:
+            continue
+        times: tuple[float, float] = (stretch.start, stretch.end)
+        if stretch.kind == "running":
+            length = (now if stretch.end == inf else stretch.end) - stretch.start
+            grain = 2 ** int(max(length / GRAINS, 60)).bit_length()
+            times = (stretch.start // grain, stretch.end == inf)
+        alike[stretch.job, stretch.booking, stretch.kind, times].append(stretch)
+    merged = (
+        replace(
+            group[0],
+            start=min(each.start for each in group),
+            end=max(each.end for each in group),
+            cpus=sum(each.cpus for each in group),
+            gpus=tuple(gpu for each in group for gpu in each.gpus),
+        )
+        for group in alike.values()
+    )
+    return sorted(merged, key=lambda stretch: stretch.job != 0)
 
-    def rows(count: int, numbers: list[int]) -> Iterator[tuple[int, int, int]]:
-        chosen = (parts[number] for number in numbers)
-        bars = lay_out([count], ([(0, x.cpus, x.start, x.end)] for x in chosen))
-        return ((numbers[bar[0]], bar[3], bar[4]) for bar in bars)
 
-    seats = {x.booking: number for number, x in enumerate(parts) if not x.job}
-    inner: defaultdict[int | None, list[int]] = defaultdict(list)
-    for number, part in enumerate(parts):
-        inner[seats.get(part.booking) if part.job else None].append(number)
-    outer = [*rows(cpus, inner.pop(None, []))]
-    yield from outer
-    for seat, first, _ in {bar[0]: bar for bar in reversed(outer)}.values():
-        for number, row, count in (
-            rows(parts[seat].cpus, inner.get(seat, [])) if seat in inner else ()
-        ):
-            yield number, first + row, count
+def _cpu_rows(cpus: int, stretches: list[Stretch]) -> Iterator[tuple[int, int, int]]:
+    """Each bar's stretch, first CPU and CPUs. Work in a booking lies within that booking's bar."""
+
+    def arranged(count: int, numbers: list[int]) -> list[tuple[int, int, int]]:
+        chosen = (stretches[number] for number in numbers)
+        bars = lay_out([count], ([(0, each.cpus, each.start, each.end)] for each in chosen))
+        return [(numbers[bar[0]], bar[3], bar[4]) for bar in bars]
+
+    bookings = {each.booking: number for number, each in enumerate(stretches) if not each.job}
+    outer: list[int] = []
+    inner: defaultdict[int, list[int]] = defaultdict(list)
+    for number, stretch in enumerate(stretches):
+        if stretch.job and stretch.booking in bookings:
+            inner[bookings[stretch.booking]].append(number)
+        else:
+            outer.append(number)
+    outer_bars = arranged(cpus, outer)
+    yield from outer_bars
+    first_cpus = {number: first for number, first, _ in reversed(outer_bars)}
+    for booking, numbers in inner.items():
+        for number, first, count in arranged(stretches[booking].cpus, numbers):
+            yield number, first_cpus[booking] + first, count
 
 
-def _item(world: World, part: _Part) -> _Item:
-    spec = world.jobs[part.job].spec if part.job else world.bookings[part.booking].spec
-    amounts = {"cpus": part.cpus, "gpus": len(part.gpus)}
-    holds = describe_amounts({kind: n for kind, n in amounts.items() if n})
-    id = str(part.job) if part.job else f"b{part.booking}"
-    return id, spec.user, part.kind != "running", part.kind, spec.name, holds, part.end == inf
+def _item(stretch: Stretch) -> Item:
+    amounts = {"cpus": stretch.cpus, "gpus": len(stretch.gpus)}
+    return Item(
+        id=str(stretch.job) if stretch.job else f"b{stretch.booking}",
+        user=stretch.user,
+        is_promise=stretch.kind != "running",
+        kind=stretch.kind,
+        name=stretch.name,
+        holds=describe_amounts({kind: amount for kind, amount in amounts.items() if amount}),
+        is_open_ended=stretch.end == inf,
+    )
 
 
 def _finite(time: float) -> float | None:
     return time if time < inf else None
 
 
-def _in_order(name: str) -> list[str | int]:
-    """So that gpu2 comes before gpu10."""
+def _natural_order(name: str) -> list[str | int]:
+    """A sort key by which gpu2 comes before gpu10."""
     return [int(x) if n % 2 else x for n, x in enumerate(re.split(r"([0-9]+)", name))]

@@ -5,12 +5,9 @@ from itertools import islice
 
 from msgspec.structs import asdict, replace
 
-from headway.core.explain import explain
-from headway.core.jobs import Job
-from headway.core.tasks import SENT, STAGES, UNSENT, Stage
-from headway.core.world import World
+from headway.core.queries import STAGES, UNSENT, Job, Stage
 from headway.model.commands import Command, Expander
-from headway.model.jobs import Attempt, Preempt, State
+from headway.model.jobs import Attempt, Preempt, State, scheduling_options
 from headway.model.views import (
     AttemptInfo,
     JobDetails,
@@ -33,7 +30,7 @@ Tail = Callable[[Attempt], str]
 def job_details(
     reader: Reader, folders: JobFolders, job: Job, reason: Reason, tail: Tail
 ) -> JobDetails:
-    spec, needs, command = job.spec, job.spec.needs, reader.command(job.id)
+    spec, needs, command = job.spec, job.spec.group.needs, reader.command(job.id)
     failed = islice(job.tasks.find([Stage.FAILED]), FAILURES_SHOWN)
     checkpoints = _checkpoints(folders, job, command)
     partial_outputs = None
@@ -44,34 +41,29 @@ def job_details(
         partial_outputs = _latest_partial(job, index, history)
     return JobDetails(
         **asdict(reader.info(job.id)),
+        **scheduling_options(spec),
         cwd=str(command.rooted or readable(command.cwd)),
-        indexes=spec.indexes,
+        indexes=spec.group.indexes,
         cpus=needs.cpus,
         memory=needs.memory or None,
         gpus=needs.gpus,
         resources=dict(needs.resources),
-        nodes=spec.nodes,
+        nodes=spec.group.nodes,
         on=spec.on,
         prefer=spec.prefer,
         sandbox=bool(spec.portable),
         inputs=[str(each) for each in command.inputs],
         outputs=[readable(path) for path in command.outputs],
-        time=spec.time,
         not_before=moment(spec.not_before),
         deadline=moment(spec.deadline),
         now=spec.immediate,
         booking=f"b{spec.booking}" if spec.booking else None,
-        preempt=spec.preempt,
-        grace=spec.grace,
-        priority=spec.priority,
-        retries=spec.retries,
-        no_rerun=spec.no_rerun,
-        max_parallel=spec.max_parallel,
-        max_failures=spec.max_failures,
         after=spec.after,
         after_any=spec.after_any,
         after_each=spec.after_each,
         reason=reason.reason,
+        reason_code=reason.reason_code,
+        reason_parts=reason.reason_parts,
         story=reader.story(job.id),
         failures=[task_details(reader, folders, job, index, tail) for index in failed],
         checkpoint_dir=checkpoints,
@@ -110,13 +102,6 @@ def task_details(
     )
 
 
-def reason(world: World, job: Job, index: int | None, problem: str | None) -> Reason:
-    if problem and job.tasks.count((*UNSENT, *SENT)):
-        return Reason(f"Nothing can start or be recorded. {problem}", None)
-    explanation = explain(world, job, index)
-    return Reason(explanation.reason, moment(explanation.expected_start))
-
-
 def _checkpoints(folders: JobFolders, job: Job, command: Command) -> str | None:
     if job.spec.preempt is not Preempt.CHECKPOINT:
         return None
@@ -126,8 +111,10 @@ def _checkpoints(folders: JobFolders, job: Job, command: Command) -> str | None:
 def _history(job: Job, attempts: list[Attempt]) -> list[AttemptInfo]:
     """Each attempt of a task that checkpoints takes over the partial outputs of the last."""
     history = [_attempt_info(attempt) for attempt in attempts]
+    if job.spec.preempt is not Preempt.CHECKPOINT:
+        return history
     taken_over = False
-    for place in reversed(range(len(attempts))) if job.spec.preempt is Preempt.CHECKPOINT else ():
+    for place in reversed(range(len(attempts))):
         if taken_over:
             history[place] = replace(history[place], partial_outputs=None)
         elif outcome := attempts[place].outcome:

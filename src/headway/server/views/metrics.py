@@ -4,11 +4,10 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headway.core.events import Changes
-from headway.core.tasks import Stage
-from headway.core.world import World
+from headway.core.queries import UNFINISHED, Queries
 from headway.model.jobs import Promise, State
 from headway.model.sites import PilotState
 from headway.model.workers import WorkerState
@@ -19,10 +18,14 @@ if TYPE_CHECKING:
 
 WAIT_BUCKETS = (1, 10, 60, 600, 3600, 6 * 3600, 86_400, 7 * 86_400)
 
-_UNFINISHED = (State.WAITING, State.RUNNING, State.PAUSED)
 
-_Samples = Mapping[Any, float]
-"""By the values of their labels, as a tuple."""
+class _Family(NamedTuple):
+    name: str
+    help: str
+    labels: str
+    """Their names, with spaces between."""
+    samples: Mapping[Any, float]
+    """By the values of the labels, as a tuple."""
 
 
 class Metrics:
@@ -31,6 +34,7 @@ class Metrics:
         self._waits = [0] * (len(WAIT_BUCKETS) + 1)
         self._waited = 0.0
         self._ended = Counter({("succeeded",): 0})
+        self._moved: Counter[str] = Counter()
         self._pilots_ended: Counter[tuple[str, ...]] = Counter()
         driver.after_commit.append(self._count)
 
@@ -42,16 +46,17 @@ class Metrics:
     def collect(self) -> Iterable["Metric"]:
         from prometheus_client import core
 
-        world = self._driver.world
+        queries = self._driver.queries
+        gauges = [*_of_jobs(queries), *_of_workers(queries), *_of_sites(queries), _at_risk(queries)]
         for kind, families in (
-            (core.GaugeMetricFamily, _gauges(world)),
-            (core.CounterMetricFamily, self._counters(world)),
+            (core.GaugeMetricFamily, gauges),
+            (core.CounterMetricFamily, self._counters(queries)),
         ):
-            for name, text, labels, samples in families:
-                family = kind(f"headway_{name}", text, labels=labels.split())
-                for values, value in samples.items():
-                    family.add_metric(values, value)
-                yield family
+            for family in families:
+                metric = kind(f"headway_{family.name}", family.help, labels=family.labels.split())
+                for values, value in family.samples.items():
+                    metric.add_metric(values, value)
+                yield metric
         edges = [*map(str, map(float, WAIT_BUCKETS)), "+Inf"]
         yield core.HistogramMetricFamily(
             "headway_task_wait_seconds",
@@ -60,78 +65,89 @@ class Metrics:
             self._waited,
         )
 
-    def _counters(self, world: World) -> Iterator[tuple[str, str, str, _Samples]]:
-        modes = {(x,): world.tally[x] for x in ("pause", "checkpoint", "restart")}
-        yield "attempts_total", "Attempts that have ended.", "result", self._ended
-        yield "preemptions_total", "Tasks that made way.", "mode", modes
-        yield "steals_total", "Tasks that were stolen.", "", {(): world.tally["steal"]}
-        yield "moved_bytes_total", "What workers fetched.", "", {(): world.catalog.bytes_moved}
-        yield "pilots_ended_total", "Pilots that are over.", "site state", self._pilots_ended
+    def _counters(self, queries: Queries) -> list[_Family]:
+        modes = {(mode,): self._moved[mode] for mode in ("pause", "checkpoint", "restart")}
+        return [
+            _Family("attempts_total", "Attempts that have ended.", "result", self._ended),
+            _Family("preemptions_total", "Tasks that made way.", "mode", modes),
+            _Family("steals_total", "Tasks that were stolen.", "", {(): self._moved["steal"]}),
+            _Family("moved_bytes_total", "What workers fetched.", "", {(): queries.bytes_moved}),
+            _Family(
+                "pilots_ended_total", "Pilots that are over.", "site state", self._pilots_ended
+            ),
+        ]
 
     def _count(self, changes: Changes) -> None:
-        for attempt in changes.attempts:
-            if outcome := attempt.outcome:
-                fine = "interrupted" if outcome.interrupted else "succeeded"
-                self._ended[(outcome.failure or fine,)] += 1
-        for wait in changes.waits:
+        for update in changes.history.attempts:
+            if outcome := update.attempt.outcome:
+                unless_failed = "interrupted" if outcome.interrupted else "succeeded"
+                self._ended[(outcome.failure or unless_failed,)] += 1
+        for wait in changes.history.waits:
             self._waited += wait
             self._waits[bisect_left(WAIT_BUCKETS, wait)] += 1
-        self._pilots_ended.update(
-            (x.site.name, x.state) for x in changes.pilots.values() if x.state.over
-        )
+        for what, tasks in changes.history.counts:
+            self._moved[what] += tasks
+        over = (pilot for pilot in changes.pilots.values() if pilot.state.over)
+        self._pilots_ended.update((pilot.site.name, pilot.state) for pilot in over)
 
 
-def _gauges(world: World) -> Iterator[tuple[str, str, str, _Samples]]:
-    """Each has its name, its help, the names of its labels, and its samples."""
-    jobs = [job for job in world.jobs.values() if not job.finished]
+def _of_jobs(queries: Queries) -> Iterator[_Family]:
+    jobs = [job for job in queries.jobs.values() if not job.finished]
+    states = [state for state in State if not state.finished]
+    yield _Family("jobs", "Unfinished jobs.", "state", _count_each(states, (x.state for x in jobs)))
+
     tasks: Counter[tuple[str, ...]] = Counter()
     for job in jobs:
-        for stage in (x for x in Stage if x < Stage.SUCCEEDED):
+        for stage in UNFINISHED:
             tasks[job.spec.user, job.state_of(stage)] += job.tasks.counts[stage]
-    queued = [job for queue in world.queues.values() for job in queue.in_order(world.now)]
-    queued = [job for job in queued if job.tasks.counts[Stage.READY]]
-    depth = sum(job.tasks.counts[Stage.READY] for job in queued)
-    longest = max((world.now - job.waiting_since for job in queued), default=0.0)
-    yield "jobs", "Unfinished jobs.", "state", _by(_UNFINISHED, (job.state for job in jobs))
-    yield "tasks", "Unfinished tasks.", "user state", tasks
-    yield "queue_depth", "Tasks that wait only for a worker.", "", {(): depth}
-    yield "longest_wait_seconds", "Since a queued job last started a task.", "", {(): longest}
+    yield _Family("tasks", "Unfinished tasks.", "user state", tasks)
 
-    workers = [worker for worker in world.roster.workers.values() if not worker.lost]
+    queued = [job for job in queries.queued_jobs() if job.ready]
+    depth = sum(job.ready for job in queued)
+    longest = max((queries.now - job.waiting_since for job in queued), default=0.0)
+    yield _Family("queue_depth", "Tasks that wait only for a worker.", "", {(): depth})
+    yield _Family(
+        "longest_wait_seconds", "Since a queued job last started a task.", "", {(): longest}
+    )
+
+
+def _of_workers(queries: Queries) -> Iterator[_Family]:
+    workers = [worker for worker in queries.workers.values() if not worker.lost]
     states = [state for state in WorkerState if state is not WorkerState.LOST]
-    capacity, used = {}, {}
+    by_state = _count_each(states, (worker.state for worker in workers))
+    yield _Family("workers", "Workers on the roster.", "state", by_state)
+
+    capacity = {}
+    used = {}
     for worker in workers:
-        column = world.calendar.columns[worker.profile.identity]
-        free = column.layout.amounts(column.free_now)
+        free = queries.timelines.load(worker).free
         for kind, amount in worker.profile.offer.amounts().items():
-            capacity[column.name, kind], used[column.name, kind] = amount, amount - free[kind]
-    yield "workers", "Workers on the roster.", "state", _by(states, (x.state for x in workers))
-    yield (
-        "resource_capacity",
-        "What workers offer. Memory is in bytes.",
-        "worker resource",
-        capacity,
-    )
-    yield "resource_used", "What is held by tasks, bookings or by hand.", "worker resource", used
-
-    pool = world.pool
-    pilots = Counter({(x, y): 0 for x in pool.sites for y in PilotState if not y.over})
-    pilots.update((pilot.site.name, pilot.state) for pilot in pool.pilots.values())
-    up = {(name,): x.state(world.now)[0] == "ready" for name, x in pool.sites.items()}
-    yield "pilots", "Pilots that are not over.", "site state", pilots
-    yield "site_ready", "1 unless a site is in trouble.", "site", up
-
-    risks = ["deadline" for job in jobs if job.progress.promise is Promise.AT_RISK]
-    risks += ("booking" for x in world.bookings.values() if x.promise is Promise.AT_RISK)
-    yield (
-        "promises_at_risk",
-        "Those that may be broken.",
-        "kind",
-        _by(("booking", "deadline"), risks),
-    )
+            capacity[worker.name, kind] = amount
+            used[worker.name, kind] = amount - free[kind]
+    labels = "worker resource"
+    yield _Family("resource_capacity", "What workers offer. Memory is in bytes.", labels, capacity)
+    yield _Family("resource_used", "What is held by tasks, bookings or by hand.", labels, used)
 
 
-def _by(known: Iterable[str], values: Iterable[str]) -> _Samples:
+def _of_sites(queries: Queries) -> Iterator[_Family]:
+    live = [state for state in PilotState if not state.over]
+    pilots = Counter({(site, state): 0 for site in queries.sites for state in live})
+    pilots.update((pilot.site.name, pilot.state) for pilot in queries.pilots.values())
+    yield _Family("pilots", "Pilots that are not over.", "site state", pilots)
+    ready = {(name,): x.health(queries.now).state == "ready" for name, x in queries.sites.items()}
+    yield _Family("site_ready", "1 unless a site is in trouble.", "site", ready)
+
+
+def _at_risk(queries: Queries) -> _Family:
+    jobs = (job for job in queries.jobs.values() if not job.finished)
+    samples = {
+        ("booking",): sum(x.promise is Promise.AT_RISK for x in queries.bookings.values()),
+        ("deadline",): sum(job.progress.promise is Promise.AT_RISK for job in jobs),
+    }
+    return _Family("promises_at_risk", "Those that may be broken.", "kind", samples)
+
+
+def _count_each(known: Iterable[str], values: Iterable[str]) -> dict[tuple[str], int]:
     """A count of 0 is a sample too."""
     counts = Counter(values)
     return {(value,): counts[value] for value in known}

@@ -37,7 +37,7 @@ const booking = {
     try {
       const made = await (await request("POST", "bookings", { body })).json();
       this.dialog.close();
-      notify([`Booked ${made.id} from ${when(made.start)} to ${when(made.end)}, on ${seats(made.workers)}.`, ...made.warnings].join(" "));
+      notify([`Booked ${made.id} from ${when(made.start)} to ${when(made.end)}, on ${holdings(made.workers)}.`, ...warningsOf(made)].join(" "));
       refresh();
     } catch (error) {
       this.refused(body, error);

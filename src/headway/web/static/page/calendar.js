@@ -176,14 +176,14 @@ function laneLabel(lane) {
     lane.gpus.map(([id]) => line(lane.gpu_height, h("small", { class: "quiet" }, `GPU ${id}`))));
 }
 
-const seats = workers => workers.map(({ name, cpus, gpus }) => `${name}: ${plural(cpus, "CPU")}${gpus.length ? `, GPU ${gpus.join(", ")}` : ""}`).join("; ");
+const holdings = workers => workers.map(({ name, cpus, gpus }) => `${name}: ${plural(cpus, "CPU")}${gpus.length ? `, GPU ${gpus.join(", ")}` : ""}`).join("; ");
 const BOOKING_COLUMNS = [
   ["Booking", each => [each.id, " ", each.name]],
   ["User", each => person(each.user), "wide"],
   ["When", each => `${when(each.start)} to ${when(each.end)}`],
-  ["Holds", each => seats(each.workers), "wide"],
-  ["State", each => (each.reason ? [badge(each.promise), " ", localised(each.reason)] : badge(each.state))],
-  ["", each => mayTouch(each.user) && button("Cancel", () =>
+  ["Holds", each => holdings(each.workers), "wide"],
+  ["State", each => (each.reason ? [badge(each.promise), " ", each.reason] : badge(each.state))],
+  ["", each => mayAccess(each.user) && button("Cancel", () =>
     confirm(`Give up ${each.id}?`) && change(`bookings/${each.id}/cancel`, `Cancelled ${each.id}.`), { "aria-label": `Cancel ${each.id}` })],
 ];
 

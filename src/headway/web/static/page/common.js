@@ -5,8 +5,8 @@ const byId = id => document.getElementById(id);
 let me = { user: "", admin: false };
 
 class Refusal extends Error {
-  constructor(status, { message, earliest }) {
-    super(message);
+  constructor(status, { message, earliest, parts }) {
+    super(parts ? localised(parts) : message);
     Object.assign(this, { status, earliest });
   }
 }
@@ -21,13 +21,13 @@ async function request(method, path, { body, signal, ...query } = {}) {
 }
 
 const ask = async (path, query) => (await request("GET", path, query)).json();
-const mayTouch = user => me.admin || user === me.user;
+const mayAccess = user => me.admin || user === me.user;
 
 // Ask for a change, and say what came of it.
 async function change(path, done, options = {}) {
   try {
     const answer = await (await request("POST", path, options)).json();
-    notify([done, ...answer.warnings].join(" "));
+    notify([done, ...warningsOf(answer)].join(" "));
   } catch (error) {
     notify(explain(error));
   }
@@ -35,14 +35,14 @@ async function change(path, done, options = {}) {
 }
 
 function notify(text) {
-  byId("notice").textContent = localised(text);
+  byId("notice").textContent = text;
   clearTimeout(notify.timer);
   notify.timer = setTimeout(() => (byId("notice").textContent = ""), 4000 + 40 * text.length);
 }
 
 function explain(error) {
   if (!(error instanceof Refusal)) return "The server does not answer. If it has restarted, run `headway ui` again.";
-  return error.status === 401 ? "This page's token is no longer valid. Run `headway ui` again." : localised(error.message);
+  return error.status === 401 ? "This page's token is no longer valid. Run `headway ui` again." : error.message;
 }
 
 // An element. Strings among its children are only ever text.
@@ -122,4 +122,11 @@ function when(time) {
   return [day && DAY.format(date), year && date.getFullYear(), CLOCK.format(date)].filter(Boolean).join(" ");
 }
 
-const localised = text => (text ?? "").replace(/\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ/g, when);
+// A sentence of the server's comes in parts, each of them text or a time.
+const written = (parts, write) => parts.map(part => (typeof part === "string" ? part : write(part.at))).join("");
+const localised = parts => written(parts, when);
+
+function warningsOf({ warnings, timed_warnings = [] }) {
+  const local = new Map(timed_warnings.map(parts => [written(parts, utc => utc), localised(parts)]));
+  return warnings.map(text => local.get(text) ?? text);
+}

@@ -20,7 +20,7 @@ const JOB_COLUMNS = [
   ["State", standing],
   ["Progress", progress],
   ["Submitted", job => when(job.submitted), "wide tight"],
-  ["Why it waits", job => localised(job.reason), "prose"],
+  ["Why it waits", job => localised(job.reason_parts), "prose"],
 ];
 
 async function loadJobs(signal) {
@@ -55,7 +55,7 @@ async function tasksOf(job, signal) {
 }
 
 function outcome(task) {
-  if (task.message) return localised(task.message);
+  if (task.message) return task.message;
   return task.signal ? `Signal ${task.signal}` : task.exit_code ? `Exit code ${task.exit_code}` : "";
 }
 
@@ -63,7 +63,7 @@ function taskColumns(job) {
   const lasted = task => task.started && elapsed(Math.max((task.ended ? Date.parse(task.ended) : me.now * 1000) - Date.parse(task.started), 0) / 1000);
   const show = task => button(`${job.id}.${task.index}`, () => log.open(job, task, true), { class: "plain", "aria-label": `Logs of task ${task.index}` });
   return [
-    ["Task", task => (mayTouch(job.user) ? show(task) : `${job.id}.${task.index}`)],
+    ["Task", task => (mayAccess(job.user) ? show(task) : `${job.id}.${task.index}`)],
     ["State", task => badge(task.state)],
     ["Result", outcome],
     ["Worker", task => task.worker, "wide"],
@@ -76,7 +76,7 @@ function taskColumns(job) {
 function jobActions(job) {
   const act = (verb, done, body) => () => change(`jobs/${job.id}/${verb}`, `${done} job ${job.id}.`, { body });
   const cancel = () => confirm(`Cancel job ${job.id}? Its running tasks are ended.`) && act("cancel", "Cancelled")();
-  return mayTouch(job.user) && [
+  return mayAccess(job.user) && [
     job.counts.failed > 0 && button("Retry failed tasks", act("retry", "Retrying", {})),
     job.counts.cancelled > 0 && button("Retry cancelled tasks", act("retry", "Retrying", { cancelled: true })),
     !job.ended && button("Cancel", cancel),
@@ -103,14 +103,14 @@ async function loadJob(signal, id) {
   const tasks = await tasksOf(job, signal);
   const [shown, next] = [tasks.slice(0, TASKS_SHOWN), tasks[TASKS_SHOWN]];
   fill(byId("job-head"), h("h1", {}, `Job ${job.id}: ${job.name}`), standing(job), h("span", {}, progress(job)), h("span", { class: "gap" }), jobActions(job));
-  fill(byId("job-reason"), !job.ended && localised(job.reason));
+  fill(byId("job-reason"), !job.ended && localised(job.reason_parts));
   fill(byId("job-terms"), terms(job));
   fill(byId("tasks"), table(taskColumns(job), shown, "There are no such tasks."));
   const turn = pages => () => { taskPages = pages; refresh(); };
   fill(byId("task-pages"), byId("task-state").value
     ? [taskPages.length > 1 && button("Previous", turn(taskPages.slice(0, -1))), next && button("Next", turn([...taskPages, next.index]))]
     : next && h("span", { class: "quiet" }, "Choose a state to page through the rest."));
-  fill(byId("story"), job.story.slice(-20).map(line => h("li", {}, h("span", { class: "quiet" }, when(line.at)), " ", localised(line.text))));
+  fill(byId("story"), job.story.slice(-20).map(line => h("li", {}, h("span", { class: "quiet" }, when(line.at)), " ", line.text)));
   byId("job-body").hidden = false;
-  if (mayTouch(job.user) && shown.length) log.suggest(job, shown);
+  if (mayAccess(job.user) && shown.length) log.suggest(job, shown);
 }

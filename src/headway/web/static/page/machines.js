@@ -25,8 +25,9 @@ const WORKER_COLUMNS = [
 
 function siteTroubles(site) {
   const retry = site.retry_at ? ` The next try is at ${when(site.retry_at)}.` : "";
-  const texts = new Set([site.reason && site.state !== "no_credential" && site.reason + retry, ...site.credentials.map(each => each.problem)]);
-  return [...texts].map(text => text && h("div", {}, localised(text)));
+  const problemOf = ({ problem, expires }) => (problem && expires ? `${problem} Its expiry is ${when(expires)}.` : problem);
+  const texts = new Set([site.reason && site.state !== "no_credential" && site.reason + retry, ...site.credentials.map(problemOf)]);
+  return [...texts].map(text => text && h("div", {}, text));
 }
 
 const holder = (name, user) => name && (user ? `${name} (${user})` : name);
@@ -43,7 +44,7 @@ const PILOT_COLUMNS = [
   ["Credential", pilot => holder(pilot.credential, pilot.user), "wide"],
   ["Batch id", pilot => pilot.batch_id, "wide"],
   ["Submitted", pilot => when(pilot.submitted), "wide tight"],
-  ["Reason", pilot => localised(pilot.reason), "prose"],
+  ["Reason", pilot => pilot.reason, "prose"],
 ];
 
 async function loadMachines(signal) {

@@ -1,0 +1,308 @@
+"""Every worker's leases and reservations over time. The calendar alone says what is free.
+
+Planning is done by trial and error on the calendar itself. `Calendar.trial` undoes whatever was not
+kept, and trials nest.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from math import inf
+from typing import Final, Unpack
+
+from msgspec.structs import replace
+
+from headway.core.calendar.layout import Layout
+from headway.core.calendar.leases import (
+    NEXT_STATES,
+    Entry,
+    Lease,
+    LeaseChanges,
+    Places,
+    Reservation,
+)
+from headway.core.calendar.schedules import RunSchedule
+from headway.core.calendar.timelines import Footprint, Partition, WorkerTimeline
+from headway.core.calendar.traits import Traits
+from headway.model.messages import Profile
+
+
+class Trial:
+    def __init__(self) -> None:
+        self.kept = False
+
+    def keep_if(self, condition: object) -> None:
+        self.kept = bool(condition)
+
+
+class Calendar(Partition):
+    def __init__(self) -> None:
+        super().__init__()
+        self._partitions: dict[int, Partition] = {}
+        self.partitions: Final[Mapping[int, Partition]] = self._partitions
+        """The partition of each booking that has an open reservation."""
+        self._leases: dict[int, Lease] = {}
+        self.leases: Final[Mapping[int, Lease]] = self._leases
+        self._preempted: dict[int, Lease] = {}
+        self.preempted: Final[Mapping[int, Lease]] = self._preempted
+        """The leases that are paused, or that will be paused or evicted."""
+        self._reservations: dict[int, Reservation] = {}
+        self.reservations: Final[Mapping[int, Reservation]] = self._reservations
+        self._by_job: dict[int, dict[int, Reservation]] = {}
+        self.by_job: Final[Mapping[int, Mapping[int, Reservation]]] = self._by_job
+        """The reservations of each job that has any."""
+        self._by_booking: dict[int, dict[int, Reservation]] = {}
+        self._last_reservation = 0
+        self._former_schedules: dict[int, RunSchedule] = {}
+        self._former_reservations: dict[int, Reservation | None] = {}
+        self._freed: list[WorkerTimeline] = []
+        self._undo: list[Callable[[], object]] | None = None
+
+    # Workers and partitions
+
+    def add_worker(self, profile: Profile, traits: Traits) -> None:
+        timeline = WorkerTimeline(profile.identity, profile.name, traits, Layout.of(profile.offer))
+        self.add_timeline(timeline)
+        self._freed.append(timeline)
+
+    def withhold(self, timeline: WorkerTimeline, gpus: frozenset[str]) -> bool:
+        """Place nothing more on these GPUs, and on the others again. Says if that is a change."""
+        if gpus == timeline.layout.withheld:
+            return False
+        timeline.withhold(gpus)
+        self._freed.append(timeline)
+        return True
+
+    def open_partition(self, reservation: Reservation) -> None:
+        """Give a booking's partition its timeline on the worker of one open reservation."""
+        outer = self.timelines[reservation.worker]
+        inner = WorkerTimeline(
+            outer.worker, outer.name, outer.traits, outer.layout, outer.held_by(reservation)
+        )
+        self._partitions.setdefault(reservation.booking, Partition()).add_timeline(inner)
+
+    def close_partition(self, booking: int) -> None:
+        self._partitions.pop(booking, None)
+
+    def leases_in(self, booking: int) -> list[Lease]:
+        timelines = self._partitions.get(booking, Partition()).timelines.values()
+        return [*{id: lease for x in timelines for id, lease in x.leases.items()}.values()]
+
+    # Leases
+
+    def add(self, lease: Lease) -> None:
+        self._leases[lease.id] = lease
+        self._mark_lease(lease, 1)
+        self._on_undo(lambda: self.remove(lease))
+
+    def remove(self, lease: Lease) -> None:
+        del self._leases[lease.id]
+        self._mark_lease(lease, -1)
+        self._on_undo(lambda: self.add(lease))
+
+    def amend(self, lease: Lease, **fields: Unpack[LeaseChanges]) -> None:
+        """Change a lease. What it then holds must be free."""
+        with self.lifted(lease):
+            self.assign(lease, **fields)
+
+    def drop_place(self, lease: Lease, worker: str) -> None:
+        """Free one of a lease's places for good, and touch no other."""
+        assert self._undo is None
+        staying = tuple(place for place in lease.places if place.worker != worker)
+        lease.places = tuple(place for place in lease.places if place.worker == worker)
+        self._mark_lease(lease, -1)
+        lease.places = staying
+        if lease.schedule.interrupted:
+            self._preempted[lease.id] = lease
+
+    @contextmanager
+    def lifted(self, lease: Lease) -> Iterator[None]:
+        """Take a lease off the calendar, to see what is free without it and to `assign` to it."""
+        self._former_schedules.setdefault(lease.id, lease.schedule)
+        self._mark_lease(lease, -1)
+        self._on_undo(lambda: self._mark_lease(lease, 1))
+        yield
+        self._mark_lease(lease, 1)
+        self._on_undo(lambda: self._mark_lease(lease, -1))
+
+    def assign(self, lease: Lease, **fields: Unpack[LeaseChanges]) -> None:
+        """Set a lease's fields, so that a trial can undo it. Every change of state comes here."""
+        if "state" in fields:
+            assert fields["state"] in NEXT_STATES[lease.state], (lease, fields)
+        if self._undo is not None:
+            self._undo.append(partial(_set, lease, {name: getattr(lease, name) for name in fields}))
+        _set(lease, fields)
+
+    # Reservations
+
+    def reserve(
+        self,
+        places: Places,
+        schedule: RunSchedule,
+        *,
+        job: int = 0,
+        booking: int = 0,
+        width: int = 1,
+        tasks: int = 0,
+    ) -> Reservation:
+        self._on_undo(partial(setattr, self, "_last_reservation", self._last_reservation))
+        reservation = Reservation(
+            id=self._last_reservation + 1,
+            places=places,
+            schedule=schedule,
+            job=job,
+            booking=booking,
+            width=width,
+            tasks=tasks,
+        )
+        self.restore(reservation)
+        return reservation
+
+    def restore(self, reservation: Reservation) -> None:
+        """Enter a reservation that has its id already."""
+        self._last_reservation = max(self._last_reservation, reservation.id)
+        self._former_reservations.setdefault(reservation.id, None)
+        self._reservations[reservation.id] = reservation
+        index, owner = self._index_of(reservation)
+        index.setdefault(owner, {})[reservation.id] = reservation
+        self._mark_reservation(reservation, 1)
+        self._on_undo(lambda: self.release(reservation))
+
+    def release(self, reservation: Reservation) -> None:
+        self._former_reservations.setdefault(reservation.id, reservation)
+        del self._reservations[reservation.id]
+        index, owner = self._index_of(reservation)
+        del index[owner][reservation.id]
+        if not index[owner]:
+            del index[owner]
+        self._mark_reservation(reservation, -1)
+        self._on_undo(lambda: self.restore(reservation))
+
+    def release_job(self, job: int) -> None:
+        for reservation in self.reservations_of_job(job):
+            self.release(reservation)
+
+    def reschedule(self, reservation: Reservation, schedule: RunSchedule) -> Reservation:
+        """What the reservation then holds must be free."""
+        self.release(reservation)
+        self.restore(changed := replace(reservation, schedule=schedule))
+        return changed
+
+    def reservations_of_job(self, job: int) -> list[Reservation]:
+        return _by_id(self._by_job.get(job, {}))
+
+    def reservations_of_booking(self, booking: int) -> list[Reservation]:
+        return _by_id(self._by_booking.get(booking, {}))
+
+    def first_reserved(self, job: int) -> float:
+        """When a job's earliest reservation begins, or infinity."""
+        return min((x.schedule.start for x in self._by_job.get(job, {}).values()), default=inf)
+
+    # Planning
+
+    @contextmanager
+    def trial(self) -> Iterator[Trial]:
+        """Undo all that is done within, unless the trial is kept."""
+        outer = self._undo
+        freed_before = len(self._freed)
+        trial = Trial()
+        steps = self._undo = []
+        try:
+            yield trial
+        finally:
+            self._undo = None
+            if not trial.kept:
+                for undo in reversed(steps):
+                    undo()
+                del self._freed[freed_before:]
+            elif outer is not None:
+                outer += steps
+            self._undo = outer
+
+    def footprints(self, entry: Entry) -> list[Footprint]:
+        """A lease in a booking is on that booking's timelines, and after it on the main ones."""
+        footprints = []
+        booked_until = entry.booked_until if isinstance(entry, Lease) else -inf
+        for place in entry.places:
+            timeline = self.timelines[place.worker]
+            running = timeline.layout.vector(place.needs, entry.width, place.devices)
+            footprints.append(Footprint(timeline, booked_until, inf, running))
+            if booked_until > -inf:
+                inner = self._partitions[entry.booking].timelines[place.worker]
+                footprints.append(Footprint(inner, -inf, booked_until, running))
+        return footprints
+
+    # What has changed
+
+    def mark_freed(self, timeline: WorkerTimeline) -> None:
+        """Have the preempted leases on a timeline looked at again."""
+        self._freed.append(timeline)
+
+    def take_freed(self) -> list[WorkerTimeline]:
+        """The timelines on which something has come free since this was last called."""
+        freed, self._freed = self._freed, []
+        return freed
+
+    def mark_schedule_sent(self, lease: Lease) -> None:
+        self._former_schedules.pop(lease.id, None)
+
+    def take_rescheduled(self) -> list[tuple[Lease, RunSchedule]]:
+        """Each lease whose workers have not been sent its schedule, with the one that they have."""
+        former, self._former_schedules = self._former_schedules, {}
+        leases = ((self._leases.get(id), schedule) for id, schedule in former.items())
+        return [(lease, old) for lease, old in leases if lease and lease.schedule != old]
+
+    def changed_reservations(self) -> dict[int, Reservation | None]:
+        """None stands for one that was released."""
+        if not self._former_reservations:
+            return {}
+        current = self._reservations.get
+        former = self._former_reservations.items()
+        return {id: current(id) for id, old in former if current(id) != old}
+
+    def take_changes(self) -> dict[int, Reservation | None]:
+        changed = self.changed_reservations()
+        self._former_reservations.clear()
+        return changed
+
+    def _index_of(self, reservation: Reservation) -> tuple[dict[int, dict[int, Reservation]], int]:
+        if reservation.job:
+            return self._by_job, reservation.job
+        return self._by_booking, reservation.booking
+
+    def _on_undo(self, step: Callable[[], object]) -> None:
+        if self._undo is not None:
+            self._undo.append(step)
+
+    def _mark_lease(self, lease: Lease, sign: int) -> None:
+        for footprint in self.footprints(lease):
+            timeline = footprint.timeline
+            free_cpus = timeline.free_cpus
+            timeline.mark_lease(lease, footprint, sign)
+            partition = self._partitions[lease.booking] if timeline.booked else self
+            partition.recount(timeline, free_cpus)
+            if sign < 0:
+                self._freed.append(timeline)
+        if sign > 0 and lease.schedule.interrupted:
+            self._preempted[lease.id] = lease
+        else:
+            self._preempted.pop(lease.id, None)
+
+    def _mark_reservation(self, reservation: Reservation, sign: int) -> None:
+        for footprint in self.footprints(reservation):
+            timeline = footprint.timeline
+            free_cpus = timeline.free_cpus
+            timeline.mark_reservation(reservation, footprint, sign)
+            self.recount(timeline, free_cpus)
+            if sign < 0:
+                self._freed.append(timeline)
+
+
+def _set(lease: Lease, fields: Mapping[str, object]) -> None:
+    for name, value in fields.items():
+        setattr(lease, name, value)
+
+
+def _by_id(reservations: dict[int, Reservation]) -> list[Reservation]:
+    """No decision may rest on the order of a dictionary, which an undone trial does not restore."""
+    return [reservations[id] for id in sorted(reservations)]

@@ -1,0 +1,178 @@
+"""Finding reservations in which a job's tasks end by a deadline.
+
+The search tries, in turn:
+
+1. Free room, filled evenly so that the last task ends as early as it can.
+2. Free room for some tasks, and preemption for the rest. They take as few slots as will do, and
+   take them late, since the victims may end by themselves before then.
+3. For one task that can be suspended, slices between other promises.
+"""
+
+from collections.abc import Sequence
+from math import ceil, inf
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from headway.core.calendar import packing
+from headway.core.calendar.availability import on_grid
+from headway.core.calendar.blocks import Block, BlockFinder, Work, earliest_end, reserve_block, trim
+from headway.core.calendar.leases import Place, Places, Reservation
+from headway.core.calendar.packing import View
+from headway.core.calendar.preemption import Exactly, Preemptor
+from headway.core.calendar.replanning import FreeSpace
+from headway.core.calendar.schedules import Interval, RunSchedule, shortest_slice
+from headway.core.calendar.timelines import WorkerTimeline
+
+MIN_MARGIN_SECONDS = 30.0
+MARGIN_OF_SLACK = 0.1
+"""Reservations that are made late still end this long before they are due."""
+
+MAX_TRIES = 12
+MAX_EFFORT = 400_000
+
+
+class Slicing(NamedTuple):
+    """How a task can be suspended: what it keeps meanwhile, and the time that it loses."""
+
+    kept_memory: int | None
+    overhead: float
+
+
+class DeadlineSearch:
+    def __init__(self, preemptor: Preemptor, timelines: Sequence[WorkerTimeline]) -> None:
+        self._preemptor = preemptor
+        self._calendar = preemptor.calendar
+        self._timelines = timelines
+
+    def plan(self, work: Work, slicing: Slicing | None, *, late: bool) -> bool:
+        """Reserve room for all of the work, or change nothing."""
+        with self._calendar.trial() as trial:
+            left = self._fill_free_room(work)
+            trial.keep_if(not (left and self._displace(work._replace(tasks=left), late)))
+        if trial.kept or slicing is None:
+            return trial.kept
+        views = (packing.as_free, self._preemptor.best_case)
+        return any(self._slice(view, work, slicing) for view in views)
+
+    def soonest_end(self, work: Work) -> float:
+        """When the work would end, unsliced, if all that runs gave way to it."""
+        return earliest_end(self._blocks(self._preemptor.best_case, work), work)
+
+    def _blocks(self, view: View, work: Work) -> list[Block]:
+        blocks = BlockFinder(self._calendar, view, work).find(self._timelines)
+        self._preemptor.add_effort(len(self._timelines) + 10 * len(blocks))
+        return blocks
+
+    def _fill_free_room(self, work: Work) -> int:
+        """Returns how many tasks found none."""
+        blocks = self._blocks(packing.as_free, work)
+        level, left = earliest_end(blocks, work), work.tasks
+        for block in blocks:
+            if rounds := block.rounds if level == inf else block.rounds_by(level, work.span):
+                part = block._replace(rounds=rounds)
+                left -= reserve_block(self._calendar, work.job, part, work.span).tasks
+        trim(self._calendar, work.job, -left)
+        return max(left, 0)
+
+    def _displace(self, work: Work, late: bool) -> int:
+        """Returns how many tasks found no room even so."""
+        preemptor = self._preemptor
+        if preemptor.rules is None:
+            return work.tasks
+        for _ in range(MAX_TRIES):
+            blocks = self._blocks(preemptor.best_case, work)
+            if sum(block.width * block.rounds for block in blocks) < work.tasks:
+                break
+            for block in sorted(blocks, key=lambda block: -block.rounds):
+                work = work._replace(tasks=work.tasks - self._preempt_for(block, work, late))
+                if work.tasks <= 0 or preemptor.effort > MAX_EFFORT:
+                    trim(self._calendar, work.job, -work.tasks)
+                    return max(work.tasks, 0)
+            lines = (self._calendar.timelines[place.worker].free for place in blocks[0].places)
+            work = work._replace(start=min(line.next_change(blocks[0].start) for line in lines))
+            if work.start == inf:
+                break
+        return work.tasks
+
+    def _preempt_for(self, block: Block, work: Work, late: bool) -> int:
+        """Take as much of a block as is needed and can be had. Returns for how many tasks."""
+        width = min(block.width, ceil(work.tasks / block.rounds))
+        while width:
+            rounds = min(block.rounds, ceil(work.tasks / width))
+            timelines = self._timelines
+            if width * rounds < work.tasks:
+                timelines = [self._calendar.timelines[place.worker] for place in block.places]
+            starts = [block.start]
+            if late:
+                slack = work.due - block.start - rounds * work.span
+                margin = on_grid(max(slack * MARGIN_OF_SLACK, MIN_MARGIN_SECONDS))
+                latest = min(block.until, work.due - margin) - rounds * work.span
+                starts = [latest, *starts] if latest > block.start else starts
+            for start in starts:
+                if self._reserve(work, timelines, Block((), start, width, rounds)):
+                    return width * rounds
+            width //= 2
+        return 0
+
+    def _reserve(self, work: Work, timelines: Sequence[WorkerTimeline], block: Block) -> bool:
+        shape, needs = work.shape, work.shape.nodes[0][0]
+        if block.width > 1:
+            shape = replace(shape, nodes=((needs * block.width, 1),))
+
+        def enter(places: Places) -> None:
+            if block.width > 1:
+                places = tuple(Place(place.worker, needs, place.devices) for place in places)
+            reserve_block(self._calendar, work.job, block._replace(places=places), work.span)
+
+        request = self._preemptor.anywhere(shape, timelines)
+        return self._preemptor.reserve(
+            request, block.start, block.start + block.rounds * work.span, enter
+        )
+
+    def _slice(self, view: View, work: Work, slicing: Slicing) -> bool:
+        start, shortest = work.start, on_grid(shortest_slice(slicing.overhead))
+        for _ in range(MAX_TRIES):
+            self._preemptor.add_effort(len(self._timelines))
+            start, places = packing.earliest(view, self._timelines, work.shape, start, shortest)
+            if start + work.span > work.due or start == inf:
+                break
+            footprints = self._calendar.footprints(
+                Reservation(0, places, RunSchedule.continuous(start, start))
+            )
+            runs, whole = FreeSpace(footprints, view=view).slices(
+                start, work.span, slicing.overhead
+            )
+            if whole and runs[-1][1] <= work.due and self._enter(work.job, places, runs, slicing):
+                return True
+            start = min(view(footprint.timeline).next_change(start) for footprint in footprints)
+            if start == inf:
+                break
+        return False
+
+    def _enter(self, job: int, places: Places, runs: list[Interval], slicing: Slicing) -> bool:
+        calendar, pieces = self._calendar, []
+        schedule = RunSchedule(
+            start=runs[0][0],
+            end=runs[-1][1],
+            runs=tuple(runs),
+            evicted=False,
+            kept_memory=slicing.kept_memory,
+        )
+        with calendar.trial() as trial:
+            for run in runs:
+
+                def enter(places: Places, run: Interval = run) -> None:
+                    pieces.append(
+                        calendar.reserve(places, RunSchedule.continuous(*run), job=job, tasks=1)
+                    )
+
+                if not self._preemptor.reserve(Exactly(calendar, places), *run, enter):
+                    return False
+            space = FreeSpace(calendar.footprints(pieces[0]))
+            for piece in pieces:
+                calendar.release(piece)
+            if space.keeps_through(schedule) == inf:
+                calendar.reserve(places, schedule, job=job, tasks=1)
+                trial.keep_if(True)
+        return trial.kept

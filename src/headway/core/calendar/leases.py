@@ -1,0 +1,254 @@
+"""The entries of the calendar: leases, which have begun, and reservations, which back promises.
+
+    PROPOSED ──▶ STAGING ──▶ RUNNING ◀──▶ PAUSED
+        ╰──────────────────────▲
+    and from any of the last three to ENDED
+
+A lease's place on the calendar is changed only by `Calendar`, so that trials can undo it. Its tasks
+and what has been said to its workers are changed only by `state.leases`.
+"""
+
+from enum import StrEnum
+from math import inf
+from typing import TypedDict
+
+from msgspec import Struct, field
+
+from headway.core.calendar.availability import TICK_SECONDS
+from headway.core.calendar.schedules import LATE_SECONDS, RunSchedule
+from headway.core.reasons.base import Occupant
+from headway.core.reasons.story import Ending, Placement, Stolen
+from headway.model.jobs import Preempt
+from headway.model.messages import AttemptId
+from headway.model.resources import Allocation, Needs
+
+
+class LeaseState(StrEnum):
+    PROPOSED = "proposed"
+    """A pass is considering it. It has no id, and is not on the calendar."""
+    STAGING = "staging"
+    """Its task spans several workers, and may not start until each of them has its inputs."""
+    RUNNING = "running"
+    PAUSED = "paused"
+    """All its workers have said that its processes are stopped."""
+    ENDED = "ended"
+
+
+NEXT_STATES = {
+    LeaseState.PROPOSED: {LeaseState.STAGING, LeaseState.RUNNING},
+    LeaseState.STAGING: {LeaseState.RUNNING, LeaseState.ENDED},
+    LeaseState.RUNNING: {LeaseState.PAUSED, LeaseState.ENDED},
+    LeaseState.PAUSED: {LeaseState.RUNNING, LeaseState.ENDED},
+    LeaseState.ENDED: set(),
+}
+_PAUSED = LeaseState.PAUSED
+
+
+class Place(Struct, frozen=True, array_like=True):
+    """One worker's part in an entry: the needs of each of its slots, and the devices of all."""
+
+    worker: str
+    needs: Needs
+    devices: tuple[Allocation, ...] = ()
+
+    @property
+    def gpus(self) -> tuple[str, ...]:
+        return tuple(each.device for each in self.devices) if self.devices else ()
+
+
+Places = tuple[Place, ...]
+
+
+class Reservation(Struct, frozen=True, omit_defaults=True):
+    """Room that is promised to a booking or to a job.
+
+    A booking has one on each of its workers. A job's is `width` slots side by side, each long
+    enough for the same whole number of its `tasks`, one after another.
+    """
+
+    id: int
+    places: Places
+    schedule: RunSchedule
+    job: int = 0
+    booking: int = 0
+    width: int = 1
+    tasks: int = 0
+
+    @property
+    def worker(self) -> str:
+        return self.places[0].worker
+
+    @property
+    def occupant(self) -> Occupant:
+        if self.booking:
+            return Occupant("booking", self.booking)
+        return Occupant("reservation", self.job)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a booking has taken possession: all that it displaced has been reported gone."""
+        return self.schedule.start == -inf
+
+    @property
+    def late_at(self) -> float:
+        """When a job that has not started by its reservation has missed it."""
+        return self.schedule.start + LATE_SECONDS + TICK_SECONDS
+
+    @property
+    def rounds(self) -> int:
+        return self.tasks // self.width
+
+    @property
+    def round_seconds(self) -> float:
+        """For how long one task has its slot at a stretch."""
+        return (self.schedule.first_stop - self.schedule.start) / self.rounds
+
+
+class Gang(Struct, omit_defaults=True):
+    """The nodes of a task that runs on several workers at once."""
+
+    names: dict[str, str]
+    """The name of each worker that it began on, by identity and in order of rank."""
+    unready: tuple[str, ...] = ()
+    """The workers for whose inputs the others wait."""
+    ending: Ending | None = None
+    """How the task has fared on the nodes that have ended."""
+    never_started: int = 0
+    """On how many of those it is known never to have started."""
+
+    @property
+    def has_failed(self) -> bool:
+        return self.ending is not None and not self.ending.outcome.succeeded
+
+
+class Lease(Struct, omit_defaults=True, eq=False, kw_only=True):
+    """Resources that workers hold for one task, or for a lane of tasks."""
+
+    id: int = 0
+    job: int
+    user: str
+    state: LeaseState = LeaseState.PROPOSED
+
+    # The limits on each of its tasks.
+    time: float | None
+    grace: float
+    span: float
+    """The longest that one task can hold its slot."""
+    staging: float = 0.0
+    """The part of the span that is for fetching inputs."""
+    preempt: Preempt = Preempt.AUTO
+    notice: float = 0.0
+    """How long before an eviction the tasks are told to go."""
+
+    # Its place on the calendar.
+    places: Places
+    """One for each of its nodes that has not ended."""
+    width: int = 1
+    origin: float
+    """The latest moment from which one of its tasks counts its time limit."""
+    schedule: RunSchedule
+    booking: int = 0
+    booked_until: float = -inf
+    """Until then it is inside its booking's reservation, and takes nothing from anyone else."""
+    yields_to: int = 0
+    """The head of the queue, if it was started ahead of that job on condition of giving way."""
+    vacated: Place | None = None
+    """What it held, once its task has exited and only sends its outputs."""
+
+    # Its tasks.
+    lane: bool = False
+    reserved: bool = False
+    """It began in a reservation, has room for every task that it was given, and gets no more."""
+    tasks: dict[int, float | None] = field(default_factory=dict)
+    """The index of each task that was sent to the worker, and when it started, if it has."""
+    cancelled: set[int] = field(default_factory=set)
+    adopts: AttemptId | None = None
+    """An attempt that it took over from a lane."""
+    gang: Gang | None = None
+    placement: Placement | None = None
+    stolen: dict[int, Stolen] = field(default_factory=dict)
+    """How each task came here, of those that were stolen."""
+    staged_by: float = -inf
+    """When its inputs are expected."""
+
+    # What its workers have been told.
+    revision: int = 0
+    """How often its terms have been sent, so that an answer to older terms is recognised."""
+    recalling: bool = False
+
+    # Pauses.
+    paused_by_user: bool = False
+    paused_workers: tuple[str, ...] = ()
+    """The workers that have stopped its processes under its latest terms."""
+    measured_memory: int = 0
+    ran: float = 0.0
+    """How much of its time it had used when it last paused."""
+    paused_at: float = 0.0
+    paused_for: float = 0.0
+    """The total length of its pauses, apart from one that is under way."""
+
+    @property
+    def worker(self) -> str:
+        return self.places[0].worker
+
+    @property
+    def occupant(self) -> Occupant:
+        return Occupant("job", self.job)
+
+    @property
+    def paused(self) -> bool:
+        return self.state is _PAUSED
+
+    @property
+    def refillable(self) -> bool:
+        return self.lane and not self.reserved
+
+    @property
+    def pausable(self) -> bool:
+        return self.preempt is Preempt.AUTO or self.preempt is Preempt.PAUSE
+
+    @property
+    def evictable(self) -> bool:
+        """Whether its tasks may be ended early, to run again later."""
+        if self.preempt is Preempt.AUTO:
+            return self.time is None or self.schedule.evicted
+        return self.preempt is Preempt.CHECKPOINT or self.preempt is Preempt.RESTART
+
+    @property
+    def tasks_started(self) -> int:
+        return sum(started is not None for started in self.tasks.values())
+
+    def time_paused(self, now: float) -> float:
+        if self.paused:
+            return self.paused_for + max(now - self.paused_at, 0.0)
+        return self.paused_for
+
+    def is_pausing(self, now: float) -> bool:
+        """Whether its time to pause has come, and its workers have yet to say that it has."""
+        return not self.paused and self.schedule.pause_at <= now
+
+    def is_being_evicted(self, now: float) -> bool:
+        """Whether its tasks have been told to go."""
+        return self.schedule.evicted and self.schedule.end - self.notice <= now
+
+
+class LeaseChanges(TypedDict, total=False):
+    """The fields that decide what a lease holds and when: all that the calendar will change."""
+
+    state: LeaseState
+    places: Places
+    width: int
+    time: float | None
+    span: float
+    origin: float
+    schedule: RunSchedule
+    booking: int
+    booked_until: float
+    yields_to: int
+    vacated: Place
+    paused_by_user: bool
+    measured_memory: int
+    ran: float
+
+
+Entry = Lease | Reservation

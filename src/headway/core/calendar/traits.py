@@ -1,0 +1,133 @@
+"""What, apart from room, decides whether a request may use a worker, and how gladly."""
+
+from collections.abc import Mapping
+from math import inf
+from typing import Final
+
+from headway.core.reasons import fit
+from headway.model.files import Input
+from headway.model.messages import Profile
+from headway.model.resources import Shape
+from headway.model.users import Account
+
+
+class Traits:
+    def __init__(self, profile: Profile, until: float = inf) -> None:
+        self.names: Final = frozenset(filter(None, (profile.name, profile.rack, *profile.labels)))
+        self.priority: Final = profile.priority
+        self.owner: Final = profile.owner
+        self.roots: Final = frozenset(profile.roots)
+        self.until = until
+        """The end of the worker's lifetime, from which its timeline has no room."""
+        self.closed = False
+        """Whether the worker takes nothing but what was already promised on it."""
+        self.failing = False
+        """Whether the last task that ended on the worker failed."""
+        self.takes_guests = True
+        """False where guests' commands would run under an account that they must not have."""
+        self._unusable: dict[Account, str] = {}
+        self.unusable: Final[Mapping[Account, str]] = self._unusable
+        """The accounts under which the worker cannot run commands, and why."""
+        self._probed: dict[tuple[Account, bytes], bool] = {}
+        self._shares_nothing = profile.no_shared_fs
+        self._assumed_shared: bool | None = None
+        # A worker that changes accounts is probed in any case, to see whether it can use each.
+        if not profile.run_as_user and (profile.no_shared_fs or not profile.joined):
+            self._assumed_shared = not profile.no_shared_fs
+
+    def needs_probe(self, account: Account, folder: bytes) -> bool:
+        return self._assume(folder) is None and self.admits(account)
+
+    def shares(self, account: Account, folder: bytes) -> bool | None:
+        """None until that is known."""
+        known = self._probed.get((account, folder))
+        return self._assume(folder) if known is None else known
+
+    def lacks(self, account: Account, folder: bytes) -> bool:
+        """Whether there is such a folder, and the worker is not known to share it."""
+        return bool(folder) and not self.shares(account, folder)
+
+    def admits(self, account: Account) -> bool:
+        return self.takes_guests or not account.guest
+
+    def serves(self, account: Account) -> bool:
+        return self.admits(account) and not (self._unusable and account in self._unusable)
+
+    def is_among(self, names: tuple[str, ...]) -> bool:
+        return not self.names.isdisjoint(names)
+
+    def suits(self, shape: Shape) -> bool:
+        """Whether the worker is known to be fit for a request."""
+        if shape.on and self.names.isdisjoint(shape.on):
+            return False
+        if self.owner and self.owner != shape.user:
+            return False
+        if not shape.is_command:
+            return True
+        account = shape.account
+        if not self.serves(account):
+            return False
+        for optional in (shape.portable, shape.checkpoints):
+            if optional and self.shares(account, optional) is None:
+                return False
+        return all(self.shares(account, folder) for folder in shape.folders)
+
+    def bars(self, shape: Shape) -> bool:
+        """Whether the worker is known to be unfit for a request."""
+        return (bool(shape.on) and not self.is_among(shape.on)) or self.barrier(shape) is not None
+
+    def barrier(self, shape: Shape) -> fit.Barrier | None:
+        """What keeps a request from the worker, and would not pass with time."""
+        if self.owner and self.owner != shape.user:
+            return fit.ServesAnotherUser(self.owner)
+        if not self.admits(shape.account):
+            return fit.TakesNoGuests()
+        if problem := self._unusable.get(shape.account):
+            return fit.AccountUnusable(problem)
+        for folder in shape.folders:
+            if self.shares(shape.account, folder) is False:
+                return fit.LacksFolder(folder)
+        return None
+
+    def preference(self, shape: Shape) -> tuple[bool, bool]:
+        """A sort key: the workers that a request would rather have come first."""
+        return self.names.isdisjoint(shape.prefer), self.failing
+
+    def record_probe(
+        self, account: Account, folder: bytes, shared: bool, problem: str | None
+    ) -> bool:
+        """Record what a probe has found, and return whether that changes anything."""
+        if self._shares_nothing and folder.startswith(b"/"):
+            shared = False
+        if (self._probed.get((account, folder)), self._unusable.get(account)) == (shared, problem):
+            return False
+        self._probed[account, folder] = shared
+        self._unusable.pop(account, None)
+        if problem:
+            self._unusable[account] = problem
+        return True
+
+    def forget_probe(self, account: Account, folder: bytes) -> None:
+        self._probed.pop((account, folder), None)
+
+    def learn_from(self, other: "Traits") -> None:
+        """Take over what probes have shown of another worker that is like this one."""
+        self._probed.update(other._probed)
+        self._unusable.update(other._unusable)
+
+    def set_closed(self, closed: bool) -> None:
+        self.closed = closed
+
+    def set_failing(self, failing: bool) -> None:
+        self.failing = failing
+
+    def set_takes_guests(self, takes_guests: bool) -> None:
+        self.takes_guests = takes_guests
+
+    def shift(self, seconds: float) -> None:
+        self.until += seconds
+
+    def _assume(self, folder: bytes) -> bool | None:
+        if folder.startswith(b"/"):
+            return self._assumed_shared
+        return None if Input.parse(folder).root in self.roots else False

@@ -1,1 +1,0 @@
-"""Which tasks go to which worker, and how many at a time."""

@@ -1,0 +1,14 @@
+"""The steps of a task's life, which both handlers and passes take.
+
+dependencies   which tasks may run, given the jobs that they come after
+eligibility    which workers could take a request, and what keeps it from the others
+inputs         what a task reads, and how long that takes to move
+lanes          which jobs run in lanes
+launcher       proposing a lease, and starting tasks in it
+orders         telling workers about a lease
+pauses         a lease pausing, and going on
+attempts       an attempt starting, ending or being lost
+gangs          the same for a task on several workers
+crashes        telling a task that kills its workers from a bystander
+quarantine     setting aside a worker that fails every task
+"""

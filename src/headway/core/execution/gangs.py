@@ -1,0 +1,77 @@
+"""A task on several workers. It ends with its last node, and the first bad outcome is its own."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from headway.core.calendar.leases import Lease, LeaseState
+from headway.core.execution.attempts import Attempts
+from headway.core.execution.orders import LeaseOrders
+from headway.core.reasons import story
+from headway.core.reasons.story import Ending
+from headway.core.state.clock import Clock
+from headway.core.state.leases import Leases
+from headway.core.state.roster import Worker
+from headway.model.jobs import Failure, Outcome
+
+
+@dataclass(frozen=True)
+class Gangs:
+    clock: Clock
+    leases: Leases
+    orders: LeaseOrders
+    attempts: Attempts
+
+    def end_node(self, lease: Lease, worker: Worker, ending: Ending) -> None:
+        gang = lease.gang
+        assert gang
+        (index,) = lease.tasks
+        is_first_failure = not (ending.outcome.succeeded or gang.has_failed)
+        if is_first_failure and ending.outcome.failure is Failure.LOST:
+            ending = self.attempts.charge_for_loss(lease, worker, index, ending)
+        elif is_first_failure and ending.outcome.failure:
+            ending = ending.adding(story.FailedFirstOn(worker.name))
+        if gang.ending:
+            ending = _combine(gang.ending, ending)
+        if len(lease.places) == 1:
+            self.attempts.end(lease, index, ending)
+            return
+        self.leases.end_node(lease, worker.identity, ending)
+        if is_first_failure and not lease.is_being_evicted(self.clock.now):
+            self.orders.stop(lease, [index])
+        elif lease.is_pausing(self.clock.now):
+            self.orders.grant(lease)  # The others may all have paused, and will say so again.
+
+    def lose_node(self, lease: Lease, worker: Worker) -> None:
+        """The task may have started there unseen, unless the nodes still awaited their inputs."""
+        if lease.state is LeaseState.STAGING:
+            self.leases.record_never_started(lease)
+        self._end_as_lost(lease, worker, story.LostItsWorker(worker.name))
+
+    def miss_node(self, lease: Lease, worker: Worker) -> None:
+        """The worker says that its part never started."""
+        self.leases.record_never_started(lease)
+        self._end_as_lost(lease, worker, story.NeverStarted(worker.name))
+
+    def _end_as_lost(self, lease: Lease, worker: Worker, remark: story.Remark) -> None:
+        (started,) = lease.tasks.values()
+        self.end_node(lease, worker, self.attempts.lost_ending(started, remark))
+
+
+def _combine(earlier: Ending, latest: Ending) -> Ending:
+    first, last = earlier.outcome, latest.outcome
+    decisive = latest if first.succeeded else earlier
+    outcome = replace(
+        decisive.outcome,
+        started=min(first.started, last.started) if first.succeeded else first.started,
+        ended=max(first.ended, last.ended),
+        checkpointed=_all_checkpointed(first, last),
+        partial_outputs=first.partial_outputs or last.partial_outputs,
+    )
+    return Ending(outcome, decisive.remarks)
+
+
+def _all_checkpointed(*nodes: Outcome) -> bool:
+    """A node that has already succeeded has nothing to save."""
+    unfinished = [outcome for outcome in nodes if not outcome.succeeded]
+    return bool(unfinished) and all(outcome.checkpointed for outcome in unfinished)

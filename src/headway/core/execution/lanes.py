@@ -1,0 +1,41 @@
+"""Which jobs run in lanes, and how long a lane's queue is.
+
+A task normally gets a lease of its own, at the price of a round trip to the server. Once a job's
+tasks are seen to be so short that this shows, they share one lane on each worker.
+"""
+
+from math import ceil
+
+from headway.core.state.job import Job
+from headway.core.state.tasks import Stage
+
+SHORT_TASK_SECONDS = 1.0
+QUEUE_SECONDS = 1.0
+MAX_QUEUE_PER_SLOT = 256
+MAX_QUEUE = 2048
+START_WINDOW_SECONDS = 5.0
+"""For how long after a lane is filled its tasks may start. Later ones are given back."""
+MAX_INPUT_BYTES = 32 << 20
+"""A task with larger inputs is placed on its own, by its data."""
+_BYTES_PER_SECOND = 100e6
+
+
+def runs_in_lanes(job: Job) -> bool:
+    # A queued task may start unseen, and would then be run twice. GPUs are held by id, and the
+    # server cannot know which of them a lane is using when it narrows.
+    if job.spec.no_rerun or job.needs.gpus or job.nodes > 1:
+        return False
+    if job.input_bytes > MAX_INPUT_BYTES:
+        return False
+    if job.progress.mean_run is None or job.progress.mean_run >= SHORT_TASK_SECONDS:
+        return False
+    # A task whose worker died is tried alone, in case it was the cause.
+    return not any(job.tasks.stage(index) is Stage.READY for index in job.progress.crash_points)
+
+
+def queue_length(job: Job, width: int) -> int:
+    """How many tasks a full lane holds beyond those that run."""
+    seconds = max(job.progress.mean_run or 0.0, QUEUE_SECONDS / MAX_QUEUE_PER_SLOT)
+    if job.reads_vary:
+        seconds += job.input_bytes / _BYTES_PER_SECOND
+    return min(ceil(QUEUE_SECONDS / seconds) * width, MAX_QUEUE)

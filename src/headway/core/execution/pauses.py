@@ -1,0 +1,111 @@
+"""A lease pausing, the memory that it keeps meanwhile, and its going on."""
+
+from dataclasses import dataclass
+from math import inf
+
+from headway.core.calendar.availability import on_grid
+from headway.core.calendar.calendar import Calendar
+from headway.core.calendar.leases import Lease, LeaseState
+from headway.core.calendar.replanning import FreeSpace, best_schedule, replan
+from headway.core.calendar.schedules import LATE_SECONDS, RunSchedule
+from headway.core.execution.orders import LeaseOrders
+from headway.core.reasons import story
+from headway.core.reasons.base import Displacer
+from headway.core.state.clock import Clock
+from headway.core.state.jobs import Jobs
+from headway.core.state.leases import Leases
+from headway.model.messages import Paused
+
+
+def displacer_of(calendar: Calendar, lease: Lease, time: float) -> Displacer | None:
+    """What a lease gives way to at this time, if that is known."""
+    for place in lease.places:
+        timeline = calendar.timelines[place.worker]
+        if timeline.traits.until <= time:
+            return Displacer("lifetime", worker=timeline.name)
+        for reservation in timeline.reservations_at(time):
+            if reservation.booking:
+                return Displacer("booking", reservation.booking)
+            return Displacer("job", reservation.job)
+    return Displacer("overtaken", lease.yields_to) if lease.yields_to else None
+
+
+@dataclass(frozen=True)
+class Pauses:
+    clock: Clock
+    calendar: Calendar
+    jobs: Jobs
+    leases: Leases
+    orders: LeaseOrders
+
+    def on_paused(self, lease: Lease, worker: str, report: Paused) -> None:
+        """Free a lease's CPUs once all its workers have stopped it under its latest terms."""
+        is_stale = report.revision != lease.revision or lease.state is not LeaseState.RUNNING
+        if is_stale or lease.is_being_evicted(self.clock.now):
+            return
+        if not self.leases.record_worker_paused(lease, worker, report.memory):
+            return
+        job, stop = self.jobs[lease.job], lease.schedule.first_stop
+        if not lease.paused_by_user:
+            self.jobs.count("pause", len(lease.tasks))
+            self.jobs.note(job, story.Paused(displacer_of(self.calendar, lease, stop)))
+
+        # The worker's clock and the plan differ by the time that messages take: the plan stands.
+        planned = stop - lease.origin
+        ran = on_grid(report.ran) + lease.staging
+        if planned - LATE_SECONDS <= ran < planned:
+            ran = planned
+        if lease.lane:
+            for piece in self.leases.split(lease):
+                self._pause(piece, ran)
+                self.orders.grant(piece)
+        else:
+            self._pause(lease, ran)
+        self.jobs.recheck_deadlines(job)
+
+    def on_memory_grew(self, lease: Lease, memory: int) -> None:
+        """A lease that is to pause must keep more. If it cannot, its schedule stands."""
+        self.leases.record_memory(lease, memory)
+        has_deadline = self.jobs[lease.job].deadline_jobs
+        if lease.schedule.interrupted and not (lease.yields_to or has_deadline):
+            replan(self.calendar, lease, self.clock.now)
+
+    def resume(self, lease: Lease) -> bool:
+        """Let a paused lease go on, if its time has come and its CPUs are really free."""
+        calendar, now = self.calendar, self.clock.now
+        due = lease.schedule.next_run
+        if due > now or lease.paused_by_user or lease.vacated or lease.is_being_evicted(now):
+            return False
+        origin = (due if now - due <= LATE_SECONDS else now) - lease.ran
+        with calendar.trial() as trial, calendar.lifted(lease):
+            if FreeSpace(calendar.footprints(lease)).runs_until(-inf) > now:
+                evict = lease.evictable
+                open_ended = RunSchedule.continuous(-inf, inf)
+                calendar.assign(lease, state=LeaseState.RUNNING, origin=origin, schedule=open_ended)
+                if schedule := best_schedule(calendar, lease, now, evict=evict):
+                    calendar.assign(lease, schedule=schedule)
+                trial.keep_if(schedule)
+        if trial.kept:
+            self.leases.record_resumed(lease)
+            self.jobs.note(self.jobs[lease.job], story.Continued())
+            self.orders.grant(lease)
+        return trial.kept
+
+    def _pause(self, lease: Lease, ran: float) -> None:
+        """A lease that has outgrown its plan keeps only the planned memory, to save its work."""
+        calendar, now, old = self.calendar, self.clock.now, lease.schedule
+
+        def evicts_no_sooner(new: RunSchedule) -> bool:
+            return new.evict_by >= old.evict_by
+
+        if not replan(calendar, lease, now, evicts_no_sooner, state=LeaseState.PAUSED, ran=ran):
+            replan(
+                calendar,
+                lease,
+                now,
+                last_resort=True,
+                state=LeaseState.PAUSED,
+                ran=ran,
+                measured_memory=old.kept_memory or 0,
+            )
+        self.leases.record_paused(lease)

@@ -1,0 +1,199 @@
+"""Cancelling, pausing, resuming, updating and retrying a job."""
+
+from dataclasses import dataclass
+from math import inf
+
+from msgspec.structs import asdict, replace
+
+from headway.core.calendar.calendar import Calendar
+from headway.core.calendar.leases import Lease
+from headway.core.calendar.replanning import replan
+from headway.core.calendar.schedules import RunSchedule
+from headway.core.events import Accepted, Cancel, Pause, Resume, Retry, Update
+from headway.core.execution.dependencies import Dependencies
+from headway.core.execution.eligibility import Eligibility
+from headway.core.execution.orders import LeaseOrders
+from headway.core.handlers.booking_requests import check_fits_booking
+from headway.core.promises.admission import DeadlineAdmission
+from headway.core.reasons import notices, refusals, story
+from headway.core.reasons.refusals import Refusal, RefusalError
+from headway.core.state.backfill import BackfillState
+from headway.core.state.bookings import Bookings
+from headway.core.state.clock import Clock
+from headway.core.state.job import Job, span_of
+from headway.core.state.jobs import YET_TO_RUN, Jobs
+from headway.core.state.leases import Leases
+from headway.core.state.roster import Roster
+from headway.core.state.tasks import SENT, UNFINISHED, Stage
+from headway.model.jobs import Amendment, JobSpec, Promise
+
+
+@dataclass(frozen=True)
+class JobRequests:
+    clock: Clock
+    calendar: Calendar
+    jobs: Jobs
+    leases: Leases
+    backfill: BackfillState
+    bookings: Bookings
+    roster: Roster
+    dependencies: Dependencies
+    eligibility: Eligibility
+    orders: LeaseOrders
+    deadlines: DeadlineAdmission
+
+    def on_cancel(self, request: Cancel) -> Accepted:
+        job, index = self.jobs.find(request.job, request.index), request.index
+        if not (count := _count(job, index, (*YET_TO_RUN, *SENT))):
+            state = job.state if index is None else job.state_of(job.tasks.stage(index))
+            return Accepted(job=job.id, warnings=[notices.AlreadyEnded(job.id, index, state)])
+        self.jobs.cancel_unsent(job, index)
+        for lease in job.leases.values():
+            if indexes := lease.tasks.keys() if index is None else lease.tasks.keys() & {index}:
+                self.leases.cancel_tasks(lease, indexes)
+                self.orders.stop(lease, indexes)
+        self.jobs.note(job, story.CancelRequested(index))
+        return Accepted(job=job.id, tasks=count)
+
+    def on_pause(self, request: Pause) -> Accepted:
+        job, now = self._unfinished(request.job), self.clock.now
+        if job.progress.paused:
+            return Accepted(job=job.id, warnings=[notices.AlreadyPaused(job.id)])
+        for other in job.deadline_jobs.values():
+            if other.progress.promise is Promise.PLANNED:
+                raise RefusalError(refusals.PauseRisksDeadline(other.id))
+        with self.calendar.trial() as trial:
+            for lease in job.leases.values():
+                if lease.is_being_evicted(now):
+                    continue
+                if not replan(self.calendar, lease, now, paused_by_user=True):
+                    raise RefusalError(self._cost_of_pause(lease))
+            trial.keep_if(True)
+        self.jobs.set_paused(job, True)
+        for lease in job.leases.values():
+            self.leases.amend(lease, yields_to=0)
+        self.jobs.note(job, story.PauseRequested())
+        return Accepted(job=job.id, tasks=job.tasks.count(UNFINISHED))
+
+    def on_resume(self, request: Resume) -> Accepted:
+        job = self._unfinished(request.job)
+        if not job.progress.paused:
+            return Accepted(job=job.id, warnings=[notices.NotPaused(job.id)])
+        self.jobs.set_paused(job, False)
+        for lease in job.leases.values():
+            self.leases.amend(lease, paused_by_user=False)
+        self.jobs.mark_dirty([job.id])
+        self.jobs.note(job, story.ResumeRequested())
+        return Accepted(job=job.id, tasks=job.tasks.count(UNFINISHED))
+
+    def on_update(self, request: Update) -> Accepted:
+        job, amendment = self._unfinished(request.job), request.amendment
+        if amendment == Amendment():
+            raise RefusalError(refusals.NothingToChange())
+        old, spec = job.spec, self._amended(job.spec, amendment)
+        leases = [*job.leases.values()] if amendment.time or amendment.memory else []
+        unfinished = job.tasks.count(UNFINISHED)
+        replans = bool(job.deadline_jobs) and _changes_plans(old, spec)
+        with self.jobs.trying(job, spec), self.calendar.trial() as trial:
+            if replans:
+                self.calendar.release_job(job.id)
+            amended = [lease for lease in leases if self._amend_lease(lease, amendment)]
+            stuck = sum(min(len(x.tasks), x.width) for x in leases if x not in amended)
+            if stuck == unfinished:
+                raise RefusalError(refusals.NoRoomToGrow(job.id, amendment))
+            if replans:
+                self.deadlines.admit_change(job)
+            trial.keep_if(True)
+        self._respecify(job, spec)
+        for lease in amended:
+            self.orders.grant(lease)
+        self.jobs.note(job, story.Updated(amendment))
+        warnings: list[notices.Notice] = []
+        if stuck and spec != old:
+            warnings.append(notices.OldLimitsStay(stuck))
+        return Accepted(job=job.id, tasks=unfinished - stuck, warnings=warnings)
+
+    def on_retry(self, request: Retry) -> Accepted:
+        job, index = self.jobs.find(request.job, request.index), request.index
+        stages: tuple[Stage, ...] = (Stage.FAILED, Stage.ABANDONED)
+        if request.cancelled or index is not None:
+            stages += (Stage.CANCELLED,)
+        if not (count := _count(job, index, stages)):
+            raise RefusalError(_nothing_to_retry(job, index))
+        spec = self._amended(job.spec, request.amendment)
+        self.eligibility.check_size(spec.shape)
+        if _changes_plans(job.spec, spec):
+            self.calendar.release_job(job.id)
+        self._respecify(job, spec)
+        self.jobs.revive(job, index, stages)
+        self.jobs.note(job, story.Retrying(count, request.amendment))
+        self.dependencies.decide_all(job)
+        return Accepted(job=job.id, tasks=count)
+
+    def _unfinished(self, id: int) -> Job:
+        job = self.jobs.find(id)
+        if job.finished:
+            raise RefusalError(refusals.JobHasEnded(id, job.state))
+        return job
+
+    def _cost_of_pause(self, lease: Lease) -> Refusal:
+        for worker in (self.roster[place.worker] for place in lease.places):
+            if worker.traits.until < inf:
+                return refusals.PauseOutlastsWorker(lease.job, worker.name)
+        return refusals.PauseKeepsTooMuch(lease.job)
+
+    def _amended(self, spec: JobSpec, amendment: Amendment) -> JobSpec:
+        changes = {name: value for name, value in asdict(amendment).items() if value is not None}
+        if memory := changes.pop("memory", None):
+            groups = (replace(x, needs=replace(x.needs, memory=memory)) for x in spec.groups)
+            spec = replace(spec, groups=tuple(groups))
+            self.eligibility.check_size(spec.shape)
+            if booking := self.bookings.by_id.get(spec.booking):
+                check_fits_booking(self.roster, spec, booking)
+        return replace(spec, **changes)
+
+    def _amend_lease(self, lease: Lease, amendment: Amendment) -> bool:
+        """Give running tasks new limits, if the calendar has room for them."""
+        if lease.vacated or (lease.lane and lease.reserved):
+            return False
+        old, time, places = lease.schedule, amendment.time or lease.time, lease.places
+        if memory := amendment.memory:
+            places = tuple(replace(x, needs=replace(x.needs, memory=memory)) for x in places)
+
+        def is_no_worse(new: RunSchedule) -> bool:
+            if new.evict_by < old.evict_by:
+                return False
+            return not new.interrupted or new.first_stop >= old.first_stop
+
+        span = span_of(time, lease.grace) + lease.staging
+        return replan(
+            self.calendar, lease, self.clock.now, is_no_worse, places=places, time=time, span=span
+        )
+
+    def _respecify(self, job: Job, spec: JobSpec) -> None:
+        if spec.immediate and spec != job.spec:
+            self.calendar.release_job(job.id)
+        self.backfill.forget(job.id)
+        self.jobs.respecify(job, spec)
+
+
+def _count(job: Job, index: int | None, stages: tuple[Stage, ...]) -> int:
+    """How many of a job's tasks are in these stages, of all or of the one with this index."""
+    if index is None:
+        return job.tasks.count(stages)
+    return 1 if job.tasks.stage(index) in stages else 0
+
+
+def _changes_plans(old: JobSpec, new: JobSpec) -> bool:
+    """A new priority is the one change that has no bearing on reservations."""
+    return replace(new, priority=old.priority) != old
+
+
+def _nothing_to_retry(job: Job, index: int | None) -> Refusal:
+    if index is not None:
+        return refusals.TaskHasNotFailed(job.id, index, job.state_of(job.tasks.stage(index)))
+    return refusals.NoFailedTasks(
+        job.id,
+        has_cancelled=job.tasks.counts[Stage.CANCELLED] > 0,
+        has_skipped=job.tasks.counts[Stage.SKIPPED] > 0,
+    )

@@ -1,0 +1,222 @@
+"""What the scheduler makes of a worker's reports."""
+
+from dataclasses import dataclass
+
+from headway.core.calendar.calendar import Calendar
+from headway.core.calendar.leases import Lease
+from headway.core.calendar.replanning import replan_no_worse
+from headway.core.events import Reported
+from headway.core.execution.attempts import Attempts
+from headway.core.execution.gangs import Gangs
+from headway.core.execution.orders import LeaseOrders
+from headway.core.execution.pauses import Pauses
+from headway.core.handlers.joining import Joining
+from headway.core.membership.retirement import Retirement
+from headway.core.membership.suitability import Suitability
+from headway.core.reasons import story
+from headway.core.state.backfill import BackfillState
+from headway.core.state.clock import Clock
+from headway.core.state.jobs import Jobs
+from headway.core.state.leases import Leases
+from headway.core.state.outbox import Outbox
+from headway.core.state.replicas import Replicas
+from headway.core.state.roster import Roster, Worker
+from headway.core.state.steals import Steals, StolenTask
+from headway.model.messages import (
+    Ended,
+    Hello,
+    InventoryUpdate,
+    LeaseReport,
+    Leaving,
+    MemoryGrew,
+    Occupied,
+    Paused,
+    Ready,
+    Returned,
+    Started,
+    Stop,
+    Vacated,
+)
+
+MIN_SECOND_TRY_SECONDS = 5.0
+"""The least that is allowed for inputs that have come late once."""
+
+
+@dataclass(frozen=True)
+class WorkerReports:
+    clock: Clock
+    calendar: Calendar
+    jobs: Jobs
+    leases: Leases
+    backfill: BackfillState
+    steals: Steals
+    roster: Roster
+    replicas: Replicas
+    outbox: Outbox
+    orders: LeaseOrders
+    attempts: Attempts
+    gangs: Gangs
+    pauses: Pauses
+    suitability: Suitability
+    retirement: Retirement
+    joining: Joining
+
+    def on_reported(self, event: Reported) -> None:
+        touched: dict[int, Lease] = {}
+        for report in event.reports:
+            if isinstance(report, Hello):
+                if worker := self.joining.on_hello(report):
+                    self._reconcile(worker, report)
+            elif (worker := self.roster.workers.get(event.worker)) is None:
+                return  # It was refused or replaced, and has been told to go.
+            elif isinstance(report, Occupied):
+                self.suitability.on_gpu_holders(worker, report.gpus)
+            elif isinstance(report, InventoryUpdate):
+                self.replicas.on_inventory(worker.identity, report)
+            elif isinstance(report, Leaving):
+                self.joining.on_leaving(worker)
+            elif lease := self._on_lease_report(worker, report):
+                touched[lease.id] = lease
+        for lease in touched.values():
+            if lease.id in self.calendar.leases:
+                self.leases.fit_to_tasks(lease)
+
+    def _on_lease_report(self, worker: Worker, report: LeaseReport) -> Lease | None:
+        """Act on a report and return its lease, or None if it is about something that is over."""
+        if isinstance(report, Started | Ended):
+            return self._on_attempt_report(worker, report)
+        if (lease := self.calendar.timelines[worker.identity].leases.get(report.lease)) is None:
+            return None
+        match report:
+            case Returned():
+                self._on_returned(worker, lease, report)
+            case Ready():
+                if self.leases.record_ready(lease, worker.identity):
+                    self.orders.grant(lease)
+            case Vacated():
+                self.attempts.vacate(lease)
+            case MemoryGrew():
+                self.pauses.on_memory_grew(lease, report.memory)
+            case Paused() if lease.tasks:
+                self.leases.fit_to_tasks(lease)
+                self.pauses.on_paused(lease, worker.identity, report)
+        return lease
+
+    def _on_attempt_report(self, worker: Worker, report: Started | Ended) -> Lease | None:
+        if (lease := self._lease_of(worker, report)) is None:
+            return None
+        if report.stamps:
+            self.jobs.record_output_stamps(report.job, report.index, report.stamps)
+        if isinstance(report, Started):
+            if lease.tasks[report.index] is None:
+                self.attempts.start(lease, report.index, report.at)
+        elif lease.gang:
+            self.gangs.end_node(lease, worker, story.Ending(report.outcome))
+        else:
+            self.attempts.end(lease, report.index, story.Ending(report.outcome))
+        return lease
+
+    def _lease_of(self, worker: Worker, report: Started | Ended) -> Lease | None:
+        """None unless the report is of a task's current attempt."""
+        leases = self.calendar.timelines[worker.identity].leases
+        lease = leases.get(report.lease)
+        if lease is None:  # Its lane may have been split since.
+            attempt = (report.job, (report.index, report.attempt))
+            lease = next((x for x in leases.values() if (x.job, x.adopts) == attempt), None)
+        if lease is None or report.index not in lease.tasks:
+            return None
+        return lease if self.jobs[lease.job].tasks.attempt(report.index) == report.attempt else None
+
+    def _on_returned(self, worker: Worker, lease: Lease, report: Returned) -> None:
+        if report.steal:
+            self._set_aside_for_thief(worker, lease, report)
+        else:
+            self.leases.end_recall(lease)
+        if report.late:
+            self._allow_longer_staging(lease)
+        tasks = self.jobs[lease.job].tasks
+        for index, attempt in report.attempts:
+            if index not in lease.tasks or tasks.attempt(index) != attempt:
+                continue
+            if lease.gang:
+                self.gangs.miss_node(lease, worker)
+            elif lease.tasks[index] is None:
+                self.attempts.give_back(lease, index, never_started=True)
+
+    def _set_aside_for_thief(self, victim: Worker, lane: Lease, report: Returned) -> None:
+        request = self.steals.take_request(report.steal)
+        if request is None or request.lane != lane.id or request.thief not in self.roster.workers:
+            return
+        job, thief = self.jobs[lane.job], self.roster[request.thief]
+        given_up = [x for x, _ in report.attempts if x in lane.tasks and x not in lane.cancelled]
+        for index in given_up:
+            earlier = lane.stolen[index].steals if index in lane.stolen else ()
+            reason = story.Stolen((*earlier, (thief.name, victim.name)))
+            self.steals.set_aside(job, index, StolenTask(thief.identity, reason))
+        if given_up:
+            self.jobs.count("steal", len(given_up))
+            self.jobs.note(job, story.TasksStolen(thief.name, victim.name, len(given_up)))
+
+    def _allow_longer_staging(self, lease: Lease) -> None:
+        """The transfer goes on meanwhile, and the next lease allows twice as long for it."""
+        job = self.jobs[lease.job]
+        seconds = max(2 * lease.staging, MIN_SECOND_TRY_SECONDS)
+        if seconds > job.progress.staging and not lease.lane:
+            self.calendar.release_job(job.id)
+            self.backfill.forget(job.id)
+            self.jobs.extend_staging(job, seconds)
+
+    def _reconcile(self, worker: Worker, hello: Hello) -> None:
+        """Make the calendar agree with what a worker says that it holds."""
+        timeline = self.calendar.timelines[worker.identity]
+        leases = [*timeline.leases.values()]
+        for ended in hello.ended:
+            self._on_attempt_report(worker, ended)
+        running = set()
+        for started in hello.running:
+            if lease := self._on_attempt_report(worker, started):
+                running.add(lease.id)
+            else:
+                attempt = (started.index, started.attempt)
+                self.outbox.send(worker.identity, Stop(started.lease, (attempt,)))
+        for lease in leases:
+            unaccounted = lease.id in timeline.leases and lease.id not in running
+            self._reconcile_lease(worker, lease, unaccounted)
+        self.calendar.mark_freed(timeline)
+        if self.roster.shutting_down:
+            self.retirement.wind_down(worker)
+
+    def _reconcile_lease(self, worker: Worker, lease: Lease, unaccounted: bool) -> None:
+        """What the worker has not listed has never started there. Its terms are sent afresh."""
+        self.leases.end_recall(lease)
+        catches_up = False
+        if not lease.gang:
+            for index in [index for index, at in lease.tasks.items() if at is None]:
+                self.attempts.give_back(lease, index, never_started=True)
+        elif lease.tasks and unaccounted:
+            catches_up = self._restart_clock(lease)
+            if not catches_up:
+                self.gangs.miss_node(lease, worker)
+        self.leases.fit_to_tasks(lease)
+        if not lease.tasks:
+            return
+        if catches_up:
+            (index,) = lease.tasks
+            attempt = (index, self.jobs[lease.job].tasks.attempt(index))
+            self.orders.grant_missed(lease, worker.identity, attempt)
+        else:
+            self.orders.grant(lease)
+        if lease.gang and lease.gang.has_failed:
+            self.orders.stop(lease, lease.tasks)
+        elif lease.cancelled:
+            self.orders.stop(lease, lease.cancelled)
+
+    def _restart_clock(self, lease: Lease) -> bool:
+        """Let a gang count its time from now, for a node that is late. Says if there was room."""
+        assert lease.gang
+        now = self.clock.now
+        if lease.gang.has_failed or lease.cancelled or lease.schedule.pause_at <= now:
+            return False
+        if has_room := replan_no_worse(self.calendar, lease, now, origin=now):
+            self.jobs.recheck_deadlines(self.jobs[lease.job])
+        return has_room

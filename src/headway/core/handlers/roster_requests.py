@@ -1,0 +1,98 @@
+"""Draining, resuming and stopping workers, and stopping the cluster or the server."""
+
+from dataclasses import dataclass
+
+from headway.core.calendar.calendar import Calendar
+from headway.core.events import (
+    Accepted,
+    DrainWorker,
+    ResumeWorker,
+    SetTarget,
+    Shutdown,
+    StopCluster,
+    StopWorker,
+)
+from headway.core.execution.quarantine import Quarantine
+from headway.core.membership.affected_promises import AffectedPromises
+from headway.core.membership.retirement import Retirement
+from headway.core.pilots.lifecycle import PilotLifecycle
+from headway.core.reasons import notices, refusals, sites, story
+from headway.core.reasons.notices import Notice
+from headway.core.reasons.refusals import RefusalError
+from headway.core.state.jobs import Jobs
+from headway.core.state.pilots import Pilots
+from headway.core.state.roster import Roster
+
+
+@dataclass(frozen=True)
+class RosterRequests:
+    calendar: Calendar
+    jobs: Jobs
+    roster: Roster
+    pilots: Pilots
+    quarantine: Quarantine
+    affected_promises: AffectedPromises
+    retirement: Retirement
+    pilot_lifecycle: PilotLifecycle
+
+    def on_drain(self, request: DrainWorker) -> Accepted:
+        worker = self.roster.find(request.worker)
+        self.roster.set_draining(worker, True)
+        warnings: list[Notice] = []
+        if promised := self.affected_promises.promised_on([worker]):
+            warnings.append(notices.StillServesPromises(worker.name, promised))
+        return Accepted(tasks=self.affected_promises.running_on([worker]), warnings=warnings)
+
+    def on_resume(self, request: ResumeWorker) -> Accepted:
+        if request.worker == self.roster.dismissed_local:
+            self.roster.set_dismissed_local("")
+            return Accepted()
+        worker = self.roster.find(request.worker)
+        if self.roster.disbanding and worker.profile.joined:
+            raise RefusalError(refusals.ClusterIsStopping())
+        if not worker.traits.closed:
+            return Accepted(warnings=[notices.TakesWorkAlready(worker.name)])
+        self.roster.set_draining(worker, False)
+        self.quarantine.release(worker)
+        return Accepted()
+
+    def on_stop_worker(self, request: StopWorker) -> Accepted:
+        worker = self.roster.find(request.worker)
+        if worker.away_since is not None:
+            raise RefusalError(refusals.WorkerUnreachable(worker.name))
+        self.retirement.retire(worker, sites.StoppedOnRequest())
+        warnings: list[Notice] = []
+        if promised := self.affected_promises.promised_on([worker]):
+            warnings.append(notices.WorkerHadPromises(worker.name, promised))
+        return Accepted(tasks=self.affected_promises.running_on([worker]), warnings=warnings)
+
+    def on_set_target(self, request: SetTarget) -> Accepted:
+        self.roster.set_target(request.size)
+        return Accepted()
+
+    def on_stop_cluster(self, request: StopCluster) -> Accepted:
+        joined = [worker for worker in self.roster.workers.values() if worker.profile.joined]
+        warnings: list[Notice] = []
+        if not self.roster.disbanding and (promised := self.affected_promises.promised_on(joined)):
+            warnings.append(notices.ClusterHadPromises(promised))
+        self.roster.begin_disbanding()
+        for worker in joined:
+            self.roster.set_draining(worker, True)
+            if request.force and worker.ready:
+                self.retirement.retire(worker, sites.ClusterStopped())
+        return Accepted(tasks=self.affected_promises.running_on(joined), warnings=warnings)
+
+    def on_shutdown(self, request: Shutdown) -> Accepted:
+        leases = self.calendar.leases.values()
+        running = sum(lease.width for lease in leases)
+        if running and not request.force:
+            raise RefusalError(refusals.TasksStillRunning(running))
+        self.roster.begin_shutdown()
+        for worker in self.roster.workers.values():
+            self.retirement.wind_down(worker)
+        for job in dict.fromkeys(lease.job for lease in leases):
+            self.jobs.note(self.jobs[job], story.InterruptedByShutdown())
+        if not request.keeps_pilots:
+            for pilot in self.pilots.by_id.values():
+                self.pilot_lifecycle.withdraw(pilot, sites.ServerStopped())
+        return Accepted(tasks=running)

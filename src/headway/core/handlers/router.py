@@ -1,0 +1,102 @@
+"""The table from events to their handlers."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from headway.core import events
+from headway.core.events import Accepted, Answer, Event
+from headway.core.execution.dependencies import Dependencies
+from headway.core.handlers.booking_requests import BookingRequests
+from headway.core.handlers.job_requests import JobRequests
+from headway.core.handlers.reports import WorkerReports
+from headway.core.handlers.roster_requests import RosterRequests
+from headway.core.handlers.site_requests import SiteRequests
+from headway.core.handlers.submissions import Submissions
+from headway.core.membership.loss import WorkerLoss
+from headway.core.membership.suitability import Suitability
+from headway.core.pilots.lifecycle import PilotLifecycle
+from headway.core.promises.bookings import BookingReconciler
+from headway.core.promises.deadlines import DeadlineReconciler
+from headway.core.reasons.refusals import RefusalError
+from headway.core.state.jobs import Jobs
+from headway.core.state.pilots import Pilots
+
+
+@dataclass(frozen=True)
+class Router:
+    jobs: Jobs
+    pilots: Pilots
+    dependencies: Dependencies
+    loss: WorkerLoss
+    suitability: Suitability
+    booking_reconciler: BookingReconciler
+    deadline_reconciler: DeadlineReconciler
+    pilot_lifecycle: PilotLifecycle
+    reports: WorkerReports
+    submissions: Submissions
+    job_requests: JobRequests
+    booking_requests: BookingRequests
+    roster_requests: RosterRequests
+    site_requests: SiteRequests
+
+    @cached_property
+    def _requests(self) -> dict[type, Callable[[Any], Accepted]]:
+        return {
+            events.Submit: self.submissions.on_submit,
+            events.Cancel: self.job_requests.on_cancel,
+            events.Pause: self.job_requests.on_pause,
+            events.Resume: self.job_requests.on_resume,
+            events.Update: self.job_requests.on_update,
+            events.Retry: self.job_requests.on_retry,
+            events.Book: self.booking_requests.on_book,
+            events.Extend: self.booking_requests.on_extend,
+            events.CancelBooking: self.booking_requests.on_cancel,
+            events.DrainWorker: self.roster_requests.on_drain,
+            events.ResumeWorker: self.roster_requests.on_resume,
+            events.StopWorker: self.roster_requests.on_stop_worker,
+            events.SetTarget: self.roster_requests.on_set_target,
+            events.StopCluster: self.roster_requests.on_stop_cluster,
+            events.Shutdown: self.roster_requests.on_shutdown,
+            events.ApplySites: self.site_requests.on_apply,
+            events.RemoveSite: self.site_requests.on_remove,
+            events.CheckSite: self.site_requests.on_check,
+            events.CancelPilot: self.site_requests.on_cancel_pilot,
+        }
+
+    @cached_property
+    def _news(self) -> dict[type, Callable[[Any], None]]:
+        return {
+            events.JobsLoaded: lambda news: self.jobs.load(news.jobs),
+            events.Reported: self.reports.on_reported,
+            events.Disconnected: lambda x: self.loss.disconnect(
+                x.worker, after_restart=x.engine_down
+            ),
+            events.ClusterStopped: lambda _: self.loss.give_up_remote_workers(),
+            events.FolderProbed: self.suitability.on_folder_probed,
+            events.PilotObserved: self.pilot_lifecycle.on_pilot_observed,
+            events.CredentialsChecked: self.pilot_lifecycle.on_credentials_checked,
+            events.GatewayPolled: self.pilot_lifecycle.on_gateway_polled,
+            events.ClusterClosed: lambda news: self.pilots.set_cluster_closed(news.closed),
+        }
+
+    def handle(self, happened: Iterable[Event]) -> list[Answer]:
+        """Each event sees all that follows from the earlier ones."""
+        answers = []
+        for event in happened:
+            if on_news := self._news.get(type(event)):
+                on_news(event)
+            else:
+                answers.append(self._answer(event))
+            self.dependencies.release_dependants()
+        return answers
+
+    def _answer(self, request: Event) -> Answer:
+        # A request must not take the room that a disturbed promise needs.
+        self.booking_reconciler.reconcile()
+        self.deadline_reconciler.reconcile()
+        try:
+            return self._requests[type(request)](request)
+        except RefusalError as error:
+            return error.reason

@@ -1,0 +1,201 @@
+"""Accepting a job: as best effort, into a booking, to start now, or under a deadline."""
+
+from dataclasses import dataclass
+from heapq import nsmallest
+from itertools import islice
+from math import inf
+
+from msgspec.structs import replace
+
+from headway.core.calendar import packing
+from headway.core.calendar.availability import TICK_SECONDS, on_grid
+from headway.core.calendar.calendar import Calendar
+from headway.core.calendar.layout import AMPLE_CPUS, with_cpus
+from headway.core.events import Accepted, Submit
+from headway.core.execution.dependencies import Dependencies
+from headway.core.execution.eligibility import Eligibility
+from headway.core.execution.inputs import Inputs
+from headway.core.handlers.booking_requests import check_fits_booking
+from headway.core.pilots.prospects import Prospects
+from headway.core.promises.admission import DeadlineAdmission
+from headway.core.promises.immediate import ImmediateAdmission
+from headway.core.promises.obstacles import Obstacles
+from headway.core.reasons import notices, refusals, story
+from headway.core.reasons.notices import Notice
+from headway.core.reasons.refusals import RefusalError
+from headway.core.state.bookings import Bookings
+from headway.core.state.clock import Clock
+from headway.core.state.job import Job, Progress
+from headway.core.state.jobs import Jobs
+from headway.core.state.roster import Roster
+from headway.core.state.sites import Sites
+from headway.core.state.tasks import Stage, Tasks
+from headway.model.indexes import Indexes
+from headway.model.jobs import JobSpec, Preempt, Promise
+from headway.model.resources import Needs
+
+MAX_PROMISES_LOOKED_AT = 100
+
+
+@dataclass(frozen=True)
+class Submissions:
+    clock: Clock
+    calendar: Calendar
+    jobs: Jobs
+    bookings: Bookings
+    roster: Roster
+    sites: Sites
+    dependencies: Dependencies
+    eligibility: Eligibility
+    inputs: Inputs
+    obstacles: Obstacles
+    deadlines: DeadlineAdmission
+    immediate: ImmediateAdmission
+    prospects: Prospects
+
+    def on_submit(self, request: Submit) -> Accepted:
+        spec = _on_grid(request.spec)
+        indexes = Indexes.parse(spec.group.indexes)
+        self._check_dependencies(spec, indexes)
+        self._check_workers(spec)
+        self.inputs.drop_stale_copies(spec)
+        progress = Progress(submitted=self.clock.now, staging=self.inputs.staging_time(spec))
+        job = Job(self.jobs.last_id + 1, spec, progress, Tasks(indexes))
+        warnings = self._promise(job) + self._foresee(job)
+
+        self.jobs.accept(job)
+        if spec.deadline is not None:
+            self.jobs.set_deadline_group(job, self.jobs.with_awaited(job))
+            self.jobs.set_promise(job, Promise.PLANNED, review_at=inf)
+        self.jobs.note(job, story.Submitted(spec.user))
+        self.dependencies.decide_all(job)
+        if skipped := job.tasks.counts[Stage.SKIPPED]:
+            warnings.append(notices.SkippedAlready(skipped))
+        return Accepted(job=job.id, tasks=len(indexes), warnings=warnings)
+
+    def _check_dependencies(self, spec: JobSpec, indexes: Indexes) -> None:
+        """Each must exist, and one that pairs by index must have a task for each of the job's."""
+        for id in spec.dependencies:
+            self.jobs.find(id)
+        for id in spec.after_each:
+            theirs = self.jobs[id].tasks.indexes
+            if id not in spec.partners and indexes.runs != theirs.runs:
+                for index in indexes:
+                    if index not in theirs:
+                        raise RefusalError(refusals.NoPartner(id, index))
+
+    def _check_workers(self, spec: JobSpec) -> None:
+        shape = spec.shape
+        self.eligibility.check_size(shape)
+        self._check_account(spec)
+        idle = ((timeline, timeline.capacity) for timeline in self.calendar.timelines.values())
+        if len(shape.nodes) > 1 and not packing.pack(shape, idle):
+            raise RefusalError(refusals.NodesDoNotFit())
+
+    def _check_account(self, spec: JobSpec) -> None:
+        """Refuse a job if no worker that might take it can use its account."""
+        unable = None
+        for worker in self.roster.matching(spec.on):
+            if worker.traits.serves(spec.account):
+                return
+            if worker.traits.admits(spec.account):
+                unable = worker
+        if unable:
+            problem = unable.traits.unusable[spec.account]
+            raise RefusalError(refusals.NoWorkerForAccount(spec.user, unable.name, problem))
+
+    def _promise(self, job: Job) -> list[Notice]:
+        """Make whatever promise a job asks for, or refuse it."""
+        if job.spec.booking:
+            return self._admit_into_booking(job)
+        if not _wants_promise(job.spec):
+            return []
+        before = self.obstacles.evictions()
+        with self.jobs.tentatively(job):
+            if job.spec.immediate:
+                self.immediate.admit(job)
+            else:
+                self.deadlines.admit(job)
+        return self.obstacles.warn_of_restarts(before)
+
+    def _admit_into_booking(self, job: Job) -> list[Notice]:
+        spec = job.spec
+        booking = self.bookings.find(spec.booking)
+        if booking.spec.user != spec.user:
+            raise RefusalError(refusals.AnotherUsersBooking(booking.id, booking.spec.user))
+        check_fits_booking(self.roster, spec, booking)
+        start = max(self.clock.now, booking.start, spec.not_before or -inf)
+        if booking.end < start + job.span < inf:
+            return [notices.RunsPastBooking(booking.id, booking.end, spec.preempt)]
+        return []
+
+    def _foresee(self, job: Job) -> list[Notice]:
+        """What may keep an accepted job waiting, or cut it short."""
+        spec = job.spec
+        if not (self.roster.workers or self.sites.by_name or _wants_promise(spec)):
+            return [notices.NoWorkerYet()]
+        may_borrow = self.sites.matching(spec.on) and not _wants_promise(spec)
+        found = [self._no_site_can_run(job) if may_borrow else self._no_worker_takes(job)]
+        if spec.prefer and not (
+            any(self.roster.matching(spec.prefer)) or self.sites.matching(spec.prefer)
+        ):
+            found.append(notices.UnknownPreference(self.eligibility.known_names()))
+        if spec.time is None and job.preempt in (Preempt.AUTO, Preempt.RESTART, Preempt.PAUSE):
+            found.append(self._promise_ahead(job))
+        return [notice for notice in found if notice]
+
+    def _no_site_can_run(self, job: Job) -> Notice | None:
+        if not self.prospects.is_hopeless(job):
+            return None
+        timelines = self.calendar.timelines.values()
+        end = self.clock.now + job.least_life
+        long_lived = [x for x in packing.usable(timelines, job.shape) if x.traits.until >= end]
+        if len(long_lived) >= job.shape.fewest_workers:
+            return None
+        exclusions = self.eligibility.exclusions(job.shape, timelines, job.least_life)
+        return notices.NoSiteCanRunIt(exclusions, self.prospects.of(job))
+
+    def _no_worker_takes(self, job: Job) -> Notice | None:
+        shape, everywhere = job.shape, self.calendar.timelines
+        if not (everywhere and shape.is_command):
+            return None
+        booked = self.calendar.reservations_of_booking(job.spec.booking)
+        timelines = [everywhere[each.worker] for each in booked] or everywhere.values()
+        unbarred = (timeline for timeline in timelines if not timeline.traits.bars(shape))
+        if len([*islice(unbarred, shape.fewest_workers)]) == shape.fewest_workers:
+            return None
+        return notices.WillWait(self.eligibility.why_nowhere(shape, timelines))
+
+    def _promise_ahead(self, job: Job) -> Notice | None:
+        """The first promise that a task without a time limit could not merely pause for."""
+        needs, pauses = job.needs, job.preempt is not Preempt.RESTART
+        if pauses and needs == Needs(needs.cpus):
+            return None
+        booking = self.bookings.of(job)
+        after = booking.end - TICK_SECONDS if booking else self.clock.now
+        ahead = [x for x in self.calendar.reservations.values() if x.schedule.start > after]
+        for reservation in nsmallest(MAX_PROMISES_LOOKED_AT, ahead, key=lambda x: x.schedule.start):
+            timeline = self.calendar.timelines[reservation.worker]
+            if reservation.job == job.id or timeline.traits.bars(job.shape):
+                continue
+            left = timeline.capacity - timeline.held_by(reservation)
+            if pauses:
+                left = with_cpus(left, AMPLE_CPUS)
+            side_by_side = min(timeline.layout.slots(timeline.capacity, needs), len(job.tasks))
+            if timeline.layout.slots(left, needs) < side_by_side:
+                start = reservation.schedule.start
+                return notices.PromiseAhead(job.preempt, reservation.occupant, start)
+        return None
+
+
+def _wants_promise(spec: JobSpec) -> bool:
+    return bool(spec.booking or spec.immediate or spec.deadline is not None)
+
+
+def _on_grid(spec: JobSpec) -> JobSpec:
+    """A start is rounded up, and a deadline down."""
+    if spec.not_before is not None:
+        spec = replace(spec, not_before=on_grid(spec.not_before))
+    if spec.deadline is not None:
+        spec = replace(spec, deadline=-on_grid(-spec.deadline))
+    return spec

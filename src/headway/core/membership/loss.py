@@ -1,0 +1,121 @@
+"""When a worker that is out of contact is given up.
+
+Each of its tasks is waited for in proportion to how long it has run, since that is what a rerun
+would cost. The worker itself goes with its last task.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+from math import inf
+
+from headway.core.calendar.calendar import Calendar
+from headway.core.execution.attempts import Attempts
+from headway.core.execution.crashes import Crashes
+from headway.core.execution.dependencies import Dependencies
+from headway.core.execution.gangs import Gangs
+from headway.core.membership.affected_promises import AffectedPromises
+from headway.core.reasons import story
+from headway.core.state.clock import Clock
+from headway.core.state.health import Health
+from headway.core.state.jobs import Jobs
+from headway.core.state.leases import Leases
+from headway.core.state.replicas import Replicas
+from headway.core.state.roster import Roster, Worker
+
+MIN_PATIENCE_SECONDS = 3.0
+MAX_PATIENCE_SECONDS = 600.0
+PATIENCE_PER_SECOND_RUN = 0.1
+RESTART_PATIENCE_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class WorkerLoss:
+    clock: Clock
+    calendar: Calendar
+    jobs: Jobs
+    leases: Leases
+    roster: Roster
+    health: Health
+    replicas: Replicas
+    attempts: Attempts
+    gangs: Gangs
+    crashes: Crashes
+    dependencies: Dependencies
+    affected_promises: AffectedPromises
+
+    def disconnect(self, identity: str, *, after_restart: bool = False) -> None:
+        """After a restart of the server or the engine, a worker has longer to come back."""
+        worker = self.roster.workers.get(identity)
+        if worker is None or identity in self.roster.away:
+            return
+        if not worker.leaving:
+            self.crashes.count_suspects(worker)
+            if after_restart and not worker.lost:
+                self.roster.spare(worker, self.clock.now + RESTART_PATIENCE_SECONDS)
+        self.roster.on_disconnect(worker, self.clock.now)
+        self.affected_promises.recheck_on(worker)
+        if worker.leaving and not self.calendar.timelines[identity].leases:
+            self.deregister(worker)
+
+    def give_up_overdue(self) -> None:
+        for worker in [*self.roster.away.values()]:
+            self.give_up_tasks(worker, due_by=self.clock.now)
+            overdue = worker.lost or _give_up_at(worker, None) <= self.clock.now
+            if overdue and not self.calendar.timelines[worker.identity].leases:
+                self.deregister(worker)
+
+    def give_up_remote_workers(self) -> None:
+        """The cluster has stopped, so no task is to blame, and nothing is waited for."""
+        self.roster.end_disbanding()
+        for worker in [*self.roster.away.values()]:
+            if worker.profile.joined:
+                self.roster.set_suspects(worker, None)
+                self.roster.spare(worker, -inf)
+                self.give_up_tasks(worker)
+                self.deregister(worker)
+
+    def next_wake(self) -> float:
+        soonest = inf
+        for worker in self.roster.away.values():
+            leases = self.calendar.timelines[worker.identity].leases.values()
+            for lease in leases:
+                for started in lease.tasks.values():
+                    soonest = min(soonest, _give_up_at(worker, started))
+            if not (leases or worker.lost):
+                soonest = min(soonest, _give_up_at(worker, None))
+        return soonest
+
+    def give_up_tasks(self, worker: Worker, due_by: float = inf) -> None:
+        were_running: Counter[int] = Counter()
+        for lease in [*self.calendar.timelines[worker.identity].leases.values()]:
+            due = [index for index, at in lease.tasks.items() if _give_up_at(worker, at) <= due_by]
+            were_running.update(lease.job for index in due if lease.tasks[index] is not None)
+            for index in due:
+                if lease.gang:
+                    self.gangs.lose_node(lease, worker)
+                else:
+                    self.attempts.lose(lease, index)
+            if due:
+                self.leases.fit_to_tasks(lease)
+        for job, count in were_running.items():
+            self.jobs.note(self.jobs[job], story.WorkerLost(worker.name, count))
+        self.dependencies.release_dependants()
+
+    def deregister(self, worker: Worker) -> None:
+        """Take a worker off the roster. It is remembered while something is promised on it."""
+        if not worker.lost:
+            self.roster.on_give_up(worker)
+            self.affected_promises.recheck_on(worker)
+        if not self.calendar.timelines[worker.identity].reservations:
+            self.roster.remove(worker)
+            self.calendar.remove_timeline(worker.identity)
+            self.health.forget(worker.identity)
+            self.replicas.forget(worker.identity)
+
+
+def _give_up_at(worker: Worker, started: float | None) -> float:
+    """When to give up one of a worker's tasks. `started` is None if it has not started."""
+    assert worker.away_since is not None
+    ran = 0.0 if started is None else max(worker.away_since - started, 0.0)
+    patience = min(MIN_PATIENCE_SECONDS + ran * PATIENCE_PER_SECOND_RUN, MAX_PATIENCE_SECONDS)
+    return max(worker.away_since + patience, worker.restart_grace_until)

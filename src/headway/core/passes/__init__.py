@@ -1,0 +1,12 @@
+"""The passes that give out what is free, once a turn's events have been handled.
+
+reserved_starts         tasks that have reservations start
+resuming                preempted leases get what has come free
+backfill                the queues are served in order, and later jobs fill the gaps
+backfill_reservations   which of the jobs that cannot start have room kept for them
+preemptible_backfill    tasks that start ahead of the head, on condition of giving way to it
+placement               which task goes to which worker, by its inputs
+stealing                idle workers take tasks from the queues of busy ones
+prefetch                inputs are sent ahead of the tasks that will need them
+publishing              workers are told of new schedules, and timers are set
+"""

@@ -1,0 +1,191 @@
+"""Which of the jobs that cannot start have room kept for them, and where."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import chain, islice
+from math import inf
+
+from headway.core.calendar import packing
+from headway.core.calendar.availability import Vector
+from headway.core.calendar.calendar import Calendar
+from headway.core.calendar.leases import Lease
+from headway.core.calendar.overlay import BackfillOverlay, BackfillReservation
+from headway.core.calendar.timelines import Partition, WorkerTimeline
+from headway.core.policies import QueuePolicy
+from headway.core.state.backfill import BackfillState
+from headway.core.state.clock import Clock
+from headway.core.state.job import Job
+from headway.core.state.jobs import Jobs
+from headway.core.state.queues import Queues
+from headway.core.state.roster import Roster
+from headway.core.state.timers import Subject, Timers
+from headway.model.resources import Needs
+
+WORKERS_LOOKED_AT = 128
+MAX_RESERVATIONS_TIMES_WORKERS = 20_000
+
+
+@dataclass(frozen=True)
+class Reserver:
+    """What is worth keeping room for. Explanations ask this too, so that they agree with passes."""
+
+    clock: Clock
+    timers: Timers
+    calendar: Calendar
+    jobs: Jobs
+    queues: Queues
+    roster: Roster
+    state: BackfillState
+    policy: QueuePolicy
+
+    def waiting_to_resume(self, partition: Partition) -> list[Lease]:
+        """The paused leases that lack only CPUs, and have none planned."""
+        calendar = self.calendar
+        return [
+            lease
+            for lease in calendar.preempted.values()
+            if lease.paused
+            and lease.schedule.next_run == inf
+            and not (lease.paused_by_user or lease.yields_to or lease.cancelled)
+            and not lease.is_being_evicted(self.clock.now)
+            and calendar.partitions.get(lease.booking, calendar) is partition
+            and self.roster.reaches(lease)
+        ]
+
+    def worth_waiting_for(self, job: Job, partition: Partition) -> list[WorkerTimeline]:
+        """The workers where one more task of a job would fit once other jobs' running tasks end.
+
+        Elsewhere a reservation would only keep resources idle. Among many workers this takes a
+        sample, which includes those of the job's last reservation, so that it never moves later.
+        """
+        shape, timelines = job.shape, partition.timelines
+        most = max(WORKERS_LOOKED_AT, 2 * shape.count)
+        is_sampled = len(timelines) > 2 * most
+        candidates: Iterable[WorkerTimeline] = timelines.values()
+        if is_sampled:
+            former = self.state.reservations.get(job.id, BackfillReservation(inf)).places
+            known = (timelines[place.worker] for place in former if place.worker in timelines)
+            candidates = chain(known, islice(partition.open.values(), most // 2), candidates)
+
+        staying = self._held_for_good(job)
+        must_last_until = self.clock.now + job.least_life
+        found: dict[WorkerTimeline, None] = {}
+        for timeline in candidates:
+            if not timeline.takes(shape) or timeline.traits.until < must_last_until:
+                continue
+            left = timeline.capacity - staying.get(timeline, 0)
+            if self.roster[timeline.worker].ready and packing.most_nodes(shape, timeline, left):
+                found[timeline] = None
+                if is_sampled and len(found) == most:
+                    break
+        return list(found)
+
+    def _held_for_good(self, job: Job) -> dict[WorkerTimeline, Vector]:
+        """A job gets its own slots back anyway, and what a user has paused may never go on."""
+        paused = {
+            id: lease for id, lease in self.calendar.preempted.items() if lease.paused_by_user
+        }
+        held: dict[WorkerTimeline, Vector] = {}
+        for lease in (paused | job.leases).values():
+            for footprint in self.calendar.footprints(lease):
+                if footprint.start == -inf:
+                    amounts = footprint.running
+                    if lease.paused:
+                        amounts = footprint.kept(lease.schedule.kept_memory)
+                    held[footprint.timeline] = held.get(footprint.timeline, 0) + amounts
+        return held
+
+
+class PassReservations:
+    """The backfill reservations of one pass. They are made only once something could overtake them.
+
+    Paused tasks come before them all: one that cannot tell when it will go on gathers its CPUs.
+    Where the policy makes several, each is kept until its job's next turn, so it can only move up.
+    """
+
+    def __init__(
+        self, reserver: Reserver, partition: Partition, yielding: Mapping[int, Lease]
+    ) -> None:
+        self._reserver = reserver
+        self._partition = partition
+        self._now = reserver.clock.now
+        self._is_main = partition is reserver.calendar
+        workers = min(len(partition.timelines), WORKERS_LOOKED_AT)
+        self._most = min(reserver.policy.holds, MAX_RESERVATIONS_TIMES_WORKERS // (workers + 1))
+        self._stuck: list[Job] = []
+        self._has_begun = False
+        self._made: dict[int, BackfillReservation] = {}
+        self.overlay = BackfillOverlay(reserver.calendar, partition.timelines, self._now, yielding)
+        self.wants_more = True
+        """Whether the policy would keep room for one more job."""
+        self.carries_over = self._most > 1 and self._is_main
+        """Whether reservations are carried from one pass to the next."""
+        self.carried: dict[int, BackfillReservation] = {}
+        self._may_move = reserver.state.anything_freed
+        if self.carries_over:
+            self._carry_over()
+
+    @property
+    def head(self) -> int:
+        """The job that later ones may overtake on condition of giving way to it, or 0."""
+        if self._most != 1:
+            return 0
+        return next((id for id, each in self._made.items() if each.start < inf), 0)
+
+    def stands(self, job: Job) -> bool:
+        """Keep a job's reservation as it is, if nothing has happened that could move it."""
+        old = self.carried.get(job.id)
+        if old is None or self._may_move or old.start <= self._now or job.lanes:
+            return False
+        self._keep(job, self.carried.pop(job.id))
+        return True
+
+    def add(self, job: Job) -> None:
+        self._stuck.append(job)
+
+    def make(self, before: Job | None = None) -> bool:
+        """Reserve for the jobs ahead of this one, and lift its own. Says if any stand."""
+        if not self._has_begun:
+            self._has_begun = True
+            for lease in self._reserver.waiting_to_resume(self._partition):
+                for place in lease.places:
+                    timeline = self._partition.timelines[place.worker]
+                    self.overlay.claim(timeline, Needs(place.needs.cpus), lease.schedule.end)
+        for job in self._stuck:
+            if self.wants_more:
+                self._lift(job)
+                timelines = self._reserver.worth_waiting_for(job, self._partition)
+                if len(timelines) >= job.shape.fewest_workers:
+                    self._keep(
+                        job, self.overlay.reserve(job.shape, job.span, job.least_span, timelines)
+                    )
+        self._stuck.clear()
+        if before:
+            self._lift(before)
+        return bool(self._made)
+
+    def close(self) -> None:
+        if self.carries_over:
+            self.make()
+            starts = (each.start for each in self._made.values() if each.start > self._now)
+            self._reserver.timers.set(Subject.BACKFILL, 0, min(starts, default=inf))
+        if self._is_main and (self._made or self.carries_over):
+            self._reserver.state.keep(self._made | self.carried)
+
+    def _carry_over(self) -> None:
+        reserver = self._reserver
+        for id, reservation in reserver.state.reservations.items():
+            job = reserver.jobs.by_id.get(id)
+            if job and job in reserver.queues.main and job.startable and reservation.start < inf:
+                if not self.overlay.restore(reservation):
+                    break  # One that has slipped must not lose its place to those behind it.
+                self.carried[id] = reservation
+        self._may_move |= len(self.carried) < len(reserver.state.reservations)
+
+    def _keep(self, job: Job, reservation: BackfillReservation) -> None:
+        self._made[job.id] = reservation
+        self.wants_more = len(self._made) < self._most
+
+    def _lift(self, job: Job) -> None:
+        if reservation := self.carried.pop(job.id, None):
+            self.overlay.release(reservation)

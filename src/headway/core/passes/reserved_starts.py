@@ -1,0 +1,205 @@
+"""Starting the tasks that have reservations: on time, or sooner if there is room."""
+
+from dataclasses import dataclass
+from math import inf
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from headway.core.calendar import blocks, packing
+from headway.core.calendar.calendar import Calendar
+from headway.core.calendar.leases import Places, Reservation
+from headway.core.calendar.preemption import Exactly
+from headway.core.calendar.replanning import best_schedule
+from headway.core.calendar.timelines import WorkerTimeline
+from headway.core.execution import lanes
+from headway.core.execution.inputs import Inputs
+from headway.core.execution.launcher import Launcher
+from headway.core.promises.coverage import busy_slots
+from headway.core.state.clock import Clock
+from headway.core.state.job import Job
+from headway.core.state.jobs import Jobs
+from headway.core.state.roster import Roster
+from headway.core.state.tasks import Stage
+from headway.model.jobs import Preempt
+
+MAX_EARLY_STARTS_TRIED = 2000
+"""How many early starts may be tried in vain in one turn."""
+
+
+class _Start(NamedTuple):
+    """So many rounds of so many of a reservation's slots, to begin now on these timelines."""
+
+    job: Job
+    reservation: Reservation
+    timelines: list[WorkerTimeline]
+    is_due: bool
+    origin: float
+    length: float
+    slots: int = 1
+    rounds: int = 1
+
+    @property
+    def end(self) -> float:
+        return self.origin + self.rounds * self.length
+
+
+@dataclass(frozen=True)
+class ReservedStarts:
+    clock: Clock
+    calendar: Calendar
+    jobs: Jobs
+    roster: Roster
+    inputs: Inputs
+    launcher: Launcher
+
+    def run(self) -> None:
+        if not (self.calendar.by_job and self.calendar.open) or self.roster.shutting_down:
+            return
+        reserved = (self.jobs[id] for id in self.calendar.by_job)
+        jobs = [job for job in reserved if job.startable and not job.progress.paused]
+        for job in jobs:
+            self._start_due(job)
+        tries = 0
+        for job in sorted(jobs, key=_nearest_deadline):
+            if tries < MAX_EARLY_STARTS_TRIED and self.clock.now >= (job.spec.not_before or -inf):
+                tries += self._start_early(job)
+
+    def _start_due(self, job: Job) -> None:
+        for reservation in self.calendar.reservations_of_job(job.id):
+            if reservation.schedule.start <= self.clock.now and job.startable:
+                timelines = [self.calendar.timelines[place.worker] for place in reservation.places]
+                if all(
+                    x.traits.suits(job.shape) and self.roster[x.worker].ready for x in timelines
+                ):
+                    self._start(job, reservation, timelines, is_due=True)
+
+    def _start_early(self, job: Job) -> int:
+        """Returns a measure of the effort that was spent in vain."""
+        shape = job.shape
+        usable = packing.usable(self.roster.ready_among(self.calendar.open.values()), shape)
+        with_room = [x for x in usable if packing.most_nodes(shape, x, x.free_now)]
+        with_room = self.inputs.nearest_first(job, with_room)
+        groups = [[timeline] for timeline in with_room]
+        if shape.count > 1 and with_room:
+            groups = [with_room]
+        tries = 0
+        for group in groups:
+            while job.startable and (reservation := self._reservation_to_give_up(job, group)):
+                if not self._start(job, reservation, group, is_due=False):
+                    tries += 1
+                    break
+        return tries + len(self.calendar.open) // 10
+
+    def _reservation_to_give_up(
+        self, job: Job, timelines: list[WorkerTimeline]
+    ) -> Reservation | None:
+        """The job's next one on these workers, since that may be in the way. Failing that, any."""
+        here = [each for x in timelines for each in x.reservations.values() if each.job == job.id]
+        if here:
+            return min(here, key=lambda each: (each.schedule.start, each.id))
+        anywhere = self.calendar.by_job.get(job.id)
+        return anywhere[max(anywhere)] if anywhere else None
+
+    def _start(
+        self, job: Job, reservation: Reservation, timelines: list[WorkerTimeline], is_due: bool
+    ) -> bool:
+        schedule, first = reservation.schedule, timelines[0]
+        start = _Start(
+            job=job,
+            reservation=reservation,
+            timelines=timelines,
+            is_due=is_due,
+            # Tasks count their time from the reservation's start, so that the next is not delayed.
+            origin=min(schedule.start, self.clock.now),
+            # Slices can be followed only from their own start. Sooner, a task must fit in one.
+            length=job.work_left
+            if schedule.interrupted and not is_due
+            else reservation.round_seconds,
+        )
+        if job.nodes == 1:
+            end = (
+                min(start.end, schedule.start)
+                if reservation.id in first.reservations
+                else start.end
+            )
+            room = first.layout.slots(first.free.least(-inf, end), job.needs)
+            start = start._replace(slots=min(reservation.width, job.startable, room))
+        if not start.slots:
+            return False
+        if lanes.runs_in_lanes(job) and start.length == job.span:
+            lane_rounds = 1 + lanes.queue_length(job, start.slots) // start.slots
+            rounds = min(reservation.rounds, job.ready // start.slots, lane_rounds)
+            if rounds > 1 and self._carry_out(start._replace(rounds=rounds)):
+                return True
+        return self._carry_out(start)
+
+    def _carry_out(self, start: _Start) -> bool:
+        calendar, job, reservation = self.calendar, start.job, start.reservation
+        schedule = reservation.schedule
+        with calendar.trial() as trial:
+            from_front = schedule.start < start.end
+            rest = blocks.take_rounds(
+                calendar, reservation, start.slots, start.rounds, front=from_front
+            )
+            found = self._places(start)
+            trial.keep_if(found and (start.is_due or self._within_max_parallel(job, start)))
+        if not trial.kept:
+            return False
+
+        if start.is_due and schedule.interrupted and job.preempt is Preempt.CHECKPOINT:
+            later_slices = replace(schedule, start=schedule.next_run, runs=schedule.runs[1:])
+            calendar.restore(replace(reservation, schedule=later_slices))
+        if start.rounds > 1:
+            self._launch(start, found[0], start.end - start.length, lane_width=start.slots)
+        else:
+            for places in found:
+                self._launch(start, places, start.origin, lane_width=0)
+        if rest and rest.schedule.start > start.end and _waits_only_for_room(job):
+            with calendar.trial() as trial:
+                moved = blocks.move_up(calendar, rest, start.end)
+                trial.keep_if(moved and self._within_max_parallel(job))
+        return True
+
+    def _launch(self, start: _Start, places: Places, origin: float, lane_width: int) -> None:
+        lease = self.launcher.propose(start.job, places, origin, lane_width)
+        schedule = best_schedule(self.calendar, lease, self.clock.now, evict=True, last_resort=True)
+        lease = replace(lease, schedule=schedule, reserved=True)
+        self.launcher.launch(start.job, lease, lease.width * start.rounds)
+
+    def _places(self, start: _Start) -> list[Places]:
+        """Places for each of the tasks that would start at once, or none."""
+        job, reserved = start.job, start.reservation.places
+        free = {timeline: timeline.free.least(-inf, start.end) for timeline in start.timelines}
+        if start.is_due and start.reservation.width == 1:
+            request = Exactly(self.calendar, reserved)
+            fits = all(
+                request.parts_that_fit(timeline, amounts) for timeline, amounts in free.items()
+            )
+            return [reserved] if fits else []
+        found: list[Places] = []
+        first = start.timelines[0]
+        while len(found) < start.slots and (places := packing.pack(job.shape, free.items())):
+            found.append(places)
+            if start.slots > 1:
+                free[first] -= first.layout.claim(free[first], job.needs)
+        return found if len(found) == start.slots else []
+
+    def _within_max_parallel(self, job: Job, start: _Start | None = None) -> bool:
+        if job.spec.max_parallel is None:
+            return True
+        room = blocks.parallel_room(self.calendar, job.id, job.spec.max_parallel, busy_slots(job))
+        if start:
+            room.take(self.clock.now, start.end, start.slots)
+        return min(room.amounts) >= 0
+
+
+def _nearest_deadline(job: Job) -> float:
+    """A job that is to start at once has none, and goes first."""
+    return min((other.deadline for other in job.deadline_jobs.values()), default=-inf)
+
+
+def _waits_only_for_room(job: Job) -> bool:
+    """Whether each task that a job's reservations are for could start as soon as there is room."""
+    evicted = any(lease.schedule.evicted for lease in job.leases.values())
+    return not (job.tasks.counts[Stage.BLOCKED] or evicted)

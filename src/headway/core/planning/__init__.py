@@ -1,1 +1,0 @@
-"""What is free when, and whose turn it is."""

@@ -1,0 +1,117 @@
+"""Accepting a deadline, or refusing it with the earliest one that could be promised."""
+
+from dataclasses import dataclass
+from math import ceil, inf
+
+from msgspec.structs import replace
+
+from headway.core.calendar.calendar import Calendar
+from headway.core.execution.eligibility import Eligibility
+from headway.core.promises.obstacles import RETYPING_SECONDS, Obstacles
+from headway.core.promises.planner import Planner, Planning
+from headway.core.reasons import refusals
+from headway.core.reasons.obstacles import DependenciesEndLate, Obstacle, TakesTooLong
+from headway.core.reasons.refusals import RefusalError
+from headway.core.state.bookings import Bookings
+from headway.core.state.clock import Clock
+from headway.core.state.job import Job
+from headway.core.state.jobs import Jobs
+from headway.model.jobs import Promise
+
+MAX_SEARCH_EFFORT = 30_000
+MAX_DOUBLINGS = 24
+
+
+@dataclass(frozen=True)
+class DeadlineAdmission:
+    clock: Clock
+    calendar: Calendar
+    jobs: Jobs
+    bookings: Bookings
+    eligibility: Eligibility
+    planning: Planning
+    obstacles: Obstacles
+
+    def admit(self, job: Job) -> None:
+        """Plan a job that is about to be accepted, or refuse it and change nothing."""
+        spec = job.spec
+        if job.deadline <= self.clock.now:
+            raise RefusalError(refusals.TimeHasPassed("deadline", job.deadline))
+        for other in self.jobs.with_awaited(job)[:-1]:
+            self._check_plannable(other)
+        if not self.eligibility.usable(job.shape):
+            nowhere = self.eligibility.why_nowhere(job.shape)
+            raise RefusalError(refusals.NoWorkerToPromise("deadline", nowhere))
+        planner = self.planning.planner(spec.user, spec.force)
+        if planner.cover(job):
+            return
+        obstacle: Obstacle | None = None
+        if not spec.force:
+            obstacle = self.obstacles.needs_force(spec.user, lambda forced: forced.cover(job))
+        obstacle = obstacle or self._obstacle(planner, job)
+        earliest = self._earliest(planner, job)
+        raise RefusalError(refusals.CannotMeetDeadline(job.deadline, obstacle, earliest))
+
+    def admit_change(self, job: Job) -> None:
+        """Plan again for a job whose terms have changed. Call it in a trial, as it may refuse."""
+        for other in job.deadline_jobs.values():
+            if self.planning.planner(job.spec.user, other.spec.force).plan_afresh(other):
+                continue
+            if other.progress.promise is Promise.PLANNED:
+                raise RefusalError(refusals.ChangeBreaksDeadline(other.id, other.deadline))
+            self.calendar.release_job(job.id)
+
+    def _check_plannable(self, job: Job) -> None:
+        if job.spec.time is None or any(lease.time is None for lease in job.leases.values()):
+            raise RefusalError(refusals.DependencyUnplannable(job.id, "no_time_limit"))
+        if job.progress.paused:
+            raise RefusalError(refusals.DependencyUnplannable(job.id, "paused"))
+        if booking := self.bookings.of(job):
+            raise RefusalError(refusals.DependencyUnplannable(job.id, "in_booking", booking.id))
+
+    def _obstacle(self, planner: Planner, job: Job) -> Obstacle:
+        least = planner.least_time(job)
+        start = max(self.clock.now, job.spec.not_before or -inf)
+        if start + least > job.deadline:
+            return TakesTooLong(len(job.tasks), least, job.progress.staging)
+        if others := self.jobs.awaited_by(job):
+            ready = max(planner.soonest_end(other, self.clock.now) for other in others)
+            if ready + least > job.deadline:
+                return DependenciesEndLate([other.id for other in others], ready)
+            start = max(start, ready)
+        usable = self.eligibility.usable(job.shape)
+        return self.obstacles.find(planner, job.shape, usable, start, job.deadline)
+
+    def _earliest(self, planner: Planner, job: Job) -> float | None:
+        """The earliest deadline that would be accepted, to the minute as far as effort allows."""
+        start = max(self.clock.now + RETYPING_SECONDS, job.spec.not_before or -inf)
+
+        def works(minute: int) -> bool:
+            terms = replace(job.spec, deadline=minute * 60.0, not_before=start)
+            with self.jobs.trying(job, terms), self.calendar.trial():
+                return planner.cover(job)
+
+        if (guess := planner.soonest_end(job, start)) == inf:
+            return None
+        too_soon = ceil(max(job.deadline, start + planner.least_time(job)) / 60) - 1
+        late_enough = max(ceil(guess / 60), too_soon + 1)
+        planner.preemptor.reset_effort()
+        for doubling in range(MAX_DOUBLINGS):
+            if works(late_enough):
+                break
+            if planner.preemptor.effort > 10 * MAX_SEARCH_EFFORT:
+                return None
+            too_soon = late_enough
+            late_enough += 2**doubling
+        else:
+            return None
+
+        # The guess is usually right, which one look just below it shows.
+        middle = late_enough - 1
+        while too_soon < middle and planner.preemptor.effort < MAX_SEARCH_EFFORT:
+            if works(middle):
+                late_enough = middle
+            else:
+                too_soon = middle
+            middle = (too_soon + late_enough) // 2
+        return late_enough * 60.0

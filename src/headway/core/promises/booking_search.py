@@ -1,0 +1,80 @@
+"""Finding room for a new booking: at the time that was asked for, or at the earliest."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil, floor, inf
+
+from headway.core.calendar import packing
+from headway.core.calendar.calendar import Calendar
+from headway.core.calendar.leases import Places
+from headway.core.calendar.schedules import RunSchedule
+from headway.core.calendar.timelines import WorkerTimeline
+from headway.core.promises.obstacles import RETYPING_SECONDS, rounded_up
+from headway.core.promises.planner import Planner
+from headway.model.resources import Shape
+
+MAX_STARTS_TRIED = 40
+MAX_SEARCH_EFFORT = 40_000
+
+
+@dataclass(frozen=True)
+class BookingSearch:
+    now: float
+    calendar: Calendar
+    planner: Planner
+    booking: int
+    """The id that the booking will have."""
+    shape: Shape
+    timelines: Sequence[WorkerTimeline]
+
+    def reserve(self, planner: Planner, start: float, end: float) -> bool:
+        schedule = RunSchedule.continuous(start, end)
+
+        def enter(places: Places) -> None:
+            for place in places:
+                self.calendar.reserve((place,), schedule, booking=self.booking)
+
+        request = planner.preemptor.anywhere(self.shape, self.timelines)
+        return planner.reserve(request, start, end, enter)
+
+    def earliest(self, start: float, length: float, *, rounded: bool = False) -> float | None:
+        """The first start from this one that would be accepted. `rounded` is for offering it."""
+        preemptor = self.planner.preemptor
+        preemptor.reset_effort()
+        for _ in range(MAX_STARTS_TRIED):
+            start, places = packing.earliest(
+                preemptor.best_case, self.timelines, self.shape, start, length
+            )
+            if start == inf:
+                break
+            if rounded:
+                start = self._to_offer(start, places)
+            if self._would_fit(start, start + length):
+                return start
+            start = min(self.calendar.timelines[x.worker].free.next_change(start) for x in places)
+            if start == inf or preemptor.effort > MAX_SEARCH_EFFORT:
+                break
+        # What is free without any preemption is sure to work.
+        start, _ = packing.earliest(packing.as_free, self.timelines, self.shape, self.now, length)
+        return start if start < inf else None
+
+    def earliest_until(self, end: float) -> float:
+        """The first start, to the second, from which there is room until `end`. Else now."""
+        if self._would_fit(self.now, end):
+            return self.now
+        starts = range(floor(self.now) + 1, ceil(end))
+        first = bisect_left(starts, True, key=lambda start: self._would_fit(start, end))
+        return float(starts[first]) if first < len(starts) else self.now
+
+    def _to_offer(self, start: float, places: Places) -> float:
+        """A victim's notice will count from when the request has been typed again."""
+        for place in places:
+            for lease in self.calendar.timelines[place.worker].leases.values():
+                if lease.evictable and lease.schedule.end > start:
+                    start = max(start, self.now + RETYPING_SECONDS + lease.notice)
+        return rounded_up(start, self.now)
+
+    def _would_fit(self, start: float, end: float) -> bool:
+        with self.calendar.trial():
+            return self.reserve(self.planner, start, end)

@@ -1,0 +1,147 @@
+"""What stands in the way of a request for a promise, and whom granting it would restart."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import ceil, inf
+
+from headway.core.calendar import packing
+from headway.core.calendar.calendar import Calendar
+from headway.core.calendar.leases import Entry, Lease
+from headway.core.calendar.timelines import WorkerTimeline
+from headway.core.execution.eligibility import Eligibility
+from headway.core.promises.planner import Planner, Planning
+from headway.core.reasons import notices, obstacles
+from headway.core.state.clock import Clock
+from headway.core.state.jobs import Jobs
+from headway.core.state.roster import Roster
+from headway.model.jobs import Preempt
+from headway.model.resources import Shape
+
+MAX_WORKERS_LOOKED_AT = 50
+RETYPING_SECONDS = 30.0
+"""A time that a refusal offers still holds this much later, if nothing else has changed."""
+
+Evictions = dict[int, float]
+"""When each preempted lease is to be evicted, or infinity."""
+
+
+def rounded_up(time: float, now: float) -> float:
+    """A time that is easy to type: on a minute, unless it is close."""
+    step = 60.0 if time - now > 600 else 1.0
+    return ceil(time / step) * step if time < inf else inf
+
+
+@dataclass(frozen=True)
+class Obstacles:
+    clock: Clock
+    calendar: Calendar
+    jobs: Jobs
+    roster: Roster
+    eligibility: Eligibility
+    planning: Planning
+
+    def evictions(self) -> Evictions:
+        return {id: lease.schedule.evict_by for id, lease in self.calendar.preempted.items()}
+
+    def warn_of_restarts(self, before: Evictions) -> list[notices.Notice]:
+        if not (leases := self._restarts_since(before)):
+            return []
+        first = min(lease.schedule.end - lease.notice for lease in leases)
+        return [notices.WillRestart([*map(self._victim, leases)], first)]
+
+    def needs_force(
+        self, user: str, attempt: Callable[[Planner], bool]
+    ) -> obstacles.NeedsForce | None:
+        """Whose tasks would be restarted, if a request lacks nothing but force."""
+
+        def is_protected(lease: Lease) -> bool:
+            return lease.preempt is Preempt.AUTO and lease.evictable and lease.user != user
+
+        if not any(map(is_protected, self.calendar.leases.values())):
+            return None
+        before = self.evictions()
+        with self.calendar.trial():
+            if not attempt(self.planning.planner(user, force=True)):
+                return None
+            victims = [self._victim(x) for x in self._restarts_since(before) if is_protected(x)]
+        return obstacles.NeedsForce(victims) if victims else None
+
+    def find(
+        self,
+        planner: Planner,
+        shape: Shape,
+        timelines: Sequence[WorkerTimeline],
+        start: float,
+        end: float,
+    ) -> obstacles.Obstacle:
+        """What keeps a request from an interval, as it is on the worker that lacks least."""
+        if len(timelines) < shape.fewest_workers:
+            return self.eligibility.why_nowhere(shape)
+        ending = [timeline for timeline in timelines if timeline.traits.until < end]
+        if len(timelines) - len(ending) < shape.fewest_workers:
+            last = max(ending, key=lambda timeline: timeline.traits.until)
+            return obstacles.LifetimeEnds(last.name, last.traits.until)
+
+        wanted = packing.largest_first(shape)[0][0].amounts()
+        short = []
+        for timeline in timelines[: max(MAX_WORKERS_LOOKED_AT, shape.count)]:
+            free = timeline.layout.amounts(planner.preemptor.best_case(timeline).least(start, end))
+            if lacking := [kind for kind, amount in wanted.items() if free.get(kind, 0) < amount]:
+                short.append((len(lacking), lacking[-1], free.get(lacking[-1], 0), timeline))
+        if not short:
+            looked_at = timelines[:MAX_WORKERS_LOOKED_AT]
+            occupants = (entry.occupant for x in looked_at for entry in _over(x, start, end))
+            return obstacles.Crowded(start, end, [*dict.fromkeys(occupants)])
+
+        _, kind, free_amount, timeline = min(short, key=lambda entry: (entry[0], -entry[2]))
+        worker = self.roster[timeline.worker]
+        entries = _over(timeline, start, end)
+        holdings = (self._holding(planner, timeline, entry, kind, start) for entry in entries)
+        return obstacles.Held(
+            kind=kind,
+            needed=wanted[kind],
+            free=free_amount,
+            worker=timeline.name,
+            start=start,
+            end=end,
+            foreign_holders=worker.holders_of(worker.gpu_holders) if kind == "gpus" else (),
+            holdings=[holding for holding in holdings if holding],
+        )
+
+    def _holding(
+        self, planner: Planner, timeline: WorkerTimeline, entry: Entry, kind: str, start: float
+    ) -> obstacles.Holding | None:
+        """None if an entry has none of this kind of resource, or would give it up in time."""
+        if not (amount := timeline.layout.amounts(timeline.held_by(entry)).get(kind)):
+            return None
+        notice = None
+        if isinstance(entry, Lease):
+            if entry.booked_until >= entry.schedule.end or (kind == "cpus" and entry.pausable):
+                return None
+            if entry.evictable and planner.may_evict(entry):
+                if start >= self.clock.now + entry.notice:
+                    return None
+                notice = entry.notice
+        return obstacles.Holding(entry.occupant, amount, until=entry.schedule.end, notice=notice)
+
+    def _restarts_since(self, before: Evictions) -> list[Lease]:
+        return [
+            lease
+            for id, lease in self.calendar.preempted.items()
+            if lease.schedule.evict_by < before.get(id, inf)
+            and lease.preempt is not Preempt.CHECKPOINT
+        ]
+
+    def _victim(self, lease: Lease) -> obstacles.Victim:
+        is_one_of_several = len(self.jobs[lease.job].tasks) > 1 and not lease.lane
+        return obstacles.Victim(
+            job=lease.job,
+            index=next(iter(lease.tasks)) if is_one_of_several else None,
+            user=lease.user,
+            ran_seconds=max(self.clock.now - lease.origin, 0),
+        )
+
+
+def _over(timeline: WorkerTimeline, start: float, end: float) -> list[Entry]:
+    entries: list[Entry] = [*timeline.reservations.values(), *timeline.leases.values()]
+    return [x for x in entries if x.schedule.start < end and start < x.schedule.end]

@@ -1,0 +1,115 @@
+"""The only way to read the scheduler from outside. No query changes anything.
+
+    waits       why a job waits. `queued` has the part about a job that is in a queue
+    timelines   what each worker holds, now and from now on
+
+Jobs, workers, bookings, sites and pilots are given as the scheduler's own records, which stay up to
+date. They are for reading: a test checks that no module but its owner assigns to one.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from headway.core.queries.timelines import Stretch, Timelines, WorkerLoad
+from headway.core.queries.waits import Waits
+from headway.core.reasons.waits import Explanation
+from headway.core.state.bookings import Booking, Bookings
+from headway.core.state.clock import Clock
+from headway.core.state.job import Job
+from headway.core.state.jobs import Jobs
+from headway.core.state.pilots import Pilot, Pilots
+from headway.core.state.queues import Queues
+from headway.core.state.replicas import Replicas
+from headway.core.state.roster import Roster, RosterVersion, Worker
+from headway.core.state.sites import Sites, SiteStatus
+from headway.core.state.tasks import SENT, STAGES, UNFINISHED, UNSENT, Stage
+
+__all__ = [
+    "SENT",
+    "STAGES",
+    "UNFINISHED",
+    "UNSENT",
+    "Booking",
+    "Job",
+    "Pilot",
+    "Queries",
+    "SiteStatus",
+    "Stage",
+    "Stretch",
+    "Worker",
+    "WorkerLoad",
+]
+
+
+class Queries:
+    def __init__(
+        self,
+        clock: Clock,
+        jobs: Jobs,
+        queues: Queues,
+        bookings: Bookings,
+        roster: Roster,
+        replicas: Replicas,
+        sites: Sites,
+        pilots: Pilots,
+        waits: Waits,
+        timelines: Timelines,
+    ) -> None:
+        self._clock = clock
+        self._queues = queues
+        self._roster = roster
+        self._replicas = replicas
+        self._pilots = pilots
+        self._waits = waits
+        self.timelines = timelines
+        self.jobs: Mapping[int, Job] = jobs.by_id
+        """The unfinished jobs, and the finished ones that those depend on."""
+        self.bookings: Mapping[int, Booking] = bookings.by_id
+        """The bookings that are not over."""
+        self.workers: Mapping[str, Worker] = roster.workers
+        """By identity."""
+        self.workers_by_name: Mapping[str, Worker] = roster.by_name
+        self.sites: Mapping[str, SiteStatus] = sites.by_name
+        self.pilots: Mapping[int, Pilot] = pilots.by_id
+        """The pilots that are not over."""
+
+    def explain(self, job: Job, index: int | None = None) -> Explanation:
+        return self._waits.explain(job, index)
+
+    def queued_jobs(self) -> list[Job]:
+        return self._queues.all_jobs()
+
+    def workers_among(self, names: tuple[str, ...]) -> Iterator[Worker]:
+        """The workers with any of these names, labels or racks. With none given, all."""
+        return self._roster.matching(names)
+
+    def pilots_at(self, site: str) -> list[Pilot]:
+        return self._pilots.at(site)
+
+    def worker_of(self, pilot: Pilot) -> Worker | None:
+        return self._pilots.worker_of(pilot)
+
+    @property
+    def now(self) -> float:
+        """The time of the latest turn."""
+        return self._clock.now
+
+    @property
+    def roster_version(self) -> RosterVersion:
+        return self._roster.version
+
+    @property
+    def run_as_user(self) -> bool:
+        return self._roster.run_as_user
+
+    @property
+    def wants_local_worker(self) -> bool:
+        return not (self._roster.shutting_down or self._roster.dismissed_local)
+
+    @property
+    def cluster_closed(self) -> bool:
+        """Whether the scheduler was last told that there is no cluster for pilots to join."""
+        return self._pilots.cluster_closed
+
+    @property
+    def bytes_moved(self) -> int:
+        return self._replicas.bytes_moved

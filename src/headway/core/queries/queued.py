@@ -1,0 +1,151 @@
+"""Why a job that has its place in a queue has not started, and a forecast of when it will."""
+
+from dataclasses import dataclass
+from itertools import takewhile
+from math import inf
+
+from headway.core.calendar import packing
+from headway.core.calendar.calendar import Calendar
+from headway.core.calendar.layout import Layout
+from headway.core.calendar.overlay import BackfillOverlay
+from headway.core.calendar.timelines import Partition, WorkerTimeline
+from headway.core.execution.crashes import Crashes
+from headway.core.execution.eligibility import Eligibility
+from headway.core.passes.backfill_reservations import Reserver
+from headway.core.reasons import waits
+from headway.core.reasons.waits import Explanation
+from headway.core.state.backfill import DataWaits
+from headway.core.state.bookings import Bookings
+from headway.core.state.clock import Clock
+from headway.core.state.job import Job
+from headway.core.state.queues import Queues
+from headway.core.state.roster import Roster
+
+# With more tasks ahead of a job, or more of them times workers, its start is not forecast.
+MAX_TASKS_FORECAST = 200
+MAX_FORECAST_EFFORT = 20_000
+
+
+@dataclass(frozen=True)
+class QueueWaits:
+    clock: Clock
+    calendar: Calendar
+    queues: Queues
+    data_waits: DataWaits
+    bookings: Bookings
+    roster: Roster
+    eligibility: Eligibility
+    crashes: Crashes
+    reserver: Reserver
+
+    def explain(self, job: Job) -> Explanation:
+        partition, booking = self.queues.partition_of(job), self.bookings.of(job)
+        everywhere = partition.timelines.values()
+        usable = self._lasting(job, partition)
+        if booking and not usable and (booking.risk or not everywhere):
+            return Explanation(booking.risk or waits.AwaitsRoomInBooking(booking.id))
+        if len(usable) < job.shape.fewest_workers:
+            return Explanation(self.eligibility.why_nowhere(job.shape, everywhere, job.least_life))
+        if all(self.crashes.must_keep_apart(job, timeline.worker) for timeline in usable):
+            return Explanation(waits.KeptApart())
+        if for_data := self.data_waits.reasons.get(job.id):
+            return Explanation(for_data)
+
+        before = takewhile(lambda x: x is not job, self.queues.of(job).in_order(self.clock.now))
+        ahead = [other for other in before if other.startable]
+        cause = self._shortage(job, usable) or self._short_gap(job, usable)
+        return Explanation(
+            cause or self._kept_for(ahead, partition),
+            expected_start=self._forecast(job, ahead, partition),
+            jobs_ahead=[other.id for other in ahead],
+            exclusions=self.eligibility.exclusions(job.shape, everywhere, job.least_life),
+        )
+
+    def _lasting(self, job: Job, partition: Partition) -> list[WorkerTimeline]:
+        end = self.clock.now + job.least_life
+        return [x for x in self.eligibility.usable(job.shape, partition) if x.traits.until >= end]
+
+    def _shortage(self, job: Job, usable: list[WorkerTimeline]) -> waits.Wait | None:
+        wanted = job.needs.amounts()
+
+        def lacking(timeline: WorkerTimeline) -> list[str]:
+            free = timeline.layout.amounts(timeline.free_now)
+            return [kind for kind, amount in wanted.items() if free[kind] < amount]
+
+        timeline = sorted(usable, key=lambda x: len(lacking(x)))[job.shape.fewest_workers - 1]
+        if not lacking(timeline):
+            return None
+        kind, amounts = lacking(timeline)[-1], timeline.layout.amounts
+        opened = (each for each in timeline.reservations.values() if each.is_open)
+        foreign_holders = []
+        if kind == "gpus":
+            own = Layout.of(timeline.layout.offer).gpus_in(timeline.capacity)
+            foreign_holders = [*self.roster[timeline.worker].holders_of(gpu.device for gpu in own)]
+        return waits.Shortage(
+            kind=kind,
+            needed=wanted[kind],
+            nodes=job.nodes,
+            free=amounts(timeline.free_now)[kind],
+            worker=timeline.name,
+            booking=job.spec.booking if timeline.booked else 0,
+            reservations=[x.occupant for x in opened if amounts(timeline.held_by(x))[kind]],
+            foreign_holders=foreign_holders,
+            jobs=_jobs_holding(timeline, kind),
+        )
+
+    def _short_gap(self, job: Job, usable: list[WorkerTimeline]) -> waits.Wait | None:
+        """Whether what is free now is promised to another too soon."""
+        shape, end = job.shape, self.clock.now + job.least_span
+        if booking := self.bookings.of(job):
+            return waits.OutlastsBooking(booking.id) if end > booking.end else None
+        if packing.pack(shape, ((x, x.free.least(-inf, end)) for x in usable)):
+            return None
+        timeline = next(x for x in usable if packing.most_nodes(shape, x, x.free_now))
+        until = timeline.free.until(-inf, timeline.layout.claim(timeline.free_now, job.needs))
+        reservations = timeline.reservations_at(until)
+        return waits.PromisedTooSoon(
+            job=job.id,
+            occupant=reservations[0].occupant if reservations else None,
+            start=until if self.clock.now < until < inf else None,
+            span=job.span,
+            least_span=job.least_span,
+        )
+
+    def _kept_for(self, ahead: list[Job], partition: Partition) -> waits.Wait:
+        """There is room for the job, so it is being kept for a paused job or for one ahead."""
+        paused = (lease.job for lease in self.reserver.waiting_to_resume(partition))
+        stuck = (job.id for job in ahead if self.reserver.worth_waiting_for(job, partition))
+        if (head := next(paused, None) or next(stuck, None)) is None:
+            return waits.AboutToStart()
+        if ahead and not self.reserver.policy.backfills:
+            return waits.NoBackfilling()
+        return waits.KeptForAnother(head)
+
+    def _forecast(self, job: Job, ahead: list[Job], partition: Partition) -> float | None:
+        """When a job would start, if every task ahead of it ran to its time limit."""
+        tasks = sum(other.startable for other in ahead)
+        if tasks > MAX_TASKS_FORECAST or tasks * len(partition.timelines) > MAX_FORECAST_EFFORT:
+            return None
+        overlay = BackfillOverlay(self.calendar, partition.timelines, self.clock.now, {})
+        for other in ahead:
+            usable = self._lasting(other, partition)
+            for _ in range(other.startable):
+                overlay.reserve(other.shape, other.span, other.least_span, usable)
+        usable = self._lasting(job, partition)
+        start = overlay.reserve(job.shape, job.span, job.least_span, usable).start
+        booking = self.bookings.of(job)
+        if start == inf or (booking and start + job.least_span > booking.end):
+            return None
+        return start
+
+
+def _jobs_holding(timeline: WorkerTimeline, kind: str) -> list[int]:
+    """Work in a booking is left out on the main timeline, where the booking itself is named."""
+    jobs = set()
+    for lease in timeline.leases.values():
+        holds = timeline.layout.amounts(timeline.held_by(lease))[kind] > 0
+        if lease.paused:
+            holds = kind == "memory" or (holds and kind != "cpus")
+        if holds and bool(lease.booking) == timeline.booked:
+            jobs.add(lease.job)
+    return sorted(jobs)

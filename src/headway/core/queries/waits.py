@@ -1,0 +1,170 @@
+"""Why a job waits, and when it is expected to start.
+
+It asks the same calendar, queue and rules as the passes do, at the moment of the question.
+"""
+
+from dataclasses import dataclass
+from math import inf
+
+from msgspec.structs import replace
+
+from headway.core.calendar.calendar import Calendar
+from headway.core.calendar.leases import Lease
+from headway.core.execution.dependencies import Dependencies
+from headway.core.execution.eligibility import Eligibility
+from headway.core.execution.pauses import displacer_of
+from headway.core.pilots.prospects import Prospects
+from headway.core.queries.queued import QueueWaits
+from headway.core.reasons import waits
+from headway.core.reasons.waits import Explanation
+from headway.core.state.bookings import Bookings
+from headway.core.state.clock import Clock
+from headway.core.state.job import Job
+from headway.core.state.jobs import Jobs
+from headway.core.state.queues import Queues
+from headway.core.state.roster import Roster
+from headway.core.state.sites import Sites
+from headway.core.state.tasks import SENT, UNFINISHED, UNSENT, Stage
+from headway.model.jobs import Preempt, Promise
+
+_MOST_TELLING = (Stage.PAUSED, Stage.READY, Stage.BLOCKED, Stage.QUEUED, Stage.RUNNING)
+"""A job is explained by a task in the first of these stages that it has any in."""
+
+
+@dataclass(frozen=True)
+class Waits:
+    clock: Clock
+    calendar: Calendar
+    jobs: Jobs
+    queues: Queues
+    bookings: Bookings
+    roster: Roster
+    sites: Sites
+    dependencies: Dependencies
+    eligibility: Eligibility
+    prospects: Prospects
+    queue_waits: QueueWaits
+
+    def explain(self, job: Job, index: int | None = None) -> Explanation:
+        """Why a job's next task, or the task with this index, is not running."""
+        tasks = job.tasks
+        if index is None:
+            stage = next((x for x in _MOST_TELLING if tasks.counts[x]), Stage.SUCCEEDED)
+        else:
+            stage = tasks.stage(index)
+        if stage not in UNFINISHED:
+            return Explanation(waits.Ended(job.state if index is None else job.state_of(stage)))
+        if job.progress.paused:
+            return Explanation(waits.PausedByUser(job.id))
+
+        at_risk = job.progress.promise is Promise.AT_RISK
+        if stage in SENT:
+            return replace(self._sent(job, stage, index), deadline_at_risk=at_risk, is_sent=True)
+        if stage is Stage.BLOCKED:
+            start = _if_known(self.calendar.first_reserved(job.id))
+            explanation = Explanation(self._blocked(job, index), start)
+        else:
+            explanation = self._ready(job)
+            if job in self.queues.main and job.startable:
+                explanation = replace(explanation, prospects=self.prospects.of(job))
+        if index is None and (running := tasks.counts[Stage.RUNNING]):
+            waiting = tasks.count((*UNSENT, Stage.QUEUED))
+            explanation = replace(explanation, running=running, waiting=waiting)
+        return replace(explanation, deadline_at_risk=at_risk)
+
+    def _blocked(self, job: Job, index: int | None) -> waits.Wait:
+        spec = job.spec
+        for ids, must_succeed in ((spec.after, True), (spec.after_any, False)):
+            if pending := [id for id in ids if not self.jobs[id].finished]:
+                return waits.AwaitsJobs(pending, must_succeed)
+        if index is None:
+            index = next(job.tasks.find([Stage.BLOCKED]))
+        stage_of = self.dependencies.partner_stage
+        id = next(id for id in spec.after_each if stage_of(job, id, index) != Stage.SUCCEEDED)
+        return waits.AwaitsPartner(index=index, job=id, partner=spec.partner(id, index))
+
+    def _ready(self, job: Job) -> Explanation:
+        """The first that applies of what keeps a job out of the queue, or else its turn in it."""
+        spec, now, booking = job.spec, self.clock.now, self.bookings.of(job)
+        sites = self.sites.matching(spec.on)
+        is_early = now < (spec.not_before or -inf)
+        if sites and is_early and not (booking or job.deadline_jobs):
+            return Explanation(waits.NotBefore(), spec.not_before)
+        if sites and not any(self.roster.matching(spec.on)):
+            return Explanation(waits.AwaitsPilot())
+        if not self.roster.workers:
+            return Explanation(waits.AwaitsWorker())
+        if shortfall := self.eligibility.shortfall(job.shape, with_sites=False):
+            return Explanation(waits.TooLarge(shortfall))
+        if job.spare_width <= 0:
+            return Explanation(waits.AtMaxParallel(spec.max_parallel or len(job.tasks)))
+        reserved = self.calendar.first_reserved(job.id)
+        if reserved < inf and not (job.deadline_jobs and job.urgent):
+            return Explanation(_reserved_for(job), max(reserved, now))
+        if booking and now < booking.start and (spec.not_before or -inf) <= booking.start:
+            return Explanation(waits.AwaitsBooking(booking.id), booking.start)
+        if is_early:
+            return Explanation(waits.NotBefore(), spec.not_before)
+        return self.queue_waits.explain(job)
+
+    def _sent(self, job: Job, stage: Stage, index: int | None) -> Explanation:
+        now = self.clock.now
+        leases = [lease for lease in job.leases.values() if index is None or index in lease.tasks]
+        for place in (place for lease in leases for place in lease.places):
+            if place.worker in self.roster.away:
+                return Explanation(waits.WorkerAway(self.roster[place.worker].name))
+        if any(lease.cancelled for lease in leases):
+            return Explanation(waits.BeingCancelled())
+        if stage is Stage.PAUSED:
+            paused = (lease for lease in leases if lease.paused)
+            return self._paused(min(paused, key=lambda lease: lease.schedule.next_run))
+        if stage is Stage.QUEUED:
+            for lease in leases:
+                worker = self.roster[lease.worker]
+                if None in lease.tasks.values() and not lease.lane and job.is_staged(worker.traits):
+                    return Explanation(waits.Staging(worker.name), max(lease.staged_by, now))
+            return Explanation(waits.NextOnWorker(), now)
+        if all(lease.vacated for lease in leases):
+            return Explanation(waits.Uploading())
+        return Explanation(self._running(leases, index is None and len(job.tasks) > 1))
+
+    def _running(self, leases: list[Lease], is_one_of_several: bool) -> waits.Wait:
+        first = min(leases, key=lambda x: min(x.schedule.pause_at, x.schedule.evict_by))
+        if preemption := _eviction(first):
+            gone_by = first.schedule.end
+        elif (gone_by := first.schedule.pause_at) < inf:
+            preemption = waits.Preemption(Preempt.PAUSE, gone_by)
+        else:
+            return waits.Running()
+        displacer = displacer_of(self.calendar, first, gone_by)
+        return waits.RunningUntilPreempted(preemption, displacer, is_one_of_several)
+
+    def _paused(self, lease: Lease) -> Explanation:
+        timeline = self.calendar.timelines[lease.worker]
+        displacer = displacer_of(self.calendar, lease, self.clock.now)
+        running = {other.job for other in timeline.leases.values() if not other.paused}
+        cause = waits.AwaitsCpus(
+            worker=timeline.name,
+            displacer=displacer,
+            jobs=[] if displacer else sorted(running),
+            eviction=_eviction(lease),
+        )
+        return Explanation(cause, _if_known(max(lease.schedule.next_run, self.clock.now)))
+
+
+def _eviction(lease: Lease) -> waits.Preemption | None:
+    if not lease.schedule.evicted:
+        return None
+    mode = Preempt.CHECKPOINT if lease.preempt is Preempt.CHECKPOINT else Preempt.RESTART
+    return waits.Preemption(mode, lease.schedule.end - lease.notice)
+
+
+def _reserved_for(job: Job) -> waits.Wait:
+    if not job.deadline_jobs:
+        return waits.AwaitsDisplaced()
+    nearest = min(job.deadline_jobs.values(), key=lambda other: other.deadline)
+    return waits.ReservedForDeadline(None if nearest is job else nearest.id)
+
+
+def _if_known(time: float) -> float | None:
+    return time if time < inf else None

@@ -1,0 +1,117 @@
+"""Why a request does not fit on workers: they are too small, or something else bars them."""
+
+from msgspec import Struct
+
+from headway.core.reasons.base import GpuHolder, Reason
+from headway.model.workers import WorkerState
+
+
+class KnownNames(Struct, frozen=True):
+    """Everything that a request could name as a place to run."""
+
+    workers: list[str]
+    sites: list[str]
+    labels: list[str]
+
+
+class Providers(Struct, frozen=True):
+    """Whose offers were compared with a request: workers, unless a `booking`'s nodes."""
+
+    sites_too: bool = False
+    only_targets: bool = False
+    booking: int = 0
+
+
+class UnknownTarget(Reason, frozen=True, tag="unknown_target"):
+    targets: tuple[str, ...]
+    known: KnownNames
+
+
+class TooFewNodes(Reason, frozen=True, tag="too_few_nodes"):
+    nodes: int
+    needs: dict[str, int]
+    found: int
+
+
+class NoneHasEnough(Reason, frozen=True, tag="none_has_enough"):
+    kind: str
+    needed: int
+    most: int
+    largest: str
+    providers: Providers
+
+
+class NoneHasAll(Reason, frozen=True, tag="none_has_all"):
+    needs: dict[str, int]
+    providers: Providers
+
+
+Shortfall = UnknownTarget | TooFewNodes | NoneHasEnough | NoneHasAll
+
+
+class ServesAnotherUser(Reason, frozen=True, tag="serves_another_user"):
+    user: str
+
+
+class TakesNoGuests(Reason, frozen=True, tag="takes_no_guests"):
+    pass
+
+
+class AccountUnusable(Reason, frozen=True, tag="account_unusable"):
+    problem: str
+
+
+class LacksFolder(Reason, frozen=True, tag="lacks_folder"):
+    folder: bytes
+
+    @property
+    def is_servers(self) -> bool:
+        """Otherwise the folder is under a worker's root."""
+        return self.folder.startswith(b"/")
+
+
+class TakesNoWork(Reason, frozen=True, tag="takes_no_work"):
+    state: WorkerState
+
+
+class FolderUnprobed(Reason, frozen=True, tag="folder_unprobed"):
+    pass
+
+
+class GpusUsedByHand(Reason, frozen=True, tag="gpus_used_by_hand"):
+    holders: tuple[GpuHolder, ...]
+
+
+class LifetimeTooShort(Reason, frozen=True, tag="lifetime_too_short"):
+    has_time_limit: bool
+
+
+Barrier = (
+    ServesAnotherUser
+    | TakesNoGuests
+    | AccountUnusable
+    | LacksFolder
+    | TakesNoWork
+    | FolderUnprobed
+    | GpusUsedByHand
+    | LifetimeTooShort
+)
+
+
+class Exclusions(Struct, frozen=True):
+    """The workers that are large enough for a request, by what bars them from it."""
+
+    workers: dict[Barrier, list[str]]
+    sandbox_would_help: bool
+
+
+class NoWorkers(Reason, frozen=True, tag="no_workers"):
+    pass
+
+
+class WorkersExcluded(Reason, frozen=True, tag="workers_excluded"):
+    needs_several: bool
+    exclusions: Exclusions | None
+
+
+Nowhere = NoWorkers | WorkersExcluded

@@ -1,0 +1,87 @@
+"""What stands in the way of a booking, a deadline or an immediate start."""
+
+from msgspec import Struct
+
+from headway.core.reasons.base import GpuHolder, Occupant, Reason
+from headway.core.reasons.fit import Nowhere
+
+
+class Victim(Struct, frozen=True):
+    """A job that would be restarted, or one task of a sweep."""
+
+    job: int
+    index: int | None
+    user: str
+    ran_seconds: float
+
+
+class NeedsForce(Reason, frozen=True, tag="needs_force"):
+    victims: list[Victim]
+
+
+class LifetimeEnds(Reason, frozen=True, tag="lifetime_ends"):
+    worker: str
+    at: float
+
+
+class Crowded(Reason, frozen=True, tag="crowded"):
+    """Enough is free on each worker alone, or could be, but not all at once."""
+
+    start: float
+    end: float
+    occupants: list[Occupant]
+
+
+class Holding(Struct, frozen=True):
+    """An amount that is held until `until`, unless its holder is given `notice` seconds."""
+
+    occupant: Occupant
+    amount: int
+    until: float
+    notice: float | None = None
+
+
+class Held(Reason, frozen=True, tag="held"):
+    """What is lacking on the worker that lacks least, and who has it."""
+
+    kind: str
+    needed: int
+    free: int
+    worker: str
+    start: float
+    end: float
+    foreign_holders: tuple[GpuHolder, ...]
+    holdings: list[Holding]
+
+
+class PromisedAfterBooking(Reason, frozen=True, tag="promised_after_booking"):
+    booking: int
+    worker: str
+    occupant: Occupant
+    start: float
+    free_seconds: float
+    """Between the booking's end and that start."""
+
+
+class TakesTooLong(Reason, frozen=True, tag="takes_too_long"):
+    tasks: int
+    seconds: float
+    staging_seconds: float
+
+
+class DependenciesEndLate(Reason, frozen=True, tag="dependencies_end_late"):
+    jobs: list[int]
+    end: float
+    """Infinite if they cannot be planned."""
+
+
+Obstacle = (
+    Nowhere
+    | NeedsForce
+    | LifetimeEnds
+    | Crowded
+    | Held
+    | PromisedAfterBooking
+    | TakesTooLong
+    | DependenciesEndLate
+)

@@ -1,0 +1,293 @@
+"""Why a request is refused. A request that is refused has changed nothing."""
+
+from typing import Literal
+
+from headway.core.reasons.base import BookingRisk, Reason
+from headway.core.reasons.fit import Nowhere, Shortfall
+from headway.core.reasons.obstacles import Obstacle
+from headway.core.reasons.sites import CredentialProblem
+from headway.model.jobs import Amendment, State
+
+# What the request names does not exist.
+
+
+class NoSuchJob(Reason, frozen=True, tag="no_such_job"):
+    job: int
+
+
+class NoSuchTask(Reason, frozen=True, tag="no_such_task"):
+    job: int
+    index: int
+    indexes: str
+
+
+class NoSuchBooking(Reason, frozen=True, tag="no_such_booking"):
+    booking: int
+
+
+class NoSuchWorker(Reason, frozen=True, tag="no_such_worker"):
+    name: str
+
+
+class NoSuchSite(Reason, frozen=True, tag="no_such_site"):
+    name: str
+
+
+class NoSuchCredential(Reason, frozen=True, tag="no_such_credential"):
+    site: str
+    credential: str
+    known: list[str]
+
+
+class NoSuchHost(Reason, frozen=True, tag="no_such_host"):
+    site: str
+    host: str
+
+
+NotFound = (
+    NoSuchJob
+    | NoSuchTask
+    | NoSuchBooking
+    | NoSuchWorker
+    | NoSuchSite
+    | NoSuchCredential
+    | NoSuchHost
+)
+
+# The request makes no sense.
+
+
+class NoPartner(Reason, frozen=True, tag="no_partner"):
+    job: int
+    index: int
+
+
+class NothingToChange(Reason, frozen=True, tag="nothing_to_change"):
+    pass
+
+
+class JobHasEnded(Reason, frozen=True, tag="job_has_ended"):
+    job: int
+    state: State
+
+
+class TaskHasNotFailed(Reason, frozen=True, tag="task_has_not_failed"):
+    job: int
+    index: int
+    state: State
+
+
+class NoFailedTasks(Reason, frozen=True, tag="no_failed_tasks"):
+    job: int
+    has_cancelled: bool
+    has_skipped: bool
+
+
+class BookingIsOver(Reason, frozen=True, tag="booking_is_over"):
+    booking: int
+
+
+class TimeHasPassed(Reason, frozen=True, tag="time_has_passed"):
+    which: Literal["start", "deadline"]
+    at: float
+
+
+class EndsBeforeStart(Reason, frozen=True, tag="ends_before_start"):
+    start: float
+    end: float
+
+
+class BookingTooLong(Reason, frozen=True, tag="booking_too_long"):
+    most_seconds: float
+
+
+Invalid = (
+    NoPartner
+    | NothingToChange
+    | JobHasEnded
+    | TaskHasNotFailed
+    | NoFailedTasks
+    | BookingIsOver
+    | TimeHasPassed
+    | EndsBeforeStart
+    | BookingTooLong
+)
+
+# A job cannot be accepted, or changed.
+
+
+class TooLarge(Reason, frozen=True, tag="too_large"):
+    shortfall: Shortfall
+    is_booking: bool
+
+
+class NodesDoNotFit(Reason, frozen=True, tag="nodes_do_not_fit"):
+    pass
+
+
+class NoWorkerForAccount(Reason, frozen=True, tag="no_worker_for_account"):
+    user: str
+    worker: str
+    problem: str
+
+
+class AnotherUsersBooking(Reason, frozen=True, tag="another_users_booking"):
+    booking: int
+    owner: str
+
+
+class BookingIsElsewhere(Reason, frozen=True, tag="booking_is_elsewhere"):
+    booking: int
+    targets: tuple[str, ...]
+
+
+class TooLargeForBooking(Reason, frozen=True, tag="too_large_for_booking"):
+    shortfall: Shortfall
+
+
+class PauseRisksDeadline(Reason, frozen=True, tag="pause_risks_deadline"):
+    deadline_job: int
+
+
+class PauseKeepsTooMuch(Reason, frozen=True, tag="pause_keeps_too_much"):
+    job: int
+
+
+class PauseOutlastsWorker(Reason, frozen=True, tag="pause_outlasts_worker"):
+    job: int
+    worker: str
+
+
+class NoRoomToGrow(Reason, frozen=True, tag="no_room_to_grow"):
+    job: int
+    amendment: Amendment
+
+
+class ChangeBreaksDeadline(Reason, frozen=True, tag="change_breaks_deadline"):
+    deadline_job: int
+    deadline: float
+
+
+JobRefusal = (
+    TooLarge
+    | NodesDoNotFit
+    | NoWorkerForAccount
+    | AnotherUsersBooking
+    | BookingIsElsewhere
+    | TooLargeForBooking
+    | PauseRisksDeadline
+    | PauseKeepsTooMuch
+    | PauseOutlastsWorker
+    | NoRoomToGrow
+    | ChangeBreaksDeadline
+)
+
+# A promise cannot be made. If a refusal has an `earliest` time, the same request would work then.
+
+
+class NoWorkerToPromise(Reason, frozen=True, tag="no_worker_to_promise"):
+    promise: Literal["booking", "deadline", "now"]
+    nowhere: Nowhere
+
+
+class TooFarAhead(Reason, frozen=True, tag="too_far_ahead"):
+    user: str
+    most_seconds: float
+    until: float
+
+
+class OverAllowance(Reason, frozen=True, tag="over_allowance"):
+    """The amounts are in seconds of one CPU or GPU."""
+
+    user: str
+    kind: str
+    limit: float
+    held: float
+    more: float
+
+
+class CannotBook(Reason, frozen=True, tag="cannot_book"):
+    obstacle: Obstacle
+    earliest: float | None
+    end: float | None = None
+    """The end that goes with the earliest start, if the request gave an end and no length."""
+
+
+class CannotExtend(Reason, frozen=True, tag="cannot_extend"):
+    obstacle: Obstacle
+
+
+class BookingAtRisk(Reason, frozen=True, tag="booking_at_risk"):
+    booking: int
+    risk: BookingRisk
+
+
+class DependencyUnplannable(Reason, frozen=True, tag="dependency_unplannable"):
+    job: int
+    cause: Literal["no_time_limit", "paused", "in_booking"]
+    booking: int = 0
+
+
+class CannotMeetDeadline(Reason, frozen=True, tag="cannot_meet_deadline"):
+    deadline: float
+    obstacle: Obstacle
+    earliest: float | None
+
+
+class NowAwaitsDependency(Reason, frozen=True, tag="now_awaits_dependency"):
+    job: int
+
+
+class TooManyForNow(Reason, frozen=True, tag="too_many_for_now"):
+    tasks: int
+
+
+class CannotStartNow(Reason, frozen=True, tag="cannot_start_now"):
+    obstacle: Obstacle
+    earliest: float | None
+
+
+PromiseRefusal = (
+    NoWorkerToPromise
+    | TooFarAhead
+    | OverAllowance
+    | CannotBook
+    | CannotExtend
+    | BookingAtRisk
+    | DependencyUnplannable
+    | CannotMeetDeadline
+    | NowAwaitsDependency
+    | TooManyForNow
+    | CannotStartNow
+)
+
+# An administrator's request cannot be carried out.
+
+
+class ClusterIsStopping(Reason, frozen=True, tag="cluster_is_stopping"):
+    pass
+
+
+class WorkerUnreachable(Reason, frozen=True, tag="worker_unreachable"):
+    name: str
+
+
+class TasksStillRunning(Reason, frozen=True, tag="tasks_still_running"):
+    tasks: int
+
+
+class NoCredentialToCheck(Reason, frozen=True, tag="no_credential_to_check"):
+    problems: list[CredentialProblem]
+
+
+MachineRefusal = ClusterIsStopping | WorkerUnreachable | TasksStillRunning | NoCredentialToCheck
+
+Refusal = NotFound | Invalid | JobRefusal | PromiseRefusal | MachineRefusal
+
+
+class RefusalError(Exception):
+    """Raised while a request is handled, and returned as its answer."""
+
+    def __init__(self, reason: Refusal) -> None:
+        super().__init__(reason)
+        self.reason = reason

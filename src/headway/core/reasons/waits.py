@@ -1,0 +1,226 @@
+"""Why a job, or one of its tasks, is not running."""
+
+from msgspec import Struct
+
+from headway.core.reasons.base import BookingRisk, Displacer, GpuHolder, Occupant, Reason
+from headway.core.reasons.fit import Exclusions, Nowhere, Shortfall
+from headway.core.reasons.sites import Prospect
+from headway.model.jobs import Preempt, State
+
+
+class Ended(Reason, frozen=True, tag="ended"):
+    state: State
+
+
+class PausedByUser(Reason, frozen=True, tag="paused_by_user"):
+    job: int
+
+
+# It is blocked by a dependency.
+
+
+class AwaitsJobs(Reason, frozen=True, tag="dependency"):
+    jobs: list[int]
+    must_succeed: bool
+
+
+class AwaitsPartner(Reason, frozen=True, tag="partner"):
+    index: int
+    job: int
+    partner: int
+
+
+# It has been sent to a worker.
+
+
+class WorkerAway(Reason, frozen=True, tag="worker_away"):
+    worker: str
+
+
+class BeingCancelled(Reason, frozen=True, tag="being_cancelled"):
+    pass
+
+
+class Staging(Reason, frozen=True, tag="staging"):
+    worker: str
+
+
+class NextOnWorker(Reason, frozen=True, tag="next_on_worker"):
+    pass
+
+
+class Uploading(Reason, frozen=True, tag="uploading"):
+    pass
+
+
+class Running(Reason, frozen=True, tag="running"):
+    pass
+
+
+class Preemption(Struct, frozen=True):
+    """`mode` is `pause`, `checkpoint` or `restart`."""
+
+    mode: Preempt
+    at: float
+
+
+class RunningUntilPreempted(Reason, frozen=True, tag="running_until_preempted"):
+    preemption: Preemption
+    displacer: Displacer | None
+    is_one_of_several: bool
+
+
+class AwaitsCpus(Reason, frozen=True, tag="preempted"):
+    """A task is paused. `jobs` hold the CPUs, unless it is known what it was paused for."""
+
+    worker: str
+    displacer: Displacer | None
+    jobs: list[int]
+    eviction: Preemption | None
+
+
+# It is ready, and cannot be considered for a start.
+
+
+class NotBefore(Reason, frozen=True, tag="not_before"):
+    pass
+
+
+class AwaitsPilot(Reason, frozen=True, tag="awaits_pilot"):
+    pass
+
+
+class AwaitsWorker(Reason, frozen=True, tag="awaits_worker"):
+    pass
+
+
+class TooLarge(Reason, frozen=True, tag="no_worker_large_enough"):
+    shortfall: Shortfall
+
+
+class AtMaxParallel(Reason, frozen=True, tag="max_parallel"):
+    limit: int
+
+
+class AwaitsDisplaced(Reason, frozen=True, tag="awaits_displaced"):
+    pass
+
+
+class ReservedForDeadline(Reason, frozen=True, tag="reserved_for_deadline"):
+    job: int | None
+    """The job that has the deadline, if that is another."""
+
+
+class AwaitsBooking(Reason, frozen=True, tag="awaits_booking"):
+    booking: int
+
+
+class AwaitsRoomInBooking(Reason, frozen=True, tag="awaits_room_in_booking"):
+    booking: int
+
+
+class KeptApart(Reason, frozen=True, tag="kept_apart"):
+    pass
+
+
+class AwaitsNearerWorker(Reason, frozen=True, tag="awaits_nearer_worker"):
+    nearer: str
+    free: str
+    transfer_seconds: float
+
+
+# It is in the queue.
+
+
+class Shortage(Reason, frozen=True, tag="resources"):
+    """What is lacking on the worker that lacks least, or in the job's booking, and who has it."""
+
+    kind: str
+    needed: int
+    nodes: int
+    free: int
+    worker: str
+    booking: int
+    reservations: list[Occupant]
+    foreign_holders: list[GpuHolder]
+    jobs: list[int]
+
+
+class OutlastsBooking(Reason, frozen=True, tag="outlasts_booking"):
+    booking: int
+
+
+class PromisedTooSoon(Reason, frozen=True, tag="promised_too_soon"):
+    """What is free is promised to an `occupant`, or else to a paused job, from `start` or next.
+
+    A task needs it for `span` seconds, or for `least_span` if it can be suspended after that.
+    """
+
+    job: int
+    occupant: Occupant | None
+    start: float | None
+    span: float
+    least_span: float
+
+
+class AboutToStart(Reason, frozen=True, tag="about_to_start"):
+    pass
+
+
+class NoBackfilling(Reason, frozen=True, tag="no_backfilling"):
+    pass
+
+
+class KeptForAnother(Reason, frozen=True, tag="kept_for_another"):
+    job: int
+
+
+Wait = (
+    Ended
+    | PausedByUser
+    | AwaitsJobs
+    | AwaitsPartner
+    | WorkerAway
+    | BeingCancelled
+    | Staging
+    | NextOnWorker
+    | Uploading
+    | Running
+    | RunningUntilPreempted
+    | AwaitsCpus
+    | NotBefore
+    | AwaitsPilot
+    | AwaitsWorker
+    | TooLarge
+    | AtMaxParallel
+    | AwaitsDisplaced
+    | ReservedForDeadline
+    | AwaitsBooking
+    | AwaitsRoomInBooking
+    | BookingRisk
+    | Nowhere
+    | KeptApart
+    | AwaitsNearerWorker
+    | Shortage
+    | OutlastsBooking
+    | PromisedTooSoon
+    | AboutToStart
+    | NoBackfilling
+    | KeptForAnother
+)
+
+
+class Explanation(Struct, frozen=True):
+    """The main cause of a wait, and all else that bears on it."""
+
+    cause: Wait
+    expected_start: float | None = None
+    jobs_ahead: list[int] = []
+    exclusions: Exclusions | None = None
+    prospects: list[Prospect] = []
+    deadline_at_risk: bool = False
+    is_sent: bool = False
+    """Whether the task that this is about has left the queue for a worker."""
+    running: int = 0
+    waiting: int = 0
+    """How many of the job's tasks run, and how many wait. Both are 0 unless some run."""

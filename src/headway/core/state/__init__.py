@@ -1,0 +1,22 @@
+"""All that the scheduler knows beside the calendar. Only its one owner writes each piece.
+
+An owner keeps its collections private and shows them as read-only mappings. It remembers what it
+has changed until the turn ends, and moves its own times when the wall clock is stepped.
+
+    clock      the time of this turn
+    timers     when to look at something again
+    outbox     the orders that this turn will send
+    jobs       the jobs in memory, and their deadlines. `job` and `tasks` have what one consists of
+    history    what a turn adds to the records of jobs
+    leases     the tasks in each lease. The calendar owns where and when a lease is
+    queues     the order in which jobs get their turn
+    backfill   what one pass over the queues leaves for the next
+    usage      how much each user has lately used
+    steals     requests for queued tasks, and the tasks that they have freed
+    bookings   the bookings that are not over
+    roster     the workers
+    health     which workers fail their tasks
+    replicas   which worker has which inputs
+    sites      the sites, and how each has fared
+    pilots     the pilots that are not over
+"""

@@ -1,0 +1,127 @@
+"""The bookings that are not over. Their reservations are on the calendar.
+
+PLANNED ──▶ ACTIVE, and from either to ENDED or CANCELLED
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Final
+
+from msgspec import Struct
+
+from headway.core.reasons import refusals
+from headway.core.reasons.base import BookingRisk
+from headway.core.reasons.refusals import RefusalError
+from headway.core.state.job import Job
+from headway.model.bookings import BookedNode, BookingSpec
+from headway.model.jobs import BookingState, Promise
+
+_NEXT = {
+    BookingState.PLANNED: {BookingState.ACTIVE, BookingState.ENDED, BookingState.CANCELLED},
+    BookingState.ACTIVE: {BookingState.ENDED, BookingState.CANCELLED},
+    BookingState.ENDED: set(),
+    BookingState.CANCELLED: set(),
+}
+
+
+class Booking(Struct, omit_defaults=True):
+    id: int
+    spec: BookingSpec
+    start: float
+    end: float
+    nodes: tuple[BookedNode, ...]
+    first_nodes: tuple[BookedNode, ...] = ()
+    """Where it was made. It leaves a worker that is lost, and returns if that one does in time."""
+    state: BookingState = BookingState.PLANNED
+    promise: Promise | None = Promise.PLANNED
+    risk: BookingRisk | None = None
+    extension_key: str | None = None
+    ended: float | None = None
+
+    @property
+    def label(self) -> str:
+        return f"b{self.id}"
+
+
+class Bookings:
+    def __init__(self, stored: Iterable[Booking], last_id: int) -> None:
+        self.last_id = last_id
+        self._bookings = {booking.id: booking for booking in stored}
+        self.by_id: Final[Mapping[int, Booking]] = self._bookings
+        self._dirty: set[int] = set()
+        self._changed: dict[int, Booking] = {}
+
+    def of(self, job: Job) -> Booking | None:
+        """The booking that a job was submitted into, unless that is over."""
+        return self._bookings.get(job.spec.booking)
+
+    def find(self, id: int) -> Booking:
+        if booking := self._bookings.get(id):
+            return booking
+        if id > self.last_id:
+            raise RefusalError(refusals.NoSuchBooking(id))
+        raise RefusalError(refusals.BookingIsOver(id))
+
+    def add(
+        self, spec: BookingSpec, start: float, end: float, nodes: tuple[BookedNode, ...]
+    ) -> Booking:
+        id = self.last_id = self.last_id + 1
+        booking = Booking(id=id, spec=spec, start=start, end=end, nodes=nodes, first_nodes=nodes)
+        self._bookings[id] = self._changed[id] = booking
+        self._dirty.add(id)
+        return booking
+
+    def extend(self, booking: Booking, end: float, key: str | None) -> None:
+        booking.end = end
+        booking.extension_key = key
+        self._changed[booking.id] = booking
+        self._dirty.add(booking.id)
+
+    def activate(self, booking: Booking) -> None:
+        if booking.state is not BookingState.ACTIVE:
+            self._move(booking, BookingState.ACTIVE)
+
+    def move_node(self, booking: Booking, old: BookedNode, new: BookedNode) -> None:
+        booking.nodes = tuple(new if node is old else node for node in booking.nodes)
+        self._changed[booking.id] = booking
+
+    def set_risk(self, booking: Booking, risk: BookingRisk | None) -> None:
+        if risk != booking.risk:
+            booking.risk = risk
+            booking.promise = Promise.AT_RISK if risk else Promise.PLANNED
+            self._changed[booking.id] = booking
+
+    def close(self, booking: Booking, state: BookingState, now: float) -> None:
+        self._move(booking, state)
+        booking.ended = min(now, booking.end)
+        if state is BookingState.CANCELLED:
+            booking.promise = None
+        else:
+            booking.promise = Promise.MISSED if booking.risk else Promise.MET
+        del self._bookings[booking.id]
+
+    def shift(self, seconds: float) -> None:
+        """A booking that has not begun keeps its time of day."""
+        for booking in self._bookings.values():
+            if booking.state is BookingState.ACTIVE:
+                booking.start += seconds
+                booking.end += seconds
+                self._changed[booking.id] = booking
+
+    def mark_dirty(self, id: int) -> None:
+        """Have a booking's reservations checked, though nothing of its own has changed."""
+        self._dirty.add(id)
+
+    def take_dirty(self) -> list[Booking]:
+        if not self._dirty:
+            return []
+        dirty, self._dirty = self._dirty, set()
+        return [self._bookings[id] for id in sorted(dirty) if id in self._bookings]
+
+    def take_changes(self) -> dict[int, Booking]:
+        changed, self._changed = self._changed, {}
+        return changed
+
+    def _move(self, booking: Booking, state: BookingState) -> None:
+        assert state in _NEXT[booking.state], (booking, state)
+        booking.state = state
+        self._changed[booking.id] = booking

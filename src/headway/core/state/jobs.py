@@ -1,0 +1,369 @@
+"""The jobs in memory: the unfinished ones, and the finished ones that those depend on.
+
+A turn keeps three lists of jobs:
+
+    changed   to be stored, and to be put in their places in the queue
+    dirty     to have their deadlines checked, though nothing of their own has changed
+    news      to have their dependants told that tasks have finished or been revived
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Final
+
+from msgspec import Struct
+
+from headway.core.calendar.leases import Lease
+from headway.core.reasons import refusals, story
+from headway.core.reasons.refusals import RefusalError
+from headway.core.state.clock import Clock
+from headway.core.state.history import AttemptUpdate, Counted, History, Note
+from headway.core.state.job import Job
+from headway.core.state.tasks import UNSENT, Stage
+from headway.model.files import OutputStamps
+from headway.model.jobs import JobSpec, Promise
+from headway.model.messages import AttemptId
+
+_WEIGHT_OF_LATEST_RUN = 0.2
+# A skipped task would run once its dependency was retried, so it can be cancelled too.
+YET_TO_RUN = (*UNSENT, Stage.SKIPPED)
+
+
+class JobChanges(Struct, frozen=True):
+    """The part of a turn's changes that is about jobs. `events.Changes` explains each field."""
+
+    jobs: dict[int, Job]
+    pages: dict[int, set[int]]
+    respecified: set[int]
+    history: History
+
+
+class Jobs:
+    def __init__(self, clock: Clock, last_id: int) -> None:
+        self._clock = clock
+        self.last_id = last_id
+        self._jobs: dict[int, Job] = {}
+        self.by_id: Final[Mapping[int, Job]] = self._jobs
+        self._deadline_groups: dict[int, list[Job]] = {}
+        self.deadline_groups: Final[Mapping[int, Sequence[Job]]] = self._deadline_groups
+        """For each job whose deadline lies ahead, the jobs that are planned under it."""
+        self._changed: dict[int, Job] = {}
+        self.changed: Final[Mapping[int, Job]] = self._changed
+        self._dirty: set[int] = set()
+        self.dirty: Final[Collection[int]] = self._dirty
+        self._news: dict[int, set[int] | None] = {}
+        self._respecified: set[int] = set()
+        self._visitors: list[Job] = []
+        self._history = History()
+
+    def __getitem__(self, id: int) -> Job:
+        return self._jobs[id]
+
+    def find(self, id: int, index: int | None = None) -> Job:
+        """The job that a request names, checked to have the task that it names."""
+        if (job := self._jobs.get(id)) is None:
+            raise RefusalError(refusals.NoSuchJob(id))
+        if index is not None and index not in job.tasks.indexes:
+            raise RefusalError(refusals.NoSuchTask(id, index, job.spec.group.indexes))
+        return job
+
+    def awaited_by(self, job: Job) -> list[Job]:
+        """The unfinished jobs that block any of a job's tasks."""
+        if not job.tasks.counts[Stage.BLOCKED]:
+            return []
+        return [other for id in job.spec.dependencies if not (other := self._jobs[id]).finished]
+
+    def with_awaited(self, last: Job) -> list[Job]:
+        """A job and all that it waits for, directly or not. Each comes after those it waits for."""
+        found = {last.id: last}
+        unseen = [last]
+        while unseen:
+            for job in self.awaited_by(unseen.pop()):
+                if job.id not in found:
+                    found[job.id] = job
+                    unseen.append(job)
+        return [found[id] for id in sorted(found)]
+
+    def can_wait(self, lease: Lease) -> bool:
+        """Whether a longer pause costs a lease nothing but time."""
+        return not (self._jobs[lease.job].deadline_jobs or lease.schedule.evicted)
+
+    # Coming and going
+
+    def accept(self, job: Job) -> None:
+        self.last_id = job.id
+        self._jobs[job.id] = job
+        self._link(job)
+        self._respecified.add(job.id)
+
+    def load(self, stored: Iterable[Job]) -> None:
+        """Bring stored jobs into memory. Those that nothing needs go again when the turn ends."""
+        jobs = [self._jobs.setdefault(job.id, job) for job in stored]
+        for job in jobs:
+            self._link(job)
+        self._visitors += jobs
+
+    @contextmanager
+    def tentatively(self, job: Job) -> Iterator[None]:
+        """Have a job that is not yet accepted found by its id, as its reservations are tried."""
+        self._jobs[job.id] = job
+        try:
+            yield
+        finally:
+            del self._jobs[job.id]
+
+    @contextmanager
+    def trying(self, job: Job, spec: JobSpec) -> Iterator[None]:
+        """Give a job other terms for as long as they are tried."""
+        old = job.spec
+        job.set_spec(spec)
+        try:
+            yield
+        finally:
+            job.set_spec(old)
+
+    # What users ask for
+
+    def respecify(self, job: Job, spec: JobSpec) -> None:
+        job.set_spec(spec)
+        self._respecified.add(job.id)
+        self.mark_changed(job)
+
+    def set_paused(self, job: Job, paused: bool) -> None:
+        job.progress.paused = paused
+        self.mark_changed(job)
+
+    def cancel_unsent(self, job: Job, index: int | None) -> None:
+        """Cancel one task, or all, as far as they have not been sent to a worker."""
+        if index is None:
+            if not job.finished:  # A job that has failed stays failed.
+                job.progress.cancelled = True
+                job.progress.paused = False
+            job.tasks.move_all(YET_TO_RUN, Stage.CANCELLED)
+        elif job.tasks.stage(index) in YET_TO_RUN:
+            job.tasks.move(index, Stage.CANCELLED)
+        self._tell_dependants(job, index)
+
+    def revive(self, job: Job, index: int | None, stages: Collection[Stage]) -> None:
+        """Have one task, or all in these stages, wait again with all their retries."""
+        progress = job.progress
+        if index is None:
+            job.tasks.move_all(stages, Stage.BLOCKED)
+            progress.retries_spent.clear()
+        else:
+            job.tasks.move(index, Stage.BLOCKED)
+            progress.retries_spent.pop(index, None)
+        progress.saved = 0.0
+        progress.cancelled = progress.halted = False
+        self._tell_dependants(job)
+
+    # Tasks
+
+    def send_tasks(self, job: Job, count: int, chosen: Sequence[int]) -> list[AttemptId]:
+        job.waiting_since = self._clock.now
+        self.mark_changed(job)
+        return job.tasks.send(count, chosen)
+
+    def take_back(self, job: Job, index: int, stage: Stage, never_started: bool = False) -> None:
+        """A task has left its lease. If it `never_started`, its attempt's number is used again."""
+        if never_started:
+            job.tasks.unsend(index)
+        job.tasks.move(index, stage)
+        if stage is Stage.READY:
+            self.mark_changed(job)
+            self.recheck_deadlines(job)
+        else:
+            job.progress.retries_spent.pop(index, None)
+            job.progress.crash_points.pop(index, None)
+            self._tell_dependants(job, index)
+
+    def move_task(self, job: Job, index: int, stage: Stage) -> None:
+        job.tasks.move(index, stage)
+        self._tell_dependants(job, index)
+
+    def move_tasks(self, job: Job, stages: Collection[Stage], target: Stage | bytes) -> None:
+        if job.tasks.move_all(stages, target):
+            self._tell_dependants(job)
+
+    def halt(self, job: Job) -> None:
+        """Start nothing more of a job that has failed too often."""
+        job.progress.halted = True
+        self.note(job, story.ReachedMaxFailures(job.tasks.counts[Stage.FAILED]))
+        job.tasks.move_all(UNSENT, Stage.ABANDONED)
+        self._tell_dependants(job)
+
+    def spend_retry(self, job: Job, index: int) -> None:
+        spent = job.progress.retries_spent
+        spent[index] = spent.get(index, 0) + 1
+        self.mark_changed(job)
+
+    def refund_retries(self, job: Job, index: int) -> bool:
+        """Give a task all its retries back. Says whether that has revived it."""
+        progress = job.progress
+        progress.retries_spent.pop(index, None)
+        self.mark_changed(job)
+        if job.tasks.stage(index) is not Stage.FAILED or progress.cancelled or progress.halted:
+            return False
+        job.tasks.move(index, Stage.BLOCKED)
+        return True
+
+    def add_crash_points(self, job: Job, index: int, points: int) -> int:
+        """Returns how many the task now has."""
+        known = job.progress.crash_points
+        known[index] = known.get(index, 0) + points
+        self.mark_changed(job)
+        return known[index]
+
+    def update_ended(self, job: Job) -> bool:
+        """Record that a job has just finished, or come back to life. Says whether it did either."""
+        if job.finished == (job.progress.ended is not None):
+            return False
+        if job.spec.deadline is not None:
+            self._dirty.add(job.id)
+        if job.finished:
+            job.progress.ended = self._clock.now
+            job.progress.paused = False
+            counts = {state: count for state, count in job.counts().items() if count}
+            self.note(job, story.Finished(job.state, counts))
+        else:
+            job.progress.ended = None
+        return True
+
+    # What attempts show
+
+    def record_first_start(self, job: Job, at: float, event: story.Started) -> None:
+        job.progress.started = at
+        self.note(job, event)
+
+    def record_exit(self, job: Job, at: float) -> None:
+        """A task has ended by itself, so no checkpoint counts towards a later attempt."""
+        progress = job.progress
+        progress.saved = 0.0
+        if job.spec.deadline is not None:
+            progress.last_exit = max(min(at, self._clock.now), progress.last_exit or 0)
+        self.mark_changed(job)
+
+    def record_run_time(self, job: Job, seconds: float) -> None:
+        seconds = max(seconds, 0.0)
+        if (mean := job.progress.mean_run) is not None:
+            seconds = mean + (seconds - mean) * _WEIGHT_OF_LATEST_RUN
+        job.progress.mean_run = seconds
+        self.mark_changed(job)
+
+    def record_saved(self, job: Job, seconds: float) -> None:
+        job.progress.saved += seconds
+        self.mark_changed(job)
+
+    def record_outlasted(self, job: Job, seconds: float) -> None:
+        job.progress.outlasted = max(job.progress.outlasted, seconds)
+        self.mark_changed(job)
+
+    def extend_staging(self, job: Job, seconds: float) -> None:
+        job.progress.staging = seconds
+        self.recheck_deadlines(job)
+        self.note(job, story.StagingExtended(seconds))
+
+    # Deadlines
+
+    def set_deadline_group(self, deadline_job: Job, group: list[Job]) -> None:
+        """Record which jobs are planned under a deadline. With none, it no longer lies ahead."""
+        for job in self._deadline_groups.pop(deadline_job.id, ()):
+            del job.deadline_jobs[deadline_job.id]
+            if not job.finished:  # One that has finished may have left memory since.
+                self.mark_changed(job)
+        for job in group:
+            job.deadline_jobs[deadline_job.id] = deadline_job
+            self.mark_changed(job)
+        if group:
+            self._deadline_groups[deadline_job.id] = group
+
+    def set_promise(self, job: Job, promise: Promise | None, review_at: float) -> None:
+        job.progress.promise = promise
+        job.review_at = review_at
+        self.mark_changed(job)
+
+    def recheck_deadlines(self, job: Job) -> None:
+        """Have the deadlines that a job is planned under looked at again."""
+        self._dirty.update(job.deadline_jobs)
+
+    # The records of the turn
+
+    def note(self, job: Job, event: story.StoryEvent) -> None:
+        self.mark_changed(job)
+        note = Note(job.id, self._clock.now, event)
+        if self._history.notes[-1:] != [note]:
+            self._history.notes.append(note)
+
+    def record_attempt(self, update: AttemptUpdate) -> None:
+        self._history.attempts.append(update)
+
+    def record_wait(self, seconds: float) -> None:
+        self._history.waits.append(seconds)
+
+    def record_output_stamps(self, job: int, index: int, stamps: OutputStamps) -> None:
+        self._history.output_stamps[job, index] = stamps
+
+    def count(self, what: Counted, tasks: int) -> None:
+        self._history.counts.append((what, tasks))
+
+    def mark_changed(self, job: Job) -> None:
+        self._changed[job.id] = job
+
+    def mark_dirty(self, ids: Iterable[int]) -> None:
+        self._dirty.update(ids)
+
+    def take_dirty(self) -> set[int]:
+        dirty = self._dirty.copy()
+        self._dirty.clear()
+        return dirty
+
+    def take_news(self) -> tuple[Job, set[int] | None] | None:
+        """A job whose dependants have news, and of which tasks: for None, of any.
+
+        A job depends only on older ones, so taking the oldest first visits each just once.
+        """
+        if not self._news:
+            return None
+        id = min(self._news)
+        return self._jobs[id], self._news.pop(id)
+
+    def take_changes(self) -> JobChanges:
+        """End the turn. Finished jobs that nothing needs leave memory, since they are stored."""
+        assert not self._news
+        changes = JobChanges(
+            jobs=self._changed.copy(),
+            pages={id: job.tasks.take_changed_pages() for id, job in self._changed.items()},
+            respecified=self._respecified,
+            history=self._history,
+        )
+        self._forget_finished([*self._changed.values(), *self._visitors])
+        self._changed.clear()
+        self._visitors.clear()
+        self._respecified = set()
+        self._history = History()
+        return changes
+
+    def _tell_dependants(self, job: Job, index: int | None = None) -> None:
+        self.mark_changed(job)
+        if index is None:
+            self._news[job.id] = None
+        elif (indexes := self._news.setdefault(job.id, set())) is not None:
+            indexes.add(index)
+
+    def _link(self, job: Job) -> None:
+        """A finished job may have been loaded without its dependencies, and needs no news."""
+        dependencies = job.spec.dependencies
+        if all(id in self._jobs for id in dependencies):
+            for id in dependencies:
+                self._jobs[id].dependants[job.id] = job
+
+    def _forget_finished(self, candidates: list[Job]) -> None:
+        jobs = self._jobs
+        finished = {job.id: job.spec.dependencies for job in candidates if job.finished}
+        for id, dependencies in finished.items():
+            for dependency in jobs.keys() & dependencies:
+                jobs[dependency].dependants.pop(id, None)
+        for id, dependencies in finished.items():
+            for each in (id, *dependencies):
+                if (job := jobs.get(each)) and job.finished and not job.dependants:
+                    del jobs[each]

@@ -1,0 +1,222 @@
+"""Lasting changes to leases: beginning and ending them, and keeping track of their tasks.
+
+Where and when a lease is belongs to the calendar, on which passes try changes out. A change that is
+to last goes through here, so that it is stored and the indexes of leases stay right.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Final, Unpack
+
+from msgspec.structs import replace
+
+from headway.core.calendar.calendar import Calendar
+from headway.core.calendar.leases import Lease, LeaseChanges, LeaseState
+from headway.core.reasons.story import Ending, Stolen
+from headway.core.state.clock import Clock
+from headway.core.state.jobs import Jobs
+from headway.core.state.tasks import Stage
+
+
+class Leases:
+    def __init__(self, clock: Clock, calendar: Calendar, jobs: Jobs, last_id: int) -> None:
+        self._clock = clock
+        self._calendar = calendar
+        self._jobs = jobs
+        self.last_id = last_id
+        self._lanes: dict[int, Lease] = {}
+        self.lanes: Final[Mapping[int, Lease]] = self._lanes
+        """The lanes that are refilled."""
+        self._yielding: dict[int, Lease] = {}
+        self.yielding: Final[Mapping[int, Lease]] = self._yielding
+        """The leases that started ahead of the head of the queue, and must give way to it."""
+        self._changed: dict[int, Lease | None] = {}
+        self.changed: Final[Mapping[int, Lease | None]] = self._changed
+        """None stands for one that has ended."""
+
+    # Beginning and ending
+
+    def begin(self, lease: Lease, awaits_inputs: bool = False) -> None:
+        """Put a proposed lease on the calendar. A gang may first await its inputs."""
+        self.last_id += 1
+        lease.id = self.last_id
+        if lease.gang and awaits_inputs:
+            lease.gang.unready = tuple(lease.gang.names)
+            self._calendar.assign(lease, state=LeaseState.STAGING)
+        else:
+            self._calendar.assign(lease, state=LeaseState.RUNNING)
+        self.load(lease)
+
+    def load(self, lease: Lease) -> None:
+        self._calendar.add(lease)
+        self._jobs[lease.job].leases[lease.id] = lease
+        self._index(lease)
+
+    def split(self, lane: Lease) -> list[Lease]:
+        """Give each running task of a lane a lease of its own, which has yet to be granted."""
+        self._end(lane)
+        tasks = self._jobs[lane.job].tasks
+        leases = [
+            replace(
+                lane,
+                state=LeaseState.PROPOSED,
+                schedule=replace(lane.schedule, kept_memory=0),
+                width=1,
+                lane=False,
+                tasks={index: started},
+                cancelled=lane.cancelled & {index},
+                recalling=False,
+                stolen={index: lane.stolen[index]} if index in lane.stolen else {},
+                measured_memory=lane.measured_memory // len(lane.tasks),
+                adopts=(index, tasks.attempt(index)),
+            )
+            for index, started in lane.tasks.items()
+        ]
+        for lease in leases:
+            self.begin(lease)
+        return leases
+
+    def fit_to_tasks(self, lease: Lease) -> None:
+        """Free what a lease no longer needs. A worker cannot run tasks that it does not have."""
+        if not lease.tasks:
+            self._end(lease)
+        elif len(lease.tasks) < lease.width:
+            self.amend(lease, width=len(lease.tasks))
+        else:
+            self.mark_changed(lease)
+
+    def amend(self, lease: Lease, **fields: Unpack[LeaseChanges]) -> None:
+        """Change where or when a lease is. What it then holds must be free."""
+        self._unindex(lease)
+        self._calendar.amend(lease, **fields)
+        self._index(lease)
+        self.mark_changed(lease)
+
+    # Tasks. Whoever starts or removes any calls `fit_to_tasks` once it has dealt with them all.
+
+    def start_task(self, lease: Lease, index: int, at: float) -> None:
+        lease.tasks[index] = at
+        self._jobs[lease.job].tasks.move(index, Stage.RUNNING)
+
+    def remove_task(self, lease: Lease, index: int) -> None:
+        del lease.tasks[index]
+        lease.cancelled.discard(index)
+        lease.stolen.pop(index, None)
+
+    def cancel_tasks(self, lease: Lease, indexes: Iterable[int]) -> None:
+        lease.cancelled.update(indexes)
+        self.mark_changed(lease)
+
+    def record_stolen(self, lease: Lease, index: int, stolen: Stolen) -> None:
+        lease.stolen[index] = stolen
+
+    def expect_inputs(self, lease: Lease, by: float) -> None:
+        lease.staged_by = by
+
+    # What workers have been told
+
+    def revise(self, lease: Lease, new_tasks: Iterable[int]) -> None:
+        """Record that a lease's terms are being sent, with these tasks."""
+        lease.tasks.update(dict.fromkeys(new_tasks))
+        lease.revision += 1
+        lease.paused_workers = ()
+        self._calendar.mark_schedule_sent(lease)
+        self.mark_changed(lease)
+
+    def begin_recall(self, lease: Lease) -> None:
+        lease.recalling = True
+        self.mark_changed(lease)
+
+    def end_recall(self, lease: Lease) -> None:
+        lease.recalling = False
+
+    # Gangs
+
+    def record_ready(self, lease: Lease, worker: str) -> bool:
+        """One node has its inputs. Says whether it was the last that the others waited for."""
+        if not (lease.gang and worker in lease.gang.unready):
+            return False
+        lease.gang.unready = tuple(other for other in lease.gang.unready if other != worker)
+        if not lease.gang.unready:
+            self._calendar.assign(lease, state=LeaseState.RUNNING)
+        return not lease.gang.unready
+
+    def record_never_started(self, lease: Lease) -> None:
+        assert lease.gang
+        lease.gang.never_started += 1
+
+    def end_node(self, lease: Lease, worker: str, so_far: Ending) -> None:
+        """One node has ended, and others have not."""
+        assert lease.gang
+        lease.gang.ending = so_far
+        self._calendar.drop_place(lease, worker)
+        self.mark_changed(lease)
+
+    # Pauses. The calendar changes the state, in the trial that finds the new schedule.
+
+    def record_worker_paused(self, lease: Lease, worker: str, memory: int) -> bool:
+        """Return whether all of the lease's workers have now stopped its processes."""
+        lease.paused_workers += (worker,)
+        lease.measured_memory = max(memory, lease.measured_memory) if lease.gang else memory
+        return all(place.worker in lease.paused_workers for place in lease.places)
+
+    def record_memory(self, lease: Lease, memory: int) -> None:
+        lease.measured_memory = max(memory, lease.measured_memory)
+        self.mark_changed(lease)
+
+    def record_paused(self, lease: Lease) -> None:
+        lease.paused_at = self._clock.now
+        self._move_tasks(lease, Stage.PAUSED)
+
+    def record_resumed(self, lease: Lease) -> None:
+        lease.paused_for += self._clock.now - lease.paused_at
+        self._move_tasks(lease, Stage.RUNNING)
+
+    def shift(self, lease: Lease, seconds: float) -> None:
+        """Move the times of a lease that is off the calendar, and put it back."""
+        lease.paused_at += seconds
+        lease.staged_by += seconds
+        lease.tasks = {index: at and at + seconds for index, at in lease.tasks.items()}
+        self._calendar.assign(
+            lease,
+            origin=lease.origin + seconds,
+            booked_until=lease.booked_until + seconds,
+            schedule=lease.schedule.shifted(seconds),
+        )
+        self._calendar.add(lease)
+        self.mark_changed(lease)
+
+    def mark_changed(self, lease: Lease) -> None:
+        self._changed[lease.id] = lease
+        self._jobs.mark_changed(self._jobs[lease.job])
+
+    def take_changes(self) -> dict[int, Lease | None]:
+        changed = self._changed.copy()
+        self._changed.clear()
+        return changed
+
+    def _end(self, lease: Lease) -> None:
+        self._calendar.remove(lease)
+        self._calendar.assign(lease, state=LeaseState.ENDED)
+        del self._jobs[lease.job].leases[lease.id]
+        self._unindex(lease)
+        self._changed[lease.id] = None
+
+    def _move_tasks(self, lease: Lease, stage: Stage) -> None:
+        for index in lease.tasks:
+            self._jobs[lease.job].tasks.move(index, stage)
+        self.mark_changed(lease)
+
+    def _index(self, lease: Lease) -> None:
+        job = self._jobs[lease.job]
+        job.width += lease.width
+        if lease.refillable:
+            self._lanes[lease.id] = job.lanes[lease.worker] = lease
+        if lease.yields_to:
+            self._yielding[lease.id] = lease
+
+    def _unindex(self, lease: Lease) -> None:
+        job = self._jobs[lease.job]
+        job.width -= lease.width
+        if lease.refillable:
+            del self._lanes[lease.id], job.lanes[lease.worker]
+        self._yielding.pop(lease.id, None)

@@ -1,0 +1,303 @@
+"""The workers that the scheduler knows, by identity.
+
+A worker's *presence* says whether orders reach it, and whether it has been given up:
+
+                 disconnected          given up
+    PRESENT  ───────────────▶  AWAY  ──────────▶  LOST
+       │ told to go, or signalled
+       ▼
+    LEAVING  ───────────────▶  LEFT  ──────────▶  RETIRED
+
+A `Hello` takes it from any of these to PRESENT or LEAVING. A worker that has been given up is off
+the roster as users see it, and is remembered only while something is promised on it. One that is
+added in that state is UNCONFIRMED until its `Hello`, or LOST without one. Whether a worker is
+drained or quarantined is a separate matter.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum, auto
+from math import inf
+from typing import Final
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headway.core.calendar.leases import Lease
+from headway.core.calendar.timelines import WorkerTimeline
+from headway.core.calendar.traits import Traits
+from headway.core.reasons import base, refusals
+from headway.core.reasons.refusals import RefusalError
+from headway.model.messages import GpuHolder, Profile
+from headway.model.workers import WorkerState
+
+
+class Presence(Enum):
+    UNCONFIRMED = auto()
+    """It has been added, and does not count as on the roster yet."""
+    PRESENT = auto()
+    LEAVING = auto()
+    AWAY = auto()
+    LEFT = auto()
+    LOST = auto()
+    RETIRED = auto()
+
+
+_ON_DISCONNECT = {
+    Presence.UNCONFIRMED: Presence.LOST,
+    Presence.PRESENT: Presence.AWAY,
+    Presence.LEAVING: Presence.LEFT,
+}
+_ON_LEAVE = {
+    Presence.PRESENT: Presence.LEAVING,
+    Presence.AWAY: Presence.LEFT,
+    Presence.LOST: Presence.RETIRED,
+}
+_ON_GIVE_UP = {Presence.AWAY: Presence.LOST, Presence.LEFT: Presence.RETIRED}
+
+
+class RosterVersion(Struct, frozen=True):
+    """The epoch rises with a new target and with a shutdown, and each time restarts the version.
+
+    The version rises with each join and each exit.
+    """
+
+    epoch: int = 0
+    version: int = 0
+    target: int = 0
+
+
+class WorkerRecord(Struct, frozen=True, omit_defaults=True):
+    """What is stored of a worker."""
+
+    profile: Profile
+    until: float | None = None
+    draining: bool = False
+    lost: bool = False
+
+
+class Worker:
+    def __init__(self, record: WorkerRecord) -> None:
+        self.profile: Final = record.profile
+        self.identity: Final = record.profile.identity
+        self.name: Final = record.profile.name
+        self.traits: Final = Traits(record.profile, inf if record.until is None else record.until)
+        self.traits.set_closed(record.draining)
+        self.presence = Presence.UNCONFIRMED if record.lost else Presence.PRESENT
+        self.ready = True
+        """Whether orders reach it, and it will carry them out."""
+        self.away_since: float | None = None
+        self.restart_grace_until = -inf
+        """Nothing of this worker's is given up before then."""
+        self.draining = record.draining
+        self.quarantined_until: float | None = None
+        self.idle_since: float | None = None
+        self.gpu_holders: Mapping[str, GpuHolder] = {}
+        """The GPUs that are in use by processes that Headway did not start."""
+        self.crash_suspects: int | None = None
+        """If it went without being told to: how many of its tasks had killed workers before."""
+
+    @property
+    def record(self) -> WorkerRecord:
+        until = self.traits.until if self.traits.until < inf else None
+        return WorkerRecord(self.profile, until=until, draining=self.draining, lost=self.lost)
+
+    @property
+    def leaving(self) -> bool:
+        return self.presence in (Presence.LEAVING, Presence.LEFT, Presence.RETIRED)
+
+    @property
+    def lost(self) -> bool:
+        """Whether it is off the roster as users see it."""
+        return self.presence in (Presence.UNCONFIRMED, Presence.LOST, Presence.RETIRED)
+
+    @property
+    def state(self) -> WorkerState:
+        if self.away_since is not None:
+            return WorkerState.LOST if self.lost else WorkerState.AWAY
+        if self.leaving:
+            return WorkerState.LEAVING
+        if self.draining:
+            return WorkerState.DRAINING
+        return WorkerState.READY if self.quarantined_until is None else WorkerState.SET_ASIDE
+
+    def holders_of(self, gpus: Iterable[str]) -> tuple[base.GpuHolder, ...]:
+        holders = self.gpu_holders
+        return tuple(base.GpuHolder(gpu, holders[gpu].text) for gpu in gpus if gpu in holders)
+
+    def trusted(self, now: float) -> bool:
+        """Whether a promise can still rest on it. Just after a restart, every worker is away."""
+        return self.ready or now < self.restart_grace_until
+
+
+class Roster:
+    def __init__(self, version: RosterVersion, run_as_user: bool) -> None:
+        self.version = version
+        self._workers: dict[str, Worker] = {}
+        self.workers: Final[Mapping[str, Worker]] = self._workers
+        self._by_name: dict[str, Worker] = {}
+        self.by_name: Final[Mapping[str, Worker]] = self._by_name
+        self._away: dict[str, Worker] = {}
+        self.away: Final[Mapping[str, Worker]] = self._away
+        self._timed: dict[str, Worker] = {}
+        self.timed: Final[Mapping[str, Worker]] = self._timed
+        """The workers that time alone may change, by a lifetime, an idle timeout or quarantine."""
+        self.cpus = 0
+        self.gpus = 0
+        self.has_priorities = False
+        self.run_as_user = run_as_user
+        """Once one worker changes accounts, guests' commands go only to such workers."""
+        self.shutting_down = False
+        """Whether the server is stopping, so that nothing more is started or planned."""
+        self.disbanding = False
+        """Whether the cluster is stopping, so that the workers that joined it are sent away."""
+        self.dismissed_local = ""
+        """The name of the local worker, if it was sent away and is not to be started again."""
+        self._changed: dict[str, Worker | None] = {}
+        self._stored_version = version
+
+    def __getitem__(self, identity: str) -> Worker:
+        return self._workers[identity]
+
+    def find(self, name: str) -> Worker:
+        if (worker := self._by_name.get(name)) is None or worker.lost:
+            raise RefusalError(refusals.NoSuchWorker(name))
+        return worker
+
+    def matching(self, names: tuple[str, ...]) -> Iterator[Worker]:
+        """The workers with any of these names, labels or racks. With none given, all."""
+        return (x for x in self._workers.values() if not names or x.traits.is_among(names))
+
+    def ready_among(self, timelines: Iterable[WorkerTimeline]) -> list[WorkerTimeline]:
+        return [timeline for timeline in timelines if self._workers[timeline.worker].ready]
+
+    def reaches(self, lease: Lease) -> bool:
+        """Whether new terms would get to all of a lease's workers."""
+        return all(self._workers[place.worker].ready for place in lease.places)
+
+    # Coming and going
+
+    def add(self, record: WorkerRecord) -> Worker:
+        worker, profile = Worker(record), record.profile
+        self._workers[worker.identity] = self._by_name[worker.name] = worker
+        if record.until is not None or profile.idle_timeout is not None:
+            self._timed[worker.identity] = worker
+        self.has_priorities |= profile.priority != 0
+        self.cpus += profile.offer.cpus
+        self.gpus += len(profile.offer.gpus)
+        return worker
+
+    def remove(self, worker: Worker) -> None:
+        del self._workers[worker.identity]
+        if self._by_name[worker.name] is worker:
+            del self._by_name[worker.name]
+        self._away.pop(worker.identity, None)
+        self._timed.pop(worker.identity, None)
+        self.cpus -= worker.profile.offer.cpus
+        self.gpus -= len(worker.profile.offer.gpus)
+        self._changed[worker.identity] = None
+
+    def on_hello(self, worker: Worker, leaving: bool) -> None:
+        self._move(worker, Presence.LEAVING if leaving else Presence.PRESENT)
+        worker.away_since = worker.crash_suspects = None
+        worker.restart_grace_until = -inf
+        self._away.pop(worker.identity, None)
+
+    def on_leave(self, worker: Worker) -> None:
+        if not worker.leaving:
+            self._move(worker, _ON_LEAVE[worker.presence])
+
+    def on_disconnect(self, worker: Worker, now: float) -> None:
+        self._move(worker, _ON_DISCONNECT[worker.presence])
+        worker.away_since = now
+        self._away[worker.identity] = worker
+
+    def on_give_up(self, worker: Worker) -> None:
+        self._move(worker, _ON_GIVE_UP[worker.presence])
+
+    def spare(self, worker: Worker, until: float) -> None:
+        worker.restart_grace_until = until
+
+    def set_suspects(self, worker: Worker, count: int | None) -> None:
+        worker.crash_suspects = count
+
+    # What a worker takes
+
+    def set_draining(self, worker: Worker, draining: bool) -> None:
+        worker.draining = draining
+        worker.traits.set_closed(draining or worker.quarantined_until is not None)
+        self._changed[worker.identity] = worker
+
+    def set_quarantine(self, worker: Worker, until: float | None) -> None:
+        worker.quarantined_until = until
+        worker.traits.set_closed(worker.draining or until is not None)
+        if until is not None:
+            self._timed[worker.identity] = worker
+
+    def set_idle_since(self, worker: Worker, since: float | None) -> None:
+        worker.idle_since = since
+
+    def set_gpu_holders(self, worker: Worker, holders: Mapping[str, GpuHolder]) -> None:
+        worker.gpu_holders = holders
+
+    # The cluster as a whole
+
+    def require_accounts(self) -> None:
+        self.run_as_user = True
+
+    def set_dismissed_local(self, name: str) -> None:
+        self.dismissed_local = name
+
+    def set_target(self, target: int) -> None:
+        if target != self.version.target:
+            self._begin_epoch(target)
+
+    def begin_shutdown(self) -> None:
+        if not self.shutting_down:
+            self.shutting_down = True
+            self._begin_epoch(self.version.target)
+
+    def begin_disbanding(self) -> None:
+        if not self.disbanding:
+            self.disbanding = True
+            self._begin_epoch(self.version.target)
+
+    def end_disbanding(self) -> None:
+        self.disbanding = False
+
+    def copy_stop_requests_from(self, earlier: "Roster") -> None:
+        """What the administrator has asked for is not stored, and must outlast a failed commit."""
+        self.shutting_down = earlier.shutting_down
+        self.disbanding = earlier.disbanding
+        self.dismissed_local = earlier.dismissed_local
+
+    def shift(self, seconds: float) -> None:
+        for worker in self._workers.values():
+            if worker.traits.until < inf:
+                worker.traits.shift(seconds)
+                self._changed[worker.identity] = worker
+            worker.restart_grace_until += seconds
+            if worker.away_since is not None:
+                worker.away_since += seconds
+            if worker.idle_since is not None:
+                worker.idle_since += seconds
+            if worker.quarantined_until is not None:
+                worker.quarantined_until += seconds
+
+    def take_changes(self) -> dict[str, WorkerRecord | None]:
+        changed, self._changed = self._changed, {}
+        return {identity: worker.record if worker else None for identity, worker in changed.items()}
+
+    def take_new_version(self) -> RosterVersion | None:
+        stored, self._stored_version = self._stored_version, self.version
+        return None if stored is self.version else self.version
+
+    def _move(self, worker: Worker, presence: Presence) -> None:
+        was_lost = worker.lost
+        worker.presence = presence
+        worker.ready = presence is Presence.PRESENT
+        if worker.lost != was_lost:
+            self.version = replace(self.version, version=self.version.version + 1)
+            self._changed[worker.identity] = worker
+
+    def _begin_epoch(self, target: int) -> None:
+        self.version = RosterVersion(epoch=self.version.epoch + 1, version=0, target=target)

@@ -1,0 +1,296 @@
+"""The sites that workers are borrowed from, and how each has fared."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import repeat
+from math import inf
+from typing import Any, Final, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headway.core.calendar.traits import Traits
+from headway.core.reasons import refusals
+from headway.core.reasons.refusals import RefusalError
+from headway.core.reasons.sites import (
+    CredentialExpires,
+    CredentialProblem,
+    CredentialUnreadable,
+    NoValidCredential,
+    PolicyFailed,
+    SiteHealth,
+    Transition,
+)
+from headway.core.state.pilots import Pilot
+from headway.model.limits import MAX_NUMBER
+from headway.model.messages import Profile
+from headway.model.resources import Offer
+from headway.model.sites import Site, Validity
+
+FAILURES_TO_SUSPEND = 5
+FIRST_BACKOFF_SECONDS = 3.0
+MAX_BACKOFF_SECONDS = 300.0
+SUSPENSION_SECONDS = 1800.0
+"""After this, one more pilot is tried."""
+RENEWAL_SECONDS = 120.0
+"""Without a lifetime, a credential must last so long. Its pilot drains when half is left."""
+START_UP_SECONDS = 60.0
+"""What a pilot is expected to lose of its lifetime before it joins, or a fifth if that is less."""
+SHORT_GRANT_SECONDS = 3600.0
+"""For how long later pilots are assumed to get as short a lifetime as one has just been granted."""
+
+
+class Backoff(Struct, frozen=True):
+    """The failures in a row of the pilots under one credential, by way of one gateway."""
+
+    credential: str
+    gateway: str
+    failures: int
+    at: float
+    retry_at: float
+    reason: Transition
+    unreachable: bool
+    """An outage is waited out, however long it lasts."""
+
+    @property
+    def suspended(self) -> bool:
+        return self.failures >= FAILURES_TO_SUSPEND and not self.unreachable
+
+
+class SiteRecord(Struct, frozen=True, omit_defaults=True):
+    """What is stored of a site."""
+
+    site: Site
+    validity: dict[str, Validity] = {}
+    in_use: dict[str, str | None] = {}
+    """The credentials that its policy last chose, each with the only user that it serves."""
+    memory: dict[str, Any] = {}
+    """What its policy asked to be reminded of."""
+    backoffs: list[Backoff] = []
+
+
+class Granted(NamedTuple):
+    """What a pilot turned out to have when it joined."""
+
+    offer: Offer
+    life: float
+    at: float
+
+
+class SiteStatus:
+    """A site's record, and what its pilots have shown since it was applied or the server began."""
+
+    def __init__(self, record: SiteRecord, run_as_user: bool) -> None:
+        self.record = record
+        self.site: Final = record.site
+        self.name: Final = record.site.name
+        expected = Profile(
+            identity="",
+            name=self.name,
+            host="",
+            pid=0,
+            offer=Offer(cpus=0, memory=0),
+            joined=True,
+            labels=self.site.labels,
+            no_shared_fs=not self.site.shared_fs,
+            roots=self.site.roots,
+        )
+        self.traits: Final = Traits(expected)
+        """What its next pilot is expected to be like."""
+        self.traits.set_takes_guests(self.site.run_as_user or not run_as_user)
+        self.granted: dict[str, Granted] = {}
+        self.silences: dict[str, Transition] = {}
+        """Why its gateways do not say how their pilots are."""
+        self.policy_failure: PolicyFailed | None = None
+        self.next_step = -inf
+        """No more pilots are asked for before then."""
+
+    def offer(self, gateway: str) -> dict[str, int]:
+        """What a pilot there would have. An amount that is not known yet is taken to be ample."""
+        site = self.site
+        stated = {"cpus": site.cpus, "memory": site.memory, "gpus": site.gpus}
+        seen = granted.offer.amounts() if (granted := self.granted.get(gateway)) else {}
+        least = {
+            kind: min(MAX_NUMBER if amount is None else amount, seen.get(kind, MAX_NUMBER))
+            for kind, amount in stated.items()
+        }
+        return least | site.resources
+
+    def offers(self) -> Iterator[dict[str, int]]:
+        """One for each pilot that it could have. A site that is held at none still counts."""
+        for gateway in self.site.gateways:
+            yield from repeat(self.offer(gateway), self.site.pilots_per_gateway or 1)
+
+    def life(self, now: float) -> float:
+        """For how long a pilot could run tasks."""
+        lifetime = self.site.lifetime or inf
+        recent = (x.life for x in self.granted.values() if now - x.at < SHORT_GRANT_SECONDS)
+        return min(lifetime - min(START_UP_SECONDS, lifetime / 5), max(recent, default=inf))
+
+    def expiry_of(self, credential: str) -> float | None:
+        return self.record.validity.get(credential, Validity()).expires
+
+    def skipped(self, now: float) -> dict[str, CredentialProblem]:
+        """The credentials that cannot be used, and why."""
+        skipped: dict[str, CredentialProblem] = {}
+        needed_until = now + (self.site.lifetime or RENEWAL_SECONDS)
+        for name, validity in self.record.validity.items():
+            if validity.problem:
+                skipped[name] = CredentialUnreadable(name, validity.problem)
+            elif validity.expires is not None and validity.expires < needed_until:
+                skipped[name] = CredentialExpires(name, has_expired=validity.expires <= now)
+        return skipped
+
+    def valid(self, now: float) -> tuple[str, ...]:
+        skipped = self.skipped(now)
+        return tuple(x.name for x in self.site.usable_credentials if x.name not in skipped)
+
+    def backoff(self, credential: str, gateway: str) -> Backoff | None:
+        route = (credential, gateway)
+        return next((x for x in self.record.backoffs if (x.credential, x.gateway) == route), None)
+
+    def health(self, now: float) -> SiteHealth:
+        """A site is in trouble only if every way that it would send a pilot is."""
+        if self.policy_failure:
+            return SiteHealth("suspended", self.policy_failure)
+        if not (valid := self.valid(now)):
+            return SiteHealth("no_credential", NoValidCredential((*self.skipped(now).values(),)))
+        silence = next(iter(self.silences.values()), None)
+        if len(self.silences) == len(self.site.gateways):
+            return SiteHealth("unreachable", silence)
+        if not self.record.backoffs:
+            return SiteHealth("ready", silence)
+        latest = self.record.backoffs[-1]
+        if latest.unreachable and now > latest.retry_at + MAX_BACKOFF_SECONDS:
+            return SiteHealth("ready", silence)  # Nothing has needed it since, so nothing is known.
+
+        in_use = {name for name in self.record.in_use if name in valid}
+        names = in_use or {backoff.credential for backoff in self.record.backoffs}
+        routes = [self.backoff(name, gateway) for name in names for gateway in self.site.gateways]
+        if not all(routes):
+            return SiteHealth("ready", latest.reason)
+        if all(backoff and backoff.suspended for backoff in routes):
+            return SiteHealth("suspended", latest.reason)
+        return SiteHealth("unreachable" if latest.unreachable else "backing_off", latest.reason)
+
+
+class Sites:
+    def __init__(self, stored: Iterable[SiteRecord], run_as_user: bool) -> None:
+        self._run_as_user = run_as_user
+        self._sites = {record.site.name: SiteStatus(record, run_as_user) for record in stored}
+        self.by_name: Final[Mapping[str, SiteStatus]] = self._sites
+        self._changed: dict[str, SiteRecord | None] = {}
+
+    def find(self, name: str) -> SiteStatus:
+        if name not in self._sites:
+            raise RefusalError(refusals.NoSuchSite(name))
+        return self._sites[name]
+
+    def matching(self, names: tuple[str, ...]) -> list[SiteStatus]:
+        """The sites with any of these names or labels. With none given, all."""
+        return [x for x in self._sites.values() if not names or x.traits.is_among(names)]
+
+    def of(self, pilot: Pilot) -> SiteStatus | None:
+        """None for a pilot on earlier terms, which says nothing of its site as that is now."""
+        status = self._sites.get(pilot.site.name)
+        return status if status and pilot.is_on_terms_of(status.site) else None
+
+    def apply(self, site: Site, validity: dict[str, Validity]) -> SiteStatus:
+        """All that was learned of the site is forgotten, apart from its policy's last choice."""
+        record = SiteRecord(site, validity)
+        old = self._sites.get(site.name)
+        if old and old.site.credential_policy == site.credential_policy:
+            record = replace(record, in_use=old.record.in_use, memory=old.record.memory)
+        status = self._sites[site.name] = SiteStatus(record, self._run_as_user)
+        self._changed[site.name] = record
+        return status
+
+    def remove(self, status: SiteStatus) -> None:
+        del self._sites[status.name]
+        self._changed[status.name] = None
+
+    def require_accounts(self) -> None:
+        """From now on, guests' commands go only to pilots that run them under their accounts."""
+        self._run_as_user = True
+        for status in self._sites.values():
+            status.traits.set_takes_guests(status.site.run_as_user)
+
+    def set_validity(self, status: SiteStatus, validity: dict[str, Validity]) -> None:
+        self._save(status, replace(status.record, validity=validity))
+
+    def set_choice(
+        self, status: SiteStatus, in_use: dict[str, str | None], memory: dict[str, Any]
+    ) -> None:
+        status.policy_failure = None
+        if (in_use, memory) != (status.record.in_use, status.record.memory):
+            self._save(status, replace(status.record, in_use=in_use, memory=memory))
+
+    def set_policy_failure(self, status: SiteStatus, failure: PolicyFailed) -> None:
+        status.policy_failure = failure
+
+    def set_next_step(self, status: SiteStatus, at: float) -> None:
+        status.next_step = at
+
+    def set_silence(self, status: SiteStatus, gateway: str, cause: Transition | None) -> None:
+        status.silences.pop(gateway, None)
+        if cause and gateway in status.site.gateways:
+            status.silences[gateway] = cause
+
+    def record_granted(self, status: SiteStatus, gateway: str, granted: Granted) -> None:
+        status.granted[gateway] = granted
+
+    def back_off(self, status: SiteStatus, pilot: Pilot, now: float, unreachable: bool) -> None:
+        """Count a pilot's failure. Pilots that were asked for together fail as one."""
+        old = status.backoff(pilot.credential.name, pilot.gateway)
+        if old and pilot.asked <= old.at:
+            return
+        failures = old.failures + 1 if old and old.unreachable == unreachable else 1
+        pause = min(FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 20), MAX_BACKOFF_SECONDS)
+        if failures >= FAILURES_TO_SUSPEND and not unreachable:
+            pause = SUSPENSION_SECONDS
+        new = Backoff(
+            credential=pilot.credential.name,
+            gateway=pilot.gateway,
+            failures=failures,
+            at=now,
+            retry_at=now + pause,
+            reason=pilot.reason,
+            unreachable=unreachable,
+        )
+        self._replace_backoff(status, old, new)
+
+    def ease_backoff(self, status: SiteStatus, pilot: Pilot, now: float, proven: bool) -> None:
+        """A pilot that joins ends a backoff. Earlier failures are forgotten once it is `proven`."""
+        old = status.backoff(pilot.credential.name, pilot.gateway)
+        if old is None or old.at > (pilot.joined or -inf):
+            return
+        new = None
+        if not (proven or old.unreachable):
+            new = replace(old, failures=min(old.failures, FAILURES_TO_SUSPEND - 1), retry_at=now)
+        self._replace_backoff(status, old, new)
+
+    def end_outage(self, status: SiteStatus, gateway: str) -> None:
+        for backoff in status.record.backoffs:
+            if backoff.unreachable and backoff.gateway == gateway:
+                self._replace_backoff(status, backoff, None)
+
+    def shift(self, seconds: float) -> None:
+        for status in self._sites.values():
+            status.next_step = -inf
+            backoffs = [
+                replace(x, at=x.at + seconds, retry_at=x.retry_at + seconds)
+                for x in status.record.backoffs
+            ]
+            self._save(status, replace(status.record, backoffs=backoffs))
+
+    def take_changes(self) -> dict[str, SiteRecord | None]:
+        changed, self._changed = self._changed, {}
+        return changed
+
+    def _replace_backoff(
+        self, status: SiteStatus, old: Backoff | None, new: Backoff | None
+    ) -> None:
+        others = [backoff for backoff in status.record.backoffs if backoff is not old]
+        self._save(status, replace(status.record, backoffs=[*others, new] if new else others))
+
+    def _save(self, status: SiteStatus, record: SiteRecord) -> None:
+        status.record = self._changed[status.name] = record

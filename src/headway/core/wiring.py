@@ -1,0 +1,398 @@
+"""Building the scheduler's parts, and giving each the others that it needs and no more."""
+
+from collections.abc import Mapping
+
+from headway.core.calendar.calendar import Calendar
+from headway.core.events import Snapshot
+from headway.core.execution.attempts import Attempts
+from headway.core.execution.crashes import Crashes
+from headway.core.execution.dependencies import Dependencies
+from headway.core.execution.eligibility import Eligibility
+from headway.core.execution.gangs import Gangs
+from headway.core.execution.inputs import Inputs
+from headway.core.execution.launcher import Launcher
+from headway.core.execution.orders import LeaseOrders
+from headway.core.execution.pauses import Pauses
+from headway.core.execution.quarantine import Quarantine
+from headway.core.handlers.booking_requests import BookingRequests
+from headway.core.handlers.job_requests import JobRequests
+from headway.core.handlers.joining import Joining
+from headway.core.handlers.passing_time import ClockStep, DueTimers
+from headway.core.handlers.reports import WorkerReports
+from headway.core.handlers.roster_requests import RosterRequests
+from headway.core.handlers.router import Router
+from headway.core.handlers.site_requests import SiteRequests
+from headway.core.handlers.submissions import Submissions
+from headway.core.invariants import Invariants
+from headway.core.membership.affected_promises import AffectedPromises
+from headway.core.membership.loss import WorkerLoss
+from headway.core.membership.retirement import Retirement
+from headway.core.membership.suitability import Suitability
+from headway.core.passes.backfill import Backfill
+from headway.core.passes.backfill_reservations import Reserver
+from headway.core.passes.preemptible_backfill import PreemptibleBackfill
+from headway.core.passes.prefetch import Prefetching
+from headway.core.passes.publishing import Publishing
+from headway.core.passes.reserved_starts import ReservedStarts
+from headway.core.passes.resuming import Resuming
+from headway.core.passes.stealing import Stealing
+from headway.core.pilots.credentials import CredentialPolicy
+from headway.core.pilots.demand import PilotDemand
+from headway.core.pilots.lifecycle import PilotLifecycle
+from headway.core.pilots.prospects import Prospects
+from headway.core.policies import Policies
+from headway.core.promises.admission import DeadlineAdmission
+from headway.core.promises.bookings import BookingReconciler
+from headway.core.promises.coverage import Coverage
+from headway.core.promises.deadlines import DeadlineReconciler
+from headway.core.promises.immediate import ImmediateAdmission
+from headway.core.promises.obstacles import Obstacles
+from headway.core.promises.planner import Planning
+from headway.core.queries import Queries
+from headway.core.queries.queued import QueueWaits
+from headway.core.queries.timelines import Timelines
+from headway.core.queries.waits import Waits
+from headway.core.state.backfill import BackfillState, DataWaits
+from headway.core.state.bookings import Bookings
+from headway.core.state.clock import Clock
+from headway.core.state.health import Health
+from headway.core.state.jobs import Jobs
+from headway.core.state.leases import Leases
+from headway.core.state.outbox import Outbox
+from headway.core.state.pilots import Pilots
+from headway.core.state.queues import Queues
+from headway.core.state.replicas import Replicas
+from headway.core.state.roster import Roster
+from headway.core.state.sites import Sites
+from headway.core.state.steals import Steals
+from headway.core.state.timers import Timers
+from headway.core.state.usage import Usage
+
+
+class Parts:
+    """Only `Scheduler` has this object. Its attributes are the parts that it calls itself."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        now: float,
+        policies: Policies,
+        credential_policies: Mapping[str, CredentialPolicy],
+    ) -> None:
+        # The owners of state
+        counters = snapshot.counters
+        clock = self.clock = Clock(now)
+        timers = self.timers = Timers()
+        calendar = self.calendar = Calendar()
+        jobs = self.jobs = Jobs(clock, counters.job)
+        leases = self.leases = Leases(clock, calendar, jobs, counters.lease)
+        roster = self.roster = Roster(snapshot.roster_version, snapshot.run_as_user)
+        outbox = self.outbox = Outbox(roster)
+        usage = self.usage = Usage(clock, roster, snapshot.usage)
+        queues = self.queues = Queues(clock, calendar, policies.queue, usage)
+        backfill_state = BackfillState()
+        data_waits = DataWaits()
+        steals = self.steals = Steals()
+        bookings = self.bookings = Bookings(snapshot.bookings, counters.booking)
+        health = Health()
+        replicas = self.replicas = Replicas(policies.bandwidth)
+        sites = self.sites = Sites(snapshot.sites, snapshot.run_as_user)
+        pilots = self.pilots = Pilots(clock, roster, snapshot.pilots, counters.pilot)
+
+        # Execution
+        dependencies = Dependencies(jobs)
+        eligibility = Eligibility(clock, calendar, roster, sites, pilots)
+        inputs = Inputs(clock, roster, replicas)
+        orders = LeaseOrders(clock, jobs, leases, roster, outbox)
+        launcher = Launcher(
+            clock,
+            calendar,
+            jobs,
+            leases,
+            bookings,
+            replicas,
+            steals,
+            data_waits,
+            inputs,
+            orders,
+            policies.placement,
+        )
+        pauses = Pauses(clock, calendar, jobs, leases, orders)
+        crashes = Crashes(calendar, jobs, roster)
+        quarantine = self.quarantine = Quarantine(
+            clock, calendar, jobs, roster, health, dependencies
+        )
+        attempts = Attempts(
+            clock, calendar, jobs, leases, roster, replicas, orders, crashes, quarantine
+        )
+        gangs = Gangs(clock, leases, orders, attempts)
+
+        # Membership
+        affected_promises = AffectedPromises(calendar, jobs, bookings)
+        loss = self.loss = WorkerLoss(
+            clock,
+            calendar,
+            jobs,
+            leases,
+            roster,
+            health,
+            replicas,
+            attempts,
+            gangs,
+            crashes,
+            dependencies,
+            affected_promises,
+        )
+        retirement = self.retirement = Retirement(
+            clock, calendar, roster, pilots, outbox, orders, affected_promises
+        )
+        suitability = self.suitability = Suitability(
+            calendar, jobs, bookings, roster, sites, backfill_state, affected_promises
+        )
+
+        # Promises
+        coverage = Coverage(clock, calendar, jobs, roster)
+        planning = Planning(
+            clock, calendar, jobs, bookings, roster, eligibility, inputs, coverage, policies
+        )
+        obstacles = Obstacles(clock, calendar, jobs, roster, eligibility, planning)
+        deadline_admission = DeadlineAdmission(
+            clock, calendar, jobs, bookings, eligibility, planning, obstacles
+        )
+        immediate_admission = ImmediateAdmission(
+            clock, calendar, jobs, eligibility, planning, obstacles
+        )
+        deadline_reconciler = self.deadline_reconciler = DeadlineReconciler(
+            clock, calendar, jobs, roster, coverage, planning
+        )
+        booking_reconciler = self.booking_reconciler = BookingReconciler(
+            clock,
+            timers,
+            calendar,
+            jobs,
+            leases,
+            queues,
+            bookings,
+            roster,
+            eligibility,
+            suitability,
+            planning,
+            policies.host,
+        )
+
+        # Pilots
+        pilot_lifecycle = PilotLifecycle(clock, calendar, roster, sites, pilots, retirement)
+        prospects = Prospects(clock, roster, sites, pilots)
+        self.pilot_demand = PilotDemand(
+            clock,
+            timers,
+            calendar,
+            queues,
+            data_waits,
+            roster,
+            sites,
+            pilots,
+            eligibility,
+            pilot_lifecycle,
+            prospects,
+            credential_policies,
+        )
+
+        # Passes
+        self.reserved_starts = ReservedStarts(clock, calendar, jobs, roster, inputs, launcher)
+        resuming = self.resuming = Resuming(clock, calendar, jobs, roster, backfill_state, pauses)
+        reserver = Reserver(
+            clock, timers, calendar, jobs, queues, roster, backfill_state, policies.queue
+        )
+        preemptible = PreemptibleBackfill(clock, calendar, jobs, leases, queues, roster, resuming)
+        self.backfill = Backfill(
+            clock,
+            timers,
+            calendar,
+            jobs,
+            leases,
+            queues,
+            steals,
+            data_waits,
+            roster,
+            replicas,
+            inputs,
+            orders,
+            launcher,
+            crashes,
+            reserver,
+            preemptible,
+            policies,
+        )
+        self.stealing = Stealing(
+            clock,
+            timers,
+            jobs,
+            leases,
+            queues,
+            steals,
+            roster,
+            replicas,
+            outbox,
+            inputs,
+            policies.stealing,
+        )
+        self.prefetching = Prefetching(
+            clock, calendar, jobs, roster, outbox, inputs, policies.placement
+        )
+        self.publishing = Publishing(
+            clock, timers, calendar, jobs, leases, queues, usage, orders, policies.queue
+        )
+
+        # Handlers
+        self.due_timers = DueTimers(clock, timers, calendar, jobs, bookings, booking_reconciler)
+        self.clock_step = ClockStep(
+            timers,
+            calendar,
+            jobs,
+            leases,
+            backfill_state,
+            data_waits,
+            steals,
+            bookings,
+            roster,
+            replicas,
+            sites,
+            pilots,
+        )
+        joining = self.joining = Joining(
+            clock,
+            calendar,
+            roster,
+            replicas,
+            pilots,
+            outbox,
+            crashes,
+            affected_promises,
+            loss,
+            suitability,
+            booking_reconciler,
+            pilot_lifecycle,
+        )
+        reports = WorkerReports(
+            clock,
+            calendar,
+            jobs,
+            leases,
+            backfill_state,
+            steals,
+            roster,
+            replicas,
+            outbox,
+            orders,
+            attempts,
+            gangs,
+            pauses,
+            suitability,
+            retirement,
+            joining,
+        )
+        submissions = Submissions(
+            clock,
+            calendar,
+            jobs,
+            bookings,
+            roster,
+            sites,
+            dependencies,
+            eligibility,
+            inputs,
+            obstacles,
+            deadline_admission,
+            immediate_admission,
+            prospects,
+        )
+        job_requests = JobRequests(
+            clock,
+            calendar,
+            jobs,
+            leases,
+            backfill_state,
+            bookings,
+            roster,
+            dependencies,
+            eligibility,
+            orders,
+            deadline_admission,
+        )
+        booking_requests = BookingRequests(
+            clock,
+            calendar,
+            leases,
+            queues,
+            bookings,
+            eligibility,
+            planning,
+            obstacles,
+            booking_reconciler,
+        )
+        roster_requests = RosterRequests(
+            calendar,
+            jobs,
+            roster,
+            pilots,
+            quarantine,
+            affected_promises,
+            retirement,
+            pilot_lifecycle,
+        )
+        site_requests = SiteRequests(clock, sites, pilots, affected_promises, pilot_lifecycle)
+        self.router = Router(
+            jobs,
+            pilots,
+            dependencies,
+            loss,
+            suitability,
+            booking_reconciler,
+            deadline_reconciler,
+            pilot_lifecycle,
+            reports,
+            submissions,
+            job_requests,
+            booking_requests,
+            roster_requests,
+            site_requests,
+        )
+
+        # Readers
+        queue_waits = QueueWaits(
+            clock, calendar, queues, data_waits, bookings, roster, eligibility, crashes, reserver
+        )
+        waits = Waits(
+            clock,
+            calendar,
+            jobs,
+            queues,
+            bookings,
+            roster,
+            sites,
+            dependencies,
+            eligibility,
+            prospects,
+            queue_waits,
+        )
+        timelines = Timelines(clock, calendar, jobs, bookings, replicas)
+        self.queries = Queries(
+            clock, jobs, queues, bookings, roster, replicas, sites, pilots, waits, timelines
+        )
+        self.invariants = Invariants(
+            clock,
+            timers,
+            calendar,
+            jobs,
+            leases,
+            queues,
+            usage,
+            steals,
+            bookings,
+            roster,
+            replicas,
+            pilots,
+            dependencies,
+            coverage,
+        )

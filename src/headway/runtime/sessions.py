@@ -1,0 +1,121 @@
+"""The server's end of its sessions with workers: numbering, acknowledgement and silence.
+
+An engine may lose, delay or repeat frames. Above this module each worker's reports arrive once and
+in order, beginning with a `Hello`, until it is `Disconnected`. See `headway.model.messages`.
+"""
+
+from collections.abc import Iterable
+from math import inf
+
+from msgspec import DecodeError
+
+from headway.core.events import Disconnected, News, Reported
+from headway.model.messages import (
+    HEARTBEAT_SECONDS,
+    SILENCE_SECONDS,
+    Down,
+    Hello,
+    Order,
+    Query,
+    SessionId,
+    decode_up,
+    encode,
+)
+
+
+class _Session:
+    def __init__(self, id: SessionId, clock: float) -> None:
+        self.id = id
+        self.worker: str | None = None
+        self.sent = 0
+        self.received = 0
+        self.acknowledged = 0
+        self.last_sent = -inf
+        self.last_heard = clock
+
+
+class Sessions:
+    """A peer is whatever the engine calls a connection. `clock` is any steady count of seconds."""
+
+    def __init__(self, cluster: str, generation: int) -> None:
+        self._cluster = cluster
+        self._last_id = (generation, 0)
+        self._sessions: dict[str, _Session] = {}
+
+    @property
+    def peers(self) -> list[str]:
+        return list(self._sessions)
+
+    def open(self, peer: str, clock: float) -> list[News]:
+        """Begin a session with a peer, in place of any that it had."""
+        events = self.close(peer)
+        self._last_id = (self._last_id[0], self._last_id[1] + 1)
+        self._sessions[peer] = _Session(self._last_id, clock)
+        return events
+
+    def close(self, peer: str, engine_down: bool = False) -> list[News]:
+        session = self._sessions.pop(peer, None)
+        return [Disconnected(session.worker, engine_down)] if session and session.worker else []
+
+    def receive(self, peer: str, data: bytes, clock: float) -> list[News]:
+        session = self._sessions.get(peer)
+        try:
+            frame = decode_up(data)
+        except DecodeError:
+            return []  # As good as lost, which the next frame's number shows.
+        if session is None or frame.session != session.id:
+            return []
+        if frame.needs_session or frame.number > session.received:
+            return self.open(peer, clock)
+        if frame.number < session.received:
+            return []
+        session.received += 1
+        session.last_heard = clock
+        if frame.reports and isinstance(hello := frame.reports[0], Hello):
+            session.worker = hello.profile.identity
+            for other, old in list(self._sessions.items()):
+                if old.worker == session.worker and old is not session:
+                    del self._sessions[other]  # It is back before its old connection has closed.
+        if not session.worker:
+            return []
+        return [Reported(session.worker, frame.reports, frame.side_messages)]
+
+    def expire(self, clock: float) -> list[News]:
+        """Treat silent workers as disconnected. One that wakes finds a new session waiting."""
+        silent = [p for p, s in self._sessions.items() if clock >= s.last_heard + SILENCE_SECONDS]
+        return [event for peer in silent for event in self.open(peer, clock)]
+
+    def frames(
+        self, orders: Iterable[tuple[str, Order | Query]], now: float, clock: float
+    ) -> list[tuple[str, bytes]]:
+        """The frames to send. Call it only when all that was received has been stored."""
+        by_worker: dict[str | None, list[Order | Query]] = {}
+        for worker, order in orders:
+            by_worker.setdefault(worker, []).append(order)
+        frames = []
+        for peer, session in self._sessions.items():
+            theirs = by_worker.get(session.worker, [])
+            due = clock >= session.last_sent + HEARTBEAT_SECONDS
+            if theirs or due or session.acknowledged < session.received:
+                frame = Down(
+                    cluster=self._cluster,
+                    session=session.id,
+                    number=session.sent,
+                    ack=session.received,
+                    now=now,
+                    orders=[order for order in theirs if not isinstance(order, Query)],
+                    queries=[each for each in theirs if isinstance(each, Query)],
+                )
+                frames.append((peer, encode(frame)))
+                session.sent += 1
+                session.acknowledged, session.last_sent = session.received, clock
+        return frames
+
+    def next_wake(self) -> float:
+        return min(
+            (
+                min(session.last_sent + HEARTBEAT_SECONDS, session.last_heard + SILENCE_SECONDS)
+                for session in self._sessions.values()
+            ),
+            default=inf,
+        )

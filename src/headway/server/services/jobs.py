@@ -1,0 +1,232 @@
+"""What the server can be asked to do with jobs."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+
+from msgspec.structs import asdict
+
+from headway import text
+from headway.core import events
+from headway.core.queries import Job
+from headway.core.reasons.refusals import NoSuchJob, NoSuchTask
+from headway.files.access import FileAccess
+from headway.model.commands import Definition, Expander
+from headway.model.errors import ForbiddenError, NotFoundError, RefusedError
+from headway.model.home import Home
+from headway.model.indexes import Indexes
+from headway.model.jobs import Amendment, Attempt, JobSpec, Stream
+from headway.model.names import JobReference
+from headway.model.requests import (
+    NewTerms,
+    RetryTerms,
+    Submission,
+    Watch,
+)
+from headway.model.units import format_duration
+from headway.model.users import Caller
+from headway.model.views import (
+    DryRun,
+    JobInfo,
+    Pruned,
+    Reason,
+    Receipt,
+)
+from headway.server.background.folder_probes import FolderProber
+from headway.server.driver import Driver
+from headway.server.services.job_folders import JobFolders
+from headway.server.services.logs import Cursor, Log, Piece, Selection
+from headway.server.submission.admission import Admission
+from headway.server.submission.intake import readable
+from headway.server.views import answers
+from headway.server.views import jobs as job_views
+
+DRY_RUN_COMMANDS = 1000
+CONFIRM_SECONDS = 2.0
+"""How long `cancel` and `pause` wait to see the worker carry them out."""
+
+FOLLOW_SECONDS = 20.0
+FOLLOW_POLL_SECONDS = 0.1
+
+
+class JobService:
+    def __init__(
+        self,
+        home: Home,
+        driver: Driver,
+        files: FileAccess,
+        job_folders: JobFolders,
+        folder_prober: FolderProber,
+    ) -> None:
+        self._home = home
+        self._driver = driver
+        self._reader = driver.reader
+        self._files = files
+        self._job_folders = job_folders
+        self._admission = Admission(home, driver, files, folder_prober)
+
+    def resolve(self, caller: Caller, reference: JobReference) -> int:
+        if reference != "last":
+            if not self._reader.has_job(reference):
+                raise text.error_for(NoSuchJob(reference))
+            return reference
+        if (id := self._reader.last_job(caller.name)) is None:
+            raise NotFoundError("You have no jobs yet, so there is no `last`.")
+        return id
+
+    def own(self, caller: Caller, reference: JobReference) -> int:
+        """A job that the caller may change."""
+        id = self.resolve(caller, reference)
+        _check_job_owner(caller, id, self._reader.spec(id), "change it")
+        return id
+
+    def job(self, caller: Caller, reference: JobReference, index: int | None = None) -> Job:
+        job = self._driver.job(self.resolve(caller, reference))
+        if index is not None and index not in job.tasks.indexes:
+            raise text.error_for(NoSuchTask(job.id, index, job.spec.group.indexes))
+        return job
+
+    def tail(self, caller: Caller, job: Job) -> job_views.Tail:
+        def tail(attempt: Attempt) -> str:
+            if caller.may_access(job.spec.user, job.spec.account):
+                with suppress(RefusedError):
+                    return self._log(job, Stream.STDERR).tail(job, attempt)
+            return ""
+
+        return tail
+
+    async def submit(self, caller: Caller, submission: Submission) -> Receipt:
+        if receipt := self._earlier(caller, submission):
+            return receipt
+        spec, definition, warnings = await self._admit(caller, submission)
+        if receipt := self._earlier(caller, submission):  # It may have come twice meanwhile.
+            return receipt
+        return answers.receipt(await self._driver.ask(events.Submit(spec), definition), warnings)
+
+    async def dry_run(self, caller: Caller, submission: Submission) -> DryRun:
+        spec, definition, warnings = await self._admit(caller, submission)
+        accepted, changes, queries = self._driver.dry_run(events.Submit(spec))
+        job = changes.jobs[accepted.job]
+        if job.leases:
+            reason = answers.plain_reason("would_start", "It would start at once.", queries.now)
+        else:
+            reason = answers.reason(queries, job, None, self._driver.problem)
+        expander, rows = Expander(definition.command), definition.rows
+        commands = [
+            [*map(readable, expander.argv(index, rows[index - 1] if rows else ()))]
+            for index in islice(Indexes.parse(spec.group.indexes), DRY_RUN_COMMANDS)
+        ]
+        return DryRun(
+            **asdict(reason),
+            tasks=accepted.tasks,
+            commands=commands,
+            warnings=warnings + answers.warnings_of(accepted),
+            timed_warnings=answers.timed_warnings_of(accepted),
+        )
+
+    def reason(self, job: Job, index: int | None = None) -> Reason:
+        return answers.reason(self._driver.queries, job, index, self._driver.problem)
+
+    async def cancel(self, id: int, index: int | None) -> Receipt:
+        receipt = answers.receipt(await self._driver.ask(events.Cancel(id, index)))
+        if job := await self._unconfirmed(id, _is_being_cancelled):
+            grace = format_duration(job.spec.grace)
+            receipt.warnings.append(f"It has not ended yet. After a grace of {grace} it is killed.")
+        return receipt
+
+    async def pause(self, id: int) -> Receipt:
+        accepted = await self._driver.ask(events.Pause(id))
+        await self._unconfirmed(id, _has_unpaused_lease)
+        return answers.receipt(accepted)
+
+    async def resume(self, id: int) -> Receipt:
+        return answers.receipt(await self._driver.ask(events.Resume(id)))
+
+    async def update(self, id: int, terms: NewTerms) -> Receipt:
+        return answers.receipt(await self._driver.ask(events.Update(id, _amendment(terms))))
+
+    async def retry(self, id: int, index: int | None, terms: RetryTerms) -> Receipt:
+        request = events.Retry(id, index, _amendment(terms), terms.cancelled)
+        return answers.receipt(await self._driver.ask(request))
+
+    async def wait(self, caller: Caller, watch: Watch) -> list[JobInfo]:
+        ids = [self.resolve(caller, reference) for reference in watch.jobs]
+        deadline = time.monotonic() + watch.timeout
+        while (left := deadline - time.monotonic()) > 0 and all(map(self._unfinished, ids)):
+            await self._driver.changed(ids, left)
+        return [self._reader.info(id) for id in ids]
+
+    async def log(
+        self, caller: Caller, job: Job, stream: Stream, selection: Selection, cursor: Cursor
+    ) -> Piece:
+        """The next piece of a log. When following, it waits a while for there to be one."""
+        _check_job_owner(caller, job.id, job.spec, "read its logs")
+        log = self._log(job, stream)
+        log.check(job, selection)
+        cursor = log.skip(job, selection, cursor)
+        deadline = time.monotonic() + FOLLOW_SECONDS
+        while True:
+            piece = log.piece(job, selection, cursor)
+            if piece.data or piece.next != cursor or time.monotonic() >= deadline:
+                return piece
+            await self._driver.changed(
+                [job.id], FOLLOW_POLL_SECONDS if job.leases else FOLLOW_SECONDS
+            )
+            job = self._driver.job(job.id)
+
+    async def prune(self, caller: Caller, older_than: float) -> Pruned:
+        ended_before, user = time.time() - older_than, None if caller.admin else caller.name
+        ids = self._reader.prunable(ended_before, user)
+        removals = [each for id in ids for each in self._job_folders.removals(id)]
+        self._driver.writer.prune(ended_before, user)
+        await asyncio.to_thread(self._files.run_ignoring_errors, removals)
+        return Pruned(len(ids))
+
+    def _log(self, job: Job, stream: Stream) -> Log:
+        return Log(self._home, self._reader, self._files, self._job_folders.cluster, job, stream)
+
+    def _earlier(self, caller: Caller, submission: Submission) -> Receipt | None:
+        id = self._reader.job_with_key(submission.key, caller.name) if submission.key else None
+        return Receipt(id, self._reader.info(id).tasks, []) if id else None
+
+    async def _admit(
+        self, caller: Caller, submission: Submission
+    ) -> tuple[JobSpec, Definition, list[str]]:
+        return await self._admission.admit(caller, submission, partial(self.resolve, caller))
+
+    def _unfinished(self, id: int) -> Job | None:
+        job = self._driver.queries.jobs.get(id)
+        return job if job and not job.finished else None
+
+    async def _unconfirmed(self, id: int, pending: Callable[[Job], bool]) -> Job | None:
+        """Wait briefly until nothing is pending, and return the job if something still is."""
+        deadline = time.monotonic() + CONFIRM_SECONDS
+        while (job := self._unfinished(id)) and pending(job):
+            if (left := deadline - time.monotonic()) <= 0:
+                return job
+            await self._driver.changed([id], left)
+        return None
+
+
+def _is_being_cancelled(job: Job) -> bool:
+    return any(lease.cancelled for lease in job.leases.values())
+
+
+def _has_unpaused_lease(job: Job) -> bool:
+    return not all(lease.paused for lease in job.leases.values())
+
+
+def _amendment(terms: NewTerms) -> Amendment:
+    return Amendment(**{name: getattr(terms, name) for name in Amendment.__struct_fields__})
+
+
+def _check_job_owner(caller: Caller, id: int, spec: JobSpec, verb: str) -> None:
+    caller.check_owner(f"Job {id}", spec.user, verb)
+    if not caller.may_access(spec.user, spec.account):
+        raise ForbiddenError(
+            f"Job {id} is of an earlier {caller.name}, whose account was {spec.account.name}. "
+            f"Only the administrator may {verb}."
+        )

@@ -1,0 +1,60 @@
+"""The state file as the scheduler's loop uses it."""
+
+from collections.abc import Callable, Mapping
+
+from msgspec.structs import replace
+
+from headway.core.events import Changes, JobRequest, Request, Retry, Snapshot, Submit
+from headway.core.state.job import Job
+from headway.model.commands import Command, Definition
+from headway.model.messages import Grant, Order, Prefetch
+from headway.store.reader import Reader
+from headway.store.writer import Writer
+
+
+class LoopStore:
+    def __init__(
+        self, reader: Reader, writer: Writer, checkpoints: Callable[[int, Command], bytes]
+    ) -> None:
+        """`checkpoints` gives the folder that a job keeps them in."""
+        self._reader = reader
+        self._writer = writer
+        self._checkpoints = checkpoints
+
+    def snapshot(self) -> Snapshot:
+        return self._reader.snapshot()
+
+    def jobs_needed_by(self, request: Request, in_memory: Mapping[int, Job]) -> list[Job]:
+        if isinstance(request, Submit):
+            ids = request.spec.dependencies
+        elif isinstance(request, Retry):
+            ids = self._reader.affected_by_retry(request.job)
+        elif isinstance(request, JobRequest):
+            ids = [request.job]
+        else:
+            ids = []
+        return [in_memory.get(id) or self._reader.job(id) for id in ids if self._reader.has_job(id)]
+
+    def commit(self, changes: Changes, definitions: Mapping[int, Definition]) -> None:
+        self._writer.commit(changes, definitions)
+
+    def complete(self, order: Grant | Prefetch) -> Order:
+        reader = self._reader
+        if isinstance(order, Prefetch):
+            command = reader.command(order.job)
+            return replace(
+                order, command=command, rows=reader.rows(order.job, command, order.indexes)
+            )
+        job, checkpoints = order.terms.job, order.terms.checkpoints
+        command = reader.command(job)
+        histories = {}
+        if checkpoints or command.outputs:
+            reruns = (index for index, attempt in order.attempts if attempt > 1)
+            histories = {index: reader.history(job, index) for index in reruns}
+        return replace(
+            order,
+            command=command,
+            rows=reader.rows(job, command, (index for index, _ in order.attempts)),
+            checkpoints=self._checkpoints(job, command) if checkpoints else b"",
+            histories=histories,
+        )

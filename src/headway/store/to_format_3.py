@@ -1,0 +1,127 @@
+"""The step to format 3, which has typed reasons, lease states, task groups and allocations.
+
+It works on plain dictionaries and lists, so that no later change to a struct can alter it.
+"""
+
+import re
+import sqlite3
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import json, msgpack
+
+_STATEMENTS = (
+    "ALTER TABLE meta RENAME COLUMN edition TO roster_version",
+    "ALTER TABLE workers RENAME COLUMN member TO record",
+    "ALTER TABLE planned RENAME COLUMN planned TO reservation",
+    "ALTER TABLE planned RENAME TO reservations",
+    "ALTER TABLE notes ADD COLUMN code TEXT",
+)
+
+_Record = dict[str, Any]
+
+
+def migrate(database: sqlite3.Connection) -> None:
+    for statement in _STATEMENTS:
+        database.execute(statement)
+    for table, column, convert in (
+        ("jobs", "progress", _progress),
+        ("definitions", "spec", _spec),
+        ("bookings", "booking", _booking),
+        ("leases", "lease", _lease),
+        ("reservations", "reservation", _entry),
+        ("sites", "record", _site),
+        ("pilots", "pilot", _pilot),
+    ):
+        database.create_function("convert", 1, _on_encoded(convert))
+        database.execute(f"UPDATE {table} SET {column} = convert({column})")
+
+
+def _on_encoded(convert: Callable[[_Record], None]) -> Callable[[Any], str | bytes]:
+    def converted(value: str | bytes) -> str | bytes:
+        record = json.decode(value) if isinstance(value, str) else msgpack.decode(value)
+        convert(record)
+        return json.encode(record).decode() if isinstance(value, str) else msgpack.encode(record)
+
+    return converted
+
+
+def _rename(record: _Record, **new_names: str) -> None:
+    for old, new in new_names.items():
+        if old in record:
+            record[new] = record.pop(old)
+
+
+def _take(record: _Record, *names: str) -> _Record:
+    return {name: record.pop(name) for name in names if name in record}
+
+
+def _quoted(text: str) -> _Record:
+    return {"code": "quoted", "text": text}
+
+
+def _stolen(story: str) -> _Record:
+    steals = re.findall(r"(\S+) stole it from the queue on (\S+)\.", story)
+    return {"code": "stolen", "steals": steals}
+
+
+def _devices(gpus: list[str]) -> list[tuple[str, int]]:
+    return [(gpu, 1000) for gpu in gpus]
+
+
+def _place(place: list[Any]) -> list[Any]:
+    worker, needs, gpus = place
+    return [worker, needs, _devices(gpus)]
+
+
+def _progress(progress: _Record) -> None:
+    _rename(progress, marks="crash_points")
+
+
+def _spec(spec: _Record) -> None:
+    spec["groups"] = [_take(spec, "indexes", "needs", "nodes")]
+
+
+def _booking(booking: _Record) -> None:
+    _rename(booking, seats="nodes", first_seats="first_nodes")
+    for node in (*booking["nodes"], *booking.get("first_nodes", ())):
+        node["devices"] = _devices(node.pop("gpus"))
+    if trouble := booking.pop("trouble", None):
+        booking["risk"] = _quoted(trouble)
+
+
+def _entry(entry: _Record) -> None:
+    _rename(entry, course="schedule")
+    entry["places"] = [*map(_place, entry["places"])]
+
+
+def _lease(lease: _Record) -> None:
+    _entry(lease)
+    _rename(lease, pledged="reserved", suspended="paused_by_user", stopped_nodes="paused_workers")
+    if lease.pop("paused", False):
+        lease["state"] = "paused"
+    else:
+        lease["state"] = "staging" if lease.get("unready") else "running"
+    if vacated := lease.get("vacated"):
+        lease["vacated"] = _place(vacated)
+    if why := lease.pop("why", None):
+        lease["placement"] = _quoted(why)
+    lease["stolen"] = {index: _stolen(story) for index, story in lease.pop("moves", {}).items()}
+    if gang := _take(lease, "nodes", "unready", "verdict", "unbegun"):
+        _rename(gang, nodes="names", unbegun="never_started")
+        if verdict := gang.pop("verdict", None):
+            gang["ending"] = {"outcome": verdict}
+        lease["gang"] = gang
+
+
+def _site(record: _Record) -> None:
+    _rename(record, setbacks="backoffs")
+    for backoff in record.get("backoffs", ()):
+        backoff["reason"] = _quoted(backoff["reason"])
+
+
+def _pilot(pilot: _Record) -> None:
+    _rename(pilot, trial="is_check")
+    reason = pilot.get("reason")
+    pilot["reason"] = _quoted(reason) if reason else {"code": "signalled"}
+    pilot["story"] = [(at, _quoted(text)) for at, text in pilot.get("story", ())]

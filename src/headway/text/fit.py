@@ -1,0 +1,95 @@
+"""Why a request does not fit on workers."""
+
+from typing import assert_never
+
+from headway.core.reasons import fit
+from headway.model.resources import describe_amount, describe_amounts
+from headway.model.units import listed
+from headway.model.workers import WorkerState
+from headway.text.base import describe_holders, joined
+
+SANDBOX_HINT = "With --sandbox or --output it needs no shared folder."
+_STATES = {
+    WorkerState.DRAINING: "draining",
+    WorkerState.SET_ASIDE: "set aside for failing tasks",
+    WorkerState.LEAVING: "leaving",
+    WorkerState.AWAY: "out of contact",
+}
+
+
+def describe_names(known: fit.KnownNames) -> str:
+    kinds = (("workers", known.workers), ("sites", known.sites))
+    text = " and ".join(f"the {kind} are {listed(names, 8)}" for kind, names in kinds if names)
+    return f"{text}, with the labels and racks {listed(known.labels, 8)}" if known.labels else text
+
+
+def describe_shortfall(shortfall: fit.Shortfall) -> str:
+    """The rest of a sentence whose subject is the request."""
+    match shortfall:
+        case fit.UnknownTarget(targets, known):
+            return f"needs to be on {' or '.join(targets)}, and {describe_names(known)}"
+        case fit.TooFewNodes(nodes, needs, found):
+            there = "there is" if found == 1 else "there are"
+            return (
+                f"needs {nodes} nodes with {describe_amounts(needs)} each, and {there} only {found}"
+            )
+        case fit.NoneHasEnough(kind, needed, most, largest, providers):
+            return (
+                f"needs {describe_amount(kind, needed)}, and the most that any "
+                f"{_provider(providers)} offers is {describe_amount(kind, most)} ({largest})"
+            )
+        case fit.NoneHasAll(needs, providers):
+            provider = _provider(providers)
+            return f"needs {describe_amounts(needs)}, and no one {provider} offers all of that"
+        case _:
+            assert_never(shortfall)
+
+
+def describe_barrier(barrier: fit.Barrier, *, several: bool) -> str:
+    """The rest of a sentence whose subject is one worker, or several."""
+    s, does, be, have = ("", "do", "are", "have") if several else ("s", "does", "is", "has")
+    match barrier:
+        case fit.ServesAnotherUser(user):
+            return f"serve{s} only {user}"
+        case fit.TakesNoGuests():
+            return f"lack{s} --run-as-user"
+        case fit.AccountUnusable(problem):
+            return f"cannot run it ({problem})"
+        case fit.LacksFolder(folder):
+            verb = "share" if barrier.is_servers else "have"
+            return f"{does} not {verb} {folder.decode(errors='backslashreplace')}"
+        case fit.TakesNoWork(state):
+            return f"{be} {_STATES[state]}"
+        case fit.FolderUnprobed():
+            return f"{be} being asked about its folder"
+        case fit.GpusUsedByHand(holders):
+            return f"{have} GPUs in use by hand ({'; '.join(describe_holders(holders))})"
+        case fit.LifetimeTooShort(has_time_limit):
+            late = "that ends too soon" if has_time_limit else "and it has no --time"
+            return f"{have} a --lifetime {late}"
+        case _:
+            assert_never(barrier)
+
+
+def describe_exclusions(exclusions: fit.Exclusions) -> str:
+    clauses = (
+        f"{listed(names, 3)} {describe_barrier(barrier, several=len(names) > 1)}"
+        for barrier, names in exclusions.workers.items()
+    )
+    return joined("; ".join(clauses) + ".", SANDBOX_HINT if exclusions.sandbox_would_help else None)
+
+
+def describe_nowhere(nowhere: fit.Nowhere) -> str:
+    if isinstance(nowhere, fit.NoWorkers):
+        return "There is no worker."
+    claim = "Too few workers can take it" if nowhere.needs_several else "No worker can take it"
+    if nowhere.exclusions:
+        return f"{claim}: {describe_exclusions(nowhere.exclusions)}"
+    return f"{claim}."
+
+
+def _provider(providers: fit.Providers) -> str:
+    if providers.booking:
+        return f"node of b{providers.booking}"
+    noun = "worker or site" if providers.sites_too else "worker"
+    return f"{noun} that --on allows" if providers.only_targets else noun

@@ -1,0 +1,82 @@
+"""What the maker of a request should know, although the request was accepted."""
+
+from typing import assert_never
+
+from headway.core.reasons import notices
+from headway.model.jobs import Preempt
+from headway.model.units import listed, plural
+from headway.text.base import TimeWriter, describe_occupant, in_utc, joined, list_occupants
+from headway.text.fit import describe_exclusions, describe_names, describe_nowhere
+from headway.text.obstacles import name_victim
+from headway.text.sites import describe_prospect, describe_transition
+
+
+def describe_notice(notice: notices.Notice, time: TimeWriter = in_utc) -> str:
+    match notice:
+        case notices.NoWorkerYet():
+            return "There is no worker yet. The job waits until one joins."
+        case notices.WillWait(nowhere):
+            return f"It waits. {describe_nowhere(nowhere)}"
+        case notices.NoSiteCanRunIt(exclusions, prospects):
+            own = f"Of the workers, {describe_exclusions(exclusions)}" if exclusions else None
+            return joined("It waits.", own, *map(describe_prospect, prospects))
+        case notices.UnknownPreference(known):
+            return f"--prefer names no worker: {describe_names(known)}."
+        case notices.PromiseAhead(Preempt.PAUSE, occupant, at):
+            return (
+                f"It has no --time, so it may wait until after {describe_occupant(occupant)}, "
+                f"at {time(at)}. With --time it can go first."
+            )
+        case notices.PromiseAhead(occupant=occupant, at=at):
+            return (
+                f"It has no --time, so it may be restarted at {time(at)} for "
+                f"{describe_occupant(occupant)}. With --time it starts only where it can finish; "
+                "with --preempt checkpoint it can save its work."
+            )
+        case notices.RunsPastBooking(booking, end, preempt):
+            fate = "It is ordinary work from then, and may be paused or restarted."
+            if preempt is Preempt.NEVER:
+                fate = "It starts in it only if nothing else needs the room afterwards."
+            return f"Its --time and --grace run past the end of b{booking} at {time(end)}. {fate}"
+        case notices.SkippedAlready(tasks):
+            return (
+                f"A dependency has already ended without success: {plural(tasks, 'task')} skipped. "
+                "Retrying the dependency brings this job back too."
+            )
+        case notices.WillRestart(victims, at):
+            names = listed([*map(name_victim, victims)], 3)
+            return f"This restarts {names} at {time(at)}, if still running then."
+        case notices.AlreadyEnded(job, index, state):
+            name = f"Job {job}" if index is None else f"Task {job}.{index}"
+            return f"{name} has already ended ({state})."
+        case notices.AlreadyPaused(job):
+            return f"Job {job} is already paused."
+        case notices.NotPaused(job):
+            return f"Job {job} is not paused."
+        case notices.OldLimitsStay(tasks):
+            return (
+                f"That much is not free for {plural(tasks, 'running task')}: the old limits stay."
+            )
+        case notices.StillServesPromises(worker, occupants):
+            return f"{worker} still serves what is promised on it: {list_occupants(occupants)}."
+        case notices.TakesWorkAlready(worker):
+            return f"{worker} is neither draining nor set aside."
+        case notices.WorkerHadPromises(worker, occupants):
+            promises = list_occupants(occupants)
+            return f"What was promised on {worker} moves elsewhere, or is at risk: {promises}."
+        case notices.ClusterHadPromises(occupants):
+            promises = list_occupants(occupants)
+            return f"What was promised on the workers that leave moves, or is at risk: {promises}."
+        case notices.PilotsHadPromises(occupants):
+            promises = list_occupants(occupants)
+            return f"What was promised on its pilots moves, or is at risk: {promises}."
+        case notices.PilotsHadTasks(tasks):
+            return f"{plural(tasks, 'task')} on its pilots must run again."
+        case notices.CredentialSkipped(problem, site):
+            return (
+                f"{site}: {describe_transition(problem)}" if site else describe_transition(problem)
+            )
+        case notices.OneHostChecked(host):
+            return f"Only {host} is tried. For another of its hosts, give --on."
+        case _:
+            assert_never(notice)

@@ -1,0 +1,90 @@
+"""What stands in the way of a booking, a deadline or an immediate start."""
+
+from math import inf
+
+from headway.core.reasons import obstacles
+from headway.model.resources import describe_amount
+from headway.model.units import format_duration, listed, plural
+from headway.text.base import TimeWriter, describe_holders, describe_occupant, list_occupants, only
+from headway.text.fit import describe_nowhere
+
+_MOST_NAMED = 3
+
+
+def name_victim(victim: obstacles.Victim) -> str:
+    return f"job {victim.job}" if victim.index is None else f"task {victim.job}.{victim.index}"
+
+
+def describe_obstacle(obstacle: obstacles.Obstacle, time: TimeWriter) -> str:
+    match obstacle:
+        case obstacles.NeedsForce(victims):
+            names = [
+                f"{name_victim(x)} of {x.user} (running for {format_duration(x.ran_seconds)})"
+                for x in victims
+            ]
+            return f"It would restart {listed(names, _MOST_NAMED)}. To do that, add --force."
+        case obstacles.LifetimeEnds(worker, at):
+            return f"The lifetime of {worker} ends at {time(at)}."
+        case obstacles.Crowded(start, end, occupants):
+            return (
+                f"Too little is free {_interval(start, end, time)}, or can be made free, "
+                f"beside {list_occupants(occupants)}."
+            )
+        case obstacles.Held():
+            return _describe_held(obstacle, time)
+        case obstacles.PromisedAfterBooking(booking, worker, occupant, start, free_seconds):
+            text = (
+                f"What b{booking} has on {worker} is promised to {describe_occupant(occupant)} "
+                f"from {time(start)}."
+            )
+            if free_seconds >= 1:
+                text += f" It can be extended by {format_duration(free_seconds)} at most."
+            return text
+        case obstacles.TakesTooLong(tasks, seconds, staging_seconds):
+            subject = "It" if tasks == 1 else f"Its {plural(tasks, 'task')}"
+            limits = "at the full --time and --grace"
+            if staging_seconds:
+                limits += f", and {format_duration(staging_seconds)} to fetch inputs"
+            return f"{subject} may take {format_duration(seconds)}, {limits}."
+        case obstacles.DependenciesEndLate(jobs, end):
+            late = f"may not end until {time(end)}" if end < inf else "cannot be planned"
+            return (
+                f"It waits for {listed([f'job {id}' for id in jobs], _MOST_NAMED)}, which {late}."
+            )
+        case _:
+            return describe_nowhere(obstacle)
+
+
+def _describe_held(held: obstacles.Held, time: TimeWriter) -> str:
+    interval = _interval(held.start, held.end, time)
+    holders = describe_holders(held.foreign_holders)
+    # The tasks of one job often hold the same for as long, and are then named once.
+    holdings = {(x.occupant, x.amount, x.notice, _whole_seconds(x)): x for x in held.holdings}
+    count = len(holders) + len(holdings)
+    del holders[_MOST_NAMED:]
+    for holding in [*holdings.values()][: _MOST_NAMED - len(holders)]:
+        holders.append(_describe_holding(holding, held.kind, time))
+    if count > _MOST_NAMED:
+        holders.append(f"{count - _MOST_NAMED:,} more")
+    return (
+        f"It needs {describe_amount(held.kind, held.needed)}, and {interval} {held.worker} has "
+        f"{only(held.free)}{describe_amount(held.kind, held.free)} free ({'; '.join(holders)})."
+    )
+
+
+def _whole_seconds(holding: obstacles.Holding) -> float | None:
+    """The end of a holding, as far as its description shows that."""
+    return holding.until // 1 if holding.notice is None and holding.until < inf else None
+
+
+def _describe_holding(holding: obstacles.Holding, kind: str, time: TimeWriter) -> str:
+    holds = f"{describe_occupant(holding.occupant)} holds {describe_amount(kind, holding.amount)}"
+    if holding.notice is not None:
+        return f"{holds} and needs {format_duration(holding.notice)} of notice"
+    if holding.until < inf:
+        return f"{holds} until {time(holding.until)}"
+    return f"{holds} with no --time" if holding.occupant.kind == "job" else holds
+
+
+def _interval(start: float, end: float, time: TimeWriter) -> str:
+    return f"from {time(start)} to {time(end)}" if end < inf else f"from {time(start)} on"

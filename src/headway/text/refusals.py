@@ -1,0 +1,217 @@
+"""Why a request is refused: the cause, and then the remedy."""
+
+from functools import partial
+from typing import assert_never
+
+from headway.core.reasons import refusals
+from headway.core.reasons.obstacles import NeedsForce
+from headway.model.errors import BadInputError, HeadwayError, NotFoundError, RefusedError
+from headway.model.jobs import State
+from headway.model.sentences import plain_text
+from headway.model.units import format_duration, format_hours, listed, plural
+from headway.model.views import moment
+from headway.text.base import TimeWriter, describe_amendment, describe_risk, in_parts, in_utc
+from headway.text.fit import describe_nowhere, describe_shortfall
+from headway.text.obstacles import describe_obstacle
+from headway.text.sites import describe_transition
+
+_WITH_EARLIEST = refusals.CannotBook | refusals.CannotMeetDeadline | refusals.CannotStartNow
+_NEEDS_WORKERS = {
+    "booking": "A booking is promised only on workers that are present.",
+    "deadline": "A deadline is promised only on workers that could run the job today.",
+    "now": "It cannot start now.",
+}
+
+
+def error_for(refusal: refusals.Refusal) -> HeadwayError:
+    """The error that a user meets."""
+    parts = in_parts(partial(describe_refusal, refusal))
+    error: HeadwayError
+    if isinstance(refusal, refusals.NotFound):
+        error = NotFoundError(plain_text(parts))
+    elif isinstance(refusal, refusals.Invalid):
+        error = BadInputError(plain_text(parts))
+    else:
+        earliest = refusal.earliest if isinstance(refusal, _WITH_EARLIEST) else None
+        error = RefusedError(plain_text(parts), moment(earliest))
+    return error.with_reason(refusal.code, parts)
+
+
+def describe_refusal(refusal: refusals.Refusal, time: TimeWriter = in_utc) -> str:
+    if isinstance(refusal, refusals.NotFound):
+        return _not_found(refusal)
+    if isinstance(refusal, refusals.Invalid):
+        return _invalid(refusal, time)
+    if isinstance(refusal, refusals.JobRefusal):
+        return _of_job(refusal, time)
+    if isinstance(refusal, refusals.PromiseRefusal):
+        return _of_promise(refusal, time)
+    return _of_machines(refusal)
+
+
+def _not_found(refusal: refusals.NotFound) -> str:
+    match refusal:
+        case refusals.NoSuchJob(job):
+            return f"There is no job {job}. `headway jobs` lists them."
+        case refusals.NoSuchTask(job, index, indexes):
+            shown = indexes if len(indexes) < 60 else indexes[:57] + "..."
+            return f"Job {job} has no task {index}. Its indexes are {shown}."
+        case refusals.NoSuchBooking(booking):
+            return f"There is no booking b{booking}. `headway bookings` lists them."
+        case refusals.NoSuchWorker(name):
+            return f"There is no worker {name}. `headway worker list` shows them."
+        case refusals.NoSuchSite(name):
+            return f"There is no site {name}. `headway site list` shows them."
+        case refusals.NoSuchCredential(site, credential, known):
+            return f"{site} has no credential {credential}. It has {listed(known, 10) or 'none'}."
+        case refusals.NoSuchHost(site, host):
+            return f"{host} is not among the hosts of {site}."
+        case _:
+            assert_never(refusal)
+
+
+def _invalid(refusal: refusals.Invalid, time: TimeWriter) -> str:
+    match refusal:
+        case refusals.NoPartner(job, index):
+            return (
+                f"--after-each pairs tasks by index, and job {job} has no task {index}. "
+                "To wait for the whole job, use --after."
+            )
+        case refusals.NothingToChange():
+            return "Nothing to change. Give --time, --memory, --priority or --max-parallel."
+        case refusals.JobHasEnded(job, state):
+            remedy = f" `headway retry {job}` runs it again." if state is State.FAILED else ""
+            return f"Job {job} has already ended ({state}).{remedy}"
+        case refusals.TaskHasNotFailed(job, index, state):
+            return f"Task {job}.{index} has not failed and was not cancelled: its state is {state}."
+        case refusals.NoFailedTasks(job, has_cancelled, has_skipped):
+            text = f"Job {job} has no failed tasks."
+            if has_cancelled:
+                return f"{text} To run its cancelled tasks, add --cancelled."
+            if has_skipped:
+                return f"{text} To run its skipped tasks, retry the job that they come after."
+            return text
+        case refusals.BookingIsOver(booking):
+            return f"b{booking} is over. `headway book` makes a new booking."
+        case refusals.TimeHasPassed(which, at):
+            return f"The {which}, {time(at)}, has passed."
+        case refusals.EndsBeforeStart(start, end):
+            return f"The end, {time(end)}, is not after the start, {time(start)}."
+        case refusals.BookingTooLong(most_seconds):
+            return f"A booking lasts at most {format_duration(most_seconds)}."
+        case _:
+            assert_never(refusal)
+
+
+def _of_job(refusal: refusals.JobRefusal, time: TimeWriter) -> str:
+    match refusal:
+        case refusals.TooLarge(shortfall, is_booking):
+            return f"{'The booking' if is_booking else 'A task'} {describe_shortfall(shortfall)}."
+        case refusals.NodesDoNotFit():
+            return "Its nodes do not all fit at once, even on idle workers."
+        case refusals.NoWorkerForAccount(user, worker, problem):
+            return f"No worker can run commands for {user}. On {worker}, {problem}."
+        case refusals.AnotherUsersBooking(booking, owner):
+            return f"b{booking} is {owner}'s, and only their jobs run in it."
+        case refusals.BookingIsElsewhere(booking, targets):
+            return f"b{booking} has no part of {' or '.join(targets)}."
+        case refusals.TooLargeForBooking(shortfall):
+            return f"A task {describe_shortfall(shortfall)}. Ask for less, or book more."
+        case refusals.PauseRisksDeadline(deadline_job):
+            return f"Pausing it could break the deadline of job {deadline_job}."
+        case refusals.PauseKeepsTooMuch(job):
+            return (
+                f"While paused, job {job} would keep GPUs or memory that are promised to another "
+                "later on. `headway plan` shows to whom."
+            )
+        case refusals.PauseOutlastsWorker(job, worker):
+            return f"While paused, job {job} would be lost at the end of the lifetime of {worker}."
+        case refusals.NoRoomToGrow(job, amendment):
+            return (
+                f"That much is not free where job {job} runs, and it has nothing waiting. "
+                f"If it fails, use `headway retry {job} {describe_amendment(amendment)}`."
+            )
+        case refusals.ChangeBreaksDeadline(job, deadline):
+            return f"With these terms, job {job} could not keep its deadline of {time(deadline)}."
+        case _:
+            assert_never(refusal)
+
+
+def _of_promise(refusal: refusals.PromiseRefusal, time: TimeWriter) -> str:
+    match refusal:
+        case refusals.NoWorkerToPromise(promise, nowhere):
+            return f"{_NEEDS_WORKERS[promise]} {describe_nowhere(nowhere)}"
+        case refusals.TooFarAhead(user, most_seconds, until):
+            return f"{user} may book {format_duration(most_seconds)} ahead: until {time(until)}."
+        case refusals.OverAllowance(user, kind, limit, held, more):
+            return (
+                f"{user} may have {format_hours(limit, kind[:3].upper())} booked at a time, "
+                f"has {format_hours(held)}, and this would add {format_hours(more)}."
+            )
+        case refusals.CannotBook():
+            return _cannot_book(refusal, time)
+        case refusals.CannotExtend(obstacle):
+            return describe_obstacle(obstacle, time)
+        case refusals.BookingAtRisk(booking, risk):
+            return f"b{booking} is at risk, and cannot be extended. {describe_risk(risk)}"
+        case refusals.DependencyUnplannable(job, cause, booking):
+            causes = {
+                "no_time_limit": (
+                    f"has no --time. Give it one with `headway update {job} --time DURATION`"
+                ),
+                "paused": f"is paused. `headway resume {job}` lets it go on",
+                "in_booking": f"runs in b{booking}, where nothing is planned ahead",
+            }
+            return f"It waits for job {job}, which {causes[cause]}."
+        case refusals.CannotMeetDeadline():
+            return _cannot_meet_deadline(refusal, time)
+        case refusals.NowAwaitsDependency(job):
+            return f"It cannot start now, since it waits for job {job}."
+        case refusals.TooManyForNow(tasks):
+            return (
+                f"{plural(tasks, 'task')} cannot all start now, even on idle workers. "
+                "With --max-parallel, only so many have to."
+            )
+        case refusals.CannotStartNow(obstacle, earliest):
+            why = describe_obstacle(obstacle, time)
+            room = "" if earliest is None else f"There is room from {time(earliest)}. "
+            return f"{why}\n{room}Without --now, it waits its turn."
+        case _:
+            assert_never(refusal)
+
+
+def _cannot_book(refusal: refusals.CannotBook, time: TimeWriter) -> str:
+    cause = describe_obstacle(refusal.obstacle, time)
+    if (start := refusal.earliest) is None:
+        return f"{cause}\nNo later start can be promised either, as things stand."
+    remedy = f"The earliest start is {time(start)}: use --from {time(start, typed=True)}"
+    if refusal.end is not None:
+        remedy += f" --until {time(refusal.end, typed=True)}"
+    return f"{cause}\n{remedy}, or --from earliest."
+
+
+def _cannot_meet_deadline(refusal: refusals.CannotMeetDeadline, time: TimeWriter) -> str:
+    cause = ""
+    if not isinstance(refusal.obstacle, NeedsForce):
+        cause = f"It cannot be sure to end by {time(refusal.deadline)}. "
+    cause += describe_obstacle(refusal.obstacle, time)
+    if (end := refusal.earliest) is None:
+        return f"{cause}\nNo later deadline can be promised either, as things stand."
+    return f"{cause}\nThe earliest deadline is {time(end)}: use --deadline {time(end, typed=True)}."
+
+
+def _of_machines(refusal: refusals.MachineRefusal) -> str:
+    match refusal:
+        case refusals.ClusterIsStopping():
+            return "The cluster is being stopped."
+        case refusals.WorkerUnreachable(name):
+            return f"{name} is out of contact, so it cannot be told to stop."
+        case refusals.TasksStillRunning(tasks):
+            return (
+                f"{plural(tasks, 'task')} still running or paused. "
+                "Wait, or use --force: what is stopped then runs again at the next start."
+            )
+        case refusals.NoCredentialToCheck(problems):
+            return " ".join(map(describe_transition, problems))
+        case _:
+            assert_never(refusal)

@@ -1,0 +1,149 @@
+"""What has happened to a job, why each attempt ran where it did, and why it ended as it did."""
+
+from collections.abc import Sequence
+from typing import assert_never
+
+from headway.core.reasons import story
+from headway.core.reasons.base import Quoted
+from headway.model.jobs import Promise, State
+from headway.model.units import format_duration, format_size, plural
+from headway.text.base import describe_amendment, for_whom, joined
+
+_DEADLINES = {
+    Promise.PLANNED: "Its deadline is covered again",
+    Promise.AT_RISK: "Its deadline is at risk",
+    Promise.MET: "Met its deadline",
+    Promise.MISSED: "Missed its deadline",
+}
+
+
+def describe_event(event: story.StoryEvent) -> str:
+    match event:
+        case story.Submitted(user):
+            return f"Submitted by {user}"
+        case story.Started(workers, placement):
+            why = f". {describe_placement(placement).rstrip('.')}" if placement else ""
+            return f"Started on {workers}{why}"
+        case story.Finished():
+            return _describe_end(event)
+        case story.CancelRequested(index):
+            return "Asked to cancel" if index is None else f"Asked to cancel task {index}"
+        case story.PauseRequested():
+            return "Paused"
+        case story.ResumeRequested():
+            return "Resumed"
+        case story.Updated(amendment):
+            return f"Updated: {describe_amendment(amendment)}"
+        case story.Retrying(tasks, amendment):
+            retrying, changes = f"Retrying {plural(tasks, 'task')}", describe_amendment(amendment)
+            return f"{retrying} with {changes}" if changes else retrying
+        case story.Paused(displacer):
+            return f"Paused{for_whom(displacer)}"
+        case story.Continued():
+            return "Went on"
+        case story.Evicted(checkpointed, displacer):
+            return f"{'Checkpointed' if checkpointed else 'Restarted'}{for_whom(displacer)}"
+        case story.CheckpointedAtEnd(at_time_limit):
+            return f"Checkpointed {'at its time limit' if at_time_limit else 'before it was ended'}"
+        case story.TimedOutUnsaved():
+            return "Reached its time limit, and did not checkpoint"
+        case story.ReachedMaxFailures(failed):
+            return (
+                f"Reached --max-failures with {plural(failed, 'task')} failed: no more will start"
+            )
+        case story.DeadlineChanged(promise):
+            return _DEADLINES[promise]
+        case story.LeftBooking(booking):
+            return f"Left b{booking} for the ordinary queue"
+        case story.TasksStolen(thief, victim, tasks):
+            return f"{thief} stole {plural(tasks, 'queued task')} from {victim}"
+        case story.StagingExtended(seconds):
+            return f"Its files came late: {format_duration(seconds)} is now allowed for them"
+        case story.WorkerLost(worker, running):
+            return f"Worker {worker} was lost with {plural(running, 'task')} running"
+        case story.WorkerQuarantined(worker, seconds, failures):
+            return (
+                f"{worker} is set aside for {format_duration(seconds)}: "
+                f"it failed {plural(failures, 'task')} in a row, of work that goes well elsewhere"
+            )
+        case story.InterruptedByShutdown():
+            return "Interrupted by `server stop`"
+        case _:
+            assert_never(event)
+
+
+def describe_placement(placement: story.Placement) -> str:
+    match placement:
+        case story.NextInLane(worker):
+            return f"It was next when the job's lane on {worker} was filled."
+        case story.HadRoom(workers):
+            return f"{', '.join(workers)} had room when its turn came."
+        case story.Reserved(for_deadline):
+            return (
+                "Room was planned for it." if for_deadline else "Room was made for it, for --now."
+            )
+        case story.InBooking(booking):
+            return f"It ran in b{booking}."
+        case story.Preferred(worker):
+            return f"{worker} had room, and --prefer names it."
+        case story.SharesInputs(worker):
+            return f"{worker} shares the folder with its inputs."
+        case story.HadInputs(worker, size, still_fetching):
+            verb = "was already fetching" if still_fetching else "had"
+            return f"{worker} {verb} its inputs ({format_size(size)})."
+        case story.ChosenByPolicy(worker, phrase, missing, size):
+            moved = f"{format_size(missing)} of its {format_size(size)} of inputs to fetch"
+            return f"{worker} {phrase}, with {moved}."
+        case story.Stolen(steals):
+            return " ".join(
+                f"{thief} stole it from the queue on {victim}." for thief, victim in steals
+            )
+        case Quoted(text):
+            return text
+        case _:
+            assert_never(placement)
+
+
+def describe_ending(message: str | None, remarks: Sequence[story.Remark]) -> str | None:
+    """A worker's message about an attempt, with the scheduler's remarks. A preemption leads."""
+    sentences = [message]
+    for remark in remarks:
+        if isinstance(remark, story.WasPreempted):
+            sentences.insert(0, _describe_remark(remark))
+        else:
+            sentences.append(_describe_remark(remark))
+    return joined(*sentences) if remarks else message
+
+
+def _describe_remark(remark: story.Remark) -> str:
+    match remark:
+        case story.WasCancelled():
+            return "It was cancelled."
+        case story.WasPreempted(displacer):
+            return f"It was preempted{for_whom(displacer)}."
+        case story.LostItsWorker(worker):
+            return f"Worker {worker} was lost."
+        case story.NeverStarted(worker):
+            return f"It did not start on {worker}."
+        case story.KillsItsWorkers(last_worker):
+            return (
+                f"One worker after another was lost while it ran, {last_worker} last. "
+                "It may be what kills them."
+            )
+        case story.FailedFirstOn(worker):
+            return f"It failed first on {worker}."
+        case story.ResumesFromCheckpoint():
+            return "It has checkpointed, and its next attempt goes on from there."
+        case _:
+            assert_never(remark)
+
+
+def _describe_end(event: story.Finished) -> str:
+    text = event.state.capitalize()
+    if event.state is State.SKIPPED:
+        text += ": a dependency did not succeed"
+    if len(event.counts) > 1:
+        text += ": " + ", ".join(
+            f"{plural(n, 'task')} {state}" for state, n in event.counts.items()
+        )
+    return text

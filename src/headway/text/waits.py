@@ -1,0 +1,159 @@
+"""Why a job, or one of its tasks, is not running."""
+
+from math import inf
+
+from headway.core.reasons import fit, waits
+from headway.model.jobs import Preempt
+from headway.model.resources import describe_amount
+from headway.model.units import format_duration, listed
+from headway.text.base import (
+    TimeWriter,
+    describe_occupant,
+    describe_risk,
+    for_whom,
+    in_utc,
+    joined,
+    name_jobs,
+)
+from headway.text.fit import describe_exclusions, describe_nowhere, describe_shortfall
+from headway.text.sites import describe_prospect
+
+_FATES = {Preempt.PAUSE: "paused", Preempt.CHECKPOINT: "checkpointed", Preempt.RESTART: "restarted"}
+
+
+def explain(why: waits.Explanation, time: TimeWriter = in_utc) -> str:
+    sentences = []
+    if why.running:
+        sentences.append(f"{why.running:,} running and {why.waiting:,} waiting.")
+    if why.deadline_at_risk and why.is_sent:
+        sentences.append("Its deadline is at risk.")
+    elif why.deadline_at_risk:
+        sentences.append("Its deadline is at risk, so it goes first in the queue.")
+    sentences.append(_describe(why.cause, time))
+    if why.jobs_ahead:
+        sentences.append(f"Ahead of it in the queue: {name_jobs(why.jobs_ahead)}.")
+    if why.exclusions:
+        sentences.append(f"Of the other workers, {describe_exclusions(why.exclusions)}")
+    return joined(*sentences, *map(describe_prospect, why.prospects))
+
+
+def _describe(wait: waits.Wait, time: TimeWriter) -> str:
+    match wait:
+        case waits.Ended(state):
+            return f"It has ended: {state}."
+        case waits.PausedByUser(job):
+            return f"It is paused. `headway resume {job}` lets it go on."
+        case waits.AwaitsJobs(jobs, must_succeed):
+            return f"It waits for {name_jobs(jobs)} to {'succeed' if must_succeed else 'end'}."
+        case waits.AwaitsPartner(index, job, partner):
+            return f"Task {index} waits for task {partner} of job {job} to succeed."
+        case waits.WorkerAway(worker):
+            return (
+                f"It is on {worker}, which is out of contact. "
+                "Unless that worker returns soon, its tasks are given up."
+            )
+        case waits.BeingCancelled():
+            return "It is being cancelled, and its processes have their grace time to end."
+        case waits.Staging(worker):
+            return f"Its files are being made ready on {worker}."
+        case waits.NextOnWorker():
+            return "It has been sent to a worker, and is next to start there."
+        case waits.Uploading():
+            return "It has exited, and its files are on their way back."
+        case waits.Running():
+            return "It is running."
+        case waits.RunningUntilPreempted(preemption, displacer, is_one_of_several):
+            subject = "a task" if is_one_of_several else "it"
+            fate = f"{_FATES[preemption.mode]}{for_whom(displacer)}"
+            return f"It is running. If it still is at {time(preemption.at)}, {subject} is {fate}."
+        case waits.AwaitsCpus():
+            return _describe_pause(wait, time)
+        case waits.NotBefore():
+            return "It waits for its --not-before."
+        case waits.AwaitsPilot():
+            return "There is no worker for it."
+        case waits.AwaitsWorker():
+            return "There is no worker. It waits for one to join."
+        case waits.TooLarge(shortfall):
+            return f"It {describe_shortfall(shortfall)}."
+        case waits.AtMaxParallel(limit):
+            return f"It is at its --max-parallel of {limit}."
+        case waits.AwaitsDisplaced():
+            return "It starts as soon as what it displaces has made way."
+        case waits.ReservedForDeadline(deadline_job):
+            whose = f"the deadline of job {deadline_job}" if deadline_job else "its deadline"
+            return (
+                f"Room is planned for it, in time for {whose}. "
+                "It starts sooner if there is room sooner."
+            )
+        case waits.AwaitsBooking(booking):
+            return f"It waits for b{booking} to begin."
+        case waits.AwaitsRoomInBooking(booking):
+            return f"It waits for room in b{booking}."
+        case fit.NoWorkers() | fit.WorkersExcluded():
+            return describe_nowhere(wait)
+        case waits.KeptApart():
+            return "It waits to run apart from other tasks, to see which of them kills its workers."
+        case waits.AwaitsNearerWorker(nearer, free, seconds):
+            return (
+                f"It waits for room on {nearer}, which is nearer to its inputs. "
+                f"Moving them to {free} would take about {format_duration(seconds)}."
+            )
+        case waits.Shortage():
+            return _describe_shortage(wait)
+        case waits.OutlastsBooking(booking):
+            return f"It could neither end before b{booking} does, nor go on or be suspended then."
+        case waits.PromisedTooSoon():
+            return _describe_gap(wait, time)
+        case waits.AboutToStart():
+            return "It is about to start."
+        case waits.NoBackfilling():
+            return "The queue policy lets no job start ahead of another."
+        case waits.KeptForAnother(job):
+            return (
+                f"What is free is being kept for job {job}. "
+                "With a --time short enough not to delay that job, this one would start now."
+            )
+        case _:
+            return describe_risk(wait)
+
+
+def _describe_pause(wait: waits.AwaitsCpus, time: TimeWriter) -> str:
+    paused = f"It is paused{for_whom(wait.displacer)}"
+    sentences = [f"{paused}, and goes on when enough CPUs are free on {wait.worker}."]
+    if wait.jobs:
+        sentences.append(f"They are held by {name_jobs(wait.jobs)}.")
+    if eviction := wait.eviction:
+        fate = _FATES[eviction.mode]
+        sentences.append(f"Unless it has ended by {time(eviction.at)}, it is {fate}.")
+    return joined(*sentences)
+
+
+def _describe_shortage(wait: waits.Shortage) -> str:
+    holders = [*map(describe_occupant, wait.reservations)]
+    holders += (f"{holder.process} on GPU {holder.gpu}" for holder in wait.foreign_holders)
+    if wait.jobs:
+        holders.append(name_jobs(wait.jobs))
+    each = f" on each of {wait.nodes} workers" if wait.nodes > 1 else ""
+    place = f"b{wait.booking}" if wait.booking else wait.worker
+    return (
+        f"It needs {describe_amount(wait.kind, wait.needed)}{each}, and {place} has "
+        f"{describe_amount(wait.kind, wait.free)} free; the rest is held by {listed(holders, 5)}."
+    )
+
+
+def _describe_gap(wait: waits.PromisedTooSoon, time: TimeWriter) -> str:
+    whom = describe_occupant(wait.occupant) if wait.occupant else "a job that is paused"
+    when = "next" if wait.start is None else f"from {time(wait.start)}"
+    promised = f"What is free is promised to {whom} {when}"
+    if wait.least_span == inf:
+        return (
+            f"{promised}. It has no --time, and could neither be restarted nor pause for that: "
+            f"`headway update {wait.job} --time DURATION` would help."
+        )
+    if wait.least_span < wait.span:
+        return f"{promised}, which is too soon to begin."
+    return (
+        f"{promised}. It may take {format_duration(wait.span)} with its grace, "
+        "and could not be suspended for that. A shorter --time might fit."
+    )
