@@ -79,6 +79,7 @@ def test_every_route_with_no_token_a_revoked_one_and_another_users(lab):
     lab.open("--cpus", 2, "--name", "w")
     alice, bob, gone = (lab.user(name) for name in ("alice", "bob", "gone"))
     lab("user", "remove", "gone")
+    watcher = lab.json("user", "add", "watcher", "--read-only")["token"]
     alice("run", "--shell", "echo pri''vate | tee /dev/stderr; exit 1", code=1)
     alice("book", "--from", "+1h", "--for", "1h")
     url = urlsplit(lab.cluster["url"])
@@ -113,10 +114,28 @@ def test_every_route_with_no_token_a_revoked_one_and_another_users(lab):
         assert b"private" not in answer, route
         if who == ADMIN:
             assert call(route, alice.token, body)[0] == 403, route
+        only_reads = who == OPEN and (route.startswith("GET") or route == "POST /wait")
+        assert call(route, watcher, body)[0] in (allowed if only_reads else (403,)), route
     assert state() == before
     for route, (who, body) in ROUTES.items():
         if who == OWNER:
             assert call(route, alice.token, body)[0] in (200, 400), route
+
+
+def test_a_read_only_user_gets_nothing_of_an_earlier_user_of_that_name(site, tmp_path):
+    job = site.user("dana").submit("echo", "secret")
+    site("user", "remove", "dana")
+    token = site("user", "add", "dana", "--read-only").stdout
+    dana = Headway(tmp_path / "dana", tmp_path)
+    dana("login", site.cluster["url"], input=token)
+
+    dana("wait", job)
+
+    dana("logs", job, code=3)
+    assert "read-only" in dana("submit", "true", code=3).stderr
+    assert "read-only" in dana("user", "token", "dana", code=3).stderr
+    assert "nothing: read-only" in site("user", "list").stdout
+    site("user", "add", "erin", "--read-only", "--account", "erin", code=2)
 
 
 def test_a_newcomer_logs_in_once_and_has_jobs_of_their_own(site, tmp_path):

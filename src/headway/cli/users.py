@@ -41,15 +41,17 @@ def user() -> None:
 @user.command()
 @click.argument("name")
 @click.option("--account", metavar="UNIX", help="Their Unix account.  [default: the name]")
+@click.option("--read-only", is_flag=True, help="They may only look, as a dashboard does.")
 @p.json_option
-def add(name: str, account: str | None, as_json: bool) -> None:
+def add(name: str, account: str | None, read_only: bool, as_json: bool) -> None:
     """Add a user, and print their token. It is not shown again.
 
     \b
-    Example:
+    Examples:
       headway user add alice --account asmith
+      headway user add prometheus --read-only
     """
-    _show_invitation(Client().users.add(name, account=account), as_json)
+    _show_invitation(Client().users.add(name, account=account, read_only=read_only), as_json)
 
 
 @user.command()
@@ -163,6 +165,8 @@ def _show(users: list[UserInfo], as_json: bool) -> None:
 
 
 def _row(info: UserInfo) -> list[object]:
+    if info.read_only:
+        return [info.name, None, local_time(info.added), "nothing: read-only"]
     limits = info.limits
     parts = [] if limits.ahead is None else [f"{format_duration(limits.ahead)} ahead"]
     times = {"CPU": limits.cpu_time, "GPU": limits.gpu_time}

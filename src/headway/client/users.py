@@ -25,8 +25,9 @@ class Users:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 
-    def add(self, name: str, *, account: str | None = None) -> Invitation:
-        return self._transport.call("POST", "/users", Invitation, NewUser(name, account))
+    def add(self, name: str, *, account: str | None = None, read_only: bool = False) -> Invitation:
+        request = NewUser(name=name, account=account, read_only=read_only)
+        return self._transport.call("POST", "/users", Invitation, request)
 
     def token(self, name: str) -> Invitation:
         return self._transport.call("POST", f"/users/{check_user_name(name)}/token", Invitation)

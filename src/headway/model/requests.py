@@ -203,10 +203,14 @@ class SiteCheck(_Body, frozen=True):
 
 
 class NewUser(_Body, frozen=True):
-    """`account` is the Unix account, if that is not the same as the name."""
+    """`account` is the Unix account, if that is not the same as the name.
+
+    A user who is `read_only` sees what every user sees, changes nothing and runs nothing.
+    """
 
     name: Name
     account: Name | None = None
+    read_only: bool = False
 
 
 class NewLimits(_Body, frozen=True):

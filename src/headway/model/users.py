@@ -15,6 +15,7 @@ class Account(Struct, frozen=True, array_like=True):
 class Caller(Struct, frozen=True):
     name: str
     account: Account
+    read_only: bool = False
 
     @property
     def admin(self) -> bool:
@@ -23,8 +24,11 @@ class Caller(Struct, frozen=True):
     def may_access(self, owner: str, account: Account | None = None) -> bool:
         """Whether the caller is the administrator, or the owner under the same account.
 
-        A name may have been given out again, and must not bring the old account with it.
+        A name may have been given out again, and must not bring the old account with it. A
+        read-only user owns nothing.
         """
+        if self.read_only:
+            return False
         return self.admin or (owner == self.name and account in (None, self.account))
 
     def check_owner(self, subject: str, owner: str, verb: str) -> None:
@@ -51,3 +55,4 @@ class User(Struct, frozen=True):
     account: str
     added: float
     allowance: Allowance = Allowance()
+    read_only: bool = False

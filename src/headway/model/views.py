@@ -384,6 +384,7 @@ class UserInfo(Struct, frozen=True):
     name: str
     account: str
     admin: bool
+    read_only: bool
     added: datetime | None
     limits: Allowance
     warnings: list[str] = []

@@ -14,6 +14,7 @@ from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from headway.model.errors import ForbiddenError, HeadwayError, UnauthorizedError
+from headway.model.requests import API
 from headway.model.users import Caller
 from headway.model.views import Problem
 
@@ -43,6 +44,8 @@ def authenticated(
             else:
                 scope["user"] = identify((token or b"").removeprefix(b"Bearer "))
             _check_origin(headers, hosts)
+            if scope["user"].read_only:
+                _check_only_reads(scope)
         except HeadwayError as error:
             await _refusal(error, is_page)(scope, receive, send)
         else:
@@ -59,21 +62,23 @@ def _check_origin(headers: dict[bytes, bytes], hosts: Container[bytes] | None) -
         raise ForbiddenError("This server takes no requests from the pages of other sites.")
 
 
+def _check_only_reads(scope: Scope) -> None:
+    """Judged by the method, so that a new route is closed to such users unless it is a GET."""
+    if scope.get("method") not in ("GET", "HEAD") and scope["path"] != f"{API}/wait":
+        raise ForbiddenError(
+            f"{scope['user'].name} is a read-only user. Use `headway login` with another token."
+        )
+
+
 def _refusal(error: HeadwayError, is_page: bool) -> ASGIResponse:
     if is_page and isinstance(error, UnauthorizedError):
         from headway.web.page import signed_out_page
 
-        body, headers, kind = (
-            signed_out_page().html.encode(),
-            signed_out_page().headers,
-            MediaType.HTML,
-        )
+        page = signed_out_page()
+        body, headers, kind = page.html.encode(), page.headers, MediaType.HTML
     else:
-        body, headers, kind = (
-            msgspec.json.encode(Problem(error.kind, str(error))),
-            {},
-            MediaType.JSON,
-        )
+        problem = Problem(error.kind, str(error))
+        body, headers, kind = msgspec.json.encode(problem), {}, MediaType.JSON
     return ASGIResponse(
         body=body, status_code=error.status, headers=headers | _REFUSAL_HEADERS, media_type=kind
     )

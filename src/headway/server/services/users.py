@@ -37,7 +37,7 @@ class UserService:
 
     def identify(self, token: bytes) -> Caller:
         if user := self._users.with_token(token):
-            return Caller(user.name, Account(user.account, guest=True))
+            return Caller(user.name, Account(user.account, guest=True), user.read_only)
         with suppress(OSError):
             if token and compare_digest(token, Path(self._home.token).read_bytes()):
                 return self.admin
@@ -58,6 +58,7 @@ class UserService:
             name=self.admin.name,
             account=self.admin.account.name,
             admin=True,
+            read_only=False,
             added=None,
             limits=Allowance(),
         )
@@ -72,12 +73,14 @@ class UserService:
             raise BadInputError(
                 f"{name} is a user already. For a new token: `headway user token {name}`."
             )
+        if request.read_only and request.account:
+            raise BadInputError("A --read-only user runs nothing. Leave out --account.")
         warnings = []
-        if account in ("root", self.admin.account.name):
+        if account in ("root", self.admin.account.name) and not request.read_only:
             warnings.append(
                 f"With --run-as-user, nothing runs for a user whose account is {account}."
             )
-        return self._invite(User(name, account, time.time()), warnings)
+        return self._invite(User(name, account, time.time(), read_only=request.read_only), warnings)
 
     def renew(self, caller: Caller, name: str) -> Invitation:
         if not caller.may_access(name):
@@ -124,6 +127,7 @@ class UserService:
             name=user.name,
             account=user.account,
             admin=False,
+            read_only=user.read_only,
             added=moment(user.added),
             limits=self.allowance(user.name),
         )
