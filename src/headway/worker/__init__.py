@@ -5,6 +5,7 @@ loop         the event loop, which connects the state machine to everything belo
 uplink       the worker's end of its session with the server
 config       what a worker is started with
 workdir      the folders in which it keeps logs, sandboxes and its cache
+failures     wording an error that fails one attempt
 probes       answering whether it shares a folder with the server
 deputy       the program that sudo starts. Administrators' rules name this path
 

@@ -7,6 +7,7 @@ A deputy holds no key and no right that its account lacks, and nothing that it s
 beyond that account's own work. It ends, with all that it started, when its socket closes.
 """
 
+import logging
 import os
 import select
 import signal
@@ -29,6 +30,7 @@ from headway.worker.deputies.messages import (
     AttemptExited,
     CommandExited,
     DeputyReady,
+    Logged,
     LogWritten,
     MeasureMemory,
     MemoryMeasured,
@@ -37,6 +39,7 @@ from headway.worker.deputies.messages import (
     Throttle,
     ToDeputy,
 )
+from headway.worker.failures import encodable
 from headway.worker.output.capture import Log
 from headway.worker.processes import trees
 from headway.worker.processes.guard import run_guarded
@@ -91,6 +94,19 @@ class _ForwardedLog:
         self._throttled.discard((self._spec.key, self._spec.stream))
 
 
+class _ForwardingHandler(logging.Handler):
+    """Sends what the deputy logs to the worker's log."""
+
+    def __init__(self, connection: _Connection) -> None:
+        super().__init__()
+        self._connection = connection
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = self.format(record).encode(errors="backslashreplace").decode()
+        with suppress(OSError):
+            self._connection.send(Logged(text))
+
+
 class _DeputyFolders(WorkerFolders):
     """The worker's folders as a deputy has them: every log is forwarded to the worker."""
 
@@ -138,6 +154,7 @@ def _run_attempts(
         poller.register(descriptor, select.EPOLLIN)
     with suppress(ConnectionError, KeyboardInterrupt):
         connection.send(DeputyReady())
+        logging.getLogger().addHandler(_ForwardingHandler(connection))
         while True:
             for frame in frames:
                 _on_message(connection, processes, folders, msgpack.decode(frame, type=ToDeputy))
@@ -183,7 +200,7 @@ def _on_message(
 def _forward_events(connection: _Connection, events: list[Event]) -> None:
     for event in events:
         if isinstance(event, Exited):
-            connection.send(AttemptExited(event.key, event.outcome))
+            connection.send(AttemptExited(event.key, encodable(event.outcome)))
         elif isinstance(event, Backgrounded | Lingering):
             connection.send(
                 CommandExited(event.key, has_background_work=isinstance(event, Backgrounded))

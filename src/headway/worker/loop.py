@@ -9,7 +9,10 @@ from collections.abc import Iterable
 from math import inf
 from typing import TYPE_CHECKING, Protocol
 
+from msgspec.structs import replace
+
 from headway.model.errors import HeadwayError
+from headway.model.jobs import Failure, Outcome
 from headway.model.messages import (
     SILENCE_SECONDS,
     Ended,
@@ -23,13 +26,18 @@ from headway.model.messages import (
 from headway.worker.config import WorkerConfig
 from headway.worker.deputies.pool import DeputyPool
 from headway.worker.devices.gpus import POLL_SECONDS, GpuWatch
+from headway.worker.failures import encodable, log_internal_error
 from headway.worker.processes.manager import ProcessManager
 from headway.worker.state.events import (
+    Collect,
+    Collected,
     Event,
     Exited,
     OrdersReceived,
     Signal,
     Spawn,
+    Stage,
+    Staged,
     StagingAction,
     Terminated,
 )
@@ -243,7 +251,10 @@ class EventLoop:
             if isinstance(query, Probe):
                 self._route(self._processes.probe(query), now)
             else:
-                self._staging().stat(query)
+                try:
+                    self._staging().stat(query)
+                except Exception:
+                    logger.exception("Cannot look for a job's inputs.")
 
     def _handle(self, events: list[Event]) -> None:
         """Give events to the state machine, carry out its actions, and repeat for their events."""
@@ -258,13 +269,33 @@ class EventLoop:
                 elif isinstance(action, Signal):
                     self._processes.signal(action.key, action.kind)
                 elif isinstance(action, StagingAction):
-                    self._staging().handle(action)
+                    events += self._stage(action)
                 elif isinstance(action, Ended):
+                    if action.outcome.message:
+                        action = replace(action, outcome=encodable(action.outcome))
                     self._uplink.report(self._shipper.add_stream_ends(action), now)
                 else:
                     self._uplink.report(action, now)
             if not events:
                 return
+
+    def _stage(self, action: StagingAction) -> list[Event]:
+        """Hand an action to the stager. If that fails, return the event that fails its attempt."""
+        worker = self._profile.name
+        try:
+            self._staging().handle(action)
+        except Exception as error:
+            if isinstance(action, Stage):
+                message = log_internal_error(action.key, "prepare", worker, error)
+                now = self._wall_time()
+                outcome = Outcome(now, now, failure=Failure.FILES, message=message)
+                return [Staged(action.key, outcome)]
+            if isinstance(action, Collect):
+                message = log_internal_error(action.key, "finish", worker, error)
+                outcome = replace(action.outcome.spoiled(message), checkpointed=False)
+                return [Collected(action.key, outcome)]
+            logger.exception("Cannot prefetch or remove a task's files.")
+        return []
 
     def _staging(self) -> "Stager":
         """The stager, made on first use, so that tasks without files never pay for it."""

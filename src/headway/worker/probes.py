@@ -23,7 +23,10 @@ class ProbeResponder(Mailbox[ProbeReply]):
         now = time.monotonic()
         since = self._checking_since.setdefault(probe.folder, now)
         if now < since + _HUNG_SECONDS:
-            threading.Thread(target=self._answer, args=[probe], daemon=True).start()
+            try:
+                threading.Thread(target=self._answer, args=[probe], daemon=True).start()
+            except RuntimeError:  # Tasks have used up `ulimit -u`. It goes unanswered, as if hung.
+                self._checking_since.pop(probe.folder, None)
 
     def _answer(self, probe: Probe) -> None:
         shared = probes.matches(probe.folder, probe.proof)

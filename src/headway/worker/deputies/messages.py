@@ -61,5 +61,13 @@ class AttemptExited(_Message, frozen=True):
     outcome: Outcome
 
 
+class Logged(_Message, frozen=True):
+    """Text for the worker's own log, since a deputy has none."""
+
+    text: str
+
+
 ToDeputy = StartAttempt | SendSignal | MeasureMemory | Throttle | Probe
-FromDeputy = DeputyReady | LogWritten | MemoryMeasured | CommandExited | AttemptExited | ProbeReply
+FromDeputy = (
+    DeputyReady | LogWritten | MemoryMeasured | CommandExited | AttemptExited | Logged | ProbeReply
+)

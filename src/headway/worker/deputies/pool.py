@@ -1,5 +1,6 @@
 """Running attempts under their owners' accounts, through one deputy for each account."""
 
+import logging
 import os
 import select
 import time
@@ -20,6 +21,7 @@ from headway.worker.deputies.messages import (
     CommandExited,
     DeputyReady,
     FromDeputy,
+    Logged,
     LogWritten,
     MeasureMemory,
     MemoryMeasured,
@@ -28,7 +30,8 @@ from headway.worker.deputies.messages import (
     Throttle,
     ToDeputy,
 )
-from headway.worker.output.capture import Log, incomplete_log_message
+from headway.worker.failures import log_internal_error
+from headway.worker.output.capture import Log, log_write_error
 from headway.worker.polling.framed_socket import FramedSocket
 from headway.worker.state.events import (
     Backgrounded,
@@ -45,7 +48,11 @@ from headway.worker.workdir import WorkerFolders
 IDLE_SECONDS = 30.0
 """An idle deputy ends after this long, so that a change of groups or of sudo's rules takes hold."""
 
+_MAX_LOGGED_CHARACTERS = 10_000
+
 _decode = msgpack.Decoder(FromDeputy).decode
+
+logger = logging.getLogger(__name__)
 
 
 class _Attempt:
@@ -121,12 +128,16 @@ class DeputyPool:
         attempt = _Attempt(spawn, self._wall_time())
         try:
             deputy = self._deputy(spawn.terms.account)
+            own_row = spawn.grant.rows[spawn.position : spawn.position + 1]
+            grant = replace(spawn.grant, attempts=(), rows=own_row)
+            deputy.send(StartAttempt(replace(spawn, grant=grant, position=0)))
         except AccountError as error:
             return self._finish(spawn.key, attempt, self._start_failure(str(error)))
+        except Exception as error:
+            message = log_internal_error(spawn.key, "start", self._config.profile.name, error)
+            outcome = Outcome(started=0, ended=0, failure=Failure.START, message=message)
+            return self._finish(spawn.key, attempt, outcome)
         deputy.attempts[spawn.key] = attempt
-        own_row = spawn.grant.rows[spawn.position : spawn.position + 1]
-        grant = replace(spawn.grant, attempts=(), rows=own_row)
-        deputy.send(StartAttempt(replace(spawn, grant=grant, position=0)))
         return Spawned(spawn.key, attempt.started)
 
     def signal(self, key: AttemptKey, kind: SignalKind) -> None:
@@ -198,6 +209,10 @@ class DeputyPool:
         match message:
             case DeputyReady():
                 deputy.is_ready = True
+            case Logged(text):
+                # Indented, so that no line of it can pass for the worker's own.
+                lines = "\n    ".join(text[:_MAX_LOGGED_CHARACTERS].splitlines())
+                logger.warning("The deputy of %s logged: %s", deputy.account.name, lines)
             case ProbeReply(id) if id in deputy.probes:
                 deputy.probes.remove(id)
                 return [ProbeReply(id, message.shared)]
@@ -219,16 +234,16 @@ class DeputyPool:
         try:
             if piece.data and not attempt.problem:
                 log.write(piece.data)
-        except OSError as error:
-            attempt.problem = incomplete_log_message(error)
+        except Exception as error:
+            attempt.problem = log_write_error(error)
 
     def _finish(self, key: AttemptKey, attempt: _Attempt, outcome: Outcome) -> Exited:
         """Close an attempt's logs, and overrule what a deputy may not say of its outcome."""
         for log in attempt.logs.values():
             try:
                 log.close()
-            except OSError as error:
-                attempt.problem = attempt.problem or incomplete_log_message(error)
+            except Exception as error:
+                attempt.problem = attempt.problem or log_write_error(error)
         outcome = replace(
             outcome,
             started=attempt.started,

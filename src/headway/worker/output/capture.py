@@ -91,17 +91,21 @@ class Capture:
             self._spilled = True
             try:
                 self.log.write(data)
-            except OSError as error:
-                self.problem = incomplete_log_message(error)
-                logger.warning("Cannot write a log: %s", error)
+            except Exception as error:
+                self.problem = log_write_error(error)
 
     def close(self) -> None:
         os.close(self.pipe)
         try:
             self.log.close()
-        except OSError as error:
-            self.problem = self.problem or incomplete_log_message(error)
+        except Exception as error:
+            self.problem = self.problem or log_write_error(error)
 
 
-def incomplete_log_message(error: OSError) -> str:
-    return f"Its log is incomplete: {error.strerror}."
+def log_write_error(error: Exception) -> str:
+    """Log why a task's log could not be written, and return a sentence for its user."""
+    if isinstance(error, OSError):
+        logger.warning("Cannot write a log: %s", error)
+        return f"Its log is incomplete: {error.strerror}."
+    logger.error("Cannot write a log.", exc_info=error)
+    return "Its log is incomplete: Internal error, which the worker has logged."

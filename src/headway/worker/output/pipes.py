@@ -22,7 +22,7 @@ class Pipes:
         self._spill_at: dict[Capture, float] = {}
         """The captures that hold output in memory, each with the time when it goes to the log."""
         self._blocked: set[Capture] = set()
-        """The captures whose logs are full. Their pipes are not read, so their tasks wait."""
+        """The captures whose logs are full, or that cannot be watched yet. Their tasks wait."""
 
     def add(self, key: AttemptKey, captures: Collection[Capture], now: float) -> None:
         self._unwatched[key] = (now + WATCH_AFTER_SECONDS, captures)
@@ -76,8 +76,12 @@ class Pipes:
         return inf
 
     def _watch(self, capture: Capture) -> None:
-        self._watched[capture.pipe] = capture
-        self._poller.register(capture.pipe, select.EPOLLIN)
+        try:
+            self._poller.register(capture.pipe, select.EPOLLIN)
+        except OSError:  # The account has used up its watches. `run_due` tries again.
+            self._blocked.add(capture)
+        else:
+            self._watched[capture.pipe] = capture
 
     def _unwatch(self, capture: Capture) -> None:
         del self._watched[capture.pipe]

@@ -3,6 +3,7 @@
 import errno
 import os
 import time
+from contextlib import suppress
 
 from headway.files import redirects
 from headway.model.commands import BASH, NOWHERE, Expander
@@ -74,7 +75,8 @@ class Launcher:
             raise LaunchError(self._explain(error, argv[0], cwd, spawn.terms.sandbox)) from None
         finally:
             for file in opened:
-                os.close(file)
+                with suppress(OSError):  # The process may have started, and must not be lost.
+                    os.close(file)
 
     def _outputs(
         self,
@@ -157,7 +159,7 @@ class Launcher:
         remedy = ""
         here = os.path.isfile(os.path.join(cwd, program))
         if error.errno == errno.ENOENT and here:
-            remedy = f" Write ./{os.fsdecode(program)}."
+            remedy = f" Write ./{program.decode(errors='backslashreplace')}."
             if b"/" in program:
                 remedy = " The interpreter in its #! line is missing, or that line ends in CR LF."
         elif error.errno == errno.ENOENT and b" " in program:

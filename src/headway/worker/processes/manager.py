@@ -3,8 +3,11 @@
 An attempt has exited only when all of its processes have. Its *roots* are those that are the
 worker's own children: the command, and each orphan that the worker has adopted from it. Only the
 worker reaps them, so their ids cannot be reused while they are listed here.
+
+An unforeseen error in handling an attempt kills that attempt, which then ends as a failure.
 """
 
+import logging
 import os
 import resource
 import select
@@ -13,9 +16,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from headway.model.jobs import Failure, Outcome, Stream
 from headway.model.messages import AttemptKey, Probe, ProbeReply
 from headway.worker.config import WorkerConfig
+from headway.worker.failures import log_internal_error
 from headway.worker.output.capture import Capture
 from headway.worker.output.pipes import Pipes
 from headway.worker.probes import ProbeResponder
@@ -46,6 +52,8 @@ _STOP_ROUNDS = 10
 _FILES_PER_TASK = 6
 _SPARE_FILES = 256
 
+logger = logging.getLogger(__name__)
+
 
 class _Attempt:
     def __init__(self, spawn: Spawn, started: float) -> None:
@@ -66,6 +74,7 @@ class _Attempt:
         self.lingering = False
         """Whether the command has exited, and nothing that it left is waited for."""
         self.notes: list[str] = []
+        self.internal_error: str | None = None
 
 
 class ProcessManager:
@@ -99,15 +108,19 @@ class ProcessManager:
 
     def spawn(self, spawn: Spawn) -> Event:
         attempt = _Attempt(spawn, self._wall_time())
-        if self._launcher is None or not self._launcher.can_launch(spawn):
-            self._launcher = Launcher(spawn, self._config, self._folders)
         try:
+            if self._launcher is None or not self._launcher.can_launch(spawn):
+                self._launcher = Launcher(spawn, self._config, self._folders)
             attempt.pid = self._launcher.launch(spawn, self._stdin, attempt.captures)
-        except LaunchError as error:
+        except Exception as error:
+            if isinstance(error, LaunchError):
+                message = str(error)
+            else:
+                message = log_internal_error(spawn.key, "start", self._config.profile.name, error)
             for capture in attempt.captures.values():
                 capture.close()
             outcome = Outcome(
-                attempt.started, self._wall_time(), failure=Failure.START, message=str(error)
+                attempt.started, self._wall_time(), failure=Failure.START, message=message
             )
             return Exited(spawn.key, outcome)
         finally:
@@ -127,9 +140,12 @@ class ProcessManager:
     def run_due(self, now: float) -> float:
         """Do what is due for pipes and checkpoints, and return when to call again."""
         wake = self._pipes.run_due(now)
-        for request in self._checkpoints.values():
+        for key, request in list(self._checkpoints.items()):
             if request.holds_wrappers:
-                request.poll()
+                try:
+                    request.poll()
+                except Exception as error:
+                    self._fail(self._attempts[key], "checkpoint", error)
                 wake = min(wake, now + checkpointing.POLL_SECONDS)
         return wake
 
@@ -137,6 +153,12 @@ class ProcessManager:
         if (attempt := self._attempts.get(key)) is None:
             return
         self._adopt_orphans()
+        try:
+            self._signal(attempt, kind)
+        except Exception as error:
+            self._fail(attempt, "signal", error)
+
+    def _signal(self, attempt: _Attempt, kind: SignalKind) -> None:
         if kind is SignalKind.CHECKPOINT:
             kind = SignalKind.CONTINUE if self._ask_to_checkpoint(attempt) else SignalKind.TERMINATE
         elif kind is SignalKind.KILL and not attempt.killed:
@@ -180,7 +202,11 @@ class ProcessManager:
         for key, limit in limits.items():
             attempt = self._attempts[key]
             threshold = min(attempt.peak_memory, limit or attempt.peak_memory)
-            held = memory.held_by(self._tree(attempt, children), exact_above=threshold)
+            try:
+                held = memory.held_by(self._tree(attempt, children), exact_above=threshold)
+            except Exception as error:
+                self._fail(attempt, "measure", error)
+                continue
             attempt.peak_memory = max(attempt.peak_memory, held)
             events.append(Measured(key, held))
             # No signal says that a process has left its session, so that is polled for here.
@@ -221,6 +247,16 @@ class ProcessManager:
     def close(self) -> None:
         """Do nothing: the guard kills whatever still runs."""
 
+    def _fail(self, attempt: _Attempt, action: str, error: Exception) -> None:
+        """Kill an attempt after an unforeseen error. It ends, as any does, once it is reaped."""
+        if attempt.internal_error is None:
+            worker = self._config.profile.name
+            attempt.internal_error = log_internal_error(attempt.key, action, worker, error)
+        attempt.killed = True
+        attempt.checkpoint = None
+        self._checkpoints.pop(attempt.key, None)
+        trees.send_signal(self._tree(attempt, trees.child_lister()), signal.SIGKILL)
+
     def _ask_to_checkpoint(self, attempt: _Attempt) -> bool:
         request = checkpointing.CheckpointRequest(
             attempt.roots, attempt.pid, attempt.checkpoint_folder
@@ -235,6 +271,13 @@ class ProcessManager:
         """Once the command has exited, say whether what is left of it is waited for."""
         if attempt.code is None or attempt.lingering or attempt.killed:
             return []
+        try:
+            return self._classify_leftovers(attempt)
+        except Exception as error:
+            self._fail(attempt, "wait for", error)
+            return []
+
+    def _classify_leftovers(self, attempt: _Attempt) -> list[Event]:
         if attempt.checkpoint:
             if not attempt.checkpoint.is_done(attempt.roots):
                 return []
@@ -259,7 +302,12 @@ class ProcessManager:
     def _adopt_orphans(self) -> None:
         for pid in trees.own_children():
             if pid not in self._roots and pid not in self._unclaimed:
-                if attempt := self._origin(pid):
+                try:
+                    attempt = self._origin(pid)
+                except Exception:
+                    logger.exception("Cannot tell which task process %d came from.", pid)
+                    attempt = None
+                if attempt:
                     self._add_root(attempt, pid)
                 else:
                     self._unclaimed[pid] = set(self._attempts)
@@ -298,9 +346,19 @@ class ProcessManager:
 
     def _close(self, attempt: _Attempt) -> Outcome:
         del self._attempts[attempt.key]
+        try:
+            self._pipes.finish(attempt.key, attempt.captures.values())
+            outcome = self._outcome(attempt)
+        except Exception as error:
+            self._fail(attempt, "finish", error)
+            outcome = Outcome(attempt.started, self._wall_time())
+        if attempt.internal_error:
+            return replace(outcome.headed(attempt.internal_error), failure=Failure.SIGNAL)
+        return outcome
+
+    def _outcome(self, attempt: _Attempt) -> Outcome:
         captures = attempt.captures
         code = attempt.code
-        self._pipes.finish(attempt.key, captures.values())
         request = self._checkpoints.pop(attempt.key, None)
         if request and request.exit_code is not None:
             code = request.exit_code

@@ -17,6 +17,8 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
+from msgspec.structs import replace
+
 from headway.files import operations
 from headway.files.access import FileAccess
 from headway.files.accounts import own_account
@@ -30,13 +32,22 @@ from headway.model.jobs import Failure, Outcome
 from headway.model.messages import AttemptKey, InventoryUpdate, Prefetch, StatReply, StatRequest
 from headway.model.users import Account
 from headway.worker.config import WorkerConfig
+from headway.worker.failures import log_internal_error
 from headway.worker.polling.mailbox import Mailbox
 from headway.worker.processes.environment import CHECKPOINT_VARIABLE
 from headway.worker.staging.attempt import StagedAttempt, explain_errors
 from headway.worker.staging.fetcher import Destination, Fetcher
 from headway.worker.staging.results import ENTRIES_MEASURED, ResultCollector
 from headway.worker.staging.uploader import Uploader
-from headway.worker.state.events import Collect, Event, Stage, Staged, StagingAction, Workspace
+from headway.worker.state.events import (
+    Collect,
+    Collected,
+    Event,
+    Stage,
+    Staged,
+    StagingAction,
+    Workspace,
+)
 from headway.worker.workdir import WorkerFolders
 
 
@@ -93,8 +104,8 @@ class Stager:
             self._schedule(self._collect(attempt, action.outcome), attempt)
         elif isinstance(action, Prefetch):
             self._schedule(self._prefetch(action, earlier=list(self._attempts.values())))
-        else:
-            self._schedule(self._abandon(self._attempts.pop(action.key)))
+        elif abandoned := self._attempts.pop(action.key, None):
+            self._schedule(self._abandon(abandoned))
 
     def stat(self, request: StatRequest) -> None:
         self._schedule(self._stat(request))
@@ -192,7 +203,13 @@ class Stager:
         return env
 
     async def _collect(self, attempt: StagedAttempt, outcome: Outcome) -> None:
-        self._mailbox.put((attempt, await self._results.collect(attempt, outcome)))
+        try:
+            collected = await self._results.collect(attempt, outcome)
+        except Exception as error:
+            message = log_internal_error(attempt.key, "finish", self._profile.name, error)
+            outcome = replace(outcome.spoiled(message), checkpointed=False)
+            collected = Collected(attempt.key, outcome)
+        self._mailbox.put((attempt, collected))
 
     async def _roots_to_fetch(self, account: Account, inputs: list[Input]) -> list[str]:
         """The roots under which this worker lacks any input. The others are read in place."""
