@@ -1,8 +1,11 @@
 """One task's trouble stays its own."""
 
+import fcntl
 import os
 
 import pytest
+
+from tests.end_to_end.driver import until
 
 
 @pytest.mark.contract
@@ -17,3 +20,31 @@ def test_a_latin1_script_name_without_its_folder_fails_only_its_task(headway):
     (task,) = headway.tasks(job)
     assert task["failure"] == "start"
     assert task["message"].endswith("Write ./caf\\xe9.sh.")
+
+
+def with_open_files(limit):
+    return ["sh", "-c", f'ulimit -n {limit}; exec "$@"', "sh"]
+
+
+def test_256_tasks_run_at_once_with_whole_logs_under_a_limit_of_1024_open_files(fresh):
+    fresh("server", "start", "--cpus", 256, before=with_open_files(1024))
+    (fresh.folder / "lines").write_text("x\n" * 256)
+    script = "echo out; echo err >&2; flock -s gate echo end"
+    logs = fresh.home / "logs"
+
+    with open(fresh.folder / "gate", "w") as gate:
+        fcntl.flock(gate, fcntl.LOCK_EX)
+        job = fresh.shell(f": {{line}}; {script}", "--each-line", "lines")
+        until(lambda: len(list(logs.glob("*/*/*.std*"))) == 2 * 256)
+    fresh("wait", job)
+
+    assert [log.read_text() for log in logs.glob("*/*/*.stdout")] == ["out\nend\n"] * 256
+
+
+def test_tasks_beyond_the_limit_of_open_files_wait_their_turn(fresh):
+    fresh("server", "start", "--cpus", 80, before=with_open_files(128))
+    (fresh.folder / "lines").write_text("x\n" * 80)
+
+    fresh("wait", fresh.shell("echo {line}; echo err >&2; sleep 0.2", "--each-line", "lines"))
+
+    assert "allows only 24 tasks at once" in (fresh.home / "server.log").read_text()

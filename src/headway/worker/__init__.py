@@ -6,6 +6,7 @@ uplink       the worker's end of its session with the server
 config       what a worker is started with
 workdir      the folders in which it keeps logs, sandboxes and its cache
 failures     wording an error that fails one attempt
+open_files   sharing out its limit of open files
 probes       answering whether it shares a folder with the server
 deputy       the program that sudo starts. Administrators' rules name this path
 

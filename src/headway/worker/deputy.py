@@ -25,6 +25,7 @@ from headway.files import operations
 from headway.model.framing import Unpacker, pack
 from headway.model.jobs import Stream
 from headway.model.messages import AttemptKey, Probe
+from headway.worker import open_files
 from headway.worker.config import WorkerConfig
 from headway.worker.deputies.messages import (
     AttemptExited,
@@ -43,7 +44,7 @@ from headway.worker.failures import encodable
 from headway.worker.output.capture import Log
 from headway.worker.processes import trees
 from headway.worker.processes.guard import run_guarded
-from headway.worker.processes.manager import ProcessManager, allow_open_files
+from headway.worker.processes.manager import ProcessManager
 from headway.worker.state.events import Backgrounded, Event, Exited, Lingering, LogSpec, Measured
 from headway.worker.workdir import WorkerFolders
 
@@ -143,7 +144,7 @@ def _run_attempts(
     for identity in (profile.succeeds, profile.identity):
         if identity:
             trees.kill_marked(identity)  # What an earlier deputy left, if it died with its guard.
-    allow_open_files(profile.offer.cpus)
+    open_files.raise_limit(profile.offer.cpus)
     poller = select.epoll()
     folders = _DeputyFolders(config, connection)
     processes = ProcessManager(config, folders, poller, time.time)

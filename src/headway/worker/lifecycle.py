@@ -13,11 +13,11 @@ from headway.files import probes
 from headway.model.errors import HeadwayError, RefusedError
 from headway.model.messages import Profile
 from headway.model.sites import LENT_VARIABLES
+from headway.worker import open_files
 from headway.worker.config import WorkerConfig, WorkerSpec, scratch_folder
 from headway.worker.loop import Channel, EventLoop
 from headway.worker.processes import trees
 from headway.worker.processes.guard import run_guarded
-from headway.worker.processes.manager import allow_open_files
 from headway.worker.workdir import WorkerFolders
 
 NAME_TAKEN = 75
@@ -45,7 +45,14 @@ def run_worker(
     worker_folders.clean()
     identity = uuid.uuid4().hex
     os.pwrite(lock, identity.encode(), 0)
-    allow_open_files(spec.offer.cpus)
+    open_files.raise_limit(spec.offer.cpus)
+    if open_files.max_attempts() < spec.offer.cpus:
+        logger.warning(
+            "Warning: The limit of open files allows only %d tasks at once, and others will wait. "
+            "Raise `ulimit -Hn` to %d.",
+            open_files.max_attempts(),
+            open_files.wanted_limit(spec.offer.cpus),
+        )
 
     def work(guard_pipe: int) -> int:
         config = WorkerConfig(

@@ -23,6 +23,7 @@ from headway.model.messages import (
     Retire,
     StatReply,
 )
+from headway.worker import open_files
 from headway.worker.config import WorkerConfig
 from headway.worker.deputies.pool import DeputyPool
 from headway.worker.devices.gpus import POLL_SECONDS, GpuWatch
@@ -116,7 +117,7 @@ class EventLoop:
         self._guard_pipe = guard_pipe
         self._until = until
         self._poller = select.epoll()
-        self._machine = WorkerMachine(profile.offer)
+        self._machine = WorkerMachine(profile.offer, open_files.max_attempts())
         self._uplink = Uplink(profile, self._machine, config.cluster, until - LAST_REPORT_SECONDS)
         runner = DeputyPool if profile.run_as_user else ProcessManager
         self._processes = runner(config, worker_folders, self._poller, self._wall_time)

@@ -9,6 +9,7 @@ from headway.model.jobs import Outcome, Stream
 from headway.model.messages import AttemptKey, Ended, Profile
 from headway.model.resources import Offer
 from headway.runtime.sessions import Sessions
+from headway.worker.open_files import LogFileQuota
 from headway.worker.output.shipping import PIECE_BYTES, Shipper
 from headway.worker.state.events import Exited, Lingering, LogSpec
 from headway.worker.state.machine import WorkerMachine
@@ -20,7 +21,7 @@ EXIT = Exited(KEY, Outcome(0, 1, exit_code=0))
 
 @pytest.fixture
 def shipper(tmp_path):
-    return Shipper(str(tmp_path))
+    return Shipper(str(tmp_path), LogFileQuota())
 
 
 def test_an_exit_waits_for_its_output(shipper):
@@ -42,7 +43,7 @@ def test_a_result_says_where_its_output_ends_even_if_that_was_not_sent(shipper):
 
 def test_a_spool_whose_folder_comes_and_goes_asks_its_task_to_wait_and_loses_nothing(tmp_path):
     dice, folder = random.Random(1), tmp_path / "spool"
-    spool = Shipper(str(folder)).spool(LogSpec(KEY, 0, Stream.STDOUT))
+    spool = Shipper(str(folder), LogFileQuota()).spool(LogSpec(KEY, 0, Stream.STDOUT))
     written, sent, waits = bytearray(), bytearray(), 0
 
     for step in range(400):
@@ -97,3 +98,13 @@ def test_output_arrives_whole_over_a_link_that_loses_frames(shipper, tmp_path, s
     assert (log == written, uplink.all_delivered) == (True, True)
     assert most < WINDOW_BYTES + 2 * PIECE_BYTES
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_spool_that_may_open_no_file_makes_its_task_wait(shipper, monkeypatch):
+    monkeypatch.setattr(LogFileQuota, "has_room", False)
+    spool = shipper.spool(LogSpec(KEY, 0, Stream.STDOUT))
+
+    spool.write(bytes(5 << 20))
+
+    assert spool.full
+    assert sum(len(piece.data) for piece in shipper.pieces()) == 5 << 20

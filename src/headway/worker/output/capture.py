@@ -10,6 +10,8 @@ import os
 from contextlib import suppress
 from typing import Protocol
 
+from headway.worker.open_files import LogFileQuota
+
 INLINE_BYTES = 2048
 _READ_BYTES = 1 << 16
 _LARGE_PIPE_BYTES = 1 << 20
@@ -28,27 +30,49 @@ class Log(Protocol):
 
 
 class LogFile:
-    """A log in the server's state folder. It is made when there is something to put in it."""
+    """A log in the server's state folder. It is made when there is something to put in it.
+
+    It stays open if the quota has room, and is otherwise opened for each write.
+    """
 
     full = False
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, quota: LogFileQuota) -> None:
         self._path = path
+        self._quota = quota
+        self._is_made = False
         self._file: int | None = None
 
     def write(self, data: bytes) -> None:
-        if self._file is None:
-            os.makedirs(os.path.dirname(self._path), exist_ok=True)
-            self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-        rest = memoryview(data)
-        while rest:
-            rest = rest[os.write(self._file, rest) :]
+        file = self._file
+        if file is None:
+            file = self._open()
+            if self._quota.has_room:
+                self._quota.on_opened()
+                self._file = file
+        try:
+            rest = memoryview(data)
+            while rest:
+                rest = rest[os.write(file, rest) :]
+        finally:
+            if self._file is None:
+                os.close(file)
 
     def close(self) -> None:
         """Close the file, and raise if it is incomplete: NFS reports a failed write this late."""
         if self._file is not None:
+            self._quota.on_closed()
             os.close(self._file)
+        if self._is_made:
             os.stat(self._path)  # Raises if the log has been deleted meanwhile.
+
+    def _open(self) -> int:
+        if self._is_made:
+            return os.open(self._path, os.O_WRONLY | os.O_APPEND)
+        os.makedirs(os.path.dirname(self._path), exist_ok=True)
+        file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        self._is_made = True
+        return file
 
 
 class Capture:

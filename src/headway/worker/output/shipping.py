@@ -1,8 +1,9 @@
 """Output on its way to a server whose files this worker cannot write.
 
 What cannot be sent yet is spooled, so a task does not wait for the network. If the spool's disk is
-full or gone, the task is made to wait instead. An attempt counts as over only once all of its
-output is on its way, and its result says how much that was, so the server can tell if any is lost.
+full or gone, or no more files may be open, the task is made to wait instead. An attempt counts as
+over only once all of its output is on its way, and its result says how much that was, so the server
+can tell if any is lost.
 """
 
 import os
@@ -15,6 +16,7 @@ from typing import IO
 from msgspec.structs import replace
 
 from headway.model.messages import AttemptKey, Ended, Output
+from headway.worker.open_files import LogFileQuota
 from headway.worker.state.events import Event, Exited, Lingering, LogSpec
 
 PIECE_BYTES = 512 << 10
@@ -25,8 +27,9 @@ MEMORY_BYTES = 4 << 20
 class Spool:
     """A queue of bytes. Each of its chunks is in memory, or is a range of its file."""
 
-    def __init__(self, spec: LogSpec, folder: str) -> None:
+    def __init__(self, spec: LogSpec, folder: str, quota: LogFileQuota) -> None:
         self._spec = spec
+        self._quota = quota
         self._folder = folder
         self._announce = spec.redirected
         """Whether a first piece is owed: the server must make a user's file even if it is empty."""
@@ -43,7 +46,7 @@ class Spool:
 
     @property
     def full(self) -> bool:
-        """Whether the spool has passed its share of memory, which only a failed disk causes."""
+        """Whether the spool has passed its share of memory, for want of a file or a disk."""
         return self._in_memory > MEMORY_BYTES
 
     def write(self, data: bytes) -> None:
@@ -78,7 +81,9 @@ class Spool:
                 data = bytes(chunk[:size])
                 self._in_memory -= size
         if self._file and not self._chunks:
-            self._file.close()
+            self._quota.on_closed()
+            with suppress(OSError):  # All that it held has been read.
+                self._file.close()
             self._file = None
             self._file_size = 0
         offset = self._taken
@@ -105,7 +110,11 @@ class Spool:
     def _write_to_disk(self, data: bytes) -> bytes:
         """Append to the spool's file, and return what did not fit."""
         try:
-            self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+            if self._file is None:
+                if not self._quota.has_room:
+                    return data
+                self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+                self._quota.on_opened()
             count = os.pwrite(self._file.fileno(), data, self._file_size)
         except OSError:
             return data
@@ -128,14 +137,15 @@ class Spool:
 class Shipper:
     """The spools of all attempts, and the exits that wait for them to empty."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, quota: LogFileQuota) -> None:
+        self._quota = quota
         self._folder = folder
         self._spools: dict[AttemptKey, list[Spool]] = {}
         self._exits: dict[AttemptKey, Exited] = {}
         self._ends: dict[AttemptKey, tuple[Output, ...]] = {}
 
     def spool(self, spec: LogSpec) -> Spool:
-        spool = Spool(spec, self._folder)
+        spool = Spool(spec, self._folder, self._quota)
         self._spools.setdefault(spec.key, []).append(spool)
         return spool
 

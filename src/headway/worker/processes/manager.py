@@ -9,7 +9,6 @@ An unforeseen error in handling an attempt kills that attempt, which then ends a
 
 import logging
 import os
-import resource
 import select
 import signal
 import time
@@ -49,8 +48,6 @@ _NUMBERS = {
     SignalKind.CONTINUE: (signal.SIGCONT,),
 }
 _STOP_ROUNDS = 10
-_FILES_PER_TASK = 6
-_SPARE_FILES = 256
 
 logger = logging.getLogger(__name__)
 
@@ -389,10 +386,3 @@ class ProcessManager:
             if capture.problem:
                 return outcome.spoiled(capture.problem)
         return outcome
-
-
-def allow_open_files(cpus: int) -> None:
-    count = cpus * _FILES_PER_TASK + _SPARE_FILES
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft < count:  # Tasks inherit the limit, so it is raised no further than it must be.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(count, hard), hard))

@@ -80,7 +80,9 @@ _NOTHING_UPLOADED = Uploaded()
 
 
 class WorkerMachine:
-    def __init__(self, offer: Offer) -> None:
+    def __init__(self, offer: Offer, max_runs: float = inf) -> None:
+        """Beyond `max_runs` attempts with processes, paused or not, tasks wait in their queues."""
+        self._max_runs = max_runs
         self._offer = offer
         self._free = Counter(offer.amounts())
         self._free_gpus = set(offer.gpus)
@@ -322,6 +324,8 @@ class WorkerMachine:
 
     def _gpus_for_task(self, lease: HeldLease) -> tuple[str, ...] | None:
         """The GPUs for a lease's next task, or None if any resource that it needs is not free."""
+        if len(self._runs) >= self._max_runs:
+            return None
         for kind, amount in lease.task_amounts.items():
             if self._free[kind] < amount:
                 return None
