@@ -2,9 +2,12 @@
 
 import fcntl
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 
+import headway as package
 from tests.end_to_end.driver import until
 
 
@@ -48,3 +51,17 @@ def test_tasks_beyond_the_limit_of_open_files_wait_their_turn(fresh):
     fresh("wait", fresh.shell("echo {line}; echo err >&2; sleep 0.2", "--each-line", "lines"))
 
     assert "allows only 24 tasks at once" in (fresh.home / "server.log").read_text()
+
+
+def test_a_worker_handles_files_after_its_installation_is_removed(fresh, tmp_path):
+    installation = tmp_path / "installation"
+    shutil.copytree(Path(package.__file__).parent, installation / "headway")
+    fresh("server", "start", env={"PYTHONPATH": str(installation)})
+    fresh("run", "--", "true")
+    worker = fresh.worker_pid
+    (fresh.folder / "in").write_text("data\n")
+
+    shutil.rmtree(installation)
+    fresh("run", "--input", "in", "--output", "out", "--", "cp", "in", "out")
+
+    assert (fresh.lines("out"), fresh.worker_pid) == (["data"], worker)

@@ -17,4 +17,6 @@ staging/     their inputs, outputs and checkpoints
 deputies/    running them under their owners' accounts
 devices/     the CPUs, memory and GPUs that the worker offers
 polling/     non-blocking sockets and queues for the event loop
+
+Import at the top of a module, never on first use: a worker may outlive its installation.
 """

@@ -7,10 +7,11 @@ import signal
 import time
 from collections.abc import Iterable
 from math import inf
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from msgspec.structs import replace
 
+from headway.files.protocol import Network
 from headway.model.errors import HeadwayError
 from headway.model.jobs import Failure, Outcome
 from headway.model.messages import (
@@ -29,6 +30,7 @@ from headway.worker.deputies.pool import DeputyPool
 from headway.worker.devices.gpus import POLL_SECONDS, GpuWatch
 from headway.worker.failures import encodable, log_internal_error
 from headway.worker.processes.manager import ProcessManager
+from headway.worker.staging.stager import Stager
 from headway.worker.state.events import (
     Collect,
     Collected,
@@ -46,10 +48,6 @@ from headway.worker.state.leases import interrupted
 from headway.worker.state.machine import WorkerMachine
 from headway.worker.uplink import Uplink
 from headway.worker.workdir import WorkerFolders
-
-if TYPE_CHECKING:
-    from headway.files.protocol import Network
-    from headway.worker.staging.stager import Stager
 
 MEASURE_LIMITED_SECONDS = 0.2
 MEASURE_ALL_SECONDS = 1.0
@@ -88,7 +86,7 @@ class Channel(Protocol):
 
     def next_wake(self) -> float: ...
 
-    def network(self) -> "Network":
+    def network(self) -> Network:
         """The way to other holders of files."""
 
     def close(self) -> None:
@@ -298,11 +296,9 @@ class EventLoop:
             logger.exception("Cannot prefetch or remove a task's files.")
         return []
 
-    def _staging(self) -> "Stager":
-        """The stager, made on first use, so that tasks without files never pay for it."""
+    def _staging(self) -> Stager:
+        """The stager, made on first use, so that tasks without files never pay for its threads."""
         if self._stager is None:
-            from headway.worker.staging.stager import Stager
-
             network = self._channel.network()
             self._stager = Stager(
                 self._config, self._folders, network, self._poller, self._wall_time

@@ -3,14 +3,11 @@
 import select
 import socket
 from math import inf
-from typing import TYPE_CHECKING
 
+from headway.engines.local.network import LocalNetwork
 from headway.model.errors import HeadwayError, UnavailableError
 from headway.model.home import Home, is_deleted, socket_address
 from headway.worker.polling.framed_socket import FramedSocket
-
-if TYPE_CHECKING:
-    from headway.engines.local.network import LocalNetwork
 
 RETRY_SECONDS = 0.1
 
@@ -30,9 +27,7 @@ class LocalChannel:
     def next_wake(self) -> float:
         return inf if self._socket else self._retry_at
 
-    def network(self) -> "LocalNetwork":
-        from headway.engines.local.network import LocalNetwork
-
+    def network(self) -> LocalNetwork:
         return LocalNetwork(self._home)
 
     def exchange(self, ready: bool, now: float) -> list[bytes | None]:

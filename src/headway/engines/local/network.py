@@ -8,7 +8,16 @@ import threading
 from collections.abc import Callable
 
 from headway.engines.dask.network import DaskNetwork
-from headway.files.protocol import Announce, Answer, Handler, Locate, Peer, Reply, Request
+from headway.files.protocol import (
+    Announce,
+    Answer,
+    FileError,
+    Handler,
+    Locate,
+    Peer,
+    Reply,
+    Request,
+)
 from headway.model.home import Home
 from headway.model.options import ClusterOptions
 
@@ -27,7 +36,13 @@ class LocalNetwork:
 
     async def call(self, peer: Peer, request: Request, data: bytes = b"") -> Reply:
         if peer.name or (isinstance(request, Locate) and request.root):
-            network = await self._dask_network()
+            try:
+                network = await self._dask_network()
+            except ImportError as error:
+                raise FileError(
+                    f"Dask cannot be loaded ({error}). If Headway's installation has been "
+                    "replaced, run `headway server stop`, and submit the job again"
+                ) from None
             return await network.call(peer, request, data)
         if isinstance(request, Announce | Locate):
             return Answer(), b""

@@ -9,6 +9,7 @@ network's loop. An attempt that is not run in place has a folder of its own:
 """
 
 import asyncio
+import concurrent.futures.thread  # noqa: F401 (asyncio would import it late, when it may be gone)
 import errno
 import os
 import select
