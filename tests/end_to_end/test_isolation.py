@@ -1,5 +1,6 @@
-"""One task's trouble stays its own."""
+"""Trouble with one task, or with what the machine provides, spreads no further than it must."""
 
+import errno
 import fcntl
 import os
 import shutil
@@ -65,3 +66,24 @@ def test_a_worker_handles_files_after_its_installation_is_removed(fresh, tmp_pat
     fresh("run", "--input", "in", "--output", "out", "--", "cp", "in", "out")
 
     assert (fresh.lines("out"), fresh.worker_pid) == (["data"], worker)
+
+
+def without_flock(folder, code):
+    """Variables under which Python's `flock` fails, as on a file system that has none."""
+    (folder / "sitecustomize.py").write_text(
+        f"import fcntl, os\ndef flock(*_): raise OSError({code}, os.strerror({code}))\n"
+        "fcntl.flock = flock\n"
+    )
+    return {"PYTHONPATH": str(folder)}
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [("run -- true", errno.ENOLCK), ("server start --foreground", errno.ENOSYS)],
+)
+def test_a_state_folder_without_flock_is_refused_with_the_remedy(fresh, tmp_path, command, code):
+    result = fresh(*command.split(), env=without_flock(tmp_path, code), code=None)
+
+    assert result.returncode != 0
+    assert "does not provide flock" in result.stderr
+    assert "Set HEADWAY_HOME to a folder on a local disk" in result.stderr

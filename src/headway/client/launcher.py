@@ -1,6 +1,5 @@
 """Starting a server, once, however many clients find at the same moment that there is none."""
 
-import fcntl
 import os
 import subprocess
 import sys
@@ -10,7 +9,7 @@ from collections.abc import Callable
 import msgspec
 
 from headway.model.errors import ERRORS_BY_KIND, UnavailableError
-from headway.model.home import READY, Home, is_locked
+from headway.model.home import READY, Home, holding_lock, is_locked
 from headway.model.options import ServerOptions
 from headway.model.views import Problem
 
@@ -32,8 +31,7 @@ def ensure_server(
     """Return once a server answers. One that is started has these options, or remembered ones."""
     home.create()
     try:
-        with open(os.open(home.start_lock, os.O_RDWR | os.O_CREAT, 0o600)) as start_lock:
-            fcntl.flock(start_lock, fcntl.LOCK_EX)
+        with holding_lock(home.start_lock):
             deadline = time.monotonic() + _START_TIMEOUT_SECONDS
             while not answers():
                 locked = is_locked(home.server_lock)

@@ -1,5 +1,6 @@
 """The state folder: where it is, what each file in it is called, and how they are locked."""
 
+import errno
 import fcntl
 import os
 import time
@@ -21,6 +22,8 @@ READY = b"Ready.\n"
 
 T = TypeVar("T")
 
+_ENOTSUPP = 524  # The kernel's own code, which some network file systems let through.
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL, _ENOTSUPP)
 _MAX_SOCKET_PATH_BYTES = 107
 _TASKS_PER_LOG_FOLDER = 1000
 
@@ -135,14 +138,40 @@ def socket_address(path: str) -> Iterator[str]:
         os.close(descriptor)
 
 
-def try_lock(path: str) -> int | None:
-    """Lock a file until its descriptor closes in every process, or return None if it is held."""
+def try_lock(path: str, setting: str = "HEADWAY_HOME") -> int | None:
+    """Lock a file until its descriptor closes in every process, or return None if it is held.
+
+    `setting` is what chooses the file's folder, for the error if nothing can be locked there.
+    """
+    try:
+        return _lock(path, fcntl.LOCK_EX | fcntl.LOCK_NB, setting)
+    except BlockingIOError:
+        return None
+
+
+@contextmanager
+def holding_lock(path: str) -> Iterator[None]:
+    """Wait for the lock on a file of the state folder, and hold it."""
+    descriptor = _lock(path, fcntl.LOCK_EX, "HEADWAY_HOME")
+    try:
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _lock(path: str, operation: int, setting: str) -> int:
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+        fcntl.flock(descriptor, operation)
+    except OSError as error:
         os.close(descriptor)
-        return None
+        if error.errno not in _NO_LOCKS:
+            raise
+        raise UnavailableError(
+            f"Cannot lock {path}: its file system does not provide flock ({error.strerror}). "
+            f"Set {setting} to a folder on a local disk, or have locks enabled there: "
+            "NFS needs its lock service, and Lustre the mount option `flock`."
+        ) from None
     return descriptor
 
 

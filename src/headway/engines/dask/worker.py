@@ -69,7 +69,7 @@ def join(ticket: JoinTicket, options: WorkerOptions, ip: str | None, path: str =
         suffix = f"-{number}" if number > 1 else ""
         name = options.name or short_hostname() + suffix
         workdir = make_workdir(parent, ticket.cluster, name)
-        lock = try_lock(os.path.join(workdir, "worker.lock"))
+        lock = try_lock(os.path.join(workdir, "worker.lock"), setting="--workdir")
         if lock is None:
             if options.name:
                 break
