@@ -140,6 +140,12 @@ def test_a_sweep_runs_each_task_with_its_own_row(alice):
     assert alice("run", "--each-line", "-", "echo", "{line}", input=lines).stdout == lines
 
 
+def test_a_deputy_survives_a_script_name_that_is_not_utf8(alice):
+    (alice.folder / os.fsdecode(b"caf\xe9.sh")).touch()
+
+    assert "Write ./caf\\xe9.sh." in alice("run", "--", b"caf\xe9.sh", code=None).stderr
+
+
 def test_pausing_limits_and_cancelling_reach_the_whole_tree(alice):
     job = alice.shell(f"{ESCAPES} wait", "--grace", "0.5s")
     processes = [psutil.Process(pid) for pid in alice.pids(3)]
