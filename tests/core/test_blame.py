@@ -202,3 +202,80 @@ def test_workers_that_leave_on_a_signal_count_for_much_less(cluster):
         worker = cluster.join("a")
 
     assert (job.state, len(job.attempts)) == ("failed", 12)
+
+
+def restart(cluster, times, after=1):
+    """The only worker dies, and is started again."""
+    for _ in range(times):
+        cluster.run_for(after)
+        (worker,) = cluster.workers
+        worker.kill()
+        cluster.join("a", cpus=worker.profile.offer.cpus, succeeds=worker.profile.identity)
+
+
+def test_suspects_that_wait_their_turn_do_not_hold_up_the_rest_of_a_sweep(cluster):
+    cluster.join("a", cpus=4)
+    job = cluster.submit(tasks=20)
+
+    restart(cluster, 3)
+
+    assert sorted(key[1] for key in cluster.workers[0].processes) == [1, 5, 6, 7]
+    assert job.counts == {"running": 4, "waiting": 16}
+
+
+def test_twice_as_many_suspects_run_together_in_each_round(cluster):
+    cluster.join("a", cpus=16)
+    job = cluster.submit(tasks=16, run=10)
+    restart(cluster, 3)
+
+    widths = []
+    for _ in range(5):
+        widths.append(job.counts["running"])
+        cluster.run_for(10)
+
+    assert (widths, job.state) == ([1, 2, 4, 8, 1], "succeeded")
+
+
+def test_a_suspect_is_cleared_once_it_has_long_outlived_the_deaths(cluster):
+    cluster.join("a", cpus=3)
+    jobs = [cluster.submit() for _ in range(3)]
+    restart(cluster, 3, after=100)
+    cluster.restart_server()
+
+    running = []
+    for seconds in (259, 2, 260):
+        cluster.run_for(seconds)
+        running.append(sum(job.state == "running" for job in jobs))
+
+    assert running == [1, 2, 3]
+
+
+def test_a_task_that_kills_its_worker_late_in_each_run_is_not_cleared(cluster):
+    cluster.join("a")
+    job = cluster.submit()
+
+    restart(cluster, 3, after=5000)
+
+    assert job.state == "failed"
+
+
+def test_the_killer_among_many_suspects_is_still_the_only_one_to_fail(cluster):
+    cluster.join("a", cpus=16)
+    job = cluster.submit(tasks=16, run=1)
+
+    deaths = kill_hosts_of(cluster, job, 11, seconds=15, cpus=16)
+
+    assert job.counts == {"succeeded": 15, "failed": 1}
+    assert len(deaths) == 6
+
+
+def test_a_suspect_is_cleared_by_an_exit_of_its_own_or_by_a_retry(cluster):
+    cluster.join("a", cpus=2)
+    job = cluster.submit(tasks=2, run=10, code=1, retries=1)
+    restart(cluster, 3)
+
+    job.cancel(2)
+    job.retry(2, cancelled=True)
+    cluster.run_for(11)
+
+    assert (job.state, job.stored.progress.crash_points) == ("running", {})

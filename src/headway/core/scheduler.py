@@ -54,6 +54,7 @@ class Scheduler:
             "handle events": self._handle_events,
             "give up lost workers": parts.loss.give_up_overdue,
             "end quarantines": parts.quarantine.release_due,
+            "clear suspects": parts.crashes.clear_survivors,
             # 2. Repair promises before anything can take their room. A booking has fixed times
             #    and a deadline has slack, so bookings go first.
             "reconcile bookings": parts.booking_reconciler.reconcile,
@@ -95,7 +96,11 @@ class Scheduler:
         parts = self._parts
         at_once = parts.clock.now + TICK_SECONDS if parts.jobs.dirty else inf
         return min(
-            at_once, parts.timers.next(), parts.loss.next_wake(), parts.retirement.next_wake()
+            at_once,
+            parts.timers.next(),
+            parts.loss.next_wake(),
+            parts.retirement.next_wake(),
+            parts.crashes.next_wake(),
         )
 
     def check_invariants(self) -> None:

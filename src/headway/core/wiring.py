@@ -118,7 +118,7 @@ class Parts:
             policies.placement,
         )
         pauses = Pauses(clock, calendar, jobs, leases, orders)
-        crashes = Crashes(calendar, jobs, roster)
+        crashes = self.crashes = Crashes(clock, calendar, jobs, roster)
         quarantine = self.quarantine = Quarantine(
             clock, calendar, jobs, roster, health, dependencies
         )

@@ -127,6 +127,7 @@ class Attempts:
 
     def _learn_from_exit(self, job: Job, lease: Lease, index: int, outcome: Outcome) -> None:
         self.jobs.record_exit(job, outcome.ended)
+        self.crashes.clear(job, index)
         failed_in_staging = lease.tasks[index] is None and outcome.failure is Failure.FILES
         if not failed_in_staging:
             seconds = outcome.ended - outcome.started

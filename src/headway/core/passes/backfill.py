@@ -294,8 +294,13 @@ class _Pass:
                 version = None  # A timeline that has not changed is one where nothing started.
                 while timeline.version != version and (places := self._place(job, timeline, end)):
                     version = timeline.version
-                    chosen = [job.tasks.next_ready()] if job.progress.crash_points else []
-                    yield propose(places), chosen
+                    yield propose(places), self._chosen_among_suspects(job, timeline)
+
+    def _chosen_among_suspects(self, job: Job, timeline: WorkerTimeline) -> Sequence[int]:
+        if not job.progress.crash_points:
+            return ()
+        index = self._parts.crashes.next_task(job, timeline.worker)
+        return () if index is None else (index,)
 
     def _hosts(self, job: Job, end: float) -> Iterator[tuple[WorkerTimeline, Vector]]:
         """Where a node fits from now until `end`, best first, and what is free there."""

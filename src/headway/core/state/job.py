@@ -31,6 +31,10 @@ class Progress(Struct, omit_defaults=True):
     """By index, for unfinished tasks only."""
     crash_points: dict[int, int] = field(default_factory=dict)
     """How far each unfinished task is suspected of killing its workers."""
+    fatal_run: float = 0.0
+    """The longest that any of its tasks had run when its worker died."""
+    suspects_at_once: int = 1
+    """How many prime suspects may be on a worker, counting one that this job starts there."""
     mean_run: float | None = None
     promise: Promise | None = None
     last_exit: float | None = None

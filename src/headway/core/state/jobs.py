@@ -47,6 +47,9 @@ class Jobs:
         self._deadline_groups: dict[int, list[Job]] = {}
         self.deadline_groups: Final[Mapping[int, Sequence[Job]]] = self._deadline_groups
         """For each job whose deadline lies ahead, the jobs that are planned under it."""
+        self._suspected: dict[int, Job] = {}
+        self.suspected: Final[Mapping[int, Job]] = self._suspected
+        """The jobs in which any task has crash points."""
         self._changed: dict[int, Job] = {}
         self.changed: Final[Mapping[int, Job]] = self._changed
         self._dirty: set[int] = set()
@@ -101,6 +104,8 @@ class Jobs:
         jobs = [self._jobs.setdefault(job.id, job) for job in stored]
         for job in jobs:
             self._link(job)
+            if job.progress.crash_points:
+                self._suspected[job.id] = job
         self._visitors += jobs
 
     @contextmanager
@@ -153,6 +158,8 @@ class Jobs:
         else:
             job.tasks.move(index, Stage.BLOCKED)
             progress.retries_spent.pop(index, None)
+        for suspect in [x for x in progress.crash_points if job.tasks.stage(x) is Stage.BLOCKED]:
+            self._drop_crash_points(job, suspect)
         progress.saved = 0.0
         progress.cancelled = progress.halted = False
         self._tell_dependants(job)
@@ -174,7 +181,7 @@ class Jobs:
             self.recheck_deadlines(job)
         else:
             job.progress.retries_spent.pop(index, None)
-            job.progress.crash_points.pop(index, None)
+            self._drop_crash_points(job, index)
             self._tell_dependants(job, index)
 
     def move_task(self, job: Job, index: int, stage: Stage) -> None:
@@ -207,12 +214,20 @@ class Jobs:
         job.tasks.move(index, Stage.BLOCKED)
         return True
 
-    def add_crash_points(self, job: Job, index: int, points: int) -> int:
+    def add_crash_points(self, job: Job, index: int, points: int, ran: float) -> int:
         """Returns how many the task now has."""
         known = job.progress.crash_points
         known[index] = known.get(index, 0) + points
+        job.progress.fatal_run = max(job.progress.fatal_run, ran)
+        job.progress.suspects_at_once = 1
+        self._suspected[job.id] = job
         self.mark_changed(job)
         return known[index]
+
+    def clear_suspect(self, job: Job, index: int, suspects_at_once: int) -> None:
+        job.progress.suspects_at_once = suspects_at_once
+        self._drop_crash_points(job, index)
+        self.mark_changed(job)
 
     def update_ended(self, job: Job) -> bool:
         """Record that a job has just finished, or come back to life. Says whether it did either."""
@@ -343,6 +358,11 @@ class Jobs:
         self._history = History()
         return changes
 
+    def _drop_crash_points(self, job: Job, index: int) -> None:
+        points = job.progress.crash_points
+        if points.pop(index, None) is not None and not points:
+            self._suspected.pop(job.id, None)
+
     def _tell_dependants(self, job: Job, index: int | None = None) -> None:
         self.mark_changed(job)
         if index is None:
@@ -367,3 +387,4 @@ class Jobs:
             for each in (id, *dependencies):
                 if (job := jobs.get(each)) and job.finished and not job.dependants:
                     del jobs[each]
+                    self._suspected.pop(each, None)
