@@ -279,3 +279,48 @@ def test_a_suspect_is_cleared_by_an_exit_of_its_own_or_by_a_retry(cluster):
     cluster.run_for(11)
 
     assert (job.state, job.stored.progress.crash_points) == ("running", {})
+
+
+@pytest.mark.parametrize("restarts_server", [False, True])
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_no_task_is_blamed_for_a_worker_that_returns_from_a_cut(cluster, nodes, restarts_server):
+    worker, *_ = [cluster.join(name) for name in "ab"[:nodes]]
+    job = cluster.submit(nodes=nodes)
+
+    for _ in range(5):
+        cluster.run_for(10)
+        worker.disconnect()
+        cluster.run_for(150)
+        cluster.restart_server() if restarts_server else worker.connect()
+        cluster.run_for(1)
+
+    progress = job.stored.progress
+    assert (job.state, progress.crash_points, progress.fatal_run) == ("running", {}, 0)
+
+
+def test_a_return_from_a_cut_excuses_no_real_death(cluster):
+    cluster.join("a")
+    job = cluster.submit()
+    restart(cluster, 1)
+
+    cluster.workers[0].disconnect()
+    cluster.run_for(150)
+    cluster.workers[0].connect()
+    restart(cluster, 1)
+    assert job.state == "running"
+
+    restart(cluster, 1)
+    assert job.state == "failed"
+
+
+def test_a_worker_that_returns_to_find_its_name_taken_still_clears_its_tasks(cluster):
+    old = cluster.join("a")
+    job = cluster.submit()
+    old.disconnect()
+    cluster.run_for(10)
+    cluster.join("a")
+
+    old.connect()
+    cluster.run_for(1)
+
+    assert (old.machine.retire_order.refused, job.stored.progress.crash_points) == (True, {})

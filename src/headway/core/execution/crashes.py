@@ -8,6 +8,9 @@ Those are the *prime suspects*. The job's other tasks go past the ones that must
 A task is cleared when it exits by itself, or has run for much longer than any of its job had when a
 worker died. Each prime suspect that is cleared lets its job run one more of them together, so the
 number doubles with each round. Another death takes it back to one.
+
+A worker that is cut off looks like one that has died. If the same process is heard from again, the
+points that were given for it are taken back.
 """
 
 from collections.abc import Iterator
@@ -52,7 +55,14 @@ class Crashes:
         started = lease.tasks[index]
         ran = 0.0 if started is None else went - started
         total = self.jobs.add_crash_points(self.jobs[lease.job], index, points, ran)
+        if not worker.leaving:
+            self.jobs.record_presumed_death(self.jobs[lease.job], index, worker.identity, points)
         return total >= POINTS_TO_FAIL and worker.crash_suspects <= 1 and not lease.lane
+
+    def on_alive(self, worker: str) -> None:
+        """The process of this identity has been heard from, so no task has killed it."""
+        for job in [*self.jobs.suspected.values()]:
+            self.jobs.refund_crash_points(job, worker)
 
     def clear(self, job: Job, index: int) -> None:
         """A task has shown that it does not kill its worker."""

@@ -46,6 +46,7 @@ class Joining:
     def on_hello(self, hello: Hello) -> Worker | None:
         """Take a worker as present, or tell it to go and return None."""
         profile = hello.profile
+        self.crashes.on_alive(profile.identity)
         worker = self.roster.workers.get(profile.identity) or self._admit(hello)
         if worker is None:
             return None

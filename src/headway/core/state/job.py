@@ -31,6 +31,8 @@ class Progress(Struct, omit_defaults=True):
     """By index, for unfinished tasks only."""
     crash_points: dict[int, int] = field(default_factory=dict)
     """How far each unfinished task is suspected of killing its workers."""
+    presumed_deaths: dict[int, dict[str, int]] = field(default_factory=dict)
+    """By index, the crash points that rest only on a worker's silence, by its identity."""
     fatal_run: float = 0.0
     """The longest that any of its tasks had run when its worker died."""
     suspects_at_once: int = 1

@@ -224,6 +224,24 @@ class Jobs:
         self.mark_changed(job)
         return known[index]
 
+    def record_presumed_death(self, job: Job, index: int, worker: str, points: int) -> None:
+        by_worker = job.progress.presumed_deaths.setdefault(index, {})
+        by_worker[worker] = by_worker.get(worker, 0) + points
+        self.mark_changed(job)
+
+    def refund_crash_points(self, job: Job, worker: str) -> None:
+        """Take back the points that a job's tasks got for a worker that did not die."""
+        progress = job.progress
+        for index in [
+            x for x, by_worker in progress.presumed_deaths.items() if worker in by_worker
+        ]:
+            progress.crash_points[index] -= progress.presumed_deaths[index].pop(worker)
+            if not progress.crash_points[index]:
+                self._drop_crash_points(job, index)
+            if not progress.crash_points:
+                progress.fatal_run = 0.0
+            self.mark_changed(job)
+
     def clear_suspect(self, job: Job, index: int, suspects_at_once: int) -> None:
         job.progress.suspects_at_once = suspects_at_once
         self._drop_crash_points(job, index)
@@ -360,7 +378,10 @@ class Jobs:
 
     def _drop_crash_points(self, job: Job, index: int) -> None:
         points = job.progress.crash_points
-        if points.pop(index, None) is not None and not points:
+        if points.pop(index, None) is None:
+            return
+        job.progress.presumed_deaths.pop(index, None)
+        if not points:
             self._suspected.pop(job.id, None)
 
     def _tell_dependants(self, job: Job, index: int | None = None) -> None:
