@@ -122,6 +122,8 @@ def target(size: int, as_json: bool) -> None:
 def drain(name: str, as_json: bool) -> None:
     """Give a worker no new work. It finishes what it has, and stays.
 
+    It stays drained through a restart of itself or of the server, until `worker resume`.
+
     \b
     Example:
       headway worker drain gpu2
@@ -143,7 +145,10 @@ def resume(name: str, as_json: bool) -> None:
     Example:
       headway worker resume gpu2
     """
-    _report(Client().workers.resume(name), f"{name} takes work.", as_json)
+    roster = Client().workers.resume(name)
+    is_here = any(each.name == name for each in roster.workers)
+    text = f"{name} takes work." if is_here else f"{name} takes work once it is back."
+    _report(roster, text, as_json)
 
 
 @worker.command()

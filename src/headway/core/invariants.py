@@ -65,6 +65,9 @@ class Invariants:
         assert roster.away == {id: x for id, x in workers.items() if x.away_since is not None}
         assert roster.by_name == {worker.name: worker for worker in workers.values()}
         assert len(roster.by_name) == len(workers)
+        for name, absence in roster.absences.items():
+            assert name not in roster.by_name or roster.by_name[name].lost
+            assert not absence.profile.pilot or absence.profile.pilot in self.pilots.by_id
         assert roster.cpus == sum(worker.profile.offer.cpus for worker in workers.values())
         for worker in workers.values():
             is_connected = worker.presence in (Presence.PRESENT, Presence.LEAVING)

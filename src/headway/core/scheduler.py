@@ -162,7 +162,10 @@ class Scheduler:
         """Recompute all that is not stored, and have every promise checked at the first turn."""
         parts, now = self._parts, self._parts.clock.now
         for record in snapshot.workers:
-            parts.joining.register(record)
+            if record.absent:
+                parts.roster.restore_absence(record)
+            else:
+                parts.joining.register(record)
         parts.jobs.load(snapshot.jobs)
         for booking in snapshot.bookings:
             parts.queues.open(booking.id)

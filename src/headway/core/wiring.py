@@ -135,6 +135,7 @@ class Parts:
             jobs,
             leases,
             roster,
+            pilots,
             health,
             replicas,
             attempts,

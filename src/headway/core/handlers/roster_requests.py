@@ -36,6 +36,9 @@ class RosterRequests:
     pilot_lifecycle: PilotLifecycle
 
     def on_drain(self, request: DrainWorker) -> Accepted:
+        if request.worker in self.roster.absences:
+            self.roster.set_absence_draining(request.worker, True)
+            return Accepted()
         worker = self.roster.find(request.worker)
         self.roster.set_draining(worker, True)
         warnings: list[Notice] = []
@@ -44,8 +47,14 @@ class RosterRequests:
         return Accepted(tasks=self.affected_promises.running_on([worker]), warnings=warnings)
 
     def on_resume(self, request: ResumeWorker) -> Accepted:
+        if is_absent := request.worker in self.roster.absences:
+            self.roster.set_absence_draining(request.worker, False)
         if request.worker == self.roster.dismissed_local:
             self.roster.set_dismissed_local("")
+            if leaving := self.roster.by_name.get(request.worker):
+                self.roster.set_draining(leaving, False)
+            return Accepted()
+        if is_absent:
             return Accepted()
         worker = self.roster.find(request.worker)
         if self.roster.disbanding and worker.profile.joined:
@@ -77,7 +86,7 @@ class RosterRequests:
             warnings.append(notices.ClusterHadPromises(promised))
         self.roster.begin_disbanding()
         for worker in joined:
-            self.roster.set_draining(worker, True)
+            self.roster.drain_to_disband(worker)
             if request.force and worker.ready:
                 self.retirement.retire(worker, sites.ClusterStopped())
         return Accepted(tasks=self.affected_promises.running_on(joined), warnings=warnings)

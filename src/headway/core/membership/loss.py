@@ -19,6 +19,7 @@ from headway.core.state.clock import Clock
 from headway.core.state.health import Health
 from headway.core.state.jobs import Jobs
 from headway.core.state.leases import Leases
+from headway.core.state.pilots import Pilots
 from headway.core.state.replicas import Replicas
 from headway.core.state.roster import Roster, Worker
 
@@ -35,6 +36,7 @@ class WorkerLoss:
     jobs: Jobs
     leases: Leases
     roster: Roster
+    pilots: Pilots
     health: Health
     replicas: Replicas
     attempts: Attempts
@@ -105,6 +107,9 @@ class WorkerLoss:
         """Take a worker off the roster. It is remembered while something is promised on it."""
         if not worker.lost:
             self.roster.on_give_up(worker)
+            pilot = worker.profile.pilot
+            if not pilot or pilot in self.pilots.by_id:  # A pilot that is over cannot return.
+                self.roster.record_absence(worker)
             self.affected_promises.recheck_on(worker)
         if not self.calendar.timelines[worker.identity].reservations:
             self.roster.remove(worker)

@@ -12,6 +12,9 @@ A `Hello` takes it from any of these to PRESENT or LEAVING. A worker that has be
 the roster as users see it, and is remembered only while something is promised on it. One that is
 added in that state is UNCONFIRMED until its `Hello`, or LOST without one. Whether a worker is
 drained or quarantined is a separate matter.
+
+What must outlast a worker is kept under its name as an *absence*, until a worker of that name says
+`Hello`. An absence has no timeline, so it plays no part in scheduling.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -73,6 +76,10 @@ class WorkerRecord(Struct, frozen=True, omit_defaults=True):
     until: float | None = None
     draining: bool = False
     lost: bool = False
+    drained_to_disband: bool = False
+    """Whether it is draining only because the cluster is stopping. That ends with the process."""
+    absent: bool = False
+    """Whether this is the record of an absence."""
 
 
 class Worker:
@@ -89,6 +96,7 @@ class Worker:
         self.restart_grace_until = -inf
         """Nothing of this worker's is given up before then."""
         self.draining = record.draining
+        self.drained_to_disband = record.drained_to_disband
         self.quarantined_until: float | None = None
         self.idle_since: float | None = None
         self.gpu_holders: Mapping[str, GpuHolder] = {}
@@ -99,7 +107,13 @@ class Worker:
     @property
     def record(self) -> WorkerRecord:
         until = self.traits.until if self.traits.until < inf else None
-        return WorkerRecord(self.profile, until=until, draining=self.draining, lost=self.lost)
+        return WorkerRecord(
+            self.profile,
+            until=until,
+            draining=self.draining,
+            lost=self.lost,
+            drained_to_disband=self.drained_to_disband,
+        )
 
     @property
     def leaving(self) -> bool:
@@ -141,6 +155,9 @@ class Roster:
         self._timed: dict[str, Worker] = {}
         self.timed: Final[Mapping[str, Worker]] = self._timed
         """The workers that time alone may change, by a lifetime, an idle timeout or quarantine."""
+        self._absences: dict[str, WorkerRecord] = {}
+        self.absences: Final[Mapping[str, WorkerRecord]] = self._absences
+        """By name."""
         self.cpus = 0
         self.gpus = 0
         self.has_priorities = False
@@ -153,6 +170,7 @@ class Roster:
         self.dismissed_local = ""
         """The name of the local worker, if it was sent away and is not to be started again."""
         self._changed: dict[str, Worker | None] = {}
+        self._changed_absences: set[str] = set()
         self._stored_version = version
 
     def __getitem__(self, identity: str) -> Worker:
@@ -197,6 +215,12 @@ class Roster:
         self._changed[worker.identity] = None
 
     def on_hello(self, worker: Worker, leaving: bool) -> None:
+        if worker.lost:
+            absence = self._absences.get(worker.name)
+            self.set_draining(worker, absence is not None and absence.draining)
+            self.forget_absence(worker.name)
+            if self.disbanding and worker.profile.joined:
+                self.drain_to_disband(worker)
         self._move(worker, Presence.LEAVING if leaving else Presence.PRESENT)
         worker.away_since = worker.crash_suspects = None
         worker.restart_grace_until = -inf
@@ -220,12 +244,42 @@ class Roster:
     def set_suspects(self, worker: Worker, count: int | None) -> None:
         worker.crash_suspects = count
 
+    # Absences
+
+    def record_absence(self, worker: Worker) -> None:
+        draining = worker.draining and not worker.drained_to_disband
+        self._set_absence(WorkerRecord(worker.profile, draining=draining, absent=True))
+
+    def restore_absence(self, absence: WorkerRecord) -> None:
+        self._absences[absence.profile.name] = absence
+
+    def set_absence_draining(self, name: str, draining: bool) -> None:
+        self._set_absence(replace(self._absences[name], draining=draining))
+
+    def forget_absence(self, name: str) -> None:
+        if self._absences.pop(name, None):
+            self._changed_absences.add(name)
+
+    def _set_absence(self, absence: WorkerRecord) -> None:
+        name = absence.profile.name
+        if absence.draining:
+            self._absences[name] = absence
+            self._changed_absences.add(name)
+        else:
+            self.forget_absence(name)
+
     # What a worker takes
 
     def set_draining(self, worker: Worker, draining: bool) -> None:
         worker.draining = draining
+        worker.drained_to_disband = False
         worker.traits.set_closed(draining or worker.quarantined_until is not None)
         self._changed[worker.identity] = worker
+
+    def drain_to_disband(self, worker: Worker) -> None:
+        if not worker.draining:
+            self.set_draining(worker, True)
+            worker.drained_to_disband = True
 
     def set_quarantine(self, worker: Worker, until: float | None) -> None:
         worker.quarantined_until = until
@@ -284,8 +338,13 @@ class Roster:
                 worker.quarantined_until += seconds
 
     def take_changes(self) -> dict[str, WorkerRecord | None]:
+        """By identity. An absence has a key of its own, as its worker may still be stored too."""
         changed, self._changed = self._changed, {}
-        return {identity: worker.record if worker else None for identity, worker in changed.items()}
+        records = {identity: x.record if x else None for identity, x in changed.items()}
+        for name in sorted(self._changed_absences):
+            records[f"absent/{name}"] = self._absences.get(name)
+        self._changed_absences.clear()
+        return records
 
     def take_new_version(self) -> RosterVersion | None:
         stored, self._stored_version = self._stored_version, self.version
