@@ -4,6 +4,8 @@ import pytest
 
 from headway.core import events
 from headway.core.reasons import refusals
+from headway.model.workers import WorkerState
+from tests.batch import Sites
 from tests.cluster import refusal
 
 
@@ -113,3 +115,88 @@ def test_nothing_is_kept_of_a_stopped_worker_once_it_is_resumed(cluster):
 
     assert cluster.reader.snapshot().workers == []
     assert refusal(cluster.ask, events.ResumeWorker("a")) == refusals.NoSuchWorker("a")
+
+
+def lost(cluster):
+    return {each.profile.name: each.lost_since for each in cluster.queries.lost_workers()}
+
+
+@pytest.mark.parametrize("booked", [False, True])
+@pytest.mark.parametrize("end", ["returns", "starts again", "is removed"])
+def test_a_lost_worker_is_listed_until_it_returns_or_is_removed(cluster, booked, end):
+    worker = cluster.join("a")
+    if booked:
+        cluster.book(start=1000, end=2000)
+    cluster.run_until(5)
+    worker.disconnect()
+    cluster.run_for(10)
+    cluster.restart_server(reconnect=False)
+    cluster.run_for(100)
+    assert (lost(cluster), cluster.queries.roster_version.version) == ({"a": 5}, 2)
+
+    if end == "returns":
+        worker.connect()
+    elif end == "starts again":
+        cluster.join("a")
+    else:
+        cluster.ask(events.RemoveWorker("a"))
+    cluster.run_for(1)
+    cluster.restart_server(reconnect=False)
+
+    assert (lost(cluster), cluster.queries.roster_version.version) == ({}, 3)
+
+
+def test_a_worker_that_was_told_to_go_is_not_lost(cluster):
+    stopped, dead = cluster.join("a"), cluster.join("b")
+    stop(cluster, stopped)
+    lose(cluster, dead)
+    assert list(lost(cluster)) == ["b"]
+
+    cluster.ask(events.StopCluster())
+    cluster.post([events.ClusterStopped()])
+    cluster.run_for(0)
+
+    assert cluster.reader.snapshot().workers == []
+
+
+def test_only_a_worker_that_has_gone_can_be_removed(cluster):
+    remove = events.RemoveWorker("a")
+    assert refusal(cluster.ask, remove) == refusals.NoSuchWorker("a")
+    worker = cluster.join("a")
+    assert refusal(cluster.ask, remove) == refusals.WorkerNotLost("a", WorkerState.READY)
+    worker.kill()
+    assert refusal(cluster.ask, remove) == refusals.WorkerNotLost("a", WorkerState.AWAY)
+    cluster.run_for(10)
+    assert refusal(cluster.ask, events.StopWorker("a")) == refusals.WorkerUnreachable("a")
+
+
+@pytest.mark.parametrize("removed", [False, True])
+def test_a_lost_worker_can_be_drained_and_its_removal_forgets_that(cluster, removed):
+    lose(cluster, cluster.join("a"))
+    cluster.ask(events.DrainWorker("a"))
+    if removed:
+        cluster.ask(events.RemoveWorker("a"))
+
+    cluster.join("a")
+
+    assert state(cluster) == ("ready" if removed else "draining")
+
+
+@pytest.mark.parametrize("site_is_slow", [False, True])
+def test_nothing_is_kept_of_a_pilot_that_has_ended(cluster, site_is_slow):
+    sites = Sites(cluster)
+    sites.apply(max_pilots=1)
+    job = cluster.submit()
+    sites.run_for(40)
+    (pilot,) = sites.live
+    cluster.ask(events.DrainWorker(pilot.name))
+    if site_is_slow:
+        cluster.workers[0].disconnect()
+        cluster.run_for(10)
+        assert list(lost(cluster)) == [pilot.name]
+
+    sites.lose(pilot)
+    job.cancel()
+    sites.run_for(100)
+
+    assert (lost(cluster), cluster.reader.snapshot().workers) == ({}, [])

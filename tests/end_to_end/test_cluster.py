@@ -58,6 +58,29 @@ def test_a_watcher_sees_joins_and_exits_through_a_restart_of_the_server(lab):
     assert (seen, first.wait()) == ([("joined", "a"), ("joined", "b"), ("left", "a")], 0)
 
 
+def test_a_lost_worker_is_listed_with_its_drain_until_it_returns_or_is_removed(lab):
+    lab.open().join("a")
+    lab.join("b")
+    changes = api.Client(lab.home).workers.watch(timeout=60)
+    assert [next(changes).kind, next(changes).kind] == ["joined", "joined"]
+    lab("worker", "drain", "a")
+    assert "a is not lost" in lab("worker", "remove", "a", code=3).stderr
+
+    for worker in lab.workers.values():
+        kill(worker["pid"])
+    assert [next(changes).kind, next(changes).kind] == ["left", "left"]
+
+    _, a, b = lab("worker", "list").stdout.splitlines()
+    assert (a.split()[:2], b.split()[:2]) == (["a", "lost"], ["b", "lost"])
+    assert ("drained" in a, "drained" in b) == (True, False)
+    assert "0 of 1 worker" in lab("worker", "wait", "--timeout", "0.1s", code=124).stderr
+
+    lab("worker", "remove", "b")
+    lab.start_worker("--name", "a")
+    change = next(changes)
+    assert (change.kind, change.worker.state, list(lab.workers)) == ("joined", "draining", ["a"])
+
+
 def test_wait_is_for_a_quorum_of_the_target(lab):
     lab.open("--cpus", 1)
     roster = lab.json("worker", "target", 3)
@@ -156,7 +179,8 @@ def test_a_worker_that_restarts_gets_its_booking_back(lab):
     booked = lab.json("book", "--gpus", 1, "--from", "+1h", "--for", "1h")
 
     kill(lab.workers["a"]["pid"])
-    until(lambda: lab.json("show", "b1")["promise"] == "at_risk" and not lab.workers)
+    until(lambda: lab.json("show", "b1")["promise"] == "at_risk")
+    until(lambda: lab.workers["a"]["state"] == "lost")
     lab.join("a", options=["--gpus", 2])
 
     assert lab.json("show", "b1") == booked

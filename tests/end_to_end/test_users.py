@@ -52,6 +52,7 @@ ROUTES = {
     "POST /workers/{worker}/drain": (ADMIN, None),
     "POST /workers/{worker}/resume": (ADMIN, None),
     "POST /workers/{worker}/stop": (ADMIN, None),
+    "POST /workers/{worker}/remove": (ADMIN, None),
     "POST /sites": (ADMIN, {"sites": [{"name": "s", "kind": "slurm", "lifetime": 60}]}),
     "POST /sites/{site}/check": (ADMIN, {}),
     "DELETE /sites/{site}": (ADMIN, None),

@@ -20,6 +20,15 @@ STRANGER = base.GpuHolder("0", "process 7 of stranger")
     ("refusal", "sentence"),
     [
         (refusals.NoSuchTask(1, 2, "1-1"), "Job 1 has no task 2. Its indexes are 1-1."),
+        (
+            refusals.WorkerNotLost("a", WorkerState.READY),
+            "a is not lost. To make it exit, use `headway worker stop a`.",
+        ),
+        (
+            refusals.WorkerNotLost("a", WorkerState.AWAY),
+            "a is out of contact, but has not been given up yet. "
+            "Remove it once `headway worker list` shows it as lost.",
+        ),
         (refusals.NoSuchWorker("z"), "There is no worker z. `headway worker list` shows them."),
         (
             refusals.NoPartner(1, 4),

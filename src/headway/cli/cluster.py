@@ -124,7 +124,7 @@ def stop(force: bool, timeout: float | None, as_json: bool) -> None:
         return transport.call("POST", "/cluster/stop", ClusterInfo, body)
 
     if (info := ask(_QUIET_SECONDS)).state != "stopped":
-        workers = (x for x in Client().workers.list().workers if x.state != "ready")
+        workers = (x for x in Client().workers.list().present if x.state != "ready")
         names = [f"{x.name} ({plural(x.running, 'task')} running or paused)" for x in workers]
         hint = "" if force else " --force would not wait."
         say(f"Waiting for {listed(names, _MAX_NAMED)}.{hint}")

@@ -80,7 +80,7 @@ def _exit_on_signal(number: int, _: object) -> None:
 def _workers_here(on: tuple[str, ...]) -> list[str]:
     """The names of the workers on this machine that `--on` allows. There must be one."""
     host = os.uname().nodename
-    workers = Client().workers.list().workers
+    workers = Client().workers.list().present
     allowed = (x for x in workers if not on or not {x.name, x.rack, *x.labels}.isdisjoint(on))
     if here := [worker.name for worker in allowed if worker.host == host]:
         return here

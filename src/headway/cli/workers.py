@@ -83,7 +83,7 @@ def list_(as_json: bool) -> None:
             ["WORKER", "STATE", "HOST", "TASKS", "FREE CPUS", "FREE MEMORY", "FREE GPUS", "NOTES"],
             map(_row, roster.workers),
         )
-    if roster.target or not roster.workers:
+    if roster.target or not roster.present:
         say(_readiness(roster))
 
 
@@ -146,7 +146,7 @@ def resume(name: str, as_json: bool) -> None:
       headway worker resume gpu2
     """
     roster = Client().workers.resume(name)
-    is_here = any(each.name == name for each in roster.workers)
+    is_here = any(each.name == name for each in roster.present)
     text = f"{name} takes work." if is_here else f"{name} takes work once it is back."
     _report(roster, text, as_json)
 
@@ -162,6 +162,19 @@ def stop(name: str, as_json: bool) -> None:
       headway worker stop gpu2
     """
     _report(Client().workers.stop(name), f"Stopped {name}.", as_json)
+
+
+@worker.command()
+@_name
+@p.json_option
+def remove(name: str, as_json: bool) -> None:
+    """Take a lost worker off the list, and forget its drain. It may still join again.
+
+    \b
+    Example:
+      headway worker remove gpu2
+    """
+    _report(Client().workers.remove(name), f"Removed {name}.", as_json)
 
 
 def _report(roster: RosterInfo, text: str, as_json: bool) -> None:
@@ -180,6 +193,11 @@ def _readiness(roster: RosterInfo) -> str:
 
 
 def _row(worker: MemberInfo) -> list[object]:
+    if worker.lost_since:
+        notes = [f"since {local_time(worker.lost_since)}"]
+        if worker.drained:
+            notes.append("drained")
+        return [worker.name, worker.state, worker.host, None, None, None, None, ", ".join(notes)]
     free = worker.free
     return [
         worker.name,

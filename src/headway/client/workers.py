@@ -50,17 +50,18 @@ class Workers:
     def watch(self, timeout: Duration | None = None) -> Iterator[RosterChange]:
         """Yield a join for each worker that is present, and then each join and exit.
 
+        A worker that is lost has left, and joins again if it returns.
         It goes on through restarts of the server, and ends only when the timeout has passed.
         """
         roster = self._poll()
         end = _end(timeout)
         known: dict[str, MemberInfo] = {}
         while True:
-            present = {worker.id: worker for worker in roster.workers}
+            present = {worker.id: worker for worker in roster.present}
             for worker in known.values():
                 if worker.id not in present:
                     yield RosterChange(kind="left", worker=worker, roster=roster)
-            for worker in roster.workers:
+            for worker in present.values():
                 if worker.id not in known:
                     yield RosterChange(kind="joined", worker=worker, roster=roster)
             if (left := end - time.monotonic()) <= 0:
@@ -79,6 +80,10 @@ class Workers:
 
     def stop(self, name: str) -> RosterInfo:
         return self._order(name, "stop")
+
+    def remove(self, name: str) -> RosterInfo:
+        """Take a lost worker off the list, and forget its drain."""
+        return self._order(name, "remove")
 
     def _order(self, name: str, verb: str) -> RosterInfo:
         path = f"/workers/{check_name(name, 'worker')}/{verb}"

@@ -83,6 +83,12 @@ class StopWorker(Struct, frozen=True):
     worker: str
 
 
+class RemoveWorker(Struct, frozen=True):
+    """Forget a worker that has gone: that it was lost, and that it was drained."""
+
+    worker: str
+
+
 class SetTarget(Struct, frozen=True):
     size: int
 
@@ -120,7 +126,9 @@ class CancelPilot(Struct, frozen=True):
 
 JobRequest = Submit | Update | Retry | Cancel | Pause | Resume
 BookingRequest = Book | Extend | CancelBooking
-RosterRequest = DrainWorker | ResumeWorker | StopWorker | SetTarget | StopCluster | Shutdown
+RosterRequest = (
+    DrainWorker | ResumeWorker | StopWorker | RemoveWorker | SetTarget | StopCluster | Shutdown
+)
 SiteRequest = ApplySites | RemoveSite | CheckSite | CancelPilot
 Request = JobRequest | BookingRequest | RosterRequest | SiteRequest
 

@@ -274,7 +274,10 @@ class GpuInfo(Struct, frozen=True):
 
 
 class MemberInfo(Struct, frozen=True):
-    """A worker on the roster. Its `id` is new at each start, and `until` ends its lifetime."""
+    """A worker on the roster. Its `id` is new at each start, and `until` ends its lifetime.
+
+    One that is `lost` offers nothing, and has been out of contact from `lost_since`.
+    """
 
     name: str
     id: str
@@ -295,6 +298,8 @@ class MemberInfo(Struct, frozen=True):
     run_as_user: bool
     roots: dict[str, str]
     bytes_fetched: int
+    drained: bool = False
+    lost_since: datetime | None = None
 
 
 class RosterInfo(Struct, frozen=True):
@@ -306,6 +311,11 @@ class RosterInfo(Struct, frozen=True):
     quorum: int
     workers: list[MemberInfo]
     warnings: list[str] = []
+
+    @property
+    def present(self) -> list[MemberInfo]:
+        """The workers that are not lost."""
+        return [worker for worker in self.workers if worker.state is not WorkerState.LOST]
 
     @property
     def ready(self) -> int:

@@ -10,6 +10,7 @@ from headway.model.jobs import State
 from headway.model.sentences import plain_text
 from headway.model.units import format_duration, format_hours, listed, plural
 from headway.model.views import moment
+from headway.model.workers import WorkerState
 from headway.text.base import TimeWriter, describe_amendment, describe_risk, in_parts, in_utc
 from headway.text.fit import describe_nowhere, describe_shortfall
 from headway.text.obstacles import describe_obstacle
@@ -206,6 +207,13 @@ def _of_machines(refusal: refusals.MachineRefusal) -> str:
             return "The cluster is being stopped."
         case refusals.WorkerUnreachable(name):
             return f"{name} is out of contact, so it cannot be told to stop."
+        case refusals.WorkerNotLost(name, state):
+            if state is WorkerState.AWAY:
+                return (
+                    f"{name} is out of contact, but has not been given up yet. "
+                    "Remove it once `headway worker list` shows it as lost."
+                )
+            return f"{name} is not lost. To make it exit, use `headway worker stop {name}`."
         case refusals.TasksStillRunning(tasks):
             return (
                 f"{plural(tasks, 'task')} still running or paused. "

@@ -1,4 +1,4 @@
-"""Draining, resuming and stopping workers, and stopping the cluster or the server."""
+"""Draining, resuming, stopping and removing workers, and stopping the cluster or the server."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,7 @@ from headway.core.calendar.calendar import Calendar
 from headway.core.events import (
     Accepted,
     DrainWorker,
+    RemoveWorker,
     ResumeWorker,
     SetTarget,
     Shutdown,
@@ -66,6 +67,8 @@ class RosterRequests:
         return Accepted()
 
     def on_stop_worker(self, request: StopWorker) -> Accepted:
+        if request.worker in self.roster.absences:
+            raise RefusalError(refusals.WorkerUnreachable(request.worker))
         worker = self.roster.find(request.worker)
         if worker.away_since is not None:
             raise RefusalError(refusals.WorkerUnreachable(worker.name))
@@ -74,6 +77,13 @@ class RosterRequests:
         if promised := self.affected_promises.promised_on([worker]):
             warnings.append(notices.WorkerHadPromises(worker.name, promised))
         return Accepted(tasks=self.affected_promises.running_on([worker]), warnings=warnings)
+
+    def on_remove(self, request: RemoveWorker) -> Accepted:
+        if request.worker not in self.roster.absences:
+            worker = self.roster.find(request.worker)
+            raise RefusalError(refusals.WorkerNotLost(worker.name, worker.state))
+        self.roster.remove_absence(request.worker)
+        return Accepted()
 
     def on_set_target(self, request: SetTarget) -> Accepted:
         self.roster.set_target(request.size)

@@ -75,6 +75,9 @@ class WorkerLoss:
                 self.roster.spare(worker, -inf)
                 self.give_up_tasks(worker)
                 self.deregister(worker)
+        for name, absence in [*self.roster.absences.items()]:
+            if absence.profile.joined:
+                self.roster.unlist(name)
 
     def next_wake(self) -> float:
         soonest = inf
@@ -104,7 +107,7 @@ class WorkerLoss:
         self.dependencies.release_dependants()
 
     def deregister(self, worker: Worker) -> None:
-        """Take a worker off the roster. It is remembered while something is promised on it."""
+        """Take a worker off the roster. Its timeline stays while something is promised on it."""
         if not worker.lost:
             self.roster.on_give_up(worker)
             pilot = worker.profile.pilot

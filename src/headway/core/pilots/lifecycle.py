@@ -161,7 +161,7 @@ class PilotLifecycle:
         self.pilots.move(pilot, *self._verdict(pilot, news))
         absence = self.roster.absences.get(pilot.name)
         if absence and absence.profile.pilot == pilot.id:
-            self.roster.forget_absence(pilot.name)
+            self.roster.remove_absence(pilot.name)
         site = self.sites.by_name.get(pilot.site.name)
         if site and all(other.gateway != pilot.gateway for other in self.pilots.at(site.name)):
             self.sites.set_silence(site, pilot.gateway, None)

@@ -19,7 +19,7 @@ from headway.core.state.jobs import Jobs
 from headway.core.state.pilots import Pilot, Pilots
 from headway.core.state.queues import Queues
 from headway.core.state.replicas import Replicas
-from headway.core.state.roster import Roster, RosterVersion, Worker
+from headway.core.state.roster import Roster, RosterVersion, Worker, WorkerRecord
 from headway.core.state.sites import Sites, SiteStatus
 from headway.core.state.tasks import SENT, STAGES, UNFINISHED, UNSENT, Stage
 
@@ -37,6 +37,7 @@ __all__ = [
     "Stretch",
     "Worker",
     "WorkerLoad",
+    "WorkerRecord",
 ]
 
 
@@ -81,6 +82,10 @@ class Queries:
     def workers_among(self, names: tuple[str, ...]) -> Iterator[Worker]:
         """The workers with any of these names, labels or racks. With none given, all."""
         return self._roster.matching(names)
+
+    def lost_workers(self) -> list[WorkerRecord]:
+        """Those that were given up, and have neither returned nor been removed."""
+        return [each for each in self._roster.absences.values() if each.lost_since is not None]
 
     def pilots_at(self, site: str) -> list[Pilot]:
         return self._pilots.at(site)

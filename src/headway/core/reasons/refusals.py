@@ -7,6 +7,7 @@ from headway.core.reasons.fit import Nowhere, Shortfall
 from headway.core.reasons.obstacles import Obstacle
 from headway.core.reasons.sites import CredentialProblem
 from headway.model.jobs import Amendment, State
+from headway.model.workers import WorkerState
 
 # What the request names does not exist.
 
@@ -272,6 +273,11 @@ class WorkerUnreachable(Reason, frozen=True, tag="worker_unreachable"):
     name: str
 
 
+class WorkerNotLost(Reason, frozen=True, tag="worker_not_lost"):
+    name: str
+    state: WorkerState
+
+
 class TasksStillRunning(Reason, frozen=True, tag="tasks_still_running"):
     tasks: int
 
@@ -280,7 +286,9 @@ class NoCredentialToCheck(Reason, frozen=True, tag="no_credential_to_check"):
     problems: list[CredentialProblem]
 
 
-MachineRefusal = ClusterIsStopping | WorkerUnreachable | TasksStillRunning | NoCredentialToCheck
+MachineRefusal = (
+    ClusterIsStopping | WorkerUnreachable | WorkerNotLost | TasksStillRunning | NoCredentialToCheck
+)
 
 Refusal = NotFound | Invalid | JobRefusal | PromiseRefusal | MachineRefusal
 

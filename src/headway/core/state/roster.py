@@ -9,12 +9,13 @@ A worker's *presence* says whether orders reach it, and whether it has been give
     LEAVING  ───────────────▶  LEFT  ──────────▶  RETIRED
 
 A `Hello` takes it from any of these to PRESENT or LEAVING. A worker that has been given up is off
-the roster as users see it, and is remembered only while something is promised on it. One that is
-added in that state is UNCONFIRMED until its `Hello`, or LOST without one. Whether a worker is
-drained or quarantined is a separate matter.
+the roster, and keeps its `Worker` and its timeline only while something is promised on it. One that
+is added in that state is UNCONFIRMED until its `Hello`, or LOST without one. Whether a worker
+is drained or quarantined is a separate matter.
 
 What must outlast a worker is kept under its name as an *absence*, until a worker of that name says
-`Hello`. An absence has no timeline, so it plays no part in scheduling.
+`Hello`: its drain, and that it was lost, for users to see. An absence has no timeline, so it plays
+no part in scheduling.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -61,7 +62,7 @@ _ON_GIVE_UP = {Presence.AWAY: Presence.LOST, Presence.LEFT: Presence.RETIRED}
 class RosterVersion(Struct, frozen=True):
     """The epoch rises with a new target and with a shutdown, and each time restarts the version.
 
-    The version rises with each join and each exit.
+    The version rises with each join and each exit, and when a lost worker is no longer listed.
     """
 
     epoch: int = 0
@@ -80,6 +81,8 @@ class WorkerRecord(Struct, frozen=True, omit_defaults=True):
     """Whether it is draining only because the cluster is stopping. That ends with the process."""
     absent: bool = False
     """Whether this is the record of an absence."""
+    lost_since: float | None = None
+    """For an absence that is listed as lost, when contact ended."""
 
 
 class Worker:
@@ -121,7 +124,7 @@ class Worker:
 
     @property
     def lost(self) -> bool:
-        """Whether it is off the roster as users see it."""
+        """Whether it is off the roster, because it has left or has been given up."""
         return self.presence in (Presence.UNCONFIRMED, Presence.LOST, Presence.RETIRED)
 
     @property
@@ -218,7 +221,7 @@ class Roster:
         if worker.lost:
             absence = self._absences.get(worker.name)
             self.set_draining(worker, absence is not None and absence.draining)
-            self.forget_absence(worker.name)
+            self._forget_absence(worker.name)
             if self.disbanding and worker.profile.joined:
                 self.drain_to_disband(worker)
         self._move(worker, Presence.LEAVING if leaving else Presence.PRESENT)
@@ -248,7 +251,10 @@ class Roster:
 
     def record_absence(self, worker: Worker) -> None:
         draining = worker.draining and not worker.drained_to_disband
-        self._set_absence(WorkerRecord(worker.profile, draining=draining, absent=True))
+        lost_since = None if worker.leaving else worker.away_since
+        self._set_absence(
+            WorkerRecord(worker.profile, draining=draining, absent=True, lost_since=lost_since)
+        )
 
     def restore_absence(self, absence: WorkerRecord) -> None:
         self._absences[absence.profile.name] = absence
@@ -256,17 +262,27 @@ class Roster:
     def set_absence_draining(self, name: str, draining: bool) -> None:
         self._set_absence(replace(self._absences[name], draining=draining))
 
-    def forget_absence(self, name: str) -> None:
+    def unlist(self, name: str) -> None:
+        """Stop showing an absent worker as lost. Its drain stays."""
+        if (absence := self._absences[name]).lost_since is not None:
+            self._set_absence(replace(absence, lost_since=None))
+            self._raise_version()
+
+    def remove_absence(self, name: str) -> None:
+        self.unlist(name)
+        self._forget_absence(name)
+
+    def _forget_absence(self, name: str) -> None:
         if self._absences.pop(name, None):
             self._changed_absences.add(name)
 
     def _set_absence(self, absence: WorkerRecord) -> None:
         name = absence.profile.name
-        if absence.draining:
+        if absence.draining or absence.lost_since is not None:
             self._absences[name] = absence
             self._changed_absences.add(name)
         else:
-            self.forget_absence(name)
+            self._forget_absence(name)
 
     # What a worker takes
 
@@ -355,8 +371,11 @@ class Roster:
         worker.presence = presence
         worker.ready = presence is Presence.PRESENT
         if worker.lost != was_lost:
-            self.version = replace(self.version, version=self.version.version + 1)
+            self._raise_version()
             self._changed[worker.identity] = worker
+
+    def _raise_version(self) -> None:
+        self.version = replace(self.version, version=self.version.version + 1)
 
     def _begin_epoch(self, target: int) -> None:
         self.version = RosterVersion(epoch=self.version.epoch + 1, version=0, target=target)

@@ -60,6 +60,12 @@ async def stop_worker(service: Service, worker: WorkerPath) -> RosterInfo:
     return await roster.change(service.driver, events.StopWorker(worker))
 
 
+@post("/workers/{worker:str}/remove", status_code=200, guards=ADMIN_ONLY)
+async def remove_worker(service: Service, worker: WorkerPath) -> RosterInfo:
+    """Take a lost worker off the list, and forget its drain. It may still join again."""
+    return await roster.change(service.driver, events.RemoveWorker(worker))
+
+
 @post("/cluster/start", status_code=200, guards=ADMIN_ONLY)
 async def start_cluster(service: Service, data: ClusterRequest) -> ClusterInfo:
     """Open the server to workers and callers on other machines, now and after each restart."""
@@ -84,6 +90,7 @@ WORKER_ROUTES = [
     drain_worker,
     resume_worker,
     stop_worker,
+    remove_worker,
     start_cluster,
     stop_cluster,
     make_ticket,

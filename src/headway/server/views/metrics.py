@@ -113,8 +113,8 @@ def _of_jobs(queries: Queries) -> Iterator[_Family]:
 
 def _of_workers(queries: Queries) -> Iterator[_Family]:
     workers = [worker for worker in queries.workers.values() if not worker.lost]
-    states = [state for state in WorkerState if state is not WorkerState.LOST]
-    by_state = _count_each(states, (worker.state for worker in workers))
+    states = [worker.state for worker in workers] + [WorkerState.LOST] * len(queries.lost_workers())
+    by_state = _count_each(WorkerState, states)
     yield _Family("workers", "Workers on the roster.", "state", by_state)
 
     capacity = {}

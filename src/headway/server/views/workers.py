@@ -3,20 +3,22 @@
 from math import inf
 
 from headway import text
-from headway.core.queries import Queries, Worker, WorkerLoad
+from headway.core.queries import Queries, Worker, WorkerLoad, WorkerRecord
 from headway.model.views import GpuInfo, MemberInfo, RosterInfo, WorkerInfo, moment
-from headway.model.workers import quorum
+from headway.model.workers import WorkerState, quorum
 
 
 def roster_info(queries: Queries, warnings: list[str] | None = None) -> RosterInfo:
     version = queries.roster_version
-    workers = (worker for _, worker in sorted(queries.workers_by_name.items()) if not worker.lost)
+    present = (worker for worker in queries.workers.values() if not worker.lost)
+    members = [_member_info(worker, queries.timelines.load(worker)) for worker in present]
+    members += map(_lost_member_info, queries.lost_workers())
     return RosterInfo(
         epoch=version.epoch,
         version=version.version,
         target=version.target,
         quorum=quorum(version.target),
-        workers=[_member_info(worker, queries.timelines.load(worker)) for worker in workers],
+        workers=sorted(members, key=lambda member: member.name),
         warnings=warnings or [],
     )
 
@@ -59,6 +61,35 @@ def _member_info(worker: Worker, load: WorkerLoad) -> MemberInfo:
         run_as_user=profile.run_as_user,
         roots=profile.roots,
         bytes_fetched=load.bytes_fetched,
+        drained=worker.draining,
+    )
+
+
+def _lost_member_info(absence: WorkerRecord) -> MemberInfo:
+    """It offers nothing, so that sums over the roster stay true."""
+    profile = absence.profile
+    return MemberInfo(
+        name=profile.name,
+        id=profile.identity,
+        state=WorkerState.LOST,
+        host=profile.host,
+        pid=profile.pid,
+        cpus=0,
+        memory=0,
+        gpus=[],
+        resources={},
+        free={"cpus": 0, "memory": 0, "gpus": 0},
+        running=0,
+        labels=profile.labels,
+        rack=profile.rack,
+        priority=profile.priority,
+        until=None,
+        set_aside_until=None,
+        run_as_user=profile.run_as_user,
+        roots=profile.roots,
+        bytes_fetched=0,
+        drained=absence.draining,
+        lost_since=moment(absence.lost_since),
     )
 
 

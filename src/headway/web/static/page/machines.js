@@ -5,6 +5,7 @@ const use = (free, whole, write = String) => whole > 0 && [meter(whole, ["busy",
 function workerNotes(worker) {
   const held = worker.gpus.filter(gpu => gpu.state === "withheld").map(gpu => h("div", { class: "wary" }, `GPU ${gpu.id} is in use by ${gpu.holder}`));
   const notes = [
+    worker.lost_since && `since ${when(worker.lost_since)}`,
     worker.set_aside_until && `set aside until ${when(worker.set_aside_until)}`,
     worker.until && `leaves at ${when(worker.until)}`,
     ...worker.labels,
