@@ -17,7 +17,7 @@ from headway.model.jobs import Outcome, Stream
 from headway.model.resources import Needs, Offer
 from headway.model.users import Account
 
-PROTOCOL = 5
+PROTOCOL = 6
 HEARTBEAT_SECONDS = 10.0
 SILENCE_SECONDS = 60.0
 
@@ -143,6 +143,10 @@ class Retire(_Message, frozen=True):
     """Whether the worker should try to join again, since its name may soon be free."""
 
 
+class Restart(_Message, frozen=True):
+    """Start again from what is installed now, under the same identity. Attempts run on."""
+
+
 class Probe(_Message, frozen=True):
     """Is the folder at this path the server's? See `headway.files.probes`."""
 
@@ -219,6 +223,15 @@ class Returned(_Message, frozen=True):
     steal: int = 0
     late: bool = False
     """Whether they are returned because their inputs did not arrive in time."""
+
+
+class Lost(_Message, frozen=True):
+    """The deputy that held a lease has died. Any of its attempts may have run, and none does now.
+
+    Like `Ended`, it is sent until it has been stored. Until then, grants of that lease are ignored.
+    """
+
+    lease: int
 
 
 class Ready(_Message, frozen=True):
@@ -300,7 +313,10 @@ class StatReply(_Message, frozen=True):
 
 
 class Profile(Struct, frozen=True, omit_defaults=True):
-    """Who a worker is. The name is reused from start to start, and the identity never is."""
+    """Who a worker is. A new process keeps the identity only if it adopts the old one's deputies.
+
+    Only `pid` and `version` may then differ.
+    """
 
     identity: str
     name: str
@@ -325,6 +341,8 @@ class Profile(Struct, frozen=True, omit_defaults=True):
     """The only user whom it serves, if it is a pilot with such a limit."""
     lent: dict[str, str] = {}
     """Environment variables for its tasks, which name the files of its pilot's credential."""
+    version: str = ""
+    """The release of Headway that its process runs."""
 
     @property
     def locality(self) -> Locality:
@@ -332,7 +350,7 @@ class Profile(Struct, frozen=True, omit_defaults=True):
 
 
 class Hello(_Message, frozen=True):
-    """All that a worker holds. An attempt that is not listed here has never started."""
+    """All that a worker holds. A queued attempt that is not listed here has never started."""
 
     profile: Profile
     running: tuple[Started, ...] = ()
@@ -343,10 +361,13 @@ class Hello(_Message, frozen=True):
     occupied: dict[str, GpuHolder] = {}
     inventory: dict[Name, int] = {}
     bytes_fetched: int = 0
+    lost: tuple[Lost, ...] = ()
+    unknown: tuple[int, ...] = ()
+    """Leases whose deputy has not answered yet. Another `Hello` follows once it has."""
 
 
-Order = Grant | Recall | Steal | Prefetch | Stop | Retire
-LeaseReport = Started | Ended | Returned | Ready | Vacated | Paused | MemoryGrew
+Order = Grant | Recall | Steal | Prefetch | Stop | Retire | Restart
+LeaseReport = Started | Ended | Returned | Lost | Ready | Vacated | Paused | MemoryGrew
 Report = Hello | LeaseReport | Occupied | InventoryUpdate | Leaving
 Query = Probe | StatRequest
 SideMessage = Output | ProbeReply | StatReply

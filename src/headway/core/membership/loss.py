@@ -22,10 +22,8 @@ from headway.core.state.leases import Leases
 from headway.core.state.pilots import Pilots
 from headway.core.state.replicas import Replicas
 from headway.core.state.roster import Roster, Worker
+from headway.model import patience
 
-MIN_PATIENCE_SECONDS = 3.0
-MAX_PATIENCE_SECONDS = 600.0
-PATIENCE_PER_SECOND_RUN = 0.1
 RESTART_PATIENCE_SECONDS = 60.0
 
 
@@ -125,5 +123,4 @@ def _give_up_at(worker: Worker, started: float | None) -> float:
     """When to give up one of a worker's tasks. `started` is None if it has not started."""
     assert worker.away_since is not None
     ran = 0.0 if started is None else max(worker.away_since - started, 0.0)
-    patience = min(MIN_PATIENCE_SECONDS + ran * PATIENCE_PER_SECOND_RUN, MAX_PATIENCE_SECONDS)
-    return max(worker.away_since + patience, worker.restart_grace_until)
+    return max(worker.away_since + patience.seconds_for(ran), worker.restart_grace_until)

@@ -236,7 +236,7 @@ class WorkerMachine:
         elif isinstance(order, Stop):
             if lease := self._leases.get(order.lease):
                 self._on_stop(lease, set(order.attempts))
-        else:
+        elif isinstance(order, Retire):
             self.retire_order = self.retire_order or order
             self._leave()
 

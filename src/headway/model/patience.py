@@ -1,0 +1,13 @@
+"""How long an attempt is waited for once its worker has gone.
+
+The server starts it elsewhere after that time, and a deputy that has no worker ends it just before.
+"""
+
+MIN_SECONDS = 3.0
+MAX_SECONDS = 600.0
+SHARE_OF_RUN = 0.1
+
+
+def seconds_for(ran: float) -> float:
+    """It grows with how long the attempt has run, since that is what a rerun would cost."""
+    return min(MIN_SECONDS + ran * SHARE_OF_RUN, MAX_SECONDS)
