@@ -6,7 +6,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+import psutil
 
 import headway as api
 from benchmarks.harness import COMMAND, Figure, Server, ratio, seconds, server
@@ -105,19 +107,31 @@ def crowd() -> Iterator[Figure]:
 
 
 def recovery() -> Iterator[Figure]:
-    for fate, number, most in (("killed", signal.SIGKILL, 5), ("frozen", signal.SIGSTOP, 90)):
+    """A worker that is only killed starts again, so a dead one goes with all its processes.
+
+    Its tasks are waited for during `patience.MIN_SECONDS`, in case it does start again.
+    """
+    for fate, number, most in (("dead", signal.SIGKILL, 17), ("frozen", signal.SIGSTOP, 90)):
         with cluster(2) as (headway, _), api.Client(headway.home) as client:
-            pid = client.workers.list().workers[0].pid
+            worker = psutil.Process(client.workers.list().workers[0].pid)
             job = client.submit(["sleep", "0.1"], array=range(40), cwd=headway.folder)
             while job.show().counts["succeeded"] < 16:
                 time.sleep(0.01)
-            os.kill(pid, number)
+            guard = psutil.Process(worker.ppid())
+            machine = [guard, *guard.children(recursive=True)]
+            _signal_all(machine, number)
             struck = time.time()
             job.wait()
             if number == signal.SIGSTOP:
-                os.kill(pid, signal.SIGCONT)
+                _signal_all(machine, signal.SIGCONT)
             moved = [task.started.timestamp() - struck for task in job.tasks() if task.attempts > 1]
             detail = f"{len(moved)} tasks; the first started after {min(moved):.1f} s"
             yield Figure(
                 f"A {fate} worker's tasks have all restarted after", max(moved), "s", most, detail
             )
+
+
+def _signal_all(processes: list[psutil.Process], number: int) -> None:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)

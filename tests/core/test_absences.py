@@ -15,7 +15,7 @@ def state(cluster, name="a"):
 
 def lose(cluster, worker):
     worker.kill()
-    cluster.run_for(10)
+    cluster.run_for(20)
 
 
 def stop(cluster, worker):
@@ -129,7 +129,7 @@ def test_a_lost_worker_is_listed_until_it_returns_or_is_removed(cluster, booked,
         cluster.book(start=1000, end=2000)
     cluster.run_until(5)
     worker.disconnect()
-    cluster.run_for(10)
+    cluster.run_for(20)
     cluster.restart_server(reconnect=False)
     cluster.run_for(100)
     assert (lost(cluster), cluster.queries.roster_version.version) == ({"a": 5}, 2)
@@ -166,7 +166,7 @@ def test_only_a_worker_that_has_gone_can_be_removed(cluster):
     assert refusal(cluster.ask, remove) == refusals.WorkerNotLost("a", WorkerState.READY)
     worker.kill()
     assert refusal(cluster.ask, remove) == refusals.WorkerNotLost("a", WorkerState.AWAY)
-    cluster.run_for(10)
+    cluster.run_for(20)
     assert refusal(cluster.ask, events.StopWorker("a")) == refusals.WorkerUnreachable("a")
 
 
@@ -192,7 +192,7 @@ def test_nothing_is_kept_of_a_pilot_that_has_ended(cluster, site_is_slow):
     cluster.ask(events.DrainWorker(pilot.name))
     if site_is_slow:
         cluster.workers[0].disconnect()
-        cluster.run_for(10)
+        cluster.run_for(20)
         assert list(lost(cluster)) == [pilot.name]
 
     sites.lose(pilot)

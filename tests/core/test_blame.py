@@ -186,7 +186,7 @@ def test_a_retry_clears_its_name(cluster):
     job.retry()
     cluster.workers[0].kill()
     cluster.join("b")
-    cluster.run_for(5)
+    cluster.run_for(20)
 
     assert job.state == "succeeded"
 
@@ -317,7 +317,7 @@ def test_a_worker_that_returns_to_find_its_name_taken_still_clears_its_tasks(clu
     old = cluster.join("a")
     job = cluster.submit()
     old.disconnect()
-    cluster.run_for(10)
+    cluster.run_for(20)
     cluster.join("a")
 
     old.connect()

@@ -209,7 +209,7 @@ def test_a_booking_on_a_lost_worker_is_at_risk_at_once_and_then_moves(cluster):
         base.BookedWorkerGone("a", has_left=False),
     )
 
-    cluster.run_for(5)
+    cluster.run_for(15)
     assert (booking.promise, booking.nodes[0].worker) == ("planned", "b")
 
 

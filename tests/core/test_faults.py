@@ -25,7 +25,7 @@ def test_a_worker_out_of_contact_finishes_what_runs_and_starts_no_more(cluster):
     assert (job.state, job.runs.total()) == ("succeeded", 100)
 
 
-@pytest.mark.parametrize(("ran", "patience"), [(0, 3), (100, 13), (7000, 600)])
+@pytest.mark.parametrize(("ran", "patience"), [(0, 15), (100, 25), (7000, 600)])
 def test_a_lost_task_is_waited_for_in_proportion_to_how_long_it_ran(cluster, ran, patience):
     worker = cluster.add_worker()
     job = cluster.submit()
@@ -64,7 +64,7 @@ def test_a_frozen_worker_is_given_up_and_its_stale_result_is_ignored(cluster):
     frozen.frozen = False
     cluster.run_until(400)
 
-    assert [attempt.started for attempt in job.attempts] == [0, 69]
+    assert [attempt.started for attempt in job.attempts] == [0, 81]
     assert (job.state, job.attempts[0].outcome.failure) == ("failed", "lost")
 
 
@@ -72,7 +72,7 @@ def test_an_older_attempt_is_killed_when_its_worker_returns(cluster):
     worker = cluster.add_worker()
     job = cluster.submit()
     worker.disconnect()
-    cluster.run_for(10)
+    cluster.run_for(20)
 
     worker.connect()
     cluster.run_for(1)

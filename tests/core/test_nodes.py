@@ -52,7 +52,7 @@ def test_a_no_rerun_task_fails_if_a_lost_node_may_have_begun_it_unheard(cluster,
     cluster.delays = lambda: [0.0]
     pair[0].kill()
     pair[1].inbox.clear()
-    cluster.run_for(10)
+    cluster.run_for(20)
     pair[1].frozen = False
     pair[1].connect()
     cluster.run_for(200)

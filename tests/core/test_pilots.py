@@ -178,7 +178,7 @@ def test_a_deadline_rests_only_on_workers_and_at_risk_gets_pilots_first(cluster,
     urgent = cluster.submit(time=600, run=500, deadline=1000, user="late")
     cluster.submit(tasks=50, time=10, priority=9)
     worker.kill()
-    sites.run_for(10)
+    sites.run_for(20)
     assert urgent.promise == "at_risk"
 
     sites.apply(max_pilots=1, credentials="ab", credential_policy="per-user")
@@ -196,7 +196,7 @@ def test_a_pilot_that_is_forgotten_frees_its_place_and_its_task_spends_no_retry(
     sites.run_for(80)
     sites.lose(sites.live[0])
 
-    sites.run_for(3 * MINUTE)
+    sites.run_for(4 * MINUTE)
 
     assert (job.state, states(sites.all)) == ("succeeded", ["failed", "ended", "ended"])
 

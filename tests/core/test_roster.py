@@ -26,7 +26,7 @@ def test_the_version_counts_joins_and_exits_and_a_new_target_begins_an_epoch(clu
     assert version(cluster) == (0, 2)
 
     first.kill()
-    cluster.run_for(3)
+    cluster.run_for(15)
     assert version(cluster) == (0, 3)
 
     for _ in range(2):
@@ -87,7 +87,7 @@ def test_a_namesake_waits_until_the_tasks_of_one_that_is_away_are_given_up(clust
     old.disconnect()
     assert (cluster.join("a").machine.retire_order.try_again, job.state) == (True, "running")
 
-    cluster.run_for(3)
+    cluster.run_for(15)
     cluster.join("a")
     cluster.run_for(15)
     old.connect()
@@ -123,7 +123,7 @@ def test_a_booking_moves_off_a_lost_worker_and_returns_with_it(cluster):
     first.kill()
     cluster.run_for(0)
     assert booking.promise == "at_risk"
-    cluster.run_for(3)
+    cluster.run_for(15)
     assert (booking.promise, booking.nodes[0].worker) == ("planned", "b")
 
     cluster.join("a", gpus=2)
@@ -146,7 +146,7 @@ def test_a_booking_with_nowhere_else_to_go_waits_for_its_worker_through_a_restar
     worker = cluster.join("a")
     booking = cluster.book(start=1000, end=2000)
     worker.kill()
-    cluster.run_for(10)
+    cluster.run_for(20)
     before = version(cluster)
 
     cluster.restart_server()

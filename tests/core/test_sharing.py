@@ -111,7 +111,7 @@ def test_once_a_worker_runs_as_users_no_other_runs_a_guests_command(cluster):
     due = cluster.submit(run=1, time=1, not_before=50, deadline=100, **ALICE)
 
     cluster.join("careful", run_as_user=True).kill()
-    cluster.run_for(10)
+    cluster.run_for(20)
     cluster.restart_server()
     guests, admins = cluster.submit(run=1, **ALICE), cluster.submit(run=1, folders=(FOLDER,))
     cluster.run_for(50)

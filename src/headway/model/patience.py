@@ -3,7 +3,8 @@
 The server starts it elsewhere after that time, and a deputy that has no worker ends it just before.
 """
 
-MIN_SECONDS = 3.0
+MIN_SECONDS = 15.0
+"""Long enough for a worker that has crashed to start again, and adopt its attempts."""
 MAX_SECONDS = 600.0
 SHARE_OF_RUN = 0.1
 
