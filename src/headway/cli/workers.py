@@ -167,6 +167,21 @@ def stop(name: str, as_json: bool) -> None:
 @worker.command()
 @_name
 @p.json_option
+def restart(name: str, as_json: bool) -> None:
+    """Start a worker again from what is installed on its machine now. Its tasks run on.
+
+    \b
+    Example:
+      headway worker restart gpu2
+    """
+    roster = Client().workers.restart(name)
+    (back,) = (each for each in roster.workers if each.name == name)
+    _report(roster, f"Restarted {name}: Headway {back.version}, process {back.pid}.", as_json)
+
+
+@worker.command()
+@_name
+@p.json_option
 def remove(name: str, as_json: bool) -> None:
     """Take a lost worker off the list, and forget its drain. It may still join again.
 

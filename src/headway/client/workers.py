@@ -81,6 +81,10 @@ class Workers:
     def stop(self, name: str) -> RosterInfo:
         return self._order(name, "stop")
 
+    def restart(self, name: str) -> RosterInfo:
+        """Start a worker again from what is installed now, and wait for it. Its tasks run on."""
+        return self._order(name, "restart")
+
     def remove(self, name: str) -> RosterInfo:
         """Take a lost worker off the list, and forget its drain."""
         return self._order(name, "remove")

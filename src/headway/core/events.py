@@ -83,6 +83,12 @@ class StopWorker(Struct, frozen=True):
     worker: str
 
 
+class RestartWorker(Struct, frozen=True):
+    """Have a worker start again from what is installed now. Its tasks run on."""
+
+    worker: str
+
+
 class RemoveWorker(Struct, frozen=True):
     """Forget a worker that has gone: that it was lost, and that it was drained."""
 
@@ -127,7 +133,14 @@ class CancelPilot(Struct, frozen=True):
 JobRequest = Submit | Update | Retry | Cancel | Pause | Resume
 BookingRequest = Book | Extend | CancelBooking
 RosterRequest = (
-    DrainWorker | ResumeWorker | StopWorker | RemoveWorker | SetTarget | StopCluster | Shutdown
+    DrainWorker
+    | ResumeWorker
+    | StopWorker
+    | RestartWorker
+    | RemoveWorker
+    | SetTarget
+    | StopCluster
+    | Shutdown
 )
 SiteRequest = ApplySites | RemoveSite | CheckSite | CancelPilot
 Request = JobRequest | BookingRequest | RosterRequest | SiteRequest

@@ -291,6 +291,7 @@ class Parts:
             pauses,
             suitability,
             retirement,
+            loss,
             joining,
         )
         submissions = Submissions(
@@ -337,6 +338,7 @@ class Parts:
             jobs,
             roster,
             pilots,
+            outbox,
             quarantine,
             affected_promises,
             retirement,

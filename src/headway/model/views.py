@@ -263,6 +263,7 @@ class WorkerInfo(Struct, frozen=True):
     gpus: tuple[str, ...]
     resources: dict[str, int]
     free: dict[str, int]
+    version: str = ""
 
 
 class GpuInfo(Struct, frozen=True):
@@ -274,8 +275,9 @@ class GpuInfo(Struct, frozen=True):
 
 
 class MemberInfo(Struct, frozen=True):
-    """A worker on the roster. Its `id` is new at each start, and `until` ends its lifetime.
+    """A worker on the roster. `until` ends its lifetime, and `version` is its release of Headway.
 
+    Its `id` is new at each start, unless the new process adopts the old one's tasks.
     One that is `lost` offers nothing, and has been out of contact from `lost_since`.
     """
 
@@ -300,6 +302,7 @@ class MemberInfo(Struct, frozen=True):
     bytes_fetched: int
     drained: bool = False
     lost_since: datetime | None = None
+    version: str = ""
 
 
 class RosterInfo(Struct, frozen=True):

@@ -206,7 +206,7 @@ def _of_machines(refusal: refusals.MachineRefusal) -> str:
         case refusals.ClusterIsStopping():
             return "The cluster is being stopped."
         case refusals.WorkerUnreachable(name):
-            return f"{name} is out of contact, so it cannot be told to stop."
+            return f"{name} is out of contact, so it cannot be told to stop or to restart."
         case refusals.WorkerNotLost(name, state):
             if state is WorkerState.AWAY:
                 return (
@@ -214,6 +214,13 @@ def _of_machines(refusal: refusals.MachineRefusal) -> str:
                     "Remove it once `headway worker list` shows it as lost."
                 )
             return f"{name} is not lost. To make it exit, use `headway worker stop {name}`."
+        case refusals.WorkerIsLeaving(name):
+            return f"{name} is leaving. Start it again once it has gone."
+        case refusals.PilotCannotRestart(name):
+            return (
+                f"{name} is a pilot's worker, which lasts only as long as its batch job. "
+                f"To have it replaced without losing work, use `headway worker drain {name}`."
+            )
         case refusals.TasksStillRunning(tasks):
             return (
                 f"{plural(tasks, 'task')} still running or paused. "

@@ -61,6 +61,8 @@ def describe_event(event: story.StoryEvent) -> str:
             return f"Its files came late: {format_duration(seconds)} is now allowed for them"
         case story.WorkerLost(worker, running):
             return f"Worker {worker} was lost with {plural(running, 'task')} running"
+        case story.DeputyLost(worker, running):
+            return f"The process that ran {plural(running, 'task')} for Headway on {worker} died"
         case story.WorkerQuarantined(worker, seconds, failures):
             return (
                 f"{worker} is set aside for {format_duration(seconds)}: "
@@ -123,12 +125,19 @@ def _describe_remark(remark: story.Remark) -> str:
             return f"It was preempted{for_whom(displacer)}."
         case story.LostItsWorker(worker):
             return f"Worker {worker} was lost."
+        case story.LostItsDeputy(worker):
+            return f"The process that ran it for Headway on {worker} died."
         case story.NeverStarted(worker):
             return f"It did not start on {worker}."
         case story.KillsItsWorkers(last_worker):
             return (
                 f"One worker after another was lost while it ran, {last_worker} last. "
                 "It may be what kills them."
+            )
+        case story.KillsItsDeputies(last_worker):
+            return (
+                "The process that ran it for Headway died time after time, "
+                f"on {last_worker} last. It may be what kills that process."
             )
         case story.FailedFirstOn(worker):
             return f"It failed first on {worker}."

@@ -8,6 +8,7 @@ A lease's place on the calendar is changed only by `Calendar`, so that trials ca
 and what has been said to its workers are changed only by `state.leases`.
 """
 
+from collections.abc import Container
 from enum import StrEnum
 from math import inf
 from typing import TypedDict
@@ -111,6 +112,8 @@ class Gang(Struct, omit_defaults=True):
     """The name of each worker that it began on, by identity and in order of rank."""
     unready: tuple[str, ...] = ()
     """The workers for whose inputs the others wait."""
+    started: tuple[str, ...] = ()
+    """The workers that have reported its start."""
     ending: Ending | None = None
     """How the task has fared on the nodes that have ended."""
     never_started: int = 0
@@ -164,6 +167,8 @@ class Lease(Struct, omit_defaults=True, eq=False, kw_only=True):
     cancelled: set[int] = field(default_factory=set)
     adopts: AttemptId | None = None
     """An attempt that it took over from a lane."""
+    split_from: int = 0
+    """The id of that lane, under which its worker may still know the attempt."""
     gang: Gang | None = None
     placement: Placement | None = None
     stolen: dict[int, Stolen] = field(default_factory=dict)
@@ -217,6 +222,13 @@ class Lease(Struct, omit_defaults=True, eq=False, kw_only=True):
     @property
     def tasks_started(self) -> int:
         return sum(started is not None for started in self.tasks.values())
+
+    def is_among(self, ids: Container[int]) -> bool:
+        """Whether a worker means this lease by any of these ids."""
+        return self.id in ids or self.split_from in ids
+
+    def has_started_on(self, worker: str) -> bool:
+        return worker in self.gang.started if self.gang else self.tasks_started > 0
 
     def time_paused(self, now: float) -> float:
         if self.paused:

@@ -71,10 +71,10 @@ class Attempts:
         self.leases.remove_task(lease, index)
         self.jobs.take_back(job, index, stage, never_started)
 
-    def lose(self, lease: Lease, index: int) -> None:
-        """Give up an attempt whose worker is out of contact."""
+    def lose(self, lease: Lease, index: int, cause: story.Remark) -> None:
+        """Give up an attempt whose worker is out of contact, or whose deputy has died."""
         worker, started = self.roster[lease.worker], lease.tasks[index]
-        ending = self.lost_ending(started, story.LostItsWorker(worker.name))
+        ending = self.lost_ending(started, cause)
         if started is not None or self.jobs[lease.job].spec.no_rerun:
             self.end(lease, index, ending)
         elif self.crashes.charge(worker, lease, index):
@@ -180,7 +180,8 @@ class Attempts:
 
 def _as_killer(ending: Ending, worker: Worker) -> Ending:
     outcome = replace(ending.outcome, interrupted=False, message=None)
-    return Ending(outcome, (story.KillsItsWorkers(worker.name),))
+    verdict = story.KillsItsDeputies if worker.ready else story.KillsItsWorkers
+    return Ending(outcome, (verdict(worker.name),))
 
 
 def _stage_after(job: Job, lease: Lease, index: int, outcome: Outcome) -> Stage:

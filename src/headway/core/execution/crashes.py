@@ -11,9 +11,12 @@ number doubles with each round. Another death takes it back to one.
 
 A worker that is cut off looks like one that has died. If the same process is heard from again, the
 points that were given for it are taken back.
+
+The death of a deputy counts like that of a worker, for the tasks that it ran.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from math import inf
 
@@ -28,6 +31,7 @@ POINTS_FOR_A_DEATH = 4
 POINTS_FOR_A_SIGNAL = 1
 """A worker that leaves on a signal was most likely ended by a person or by a batch system."""
 POINTS_TO_FAIL = 3 * POINTS_FOR_A_DEATH
+_ONE_DEATH_SHORT = POINTS_TO_FAIL - POINTS_FOR_A_DEATH
 PROOF_PER_SECOND_RUN = 2.0
 PROOF_MARGIN_SECONDS = 60.0
 MIN_REVIEW_SECONDS = 1.0
@@ -43,8 +47,18 @@ class Crashes:
 
     def count_suspects(self, worker: Worker) -> None:
         """Call it when a worker goes without being told to, before its tasks are given up."""
-        one_death_short = POINTS_TO_FAIL - POINTS_FOR_A_DEATH
-        self.roster.set_suspects(worker, self._tasks_with(one_death_short, worker.identity))
+        self.roster.set_suspects(
+            worker, self._tasks_with(_ONE_DEATH_SHORT, self._on(worker.identity))
+        )
+
+    @contextmanager
+    def suspecting(self, worker: Worker, leases: Iterable[Lease]) -> Iterator[None]:
+        """Charge the tasks of these leases as they are given up, since their deputy has died."""
+        before = worker.crash_suspects
+        if worker.ready:
+            self.roster.set_suspects(worker, self._tasks_with(_ONE_DEATH_SHORT, leases))
+        yield
+        self.roster.set_suspects(worker, before)
 
     def charge(self, worker: Worker, lease: Lease, index: int) -> bool:
         """Record that a task's worker went from under it. Says whether the task is to blame."""
@@ -55,7 +69,7 @@ class Crashes:
         started = lease.tasks[index]
         ran = 0.0 if started is None else went - started
         total = self.jobs.add_crash_points(self.jobs[lease.job], index, points, ran)
-        if not worker.leaving:
+        if not (worker.leaving or worker.ready):
             self.jobs.record_presumed_death(self.jobs[lease.job], index, worker.identity, points)
         return total >= POINTS_TO_FAIL and worker.crash_suspects <= 1 and not lease.lane
 
@@ -89,7 +103,7 @@ class Crashes:
         points, first = job.progress.crash_points, job.tasks.next_ready()
         if points.get(first, 0) < POINTS_TO_FAIL:
             return first
-        if self._tasks_with(POINTS_TO_FAIL, worker) < job.progress.suspects_at_once:
+        if self._tasks_with(POINTS_TO_FAIL, self._on(worker)) < job.progress.suspects_at_once:
             return first
         if job.shape.count > 1:  # All its workers must agree on the task.
             return None
@@ -113,10 +127,13 @@ class Crashes:
                     if started is not None and index in job.progress.crash_points:
                         yield lease, index, proof - (now - started - lease.time_paused(now))
 
-    def _tasks_with(self, least_points: int, worker: str) -> int:
+    def _on(self, worker: str) -> Iterable[Lease]:
+        return self.calendar.timelines[worker].leases.values()
+
+    def _tasks_with(self, least_points: int, leases: Iterable[Lease]) -> int:
         return sum(
             points.get(index, 0) >= least_points
-            for lease in self.calendar.timelines[worker].leases.values()
+            for lease in leases
             if (points := self.jobs[lease.job].progress.crash_points)
             for index in lease.tasks
         )

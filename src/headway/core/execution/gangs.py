@@ -42,11 +42,11 @@ class Gangs:
         elif lease.is_pausing(self.clock.now):
             self.orders.grant(lease)  # The others may all have paused, and will say so again.
 
-    def lose_node(self, lease: Lease, worker: Worker) -> None:
+    def lose_node(self, lease: Lease, worker: Worker, cause: story.Remark) -> None:
         """The task may have started there unseen, unless the nodes still awaited their inputs."""
         if lease.state is LeaseState.STAGING:
             self.leases.record_never_started(lease)
-        self._end_as_lost(lease, worker, story.LostItsWorker(worker.name))
+        self._end_as_lost(lease, worker, cause)
 
     def miss_node(self, lease: Lease, worker: Worker) -> None:
         """The worker says that its part never started."""

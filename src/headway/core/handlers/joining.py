@@ -51,6 +51,7 @@ class Joining:
         if worker is None:
             return None
         self.roster.on_hello(worker, hello.leaving)
+        self.roster.set_process(worker, profile.pid, profile.version)
         self.replicas.reset(worker.identity, profile.locality, hello.bytes_fetched)
         self.replicas.on_inventory(worker.identity, InventoryUpdate(hello.inventory))
         self.suitability.on_gpu_holders(worker, hello.occupied)

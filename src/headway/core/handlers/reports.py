@@ -1,5 +1,7 @@
 """What the scheduler makes of a worker's reports."""
 
+from collections import defaultdict
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 from headway.core.calendar.calendar import Calendar
@@ -11,6 +13,7 @@ from headway.core.execution.gangs import Gangs
 from headway.core.execution.orders import LeaseOrders
 from headway.core.execution.pauses import Pauses
 from headway.core.handlers.joining import Joining
+from headway.core.membership.loss import WorkerLoss
 from headway.core.membership.retirement import Retirement
 from headway.core.membership.suitability import Suitability
 from headway.core.reasons import story
@@ -28,6 +31,7 @@ from headway.model.messages import (
     InventoryUpdate,
     LeaseReport,
     Leaving,
+    Lost,
     MemoryGrew,
     Occupied,
     Paused,
@@ -59,10 +63,12 @@ class WorkerReports:
     pauses: Pauses
     suitability: Suitability
     retirement: Retirement
+    loss: WorkerLoss
     joining: Joining
 
     def on_reported(self, event: Reported) -> None:
         touched: dict[int, Lease] = {}
+        lost: set[int] = set()
         for report in event.reports:
             if isinstance(report, Hello):
                 if worker := self.joining.on_hello(report):
@@ -75,11 +81,17 @@ class WorkerReports:
                 self.replicas.on_inventory(worker.identity, report)
             elif isinstance(report, Leaving):
                 self.joining.on_leaving(worker)
+            elif isinstance(report, Lost):
+                lost.add(report.lease)
             elif lease := self._on_lease_report(worker, report):
                 touched[lease.id] = lease
         for lease in touched.values():
             if lease.id in self.calendar.leases:
                 self.leases.fit_to_tasks(lease)
+        if lost:  # All at once, since a task is blamed only if no other could be the cause.
+            leases = self.calendar.timelines[event.worker].leases.values()
+            attempts = {lease: [*lease.tasks] for lease in leases if lease.is_among(lost)}
+            self.loss.lose_with_deputy(self.roster[event.worker], attempts)
 
     def _on_lease_report(self, worker: Worker, report: LeaseReport) -> Lease | None:
         """Act on a report and return its lease, or None if it is about something that is over."""
@@ -108,6 +120,7 @@ class WorkerReports:
         if report.stamps:
             self.jobs.record_output_stamps(report.job, report.index, report.stamps)
         if isinstance(report, Started):
+            self.leases.record_node_started(lease, worker.identity)
             if lease.tasks[report.index] is None:
                 self.attempts.start(lease, report.index, report.at)
         elif lease.gang:
@@ -172,28 +185,48 @@ class WorkerReports:
         leases = [*timeline.leases.values()]
         for ended in hello.ended:
             self._on_attempt_report(worker, ended)
-        running = set()
+        running: defaultdict[Lease, set[int]] = defaultdict(set)
         for started in hello.running:
             if lease := self._on_attempt_report(worker, started):
-                running.add(lease.id)
+                running[lease].add(started.index)
             else:
                 attempt = (started.index, started.attempt)
                 self.outbox.send(worker.identity, Stop(started.lease, (attempt,)))
+        self.loss.lose_with_deputy(worker, self._gone(worker, hello, running))
         for lease in leases:
-            unaccounted = lease.id in timeline.leases and lease.id not in running
-            self._reconcile_lease(worker, lease, unaccounted)
+            if lease.id in self.calendar.leases:
+                is_complete = lease.id in timeline.leases and not lease.is_among(hello.unknown)
+                self._reconcile_lease(worker, lease, is_complete, bool(running[lease]))
         self.calendar.mark_freed(timeline)
         if self.roster.shutting_down:
             self.retirement.wind_down(worker)
 
-    def _reconcile_lease(self, worker: Worker, lease: Lease, unaccounted: bool) -> None:
-        """What the worker has not listed has never started there. Its terms are sent afresh."""
+    def _gone(
+        self, worker: Worker, hello: Hello, running: Mapping[Lease, Container[int]]
+    ) -> dict[Lease, list[int]]:
+        """The tasks of the leases that are lost, and those that started and are listed nowhere."""
+        lost = {each.lease for each in hello.lost}
+        gone = {}
+        for lease in self.calendar.timelines[worker.identity].leases.values():
+            if lease.is_among(lost):
+                gone[lease] = [*lease.tasks]
+            elif lease.has_started_on(worker.identity) and not lease.is_among(hello.unknown):
+                started = (index for index, at in lease.tasks.items() if at is not None)
+                if missing := [index for index in started if index not in running.get(lease, ())]:
+                    gone[lease] = missing
+        return gone
+
+    def _reconcile_lease(self, worker: Worker, lease: Lease, is_complete: bool, runs: bool) -> None:
+        """Send a lease's terms afresh.
+
+        If the `Hello` lists all that it holds, any of its tasks that are left never started.
+        """
         self.leases.end_recall(lease)
         catches_up = False
-        if not lease.gang:
+        if is_complete and not lease.gang:
             for index in [index for index, at in lease.tasks.items() if at is None]:
                 self.attempts.give_back(lease, index, never_started=True)
-        elif lease.tasks and unaccounted:
+        elif is_complete and lease.tasks and not runs:
             catches_up = self._restart_clock(lease)
             if not catches_up:
                 self.gangs.miss_node(lease, worker)

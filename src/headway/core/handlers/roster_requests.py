@@ -1,4 +1,4 @@
-"""Draining, resuming, stopping and removing workers, and stopping the cluster or the server."""
+"""What the administrator asks of workers, and stopping the cluster or the server."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,7 @@ from headway.core.events import (
     Accepted,
     DrainWorker,
     RemoveWorker,
+    RestartWorker,
     ResumeWorker,
     SetTarget,
     Shutdown,
@@ -21,8 +22,10 @@ from headway.core.reasons import notices, refusals, sites, story
 from headway.core.reasons.notices import Notice
 from headway.core.reasons.refusals import RefusalError
 from headway.core.state.jobs import Jobs
+from headway.core.state.outbox import Outbox
 from headway.core.state.pilots import Pilots
-from headway.core.state.roster import Roster
+from headway.core.state.roster import Roster, Worker
+from headway.model.messages import Restart
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class RosterRequests:
     jobs: Jobs
     roster: Roster
     pilots: Pilots
+    outbox: Outbox
     quarantine: Quarantine
     affected_promises: AffectedPromises
     retirement: Retirement
@@ -67,16 +71,22 @@ class RosterRequests:
         return Accepted()
 
     def on_stop_worker(self, request: StopWorker) -> Accepted:
-        if request.worker in self.roster.absences:
-            raise RefusalError(refusals.WorkerUnreachable(request.worker))
-        worker = self.roster.find(request.worker)
-        if worker.away_since is not None:
-            raise RefusalError(refusals.WorkerUnreachable(worker.name))
+        worker = self._in_contact(request.worker)
         self.retirement.retire(worker, sites.StoppedOnRequest())
         warnings: list[Notice] = []
         if promised := self.affected_promises.promised_on([worker]):
             warnings.append(notices.WorkerHadPromises(worker.name, promised))
         return Accepted(tasks=self.affected_promises.running_on([worker]), warnings=warnings)
+
+    def on_restart(self, request: RestartWorker) -> Accepted:
+        worker = self._in_contact(request.worker)
+        if worker.profile.pilot:
+            raise RefusalError(refusals.PilotCannotRestart(worker.name))
+        if worker.leaving:
+            raise RefusalError(refusals.WorkerIsLeaving(worker.name))
+        self.roster.expect_restart(worker)
+        self.outbox.send(worker.identity, Restart())
+        return Accepted(tasks=self.affected_promises.running_on([worker]))
 
     def on_remove(self, request: RemoveWorker) -> Accepted:
         if request.worker not in self.roster.absences:
@@ -115,3 +125,11 @@ class RosterRequests:
             for pilot in self.pilots.by_id.values():
                 self.pilot_lifecycle.withdraw(pilot, sites.ServerStopped())
         return Accepted(tasks=running)
+
+    def _in_contact(self, name: str) -> Worker:
+        if (
+            name in self.roster.absences
+            or (worker := self.roster.find(name)).away_since is not None
+        ):
+            raise RefusalError(refusals.WorkerUnreachable(name))
+        return worker

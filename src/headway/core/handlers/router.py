@@ -56,6 +56,7 @@ class Router:
             events.DrainWorker: self.roster_requests.on_drain,
             events.ResumeWorker: self.roster_requests.on_resume,
             events.StopWorker: self.roster_requests.on_stop_worker,
+            events.RestartWorker: self.roster_requests.on_restart,
             events.RemoveWorker: self.roster_requests.on_remove,
             events.SetTarget: self.roster_requests.on_set_target,
             events.StopCluster: self.roster_requests.on_stop_cluster,

@@ -1,14 +1,16 @@
-"""When a worker that is out of contact is given up.
+"""When a worker that is out of contact is given up, and what is lost with a deputy.
 
-Each of its tasks is waited for in proportion to how long it has run, since that is what a rerun
-would cost. The worker itself goes with its last task.
+Each of a worker's tasks is waited for in proportion to how long it has run, since that is what a
+rerun would cost. The worker itself goes with its last task.
 """
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
 
 from headway.core.calendar.calendar import Calendar
+from headway.core.calendar.leases import Lease
 from headway.core.execution.attempts import Attempts
 from headway.core.execution.crashes import Crashes
 from headway.core.execution.dependencies import Dependencies
@@ -44,13 +46,14 @@ class WorkerLoss:
     affected_promises: AffectedPromises
 
     def disconnect(self, identity: str, *, after_restart: bool = False) -> None:
-        """After a restart of the server or the engine, a worker has longer to come back."""
+        """After a restart of the server, the engine or itself, a worker has longer to come back."""
         worker = self.roster.workers.get(identity)
         if worker is None or identity in self.roster.away:
             return
         if not worker.leaving:
-            self.crashes.count_suspects(worker)
-            if after_restart and not worker.lost:
+            if not worker.restarting:
+                self.crashes.count_suspects(worker)
+            if (after_restart or worker.restarting) and not worker.lost:
                 self.roster.spare(worker, self.clock.now + RESTART_PATIENCE_SECONDS)
         self.roster.on_disconnect(worker, self.clock.now)
         self.affected_promises.recheck_on(worker)
@@ -93,16 +96,20 @@ class WorkerLoss:
         for lease in [*self.calendar.timelines[worker.identity].leases.values()]:
             due = [index for index, at in lease.tasks.items() if _give_up_at(worker, at) <= due_by]
             were_running.update(lease.job for index in due if lease.tasks[index] is not None)
-            for index in due:
-                if lease.gang:
-                    self.gangs.lose_node(lease, worker)
-                else:
-                    self.attempts.lose(lease, index)
-            if due:
-                self.leases.fit_to_tasks(lease)
+            self._lose(worker, lease, due, story.LostItsWorker(worker.name))
         for job, count in were_running.items():
             self.jobs.note(self.jobs[job], story.WorkerLost(worker.name, count))
         self.dependencies.release_dependants()
+
+    def lose_with_deputy(self, worker: Worker, attempts: Mapping[Lease, Sequence[int]]) -> None:
+        """Give up these tasks of each lease. The worker lives, and says that none of them runs."""
+        were_running: Counter[int] = Counter()
+        with self.crashes.suspecting(worker, attempts):
+            for lease, indexes in attempts.items():
+                were_running.update(lease.job for x in indexes if lease.tasks[x] is not None)
+                self._lose(worker, lease, indexes, story.LostItsDeputy(worker.name))
+        for job, count in were_running.items():
+            self.jobs.note(self.jobs[job], story.DeputyLost(worker.name, count))
 
     def deregister(self, worker: Worker) -> None:
         """Take a worker off the roster. Its timeline stays while something is promised on it."""
@@ -117,6 +124,17 @@ class WorkerLoss:
             self.calendar.remove_timeline(worker.identity)
             self.health.forget(worker.identity)
             self.replicas.forget(worker.identity)
+
+    def _lose(
+        self, worker: Worker, lease: Lease, indexes: Sequence[int], cause: story.Remark
+    ) -> None:
+        for index in indexes:
+            if lease.gang:
+                self.gangs.lose_node(lease, worker, cause)
+            else:
+                self.attempts.lose(lease, index, cause)
+        if indexes:
+            self.leases.fit_to_tasks(lease)
 
 
 def _give_up_at(worker: Worker, started: float | None) -> float:

@@ -107,6 +107,10 @@ class Queries:
         return self._roster.run_as_user
 
     @property
+    def shutting_down(self) -> bool:
+        return self._roster.shutting_down
+
+    @property
     def wants_local_worker(self) -> bool:
         return not (self._roster.shutting_down or self._roster.dismissed_local)
 

@@ -278,6 +278,14 @@ class WorkerNotLost(Reason, frozen=True, tag="worker_not_lost"):
     state: WorkerState
 
 
+class WorkerIsLeaving(Reason, frozen=True, tag="worker_is_leaving"):
+    name: str
+
+
+class PilotCannotRestart(Reason, frozen=True, tag="pilot_cannot_restart"):
+    name: str
+
+
 class TasksStillRunning(Reason, frozen=True, tag="tasks_still_running"):
     tasks: int
 
@@ -287,7 +295,13 @@ class NoCredentialToCheck(Reason, frozen=True, tag="no_credential_to_check"):
 
 
 MachineRefusal = (
-    ClusterIsStopping | WorkerUnreachable | WorkerNotLost | TasksStillRunning | NoCredentialToCheck
+    ClusterIsStopping
+    | WorkerUnreachable
+    | WorkerNotLost
+    | WorkerIsLeaving
+    | PilotCannotRestart
+    | TasksStillRunning
+    | NoCredentialToCheck
 )
 
 Refusal = NotFound | Invalid | JobRefusal | PromiseRefusal | MachineRefusal

@@ -80,11 +80,19 @@ class LostItsWorker(Reason, frozen=True, tag="lost_its_worker"):
     worker: str
 
 
+class LostItsDeputy(Reason, frozen=True, tag="lost_its_deputy"):
+    worker: str
+
+
 class NeverStarted(Reason, frozen=True, tag="never_started"):
     worker: str
 
 
 class KillsItsWorkers(Reason, frozen=True, tag="kills_its_workers"):
+    last_worker: str
+
+
+class KillsItsDeputies(Reason, frozen=True, tag="kills_its_deputies"):
     last_worker: str
 
 
@@ -100,8 +108,10 @@ Remark = (
     WasCancelled
     | WasPreempted
     | LostItsWorker
+    | LostItsDeputy
     | NeverStarted
     | KillsItsWorkers
+    | KillsItsDeputies
     | FailedFirstOn
     | ResumesFromCheckpoint
 )
@@ -204,6 +214,11 @@ class WorkerLost(Reason, frozen=True, tag="worker_lost"):
     running: int
 
 
+class DeputyLost(Reason, frozen=True, tag="deputy_lost"):
+    worker: str
+    running: int
+
+
 class WorkerQuarantined(Reason, frozen=True, tag="worker_quarantined"):
     worker: str
     seconds: float
@@ -234,6 +249,7 @@ StoryEvent = (
     | TasksStolen
     | StagingExtended
     | WorkerLost
+    | DeputyLost
     | WorkerQuarantined
     | InterruptedByShutdown
 )

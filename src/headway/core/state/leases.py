@@ -68,6 +68,7 @@ class Leases:
                 stolen={index: lane.stolen[index]} if index in lane.stolen else {},
                 measured_memory=lane.measured_memory // len(lane.tasks),
                 adopts=(index, tasks.attempt(index)),
+                split_from=lane.id,
             )
             for index, started in lane.tasks.items()
         ]
@@ -139,6 +140,10 @@ class Leases:
         if not lease.gang.unready:
             self._calendar.assign(lease, state=LeaseState.RUNNING)
         return not lease.gang.unready
+
+    def record_node_started(self, lease: Lease, worker: str) -> None:
+        if lease.gang and worker not in lease.gang.started:
+            lease.gang.started += (worker,)
 
     def record_never_started(self, lease: Lease) -> None:
         assert lease.gang

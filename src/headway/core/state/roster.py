@@ -87,7 +87,7 @@ class WorkerRecord(Struct, frozen=True, omit_defaults=True):
 
 class Worker:
     def __init__(self, record: WorkerRecord) -> None:
-        self.profile: Final = record.profile
+        self.profile = record.profile
         self.identity: Final = record.profile.identity
         self.name: Final = record.profile.name
         self.traits: Final = Traits(record.profile, inf if record.until is None else record.until)
@@ -98,6 +98,8 @@ class Worker:
         self.away_since: float | None = None
         self.restart_grace_until = -inf
         """Nothing of this worker's is given up before then."""
+        self.restarting = False
+        """Whether it has been told to restart, and has not said `Hello` since."""
         self.draining = record.draining
         self.drained_to_disband = record.drained_to_disband
         self.quarantined_until: float | None = None
@@ -105,7 +107,7 @@ class Worker:
         self.gpu_holders: Mapping[str, GpuHolder] = {}
         """The GPUs that are in use by processes that Headway did not start."""
         self.crash_suspects: int | None = None
-        """If it went without being told to: how many of its tasks had killed workers before."""
+        """If it or a deputy went unasked: how many of their tasks had killed others before."""
 
     @property
     def record(self) -> WorkerRecord:
@@ -227,7 +229,17 @@ class Roster:
         self._move(worker, Presence.LEAVING if leaving else Presence.PRESENT)
         worker.away_since = worker.crash_suspects = None
         worker.restart_grace_until = -inf
+        worker.restarting = False
         self._away.pop(worker.identity, None)
+
+    def set_process(self, worker: Worker, pid: int, version: str) -> None:
+        """A worker keeps its identity when a new process adopts its deputies."""
+        if (pid, version) != (worker.profile.pid, worker.profile.version):
+            worker.profile = replace(worker.profile, pid=pid, version=version)
+            self._changed[worker.identity] = worker
+
+    def expect_restart(self, worker: Worker) -> None:
+        worker.restarting = True
 
     def on_leave(self, worker: Worker) -> None:
         if not worker.leaving:

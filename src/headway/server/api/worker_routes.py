@@ -60,6 +60,12 @@ async def stop_worker(service: Service, worker: WorkerPath) -> RosterInfo:
     return await roster.change(service.driver, events.StopWorker(worker))
 
 
+@post("/workers/{worker:str}/restart", status_code=200, guards=ADMIN_ONLY)
+async def restart_worker(service: Service, worker: WorkerPath) -> RosterInfo:
+    """Start a worker again from what is installed now, and wait for it. Its tasks run on."""
+    return await roster.restart(service.driver, worker)
+
+
 @post("/workers/{worker:str}/remove", status_code=200, guards=ADMIN_ONLY)
 async def remove_worker(service: Service, worker: WorkerPath) -> RosterInfo:
     """Take a lost worker off the list, and forget its drain. It may still join again."""
@@ -90,6 +96,7 @@ WORKER_ROUTES = [
     drain_worker,
     resume_worker,
     stop_worker,
+    restart_worker,
     remove_worker,
     start_cluster,
     stop_cluster,

@@ -1,6 +1,8 @@
 """Changing the roster, and waiting for it to change."""
 
-from headway.core.events import RosterRequest, StopWorker
+from headway.core.events import RestartWorker, RosterRequest, StopWorker
+from headway.model.errors import UnavailableError
+from headway.model.units import format_duration
 from headway.model.views import RosterInfo
 from headway.model.workers import WorkerState
 from headway.server.driver import Driver
@@ -9,6 +11,8 @@ from headway.server.views.workers import roster_info
 
 EXIT_SECONDS = 30.0
 """How long `worker stop` waits to see its worker go."""
+RESTART_SECONDS = 60.0
+"""How long `worker restart` waits to see its worker come back."""
 
 
 async def watch(
@@ -38,3 +42,27 @@ async def change(driver: Driver, request: RosterRequest) -> RosterInfo:
         if not await driver.until(is_gone, EXIT_SECONDS):
             warnings.append("It has not left yet: its tasks have their grace time to end.")
     return roster_info(driver.queries, warnings)
+
+
+async def restart(driver: Driver, name: str) -> RosterInfo:
+    """Return once the worker is back, as a new process."""
+    before = driver.queries.workers_by_name.get(name)
+    old_pid = before and before.profile.pid
+    await driver.ask(RestartWorker(name))
+
+    def is_back() -> bool:
+        worker = driver.queries.workers_by_name.get(name)
+        return worker is not None and worker.ready and worker.profile.pid != old_pid
+
+    if await driver.until(is_back, RESTART_SECONDS):
+        return roster_info(driver.queries)
+    driver.check_open()
+    worker = driver.queries.workers_by_name.get(name)
+    if worker and worker.ready:
+        state = f"still runs as process {old_pid}, and its tasks run on"
+    else:
+        state = "is not back, and its tasks will run again elsewhere unless it returns"
+    raise UnavailableError(
+        f"{name} was told to restart {format_duration(RESTART_SECONDS)} ago. It {state}. "
+        "Look for the cause in what it has printed, or in server.log for the server's own worker."
+    )

@@ -34,6 +34,7 @@ def summaries(queries: Queries) -> list[WorkerInfo]:
             gpus=worker.profile.offer.gpus,
             resources=worker.profile.offer.resources,
             free=queries.timelines.load(worker).free,
+            version=worker.profile.version,
         )
         for worker in queries.workers.values()
     ]
@@ -62,6 +63,7 @@ def _member_info(worker: Worker, load: WorkerLoad) -> MemberInfo:
         roots=profile.roots,
         bytes_fetched=load.bytes_fetched,
         drained=worker.draining,
+        version=profile.version,
     )
 
 
@@ -90,6 +92,7 @@ def _lost_member_info(absence: WorkerRecord) -> MemberInfo:
         bytes_fetched=0,
         drained=absence.draining,
         lost_since=moment(absence.lost_since),
+        version=profile.version,
     )
 
 
