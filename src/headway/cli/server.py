@@ -1,4 +1,4 @@
-"""`server start`, `server status` and `server stop`."""
+"""`server start`, `server status`, `server restart` and `server stop`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -20,7 +20,7 @@ _MAX_WORKERS_SHOWN = 4
 
 @click.group()
 def server() -> None:
-    """Start, inspect or stop the server. Any other command starts it by itself.
+    """Start, inspect, restart or stop the server. Any other command starts it by itself.
 
     \b
     Example:
@@ -66,6 +66,32 @@ def status(as_json: bool) -> None:
     from headway.client import control
 
     _show(control.status(Home()), as_json)
+
+
+@server.command()
+@p.json_option
+def restart(as_json: bool) -> None:
+    """Start the server and its worker again from what is installed now. Tasks run on.
+
+    Use it after an upgrade, or a change to config.toml. The server keeps its options, and refuses
+    if it would not come back. A worker that joined has `worker restart`.
+
+    \b
+    Example:
+      headway server restart
+    """
+    from importlib.metadata import version
+
+    from headway.client import control
+    from headway.client.transport import warn
+
+    info = control.restart(Home())
+    if info.version != (own := version("headway")):
+        warn(
+            f"This command is Headway {own}, and the server runs {info.version} from another "
+            "installation. Upgrade that one, and restart again."
+        )
+    _show(info, as_json)
 
 
 @server.command()

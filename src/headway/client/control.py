@@ -1,18 +1,28 @@
-"""Starting, inspecting and stopping the server, as `headway server` does."""
+"""Starting, inspecting, restarting and stopping the server, as `headway server` does."""
 
 import os
 import time
+from contextlib import suppress
+
+from msgspec import Struct
 
 from headway.client import remote
 from headway.client.launcher import ensure_server, server_command
 from headway.client.transport import Transport, warn
-from headway.model.errors import RefusedError
+from headway.model.errors import NotFoundError, RefusedError, UnavailableError
 from headway.model.home import Home, is_locked
 from headway.model.options import ServerOptions, WorkerOptions
 from headway.model.requests import Stopping
 from headway.model.views import ServerInfo
 
 _POLL_SECONDS = 0.02
+_RESTART_SECONDS = 120.0
+
+
+class _Start(Struct, frozen=True):
+    """All that a restart reads of the server's status, which may be an earlier release's."""
+
+    started: str
 
 
 def status(home: Home) -> ServerInfo:
@@ -34,6 +44,34 @@ def become_server(home: Home, options: ServerOptions) -> None:
     home.create()
     command = server_command(home, "foreground", _options_to_start_with(home, options))
     os.execv(command[0], command)
+
+
+def restart(home: Home) -> ServerInfo:
+    """Have the server come back from what is installed now, or start one if there is none."""
+    transport = Transport(home, autostart=False)
+    if not (transport.login or transport.answers()):
+        transport.login = remote.through_shared_home(home)
+        if not transport.login:
+            ensure_server(home, transport.answers)
+            return status(home)
+    try:
+        old = transport.call("POST", "/server/restart", _Start)
+    except NotFoundError:
+        raise RefusedError(
+            "The server is of a release that cannot restart. Run `headway server stop` on its "
+            "host once its tasks have ended, and start it again."
+        ) from None
+    deadline = time.monotonic() + _RESTART_SECONDS
+    while time.monotonic() < deadline and (transport.login or is_locked(home.server_lock)):
+        with suppress(UnavailableError):
+            if transport.call("GET", "/server", _Start) != old:
+                return transport.call("GET", "/server", ServerInfo)
+        time.sleep(_POLL_SECONDS * 5)
+    raise UnavailableError(
+        "The server has not come back. Its tasks run on, and report to the next one. The cause is "
+        f"in {'server.log on its host' if transport.login else home.server_log}, or in what it "
+        "has printed if it ran in the foreground."
+    )
 
 
 def stop(home: Home, force: bool) -> ServerInfo | None:

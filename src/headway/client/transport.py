@@ -59,7 +59,7 @@ class Transport:
         except msgspec.ValidationError as error:
             raise UnavailableError(
                 f"The server is of another version, and its answer cannot be read ({error}). "
-                "After an upgrade, run `headway server stop` on its host, and start it again."
+                "After an upgrade, run `headway server restart` on its host."
             ) from None
         timed = {plain_text(parts): parts for parts in getattr(result, "timed_warnings", ())}
         for text in getattr(result, "warnings", ()):
@@ -74,7 +74,6 @@ class Transport:
         `body`, or a value of the query, may be a function, which is called anew for each try.
         """
         response, data = self._exchange_with_retries(method, lambda: _request(path, body, query))
-        self._has_answered = True
         if response.status >= BadInputError.status:
             raise _error(msgspec.json.decode(data, type=Problem))
         return response, data
@@ -140,6 +139,7 @@ class Transport:
         if token:
             headers["Authorization"] = f"Bearer {token}"
         with self._connect() as connection.sock:
+            self._has_answered = True
             connection.sock.settimeout(ANSWER_SECONDS)
             with suppress(BrokenPipeError, ConnectionResetError):  # A refusal may come early.
                 connection.request(method, target, payload, headers)

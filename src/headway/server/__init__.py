@@ -2,6 +2,7 @@
 
 __main__      the server's process
 lifecycle     opening the state, serving, and stopping
+restart       becoming a server of what is installed now
 driver        the loop around the scheduler: decide, commit, and then send
 config        `config.toml`, and loading users' own policies
 ownership     one server for each state folder

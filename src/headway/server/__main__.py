@@ -1,7 +1,7 @@
 """The server's process: `python -m headway.server FOLDER foreground|detached [OPTIONS AS JSON]`.
 
 A detached server tells whoever started it how that went through its standard output: it writes
-`READY`, or a `Problem`, and then closes the pipe.
+`READY`, or a `Problem`, and then closes the pipe. `restart` describes two more modes.
 """
 
 import asyncio
@@ -15,22 +15,22 @@ from headway.model.errors import HeadwayError
 from headway.model.home import READY, Home
 from headway.model.options import ServerOptions
 from headway.model.views import Problem
+from headway.server import restart
 from headway.server.lifecycle import serve
 
 _MAX_LOG_BYTES = 10 << 20
 
 
-def main(folder: str, mode: str, options: str | None = None) -> int:
+def main(folder: str, mode: str, argument: str | None = None) -> int:
     home, detached = Home(folder), mode == "detached"
     if detached and os.fork():
         os._exit(0)
     os.umask(0o077)
     os.chdir(os.sep)
     logging.basicConfig(format="%(asctime)s server: %(message)s", level=logging.INFO)
-    given = None if options is None else msgspec.json.decode(options, type=ServerOptions)
     try:
         try:
-            asyncio.run(serve(home, given, lambda: _detach(home) if detached else None))
+            _run(home, mode, argument)
         except OSError as error:
             raise home.unusable(error) from None
     except HeadwayError as error:
@@ -38,6 +38,18 @@ def main(folder: str, mode: str, options: str | None = None) -> int:
         print(problem if detached else f"Error: {error}", file=sys.stderr)
         return error.exit_code
     return 0
+
+
+def _run(home: Home, mode: str, argument: str | None) -> None:
+    if mode == "check" and argument:
+        restart.rehearse_start(home, int(argument))
+        os.write(1, READY)
+    elif mode == "restarted" and argument:
+        restart.reap_inherited_children()
+        asyncio.run(serve(home, None, lambda: None, lock=int(argument)))
+    else:
+        given = None if argument is None else msgspec.json.decode(argument, type=ServerOptions)
+        asyncio.run(serve(home, given, lambda: _detach(home) if mode == "detached" else None))
 
 
 def _detach(home: Home) -> None:

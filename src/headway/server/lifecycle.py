@@ -1,4 +1,4 @@
-"""The life of a server: opening its state, serving, keeping its worker alive, and stopping."""
+"""The life of a server: opening its state, serving, keeping its worker alive, and ending."""
 
 import asyncio
 import logging
@@ -20,6 +20,7 @@ from headway.model.home import OWNER_FRESH_SECONDS, Home, write_private
 from headway.model.options import ServerOptions
 from headway.runtime.loop import Host, Loop
 from headway.runtime.sessions import Sessions
+from headway.server import restart
 from headway.server.api.ui_listener import HOSTS
 from headway.server.background.log_sink import LogSink
 from headway.server.background.output_commit import OutputCommitter
@@ -52,10 +53,15 @@ RENEW_SECONDS = OWNER_FRESH_SECONDS / 12
 logger = logging.getLogger(__name__)
 
 
-async def serve(home: Home, given: ServerOptions | None, ready: Callable[[], None]) -> None:
-    """Run a server with these options, or with the remembered ones, until it is stopped."""
+async def serve(
+    home: Home, given: ServerOptions | None, ready: Callable[[], None], lock: int | None = None
+) -> None:
+    """Run a server with these options, or with the remembered ones, until it is stopped.
+
+    `lock` is the descriptor of the folder's lock, if this process holds it already.
+    """
     collect_garbage_seldom()
-    ownership = Ownership(home)
+    ownership = Ownership(home, lock)
     try:
         options = given or home.read(home.options, ServerOptions) or ServerOptions()
         config = read_config(home)
@@ -132,6 +138,7 @@ class _Server:
         async with asyncio.TaskGroup() as group:
             loops = [self._renew_ownership(), self._stop_on_signal(), self._stop_on_request()]
             loops += [
+                self._restart_on_request(),
                 service.folder_prober.run(),
                 service.cluster.resume(),
                 service.sites.reconciler.run(),
@@ -190,6 +197,12 @@ class _Server:
         except HeadwayError:
             logger.info("Exiting. Running commands carry on, and report to the next server.")
             self._over.set()
+
+    async def _restart_on_request(self) -> None:
+        await self._service.restart_asked.wait()
+        await restart.restart_local_worker(self._driver)
+        if not self._driver.queries.shutting_down:  # A stop that came meanwhile has been promised.
+            await restart.become_successor(self._service.home, self._driver, self._ownership.lock)
 
     async def _stop_on_request(self) -> None:
         await self._service.stop_asked.wait()

@@ -18,17 +18,22 @@ _LOCK_PATIENCE_SECONDS = 2.0
 
 
 class Ownership:
-    def __init__(self, home: Home) -> None:
-        """Take the folder, or raise an error that says who has it."""
+    def __init__(self, home: Home, lock: int | None = None) -> None:
+        """Take the folder, or raise an error that says who has it.
+
+        After a restart in place, `lock` is the descriptor by which this process holds it already.
+        """
         self._home = home
         self._me = Owner(os.uname().nodename, os.getpid())
         deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
         # Clients hold the lock for an instant, to see whether it is free.
-        while try_lock(home.server_lock) is None:
+        while lock is None and (lock := try_lock(home.server_lock)) is None:
             if time.monotonic() > deadline:
                 home.check_not_served_elsewhere(locked=True)
                 raise UnavailableError(f"A server is already running for {home.path}.")
             time.sleep(0.02)
+        os.set_inheritable(lock, False)
+        self.lock = lock
         home.check_not_served_elsewhere(locked=False)
         write_private(home.owner, msgspec.json.encode(self._me))
 

@@ -55,6 +55,16 @@ async def stop_server(service: Service, caller: Caller, data: Stopping) -> Serve
     return await service.stop(caller, data.force)
 
 
+@post("/server/restart", status_code=200, guards=ADMIN_ONLY)
+async def restart_server(service: Service, caller: Caller) -> ServerInfo:
+    """Begin to restart the server and its own worker from what is installed now. Tasks run on.
+
+    It is refused if the new server would not start. It is done once `GET /server` has a later
+    `started` than this answer.
+    """
+    return await service.restart(caller)
+
+
 @post("/server/page", status_code=200, guards=ADMIN_ONLY)
 async def open_page(service: Service, data: PageRequest) -> PageAddress:
     """Serve the web page on the server's loopback, with a token that lasts until it stops."""
@@ -216,6 +226,7 @@ async def prune(service: Service, caller: Caller, data: Pruning) -> Pruned:
 JOB_ROUTES = [
     get_server,
     stop_server,
+    restart_server,
     open_page,
     get_metrics,
     submit,

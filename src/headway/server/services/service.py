@@ -1,4 +1,4 @@
-"""The object through which routes reach each service, and the server's own status and stop."""
+"""The object through which routes reach each service, and the server's own status and end."""
 
 import asyncio
 import os
@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 
 from headway.core import events
 from headway.files.access import FileAccess
+from headway.model.errors import RefusedError
 from headway.model.home import Home
 from headway.model.users import Caller
 from headway.model.views import (
@@ -19,6 +20,7 @@ from headway.server.api.ui_listener import UiListener
 from headway.server.background.folder_probes import FolderProber
 from headway.server.config import Config
 from headway.server.driver import Driver
+from headway.server.restart import check_successor
 from headway.server.services.bookings import BookingService
 from headway.server.services.cluster import Cluster
 from headway.server.services.job_folders import JobFolders
@@ -58,6 +60,7 @@ class Service:
         self.job_folders = job_folders
         self.jobs = JobService(home, driver, files, job_folders, self.folder_prober)
         self.stop_asked = asyncio.Event()
+        self.restart_asked = asyncio.Event()
         self._started = time.time()
 
     def status(self, caller: Caller) -> ServerInfo:
@@ -74,6 +77,17 @@ class Service:
             user=caller.name,
             run_as_user=self.driver.queries.run_as_user,
         )
+
+    async def restart(self, caller: Caller) -> ServerInfo:
+        await check_successor(self.home)
+        if self.driver.queries.shutting_down:
+            raise RefusedError("The server is stopping. Start it again once it has stopped.")
+        if self.driver.problem:
+            raise RefusedError(
+                f"A new server would not start, so this one carries on. {self.driver.problem}"
+            )
+        self.restart_asked.set()
+        return self.status(caller)
 
     async def stop(self, caller: Caller, force: bool, keep_pilots: bool = False) -> ServerInfo:
         await self.driver.ask(events.Shutdown(force, keep_pilots))
