@@ -46,7 +46,7 @@ from headway.worker.state.events import (
     Stage,
     StagingAction,
 )
-from headway.worker.state.machine import WorkerMachine
+from headway.worker.state.machine import LeaseMachine
 from headway.worker.uplink import Uplink
 
 GB = 1 << 30
@@ -114,7 +114,7 @@ class Process:
 class Worker:
     def __init__(self, cluster, profile, lifetime):
         self.cluster, self.profile = cluster, profile
-        self.machine = WorkerMachine(profile.offer)
+        self.machine = LeaseMachine(profile.offer)
         self.uplink = Uplink(profile, self.machine, until=cluster.now + lifetime)
         self.link = Link(cluster.bandwidth)
         self.uploads = {}

@@ -2,9 +2,9 @@ import logging
 import os
 from types import SimpleNamespace
 
+from headway.worker.deputies.messages import FromDeputy
 from msgspec import msgpack
 
-from headway.worker.deputies.messages import FromDeputy
 from headway.worker.deputies.pool import DeputyPool
 from headway.worker.deputy import _ForwardingHandler
 

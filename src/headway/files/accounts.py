@@ -9,6 +9,7 @@ import sys
 import tempfile
 from contextlib import suppress
 
+from headway.model.messages import Profile
 from headway.model.users import Account
 
 
@@ -36,8 +37,18 @@ def own_account() -> str:
         return str(os.geteuid())
 
 
+def account_for(account: Account, profile: Profile) -> Account:
+    """The account under which a worker runs a lease or a probe. Its own is no guest."""
+    if not profile.run_as_user or not account.name:
+        return Account(own_account())
+    is_own = check_usable(account) == os.geteuid()
+    return Account(account.name, guest=not is_own)
+
+
 def check_usable(account: Account) -> int:
     """Return an account's user id, or raise `AccountError` if nothing may run under it."""
+    if account == Account(own_account()):
+        return os.geteuid()
     try:
         uid = pwd.getpwnam(account.name).pw_uid
     except KeyError:
@@ -54,16 +65,19 @@ class DeputyProcess:
 
     def __init__(self, account: Account) -> None:
         is_own_account = check_usable(account) == os.geteuid()
-        sudo = [] if is_own_account else ["sudo", "-n", "-u", account.name, "--"]
+        command = ["sudo", "-n", "-u", account.name, "--", *COMMAND]
+        env = {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C.UTF-8"}
+        if is_own_account:  # It must find Headway wherever this process did, and has its TMPDIR.
+            command, env = [sys.executable, "-P", "-m", COMMAND[-1]], dict(os.environ)
         self._account = account
         try:
             self._errors = tempfile.TemporaryFile()  # noqa: SIM115
             self.socket, deputys_end = socket.socketpair()
             with deputys_end:
                 self.process = subprocess.Popen(
-                    [*sudo, *COMMAND],
+                    command,
                     cwd=os.sep,
-                    env={"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C.UTF-8"},
+                    env=env,
                     stdin=deputys_end.fileno(),
                     stdout=deputys_end.fileno(),
                     stderr=self._errors,

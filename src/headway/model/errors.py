@@ -54,6 +54,10 @@ class RefusedError(HeadwayError):
         self.earliest = earliest
 
 
+class OtherVersionError(RefusedError):
+    """A worker and its server cannot work together until they have the same version."""
+
+
 class UnauthorizedError(RefusedError):
     """The caller has no valid token."""
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from headway.core.reasons.refusals import Refusal
 from headway.model.jobs import Failure, Outcome
-from headway.model.messages import AttemptKey, Order, Prefetch, Profile, Report
+from headway.model.messages import AttemptKey, InventoryUpdate, Order, Prefetch, Profile, Report
 from headway.model.resources import Offer
 from headway.sim.traces import Record
 from headway.sim.transfers import Link, sizes_of
@@ -18,15 +18,19 @@ from headway.worker.state.events import (
     Collected,
     Event,
     Exited,
+    LeaseOrder,
+    NeedsStaging,
     OrdersReceived,
     Signal,
     SignalKind,
     Spawn,
     Spawned,
-    Stage,
-    StagingAction,
+    StagingRequest,
 )
-from headway.worker.state.machine import WorkerMachine
+from headway.worker.state.inventory import Inventory
+from headway.worker.state.machine import LeaseMachine
+
+_Event = Event | InventoryUpdate
 
 
 class Stretch(NamedTuple):
@@ -122,7 +126,8 @@ class _Worker:
     def __init__(self, number: int, offer: Offer, bandwidth: float) -> None:
         self.number = number
         self.name = f"node{number + 1}"
-        self.machine = WorkerMachine(offer)
+        self.machine = LeaseMachine(offer)
+        self.inventory = Inventory()
         self.link = Link(bandwidth)
         self.processes: dict[AttemptKey, _Process] = {}
         self.wake = inf
@@ -157,7 +162,7 @@ class Machines:
 
     def advance(self, now: float) -> None:
         """Handle all that is due now. Exits come before the deadlines of the same instant."""
-        due: dict[_Worker, list[Event]] = {}
+        due: dict[_Worker, list[_Event]] = {}
         while self._timers and self._timers[0][0] <= now:
             _, _, worker, key = heappop(self._timers)
             if key is None:
@@ -173,18 +178,28 @@ class Machines:
         for name, order in orders:
             by_worker.setdefault(name, []).append(order)
         for name, worker_orders in by_worker.items():
-            self._handle(self._workers[name], [OrdersReceived(worker_orders, now)], now)
+            for_leases = [order for order in worker_orders if isinstance(order, LeaseOrder)]
+            prefetches = [order for order in worker_orders if isinstance(order, Prefetch)]
+            self._handle(self._workers[name], [OrdersReceived(for_leases, 0.0)], now, prefetches)
 
-    def _handle(self, worker: _Worker, events: list[Event], now: float) -> None:
+    def _handle(
+        self, worker: _Worker, events: list[_Event], now: float, prefetches: Sequence[Prefetch] = ()
+    ) -> None:
         while True:
-            actions = worker.machine.handle(events, now)
+            for update in (event for event in events if isinstance(event, InventoryUpdate)):
+                if unreported := worker.inventory.update(update):
+                    self.reports.setdefault(worker.name, []).append(unreported)
+            for_machine = [event for event in events if not isinstance(event, InventoryUpdate)]
+            # Prefetches go last, so that files which are needed now are fetched first.
+            actions = [*worker.machine.handle(for_machine, now), *prefetches]
+            prefetches = ()
             events = []
             for action in actions:
                 if isinstance(action, Spawn):
                     events.append(self._spawn(worker, action, now))
                 elif isinstance(action, Signal):
                     self._signal(worker, action, now)
-                elif isinstance(action, StagingAction):
+                elif isinstance(action, StagingRequest | Prefetch):
                     events += self._stage_files(worker, action, now)
                 else:
                     self.reports.setdefault(worker.name, []).append(action)
@@ -194,7 +209,9 @@ class Machines:
             worker.wake = wake
             self._set_timer(wake, worker, None)
 
-    def _stage_files(self, worker: _Worker, action: StagingAction, now: float) -> list[Event]:
+    def _stage_files(
+        self, worker: _Worker, action: StagingRequest | Prefetch, now: float
+    ) -> list[_Event]:
         link = worker.link
         if isinstance(action, Collect):
             record = self.programs[action.key.job, action.key.task].record
@@ -203,14 +220,14 @@ class Machines:
         if isinstance(action, Abandon):
             link.abandon(action.key)
             return []
-        key = action.key if isinstance(action, Stage) else None
+        key = action.key if isinstance(action, NeedsStaging) else None
         if isinstance(action, Prefetch):
             tasks = [(action.job, index) for index in action.indexes]
         else:
             tasks = [(action.key.job, action.key.task)]
         for program in (self.programs[task] for task in tasks):
             program.moved += link.fetch(sizes_of(program.record, program.record.inputs), now, key)
-        return link.advance(now)
+        return [*link.advance(now)]
 
     def _spawn(self, worker: _Worker, spawn: Spawn, now: float) -> Spawned:
         key = spawn.key

@@ -12,7 +12,7 @@ from headway.core.calendar.availability import on_grid
 from headway.model.files import UNKNOWN, Input, Name, Reads, Route
 from headway.model.messages import AttemptKey, InventoryUpdate, Transfer
 from headway.sim.traces import File, Record
-from headway.worker.state.events import Event, Staged, Workspace
+from headway.worker.state.events import Staged, Workspace
 
 Sizes = Mapping[Name, int]
 
@@ -50,8 +50,8 @@ class Link:
         self.held.update(outputs)
         return InventoryUpdate(dict(outputs), made=True)
 
-    def advance(self, now: float) -> list[Event]:
-        events: list[Event] = []
+    def advance(self, now: float) -> list[Staged | InventoryUpdate]:
+        events: list[Staged | InventoryUpdate] = []
         while self.next_wake() <= now:
             _, name, transfer = self._coming.popleft()
             self.held.add(name)

@@ -18,16 +18,31 @@ class WorkerSpec(Struct, frozen=True):
     options: WorkerOptions
 
 
-class WorkerConfig(Struct, frozen=True, array_like=True, tag=True):
-    """What the parts of a running worker need to know. It is also a deputy's first message."""
+class WorkerConfig(Struct, frozen=True):
+    """What the parts of a running worker, and its deputies, need to know."""
 
     profile: Profile
+    cluster: str
+    workdir: str
+    """The worker's private folder."""
     scratch: str
     """A folder in which any account can make one of its own."""
-    cluster: str
-    ships_output: bool
-    """Whether output is sent to the server, since the worker cannot write the state folder."""
+    home: str | None = None
+    """The server's state folder, if this is its local worker."""
     cache_size: int | None = None
+
+    @property
+    def sandboxes(self) -> bytes:
+        return os.fsencode(os.path.join(self.workdir, "sandboxes"))
+
+    @property
+    def cache(self) -> bytes:
+        return os.fsencode(os.path.join(self.workdir, "cache"))
+
+    @property
+    def staged(self) -> str:
+        """The folder with a note of each attempt whose files are staged."""
+        return os.path.join(self.workdir, "staged")
 
 
 def short_hostname() -> str:

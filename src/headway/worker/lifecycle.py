@@ -1,89 +1,197 @@
-"""The life of a worker's process, whatever engine it uses."""
+"""The life of a worker, whatever engine it uses: its first start, and each start after a crash.
+
+The process that was started stays as a *supervisor*, and forks the worker. Tasks run under
+deputies, which outlive both.
+"""
 
 import logging
 import os
+import signal
 import time
 import uuid
 from collections.abc import Callable
+from functools import cache
+from importlib.metadata import version
 from math import inf
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from headway.files import probes
+from headway.files import folders, probes
 from headway.model.errors import HeadwayError, RefusedError
 from headway.model.messages import Profile
 from headway.model.sites import LENT_VARIABLES
 from headway.worker import open_files
 from headway.worker.config import WorkerConfig, WorkerSpec, scratch_folder
+from headway.worker.deputies import pool
+from headway.worker.handover import Handover, HandoverFile
 from headway.worker.loop import Channel, EventLoop
-from headway.worker.processes import trees
-from headway.worker.processes.guard import run_guarded
-from headway.worker.workdir import WorkerFolders
+from headway.worker.processes import forking, trees
+from headway.worker.state.deputies import DeputyRecord
+from headway.worker.state.protocol import OLDEST_PROTOCOL, PROTOCOL
 
 NAME_TAKEN = 75
 """The exit code of a worker that is to start again under another name."""
 TRY_AGAIN = 76
 """The exit code of a worker that is to start again under the same name."""
+RESTART = 77
+"""The exit code of a worker that is to start again from what is installed now."""
 
+MAX_QUICK_CRASHES = 5
+QUICK_SECONDS = 10.0
+"""A worker that fails by itself so soon after its start, so often in a row, is left dead."""
 
 logger = logging.getLogger(__name__)
 
 
-def run_worker(
-    spec: WorkerSpec, worker_folders: WorkerFolders, lock: int, connect: Callable[[], Channel]
-) -> int:
-    """Run a worker until it ends, and return its exit code.
+class Seat(NamedTuple):
+    """What a worker shares with those that come before and after it, one at a time."""
 
-    `lock` is held on a file that this worker shares with its successors, and that has the identity
-    of the latest. The guard holds it too, so no successor starts until the last task is killed.
+    workdir: str
+    lock_path: str
+    lock: int
+    """Held on a file that has the identity of the latest worker."""
+    home: str | None = None
+    """The server's state folder, for its local worker."""
+
+    @property
+    def handover(self) -> HandoverFile:
+        return HandoverFile(os.path.splitext(self.lock_path)[0] + ".handover")
+
+
+def run_worker(spec: WorkerSpec, seat: Seat, connect: Callable[[bool], Channel]) -> int:
+    """Run a worker, and another each time that it crashes. Returns the last one's exit code.
+
+    `connect` is told whether the worker goes on from an earlier one.
     """
     options = spec.options
     until = inf if options.lifetime is None else time.monotonic() + options.lifetime
-    predecessor = os.pread(lock, 64, 0).decode(errors="replace")
+    release = _release()
+    _check_open_files(spec.offer.cpus)
+    quick_crashes = 0
+    while True:
+        started = time.monotonic()
+        ending = forking.run_in_child(
+            lambda supervisor_pipe: _run(spec, seat, connect, supervisor_pipe, until, release)
+        )
+        has_crashed = ending.code < 0 or ending.code == forking.INTERNAL_ERROR
+        if ending.was_asked and ending.code in (RESTART, TRY_AGAIN):
+            return 0
+        if ending.was_asked or not has_crashed:
+            return ending.exit_code
+        if ending.code == -signal.SIGKILL or time.monotonic() > started + QUICK_SECONDS:
+            quick_crashes = 0
+        elif (quick_crashes := quick_crashes + 1) == MAX_QUICK_CRASHES:
+            logger.error("Error: The worker crashes each time that it starts.")
+            return ending.exit_code
+        logger.warning("The worker has died, and is started again. Its tasks go on.")
+
+
+def _run(
+    spec: WorkerSpec,
+    seat: Seat,
+    connect: Callable[[bool], Channel],
+    supervisor_pipe: int,
+    until: float,
+    release: str,
+) -> int:
+    try:
+        handover = _take_over(spec, seat) or _start_afresh(spec, seat, until)
+        config = handover.config
+        profile = replace(config.profile, pid=os.getpid(), version=release)
+        handover = replace(handover, config=replace(config, profile=profile))
+        folders.remove(config.cache)
+        loop = EventLoop(handover, seat.handover, connect(bool(handover.deputies)), supervisor_pipe)
+        if (order := loop.run()) is None:
+            return RESTART
+        seat.handover.remove()
+        _clean(config)
+        if order.try_again:
+            logger.info("%s", order.reason)
+            return TRY_AGAIN
+        if order.name_taken and spec.options.name is None:
+            return NAME_TAKEN
+        if order.refused:
+            raise RefusedError(order.reason)
+    except HeadwayError as error:
+        logger.error("%s: %s", "Refused" if isinstance(error, RefusedError) else "Error", error)
+        return error.exit_code
+    logger.info("Left. %s", order.reason)
+    return 0
+
+
+def _take_over(spec: WorkerSpec, seat: Seat) -> Handover | None:
+    """What the last worker has left, if this one is to go on in its place."""
+    handover = seat.handover.read()
+    if not handover or handover.config.cluster != spec.cluster:
+        return None
+    living = [x for x in handover.deputies if _is_listening(x)]
+    busy = [deputy for deputy in living if deputy.leases]
+    if any(not OLDEST_PROTOCOL <= deputy.protocol <= PROTOCOL for deputy in busy):
+        raise RefusedError(
+            f"Tasks still run here under Headway {handover.config.profile.version}, which this "
+            "version cannot take over. Install that again, or wait until they have been ended."
+        )
+    is_alike = handover.options == spec.options and time.monotonic() < handover.until
+    if not (busy or (living and is_alike)):
+        return None
+    if handover.options != spec.options:
+        logger.warning(
+            "Warning: The last worker's tasks still run, so this one takes them over, and keeps "
+            "its options. To change those, drain and stop it first."
+        )
+    usable = [x for x in handover.deputies if x.leases or x.protocol == PROTOCOL]
+    return replace(handover, deputies=usable)
+
+
+def _is_listening(deputy: DeputyRecord) -> bool:
+    if connection := pool.connect(deputy.id, deputy.account):
+        connection.close()
+    return connection is not None
+
+
+def _start_afresh(spec: WorkerSpec, seat: Seat, until: float) -> Handover:
+    """Take a new identity, once nothing is left of what ran under the last."""
+    predecessor = os.pread(seat.lock, 64, 0).decode(errors="replace")
     if predecessor:
         trees.kill_marked(predecessor)
-    worker_folders.clean()
     identity = uuid.uuid4().hex
-    os.pwrite(lock, identity.encode(), 0)
-    open_files.raise_limit(spec.offer.cpus)
-    if open_files.max_attempts() < spec.offer.cpus:
+    os.pwrite(seat.lock, identity.encode(), 0)
+    config = WorkerConfig(
+        profile=_profile(spec, identity, predecessor, joined=seat.home is None),
+        cluster=spec.cluster,
+        workdir=seat.workdir,
+        scratch=scratch_folder(spec.options),
+        home=seat.home,
+        cache_size=spec.options.cache_size,
+    )
+    _clean(config)
+    return Handover(config, spec.options, until)
+
+
+@cache
+def _release() -> str:
+    """The release that this process has loaded, whatever has been installed since."""
+    return version("headway")
+
+
+def _clean(config: WorkerConfig) -> None:
+    for folder in (config.sandboxes, config.cache, os.fsencode(config.staged)):
+        folders.remove(folder)
+
+
+def _check_open_files(cpus: int) -> None:
+    open_files.raise_limit(cpus)
+    if open_files.max_attempts() < cpus:
         logger.warning(
             "Warning: The limit of open files allows only %d tasks at once, and others will wait. "
             "Raise `ulimit -Hn` to %d.",
             open_files.max_attempts(),
-            open_files.wanted_limit(spec.offer.cpus),
+            open_files.wanted_limit(cpus),
         )
-
-    def work(guard_pipe: int) -> int:
-        config = WorkerConfig(
-            profile=_profile(spec, identity, predecessor, joined=worker_folders.ships_output),
-            scratch=scratch_folder(options),
-            cluster=spec.cluster,
-            ships_output=worker_folders.ships_output,
-            cache_size=options.cache_size,
-        )
-        try:
-            order = EventLoop(config, worker_folders, connect(), guard_pipe, until).run()
-            if order.try_again:
-                logger.info("%s", order.reason)
-                return TRY_AGAIN
-            if order.name_taken and options.name is None:
-                return NAME_TAKEN
-            if order.refused:
-                raise RefusedError(order.reason)
-        except HeadwayError as error:
-            logger.error("%s: %s", "Refused" if isinstance(error, RefusedError) else "Error", error)
-            return error.exit_code
-        logger.info("Left. %s", order.reason)
-        return 0
-
-    code = run_guarded(work)
-    worker_folders.clean()
-    return code
 
 
 def _profile(spec: WorkerSpec, identity: str, predecessor: str, joined: bool) -> Profile:
-    """Call it in the worker's own process, whose id it records."""
     options = spec.options
     profile = Profile(
         identity=identity,

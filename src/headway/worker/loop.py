@@ -1,75 +1,62 @@
-"""The worker's event loop: it drives the state machine with real processes and a real clock."""
+"""The worker's event loop: it connects the router to the server, the deputies and the stager."""
 
 import logging
-import os
 import select
 import signal
 import time
-from collections.abc import Iterable
+import uuid
 from math import inf
 from typing import Protocol
 
 from msgspec.structs import replace
 
+from headway.files import accounts
 from headway.files.protocol import Network
-from headway.model.errors import HeadwayError
+from headway.model.errors import HeadwayError, OtherVersionError
 from headway.model.jobs import Failure, Outcome
 from headway.model.messages import (
+    PROTOCOL,
     SILENCE_SECONDS,
-    Ended,
     Grant,
     Occupied,
     Probe,
-    ProbeReply,
     Retire,
     StatReply,
 )
-from headway.worker import open_files
-from headway.worker.config import WorkerConfig
+from headway.model.users import Account
+from headway.worker import clocks
 from headway.worker.deputies.pool import DeputyPool
 from headway.worker.devices.gpus import POLL_SECONDS, GpuWatch
-from headway.worker.failures import encodable, log_internal_error
-from headway.worker.processes.manager import ProcessManager
+from headway.worker.failures import log_internal_error
+from headway.worker.handover import Handover, HandoverFile
+from headway.worker.polling.signals import Signals
+from headway.worker.processes import forking
+from headway.worker.staging import notes
 from headway.worker.staging.stager import Stager
-from headway.worker.state.events import (
-    Collect,
-    Collected,
-    Event,
-    Exited,
-    OrdersReceived,
-    Signal,
-    Spawn,
+from headway.worker.state.events import Collect, Collected, StagingFailed, Terminated
+from headway.worker.state.protocol import Logged
+from headway.worker.state.router import Router
+from headway.worker.state.router_events import (
+    DeputyAction,
+    NeedsSession,
+    Recovered,
+    RouterAction,
+    RouterEvent,
+    SaveRecords,
+    ServerFrame,
     Stage,
-    Staged,
     StagingAction,
-    Terminated,
 )
-from headway.worker.state.leases import interrupted
-from headway.worker.state.machine import WorkerMachine
 from headway.worker.uplink import Uplink
-from headway.worker.workdir import WorkerFolders
 
-MEASURE_LIMITED_SECONDS = 0.2
-MEASURE_ALL_SECONDS = 1.0
-MAX_SHARE_OF_TIME_MEASURING = 0.05
 ABANDONED_SECONDS = 600.0
 """A local worker with no server, no work and no results to deliver exits after this long."""
 LAST_REPORT_SECONDS = 1.0
 """The end of a lifetime is kept back from the calendar by this much, for the last reports."""
-MAX_CLOCK_ERROR_SECONDS = 2.0
-"""A wall clock that is further from the server's is not used for the times of attempts."""
-
-SIGNAL_LAG_SECONDS = 0.5
-"""How long the exit of a task that died of SIGTERM is held back.
-
-A batch system signals a job's processes one by one. If the worker's own signal follows, the task
-counts as interrupted, and not as failed.
-"""
-
 FINAL_ACK_SECONDS = 5.0
 """A worker that is leaving waits this long for its last results to be acknowledged."""
-
-_EXIT_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT}
+OTHER_VERSION_SECONDS = 5.0
+"""A worker whose server has been upgraded restarts after this long, until it has been too."""
 
 logger = logging.getLogger(__name__)
 
@@ -79,8 +66,11 @@ class Channel(Protocol):
 
     def attach(self, poller: select.epoll) -> None: ...
 
-    def exchange(self, ready: bool, now: float) -> list[bytes | None]:
-        """The frames that have come, with None where the connection was lost."""
+    def exchange(self, ready: list[int], now: float) -> list[bytes | None]:
+        """The frames that have come, with None where the connection was lost.
+
+        `ready` has the descriptors that can be read, which may include the channel's own.
+        """
 
     def send(self, frame: bytes) -> None: ...
 
@@ -98,187 +88,190 @@ class Channel(Protocol):
 
 
 class EventLoop:
+    """It is also its router's `Host`."""
+
     def __init__(
-        self,
-        config: WorkerConfig,
-        worker_folders: WorkerFolders,
-        channel: Channel,
-        guard_pipe: int,
-        until: float,
+        self, handover: Handover, file: HandoverFile, channel: Channel, supervisor_pipe: int
     ) -> None:
-        """`guard_pipe` closes if the guard dies. The lifetime ends at `until`, a steady time."""
+        """`supervisor_pipe` closes if the supervisor dies."""
+        config = handover.config
         profile = config.profile
-        self._profile = profile
+        self._handover = handover
+        self._file = file
         self._config = config
-        self._folders = worker_folders
+        self._profile = profile
         self._channel = channel
-        self._guard_pipe = guard_pipe
-        self._until = until
+        self._supervisor_pipe = supervisor_pipe
+        self._until = handover.until
         self._poller = select.epoll()
-        self._machine = WorkerMachine(profile.offer, open_files.max_attempts())
-        self._uplink = Uplink(profile, self._machine, config.cluster, until - LAST_REPORT_SECONDS)
-        runner = DeputyPool if profile.run_as_user else ProcessManager
-        self._processes = runner(config, worker_folders, self._poller, self._wall_time)
-        self._shipper = worker_folders.shipper
+        self._router = Router(profile.name, self)
+        self._uplink = Uplink(
+            profile, self._router, config.cluster, self._until - LAST_REPORT_SECONDS
+        )
+        self._deputies = DeputyPool(config, self._poller)
         self._stager: Stager | None = None
         self._gpus = GpuWatch(profile.offer.gpus)
 
         self._is_joined = False
         self._has_ever_joined = False
-        self._held_exits: list[tuple[float, Exited]] = []
-        """Exits by SIGTERM, each with when it is released. See `SIGNAL_LAG_SECONDS`."""
         self._poll_gpus_at = 0.0 if self._gpus else inf
-        self._measure_at = inf
-        self._measure_all_at = 0.0
         self._exit_at = inf
+        self._restart_at = inf
+        self._failure: HeadwayError | None = None
 
-        self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._poller.register(self._signals, select.EPOLLIN)
-        self._poller.register(guard_pipe, select.EPOLLIN)
-        # Under nohup the worker ignores SIGHUP. It uses a handler, which tasks do not inherit.
-        self._exit_signals = set(_EXIT_SIGNALS)
-        if _ignores_hangups():
-            self._exit_signals.remove(signal.SIGHUP)
-        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, *_EXIT_SIGNALS):
-            signal.signal(number, lambda *_: None)
+        self._exit_signals = forking.heeded_exit_signals()
+        self._signals = Signals((signal.SIGCHLD, *forking.EXIT_SIGNALS), self._poller)
+        self._poller.register(supervisor_pipe, select.EPOLLIN)
 
-        if profile.joined:
-            self._staging()  # Peers may ask for files before this worker has had a task.
-        channel.attach(self._poller)
-
-    def run(self) -> Retire:
-        """Run until the worker is to exit, and return why."""
+    def run(self) -> Retire | None:
+        """Run until the worker is to exit, and return why. None leaves its tasks to the next."""
+        self._begin()
         wake = 0.0
-        while (now := time.monotonic()) < self._exit_at:
+        while (now := time.monotonic()) < min(self._exit_at, self._restart_at):
             ready = self._poller.poll(min(max(wake - now, 0.0), ABANDONED_SECONDS))
             self._turn([descriptor for descriptor, _ in ready])
-            now = time.monotonic()
-            self._update_exit_time(now)
+            self._update_exit_time(time.monotonic())
             wake = min(
-                self._processes.run_due(now),
                 self._poll_gpus_at,
-                self._machine.next_wake(),
+                self._router.next_wake(),
+                self._deputies.next_wake(),
                 self._uplink.next_wake(),
                 self._channel.next_wake(),
-                self._measure_at,
                 self._exit_at,
-                self._held_exits[0][0] if self._held_exits else inf,
-                inf if self._machine.leaving else self._until,
+                self._restart_at,
+                inf if self._router.leaving else self._until,
             )
-        self._processes.close()
+        if now < self._exit_at:
+            return None
+        self._deputies.dismiss_all()
         if self._stager:
             self._stager.close()
         self._channel.close()
-        if self._channel.failure:
-            raise self._channel.failure
-        if self._machine.retire_order:
-            return self._machine.retire_order
-        if now >= self._until:
-            return Retire("Its --lifetime is over.")
-        if self._machine.leaving:
-            return Retire("It was told to by a signal.")
-        return Retire("It was idle, and out of contact.")
+        return self._why_it_left(now)
+
+    def new_id(self) -> str:
+        return uuid.uuid4().hex
+
+    def account_for(self, account: Account) -> Account | str:
+        try:
+            return accounts.account_for(account, self._profile)
+        except accounts.AccountError as error:
+            return str(error)
+
+    def wall_time(self) -> float:
+        uplink = self._uplink
+        return clocks.wall_time(uplink.server_offset if uplink.knows_server_time else None)
+
+    def server_offset(self) -> float | None:
+        return self._uplink.server_offset if self._uplink.in_contact else None
+
+    def _begin(self) -> None:
+        """Take over the last worker's deputies before anything slow, since they wait for that."""
+        records = self._handover.deputies
+        staged = notes.read_all(self._config.staged)
+        # Peers may ask a joined worker for files before it has had a task.
+        if staged or self._profile.joined:
+            self._staging().restore(staged)
+        gone = self._deputies.adopt(records)
+        self._handle([Recovered(records, [note.stage.key for note in staged]), *gone])
+        self._channel.attach(self._poller)
 
     def _turn(self, ready: list[int]) -> None:
-        """Gather events, let the state machine decide, and send what is due."""
+        """Gather events, let the router decide, and send what is due."""
         now = time.monotonic()
         self._handle(self._gather_events(ready, now))
-        if self._held_exits:
-            self._release_held_exits(now)
-        if self._uplink.queries:
-            self._answer_queries(now)
-        while exits := self._ship_output(now):
-            self._handle(exits)
         self._log_contact()
-        if now >= self._measure_at:
-            self._handle(self._measure(now))
         if frame := self._uplink.frame(time.monotonic()):
             self._channel.send(frame)
 
-    def _gather_events(self, ready: list[int], now: float) -> list[Event]:
-        events: list[Event] = []
-        signalled = False
-        channel_ready = False
-        for descriptor in ready:
-            if (items := self._processes.read(descriptor, now)) is not None:
-                events += self._route(items, now)
-            elif self._stager and descriptor == self._stager.descriptor:
-                events += self._route(self._stager.take(), now)
-            elif descriptor == self._signals:
-                signalled = True
-            elif descriptor == self._guard_pipe:
-                logger.warning("The worker's guard has died, so the worker is leaving.")
-                self._poller.unregister(descriptor)
-                events.append(Terminated())
-            else:
-                channel_ready = True
-        if signalled:
-            numbers = os.read(self._signals, 4096)
-            events += self._route(self._processes.reap(), now)
-            if not self._exit_signals.isdisjoint(numbers):
+    def _gather_events(self, ready: list[int], now: float) -> list[RouterEvent]:
+        events = self._deputies.exchange(ready, now)
+        if self._stager and self._stager.descriptor in ready:
+            for item in self._stager.take():
+                if isinstance(item, StatReply):
+                    self._uplink.send(item, now)
+                else:
+                    events.append(item)
+        if self._signals.descriptor in ready:
+            self._deputies.reap()
+            if not self._exit_signals.isdisjoint(self._signals.take()):
                 events.insert(0, Terminated())
-        # Expiry comes first, so that a worker that was frozen does not take the frames that piled
-        # up meanwhile for signs of life.
-        events += self._uplink.expire(now)
-        for frame in self._channel.exchange(channel_ready, now):
-            if frame is None:
-                events += self._uplink.disconnect(now)
-            else:
-                events += self._uplink.receive(frame, now)
-        if self._channel.failure or now >= self._until:
+        if self._supervisor_pipe in ready:
+            logger.warning("The worker was killed. Its tasks go on if it is soon started again.")
+            self._restart_at = now
+        events += self._hear_server(ready, now)
+        if self._failure or now >= self._until:
             events.append(Terminated())
         # A GPU may have been taken by hand since the last poll, which the server cannot know.
         if now >= self._poll_gpus_at or (self._gpus and any(map(_grants_gpus, events))):
-            events.append(Occupied(self._gpus.poll(self._machine.gpus_in_use())))
+            events.insert(
+                0, Occupied(self._gpus.poll(self._router.gpus_in_use(), self._deputies.guards))
+            )
             self._poll_gpus_at = now + POLL_SECONDS
         return events
 
-    def _release_held_exits(self, now: float) -> None:
-        while self._held_exits:
-            release_at, exit = self._held_exits[0]
-            if self._machine.leaving:
-                exit = Exited(exit.key, interrupted(exit.outcome))
-            elif now < release_at:
-                return
-            del self._held_exits[0]
-            self._handle([self._shipper.hold_exit(exit)])
+    def _hear_server(self, ready: list[int], now: float) -> list[RouterEvent]:
+        uplink = self._uplink
+        # Expiry comes first, so that a worker that was frozen does not take the frames that piled
+        # up meanwhile for signs of life.
+        events = uplink.expire(now)
+        for frame in self._channel.exchange(ready, now):
+            events += uplink.disconnect(now) if frame is None else uplink.receive(frame, now)
+        while uplink.queries:
+            if isinstance(query := uplink.queries.pop(), Probe):
+                events.append(query)
+                continue
+            try:
+                self._staging().stat(query)
+            except Exception:
+                logger.exception("Cannot look for a job's inputs.")
+        if uplink.other_protocol:
+            self._on_failure(
+                OtherVersionError(
+                    f"The server has protocol {uplink.other_protocol}, and this worker {PROTOCOL}. "
+                    "Use the same Headway on both."
+                ),
+                now,
+            )
+        elif self._channel.failure:
+            self._on_failure(self._channel.failure, now)
+        return events
 
-    def _answer_queries(self, now: float) -> None:
-        while self._uplink.queries:
-            query = self._uplink.queries.pop()
-            if isinstance(query, Probe):
-                self._route(self._processes.probe(query), now)
-            else:
-                try:
-                    self._staging().stat(query)
-                except Exception:
-                    logger.exception("Cannot look for a job's inputs.")
+    def _on_failure(self, error: HeadwayError, now: float) -> None:
+        """A worker that had joined goes on through an upgrade, unless it is an idle pilot's."""
+        had_joined = self._has_ever_joined or bool(self._handover.deputies)
+        is_needed = self._router.has_leases or not self._profile.pilot
+        if not (isinstance(error, OtherVersionError) and had_joined and is_needed):
+            self._failure = error
+        elif self._restart_at == inf and not self._router.leaving:
+            logger.warning("%s Tasks go on, and the worker restarts to try again.", error)
+            self._restart_at = now + OTHER_VERSION_SECONDS
 
-    def _handle(self, events: list[Event]) -> None:
-        """Give events to the state machine, carry out its actions, and repeat for their events."""
+    def _handle(self, events: list[RouterEvent]) -> None:
+        """Give events to the router, carry out its actions, and repeat for their events."""
         while True:
             now = time.monotonic()
-            actions = self._machine.handle(events, now)
-            events = []
-            for action in actions:
-                if isinstance(action, Spawn):
-                    events.append(self._shipper.hold_exit(self._processes.spawn(action)))
-                    self._measure_at = min(self._measure_at, now + MEASURE_LIMITED_SECONDS)
-                elif isinstance(action, Signal):
-                    self._processes.signal(action.key, action.kind)
-                elif isinstance(action, StagingAction):
-                    events += self._stage(action)
-                elif isinstance(action, Ended):
-                    if action.outcome.message:
-                        action = replace(action, outcome=encodable(action.outcome))
-                    self._uplink.report(self._shipper.add_stream_ends(action), now)
-                else:
-                    self._uplink.report(action, now)
+            actions = self._router.handle(events, now)
+            events = [event for action in actions for event in self._carry_out(action, now)]
             if not events:
                 return
 
-    def _stage(self, action: StagingAction) -> list[Event]:
+    def _carry_out(self, action: RouterAction, now: float) -> list[RouterEvent]:
+        if isinstance(action, DeputyAction):
+            return self._deputies.handle(action)
+        if isinstance(action, StagingAction):
+            return self._stage(action)
+        if isinstance(action, NeedsSession):
+            return self._uplink.disconnect(now)
+        if isinstance(action, SaveRecords):
+            self._file.write(replace(self._handover, deputies=action.deputies))
+        elif isinstance(action, Logged):
+            logger.warning("%s", action.text)
+        else:
+            self._uplink.send(action, now)
+        return []
+
+    def _stage(self, action: StagingAction) -> list[RouterEvent]:
         """Hand an action to the stager. If that fails, return the event that fails its attempt."""
         worker = self._profile.name
         try:
@@ -286,9 +279,9 @@ class EventLoop:
         except Exception as error:
             if isinstance(action, Stage):
                 message = log_internal_error(action.key, "prepare", worker, error)
-                now = self._wall_time()
+                now = self.wall_time()
                 outcome = Outcome(now, now, failure=Failure.FILES, message=message)
-                return [Staged(action.key, outcome)]
+                return [StagingFailed(action.key, outcome)]
             if isinstance(action, Collect):
                 message = log_internal_error(action.key, "finish", worker, error)
                 outcome = replace(action.outcome.spoiled(message), checkpointed=False)
@@ -300,39 +293,11 @@ class EventLoop:
         """The stager, made on first use, so that tasks without files never pay for its threads."""
         if self._stager is None:
             network = self._channel.network()
-            self._stager = Stager(
-                self._config, self._folders, network, self._poller, self._wall_time
-            )
+            self._stager = Stager(self._config, network, self._poller, self.wall_time)
         return self._stager
 
-    def _route(self, items: Iterable[Event | ProbeReply | StatReply], now: float) -> list[Event]:
-        """Send replies on to the server, and return the events that the state machine is to see."""
-        events = []
-        for item in items:
-            if isinstance(item, ProbeReply | StatReply):
-                self._uplink.send_side_message(item, now)
-            elif isinstance(item, Exited) and self._profile.joined and self._was_terminated(item):
-                self._held_exits.append((now + SIGNAL_LAG_SECONDS, item))
-            else:
-                events.append(self._shipper.hold_exit(item))
-        return events
-
-    def _was_terminated(self, exit: Exited) -> bool:
-        """Whether an attempt died of a SIGTERM that the worker did not send."""
-        outcome = exit.outcome
-        by_sigterm = outcome.signal == signal.SIGTERM or outcome.exit_code == 128 + signal.SIGTERM
-        return by_sigterm and not self._machine.is_ending(exit.key)
-
-    def _ship_output(self, now: float) -> list[Event]:
-        """Hand over what output there is room for, and return the exits that waited for it."""
-        uplink = self._uplink
-        pieces = self._shipper.pieces()
-        while uplink.has_room and (piece := next(pieces, None)):
-            uplink.send_side_message(piece, now)
-        return self._shipper.released_exits(give_up=self._machine.leaving and not uplink.in_contact)
-
     def _log_contact(self) -> None:
-        if self._is_joined == self._uplink.is_joined or self._machine.leaving:
+        if self._is_joined == self._uplink.is_joined or self._router.leaving:
             return
         self._is_joined = self._uplink.is_joined
         self._has_ever_joined = True
@@ -341,35 +306,30 @@ class EventLoop:
         else:
             logger.info("Out of contact. Running tasks go on, and the worker rejoins by itself.")
 
-    def _wall_time(self) -> float:
-        """The time to record for attempts: this machine's, unless that is far from the server's."""
-        own = time.time()
-        servers = self._uplink.server_time(time.monotonic())
-        return own if abs(own - servers) < MAX_CLOCK_ERROR_SECONDS else servers
-
-    def _measure(self, now: float) -> list[Event]:
-        """Measure the memory of attempts: often if they have a limit, and otherwise seldom."""
-        limits = {key: self._machine.memory_limit(key) for key in self._processes.keys}
-        limited = {key: limit for key, limit in limits.items() if limit}
-        everything = now >= self._measure_all_at
-        if everything:
-            self._measure_all_at = now + MEASURE_ALL_SECONDS
-        events = self._processes.measure(limits if everything else limited)
-        min_interval = (time.monotonic() - now) / MAX_SHARE_OF_TIME_MEASURING
-        interval = MEASURE_LIMITED_SECONDS if limited else self._measure_all_at - now
-        self._measure_at = now + max(interval, min_interval) if limits else inf
-        return events
-
     def _update_exit_time(self, now: float) -> None:
-        machine = self._machine
+        router = self._router
         uplink = self._uplink
-        if machine.idle and machine.leaving:
+        if router.restarting and not router.leaving:
+            logger.info("Restarting. Running tasks go on.")
+            self._restart_at = now
+        if router.idle and router.leaving:
             awaits_ack = uplink.in_contact and not uplink.all_delivered
             self._exit_at = min(self._exit_at, now + FINAL_ACK_SECONDS if awaits_ack else now)
-        elif machine.idle and uplink.all_delivered and not uplink.in_contact:
+        elif router.idle and uplink.all_delivered and not uplink.in_contact:
             self._exit_at = min(self._exit_at, now + max(self._offline_timeout(), SILENCE_SECONDS))
         else:
             self._exit_at = self._until + FINAL_ACK_SECONDS
+
+    def _why_it_left(self, now: float) -> Retire:
+        if self._failure:
+            raise self._failure
+        if self._router.retire_order:
+            return self._router.retire_order
+        if now >= self._until:
+            return Retire("Its --lifetime is over.")
+        if self._router.leaving:
+            return Retire("It was told to by a signal.")
+        return Retire("It was idle, and out of contact.")
 
     def _offline_timeout(self) -> float:
         """How long a worker with nothing to do waits for its server."""
@@ -380,12 +340,8 @@ class EventLoop:
         return self._profile.idle_timeout or inf
 
 
-def _grants_gpus(event: Event) -> bool:
-    if not isinstance(event, OrdersReceived):
+def _grants_gpus(event: RouterEvent) -> bool:
+    if not isinstance(event, ServerFrame):
         return False
     grants = (order for order in event.orders if isinstance(order, Grant))
     return any(grant.terms.gpus and grant.attempts for grant in grants)
-
-
-def _ignores_hangups() -> bool:
-    return signal.getsignal(signal.SIGHUP) is signal.SIG_IGN

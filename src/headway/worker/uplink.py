@@ -1,6 +1,6 @@
-"""The worker's end of its session: numbering frames, batching reports, keeping unstored results.
+"""The worker's end of its session: numbering frames, and keeping what the server has not stored.
 
-Like the state machine, the uplink has no clock and does no I/O. See `headway.model.messages`.
+Like the router, the uplink has no clock and does no I/O. See `headway.model.messages`.
 """
 
 from collections import deque
@@ -14,7 +14,7 @@ from headway.model.messages import (
     SILENCE_SECONDS,
     Ended,
     Hello,
-    InventoryUpdate,
+    Lost,
     Output,
     Profile,
     Query,
@@ -22,31 +22,34 @@ from headway.model.messages import (
     Retire,
     SessionId,
     SideMessage,
-    Started,
     Up,
     decode_down,
     encode,
 )
-from headway.worker.state.events import ConnectionLost, Event, OrdersReceived, SessionStarted
-from headway.worker.state.machine import WorkerMachine
+from headway.worker.state.router import Router
+from headway.worker.state.router_events import (
+    ConnectionLost,
+    ForServer,
+    Receipt,
+    RouterEvent,
+    ServerFrame,
+    SessionStarted,
+)
 
-BATCH_SECONDS = 0.04
-"""While there is work to go on with, reports wait this long to share a frame and a commit."""
-WINDOW_BYTES = 4 << 20
-"""The most output that may be on its way and not yet acknowledged."""
 _CLOCK_SAMPLES = 8
 _WRONG_SERVER = (
     "The server has lost the state that this worker's ticket was made for. "
     "Make a new ticket with `headway cluster ticket FILE`."
 )
-_OTHER_VERSION = "The server is of another version. Install the same, and start this worker again."
+
+_Kept = Ended | Lost | Output | Receipt
 
 
 class Uplink:
     def __init__(
         self,
         profile: Profile,
-        machine: WorkerMachine,
+        router: Router,
         cluster: str | None = None,
         until: float = inf,
     ) -> None:
@@ -55,28 +58,28 @@ class Uplink:
         `until` is when the worker's lifetime ends.
         """
         self._profile = profile
-        self._machine = machine
+        self._router = router
         self._cluster = cluster
         self._until = until
         self._session: SessionId = (0, 0)
         self._sent = 0
         self._received = 0
-        self._unsent: dict[object, Report] = {}
-        self._side_messages: list[SideMessage] = []
-        self._unacknowledged: deque[tuple[int, Ended | Output]] = deque()
+        self._unsent: list[ForServer] = []
+        self._unacknowledged: deque[tuple[int, _Kept]] = deque()
         """What the server must store and has not yet acknowledged, with its frame's number."""
-        self._output_bytes = 0
         self._clock_offsets: deque[float] = deque(maxlen=_CLOCK_SAMPLES)
         self.queries: list[Query] = []
         """The server's queries that the event loop has yet to take."""
         self._send_by = inf
         self._last_heard = 0.0
         self.in_contact = False
+        self.other_protocol: int | None = None
+        """The server's protocol, if it is not this worker's."""
 
     @property
     def all_delivered(self) -> bool:
         """Whether the server has stored every result, and been sent all else."""
-        return not (self._unacknowledged or self._unsent or self._side_messages)
+        return not (self._unacknowledged or self._unsent)
 
     @property
     def is_joined(self) -> bool:
@@ -84,23 +87,25 @@ class Uplink:
         return self.in_contact and self._received > 1
 
     @property
-    def has_room(self) -> bool:
-        """Whether more output may be sent now."""
-        return self.in_contact and self._output_bytes < WINDOW_BYTES
+    def server_offset(self) -> float:
+        """The server's clock less `now`. A slow frame makes it seem behind, so the most counts."""
+        return max(self._clock_offsets, default=0.0)
 
-    def server_time(self, now: float) -> float:
-        """The server's clock. A slow frame makes it seem behind, so the largest offset counts."""
-        return now + max(self._clock_offsets, default=0.0)
+    @property
+    def knows_server_time(self) -> bool:
+        return bool(self._clock_offsets)
 
-    def receive(self, data: bytes, now: float) -> list[Event]:
+    def receive(self, data: bytes, now: float) -> list[RouterEvent]:
         try:
             frame = decode_down(data)
         except DecodeError:
             return self.disconnect(now)
-        if frame.protocol != PROTOCOL or self._cluster not in (None, frame.cluster):
+        if self._cluster not in (None, frame.cluster):
             # Nothing that this worker holds means anything to that server.
-            reason = _OTHER_VERSION if frame.protocol != PROTOCOL else _WRONG_SERVER
-            return [OrdersReceived([Retire(reason, refused=True)], frame.now)]
+            return [ServerFrame([Retire(_WRONG_SERVER, refused=True)], frame.now)]
+        if frame.protocol != PROTOCOL:
+            self.other_protocol = frame.protocol
+            return []
         self._cluster = frame.cluster
         if frame.session > self._session:
             self._session = frame.session
@@ -117,84 +122,77 @@ class Uplink:
         if frame.number == 0:
             self._send_by = now
             return [SessionStarted()]
+        events: list[RouterEvent] = []
         while self._unacknowledged and self._unacknowledged[0][0] < frame.ack:
             _, stored = self._unacknowledged.popleft()
-            if isinstance(stored, Output):
-                self._output_bytes -= len(stored.data)
+            if isinstance(stored, Receipt):
+                events.append(stored)
         self.queries += frame.queries
-        return [OrdersReceived(frame.orders, frame.now)] if frame.orders else []
+        if frame.orders:
+            events.insert(0, ServerFrame(frame.orders, frame.now))
+        return events
 
-    def disconnect(self, now: float) -> list[Event]:
+    def disconnect(self, now: float) -> list[RouterEvent]:
         """Leave the session, and ask for a new one."""
         self.in_contact = False
         self._send_by = now
         return [ConnectionLost()]
 
-    def expire(self, now: float) -> list[Event]:
+    def expire(self, now: float) -> list[RouterEvent]:
         """Leave the session if the server has been silent for too long."""
         silent = self.in_contact and now >= self._last_heard + SILENCE_SECONDS
         return self.disconnect(now) if silent else []
 
-    def report(self, report: Report, now: float) -> None:
-        # An attempt that ends before its start has been sent needs only the one report.
-        key = object()
-        if isinstance(report, Started | Ended):
-            key = (report.job, report.index, report.attempt)
-            self._unsent.pop(key, None)
-        self._unsent[key] = report
+    def send(self, item: ForServer, now: float) -> None:
+        self._unsent.append(item)
         if self.in_contact:
-            can_wait = (
-                isinstance(report, Started | Ended | InventoryUpdate) and self._machine.has_backlog
-            )
-            self._send_by = min(self._send_by, now + BATCH_SECONDS if can_wait else now)
-
-    def send_side_message(self, message: SideMessage, now: float) -> None:
-        self._side_messages.append(message)
-        can_wait = False
-        if isinstance(message, Output):
-            self._output_bytes += len(message.data)
-            can_wait = self._output_bytes < WINDOW_BYTES // 8
-        if self.in_contact:
-            self._send_by = min(self._send_by, now + BATCH_SECONDS if can_wait else now)
+            self._send_by = min(self._send_by, now)
 
     def frame(self, now: float) -> bytes | None:
-        """The frame that is due, if any. Call it after the machine has handled every event."""
-        if now < self._send_by:
+        """The frame that is due, if any. Call it after the router has handled every event."""
+        if now < self._frame_at():
             return None
         self._send_by = now + HEARTBEAT_SECONDS
         if not self.in_contact:
             return encode(Up(session=self._session, number=self._sent, needs_session=True))
-        reports = list(self._unsent.values())
-        side_messages = self._side_messages
-        self._unsent = {}
-        self._side_messages = []
-        to_store = [x for x in (*side_messages, *reports) if isinstance(x, Ended | Output)]
+        items, self._unsent = self._unsent, []
+        kept = [item for item in items if isinstance(item, _Kept)]
         number = self._sent
         if number == 0:
             # A session opens with a `Hello` in place of all reports. Results and output that no
             # earlier session has acknowledged go again.
-            to_store = [item for _, item in self._unacknowledged] + to_store
+            kept = [item for _, item in self._unacknowledged] + kept
             self._unacknowledged.clear()
-            reports = [self._hello(tuple(x for x in to_store if isinstance(x, Ended)), now)]
-            side_messages = [x for x in to_store if isinstance(x, Output)]
-        self._unacknowledged.extend((number, item) for item in to_store)
+            items = [self._hello(kept, now), *(x for x in kept if isinstance(x, Output))]
+        self._unacknowledged.extend((number, item) for item in kept)
         self._sent += 1
-        return encode(
-            Up(session=self._session, number=number, reports=reports, side_messages=side_messages)
+        frame = Up(
+            session=self._session,
+            number=number,
+            reports=[item for item in items if isinstance(item, Report)],
+            side_messages=[item for item in items if isinstance(item, SideMessage)],
         )
+        return encode(frame)
 
     def next_wake(self) -> float:
-        return min(self._send_by, self._last_heard + SILENCE_SECONDS if self.in_contact else inf)
+        return min(self._frame_at(), self._last_heard + SILENCE_SECONDS if self.in_contact else inf)
 
-    def _hello(self, ended: tuple[Ended, ...], now: float) -> Hello:
-        machine = self._machine
+    def _frame_at(self) -> float:
+        if self.in_contact and self._sent == 0:
+            return max(self._send_by, self._router.hello_at())
+        return self._send_by
+
+    def _hello(self, kept: list[_Kept], now: float) -> Hello:
+        router = self._router
         return Hello(
             profile=self._profile,
-            running=machine.running(),
-            ended=ended,
-            leaving=machine.leaving,
+            running=router.running(),
+            ended=tuple(item for item in kept if isinstance(item, Ended)),
+            leaving=router.leaving,
             lifetime=max(self._until - now, 0.0),
-            occupied=machine.occupied,
-            inventory=machine.inventory.sizes,
-            bytes_fetched=machine.inventory.bytes_fetched,
+            occupied=router.occupied,
+            inventory=router.inventory.sizes,
+            bytes_fetched=router.inventory.bytes_fetched,
+            lost=tuple(item for item in kept if isinstance(item, Lost)),
+            unknown=router.take_unknown_leases(),
         )

@@ -12,7 +12,7 @@ from headway.runtime.sessions import Sessions
 from headway.worker.open_files import LogFileQuota
 from headway.worker.output.shipping import PIECE_BYTES, Shipper
 from headway.worker.state.events import Exited, Lingering, LogSpec
-from headway.worker.state.machine import WorkerMachine
+from headway.worker.state.machine import LeaseMachine
 from headway.worker.uplink import WINDOW_BYTES, Uplink
 
 KEY, OTHER = AttemptKey(1, 1, 1), AttemptKey(1, 2, 1)
@@ -73,7 +73,7 @@ def test_a_flood_does_not_starve_a_trickle(shipper):
 @pytest.mark.parametrize("seed", range(5))
 def test_output_arrives_whole_over_a_link_that_loses_frames(shipper, tmp_path, seed):
     dice, offer = random.Random(seed), Offer(1, 1)
-    uplink = Uplink(Profile("id", "w", "h", 0, offer), WorkerMachine(offer))
+    uplink = Uplink(Profile("id", "w", "h", 0, offer), LeaseMachine(offer))
     sessions, spool = Sessions("cluster", 1), shipper.spool(LogSpec(KEY, 0, Stream.STDOUT))
     sessions.open("peer", 0)
     written, log, most = b"", bytearray(), 0

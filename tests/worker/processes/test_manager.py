@@ -5,6 +5,7 @@ import select
 import time
 
 import pytest
+from headway.worker.workdir import WorkerFolders
 from msgspec import msgpack
 
 from headway.model.commands import Command
@@ -18,7 +19,6 @@ from headway.worker.output.capture import LogFile
 from headway.worker.processes import checkpointing, environment, manager, memory, trees
 from headway.worker.processes.launch import Launcher
 from headway.worker.state.events import Exited, SignalKind, Spawn
-from headway.worker.workdir import WorkerFolders
 from tests.end_to_end.driver import alive, until
 
 NEIGHBOUR = AttemptKey(1, 0, 1)

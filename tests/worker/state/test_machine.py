@@ -25,7 +25,7 @@ from headway.worker.state.events import (
     SignalKind,
     Spawn,
 )
-from headway.worker.state.machine import WorkerMachine
+from headway.worker.state.machine import LeaseMachine
 
 FINE = Outcome(0, 1, exit_code=0)
 TERMS = Terms(lease=1, job=1, needs=Needs(), width=1, gpus=(), time=None, grace=10)
@@ -34,7 +34,7 @@ FIRST = AttemptKey(1, 1, 1)
 
 @pytest.fixture
 def handle():
-    machine = WorkerMachine(Offer(cpus=2, memory=100, gpus=("2", "3")))
+    machine = LeaseMachine(Offer(cpus=2, memory=100, gpus=("2", "3")))
 
     def handle(now, *events):
         actions = machine.handle(events, now)

@@ -69,8 +69,8 @@ class DaskChannel:
     def network(self) -> DaskNetwork:
         return self._network
 
-    def exchange(self, ready: bool, now: float) -> list[bytes | None]:
-        return self._inbox.take() if ready else []
+    def exchange(self, ready: list[int], now: float) -> list[bytes | None]:
+        return self._inbox.take() if self._inbox.descriptor in ready else []
 
     def send(self, frame: bytes) -> None:
         if worker := self._worker:

@@ -1,9 +1,10 @@
 """Which versions can work together."""
 
+from functools import cache
 from importlib.metadata import version
 from typing import TypedDict
 
-from headway.model.errors import RefusedError
+from headway.model.errors import OtherVersionError, RefusedError
 from headway.model.messages import PROTOCOL
 
 TESTED = ((2026, 1), (2027, 1))
@@ -16,8 +17,9 @@ class Versions(TypedDict):
     distributed: str
 
 
+@cache
 def own() -> Versions:
-    """This process's versions. Raises `RefusedError` for a Dask that is not known to work."""
+    """This process's versions, read once. Raises `RefusedError` for an untested Dask."""
     dask = version("distributed")
     if not TESTED[0] <= tuple(map(int, dask.split(".")[:2])) < TESTED[1]:
         first, last = (f"{year}.{month}" for year, month in TESTED)
@@ -29,12 +31,12 @@ def own() -> Versions:
 def check_against(servers: Versions) -> None:
     mine = own()
     if servers["protocol"] != mine["protocol"]:
-        raise RefusedError(
+        raise OtherVersionError(
             f"The server has Headway {servers['headway']} (protocol {servers['protocol']}), and "
             f"this worker {mine['headway']} (protocol {mine['protocol']}). Use the same on both."
         )
     if (theirs := servers["distributed"]) != mine["distributed"]:
-        raise RefusedError(
+        raise OtherVersionError(
             f"The server has distributed {theirs}, and this worker {mine['distributed']}. "
             f"Run `pip install distributed=={theirs}` here."
         )

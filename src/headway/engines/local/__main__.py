@@ -8,8 +8,7 @@ import msgspec
 from headway.engines.local.channel import LocalChannel
 from headway.model.home import Home, try_lock
 from headway.worker.config import WorkerSpec
-from headway.worker.lifecycle import run_worker
-from headway.worker.workdir import WorkerFolders
+from headway.worker.lifecycle import Seat, run_worker
 
 
 def main(folder: str, workdir: str, encoded_spec: str) -> int:
@@ -18,7 +17,9 @@ def main(folder: str, workdir: str, encoded_spec: str) -> int:
     spec = msgspec.json.decode(encoded_spec, type=WorkerSpec)
     if (lock := try_lock(home.worker_lock)) is None:
         return 0
-    return run_worker(spec, WorkerFolders(workdir, home), lock, lambda: LocalChannel(home, lock))
+    # If it exits to be restarted, the server sees to that.
+    seat = Seat(workdir, home.worker_lock, lock, home.path)
+    return run_worker(spec, seat, lambda _resumes: LocalChannel(home, lock))
 
 
 if __name__ == "__main__":

@@ -30,13 +30,13 @@ class LocalChannel:
     def network(self) -> LocalNetwork:
         return LocalNetwork(self._home)
 
-    def exchange(self, ready: bool, now: float) -> list[bytes | None]:
+    def exchange(self, ready: list[int], now: float) -> list[bytes | None]:
         if self._socket is None:
             if now >= self._retry_at:
                 self._retry_at = now + RETRY_SECONDS
                 self._connect()
             return []
-        if not ready:
+        if self._socket.descriptor not in ready:
             return []
         if (frames := self._socket.receive()) is None:
             self.close()

@@ -31,7 +31,7 @@ class Supervisor:
         return starting or is_locked(self._home.worker_lock)
 
     def kill(self, profiles: Iterable[Profile]) -> None:
-        """Kill the worker, if it is among `profiles`. Its guard then kills what it was running."""
+        """Kill the worker, if it is among `profiles`. Its successor hears the order to exit."""
         identity = Path(self._home.worker_lock).read_text()
         if self.running:
             send_signal((p.pid for p in profiles if p.identity == identity), signal.SIGKILL)

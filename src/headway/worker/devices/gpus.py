@@ -35,8 +35,11 @@ class GpuWatch:
     def __bool__(self) -> bool:
         return bool(self._handles)
 
-    def poll(self, in_use: Container[str]) -> dict[str, GpuHolder]:
-        """The outside holder of each GPU that has one. `in_use` has the GPUs on which tasks run."""
+    def poll(self, in_use: Container[str], roots: Iterable[int]) -> dict[str, GpuHolder]:
+        """The outside holder of each GPU that has one.
+
+        Tasks run on the GPUs that are `in_use`, and descend from the processes in `roots`.
+        """
         found: dict[str, GpuHolder] = {}
         ours: set[int] | None = None
         for id, handle in self._handles.items():
@@ -50,7 +53,7 @@ class GpuWatch:
                 continue
             if pids and id in in_use:
                 if not ours:
-                    ours = set(trees.with_descendants(trees.own_children(), trees.child_lister()))
+                    ours = set(trees.with_descendants(roots, trees.child_lister()))
                 # In a container, the driver has other numbers for our own processes.
                 pids = [pid for pid in pids if pid not in ours and psutil.pid_exists(pid)]
             if holder := _describe(pids):

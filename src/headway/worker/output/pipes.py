@@ -27,10 +27,10 @@ class Pipes:
     def add(self, key: AttemptKey, captures: Collection[Capture], now: float) -> None:
         self._unwatched[key] = (now + WATCH_AFTER_SECONDS, captures)
 
-    def read(self, descriptor: int, now: float) -> bool:
-        """Read a pipe that is ready. Returns False if the descriptor is not a watched pipe."""
+    def read(self, descriptor: int, now: float) -> None:
+        """Read a descriptor that is ready, if it is a watched pipe."""
         if (capture := self._watched.get(descriptor)) is None:
-            return False
+            return
         if capture.read_pipe() == 0:
             self._unwatch(capture)
         elif capture.log.full:
@@ -38,7 +38,6 @@ class Pipes:
             self._blocked.add(capture)
         elif capture.held:
             self._spill_at.setdefault(capture, now + SPILL_AFTER_SECONDS)
-        return True
 
     def run_due(self, now: float) -> float:
         """Watch and spill what is due, and return when to call again."""

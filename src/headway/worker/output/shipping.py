@@ -1,12 +1,13 @@
-"""Output on its way to a server whose files this worker cannot write.
+"""Output on its way to a server whose files this deputy cannot write.
 
-What cannot be sent yet is spooled, so a task does not wait for the network. If the spool's disk is
-full or gone, or no more files may be open, the task is made to wait instead. An attempt counts as
+What cannot be sent yet is spooled, so a task does not wait for the network. If the spool is at its
+bound, its disk is low, or no more files may be open, the task waits instead. An attempt counts as
 over only once all of its output is on its way, and its result says how much that was, so the server
 can tell if any is lost.
 """
 
 import os
+import shutil
 import tempfile
 from collections import deque
 from collections.abc import Iterator
@@ -22,12 +23,17 @@ from headway.worker.state.events import Event, Exited, Lingering, LogSpec
 PIECE_BYTES = 512 << 10
 MEMORY_BYTES = 4 << 20
 """How much a spool keeps in memory before it uses the disk."""
+DISK_BYTES = 1 << 30
+"""How much it keeps on the disk."""
+KEPT_FREE_BYTES = 256 << 20
+"""The room that spools leave on their disk, however many there are."""
 
 
 class Spool:
     """A queue of bytes. Each of its chunks is in memory, or is a range of its file."""
 
     def __init__(self, spec: LogSpec, folder: str, quota: LogFileQuota) -> None:
+        self.key = spec.key
         self._spec = spec
         self._quota = quota
         self._folder = folder
@@ -110,6 +116,10 @@ class Spool:
     def _write_to_disk(self, data: bytes) -> bytes:
         """Append to the spool's file, and return what did not fit."""
         try:
+            if self._file_size + len(data) > DISK_BYTES:
+                return data
+            if shutil.disk_usage(self._folder).free < KEPT_FREE_BYTES + len(data):
+                return data
             if self._file is None:
                 if not self._quota.has_room:
                     return data
@@ -137,17 +147,13 @@ class Spool:
 class Shipper:
     """The spools of all attempts, and the exits that wait for them to empty."""
 
-    def __init__(self, folder: str, quota: LogFileQuota) -> None:
-        self._quota = quota
-        self._folder = folder
+    def __init__(self) -> None:
         self._spools: dict[AttemptKey, list[Spool]] = {}
         self._exits: dict[AttemptKey, Exited] = {}
         self._ends: dict[AttemptKey, tuple[Output, ...]] = {}
 
-    def spool(self, spec: LogSpec) -> Spool:
-        spool = Spool(spec, self._folder, self._quota)
-        self._spools.setdefault(spec.key, []).append(spool)
-        return spool
+    def add(self, spool: Spool) -> None:
+        self._spools.setdefault(spool.key, []).append(spool)
 
     def hold_exit(self, event: Event) -> Event:
         """Return an event as it is, but hold back an exit whose output is still to be sent."""

@@ -2,4 +2,5 @@
 
 framed_socket   frames from another process, over a Unix socket
 mailbox         items from another thread
+signals         signals
 """

@@ -2,6 +2,7 @@
 
 import select
 import socket
+from contextlib import suppress
 
 from headway.model.framing import Unpacker, pack
 
@@ -33,6 +34,14 @@ class FramedSocket:
         except OSError:
             return None
         return self._unpacker.feed(data) if data else None
+
+    def wait_until_closed(self, seconds: float) -> None:
+        """The one call that waits: for the peer to go, ignoring what it says meanwhile."""
+        with suppress(OSError):
+            self._socket.settimeout(max(seconds, 0.0))
+            self._socket.sendall(self._unsent)
+            while self._socket.recv(_READ_BYTES):
+                pass
 
     def close(self) -> None:
         self._poller.unregister(self._socket)

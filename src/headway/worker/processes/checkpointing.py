@@ -14,6 +14,7 @@ import re
 import signal
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import partial
 
 import psutil
 from msgspec.structs import replace
@@ -23,6 +24,7 @@ from headway.model.files import Stamp
 from headway.model.jobs import Outcome
 from headway.worker.processes import trees
 from headway.worker.processes.background import BackgroundWork
+from headway.worker.processes.job_threads import JobThreads
 
 POLL_SECONDS = 0.02
 
@@ -41,9 +43,18 @@ NOT_CAUGHT = "It did not checkpoint: nothing in it catches SIGUSR1."
 class CheckpointRequest:
     """One attempt's checkpoint, from the signal until the verdict."""
 
-    def __init__(self, roots: Collection[int], session: int, folder: bytes | None) -> None:
+    def __init__(
+        self,
+        roots: Collection[int],
+        session: int,
+        folder: bytes | None,
+        threads: JobThreads,
+        job: int,
+    ) -> None:
         parents = _parents(roots)
         self._folder = folder
+        self._threads = threads
+        self._job = job
         self._stamp_before: Stamp | None = None
         self._savers, self._shells = _find_savers(parents)
         above = {pid for saver in self._savers for pid in _ancestors(saver, parents)}
@@ -67,8 +78,12 @@ class CheckpointRequest:
 
     def send(self) -> bool:
         """Stop the wrappers and signal the savers. Returns whether any saver was reached."""
-        with suppress(OSError):
-            self._stamp_before = freshness.stamp_of(self._folder) if self._folder else None
+        if self._folder:
+            try:
+                stamp = partial(freshness.stamp_of, self._folder)
+                self._stamp_before = self._threads.call(self._job, stamp)
+            except OSError:
+                self._folder = None  # Nothing can show that the attempt has written there.
         trees.send_signal(self.stopped, signal.SIGSTOP)
         return trees.send_signal(self._savers, signal.SIGUSR1) > 0
 
@@ -77,7 +92,7 @@ class CheckpointRequest:
         return bool(self._wrappers)
 
     def poll(self) -> None:
-        """Kill the wrappers if the savers are done. The worker then inherits their exit codes."""
+        """Kill the wrappers if the savers are done. The deputy then inherits their exit codes."""
         if not self._is_saving():
             # Children first: the death of a parent can make the kernel continue a stopped child.
             trees.send_signal(reversed(self._wrappers), signal.SIGKILL)
@@ -151,11 +166,13 @@ class CheckpointRequest:
         return {pid: code for pid, code in self._codes.items() if pid not in helpers}
 
     def _is_saving(self) -> bool:
-        return any(_is_running(pid) for pid in self.awaited if pid not in self._codes)
+        return any(trees.is_running(pid) for pid in self.awaited if pid not in self._codes)
 
     def _has_written(self) -> bool:
-        with suppress(OSError):
-            return self._folder is not None and freshness.is_fresh(self._folder, self._stamp_before)
+        if self._folder:
+            with suppress(OSError):
+                is_fresh = partial(freshness.is_fresh, self._folder, self._stamp_before)
+                return self._threads.call(self._job, is_fresh)
         return False
 
 
@@ -209,11 +226,3 @@ def _is_torch_launcher(pid: int) -> bool:
             script = next((word for word in words[1:] if not word.startswith("-")), "")
             return os.path.basename(script) in _TORCH_LAUNCHERS
     return False
-
-
-def _is_running(pid: int) -> bool:
-    status = trees.status_of(pid)
-    if not status:
-        return False
-    # A process whose first thread has exited shows as a zombie, while its other threads go on.
-    return status[b"State"] not in (b"Z", b"X") or status[b"Threads"] != b"1"

@@ -35,7 +35,7 @@ def of_job(command: Command, terms: Terms, profile: Profile) -> dict[bytes, byte
     return {os.fsencode(name): os.fsencode(value) for name, value in env.items()} | roots
 
 
-def of_attempt(spawn: Spawn, command: Command, profile: Profile) -> dict[bytes, bytes]:
+def of_attempt(spawn: Spawn, command: Command, profile: Profile, mark: str) -> dict[bytes, bytes]:
     """The variables that tell one attempt who and where it is."""
     job, index, attempt = spawn.key
     env = {
@@ -44,7 +44,7 @@ def of_attempt(spawn: Spawn, command: Command, profile: Profile) -> dict[bytes, 
         b"HEADWAY_TASK_INDEX": b"%d" % index,
         b"HEADWAY_ATTEMPT": b"%d" % attempt,
         b"CUDA_VISIBLE_DEVICES": ",".join(spawn.gpus).encode(),
-        MARK.encode(): mark_of(profile.identity, spawn.key).encode(),
+        MARK.encode(): mark_of(mark, spawn.key).encode(),
     }
     if spawn.terms.nodes or command.nodes_stated:
         env[b"HEADWAY_NODE_RANK"] = b"%d" % spawn.terms.rank

@@ -11,10 +11,10 @@ from headway.model.jobs import Stream
 from headway.model.templates import Row
 from headway.worker.config import WorkerConfig
 from headway.worker.output.capture import Capture
+from headway.worker.output.logs import Logs
 from headway.worker.processes import environment
 from headway.worker.processes.spawning import Spawner, find_shell
 from headway.worker.state.events import LogSpec, Spawn
-from headway.worker.workdir import WorkerFolders
 
 REUSE_SECONDS = 1.0
 
@@ -25,15 +25,30 @@ class LaunchError(Exception):
     """An attempt could not be started. The text is for its user."""
 
 
+class Launch:
+    """The start of one attempt. Its job's thread fills it in."""
+
+    def __init__(self, spawn: Spawn) -> None:
+        self.spawn = spawn
+        self.began = 0.0
+        self.captures: dict[Stream, Capture] = {}
+        self.pid: int | None = None
+        self.problem: str | None = None
+        """Why it did not start, as a sentence for its user."""
+        self.is_abandoned = False
+        """Set by the event loop, once the attempt is over without it."""
+
+
 class Launcher:
     """Starts a burst of one job's attempts, and does once what they have in common."""
 
-    def __init__(self, first: Spawn, config: WorkerConfig, worker_folders: WorkerFolders) -> None:
+    def __init__(self, first: Spawn, config: WorkerConfig, mark: str, logs: Logs) -> None:
         assert first.grant.command is not None
         self.command = command = first.grant.command
         self._first = first.key
         self._stale_at = time.monotonic() + REUSE_SECONDS
-        self._folders = worker_folders
+        self._mark = mark
+        self._logs = logs
         self._profile = config.profile
         self._archive = redirects.archive_name(config.cluster, first.key.job)
         self._expander = Expander(command)
@@ -45,14 +60,14 @@ class Launcher:
 
         Programs get installed and folders get removed, so each job and each retry looks afresh.
         """
-        same = spawn.key.job == self._first.job and spawn.key.attempt == self._first.attempt
-        return same and time.monotonic() < self._stale_at
+        return spawn.key.attempt == self._first.attempt and time.monotonic() < self._stale_at
 
-    def launch(self, spawn: Spawn, stdin: int, captures: dict[Stream, Capture]) -> int:
+    def launch(self, launch: Launch, stdin: int) -> int | None:
         """Start the command in a session of its own, and return its process id.
 
-        The attempt's streams are added to `captures`, which the caller must close in any case.
+        The attempt's streams are added to its `captures`, which the caller must close in any case.
         """
+        spawn = launch.spawn
         index = spawn.key.task
         row = spawn.grant.rows[spawn.position] if spawn.grant.rows else ()
         argv = self._expander.argv(index, row)
@@ -62,15 +77,21 @@ class Launcher:
         spawner = self._spawner
         variables = self._expander.variables(index, row)
         env = self._common_env | variables
-        env.update(environment.of_attempt(spawn, self.command, self._profile))
+        env.update(environment.of_attempt(spawn, self.command, self._profile, self._mark))
         resumes = self._prepare_checkpoint(spawn)
         opened: list[int] = []
         try:
             if spawn.workspace.cwd or b"PATH" in variables:
                 cwd = spawn.workspace.cwd or cwd
                 spawner = Spawner(cwd, self.command.umask, env.get(b"PATH"))
-            stdout, stderr = self._outputs(spawn, row, resumes, captures, opened)
-            return spawner.spawn(argv, env, (stdin, stdout, stderr))
+            executable = spawner.look_up(argv[0])
+            # After a long hang, the task's files may be another attempt's by now.
+            if launch.is_abandoned:
+                return None
+            stdout, stderr = self._outputs(spawn, row, resumes, launch.captures, opened)
+            if launch.is_abandoned:
+                return None
+            return spawner.spawn(argv, executable, env, (stdin, stdout, stderr))
         except OSError as error:
             raise LaunchError(self._explain(error, argv[0], cwd, spawn.terms.sandbox)) from None
         finally:
@@ -107,7 +128,7 @@ class Launcher:
                 outputs.append(shipped[os.path.normpath(path)])
             else:
                 spec = LogSpec(key, terms.rank, stream, redirected=bool(path), appends=resumes)
-                capture = Capture(self._folders.log(spec), may_inline=not (path or terms.nodes))
+                capture = Capture(self._logs.open(spec), may_inline=not (path or terms.nodes))
                 captures[stream] = capture
                 outputs.append(capture.write_end)
                 if path:
@@ -119,7 +140,7 @@ class Launcher:
 
         On a joined worker, only the job's folder is known to be shared, if the task runs in it.
         """
-        if path == NOWHERE or not self._folders.ships_output:
+        if path == NOWHERE or not self._profile.joined:
             return True
         cwd = os.path.normpath(self.command.cwd)
         if has_own_cwd or cwd == b"/":

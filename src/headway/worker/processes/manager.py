@@ -1,8 +1,8 @@
 """The processes of every running attempt: starting, signalling, measuring and reaping them.
 
 An attempt has exited only when all of its processes have. Its *roots* are those that are the
-worker's own children: the command, and each orphan that the worker has adopted from it. Only the
-worker reaps them, so their ids cannot be reused while they are listed here.
+deputy's own children: the command, and each orphan that the deputy has adopted from it. Only the
+deputy reaps them, so their ids cannot be reused while they are listed here.
 
 An unforeseen error in handling an attempt kills that attempt, which then ends as a failure.
 """
@@ -14,20 +14,23 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from math import inf
 
 from msgspec.structs import replace
 
 from headway.model.jobs import Failure, Outcome, Stream
-from headway.model.messages import AttemptKey, Probe, ProbeReply
+from headway.model.messages import AttemptKey
 from headway.worker.config import WorkerConfig
 from headway.worker.failures import log_internal_error
 from headway.worker.output.capture import Capture
+from headway.worker.output.logs import Logs
 from headway.worker.output.pipes import Pipes
-from headway.worker.probes import ProbeResponder
 from headway.worker.processes import background, checkpointing, memory, trees
 from headway.worker.processes.background import BackgroundWork
 from headway.worker.processes.environment import checkpoint_folder
-from headway.worker.processes.launch import Launcher, LaunchError
+from headway.worker.processes.job_threads import JobThreads
+from headway.worker.processes.launch import Launch
+from headway.worker.processes.starter import Starter
 from headway.worker.state.events import (
     Backgrounded,
     Event,
@@ -38,7 +41,9 @@ from headway.worker.state.events import (
     Spawn,
     Spawned,
 )
-from headway.worker.workdir import WorkerFolders
+
+LAUNCH_SECONDS = 1.0
+"""An attempt that is told to end while it is being started is given up after this long."""
 
 _NUMBERS = {
     # A stopped process acts on SIGTERM only once it is continued.
@@ -57,6 +62,10 @@ class _Attempt:
         self.key = spawn.key
         self.started = started
         self.checkpoint_folder = checkpoint_folder(spawn)
+        self.launch = Launch(spawn)
+        self.early_signals: list[SignalKind] = []
+        """What it was sent while it was being started."""
+        self.give_up_at = inf
         self.captures: dict[Stream, Capture] = {}
         self.pid = 0
         self.roots: set[int] = set()
@@ -78,18 +87,22 @@ class ProcessManager:
     def __init__(
         self,
         config: WorkerConfig,
-        worker_folders: WorkerFolders,
+        mark: str,
+        logs: Logs,
         poller: select.epoll,
         wall_time: Callable[[], float],
     ) -> None:
-        self._config = config
-        self._folders = worker_folders
+        self._worker = config.profile.name
+        self._mark = mark
+        self._logs = logs
         self._wall_time = wall_time
-        self._stdin = os.open(os.devnull, os.O_RDONLY)
-        self._probes = ProbeResponder(poller)
         self._pipes = Pipes(poller)
-        self._launcher: Launcher | None = None
+        self._threads = JobThreads()
+        self._starter = Starter(config, mark, logs, self._threads, poller)
         self._attempts: dict[AttemptKey, _Attempt] = {}
+        self._launching: dict[AttemptKey, _Attempt] = {}
+        self._early_exits: dict[int, tuple[float, int]] = {}
+        """Children that were reaped before they were known, each with when, and its status."""
         self._roots: dict[int, _Attempt] = {}
         self._unclaimed: dict[int, set[AttemptKey]] = {}
         """Orphans of unknown origin, each with the attempts that it may have come from."""
@@ -97,57 +110,104 @@ class ProcessManager:
 
     @property
     def keys(self) -> list[AttemptKey]:
-        return list(self._attempts)
+        return [key for key in self._attempts if key not in self._launching]
 
-    def probe(self, probe: Probe) -> list[ProbeReply]:
-        self._probes.check(probe)
-        return []
+    def spawn(self, spawn: Spawn) -> Spawned:
+        """Begin to start an attempt.
 
-    def spawn(self, spawn: Spawn) -> Event:
+        It counts as started at once, so that the server never takes it for one that has not.
+        """
         attempt = _Attempt(spawn, self._wall_time())
-        try:
-            if self._launcher is None or not self._launcher.can_launch(spawn):
-                self._launcher = Launcher(spawn, self._config, self._folders)
-            attempt.pid = self._launcher.launch(spawn, self._stdin, attempt.captures)
-        except Exception as error:
-            if isinstance(error, LaunchError):
-                message = str(error)
-            else:
-                message = log_internal_error(spawn.key, "start", self._config.profile.name, error)
-            for capture in attempt.captures.values():
-                capture.close()
-            outcome = Outcome(
-                attempt.started, self._wall_time(), failure=Failure.START, message=message
-            )
-            return Exited(spawn.key, outcome)
-        finally:
-            for capture in attempt.captures.values():
-                os.close(capture.write_end)
-        self._pipes.add(spawn.key, attempt.captures.values(), time.monotonic())
-        self._attempts[spawn.key] = attempt
-        self._add_root(attempt, attempt.pid)
+        self._attempts[spawn.key] = self._launching[spawn.key] = attempt
+        self._starter.start(attempt.launch)
         return Spawned(spawn.key, attempt.started)
 
-    def read(self, descriptor: int, now: float) -> list[Event | ProbeReply] | None:
-        """Handle a descriptor that is ready. Returns None if it is not one of this manager's."""
-        if self._pipes.read(descriptor, now):
+    def read(self, descriptor: int, now: float) -> list[Event]:
+        """Handle a descriptor that is ready, if it is one of this manager's."""
+        if descriptor != self._starter.descriptor:
+            self._pipes.read(descriptor, now)
             return []
-        return [*self._probes.take()] if descriptor == self._probes.descriptor else None
+        events = [event for x in self._starter.take() for event in self._on_launched(x, now)]
+        if not self._launching:
+            self._early_exits.clear()
+        return events
 
-    def run_due(self, now: float) -> float:
-        """Do what is due for pipes and checkpoints, and return when to call again."""
-        wake = self._pipes.run_due(now)
+    def run_due(self, now: float) -> list[Event]:
+        """Do what is due for checkpoints, and for starts that hang."""
+        self._threads.end_idle(now)
         for key, request in list(self._checkpoints.items()):
             if request.holds_wrappers:
                 try:
                     request.poll()
                 except Exception as error:
                     self._fail(self._attempts[key], "checkpoint", error)
-                wake = min(wake, now + checkpointing.POLL_SECONDS)
-        return wake
+        hung = [attempt for attempt in self._launching.values() if now >= attempt.give_up_at]
+        for attempt in hung:
+            attempt.launch.is_abandoned = True
+            self._threads.detach(attempt.key.job)
+        problem = f"It never started on {self._worker}, where a file system does not answer."
+        return [self._fail_to_start(attempt, problem) for attempt in hung]
+
+    def next_wake(self, now: float) -> float:
+        """Do what is due for pipes, and return when to call `run_due`."""
+        wake = self._pipes.run_due(now)
+        if any(request.holds_wrappers for request in self._checkpoints.values()):
+            wake = min(wake, now + checkpointing.POLL_SECONDS)
+        return min([wake, *(attempt.give_up_at for attempt in self._launching.values())])
+
+    def _on_launched(self, launch: Launch, now: float) -> list[Event]:
+        if launch.is_abandoned or launch.pid is None:
+            for capture in launch.captures.values():
+                capture.close()
+        if launch.is_abandoned:
+            if launch.pid and self._take_early_exit(launch) is None:
+                trees.send_signal(
+                    trees.with_descendants([launch.pid], trees.child_lister()), signal.SIGKILL
+                )
+            return []
+        attempt = self._launching[launch.spawn.key]
+        if launch.pid is None:
+            return [self._fail_to_start(attempt, launch.problem)]
+        del self._launching[attempt.key]
+        attempt.pid = launch.pid
+        attempt.captures = launch.captures
+        for capture in attempt.captures.values():
+            self._logs.on_started(capture.log)
+        self._pipes.add(attempt.key, attempt.captures.values(), now)
+        self._unclaimed.pop(attempt.pid, None)
+        if (status := self._take_early_exit(launch)) is None:
+            self._add_root(attempt, attempt.pid)
+        else:
+            attempt.code = os.waitstatus_to_exitcode(status)
+            self._adopt_orphans()
+        for kind in attempt.early_signals:
+            self.signal(attempt.key, kind)
+        return [] if status is None else self._on_root_exited(attempt)
+
+    def _take_early_exit(self, launch: Launch) -> int | None:
+        """The status of a command that was reaped before its start was known."""
+        reaped_at, status = self._early_exits.pop(launch.pid or 0, (-inf, 0))
+        return status if reaped_at >= launch.began else None
+
+    def _fail_to_start(self, attempt: _Attempt, problem: str | None) -> Exited:
+        del self._attempts[attempt.key], self._launching[attempt.key]
+        # What it inherits is a stray of some attempt that is over.
+        self._inherit_unclaimed(attempt)
+        trees.send_signal(self._tree(attempt, trees.child_lister()), signal.SIGKILL)
+        for pid in attempt.roots:
+            del self._roots[pid]
+        outcome = Outcome(
+            attempt.started, self._wall_time(), failure=Failure.START, message=problem
+        )
+        return Exited(attempt.key, outcome)
 
     def signal(self, key: AttemptKey, kind: SignalKind) -> None:
         if (attempt := self._attempts.get(key)) is None:
+            return
+        if key in self._launching:
+            attempt.early_signals.append(kind)
+            if kind not in (SignalKind.STOP, SignalKind.CONTINUE):
+                attempt.give_up_at = min(attempt.give_up_at, time.monotonic() + LAUNCH_SECONDS)
             return
         self._adopt_orphans()
         try:
@@ -221,6 +281,8 @@ class ProcessManager:
                 self._unclaimed.pop(pid, None)
                 for request in self._checkpoints.values():
                     request.on_exit(pid, status)
+                if self._launching and pid not in self._roots:
+                    self._early_exits[pid] = (time.monotonic(), status)
                 if attempt := self._roots.pop(pid, None):
                     attempt.roots.remove(pid)
                     affected[attempt.key] = attempt
@@ -229,26 +291,23 @@ class ProcessManager:
                     elif attempt.background:
                         attempt.background.on_exit(pid, status)
         self._adopt_orphans()
-        events: list[Event] = []
-        for attempt in affected.values():
-            if not attempt.roots:
-                self._inherit_unclaimed(attempt)
-            if not attempt.roots:
-                events.append(Exited(attempt.key, self._close(attempt)))
-            elif attempt.killed:
-                self.signal(attempt.key, SignalKind.KILL)
-            else:
-                events += self._check_leftovers(attempt)
-        return events
+        exited = (attempt for attempt in affected.values() if attempt.key not in self._launching)
+        return [event for attempt in exited for event in self._on_root_exited(attempt)]
 
-    def close(self) -> None:
-        """Do nothing: the guard kills whatever still runs."""
+    def _on_root_exited(self, attempt: _Attempt) -> list[Event]:
+        if not attempt.roots:
+            self._inherit_unclaimed(attempt)
+        if not attempt.roots:
+            return [Exited(attempt.key, self._close(attempt))]
+        if attempt.killed:
+            self.signal(attempt.key, SignalKind.KILL)
+            return []
+        return self._check_leftovers(attempt)
 
     def _fail(self, attempt: _Attempt, action: str, error: Exception) -> None:
         """Kill an attempt after an unforeseen error. It ends, as any does, once it is reaped."""
         if attempt.internal_error is None:
-            worker = self._config.profile.name
-            attempt.internal_error = log_internal_error(attempt.key, action, worker, error)
+            attempt.internal_error = log_internal_error(attempt.key, action, self._worker, error)
         attempt.killed = True
         attempt.checkpoint = None
         self._checkpoints.pop(attempt.key, None)
@@ -256,7 +315,7 @@ class ProcessManager:
 
     def _ask_to_checkpoint(self, attempt: _Attempt) -> bool:
         request = checkpointing.CheckpointRequest(
-            attempt.roots, attempt.pid, attempt.checkpoint_folder
+            attempt.roots, attempt.pid, attempt.checkpoint_folder, self._threads, attempt.key.job
         )
         if request.send():
             attempt.checkpoint = self._checkpoints[attempt.key] = request
@@ -324,7 +383,7 @@ class ProcessManager:
             if (
                 session == attempt.pid
                 or pid in attempt.seen
-                or mark == trees.mark_of(self._config.profile.identity, attempt.key)
+                or mark == trees.mark_of(self._mark, attempt.key)
                 or not outputs.isdisjoint(pipes)
             ):
                 return attempt

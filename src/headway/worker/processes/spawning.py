@@ -1,18 +1,14 @@
-"""Starting processes that share a folder and a search path, each in a session of its own.
-
-`subprocess` is the reference. It spends longer on a process than a short command takes to run, so
-`posix_spawn` is tried first, and whatever that cannot do falls back: any error, or a Python built
-for a C library that cannot begin a session (glibc before 2.26, and most builds from conda).
-"""
+"""Starting processes that share a folder and a search path, each in a session of its own."""
 
 import os
 import shutil
-import signal
 import subprocess
-from contextlib import suppress
+import sys
 from functools import cache
 
-_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+if sys.version_info < (3, 11, 4):
+    # These hold the GIL while they wait for vfork, so a hang in one thread would stop them all.
+    subprocess._USE_VFORK = False  # type: ignore[misc]
 
 
 @cache
@@ -22,21 +18,35 @@ def find_shell() -> bytes:
 
 
 class Spawner:
-    """Spawning changes this process's folder and umask for an instant, as other threads can see."""
-
     def __init__(self, cwd: bytes, umask: int, search_path: bytes | None) -> None:
         self._cwd = cwd
         self._umask = umask
-        self._search_path = os.defpath if search_path is None else os.fsdecode(search_path)
-        self._found: dict[bytes, bytes] = {}
+        folders = (os.defpath.encode() if search_path is None else search_path).split(b":")
+        self._search_path = b":".join(os.path.join(cwd, folder) for folder in folders)
+        self._found: dict[bytes, bytes | None] = {}
 
-    def spawn(self, argv: list[bytes], env: dict[bytes, bytes], stdio: tuple[int, int, int]) -> int:
+    def look_up(self, program: bytes) -> bytes | None:
+        """Touch the folder, and find a program on the path. If a mount hangs, it is mostly here.
+
+        That is better than in a new process, which has copies of every descriptor at first.
+        """
+        os.stat(self._cwd)
+        if program and b"/" not in program and program not in self._found:
+            self._found[program] = shutil.which(program, path=os.fsdecode(self._search_path))
+        return self._found.get(program)
+
+    def spawn(
+        self,
+        argv: list[bytes],
+        executable: bytes | None,
+        env: dict[bytes, bytes],
+        stdio: tuple[int, int, int],
+    ) -> int:
         """Start a process and return its id. The caller reaps it."""
-        with suppress(OSError, NotImplementedError):
-            return self._spawn_quickly(argv, env, stdio)
         stdin, stdout, stderr = stdio
         process = subprocess.Popen(
             argv,
+            executable=executable,
             cwd=self._cwd,
             env=env,
             stdin=stdin,
@@ -47,29 +57,3 @@ class Spawner:
         )
         process.returncode = 0  # This keeps `subprocess` from trying to reap it too.
         return process.pid
-
-    def _spawn_quickly(
-        self, argv: list[bytes], env: dict[bytes, bytes], stdio: tuple[int, int, int]
-    ) -> int:
-        os.chdir(self._cwd)
-        own_umask = os.umask(self._umask)
-        try:
-            return os.posix_spawn(
-                self._find(argv[0]),
-                argv,
-                env,
-                file_actions=[(os.POSIX_SPAWN_DUP2, file, n) for n, file in enumerate(stdio)],
-                setsid=True,
-                setsigdef=_IGNORED_BY_PYTHON,
-            )
-        finally:
-            os.umask(own_umask)
-            os.chdir(os.sep)
-
-    def _find(self, program: bytes) -> bytes:
-        if program not in self._found:
-            found = shutil.which(program, path=self._search_path) if program else None
-            if found is None:
-                raise FileNotFoundError
-            self._found[program] = found
-        return self._found[program]

@@ -1,7 +1,7 @@
 """Finding the processes that descend from others, without root or cgroups.
 
-A worker is a *subreaper*: a descendant that loses its parent becomes the worker's child instead of
-init's, whatever session it has moved to. So no process can leave the worker's tree, and the only
+A deputy is a *subreaper*: a descendant that loses its parent becomes the deputy's child instead of
+init's, whatever session it has moved to. So no process can leave the deputy's tree, and the only
 question is which attempt an orphan came from.
 """
 
@@ -19,20 +19,24 @@ import psutil
 from headway.model.messages import AttemptKey
 
 MARK = "HEADWAY_MARK"
-"""The variable that tells, of any process, which worker and attempt it descends from."""
+"""The variable that tells, of any process, which worker, deputy and attempt it descends from."""
 
 _PR_SET_CHILD_SUBREAPER = 36
 _KERNEL_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 _KILL_INTERVAL_SECONDS = 0.01
-_DEPUTY_SECONDS = 10.0
+_KILL_SECONDS = 10.0
 _PAGE_BYTES = 4096
-_DAEMONS = {"headway.server", "headway.engines.local"}
+_DAEMONS = {"headway.server", "headway.engines.local", "headway.worker.deputy"}
 
 ChildLister = Callable[[int], list[int]]
 
 
-def mark_of(identity: str, key: AttemptKey) -> str:
-    return f"{identity}/{key.job}.{key.task}.{key.attempt}"
+def deputy_mark(identity: str, deputy: str) -> str:
+    return f"{identity}/{deputy}"
+
+
+def mark_of(deputy_mark: str, key: AttemptKey) -> str:
+    return f"{deputy_mark}/{key.job}.{key.task}.{key.attempt}"
 
 
 def become_subreaper() -> None:
@@ -51,7 +55,7 @@ def child_lister() -> ChildLister:
 
 
 def own_children() -> list[int]:
-    """The children of this process, which must start and adopt them on its main thread."""
+    """The children of this process's main thread, which include all its adopted orphans."""
     pid = os.getpid()
     return _thread_children(pid, pid) if _KERNEL_LISTS_CHILDREN else child_lister()(pid)
 
@@ -62,7 +66,7 @@ def reap_orphans(but: int) -> list[int]:
 
 
 def is_daemon(pid: int) -> bool:
-    """Whether a process is a Headway server or its local worker."""
+    """Whether a process is a Headway server, its local worker or a deputy."""
     try:
         return not _DAEMONS.isdisjoint(psutil.Process(pid).cmdline())
     except psutil.Error:
@@ -97,12 +101,12 @@ def mark_on(pid: int) -> str | None:
 def kill_descendants() -> None:
     """Kill all that is below this subreaper, and return when none of it is left.
 
-    Another account's processes are its deputy's to kill, and get a limited time to go.
+    A process that this account cannot kill, such as one under sudo, is not waited for long.
     """
-    give_up_at = time.monotonic() + _DEPUTY_SECONDS
+    give_up_at = time.monotonic() + _KILL_SECONDS
     while True:
-        killed = send_signal(with_descendants(own_children(), child_lister()), signal.SIGKILL)
-        if not killed and time.monotonic() > give_up_at:
+        descendants = with_descendants([os.getpid()], child_lister())[1:]
+        if not send_signal(descendants, signal.SIGKILL) and time.monotonic() > give_up_at:
             return
         try:
             while os.waitpid(-1, os.WNOHANG)[0]:
@@ -112,10 +116,28 @@ def kill_descendants() -> None:
         time.sleep(_KILL_INTERVAL_SECONDS)
 
 
-def kill_marked(identity: str) -> None:
-    """Kill what is left of a worker that died together with its guard."""
+def kill_tree(root: int) -> None:
+    """Kill a subreaper that may be stopped, after all that is below it."""
+    send_signal([root], signal.SIGSTOP)
+    while send_signal(
+        filter(is_running, with_descendants([root], child_lister())[1:]), signal.SIGKILL
+    ):
+        time.sleep(_KILL_INTERVAL_SECONDS)
+    send_signal([root], signal.SIGKILL)
+
+
+def is_running(pid: int) -> bool:
+    status = status_of(pid)
+    if not status:
+        return False
+    # A process whose first thread has exited shows as a zombie, while its other threads go on.
+    return status[b"State"] not in (b"Z", b"X") or status[b"Threads"] != b"1"
+
+
+def kill_marked(prefix: str) -> None:
+    """Kill what is left of a deputy that died with its guard, given its mark or its worker's."""
     while True:
-        roots = [pid for pid in psutil.pids() if (mark_on(pid) or "").startswith(f"{identity}/")]
+        roots = [pid for pid in psutil.pids() if (mark_on(pid) or "").startswith(f"{prefix}/")]
         if not send_signal(with_descendants(roots, child_lister()), signal.SIGKILL):
             return
         time.sleep(_KILL_INTERVAL_SECONDS)
@@ -133,11 +155,10 @@ def status_of(pid: int, file: str = "status") -> dict[bytes, bytes]:
 def reset_signals() -> None:
     """Keep what this process inherited from reaching its tasks: blocked and ignored signals.
 
-    A handler, unlike SIG_IGN, ends at exec. The worker sees to SIGHUP itself, since under nohup it
-    must know that it was ignored.
+    A handler, unlike SIG_IGN, ends at exec.
     """
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    for number in signal.valid_signals() - {signal.SIGHUP, signal.SIGPIPE, signal.SIGXFSZ}:
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
 

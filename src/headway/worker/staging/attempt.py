@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from headway.files import folders
 from headway.files.folders import FileInfo
 from headway.files.protocol import FileError
@@ -15,7 +17,8 @@ from headway.model.errors import HeadwayError
 from headway.model.files import Input, Stamp
 from headway.model.jobs import Stream
 from headway.model.users import Account
-from headway.worker.state.events import Stage
+from headway.worker.staging.notes import Note
+from headway.worker.state.router_events import Stage
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +33,7 @@ class StagedAttempt:
         grant = stage.grant
         assert grant.command is not None
         self.number = number
+        self._stage = stage
         self.key = stage.key
         self.terms = grant.terms
         self.command: Command = grant.command
@@ -48,6 +52,30 @@ class StagedAttempt:
         """The inputs among its outputs. Sent back untouched, they would undo newer changes."""
         self.task: asyncio.Task[None] | None = None
         """The work that is under way for it: staging, or collecting."""
+
+    def note(self) -> Note:
+        """All that collecting needs, with only this attempt's row of its grant."""
+        stage = self._stage
+        own = slice(stage.position, stage.position + 1)
+        grant = replace(
+            stage.grant,
+            attempts=stage.grant.attempts[own],
+            rows=stage.grant.rows[own],
+            histories={self.key.task: self.history},
+        )
+        return Note(
+            stage=Stage(self.key, grant, position=0),
+            folder=self.folder,
+            cwd=self.cwd,
+            stamps_before=list(self.stamps_before.items()),
+            fetched_files=list(self.fetched_files),
+        )
+
+    def restore(self, note: Note) -> None:
+        self.folder = note.folder
+        self.cwd = note.cwd
+        self.stamps_before = dict(note.stamps_before)
+        self.fetched_files = set(note.fetched_files)
 
     @cached_property
     def inputs(self) -> list[Input]:

@@ -33,9 +33,10 @@ from headway.model.jobs import Failure, Outcome
 from headway.model.messages import AttemptKey, InventoryUpdate, Prefetch, StatReply, StatRequest
 from headway.model.users import Account
 from headway.worker.config import WorkerConfig
-from headway.worker.failures import log_internal_error
+from headway.worker.failures import encodable, log_internal_error
 from headway.worker.polling.mailbox import Mailbox
 from headway.worker.processes.environment import CHECKPOINT_VARIABLE
+from headway.worker.staging import notes
 from headway.worker.staging.attempt import StagedAttempt, explain_errors
 from headway.worker.staging.fetcher import Destination, Fetcher
 from headway.worker.staging.results import ENTRIES_MEASURED, ResultCollector
@@ -43,20 +44,20 @@ from headway.worker.staging.uploader import Uploader
 from headway.worker.state.events import (
     Collect,
     Collected,
-    Event,
-    Stage,
     Staged,
-    StagingAction,
+    StagingEvent,
+    StagingFailed,
     Workspace,
 )
-from headway.worker.workdir import WorkerFolders
+from headway.worker.state.router_events import Stage, StagingAction
+
+News = StagingEvent | InventoryUpdate | StatReply
 
 
 class Stager:
     def __init__(
         self,
         config: WorkerConfig,
-        worker_folders: WorkerFolders,
         network: Network,
         poller: select.epoll,
         wall_time: Callable[[], float],
@@ -65,13 +66,13 @@ class Stager:
         self._profile = profile = config.profile
         self._loop = network.loop
         self._wall_time = wall_time
-        self._mailbox: Mailbox[tuple[StagedAttempt | None, Event | StatReply]] = Mailbox(poller)
+        self._mailbox: Mailbox[tuple[StagedAttempt | None, News]] = Mailbox(poller)
         self.descriptor = self._mailbox.descriptor
         self._attempts: dict[AttemptKey, StagedAttempt] = {}
         self._numbers = count(1)
         self._tasks: set[asyncio.Task[None]] = set()
         own = own_account()
-        self._sandboxes = {own: worker_folders.sandboxes}
+        self._sandboxes = {own: config.sandboxes}
         """The folder that holds each account's sandboxes, by the account's name."""
         self._making_workdir = asyncio.Lock()
 
@@ -79,7 +80,7 @@ class Stager:
             return profile.run_as_user and account.name not in ("", own)
 
         self._files = FileAccess(needs_deputy, host=profile.name)
-        self._cache = Cache(worker_folders.cache, config.cache_size)
+        self._cache = Cache(config.cache, config.cache_size)
         self._fetcher = Fetcher(profile, network, self._files, self._cache, self._report)
         uploader = Uploader(network, self._files, self._cache)
         self._results = ResultCollector(
@@ -91,14 +92,26 @@ class Stager:
         )
         self._schedule(self._files.rotate_deputies())
 
+    def restore(self, staged: list[notes.Note]) -> None:
+        """Take over the attempts that an earlier worker had staged."""
+        for note in staged:
+            attempt = self._add(note.stage)
+            attempt.restore(note)
+            if note.folder:  # Making that workdir again would empty it.
+                self._sandboxes[self._owner_of_sandboxes(attempt.account)] = os.path.dirname(
+                    note.folder
+                )
+
+    def _add(self, stage: Stage) -> StagedAttempt:
+        remote_account = self._remote_account(stage.grant.terms.account)
+        attempt = self._attempts[stage.key] = StagedAttempt(
+            next(self._numbers), stage, remote_account
+        )
+        return attempt
+
     def handle(self, action: StagingAction) -> None:
         if isinstance(action, Stage):
-            attempt = StagedAttempt(
-                number=next(self._numbers),
-                stage=action,
-                remote_account=self._remote_account(action.grant.terms.account),
-            )
-            self._attempts[action.key] = attempt
+            attempt = self._add(action)
             self._schedule(self._stage(attempt), attempt)
         elif isinstance(action, Collect):
             attempt = self._attempts[action.key]
@@ -106,18 +119,21 @@ class Stager:
         elif isinstance(action, Prefetch):
             self._schedule(self._prefetch(action, earlier=list(self._attempts.values())))
         elif abandoned := self._attempts.pop(action.key, None):
+            notes.remove(self._config.staged, action.key)
             self._schedule(self._abandon(abandoned))
 
     def stat(self, request: StatRequest) -> None:
         self._schedule(self._stat(request))
 
-    def take(self) -> list[Event | StatReply]:
+    def take(self) -> list[News]:
         """What has finished, except for abandoned attempts. Call it when `descriptor` is ready."""
-        return [
-            item
-            for attempt, item in self._mailbox.take()
-            if attempt is None or self._attempts.get(attempt.key) is attempt
-        ]
+        news = []
+        for attempt, item in self._mailbox.take():
+            if attempt is None or self._attempts.get(attempt.key) is attempt:
+                if attempt and isinstance(item, Staged):
+                    notes.write(self._config.staged, attempt.note())
+                news.append(item)
+        return news
 
     def close(self) -> None:
         self._files.stop_idle_deputies()
@@ -147,11 +163,12 @@ class Stager:
     async def _stage(self, attempt: StagedAttempt) -> None:
         try:
             with explain_errors("prepare its folder", self._profile.name):
-                result: Workspace | Outcome = await self._prepare(attempt)
+                event: StagingEvent = Staged(attempt.key, await self._prepare(attempt))
         except FileError as error:
             now = self._wall_time()
-            result = Outcome(now, now, failure=Failure.FILES, message=str(error))
-        self._mailbox.put((attempt, Staged(attempt.key, result)))
+            outcome = Outcome(now, now, failure=Failure.FILES, message=str(error))
+            event = StagingFailed(attempt.key, encodable(outcome))
+        self._mailbox.put((attempt, event))
 
     async def _prepare(self, attempt: StagedAttempt) -> Workspace:
         command = attempt.command
@@ -210,7 +227,7 @@ class Stager:
             message = log_internal_error(attempt.key, "finish", self._profile.name, error)
             outcome = replace(outcome.spoiled(message), checkpointed=False)
             collected = Collected(attempt.key, outcome)
-        self._mailbox.put((attempt, collected))
+        self._mailbox.put((attempt, replace(collected, outcome=encodable(collected.outcome))))
 
     async def _roots_to_fetch(self, account: Account, inputs: list[Input]) -> list[str]:
         """The roots under which this worker lacks any input. The others are read in place."""
@@ -299,9 +316,12 @@ class Stager:
         await self._files.run_async(attempt.account, operations.MakeFolders([(path, 0o700)]))
         return path
 
+    def _owner_of_sandboxes(self, account: Account) -> str:
+        return account.name if self._files.needs_deputy(account) else own_account()
+
     async def _sandboxes_of(self, account: Account) -> bytes:
         """The folder for an account's sandboxes. Its workdir is made on first use."""
-        name = account.name if self._files.needs_deputy(account) else own_account()
+        name = self._owner_of_sandboxes(account)
         async with self._making_workdir:
             if name not in self._sandboxes:
                 make = operations.MakeWorkdir(

@@ -1,4 +1,4 @@
-"""What goes into the worker's state machine, and what comes out."""
+"""What goes into a deputy's state machine, and what comes out."""
 
 from enum import Enum, auto
 from typing import NamedTuple
@@ -10,15 +10,17 @@ from headway.model.jobs import Outcome, Stream
 from headway.model.messages import (
     AttemptKey,
     Grant,
-    InventoryUpdate,
     LeaseReport,
     Leaving,
     Occupied,
-    Order,
-    Prefetch,
+    Recall,
+    Steal,
+    Stop,
     Terms,
     Uploaded,
 )
+
+LeaseOrder = Grant | Recall | Steal | Stop
 
 
 class LogSpec(NamedTuple):
@@ -31,23 +33,44 @@ class LogSpec(NamedTuple):
     appends: bool = False
 
 
-class OrdersReceived(Struct, frozen=True):
-    """Orders, and the time on the server's clock at which they were sent."""
-
-    orders: list[Order]
-    server_now: float
+class Tagged(Struct, frozen=True, array_like=True, tag=True):
+    """An event or action that also travels between a worker and a deputy."""
 
 
-class SessionStarted(Struct, frozen=True):
-    """A new session began."""
+class Holding(Struct, frozen=True, array_like=True):
+    """Resources that attempts hold."""
+
+    amounts: dict[str, int] = {}
+    gpus: frozenset[str] = frozenset()
 
 
-class ConnectionLost(Struct, frozen=True):
-    """The server is out of contact."""
+class OrdersReceived(Tagged, frozen=True):
+    """Orders. Adding `skew` turns one of their times into one of this machine's steady clock."""
+
+    orders: list[LeaseOrder]
+    skew: float
 
 
-class Terminated(Struct, frozen=True):
-    """The worker was told to exit, other than by the server."""
+class HeldElsewhere(Tagged, frozen=True):
+    """What the worker's other deputies hold now."""
+
+    holding: Holding
+
+
+class ReturnQueues(Tagged, frozen=True):
+    """Give back every attempt that has not started."""
+
+
+class Terminated(Tagged, frozen=True):
+    """End every attempt, and start no more."""
+
+
+class Orphaned(Struct, frozen=True):
+    """The deputy's worker has gone."""
+
+
+class Adopted(Struct, frozen=True):
+    """The deputy has a worker again."""
 
 
 class Spawned(Struct, frozen=True):
@@ -92,14 +115,21 @@ class Workspace(Struct, frozen=True):
     """The stamps of its outputs before it started, if later attempts will need them."""
 
 
-class Staged(Struct, frozen=True):
-    """Staging has finished. If the result is an `Outcome`, it failed, and so has the attempt."""
+class Staged(Tagged, frozen=True):
+    """An attempt's files are ready."""
 
     key: AttemptKey
-    result: Workspace | Outcome
+    workspace: Workspace
 
 
-class Collected(Struct, frozen=True):
+class StagingFailed(Tagged, frozen=True):
+    """An attempt's files cannot be prepared, so it has failed."""
+
+    key: AttemptKey
+    outcome: Outcome
+
+
+class Collected(Tagged, frozen=True):
     """An attempt's outputs and checkpoint have been checked, and uploaded if need be."""
 
     key: AttemptKey
@@ -107,35 +137,28 @@ class Collected(Struct, frozen=True):
     uploaded: Uploaded = Uploaded()
 
 
-_ProcessEvent = Spawned | Measured | Backgrounded | Lingering | Exited | Occupied
-Event = (
-    OrdersReceived
-    | SessionStarted
-    | ConnectionLost
-    | Terminated
-    | _ProcessEvent
-    | Staged
-    | Collected
-    | InventoryUpdate
-)
+StagingEvent = Staged | StagingFailed | Collected
+WorkerEvent = OrdersReceived | HeldElsewhere | Occupied | ReturnQueues | Terminated | StagingEvent
+"""The events that a deputy gets from its worker."""
+ProcessEvent = Spawned | Measured | Backgrounded | Lingering | Exited
+Event = WorkerEvent | ProcessEvent | Orphaned | Adopted
 
 
-class Stage(Struct, frozen=True):
-    """Prepare the files of `grant.attempts[position]`. `Staged` answers, unless abandoned."""
+class NeedsStaging(Tagged, frozen=True):
+    """Have a queued attempt's files prepared. `Staged` or `StagingFailed` answers."""
 
+    lease: int
     key: AttemptKey
-    grant: Grant
-    position: int
 
 
-class Collect(Struct, frozen=True):
+class Collect(Tagged, frozen=True):
     """Check and upload what a staged attempt has left. `Collected` answers, unless abandoned."""
 
     key: AttemptKey
     outcome: Outcome
 
 
-class Abandon(Struct, frozen=True):
+class Abandon(Tagged, frozen=True):
     """Do no more for an attempt, and remove what was made for it."""
 
     key: AttemptKey
@@ -167,5 +190,6 @@ class Signal(Struct, frozen=True):
     kind: SignalKind
 
 
-StagingAction = Stage | Collect | Abandon | Prefetch
-Action = Spawn | Signal | StagingAction | LeaseReport | Occupied | InventoryUpdate | Leaving
+StagingRequest = NeedsStaging | Collect | Abandon
+ForWorker = StagingRequest | LeaseReport | Leaving
+Action = Spawn | Signal | ForWorker

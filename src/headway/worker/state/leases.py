@@ -1,4 +1,4 @@
-"""What the worker's state machine keeps about each lease, and each attempt that runs in it."""
+"""What a deputy's state machine keeps about each lease, and each attempt that runs in it."""
 
 from collections import deque
 from collections.abc import Container
@@ -7,6 +7,7 @@ from math import inf
 
 from msgspec.structs import replace
 
+from headway.model import patience
 from headway.model.files import OutputStamps
 from headway.model.jobs import Failure, Outcome
 from headway.model.messages import AttemptId, AttemptKey, Grant, Started, Terms
@@ -21,6 +22,11 @@ BACKGROUND_SECONDS = 600.0
 
 VACATE_SECONDS = 0.1
 """If collecting an attempt's files takes longer, the server is told that its resources are free."""
+
+ORPHAN_MARGIN_SECONDS = 2.0
+"""An attempt that has no worker is killed this long before the server may start it elsewhere."""
+ORPHAN_NOTICE_SHARE = 0.25
+"""At most this share of the wait for a new worker is given up to the attempt's grace time."""
 
 
 class EndReason(Enum):
@@ -95,6 +101,7 @@ class Run:
         self.gpus = gpus
         self.holding: dict[str, int] = {}
         """The resources that are counted as its own, apart from GPUs."""
+        self.began = now
         self.origin = now
         """When the attempt started, moved later by the time that it has spent paused."""
         self.paused_at: float | None = None
@@ -109,6 +116,19 @@ class Run:
         """For how long the command ran, if it has exited and left work in the background."""
         self.staged = False
         self.stamps: OutputStamps | None = None
+        self.orphan_notice_at = inf
+        self.orphan_kill_at = inf
+        """When it is told to end, and when it is killed, if no worker has come by then."""
+
+    def on_orphaned(self, now: float) -> None:
+        wait = patience.seconds_for(now - self.began) - ORPHAN_MARGIN_SECONDS
+        notice = min(self.lease.terms.grace, wait * ORPHAN_NOTICE_SHARE)
+        self.orphan_kill_at = now + wait
+        self.orphan_notice_at = self.orphan_kill_at - notice
+
+    def on_adopted(self) -> None:
+        self.orphan_notice_at = inf
+        self.orphan_kill_at = inf
 
     def run_time(self, now: float) -> float:
         """For how long the attempt has run, without its pauses."""
@@ -129,10 +149,10 @@ class Run:
         lease = self.lease
         pause_at = inf if lease.reported_paused else lease.pause_at
         if not self.end_reason:
-            return min(self.time_limit_at, lease.notice_at, pause_at)
+            return min(self.time_limit_at, lease.notice_at, self.orphan_notice_at, pause_at)
         if self.killed:
             return pause_at
-        return min(self.terminate_at, self.kill_at, pause_at, lease.evict_by)
+        return min(self.terminate_at, self.kill_at, self.orphan_kill_at, pause_at, lease.evict_by)
 
 
 class OutputUpload:

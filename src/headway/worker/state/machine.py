@@ -1,14 +1,14 @@
-"""The worker's decisions: `handle(events, now) -> actions`, with no clock and no I/O.
+"""A deputy's decisions: `handle(events, now) -> actions`, with no clock and no I/O.
 
-The server grants leases and fills them with tasks. The worker starts a lease's next task the moment
+The server grants leases and fills them with tasks. The deputy starts a lease's next task the moment
 it has a slot, enforces time and memory limits, and pauses or vacates a lease when its terms say so,
-with or without the server. It does not trust the server's arithmetic: nothing starts or
-continues unless its resources are free here too.
+with or without the server or the worker. It does not trust the server's arithmetic: nothing starts
+or continues unless its resources are free on this machine too.
 
 A task with files is *staged* while it is still queued, so it can be given back at any time. Once
 it has exited it holds nothing, but has not ended until its outputs have been *collected*.
 
-`now` is a steady clock of the worker's own, so a step of the system's clock ends nothing early.
+`now` is the machine's steady clock, so a step of the system's clock ends nothing early.
 """
 
 from collections import Counter
@@ -24,22 +24,16 @@ from headway.model.messages import (
     AttemptId,
     AttemptKey,
     Ended,
-    GpuHolder,
     Grant,
-    InventoryUpdate,
     Leaving,
     MemoryGrew,
     Occupied,
-    Order,
     Paused,
-    Prefetch,
     Ready,
     Recall,
-    Retire,
     Returned,
     Started,
     Steal,
-    Stop,
     Uploaded,
     Vacated,
 )
@@ -47,25 +41,29 @@ from headway.model.resources import Offer
 from headway.worker.state.events import (
     Abandon,
     Action,
+    Adopted,
     Backgrounded,
     Collect,
     Collected,
-    ConnectionLost,
     Event,
     Exited,
+    HeldElsewhere,
+    Holding,
+    LeaseOrder,
     Lingering,
     Measured,
+    NeedsStaging,
     OrdersReceived,
-    SessionStarted,
+    Orphaned,
+    ReturnQueues,
     Signal,
     SignalKind,
     Spawn,
     Spawned,
-    Stage,
     Staged,
+    StagingFailed,
     Workspace,
 )
-from headway.worker.state.inventory import Inventory
 from headway.worker.state.leases import EndReason, HeldLease, OutputUpload, Run, apply_end_reason
 
 LINGER_SECONDS = 1.0
@@ -79,7 +77,7 @@ MIN_GROWTH_BYTES = 64 << 20
 _NOTHING_UPLOADED = Uploaded()
 
 
-class WorkerMachine:
+class LeaseMachine:
     def __init__(self, offer: Offer, max_runs: float = inf) -> None:
         """Beyond `max_runs` attempts with processes, paused or not, tasks wait in their queues."""
         self._max_runs = max_runs
@@ -92,15 +90,13 @@ class WorkerMachine:
         self._runs: dict[AttemptKey, Run] = {}
         self._staging: dict[AttemptKey, HeldLease] = {}
         self._uploads: dict[AttemptKey, OutputUpload] = {}
-        self._prefetches: list[Prefetch] = []
-        self.inventory = Inventory()
+        self._elsewhere = Holding()
+        self._occupied: frozenset[str] = frozenset()
+        """The GPUs that are in use outside Headway."""
         self._wake = inf
         self._now = 0.0
         self._actions: list[Action] = []
-        self.occupied: dict[str, GpuHolder] = {}
         self.leaving = False
-        self.retire_order: Retire | None = None
-        """The server's first order to exit, if it has given one."""
 
     def handle(self, events: Iterable[Event], now: float) -> list[Action]:
         self._now = now
@@ -122,9 +118,6 @@ class WorkerMachine:
                     del self._dirty[id]
                 if not (lease.runs or lease.uploading):
                     del self._leases[id]
-        # Prefetches go last, so that files which are needed now are fetched first.
-        actions += self._prefetches
-        self._prefetches.clear()
         return actions
 
     def next_wake(self) -> float:
@@ -144,11 +137,19 @@ class WorkerMachine:
         attempts: tuple[Run | OutputUpload, ...] = (*self._runs.values(), *self._uploads.values())
         return tuple(attempt.started for attempt in attempts if attempt.started)
 
-    def gpus_in_use(self) -> set[str]:
-        return {gpu for run in self._runs.values() for gpu in run.gpus}
+    def collecting(self) -> list[Collect]:
+        """The requests to collect files that have not been answered."""
+        return [Collect(key, upload.outcome) for key, upload in self._uploads.items()]
+
+    def lease_ids(self) -> set[int]:
+        return set(self._leases)
+
+    def holding(self) -> Holding:
+        amounts = Counter(self._offer.amounts()) - self._free
+        return Holding(dict(amounts), frozenset(self._offer.gpus) - self._free_gpus)
 
     def is_ending(self, key: AttemptKey) -> bool:
-        """Whether the worker has asked an attempt's command to end."""
+        """Whether the deputy has asked an attempt's command to end."""
         return self._runs[key].end_reason not in (None, EndReason.LEFTOVERS)
 
     def memory_limit(self, key: AttemptKey) -> int:
@@ -179,29 +180,32 @@ class WorkerMachine:
             self._on_spawned(self._runs[event.key], event.wall_time)
         elif isinstance(event, OrdersReceived):
             for order in event.orders:
-                self._on_order(order, skew=self._now - event.server_now)
+                self._on_order(order, event.skew)
         elif isinstance(event, Measured):
             self._on_measured(self._runs[event.key], event.memory)
         elif isinstance(event, Lingering):
             self._end_leftovers_soon(self._runs[event.key])
         elif isinstance(event, Backgrounded):
             self._on_backgrounded(self._runs[event.key])
-        elif isinstance(event, Staged):
+        elif isinstance(event, Staged | StagingFailed):
             self._on_staged(event)
         elif isinstance(event, Collected):
             if event.key in self._uploads:
                 self._finish_upload(event.key, event.outcome, event.uploaded)
-        elif isinstance(event, InventoryUpdate):
-            if unreported := self.inventory.update(event):
-                self._actions.append(unreported)
+        elif isinstance(event, HeldElsewhere):
+            self._elsewhere = event.holding
         elif isinstance(event, Occupied):
-            if event.gpus != self.occupied:
-                self.occupied = event.gpus
-                self._actions.append(event)
-        elif isinstance(event, SessionStarted | ConnectionLost):
-            # The server takes whatever the next `Hello` leaves out as never started.
-            for lease in self._leases.values():
-                self._dequeue(lease)
+            self._occupied = frozenset(event.gpus)
+        elif isinstance(event, ReturnQueues):
+            self._return_queues()
+        elif isinstance(event, Orphaned):
+            self._return_queues()
+            for run in self._runs.values():
+                run.on_orphaned(self._now)
+            self._wake_for(self._runs.values())
+        elif isinstance(event, Adopted):
+            for run in self._runs.values():
+                run.on_adopted()
         else:
             self._leave()
 
@@ -222,7 +226,7 @@ class WorkerMachine:
             run.exited_after = run.run_time(self._now)
             self._wake_for([run])
 
-    def _on_order(self, order: Order, skew: float) -> None:
+    def _on_order(self, order: LeaseOrder, skew: float) -> None:
         if isinstance(order, Grant):
             self._on_grant(order, skew)
         elif isinstance(order, Recall):
@@ -231,14 +235,8 @@ class WorkerMachine:
         elif isinstance(order, Steal):
             attempts = self._dequeue(self._leases.get(order.lease), set(order.attempts))
             self._actions.append(Returned(order.lease, attempts, steal=order.id))
-        elif isinstance(order, Prefetch):
-            self._prefetches.append(order)
-        elif isinstance(order, Stop):
-            if lease := self._leases.get(order.lease):
-                self._on_stop(lease, set(order.attempts))
-        elif isinstance(order, Retire):
-            self.retire_order = self.retire_order or order
-            self._leave()
+        elif lease := self._leases.get(order.lease):
+            self._on_stop(lease, set(order.attempts))
 
     def _on_grant(self, grant: Grant, skew: float) -> None:
         terms = grant.terms
@@ -280,7 +278,7 @@ class WorkerMachine:
     def _start_tasks(self, lease: HeldLease) -> None:
         """Start queued tasks while there are slots and resources, and stage the next ones."""
         terms = lease.terms
-        if self._now >= lease.vacate_at or not self.occupied.keys().isdisjoint(terms.gpus):
+        if self._now >= lease.vacate_at or not self._occupied.isdisjoint(terms.gpus):
             self._return_queue(lease)
         while lease.queue and len(lease.runs) + lease.uploading < terms.width:
             grant, position = lease.queue[0]
@@ -320,18 +318,22 @@ class WorkerMachine:
             if grant.terms.staged and (key := lease.key(grant, position)) not in lease.staging:
                 lease.staging[key] = None
                 self._staging[key] = lease
-                self._actions.append(Stage(key, grant, position))
+                self._actions.append(NeedsStaging(terms.lease, key))
 
     def _gpus_for_task(self, lease: HeldLease) -> tuple[str, ...] | None:
         """The GPUs for a lease's next task, or None if any resource that it needs is not free."""
         if len(self._runs) >= self._max_runs:
             return None
         for kind, amount in lease.task_amounts.items():
-            if self._free[kind] < amount:
+            if self._available(kind) < amount:
                 return None
         needed = lease.terms.needs.gpus
-        free = [gpu for gpu in lease.terms.gpus if gpu in self._free_gpus]
+        available = self._free_gpus - self._elsewhere.gpus
+        free = [gpu for gpu in lease.terms.gpus if gpu in available]
         return tuple(free[:needed]) if len(free) >= needed else None
+
+    def _available(self, kind: str) -> int:
+        return self._free[kind] - self._elsewhere.amounts.get(kind, 0)
 
     def _await_files(self, lease: HeldLease, is_ready: bool) -> None:
         """Wait for the next task's files, or for its other nodes, until it is too late to start."""
@@ -343,15 +345,15 @@ class WorkerMachine:
             lease.reported_ready = True
             self._actions.append(Ready(lease.terms.lease))
 
-    def _on_staged(self, event: Staged) -> None:
+    def _on_staged(self, event: Staged | StagingFailed) -> None:
         key = event.key
         if (lease := self._staging.get(key)) is None:
             return
-        if isinstance(event.result, Workspace):
-            lease.staging[key] = event.result
+        if isinstance(event, Staged):
+            lease.staging[key] = event.workspace
         else:
             self._dequeue(lease, [_id_of(key)])
-            self._report_end(lease, key, event.result)
+            self._report_end(lease, key, event.outcome)
 
     def _on_exited(self, run: Run, outcome: Outcome) -> None:
         lease = run.lease
@@ -437,8 +439,7 @@ class WorkerMachine:
         if not self.leaving:
             self.leaving = True
             self._actions.append(Leaving())
-        for lease in self._leases.values():
-            self._return_queue(lease)
+        self._return_queues()
         for run in self._runs.values():
             self._end(run, EndReason.INTERRUPTED)
         for upload in self._uploads.values():
@@ -448,6 +449,10 @@ class WorkerMachine:
         """Give an upload no more than its lease's grace time from now."""
         upload.give_up_at = min(upload.give_up_at, self._now + upload.lease.terms.grace)
         self._wake = min(self._wake, upload.give_up_at)
+
+    def _return_queues(self) -> None:
+        for lease in self._leases.values():
+            self._return_queue(lease)
 
     def _return_queue(self, lease: HeldLease) -> None:
         if lease.queue:
@@ -488,7 +493,7 @@ class WorkerMachine:
 
     def _resume(self, lease: HeldLease) -> None:
         """Continue a lease's processes, if there are CPUs for all of them."""
-        if self._free["cpus"] < lease.terms.needs.cpus * len(lease.runs):
+        if self._available("cpus") < lease.terms.needs.cpus * len(lease.runs):
             return
         lease.paused = False
         for run in lease.runs.values():
@@ -507,7 +512,9 @@ class WorkerMachine:
                 self._end(run, EndReason.TIME)
             if now >= lease.notice_at:
                 self._end(run, EndReason.PREEMPTED)
-            if now >= min(lease.evict_by, run.kill_at) and not run.killed:
+            if now >= run.orphan_notice_at:
+                self._end(run, EndReason.INTERRUPTED)
+            if now >= min(lease.evict_by, run.kill_at, run.orphan_kill_at) and not run.killed:
                 self._kill(run)
             elif now >= run.terminate_at:
                 run.terminate_at = inf

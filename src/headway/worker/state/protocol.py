@@ -1,0 +1,70 @@
+"""What a worker and a deputy say to each other.
+
+A deputy outlives upgrades, so a worker must understand the deputies of earlier releases, and be
+understood by them. It gives them no new leases. Fields may be added at the end of any message, with
+defaults. Any other change to these messages, or to what is inside them, needs a new `PROTOCOL`.
+`tests/release/deputy.txt` pins them.
+
+Each side numbers its frames, and says which of the other's it has dealt with. A deputy keeps its
+results and output until the server has stored them, and sends them again to each new worker.
+"""
+
+from msgspec import Struct, msgpack
+
+from headway.model.messages import Output, Probe, ProbeReply
+from headway.worker.state.events import ForWorker, Holding, Tagged, WorkerEvent
+
+PROTOCOL = 1
+OLDEST_PROTOCOL = 1
+"""A worker can adopt the deputies of this protocol, up to its own."""
+
+
+class Ping(Tagged, frozen=True):
+    """Asks for a frame in reply, as any item does."""
+
+
+class Dismiss(Tagged, frozen=True):
+    """Exit now, and kill whatever still runs."""
+
+
+class Logged(Tagged, frozen=True):
+    """Text for the worker's own log, since a deputy has none."""
+
+    text: str
+
+
+ToDeputyItem = WorkerEvent | Probe | Ping | Dismiss
+FromDeputyItem = ForWorker | Output | ProbeReply | Logged
+
+
+class ToDeputy(Struct, frozen=True, array_like=True):
+    """A worker's frame. Each worker numbers its own from 1."""
+
+    number: int
+    items: list[ToDeputyItem]
+    stored: int
+    """The last of the deputy's frames whose results and output the server has stored."""
+    server_offset: float | None
+    """The server's wall clock less this machine's steady clock. None while out of contact."""
+
+
+class Status(Struct, frozen=True, array_like=True):
+    leases: frozenset[int] = frozenset()
+    """Those with an attempt that is queued, runs, or has a result that is not stored yet."""
+    holding: Holding = Holding()
+    busy: bool = False
+    """Whether any attempt has started and not ended."""
+
+
+class FromDeputy(Struct, frozen=True, array_like=True):
+    """A deputy's frame. It numbers them from 1, for all its life."""
+
+    number: int
+    items: list[FromDeputyItem]
+    seen: int
+    """The last of the worker's frames that it has acted on."""
+    status: Status
+
+
+decode_to_deputy = msgpack.Decoder(ToDeputy).decode
+decode_from_deputy = msgpack.Decoder(FromDeputy).decode
