@@ -61,7 +61,7 @@ class Sites:
     def _see_to(self, pilot):
         cluster, worker = self.cluster, self.workers.get(pilot.id)
         since = self.queued.setdefault(pilot.id, cluster.now)
-        exited = worker and worker.machine.leaving and worker.machine.idle
+        exited = worker and worker.router.leaving and worker.router.idle
         if not pilot.batch_id and (phase := self.refusal(pilot)):
             self.tell(pilot, phase, "sbatch failed: no.")
         elif since is None or exited or (pilot.fate and not worker):

@@ -8,11 +8,9 @@ from collections import Counter, defaultdict
 from contextlib import closing
 from functools import cache
 from math import inf
-from typing import NamedTuple
 
 import pytest
 
-from headway import text
 from headway.core import events
 from headway.core.pilots.credentials import CREDENTIAL_POLICIES
 from headway.core.policies import QUEUE_POLICIES, Policies
@@ -21,210 +19,24 @@ from headway.core.scheduler import Scheduler
 from headway.model.bookings import BookingSpec
 from headway.model.commands import Command, Definition
 from headway.model.errors import UnavailableError
-from headway.model.files import Input, Reads
-from headway.model.jobs import Failure, JobSpec, Outcome, Preempt, TaskGroup
+from headway.model.files import Reads
+from headway.model.jobs import JobSpec, Preempt, TaskGroup
 from headway.model.limits import MAX_NUMBER
-from headway.model.messages import GpuHolder, Occupied, Prefetch, Profile
+from headway.model.messages import Profile
 from headway.model.resources import Needs, Offer, Shape
-from headway.model.users import Account, Allowance
+from headway.model.users import Allowance
 from headway.runtime.loop import Loop
 from headway.runtime.sessions import Sessions
-from headway.sim.transfers import Link
 from headway.store.loop_store import LoopStore
 from headway.store.migrations import MIGRATIONS
 from headway.store.reader import Reader
 from headway.store.writer import Writer
-from headway.worker.state.events import (
-    Abandon,
-    Collect,
-    Collected,
-    Exited,
-    Signal,
-    SignalKind,
-    Spawn,
-    Spawned,
-    Stage,
-    StagingAction,
-)
-from headway.worker.state.machine import LeaseMachine
-from headway.worker.uplink import Uplink
+from tests.virtual_worker import FOLDER, MB, Worker, named
 
 GB = 1 << 30
-MB = 1_000_000
 RETRY_STORING_SECONDS = 1.0
-FOLDER = b"/home/u"
-ADMIN, ANY = Account(), Allowance()
+ANY = Allowance()
 DEFINITION = Definition(Command((b"true",), b"/"), "true")
-
-
-class Stretch(NamedTuple):
-    """A time for which a process really ran."""
-
-    start: float
-    end: float
-    job: int
-    cpus: int
-    gpus: tuple
-
-
-class Process:
-    def __init__(self, spawn, now, seconds, code, stubborn):
-        self.spawn, self.started, self.ends = spawn, now, now + seconds
-        self.seconds, self.code, self.stubborn = seconds, int(code), stubborn
-        self.stopped_at = self.signal = None
-        self.since, self.checkpointed = now, False
-
-    def receive(self, kind, now):
-        self.checkpointed |= kind is SignalKind.CHECKPOINT and not self.stubborn
-        if kind is SignalKind.KILL or (
-            kind in (SignalKind.TERMINATE, SignalKind.CHECKPOINT) and not self.stubborn
-        ):
-            self.ends, self.signal, self.stopped_at = (
-                now,
-                9 if kind is SignalKind.KILL else 15,
-                None,
-            )
-        elif kind is SignalKind.STOP:
-            self.stopped_at = now
-        elif self.stopped_at is not None and kind is SignalKind.CONTINUE:
-            self.ends, self.stopped_at = self.ends + now - self.stopped_at, None
-
-    def stretch(self, now):
-        """What it has run since this was last asked, if anything."""
-        since, self.since = self.since, now
-        if self.stopped_at is not None or since == now:
-            return []
-        spawn = self.spawn
-        return [Stretch(since, now, spawn.key.job, spawn.terms.needs.cpus, spawn.gpus)]
-
-    def done(self, now):
-        return self.seconds - (self.ends - (now if self.stopped_at is None else self.stopped_at))
-
-    @property
-    def due(self):
-        return self.ends if self.stopped_at is None else inf
-
-    def outcome(self, now):
-        if self.signal:
-            ended = {"failure": Failure.SIGNAL, "checkpointed": self.checkpointed}
-            return Outcome(self.started, now, signal=self.signal, **ended)
-        return Outcome(self.started, now, self.code, None, Failure.EXIT if self.code else None)
-
-
-class Worker:
-    def __init__(self, cluster, profile, lifetime):
-        self.cluster, self.profile = cluster, profile
-        self.machine = LeaseMachine(profile.offer)
-        self.uplink = Uplink(profile, self.machine, until=cluster.now + lifetime)
-        self.link = Link(cluster.bandwidth)
-        self.uploads = {}
-        self.processes = {}
-        self.history = []
-        self.inbox = []
-        self.peer = None
-        self.frozen = False
-        self.broken = False
-        """Every task fails on it at once."""
-
-    def connect(self):
-        self.disconnect()
-        self.peer = self.cluster.new_peer()
-        self.cluster.post(self.cluster.sessions.open(self.peer, self.cluster.now))
-
-    def disconnect(self, engine_down=False):
-        if self.peer:
-            self.cluster.post(self.cluster.sessions.close(self.peer, engine_down))
-            self.inbox.append(None)
-            self.peer = None
-
-    def kill(self):
-        self.disconnect()
-        self.cluster.workers.remove(self)
-
-    def used_by_hand(self, *gpus, by="stranger"):
-        self.handle([Occupied(dict.fromkeys(gpus, GpuHolder(f"process 7 of {by}", (by,))))])
-        self.cluster.run_for(0)
-
-    def shares(self, folder, shared, account=ADMIN, problem=None):
-        self.cluster.post(
-            [events.FolderProbed(self.profile.identity, account, folder, shared, problem)]
-        )
-        self.cluster.run_for(0)
-
-    def was_dismissed_for(self, reason):
-        """A worker is told the reason only in words."""
-        return self.machine.retire_order.reason == text.describe_transition(reason)
-
-    def has(self, **megabytes):
-        self.handle([self.link.keep(named(megabytes))])
-        self.cluster.run_for(0)
-
-    @property
-    def fetched(self):
-        return self.machine.inventory.bytes_fetched / MB
-
-    def next_wake(self):
-        if self.frozen:
-            return inf
-        ends = [process.due for process in self.processes.values()]
-        ends += [self.link.next_wake(), *(due for due, _ in self.uploads.values())]
-        return -inf if self.inbox else min(self.machine.next_wake(), self.uplink.next_wake(), *ends)
-
-    def turn(self):
-        now = self.cluster.now
-        happened = self.link.advance(now)
-        for key in [key for key, (due, _) in self.uploads.items() if due <= now]:
-            happened.append(self.uploads.pop(key)[1])
-        for key, process in list(self.processes.items()):
-            if process.due <= now:
-                self.history += self.processes.pop(key).stretch(now)
-                happened.append(Exited(key, process.outcome(now)))
-        for frame in self.inbox:
-            happened += self.uplink.receive(frame, now) if frame else self.uplink.disconnect(now)
-        self.inbox.clear()
-        self.handle(happened + self.uplink.expire(now))
-        if (frame := self.uplink.frame(now)) and self.peer:
-            self.cluster.carry(self, self.peer, frame, up=True)
-
-    def handle(self, happened):
-        now, caused = self.cluster.now, []
-        for action in self.machine.handle(happened, now):
-            if isinstance(action, Spawn):
-                seconds, *rest = self.cluster.behaviour(action.key)
-                seconds -= self.cluster.saved[action.key[:2]]
-                if self.broken:
-                    seconds, rest[0] = 0.005, 1
-                self.processes[action.key] = Process(action, now, seconds, *rest)
-                self.cluster.starts[action.key[:2]].append((now, self.profile.name, action.gpus))
-                caused.append(Spawned(action.key, now))
-            elif isinstance(action, Signal):
-                if process := self.processes.get(action.key):
-                    if action.kind is SignalKind.CHECKPOINT and not process.stubborn:
-                        self.cluster.saved[action.key[:2]] += process.done(now)
-                    self.history += process.stretch(now)
-                    process.receive(action.kind, now)
-            elif isinstance(action, StagingAction):
-                caused += self.do(action, now)
-            else:
-                self.uplink.report(action, now)
-        self.machine.check_invariants()
-        if caused:
-            self.handle(caused)
-
-    def do(self, action, now):
-        if isinstance(action, Stage):
-            inputs = self.cluster.inputs(*action.key[:2]) if action.grant.terms.sandbox else {}
-            self.link.fetch(inputs, now, action.key)
-        elif isinstance(action, Prefetch):
-            for index in action.indexes:
-                self.link.fetch(self.cluster.inputs(action.job, index), now)
-        elif isinstance(action, Collect):
-            due = now + self.cluster.upload_seconds
-            self.uploads[action.key] = (due, Collected(action.key, action.outcome))
-        elif isinstance(action, Abandon):
-            self.link.abandon(action.key)
-            self.uploads.pop(action.key, None)
-        return self.link.advance(now)
 
 
 class Job:
@@ -572,10 +384,6 @@ def refusal(request, *arguments, **terms):
     with pytest.raises(RefusalError) as raised:
         request(*arguments, **terms)
     return raised.value.reason
-
-
-def named(megabytes):
-    return {Input("", x.encode()).name(FOLDER): int(size * MB) for x, size in megabytes.items()}
 
 
 def _needs(terms):

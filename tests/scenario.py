@@ -53,7 +53,7 @@ class Scenario:
         with suppress(RefusalError, UnavailableError):
             self.cluster.ask(order(self.random.choice("abcxy")))
         for worker in list(self.cluster.workers):
-            if worker.machine.leaving and not worker.processes:
+            if worker.router.leaving and not worker.processes:
                 worker.kill()
 
     def submit(self, **stated):

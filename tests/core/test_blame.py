@@ -323,4 +323,4 @@ def test_a_worker_that_returns_to_find_its_name_taken_still_clears_its_tasks(clu
     old.connect()
     cluster.run_for(1)
 
-    assert (old.machine.retire_order.refused, job.stored.progress.crash_points) == (True, {})
+    assert (old.router.retire_order.refused, job.stored.progress.crash_points) == (True, {})

@@ -21,8 +21,9 @@ def leases_on(cluster, worker):
 
 def kill_deputy(cluster, worker, tells="report"):
     lost = tuple(map(Lost, leases_on(cluster, worker)))
-    worker.processes.clear()
-    worker.machine.__init__(worker.profile.offer)
+    for deputy in worker.deputies.values():
+        deputy.processes.clear()
+        deputy.machine.__init__(worker.profile.offer)
     if tells == "report":
         say(cluster, worker, *lost)
     else:

@@ -7,7 +7,6 @@ from headway.core.reasons import base, notices, obstacles, refusals, story, wait
 from headway.core.reasons.obstacles import Holding, Victim
 from headway.model.jobs import Preempt
 from headway.model.messages import AttemptKey
-from headway.worker.state.events import Measured
 from tests.cluster import GB, refusal
 from tests.core.expected import B1, B2, JOB_1, held
 
@@ -168,7 +167,7 @@ def test_a_victim_gets_its_whole_grace(cluster):
 def test_pausing_is_enough_only_if_the_measured_memory_fits(cluster, measured, state):
     worker = cluster.add_worker(memory=16 * GB)
     job = cluster.submit()
-    worker.handle([Measured(AttemptKey(job.id, 1, 1), measured)])
+    worker.measure(AttemptKey(job.id, 1, 1), measured)
     cluster.run_for(1)
 
     cluster.book(memory=8 * GB, start=100, end=200)

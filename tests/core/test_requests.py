@@ -2,7 +2,6 @@ from headway.core.events import Shutdown
 from headway.core.reasons import notices, refusals
 from headway.model.jobs import Amendment
 from headway.model.messages import AttemptKey
-from headway.worker.state.events import Measured
 from tests.cluster import GB, refusal
 
 
@@ -56,7 +55,7 @@ def test_a_paused_task_frees_its_cpus_and_keeps_its_gpu_and_its_time(cluster):
 def test_a_paused_task_keeps_the_memory_that_it_was_seen_to_hold(cluster):
     worker = cluster.add_worker(cpus=1, memory=16 * GB)
     job = cluster.submit()
-    worker.handle([Measured(AttemptKey(job.id, 1, 1), 10 * GB)])
+    worker.measure(AttemptKey(job.id, 1, 1), 10 * GB)
 
     job.pause()
 

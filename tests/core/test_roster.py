@@ -65,7 +65,7 @@ def test_a_second_worker_of_one_name_is_refused_and_gets_no_work(cluster):
 
     job = cluster.submit(tasks=2)
 
-    assert twin.machine.retire_order.refused
+    assert twin.router.retire_order.refused
     assert twin.was_dismissed_for(sites.NameTaken("a", host="a"))
     assert (job.counts, version(cluster)) == ({"running": 1, "waiting": 1}, (0, 1))
 
@@ -78,14 +78,14 @@ def test_a_successor_replaces_a_forerunner_whose_death_is_not_yet_known(cluster)
     new = cluster.join("a", succeeds=old.profile.identity)
     cluster.run_for(5)
 
-    assert (job.state, booking.promise, new.machine.retire_order) == ("succeeded", "planned", None)
+    assert (job.state, booking.promise, new.router.retire_order) == ("succeeded", "planned", None)
 
 
 def test_a_namesake_waits_until_the_tasks_of_one_that_is_away_are_given_up(cluster):
     old = cluster.join("a")
     job = cluster.submit(run=lambda _, attempt: 10 * attempt, code=lambda _, attempt: attempt - 1)
     old.disconnect()
-    assert (cluster.join("a").machine.retire_order.try_again, job.state) == (True, "running")
+    assert (cluster.join("a").router.retire_order.try_again, job.state) == (True, "running")
 
     cluster.run_for(15)
     cluster.join("a")
@@ -93,7 +93,7 @@ def test_a_namesake_waits_until_the_tasks_of_one_that_is_away_are_given_up(clust
     old.connect()
     cluster.run_for(10)
 
-    assert (old.machine.retire_order.refused, job.state) == (True, "failed")
+    assert (old.router.retire_order.refused, job.state) == (True, "failed")
 
 
 def test_a_machine_that_has_rebooted_does_not_wait(cluster):
@@ -210,7 +210,7 @@ def test_a_stopped_workers_tasks_run_elsewhere_and_spend_nothing(cluster):
     cluster.ask(events.StopWorker("a"))
     cluster.run_for(10)
 
-    assert (job.state, where(job), worker.machine.leaving) == ("succeeded", ["a", "b"], True)
+    assert (job.state, where(job), worker.router.leaving) == ("succeeded", ["a", "b"], True)
     assert (job.stored.progress.retries_spent, job.stored.progress.crash_points) == ({}, {})
 
 
@@ -226,10 +226,10 @@ def test_disbanding_waits_for_each_worker_and_spares_the_local_one(cluster):
 
     cluster.ask(events.StopCluster())
     late = cluster.join("c")
-    assert [x.machine.leaving for x in (busy, idle, late, local)] == [False, True, True, False]
+    assert [x.router.leaving for x in (busy, idle, late, local)] == [False, True, True, False]
 
     cluster.run_for(10)
-    assert (busy.machine.leaving, job.counts) == (True, {"succeeded": 1, "waiting": 1})
+    assert (busy.router.leaving, job.counts) == (True, {"succeeded": 1, "waiting": 1})
 
 
 def test_a_stopping_server_ends_the_tasks_of_joined_workers_and_not_the_workers(cluster):
@@ -238,7 +238,7 @@ def test_a_stopping_server_ends_the_tasks_of_joined_workers_and_not_the_workers(
 
     cluster.ask(events.Shutdown(force=True))
 
-    assert (job.state, worker.processes, worker.machine.leaving) == ("waiting", {}, False)
+    assert (job.state, worker.processes, worker.router.leaving) == ("waiting", {}, False)
 
 
 def test_a_timed_task_starts_only_where_it_can_end(cluster):
@@ -300,7 +300,7 @@ def test_an_idle_worker_leaves_but_not_while_something_is_promised_on_it(cluster
     cluster.book(at=70, start=200, end=300)
 
     cluster.run_until(329)
-    assert not worker.machine.leaving
+    assert not worker.router.leaving
     cluster.run_until(330)
     assert worker.was_dismissed_for(sites.IdleTooLong(30))
 

@@ -1,0 +1,340 @@
+"""A worker and its deputies on a virtual clock: the real router, links and state machines."""
+
+from itertools import count
+from math import inf
+from typing import NamedTuple
+
+from headway import text
+from headway.core import events
+from headway.model.files import Input
+from headway.model.jobs import Failure, Outcome
+from headway.model.messages import GpuHolder, Occupied, Prefetch, encode
+from headway.model.users import Account
+from headway.sim.transfers import Link
+from headway.worker.state.events import (
+    Abandon,
+    Collect,
+    Collected,
+    Exited,
+    Measured,
+    Signal,
+    SignalKind,
+    Spawn,
+    Spawned,
+)
+from headway.worker.state.machine import LeaseMachine
+from headway.worker.state.protocol import decode_from_deputy, decode_to_deputy
+from headway.worker.state.router import Router
+from headway.worker.state.router_events import (
+    DeputyFrame,
+    DeputyGone,
+    Disconnect,
+    NeedsSession,
+    Recovered,
+    SaveRecords,
+    SendFrame,
+    Stage,
+    StagingAction,
+    StartDeputy,
+)
+from headway.worker.state.worker_link import WorkerLink
+from headway.worker.uplink import Uplink
+
+MB = 1_000_000
+FOLDER = b"/home/u"
+ADMIN = Account()
+
+
+class Stretch(NamedTuple):
+    """A time for which a process really ran."""
+
+    start: float
+    end: float
+    job: int
+    cpus: int
+    gpus: tuple
+
+
+class Process:
+    def __init__(self, spawn, now, seconds, code, stubborn):
+        self.spawn, self.started, self.ends = spawn, now, now + seconds
+        self.seconds, self.code, self.stubborn = seconds, int(code), stubborn
+        self.stopped_at = self.signal = None
+        self.since, self.checkpointed = now, False
+
+    def receive(self, kind, now):
+        self.checkpointed |= kind is SignalKind.CHECKPOINT and not self.stubborn
+        if kind is SignalKind.KILL or (
+            kind in (SignalKind.TERMINATE, SignalKind.CHECKPOINT) and not self.stubborn
+        ):
+            self.ends, self.signal, self.stopped_at = (
+                now,
+                9 if kind is SignalKind.KILL else 15,
+                None,
+            )
+        elif kind is SignalKind.STOP:
+            self.stopped_at = now
+        elif self.stopped_at is not None and kind is SignalKind.CONTINUE:
+            self.ends, self.stopped_at = self.ends + now - self.stopped_at, None
+
+    def stretch(self, now):
+        """What it has run since this was last asked, if anything."""
+        since, self.since = self.since, now
+        if self.stopped_at is not None or since == now:
+            return []
+        spawn = self.spawn
+        return [Stretch(since, now, spawn.key.job, spawn.terms.needs.cpus, spawn.gpus)]
+
+    def done(self, now):
+        return self.seconds - (self.ends - (now if self.stopped_at is None else self.stopped_at))
+
+    @property
+    def due(self):
+        return self.ends if self.stopped_at is None else inf
+
+    def outcome(self, now):
+        if self.signal:
+            ended = {"failure": Failure.SIGNAL, "checkpointed": self.checkpointed}
+            return Outcome(self.started, now, signal=self.signal, **ended)
+        return Outcome(self.started, now, self.code, None, Failure.EXIT if self.code else None)
+
+
+class Deputy:
+    def __init__(self, worker, id, account):
+        self.worker, self.cluster, self.id, self.account = worker, worker.cluster, id, account
+        self.machine = LeaseMachine(worker.profile.offer)
+        self.link = WorkerLink(self.machine, self.cluster.now)
+        self.processes = {}
+        self.inbox = []
+        """Frames from the worker, with None where the connection closed."""
+        self.connected = True
+        self.frozen = False
+
+    def kill(self):
+        """Its guard kills all that it runs."""
+        for process in self.processes.values():
+            self.worker.history += process.stretch(self.cluster.now)
+        del self.worker.deputies[self.id]
+        if self.connected:
+            self.worker.news.append(DeputyGone(self.id))
+
+    def disconnect(self):
+        self.connected = False
+        self.inbox.append(None)
+
+    def next_wake(self):
+        if self.frozen:
+            return inf
+        ends = [process.due for process in self.processes.values()]
+        wake = min(self.machine.next_wake(), self.link.next_wake(), self.link.exit_at(), *ends)
+        return -inf if self.inbox else wake
+
+    def turn(self):
+        now, happened = self.cluster.now, []
+        for key, process in list(self.processes.items()):
+            if process.due <= now:
+                self.worker.history += self.processes.pop(key).stretch(now)
+                happened.append(Exited(key, process.outcome(now)))
+        for frame in self.inbox:
+            if frame:
+                happened += self.link.receive(decode_to_deputy(frame), now)
+            else:
+                happened += self.link.disconnect(now)
+        self.inbox.clear()
+        self.handle(happened + self.link.expire(now))
+        if (frame := self.link.frame(now)) and self.connected:
+            self.worker.news.append(DeputyFrame(self.id, decode_from_deputy(encode(frame))))
+        if now >= self.link.exit_at():
+            self.kill()
+
+    def handle(self, happened):
+        cluster, now, caused = self.cluster, self.cluster.now, []
+        for action in self.machine.handle(happened, now):
+            if isinstance(action, Spawn):
+                seconds, *rest = cluster.behaviour(action.key)
+                seconds -= cluster.saved[action.key[:2]]
+                if self.worker.broken:
+                    seconds, rest[0] = 0.005, 1
+                self.processes[action.key] = Process(action, now, seconds, *rest)
+                cluster.starts[action.key[:2]].append((now, self.worker.profile.name, action.gpus))
+                caused.append(Spawned(action.key, now))
+            elif not isinstance(action, Signal):
+                self.link.send(action, now)
+            elif process := self.processes.get(action.key):
+                if action.kind is SignalKind.CHECKPOINT and not process.stubborn:
+                    cluster.saved[action.key[:2]] += process.done(now)
+                self.worker.history += process.stretch(now)
+                process.receive(action.kind, now)
+        self.machine.check_invariants()
+        if caused:
+            self.handle(caused)
+
+
+class Worker:
+    """Every user has an account of their own on it, and so a deputy."""
+
+    def __init__(self, cluster, profile, lifetime):
+        self.cluster, self.profile, self.until = cluster, profile, cluster.now + lifetime
+        self.deputies = {}
+        self.records = []
+        self.history = []
+        self.peer = None
+        self.frozen = False
+        """The whole machine stands still."""
+        self.broken = False
+        """Every task fails on it at once."""
+        self._numbers = count(1)
+        self.start()
+
+    def start(self):
+        """Begin a worker's process, which takes over whatever deputies there are."""
+        self.router = Router(self.profile.name, self)
+        self.uplink = Uplink(self.profile, self.router, until=self.until)
+        self.link = Link(self.cluster.bandwidth)
+        self.uploads = {}
+        self.inbox = []
+        self.news = [Recovered(self.records, [])]
+        self.is_down = False
+        for record in self.records:
+            if deputy := self.deputies.get(record.id):
+                deputy.connected = True
+            else:
+                self.news.append(DeputyGone(record.id))
+
+    def crash(self):
+        """The worker's process dies, and its deputies go on."""
+        self.disconnect()
+        self.is_down = True
+        for deputy in self.deputies.values():
+            deputy.disconnect()
+
+    @property
+    def processes(self):
+        return {key: x for deputy in self.deputies.values() for key, x in deputy.processes.items()}
+
+    def measure(self, key, memory):
+        (deputy,) = (each for each in self.deputies.values() if key in each.processes)
+        deputy.handle([Measured(key, memory)])
+
+    def connect(self):
+        self.disconnect()
+        self.peer = self.cluster.new_peer()
+        self.cluster.post(self.cluster.sessions.open(self.peer, self.cluster.now))
+
+    def disconnect(self, engine_down=False):
+        if self.peer:
+            self.cluster.post(self.cluster.sessions.close(self.peer, engine_down))
+            self.inbox.append(None)
+            self.peer = None
+
+    def kill(self):
+        self.disconnect()
+        self.cluster.workers.remove(self)
+
+    def used_by_hand(self, *gpus, by="stranger"):
+        self.handle([Occupied(dict.fromkeys(gpus, GpuHolder(f"process 7 of {by}", (by,))))])
+        self.cluster.run_for(0)
+
+    def shares(self, folder, shared, account=ADMIN, problem=None):
+        self.cluster.post(
+            [events.FolderProbed(self.profile.identity, account, folder, shared, problem)]
+        )
+        self.cluster.run_for(0)
+
+    def was_dismissed_for(self, reason):
+        """A worker is told the reason only in words."""
+        return self.router.retire_order.reason == text.describe_transition(reason)
+
+    def has(self, **megabytes):
+        self.handle([self.link.keep(named(megabytes))])
+        self.cluster.run_for(0)
+
+    @property
+    def fetched(self):
+        return self.router.inventory.bytes_fetched / MB
+
+    def next_wake(self):
+        if self.frozen:
+            return inf
+        return min([self._own_wake(), *(deputy.next_wake() for deputy in self.deputies.values())])
+
+    def _own_wake(self):
+        if self.is_down:
+            return inf
+        if self.inbox or self.news:
+            return -inf
+        ends = [self.link.next_wake(), *(due for due, _ in self.uploads.values())]
+        return min(self.router.next_wake(), self.uplink.next_wake(), *ends)
+
+    def turn(self):
+        now = self.cluster.now
+        for deputy in list(self.deputies.values()):
+            if deputy.next_wake() <= now:
+                deputy.turn()
+        if self._own_wake() > now:
+            return
+        happened, self.news = self.news + self.link.advance(now), []
+        for key in [key for key, (due, _) in self.uploads.items() if due <= now]:
+            happened.append(self.uploads.pop(key)[1])
+        for frame in self.inbox:
+            happened += self.uplink.receive(frame, now) if frame else self.uplink.disconnect(now)
+        self.inbox.clear()
+        self.handle(happened + self.uplink.expire(now))
+        if (frame := self.uplink.frame(now)) and self.peer:
+            self.cluster.carry(self, self.peer, frame, up=True)
+
+    def handle(self, happened):
+        now, caused = self.cluster.now, []
+        for action in self.router.handle(happened, now):
+            if isinstance(action, SendFrame):
+                if (deputy := self.deputies.get(action.deputy)) and deputy.connected:
+                    deputy.inbox.append(encode(action.frame))
+            elif isinstance(action, StartDeputy):
+                if predecessor := self.deputies.get(action.predecessor):
+                    predecessor.kill()
+                self.deputies[action.deputy] = Deputy(self, action.deputy, action.account)
+            elif isinstance(action, Disconnect):
+                self.deputies[action.deputy].disconnect()
+            elif isinstance(action, SaveRecords):
+                self.records = action.deputies
+            elif isinstance(action, StagingAction):
+                caused += self.do(action, now)
+            elif isinstance(action, NeedsSession):
+                caused += self.uplink.disconnect(now)
+            else:
+                self.uplink.send(action, now)
+        if caused:
+            self.handle(caused)
+
+    def do(self, action, now):
+        if isinstance(action, Stage):
+            inputs = self.cluster.inputs(*action.key[:2]) if action.grant.terms.sandbox else {}
+            self.link.fetch(inputs, now, action.key)
+        elif isinstance(action, Prefetch):
+            for index in action.indexes:
+                self.link.fetch(self.cluster.inputs(action.job, index), now)
+        elif isinstance(action, Collect):
+            due = now + self.cluster.upload_seconds
+            self.uploads[action.key] = (due, Collected(action.key, action.outcome))
+        elif isinstance(action, Abandon):
+            self.link.abandon(action.key)
+            self.uploads.pop(action.key, None)
+        return self.link.advance(now)
+
+    # The worker is its router's host.
+
+    def new_id(self):
+        return f"deputy{next(self._numbers)}"
+
+    def account_for(self, account):
+        return account
+
+    def wall_time(self):
+        return self.cluster.now
+
+    def server_offset(self):
+        return self.uplink.server_offset if self.uplink.in_contact else None
+
+
+def named(megabytes):
+    return {Input("", x.encode()).name(FOLDER): int(size * MB) for x, size in megabytes.items()}
