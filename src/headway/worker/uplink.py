@@ -14,6 +14,7 @@ from headway.model.messages import (
     SILENCE_SECONDS,
     Ended,
     Hello,
+    InventoryUpdate,
     Lost,
     Output,
     Profile,
@@ -22,6 +23,7 @@ from headway.model.messages import (
     Retire,
     SessionId,
     SideMessage,
+    Started,
     Up,
     decode_down,
     encode,
@@ -36,6 +38,9 @@ from headway.worker.state.router_events import (
     SessionStarted,
 )
 
+BATCH_SECONDS = 0.04
+"""While there is work to go on with, reports wait this long to share a frame and a commit."""
+_SMALL_OUTPUT_BYTES = 64 << 10
 _CLOCK_SAMPLES = 8
 _WRONG_SERVER = (
     "The server has lost the state that this worker's ticket was made for. "
@@ -145,8 +150,15 @@ class Uplink:
 
     def send(self, item: ForServer, now: float) -> None:
         self._unsent.append(item)
-        if self.in_contact:
-            self._send_by = min(self._send_by, now)
+        if self.in_contact and self._send_by > now:
+            self._send_by = min(self._send_by, now + BATCH_SECONDS if self._can_wait(item) else now)
+
+    def _can_wait(self, item: ForServer) -> bool:
+        if isinstance(item, Output):
+            return len(item.data) < _SMALL_OUTPUT_BYTES
+        if isinstance(item, Started | Ended | InventoryUpdate):
+            return self._router.has_backlog
+        return isinstance(item, Receipt)
 
     def frame(self, now: float) -> bytes | None:
         """The frame that is due, if any. Call it after the router has handled every event."""

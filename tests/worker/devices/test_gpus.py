@@ -32,7 +32,7 @@ def test_a_process_is_named_with_its_account(on_gpu, id):
     on_gpu(1, STRANGER)
     process = psutil.Process(STRANGER)
 
-    ((gpu, holder),) = GpuWatch(["0", id]).poll(in_use=()).items()
+    ((gpu, holder),) = GpuWatch(["0", id]).poll((), [os.getpid()]).items()
 
     assert (gpu, holder.accounts) == (id, (process.username(),))
     assert holder.text == f"process {STRANGER} ({process.name()}) of {process.username()}"
@@ -42,27 +42,30 @@ def test_a_task_counts_only_on_a_gpu_that_was_not_given_out(on_gpu, task):
     on_gpu(0, task)
     on_gpu(1, task)
 
-    assert list(GpuWatch("01").poll(in_use={"0"})) == ["1"]
+    assert list(GpuWatch("01").poll({"0"}, [os.getpid()])) == ["1"]
 
 
 def test_a_stranger_beside_a_task_is_still_found(on_gpu, task):
     on_gpu(0, task, STRANGER)
 
-    assert GpuWatch("0").poll({"0"})["0"].text.startswith(f"process {STRANGER} ")
+    assert GpuWatch("0").poll({"0"}, [os.getpid()])["0"].text.startswith(f"process {STRANGER} ")
 
 
 def test_a_process_that_cannot_be_seen_holds_only_a_gpu_that_runs_no_task(on_gpu):
     on_gpu(0, 2**22 + 1)
     watch = GpuWatch("0")
 
-    assert (watch.poll(())["0"].text, watch.poll({"0"})) == (f"process {2**22 + 1}", {})
+    assert (watch.poll((), [os.getpid()])["0"].text, watch.poll({"0"}, [os.getpid()])) == (
+        f"process {2**22 + 1}",
+        {},
+    )
 
 
 def test_a_lost_gpu_is_withheld_and_one_that_cannot_tell_is_not(on_gpu):
     on_gpu(0, -15)
     on_gpu(1, -3)
 
-    assert {id: x.text for id, x in GpuWatch("01").poll(()).items()} == {
+    assert {id: x.text for id, x in GpuWatch("01").poll((), [os.getpid()]).items()} == {
         "0": "a fault: the driver has lost it"
     }
 
@@ -70,10 +73,10 @@ def test_a_lost_gpu_is_withheld_and_one_that_cannot_tell_is_not(on_gpu):
 def test_a_gpu_stays_withheld_while_the_driver_cannot_tell(on_gpu):
     on_gpu(0, STRANGER)
     watch = GpuWatch("0")
-    held = watch.poll(())
+    held = watch.poll((), [os.getpid()])
     on_gpu(0, -999)
 
-    assert watch.poll(()) == held != {}
+    assert watch.poll((), [os.getpid()]) == held != {}
 
 
 def test_gpus_that_the_driver_does_not_know_are_not_watched(on_gpu):

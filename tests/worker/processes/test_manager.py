@@ -5,7 +5,6 @@ import select
 import time
 
 import pytest
-from headway.worker.workdir import WorkerFolders
 from msgspec import msgpack
 
 from headway.model.commands import Command
@@ -16,6 +15,7 @@ from headway.model.resources import Needs, Offer
 from headway.worker.config import WorkerConfig
 from headway.worker.failures import encodable
 from headway.worker.output.capture import LogFile
+from headway.worker.output.logs import Logs
 from headway.worker.processes import checkpointing, environment, manager, memory, trees
 from headway.worker.processes.launch import Launcher
 from headway.worker.state.events import Exited, SignalKind, Spawn
@@ -29,16 +29,17 @@ class Bench:
     def __init__(self, folder):
         self.folder = folder
         profile = Profile("identity", "bench", "host", os.getpid(), Offer(cpus=2, memory=100))
-        config = WorkerConfig(profile, str(folder), "cluster", ships_output=False)
-        folders = WorkerFolders(str(folder), Home(folder))
-        self.processes = manager.ProcessManager(config, folders, select.epoll(), time.time)
+        config = WorkerConfig(profile, "cluster", str(folder), str(folder))
+        logs, self._poller = Logs(Home(folder), str(folder)), select.epoll()
+        self.processes = manager.ProcessManager(config, "mark", logs, self._poller, time.time)
         self._outcomes = {}
 
     def spawn(self, key, script):
         terms = Terms(lease=1, job=key.job, needs=Needs(), width=1, gpus=(), time=None, grace=1)
         command = Command((b"/bin/sh", b"-c", script.encode()), os.fsencode(self.folder))
-        event = self.processes.spawn(Spawn(key, Grant(terms, command=command), 0, terms, ()))
-        self._record([event])
+        self.processes.spawn(Spawn(key, Grant(terms, command=command), 0, terms, ()))
+        ((descriptor, _),) = self._poller.poll(10)
+        self._record(self.processes.read(descriptor, time.monotonic()))
 
     def outcome(self, key):
         until(lambda: self._record(self.processes.reap()) or key in self._outcomes, seconds=10)

@@ -1,27 +1,19 @@
 import os
 
-import pytest
-
 from headway.worker.processes.spawning import Spawner
 
-REPORT = b'echo "$PWD $(umask) $WORD"; [ "$(cut -d" " -f6 /proc/$$/stat)" = $$ ]'
+REPORT = b'#!/bin/sh\necho "$PWD $(umask) $WORD"; [ "$(cut -d" " -f6 /proc/$$/stat)" = $$ ]'
 
 
-def unsupported(*args, **kwargs):
-    raise NotImplementedError
+def test_a_process_has_its_folder_path_umask_environment_and_a_session(tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/report").write_bytes(REPORT)
+    (tmp_path / "bin/report").chmod(0o700)
+    env = {b"WORD": b"a b", b"PATH": b"bin:" + os.defpath.encode()}
+    spawner = Spawner(bytes(tmp_path), 0o027, env[b"PATH"])
 
-
-@pytest.mark.parametrize("posix_spawn", [os.posix_spawn, unsupported])
-def test_either_way_gives_the_folder_umask_environment_and_a_session(
-    posix_spawn, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(os, "posix_spawn", posix_spawn)
-    monkeypatch.chdir(os.sep)
-    env = {b"WORD": b"a b", b"PATH": os.defpath.encode()}
     with open(tmp_path / "out", "w+b") as out:
-        pid = Spawner(bytes(tmp_path), 0o027, None).spawn(
-            [b"sh", b"-c", REPORT], env, (out.fileno(),) * 3
-        )
+        pid = spawner.spawn([b"report"], spawner.look_up(b"report"), env, (out.fileno(),) * 3)
 
         assert os.waitpid(pid, 0) == (pid, 0)
     assert (tmp_path / "out").read_text() == f"{tmp_path} 0027 a b\n"

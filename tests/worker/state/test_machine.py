@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from headway.model import patience
 from headway.model.jobs import Failure, Outcome
 from headway.model.messages import (
     AttemptKey,
@@ -15,12 +16,16 @@ from headway.model.messages import (
 )
 from headway.model.resources import Needs, Offer
 from headway.worker.state.events import (
+    Adopted,
     Backgrounded,
-    ConnectionLost,
     Exited,
+    HeldElsewhere,
+    Holding,
     Lingering,
     Measured,
     OrdersReceived,
+    Orphaned,
+    ReturnQueues,
     Signal,
     SignalKind,
     Spawn,
@@ -46,7 +51,7 @@ def handle():
 
 def grant(*indexes, server_now=0, **terms):
     return OrdersReceived(
-        [Grant(replace(TERMS, **terms), tuple((i, 1) for i in indexes))], server_now
+        [Grant(replace(TERMS, **terms), tuple((i, 1) for i in indexes))], -server_now
     )
 
 
@@ -68,6 +73,31 @@ def test_a_resource_that_the_server_gives_twice_is_still_used_once(handle, terms
     assert handle(1, Exited(FIRST, FINE))[-1] == AttemptKey(1, 2, 1)
 
 
+@pytest.mark.parametrize("held", [Holding({"cpus": 2}), Holding(gpus=frozenset("3"))])
+def test_what_another_deputy_holds_is_waited_for(handle, held):
+    assert handle(0, HeldElsewhere(held), grant(1, needs=Needs(gpus=1), gpus=("3",))) == []
+    assert handle(1, HeldElsewhere(Holding())) == [FIRST]
+
+
+def test_without_a_worker_a_task_checkpoints_and_is_gone_before_the_server_gives_it_up(handle):
+    handle(0, grant(1, 2, checkpoints=True))
+    given_up = 1000 + patience.seconds_for(1000)
+
+    assert handle(1000, Orphaned()) == [Returned(1, ((2, 1),))]
+    assert handle(given_up - 13) == []
+    assert handle(given_up - 12) == [Signal(FIRST, SignalKind.CHECKPOINT)]
+    assert handle(given_up - 2) == [Signal(FIRST, SignalKind.KILL)]
+    assert handle(given_up, Exited(FIRST, FINE))[0].outcome.failure is Failure.LOST
+
+
+def test_a_task_that_is_adopted_in_time_keeps_only_its_own_limit(handle):
+    handle(0, grant(1, time=500))
+    handle(10, Orphaned())
+
+    assert handle(15, Adopted()) == handle(499) == []
+    assert handle(500) == [Signal(FIRST, SignalKind.TERMINATE)]
+
+
 def test_a_recall_returns_only_what_has_not_started(handle):
     handle(0, grant(1, 2, 3))
 
@@ -86,7 +116,7 @@ def test_a_task_that_could_outlast_its_lease_is_returned_whatever_the_clocks_say
 def test_the_time_limit_is_enforced_without_the_server(handle):
     handle(0, grant(1, 2, time=60))
 
-    assert handle(59, ConnectionLost()) == []
+    assert handle(59, ReturnQueues()) == [Returned(1, ((2, 1),))]
     assert handle(60) == [Signal(FIRST, SignalKind.TERMINATE)]
     assert handle(70) == [Signal(FIRST, SignalKind.KILL)]
     (ended,) = handle(70, Exited(FIRST, FINE))
@@ -160,7 +190,7 @@ def test_a_task_that_is_cancelled_is_not_asked_to_checkpoint(handle):
 def test_a_lease_pauses_on_time_without_the_server_whatever_the_clocks_say(handle):
     handle(0, grant(1, server_now=5000, pause_at=5100, revision=7))
 
-    assert handle(99, ConnectionLost()) == []
+    assert handle(99) == []
     assert handle(100) == [Signal(FIRST, SignalKind.STOP), Paused(1, 7, 0, 100)]
 
 
@@ -170,7 +200,7 @@ def test_a_lease_pauses_on_time_without_the_server_whatever_the_clocks_say(handl
 def test_a_lease_is_vacated_by_its_end_without_the_server(handle, checkpoints, kind):
     handle(0, grant(1, evict_by=100, notice=10, checkpoints=checkpoints))
 
-    assert handle(89, ConnectionLost()) == []
+    assert handle(89) == []
     assert handle(90) == [Signal(FIRST, kind)]
     assert handle(100) == [Signal(FIRST, SignalKind.KILL)]
     (ended,) = handle(100, Exited(FIRST, FINE))

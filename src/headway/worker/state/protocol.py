@@ -54,6 +54,8 @@ class Status(Struct, frozen=True, array_like=True):
     holding: Holding = Holding()
     busy: bool = False
     """Whether any attempt has started and not ended."""
+    has_backlog: bool = False
+    """Whether every lease has a queued attempt, so that its reports are not urgent."""
 
 
 class FromDeputy(Struct, frozen=True, array_like=True):

@@ -152,6 +152,12 @@ class Router:
     def has_leases(self) -> bool:
         return bool(self._holders)
 
+    @property
+    def has_backlog(self) -> bool:
+        """Whether every lease has a queued task, so that reports can wait to be sent together."""
+        holders = [deputy for deputy in self._deputies.values() if deputy.leases]
+        return bool(holders) and all(deputy.status.has_backlog for deputy in holders)
+
     def gpus_in_use(self) -> set[str]:
         return {gpu for deputy in self._deputies.values() for gpu in deputy.most_held().gpus}
 

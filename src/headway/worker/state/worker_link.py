@@ -18,8 +18,8 @@ from headway.worker.state.protocol import (
     ToDeputy,
 )
 
-BATCH_SECONDS = 0.04
-"""While there is work to go on with, reports wait this long to share a frame and a commit."""
+BATCH_SECONDS = 0.02
+"""While there is work to go on with, reports wait this long to share a frame."""
 WINDOW_BYTES = 4 << 20
 """The most output that may be on its way and not yet stored."""
 IDLE_ORPHAN_SECONDS = 2 * HEARTBEAT_SECONDS
@@ -131,7 +131,12 @@ class WorkerLink:
         self._unstored.extend((self._sent, x) for x in items if isinstance(x, Ended | Output))
         leases = self._machine.lease_ids()
         leases.update(item.lease for _, item in self._unstored if isinstance(item, Ended))
-        status = Status(frozenset(leases), self._machine.holding(), busy=not self._machine.idle)
+        status = Status(
+            leases=frozenset(leases),
+            holding=self._machine.holding(),
+            busy=not self._machine.idle,
+            has_backlog=self._machine.has_backlog,
+        )
         return FromDeputy(self._sent, items, self._seen, status)
 
     def _start_afresh(self, now: float) -> None:
