@@ -139,6 +139,7 @@ def idling() -> Iterator[Figure]:
         status = headway.json("server", "status")
         worker = psutil.Process(status["workers"][0]["pid"])
         processes = [psutil.Process(status["pid"]), worker, worker.parent()]
+        processes += worker.children(recursive=True)
 
         def used() -> float:
             return sum(sum(process.cpu_times()[:2]) for process in processes)

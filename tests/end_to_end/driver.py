@@ -46,6 +46,21 @@ def kill(pid):
     until(lambda: not alive(pid))
 
 
+def kill_together(pids):
+    """None of them sees another go."""
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+    until(lambda: not any(map(alive, pids)))
+
+
+def kill_machine(worker):
+    """Kill a worker's supervisor and all below it, as a power cut would."""
+    supervisor = psutil.Process(worker).parent()
+    kill_together([each.pid for each in (supervisor, *supervisor.children(recursive=True))])
+
+
 class Headway:
     def __init__(self, home, folder):
         self.home, self.folder = home, folder

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import headway as api
-from tests.end_to_end.driver import UNTIL_RELEASED, alive, kill, until
+from tests.end_to_end.driver import UNTIL_RELEASED, alive, kill, kill_machine, until
 from tests.end_to_end.lab import with_mounts
 
 HOLD = f"echo $$ >> pids; {UNTIL_RELEASED}"
@@ -32,7 +32,7 @@ def test_a_machine_joins_beside_the_local_worker_with_one_command(lab):
         {"id": "0", "state": "busy", "holder": f"job {job}"},
         {"id": "1", "state": "free", "holder": None},
     ]
-    assert psutil.Process(*lab.pids(1)).ppid() == far["pid"]
+    assert far["pid"] in [parent.pid for parent in psutil.Process(*lab.pids(1)).parents()]
     assert f"GPU 0: job {job}, gpu=a100, rack r2" in lab("worker", "list").stdout
     assert "the labels and racks gpu=a100 and r2" in lab("submit", "--on", "x", "ls", code=3).stderr
 
@@ -67,7 +67,7 @@ def test_a_lost_worker_is_listed_with_its_drain_until_it_returns_or_is_removed(l
     assert "a is not lost" in lab("worker", "remove", "a", code=3).stderr
 
     for worker in lab.workers.values():
-        kill(worker["pid"])
+        kill_machine(worker["pid"])
     assert [next(changes).kind, next(changes).kind] == ["left", "left"]
 
     _, a, b = lab("worker", "list").stdout.splitlines()
@@ -178,7 +178,7 @@ def test_a_worker_that_restarts_gets_its_booking_back(lab):
     lab.open().join("a", options=["--gpus", 2])
     booked = lab.json("book", "--gpus", 1, "--from", "+1h", "--for", "1h")
 
-    kill(lab.workers["a"]["pid"])
+    kill_machine(lab.workers["a"]["pid"])
     until(lambda: lab.json("show", "b1")["promise"] == "at_risk")
     until(lambda: lab.workers["a"]["state"] == "lost")
     lab.join("a", options=["--gpus", 2])

@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from tests.end_to_end.driver import UNTIL_RELEASED, alive, kill, until
+from tests.end_to_end.driver import UNTIL_RELEASED, alive, kill, kill_together, until
 from tests.end_to_end.lab import two_hosts
 from tests.end_to_end.test_processes import ESCAPES
 
@@ -73,9 +73,10 @@ def test_output_that_is_written_while_there_is_no_server_arrives_later(lab):
     assert lab("logs", job, text=False).stdout == (lab.folder / "copy").read_bytes()
 
 
-def test_a_killed_workers_work_moves_its_processes_end_and_its_logs_remain(lab):
-    lab.open().join("a", options=["--cpus", 2])
-    job = lab.shell(f"echo on $HEADWAY_WORKER; [ $HEADWAY_ATTEMPT = 2 ] || {{ {ESCAPES} wait; }}")
+def test_if_no_worker_comes_its_tasks_are_ended_before_they_move_and_its_logs_remain(lab):
+    supervisor = lab.open().join("a", options=["--cpus", 2])
+    again = "[ $HEADWAY_ATTEMPT = 2 ] && ! kill -0 $(cat pids) 2>&- && exit 0"
+    job = lab.shell(f"echo on $HEADWAY_WORKER; {again}; {ESCAPES} wait")
     follower = lab.spawn("logs", job, "--follow")
     lab("book", "--from", "+1h", "--for", "1h")
     due = lab.submit("--time", "1m", "--not-before", "+2h", "--deadline", "+3h", "true")
@@ -84,7 +85,7 @@ def test_a_killed_workers_work_moves_its_processes_end_and_its_logs_remain(lab):
     sweep = lab.shell("echo {index} >> ran; sleep 0.02", "--array", "1-300")
     lab.join("b")
 
-    kill(lab.workers["a"]["pid"])
+    kill_together([supervisor.pid, lab.workers["a"]["pid"]])
     lab("wait", job, sweep)
 
     assert not any(map(alive, pids))

@@ -1,15 +1,12 @@
-"""Nothing is lost when the server, the worker or the disk fails."""
+"""Nothing is lost when the server or the disk fails."""
 
-import os
 import random
 import resource
-import signal
 
 import psutil
 import pytest
 
 from tests.end_to_end.driver import UNTIL_RELEASED, alive, kill, until
-from tests.end_to_end.test_processes import ESCAPES
 
 
 @pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.slow)])
@@ -54,37 +51,6 @@ def test_a_run_streams_on_through_a_crash_of_the_server(fresh):
     fresh.release()
 
     assert (run.stdout.read(), run.wait()) == ("after\n", 5)
-
-
-@pytest.mark.parametrize(
-    "victims", [["worker"], ["guard"], ["guard", "worker"], ["server", "worker"]]
-)
-def test_killing_the_worker_ends_its_descendants_and_the_task_runs_again(fresh, victims):
-    # With the worker and its guard both gone, only a process's environment can tell whose it is.
-    escapes = ESCAPES.replace("env -i", "env") if len(victims) > 1 else ESCAPES
-    job = fresh.shell(f"[ $HEADWAY_ATTEMPT = 2 ] && exit 0; {escapes} wait", "--grace", "0.2s")
-    pids, worker = fresh.pids(3), fresh.worker_pid
-    ids = {"worker": worker, "guard": psutil.Process(worker).ppid(), "server": fresh.server_pid}
-
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for victim in victims:
-            os.kill(ids[victim], number)
-    fresh("wait", job)
-
-    assert [pid for pid in pids if alive(pid)] == []
-    assert fresh.worker_pid != worker
-    history = fresh.json("show", f"{job}.1")["history"]
-    assert [attempt["failure"] for attempt in history] == ["lost", None]
-
-
-def test_a_no_rerun_task_fails_with_its_worker(fresh):
-    job = fresh.shell("echo $$ >> pids; exec sleep 600", "--no-rerun")
-    fresh.pids(1)
-
-    kill(fresh.worker_pid)
-    fresh("wait", job, code=1)
-
-    assert (fresh.tasks(job)[0]["failure"], len(fresh.pids(1))) == ("lost", 1)
 
 
 def test_a_disk_that_takes_no_more_refuses_work_and_loses_none(fresh):

@@ -8,7 +8,7 @@ from hashlib import sha256
 import pytest
 
 import headway as api
-from tests.end_to_end.driver import UNTIL_RELEASED, Headway, kill, until
+from tests.end_to_end.driver import UNTIL_RELEASED, Headway, kill, kill_machine, until
 from tests.end_to_end.lab import Lab, two_hosts, with_mounts
 
 MB = 1 << 20
@@ -499,7 +499,7 @@ def test_a_holder_that_dies_in_mid_transfer_is_replaced_by_the_source(lab, tmp_p
     until(lambda: list(tmp_path.glob("headway-*-b/cache/draft*")))
     os.kill(holder, signal.SIGCONT)
     until(lambda: any(x.stat().st_size for x in tmp_path.glob("headway-*-b/cache/*")))
-    kill(holder)
+    kill_machine(holder)
     lab("wait", job)
 
     assert (lab("logs", job).stdout[:64], lab.tasks(job)[0]["attempts"]) == (digest, 1)
@@ -520,7 +520,7 @@ def test_outputs_wait_for_a_server_that_has_died_and_a_stale_attempts_never_arri
     lab("worker", "wait", "--count", 2)
     job = lab.submit("--output", "out2", "--prefer", "a", "sh", "-c", script, 2)
     lab.pids(2)
-    kill(lab.workers["a"]["pid"])
+    kill_machine(lab.workers["a"]["pid"])
     lab.pids(3)
     lab.release()
     lab("wait", job)

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from headway.store.migrations import MIGRATIONS
-from tests.end_to_end.driver import kill, until
+from tests.end_to_end.driver import kill, kill_machine, until
 from tests.end_to_end.lab import Lab, with_mounts
 
 FOLDER = Path(__file__).with_name("states")
@@ -68,7 +68,7 @@ def main():
         reports = {command: lab.json(*command.split()) for command in REPORTS}
         worker = lab.worker_pid
         kill(lab.server_pid)
-        kill(worker)
+        kill_machine(worker)
         FOLDER.mkdir(exist_ok=True)
         with tarfile.open(FOLDER / f"{len(MIGRATIONS)}.tar.gz", "x:gz") as archive:
             for each in KEPT:

@@ -37,7 +37,7 @@ COLUMNS = {
 }
 
 
-def current():
+def current(columns=COLUMNS):
     """A line for each field, with its place if its struct is stored as an array, and each value."""
     lines, codes = set(), set()
 
@@ -70,7 +70,7 @@ def current():
             case inspect.Metadata(type=part):
                 visit(path, part)
 
-    for column, type in COLUMNS.items():
+    for column, type in columns.items():
         visit(column, inspect.type_info(type))
     return lines
 

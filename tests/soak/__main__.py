@@ -15,7 +15,8 @@ from pathlib import Path
 import psutil
 
 import headway
-from tests.end_to_end.driver import kill, until
+from headway.worker.handover import HandoverFile
+from tests.end_to_end.driver import kill, kill_together, until
 from tests.end_to_end.lab import Lab
 from tests.soak.judge import CPUS, Judge
 from tests.soak.work import STEADY, User
@@ -25,6 +26,8 @@ OPTIONS = {
     "b": ["--gpus", 1],
     "c": ["--no-shared-fs", "--cache-size", "20M"],
 }
+COSTLY = ["deputy", "machine"]
+FAULTS = ["worker", "worker", "worker and supervisor", "worker restart", *COSTLY]
 MEAN_CALM_SECONDS = 10
 MOST_GROWTH = {"MB": 10, "threads": 4, "open files": 8}
 
@@ -35,6 +38,7 @@ class Chaos:
     def __init__(self, lab, client, chance):
         self.lab, self.client, self.chance = lab, client, chance
         self.kills, self.samples = [], {"the server": [], f"worker {STEADY}": []}
+        self.struck = Counter()
         self.workers = {name: self.start(name) for name in OPTIONS}
 
     def start(self, name):
@@ -53,13 +57,41 @@ class Chaos:
             if share > 0.6:
                 for samples, name in zip(self.samples.values(), ("server", STEADY), strict=True):
                     samples.append(measure(pids[name]))
-            victim = self.chance.choice(["b", "c", "scheduler", *["server"] * 2 * (share < 0.5)])
-            self.kills.append((victim, time.time()))
+            victims = [*FAULTS, "scheduler", *["server", "server restart"] * (share < 0.5)]
+            self.strike(self.chance.choice(victims), self.chance.choice("bc"), pids)
+
+    def strike(self, victim, name, pids):
+        """Only the loss of a deputy or of a whole machine may cost a rerun."""
+        self.kills.append((name if victim in COSTLY else victim, time.time()))
+        self.struck[victim] += 1
+        if victim == "worker":
+            kill(pids[name])
+        elif victim == "worker and supervisor":
+            kill_together([self.workers[name].pid, pids[name]])
+        elif victim == "worker restart":
+            self.lab("worker", "restart", name)
+        elif victim == "server restart":
+            self.lab("server", "restart")
+        elif victim == "deputy":
+            kill_together([process.pid for process in self.deputies_of(name)])
+        elif victim == "machine":
+            deputies = [x for each in self.deputies_of(name) for x in (each, *each.children(True))]
+            kill_together([self.workers[name].pid, pids[name], *(x.pid for x in deputies)])
+        else:
             kill(pids[victim])
-            if victim in self.workers:
-                self.workers[victim].wait()
-                time.sleep(self.chance.uniform(0, 5))
-                self.workers[victim] = self.start(victim)
+        if victim in ("worker and supervisor", "machine"):
+            self.workers[name].wait()
+            time.sleep(self.chance.uniform(0, 5))
+            self.workers[name] = self.start(name)
+        elif victim == "worker":
+            until(lambda: self.lab.workers[name]["pid"] != pids[name])
+
+    def deputies_of(self, name):
+        """With their guards. Those that were adopted descend from no worker."""
+        (file,) = self.lab.home.parent.glob(f"headway-*-{name}/worker.handover")
+        names = {f"@headway-deputy-{x.id}" for x in HandoverFile(str(file)).read().deputies}
+        listening = (x for x in psutil.net_connections("unix") if x.laddr in names and x.pid)
+        return [psutil.Process(pid) for pid in {each.pid for each in listening}]
 
     def growth(self):
         """Between the first third of the samples and the last."""
@@ -98,7 +130,7 @@ def soak(root, seconds, seed):
         again, bookings = sum(len(x) > 1 for x in runs), sum(len(x.bookings) for x in users)
         print(f"{len(judge.orders):,} jobs of {tasks:,} tasks, of which {again} ran again.")
         print(f"{bookings} bookings, and {sum(x.refusals for x in users)} refusals.")
-        print(f"Killed: {dict(Counter(victim for victim, _ in chaos.kills))}.")
+        print(f"Struck: {dict(chaos.struck)}.")
         verdicts = judge.verdicts() | {"Memory, threads and open files stay flat": chaos.growth()}
         return {promise: [*faults] for promise, faults in verdicts.items()}
 

@@ -41,7 +41,7 @@ class Judge:
     def verdicts(self):
         return {
             "Accepted means stored, with the right results and logs": self.results(),
-            "Only a lost worker repeats a task": self.repeats(),
+            "Only a lost deputy or machine repeats a task": self.repeats(),
             "No task starts before what it waits for has ended": self.order(),
             "Only the latest attempt's outputs count, and arrive whole": self.files(),
             "No resource is given twice": self.resources(),
@@ -62,7 +62,7 @@ class Judge:
             said = []
             for task in self.tasks[id]:
                 last = self.runs.get((id, task.index), [None])[-1]
-                if order.terms.get("no_rerun") and task.failure == "lost" and task.worker != STEADY:
+                if order.terms.get("no_rerun") and self.was_lost_with_its_deputy(task):
                     said = None
                 elif not last or last.end == inf or last.attempt != task.attempts:
                     yield f"{id}.{task.index} is {task.state} ({task.message}) after {last}"
@@ -126,7 +126,9 @@ class Judge:
                     own += there
                 elif there:
                     yield f"job {id} was on the GPU of {info.id}"
-            down = self.was_killed(["server", "scheduler"], start - DOWNTIME_SECONDS, end)
+            down = self.was_killed(
+                ["server", "server restart", "scheduler"], start - DOWNTIME_SECONDS, end
+            )
             if not (down or (own and info.promise == "met")):
                 yield f"{info.id} was {info.promise}, and its job ran as {own}"
 
@@ -152,6 +154,11 @@ class Judge:
             noted = self.pids.get(process.pid, -inf)
             if process.info["create_time"] < noted + 2 and process.info["status"] != "zombie":
                 yield f"process {process.pid} is still there"
+
+    def was_lost_with_its_deputy(self, task):
+        if task.failure != "lost":
+            return False
+        return self.was_killed([task.worker], task.started.timestamp() - 30, task.ended.timestamp())
 
     def was_killed(self, victims, since, until):
         return any(victim in victims and since <= at <= until for victim, at in self.kills)
