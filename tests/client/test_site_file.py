@@ -46,6 +46,8 @@ def test_pilots_share_a_host_only_with_stated_parts_of_it(read):
     ("text", "message"),
     [
         ("", "there is no site"),
+        (f"{SLURM}other_account = true", "other_account: there is no such key"),
+        (f"{SLURM}shared_account = true\nrun_as_user = true", "it contradicts run_as_user"),
         ("[site.campus]", "site: there is no such key. Did you mean sites?"),
         ('[sites]\nkind = "slurm"', "sites.kind: a site is a table"),
         ("[sites.campus", "is not valid TOML"),

@@ -4,10 +4,11 @@ from collections import Counter
 
 import pytest
 
-from headway.core.reasons import fit, refusals, waits
+from headway.core import events
+from headway.core.reasons import fit, refusals
 from headway.model.users import Account, Allowance
+from tests.batch import Sites
 from tests.cluster import refusal
-from tests.core.expected import excluded
 
 HOUR = 3600
 FOLDER = b"/home/alice"
@@ -105,19 +106,68 @@ def test_two_users_may_happen_on_one_key(cluster):
     assert [cluster.book(user=user, start=5, end=9, key="k").id for user in "uvu"] == [1, 2, 1]
 
 
-def test_once_a_worker_runs_as_users_no_other_runs_a_guests_command(cluster):
+def set_shared(cluster, shared):
+    accounts = frozenset(["alice"] if shared else [])
+    cluster.post([events.AccountChanged("alice", accounts)])
+    cluster.run_for(0)
+
+
+def test_a_guests_task_starts_only_once_the_worker_has_shown_that_it_can_use_her_account(cluster):
+    worker = cluster.add_worker()
+    job = cluster.submit(tasks=2, run=5, **ALICE)
+    assert job.state == "waiting"
+
+    worker.shares(FOLDER, True, ALICE["account"])
+    assert len(job.attempts) == 1
+
+    set_shared(cluster, False)  # As when her key is revoked.
+    cluster.run_for(20)
+    assert len(job.attempts) == 1
+
+
+def test_a_shared_account_needs_no_probe_and_ends_once_any_worker_has_sudo(cluster):
     cluster.add_worker(name="plain")
+    set_shared(cluster, True)
     assert cluster.submit(run=1, **ALICE).state == "running"
-    due = cluster.submit(run=1, time=1, not_before=50, deadline=100, **ALICE)
 
     cluster.join("careful", run_as_user=True).kill()
     cluster.run_for(20)
-    cluster.restart_server()
     guests, admins = cluster.submit(run=1, **ALICE), cluster.submit(run=1, folders=(FOLDER,))
-    cluster.run_for(50)
+    cluster.run_for(10)
 
-    assert (guests.state, due.state, admins.state) == ("waiting", "waiting", "succeeded")
-    assert guests.why() == waits.Explanation(excluded(fit.TakesNoGuests(), "plain"))
+    assert (guests.state, admins.state) == ("waiting", "succeeded")
+    cluster.restart_server()
+    assert cluster.queries.run_as_user
+
+
+@pytest.mark.parametrize(
+    ("terms", "user_shares", "has_sudo", "runs"),
+    [
+        ({}, False, False, False),
+        ({}, True, False, True),
+        ({}, True, True, False),
+        ({"shared_account": True}, False, False, True),
+        ({"shared_account": True}, False, True, False),
+        ({"shared_account": True, "other_account": True}, False, True, True),
+    ],
+)
+def test_a_pilot_runs_a_guests_task_only_if_that_was_chosen_and_exposes_no_sudo_rule(
+    cluster, terms, user_shares, has_sudo, runs
+):
+    sites = Sites(cluster)
+    sites.apply(shared_fs=False, **terms)
+    set_shared(cluster, user_shares)
+    portable = {"on": ("campus",), "folders": (), "portable": FOLDER, "run": 1}
+    cluster.submit(**portable)  # The administrator's job brings a pilot in any case.
+    sites.run_for(10)
+    if has_sudo:
+        cluster.join("careful", run_as_user=True)
+
+    job = cluster.submit(**ALICE | portable)
+    sites.run_for(120)
+
+    assert job.state == ("succeeded" if runs else "waiting")
+    assert len(sites.all) == 1
 
 
 def test_a_worker_without_the_account_is_avoided_and_if_all_lack_it_the_job_is_refused(cluster):

@@ -42,9 +42,9 @@ class Lab(Headway):
             assert process.poll() is None, self.said(process)
         return processes if len(names) > 1 else processes[0]
 
-    def user(self, name, *options):
-        """Add a user, and return their command line."""
-        invitation = self.json("user", "add", name, *options)
+    def user(self, name, *options, shared=True):
+        """Add a user whose tasks run under the tests' account, and return their command line."""
+        invitation = self.json("user", "add", name, *["--shared-account"] * shared, *options)
         user = Headway(self.home.with_name(f"{name}-home"), self.folder)
         user.before, user.command = self.before, self.command
         user("login", invitation["url"], input=invitation["token"])

@@ -1,101 +1,28 @@
-"""`--run-as-user`, with real accounts and real sudo.
-
-The accounts and the rule, which is the one in the docs, are made in a copy of /etc that only this
-test's mount namespace sees.
-"""
+"""`--run-as-user`, with real accounts and real sudo, under the rule that is in the docs."""
 
 import json
 import os
-import re
 import shutil
-import subprocess
-import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.end_to_end.driver import PYTHON, UNTIL_RELEASED, Headway, alive, kill, until
-from tests.end_to_end.lab import Lab
-from tests.end_to_end.public import PROJECT, SYSTEM_PYTHON, install
+from tests.end_to_end.accounts import machine
+from tests.end_to_end.driver import UNTIL_RELEASED, alive, kill, until
+from tests.end_to_end.public import SYSTEM_PYTHON
 from tests.end_to_end.test_processes import ESCAPES
-
-UIDS = {"headway": 61000, "alice": 61001, "bob": 61002, "outsider": 61003}
-SET_UP = """
-    cp -a /etc etc && mount --bind etc /etc
-    sed -i -E '/^(headway|alice|bob|outsider|lab|data|ghost):/d' /etc/passwd /etc/group /etc/*shadow
-    groupadd lab && groupadd data
-    useradd -u 61000 -md $PWD/headway headway
-    useradd -u 61001 -md $PWD/alice -G lab,data alice
-    useradd -u 61002 -md $PWD/bob -G lab bob
-    useradd -u 61003 -md $PWD/outsider outsider
-    chmod 700 headway alice bob outsider
-    install -d -m 770 -g data data && install -d -m 1777 scratch
-    install -m 440 rule /etc/sudoers.d/headway && visudo -cq
-    echo ready && exec cat
-"""
 
 pytestmark = pytest.mark.xdist_group("accounts")
 
 
-def lacking():
-    if os.geteuid():
-        return "making accounts needs root"
-    if missing := [x for x in ("sudo", "useradd", "setpriv", "nsenter") if not shutil.which(x)]:
-        return f"{missing[0]} is not installed"
-    if subprocess.run([SYSTEM_PYTHON, "-c", "import tomllib"], capture_output=True).returncode:
-        return "other accounts need the system's Python, of 3.11 or newer"
-    return None
-
-
-class Site:
-    def __init__(self, root, holder):
-        self.root, self._holder = root, holder
-
-    def of(self, account, kind=Headway):
-        """An account's command line, in its private home folder."""
-        home = self.root / account
-        user = kind(home / "state", home)
-        user.command, user.uid = str(self.root / "venv/bin/headway"), UIDS[account]
-        user.env = {"PATH": os.defpath, "HOME": str(home), "HEADWAY_HOME": str(user.home)}
-        user.before = ["nsenter", f"--target={self._holder}", "--mount", f"--wd={home}"]
-        user.before += ["setpriv", f"--reuid={account}", f"--regid={account}", "--init-groups"]
-        return user
-
-    def invite(self, account, name=None, claimed=None):
-        invitation = self.admin.json(
-            "user", "add", name or account, "--account", claimed or account
-        )
-        user = self.of(account)
-        user.env |= {"HEADWAY_URL": invitation["url"], "HEADWAY_TOKEN": invitation["token"]}
-        return user
-
-
 @pytest.fixture(scope="module")
 def site():
-    if reason := lacking():
-        (pytest.fail if os.environ.get("HEADWAY_TEST_AS_ROOT") else pytest.skip)(reason)
-    with ExitStack() as stack:
-        root = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))
-        root.chmod(0o755)
-        python = root / "venv/bin/python"
-        install(root / "venv")
-        rule = re.search(
-            r"# /etc/sudoers.d/headway\n(.*?)```", (PROJECT / "docs/users.md").read_text(), re.S
-        )
-        (root / "rule").write_text(rule[1].replace("/opt/headway/bin/python", str(python)))
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": root, "text": True}
-        holder = stack.enter_context(
-            subprocess.Popen(["unshare", "--mount", "sh", "-ec", SET_UP], **pipes)
-        )
-        assert holder.stdout.readline() == "ready\n"
-
-        site = Site(root, holder.pid)
-        admin = site.admin = site.of("headway", Lab)
-        stack.callback(admin.close)
-        site.options = ["--run-as-user", "--cpus", 2, "--workdir", root / "scratch"]
-        admin.open("--name", "home", *site.options).join("far", options=site.options)
+    with machine() as site:
+        site.allow_sudo()
+        site.options = ["--run-as-user", "--cpus", 2, "--workdir", site.root / "scratch"]
+        site.admin.open("--name", "home", *site.options).join("far", options=site.options)
         site.alice, site.bob = site.invite("alice"), site.invite("bob")
         yield site
 
@@ -236,8 +163,6 @@ def test_a_worker_that_is_root_runs_nothing_as_root(fresh):
 
     fresh("server", "start", "--run-as-user", "--no-shared-fs")
     assert "no command is run as root" in fresh("run", "--sandbox", "true", code=125).stderr
-    deputy = subprocess.run([PYTHON, "-m", "headway.worker.deputy"], capture_output=True, text=True)
-    assert (deputy.returncode, "nothing as root" in deputy.stderr) == (1, True)
 
 
 def test_a_user_cannot_have_the_server_or_a_worker_read_the_ticket(site, alice):
@@ -319,13 +244,16 @@ def test_a_deputy_that_its_account_stops_is_replaced_and_not_waited_for(site, al
 def test_a_worker_without_the_option_runs_only_the_administrators_commands(site, alice):
     worker = site.admin.join("plain")
 
-    result = alice("submit", "--on", "plain", "--cwd", "/tmp", "cat", site.admin.ticket)
+    result = alice("submit", "--on", "plain", "--cwd", "/tmp", "cat", site.admin.ticket, code=3)
     site.admin("run", "--on", "plain", "true")
     worker.terminate()
 
-    assert "plain lacks --run-as-user" in result.stderr
-    assert alice.state("last") == "waiting"
-    alice("cancel", "last")
+    assert "On plain, Headway may not use the account alice" in result.stderr
+
+
+def test_an_account_that_has_sudo_is_shared_with_nobody(site):
+    assert "through sudo" in site.admin("user", "add", "eve", "--shared-account", code=3).stderr
+    assert "through sudo" in site.admin("user", "set", "bob", "--shared-account", code=3).stderr
 
 
 def test_a_ticket_that_others_can_read_is_refused(site):

@@ -44,7 +44,11 @@ ROUTES = {
     "POST /jobs/{job}/retry": (OWNER, {}),
     "POST /bookings/{booking}/extend": (OWNER, {"by": 60}),
     "POST /bookings/{booking}/cancel": (OWNER, None),
+    "POST /users/{user}/key": (OWNER, None),
+    "PUT /users/{user}/key": (OWNER, None),
+    "DELETE /users/{user}/key": (OWNER, None),
     "POST /users/{user}/token": (OWNER, None),
+    "PATCH /users/{user}": (ADMIN, {"shared_account": False}),
     "POST /users": (ADMIN, {"name": "eve"}),
     "DELETE /users/{user}": (ADMIN, None),
     "PATCH /limits": (ADMIN, {"ahead": 1}),
@@ -120,7 +124,39 @@ def test_every_route_with_no_token_a_revoked_one_and_another_users(lab):
     assert state() == before
     for route, (who, body) in ROUTES.items():
         if who == OWNER:
-            assert call(route, alice.token, body)[0] in (200, 400), route
+            assert call(route, alice.token, body)[0] in (200, 400, api.RefusedError.status), route
+
+
+def test_a_users_task_runs_under_the_servers_account_only_while_the_administrator_says_so(site):
+    fay = site.user("fay", shared=False)
+    refusal = fay("submit", "true", code=3).stderr
+    assert "`headway authorize`" in refusal
+    assert "--shared-account" in refusal
+    fay("user", "set", "fay", "--shared-account", code=3)
+    site("user", "set", "fay", code=2)
+
+    site("user", "set", "fay", "--shared-account")
+    assert "fay (shared)" in fay("user", "list").stdout
+    running = fay.shell(f"echo $$ > fays; {UNTIL_RELEASED.replace('release', 'fay-may-end')}")
+    fay.pids(1, "fays")
+    earlier = site.submit("--not-before", "+1h", "true")
+    held = fay.submit("--after-any", earlier, "touch", "fay-ran")
+    assert f"account: {running}." in site("user", "set", "fay", "--own-account", code=3).stderr
+    (site.folder / "fay-may-end").touch()
+    fay("wait", running)
+
+    fay("run", "--stderr", "fays-errors", "--shell", "echo sec''ret >&2; false", code=1)
+    failed = fay.json("show", "last")["id"]
+
+    site("user", "set", "fay", "--own-account")
+    assert "secret" not in fay("show", failed).stdout
+    assert "`headway authorize`" in fay("logs", failed, "--stderr", code=3).stderr
+    fay("cancel", fay("book", "--from", "+1h", "--for", "1h").stdout.strip())
+    site("cancel", earlier)
+    until(lambda: "`headway authorize`" in fay("why", held).stdout)
+    assert not (site.folder / "fay-ran").exists()
+    site("user", "set", "fay", "--shared-account")
+    fay("wait", held)
 
 
 def test_a_read_only_user_gets_nothing_of_an_earlier_user_of_that_name(site, tmp_path):
@@ -140,7 +176,7 @@ def test_a_read_only_user_gets_nothing_of_an_earlier_user_of_that_name(site, tmp
 
 
 def test_a_newcomer_logs_in_once_and_has_jobs_of_their_own(site, tmp_path):
-    added = site("user", "add", "carol")
+    added = site("user", "add", "carol", "--shared-account")
     token, carol = added.stdout.strip(), Headway(tmp_path / "carol", tmp_path)
     assert "You are carol" in carol("login", site.cluster["url"], input=token).stderr
     carol("show", "last", code=2)

@@ -96,7 +96,11 @@ STRANGER = base.GpuHolder("0", "process 7 of stranger")
             excluded(fit.FolderUnprobed(), "a", "b"),
             "No worker can take it: a and b are being asked about its folder.",
         ),
-        (excluded(fit.TakesNoGuests(), "a"), "No worker can take it: a lacks --run-as-user."),
+        (
+            excluded(fit.TakesNoGuests(), "a"),
+            "No worker can take it: a would run it under another person's account (the "
+            "administrator can allow that with `shared_account = true` for the site).",
+        ),
         (
             excluded(fit.AccountUnusable("there is no account alice"), "a"),
             "No worker can take it: a cannot run it (there is no account alice).",

@@ -9,6 +9,7 @@ from typing import NoReturn
 import click
 
 from headway.cli import (
+    authorize,
     calendar,
     changes,
     cluster,
@@ -45,6 +46,7 @@ from headway.model.errors import BadInputError, HeadwayError, HeadwayWarning, Re
         workers.worker,
         *sites.COMMANDS,
         *login.COMMANDS,
+        authorize.authorize,
         completion.completion,
     ],
 )

@@ -6,6 +6,7 @@ import sys
 import click
 import msgspec
 
+from headway.cli.authorize import offer_authorization
 from headway.cli.output import say
 from headway.client.transport import Transport
 from headway.model.access import Login, read_login
@@ -29,13 +30,15 @@ def login(source: str) -> None:
     """
     given = Login(source.rstrip("/"), _token()) if "://" in source else read_login(source)
     home = Home()
-    info = Transport(home, login=given).call("GET", "/server", ServerInfo)
+    transport = Transport(home, login=given)
+    info = transport.call("GET", "/server", ServerInfo)
     home.create()
     try:
         write_private(home.login, msgspec.json.encode(given))
     except OSError as error:
         raise home.unusable(error) from None
     say(f"You are {info.user}, and your commands now go to {given.url}.")
+    offer_authorization(transport, info)
 
 
 @click.command()

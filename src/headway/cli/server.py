@@ -44,7 +44,8 @@ def start(no_worker: bool, foreground: bool, as_json: bool, **given: Any) -> Non
     from headway.client import control
 
     worker = read_worker_options(given)
-    if no_worker and worker != WorkerOptions(visible_gpus=worker.visible_gpus):
+    for_no_worker = WorkerOptions(visible_gpus=worker.visible_gpus, ssh_port=worker.ssh_port)
+    if no_worker and worker != for_no_worker:
         raise BadInputError(
             "--no-worker contradicts the options for a worker. Drop one or the other."
         )
@@ -127,7 +128,7 @@ def _lines(info: ServerInfo) -> Iterator[str]:
     yield f"Server {info.version} on {info.host}, process {info.pid}, since {since}: {info.home}"
     yield "Policies: " + ", ".join(f"{kind} {name}" for kind, name in info.policies.items())
     if info.run_as_user:
-        yield "Other users' commands run only under their own accounts."
+        yield "Other users' commands run under their own accounts, through sudo."
     if info.problem:
         yield f"Problem: {info.problem}"
     yield from cluster_lines(info.cluster)

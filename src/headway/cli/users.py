@@ -14,6 +14,7 @@ from headway.model.units import format_duration, format_hours, parse_duration
 from headway.model.views import Invitation, UserInfo, UserUsage
 
 _NONE = "none"
+_SHARED_HELP = "Their tasks run under the workers' account, and can read all that it can."
 
 
 def _hours(text: str) -> float | str:
@@ -41,9 +42,10 @@ def user() -> None:
 @user.command()
 @click.argument("name")
 @click.option("--account", metavar="UNIX", help="Their Unix account.  [default: the name]")
+@click.option("--shared-account", is_flag=True, help=_SHARED_HELP)
 @click.option("--read-only", is_flag=True, help="They may only look, as a dashboard does.")
 @p.json_option
-def add(name: str, account: str | None, read_only: bool, as_json: bool) -> None:
+def add(name: str, as_json: bool, **given: Any) -> None:
     """Add a user, and print their token. It is not shown again.
 
     \b
@@ -51,7 +53,31 @@ def add(name: str, account: str | None, read_only: bool, as_json: bool) -> None:
       headway user add alice --account asmith
       headway user add prometheus --read-only
     """
-    _show_invitation(Client().users.add(name, account=account, read_only=read_only), as_json)
+    _show_invitation(Client().users.add(name, **given), as_json)
+
+
+@user.command("set")
+@click.argument("name")
+@click.option("--shared-account", is_flag=True, help=_SHARED_HELP)
+@click.option("--own-account", is_flag=True, help="Their tasks run only under their own account.")
+@p.json_option
+def set_(name: str, shared_account: bool, own_account: bool, as_json: bool) -> None:
+    """Choose under which account a user's tasks run, those that are waiting included.
+
+    \b
+    Examples:
+      headway user set alice --shared-account
+      headway user set alice --own-account
+    """
+    if shared_account == own_account:
+        raise BadInputError("Give either --shared-account or --own-account.")
+    info = Client().users.set(name, shared_account=shared_account)
+    if as_json:
+        print_json(info)
+    elif shared_account:
+        say(f"Tasks of {name} now run under their worker's account.")
+    else:
+        say(f"Tasks of {name} now run only as {info.account}.")
 
 
 @user.command()
@@ -172,7 +198,8 @@ def _row(info: UserInfo) -> list[object]:
     times = {"CPU": limits.cpu_time, "GPU": limits.gpu_time}
     parts += (format_hours(x, kind) for kind, x in times.items() if x is not None)
     unlimited = "anything, as administrator" if info.admin else "anything"
-    return [info.name, info.account, local_time(info.added), ", ".join(parts) or unlimited]
+    note = " (shared)" if info.shared_account else " (authorized)" if info.authorized else ""
+    return [info.name, info.account + note, local_time(info.added), ", ".join(parts) or unlimited]
 
 
 COMMANDS = [user, usage]

@@ -12,7 +12,7 @@ from headway.model.errors import BadInputError
 from headway.model.files import ROOT_NAME, root_variable
 from headway.model.limits import MAX_NUMBER
 from headway.model.names import check_label, check_name
-from headway.model.options import WorkerOptions
+from headway.model.options import SSH_PORT, WorkerOptions
 
 _MAX_GPUS = 1024
 NAME = p.Parsed("name", lambda name: check_name(name, "worker"))
@@ -54,6 +54,12 @@ def worker_options(function: p.F) -> p.F:
         option("--cache-size", type=p.SIZE, help="For inputs and outputs.  [default: up to 20G]"),
         option("--no-shared-fs", is_flag=True, help="Take only jobs that can run in a sandbox."),
         option("--run-as-user", is_flag=True, help="Run commands as their owners, through sudo."),
+        option(
+            "--ssh-port",
+            type=p.whole_number(1, 65_535),
+            default=SSH_PORT,
+            help=f"Of this machine's sshd, for users' own accounts.  [default: {SSH_PORT}]",
+        ),
         option("--lifetime", type=p.DURATION, help="Leave after this long, and plan for that."),
         option("--idle-timeout", type=p.DURATION, help="Leave after this long without work."),
     )

@@ -16,7 +16,7 @@ from headway.model.text import read_text
 from headway.model.units import parse_duration, parse_size
 
 _INHERITED = ["PATH", *(name for kind in SITE_KINDS.values() for name in kind.config_variables)]
-_KEYS = [key for key in Site.__struct_fields__ if key not in ("name", "inherited")]
+_KEYS = [x for x in Site.__struct_fields__ if x not in ("name", "inherited", "other_account")]
 _WITH_UNITS: dict[str, Callable[[str], float]] = {
     "memory": parse_size,
     "cache_size": parse_size,

@@ -5,7 +5,7 @@ from typing import TypedDict, Unpack
 from headway.client.submission import Duration, given_of, seconds
 from headway.client.transport import Transport
 from headway.model.names import check_user_name
-from headway.model.requests import NewLimits, NewUser
+from headway.model.requests import NewLimits, NewUser, UserChange
 from headway.model.views import Invitation, UserInfo
 
 _Infos = list[UserInfo]
@@ -25,9 +25,22 @@ class Users:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 
-    def add(self, name: str, *, account: str | None = None, read_only: bool = False) -> Invitation:
-        request = NewUser(name=name, account=account, read_only=read_only)
+    def add(
+        self,
+        name: str,
+        *,
+        account: str | None = None,
+        read_only: bool = False,
+        shared_account: bool = False,
+    ) -> Invitation:
+        request = NewUser(
+            name=name, account=account, read_only=read_only, shared_account=shared_account
+        )
         return self._transport.call("POST", "/users", Invitation, request)
+
+    def set(self, name: str, *, shared_account: bool) -> UserInfo:
+        change = UserChange(shared_account=shared_account)
+        return self._transport.call("PATCH", f"/users/{check_user_name(name)}", UserInfo, change)
 
     def token(self, name: str) -> Invitation:
         return self._transport.call("POST", f"/users/{check_user_name(name)}/token", Invitation)

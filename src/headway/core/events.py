@@ -187,6 +187,14 @@ class FolderProbed(Struct, frozen=True):
     """Why the worker cannot use that account at all."""
 
 
+class AccountChanged(Struct, frozen=True):
+    """The way to a guest's account has changed, so what probes have shown of it no longer holds."""
+
+    account: str
+    shared_accounts: frozenset[str]
+    """All the guests whose tasks may now run under their worker's account."""
+
+
 class PilotObserved(Struct, frozen=True):
     """`detail` is the site's own account, and `last_words` are from the pilot's log."""
 
@@ -223,6 +231,7 @@ News = (
     | Disconnected
     | ClusterStopped
     | FolderProbed
+    | AccountChanged
     | PilotObserved
     | CredentialsChecked
     | GatewayPolled
@@ -254,6 +263,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     workers: list[WorkerRecord] = []
     roster_version: RosterVersion = RosterVersion()
     run_as_user: bool = False
+    shared_accounts: frozenset[str] = frozenset()
     sites: list[SiteRecord] = []
     pilots: list[Pilot] = []
 

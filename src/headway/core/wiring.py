@@ -55,6 +55,7 @@ from headway.core.queries.waits import Waits
 from headway.core.state.backfill import BackfillState, DataWaits
 from headway.core.state.bookings import Bookings
 from headway.core.state.clock import Clock
+from headway.core.state.guests import Guests
 from headway.core.state.health import Health
 from headway.core.state.jobs import Jobs
 from headway.core.state.leases import Leases
@@ -86,7 +87,8 @@ class Parts:
         calendar = self.calendar = Calendar()
         jobs = self.jobs = Jobs(clock, counters.job)
         leases = self.leases = Leases(clock, calendar, jobs, counters.lease)
-        roster = self.roster = Roster(snapshot.roster_version, snapshot.run_as_user)
+        roster = self.roster = Roster(snapshot.roster_version)
+        guests = Guests(snapshot.run_as_user, snapshot.shared_accounts)
         outbox = self.outbox = Outbox(roster)
         usage = self.usage = Usage(clock, roster, snapshot.usage)
         queues = self.queues = Queues(clock, calendar, policies.queue, usage)
@@ -96,7 +98,7 @@ class Parts:
         bookings = self.bookings = Bookings(snapshot.bookings, counters.booking)
         health = Health()
         replicas = self.replicas = Replicas(policies.bandwidth)
-        sites = self.sites = Sites(snapshot.sites, snapshot.run_as_user)
+        sites = self.sites = Sites(snapshot.sites, guests)
         pilots = self.pilots = Pilots(clock, roster, snapshot.pilots, counters.pilot)
 
         # Execution
@@ -148,7 +150,15 @@ class Parts:
             clock, calendar, roster, pilots, outbox, orders, affected_promises
         )
         suitability = self.suitability = Suitability(
-            calendar, jobs, bookings, roster, sites, backfill_state, affected_promises
+            calendar,
+            jobs,
+            bookings,
+            roster,
+            sites,
+            pilots,
+            guests,
+            backfill_state,
+            affected_promises,
         )
 
         # Promises
@@ -381,7 +391,7 @@ class Parts:
         )
         timelines = Timelines(clock, calendar, jobs, bookings, replicas)
         self.queries = Queries(
-            clock, jobs, queues, bookings, roster, replicas, sites, pilots, waits, timelines
+            clock, jobs, queues, bookings, roster, replicas, sites, pilots, guests, waits, timelines
         )
         self.invariants = Invariants(
             clock,

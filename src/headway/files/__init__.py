@@ -3,6 +3,8 @@
 access        `FileAccess`, the one way to a path that a user has named
 operations    the file operations that it runs, directly or in a deputy
 accounts      which accounts may be used, and starting a deputy under one
+keyring       the keys to users' accounts, and which users share Headway's
+loopback_ssh  the way to an account through this machine's sshd
 folders       walking, writing, merging and removing folders
 freshness     whether a task has written an output
 redirects     the files of `--stdout` and `--stderr`, across attempts

@@ -1,4 +1,4 @@
-"""The one way to users' files: under their own account, once `--run-as-user` is in use."""
+"""The one way to users' files: under the account that their tasks run under."""
 
 import asyncio
 import errno
@@ -31,24 +31,32 @@ class FileAccess:
     """Runs file operations for accounts, directly or through a deputy. Any thread may use it."""
 
     def __init__(
-        self, needs_deputy: Callable[[Account], bool], host: str = "the server's host"
+        self, choose: Callable[[Account], Account], host: str = "the server's host"
     ) -> None:
-        self.needs_deputy = needs_deputy
+        """`choose` is as `accounts.Chooser.choose`."""
+        self._choose = choose
         self._host = host
         self._deputies: defaultdict[Account, _Deputy] = defaultdict(_Deputy)
+
+    def needs_deputy(self, account: Account) -> bool:
+        """Whether this process may not touch the account's files itself."""
+        try:
+            return self._choose(account).guest
+        except AccountError:
+            return True
 
     def run(self, account: Account, operation: Operation) -> Result:
         """Run an operation as an account.
 
         Raises the operation's `OSError`, or `RefusedError` if the account cannot be used.
         """
-        if self.needs_deputy(account):
-            try:
-                result = self._deputies[account].run(account, operation)
-            except AccountError as error:
-                raise RefusedError(f"On {self._host}, {error}.") from None
-        else:
-            result = operations.run(operation)
+        try:
+            if (chosen := self._choose(account)).guest:
+                result = self._deputies[chosen].run(chosen, operation)
+            else:
+                result = operations.run(operation)
+        except AccountError as error:
+            raise RefusedError(f"On {self._host}, {error}.") from None
         if result.errno:
             cause = os.strerror(result.errno if result.errno in errno.errorcode else 0)
             raise OSError(result.errno, cause, result.data)

@@ -1,4 +1,4 @@
-"""Becoming another account: whose may be used, and the one command that sudo has to allow."""
+"""Choosing the account for a user's work, and starting a deputy: directly, by sudo or by ssh."""
 
 import os
 import pwd
@@ -8,7 +8,11 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
 
+from headway.files import loopback_ssh
+from headway.files.keyring import Keyring
 from headway.model.messages import Profile
 from headway.model.users import Account
 
@@ -24,12 +28,16 @@ def _python() -> str:
 
 
 COMMAND = (_python(), "-I", "-m", "headway.worker.deputy")
+"""The one command that a sudo rule or an authorized key has to allow."""
+
+_TAIL_BYTES = 1000
 
 
 class AccountError(Exception):
     """An account cannot be used. The text is a clause, with no capital and no full stop."""
 
 
+@cache
 def own_account() -> str:
     try:
         return pwd.getpwuid(os.geteuid()).pw_name
@@ -37,17 +45,54 @@ def own_account() -> str:
         return str(os.geteuid())
 
 
+class SshAccount(Account, frozen=True):
+    """An account that is reached through this machine's sshd, with the key in `key_file`."""
+
+    key_file: str = ""
+    port: int = 0
+
+
+class Chooser(NamedTuple):
+    """Chooses the account under which this process has a user's work done, by its `keyring`."""
+
+    keyring: str
+    ssh_port: int
+
+    def choose(self, account: Account, has_sudo: bool = False) -> Account:
+        """This process's own account, which is no guest, or else the user's.
+
+        Raises `AccountError` if there is no way to the user's account, and no leave to share.
+        """
+        own = Account(own_account())
+        if not account.guest:
+            return own
+        keyring = Keyring(self.keyring)
+        if self.keyring and (key_file := keyring.key_file(account.name)):
+            if account.name == own.name:  # A member has lent their own machine.
+                return own
+            return SshAccount(account.name, guest=True, key_file=key_file, port=self.ssh_port)
+        if self.keyring and keyring.is_shared(account.name):
+            return own
+        if has_sudo:
+            return account
+        raise AccountError(
+            f"Headway may not use the account {account.name}; its owner allows that with "
+            "`headway authorize`, or the administrator shares Headway's with "
+            "`headway user set NAME --shared-account`"
+        )
+
+
 def account_for(account: Account, profile: Profile) -> Account:
-    """The account under which a worker runs a lease or a probe. Its own is no guest."""
-    if not profile.run_as_user or not account.name:
-        return Account(own_account())
-    is_own = check_usable(account) == os.geteuid()
-    return Account(account.name, guest=not is_own)
+    """The account under which a worker runs a lease or a probe. See `Chooser.choose`."""
+    chosen = Chooser(profile.keyring, profile.ssh_port).choose(account, profile.run_as_user)
+    if profile.run_as_user and check_usable(chosen) == 0:
+        raise AccountError("no command is run as root")
+    return chosen
 
 
 def check_usable(account: Account) -> int:
     """Return an account's user id, or raise `AccountError` if nothing may run under it."""
-    if account == Account(own_account()):
+    if not account.guest:
         return os.geteuid()
     try:
         uid = pwd.getpwnam(account.name).pw_uid
@@ -55,29 +100,31 @@ def check_usable(account: Account) -> int:
         raise AccountError(f"there is no account {account.name}") from None
     if uid == 0:
         raise AccountError("no command is run as root")
-    if account.guest and uid == os.geteuid():
+    if uid == os.geteuid():
         raise AccountError(f"{account.name} is Headway's own account, which can read its keys")
     return uid
 
 
 class DeputyProcess:
-    """A deputy's process, and the socket that is its standard input and output."""
+    """A deputy's process, and the socket that leads to its standard input and output.
+
+    `account` is one that `account_for` or a `Chooser` has returned. The deputy is started directly,
+    by sudo or by ssh, in a session of its own. None of those ends because the socket is closed.
+    """
 
     def __init__(self, account: Account) -> None:
-        is_own_account = check_usable(account) == os.geteuid()
-        command = ["sudo", "-n", "-u", account.name, "--", *COMMAND]
-        env = {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C.UTF-8"}
-        if is_own_account:  # It must find Headway wherever this process did, and has its TMPDIR.
-            command, env = [sys.executable, "-P", "-m", COMMAND[-1]], dict(os.environ)
+        check_usable(account)
         self._account = account
+        folder = os.path.dirname(account.key_file) if isinstance(account, SshAccount) else os.sep
+        bare = {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C.UTF-8"}
         try:
             self._errors = tempfile.TemporaryFile()  # noqa: SIM115
             self.socket, deputys_end = socket.socketpair()
             with deputys_end:
                 self.process = subprocess.Popen(
-                    command,
-                    cwd=os.sep,
-                    env=env,
+                    _command_for(account),
+                    cwd=folder,
+                    env=bare if account.guest else None,
                     stdin=deputys_end.fileno(),
                     stdout=deputys_end.fileno(),
                     stderr=self._errors,
@@ -94,8 +141,21 @@ class DeputyProcess:
 
     def failure_reason(self) -> str:
         """Why a deputy never answered, from the last line of its standard error."""
-        lines = os.pread(self._errors.fileno(), 10_000, 0).decode(errors="replace").splitlines()
+        account, errors = self._account, self._errors.fileno()
+        tail = os.pread(errors, _TAIL_BYTES, max(os.fstat(errors).st_size - _TAIL_BYTES, 0))
+        lines = tail.decode(errors="replace").strip().splitlines()
         cause = lines[-1].strip(". ") if lines else "it did not answer"
-        if "password is required" in cause:
+        cause = "".join(char if char.isprintable() else "?" for char in cause)
+        if isinstance(account, SshAccount):
+            cause = loopback_ssh.explain(cause, account.name, account.port)
+        elif "password is required" in cause:
             cause = f"no sudo rule lets {own_account()} run `{' '.join(COMMAND)}` as that account"
-        return f"Headway cannot become {self._account.name}: {cause}"
+        return f"Headway cannot become {account.name}: {cause}"
+
+
+def _command_for(account: Account) -> list[str]:
+    if isinstance(account, SshAccount):
+        return loopback_ssh.command(account.name, account.key_file, account.port)
+    if account.guest:
+        return ["sudo", "-n", "-u", account.name, "--", *COMMAND]
+    return [sys.executable, "-P", "-m", COMMAND[-1]]  # It finds Headway where this process did.

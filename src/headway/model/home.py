@@ -50,6 +50,7 @@ class Home:
         self.login = join(self.path, "login.json")
         self.keys = join(self.path, "keys")
         self.token = join(self.keys, "token")
+        self.keyring = join(self.path, "accounts")
         self.checkpoints = join(self.path, "checkpoints")
         self.has_pilots = join(self.path, "pilots.live")
         self.page = join(self.path, "page.html")
@@ -194,12 +195,15 @@ def is_deleted(path: str, descriptor: int | None = None) -> bool:
         return isinstance(error, FileNotFoundError)
 
 
-def write_private(path: str, data: bytes) -> None:
+def write_private(path: str, data: bytes, durable: bool = False) -> None:
     """Replace a small file, whole or not at all, with one that only its owner can read."""
     temporary = f"{path}.{os.urandom(4).hex()}.new"
     try:
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(temporary, path)
     finally:
         with suppress(OSError):

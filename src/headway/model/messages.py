@@ -14,8 +14,9 @@ from msgspec import Struct
 from headway.model.commands import Command
 from headway.model.files import FolderProof, Input, Locality, Name, OutputStamps, Route
 from headway.model.jobs import Outcome, Stream
+from headway.model.options import SSH_PORT
 from headway.model.resources import Needs, Offer
-from headway.model.users import Account
+from headway.model.users import Account, AccountAccess
 
 PROTOCOL = 6
 HEARTBEAT_SECONDS = 10.0
@@ -331,6 +332,9 @@ class Profile(Struct, frozen=True, omit_defaults=True):
     idle_timeout: float | None = None
     no_shared_fs: bool = False
     run_as_user: bool = False
+    keyring: str = ""
+    """The folder in which it keeps the `AccountAccess` that it was last sent."""
+    ssh_port: int = SSH_PORT
     boot: str = ""
     """The id of its running kernel."""
     succeeds: str = ""
@@ -385,6 +389,8 @@ class Down(Struct, frozen=True):
     orders: list[Order] = []
     protocol: int = PROTOCOL
     queries: list[Query] = []
+    access: AccountAccess | None = None
+    """It replaces what the worker had, before any of the frame's orders and queries is taken."""
 
 
 class Up(Struct, frozen=True):

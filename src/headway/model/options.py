@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+SSH_PORT = 22
+
 
 class PilotIdentity(Struct, frozen=True):
     """Which pilot a worker is, and the only user whom it serves, if there is such a limit."""
@@ -31,6 +33,7 @@ class WorkerOptions(Struct, frozen=True, omit_defaults=True):
     lifetime: float | None = None
     idle_timeout: float | None = None
     run_as_user: bool = False
+    ssh_port: int = SSH_PORT
     pilot: PilotIdentity | None = None
 
 

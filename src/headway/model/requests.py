@@ -206,11 +206,19 @@ class NewUser(_Body, frozen=True):
     """`account` is the Unix account, if that is not the same as the name.
 
     A user who is `read_only` sees what every user sees, changes nothing and runs nothing.
+    The tasks of one with `shared_account` run under their worker's account.
     """
 
     name: Name
     account: Name | None = None
     read_only: bool = False
+    shared_account: bool = False
+
+
+class UserChange(_Body, frozen=True):
+    """With `shared_account`, the user's tasks run under their worker's account."""
+
+    shared_account: bool
 
 
 class NewLimits(_Body, frozen=True):

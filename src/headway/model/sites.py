@@ -74,6 +74,9 @@ class Site(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     cache_size: Annotated[int, Meta(ge=0, le=MAX_NUMBER)] | None = None
     shared_fs: bool = True
     run_as_user: bool = False
+    shared_account: bool = False
+    other_account: bool = False
+    """For a shared account, whether it is known not to be the server's. The server sets it."""
     credential_policy: str = "first"
     credentials: tuple[Credential, ...] = ()
 
@@ -81,6 +84,15 @@ class Site(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     def gateways(self) -> tuple[str, ...]:
         """The hosts on which the site's commands run. The empty name is the server's machine."""
         return self.hosts or (self.login or "",)
+
+    @property
+    def shares_servers_account(self) -> bool:
+        return self.shared_account and not self.other_account
+
+    def takes_guests(self, sudo_is_in_use: bool) -> bool:
+        """Whether its pilots run every user's tasks. An account that has sudo is not shared."""
+        exposes_sudo = sudo_is_in_use and self.shares_servers_account
+        return self.run_as_user or (self.shared_account and not exposes_sudo)
 
     @property
     def pilots_per_gateway(self) -> int:
@@ -168,6 +180,8 @@ def _first_conflict(site: Site) -> str | None:
         return "ssh_args: there is no `login` to use them."
     if is_batch_system and not site.lifetime:
         return "lifetime: a batch system needs one."
+    if site.shared_account and site.run_as_user:
+        return "shared_account: it contradicts run_as_user. Drop one or the other."
     if not site.credentials and site.credential_policy == "per-user":
         return "credentials: the per-user policy needs some."
     if len({credential.name for credential in site.credentials}) < len(site.credentials):

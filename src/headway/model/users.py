@@ -12,6 +12,19 @@ class Account(Struct, frozen=True, array_like=True):
     guest: bool = False
 
 
+class AccountAccess(Struct, frozen=True):
+    """How a process may act for guests, by the names of their accounts.
+
+    `keys` are private SSH keys. Work for a `shared` one is done under the process's own account.
+    """
+
+    keys: dict[str, str] = {}
+    shared: frozenset[str] = frozenset()
+
+    def __repr__(self) -> str:
+        return f"AccountAccess(keys of {sorted(self.keys)}, shared={sorted(self.shared)})"
+
+
 class Caller(Struct, frozen=True):
     name: str
     account: Account
@@ -56,3 +69,5 @@ class User(Struct, frozen=True):
     added: float
     allowance: Allowance = Allowance()
     read_only: bool = False
+    shared_account: bool = False
+    """Whether their work is done under the account of the server, or of the worker."""

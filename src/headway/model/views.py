@@ -1,7 +1,7 @@
 """What the HTTP API answers, which is also what `--json` prints and the Python client returns."""
 
 from datetime import UTC, datetime
-from typing import Literal
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 
@@ -392,7 +392,11 @@ class PilotInfo(Struct, frozen=True):
 
 
 class UserInfo(Struct, frozen=True):
-    """`limits` are those that hold for the user's bookings."""
+    """`limits` are those that hold for the user's bookings.
+
+    The server has a key to the account of a user who is `authorized`. The tasks of one with
+    `shared_account` run under their worker's account.
+    """
 
     name: str
     account: str
@@ -400,6 +404,27 @@ class UserInfo(Struct, frozen=True):
     read_only: bool
     added: datetime | None
     limits: Allowance
+    authorized: bool
+    shared_account: bool
+    warnings: list[str] = []
+
+
+class KeyOffer(Struct, frozen=True):
+    """The parts of the line in `authorized_keys` that lets Headway use an account."""
+
+    COMMENT_PREFIX: ClassVar[str] = "headway-"
+
+    account: str
+    server_account: str
+    public_key: str
+    command: str
+    comment: str
+
+
+class RevokedKey(Struct, frozen=True):
+    """`comment` ends the line that is now of no use in `authorized_keys`."""
+
+    comment: str
     warnings: list[str] = []
 
 

@@ -4,7 +4,7 @@ An engine may lose, delay or repeat frames. Above this module each worker's repo
 in order, beginning with a `Hello`, until it is `Disconnected`. See `headway.model.messages`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from math import inf
 
 from msgspec import DecodeError
@@ -21,6 +21,7 @@ from headway.model.messages import (
     decode_up,
     encode,
 )
+from headway.model.users import AccountAccess
 
 
 class _Session:
@@ -86,7 +87,11 @@ class Sessions:
         return [event for peer in silent for event in self.open(peer, clock)]
 
     def frames(
-        self, orders: Iterable[tuple[str, Order | Query]], now: float, clock: float
+        self,
+        orders: Iterable[tuple[str, Order | Query]],
+        now: float,
+        clock: float,
+        access: Mapping[str, AccountAccess] | None = None,
     ) -> list[tuple[str, bytes]]:
         """The frames to send. Call it only when all that was received has been stored."""
         by_worker: dict[str | None, list[Order | Query]] = {}
@@ -96,7 +101,8 @@ class Sessions:
         for peer, session in self._sessions.items():
             theirs = by_worker.get(session.worker, [])
             due = clock >= session.last_sent + HEARTBEAT_SECONDS
-            if theirs or due or session.acknowledged < session.received:
+            their_access = access.get(session.worker or "") if access else None
+            if theirs or their_access or due or session.acknowledged < session.received:
                 frame = Down(
                     cluster=self._cluster,
                     session=session.id,
@@ -105,6 +111,7 @@ class Sessions:
                     now=now,
                     orders=[order for order in theirs if not isinstance(order, Query)],
                     queries=[each for each in theirs if isinstance(each, Query)],
+                    access=their_access,
                 )
                 frames.append((peer, encode(frame)))
                 session.sent += 1

@@ -20,6 +20,7 @@ from headway.engines import Engine
 from headway.model.commands import Definition
 from headway.model.errors import FAULT, HeadwayError, UnavailableError
 from headway.model.messages import Order, Query
+from headway.model.users import AccountAccess
 from headway.runtime.loop import Host, Loop
 from headway.runtime.sessions import Sessions
 from headway.store.reader import Reader
@@ -54,6 +55,9 @@ class Driver:
         self.after_commit: list[Callable[[Changes], None]] = []
         self.report_hooks: list[Callable[[Reported], None]] = []
         """Each sees what a worker has sent before the scheduler does."""
+        self.access_for: Callable[[list[tuple[str, Order | Query]]], dict[str, AccountAccess]]
+        self.access_for = lambda messages: {}
+        """Given the messages that are about to be sent, what must go with them to each worker."""
         self.problem: str | None = None
         """Why nothing can be stored, for as long as that is so."""
         self.broken = asyncio.Event()
@@ -164,9 +168,9 @@ class Driver:
 
     def send(self, orders: list[tuple[str, Order]]) -> None:
         queries, self._worker_queries = self._worker_queries, []
-        for peer, frame in self._sessions.frames(
-            [*orders, *queries], time.time(), time.monotonic()
-        ):
+        messages: list[tuple[str, Order | Query]] = [*orders, *queries]
+        access = self.access_for(messages)
+        for peer, frame in self._sessions.frames(messages, time.time(), time.monotonic(), access):
             self._peers[peer].send(peer, frame)
 
     def on_failure(self, error: Exception) -> HeadwayError:

@@ -15,6 +15,7 @@ from headway.engines.local.engine import LocalEngine
 from headway.engines.local.sockets import listen
 from headway.engines.local.supervisor import Supervisor
 from headway.files.access import FileAccess
+from headway.files.accounts import Chooser
 from headway.model.errors import HeadwayError
 from headway.model.home import OWNER_FRESH_SECONDS, Home, write_private
 from headway.model.options import ServerOptions
@@ -75,7 +76,8 @@ async def serve(
             policies = load_policies(home, config)
             if config.run_as_user is not None:
                 writer.set_run_as_user(config.run_as_user)
-            files = FileAccess(lambda account: account.guest and driver.queries.run_as_user)
+            chooser = Chooser(home.keyring, options.worker.ssh_port)
+            files = FileAccess(lambda x: chooser.choose(x, has_sudo=driver.queries.run_as_user))
             job_folders = JobFolders(home, reader, id)
             store = LoopStore(reader, writer, job_folders.checkpoints)
 
@@ -94,7 +96,18 @@ async def serve(
             sites = SiteService(
                 driver, cluster, PilotReconciler(home, driver, cluster, id), credentials.load
             )
-            service = Service(home, driver, config, cluster, users, files, job_folders, sites)
+            service = Service(
+                home,
+                driver,
+                config,
+                cluster,
+                users,
+                files,
+                job_folders,
+                sites,
+                id,
+                chooser.ssh_port,
+            )
             engine = LocalEngine(home)
             await engine.start(driver)
             try:

@@ -4,6 +4,7 @@ shell         running a command where a site's commands run: here, or over SSH
 adapter       what all kinds have in common, and what each must add
 script        what a pilot runs
 credentials   reading a credential's files
+logins        under which account a site's pilots run
 
 Each other module is the adapter of one kind of site. `headway.model.site_kinds` lists them.
 """

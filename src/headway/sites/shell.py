@@ -8,6 +8,7 @@ import os
 import re
 import shlex
 import signal
+import subprocess
 from contextlib import suppress
 
 from headway.model.environment import describes_here
@@ -93,6 +94,22 @@ class Shell:
                 )
             raise SiteError(f"{what} failed: {quote(complaint) or f'status {code}.'}", code)
         return output.decode(errors="replace")
+
+    async def login_name(self) -> str | None:
+        """The account that `ssh` would log in to, or None if it cannot say. Nothing is sent."""
+        ssh, *arguments = self._over_ssh([])
+        with suppress(OSError, subprocess.SubprocessError):
+            settings = await asyncio.to_thread(
+                subprocess.run,
+                [ssh, "-G", *arguments],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                env=self._environment(),
+                timeout=CONNECT_SECONDS,
+            )
+            if found := re.search(rb"^user (.+)$", settings.stdout, re.MULTILINE):
+                return os.fsdecode(found[1])
+        return None
 
     def _over_ssh(self, command: list[str]) -> list[str]:
         """The `ssh` command that runs `command` on the gateway."""

@@ -27,6 +27,7 @@ from headway.model.views import JobInfo, StoryLine, moment
 from headway.store import ledger, pilots
 from headway.store.database import explained
 from headway.store.pages import unpack_pages
+from headway.store.users import Users
 from headway.store.writer import ATTEMPT_COLUMNS, PAGE_ROWS, PRUNABLE
 
 MAX_STORY_LINES = 200
@@ -67,6 +68,7 @@ class Reader:
                 workers=[*map(_decode_worker, self._column("SELECT record FROM workers"))],
                 roster_version=json.decode(version, type=RosterVersion),
                 run_as_user=bool(run_as_user),
+                shared_accounts=Users(self._database, self._path).shared_accounts(),
                 sites=pilots.sites(self._database),
                 pilots=pilots.listing(self._database, over=0),
             )

@@ -26,6 +26,9 @@ class Users:
     def with_token(self, token: bytes) -> User | None:
         return next(iter(self._where("token_hash = ?", sha256(token).digest())), None)
 
+    def shared_accounts(self) -> frozenset[str]:
+        return frozenset(user.account for user in self.all() if user.shared_account)
+
     def put(self, user: User, token: str) -> None:
         hashed = sha256(token.encode()).digest()
         self._run("REPLACE INTO users VALUES (?, ?, ?)", user.name, hashed, _json(user))

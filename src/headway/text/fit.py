@@ -52,7 +52,10 @@ def describe_barrier(barrier: fit.Barrier, *, several: bool) -> str:
         case fit.ServesAnotherUser(user):
             return f"serve{s} only {user}"
         case fit.TakesNoGuests():
-            return f"lack{s} --run-as-user"
+            return (
+                "would run it under another person's account (the administrator can allow that "
+                "with `shared_account = true` for the site)"
+            )
         case fit.AccountUnusable(problem):
             return f"cannot run it ({problem})"
         case fit.LacksFolder(folder):

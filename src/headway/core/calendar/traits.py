@@ -23,32 +23,35 @@ class Traits:
         """Whether the worker takes nothing but what was already promised on it."""
         self.failing = False
         """Whether the last task that ended on the worker failed."""
-        self.takes_guests = True
-        """False where guests' commands would run under an account that they must not have."""
+        self._takes_guests = True
+        """False for a pilot that would run guests' commands under an account not meant for them."""
+        self._shared_accounts: frozenset[str] = frozenset()
+        """The guests whose commands may run under the worker's own account in any case."""
         self._unusable: dict[Account, str] = {}
         self.unusable: Final[Mapping[Account, str]] = self._unusable
         """The accounts under which the worker cannot run commands, and why."""
         self._probed: dict[tuple[Account, bytes], bool] = {}
         self._shares_nothing = profile.no_shared_fs
+        self._is_borrowed = bool(profile.pilot) or not profile.identity
+        """Whether it is a pilot, or stands for a site's next one."""
         self._assumed_shared: bool | None = None
-        # A worker that changes accounts is probed in any case, to see whether it can use each.
         if not profile.run_as_user and (profile.no_shared_fs or not profile.joined):
             self._assumed_shared = not profile.no_shared_fs
 
     def needs_probe(self, account: Account, folder: bytes) -> bool:
-        return self._assume(folder) is None and self.admits(account)
+        return self._assume(account, folder) is None and self.admits(account)
 
     def shares(self, account: Account, folder: bytes) -> bool | None:
         """None until that is known."""
         known = self._probed.get((account, folder))
-        return self._assume(folder) if known is None else known
+        return self._assume(account, folder) if known is None else known
 
     def lacks(self, account: Account, folder: bytes) -> bool:
         """Whether there is such a folder, and the worker is not known to share it."""
         return bool(folder) and not self.shares(account, folder)
 
     def admits(self, account: Account) -> bool:
-        return self.takes_guests or not account.guest
+        return self._takes_guests or not account.guest or account.name in self._shared_accounts
 
     def serves(self, account: Account) -> bool:
         return self.admits(account) and not (self._unusable and account in self._unusable)
@@ -110,6 +113,10 @@ class Traits:
     def forget_probe(self, account: Account, folder: bytes) -> None:
         self._probed.pop((account, folder), None)
 
+    def forget_account(self, account: Account) -> None:
+        self._probed = {key: shared for key, shared in self._probed.items() if key[0] != account}
+        self._unusable.pop(account, None)
+
     def learn_from(self, other: "Traits") -> None:
         """Take over what probes have shown of another worker that is like this one."""
         self._probed.update(other._probed)
@@ -121,13 +128,16 @@ class Traits:
     def set_failing(self, failing: bool) -> None:
         self.failing = failing
 
-    def set_takes_guests(self, takes_guests: bool) -> None:
-        self.takes_guests = takes_guests
+    def set_guests(self, takes_guests: bool, shared_accounts: frozenset[str]) -> None:
+        self._takes_guests = takes_guests
+        self._shared_accounts = shared_accounts
 
     def shift(self, seconds: float) -> None:
         self.until += seconds
 
-    def _assume(self, folder: bytes) -> bool | None:
+    def _assume(self, account: Account, folder: bytes) -> bool | None:
+        """A worker that must change accounts is always probed, to see whether it can."""
         if folder.startswith(b"/"):
-            return self._assumed_shared
+            needs_own = account.guest and account.name not in self._shared_accounts
+            return None if needs_own and not self._is_borrowed else self._assumed_shared
         return None if Input.parse(folder).root in self.roots else False

@@ -77,6 +77,7 @@ class Router:
             ),
             events.ClusterStopped: lambda _: self.loss.give_up_remote_workers(),
             events.FolderProbed: self.suitability.on_folder_probed,
+            events.AccountChanged: self.suitability.on_account_changed,
             events.PilotObserved: self.pilot_lifecycle.on_pilot_observed,
             events.CredentialsChecked: self.pilot_lifecycle.on_credentials_checked,
             events.GatewayPolled: self.pilot_lifecycle.on_gateway_polled,

@@ -93,7 +93,9 @@ class Submissions:
             raise RefusalError(refusals.NodesDoNotFit())
 
     def _check_account(self, spec: JobSpec) -> None:
-        """Refuse a job if no worker that might take it can use its account."""
+        """Refuse a job if no worker or site that might take it can use its account."""
+        if any(site.traits.serves(spec.account) for site in self.sites.matching(spec.on)):
+            return
         unable = None
         for worker in self.roster.matching(spec.on):
             if worker.traits.serves(spec.account):

@@ -1,19 +1,23 @@
 """News that changes what a worker is fit for: its folders, its accounts, and GPUs used by hand."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from math import inf
 
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.timelines import WorkerTimeline
-from headway.core.events import FolderProbed
+from headway.core.events import AccountChanged, FolderProbed
 from headway.core.membership.affected_promises import AffectedPromises
 from headway.core.state.backfill import BackfillState
 from headway.core.state.bookings import Bookings
+from headway.core.state.guests import Guests
 from headway.core.state.jobs import Jobs
+from headway.core.state.pilots import Pilots
 from headway.core.state.roster import Roster, Worker
 from headway.core.state.sites import Sites
 from headway.model.jobs import BookingState
 from headway.model.messages import GpuHolder
+from headway.model.users import Account
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Suitability:
     bookings: Bookings
     roster: Roster
     sites: Sites
+    pilots: Pilots
+    guests: Guests
     backfill: BackfillState
     affected_promises: AffectedPromises
 
@@ -37,14 +43,18 @@ class Suitability:
             self.affected_promises.recheck_at_risk()
 
     def on_new_worker(self, newcomer: Worker) -> None:
-        """On a worker that keeps its own account, a guest's command could read its ticket."""
-        if self.roster.run_as_user:
-            self._bar_guests_unless_separated(newcomer)
-        elif newcomer.profile.run_as_user:
-            self.roster.require_accounts()
-            self.sites.require_accounts()
-            for worker in self.roster.workers.values():
-                self._bar_guests_unless_separated(worker)
+        if newcomer.profile.run_as_user and not self.guests.sudo_is_in_use:
+            were_shared = self.guests.shared_accounts
+            self.guests.on_sudo_seen()
+            self._review_guests(forgotten=were_shared)
+        else:
+            self._set_guests(newcomer)
+
+    def on_account_changed(self, news: AccountChanged) -> None:
+        self.guests.set_shared_accounts(news.shared_accounts)
+        self._review_guests(forgotten=[news.account])
+        self.pilots.set_review(-inf)
+        self.affected_promises.recheck_at_risk()
 
     def on_gpu_holders(self, worker: Worker, holders: Mapping[str, GpuHolder]) -> None:
         if holders != worker.gpu_holders:
@@ -80,9 +90,29 @@ class Suitability:
                         gpus.add(gpu)
         return gpus
 
-    def _bar_guests_unless_separated(self, worker: Worker) -> None:
-        worker.traits.set_takes_guests(worker.profile.run_as_user)
-        self._move_off_barred(self.calendar.timelines[worker.identity])
+    def _review_guests(self, forgotten: Iterable[str]) -> None:
+        """Bring workers and sites up to date, and forget what probes have shown of some guests."""
+        guests, sites, workers = self.guests, self.sites.by_name, self.roster.workers
+        all_traits = [x.traits for x in sites.values()] + [x.traits for x in workers.values()]
+        for name in forgotten:
+            for traits in all_traits:
+                traits.forget_account(Account(name, guest=True))
+        for status in sites.values():
+            takes_guests = status.site.takes_guests(guests.sudo_is_in_use)
+            status.traits.set_guests(takes_guests, guests.shared_accounts)
+        for worker in workers.values():
+            self._set_guests(worker)
+            timeline = self.calendar.timelines[worker.identity]
+            self.calendar.mark_freed(timeline)
+            self._move_off_barred(timeline)
+
+    def _set_guests(self, worker: Worker) -> None:
+        """A pilot is held to its site's terms. Probes show whom any other worker can serve."""
+        takes_guests = True
+        if worker.profile.pilot and not worker.profile.run_as_user:
+            pilot = self.pilots.by_id.get(worker.profile.pilot)
+            takes_guests = pilot is not None and pilot.site.takes_guests(self.guests.sudo_is_in_use)
+        worker.traits.set_guests(takes_guests, self.guests.shared_accounts)
 
     def _move_off_barred(self, timeline: WorkerTimeline) -> None:
         self.affected_promises.move_off(

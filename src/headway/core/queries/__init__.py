@@ -14,6 +14,7 @@ from headway.core.queries.waits import Waits
 from headway.core.reasons.waits import Explanation
 from headway.core.state.bookings import Booking, Bookings
 from headway.core.state.clock import Clock
+from headway.core.state.guests import Guests
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.pilots import Pilot, Pilots
@@ -52,6 +53,7 @@ class Queries:
         replicas: Replicas,
         sites: Sites,
         pilots: Pilots,
+        guests: Guests,
         waits: Waits,
         timelines: Timelines,
     ) -> None:
@@ -60,6 +62,7 @@ class Queries:
         self._roster = roster
         self._replicas = replicas
         self._pilots = pilots
+        self._guests = guests
         self._waits = waits
         self.timelines = timelines
         self.jobs: Mapping[int, Job] = jobs.by_id
@@ -104,7 +107,11 @@ class Queries:
 
     @property
     def run_as_user(self) -> bool:
-        return self._roster.run_as_user
+        return self._guests.sudo_is_in_use
+
+    @property
+    def shared_accounts(self) -> frozenset[str]:
+        return self._guests.shared_accounts
 
     @property
     def shutting_down(self) -> bool:

@@ -74,6 +74,10 @@ class Timelines:
     def is_busy(self, worker: Worker) -> bool:
         return bool(self.calendar.timelines[worker.identity].leases)
 
+    def jobs_on(self, worker: Worker) -> set[int]:
+        """The jobs that have a lease on a worker."""
+        return {lease.job for lease in self.calendar.timelines[worker.identity].leases.values()}
+
     def leased(self, worker: Worker) -> list[Stretch]:
         timeline = self.calendar.timelines[worker.identity]
         return [x for lease in timeline.leases.values() for x in self._stretches(timeline, lease)]

@@ -15,6 +15,7 @@ has changed until the turn ends, and moves its own times when the wall clock is 
     steals     requests for queued tasks, and the tasks that they have freed
     bookings   the bookings that are not over
     roster     the workers
+    guests     whose tasks may run under an account that is not their own
     health     which workers fail their tasks
     replicas   which worker has which inputs
     sites      the sites, and how each has fared

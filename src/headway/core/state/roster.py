@@ -149,7 +149,7 @@ class Worker:
 
 
 class Roster:
-    def __init__(self, version: RosterVersion, run_as_user: bool) -> None:
+    def __init__(self, version: RosterVersion) -> None:
         self.version = version
         self._workers: dict[str, Worker] = {}
         self.workers: Final[Mapping[str, Worker]] = self._workers
@@ -166,8 +166,6 @@ class Roster:
         self.cpus = 0
         self.gpus = 0
         self.has_priorities = False
-        self.run_as_user = run_as_user
-        """Once one worker changes accounts, guests' commands go only to such workers."""
         self.shutting_down = False
         """Whether the server is stopping, so that nothing more is started or planned."""
         self.disbanding = False
@@ -322,9 +320,6 @@ class Roster:
         worker.gpu_holders = holders
 
     # The cluster as a whole
-
-    def require_accounts(self) -> None:
-        self.run_as_user = True
 
     def set_dismissed_local(self, name: str) -> None:
         self.dismissed_local = name

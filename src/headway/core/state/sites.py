@@ -20,6 +20,7 @@ from headway.core.reasons.sites import (
     SiteHealth,
     Transition,
 )
+from headway.core.state.guests import Guests
 from headway.core.state.pilots import Pilot
 from headway.model.limits import MAX_NUMBER
 from headway.model.messages import Profile
@@ -79,7 +80,7 @@ class Granted(NamedTuple):
 class SiteStatus:
     """A site's record, and what its pilots have shown since it was applied or the server began."""
 
-    def __init__(self, record: SiteRecord, run_as_user: bool) -> None:
+    def __init__(self, record: SiteRecord, guests: Guests) -> None:
         self.record = record
         self.site: Final = record.site
         self.name: Final = record.site.name
@@ -96,7 +97,9 @@ class SiteStatus:
         )
         self.traits: Final = Traits(expected)
         """What its next pilot is expected to be like."""
-        self.traits.set_takes_guests(self.site.run_as_user or not run_as_user)
+        self.traits.set_guests(
+            self.site.takes_guests(guests.sudo_is_in_use), guests.shared_accounts
+        )
         self.granted: dict[str, Granted] = {}
         self.silences: dict[str, Transition] = {}
         """Why its gateways do not say how their pilots are."""
@@ -174,9 +177,9 @@ class SiteStatus:
 
 
 class Sites:
-    def __init__(self, stored: Iterable[SiteRecord], run_as_user: bool) -> None:
-        self._run_as_user = run_as_user
-        self._sites = {record.site.name: SiteStatus(record, run_as_user) for record in stored}
+    def __init__(self, stored: Iterable[SiteRecord], guests: Guests) -> None:
+        self._guests = guests
+        self._sites = {record.site.name: SiteStatus(record, guests) for record in stored}
         self.by_name: Final[Mapping[str, SiteStatus]] = self._sites
         self._changed: dict[str, SiteRecord | None] = {}
 
@@ -200,19 +203,13 @@ class Sites:
         old = self._sites.get(site.name)
         if old and old.site.credential_policy == site.credential_policy:
             record = replace(record, in_use=old.record.in_use, memory=old.record.memory)
-        status = self._sites[site.name] = SiteStatus(record, self._run_as_user)
+        status = self._sites[site.name] = SiteStatus(record, self._guests)
         self._changed[site.name] = record
         return status
 
     def remove(self, status: SiteStatus) -> None:
         del self._sites[status.name]
         self._changed[status.name] = None
-
-    def require_accounts(self) -> None:
-        """From now on, guests' commands go only to pilots that run them under their accounts."""
-        self._run_as_user = True
-        for status in self._sites.values():
-            status.traits.set_takes_guests(status.site.run_as_user)
 
     def set_validity(self, status: SiteStatus, validity: dict[str, Validity]) -> None:
         self._save(status, replace(status.record, validity=validity))

@@ -7,6 +7,7 @@ import random
 
 from headway.files import probes
 from headway.files.access import FileAccess
+from headway.files.accounts import Chooser
 from headway.files.file_server import FileServer
 from headway.files.protocol import Announce, Answer, Digest, Locate, Peer, Reply, Request
 from headway.model.files import Locality, Route
@@ -21,7 +22,8 @@ class FileHub:
         """The local worker has no port, so its roots are served from here."""
         options = home.read(home.options, ServerOptions) or ServerOptions()
         roots = {} if options.no_worker else options.worker.roots
-        self.files = FileAccess(lambda account: account.guest)
+        chooser = Chooser(home.keyring, options.worker.ssh_port)
+        self.files = FileAccess(lambda account: chooser.choose(account, has_sudo=True))
         self._file_server = FileServer(self.files, roots)
         self._own_peer = Peer(
             locality=Locality(probes.boot_id(), options.worker.rack), roots=tuple(roots)

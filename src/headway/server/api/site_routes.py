@@ -4,6 +4,7 @@ from typing import Annotated
 
 from litestar import delete, get, post
 from litestar.params import Parameter
+from msgspec.structs import replace
 
 from headway.model.limits import MAX_NUMBER
 from headway.model.requests import SiteCheck, SiteFile
@@ -27,7 +28,8 @@ async def list_sites(service: Service) -> list[SiteInfo]:
 @post("/sites", status_code=200, guards=ADMIN_ONLY)
 async def apply_sites(service: Service, data: SiteFile) -> Sites:
     """Add or replace these sites, all or none, and start the cluster if there is none."""
-    return await service.sites.apply(data)
+    async with service.accounts.applying(data.sites) as sites:
+        return await service.sites.apply(replace(data, sites=sites))
 
 
 @delete("/sites/{site:str}", status_code=200, guards=ADMIN_ONLY)

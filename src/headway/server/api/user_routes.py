@@ -4,12 +4,12 @@ import time
 from datetime import UTC, datetime
 from typing import Annotated
 
-from litestar import delete, get, patch, post
+from litestar import delete, get, patch, post, put
 from litestar.params import Parameter
 
-from headway.model.requests import NewLimits, NewUser
+from headway.model.requests import NewLimits, NewUser, UserChange
 from headway.model.users import Caller
-from headway.model.views import Invitation, Usage, UserInfo
+from headway.model.views import Invitation, KeyOffer, RevokedKey, Usage, UserInfo
 from headway.server.api.authentication import ADMIN_ONLY
 from headway.server.services.service import Service
 from headway.server.views.usage import usage
@@ -37,9 +37,33 @@ async def renew_token(service: Service, caller: Caller, user: UserPath) -> Invit
     return service.user_service.renew(caller, user)
 
 
+@patch("/users/{user:str}", guards=ADMIN_ONLY)
+async def change_user(service: Service, user: UserPath, data: UserChange) -> UserInfo:
+    """Choose under which account a user's tasks run, those that are waiting included."""
+    return service.user_service.change(user, data)
+
+
+@post("/users/{user:str}/key", status_code=200)
+async def offer_key(service: Service, caller: Caller, user: UserPath) -> KeyOffer:
+    """The public key that the user's account must authorize, to have tasks run under it."""
+    return service.user_service.offer_key(caller, user)
+
+
+@put("/users/{user:str}/key")
+async def confirm_key(service: Service, caller: Caller, user: UserPath) -> UserInfo:
+    """Have the server try that key on its own host, and use it from now on if sshd accepts it."""
+    return await service.user_service.confirm_key(caller, user)
+
+
+@delete("/users/{user:str}/key", status_code=200)
+async def revoke_key(service: Service, caller: Caller, user: UserPath) -> RevokedKey:
+    """Have the server and its workers delete the key to the user's account."""
+    return service.user_service.revoke_key(caller, user)
+
+
 @delete("/users/{user:str}", status_code=200, guards=ADMIN_ONLY)
 async def remove_user(service: Service, user: UserPath) -> UserInfo:
-    """Revoke a user's token for good. Their jobs and bookings stay."""
+    """Revoke a user's token for good, and delete their key. Their jobs and bookings stay."""
     return service.user_service.remove(user)
 
 
@@ -65,4 +89,15 @@ def _seconds(moment: datetime) -> float:
     return max(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), 0.0)
 
 
-USER_ROUTES = [list_users, add_user, renew_token, remove_user, set_limits, get_usage]
+USER_ROUTES = [
+    list_users,
+    add_user,
+    renew_token,
+    change_user,
+    offer_key,
+    confirm_key,
+    revoke_key,
+    remove_user,
+    set_limits,
+    get_usage,
+]

@@ -18,7 +18,7 @@ from headway.core.queries import UNSENT, Job
 from headway.files import probes
 from headway.files.access import FileAccess
 from headway.files.operations import CreateProbe, RemoveProbe
-from headway.model.errors import HeadwayError
+from headway.model.errors import HeadwayError, RefusedError
 from headway.model.files import Input
 from headway.model.messages import Hello, ProbeReply, Query, StatReply, StatRequest
 from headway.model.resources import Shape
@@ -74,6 +74,16 @@ class FolderProber:
                     await round.over.wait()
         await self._driver.turned()
 
+    def forget(self, account: str) -> None:
+        """Ask again about a guest's folders, since the way to their account has changed."""
+        theirs = Account(account, guest=True)
+        self._answers = {x: each for x, each in self._answers.items() if x.account != theirs}
+        for round in self._rounds.values():
+            if round.folder.account == theirs:
+                round.waiting.clear()
+                round.answered.set()
+        self._wakeup.set()
+
     async def run(self) -> None:
         while True:
             await self._driver.turned()  # A `Hello` is heard before the scheduler has seen it.
@@ -111,19 +121,26 @@ class FolderProber:
         round, probe, asked = self._rounds[id], None, False
         account, path = round.folder
         try:
-            with suppress(OSError, HeadwayError):  # A timeout is one too.
-                query: Query | None = StatRequest(id, account, [rooted := Input.parse(path)])
-                if not rooted.root:
-                    probe = (
-                        await self._files.run_async(account, CreateProbe(id, path, with_token))
-                    ).probe
-                    query = probe and replace(probe, id=id, account=account)
-                if query:
-                    asked = True
-                    for worker in round.waiting:
-                        self._driver.query_worker(worker, query)
-                async with asyncio.timeout(ANSWER_SECONDS):
-                    await round.answered.wait()
+            query: Query | None = StatRequest(id, account, [rooted := Input.parse(path)])
+            if not rooted.root:
+                probe = (
+                    await self._files.run_async(account, CreateProbe(id, path, with_token))
+                ).probe
+                query = probe and replace(probe, id=id, account=account)
+            if query:
+                asked = True
+                for worker in round.waiting:
+                    self._driver.query_worker(worker, query)
+            async with asyncio.timeout(ANSWER_SECONDS):
+                await round.answered.wait()
+        except RefusedError as refusal:
+            # If the server cannot use the account, no worker may.
+            sentence = str(refusal).removesuffix(".")
+            problem = sentence[0].lower() + sentence[1:]
+            for worker in [*round.waiting] if account.guest else ():
+                self._on_answer(round, worker, ProbeReply(id, shared=False, problem=problem))
+        except (OSError, HeadwayError):  # A timeout is one too.
+            pass
         finally:
             del self._rounds[id]  # An answer after this would not find the token.
             if probe and probe.proof.token:
@@ -145,18 +162,22 @@ class FolderProber:
             if isinstance(answer, StatReply) and answer.id in self._rounds:
                 answer = ProbeReply(answer.id, answer.sizes[0] >= 0)
             if isinstance(answer, ProbeReply) and (asking := self._rounds.get(answer.id)):
-                answers = self._answers.setdefault(asking.folder, {})
-                answers[worker] = (time.monotonic(), answer.shared)
-                self._driver.tell(
-                    FolderProbed(
-                        worker=worker,
-                        account=asking.folder.account,
-                        folder=asking.folder.path,
-                        shared=answer.shared,
-                        problem=answer.problem,
-                    )
-                )
-                self._stop_waiting_for(asking, worker)
+                self._on_answer(asking, worker, answer)
+
+    def _on_answer(self, round: _Round, worker: str, answer: ProbeReply) -> None:
+        if worker not in round.waiting:
+            return
+        self._answers.setdefault(round.folder, {})[worker] = (time.monotonic(), answer.shared)
+        self._driver.tell(
+            FolderProbed(
+                worker=worker,
+                account=round.folder.account,
+                folder=round.folder.path,
+                shared=answer.shared,
+                problem=answer.problem,
+            )
+        )
+        self._stop_waiting_for(round, worker)
 
     def _stop_waiting_for(self, round: _Round, worker: str) -> None:
         round.waiting.discard(worker)

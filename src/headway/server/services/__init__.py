@@ -7,6 +7,7 @@ roster        listing, watching, draining and stopping workers
 cluster       opening the server to other machines
 sites         sites and their pilots
 users         users, their tokens and their limits
+accounts      under which account each user's work is done, and the keys for that
 logs          reading a job's output
 job_folders   what is kept on disk for a job, until it is pruned
 """

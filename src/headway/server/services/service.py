@@ -21,6 +21,7 @@ from headway.server.background.folder_probes import FolderProber
 from headway.server.config import Config
 from headway.server.driver import Driver
 from headway.server.restart import check_successor
+from headway.server.services.accounts import AccountService
 from headway.server.services.bookings import BookingService
 from headway.server.services.cluster import Cluster
 from headway.server.services.job_folders import JobFolders
@@ -44,6 +45,8 @@ class Service:
         files: FileAccess,
         job_folders: JobFolders,
         sites: SiteService,
+        cluster_id: str,
+        ssh_port: int,
     ) -> None:
         self.sites = sites
         self.home = home
@@ -52,10 +55,13 @@ class Service:
         self.reader = driver.reader
         self.cluster = cluster
         self.files = files
-        self.user_service = UserService(home, users, driver, cluster)
+        self.folder_prober = FolderProber(driver, files)
+        self.accounts = AccountService(
+            home, users, driver, self.folder_prober, cluster_id, ssh_port
+        )
+        self.user_service = UserService(home, users, driver, cluster, self.accounts)
         self.ui_listener = UiListener(self.user_service)
         self.metrics = Metrics(driver)
-        self.folder_prober = FolderProber(driver, files)
         self.bookings = BookingService(driver, self.user_service, self.folder_prober)
         self.job_folders = job_folders
         self.jobs = JobService(home, driver, files, job_folders, self.folder_prober)

@@ -12,7 +12,6 @@ from headway.core.reasons.sites import CancelledOnRequest, CheckPassed
 from headway.model.errors import BadInputError, HeadwayError
 from headway.model.requests import SiteCheck, SiteFile, to_bytes
 from headway.model.resources import Needs, Shape
-from headway.model.sites import check_site
 from headway.model.units import listed
 from headway.model.users import Caller
 from headway.model.views import PilotInfo, SiteInfo, Sites
@@ -47,8 +46,8 @@ class SiteService:
                 load_policy(name, status.site.credential_policy)
 
     async def apply(self, file: SiteFile) -> Sites:
+        """The sites must have been through `AccountService.applying`."""
         for site in file.sites:
-            check_site(site)
             self._load_policy(site.name, site.credential_policy)
         checked = [(site, await validity_of(site)) for site in file.sites]
         warnings = await self._cluster.open_for_pilots(file.host)

@@ -13,11 +13,12 @@ from headway.model.access import new_token
 from headway.model.errors import BadInputError, ForbiddenError, NotFoundError, UnauthorizedError
 from headway.model.home import Home
 from headway.model.names import check_user_name
-from headway.model.requests import NewLimits, NewUser
+from headway.model.requests import NewLimits, NewUser, UserChange
 from headway.model.units import listed
 from headway.model.users import Account, Allowance, Caller, User
-from headway.model.views import Invitation, UserInfo, moment
+from headway.model.views import Invitation, KeyOffer, RevokedKey, UserInfo, moment
 from headway.server.driver import Driver
+from headway.server.services.accounts import AccountService
 from headway.server.services.cluster import Cluster
 from headway.store.users import Users
 
@@ -28,7 +29,10 @@ _NO_WAY_IN = (
 
 
 class UserService:
-    def __init__(self, home: Home, users: Users, driver: Driver, cluster: Cluster) -> None:
+    def __init__(
+        self, home: Home, users: Users, driver: Driver, cluster: Cluster, accounts: AccountService
+    ) -> None:
+        self._accounts = accounts
         self._home = home
         self._users = users
         self._driver = driver
@@ -61,6 +65,8 @@ class UserService:
             read_only=False,
             added=None,
             limits=Allowance(),
+            authorized=False,
+            shared_account=False,
         )
         return [admin, *map(self._info, self._users.all())]
 
@@ -73,14 +79,46 @@ class UserService:
             raise BadInputError(
                 f"{name} is a user already. For a new token: `headway user token {name}`."
             )
-        if request.read_only and request.account:
-            raise BadInputError("A --read-only user runs nothing. Leave out --account.")
+        if request.read_only and (request.account or request.shared_account):
+            option = "--account" if request.account else "--shared-account"
+            raise BadInputError(f"A --read-only user runs nothing. Leave out {option}.")
+        user = User(
+            name,
+            account,
+            added=time.time(),
+            read_only=request.read_only,
+            shared_account=request.shared_account,
+        )
+        self._accounts.check_new(user)
         warnings = []
-        if account in ("root", self.admin.account.name) and not request.read_only:
+        has_own_account = not (user.read_only or user.shared_account)
+        if has_own_account and account in ("root", self.admin.account.name):
+            warnings.append(f"Nothing runs for a user whose account is {account}.")
+        invitation = self._invite(user, warnings)
+        self._accounts.on_change(account)
+        return invitation
+
+    def change(self, name: str, change: UserChange) -> UserInfo:
+        self._accounts.set_shared(self._find(name), change.shared_account)
+        return self._info(self._find(name))
+
+    def offer_key(self, caller: Caller, name: str) -> KeyOffer:
+        return self._accounts.offer_key(self._key_owner(caller, name))
+
+    async def confirm_key(self, caller: Caller, name: str) -> UserInfo:
+        await self._accounts.confirm_key(self._key_owner(caller, name))
+        return self._info(self._find(name))
+
+    def revoke_key(self, caller: Caller, name: str) -> RevokedKey:
+        user, warnings = self._key_owner(caller, name), []
+        if self._accounts.is_authorized(user) and (
+            running := self._accounts.running_jobs(user.account)
+        ):
             warnings.append(
-                f"With --run-as-user, nothing runs for a user whose account is {account}."
+                f"These jobs run on, and fail if Headway must reach their files: {running}."
             )
-        return self._invite(User(name, account, time.time(), read_only=request.read_only), warnings)
+        self._accounts.revoke_key(user)
+        return RevokedKey(self._accounts.key_comment, warnings)
 
     def renew(self, caller: Caller, name: str) -> Invitation:
         if not caller.may_access(name):
@@ -88,14 +126,23 @@ class UserService:
         return self._invite(self._find(name), [])
 
     def remove(self, name: str) -> UserInfo:
-        info, queries = self._info(self._find(name)), self._driver.queries
+        user, queries = self._find(name), self._driver.queries
+        info = self._info(user)
+        self._accounts.revoke_key(user)
         self._users.remove(name)
+        self._accounts.on_change(user.account)
         left = [str(id) for id, x in queries.jobs.items() if x.spec.user == name and not x.finished]
         left += (x.label for x in queries.bookings.values() if x.spec.user == name)
         warning = (
             f"Their unfinished jobs and bookings stay until you cancel them: {listed(left, 10)}."
         )
-        return replace(info, warnings=[warning] if left else [])
+        warnings = [warning] if left else []
+        if info.authorized:
+            warnings.append(
+                f"The key to {user.account} is deleted. To take its line out of that account too, "
+                "they run `headway authorize --undo`."
+            )
+        return replace(info, warnings=warnings)
 
     def limit(self, request: NewLimits) -> list[UserInfo]:
         changes = {k: v for k, v in asdict(request).items() if k != "user" and v is not UNSET}
@@ -115,6 +162,13 @@ class UserService:
             warnings = [*warnings, _NO_WAY_IN]
         return Invitation(user.name, token, url, warnings)
 
+    def _key_owner(self, caller: Caller, name: str) -> User:
+        if not caller.may_access(name):
+            raise ForbiddenError(f"Only {name} and the administrator may deal with that key.")
+        if name == self.admin.name:
+            raise BadInputError(f"{name} is the administrator, whose tasks need no key.")
+        return self._find(name)
+
     def _find(self, name: str) -> User:
         if name == self.admin.name:
             raise BadInputError(f"{name} is the administrator, who comes with the state folder.")
@@ -130,4 +184,6 @@ class UserService:
             read_only=user.read_only,
             added=moment(user.added),
             limits=self.allowance(user.name),
+            authorized=self._accounts.is_authorized(user),
+            shared_account=user.shared_account,
         )

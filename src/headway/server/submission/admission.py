@@ -40,7 +40,7 @@ class Admission:
         self, caller: Caller, submission: Submission, resolve: Callable[[JobReference], int]
     ) -> tuple[JobSpec, Definition, list[str]]:
         """The job to put to the scheduler, and what its user should know."""
-        apart = self._driver.queries.run_as_user and not caller.admin
+        apart = self._files.needs_deputy(caller.account)
         checkpoints = None if apart else self._home.checkpoints
         spec, definition = parse_submission(submission, caller, resolve, checkpoints)
         cwd = definition.command.cwd
@@ -101,7 +101,7 @@ def _unusable_folder(cwd: bytes, error: OSError, as_user: bool) -> str:
     if isinstance(error, PermissionError) and not as_user:
         return (
             f"Commands run as {own_account()}, who cannot enter {folder}. "
-            "Give --cwd, or ask the administrator about --run-as-user."
+            "Give --cwd with another folder, or let that account in."
         )
     state = "cannot be entered" if isinstance(error, PermissionError) else "does not exist"
     return f"The folder {folder} {state} on the server's host, {host}. Give --cwd with another."
