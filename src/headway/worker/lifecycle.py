@@ -158,7 +158,7 @@ def _start_afresh(spec: WorkerSpec, seat: Seat, until: float) -> Handover:
     identity = uuid.uuid4().hex
     os.pwrite(seat.lock, identity.encode(), 0)
     config = WorkerConfig(
-        profile=_profile(spec, identity, predecessor, joined=seat.home is None),
+        profile=_profile(spec, identity, predecessor, seat),
         cluster=spec.cluster,
         workdir=seat.workdir,
         scratch=scratch_folder(spec.options),
@@ -176,8 +176,8 @@ def _release() -> str:
 
 
 def _clean(config: WorkerConfig) -> None:
-    for folder in (config.sandboxes, config.cache, os.fsencode(config.staged)):
-        folders.remove(folder)
+    for folder in (config.sandboxes, config.cache, config.staged, config.profile.keyring):
+        folders.remove(os.fsencode(folder))
 
 
 def _check_open_files(cpus: int) -> None:
@@ -191,7 +191,7 @@ def _check_open_files(cpus: int) -> None:
         )
 
 
-def _profile(spec: WorkerSpec, identity: str, predecessor: str, joined: bool) -> Profile:
+def _profile(spec: WorkerSpec, identity: str, predecessor: str, seat: Seat) -> Profile:
     options = spec.options
     profile = Profile(
         identity=identity,
@@ -199,13 +199,15 @@ def _profile(spec: WorkerSpec, identity: str, predecessor: str, joined: bool) ->
         host=os.uname().nodename,
         pid=os.getpid(),
         offer=spec.offer,
-        joined=joined,
+        joined=seat.home is None,
         labels=options.labels,
         rack=options.rack,
         priority=options.priority or 0,
         idle_timeout=options.idle_timeout,
         no_shared_fs=options.no_shared_fs,
         run_as_user=options.run_as_user,
+        keyring=os.path.join(seat.workdir, "accounts"),
+        ssh_port=options.ssh_port,
         boot=probes.boot_id(),
         succeeds=predecessor,
         roots=options.roots,

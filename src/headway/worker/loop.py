@@ -11,6 +11,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from headway.files import accounts
+from headway.files.keyring import Keyring
 from headway.files.protocol import Network
 from headway.model.errors import HeadwayError, OtherVersionError
 from headway.model.jobs import Failure, Outcome
@@ -217,6 +218,7 @@ class EventLoop:
         events = uplink.expire(now)
         for frame in self._channel.exchange(ready, now):
             events += uplink.disconnect(now) if frame is None else uplink.receive(frame, now)
+        self._update_keyring()
         while uplink.queries:
             if isinstance(query := uplink.queries.pop(), Probe):
                 events.append(query)
@@ -236,6 +238,14 @@ class EventLoop:
         elif self._channel.failure:
             self._on_failure(self._channel.failure, now)
         return events
+
+    def _update_keyring(self) -> None:
+        access, self._uplink.access = self._uplink.access, None
+        if access:
+            try:
+                Keyring(self._profile.keyring).replace(access)
+            except OSError as error:
+                logger.error("Cannot write %s: %s.", self._profile.keyring, error.strerror)
 
     def _on_failure(self, error: HeadwayError, now: float) -> None:
         """A worker that had joined goes on through an upgrade, unless it is an idle pilot's."""

@@ -28,6 +28,7 @@ from headway.model.messages import (
     decode_down,
     encode,
 )
+from headway.model.users import AccountAccess
 from headway.worker.state.router import Router
 from headway.worker.state.router_events import (
     ConnectionLost,
@@ -75,6 +76,8 @@ class Uplink:
         self._clock_offsets: deque[float] = deque(maxlen=_CLOCK_SAMPLES)
         self.queries: list[Query] = []
         """The server's queries that the event loop has yet to take."""
+        self.access: AccountAccess | None = None
+        """What the event loop has yet to put in the keyring, before it acts on any order."""
         self._send_by = inf
         self._last_heard = 0.0
         self.in_contact = False
@@ -133,6 +136,7 @@ class Uplink:
             if isinstance(stored, Receipt):
                 events.append(stored)
         self.queries += frame.queries
+        self.access = frame.access or self.access
         if frame.orders:
             events.insert(0, ServerFrame(frame.orders, frame.now))
         return events

@@ -16,7 +16,6 @@ from headway.model.commands import Command, Expander
 from headway.model.errors import HeadwayError
 from headway.model.files import Input, Stamp
 from headway.model.jobs import Stream
-from headway.model.users import Account
 from headway.worker.staging.notes import Note
 from headway.worker.state.router_events import Stage
 
@@ -29,7 +28,7 @@ class StagedAttempt:
     Its key can come again after it has been given back, so it also has a `number`, which cannot.
     """
 
-    def __init__(self, number: int, stage: Stage, remote_account: Account) -> None:
+    def __init__(self, number: int, stage: Stage) -> None:
         grant = stage.grant
         assert grant.command is not None
         self.number = number
@@ -41,8 +40,6 @@ class StagedAttempt:
         self.history = grant.history_of(stage.key.task)
         self.row = grant.rows[stage.position] if grant.rows else ()
         self.account = grant.terms.account
-        self.remote_account = remote_account
-        """The account under which other holders access files for this attempt."""
         self.folder: bytes | None = None
         """The attempt's own folder on this worker, once it has one."""
         self.cwd = self.command.cwd

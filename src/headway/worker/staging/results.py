@@ -113,7 +113,7 @@ class ResultCollector:
 
     async def _prepare_sandbox(self, attempt: StagedAttempt, resumes: bool) -> None:
         made_in_place = await self._made_in_place(attempt) if resumes else []
-        job_folder = Base(attempt.remote_account, folder=attempt.command.cwd)
+        job_folder = Base(attempt.account, folder=attempt.command.cwd)
         for path in made_in_place:
             await self._fetch_if_there(attempt, job_folder, path, attempt.cwd)
         attempt.stamps_before = dict(
@@ -127,14 +127,14 @@ class ResultCollector:
         # What an earlier attempt wrote counts as written, so it needs no stamp.
         attempt.stamps_before.update(dict.fromkeys(made_in_place))
         if resumes:
-            partial_outputs = Base(attempt.remote_account, folder=self._partial_folder(attempt))
+            partial_outputs = Base(attempt.account, folder=self._partial_folder(attempt))
             await self._fetch_if_there(attempt, partial_outputs, b".", attempt.cwd)
 
     async def _made_in_place(self, attempt: StagedAttempt) -> list[bytes]:
         """The outputs that an earlier attempt has written in the job's own folder."""
         if attempt.history.stamps is None:
             return []
-        job_folder = Base(attempt.remote_account, folder=attempt.command.cwd)
+        job_folder = Base(attempt.account, folder=attempt.command.cwd)
         stamps = zip(attempt.outputs_to_collect, attempt.history.stamps.stamps, strict=True)
         request = FindFresh(job_folder, list(stamps))
         answer, _ = await protocol.retry_until_answered(
@@ -242,7 +242,7 @@ class ResultCollector:
         mode = 0o777 & ~attempt.command.umask
         parents = [Entry(os.path.dirname(path) or b".", mode) for path in found]
         everything = [each for entries in found.values() for each in entries]
-        base = Base(attempt.remote_account, folder=attempt.command.cwd)
+        base = Base(attempt.account, folder=attempt.command.cwd)
         return await self._upload(attempt, attempt.cwd, everything, base, parents)
 
     async def _upload_checkpoint(self, attempt: StagedAttempt) -> None:
@@ -295,7 +295,7 @@ class ResultCollector:
 
     def _checkpoint_base(self, attempt: StagedAttempt) -> Base:
         """The folder on the server's host that has the checkpoints of the attempt's job."""
-        owner = attempt.remote_account if attempt.command.own_checkpoints else Account()
+        owner = attempt.account if attempt.command.own_checkpoints else Account()
         return Base(owner, folder=attempt.checkpoints)
 
 

@@ -22,7 +22,7 @@ from msgspec.structs import replace
 
 from headway.files import operations
 from headway.files.access import FileAccess
-from headway.files.accounts import own_account
+from headway.files.accounts import account_for, own_account
 from headway.files.cache import Cache
 from headway.files.file_server import FileServer
 from headway.files.protocol import Base, FileError, Network
@@ -75,11 +75,7 @@ class Stager:
         self._sandboxes = {own: config.sandboxes}
         """The folder that holds each account's sandboxes, by the account's name."""
         self._making_workdir = asyncio.Lock()
-
-        def needs_deputy(account: Account) -> bool:
-            return profile.run_as_user and account.name not in ("", own)
-
-        self._files = FileAccess(needs_deputy, host=profile.name)
+        self._files = FileAccess(lambda account: account_for(account, profile), host=profile.name)
         self._cache = Cache(config.cache, config.cache_size)
         self._fetcher = Fetcher(profile, network, self._files, self._cache, self._report)
         uploader = Uploader(network, self._files, self._cache)
@@ -103,10 +99,7 @@ class Stager:
                 )
 
     def _add(self, stage: Stage) -> StagedAttempt:
-        remote_account = self._remote_account(stage.grant.terms.account)
-        attempt = self._attempts[stage.key] = StagedAttempt(
-            next(self._numbers), stage, remote_account
-        )
+        attempt = self._attempts[stage.key] = StagedAttempt(next(self._numbers), stage)
         return attempt
 
     def handle(self, action: StagingAction) -> None:
@@ -155,10 +148,6 @@ class Stager:
 
     def _report(self, update: InventoryUpdate) -> None:
         self._mailbox.put((None, update))
-
-    def _remote_account(self, account: Account) -> Account:
-        """The account under which other holders are to access files for this one."""
-        return account if self._profile.run_as_user else Account()
 
     async def _stage(self, attempt: StagedAttempt) -> None:
         try:
@@ -260,9 +249,7 @@ class Stager:
     async def _fetch(
         self, account: Account, command: Command, each: Input, into: Destination | None
     ) -> None:
-        base = Base(
-            self._remote_account(account), root=each.root, folder=b"" if each.root else command.cwd
-        )
+        base = Base(account, root=each.root, folder=b"" if each.root else command.cwd)
         await self._fetcher.fetch(base, each.path, each.name(command.cwd), into)
 
     async def _abandon(self, attempt: StagedAttempt) -> None:
