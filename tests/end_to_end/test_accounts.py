@@ -91,27 +91,36 @@ def test_pausing_limits_and_cancelling_reach_the_whole_tree(alice):
     assert "--time of 500ms" in alice("run", "--time", "0.5s", "sleep", 600, code=143).stderr
 
 
-@pytest.mark.parametrize("victim", ["worker", "deputy", "deputy and its guard", "stopped"])
-def test_nothing_outlives_its_worker_or_its_deputy(site, alice, victim):
+@pytest.mark.parametrize(
+    "victim", ["deputy", "deputy and its guard", pytest.param("stopped", marks=pytest.mark.slow)]
+)
+def test_a_task_whose_deputy_is_lost_leaves_nothing_and_runs_again(site, alice, victim):
     escapes = ESCAPES.replace("env -i", "env")
-    job = alice.shell(f"echo $PPID > deputy; {escapes} wait", "--on", "home", "--no-rerun")
+    first = f"echo $PPID > deputy; {escapes} wait"
+    job = alice.shell(f"if [ $HEADWAY_ATTEMPT = 1 ]; then {first}; fi", "--on", "home")
     pids, (deputy,) = alice.pids(3), alice.pids(1, "deputy")
     guard, sudo = psutil.Process(deputy).parents()[:2]
 
-    if victim == "worker":
-        kill(site.admin.workers["home"]["pid"])
-    elif victim == "stopped":
-        guard.suspend()
-    else:
-        both = [psutil.Process(deputy), guard][: 1 + ("guard" in victim)]
-        for end in (psutil.Process.suspend, psutil.Process.kill):
-            for process in both:
-                end(process)
-        until(lambda: not alive(deputy))
-    alice("wait", job, code=1)
+    victims = [psutil.Process(deputy), guard][: 1 + ("guard" in victim)]
+    for process in victims:
+        process.suspend()
+    for process in victims if victim != "stopped" else ():
+        process.kill()
+    alice("wait", job)
 
+    assert site.admin.history(job) == [("home", "lost"), ("home", None)]
     until(lambda: not any(map(alive, [*pids, deputy, guard.pid, sudo.pid])))
-    alice("run", "--on", "home", "true")
+
+
+def test_a_task_started_through_sudo_outlives_its_worker(site, alice):
+    job = alice.shell(f"echo $$ > pids; {UNTIL_RELEASED}; id -un", "--on", "home", "--no-rerun")
+    alice.pids(1)
+
+    kill(site.admin.workers["home"]["pid"])
+    alice.release()
+    alice("wait", job)
+
+    assert alice("logs", job).stdout == "alice\n"
 
 
 def test_a_checkpoint_is_kept_in_the_owners_folder(alice):

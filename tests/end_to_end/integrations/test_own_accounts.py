@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.end_to_end.accounts import machine
-from tests.end_to_end.driver import alive, until
+from tests.end_to_end.driver import UNTIL_RELEASED, alive, kill, until
 from tests.end_to_end.test_processes import ESCAPES
 
 NOISE = r"echo Welcome; printf 'no newline \0\377'; echo 'module: not found' >&2"
@@ -165,6 +165,61 @@ def test_cancelling_reaches_the_whole_tree(alice):
     alice("wait", job, code=1)
 
     assert not any(map(alive, pids))
+
+
+@pytest.mark.parametrize("worker", ["home", "far"])
+def test_a_task_started_through_ssh_outlives_its_worker(site, alice, worker):
+    script = f"echo $$ > pids; echo before; {UNTIL_RELEASED}; id -un | tee kept-{worker}"
+    options = ("--on", worker, "--no-rerun", "--output", f"kept-{worker}")
+    job = alice.shell(script, *options)
+    (pid,) = alice.pids(1)
+    assert any(x.name().startswith("sshd") for x in psutil.Process(pid).parents())
+
+    kill(site.admin.workers[worker]["pid"])
+    alice.release()
+    alice("wait", job)
+
+    assert alice("logs", job).stdout == "before\nalice\n"
+    assert site.admin.history(job) == [(worker, None)]
+
+
+def test_a_task_outlives_its_ssh_connection(site, alice):
+    job = alice.shell(f"echo $$ > pids; {UNTIL_RELEASED}; echo after", "--on", "far", "--no-rerun")
+    alice.pids(1)
+    started = psutil.Process(site.admin.workers["far"]["pid"]).children(recursive=True)
+    connections = [process for process in started if process.name() == "ssh"]
+
+    for process in connections:
+        kill(process.pid)
+    alice.release()
+    alice("wait", job)
+
+    assert connections
+    assert alice("logs", job).stdout == "after\n"
+
+
+def test_a_restarted_server_still_has_her_key(site, alice):
+    options = ("--on", "far", "--no-rerun", "--stdout", "across")
+    job = alice.shell(f"echo $$ > pids; {UNTIL_RELEASED}; id -un", *options)
+    alice.pids(1)
+
+    site.admin("server", "restart")
+    alice.release()
+    site.admin("wait", job)
+
+    assert alice.lines("across") == ["alice"]
+    assert site.admin.history(job) == [("far", None)]
+    assert alice("run", "--on", "home", "id", "-un").stdout == "alice\n"
+
+
+def test_a_task_whose_deputy_is_killed_runs_again(site, alice):
+    script = "[ $HEADWAY_ATTEMPT = 2 ] || { echo $$ > pids; kill -9 $PPID; exec sleep 600; }"
+
+    job = alice.shell(script, "--on", "far")
+    alice("wait", job)
+
+    assert site.admin.history(job) == [("far", "lost"), ("far", None)]
+    assert not alive(*alice.pids(1))
 
 
 def test_a_key_goes_only_to_a_worker_that_is_given_her_work_and_leaves_with_it(site, alice):
