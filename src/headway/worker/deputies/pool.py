@@ -92,6 +92,8 @@ class DeputyPool:
 
     def reap(self) -> None:
         self._children = [child for child in self._children if child.process.poll() is None]
+        for child in self._children:
+            child.resume()  # sudo stops with its command, and would then never see that die.
 
     def dismiss_all(self) -> None:
         """Have every deputy kill what it still runs and exit, and wait a moment for that."""
