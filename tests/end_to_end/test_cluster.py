@@ -272,13 +272,13 @@ def test_a_worker_that_fails_every_task_is_set_aside(lab):
     assert "bad is set aside" in lab("show", "last").stdout
 
 
-def test_a_task_that_keeps_killing_workers_is_failed(fresh):
+def test_a_task_that_keeps_killing_its_deputy_is_failed(fresh):
     fresh("server", "start", "--cpus", 1)
     script = "[ {index} != 20 ] || { echo $PPID >> pids; kill -9 $PPID; }"
 
     told = fresh("submit", "--wait", "--array", "1-60", "--shell", script, code=1).stderr
 
-    assert ("59 succeeded, 1 failed" in told, "may be what kills them" in told) == (True, True)
+    assert ("59 succeeded, 1 failed" in told, "may be what kills" in told) == (True, True)
     assert len(fresh.pids(3)) == 3
 
 

@@ -30,16 +30,15 @@ class Bench:
         self.folder = folder
         profile = Profile("identity", "bench", "host", os.getpid(), Offer(cpus=2, memory=100))
         config = WorkerConfig(profile, "cluster", str(folder), str(folder))
-        logs, self._poller = Logs(Home(folder), str(folder)), select.epoll()
-        self.processes = manager.ProcessManager(config, "mark", logs, self._poller, time.time)
+        logs = Logs(Home(folder), str(folder))
+        self.processes = manager.ProcessManager(config, "mark", logs, select.epoll(), time.time)
         self._outcomes = {}
 
     def spawn(self, key, script):
         terms = Terms(lease=1, job=key.job, needs=Needs(), width=1, gpus=(), time=None, grace=1)
         command = Command((b"/bin/sh", b"-c", script.encode()), os.fsencode(self.folder))
         self.processes.spawn(Spawn(key, Grant(terms, command=command), 0, terms, ()))
-        ((descriptor, _),) = self._poller.poll(10)
-        self._record(self.processes.read(descriptor, time.monotonic()))
+        until(lambda: self._record(self.processes.run_due(0)) or not self.processes._launching)
 
     def outcome(self, key):
         until(lambda: self._record(self.processes.reap()) or key in self._outcomes, seconds=10)

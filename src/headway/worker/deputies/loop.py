@@ -104,16 +104,15 @@ class DeputyLoop:
             self._socket.send(encode(frame))
 
     def _gather_events(self, ready: list[int], now: float) -> list[Event]:
-        events: list[Event] = []
         for descriptor in ready:
-            events += self._route(self._processes.read(descriptor, now), now)
+            self._processes.read(descriptor, now)
+        events = self._route(self._processes.run_due(now), now)
         if self._probes.descriptor in ready:
             self._send_replies(self._probes.take(), now)
         if self._signals.descriptor in ready:
             if not self._signals.take().isdisjoint(EXIT_SIGNALS):
                 events.insert(0, Terminated())
             events += self._route(self._processes.reap(), now)
-        events += self._route(self._processes.run_due(now), now)
         if self._socket and self._socket.descriptor in ready:
             events += self._receive(self._socket, now)
         if self._listener.fileno() in ready:

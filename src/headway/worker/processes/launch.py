@@ -35,6 +35,8 @@ class Launch:
         self.pid: int | None = None
         self.problem: str | None = None
         """Why it did not start, as a sentence for its user."""
+        self.is_awaited = False
+        """Set by the event loop, once it wants to be woken for the result."""
         self.is_abandoned = False
         """Set by the event loop, once the attempt is over without it."""
 

@@ -42,7 +42,9 @@ from headway.worker.state.events import (
     Spawned,
 )
 
-LAUNCH_SECONDS = 1.0
+AWAIT_LAUNCH_SECONDS = 0.005
+"""The result of a start is looked for after this long, if nothing has woken the loop before."""
+HUNG_LAUNCH_SECONDS = 1.0
 """An attempt that is told to end while it is being started is given up after this long."""
 
 _NUMBERS = {
@@ -65,6 +67,7 @@ class _Attempt:
         self.launch = Launch(spawn)
         self.early_signals: list[SignalKind] = []
         """What it was sent while it was being started."""
+        self.await_at = time.monotonic() + AWAIT_LAUNCH_SECONDS
         self.give_up_at = inf
         self.captures: dict[Stream, Capture] = {}
         self.pid = 0
@@ -122,18 +125,22 @@ class ProcessManager:
         self._starter.start(attempt.launch)
         return Spawned(spawn.key, attempt.started)
 
-    def read(self, descriptor: int, now: float) -> list[Event]:
+    def read(self, descriptor: int, now: float) -> None:
         """Handle a descriptor that is ready, if it is one of this manager's."""
-        if descriptor != self._starter.descriptor:
+        if descriptor == self._starter.descriptor:
+            self._starter.on_ready()
+        else:
             self._pipes.read(descriptor, now)
-            return []
+
+    def run_due(self, now: float) -> list[Event]:
+        """Take in the attempts that have been started, and do what is due for checkpoints."""
+        for attempt in self._launching.values():
+            if now >= attempt.await_at:
+                attempt.await_at = inf
+                attempt.launch.is_awaited = True
         events = [event for x in self._starter.take() for event in self._on_launched(x, now)]
         if not self._launching:
             self._early_exits.clear()
-        return events
-
-    def run_due(self, now: float) -> list[Event]:
-        """Do what is due for checkpoints, and for starts that hang."""
         self._threads.end_idle(now)
         for key, request in list(self._checkpoints.items()):
             if request.holds_wrappers:
@@ -141,19 +148,22 @@ class ProcessManager:
                     request.poll()
                 except Exception as error:
                     self._fail(self._attempts[key], "checkpoint", error)
-        hung = [attempt for attempt in self._launching.values() if now >= attempt.give_up_at]
-        for attempt in hung:
+        for attempt in [x for x in self._launching.values() if now >= x.give_up_at]:
             attempt.launch.is_abandoned = True
             self._threads.detach(attempt.key.job)
-        problem = f"It never started on {self._worker}, where a file system does not answer."
-        return [self._fail_to_start(attempt, problem) for attempt in hung]
+            problem = f"It never started on {self._worker}, where a file system does not answer."
+            events.append(self._fail_to_start(attempt, problem))
+        return events
 
     def next_wake(self, now: float) -> float:
         """Do what is due for pipes, and return when to call `run_due`."""
         wake = self._pipes.run_due(now)
-        if any(request.holds_wrappers for request in self._checkpoints.values()):
-            wake = min(wake, now + checkpointing.POLL_SECONDS)
-        return min([wake, *(attempt.give_up_at for attempt in self._launching.values())])
+        for request in self._checkpoints.values():
+            if request.holds_wrappers:
+                wake = min(wake, now + checkpointing.POLL_SECONDS)
+        for attempt in self._launching.values():
+            wake = min(wake, attempt.await_at, attempt.give_up_at)
+        return wake
 
     def _on_launched(self, launch: Launch, now: float) -> list[Event]:
         if launch.is_abandoned or launch.pid is None:
@@ -207,7 +217,7 @@ class ProcessManager:
         if key in self._launching:
             attempt.early_signals.append(kind)
             if kind not in (SignalKind.STOP, SignalKind.CONTINUE):
-                attempt.give_up_at = min(attempt.give_up_at, time.monotonic() + LAUNCH_SECONDS)
+                attempt.give_up_at = min(attempt.give_up_at, time.monotonic() + HUNG_LAUNCH_SECONDS)
             return
         self._adopt_orphans()
         try:

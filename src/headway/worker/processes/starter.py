@@ -3,6 +3,7 @@
 import os
 import select
 import time
+from collections import deque
 
 from headway.worker.config import WorkerConfig
 from headway.worker.failures import log_internal_error
@@ -14,7 +15,9 @@ from headway.worker.processes.launch import Launch, Launcher, LaunchError
 _LAUNCHERS_KEPT = 16
 
 
-class Starter(Mailbox[Launch]):
+class Starter:
+    """A short command costs the loop one wake-up, at its exit: its start is found only then."""
+
     def __init__(
         self,
         config: WorkerConfig,
@@ -23,7 +26,9 @@ class Starter(Mailbox[Launch]):
         threads: JobThreads,
         poller: select.epoll,
     ) -> None:
-        super().__init__(poller)
+        self._done: deque[Launch] = deque()
+        self._doorbell: Mailbox[None] = Mailbox(poller)
+        self.descriptor = self._doorbell.descriptor
         self._config = config
         self._mark = mark
         self._logs = logs
@@ -32,13 +37,20 @@ class Starter(Mailbox[Launch]):
         self._launchers: dict[int, Launcher] = {}
 
     def start(self, launch: Launch) -> None:
-        """The launch comes back through the mailbox, with a process id or a problem."""
+        """The launch comes back from `take`, with a process id or a problem."""
         try:
             self._threads.submit(launch.spawn.key.job, lambda: self._start(launch))
         except RuntimeError:
             name = self._config.profile.name
             launch.problem = f"Cannot run it on {name}: its account may start no more processes."
-            self.put(launch)
+            self._done.append(launch)
+
+    def take(self) -> list[Launch]:
+        return [self._done.popleft() for _ in range(len(self._done))]
+
+    def on_ready(self) -> None:
+        """Call it when `descriptor` is ready, as it is after a launch that `is_awaited`."""
+        self._doorbell.take()
 
     def _start(self, launch: Launch) -> None:
         key = launch.spawn.key
@@ -52,7 +64,9 @@ class Starter(Mailbox[Launch]):
             launch.problem = log_internal_error(key, "start", self._config.profile.name, error)
         for capture in launch.captures.values():
             os.close(capture.write_end)
-        self.put(launch)
+        self._done.append(launch)
+        if launch.is_awaited:
+            self._doorbell.put(None)
 
     def _launcher_for(self, launch: Launch) -> Launcher:
         spawn = launch.spawn
