@@ -70,8 +70,9 @@ def test_two_users_sweeps_run_under_their_own_credentials_and_the_pilots_leave(l
     assert (lab.workers, lab.pilots()) == ({}, [])
     users = {name: lab.user(name) for name in ("ann", "bob")}
 
-    # The worker's guard is the process that ran the set-up.
-    script = "echo $HEADWAY_WORKER $(cat who.$(cut -d' ' -f4 /proc/$PPID/stat))"
+    # One of a task's ancestors is the process that ran the set-up.
+    climb = "p=$$; until [ -e who.$p ]; do p=$(cut -d' ' -f4 /proc/$p/stat) || exit; done"
+    script = f"{climb}; echo $HEADWAY_WORKER $(cat who.$p)"
     jobs = {name: user.shell(script, "--array", "1-6") for name, user in users.items()}
     lab("wait", *jobs.values())
     lab.until_all_have_left()

@@ -1,22 +1,30 @@
-"""A worker: the process that offers one machine's resources and runs attempts on it.
+"""A worker, which offers one machine's resources, and the deputies that run its attempts.
 
-lifecycle    starting a worker under its guard, and its exit code
-loop         the event loop, which connects the state machine to everything below
-uplink       the worker's end of its session with the server
-config       what a worker is started with
-workdir      the folders in which it keeps logs, sandboxes and its cache
-failures     wording an error that fails one attempt
-open_files   sharing out its limit of open files
-probes       answering whether it shares a folder with the server
-deputy       the program that sudo starts. Administrators' rules name this path
+The worker's process:
 
-state/       every decision, as a state machine with no clock and no I/O
+lifecycle    starting a worker, and another when it crashes
+handover     what it writes down for the next
+loop         its event loop, which connects the router to everything below
+uplink       its end of its session with the server
+staging/     the inputs, outputs and checkpoints of attempts
+devices/     the CPUs, memory and GPUs that it offers
+
+A deputy's process:
+
+deputy       the program. Administrators' sudo rules and users' authorized keys name this path
+deputies/    its event loop and guard, and how a worker starts and reaches it
 processes/   starting, signalling, measuring and reaping commands
 output/      their standard output and standard error
-staging/     their inputs, outputs and checkpoints
-deputies/    running them under their owners' accounts
-devices/     the CPUs, memory and GPUs that the worker offers
-polling/     non-blocking sockets and queues for the event loop
+probes       answering whether it shares a folder with the server
+open_files   sharing out its limit of open files
 
-Import at the top of a module, never on first use: a worker may outlive its installation.
+Both:
+
+state/       every decision, as state machines with no clock and no I/O
+config       what a worker is started with
+clocks       the time that is recorded for attempts
+failures     wording an error that fails one attempt
+polling/     non-blocking sockets and queues for the event loops
+
+Import at the top of a module, never on first use: both may outlive their installation.
 """

@@ -1,4 +1,4 @@
-"""Sharing out a worker's limit of open files, so that its tasks can never use them all up.
+"""Sharing out a deputy's limit of open files, so that its tasks can never use them all up.
 
 Some are spare, for sockets, transfers and `/proc`. A quarter of the rest is for logs and spools,
 which can do without. The remainder is for the two pipes of each attempt.

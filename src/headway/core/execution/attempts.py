@@ -156,7 +156,8 @@ class Attempts:
         # The end of a short attempt may be the first news of it.
         number = job.tasks.attempt(index)
         ran = outcome is None or outcome.exit_code is not None or outcome.signal is not None
-        if ran and number == 1 and lease.tasks[index] is None:
+        was_tried = ran or (outcome is not None and outcome.failure is Failure.START)
+        if was_tried and number == 1 and lease.tasks[index] is None:
             waiting_since = max(job.progress.submitted, job.spec.not_before or 0)
             self.jobs.record_wait(max(started - waiting_since, 0.0))
 

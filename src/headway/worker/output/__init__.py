@@ -2,5 +2,6 @@
 
 pipes      reading every attempt's pipes as they become ready
 capture    one stream, from its pipe to memory or to a log
-shipping   sending logs to a server whose files this worker cannot write
+logs       whether a log is written in the state folder, or shipped
+shipping   sending logs to a server whose files this deputy cannot write
 """

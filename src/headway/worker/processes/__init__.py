@@ -1,12 +1,14 @@
 """The processes of attempts, from their start until the last of them is gone.
 
 manager         every running attempt: starting, signalling, measuring and reaping it
+starter         starting attempts away from the event loop
+job_threads     the threads in which that happens, since a user's mount may hang
 launch          one attempt's arguments, folder and output streams
 environment     its environment variables
-spawning        the system call that starts it
+spawning        the call that starts it
 checkpointing   asking it to checkpoint, and judging whether it has
 background      telling the work that it leaves behind from helpers and daemons
 memory          the memory that its processes hold
 trees           finding and signalling descendants, without root or cgroups
-guard           the parent process, which kills what is left if the worker dies
+forking         running a function in a child, as a supervisor and a guard do
 """

@@ -2,6 +2,7 @@
 
     stager     takes the state machine's staging actions, and prepares each attempt's folder
     attempt    what staging knows of one attempt
+    notes      the part of that which the next worker needs
     fetcher    downloads each input once, from its nearest holder
     results    checks that outputs were written, and decides what is sent back
     uploader   sends files to the server's host

@@ -1,7 +1,21 @@
-"""The worker's decisions. Nothing here reads a clock or does I/O.
+"""The decisions of a worker and of its deputies. Nothing here reads a clock or does I/O.
 
-machine     `LeaseMachine.handle(events, now) -> actions`
-events      those events and actions
-leases      the state of each lease, and of each attempt in it
-inventory   the files that the server has been told this worker holds
+In the worker:
+
+router          `Router.handle(events, now) -> actions`: which deputy has which lease
+router_events   those events and actions
+deputies        what it knows of each deputy
+claims          how far it believes one
+inventory       the files that the server has been told this worker holds
+
+In each deputy:
+
+machine         `LeaseMachine.handle(events, now) -> actions`: when processes start and are signalled
+events          those events and actions
+leases          the state of each lease, and of each attempt in it
+worker_link     what it owes its worker, and how long it waits for one
+
+Between them:
+
+protocol        the frames
 """
