@@ -16,6 +16,7 @@ from hashlib import sha256
 from headway.files import folders, operations
 from headway.files.access import FileAccess
 from headway.files.cache import Cache
+from headway.files.fences import Fence
 from headway.files.folders import FileInfo, FileVersion
 from headway.files.freshness import seconds_until_next_tick
 from headway.files.protocol import (
@@ -55,9 +56,10 @@ class FileServer:
         self._listings: dict[str, asyncio.Task[list[Entry]]] = {}
         self._digests: dict[tuple[Account, int, FileVersion], asyncio.Future[Digest]] = {}
 
-    async def answer(self, request: Request, data: bytes) -> Reply:
+    async def answer(self, request: Request, data: bytes, fence: Fence | None = None) -> Reply:
+        """Whether the caller may ask is not checked here: see `headway.files.permits`."""
         try:
-            return await self._answer(request, data)
+            return await self._answer(request, data, fence)
         except OSError as error:
             where = f" ({os.fsdecode(error.filename)})" if error.filename else ""
             text = (folders.explain(error) + where).encode(errors="backslashreplace").decode()
@@ -65,14 +67,16 @@ class FileServer:
         except (HeadwayError, FileError) as error:
             return Answer(str(error).rstrip(".")), b""
 
-    async def _answer(self, request: Request, data: bytes) -> Reply:
+    async def _answer(self, request: Request, data: bytes, fence: Fence | None) -> Reply:
         match request:
             case ListFiles():
                 return await self._list_or_say_busy(request), b""
             case FindFresh():
                 return Answer(paths=await self._find_fresh(request)), b""
             case ReadFile(base, path, offset):
-                read = operations.Read(self._path(base, path), offset, CHUNK_BYTES)
+                if base.root:
+                    fence = Fence(self._path(base), fence.private if fence else ())
+                read = operations.Read(self._path(base, path), offset, CHUNK_BYTES, fence)
                 result = await self._files.run_async(base.account, read)
                 return Answer(), result.data
             case ReadCached(digest, offset) if self._cache is not None and digest in self._cache:
@@ -83,7 +87,9 @@ class FileServer:
             case OpenUpload() if request.name.startswith(OWN_PREFIX):
                 await self._open_upload(request)
             case WriteUpload(base, path, offset, mode) if path.startswith(OWN_PREFIX):
-                put = operations.Put(self._path(base, path), offset, data, mode, durable=True)
+                put = operations.Put(
+                    self._path(base, path), offset, data, mode, durable=True, fence=fence
+                )
                 await self._files.run_async(base.account, put)
             case _:
                 raise FileError("It is not here")

@@ -17,8 +17,11 @@ ESCAPES = errno.EXDEV
 """The error of a path that leads out of its folder through a link, as openat2 has it."""
 INCOMPLETE = errno.ENODATA
 """The error of a piece of output that would leave a hole, since an earlier one was lost."""
+PRIVATE = errno.EKEYREJECTED
+"""The error of a path that leads to the server's keys or its state."""
 
 _OWN_ERRORS: dict[int | None, str] = {
+    PRIVATE: "It leads to the server's keys or state, which no worker is given",
     ESCAPES: "A link leads out of its folder",
     INCOMPLETE: "A part of it was lost",
 }

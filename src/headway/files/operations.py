@@ -11,7 +11,8 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from headway.files import folders, freshness, probes, redirects
+from headway.files import fences, folders, freshness, probes, redirects
+from headway.files.fences import Fence
 from headway.files.folders import FileInfo
 from headway.files.locations import make_workdir
 from headway.files.redirects import Part, RedirectSpec
@@ -40,6 +41,7 @@ class Read(_Operation, frozen=True):
     path: bytes
     offset: int
     size: int
+    fence: Fence | None = None
 
 
 class Write(_Operation, frozen=True):
@@ -132,6 +134,7 @@ class Put(_Operation, frozen=True):
     mode: int | None = None
     durable: bool = False
     mtime_ns: int | None = None
+    fence: Fence | None = None
 
 
 class CommitUpload(_Operation, frozen=True):
@@ -217,6 +220,8 @@ def _run(operation: Operation) -> Result:
             status = os.stat(path)
             if stat.S_ISREG(status.st_mode):
                 with open(path, "rb") as file:
+                    if operation.fence:
+                        operation.fence.check(file.fileno(), path)
                     file.seek(offset if offset >= 0 else max(status.st_size + offset, 0))
                     return Result(data=file.read(size))
         case Write(path, offset, data, umask, redirect):
@@ -262,7 +267,8 @@ def _run_staging(operation: _StagingOperation) -> Result:
             for path, mode in paths:
                 os.chmod(path, mode)
         case Put(path, offset, data, mode, durable, mtime_ns):
-            folders.put(path, offset, data, mode, durable)
+            with fences.within(operation.fence, path) as checked:
+                folders.put(checked, offset, data, mode, durable)
             if mode is not None and mtime_ns is not None:
                 os.utime(path, ns=(mtime_ns, mtime_ns))
         case CommitUpload(upload, folder, subfolder):
