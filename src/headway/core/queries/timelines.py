@@ -16,6 +16,7 @@ from headway.core.state.clock import Clock
 from headway.core.state.jobs import Jobs
 from headway.core.state.replicas import Replicas
 from headway.core.state.roster import Worker
+from headway.model.messages import AttemptKey
 
 StretchKind = Literal["running", "paused", "planned", "booked"]
 
@@ -70,6 +71,14 @@ class Timelines:
             gpu_occupants=occupants,
             bytes_fetched=self.replicas.bytes_fetched_by(worker.identity),
         )
+
+    def attempts_on(self, worker: Worker) -> list[AttemptKey]:
+        """The attempts that a worker has been granted, and has neither ended nor given back."""
+        return [
+            AttemptKey(lease.job, index, self.jobs[lease.job].tasks.attempt(index))
+            for lease in self.calendar.timelines[worker.identity].leases.values()
+            for index in lease.tasks
+        ]
 
     def is_busy(self, worker: Worker) -> bool:
         return bool(self.calendar.timelines[worker.identity].leases)
