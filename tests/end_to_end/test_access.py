@@ -21,6 +21,8 @@ def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
     site = Lab(folder / "home", folder).open()
     site.join("a")
+    site.login = folder / "login.json"
+    site.login.write_text(site("user", "token", "--json").stdout)
     yield site
     site.close()
 
@@ -34,6 +36,10 @@ def laptop(tmp_path):
 
 def ticket_of(lab):
     return json.loads(lab.ticket.read_text())
+
+
+def login_of(lab):
+    return json.loads(lab.login.read_text())
 
 
 def answer(address, context):
@@ -53,7 +59,7 @@ def test_no_port_answers_a_stranger(site, tmp_path):
     ports = [x.laddr for x in sockets if x.status == psutil.CONN_LISTEN]
     assert [port.ip for port in ports] == ["127.0.0.1"] * 3
     member, keys = trusting_anyone(), site.home / "keys"
-    member.load_cert_chain(keys / "cluster.pem", keys / "cluster.key")
+    member.load_cert_chain(keys / "scheduler.pem", keys / "scheduler.key")
     impostor = trusting_anyone()
     impostor.load_cert_chain(keys / "api.pem", keys / "api.key")
 
@@ -66,7 +72,7 @@ def test_no_port_answers_a_stranger(site, tmp_path):
 
 
 def test_keys_and_tokens_are_private_and_in_no_arguments_listings_or_logs(site):
-    ticket = ticket_of(site)
+    secrets = (login_of(site)["token"][:51], ticket_of(site)["key"].split("\n")[1])
     pids = (site.server_pid, site.cluster["pid"], site.workers["a"]["pid"])
     shown = [" ".join(psutil.Process(pid).cmdline()) for pid in pids]
     shown += [
@@ -74,12 +80,12 @@ def test_keys_and_tokens_are_private_and_in_no_arguments_listings_or_logs(site):
     ]
     shown += [path.read_text() for path in site.folder.rglob("*.log")]
 
-    assert not [x for x in shown if ticket["token"][:51] in x or ticket["key"].split("\n")[1] in x]
+    assert not [x for x in shown for secret in secrets if secret in x]
     assert {path.stat().st_mode & 0o077 for path in site.home.rglob("*")} == {0}
 
 
 def test_the_command_line_works_from_another_machine(site, laptop):
-    laptop("login", site.ticket)
+    laptop("login", site.login)
 
     assert laptop("run", "--shell", "echo $HEADWAY_WORKER; exit 3", code=3).stdout == "a\n"
     assert laptop.json("jobs") == site.json("jobs")
@@ -91,8 +97,7 @@ def test_the_command_line_works_from_another_machine(site, laptop):
 
 
 def test_the_environment_names_a_server_and_a_token_pins_it(site, laptop):
-    ticket = ticket_of(site)
-    url, token = ticket["url"], ticket["token"]
+    url, token = login_of(site)["url"], login_of(site)["token"]
 
     def status(code, url=url, token=token):
         result = laptop(
@@ -111,7 +116,7 @@ def test_the_environment_names_a_server_and_a_token_pins_it(site, laptop):
 
 
 def test_a_folder_that_the_server_lacks_is_refused_unless_cwd_is_given(site, laptop):
-    laptop("login", site.ticket)
+    laptop("login", site.login)
     inside = with_mounts(
         'mount -t tmpfs own "$1" && mkdir "$1/only" && cd "$1/only"', laptop.folder / "m"
     )
@@ -126,7 +131,7 @@ def test_a_folder_that_the_server_lacks_is_refused_unless_cwd_is_given(site, lap
 
 @pytest.mark.parametrize("kernel", ["same", "another"])
 def test_a_client_must_prove_that_its_folder_is_the_servers(site, laptop, tmp_path, kernel):
-    laptop("login", site.ticket)
+    laptop("login", site.login)
     (boot := tmp_path / "boot_id").write_text("another\n")
     script = 'mount --bind "$1" /proc/sys/kernel/random/boot_id' if kernel == "another" else ":"
     laptop.folder = tmp_path / "project"
@@ -189,31 +194,30 @@ def test_a_worker_of_another_version_is_refused(site, tmp_path, change, message)
     ("field", "code", "message"),
     [
         ("cluster", 3, "Make a new ticket"),
-        ("keys", 3, "not the cluster that this ticket is for"),
+        ("scheduler", 3, "not the cluster that this ticket is for"),
         ("key", 2, "keys are damaged"),
+        ("authority", 2, "keys are damaged"),
         ("address", 2, "is damaged"),
         ("headway_ticket", 2, "is not a ticket"),
     ],
 )
 def test_a_ticket_that_is_wrong_says_how(site, tmp_path, field, code, message):
-    api = {"certificate": "api.pem", "key": "api.key"}
-    other = {name: (site.home / "keys" / file).read_text() for name, file in api.items()}
-    (path := tmp_path / "t").write_text(
-        json.dumps(ticket_of(site) | (other if field == "keys" else {field: "x"}))
-    )
+    wrong = (site.home / "keys" / "api.pem").read_text() if field == "scheduler" else "x"
+    (path := tmp_path / "t").write_text(json.dumps(ticket_of(site) | {field: wrong}))
 
     assert message in site("worker", "start", "--join", path, code=code).stderr
 
 
 def test_a_ticket_survives_windows_and_replaces_no_other_file(site, laptop):
-    (copy := laptop.folder / "ticket.txt").write_text(
-        site.ticket.read_text(), "utf-16", newline="\r\n"
-    )
-    laptop("login", copy)
+    laptop("login", site.login)
+    made = laptop("cluster", "ticket", "-").stdout
+    (copy := laptop.folder / "ticket.txt").write_text(made, "utf-16", newline="\r\n")
+    assert laptop.json("cluster", "revoke", copy)["id"] == json.loads(made)["id"]
 
     (notes := laptop.folder / "notes.txt").write_text("precious")
     assert "is not a ticket" in laptop("cluster", "ticket", notes, code=2).stderr
-    assert json.loads(laptop("cluster", "ticket", "-").stdout) == ticket_of(site)
+    assert "Cannot write" in laptop("cluster", "ticket", "missing/ticket", code=2).stderr
+    assert [each["id"] for each in laptop.json("cluster", "tickets")] == [ticket_of(site)["id"]]
 
 
 def test_an_address_that_cannot_be_used_is_named_and_opens_nothing(lab):

@@ -176,7 +176,7 @@ def test_a_worker_that_is_root_runs_nothing_as_root(fresh):
 
 def test_a_user_cannot_have_the_server_or_a_worker_read_the_ticket(site, alice):
     ticket = site.admin.ticket
-    token = json.loads(ticket.read_text())["token"]
+    token = json.loads(ticket.read_text())["key"].splitlines()[1]
 
     assert "denied" in alice("run", "cat", ticket, code=1).stderr
     alice("cluster", "ticket", "mine", code=3)
@@ -186,7 +186,7 @@ def test_a_user_cannot_have_the_server_or_a_worker_read_the_ticket(site, alice):
     assert token not in alice("logs", "last", "--stderr").stdout + alice("show", "last").stdout
     assert token not in site.admin("logs", alice.json("show", "last")["id"], "--stderr").stdout
 
-    assert json.loads(ticket.read_text())["token"] == token
+    assert token in ticket.read_text()
 
 
 def test_a_sandboxs_output_is_written_by_the_server_as_its_owner(site, alice):

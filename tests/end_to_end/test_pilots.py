@@ -174,6 +174,7 @@ def test_slurm_through_a_login_node_with_odd_text_and_no_secret_in_sight(lab, ss
     lab.pids(1)
     (script,) = odd.glob("*/pilot.sh")
     ticket = json.loads(script.with_name("ticket").read_text())
+    (listed,) = (each for each in lab.json("cluster", "tickets") if each["pilot"])
     in_sight = script.read_text() + str([x.info for x in psutil.process_iter(["cmdline"])])
     assert lab.site.run("squeue", "--noheader", "--format=%k") == f"{odd}\n"
     assert script.with_name("ticket").stat().st_mode & 0o077 == 0
@@ -181,7 +182,9 @@ def test_slurm_through_a_login_node_with_odd_text_and_no_secret_in_sight(lab, ss
     lab("wait", job)
     lab.until_all_have_left()
 
-    assert (ticket["key"].split("\n")[1] in in_sight, ticket["token"]) == (False, "")
+    assert ticket["key"].split("\n")[1] not in in_sight
+    assert (listed["id"], listed["pilot"], len(listed["workers"])) == (ticket["id"], 1, 1)
+    assert not [each for each in lab.json("cluster", "tickets") if each["pilot"]]
     assert [path.name for path in odd.iterdir()] == ["proxy"]
     assert not [*lab.folder.rglob("hit"), *ssh.folder.rglob("hit")]
 

@@ -63,6 +63,8 @@ ROUTES = {
     "POST /pilots/{pilot}/cancel": (ADMIN, None),
     "POST /cluster/start": (ADMIN, {"host": "127.0.0.1"}),
     "POST /cluster/ticket": (ADMIN, None),
+    "GET /cluster/tickets": (ADMIN, None),
+    "DELETE /cluster/tickets/{ticket}": (ADMIN, None),
     "POST /cluster/stop": (ADMIN, {}),
     "POST /server/page": (ADMIN, {}),
     "POST /server/stop": (ADMIN, {}),
@@ -92,7 +94,7 @@ def test_every_route_with_no_token_a_revoked_one_and_another_users(lab):
     def call(route, token, body=None):
         method, path = route.split()
         path = path.format(
-            job=1, index=1, booking="b1", worker="w", user="alice", site="s", pilot=1
+            job=1, index=1, booking="b1", worker="w", user="alice", site="s", pilot=1, ticket="t"
         )
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         connection = HTTPSConnection(url.hostname, url.port, context=trusting_anyone())

@@ -1,22 +1,24 @@
-"""`cluster start`, `cluster ticket` and `cluster stop`."""
+"""`cluster start` and `cluster stop`, and the commands for tickets."""
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from math import inf
 
 import click
-import msgspec
 
 from headway.cli import parameters as p
-from headway.cli.output import print_json, print_lines, say
+from headway.cli.output import local_time, print_json, print_lines, print_table, say
 from headway.client.client import Client
 from headway.client.transport import Transport
 from headway.client.waiting import LONG_POLL_SECONDS
-from headway.model.access import JoinTicket, read_ticket
+from headway.model.access import TICKET_ID, read_ticket, ticket_format
 from headway.model.errors import BadInputError, WaitTimeoutError
-from headway.model.home import Home, write_private
+from headway.model.home import Home
+from headway.model.limits import MAX_NAME_LENGTH
 from headway.model.requests import ClusterRequest, Disbanding
+from headway.model.text import read_text
 from headway.model.units import listed, plural
 from headway.model.views import ClusterInfo
 
@@ -64,26 +66,68 @@ def start(host: str, port: int | None, api_port: int | None, as_json: bool) -> N
 
 @cluster.command()
 @click.argument("file", type=click.Path(readable=False))
-def ticket(file: str) -> None:
-    """Write a private file with which a worker joins; - is standard output.
+@click.option("--note", help="What `cluster tickets` says of it.  [default: the file's name]")
+def ticket(file: str, note: str | None) -> None:
+    """Write a new ticket: a private file with which workers join; - is standard output.
 
-    Keep it as you would your password: whoever has it can run commands as you.
+    Whoever has it can be given tasks, with their files and environment. Make one for each machine,
+    so that each can be revoked alone.
 
     \b
     Example:
-      headway cluster ticket ticket.json && scp -p ticket.json gpu2:
+      headway cluster ticket gpu2.json && scp -p gpu2.json gpu2:ticket.json
     """
-    made = Transport(Home()).call("POST", "/cluster/ticket", JoinTicket)
-    text = msgspec.json.format(msgspec.json.encode(made)).decode()
+    tickets = Client().tickets
     if file == "-":
-        print_lines([text])
+        print_lines(tickets.create(note or "").text.splitlines())
         return
     _check_replaceable(file)
+    name = os.fsencode(os.path.basename(file)).decode(errors="replace")[:MAX_NAME_LENGTH]
+    made = tickets.create(name if note is None else note)
     try:
-        write_private(os.path.realpath(file), f"{text}\n".encode())
-    except OSError as error:
-        raise BadInputError(f"Cannot write {file}: {error.strerror}.") from None
-    say(f"Wrote {file}. Whoever can read it can run commands as you.")
+        made.save(file)
+    except BadInputError:
+        tickets.revoke(made.id)
+        raise
+    say(f"Wrote ticket {made.id} to {file}. It admits workers until `cluster revoke {made.id}`.")
+
+
+@cluster.command()
+@p.json_option
+def tickets(as_json: bool) -> None:
+    """List the valid tickets, with the workers that are connected with each.
+
+    \b
+    Example:
+      headway cluster tickets
+    """
+    infos = Client().tickets.list()
+    if as_json:
+        print_json(infos)
+        return
+    rows = ([x.id, local_time(x.made), x.note or None, ", ".join(x.workers) or None] for x in infos)
+    print_table(["TICKET", "MADE", "NOTE", "WORKERS"], rows)
+
+
+@cluster.command()
+@click.argument("source", metavar="ID_OR_FILE", type=click.Path(readable=False))
+@p.json_option
+def revoke(source: str, as_json: bool) -> None:
+    """Revoke one ticket. Its workers are thrown out, and their tasks run again elsewhere.
+
+    \b
+    Examples:
+      headway cluster revoke 5f0c2a9e71d4
+      headway cluster revoke gpu2.json
+    """
+    is_file = not re.fullmatch(TICKET_ID, source) and os.path.exists(source)
+    info = Client().tickets.revoke(read_ticket(source).id if is_file else source)
+    if as_json:
+        print_json(info)
+    elif info.workers:
+        say(f"Revoked ticket {info.id}, and threw out {listed(info.workers, _MAX_NAMED)}.")
+    else:
+        say(f"Revoked ticket {info.id}.")
 
 
 def _check_replaceable(file: str) -> None:
@@ -96,10 +140,9 @@ def _check_replaceable(file: str) -> None:
 
 def _is_ticket(file: str) -> bool:
     try:
-        read_ticket(file)
+        return ticket_format(read_text(file)) is not None
     except BadInputError:
         return False
-    return True
 
 
 @cluster.command()

@@ -23,6 +23,7 @@ from headway.client.submission import (
     seconds,
     send_submission,
 )
+from headway.client.tickets import Tickets
 from headway.client.transport import Transport
 from headway.client.users import Users
 from headway.client.waiting import Callbacks, poll
@@ -57,6 +58,7 @@ class Client:
         self._transport = Transport(Home(home))
         self._callbacks = Callbacks(self._transport)
         self.workers = Workers(self._transport)
+        self.tickets = Tickets(self._transport)
         self.users = Users(self._transport)
         self.sites = Sites(self._transport)
         self.pilots = Pilots(self._transport)

@@ -12,5 +12,7 @@ probes        whether two hosts share a folder
 locations     the names of upload folders, partial outputs and workdirs
 protocol      the requests by which files travel between machines
 file_server   answering those requests, on each worker and on the server's host
+permits       which of those requests a worker may make
+fences        checking where a path that a worker has named really leads
 cache         a worker's bounded cache of files, by digest
 """

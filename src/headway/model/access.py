@@ -6,14 +6,17 @@ tell the server from an impostor, and needs no file of certificates.
 
 import os
 import re
-from typing import Literal
+from typing import Annotated, Final, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from headway.model.errors import BadInputError
+from headway.model.home import write_private
 from headway.model.text import read_text
 
+TICKET_FORMAT: Final = 2
+TICKET_ID = "[0-9a-f]{12}"
 _TOKEN = r"hw_[0-9a-f]{48}\.([0-9a-f]{64})"
 
 
@@ -26,26 +29,57 @@ class Login(Struct, frozen=True):
 
 
 class JoinTicket(Struct, frozen=True):
-    """What a worker needs to join a cluster.
+    """What a worker needs to join a cluster. It is good for nothing else.
 
-    `address` is the Dask scheduler's, and `certificate` and `key` are for connecting to it.
+    `certificate` and `key` are this ticket's own. `scheduler` is the certificate of the Dask
+    scheduler at `address`, and `authority` is the one that has signed every worker's.
     """
 
-    headway_ticket: Literal[1]
+    headway_ticket: Literal[2]
+    id: Annotated[str, Meta(pattern=f"^{TICKET_ID}$")]
     cluster: str
     address: str
     certificate: str
     key: str
-    url: str
-    token: str
+    scheduler: str
+    authority: str
 
     def __repr__(self) -> str:
-        return f"JoinTicket(address={self.address!r})"
+        return f"JoinTicket(id={self.id!r}, address={self.address!r})"
+
+    @property
+    def text(self) -> str:
+        return msgspec.json.format(msgspec.json.encode(self)).decode() + "\n"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the private file that `worker start --join` takes."""
+        try:
+            write_private(os.path.realpath(path), self.text.encode())
+        except OSError as error:
+            raise BadInputError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+class _AnyTicket(Struct):
+    headway_ticket: int
+
+
+def ticket_format(text: str) -> int | None:
+    """The format of the ticket that a text is, if it is one."""
+    try:
+        return msgspec.json.decode(text, type=_AnyTicket).headway_ticket
+    except (msgspec.DecodeError, RecursionError):
+        return None
 
 
 def read_ticket(path: str) -> JoinTicket:
+    text = read_text(path)
+    if ticket_format(text) == 1:
+        raise BadInputError(
+            f"{path} is a ticket of an earlier Headway, and no longer admits a worker. "
+            "Make a new one on the server with `headway cluster ticket FILE`."
+        )
     try:
-        return msgspec.json.decode(read_text(path), type=JoinTicket)
+        return msgspec.json.decode(text, type=JoinTicket)
     except (msgspec.DecodeError, RecursionError):
         raise BadInputError(
             f"{path} is not a ticket that this Headway can read. "
@@ -53,10 +87,22 @@ def read_ticket(path: str) -> JoinTicket:
         ) from None
 
 
+def check_ticket_id(id: str) -> str:
+    if not re.fullmatch(TICKET_ID, id):
+        raise BadInputError(f"{id!r} is not a ticket's id. `headway cluster tickets` shows them.")
+    return id
+
+
 def read_login(path: str) -> Login:
-    """Read an address and a token from a ticket, or from what `user add --json` printed."""
+    """Read an address and a token from what `user add --json` or `user token --json` printed."""
+    text = read_text(path)
+    if ticket_format(text):
+        raise BadInputError(
+            f"{path} is a ticket, which admits a worker and nothing else. Run `headway user token` "
+            "on the server, and here the `headway login` that it prints."
+        )
     try:
-        return msgspec.json.decode(read_text(path), type=Login)
+        return msgspec.json.decode(text, type=Login)
     except (msgspec.DecodeError, RecursionError):
         raise BadInputError(
             f"{path} has no server's address and token. Give the address, as in "

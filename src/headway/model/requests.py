@@ -183,6 +183,12 @@ class Disbanding(Stopping, frozen=True):
     timeout: LongPoll = 30.0
 
 
+class NewTicket(_Body, frozen=True):
+    """`note` is for the list of tickets, such as the machine that this one is for."""
+
+    note: Annotated[str, Meta(max_length=limits.MAX_NAME_LENGTH)] = ""
+
+
 class Target(_Body, frozen=True):
     size: Annotated[int, Meta(ge=0, le=limits.MAX_NODES)]
 

@@ -339,6 +339,16 @@ class ClusterInfo(Struct, frozen=True):
     warnings: list[str] = []
 
 
+class TicketInfo(Struct, frozen=True):
+    """A ticket, with the pilot that it was made for, and the workers that are connected with it."""
+
+    id: str
+    made: datetime
+    note: str
+    pilot: int | None
+    workers: list[str]
+
+
 class CredentialInfo(Struct, frozen=True):
     """`user` is the only one whom it serves now, and `problem` says why it is skipped."""
 

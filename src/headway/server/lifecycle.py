@@ -28,6 +28,7 @@ from headway.server.background.output_commit import OutputCommitter
 from headway.server.background.pilot_reconciler import PilotReconciler
 from headway.server.config import CredentialPolicies, load_policies, read_config
 from headway.server.driver import Driver
+from headway.server.file_permits import FilePermits
 from headway.server.ownership import Ownership
 from headway.server.services.cluster import Cluster
 from headway.server.services.job_folders import JobFolders, last_job_with_folders
@@ -92,7 +93,8 @@ async def serve(
             driver.after_commit.append(output_committer.remove_uploads)
             if given:
                 write_private(home.options, msgspec.json.encode(given))
-            cluster, users = Cluster(home, driver, id), Users(database, home.database)
+            cluster = Cluster(home, driver, id, FilePermits(driver, files, job_folders))
+            users = Users(database, home.database)
             sites = SiteService(
                 driver, cluster, PilotReconciler(home, driver, cluster, id), credentials.load
             )

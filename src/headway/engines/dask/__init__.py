@@ -10,11 +10,14 @@ towards the Dask scheduler.
     scheduler   the Dask scheduler's process
     worker      a joined worker's process
     channel     the worker's end
-    hooks       all that relies on what Dask does not document
+    hooks       Dask's scheduler, worker and client, as Headway needs them
+    lockdown    keeping Dask from unpickling or running anything, and telling who calls
+    relay       all that the Dask scheduler answers, and to whom
     network     how a worker calls other holders of files
     wire        how those calls are encoded
     file_hub    the server's host as a holder of files, and the index of the other holders
     addresses   choosing addresses and ports
-    keys        the cluster's certificates
+    keys        the server's certificates
+    tickets     which tickets are valid
     versions    which versions can work together
 """

@@ -6,6 +6,7 @@ import os
 import socket
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 from headway.model.errors import BadInputError
 
@@ -70,6 +71,17 @@ def _addresses_of(host: str, port: int, kind: socket.SocketKind) -> list[tuple[A
 
 def is_loopback(ip: str) -> bool:
     return ipaddress.ip_address(ip).is_loopback
+
+
+def is_numeric(address: str) -> bool:
+    """Whether an address is as `for_dask` writes one."""
+    try:
+        parts = urlsplit(address)
+        ip = parts.hostname or ""
+        ipaddress.ip_address(ip)
+        return address == for_dask(ip, parts.port or 0)
+    except ValueError:
+        return False
 
 
 def for_dask(ip: str, port: int = 0) -> str:

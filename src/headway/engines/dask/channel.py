@@ -11,14 +11,15 @@ import select
 import ssl
 import threading
 import time
-import uuid
 from contextlib import suppress
 from math import inf
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from headway.engines.dask import addresses, versions
+from headway.engines.dask.keys import KeyPair
 from headway.engines.dask.network import DaskNetwork
+from headway.engines.dask.tickets import new_peer_name
 from headway.model.access import JoinTicket, read_ticket
 from headway.model.errors import BadInputError, HeadwayError, RefusedError, UnavailableError
 from headway.worker.polling.mailbox import Mailbox
@@ -95,16 +96,16 @@ class DaskChannel:
         from headway.engines.dask import hooks
 
         hooks.configure()
-        security = self._security()
+        security = await self._use_ticket()
         has_logged = False
-        await self._network.open(security)
         while True:
             try:
                 if not self._closing:
-                    await self._check_versions(security)
+                    await self._check_admission(security)
                     await self._run_dask_worker(security)
             except Exception as error:
                 if self._reload_ticket():
+                    security = await self._use_ticket()
                     continue
                 if isinstance(error, HeadwayError):
                     raise
@@ -120,28 +121,31 @@ class DaskChannel:
             await asyncio.sleep(RETRY_SECONDS)
 
     def _reload_ticket(self) -> bool:
-        """Read the ticket again, and return whether it has a new address for the same cluster."""
+        """Read the ticket again, and return whether the file has another for the same cluster."""
         if not os.path.isfile(self._ticket_path):
             return False
         with suppress(HeadwayError):
             new = read_ticket(self._ticket_path)
-            if new.certificate == self._ticket.certificate and new.address != self._ticket.address:
+            if new.scheduler == self._ticket.scheduler and new != self._ticket:
                 self._ticket = new
-                self._network.scheduler = new.address
                 return True
         return False
 
-    def _security(self) -> "Security":
-        from headway.engines.dask import hooks
+    async def _use_ticket(self) -> "Security":
+        """Give the ticket's keys to the network, and return them as a Dask worker takes them."""
+        from headway.engines.dask.lockdown import MutualTls
 
+        ticket = self._ticket
+        own = KeyPair(ticket.certificate, ticket.key)
         try:
-            security = hooks.security(self._ticket.certificate, self._ticket.key)
-            security.get_connection_args("worker")
+            security = MutualTls(own, ticket.scheduler, admits=ticket.scheduler + ticket.authority)
+            await self._network.open(own, ticket.scheduler, ticket.authority)
         except (OSError, ValueError, TypeError):
             raise BadInputError("The ticket's keys are damaged. Copy it again.") from None
+        self._network.scheduler = ticket.address
         return security
 
-    async def _check_versions(self, security: "Security") -> None:
+    async def _check_admission(self, security: "Security") -> None:
         from distributed.core import rpc
 
         arguments = security.get_connection_args("worker")
@@ -153,6 +157,11 @@ class DaskChannel:
                 ) as scheduler,
             ):
                 versions.check_against(await scheduler.headway_versions())
+                if not await scheduler.headway_is_valid():
+                    raise RefusedError(
+                        f"This worker's ticket, {self._ticket.id}, has been revoked. To join "
+                        "again, make a new one on the server with `headway cluster ticket FILE`."
+                    )
         except OSError as error:
             if not _is_about_a_certificate(error):
                 raise
@@ -169,19 +178,17 @@ class DaskChannel:
         ip = self._ip or addresses.source_address(server.hostname or "", server.port or 0)
         worker = QuietWorker(
             self._ticket.address,
-            name=uuid.uuid4().hex,
+            receive=self._inbox.put,
+            files=self._network.handler,
+            name=new_peer_name(self._ticket.id),
             host=addresses.for_dask(ip),
             security=security,
             nthreads=1,
             memory_limit=0,
             data={},
-            dashboard=False,
             local_directory=self._workdir,
             death_timeout=JOIN_SECONDS,
         )
-        worker.listen_for_frames(self._inbox.put)
-        if self._network.handler:
-            worker.serve_files(self._network.handler)
         self._worker = worker
         try:
             await worker

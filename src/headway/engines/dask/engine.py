@@ -4,12 +4,18 @@ import asyncio
 import importlib
 import logging
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct, msgpack
+from msgspec.structs import asdict
+
 from headway.engines import Listener
 from headway.engines.dask.keys import Keys
-from headway.model.errors import UnavailableError
+from headway.engines.dask.tickets import ticket_of
+from headway.files.permits import Permit
+from headway.model.errors import HeadwayError, UnavailableError
 from headway.model.home import READY, Home
 from headway.model.messages import HEARTBEAT_SECONDS
 
@@ -24,18 +30,30 @@ RETRY_SECONDS = 2.0
 logger = logging.getLogger(__name__)
 
 
+class _Outbox(Struct):
+    """What the next call to the Dask scheduler will carry."""
+
+    frames: list[tuple[str, bytes]] = []
+    permits: list[tuple[int, bytes | None]] = []
+    revoked: list[str] = []
+
+
 class DaskEngine:
     def __init__(self, home: Home, keys: Keys, address: str) -> None:
         self._home = home
         self._keys = keys
         self._address = address
         self._peers: set[str] = set()
-        self._outbox: list[tuple[str, bytes]] = []
+        self._expelled: set[str] = set()
+        """The peers whose ticket is revoked, and whose exit has not been heard of yet."""
+        self._outbox = _Outbox()
         self._outbox_filled = asyncio.Event()
         self._process: asyncio.subprocess.Process | None = None
         self._client: Client | None = None
         self._supervising: asyncio.Task[None] | None = None
         self.problem: str | None = None
+        self.permits_of: Callable[[str], list[Permit] | None] = lambda _: None
+        """Which files a peer may use now, or None if that is not known yet."""
 
     @property
     def pid(self) -> int | None:
@@ -52,7 +70,14 @@ class DaskEngine:
         self._supervising = asyncio.create_task(self._supervise())
 
     def send(self, peer: str, frame: bytes) -> None:
-        self._outbox.append((peer, frame))
+        if peer not in self._expelled:
+            self._outbox.frames.append((peer, frame))
+            self._outbox_filled.set()
+
+    def revoke(self, ticket: str) -> None:
+        """Pass nothing more to or from a ticket's workers, and have their connections closed."""
+        self._expelled.update(peer for peer in self._peers if ticket_of(peer) == ticket)
+        self._outbox.revoked.append(ticket)
         self._outbox_filled.set()
 
     async def stop(self) -> None:
@@ -101,24 +126,41 @@ class DaskEngine:
             raise UnavailableError(f"The Dask scheduler could not start: {cause}.") from None
 
     async def _connect(self, hooks: Any) -> "Client":
-        def on_event(event: tuple[float, tuple[str, str, bytes]]) -> None:
-            kind, peer, frame = event[1]
-            if kind == hooks.FRAME and peer in self._peers:
-                self._listener.received(peer, frame)
+        def on_event(event: tuple[float, tuple[str, str, Any]]) -> None:
+            kind, peer, content = event[1]
+            if kind == hooks.FRAME and peer in self._peers and peer not in self._expelled:
+                self._listener.received(peer, content)
+            elif kind == hooks.ASKS_PERMITS and self._client is client:
+                self._answer_permits(peer, id=content)
             elif kind == hooks.JOINED and peer not in self._peers and self._client is client:
                 self._peers.add(peer)
                 self._listener.joined(peer, self)
             elif kind == hooks.LEFT and peer in self._peers:
                 self._peers.remove(peer)
+                self._expelled.discard(peer)
                 self._listener.left(peer)
 
+        from headway.engines.dask.lockdown import MutualTls
+
         hooks.configure()
-        security = hooks.security(self._keys.certificate, self._keys.key)
+        security = MutualTls(self._keys.scheduler, trusts=self._keys.scheduler.certificate)
         client: Client = await hooks.OneTimeClient(
             self._address, security=security, asynchronous=True, set_as_default=False, timeout=10
         )
         client.subscribe_topic(hooks.TOPIC, on_event)
         return client
+
+    def _answer_permits(self, peer: str, id: int) -> None:
+        encoded = None
+        try:
+            if peer not in self._expelled and (permits := self.permits_of(peer)) is not None:
+                encoded = msgpack.encode(permits)
+        except HeadwayError as error:
+            logger.error("A worker must wait for its files. %s", error)
+        except Exception:
+            logger.exception("Internal error in finding which files a worker may use.")
+        self._outbox.permits.append((id, encoded))
+        self._outbox_filled.set()
 
     async def _run_until_failure(self) -> None:
         """Return when frames can no longer pass."""
@@ -140,10 +182,9 @@ class DaskEngine:
                 async with asyncio.timeout(HEARTBEAT_SECONDS):
                     await self._outbox_filled.wait()
             self._outbox_filled.clear()
-            frames = self._outbox
-            self._outbox = []
+            outbox, self._outbox = self._outbox, _Outbox()
             async with asyncio.timeout(ANSWER_SECONDS):
-                if not await scheduler.headway_send(client=client, frames=frames):
+                if not await scheduler.headway_send(client=client, **asdict(outbox)):
                     return
 
     async def _tear_down(self) -> None:
@@ -151,7 +192,8 @@ class DaskEngine:
         process, self._process = self._process, None
         while self._peers:
             self._listener.left(self._peers.pop(), engine_down=True)
-        self._outbox.clear()
+        self._expelled.clear()
+        self._outbox = _Outbox()
         if process:
             with suppress(ProcessLookupError):
                 process.kill()

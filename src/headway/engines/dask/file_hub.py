@@ -3,13 +3,29 @@
 The hub runs in the Dask scheduler's process, so that no transfer takes time from the server.
 """
 
+import asyncio
+import os
 import random
+from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
 
 from headway.files import probes
 from headway.files.access import FileAccess
 from headway.files.accounts import Chooser
+from headway.files.fences import Fence
 from headway.files.file_server import FileServer
-from headway.files.protocol import Announce, Answer, Digest, Locate, Peer, Reply, Request
+from headway.files.permits import NOT_PERMITTED, FindPermit, Permit, Use
+from headway.files.protocol import (
+    Announce,
+    Answer,
+    Digest,
+    Locate,
+    OpenUpload,
+    Peer,
+    Reply,
+    Request,
+)
 from headway.model.files import Locality, Route
 from headway.model.home import Home
 from headway.model.options import ServerOptions
@@ -29,19 +45,38 @@ class FileHub:
             locality=Locality(probes.boot_id(), options.worker.rack), roots=tuple(roots)
         )
         self._peers: dict[str, tuple[Peer, set[Digest]]] = {}
+        private = (home.keys, home.database, f"{home.database}-wal", home.login, home.pilots)
+        self._private = tuple(os.path.realpath(os.fsencode(path)) for path in private)
+        self._opening: WeakValueDictionary[Permit, asyncio.Lock] = WeakValueDictionary()
 
     def forget(self, name: str) -> None:
         self._peers.pop(name, None)
 
-    async def answer(self, request: Request, data: bytes) -> Reply:
+    async def answer(
+        self, caller: str, address: str, find_permit: FindPermit, request: Request, data: bytes
+    ) -> Reply:
+        """Answer the peer `caller`, which is at `address`. It announces only itself."""
         if isinstance(request, Announce):
-            _, held = self._peers.setdefault(request.peer.name, (request.peer, set()))
+            peer = replace(request.peer, name=caller, address=address)
+            _, held = self._peers.setdefault(caller, (peer, set()))
             held.update(request.gained)
             held.difference_update(request.lost)
             return Answer(), b""
         if isinstance(request, Locate):
             return Answer(holders=self._locate(request)), b""
-        return await self._file_server.answer(request, data)
+        if (permit := await find_permit(request)) is None:
+            return NOT_PERMITTED, b""
+        if isinstance(request, OpenUpload):
+            # One at a time, or the links of one could lead the other out of the folder.
+            async with self._opening.setdefault(permit, asyncio.Lock()):
+                return await self._file_server.answer(request, data)
+        return await self._file_server.answer(request, data, self._fence(permit))
+
+    def _fence(self, permit: Permit) -> Fence:
+        """No link leads a worker to the server's secrets, or out of what workers have uploaded."""
+        folder = permit.base.folder
+        inside = {Use.SAVED: folder, Use.UPLOAD: os.path.join(folder, permit.path)}
+        return Fence(inside.get(permit.use, b""), self._private)
 
     def _locate(self, request: Locate) -> dict[str, list[Peer]]:
         """The holders of each digest and root, nearest first. Ties are broken at random."""

@@ -1,37 +1,43 @@
-"""All that Headway asks of Dask beyond its documented interface. `versions` has the tested range.
+"""Headway's own kinds of Dask scheduler, worker and client, and their settings.
 
-Frames go down by a call to the scheduler, which puts them on each worker's stream. They come up as
-events of one topic. Joins and exits are events of the same topic, so the server sees all in order.
-A *peer* is the name of a Dask worker, which is new for each connection.
-
-Files go by a call that the scheduler and every worker answer. The scheduler passes one that is
-meant for a worker down that worker's stream, and the worker calls back with its answer.
+With `lockdown` and `relay`, this is all that relies on what Dask does not document. `versions` has
+the tested range, and `relay` says how frames and files travel.
 """
 
 import asyncio
 import logging
+import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from itertools import count
+from functools import partial
 from typing import Any
 
 import dask.config
-from distributed import Client, Scheduler, SchedulerPlugin, Security, Worker
+from distributed import Client, Scheduler, Worker
+from distributed.comm.core import Comm
+from distributed.scheduler import heartbeat_interval
 
-from headway.engines.dask import versions, wire
-from headway.engines.dask.file_hub import FileHub
-from headway.files.protocol import ANSWER_SECONDS, Handler
+from headway.engines.dask import lockdown, wire
+from headway.engines.dask.lockdown import SERVER, CallRefusedError, Handlers, StreamHandlers
+from headway.engines.dask.tickets import ticket_of
+from headway.files.permits import NOT_PERMITTED, Permit, PermitCache, is_for_peers
+from headway.files.protocol import Handler, Reply, Request
 from headway.model.messages import SILENCE_SECONDS
 
 TOPIC = "headway"
+# The kinds of event on that topic.
 JOINED = "joined"
 FRAME = "frame"
 LEFT = "left"
+ASKS_PERMITS = "asks-permits"
+# The messages on a worker's stream.
+DELIVER = "headway-frame"
+RELAY = "headway-request"
+REVOKED = "headway-revoked"
+
 CLOSE_SECONDS = 2.0
 
-_DELIVER = "headway-frame"
-_RELAY = "headway-request"
 _SETTINGS = {
     # A link that is cut counts as lost no sooner than a worker that is silent.
     "comm.timeouts.tcp": f"{SILENCE_SECONDS:.0f}s",
@@ -54,11 +60,13 @@ _SETTINGS = {
     "scheduler.contact-address": None,
     "scheduler.worker-ttl": "5m",
     "scheduler.blocked-handlers": [],
+    "worker.blocked-handlers": [],
     "worker.lifetime.duration": None,
 }
 
 
 def configure() -> None:
+    lockdown.forbid_unpickling()
     dask.config.set({f"distributed.{name}": value for name, value in _SETTINGS.items()})
     # Dask logs a traceback for each connection that is lost, which here is no fault.
     for name in ("distributed", "tornado", "tornado.application"):
@@ -68,30 +76,104 @@ def configure() -> None:
     warnings.filterwarnings("ignore", module="distributed")
 
 
-def security(certificate: str, key: str) -> Security:
-    """Mutual TLS, from the texts of two PEM files. Whoever has the one certificate is a member."""
-    roles = ("client", "scheduler", "worker")
-    return Security(
-        require_encryption=True,
-        tls_ca_file=certificate,
-        tls_min_version=None,
-        **{f"tls_{role}_cert": certificate for role in roles},
-        **{f"tls_{role}_key": key for role in roles},
-    )
-
-
 class OneTimeClient(Client):
+    _default_event_handlers = {}  # noqa: RUF012 (Dask's would unpickle warnings)
+
+    def __init__(self, address: str, **options: Any) -> None:
+        super().__init__(address, extensions={}, **options)  # type: ignore[no-untyped-call]
+        self._stream_handlers: Any = StreamHandlers(event=self._handle_event)
+
     async def _reconnect(self) -> None:
         """Never reconnect: Dask would find a new scheduler, and silently lose the subscription."""
         self.scheduler_comm = None
 
 
 class QuietScheduler(Scheduler):
+    """It has no handlers until a `Relay` takes it over."""
+
+    on_frame: Callable[[str, bytes], None]
+    """Called with the address of a worker, and a frame from its stream."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(dashboard=False, extensions={}, **options)
+        self.handlers = Handlers({})
+        self.stream_handlers = StreamHandlers()
+
     def start_http_server(self, *_: Any, **__: Any) -> None:
         """Start none. Even without a dashboard, Dask would serve its logs to anyone over HTTP."""
 
+    def connections(self) -> list[Comm]:
+        return [*self._comms]
+
+    async def add_plain_worker(self, comm: Comm, name: str, address: str) -> None:
+        """Register a worker, and read its stream. Nothing else that it says of itself is used.
+
+        Dask would connect to a nanny that it names, and fail later on details of the wrong type.
+        """
+        await self.add_worker(
+            comm,
+            address=address,
+            name=name,
+            server_id=name,
+            stimulus_id=name,
+            status="running",
+            now=time.time(),
+            nthreads=1,
+            memory_limit=0,
+            nanny="",
+            local_directory="",
+            resources={},
+            metrics={},
+            services={},
+            versions={},
+            extra={},
+        )
+
+    def heartbeat_worker(self, *, address: str, **_: Any) -> dict[str, Any]:
+        if (worker := self.workers.get(address)) is None:
+            return {"status": "missing"}
+        worker.last_seen = now = time.time()
+        interval = heartbeat_interval(len(self.workers))
+        return {"status": "OK", "time": now, "heartbeat-interval": interval}
+
+    async def handle_stream(self, comm: Comm, extra: dict[str, Any] | None = None) -> None:
+        """Take frames from a stream, and nothing else. Dask would let a message name its sender."""
+        address = (extra or {}).get("worker", "")
+        try:
+            with suppress(OSError):
+                while True:
+                    for message in await comm.read():
+                        if message["op"] == "close-stream":
+                            return
+                        if message["op"] == DELIVER and isinstance(message["frame"], bytes):
+                            self.on_frame(address, message["frame"])
+                    await asyncio.sleep(0)  # A read of what has come already does not yield.
+        finally:
+            await comm.close()
+
 
 class QuietWorker(Worker):
+    """It takes frames from the scheduler, and lets other workers read what they are permitted."""
+
+    def __init__(
+        self, address: str, receive: Callable[[bytes], None], files: Handler | None, **options: Any
+    ) -> None:
+        """`receive` gets each frame, and must not raise: that would close the worker."""
+        super().__init__(address, dashboard=False, extensions={}, **options)
+        self._serve_files = files
+        self._permits = PermitCache(self._fetch_permit)
+        self._revoked_tickets: set[str] = set()
+        self._relayed_calls: set[asyncio.Task[None]] = set()
+        self.handlers = Handlers({"headway_files": self._on_call})
+        self.stream_handlers = StreamHandlers(
+            {
+                "close": self.close,
+                DELIVER: lambda frame: receive(bytes(frame)),
+                RELAY: self._on_relayed_call,
+                REVOKED: lambda ticket: self._revoked_tickets.add(ticket),
+            }
+        )
+
     def start_http_server(self, *_: Any, **__: Any) -> None:
         """Start none. Even without a dashboard, Dask would serve its logs to anyone over HTTP."""
 
@@ -99,98 +181,38 @@ class QuietWorker(Worker):
         """Close quickly. If it takes long, as over a cut link, Dask may end the whole process."""
         return await super().close(**{**options, "timeout": CLOSE_SECONDS, "executor_wait": False})
 
-    def listen_for_frames(self, receive: Callable[[bytes], None]) -> None:
-        """Pass each frame to `receive`, which must not raise: that would close the worker."""
-        self.stream_handlers[_DELIVER] = lambda frame: receive(bytes(frame))
-
-    def serve_files(self, handler: Handler) -> None:
-        tasks: set[asyncio.Task[None]] = set()
-
-        async def answer(message: bytes, data: bytes, peer: str) -> dict[str, Any]:
-            if peer != self.name:  # On another network, another worker may have the same address.
-                return wire.NO_ANSWER
-            return await wire.serve(handler, message, data)
-
-        async def call_back(id: int, message: bytes) -> None:
-            with suppress(Exception):
-                reply = await answer(message, b"", self.name)
-                await self.scheduler.headway_answer(id=id, **reply)
-
-        def on_relayed_call(id: int, message: bytes) -> None:
-            task = asyncio.create_task(call_back(id, message))
-            tasks.add(task)
-            task.add_done_callback(tasks.discard)
-
-        self.handlers["headway_files"] = answer
-        self.stream_handlers[_RELAY] = on_relayed_call
-
     def send_frame(self, frame: bytes) -> None:
-        self.log_event(TOPIC, (FRAME, self.name, frame))
+        self.batched_send({"op": DELIVER, "frame": frame})
 
-
-class Relay(SchedulerPlugin):
-    """The scheduler's plugin, which passes on frames and calls for files."""
-
-    name = "headway"
-
-    def __init__(self, hub: FileHub) -> None:
-        self._hub = hub
-        self._peers: dict[str, str] = {}
-        """The name of each Dask worker, by its address."""
-        self._relayed_calls: dict[int, tuple[str, asyncio.Future[dict[str, Any]]]] = {}
-        self._ids = count()
-
-    async def start(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
-        scheduler.handlers["headway_versions"] = lambda: versions.own()
-        scheduler.handlers["headway_attach"] = self._attach
-        scheduler.handlers["headway_send"] = self._send
-        scheduler.handlers["headway_files"] = self._files
-        scheduler.handlers["headway_answer"] = self._answer
-
-    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
-        self._peers[worker] = str(scheduler.workers[worker].name)
-        scheduler.log_event(TOPIC, (JOINED, self._peers[worker], b""))
-
-    def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
-        if peer := self._peers.pop(worker, None):
-            scheduler.log_event(TOPIC, (LEFT, peer, b""))
-            self._hub.forget(peer)
-            for asked, answer in self._relayed_calls.values():
-                if asked == peer and not answer.done():
-                    answer.set_result(wire.NO_ANSWER)
-
-    def _attach(self, client: str) -> None:
-        self._scheduler.subscribe_topic(TOPIC, client)
-        for peer in self._peers.values():
-            self._scheduler.log_event(TOPIC, (JOINED, peer, b""))
-
-    def _send(self, client: str, frames: Sequence[tuple[str, bytes]]) -> bool:
-        """Put frames on their workers' streams. Returns whether events still reach the client."""
-        scheduler = self._scheduler
-        for peer, frame in frames:
-            if (address := scheduler.aliases.get(peer)) in scheduler.stream_comms:
-                scheduler.worker_send(address, {"op": _DELIVER, "frame": frame})
-        return client in scheduler.clients
-
-    async def _files(self, message: bytes, data: bytes, peer: str) -> dict[str, Any]:
-        if not peer:
-            return await wire.serve(self._hub.answer, message, data)
-        if (address := self._scheduler.aliases.get(peer)) not in self._scheduler.stream_comms:
+    async def _on_call(
+        self, comm: Comm, message: bytes, data: Any, caller: str, peer: str
+    ) -> dict[str, Any]:
+        if ticket_of(caller) != lockdown.holder_of(comm):
+            raise CallRefusedError
+        if peer != self.name:  # On another network, another worker may have the same address.
             return wire.NO_ANSWER
-        answer: asyncio.Future[dict[str, Any]] = asyncio.Future()
-        id = next(self._ids)
-        self._relayed_calls[id] = (peer, answer)
-        self._scheduler.worker_send(address, {"op": _RELAY, "id": id, "message": message})
-        try:
-            return await asyncio.wait_for(answer, ANSWER_SECONDS)
-        except TimeoutError:
-            return wire.NO_ANSWER
-        finally:
-            del self._relayed_calls[id]
+        return await wire.serve(partial(self._answer, caller), message, b"")
 
-    def _answer(self, id: int, message: bytes, data: Any) -> None:
-        if id in self._relayed_calls:
-            _, answer = self._relayed_calls[id]
-            if not answer.done():
-                answer.set_result({"message": message, "data": data})
+    def _on_relayed_call(self, id: int, message: bytes, caller: str) -> None:
+        async def call_back() -> None:
+            with suppress(Exception):
+                reply = await wire.serve(partial(self._answer, caller), message, b"")
+                await self.scheduler.headway_answer(id=id, peer=self.name, answer=reply)
+
+        task = asyncio.create_task(call_back())
+        self._relayed_calls.add(task)
+        task.add_done_callback(self._relayed_calls.discard)
+
+    async def _answer(self, caller: str, request: Request, data: bytes) -> Reply:
+        is_revoked = ticket_of(caller) in self._revoked_tickets
+        if is_revoked or not (self._serve_files and is_for_peers(request)):
+            return NOT_PERMITTED, b""
+        if caller != SERVER and not await self._permits.find(caller, request):
+            return NOT_PERMITTED, b""
+        return await self._serve_files(request, data)
+
+    async def _fetch_permit(self, caller: str, request: Request) -> list[Permit]:
+        message = wire.pack(request, b"")["message"]
+        return wire.decode_permits(
+            await self.scheduler.headway_permit(caller=caller, message=message)
+        )

@@ -12,6 +12,9 @@ import sys
 from headway.engines.dask import hooks
 from headway.engines.dask.file_hub import FileHub
 from headway.engines.dask.keys import Keys
+from headway.engines.dask.lockdown import MutualTls
+from headway.engines.dask.relay import Relay
+from headway.engines.dask.tickets import TicketBook
 from headway.model.home import READY, Home
 
 
@@ -24,19 +27,17 @@ async def main(folder: str, address: str) -> None:
         home = Home(folder)
         keys = Keys(home)
         hub = FileHub(home)
-        scheduler = await hooks.QuietScheduler(
-            host=address,
-            port=None,  # type: ignore[arg-type]
-            dashboard=False,
-            security=hooks.security(keys.certificate, keys.key),
-            plugins=[hooks.Relay(hub)],
-        )
+        own = keys.scheduler.certificate
+        security = MutualTls(keys.scheduler, trusts=own, admits=own + keys.authority.certificate)
+        scheduler = hooks.QuietScheduler(host=address, port=None, security=security)
+        Relay(hub, TicketBook(home)).take_over(scheduler)
+        await scheduler
     except Exception as error:
         print(error.__cause__ or error, flush=True)
     else:
         os.write(1, READY)
         rotation = asyncio.create_task(hub.files.rotate_deputies())
-        await scheduler.finished()
+        await scheduler.finished()  # type: ignore[no-untyped-call]
         rotation.cancel()
     os._exit(1)
 

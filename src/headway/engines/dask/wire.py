@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
-from typing import Any, cast
+from typing import Any
 
-from distributed.core import ConnectionPool
-from distributed.protocol.serialize import Serialized, deserialize, to_serialize
+from distributed.core import ConnectionPool, send_recv
+from distributed.protocol.serialize import to_serialize
 from msgspec import msgpack
 
+from headway.engines.dask.lockdown import holder_of
+from headway.files.permits import Permit
 from headway.files.protocol import ANSWER_SECONDS, Answer, Handler, Reply, Request
 
 CONNECT_SECONDS = 3.0
@@ -16,42 +18,54 @@ _LARGE_BYTES = 1 << 16
 
 logger = logging.getLogger(__name__)
 
-_decode_request = msgpack.Decoder(Request).decode
+decode_request = msgpack.Decoder(Request).decode
 _decode_answer = msgpack.Decoder(Answer).decode
 
 
 def pack(message: Request | Answer, data: bytes) -> dict[str, Any]:
-    """Encode a message. Large data travels in a frame of its own, which Dask does not copy."""
-    bulk = to_serialize(memoryview(data)) if len(data) > _LARGE_BYTES else data
-    return {"message": msgpack.encode(message), "data": bulk}
+    return repack(msgpack.encode(message), data)
 
 
-def _plain(data: Any) -> bytes:
-    """The bytes of a message's data, which may be a view and not a copy.
+def repack(message: bytes, data: bytes) -> dict[str, Any]:
+    """Large data travels in a frame of its own, which Dask does not copy."""
+    view = memoryview(data)
+    bulk = to_serialize(view) if len(view) > _LARGE_BYTES else view.tobytes()
+    return {"message": memoryview(message).tobytes(), "data": bulk}
 
-    A Dask scheduler does not deserialize large data that came in a frame of its own.
-    """
-    if isinstance(data, Serialized):
-        data = deserialize(data.header, data.frames, ["dask"])
-    return cast(bytes, data)
+
+def encode_permits(permits: list[Permit]) -> bytes:
+    return msgpack.encode(permits)
+
+
+def decode_permits(encoded: bytes | None) -> list[Permit]:
+    """Raises `OSError` for None, which says that the server cannot tell yet."""
+    if encoded is None:
+        raise ConnectionError("The server has not said what this worker holds")
+    return msgpack.decode(encoded, type=list[Permit])
 
 
 async def serve(handler: Handler, message: bytes, data: Any) -> dict[str, Any]:
-    """Answer one request. No exception escapes, since Dask would pickle it."""
+    """Answer one request. Its data may be a view, and not a copy."""
+    request = decode_request(message)
     try:
-        answer, answer_data = await handler(_decode_request(message), _plain(data))
-        return pack(answer, answer_data)
+        return pack(*await handler(request, data))
+    except OSError:  # No permit could be had, so the caller is to try again.
+        return NO_ANSWER
     except Exception:
         logger.exception("A request for files has failed.")
         return pack(Answer(problem="Internal error at its holder, which has logged it"), b"")
 
 
-async def call(
-    pool: ConnectionPool, address: str, peer: str, request: Request, data: bytes
-) -> Reply:
-    """Raises `OSError` if that peer does not answer there."""
+async def call(pool: ConnectionPool, address: str, holder: str, **arguments: Any) -> Reply:
+    """Call whoever has the ticket `holder`. Raises `OSError` unless that answers at the address."""
     async with asyncio.timeout(ANSWER_SECONDS):
-        reply = await pool(address).headway_files(**pack(request, data), peer=peer)
-    if reply == NO_ANSWER:
-        raise ConnectionError
-    return _decode_answer(reply["message"]), _plain(reply["data"])
+        comm = await pool.connect(address)
+        try:
+            if holder_of(comm) != holder:
+                raise ConnectionError
+            reply = await send_recv(comm, op="headway_files", **arguments)
+            return _decode_answer(reply["message"]), reply["data"]
+        except Exception as error:
+            raise ConnectionError from error
+        finally:
+            pool.reuse(address, comm)

@@ -59,6 +59,8 @@ class LocalNetwork:
             hooks.configure()
             keys = Keys(self._home)
             network = DaskNetwork(self.loop, options.address)
-            await network.open(hooks.security(keys.certificate, keys.key))
+            await network.open(
+                keys.scheduler, keys.scheduler.certificate, keys.authority.certificate
+            )
             self._dask = {options.address: network}
         return self._dask[options.address]

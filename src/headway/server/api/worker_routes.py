@@ -2,19 +2,20 @@
 
 from typing import Annotated
 
-from litestar import get, post, put
+from litestar import delete, get, post, put
 from litestar.params import Parameter
 
 from headway.core import events
 from headway.model.access import JoinTicket
 from headway.model.limits import MAX_NODES, MAX_NUMBER
-from headway.model.requests import ClusterRequest, Disbanding, Target
-from headway.model.views import ClusterInfo, RosterInfo
+from headway.model.requests import ClusterRequest, Disbanding, NewTicket, Target
+from headway.model.views import ClusterInfo, RosterInfo, TicketInfo
 from headway.server.api.authentication import ADMIN_ONLY
 from headway.server.services import roster
 from headway.server.services.service import Service
 
 WorkerPath = Annotated[str, Parameter(description="A worker's name.")]
+TicketPath = Annotated[str, Parameter(description="A ticket's id.")]
 Seen = Annotated[int | None, Parameter(ge=0, le=MAX_NUMBER)]
 
 
@@ -85,9 +86,21 @@ async def stop_cluster(service: Service, data: Disbanding) -> ClusterInfo:
 
 
 @post("/cluster/ticket", status_code=200, guards=ADMIN_ONLY)
-async def make_ticket(service: Service) -> JoinTicket:
-    """What a worker needs to join. It is as strong as a login on the server."""
-    return service.cluster.ticket()
+async def make_ticket(service: Service, data: NewTicket | None = None) -> JoinTicket:
+    """Make a ticket, which admits workers and does nothing else. Its key is not shown again."""
+    return service.cluster.new_ticket(data.note if data else "")
+
+
+@get("/cluster/tickets", guards=ADMIN_ONLY)
+async def list_tickets(service: Service) -> list[TicketInfo]:
+    """The valid tickets, oldest first."""
+    return service.cluster.tickets.listing()
+
+
+@delete("/cluster/tickets/{ticket:str}", status_code=200, guards=ADMIN_ONLY)
+async def revoke_ticket(service: Service, ticket: TicketPath) -> TicketInfo:
+    """Revoke a ticket. Its workers are thrown out, and their tasks run again elsewhere."""
+    return await service.cluster.tickets.revoke(ticket)
 
 
 WORKER_ROUTES = [
@@ -101,4 +114,6 @@ WORKER_ROUTES = [
     start_cluster,
     stop_cluster,
     make_ticket,
+    list_tickets,
+    revoke_ticket,
 ]

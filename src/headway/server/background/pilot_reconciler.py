@@ -240,7 +240,7 @@ class PilotReconciler:
         self._redirected.add(pilot.id)
         self._submits[pilot.id] = _UnconfirmedSubmit(0, Phase.UNSENT, "It was never submitted.")
         try:
-            folder = await adapter.write(pilot, adapter.files(pilot) | self._ticket())
+            folder = await adapter.write(pilot, adapter.files(pilot) | self._ticket(pilot))
             where = f"{folder} on {pilot.gateway}" if pilot.gateway else folder
             tell(
                 PilotObserved(
@@ -259,7 +259,7 @@ class PilotReconciler:
     async def _redirect(self, adapter: Adapter, pilot: Pilot) -> None:
         """Tell a pilot of an earlier server where this one is."""
         if adapter.reads_its_folder:
-            await adapter.write(pilot, self._ticket())
+            await adapter.write(pilot, self._ticket(pilot))
         else:
             await self._driver.ask(CancelPilot(pilot.id, ServerMoved()))
         self._redirected.add(pilot.id)
@@ -277,9 +277,9 @@ class PilotReconciler:
     def _adapter(self, pilot: Pilot) -> Adapter:
         return ADAPTERS[pilot.site.kind](pilot, self._id, self._home)
 
-    def _ticket(self) -> dict[str, bytes]:
-        """A pilot has no need of the administrator's token."""
-        return {"ticket": msgspec.json.encode(replace(self._cluster.ticket(), token=""))}
+    def _ticket(self, pilot: Pilot) -> dict[str, bytes]:
+        """A new ticket, which admits this pilot alone, and is revoked when it is over."""
+        return {"ticket": self._cluster.new_ticket(f"pilot {pilot.name}", pilot.id).text.encode()}
 
 
 async def validity_of(site: Site) -> dict[str, Validity]:

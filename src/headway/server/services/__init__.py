@@ -5,6 +5,7 @@ jobs          submitting, changing and waiting for jobs
 bookings      making, extending and cancelling bookings
 roster        listing, watching, draining and stopping workers
 cluster       opening the server to other machines
+tickets       making, listing and revoking tickets
 sites         sites and their pilots
 users         users, their tokens and their limits
 accounts      under which account each user's work is done, and the keys for that

@@ -15,13 +15,16 @@ from headway.core import events
 from headway.engines.dask import addresses, versions
 from headway.engines.dask.engine import DaskEngine
 from headway.engines.dask.keys import Keys
-from headway.model.access import JoinTicket, pin_of
+from headway.model.access import JoinTicket
 from headway.model.errors import BadInputError, HeadwayError, RefusedError, UnavailableError
 from headway.model.home import Home, write_private
 from headway.model.options import ClusterOptions
 from headway.model.requests import ClusterRequest, Disbanding
 from headway.model.views import ClusterInfo, ClusterState
 from headway.server.driver import Driver
+from headway.server.file_permits import FilePermits
+from headway.server.gate import Gate
+from headway.server.services.tickets import TicketService
 from headway.server.views.answers import warnings_of
 
 if TYPE_CHECKING:
@@ -36,10 +39,12 @@ logger = logging.getLogger(__name__)
 
 
 class Cluster:
-    def __init__(self, home: Home, driver: Driver, id: str) -> None:
+    def __init__(self, home: Home, driver: Driver, id: str, permits: FilePermits) -> None:
         self._home = home
         self._driver = driver
         self._id = id
+        self._permits = permits
+        self.tickets = TicketService(home, driver, id)
         self._options = home.read(home.cluster, ClusterOptions)
         self._engine: DaskEngine | None = None
         self._parts = AsyncExitStack()
@@ -140,28 +145,30 @@ class Cluster:
             return ClusterInfo("stopped", warnings=warnings_of(accepted))
         return self.info(*warnings_of(accepted))
 
-    def ticket(self) -> JoinTicket:
+    def address(self) -> str:
+        """Where workers join. Raises `RefusedError` if there is no cluster."""
         if not ((options := self._options) and options.running):
             raise RefusedError(
                 "There is no cluster. Start it: `headway cluster start --host HOST`."
             )
-        keys = self._keys()
-        return JoinTicket(
-            headway_ticket=1,
-            cluster=self._id,
-            address=options.address,
-            certificate=keys.certificate,
-            key=keys.key,
-            url=options.url,
-            token=keys.token,
-        )
+        return options.address
+
+    def new_ticket(self, note: str, pilot: int = 0) -> JoinTicket:
+        address = self.address()
+        return self.tickets.issue(self._keys(), address, note, pilot)
 
     def pin(self) -> str:
-        return pin_of(self._keys().token)
+        return self._keys().pin
+
+    def renew_admin_token(self) -> str:
+        try:
+            return self._keys().renew_token()
+        except OSError as error:
+            raise self._home.unusable(error) from None
 
     async def close(self) -> None:
         await self._parts.aclose()
-        self._engine = None
+        self._engine = self.tickets.gate = None
 
     async def _open(self, request: ClusterRequest, roams: bool) -> str:
         """Open both ports or neither, and return the address that they are on."""
@@ -178,8 +185,10 @@ class Cluster:
                     addresses.listen_at_either(ip, request.api_port, usual)
                 )
             engine = DaskEngine(self._home, keys, addresses.for_dask(ip, port))
-            await engine.start(self._driver)
-            parts.push_async_callback(engine.stop)
+            gate = Gate(engine, self._driver, self.tickets.book, self._permits, self._id)
+            self.tickets.gate = gate
+            await gate.start(self._driver)
+            parts.push_async_callback(gate.stop)
             api_port = api_socket.getsockname()[1]
             new = ClusterOptions(os.uname().nodename, request.host, port, api_port, roams=roams)
             self.has_moved |= bool(old and old.address != new.address)
@@ -221,9 +230,10 @@ class Cluster:
     def _keys(self) -> Keys:
         try:
             return Keys(self._home)
-        except OSError as error:
+        except (OSError, ValueError) as error:
+            path = getattr(error, "filename", None) or self._home.keys
             raise UnavailableError(
-                f"Cannot use {error.filename or self._home.keys}: {error.strerror}. "
+                f"Cannot use {path}: {getattr(error, 'strerror', 'A certificate is damaged')}. "
                 f"For new keys, which end all tickets and logins, delete {self._home.keys}."
             ) from None
 

@@ -78,7 +78,7 @@ class SiteService:
     async def check(
         self, name: str, check: SiteCheck, caller: Caller, folder_prober: FolderProber
     ) -> PilotInfo:
-        self._cluster.ticket()  # There must be one.
+        self._cluster.address()  # There must be one.
         await self.reconciler.refresh()
         accepted = await self._driver.ask(events.CheckSite(name, check.credential, check.host))
         cwd = to_bytes(check.cwd or "").partition(b"\0")[0]
