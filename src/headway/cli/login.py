@@ -21,11 +21,11 @@ def login(source: str) -> None:
     """Send this account's commands to a server on another machine.
 
     Give the API's address, and your token when asked; it may also come from HEADWAY_TOKEN or from
-    standard input. A ticket, or what `user add --json` printed, has both.
+    standard input. What `user add --json` or `user token --json` printed has both.
 
     \b
     Examples:
-      headway login ticket.json
+      headway login token.json
       headway login https://gpu1.lab.example:8787
     """
     given = Login(source.rstrip("/"), _token()) if "://" in source else read_login(source)

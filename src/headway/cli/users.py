@@ -81,13 +81,14 @@ def set_(name: str, shared_account: bool, own_account: bool, as_json: bool) -> N
 
 
 @user.command()
-@click.argument("name")
+@click.argument("name", required=False)
 @p.json_option
-def token(name: str, as_json: bool) -> None:
-    """Revoke a user's token, and print a new one.
+def token(name: str | None, as_json: bool) -> None:
+    """Revoke a user's token, or your own, and print a new one.
 
     \b
-    Example:
+    Examples:
+      headway user token    # as the administrator, to log in on another machine
       headway user token alice
     """
     _show_invitation(Client().users.token(name), as_json)

@@ -6,7 +6,7 @@ from headway.client.submission import Duration, given_of, seconds
 from headway.client.transport import Transport
 from headway.model.names import check_user_name
 from headway.model.requests import NewLimits, NewUser, UserChange
-from headway.model.views import Invitation, UserInfo
+from headway.model.views import Invitation, ServerInfo, UserInfo
 
 _Infos = list[UserInfo]
 
@@ -42,7 +42,10 @@ class Users:
         change = UserChange(shared_account=shared_account)
         return self._transport.call("PATCH", f"/users/{check_user_name(name)}", UserInfo, change)
 
-    def token(self, name: str) -> Invitation:
+    def token(self, name: str | None = None) -> Invitation:
+        """Replace a user's token or, without a name, your own."""
+        if name is None:
+            name = self._transport.call("GET", "/server", ServerInfo).user
         return self._transport.call("POST", f"/users/{check_user_name(name)}/token", Invitation)
 
     def remove(self, name: str) -> UserInfo:

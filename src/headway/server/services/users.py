@@ -123,6 +123,9 @@ class UserService:
     def renew(self, caller: Caller, name: str) -> Invitation:
         if not caller.may_access(name):
             raise ForbiddenError(f"Only {name} and the administrator may replace that token.")
+        if name == self.admin.name and caller.admin:
+            token, url = self._cluster.renew_admin_token(), self._cluster.info().url
+            return Invitation(name, token, url, [] if url else [_NO_WAY_IN])
         return self._invite(self._find(name), [])
 
     def remove(self, name: str) -> UserInfo:
