@@ -273,9 +273,10 @@ def test_a_worker_gets_only_the_files_of_its_tasks_from_the_servers_host(site):
             ):
                 assert await worker.ask(request) == (NOT_PERMITTED, b""), request
 
-            (cwd / "in/link").symlink_to(keys)
-            answer, data = await worker.ask(ReadFile(here, b"in/link/authority.key", 0))
-            assert ("server's keys" in answer.problem, data) == (True, b"")
+            (cwd / "in/link").symlink_to(site.home)
+            for path in (b"in/link/keys/authority.key", b"in/link/server.log"):
+                answer, data = await worker.ask(ReadFile(here, path, 0))
+                assert ("server's keys" in answer.problem, data) == (True, b"")
 
             link = Entry(b"out", 0, link=bytes(cwd / "elsewhere"))
             assert not (await worker.ask(OpenUpload(here, name, [link], False)))[0].problem

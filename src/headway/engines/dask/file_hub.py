@@ -15,6 +15,7 @@ from headway.files.access import FileAccess
 from headway.files.accounts import Chooser
 from headway.files.fences import Fence
 from headway.files.file_server import FileServer
+from headway.files.folders import with_ancestors
 from headway.files.permits import NOT_PERMITTED, FindPermit, Permit, Use
 from headway.files.protocol import (
     Announce,
@@ -45,8 +46,10 @@ class FileHub:
             locality=Locality(probes.boot_id(), options.worker.rack), roots=tuple(roots)
         )
         self._peers: dict[str, tuple[Peer, set[Digest]]] = {}
-        private = (home.keys, home.database, f"{home.database}-wal", home.login, home.pilots)
-        self._private = tuple(os.path.realpath(os.fsencode(path)) for path in private)
+        self._state_folder = (os.fsencode(home.path), *_real_paths(home.path))
+        self._secrets = _real_paths(
+            home.keys, home.database, f"{home.database}-wal", home.login, home.pilots
+        )
         self._opening: WeakValueDictionary[Permit, asyncio.Lock] = WeakValueDictionary()
 
     def forget(self, name: str) -> None:
@@ -73,10 +76,17 @@ class FileHub:
         return await self._file_server.answer(request, data, self._fence(permit))
 
     def _fence(self, permit: Permit) -> Fence:
-        """No link leads a worker to the server's secrets, or out of what workers have uploaded."""
+        """No link leads a worker into the state folder, or out of what workers have uploaded.
+
+        Where a root or a job's own files may be in that folder, only its secrets are closed.
+        """
         folder = permit.base.folder
         inside = {Use.SAVED: folder, Use.UPLOAD: os.path.join(folder, permit.path)}
-        return Fence(inside.get(permit.use, b""), self._private)
+        starts_there = any(each in self._state_folder for each in with_ancestors(folder))
+        private = self._secrets
+        if not (starts_there or permit.base.root):
+            private += self._state_folder
+        return Fence(inside.get(permit.use, b""), private)
 
     def _locate(self, request: Locate) -> dict[str, list[Peer]]:
         """The holders of each digest and root, nearest first. Ties are broken at random."""
@@ -99,3 +109,7 @@ class FileHub:
             with_root = [peer for peer in peers if request.root in peer.roots]
             holders[request.root] = sorted(with_root, key=distance)
         return holders
+
+
+def _real_paths(*paths: str) -> tuple[bytes, ...]:
+    return tuple(os.path.realpath(os.fsencode(path)) for path in paths)
