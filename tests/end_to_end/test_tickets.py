@@ -33,7 +33,7 @@ from headway.files.protocol import (
     WriteUpload,
 )
 from headway.model.jobs import Outcome, Stream
-from headway.model.messages import AttemptKey, Ended, Output, Retire, StatReply
+from headway.model.messages import AttemptKey, Ended, Output, Prefetch, Retire, StatReply
 from headway.model.users import Account
 from tests.end_to_end.driver import PYTHON, UNTIL_RELEASED, Headway, alive, until
 from tests.end_to_end.lab import Lab
@@ -296,6 +296,24 @@ def test_a_worker_gets_only_the_files_of_its_tasks_from_the_servers_host(site):
     assert [path.name for path in (cwd / "elsewhere").iterdir()] == ["old"]
 
 
+def test_a_worker_may_read_what_it_is_told_to_prefetch_and_no_later_tasks_input(site):
+    for index in range(1, 10):
+        (site.folder / f"in{index}").write_text(str(index))
+    here = Base(Account(), folder=bytes(site.folder))
+
+    async def attempt():
+        async with TicketHolder(site.ticket).as_worker("ahead") as worker:
+            await worker.stored()
+            options = ("--on", "ahead", "--sandbox", "--array", "1-9", "--input", "in{index}")
+            job = site.submit(*options, "true")
+            assert (await worker.order(Prefetch)).indexes == (2,)
+            read = [(await worker.ask(ReadFile(here, b"in%d" % x, 0)))[1] for x in (1, 2, 3)]
+            site("cancel", job)
+            return read
+
+    assert asyncio.run(attempt()) == [b"1", b"2", b""]
+
+
 def test_a_peer_gives_only_what_a_task_needs_and_nothing_to_a_revoked_ticket(site):
     data, root = site.lab.folder / "data", Base(Account(), root="data")
     for name in ("given", "withheld"):
@@ -369,6 +387,25 @@ def test_revoking_a_ticket_throws_out_its_worker_alone_and_its_task_runs_elsewhe
     assert ticket.id not in [each.id for each in tickets.list()]
     assert "revoked already" in site("cluster", "revoke", path, code=None).stderr
     assert "not a ticket's id" in site("cluster", "revoke", "../api.key", code=2).stderr
+
+
+@pytest.mark.slow
+def test_a_worker_changes_its_ticket_and_keeps_its_task(site):
+    lab, old = site.lab, json.loads(site.ticket.read_text())["id"]
+    c = site.spawn("worker", "start", "--join", site.ticket, "--name", "c", env=lab.env)
+    until(lambda: "c" in lab.workers)
+    job = site.shell(f"echo $$ >> pids; {UNTIL_RELEASED}", "--on", "c")
+    site.pids(1)
+
+    site("cluster", "ticket", site.ticket)
+    site("worker", "restart", "c")
+    assert site.json("cluster", "revoke", old)["workers"] == []
+
+    site.release()
+    site("wait", job)
+    assert lab.history(job) == [("c", None)]
+    site("worker", "stop", "c")
+    assert c.wait() == 0
 
 
 def test_the_administrator_has_one_token_at_a_time(site):
