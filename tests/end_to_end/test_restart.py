@@ -50,7 +50,7 @@ def test_a_cluster_outlasts_a_restart_that_is_asked_from_another_machine(lab):
     assert run.stdout.readline() == "before\n"
     wait = user.spawn("wait", 1)
     before = lab.json("server", "status")
-    token = (lab.home / "keys" / "token").read_text()
+    token = lab.json("user", "token")["token"]
     elsewhere = {"HEADWAY_URL": before["cluster"]["url"], "HEADWAY_TOKEN": token}
 
     assert "administrator" in user("server", "restart", code=None).stderr
