@@ -48,7 +48,7 @@ class FileHub:
         self._peers: dict[str, tuple[Peer, set[Digest]]] = {}
         self._state_folder = (os.fsencode(home.path), *_real_paths(home.path))
         self._secrets = _real_paths(
-            home.keys, home.database, f"{home.database}-wal", home.login, home.pilots
+            home.keys, home.database, f"{home.database}-wal", home.login, home.pilots, home.keyring
         )
         self._opening: WeakValueDictionary[Permit, asyncio.Lock] = WeakValueDictionary()
 
