@@ -30,7 +30,7 @@ def test_an_answer_of_another_version_says_to_restart_the_server(fresh):
     fresh("jobs")
     later_answer = msgspec.defstruct("ServerInfo", [("added_later", int)])
 
-    with pytest.raises(UnavailableError, match=r"another version.*headway server stop"):
+    with pytest.raises(UnavailableError, match=r"another version.*headway server restart"):
         Transport(Home(str(fresh.home))).call("GET", "/server", later_answer)
 
 

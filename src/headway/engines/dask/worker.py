@@ -47,11 +47,9 @@ def main(path: str, encoded_options: str, host: str = "", number: str = "1") -> 
         if not (re.fullmatch(_ADDRESS, ticket.address) and ticket.cluster.isalnum()):
             raise BadInputError(f"The ticket {path} is damaged. Copy it again.")
         options = msgspec.json.decode(encoded_options, type=WorkerOptions)
-        if os.path.isfile(path) and os.stat(path).st_mode & 0o066:
-            exposed = f"Others can read or change {path}, and so log in. Use chmod 600."
-            if options.run_as_user:
-                raise RefusedError(exposed)
-            logger.warning("Warning: %s", exposed)
+        # A batch system may give a pilot's files any mode, in a folder that is private.
+        if not options.pilot and os.path.isfile(path) and os.stat(path).st_mode & 0o066:
+            raise RefusedError(f"Others can read or change {path}, and so join. Use chmod 600.")
         options = granted(options)
         ip = addresses.resolve(host) if host else None
         path = os.path.abspath(path)

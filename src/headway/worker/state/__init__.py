@@ -10,7 +10,7 @@ inventory       the files that the server has been told this worker holds
 
 In each deputy:
 
-machine         `LeaseMachine.handle(events, now) -> actions`: when processes start and are signalled
+machine         `LeaseMachine.handle(events, now) -> actions`: what starts, and what is signalled
 events          those events and actions
 leases          the state of each lease, and of each attempt in it
 worker_link     what it owes its worker, and how long it waits for one
