@@ -77,3 +77,15 @@ def test_a_piece_that_would_leave_a_hole_is_refused(tmp_path):
         write(tmp_path / "log", 1, b"e", offset=4)
 
     assert (tmp_path / "log").read_bytes() == b"abc"
+
+
+@pytest.mark.parametrize("own", [0o077, 0])
+def test_new_files_and_folders_have_the_jobs_umask_whatever_the_process_has(tmp_path, own):
+    before = os.umask(own)
+    try:
+        os.close(redirects.open_for(bytes(tmp_path / "a/b/log"), 0o027, RedirectSpec()))
+    finally:
+        os.umask(before)
+
+    modes = [stat.S_IMODE((tmp_path / name).stat().st_mode) for name in ("a", "a/b", "a/b/log")]
+    assert modes == [0o750, 0o750, 0o640]

@@ -2,12 +2,17 @@
 
 access        `FileAccess`, the one way to a path that a user has named
 operations    the file operations that it runs, directly or in a deputy
+watchdog      giving each a thread and a time limit, since a file system may hang
+threads       threads that no pool runs out of, and no exit waits for
+deputies      running operations in an account's deputies, and being one
 accounts      which accounts may be used, and starting a deputy under one
 keyring       the keys to users' accounts, and which users share Headway's
 loopback_ssh  the way to an account through this machine's sshd
 folders       walking, writing, merging and removing folders
 freshness     whether a task has written an output
 redirects     the files of `--stdout` and `--stderr`, across attempts
+stored_logs   the bounded logs of the state folder
+attachment    how far `run` has read a job's logs, so that nothing unread is dropped
 probes        whether two hosts share a folder
 locations     the names of upload folders, partial outputs and workdirs
 protocol      the requests by which files travel between machines

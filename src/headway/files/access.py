@@ -1,42 +1,50 @@
-"""The one way to users' files: under the account that their tasks run under."""
+"""The one way to users' files: in a thread, with a time limit, under their tasks' account."""
 
 import asyncio
 import errno
 import os
-import select
-import threading
-import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from math import inf
-
-from msgspec import DecodeError, msgpack
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
 
 from headway.files import operations
-from headway.files.accounts import AccountError, DeputyProcess
-from headway.files.operations import Operation, Result
+from headway.files.accounts import AccountError
+from headway.files.deputies import Deputies
+from headway.files.operations import Operation, Ping, Result
+from headway.files.protocol import for_each_concurrently
+from headway.files.watchdog import Call, HungError, Watchdog, ping_here
 from headway.model.errors import RefusedError
-from headway.model.framing import Unpacker, pack
 from headway.model.users import Account
 
-ANSWER_SECONDS = 10.0
 IDLE_SECONDS = 30.0
 
-_POLL_SECONDS = 0.05
-_READ_BYTES = 1 << 20
+_THREADS_AT_ONCE = 8
+_SERVERS_HOST = "the server's host"
+
+T = TypeVar("T")
+
+_own_calls = Watchdog(_SERVERS_HOST, _THREADS_AT_ONCE, ping_here)
+
+
+async def call_as_server(paths: Iterable[str], function: Callable[[], T]) -> T:
+    """Call a function that touches paths of the administrator's. It may raise `HungError`."""
+    future = _own_calls.submit(
+        tuple(map(os.fsencode, paths)) or (b"/",), lambda call: call.run_here(function)
+    )
+    return await asyncio.wrap_future(future)
 
 
 class FileAccess:
     """Runs file operations for accounts, directly or through a deputy. Any thread may use it."""
 
-    def __init__(
-        self, choose: Callable[[Account], Account], host: str = "the server's host"
-    ) -> None:
+    def __init__(self, choose: Callable[[Account], Account], host: str = _SERVERS_HOST) -> None:
         """`choose` is as `accounts.Chooser.choose`."""
         self._choose = choose
         self._host = host
-        self._deputies: defaultdict[Account, _Deputy] = defaultdict(_Deputy)
+        self._direct = Watchdog(host, _THREADS_AT_ONCE, ping_here)
+        self._accounts: dict[Account, tuple[Deputies, Watchdog]] = {}
 
     def needs_deputy(self, account: Account) -> bool:
         """Whether this process may not touch the account's files itself."""
@@ -45,32 +53,31 @@ class FileAccess:
         except AccountError:
             return True
 
-    def run(self, account: Account, operation: Operation) -> Result:
+    async def run_async(self, account: Account, operation: Operation) -> Result:
         """Run an operation as an account.
 
-        Raises the operation's `OSError`, or `RefusedError` if the account cannot be used.
+        Raises the operation's `OSError`, or a `RefusedError` if the account cannot be used or the
+        file system hangs. See `watchdog`.
         """
-        try:
-            if (chosen := self._choose(account)).guest:
-                result = self._deputies[chosen].run(chosen, operation)
-            else:
-                result = operations.run(operation)
-        except AccountError as error:
-            raise RefusedError(f"On {self._host}, {error}.") from None
-        if result.errno:
-            cause = os.strerror(result.errno if result.errno in errno.errorcode else 0)
-            raise OSError(result.errno, cause, result.data)
-        return result
+        return _checked(await asyncio.wrap_future(self._submit(account, operation)))
 
-    async def run_async(self, account: Account, operation: Operation) -> Result:
-        """Like `run`, but in a thread, since the file system may hang."""
-        return await asyncio.to_thread(self.run, account, operation)
+    def run(self, account: Account, operation: Operation) -> Result:
+        """Like `run_async`, for a thread that may wait. Never call it on an event loop."""
+        return _checked(self._submit(account, operation).result())
 
-    def run_ignoring_errors(self, operations: Iterable[tuple[Account, Operation]]) -> None:
-        """Run each operation, even if others fail. This is for cleaning up."""
-        for account, operation in operations:
-            with suppress(OSError, RefusedError):
-                self.run(account, operation)
+    async def clean_up(self, removals: Iterable[tuple[Account, Operation]]) -> list[str]:
+        """Run each operation, even if others fail. Returns what is to be said of any that hung."""
+        hung: list[str] = []
+
+        async def run(removal: tuple[Account, Operation]) -> None:
+            try:
+                await self.run_async(*removal)
+            except (OSError, RefusedError) as error:
+                if isinstance(error, HungError):
+                    hung.append(str(error))
+
+        await for_each_concurrently(removals, run)
+        return hung
 
     async def rotate_deputies(self) -> None:
         """Stop idle deputies now and then, so that a change of groups or sudo rules takes hold."""
@@ -79,67 +86,38 @@ class FileAccess:
             self.stop_idle_deputies()
 
     def stop_idle_deputies(self) -> None:
-        for deputy in list(self._deputies.values()):
-            deputy.stop_if_idle()
+        for deputies, _ in list(self._accounts.values()):
+            deputies.stop_idle()
+
+    def _submit(self, account: Account, operation: Operation) -> Future[Result]:
+        paths = operations.paths_of(operation)
+        with self._refusing():
+            chosen = self._choose(account)
+        if not chosen.guest:
+            run = partial(operations.run, operation)
+            return self._direct.submit(paths, lambda call: call.run_here(run))
+        deputies, watchdog = self._accounts.get(chosen) or self._add(chosen)
+        return watchdog.submit(paths, partial(self._run_in_deputy, deputies, operation))
+
+    def _add(self, account: Account) -> tuple[Deputies, Watchdog]:
+        deputies = Deputies(account)
+        watchdog = Watchdog(self._host, 1, lambda path, call: deputies.run(Ping(path), call))
+        return self._accounts.setdefault(account, (deputies, watchdog))
+
+    def _run_in_deputy(self, deputies: Deputies, operation: Operation, call: Call) -> Result:
+        with self._refusing():
+            return deputies.run(operation, call)
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except AccountError as error:
+            raise RefusedError(f"On {self._host}, {error}.") from None
 
 
-class _Deputy:
-    """One account's deputy. Its process is started on demand, and runs one operation at a time."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._process: DeputyProcess | None = None
-        self._hung_until = -inf
-        """After a timeout, operations fail at once until this time, so a hang is met only once."""
-
-    def run(self, account: Account, operation: Operation) -> Result:
-        with self._lock:
-            if self._process and (result := self._exchange(self._process, operation)):
-                return result
-            if time.monotonic() < self._hung_until:
-                raise AccountError(f"the files of {account.name} do not answer")
-            self._process = process = DeputyProcess(account)
-            if result := self._exchange(process, operation):
-                return result
-            raise AccountError(process.failure_reason())
-
-    def stop_if_idle(self) -> None:
-        if self._lock.acquire(blocking=False):
-            self._stop()
-            self._lock.release()
-
-    def _exchange(self, deputy: DeputyProcess, operation: Operation) -> Result | None:
-        """Send an operation and read its result. If none comes, stop the deputy and return None."""
-        unpacker = Unpacker()
-        with suppress(OSError, DecodeError):
-            deputy.socket.settimeout(ANSWER_SECONDS)
-            deputy.socket.sendall(pack(msgpack.encode(operation)))
-            while self._wait_for_answer(deputy) and (data := deputy.socket.recv(_READ_BYTES)):
-                for frame in unpacker.feed(data):
-                    return msgpack.decode(frame, type=Result)
-        self._stop()
-        return None
-
-    def _wait_for_answer(self, deputy: DeputyProcess) -> bool:
-        """Whether the deputy's socket becomes readable in time.
-
-        An account can send SIGSTOP to its own deputy, and sudo then stops too. A stopped deputy
-        is not waited for.
-        """
-        deadline = time.monotonic() + ANSWER_SECONDS
-        poller = select.poll()
-        poller.register(deputy.socket, select.POLLIN)
-        while not poller.poll(_POLL_SECONDS * 1000):
-            if os.waitid(os.P_PID, deputy.process.pid, os.WSTOPPED | os.WNOHANG):
-                return False
-            if time.monotonic() > deadline:
-                self._hung_until = time.monotonic() + IDLE_SECONDS
-                return False
-        return True
-
-    def _stop(self) -> None:
-        if self._process:
-            self._process.socket.close()
-            self._process.resume()
-            threading.Thread(target=self._process.process.wait, daemon=True).start()
-            self._process = None
+def _checked(result: Result) -> Result:
+    if result.errno:
+        cause = os.strerror(result.errno if result.errno in errno.errorcode else 0)
+        raise OSError(result.errno, cause, result.data)
+    return result

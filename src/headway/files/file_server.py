@@ -36,6 +36,8 @@ from headway.files.protocol import (
     Request,
     WriteUpload,
 )
+from headway.files.threads import in_thread
+from headway.files.watchdog import HungError
 from headway.model.errors import HeadwayError
 from headway.model.files import OWN_PREFIX, inside
 from headway.model.users import Account
@@ -65,7 +67,7 @@ class FileServer:
             text = (folders.explain(error) + where).encode(errors="backslashreplace").decode()
             return Answer(text, missing=error.errno in (errno.ENOENT, errno.ENOTDIR)), b""
         except (HeadwayError, FileError) as error:
-            return Answer(str(error).rstrip(".")), b""
+            return Answer(str(error).rstrip("."), hung=isinstance(error, HungError)), b""
 
     async def _answer(self, request: Request, data: bytes, fence: Fence | None) -> Reply:
         match request:
@@ -82,7 +84,7 @@ class FileServer:
             case ReadCached(digest, offset) if self._cache is not None and digest in self._cache:
                 with self._cache.pinned(digest):
                     read = operations.Read(self._cache.path(digest), offset, CHUNK_BYTES)
-                    result = await asyncio.to_thread(operations.run, read)
+                    result = await in_thread(operations.run, read)
                     return Answer(), result.data
             case OpenUpload() if request.name.startswith(OWN_PREFIX):
                 await self._open_upload(request)
@@ -197,5 +199,5 @@ class FileServer:
             hasher.update(self._files.run(account, read).data)
 
         for offset in range(0, size, CHUNK_BYTES):
-            await asyncio.to_thread(hash_chunk, offset)
+            await in_thread(hash_chunk, offset)
         return hasher.hexdigest()

@@ -20,6 +20,9 @@ INCOMPLETE = errno.ENODATA
 PRIVATE = errno.EKEYREJECTED
 """The error of a path that leads to the server's keys or its state."""
 
+_SYNC_BYTES = 128 << 20
+"""A large file is synced as it is written, or the last sync would be long enough to seem hung."""
+
 _OWN_ERRORS: dict[int | None, str] = {
     PRIVATE: "It leads to the server's keys or state, which no worker is given",
     ESCAPES: "A link leads out of its folder",
@@ -151,6 +154,8 @@ def put(path: bytes, offset: int, data: bytes, mode: int | None, durable: bool) 
         os.chmod(path, 0o600)  # A finished, read-only file is being written again.
     file = os.open(path, flags, 0o600)
     try:
+        if durable and offset and offset % _SYNC_BYTES == 0:
+            os.fdatasync(file)
         rest = memoryview(data)
         while rest:
             written = os.pwrite(file, rest, offset)

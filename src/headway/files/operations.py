@@ -32,6 +32,12 @@ class CheckFolder(_Operation, frozen=True):
     proof: FolderProof | None = None
 
 
+class Ping(_Operation, frozen=True):
+    """Wait for an answer from the file system of a path. No cache gives it."""
+
+    path: bytes
+
+
 class Read(_Operation, frozen=True):
     """Read a piece of a regular file. A negative offset counts from the end.
 
@@ -197,9 +203,34 @@ _OutputOperation = TakeStamps | CheckFresh | CommitUpload | KeepUpload
 _StagingOperation = (
     Walk | Measure | MakeFolders | MakeLinks | SetModes | Put | MakeWorkdir | _OutputOperation
 )
-Operation = (
-    CheckFolder | RemoveFolder | CreateProbe | RemoveProbe | _LogOperation | _StagingOperation
-)
+_FolderOperation = CheckFolder | Ping | RemoveFolder | CreateProbe | RemoveProbe
+Operation = _FolderOperation | _LogOperation | _StagingOperation
+
+
+def paths_of(operation: Operation) -> tuple[bytes, ...]:
+    """The paths that an operation starts from: at least one."""
+    match operation:
+        case RemoveArchives(paths) | TakeStamps(paths):
+            found = paths
+        case MakeFolders(with_modes) | SetModes(with_modes):
+            found = [path for path, _ in with_modes]
+        case MakeLinks(links):
+            found = [path for path, _ in links]
+        case Walk(base, path):
+            found = [os.path.join(base, path)]
+        case Measure(base, paths):
+            found = [os.path.join(base, path) for path in paths]
+        case CommitUpload(upload) | KeepUpload(upload):
+            found = [upload]
+        case MakeWorkdir(parent):
+            found = [os.fsencode(parent)]
+        case CreateProbe(_, folder) | RemoveProbe(Probe(_, folder)):
+            found = [folder]
+        case CheckFolder() | Ping() | RemoveFolder() | CheckFresh():
+            found = [operation.path]
+        case Read() | Write() | LocatePart() | Put():
+            found = [operation.path]
+    return tuple(found) or (b"/",)
 
 
 def run(operation: Operation) -> Result:
@@ -216,6 +247,8 @@ def _run(operation: Operation) -> Result:
             os.stat(os.path.join(path, b"."))
             if proof and not probes.matches(path, proof):
                 raise OSError(errno.EXDEV, "", path)
+        case Ping(path):
+            os.statvfs(path)
         case Read(path, offset, size):
             status = os.stat(path)
             if stat.S_ISREG(status.st_mode):

@@ -1,6 +1,7 @@
 """The requests that holders of files answer, and the `Network` by which an engine carries them."""
 
 import asyncio
+import time
 import uuid
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
@@ -9,6 +10,7 @@ from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
+from headway.files.watchdog import current_patience
 from headway.model.files import Locality, Stamp
 from headway.model.users import Account
 
@@ -147,6 +149,8 @@ class Answer(Struct, frozen=True, array_like=True):
     holders: dict[str, list[Peer]] = {}
     """The peers that have each digest or root. The empty key has the server's host."""
     paths: list[bytes] = []
+    hung: bool = False
+    """Whether the problem is a file system that does not answer, and may yet."""
 
 
 Request = (
@@ -174,11 +178,18 @@ class Network(Protocol):
 
 
 async def call_checked(network: Network, peer: Peer, request: Request, data: bytes = b"") -> Reply:
-    """Send a request, and raise `FileError` if the answer has a problem."""
-    answer, data = await network.call(peer, request, data)
-    if answer.problem is not None:
-        raise FileError(answer.problem, answer.missing)
-    return answer, data
+    """Send a request, and raise `FileError` if the answer has a problem.
+
+    A file system that hangs there is given as long as one here would be. See `watchdog`.
+    """
+    give_up_at = time.monotonic() + current_patience()
+    while True:
+        answer, received = await network.call(peer, request, data)
+        if answer.problem is None:
+            return answer, received
+        if not answer.hung or time.monotonic() >= give_up_at:
+            raise FileError(answer.problem, answer.missing)
+        await asyncio.sleep(RETRY_SECONDS)
 
 
 async def list_files(

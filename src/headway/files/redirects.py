@@ -12,8 +12,7 @@ A first attempt leaves nothing there.
 
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -47,14 +46,12 @@ def open_for(path: bytes, umask: int, spec: RedirectSpec, offset: int = 0) -> in
 
     Its folder is made if need be. At offset 0, whatever that attempt wrote before is dropped.
     """
-    with _umask(umask):
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        try:
-            start = _start_offset(path, spec) if spec.attempt > 1 else 0
-        except PermissionError:  # Only the file itself can be written, so it keeps every attempt.
-            start = max(os.path.getsize(path) - offset, 0)
-        # Opening a named pipe that has no reader would otherwise hang the whole process.
-        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o666)
+    _make_folder(os.path.dirname(path), umask)
+    try:
+        start = _start_offset(path, spec, umask) if spec.attempt > 1 else 0
+    except PermissionError:  # Only the file itself can be written, so it keeps every attempt.
+        start = max(os.path.getsize(path) - offset, 0)
+    file = _open(path, umask)
     try:
         os.set_blocking(file, True)
         status = os.fstat(file)
@@ -97,7 +94,7 @@ def remove_archive(path: bytes, archive: bytes) -> None:
     folders.remove(os.path.dirname(_records_folder(path, RedirectSpec(archive))))
 
 
-def _start_offset(path: bytes, spec: RedirectSpec) -> int:
+def _start_offset(path: bytes, spec: RedirectSpec, umask: int) -> int:
     """Prepare a file for an attempt after the first, and return the offset at which it writes.
 
     Calling this again for the same attempt changes nothing, and returns the same offset.
@@ -113,13 +110,14 @@ def _start_offset(path: bytes, spec: RedirectSpec) -> int:
         old = None
     if old and not stat.S_ISREG(old.st_mode):
         return 0
-    os.makedirs(folder, exist_ok=True)
+    _make_folder(folder, umask)
     start = old.st_size if old and spec.appends else 0
     if old and old.st_size and not spec.appends:
         os.rename(real, os.path.join(folder, b"%d.before" % spec.attempt))
         os.close(os.open(real, os.O_WRONLY | os.O_CREAT, 0o600))
         os.chmod(real, old.st_mode & 0o777)
-    with open(record + b".new", "w") as file:
+    with open(_open(record + b".new", umask), "w") as file:
+        file.truncate()
         file.write(str(start))
     os.replace(record + b".new", record)
     return start
@@ -137,10 +135,47 @@ def _read_start(record: bytes) -> int:
     return int(text) if text.isdigit() else 0
 
 
-@contextmanager
-def _umask(mask: int) -> Iterator[None]:
-    own = os.umask(mask)
+def _open(path: bytes, umask: int) -> int:
+    # Opening a named pipe that has no reader would otherwise hang.
+    flags = os.O_WRONLY | os.O_NONBLOCK
+    with suppress(FileNotFoundError):
+        return os.open(path, flags)
+    mask = _mask_in(os.path.dirname(os.path.realpath(path)), umask)
+    file = os.open(path, flags | os.O_CREAT, 0o666 & ~(mask or 0))
+    if mask is not None:
+        _set_mode(file, 0o666 & ~mask)
+    return file
+
+
+def _make_folder(path: bytes, umask: int) -> None:
+    if os.path.isdir(path) or not path:
+        return
+    parent = os.path.dirname(path)
+    if not os.path.lexists(parent):
+        _make_folder(parent, umask)
+    mask = _mask_in(parent, umask)
     try:
-        yield
-    finally:
-        os.umask(own)
+        os.mkdir(path, 0o777 & ~(mask or 0))
+    except FileExistsError:
+        if not os.path.isdir(path):
+            raise
+    else:
+        if mask is not None:
+            _set_mode(path, 0o777 & ~mask)
+
+
+def _mask_in(folder: bytes, umask: int) -> int | None:
+    """The umask for what is made in a folder, or None if its default ACL decides the mode."""
+    try:
+        os.getxattr(folder, "system.posix_acl_default")
+    except OSError:
+        return umask
+    return None
+
+
+def _set_mode(file: int | bytes, mode: int) -> None:
+    """Give back what this process's umask took. That cannot be changed, as threads share it."""
+    with suppress(OSError):  # Some file systems have no modes.
+        actual = stat.S_IMODE(os.stat(file).st_mode)
+        if mode & ~actual:
+            os.chmod(file, actual | mode)

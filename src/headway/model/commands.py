@@ -15,6 +15,13 @@ BASH = b"bash"
 NOWHERE = b"/dev/null"
 
 
+class LogLimits(Struct, frozen=True, array_like=True):
+    """The most that one stored log may hold, and the room that logs leave free on their disk."""
+
+    size: int = 100 << 20
+    keep_free: int = 256 << 20
+
+
 class Command(Struct, frozen=True, omit_defaults=True):
     """A job's command. `columns` names the values in each task's row; None means no sweep."""
 
@@ -42,6 +49,10 @@ class Command(Struct, frozen=True, omit_defaults=True):
     """Whether each task's script is its row's first value."""
     interpreter: bytes = b"/bin/sh"
     """What runs a `shell` command. New jobs have `BASH`, and stored ones keep what they had."""
+    attached_until: float = 0.0
+    """Until when its logs are kept whole for a reader that is yet to attach."""
+    log_limits: LogLimits = LogLimits()
+    """The server's, which are added as the command is sent to a worker."""
 
     def file_options(self) -> Iterator[tuple[str, bytes]]:
         """Each option that names a file, with its path."""

@@ -45,6 +45,7 @@ class Home:
         self.database = join(self.path, "state.db")
         self.config = join(self.path, "config.toml")
         self.logs = join(self.path, "logs")
+        self.attachments = join(self.path, "attached")
         self.options = join(self.path, "options.json")
         self.cluster = join(self.path, "cluster.json")
         self.login = join(self.path, "login.json")
@@ -114,6 +115,9 @@ class Home:
 
     def job_logs(self, job: int) -> str:
         return f"{self.logs}/{job}"
+
+    def attachment(self, job: int) -> str:
+        return f"{self.attachments}/{job}"
 
     def job_checkpoints(self, job: int) -> str:
         return f"{self.checkpoints}/{job}"

@@ -199,6 +199,11 @@ class Outcome(Struct, frozen=True, array_like=True):
     def succeeded(self) -> bool:
         return self.failure is None and not self.interrupted
 
+    @property
+    def worth(self) -> float:
+        """The seconds of work that would be lost with its files."""
+        return self.ended - self.started if self.succeeded or self.checkpointed else 0.0
+
     def noting(self, sentence: str) -> "Outcome":
         return replace(self, message=f"{self.message} {sentence}" if self.message else sentence)
 

@@ -165,6 +165,15 @@ class StatRequest(_Message, frozen=True):
     inputs: list[Input]
 
 
+class HoldOutput(_Message, frozen=True):
+    """Send no more of these streams while their attempts run, since their readers are behind.
+
+    It replaces any earlier list, and is not answered.
+    """
+
+    streams: list[tuple[AttemptKey, Stream]]
+
+
 class Output(_Message, frozen=True):
     """A piece of an attempt's output, from a worker that cannot write the server's files.
 
@@ -373,7 +382,7 @@ class Hello(_Message, frozen=True):
 Order = Grant | Recall | Steal | Prefetch | Stop | Retire | Restart
 LeaseReport = Started | Ended | Returned | Lost | Ready | Vacated | Paused | MemoryGrew
 Report = Hello | LeaseReport | Occupied | InventoryUpdate | Leaving
-Query = Probe | StatRequest
+Query = Probe | StatRequest | HoldOutput
 SideMessage = Output | ProbeReply | StatReply
 """Queries go down and side messages go up in the same frames, but bypass the state machines."""
 

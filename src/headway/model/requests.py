@@ -63,6 +63,7 @@ class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omi
     only what listings show.
     Sending the same `key` again returns the first job instead of making a second, so a submission
     whose answer was lost can safely be repeated.
+    With `attached`, its logs are not cut while the caller holds the job's `attachment`.
     """
 
     argv: Annotated[list[Text], Meta(min_length=1)]
@@ -100,6 +101,7 @@ class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omi
     outputs: Paths = []
     rooted: Text | None = None
     key: Key | None = None
+    attached: bool = False
 
 
 class BookingRequest(_Body, frozen=True):

@@ -252,6 +252,7 @@ class Plan(Struct, frozen=True):
 
 class Pruned(Struct, frozen=True):
     jobs: int
+    warnings: list[str] = []
 
 
 class WorkerInfo(Struct, frozen=True):

@@ -12,9 +12,13 @@ from msgspec import Struct
 from headway.core import policies
 from headway.core.pilots.credentials import CREDENTIAL_POLICIES, CredentialPolicy, Situation
 from headway.core.policies import Host, Option, Policies, QueuePolicy, Victim, Waiting
+from headway.model.commands import LogLimits
 from headway.model.errors import BadInputError
 from headway.model.home import Home
 from headway.model.text import read_text
+from headway.model.units import format_size, parse_size
+
+LEAST_LOG_SETTING_BYTES = 1 << 20
 
 T = TypeVar("T")
 
@@ -26,24 +30,51 @@ class PolicyNames(Struct, frozen=True, forbid_unknown_fields=True):
     placement: str = "earliest-finish"
 
 
+class LogSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    max_size: str = format_size(LogLimits().size)
+    keep_free: str = format_size(LogLimits().keep_free)
+
+    @property
+    def limits(self) -> LogLimits:
+        return LogLimits(size=parse_size(self.max_size), keep_free=parse_size(self.keep_free))
+
+
 class Config(Struct, frozen=True, forbid_unknown_fields=True):
     policies: PolicyNames = PolicyNames()
     run_as_user: bool | None = None
     """Sets what is otherwise remembered from the first worker with `--run-as-user`."""
     stealing: bool = True
+    logs: LogSettings = LogSettings()
 
 
 def read_config(home: Home) -> Config:
     if not os.path.exists(home.config):
         return Config()
     try:
-        return msgspec.toml.decode(read_text(home.config), type=Config)
+        config = msgspec.toml.decode(read_text(home.config), type=Config)
     except msgspec.ValidationError as error:
         policy_names = ", ".join(PolicyNames.__struct_fields__)
-        known = f"It may have run_as_user and stealing, and then [policies] with {policy_names}."
+        known = (
+            f"It may have run_as_user and stealing, and then [policies] with {policy_names}, "
+            'and [logs] with max_size and keep_free, which are sizes such as "100M".'
+        )
         raise BadInputError(f"{home.config}: {error}. {known}") from None
     except (msgspec.DecodeError, RecursionError) as error:
         raise BadInputError(f"{home.config} is not valid TOML: {error}.") from None
+    _check_log_settings(home, config.logs)
+    return config
+
+
+def _check_log_settings(home: Home, settings: LogSettings) -> None:
+    for name in LogSettings.__struct_fields__:
+        where = f"{home.config}: logs.{name}"
+        try:
+            size = parse_size(getattr(settings, name))
+        except BadInputError as error:
+            raise BadInputError(f"{where}: {error}") from None
+        if size < LEAST_LOG_SETTING_BYTES:
+            least = format_size(LEAST_LOG_SETTING_BYTES)
+            raise BadInputError(f"{where} is too small. Give at least {least}.")
 
 
 def load_policies(home: Home, config: Config) -> Policies:

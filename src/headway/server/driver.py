@@ -12,14 +12,16 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from itertools import count
+from typing import Protocol
 
 from headway import text
-from headway.core.events import Accepted, Answer, Changes, News, Reported, Request
+from headway.core import events
+from headway.core.events import Accepted, Answer, Changes, Disconnected, News, Reported, Request
 from headway.core.queries import Job, Queries
 from headway.engines import Engine
 from headway.model.commands import Definition
 from headway.model.errors import FAULT, HeadwayError, UnavailableError
-from headway.model.messages import Order, Query
+from headway.model.messages import Hello, Order, Query
 from headway.model.users import AccountAccess
 from headway.runtime.loop import Host, Loop
 from headway.runtime.sessions import Sessions
@@ -31,10 +33,27 @@ MAX_SLEEP_SECONDS = 10.0
 """Timers run on the steady clock and decisions on the wall clock, which may be stepped."""
 MIN_STEP_SECONDS = 1.0
 
+_WORK_ON_A_FULL_DISK = (events.Cancel, events.CancelBooking, events.CancelPilot, events.Shutdown)
+
 logger = logging.getLogger(__name__)
 
 
+class Gate(Protocol):
+    """What stands between the workers and the scheduler. It passes things on through the driver."""
+
+    def on_reported(self, event: Reported, hold_ack: Callable[[], Callable[[], None]]) -> None:
+        """`hold_ack` keeps the event's frame unacknowledged, and returns what releases it."""
+
+    def on_disconnected(self, event: Disconnected) -> None: ...
+
+    def drop_all(self) -> None:
+        """Every session has ended, and the scheduler is being rebuilt."""
+
+
 class Driver:
+    gate: Gate
+    """Set it before an engine starts."""
+
     def __init__(
         self, make_loop: Callable[[Host], Loop], reader: Reader, writer: Writer, sessions: Sessions
     ) -> None:
@@ -76,6 +95,8 @@ class Driver:
     async def ask(self, request: Request, definition: Definition | None = None) -> Accepted:
         """Put a request to the scheduler, and return once its effects are stored."""
         self.check_open()
+        if isinstance(request, _WORK_ON_A_FULL_DISK):
+            self.writer.allow_reserve()
         answer: asyncio.Future[Answer | HeadwayError] = self._asyncio.create_future()
         self._loop.ask(request, partial(_resolve, answer), definition)
         self._turn_soon()
@@ -88,6 +109,14 @@ class Driver:
 
     def tell(self, news: News) -> None:
         self._post([news])
+
+    def deliver(self, event: Reported) -> None:
+        """Give the scheduler what a worker has sent."""
+        if _is_hello(event):
+            self._sessions.set_greeted(event.worker, True)
+        for hook in self.report_hooks:
+            hook(event)
+        self._post([event])
 
     def query_worker(self, worker: str, query: Query) -> None:
         self._worker_queries.append((worker, query))
@@ -125,6 +154,10 @@ class Driver:
         """Return once the scheduler has seen all that has come so far."""
         await self.until(lambda: self._loop.is_idle)
 
+    @property
+    def is_closed(self) -> bool:
+        return self._closed is not None
+
     def check_open(self) -> None:
         if self._closed:
             raise UnavailableError(self._closed)
@@ -144,19 +177,15 @@ class Driver:
 
     def joined(self, peer: str, engine: Engine) -> None:
         self._peers[peer] = engine
-        self._post(self._sessions.open(peer, time.monotonic()))
+        self._to_gate(self._sessions.open(peer, time.monotonic()), peer)
 
     def received(self, peer: str, frame: bytes) -> None:
-        news = [] if self._halted else self._sessions.receive(peer, frame, time.monotonic())
-        for each in news:
-            if isinstance(each, Reported):
-                for hook in self.report_hooks:
-                    hook(each)
-        self._post(news)
+        if not self._halted:
+            self._to_gate(self._sessions.receive(peer, frame, time.monotonic()), peer)
 
     def left(self, peer: str, engine_down: bool = False) -> None:
         del self._peers[peer]
-        self._post(self._sessions.close(peer, engine_down))
+        self._to_gate(self._sessions.close(peer, engine_down), peer)
 
     # For the loop
 
@@ -182,7 +211,27 @@ class Driver:
         self.problem = str(error)
         for peer in self._peers:
             self._sessions.close(peer)
+        self.gate.drop_all()
         return error
+
+    def _to_gate(self, news: Iterable[News], peer: str) -> None:
+        for each in news:
+            if isinstance(each, Disconnected):
+                self.gate.on_disconnected(each)
+            elif isinstance(each, Reported):
+                if _is_hello(each):
+                    self._sessions.set_greeted(each.worker, False)
+                self.gate.on_reported(each, partial(self._hold_ack, peer))
+        self._turn_soon()
+
+    def _hold_ack(self, peer: str) -> Callable[[], None]:
+        release = self._sessions.hold_ack(peer)
+
+        def acknowledge() -> None:
+            release()
+            self._turn_soon()
+
+        return acknowledge
 
     def _post(self, news: Iterable[News]) -> None:
         self._loop.tell(news)
@@ -201,8 +250,9 @@ class Driver:
     def _turn(self) -> None:
         if self._halted:
             return
+        for silent in self._sessions.expire(time.monotonic()):
+            self.gate.on_disconnected(silent)
         self._next_turn = None
-        self._loop.tell(self._sessions.expire(time.monotonic()))
         if abs(step := _clock_offset() - self._clock_offset) > MIN_STEP_SECONDS:
             self._loop.step_clock(step)
         self._clock_offset += step
@@ -234,6 +284,10 @@ class Driver:
         for id in jobs:
             for event in self._watchers.get(id, ()):
                 event.set()
+
+
+def _is_hello(event: Reported) -> bool:
+    return bool(event.reports) and isinstance(event.reports[0], Hello)
 
 
 def _clock_offset() -> float:

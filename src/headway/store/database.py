@@ -37,7 +37,7 @@ def open_database(path: str, migrations: Sequence[Step] = MIGRATIONS) -> sqlite3
             database.execute("PRAGMA journal_mode = WAL")
             database.execute("PRAGMA synchronous = FULL")
             database.execute("PRAGMA foreign_keys = ON")
-            database.execute(f"PRAGMA journal_size_limit = {16 << 20}")
+            database.execute("PRAGMA temp_store = MEMORY")  # /tmp may be on the same full disk.
             _migrate(database, path, migrations)
         except BaseException:
             database.close()

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from headway.core.events import Changes, JobRequest, Request, Retry, Snapshot, Submit
 from headway.core.state.job import Job
-from headway.model.commands import Command, Definition
+from headway.model.commands import Command, Definition, LogLimits
 from headway.model.messages import Grant, Order, Prefetch
 from headway.store.reader import Reader
 from headway.store.writer import Writer
@@ -14,12 +14,17 @@ from headway.store.writer import Writer
 
 class LoopStore:
     def __init__(
-        self, reader: Reader, writer: Writer, checkpoints: Callable[[int, Command], bytes]
+        self,
+        reader: Reader,
+        writer: Writer,
+        checkpoints: Callable[[int, Command], bytes],
+        log_limits: LogLimits | None = None,
     ) -> None:
         """`checkpoints` gives the folder that a job keeps them in."""
         self._reader = reader
         self._writer = writer
         self._checkpoints = checkpoints
+        self._log_limits = log_limits or LogLimits()
 
     def snapshot(self) -> Snapshot:
         return self._reader.snapshot()
@@ -46,7 +51,7 @@ class LoopStore:
                 order, command=command, rows=reader.rows(order.job, command, order.indexes)
             )
         job, checkpoints = order.terms.job, order.terms.checkpoints
-        command = reader.command(job)
+        command = replace(reader.command(job), log_limits=self._log_limits)
         histories = {}
         if checkpoints or command.outputs:
             reruns = (index for index, attempt in order.attempts if attempt > 1)

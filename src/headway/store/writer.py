@@ -1,8 +1,9 @@
 """Every write to the state file. Each is one transaction, on disk before it returns."""
 
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -11,9 +12,11 @@ from headway.core.events import Changes
 from headway.core.state.history import AttemptUpdate, History
 from headway.core.state.job import Job
 from headway.model.commands import Definition
+from headway.model.errors import UnavailableError
 from headway.store import ledger, pilots
 from headway.store.database import explained
 from headway.store.pages import pack_page
+from headway.store.reserve import Reserve
 
 PAGE_ROWS = 256
 PRUNABLE = """
@@ -49,79 +52,136 @@ _WRITE_ATTEMPT = (
     f"REPLACE INTO attempts ({', '.join(ATTEMPT_COLUMNS)}) "
     f"VALUES ({', '.join('?' for _ in ATTEMPT_COLUMNS)})"
 )
+_LARGE_TABLES = (
+    ("attempts", "task", 100),
+    ("output_stamps", "task", 100),
+    ("notes", "rowid", 1000),
+    ("row_pages", "page", 4),
+)
+"""The tables that grow with a job's tasks, each with a key and how many rows go in one step."""
+_VACUUM_STEP_PAGES = 64
+
+T = TypeVar("T")
 
 
 class Writer:
-    def __init__(self, database: sqlite3.Connection, path: str) -> None:
+    def __init__(
+        self, database: sqlite3.Connection, path: str, reserve: Reserve | None = None
+    ) -> None:
         self._database = database
         self._path = path
+        self._reserve = reserve
+        if reserve:
+            with explained(path):
+                reserve.protect(database)
+
+    def allow_reserve(self) -> None:
+        """Have the next few commits stored even on a full disk."""
+        if self._reserve:
+            with explained(self._path):
+                self._reserve.allow(self._database)
 
     def begin_generation(self, now: float, last_with_folders: int) -> tuple[str, int]:
         """Count a start of the server, and return the cluster's id and the new generation.
 
         Both counts jump ahead of anything that a restored or replaced file has forgotten.
         """
-        with self._transaction() as database:
-            database.execute(
-                "UPDATE meta SET generation = max(generation + 1, ?), last_job = max(last_job, ?)",
-                (int(now), last_with_folders),
-            )
-            cluster, generation = database.execute(
-                "SELECT cluster, generation FROM meta"
-            ).fetchone()
+        self._execute(
+            "UPDATE meta SET generation = max(generation + 1, ?), last_job = max(last_job, ?)",
+            (int(now), last_with_folders),
+        )
+        ((cluster, generation),) = self._execute("SELECT cluster, generation FROM meta")
         return cluster, generation
 
     def commit(self, changes: Changes, definitions: Mapping[int, Definition]) -> None:
-        with self._transaction() as database:
-            for id, definition in definitions.items():
-                self._define(changes.jobs[id], definition)
-            database.execute(
-                "UPDATE meta SET (last_job, last_lease, last_booking, last_pilot) = (?, ?, ?, ?) "
-                "WHERE (last_job, last_lease, last_booking, last_pilot) != (?1, ?2, ?3, ?4)",
-                msgspec.structs.astuple(changes.counters),
-            )
-            self._write_jobs(changes)
-            self._write_history(changes.history)
-            database.executemany(
-                "REPLACE INTO bookings VALUES (?, ?, ?)",
-                ((id, _json(x), x.ended) for id, x in changes.bookings.items()),
-            )
-            self._replace("leases", "id", changes.leases, msgspec.msgpack.encode)
-            self._replace("reservations", "id", changes.reservations, msgspec.msgpack.encode)
-            self._replace("usage", "user", changes.usage, _json)
-            self._replace("workers", "identity", changes.workers, _json)
-            ledger.enter(database, changes)
-            if changes.sites or changes.pilots:
-                pilots.enter(database, changes)
-            if any(x and x.profile.run_as_user for x in changes.workers.values()):
-                database.execute("UPDATE meta SET run_as_user = 1")
-            if changes.roster_version:
-                version = _json(changes.roster_version)
-                database.execute("UPDATE meta SET roster_version = ?", (version,))
+        self._transact(
+            partial(self._write_changes, changes, definitions), may_spend=not definitions
+        )
 
     def set_run_as_user(self, value: bool) -> None:
-        with self._transaction() as database:
-            database.execute("UPDATE meta SET run_as_user = ?", (value,))
+        self._execute("UPDATE meta SET run_as_user = ?", (value,))
 
     def prune(self, ended_before: float, user: str | None = None) -> list[int]:
         """Delete old bookings, and old jobs that no remaining job depends on. Returns the jobs."""
-        with self._transaction() as database:
-            old = database.execute(PRUNABLE, (ended_before, user)).fetchall()
-            database.executemany("DELETE FROM jobs WHERE id = ?", old)
-            database.execute(
-                "DELETE FROM bookings WHERE ended < ?1 "
-                "AND (?2 IS NULL OR json_extract(booking, '$.spec.user') = ?2)",
-                (ended_before, user),
-            )
-        with explained(self._path):
-            database.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
+        self.allow_reserve()
+        old = self._execute(PRUNABLE, (ended_before, user))
+        delete_all = partial(self._database.executemany, "DELETE FROM jobs WHERE id = ?", old)
+        try:
+            self._transact(delete_all, may_spend=False)
+            self._vacuum(0)
+        except UnavailableError:
+            self._prune_in_steps([id for (id,) in old])
+        self._execute(
+            "DELETE FROM bookings WHERE ended < ?1 "
+            "AND (?2 IS NULL OR json_extract(booking, '$.spec.user') = ?2)",
+            (ended_before, user),
+        )
+        self.allow_reserve()  # What is allowed is counted from the file's size, which has shrunk.
         return [id for (id,) in old]
 
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with explained(self._path), self._database as database:
-            database.execute("BEGIN")
-            yield database
+    def _prune_in_steps(self, jobs: list[int]) -> None:
+        """On a full disk, no transaction may change more than the write-ahead log has room for."""
+        for job in sorted(jobs, reverse=True):  # A job goes before any that it depends on.
+            for table, column, rows in _LARGE_TABLES:
+                while self._execute(f"SELECT 1 FROM {table} WHERE job = ? LIMIT 1", (job,)):
+                    first = f"SELECT {column} FROM {table} WHERE job = ?1 ORDER BY 1 LIMIT {rows}"
+                    self._execute(
+                        f"DELETE FROM {table} WHERE job = ?1 AND {column} IN ({first})", (job,)
+                    )
+            self._execute("DELETE FROM jobs WHERE id = ?", (job,))
+        ((unused,),) = self._execute("PRAGMA freelist_count")
+        for _ in range(0, unused, _VACUUM_STEP_PAGES):
+            self._vacuum(_VACUUM_STEP_PAGES)
+
+    def _vacuum(self, pages: int) -> None:
+        """Give so many unused pages back to the file system, or all of them for 0."""
+        script = f"PRAGMA incremental_vacuum({pages}); PRAGMA wal_checkpoint;"
+        self._with_room(partial(self._database.executescript, script), may_spend=bool(pages))
+
+    def _execute(self, statement: str, values: tuple[object, ...] = ()) -> list[Any]:
+        return self._transact(lambda: self._database.execute(statement, values).fetchall())
+
+    def _transact(self, statements: Callable[[], T], may_spend: bool = True) -> T:
+        def transaction() -> T:
+            with self._database:
+                self._database.execute("BEGIN")
+                return statements()
+
+        return self._with_room(transaction, may_spend)
+
+    def _with_room(self, transaction: Callable[[], T], may_spend: bool) -> T:
+        with explained(self._path):
+            if self._reserve is None:
+                return transaction()
+            return self._reserve.commit(self._database, transaction, may_spend)
+
+    def _write_changes(self, changes: Changes, definitions: Mapping[int, Definition]) -> None:
+        database = self._database
+        for id, definition in definitions.items():
+            self._define(changes.jobs[id], definition)
+        database.execute(
+            "UPDATE meta SET (last_job, last_lease, last_booking, last_pilot) = (?, ?, ?, ?) "
+            "WHERE (last_job, last_lease, last_booking, last_pilot) != (?1, ?2, ?3, ?4)",
+            msgspec.structs.astuple(changes.counters),
+        )
+        self._write_jobs(changes)
+        self._write_history(changes.history)
+        database.executemany(
+            "REPLACE INTO bookings VALUES (?, ?, ?)",
+            ((id, _json(x), x.ended) for id, x in changes.bookings.items()),
+        )
+        self._replace("leases", "id", changes.leases, msgspec.msgpack.encode)
+        self._replace("reservations", "id", changes.reservations, msgspec.msgpack.encode)
+        self._replace("usage", "user", changes.usage, _json)
+        self._replace("workers", "identity", changes.workers, _json)
+        ledger.enter(database, changes)
+        if changes.sites or changes.pilots:
+            pilots.enter(database, changes)
+        if any(x and x.profile.run_as_user for x in changes.workers.values()):
+            database.execute("UPDATE meta SET run_as_user = 1")
+        if changes.roster_version:
+            version = _json(changes.roster_version)
+            database.execute("UPDATE meta SET roster_version = ?", (version,))
 
     def _define(self, job: Job, definition: Definition) -> None:
         database, rows = self._database, definition.rows

@@ -6,7 +6,7 @@ import pytest
 
 from headway.core.events import Reported
 from headway.model.jobs import Outcome, Stream
-from headway.model.messages import AttemptKey, Ended, Profile
+from headway.model.messages import AttemptKey, Ended, HoldOutput, Profile
 from headway.model.resources import Offer
 from headway.runtime.sessions import Sessions
 from headway.worker.open_files import LogFileQuota
@@ -76,6 +76,17 @@ def test_a_spool_whose_folder_comes_and_goes_asks_its_task_to_wait_and_loses_not
         sent += spool.take().data
 
     assert (sent == written, waits > 0) == (True, True)
+
+
+def test_a_held_stream_waits_while_others_pass_until_its_attempt_exits(shipper):
+    for key in (KEY, OTHER):
+        shipper.add(spool := Spool(LogSpec(key, 0, Stream.STDOUT), "/", LogFileQuota()))
+        spool.write(b"output")
+    shipper.hold(HoldOutput([(KEY, Stream.STDOUT)]))
+
+    assert [piece.index for piece in shipper.pieces()] == [OTHER.task]
+    shipper.hold_exit(EXIT)
+    assert [piece.index for piece in shipper.pieces()] == [KEY.task]
 
 
 def test_a_flood_does_not_starve_a_trickle(shipper, new_spool):

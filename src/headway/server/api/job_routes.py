@@ -2,8 +2,9 @@
 
 from typing import Annotated
 
-from litestar import Response, get, patch, post
+from litestar import Response, delete, get, patch, post
 from litestar.params import Parameter
+from litestar.response import Stream as StreamedResponse
 
 from headway.model.jobs import State, Stream
 from headway.model.limits import MAX_NUMBER
@@ -104,7 +105,7 @@ async def list_jobs(
 async def get_job(service: Service, caller: Caller, job: JobPath) -> JobDetails:
     """A job, with its terms, its story and its first failures."""
     found = service.jobs.job(caller, parse_job(job))
-    return job_views.job_details(
+    return await job_views.job_details(
         service.reader,
         service.job_folders,
         found,
@@ -139,7 +140,7 @@ async def get_task(service: Service, caller: Caller, job: JobPath, index: Number
     """A task, with its command line, its attempts and the end of its standard error."""
     found = service.jobs.job(caller, parse_job(job), index)
     tail = service.jobs.tail(caller, found)
-    return job_views.task_details(service.reader, service.job_folders, found, index, tail)
+    return await job_views.task_details(service.reader, service.job_folders, found, index, tail)
 
 
 @get("/jobs/{job:str}/why")
@@ -166,11 +167,16 @@ async def read_logs(
         Parameter(ge=1, le=MAX_NUMBER, description="With `index`: skip all but so many bytes."),
     ] = None,
     cursor: str = "0.0.0",
+    attached: Annotated[
+        bool, Parameter(description="The caller holds the attachment, and has all before `cursor`.")
+    ] = False,
 ) -> Response[bytes]:
     """A piece of a job's output, in index order.
 
     While the answer has a `Headway-Cursor` header, ask again with that `cursor` for the next piece.
     With `follow`, the pieces go on until the tasks have ended, and some may be empty.
+    Where a log has been cut at its bound, a line says how much is left out, and the answer has a
+    `Headway-Gap` header.
     """
     selection = Selection(
         index=index,
@@ -179,10 +185,26 @@ async def read_logs(
         follow=follow,
         node=node,
         tail=tail,
+        attached=attached,
     )
     found = service.jobs.job(caller, parse_job(job), index)
     piece = await service.jobs.log(caller, found, stream, selection, Cursor.parse(cursor))
-    return Response(piece.data, headers={"Headway-Cursor": str(piece.next)} if piece.next else {})
+    headers = {"Headway-Cursor": str(piece.next)} if piece.next else {}
+    if piece.has_gap:
+        headers["Headway-Gap"] = "true"
+    return Response(piece.data, headers=headers)
+
+
+@post("/jobs/{job:str}/attachment", status_code=200, media_type="text/plain")
+async def attach(service: Service, caller: Caller, job: JobPath) -> StreamedResponse:
+    """Keep the unread output of a job that was submitted as `attached`, while this stays open."""
+    return StreamedResponse(service.jobs.attach(service.jobs.own(caller, parse_job(job))))
+
+
+@delete("/jobs/{job:str}/attachment", status_code=200)
+async def detach(service: Service, caller: Caller, job: JobPath) -> None:
+    """End the request that holds a job's attachment."""
+    service.attachments.detach(service.jobs.own(caller, parse_job(job)))
 
 
 @post("/jobs/{job:str}/cancel", status_code=200)
@@ -238,6 +260,8 @@ JOB_ROUTES = [
     get_task,
     why,
     read_logs,
+    attach,
+    detach,
     cancel,
     pause,
     resume,

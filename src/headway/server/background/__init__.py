@@ -3,6 +3,7 @@
 pilot_reconciler   makes each site agree with the pilots that the scheduler wants
 folder_probes      finds out which workers share which folders
 key_delivery       tells each worker how it may act for the users whose work it has
+deliveries         passes on what workers send, once the two below have dealt with it
 output_commit      moves uploaded outputs and checkpoints into place
-log_sink           writes the output that joined workers send
+log_sink           writes the output that workers send
 """

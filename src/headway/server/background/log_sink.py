@@ -4,8 +4,11 @@ A piece is written only directly after the one before it, and a result says wher
 So an attempt whose output has a gap fails, even if the server that met the cause is gone.
 """
 
+import asyncio
 import logging
-import os
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -13,47 +16,53 @@ from headway.core.events import Reported
 from headway.core.queries import SENT, Job
 from headway.files import folders
 from headway.files.access import FileAccess
+from headway.files.attachment import log_writer
 from headway.files.operations import Write
 from headway.files.redirects import RedirectSpec, archive_name
-from headway.model.commands import Expander
+from headway.files.stored_logs import LogWriter
+from headway.model.commands import Command, Expander, LogLimits
 from headway.model.errors import HeadwayError, NotFoundError
 from headway.model.home import Home
-from headway.model.jobs import Failure
-from headway.model.messages import Ended, Hello, Output
-from headway.model.users import Account
+from headway.model.jobs import Failure, Stream
+from headway.model.messages import AttemptKey, Ended, Hello, HoldOutput, Output
 from headway.server.driver import Driver
 from headway.server.submission.intake import readable
 
 _MAX_PROBLEMS = 10_000
+_RELEASE_POLL_SECONDS = 0.05
 
 logger = logging.getLogger(__name__)
 
 
 class LogSink:
-    """Writes a frame's output before the frame is acknowledged, or any result in it stored."""
-
-    def __init__(self, home: Home, driver: Driver, files: FileAccess, cluster: str) -> None:
+    def __init__(
+        self, home: Home, driver: Driver, files: FileAccess, cluster: str, limits: LogLimits
+    ) -> None:
         self._home = home
         self._driver = driver
         self._files = files
         self._cluster = cluster
+        self._limits = limits
         self._problems: dict[tuple[int, int, int], str] = {}
         """What first went wrong with each attempt's output."""
+        self._held: dict[str, dict[tuple[AttemptKey, Stream], LogWriter]] = {}
+        """For each worker, the streams that it holds back since their attached reader is behind."""
+        driver.report_hooks.append(self._on_reports)
 
-    def on_reports(self, event: Reported) -> None:
-        for piece in event.side_messages:
-            if isinstance(piece, Output) and (problem := self._take(piece)):
-                self._remember(piece, problem)
-        for place, report in enumerate(event.reports):
-            if isinstance(report, Ended):
-                event.reports[place] = self._check(report)
-            elif isinstance(report, Hello) and report.ended:
-                event.reports[place] = replace(report, ended=tuple(map(self._check, report.ended)))
+    def take(self, worker: str, piece: Output) -> Callable[[], Awaitable[None]] | None:
+        """Write a piece of a stored log. For one of a user's file, return what writes it."""
+        try:
+            command = self._driver.reader.command(piece.job)
+            if getattr(command, piece.stream) is not None:
+                return partial(self._write_redirect, command, piece)
+            self._write_log(worker, command, piece)
+        except (OSError, HeadwayError) as error:
+            self._remember(piece, "Its log is incomplete", error)
+        return None
 
-    def _check(self, report: Ended) -> Ended:
+    def check(self, report: Ended) -> Ended:
+        """Spoil a result if any of its output was lost. Its `ends` must have been taken."""
         problem = self._problems.pop((report.job, report.index, report.attempt), None)
-        for end in report.ends:
-            problem = problem or self._take(end)
         if problem is None:
             return report
         outcome = report.outcome.spoiled(problem)
@@ -61,17 +70,19 @@ class LogSink:
             outcome = replace(outcome, failure=Failure.FILES, interrupted=False)
         return replace(report, outcome=outcome)
 
-    def _take(self, piece: Output) -> str | None:
-        """Returns what went wrong, if anything did."""
-        path = None
+    def _write_log(self, worker: str, command: Command, piece: Output) -> None:
+        key = AttemptKey(piece.job, piece.index, piece.attempt)
+        command = replace(command, log_limits=self._limits)
+        with closing(log_writer(self._home, command, key, piece.stream, piece.rank)) as log:
+            log.resume()
+            log.write(piece.offset, piece.data)
+        if log.is_ahead:
+            self._hold(worker, key, piece.stream, log)
+
+    async def _write_redirect(self, command: Command, piece: Output) -> None:
+        path = b""
         try:
-            command = self._driver.reader.command(piece.job)
-            if getattr(command, piece.stream) is None:
-                log = self._home.log(
-                    piece.job, piece.index, piece.attempt, piece.stream, piece.rank
-                )
-                self._files.run(Account(), Write(os.fsencode(log), piece.offset, piece.data, 0o077))
-            elif job := self._job_if_latest(piece):
+            if job := self._job_if_latest(piece):
                 (row,) = self._driver.reader.rows(piece.job, command, [piece.index]) or [[]]
                 path = Expander(command).redirect(piece.stream, piece.index, row, piece.rank) or b""
                 redirect = RedirectSpec(
@@ -84,21 +95,18 @@ class LogSink:
                     umask=command.umask,
                     redirect=redirect,
                 )
-                self._files.run(job.spec.account, operation)
-        except NotFoundError:
-            pass  # Its job has been pruned.
+                await self._files.run_async(job.spec.account, operation)
         except (OSError, HeadwayError) as error:
-            cause = f"{folders.explain(error)}." if isinstance(error, OSError) else str(error)
-            if path:
-                return f"Cannot write {readable(path)!r} on the server: {cause}"
-            return f"Its log is incomplete: {cause}"
-        return None
+            self._remember(piece, f"Cannot write {readable(path)!r} on the server", error)
 
-    def _remember(self, piece: Output, problem: str) -> None:
+    def _remember(self, piece: Output, what: str, error: OSError | HeadwayError) -> None:
         key = (piece.job, piece.index, piece.attempt)
+        if isinstance(error, NotFoundError):
+            return  # Its job has been pruned.
         if key not in self._problems and len(self._problems) < _MAX_PROBLEMS:
-            self._problems[key] = problem
-            logger.warning("Task %d.%d: %s", piece.job, piece.index, problem)
+            cause = f"{folders.explain(error)}." if isinstance(error, OSError) else str(error)
+            self._problems[key] = f"{what}: {cause}"
+            logger.warning("Task %d.%d: %s", piece.job, piece.index, self._problems[key])
 
     def _job_if_latest(self, piece: Output) -> Job | None:
         """All of a task's attempts have the one file, so only the latest may write it."""
@@ -107,3 +115,30 @@ class LogSink:
             job and job.tasks.attempt(index) == piece.attempt and job.tasks.stage(index) in SENT
         )
         return job if latest else None
+
+    def _hold(self, worker: str, key: AttemptKey, stream: Stream, log: LogWriter) -> None:
+        if worker not in self._held:
+            self._release_later(worker)
+        held = self._held.setdefault(worker, {})
+        is_new = (key, stream) not in held
+        held[key, stream] = log
+        if is_new:
+            self._send_held(worker)
+
+    def _release_later(self, worker: str) -> None:
+        asyncio.get_running_loop().call_later(_RELEASE_POLL_SECONDS, self._release, worker)
+
+    def _release(self, worker: str) -> None:
+        before = self._held.pop(worker)
+        if held := {stream: log for stream, log in before.items() if log.is_ahead}:
+            self._held[worker] = held
+            self._release_later(worker)
+        if len(held) < len(before):
+            self._send_held(worker)
+
+    def _send_held(self, worker: str) -> None:
+        self._driver.query_worker(worker, HoldOutput([*self._held.get(worker, ())]))
+
+    def _on_reports(self, event: Reported) -> None:
+        if event.reports and isinstance(event.reports[0], Hello):
+            self._send_held(event.worker)  # It may hold some for an earlier server.

@@ -12,7 +12,8 @@ from os.path import join
 
 from msgspec.structs import replace
 
-from headway.core.events import Changes, Reported
+from headway.core.events import Changes
+from headway.core.queries import Job
 from headway.files import folders
 from headway.files.access import FileAccess
 from headway.files.locations import partial_folder, upload_folder_name
@@ -20,7 +21,7 @@ from headway.files.operations import CommitUpload, KeepUpload, RemoveFolder
 from headway.model.commands import Command
 from headway.model.errors import HeadwayError
 from headway.model.jobs import Failure, JobSpec, Outcome, Preempt
-from headway.model.messages import AttemptKey, Ended, Hello, Uploaded
+from headway.model.messages import AttemptKey, Ended, Uploaded
 from headway.model.users import Account
 from headway.server.driver import Driver
 from headway.server.services.job_folders import JobFolders
@@ -33,14 +34,11 @@ class OutputCommitter:
         self._files = files
         self._job_folders = job_folders
         self._cluster = job_folders.cluster
+        self._removals: set[asyncio.Task[object]] = set()
 
-    def on_reports(self, event: Reported) -> None:
-        for place, report in enumerate(event.reports):
-            if isinstance(report, Ended):
-                event.reports[place] = self._commit(report)
-            elif isinstance(report, Hello) and report.ended:
-                ended = tuple(self._commit(each) for each in report.ended)
-                event.reports[place] = replace(report, ended=ended)
+    def has_work(self, report: Ended) -> bool:
+        """Whether a result must go through `commit` before it is stored."""
+        return report.uploaded != Uploaded() or self._job_if_current(report) is None
 
     def remove_uploads(self, changes: Changes) -> None:
         for update in changes.history.attempts:
@@ -49,10 +47,10 @@ class OutputCommitter:
                 key = AttemptKey(attempt.job, attempt.index, attempt.number)
                 self._clear(changes.jobs[attempt.job].spec, key, attempt.outcome.succeeded)
 
-    def _commit(self, report: Ended) -> Ended:
+    async def commit(self, report: Ended) -> Ended:
+        """Move an attempt's uploads into place, and return its result as it then is."""
         key = AttemptKey(report.job, report.index, report.attempt)
-        job = self._driver.queries.jobs.get(key.job)
-        if not (job and job.tasks.is_current(key.task, key.attempt)):
+        if (job := self._job_if_current(report)) is None:
             with suppress(HeadwayError):
                 self._clear(self._driver.reader.spec(key.job), key, succeeded=False)
             return report
@@ -62,28 +60,32 @@ class OutputCommitter:
         what = "partial outputs"
         try:
             if report.uploaded.outputs and outcome.succeeded:
-                outcome = self._publish_outputs(job.spec, command, key, outcome)
+                outcome = await self._publish_outputs(job.spec, command, key, outcome)
             if report.uploaded.outputs and not outcome.succeeded:
-                kept = self._keep_partial(job.spec, command, key)
+                kept = await self._keep_partial(job.spec, command, key)
                 outcome = replace(outcome, partial_outputs=kept)
             # Without its outputs, a checkpoint would make the next attempt skip work that is lost.
             what = "checkpoint"
             if report.uploaded.checkpoint:
                 account, folder = self._checkpoint_folder(job.spec, command, key.job)
                 operation = CommitUpload(self._upload_folder(folder, key), folder, b"%d" % key.task)
-                self._files.run(account, operation)
+                await self._files.run_async(account, operation)
         except (OSError, HeadwayError) as error:
             outcome = outcome.spoiled(f"Cannot keep its {what}: {_explain(error)}")
             outcome = replace(outcome, checkpointed=False)
         return replace(report, outcome=outcome)
 
-    def _publish_outputs(
+    def _job_if_current(self, report: Ended) -> Job | None:
+        job = self._driver.queries.jobs.get(report.job)
+        return job if job and job.tasks.is_current(report.index, report.attempt) else None
+
+    async def _publish_outputs(
         self, spec: JobSpec, command: Command, key: AttemptKey, outcome: Outcome
     ) -> Outcome:
         """Outputs that were lost on the way are made again. Any without a place fail the task."""
         upload = self._upload_folder(command.cwd, key)
         try:
-            self._files.run(spec.account, CommitUpload(upload, command.cwd, None))
+            await self._files.run_async(spec.account, CommitUpload(upload, command.cwd, None))
         except (OSError, HeadwayError) as error:
             if isinstance(error, OSError) and (error.errno, error.filename) == (
                 errno.ENOENT,
@@ -94,12 +96,12 @@ class OutputCommitter:
             return outcome.spoiled(f"Cannot put its outputs in place: {_explain(error)}")
         return outcome
 
-    def _keep_partial(self, spec: JobSpec, command: Command, key: AttemptKey) -> bytes:
+    async def _keep_partial(self, spec: JobSpec, command: Command, key: AttemptKey) -> bytes:
         folder = partial_folder(command.cwd, self._cluster, key, spec.preempt is Preempt.CHECKPOINT)
         operation = KeepUpload(
             self._upload_folder(command.cwd, key), folder, 0o777 & ~command.umask
         )
-        self._files.run(spec.account, operation)
+        await self._files.run_async(spec.account, operation)
         return folder
 
     def _upload_folder(self, folder: bytes, key: AttemptKey) -> bytes:
@@ -132,9 +134,9 @@ class OutputCommitter:
             if checkpoints and succeeded and key.attempt > 1:
                 spent = partial_folder(command.cwd, self._cluster, key, checkpoints)
                 operations.append((spec.account, RemoveFolder(spent, and_parent=False)))
-        asyncio.get_running_loop().run_in_executor(
-            None, self._files.run_ignoring_errors, operations
-        )
+        if operations:
+            self._removals.add(task := asyncio.create_task(self._files.clean_up(operations)))
+            task.add_done_callback(self._removals.discard)
 
 
 def _explain(error: OSError | HeadwayError) -> str:

@@ -9,9 +9,11 @@ that fails changes nothing.
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -27,9 +29,10 @@ from headway.core.events import (
 )
 from headway.core.queries import Pilot
 from headway.core.reasons.sites import ServerMoved
-from headway.model.errors import HeadwayError
+from headway.files.access import call_as_server
+from headway.model.errors import HeadwayError, RefusedError
 from headway.model.home import Home
-from headway.model.sites import Phase, PilotState, Site, Validity
+from headway.model.sites import Credential, Phase, PilotState, Site, Validity
 from headway.server.driver import Driver
 from headway.server.services.cluster import Cluster
 from headway.sites import ADAPTERS, credentials
@@ -45,6 +48,8 @@ FORCE_SECONDS = 120.0
 ABANDON_SECONDS = 3600.0
 """A pilot that is to go, at a site that is silent for so long, is forgotten. It could not join."""
 REFRESH_SECONDS = 10.0
+
+T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
@@ -228,7 +233,7 @@ class PilotReconciler:
 
     async def _submit(self, adapter: Adapter, pilot: Pilot) -> None:
         tell = self._driver.tell
-        validity = await asyncio.to_thread(credentials.check_validity, pilot.credential)
+        validity = await _check_validity(pilot.credential)
         if pilot.fate or validity != Validity(pilot.expires):
             await self.refresh()
             tell(PilotObserved(pilot.id, Phase.UNSENT, detail="Its credential has changed."))
@@ -240,7 +245,8 @@ class PilotReconciler:
         self._redirected.add(pilot.id)
         self._submits[pilot.id] = _UnconfirmedSubmit(0, Phase.UNSENT, "It was never submitted.")
         try:
-            folder = await adapter.write(pilot, adapter.files(pilot) | self._ticket(pilot))
+            files = await _off_the_loop(pilot.credential, partial(adapter.files, pilot))
+            folder = await adapter.write(pilot, files | self._ticket(pilot))
             where = f"{folder} on {pilot.gateway}" if pilot.gateway else folder
             tell(
                 PilotObserved(
@@ -275,7 +281,7 @@ class PilotReconciler:
         return pilot.id not in self._submits
 
     def _adapter(self, pilot: Pilot) -> Adapter:
-        return ADAPTERS[pilot.site.kind](pilot, self._id, self._home)
+        return ADAPTERS[pilot.site.kind](pilot, self._id, self._home, _off_the_loop)
 
     def _ticket(self, pilot: Pilot) -> dict[str, bytes]:
         """A new ticket, which admits this pilot alone, and is revoked when it is over."""
@@ -283,9 +289,22 @@ class PilotReconciler:
 
 
 async def validity_of(site: Site) -> dict[str, Validity]:
-    return {
-        x.name: await asyncio.to_thread(credentials.check_validity, x) for x in site.credentials
-    }
+    return {x.name: await _check_validity(x) for x in site.credentials}
+
+
+async def _off_the_loop(credential: Credential, read: Callable[[], T]) -> T:
+    paths = (credential.ssh_key, credential.x509_proxy, credential.token_file)
+    try:
+        return await call_as_server(filter(None, paths), read)
+    except RefusedError as error:
+        raise SiteError(str(error), None) from None
+
+
+async def _check_validity(credential: Credential) -> Validity:
+    try:
+        return await _off_the_loop(credential, partial(credentials.check_validity, credential))
+    except SiteError as error:
+        return Validity(problem=str(error).rstrip("."))
 
 
 def _connection_of(pilot: Pilot) -> bytes:

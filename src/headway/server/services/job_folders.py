@@ -8,6 +8,7 @@ use the state folder.
 import os
 from collections.abc import Iterator
 
+from headway.files import folders
 from headway.files.locations import partials_of_job
 from headway.files.operations import Operation, RemoveArchives, RemoveFolder
 from headway.files.redirects import archive_name
@@ -32,10 +33,14 @@ class JobFolders:
             return os.path.join(command.cwd, _OWN_CHECKPOINTS, f"{self.cluster[:8]}-{job}".encode())
         return os.fsencode(self._home.job_checkpoints(job))
 
+    def remove_own(self, jobs: list[int]) -> None:
+        """Delete what these jobs have in the state folder."""
+        for job in jobs:
+            for folder in (self._home.job_logs(job), self._home.job_checkpoints(job)):
+                folders.remove(os.fsencode(folder))
+
     def removals(self, job: int) -> Iterator[tuple[Account, Operation]]:
-        """What deletes them all. Call it while the job is still stored."""
-        for folder in (self._home.job_logs(job), self._home.job_checkpoints(job)):
-            yield Account(), RemoveFolder(os.fsencode(folder), and_parent=False)
+        """What deletes those among its user's files. Call it while the job is still stored."""
         spec, command = self._reader.spec(job), self._reader.command(job)
         if command.own_checkpoints and spec.preempt is Preempt.CHECKPOINT:
             yield spec.account, RemoveFolder(self.checkpoints(job, command), and_parent=True)
@@ -55,6 +60,6 @@ class JobFolders:
 
 def last_job_with_folders(home: Home) -> int:
     """A state file that was restored must not give a new job an old one's logs or checkpoints."""
-    folders = filter(os.path.isdir, (home.logs, home.checkpoints))
-    names = (name for folder in folders for name in os.listdir(folder))
+    present = filter(os.path.isdir, (home.logs, home.checkpoints))
+    names = (name for folder in present for name in os.listdir(folder))
     return max((int(name) for name in names if name.isdecimal()), default=0)

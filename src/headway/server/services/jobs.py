@@ -1,21 +1,22 @@
 """What the server can be asked to do with jobs."""
 
-import asyncio
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from itertools import islice
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from headway import text
 from headway.core import events
 from headway.core.queries import Job
 from headway.core.reasons.refusals import NoSuchJob, NoSuchTask
 from headway.files.access import FileAccess
+from headway.files.attachment import Reading
+from headway.files.threads import in_thread
+from headway.files.watchdog import HungError
 from headway.model.commands import Definition, Expander
-from headway.model.errors import ForbiddenError, NotFoundError, RefusedError
+from headway.model.errors import BadInputError, ForbiddenError, NotFoundError, RefusedError
 from headway.model.home import Home
 from headway.model.indexes import Indexes
 from headway.model.jobs import Amendment, Attempt, JobSpec, Stream
@@ -37,6 +38,7 @@ from headway.model.views import (
 )
 from headway.server.background.folder_probes import FolderProber
 from headway.server.driver import Driver
+from headway.server.services.attachments import GRACE_SECONDS, Attachments
 from headway.server.services.job_folders import JobFolders
 from headway.server.services.logs import Cursor, Log, Piece, Selection
 from headway.server.submission.admission import Admission
@@ -50,6 +52,9 @@ CONFIRM_SECONDS = 2.0
 
 FOLLOW_SECONDS = 20.0
 FOLLOW_POLL_SECONDS = 0.1
+FOLLOW_IDLE_SECONDS = 1.0
+READER_WAITS_SECONDS = 1.0
+"""An attached reader that has found nothing for this long no longer holds up other tasks."""
 
 
 class JobService:
@@ -60,12 +65,14 @@ class JobService:
         files: FileAccess,
         job_folders: JobFolders,
         folder_prober: FolderProber,
+        attachments: Attachments,
     ) -> None:
         self._home = home
         self._driver = driver
         self._reader = driver.reader
         self._files = files
         self._job_folders = job_folders
+        self._attachments = attachments
         self._admission = Admission(home, driver, files, folder_prober)
 
     def resolve(self, caller: Caller, reference: JobReference) -> int:
@@ -90,11 +97,13 @@ class JobService:
         return job
 
     def tail(self, caller: Caller, job: Job) -> job_views.Tail:
-        def tail(attempt: Attempt) -> str:
-            if caller.may_access(job.spec.user, job.spec.account):
-                with suppress(RefusedError):
-                    return self._log(job, Stream.STDERR).tail(job, attempt)
-            return ""
+        async def tail(attempt: Attempt) -> str:
+            if not caller.may_access(job.spec.user, job.spec.account):
+                return ""
+            try:
+                return await self._log(job, Stream.STDERR).tail(job, attempt)
+            except RefusedError as error:
+                return f"[headway: {error}]" if isinstance(error, HungError) else ""
 
         return tail
 
@@ -104,6 +113,9 @@ class JobService:
         spec, definition, warnings = await self._admit(caller, submission)
         if receipt := self._earlier(caller, submission):  # It may have come twice meanwhile.
             return receipt
+        if submission.attached:
+            command = replace(definition.command, attached_until=time.time() + GRACE_SECONDS)
+            definition = replace(definition, command=command)
         return answers.receipt(await self._driver.ask(events.Submit(spec), definition), warnings)
 
     async def dry_run(self, caller: Caller, submission: Submission) -> DryRun:
@@ -165,25 +177,38 @@ class JobService:
         """The next piece of a log. When following, it waits a while for there to be one."""
         _check_job_owner(caller, job.id, job.spec, "read its logs")
         log = self._log(job, stream)
-        log.check(job, selection)
-        cursor = log.skip(job, selection, cursor)
-        deadline = time.monotonic() + FOLLOW_SECONDS
+        await log.check(job, selection)
+        cursor = await log.skip(job, selection, cursor)
+        began = time.monotonic()
         while True:
-            piece = log.piece(job, selection, cursor)
-            if piece.data or piece.next != cursor or time.monotonic() >= deadline:
+            job = self._driver.job(job.id)
+            was_running = bool(job.leases)
+            piece = await log.piece(job, selection, cursor)
+            waited = time.monotonic() - began
+            has_news = bool(piece.data) or piece.next != cursor
+            if selection.attached:
+                waits = not has_news and waited >= READER_WAITS_SECONDS
+                self._attachments.on_read(job.id, stream, Reading(cursor.position, waits))
+            if has_news or waited >= FOLLOW_SECONDS:
                 return piece
             await self._driver.changed(
-                [job.id], FOLLOW_POLL_SECONDS if job.leases else FOLLOW_SECONDS
+                [job.id], FOLLOW_POLL_SECONDS if was_running else FOLLOW_IDLE_SECONDS
             )
-            job = self._driver.job(job.id)
+
+    def attach(self, id: int) -> AsyncIterator[bytes]:
+        self._driver.check_open()
+        if not (until := self._reader.command(id).attached_until):
+            raise BadInputError(f"Job {id} was not submitted as `attached`. Follow its logs.")
+        return self._attachments.hold(id, submitted=until - GRACE_SECONDS)
 
     async def prune(self, caller: Caller, older_than: float) -> Pruned:
         ended_before, user = time.time() - older_than, None if caller.admin else caller.name
         ids = self._reader.prunable(ended_before, user)
         removals = [each for id in ids for each in self._job_folders.removals(id)]
         self._driver.writer.prune(ended_before, user)
-        await asyncio.to_thread(self._files.run_ignoring_errors, removals)
-        return Pruned(len(ids))
+        await in_thread(self._job_folders.remove_own, ids)
+        hung = await self._files.clean_up(removals)
+        return Pruned(len(ids), [f"Some of their files are left. {cause}" for cause in hung[:1]])
 
     def _log(self, job: Job, stream: Stream) -> Log:
         return Log(self._home, self._reader, self._files, self._job_folders.cluster, job, stream)

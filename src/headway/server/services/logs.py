@@ -7,21 +7,23 @@ and following a log survives a restart of the server.
 import os
 import re
 from contextlib import closing, suppress
-from itertools import groupby
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from headway.core.queries import SENT, UNSENT, Job
+from headway.files import stored_logs
 from headway.files.access import FileAccess
+from headway.files.attachment import Position
 from headway.files.operations import LocatePart, Measure, Read
 from headway.files.redirects import Part, RedirectSpec, archive_name
+from headway.files.stored_logs import Excerpt
 from headway.model.commands import Expander
 from headway.model.errors import BadInputError, NotFoundError
 from headway.model.home import Home
 from headway.model.jobs import Attempt, Stream
 from headway.model.limits import MAX_NUMBER
-from headway.model.users import Account
 from headway.store.reader import Reader
 
 PIECE_BYTES = 2 << 20
@@ -45,6 +47,10 @@ class Cursor(NamedTuple):
             raise BadInputError(f"{text!r} is not a cursor from an earlier answer.")
         return cls(*map(int, text.split(".")))
 
+    @property
+    def position(self) -> Position:
+        return Position(task=self.task, attempt=self.attempt, rank=self.rank, offset=self.offset)
+
     def __str__(self) -> str:
         return ".".join(map(str, self))
 
@@ -58,12 +64,14 @@ class Selection(Struct, frozen=True):
     follow: bool = False
     node: int | None = None
     tail: int | None = None
+    attached: bool = False
 
 
 class Piece(NamedTuple):
     data: bytes
     next: Cursor | None
     """None once there will be no more."""
+    has_gap: bool
 
 
 class Log:
@@ -85,9 +93,9 @@ class Log:
         self._ranks = range(job.spec.group.nodes)
         self._expander = Expander(self._command)
         self._redirected = stream in self._expander.redirects
-        self._account = job.spec.account if self._redirected else Account()
+        self._account = job.spec.account
 
-    def piece(self, job: Job, selection: Selection, cursor: Cursor) -> Piece:
+    async def piece(self, job: Job, selection: Selection, cursor: Cursor) -> Piece:
         first = max(cursor.task, selection.index or 0)
         last = MAX_NUMBER if selection.index is None else selection.index
         # Following stops at the first unfinished task, which may yet write more or run again.
@@ -95,31 +103,32 @@ class Log:
         if pending is not None and pending > last:
             pending = None
         data = bytearray()
-        attempts = self._reader.attempts(job.id, first, last if pending is None else pending)
-        with closing(attempts):
-            for count, (index, group) in enumerate(groupby(attempts, lambda a: a.index)):
-                if count == PIECE_TASKS:
-                    return Piece(bytes(data), Cursor(index))
-                if index != cursor.task:
-                    cursor = Cursor(index)
-                for attempt in _wanted(list(group), selection, cursor.attempt):
-                    only_its_own = selection.attempt or cursor.attempt not in (0, attempt.number)
-                    for rank, offset in self._ranks_to_read(attempt, selection, cursor):
-                        part = self._part(job, attempt, rank)
-                        if only_its_own:
-                            offset = max(offset, part.start)
-                        read = self._read(attempt, part, offset, PIECE_BYTES - len(data))
-                        data += read
-                        cursor = Cursor(index, attempt.number, offset + len(read), rank)
-                        if len(data) == PIECE_BYTES:
-                            return Piece(bytes(data), cursor)
-                    if index == last and attempt.number == selection.attempt and attempt.outcome:
-                        pending = None
+        has_gap = False
+        tasks = self._tasks(job, first, last if pending is None else pending)
+        for count, (index, attempts) in enumerate(tasks):
+            if count == PIECE_TASKS:
+                return Piece(bytes(data), Cursor(index), has_gap)
+            if index != cursor.task:
+                cursor = Cursor(index)
+            for attempt in _wanted(attempts, selection, cursor.attempt):
+                only_its_own = selection.attempt or cursor.attempt not in (0, attempt.number)
+                for rank, offset in self._ranks_to_read(attempt, selection, cursor):
+                    part = await self._part(job, attempt, rank)
+                    if only_its_own:
+                        offset = max(offset, part.start)
+                    read = await self._read(attempt, part, offset, PIECE_BYTES - len(data))
+                    data += read.data
+                    has_gap |= read.has_gap
+                    cursor = Cursor(index, attempt.number, read.next_offset, rank)
+                    if len(data) >= PIECE_BYTES:
+                        return Piece(bytes(data), cursor, has_gap)
+                if index == last and attempt.number == selection.attempt and attempt.outcome:
+                    pending = None
         if pending is None:
-            return Piece(bytes(data), None)
-        return Piece(bytes(data), cursor if cursor.task == pending else Cursor(pending))
+            return Piece(bytes(data), None, has_gap)
+        return Piece(bytes(data), cursor if cursor.task == pending else Cursor(pending), has_gap)
 
-    def skip(self, job: Job, selection: Selection, cursor: Cursor) -> Cursor:
+    async def skip(self, job: Job, selection: Selection, cursor: Cursor) -> Cursor:
         """Move a reader of one task to within `tail` bytes of the end of what it is reading."""
         index, rank = selection.index, selection.node or cursor.rank
         if selection.tail is None or index is None:
@@ -132,11 +141,11 @@ class Log:
         attempt, size = attempts[0], 0
         if attempt.outcome:
             size = len(getattr(attempt.outcome, self._stream))
-        size = size or self._end_of(self._part(job, attempt, rank))
+        size = size or await self._end_of(await self._part(job, attempt, rank))
         offset = cursor.offset if cursor.attempt == attempt.number else 0
         return Cursor(index, attempt.number, max(offset, size - selection.tail), rank)
 
-    def check(self, job: Job, selection: Selection) -> None:
+    async def check(self, job: Job, selection: Selection) -> None:
         if selection.node is not None and selection.node not in self._ranks:
             raise NotFoundError(
                 f"Job {job.id} has no node {selection.node}: its last is {self._ranks[-1]}."
@@ -148,21 +157,28 @@ class Log:
         name = f"Job {job.id}" if index is None else f"Task {job.id}.{index}"
         if self._redirected and (index is not None or len(tasks) == 1):
             only = tasks.indexes[0] if index is None else index
-            if self._is_overwritten(job, only, selection.attempt):
+            if await self._is_overwritten(job, only, selection.attempt):
                 raise NotFoundError(f"{name} has overwritten its --{self._stream} since then.")
         if selection.attempt > latest:
             raise NotFoundError(f"{name} has no attempt {selection.attempt}: it has had {latest}.")
 
-    def tail(self, job: Job, attempt: Attempt) -> str:
+    async def tail(self, job: Job, attempt: Attempt) -> str:
         """The last few lines, as text: of each of the first nodes, if there are several."""
         ranks, lines = self._ranks[:_TAIL_NODES], []
         for rank in ranks:
-            part = self._part(job, attempt, rank)
+            part = await self._part(job, attempt, rank)
             offset = -_TAIL_BYTES if part.end is None else max(part.end - _TAIL_BYTES, part.start)
-            tail = self._read(attempt, part, offset, _TAIL_BYTES).splitlines()[-_TAIL_LINES:]
+            read = await self._read(attempt, part, offset, _TAIL_BYTES)
+            tail = read.data.splitlines()[-_TAIL_LINES:]
             prefix = b"[%d] " % rank if len(ranks) > 1 else b""
             lines += [prefix + line for line in tail]
         return b"\n".join(lines).decode(errors="replace")
+
+    def _tasks(self, job: Job, first: int, last: int) -> list[tuple[int, list[Attempt]]]:
+        """The attempts of a piece's tasks and of one more, read before anything is awaited."""
+        with closing(self._reader.attempts(job.id, first, last)) as attempts:
+            tasks = islice(groupby(attempts, lambda a: a.index), PIECE_TASKS + 1)
+            return [(index, list(group)) for index, group in tasks]
 
     def _ranks_to_read(
         self, attempt: Attempt, selection: Selection, cursor: Cursor
@@ -175,43 +191,52 @@ class Log:
             return [(rank, 0) for rank in ranks]
         return [(x, cursor.offset if x == cursor.rank else 0) for x in ranks if x >= cursor.rank]
 
-    def _read(self, attempt: Attempt, part: Part, offset: int, size: int) -> bytes:
+    async def _read(self, attempt: Attempt, part: Part, offset: int, size: int) -> Excerpt:
         """Read from an offset, which counts from the end if it is negative."""
+        data = b""
         if attempt.outcome and (inline := getattr(attempt.outcome, self._stream)):
-            return bytes(inline[offset:][:size])
-        if part.end is not None:
-            size = max(min(size, part.end - offset), 0)
-        with suppress(OSError):  # A task that has written nothing has no file.
-            return self._files.run(self._account, Read(part.path, offset, size)).data[:size]
-        return b""
+            data = bytes(inline[offset:][:size])
+        elif not self._redirected:
+            if offset < 0:
+                offset = max(await self._end_of(part) + offset, 0)
+            return stored_logs.read(os.fsdecode(part.path), offset, size)
+        else:
+            if part.end is not None:
+                size = max(min(size, part.end - offset), 0)
+            with suppress(OSError):  # A task that has written nothing has no file.
+                read = Read(part.path, offset, size)
+                data = (await self._files.run_async(self._account, read)).data[:size]
+        return Excerpt(data, offset + len(data))
 
-    def _end_of(self, part: Part) -> int:
+    async def _end_of(self, part: Part) -> int:
         if part.end is not None:
             return part.end
-        return self._files.run(self._account, Measure(b"/", [part.path], False, 1)).sizes[0]
+        if not self._redirected:
+            return stored_logs.end_of(os.fsdecode(part.path))
+        measure = Measure(b"/", [part.path], False, 1)
+        return (await self._files.run_async(self._account, measure)).sizes[0]
 
-    def _part(self, job: Job, attempt: Attempt, rank: int) -> Part:
+    async def _part(self, job: Job, attempt: Attempt, rank: int) -> Part:
         index, number = attempt.index, attempt.number
         if not self._redirected:
             return Part(os.fsencode(self._home.log(job.id, index, number, self._stream, rank)))
         path = self._redirect(job, index, rank)
         if job.tasks.attempt(index) == 1:
             return Part(path)
-        return self._locate(path, number) or Part(path)
+        return await self._locate(path, number) or Part(path)
 
-    def _is_overwritten(self, job: Job, index: int, number: int) -> bool:
+    async def _is_overwritten(self, job: Job, index: int, number: int) -> bool:
         """Whether a later attempt has run, and what was moved aside for it is gone."""
         later = (
             x.outcome for x in [*self._reader.attempts(job.id, index, index)] if x.number > number
         )
         ran = any(x and (x.exit_code is not None or x.signal) for x in later)
-        return ran and self._locate(self._redirect(job, index, 0), number) is None
+        return ran and await self._locate(self._redirect(job, index, 0), number) is None
 
-    def _locate(self, path: bytes, number: int) -> Part | None:
+    async def _locate(self, path: bytes, number: int) -> Part | None:
         with suppress(OSError):
-            return self._files.run(
-                self._account, LocatePart(path, RedirectSpec(self._archive, number))
-            ).part
+            locate = LocatePart(path, RedirectSpec(self._archive, number))
+            return (await self._files.run_async(self._account, locate)).part
         return None
 
     def _redirect(self, job: Job, index: int, rank: int) -> bytes:

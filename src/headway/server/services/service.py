@@ -22,6 +22,7 @@ from headway.server.config import Config
 from headway.server.driver import Driver
 from headway.server.restart import check_successor
 from headway.server.services.accounts import AccountService
+from headway.server.services.attachments import Attachments
 from headway.server.services.bookings import BookingService
 from headway.server.services.cluster import Cluster
 from headway.server.services.job_folders import JobFolders
@@ -64,7 +65,10 @@ class Service:
         self.metrics = Metrics(driver)
         self.bookings = BookingService(driver, self.user_service, self.folder_prober)
         self.job_folders = job_folders
-        self.jobs = JobService(home, driver, files, job_folders, self.folder_prober)
+        self.attachments = Attachments(home, driver, config.logs.limits)
+        self.jobs = JobService(
+            home, driver, files, job_folders, self.folder_prober, self.attachments
+        )
         self.stop_asked = asyncio.Event()
         self.restart_asked = asyncio.Event()
         self._started = time.time()

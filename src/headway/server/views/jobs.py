@@ -1,6 +1,6 @@
 """Building what users see of jobs and tasks, from the store and the scheduler."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from itertools import islice
 
 from msgspec.structs import asdict, replace
@@ -23,15 +23,15 @@ from headway.store.reader import Reader
 FAILURES_SHOWN = 5
 
 
-Tail = Callable[[Attempt], str]
+Tail = Callable[[Attempt], Awaitable[str]]
 """Gives the end of an attempt's standard error, as far as the caller may see it."""
 
 
-def job_details(
+async def job_details(
     reader: Reader, folders: JobFolders, job: Job, reason: Reason, tail: Tail
 ) -> JobDetails:
     spec, needs, command = job.spec, job.spec.group.needs, reader.command(job.id)
-    failed = islice(job.tasks.find([Stage.FAILED]), FAILURES_SHOWN)
+    failed = [*islice(job.tasks.find([Stage.FAILED]), FAILURES_SHOWN)]
     checkpoints = _checkpoints(folders, job, command)
     partial_outputs = None
     if len(job.tasks) == 1:
@@ -65,7 +65,7 @@ def job_details(
         reason_code=reason.reason_code,
         reason_parts=reason.reason_parts,
         story=reader.story(job.id),
-        failures=[task_details(reader, folders, job, index, tail) for index in failed],
+        failures=[await task_details(reader, folders, job, index, tail) for index in failed],
         checkpoint_dir=checkpoints,
         partial_outputs=partial_outputs,
     )
@@ -84,7 +84,7 @@ def task_list(
     return [_task_info(job, index, latest.get(index)) for index in indexes]
 
 
-def task_details(
+async def task_details(
     reader: Reader, folders: JobFolders, job: Job, index: int, tail: Tail
 ) -> TaskDetails:
     attempts = list(reader.attempts(job.id, index, index))
@@ -98,7 +98,7 @@ def task_details(
         history=history,
         checkpoint_dir=checkpoints and f"{checkpoints}/{index}",
         partial_outputs=_latest_partial(job, index, history),
-        stderr_tail=tail(attempts[-1]) if attempts else "",
+        stderr_tail=await tail(attempts[-1]) if attempts else "",
     )
 
 
