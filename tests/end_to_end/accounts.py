@@ -34,7 +34,7 @@ SET_UP = """
 
 class Machine:
     def __init__(self, root, holder, stack):
-        self.root, self._stack = root, stack
+        self.root, self.holder, self._stack = root, holder, stack
         self._enter = ["nsenter", f"--target={holder}", "--mount"]
         self.admin = self.of("headway", Lab)
         stack.callback(self.admin.close)

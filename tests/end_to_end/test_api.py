@@ -19,7 +19,7 @@ KNOWN = {"job": "1", "index": 1, "booking": "b1", "worker": "w", "user": "ann"}
 def test_any_request_gets_an_answer_or_a_clear_error(lab):
     """There is no worker by then, so no command that is made up is ever run."""
     lab("server", "start", "--name", "w")
-    lab("run", "false", code=1)
+    lab("submit", "--wait", "false", code=1)
     lab("book", "--from", "+1h", "--for", "1h")
     lab("user", "add", "ann")
     lab("server", "stop")
@@ -66,5 +66,7 @@ def make_harmless(case):
         for site in case.body["sites"] if isinstance(case.body.get("sites"), list) else ():
             if isinstance(site, dict):
                 site["max_pilots"] = 0
+    if case.path.endswith("/attachment"):
+        case.path_parameters = {"job": KNOWN["job"]}
     if case.path.endswith("/check"):
         case.path_parameters = {"site": "no such site"}

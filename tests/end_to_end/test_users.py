@@ -37,6 +37,8 @@ ROUTES = {
     "GET /pilots": (OPEN, None),
     "GET /pilots/{pilot}": (OPEN, None),
     "GET /jobs/{job}/logs": (OWNER, None),
+    "POST /jobs/{job}/attachment": (OWNER, None),
+    "DELETE /jobs/{job}/attachment": (OWNER, None),
     "PATCH /jobs/{job}": (OWNER, {"priority": 1}),
     "POST /jobs/{job}/cancel": (OWNER, None),
     "POST /jobs/{job}/pause": (OWNER, None),

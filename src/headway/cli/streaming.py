@@ -6,16 +6,19 @@ import time
 from queue import SimpleQueue
 from types import FrameType
 
+from msgspec.structs import replace
+
 from headway.cli.output import localised, plain, say, write_all
 from headway.cli.progress import report_end
 from headway.cli.wording import ending, partial_lines
-from headway.client.client import Client, exit_code_of_run
+from headway.client.attachment import Attachment
+from headway.client.client import OWN_FAILURE, Client, exit_code_of_run
 from headway.client.job import Job
 from headway.client.submission import Options, build_submission, send_submission
 from headway.client.transport import Transport
 from headway.model.errors import WaitTimeoutError
 from headway.model.home import Home
-from headway.model.jobs import Failure, State
+from headway.model.jobs import Failure, State, Stream
 from headway.model.views import JobInfo, Receipt
 
 EXPLAIN_AFTER_SECONDS = 2.0
@@ -28,7 +31,7 @@ _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run_and_stream(command: list[str], options: Options) -> int:
-    submission = build_submission(command, options)
+    submission = replace(build_submission(command, options), attached=True)
     # The queue gets each signal's number, each thread's error, and None as each thread ends.
     # A signal that comes in mid-submit waits there, and so still cancels the job.
     events: SimpleQueue[int | Exception | None] = SimpleQueue()
@@ -46,21 +49,24 @@ def run_and_stream(command: list[str], options: Options) -> int:
     for number in _ENDING_SIGNALS:
         if number == signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, on_signal)
-    job = Client().job(send_submission(Transport(Home()), "/jobs", Receipt, submission).id)
+    transport = Transport(Home())
+    job = Client().job(send_submission(transport, "/jobs", Receipt, submission).id)
+    attachment = Attachment(transport, job.id)
+    attachment.start()  # It ends with this process.
 
-    def copy(stderr: bool) -> None:
+    def copy(stream: Stream) -> None:
         try:
-            for piece in job.iter_logs(stderr=stderr, follow=True, every_attempt=True):
-                write_all(piece, 2 if stderr else 1)
+            for piece in attachment.follow(stream):
+                write_all(piece, 2 if stream is Stream.STDERR else 1)
         except BrokenPipeError:
             events.put(signal.SIGPIPE)
         except Exception as error:
             events.put(error)
         events.put(None)
 
-    streams = [name for name in ("stdout", "stderr") if options.get(name) is None]
-    for name in streams:
-        threading.Thread(target=copy, kwargs={"stderr": name == "stderr"}, daemon=True).start()
+    streams = [stream for stream in Stream if options.get(stream.value) is None]
+    for stream in streams:
+        threading.Thread(target=copy, args=[stream], daemon=True).start()
     threading.Thread(target=_wait, args=[job, events], daemon=True).start()
 
     ended_by = 0
@@ -81,6 +87,9 @@ def run_and_stream(command: list[str], options: Options) -> int:
     if ended_by not in (signal.SIGPIPE, signal.SIGHUP):
         _explain_end(job, info)
     code = 128 + ended_by if ended_by else exit_code_of_run(job, info, options)
+    if attachment.met_gap.is_set():
+        say(f"Some output of job {job.id} is left out, since `run` was out of contact too long.")
+        code = code or OWN_FAILURE
     # Python drops its handlers as it exits, and the second signal of a pair may still come.
     for number in _ENDING_SIGNALS:
         signal.signal(number, signal.SIG_IGN)

@@ -3,7 +3,9 @@
 from typing import Self, Unpack
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from headway.client.attachment import Attachment
 from headway.client.booking import Booking, BookingOptions, build_booking
 from headway.client.job import Job
 from headway.client.sites import Pilots, Sites
@@ -84,21 +86,23 @@ class Client:
         return send_submission(self._transport, "/dry-run", DryRun, submission)
 
     def run(self, command: CommandLine = (), **options: Unpack[Options]) -> Result:
-        """Submit a job and wait for its output. KeyboardInterrupt cancels it."""
-        job = self.submit(command, **options)
-        try:
-            info = job.wait()
-        except KeyboardInterrupt:
-            job.cancel()
-            raise
-        code = exit_code_of_run(job, info, options)
-        return Result(
-            job=job,
-            state=info.state,
-            exit_code=code,
-            stdout=job.logs(),
-            stderr=job.logs(stderr=True),
-        )
+        """Submit a job and wait for all of its output. KeyboardInterrupt cancels it."""
+        submission = replace(build_submission(command, options), attached=True)
+        receipt = send_submission(self._transport, "/jobs", Receipt, submission)
+        job = Job(self._transport, self._callbacks, receipt.id)
+        with Attachment(self._transport, job.id):
+            try:
+                info = job.wait()
+            except KeyboardInterrupt:
+                job.cancel()
+                raise
+            return Result(
+                job=job,
+                state=info.state,
+                exit_code=exit_code_of_run(job, info, options),
+                stdout=job.logs(),
+                stderr=job.logs(stderr=True),
+            )
 
     def job(self, job: AnyJob) -> Job:
         """The job with this number, or, for `"last"`, your latest."""

@@ -1,6 +1,6 @@
 """A handle on a job. It holds only the job's number: every question goes to the server."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Unpack
 
 from headway.client.submission import Duration, Limits, limits, seconds
@@ -102,15 +102,7 @@ class Job:
             "every_attempt": every_attempt or None,
             "follow": follow or None,
         }
-        cursor = None
-        while True:
-            response, data = self._transport.exchange(
-                "GET", f"{self._path}/logs", cursor=cursor, **query
-            )
-            if data:
-                yield data
-            if (cursor := response.getheader("Headway-Cursor")) is None:
-                return
+        return read_pieces(self._transport, self.id, query)
 
     def cancel(self, index: int | None = None) -> Receipt:
         return self._transport.call("POST", f"{self._path}/cancel", Receipt, index=index)
@@ -130,3 +122,20 @@ class Job:
         """Run the failed tasks again, and what they blocked."""
         body = RetryTerms(cancelled=cancelled, **limits(terms))
         return self._transport.call("POST", f"{self._path}/retry", Receipt, body, index=index)
+
+
+def read_pieces(
+    transport: Transport,
+    job: int,
+    query: Mapping[str, object],
+    on_gap: Callable[[], object] | None = None,
+) -> Iterator[bytes]:
+    cursor = None
+    while True:
+        response, data = transport.exchange("GET", f"/jobs/{job}/logs", cursor=cursor, **query)
+        if on_gap and response.getheader("Headway-Gap"):
+            on_gap()
+        if data:
+            yield data
+        if (cursor := response.getheader("Headway-Cursor")) is None:
+            return

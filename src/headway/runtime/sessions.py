@@ -4,7 +4,8 @@ An engine may lose, delay or repeat frames. Above this module each worker's repo
 in order, beginning with a `Hello`, until it is `Disconnected`. See `headway.model.messages`.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from math import inf
 
 from msgspec import DecodeError
@@ -31,6 +32,10 @@ class _Session:
         self.sent = 0
         self.received = 0
         self.acknowledged = 0
+        self.held: set[int] = set()
+        """The numbers of the frames that have been received, and are not yet dealt with."""
+        self.is_greeted = True
+        """False while its `Hello` waits. An order would be taken for one that was lost."""
         self.last_sent = -inf
         self.last_heard = clock
 
@@ -47,14 +52,14 @@ class Sessions:
     def peers(self) -> list[str]:
         return list(self._sessions)
 
-    def open(self, peer: str, clock: float) -> list[News]:
+    def open(self, peer: str, clock: float) -> list[Disconnected]:
         """Begin a session with a peer, in place of any that it had."""
         events = self.close(peer)
         self._last_id = (self._last_id[0], self._last_id[1] + 1)
         self._sessions[peer] = _Session(self._last_id, clock)
         return events
 
-    def close(self, peer: str, engine_down: bool = False) -> list[News]:
+    def close(self, peer: str, engine_down: bool = False) -> list[Disconnected]:
         session = self._sessions.pop(peer, None)
         return [Disconnected(session.worker, engine_down)] if session and session.worker else []
 
@@ -67,7 +72,7 @@ class Sessions:
         if session is None or frame.session != session.id:
             return []
         if frame.needs_session or frame.number > session.received:
-            return self.open(peer, clock)
+            return [*self.open(peer, clock)]
         if frame.number < session.received:
             return []
         session.received += 1
@@ -81,7 +86,19 @@ class Sessions:
             return []
         return [Reported(session.worker, frame.reports, frame.side_messages)]
 
-    def expire(self, clock: float) -> list[News]:
+    def hold_ack(self, peer: str) -> Callable[[], None]:
+        """Acknowledge nothing from a peer's latest frame on, until the result is called."""
+        session = self._sessions[peer]
+        session.held.add(session.received - 1)
+        return partial(session.held.discard, session.received - 1)
+
+    def set_greeted(self, worker: str, is_greeted: bool) -> None:
+        """Say whether the scheduler has a worker's `Hello`. Until then, no order is sent."""
+        for session in self._sessions.values():
+            if session.worker == worker:
+                session.is_greeted = is_greeted
+
+    def expire(self, clock: float) -> list[Disconnected]:
         """Treat silent workers as disconnected. One that wakes finds a new session waiting."""
         silent = [p for p, s in self._sessions.items() if clock >= s.last_heard + SILENCE_SECONDS]
         return [event for peer in silent for event in self.open(peer, clock)]
@@ -93,21 +110,22 @@ class Sessions:
         clock: float,
         access: Mapping[str, AccountAccess] | None = None,
     ) -> list[tuple[str, bytes]]:
-        """The frames to send. Call it only when all that was received has been stored."""
+        """The frames to send. Call it only when all that is not held has been stored."""
         by_worker: dict[str | None, list[Order | Query]] = {}
         for worker, order in orders:
             by_worker.setdefault(worker, []).append(order)
         frames = []
         for peer, session in self._sessions.items():
-            theirs = by_worker.get(session.worker, [])
+            theirs = by_worker.get(session.worker, []) if session.is_greeted else []
+            ack = min(session.held, default=session.received)
             due = clock >= session.last_sent + HEARTBEAT_SECONDS
             their_access = access.get(session.worker or "") if access else None
-            if theirs or their_access or due or session.acknowledged < session.received:
+            if theirs or their_access or due or session.acknowledged < ack:
                 frame = Down(
                     cluster=self._cluster,
                     session=session.id,
                     number=session.sent,
-                    ack=session.received,
+                    ack=ack,
                     now=now,
                     orders=[order for order in theirs if not isinstance(order, Query)],
                     queries=[each for each in theirs if isinstance(each, Query)],
@@ -115,7 +133,7 @@ class Sessions:
                 )
                 frames.append((peer, encode(frame)))
                 session.sent += 1
-                session.acknowledged, session.last_sent = session.received, clock
+                session.acknowledged, session.last_sent = ack, clock
         return frames
 
     def next_wake(self) -> float:

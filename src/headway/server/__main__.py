@@ -28,6 +28,7 @@ def main(folder: str, mode: str, argument: str | None = None) -> int:
     os.umask(0o077)
     os.chdir(os.sep)
     logging.basicConfig(format="%(asctime)s server: %(message)s", level=logging.INFO)
+    logging.raiseExceptions = False  # A line that a full disk has no room for is dropped.
     try:
         try:
             _run(home, mode, argument)

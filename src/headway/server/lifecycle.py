@@ -23,6 +23,7 @@ from headway.runtime.loop import Host, Loop
 from headway.runtime.sessions import Sessions
 from headway.server import restart
 from headway.server.api.ui_listener import HOSTS
+from headway.server.background.deliveries import Deliveries
 from headway.server.background.log_sink import LogSink
 from headway.server.background.output_commit import OutputCommitter
 from headway.server.background.pilot_reconciler import PilotReconciler
@@ -37,6 +38,7 @@ from headway.server.services.sites import SiteService
 from headway.store.database import open_database
 from headway.store.loop_store import LoopStore
 from headway.store.reader import Reader
+from headway.store.reserve import Reserve
 from headway.store.users import Users
 from headway.store.writer import Writer
 from headway.worker.config import WorkerSpec, short_hostname
@@ -63,13 +65,15 @@ async def serve(
     `lock` is the descriptor of the folder's lock, if this process holds it already.
     """
     collect_garbage_seldom()
-    ownership = Ownership(home, lock)
+    reserve = Reserve(home.database)
+    ownership = Ownership(home, reserve, lock)
     try:
         options = given or home.read(home.options, ServerOptions) or ServerOptions()
         config = read_config(home)
         offer = detect_offer(options.worker)
         with closing(open_database(home.database)) as database:
-            reader, writer = Reader(database, home.database), Writer(database, home.database)
+            reader = Reader(database, home.database)
+            writer = Writer(database, home.database, reserve)
             id, generation = writer.begin_generation(time.time(), last_job_with_folders(home))
             spec = WorkerSpec(id, options.worker.name or short_hostname(), offer, options.worker)
             supervisor = Supervisor(home, spec)
@@ -80,19 +84,19 @@ async def serve(
             chooser = Chooser(home.keyring, options.worker.ssh_port)
             files = FileAccess(lambda x: chooser.choose(x, has_sudo=driver.queries.run_as_user))
             job_folders = JobFolders(home, reader, id)
-            store = LoopStore(reader, writer, job_folders.checkpoints)
+            store = LoopStore(reader, writer, job_folders.checkpoints, config.logs.limits)
 
             def make_loop(host: Host) -> Loop:
                 scheduler = Scheduler(store.snapshot(), time.time(), policies, credentials.table)
                 return Loop(scheduler, store, host)
 
             driver: Driver = Driver(make_loop, reader, writer, Sessions(id, generation))
-            driver.report_hooks.append(LogSink(home, driver, files, id).on_reports)
+            log_sink = LogSink(home, driver, files, id, config.logs.limits)
             output_committer = OutputCommitter(driver, files, job_folders)
-            driver.report_hooks.append(output_committer.on_reports)
+            driver.gate = Deliveries(driver, log_sink, output_committer)
             driver.after_commit.append(output_committer.remove_uploads)
             if given:
-                write_private(home.options, msgspec.json.encode(given))
+                reserve.write_file(lambda: write_private(home.options, msgspec.json.encode(given)))
             cluster = Cluster(home, driver, id, FilePermits(driver, files, job_folders))
             users = Users(database, home.database)
             sites = SiteService(
@@ -120,6 +124,7 @@ async def serve(
                 await service.ui_listener.close()
                 await service.cluster.close()
     finally:
+        reserve.refill()  # With the room that the write-ahead log has left.
         ownership.release()
 
 

@@ -13,12 +13,13 @@ import msgspec
 
 from headway.model.errors import UnavailableError
 from headway.model.home import Home, Owner, is_deleted, try_lock, write_private
+from headway.store.reserve import Reserve
 
 _LOCK_PATIENCE_SECONDS = 2.0
 
 
 class Ownership:
-    def __init__(self, home: Home, lock: int | None = None) -> None:
+    def __init__(self, home: Home, reserve: Reserve, lock: int | None = None) -> None:
         """Take the folder, or raise an error that says who has it.
 
         After a restart in place, `lock` is the descriptor by which this process holds it already.
@@ -35,7 +36,7 @@ class Ownership:
         os.set_inheritable(lock, False)
         self.lock = lock
         home.check_not_served_elsewhere(locked=False)
-        write_private(home.owner, msgspec.json.encode(self._me))
+        reserve.write_file(lambda: write_private(home.owner, msgspec.json.encode(self._me)))
 
     def renew(self) -> bool:
         """Show that this server lives. False if the folder is gone, or another host took it."""

@@ -48,7 +48,14 @@ class Adapter(ABC):
     lends_token: ClassVar[bool] = True
     """Whether a credential's token file is copied for the pilot's tasks."""
 
-    def __init__(self, pilot: PilotTerms, cluster: str, home: Home) -> None:
+    def __init__(
+        self,
+        pilot: PilotTerms,
+        cluster: str,
+        home: Home,
+        off_the_loop: credentials.OffTheLoop = credentials.read_at_once,
+    ) -> None:
+        self.off_the_loop = off_the_loop
         self.site: Site = pilot.site
         self.credential: Credential = pilot.credential
         self.prefix = f"headway-{cluster[:8]}-"

@@ -2,7 +2,9 @@
 
 import base64
 import os
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Protocol, TypeVar
 
 import msgspec
 
@@ -12,6 +14,18 @@ from headway.sites.shell import SiteError
 
 _MAX_BYTES = 1 << 20
 _UNUSABLE = 126
+
+
+T = TypeVar("T")
+
+
+class OffTheLoop(Protocol):
+    async def __call__(self, credential: Credential, read: Callable[[], T]) -> T:
+        """Call what reads a credential's files. Raises `SiteError` if their file system hangs."""
+
+
+async def read_at_once(credential: Credential, read: Callable[[], T]) -> T:
+    return read()
 
 
 class _Claims(msgspec.Struct):

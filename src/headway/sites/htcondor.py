@@ -7,6 +7,7 @@ it has to read our folder. A spooled job that has ended stays in the queue until
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from math import ceil, inf
 
 from headway.model.sites import Phase, PilotTerms
@@ -109,7 +110,8 @@ class HTCondor(Adapter):
         line = 'cd "$1" && shift && "$@"'
         token = b""
         if self.credential.token_file:
-            token = credentials.read(self.credential.token_file)
+            read = partial(credentials.read, self.credential.token_file)
+            token = await self.off_the_loop(self.credential, read)
             line = _WITH_TOKEN + line
         return await self.shell.run(program, line, within, program, *arguments, stdin=token)
 

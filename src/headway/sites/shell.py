@@ -22,6 +22,8 @@ MAX_QUOTED_LENGTH = 400
 
 # One line and no `!`, since a login shell may be a csh.
 _ENTER = 'umask 077; case $1 in /*) ;; *) cd ;; esac; mkdir -p -- "$1" && cd -- "$1" || exit 126; '
+# A shell looks for ssh, and not this process, since a folder on the site's PATH may hang.
+_ON_PATH = ("/bin/sh", "-c", 'exec "$@"', "sh")
 _CANNOT_RUN = 126
 _NOT_FOUND = 127
 _SSH_FAILED = 255
@@ -60,7 +62,7 @@ class Shell:
         command = ["sh", "-c", f"{_ENTER}shift; {line}", "sh", self._folder, *map(str, arguments)]
         if self.gateway:
             what += f" on {self.gateway}"
-            argv = self._over_ssh(command)
+            argv = [*_ON_PATH, *self._over_ssh(command)]
         else:
             argv = ["/bin/sh", *command[1:]]
         try:
@@ -73,8 +75,7 @@ class Shell:
                 start_new_session=True,
             )
         except OSError as error:
-            program = "ssh" if self.gateway else "sh"
-            raise SiteError(f"Cannot run {program}: {error.strerror}.", _CANNOT_RUN) from None
+            raise SiteError(f"Cannot run sh: {error.strerror}.", _CANNOT_RUN) from None
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 output, errors = await process.communicate(stdin)
@@ -101,7 +102,7 @@ class Shell:
         with suppress(OSError, subprocess.SubprocessError):
             settings = await asyncio.to_thread(
                 subprocess.run,
-                [ssh, "-G", *arguments],
+                [*_ON_PATH, ssh, "-G", *arguments],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 env=self._environment(),

@@ -15,7 +15,7 @@ from itertools import chain
 
 from msgspec import msgpack
 
-from headway.files import operations
+from headway.files import deputies, operations
 from headway.model.framing import Unpacker, pack
 from headway.worker import open_files
 from headway.worker.deputies import guard, sockets
@@ -37,8 +37,7 @@ def main() -> int:
         return _serve(first)
     _refuse_root()
     with suppress(ConnectionError):
-        for each in chain([frame], frames):
-            _write(operations.run(msgpack.decode(each, type=operations.Operation)))
+        deputies.serve(chain([frame], frames))
     return 0
 
 

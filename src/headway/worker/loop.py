@@ -19,6 +19,7 @@ from headway.model.messages import (
     PROTOCOL,
     SILENCE_SECONDS,
     Grant,
+    HoldOutput,
     Occupied,
     Probe,
     Retire,
@@ -220,7 +221,7 @@ class EventLoop:
             events += uplink.disconnect(now) if frame is None else uplink.receive(frame, now)
         self._update_keyring()
         while uplink.queries:
-            if isinstance(query := uplink.queries.pop(), Probe):
+            if isinstance(query := uplink.queries.pop(0), Probe | HoldOutput):
                 events.append(query)
                 continue
             try:

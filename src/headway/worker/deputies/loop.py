@@ -198,6 +198,7 @@ class DeputyLoop:
     def _ship_output(self, now: float) -> list[Event]:
         """Hand over what output there is room for, and return the exits that waited for it."""
         link = self._link
+        self._shipper.hold(link.held_output)
         pieces = self._shipper.pieces()
         while link.has_room and (piece := next(pieces, None)):
             link.send(piece, now)

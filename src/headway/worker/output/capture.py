@@ -10,6 +10,7 @@ import os
 from contextlib import suppress
 from typing import Protocol
 
+from headway.files.stored_logs import LogWriter
 from headway.worker.open_files import LogFileQuota
 
 INLINE_BYTES = 2048
@@ -35,44 +36,31 @@ class LogFile:
     It stays open if the quota has room, and is otherwise opened for each write.
     """
 
-    full = False
-
-    def __init__(self, path: str, quota: LogFileQuota) -> None:
-        self._path = path
+    def __init__(self, writer: LogWriter, quota: LogFileQuota) -> None:
+        self._writer = writer
         self._quota = quota
-        self._is_made = False
-        self._file: int | None = None
+        self._stays_open = False
+
+    @property
+    def full(self) -> bool:
+        return self._writer.is_ahead
 
     def write(self, data: bytes) -> None:
-        file = self._file
-        if file is None:
-            file = self._open()
-            if self._quota.has_room:
-                self._quota.on_opened()
-                self._file = file
+        if not self._stays_open and self._quota.has_room:
+            self._quota.on_opened()
+            self._stays_open = True
         try:
-            rest = memoryview(data)
-            while rest:
-                rest = rest[os.write(file, rest) :]
+            self._writer.write(self._writer.end, data)
         finally:
-            if self._file is None:
-                os.close(file)
+            if not self._stays_open:
+                self._writer.close()
 
     def close(self) -> None:
         """Close the file, and raise if it is incomplete: NFS reports a failed write this late."""
-        if self._file is not None:
+        if self._stays_open:
             self._quota.on_closed()
-            os.close(self._file)
-        if self._is_made:
-            os.stat(self._path)  # Raises if the log has been deleted meanwhile.
-
-    def _open(self) -> int:
-        if self._is_made:
-            return os.open(self._path, os.O_WRONLY | os.O_APPEND)
-        os.makedirs(os.path.dirname(self._path), exist_ok=True)
-        file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-        self._is_made = True
-        return file
+        self._writer.close()
+        self._writer.check_exists()
 
 
 class Capture:

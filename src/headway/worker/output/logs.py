@@ -1,5 +1,7 @@
 """Choosing where a deputy puts each stream: in the server's state folder, or in a spool."""
 
+from headway.files.attachment import log_writer
+from headway.model.commands import Command
 from headway.model.home import Home
 from headway.worker.open_files import LogFileQuota
 from headway.worker.output.capture import Log, LogFile
@@ -15,11 +17,11 @@ class Logs:
         self.shipper = Shipper()
         self._spool_folder = spool_folder
 
-    def open(self, spec: LogSpec) -> Log:
+    def open(self, spec: LogSpec, command: Command) -> Log:
         """A new log. This touches nothing, so any thread may call it."""
         if self._home:
-            job, index, attempt = spec.key
-            return LogFile(self._home.log(job, index, attempt, spec.stream, spec.rank), self._quota)
+            writer = log_writer(self._home, command, spec.key, spec.stream, spec.rank)
+            return LogFile(writer, self._quota)
         return Spool(spec, self._spool_folder, self._quota)
 
     def on_started(self, log: Log) -> None:

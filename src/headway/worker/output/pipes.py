@@ -11,6 +11,8 @@ WATCH_AFTER_SECONDS = 0.005
 """New pipes are not watched for this long, so a task that is over by then costs one wake-up."""
 SPILL_AFTER_SECONDS = 0.1
 """Output is held back no longer than this, so that it can be followed."""
+RETRY_BLOCKED_SECONDS = 0.05
+"""No event says that a reader has caught up with a full log."""
 
 
 class Pipes:
@@ -44,7 +46,8 @@ class Pipes:
         for capture in [each for each in self._blocked if not each.log.full]:
             self._blocked.remove(capture)
             self._watch(capture)
-        return min(self._start_watching(now), self._spill(now))
+        retry = now + RETRY_BLOCKED_SECONDS if self._blocked else inf
+        return min(self._start_watching(now), self._spill(now), retry)
 
     def finish(self, key: AttemptKey, captures: Collection[Capture]) -> None:
         """Read what an attempt that is over has left, and close its pipes."""

@@ -16,7 +16,8 @@ from typing import IO
 
 from msgspec.structs import replace
 
-from headway.model.messages import AttemptKey, Ended, Output
+from headway.model.jobs import Stream
+from headway.model.messages import AttemptKey, Ended, HoldOutput, Output
 from headway.worker.open_files import LogFileQuota
 from headway.worker.state.events import Event, Exited, Lingering, LogSpec
 
@@ -34,6 +35,7 @@ class Spool:
 
     def __init__(self, spec: LogSpec, folder: str, quota: LogFileQuota) -> None:
         self.key = spec.key
+        self.stream = spec.stream
         self._spec = spec
         self._quota = quota
         self._folder = folder
@@ -151,6 +153,10 @@ class Shipper:
         self._spools: dict[AttemptKey, list[Spool]] = {}
         self._exits: dict[AttemptKey, Exited] = {}
         self._ends: dict[AttemptKey, tuple[Output, ...]] = {}
+        self._held: set[tuple[AttemptKey, Stream]] = set()
+
+    def hold(self, order: HoldOutput) -> None:
+        self._held = set(order.streams)
 
     def add(self, spool: Spool) -> None:
         self._spools.setdefault(spool.key, []).append(spool)
@@ -166,13 +172,13 @@ class Shipper:
 
     def pieces(self) -> Iterator[Output]:
         """Take pieces from each attempt in turn, so that a flood keeps no other from ending."""
-        while keys := [key for key in self._spools if self._has_pending(key)]:
+        while keys := [key for key in self._spools if self._sendable(key)]:
             for key in keys:
                 # The attempt goes to the back of the line, and its two streams alternate.
                 spools = self._spools.pop(key)
                 self._spools[key] = spools
                 spools.reverse()
-                yield next(spool for spool in spools if spool.pending).take()
+                yield self._sendable(key)[0].take()
 
     def released_exits(self, give_up: bool) -> list[Event]:
         """The held exits whose output has all been taken or, with `give_up`, all of them."""
@@ -191,6 +197,11 @@ class Shipper:
     def _finish(self, key: AttemptKey) -> None:
         if ends := tuple(end for spool in self._spools.pop(key) if (end := spool.end())):
             self._ends[key] = ends
+
+    def _sendable(self, key: AttemptKey) -> list[Spool]:
+        """Nothing of an attempt that has exited is held back, so that it can be cancelled."""
+        held = () if key in self._exits else self._held
+        return [x for x in self._spools[key] if x.pending and (key, x.stream) not in held]
 
     def _has_pending(self, key: AttemptKey) -> bool:
         return any(spool.pending for spool in self._spools.get(key, ()))

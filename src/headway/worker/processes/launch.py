@@ -130,7 +130,8 @@ class Launcher:
                 outputs.append(shipped[os.path.normpath(path)])
             else:
                 spec = LogSpec(key, terms.rank, stream, redirected=bool(path), appends=resumes)
-                capture = Capture(self._logs.open(spec), may_inline=not (path or terms.nodes))
+                log = self._logs.open(spec, self.command)
+                capture = Capture(log, may_inline=not (path or terms.nodes))
                 captures[stream] = capture
                 outputs.append(capture.write_end)
                 if path:

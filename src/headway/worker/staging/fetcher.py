@@ -34,6 +34,7 @@ from headway.files.protocol import (
     ReadCached,
     ReadFile,
 )
+from headway.files.threads import in_thread
 from headway.model.files import Name, Route
 from headway.model.messages import InventoryUpdate, Profile, Transfer
 from headway.model.users import Account
@@ -235,7 +236,7 @@ class Fetcher:
                 copied = cached and await self._copy_from_cache(entry, account, path, put)
                 if entry.size and not copied:
                     await self._pull(source, entry, put)
-                await asyncio.to_thread(put, entry.size, b"", entry.mode)
+                await in_thread(put, entry.size, b"", entry.mode)
             except OSError as error:
                 if error.errno in _NO_ROOM and self._cache.evict_unpinned():
                     raise _RetryableError(folders.explain(error)) from None
@@ -258,7 +259,7 @@ class Fetcher:
                     put(offset, file.read(CHUNK_BYTES))
 
         try:
-            await asyncio.to_thread(copy)
+            await in_thread(copy)
         except OSError as error:
             if error.errno not in _NO_ROOM and os.path.exists(cached):
                 raise
@@ -360,7 +361,7 @@ class Fetcher:
                 for ahead in offsets[number + len(in_flight) : number + _CHUNKS_IN_FLIGHT + 1]:
                     in_flight.append(asyncio.create_task(self._read_chunk(peer, request_at(ahead))))
                 data = await in_flight.popleft()
-                await asyncio.to_thread(write_chunk, offset, data[: entry.size - offset])
+                await in_thread(write_chunk, offset, data[: entry.size - offset])
                 now = time.monotonic()
                 seconds += (now - last_chunk_at) / self._stream_count
                 last_chunk_at = now

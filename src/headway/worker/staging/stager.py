@@ -26,6 +26,7 @@ from headway.files.accounts import account_for, own_account
 from headway.files.cache import Cache
 from headway.files.file_server import FileServer
 from headway.files.protocol import Base, FileError, Network
+from headway.files.watchdog import patience_after, waiting_up_to
 from headway.model.commands import Command, Expander
 from headway.model.errors import HeadwayError
 from headway.model.files import Input, root_variable
@@ -211,7 +212,8 @@ class Stager:
 
     async def _collect(self, attempt: StagedAttempt, outcome: Outcome) -> None:
         try:
-            collected = await self._results.collect(attempt, outcome)
+            with waiting_up_to(lambda: patience_after(outcome.worth)):
+                collected = await self._results.collect(attempt, outcome)
         except Exception as error:
             message = log_internal_error(attempt.key, "finish", self._profile.name, error)
             outcome = replace(outcome.spoiled(message), checkpointed=False)

@@ -4,7 +4,6 @@ They go into an *upload folder*, which is hidden beside their final place. The s
 of it, and only for a task's current attempt, so no file appears in part or from a stale run.
 """
 
-import asyncio
 import os
 import stat
 from contextlib import ExitStack, suppress
@@ -27,6 +26,7 @@ from headway.files.protocol import (
     WriteUpload,
     retry_until_answered,
 )
+from headway.files.threads import in_thread
 from headway.model.files import inside
 from headway.model.users import Account
 
@@ -102,7 +102,7 @@ class Uploader:
                 return data
 
             for offset in range(0, info.size or 1, CHUNK_BYTES):  # An empty file is one chunk.
-                data = await asyncio.to_thread(read_chunk, offset)
+                data = await in_thread(read_chunk, offset)
                 is_last = offset + CHUNK_BYTES >= info.size
                 request = WriteUpload(upload.base, target, offset, mode=mode if is_last else None)
                 await self._call_server(request, data)

@@ -11,7 +11,7 @@ results and output until the server has stored them, and sends them again to eac
 
 from msgspec import Struct, msgpack
 
-from headway.model.messages import Output, Probe, ProbeReply
+from headway.model.messages import HoldOutput, Output, Probe, ProbeReply
 from headway.worker.state.events import ForWorker, Holding, Tagged, WorkerEvent
 
 PROTOCOL = 1
@@ -33,7 +33,7 @@ class Logged(Tagged, frozen=True):
     text: str
 
 
-ToDeputyItem = WorkerEvent | Probe | Ping | Dismiss
+ToDeputyItem = WorkerEvent | Probe | HoldOutput | Ping | Dismiss
 FromDeputyItem = ForWorker | Output | ProbeReply | Logged
 
 

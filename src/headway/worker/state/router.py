@@ -21,6 +21,7 @@ from headway.model.messages import (
     Ended,
     GpuHolder,
     Grant,
+    HoldOutput,
     InventoryUpdate,
     LeaseReport,
     Leaving,
@@ -199,6 +200,9 @@ class Router:
             self._on_occupied(event)
         elif isinstance(event, Probe):
             self._on_probe(event)
+        elif isinstance(event, HoldOutput):
+            for deputy in self._reachable():
+                deputy.send(event)
         elif isinstance(event, SessionStarted | ConnectionLost):
             self._return_queues()
         elif isinstance(event, DeputyGone):

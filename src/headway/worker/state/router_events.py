@@ -5,6 +5,7 @@ from msgspec import Struct
 from headway.model.messages import (
     AttemptKey,
     Grant,
+    HoldOutput,
     InventoryUpdate,
     Occupied,
     Order,
@@ -66,6 +67,7 @@ RouterEvent = (
     | ConnectionLost
     | Terminated
     | Probe
+    | HoldOutput
     | Recovered
     | DeputyFrame
     | DeputyGone

@@ -6,7 +6,15 @@ The deputy's counterpart of `worker.uplink`. See `protocol` for the frames.
 from collections import deque
 from math import inf
 
-from headway.model.messages import HEARTBEAT_SECONDS, SILENCE_SECONDS, Ended, Output, Probe, Started
+from headway.model.messages import (
+    HEARTBEAT_SECONDS,
+    SILENCE_SECONDS,
+    Ended,
+    HoldOutput,
+    Output,
+    Probe,
+    Started,
+)
 from headway.worker.state.events import Adopted, Event, Orphaned, ReturnQueues
 from headway.worker.state.machine import LeaseMachine
 from headway.worker.state.protocol import (
@@ -46,6 +54,7 @@ class WorkerLink:
         self.server_is_reachable = False
         self.probes: list[Probe] = []
         """The probes that the event loop has yet to take."""
+        self.held_output = HoldOutput([])
 
     @property
     def has_room(self) -> bool:
@@ -81,6 +90,8 @@ class WorkerLink:
         for item in frame.items:
             if isinstance(item, Probe):
                 self.probes.append(item)
+            elif isinstance(item, HoldOutput):
+                self.held_output = item
             elif isinstance(item, Dismiss):
                 self._dismissed = True
             elif not isinstance(item, Ping):
