@@ -318,6 +318,8 @@ class Cluster:
         self._posted = True
 
     def carry(self, worker, peer, frame, up):
+        if worker.is_cut:
+            return
         self._in_flight += [(self.now + delay, worker, peer, frame, up) for delay in self.delays()]
         self._in_flight.sort(key=lambda item: item[0])
 

@@ -5,6 +5,8 @@ from contextlib import contextmanager, suppress
 
 from headway import text
 from headway.core import events
+from headway.core.queries import Stage
+from headway.core.reasons import story
 from headway.core.reasons.refusals import RefusalError
 from headway.model.errors import UnavailableError
 from tests.cluster import GB, MB
@@ -215,6 +217,47 @@ class Scenario:
             worker.frozen = not worker.frozen
         else:
             getattr(worker, fault)()
+
+    def cut(self):
+        """Some of the workers are cut off for long, while requests and other faults go on."""
+        cluster, pick = self.cluster, self.random.choice
+        workers = [
+            x for x in cluster.workers if not x.profile.joined and self.random.random() < 0.6
+        ]
+        for worker in workers:
+            worker.cut()
+            if self.random.random() < 0.5:
+                worker.disconnect()
+        for _ in range(3):
+            cluster.run_for(pick([0, 16, 30, 100]))
+            pick([self.submit, self.request, self.server_fault, self.book, lambda: None])()
+        self.random.shuffle(workers)
+        for worker in workers:
+            self.check_return(worker)
+
+    def check_return(self, worker):
+        """It keeps each attempt whose task has not been sent out again, and its results count."""
+        cluster, jobs = self.cluster, {job.id: job for job in self.jobs}
+        delays, cluster.delays = cluster.delays, lambda: [0.0]
+        cluster.store.failures, cluster.crash_before_sending, worker.frozen = 0, False, False
+        cluster.run_for(3)
+
+        def is_latest(key):
+            job = jobs[key.job]
+            is_plain = job.stored.nodes == 1 and not job.events(story.CancelRequested)
+            return is_plain and job.stored.tasks.attempt(key.task) == key.attempt
+
+        running = [x for x in worker.processes if is_latest(x)]
+        succeeded = [x for x in worker.succeeded if is_latest(x)]
+        timeline = cluster.parts.calendar.timelines.get(worker.profile.identity)
+        is_promised = bool(timeline and timeline.reservations)
+        worker.mend()
+        for key in running:
+            assert is_promised or jobs[key.job].stored.tasks.is_current(*key[1:]), key
+        for key in succeeded:
+            tasks = jobs[key.job].stored.tasks
+            assert tasks.is_current(*key[1:]) or tasks.stage(key.task) is Stage.SUCCEEDED, key
+        cluster.delays = delays
 
     def unreliable_network(self):
         choices = [[0.0]] * 12 + [[0.03]] * 4 + [[], [0.0, 0.5], [2.0]]

@@ -8,7 +8,7 @@ from headway import text
 from headway.core import events
 from headway.model.files import Input
 from headway.model.jobs import Failure, Outcome
-from headway.model.messages import GpuHolder, Occupied, Prefetch, encode
+from headway.model.messages import AttemptKey, Ended, GpuHolder, Occupied, Prefetch, encode
 from headway.model.users import Account
 from headway.sim.transfers import Link
 from headway.worker.state.events import (
@@ -179,6 +179,7 @@ class Worker:
         self.records = []
         self.history = []
         self.peer = None
+        self.is_cut = False
         self.frozen = False
         """The whole machine stands still."""
         self.broken = False
@@ -192,6 +193,8 @@ class Worker:
         self.uplink = Uplink(self.profile, self.router, until=self.until)
         self.link = Link(self.cluster.bandwidth)
         self.uploads = {}
+        self.succeeded = []
+        """The attempts that this process has reported as successes, or will."""
         self.inbox = []
         self.news = [Recovered(self.records, [])]
         self.is_down = False
@@ -223,9 +226,18 @@ class Worker:
 
     def disconnect(self, engine_down=False):
         if self.peer:
-            self.cluster.post(self.cluster.sessions.close(self.peer, engine_down))
+            self.cluster.post(self.cluster.sessions.drop(self.peer, self.cluster.now, engine_down))
             self.inbox.append(None)
             self.peer = None
+
+    def cut(self):
+        """No frame passes either way, and neither side is told."""
+        self.is_cut = True
+
+    def mend(self):
+        self.is_cut = False
+        self.connect()
+        self.cluster.run_for(0)
 
     def kill(self):
         self.disconnect()
@@ -302,6 +314,8 @@ class Worker:
             elif isinstance(action, NeedsSession):
                 caused += self.uplink.disconnect(now)
             else:
+                if isinstance(action, Ended) and action.outcome.succeeded:
+                    self.succeeded.append(AttemptKey(action.job, action.index, action.attempt))
                 self.uplink.send(action, now)
         if caused:
             self.handle(caused)

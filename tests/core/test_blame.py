@@ -304,7 +304,7 @@ def test_a_return_from_a_cut_excuses_no_real_death(cluster):
     restart(cluster, 1)
 
     cluster.workers[0].disconnect()
-    cluster.run_for(150)
+    cluster.run_for(20)
     cluster.workers[0].connect()
     restart(cluster, 1)
     assert job.state == "running"

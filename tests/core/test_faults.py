@@ -68,19 +68,6 @@ def test_a_frozen_worker_is_given_up_and_its_stale_result_is_ignored(cluster):
     assert (job.state, job.attempts[0].outcome.failure) == ("failed", "lost")
 
 
-def test_an_older_attempt_is_killed_when_its_worker_returns(cluster):
-    worker = cluster.add_worker()
-    job = cluster.submit()
-    worker.disconnect()
-    cluster.run_for(20)
-
-    worker.connect()
-    cluster.run_for(1)
-
-    assert [key.attempt for key in worker.processes] == [2]
-    assert job.state == "running"
-
-
 def test_losing_a_worker_spends_no_retry(cluster):
     worker = cluster.add_worker(name="w")
     job = cluster.submit(run=5, retries=1, code=lambda _, attempt: attempt < 3)

@@ -23,6 +23,7 @@ def test_all_work_ends_with_one_result_whatever_happens(cluster, seed):
     faults = [scenario.server_fault, scenario.store_fault, scenario.worker_fault]
     faults += [scenario.visitor, scenario.administer] * (seed % 4 < 2)
     faults += [scenario.use_gpus_by_hand] * (seed % 5 < 2)
+    faults += [scenario.cut] * (seed % 3 != 1)
     faults += [scenario.change_bandwidth] * scenario.files
     scenario.play([scenario.submit, scenario.request] * 3 + faults + scenario.promises * (seed % 3))
     scenario.calm_down()

@@ -170,6 +170,8 @@ class Reported(Struct, frozen=True):
 class Disconnected(Struct, frozen=True):
     worker: str
     engine_down: bool = False
+    hung_up: bool = False
+    """Whether its connection was closed just after it had been heard, as when a process dies."""
 
 
 class ClusterStopped(Struct, frozen=True):

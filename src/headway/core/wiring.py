@@ -25,8 +25,10 @@ from headway.core.handlers.site_requests import SiteRequests
 from headway.core.handlers.submissions import Submissions
 from headway.core.invariants import Invariants
 from headway.core.membership.affected_promises import AffectedPromises
+from headway.core.membership.awaiting import Awaiting
 from headway.core.membership.loss import WorkerLoss
 from headway.core.membership.retirement import Retirement
+from headway.core.membership.returns import Returns
 from headway.core.membership.suitability import Suitability
 from headway.core.passes.backfill import Backfill
 from headway.core.passes.backfill_reservations import Reserver
@@ -131,6 +133,7 @@ class Parts:
 
         # Membership
         affected_promises = AffectedPromises(calendar, jobs, bookings)
+        awaiting = Awaiting(jobs, roster, sites, eligibility)
         loss = self.loss = WorkerLoss(
             clock,
             calendar,
@@ -145,6 +148,10 @@ class Parts:
             crashes,
             dependencies,
             affected_promises,
+            awaiting,
+        )
+        returns = Returns(
+            clock, calendar, jobs, leases, usage, launcher, orders, attempts, dependencies
         )
         retirement = self.retirement = Retirement(
             clock, calendar, roster, pilots, outbox, orders, affected_promises
@@ -274,6 +281,7 @@ class Parts:
         joining = self.joining = Joining(
             clock,
             calendar,
+            jobs,
             roster,
             replicas,
             pilots,
@@ -302,6 +310,7 @@ class Parts:
             suitability,
             retirement,
             loss,
+            returns,
             joining,
         )
         submissions = Submissions(
@@ -386,6 +395,7 @@ class Parts:
             sites,
             dependencies,
             eligibility,
+            awaiting,
             prospects,
             queue_waits,
         )

@@ -19,6 +19,7 @@ from headway.core.events import (
     Event,
     JobsLoaded,
     News,
+    Reported,
     Request,
     Snapshot,
 )
@@ -36,6 +37,9 @@ class Store(Protocol):
 
     def jobs_needed_by(self, request: Request, in_memory: Mapping[int, Job]) -> list[Job]:
         """The jobs that must be in the scheduler's memory for a request, finished or not."""
+
+    def jobs_reported(self, event: Reported, in_memory: Mapping[int, Job]) -> list[Job]:
+        """The finished jobs that a worker's reports may bring back to life, with all that needs."""
 
     def commit(self, changes: Changes, definitions: Mapping[int, Definition]) -> None: ...
 
@@ -120,13 +124,16 @@ class Loop:
 
     def _events(self, items: list[News | _Asked]) -> list[Event]:
         events: list[Event] = [ClockStepped(self._clock_step)] if self._clock_step else []
+        in_memory = self.scheduler.queries.jobs
         for item in items:
-            if not isinstance(item, _Asked):
-                events.append(item)
-                continue
-            if needed := self._store.jobs_needed_by(item.request, self.scheduler.queries.jobs):
+            needed = []
+            if isinstance(item, _Asked):
+                needed = self._store.jobs_needed_by(item.request, in_memory)
+            elif isinstance(item, Reported):
+                needed = self._store.jobs_reported(item, in_memory)
+            if needed:
                 events.append(JobsLoaded(needed))
-            events.append(item.request)
+            events.append(item.request if isinstance(item, _Asked) else item)
         return events
 
     def _for_the_wire(self, order: outbox.Order) -> Order:

@@ -24,6 +24,8 @@ from headway.model.messages import (
 )
 from headway.model.users import AccountAccess
 
+_HANG_UP_SECONDS = 2 * HEARTBEAT_SECONDS
+
 
 class _Session:
     def __init__(self, id: SessionId, clock: float) -> None:
@@ -59,9 +61,17 @@ class Sessions:
         self._sessions[peer] = _Session(self._last_id, clock)
         return events
 
-    def close(self, peer: str, engine_down: bool = False) -> list[Disconnected]:
+    def close(self, peer: str) -> list[Disconnected]:
         session = self._sessions.pop(peer, None)
-        return [Disconnected(session.worker, engine_down)] if session and session.worker else []
+        return [Disconnected(session.worker)] if session and session.worker else []
+
+    def drop(self, peer: str, clock: float, engine_down: bool) -> list[Disconnected]:
+        """The engine has lost a peer. After a silence, that may be only its own timeout."""
+        session = self._sessions.pop(peer, None)
+        if not (session and session.worker):
+            return []
+        hung_up = not engine_down and clock < session.last_heard + _HANG_UP_SECONDS
+        return [Disconnected(session.worker, engine_down, hung_up)]
 
     def receive(self, peer: str, data: bytes, clock: float) -> list[News]:
         session = self._sessions.get(peer)

@@ -185,7 +185,7 @@ class Driver:
 
     def left(self, peer: str, engine_down: bool = False) -> None:
         del self._peers[peer]
-        self._to_gate(self._sessions.close(peer, engine_down), peer)
+        self._to_gate(self._sessions.drop(peer, time.monotonic(), engine_down), peer)
 
     # For the loop
 

@@ -40,6 +40,9 @@ class _NullStore:
     def jobs_needed_by(self, request: events.Request, in_memory: Mapping[int, Job]) -> list[Job]:
         return []
 
+    def jobs_reported(self, event: events.Reported, in_memory: Mapping[int, Job]) -> list[Job]:
+        return []
+
     def commit(self, changes: events.Changes, definitions: Mapping[int, Definition]) -> None:
         pass
 

@@ -42,6 +42,10 @@ class Charge(NamedTuple):
             gpu_seconds=sum(node.needs.gpus for node in booking.nodes) * seconds,
         )
 
+    def refunded(self) -> "Charge":
+        """The charge that cancels this one."""
+        return self._replace(cpu_seconds=-self.cpu_seconds, gpu_seconds=-self.gpu_seconds)
+
     def share_within(self, since: float, until: float) -> float:
         overlap = min(self.ended, until) - max(self.started, since)
         return overlap / (self.ended - self.started) if overlap > 0 else 0.0
@@ -81,6 +85,10 @@ def _charges(changes: Changes) -> Iterator[Charge]:
             yield Charge.of_task(
                 changes.jobs[attempt.job].spec, end.started, end.ended, attempt.paused
             )
+    for attempt in changes.history.withdrawn:
+        if end := attempt.outcome:
+            spec = changes.jobs[attempt.job].spec
+            yield Charge.of_task(spec, end.started, end.ended, attempt.paused).refunded()
     for booking in changes.bookings.values():
         if booking.ended is not None:
             yield Charge.of_booking(booking, booking.ended)

@@ -1,13 +1,14 @@
 """The state file as the scheduler's loop uses it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
-from headway.core.events import Changes, JobRequest, Request, Retry, Snapshot, Submit
+from headway.core.events import Changes, JobRequest, Reported, Request, Retry, Snapshot, Submit
 from headway.core.state.job import Job
 from headway.model.commands import Command, Definition, LogLimits
-from headway.model.messages import Grant, Order, Prefetch
+from headway.model.messages import AttemptId, Ended, Grant, Hello, Order, Prefetch, Started
 from headway.store.reader import Reader
 from headway.store.writer import Writer
 
@@ -39,6 +40,20 @@ class LoopStore:
         else:
             ids = []
         return [in_memory.get(id) or self._reader.job(id) for id in ids if self._reader.has_job(id)]
+
+    def jobs_reported(self, event: Reported, in_memory: Mapping[int, Job]) -> list[Job]:
+        attempts: defaultdict[int, list[AttemptId]] = defaultdict(list)
+        for report in event.reports:
+            listed = (*report.running, *report.ended) if isinstance(report, Hello) else (report,)
+            for each in listed:
+                if isinstance(each, Started | Ended):
+                    attempts[each.job].append((each.index, each.attempt))
+        needed = []
+        for id, reported in attempts.items():
+            job = in_memory.get(id) or (self._reader.has_job(id) and self._reader.job(id))
+            if job and job.progress.missing and any(job.missing(*each) for each in reported):
+                needed += self.jobs_needed_by(Retry(id), in_memory)
+        return needed
 
     def commit(self, changes: Changes, definitions: Mapping[int, Definition]) -> None:
         self._writer.commit(changes, definitions)

@@ -40,7 +40,10 @@ def describe_transition(reason: sites.Transition) -> str:
             holder = "the server's own worker" if host is None else f"process {pid} on {host}"
             return f"The name {name} is taken by {holder}. Give this worker another --name."
         case sites.PredecessorMayRun(name):
-            return f"An earlier {name} may still be running tasks. Waiting until they are given up."
+            return (
+                f"An earlier {name} may still be running tasks. Waiting until they are given up, "
+                f"or for `headway worker remove {name}`."
+            )
         case sites.CredentialUnreadable(credential, problem):
             return f"The credential {credential} is skipped: {problem}."
         case sites.CredentialExpires(credential, has_expired):

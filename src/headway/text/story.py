@@ -61,6 +61,10 @@ def describe_event(event: story.StoryEvent) -> str:
             return f"Its files came late: {format_duration(seconds)} is now allowed for them"
         case story.WorkerLost(worker, running):
             return f"Worker {worker} was lost with {plural(running, 'task')} running"
+        case story.TasksReturned(worker, tasks):
+            return f"Worker {worker} came back, and keeps {plural(tasks, 'task')} that it still had"
+        case story.ResultsReturned(worker, tasks):
+            return f"Worker {worker} came back with {plural(tasks, 'result')}"
         case story.DeputyLost(worker, running):
             return f"The process that ran {plural(running, 'task')} for Headway on {worker} died"
         case story.WorkerQuarantined(worker, seconds, failures):

@@ -52,6 +52,13 @@ def _describe(wait: waits.Wait, time: TimeWriter) -> str:
                 f"It is on {worker}, which is out of contact. "
                 "Unless that worker returns soon, its tasks are given up."
             )
+        case waits.AwaitsSilentWorker(worker, no_rerun):
+            why = "It has --no-rerun" if no_rerun else "Too few other workers could run it"
+            return (
+                f"It is on {worker}, which has fallen silent and may still be running it. {why}, "
+                f"so it waits for {worker} to return. If that is gone for good, cancel it, or use "
+                f"`headway worker remove {worker}` once it is listed as lost."
+            )
         case waits.BeingCancelled():
             return "It is being cancelled, and its processes have their grace time to end."
         case waits.Staging(worker):

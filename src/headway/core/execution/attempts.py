@@ -52,17 +52,18 @@ class Attempts:
             self.jobs.note(job, story.TimedOutUnsaved())
         self._record(lease, index, outcome.started, ending)
         if not outcome.interrupted and outcome.failure is not Failure.LOST:
-            self._learn_from_exit(job, lease, index, outcome)
+            failed_in_staging = lease.tasks[index] is None and outcome.failure is Failure.FILES
+            self._learn_from_exit(job, index, outcome, was_timed=not failed_in_staging)
 
         stage = _stage_after(job, lease, index, outcome)
-        if stage is Stage.FAILED and _may_retry(job, index, outcome):
-            self.jobs.spend_retry(job, index)
-            stage = Stage.READY
         self.leases.remove_task(lease, index)
-        self.jobs.take_back(job, index, stage)
-        if stage is Stage.FAILED:
-            self._halt_if_failing(job)
+        self._move_on(job, index, stage, outcome)
         self.quarantine.on_result(lease, index, outcome)
+
+    def end_unleased(self, job: Job, index: int, outcome: Outcome) -> None:
+        """Act on the result of an attempt that ended by itself, after it had been given up."""
+        self._learn_from_exit(job, index, outcome, was_timed=outcome.failure is not Failure.FILES)
+        self._move_on(job, index, Stage.SUCCEEDED if outcome.succeeded else Stage.FAILED, outcome)
 
     def give_back(self, lease: Lease, index: int, *, never_started: bool) -> None:
         """Have a queued task wait again. One that may have started unseen keeps its number."""
@@ -125,14 +126,21 @@ class Attempts:
         self.jobs.note(job, story.Evicted(outcome.checkpointed, displacer))
         return story.WasPreempted(displacer)
 
-    def _learn_from_exit(self, job: Job, lease: Lease, index: int, outcome: Outcome) -> None:
+    def _learn_from_exit(self, job: Job, index: int, outcome: Outcome, was_timed: bool) -> None:
         self.jobs.record_exit(job, outcome.ended)
         self.crashes.clear(job, index)
-        failed_in_staging = lease.tasks[index] is None and outcome.failure is Failure.FILES
-        if not failed_in_staging:
+        if was_timed:
             seconds = outcome.ended - outcome.started
             self.jobs.record_run_time(job, seconds)
             self.replicas.record_run_time(job.spec.user, job.spec.name, seconds)
+
+    def _move_on(self, job: Job, index: int, stage: Stage, outcome: Outcome) -> None:
+        if stage is Stage.FAILED and _may_retry(job, index, outcome):
+            self.jobs.spend_retry(job, index)
+            stage = Stage.READY
+        self.jobs.take_back(job, index, stage)
+        if stage is Stage.FAILED:
+            self._halt_if_failing(job)
 
     def _halt_if_failing(self, job: Job) -> None:
         """At a job's limit on failures, what is running may finish, and nothing more starts."""
@@ -144,6 +152,7 @@ class Attempts:
 
     def _record(self, lease: Lease, index: int, started: float, ending: Ending | None) -> None:
         job = self.jobs[lease.job]
+        self.jobs.drop_missing(job, index)
         outcome = ending.outcome if ending else None
         place = lease.vacated or lease.places[0]
         workers = (

@@ -13,6 +13,7 @@ from headway.core.pilots.lifecycle import PilotLifecycle
 from headway.core.promises.bookings import BookingReconciler
 from headway.core.reasons import sites as reasons
 from headway.core.state.clock import Clock
+from headway.core.state.jobs import Jobs
 from headway.core.state.outbox import Dismissal, Outbox
 from headway.core.state.pilots import Pilots
 from headway.core.state.replicas import Replicas
@@ -25,6 +26,7 @@ from headway.model.sites import PilotState
 class Joining:
     clock: Clock
     calendar: Calendar
+    jobs: Jobs
     roster: Roster
     replicas: Replicas
     pilots: Pilots
@@ -50,7 +52,7 @@ class Joining:
         worker = self.roster.workers.get(profile.identity) or self._admit(hello)
         if worker is None:
             return None
-        self.roster.on_hello(worker, hello.leaving)
+        self.roster.on_hello(worker, hello.leaving, self.clock.now)
         self.roster.set_process(worker, profile.pid, profile.version)
         self.replicas.reset(worker.identity, profile.locality, hello.bytes_fetched)
         self.replicas.on_inventory(worker.identity, InventoryUpdate(hello.inventory))
@@ -93,7 +95,8 @@ class Joining:
         if namesake.ready:
             taken = reasons.NameTaken(name, namesake.profile.host, namesake.profile.pid)
             return Dismissal(taken, refused=True)
-        if self.calendar.timelines[namesake.identity].leases:
+        leases = self.calendar.timelines[namesake.identity].leases.values()
+        if leases and (not namesake.lost or any(self.jobs[x.job].spec.no_rerun for x in leases)):
             return Dismissal(reasons.PredecessorMayRun(name), refused=True)
         return None
 

@@ -91,6 +91,7 @@ class ClockStep:
             calendar.remove(lease)
 
         for owner in (
+            self.jobs,
             self.roster,
             self.bookings,
             self.data_waits,

@@ -15,6 +15,7 @@ from headway.core.execution.pauses import Pauses
 from headway.core.handlers.joining import Joining
 from headway.core.membership.loss import WorkerLoss
 from headway.core.membership.retirement import Retirement
+from headway.core.membership.returns import Returns
 from headway.core.membership.suitability import Suitability
 from headway.core.reasons import story
 from headway.core.state.backfill import BackfillState
@@ -64,6 +65,7 @@ class WorkerReports:
     suitability: Suitability
     retirement: Retirement
     loss: WorkerLoss
+    returns: Returns
     joining: Joining
 
     def on_reported(self, event: Reported) -> None:
@@ -71,7 +73,9 @@ class WorkerReports:
         lost: set[int] = set()
         for report in event.reports:
             if isinstance(report, Hello):
-                if worker := self.joining.on_hello(report):
+                worker = self.joining.on_hello(report)
+                self.returns.count_results(event.worker, report.ended)
+                if worker:
                     self._reconcile(worker, report)
             elif (worker := self.roster.workers.get(event.worker)) is None:
                 return  # It was refused or replaced, and has been told to go.
@@ -85,6 +89,8 @@ class WorkerReports:
                 lost.add(report.lease)
             elif lease := self._on_lease_report(worker, report):
                 touched[lease.id] = lease
+            elif isinstance(report, Ended):
+                self.returns.count_results(event.worker, [report])
         for lease in touched.values():
             if lease.id in self.calendar.leases:
                 self.leases.fit_to_tasks(lease)
@@ -133,7 +139,7 @@ class WorkerReports:
         """None unless the report is of a task's current attempt."""
         leases = self.calendar.timelines[worker.identity].leases
         lease = leases.get(report.lease)
-        if lease is None:  # Its lane may have been split since.
+        if lease is None or report.index not in lease.tasks:  # Another may have adopted it.
             attempt = (report.job, (report.index, report.attempt))
             lease = next((x for x in leases.values() if (x.job, x.adopts) == attempt), None)
         if lease is None or report.index not in lease.tasks:
@@ -186,17 +192,20 @@ class WorkerReports:
         for ended in hello.ended:
             self._on_attempt_report(worker, ended)
         running: defaultdict[Lease, set[int]] = defaultdict(set)
+        unleased = []
         for started in hello.running:
             if lease := self._on_attempt_report(worker, started):
                 running[lease].add(started.index)
             else:
-                attempt = (started.index, started.attempt)
-                self.outbox.send(worker.identity, Stop(started.lease, (attempt,)))
+                unleased.append(started)
         self.loss.lose_with_deputy(worker, self._gone(worker, hello, running))
         for lease in leases:
             if lease.id in self.calendar.leases:
                 is_complete = lease.id in timeline.leases and not lease.is_among(hello.unknown)
                 self._reconcile_lease(worker, lease, is_complete, bool(running[lease]))
+        for started in self.returns.adopt(worker, unleased):
+            attempt = (started.index, started.attempt)
+            self.outbox.send(worker.identity, Stop(started.lease, (attempt,)))
         self.calendar.mark_freed(timeline)
         if self.roster.shutting_down:
             self.retirement.wind_down(worker)

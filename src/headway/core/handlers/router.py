@@ -73,7 +73,7 @@ class Router:
             events.JobsLoaded: lambda news: self.jobs.load(news.jobs),
             events.Reported: self.reports.on_reported,
             events.Disconnected: lambda x: self.loss.disconnect(
-                x.worker, after_restart=x.engine_down
+                x.worker, after_restart=x.engine_down, hung_up=x.hung_up
             ),
             events.ClusterStopped: lambda _: self.loss.give_up_remote_workers(),
             events.FolderProbed: self.suitability.on_folder_probed,

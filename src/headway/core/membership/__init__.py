@@ -1,6 +1,8 @@
-"""Workers going, and what they are fit for while they stay.
+"""Workers going and returning, and what they are fit for while they stay.
 
-loss                when a worker that is out of contact is given up, and its tasks with it
+awaiting            until when the tasks of a worker that is out of contact are waited for
+loss                giving up those tasks and their worker, and what a dead deputy ran
+returns             taking back the attempts of a worker that was given up
 retirement          sending a worker away
 suitability         news of a worker's folders, accounts and GPUs
 affected_promises   having the promises that rest on a worker checked again

@@ -150,7 +150,7 @@ class BookingReconciler:
             old = held.get(node.worker)
             is_lost = old is None or self.roster[old.worker].lost
             may_return = node.worker != first.worker and self.clock.now < booking.start
-            if not (is_lost or may_return):
+            if not (is_lost or may_return) or (old and self._is_in_use(old)):
                 continue
             requests = self._alternatives(booking, [first, node], set(held), anywhere=is_lost)
             if any(self._reserve(booking, request, preempts=is_lost) for request in requests):
@@ -159,6 +159,12 @@ class BookingReconciler:
                 new = reservations(booking.id)[-1]
                 held[self.roster[new.worker].name] = new
                 self.bookings.move_node(booking, node, self.node_of(new))
+
+    def _is_in_use(self, reservation: Reservation) -> bool:
+        """A node of a booking stays on a lost worker while a task in it is awaited there."""
+        partition = self.calendar.partitions.get(reservation.booking)
+        timeline = partition and partition.timelines.get(reservation.worker)
+        return bool(timeline and timeline.leases)
 
     def _alternatives(
         self, booking: Booking, known: list[BookedNode], taken: set[str], anywhere: bool

@@ -13,6 +13,7 @@ from headway.core.calendar.leases import Lease
 from headway.core.execution.dependencies import Dependencies
 from headway.core.execution.eligibility import Eligibility
 from headway.core.execution.pauses import displacer_of
+from headway.core.membership.awaiting import Awaiting
 from headway.core.pilots.prospects import Prospects
 from headway.core.queries.queued import QueueWaits
 from headway.core.reasons import waits
@@ -42,6 +43,7 @@ class Waits:
     sites: Sites
     dependencies: Dependencies
     eligibility: Eligibility
+    awaiting: Awaiting
     prospects: Prospects
     queue_waits: QueueWaits
 
@@ -110,9 +112,11 @@ class Waits:
     def _sent(self, job: Job, stage: Stage, index: int | None) -> Explanation:
         now = self.clock.now
         leases = [lease for lease in job.leases.values() if index is None or index in lease.tasks]
-        for place in (place for lease in leases for place in lease.places):
-            if place.worker in self.roster.away:
-                return Explanation(waits.WorkerAway(self.roster[place.worker].name))
+        for lease in leases:
+            for worker in filter(None, (self.roster.away.get(x.worker) for x in lease.places)):
+                if self.awaiting.until(worker, lease) > now:
+                    return Explanation(waits.AwaitsSilentWorker(worker.name, job.spec.no_rerun))
+                return Explanation(waits.WorkerAway(worker.name))
         if any(lease.cancelled for lease in leases):
             return Explanation(waits.BeingCancelled())
         if stage is Stage.PAUSED:

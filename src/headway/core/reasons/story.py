@@ -214,6 +214,16 @@ class WorkerLost(Reason, frozen=True, tag="worker_lost"):
     running: int
 
 
+class TasksReturned(Reason, frozen=True, tag="tasks_returned"):
+    worker: str
+    tasks: int
+
+
+class ResultsReturned(Reason, frozen=True, tag="results_returned"):
+    worker: str
+    tasks: int
+
+
 class DeputyLost(Reason, frozen=True, tag="deputy_lost"):
     worker: str
     running: int
@@ -249,6 +259,8 @@ StoryEvent = (
     | TasksStolen
     | StagingExtended
     | WorkerLost
+    | TasksReturned
+    | ResultsReturned
     | DeputyLost
     | WorkerQuarantined
     | InterruptedByShutdown

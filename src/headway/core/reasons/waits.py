@@ -37,6 +37,12 @@ class WorkerAway(Reason, frozen=True, tag="worker_away"):
     worker: str
 
 
+class AwaitsSilentWorker(Reason, frozen=True, tag="awaits_silent_worker"):
+    worker: str
+    no_rerun: bool
+    """Otherwise too few workers are in contact to run it again."""
+
+
 class BeingCancelled(Reason, frozen=True, tag="being_cancelled"):
     pass
 
@@ -181,6 +187,7 @@ Wait = (
     | AwaitsJobs
     | AwaitsPartner
     | WorkerAway
+    | AwaitsSilentWorker
     | BeingCancelled
     | Staging
     | NextOnWorker

@@ -7,6 +7,7 @@ from msgspec import Struct
 from headway.core.reasons.story import Placement, Remark, StoryEvent
 from headway.model.files import OutputStamps
 from headway.model.jobs import Attempt
+from headway.model.messages import AttemptKey
 
 Counted = Literal["pause", "checkpoint", "restart", "steal"]
 
@@ -30,6 +31,10 @@ class AttemptUpdate(Struct, frozen=True):
 class History(Struct):
     notes: list[Note] = []
     attempts: list[AttemptUpdate] = []
+    withdrawn: list[Attempt] = []
+    """Earlier records of attempts that were taken for lost, and are no longer to be charged."""
+    written_off: list[AttemptKey] = []
+    """Attempts that were given up, and can now no longer be taken back."""
     output_stamps: dict[tuple[int, int], OutputStamps] = {}
     """By job and index, for the workers of later attempts."""
     waits: list[float] = []

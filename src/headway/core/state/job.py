@@ -11,7 +11,8 @@ from headway.core.calendar.availability import on_grid
 from headway.core.calendar.leases import Lease
 from headway.core.calendar.schedules import shortest_slice
 from headway.core.calendar.traits import Traits
-from headway.core.state.tasks import STATE_OF, Stage, Tasks
+from headway.core.state.missing import Missing
+from headway.core.state.tasks import SENT, STATE_OF, Stage, Tasks
 from headway.model.jobs import JobSpec, Preempt, Promise, State
 
 _READY = int(Stage.READY)
@@ -33,6 +34,7 @@ class Progress(Struct, omit_defaults=True):
     """How far each unfinished task is suspected of killing its workers."""
     presumed_deaths: dict[int, dict[str, int]] = field(default_factory=dict)
     """By index, the crash points that rest only on a worker's silence, by its identity."""
+    missing: list[Missing] = field(default_factory=list)
     fatal_run: float = 0.0
     """The longest that any of its tasks had run when its worker died."""
     suspects_at_once: int = 1
@@ -205,6 +207,23 @@ class Job:
             for own, partner in enumerate(self.spec.partners[dependency], 1):
                 waiters.setdefault(partner, []).append(own)
         return self._waiters[dependency].get(index, [])
+
+    # Which attempts count
+
+    def missing(self, index: int, attempt: int) -> Missing | None:
+        """The record of an attempt that was given up, if it would be taken back now."""
+        for missing in self.progress.missing:
+            if index in missing.attempts and missing.attempts[index][0] == attempt:
+                is_latest = self.tasks.attempt(index) == attempt
+                return missing if is_latest and self.tasks.stage(index) not in SENT else None
+        return None
+
+    def accepts(self, index: int, attempt: int) -> bool:
+        """Whether an attempt's output and result would count, if they came now."""
+        return self.tasks.is_current(index, attempt) or self.missing(index, attempt) is not None
+
+    def has_failed(self, index: int) -> bool:
+        return self.tasks.stage(index) is Stage.FAILED
 
     # Its state as users see it
 

@@ -19,10 +19,11 @@ from headway.core.reasons.refusals import RefusalError
 from headway.core.state.clock import Clock
 from headway.core.state.history import AttemptUpdate, Counted, History, Note
 from headway.core.state.job import Job
+from headway.core.state.missing import Missing
 from headway.core.state.tasks import UNSENT, Stage
 from headway.model.files import OutputStamps
-from headway.model.jobs import JobSpec, Promise
-from headway.model.messages import AttemptId
+from headway.model.jobs import Attempt, JobSpec, Promise
+from headway.model.messages import AttemptId, AttemptKey
 
 _WEIGHT_OF_LATEST_RUN = 0.2
 # A skipped task would run once its dependency was retried, so it can be cancelled too.
@@ -127,6 +128,13 @@ class Jobs:
         finally:
             job.set_spec(old)
 
+    def shift(self, seconds: float) -> None:
+        for job in self._jobs.values():
+            for missing in job.progress.missing:
+                missing.origin += seconds
+                missing.pause_at = missing.pause_at and missing.pause_at + seconds
+                self.mark_changed(job)
+
     # What users ask for
 
     def respecify(self, job: Job, spec: JobSpec) -> None:
@@ -147,6 +155,9 @@ class Jobs:
             job.tasks.move_all(YET_TO_RUN, Stage.CANCELLED)
         elif job.tasks.stage(index) in YET_TO_RUN:
             job.tasks.move(index, Stage.CANCELLED)
+        missing = [x for each in job.progress.missing for x in each.attempts if index in (None, x)]
+        for each in missing:
+            self.drop_missing(job, each)
         self._tell_dependants(job, index)
 
     def revive(self, job: Job, index: int | None, stages: Collection[Stage]) -> None:
@@ -175,6 +186,8 @@ class Jobs:
         """A task has left its lease. If it `never_started`, its attempt's number is used again."""
         if never_started:
             job.tasks.unsend(index)
+        if not never_started or stage is Stage.CANCELLED:
+            self.drop_missing(job, index)
         job.tasks.move(index, stage)
         if stage is Stage.READY:
             self.mark_changed(job)
@@ -183,6 +196,33 @@ class Jobs:
             job.progress.retries_spent.pop(index, None)
             self._drop_crash_points(job, index)
             self._tell_dependants(job, index)
+
+    def add_missing(self, job: Job, missing: Missing) -> None:
+        """Call it once the attempts have been given up."""
+        missing.failed = tuple(index for index in missing.attempts if job.has_failed(index))
+        job.progress.missing.append(missing)
+        self.mark_changed(job)
+
+    def drop_missing(self, job: Job, index: int, has_returned: bool = False) -> None:
+        """Forget a task's missing attempt, if it has one."""
+        for place, missing in enumerate(job.progress.missing):
+            if found := missing.attempts.pop(index, None):
+                if not missing.attempts:
+                    del job.progress.missing[place]
+                if not has_returned:
+                    self._history.written_off.append(AttemptKey(job.id, index, found[0]))
+                self.mark_changed(job)
+                return
+
+    def reopen(self, job: Job, index: int) -> None:
+        """Make a task's latest attempt its current one again, and undo a halt that it caused."""
+        job.tasks.resend(index)
+        progress, limit = job.progress, job.spec.max_failures
+        if progress.halted and job.tasks.counts[Stage.FAILED] < (limit or 0):
+            progress.halted = False
+            job.tasks.move_all([Stage.ABANDONED], Stage.BLOCKED)
+            self._tell_dependants(job)
+        self._tell_dependants(job, index)
 
     def move_task(self, job: Job, index: int, stage: Stage) -> None:
         job.tasks.move(index, stage)
@@ -329,6 +369,9 @@ class Jobs:
 
     def record_attempt(self, update: AttemptUpdate) -> None:
         self._history.attempts.append(update)
+
+    def withdraw_attempt(self, attempt: Attempt) -> None:
+        self._history.withdrawn.append(attempt)
 
     def record_wait(self, seconds: float) -> None:
         self._history.waits.append(seconds)

@@ -9,9 +9,9 @@ A worker's *presence* says whether orders reach it, and whether it has been give
     LEAVING  ───────────────▶  LEFT  ──────────▶  RETIRED
 
 A `Hello` takes it from any of these to PRESENT or LEAVING. A worker that has been given up is off
-the roster, and keeps its `Worker` and its timeline only while something is promised on it. One that
-is added in that state is UNCONFIRMED until its `Hello`, or LOST without one. Whether a worker
-is drained or quarantined is a separate matter.
+the roster, and keeps its `Worker` and its timeline only while something is promised or awaited
+on it. One that is added in that state is UNCONFIRMED until its `Hello`, or LOST without one.
+Whether a worker is drained or quarantined is a separate matter.
 
 What must outlast a worker is kept under its name as an *absence*, until a worker of that name says
 `Hello`: its drain, and that it was lost, for users to see. An absence has no timeline, so it plays
@@ -96,6 +96,10 @@ class Worker:
         self.ready = True
         """Whether orders reach it, and it will carry them out."""
         self.away_since: float | None = None
+        self.hung_up = False
+        """Whether contact ended with its connection being closed, and not with silence."""
+        self.back_at = -inf
+        """When it last came back into contact."""
         self.restart_grace_until = -inf
         """Nothing of this worker's is given up before then."""
         self.restarting = False
@@ -217,7 +221,7 @@ class Roster:
         self.gpus -= len(worker.profile.offer.gpus)
         self._changed[worker.identity] = None
 
-    def on_hello(self, worker: Worker, leaving: bool) -> None:
+    def on_hello(self, worker: Worker, leaving: bool, now: float) -> None:
         if worker.lost:
             absence = self._absences.get(worker.name)
             self.set_draining(worker, absence is not None and absence.draining)
@@ -228,6 +232,7 @@ class Roster:
         worker.away_since = worker.crash_suspects = None
         worker.restart_grace_until = -inf
         worker.restarting = False
+        worker.back_at = now
         self._away.pop(worker.identity, None)
 
     def set_process(self, worker: Worker, pid: int, version: str) -> None:
@@ -243,9 +248,10 @@ class Roster:
         if not worker.leaving:
             self._move(worker, _ON_LEAVE[worker.presence])
 
-    def on_disconnect(self, worker: Worker, now: float) -> None:
+    def on_disconnect(self, worker: Worker, now: float, hung_up: bool) -> None:
         self._move(worker, _ON_DISCONNECT[worker.presence])
         worker.away_since = now
+        worker.hung_up = hung_up
         self._away[worker.identity] = worker
 
     def on_give_up(self, worker: Worker) -> None:
@@ -353,6 +359,7 @@ class Roster:
                 worker.traits.shift(seconds)
                 self._changed[worker.identity] = worker
             worker.restart_grace_until += seconds
+            worker.back_at += seconds
             if worker.away_since is not None:
                 worker.away_since += seconds
             if worker.idle_since is not None:

@@ -144,6 +144,14 @@ class Tasks:
             sent.append((self.indexes[position], self.attempts[position]))
         return sent
 
+    def resend(self, index: int) -> None:
+        """Queue a task under the number of its latest attempt, which was given up too soon."""
+        if self.stage(index) in UNSUCCESSFUL:
+            self.move(index, Stage.BLOCKED)
+        if self.stage(index) is Stage.BLOCKED:
+            self.move(index, Stage.READY)
+        self.move(index, Stage.QUEUED)
+
     def unsend(self, index: int) -> None:
         """Take back the number of an attempt that is known never to have started."""
         self.attempts[self.indexes.position(index)] -= 1

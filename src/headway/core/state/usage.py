@@ -8,6 +8,7 @@ from msgspec import Struct
 from headway.core.calendar.leases import Lease
 from headway.core.state.clock import Clock
 from headway.core.state.roster import Roster
+from headway.model.resources import Needs
 
 _DECAY_PER_SECOND = log(2) / 86_400
 
@@ -56,6 +57,13 @@ class Usage:
             use, now = self.of(user), self._clock.now
             updated = Use(seconds=use.by(now), at=now, share=max(use.share + (share - old), 0.0))
             self._by_user[user] = self._changed[user] = updated
+
+    def add(self, user: str, needs: Needs, seconds: float) -> None:
+        """Count a time for which a task ran without a lease."""
+        roster, use, now = self._roster, self.of(user), self._clock.now
+        share = max(needs.cpus / (roster.cpus or 1), needs.gpus / (roster.gpus or 1))
+        updated = Use(seconds=use.by(now) + min(share, 1.0) * seconds, at=now, share=use.share)
+        self._by_user[user] = self._changed[user] = updated
 
     def take_changes(self) -> dict[str, Use]:
         changed, self._changed = self._changed, {}
