@@ -2,6 +2,7 @@
 
 import os
 import random
+import shlex
 import signal
 import time
 
@@ -134,10 +135,37 @@ def test_a_frozen_worker_is_given_up_and_its_stale_result_is_not_accepted(lab):
         worker.resume()
 
 
-def test_a_worker_behind_a_long_cut_is_given_up_and_its_stale_result_is_not_accepted(lab, hosts):
+def test_a_worker_behind_a_long_cut_keeps_what_has_not_started_again_elsewhere(lab, hosts):
     lab.open(host=hosts[0].address).join("a", options=["--cpus", 2], before=hosts[1].enter)
+    lab.join("c", options=["--cpus", 3, "--no-shared-fs"], before=hosts[1].enter)
+    shared = shlex.quote(str(lab.folder))
 
-    give_up_and_return(lab, lambda: hosts[1].link("down"), lambda: hosts[1].link("up"))
+    def on_c(name, *options, until_file="release"):
+        script = (
+            f"echo $$ >> {shared}/kept; seq 5000; "
+            f"until [ -e {shared}/{until_file} ]; do sleep 0.05; done; seq 5001 9999 | tee {name}"
+        )
+        return lab.shell(script, "--on", "c", "--output", name, *options)
+
+    def mend():
+        until(lambda: lab.workers["c"]["state"] == "lost")
+        assert [lab.state(job) for job in jobs] == ["running", "waiting", "waiting"]
+        hosts[1].link("up")
+        lab("wait", *jobs[:2])
+
+    jobs = [on_c("once", "--no-rerun"), on_c("ended", "--stdout", "ended.log")]
+    jobs.append(on_c("long", until_file="finish"))
+    until(lambda: all(lab.state(job) == "running" for job in jobs))
+
+    give_up_and_return(lab, lambda: hosts[1].link("down"), mend)
+
+    lab("wait", *jobs)
+    numbers = [str(number) for number in range(1, 10_000)]
+    assert [lab.history(job) for job in jobs] == [[("c", None)]] * 3
+    assert [lab("logs", job).stdout.split() == numbers for job in jobs] == [True] * 3
+    assert [lab.lines(name) == numbers[5000:] for name in ("once", "ended", "long")] == [True] * 3
+    assert (len(lab.lines("kept")), lab.lines("ended.log") == numbers) == (3, True)
+    until(lambda: not [*lab.folder.glob(".headway*")])
 
 
 def test_a_long_task_survives_a_short_cut(lab, hosts):

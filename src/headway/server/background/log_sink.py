@@ -13,7 +13,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from headway.core.events import Reported
-from headway.core.queries import SENT, Job
+from headway.core.queries import Job
 from headway.files import folders
 from headway.files.access import FileAccess
 from headway.files.attachment import log_writer
@@ -110,11 +110,8 @@ class LogSink:
 
     def _job_if_latest(self, piece: Output) -> Job | None:
         """All of a task's attempts have the one file, so only the latest may write it."""
-        job, index = self._driver.queries.jobs.get(piece.job), piece.index
-        latest = (
-            job and job.tasks.attempt(index) == piece.attempt and job.tasks.stage(index) in SENT
-        )
-        return job if latest else None
+        job = self._driver.job(piece.job)
+        return job if job.accepts(piece.index, piece.attempt) else None
 
     def _hold(self, worker: str, key: AttemptKey, stream: Stream, log: LogWriter) -> None:
         if worker not in self._held:

@@ -43,9 +43,13 @@ class OutputCommitter:
     def remove_uploads(self, changes: Changes) -> None:
         for update in changes.history.attempts:
             attempt = update.attempt
-            if attempt.outcome:
+            if attempt.outcome and not changes.jobs[attempt.job].missing(
+                attempt.index, attempt.number
+            ):
                 key = AttemptKey(attempt.job, attempt.index, attempt.number)
                 self._clear(changes.jobs[attempt.job].spec, key, attempt.outcome.succeeded)
+        for key in changes.history.written_off:
+            self._clear(changes.jobs[key.job].spec, key, succeeded=False)
 
     async def commit(self, report: Ended) -> Ended:
         """Move an attempt's uploads into place, and return its result as it then is."""
@@ -76,8 +80,10 @@ class OutputCommitter:
         return replace(report, outcome=outcome)
 
     def _job_if_current(self, report: Ended) -> Job | None:
-        job = self._driver.queries.jobs.get(report.job)
-        return job if job and job.tasks.is_current(report.index, report.attempt) else None
+        with suppress(HeadwayError):  # It may have been pruned.
+            if (job := self._driver.job(report.job)).accepts(report.index, report.attempt):
+                return job
+        return None
 
     async def _publish_outputs(
         self, spec: JobSpec, command: Command, key: AttemptKey, outcome: Outcome

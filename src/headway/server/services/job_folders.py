@@ -9,12 +9,13 @@ import os
 from collections.abc import Iterator
 
 from headway.files import folders
-from headway.files.locations import partials_of_job
+from headway.files.locations import partials_of_job, upload_folder_name
 from headway.files.operations import Operation, RemoveArchives, RemoveFolder
 from headway.files.redirects import archive_name
 from headway.model.commands import Command, Expander
 from headway.model.home import Home
 from headway.model.jobs import Preempt
+from headway.model.messages import AttemptKey
 from headway.model.users import Account
 from headway.store.reader import Reader
 
@@ -47,6 +48,11 @@ class JobFolders:
         if command.outputs:
             partials = partials_of_job(command.cwd, self.cluster, job)
             yield spec.account, RemoveFolder(partials, and_parent=True)
+            for missing in self._reader.job(job).progress.missing:
+                for index, (number, _) in missing.attempts.items():
+                    name = upload_folder_name(self.cluster, AttemptKey(job, index, number))
+                    upload = os.path.join(command.cwd, name)
+                    yield spec.account, RemoveFolder(upload, and_parent=False)
         if (command.stdout or command.stderr) and (indexes := self._reader.rerun(job)):
             expander, rows = Expander(command), self._reader.rows(job, command, indexes)
             paths = (
