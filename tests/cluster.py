@@ -165,6 +165,8 @@ class Cluster:
         self.frames_down = 0
         self.delays = lambda: [0.0]
         """For each frame, after how long each copy of it arrives."""
+        self.on_start = lambda key: None
+        """Called as each attempt's command starts."""
         self.crash_before_sending = False
         self._behaviours = {}
         self._inputs = {}

@@ -9,6 +9,7 @@ from headway.core.queries import Stage
 from headway.core.reasons import story
 from headway.core.reasons.refusals import RefusalError
 from headway.model.errors import UnavailableError
+from headway.model.users import Account
 from tests.cluster import GB, MB
 
 MODES = ["auto", "auto", "auto", "pause", "checkpoint", "restart", "never"]
@@ -89,6 +90,8 @@ class Scenario:
             shared = {pick("pq"): size}
             terms["inputs"] = pick([None, shared, lambda index: shared | {f"own{index}": own}])
         terms |= stated
+        if terms["user"] == "v" and not terms.get("inputs"):  # So that workers have two deputies.
+            terms["account"] = Account("v", guest=True)
         if terms["time"] is None and (terms["preempt"] == "never" or "deadline" in terms):
             terms["time"] = 61
         terms["no_rerun"] &= terms["preempt"] not in ("restart", "checkpoint")
@@ -207,8 +210,51 @@ class Scenario:
     def store_fault(self):
         self.cluster.store.failures = self.random.choice([1, 1, 3])
 
+    def resident(self):
+        return self.random.choice([x for x in self.cluster.workers if not x.profile.joined])
+
+    def crash(self):
+        """A worker's process dies, or one that has died is started again."""
+        worker = self.resident()
+        worker.come_back() if worker.is_down else worker.crash()
+
+    def crash_briefly(self):
+        worker = self.resident()
+        worker.crash()
+        self.cluster.run_for(self.random.choice([0, 0.5, 9]))
+        worker.come_back()
+        self.cluster.run_for(1)
+
+    def crash_for_long(self):
+        """While it has no worker, no deputy runs a task that starts elsewhere."""
+        cluster, worker = self.cluster, self.resident()
+
+        def check(key):
+            orphans = [x for x in worker.processes if x[:2] == key[:2] and x.attempt < key.attempt]
+            assert not orphans, (key, orphans)
+
+        cluster.run_for(1)
+        worker.crash()
+        cluster.on_start = check
+        cluster.run_for(self.random.choice([12, 14, 16, 30, 100]))
+        cluster.on_start = lambda key: None
+        worker.come_back()
+
+    def restart_worker(self):
+        with suppress(RefusalError, UnavailableError):
+            self.cluster.ask(events.RestartWorker(self.resident().profile.name))
+
+    def deputy_fault(self):
+        deputies = [x for worker in self.cluster.workers for x in worker.deputies.values()]
+        if deputies:
+            deputy = self.random.choice([x for x in deputies if x.processes] or deputies)
+            if self.random.random() < 0.5:
+                deputy.kill()
+            else:
+                deputy.frozen = not deputy.frozen
+
     def worker_fault(self):
-        worker = self.random.choice([x for x in self.cluster.workers if not x.profile.joined])
+        worker = self.resident()
         fault = self.random.choice(["kill", "freeze", "disconnect", "connect", "connect"])
         if fault == "kill":
             worker.kill()
@@ -224,6 +270,8 @@ class Scenario:
         workers = [
             x for x in cluster.workers if not x.profile.joined and self.random.random() < 0.6
         ]
+        self.submit(run=pick([20, 150, 150]), time=pick([None, 200]), tasks=pick([1, 3]))
+        cluster.run_for(pick([0, 1]))
         for worker in workers:
             worker.cut()
             if self.random.random() < 0.5:
@@ -240,6 +288,10 @@ class Scenario:
         cluster, jobs = self.cluster, {job.id: job for job in self.jobs}
         delays, cluster.delays = cluster.delays, lambda: [0.0]
         cluster.store.failures, cluster.crash_before_sending, worker.frozen = 0, False, False
+        for deputy in worker.deputies.values():
+            deputy.frozen = False
+        if worker.is_down:
+            worker.come_back()
         cluster.run_for(3)
 
         def is_latest(key):
@@ -253,7 +305,9 @@ class Scenario:
         is_promised = bool(timeline and timeline.reservations)
         worker.mend()
         for key in running:
-            assert is_promised or jobs[key.job].stored.tasks.is_current(*key[1:]), key
+            records = (x for x in jobs[key.job].attempts if (x.index, x.number) == key[1:])
+            is_kept = any(not x.outcome or x.outcome.failure != "lost" for x in records)
+            assert is_kept or is_promised, key
         for key in succeeded:
             tasks = jobs[key.job].stored.tasks
             assert tasks.is_current(*key[1:]) or tasks.stage(key.task) is Stage.SUCCEEDED, key
@@ -275,6 +329,10 @@ class Scenario:
         self.cluster.delays = lambda: [0.0]
         for worker in self.cluster.workers:
             worker.frozen = False
+            for deputy in worker.deputies.values():
+                deputy.frozen = False
+            if worker.is_down:
+                worker.come_back()
             worker.used_by_hand()
             if not worker.peer:
                 worker.connect()

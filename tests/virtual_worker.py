@@ -4,6 +4,8 @@ from itertools import count
 from math import inf
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from headway import text
 from headway.core import events
 from headway.model.files import Input
@@ -156,6 +158,7 @@ class Deputy:
                 if self.worker.broken:
                     seconds, rest[0] = 0.005, 1
                 self.processes[action.key] = Process(action, now, seconds, *rest)
+                cluster.on_start(action.key)
                 cluster.starts[action.key[:2]].append((now, self.worker.profile.name, action.gpus))
                 caused.append(Spawned(action.key, now))
             elif not isinstance(action, Signal):
@@ -211,6 +214,18 @@ class Worker:
         for deputy in self.deputies.values():
             deputy.disconnect()
 
+    def come_back(self):
+        """A new process starts, which keeps the identity only if it finds a deputy."""
+        profile = replace(self.profile, pid=self.profile.pid + 1)
+        if not any(record.id in self.deputies for record in self.records):
+            profile = replace(profile, identity=self.cluster.new_peer(), succeeds=profile.identity)
+            self.records = []
+            for deputy in list(self.deputies.values()):
+                deputy.kill()
+        self.profile = profile
+        self.start()
+        self.connect()
+
     @property
     def processes(self):
         return {key: x for deputy in self.deputies.values() for key, x in deputy.processes.items()}
@@ -220,6 +235,8 @@ class Worker:
         deputy.handle([Measured(key, memory)])
 
     def connect(self):
+        if self.is_down:
+            return
         self.disconnect()
         self.peer = self.cluster.new_peer()
         self.cluster.post(self.cluster.sessions.open(self.peer, self.cluster.now))
@@ -244,7 +261,7 @@ class Worker:
         self.cluster.workers.remove(self)
 
     def used_by_hand(self, *gpus, by="stranger"):
-        self.handle([Occupied(dict.fromkeys(gpus, GpuHolder(f"process 7 of {by}", (by,))))])
+        self.news.append(Occupied(dict.fromkeys(gpus, GpuHolder(f"process 7 of {by}", (by,)))))
         self.cluster.run_for(0)
 
     def shares(self, folder, shared, account=ADMIN, problem=None):
@@ -294,6 +311,9 @@ class Worker:
         self.handle(happened + self.uplink.expire(now))
         if (frame := self.uplink.frame(now)) and self.peer:
             self.cluster.carry(self, self.peer, frame, up=True)
+        if self.router.restarting and not self.router.leaving:
+            self.crash()
+            self.come_back()
 
     def handle(self, happened):
         now, caused = self.cluster.now, []
@@ -306,7 +326,8 @@ class Worker:
                     predecessor.kill()
                 self.deputies[action.deputy] = Deputy(self, action.deputy, action.account)
             elif isinstance(action, Disconnect):
-                self.deputies[action.deputy].disconnect()
+                if deputy := self.deputies.get(action.deputy):
+                    deputy.disconnect()
             elif isinstance(action, SaveRecords):
                 self.records = action.deputies
             elif isinstance(action, StagingAction):

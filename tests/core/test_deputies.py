@@ -5,29 +5,23 @@ from msgspec.structs import replace
 
 from headway.core import events
 from headway.core.reasons import refusals, story
-from headway.model.messages import Hello, Lost, Stop
 from tests.batch import Sites
 from tests.cluster import refusal
 
 
-def say(cluster, worker, *reports):
-    cluster.post([events.Reported(worker.profile.identity, [*reports])])
-    cluster.run_for(0)
-
-
-def leases_on(cluster, worker):
-    return tuple(cluster.parts.calendar.timelines[worker.profile.identity].leases)
-
-
 def kill_deputy(cluster, worker, tells="report"):
-    lost = tuple(map(Lost, leases_on(cluster, worker)))
-    for deputy in worker.deputies.values():
-        deputy.processes.clear()
-        deputy.machine.__init__(worker.profile.offer)
-    if tells == "report":
-        say(cluster, worker, *lost)
-    else:
-        say(cluster, worker, Hello(worker.profile, lost=lost if tells == "hello" else ()))
+    """The server learns of it from a report, from a `Hello`, or from what that leaves out."""
+    if tells != "report":
+        worker.crash()
+    if tells == "nothing":  # As when the worker could not write its leases down.
+        worker.records = [replace(record, leases={}) for record in worker.records]
+    for deputy in list(worker.deputies.values()):
+        if deputy.processes:
+            deputy.kill()
+    if tells != "report":
+        worker.start()
+        worker.connect()
+    cluster.run_for(0)
 
 
 @pytest.mark.parametrize("tells", ["report", "hello", "nothing"])
@@ -76,30 +70,55 @@ def test_a_task_that_is_alone_fails_at_the_third_death_of_its_deputy(cluster):
     assert (job.state, job.runs[1]) == ("failed", 3)
 
 
-def test_a_lease_whose_deputy_has_not_answered_is_left_as_it_is(cluster):
+def test_a_lease_whose_deputy_has_not_answered_is_left_as_it_is_until_it_has(cluster):
     worker = cluster.join("a", cpus=2)
-    kept, cancelled = cluster.submit(run=10), cluster.submit()
+    kept, cancelled = cluster.submit(run=100), cluster.submit()
+    (deputy,) = worker.deputies.values()
+    deputy.frozen = True
     worker.disconnect()
     cancelled.cancel()
-    leases = leases_on(cluster, worker)
-    hello = Hello(worker.profile, unknown=leases)
 
-    actions = cluster.scheduler.handle([events.Reported(hello.profile.identity, [hello])], 0)
+    worker.connect()
+    cluster.run_for(40)
+    assert cluster.queries.workers_by_name["a"].state == "ready"
+    assert (kept.state, cancelled.state) == ("running", "running")
+    deputy.frozen = False
+    cluster.run_for(61)
 
-    orders = [order for _, order in actions.orders]
-    assert tuple(order.terms.lease for order in orders[:2]) == leases
-    assert orders[2:] == [Stop(leases[1], ((1, 1),))]
-    assert (actions.changes.history.attempts, kept.state) == ([], "running")
+    assert (kept.state, kept.runs[1], cancelled.state) == ("succeeded", 1, "cancelled")
 
 
-def test_a_new_process_under_a_known_identity_is_stored(cluster):
+def test_a_lane_that_was_split_unknown_to_its_worker_is_lost_with_its_deputy(cluster):
+    worker = cluster.join("a", cpus=2)
+    job = cluster.submit(tasks=12, run=lambda index, _: 0.05 if index <= 10 else 100)
+    cluster.run_for(0.5)
+    (lane,) = cluster.parts.calendar.leases
+    cluster.delays = lambda: [1.0]
+    job.pause()
+    cluster.run_for(1.5)
+
+    kill_deputy(cluster, worker)
+    cluster.run_for(0.6)
+    assert [lease.split_from for lease in cluster.parts.calendar.leases.values()] == [lane] * 2
+    cluster.run_for(1)
+
+    assert (cluster.parts.calendar.leases, job.events(story.DeputyLost)) == (
+        {},
+        [story.DeputyLost("a", 2)],
+    )
+
+
+def test_a_worker_that_restarts_keeps_its_tasks_and_its_new_process_is_stored(cluster):
     worker = cluster.join("a")
+    job = cluster.submit(run=10, no_rerun=True)
+    worker.profile = replace(worker.profile, version="9.9")
 
-    say(cluster, worker, Hello(replace(worker.profile, pid=7, version="9.9")))
+    cluster.ask(events.RestartWorker("a"))
+    cluster.run_for(11)
     cluster.restart_server(reconnect=False)
 
     profile = cluster.queries.workers_by_name["a"].profile
-    assert (profile.pid, profile.version) == (7, "9.9")
+    assert (job.state, profile.pid, profile.version) == ("succeeded", 1, "9.9")
 
 
 def test_a_worker_that_was_told_to_restart_has_a_minute_and_is_trusted_meanwhile(cluster):
@@ -107,6 +126,7 @@ def test_a_worker_that_was_told_to_restart_has_a_minute_and_is_trusted_meanwhile
     job, booking = cluster.submit(time=500), cluster.book(start=1000, end=2000)
     cluster.join("b")
 
+    worker.frozen = True
     cluster.ask(events.RestartWorker("a"))
     worker.kill()
     cluster.run_for(59)

@@ -24,6 +24,7 @@ def test_all_work_ends_with_one_result_whatever_happens(cluster, seed):
     faults += [scenario.visitor, scenario.administer] * (seed % 4 < 2)
     faults += [scenario.use_gpus_by_hand] * (seed % 5 < 2)
     faults += [scenario.cut] * (seed % 3 != 1)
+    faults += [scenario.crash, scenario.restart_worker, scenario.deputy_fault] * (seed % 5 > 0)
     faults += [scenario.change_bandwidth] * scenario.files
     scenario.play([scenario.submit, scenario.request] * 3 + faults + scenario.promises * (seed % 3))
     scenario.calm_down()
@@ -46,6 +47,30 @@ def test_server_crashes_and_failed_commits_alone_repeat_nothing(cluster, seed):
     for job in scenario.jobs:
         assert job.state == "succeeded"
         assert job.runs == dict.fromkeys(job.stored.tasks.indexes, job.stored.spec.group.nodes)
+
+
+@pytest.mark.parametrize("seed", SEEDS[1::4])
+def test_workers_that_are_killed_and_come_back_in_time_repeat_nothing(cluster, seed):
+    scenario = Scenario(cluster, seed, fallible=False, modes=["auto", "pause"], files=seed % 3 == 0)
+    cluster.delays = lambda: [0.01]
+
+    faults = [scenario.crash_briefly, scenario.restart_worker, scenario.server_fault]
+    scenario.play([scenario.submit] * 3 + faults)
+    scenario.calm_down()
+
+    for job in scenario.jobs:
+        assert job.state == "succeeded"
+        assert job.runs == dict.fromkeys(job.stored.tasks.indexes, job.stored.spec.group.nodes)
+
+
+@pytest.mark.parametrize("seed", SEEDS[2::8])
+def test_a_deputy_without_a_worker_ends_a_task_before_it_starts_elsewhere(cluster, seed):
+    scenario = Scenario(cluster, seed, fallible=False, files=seed % 3 == 0)
+    scenario.add_worker("d")
+    cluster.delays = lambda: [0.01]
+
+    scenario.play([scenario.submit] * 3 + [scenario.request, scenario.crash_for_long])
+    scenario.calm_down()
 
 
 # In 712 and 772, a refusal undoes the replanning of a deadline that has several rows.

@@ -4,7 +4,6 @@ import pytest
 
 from headway.core import events
 from headway.core.reasons import story, waits
-from headway.model.messages import Hello
 from tests.batch import Sites
 from tests.cluster import GB
 
@@ -349,8 +348,24 @@ def test_an_attempt_that_was_taken_back_is_lost_with_its_deputy_like_any_other(c
     cluster.run_for(150)
     worker.mend()
 
-    hello = Hello(worker.profile)
-    cluster.post([events.Reported(hello.profile.identity, [hello])])
+    (deputy,) = worker.deputies.values()
+    deputy.kill()
     cluster.run_for(0)
 
     assert job.remarks(job.attempts[0]) == (story.LostItsDeputy("a"),)
+
+
+def test_a_worker_that_starts_again_late_delivers_what_ended_without_it(cluster):
+    worker = cluster.join("a", cpus=2)
+    quick, slow = cluster.submit(run=5), cluster.submit(run=100)
+
+    worker.crash()
+    cluster.run_for(1000)
+    worker.come_back()
+    cluster.run_for(101)
+
+    assert history(quick) == [("a", 0, None)]
+    assert (history(slow), slow.stretches[0][1] < 15) == (
+        [("a", 0, "lost"), ("a", 1000, None)],
+        True,
+    )

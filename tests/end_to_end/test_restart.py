@@ -23,6 +23,8 @@ def test_a_server_restarts_in_place_under_its_tasks_and_its_waiting_clients(fres
     assert (after["pid"], after["policies"]["queue"]) == (server.pid, "fcfs")
     assert after["started"] > before["started"]
     assert [(each["name"], each["cpus"]) for each in after["workers"]] == [("box", 3)]
+    assert after["workers"][0]["pid"] != before["workers"][0]["pid"]
+    assert after["workers"][0]["version"] == after["version"]
     assert (run.stdout.read(), logs.stdout.read()) == ("after\n", "after\n")
     assert (run.wait(), wait.wait(), logs.wait(), len(fresh.pids(1))) == (0, 0, 0, 1)
     fresh("server", "stop")
