@@ -3,7 +3,7 @@
 import pytest
 
 from headway.core import events
-from headway.core.reasons import story, waits
+from headway.core.reasons import fit, story, waits
 from tests.batch import Sites
 from tests.cluster import GB
 
@@ -369,3 +369,35 @@ def test_a_worker_that_starts_again_late_delivers_what_ended_without_it(cluster)
         [("a", 0, "lost"), ("a", 1000, None)],
         True,
     )
+
+
+@pytest.mark.parametrize("restarts_server", [False, True])
+def test_the_first_worker_back_from_a_cut_does_not_spoil_the_others_work(cluster, restarts_server):
+    workers = [cluster.join(name) for name in "abc"]
+    job = cluster.submit(tasks=4, run=100)
+    for worker in workers:
+        worker.cut()
+    cluster.run_for(1000)
+    if restarts_server:
+        cluster.restart_server()
+
+    workers[0].mend()
+    assert job.why().cause.exclusions.workers == {fit.AwaitsOtherWorkers(): ["a"]}
+    for worker in workers[1:]:
+        cluster.run_for(5)
+        worker.mend()
+
+    assert (job.counts, job.runs.total()) == ({"succeeded": 3, "running": 1}, 4)
+
+
+def test_a_worker_that_is_back_waits_only_a_moment_for_one_that_is_not(cluster):
+    back, gone = cluster.join("a"), cluster.join("b")
+    job = cluster.submit(tasks=2, run=100)
+    back.cut()
+    gone.cut()
+    cluster.run_until(1000)
+
+    back.mend()
+    cluster.run_for(200)
+
+    assert (job.state, history(job)[-1]) == ("succeeded", ("a", 1015, None))

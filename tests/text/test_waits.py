@@ -49,6 +49,12 @@ STRANGER = base.GpuHolder("0", "process 7 of stranger")
             "It is on w1, which is out of contact. Unless that worker returns soon, its tasks are "
             "given up.",
         ),
+        (
+            waits.AwaitsSilentWorker("w1", no_rerun=True),
+            "It is on w1, which has fallen silent and may still be running it. It has --no-rerun, "
+            "so it waits for w1 to return. If that is gone for good, cancel it, or use "
+            "`headway worker remove w1` once it is listed as lost.",
+        ),
         (waits.PausedByUser(1), "It is paused. `headway resume 1` lets it go on."),
         (waits.AwaitsBooking(1), "It waits for b1 to begin."),
         (waits.Staging("a"), "Its files are being made ready on a."),

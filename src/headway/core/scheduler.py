@@ -53,6 +53,7 @@ class Scheduler:
             "fire due timers": parts.due_timers.fire,
             "handle events": self._handle_events,
             "give up lost workers": parts.loss.give_up_overdue,
+            "end regrouping": parts.regrouping.end_due,
             "end quarantines": parts.quarantine.release_due,
             "clear suspects": parts.crashes.clear_survivors,
             # 2. Repair promises before anything can take their room. A booking has fixed times
@@ -99,6 +100,7 @@ class Scheduler:
             at_once,
             parts.timers.next(),
             parts.loss.next_wake(),
+            parts.regrouping.next_wake(),
             parts.retirement.next_wake(),
             parts.crashes.next_wake(),
         )

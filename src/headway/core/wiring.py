@@ -27,6 +27,7 @@ from headway.core.invariants import Invariants
 from headway.core.membership.affected_promises import AffectedPromises
 from headway.core.membership.awaiting import Awaiting
 from headway.core.membership.loss import WorkerLoss
+from headway.core.membership.regrouping import Regrouping
 from headway.core.membership.retirement import Retirement
 from headway.core.membership.returns import Returns
 from headway.core.membership.suitability import Suitability
@@ -153,6 +154,7 @@ class Parts:
         returns = Returns(
             clock, calendar, jobs, leases, usage, launcher, orders, attempts, dependencies
         )
+        regrouping = self.regrouping = Regrouping(clock, calendar, jobs, roster, affected_promises)
         retirement = self.retirement = Retirement(
             clock, calendar, roster, pilots, outbox, orders, affected_promises
         )
@@ -289,6 +291,7 @@ class Parts:
             crashes,
             affected_promises,
             loss,
+            regrouping,
             suitability,
             booking_reconciler,
             pilot_lifecycle,

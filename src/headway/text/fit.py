@@ -63,6 +63,8 @@ def describe_barrier(barrier: fit.Barrier, *, several: bool) -> str:
             return f"{does} not {verb} {folder.decode(errors='backslashreplace')}"
         case fit.TakesNoWork(state):
             return f"{be} {_STATES[state]}"
+        case fit.AwaitsOtherWorkers():
+            return f"{be} just back from a network cut, and waiting a moment for the other workers"
         case fit.FolderUnprobed():
             return f"{be} being asked about its folder"
         case fit.GpusUsedByHand(holders):

@@ -93,6 +93,8 @@ class Eligibility:
             return barrier
         if worker.away_since is not None:
             return fit.TakesNoWork(WorkerState.AWAY)
+        if worker.awaits and worker.state is WorkerState.READY and not timeline.booked:
+            return fit.AwaitsOtherWorkers()
         if not worker.ready or (traits.closed and not timeline.booked):
             return fit.TakesNoWork(worker.state)
         if not traits.suits(shape):

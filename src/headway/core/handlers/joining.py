@@ -8,6 +8,7 @@ from headway.core.calendar.calendar import Calendar
 from headway.core.execution.crashes import Crashes
 from headway.core.membership.affected_promises import AffectedPromises
 from headway.core.membership.loss import WorkerLoss
+from headway.core.membership.regrouping import Regrouping
 from headway.core.membership.suitability import Suitability
 from headway.core.pilots.lifecycle import PilotLifecycle
 from headway.core.promises.bookings import BookingReconciler
@@ -34,6 +35,7 @@ class Joining:
     crashes: Crashes
     affected_promises: AffectedPromises
     loss: WorkerLoss
+    regrouping: Regrouping
     suitability: Suitability
     booking_reconciler: BookingReconciler
     pilot_lifecycle: PilotLifecycle
@@ -49,11 +51,13 @@ class Joining:
         """Take a worker as present, or tell it to go and return None."""
         profile = hello.profile
         self.crashes.on_alive(profile.identity)
+        went = self.roster.out_of_contact_since(profile.identity, profile.name)
         worker = self.roster.workers.get(profile.identity) or self._admit(hello)
         if worker is None:
             return None
         self.roster.on_hello(worker, hello.leaving, self.clock.now)
         self.roster.set_process(worker, profile.pid, profile.version)
+        self.regrouping.on_return(worker, went)
         self.replicas.reset(worker.identity, profile.locality, hello.bytes_fetched)
         self.replicas.on_inventory(worker.identity, InventoryUpdate(hello.inventory))
         self.suitability.on_gpu_holders(worker, hello.occupied)

@@ -64,7 +64,7 @@ class RosterRequests:
         worker = self.roster.find(request.worker)
         if self.roster.disbanding and worker.profile.joined:
             raise RefusalError(refusals.ClusterIsStopping())
-        if not worker.traits.closed:
+        if not worker.draining and worker.quarantined_until is None:
             return Accepted(warnings=[notices.TakesWorkAlready(worker.name)])
         self.roster.set_draining(worker, False)
         self.quarantine.release(worker)

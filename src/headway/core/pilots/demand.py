@@ -128,7 +128,7 @@ class PilotDemand:
         """Return whether an idle worker is needed, or may be once its folders are probed."""
         traits, timeline = worker.traits, self.calendar.timelines[worker.identity]
         if timeline.reservations or traits.closed:
-            return bool(timeline.reservations)
+            return bool(timeline.reservations or worker.awaits)
 
         def suits(job: Job) -> bool:
             return not traits.bars(job.shape) and self.clock.now + job.least_life <= traits.until

@@ -74,6 +74,10 @@ class TakesNoWork(Reason, frozen=True, tag="takes_no_work"):
     state: WorkerState
 
 
+class AwaitsOtherWorkers(Reason, frozen=True, tag="awaits_other_workers"):
+    pass
+
+
 class FolderUnprobed(Reason, frozen=True, tag="folder_unprobed"):
     pass
 
@@ -92,6 +96,7 @@ Barrier = (
     | AccountUnusable
     | LacksFolder
     | TakesNoWork
+    | AwaitsOtherWorkers
     | FolderUnprobed
     | GpusUsedByHand
     | LifetimeTooShort

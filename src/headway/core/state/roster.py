@@ -107,6 +107,9 @@ class Worker:
         self.draining = record.draining
         self.drained_to_disband = record.drained_to_disband
         self.quarantined_until: float | None = None
+        self.awaits: frozenset[str] = frozenset()
+        """The workers that were cut off with it. It gets no new work until they are back too."""
+        self.awaits_until = -inf
         self.idle_since: float | None = None
         self.gpu_holders: Mapping[str, GpuHolder] = {}
         """The GPUs that are in use by processes that Headway did not start."""
@@ -164,6 +167,8 @@ class Roster:
         self._timed: dict[str, Worker] = {}
         self.timed: Final[Mapping[str, Worker]] = self._timed
         """The workers that time alone may change, by a lifetime, an idle timeout or quarantine."""
+        self._regrouping: dict[str, Worker] = {}
+        self.regrouping: Final[Mapping[str, Worker]] = self._regrouping
         self._absences: dict[str, WorkerRecord] = {}
         self.absences: Final[Mapping[str, WorkerRecord]] = self._absences
         """By name."""
@@ -199,6 +204,13 @@ class Roster:
         """Whether new terms would get to all of a lease's workers."""
         return all(self._workers[place.worker].ready for place in lease.places)
 
+    def out_of_contact_since(self, identity: str, name: str) -> float | None:
+        """None for a worker that is in contact, or is not listed."""
+        absence = self._absences.get(name)
+        if absence and absence.profile.identity == identity:
+            return absence.lost_since
+        return self._away[identity].away_since if identity in self._away else None
+
     # Coming and going
 
     def add(self, record: WorkerRecord) -> Worker:
@@ -217,6 +229,7 @@ class Roster:
             del self._by_name[worker.name]
         self._away.pop(worker.identity, None)
         self._timed.pop(worker.identity, None)
+        self._regrouping.pop(worker.identity, None)
         self.cpus -= worker.profile.offer.cpus
         self.gpus -= len(worker.profile.offer.gpus)
         self._changed[worker.identity] = None
@@ -305,7 +318,7 @@ class Roster:
     def set_draining(self, worker: Worker, draining: bool) -> None:
         worker.draining = draining
         worker.drained_to_disband = False
-        worker.traits.set_closed(draining or worker.quarantined_until is not None)
+        _update_closed(worker)
         self._changed[worker.identity] = worker
 
     def drain_to_disband(self, worker: Worker) -> None:
@@ -315,9 +328,20 @@ class Roster:
 
     def set_quarantine(self, worker: Worker, until: float | None) -> None:
         worker.quarantined_until = until
-        worker.traits.set_closed(worker.draining or until is not None)
+        _update_closed(worker)
         if until is not None:
             self._timed[worker.identity] = worker
+
+    def begin_regrouping(self, worker: Worker, others: frozenset[str], until: float) -> None:
+        worker.awaits = others
+        worker.awaits_until = until
+        self._regrouping[worker.identity] = worker
+        _update_closed(worker)
+
+    def end_regrouping(self, worker: Worker) -> None:
+        worker.awaits = frozenset()
+        del self._regrouping[worker.identity]
+        _update_closed(worker)
 
     def set_idle_since(self, worker: Worker, since: float | None) -> None:
         worker.idle_since = since
@@ -360,6 +384,7 @@ class Roster:
                 self._changed[worker.identity] = worker
             worker.restart_grace_until += seconds
             worker.back_at += seconds
+            worker.awaits_until += seconds
             if worker.away_since is not None:
                 worker.away_since += seconds
             if worker.idle_since is not None:
@@ -393,3 +418,8 @@ class Roster:
 
     def _begin_epoch(self, target: int) -> None:
         self.version = RosterVersion(epoch=self.version.epoch + 1, version=0, target=target)
+
+
+def _update_closed(worker: Worker) -> None:
+    is_set_aside = worker.quarantined_until is not None
+    worker.traits.set_closed(worker.draining or is_set_aside or bool(worker.awaits))

@@ -61,7 +61,7 @@ async def restart(driver: Driver, name: str) -> RosterInfo:
     if worker and worker.ready:
         state = f"still runs as process {old_pid}, and its tasks run on"
     else:
-        state = "is not back, and its tasks will run again elsewhere unless it returns"
+        state = "is not back, and its tasks will be given up unless it returns"
     raise UnavailableError(
         f"{name} was told to restart {format_duration(RESTART_SECONDS)} ago. It {state}. "
         "Look for the cause in what it has printed, or in server.log for the server's own worker."
