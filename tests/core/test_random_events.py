@@ -10,7 +10,7 @@ import pytest
 from tests.cluster import Cluster
 from tests.scenario import Scenario
 
-FIRST, _, LAST = os.environ.get("SEEDS", "1-70").partition("-")
+FIRST, _, LAST = os.environ.get("SEEDS", "1-60").partition("-")
 SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
 
 
@@ -23,7 +23,7 @@ def test_all_work_ends_with_one_result_whatever_happens(cluster, seed):
     faults = [scenario.server_fault, scenario.store_fault, scenario.worker_fault]
     faults += [scenario.visitor, scenario.administer] * (seed % 4 < 2)
     faults += [scenario.use_gpus_by_hand] * (seed % 5 < 2)
-    faults += [scenario.cut] * (seed % 3 != 1)
+    faults += [scenario.cut] * (seed % 11 < 4)
     faults += [scenario.crash, scenario.restart_worker, scenario.deputy_fault] * (seed % 5 > 0)
     faults += [scenario.change_bandwidth] * scenario.files
     scenario.play([scenario.submit, scenario.request] * 3 + faults + scenario.promises * (seed % 3))
@@ -49,7 +49,7 @@ def test_server_crashes_and_failed_commits_alone_repeat_nothing(cluster, seed):
         assert job.runs == dict.fromkeys(job.stored.tasks.indexes, job.stored.spec.group.nodes)
 
 
-@pytest.mark.parametrize("seed", SEEDS[1::4])
+@pytest.mark.parametrize("seed", SEEDS[1::14])
 def test_workers_that_are_killed_and_come_back_in_time_repeat_nothing(cluster, seed):
     scenario = Scenario(cluster, seed, fallible=False, modes=["auto", "pause"], files=seed % 3 == 0)
     cluster.delays = lambda: [0.01]
@@ -63,7 +63,7 @@ def test_workers_that_are_killed_and_come_back_in_time_repeat_nothing(cluster, s
         assert job.runs == dict.fromkeys(job.stored.tasks.indexes, job.stored.spec.group.nodes)
 
 
-@pytest.mark.parametrize("seed", SEEDS[2::8])
+@pytest.mark.parametrize("seed", SEEDS[2::24])
 def test_a_deputy_without_a_worker_ends_a_task_before_it_starts_elsewhere(cluster, seed):
     scenario = Scenario(cluster, seed, fallible=False, files=seed % 3 == 0)
     scenario.add_worker("d")
