@@ -1,5 +1,7 @@
 import pytest
 
+from headway.worker.state.events import Terminated
+
 
 def test_a_crash_between_commit_and_send_runs_the_task_once(cluster):
     cluster.add_worker()
@@ -113,3 +115,17 @@ def test_a_cancel_reaches_a_worker_that_was_away(cluster):
     cluster.run_for(1)
 
     assert (job.state, worker.processes) == ("cancelled", {})
+
+
+def test_a_deadline_is_at_risk_once_its_worker_tells_a_new_server_that_it_is_leaving(cluster):
+    worker = cluster.add_worker()
+    job = cluster.submit(time=100, deadline=1000, stubborn=True, grace=30.0)
+    cluster.restart_server(reconnect=False)
+    cluster.run_for(1)
+    assert job.promise == "planned"
+
+    worker.handle([Terminated()])
+    worker.connect()
+    cluster.run_for(1)
+
+    assert job.promise == "at_risk"

@@ -62,6 +62,8 @@ class Joining:
         self.replicas.on_inventory(worker.identity, InventoryUpdate(hello.inventory))
         self.suitability.on_gpu_holders(worker, hello.occupied)
         self.affected_promises.recheck_at_risk()
+        if hello.leaving:  # After a restart of the server, it was trusted until now.
+            self.affected_promises.recheck_on(worker)
         if profile.pilot and not hello.leaving:
             self.pilot_lifecycle.on_worker_joined(worker)
         return worker
