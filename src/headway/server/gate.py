@@ -7,7 +7,7 @@ ticket. What it reports of other workers' attempts is dropped.
 
 import logging
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 from msgspec import DecodeError
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from headway.engines import Engine, Listener
 from headway.engines.dask.engine import DaskEngine
 from headway.engines.dask.tickets import TicketBook, ticket_of
 from headway.files.permits import Permit
+from headway.model.errors import HeadwayError
 from headway.model.messages import (
     AttemptKey,
     Down,
@@ -169,6 +170,9 @@ class Gate:
 
     def _may_have_lost(self, profile: Profile, key: AttemptKey) -> bool:
         """Whether an attempt may be one that was taken from this worker while it was silent."""
+        with suppress(HeadwayError):  # There may be no such job.
+            if missing := self._driver.job(key.job).missing(key.task, key.attempt):
+                return missing.worker == profile.identity  # Its output and result would count.
         with closing(self._driver.reader.attempts(key.job, key.task, key.task)) as attempts:
             stored = next((each for each in attempts if each.number == key.attempt), None)
         if stored:
