@@ -6,6 +6,7 @@ router          `Router.handle(events, now) -> actions`: which deputy has which 
 router_events   those events and actions
 deputies        what it knows of each deputy
 claims          how far it believes one
+staged_files    which of them each staged attempt is with
 inventory       the files that the server has been told this worker holds
 
 In each deputy:

@@ -10,20 +10,14 @@ from collections.abc import Iterable
 from math import inf
 from typing import Protocol
 
-from msgspec.structs import replace
-
-from headway.model import patience
 from headway.model.jobs import Failure, Outcome
 from headway.model.messages import (
-    HEARTBEAT_SECONDS,
-    SILENCE_SECONDS,
     AttemptKey,
     Ended,
     GpuHolder,
     Grant,
     HoldOutput,
     InventoryUpdate,
-    LeaseReport,
     Leaving,
     Lost,
     Occupied,
@@ -41,21 +35,16 @@ from headway.model.messages import (
 )
 from headway.model.users import Account
 from headway.worker.state import claims
-from headway.worker.state.deputies import Deputy, DeputyState, LeaseRecord, total
+from headway.worker.state.deputies import Deputy, DeputyRecord, DeputyState, total
 from headway.worker.state.events import (
-    Abandon,
-    Collect,
-    HeldElsewhere,
     LeaseOrder,
-    NeedsStaging,
     OrdersReceived,
-    ReturnQueues,
     StagingEvent,
     StagingRequest,
     Terminated,
 )
 from headway.worker.state.inventory import Inventory
-from headway.worker.state.protocol import Dismiss, FromDeputy, Logged, Ping, Status
+from headway.worker.state.protocol import FromDeputy, Ping
 from headway.worker.state.router_events import (
     ConnectionLost,
     DeputyFrame,
@@ -70,14 +59,12 @@ from headway.worker.state.router_events import (
     SendFrame,
     ServerFrame,
     SessionStarted,
-    Stage,
     StartDeputy,
 )
+from headway.worker.state.staged_files import StagedFiles
 
 ANSWER_SECONDS = 2.0
 """A `Hello`, or a prefetch, waits no longer than this for a deputy that owes an answer."""
-IDLE_SECONDS = 30.0
-"""Another account's deputy ends after this long, so that a change of its rights takes hold."""
 
 _BURIAL = 0
 """In place of a frame's number, on the receipt for the report of a deputy's death."""
@@ -102,14 +89,11 @@ class Router:
         self._name = name
         self._host = host
         self._deputies: dict[str, Deputy] = {}
-        self._holders: dict[int, Deputy] = {}
-        """By lease."""
-        self._staging: dict[AttemptKey, Deputy | None] = {}
-        """The attempts whose files are staged. None is an earlier worker's, not yet claimed."""
+        self._staged = StagedFiles()
         self._prefetches: list[Prefetch] = []
         self._left_unknown: set[Deputy] = set()
         """The deputies that had not answered when the last `Hello` was sent."""
-        self._records_changed = False
+        self._saved: list[DeputyRecord] | None = None
         self._now = 0.0
         self._actions: list[RouterAction] = []
         self.inventory = Inventory()
@@ -127,9 +111,9 @@ class Router:
         for deputy in list(self._deputies.values()):
             self._supervise(deputy)
         self._share_holdings()
-        if self._records_changed:
-            self._records_changed = False
-            actions.append(SaveRecords([deputy.record for deputy in self._deputies.values()]))
+        if (records := [deputy.record for deputy in self._deputies.values()]) != self._saved:
+            self._saved = records
+            actions.append(SaveRecords(records))
         for deputy in self._deputies.values():
             if frame := deputy.frame(self._host.server_offset(), now):
                 actions.append(SendFrame(deputy.id, frame))
@@ -142,7 +126,7 @@ class Router:
     def next_wake(self) -> float:
         wake = self._answers_due() if self._prefetches else inf
         for deputy in self._reachable():
-            wake = min(wake, _ping_at(deputy), self._give_up_at(deputy), _idle_until(deputy))
+            wake = min(wake, deputy.ping_at, deputy.give_up_at, deputy.dismiss_at)
         return wake
 
     @property
@@ -151,7 +135,7 @@ class Router:
 
     @property
     def has_leases(self) -> bool:
-        return bool(self._holders)
+        return any(deputy.leases for deputy in self._deputies.values())
 
     @property
     def has_backlog(self) -> bool:
@@ -191,7 +175,7 @@ class Router:
         elif isinstance(event, Receipt):
             self._on_receipt(event)
         elif isinstance(event, StagingEvent):
-            if deputy := self._staging.get(event.key):
+            if deputy := self._staged.deputy_of(event.key):
                 deputy.send(event)
         elif isinstance(event, InventoryUpdate):
             if unreported := self.inventory.update(event):
@@ -216,11 +200,9 @@ class Router:
     def _on_recovered(self, event: Recovered) -> None:
         for record in event.deputies:
             deputy = self._deputies[record.id] = Deputy.from_record(record, self._now)
-            self._holders |= dict.fromkeys(record.leases, deputy)
             deputy.send(Occupied(self.occupied))
-            deputy.send(HeldElsewhere(deputy.told_elsewhere))
         self._return_queues()
-        self._staging = dict.fromkeys(event.staged)
+        self._staged = StagedFiles(event.staged)
         self._abandon_unclaimed()
         # The worker's own account always has a deputy, so that its tasks start without delay.
         if isinstance(own := self._host.account_for(Account()), Account):
@@ -237,8 +219,7 @@ class Router:
         if isinstance(deputy := self._deputy_for(probe.account), str):
             self._actions.append(ProbeReply(probe.id, shared=False, problem=deputy))
         else:
-            deputy.probes.add(probe.id)
-            deputy.send(probe)
+            deputy.probe(probe, self._now)
 
     def _on_receipt(self, receipt: Receipt) -> None:
         if (deputy := self._deputies.get(receipt.deputy)) is None:
@@ -246,14 +227,13 @@ class Router:
         if deputy.is_reachable:
             deputy.on_stored(receipt.frame)
         elif receipt.frame == _BURIAL:
-            self._remove(deputy)
+            del self._deputies[deputy.id]
 
     def _return_queues(self) -> None:
         """The server takes whatever the next `Hello` leaves out as never started."""
         self._left_unknown = set()
         for deputy in self._reachable():
-            deputy.send(ReturnQueues())
-            deputy.synced_by = deputy.next_frame
+            deputy.sync()
 
     def _leave(self) -> None:
         if not self.leaving:
@@ -279,23 +259,25 @@ class Router:
     def _route(self, order: LeaseOrder) -> Deputy | None:
         """The deputy that an order is for. If there is none, the order has been answered here."""
         if isinstance(order, Grant):
-            deputy = self._holders.get(order.terms.lease) or self._deputy_for_new_lease(order)
+            deputy = self._holder_of(order.terms.lease) or self._deputy_for_new_lease(order)
             if deputy and deputy.is_reachable:
-                self._record_grant(deputy, order)
+                deputy.on_grant(order, self._now, self._host.wall_time())
             return deputy
-        deputy = self._holders.get(order.lease)
+        deputy = self._holder_of(order.lease)
         if deputy is None and isinstance(order, Recall | Steal):
             steal = order.id if isinstance(order, Steal) else 0
             self._actions.append(Returned(order.lease, (), steal))
         return deputy
+
+    def _holder_of(self, lease: int) -> Deputy | None:
+        return next((x for x in self._deputies.values() if lease in x.leases), None)
 
     def _deputy_for_new_lease(self, grant: Grant) -> Deputy | None:
         terms = grant.terms
         if terms.adopts:
             key = AttemptKey(terms.job, *terms.adopts)
             for deputy in self._reachable():
-                if started := deputy.running.get(key):
-                    deputy.running[key] = replace(started, lease=terms.lease)
+                if key in deputy.running:
                     return deputy
         if not grant.attempts:
             return None
@@ -306,29 +288,6 @@ class Router:
             self._fail_to_start(grant, found)
             return None
         return found
-
-    def _record_grant(self, deputy: Deputy, grant: Grant) -> None:
-        terms = grant.terms
-        before = deputy.leases.get(terms.lease)
-        record = (before or LeaseRecord(terms.job, self._start_of(deputy, grant))).covering(terms)
-        if record != before:
-            deputy.leases[terms.lease] = record
-            self._holders[terms.lease] = deputy
-            self._records_changed = True
-        deputy.last_granted[terms.lease] = deputy.next_frame
-        if deputy.state is DeputyState.STARTING:
-            deputy.unanswered.append(grant)
-        if terms.staged:
-            to_stage = deputy.to_stage.setdefault(terms.lease, {})
-            for position, (index, attempt) in enumerate(grant.attempts):
-                to_stage[AttemptKey(terms.job, index, attempt)] = (grant, position)
-
-    def _start_of(self, deputy: Deputy, grant: Grant) -> float:
-        """When a new lease's first attempt can have started. One that it adopts has already."""
-        terms = grant.terms
-        if terms.adopts and (started := deputy.running.get(AttemptKey(terms.job, *terms.adopts))):
-            return self._now - (self._host.wall_time() - started.at)
-        return self._now
 
     def _fail_to_start(self, grant: Grant, problem: str) -> None:
         now = self._host.wall_time()
@@ -341,79 +300,28 @@ class Router:
 
     def _on_deputy_frame(self, deputy: Deputy, frame: FromDeputy) -> None:
         if deputy.state is DeputyState.STARTING:
-            deputy.state = DeputyState.SERVING
-            deputy.unanswered = []
+            deputy.move(DeputyState.SERVING)
             self._bury(deputy.predecessor)
-        deputy.on_answer(frame.seen, self._now)
-        deputy.status = frame.status
-        items = claims.believed(deputy, frame.items, self._now, self._host.wall_time())
-        for item in items:
+        for item in claims.believed(deputy, frame.items, self._now, self._host.wall_time()):
+            deputy.on_item(item, self._now)
+            if isinstance(item, Started):
+                self._staged.claim(deputy, AttemptKey(item.job, item.index, item.attempt))
             if isinstance(item, StagingRequest):
-                self._on_staging_request(deputy, item)
-            elif isinstance(item, Leaving):  # The deputy itself was signalled.
-                deputy.state = DeputyState.RETIRING
-            else:
-                self._note(deputy, item)
+                self._actions += self._staged.on_request(deputy, item)
+            elif not isinstance(item, Leaving):
                 self._actions.append(item)
         if any(isinstance(item, Ended | Output) for item in frame.items):
             self._actions.append(Receipt(deputy.id, frame.number))
-        for id in deputy.leases.keys() - frame.status.leases:
-            if deputy.last_granted.get(id, 0) <= deputy.seen:
-                self._forget_lease(deputy, id)
+        deputy.on_status(frame.status, frame.seen, self._now)
         if deputy in self._left_unknown and deputy.is_synced:
             self._left_unknown.remove(deputy)
             self._actions.append(NeedsSession())
         self._abandon_unclaimed()
 
-    def _note(self, deputy: Deputy, item: LeaseReport | Output | ProbeReply | Logged) -> None:
-        """Keep track of a deputy's attempts and probes."""
-        if isinstance(item, Started | Ended) and item.lease not in self._holders:
-            # The last worker could not write this lease down, as on a full disk.
-            deputy.leases[item.lease] = LeaseRecord(item.job, self._now)
-            self._holders[item.lease] = deputy
-        if isinstance(item, Started):
-            key = AttemptKey(item.job, item.index, item.attempt)
-            deputy.running[key] = item
-            if key in self._staging:
-                self._staging[key] = deputy
-        elif isinstance(item, Ended):
-            deputy.running.pop(AttemptKey(item.job, item.index, item.attempt), None)
-        elif isinstance(item, Returned) and (to_stage := deputy.to_stage.get(item.lease)):
-            for index, attempt in item.attempts:
-                to_stage.pop(AttemptKey(deputy.leases[item.lease].job, index, attempt), None)
-        elif isinstance(item, ProbeReply):
-            deputy.probes.discard(item.id)
-
-    def _on_staging_request(self, deputy: Deputy, request: StagingRequest) -> None:
-        key = request.key
-        if isinstance(request, NeedsStaging):
-            # The grant is the worker's own copy, so a deputy cannot name another account's files.
-            if queued := deputy.to_stage.get(request.lease, {}).pop(key, None):
-                self._staging[key] = deputy
-                self._actions.append(Stage(key, *queued))
-        elif isinstance(request, Collect):
-            self._staging[key] = deputy
-            self._actions.append(request)
-        elif key in self._staging and self._staging[key] in (deputy, None):
-            del self._staging[key]
-            self._actions.append(request)
-
     def _abandon_unclaimed(self) -> None:
         """Remove the last worker's sandboxes, once each deputy has said which it still uses."""
-        if self._staging and all(x.seen or not x.leases for x in self._reachable()):
-            self._abandon_staged_by(None)
-
-    def _abandon_staged_by(self, deputy: Deputy | None) -> None:
-        for key in [key for key, owner in self._staging.items() if owner is deputy]:
-            del self._staging[key]
-            self._actions.append(Abandon(key))
-
-    def _forget_lease(self, deputy: Deputy, id: int) -> None:
-        del deputy.leases[id], self._holders[id]
-        deputy.last_granted.pop(id, None)
-        deputy.to_stage.pop(id, None)
-        deputy.last_used = self._now
-        self._records_changed = True
+        if all(deputy.has_answered or not deputy.leases for deputy in self._reachable()):
+            self._actions += self._staged.abandon_all_of(None)
 
     # The lives of deputies
 
@@ -425,16 +333,13 @@ class Router:
             return account
         for deputy in self._deputies.values():
             if deputy.takes_leases and deputy.account == account:
-                deputy.last_used = self._now
                 return deputy
         return self._start(account)
 
     def _start(self, account: Account, predecessor: Deputy | None = None) -> Deputy:
-        deputy = Deputy(self._host.new_id(), account, self._now)
-        deputy.predecessor = predecessor
+        deputy = Deputy(self._host.new_id(), account, self._now, predecessor)
         deputy.send(Occupied(self.occupied))
         self._deputies[deputy.id] = deputy
-        self._records_changed = True
         self._actions.append(
             StartDeputy(deputy.id, account, predecessor.id if predecessor else None)
         )
@@ -443,46 +348,34 @@ class Router:
     def _supervise(self, deputy: Deputy) -> None:
         if not deputy.is_reachable:
             return
-        if self._now >= self._give_up_at(deputy):
+        if self._now >= deputy.give_up_at:
             self._actions.append(Disconnect(deputy.id))
-            self._on_deputy_gone(deputy, problem=None)
-        elif self._now >= _idle_until(deputy):
-            deputy.state = DeputyState.DISMISSED
-            deputy.send(Dismiss())
-        elif self._now >= _ping_at(deputy):
+            self._on_deputy_died(deputy)
+        elif self._now >= deputy.dismiss_at:
+            deputy.move(DeputyState.DISMISSED)
+        elif self._now >= deputy.ping_at:
             deputy.send(Ping())
-
-    def _give_up_at(self, deputy: Deputy) -> float:
-        """A deputy that hangs is waited for as the server would wait for a worker that does."""
-        since = deputy.silent_since
-        if since == inf:
-            return inf
-        oldest = min((lease.granted for lease in deputy.leases.values()), default=since)
-        return since + SILENCE_SECONDS + patience.seconds_for(max(since - oldest, 0.0))
 
     def _on_deputy_gone(self, deputy: Deputy, problem: str | None) -> None:
         if deputy.state is DeputyState.DISMISSED:
-            self._remove(deputy)
+            del self._deputies[deputy.id]
         elif deputy.state is DeputyState.STARTING and problem:
             for grant in deputy.unanswered:
                 self._fail_to_start(grant, problem)
             self._actions += [ProbeReply(id, False, problem) for id in sorted(deputy.probes)]
             self._bury(deputy.predecessor)
-            self._remove(deputy)
+            del self._deputies[deputy.id]
         elif deputy.is_reachable:
             self._on_deputy_died(deputy)
 
     def _on_deputy_died(self, deputy: Deputy) -> None:
         """Only its own account can kill what it may have left, so a successor is started."""
-        deputy.state = DeputyState.DEAD
-        deputy.running = {}
-        deputy.status = Status()
-        deputy.drop_unsent()
+        deputy.move(DeputyState.DEAD)
         self._bury(deputy.predecessor)
-        self._abandon_staged_by(deputy)
+        self._actions += self._staged.abandon_all_of(deputy)
         self._abandon_unclaimed()
         if not deputy.leases:
-            self._remove(deputy)
+            del self._deputies[deputy.id]
         elif isinstance(account := self._host.account_for(deputy.account), Account):
             self._start(account, predecessor=deputy)
         else:
@@ -490,35 +383,15 @@ class Router:
 
     def _bury(self, deputy: Deputy | None) -> None:
         if deputy and deputy.state is DeputyState.DEAD:
-            deputy.state = DeputyState.BURIED
+            deputy.move(DeputyState.BURIED)
             self._actions += [*map(Lost, sorted(deputy.leases)), Receipt(deputy.id, _BURIAL)]
-
-    def _remove(self, deputy: Deputy) -> None:
-        for id in deputy.leases:
-            del self._holders[id]
-        del self._deputies[deputy.id]
-        self._records_changed = True
 
     def _share_holdings(self) -> None:
         holders = [x for x in self._deputies.values() if x.leases]
         for deputy in holders:
-            elsewhere = total([other.holding() for other in holders if other is not deputy])
-            if deputy.is_reachable and elsewhere != deputy.told_elsewhere:
-                deputy.told_elsewhere = elsewhere
-                deputy.send_first(HeldElsewhere(elsewhere))
+            if deputy.is_reachable:
+                deputy.tell_held_elsewhere(total([x.holding() for x in holders if x is not deputy]))
 
     def _answers_due(self) -> float:
         owing = (x for x in self._reachable() if x.leases and x.silent_since < inf)
         return max((deputy.silent_since + ANSWER_SECONDS for deputy in owing), default=-inf)
-
-
-def _ping_at(deputy: Deputy) -> float:
-    return deputy.last_sent + HEARTBEAT_SECONDS
-
-
-def _idle_until(deputy: Deputy) -> float:
-    if deputy.leases or deputy.state is DeputyState.STARTING or deputy.seen < deputy.synced_by:
-        return inf
-    if deputy.state is DeputyState.RETIRING:
-        return -inf
-    return deputy.last_used + IDLE_SECONDS if deputy.account.guest else inf
