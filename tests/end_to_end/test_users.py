@@ -89,7 +89,7 @@ def test_every_route_with_no_token_a_revoked_one_and_another_users(lab):
     alice, bob, gone = (lab.user(name) for name in ("alice", "bob", "gone"))
     lab("user", "remove", "gone")
     watcher = lab.json("user", "add", "watcher", "--read-only")["token"]
-    alice("run", "--shell", "echo pri''vate | tee /dev/stderr; exit 1", code=1)
+    alice("submit", "--wait", "--shell", "echo pri''vate | tee /dev/stderr; exit 1", code=1)
     alice("book", "--from", "+1h", "--for", "1h")
     url = urlsplit(lab.cluster["url"])
 
