@@ -57,6 +57,7 @@ ROUTES = {
     "PUT /workers/target": (ADMIN, {"size": 3}),
     "POST /workers/{worker}/drain": (ADMIN, None),
     "POST /workers/{worker}/resume": (ADMIN, None),
+    "POST /workers/{worker}/restart": (ADMIN, None),
     "POST /workers/{worker}/stop": (ADMIN, None),
     "POST /workers/{worker}/remove": (ADMIN, None),
     "POST /sites": (ADMIN, {"sites": [{"name": "s", "kind": "slurm", "lifetime": 60}]}),
@@ -69,6 +70,7 @@ ROUTES = {
     "DELETE /cluster/tickets/{ticket}": (ADMIN, None),
     "POST /cluster/stop": (ADMIN, {}),
     "POST /server/page": (ADMIN, {}),
+    "POST /server/restart": (ADMIN, None),
     "POST /server/stop": (ADMIN, {}),
 }
 

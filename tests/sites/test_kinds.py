@@ -89,6 +89,7 @@ def test_only_the_table_and_its_adapter_name_a_kind(name):
     allowed = {"headway.model.site_kinds", SITE_KINDS[name].adapter.partition(":")[0]}
     if name == "ssh":
         allowed.add("headway.sites.shell")  # It runs the program of that name, for every kind.
+        allowed.add("headway.files.loopback_ssh")  # And this one, to reach users' accounts.
 
     naming = set()
     for path in PACKAGE.rglob("*.py"):
