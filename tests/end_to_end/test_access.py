@@ -204,6 +204,7 @@ def test_a_worker_of_another_version_is_refused(site, tmp_path, change, message)
 def test_a_ticket_that_is_wrong_says_how(site, tmp_path, field, code, message):
     wrong = (site.home / "keys" / "api.pem").read_text() if field == "scheduler" else "x"
     (path := tmp_path / "t").write_text(json.dumps(ticket_of(site) | {field: wrong}))
+    path.chmod(0o600)
 
     assert message in site("worker", "start", "--join", path, code=code).stderr
 

@@ -170,6 +170,8 @@ def test_a_worker_offers_only_what_it_is_allowed(fresh):
     ("engine", "megabytes"), [("local", 30), pytest.param("dask", 60, marks=pytest.mark.slow)]
 )
 def test_a_gigabyte_of_output_leaves_the_server_flat(lab, engine, megabytes):
+    lab.home.mkdir()
+    (lab.home / "config.toml").write_text('[logs]\nmax_size = "2G"\n')
     if engine == "dask":
         lab.open().join("a")
     lab("run", "true")
