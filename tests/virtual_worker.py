@@ -18,6 +18,7 @@ from headway.worker.state.events import (
     Collect,
     Collected,
     Exited,
+    ExpectRestart,
     Measured,
     Signal,
     SignalKind,
@@ -311,7 +312,8 @@ class Worker:
         self.handle(happened + self.uplink.expire(now))
         if (frame := self.uplink.frame(now)) and self.peer:
             self.cluster.carry(self, self.peer, frame, up=True)
-        if self.router.restarting and not self.router.leaving:
+        if self.router.take_restart_order() and not self.router.leaving:
+            self.handle([ExpectRestart()])
             self.crash()
             self.come_back()
 

@@ -5,7 +5,15 @@ import signal
 
 import psutil
 import pytest
+from msgspec.structs import replace
 
+from headway.model.messages import Profile
+from headway.model.options import WorkerOptions
+from headway.model.resources import Offer
+from headway.model.users import Account
+from headway.worker.config import WorkerConfig
+from headway.worker.handover import Handover, HandoverFile
+from headway.worker.state.deputies import DeputyRecord, LeaseRecord
 from tests.end_to_end.driver import PYTHON, UNTIL_RELEASED, alive, kill, kill_together, until
 from tests.end_to_end.hung_mount import own_mounts
 from tests.end_to_end.test_processes import ESCAPES
@@ -89,7 +97,8 @@ def test_a_joined_worker_takes_over_output_results_and_sandboxes(lab):
     assert (lab.history(counting), lab.history(brief)) == ([("a", None)], [("a", "exit")])
     assert (lab.lines("out"), len(lab("logs", brief).stdout.split())) == (["made"], 9999)
     assert_whole(lab("logs", counting).stdout)
-    assert ("keeps its options" in lab.said(again), lab.workers["a"]["cpus"]) == (True, 2)
+    assert "keeps that worker's options" in lab.said(again)
+    until(lambda: [(x["state"], x["cpus"]) for x in lab.workers.values()] == [("ready", 1)])
     until(lambda: not list(lab.home.parent.glob("headway-*-a/s*/*")))
 
 
@@ -111,6 +120,37 @@ def test_killing_a_deputy_ends_its_descendants_and_the_task_runs_again(fresh, vi
     history = fresh.json("show", f"{job}.1")["history"]
     assert [attempt["failure"] for attempt in history] == ["lost", None]
     assert [(x["state"], x["failure"]) for x in fresh.tasks(once)] == [("failed", "lost")]
+
+
+def test_a_restart_with_a_ticket_that_cannot_be_used_keeps_the_worker_and_its_task(lab):
+    worker = lab.open().join("a")
+    job = lab.shell(COUNTS, "--no-rerun")
+    lab.pids(1)
+
+    lab.ticket.chmod(0o644)
+    lab("worker", "restart", "a")
+    lab.release()
+    lab("wait", job)
+
+    assert "goes on as it was. Others can read" in lab.said(worker)
+
+
+def test_a_worker_whose_disk_is_full_hands_over_each_task_that_it_has_been_given(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    with own_mounts() as mounts:
+        mounts.small_disk(disk, "4M")
+        file = HandoverFile(str(mounts.inside(disk / "handover")))
+        config = WorkerConfig(Profile("id", "w", "host", 1, Offer(1, 1)), "cluster", "/", "/")
+        file.write(handover := Handover(config, WorkerOptions(), until=1.0))
+        with pytest.raises(OSError, match="No space"):
+            mounts.inside(disk / "filler").write_bytes(bytes(8 << 20))
+
+        leases = {id: LeaseRecord(id, 0.0) for id in range(500)}
+        file.write(more := replace(handover, deputies=[DeputyRecord("d", Account(), 1, leases)]))
+
+        assert file.read() == more
+        file.write(handover)
+        assert file.read() == handover
 
 
 def test_a_deputy_that_does_not_answer_stalls_no_new_worker_and_keeps_its_task(fresh):
@@ -158,3 +198,18 @@ def test_tasks_whose_mount_hangs_hold_up_no_other_and_can_be_cancelled(fresh):
 
         assert [fresh.state(job) for job in stuck] == ["cancelled"] * 4
         assert_whole(fresh("logs", counting).stdout)
+
+
+def test_a_mount_that_hangs_under_a_running_sweep_holds_up_no_other_job(fresh):
+    (mount := fresh.folder / "mount").mkdir()
+    with own_mounts() as mounts:
+        fresh("server", "start", "--cpus", 2, before=mounts.enter())
+        script = f"echo >> {fresh.folder}/ran"
+        sweep = fresh.shell(script, "--cwd", mount, "--array", "1-99999", "--max-parallel", 1)
+        until(lambda: len(fresh.lines("ran")) > 50)
+
+        mounts.hang(mount)
+
+        assert "--time of 500ms" in fresh("run", "--time", "0.5s", "sleep", 600, code=143).stderr
+        fresh("cancel", sweep)
+        fresh("wait", sweep, code=1)

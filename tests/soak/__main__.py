@@ -1,7 +1,9 @@
 """`python -m tests.soak MINUTES SEED`. If a promise is broken, it fails and keeps its folder."""
 
+import os
 import random
 import shutil
+import signal
 import statistics
 import sys
 import tempfile
@@ -17,32 +19,36 @@ import psutil
 import headway
 from headway.worker.handover import HandoverFile
 from tests.end_to_end.driver import kill, kill_together, until
+from tests.end_to_end.hung_mount import own_mounts
 from tests.end_to_end.lab import Lab
 from tests.soak.judge import CPUS, Judge
-from tests.soak.work import STEADY, User
+from tests.soak.work import HUNG, STEADY, User
 
 OPTIONS = {
     STEADY: ["--gpus", 1],
     "b": ["--gpus", 1],
     "c": ["--no-shared-fs", "--cache-size", "20M"],
 }
-COSTLY = ["deputy", "machine"]
-FAULTS = ["worker", "worker", "worker and supervisor", "worker restart", *COSTLY]
+COSTLY = ["deputy", "machine", "silence"]
+FAULTS = ["worker", "worker", "worker and supervisor", "worker restart", "deputy", "machine"]
 MEAN_CALM_SECONDS = 10
+SILENT_SECONDS = 85
+"""Long enough for a worker to be given up, as behind a cut."""
 MOST_GROWTH = {"MB": 10, "threads": 4, "open files": 8}
 
 
 class Chaos:
     """The server is spared for the second half, so that any growth of its own can be seen."""
 
-    def __init__(self, lab, client, chance):
+    def __init__(self, lab, client, chance, enter):
+        self.enter = enter
         self.lab, self.client, self.chance = lab, client, chance
         self.kills, self.samples = [], {"the server": [], f"worker {STEADY}": []}
         self.struck = Counter()
         self.workers = {name: self.start(name) for name in OPTIONS}
 
     def start(self, name):
-        return self.lab.join(name, options=["--cpus", CPUS, *OPTIONS[name]])
+        return self.lab.join(name, options=["--cpus", CPUS, *OPTIONS[name]], before=self.enter)
 
     def run(self, seconds):
         began = time.monotonic()
@@ -58,10 +64,12 @@ class Chaos:
                 for samples, name in zip(self.samples.values(), ("server", STEADY), strict=True):
                     samples.append(measure(pids[name]))
             victims = [*FAULTS, "scheduler", *["server", "server restart"] * (share < 0.5)]
+            if share > 0.3 and not self.struck["silence"]:
+                victims = ["silence"]
             self.strike(self.chance.choice(victims), self.chance.choice("bc"), pids)
 
     def strike(self, victim, name, pids):
-        """Only the loss of a deputy or of a whole machine may cost a rerun."""
+        """Only a lost deputy, a lost machine or a long silence may cost a rerun."""
         self.kills.append((name if victim in COSTLY else victim, time.time()))
         self.struck[victim] += 1
         if victim == "worker":
@@ -72,6 +80,10 @@ class Chaos:
             self.lab("worker", "restart", name)
         elif victim == "server restart":
             self.lab("server", "restart")
+        elif victim == "silence":
+            os.kill(pids[name], signal.SIGSTOP)
+            time.sleep(SILENT_SECONDS)
+            os.kill(pids[name], signal.SIGCONT)
         elif victim == "deputy":
             kill_together([process.pid for process in self.deputies_of(name)])
         elif victim == "machine":
@@ -111,10 +123,18 @@ def measure(pid):
 
 def soak(root, seconds, seed):
     (folder := root / "work").mkdir()
-    with closing(Lab(root / "home", folder).open()) as lab, ThreadPoolExecutor() as pool:
+    (root / HUNG).mkdir()
+    (root / "home").mkdir()
+    (root / "home/config.toml").write_text('[logs]\nmax_size = "2M"\n')
+    with (
+        own_mounts() as mounts,
+        closing(Lab(root / "home", folder).open()) as lab,
+        ThreadPoolExecutor() as pool,
+    ):
+        mounts.hang(root / HUNG)
         clients = [headway.Client(home) for home in (lab.home, lab.user("guest").home)]
         users = [User(x, folder, random.Random(f"{seed} {n}")) for n, x in enumerate(clients)]
-        chaos = Chaos(lab, clients[0], random.Random(seed))
+        chaos = Chaos(lab, clients[0], random.Random(seed), mounts.enter(folder))
         striking = pool.submit(chaos.run, seconds)
         for working in [pool.submit(x.work_while, lambda: not striking.done()) for x in users]:
             working.result()

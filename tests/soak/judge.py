@@ -41,7 +41,7 @@ class Judge:
     def verdicts(self):
         return {
             "Accepted means stored, with the right results and logs": self.results(),
-            "Only a lost deputy or machine repeats a task": self.repeats(),
+            "Only a lost deputy or machine, or a silence, repeats a task": self.repeats(),
             "No task starts before what it waits for has ended": self.order(),
             "Only the latest attempt's outputs count, and arrive whole": self.files(),
             "No resource is given twice": self.resources(),

@@ -7,6 +7,8 @@ import headway
 
 STEADY = "a"
 """The worker that is never killed. What is promised on it must be kept, come what may."""
+HUNG = "hung"
+"""A folder beside the users', which hangs on every worker."""
 
 # It notes its start and its end. A task in a sandbox finds the journal too, on this one machine.
 TASK = """me="$HEADWAY_JOB_ID $HEADWAY_TASK_INDEX $HEADWAY_ATTEMPT $HEADWAY_WORKER"
@@ -39,7 +41,7 @@ class User:
 
     def work_while(self, wanted):
         kinds = [self.sweep, self.chain, self.pipeline, self.gpus, self.deadline, self.cancel]
-        kinds += [self.book, self.untimed, self.once]
+        kinds += [self.book, self.untimed, self.once, self.flood, self.hang]
         while wanted():
             if len(unfinished := [x.job for x in self.orders[-20:] if not x.job.done()]) > 5:
                 self.reasons.append(self.chance.choice(unfinished).why().reason)
@@ -91,8 +93,17 @@ class User:
         self.bookings.append(booking)
         self.submit("sleep 0.3", gpus=1, time=5, in_=booking).booking = booking
 
-    def cancel(self):
-        order = self.submit(ESCAPE, 2, time=None, preempt="pause")
+    def cancel(self, work=ESCAPE):
+        order = self.submit(work, 2, time=None, preempt="pause")
         time.sleep(self.chance.random())
         order.job.cancel()
         order.cancelled = True
+
+    def flood(self):
+        self.cancel("yes $(seq -s, 99) | while read line; do echo $line; done")
+
+    def hang(self):
+        job = self.client.submit([str(self.folder.parent / HUNG / "program")], cwd=self.folder)
+        time.sleep(self.chance.random())
+        job.cancel()
+        self.orders.append(Order(job, {}, cancelled=True))

@@ -123,6 +123,11 @@ class Expander:
             return [self._interpreter, b"-c", script]
         return [word.expand(index, row) for word in self._words]
 
+    @property
+    def program_varies(self) -> bool:
+        """Whether tasks may differ in their program, or in the path on which it is found."""
+        return b"PATH" in self._variables or bool(self._words and self._words[0].placeholders)
+
     def variables(self, index: int, row: Row) -> dict[bytes, bytes]:
         """The environment variables that differ from task to task."""
         return {name: x.expand(index, row) for name, x in self._variables.items()}

@@ -1,6 +1,7 @@
 """Frames on a byte stream: each follows its length."""
 
 import struct
+from math import inf
 
 _LENGTH = struct.Struct("!I")
 
@@ -13,12 +14,12 @@ class Unpacker:
     def __init__(self) -> None:
         self._buffer = bytearray()
 
-    def feed(self, data: bytes) -> list[bytes]:
+    def feed(self, data: bytes, at_most: float = inf) -> list[bytes]:
         """The frames that this data completes."""
-        frames = []
+        frames: list[bytes] = []
         buffer = self._buffer
         buffer += data
-        while len(buffer) >= _LENGTH.size:
+        while len(buffer) >= _LENGTH.size and len(frames) < at_most:
             end = _LENGTH.size + _LENGTH.unpack_from(buffer)[0]
             if len(buffer) < end:
                 break

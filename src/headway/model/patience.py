@@ -7,6 +7,8 @@ MIN_SECONDS = 15.0
 """Long enough for a worker that has crashed to start again, and adopt its attempts."""
 MAX_SECONDS = 600.0
 SHARE_OF_RUN = 0.1
+RESTART_SECONDS = 60.0
+"""The least wait after a restart of the server or the engine, or one that a worker is told to."""
 
 
 def seconds_for(ran: float) -> float:

@@ -41,8 +41,8 @@ def describe_transition(reason: sites.Transition) -> str:
             return f"The name {name} is taken by {holder}. Give this worker another --name."
         case sites.PredecessorMayRun(name):
             return (
-                f"An earlier {name} may still be running tasks. Waiting until they are given up, "
-                f"or for `headway worker remove {name}`."
+                f"An earlier {name} may still be running tasks. Waiting until they are given up. "
+                "To take them over, start it on that machine, with the same --workdir and TMPDIR."
             )
         case sites.CredentialUnreadable(credential, problem):
             return f"The credential {credential} is skipped: {problem}."

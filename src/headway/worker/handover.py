@@ -5,15 +5,19 @@ deputies do not outlive the machine.
 """
 
 import logging
+import os
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import DecodeError, Struct, msgpack
 
-from headway.model.home import write_private
+from headway.model.framing import Unpacker, pack
 from headway.model.options import WorkerOptions
 from headway.worker.config import WorkerConfig
 from headway.worker.state.deputies import DeputyRecord
+
+_RESERVED_BYTES = 128 << 10
+"""Enough for about a thousand leases."""
 
 logger = logging.getLogger(__name__)
 
@@ -27,25 +31,36 @@ class Handover(Struct, frozen=True):
 
 
 class HandoverFile:
+    """It keeps its room on the disk and is overwritten in place, so a full disk does it no harm."""
+
     def __init__(self, path: str) -> None:
         self._path = Path(path)
-        self._is_failing = False
+        self.is_current = True
+        """Whether the last write has succeeded."""
 
     def read(self) -> Handover | None:
         with suppress(OSError, DecodeError):
-            return msgpack.decode(self._path.read_bytes(), type=Handover)
+            frames = Unpacker().feed(self._path.read_bytes(), at_most=1)
+            return msgpack.decode(frames[0], type=Handover) if frames else None
         return None
 
     def write(self, handover: Handover) -> None:
-        """If this fails, tasks go on. The next worker then learns less from the file."""
+        """If this fails, tasks go on. The next worker then ends them, as it cannot know them."""
         try:
-            write_private(str(self._path), msgpack.encode(handover))
-            self._is_failing = False
+            self._overwrite(msgpack.encode(handover))
+            self.is_current = True
         except OSError as error:
-            if not self._is_failing:
+            if self.is_current:
                 logger.warning("Cannot write %s: %s.", self._path, error.strerror)
-            self._is_failing = True
+            self.is_current = False
+            with suppress(OSError):
+                self._path.unlink()
 
-    def remove(self) -> None:
+    def clear(self) -> None:
         with suppress(OSError):
-            self._path.unlink()
+            self._overwrite(b"")
+
+    def _overwrite(self, frame: bytes) -> None:
+        with open(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            is_new = os.fstat(file.fileno()).st_size == 0
+            file.write(pack(frame).ljust(_RESERVED_BYTES if is_new else 0, b"\0"))

@@ -97,15 +97,30 @@ def _run(
 ) -> int:
     try:
         handover = _take_over(spec, seat) or _start_afresh(spec, seat, until)
+        has_expired = handover.until <= time.monotonic() < until
+        is_stand_in = handover.options != spec.options or has_expired
+        if is_stand_in:
+            logger.warning(
+                "The last worker has left tasks or results. This one takes them over, and keeps "
+                "that worker's options until it next has nothing to run."
+            )
         config = handover.config
         profile = replace(config.profile, pid=os.getpid(), version=release)
-        handover = replace(handover, config=replace(config, profile=profile))
+        config = replace(config, profile=profile)
+        handover = replace(handover, config=config, until=inf if has_expired else handover.until)
         folders.remove(config.cache)
-        loop = EventLoop(handover, seat.handover, connect(bool(handover.deputies)), supervisor_pipe)
-        if (order := loop.run()) is None:
+        channel = connect(bool(handover.deputies))
+        loop = EventLoop(handover, seat.handover, channel, supervisor_pipe, is_stand_in)
+        try:
+            order = loop.run()
+        finally:
+            if loop.has_left:
+                seat.handover.clear()
+                _clean(config)
+        if order is None:
             return RESTART
-        seat.handover.remove()
-        _clean(config)
+        if loop.is_stand_in and not order.refused and (has_expired or not loop.was_dismissed):
+            return TRY_AGAIN
         if order.try_again:
             logger.info("%s", order.reason)
             return TRY_AGAIN
@@ -135,11 +150,6 @@ def _take_over(spec: WorkerSpec, seat: Seat) -> Handover | None:
     is_alike = handover.options == spec.options and time.monotonic() < handover.until
     if not (busy or (living and is_alike)):
         return None
-    if handover.options != spec.options:
-        logger.warning(
-            "Warning: The last worker's tasks still run, so this one takes them over, and keeps "
-            "its options. To change those, drain and stop it first."
-        )
     usable = [x for x in handover.deputies if x.leases or x.protocol == PROTOCOL]
     return replace(handover, deputies=usable)
 

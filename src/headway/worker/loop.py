@@ -35,7 +35,7 @@ from headway.worker.polling.signals import Signals
 from headway.worker.processes import forking
 from headway.worker.staging import notes
 from headway.worker.staging.stager import Stager
-from headway.worker.state.events import Collect, Collected, StagingFailed, Terminated
+from headway.worker.state.events import Collect, Collected, ExpectRestart, StagingFailed, Terminated
 from headway.worker.state.protocol import Logged
 from headway.worker.state.router import Router
 from headway.worker.state.router_events import (
@@ -93,9 +93,18 @@ class EventLoop:
     """It is also its router's `Host`."""
 
     def __init__(
-        self, handover: Handover, file: HandoverFile, channel: Channel, supervisor_pipe: int
+        self,
+        handover: Handover,
+        file: HandoverFile,
+        channel: Channel,
+        supervisor_pipe: int,
+        is_stand_in: bool,
     ) -> None:
-        """`supervisor_pipe` closes if the supervisor dies."""
+        """`supervisor_pipe` closes if the supervisor dies.
+
+        A *stand-in* has the last worker's options and not its own, so it leaves once it is idle.
+        """
+        self.is_stand_in = is_stand_in
         config = handover.config
         profile = config.profile
         self._handover = handover
@@ -114,6 +123,7 @@ class EventLoop:
         self._stager: Stager | None = None
         self._gpus = GpuWatch(profile.offer.gpus)
 
+        self.has_left = False
         self._is_joined = False
         self._has_ever_joined = False
         self._poll_gpus_at = 0.0 if self._gpus else inf
@@ -145,11 +155,16 @@ class EventLoop:
             )
         if now < self._exit_at:
             return None
+        self.has_left = True
         self._deputies.dismiss_all()
         if self._stager:
             self._stager.close()
         self._channel.close()
         return self._why_it_left(now)
+
+    @property
+    def was_dismissed(self) -> bool:
+        return self._router.retire_order is not None
 
     def new_id(self) -> str:
         return uuid.uuid4().hex
@@ -197,12 +212,13 @@ class EventLoop:
         if self._signals.descriptor in ready:
             self._deputies.reap()
             if not self._exit_signals.isdisjoint(self._signals.take()):
+                self.is_stand_in = False
                 events.insert(0, Terminated())
         if self._supervisor_pipe in ready:
             logger.warning("The worker was killed. Its tasks go on if it is soon started again.")
             self._restart_at = now
         events += self._hear_server(ready, now)
-        if self._failure or now >= self._until:
+        if self._failure or now >= self._until or (self.is_stand_in and self._router.idle):
             events.append(Terminated())
         # A GPU may have been taken by hand since the last poll, which the server cannot know.
         if now >= self._poll_gpus_at or (self._gpus and any(map(_grants_gpus, events))):
@@ -254,9 +270,16 @@ class EventLoop:
         is_needed = self._router.has_leases or not self._profile.pilot
         if not (isinstance(error, OtherVersionError) and had_joined and is_needed):
             self._failure = error
-        elif self._restart_at == inf and not self._router.leaving:
+        elif self._restart_at == inf and self._file.is_current and not self._router.leaving:
             logger.warning("%s Tasks go on, and the worker restarts to try again.", error)
-            self._restart_at = now + OTHER_VERSION_SECONDS
+            self._restart(at=now + OTHER_VERSION_SECONDS)
+
+    def _restart(self, at: float) -> None:
+        if not self._file.is_current and self._router.has_leases:
+            logger.error("Error: No restart, since the next worker could not take the tasks over.")
+            return
+        self._handle([ExpectRestart()])
+        self._restart_at = at
 
     def _handle(self, events: list[RouterEvent]) -> None:
         """Give events to the router, carry out its actions, and repeat for their events."""
@@ -308,10 +331,10 @@ class EventLoop:
         return self._stager
 
     def _log_contact(self) -> None:
+        self._has_ever_joined = self._has_ever_joined or self._uplink.is_joined
         if self._is_joined == self._uplink.is_joined or self._router.leaving:
             return
         self._is_joined = self._uplink.is_joined
-        self._has_ever_joined = True
         if self._is_joined:
             logger.info("Joined as %s.", self._profile.name)
         else:
@@ -320,9 +343,11 @@ class EventLoop:
     def _update_exit_time(self, now: float) -> None:
         router = self._router
         uplink = self._uplink
-        if router.restarting and not router.leaving:
-            logger.info("Restarting. Running tasks go on.")
-            self._restart_at = now
+        if router.take_restart_order() and not router.leaving:
+            logger.info("It was told to restart.")
+            self._restart(at=now)
+        if self.is_stand_in and not (self._has_ever_joined or self._failure or router.retire_order):
+            return  # It has the last worker's results to deliver first.
         if router.idle and router.leaving:
             awaits_ack = uplink.in_contact and not uplink.all_delivered
             self._exit_at = min(self._exit_at, now + FINAL_ACK_SECONDS if awaits_ack else now)

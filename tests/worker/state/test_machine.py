@@ -19,6 +19,7 @@ from headway.worker.state.events import (
     Adopted,
     Backgrounded,
     Exited,
+    ExpectRestart,
     HeldElsewhere,
     Holding,
     Lingering,
@@ -88,6 +89,13 @@ def test_without_a_worker_a_task_checkpoints_and_is_gone_before_the_server_gives
     assert handle(given_up - 12) == [Signal(FIRST, SignalKind.CHECKPOINT)]
     assert handle(given_up - 2) == [Signal(FIRST, SignalKind.KILL)]
     assert handle(given_up, Exited(FIRST, FINE))[0].outcome.failure is Failure.LOST
+
+
+def test_a_young_task_waits_as_long_as_the_server_does_for_a_worker_that_restarts(handle):
+    handle(0, grant(1, grace=1))
+
+    assert handle(1, ExpectRestart(), Orphaned()) == handle(57) == []
+    assert handle(58) == [Signal(FIRST, SignalKind.TERMINATE)]
 
 
 def test_a_task_that_is_adopted_in_time_keeps_only_its_own_limit(handle):

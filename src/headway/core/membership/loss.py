@@ -26,8 +26,7 @@ from headway.core.state.missing import Missing
 from headway.core.state.pilots import Pilots
 from headway.core.state.replicas import Replicas
 from headway.core.state.roster import Roster, Worker
-
-RESTART_PATIENCE_SECONDS = 60.0
+from headway.model import patience
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class WorkerLoss:
             if not worker.restarting:
                 self.crashes.count_suspects(worker)
             if (after_restart or worker.restarting) and not worker.lost:
-                self.roster.spare(worker, self.clock.now + RESTART_PATIENCE_SECONDS)
+                self.roster.spare(worker, self.clock.now + patience.RESTART_SECONDS)
         self.roster.on_disconnect(worker, self.clock.now, hung_up)
         self.affected_promises.recheck_on(worker)
         if worker.leaving and not self.calendar.timelines[identity].leases:

@@ -43,17 +43,12 @@ def main(path: str, encoded_options: str, host: str = "", number: str = "1") -> 
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%F %T")
     logging.getLogger("headway").setLevel(logging.INFO)
     try:
-        ticket = read_ticket(path)
-        if not (re.fullmatch(_ADDRESS, ticket.address) and ticket.cluster.isalnum()):
-            raise BadInputError(f"The ticket {path} is damaged. Copy it again.")
         options = msgspec.json.decode(encoded_options, type=WorkerOptions)
-        # A batch system may give a pilot's files any mode, in a folder that is private.
-        if not options.pilot and os.path.isfile(path) and os.stat(path).st_mode & 0o066:
-            raise RefusedError(f"Others can read or change {path}, and so join. Use chmod 600.")
+        ticket = _load_ticket(path, options)
         options = granted(options)
         ip = addresses.resolve(host) if host else None
         path = os.path.abspath(path)
-        restart = partial(_restart, ticket, path, encoded_options, host)
+        restart = partial(_restart, ticket, path, options, encoded_options, host)
         return join(ticket, options, ip, path, int(number), restart)
     except HeadwayError as error:
         label = "Refused" if isinstance(error, RefusedError) else "Error"
@@ -61,6 +56,16 @@ def main(path: str, encoded_options: str, host: str = "", number: str = "1") -> 
         return error.exit_code
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+
+
+def _load_ticket(path: str, options: WorkerOptions) -> JoinTicket:
+    ticket = read_ticket(path)
+    if not (re.fullmatch(_ADDRESS, ticket.address) and ticket.cluster.isalnum()):
+        raise BadInputError(f"The ticket {path} is damaged. Copy it again.")
+    # A batch system may give a pilot's files any mode, in a folder that is private.
+    if not options.pilot and os.path.isfile(path) and os.stat(path).st_mode & 0o066:
+        raise RefusedError(f"Others can read or change {path}, and so join. Use chmod 600.")
+    return ticket
 
 
 def join(
@@ -118,19 +123,33 @@ def _connect(
     return DaskChannel(ticket, ip, workdir, path, inf if resumes else first_contact_seconds)
 
 
-def _restart(ticket: JoinTicket, path: str, options: str, host: str, number: int) -> None:
-    """Become the worker of the present installation. If that is broken, log why and return."""
-    if problem := _problem_with_installation():
-        logger.error(
-            "Error: The worker goes on as it was. What is installed now fails: %s", problem
-        )
+def _restart(
+    ticket: JoinTicket,
+    path: str,
+    options: WorkerOptions,
+    encoded_options: str,
+    host: str,
+    number: int,
+) -> None:
+    """Become the worker of the present installation. If that would fail, log why and return."""
+    if problem := _problem_with_ticket(ticket, path, options) or _problem_with_installation():
+        logger.error("Error: The worker goes on as it was. %s", problem)
         return
     if not os.path.isfile(path):  # It was a pipe, or has been deleted.
         copy = os.memfd_create("ticket", flags=0)
         os.fchmod(copy, 0o600)
         os.write(copy, msgspec.json.encode(ticket))
         path = f"/proc/self/fd/{copy}"
-    os.execv(sys.executable, [*_COMMAND, path, options, host, str(number)])
+    os.execv(sys.executable, [*_COMMAND, path, encoded_options, host, str(number)])
+
+
+def _problem_with_ticket(old: JoinTicket, path: str, options: WorkerOptions) -> str | None:
+    try:
+        if os.path.isfile(path) and _load_ticket(path, options).cluster != old.cluster:
+            return f"The ticket {path} is now for another cluster."
+    except HeadwayError as error:
+        return str(error)
+    return None
 
 
 def _problem_with_installation() -> str | None:
@@ -147,9 +166,10 @@ def _problem_with_installation() -> str | None:
     except subprocess.TimeoutExpired:
         pass
     except subprocess.CalledProcessError as error:
-        return str(error.stderr).strip().rpartition("\n")[2] or str(error)
+        cause = str(error.stderr).strip().rpartition("\n")[2] or str(error)
+        return f"What is installed now fails: {cause}"
     except OSError as error:
-        return str(error)
+        return f"What is installed now fails: {error}"
     return None
 
 

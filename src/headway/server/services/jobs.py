@@ -146,7 +146,9 @@ class JobService:
         receipt = answers.receipt(await self._driver.ask(events.Cancel(id, index)))
         if job := await self._unconfirmed(id, _is_being_cancelled):
             grace = format_duration(job.spec.grace)
-            receipt.warnings.append(f"It has not ended yet. After a grace of {grace} it is killed.")
+            receipt.warnings.append(
+                f"It has not ended yet. It is killed {grace} after its worker has been told."
+            )
         return receipt
 
     async def pause(self, id: int) -> Receipt:

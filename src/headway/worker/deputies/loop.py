@@ -54,7 +54,7 @@ class DeputyLoop:
         self._socket: FramedSocket | None = None
         self._signals = Signals((signal.SIGCHLD, *EXIT_SIGNALS), self._poller)
         self._machine = LeaseMachine(worker.profile.offer, open_files.max_attempts())
-        self._link = WorkerLink(self._machine, time.monotonic())
+        self._link = WorkerLink(self._machine, time.monotonic(), bool(worker.profile.pilot))
         self._probes = ProbeResponder(self._poller)
         if os.geteuid() == config.worker_uid:
             logs = Logs(Home(worker.home) if worker.home else None, worker.workdir)
@@ -94,7 +94,7 @@ class DeputyLoop:
             self._release_held_exits(now)
         while self._link.probes:
             self._probes.check(self._link.probes.pop())
-        while exits := self._ship_output(now):
+        while self._shipper.is_in_use and (exits := self._ship_output(now)):
             self._handle(exits)
         if now >= self._measure_at:
             self._handle(self._measure(now))

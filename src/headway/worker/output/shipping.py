@@ -155,6 +155,10 @@ class Shipper:
         self._ends: dict[AttemptKey, tuple[Output, ...]] = {}
         self._held: set[tuple[AttemptKey, Stream]] = set()
 
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._spools)
+
     def hold(self, order: HoldOutput) -> None:
         self._held = set(order.streams)
 

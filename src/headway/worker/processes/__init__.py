@@ -3,6 +3,7 @@
 manager         every running attempt: starting, signalling, measuring and reaping it
 starter         starting attempts away from the event loop
 job_threads     the threads in which that happens, since a user's mount may hang
+local_disks     when no thread is needed
 launch          one attempt's arguments, folder and output streams
 environment     its environment variables
 spawning        the call that starts it

@@ -12,7 +12,7 @@ from headway.model.templates import Row
 from headway.worker.config import WorkerConfig
 from headway.worker.output.capture import Capture
 from headway.worker.output.logs import Logs
-from headway.worker.processes import environment
+from headway.worker.processes import environment, local_disks
 from headway.worker.processes.spawning import Spawner, find_shell
 from headway.worker.state.events import LogSpec, Spawn
 
@@ -30,6 +30,7 @@ class Launch:
 
     def __init__(self, spawn: Spawn) -> None:
         self.spawn = spawn
+        self.mount_changes = 0
         self.began = 0.0
         self.captures: dict[Stream, Capture] = {}
         self.pid: int | None = None
@@ -44,11 +45,16 @@ class Launch:
 class Launcher:
     """Starts a burst of one job's attempts, and does once what they have in common."""
 
-    def __init__(self, first: Spawn, config: WorkerConfig, mark: str, logs: Logs) -> None:
+    def __init__(self, launch: Launch, config: WorkerConfig, mark: str, logs: Logs) -> None:
+        first = launch.spawn
         assert first.grant.command is not None
         self.command = command = first.grant.command
         self._first = first.key
         self._stale_at = time.monotonic() + REUSE_SECONDS
+        self._mount_changes = launch.mount_changes
+        self._launched = 0
+        self._local_executable: bytes | None = None
+        """Set if starting its tasks touches only local disks. The second start finds that out."""
         self._mark = mark
         self._logs = logs
         self._profile = config.profile
@@ -57,12 +63,27 @@ class Launcher:
         self._spawner = Spawner(command.cwd, command.umask, command.env.get(b"PATH"))
         self._common_env = environment.of_job(command, first.terms, config.profile)
 
-    def can_launch(self, spawn: Spawn) -> bool:
+    def can_launch(self, launch: Launch) -> bool:
         """Whether this launcher's cached lookups may be used for an attempt.
 
         Programs get installed and folders get removed, so each job and each retry looks afresh.
         """
-        return spawn.key.attempt == self._first.attempt and time.monotonic() < self._stale_at
+        return (
+            launch.spawn.key.attempt == self._first.attempt
+            and launch.mount_changes == self._mount_changes
+            and time.monotonic() < self._stale_at
+        )
+
+    def cannot_hang(self, launch: Launch) -> bool:
+        is_local = self._local_executable is not None and not launch.spawn.terms.staged
+        return is_local and self.can_launch(launch)
+
+    def _is_local(self, spawn: Spawn, executable: bytes) -> bool:
+        """Only a job whose tasks all have one program and folder, and no other file, can be."""
+        command = self.command
+        has_files = command.stdout or command.stderr or spawn.terms.checkpoints
+        varies = spawn.terms.staged or self._expander.program_varies
+        return not (has_files or varies) and local_disks.starts_locally(command.cwd, executable)
 
     def launch(self, launch: Launch, stdin: int) -> int | None:
         """Start the command in a session of its own, and return its process id.
@@ -86,7 +107,12 @@ class Launcher:
             if spawn.workspace.cwd or b"PATH" in variables:
                 cwd = spawn.workspace.cwd or cwd
                 spawner = Spawner(cwd, self.command.umask, env.get(b"PATH"))
-            executable = spawner.look_up(argv[0])
+            executable = self._local_executable
+            if executable is None or spawner is not self._spawner:
+                executable = spawner.look_up(argv[0])
+            self._launched += 1
+            if self._launched == 2 and executable and self._is_local(spawn, executable):
+                self._local_executable = executable
             # After a long hang, the task's files may be another attempt's by now.
             if launch.is_abandoned:
                 return None

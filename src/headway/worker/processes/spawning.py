@@ -31,7 +31,9 @@ class Spawner:
         That is better than in a new process, which has copies of every descriptor at first.
         """
         os.stat(self._cwd)
-        if program and b"/" not in program and program not in self._found:
+        if b"/" in program:
+            return program
+        if program and program not in self._found:
             self._found[program] = shutil.which(program, path=os.fsdecode(self._search_path))
         return self._found.get(program)
 

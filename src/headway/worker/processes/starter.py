@@ -1,4 +1,8 @@
-"""Starting attempts in their jobs' threads, and handing the results back to the event loop."""
+"""Starting attempts in their jobs' threads, and handing the results back to the event loop.
+
+That switch of threads would slow a sweep of very short commands by a tenth. So once the thread has
+found that a job's command touches only local disks, its next tasks are started at once.
+"""
 
 import os
 import select
@@ -11,6 +15,7 @@ from headway.worker.output.logs import Logs
 from headway.worker.polling.mailbox import Mailbox
 from headway.worker.processes.job_threads import JobThreads
 from headway.worker.processes.launch import Launch, Launcher, LaunchError
+from headway.worker.processes.local_disks import MountChanges
 
 _LAUNCHERS_KEPT = 16
 
@@ -35,9 +40,15 @@ class Starter:
         self._threads = threads
         self._stdin = os.open(os.devnull, os.O_RDONLY)
         self._launchers: dict[int, Launcher] = {}
+        self._mount_changes = MountChanges()
 
     def start(self, launch: Launch) -> None:
         """The launch comes back from `take`, with a process id or a problem."""
+        launch.mount_changes = self._mount_changes.count()
+        launcher = self._launchers.get(launch.spawn.key.job)
+        if launcher and launcher.cannot_hang(launch):
+            self._start(launch, launcher)
+            return
         try:
             self._threads.submit(launch.spawn.key.job, lambda: self._start(launch))
         except RuntimeError:
@@ -52,12 +63,13 @@ class Starter:
         """Call it when `descriptor` is ready, as it is after a launch that `is_awaited`."""
         self._doorbell.take()
 
-    def _start(self, launch: Launch) -> None:
+    def _start(self, launch: Launch, launcher: Launcher | None = None) -> None:
         key = launch.spawn.key
         try:
             launch.began = time.monotonic()
             if not launch.is_abandoned:
-                launch.pid = self._launcher_for(launch).launch(launch, self._stdin)
+                launcher = launcher or self._launcher_for(launch)
+                launch.pid = launcher.launch(launch, self._stdin)
         except LaunchError as error:
             launch.problem = str(error)
         except Exception as error:
@@ -71,9 +83,9 @@ class Starter:
     def _launcher_for(self, launch: Launch) -> Launcher:
         spawn = launch.spawn
         launcher = self._launchers.get(spawn.key.job)
-        if launcher is None or not launcher.can_launch(spawn):
+        if launcher is None or not launcher.can_launch(launch):
             if len(self._launchers) >= _LAUNCHERS_KEPT:
                 self._launchers.clear()
-            launcher = Launcher(spawn, self._config, self._mark, self._logs)
+            launcher = Launcher(launch, self._config, self._mark, self._logs)
             self._launchers[spawn.key.job] = launcher
         return launcher

@@ -261,11 +261,9 @@ class Deputy:
 
     # What it says
 
-    def on_item(self, item: FromDeputyItem, now: float) -> None:
+    def on_item(self, item: FromDeputyItem) -> None:
         """Keep track of its attempts and probes. Call it only for what is believed."""
         if isinstance(item, Started | Ended):
-            if item.lease not in self.leases:  # The last worker could not write it down.
-                self.leases[item.lease] = LeaseRecord(item.job, now)
             key = AttemptKey(item.job, item.index, item.attempt)
             if isinstance(item, Started):
                 self.running[key] = item

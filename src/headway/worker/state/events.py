@@ -65,6 +65,10 @@ class Terminated(Tagged, frozen=True):
     """End every attempt, and start no more."""
 
 
+class ExpectRestart(Tagged, frozen=True):
+    """The worker is about to restart on purpose, for which the server allows longer."""
+
+
 class Orphaned(Struct, frozen=True):
     """The deputy's worker has gone."""
 
@@ -138,7 +142,15 @@ class Collected(Tagged, frozen=True):
 
 
 StagingEvent = Staged | StagingFailed | Collected
-WorkerEvent = OrdersReceived | HeldElsewhere | Occupied | ReturnQueues | Terminated | StagingEvent
+WorkerEvent = (
+    OrdersReceived
+    | HeldElsewhere
+    | Occupied
+    | ReturnQueues
+    | Terminated
+    | ExpectRestart
+    | StagingEvent
+)
 """The events that a deputy gets from its worker."""
 ProcessEvent = Spawned | Measured | Backgrounded | Lingering | Exited
 Event = WorkerEvent | ProcessEvent | Orphaned | Adopted

@@ -120,8 +120,12 @@ class Run:
         self.orphan_kill_at = inf
         """When it is told to end, and when it is killed, if no worker has come by then."""
 
-    def on_orphaned(self, now: float) -> None:
-        wait = patience.seconds_for(now - self.began) - ORPHAN_MARGIN_SECONDS
+    @property
+    def is_interrupted(self) -> bool:
+        return self.end_reason in (EndReason.INTERRUPTED, EndReason.PREEMPTED)
+
+    def on_orphaned(self, now: float, least_wait: float) -> None:
+        wait = max(patience.seconds_for(now - self.began), least_wait) - ORPHAN_MARGIN_SECONDS
         notice = min(self.lease.terms.grace, wait * ORPHAN_NOTICE_SHARE)
         self.orphan_kill_at = now + wait
         self.orphan_notice_at = self.orphan_kill_at - notice

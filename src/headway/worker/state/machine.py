@@ -18,6 +18,7 @@ from math import inf
 
 from msgspec.structs import replace
 
+from headway.model import patience
 from headway.model.files import OutputStamps
 from headway.model.jobs import Outcome
 from headway.model.messages import (
@@ -47,6 +48,7 @@ from headway.worker.state.events import (
     Collected,
     Event,
     Exited,
+    ExpectRestart,
     HeldElsewhere,
     Holding,
     LeaseOrder,
@@ -93,6 +95,7 @@ class LeaseMachine:
         self._elsewhere = Holding()
         self._occupied: frozenset[str] = frozenset()
         """The GPUs that are in use outside Headway."""
+        self._least_orphan_wait = 0.0
         self._wake = inf
         self._now = 0.0
         self._actions: list[Action] = []
@@ -140,6 +143,17 @@ class LeaseMachine:
     def collecting(self) -> list[Collect]:
         """The requests to collect files that have not been answered."""
         return [Collect(key, upload.outcome) for key, upload in self._uploads.items()]
+
+    def outcomes(self) -> list[Outcome]:
+        """Those of the attempts that have exited, and whose files are yet to be collected."""
+        return [upload.outcome for upload in self._uploads.values()]
+
+    def may_yet_finish(self) -> bool:
+        """Whether any attempt runs, or sends its last output, without having been interrupted."""
+        return any(not run.is_interrupted for run in self._runs.values())
+
+    def orphans_killed_at(self) -> float:
+        return max((run.orphan_kill_at for run in self._runs.values()), default=-inf)
 
     def lease_ids(self) -> set[int]:
         return set(self._leases)
@@ -201,9 +215,12 @@ class LeaseMachine:
         elif isinstance(event, Orphaned):
             self._return_queues()
             for run in self._runs.values():
-                run.on_orphaned(self._now)
+                run.on_orphaned(self._now, self._least_orphan_wait)
             self._wake_for(self._runs.values())
+        elif isinstance(event, ExpectRestart):
+            self._least_orphan_wait = patience.RESTART_SECONDS
         elif isinstance(event, Adopted):
+            self._least_orphan_wait = 0.0
             for run in self._runs.values():
                 run.on_adopted()
         else:

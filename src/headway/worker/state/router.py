@@ -37,6 +37,7 @@ from headway.model.users import Account
 from headway.worker.state import claims
 from headway.worker.state.deputies import Deputy, DeputyRecord, DeputyState, total
 from headway.worker.state.events import (
+    ExpectRestart,
     LeaseOrder,
     OrdersReceived,
     StagingEvent,
@@ -99,7 +100,7 @@ class Router:
         self.inventory = Inventory()
         self.occupied: dict[str, GpuHolder] = {}
         self.leaving = False
-        self.restarting = False
+        self._restart_asked = False
         self.retire_order: Retire | None = None
         """The server's first order to exit, if it has given one."""
 
@@ -143,6 +144,11 @@ class Router:
         holders = [deputy for deputy in self._deputies.values() if deputy.leases]
         return bool(holders) and all(deputy.status.has_backlog for deputy in holders)
 
+    def take_restart_order(self) -> bool:
+        """Whether the server has ordered a restart since this was last asked."""
+        was_asked, self._restart_asked = self._restart_asked, False
+        return was_asked
+
     def gpus_in_use(self) -> set[str]:
         return {gpu for deputy in self._deputies.values() for gpu in deputy.most_held().gpus}
 
@@ -184,7 +190,7 @@ class Router:
             self._on_occupied(event)
         elif isinstance(event, Probe):
             self._on_probe(event)
-        elif isinstance(event, HoldOutput):
+        elif isinstance(event, HoldOutput | ExpectRestart):
             for deputy in self._reachable():
                 deputy.send(event)
         elif isinstance(event, SessionStarted | ConnectionLost):
@@ -252,7 +258,7 @@ class Router:
                 self.retire_order = self.retire_order or order
                 self._leave()
             elif isinstance(order, Restart):
-                self.restarting = True
+                self._restart_asked = True
             elif (deputy := self._route(order)) and deputy.is_reachable:
                 deputy.send(OrdersReceived([order], skew))
 
@@ -303,7 +309,7 @@ class Router:
             deputy.move(DeputyState.SERVING)
             self._bury(deputy.predecessor)
         for item in claims.believed(deputy, frame.items, self._now, self._host.wall_time()):
-            deputy.on_item(item, self._now)
+            deputy.on_item(item)
             if isinstance(item, Started):
                 self._staged.claim(deputy, AttemptKey(item.job, item.index, item.attempt))
             if isinstance(item, StagingRequest):

@@ -16,7 +16,7 @@ from headway.model.messages import (
 )
 from headway.model.users import Account
 from headway.worker.state.deputies import DeputyRecord
-from headway.worker.state.events import Abandon, Collect, StagingEvent, Terminated
+from headway.worker.state.events import Abandon, Collect, ExpectRestart, StagingEvent, Terminated
 from headway.worker.state.protocol import FromDeputy, Logged, ToDeputy
 
 
@@ -66,6 +66,7 @@ RouterEvent = (
     | SessionStarted
     | ConnectionLost
     | Terminated
+    | ExpectRestart
     | Probe
     | HoldOutput
     | Recovered

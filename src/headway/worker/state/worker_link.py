@@ -33,12 +33,14 @@ WINDOW_BYTES = 4 << 20
 IDLE_ORPHAN_SECONDS = 2 * HEARTBEAT_SECONDS
 """A deputy that has nothing waits this long for a worker, which then keeps its identity."""
 RESULT_ORPHAN_SECONDS = 7 * 24 * 3600.0
-"""A deputy that has results waits this long for a worker to take them."""
+"""It waits this long for a worker to take a result that a rerun would have to make again."""
 
 
 class WorkerLink:
-    def __init__(self, machine: LeaseMachine, now: float) -> None:
+    def __init__(self, machine: LeaseMachine, now: float, is_pilots: bool = False) -> None:
+        """No worker comes to a pilot's deputy once that pilot is over."""
         self._machine = machine
+        self._is_pilots = is_pilots
         self._sent = 0
         self._seen = 0
         self._unsent: dict[object, FromDeputyItem] = {}
@@ -69,9 +71,9 @@ class WorkerLink:
             return inf
         if self._machine.leaving and self._machine.idle:
             return -inf
-        if self._unstored or self._unsent_results() or not self._machine.idle:
+        if not self._is_pilots and self._has_work_to_keep():
             return self._orphaned_at + RESULT_ORPHAN_SECONDS
-        return self._orphaned_at + IDLE_ORPHAN_SECONDS
+        return max(self._orphaned_at + IDLE_ORPHAN_SECONDS, self._machine.orphans_killed_at())
 
     def next_wake(self) -> float:
         return min(self._send_by, self._silent_at)
@@ -161,6 +163,15 @@ class WorkerLink:
         for item in (*self._machine.running(), *results, *self._machine.collecting()):
             self.send(item, now)
         self._send_by = now
+
+    def _has_work_to_keep(self) -> bool:
+        """A checkpoint that was made in place needs no deputy. One that is to be uploaded does."""
+        results = [*(item for _, item in self._unstored), *self._unsent_results()]
+        return (
+            self._machine.may_yet_finish()
+            or any(x.checkpointed or not x.interrupted for x in self._machine.outcomes())
+            or any(isinstance(x, Ended) and not x.outcome.interrupted for x in results)
+        )
 
     def _unsent_results(self) -> list[Ended | Output]:
         return [item for item in self._unsent.values() if isinstance(item, Ended | Output)]
