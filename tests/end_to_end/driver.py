@@ -46,13 +46,13 @@ def kill(pid):
     until(lambda: not alive(pid))
 
 
-def kill_together(pids):
+def kill_together(pids, wait=True):
     """None of them sees another go."""
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for pid in pids:
             with suppress(ProcessLookupError):
                 os.kill(pid, number)
-    until(lambda: not any(map(alive, pids)))
+    until(lambda: not (wait and any(map(alive, pids))))
 
 
 def kill_machine(worker):

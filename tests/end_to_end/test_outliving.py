@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 
 import psutil
 import pytest
@@ -213,3 +214,25 @@ def test_a_mount_that_hangs_under_a_running_sweep_holds_up_no_other_job(fresh):
         assert "--time of 500ms" in fresh("run", "--time", "0.5s", "sleep", 600, code=143).stderr
         fresh("cancel", sweep)
         fresh("wait", sweep, code=1)
+
+
+def test_processes_that_cannot_be_killed_on_a_hung_mount_do_not_stall_a_new_deputy(fresh):
+    (mount := fresh.folder / "mount").mkdir()
+    with own_mounts() as mounts:
+        fresh("server", "start", before=mounts.enter())
+        mounts.hang(mount)
+        # The second to look a name up waits for the first, and no signal ends that wait.
+        with subprocess.Popen([*mounts.enter(), "cat", mount / "x"]) as first:
+            until(lambda: psutil.Process(first.pid).status() == psutil.STATUS_DISK_SLEEP)
+            job = fresh.shell(f"echo $PPID $$ > pids; exec cat {mount}/x", "--no-rerun")
+            deputy, stuck = map(int, until(lambda: fresh.lines("pids"))[0].split())
+            until(lambda: psutil.Process(stuck).name() == "cat")
+            until(lambda: psutil.Process(stuck).status() == psutil.STATUS_DISK_SLEEP)
+
+            kill(deputy)
+
+            try:
+                fresh("wait", job, "--timeout", "30s", code=1)
+                assert (fresh("run", "echo", "served").stdout, alive(stuck)) == ("served\n", True)
+            finally:
+                mounts.release()

@@ -85,10 +85,12 @@ class Chaos:
             time.sleep(SILENT_SECONDS)
             os.kill(pids[name], signal.SIGCONT)
         elif victim == "deputy":
-            kill_together([process.pid for process in self.deputies_of(name)])
+            kill_together([process.pid for process in self.deputies_of(name)], wait=False)
         elif victim == "machine":
             deputies = [x for each in self.deputies_of(name) for x in (each, *each.children(True))]
-            kill_together([self.workers[name].pid, pids[name], *(x.pid for x in deputies)])
+            # A process that waits for the hung mount may not die.
+            kill_together([x.pid for x in deputies], wait=False)
+            kill_together([self.workers[name].pid, pids[name]])
         else:
             kill(pids[victim])
         if victim in ("worker and supervisor", "machine"):

@@ -24,7 +24,7 @@ MARK = "HEADWAY_MARK"
 _PR_SET_CHILD_SUBREAPER = 36
 _KERNEL_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 _KILL_INTERVAL_SECONDS = 0.01
-_KILL_SECONDS = 10.0
+_KILL_SECONDS = 5.0
 _PAGE_BYTES = 4096
 _DAEMONS = {"headway.server", "headway.engines.local", "headway.worker.deputy"}
 
@@ -99,31 +99,31 @@ def mark_on(pid: int) -> str | None:
 
 
 def kill_descendants() -> None:
-    """Kill all that is below this subreaper, and return when none of it is left.
-
-    A process that this account cannot kill, such as one under sudo, is not waited for long.
-    """
-    give_up_at = time.monotonic() + _KILL_SECONDS
-    while True:
-        descendants = with_descendants([os.getpid()], child_lister())[1:]
-        if not send_signal(descendants, signal.SIGKILL) and time.monotonic() > give_up_at:
-            return
-        try:
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
-        except ChildProcessError:
-            return
-        time.sleep(_KILL_INTERVAL_SECONDS)
+    """Kill all that is below this subreaper, and reap it."""
+    _kill_all(lambda: with_descendants([os.getpid()], child_lister())[1:])
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def kill_tree(root: int) -> None:
     """Kill a subreaper that may be stopped, after all that is below it."""
     send_signal([root], signal.SIGSTOP)
-    while send_signal(
-        filter(is_running, with_descendants([root], child_lister())[1:]), signal.SIGKILL
-    ):
-        time.sleep(_KILL_INTERVAL_SECONDS)
+    _kill_all(lambda: with_descendants([root], child_lister())[1:])
     send_signal([root], signal.SIGKILL)
+
+
+def _kill_all(find: Callable[[], list[int]]) -> None:
+    """Kill the processes that `find` lists, until it lists no living one.
+
+    One that waits for a hung mount may not die for hours. It will run no more of its code, so it is
+    waited for only a while.
+    """
+    give_up_at = time.monotonic() + _KILL_SECONDS
+    while send_signal(filter(is_running, find()), signal.SIGKILL):
+        if time.monotonic() > give_up_at:
+            return
+        time.sleep(_KILL_INTERVAL_SECONDS)
 
 
 def is_running(pid: int) -> bool:
@@ -136,11 +136,12 @@ def is_running(pid: int) -> bool:
 
 def kill_marked(prefix: str) -> None:
     """Kill what is left of a deputy that died with its guard, given its mark or its worker's."""
-    while True:
+
+    def find() -> list[int]:
         roots = [pid for pid in psutil.pids() if (mark_on(pid) or "").startswith(f"{prefix}/")]
-        if not send_signal(with_descendants(roots, child_lister()), signal.SIGKILL):
-            return
-        time.sleep(_KILL_INTERVAL_SECONDS)
+        return with_descendants(roots, child_lister())
+
+    _kill_all(find)
 
 
 def status_of(pid: int, file: str = "status") -> dict[bytes, bytes]:
