@@ -10,8 +10,9 @@ from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Place
 from headway.core.calendar.schedules import RunSchedule
 from headway.core.calendar.traits import Traits
+from headway.model.gpus import Allocation
 from headway.model.messages import Profile
-from headway.model.resources import Allocation, Needs, Offer, Shape
+from headway.model.resources import Needs, Offer, Shape
 
 OFFER = Offer(cpus=4, memory=4, gpus=("0", "1"))
 WORKERS = "abc"

@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from headway.model.resources import Allocation, Needs, Shape
+from headway.model.gpus import Allocation
+from headway.model.resources import Needs, Shape
 
 
 class BookingSpec(Struct, frozen=True, omit_defaults=True):
@@ -18,6 +19,10 @@ class BookingSpec(Struct, frozen=True, omit_defaults=True):
     key: str | None = None
     account: str = ""
     """The owner's account, whose own processes on the booked GPUs do not put them at risk."""
+    gpu_ids: tuple[str, ...] = ()
+    """The very GPUs that it must have, on the one worker that it names."""
+    movable: bool = False
+    """Whether it may move to equal GPUs, or to an equal worker, until it begins."""
 
 
 class BookedNode(Struct, frozen=True):

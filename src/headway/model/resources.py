@@ -1,18 +1,11 @@
 """What a task needs, and what a worker offers."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from headway.model.gpus import ANY_WHOLE_GPU, Allocation, GpuNeeds, GpuSpec
 from headway.model.units import format_size, plural
 from headway.model.users import Account
-
-WHOLE_DEVICE = 1000
-
-
-class Allocation(Struct, frozen=True, array_like=True):
-    """An amount of one device, in thousandths."""
-
-    device: str
-    amount: int = WHOLE_DEVICE
 
 
 class Needs(Struct, frozen=True, omit_defaults=True):
@@ -21,7 +14,15 @@ class Needs(Struct, frozen=True, omit_defaults=True):
     cpus: int = 1
     memory: int = 0
     gpus: int = 0
+    """How many GPUs or, if `each_gpu` is a part of one, how many such parts."""
     resources: tuple[tuple[str, int], ...] = ()
+    each_gpu: GpuNeeds = ANY_WHOLE_GPU
+
+    def as_granted(self, devices: tuple[Allocation, ...]) -> "Needs":
+        """The same needs, with the very share that a task has of the device that it was given."""
+        if not (devices and self.each_gpu.is_part):
+            return self
+        return replace(self, each_gpu=replace(self.each_gpu, share=devices[0].amount))
 
     def amounts(self) -> dict[str, int]:
         """The amount of each kind that is needed at all."""
@@ -37,11 +38,18 @@ class Needs(Struct, frozen=True, omit_defaults=True):
             memory=self.memory + other.memory,
             gpus=self.gpus + other.gpus,
             resources=tuple(sorted(named.items())),
+            each_gpu=self.each_gpu if self.gpus else other.each_gpu,
         )
 
     def __mul__(self, count: int) -> "Needs":
         named = tuple((name, amount * count) for name, amount in self.resources)
-        return Needs(self.cpus * count, self.memory * count, self.gpus * count, named)
+        return Needs(
+            cpus=self.cpus * count,
+            memory=self.memory * count,
+            gpus=self.gpus * count,
+            resources=named,
+            each_gpu=self.each_gpu,
+        )
 
 
 class Shape(Struct, frozen=True, omit_defaults=True):
@@ -83,6 +91,11 @@ class Offer(Struct, frozen=True):
     memory: int
     gpus: tuple[str, ...] = ()
     resources: dict[str, int] = {}
+    gpu_specs: dict[str, GpuSpec] = {}
+    """By id, for the GPUs whose model or memory is known."""
+
+    def spec_of(self, gpu: str) -> GpuSpec:
+        return self.gpu_specs.get(gpu) or GpuSpec()
 
     def amounts(self) -> dict[str, int]:
         return {"cpus": self.cpus, "memory": self.memory, "gpus": len(self.gpus), **self.resources}

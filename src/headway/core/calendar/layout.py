@@ -3,7 +3,8 @@
 from functools import lru_cache
 
 from headway.core.calendar.availability import FIELD_BITS, Availability, Vector, lesser
-from headway.model.resources import WHOLE_DEVICE, Allocation, Needs, Offer
+from headway.model.gpus import WHOLE_DEVICE, Allocation
+from headway.model.resources import Needs, Offer
 
 _FIELD = (1 << FIELD_BITS) - 1
 _GUARD = 1 << (FIELD_BITS - 1)

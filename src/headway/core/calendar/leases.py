@@ -19,9 +19,10 @@ from headway.core.calendar.availability import TICK_SECONDS
 from headway.core.calendar.schedules import LATE_SECONDS, RunSchedule
 from headway.core.reasons.base import Occupant
 from headway.core.reasons.story import Ending, Placement, Stolen
+from headway.model.gpus import Allocation
 from headway.model.jobs import Preempt
 from headway.model.messages import AttemptId
-from headway.model.resources import Allocation, Needs
+from headway.model.resources import Needs
 
 
 class LeaseState(StrEnum):
@@ -55,6 +56,10 @@ class Place(Struct, frozen=True, array_like=True):
     @property
     def gpus(self) -> tuple[str, ...]:
         return tuple(each.device for each in self.devices) if self.devices else ()
+
+    @property
+    def granted(self) -> Needs:
+        return self.needs.as_granted(self.devices)
 
 
 Places = tuple[Place, ...]

@@ -175,7 +175,7 @@ class Attempts:
             index=index,
             number=number,
             worker=workers,
-            needs=place.needs,
+            needs=place.granted,
             gpus=place.gpus,
             time=lease.time,
             started=started,

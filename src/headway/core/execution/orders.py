@@ -63,7 +63,7 @@ class LeaseOrders:
         return Terms(
             lease=lease.id,
             job=lease.job,
-            needs=place.needs,
+            needs=place.granted,
             width=lease.width,
             gpus=place.gpus,
             time=lease.time,

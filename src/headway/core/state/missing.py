@@ -60,7 +60,7 @@ class Missing(Struct, omit_defaults=True, kw_only=True):
             index=index,
             number=self.attempts[index][0],
             worker=self.name,
-            needs=self.place.needs,
+            needs=self.place.granted,
             gpus=self.place.gpus,
             time=self.time,
             started=outcome.started,
