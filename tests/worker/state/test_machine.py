@@ -2,6 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from headway.model import patience
+from headway.model.gpus import GpuNeeds
 from headway.model.jobs import Failure, Outcome
 from headway.model.messages import (
     AttemptKey,
@@ -74,10 +75,32 @@ def test_a_resource_that_the_server_gives_twice_is_still_used_once(handle, terms
     assert handle(1, Exited(FIRST, FINE))[-1] == AttemptKey(1, 2, 1)
 
 
-@pytest.mark.parametrize("held", [Holding({"cpus": 2}), Holding(gpus=frozenset("3"))])
+@pytest.mark.parametrize("held", [Holding({"cpus": 2}), Holding(gpus={"3": 1})])
 def test_what_another_deputy_holds_is_waited_for(handle, held):
     assert handle(0, HeldElsewhere(held), grant(1, needs=Needs(gpus=1), gpus=("3",))) == []
     assert handle(1, HeldElsewhere(Holding())) == [FIRST]
+
+
+def part(index, share):
+    needs = Needs(cpus=0, gpus=1, each_gpu=GpuNeeds(share))
+    return grant(index, lease=index, needs=needs, gpus=("3",))
+
+
+def test_parts_of_a_gpu_run_side_by_side_until_it_is_full(handle):
+    assert handle(0, part(1, 250), part(2, 750), part(3, 1)) == [FIRST, AttemptKey(1, 2, 1)]
+    assert handle(1, Exited(FIRST, FINE))[-1] == AttemptKey(1, 3, 1)
+
+
+def test_a_whole_gpu_waits_for_the_last_of_its_parts(handle):
+    handle(0, part(1, 250), part(2, 250), part(3, 1000))
+
+    assert handle(1, Exited(FIRST, FINE)) == [Ended(1, 1, 1, 1, FINE)]
+    assert handle(2, Exited(AttemptKey(1, 2, 1), FINE))[-1] == AttemptKey(1, 3, 1)
+
+
+def test_a_part_starts_beside_another_deputys_only_if_both_fit(handle):
+    assert handle(0, HeldElsewhere(Holding(gpus={"3": 500})), part(1, 250), part(2, 500)) == [FIRST]
+    assert handle(1, HeldElsewhere(Holding(gpus={"3": 250}))) == [AttemptKey(1, 2, 1)]
 
 
 def test_without_a_worker_a_task_checkpoints_and_is_gone_before_the_server_gives_it_up(handle):

@@ -5,6 +5,7 @@ from math import nan
 
 import pytest
 
+from headway.model.gpus import GpuNeeds
 from headway.model.jobs import Failure, Outcome, Stream
 from headway.model.messages import (
     AttemptKey,
@@ -54,9 +55,10 @@ class Host:
         return 1000.0
 
 
-def grant(id, name):
+def grant(id, name, share=0):
     account = Account(name, guest=True)
-    terms = Terms(id, id, Needs(), 1, (), None, 0, account=account, staged=True)
+    needs, gpus = (Needs(gpus=1, each_gpu=GpuNeeds(share)), ("0",)) if share else (Needs(), ())
+    terms = Terms(id, id, needs, 1, gpus, None, 0, account=account, staged=True)
     return ServerFrame([Grant(terms, ((1, 1),))], 0)
 
 
@@ -118,11 +120,22 @@ def test_a_deputy_is_believed_about_its_own_work_within_the_time_that_it_had_it(
 
 
 def test_a_deputy_keeps_others_from_no_more_than_it_was_given(router):
-    greedy = says("deputy1", holds=Holding({"cpus": 99}, frozenset("0")))
+    greedy = says("deputy1", holds=Holding({"cpus": 99}, {"0": 1000}))
 
     (sent,) = of_type(router.handle([greedy], 1), SendFrame)
 
     assert (sent.deputy, sent.frame.items) == ("deputy2", [HeldElsewhere(Holding({"cpus": 1}))])
+
+
+def test_a_deputy_is_told_the_sum_of_the_parts_that_others_were_given_and_hold(host):
+    router = Router("w", host)
+    router.handle([grant(ALICES, "alice", 250), grant(BOBS, "bob", 500), grant(3, "eve", 250)], 0)
+
+    alices = says("deputy1", holds=Holding(gpus={"0": 1000}))
+    bobs = says("deputy2", lease=BOBS, holds=Holding(gpus={"0": 500}))
+    sent = {x.deputy: x.frame.items for x in of_type(router.handle([alices, bobs], 1), SendFrame)}
+
+    assert sent["deputy3"] == [HeldElsewhere(Holding(gpus={"0": 750}))]
 
 
 def test_what_a_deputy_logs_cannot_pass_for_the_workers_own(router):

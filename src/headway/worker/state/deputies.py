@@ -31,6 +31,7 @@ from headway.model.messages import (
 )
 from headway.model.users import Account
 from headway.worker.state.events import HeldElsewhere, Holding, ReturnQueues
+from headway.worker.state.leases import gpu_shares
 from headway.worker.state.protocol import (
     PROTOCOL,
     Dismiss,
@@ -74,8 +75,8 @@ class LeaseRecord(Struct, frozen=True):
 
     def covering(self, terms: Terms) -> "LeaseRecord":
         amounts = Counter(self.most.amounts) | Counter((terms.needs * terms.width).amounts())
-        most = Holding(dict(amounts), self.most.gpus.union(terms.gpus))
-        return LeaseRecord(self.job, self.granted, most)
+        gpus = Counter(self.most.gpus) | gpu_shares(terms.gpus, terms.needs)
+        return LeaseRecord(self.job, self.granted, Holding(dict(amounts), dict(gpus)))
 
 
 class DeputyRecord(Struct, frozen=True):
@@ -190,7 +191,10 @@ class Deputy:
         if is_unheard or self.state is DeputyState.DEAD:
             return most
         said = self.status.holding
-        return Holding(dict(Counter(said.amounts) & Counter(most.amounts)), said.gpus & most.gpus)
+        return Holding(
+            amounts=dict(Counter(said.amounts) & Counter(most.amounts)),
+            gpus=dict(Counter(said.gpus) & Counter(most.gpus)),
+        )
 
     def move(self, state: DeputyState) -> None:
         assert state in _NEXT[self.state], (self.state, state)
@@ -297,6 +301,8 @@ class Deputy:
 
 def total(holdings: list[Holding]) -> Holding:
     amounts: Counter[str] = Counter()
+    gpus: Counter[str] = Counter()
     for holding in holdings:
         amounts.update(holding.amounts)
-    return Holding(dict(amounts), frozenset(gpu for holding in holdings for gpu in holding.gpus))
+        gpus.update(holding.gpus)
+    return Holding(dict(amounts), dict(gpus))

@@ -41,7 +41,8 @@ class Holding(Struct, frozen=True, array_like=True):
     """Resources that attempts hold."""
 
     amounts: dict[str, int] = {}
-    gpus: frozenset[str] = frozenset()
+    gpus: dict[str, int] = {}
+    """The thousandths of each GPU, by id."""
 
 
 class OrdersReceived(Tagged, frozen=True):

@@ -1,7 +1,7 @@
 """What a deputy's state machine keeps about each lease, and each attempt that runs in it."""
 
-from collections import deque
-from collections.abc import Container
+from collections import Counter, deque
+from collections.abc import Container, Iterable
 from enum import Enum, auto
 from math import inf
 
@@ -11,6 +11,7 @@ from headway.model import patience
 from headway.model.files import OutputStamps
 from headway.model.jobs import Failure, Outcome
 from headway.model.messages import AttemptId, AttemptKey, Grant, Started, Terms
+from headway.model.resources import Needs
 from headway.model.units import format_duration, format_size
 from headway.worker.state.events import Workspace
 
@@ -98,7 +99,7 @@ class Run:
     ) -> None:
         self.key = key
         self.lease = lease
-        self.gpus = gpus
+        self.gpus = gpu_shares(gpus, lease.terms.needs)
         self.holding: dict[str, int] = {}
         """The resources that are counted as its own, apart from GPUs."""
         self.began = now
@@ -175,6 +176,14 @@ class OutputUpload:
         """The outcome if the upload is given up: neither a success nor a checkpoint then counts."""
         outcome = replace(self.outcome, checkpointed=False)
         return interrupted(outcome) if outcome.succeeded else outcome
+
+
+def gpu_shares(gpus: Iterable[str], needs: Needs) -> Counter[str]:
+    """The thousandths that these needs take of each GPU. One that is listed twice gives two."""
+    shares: Counter[str] = Counter()
+    for gpu in gpus:
+        shares[gpu] += needs.each_gpu.share
+    return shares
 
 
 def interrupted(outcome: Outcome) -> Outcome:

@@ -20,6 +20,7 @@ from msgspec.structs import replace
 
 from headway.model import patience
 from headway.model.files import OutputStamps
+from headway.model.gpus import WHOLE_DEVICE
 from headway.model.jobs import Outcome
 from headway.model.messages import (
     AttemptId,
@@ -85,7 +86,8 @@ class LeaseMachine:
         self._max_runs = max_runs
         self._offer = offer
         self._free = Counter(offer.amounts())
-        self._free_gpus = set(offer.gpus)
+        self._held_gpus: Counter[str] = Counter()
+        """The thousandths that its attempts hold of each GPU."""
         self._leases: dict[int, HeldLease] = {}
         self._dirty: dict[int, HeldLease] = {}
         """The leases that have changed, or that wait for resources to start or resume a task."""
@@ -160,7 +162,7 @@ class LeaseMachine:
 
     def holding(self) -> Holding:
         amounts = Counter(self._offer.amounts()) - self._free
-        return Holding(dict(amounts), frozenset(self._offer.gpus) - self._free_gpus)
+        return Holding(dict(amounts), dict(self._held_gpus))
 
     def is_ending(self, key: AttemptKey) -> bool:
         """Whether the deputy has asked an attempt's command to end."""
@@ -180,10 +182,11 @@ class LeaseMachine:
             }
             assert lease.uploading == sum(x.lease is lease for x in self._uploads.values())
         assert self._staging == {key: x for x in self._leases.values() for key in x.staging}
-        gpus = [gpu for run in self._runs.values() for gpu in run.gpus]
         assert free == self._free
         assert all(amount >= 0 for kind, amount in free.items() if kind != "memory"), free
-        assert sorted([*gpus, *self._free_gpus]) == sorted(self._offer.gpus), gpus
+        assert self._held_gpus == sum((run.gpus for run in self._runs.values()), Counter())
+        for gpu, share in self._held_gpus.items():
+            assert gpu in self._offer.gpus and share <= WHOLE_DEVICE, self._held_gpus
         assert self._runs == {k: run for x in self._leases.values() for k, run in x.runs.items()}
 
     def _apply(self, event: Event) -> None:
@@ -317,7 +320,7 @@ class LeaseMachine:
                 run.stamps = workspace.stamps
                 del lease.staging[key], self._staging[key]
             self._update_holding(run)
-            self._free_gpus.difference_update(gpus)
+            self._held_gpus.update(run.gpus)
             self._wake_for([run])
             self._actions.append(
                 Spawn(
@@ -344,10 +347,17 @@ class LeaseMachine:
         for kind, amount in lease.task_amounts.items():
             if self._available(kind) < amount:
                 return None
-        needed = lease.terms.needs.gpus
-        available = self._free_gpus - self._elsewhere.gpus
-        free = [gpu for gpu in lease.terms.gpus if gpu in available]
-        return tuple(free[:needed]) if len(free) >= needed else None
+        needs = lease.terms.needs
+        free: list[str] = []
+        for gpu in lease.terms.gpus:
+            if self._available_share(gpu) >= needs.each_gpu.share * (free.count(gpu) + 1):
+                free.append(gpu)
+        return tuple(free[: needs.gpus]) if len(free) >= needs.gpus else None
+
+    def _available_share(self, gpu: str) -> int:
+        if gpu not in self._offer.gpus:
+            return 0
+        return WHOLE_DEVICE - self._held_gpus[gpu] - self._elsewhere.gpus.get(gpu, 0)
 
     def _available(self, kind: str) -> int:
         return self._free[kind] - self._elsewhere.amounts.get(kind, 0)
@@ -378,7 +388,8 @@ class LeaseMachine:
         del lease.runs[run.key]
         for kind, amount in run.holding.items():
             self._free[kind] += amount
-        self._free_gpus.update(run.gpus)
+        if run.gpus:
+            self._held_gpus -= run.gpus
         outcome = apply_end_reason(outcome, run)
         if not run.staged:
             self._report_end(lease, run.key, outcome)
