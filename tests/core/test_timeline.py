@@ -10,7 +10,7 @@ from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Place
 from headway.core.calendar.schedules import RunSchedule
 from headway.core.calendar.traits import Traits
-from headway.model.gpus import Allocation
+from headway.model.gpus import ANY_WHOLE_GPU, Allocation
 from headway.model.messages import Profile
 from headway.model.resources import Needs, Offer, Shape
 
@@ -77,7 +77,7 @@ def test_what_is_free_agrees_with_the_model(entries, start, length):
     for worker, timeline in model.calendar.timelines.items():
         free = timeline.free.least(start, start + length)
         amounts = timeline.layout.amounts(free)
-        gpus = {each.device for each in timeline.layout.gpus_in(free)}
+        gpus = {each.device for each in timeline.layout.gpus_with_room(free, ANY_WHOLE_GPU)}
         found = (amounts["cpus"], amounts["memory"], gpus)
         assert found == model.least(worker, start, start + length)
 

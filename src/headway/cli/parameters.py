@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from headway.client.submission import booking_label, point
 from headway.client.transport import Transport
-from headway.model import names, units
+from headway.model import gpus, names, units
 from headway.model.errors import BadInputError, HeadwayError
 from headway.model.home import Home
 from headway.model.jobs import State
@@ -98,6 +98,7 @@ def _any_target(text: str) -> Target | str:
 TIME = Parsed("time", point)
 COUNT = whole_number(0)
 POSITIVE = whole_number(1)
+GPUS = Parsed("n", gpus.parse_gpus)
 DURATION = Parsed("duration", units.parse_duration)
 SIZE = Parsed("size", units.parse_size)
 RESOURCE = Parsed("name=n", _resource)
@@ -127,13 +128,24 @@ def needs_options(function: F) -> F:
     """Add the options for what a task or a booking needs, except `--memory`."""
     options: Callable[[F], F] = combine(
         click.option("--cpus", type=POSITIVE, help="CPUs on each node.  [default: 1]"),
-        click.option("--gpus", type=COUNT, help="GPUs on each node."),
+        click.option(
+            "--gpus", type=GPUS, help="GPUs on each node, or a part of one, such as 0.25."
+        ),
+        click.option(
+            "--gpu-memory",
+            type=SIZE,
+            help="Alone, a part of a GPU with so much. With --gpus, the least that each has.",
+        ),
+        click.option("--gpu-model", metavar="MODEL", multiple=True, help="Such as a100."),
         click.option("--resource", type=RESOURCE, multiple=True, help="A named resource on each."),
         click.option(
             "--nodes", type=whole_number(1, MAX_NODES), help="Workers at once.  [default: 1]"
         ),
         click.option(
-            "--on", metavar="NAME", multiple=True, help="Only this worker, label or rack."
+            "--on",
+            metavar="NAME",
+            multiple=True,
+            help="Only this worker, label or rack. Repeat it for either, or write A+B for both.",
         ),
         click.option("--prefer", metavar="NAME", multiple=True, help="The same, if it has room."),
     )

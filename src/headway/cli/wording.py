@@ -5,10 +5,12 @@ import signal
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from headway.cli.output import coloured, local_time, localised, plain
 from headway.client.submission import Options
 from headway.model.jobs import Failure, Preempt, Promise, State
-from headway.model.resources import Needs, describe_amounts
+from headway.model.resources import Needs, describe_amounts, gpu_needs
 from headway.model.units import format_duration, format_size, plural
 from headway.model.views import AttemptInfo, JobDetails, JobInfo, Reason, TaskDetails, TaskInfo
 
@@ -58,7 +60,8 @@ def time_lines(options: Options, promised: bool = True) -> Iterator[str]:
 def job_lines(job: JobDetails) -> Iterator[str]:
     yield f"Job {job.id} ({plain(job.name)}) of {job.user}: {coloured(job.state)}"
     after = {"after": job.after, "after any end of": job.after_any, "after each": job.after_each}
-    needs = Needs(cpus=job.cpus, memory=job.memory or 0, gpus=job.gpus)
+    gpus = gpu_needs(job.gpus or None, job.gpu_memory, job.gpu_model)
+    needs = replace(gpus, cpus=job.cpus, memory=job.memory or 0)
     deadline = local_time(job.deadline, full=True)
     yield from fields(
         Command=job.command,
@@ -147,7 +150,7 @@ def task_lines(task: TaskDetails, reason: Reason) -> Iterator[str]:
 
 def _needs(needs: Needs, resources: dict[str, int], time: float | None) -> str:
     limit = f", for up to {format_duration(time)}" if time else ""
-    return describe_amounts(needs.amounts() | resources) + limit
+    return describe_amounts(needs.amounts() | resources, needs.each_gpu) + limit
 
 
 def fields(**values: str | None) -> Iterator[str]:

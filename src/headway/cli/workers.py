@@ -220,7 +220,7 @@ def _row(worker: MemberInfo) -> list[object]:
         worker.host,
         worker.running,
         f"{free['cpus']}/{worker.cpus}",
-        f"{format_size(free['memory'])}/{format_size(worker.memory)}",
+        f"{format_size(int(free['memory']))}/{format_size(worker.memory)}",
         f"{free['gpus']}/{len(worker.gpus)}" if worker.gpus else None,
         ", ".join(_notes(worker)),
     ]

@@ -21,7 +21,9 @@ class BookingOptions(TypedDict, total=False):
     until: Time | None
     cpus: int | None
     memory: Size | None
-    gpus: int | None
+    gpus: float | None
+    gpu_memory: Size | None
+    gpu_model: str | Iterable[str] | None
     resource: Mapping[str, int] | None
     nodes: int | None
     on: str | Iterable[str] | None
@@ -46,6 +48,7 @@ def build_booking(from_: Time, options: BookingOptions) -> BookingRequest:
         cwd=_here(),
         key=submission.new_key(),
         **submission.limits({"memory": given.pop("memory", None)}),
+        **submission.take_gpu_options(given),
         **given,
     )
 

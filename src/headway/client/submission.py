@@ -64,7 +64,9 @@ class Options(Limits, total=False):
     section: str | None
     max_failures: int | None
     cpus: int | None
-    gpus: int | None
+    gpus: float | None
+    gpu_memory: Size | None
+    gpu_model: str | Iterable[str] | None
     resource: Mapping[str, int] | None
     nodes: int | None
     on: str | Iterable[str] | None
@@ -97,7 +99,7 @@ class Options(Limits, total=False):
 SWEEPS = ("array", "each_line", "each_row", "each_command")
 _AS_GIVEN = (
     *SchedulingOptions.__struct_fields__,
-    *("cpus", "gpus", "nodes", "now", "name", "shell", "sandbox"),
+    *("cpus", "nodes", "now", "name", "shell", "sandbox"),
 )
 """The keywords that go into the request under their own names. Durations are then converted."""
 
@@ -132,6 +134,7 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
     fields |= {name: to_text(path) for name, path in files.items()}
     fields |= {name: _jobs(given.get(name, ())) for name in ("after", "after_any", "after_each")}
     fields |= limits({name: given.get(name) for name in Limits.__annotations__})
+    fields |= take_gpu_options(given)
     if "grace" in given:
         fields["grace"] = seconds(given["grace"])
     fields |= {name: point(given[name]) for name in ("not_before", "deadline") if name in given}
@@ -201,6 +204,18 @@ def limits(options: Mapping[str, object]) -> dict[str, Any]:
         if given.get(name) == 0:
             raise BadInputError(f"--{name} must be more than 0. For no limit, leave it out.")
     return given
+
+
+def take_gpu_options(given: dict[str, Any]) -> dict[str, Any]:
+    """Remove the options for GPUs from those that were given, and return them for a request."""
+    gpus, memory = given.pop("gpus", None), given.pop("gpu_memory", None)
+    if isinstance(gpus, float) and not isfinite(gpus):  # JSON would turn it into null.
+        raise BadInputError(f"{gpus} is not a number of GPUs.")
+    if isinstance(memory, str):
+        memory = parse_size(memory)
+    if memory == 0:
+        raise BadInputError("--gpu-memory must be more than 0. For any amount, leave it out.")
+    return {"gpus": gpus, "gpu_memory": memory, "gpu_model": words(given.pop("gpu_model", None))}
 
 
 def seconds(duration: Duration) -> float:

@@ -131,7 +131,7 @@ class Invariants:
         assert lease.paused == (schedule.first_stop == -inf), lease
         for place in lease.places:
             traits = self.roster[place.worker].traits
-            assert len(set(place.gpus)) == place.needs.gpus * lease.width, lease
+            assert len(place.devices) == place.needs.gpus * lease.width, lease
             assert traits.owner in (None, lease.user) and schedule.end <= traits.until, lease
         edges = [schedule.start, *(edge for run in schedule.runs for edge in run), schedule.end]
         assert all(a <= b for a, b in pairwise(edges)), lease

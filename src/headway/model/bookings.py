@@ -35,3 +35,7 @@ class BookedNode(Struct, frozen=True):
     @property
     def gpus(self) -> tuple[str, ...]:
         return tuple(each.device for each in self.devices)
+
+    @property
+    def granted(self) -> Needs:
+        return self.needs.as_granted(self.devices)

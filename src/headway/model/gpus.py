@@ -1,12 +1,20 @@
 """GPUs as devices: what one is, what a task asks of one, and how much of one it gets."""
 
 import re
+from collections.abc import Iterable
+from decimal import Decimal
 from itertools import combinations
 
 from msgspec import Struct
 
+from headway.model.errors import BadInputError
+from headway.model.limits import MAX_NUMBER
+from headway.model.units import format_size, plural
+
 WHOLE_DEVICE = 1000
 """Parts of a GPU are counted in thousandths."""
+BY_MEMORY = 1
+"""The share of a part that is asked for by its memory alone."""
 
 _NOMINAL_MEMORY = 1.01
 """A GPU counts as having this much of its memory, since one that is sold as 80G has 79.6G."""
@@ -41,6 +49,10 @@ class GpuNeeds(Struct, frozen=True, omit_defaults=True):
     def is_part(self) -> bool:
         return self.share < WHOLE_DEVICE
 
+    @property
+    def is_by_memory(self) -> bool:
+        return self.share == BY_MEMORY and self.memory > 0
+
     def amount_of(self, gpu: GpuSpec) -> int:
         """How many thousandths of this GPU it takes, or 0 if the GPU will not do."""
         if self.models and not any(is_model(gpu.model, model) for model in self.models):
@@ -54,12 +66,77 @@ class GpuNeeds(Struct, frozen=True, omit_defaults=True):
             for_memory += 1
         return min(max(self.share, for_memory), WHOLE_DEVICE)
 
+    def count_in(self, gpus: Iterable[tuple[GpuSpec, int]]) -> int:
+        """How many times it fits in these GPUs, of each of which so many thousandths are free."""
+        amounts = ((self.amount_of(gpu), free) for gpu, free in gpus)
+        return sum(free // amount for amount, free in amounts if amount)
+
     def memory_on(self, gpu: GpuSpec) -> int:
         """How much of this GPU's memory a task may use, or 0 if that is not known."""
         return max(self.memory, gpu.memory * self.share // WHOLE_DEVICE)
 
 
 ANY_WHOLE_GPU = GpuNeeds()
+
+
+def in_gpus(thousandths: int) -> float:
+    """As users write it: a whole number if it is one, and else a fraction."""
+    whole, rest = divmod(thousandths, WHOLE_DEVICE)
+    return thousandths / WHOLE_DEVICE if rest else whole
+
+
+def parse_gpus(text: str) -> float:
+    """Read `2`, `0.25` or `1/3`."""
+    if not (
+        match := re.fullmatch(r"([0-9]{1,20})/([1-9][0-9]{0,19})|[0-9]*\.?[0-9]+", text.strip())
+    ):
+        raise BadInputError(f"{text!r} is not a number of GPUs. Write it like 2, or 0.25.")
+    gpus = int(match[1]) / int(match[2]) if match[1] else float(match[0])
+    count, share = split_gpus(gpus)
+    return in_gpus(count * share)
+
+
+def split_gpus(gpus: float) -> tuple[int, int]:
+    """How many GPUs that is, and the share of each. It is rounded down, so that thirds fit."""
+    if not 0 <= gpus <= MAX_NUMBER:
+        raise BadInputError(f"The number of GPUs must be from 0 to {MAX_NUMBER:,}.")
+    if gpus == int(gpus):
+        return int(gpus), WHOLE_DEVICE
+    if gpus > 1:
+        raise BadInputError(
+            f"A task has whole GPUs or a part of one, and not {gpus:g}. "
+            f"Ask for {int(gpus)} or {int(gpus) + 1}."
+        )
+    if not (share := int(Decimal(str(gpus)) * WHOLE_DEVICE)):
+        raise BadInputError("The smallest part of a GPU is 0.001.")
+    return 1, share
+
+
+def check_model(model: str) -> str:
+    if not (_words(model) and model.isprintable()):
+        raise BadInputError(f"{model!r} cannot be a GPU's model. Write it like a100 or 'RTX 4090'.")
+    return model
+
+
+def describe_gpus(count: float, each: GpuNeeds = ANY_WHOLE_GPU) -> str:
+    """Write `2 GPUs`, `0.25 of a GPU`, `10G of a GPU` or `2 GPUs (a100, at least 40G)`."""
+    memory = format_size(each.memory) if each.memory else ""
+    if not each.is_part:
+        text = _describe_total(count)
+    elif each.is_by_memory:
+        text, memory = f"{memory} of a GPU", ""
+    else:
+        text = _describe_total(in_gpus(each.share))
+    if each.is_part and count != 1:
+        text = f"{count:,} times {text}"
+    terms = ", ".join(filter(None, [" or ".join(each.models), memory and f"at least {memory}"]))
+    return f"{text} ({terms})" if terms else text
+
+
+def describe_spec(gpu: GpuSpec) -> str:
+    """Write `NVIDIA A100-SXM4-40GB with 40G`, and say what is not known."""
+    memory = format_size(gpu.memory) if gpu.memory else "unknown memory"
+    return f"{gpu.model or 'an unknown model'} with {memory}"
 
 
 def is_model(name: str, model: str) -> bool:
@@ -70,6 +147,12 @@ def is_model(name: str, model: str) -> bool:
     words = _words(name)
     runs = {"".join(words[first:stop]) for first, stop in combinations(range(len(words) + 1), 2)}
     return runs.issuperset(_words(model))
+
+
+def _describe_total(gpus: float) -> str:
+    if gpus == int(gpus):
+        return plural(int(gpus), "GPU")
+    return f"{gpus:g} of a GPU" if gpus < 1 else f"{gpus:,} GPUs"
 
 
 def _words(text: str) -> list[str]:

@@ -8,6 +8,9 @@ from headway.model.limits import MAX_NUMBER
 
 JobReference = int | Literal["last"]
 
+ALL_OF = "+"
+"""Joins labels that a worker must all have."""
+
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 _BUILT_IN = {"cpu": "cpus", "cpus": "cpus", "gpu": "gpus", "gpus": "gpus", "memory": "memory"}
 
@@ -68,6 +71,16 @@ def check_label(label: str) -> str:
             "Use up to 64 letters, digits, '_', '.' and '-', or NAME=VALUE."
         )
     return label
+
+
+def check_target(target: str) -> str:
+    """A value of `--on` or `--prefer`: a label, or several that a worker must all have."""
+    if re.search("[,&| ]", target):
+        raise BadInputError(
+            f"{target!r} cannot be a worker or a label. For either of two, repeat the option. "
+            "For both, join them with '+', as in a100+nvme."
+        )
+    return ALL_OF.join(map(check_label, target.split(ALL_OF)))
 
 
 def check_resource_name(name: str) -> str:

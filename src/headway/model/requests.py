@@ -12,10 +12,10 @@ from headway.model.sites import Site
 
 API = "/api/v1"
 
-Count = Annotated[int, Meta(ge=0, le=limits.MAX_NUMBER)]
 Moment = Annotated[datetime, Meta(tz=True)]
 Name = Annotated[str, Meta(min_length=1, max_length=limits.MAX_NAME_LENGTH)]
 Names = Annotated[list[str], Meta(max_length=limits.MAX_NODES)]
+GpuModels = Annotated[list[Name], Meta(max_length=limits.MAX_GPU_MODELS)]
 Nodes = Annotated[int, Meta(ge=1, le=limits.MAX_NODES)]
 Quantity = Annotated[float, Meta(ge=0, le=limits.MAX_NUMBER)]
 Port = Annotated[int, Meta(ge=0, le=65_535)]
@@ -83,7 +83,9 @@ class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omi
     rows: Annotated[list[list[Text]], Meta(max_length=limits.MAX_SWEEP_ROWS)] | None = None
     cpus: Positive | None = None
     memory: Positive | None = None
-    gpus: Count = 0
+    gpus: Quantity | None = None
+    gpu_memory: Positive | None = None
+    gpu_model: GpuModels = []
     resources: dict[str, Positive] = {}
     nodes: Nodes | None = None
     on: Names = []
@@ -116,7 +118,9 @@ class BookingRequest(_Body, frozen=True):
     duration: TimeLimit | None = None
     cpus: Positive = 1
     memory: Positive | None = None
-    gpus: Count = 0
+    gpus: Quantity | None = None
+    gpu_memory: Positive | None = None
+    gpu_model: GpuModels = []
     resources: dict[str, Positive] = {}
     nodes: Nodes = 1
     on: Names = []

@@ -1,9 +1,23 @@
 """What a task needs, and what a worker offers."""
 
+from collections.abc import Iterable, Mapping
+
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway.model.gpus import ANY_WHOLE_GPU, Allocation, GpuNeeds, GpuSpec
+from headway.model.errors import BadInputError
+from headway.model.gpus import (
+    ANY_WHOLE_GPU,
+    BY_MEMORY,
+    WHOLE_DEVICE,
+    Allocation,
+    GpuNeeds,
+    GpuSpec,
+    check_model,
+    describe_gpus,
+    in_gpus,
+    split_gpus,
+)
 from headway.model.units import format_size, plural
 from headway.model.users import Account
 
@@ -18,6 +32,11 @@ class Needs(Struct, frozen=True, omit_defaults=True):
     resources: tuple[tuple[str, int], ...] = ()
     each_gpu: GpuNeeds = ANY_WHOLE_GPU
 
+    @property
+    def gpu_amount(self) -> float:
+        """With parts added up. A part that is asked for by memory has its size once granted."""
+        return in_gpus(self.gpus * self.each_gpu.share)
+
     def as_granted(self, devices: tuple[Allocation, ...]) -> "Needs":
         """The same needs, with the very share that a task has of the device that it was given."""
         if not (devices and self.each_gpu.is_part):
@@ -25,7 +44,7 @@ class Needs(Struct, frozen=True, omit_defaults=True):
         return replace(self, each_gpu=replace(self.each_gpu, share=devices[0].amount))
 
     def amounts(self) -> dict[str, int]:
-        """The amount of each kind that is needed at all."""
+        """The amount of each kind that is needed at all. A part of a GPU counts as one."""
         amounts = {"cpus": self.cpus, "memory": self.memory, "gpus": self.gpus}
         return {kind: n for kind, n in (*amounts.items(), *self.resources) if n}
 
@@ -52,12 +71,33 @@ class Needs(Struct, frozen=True, omit_defaults=True):
         )
 
 
+def gpu_needs(gpus: float | None, memory: int | None, models: Iterable[str]) -> Needs:
+    """What `--gpus`, `--gpu-memory` and `--gpu-model` ask for together."""
+    models = tuple(dict.fromkeys(map(check_model, models)))
+    if gpus is None and memory:
+        count, share = 1, BY_MEMORY
+    elif gpus is None and models:
+        count, share = 1, WHOLE_DEVICE
+    else:
+        count, share = split_gpus(gpus or 0)
+    each_gpu = GpuNeeds(share=share, memory=memory or 0, models=models)
+    if each_gpu == ANY_WHOLE_GPU:
+        return Needs(gpus=count)
+    if not count:
+        option = "--gpu-memory" if memory else "--gpu-model"
+        raise BadInputError(f"--gpus 0 and {option} contradict each other. Give one of them.")
+    return Needs(gpus=count, each_gpu=each_gpu)
+
+
 class Shape(Struct, frozen=True, omit_defaults=True):
     """What a task or a booking asks for: so many nodes with each of these needs."""
 
     nodes: tuple[tuple[Needs, int], ...]
     on: tuple[str, ...] = ()
-    """The only workers that it may use, if there is such a limit: by name, label or rack."""
+    """The only workers that it may use, if there is such a limit: by name, label or rack.
+
+    Any one entry will do. An entry such as `a100+nvme` needs all of its names.
+    """
     stacks: bool = False
     """Whether several of its nodes may share a worker."""
     prefer: tuple[str, ...] = ()
@@ -100,13 +140,28 @@ class Offer(Struct, frozen=True):
     def amounts(self) -> dict[str, int]:
         return {"cpus": self.cpus, "memory": self.memory, "gpus": len(self.gpus), **self.resources}
 
-
-def describe_amount(kind: str, amount: int) -> str:
-    """Write `2 CPUs`, `4G of memory` or `1 of licence`."""
-    if kind in ("cpus", "gpus"):
-        return plural(amount, kind[:3].upper())
-    return f"{format_size(amount) if kind == 'memory' else amount} of {kind}"
+    def room(self, each_gpu: GpuNeeds) -> dict[str, int]:
+        """For comparing with `Needs.amounts`. It counts GPUs, or parts, of one kind."""
+        gpus = each_gpu.count_in((self.spec_of(gpu), WHOLE_DEVICE) for gpu in self.gpus)
+        return self.amounts() | {"gpus": gpus}
 
 
-def describe_amounts(amounts: dict[str, int]) -> str:
-    return ", ".join(describe_amount(kind, amount) for kind, amount in amounts.items())
+def describe_amount(kind: str, amount: float, each_gpu: GpuNeeds = ANY_WHOLE_GPU) -> str:
+    """Write `2 CPUs`, `4G of memory`, `0.25 of a GPU` or `1 of licence`."""
+    if kind == "gpus":
+        return describe_gpus(amount, each_gpu)
+    if kind == "cpus":
+        return plural(int(amount), "CPU")
+    return f"{format_size(int(amount)) if kind == 'memory' else amount} of {kind}"
+
+
+def describe_amounts(amounts: Mapping[str, float], each_gpu: GpuNeeds = ANY_WHOLE_GPU) -> str:
+    return ", ".join(describe_amount(kind, amount, each_gpu) for kind, amount in amounts.items())
+
+
+def describe_room(kind: str, amount: int, each_gpu: GpuNeeds) -> str:
+    """Write what there is of something, just after saying what is needed of it."""
+    if kind != "gpus" or each_gpu == ANY_WHOLE_GPU:
+        return describe_amount(kind, amount)
+    noun = "such part" if each_gpu.is_part else "such GPU"
+    return plural(amount, noun) if amount else f"no {noun}"

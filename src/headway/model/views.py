@@ -158,7 +158,10 @@ class JobDetails(SchedulingOptions, frozen=True):
     indexes: str
     cpus: int
     memory: int | None
-    gpus: int
+    gpus: int | float
+    """0 for a part that is asked for by `gpu_memory` alone."""
+    gpu_memory: int | None
+    gpu_model: tuple[str, ...]
     resources: dict[str, int]
     nodes: int
     on: tuple[str, ...]
@@ -230,7 +233,7 @@ class Free(Struct, frozen=True):
     start: datetime
     cpus: int
     memory: int
-    gpus: int
+    gpus: int | float
 
 
 class WorkerPlan(Struct, frozen=True):
@@ -263,7 +266,7 @@ class WorkerInfo(Struct, frozen=True):
     memory: int
     gpus: tuple[str, ...]
     resources: dict[str, int]
-    free: dict[str, int]
+    free: dict[str, int | float]
     version: str = ""
 
 
@@ -291,7 +294,7 @@ class MemberInfo(Struct, frozen=True):
     memory: int
     gpus: list[GpuInfo]
     resources: dict[str, int]
-    free: dict[str, int]
+    free: dict[str, int | float]
     running: int
     labels: tuple[str, ...]
     rack: str | None

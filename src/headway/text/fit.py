@@ -3,7 +3,9 @@
 from typing import assert_never
 
 from headway.core.reasons import fit
-from headway.model.resources import describe_amount, describe_amounts
+from headway.model.gpus import ANY_WHOLE_GPU, describe_gpus, describe_spec
+from headway.model.names import ALL_OF
+from headway.model.resources import describe_amount, describe_amounts, describe_room
 from headway.model.units import listed
 from headway.model.workers import WorkerState
 from headway.text.base import describe_holders, joined
@@ -27,20 +29,33 @@ def describe_shortfall(shortfall: fit.Shortfall) -> str:
     """The rest of a sentence whose subject is the request."""
     match shortfall:
         case fit.UnknownTarget(targets, known):
-            return f"needs to be on {' or '.join(targets)}, and {describe_names(known)}"
-        case fit.TooFewNodes(nodes, needs, found):
+            place = " or ".join(targets)
+            if ALL_OF in place:
+                place += ", and no worker has all of those names"
+            return f"needs to be on {place}, and {describe_names(known)}"
+        case fit.TooFewNodes(nodes, needs, found, each_gpu):
             there = "there is" if found == 1 else "there are"
+            each = describe_amounts(needs, each_gpu)
+            return f"needs {nodes} nodes with {each} each, and {there} only {found}"
+        case fit.NoneHasEnough(kind, needed, most, largest, providers, each_gpu):
+            wanted, provider = describe_amount(kind, needed, each_gpu), _provider(providers)
+            if kind == "gpus" and each_gpu != ANY_WHOLE_GPU and not most:
+                return f"needs {wanted}, and no {provider} offers that"
             return (
-                f"needs {nodes} nodes with {describe_amounts(needs)} each, and {there} only {found}"
+                f"needs {wanted}, and the most that any {provider} offers is "
+                f"{describe_room(kind, most, each_gpu)} ({largest})"
             )
-        case fit.NoneHasEnough(kind, needed, most, largest, providers):
-            return (
-                f"needs {describe_amount(kind, needed)}, and the most that any "
-                f"{_provider(providers)} offers is {describe_amount(kind, most)} ({largest})"
+        case fit.NoSuchGpu(needed, each_gpu, offered, providers):
+            text = (
+                f"needs {describe_gpus(needed, each_gpu)}, and no {_provider(providers)} has such "
+                f"a GPU: there is only {listed([*map(describe_spec, offered)], 5)}"
             )
-        case fit.NoneHasAll(needs, providers):
-            provider = _provider(providers)
-            return f"needs {describe_amounts(needs)}, and no one {provider} offers all of that"
+            if all(gpu.model and gpu.memory for gpu in offered):
+                return text
+            return f"{text}. A worker can state its --gpu-model and --gpu-memory"
+        case fit.NoneHasAll(needs, providers, each_gpu):
+            wanted = describe_amounts(needs, each_gpu)
+            return f"needs {wanted}, and no one {_provider(providers)} offers all of that"
         case _:
             assert_never(shortfall)
 

@@ -3,7 +3,7 @@
 from math import inf
 
 from headway.core.reasons import obstacles
-from headway.model.resources import describe_amount
+from headway.model.resources import describe_amount, describe_room
 from headway.model.units import format_duration, listed, plural
 from headway.text.base import TimeWriter, describe_holders, describe_occupant, list_occupants, only
 from headway.text.fit import describe_nowhere
@@ -66,9 +66,11 @@ def _describe_held(held: obstacles.Held, time: TimeWriter) -> str:
         holders.append(_describe_holding(holding, held.kind, time))
     if count > _MOST_NAMED:
         holders.append(f"{count - _MOST_NAMED:,} more")
+    needed = describe_amount(held.kind, held.needed, held.each_gpu)
+    free = describe_room(held.kind, held.free, held.each_gpu)
     return (
-        f"It needs {describe_amount(held.kind, held.needed)}, and {interval} {held.worker} has "
-        f"{only(held.free)}{describe_amount(held.kind, held.free)} free ({'; '.join(holders)})."
+        f"It needs {needed}, and {interval} {held.worker} has "
+        f"{only(held.free)}{free} free ({'; '.join(holders)})."
     )
 
 

@@ -4,7 +4,7 @@ from typing import assert_never
 
 from headway.core.reasons import sites
 from headway.core.reasons.base import Quoted
-from headway.model.resources import describe_amount, describe_amounts
+from headway.model.resources import describe_amounts, describe_room
 from headway.model.sites import PilotState
 from headway.model.units import format_duration, plural
 from headway.text.base import joined, only
@@ -150,8 +150,8 @@ def _describe_obstacle(obstacle: sites.PilotObstacle) -> str:
     match obstacle:
         case sites.NotTargeted():
             return "are not among its --on"
-        case sites.PilotsTooSmall(kind, amount):
-            return f"have {only(amount)}{describe_amount(kind, amount)}"
+        case sites.PilotsTooSmall(kind, amount, each_gpu):
+            return f"have {only(amount)}{describe_room(kind, amount, each_gpu)}"
         case sites.PilotsTooFew():
             return "are too few for its --nodes"
         case sites.PilotsTooBrief(lifetime, usable, needed, has_time_limit):

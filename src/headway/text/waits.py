@@ -4,7 +4,7 @@ from math import inf
 
 from headway.core.reasons import fit, waits
 from headway.model.jobs import Preempt
-from headway.model.resources import describe_amount
+from headway.model.resources import describe_amount, describe_room
 from headway.model.units import format_duration, listed
 from headway.text.base import (
     TimeWriter,
@@ -143,9 +143,11 @@ def _describe_shortage(wait: waits.Shortage) -> str:
         holders.append(name_jobs(wait.jobs))
     each = f" on each of {wait.nodes} workers" if wait.nodes > 1 else ""
     place = f"b{wait.booking}" if wait.booking else wait.worker
+    needed = describe_amount(wait.kind, wait.needed, wait.each_gpu)
+    free = describe_room(wait.kind, wait.free, wait.each_gpu)
     return (
-        f"It needs {describe_amount(wait.kind, wait.needed)}{each}, and {place} has "
-        f"{describe_amount(wait.kind, wait.free)} free; the rest is held by {listed(holders, 5)}."
+        f"It needs {needed}{each}, and {place} has "
+        f"{free} free; the rest is held by {listed(holders, 5)}."
     )
 
 

@@ -108,7 +108,7 @@ class BlockFinder:
                 width = min(timeline.layout.slots(free, needs), work.tasks)
                 if self._parallel:
                     width = min(width, self._parallel.least(start, start + work.span))
-                gpus = timeline.layout.first_gpus(free, width * needs.gpus)
+                gpus = timeline.layout.pick_gpus(free, needs, width)
                 yield self._take((Place(timeline.worker, needs, gpus),), start, width)
             heappush(heap, entry)
 
@@ -174,7 +174,7 @@ def take_rounds(
     if slots < reservation.width:
         (place,) = reservation.places
         timeline = calendar.timelines[place.worker]
-        free = timeline.layout.gpus_in(timeline.free_now)
+        free = timeline.layout.gpus_with_room(timeline.free_now, place.needs.each_gpu)
         gpus = sorted(place.devices, key=lambda gpu: gpu not in free)
         cut = slots * place.needs.gpus
         taken = (replace(place, devices=tuple(gpus[:cut])),)

@@ -139,7 +139,7 @@ class BackfillOverlay:
         wanted = needs.amounts().items()
 
         def lacking(timeline: WorkerTimeline) -> float:
-            free = timeline.layout.amounts(self._view(timeline).amounts[-1])
+            free = timeline.layout.room(self._view(timeline).amounts[-1], needs.each_gpu)
             return sum(max(1 - free.get(kind, 0) / amount, 0) for kind, amount in wanted)
 
         able = (

@@ -77,7 +77,7 @@ def pack(shape: Shape, free_amounts: Iterable[tuple[WorkerTimeline, Vector]]) ->
                 if not shape.stacks:
                     break
         if total is not None:
-            places.append(Place(timeline.worker, total, layout.first_gpus(free, total.gpus)))
+            places.append(Place(timeline.worker, total, layout.pick_gpus(free, total)))
             if not unplaced:
                 return tuple(places)
     return None
@@ -160,5 +160,5 @@ def _earliest_node(
                 break
     if where is None:
         return inf, ()
-    gpus = where.layout.first_gpus(view(where).least(best, best + span), needs.gpus)
+    gpus = where.layout.pick_gpus(view(where).least(best, best + span), needs)
     return best, (Place(where.worker, needs, gpus),)

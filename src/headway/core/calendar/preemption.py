@@ -268,7 +268,7 @@ class Preemptor:
         size = 0.0
         for place in lease.places:
             offer = self.calendar.timelines[place.worker].layout.offer
-            by_gpus = offer.cpus * len(place.gpus) / (len(offer.gpus) or 1)
+            by_gpus = offer.cpus * place.gpu_amount / (len(offer.gpus) or 1)
             size += max(place.needs.cpus * lease.width, by_gpus)
         return size
 

@@ -62,8 +62,11 @@ class WorkerTimeline:
 
     def offers(self, place: Place) -> bool:
         """Whether the worker is large enough for a place, and has its very GPUs."""
-        fits = self.layout.slots(self.capacity, place.needs) > 0
-        return fits and set(place.gpus) <= set(self.layout.offer.gpus)
+        offer, amount_of = self.layout.offer, place.needs.each_gpu.amount_of
+        return self.layout.slots(self.capacity, place.needs) > 0 and all(
+            gpu.device in offer.gpus and gpu.amount == amount_of(offer.spec_of(gpu.device))
+            for gpu in place.devices
+        )
 
     def reservations_at(self, time: float) -> list[Reservation]:
         return [x for x in self._reservations.values() if x.schedule.start <= time < x.schedule.end]

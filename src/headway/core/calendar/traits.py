@@ -7,6 +7,7 @@ from typing import Final
 from headway.core.reasons import fit
 from headway.model.files import Input
 from headway.model.messages import Profile
+from headway.model.names import ALL_OF
 from headway.model.resources import Shape
 from headway.model.users import Account
 
@@ -56,12 +57,15 @@ class Traits:
     def serves(self, account: Account) -> bool:
         return self.admits(account) and not (self._unusable and account in self._unusable)
 
-    def is_among(self, names: tuple[str, ...]) -> bool:
-        return not self.names.isdisjoint(names)
+    def is_among(self, targets: tuple[str, ...]) -> bool:
+        """Whether the worker has any of these names, or all of those that one of them joins."""
+        if not self.names.isdisjoint(targets):
+            return True
+        return any(self.names.issuperset(x.split(ALL_OF)) for x in targets if ALL_OF in x)
 
     def suits(self, shape: Shape) -> bool:
         """Whether the worker is known to be fit for a request."""
-        if shape.on and self.names.isdisjoint(shape.on):
+        if shape.on and not self.is_among(shape.on):
             return False
         if self.owner and self.owner != shape.user:
             return False
@@ -94,7 +98,7 @@ class Traits:
 
     def preference(self, shape: Shape) -> tuple[bool, bool]:
         """A sort key: the workers that a request would rather have come first."""
-        return self.names.isdisjoint(shape.prefer), self.failing
+        return not (shape.prefer and self.is_among(shape.prefer)), self.failing
 
     def record_probe(
         self, account: Account, folder: bytes, shared: bool, problem: str | None

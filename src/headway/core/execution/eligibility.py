@@ -14,10 +14,12 @@ from headway.core.state.clock import Clock
 from headway.core.state.pilots import Pilots
 from headway.core.state.roster import Roster
 from headway.core.state.sites import Sites, SiteStatus
+from headway.model.gpus import ANY_WHOLE_GPU, GpuSpec
 from headway.model.resources import Shape
 from headway.model.workers import WorkerState
 
 NamedOffer = tuple[str, dict[str, int]]
+"""A name, and its room as `Offer.room` counts that for the request in question."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,12 @@ class Eligibility:
         if shape.on and not sites and not any(self.roster.matching(shape.on)):
             return fit.UnknownTarget(shape.on, self.known_names())
         providers = fit.Providers(sites_too=bool(sites), only_targets=bool(shape.on))
-        return shortfall_of(shape, self._offers(shape, sites), providers)
+        shortfall = shortfall_of(shape, self._offers(shape, sites), providers)
+        if isinstance(shortfall, fit.NoneHasEnough) and shortfall.kind == "gpus":
+            offered = self._kinds_of_gpu(shape, sites)
+            if offered and not shortfall.most and shortfall.each_gpu != ANY_WHOLE_GPU:
+                return fit.NoSuchGpu(shortfall.needed, shortfall.each_gpu, offered, providers)
+        return shortfall
 
     def known_names(self) -> fit.KnownNames:
         workers, sites = self.roster.by_name, self.sites.by_name
@@ -80,12 +87,18 @@ class Eligibility:
     def _offers(self, shape: Shape, sites: list[SiteStatus]) -> Iterator[NamedOffer]:
         """Where nodes are counted, a pilot must not count both as a worker and as its site's."""
         pilots = {pilot.id for site in sites for pilot in self.pilots.at(site.name)}
+        each_gpu = shape.nodes[0][0].each_gpu
         for worker in self.roster.matching(shape.on):
             if worker.profile.pilot not in pilots or shape.count == 1:
-                yield worker.name, worker.profile.offer.amounts()
+                yield worker.name, worker.profile.offer.room(each_gpu)
         for site in sites:
-            for offer in site.offers():
+            for offer in site.offers(each_gpu):
                 yield site.name, offer
+
+    def _kinds_of_gpu(self, shape: Shape, sites: list[SiteStatus]) -> list[GpuSpec]:
+        offers = [worker.profile.offer for worker in self.roster.matching(shape.on)]
+        offers += (granted.offer for site in sites for granted in site.granted.values())
+        return [*dict.fromkeys(offer.spec_of(gpu) for offer in offers for gpu in offer.gpus)]
 
     def _barrier(self, shape: Shape, timeline: WorkerTimeline, span: float) -> fit.Barrier | None:
         worker, traits = self.roster[timeline.worker], timeline.traits
@@ -121,14 +134,19 @@ def shortfall_of(
             return None
         seen.append((name, offer))
     if found:
-        return fit.TooFewNodes(nodes=count, needs=wanted, found=found)
+        return fit.TooFewNodes(nodes=count, needs=wanted, found=found, each_gpu=needs.each_gpu)
     for kind, amount in wanted.items():
         most, name = max((offer.get(kind, 0), name) for name, offer in seen)
         if most < amount:
             return fit.NoneHasEnough(
-                kind=kind, needed=amount, most=most, largest=name, providers=providers
+                kind=kind,
+                needed=amount,
+                most=most,
+                largest=name,
+                providers=providers,
+                each_gpu=needs.each_gpu,
             )
-    return fit.NoneHasAll(wanted, providers)
+    return fit.NoneHasAll(wanted, providers, needs.each_gpu)
 
 
 def sandbox_would_help(shape: Shape, obstacle: object) -> bool:

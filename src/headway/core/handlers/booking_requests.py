@@ -25,7 +25,8 @@ from headway.core.state.clock import Clock
 from headway.core.state.leases import Leases
 from headway.core.state.queues import Queues
 from headway.core.state.roster import Roster
-from headway.model.bookings import BookingSpec
+from headway.model.bookings import BookedNode, BookingSpec
+from headway.model.gpus import GpuNeeds
 from headway.model.jobs import BookingState, JobSpec
 from headway.model.limits import MAX_SECONDS
 
@@ -39,7 +40,7 @@ def check_fits_booking(roster: Roster, spec: JobSpec, booking: Booking) -> None:
     nodes = [node for node in booking.nodes if not spec.on or node.worker in named]
     if not nodes:
         raise RefusalError(refusals.BookingIsElsewhere(booking.id, spec.on))
-    offers = ((node.worker, node.needs.amounts()) for node in nodes)
+    offers = ((node.worker, _room_in(node, roster, spec.group.needs.each_gpu)) for node in nodes)
     if shortfall := shortfall_of(spec.shape, offers, fit.Providers(booking=booking.id)):
         raise RefusalError(refusals.TooLargeForBooking(shortfall))
 
@@ -183,6 +184,16 @@ class BookingRequests:
             )
         shape = replace(booking.spec.shape, nodes=((booking.nodes[0].needs, 1),))
         return self.obstacles.find(planner, shape, [timeline], booking.end, end)
+
+
+def _room_in(node: BookedNode, roster: Roster, each_gpu: GpuNeeds) -> dict[str, int]:
+    """While a node's worker is gone, its GPUs are taken to be of whatever kind is asked for."""
+    if worker := roster.by_name.get(node.worker):
+        spec_of = worker.profile.offer.spec_of
+        gpus = each_gpu.count_in((spec_of(gpu.device), gpu.amount) for gpu in node.devices)
+    else:
+        gpus = sum(gpu.amount // each_gpu.share for gpu in node.devices)
+    return node.needs.amounts() | {"gpus": gpus}
 
 
 def _interval(spec: BookingSpec, now: float) -> tuple[float, float]:

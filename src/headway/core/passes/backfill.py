@@ -333,7 +333,7 @@ class _Pass:
             return ()
         if self._parts.crashes.must_keep_apart(job, timeline.worker):
             return ()
-        gpus = layout.lasting_gpus(free, job.needs.gpus, timeline.free, end)
+        gpus = layout.lasting_gpus(free, job.needs, timeline.free, end)
         return (Place(timeline.worker, job.needs, gpus),)
 
     def _place_gang(self, job: Job, end: float) -> Places | None:

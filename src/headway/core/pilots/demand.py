@@ -9,8 +9,10 @@ nothing can leak.
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
 from itertools import islice
-from math import ceil, inf
+from math import ceil, floor, inf
 from typing import Any
 
 import msgspec
@@ -29,6 +31,7 @@ from headway.core.state.queues import Queues
 from headway.core.state.roster import Roster, Worker
 from headway.core.state.sites import Sites, SiteStatus
 from headway.core.state.timers import Subject, Timers
+from headway.model.gpus import ANY_WHOLE_GPU, GpuNeeds
 from headway.model.limits import MAX_NUMBER
 from headway.model.sites import PilotState
 
@@ -133,13 +136,13 @@ class PilotDemand:
         def suits(job: Job) -> bool:
             return not traits.bars(job.shape) and self.clock.now + job.least_life <= traits.until
 
-        taken = _fill(unmet, unmet, timeline.layout.amounts(timeline.free_now), suits)
+        taken = _fill(unmet, unmet, partial(timeline.layout.room, timeline.free_now), suits)
         if any(job.nodes > 1 for job in taken):
             self.roster.set_idle_since(worker, None)  # It waits for the job's other nodes.
         return bool(taken)
 
     def _count_on_pilot(self, unmet: _Unmet, jobs: list[Job], pilot: Pilot) -> None:
-        offer = self.sites.by_name[pilot.site.name].offer(pilot.gateway)
+        offer = partial(self.sites.by_name[pilot.site.name].offer, pilot.gateway)
         if _fill(unmet, jobs, offer, lambda job: pilot.user in (None, job.spec.user)):
             self.pilots.record_needed(pilot)
 
@@ -202,7 +205,8 @@ class PilotDemand:
         loads = {}
         for gateway in site.gateways:
             there = [pilot for pilot in pilots if pilot.gateway == gateway]
-            if len(there) >= site.pilots_per_gateway or not slots(status.offer(gateway), job):
+            offer = status.offer(gateway, job.needs.each_gpu)
+            if len(there) >= site.pilots_per_gateway or not slots(offer, job):
                 continue
             for name in names:
                 backoff = status.backoff(name, gateway)
@@ -256,12 +260,21 @@ class PilotDemand:
 
 
 def _fill(
-    unmet: _Unmet, jobs: Iterable[Job], free: dict[str, int], suits: Callable[[Job], bool]
+    unmet: _Unmet,
+    jobs: Iterable[Job],
+    room_for: Callable[[GpuNeeds], dict[str, int]],
+    suits: Callable[[Job], bool],
 ) -> list[Job]:
     """Fill one worker with waiting tasks. One whose size is not known yet counts for one task."""
     taken = []
+    free = room_for(ANY_WHOLE_GPU)
+    gpus_left = Fraction(1)  # Jobs count GPUs in units of their own, so this is a share of all.
     for job in jobs:
-        if unmet[job] and (room := slots(free, job)) and suits(job):
+        if not unmet[job]:
+            continue
+        gpus = room_for(job.needs.each_gpu)["gpus"] if job.needs.gpus else 0
+        free["gpus"] = floor(gpus * gpus_left) if gpus else 0
+        if (room := slots(free, job)) and suits(job):
             taken.append(job)
             if free["cpus"] == MAX_NUMBER:
                 unmet[job] -= 1
@@ -270,6 +283,8 @@ def _fill(
             unmet[job] -= count
             for kind, amount in job.needs.amounts().items():
                 free[kind] -= amount * count
+            if gpus:
+                gpus_left -= Fraction(job.needs.gpus * count, gpus)
             if not free["cpus"]:
                 break
     return taken

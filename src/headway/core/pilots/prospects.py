@@ -46,10 +46,11 @@ class Prospects:
             return reasons.NotTargeted()
         if barrier := status.traits.barrier(shape):
             return barrier
-        if not any(slots(status.offer(gateway), job) for gateway in gateways):
-            offer = status.offer(gateways[0])
+        each_gpu = job.needs.each_gpu
+        if not any(slots(status.offer(gateway, each_gpu), job) for gateway in gateways):
+            offer = status.offer(gateways[0], each_gpu)
             kind = next(kind for kind, n in job.needs.amounts().items() if offer.get(kind, 0) < n)
-            return reasons.PilotsTooSmall(kind, offer.get(kind, 0))
+            return reasons.PilotsTooSmall(kind, offer.get(kind, 0), each_gpu)
         if shape.count > 1 and self._has_too_few_nodes(job):
             return reasons.PilotsTooFew()
 
@@ -69,10 +70,12 @@ class Prospects:
     def _has_too_few_nodes(self, job: Job) -> bool:
         """Even with all the cluster's own workers, and all the pilots of every site."""
         own = (x for x in self.roster.matching(job.spec.on) if not x.profile.pilot)
-        offers = [x.profile.offer.amounts() for x in own if not x.traits.bars(job.shape)]
+        each_gpu = job.needs.each_gpu
+        offers = [x.profile.offer.room(each_gpu) for x in own if not x.traits.bars(job.shape)]
         for status in self.sites.matching(job.spec.on):
             if not status.traits.bars(job.shape) and status.life(self.clock.now) >= job.least_life:
-                offers += [x for x in status.offers() if slots(x, job)][: status.site.max_pilots]
+                fitting = [x for x in status.offers(each_gpu) if slots(x, job)]
+                offers += fitting[: status.site.max_pilots]
         named = (("", offer) for offer in offers)
         return not offers or shortfall_of(job.shape, named, fit.Providers()) is not None
 

@@ -82,10 +82,12 @@ class Obstacles:
             last = max(ending, key=lambda timeline: timeline.traits.until)
             return obstacles.LifetimeEnds(last.name, last.traits.until)
 
-        wanted = packing.largest_first(shape)[0][0].amounts()
+        needs = packing.largest_first(shape)[0][0]
+        wanted = needs.amounts()
         short = []
         for timeline in timelines[: max(MAX_WORKERS_LOOKED_AT, shape.count)]:
-            free = timeline.layout.amounts(planner.preemptor.best_case(timeline).least(start, end))
+            at_best = planner.preemptor.best_case(timeline).least(start, end)
+            free = timeline.layout.room(at_best, needs.each_gpu)
             if lacking := [kind for kind, amount in wanted.items() if free.get(kind, 0) < amount]:
                 short.append((len(lacking), lacking[-1], free.get(lacking[-1], 0), timeline))
         if not short:
@@ -106,6 +108,7 @@ class Obstacles:
             end=end,
             foreign_holders=worker.holders_of(worker.gpu_holders) if kind == "gpus" else (),
             holdings=[holding for holding in holdings if holding],
+            each_gpu=needs.each_gpu,
         )
 
     def _holding(

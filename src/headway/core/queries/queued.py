@@ -66,10 +66,10 @@ class QueueWaits:
         return [x for x in self.eligibility.usable(job.shape, partition) if x.traits.until >= end]
 
     def _shortage(self, job: Job, usable: list[WorkerTimeline]) -> waits.Wait | None:
-        wanted = job.needs.amounts()
+        wanted, each_gpu = job.needs.amounts(), job.needs.each_gpu
 
         def lacking(timeline: WorkerTimeline) -> list[str]:
-            free = timeline.layout.amounts(timeline.free_now)
+            free = timeline.layout.room(timeline.free_now, each_gpu)
             return [kind for kind, amount in wanted.items() if free[kind] < amount]
 
         timeline = sorted(usable, key=lambda x: len(lacking(x)))[job.shape.fewest_workers - 1]
@@ -79,18 +79,19 @@ class QueueWaits:
         opened = (each for each in timeline.reservations.values() if each.is_open)
         foreign_holders = []
         if kind == "gpus":
-            own = Layout.of(timeline.layout.offer).gpus_in(timeline.capacity)
+            own = Layout.of(timeline.layout.offer).gpus_with_room(timeline.capacity, each_gpu)
             foreign_holders = [*self.roster[timeline.worker].holders_of(gpu.device for gpu in own)]
         return waits.Shortage(
             kind=kind,
             needed=wanted[kind],
             nodes=job.nodes,
-            free=amounts(timeline.free_now)[kind],
+            free=timeline.layout.room(timeline.free_now, each_gpu)[kind],
             worker=timeline.name,
             booking=job.spec.booking if timeline.booked else 0,
             reservations=[x.occupant for x in opened if amounts(timeline.held_by(x))[kind]],
             foreign_holders=foreign_holders,
             jobs=_jobs_holding(timeline, kind),
+            each_gpu=each_gpu,
         )
 
     def _short_gap(self, job: Job, usable: list[WorkerTimeline]) -> waits.Wait | None:

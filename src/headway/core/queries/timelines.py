@@ -37,7 +37,7 @@ class Stretch(Struct, frozen=True, kw_only=True):
 
 
 class WorkerLoad(Struct, frozen=True, kw_only=True):
-    free: dict[str, int]
+    free: dict[str, float]
     running: int
     gpu_occupants: dict[str, Occupant]
     """The job that has each GPU or, if none does, the booking."""
@@ -96,7 +96,7 @@ class Timelines:
         reservations = timeline.reservations.values()
         return [x for each in reservations for x in self._stretches(timeline, each)]
 
-    def free(self, worker: Worker) -> Iterator[tuple[float, dict[str, int]]]:
+    def free(self, worker: Worker) -> Iterator[tuple[float, dict[str, float]]]:
         """What is free from now, and from each time at which that changes."""
         timeline = self.calendar.timelines[worker.identity]
         time = self.clock.now
@@ -132,7 +132,7 @@ class Timelines:
             kept = timeline.layout.kept(held, schedule.kept_memory)
             parts += ((max(start, now), end, "paused", kept) for start, end in schedule.gaps())
         for start, end, kind, vector in sorted(part for part in parts if part[1] > now):
-            amounts = timeline.layout.amounts(vector)
+            amounts = timeline.layout.room(vector)
             yield Stretch(
                 kind=kind,
                 job=entry.job,

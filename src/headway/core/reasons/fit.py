@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from headway.core.reasons.base import GpuHolder, Reason
+from headway.model.gpus import ANY_WHOLE_GPU, GpuNeeds, GpuSpec
 from headway.model.workers import WorkerState
 
 
@@ -31,6 +32,7 @@ class TooFewNodes(Reason, frozen=True, tag="too_few_nodes"):
     nodes: int
     needs: dict[str, int]
     found: int
+    each_gpu: GpuNeeds = ANY_WHOLE_GPU
 
 
 class NoneHasEnough(Reason, frozen=True, tag="none_has_enough"):
@@ -39,14 +41,25 @@ class NoneHasEnough(Reason, frozen=True, tag="none_has_enough"):
     most: int
     largest: str
     providers: Providers
+    each_gpu: GpuNeeds = ANY_WHOLE_GPU
+
+
+class NoSuchGpu(Reason, frozen=True, tag="no_such_gpu"):
+    """None of the GPUs that are `offered` is of the model, or has the memory."""
+
+    needed: int
+    each_gpu: GpuNeeds
+    offered: list[GpuSpec]
+    providers: Providers
 
 
 class NoneHasAll(Reason, frozen=True, tag="none_has_all"):
     needs: dict[str, int]
     providers: Providers
+    each_gpu: GpuNeeds = ANY_WHOLE_GPU
 
 
-Shortfall = UnknownTarget | TooFewNodes | NoneHasEnough | NoneHasAll
+Shortfall = UnknownTarget | TooFewNodes | NoneHasEnough | NoSuchGpu | NoneHasAll
 
 
 class ServesAnotherUser(Reason, frozen=True, tag="serves_another_user"):

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from headway.core.reasons.base import GpuHolder, Occupant, Reason
 from headway.core.reasons.fit import Nowhere
+from headway.model.gpus import ANY_WHOLE_GPU, GpuNeeds
 
 
 class Victim(Struct, frozen=True):
@@ -36,7 +37,7 @@ class Holding(Struct, frozen=True):
     """An amount that is held until `until`, unless its holder is given `notice` seconds."""
 
     occupant: Occupant
-    amount: int
+    amount: float
     until: float
     notice: float | None = None
 
@@ -52,6 +53,7 @@ class Held(Reason, frozen=True, tag="held"):
     end: float
     foreign_holders: tuple[GpuHolder, ...]
     holdings: list[Holding]
+    each_gpu: GpuNeeds = ANY_WHOLE_GPU
 
 
 class PromisedAfterBooking(Reason, frozen=True, tag="promised_after_booking"):

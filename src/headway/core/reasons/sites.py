@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from headway.core.reasons.base import Quoted, Reason
 from headway.core.reasons.fit import Barrier
+from headway.model.gpus import ANY_WHOLE_GPU, GpuNeeds
 from headway.model.sites import PilotState, SiteState
 
 # Why a worker is told to go.
@@ -234,6 +235,7 @@ class NotTargeted(Reason, frozen=True, tag="not_targeted"):
 class PilotsTooSmall(Reason, frozen=True, tag="pilots_too_small"):
     kind: str
     amount: int
+    each_gpu: GpuNeeds = ANY_WHOLE_GPU
 
 
 class PilotsTooFew(Reason, frozen=True, tag="pilots_too_few"):

@@ -5,6 +5,7 @@ from msgspec import Struct
 from headway.core.reasons.base import BookingRisk, Displacer, GpuHolder, Occupant, Reason
 from headway.core.reasons.fit import Exclusions, Nowhere, Shortfall
 from headway.core.reasons.sites import Prospect
+from headway.model.gpus import ANY_WHOLE_GPU, GpuNeeds
 from headway.model.jobs import Preempt, State
 
 
@@ -150,6 +151,7 @@ class Shortage(Reason, frozen=True, tag="resources"):
     reservations: list[Occupant]
     foreign_holders: list[GpuHolder]
     jobs: list[int]
+    each_gpu: GpuNeeds = ANY_WHOLE_GPU
 
 
 class OutlastsBooking(Reason, frozen=True, tag="outlasts_booking"):

@@ -22,6 +22,7 @@ from headway.core.reasons.sites import (
 )
 from headway.core.state.guests import Guests
 from headway.core.state.pilots import Pilot
+from headway.model.gpus import WHOLE_DEVICE, GpuNeeds
 from headway.model.limits import MAX_NUMBER
 from headway.model.messages import Profile
 from headway.model.resources import Offer
@@ -107,8 +108,11 @@ class SiteStatus:
         self.next_step = -inf
         """No more pilots are asked for before then."""
 
-    def offer(self, gateway: str) -> dict[str, int]:
-        """What a pilot there would have. An amount that is not known yet is taken to be ample."""
+    def offer(self, gateway: str, each_gpu: GpuNeeds) -> dict[str, int]:
+        """The room that a pilot there would have, as `Offer.room` counts it.
+
+        An amount that is not known yet is taken to be ample, and a GPU to be of the right kind.
+        """
         site = self.site
         stated = {"cpus": site.cpus, "memory": site.memory, "gpus": site.gpus}
         seen = granted.offer.amounts() if (granted := self.granted.get(gateway)) else {}
@@ -116,12 +120,17 @@ class SiteStatus:
             kind: min(MAX_NUMBER if amount is None else amount, seen.get(kind, MAX_NUMBER))
             for kind, amount in stated.items()
         }
+        if granted:
+            specs = map(granted.offer.spec_of, granted.offer.gpus[: least["gpus"]])
+            least["gpus"] = each_gpu.count_in((spec, WHOLE_DEVICE) for spec in specs)
+        elif not each_gpu.memory:
+            least["gpus"] *= WHOLE_DEVICE // each_gpu.share
         return least | site.resources
 
-    def offers(self) -> Iterator[dict[str, int]]:
+    def offers(self, each_gpu: GpuNeeds) -> Iterator[dict[str, int]]:
         """One for each pilot that it could have. A site that is held at none still counts."""
         for gateway in self.site.gateways:
-            yield from repeat(self.offer(gateway), self.site.pilots_per_gateway or 1)
+            yield from repeat(self.offer(gateway, each_gpu), self.site.pilots_per_gateway or 1)
 
     def life(self, now: float) -> float:
         """For how long a pilot could run tasks."""

@@ -61,7 +61,7 @@ class Usage:
     def add(self, user: str, needs: Needs, seconds: float) -> None:
         """Count a time for which a task ran without a lease."""
         roster, use, now = self._roster, self.of(user), self._clock.now
-        share = max(needs.cpus / (roster.cpus or 1), needs.gpus / (roster.gpus or 1))
+        share = max(needs.cpus / (roster.cpus or 1), needs.gpu_amount / (roster.gpus or 1))
         updated = Use(seconds=use.by(now) + min(share, 1.0) * seconds, at=now, share=use.share)
         self._by_user[user] = self._changed[user] = updated
 
@@ -71,8 +71,8 @@ class Usage:
 
     def _share_of(self, lease: Lease) -> float:
         """A lease's share of the cluster's CPUs or of its GPUs, whichever is greater."""
-        cpus = gpus = 0
+        cpus = gpus = 0.0
         for place in lease.places:
             cpus += place.needs.cpus * lease.width
-            gpus += len(place.devices)
+            gpus += place.gpu_amount
         return max(cpus / self._roster.cpus, gpus / (self._roster.gpus or 1))

@@ -17,9 +17,9 @@ from headway.model.errors import BadInputError
 from headway.model.files import OWN_PREFIX, Input, inside
 from headway.model.indexes import Indexes
 from headway.model.jobs import JobSpec, Preempt, Stream, TaskGroup, scheduling_options
-from headway.model.names import JobReference, check_label, check_resource_name, parse_booking
+from headway.model.names import JobReference, check_resource_name, check_target, parse_booking
 from headway.model.requests import BookingRequest, Submission, Text, to_bytes
-from headway.model.resources import Needs, Shape
+from headway.model.resources import Needs, Shape, gpu_needs
 from headway.model.templates import Template, fold
 from headway.model.times import in_range
 from headway.model.units import format_size, plural
@@ -149,11 +149,12 @@ def _check_terms(terms: Submission) -> None:
 
 def _needs(request: Submission | BookingRequest) -> Needs:
     named = sorted((check_resource_name(name), n) for name, n in request.resources.items())
-    return Needs(request.cpus or 1, request.memory or 0, request.gpus, tuple(named))
+    gpus = gpu_needs(request.gpus, request.gpu_memory, request.gpu_model)
+    return replace(gpus, cpus=request.cpus or 1, memory=request.memory or 0, resources=tuple(named))
 
 
 def _workers(names: list[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(check_label, names)))
+    return tuple(dict.fromkeys(map(check_target, names)))
 
 
 def _booking(label: str) -> int:

@@ -50,7 +50,12 @@ def _worker_plan(queries: Queries, worker: Worker) -> WorkerPlan:
         gpus=offer.gpus,
         entries=[_entry(stretch, queries.now) for stretch in stretches],
         free=[
-            Free(start=instant(start), cpus=free["cpus"], memory=free["memory"], gpus=free["gpus"])
+            Free(
+                start=instant(start),
+                cpus=int(free["cpus"]),
+                memory=int(free["memory"]),
+                gpus=free["gpus"],
+            )
             for start, free in timelines.free(worker)
         ],
     )
