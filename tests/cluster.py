@@ -10,6 +10,7 @@ from functools import cache
 from math import inf
 
 import pytest
+from msgspec.structs import replace
 
 from headway.core import events
 from headway.core.pilots.credentials import CREDENTIAL_POLICIES
@@ -23,7 +24,7 @@ from headway.model.files import Reads
 from headway.model.jobs import JobSpec, Preempt, TaskGroup
 from headway.model.limits import MAX_NUMBER
 from headway.model.messages import Profile
-from headway.model.resources import Needs, Offer, Shape
+from headway.model.resources import Offer, Shape, gpu_needs
 from headway.model.users import Allowance
 from headway.runtime.loop import Loop
 from headway.runtime.sessions import Sessions
@@ -216,7 +217,9 @@ class Cluster:
     def add_worker(
         self, cpus=1, memory=16 * GB, gpus=0, name=None, lifetime=inf, traits=None, **resources
     ):
-        offer = Offer(cpus, memory, tuple(map(str, range(gpus))), resources)
+        """`gpus` is a number, or the `GpuSpec` of each."""
+        specs = {} if isinstance(gpus, int) else {str(id): x for id, x in enumerate(gpus)}
+        offer = Offer(cpus, memory, tuple(specs or map(str, range(gpus))), resources, specs)
         identity = self.new_peer()
         name = name or f"w{len(self.workers) + 1}"
         worker = Worker(self, Profile(identity, name, name, 0, offer, **traits or {}), lifetime)
@@ -391,4 +394,5 @@ def refusal(request, *arguments, **terms):
 
 
 def _needs(terms):
-    return Needs(**{k: terms.pop(k) for k in ("cpus", "memory", "gpus", "resources") if k in terms})
+    gpus = gpu_needs(terms.pop("gpus", None), terms.pop("gpu_memory", 0), terms.pop("models", ()))
+    return replace(gpus, **{k: terms.pop(k) for k in ("cpus", "memory", "resources") if k in terms})

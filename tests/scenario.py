@@ -9,10 +9,21 @@ from headway.core.queries import Stage
 from headway.core.reasons import story
 from headway.core.reasons.refusals import RefusalError
 from headway.model.errors import UnavailableError
+from headway.model.gpus import GpuSpec
 from headway.model.users import Account
 from tests.cluster import GB, MB
 
 MODES = ["auto", "auto", "auto", "pause", "checkpoint", "restart", "never"]
+
+SMALL_GPU, LARGE_GPU = GpuSpec("Tesla T4", 16 * GB), GpuSpec("NVIDIA A100", 40 * GB)
+GPU_NEEDS = [
+    {"gpus": 1},
+    {"gpus": 2},
+    {"gpus": 0.25},
+    {"gpus": 0.6},
+    {"gpu_memory": 10 * GB},
+    {"gpus": 1, "models": ["a100"]},
+]
 
 
 class Scenario:
@@ -29,7 +40,10 @@ class Scenario:
 
     def add_worker(self, name, **more):
         more["traits"] = more.get("traits", {}) | {"no_shared_fs": self.files and name != "b"}
-        return self.cluster.add_worker(cpus=4, memory=8 * GB, gpus=2, name=name, licence=1, **more)
+        gpus = [SMALL_GPU, LARGE_GPU] if name in "ax" else [LARGE_GPU] * 2
+        return self.cluster.add_worker(
+            cpus=4, memory=8 * GB, gpus=gpus, name=name, licence=1, **more
+        )
 
     def visitor(self):
         """A worker that will leave by itself, and may fail all that it is given."""
@@ -70,7 +84,7 @@ class Scenario:
             "user": pick(["u", "v"]),
             "cpus": pick([1, 1, 2, 4]),
             "memory": pick([0, 0, GB, 5 * GB]),
-            "gpus": pick([0, 0, 0, 1, 2]),
+            **pick([{}] * 6 + GPU_NEEDS),
             "resources": pick([(), (), (), (("licence", 1),)]),
             "time": pick([None, None, 61, 2 if fallible else 500]),
             "nodes": pick([1, 1, 1, 1, 2]),
@@ -120,7 +134,7 @@ class Scenario:
                 duration=pick([3, 20, 100]),
                 cpus=pick([1, 2, 4]),
                 memory=pick([0, 0, 4 * GB]),
-                gpus=pick([0, 1, 2]),
+                **pick([{}, {}, {"gpus": 1}, *GPU_NEEDS]),
                 nodes=pick([1, 1, 2]),
                 force=pick([False, True]),
             )
@@ -175,9 +189,11 @@ class Scenario:
                     if run.start <= time < run.end and self.booking_of(run.job) not in active
                 ]
                 cpus = sum(run.cpus for run in foreign) + sum(x.needs.cpus for x in active.values())
-                gpus = [gpu for holder in (*foreign, *active.values()) for gpu in holder.gpus]
+                shares = [(gpu, run.gpu_share) for run in foreign for gpu in run.gpus]
+                shares += [(x.device, x.amount) for node in active.values() for x in node.devices]
                 assert cpus <= worker.profile.offer.cpus, (time, active, foreign)
-                assert len(gpus) == len(set(gpus)), (time, active, foreign)
+                for gpu in worker.profile.offer.gpus:
+                    assert sum(n for id, n in shares if id == gpu) <= 1000, (time, active, foreign)
 
     def booking_of(self, job):
         return self.cluster.specs[job].booking

@@ -56,6 +56,7 @@ class Stretch(NamedTuple):
     job: int
     cpus: int
     gpus: tuple
+    gpu_share: int
 
 
 class Process:
@@ -85,8 +86,8 @@ class Process:
         since, self.since = self.since, now
         if self.stopped_at is not None or since == now:
             return []
-        spawn = self.spawn
-        return [Stretch(since, now, spawn.key.job, spawn.terms.needs.cpus, spawn.gpus)]
+        spawn, needs = self.spawn, self.spawn.terms.needs
+        return [Stretch(since, now, spawn.key.job, needs.cpus, spawn.gpus, needs.each_gpu.share)]
 
     def done(self, now):
         return self.seconds - (self.ends - (now if self.stopped_at is None else self.stopped_at))
