@@ -129,7 +129,7 @@ def test_a_job_that_its_booking_could_never_hold_is_refused(cluster):
 def test_cancelling_a_booking_spares_its_victims_and_frees_its_jobs(cluster):
     cluster.add_worker(gpus=1)
     victim = cluster.submit(gpus=1, run=500)
-    booking = cluster.book(gpus=1, start=100, end=200)
+    booking = cluster.book(gpus=1, start=100, end=200, force=True)
     inside = cluster.submit(in_=booking, run=1)
 
     booking.cancel()

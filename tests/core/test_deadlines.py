@@ -294,7 +294,7 @@ def test_what_a_deadline_waits_for_also_preempts_late(cluster):
     cluster.add_worker(gpus=1)
     running = cluster.submit(gpus=1, run=500)
     first = cluster.submit(gpus=1, time=60, run=1)
-    job = cluster.submit(at=400, time=60, run=1, deadline=100_000, after=[first])
+    job = cluster.submit(at=400, time=60, run=1, deadline=100_000, after=[first], force=True)
 
     cluster.run_until(1000)
 

@@ -66,7 +66,7 @@ def test_only_a_checkpoint_that_was_made_is_told_of_and_counted_on(
 def test_a_task_that_ignores_signals_is_gone_when_the_booking_begins(cluster):
     cluster.add_worker(gpus=1)
     job = cluster.submit(gpus=1, grace=10, stubborn=True)
-    inside = cluster.submit(gpus=1, in_=cluster.book(gpus=1, start=100, end=200))
+    inside = cluster.submit(gpus=1, in_=cluster.book(gpus=1, start=100, end=200, force=True))
 
     cluster.run_until(100)
 
@@ -92,7 +92,7 @@ def test_a_victim_that_turns_out_not_to_be_needed_is_spared(cluster):
     large = cluster.submit(at=0, gpus=2)
     small = cluster.submit(at=50, gpus=1)
 
-    booking = cluster.book(gpus=2, start=100, end=200)
+    booking = cluster.book(gpus=2, start=100, end=200, force=True)
     cluster.run_until(150)
 
     assert (large.state, small.state, booking.nodes[0].gpus) == ("waiting", "running", ("0", "1"))
@@ -104,7 +104,7 @@ def test_the_victim_is_the_one_that_loses_least_work(cluster):
         cluster.add_worker(cpus=8, gpus=2, name=name)
     jobs = [cluster.submit(at=time, gpus=1) for time in (0, 10, 20, 30)]
 
-    cluster.book(gpus=1, start=100, end=200)
+    cluster.book(gpus=1, start=100, end=200, force=True)
     cluster.run_until(150)
 
     assert [job.state for job in jobs] == ["running"] * 3 + ["waiting"]
@@ -122,10 +122,11 @@ def test_the_preemption_policy_orders_the_victims(cluster, policy, victim):
     assert [job.state == "running" for job in jobs] == [victim != 0, victim != 1]
 
 
-def test_restarting_another_users_task_names_it_and_needs_force(cluster):
+@pytest.mark.parametrize("user", ["u", "other"])
+def test_restarting_anyones_task_names_it_and_needs_force(cluster, user):
     cluster.add_worker(gpus=1)
-    job = cluster.submit(user="other", gpus=1)
-    victim = Victim(job.id, index=None, user="other", ran_seconds=60)
+    job = cluster.submit(user=user, gpus=1)
+    victim = Victim(job.id, index=None, user=user, ran_seconds=60)
 
     reason = refusal(cluster.book, at=60, gpus=1, start=100, end=200)
     assert reason.obstacle == obstacles.NeedsForce([victim])
@@ -135,14 +136,14 @@ def test_restarting_another_users_task_names_it_and_needs_force(cluster):
     assert (job.state, booking.warnings) == ("waiting", [notices.WillRestart([victim], at=100)])
 
 
-def test_a_users_own_task_is_restarted_rather_than_refusing(cluster):
+def test_a_task_that_has_agreed_to_restarts_goes_without_force(cluster):
     cluster.add_worker(cpus=4, gpus=2)
-    own, theirs = cluster.submit(gpus=1), cluster.submit(at=50, user="other", gpus=1)
+    willing, young = cluster.submit(gpus=1, preempt="restart"), cluster.submit(at=50, gpus=1)
 
     cluster.book(gpus=1, start=100, end=200)
     cluster.run_until(100)
 
-    assert (own.state, theirs.state) == ("waiting", "running")
+    assert (willing.state, young.state) == ("waiting", "running")
 
 
 def test_a_task_that_must_not_run_twice_is_never_restarted(cluster):
@@ -157,10 +158,10 @@ def test_a_victim_gets_its_whole_grace(cluster):
     cluster.add_worker(gpus=1)
     cluster.submit(gpus=1, grace=30)
 
-    reason = refusal(cluster.book, gpus=1, start=10, duration=100)
+    reason = refusal(cluster.book, gpus=1, start=10, duration=100, force=True)
     assert reason.obstacle.holdings == [Holding(JOB_1, 1, until=inf, notice=30)]
 
-    assert cluster.book(gpus=1, duration=100).start == 30
+    assert cluster.book(gpus=1, duration=100, force=True).start == 30
 
 
 @pytest.mark.parametrize(("measured", "state"), [(4 * GB, "paused"), (12 * GB, "waiting")])
@@ -170,7 +171,7 @@ def test_pausing_is_enough_only_if_the_measured_memory_fits(cluster, measured, s
     worker.measure(AttemptKey(job.id, 1, 1), measured)
     cluster.run_for(1)
 
-    cluster.book(memory=8 * GB, start=100, end=200)
+    cluster.book(memory=8 * GB, start=100, end=200, force=True)
     cluster.run_until(100)
 
     assert job.state == state
@@ -268,7 +269,7 @@ def test_now_pauses_what_runs_and_lets_it_go_on_afterwards(cluster):
 def test_now_waits_only_for_the_grace_of_what_it_restarts(cluster):
     cluster.add_worker(cpus=2, gpus=2)
     cluster.submit(tasks=2, gpus=1, grace=10, stubborn=True)
-    job = cluster.submit(at=50, immediate=True, tasks=2, gpus=1, run=5)
+    job = cluster.submit(at=50, immediate=True, tasks=2, gpus=1, run=5, force=True)
 
     cluster.run_until(100)
 
@@ -301,9 +302,9 @@ def test_a_wide_task_that_was_paused_is_not_starved_by_narrow_ones(cluster):
 def test_the_start_that_a_refusal_offers_leaves_time_to_type_it(cluster):
     cluster.add_worker(gpus=1)
     cluster.submit(gpus=1, grace=10)
-    reason = refusal(cluster.book, gpus=1, start=0, duration=100)
+    reason = refusal(cluster.book, gpus=1, start=0, duration=100, force=True)
 
-    booking = cluster.book(at=25, gpus=1, start=reason.earliest, duration=100)
+    booking = cluster.book(at=25, gpus=1, start=reason.earliest, duration=100, force=True)
 
     assert booking.start == 40
 
@@ -344,8 +345,8 @@ def test_nothing_starts_that_is_already_due_to_be_told_to_go(cluster):
     cluster.add_worker(cpus=4, gpus=2)
     job = cluster.submit(cpus=4, gpus=1, grace=10, tasks=10, max_parallel=2)
 
-    cluster.book(at=10, gpus=1, start=15, duration=30)
-    cluster.book(gpus=1, start=20, duration=100)
+    cluster.book(at=10, gpus=1, start=15, duration=30, force=True)
+    cluster.book(gpus=1, start=20, duration=100, force=True)
     cluster.run_until(19)
 
     assert job.runs.total() == 1

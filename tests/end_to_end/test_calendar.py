@@ -48,7 +48,7 @@ def test_a_booking_begins_within_a_second_on_a_full_machine(headway, client, wor
     victim = headway.submit("--shell", *options)
     headway.pids(2)
 
-    booking = client.book("+3s", for_="2s", cpus=2, gpus=2)
+    booking = client.book("+3s", for_="2s", cpus=2, gpus=2, force=True)
     inside = client.run(NOTE_TIME, shell=True, cpus=2, gpus=2, in_=booking)
 
     assert 0 <= float(inside.stdout) - booking.show().start.timestamp() < 1

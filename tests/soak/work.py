@@ -89,7 +89,7 @@ class User:
         self.submit("sleep 0.2", 2, deadline=timedelta(seconds=120), on=on)
 
     def book(self):
-        booking = self.client.book(timedelta(seconds=25), for_=12, gpus=1, on=STEADY)
+        booking = self.client.book(timedelta(seconds=25), for_=12, gpus=1, on=STEADY, force=True)
         self.bookings.append(booking)
         self.submit("sleep 0.3", gpus=1, time=5, in_=booking).booking = booking
 

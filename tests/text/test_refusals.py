@@ -72,6 +72,11 @@ STRANGER = base.GpuHolder("0", "process 7 of stranger")
             "With these terms, job 1 could not keep its deadline of 1970-01-01T00:05:00Z.",
         ),
         (
+            refusals.ChangeBreaksDeadline(2, 300, obstacles.NeedsForce([Victim(1, None, "u", 60)])),
+            "With these terms, job 2 needs more room for its deadline of 1970-01-01T00:05:00Z. "
+            "It would restart job 1 of u (running for 1m). To do that, add --force.",
+        ),
+        (
             refusals.TooFarAhead("u", 86400, 86400),
             "u may book 1d ahead: until 1970-01-02T00:00:00Z.",
         ),

@@ -78,6 +78,7 @@ def resume(jobs: list[JobReference], as_json: bool) -> None:
 @click.command()
 @click.argument("job", type=p.JOB)
 @p.limit_options
+@p.force_option
 @p.json_option
 def update(job: JobReference, as_json: bool, **terms: Any) -> None:
     """Change the limits or the priority of an unfinished job.
@@ -95,6 +96,7 @@ def update(job: JobReference, as_json: bool, **terms: Any) -> None:
 @click.command()
 @click.argument("target", metavar="JOB[.INDEX]", type=p.JOB_OR_TASK)
 @p.limit_options
+@p.force_option
 @click.option("--cancelled", is_flag=True, help="Also run the tasks that were cancelled.")
 @p.json_option
 def retry(target: p.Target, as_json: bool, **terms: Any) -> None:

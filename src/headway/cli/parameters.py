@@ -153,7 +153,7 @@ def needs_options(function: F) -> F:
 
 
 def force_option(function: F) -> F:
-    text = "Make room even by restarting other users' tasks."
+    text = "Make room even by restarting running tasks, yours or others'."
     return click.option("--force", is_flag=True, help=text)(function)
 
 

@@ -113,14 +113,20 @@ class Job:
     def resume(self) -> Receipt:
         return self._transport.call("POST", f"{self._path}/resume", Receipt)
 
-    def update(self, **terms: Unpack[Limits]) -> Receipt:
-        return self._transport.call("PATCH", self._path, Receipt, NewTerms(**limits(terms)))
+    def update(self, *, force: bool = False, **terms: Unpack[Limits]) -> Receipt:
+        body = NewTerms(force=force, **limits(terms))
+        return self._transport.call("PATCH", self._path, Receipt, body)
 
     def retry(
-        self, index: int | None = None, *, cancelled: bool = False, **terms: Unpack[Limits]
+        self,
+        index: int | None = None,
+        *,
+        cancelled: bool = False,
+        force: bool = False,
+        **terms: Unpack[Limits],
     ) -> Receipt:
         """Run the failed tasks again, and what they blocked."""
-        body = RetryTerms(cancelled=cancelled, **limits(terms))
+        body = RetryTerms(cancelled=cancelled, force=force, **limits(terms))
         return self._transport.call("POST", f"{self._path}/retry", Receipt, body, index=index)
 
 

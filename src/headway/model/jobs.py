@@ -104,6 +104,8 @@ class Amendment(Struct, frozen=True):
     memory: int | None = None
     priority: int | None = None
     max_parallel: int | None = None
+    force: bool = False
+    """From now on, its deadline may restart `auto` tasks. False leaves that as it is."""
 
 
 class TaskGroup(Struct, frozen=True, omit_defaults=True):

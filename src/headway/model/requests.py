@@ -146,6 +146,7 @@ class NewTerms(_Body, frozen=True):
     memory: Positive | None = None
     priority: Priority | None = None
     max_parallel: Positive | None = None
+    force: bool = False
 
 
 class RetryTerms(NewTerms, frozen=True):

@@ -91,7 +91,10 @@ def describe_amendment(amendment: Amendment) -> str:
         "--priority": amendment.priority,
         "--max-parallel": amendment.max_parallel,
     }
-    return " ".join(f"{name} {value}" for name, value in values.items() if value is not None)
+    options = [f"{name} {value}" for name, value in values.items() if value is not None]
+    if amendment.force:
+        options.append("--force")
+    return " ".join(options)
 
 
 def describe_risk(risk: base.BookingRisk) -> str:

@@ -132,8 +132,12 @@ def _of_job(refusal: refusals.JobRefusal, time: TimeWriter) -> str:
                 f"That much is not free where job {job} runs, and it has nothing waiting. "
                 f"If it fails, use `headway retry {job} {describe_amendment(amendment)}`."
             )
-        case refusals.ChangeBreaksDeadline(job, deadline):
-            return f"With these terms, job {job} could not keep its deadline of {time(deadline)}."
+        case refusals.ChangeBreaksDeadline(job, deadline, restarts):
+            terms = f"With these terms, job {job}"
+            if restarts:
+                cost = describe_obstacle(restarts, time)
+                return f"{terms} needs more room for its deadline of {time(deadline)}. {cost}"
+            return f"{terms} could not keep its deadline of {time(deadline)}."
         case _:
             assert_never(refusal)
 

@@ -69,7 +69,7 @@ class BookingRequests:
             raise RefusalError(refusals.NoWorkerToPromise("booking", nowhere))
 
         id = self.bookings.last_id + 1
-        planner = self.planning.planner(spec.user, spec.force)
+        planner = self.planning.planner(force=spec.force)
         search = BookingSearch(
             now=now,
             calendar=self.calendar,
@@ -103,12 +103,12 @@ class BookingRequests:
         if booking.risk:
             raise RefusalError(refusals.BookingAtRisk(booking.id, booking.risk))
 
-        user, before = booking.spec.user, self.obstacles.evictions()
+        before = self.obstacles.evictions()
         held = self.calendar.reservations_of_booking(booking.id)
-        planner = self.planning.planner(user, request.force)
+        planner = self.planning.planner(force=request.force)
         if not self._lengthen(planner, booking, held, end):
             obstacle = self.obstacles.needs_force(
-                user, lambda forced: self._lengthen(forced, booking, held, end)
+                lambda forced: self._lengthen(forced, booking, held, end)
             ) or self._after_booking(planner, booking, held, end)
             raise RefusalError(refusals.CannotExtend(obstacle))
         self.bookings.extend(booking, end, request.key)
@@ -126,9 +126,7 @@ class BookingRequests:
     ) -> Refusal:
         obstacle: Obstacle | None = None
         if not spec.force:
-            obstacle = self.obstacles.needs_force(
-                spec.user, lambda forced: search.reserve(forced, start, end)
-            )
+            obstacle = self.obstacles.needs_force_over(search.reserve, start, end)
         if obstacle is None:
             obstacle = self.obstacles.find(search.planner, spec.shape, search.timelines, start, end)
         if (

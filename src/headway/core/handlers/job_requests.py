@@ -94,6 +94,7 @@ class JobRequests:
         leases = [*job.leases.values()] if amendment.time or amendment.memory else []
         unfinished = job.tasks.count(UNFINISHED)
         replans = bool(job.deadline_jobs) and _changes_plans(old, spec)
+        warnings: list[notices.Notice] = []
         with self.jobs.trying(job, spec), self.calendar.trial() as trial:
             if replans:
                 self.calendar.release_job(job.id)
@@ -102,13 +103,12 @@ class JobRequests:
             if stuck == unfinished:
                 raise RefusalError(refusals.NoRoomToGrow(job.id, amendment))
             if replans:
-                self.deadlines.admit_change(job)
+                warnings += self.deadlines.admit_change(job, force=amendment.force)
             trial.keep_if(True)
         self._respecify(job, spec)
         for lease in amended:
             self.orders.grant(lease)
         self.jobs.note(job, story.Updated(amendment))
-        warnings: list[notices.Notice] = []
         if stuck and spec != old:
             warnings.append(notices.OldLimitsStay(stuck))
         return Accepted(job=job.id, tasks=unfinished - stuck, warnings=warnings)
@@ -144,6 +144,7 @@ class JobRequests:
 
     def _amended(self, spec: JobSpec, amendment: Amendment) -> JobSpec:
         changes = {name: value for name, value in asdict(amendment).items() if value is not None}
+        changes["force"] = spec.force or amendment.force
         if memory := changes.pop("memory", None):
             groups = (replace(x, needs=replace(x.needs, memory=memory)) for x in spec.groups)
             spec = replace(spec, groups=tuple(groups))

@@ -1,6 +1,6 @@
 """Bookings, deadlines and immediate starts: admitting them, keeping them, and refusing them.
 
-planner          finding room on behalf of one user, without breaking another promise
+planner          finding room for one request, without breaking another promise
 coverage         whether a deadline is safe as things stand
 deadlines        keeping each deadline covered, and giving it its verdict
 bookings         keeping each booking's reservations, from its making to its end

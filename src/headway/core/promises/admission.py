@@ -1,6 +1,7 @@
 """Accepting a deadline, or refusing it with the earliest one that could be promised."""
 
 from dataclasses import dataclass
+from functools import partial
 from math import ceil, inf
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from headway.core.execution.eligibility import Eligibility
 from headway.core.promises.obstacles import RETYPING_SECONDS, Obstacles
 from headway.core.promises.planner import Planner, Planning
 from headway.core.reasons import refusals
+from headway.core.reasons.notices import Notice
 from headway.core.reasons.obstacles import DependenciesEndLate, Obstacle, TakesTooLong
 from headway.core.reasons.refusals import RefusalError
 from headway.core.state.bookings import Bookings
@@ -42,24 +44,34 @@ class DeadlineAdmission:
         if not self.eligibility.usable(job.shape):
             nowhere = self.eligibility.why_nowhere(job.shape)
             raise RefusalError(refusals.NoWorkerToPromise("deadline", nowhere))
-        planner = self.planning.planner(spec.user, spec.force)
+        planner = self.planning.planner(force=spec.force)
         if planner.cover(job):
             return
         obstacle: Obstacle | None = None
         if not spec.force:
-            obstacle = self.obstacles.needs_force(spec.user, lambda forced: forced.cover(job))
+            obstacle = self.obstacles.needs_force(lambda forced: forced.cover(job))
         obstacle = obstacle or self._obstacle(planner, job)
         earliest = self._earliest(planner, job)
         raise RefusalError(refusals.CannotMeetDeadline(job.deadline, obstacle, earliest))
 
-    def admit_change(self, job: Job) -> None:
-        """Plan again for a job whose terms have changed. Call it in a trial, as it may refuse."""
+    def admit_change(self, job: Job, *, force: bool) -> list[Notice]:
+        """Plan again for a job whose terms have changed. Call it in a trial, as it may refuse.
+
+        The change needs `force` of its own, since other tasks run now than at the submission.
+        """
+        before = self.obstacles.evictions()
         for other in job.deadline_jobs.values():
-            if self.planning.planner(job.spec.user, other.spec.force).plan_afresh(other):
+            if self.planning.planner(force=force).plan_afresh(other):
                 continue
             if other.progress.promise is Promise.PLANNED:
-                raise RefusalError(refusals.ChangeBreaksDeadline(other.id, other.deadline))
+                restarts = self.obstacles.needs_force(
+                    partial(Planner.plan_afresh, deadline_job=other)
+                )
+                raise RefusalError(
+                    refusals.ChangeBreaksDeadline(other.id, other.deadline, restarts)
+                )
             self.calendar.release_job(job.id)
+        return self.obstacles.warn_of_restarts(before)
 
     def _check_plannable(self, job: Job) -> None:
         if job.spec.time is None or any(lease.time is None for lease in job.leases.values()):

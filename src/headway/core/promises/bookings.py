@@ -182,7 +182,7 @@ class BookingReconciler:
         return requests
 
     def _reserve(self, booking: Booking, request: PlacementRequest, *, preempts: bool) -> bool:
-        planner = self.planning.planner(booking.spec.user, booking.spec.force, preempts=preempts)
+        planner = self.planning.planner(force=booking.spec.force, preempts=preempts)
         schedule = RunSchedule.continuous(max(booking.start, self.clock.now), booking.end)
 
         def enter(places: Places) -> None:

@@ -93,7 +93,7 @@ class DeadlineReconciler:
         if self.roster.shutting_down:
             return
         before = job.progress.promise
-        if self.planning.planner(job.spec.user, job.spec.force).cover(job):
+        if self.planning.planner(force=job.spec.force).cover(job):
             jobs.set_promise(job, promise := Promise.PLANNED, review_at=inf)
         else:
             jobs.set_promise(job, promise := Promise.AT_RISK, self.clock.now + REVIEW_SECONDS)

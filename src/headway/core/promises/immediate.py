@@ -41,7 +41,7 @@ class ImmediateAdmission:
         if not (timelines := self.eligibility.usable(job.shape)):
             nowhere = self.eligibility.why_nowhere(job.shape)
             raise RefusalError(refusals.NoWorkerToPromise("now", nowhere))
-        planner = self.planning.planner(spec.user, spec.force)
+        planner = self.planning.planner(force=spec.force)
         if self._reserve_now(planner, job, timelines):
             return
 
@@ -50,7 +50,7 @@ class ImmediateAdmission:
             raise RefusalError(refusals.TooManyForNow(_tasks_at_once(job)))
         length = job.least_span if spec.time is None else job.span
         obstacle = self.obstacles.needs_force(
-            spec.user, lambda forced: self._reserve_now(forced, job, timelines)
+            lambda forced: self._reserve_now(forced, job, timelines)
         ) or self.obstacles.find(planner, shape, timelines, now, now + length)
         earliest = self._earliest(planner, job, timelines, length)
         raise RefusalError(refusals.CannotStartNow(obstacle, earliest))

@@ -7,6 +7,7 @@ from math import ceil, inf
 from headway.core.calendar import packing
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Entry, Lease
+from headway.core.calendar.schedules import MIN_SLICE_SECONDS
 from headway.core.calendar.timelines import WorkerTimeline
 from headway.core.execution.eligibility import Eligibility
 from headway.core.promises.planner import Planner, Planning
@@ -49,22 +50,30 @@ class Obstacles:
         first = min(lease.schedule.end - lease.notice for lease in leases)
         return [notices.WillRestart([*map(self._victim, leases)], first)]
 
-    def needs_force(
-        self, user: str, attempt: Callable[[Planner], bool]
-    ) -> obstacles.NeedsForce | None:
-        """Whose tasks would be restarted, if a request lacks nothing but force."""
-
-        def is_protected(lease: Lease) -> bool:
-            return lease.preempt is Preempt.AUTO and lease.evictable and lease.user != user
-
-        if not any(map(is_protected, self.calendar.leases.values())):
+    def needs_force(self, attempt: Callable[[Planner], bool]) -> obstacles.NeedsForce | None:
+        """Which tasks would be restarted, if a request lacks nothing but force."""
+        if not any(map(_needs_force, self.calendar.leases.values())):
             return None
         before = self.evictions()
         with self.calendar.trial():
-            if not attempt(self.planning.planner(user, force=True)):
+            if not attempt(self.planning.planner(force=True)):
                 return None
-            victims = [self._victim(x) for x in self._restarts_since(before) if is_protected(x)]
+            victims = [self._victim(x) for x in self._restarts_since(before) if _needs_force(x)]
         return obstacles.NeedsForce(victims) if victims else None
+
+    def needs_force_over(
+        self, reserve: Callable[[Planner, float, float], bool], start: float, end: float
+    ) -> obstacles.NeedsForce | None:
+        """The same for an interval, which may also begin too soon for the tasks' grace time."""
+        leases = filter(_needs_force, self.calendar.leases.values())
+        gone = self.clock.now + max((lease.notice for lease in leases), default=0.0)
+
+        def attempt(forced: Planner) -> bool:
+            return reserve(forced, start, end) or (
+                start < gone and reserve(forced, gone, max(end, gone + MIN_SLICE_SECONDS))
+            )
+
+        return self.needs_force(attempt)
 
     def find(
         self,
@@ -143,6 +152,10 @@ class Obstacles:
             user=lease.user,
             ran_seconds=max(self.clock.now - lease.origin, 0),
         )
+
+
+def _needs_force(lease: Lease) -> bool:
+    return lease.preempt is Preempt.AUTO and lease.evictable
 
 
 def _over(timeline: WorkerTimeline, start: float, end: float) -> list[Entry]:

@@ -1,4 +1,4 @@
-"""Finding room on behalf of one user: for a booking, or for all that a deadline covers.
+"""Finding room for one request: for a booking, or for all that a deadline covers.
 
 Every method either succeeds or leaves the calendar as it was, and none breaks another promise.
 """
@@ -49,20 +49,20 @@ class Planning:
     coverage: Coverage
     policies: Policies
 
-    def planner(self, user: str, force: bool, *, preempts: bool = True) -> "Planner":
-        return Planner(self, user, force, preempts, set())
+    def planner(self, *, force: bool, preempts: bool = True) -> "Planner":
+        """Only with `force` may it restart an `auto` task, whoever's that is."""
+        return Planner(self, force, preempts, set())
 
 
 class Planner:
     def __init__(
-        self, planning: Planning, user: str, force: bool, preempts: bool, being_planned: set[int]
+        self, planning: Planning, force: bool, preempts: bool, being_planned: set[int]
     ) -> None:
         self._planning = planning
         self._calendar = planning.calendar
         self._jobs = planning.jobs
         self._coverage = planning.coverage
         self._now = planning.clock.now
-        self._user = user
         self._force = force
         self._being_planned = being_planned
         """The jobs that are being planned. Nothing else may move them meanwhile."""
@@ -75,7 +75,7 @@ class Planner:
         return lease.job not in self._being_planned and self._planning.roster.reaches(lease)
 
     def may_evict(self, lease: Lease) -> bool:
-        return self._force or lease.preempt is not Preempt.AUTO or lease.user == self._user
+        return self._force or lease.preempt is not Preempt.AUTO
 
     def priority(self, lease: Lease) -> int:
         return self._jobs[lease.job].spec.priority
@@ -173,7 +173,7 @@ class Planner:
         return job.work_left * ceil(tasks / max(width, 1))
 
     def _without_preemption(self) -> "Planner":
-        return Planner(self._planning, self._user, self._force, False, self._being_planned)
+        return Planner(self._planning, self._force, False, self._being_planned)
 
     def _slack(self, deadline_job: Job) -> float:
         group = self._jobs.with_awaited(deadline_job)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from headway.core.reasons.base import BookingRisk, Reason
 from headway.core.reasons.fit import Nowhere, Shortfall
-from headway.core.reasons.obstacles import Obstacle
+from headway.core.reasons.obstacles import NeedsForce, Obstacle
 from headway.core.reasons.sites import CredentialProblem
 from headway.model.jobs import Amendment, State
 from headway.model.workers import WorkerState
@@ -167,6 +167,8 @@ class NoRoomToGrow(Reason, frozen=True, tag="no_room_to_grow"):
 class ChangeBreaksDeadline(Reason, frozen=True, tag="change_breaks_deadline"):
     deadline_job: int
     deadline: float
+    restarts: NeedsForce | None = None
+    """What would let it keep the deadline after all."""
 
 
 JobRefusal = (

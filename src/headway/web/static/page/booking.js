@@ -54,7 +54,7 @@ const booking = {
     const restarts = text.match(/(It would restart .*) To do that, add --force\./);
     const offers = [
       start && button(`Book from ${when(start)}`, () => this.send(later), { class: "first" }),
-      restarts && button("Book anyway", () => this.send({ ...body, force: true })),
+      restarts && button("Book and restart", () => this.send({ ...body, force: true })),
     ].filter(Boolean);
     const cause = offers.length ? [text.split("\n")[0], restarts?.[1]] : [text];
     const lines = new Set(cause.filter(Boolean).map(line => line.replace(" To do that, add --force.", "")));
