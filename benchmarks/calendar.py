@@ -66,7 +66,9 @@ class BusyCluster:
 
     def booking(self, cpus: int, gpus: int, start: float | None, nodes: int = 1) -> events.Book:
         shape = Shape(nodes=((Needs(cpus=cpus, gpus=gpus), nodes),))
-        spec = BookingSpec(user=self.user(), shape=shape, start=start, duration=2 * HOUR)
+        spec = BookingSpec(
+            user=self.user(), shape=shape, start=start, duration=2 * HOUR, movable=True
+        )
         return events.Book(spec)
 
     def ask(self, request: events.Request) -> events.Answer:

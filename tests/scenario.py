@@ -137,6 +137,7 @@ class Scenario:
                 **pick([{}, {}, {"gpus": 1}, *GPU_NEEDS]),
                 nodes=pick([1, 1, 2]),
                 force=pick([False, True]),
+                movable=pick([False, True, True, True]),
             )
             self.bookings.append(booking)
 

@@ -1,8 +1,8 @@
 from collections import Counter
 
-from headway.core.reasons import base, fit, notices, obstacles, refusals, sites, story, waits
+from headway.core.reasons import base, fit, moves, notices, obstacles, refusals, sites, story, waits
 
-MODULES = [base, fit, notices, obstacles, refusals, sites, story, waits]
+MODULES = [base, fit, moves, notices, obstacles, refusals, sites, story, waits]
 
 
 def test_every_reason_has_a_code_of_its_own():

@@ -30,8 +30,9 @@ from tests.core.expected import B1, excluded
         ),
         (
             notices.PromiseAhead(Preempt.AUTO, B1, 100),
-            "It has no --time, so it may be restarted at 1970-01-01T00:01:40Z for b1. With --time "
-            "it starts only where it can finish; with --preempt checkpoint it can save its work.",
+            "It has no --time, so it is restarted at 1970-01-01T00:01:40Z for b1, if still running "
+            "then. With --time it starts only where it can finish; with --preempt checkpoint it "
+            "can save its work.",
         ),
         (
             notices.PromiseAhead(Preempt.PAUSE, B1, 100),

@@ -13,9 +13,10 @@ from headway.client.client import Client
 from headway.client.submission import Time, point
 from headway.client.transport import Transport
 from headway.model.home import Home
+from headway.model.jobs import BookingState
 from headway.model.resources import Needs, describe_amounts
 from headway.model.units import format_duration, listed
-from headway.model.views import BookingInfo, SeatInfo
+from headway.model.views import BookingInfo, MoveInfo, SeatInfo
 
 FINISHED_BOOKINGS_SHOWN = 5
 
@@ -76,6 +77,9 @@ def bookings(everything: bool, as_json: bool) -> None:
             ["BOOKING", "NAME", "USER", "STATE", "PROMISE", "FROM", "UNTIL", "HOLDS"],
             map(_booking_row, sorted(infos, key=lambda info: info.start)),
         )
+        for info in infos:
+            if info.moves and info.state in (BookingState.PLANNED, BookingState.ACTIVE):
+                say(f"{info.id} moved {_move(info.moves[-1])}")
 
 
 def _booking_row(info: BookingInfo) -> list[object]:
@@ -144,6 +148,8 @@ def show_booking(info: BookingInfo, as_json: bool) -> None:
     for share in info.workers:
         by_hand = f"CUDA_VISIBLE_DEVICES={','.join(share.gpus)}" if share.gpus else None
         lines += wording.fields(Holds=_holding(share), **{"By hand": by_hand})
+    for move in info.moves:
+        lines += wording.fields(Moved=_move(move))
     print_lines(lines)
 
 
@@ -159,6 +165,18 @@ def _length(info: BookingInfo) -> str:
 
 def _holdings(info: BookingInfo) -> str:
     return listed([_holding(share) for share in info.workers], 3)
+
+
+def _move(move: MoveInfo) -> str:
+    """Such as `from GPU 0 on gpu1 to GPU 5 on gpu2 at 14:02. It spared job 7.`"""
+    before, after = (listed([*map(_seat, seats)], 3) for seats in (move.before, move.after))
+    return f"from {before} to {after} at {local_time(move.time)}. {move.reason}"
+
+
+def _seat(seat: SeatInfo) -> str:
+    if not seat.gpus:
+        return seat.name
+    return f"{'GPUs' if len(seat.gpus) > 1 else 'GPU'} {','.join(seat.gpus)} on {seat.name}"
 
 
 def _holding(share: SeatInfo) -> str:

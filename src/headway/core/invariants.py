@@ -175,6 +175,10 @@ class Invariants:
             held = self.calendar.reservations_of_booking(id)
             assert all(each.schedule.end == booking.end for each in held), booking
             assert booking.risk or len(held) == len(booking.nodes), booking
+            on_record = {(node.worker, node.devices) for node in booking.nodes}
+            assert len({name for name, _ in on_record}) == len(booking.nodes), booking
+            for (place,) in (each.places for each in held):
+                assert (self.roster[place.worker].name, place.devices) in on_record, booking
             partition = self.calendar.partitions.get(id) or Partition()
             assert partition.timelines.keys() == {each.worker for each in held if each.is_open}
 

@@ -9,7 +9,16 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from math import inf
 
 from headway.core.calendar.availability import TICK_SECONDS
-from headway.core.events import Actions, Answer, Changes, ClockStepped, Counters, Event, Snapshot
+from headway.core.events import (
+    Actions,
+    Answer,
+    Changes,
+    ClockStepped,
+    Counters,
+    Event,
+    Request,
+    Snapshot,
+)
 from headway.core.pilots.credentials import CREDENTIAL_POLICIES, CredentialPolicy
 from headway.core.policies import Policies
 from headway.core.state.timers import Subject
@@ -66,6 +75,7 @@ class Scheduler:
             "drop cancelled steals": parts.steals.drop_cancelled,
             "start reserved tasks": parts.reserved_starts.run,
             "resume preempted leases": parts.resuming.run,
+            "move bookings to spare leases": parts.sparing.run,
             "order the queues": parts.publishing.order_queues,
             "serve the queues": parts.backfill.run,
             "steal queued tasks": parts.stealing.run,
@@ -75,7 +85,8 @@ class Scheduler:
             "release reservations of started tasks": parts.deadline_reconciler.release_surplus,
             "borrow workers": parts.pilot_demand.reconcile,
             "retire workers": parts.retirement.retire_due,
-            # 5. Now that nothing will change again, tell the workers and set the timers.
+            # 5. Now that nothing will change again, tell users and workers, and set the timers.
+            "warn of restarts": self._warn_of_restarts,
             "send new schedules": parts.publishing.send_schedules,
             "prefetch inputs": parts.prefetching.run,
             "set timers": parts.publishing.follow_changes,
@@ -135,6 +146,11 @@ class Scheduler:
 
     def _handle_events(self) -> None:
         self._answers = self._parts.router.handle(self._events)
+
+    def _warn_of_restarts(self) -> None:
+        if self._answers:
+            requests = (event for event in self._events if isinstance(event, Request))
+            self._answers = [*map(self._parts.restart_warnings.revise, requests, self._answers)]
 
     def _take_changes(self) -> Changes:
         parts = self._parts

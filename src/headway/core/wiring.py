@@ -38,6 +38,7 @@ from headway.core.passes.prefetch import Prefetching
 from headway.core.passes.publishing import Publishing
 from headway.core.passes.reserved_starts import ReservedStarts
 from headway.core.passes.resuming import Resuming
+from headway.core.passes.sparing import Sparing
 from headway.core.passes.stealing import Stealing
 from headway.core.pilots.credentials import CredentialPolicy
 from headway.core.pilots.demand import PilotDemand
@@ -49,8 +50,10 @@ from headway.core.promises.bookings import BookingReconciler
 from headway.core.promises.coverage import Coverage
 from headway.core.promises.deadlines import DeadlineReconciler
 from headway.core.promises.immediate import ImmediateAdmission
+from headway.core.promises.moves import BookingMover
 from headway.core.promises.obstacles import Obstacles
 from headway.core.promises.planner import Planning
+from headway.core.promises.warnings import RestartWarnings
 from headway.core.queries import Queries
 from headway.core.queries.queued import QueueWaits
 from headway.core.queries.timelines import Timelines
@@ -172,8 +175,9 @@ class Parts:
 
         # Promises
         coverage = Coverage(clock, calendar, jobs, roster)
+        mover = BookingMover(clock, calendar, jobs, bookings, roster)
         planning = Planning(
-            clock, calendar, jobs, bookings, roster, eligibility, inputs, coverage, policies
+            clock, calendar, jobs, bookings, roster, eligibility, inputs, coverage, mover, policies
         )
         obstacles = Obstacles(clock, calendar, jobs, roster, eligibility, planning)
         deadline_admission = DeadlineAdmission(
@@ -197,7 +201,11 @@ class Parts:
             eligibility,
             suitability,
             planning,
+            mover,
             policies.host,
+        )
+        self.restart_warnings = RestartWarnings(
+            clock, calendar, jobs, bookings, mover, policies.host
         )
 
         # Pilots
@@ -221,8 +229,20 @@ class Parts:
         # Passes
         self.reserved_starts = ReservedStarts(clock, calendar, jobs, roster, inputs, launcher)
         resuming = self.resuming = Resuming(clock, calendar, jobs, roster, backfill_state, pauses)
+        self.sparing = Sparing(
+            clock, calendar, jobs, queues, bookings, roster, backfill_state, mover, resuming
+        )
         reserver = Reserver(
-            clock, timers, calendar, jobs, queues, roster, backfill_state, policies.queue
+            clock,
+            timers,
+            calendar,
+            jobs,
+            queues,
+            roster,
+            backfill_state,
+            mover,
+            policies.queue,
+            policies.host,
         )
         preemptible = PreemptibleBackfill(clock, calendar, jobs, leases, queues, roster, resuming)
         self.backfill = Backfill(
@@ -373,6 +393,7 @@ class Parts:
             dependencies,
             loss,
             suitability,
+            mover,
             booking_reconciler,
             deadline_reconciler,
             pilot_lifecycle,

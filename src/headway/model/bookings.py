@@ -1,9 +1,11 @@
 """What a booking asks for, and what it gets."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headway.model.gpus import Allocation
 from headway.model.resources import Needs, Shape
+from headway.model.users import Account
 
 
 class BookingSpec(Struct, frozen=True, omit_defaults=True):
@@ -23,6 +25,16 @@ class BookingSpec(Struct, frozen=True, omit_defaults=True):
     """The very GPUs that it must have, on the one worker that it names."""
     movable: bool = False
     """Whether it may move to equal GPUs, or to an equal worker, until it begins."""
+    guest: bool = False
+    """Whether the owner's account is not the server's own."""
+    folder: bytes = b""
+    """Where it was asked for, and so where its jobs are likely to come from."""
+
+    @property
+    def owners_shape(self) -> Shape:
+        """What the owner's jobs in it are expected to ask of a worker."""
+        folders = (self.folder,) if self.folder else ()
+        return replace(self.shape, folders=folders, account=Account(self.account, self.guest))
 
 
 class BookedNode(Struct, frozen=True):

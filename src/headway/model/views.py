@@ -195,8 +195,18 @@ class SeatInfo(Struct, frozen=True):
     resources: dict[str, int]
 
 
+class MoveInfo(Struct, frozen=True):
+    """A change of a booking's workers or GPUs: what it had of each that changed, and then got."""
+
+    time: datetime
+    reason: str
+    reason_code: str
+    before: list[SeatInfo]
+    after: list[SeatInfo]
+
+
 class BookingInfo(Struct, frozen=True):
-    """`reason` says why its promise is at risk, or was missed."""
+    """`reason` says why its promise is at risk, or was missed. `moves` has the latest ten."""
 
     id: str
     name: str | None
@@ -208,6 +218,7 @@ class BookingInfo(Struct, frozen=True):
     reason: str | None
     reason_code: str | None
     workers: list[SeatInfo]
+    moves: list[MoveInfo] = []
     warnings: list[str] = []
     timed_warnings: list[Sentence] = []
 

@@ -136,6 +136,7 @@ class Replay:
                 start=record.start,
                 duration=record.limit,
                 force=True,
+                movable=True,
             )
             self._requests.append((events.Book(booking), [program]))
         else:

@@ -4,6 +4,7 @@ A sentence that names a time takes a `TimeWriter`, since only its reader knows t
 """
 
 from headway.text.base import TimeWriter, describe_occupant, describe_risk, in_parts, in_utc
+from headway.text.moves import describe_move
 from headway.text.notices import describe_notice
 from headway.text.refusals import describe_refusal, error_for
 from headway.text.sites import describe_transition, describe_trouble
@@ -14,6 +15,7 @@ __all__ = [
     "TimeWriter",
     "describe_ending",
     "describe_event",
+    "describe_move",
     "describe_notice",
     "describe_occupant",
     "describe_placement",

@@ -29,9 +29,9 @@ def describe_notice(notice: notices.Notice, time: TimeWriter = in_utc) -> str:
             )
         case notices.PromiseAhead(occupant=occupant, at=at):
             return (
-                f"It has no --time, so it may be restarted at {time(at)} for "
-                f"{describe_occupant(occupant)}. With --time it starts only where it can finish; "
-                "with --preempt checkpoint it can save its work."
+                f"It has no --time, so it is restarted at {time(at)} for "
+                f"{describe_occupant(occupant)}, if still running then. With --time it starts only "
+                "where it can finish; with --preempt checkpoint it can save its work."
             )
         case notices.RunsPastBooking(booking, end, preempt):
             fate = "It is ordinary work from then, and may be paused or restarted."

@@ -11,6 +11,8 @@ calendar          the owner of all entries, with trials that can be undone
 packing           putting a request's nodes on workers, now or at the earliest time
 replanning        the best schedule for one lease
 preemption        which leases make way for a promise
+shuffling         which bookings move to make room, and where to
+totals            what is free on all workers together, which bounds what moves can do
 blocks            room for many tasks of one job
 deadline_search   reservations in which a job's tasks end in time
 overlay           backfill reservations, drawn over the calendar for one pass

@@ -71,6 +71,13 @@ class Availability:
         if first and free[first] == free[first - 1]:
             del times[first], free[first]
 
+    def take_up_to(self, start: float, end: float, amounts: Vector) -> None:
+        """Take as much of these amounts as is free at each time."""
+        while start < end:
+            stop = min(self.next_change(start), end)
+            self.take(start, stop, lesser(self.least(start, start), amounts, self.guards))
+            start = stop
+
     def least(self, start: float, end: float) -> Vector:
         """What is free throughout `[start, end)`."""
         first = bisect_right(self.times, start) - 1

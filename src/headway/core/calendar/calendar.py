@@ -4,7 +4,7 @@ Planning is done by trial and error on the calendar itself. `Calendar.trial` und
 kept, and trials nest.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from math import inf
@@ -18,6 +18,7 @@ from headway.core.calendar.leases import (
     Entry,
     Lease,
     LeaseChanges,
+    Move,
     Places,
     Reservation,
 )
@@ -56,6 +57,7 @@ class Calendar(Partition):
         self._former_schedules: dict[int, RunSchedule] = {}
         self._former_reservations: dict[int, Reservation | None] = {}
         self._freed: list[WorkerTimeline] = []
+        self._moved: list[tuple[Reservation, Reservation]] = []
         self._undo: list[Callable[[], object]] | None = None
 
     # Workers and partitions
@@ -188,11 +190,24 @@ class Calendar(Partition):
         self.restore(changed := replace(reservation, schedule=schedule))
         return changed
 
+    def move(self, moves: Sequence[Move]) -> None:
+        """Move bookings all at once. A node that has been released is entered again."""
+        for node, _ in moves:
+            if node.id in self._reservations:
+                self.release(node)
+        for node, place in moves:
+            self.restore(moved := replace(node, places=(place,)))
+            self._moved.append((node, moved))
+            self._on_undo(self._moved.pop)
+
     def reservations_of_job(self, job: int) -> list[Reservation]:
         return _by_id(self._by_job.get(job, {}))
 
     def reservations_of_booking(self, booking: int) -> list[Reservation]:
         return _by_id(self._by_booking.get(booking, {}))
+
+    def count_nodes(self, booking: int) -> int:
+        return len(self._by_booking.get(booking, ()))
 
     def first_reserved(self, job: int) -> float:
         """When a job's earliest reservation begins, or infinity."""
@@ -242,6 +257,14 @@ class Calendar(Partition):
         """The timelines on which something has come free since this was last called."""
         freed, self._freed = self._freed, []
         return freed
+
+    def take_moves(self) -> list[tuple[Reservation, Reservation]]:
+        """Each node that has moved since this was last called, as it was and as it is now."""
+        assert self._undo is None
+        first = {old.id: old for old, _ in reversed(self._moved)}
+        last = {new.id: new for _, new in self._moved}
+        self._moved.clear()
+        return [(first[id], new) for id, new in last.items() if new != first[id]]
 
     def mark_schedule_sent(self, lease: Lease) -> None:
         self._former_schedules.pop(lease.id, None)

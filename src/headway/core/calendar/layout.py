@@ -148,6 +148,10 @@ class Layout:
         """How many thousandths of a GPU a vector has."""
         return vector >> self._gpu_shifts[gpu] & _FIELD
 
+    def thousandths_in(self, vector: Vector) -> int:
+        """The sum over all GPUs. As in casting out nines, a remainder adds up the fields."""
+        return (vector >> len(self._shifts) * FIELD_BITS) % _FIELD
+
     def amounts(self, vector: Vector) -> dict[str, float]:
         """For showing. Whole GPUs and parts are added up."""
         thousandths = sum(self.share_in(vector, gpu) for gpu in self._usable)

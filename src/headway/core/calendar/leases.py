@@ -11,7 +11,7 @@ and what has been said to its workers are changed only by `state.leases`.
 from collections.abc import Container
 from enum import StrEnum
 from math import inf
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from msgspec import Struct, field
 
@@ -113,6 +113,13 @@ class Reservation(Struct, frozen=True, omit_defaults=True):
     def round_seconds(self) -> float:
         """For how long one task has its slot at a stretch."""
         return (self.schedule.first_stop - self.schedule.start) / self.rounds
+
+
+class Move(NamedTuple):
+    """A booking's reservation on one worker, and the place that it is to have instead."""
+
+    node: Reservation
+    place: Place
 
 
 class Gang(Struct, omit_defaults=True):

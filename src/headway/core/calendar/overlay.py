@@ -10,7 +10,7 @@ only where that reservation is left whole. Two things are added to plain backfil
   needs as is free, and the claim grows with each task that ends until the job can start.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from heapq import nsmallest
 from math import inf
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from typing import NamedTuple
 from headway.core.calendar import packing
 from headway.core.calendar.availability import Availability, Vector, lesser
 from headway.core.calendar.calendar import Calendar
-from headway.core.calendar.leases import Lease, Places
+from headway.core.calendar.leases import Lease, Move, Places
 from headway.core.calendar.schedules import RunSchedule
 from headway.core.calendar.timelines import WorkerTimeline
 from headway.model.resources import Needs, Shape
@@ -48,6 +48,8 @@ class BackfillOverlay:
         self._now = now
         self._yielding = yielding
         self._lines: dict[WorkerTimeline, Availability] = {}
+        self.version = 0
+        """Rises whenever anything is drawn or recorded."""
 
     def left_of(self, timeline: WorkerTimeline) -> Availability | None:
         return self._lines.get(timeline)
@@ -59,22 +61,48 @@ class BackfillOverlay:
             return lesser(free, line.least(-inf, end), line.guards)
         return free
 
+    def unclaimed(self, timeline: WorkerTimeline) -> Availability:
+        """What is free, and is neither reserved nor to be had only by making a lease yield."""
+        line = self._lines.get(timeline)
+        if line is None:
+            return timeline.free
+        for id in sorted(self._yielding.keys() & timeline.leases.keys()):
+            lease, line = self._yielding[id], line.copy()
+            line.take_up_to(-inf, lease.schedule.end, timeline.held_by(lease))
+        return line
+
+    def follow(self, moves: Iterable[Move], sign: int = 1) -> None:
+        """Record that bookings have moved or, with a `sign` of -1, that this was undone."""
+        self.version += 1
+        for node, new in moves:
+            for place, taken in ((node.places[0], -sign), (new, sign)):
+                timeline = self._timelines[place.worker]
+                if line := self._lines.get(timeline):
+                    amounts = timeline.layout.vector(place.needs, 1, place.devices)
+                    line.take(node.schedule.start, node.schedule.end, taken * amounts)
+
     def lift(self, lease: Lease) -> None:
         """Forget a yielding lease altogether, to fit it in afresh."""
         self.admit(lease, yielded(lease), -1)
 
     def admit(self, lease: Lease, schedule: RunSchedule, sign: int = 1) -> None:
         """Record a schedule that was fitted around the reservations."""
+        self.version += 1
         if self._lines:
             for footprint in self._calendar.footprints(lease):
                 if line := self._lines.get(footprint.timeline):
                     footprint.take(line, schedule, sign)
 
+    def earliest(
+        self, shape: Shape, least: float, timelines: Sequence[WorkerTimeline]
+    ) -> tuple[float, Places]:
+        return packing.earliest(self._view, timelines, shape, self._now, least)
+
     def reserve(
         self, shape: Shape, span: float, least: float, timelines: Sequence[WorkerTimeline]
     ) -> BackfillReservation:
         """Reserve room for one task where it can first run for at least `least` seconds."""
-        start, places = packing.earliest(self._view, timelines, shape, self._now, least)
+        start, places = self.earliest(shape, least, timelines)
         if start == inf:
             self._claim_nearest(shape, timelines)
             return BackfillReservation(inf)
@@ -107,6 +135,7 @@ class BackfillOverlay:
         self._mark(reservation, -1)
 
     def _mark(self, reservation: BackfillReservation, sign: int) -> None:
+        self.version += 1
         for line, amounts in self._parts(reservation.places):
             line.take(reservation.start, reservation.end, sign * amounts)
 
@@ -150,6 +179,7 @@ class BackfillOverlay:
 
     def claim(self, timeline: WorkerTimeline, needs: Needs, end: float) -> None:
         """Keep as much of these needs as is free, until `end`."""
+        self.version += 1
         line, start = self._own(timeline), self._now + CLAIM_AHEAD_SECONDS
         while start < end:
             stop = min(line.next_change(start), end)

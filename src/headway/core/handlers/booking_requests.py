@@ -146,7 +146,7 @@ class BookingRequests:
             for each in held:
                 calendar.reschedule(each, RunSchedule.continuous(each.schedule.start, end))
 
-        with calendar.trial() as trial:
+        with calendar.trial() as trial, self.bookings.planning(booking):
             inside = calendar.leases_in(booking.id)
             for lease in inside:
                 schedule = lease.schedule

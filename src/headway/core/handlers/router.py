@@ -19,6 +19,9 @@ from headway.core.membership.suitability import Suitability
 from headway.core.pilots.lifecycle import PilotLifecycle
 from headway.core.promises.bookings import BookingReconciler
 from headway.core.promises.deadlines import DeadlineReconciler
+from headway.core.promises.moves import BookingMover
+from headway.core.reasons.base import Occupant
+from headway.core.reasons.moves import MadeWayForPromise
 from headway.core.reasons.refusals import RefusalError
 from headway.core.state.jobs import Jobs
 from headway.core.state.pilots import Pilots
@@ -31,6 +34,7 @@ class Router:
     dependencies: Dependencies
     loss: WorkerLoss
     suitability: Suitability
+    mover: BookingMover
     booking_reconciler: BookingReconciler
     deadline_reconciler: DeadlineReconciler
     pilot_lifecycle: PilotLifecycle
@@ -100,6 +104,10 @@ class Router:
         self.booking_reconciler.reconcile()
         self.deadline_reconciler.reconcile()
         try:
-            return self._requests[type(request)](request)
+            accepted = self._requests[type(request)](request)
         except RefusalError as error:
             return error.reason
+        booking = accepted.booking
+        promise = Occupant("booking", booking.id) if booking else Occupant("job", accepted.job)
+        self.mover.record(MadeWayForPromise(promise))
+        return accepted

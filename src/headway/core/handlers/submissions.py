@@ -1,16 +1,14 @@
 """Accepting a job: as best effort, into a booking, to start now, or under a deadline."""
 
 from dataclasses import dataclass
-from heapq import nsmallest
 from itertools import islice
 from math import inf
 
 from msgspec.structs import replace
 
 from headway.core.calendar import packing
-from headway.core.calendar.availability import TICK_SECONDS, on_grid
+from headway.core.calendar.availability import on_grid
 from headway.core.calendar.calendar import Calendar
-from headway.core.calendar.layout import AMPLE_CPUS, with_cpus
 from headway.core.events import Accepted, Submit
 from headway.core.execution.dependencies import Dependencies
 from headway.core.execution.eligibility import Eligibility
@@ -31,10 +29,7 @@ from headway.core.state.roster import Roster
 from headway.core.state.sites import Sites
 from headway.core.state.tasks import Stage, Tasks
 from headway.model.indexes import Indexes
-from headway.model.jobs import JobSpec, Preempt, Promise
-from headway.model.resources import Needs
-
-MAX_PROMISES_LOOKED_AT = 100
+from headway.model.jobs import JobSpec, Promise
 
 
 @dataclass(frozen=True)
@@ -142,8 +137,6 @@ class Submissions:
             any(self.roster.matching(spec.prefer)) or self.sites.matching(spec.prefer)
         ):
             found.append(notices.UnknownPreference(self.eligibility.known_names()))
-        if spec.time is None and job.preempt in (Preempt.AUTO, Preempt.RESTART, Preempt.PAUSE):
-            found.append(self._promise_ahead(job))
         return [notice for notice in found if notice]
 
     def _no_site_can_run(self, job: Job) -> Notice | None:
@@ -167,27 +160,6 @@ class Submissions:
         if len([*islice(unbarred, shape.fewest_workers)]) == shape.fewest_workers:
             return None
         return notices.WillWait(self.eligibility.why_nowhere(shape, timelines))
-
-    def _promise_ahead(self, job: Job) -> Notice | None:
-        """The first promise that a task without a time limit could not merely pause for."""
-        needs, pauses = job.needs, job.preempt is not Preempt.RESTART
-        if pauses and needs == Needs(needs.cpus):
-            return None
-        booking = self.bookings.of(job)
-        after = booking.end - TICK_SECONDS if booking else self.clock.now
-        ahead = [x for x in self.calendar.reservations.values() if x.schedule.start > after]
-        for reservation in nsmallest(MAX_PROMISES_LOOKED_AT, ahead, key=lambda x: x.schedule.start):
-            timeline = self.calendar.timelines[reservation.worker]
-            if reservation.job == job.id or timeline.traits.bars(job.shape):
-                continue
-            left = timeline.capacity - timeline.held_by(reservation)
-            if pauses:
-                left = with_cpus(left, AMPLE_CPUS)
-            side_by_side = min(timeline.layout.slots(timeline.capacity, needs), len(job.tasks))
-            if timeline.layout.slots(left, needs) < side_by_side:
-                start = reservation.schedule.start
-                return notices.PromiseAhead(job.preempt, reservation.occupant, start)
-        return None
 
 
 def _wants_promise(spec: JobSpec) -> bool:

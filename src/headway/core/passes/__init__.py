@@ -2,8 +2,10 @@
 
 reserved_starts         tasks that have reservations start
 resuming                preempted leases get what has come free
+sparing                 bookings move out of the way of leases that they would preempt
 backfill                the queues are served in order, and later jobs fill the gaps
 backfill_reservations   which of the jobs that cannot start have room kept for them
+making_way              bookings move out of the way of queued jobs
 preemptible_backfill    tasks that start ahead of the head, on condition of giving way to it
 placement               which task goes to which worker, by its inputs
 stealing                idle workers take tasks from the queues of busy ones

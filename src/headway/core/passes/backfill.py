@@ -254,9 +254,30 @@ class _Pass:
         if lanes.runs_in_lanes(job):
             self._open_lanes(job)
         declined_room = self._start_until(job, self._now + job.span)
+        if not declined_room:
+            self._start_in_place_of_bookings(job)
         if job.may_be_cut:
             declined_room |= self._start_until(job, self._now + shortest_slice(0))
         return declined_room or job.id in self._parts.data_waits.reasons
+
+    def _start_in_place_of_bookings(self, job: Job) -> None:
+        """Start tasks where there is room now, and where bookings can move out of their way."""
+        parts, making_way = self._parts, self._reservations.making_way
+        if making_way is None or job.id in parts.data_waits.reasons:
+            return
+
+        def lease_on(places: Places) -> Lease | None:
+            proposal = parts.launcher.propose(job, places, self._now)
+            return self._scheduled(job, proposal, may_yield=False)
+
+        while job.startable:
+            with_room = self._with_room(job, [*self._partition.open.values()])
+            hosts = [x for x in with_room if not parts.crashes.must_keep_apart(job, x.worker)]
+            if not (hosts and (lease := making_way.to_start(job, hosts, lease_on))):
+                break
+            timeline = self._partition.timelines[lease.worker]
+            self._launch(job, lease, 1, self._chosen_among_suspects(job, timeline))
+            self._start_until(job, self._now + job.span)
 
     def _start_until(self, job: Job, end: float) -> bool:
         """Start tasks where there is room until `end`. Says if any with all its room could not."""
@@ -306,25 +327,30 @@ class _Pass:
         """Where a node fits from now until `end`, best first, and what is free there."""
         roster, shape = self._parts.roster, job.shape
         candidates = list(self._partition.open.values())
-        self._effort += len(candidates)
         has_favourites = shape.prefer or roster.has_priorities or job.spec.reads
         if len(candidates) > HOSTS_RANKED and has_favourites:
             near = self._placer.holders(job)
             candidates.sort(
                 key=lambda x: (x.traits.preference(shape), x.worker not in near, -x.traits.priority)
             )
-        with_room = (
+        with_room = self._with_room(job, candidates)
+        while batch := list(islice(with_room, max(HOSTS_RANKED, shape.count))):
+            self._reservations.make(before=job)
+            free = [(timeline, self._overlay.free_until(timeline, end)) for timeline in batch]
+            free = [(timeline, amounts) for timeline, amounts in free if cpus_in(amounts)]
+            yield from packing.ranked(self._parts.policies.host, shape, self._now, free)
+
+    def _with_room(self, job: Job, candidates: list[WorkerTimeline]) -> Iterator[WorkerTimeline]:
+        """Those that take a job, and have room for one of its nodes at this instant."""
+        roster, shape = self._parts.roster, job.shape
+        self._effort += len(candidates)
+        return (
             timeline
             for timeline in candidates
             if packing.most_nodes(shape, timeline, timeline.free_now)
             and timeline.takes(shape)
             and roster[timeline.worker].ready
         )
-        while batch := list(islice(with_room, max(HOSTS_RANKED, shape.count))):
-            self._reservations.make(before=job)
-            free = [(timeline, self._overlay.free_until(timeline, end)) for timeline in batch]
-            free = [(timeline, amounts) for timeline, amounts in free if cpus_in(amounts)]
-            yield from packing.ranked(self._parts.policies.host, shape, self._now, free)
 
     def _place(self, job: Job, timeline: WorkerTimeline, end: float) -> Places:
         """A place for one task of one node, or none."""

@@ -11,7 +11,9 @@ from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Lease
 from headway.core.calendar.overlay import BackfillOverlay, BackfillReservation
 from headway.core.calendar.timelines import Partition, WorkerTimeline
-from headway.core.policies import QueuePolicy
+from headway.core.passes.making_way import MakingWay
+from headway.core.policies import HostPolicy, QueuePolicy
+from headway.core.promises.moves import BookingMover
 from headway.core.state.backfill import BackfillState
 from headway.core.state.clock import Clock
 from headway.core.state.job import Job
@@ -36,7 +38,9 @@ class Reserver:
     queues: Queues
     roster: Roster
     state: BackfillState
+    mover: BookingMover
     policy: QueuePolicy
+    host_policy: HostPolicy
 
     def waiting_to_resume(self, partition: Partition) -> list[Lease]:
         """The paused leases that lack only CPUs, and have none planned."""
@@ -116,12 +120,16 @@ class PassReservations:
         self._has_begun = False
         self._made: dict[int, BackfillReservation] = {}
         self.overlay = BackfillOverlay(reserver.calendar, partition.timelines, self._now, yielding)
+        self.making_way: MakingWay | None = None
+        """None where there is no booking to move."""
+        if self._is_main and reserver.mover.bookings.by_id:
+            self.making_way = MakingWay(reserver.mover, self.overlay, reserver.host_policy)
         self.wants_more = True
         """Whether the policy would keep room for one more job."""
         self.carries_over = self._most > 1 and self._is_main
         """Whether reservations are carried from one pass to the next."""
         self.carried: dict[int, BackfillReservation] = {}
-        self._may_move = reserver.state.anything_freed
+        self._may_move = bool(reserver.state.freed)
         if self.carries_over:
             self._carry_over()
 
@@ -156,6 +164,8 @@ class PassReservations:
                 self._lift(job)
                 timelines = self._reserver.worth_waiting_for(job, self._partition)
                 if len(timelines) >= job.shape.fewest_workers:
+                    if self.making_way and not self._made:
+                        self.making_way.to_reserve(job, timelines)
                     self._keep(
                         job, self.overlay.reserve(job.shape, job.span, job.least_span, timelines)
                     )

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Lease
 from headway.core.calendar.replanning import go_ahead, replan
 from headway.core.calendar.schedules import LATE_SECONDS, RunSchedule
+from headway.core.calendar.timelines import WorkerTimeline
 from headway.core.execution.pauses import Pauses
 from headway.core.promises.coverage import done_by
 from headway.core.state.backfill import BackfillState
@@ -28,12 +30,15 @@ class Resuming:
     pauses: Pauses
 
     def run(self) -> None:
-        freed, preempted = self.calendar.take_freed(), self.calendar.preempted
-        self.backfill.record_freed(bool(freed))
-        if not preempted:
+        freed = [*dict.fromkeys(self.calendar.take_freed())]
+        self.backfill.record_freed(freed)
+        self.improve_on(freed)
+
+    def improve_on(self, freed: Iterable[WorkerTimeline]) -> None:
+        if not (preempted := self.calendar.preempted):
             return
         leases: dict[int, Lease] = {}
-        for timeline in dict.fromkeys(freed):
+        for timeline in freed:
             if len(leases) < MAX_LEASES_PER_TURN:
                 leases |= {id: lease for id, lease in timeline.leases.items() if id in preempted}
             else:
@@ -47,24 +52,25 @@ class Resuming:
             if self.roster.reaches(lease) and not is_busy:
                 self._improve(lease)
 
+    def is_better(self, lease: Lease, old: RunSchedule, new: RunSchedule) -> bool:
+        if new == old or new.worse_than(old):
+            return False
+        # Under a deadline, running on only delays the attempt that is reserved after eviction.
+        job = self.jobs[lease.job]
+        return not job.deadline_jobs or (
+            new.completes and done_by(job, lease, new) <= done_by(job, lease, old)
+        )
+
     def _improve(self, lease: Lease) -> None:
         if lease.paused and self.pauses.resume(lease):
             return
         job, old, now = self.jobs[lease.job], lease.schedule, self.clock.now
-        promised = done_by(job, lease, old)
-
-        def is_better(new: RunSchedule) -> bool:
-            if new == old or new.worse_than(old):
-                return False
-            # Under a deadline, running on only delays the attempt that is reserved after eviction.
-            return not job.deadline_jobs or (new.completes and done_by(job, lease, new) <= promised)
-
         missed_its_time = lease.paused and old.next_run + LATE_SECONDS < now
         if missed_its_time:
             replan(self.calendar, lease, now, last_resort=True)
             self.jobs.recheck_deadlines(job)
         else:
-            replan(self.calendar, lease, now, is_better)
+            replan(self.calendar, lease, now, partial(self.is_better, lease, old))
 
         if lease.paused:
             self.pauses.resume(lease)

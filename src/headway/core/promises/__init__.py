@@ -5,8 +5,10 @@ coverage         whether a deadline is safe as things stand
 deadlines        keeping each deadline covered, and giving it its verdict
 bookings         keeping each booking's reservations, from its making to its end
 booking_search   finding room for a new booking
+moves            which bookings may move, where to, and the record of each move
 admission        accepting or refusing a deadline
 immediate        accepting or refusing a start at once
 allowances       the administrator's limits on bookings
 obstacles        what stands in a request's way, and whom it would displace
+warnings         what an answer says of the restarts that are planned
 """

@@ -40,6 +40,17 @@ class BookingSearch:
 
     def earliest(self, start: float, length: float, *, rounded: bool = False) -> float | None:
         """The first start from this one that would be accepted. `rounded` is for offering it."""
+        first = self._earliest_without_moves(start, length, rounded)
+        for sooner, places in self.planner.starts_with_moves(
+            self.shape, self.timelines, start, length
+        ):
+            if rounded:
+                sooner = self._to_offer(sooner, places)
+            if (first is None or sooner < first) and self._would_fit(sooner, sooner + length):
+                return sooner
+        return first
+
+    def _earliest_without_moves(self, start: float, length: float, rounded: bool) -> float | None:
         preemptor = self.planner.preemptor
         preemptor.reset_effort()
         for _ in range(MAX_STARTS_TRIED):

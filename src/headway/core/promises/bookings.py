@@ -4,6 +4,7 @@ A reservation opens once the leases that it displaces have been reported gone. F
 from minus infinity, like a lease, and the booking's partition has a timeline on that worker.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 from math import inf
 
@@ -17,8 +18,9 @@ from headway.core.execution.eligibility import Eligibility
 from headway.core.membership.suitability import Suitability
 from headway.core.policies import HostPolicy
 from headway.core.promises.deadlines import REVIEW_SECONDS
+from headway.core.promises.moves import BookingMover
 from headway.core.promises.planner import Planning
-from headway.core.reasons import base, story
+from headway.core.reasons import base, moves, story
 from headway.core.state.bookings import Booking, Bookings
 from headway.core.state.clock import Clock
 from headway.core.state.jobs import Jobs
@@ -43,6 +45,7 @@ class BookingReconciler:
     eligibility: Eligibility
     suitability: Suitability
     planning: Planning
+    mover: BookingMover
     host_policy: HostPolicy
 
     def reconcile(self) -> None:
@@ -85,13 +88,14 @@ class BookingReconciler:
                 self.calendar.restore(moved)
 
     def node_of(self, reservation: Reservation) -> BookedNode:
-        (place,) = reservation.places
-        return BookedNode(self.roster[place.worker].name, place.needs, place.devices)
+        return self.mover.node_of(reservation)
 
     def _review(self, booking: Booking) -> None:
         now = self.clock.now
         if not self.roster.shutting_down:
-            self._relocate(booking)
+            with self.bookings.planning(booking):
+                self._relocate(booking)
+            self.mover.leave_withheld_gpus(booking)
         held = self.calendar.reservations_of_booking(booking.id)
         unopened = []
         if now >= booking.start:
@@ -146,6 +150,7 @@ class BookingReconciler:
         """Find room for each node that has lost its worker, and move displaced nodes back."""
         reservations = self.calendar.reservations_of_booking
         held = {self.roster[each.worker].name: each for each in reservations(booking.id)}
+        moved: dict[moves.MoveCause, dict[BookedNode, BookedNode]] = defaultdict(dict)
         for node, first in zip(booking.nodes, booking.first_nodes, strict=True):
             old = held.get(node.worker)
             is_lost = old is None or self.roster[old.worker].lost
@@ -158,7 +163,11 @@ class BookingReconciler:
                     self._release(held.pop(node.worker))
                 new = reservations(booking.id)[-1]
                 held[self.roster[new.worker].name] = new
-                self.bookings.move_node(booking, node, self.node_of(new))
+                self.mover.record(moves.MadeWayForPromise(new.occupant))
+                if (there := self.node_of(new)) != node:
+                    moved[moves.LostItsPlace() if is_lost else moves.WentBack()][node] = there
+        for cause, nodes in moved.items():
+            self.bookings.move_nodes(booking, nodes, cause, self.clock.now)
 
     def _is_in_use(self, reservation: Reservation) -> bool:
         """A node of a booking stays on a lost worker while a task in it is awaited there."""

@@ -8,6 +8,8 @@ from headway.core.calendar.calendar import Calendar
 from headway.core.promises.coverage import Coverage
 from headway.core.promises.planner import Planning
 from headway.core.reasons import story
+from headway.core.reasons.base import Occupant
+from headway.core.reasons.moves import MadeWayForPromise
 from headway.core.state.clock import Clock
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
@@ -94,6 +96,7 @@ class DeadlineReconciler:
             return
         before = job.progress.promise
         if self.planning.planner(force=job.spec.force).cover(job):
+            self.planning.mover.record(MadeWayForPromise(Occupant("job", job.id)))
             jobs.set_promise(job, promise := Promise.PLANNED, review_at=inf)
         else:
             jobs.set_promise(job, promise := Promise.AT_RISK, self.clock.now + REVIEW_SECONDS)

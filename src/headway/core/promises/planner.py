@@ -3,7 +3,7 @@
 Every method either succeeds or leaves the calendar as it was, and none breaks another promise.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from heapq import nlargest
@@ -14,6 +14,7 @@ from headway.core.calendar.blocks import Work
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.deadline_search import DeadlineSearch, Slicing
 from headway.core.calendar.leases import Lease, Places
+from headway.core.calendar.packing import as_free
 from headway.core.calendar.preemption import PlacementRequest, Preemptor
 from headway.core.calendar.replanning import go_ahead
 from headway.core.calendar.timelines import WorkerTimeline
@@ -21,12 +22,14 @@ from headway.core.execution.eligibility import Eligibility
 from headway.core.execution.inputs import Inputs
 from headway.core.policies import Policies
 from headway.core.promises.coverage import Coverage, batches, busy_slots, running_until
+from headway.core.promises.moves import MAX_WORKERS, BookingMover
 from headway.core.state.bookings import Bookings
 from headway.core.state.clock import Clock
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.roster import Roster
 from headway.model.jobs import Preempt, Promise
+from headway.model.resources import Shape
 
 # Bounds on how many other deadlines are planned afresh to make way for a request.
 MAX_JOBS_MOVED = 100
@@ -47,6 +50,7 @@ class Planning:
     eligibility: Eligibility
     inputs: Inputs
     coverage: Coverage
+    mover: BookingMover
     policies: Policies
 
     def planner(self, *, force: bool, preempts: bool = True) -> "Planner":
@@ -98,6 +102,39 @@ class Planner:
     def reserve(
         self, request: PlacementRequest, start: float, end: float, enter: Callable[[Places], object]
     ) -> bool:
+        """Find room over an interval. Moving bookings is better than cutting into work."""
+        mover = self._planning.mover
+        attempt = partial(self._reserve, request, start, end, enter)
+        if self.preemptor.rules is None or not (
+            nodes := mover.in_the_way(request.timelines, start, end)
+        ):
+            return attempt()
+        return (
+            self._without_preemption()._reserve(request, start, end, enter)
+            or mover.reserve(request, start, end, enter)
+            or attempt()
+            or mover.attempt_without(nodes, attempt, len(request.timelines))
+        )
+
+    def cover(self, deadline_job: Job) -> bool:
+        """Cover a deadline. Moving bookings is better than cutting into work."""
+        mover, attempt = self._planning.mover, partial(self._cover, deadline_job)
+        if not self._planning.bookings.by_id or self._coverage.is_covered(deadline_job):
+            return attempt()
+        timelines = self._usable_by(self._jobs.with_awaited(deadline_job))
+        if not (nodes := mover.in_the_way(timelines, self._now, deadline_job.deadline)):
+            return attempt()
+        gently = partial(self._without_preemption().repair, deadline_job)
+        return (
+            gently()
+            or mover.attempt_without(nodes, gently, len(timelines))
+            or attempt()
+            or mover.attempt_without(nodes, attempt, len(timelines))
+        )
+
+    def _reserve(
+        self, request: PlacementRequest, start: float, end: float, enter: Callable[[Places], object]
+    ) -> bool:
         """Find room over an interval. Moving other deadlines is better than cutting into work."""
         if not (movable := self._movable(request.timelines, start, end)):
             return self.preemptor.reserve(request, start, end, enter)
@@ -107,13 +144,11 @@ class Planner:
                 return True
         return False
 
-    def cover(self, deadline_job: Job) -> bool:
+    def _cover(self, deadline_job: Job) -> bool:
         """Cover a deadline. Failing that, plan it together with others, least slack first."""
         if self.repair(deadline_job):
             return True
-        group = self._jobs.with_awaited(deadline_job)
-        usable = self._planning.eligibility.usable
-        timelines = [*dict.fromkeys(x for job in group for x in usable(job.shape))]
+        timelines = self._usable_by(self._jobs.with_awaited(deadline_job))
         movable = self._movable(timelines, self._now, deadline_job.deadline)
         if not (others := [job for job in movable if job is not deadline_job]):
             return False
@@ -151,6 +186,17 @@ class Planner:
             trial.keep_if(attempt() and all(map(self.repair, deadline_jobs)))
         return trial.kept
 
+    def starts_with_moves(
+        self, shape: Shape, timelines: Sequence[WorkerTimeline], start: float, span: float
+    ) -> Iterator[tuple[float, Places]]:
+        """When a request might first fit if bookings moved: with preemption, and then without."""
+        mover = self._planning.mover
+        if len(timelines) <= MAX_WORKERS and mover.in_the_way(timelines, start, inf):
+            request = self.preemptor.anywhere(shape, timelines)
+            for view in (self.preemptor.best_case, as_free):
+                if found := mover.shuffler(view).earliest(shape, request, start, span):
+                    yield found[0], found[1].places
+
     def soonest_end(self, last: Job, start: float) -> float:
         """When a job could end at best, were it and what it waits for to start from then."""
         ends: dict[int, float] = {}
@@ -174,6 +220,10 @@ class Planner:
 
     def _without_preemption(self) -> "Planner":
         return Planner(self._planning, self._force, False, self._being_planned)
+
+    def _usable_by(self, group: list[Job]) -> list[WorkerTimeline]:
+        usable = self._planning.eligibility.usable
+        return [*dict.fromkeys(x for job in group for x in usable(job.shape))]
 
     def _slack(self, deadline_job: Job) -> float:
         group = self._jobs.with_awaited(deadline_job)

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from headway.core.queries.timelines import Stretch, Timelines, WorkerLoad
 from headway.core.queries.waits import Waits
 from headway.core.reasons.waits import Explanation
-from headway.core.state.bookings import Booking, Bookings
+from headway.core.state.bookings import Booking, BookingMove, Bookings
 from headway.core.state.clock import Clock
 from headway.core.state.guests import Guests
 from headway.core.state.job import Job
@@ -30,6 +30,7 @@ __all__ = [
     "UNFINISHED",
     "UNSENT",
     "Booking",
+    "BookingMove",
     "Job",
     "Pilot",
     "Queries",

@@ -7,6 +7,7 @@
     obstacles  what stands in the way of a promise
     notices    what the maker of an accepted request should know
     story      what has happened to a job, and why its tasks ran where they did
+    moves      why a booking has changed its workers or its GPUs
     sites      why pilots and workers come and go, and what sites are doing for a job
 
 The tag of each class is its code in JSON and in the state file, so a tag never changes.

@@ -1,10 +1,11 @@
 """What a pass over the queues leaves for the next: backfill reservations, and waits for data."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from math import inf
 from typing import Final
 
 from headway.core.calendar.overlay import BackfillReservation
+from headway.core.calendar.timelines import WorkerTimeline
 from headway.core.reasons.waits import AwaitsNearerWorker
 
 
@@ -12,8 +13,8 @@ class BackfillState:
     def __init__(self) -> None:
         self.reservations: Mapping[int, BackfillReservation] = {}
         """The room kept for each job that could not start, as the main queue was last served."""
-        self.anything_freed = False
-        """Whether resources have come free since the last turn, so that those could move up."""
+        self.freed: Sequence[WorkerTimeline] = ()
+        """Where resources have come free since the last turn, so that those could move up."""
 
     def keep(self, reservations: dict[int, BackfillReservation]) -> None:
         self.reservations = reservations
@@ -24,8 +25,8 @@ class BackfillState:
     def clear(self) -> None:
         self.reservations = {}
 
-    def record_freed(self, anything: bool) -> None:
-        self.anything_freed = anything
+    def record_freed(self, timelines: Sequence[WorkerTimeline]) -> None:
+        self.freed = timelines
 
 
 class DataWaits:

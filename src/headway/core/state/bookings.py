@@ -3,17 +3,21 @@
 PLANNED ──▶ ACTIVE, and from either to ENDED or CANCELLED
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Final
 
 from msgspec import Struct
 
 from headway.core.reasons import refusals
 from headway.core.reasons.base import BookingRisk
+from headway.core.reasons.moves import LostItsPlace, MoveCause, WentBack
 from headway.core.reasons.refusals import RefusalError
 from headway.core.state.job import Job
 from headway.model.bookings import BookedNode, BookingSpec
 from headway.model.jobs import BookingState, Promise
+
+MAX_MOVES_KEPT = 10
 
 _NEXT = {
     BookingState.PLANNED: {BookingState.ACTIVE, BookingState.ENDED, BookingState.CANCELLED},
@@ -23,6 +27,15 @@ _NEXT = {
 }
 
 
+class BookingMove(Struct, frozen=True):
+    """The nodes that changed at one time for one cause, as they were and as they became."""
+
+    at: float
+    cause: MoveCause
+    before: tuple[BookedNode, ...]
+    after: tuple[BookedNode, ...]
+
+
 class Booking(Struct, omit_defaults=True):
     id: int
     spec: BookingSpec
@@ -30,7 +43,9 @@ class Booking(Struct, omit_defaults=True):
     end: float
     nodes: tuple[BookedNode, ...]
     first_nodes: tuple[BookedNode, ...] = ()
-    """Where it was made. It leaves a worker that is lost, and returns if that one does in time."""
+    """Where it belongs. It leaves a worker that is lost, and returns if that one does in time."""
+    moves: tuple[BookingMove, ...] = ()
+    """The latest, oldest first."""
     state: BookingState = BookingState.PLANNED
     promise: Promise | None = Promise.PLANNED
     risk: BookingRisk | None = None
@@ -47,6 +62,8 @@ class Bookings:
         self.last_id = last_id
         self._bookings = {booking.id: booking for booking in stored}
         self.by_id: Final[Mapping[int, Booking]] = self._bookings
+        self._being_planned: list[int] = []
+        self.being_planned: Final[Collection[int]] = self._being_planned
         self._dirty: set[int] = set()
         self._changed: dict[int, Booking] = {}
 
@@ -80,9 +97,28 @@ class Bookings:
         if booking.state is not BookingState.ACTIVE:
             self._move(booking, BookingState.ACTIVE)
 
-    def move_node(self, booking: Booking, old: BookedNode, new: BookedNode) -> None:
-        booking.nodes = tuple(new if node is old else node for node in booking.nodes)
+    def move_nodes(
+        self, booking: Booking, new: Mapping[BookedNode, BookedNode], cause: MoveCause, now: float
+    ) -> None:
+        """A node that moves by choice belongs in its new place, unless it is away from its own."""
+        if not isinstance(cause, LostItsPlace | WentBack):
+            booking.first_nodes = tuple(
+                new.get(node, first) if node.worker == first.worker else first
+                for node, first in zip(booking.nodes, booking.first_nodes, strict=True)
+            )
+        booking.nodes = tuple(new.get(node, node) for node in booking.nodes)
+        move = BookingMove(at=now, cause=cause, before=tuple(new), after=tuple(new.values()))
+        booking.moves = (*booking.moves, move)[-MAX_MOVES_KEPT:]
         self._changed[booking.id] = booking
+
+    @contextmanager
+    def planning(self, booking: Booking) -> Iterator[None]:
+        """Keep a booking from being moved out of the way while room is sought for itself."""
+        self._being_planned.append(booking.id)
+        try:
+            yield
+        finally:
+            self._being_planned.pop()
 
     def set_risk(self, booking: Booking, risk: BookingRisk | None) -> None:
         if risk != booking.risk:

@@ -51,6 +51,7 @@ class Jobs:
         self._suspected: dict[int, Job] = {}
         self.suspected: Final[Mapping[int, Job]] = self._suspected
         """The jobs in which any task has crash points."""
+        self._by_booking: dict[int, dict[int, Job]] = {}
         self._changed: dict[int, Job] = {}
         self.changed: Final[Mapping[int, Job]] = self._changed
         self._dirty: set[int] = set()
@@ -87,6 +88,10 @@ class Jobs:
                     found[job.id] = job
                     unseen.append(job)
         return [found[id] for id in sorted(found)]
+
+    def submitted_into(self, booking: int) -> list[Job]:
+        """The unfinished jobs of a booking."""
+        return [job for job in self._by_booking.get(booking, {}).values() if not job.finished]
 
     def can_wait(self, lease: Lease) -> bool:
         """Whether a longer pause costs a lease nothing but time."""
@@ -436,6 +441,8 @@ class Jobs:
 
     def _link(self, job: Job) -> None:
         """A finished job may have been loaded without its dependencies, and needs no news."""
+        if job.spec.booking:
+            self._by_booking.setdefault(job.spec.booking, {})[job.id] = job
         dependencies = job.spec.dependencies
         if all(id in self._jobs for id in dependencies):
             for id in dependencies:
@@ -452,3 +459,7 @@ class Jobs:
                 if (job := jobs.get(each)) and job.finished and not job.dependants:
                     del jobs[each]
                     self._suspected.pop(each, None)
+                    if booking := job.spec.booking:
+                        del self._by_booking[booking][each]
+                        if not self._by_booking[booking]:
+                            del self._by_booking[booking]

@@ -1,7 +1,8 @@
 """Finding out which workers share which folders, and telling the scheduler. See `files.probes`.
 
 Only the folders of unfinished jobs are asked about: when a worker arrives, when a job does, and now
-and then while tasks wait, since a mount may have come late.
+and then while tasks wait, since a mount may have come late. So is the folder of a booking that may
+yet move, since it goes only to a worker that is known to share that.
 """
 
 import asyncio
@@ -20,6 +21,7 @@ from headway.files.access import FileAccess
 from headway.files.operations import CreateProbe, RemoveProbe
 from headway.model.errors import HeadwayError, RefusedError
 from headway.model.files import Input
+from headway.model.jobs import BookingState
 from headway.model.messages import Hello, ProbeReply, Query, StatReply, StatRequest
 from headway.model.resources import Shape
 from headway.model.users import Account
@@ -92,6 +94,8 @@ class FolderProber:
             for (folder, on), ids in self._jobs.items():
                 waits = any(jobs[id].tasks.count(UNSENT) for id in ids if id in jobs)
                 self._ask(folder, on, yes_lasts=inf, no_lasts=REVIEW_SECONDS if waits else inf)
+            for folder, on in self._folders_of_bookings():
+                self._ask(folder, on, yes_lasts=inf, no_lasts=inf)
             self._forget_unused()
             with suppress(TimeoutError):
                 async with asyncio.timeout(REVIEW_SECONDS):
@@ -199,9 +203,17 @@ class FolderProber:
                 if not ids:
                     del self._jobs[key]
 
+    def _folders_of_bookings(self) -> set[tuple[_Folder, tuple[str, ...]]]:
+        return {
+            (folder, booking.spec.shape.on)
+            for booking in self._driver.queries.bookings.values()
+            if booking.spec.movable and booking.state is BookingState.PLANNED
+            for folder in _folders(booking.spec.owners_shape)
+        }
+
     def _forget_unused(self) -> None:
         now, present = time.monotonic(), self._driver.queries.workers
-        used = {folder for folder, _ in self._jobs}
+        used = {folder for folder, _ in (*self._jobs, *self._folders_of_bookings())}
         for folder, answers in list(self._answers.items()):
             for worker, (at, _) in list(answers.items()):
                 if worker not in present or (folder not in used and now - at > REVIEW_SECONDS):

@@ -1,6 +1,5 @@
 """What the server can be asked to do with bookings."""
 
-import os
 
 from msgspec.structs import asdict, replace
 
@@ -10,7 +9,6 @@ from headway.core.queries import Booking
 from headway.model.requests import (
     BookingRequest,
     Extension,
-    to_bytes,
 )
 from headway.model.resources import Shape
 from headway.model.units import listed
@@ -35,8 +33,8 @@ class BookingService:
         self._folder_prober = folder_prober
 
     async def book(self, caller: Caller, request: BookingRequest, dry_run: bool) -> BookingInfo:
-        spec, cwd = parse_booking_request(request, caller), to_bytes(request.cwd or "")
-        not_sharing = await self._workers_not_sharing(spec.shape, caller, cwd)
+        spec = parse_booking_request(request, caller)
+        not_sharing = await self._workers_not_sharing(spec.owners_shape)
         if not_sharing and not spec.shape.prefer:
             others = tuple(sorted(self._driver.queries.workers_by_name.keys() - not_sharing))
             spec = replace(spec, shape=replace(spec.shape, prefer=others))
@@ -47,7 +45,9 @@ class BookingService:
             accepted = await self._driver.ask(event)
         info = _booked(accepted)
         if names := [node.name for node in info.workers if node.name in not_sharing]:
-            info.warnings.append(f"Jobs from {readable(cwd)} cannot run on {listed(names, 5)}.")
+            info.warnings.append(
+                f"Jobs from {readable(spec.folder)} cannot run on {listed(names, 5)}."
+            )
         return info
 
     async def extend(self, caller: Caller, id: int, extension: Extension) -> BookingInfo:
@@ -63,11 +63,10 @@ class BookingService:
             return replace(booking_info(booking), warnings=[warning])
         return _booked(await self._driver.ask(events.CancelBooking(id)))
 
-    async def _workers_not_sharing(self, shape: Shape, caller: Caller, cwd: bytes) -> set[str]:
-        """The workers on which the caller's jobs from this folder could not run."""
-        if not os.path.isabs(cwd):
+    async def _workers_not_sharing(self, shape: Shape) -> set[str]:
+        """The workers on which the owner's jobs from the booking's folder could not run."""
+        if not shape.folders:
             return set()
-        shape = replace(shape, folders=(cwd.partition(b"\0")[0],), account=caller.account)
         await self._folder_prober.probe_folders(shape)
         workers = self._driver.queries.workers_among(shape.on)
         return {worker.profile.name for worker in workers if worker.traits.bars(shape)}

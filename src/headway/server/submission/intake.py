@@ -101,6 +101,7 @@ def parse_booking_request(request: BookingRequest, caller: Caller) -> BookingSpe
         prefer=_workers(request.prefer),
         user=caller.name,
     )
+    folder = to_bytes(request.cwd or "").partition(b"\0")[0]
     return BookingSpec(
         user=caller.name,
         shape=shape,
@@ -111,6 +112,9 @@ def parse_booking_request(request: BookingRequest, caller: Caller) -> BookingSpe
         force=request.force,
         key=request.key,
         account=caller.account.name,
+        guest=caller.account.guest,
+        folder=folder if os.path.isabs(folder) else b"",
+        movable=True,
     )
 
 

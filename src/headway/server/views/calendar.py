@@ -3,9 +3,18 @@
 from math import inf
 
 from headway import text
-from headway.core.queries import Booking, Queries, Stretch, Worker
+from headway.core.queries import Booking, BookingMove, Queries, Stretch, Worker
 from headway.model.bookings import BookedNode
-from headway.model.views import BookingInfo, Free, Plan, PlanEntry, SeatInfo, WorkerPlan, instant
+from headway.model.views import (
+    BookingInfo,
+    Free,
+    MoveInfo,
+    Plan,
+    PlanEntry,
+    SeatInfo,
+    WorkerPlan,
+    instant,
+)
 
 
 def booking_info(booking: Booking) -> BookingInfo:
@@ -21,6 +30,7 @@ def booking_info(booking: Booking) -> BookingInfo:
         reason=text.describe_risk(risk) if risk else None,
         reason_code=risk.code if risk else None,
         workers=[*map(_node_info, booking.nodes)],
+        moves=[*map(_move_info, booking.moves)],
     )
 
 
@@ -36,6 +46,16 @@ def _node_info(node: BookedNode) -> SeatInfo:
         memory=node.needs.memory or None,
         gpus=node.gpus,
         resources=dict(node.needs.resources),
+    )
+
+
+def _move_info(move: BookingMove) -> MoveInfo:
+    return MoveInfo(
+        time=instant(move.at),
+        reason=text.describe_move(move.cause),
+        reason_code=move.cause.code,
+        before=[*map(_node_info, move.before)],
+        after=[*map(_node_info, move.after)],
     )
 
 

@@ -1,0 +1,95 @@
+"""Moving bookings out of the way of queued jobs, during one pass over the main queue.
+
+A booking moves only into room that is left by the pass's backfill reservations, so no job is
+delayed for one that comes after it.
+"""
+
+from collections.abc import Callable, Sequence
+from math import inf
+
+from headway.core.calendar.leases import Lease, Places
+from headway.core.calendar.overlay import BackfillOverlay
+from headway.core.calendar.preemption import Anywhere
+from headway.core.calendar.schedules import shortest_slice
+from headway.core.calendar.shuffling import Shuffle, Shuffler
+from headway.core.calendar.timelines import WorkerTimeline
+from headway.core.policies import HostPolicy
+from headway.core.promises.moves import BookingMover
+from headway.core.reasons.moves import LetJobStart
+from headway.core.state.job import Job
+from headway.model.jobs import Preempt
+from headway.model.resources import Needs
+
+MAX_EFFORT = 10_000
+"""A pass moves nothing more once it has looked at so many places since its last move."""
+
+
+class MakingWay:
+    def __init__(self, mover: BookingMover, overlay: BackfillOverlay, policy: HostPolicy) -> None:
+        self._mover = mover
+        self._calendar = mover.calendar
+        self._overlay = overlay
+        self._policy = policy
+        self._latest: tuple[int, Shuffler] | None = None
+        """The shuffler in use, with the version of the overlay that it was made for."""
+        self._former_effort = 0
+
+    def to_start(
+        self, job: Job, hosts: Sequence[WorkerTimeline], lease_on: Callable[[Places], Lease | None]
+    ) -> Lease | None:
+        """A lease that starts now in room that bookings had. They move only if there is one."""
+        if not self._mover.in_the_way(hosts, -inf, inf):
+            return None
+        shuffle = self._shuffle_to_start(job, Anywhere(job.shape, hosts, self._policy))
+        if not (shuffle and shuffle.moves):
+            return None
+        with self._calendar.trial() as trial:
+            self._make(shuffle)
+            trial.keep_if(lease := lease_on(shuffle.places))
+        if lease:
+            self._record(job)
+        else:
+            self._overlay.follow(shuffle.moves, -1)
+        return lease
+
+    def to_reserve(self, job: Job, timelines: Sequence[WorkerTimeline]) -> None:
+        """Move bookings if a job's backfill reservation then begins sooner."""
+        now, shape, span = self._mover.clock.now, job.shape, job.least_span
+        if not self._mover.in_the_way(timelines, now, inf):
+            return
+        request = Anywhere(shape, timelines, self._policy)
+        if found := self._shuffler().earliest(shape, request, now, span):
+            start, shuffle = found
+            if shuffle.moves and start < self._overlay.earliest(shape, span, timelines)[0]:
+                self._make(shuffle)
+                self._record(job)
+
+    def _shuffle_to_start(self, job: Job, request: Anywhere) -> Shuffle | None:
+        """Room for a task to run to its limit or, failing that, to keep all but its CPUs."""
+        shuffler, now = self._shuffler(), self._mover.clock.now
+        if self._former_effort + shuffler.effort > MAX_EFFORT:
+            return None
+        end, soon = now + job.span, now + shortest_slice(0)
+        if shuffler.totals.hold(job.shape, -inf, end) and (
+            shuffle := shuffler.make_room(request, -inf, end)
+        ):
+            return shuffle
+        if job.preempt in (Preempt.AUTO, Preempt.PAUSE) and job.needs != Needs(job.needs.cpus):
+            return shuffler.make_room(request, -inf, inf, pauses_at=soon)
+        return None
+
+    def _shuffler(self) -> Shuffler:
+        if self._latest and self._latest[0] != self._overlay.version:
+            self._former_effort += self._latest[1].effort
+            self._latest = None
+        if not self._latest:
+            self._latest = (self._overlay.version, self._mover.shuffler(self._overlay.unclaimed))
+        return self._latest[1]
+
+    def _make(self, shuffle: Shuffle) -> None:
+        self._calendar.move(shuffle.moves)
+        self._overlay.follow(shuffle.moves)
+
+    def _record(self, job: Job) -> None:
+        self._mover.record(LetJobStart(job.id))
+        self._latest, self._former_effort = None, 0
