@@ -1,6 +1,5 @@
 """What the server can be asked to do with bookings."""
 
-
 from msgspec.structs import asdict, replace
 
 from headway.core import events
