@@ -28,12 +28,14 @@ def test_a_machine_joins_beside_the_local_worker_with_one_command(lab):
     far = lab.workers["far"]
 
     assert (far["state"], far["cpus"], far["rack"], far["running"]) == ("ready", 1, "r2", 1)
-    assert far["gpus"] == [
-        {"id": "0", "state": "busy", "holder": f"job {job}"},
-        {"id": "1", "state": "free", "holder": None},
+    assert [(x["id"], x["state"], x["holder"], x["free"]) for x in far["gpus"]] == [
+        ("0", "busy", f"job {job}", 0),
+        ("1", "free", None, 1),
     ]
     assert far["pid"] in [parent.pid for parent in psutil.Process(*lab.pids(1)).parents()]
-    assert f"GPU 0: job {job}, gpu=a100, rack r2" in lab("worker", "list").stdout
+    listing = lab("worker", "list").stdout
+    assert "gpu=a100, rack r2" in listing
+    assert f"job {job} (" in listing
     assert "the labels and racks gpu=a100 and r2" in lab("submit", "--on", "x", "ls", code=3).stderr
 
 

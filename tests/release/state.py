@@ -54,7 +54,7 @@ def fill(lab):
     times = ("--not-before", "+3000d", "--deadline", "+3001d", "--time", "1h")
     lab("submit", *plain, *times, "--input", "etc/passwd", "--sandbox", "true")
     until(lambda: lab.state(running) == "running")
-    lab("book", "--from", "+3100d", "--for", "2h", "--gpus", 1, "--name", "far ahead")
+    lab("book", "--from", "+3100d", "--for", "2h", "--gpus", 1, "--name", "far ahead", "--force")
 
 
 def main():

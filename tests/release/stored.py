@@ -14,12 +14,14 @@ from headway.core.state.usage import Use
 from headway.model.commands import Command
 from headway.model.files import OutputStamps
 from headway.model.jobs import JobSpec
+from headway.model.measurements import Measurements
 from headway.model.resources import Needs
 from headway.model.users import Allowance, User
 
 PINNED = Path(__file__).with_name("stored.txt")
 COLUMNS = {
     "attempts.needs": Needs,
+    "attempts.use": Measurements,
     "bookings.booking": Booking,
     "definitions.command": Command,
     "definitions.spec": JobSpec,

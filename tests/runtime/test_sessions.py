@@ -1,6 +1,14 @@
 import pytest
 
-from headway.model.messages import Hello, Profile, Recall, Up, decode_down, encode
+from headway.model.messages import (
+    HEARTBEAT_SECONDS,
+    Hello,
+    Profile,
+    Recall,
+    Up,
+    decode_down,
+    encode,
+)
 from headway.model.resources import Offer
 from headway.runtime.sessions import Sessions
 
@@ -31,6 +39,15 @@ def test_nothing_from_a_held_frame_on_is_acknowledged_until_it_is_released(sessi
     assert sent(sessions) == []
     release()
     assert sent(sessions) == [(3, [])]
+
+
+@pytest.mark.parametrize(("workers", "seconds"), [(1, 2), (100, 5), (1000, HEARTBEAT_SECONDS)])
+def test_the_more_workers_there_are_the_less_often_each_says_what_is_in_use(workers, seconds):
+    sessions = Sessions("cluster", 1)
+    for peer in range(workers):
+        sessions.open(str(peer), 0)
+
+    assert {decode_down(data).use_interval for _, data in sessions.frames([], 0, 0)} == {seconds}
 
 
 def test_a_worker_gets_no_order_while_its_hello_waits(sessions):

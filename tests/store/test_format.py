@@ -20,7 +20,7 @@ from headway.store.database import APPLICATION_ID, open_database
 from headway.store.reader import Reader
 from tests.release import state, stored
 
-ADDED_IN_FORMAT_2 = {"output_stamps.stamps"}
+ADDED_SINCE_FORMAT_1 = {"output_stamps.stamps", "attempts.use"}
 NAMES_IN_FORMAT_1 = {
     "meta.roster_version": "meta.edition",
     "reservations.reservation": "planned.planned",
@@ -84,7 +84,7 @@ def moment(request, tmp_path):
 def test_format_1_loses_no_value(moment):
     _, old, new = moment
     for name, type in stored.COLUMNS.items():
-        if name in ADDED_IN_FORMAT_2:
+        if name in ADDED_SINCE_FORMAT_1:
             continue
         rows = zip(column(old, NAMES_IN_FORMAT_1.get(name, name)), column(new, name), strict=True)
         for before, after in rows:

@@ -1,10 +1,27 @@
-import pytest
+from types import SimpleNamespace
 
+import pytest
+from msgspec.structs import replace
+
+from headway.model.measurements import UNMEASURED, Figures, Measurements
 from headway.server.views.usage import usage
+from tests.virtual_worker import Process
+
+HALF_BUSY = Measurements(mean=Figures(gpus=0.5))
+
+
+def report_of(cluster, since=0, until=1e9, live=UNMEASURED):
+    figures = SimpleNamespace(of_attempt=lambda worker, key: live)
+    return usage(cluster.queries, cluster.reader, figures, since, until, cluster.now)
+
+
+def gpu_time(cluster, **how):
+    (user,) = report_of(cluster, **how).users
+    return user.gpu_seconds, user.measured_gpu_seconds, user.used_gpu_seconds
 
 
 def used(cluster, since=0, until=1e9):
-    report = usage(cluster.queries, cluster.reader, since, until, cluster.now)
+    report = report_of(cluster, since, until)
     return {
         x.user: (x.cpu_seconds, x.gpu_seconds, x.booked_cpu_seconds, x.booked_gpu_seconds)
         for x in report.users
@@ -63,6 +80,36 @@ def test_a_booking_counts_for_as_long_as_it_was_held(cluster):
     booking.cancel()
     cluster.run_until(400)
     assert used(cluster) == {"u": (0, 0, 400, 200)}
+
+
+def test_a_part_counts_as_the_share_that_it_was_granted(cluster):
+    cluster.add_worker(cpus=4, gpus=1)
+    cluster.submit(gpus=0.25, run=100)
+    cluster.book(cpus=1, gpus=0.5, start=100, end=300)
+
+    cluster.run_until(40)
+    assert used(cluster) == {"u": (40, 10, 0, 0)}
+    cluster.run_until(400)
+    assert used(cluster) == {"u": (100, 25, 200, 100)}
+
+
+def test_gpu_time_used_leaves_out_pauses_and_is_null_until_some_is_measured(cluster, monkeypatch):
+    cluster.add_worker(gpus=1)
+    cluster.submit(gpus=1, run=100)
+    cluster.run_until(100)
+    assert gpu_time(cluster) == (100, 0, None)
+
+    outcome = Process.outcome
+    monkeypatch.setattr(Process, "outcome", lambda *x: replace(outcome(*x), use=HALF_BUSY))
+    job = cluster.submit(gpus=1, run=100)
+    cluster.run_until(140)
+    job.pause()
+    cluster.run_until(200)
+    assert gpu_time(cluster, live=HALF_BUSY) == (200, 100, 20)
+
+    job.resume()
+    cluster.run_until(500)
+    assert gpu_time(cluster) == (260, 160, 50)
 
 
 def test_a_sweep_takes_few_rows_and_pruning_changes_nothing(cluster):

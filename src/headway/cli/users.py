@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from headway.cli import parameters as p
-from headway.cli.output import local_time, print_json, print_lines, print_table, say
+from headway.cli.output import local_time, plain, print_json, print_lines, print_table, say
 from headway.client.client import Client
 from headway.client.submission import Time, past
 from headway.model.errors import BadInputError
@@ -147,7 +147,9 @@ def limit(name: str | None, as_json: bool, **given: Any) -> None:
 @click.option("--until", type=_PAST, help="The same.  [default: now]")
 @p.json_option
 def usage(since: Time | None, until: Time | None, as_json: bool) -> None:
-    """Show the CPU and GPU hours that each user's tasks and bookings held.
+    """Show the CPU and GPU hours that each user's tasks and bookings held, and used.
+
+    USED is the time for which their tasks kept GPUs busy.
 
     \b
     Examples:
@@ -159,20 +161,38 @@ def usage(since: Time | None, until: Time | None, as_json: bool) -> None:
         print_json(report)
         return
     print_table(
-        ["USER", "CPU HOURS", "GPU HOURS", "BOOKED CPU HOURS", "BOOKED GPU HOURS"],
+        [
+            "USER",
+            "CPU HOURS",
+            "GPU HOURS",
+            "USED GPU HOURS",
+            "BOOKED CPU HOURS",
+            "BOOKED GPU HOURS",
+        ],
         map(_usage_row, report.users),
     )
     say(f"From {local_time(report.since, full=True)} to {local_time(report.until, full=True)}.")
+    for each in report.users:
+        unmeasured = each.gpu_seconds - each.measured_gpu_seconds
+        if each.used_gpu_seconds is not None and _in_hours(unmeasured) != _in_hours(0):
+            say(
+                f"{_in_hours(unmeasured)} of the GPU hours of {plain(each.user)} were not measured."
+            )
 
 
-def _usage_row(usage: UserUsage) -> list[str]:
+def _usage_row(usage: UserUsage) -> list[str | None]:
     times = [
         usage.cpu_seconds,
         usage.gpu_seconds,
+        usage.used_gpu_seconds,
         usage.booked_cpu_seconds,
         usage.booked_gpu_seconds,
     ]
-    return [usage.user, *(f"{seconds / 3600:,.2f}" for seconds in times)]
+    return [usage.user, *(None if seconds is None else _in_hours(seconds) for seconds in times)]
+
+
+def _in_hours(seconds: float) -> str:
+    return f"{max(seconds, 0) / 3600:,.2f}"
 
 
 def _show_invitation(invitation: Invitation, as_json: bool) -> None:

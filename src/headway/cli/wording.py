@@ -8,10 +8,11 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from headway.cli.output import coloured, local_time, localised, plain
+from headway.cli.use import gpu_fields, use_fields
 from headway.client.submission import Options
 from headway.model.jobs import Failure, Preempt, Promise, State
 from headway.model.resources import Needs, describe_amounts, gpu_needs
-from headway.model.units import format_duration, format_size, plural
+from headway.model.units import format_duration, plural
 from headway.model.views import AttemptInfo, JobDetails, JobInfo, Reason, TaskDetails, TaskInfo
 
 
@@ -77,6 +78,9 @@ def job_lines(job: JobDetails) -> Iterator[str]:
         From=local_time(job.not_before, full=True),
         Deadline=deadline and f"{deadline}: {promise_word(job.promise) or 'void'}",
         Elapsed=elapsed(job),
+        Worker=job.attempt.worker if job.attempt else None,
+        **(gpu_fields(job.attempt) if job.attempt else {}),
+        **use_fields(job.use, of_many=job.tasks > 1),
         Now=None if job.state.finished else localised(job.reason_parts),
     )
     yield from ("", "Story")
@@ -130,16 +134,16 @@ def task_lines(task: TaskDetails, reason: Reason) -> Iterator[str]:
         Now=None if task.state.finished else localised(reason.reason_parts),
     )
     for attempt in task.history:
-        needs = Needs(cpus=attempt.cpus, memory=attempt.memory or 0, gpus=len(attempt.gpus))
-        peak = f"{format_size(attempt.peak_memory)} at its peak" if attempt.peak_memory else None
+        gpus = gpu_needs(len(attempt.gpus) * (attempt.gpu_share or 1), None, ())
+        needs = replace(gpus, cpus=attempt.cpus, memory=attempt.memory or 0)
         yield from ("", f"Attempt {attempt.attempt} on {attempt.worker}")
         yield from fields(
             Placed=attempt.placed,
             Started=local_time(attempt.started),
             Elapsed=elapsed(attempt),
             Needs=_needs(needs, attempt.resources, attempt.time),
-            GPUs=", ".join(attempt.gpus),
-            Memory=peak,
+            **gpu_fields(attempt),
+            **use_fields(attempt.use),
             Result=ending(attempt),
             Partial=attempt.partial_outputs,
         )

@@ -9,7 +9,8 @@ import click
 import msgspec
 
 from headway.cli import parameters as p
-from headway.cli.output import local_time, print_json, print_table, say
+from headway.cli import use
+from headway.cli.output import local_time, print_json, print_lines, print_table, say
 from headway.cli.worker_options import NAME, read_worker_options, worker_options
 from headway.client.client import Client
 from headway.model.errors import BadInputError
@@ -17,7 +18,21 @@ from headway.model.limits import MAX_NODES
 from headway.model.options import PilotIdentity
 from headway.model.site_kinds import SITE_KINDS
 from headway.model.units import format_size, plural
-from headway.model.views import MemberInfo, RosterInfo
+from headway.model.views import GpuHolderInfo, GpuInfo, MemberInfo, RosterInfo
+
+_WORKER_COLUMNS = (
+    "WORKER",
+    "STATE",
+    "HOST",
+    "TASKS",
+    "CPU",
+    "MEMORY",
+    "FREE CPUS",
+    "FREE MEMORY",
+    "FREE GPUS",
+    "NOTES",
+)
+_GPU_COLUMNS = ("WORKER", "GPU", "MODEL", "USE", "MEMORY USED", "FREE", "HOLDERS")
 
 _name = click.argument("name", type=NAME)
 
@@ -68,7 +83,9 @@ def start(join: str, host: str | None, **given: Any) -> None:
 @worker.command("list")
 @p.json_option
 def list_(as_json: bool) -> None:
-    """List the workers, with what is free on each.
+    """List the workers, and then their GPUs, with what is free and what is in use.
+
+    CPU and MEMORY are what a worker's tasks use. USE and MEMORY USED are of the whole GPU.
 
     \b
     Example:
@@ -79,10 +96,10 @@ def list_(as_json: bool) -> None:
         print_json(roster)
         return
     if roster.workers:
-        print_table(
-            ["WORKER", "STATE", "HOST", "TASKS", "FREE CPUS", "FREE MEMORY", "FREE GPUS", "NOTES"],
-            map(_row, roster.workers),
-        )
+        print_table(_WORKER_COLUMNS, map(_row, roster.workers))
+    if gpus := [_gpu_row(each, gpu) for each in roster.workers for gpu in each.gpus]:
+        print_lines([""])
+        print_table(_GPU_COLUMNS, gpus)
     if roster.target or not roster.present:
         say(_readiness(roster))
 
@@ -212,13 +229,15 @@ def _row(worker: MemberInfo) -> list[object]:
         notes = [f"since {local_time(worker.lost_since)}"]
         if worker.drained:
             notes.append("drained")
-        return [worker.name, worker.state, worker.host, None, None, None, None, ", ".join(notes)]
+        return [worker.name, worker.state, worker.host, *[None] * 6, ", ".join(notes)]
     free = worker.free
     return [
         worker.name,
         worker.state.replace("_", " "),
         worker.host,
         worker.running,
+        use.percent(worker.use.cpus),
+        use.size(worker.use.memory),
         f"{free['cpus']}/{worker.cpus}",
         f"{format_size(int(free['memory']))}/{format_size(worker.memory)}",
         f"{free['gpus']}/{len(worker.gpus)}" if worker.gpus else None,
@@ -226,8 +245,34 @@ def _row(worker: MemberInfo) -> list[object]:
     ]
 
 
+def _gpu_row(worker: MemberInfo, gpu: GpuInfo) -> list[object]:
+    used = use.size(gpu.memory_used)
+    holders = [_describe_holder(holder) for holder in gpu.holders]
+    if gpu.state == "withheld":
+        holders.insert(0, f"withheld for {gpu.holder}")
+    return [
+        worker.name,
+        use.short_gpu_id(gpu.id),
+        gpu.model and gpu.model.removeprefix("NVIDIA "),
+        use.percent(gpu.busy),
+        f"{used or '-'}/{format_size(gpu.memory)}" if gpu.memory else used,
+        f"{gpu.free:g}",
+        ", ".join(holders),
+    ]
+
+
+def _describe_holder(holder: GpuHolderInfo) -> str:
+    """Write `job 7 (ann)`, or `job 7 (ann, 0.25, in b2)`."""
+    details = [holder.user]
+    if holder.share < 1:
+        details.append(f"{holder.share:g}")
+    if holder.booking:
+        details.append(f"in {holder.booking}")
+    return f"{holder.name} ({', '.join(details)})"
+
+
 def _notes(worker: MemberInfo) -> list[str]:
-    notes = [f"GPU {gpu.id}: {gpu.holder}" for gpu in worker.gpus if gpu.holder]
+    notes = []
     for name, amount in worker.resources.items():
         notes.append(f"{name}: {worker.free[name]}/{amount} free")
     notes += worker.labels

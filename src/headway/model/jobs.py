@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from headway.model.files import Reads
 from headway.model.limits import MAX_NUMBER, MAX_RETRIES, MAX_SECONDS
+from headway.model.measurements import Measurements
 from headway.model.resources import Needs, Shape
 from headway.model.users import Account
 
@@ -196,6 +197,7 @@ class Outcome(Struct, frozen=True, array_like=True):
     """It was asked to checkpoint, and is known to have done so."""
     partial_outputs: bytes | None = None
     """The folder that has what it wrote in a sandbox, if it did not succeed."""
+    use: Measurements | None = None
 
     @property
     def succeeded(self) -> bool:

@@ -14,6 +14,7 @@ from msgspec import Struct
 from headway.model.commands import Command
 from headway.model.files import FolderProof, Input, Locality, Name, OutputStamps, Route
 from headway.model.jobs import Outcome, Stream
+from headway.model.measurements import Figures, Measurements
 from headway.model.options import SSH_PORT
 from headway.model.resources import Needs, Offer
 from headway.model.users import Account, AccountAccess
@@ -322,6 +323,13 @@ class StatReply(_Message, frozen=True):
     sizes: list[int]
 
 
+class LiveUse(_Message, frozen=True):
+    """What a worker's attempts use, and how busy and full its GPUs are. It replaces the last."""
+
+    attempts: list[tuple[AttemptKey, Measurements]]
+    gpus: dict[str, Figures]
+
+
 class Profile(Struct, frozen=True, omit_defaults=True):
     """Who a worker is. A new process keeps the identity only if it adopts the old one's deputies.
 
@@ -383,7 +391,7 @@ Order = Grant | Recall | Steal | Prefetch | Stop | Retire | Restart
 LeaseReport = Started | Ended | Returned | Lost | Ready | Vacated | Paused | MemoryGrew
 Report = Hello | LeaseReport | Occupied | InventoryUpdate | Leaving
 Query = Probe | StatRequest | HoldOutput
-SideMessage = Output | ProbeReply | StatReply
+SideMessage = Output | ProbeReply | StatReply | LiveUse
 """Queries go down and side messages go up in the same frames, but bypass the state machines."""
 
 
@@ -400,6 +408,8 @@ class Down(Struct, frozen=True):
     queries: list[Query] = []
     access: AccountAccess | None = None
     """It replaces what the worker had, before any of the frame's orders and queries is taken."""
+    use_interval: float = HEARTBEAT_SECONDS
+    """The least time from one of the worker's `LiveUse` messages to the next."""
 
 
 class Up(Struct, frozen=True):

@@ -81,6 +81,23 @@ class JobInfo(Struct, frozen=True):
     ended: datetime | None
 
 
+class FiguresInfo(Struct, frozen=True):
+    """`cpus` and `gpus` say how many are kept busy. Memory is in bytes. Null is not known."""
+
+    cpus: float | None = None
+    memory: int | None = None
+    gpus: float | None = None
+    gpu_memory: int | None = None
+
+
+class UseInfo(Struct, frozen=True):
+    """What a task uses on one node. Of several, `peak` is the highest and the rest the average."""
+
+    now: FiguresInfo = FiguresInfo()
+    mean: FiguresInfo = FiguresInfo()
+    peak: FiguresInfo = FiguresInfo()
+
+
 class TaskInfo(Struct, frozen=True):
     """A task, with its latest attempt unless it is waiting for another."""
 
@@ -96,6 +113,9 @@ class TaskInfo(Struct, frozen=True):
     gpus: tuple[str, ...] = ()
     started: datetime | None = None
     ended: datetime | None = None
+    gpu_share: float | None = None
+    """How much it has of each of its `gpus`: 1, or less for a part."""
+    use: UseInfo = UseInfo()
 
 
 class AttemptInfo(Struct, frozen=True):
@@ -119,6 +139,10 @@ class AttemptInfo(Struct, frozen=True):
     checkpointed: bool = False
     partial_outputs: str | None = None
     """The folder that has what it wrote in a sandbox, if it did not succeed."""
+    gpu_share: float | None = None
+    gpu_memory: int | None = None
+    """While it runs, the memory that its share of a GPU comes to."""
+    use: UseInfo = UseInfo()
 
 
 class TaskDetails(TaskInfo, frozen=True, kw_only=True):
@@ -140,7 +164,8 @@ class JobDetails(SchedulingOptions, frozen=True):
     """All that `JobInfo` has, and more. `failures` has the first few failed tasks.
 
     Of a job of one task, `checkpoint_dir` and `partial_outputs` are that task's. Of a sweep, the
-    first has a folder for each index.
+    first has a folder for each index. `attempt` is the latest of a job of one task, and `use` is
+    that attempt's, or what is typical of a sweep's.
     """
 
     id: int
@@ -181,6 +206,8 @@ class JobDetails(SchedulingOptions, frozen=True):
     reason_parts: Sentence
     story: list[StoryLine]
     failures: list[TaskDetails]
+    attempt: AttemptInfo | None
+    use: UseInfo
     checkpoint_dir: str | None
     partial_outputs: str | None
 
@@ -281,12 +308,30 @@ class WorkerInfo(Struct, frozen=True):
     version: str = ""
 
 
+class GpuHolderInfo(Struct, frozen=True):
+    """A job or a booking, with its `share` of one GPU. A job may have that within a `booking`."""
+
+    name: str
+    user: str
+    share: float
+    booking: str | None
+
+
 class GpuInfo(Struct, frozen=True):
-    """`holder` is a job, a booking, or, for a GPU that is `withheld`, a process outside Headway."""
+    """`holder` is the first of its `holders` or, if it is `withheld`, a process outside Headway.
+
+    `free` is the share that nothing holds. `busy` and `memory_used` are of the whole device.
+    """
 
     id: str
     state: Literal["free", "busy", "booked", "withheld"]
     holder: str | None
+    holders: list[GpuHolderInfo] = []
+    model: str | None = None
+    memory: int | None = None
+    free: float = 0.0
+    busy: float | None = None
+    memory_used: int | None = None
 
 
 class MemberInfo(Struct, frozen=True):
@@ -318,6 +363,8 @@ class MemberInfo(Struct, frozen=True):
     drained: bool = False
     lost_since: datetime | None = None
     version: str = ""
+    use: FiguresInfo = FiguresInfo()
+    """What its tasks use now, together."""
 
 
 class RosterInfo(Struct, frozen=True):
@@ -475,13 +522,19 @@ class PageAddress(Struct, frozen=True):
 
 
 class UserUsage(Struct, frozen=True):
-    """What a user's tasks held, and what their bookings did. A task in a booking is in both."""
+    """What a user's tasks held, and what their bookings did. A task in a booking is in both.
+
+    In the `measured_gpu_seconds` among its `gpu_seconds`, tasks kept GPUs busy for
+    `used_gpu_seconds`. That is null if they held some and none was measured.
+    """
 
     user: str
     cpu_seconds: float
     gpu_seconds: float
     booked_cpu_seconds: float
     booked_gpu_seconds: float
+    used_gpu_seconds: float | None
+    measured_gpu_seconds: float
 
 
 class Usage(Struct, frozen=True):

@@ -26,6 +26,10 @@ from headway.model.users import AccountAccess
 
 _HANG_UP_SECONDS = 2 * HEARTBEAT_SECONDS
 
+MIN_USE_INTERVAL_SECONDS = 2.0
+MAX_USE_FRAMES_PER_SECOND = 20
+"""With more workers, each says less often what is in use, and in the end only as its heartbeat."""
+
 
 class _Session:
     def __init__(self, id: SessionId, clock: float) -> None:
@@ -53,6 +57,11 @@ class Sessions:
     @property
     def peers(self) -> list[str]:
         return list(self._sessions)
+
+    @property
+    def _use_interval(self) -> float:
+        interval = len(self._sessions) / MAX_USE_FRAMES_PER_SECOND
+        return min(max(interval, MIN_USE_INTERVAL_SECONDS), HEARTBEAT_SECONDS)
 
     def open(self, peer: str, clock: float) -> list[Disconnected]:
         """Begin a session with a peer, in place of any that it had."""
@@ -140,6 +149,7 @@ class Sessions:
                     orders=[order for order in theirs if not isinstance(order, Query)],
                     queries=[each for each in theirs if isinstance(each, Query)],
                     access=their_access,
+                    use_interval=self._use_interval,
                 )
                 frames.append((peer, encode(frame)))
                 session.sent += 1

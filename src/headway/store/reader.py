@@ -21,6 +21,7 @@ from headway.model.errors import NotFoundError
 from headway.model.files import OutputStamps
 from headway.model.indexes import Indexes
 from headway.model.jobs import Attempt, Failure, JobSpec, Outcome, State
+from headway.model.measurements import Figures, Measurements
 from headway.model.messages import TaskHistory
 from headway.model.resources import Needs
 from headway.model.views import JobInfo, StoryLine, moment
@@ -39,6 +40,7 @@ _decode_lease = msgpack.Decoder(Lease).decode
 _decode_reservation = msgpack.Decoder(Reservation).decode
 _decode_worker = json.Decoder(WorkerRecord).decode
 _decode_booking = json.Decoder(Booking).decode
+_decode_use = msgpack.Decoder(Measurements).decode
 _decode_needs = json.Decoder(Needs).decode
 
 
@@ -212,6 +214,15 @@ class Reader:
         ):
             yield from map(_attempt, rows)
 
+    def use_of_attempts(self, id: int, most: int) -> list[tuple[Measurements, float]]:
+        """The use and the seconds of so many of a job's ended attempts, from its last task back."""
+        query = """
+            SELECT use, peak_memory, max(ended - started, 0) FROM attempts
+            WHERE job = ? AND ended IS NOT NULL ORDER BY task DESC, number DESC LIMIT ?
+        """
+        with explained(self._path):
+            return [(_use(use, peak), seconds) for use, peak, seconds in self._all(query, id, most)]
+
     def history(self, id: int, index: int) -> TaskHistory:
         where = "WHERE job = ? AND task = ?"
         checkpointed = self._all(f"SELECT 1 FROM attempts {where} AND checkpointed", id, index)
@@ -259,6 +270,11 @@ def _job_info(row: Any) -> JobInfo:
     )
 
 
+def _use(encoded: bytes | None, peak_memory: int | None) -> Measurements:
+    """Of an attempt that ended before format 3, only the peak of memory is known."""
+    return _decode_use(encoded) if encoded else Measurements(peak=Figures(memory=peak_memory))
+
+
 def _attempt(values: tuple[Any, ...]) -> Attempt:
     row = dict(zip(ATTEMPT_COLUMNS, values, strict=True))
     outcome = None
@@ -276,6 +292,7 @@ def _attempt(values: tuple[Any, ...]) -> Attempt:
             stderr=row["stderr"],
             checkpointed=bool(row["checkpointed"]),
             partial_outputs=row["partial_outputs"],
+            use=_use(row["use"], row["peak_memory"]),
         )
     return Attempt(
         job=row["job"],

@@ -1,4 +1,4 @@
-"""The step to format 3, which has typed reasons, lease states, task groups and allocations.
+"""The step to format 3, which has typed reasons, lease states, task groups, allocations and use.
 
 It works on plain dictionaries and lists, so that no later change to a struct can alter it.
 """
@@ -16,6 +16,9 @@ _STATEMENTS = (
     "ALTER TABLE planned RENAME COLUMN planned TO reservation",
     "ALTER TABLE planned RENAME TO reservations",
     "ALTER TABLE notes ADD COLUMN code TEXT",
+    "ALTER TABLE attempts ADD COLUMN use BLOB",  # MessagePack: Measurements
+    "ALTER TABLE ledger ADD COLUMN measured_gpu_seconds REAL NOT NULL DEFAULT 0",
+    "ALTER TABLE ledger ADD COLUMN used_gpu_seconds REAL NOT NULL DEFAULT 0",
 )
 
 _Record = dict[str, Any]

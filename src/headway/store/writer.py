@@ -47,6 +47,7 @@ ATTEMPT_COLUMNS = (
     "stderr",
     "checkpointed",
     "partial_outputs",
+    "use",
 )
 _WRITE_ATTEMPT = (
     f"REPLACE INTO attempts ({', '.join(ATTEMPT_COLUMNS)}) "
@@ -297,4 +298,5 @@ def _attempt_row(update: AttemptUpdate) -> tuple[object, ...]:
         outcome.stderr,
         outcome.checkpointed,
         outcome.partial_outputs,
+        msgspec.msgpack.encode(outcome.use) if outcome.use else None,
     )

@@ -80,6 +80,8 @@ class Uplink:
         """What the event loop has yet to put in the keyring, before it acts on any order."""
         self._send_by = inf
         self._last_heard = 0.0
+        self._use_interval = HEARTBEAT_SECONDS
+        self._use_sent_at = -inf
         self.in_contact = False
         self.other_protocol: int | None = None
         """The server's protocol, if it is not this worker's."""
@@ -127,6 +129,7 @@ class Uplink:
         self._received += 1
         self._last_heard = now
         self._clock_offsets.append(frame.now - now)
+        self._use_interval = frame.use_interval
         if frame.number == 0:
             self._send_by = now
             return [SessionStarted()]
@@ -181,6 +184,9 @@ class Uplink:
             self._unacknowledged.clear()
             items = [self._hello(kept, now), *(x for x in kept if isinstance(x, Output))]
         self._unacknowledged.extend((number, item) for item in kept)
+        if now >= self._use_due_at and (use := self._router.use.take(now)):
+            items.append(use)
+            self._use_sent_at = now
         self._sent += 1
         frame = Up(
             session=self._session,
@@ -196,7 +202,13 @@ class Uplink:
     def _frame_at(self) -> float:
         if self.in_contact and self._sent == 0:
             return max(self._send_by, self._router.hello_at())
+        if self.in_contact and self._router.use.has_news:
+            return min(self._send_by, self._use_due_at)
         return self._send_by
+
+    @property
+    def _use_due_at(self) -> float:
+        return self._use_sent_at + self._use_interval
 
     def _hello(self, kept: list[_Kept], now: float) -> Hello:
         router = self._router

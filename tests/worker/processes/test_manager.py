@@ -53,15 +53,15 @@ def bench(tmp_path, monkeypatch):
     """A manager with one task, which must outlast the test and succeed."""
     # The manager takes every child of its process for a task's, and pytest has others.
     monkeypatch.setattr(trees, "own_children", list)
-    waitpid = os.waitpid
+    wait4 = os.wait4
 
     def wait_for_a_task(pid, options):
         if pid != -1:
-            return waitpid(pid, options)
-        results = (waitpid(root, options) for root in bench.processes._roots)
-        return next((result for result in results if result[0]), (0, 0))
+            return wait4(pid, options)
+        results = (wait4(root, options) for root in bench.processes._roots)
+        return next((result for result in results if result[0]), (0, 0, None))
 
-    monkeypatch.setattr(os, "waitpid", wait_for_a_task)
+    monkeypatch.setattr(os, "wait4", wait_for_a_task)
     bench = Bench(tmp_path)
     bench.spawn(NEIGHBOUR, "until [ -e release ]; do sleep 0.01; done")
     yield bench

@@ -7,10 +7,12 @@ import pytest
 
 from headway.model.gpus import GpuNeeds
 from headway.model.jobs import Failure, Outcome, Stream
+from headway.model.measurements import UNMEASURED
 from headway.model.messages import (
     AttemptKey,
     Ended,
     Grant,
+    LiveUse,
     Lost,
     Output,
     Returned,
@@ -20,7 +22,7 @@ from headway.model.messages import (
 from headway.model.resources import Needs
 from headway.model.users import Account
 from headway.worker.state.events import Collect, HeldElsewhere, Holding, NeedsStaging
-from headway.worker.state.protocol import FromDeputy, Logged, Status
+from headway.worker.state.protocol import AttemptsMeasured, FromDeputy, Logged, Status
 from headway.worker.state.router import Router
 from headway.worker.state.router_events import (
     DeputyFrame,
@@ -120,7 +122,9 @@ def test_a_deputy_is_believed_about_its_own_work_within_the_time_that_it_had_it(
 
 
 def test_a_deputy_keeps_others_from_no_more_than_it_was_given(router):
-    greedy = says("deputy1", holds=Holding({"cpus": 99}, {"0": 1000}))
+    greedy = says(
+        "deputy1", holds=Holding({"cpus": 99}, {"0": 1000}, frozenset("0"), frozenset("0"))
+    )
 
     (sent,) = of_type(router.handle([greedy], 1), SendFrame)
 
@@ -136,6 +140,15 @@ def test_a_deputy_is_told_the_sum_of_the_parts_that_others_were_given_and_hold(h
     sent = {x.deputy: x.frame.items for x in of_type(router.handle([alices, bobs], 1), SendFrame)}
 
     assert sent["deputy3"] == [HeldElsewhere(Holding(gpus={"0": 750}))]
+
+
+def test_a_deputy_is_believed_only_about_what_its_own_attempts_use(router):
+    own, bobs = [(AttemptKey(job, 1, 1), UNMEASURED) for job in (ALICES, BOBS)]
+
+    assert router.handle([says("deputy1", AttemptsMeasured([own, bobs]))], 1) == []
+
+    assert router.use.take(2) == LiveUse([own], {})
+    assert router.use.take(60) is None
 
 
 def test_what_a_deputy_logs_cannot_pass_for_the_workers_own(router):

@@ -13,6 +13,7 @@ from headway.core.state.clock import Clock
 from headway.core.state.leases import Leases
 from headway.core.state.roster import Worker
 from headway.model.jobs import Failure, Outcome
+from headway.model.measurements import Measurements, average, scaled
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,9 @@ class Gangs:
         elif is_first_failure and ending.outcome.failure:
             ending = ending.adding(story.FailedFirstOn(worker.name))
         if gang.ending:
-            ending = _combine(gang.ending, ending)
+            ending = _combine(
+                gang.ending, ending, earlier_nodes=len(gang.names) - len(lease.places)
+            )
         if len(lease.places) == 1:
             self.attempts.end(lease, index, ending)
             return
@@ -58,7 +61,7 @@ class Gangs:
         self.end_node(lease, worker, self.attempts.lost_ending(started, remark))
 
 
-def _combine(earlier: Ending, latest: Ending) -> Ending:
+def _combine(earlier: Ending, latest: Ending, earlier_nodes: int) -> Ending:
     first, last = earlier.outcome, latest.outcome
     decisive = latest if first.succeeded else earlier
     outcome = replace(
@@ -68,7 +71,20 @@ def _combine(earlier: Ending, latest: Ending) -> Ending:
         checkpointed=_all_checkpointed(first, last),
         partial_outputs=first.partial_outputs or last.partial_outputs,
     )
-    return Ending(outcome, decisive.remarks)
+    use = _use_of_each_node([(first, earlier_nodes), (last, 1)], outcome.ended - outcome.started)
+    peak_memory = max(first.peak_memory or 0, last.peak_memory or 0) or None
+    return Ending(replace(outcome, use=use, peak_memory=peak_memory), decisive.remarks)
+
+
+def _use_of_each_node(outcomes: list[tuple[Outcome, int]], seconds: float) -> Measurements | None:
+    """The average over the task's `seconds`. Each outcome stands for so many nodes."""
+    parts = []
+    for outcome, nodes in outcomes:
+        if use := outcome.use:
+            ran = max(outcome.ended - outcome.started, 0.0)
+            share_of_time = ran / seconds if ran < seconds else 1.0
+            parts.append((replace(use, mean=scaled(use.mean, share_of_time)), nodes))
+    return average(parts) if parts else None
 
 
 def _all_checkpointed(*nodes: Outcome) -> bool:

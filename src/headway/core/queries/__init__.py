@@ -9,7 +9,7 @@ date. They are for reading: a test checks that no module but its owner assigns t
 
 from collections.abc import Iterator, Mapping
 
-from headway.core.queries.timelines import Stretch, Timelines, WorkerLoad
+from headway.core.queries.timelines import RunningTask, Stretch, Timelines, WorkerLoad
 from headway.core.queries.waits import Waits
 from headway.core.reasons.waits import Explanation
 from headway.core.state.bookings import Booking, BookingMove, Bookings
@@ -34,6 +34,7 @@ __all__ = [
     "Job",
     "Pilot",
     "Queries",
+    "RunningTask",
     "SiteStatus",
     "Stage",
     "Stretch",

@@ -1,6 +1,6 @@
 """The calendar in plain amounts: what each worker holds now, and from now on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from math import inf
 from typing import Literal
@@ -8,14 +8,17 @@ from typing import Literal
 from msgspec import Struct
 
 from headway.core.calendar.calendar import Calendar
-from headway.core.calendar.leases import Entry, Lease
+from headway.core.calendar.leases import Entry, Lease, Place
 from headway.core.calendar.timelines import WorkerTimeline
 from headway.core.reasons.base import Occupant
 from headway.core.state.bookings import Bookings
 from headway.core.state.clock import Clock
+from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.replicas import Replicas
 from headway.core.state.roster import Worker
+from headway.model.bookings import BookingSpec
+from headway.model.jobs import JobSpec
 from headway.model.messages import AttemptKey
 
 StretchKind = Literal["running", "paused", "planned", "booked"]
@@ -36,18 +39,33 @@ class Stretch(Struct, frozen=True, kw_only=True):
     gpus: tuple[str, ...]
 
 
+class GpuClaim(Struct, frozen=True):
+    """So many thousandths of one GPU, and the job or the booking that has them."""
+
+    occupant: Occupant
+    user: str
+    amount: int
+    booking: int
+    """If a job has them within a booking, the booking's id."""
+
+
 class WorkerLoad(Struct, frozen=True, kw_only=True):
     free: dict[str, float]
     running: int
-    gpu_occupants: dict[str, Occupant]
-    """The job that has each GPU or, if none does, the booking."""
+    free_gpus: dict[str, int]
+    """The thousandths of each that nothing holds."""
+    gpu_claims: dict[str, list[GpuClaim]]
+    """Those of tasks first, and then those of reservations."""
     bytes_fetched: int
 
 
 class RunningTask(Struct, frozen=True):
-    job: int
+    key: AttemptKey
     started: float
     seconds_paused: float
+    place: Place
+    """What it was given on its first node."""
+    workers: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -60,15 +78,24 @@ class Timelines:
 
     def load(self, worker: Worker) -> WorkerLoad:
         timeline = self.calendar.timelines[worker.identity]
-        occupants = {}
+        claims: dict[str, list[GpuClaim]] = {}
         if worker.profile.offer.gpus:
             opened = (each for each in timeline.reservations.values() if each.is_open)
-            entries: list[Entry] = [*opened, *timeline.leases.values()]
-            occupants = {gpu: x.occupant for x in entries for gpu in timeline.place_of(x).gpus}
+            entries: list[Entry] = [*timeline.leases.values(), *opened]
+            for entry in entries:
+                user = self._spec_of(entry).user
+                within = entry.booking if entry.job else 0
+                for device in timeline.place_of(entry).devices:
+                    claim = GpuClaim(entry.occupant, user, device.amount, within)
+                    claims.setdefault(device.device, []).append(claim)
         return WorkerLoad(
             free=timeline.layout.amounts(timeline.free_now),
             running=timeline.running,
-            gpu_occupants=occupants,
+            free_gpus={
+                gpu: timeline.layout.share_in(timeline.free_now, gpu)
+                for gpu in worker.profile.offer.gpus
+            },
+            gpu_claims=claims,
             bytes_fetched=self.replicas.bytes_fetched_by(worker.identity),
         )
 
@@ -105,18 +132,33 @@ class Timelines:
             time = timeline.free.next_change(time)
 
     def running_tasks(self, now: float) -> Iterator[RunningTask]:
-        for lease in self.calendar.leases.values():
-            for started in lease.tasks.values():
-                if started is not None:
-                    yield RunningTask(lease.job, started, lease.time_paused(now))
+        return self._running_in(self.calendar.leases.values(), now)
+
+    def running_tasks_of(self, job: Job, now: float) -> Iterator[RunningTask]:
+        return self._running_in(job.leases.values(), now)
 
     def longest_grace(self) -> float:
         return max((lease.grace for lease in self.calendar.leases.values()), default=0.0)
 
+    def _spec_of(self, entry: Entry) -> JobSpec | BookingSpec:
+        return self.jobs[entry.job].spec if entry.job else self.bookings.by_id[entry.booking].spec
+
+    def _running_in(self, leases: Iterable[Lease], now: float) -> Iterator[RunningTask]:
+        for lease in leases:
+            for index, started in lease.tasks.items():
+                if started is not None:
+                    yield RunningTask(
+                        key=AttemptKey(lease.job, index, self.jobs[lease.job].tasks.attempt(index)),
+                        started=started,
+                        seconds_paused=lease.time_paused(now),
+                        place=lease.vacated or lease.places[0],
+                        workers=tuple(place.worker for place in lease.places),
+                    )
+
     def _stretches(self, timeline: WorkerTimeline, entry: Entry) -> Iterator[Stretch]:
         """An entry's stretches that have not ended, in order. One under way has its true start."""
         now, schedule, held = self.clock.now, entry.schedule, timeline.held_by(entry)
-        spec = self.jobs[entry.job].spec if entry.job else self.bookings.by_id[entry.booking].spec
+        spec = self._spec_of(entry)
         parts: list[tuple[float, float, StretchKind, int]] = []
         for start, end in schedule.runs:
             if isinstance(entry, Lease) and start == -inf:

@@ -109,6 +109,7 @@ async def get_job(service: Service, caller: Caller, job: JobPath) -> JobDetails:
         service.reader,
         service.job_folders,
         found,
+        service.use_of(found),
         service.jobs.reason(found),
         service.jobs.tail(caller, found),
     )
@@ -130,9 +131,8 @@ async def list_tasks(
     limit: Annotated[int, Parameter(ge=1, le=MAX_TASKS_LISTED)] = MAX_TASKS_LISTED,
 ) -> list[TaskInfo]:
     """A page of a job's tasks, from the index `first` upwards."""
-    return job_views.task_list(
-        service.reader, service.jobs.job(caller, parse_job(job)), only, first, limit
-    )
+    found = service.jobs.job(caller, parse_job(job))
+    return job_views.task_list(service.reader, found, service.use_of(found), only, first, limit)
 
 
 @get("/jobs/{job:str}/tasks/{index:int}")
@@ -140,7 +140,9 @@ async def get_task(service: Service, caller: Caller, job: JobPath, index: Number
     """A task, with its command line, its attempts and the end of its standard error."""
     found = service.jobs.job(caller, parse_job(job), index)
     tail = service.jobs.tail(caller, found)
-    return await job_views.task_details(service.reader, service.job_folders, found, index, tail)
+    return await job_views.task_details(
+        service.reader, service.job_folders, found, service.use_of(found), index, tail
+    )
 
 
 @get("/jobs/{job:str}/why")

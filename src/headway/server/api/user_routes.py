@@ -77,11 +77,14 @@ async def set_limits(service: Service, data: NewLimits) -> list[UserInfo]:
 async def get_usage(
     service: Service, since: datetime | None = None, until: datetime | None = None
 ) -> Usage:
-    """The CPU and GPU time that each user held. The default is the last 30 days."""
+    """The CPU and GPU time that each user held, and the GPU time used.
+
+    The default is the last 30 days.
+    """
     now = time.time()
     end = _seconds(until) if until else now
     start = _seconds(since) if since else end - DEFAULT_PERIOD_SECONDS
-    return usage(service.driver.queries, service.reader, max(start, 0.0), end, now)
+    return usage(service.driver.queries, service.reader, service.live, max(start, 0.0), end, now)
 
 
 def _seconds(moment: datetime) -> float:

@@ -34,43 +34,43 @@ async def get_roster(
     """
     if epoch is not None and version is None and not count:
         version = MAX_NUMBER
-    return await roster.watch(service.driver, epoch, version, count, timeout)
+    return await roster.watch(service.driver, service.live, epoch, version, count, timeout)
 
 
 @put("/workers/target", guards=ADMIN_ONLY)
 async def set_target(service: Service, data: Target) -> RosterInfo:
     """Say how many workers there should be. A new size begins a new epoch."""
-    return await roster.change(service.driver, events.SetTarget(data.size))
+    return await roster.change(service.driver, service.live, events.SetTarget(data.size))
 
 
 @post("/workers/{worker:str}/drain", status_code=200, guards=ADMIN_ONLY)
 async def drain_worker(service: Service, worker: WorkerPath) -> RosterInfo:
     """Give a worker no new work. It finishes what runs, and serves what is promised on it."""
-    return await roster.change(service.driver, events.DrainWorker(worker))
+    return await roster.change(service.driver, service.live, events.DrainWorker(worker))
 
 
 @post("/workers/{worker:str}/resume", status_code=200, guards=ADMIN_ONLY)
 async def resume_worker(service: Service, worker: WorkerPath) -> RosterInfo:
     """Give work again to a worker that is draining or set aside."""
-    return await roster.change(service.driver, events.ResumeWorker(worker))
+    return await roster.change(service.driver, service.live, events.ResumeWorker(worker))
 
 
 @post("/workers/{worker:str}/stop", status_code=200, guards=ADMIN_ONLY)
 async def stop_worker(service: Service, worker: WorkerPath) -> RosterInfo:
     """Make a worker exit. Its tasks are ended, and run again elsewhere."""
-    return await roster.change(service.driver, events.StopWorker(worker))
+    return await roster.change(service.driver, service.live, events.StopWorker(worker))
 
 
 @post("/workers/{worker:str}/restart", status_code=200, guards=ADMIN_ONLY)
 async def restart_worker(service: Service, worker: WorkerPath) -> RosterInfo:
     """Start a worker again from what is installed now, and wait for it. Its tasks run on."""
-    return await roster.restart(service.driver, worker)
+    return await roster.restart(service.driver, service.live, worker)
 
 
 @post("/workers/{worker:str}/remove", status_code=200, guards=ADMIN_ONLY)
 async def remove_worker(service: Service, worker: WorkerPath) -> RosterInfo:
     """Take a lost worker off the list, and forget its drain. It may still join again."""
-    return await roster.change(service.driver, events.RemoveWorker(worker))
+    return await roster.change(service.driver, service.live, events.RemoveWorker(worker))
 
 
 @post("/cluster/start", status_code=200, guards=ADMIN_ONLY)

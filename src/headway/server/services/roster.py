@@ -5,6 +5,7 @@ from headway.model.errors import UnavailableError
 from headway.model.units import format_duration
 from headway.model.views import RosterInfo
 from headway.model.workers import WorkerState
+from headway.server.background.live_use import LiveFigures
 from headway.server.driver import Driver
 from headway.server.views.answers import warnings_of
 from headway.server.views.workers import roster_info
@@ -16,7 +17,12 @@ RESTART_SECONDS = 60.0
 
 
 async def watch(
-    driver: Driver, epoch: int | None, version: int | None, count: int, timeout: float
+    driver: Driver,
+    live: LiveFigures,
+    epoch: int | None,
+    version: int | None,
+    count: int,
+    timeout: float,
 ) -> RosterInfo:
     def has_news() -> bool:
         current, workers = driver.queries.roster_version, driver.queries.workers.values()
@@ -28,10 +34,10 @@ async def watch(
 
     await driver.until(has_news, timeout)
     driver.check_open()
-    return roster_info(driver.queries)
+    return roster_info(driver.queries, live)
 
 
-async def change(driver: Driver, request: RosterRequest) -> RosterInfo:
+async def change(driver: Driver, live: LiveFigures, request: RosterRequest) -> RosterInfo:
     warnings = warnings_of(await driver.ask(request))
     if isinstance(request, StopWorker):
 
@@ -41,10 +47,10 @@ async def change(driver: Driver, request: RosterRequest) -> RosterInfo:
 
         if not await driver.until(is_gone, EXIT_SECONDS):
             warnings.append("It has not left yet: its tasks have their grace time to end.")
-    return roster_info(driver.queries, warnings)
+    return roster_info(driver.queries, live, warnings)
 
 
-async def restart(driver: Driver, name: str) -> RosterInfo:
+async def restart(driver: Driver, live: LiveFigures, name: str) -> RosterInfo:
     """Return once the worker is back, as a new process."""
     before = driver.queries.workers_by_name.get(name)
     old_pid = before and before.profile.pid
@@ -55,7 +61,7 @@ async def restart(driver: Driver, name: str) -> RosterInfo:
         return worker is not None and worker.ready and worker.profile.pid != old_pid
 
     if await driver.until(is_back, RESTART_SECONDS):
-        return roster_info(driver.queries)
+        return roster_info(driver.queries, live)
     driver.check_open()
     worker = driver.queries.workers_by_name.get(name)
     if worker and worker.ready:

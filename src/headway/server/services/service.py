@@ -8,6 +8,7 @@ from importlib.metadata import version
 from msgspec.structs import asdict, replace
 
 from headway.core import events
+from headway.core.queries import Job
 from headway.files.access import FileAccess
 from headway.model.errors import RefusedError
 from headway.model.home import Home
@@ -18,6 +19,7 @@ from headway.model.views import (
 )
 from headway.server.api.ui_listener import UiListener
 from headway.server.background.folder_probes import FolderProber
+from headway.server.background.live_use import LiveFigures
 from headway.server.config import Config
 from headway.server.driver import Driver
 from headway.server.restart import check_successor
@@ -32,6 +34,7 @@ from headway.server.services.users import UserService
 from headway.server.submission.intake import readable
 from headway.server.views import workers as worker_views
 from headway.server.views.metrics import Metrics
+from headway.server.views.use import JobUse
 from headway.store.users import Users
 
 
@@ -62,7 +65,8 @@ class Service:
         )
         self.user_service = UserService(home, users, driver, cluster, self.accounts)
         self.ui_listener = UiListener(self.user_service)
-        self.metrics = Metrics(driver)
+        self.live = LiveFigures(driver)
+        self.metrics = Metrics(driver, self.live)
         self.bookings = BookingService(driver, self.user_service, self.folder_prober)
         self.job_folders = job_folders
         self.attachments = Attachments(home, driver, config.logs.limits)
@@ -72,6 +76,9 @@ class Service:
         self.stop_asked = asyncio.Event()
         self.restart_asked = asyncio.Event()
         self._started = time.time()
+
+    def use_of(self, job: Job) -> JobUse:
+        return JobUse(self.driver.queries, self.live, job, time.time())
 
     def status(self, caller: Caller) -> ServerInfo:
         return ServerInfo(

@@ -2,10 +2,12 @@
 
 answers          receipts, warnings, and why a job waits
 jobs             jobs, tasks and attempts
+use              what tasks use, now and in all
 workers          the roster
 sites            sites and pilots
 calendar         bookings, and each worker's plan
 calendar_chart   the calendar as the web page draws it
-usage            how much each user has held
+usage            how much each user has held, and used
 metrics          what Prometheus is told
+gpu_time         its counters of GPU time
 """

@@ -7,6 +7,7 @@ from msgspec.structs import asdict, replace
 
 from headway.core.queries import STAGES, UNSENT, Job, Stage
 from headway.model.commands import Command, Expander
+from headway.model.gpus import WHOLE_DEVICE
 from headway.model.jobs import Attempt, Preempt, State, scheduling_options
 from headway.model.views import (
     AttemptInfo,
@@ -18,6 +19,7 @@ from headway.model.views import (
 )
 from headway.server.services.job_folders import JobFolders
 from headway.server.submission.intake import readable
+from headway.server.views.use import JobUse
 from headway.store.reader import Reader
 
 FAILURES_SHOWN = 5
@@ -28,16 +30,18 @@ Tail = Callable[[Attempt], Awaitable[str]]
 
 
 async def job_details(
-    reader: Reader, folders: JobFolders, job: Job, reason: Reason, tail: Tail
+    reader: Reader, folders: JobFolders, job: Job, use: JobUse, reason: Reason, tail: Tail
 ) -> JobDetails:
     spec, needs, command = job.spec, job.spec.group.needs, reader.command(job.id)
     failed = [*islice(job.tasks.find([Stage.FAILED]), FAILURES_SHOWN)]
     checkpoints = _checkpoints(folders, job, command)
     partial_outputs = None
+    latest = None
     if len(job.tasks) == 1:
         index = job.tasks.indexes[0]
         checkpoints = checkpoints and f"{checkpoints}/{index}"
-        history = _history(job, [*reader.attempts(job.id, index, index)])
+        history = _history(job, [*reader.attempts(job.id, index, index)], use)
+        latest = history[-1] if history else None
         partial_outputs = _latest_partial(job, index, history)
     return JobDetails(
         **asdict(reader.info(job.id)),
@@ -67,14 +71,16 @@ async def job_details(
         reason_code=reason.reason_code,
         reason_parts=reason.reason_parts,
         story=reader.story(job.id),
-        failures=[await task_details(reader, folders, job, index, tail) for index in failed],
+        failures=[await task_details(reader, folders, job, use, index, tail) for index in failed],
+        attempt=latest,
+        use=latest.use if latest else use.of_all_tasks(reader),
         checkpoint_dir=checkpoints,
         partial_outputs=partial_outputs,
     )
 
 
 def task_list(
-    reader: Reader, job: Job, state: State | None, first: int, limit: int
+    reader: Reader, job: Job, use: JobUse, state: State | None, first: int, limit: int
 ) -> list[TaskInfo]:
     stages = [stage for stage in STAGES if state in (None, job.state_of(stage))]
     indexes = list(islice(job.tasks.find(stages, first), limit))
@@ -83,18 +89,18 @@ def task_list(
     # Scattered tasks are looked up one by one, so as not to read all that lie between them.
     spans = [(i, i) for i in indexes] if state else [(indexes[0], indexes[-1])]
     latest = {a.index: a for span in spans for a in reader.attempts(job.id, *span)}
-    return [_task_info(job, index, latest.get(index)) for index in indexes]
+    return [_task_info(job, index, latest.get(index), use) for index in indexes]
 
 
 async def task_details(
-    reader: Reader, folders: JobFolders, job: Job, index: int, tail: Tail
+    reader: Reader, folders: JobFolders, job: Job, use: JobUse, index: int, tail: Tail
 ) -> TaskDetails:
     attempts = list(reader.attempts(job.id, index, index))
     command = reader.command(job.id)
     (row,) = reader.rows(job.id, command, [index]) or [[]]
-    checkpoints, history = _checkpoints(folders, job, command), _history(job, attempts)
+    checkpoints, history = _checkpoints(folders, job, command), _history(job, attempts, use)
     return TaskDetails(
-        **asdict(_task_info(job, index, attempts[-1] if attempts else None)),
+        **asdict(_task_info(job, index, attempts[-1] if attempts else None, use)),
         job=job.id,
         argv=[readable(word) for word in Expander(command).argv(index, row)],
         history=history,
@@ -110,9 +116,9 @@ def _checkpoints(folders: JobFolders, job: Job, command: Command) -> str | None:
     return readable(folders.checkpoints(job.id, command))
 
 
-def _history(job: Job, attempts: list[Attempt]) -> list[AttemptInfo]:
+def _history(job: Job, attempts: list[Attempt], use: JobUse) -> list[AttemptInfo]:
     """Each attempt of a task that checkpoints takes over the partial outputs of the last."""
-    history = [_attempt_info(attempt) for attempt in attempts]
+    history = [_attempt_info(attempt, use) for attempt in attempts]
     if job.spec.preempt is not Preempt.CHECKPOINT:
         return history
     taken_over = False
@@ -130,12 +136,12 @@ def _latest_partial(job: Job, index: int, history: list[AttemptInfo]) -> str | N
     return next((x.partial_outputs for x in reversed(history) if x.partial_outputs), None)
 
 
-def _task_info(job: Job, index: int, attempt: Attempt | None) -> TaskInfo:
+def _task_info(job: Job, index: int, attempt: Attempt | None, use: JobUse) -> TaskInfo:
     stage = job.tasks.stage(index)
     state = job.state_of(stage)
     if attempt is None or stage in (*UNSENT, Stage.QUEUED):
         return TaskInfo(index, state, attempt.number if attempt else 0)
-    info = _attempt_info(attempt)
+    info = _attempt_info(attempt, use)
     return TaskInfo(
         index,
         state,
@@ -149,10 +155,12 @@ def _task_info(job: Job, index: int, attempt: Attempt | None) -> TaskInfo:
         gpus=info.gpus,
         started=info.started,
         ended=info.ended,
+        gpu_share=info.gpu_share,
+        use=info.use,
     )
 
 
-def _attempt_info(attempt: Attempt) -> AttemptInfo:
+def _attempt_info(attempt: Attempt, use: JobUse) -> AttemptInfo:
     needs, end = attempt.needs, attempt.outcome
     begun = AttemptInfo(
         attempt=attempt.number,
@@ -164,6 +172,9 @@ def _attempt_info(attempt: Attempt) -> AttemptInfo:
         time=attempt.time,
         started=moment(attempt.started),
         placed=attempt.placed,
+        gpu_share=needs.each_gpu.share / WHOLE_DEVICE if attempt.gpus else None,
+        gpu_memory=use.gpu_memory_of(attempt),
+        use=use.of_attempt(attempt),
     )
     if end is None:
         return begun

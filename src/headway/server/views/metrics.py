@@ -1,5 +1,6 @@
 """What Prometheus is told. Gauges are read off the scheduler; counters begin with the server."""
 
+import time
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,7 +12,11 @@ from headway.core.queries import UNFINISHED, Queries
 from headway.model.jobs import Promise, State
 from headway.model.sites import PilotState
 from headway.model.workers import WorkerState
+from headway.server.background.live_use import LiveFigures
 from headway.server.driver import Driver
+from headway.server.views.gpu_time import GpuTime
+from headway.server.views.usage import running_charges
+from headway.store.ledger import charges_in
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -29,8 +34,10 @@ class _Family(NamedTuple):
 
 
 class Metrics:
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, live: LiveFigures) -> None:
         self._driver = driver
+        self._live = live
+        self._gpu_time = GpuTime(since=time.time())
         self._waits = [0] * (len(WAIT_BUCKETS) + 1)
         self._waited = 0.0
         self._ended = Counter({("succeeded",): 0})
@@ -48,6 +55,7 @@ class Metrics:
 
         queries = self._driver.queries
         gauges = [*_of_jobs(queries), *_of_workers(queries), *_of_sites(queries), _at_risk(queries)]
+        gauges += _of_gpus(queries, self._live)
         for kind, families in (
             (core.GaugeMetricFamily, gauges),
             (core.CounterMetricFamily, self._counters(queries)),
@@ -67,6 +75,7 @@ class Metrics:
 
     def _counters(self, queries: Queries) -> list[_Family]:
         modes = {(mode,): self._moved[mode] for mode in ("pause", "checkpoint", "restart")}
+        gpu_time = self._gpu_time.totals(running_charges(queries, self._live, time.time()))
         return [
             _Family("attempts_total", "Attempts that have ended.", "result", self._ended),
             _Family("preemptions_total", "Tasks that made way.", "mode", modes),
@@ -75,9 +84,18 @@ class Metrics:
             _Family(
                 "pilots_ended_total", "Pilots that are over.", "site state", self._pilots_ended
             ),
+            _Family("gpu_held_seconds_total", "What tasks have held.", "user", gpu_time.held),
+            _Family(
+                "gpu_measured_seconds_total",
+                "What was measured of that.",
+                "user",
+                gpu_time.measured,
+            ),
+            _Family("gpu_used_seconds_total", "What they have kept busy.", "user", gpu_time.used),
         ]
 
     def _count(self, changes: Changes) -> None:
+        self._gpu_time.add_ended(charges_in(changes))
         for update in changes.history.attempts:
             if outcome := update.attempt.outcome:
                 unless_failed = "interrupted" if outcome.interrupted else "succeeded"
@@ -127,6 +145,29 @@ def _of_workers(queries: Queries) -> Iterator[_Family]:
     labels = "worker resource"
     yield _Family("resource_capacity", "What workers offer. Memory is in bytes.", labels, capacity)
     yield _Family("resource_used", "What is held by tasks, bookings or by hand.", labels, used)
+
+
+def _of_gpus(queries: Queries, live: LiveFigures) -> Iterator[_Family]:
+    """A figure that is not known has no sample."""
+    busy = {}
+    used = {}
+    capacity = {}
+    for worker in queries.workers.values():
+        offer = worker.profile.offer
+        for gpu in () if worker.lost else offer.gpus:
+            figures = live.of_gpu(worker.identity, gpu)
+            if figures.gpus is not None:
+                busy[worker.name, gpu] = figures.gpus
+            if figures.gpu_memory is not None:
+                used[worker.name, gpu] = figures.gpu_memory
+            if memory := offer.spec_of(gpu).memory:
+                capacity[worker.name, gpu] = memory
+    labels = "worker gpu"
+    yield _Family(
+        "gpu_busy_ratio", "How much of the time a GPU has lately been busy.", labels, busy
+    )
+    yield _Family("gpu_memory_used_bytes", "What is in use of a GPU's memory.", labels, used)
+    yield _Family("gpu_memory_capacity_bytes", "A GPU's memory.", labels, capacity)
 
 
 def _of_sites(queries: Queries) -> Iterator[_Family]:

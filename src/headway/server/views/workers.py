@@ -1,17 +1,33 @@
 """Building what users see of workers."""
 
 from math import inf
+from typing import Literal
 
 from headway import text
 from headway.core.queries import Queries, Worker, WorkerLoad, WorkerRecord
-from headway.model.views import GpuInfo, MemberInfo, RosterInfo, WorkerInfo, moment
+from headway.model.gpus import WHOLE_DEVICE
+from headway.model.measurements import total
+from headway.model.messages import AttemptKey
+from headway.model.views import (
+    FiguresInfo,
+    GpuHolderInfo,
+    GpuInfo,
+    MemberInfo,
+    RosterInfo,
+    WorkerInfo,
+    moment,
+)
 from headway.model.workers import WorkerState, quorum
+from headway.server.background.live_use import LiveFigures
+from headway.server.views.use import figures_info
 
 
-def roster_info(queries: Queries, warnings: list[str] | None = None) -> RosterInfo:
+def roster_info(
+    queries: Queries, live: LiveFigures, warnings: list[str] | None = None
+) -> RosterInfo:
     version = queries.roster_version
     present = (worker for worker in queries.workers.values() if not worker.lost)
-    members = [_member_info(worker, queries.timelines.load(worker)) for worker in present]
+    members = [_member_info(worker, queries, live) for worker in present]
     members += map(_lost_member_info, queries.lost_workers())
     return RosterInfo(
         epoch=version.epoch,
@@ -40,7 +56,9 @@ def summaries(queries: Queries) -> list[WorkerInfo]:
     ]
 
 
-def _member_info(worker: Worker, load: WorkerLoad) -> MemberInfo:
+def _member_info(worker: Worker, queries: Queries, live: LiveFigures) -> MemberInfo:
+    load = queries.timelines.load(worker)
+    attempts = queries.timelines.attempts_on(worker)
     profile, offer = worker.profile, worker.profile.offer
     return MemberInfo(
         name=profile.name,
@@ -50,7 +68,7 @@ def _member_info(worker: Worker, load: WorkerLoad) -> MemberInfo:
         pid=profile.pid,
         cpus=offer.cpus,
         memory=offer.memory,
-        gpus=[_gpu_info(gpu, worker, load) for gpu in offer.gpus],
+        gpus=[_gpu_info(gpu, worker, load, live) for gpu in offer.gpus],
         resources=offer.resources,
         free=load.free,
         running=load.running,
@@ -64,6 +82,7 @@ def _member_info(worker: Worker, load: WorkerLoad) -> MemberInfo:
         bytes_fetched=load.bytes_fetched,
         drained=worker.draining,
         version=profile.version,
+        use=_use_of_tasks(worker, attempts, live),
     )
 
 
@@ -96,10 +115,39 @@ def _lost_member_info(absence: WorkerRecord) -> MemberInfo:
     )
 
 
-def _gpu_info(gpu: str, worker: Worker, load: WorkerLoad) -> GpuInfo:
-    if holder := worker.gpu_holders.get(gpu):
-        return GpuInfo(gpu, "withheld", holder.text)
-    if occupant := load.gpu_occupants.get(gpu):
-        name = text.describe_occupant(occupant)
-        return GpuInfo(gpu, "busy" if occupant.kind == "job" else "booked", name)
-    return GpuInfo(gpu, "free", None)
+def _use_of_tasks(worker: Worker, attempts: list[AttemptKey], live: LiveFigures) -> FiguresInfo:
+    if not attempts:
+        return FiguresInfo(cpus=0.0, memory=0, gpus=0.0, gpu_memory=0)
+    return figures_info(total(live.of_attempt(worker.identity, key).now for key in attempts))
+
+
+def _gpu_info(gpu: str, worker: Worker, load: WorkerLoad, live: LiveFigures) -> GpuInfo:
+    claims = load.gpu_claims.get(gpu, [])
+    holders = [
+        GpuHolderInfo(
+            name=text.describe_occupant(claim.occupant),
+            user=claim.user,
+            share=claim.amount / WHOLE_DEVICE,
+            booking=f"b{claim.booking}" if claim.booking else None,
+        )
+        for claim in claims
+    ]
+    state: Literal["free", "busy", "booked", "withheld"] = "free"
+    holder = None
+    if outsider := worker.gpu_holders.get(gpu):
+        state, holder = "withheld", outsider.text
+    elif claims:
+        state = "busy" if claims[0].occupant.kind == "job" else "booked"
+        holder = holders[0].name
+    spec, figures = worker.profile.offer.spec_of(gpu), live.of_gpu(worker.identity, gpu)
+    return GpuInfo(
+        id=gpu,
+        state=state,
+        holder=holder,
+        holders=holders,
+        model=spec.model or None,
+        memory=spec.memory or None,
+        free=0.0 if outsider else load.free_gpus[gpu] / WHOLE_DEVICE,
+        busy=figures.gpus,
+        memory_used=figures.gpu_memory,
+    )

@@ -27,7 +27,7 @@ from headway.worker.processes.manager import ProcessManager
 from headway.worker.state.events import Event, Exited, Signal, Spawn, Terminated
 from headway.worker.state.leases import interrupted
 from headway.worker.state.machine import LeaseMachine
-from headway.worker.state.protocol import Logged, decode_to_deputy
+from headway.worker.state.protocol import AttemptsMeasured, Logged, decode_to_deputy
 from headway.worker.state.worker_link import WorkerLink
 
 MEASURE_LIMITED_SECONDS = 0.2
@@ -117,7 +117,14 @@ class DeputyLoop:
             events += self._receive(self._socket, now)
         if self._listener.fileno() in ready:
             events += self._accept(now)
-        return events + self._link.expire(now)
+        # Readings come first, since a task that is granted with them may have to wait.
+        return self._measure_gpus() + events + self._link.expire(now)
+
+    def _measure_gpus(self) -> list[Event]:
+        read, self._link.gpus_read = self._link.gpus_read, None
+        if read is None:
+            return []
+        return self._processes.measure_gpus(read.readings, self._machine.is_alone_on)
 
     def _send_replies(self, replies: list[ProbeReply], now: float) -> None:
         for reply in replies:
@@ -206,13 +213,15 @@ class DeputyLoop:
         return self._shipper.released_exits(give_up)
 
     def _measure(self, now: float) -> list[Event]:
-        """Measure the memory of attempts: often if they have a limit, and otherwise seldom."""
+        """Measure attempts: often if they have a limit on memory, and otherwise seldom."""
         limits = {key: self._machine.memory_limit(key) for key in self._processes.keys}
         limited = {key: limit for key, limit in limits.items() if limit}
         everything = now >= self._measure_all_at
         if everything:
             self._measure_all_at = now + MEASURE_ALL_SECONDS
         events = self._processes.measure(limits if everything else limited)
+        if everything and limits:
+            self._link.send(AttemptsMeasured(self._processes.use_so_far()), now)
         min_interval = (time.monotonic() - now) / MAX_SHARE_OF_TIME_MEASURING
         interval = MEASURE_LIMITED_SECONDS if limited else self._measure_all_at - now
         self._measure_at = now + max(interval, min_interval) if limits else inf

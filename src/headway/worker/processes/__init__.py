@@ -10,6 +10,9 @@ spawning        the call that starts it
 checkpointing   asking it to checkpoint, and judging whether it has
 background      telling the work that it leaves behind from helpers and daemons
 memory          the memory that its processes hold
+cpu             the CPU time that they have had
+gpu_use         what they use of a GPU
+meter           its present, mean and peak use, from samples of those three
 trees           finding and signalling descendants, without root or cgroups
 forking         running a function in a child, as a supervisor and a guard do
 """

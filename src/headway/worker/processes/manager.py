@@ -12,29 +12,34 @@ import os
 import select
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from math import inf
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from headway.model.jobs import Failure, Outcome, Stream
+from headway.model.measurements import Measurements, sum_if_known
 from headway.model.messages import AttemptKey
 from headway.worker.config import WorkerConfig
+from headway.worker.devices.readings import GpuReading
 from headway.worker.failures import log_internal_error
 from headway.worker.output.capture import Capture
 from headway.worker.output.logs import Logs
 from headway.worker.output.pipes import Pipes
-from headway.worker.processes import background, checkpointing, memory, trees
+from headway.worker.processes import background, checkpointing, cpu, gpu_use, memory, trees
 from headway.worker.processes.background import BackgroundWork
 from headway.worker.processes.environment import checkpoint_folder
 from headway.worker.processes.job_threads import JobThreads
 from headway.worker.processes.launch import Launch
+from headway.worker.processes.meter import Meter
 from headway.worker.processes.starter import Starter
 from headway.worker.state.events import (
     Backgrounded,
     Event,
     Exited,
+    GpuMemoryMeasured,
     Lingering,
     Measured,
     SignalKind,
@@ -59,6 +64,12 @@ _STOP_ROUNDS = 10
 logger = logging.getLogger(__name__)
 
 
+class _Exit(NamedTuple):
+    reaped_at: float
+    status: int
+    cpu_seconds: float
+
+
 class _Attempt:
     def __init__(self, spawn: Spawn, started: float) -> None:
         self.key = spawn.key
@@ -76,7 +87,8 @@ class _Attempt:
         """The attempt's processes when last listed, by which an orphan is recognised."""
         self.code: int | None = None
         """The command's exit code once it has one, or the number of its signal, negated."""
-        self.peak_memory = 0
+        self.gpus = tuple(dict.fromkeys(spawn.gpus))
+        self.meter = Meter(time.monotonic())
         self.killed = False
         self.background: BackgroundWork | None = None
         self.checkpoint: checkpointing.CheckpointRequest | None = None
@@ -104,8 +116,8 @@ class ProcessManager:
         self._starter = Starter(config, mark, logs, self._threads, poller)
         self._attempts: dict[AttemptKey, _Attempt] = {}
         self._launching: dict[AttemptKey, _Attempt] = {}
-        self._early_exits: dict[int, tuple[float, int]] = {}
-        """Children that were reaped before they were known, each with when, and its status."""
+        self._early_exits: dict[int, _Exit] = {}
+        """Children that were reaped before they were known."""
         self._roots: dict[int, _Attempt] = {}
         self._unclaimed: dict[int, set[AttemptKey]] = {}
         """Orphans of unknown origin, each with the attempts that it may have come from."""
@@ -185,19 +197,20 @@ class ProcessManager:
             self._logs.on_started(capture.log)
         self._pipes.add(attempt.key, attempt.captures.values(), now)
         self._unclaimed.pop(attempt.pid, None)
-        if (status := self._take_early_exit(launch)) is None:
+        if (exit := self._take_early_exit(launch)) is None:
             self._add_root(attempt, attempt.pid)
         else:
-            attempt.code = os.waitstatus_to_exitcode(status)
+            attempt.code = os.waitstatus_to_exitcode(exit.status)
+            attempt.meter.add_reaped(exit.cpu_seconds)
             self._adopt_orphans()
         for kind in attempt.early_signals:
             self.signal(attempt.key, kind)
-        return [] if status is None else self._on_root_exited(attempt)
+        return [] if exit is None else self._on_root_exited(attempt)
 
-    def _take_early_exit(self, launch: Launch) -> int | None:
-        """The status of a command that was reaped before its start was known."""
-        reaped_at, status = self._early_exits.pop(launch.pid or 0, (-inf, 0))
-        return status if reaped_at >= launch.began else None
+    def _take_early_exit(self, launch: Launch) -> _Exit | None:
+        """That of a command that was reaped before its start was known."""
+        exit = self._early_exits.pop(launch.pid or 0, None)
+        return exit if exit and exit.reaped_at >= launch.began else None
 
     def _fail_to_start(self, attempt: _Attempt, problem: str | None) -> Exited:
         del self._attempts[attempt.key], self._launching[attempt.key]
@@ -226,6 +239,10 @@ class ProcessManager:
             self._fail(attempt, "signal", error)
 
     def _signal(self, attempt: _Attempt, kind: SignalKind) -> None:
+        if kind is SignalKind.STOP:
+            attempt.meter.pause(time.monotonic())
+        else:
+            attempt.meter.resume(time.monotonic())
         if kind is SignalKind.CHECKPOINT:
             kind = SignalKind.CONTINUE if self._ask_to_checkpoint(attempt) else SignalKind.TERMINATE
         elif kind is SignalKind.KILL and not attempt.killed:
@@ -259,42 +276,70 @@ class ProcessManager:
             self._adopt_orphans()
 
     def measure(self, limits: dict[AttemptKey, int]) -> list[Event]:
-        """Measure the memory of these attempts, each given with its limit or 0.
+        """Measure the memory and CPU time of these attempts, each given with its limit or 0.
 
-        The figure is exact wherever it could set a peak or pass the limit.
+        The memory is exact wherever it could set a peak or pass the limit.
         """
         self._adopt_orphans()
         children = trees.child_lister()
         events: list[Event] = []
         for key, limit in limits.items():
             attempt = self._attempts[key]
-            threshold = min(attempt.peak_memory, limit or attempt.peak_memory)
             try:
-                held = memory.held_by(self._tree(attempt, children), exact_above=threshold)
+                held = _sample(attempt.meter, self._tree(attempt, children), limit)
             except Exception as error:
                 self._fail(attempt, "measure", error)
                 continue
-            attempt.peak_memory = max(attempt.peak_memory, held)
             events.append(Measured(key, held))
             # No signal says that a process has left its session, so that is polled for here.
             events += self._check_leftovers(attempt)
         return events
+
+    def measure_gpus(
+        self, readings: Mapping[str, GpuReading], is_alone_on: Callable[[AttemptKey, str], bool]
+    ) -> list[Event]:
+        """Give each attempt its part of these readings."""
+        self._adopt_orphans()
+        children = trees.child_lister()
+        events: list[Event] = []
+        for key in self.keys:
+            attempt = self._attempts[key]
+            if not attempt.gpus:
+                continue
+            pids = set(self._tree(attempt, children))
+            uses = {
+                gpu: gpu_use.attribute(readings.get(gpu, GpuReading()), pids, is_alone_on(key, gpu))
+                for gpu in attempt.gpus
+            }
+            attempt.meter.add_gpus(
+                busy=sum_if_known(use.busy for use in uses.values()),
+                memory=sum_if_known(use.memory for use in uses.values()),
+                now=time.monotonic(),
+            )
+            events += (GpuMemoryMeasured(key, gpu, x.proven_memory) for gpu, x in uses.items())
+        return events
+
+    def use_so_far(self) -> list[tuple[AttemptKey, Measurements]]:
+        now = time.monotonic()
+        return [(key, self._attempts[key].meter.so_far(now)) for key in self.keys]
 
     def reap(self) -> list[Event]:
         """Reap the children that have exited, and return what that means for their attempts."""
         affected: dict[AttemptKey, _Attempt] = {}
         with suppress(ChildProcessError):
             while True:
-                pid, status = os.waitpid(-1, os.WNOHANG)
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
                 if not pid:
                     break
+                cpu_seconds = usage.ru_utime + usage.ru_stime
                 self._unclaimed.pop(pid, None)
                 for request in self._checkpoints.values():
                     request.on_exit(pid, status)
                 if self._launching and pid not in self._roots:
-                    self._early_exits[pid] = (time.monotonic(), status)
+                    self._early_exits[pid] = _Exit(time.monotonic(), status, cpu_seconds)
                 if attempt := self._roots.pop(pid, None):
                     attempt.roots.remove(pid)
+                    attempt.meter.add_reaped(cpu_seconds)
                     affected[attempt.key] = attempt
                     if pid == attempt.pid and attempt.code is None:
                         attempt.code = os.waitstatus_to_exitcode(status)
@@ -441,7 +486,8 @@ class ProcessManager:
             signal=-code if code < 0 else None,
             failure=failure,
             message=" ".join(attempt.notes) or None,
-            peak_memory=attempt.peak_memory or None,
+            peak_memory=attempt.meter.peak_memory or None,
+            use=attempt.meter.at_end(time.monotonic()),
             stdout=captures[Stream.STDOUT].held if Stream.STDOUT in captures else b"",
             stderr=captures[Stream.STDERR].held if Stream.STDERR in captures else b"",
         )
@@ -455,3 +501,15 @@ class ProcessManager:
             if capture.problem:
                 return outcome.spoiled(capture.problem)
         return outcome
+
+
+def _sample(meter: Meter, tree: list[int], memory_limit: int) -> int:
+    """Add what these processes use to a meter, and return their memory."""
+    now = time.monotonic()
+    if meter.wants_cpu_time(now) and (seconds := cpu.seconds_of(tree)) is not None:
+        meter.add_cpu_time(seconds, now)
+    threshold = min(meter.peak_memory, memory_limit or meter.peak_memory)
+    held = memory.held_by(tree, exact_above=threshold)
+    if held:  # Else they have exited, and wait to be reaped.
+        meter.add_memory(held, now)
+    return held

@@ -8,6 +8,7 @@ deputies        what it knows of each deputy
 claims          how far it believes one
 staged_files    which of them each staged attempt is with
 inventory       the files that the server has been told this worker holds
+live_use        the latest measurements, until the server is sent them
 
 In each deputy:
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from headway.model.messages import Ended, Leaving, Lost, Output, ProbeReply, Started
 from headway.worker.state.deputies import Deputy
 from headway.worker.state.events import Abandon, Collect
-from headway.worker.state.protocol import FromDeputyItem, Logged
+from headway.worker.state.protocol import AttemptsMeasured, FromDeputyItem, Logged
 
 _MAX_LOGGED_CHARACTERS = 10_000
 
@@ -34,7 +34,7 @@ def _is_its_own(deputy: Deputy, jobs: set[int], item: FromDeputyItem) -> bool:
             return item.key.job in jobs
         case ProbeReply():
             return item.id in deputy.probes
-        case Logged() | Leaving():
+        case Logged() | Leaving() | AttemptsMeasured():
             return True
         case Lost():
             return False
@@ -52,6 +52,9 @@ def _corrected(
         ended = _clamp(item.outcome.ended, started, wall_time)
         outcome = replace(item.outcome, started=started, ended=ended, partial_outputs=None)
         return replace(item, outcome=outcome)
+    if isinstance(item, AttemptsMeasured):
+        jobs = {lease.job for lease in deputy.leases.values()}
+        return AttemptsMeasured([(key, use) for key, use in item.attempts if key.job in jobs])
     if isinstance(item, ProbeReply):
         return ProbeReply(item.id, item.shared)
     if isinstance(item, Logged):

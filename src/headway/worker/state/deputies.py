@@ -194,6 +194,8 @@ class Deputy:
         return Holding(
             amounts=dict(Counter(said.amounts) & Counter(most.amounts)),
             gpus=dict(Counter(said.gpus) & Counter(most.gpus)),
+            overdrawn=said.overdrawn.intersection(most.gpus),
+            awaited=said.awaited.intersection(most.gpus),
         )
 
     def move(self, state: DeputyState) -> None:
@@ -305,4 +307,9 @@ def total(holdings: list[Holding]) -> Holding:
     for holding in holdings:
         amounts.update(holding.amounts)
         gpus.update(holding.gpus)
-    return Holding(dict(amounts), dict(gpus))
+    return Holding(
+        amounts=dict(amounts),
+        gpus=dict(gpus),
+        overdrawn=frozenset(gpu for holding in holdings for gpu in holding.overdrawn),
+        awaited=frozenset(gpu for holding in holdings for gpu in holding.awaited),
+    )

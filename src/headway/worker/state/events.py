@@ -43,6 +43,10 @@ class Holding(Struct, frozen=True, array_like=True):
     amounts: dict[str, int] = {}
     gpus: dict[str, int] = {}
     """The thousandths of each GPU, by id."""
+    overdrawn: frozenset[str] = frozenset()
+    """The GPUs on which an attempt has more memory than its part, so that no other may start."""
+    awaited: frozenset[str] = frozenset()
+    """The GPUs on which an attempt would start if they were not overdrawn."""
 
 
 class OrdersReceived(Tagged, frozen=True):
@@ -89,6 +93,14 @@ class Measured(Struct, frozen=True):
     """The bytes of memory that an attempt's processes hold now."""
 
     key: AttemptKey
+    memory: int
+
+
+class GpuMemoryMeasured(Struct, frozen=True):
+    """The bytes that an attempt is known to have on one of its GPUs."""
+
+    key: AttemptKey
+    gpu: str
     memory: int
 
 
@@ -153,7 +165,7 @@ WorkerEvent = (
     | StagingEvent
 )
 """The events that a deputy gets from its worker."""
-ProcessEvent = Spawned | Measured | Backgrounded | Lingering | Exited
+ProcessEvent = Spawned | Measured | GpuMemoryMeasured | Backgrounded | Lingering | Exited
 Event = WorkerEvent | ProcessEvent | Orphaned | Adopted
 
 

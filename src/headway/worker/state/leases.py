@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Container, Iterable
 from enum import Enum, auto
 from math import inf
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -35,9 +36,19 @@ class EndReason(Enum):
 
     TIME = auto()
     MEMORY = auto()
+    GPU_MEMORY = auto()
     PREEMPTED = auto()
     INTERRUPTED = auto()
     LEFTOVERS = auto()
+
+
+class Overdraft(NamedTuple):
+    """An attempt had more of a GPU's memory than its part, when it was measured `at` some time."""
+
+    gpu: str
+    memory: int
+    limit: int
+    at: float
 
 
 class HeldLease:
@@ -56,6 +67,8 @@ class HeldLease:
         """The memory that the server was last told of."""
         self.failures = 0
         """How many of its attempts have failed in a row."""
+        self.awaited_gpus: frozenset[str] = frozenset()
+        """The GPUs for which its next task waits only because they are overdrawn."""
 
     def set_terms(self, terms: Terms, now: float, skew: float) -> None:
         """`skew` is what turns a time of the server's into one of the worker's, when added."""
@@ -108,6 +121,7 @@ class Run:
         self.paused_at: float | None = None
         self.started: Started | None = None
         self.memory = 0
+        self.overdraft: Overdraft | None = None
         self.end_reason: EndReason | None = None
         self.terminate_at = inf
         self.kill_at = inf
@@ -203,11 +217,21 @@ def apply_end_reason(outcome: Outcome, run: Run) -> Outcome:
         return interrupted(outcome)
     if end_reason is EndReason.TIME:
         return replace(outcome.headed(_time_limit_message(run)), failure=Failure.TIME)
+    if end_reason is EndReason.GPU_MEMORY and run.overdraft:
+        return replace(outcome.headed(_overdraft_message(run.overdraft)), failure=Failure.MEMORY)
     if end_reason is EndReason.MEMORY or 0 < memory_limit < peak_memory:
         limit, peak = format_size(memory_limit), format_size(peak_memory)
         message = f"It passed its --memory of {limit}, with {peak} in use."
         return replace(outcome.headed(message), failure=Failure.MEMORY)
     return outcome
+
+
+def _overdraft_message(overdraft: Overdraft) -> str:
+    return (
+        f"It passed its part of GPU {overdraft.gpu}, which is {format_size(overdraft.limit)}, with "
+        f"{format_size(overdraft.memory)} in use, and another task has a part of that GPU. "
+        "Ask for more with --gpu-memory or --gpus."
+    )
 
 
 def _time_limit_message(run: Run) -> str:

@@ -5,6 +5,10 @@ it has a slot, enforces time and memory limits, and pauses or vacates a lease wh
 with or without the server or the worker. It does not trust the server's arithmetic: nothing starts
 or continues unless its resources are free on this machine too.
 
+A task may have more of a GPU's memory than its part for as long as it is alone there. That GPU is
+then *overdrawn*. A neighbour that arrives waits, so as not to fail for want of memory, and the task
+is ended if the next measurement finds it still over.
+
 A task with files is *staged* while it is still queued, so it can be given back at any time. Once
 it has exited it holds nothing, but has not ended until its outputs have been *collected*.
 
@@ -50,6 +54,7 @@ from headway.worker.state.events import (
     Event,
     Exited,
     ExpectRestart,
+    GpuMemoryMeasured,
     HeldElsewhere,
     Holding,
     LeaseOrder,
@@ -67,7 +72,14 @@ from headway.worker.state.events import (
     StagingFailed,
     Workspace,
 )
-from headway.worker.state.leases import EndReason, HeldLease, OutputUpload, Run, apply_end_reason
+from headway.worker.state.leases import (
+    EndReason,
+    HeldLease,
+    OutputUpload,
+    Overdraft,
+    Run,
+    apply_end_reason,
+)
 
 LINGER_SECONDS = 1.0
 """What a command leaves behind may take this long to finish, as `tee` does in `>(tee log)`."""
@@ -76,6 +88,10 @@ GROWTH_FACTOR = 1.25
 MIN_GROWTH_BYTES = 64 << 20
 """A lease's memory is reported once it has grown by both this factor and this amount."""
 
+OVERDRAFT_SECONDS = 10.0
+"""An overdraft that no measurement confirms keeps a neighbour waiting no longer than this."""
+MAX_OVERDRAFT_GRACE_SECONDS = 30.0
+"""The most grace time that a task has when it is ended for an overdraft, since others wait."""
 
 _NOTHING_UPLOADED = Uploaded()
 
@@ -88,6 +104,7 @@ class LeaseMachine:
         self._free = Counter(offer.amounts())
         self._held_gpus: Counter[str] = Counter()
         """The thousandths that its attempts hold of each GPU."""
+        self._overdrawing: set[Run] = set()
         self._leases: dict[int, HeldLease] = {}
         self._dirty: dict[int, HeldLease] = {}
         """The leases that have changed, or that wait for resources to start or resume a task."""
@@ -108,6 +125,8 @@ class LeaseMachine:
         actions = self._actions = []
         for event in events:
             self._apply(event)
+        if self._overdrawing:
+            self._expire_overdrafts()
         if now >= self._wake:
             self._act_on_deadlines()
         for id, lease in list(self._dirty.items()):
@@ -162,7 +181,15 @@ class LeaseMachine:
 
     def holding(self) -> Holding:
         amounts = Counter(self._offer.amounts()) - self._free
-        return Holding(dict(amounts), dict(self._held_gpus))
+        return Holding(dict(amounts), dict(self._held_gpus), *self.contested_gpus())
+
+    def contested_gpus(self) -> tuple[frozenset[str], frozenset[str]]:
+        """The GPUs that its attempts have overdrawn, and those that they wait for."""
+        return self._overdrawn_gpus(), self._awaited_gpus()
+
+    def is_alone_on(self, key: AttemptKey, gpu: str) -> bool:
+        held = self._held_gpus[gpu] + self._elsewhere.gpus.get(gpu, 0)
+        return held == self._runs[key].gpus[gpu]
 
     def is_ending(self, key: AttemptKey) -> bool:
         """Whether the deputy has asked an attempt's command to end."""
@@ -183,6 +210,7 @@ class LeaseMachine:
             assert lease.uploading == sum(x.lease is lease for x in self._uploads.values())
         assert self._staging == {key: x for x in self._leases.values() for key in x.staging}
         assert free == self._free
+        assert self._overdrawing == {run for run in self._runs.values() if run.overdraft}
         assert all(amount >= 0 for kind, amount in free.items() if kind != "memory"), free
         assert self._held_gpus == sum((run.gpus for run in self._runs.values()), Counter())
         for gpu, share in self._held_gpus.items():
@@ -200,6 +228,8 @@ class LeaseMachine:
                 self._on_order(order, event.skew)
         elif isinstance(event, Measured):
             self._on_measured(self._runs[event.key], event.memory)
+        elif isinstance(event, GpuMemoryMeasured):
+            self._on_gpu_memory(self._runs[event.key], event.gpu, event.memory)
         elif isinstance(event, Lingering):
             self._end_leftovers_soon(self._runs[event.key])
         elif isinstance(event, Backgrounded):
@@ -298,6 +328,7 @@ class LeaseMachine:
     def _start_tasks(self, lease: HeldLease) -> None:
         """Start queued tasks while there are slots and resources, and stage the next ones."""
         terms = lease.terms
+        lease.awaited_gpus = frozenset()
         if self._now >= lease.vacate_at or not self._occupied.isdisjoint(terms.gpus):
             self._return_queue(lease)
         while lease.queue and len(lease.runs) + lease.uploading < terms.width:
@@ -313,6 +344,10 @@ class LeaseMachine:
             gpus = self._gpus_for_task(lease)
             if gpus is None:
                 break
+            if gpus and (overdrawn := self._overdrawn_gpus() | self._elsewhere.overdrawn):
+                lease.awaited_gpus = overdrawn.intersection(gpus)
+                if lease.awaited_gpus:
+                    break
             lease.queue.popleft()
             run = self._runs[key] = lease.runs[key] = Run(key, lease, gpus, self._now)
             if grant.terms.staged:
@@ -390,6 +425,7 @@ class LeaseMachine:
             self._free[kind] += amount
         if run.gpus:
             self._held_gpus -= run.gpus
+            self._overdrawing.discard(run)
         outcome = apply_end_reason(outcome, run)
         if not run.staged:
             self._report_end(lease, run.key, outcome)
@@ -447,6 +483,38 @@ class LeaseMachine:
         elif memory > limit:
             run.end_reason = run.end_reason or EndReason.MEMORY
             self._kill(run)
+
+    def _on_gpu_memory(self, run: Run, gpu: str, memory: int) -> None:
+        needs = run.lease.terms.needs.each_gpu
+        limit = needs.memory_on(self._offer.spec_of(gpu))
+        if not (needs.is_part and limit) or run.end_reason is EndReason.GPU_MEMORY:
+            return
+        if memory <= limit:
+            self._clear_overdraft(run)
+            return
+        run.overdraft = Overdraft(gpu, memory, limit, self._now)
+        self._overdrawing.add(run)
+        is_awaited = gpu in self._awaited_gpus() or gpu in self._elsewhere.awaited
+        if not run.end_reason and (is_awaited or not self.is_alone_on(run.key, gpu)):
+            self._end(run, EndReason.GPU_MEMORY, most_grace=MAX_OVERDRAFT_GRACE_SECONDS)
+
+    def _expire_overdrafts(self) -> None:
+        """That of a task which is being ended for it lasts until the task has gone."""
+        for run in [x for x in self._overdrawing if x.end_reason is not EndReason.GPU_MEMORY]:
+            if run.overdraft and self._now >= run.overdraft.at + OVERDRAFT_SECONDS:
+                self._clear_overdraft(run)
+
+    def _clear_overdraft(self, run: Run) -> None:
+        run.overdraft = None
+        self._overdrawing.discard(run)
+
+    def _overdrawn_gpus(self) -> frozenset[str]:
+        return frozenset(run.overdraft.gpu for run in self._overdrawing if run.overdraft)
+
+    def _awaited_gpus(self) -> frozenset[str]:
+        if not (self._overdrawing or self._elsewhere.overdrawn):
+            return frozenset()
+        return frozenset(gpu for x in self._dirty.values() if x.queue for gpu in x.awaited_gpus)
 
     def _on_stop(self, lease: HeldLease, attempts: set[AttemptId]) -> None:
         if returned := self._dequeue(lease, attempts):
@@ -560,7 +628,9 @@ class LeaseMachine:
                 self._actions.append(Vacated(upload.lease.terms.lease))
             self._wake = min(self._wake, upload.vacate_at, upload.give_up_at)
 
-    def _end(self, run: Run, reason: EndReason, may_checkpoint: bool = True) -> None:
+    def _end(
+        self, run: Run, reason: EndReason, may_checkpoint: bool = True, most_grace: float = inf
+    ) -> None:
         """Ask an attempt to end.
 
         If it does not, it is killed after its grace time or, if preempted, when its lease ends.
@@ -573,7 +643,7 @@ class LeaseMachine:
         kind = SignalKind.CHECKPOINT if run.checkpointing else SignalKind.TERMINATE
         self._actions.append(Signal(run.key, kind))
         if reason is not EndReason.PREEMPTED:
-            run.kill_at = self._now + terms.grace
+            run.kill_at = self._now + min(terms.grace, most_grace)
         self._wake_for([run])
 
     def _end_leftovers_soon(self, run: Run) -> None:

@@ -11,7 +11,9 @@ results and output until the server has stored them, and sends them again to eac
 
 from msgspec import Struct, msgpack
 
-from headway.model.messages import HoldOutput, Output, Probe, ProbeReply
+from headway.model.measurements import Measurements
+from headway.model.messages import AttemptKey, HoldOutput, Output, Probe, ProbeReply
+from headway.worker.devices.readings import GpuReading
 from headway.worker.state.events import ForWorker, Holding, Tagged, WorkerEvent
 
 PROTOCOL = 1
@@ -33,8 +35,20 @@ class Logged(Tagged, frozen=True):
     text: str
 
 
-ToDeputyItem = WorkerEvent | Probe | HoldOutput | Ping | Dismiss
-FromDeputyItem = ForWorker | Output | ProbeReply | Logged
+class GpusRead(Tagged, frozen=True):
+    """Fresh readings, by id, of the GPUs that the deputy's leases have."""
+
+    readings: dict[str, GpuReading]
+
+
+class AttemptsMeasured(Tagged, frozen=True):
+    """What the deputy's attempts use. It replaces the last."""
+
+    attempts: list[tuple[AttemptKey, Measurements]]
+
+
+ToDeputyItem = WorkerEvent | Probe | HoldOutput | GpusRead | Ping | Dismiss
+FromDeputyItem = ForWorker | Output | ProbeReply | AttemptsMeasured | Logged
 
 
 class ToDeputy(Struct, frozen=True, array_like=True):

@@ -11,6 +11,7 @@ from math import inf
 from typing import Protocol
 
 from headway.model.jobs import Failure, Outcome
+from headway.model.measurements import Figures
 from headway.model.messages import (
     AttemptKey,
     Ended,
@@ -45,7 +46,8 @@ from headway.worker.state.events import (
     Terminated,
 )
 from headway.worker.state.inventory import Inventory
-from headway.worker.state.protocol import FromDeputy, Ping
+from headway.worker.state.live_use import LatestUse
+from headway.worker.state.protocol import AttemptsMeasured, FromDeputy, GpusRead, Ping
 from headway.worker.state.router_events import (
     ConnectionLost,
     DeputyFrame,
@@ -98,6 +100,7 @@ class Router:
         self._now = 0.0
         self._actions: list[RouterAction] = []
         self.inventory = Inventory()
+        self.use = LatestUse()
         self.occupied: dict[str, GpuHolder] = {}
         self.leaving = False
         self._restart_asked = False
@@ -188,6 +191,8 @@ class Router:
                 self._actions.append(unreported)
         elif isinstance(event, Occupied):
             self._on_occupied(event)
+        elif isinstance(event, GpusRead):
+            self._on_gpus_read(event)
         elif isinstance(event, Probe):
             self._on_probe(event)
         elif isinstance(event, HoldOutput | ExpectRestart):
@@ -220,6 +225,14 @@ class Router:
             self._actions.append(event)
             for deputy in self._reachable():
                 deputy.send(event)
+
+    def _on_gpus_read(self, event: GpusRead) -> None:
+        readings = event.readings
+        figures = {id: Figures.rounded(None, None, x.busy, x.memory) for id, x in readings.items()}
+        self.use.on_gpus(figures, self._now)
+        for deputy in self._reachable():
+            if its_own := {id: readings[id] for id in deputy.most_held().gpus if id in readings}:
+                deputy.send(GpusRead(its_own))
 
     def _on_probe(self, probe: Probe) -> None:
         if isinstance(deputy := self._deputy_for(probe.account), str):
@@ -314,6 +327,8 @@ class Router:
                 self._staged.claim(deputy, AttemptKey(item.job, item.index, item.attempt))
             if isinstance(item, StagingRequest):
                 self._actions += self._staged.on_request(deputy, item)
+            elif isinstance(item, AttemptsMeasured):
+                self.use.on_attempts(deputy.id, item, self._now)
             elif not isinstance(item, Leaving):
                 self._actions.append(item)
         if any(isinstance(item, Ended | Output) for item in frame.items):

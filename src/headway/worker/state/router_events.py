@@ -17,7 +17,7 @@ from headway.model.messages import (
 from headway.model.users import Account
 from headway.worker.state.deputies import DeputyRecord
 from headway.worker.state.events import Abandon, Collect, ExpectRestart, StagingEvent, Terminated
-from headway.worker.state.protocol import FromDeputy, Logged, ToDeputy
+from headway.worker.state.protocol import FromDeputy, GpusRead, Logged, ToDeputy
 
 
 class ServerFrame(Struct, frozen=True):
@@ -76,6 +76,7 @@ RouterEvent = (
     | StagingEvent
     | InventoryUpdate
     | Occupied
+    | GpusRead
 )
 
 

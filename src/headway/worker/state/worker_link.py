@@ -18,9 +18,11 @@ from headway.model.messages import (
 from headway.worker.state.events import Adopted, Event, Orphaned, ReturnQueues
 from headway.worker.state.machine import LeaseMachine
 from headway.worker.state.protocol import (
+    AttemptsMeasured,
     Dismiss,
     FromDeputy,
     FromDeputyItem,
+    GpusRead,
     Ping,
     Status,
     ToDeputy,
@@ -57,6 +59,9 @@ class WorkerLink:
         self.probes: list[Probe] = []
         """The probes that the event loop has yet to take."""
         self.held_output = HoldOutput([])
+        self.gpus_read: GpusRead | None = None
+        """The readings that the event loop has yet to take."""
+        self._told_contested = machine.contested_gpus()
 
     @property
     def has_room(self) -> bool:
@@ -94,6 +99,8 @@ class WorkerLink:
                 self.probes.append(item)
             elif isinstance(item, HoldOutput):
                 self.held_output = item
+            elif isinstance(item, GpusRead):
+                self.gpus_read = item
             elif isinstance(item, Dismiss):
                 self._dismissed = True
             elif not isinstance(item, Ping):
@@ -120,7 +127,7 @@ class WorkerLink:
         return [ReturnQueues()]
 
     def send(self, item: FromDeputyItem, now: float) -> None:
-        key = object()
+        key: object = object()
         can_wait = False
         if isinstance(item, Started | Ended):
             # An attempt that ends before its start has been sent needs only the one report.
@@ -130,11 +137,17 @@ class WorkerLink:
         elif isinstance(item, Output):
             self._output_bytes += len(item.data)
             can_wait = self._output_bytes < WINDOW_BYTES // 8
+        elif isinstance(item, AttemptsMeasured):
+            key = AttemptsMeasured
+            can_wait = True
         self._unsent[key] = item
         self._send_soon(now, can_wait)
 
     def frame(self, now: float) -> FromDeputy | None:
         """The frame that is due, if any. Call it after the machine has handled every event."""
+        if (contested := self._machine.contested_gpus()) != self._told_contested:
+            self._told_contested = contested
+            self._send_soon(now, can_wait=False)
         if now < self._send_by:
             return None
         self._send_by = inf
