@@ -4,7 +4,7 @@ import compileall
 import sys
 
 import headway
-from benchmarks import calendar, cluster, data, one_machine, page, pilots, rivals, traces, workflows
+from benchmarks import calendar, cluster, data, gpus, one_machine, page, pilots, rivals, traces, workflows
 
 BENCHMARKS = {
     "throughput": one_machine.throughput,
@@ -19,6 +19,7 @@ BENCHMARKS = {
     "transfers": data.transfers,
     "stealing": data.stealing,
     "workflows": workflows.placement,
+    "gpus": gpus.allocation,
     "pilots": pilots.throughput,
     "page": page.speed,
     "planning": calendar.planning,

@@ -8,6 +8,7 @@ leases            the calendar's entries: leases, which have begun, and reservat
 timelines         one worker's part of the calendar, and partitions of such parts
 calendar          the owner of all entries, with trials that can be undone
 
+gpu_waste         what a placement would leave unusable of a worker's GPUs
 packing           putting a request's nodes on workers, now or at the earliest time
 replanning        the best schedule for one lease
 preemption        which leases make way for a promise

@@ -148,14 +148,13 @@ class Layout:
         """How many thousandths of a GPU a vector has."""
         return vector >> self._gpu_shifts[gpu] & _FIELD
 
-    def thousandths_in(self, vector: Vector) -> int:
-        """The sum over all GPUs. As in casting out nines, a remainder adds up the fields."""
-        return (vector >> len(self._shifts) * FIELD_BITS) % _FIELD
+    def total_share_in(self, vector: Vector) -> int:
+        """The same, for all usable GPUs together."""
+        return sum(vector >> shift & _FIELD for shift in self._usable.values())
 
     def amounts(self, vector: Vector) -> dict[str, float]:
         """For showing. Whole GPUs and parts are added up."""
-        thousandths = sum(self.share_in(vector, gpu) for gpu in self._usable)
-        return {**self.room(vector), "gpus": in_gpus(thousandths)}
+        return {**self.room(vector), "gpus": in_gpus(self.total_share_in(vector))}
 
     def room(self, vector: Vector, each_gpu: GpuNeeds = ANY_WHOLE_GPU) -> dict[str, int]:
         """For comparing with `Needs.amounts`. It counts GPUs, or parts, of one kind."""

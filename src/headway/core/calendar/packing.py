@@ -5,6 +5,7 @@ from heapq import heapreplace
 from math import inf
 
 from headway.core.calendar.availability import Availability, Vector
+from headway.core.calendar.gpu_waste import GpuWaste, gpu_waste
 from headway.core.calendar.layout import Layout, cpus_in
 from headway.core.calendar.leases import Place, Places
 from headway.core.calendar.timelines import WorkerTimeline
@@ -90,7 +91,11 @@ def ranked(
     free_amounts: Collection[tuple[WorkerTimeline, Vector]],
     preempted: Container[WorkerTimeline] = (),
 ) -> list[tuple[WorkerTimeline, Vector]]:
-    """By preference, by the policy, and by priority. Those too small may be left out."""
+    """Best first. Those that are too small may be left out.
+
+    After the request's own preference, a part of a GPU goes where it splits no whole one. Then
+    the policy decides, then the workers' priority, and last the waste of GPUs.
+    """
     if len(free_amounts) == 1:
         return [*free_amounts]
     nodes = [needs for needs, _ in largest_first(shape)]
@@ -102,10 +107,31 @@ def ranked(
                 until = timeline.free.until(start, layout.claim(free, needs))
                 share = cpus_in(free) / cpus_in(timeline.capacity)
                 host = Host(timeline.name, timeline in preempted, until, share)
-                hosts.append((host, timeline, free))
+                traits, waste = timeline.traits, gpu_waste(timeline, free, needs)
+                key = (
+                    traits.preference(shape),
+                    waste.splits_a_gpu,
+                    policy(host),
+                    -traits.priority,
+                    waste,
+                )
+                hosts.append((key, timeline, free))
                 break
-    hosts.sort(key=lambda x: (x[1].traits.preference(shape), policy(x[0]), -x[1].traits.priority))
+    hosts.sort(key=lambda entry: entry[0])
     return [entry[1:] for entry in hosts]
+
+
+def least_wasteful_first(timelines: Iterable[WorkerTimeline], needs: Needs) -> list[WorkerTimeline]:
+    """Those where a task fits now. Workers that are alike and equally full are weighed once."""
+    known: dict[tuple[Layout, Vector, Vector], GpuWaste | None] = {}
+    wastes = {}
+    for timeline in timelines:
+        layout, free = timeline.layout, timeline.free_now
+        if (state := (layout, timeline.capacity, free)) not in known:
+            known[state] = gpu_waste(timeline, free, needs) if layout.slots(free, needs) else None
+        if waste := known[state]:
+            wastes[timeline] = waste
+    return sorted(wastes, key=wastes.__getitem__)
 
 
 def earliest(

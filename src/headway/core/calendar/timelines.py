@@ -68,6 +68,10 @@ class WorkerTimeline:
             for gpu in place.devices
         )
 
+    def is_unused(self, gpu: str) -> bool:
+        """Whether nothing holds any part of a GPU now."""
+        return self.layout.share_in(self.free_now, gpu) == self.layout.share_in(self.capacity, gpu)
+
     def reservations_at(self, time: float) -> list[Reservation]:
         return [x for x in self._reservations.values() if x.schedule.start <= time < x.schedule.end]
 

@@ -22,7 +22,7 @@ def _pair(cpus: int, thousandths: int) -> Vector:
 
 
 def total_of(layout: Layout, vector: Vector) -> Vector:
-    return _pair(cpus_in(vector), layout.thousandths_in(vector))
+    return _pair(cpus_in(vector), layout.total_share_in(vector))
 
 
 class Totals:

@@ -311,11 +311,22 @@ class _Pass:
                     proposal = propose(place(choice.timeline))
                     yield replace(proposal, placement=choice.reason), [choice.task]
         else:
-            for timeline in hosts:
-                version = None  # A timeline that has not changed is one where nothing started.
-                while timeline.version != version and (places := self._place(job, timeline, end)):
-                    version = timeline.version
-                    yield propose(places), self._chosen_among_suspects(job, timeline)
+            if job.needs.each_gpu.is_part and job.startable > 1 and not job.shape.prefer:
+                yield from self._fill_hosts(job, end, gaps_only=True)
+            yield from self._fill_hosts(job, end, gaps_only=False)
+
+    def _fill_hosts(
+        self, job: Job, end: float, *, gaps_only: bool
+    ) -> Iterator[tuple[Lease, Sequence[int]]]:
+        """Fill each worker in turn. With `gaps_only`, use only GPUs that are split already."""
+        for timeline, _ in self._hosts(job, end):
+            version = None  # A timeline that has not changed is one where nothing started.
+            while timeline.version != version and (places := self._place(job, timeline, end)):
+                if gaps_only and timeline.is_unused(places[0].devices[0].device):
+                    break
+                version = timeline.version
+                proposal = self._parts.launcher.propose(job, places, origin=self._now)
+                yield proposal, self._chosen_among_suspects(job, timeline)
 
     def _chosen_among_suspects(self, job: Job, timeline: WorkerTimeline) -> Sequence[int]:
         if not job.progress.crash_points:
@@ -327,6 +338,9 @@ class _Pass:
         """Where a node fits from now until `end`, best first, and what is free there."""
         roster, shape = self._parts.roster, job.shape
         candidates = list(self._partition.open.values())
+        if len(candidates) > HOSTS_RANKED and roster.gpus and len(shape.nodes) == 1:
+            self._effort += len(candidates)
+            candidates = packing.least_wasteful_first(candidates, shape.nodes[0][0])
         has_favourites = shape.prefer or roster.has_priorities or job.spec.reads
         if len(candidates) > HOSTS_RANKED and has_favourites:
             near = self._placer.holders(job)
