@@ -4,7 +4,18 @@ import compileall
 import sys
 
 import headway
-from benchmarks import calendar, cluster, data, gpus, one_machine, page, pilots, rivals, traces, workflows
+from benchmarks import (
+    calendar,
+    cluster,
+    data,
+    gpus,
+    one_machine,
+    page,
+    pilots,
+    rivals,
+    traces,
+    workflows,
+)
 
 BENCHMARKS = {
     "throughput": one_machine.throughput,

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
+from fractions import Fraction
 from math import inf
 from typing import Any
 
@@ -26,6 +27,7 @@ STATUS_SECONDS = 0.5
 CANCEL_SECONDS = 30.0
 MAX_NAME_LENGTH = 200
 
+_GPU_COUNTS = ("gpu", "gpus", "nvidia_gpu")
 _TEXT_RESOURCES = {"headway_on": "on", "headway_booking": "in_", "headway_preempt": "preempt"}
 
 common_settings = CommonSettings(
@@ -54,6 +56,11 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
     def run_job(self, job: JobExecutorInterface) -> None:
         command = self.format_job_exec(job)
         options = _options(job) | {"env": self.envvars()}
+        if any(job.resources.get(name) == 0 for name in _GPU_COUNTS):
+            self._warn(
+                f"Headway: {job.name} gets no GPU, since it has gpu=0. Snakemake rounds numbers, "
+                'so write a part of a GPU in quotes: gpu="0.25".'
+            )
         submission = self._submitter.submit(self._submit, job.name, command, options)
         self._unfinished.add(submission)
         try:
@@ -96,10 +103,14 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
     def _submit(self, rule: str, command: str, options: dict[str, Any]) -> headway.Job:
         with warnings.catch_warnings(record=True, action="always") as caught:
             job = self._client.submit(command, shell=True, **options)
-        for text in {f"Headway, on {rule}: {each.message}" for each in caught} - self._warned:
+        for each in caught:
+            self._warn(f"Headway, on {rule}: {each.message}")
+        return job
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warned:
             self._warned.add(text)
             self.logger.warning(text)
-        return job
 
     def _interrupt(self, *_: object) -> None:
         """Handle Ctrl-C. A second one must not cut short the cancelling that the first began."""
@@ -179,6 +190,24 @@ def _options(job: JobExecutorInterface) -> dict[str, Any]:
         "name": name.strip()[:MAX_NAME_LENGTH],
         "cpus": cpus,
         "memory": memory,
-        "gpus": amount("gpu", "gpus", "nvidia_gpu"),
         "time": minutes and timedelta(minutes=minutes),
-    } | {key: str(resources[x]) for x, key in _TEXT_RESOURCES.items() if resources.get(x)}
+        **_gpu_options(job.name, resources),
+        **{key: str(resources[x]) for x, key in _TEXT_RESOURCES.items() if resources.get(x)},
+    }
+
+
+def _gpu_options(rule: str, resources: dict[str, Any]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if gpus := next((resources[name] for name in _GPU_COUNTS if resources.get(name)), None):
+        try:
+            options["gpus"] = float(Fraction(gpus))
+        except (ValueError, ZeroDivisionError):
+            raise WorkflowError(f"{rule}: gpu must be a number, not {gpus!r}.") from None
+    if memory := resources.get("gpu_mem"):
+        options["gpu_memory"] = str(memory)
+    elif megabytes := resources.get("gpu_mem_mb"):
+        options["gpu_memory"] = megabytes * 10**6
+    # A profile may give every rule a model, which is meant only for those that ask for a GPU.
+    if options and (model := resources.get("gpu_model")):
+        options["gpu_model"] = str(model)
+    return options

@@ -5,6 +5,7 @@ import pytest
 from headway import text
 from headway.core.reasons import fit
 from headway.model.gpus import GpuNeeds, GpuSpec
+from tests.batch import Sites
 from tests.cluster import GB, refusal
 
 T4 = GpuSpec("Tesla T4", 16 * GB)
@@ -166,3 +167,32 @@ def test_two_labels_joined_by_plus_are_both_needed(cluster):
 
     assert where(cluster.submit(on=("ssd+big", "d"), tasks=4)) == ["c:", "d:"]
     assert isinstance(refusal(cluster.submit, on=("ssd+new",)).shortfall, fit.UnknownTarget)
+
+
+def test_a_task_without_gpus_leaves_a_gpu_server_its_cpus(cluster):
+    cluster.add_worker(cpus=8, gpus=4, name="server")
+    cluster.add_worker(cpus=8, name="plain")
+
+    assert where(cluster.submit(cpus=8)) == ["plain:"]
+
+
+def test_pilots_are_asked_for_by_the_parts_that_each_holds(cluster):
+    sites = Sites(cluster)
+    sites.apply(max_pilots=20, cpus=8, gpus=1)
+
+    jobs = [cluster.submit(gpus=0.25, tasks=6), cluster.submit(gpus=0.5), cluster.submit(gpus=1)]
+    sites.run_for(300)
+
+    assert [job.counts.keys() for job in jobs] == [{"running"}] * 3
+    assert len(sites.all) == 3
+
+
+def test_no_more_pilots_are_asked_for_once_their_gpus_turn_out_to_be_of_no_use(cluster):
+    sites = Sites(cluster)
+    sites.apply(max_pilots=20, cpus=8, gpus=1)
+
+    job = cluster.submit(models=["a100"], tasks=10)
+    sites.run_for(600)
+
+    assert (job.state, len(sites.live)) == ("waiting", 0)
+    assert "have no such GPU" in text.explain(job.why())

@@ -60,7 +60,7 @@ def test_a_shell_has_its_gpus_to_itself_and_gives_them_back(machine):
         1,
         "--time",
         "1h",
-        env={"SHELL": "bash"},
+        env={"SHELL": "bash", "HOME": str(machine.folder)},
         before=["setsid", "-c"],
         **streams,
     )

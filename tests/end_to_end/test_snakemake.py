@@ -34,6 +34,17 @@ rule each:
     resources: mem_mb_per_cpu=700, mem_mb=100
     shell: "true"
 """
+PARTS = """
+rule rounded:
+    input: "quarter"
+    output: touch("rounded")
+    resources: gpu=0.25, gpu_model="a100"
+    shell: "true"
+rule quarter:
+    output: "quarter"
+    resources: gpu="0.25"
+    shell: "echo $CUDA_VISIBLE_DEVICES > {output}"
+"""
 ENDLESS = """
 rule all:
     input: expand("out/{n}", n=range(3))
@@ -68,6 +79,17 @@ def test_a_workflow_fans_out_and_in_with_its_needs(headway, snakemake):
     assert {(x["cpus"], x["memory"], x["gpus"], x["time"]) for x in fits} == {(2, 1 << 30, 1, 600)}
     assert (summary["cpus"], summary["gpus"], summary["time"]) == (1, 0, None)
     assert "hunter2" not in headway("show", f"{summary['id']}.1", "--json").stdout
+
+
+def test_a_part_of_a_gpu_is_written_in_quotes(headway, snakemake):
+    process = snakemake(PARTS)
+    said = process.communicate()[0]
+
+    assert process.returncode == 0, said
+    jobs = [headway.json("show", x["id"]) for x in headway.json("jobs")[-2:]]
+    assert {job["name"]: job["gpus"] for job in jobs} == {"quarter": 0.25, "rounded": 0}
+    assert headway.lines("quarter") == ["0"]
+    assert "rounded gets no GPU" in said
 
 
 def test_memory_may_be_given_for_each_cpu_and_has_no_default(headway, snakemake):

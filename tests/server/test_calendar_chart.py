@@ -44,3 +44,13 @@ def test_work_in_a_booking_is_drawn_on_top_of_it(cluster):
 
     assert (seat[0], inner[0], inner[4], inner[5]) == ("b1", "2", seat[4], seat[5] / 2)
     assert drawn(cluster)[-1] == inner
+
+
+def test_parts_of_a_gpu_are_stacked_in_its_row(cluster):
+    cluster.add_worker(cpus=4, gpus=1)
+    cluster.submit(at=1, gpus=0.25, tasks=2)
+    cluster.submit(at=2, gpus=0.5)
+
+    on_gpu = [(bar[0], *bar[4:]) for bar in drawn(cluster) if bar[4] >= CPU_PIXELS]
+
+    assert on_gpu == [("1", CPU_PIXELS, 9), ("2", CPU_PIXELS + 9, 9)]

@@ -21,6 +21,7 @@ from headway.model.environment import thread_limits, with_defaults, without_defa
 from headway.model.errors import BadInputError, HeadwayError, RefusedError
 from headway.model.home import Home
 from headway.model.jobs import DEFAULT_GRACE_SECONDS, BookingState
+from headway.model.names import is_targeted
 from headway.model.units import format_duration, listed
 from headway.model.views import BookingInfo
 
@@ -81,7 +82,7 @@ def _workers_here(on: tuple[str, ...]) -> list[str]:
     """The names of the workers on this machine that `--on` allows. There must be one."""
     host = os.uname().nodename
     workers = Client().workers.list().present
-    allowed = (x for x in workers if not on or not {x.name, x.rack, *x.labels}.isdisjoint(on))
+    allowed = (x for x in workers if not on or is_targeted({x.name, x.rack, *x.labels}, on))
     if here := [worker.name for worker in allowed if worker.host == host]:
         return here
     which = " that --on allows" if on else ""

@@ -127,8 +127,11 @@ def _name(entries: Sequence[PlanEntry]) -> str:
     gpus = ",".join(sorted({gpu for entry in entries for gpu in entry.gpus}))
     begun = next((entry.start for entry in entries if entry.cpus), first.start)
     cpus = sum(entry.cpus for entry in entries if entry.start == begun)
+    is_part = len(entries) == 1 and 0 < first.gpu_amount < 1
     holds = ""
-    if gpus:
+    if is_part:
+        holds = f"{first.gpu_amount:g} of GPU {gpus}"[:14]
+    elif gpus:
         holds = f"GPU {gpus}"[:12]
     elif cpus:
         holds = plural(cpus, "CPU")

@@ -85,6 +85,11 @@ def in_gpus(thousandths: int) -> float:
     return thousandths / WHOLE_DEVICE if rest else whole
 
 
+def total_gpus(devices: Iterable[Allocation]) -> float:
+    """Whole GPUs and parts, added up."""
+    return in_gpus(sum(each.amount for each in devices))
+
+
 def parse_gpus(text: str) -> float:
     """Read `2`, `0.25` or `1/3`."""
     if not (

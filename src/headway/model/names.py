@@ -1,6 +1,7 @@
 """The names that users give: of resources and workers, and of jobs, tasks and bookings."""
 
 import re
+from collections.abc import Collection, Set
 from typing import Literal
 
 from headway.model.errors import BadInputError
@@ -81,6 +82,13 @@ def check_target(target: str) -> str:
             "For both, join them with '+', as in a100+nvme."
         )
     return ALL_OF.join(map(check_label, target.split(ALL_OF)))
+
+
+def is_targeted(names: Set[str | None], targets: Collection[str]) -> bool:
+    """Whether a worker's names include any target, or all of those that a target joins."""
+    if not names.isdisjoint(targets):
+        return True
+    return any(set(target.split(ALL_OF)) <= names for target in targets if ALL_OF in target)
 
 
 def check_resource_name(name: str) -> str:

@@ -263,6 +263,7 @@ class PlanEntry(Struct, frozen=True):
     cpus: int
     memory: int
     gpus: tuple[str, ...]
+    gpu_amount: int | float
 
 
 class Free(Struct, frozen=True):

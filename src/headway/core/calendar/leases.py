@@ -19,7 +19,7 @@ from headway.core.calendar.availability import TICK_SECONDS
 from headway.core.calendar.schedules import LATE_SECONDS, RunSchedule
 from headway.core.reasons.base import Occupant
 from headway.core.reasons.story import Ending, Placement, Stolen
-from headway.model.gpus import Allocation, in_gpus
+from headway.model.gpus import Allocation, total_gpus
 from headway.model.jobs import Preempt
 from headway.model.messages import AttemptId
 from headway.model.resources import Needs
@@ -59,8 +59,7 @@ class Place(Struct, frozen=True, array_like=True):
 
     @property
     def gpu_amount(self) -> float:
-        """Its whole GPUs and parts, added up."""
-        return in_gpus(sum(each.amount for each in self.devices)) if self.devices else 0
+        return total_gpus(self.devices) if self.devices else 0
 
     @property
     def granted(self) -> Needs:

@@ -7,7 +7,7 @@ from typing import Final
 from headway.core.reasons import fit
 from headway.model.files import Input
 from headway.model.messages import Profile
-from headway.model.names import ALL_OF
+from headway.model.names import is_targeted
 from headway.model.resources import Shape
 from headway.model.users import Account
 
@@ -58,10 +58,7 @@ class Traits:
         return self.admits(account) and not (self._unusable and account in self._unusable)
 
     def is_among(self, targets: tuple[str, ...]) -> bool:
-        """Whether the worker has any of these names, or all of those that one of them joins."""
-        if not self.names.isdisjoint(targets):
-            return True
-        return any(self.names.issuperset(x.split(ALL_OF)) for x in targets if ALL_OF in x)
+        return is_targeted(self.names, targets)
 
     def suits(self, shape: Shape) -> bool:
         """Whether the worker is known to be fit for a request."""

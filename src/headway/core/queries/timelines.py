@@ -18,6 +18,7 @@ from headway.core.state.jobs import Jobs
 from headway.core.state.replicas import Replicas
 from headway.core.state.roster import Worker
 from headway.model.bookings import BookingSpec
+from headway.model.gpus import Allocation, total_gpus
 from headway.model.jobs import JobSpec
 from headway.model.messages import AttemptKey
 
@@ -36,7 +37,15 @@ class Stretch(Struct, frozen=True, kw_only=True):
     end: float
     cpus: int
     memory: int
-    gpus: tuple[str, ...]
+    devices: tuple[Allocation, ...]
+
+    @property
+    def gpus(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(each.device for each in self.devices))
+
+    @property
+    def gpu_amount(self) -> float:
+        return total_gpus(self.devices)
 
 
 class GpuClaim(Struct, frozen=True):
@@ -185,5 +194,5 @@ class Timelines:
                 end=end,
                 cpus=amounts["cpus"],
                 memory=amounts["memory"],
-                gpus=timeline.place_of(entry).gpus,
+                devices=timeline.place_of(entry).devices,
             )

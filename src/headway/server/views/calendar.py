@@ -93,4 +93,5 @@ def _entry(stretch: Stretch, now: float) -> PlanEntry:
         cpus=stretch.cpus,
         memory=stretch.memory,
         gpus=stretch.gpus,
+        gpu_amount=stretch.gpu_amount,
     )

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway.core.queries import Queries, Stretch, Worker
+from headway.model.gpus import WHOLE_DEVICE
 from headway.model.resources import describe_amounts
 from headway.web.charts import lay_out
 
@@ -116,12 +117,17 @@ def _draw_stretches(chart: CalendarChart, lane: Lane, stretches: list[Stretch]) 
         )
 
     pixels_per_cpu = (CPU_PIXELS - 2) / lane.cpus
-    for number, first_cpu, cpus in _cpu_rows(lane.cpus, stretches):
+    for number, first_cpu, cpus in _rows(lane.cpus, stretches, [x.cpus for x in stretches]):
         draw(number, lane.top + 1 + first_cpu * pixels_per_cpu, cpus * pixels_per_cpu)
-    gpu_tops = dict(lane.gpus)
-    for number, stretch in enumerate(stretches):
-        for gpu in stretch.gpus:
-            draw(number, gpu_tops[gpu], GPU_PIXELS)
+    pixels_per_share = GPU_PIXELS / WHOLE_DEVICE
+    for gpu, top in lane.gpus:
+        shares = [sum(x.amount for x in each.devices if x.device == gpu) for each in stretches]
+        if set(shares) <= {0, WHOLE_DEVICE}:
+            bars = [(number, 0, share) for number, share in enumerate(shares) if share]
+        else:
+            bars = [*_rows(WHOLE_DEVICE, stretches, shares)]
+        for number, first, share in bars:
+            draw(number, top + first * pixels_per_share, share * pixels_per_share)
 
 
 def _merged(stretches: list[Stretch], now: float) -> list[Stretch]:
@@ -142,19 +148,25 @@ def _merged(stretches: list[Stretch], now: float) -> list[Stretch]:
             start=min(each.start for each in group),
             end=max(each.end for each in group),
             cpus=sum(each.cpus for each in group),
-            gpus=tuple(gpu for each in group for gpu in each.gpus),
+            devices=tuple(gpu for each in group for gpu in each.devices),
         )
         for group in alike.values()
     )
     return sorted(merged, key=lambda stretch: stretch.job != 0)
 
 
-def _cpu_rows(cpus: int, stretches: list[Stretch]) -> Iterator[tuple[int, int, int]]:
-    """Each bar's stretch, first CPU and CPUs. Work in a booking lies within that booking's bar."""
+def _rows(
+    total: int, stretches: list[Stretch], amounts: list[int]
+) -> Iterator[tuple[int, int, int]]:
+    """Stack the stretches' amounts of one resource: each bar's stretch, offset and amount.
+
+    Work in a booking lies within that booking's bar.
+    """
 
     def arranged(count: int, numbers: list[int]) -> list[tuple[int, int, int]]:
-        chosen = (stretches[number] for number in numbers)
-        bars = lay_out([count], ([(0, each.cpus, each.start, each.end)] for each in chosen))
+        numbers = [number for number in numbers if amounts[number]]
+        spans = ([(0, amounts[x], stretches[x].start, stretches[x].end)] for x in numbers)
+        bars = lay_out([count], spans)
         return [(numbers[bar[0]], bar[3], bar[4]) for bar in bars]
 
     bookings = {each.booking: number for number, each in enumerate(stretches) if not each.job}
@@ -165,16 +177,16 @@ def _cpu_rows(cpus: int, stretches: list[Stretch]) -> Iterator[tuple[int, int, i
             inner[bookings[stretch.booking]].append(number)
         else:
             outer.append(number)
-    outer_bars = arranged(cpus, outer)
+    outer_bars = arranged(total, outer)
     yield from outer_bars
-    first_cpus = {number: first for number, first, _ in reversed(outer_bars)}
+    offsets = {number: first for number, first, _ in reversed(outer_bars)}
     for booking, numbers in inner.items():
-        for number, first, count in arranged(stretches[booking].cpus, numbers):
-            yield number, first_cpus[booking] + first, count
+        for number, first, count in arranged(amounts[booking], numbers):
+            yield number, offsets[booking] + first, count
 
 
 def _item(stretch: Stretch) -> Item:
-    amounts = {"cpus": stretch.cpus, "gpus": len(stretch.gpus)}
+    amounts = {"cpus": stretch.cpus, "gpus": stretch.gpu_amount}
     return Item(
         id=str(stretch.job) if stretch.job else f"b{stretch.booking}",
         user=stretch.user,

@@ -141,7 +141,7 @@ def _of_workers(queries: Queries) -> Iterator[_Family]:
         free = queries.timelines.load(worker).free
         for kind, amount in worker.profile.offer.amounts().items():
             capacity[worker.name, kind] = amount
-            used[worker.name, kind] = amount - free[kind]
+            used[worker.name, kind] = round(amount - free[kind], 3)
     labels = "worker resource"
     yield _Family("resource_capacity", "What workers offer. Memory is in bytes.", labels, capacity)
     yield _Family("resource_used", "What is held by tasks, bookings or by hand.", labels, used)

@@ -83,8 +83,15 @@ function jobActions(job) {
   ];
 }
 
+function gpusOf(job) {
+  const memory = job.gpu_memory && size(job.gpu_memory);
+  const amount = job.gpus >= 1 ? plural(job.gpus, "GPU") : `${job.gpus || memory} of a GPU`;
+  const kind = [job.gpu_model.join(" or "), job.gpus && memory && `at least ${memory}`].filter(Boolean).join(", ");
+  return (job.gpus || memory) && (kind ? `${amount} (${kind})` : amount);
+}
+
 function terms(job) {
-  const needs = [plural(job.cpus, "CPU"), job.memory && size(job.memory), job.gpus && plural(job.gpus, "GPU"), job.time && elapsed(job.time)];
+  const needs = [plural(job.cpus, "CPU"), job.memory && size(job.memory), gpusOf(job), job.time && elapsed(job.time)];
   const pairs = {
     User: person(job.user),
     Command: h("code", {}, job.command),

@@ -1,6 +1,6 @@
 // Workers, sites and pilots, with their use and their problems.
 
-const use = (free, whole, write = String) => whole > 0 && [meter(whole, ["busy", whole - free]), h("span", { class: "tight" }, `${write(whole - free)}/${write(whole)}`)];
+const use = (free, whole, write = amount => amount.toLocaleString()) => whole > 0 && [meter(whole, ["busy", whole - free]), h("span", { class: "tight" }, `${write(whole - free)}/${write(whole)}`)];
 
 function workerNotes(worker) {
   const held = worker.gpus.filter(gpu => gpu.state === "withheld").map(gpu => h("div", { class: "wary" }, `GPU ${gpu.id} is in use by ${gpu.holder}`));
