@@ -9,6 +9,7 @@ from benchmarks import (
     cluster,
     data,
     gpus,
+    hpdc,
     one_machine,
     page,
     pilots,
@@ -36,8 +37,8 @@ BENCHMARKS = {
     "planning": calendar.planning,
     "booking-ahead": calendar.throughput_with_a_booking,
     "slowdowns": traces.slowdowns,
-    "hpdc": traces.bookings,
-    "hpdc-pool": traces.bookings_in_a_pool,
+    "hpdc": hpdc.table,
+    "hpdc-pool": hpdc.in_a_pool,
     "replay-speed": traces.speed,
 }
 

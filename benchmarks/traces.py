@@ -15,36 +15,21 @@ import psutil
 from msgspec.structs import replace
 
 from benchmarks.harness import COMMAND, Figure, seconds
-from headway.model.jobs import Preempt
-from headway.sim import results, study
+from headway.sim import study
 from headway.sim.readers import read_trace
 from headway.sim.traces import Record, Trace
 from headway.sim.workload import Settings, Workload
 
 FOLDER = Path(__file__).parents[2] / "shared" / "data" / "traces"
-M = 1 << 20
-
-# Table 1 of Sotomayor, Keahey and Foster, HPDC 2008: mean wait, bounded slowdown, and by how many
-# percent the last job ends later than PAPER_END.
-PAPER = {
-    (10, Preempt.RESTART): (16_910, 60.5, 3.91),
-    (20, Preempt.RESTART): (23_910, 71.8, 8.66),
-    (30, Preempt.RESTART): (68_950, 296.7, 23.93),
-    (10, Preempt.CHECKPOINT): (6_180, 31.1, -0.76),
-    (20, Preempt.CHECKPOINT): (8_140, 49.6, 0.10),
-    (30, Preempt.CHECKPOINT): (14_840, 134.9, 4.14),
-}
-PAPER_END = 2_674_265
-PAPER_SETTINGS = Settings(memory_per_cpu=1024 * M, suspend_rate=50 * M, bandwidth=10 * M)
 
 
-def _read(name: str) -> Trace:
+def read(name: str) -> Trace:
     return read_trace(str(FOLDER / name))
 
 
 def slowdowns() -> Iterator[Figure]:
     for path in sorted(FOLDER.glob("*.swf")):
-        workload = Workload([_read(path.name)], Settings())
+        workload = Workload([read(path.name)], Settings())
         easy, fair = (study.run(workload, policy).summary for policy in ("easy", "fair"))
         ours, theirs = fair.mean_bounded_slowdown, easy.mean_bounded_slowdown
         kth = path.stem == "KTH-SP2"
@@ -54,38 +39,10 @@ def slowdowns() -> Iterator[Figure]:
         yield Figure("... longest wait, against easy", ratio, "x", 1.75 if kth else None)
 
 
-def bookings() -> Iterator[Figure]:
-    return _against_the_paper(None)
-
-
-def bookings_in_a_pool() -> Iterator[Figure]:
-    """The same with no boundaries between nodes, which shows what those cost."""
-    return _against_the_paper((1, 144))
-
-
-def _against_the_paper(cluster: tuple[int, int] | None) -> Iterator[Figure]:
-    for (share, mode), (wait, slowdown, later) in PAPER.items():
-        if cluster and mode is Preempt.CHECKPOINT:
-            continue  # One node would save all of a job's memory by itself.
-        traces = [_read("SDSC-BLUE-30days.swf"), _read(f"SDSC-BLUE-bookings-{share}.lwf")]
-        run = study.run(
-            Workload(traces, replace(PAPER_SETTINGS, preempt=mode, cluster=cluster)), "fair"
-        )
-        jobs = results.best_effort(run.programs)
-        end = 100 * (max(job.end for job in jobs) / PAPER_END - 1)
-        jobs = jobs[len(jobs) // 20 :]  # The paper omits the first 5%.
-        name, summary = f"{share}% booked, {mode}:", run.summary
-        yield Figure(f"{name} late or refused", summary.broken_promises + summary.refused, "", 0)
-        yield Figure("... mean wait", statistics.fmean(map(results.wait, jobs)), "s", wait)
-        ours = statistics.fmean(map(results.bounded_slowdown, jobs))
-        yield Figure("... bounded slowdown", ours, "", slowdown)
-        yield Figure("... the last job ends later by", end, "%", None, f"the paper: {later}%")
-
-
 def speed() -> Iterator[Figure]:
     command = [COMMAND, "simulate", FOLDER / "KTH-SP2.swf", "--policy", "easy"]
     took = min(seconds(lambda: subprocess.run(command, capture_output=True)) for _ in range(3))
-    jobs = len(_read("KTH-SP2.swf").records)
+    jobs = len(read("KTH-SP2.swf").records)
     detail = f"{jobs / took:,.0f} jobs/s, with start-up and reading"
     yield Figure("KTH-SP2 under easy, for each job", took / jobs * 1e6, "us", 500, detail)
 
@@ -109,7 +66,7 @@ def _cost_of_copies(copies: int) -> tuple[float, float]:
 def replay_copies(copies: int) -> None:
     """Replay so many copies of KTH-SP2, one after another, and print what that cost."""
     before, began = psutil.Process().memory_info().rss, time.process_time()
-    trace = _read("KTH-SP2.swf")
+    trace = read("KTH-SP2.swf")
     length = trace.records[-1].submit
     trace.records = [
         replace(record, submit=record.submit + copy * length)

@@ -71,6 +71,7 @@ from headway.core.state.queues import Queues
 from headway.core.state.replicas import Replicas
 from headway.core.state.roster import Roster
 from headway.core.state.sites import Sites
+from headway.core.state.sparing import SparingRound
 from headway.core.state.steals import Steals
 from headway.core.state.timers import Timers
 from headway.core.state.usage import Usage
@@ -230,7 +231,17 @@ class Parts:
         self.reserved_starts = ReservedStarts(clock, calendar, jobs, roster, inputs, launcher)
         resuming = self.resuming = Resuming(clock, calendar, jobs, roster, backfill_state, pauses)
         self.sparing = Sparing(
-            clock, calendar, jobs, queues, bookings, roster, backfill_state, mover, resuming
+            clock,
+            timers,
+            calendar,
+            jobs,
+            queues,
+            bookings,
+            roster,
+            backfill_state,
+            SparingRound(),
+            mover,
+            resuming,
         )
         reserver = Reserver(
             clock,

@@ -7,7 +7,6 @@ for another lease's sake.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from heapq import nsmallest
 from math import inf
 
 from headway.core.calendar.availability import lesser
@@ -28,43 +27,62 @@ from headway.core.state.clock import Clock
 from headway.core.state.jobs import Jobs
 from headway.core.state.queues import Queues
 from headway.core.state.roster import Roster
+from headway.core.state.sparing import SparingRound
+from headway.core.state.timers import Subject, Timers
 from headway.model.jobs import Preempt
 
-MAX_LEASES_PER_TURN = 200
-MAX_EFFORT = 3000
-"""A pass ends once it has looked at so many places since it last spared a lease."""
+MAX_EFFORT = 1000
+"""Once a turn has looked at so many places, the other leases wait for the next."""
+EFFORT_PER_SEARCH = 10
+NEXT_TURN_SECONDS = 0.1
 MAX_HORIZONS = 3
 
 
 @dataclass(frozen=True)
 class Sparing:
     clock: Clock
+    timers: Timers
     calendar: Calendar
     jobs: Jobs
     queues: Queues
     bookings: Bookings
     roster: Roster
     backfill: BackfillState
+    round: SparingRound
     mover: BookingMover
     resuming: Resuming
 
     def run(self) -> None:
-        """Evictions go before pauses, and the soonest first, since the others have more chances."""
-        if not (self.bookings.by_id and self.calendar.preempted and self.backfill.freed):
+        """Whenever anything has come free, each preempted lease is looked at again."""
+        preempted, round = self.calendar.preempted, self.round
+        if not (self.bookings.by_id and preempted):
             return
-        victims = (lease for lease in self.calendar.preempted.values() if not lease.lane)
+        round.add_freed(self.backfill.freed)
         shufflers: dict[bool, Shuffler] = {}
-        for lease in nsmallest(MAX_LEASES_PER_TURN, victims, key=_urgency):
-            for demands in self._wishes(lease):
-                restarts = lease.schedule.evicted and lease.preempt is not Preempt.CHECKPOINT
-                if restarts not in shufflers:
-                    shufflers[restarts] = self._shuffler(outranks_queue=restarts)
-                moves = _moves_for(shufflers[restarts], demands)
-                if moves and self._spare(lease, moves):
-                    shufflers.clear()
-                    break
-            if sum(shuffler.effort for shuffler in shufflers.values()) > MAX_EFFORT:
-                return
+        effort = 0
+        while effort < MAX_EFFORT and round.has_more and preempted:
+            if round.is_over:
+                round.begin(lease.id for lease in sorted(preempted.values(), key=_urgency))
+            if (lease := preempted.get(round.take_next())) and not lease.lane:
+                effort += self._try_to_spare(lease, shufflers)
+        wake = self.clock.now + NEXT_TURN_SECONDS if round.has_more else inf
+        self.timers.set(Subject.SPARING, 0, wake)
+
+    def _try_to_spare(self, lease: Lease, shufflers: dict[bool, Shuffler]) -> int:
+        """Returns the effort. The `shufflers` are made as needed, and last until a move."""
+        restarts = lease.schedule.evicted and lease.preempt is not Preempt.CHECKPOINT
+        effort = 1
+        for demands in self._wishes(lease):
+            if restarts not in shufflers:
+                shufflers[restarts] = self._shuffler(outranks_queue=restarts)
+            shuffler = shufflers[restarts]
+            before = shuffler.effort
+            moves = _moves_for(shuffler, demands)
+            effort += EFFORT_PER_SEARCH + shuffler.effort - before
+            if moves and self._spare(lease, moves):
+                shufflers.clear()
+                break
+        return effort
 
     def _shuffler(self, outranks_queue: bool) -> Shuffler:
         """Only to save work from being lost may a move take room that is kept for a waiting job."""
@@ -73,7 +91,7 @@ class Sparing:
             for id, reservation in self.backfill.reservations.items():
                 if (job := self.jobs.by_id.get(id)) and job in self.queues.main and job.startable:
                     overlay.restore(reservation)
-        return self.mover.shuffler(overlay.unclaimed, near=self.backfill.freed)
+        return self.mover.shuffler(overlay.unclaimed, near=self.round.freed)
 
     def _wishes(self, lease: Lease) -> Iterator[list[Demand]]:
         """What a lease lacks for a better schedule: first to run on, and then to stay paused."""
@@ -122,6 +140,7 @@ class Sparing:
 
 
 def _urgency(lease: Lease) -> tuple[bool, float, float, int]:
+    """Evictions go before pauses, and the soonest first, since the others have more chances."""
     schedule = lease.schedule
     when = schedule.end if schedule.evicted else schedule.first_stop
     return not schedule.evicted, inf if when == -inf else when, lease.origin, lease.id

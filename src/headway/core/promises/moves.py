@@ -7,13 +7,15 @@ and whoever keeps them calls `BookingMover.record` with their cause.
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
+from math import inf
 
+from headway.core.calendar.availability import Availability
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Places, Reservation
 from headway.core.calendar.packing import View, as_free
 from headway.core.calendar.preemption import PlacementRequest
 from headway.core.calendar.shuffling import Shuffler, movable_nodes
-from headway.core.calendar.timelines import WorkerTimeline
+from headway.core.calendar.timelines import Footprint, WorkerTimeline
 from headway.core.calendar.traits import Traits
 from headway.core.reasons.moves import LeftTakenGpus, MoveCause
 from headway.core.state.bookings import Booking, Bookings
@@ -33,6 +35,8 @@ MAX_NODES_LIFTED = 64
 MAX_GROUPS_LIFTED = 8
 MAX_GROUPS_TIMES_WORKERS = 500
 
+Suffices = Callable[[WorkerTimeline, Availability], bool]
+
 
 @dataclass(frozen=True)
 class BookingMover:
@@ -50,7 +54,8 @@ class BookingMover:
         calendar = self.calendar
         timelines: Iterable[WorkerTimeline] = calendar.timelines.values()
         if len(calendar.timelines) > MAX_WORKERS:
-            likely = chain(near, calendar.open.values(), timelines)
+            present = (x for x in near if calendar.timelines.get(x.worker) is x)
+            likely = chain(present, calendar.open.values(), timelines)
             timelines = dict.fromkeys(islice(likely, WORKERS_SAMPLED))
         destinations = sorted(timelines, key=lambda timeline: timeline.free_cpus)
         return Shuffler(calendar, _Rules(self), destinations, view)
@@ -60,6 +65,20 @@ class BookingMover:
     ) -> list[Reservation]:
         """The movable nodes that overlap an interval on these workers."""
         return movable_nodes(_Rules(self), timelines, start, end) if self.bookings.by_id else []
+
+    def worth_lifting(
+        self, nodes: Sequence[Reservation], view: View, suffices: Suffices
+    ) -> list[Reservation]:
+        """The nodes on the workers that would suffice without them, and without deadlines."""
+        worth = set()
+        for worker, here in _by_worker(nodes).items():
+            timeline = self.calendar.timelines[worker]
+            line = view(timeline).copy()
+            for each in (*here, *(x for x in timeline.reservations.values() if x.job)):
+                Footprint(timeline, -inf, inf, timeline.held_by(each)).take(line, each.schedule, -1)
+            if suffices(timeline, line):
+                worth.add(worker)
+        return [node for node in nodes if node.worker in worth]
 
     def reserve(
         self, request: PlacementRequest, start: float, end: float, enter: Callable[[Places], object]
@@ -77,8 +96,8 @@ class BookingMover:
 
         An attempt costs more with more `workers` to choose from, and so fewer are made.
         """
-        most = min(MAX_GROUPS_LIFTED, MAX_GROUPS_TIMES_WORKERS // workers)
-        for group in _groups(nodes, most):
+        most = min(MAX_GROUPS_LIFTED, MAX_GROUPS_TIMES_WORKERS // max(workers, 1))
+        for group in _groups(nodes[:MAX_NODES_LIFTED], most):
             with self.calendar.trial() as trial:
                 for node in group:
                     self.calendar.release(node)
@@ -186,11 +205,15 @@ def _serves_as_well(old: Traits, new: Traits, shape: Shape, until: float) -> boo
     return all(new.shares(account, x) or old.shares(account, x) is False for x in optional)
 
 
+def _by_worker(nodes: Iterable[Reservation]) -> dict[str, tuple[Reservation, ...]]:
+    groups: dict[str, tuple[Reservation, ...]] = {}
+    for node in nodes:
+        groups[node.worker] = (*groups.get(node.worker, ()), node)
+    return groups
+
+
 def _groups(nodes: Sequence[Reservation], most: int) -> list[tuple[Reservation, ...]]:
     """Up to `most` small groups, each one node or all of one worker's, and then all of them."""
-    by_worker: dict[str, tuple[Reservation, ...]] = {}
-    for node in nodes[:MAX_NODES_LIFTED]:
-        by_worker[node.worker] = (*by_worker.get(node.worker, ()), node)
     singles = [(node,) for node in nodes[: most // 2]]
-    small = [*dict.fromkeys([*singles, *by_worker.values()])][:most]
-    return [*dict.fromkeys([*small, tuple(nodes[:MAX_NODES_LIFTED])])]
+    small = [*dict.fromkeys([*singles, *_by_worker(nodes).values()])][:most]
+    return [*dict.fromkeys([*small, tuple(nodes)])] if nodes else []

@@ -10,6 +10,7 @@ from heapq import nlargest
 from math import ceil, inf
 from operator import attrgetter
 
+from headway.core.calendar.availability import Availability
 from headway.core.calendar.blocks import Work
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.deadline_search import DeadlineSearch, Slicing
@@ -105,31 +106,48 @@ class Planner:
         """Find room over an interval. Moving bookings is better than cutting into work."""
         mover = self._planning.mover
         attempt = partial(self._reserve, request, start, end, enter)
-        if self.preemptor.rules is None or not (
-            nodes := mover.in_the_way(request.timelines, start, end)
-        ):
+        if self.preemptor.rules is None:
             return attempt()
-        return (
+
+        def has_room(timeline: WorkerTimeline, line: Availability) -> bool:
+            return request.parts_that_fit(timeline, line.least(start, end)) > 0
+
+        nodes = mover.in_the_way(request.timelines, start, end)
+        if mover.worth_lifting(nodes, as_free, has_room) and (
             self._without_preemption()._reserve(request, start, end, enter)
             or mover.reserve(request, start, end, enter)
-            or attempt()
-            or mover.attempt_without(nodes, attempt, len(request.timelines))
+        ):
+            return True
+        return attempt() or mover.attempt_without(
+            mover.worth_lifting(nodes, self.preemptor.best_case, has_room),
+            attempt,
+            len(request.timelines),
         )
 
     def cover(self, deadline_job: Job) -> bool:
         """Cover a deadline. Moving bookings is better than cutting into work."""
         mover, attempt = self._planning.mover, partial(self._cover, deadline_job)
-        if not self._planning.bookings.by_id or self._coverage.is_covered(deadline_job):
-            return attempt()
-        timelines = self._usable_by(self._jobs.with_awaited(deadline_job))
-        if not (nodes := mover.in_the_way(timelines, self._now, deadline_job.deadline)):
-            return attempt()
-        gently = partial(self._without_preemption().repair, deadline_job)
-        return (
-            gently()
-            or mover.attempt_without(nodes, gently, len(timelines))
-            or attempt()
-            or mover.attempt_without(nodes, attempt, len(timelines))
+        if self._coverage.is_covered(deadline_job):
+            return True
+        group, due = self._jobs.with_awaited(deadline_job), deadline_job.deadline
+        timelines = self._calendar.timelines.values()
+        nodes = mover.in_the_way(timelines, self._now, due)
+
+        def has_room(timeline: WorkerTimeline, line: Availability) -> bool:
+            layout = timeline.layout
+            return any(
+                timeline.takes(job.shape)
+                and layout.slots(timeline.capacity, job.needs)
+                and layout.earliest(line, self._now, job.least_span, job.needs) < due
+                for job in group
+            )
+
+        if worth := mover.worth_lifting(nodes, as_free, has_room):
+            gently = partial(self._without_preemption().repair, deadline_job)
+            if gently() or mover.attempt_without(worth, gently, len(timelines)):
+                return True
+        return attempt() or mover.attempt_without(
+            mover.worth_lifting(nodes, self.preemptor.best_case, has_room), attempt, len(timelines)
         )
 
     def _reserve(
@@ -148,7 +166,9 @@ class Planner:
         """Cover a deadline. Failing that, plan it together with others, least slack first."""
         if self.repair(deadline_job):
             return True
-        timelines = self._usable_by(self._jobs.with_awaited(deadline_job))
+        group = self._jobs.with_awaited(deadline_job)
+        usable = self._planning.eligibility.usable
+        timelines = [*dict.fromkeys(x for job in group for x in usable(job.shape))]
         movable = self._movable(timelines, self._now, deadline_job.deadline)
         if not (others := [job for job in movable if job is not deadline_job]):
             return False
@@ -220,10 +240,6 @@ class Planner:
 
     def _without_preemption(self) -> "Planner":
         return Planner(self._planning, self._force, False, self._being_planned)
-
-    def _usable_by(self, group: list[Job]) -> list[WorkerTimeline]:
-        usable = self._planning.eligibility.usable
-        return [*dict.fromkeys(x for job in group for x in usable(job.shape))]
 
     def _slack(self, deadline_job: Job) -> float:
         group = self._jobs.with_awaited(deadline_job)

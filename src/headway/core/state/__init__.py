@@ -12,6 +12,7 @@ has changed until the turn ends, and moves its own times when the wall clock is 
     leases     the tasks in each lease. The calendar owns where and when a lease is
     queues     the order in which jobs get their turn
     backfill   what one pass over the queues leaves for the next
+    sparing    which preempted leases are yet to be tried for a move of a booking
     usage      how much each user has lately used
     steals     requests for queued tasks, and the tasks that they have freed
     bookings   the bookings that are not over

@@ -11,6 +11,7 @@ class Subject(IntEnum):
     LEASE = auto()
     BOOKING = auto()
     BACKFILL = auto()
+    SPARING = auto()
     DATA = auto()
     STEALS = auto()
     PILOTS = auto()
