@@ -270,6 +270,15 @@ class Scenario:
             else:
                 deputy.frozen = not deputy.frozen
 
+    def overdraw_gpus(self):
+        """The tasks of one job in two take all of their GPUs' memory, as neighbours come."""
+        parity = self.random.choice([0, 1])
+        for _ in range(3):
+            for worker in [x for x in self.cluster.workers if not x.frozen]:
+                worker.read_gpus(lambda key: 100 * GB if key.job % 2 == parity else 0)
+            self.submit()
+            self.cluster.run_for(2)
+
     def worker_fault(self):
         worker = self.resident()
         fault = self.random.choice(["kill", "freeze", "disconnect", "connect", "connect"])

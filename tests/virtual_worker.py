@@ -19,6 +19,7 @@ from headway.worker.state.events import (
     Collected,
     Exited,
     ExpectRestart,
+    GpuMemoryMeasured,
     Measured,
     Signal,
     SignalKind,
@@ -235,6 +236,14 @@ class Worker:
     def measure(self, key, memory):
         (deputy,) = (each for each in self.deputies.values() if key in each.processes)
         deputy.handle([Measured(key, memory)])
+
+    def read_gpus(self, memory_of):
+        """Have each deputy that runs take a reading. `memory_of` is a function of an attempt."""
+        for deputy in [x for x in self.deputies.values() if not x.frozen]:
+            held = [(key, gpu) for key, x in deputy.processes.items() for gpu in x.spawn.gpus]
+            deputy.handle([GpuMemoryMeasured(key, gpu, memory_of(key)) for key, gpu in held])
+            deputy.turn()
+        self.cluster.run_for(0)
 
     def connect(self):
         if self.is_down:

@@ -1,9 +1,33 @@
 """What tasks use, from their deputies through the scheduler to the store."""
 
+import pytest
 from msgspec.structs import replace
 
+from headway.model.gpus import GpuSpec
 from headway.model.measurements import Figures, Measurements
+from headway.model.users import Account
 from tests.virtual_worker import Process
+
+G = 1 << 30
+
+
+@pytest.mark.parametrize("account", [Account(), Account("v", guest=True)])
+@pytest.mark.parametrize("time", [None, 100])
+def test_a_neighbour_starts_once_the_task_that_is_over_its_part_has_gone(cluster, account, time):
+    worker = cluster.add_worker(cpus=2, gpus=[GpuSpec("A100", 40 * G)])
+    greedy = cluster.submit(gpus=0.5, grace=5, stubborn=True)
+    worker.read_gpus(lambda _: 39 * G)
+    neighbour = cluster.submit(at=1, gpus=0.5, run=50, time=time, account=account)
+    cluster.run_until(2)
+    assert (greedy.state, neighbour.attempts) == ("running", [])
+
+    worker.read_gpus(lambda _: 39 * G)
+    cluster.run_until(100)
+
+    assert [(x.outcome.ended, x.outcome.failure) for x in greedy.attempts] == [(7, "memory")]
+    assert [(x.number, x.started) for x in neighbour.attempts] == [(1, 7)]
+    assert neighbour.state == "succeeded"
+    assert cluster.parts.leases.last_id <= 3
 
 
 def test_a_task_on_several_nodes_has_their_average_and_their_highest_peak(cluster, monkeypatch):

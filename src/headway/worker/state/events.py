@@ -46,7 +46,7 @@ class Holding(Struct, frozen=True, array_like=True):
     overdrawn: frozenset[str] = frozenset()
     """The GPUs on which an attempt has more memory than its part, so that no other may start."""
     awaited: frozenset[str] = frozenset()
-    """The GPUs on which an attempt would start if they were not overdrawn."""
+    """The overdrawn GPUs for which an attempt waits."""
 
 
 class OrdersReceived(Tagged, frozen=True):

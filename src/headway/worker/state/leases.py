@@ -68,7 +68,7 @@ class HeldLease:
         self.failures = 0
         """How many of its attempts have failed in a row."""
         self.awaited_gpus: frozenset[str] = frozenset()
-        """The GPUs for which its next task waits only because they are overdrawn."""
+        """The GPUs for which its next task waits because they are overdrawn."""
 
     def set_terms(self, terms: Terms, now: float, skew: float) -> None:
         """`skew` is what turns a time of the server's into one of the worker's, when added."""

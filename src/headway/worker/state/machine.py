@@ -338,16 +338,18 @@ class LeaseMachine:
             if workspace is None or terms.gated:
                 self._await_files(lease, is_ready=workspace is not None)
                 break
+            if terms.gpus:
+                overdrawn = self._overdrawn_gpus() | self._elsewhere.overdrawn
+                lease.awaited_gpus = overdrawn.intersection(terms.gpus)
+            # It waits even if it is late. Given back now, it would only be granted again at once.
+            if lease.awaited_gpus:
+                break
             if self._now > lease.start_by:
                 self._return_queue(lease)
                 break
             gpus = self._gpus_for_task(lease)
             if gpus is None:
                 break
-            if gpus and (overdrawn := self._overdrawn_gpus() | self._elsewhere.overdrawn):
-                lease.awaited_gpus = overdrawn.intersection(gpus)
-                if lease.awaited_gpus:
-                    break
             lease.queue.popleft()
             run = self._runs[key] = lease.runs[key] = Run(key, lease, gpus, self._now)
             if grant.terms.staged:

@@ -59,6 +59,12 @@ function outcome(task) {
   return task.signal ? `Signal ${task.signal}` : task.exit_code ? `Exit code ${task.exit_code}` : "";
 }
 
+// What a task keeps busy now or, once it has ended, on average.
+function busy(task, kind) {
+  const amount = task.use[task.ended ? "mean" : "now"][kind];
+  return amount !== null && `${Math.round(amount * 100)}%`;
+}
+
 function taskColumns(job) {
   const lasted = task => task.started && elapsed(Math.max((task.ended ? Date.parse(task.ended) : me.now * 1000) - Date.parse(task.started), 0) / 1000);
   const show = task => button(`${job.id}.${task.index}`, () => log.open(job, task, true), { class: "plain", "aria-label": `Logs of task ${task.index}` });
@@ -70,6 +76,8 @@ function taskColumns(job) {
     ["Attempts", task => task.attempts, "wide"],
     ["Ran for", lasted, "wide"],
     ["Peak memory", task => task.peak_memory && size(task.peak_memory), "wide"],
+    ["CPU use", task => busy(task, "cpus"), "wide"],
+    ["GPU use", task => busy(task, "gpus"), "wide"],
   ];
 }
 
