@@ -1,5 +1,6 @@
 import pytest
 
+from headway.core.policies import PREEMPTION_POLICIES
 from headway.core.reasons import base, obstacles, refusals, story
 from headway.core.reasons.obstacles import Holding
 from headway.core.reasons.refusals import RefusalError
@@ -43,14 +44,48 @@ def test_waiting_for_free_room_is_preferred_to_preempting(cluster):
     assert (running.stretches, job.started, queued.started) == ([(0, 300)], 300, 400)
 
 
-def test_a_victim_is_given_as_long_as_the_deadline_allows(cluster):
-    cluster.add_worker()
-    victim = cluster.submit(run=2000)
-    job = cluster.submit(time=100, deadline=1100, run=20)
+@pytest.mark.parametrize("mode", ["auto", "restart", "checkpoint"])
+def test_a_victim_that_must_go_is_given_as_long_as_the_deadline_allows(cluster, mode):
+    cluster.add_worker(gpus=1)
+    victim = cluster.submit(gpus=1, run=2000, preempt=mode)
+    job = cluster.submit(gpus=1, time=100, deadline=1100, run=20, force=True)
 
     cluster.run_until(3000)
 
-    assert (job.stretches, victim.stretches) == ([(900, 920)], [(0, 900), (920, 2020)])
+    assert (job.stretches, victim.stretches[0]) == ([(900, 920)], (0, 900))
+
+
+def test_a_deadline_that_needs_only_pauses_starts_early_and_has_time_for_a_rerun(cluster):
+    cluster.add_worker()
+    victim = cluster.submit(run=2000)
+    fails_once = {"code": lambda _, attempt: attempt == 1, "retries": 1}
+    job = cluster.submit(at=10, time=100, deadline=1100, run=100, **fails_once)
+
+    cluster.run_until(3000)
+
+    assert (job.stretches, job.promise) == ([(10, 110), (110, 210)], "met")
+    assert (victim.runs.total(), victim.ended) == (1, 2200)
+
+
+def test_a_pause_now_is_preferred_to_a_restart_later(cluster):
+    cluster.use(preemption=PREEMPTION_POLICIES["youngest"])
+    cluster.add_worker(cpus=2)
+    old, young = cluster.submit(), cluster.submit(at=5, preempt="restart")
+
+    job = cluster.submit(at=10, time=100, deadline=1100)
+
+    assert (job.state, old.state, young.state) == ("running", "paused", "running")
+
+
+def test_a_sweep_that_needs_a_restart_too_pauses_nothing_early(cluster):
+    cluster.add_worker(cpus=2)
+    victims = [cluster.submit(), cluster.submit(preempt="restart")]
+    sweep = cluster.submit(tasks=2, time=600, run=600, deadline=1000)
+    assert [victim.state for victim in victims] == ["running", "running"]
+
+    cluster.run_until(1000)
+
+    assert (sweep.started, sweep.promise) == (360, "met")
 
 
 @pytest.mark.parametrize("run", [0.01, 3, 10])
@@ -69,13 +104,14 @@ def test_a_deadline_covers_a_whole_sweep(cluster, run):
     assert sweep.ended <= 200 * run / 4 + 1, "an early end pulls planned work forward"
 
 
-def test_a_sweep_with_slack_displaces_as_few_tasks_as_will_do(cluster):
+@pytest.mark.parametrize(("deadline", "paused"), [(60, 2), (59, 3)])
+def test_a_sweep_pauses_as_few_tasks_as_leave_time_for_a_rerun(cluster, deadline, paused):
     cluster.add_worker(cpus=4)
     others = cluster.submit(tasks=4)
-    sweep = cluster.submit(tasks=10, time=10, deadline=60, run=10)
+    sweep = cluster.submit(tasks=10, time=10, deadline=deadline, run=10)
 
-    cluster.run_until(30)
-    assert others.counts == {"running": 2, "paused": 2}
+    cluster.run_until(25)
+    assert others.counts == {"running": 4 - paused, "paused": paused}
     cluster.run_until(60)
     assert (sweep.promise, others.counts) == ("met", {"running": 4})
 

@@ -1,3 +1,6 @@
+import pytest
+
+from headway import text
 from headway.core.reasons import fit, waits
 from headway.model.workers import WorkerState
 from tests.core.expected import excluded, none_free
@@ -58,3 +61,38 @@ def test_every_other_kind_of_wait_has_its_reason(cluster):
     assert first.why(1).cause == waits.WorkerAway("w1")
     first.pause()
     assert first.why().cause == waits.PausedByUser(1)
+
+
+@pytest.mark.parametrize("start", [0, 50])
+def test_a_job_behind_its_owners_booking_is_pointed_into_it(cluster, start):
+    cluster.add_worker(cpus=4, gpus=1)
+    booking = cluster.book(cpus=2, gpus=1, start=start, end=1000)
+
+    job = cluster.submit(gpus=1, time=100)
+
+    assert job.why().own_booking == booking.id
+    assert "submit it again with --in b1." in text.explain(job.why())
+
+
+@pytest.mark.parametrize(
+    "terms", [{"user": "other"}, {"cpus": 3}, {"time": 1001}, {"gpus": 2}, {"on": ("w2",)}]
+)
+def test_a_job_is_not_pointed_into_a_booking_that_could_not_run_it(cluster, terms):
+    cluster.add_worker(cpus=4, gpus=2)
+    cluster.book(cpus=2, gpus=1, start=0, end=1000)
+    cluster.add_worker(cpus=4, gpus=2)
+    cluster.submit(gpus=1, tasks=3)
+
+    job = cluster.submit(**{"gpus": 1, "time": 100} | terms)
+
+    assert (job.state, job.why().own_booking) == ("waiting", None)
+
+
+def test_a_job_is_not_pointed_into_a_booking_that_is_not_in_its_way(cluster):
+    cluster.add_worker(cpus=4, gpus=1)
+    cluster.book(gpus=1, start=500, end=1000)
+    cluster.submit(gpus=1, time=50)
+
+    job = cluster.submit(gpus=1, time=100)
+
+    assert (job.why().expected_start, job.why().own_booking) == (50, None)

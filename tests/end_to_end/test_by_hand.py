@@ -56,6 +56,7 @@ def test_a_shell_has_its_gpus_to_itself_and_gives_them_back(machine):
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
     shell = machine.spawn(
         "shell",
+        "--force",
         "--gpus",
         1,
         "--time",

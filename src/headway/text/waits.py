@@ -30,6 +30,11 @@ def explain(why: waits.Explanation, time: TimeWriter = in_utc) -> str:
     elif why.deadline_at_risk:
         sentences.append("Its deadline is at risk, so it goes first in the queue.")
     sentences.append(_describe(why.cause, time))
+    if booking := why.own_booking:
+        sentences.append(
+            f"It waits behind b{booking}, its owner's own booking. "
+            f"To run it there, cancel it and submit it again with --in b{booking}."
+        )
     if why.jobs_ahead:
         sentences.append(f"Ahead of it in the queue: {name_jobs(why.jobs_ahead)}.")
     if why.exclusions:

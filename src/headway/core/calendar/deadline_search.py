@@ -3,9 +3,11 @@
 The search tries, in turn:
 
 1. Free room, filled evenly so that the last task ends as early as it can.
-2. Free room for some tasks, and preemption for the rest. They take as few slots as will do, and
+2. Free room for some tasks, and pauses for the rest. A pause loses no work, so they start as soon
+   as they can, in as few slots as leave time to run one of them again.
+3. Free room for some tasks, and evictions too for the rest. They take as few slots as will do, and
    take them late, since the victims may end by themselves before then.
-3. For one task that can be suspended, slices between other promises.
+4. For one task that can be suspended, slices between other promises.
 """
 
 from collections.abc import Sequence
@@ -40,8 +42,12 @@ class Slicing(NamedTuple):
 
 
 class DeadlineSearch:
-    def __init__(self, preemptor: Preemptor, timelines: Sequence[WorkerTimeline]) -> None:
+    def __init__(
+        self, preemptor: Preemptor, pauser: Preemptor, timelines: Sequence[WorkerTimeline]
+    ) -> None:
+        """`pauser` preempts as `preemptor` does, but evicts nothing."""
         self._preemptor = preemptor
+        self._pauser = pauser
         self._calendar = preemptor.calendar
         self._timelines = timelines
 
@@ -49,7 +55,7 @@ class DeadlineSearch:
         """Reserve room for all of the work, or change nothing."""
         with self._calendar.trial() as trial:
             left = self._fill_free_room(work)
-            trial.keep_if(not (left and self._displace(work._replace(tasks=left), late)))
+            trial.keep_if(not left or self._make_room(work._replace(tasks=left), late))
         if trial.kept or slicing is None:
             return trial.kept
         views = (packing.as_free, self._preemptor.best_case)
@@ -75,29 +81,39 @@ class DeadlineSearch:
         trim(self._calendar, work.job, -left)
         return max(left, 0)
 
-    def _displace(self, work: Work, late: bool) -> int:
-        """Returns how many tasks found no room even so."""
-        preemptor = self._preemptor
-        if preemptor.rules is None:
-            return work.tasks
+    def _make_room(self, work: Work, late: bool) -> bool:
+        """Call it in a trial, and keep the trial only if it succeeds."""
+        preemptor, pauser = self._preemptor, self._pauser
+        if preemptor.rules is None or not _hold(self._blocks(preemptor.best_case, work), work):
+            return False
+        pauser.reset_effort()
+        with self._calendar.trial() as trial:
+            trial.keep_if(self._displace(pauser, work, late=False))
+        preemptor.add_effort(pauser.effort)
+        return trial.kept or self._displace(preemptor, work, late=late)
+
+    def _displace(self, preemptor: Preemptor, work: Work, *, late: bool) -> bool:
         for _ in range(MAX_TRIES):
-            blocks = self._blocks(preemptor.best_case, work)
-            if sum(block.width * block.rounds for block in blocks) < work.tasks:
+            if not _hold(blocks := self._blocks(preemptor.best_case, work), work):
                 break
             for block in sorted(blocks, key=lambda block: -block.rounds):
-                work = work._replace(tasks=work.tasks - self._preempt_for(block, work, late))
+                placed = self._preempt_for(preemptor, block, work, late)
+                work = work._replace(tasks=work.tasks - placed)
                 if work.tasks <= 0 or preemptor.effort > MAX_EFFORT:
                     trim(self._calendar, work.job, -work.tasks)
-                    return max(work.tasks, 0)
+                    return work.tasks <= 0
             lines = (self._calendar.timelines[place.worker].free for place in blocks[0].places)
             work = work._replace(start=min(line.next_change(blocks[0].start) for line in lines))
             if work.start == inf:
                 break
-        return work.tasks
+        return False
 
-    def _preempt_for(self, block: Block, work: Work, late: bool) -> int:
+    def _preempt_for(self, preemptor: Preemptor, block: Block, work: Work, late: bool) -> int:
         """Take as much of a block as is needed and can be had. Returns for how many tasks."""
-        width = min(block.width, ceil(work.tasks / block.rounds))
+        rounds = block.rounds
+        if preemptor is self._pauser:
+            rounds = block.rounds_by(work.due - work.span, work.span) or rounds
+        width = min(block.width, ceil(work.tasks / rounds))
         while width:
             rounds = min(block.rounds, ceil(work.tasks / width))
             timelines = self._timelines
@@ -110,12 +126,14 @@ class DeadlineSearch:
                 latest = min(block.until, work.due - margin) - rounds * work.span
                 starts = [latest, *starts] if latest > block.start else starts
             for start in starts:
-                if self._reserve(work, timelines, Block((), start, width, rounds)):
+                if self._reserve(preemptor, work, timelines, Block((), start, width, rounds)):
                     return width * rounds
             width //= 2
         return 0
 
-    def _reserve(self, work: Work, timelines: Sequence[WorkerTimeline], block: Block) -> bool:
+    def _reserve(
+        self, preemptor: Preemptor, work: Work, timelines: Sequence[WorkerTimeline], block: Block
+    ) -> bool:
         shape, needs = work.shape, work.shape.nodes[0][0]
         if block.width > 1:
             shape = replace(shape, nodes=((needs * block.width, 1),))
@@ -125,8 +143,8 @@ class DeadlineSearch:
                 places = tuple(Place(place.worker, needs, place.devices) for place in places)
             reserve_block(self._calendar, work.job, block._replace(places=places), work.span)
 
-        request = self._preemptor.anywhere(shape, timelines)
-        return self._preemptor.reserve(
+        request = preemptor.anywhere(shape, timelines)
+        return preemptor.reserve(
             request, block.start, block.start + block.rounds * work.span, enter
         )
 
@@ -176,3 +194,7 @@ class DeadlineSearch:
                 calendar.reserve(places, schedule, job=job, tasks=1)
                 trial.keep_if(True)
         return trial.kept
+
+
+def _hold(blocks: Sequence[Block], work: Work) -> bool:
+    return sum(block.width * block.rounds for block in blocks) >= work.tasks

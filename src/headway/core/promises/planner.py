@@ -73,6 +73,7 @@ class Planner:
         """The jobs that are being planned. Nothing else may move them meanwhile."""
         rules = self if preempts else None
         self.preemptor = Preemptor(self._calendar, self._now, planning.policies, rules)
+        self._pauser = Preemptor(self._calendar, self._now, planning.policies, _PausesOnly(self))
 
     # The preemption rules
 
@@ -329,7 +330,27 @@ class Planner:
 
     def _search(self, job: Job) -> DeadlineSearch:
         usable = self._planning.eligibility.usable(job.shape)
-        return DeadlineSearch(self.preemptor, self._planning.inputs.nearest_first(job, usable))
+        timelines = self._planning.inputs.nearest_first(job, usable)
+        return DeadlineSearch(self.preemptor, self._pauser, timelines)
+
+
+@dataclass(frozen=True)
+class _PausesOnly:
+    """A planner's preemption rules, less all evictions."""
+
+    planner: Planner
+
+    def may_preempt(self, lease: Lease) -> bool:
+        return self.planner.may_preempt(lease)
+
+    def may_evict(self, lease: Lease) -> bool:
+        return False
+
+    def priority(self, lease: Lease) -> int:
+        return self.planner.priority(lease)
+
+    def keeps_promises(self, lease: Lease) -> bool:
+        return self.planner.keeps_promises(lease)
 
 
 def _slicing(job: Job) -> Slicing | None:

@@ -54,9 +54,11 @@ class QueueWaits:
         before = takewhile(lambda x: x is not job, self.queues.of(job).in_order(self.clock.now))
         ahead = [other for other in before if other.startable]
         cause = self._shortage(job, usable) or self._short_gap(job, usable)
+        start = self._forecast(job, ahead, partition)
         return Explanation(
             cause or self._kept_for(ahead, partition),
-            expected_start=self._forecast(job, ahead, partition),
+            expected_start=start,
+            own_booking=None if booking else self._own_booking(job, usable, start),
             jobs_ahead=[other.id for other in ahead],
             exclusions=self.eligibility.exclusions(job.shape, everywhere, job.least_life),
         )
@@ -111,6 +113,23 @@ class QueueWaits:
             span=job.span,
             least_span=job.least_span,
         )
+
+    def _own_booking(
+        self, job: Job, usable: list[WorkerTimeline], expected_start: float | None
+    ) -> int | None:
+        """The first of its owner's bookings that is in a job's way, and would run it sooner."""
+        now, by_worker = self.clock.now, {timeline.worker: timeline for timeline in usable}
+        length = job.least_span if job.spec.time is None else job.span
+        own = (x for x in self.bookings.by_id.values() if x.spec.user == job.spec.user)
+        for booking in sorted(own, key=lambda booking: booking.start):
+            start = max(booking.start, now)
+            if start >= min(now + job.least_span, expected_start or inf):
+                break
+            nodes = self.calendar.reservations_of_booking(booking.id)
+            room = ((x, x.held_by(node)) for node in nodes if (x := by_worker.get(node.worker)))
+            if not booking.risk and start + length <= booking.end and packing.pack(job.shape, room):
+                return booking.id
+        return None
 
     def _kept_for(self, ahead: list[Job], partition: Partition) -> waits.Wait:
         """There is room for the job, so it is being kept for a paused job or for one ahead."""

@@ -227,6 +227,8 @@ class Explanation(Struct, frozen=True):
     jobs_ahead: list[int] = []
     exclusions: Exclusions | None = None
     prospects: list[Prospect] = []
+    own_booking: int | None = None
+    """A booking of its owner's that is in its way, and in which it would fit."""
     deadline_at_risk: bool = False
     is_sent: bool = False
     """Whether the task that this is about has left the queue for a worker."""
