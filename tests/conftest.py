@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from headway.core.scheduler import collect_garbage_seldom
 from tests.cluster import Cluster
+from tests.stand_ins.nvml import Nvml, build
 
 settings.register_profile(
     "seeded",
@@ -23,6 +24,17 @@ def cluster():
     cluster = Cluster()
     with closing(cluster.database):
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("nvml"))
+
+
+@pytest.fixture
+def nvml(nvml_library, tmp_path):
+    """Two GPUs, for the processes that are given its `env`."""
+    return Nvml(nvml_library, tmp_path / "nvml")
 
 
 @pytest.fixture

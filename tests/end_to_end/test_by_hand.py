@@ -4,7 +4,6 @@ import os
 import pty
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -12,10 +11,8 @@ from tests.end_to_end.driver import UNTIL_RELEASED, alive, until
 
 
 @pytest.fixture
-def machine(fresh):
-    """A process is on GPU 0 while its id is in the file `0`."""
-    stand_in = {"PYTHONPATH": str(Path(__file__).parents[1] / "stand_ins")}
-    fresh.env |= stand_in | {"STAND_IN_NVML": str(fresh.folder)}
+def machine(fresh, nvml):
+    fresh.env |= nvml.env
     fresh("server", "start", "--cpus", 4, "--name", "w")
     return fresh
 
@@ -24,13 +21,13 @@ def gpus(machine):
     return [(x["state"], x["holder"]) for x in machine.json("worker", "list")["workers"][0]["gpus"]]
 
 
-def test_a_gpu_that_is_taken_by_hand_is_not_handed_out(machine):
+def test_a_gpu_that_is_taken_by_hand_is_not_handed_out(machine, nvml):
     machine("book", "--gpus", 2, "--from", "+1h", "--for", "1h")
-    (machine.folder / "0").write_text(str(os.getpid()))
+    nvml.gpu(0, os.getpid())
 
     first = machine.shell(f"echo $CUDA_VISIBLE_DEVICES; echo $$ > 1; {UNTIL_RELEASED}", "--gpus", 1)
     second = machine.submit("--gpus", 1, "printenv", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
-    machine.pids(1, "1")
+    nvml.gpu(1, *machine.pids(1, "1"))
 
     (state, holder), busy = gpus(machine)
     assert (state, holder.split()[:2], busy) == (
@@ -43,13 +40,13 @@ def test_a_gpu_that_is_taken_by_hand_is_not_handed_out(machine):
     booking = machine.json("show", "b1")
     assert (booking["promise"], holder in booking["reason"]) == ("at_risk", True)
 
-    (machine.folder / "0").unlink()
+    nvml.gpu(0)
     machine("wait", second)
     assert [machine("logs", job).stdout for job in (first, second)] == ["1\n", "0\nPCI_BUS_ID\n"]
     assert machine.json("show", "b1")["promise"] == "planned"
 
 
-def test_a_shell_has_its_gpus_to_itself_and_gives_them_back(machine):
+def test_a_shell_has_its_gpus_to_itself_and_gives_them_back(machine, nvml):
     victim = machine.shell("echo $$ >> pids; sleep 600", "--gpus", 2, "--grace", "1s")
     machine.pids(1)
     controller, terminal = pty.openpty()
@@ -61,14 +58,16 @@ def test_a_shell_has_its_gpus_to_itself_and_gives_them_back(machine):
         1,
         "--time",
         "1h",
+        "--force",
         env={"SHELL": "bash", "HOME": str(machine.folder)},
         before=["setsid", "-c"],
         **streams,
     )
 
     os.write(controller, b"setsid sleep 600 & sleep 600 & echo $! > $CUDA_VISIBLE_DEVICES\n")
-    until(lambda: gpus(machine)[0][0] == "withheld")
     (inside,) = machine.pids(1, "0")
+    nvml.gpu(0, inside)
+    until(lambda: gpus(machine)[0][0] == "withheld")
     assert (machine.json("show", "b1")["promise"], machine.state(victim)) == ("planned", "waiting")
     os.write(controller, b"\x03")
     # The shell drops whatever is typed while it attends to Ctrl-C.

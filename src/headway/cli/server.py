@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from headway.cli import parameters as p
 from headway.cli.cluster import cluster_lines
@@ -11,7 +12,7 @@ from headway.cli.output import local_time, print_json, print_lines, say
 from headway.cli.worker_options import read_worker_options, worker_options
 from headway.model.errors import BadInputError
 from headway.model.home import Home
-from headway.model.options import ServerOptions, WorkerOptions
+from headway.model.options import ServerOptions
 from headway.model.resources import Offer, describe_amounts
 from headway.model.views import ServerInfo
 
@@ -44,7 +45,7 @@ def start(no_worker: bool, foreground: bool, as_json: bool, **given: Any) -> Non
     from headway.client import control
 
     worker = read_worker_options(given)
-    for_no_worker = WorkerOptions(visible_gpus=worker.visible_gpus, ssh_port=worker.ssh_port)
+    for_no_worker = replace(worker.inherited(), ssh_port=worker.ssh_port)
     if no_worker and worker != for_no_worker:
         raise BadInputError(
             "--no-worker contradicts the options for a worker. Drop one or the other."

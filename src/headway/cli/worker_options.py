@@ -8,13 +8,16 @@ from typing import Any
 import click
 
 from headway.cli import parameters as p
+from headway.model.environment import visible_to_rocm
 from headway.model.errors import BadInputError
 from headway.model.files import ROOT_NAME, root_variable
 from headway.model.limits import MAX_NUMBER
 from headway.model.names import check_label, check_name
 from headway.model.options import SSH_PORT, WorkerOptions
+from headway.model.units import parse_size
 
 _MAX_GPUS = 1024
+_MAX_MODEL = 96
 NAME = p.Parsed("name", lambda name: check_name(name, "worker"))
 _LABEL = p.Parsed("label", check_label)
 
@@ -31,7 +34,33 @@ def _root(text: str) -> tuple[str, str]:
     return name, path
 
 
+def _gpu_models(text: str) -> tuple[str, ...]:
+    models = tuple(model.strip() for model in text.split(","))
+    for model in models:
+        if not (model.isprintable() and re.search(r"[^\W_]", model) and len(model) <= _MAX_MODEL):
+            raise BadInputError(f"{model!r} is not a model. Write it like A100, or A100,T4.")
+    return models
+
+
+def _gpu_memories(text: str) -> tuple[int, ...]:
+    sizes = tuple(parse_size(size.strip()) for size in text.split(","))
+    if not all(sizes):
+        raise BadInputError("It must be more than 0.")
+    return sizes
+
+
+def _program(text: str) -> str:
+    if not (text and text.isprintable()) or "/" in text:
+        raise BadInputError(
+            f"{text!r} is not a program's name. Write it as `headway worker list` shows it."
+        )
+    return text
+
+
+_PROGRAM = p.Parsed("program", _program)
 _ROOT = p.Parsed("name=path", _root)
+_GPU_MODELS = p.Parsed("name[,name]", _gpu_models)
+_GPU_MEMORIES = p.Parsed("size[,size]", _gpu_memories)
 
 
 def worker_options(function: p.F) -> p.F:
@@ -42,6 +71,24 @@ def worker_options(function: p.F) -> p.F:
         option("--memory", type=p.SIZE, help="Memory to offer.  [default: detected]"),
         option(
             "--gpus", type=p.whole_number(0, _MAX_GPUS), help="GPUs to offer.  [default: detected]"
+        ),
+        option(
+            "--gpu-model",
+            type=_GPU_MODELS,
+            default=(),
+            help="Of all GPUs, or of each.  [default: detected]",
+        ),
+        option(
+            "--gpu-memory",
+            type=_GPU_MEMORIES,
+            default=(),
+            help="Of every GPU, or of each.  [default: detected]",
+        ),
+        option(
+            "--gpu-ignore",
+            type=_PROGRAM,
+            multiple=True,
+            help="A program whose use of a GPU keeps no task from it.",
         ),
         option("--resource", type=p.RESOURCE, multiple=True, help="A named resource to offer."),
         option("--label", type=_LABEL, multiple=True, help="A word for --on and --prefer."),
@@ -85,4 +132,5 @@ def read_worker_options(given: dict[str, Any]) -> WorkerOptions:
         labels=tuple(dict.fromkeys(labels)),
         workdir=workdir and os.path.abspath(workdir),
         visible_gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
+        visible_amd_gpus=visible_to_rocm(os.environ),
     )

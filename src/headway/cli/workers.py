@@ -100,6 +100,8 @@ def list_(as_json: bool) -> None:
     if gpus := [_gpu_row(each, gpu) for each in roster.workers for gpu in each.gpus]:
         print_lines([""])
         print_table(_GPU_COLUMNS, gpus)
+    if problems := [line for each in roster.workers for line in _gpu_problems(each)]:
+        print_lines(["", *problems])
     if roster.target or not roster.present:
         say(_readiness(roster))
 
@@ -259,6 +261,18 @@ def _gpu_row(worker: MemberInfo, gpu: GpuInfo) -> list[object]:
         f"{gpu.free:g}",
         ", ".join(holders),
     ]
+
+
+def _gpu_problems(worker: MemberInfo) -> list[str]:
+    unwatched: dict[str, list[str]] = {}
+    for gpu in worker.gpus:
+        if gpu.unwatched:
+            unwatched.setdefault(gpu.unwatched, []).append(use.short_gpu_id(gpu.id))
+    problems = list(worker.gpu_errors)
+    for reason, ids in unwatched.items():
+        subject = f"GPU {ids[0]} is" if len(ids) == 1 else f"GPUs {','.join(ids)} are"
+        problems.append(f"{subject} not watched: {reason}")
+    return [f"{worker.name}: {problem}." for problem in problems]
 
 
 def _describe_holder(holder: GpuHolderInfo) -> str:

@@ -11,7 +11,7 @@ from headway.client.launcher import ensure_server, server_command
 from headway.client.transport import Transport, warn
 from headway.model.errors import NotFoundError, RefusedError, UnavailableError
 from headway.model.home import Home, is_locked
-from headway.model.options import ServerOptions, WorkerOptions
+from headway.model.options import ServerOptions
 from headway.model.requests import Stopping
 from headway.model.views import ServerInfo
 
@@ -121,7 +121,7 @@ def _options_to_start_with(home: Home, options: ServerOptions) -> ServerOptions 
     if not _anything_runs(home):
         return options
     remembered = home.read(home.options, ServerOptions) or ServerOptions()
-    same_gpus = WorkerOptions(visible_gpus=remembered.worker.visible_gpus)
+    same_gpus = remembered.worker.inherited()
     if options not in (ServerOptions(), ServerOptions(worker=same_gpus), remembered):
         raise RefusedError(
             "The server or its worker is already running with other options. "

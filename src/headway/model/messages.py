@@ -308,6 +308,13 @@ class Occupied(_Message, frozen=True):
     gpus: dict[str, GpuHolder]
 
 
+class GpuProblems(_Message, frozen=True):
+    """Why each GPU whose processes are unknown is so, and why any GPUs are not offered at all."""
+
+    unwatched: dict[str, str] = {}
+    errors: tuple[str, ...] = ()
+
+
 class ProbeReply(_Message, frozen=True):
     """The answer to a `Probe`. A `problem` is why the worker cannot use the probe's account."""
 
@@ -333,7 +340,7 @@ class LiveUse(_Message, frozen=True):
 class Profile(Struct, frozen=True, omit_defaults=True):
     """Who a worker is. A new process keeps the identity only if it adopts the old one's deputies.
 
-    Only `pid` and `version` may then differ.
+    Only `pid` and `version` may then differ, and its offer may have more GPUs or say more of them.
     """
 
     identity: str
@@ -385,11 +392,12 @@ class Hello(_Message, frozen=True):
     lost: tuple[Lost, ...] = ()
     unknown: tuple[int, ...] = ()
     """Leases whose deputy has not answered yet. Another `Hello` follows once it has."""
+    gpu_problems: GpuProblems = GpuProblems()
 
 
 Order = Grant | Recall | Steal | Prefetch | Stop | Retire | Restart
 LeaseReport = Started | Ended | Returned | Lost | Ready | Vacated | Paused | MemoryGrew
-Report = Hello | LeaseReport | Occupied | InventoryUpdate | Leaving
+Report = Hello | LeaseReport | Occupied | GpuProblems | InventoryUpdate | Leaving
 Query = Probe | StatRequest | HoldOutput
 SideMessage = Output | ProbeReply | StatReply | LiveUse
 """Queries go down and side messages go up in the same frames, but bypass the state machines."""

@@ -20,9 +20,16 @@ class WorkerOptions(Struct, frozen=True, omit_defaults=True):
     cpus: int | None = None
     memory: int | None = None
     gpus: int | None = None
+    gpu_model: tuple[str, ...] = ()
+    gpu_memory: tuple[int, ...] = ()
+    """Like `gpu_model`, it has one value for all GPUs, or one for each."""
     resources: dict[str, int] = {}
     visible_gpus: str | None = None
     """CUDA_VISIBLE_DEVICES as it was, since the shell that causes a restart may not have it."""
+    visible_amd_gpus: str | None = None
+    """Likewise, what ROCm's own variables left."""
+    gpu_ignore: tuple[str, ...] = ()
+    """Programs, or process ids, that may use a GPU without keeping tasks from it."""
     labels: tuple[str, ...] = ()
     rack: str | None = None
     priority: int | None = None
@@ -35,6 +42,10 @@ class WorkerOptions(Struct, frozen=True, omit_defaults=True):
     run_as_user: bool = False
     ssh_port: int = SSH_PORT
     pilot: PilotIdentity | None = None
+
+    def inherited(self) -> "WorkerOptions":
+        """Only the options that were taken from the environment."""
+        return WorkerOptions(visible_gpus=self.visible_gpus, visible_amd_gpus=self.visible_amd_gpus)
 
 
 class ServerOptions(Struct, frozen=True, omit_defaults=True):

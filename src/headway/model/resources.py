@@ -133,6 +133,8 @@ class Offer(Struct, frozen=True):
     resources: dict[str, int] = {}
     gpu_specs: dict[str, GpuSpec] = {}
     """By id, for the GPUs whose model or memory is known."""
+    rocm: bool = False
+    """Whether its GPUs are AMD's, with the ids that ROCR_VISIBLE_DEVICES knows them by."""
 
     def spec_of(self, gpu: str) -> GpuSpec:
         return self.gpu_specs.get(gpu) or GpuSpec()

@@ -322,6 +322,7 @@ class GpuInfo(Struct, frozen=True):
     """`holder` is the first of its `holders` or, if it is `withheld`, a process outside Headway.
 
     `free` is the share that nothing holds. `busy` and `memory_used` are of the whole device.
+    `unwatched` says why its processes are not known, so that use by hand would go unnoticed.
     """
 
     id: str
@@ -333,6 +334,7 @@ class GpuInfo(Struct, frozen=True):
     free: float = 0.0
     busy: float | None = None
     memory_used: int | None = None
+    unwatched: str | None = None
 
 
 class MemberInfo(Struct, frozen=True):
@@ -340,6 +342,7 @@ class MemberInfo(Struct, frozen=True):
 
     Its `id` is new at each start, unless the new process adopts the old one's tasks.
     One that is `lost` offers nothing, and has been out of contact from `lost_since`.
+    `gpu_errors` say why it does not offer GPUs that its machine may have.
     """
 
     name: str
@@ -366,6 +369,7 @@ class MemberInfo(Struct, frozen=True):
     version: str = ""
     use: FiguresInfo = FiguresInfo()
     """What its tasks use now, together."""
+    gpu_errors: tuple[str, ...] = ()
 
 
 class RosterInfo(Struct, frozen=True):

@@ -18,7 +18,6 @@ from headway.model.jobs import Failure, Outcome
 from headway.model.messages import (
     PROTOCOL,
     SILENCE_SECONDS,
-    Grant,
     HoldOutput,
     Occupied,
     Probe,
@@ -28,7 +27,8 @@ from headway.model.messages import (
 from headway.model.users import Account
 from headway.worker import clocks
 from headway.worker.deputies.pool import DeputyPool
-from headway.worker.devices.gpus import POLL_SECONDS, GpuWatch
+from headway.worker.devices.grant_gate import GrantGate
+from headway.worker.devices.watch import GpuWatch
 from headway.worker.failures import log_internal_error
 from headway.worker.handover import Handover, HandoverFile
 from headway.worker.polling.signals import Signals
@@ -36,7 +36,7 @@ from headway.worker.processes import forking
 from headway.worker.staging import notes
 from headway.worker.staging.stager import Stager
 from headway.worker.state.events import Collect, Collected, ExpectRestart, StagingFailed, Terminated
-from headway.worker.state.protocol import Logged
+from headway.worker.state.protocol import GpusRead, Logged
 from headway.worker.state.router import Router
 from headway.worker.state.router_events import (
     DeputyAction,
@@ -45,7 +45,6 @@ from headway.worker.state.router_events import (
     RouterAction,
     RouterEvent,
     SaveRecords,
-    ServerFrame,
     Stage,
     StagingAction,
 )
@@ -121,12 +120,12 @@ class EventLoop:
         )
         self._deputies = DeputyPool(config, self._poller)
         self._stager: Stager | None = None
-        self._gpus = GpuWatch(profile.offer.gpus)
+        self._gpus = GpuWatch(profile.offer, handover.options, self._poller)
+        self._grant_gate = GrantGate(self._gpus.inquiry)
 
         self.has_left = False
         self._is_joined = False
         self._has_ever_joined = False
-        self._poll_gpus_at = 0.0 if self._gpus else inf
         self._exit_at = inf
         self._restart_at = inf
         self._failure: HeadwayError | None = None
@@ -144,7 +143,8 @@ class EventLoop:
             self._turn([descriptor for descriptor, _ in ready])
             self._update_exit_time(time.monotonic())
             wake = min(
-                self._poll_gpus_at,
+                self._gpus.next_wake(),
+                self._grant_gate.next_wake(),
                 self._router.next_wake(),
                 self._deputies.next_wake(),
                 self._uplink.next_wake(),
@@ -153,6 +153,7 @@ class EventLoop:
                 self._restart_at,
                 inf if self._router.leaving else self._until,
             )
+        self._gpus.inquiry.close()
         if now < self._exit_at:
             return None
         self.has_left = True
@@ -191,6 +192,7 @@ class EventLoop:
             self._staging().restore(staged)
         gone = self._deputies.adopt(records)
         self._handle([Recovered(records, [note.stage.key for note in staged]), *gone])
+        self._uplink.set_gpu_problems(self._gpus.problems, time.monotonic())
         self._channel.attach(self._poller)
 
     def _turn(self, ready: list[int]) -> None:
@@ -220,12 +222,17 @@ class EventLoop:
         events += self._hear_server(ready, now)
         if self._failure or now >= self._until or (self.is_stand_in and self._router.idle):
             events.append(Terminated())
-        # A GPU may have been taken by hand since the last poll, which the server cannot know.
-        if now >= self._poll_gpus_at or (self._gpus and any(map(_grants_gpus, events))):
-            events.insert(
-                0, Occupied(self._gpus.poll(self._router.gpus_in_use(), self._deputies.guards))
-            )
-            self._poll_gpus_at = now + POLL_SECONDS
+        if self._gpus:
+            events = self._watch_gpus(ready, now) + self._grant_gate.let_through(events, now)
+        return events
+
+    def _watch_gpus(self, ready: list[int], now: float) -> list[RouterEvent]:
+        if not self._gpus.exchange(ready, now, self._router.gpus_in_use(), self._deputies.guards):
+            return []
+        self._uplink.set_gpu_problems(self._gpus.problems, now)
+        events: list[RouterEvent] = [Occupied(self._gpus.holders)]
+        if readings := self._gpus.take_readings():
+            events.append(GpusRead(readings))
         return events
 
     def _hear_server(self, ready: list[int], now: float) -> list[RouterEvent]:
@@ -374,10 +381,3 @@ class EventLoop:
         if not self._has_ever_joined:
             return inf  # The channel decides when to give up.
         return self._profile.idle_timeout or inf
-
-
-def _grants_gpus(event: RouterEvent) -> bool:
-    if not isinstance(event, ServerFrame):
-        return False
-    grants = (order for order in event.orders if isinstance(order, Grant))
-    return any(grant.terms.gpus and grant.attempts for grant in grants)

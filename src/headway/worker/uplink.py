@@ -13,6 +13,7 @@ from headway.model.messages import (
     PROTOCOL,
     SILENCE_SECONDS,
     Ended,
+    GpuProblems,
     Hello,
     InventoryUpdate,
     Lost,
@@ -78,6 +79,7 @@ class Uplink:
         """The server's queries that the event loop has yet to take."""
         self.access: AccountAccess | None = None
         """What the event loop has yet to put in the keyring, before it acts on any order."""
+        self._gpu_problems = GpuProblems()
         self._send_by = inf
         self._last_heard = 0.0
         self._use_interval = HEARTBEAT_SECONDS
@@ -160,6 +162,11 @@ class Uplink:
         if self.in_contact and self._send_by > now:
             self._send_by = min(self._send_by, now + BATCH_SECONDS if self._can_wait(item) else now)
 
+    def set_gpu_problems(self, problems: GpuProblems, now: float) -> None:
+        if problems != self._gpu_problems:
+            self._gpu_problems = problems
+            self.send(problems, now)
+
     def _can_wait(self, item: ForServer) -> bool:
         if isinstance(item, Output):
             return len(item.data) < _SMALL_OUTPUT_BYTES
@@ -223,4 +230,5 @@ class Uplink:
             bytes_fetched=router.inventory.bytes_fetched,
             lost=tuple(item for item in kept if isinstance(item, Lost)),
             unknown=router.take_unknown_leases(),
+            gpu_problems=self._gpu_problems,
         )

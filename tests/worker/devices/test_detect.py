@@ -3,38 +3,8 @@ import subprocess
 
 import pytest
 
-from headway.model.errors import BadInputError
-from headway.worker.devices.detect import choose_gpus, detect_cpus, detect_memory
+from headway.worker.devices.detect import detect_cpus, detect_memory
 from headway.worker.processes import trees
-
-FOUR = ["GPU-aa", "GPU-bb", "GPU-cc", "GPU-dd"]
-
-
-@pytest.mark.parametrize(
-    ("stated", "visible", "installed", "expected"),
-    [
-        (None, None, None, ()),
-        (None, None, FOUR, ("0", "1", "2", "3")),
-        (None, "2,3", FOUR, ("2", "3")),
-        (None, "2,3", None, ("2", "3")),
-        (None, "1,7,2", FOUR, ("1",)),
-        (None, "GPU-cc", FOUR, ("GPU-cc",)),
-        (None, "", FOUR, ()),
-        (None, "-1", FOUR, ()),
-        (None, "NoDevFiles", None, ()),
-        (None, "10000", None, ()),
-        (1, "2,3", FOUR, ("2",)),
-        (2, None, None, ("0", "1")),
-        (0, None, FOUR, ()),
-    ],
-)
-def test_gpus(stated, visible, installed, expected):
-    assert choose_gpus(stated, visible, installed) == expected
-
-
-def test_more_gpus_than_are_visible_cannot_be_stated():
-    with pytest.raises(BadInputError, match="CUDA_VISIBLE_DEVICES=2,3"):
-        choose_gpus(3, "2,3", FOUR)
 
 
 def lay_out(root, files):

@@ -61,6 +61,7 @@ class Joining:
         self.replicas.reset(worker.identity, profile.locality, hello.bytes_fetched)
         self.replicas.on_inventory(worker.identity, InventoryUpdate(hello.inventory))
         self.suitability.on_gpu_holders(worker, hello.occupied)
+        self.roster.set_gpu_problems(worker, hello.gpu_problems)
         self.affected_promises.recheck_at_risk()
         if hello.leaving:  # After a restart of the server, it was trusted until now.
             self.affected_promises.recheck_on(worker)

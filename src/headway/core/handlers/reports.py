@@ -28,6 +28,7 @@ from headway.core.state.roster import Roster, Worker
 from headway.core.state.steals import Steals, StolenTask
 from headway.model.messages import (
     Ended,
+    GpuProblems,
     Hello,
     InventoryUpdate,
     LeaseReport,
@@ -81,6 +82,8 @@ class WorkerReports:
                 return  # It was refused or replaced, and has been told to go.
             elif isinstance(report, Occupied):
                 self.suitability.on_gpu_holders(worker, report.gpus)
+            elif isinstance(report, GpuProblems):
+                self.roster.set_gpu_problems(worker, report)
             elif isinstance(report, InventoryUpdate):
                 self.replicas.on_inventory(worker.identity, report)
             elif isinstance(report, Leaving):

@@ -31,7 +31,7 @@ from headway.core.calendar.timelines import WorkerTimeline
 from headway.core.calendar.traits import Traits
 from headway.core.reasons import base, refusals
 from headway.core.reasons.refusals import RefusalError
-from headway.model.messages import GpuHolder, Profile
+from headway.model.messages import GpuHolder, GpuProblems, Profile
 from headway.model.workers import WorkerState
 
 
@@ -113,6 +113,7 @@ class Worker:
         self.idle_since: float | None = None
         self.gpu_holders: Mapping[str, GpuHolder] = {}
         """The GPUs that are in use by processes that Headway did not start."""
+        self.gpu_problems = GpuProblems()
         self.crash_suspects: int | None = None
         """If it or a deputy went unasked: how many of their tasks had killed others before."""
 
@@ -348,6 +349,9 @@ class Roster:
 
     def set_gpu_holders(self, worker: Worker, holders: Mapping[str, GpuHolder]) -> None:
         worker.gpu_holders = holders
+
+    def set_gpu_problems(self, worker: Worker, problems: GpuProblems) -> None:
+        worker.gpu_problems = problems
 
     # The cluster as a whole
 

@@ -83,6 +83,7 @@ def _member_info(worker: Worker, queries: Queries, live: LiveFigures) -> MemberI
         drained=worker.draining,
         version=profile.version,
         use=_use_of_tasks(worker, attempts, live),
+        gpu_errors=worker.gpu_problems.errors,
     )
 
 
@@ -150,4 +151,5 @@ def _gpu_info(gpu: str, worker: Worker, load: WorkerLoad, live: LiveFigures) -> 
         free=0.0 if outsider else load.free_gpus[gpu] / WHOLE_DEVICE,
         busy=figures.gpus,
         memory_used=figures.gpu_memory,
+        unwatched=worker.gpu_problems.unwatched.get(gpu),
     )

@@ -6,27 +6,45 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from msgspec.structs import replace
 
-from headway.model.errors import BadInputError
 from headway.model.options import WorkerOptions
 from headway.model.resources import Offer
-from headway.model.units import plural
+from headway.worker.devices import choice
+from headway.worker.devices.monitor import NO_LIBRARY, has_library, take_survey
+from headway.worker.devices.survey import Driver, Survey
 
-# HTCondor hides every GPU from a job by naming this one.
-_NO_GPU = "10000"
+_AMD_DRIVER = "/dev/kfd"
 
 
 def detect_offer(options: WorkerOptions) -> Offer:
     """The resources that were stated, and those that are found for the rest."""
-    visible = options.visible_gpus
-    if visible is None:
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return Offer(
+    options = choice.resolved(options)
+    variable = "CUDA_VISIBLE_DEVICES"
+    is_amd = _has_amd_gpus(options)
+    if is_amd and options.visible_amd_gpus is not None:
+        variable = "ROCR_VISIBLE_DEVICES"
+        options = replace(options, visible_gpus=options.visible_amd_gpus)
+    if is_amd or not choice.most_gpus(options):
+        survey = Survey(Driver(error=NO_LIBRARY))
+    else:
+        survey = take_survey((options.visible_gpus or "").split(","))
+    choice.check_options(options, survey, variable)
+    gpus = choice.choose_gpus(options, survey)
+    offer = Offer(
         cpus=options.cpus or detect_cpus(),
         memory=options.memory or detect_memory(),
-        gpus=choose_gpus(options.gpus, visible, installed_gpus()),
         resources=options.resources,
+        rocm=is_amd and (bool(gpus) or options.visible_amd_gpus is not None),
     )
+    return choice.with_gpus(offer, gpus)
+
+
+def _has_amd_gpus(options: WorkerOptions) -> bool:
+    """Slurm sets the variables of every vendor, so ROCm's alone do not settle it."""
+    if has_library():
+        return bool(options.visible_amd_gpus) and not options.visible_gpus
+    return options.visible_amd_gpus is not None or os.path.exists(_AMD_DRIVER)
 
 
 def detect_cpus(proc: Path = Path("/proc/self")) -> int:
@@ -47,49 +65,6 @@ def detect_memory(proc: Path = Path("/proc/self")) -> int:
         words = _words(folder / "memory.max") + _words(folder / "memory.limit_in_bytes")
         limits += (int(word) for word in words if word.isdigit())
     return min(limits)
-
-
-def installed_gpus() -> list[str] | None:
-    """The UUID of each NVIDIA GPU, by index, or None where there is no driver to ask."""
-    import pynvml
-
-    try:
-        pynvml.nvmlInit()
-        try:
-            handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-            return [pynvml.nvmlDeviceGetUUID(handle) for handle in handles]
-        finally:
-            pynvml.nvmlShutdown()
-    except pynvml.NVMLError:
-        return None
-
-
-def choose_gpus(
-    stated: int | None, visible: str | None, installed: list[str] | None
-) -> tuple[str, ...]:
-    """The ids of the GPUs to offer, given `--gpus`, CUDA_VISIBLE_DEVICES and the driver's list."""
-    if visible is None:
-        count = len(installed or ()) if stated is None else stated
-        return tuple(str(index) for index in range(count))
-    ids: list[str] = []
-    for id in map(str.strip, visible.split(",")):
-        if id in ids or not _names_a_gpu(id, installed):
-            break  # CUDA, too, ignores everything from the first bad entry on.
-        ids.append(id)
-    if stated is not None and stated > len(ids):
-        raise BadInputError(
-            f"--gpus {stated} is more than the {plural(len(ids), 'GPU')} that "
-            f"CUDA_VISIBLE_DEVICES={visible} allows. Unset it, or ask for fewer."
-        )
-    return tuple(ids[:stated])
-
-
-def _names_a_gpu(id: str, installed: list[str] | None) -> bool:
-    if id.isascii() and id.isdigit():
-        return id != _NO_GPU and (installed is None or int(id) < len(installed))
-    if id.startswith("GPU-"):
-        return installed is None or any(uuid.startswith(id) for uuid in installed)
-    return id.startswith("MIG-")
 
 
 def _cgroup_folders(controller: str, proc: Path) -> Iterator[Path]:

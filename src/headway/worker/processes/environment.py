@@ -3,7 +3,7 @@
 import os
 
 from headway.model.commands import Command
-from headway.model.environment import thread_limits, with_defaults
+from headway.model.environment import part_limits, thread_limits, visible_devices, with_defaults
 from headway.model.files import root_variable
 from headway.model.messages import Profile, Terms
 from headway.worker.processes.trees import MARK, mark_of
@@ -23,6 +23,8 @@ def of_job(command: Command, terms: Terms, profile: Profile) -> dict[bytes, byte
         defaults |= thread_limits(env, terms.needs.cpus)
     if terms.needs.gpus:  # CUDA would otherwise number them by speed, and NVML does not.
         defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+    if terms.gpus:
+        defaults |= part_limits(env, terms.needs.each_gpu, profile.offer.spec_of(terms.gpus[0]))
     for name in _TEMPORARY_FOLDERS:
         if name.encode() not in command.env_stated and _is_unusable(env.get(name, "")):
             del env[name]
@@ -43,9 +45,10 @@ def of_attempt(spawn: Spawn, command: Command, profile: Profile, mark: str) -> d
         b"HEADWAY_JOB_ID": b"%d" % job,
         b"HEADWAY_TASK_INDEX": b"%d" % index,
         b"HEADWAY_ATTEMPT": b"%d" % attempt,
-        b"CUDA_VISIBLE_DEVICES": ",".join(spawn.gpus).encode(),
         MARK.encode(): mark_of(mark, spawn.key).encode(),
     }
+    for name, value in visible_devices(spawn.gpus, profile.offer.rocm).items():
+        env[name.encode()] = value.encode()
     if spawn.terms.nodes or command.nodes_stated:
         env[b"HEADWAY_NODE_RANK"] = b"%d" % spawn.terms.rank
         env[b"HEADWAY_NODES"] = ",".join(spawn.terms.nodes or [profile.name]).encode()
