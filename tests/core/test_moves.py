@@ -221,6 +221,14 @@ def test_a_task_starts_unharmed_once_bookings_share_one_gpu(cluster, staggered, 
     assert job.stretches == [(0, 900)]
 
 
+def test_a_deadline_that_could_wait_for_the_bookings_starts_at_once(cluster, staggered):
+    job = cluster.submit(gpus=1, time=1000, run=900, deadline=5000)
+    cluster.run_until(2000)
+
+    assert (job.stretches, job.promise) == ([(0, 900)], "met")
+    assert causes(staggered[1]) == [moves.LetJobStart(job.id)]
+
+
 def test_nothing_moves_for_a_task_that_fits_as_things_are_or_cannot_fit_at_all(cluster, staggered):
     assert cluster.submit(gpus=1, time=250).state == "running"
     assert cluster.submit(gpus=1, time=1000, cpus=4, preempt="never").state == "waiting"

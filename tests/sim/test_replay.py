@@ -166,3 +166,23 @@ def test_an_error_in_the_scheduler_ends_the_replay(replay, monkeypatch):
 
     with pytest.raises(ZeroDivisionError):
         replay(swf((0, 10, 1, 10)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_bookings_move_so_that_separate_nodes_schedule_as_one_pool_does(replay, seed):
+    draw = random.Random(seed)
+    jobs, now = [], 0
+    for _ in range(60):
+        now += draw.randint(1, 900)
+        run = draw.randint(60, 7200)
+        jobs.append((now, run, draw.choice([1, 1, 2, 4]), run * draw.choice([1, 3])))
+    bookings = [
+        booked(1000 + hour, draw.randint(1, 4), f"{hour}:00:07", f"{draw.randint(0, 1)}:40:00")
+        for hour in range(1, 16)
+    ]
+    traces = swf(*jobs, header="; MaxProcs: 8\n"), lwf(nodes(8), *bookings)
+
+    _, apart = replay(*traces, policy="fcfs")
+    _, pooled = replay(*traces, policy="fcfs", cluster=(1, 8))
+
+    assert [job.start for job in apart.values()] == [job.start for job in pooled.values()]

@@ -228,7 +228,9 @@ class Parts:
         )
 
         # Passes
-        self.reserved_starts = ReservedStarts(clock, calendar, jobs, roster, inputs, launcher)
+        self.reserved_starts = ReservedStarts(
+            clock, calendar, jobs, roster, inputs, launcher, mover, policies.host
+        )
         resuming = self.resuming = Resuming(clock, calendar, jobs, roster, backfill_state, pauses)
         self.sparing = Sparing(
             clock,

@@ -102,7 +102,17 @@ class BackfillOverlay:
         self, shape: Shape, span: float, least: float, timelines: Sequence[WorkerTimeline]
     ) -> BackfillReservation:
         """Reserve room for one task where it can first run for at least `least` seconds."""
-        start, places = self.earliest(shape, least, timelines)
+        return self.reserve_at(*self.earliest(shape, least, timelines), shape, span, timelines)
+
+    def reserve_at(
+        self,
+        start: float,
+        places: Places,
+        shape: Shape,
+        span: float,
+        timelines: Sequence[WorkerTimeline],
+    ) -> BackfillReservation:
+        """Reserve what `earliest` has found."""
         if start == inf:
             self._claim_nearest(shape, timelines)
             return BackfillReservation(inf)

@@ -102,10 +102,10 @@ class Shuffler:
         return self._search(lambda _: (), nodes)
 
     def earliest(
-        self, shape: Shape, request: PlacementRequest, start: float, span: float
+        self, shape: Shape, request: PlacementRequest, start: float, span: float, before: float
     ) -> tuple[float, Shuffle] | None:
-        """The first time that is found from `start` at which a request fits, moves allowed."""
-        if (start := self.totals.earliest(shape, start, span)) == inf:
+        """The first time that is found in `[start, before)` at which moves let a request fit."""
+        if (start := self.totals.earliest(shape, start, span)) >= before:
             return None
         search = _Search(self, ())
         for node in movable_nodes(self.rules, request.timelines, start, inf):
@@ -113,14 +113,14 @@ class Shuffler:
         for _ in range(MAX_STARTS_TRIED):
             self.effort += len(request.timelines)
             first, places = packing.earliest(search.line, request.timelines, shape, start, span)
-            if first == inf:
+            if first >= before:
                 break
             if (start := self.totals.earliest(shape, first, span)) == first:
                 if shuffle := self.make_room(request, start, start + span):
                     return start, shuffle
                 lines = (self.view(self.calendar.timelines[place.worker]) for place in places)
                 start = min(line.next_change(first) for line in lines)
-            if start == inf or self.effort > MAX_EFFORT:
+            if start >= before or self.effort > MAX_EFFORT:
                 break
         return None
 

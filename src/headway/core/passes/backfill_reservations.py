@@ -164,11 +164,7 @@ class PassReservations:
                 self._lift(job)
                 timelines = self._reserver.worth_waiting_for(job, self._partition)
                 if len(timelines) >= job.shape.fewest_workers:
-                    if self.making_way and not self._made:
-                        self.making_way.to_reserve(job, timelines)
-                    self._keep(
-                        job, self.overlay.reserve(job.shape, job.span, job.least_span, timelines)
-                    )
+                    self._keep(job, self._reserve(job, timelines))
         self._stuck.clear()
         if before:
             self._lift(before)
@@ -181,6 +177,14 @@ class PassReservations:
             self._reserver.timers.set(Subject.BACKFILL, 0, min(starts, default=inf))
         if self._is_main and (self._made or self.carries_over):
             self._reserver.state.keep(self._made | self.carried)
+
+    def _reserve(self, job: Job, timelines: list[WorkerTimeline]) -> BackfillReservation:
+        """Bookings move for the first job only, so that a pass costs at most one such search."""
+        overlay, making_way = self.overlay, self.making_way
+        start, places = overlay.earliest(job.shape, job.least_span, timelines)
+        if making_way and not self._made and making_way.to_reserve(job, timelines, before=start):
+            start, places = overlay.earliest(job.shape, job.least_span, timelines)
+        return overlay.reserve_at(start, places, job.shape, job.span, timelines)
 
     def _carry_over(self) -> None:
         reserver = self._reserver

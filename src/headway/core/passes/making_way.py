@@ -52,17 +52,18 @@ class MakingWay:
             self._overlay.follow(shuffle.moves, -1)
         return lease
 
-    def to_reserve(self, job: Job, timelines: Sequence[WorkerTimeline]) -> None:
-        """Move bookings if a job's backfill reservation then begins sooner."""
+    def to_reserve(self, job: Job, timelines: Sequence[WorkerTimeline], before: float) -> bool:
+        """Move bookings if a job's backfill reservation can then begin `before` some time."""
         now, shape, span = self._mover.clock.now, job.shape, job.least_span
-        if not self._mover.in_the_way(timelines, now, inf):
-            return
+        if not self._mover.in_the_way(timelines, now, before + span):
+            return False
         request = Anywhere(shape, timelines, self._policy)
-        if found := self._shuffler().earliest(shape, request, now, span):
-            start, shuffle = found
-            if shuffle.moves and start < self._overlay.earliest(shape, span, timelines)[0]:
-                self._make(shuffle)
-                self._record(job)
+        found = self._shuffler().earliest(shape, request, now, span, before)
+        if not (found and (shuffle := found[1]).moves):
+            return False
+        self._make(shuffle)
+        self._record(job)
+        return True
 
     def _shuffle_to_start(self, job: Job, request: Anywhere) -> Shuffle | None:
         """Room for a task to run to its limit or, failing that, to keep all but its CPUs."""

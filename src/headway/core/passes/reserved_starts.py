@@ -9,13 +9,17 @@ from msgspec.structs import replace
 from headway.core.calendar import blocks, packing
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Places, Reservation
-from headway.core.calendar.preemption import Exactly
+from headway.core.calendar.preemption import Anywhere, Exactly
 from headway.core.calendar.replanning import best_schedule
+from headway.core.calendar.schedules import RunSchedule
 from headway.core.calendar.timelines import WorkerTimeline
 from headway.core.execution import lanes
 from headway.core.execution.inputs import Inputs
 from headway.core.execution.launcher import Launcher
+from headway.core.policies import HostPolicy
 from headway.core.promises.coverage import busy_slots
+from headway.core.promises.moves import BookingMover
+from headway.core.reasons.moves import LetJobStart
 from headway.core.state.clock import Clock
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
@@ -52,6 +56,8 @@ class ReservedStarts:
     roster: Roster
     inputs: Inputs
     launcher: Launcher
+    mover: BookingMover
+    host_policy: HostPolicy
 
     def run(self) -> None:
         if not (self.calendar.by_job and self.calendar.open) or self.roster.shutting_down:
@@ -89,7 +95,33 @@ class ReservedStarts:
                 if not self._start(job, reservation, group, is_due=False):
                     tries += 1
                     break
+        if job.deadline_jobs:
+            tries += self._start_in_place_of_bookings(job, with_room)
         return tries + len(self.calendar.open) // 10
+
+    def _start_in_place_of_bookings(self, job: Job, hosts: list[WorkerTimeline]) -> int:
+        """Start tasks early where bookings can move out of their way. Returns the vain effort."""
+        calendar, now = self.calendar, self.clock.now
+        schedule = RunSchedule.continuous(now, now + job.work_left)
+        while (
+            job.startable
+            and self.mover.in_the_way(hosts, now, schedule.end)
+            and (later := self._reservation_to_give_up(job, hosts))
+        ):
+            with calendar.trial() as trial:
+                blocks.take_rounds(calendar, later, 1, 1, front=False)
+                shuffler = self.mover.shuffler()
+                request = Anywhere(job.shape, hosts, self.host_policy)
+                if shuffle := shuffler.make_room(request, -inf, schedule.end):
+                    calendar.move(shuffle.moves)
+                    due = calendar.reserve(shuffle.places, schedule, job=job.id, tasks=1)
+                    timelines = [calendar.timelines[place.worker] for place in due.places]
+                    may_start = self._within_max_parallel(job)
+                    trial.keep_if(may_start and self._start(job, due, timelines, is_due=True))
+            if not trial.kept:
+                return shuffler.effort
+            self.mover.record(LetJobStart(job.id))
+        return 0
 
     def _reservation_to_give_up(
         self, job: Job, timelines: list[WorkerTimeline]

@@ -41,12 +41,13 @@ class BookingSearch:
     def earliest(self, start: float, length: float, *, rounded: bool = False) -> float | None:
         """The first start from this one that would be accepted. `rounded` is for offering it."""
         first = self._earliest_without_moves(start, length, rounded)
+        before = inf if first is None else first
         for sooner, places in self.planner.starts_with_moves(
-            self.shape, self.timelines, start, length
+            self.shape, self.timelines, start, length, before
         ):
             if rounded:
                 sooner = self._to_offer(sooner, places)
-            if (first is None or sooner < first) and self._would_fit(sooner, sooner + length):
+            if sooner < before and self._would_fit(sooner, sooner + length):
                 return sooner
         return first
 

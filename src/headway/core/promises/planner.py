@@ -208,14 +208,19 @@ class Planner:
         return trial.kept
 
     def starts_with_moves(
-        self, shape: Shape, timelines: Sequence[WorkerTimeline], start: float, span: float
+        self,
+        shape: Shape,
+        timelines: Sequence[WorkerTimeline],
+        start: float,
+        span: float,
+        before: float,
     ) -> Iterator[tuple[float, Places]]:
         """When a request might first fit if bookings moved: with preemption, and then without."""
         mover = self._planning.mover
-        if len(timelines) <= MAX_WORKERS and mover.in_the_way(timelines, start, inf):
+        if len(timelines) <= MAX_WORKERS and mover.in_the_way(timelines, start, before + span):
             request = self.preemptor.anywhere(shape, timelines)
             for view in (self.preemptor.best_case, as_free):
-                if found := mover.shuffler(view).earliest(shape, request, start, span):
+                if found := mover.shuffler(view).earliest(shape, request, start, span, before):
                     yield found[0], found[1].places
 
     def soonest_end(self, last: Job, start: float) -> float:
