@@ -5,7 +5,10 @@ from msgspec.structs import replace
 
 from headway.model.gpus import GpuSpec
 from headway.model.measurements import Figures, Measurements
+from headway.model.messages import LiveUse
 from headway.model.users import Account
+from headway.worker.devices.readings import GpuReading
+from headway.worker.state.protocol import GpusRead
 from tests.virtual_worker import Process
 
 G = 1 << 30
@@ -48,3 +51,24 @@ def test_a_task_on_several_nodes_has_their_average_and_their_highest_peak(cluste
     (attempt,) = cluster.reader.attempts(job.id, 1, 1)
     assert attempt.outcome.use == Measurements(Figures(1, 100, 0.3), Figures(2, 200, 0.3))
     assert attempt.outcome.peak_memory == 200
+
+
+@pytest.mark.parametrize(("step", "reports"), [(0.01, 20), (0, 4)])
+def test_a_worker_reports_changes_every_two_seconds_and_else_with_its_heartbeat(
+    cluster, monkeypatch, step, reports
+):
+    worker = cluster.add_worker(gpus=1)
+    heard = []
+    receive = cluster.sessions.receive
+
+    def listen(*arguments):
+        events = receive(*arguments)
+        heard.extend(x for event in events for x in event.side_messages if isinstance(x, LiveUse))
+        return events
+
+    monkeypatch.setattr(cluster.sessions, "receive", listen)
+    for tick in range(79):
+        worker.news.append(GpusRead({"0": GpuReading(busy=step * tick)}))
+        cluster.run_for(0.5)
+
+    assert len(heard) == reports

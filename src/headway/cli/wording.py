@@ -64,6 +64,7 @@ def job_lines(job: JobDetails) -> Iterator[str]:
     gpus = gpu_needs(job.gpus or None, job.gpu_memory, job.gpu_model)
     needs = replace(gpus, cpus=job.cpus, memory=job.memory or 0)
     deadline = local_time(job.deadline, full=True)
+    attempt = None if job.state is State.WAITING else job.attempt
     yield from fields(
         Command=job.command,
         Folder=job.cwd,
@@ -78,8 +79,8 @@ def job_lines(job: JobDetails) -> Iterator[str]:
         From=local_time(job.not_before, full=True),
         Deadline=deadline and f"{deadline}: {promise_word(job.promise) or 'void'}",
         Elapsed=elapsed(job),
-        Worker=job.attempt.worker if job.attempt else None,
-        **(gpu_fields(job.attempt) if job.attempt else {}),
+        Worker=attempt.worker if attempt else None,
+        **(gpu_fields(attempt) if attempt else {}),
         **use_fields(job.use, of_many=job.tasks > 1),
         Now=None if job.state.finished else localised(job.reason_parts),
     )

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections import Counter
 from typing import Any
 
 import click
@@ -249,7 +250,7 @@ def _row(worker: MemberInfo) -> list[object]:
 
 def _gpu_row(worker: MemberInfo, gpu: GpuInfo) -> list[object]:
     used = use.size(gpu.memory_used)
-    holders = [_describe_holder(holder) for holder in gpu.holders]
+    holders = [_describe_holder(holder, count) for holder, count in Counter(gpu.holders).items()]
     if gpu.state == "withheld":
         holders.insert(0, f"withheld for {gpu.holder}")
     return [
@@ -275,11 +276,11 @@ def _gpu_problems(worker: MemberInfo) -> list[str]:
     return [f"{worker.name}: {problem}." for problem in problems]
 
 
-def _describe_holder(holder: GpuHolderInfo) -> str:
-    """Write `job 7 (ann)`, or `job 7 (ann, 0.25, in b2)`."""
+def _describe_holder(holder: GpuHolderInfo, count: int) -> str:
+    """Write `job 7 (ann)`, or `job 7 (ann, 3 x 0.25, in b2)` for three of its tasks."""
     details = [holder.user]
     if holder.share < 1:
-        details.append(f"{holder.share:g}")
+        details.append(f"{count} x {holder.share:g}" if count > 1 else f"{holder.share:g}")
     if holder.booking:
         details.append(f"in {holder.booking}")
     return f"{holder.name} ({', '.join(details)})"

@@ -15,6 +15,7 @@ NAMELESS = GpuProcess(0, memory=9, origin=Origin.UNSEEN)
     ("processes", "alone", "shared"),
     [
         ((OWN, CHILD, NEIGHBOUR), (0.75, 4, 4), (0.5, 4, 4)),
+        ((OWN, OWN), (0.75, 3, 3), (0.25, 3, 3)),
         ((NEIGHBOUR,), (0, 0, 0), (0, 0, 0)),
         ((CONTAINER,), (0.75, 7, 0), (None, None, 0)),
         ((OWN, NAMELESS), (0.75, 12, 3), (0.25, 3, 3)),

@@ -21,7 +21,7 @@ def attribute(reading: GpuReading, pids: Container[int], is_alone: bool) -> GpuU
     trusts_ids = _ids_are_of_this_namespace(reading)
     placed = [x for x in reading.processes if trusts_ids and x.origin is Origin.HOST]
     unplaced = [x for x in reading.processes if x not in placed]
-    own = [x for x in placed if x.pid in pids]
+    own = [*{x.pid: x for x in placed if x.pid in pids}.values()]  # Each once, whatever is listed.
     proven = sum(x.memory or 0 for x in own)
     hides_processes = bool(reading.busy) and not reading.processes
     if not (own or unplaced or hides_processes):
