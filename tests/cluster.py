@@ -127,6 +127,12 @@ class Booking:
     def extend(self, by, **terms):
         return self.cluster.ask(events.Extend(self.id, by, **terms))
 
+    def rebook(self, **terms):
+        return self.cluster.ask(events.Rebook(self.id, **terms))
+
+    def keep_alive(self):
+        return self.cluster.ask(events.KeepAlive(self.id))
+
     def cancel(self):
         return self.cluster.ask(events.CancelBooking(self.id))
 

@@ -5,12 +5,13 @@ from contextlib import contextmanager, suppress
 
 from headway import text
 from headway.core import events
+from headway.core.policies import IdlePolicy
 from headway.core.queries import Stage
 from headway.core.reasons import story
 from headway.core.reasons.refusals import RefusalError
 from headway.model.errors import UnavailableError
 from headway.model.gpus import GpuSpec
-from headway.model.users import Account
+from headway.model.users import Account, Allowance
 from tests.cluster import GB, MB
 
 MODES = ["auto", "auto", "auto", "pause", "checkpoint", "restart", "never"]
@@ -34,7 +35,8 @@ class Scenario:
         self.cluster, self.random, self.jobs, self.bookings = cluster, random.Random(seed), [], []
         self.fallible, self.modes = fallible, modes
         self.promises = [self.book, self.change_booking, self.promise, self.promise]
-        cluster.use(self.random.choice(["fair", "fair", "easy", "fcfs", "conservative"]))
+        queue = self.random.choice(["fair", "fair", "easy", "fcfs", "conservative"])
+        cluster.use(queue, idle=IdlePolicy(release_after=10 if seed % 8 == 2 else None))
         for name in "abc"[: self.random.randint(1, 3)]:
             self.add_worker(name)
 
@@ -127,25 +129,44 @@ class Scenario:
 
     def book(self):
         pick, now = self.random.choice, self.cluster.wall_time
+        terms = {
+            "cpus": pick([1, 2, 4]),
+            "memory": pick([0, 0, 4 * GB]),
+            "nodes": pick([1, 1, 2]),
+            **pick([{}, {}, {"gpus": 1}, *GPU_NEEDS]),
+        }
+        if terms.get("gpus") and self.random.random() < 0.6:
+            terms |= {"cpus": 1, "memory": 0, "unstated": ("cpus", "memory")}
+        if terms.get("gpus") == terms["nodes"] == 1 and self.random.random() < 0.3:
+            terms |= {"on": ("a",), "gpu_ids": (pick("01"),)}
         with self.refusable():
             booking = self.cluster.book(
                 user=pick(["u", "v"]),
                 start=pick([None, now, now + 1, now + 10, now + 90]),
                 duration=pick([3, 20, 100]),
-                cpus=pick([1, 2, 4]),
-                memory=pick([0, 0, 4 * GB]),
-                **pick([{}, {}, {"gpus": 1}, *GPU_NEEDS]),
-                nodes=pick([1, 1, 2]),
                 force=pick([False, True]),
-                movable=pick([False, True, True, True]),
+                movable="gpu_ids" not in terms and self.random.random() < 0.8,
+                allowance=Allowance(cpu_time=pick([None, None, 500])),
+                **terms,
             )
             self.bookings.append(booking)
 
     def change_booking(self):
-        if self.bookings:
-            booking = self.random.choice(self.bookings[-3:])
-            with self.refusable():
-                booking.cancel() if self.random.random() < 0.3 else booking.extend(15)
+        if not self.bookings:
+            return
+        pick, now = self.random.choice, self.cluster.wall_time
+        booking, force = pick(self.bookings[-3:]), pick([False, True])
+        changes = [
+            booking.cancel,
+            booking.keep_alive,
+            lambda: booking.extend(15, force=force),
+            lambda: booking.rebook(end=now + pick([1, 12, 150]), force=force),
+            lambda: booking.rebook(duration=pick([2, 15, 120]), force=force),
+            lambda: booking.rebook(start=now + pick([0, 5, 60]), force=force),
+            lambda: booking.rebook(earliest=True, on=(pick("abc"),), force=force),
+        ]
+        with self.refusable():
+            pick(changes)()
 
     @contextmanager
     def refusable(self):
@@ -189,7 +210,8 @@ class Scenario:
                     for run in worker.history
                     if run.start <= time < run.end and self.booking_of(run.job) not in active
                 ]
-                cpus = sum(run.cpus for run in foreign) + sum(x.needs.cpus for x in active.values())
+                asked = (b.spec.without_extras(x.needs) for b, x in nodes if b.id in active)
+                cpus = sum(each.cpus for each in (*foreign, *asked))
                 shares = [(gpu, run.gpu_share) for run in foreign for gpu in run.gpus]
                 shares += [(x.device, x.amount) for node in active.values() for x in node.devices]
                 assert cpus <= worker.profile.offer.cpus, (time, active, foreign)

@@ -35,7 +35,7 @@ def test_a_refusal_says_what_is_in_the_way_and_when_it_would_work(cluster):
 
     reason = refusal(cluster.book, gpus=2, start=7200, duration=7200)
 
-    holding = Holding(B1, 3, until=9000)
+    holding = Holding(B1, 3, until=9000, user="u")
     obstacle = held("gpus", holding, start=7200, end=14400, needed=2, free=1, worker="gpu1")
     assert reason == refusals.CannotBook(obstacle, earliest=9000)
     assert cluster.book(gpus=2, start=reason.earliest, duration=7200).id == 2
@@ -156,7 +156,7 @@ def test_an_extension_into_another_booking_is_refused_with_the_most_that_would_f
 
     reason = refusal(booking.extend, 61)
     assert reason == refusals.CannotExtend(
-        obstacles.PromisedAfterBooking(1, "w1", B2, start=160, free_seconds=60)
+        obstacles.PromisedAfterBooking(1, "w1", B2, "u", start=160, free_seconds=60)
     )
 
     assert booking.end == 100
@@ -251,7 +251,7 @@ def test_a_refusal_of_the_earliest_start_before_an_end_names_all_the_time_until_
 
     reason = refusal(cluster.book, start=None, end=5)
     assert reason == refusals.CannotBook(
-        held("cpus", Holding(B1, 1, until=100), start=0, end=5), None
+        held("cpus", Holding(B1, 1, until=100, user="u"), start=0, end=5), None
     )
 
 

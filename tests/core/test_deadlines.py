@@ -172,7 +172,7 @@ def test_a_victim_that_is_evicted_has_the_rest_of_its_time_planned(cluster, mode
     victim = cluster.submit(time=300, run=300, grace=10, deadline=end + 10, preempt=mode)
 
     reason = refusal(cluster.book, start=100, end=151)
-    assert reason.obstacle == obstacles.Crowded(start=100, end=151, occupants=[JOB_1])
+    assert reason.obstacle == obstacles.Crowded(start=100, end=151, owners={JOB_1: "u"})
     cluster.book(start=100, end=150)
     cluster.run_until(1000)
 
@@ -200,7 +200,10 @@ def test_a_booking_moves_a_planned_job_that_has_slack_and_no_other(cluster):
     cluster.book(start=100, end=200)
     reason = refusal(cluster.book, start=200, end=210)
     assert reason.obstacle == held(
-        "cpus", Holding(base.Occupant("reservation", job.id), 1, until=300), start=200, end=210
+        "cpus",
+        Holding(base.Occupant("reservation", job.id), 1, until=300, user="u"),
+        start=200,
+        end=210,
     )
     cluster.run_until(300)
 
@@ -300,7 +303,7 @@ def test_the_deadline_that_a_refusal_offers_is_the_earliest_minute_that_works(cl
     terms = {"tasks": 4, "time": 300, "preempt": "never"}
 
     reason = refusal(cluster.submit, deadline=900, **terms)
-    assert reason.obstacle == held("cpus", Holding(B1, 2, until=1000), start=0, end=900)
+    assert reason.obstacle == held("cpus", Holding(B1, 2, until=1000, user="u"), start=0, end=900)
 
     assert reason.earliest == 1620
     assert cluster.submit(deadline=1620, **terms).promise == "planned"

@@ -81,7 +81,7 @@ def test_what_may_not_be_preempted_is_left_to_finish(cluster, terms):
     cluster.submit(time=500, grace=10, **terms)
 
     reason = refusal(cluster.book, gpus=1, start=100, end=200, force=True)
-    assert reason.obstacle.holdings == [Holding(JOB_1, 1, until=510)]
+    assert reason.obstacle.holdings == [Holding(JOB_1, 1, until=510, user="u")]
 
     assert reason.earliest == 510
 
@@ -151,7 +151,9 @@ def test_a_task_that_must_not_run_twice_is_never_restarted(cluster):
     cluster.submit(gpus=1, no_rerun=True)
 
     reason = refusal(cluster.book, gpus=1, start=100, end=200, force=True)
-    assert reason.obstacle == held("gpus", Holding(JOB_1, 1, until=inf), start=100, end=200)
+    assert reason.obstacle == held(
+        "gpus", Holding(JOB_1, 1, until=inf, user="u"), start=100, end=200
+    )
 
 
 def test_a_victim_gets_its_whole_grace(cluster):
@@ -159,7 +161,7 @@ def test_a_victim_gets_its_whole_grace(cluster):
     cluster.submit(gpus=1, grace=30)
 
     reason = refusal(cluster.book, gpus=1, start=10, duration=100, force=True)
-    assert reason.obstacle.holdings == [Holding(JOB_1, 1, until=inf, notice=30)]
+    assert reason.obstacle.holdings == [Holding(JOB_1, 1, until=inf, user="u", notice=30)]
 
     assert cluster.book(gpus=1, duration=100, force=True).start == 30
 
@@ -281,7 +283,7 @@ def test_now_is_refused_where_a_promise_is_in_the_way(cluster):
     cluster.book(start=50, end=200)
 
     reason = refusal(cluster.submit, immediate=True, time=60, preempt="never")
-    assert reason.obstacle == held("cpus", Holding(B1, 1, until=200), start=0, end=60)
+    assert reason.obstacle == held("cpus", Holding(B1, 1, until=200, user="u"), start=0, end=60)
 
     assert reason.earliest == 200
     assert cluster.submit(immediate=True).state == "running"

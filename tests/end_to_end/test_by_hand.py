@@ -1,5 +1,6 @@
 """GPUs used by hand, with a stand-in for NVML, and `headway shell`."""
 
+import getpass
 import os
 import pty
 import signal
@@ -115,7 +116,10 @@ def test_a_shell_that_cannot_be_had_says_why_and_books_nothing(headway):
     shell = ("shell", "--time", "1h")
 
     told = headway(*shell, "--gpus", 1, code=3).stderr
-    assert (f"{held} holds 2 GPUs" in told, "There is room from" in told) == (True, True)
+    assert (
+        f"{held} of {getpass.getuser()} holds 2 GPUs" in told,
+        "There is room from" in told,
+    ) == (True, True)
     assert "on this machine" in headway(*shell, "--on", "other", code=3).stderr
     assert "only this machine" in headway(*shell, "--nodes", 2, code=2).stderr
     assert "Cannot run" in headway(*shell, "no-such-program", code=127).stderr

@@ -281,3 +281,46 @@ def test_a_bad_config_is_named_and_starts_nothing(fresh, text, message):
 
     assert message in fresh("jobs", code=2).stderr
     fresh("server", "status", code=4)
+
+
+def test_a_booking_is_provisional_holds_its_gpus_share_and_can_be_rebooked(headway, client):
+    made = headway("book", "--gpus", 2, "--from", "+2h", "--for", "1h")
+    booking = client.booking(made.stdout.strip())
+    first = booking.show()
+    assert "provisional until it begins" in made.stderr
+    assert (first.provisional, first.extras, first.workers[0].cpus) == (True, ("cpus", "memory"), 2)
+    assert "(provisional)" in headway("bookings").stdout
+
+    later = first.start + timedelta(hours=1)
+    moved = booking.rebook(later, gpu_ids=[1, 0])
+    assert (moved.end - later < timedelta(hours=1, seconds=1), moved.start >= later) == (True, True)
+    assert (moved.provisional, moved.workers[0].gpus) == (False, ("1", "0"))
+
+    named = ("--on", first.workers[0].name, "--gpu-ids", 1, "--for", "1h")
+    told = headway("book", *named, "--from", later.isoformat(), code=3).stderr
+    assert f"{booking.id} of {first.user} holds 2 GPUs" in told
+
+    headway("rebook", booking.id, "--from", "now", "--for", "30m")
+    until(lambda: booking.show().idle_since)
+    assert "Idle" in headway("show", booking.id).stdout
+    assert (
+        "only its end can change" in headway("rebook", booking.id, "--from", "+1h", code=2).stderr
+    )
+    assert "(10m)" in headway("rebook", booking.id, "--for", "10m").stderr
+    assert booking.keep_alive().idle_since is None
+    booking.cancel()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"gpu_ids": "0"}, "needs --on"),
+        ({"gpu_ids": "0,0", "on": "a"}, "twice"),
+        ({"gpu_ids": "0,", "on": "a"}, "such as 2,3"),
+        ({"gpu_ids": "0,1", "gpus": 0.5, "on": "a"}, "names 2 GPUs, and --gpus asks for 0.5"),
+        ({"gpu_ids": "0", "nodes": 2, "on": "a"}, "for one worker"),
+    ],
+)
+def test_gpu_ids_that_make_no_sense_are_refused(client, options, cause):
+    with pytest.raises(api.BadInputError, match=cause):
+        client.book("+1h", for_="1h", **options)

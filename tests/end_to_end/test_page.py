@@ -84,7 +84,7 @@ def test_dragging_books_and_a_refusal_offers_the_earliest_start(headway, visit):
     expect(page.locator("#bookings")).to_contain_text(MARKUP)
     drag(page, (6, 4), (1, 1))
     page.keyboard.press("Enter")
-    expect(page.locator("#refusal")).to_contain_text(re.compile(r"b\d+ holds 2 GPUs until"))
+    expect(page.locator("#refusal")).to_contain_text(re.compile(r"b\d+ of \S+ holds 2 GPUs until"))
     page.get_by_role("button", name="Book from").click()
     expect(page.locator("#bookings tbody tr")).to_have_count(2)
 

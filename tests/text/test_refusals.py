@@ -14,6 +14,7 @@ from tests.cluster import GB
 from tests.core.expected import B1, B2, JOB_1, excluded, held
 
 STRANGER = base.GpuHolder("0", "process 7 of stranger")
+ENDING = obstacles.LifetimeEnds("a", 30)
 
 
 @pytest.mark.parametrize(
@@ -98,10 +99,13 @@ STRANGER = base.GpuHolder("0", "process 7 of stranger")
         ),
         (
             refusals.CannotBook(
-                held("gpus", Holding(B1, 3, 9000), start=7200, end=14400, needed=2, free=1), 9000
+                held(
+                    "gpus", Holding(B1, 3, 9000, user="u"), start=7200, end=14400, needed=2, free=1
+                ),
+                9000,
             ),
             "It needs 2 GPUs, and from 1970-01-01T02:00:00Z to 1970-01-01T04:00:00Z w1 has only 1 "
-            "GPU free (b1 holds 3 GPUs until 1970-01-01T02:30:00Z).\n"
+            "GPU free (b1 of u holds 3 GPUs until 1970-01-01T02:30:00Z).\n"
             "The earliest start is 1970-01-01T02:30:00Z: use --from 1970-01-01T02:30:00Z, or "
             "--from earliest.",
         ),
@@ -112,9 +116,11 @@ STRANGER = base.GpuHolder("0", "process 7 of stranger")
             "The earliest deadline is 1970-01-01T00:03:00Z: use --deadline 1970-01-01T00:03:00Z.",
         ),
         (
-            refusals.CannotStartNow(held("cpus", Holding(B1, 1, 200), start=0, end=60), 200),
+            refusals.CannotStartNow(
+                held("cpus", Holding(B1, 1, 200, user="u"), start=0, end=60), 200
+            ),
             "It needs 1 CPU, and from 1970-01-01T00:00:00Z to 1970-01-01T00:01:00Z w1 has 0 CPUs "
-            "free (b1 holds 1 CPU until 1970-01-01T00:03:20Z).\n"
+            "free (b1 of u holds 1 CPU until 1970-01-01T00:03:20Z).\n"
             "There is room from 1970-01-01T00:03:20Z. Without --now, it waits its turn.",
         ),
         (
@@ -166,9 +172,14 @@ def test_a_task_that_is_too_large_is_told_what_there_is(shortfall, sentence):
         ),
         (obstacles.LifetimeEnds("a", 1100), "The lifetime of a ends at 1970-01-01T00:18:20Z."),
         (
-            obstacles.PromisedAfterBooking(1, "w1", B2, 160, 60),
-            "What b1 has on w1 is promised to b2 from 1970-01-01T00:02:40Z. It can be extended by "
-            "1m at most.",
+            obstacles.PromisedAfterBooking(1, "w1", B2, "u", 160, 60),
+            "What b1 has on w1 is promised to b2 of u from 1970-01-01T00:02:40Z. "
+            "It can be extended by 1m at most.",
+        ),
+        (
+            obstacles.GpusHeld("a", ["0", "2"], 0, 60, (STRANGER,), [Holding(B1, 1, inf, "v")]),
+            "GPUs 0,2 of a are not free from 1970-01-01T00:00:00Z to 1970-01-01T00:01:00Z "
+            "(GPU 0 is held by process 7 of stranger; b1 of v holds 1 GPU).",
         ),
         (
             obstacles.TakesTooLong(200, 500, 0),
@@ -183,19 +194,24 @@ def test_a_task_that_is_too_large_is_told_what_there_is(shortfall, sentence):
             "It waits for job 3, which may not end until 1970-01-01T00:03:20Z.",
         ),
         (
-            held("cpus", Holding(base.Occupant("reservation", 1), 1, 300), start=200, end=210),
+            held(
+                "cpus",
+                Holding(base.Occupant("reservation", 1), 1, 300, user="u"),
+                start=200,
+                end=210,
+            ),
             "It needs 1 CPU, and from 1970-01-01T00:03:20Z to 1970-01-01T00:03:30Z w1 has 0 CPUs "
-            "free (the plan for job 1 holds 1 CPU until 1970-01-01T00:05:00Z).",
+            "free (the plan for job 1 of u holds 1 CPU until 1970-01-01T00:05:00Z).",
         ),
         (
-            held("gpus", Holding(JOB_1, 1, inf), start=100, end=200),
+            held("gpus", Holding(JOB_1, 1, inf, user="u"), start=100, end=200),
             "It needs 1 GPU, and from 1970-01-01T00:01:40Z to 1970-01-01T00:03:20Z w1 has 0 GPUs "
-            "free (job 1 holds 1 GPU with no --time).",
+            "free (job 1 of u holds 1 GPU with no --time).",
         ),
         (
-            held("gpus", Holding(JOB_1, 1, inf, notice=30), start=10, end=110),
+            held("gpus", Holding(JOB_1, 1, inf, user="u", notice=30), start=10, end=110),
             "It needs 1 GPU, and from 1970-01-01T00:00:10Z to 1970-01-01T00:01:50Z w1 has 0 GPUs "
-            "free (job 1 holds 1 GPU and needs 30s of notice).",
+            "free (job 1 of u holds 1 GPU and needs 30s of notice).",
         ),
         (
             obstacles.Held("gpus", 1, 0, "a", 100, 200, (STRANGER,), []),
@@ -233,3 +249,30 @@ def test_an_error_has_the_earliest_time_that_would_work():
     assert text.error_for(refusals.CannotStartNow(obstacle, 180)).earliest.timestamp() == 180
     assert text.error_for(refusals.CannotMeetDeadline(9, obstacle, 180)).earliest.timestamp() == 180
     assert text.error_for(refusals.CannotBook(obstacle, None)).earliest is None
+
+
+@pytest.mark.parametrize(
+    ("refusal", "remedy"),
+    [
+        (
+            refusals.CannotBook(ENDING, None, vacancy=obstacles.Vacancy(["b", "c"])),
+            "b and c have room then: use --on b --on c.",
+        ),
+        (
+            refusals.CannotBook(ENDING, None, vacancy=obstacles.Vacancy(["b"], ("0", "1"))),
+            "b has GPUs 0,1 free then: use --on b --gpu-ids 0,1.",
+        ),
+        (
+            refusals.CannotExtend(ENDING, refusals.OtherPlace(["b"], 0, 60, rebooks=3)),
+            "b has room for all of it: use `headway rebook b3 --on b "
+            "--until 1970-01-01T00:01:00Z`.",
+        ),
+        (
+            refusals.CannotExtend(ENDING, refusals.OtherPlace(["b"], 0, 60)),
+            "b has room for a second booking then: give `headway book` --on b "
+            "--from 1970-01-01T00:00:00Z --until 1970-01-01T00:01:00Z.",
+        ),
+    ],
+)
+def test_a_refused_booking_is_told_of_a_free_worker(refusal, remedy):
+    assert text.describe_refusal(refusal).splitlines()[1] == remedy

@@ -1,5 +1,6 @@
-"""`book`, `bookings`, `extend` and `plan`."""
+"""`book`, `bookings`, `rebook`, `extend` and `plan`."""
 
+from datetime import UTC, datetime
 from typing import Any, cast
 
 import click
@@ -20,6 +21,7 @@ from headway.model.views import BookingInfo, MoveInfo, SeatInfo
 
 FINISHED_BOOKINGS_SHOWN = 5
 
+_RELEASED = "booking_released_idle"
 _START = p.Parsed("time", lambda text: EARLIEST if text.lower() == EARLIEST else point(text))
 
 
@@ -29,6 +31,7 @@ _START = p.Parsed("time", lambda text: EARLIEST if text.lower() == EARLIEST else
 @click.option("--until", metavar="TIME", help="Its end, in place of --for.")
 @p.needs_options
 @click.option("--memory", type=p.SIZE, help="Memory on each node, such as 32G.")
+@click.option("--gpu-ids", metavar="ID[,ID]", help="These very GPUs, of the worker named by --on.")
 @click.option("--name", help="A name for listings.")
 @p.force_option
 @click.option("--dry-run", is_flag=True, help="Show what would be booked only.")
@@ -38,11 +41,15 @@ def book(from_: Time, dry_run: bool, as_json: bool, **given: Any) -> None:
 
     Other work makes way for it. Use it by hand, or run jobs in it with `submit --in`.
 
+    With GPUs, it also holds up to their share of the worker's CPUs and memory, unless --cpus and
+    --memory say how much. Its GPU ids are provisional until it begins, unless --gpu-ids fixes them.
+
     \b
     Examples:
       headway book --gpus 2 --cpus 8 --from 'thu 14:00' --for 3h
       headway book --gpus 4 --from earliest --for 1d
       headway book --cpus 16 --from 9am --until 17:30
+      headway book --on gpu1 --gpu-ids 2,3 --from 'fri 9:00' --for 8h
     """
     options = cast(BookingOptions, given | {"resource": dict(given["resource"])})
     path = "/bookings/dry-run" if dry_run else "/bookings"
@@ -53,6 +60,7 @@ def book(from_: Time, dry_run: bool, as_json: bool, **given: Any) -> None:
     if not dry_run:
         print_lines([info.id])
     say(f"{'Not booked, but it could be' if dry_run else 'Booked'}: {summary(info)}.")
+    _say_what_may_change(info)
 
 
 @click.command()
@@ -74,10 +82,14 @@ def bookings(everything: bool, as_json: bool) -> None:
         say("There are no bookings. `headway book` makes one.")
     else:
         print_table(
-            ["BOOKING", "NAME", "USER", "STATE", "PROMISE", "FROM", "UNTIL", "HOLDS"],
+            ["BOOKING", "NAME", "USER", "STATE", "PROMISE", "FROM", "UNTIL", "IDLE", "HOLDS"],
             map(_booking_row, sorted(infos, key=lambda info: info.start)),
         )
+        if any(info.watched is False for info in infos):
+            say("An idle time with a ? is without tasks: use by hand cannot be seen there.")
         for info in infos:
+            if info.release_at:
+                say(f"{info.id} is released at {local_time(info.release_at)}, if still idle then.")
             if info.moves and info.state in (BookingState.PLANNED, BookingState.ACTIVE):
                 say(f"{info.id} moved {_move(info.moves[-1])}")
 
@@ -87,12 +99,41 @@ def _booking_row(info: BookingInfo) -> list[object]:
         info.id,
         info.name and info.name[:30],
         info.user,
-        info.state,
+        f"{info.state} (idle)" if info.reason_code == _RELEASED else info.state,
         wording.promise_word(info.promise),
         local_time(info.start),
         local_time(info.end),
-        _holdings(info),
+        f"{_idle_time(info)}?" if info.watched is False else _idle_time(info),
+        f"{_holdings(info)} (provisional)" if info.provisional else _holdings(info),
     ]
+
+
+@click.command()
+@click.argument("booking", type=p.BOOKING)
+@click.option("--from", "from_", type=_START, help="Its new start, or `earliest`.")
+@click.option("--for", "for_", type=p.DURATION, help="Its new length, from its start.")
+@click.option("--until", metavar="TIME", help="Its new end, in place of --for.")
+@click.option("--on", metavar="NAME", multiple=True, help="Move it to this worker, label or rack.")
+@click.option("--gpu-ids", metavar="ID[,ID]", help="Fix it to these very GPUs.")
+@p.force_option
+@p.json_option
+def rebook(booking: str, as_json: bool, **given: Any) -> None:
+    """Move, shorten or extend a booking. If that is refused, it stays as it was.
+
+    --from alone keeps its length. Once it has begun, only its end can change.
+
+    \b
+    Examples:
+      headway rebook b3 --from 'fri 9:00'
+      headway rebook b3 --until 16:00
+      headway rebook b3 --on gpu2 --for 8h
+    """
+    info = Client().booking(booking).rebook(**given)
+    if as_json:
+        print_json(info)
+    else:
+        say(f"Rebooked {info.id}: {summary(info)}.")
+        _say_what_may_change(info)
 
 
 @click.command()
@@ -144,9 +185,13 @@ def show_booking(info: BookingInfo, as_json: bool) -> None:
     promise = ". ".join(filter(None, [wording.promise_word(info.promise), info.reason]))
     times = {"From": local_time(info.start, full=True), "Until": local_time(info.end, full=True)}
     lines = [f"Booking {info.id}{name} of {info.user}: {info.state}"]
-    lines += wording.fields(**times, Length=_length(info), Promise=promise)
+    lines += wording.fields(**times, Length=_length(info))
+    lines += wording.fields(**{"Ended" if info.reason_code == _RELEASED else "Promise": promise})
+    lines += wording.fields(Idle=_describe_idleness(info))
     for share in info.workers:
         by_hand = f"CUDA_VISIBLE_DEVICES={','.join(share.gpus)}" if share.gpus else None
+        if by_hand and info.provisional:
+            by_hand += " (provisional until it begins)"
         lines += wording.fields(Holds=_holding(share), **{"By hand": by_hand})
     for move in info.moves:
         lines += wording.fields(Moved=_move(move))
@@ -157,6 +202,38 @@ def summary(info: BookingInfo) -> str:
     start = local_time(info.start, full=True)
     end = local_time(info.end, full=True)
     return f"{_holdings(info)}, from {start} to {end} ({_length(info)})"
+
+
+def _say_what_may_change(info: BookingInfo) -> None:
+    if info.provisional and any(share.gpus for share in info.workers):
+        say(
+            "The worker and the GPU ids are provisional until it begins, and `headway show` has "
+            "them then. --gpu-ids with --on fixes them."
+        )
+    elif info.provisional:
+        say("The worker is provisional until it begins. --on fixes it.")
+    if info.extras:
+        kinds = " and ".join("CPUs" if kind == "cpus" else kind for kind in info.extras)
+        options = " and ".join(f"--{kind}" for kind in info.extras)
+        say(
+            f"It holds up to its GPUs' share of the {kinds}, as far as other work can spare that. "
+            f"To be sure of an amount, book with {options}."
+        )
+
+
+def _idle_time(info: BookingInfo) -> str | None:
+    if info.idle_since is None:
+        return None
+    return format_duration(max((datetime.now(UTC) - info.idle_since).total_seconds() // 1, 0))
+
+
+def _describe_idleness(info: BookingInfo) -> str | None:
+    if (time := _idle_time(info)) is None:
+        return None
+    text = f"For {time}" if info.watched else f"For {time}, though use by hand cannot be seen"
+    if info.release_at:
+        text += f". It is released at {local_time(info.release_at)}, if still idle then"
+    return text
 
 
 def _length(info: BookingInfo) -> str:
@@ -185,8 +262,10 @@ def _holding(share: SeatInfo) -> str:
     text = describe_amounts(needs.amounts() | share.resources)
     if share.gpus:
         noun = "GPUs" if len(share.gpus) > 1 else "GPU"
+        if share.gpu_share < 1:
+            noun = f"{share.gpu_share:g} of {noun}"
         text += f", {noun} {','.join(share.gpus)}"
     return f"{text} on {share.name}"
 
 
-COMMANDS = [book, bookings, extend, plan]
+COMMANDS = [book, bookings, rebook, extend, plan]

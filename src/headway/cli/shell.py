@@ -113,6 +113,7 @@ def _book(options: BookingOptions) -> Booking:
 
 
 def _wait_for_start(booking: Booking) -> BookingInfo:
+    """Return the booking as it is once it has begun. Its GPU ids may change until then."""
     if (info := booking.show()).state is BookingState.PLANNED:
         say(f"Waiting until {local_time(info.start)} for other work to make way.")
     while info.state is BookingState.PLANNED:
@@ -120,6 +121,7 @@ def _wait_for_start(booking: Booking) -> BookingInfo:
         info = booking.show()
     if info.state is not BookingState.ACTIVE:
         raise RefusedError(f"{info.id} was {info.state} before it could be used.")
+    info = _keep_alive(booking)
     say(f"Booked {info.id}: {summary(info)}.")
     return info
 
@@ -190,13 +192,20 @@ def _watch(booking: Booking, info: BookingInfo, child: "subprocess.Popen[bytes]"
             return
         _descendants(child)  # This reaps the orphans that have exited.
         with suppress(HeadwayError):  # The booking stands while the server is away.
-            info = booking.show()
+            info = _keep_alive(booking)
         before = left
         left = _seconds_left(info)
         if left > 0 and any(left <= mark < before for mark in WARN_SECONDS):
             remedy = f"For more: headway extend {info.id} --by 1h"
             say(f"\r\nThis shell ends in {format_duration(left)}. {remedy}\r")
     say(f"\r\n{info.id} is over, and so is this shell.\r")
+
+
+def _keep_alive(booking: Booking) -> BookingInfo:
+    try:
+        return booking.keep_alive()
+    except HeadwayError:  # The booking is over, or the server cannot store anything.
+        return booking.show()
 
 
 def _seconds_left(info: BookingInfo) -> float:

@@ -10,10 +10,12 @@ from headway.client.submission import Duration, Size, Time
 from headway.client.transport import Transport
 from headway.model.errors import BadInputError
 from headway.model.jobs import BookingState
-from headway.model.requests import BookingRequest, Extension, Text, to_text
+from headway.model.requests import BookingRequest, Extension, Rebooking, Text, to_text
 from headway.model.views import BookingInfo
 
 EARLIEST = "earliest"
+
+GpuIds = str | int | Iterable[str | int]
 
 
 class BookingOptions(TypedDict, total=False):
@@ -24,6 +26,7 @@ class BookingOptions(TypedDict, total=False):
     gpus: float | None
     gpu_memory: Size | None
     gpu_model: str | Iterable[str] | None
+    gpu_ids: GpuIds | None
     resource: Mapping[str, int] | None
     nodes: int | None
     on: str | Iterable[str] | None
@@ -45,6 +48,7 @@ def build_booking(from_: Time, options: BookingOptions) -> BookingRequest:
         resources=resources,
         on=submission.words(given.pop("on", None)),
         prefer=submission.words(given.pop("prefer", None)),
+        gpu_ids=_gpu_ids(given.pop("gpu_ids", None)),
         cwd=_here(),
         key=submission.new_key(),
         **submission.limits({"memory": given.pop("memory", None)}),
@@ -75,6 +79,40 @@ class Booking:
         body = Extension(by=_length(by, "--by"), force=force, key=submission.new_key())
         return self._transport.call("POST", f"{self._path}/extend", BookingInfo, body)
 
+    def rebook(
+        self,
+        from_: Time | None = None,
+        *,
+        for_: Duration | None = None,
+        until: Time | None = None,
+        on: str | Iterable[str] | None = None,
+        gpu_ids: GpuIds | None = None,
+        force: bool = False,
+    ) -> BookingInfo:
+        """Move, shorten or extend it. Keywords mirror `headway rebook`."""
+        start = None if from_ is None or from_ == EARLIEST else submission.point(from_)
+        end = None
+        if until is not None:
+            after = start
+            if from_ is None and (info := self.show()).state is BookingState.PLANNED:
+                after = info.start
+            end = submission.point(until, after)
+        body = Rebooking(
+            start=start,
+            earliest=from_ == EARLIEST,
+            end=end,
+            duration=None if for_ is None else _length(for_, "--for"),
+            on=submission.words(on),
+            gpu_ids=_gpu_ids(gpu_ids),
+            force=force,
+            key=submission.new_key(),
+        )
+        return self._transport.call("POST", f"{self._path}/rebook", BookingInfo, body)
+
+    def keep_alive(self) -> BookingInfo:
+        """Say that it is in use by hand. Say so twice a minute, and it never counts as idle."""
+        return self._transport.call("POST", f"{self._path}/keep-alive", BookingInfo)
+
     def cancel(self) -> BookingInfo:
         return self._transport.call("POST", f"{self._path}/cancel", BookingInfo)
 
@@ -83,6 +121,13 @@ def _length(duration: Duration, option: str) -> float:
     if (seconds := submission.seconds(duration)) <= 0:
         raise BadInputError(f"{option} must be more than 0.")
     return seconds
+
+
+def _gpu_ids(given: GpuIds | None) -> list[str]:
+    if given is None:
+        return []
+    ids = str(given).split(",") if isinstance(given, str | int) else given
+    return [str(id).strip() for id in ids]
 
 
 def _here() -> Text | None:

@@ -65,6 +65,27 @@ class Extend(Struct, frozen=True):
     allowance: Allowance = Allowance()
 
 
+class Rebook(Struct, frozen=True):
+    """New times or a new place for a booking. What is left out stays as it is."""
+
+    booking: int
+    start: float | None = None
+    earliest: bool = False
+    end: float | None = None
+    duration: float | None = None
+    on: tuple[str, ...] = ()
+    gpu_ids: tuple[str, ...] = ()
+    force: bool = False
+    key: str | None = None
+    allowance: Allowance = Allowance()
+
+
+class KeepAlive(Struct, frozen=True):
+    """A booking's owner is using it by hand."""
+
+    booking: int
+
+
 class CancelBooking(Struct, frozen=True):
     booking: int
 
@@ -131,7 +152,7 @@ class CancelPilot(Struct, frozen=True):
 
 
 JobRequest = Submit | Update | Retry | Cancel | Pause | Resume
-BookingRequest = Book | Extend | CancelBooking
+BookingRequest = Book | Extend | Rebook | KeepAlive | CancelBooking
 RosterRequest = (
     DrainWorker
     | ResumeWorker

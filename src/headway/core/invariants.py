@@ -175,10 +175,12 @@ class Invariants:
             held = self.calendar.reservations_of_booking(id)
             assert all(each.schedule.end == booking.end for each in held), booking
             assert booking.risk or len(held) == len(booking.nodes), booking
-            on_record = {(node.worker, node.devices) for node in booking.nodes}
-            assert len({name for name, _ in on_record}) == len(booking.nodes), booking
-            for (place,) in (each.places for each in held):
-                assert (self.roster[place.worker].name, place.devices) in on_record, booking
+            on_record = {(node.worker, node.needs, node.devices) for node in booking.nodes}
+            assert len({node.worker for node in booking.nodes}) == len(booking.nodes), booking
+            for each in held:
+                (place,), inner = each.places, self.calendar.inside(each)
+                assert (self.roster[place.worker].name, place.needs, place.devices) in on_record
+                assert inner is None or inner.capacity == inner.held_by(each), booking
             partition = self.calendar.partitions.get(id) or Partition()
             assert partition.timelines.keys() == {each.worker for each in held if each.is_open}
 

@@ -88,6 +88,13 @@ class QueuePolicy(NamedTuple):
     """While any user has so many tasks waiting, whoever holds least of the cluster goes first."""
 
 
+class IdlePolicy(NamedTuple):
+    release_after: float | None = None
+    """For how long a booking may be idle. None is for as long as it lasts."""
+    release_unwatched: bool = False
+    """Whether that holds even where its use by hand could not be seen."""
+
+
 HostPolicy = Callable[[Host], Any]
 PreemptionPolicy = Callable[[Victim], Any]
 
@@ -127,5 +134,6 @@ class Policies(NamedTuple):
     preemption: PreemptionPolicy = PREEMPTION_POLICIES["least-loss"]
     placement: PlacementPolicy = PLACEMENT_POLICIES["earliest-finish"]
     stealing: bool = True
+    idle: IdlePolicy = IdlePolicy()
     bandwidth: float = 100e6
     """What is assumed until one has been measured, in bytes per second."""

@@ -68,6 +68,7 @@ class Scheduler:
             # 2. Repair promises before anything can take their room. A booking has fixed times
             #    and a deadline has slack, so bookings go first.
             "reconcile bookings": parts.booking_reconciler.reconcile,
+            "release forgotten bookings": parts.idle_bookings.release_forgotten,
             "reconcile deadlines": parts.deadline_reconciler.reconcile,
             "release surplus reservations": parts.deadline_reconciler.release_surplus,
             # 3. Give out what is free, to the strongest claim first: what was promised, what was
@@ -78,6 +79,7 @@ class Scheduler:
             "move bookings to spare leases": parts.sparing.run,
             "order the queues": parts.publishing.order_queues,
             "serve the queues": parts.backfill.run,
+            "shrink extras to spare leases": parts.shrinking.run,
             "steal queued tasks": parts.stealing.run,
             # 4. Deal with what is left over: room that is no longer needed, tasks that still wait,
             #    and workers that are still idle. Pilots go first, as they may keep such a worker.
@@ -87,6 +89,7 @@ class Scheduler:
             "retire workers": parts.retirement.retire_due,
             # 5. Now that nothing will change again, tell users and workers, and set the timers.
             "warn of restarts": self._warn_of_restarts,
+            "observe idle bookings": parts.idle_bookings.observe,
             "send new schedules": parts.publishing.send_schedules,
             "prefetch inputs": parts.prefetching.run,
             "set timers": parts.publishing.follow_changes,

@@ -14,6 +14,7 @@ from headway.core.execution.launcher import Launcher
 from headway.core.execution.orders import LeaseOrders
 from headway.core.execution.pauses import Pauses
 from headway.core.execution.quarantine import Quarantine
+from headway.core.handlers.booking_changes import BookingChanges
 from headway.core.handlers.booking_requests import BookingRequests
 from headway.core.handlers.job_requests import JobRequests
 from headway.core.handlers.joining import Joining
@@ -38,6 +39,7 @@ from headway.core.passes.prefetch import Prefetching
 from headway.core.passes.publishing import Publishing
 from headway.core.passes.reserved_starts import ReservedStarts
 from headway.core.passes.resuming import Resuming
+from headway.core.passes.shrinking import Shrinking
 from headway.core.passes.sparing import Sparing
 from headway.core.passes.stealing import Stealing
 from headway.core.pilots.credentials import CredentialPolicy
@@ -46,9 +48,13 @@ from headway.core.pilots.lifecycle import PilotLifecycle
 from headway.core.pilots.prospects import Prospects
 from headway.core.policies import Policies
 from headway.core.promises.admission import DeadlineAdmission
+from headway.core.promises.allowances import Allowances
+from headway.core.promises.booking_admission import BookingAdmission
 from headway.core.promises.bookings import BookingReconciler
 from headway.core.promises.coverage import Coverage
 from headway.core.promises.deadlines import DeadlineReconciler
+from headway.core.promises.extras import Extras
+from headway.core.promises.idle_bookings import IdleBookings
 from headway.core.promises.immediate import ImmediateAdmission
 from headway.core.promises.moves import BookingMover
 from headway.core.promises.obstacles import Obstacles
@@ -180,7 +186,12 @@ class Parts:
         planning = Planning(
             clock, calendar, jobs, bookings, roster, eligibility, inputs, coverage, mover, policies
         )
-        obstacles = Obstacles(clock, calendar, jobs, roster, eligibility, planning)
+        obstacles = Obstacles(clock, calendar, jobs, bookings, roster, eligibility, planning)
+        extras = Extras(clock, calendar, jobs, bookings, roster, policies)
+        allowances = Allowances(clock, bookings, extras)
+        booking_admission = BookingAdmission(
+            clock, calendar, jobs, roster, eligibility, planning, obstacles, extras, allowances
+        )
         deadline_admission = DeadlineAdmission(
             clock, calendar, jobs, bookings, eligibility, planning, obstacles
         )
@@ -188,7 +199,7 @@ class Parts:
             clock, calendar, jobs, eligibility, planning, obstacles
         )
         deadline_reconciler = self.deadline_reconciler = DeadlineReconciler(
-            clock, calendar, jobs, roster, coverage, planning
+            clock, calendar, jobs, roster, coverage, planning, extras
         )
         booking_reconciler = self.booking_reconciler = BookingReconciler(
             clock,
@@ -203,10 +214,14 @@ class Parts:
             suitability,
             planning,
             mover,
+            extras,
             policies.host,
         )
         self.restart_warnings = RestartWarnings(
             clock, calendar, jobs, bookings, mover, policies.host
+        )
+        idle_bookings = self.idle_bookings = IdleBookings(
+            clock, timers, calendar, jobs, bookings, roster, booking_reconciler, policies.idle
         )
 
         # Pilots
@@ -244,6 +259,9 @@ class Parts:
             SparingRound(),
             mover,
             resuming,
+        )
+        self.shrinking = Shrinking(
+            clock, calendar, jobs, leases, roster, backfill_state, extras, mover, self.sparing
         )
         reserver = Reserver(
             clock,
@@ -360,6 +378,7 @@ class Parts:
             eligibility,
             inputs,
             obstacles,
+            extras,
             deadline_admission,
             immediate_admission,
             prospects,
@@ -378,14 +397,26 @@ class Parts:
             deadline_admission,
         )
         booking_requests = BookingRequests(
-            clock,
             calendar,
-            leases,
             queues,
             bookings,
-            eligibility,
+            obstacles,
+            allowances,
+            booking_admission,
+            booking_reconciler,
+            idle_bookings,
+        )
+        booking_changes = BookingChanges(
+            clock,
+            calendar,
+            jobs,
+            leases,
+            bookings,
             planning,
             obstacles,
+            extras,
+            allowances,
+            booking_admission,
             booking_reconciler,
         )
         roster_requests = RosterRequests(
@@ -414,6 +445,7 @@ class Parts:
             submissions,
             job_requests,
             booking_requests,
+            booking_changes,
             roster_requests,
             site_requests,
         )

@@ -1,11 +1,15 @@
 """What a booking asks for, and what it gets."""
 
+from typing import Literal
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from headway.model.gpus import Allocation
 from headway.model.resources import Needs, Shape
 from headway.model.users import Account
+
+Extra = Literal["cpus", "memory"]
 
 
 class BookingSpec(Struct, frozen=True, omit_defaults=True):
@@ -29,12 +33,21 @@ class BookingSpec(Struct, frozen=True, omit_defaults=True):
     """Whether the owner's account is not the server's own."""
     folder: bytes = b""
     """Where it was asked for, and so where its jobs are likely to come from."""
+    unstated: tuple[Extra, ...] = ()
+    """What it did not ask for, and holds as much of its GPUs' share of as harms nobody."""
 
     @property
     def owners_shape(self) -> Shape:
         """What the owner's jobs in it are expected to ask of a worker."""
         folders = (self.folder,) if self.folder else ()
         return replace(self.shape, folders=folders, account=Account(self.account, self.guest))
+
+    def without_extras(self, needs: Needs) -> Needs:
+        """What is held on one worker, with only the CPUs and memory that were asked for."""
+        if not self.unstated:
+            return needs
+        asked = self.shape.nodes[0][0]
+        return replace(needs, cpus=asked.cpus, memory=asked.memory)
 
 
 class BookedNode(Struct, frozen=True):

@@ -111,16 +111,19 @@ class BookingRequest(_Body, frozen=True):
 
     With no `start`, it is booked from the earliest time that can be promised. Sending the same
     `key` again returns the first booking. Workers that share the folder `cwd` are preferred.
+    With GPUs, the `cpus` and `memory` that are left out are up to those GPUs' share of the worker.
+    `gpu_ids` fixes the GPUs, on the one worker that `on` names.
     """
 
     start: Moment | None = None
     end: Moment | None = None
     duration: TimeLimit | None = None
-    cpus: Positive = 1
+    cpus: Positive | None = None
     memory: Positive | None = None
     gpus: Quantity | None = None
     gpu_memory: Positive | None = None
     gpu_model: GpuModels = []
+    gpu_ids: Names = []
     resources: dict[str, Positive] = {}
     nodes: Nodes = 1
     on: Names = []
@@ -135,6 +138,23 @@ class Extension(_Body, frozen=True):
     """Sending the same `key` twice in a row extends a booking once."""
 
     by: TimeLimit
+    force: bool = False
+    key: Key | None = None
+
+
+class Rebooking(_Body, frozen=True):
+    """New times or a new place for a booking. What is left out stays as it is.
+
+    A new `start` alone keeps the length. Once it has begun, only its `end` or its `duration` can
+    change. Sending the same `key` twice in a row changes it once.
+    """
+
+    start: Moment | None = None
+    earliest: bool = False
+    end: Moment | None = None
+    duration: TimeLimit | None = None
+    on: Names = []
+    gpu_ids: Names = []
     force: bool = False
     key: Key | None = None
 

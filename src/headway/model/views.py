@@ -220,6 +220,8 @@ class SeatInfo(Struct, frozen=True):
     memory: int | None
     gpus: tuple[str, ...]
     resources: dict[str, int]
+    gpu_share: int | float = 1
+    """How much of each of its GPUs."""
 
 
 class MoveInfo(Struct, frozen=True):
@@ -233,7 +235,13 @@ class MoveInfo(Struct, frozen=True):
 
 
 class BookingInfo(Struct, frozen=True):
-    """`reason` says why its promise is at risk, or was missed. `moves` has the latest ten."""
+    """`reason` says why its promise is at risk or was missed, or why it was released.
+
+    While it is `provisional`, its workers and GPU ids may change. Its `extras` are what it holds
+    without having asked, which may shrink. With `watched` false, it may be in use by hand
+    although it has been idle since `idle_since`. If it stays idle, it ends at `release_at`.
+    `moves` has the latest ten.
+    """
 
     id: str
     name: str | None
@@ -246,6 +254,11 @@ class BookingInfo(Struct, frozen=True):
     reason_code: str | None
     workers: list[SeatInfo]
     moves: list[MoveInfo] = []
+    provisional: bool = False
+    extras: tuple[Literal["cpus", "memory"], ...] = ()
+    idle_since: datetime | None = None
+    watched: bool | None = None
+    release_at: datetime | None = None
     warnings: list[str] = []
     timed_warnings: list[Sentence] = []
 

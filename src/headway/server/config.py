@@ -11,14 +11,15 @@ from msgspec import Struct
 
 from headway.core import policies
 from headway.core.pilots.credentials import CREDENTIAL_POLICIES, CredentialPolicy, Situation
-from headway.core.policies import Host, Option, Policies, QueuePolicy, Victim, Waiting
+from headway.core.policies import Host, IdlePolicy, Option, Policies, QueuePolicy, Victim, Waiting
 from headway.model.commands import LogLimits
 from headway.model.errors import BadInputError
 from headway.model.home import Home
 from headway.model.text import read_text
-from headway.model.units import format_size, parse_size
+from headway.model.units import format_duration, format_size, parse_duration, parse_size
 
 LEAST_LOG_SETTING_BYTES = 1 << 20
+LEAST_IDLE_SECONDS = 60.0
 
 T = TypeVar("T")
 
@@ -39,12 +40,18 @@ class LogSettings(Struct, frozen=True, forbid_unknown_fields=True):
         return LogLimits(size=parse_size(self.max_size), keep_free=parse_size(self.keep_free))
 
 
+class BookingSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    release_idle: str | None = None
+    release_unwatched: bool = False
+
+
 class Config(Struct, frozen=True, forbid_unknown_fields=True):
     policies: PolicyNames = PolicyNames()
     run_as_user: bool | None = None
     """Sets what is otherwise remembered from the first worker with `--run-as-user`."""
     stealing: bool = True
     logs: LogSettings = LogSettings()
+    bookings: BookingSettings = BookingSettings()
 
 
 def read_config(home: Home) -> Config:
@@ -56,6 +63,7 @@ def read_config(home: Home) -> Config:
         policy_names = ", ".join(PolicyNames.__struct_fields__)
         known = (
             f"It may have run_as_user and stealing, and then [policies] with {policy_names}, "
+            '[bookings] with release_idle, a duration such as "2h", and release_unwatched, '
             'and [logs] with max_size and keep_free, which are sizes such as "100M".'
         )
         raise BadInputError(f"{home.config}: {error}. {known}") from None
@@ -75,6 +83,22 @@ def _check_log_settings(home: Home, settings: LogSettings) -> None:
         if size < LEAST_LOG_SETTING_BYTES:
             least = format_size(LEAST_LOG_SETTING_BYTES)
             raise BadInputError(f"{where} is too small. Give at least {least}.")
+
+
+def _idle_policy(home: Home, settings: BookingSettings) -> IdlePolicy:
+    where = f"{home.config}: bookings.release_idle"
+    if settings.release_idle is None:
+        if settings.release_unwatched:
+            raise BadInputError(f'{where} is missing, and release_unwatched needs it. Try "2h".')
+        return IdlePolicy()
+    try:
+        seconds = parse_duration(settings.release_idle)
+    except BadInputError as error:
+        raise BadInputError(f"{where}: {error}") from None
+    if seconds < LEAST_IDLE_SECONDS:
+        least = format_duration(LEAST_IDLE_SECONDS)
+        raise BadInputError(f"{where} is too short. Give at least {least}.")
+    return IdlePolicy(seconds, settings.release_unwatched)
 
 
 def load_policies(home: Home, config: Config) -> Policies:
@@ -114,6 +138,7 @@ def load_policies(home: Home, config: Config) -> Policies:
             ),
         ),
         stealing=config.stealing,
+        idle=_idle_policy(home, config.bookings),
     )
 
 

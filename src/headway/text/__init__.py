@@ -3,7 +3,14 @@
 A sentence that names a time takes a `TimeWriter`, since only its reader knows the right zone.
 """
 
-from headway.text.base import TimeWriter, describe_occupant, describe_risk, in_parts, in_utc
+from headway.text.base import (
+    TimeWriter,
+    describe_occupant,
+    describe_release,
+    describe_risk,
+    in_parts,
+    in_utc,
+)
 from headway.text.moves import describe_move
 from headway.text.notices import describe_notice
 from headway.text.refusals import describe_refusal, error_for
@@ -20,6 +27,7 @@ __all__ = [
     "describe_occupant",
     "describe_placement",
     "describe_refusal",
+    "describe_release",
     "describe_risk",
     "describe_transition",
     "describe_trouble",

@@ -97,6 +97,11 @@ def describe_amendment(amendment: Amendment) -> str:
     return " ".join(options)
 
 
+def describe_release(release: base.ReleasedIdle) -> str:
+    idle = format_duration(release.idle_seconds)
+    return f"It was released after being idle for {idle}, under the administrator's limit."
+
+
 def describe_risk(risk: base.BookingRisk) -> str:
     match risk:
         case base.NoRoomLeft():

@@ -5,7 +5,14 @@ from typing import assert_never
 from headway.core.reasons import notices
 from headway.model.jobs import Preempt
 from headway.model.units import listed, plural
-from headway.text.base import TimeWriter, describe_occupant, in_utc, joined, list_occupants
+from headway.text.base import (
+    TimeWriter,
+    describe_occupant,
+    in_utc,
+    joined,
+    list_occupants,
+    name_jobs,
+)
 from headway.text.fit import describe_exclusions, describe_names, describe_nowhere
 from headway.text.obstacles import name_victim
 from headway.text.sites import describe_prospect, describe_transition
@@ -38,6 +45,11 @@ def describe_notice(notice: notices.Notice, time: TimeWriter = in_utc) -> str:
             if preempt is Preempt.NEVER:
                 fate = "It starts in it only if nothing else needs the room afterwards."
             return f"Its --time and --grace run past the end of b{booking} at {time(end)}. {fate}"
+        case notices.MayOutlastBooking(booking, end, jobs):
+            return (
+                f"At {time(end)}, what is left of {name_jobs(jobs)} in b{booking} becomes ordinary "
+                "work, and may be paused or restarted."
+            )
         case notices.SkippedAlready(tasks):
             return (
                 f"A dependency has already ended without success: {plural(tasks, 'task')} skipped. "

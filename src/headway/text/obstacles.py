@@ -3,9 +3,10 @@
 from math import inf
 
 from headway.core.reasons import obstacles
+from headway.core.reasons.base import Occupant
 from headway.model.resources import describe_amount, describe_room
 from headway.model.units import format_duration, listed, plural
-from headway.text.base import TimeWriter, describe_holders, describe_occupant, list_occupants, only
+from headway.text.base import TimeWriter, describe_holders, describe_occupant, only
 from headway.text.fit import describe_nowhere
 
 _MOST_NAMED = 3
@@ -25,17 +26,26 @@ def describe_obstacle(obstacle: obstacles.Obstacle, time: TimeWriter) -> str:
             return f"It would restart {listed(names, _MOST_NAMED)}. To do that, add --force."
         case obstacles.LifetimeEnds(worker, at):
             return f"The lifetime of {worker} ends at {time(at)}."
-        case obstacles.Crowded(start, end, occupants):
+        case obstacles.Crowded(start, end, owners):
+            names = [_name_with_owner(occupant, user) for occupant, user in owners.items()]
             return (
                 f"Too little is free {_interval(start, end, time)}, or can be made free, "
-                f"beside {list_occupants(occupants)}."
+                f"beside {listed(names, 5)}."
             )
         case obstacles.Held():
             return _describe_held(obstacle, time)
-        case obstacles.PromisedAfterBooking(booking, worker, occupant, start, free_seconds):
+        case obstacles.GpusHeld(worker, gpus, start, end):
+            subject = (
+                f"GPUs {','.join(gpus)} of {worker} are"
+                if len(gpus) > 1
+                else f"GPU {gpus[0]} of {worker} is"
+            )
+            interval = _interval(start, end, time)
+            return f"{subject} not free {interval} ({_list_holders(obstacle, 'gpus', time)})."
+        case obstacles.PromisedAfterBooking(booking, worker, occupant, user, start, free_seconds):
             text = (
-                f"What b{booking} has on {worker} is promised to {describe_occupant(occupant)} "
-                f"from {time(start)}."
+                f"What b{booking} has on {worker} is promised to "
+                f"{_name_with_owner(occupant, user)} from {time(start)}."
             )
             if free_seconds >= 1:
                 text += f" It can be extended by {format_duration(free_seconds)} at most."
@@ -55,22 +65,30 @@ def describe_obstacle(obstacle: obstacles.Obstacle, time: TimeWriter) -> str:
             return describe_nowhere(obstacle)
 
 
-def _describe_held(held: obstacles.Held, time: TimeWriter) -> str:
-    interval = _interval(held.start, held.end, time)
+def _name_with_owner(occupant: Occupant, user: str) -> str:
+    return f"{describe_occupant(occupant)} of {user}"
+
+
+def _list_holders(held: obstacles.Held | obstacles.GpusHeld, kind: str, time: TimeWriter) -> str:
     holders = describe_holders(held.foreign_holders)
     # The tasks of one job often hold the same for as long, and are then named once.
     holdings = {(x.occupant, x.amount, x.notice, _whole_seconds(x)): x for x in held.holdings}
     count = len(holders) + len(holdings)
     del holders[_MOST_NAMED:]
     for holding in [*holdings.values()][: _MOST_NAMED - len(holders)]:
-        holders.append(_describe_holding(holding, held.kind, time))
+        holders.append(_describe_holding(holding, kind, time))
     if count > _MOST_NAMED:
         holders.append(f"{count - _MOST_NAMED:,} more")
+    return "; ".join(holders)
+
+
+def _describe_held(held: obstacles.Held, time: TimeWriter) -> str:
+    interval = _interval(held.start, held.end, time)
     needed = describe_amount(held.kind, held.needed, held.each_gpu)
     free = describe_room(held.kind, held.free, held.each_gpu)
     return (
         f"It needs {needed}, and {interval} {held.worker} has "
-        f"{only(held.free)}{free} free ({'; '.join(holders)})."
+        f"{only(held.free)}{free} free ({_list_holders(held, held.kind, time)})."
     )
 
 
@@ -80,7 +98,8 @@ def _whole_seconds(holding: obstacles.Holding) -> float | None:
 
 
 def _describe_holding(holding: obstacles.Holding, kind: str, time: TimeWriter) -> str:
-    holds = f"{describe_occupant(holding.occupant)} holds {describe_amount(kind, holding.amount)}"
+    holder = _name_with_owner(holding.occupant, holding.user)
+    holds = f"{holder} holds {describe_amount(kind, holding.amount)}"
     if holding.notice is not None:
         return f"{holds} and needs {format_duration(holding.notice)} of notice"
     if holding.until < inf:

@@ -6,6 +6,7 @@ from typing import assert_never
 from headway.core.reasons import refusals
 from headway.core.reasons.obstacles import NeedsForce
 from headway.model.errors import BadInputError, HeadwayError, NotFoundError, RefusedError
+from headway.model.gpus import describe_spec
 from headway.model.jobs import State
 from headway.model.sentences import plain_text
 from headway.model.units import format_duration, format_hours, listed, plural
@@ -100,6 +101,26 @@ def _invalid(refusal: refusals.Invalid, time: TimeWriter) -> str:
             return f"The end, {time(end)}, is not after the start, {time(start)}."
         case refusals.BookingTooLong(most_seconds):
             return f"A booking lasts at most {format_duration(most_seconds)}."
+        case refusals.BookingHasBegun(booking):
+            return (
+                f"b{booking} has begun, so only its end can change. "
+                "For another start or place, `headway book` makes a new booking."
+            )
+        case refusals.EndHasPassed(booking, at):
+            return f"The end, {time(at)}, has passed. `headway cancel b{booking}` ends it now."
+        case refusals.GpuIdsNeedOneWorker(workers):
+            return f"--gpu-ids needs one worker, and --on allows {listed(workers, 5)}. Name one."
+        case refusals.UnknownGpuId(worker, gpu, known):
+            return f"{worker} has no GPU {gpu}. Its ids are {listed(known, 16)}."
+        case refusals.GpuWillNotDo(worker, gpu, spec):
+            return (
+                f"GPU {gpu} of {worker} is {describe_spec(spec)}, which is not what --gpu-model "
+                "and --gpu-memory ask for. `headway worker list` shows the others."
+            )
+        case refusals.WrongNumberOfGpuIds(booking, gpus, nodes):
+            if nodes > 1:
+                return f"--gpu-ids is for a booking of one worker, and b{booking} has {nodes}."
+            return f"b{booking} has {plural(gpus, 'GPU')}, so --gpu-ids must name as many."
         case _:
             assert_never(refusal)
 
@@ -155,8 +176,18 @@ def _of_promise(refusal: refusals.PromiseRefusal, time: TimeWriter) -> str:
             )
         case refusals.CannotBook():
             return _cannot_book(refusal, time)
-        case refusals.CannotExtend(obstacle):
-            return describe_obstacle(obstacle, time)
+        case refusals.CannotExtend():
+            return _cannot_extend(refusal, time)
+        case refusals.BookedWorkerTakesNoMore(booking):
+            return (
+                f"b{booking} keeps its workers and GPUs, and nothing new can be promised on those "
+                "now. With --on, it moves to another worker."
+            )
+        case refusals.JobCannotFollow(job, booking):
+            return (
+                f"Job {job} waits in b{booking}, and could not run there. "
+                f"Choose another worker, or use `headway cancel {job}` first."
+            )
         case refusals.BookingAtRisk(booking, risk):
             return f"b{booking} is at risk, and cannot be extended. {describe_risk(risk)}"
         case refusals.DependencyUnplannable(job, cause, booking):
@@ -187,12 +218,40 @@ def _of_promise(refusal: refusals.PromiseRefusal, time: TimeWriter) -> str:
 
 def _cannot_book(refusal: refusals.CannotBook, time: TimeWriter) -> str:
     cause = describe_obstacle(refusal.obstacle, time)
+    if (vacancy := refusal.vacancy) and vacancy.gpus:
+        ids = ",".join(vacancy.gpus)
+        noun = "GPUs" if len(vacancy.gpus) > 1 else "GPU"
+        cause += f"\n{vacancy.workers[0]} has {noun} {ids} free then: "
+        cause += f"use {_on(vacancy.workers)} --gpu-ids {ids}."
+    elif vacancy:
+        cause += f"\n{_have_room(vacancy.workers)} then: use {_on(vacancy.workers)}."
     if (start := refusal.earliest) is None:
         return f"{cause}\nNo later start can be promised either, as things stand."
     remedy = f"The earliest start is {time(start)}: use --from {time(start, typed=True)}"
     if refusal.end is not None:
         remedy += f" --until {time(refusal.end, typed=True)}"
     return f"{cause}\n{remedy}, or --from earliest."
+
+
+def _cannot_extend(refusal: refusals.CannotExtend, time: TimeWriter) -> str:
+    cause = describe_obstacle(refusal.obstacle, time)
+    if (place := refusal.instead) is None:
+        return cause
+    if place.rebooks:
+        command = f"rebook b{place.rebooks} {_on(place.workers)}"
+        remedy = f"for all of it: use `headway {command} --until {time(place.end, typed=True)}`"
+    else:
+        times = f"--from {time(place.start, typed=True)} --until {time(place.end, typed=True)}"
+        remedy = f"for a second booking then: give `headway book` {_on(place.workers)} {times}"
+    return f"{cause}\n{_have_room(place.workers)} {remedy}."
+
+
+def _have_room(workers: list[str]) -> str:
+    return f"{listed(workers, 5)} {'have' if len(workers) > 1 else 'has'} room"
+
+
+def _on(workers: list[str]) -> str:
+    return " ".join(f"--on {worker}" for worker in workers)
 
 
 def _cannot_meet_deadline(refusal: refusals.CannotMeetDeadline, time: TimeWriter) -> str:

@@ -12,6 +12,7 @@ from typing import Final, Unpack
 
 from msgspec.structs import replace
 
+from headway.core.calendar.availability import Vector
 from headway.core.calendar.layout import Layout
 from headway.core.calendar.leases import (
     NEXT_STATES,
@@ -26,6 +27,7 @@ from headway.core.calendar.schedules import RunSchedule
 from headway.core.calendar.timelines import Footprint, Partition, WorkerTimeline
 from headway.core.calendar.traits import Traits
 from headway.model.messages import Profile
+from headway.model.resources import Needs
 
 
 class Trial:
@@ -57,7 +59,7 @@ class Calendar(Partition):
         self._former_schedules: dict[int, RunSchedule] = {}
         self._former_reservations: dict[int, Reservation | None] = {}
         self._freed: list[WorkerTimeline] = []
-        self._moved: list[tuple[Reservation, Reservation]] = []
+        self._moved: list[Reservation] = []
         self._undo: list[Callable[[], object]] | None = None
 
     # Workers and partitions
@@ -85,6 +87,11 @@ class Calendar(Partition):
 
     def close_partition(self, booking: int) -> None:
         self._partitions.pop(booking, None)
+
+    def inside(self, reservation: Reservation) -> WorkerTimeline | None:
+        """The timeline that a booking's reservation stands for, once it has one."""
+        partition = self._partitions.get(reservation.booking)
+        return partition.timelines.get(reservation.worker) if partition else None
 
     def leases_in(self, booking: int) -> list[Lease]:
         timelines = self._partitions.get(booking, Partition()).timelines.values()
@@ -196,9 +203,19 @@ class Calendar(Partition):
             if node.id in self._reservations:
                 self.release(node)
         for node, place in moves:
-            self.restore(moved := replace(node, places=(place,)))
-            self._moved.append((node, moved))
+            self.restore(replace(node, places=(place,)))
+            self._moved.append(node)
             self._on_undo(self._moved.pop)
+
+    def resize(self, reservation: Reservation, needs: Needs) -> None:
+        """Change a booking's CPUs and memory on one worker. What it gains or loses must be free."""
+        (place,) = reservation.places
+        if needs == place.needs:
+            return
+        self.release(reservation)
+        self.restore(changed := replace(reservation, places=(replace(place, needs=needs),)))
+        if inner := self.inside(changed):
+            self._resize_inside(self._partitions[changed.booking], inner, inner.held_by(changed))
 
     def reservations_of_job(self, job: int) -> list[Reservation]:
         return _by_id(self._by_job.get(job, {}))
@@ -261,10 +278,10 @@ class Calendar(Partition):
     def take_moves(self) -> list[tuple[Reservation, Reservation]]:
         """Each node that has moved since this was last called, as it was and as it is now."""
         assert self._undo is None
-        first = {old.id: old for old, _ in reversed(self._moved)}
-        last = {new.id: new for _, new in self._moved}
+        first = {old.id: old for old in reversed(self._moved)}
         self._moved.clear()
-        return [(first[id], new) for id, new in last.items() if new != first[id]]
+        pairs = ((old, self._reservations[id]) for id, old in sorted(first.items()))
+        return [(old, new) for old, new in pairs if _seat(old) != _seat(new)]
 
     def mark_schedule_sent(self, lease: Lease) -> None:
         self._former_schedules.pop(lease.id, None)
@@ -293,6 +310,13 @@ class Calendar(Partition):
             return self._by_job, reservation.job
         return self._by_booking, reservation.booking
 
+    def _resize_inside(self, partition: Partition, inner: WorkerTimeline, size: Vector) -> None:
+        self._on_undo(partial(self._resize_inside, partition, inner, inner.capacity))
+        free_cpus = inner.free_cpus
+        inner.resize(size)
+        partition.recount(inner, free_cpus)
+        self._freed.append(inner)
+
     def _on_undo(self, step: Callable[[], object]) -> None:
         if self._undo is not None:
             self._undo.append(step)
@@ -319,6 +343,10 @@ class Calendar(Partition):
             self.recount(timeline, free_cpus)
             if sign < 0:
                 self._freed.append(timeline)
+
+
+def _seat(node: Reservation) -> tuple[str, tuple[str, ...]]:
+    return node.worker, node.places[0].gpus
 
 
 def _set(lease: Lease, fields: Mapping[str, object]) -> None:

@@ -28,7 +28,7 @@ class WorkerTimeline:
         self.traits: Final = traits
         self.layout = layout
         self.booked: Final = bool(booked)
-        self.capacity: Final = booked or layout.capacity
+        self.capacity = booked or layout.capacity
         self.free = self.idle()
         self.reclaimable = self.idle()
         """What would be free if every lease gave up all that it might be asked to."""
@@ -104,6 +104,14 @@ class WorkerTimeline:
             self._reservations[reservation.id] = reservation
         else:
             del self._reservations[reservation.id]
+        self.version += 1
+        self.free_cpus = cpus_in(self.free.amounts[0])
+
+    def resize(self, capacity: Vector) -> None:
+        """For a booking's timeline. Whatever it loses must be free throughout."""
+        for line in (self.free, self.reclaimable):
+            line.take(-inf, inf, self.capacity - capacity)
+        self.capacity = capacity
         self.version += 1
         self.free_cpus = cpus_in(self.free.amounts[0])
 

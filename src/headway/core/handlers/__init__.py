@@ -3,7 +3,8 @@
 router             the table from events to their handlers
 submissions        a new job
 job_requests       cancelling, pausing, updating and retrying a job
-booking_requests   making, extending and cancelling a booking
+booking_requests   making, keeping alive and cancelling a booking
+booking_changes    moving, shortening and extending one
 roster_requests    draining and stopping workers, the cluster and the server
 site_requests      applying, removing and checking sites
 joining            a worker's `Hello`

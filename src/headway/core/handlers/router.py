@@ -8,6 +8,7 @@ from typing import Any
 from headway.core import events
 from headway.core.events import Accepted, Answer, Event
 from headway.core.execution.dependencies import Dependencies
+from headway.core.handlers.booking_changes import BookingChanges
 from headway.core.handlers.booking_requests import BookingRequests
 from headway.core.handlers.job_requests import JobRequests
 from headway.core.handlers.reports import WorkerReports
@@ -42,6 +43,7 @@ class Router:
     submissions: Submissions
     job_requests: JobRequests
     booking_requests: BookingRequests
+    booking_changes: BookingChanges
     roster_requests: RosterRequests
     site_requests: SiteRequests
 
@@ -55,7 +57,9 @@ class Router:
             events.Update: self.job_requests.on_update,
             events.Retry: self.job_requests.on_retry,
             events.Book: self.booking_requests.on_book,
-            events.Extend: self.booking_requests.on_extend,
+            events.Extend: self.booking_changes.on_extend,
+            events.Rebook: self.booking_changes.on_rebook,
+            events.KeepAlive: self.booking_requests.on_keep_alive,
             events.CancelBooking: self.booking_requests.on_cancel,
             events.DrainWorker: self.roster_requests.on_drain,
             events.ResumeWorker: self.roster_requests.on_resume,

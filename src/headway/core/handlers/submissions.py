@@ -16,6 +16,7 @@ from headway.core.execution.inputs import Inputs
 from headway.core.handlers.booking_requests import check_fits_booking
 from headway.core.pilots.prospects import Prospects
 from headway.core.promises.admission import DeadlineAdmission
+from headway.core.promises.extras import Extras
 from headway.core.promises.immediate import ImmediateAdmission
 from headway.core.promises.obstacles import Obstacles
 from headway.core.reasons import notices, refusals, story
@@ -44,6 +45,7 @@ class Submissions:
     eligibility: Eligibility
     inputs: Inputs
     obstacles: Obstacles
+    extras: Extras
     deadlines: DeadlineAdmission
     immediate: ImmediateAdmission
     prospects: Prospects
@@ -109,10 +111,8 @@ class Submissions:
             return []
         before = self.obstacles.evictions()
         with self.jobs.tentatively(job):
-            if job.spec.immediate:
-                self.immediate.admit(job)
-            else:
-                self.deadlines.admit(job)
+            admit = self.immediate.admit if job.spec.immediate else self.deadlines.admit
+            self.extras.admit(lambda: admit(job))
         return self.obstacles.warn_of_restarts(before)
 
     def _admit_into_booking(self, job: Job) -> list[Notice]:

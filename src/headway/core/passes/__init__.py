@@ -3,6 +3,7 @@
 reserved_starts         tasks that have reservations start
 resuming                preempted leases get what has come free
 sparing                 bookings move out of the way of leases that they would preempt
+shrinking               bookings give up CPUs and memory that they did not ask for, to spare leases
 backfill                the queues are served in order, and later jobs fill the gaps
 backfill_reservations   which of the jobs that cannot start have room kept for them
 making_way              bookings move out of the way of queued jobs

@@ -84,6 +84,13 @@ class Sparing:
                 break
         return effort
 
+    def move_out_of_the_way(self, lease: Lease) -> None:
+        """Spare one lease a restart, if that can be done. The caller records the moves."""
+        shuffler = self._shuffler(outranks_queue=True)
+        for demands in self._wishes(lease):
+            if (moves := _moves_for(shuffler, demands)) and self._move(lease, moves):
+                return
+
     def _shuffler(self, outranks_queue: bool) -> Shuffler:
         """Only to save work from being lost may a move take room that is kept for a waiting job."""
         overlay = BackfillOverlay(self.calendar, self.calendar.timelines, self.clock.now, {})
@@ -125,6 +132,13 @@ class Sparing:
         return [last, *reversed(later[:MAX_HORIZONS])]
 
     def _spare(self, lease: Lease, moves: list[Move]) -> bool:
+        if not self._move(lease, moves):
+            return False
+        self.mover.record(SparedJob(lease.job))
+        self.resuming.improve_on(self.calendar.timelines[move.node.worker] for move in moves)
+        return True
+
+    def _move(self, lease: Lease, moves: list[Move]) -> bool:
         calendar, old = self.calendar, lease.schedule
 
         def gains(new: RunSchedule) -> bool:
@@ -133,9 +147,6 @@ class Sparing:
         with calendar.trial() as trial:
             calendar.move(moves)
             trial.keep_if(replan(calendar, lease, self.clock.now, gains))
-        if trial.kept:
-            self.mover.record(SparedJob(lease.job))
-            self.resuming.improve_on(calendar.timelines[move.node.worker] for move in moves)
         return trial.kept
 
 

@@ -1,4 +1,4 @@
-"""Finding room for a new booking: at the time that was asked for, or at the earliest."""
+"""Finding room for a booking: at the time that was asked for, or at the earliest."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from math import ceil, floor, inf
 from headway.core.calendar import packing
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Places
+from headway.core.calendar.preemption import Exactly
 from headway.core.calendar.schedules import RunSchedule
 from headway.core.calendar.timelines import WorkerTimeline
 from headway.core.promises.obstacles import RETYPING_SECONDS, rounded_up
@@ -27,6 +28,15 @@ class BookingSearch:
     """The id that the booking will have."""
     shape: Shape
     timelines: Sequence[WorkerTimeline]
+    preferred: Places = ()
+    """The workers and GPUs that it takes if they are free."""
+    is_fixed: bool = False
+    """Whether no others will do."""
+
+    def release(self) -> None:
+        """Take whatever the booking holds already off the calendar."""
+        for reservation in self.calendar.reservations_of_booking(self.booking):
+            self.calendar.release(reservation)
 
     def reserve(self, planner: Planner, start: float, end: float) -> bool:
         schedule = RunSchedule.continuous(start, end)
@@ -35,6 +45,12 @@ class BookingSearch:
             for place in places:
                 self.calendar.reserve((place,), schedule, booking=self.booking)
 
+        if self.is_fixed:
+            exactly = Exactly(self.calendar, self.preferred)
+            return self._may_have_preferred() and planner.reserve(exactly, start, end, enter)
+        if self.preferred and self._first_preferred(packing.as_free, start, end - start) == start:
+            enter(self.preferred)
+            return True
         request = planner.preemptor.anywhere(self.shape, self.timelines)
         return planner.reserve(request, start, end, enter)
 
@@ -55,9 +71,7 @@ class BookingSearch:
         preemptor = self.planner.preemptor
         preemptor.reset_effort()
         for _ in range(MAX_STARTS_TRIED):
-            start, places = packing.earliest(
-                preemptor.best_case, self.timelines, self.shape, start, length
-            )
+            start, places = self._first_room(preemptor.best_case, start, length)
             if start == inf:
                 break
             if rounded:
@@ -68,7 +82,7 @@ class BookingSearch:
             if start == inf or preemptor.effort > MAX_SEARCH_EFFORT:
                 break
         # What is free without any preemption is sure to work.
-        start, _ = packing.earliest(packing.as_free, self.timelines, self.shape, self.now, length)
+        start, _ = self._first_room(packing.as_free, self.now, length)
         return start if start < inf else None
 
     def earliest_until(self, end: float) -> float:
@@ -78,6 +92,28 @@ class BookingSearch:
         starts = range(floor(self.now) + 1, ceil(end))
         first = bisect_left(starts, True, key=lambda start: self._would_fit(start, end))
         return float(starts[first]) if first < len(starts) else self.now
+
+    def _first_room(self, view: packing.View, start: float, length: float) -> tuple[float, Places]:
+        if self.is_fixed:
+            return self._first_preferred(view, start, length), self.preferred
+        return packing.earliest(view, self.timelines, self.shape, start, length)
+
+    def _first_preferred(self, view: packing.View, start: float, length: float) -> float:
+        """When all the preferred places first have room at once, or infinity."""
+        if not self._may_have_preferred():
+            return inf
+        tried = -inf
+        while tried < start < inf:
+            tried = start
+            for place in self.preferred:
+                timeline = self.calendar.timelines[place.worker]
+                wanted = timeline.layout.vector(place.needs, 1, place.devices)
+                start = max(start, view(timeline).earliest(tried, length, wanted))
+        return start
+
+    def _may_have_preferred(self) -> bool:
+        timelines = self.calendar.timelines
+        return all(timelines[x.worker].layout.withheld.isdisjoint(x.gpus) for x in self.preferred)
 
     def _to_offer(self, start: float, places: Places) -> float:
         """A victim's notice will count from when the request has been typed again."""

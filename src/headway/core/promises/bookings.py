@@ -6,6 +6,7 @@ from minus infinity, like a lease, and the booking's partition has a timeline on
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from headway.core.execution.eligibility import Eligibility
 from headway.core.membership.suitability import Suitability
 from headway.core.policies import HostPolicy
 from headway.core.promises.deadlines import REVIEW_SECONDS
+from headway.core.promises.extras import Extras
 from headway.core.promises.moves import BookingMover
 from headway.core.promises.planner import Planning
 from headway.core.reasons import base, moves, story
@@ -46,6 +48,7 @@ class BookingReconciler:
     suitability: Suitability
     planning: Planning
     mover: BookingMover
+    extras: Extras
     host_policy: HostPolicy
 
     def reconcile(self) -> None:
@@ -96,6 +99,7 @@ class BookingReconciler:
             with self.bookings.planning(booking):
                 self._relocate(booking)
             self.mover.leave_withheld_gpus(booking)
+            self.extras.take(booking)
         held = self.calendar.reservations_of_booking(booking.id)
         unopened = []
         if now >= booking.start:
@@ -179,14 +183,15 @@ class BookingReconciler:
         self, booking: Booking, known: list[BookedNode], taken: set[str], anywhere: bool
     ) -> list[PlacementRequest]:
         """The owner may have noted the worker and the GPUs, so the `known` ones are tried first."""
-        shape = replace(booking.spec.shape, nodes=((known[-1].needs, 1),))
+        needs = booking.spec.without_extras(known[-1].needs)
+        shape = replace(booking.spec.shape, nodes=((needs, 1),))
         timelines = [x for x in self.eligibility.usable(shape) if x.name not in taken]
         requests: list[PlacementRequest] = []
         for node in dict.fromkeys(known):
             for timeline in (x for x in timelines if x.name == node.worker):
-                if timeline.offers(place := Place(timeline.worker, node.needs, node.devices)):
+                if timeline.offers(place := Place(timeline.worker, needs, node.devices)):
                     requests.append(Exactly(self.calendar, (place,)))
-        if anywhere:
+        if anywhere and not booking.spec.gpu_ids:
             requests.append(Anywhere(shape, timelines, self.host_policy))
         return requests
 
@@ -197,4 +202,5 @@ class BookingReconciler:
         def enter(places: Places) -> None:
             self.calendar.reserve(places, schedule, booking=booking.id)
 
-        return planner.reserve(request, schedule.start, schedule.end, enter)
+        attempt = partial(planner.reserve, request, schedule.start, schedule.end, enter)
+        return self.extras.give_way(attempt, but=booking) if preempts else attempt()

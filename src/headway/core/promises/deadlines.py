@@ -6,6 +6,7 @@ from math import inf
 from headway.core.calendar.blocks import trim
 from headway.core.calendar.calendar import Calendar
 from headway.core.promises.coverage import Coverage
+from headway.core.promises.extras import Extras
 from headway.core.promises.planner import Planning
 from headway.core.reasons import story
 from headway.core.reasons.base import Occupant
@@ -28,6 +29,7 @@ class DeadlineReconciler:
     roster: Roster
     coverage: Coverage
     planning: Planning
+    extras: Extras
 
     def reconcile(self) -> None:
         """Plan again each deadline that the latest events may have uncovered."""
@@ -95,7 +97,8 @@ class DeadlineReconciler:
         if self.roster.shutting_down:
             return
         before = job.progress.promise
-        if self.planning.planner(force=job.spec.force).cover(job):
+        planner = self.planning.planner(force=job.spec.force)
+        if self.coverage.is_covered(job) or self.extras.give_way(lambda: planner.cover(job)):
             self.planning.mover.record(MadeWayForPromise(Occupant("job", job.id)))
             jobs.set_promise(job, promise := Promise.PLANNED, review_at=inf)
         else:

@@ -125,7 +125,9 @@ class BookingMover:
         """Bring the bookings up to date with the moves that have been kept on the calendar."""
         changes: dict[int, dict[BookedNode, BookedNode]] = {}
         for old, new in self.calendar.take_moves():
-            changes.setdefault(old.booking, {})[self.node_of(old)] = self.node_of(new)
+            nodes_now, name = self.bookings.by_id[old.booking].nodes, self.roster[old.worker].name
+            node = next(each for each in nodes_now if each.worker == name)
+            changes.setdefault(old.booking, {})[node] = self.node_of(new)
         for id, nodes in changes.items():
             self.bookings.move_nodes(self.bookings.by_id[id], nodes, cause, self.clock.now)
 

@@ -6,12 +6,13 @@ from math import ceil, inf
 
 from headway.core.calendar import packing
 from headway.core.calendar.calendar import Calendar
-from headway.core.calendar.leases import Entry, Lease
+from headway.core.calendar.leases import Entry, Lease, Places, Reservation
 from headway.core.calendar.schedules import MIN_SLICE_SECONDS
 from headway.core.calendar.timelines import WorkerTimeline
 from headway.core.execution.eligibility import Eligibility
 from headway.core.promises.planner import Planner, Planning
 from headway.core.reasons import notices, obstacles
+from headway.core.state.bookings import Bookings
 from headway.core.state.clock import Clock
 from headway.core.state.jobs import Jobs
 from headway.core.state.roster import Roster
@@ -37,6 +38,7 @@ class Obstacles:
     clock: Clock
     calendar: Calendar
     jobs: Jobs
+    bookings: Bookings
     roster: Roster
     eligibility: Eligibility
     planning: Planning
@@ -101,8 +103,8 @@ class Obstacles:
                 short.append((len(lacking), lacking[-1], free.get(lacking[-1], 0), timeline))
         if not short:
             looked_at = timelines[:MAX_WORKERS_LOOKED_AT]
-            occupants = (entry.occupant for x in looked_at for entry in _over(x, start, end))
-            return obstacles.Crowded(start, end, [*dict.fromkeys(occupants)])
+            crowd = (entry for timeline in looked_at for entry in _over(timeline, start, end))
+            return obstacles.Crowded(start, end, {x.occupant: self._owner(x) for x in crowd})
 
         _, kind, free_amount, timeline = min(short, key=lambda entry: (entry[0], -entry[2]))
         worker = self.roster[timeline.worker]
@@ -120,6 +122,67 @@ class Obstacles:
             each_gpu=needs.each_gpu,
         )
 
+    def find_at(
+        self, planner: Planner, places: Places, start: float, end: float
+    ) -> obstacles.Obstacle:
+        """What keeps a request from these very workers and GPUs."""
+        timelines = [self.calendar.timelines[place.worker] for place in places]
+        for place, timeline in zip(places, timelines, strict=True):
+            layout, at_best = (
+                timeline.layout,
+                planner.preemptor.best_case(timeline).least(start, end),
+            )
+            taken = {
+                x.device for x in place.devices if layout.share_in(at_best, x.device) < x.amount
+            }
+            withheld = [gpu for gpu in place.gpus if gpu in layout.withheld]
+            if timeline.traits.until < end or not (taken or withheld):
+                continue
+            entries = (x for x in _over(timeline, start, end) if _has_any(timeline, x, taken))
+            holdings = (self._holding(planner, timeline, x, "gpus", start) for x in entries)
+            return obstacles.GpusHeld(
+                worker=timeline.name,
+                gpus=[gpu for gpu in place.gpus if gpu in taken or gpu in withheld],
+                start=start,
+                end=end,
+                foreign_holders=self.roster[place.worker].holders_of(withheld),
+                holdings=[holding for holding in holdings if holding],
+            )
+        return self.find(planner, Shape(((places[0].needs, len(places)),)), timelines, start, end)
+
+    def find_after(
+        self, planner: Planner, held: list[Reservation], end: float
+    ) -> obstacles.Obstacle:
+        """What keeps a booking from lasting until `end`, on the worker where that comes first."""
+        start = held[0].schedule.end
+
+        def free_until(reservation: Reservation) -> float:
+            timeline = self.calendar.timelines[reservation.worker]
+            best_case = planner.preemptor.best_case(timeline)
+            return best_case.until(start, timeline.held_by(reservation))
+
+        first = min(held, key=free_until)
+        timeline, until = self.calendar.timelines[first.worker], free_until(first)
+        if until >= min(end, timeline.traits.until) or not (
+            others := timeline.reservations_at(until)
+        ):
+            return self.find_at(planner, first.places, start, end)
+        gpus = set(first.places[0].gpus)
+        culprit = max(others, key=lambda x: (_has_any(timeline, x, gpus), x.schedule.start))
+        return obstacles.PromisedAfterBooking(
+            booking=first.booking,
+            worker=timeline.name,
+            occupant=culprit.occupant,
+            user=self._owner(culprit),
+            start=until,
+            free_seconds=until - start,
+        )
+
+    def _owner(self, entry: Entry) -> str:
+        if entry.job:
+            return self.jobs[entry.job].spec.user
+        return self.bookings.by_id[entry.booking].spec.user
+
     def _holding(
         self, planner: Planner, timeline: WorkerTimeline, entry: Entry, kind: str, start: float
     ) -> obstacles.Holding | None:
@@ -134,7 +197,9 @@ class Obstacles:
                 if start >= self.clock.now + entry.notice:
                     return None
                 notice = entry.notice
-        return obstacles.Holding(entry.occupant, amount, until=entry.schedule.end, notice=notice)
+        return obstacles.Holding(
+            entry.occupant, amount, until=entry.schedule.end, notice=notice, user=self._owner(entry)
+        )
 
     def _restarts_since(self, before: Evictions) -> list[Lease]:
         return [
@@ -156,6 +221,10 @@ class Obstacles:
 
 def _needs_force(lease: Lease) -> bool:
     return lease.preempt is Preempt.AUTO and lease.evictable
+
+
+def _has_any(timeline: WorkerTimeline, entry: Entry, gpus: set[str]) -> bool:
+    return not gpus.isdisjoint(timeline.place_of(entry).gpus)
 
 
 def _over(timeline: WorkerTimeline, start: float, end: float) -> list[Entry]:

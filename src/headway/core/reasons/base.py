@@ -61,4 +61,8 @@ class NotYetVacated(Reason, frozen=True, tag="booking_not_vacated"):
     worker: str
 
 
+class ReleasedIdle(Reason, frozen=True, tag="booking_released_idle"):
+    idle_seconds: float
+
+
 BookingRisk = NoRoomLeft | BookedWorkerGone | BookedGpusTaken | NotYetVacated | Quoted

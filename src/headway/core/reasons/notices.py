@@ -38,6 +38,14 @@ class RunsPastBooking(Reason, frozen=True, tag="runs_past_booking"):
     preempt: Preempt
 
 
+class MayOutlastBooking(Reason, frozen=True, tag="may_outlast_booking"):
+    """Jobs in a booking that has been shortened."""
+
+    booking: int
+    end: float
+    jobs: list[int]
+
+
 class SkippedAlready(Reason, frozen=True, tag="skipped_already"):
     tasks: int
 
@@ -108,6 +116,7 @@ Notice = (
     | UnknownPreference
     | PromiseAhead
     | RunsPastBooking
+    | MayOutlastBooking
     | SkippedAlready
     | WillRestart
     | AlreadyEnded

@@ -16,6 +16,13 @@ class Victim(Struct, frozen=True):
     ran_seconds: float
 
 
+class Vacancy(Struct, frozen=True):
+    """Workers that are free for a refused booking, and its `gpus` there if it named others."""
+
+    workers: list[str]
+    gpus: tuple[str, ...] = ()
+
+
 class NeedsForce(Reason, frozen=True, tag="needs_force"):
     victims: list[Victim]
 
@@ -30,7 +37,8 @@ class Crowded(Reason, frozen=True, tag="crowded"):
 
     start: float
     end: float
-    occupants: list[Occupant]
+    owners: dict[Occupant, str]
+    """What is there meanwhile, and whose each is."""
 
 
 class Holding(Struct, frozen=True):
@@ -39,6 +47,7 @@ class Holding(Struct, frozen=True):
     occupant: Occupant
     amount: float
     until: float
+    user: str
     notice: float | None = None
 
 
@@ -56,10 +65,22 @@ class Held(Reason, frozen=True, tag="held"):
     each_gpu: GpuNeeds = ANY_WHOLE_GPU
 
 
+class GpusHeld(Reason, frozen=True, tag="gpus_held"):
+    """Those that are not free of the very GPUs that a booking must have."""
+
+    worker: str
+    gpus: list[str]
+    start: float
+    end: float
+    foreign_holders: tuple[GpuHolder, ...]
+    holdings: list[Holding]
+
+
 class PromisedAfterBooking(Reason, frozen=True, tag="promised_after_booking"):
     booking: int
     worker: str
     occupant: Occupant
+    user: str
     start: float
     free_seconds: float
     """Between the booking's end and that start."""
@@ -83,6 +104,7 @@ Obstacle = (
     | LifetimeEnds
     | Crowded
     | Held
+    | GpusHeld
     | PromisedAfterBooking
     | TakesTooLong
     | DependenciesEndLate

@@ -2,10 +2,13 @@
 
 from typing import Literal
 
+from msgspec import Struct
+
 from headway.core.reasons.base import BookingRisk, Reason
 from headway.core.reasons.fit import Nowhere, Shortfall
-from headway.core.reasons.obstacles import NeedsForce, Obstacle
+from headway.core.reasons.obstacles import NeedsForce, Obstacle, Vacancy
 from headway.core.reasons.sites import CredentialProblem
+from headway.model.gpus import GpuSpec
 from headway.model.jobs import Amendment, State
 from headway.model.workers import WorkerState
 
@@ -102,6 +105,37 @@ class BookingTooLong(Reason, frozen=True, tag="booking_too_long"):
     most_seconds: float
 
 
+class BookingHasBegun(Reason, frozen=True, tag="booking_has_begun"):
+    booking: int
+
+
+class EndHasPassed(Reason, frozen=True, tag="end_has_passed"):
+    booking: int
+    at: float
+
+
+class GpuIdsNeedOneWorker(Reason, frozen=True, tag="gpu_ids_need_one_worker"):
+    workers: list[str]
+
+
+class UnknownGpuId(Reason, frozen=True, tag="unknown_gpu_id"):
+    worker: str
+    gpu: str
+    known: tuple[str, ...]
+
+
+class GpuWillNotDo(Reason, frozen=True, tag="gpu_will_not_do"):
+    worker: str
+    gpu: str
+    spec: GpuSpec
+
+
+class WrongNumberOfGpuIds(Reason, frozen=True, tag="wrong_number_of_gpu_ids"):
+    booking: int
+    gpus: int
+    nodes: int
+
+
 Invalid = (
     NoPartner
     | NothingToChange
@@ -112,6 +146,12 @@ Invalid = (
     | TimeHasPassed
     | EndsBeforeStart
     | BookingTooLong
+    | BookingHasBegun
+    | EndHasPassed
+    | GpuIdsNeedOneWorker
+    | UnknownGpuId
+    | GpuWillNotDo
+    | WrongNumberOfGpuIds
 )
 
 # A job cannot be accepted, or changed.
@@ -214,10 +254,32 @@ class CannotBook(Reason, frozen=True, tag="cannot_book"):
     earliest: float | None
     end: float | None = None
     """The end that goes with the earliest start, if the request gave an end and no length."""
+    vacancy: Vacancy | None = None
+
+
+class OtherPlace(Struct, frozen=True):
+    """Workers that are free for a new booking between two times, or for the one it `rebooks`."""
+
+    workers: list[str]
+    start: float
+    end: float
+    rebooks: int = 0
 
 
 class CannotExtend(Reason, frozen=True, tag="cannot_extend"):
     obstacle: Obstacle
+    instead: OtherPlace | None = None
+
+
+class BookedWorkerTakesNoMore(Reason, frozen=True, tag="booked_worker_takes_no_more"):
+    """A booking that may not leave its workers or GPUs can be promised nothing new there."""
+
+    booking: int
+
+
+class JobCannotFollow(Reason, frozen=True, tag="job_cannot_follow"):
+    job: int
+    booking: int
 
 
 class BookingAtRisk(Reason, frozen=True, tag="booking_at_risk"):
@@ -256,6 +318,8 @@ PromiseRefusal = (
     | OverAllowance
     | CannotBook
     | CannotExtend
+    | BookedWorkerTakesNoMore
+    | JobCannotFollow
     | BookingAtRisk
     | DependencyUnplannable
     | CannotMeetDeadline

@@ -8,14 +8,16 @@ from contextlib import contextmanager
 from typing import Final
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headway.core.reasons import refusals
-from headway.core.reasons.base import BookingRisk
+from headway.core.reasons.base import BookingRisk, ReleasedIdle
 from headway.core.reasons.moves import LostItsPlace, MoveCause, WentBack
 from headway.core.reasons.refusals import RefusalError
 from headway.core.state.job import Job
 from headway.model.bookings import BookedNode, BookingSpec
 from headway.model.jobs import BookingState, Promise
+from headway.model.resources import Needs
 
 MAX_MOVES_KEPT = 10
 
@@ -36,6 +38,13 @@ class BookingMove(Struct, frozen=True):
     after: tuple[BookedNode, ...]
 
 
+class Idle(Struct, frozen=True, omit_defaults=True):
+    since: float
+    watched: bool
+    """Whether use by hand would have been seen."""
+    release_at: float | None = None
+
+
 class Booking(Struct, omit_defaults=True):
     id: int
     spec: BookingSpec
@@ -50,7 +59,15 @@ class Booking(Struct, omit_defaults=True):
     promise: Promise | None = Promise.PLANNED
     risk: BookingRisk | None = None
     extension_key: str | None = None
+    """The key of its latest change, of whatever kind."""
     ended: float | None = None
+    cpu_limit: int | None = None
+    """The most CPUs on each worker that its owner's allowance leaves room for."""
+    idle: Idle | None = None
+    alive_until: float | None = None
+    """Until then its owner has said that it is in use."""
+    release: ReleasedIdle | None = None
+    """Why it was cancelled, if that was not asked for."""
 
     @property
     def label(self) -> str:
@@ -62,6 +79,8 @@ class Bookings:
         self.last_id = last_id
         self._bookings = {booking.id: booking for booking in stored}
         self.by_id: Final[Mapping[int, Booking]] = self._bookings
+        self._active = {x.id: x for x in self._bookings.values() if x.state is BookingState.ACTIVE}
+        self.active: Final[Mapping[int, Booking]] = self._active
         self._being_planned: list[int] = []
         self.being_planned: Final[Collection[int]] = self._being_planned
         self._dirty: set[int] = set()
@@ -87,15 +106,58 @@ class Bookings:
         self._dirty.add(id)
         return booking
 
-    def extend(self, booking: Booking, end: float, key: str | None) -> None:
+    def set_end(self, booking: Booking, end: float) -> None:
         booking.end = end
-        booking.extension_key = key
         self._changed[booking.id] = booking
         self._dirty.add(booking.id)
+
+    def rebook(
+        self,
+        booking: Booking,
+        spec: BookingSpec,
+        start: float,
+        end: float,
+        nodes: tuple[BookedNode, ...],
+    ) -> None:
+        assert booking.state is BookingState.PLANNED
+        booking.spec, booking.start = spec, start
+        booking.nodes = booking.first_nodes = nodes
+        self.set_end(booking, end)
+
+    def set_change_key(self, booking: Booking, key: str | None) -> None:
+        booking.extension_key = key
+        self._changed[booking.id] = booking
 
     def activate(self, booking: Booking) -> None:
         if booking.state is not BookingState.ACTIVE:
             self._move(booking, BookingState.ACTIVE)
+            self._active[booking.id] = booking
+
+    def resize_node(self, booking: Booking, worker: str, needs: Needs) -> None:
+        def resized(nodes: tuple[BookedNode, ...]) -> tuple[BookedNode, ...]:
+            return tuple(replace(x, needs=needs) if x.worker == worker else x for x in nodes)
+
+        if (nodes := resized(booking.nodes)) != booking.nodes:
+            booking.nodes, booking.first_nodes = nodes, resized(booking.first_nodes)
+            self._changed[booking.id] = booking
+
+    def set_cpu_limit(self, booking: Booking, cpus: int | None) -> None:
+        if cpus != booking.cpu_limit:
+            booking.cpu_limit = cpus
+            self._changed[booking.id] = booking
+
+    def set_idle(self, booking: Booking, idle: Idle | None) -> None:
+        if idle != booking.idle:
+            booking.idle = idle
+            self._changed[booking.id] = booking
+
+    def keep_alive(self, booking: Booking, until: float) -> None:
+        booking.alive_until = until
+        self._changed[booking.id] = booking
+
+    def set_release(self, booking: Booking, release: ReleasedIdle) -> None:
+        booking.release = release
+        self._changed[booking.id] = booking
 
     def move_nodes(
         self, booking: Booking, new: Mapping[BookedNode, BookedNode], cause: MoveCause, now: float
@@ -133,7 +195,9 @@ class Bookings:
             booking.promise = None
         else:
             booking.promise = Promise.MISSED if booking.risk else Promise.MET
+        booking.idle = None
         del self._bookings[booking.id]
+        self._active.pop(booking.id, None)
 
     def shift(self, seconds: float) -> None:
         """A booking that has not begun keeps its time of day."""
@@ -141,6 +205,10 @@ class Bookings:
             if booking.state is BookingState.ACTIVE:
                 booking.start += seconds
                 booking.end += seconds
+                if booking.alive_until is not None:
+                    booking.alive_until += seconds
+                if idle := booking.idle:
+                    booking.idle = Idle(idle.since + seconds, idle.watched)
                 self._changed[booking.id] = booking
 
     def mark_dirty(self, id: int) -> None:

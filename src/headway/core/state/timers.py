@@ -10,6 +10,7 @@ class Subject(IntEnum):
     RESERVATION = auto()
     LEASE = auto()
     BOOKING = auto()
+    IDLE_BOOKINGS = auto()
     BACKFILL = auto()
     SPARING = auto()
     DATA = auto()

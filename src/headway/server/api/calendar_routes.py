@@ -10,6 +10,7 @@ from headway.model.names import parse_booking
 from headway.model.requests import (
     BookingRequest,
     Extension,
+    Rebooking,
 )
 from headway.model.users import Caller
 from headway.model.views import (
@@ -56,6 +57,20 @@ async def extend_booking(
     return await service.bookings.extend(caller, parse_booking(booking), data)
 
 
+@post("/bookings/{booking:str}/rebook", status_code=200)
+async def rebook(
+    service: Service, caller: Caller, booking: BookingPath, data: Rebooking
+) -> BookingInfo:
+    """Move, shorten or extend a booking. If that is refused, it stays as it was."""
+    return await service.bookings.rebook(caller, parse_booking(booking), data)
+
+
+@post("/bookings/{booking:str}/keep-alive", status_code=200)
+async def keep_booking_alive(service: Service, caller: Caller, booking: BookingPath) -> BookingInfo:
+    """Say that a booking is in use by hand. It does not count as idle for the next 40 s or more."""
+    return await service.bookings.keep_alive(caller, parse_booking(booking))
+
+
 @post("/bookings/{booking:str}/cancel", status_code=200)
 async def cancel_booking(service: Service, caller: Caller, booking: BookingPath) -> BookingInfo:
     """Give a booking up. The jobs in it become ordinary work."""
@@ -74,6 +89,8 @@ CALENDAR_ROUTES = [
     list_bookings,
     get_booking,
     extend_booking,
+    rebook,
+    keep_booking_alive,
     cancel_booking,
     get_plan,
 ]

@@ -8,6 +8,7 @@ from headway.core.queries import Booking
 from headway.model.requests import (
     BookingRequest,
     Extension,
+    Rebooking,
 )
 from headway.model.resources import Shape
 from headway.model.units import listed
@@ -18,7 +19,7 @@ from headway.model.views import (
 from headway.server.background.folder_probes import FolderProber
 from headway.server.driver import Driver
 from headway.server.services.users import UserService
-from headway.server.submission.intake import parse_booking_request, readable
+from headway.server.submission.intake import parse_booking_request, parse_rebooking, readable
 from headway.server.views.answers import timed_warnings_of, warnings_of
 from headway.server.views.calendar import booking_info
 
@@ -55,6 +56,15 @@ class BookingService:
         return _booked(
             await self._driver.ask(events.Extend(id, **asdict(extension), allowance=allowance))
         )
+
+    async def rebook(self, caller: Caller, id: int, request: Rebooking) -> BookingInfo:
+        self._own(caller, id)
+        event = parse_rebooking(id, request, self._user_service.allowance(caller.name))
+        return _booked(await self._driver.ask(event))
+
+    async def keep_alive(self, caller: Caller, id: int) -> BookingInfo:
+        self._own(caller, id)
+        return _booked(await self._driver.ask(events.KeepAlive(id)))
 
     async def cancel(self, caller: Caller, id: int) -> BookingInfo:
         if (booking := self._own(caller, id)).ended is not None:

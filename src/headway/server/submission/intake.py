@@ -9,21 +9,22 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from headway import text
+from headway.core.events import Rebook
 from headway.core.reasons.refusals import NoSuchBooking
 from headway.model import limits
-from headway.model.bookings import BookingSpec
+from headway.model.bookings import BookingSpec, Extra
 from headway.model.commands import BASH, Command, Definition, Expander
 from headway.model.errors import BadInputError
 from headway.model.files import OWN_PREFIX, Input, inside
 from headway.model.indexes import Indexes
 from headway.model.jobs import JobSpec, Preempt, Stream, TaskGroup, scheduling_options
 from headway.model.names import JobReference, check_resource_name, check_target, parse_booking
-from headway.model.requests import BookingRequest, Submission, Text, to_bytes
+from headway.model.requests import BookingRequest, Rebooking, Submission, Text, to_bytes
 from headway.model.resources import Needs, Shape, gpu_needs
 from headway.model.templates import Template, fold
 from headway.model.times import in_range
 from headway.model.units import format_size, plural
-from headway.model.users import Caller
+from headway.model.users import Allowance, Caller
 from headway.server.submission.placeholders import check_placeholders
 
 _MAX_SUMMARY_LENGTH = 300
@@ -95,8 +96,12 @@ def parse_submission(
 def parse_booking_request(request: BookingRequest, caller: Caller) -> BookingSpec:
     if (request.end is None) == (request.duration is None):
         raise BadInputError("A booking needs its length. Give either --for or --until.")
+    if gpu_ids := _gpu_ids(request.gpu_ids):
+        request = _with_named_gpus(request, len(gpu_ids))
+    needs = _needs(request)
+    stated: dict[Extra, int | None] = {"cpus": request.cpus, "memory": request.memory}
     shape = Shape(
-        nodes=((_needs(request), request.nodes),),
+        nodes=((needs, request.nodes),),
         on=_workers(request.on),
         prefer=_workers(request.prefer),
         user=caller.name,
@@ -114,7 +119,30 @@ def parse_booking_request(request: BookingRequest, caller: Caller) -> BookingSpe
         account=caller.account.name,
         guest=caller.account.guest,
         folder=folder if os.path.isabs(folder) else b"",
-        movable=True,
+        gpu_ids=gpu_ids,
+        movable=not gpu_ids,
+        unstated=tuple(kind for kind, amount in stated.items() if needs.gpus and amount is None),
+    )
+
+
+def parse_rebooking(booking: int, request: Rebooking, allowance: Allowance) -> Rebook:
+    if request.start and request.earliest:
+        raise BadInputError("A booking has one start. Give either `start` or `earliest`.")
+    if request.end and request.duration:
+        raise BadInputError("--for and --until contradict each other. Give one of them.")
+    if replace(request, force=False, key=None) == Rebooking():
+        raise BadInputError("Nothing to change. Give --from, --for, --until, --on or --gpu-ids.")
+    return Rebook(
+        booking,
+        start=_seconds(request.start),
+        earliest=request.earliest,
+        end=_seconds(request.end),
+        duration=request.duration,
+        on=_workers(request.on),
+        gpu_ids=_gpu_ids(request.gpu_ids),
+        force=request.force,
+        key=request.key,
+        allowance=allowance,
     )
 
 
@@ -155,6 +183,30 @@ def _needs(request: Submission | BookingRequest) -> Needs:
     named = sorted((check_resource_name(name), n) for name, n in request.resources.items())
     gpus = gpu_needs(request.gpus, request.gpu_memory, request.gpu_model)
     return replace(gpus, cpus=request.cpus or 1, memory=request.memory or 0, resources=tuple(named))
+
+
+def _gpu_ids(ids: list[str]) -> tuple[str, ...]:
+    if not all(re.fullmatch(r"[!-+\--~]{1,100}", id) for id in ids):
+        raise BadInputError("--gpu-ids takes ids as `headway worker list` shows them, such as 2,3.")
+    if len(set(ids)) < len(ids):
+        raise BadInputError("--gpu-ids names a GPU twice. Name each once.")
+    return tuple(ids)
+
+
+def _with_named_gpus(request: BookingRequest, count: int) -> BookingRequest:
+    """The ids say how many GPUs it wants. With one id, it may ask for a part of that GPU."""
+    if not request.on:
+        raise BadInputError("--gpu-ids needs --on, to say which worker's GPUs they are.")
+    if request.nodes > 1:
+        raise BadInputError("--gpu-ids is for one worker. Leave out --nodes, or book each alone.")
+    if request.gpus is None and not (count == 1 and request.gpu_memory):
+        return replace(request, gpus=count)
+    if _needs(request).gpus != count:
+        raise BadInputError(
+            f"--gpu-ids names {plural(count, 'GPU')}, and --gpus asks for {request.gpus:g}. "
+            "Leave out --gpus."
+        )
+    return request
 
 
 def _workers(names: list[str]) -> tuple[str, ...]:

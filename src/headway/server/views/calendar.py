@@ -1,10 +1,13 @@
 """Building what users see of bookings and of the calendar."""
 
+from datetime import datetime
 from math import inf
 
 from headway import text
 from headway.core.queries import Booking, BookingMove, Queries, Stretch, Worker
 from headway.model.bookings import BookedNode
+from headway.model.gpus import in_gpus
+from headway.model.jobs import BookingState
 from headway.model.views import (
     BookingInfo,
     Free,
@@ -18,7 +21,12 @@ from headway.model.views import (
 
 
 def booking_info(booking: Booking) -> BookingInfo:
-    risk = booking.risk if booking.promise else None
+    reason = code = None
+    if release := booking.release:
+        reason, code = text.describe_release(release), release.code
+    elif booking.promise and (risk := booking.risk):
+        reason, code = text.describe_risk(risk), risk.code
+    idle = booking.idle
     return BookingInfo(
         id=booking.label,
         name=booking.spec.name,
@@ -27,16 +35,33 @@ def booking_info(booking: Booking) -> BookingInfo:
         end=instant(booking.end),
         state=booking.state,
         promise=booking.promise,
-        reason=text.describe_risk(risk) if risk else None,
-        reason_code=risk.code if risk else None,
+        reason=reason,
+        reason_code=code,
         workers=[*map(_node_info, booking.nodes)],
         moves=[*map(_move_info, booking.moves)],
+        provisional=_is_provisional(booking),
+        extras=booking.spec.unstated,
+        idle_since=instant(idle.since) if idle else None,
+        watched=idle.watched if idle else None,
+        release_at=_release_at(booking),
     )
 
 
 def plan(queries: Queries) -> Plan:
     workers = sorted(queries.workers.values(), key=lambda worker: worker.name)
     return Plan(instant(queries.now), [_worker_plan(queries, worker) for worker in workers])
+
+
+def _is_provisional(booking: Booking) -> bool:
+    """One with no GPUs, and with each of its workers named, has nowhere to move to."""
+    spec, nodes = booking.spec, booking.nodes
+    is_pinned = set(spec.shape.on) == {x.worker for x in nodes} and not any(x.gpus for x in nodes)
+    return spec.movable and booking.state is BookingState.PLANNED and not is_pinned
+
+
+def _release_at(booking: Booking) -> datetime | None:
+    time = booking.idle.release_at if booking.idle else None
+    return instant(time) if time is not None and time < booking.end else None
 
 
 def _node_info(node: BookedNode) -> SeatInfo:
@@ -46,6 +71,7 @@ def _node_info(node: BookedNode) -> SeatInfo:
         memory=node.needs.memory or None,
         gpus=node.gpus,
         resources=dict(node.needs.resources),
+        gpu_share=in_gpus(node.granted.each_gpu.share),
     )
 
 

@@ -4,7 +4,7 @@ const booking = {
   dialog: byId("booking"),
   fields: byId("booking").querySelector("form").elements,
 
-  open(from = Math.ceil(calendar.now / HOUR) * HOUR, until = from + HOUR, { on = "", cpus = 1, gpus = 0 } = {}) {
+  open(from = Math.ceil(calendar.now / HOUR) * HOUR, until = from + HOUR, { on = "", cpus = "", gpus = 0 } = {}) {
     const option = name => h("option", { value: name }, name || "Any");
     this.fields.on.replaceChildren(...["", ...calendar.lanes.map(lane => lane.name)].map(option));
     const local = time => new Date((time - new Date(time * 1000).getTimezoneOffset() * 60) * 1000).toISOString().slice(0, 16);
@@ -24,7 +24,7 @@ const booking = {
       start: present ? new Date(calendar.now * 1000) : start,
       end,
       on: on.value ? [on.value] : [],
-      cpus: +cpus.value,
+      cpus: +cpus.value || undefined,
       gpus: +gpus.value,
       memory: Math.ceil(memory.value * 2 ** 30) || undefined,
       name: label.value.trim() || undefined,
@@ -37,7 +37,8 @@ const booking = {
     try {
       const made = await (await request("POST", "bookings", { body })).json();
       this.dialog.close();
-      notify([`Booked ${made.id} from ${when(made.start)} to ${when(made.end)}, on ${holdings(made.workers)}.`, ...warningsOf(made)].join(" "));
+      const provisional = made.provisional ? ["That place is provisional until it begins."] : [];
+      notify([`Booked ${made.id} from ${when(made.start)} to ${when(made.end)}, on ${holdings(made.workers)}.`, ...provisional, ...warningsOf(made)].join(" "));
       refresh();
     } catch (error) {
       this.refused(body, error);
@@ -52,8 +53,10 @@ const booking = {
     const start = error.earliest && new Date(error.earliest);
     const later = { ...body, start, end: start && new Date(+start + (body.end - body.start)) };
     const restarts = text.match(/(It would restart .*) To do that, add --force\./);
+    const vacant = text.match(/^(\S+) has room then: /m)?.[1];
     const offers = [
       start && button(`Book from ${when(start)}`, () => this.send(later), { class: "first" }),
+      vacant && button(`Book on ${vacant}`, () => this.send({ ...body, on: [vacant] })),
       restarts && button("Book and restart", () => this.send({ ...body, force: true })),
     ].filter(Boolean);
     const cause = offers.length ? [text.split("\n")[0], restarts?.[1]] : [text];

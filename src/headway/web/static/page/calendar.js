@@ -129,7 +129,7 @@ class Calendar extends Timeline {
     const gpus = lane.gpus.filter(([, top]) => top <= lower && upper < top + lane.gpu_height).map(([, top]) => top);
     const withCpus = !gpus.length || upper < lane.gpus[0][1];
     const [top, bottom] = [withCpus ? lane.top : gpus[0], gpus.length ? gpus.at(-1) + lane.gpu_height : lane.gpus[0]?.[1] ?? lane.top + lane.height];
-    const needs = { on: lane.name, cpus: Math.min(withCpus ? Infinity : gpus.length, lane.cpus), gpus: gpus.length };
+    const needs = { on: lane.name, cpus: withCpus ? lane.cpus : "", gpus: gpus.length };
     this.select(until > this.now ? { from: Math.max(from, this.now), until: Math.max(until, from + grain), top, bottom, needs } : null);
   }
 

@@ -1,0 +1,101 @@
+"""Since when each active booking has been idle, and releasing those that were forgotten.
+
+A booking is in use while a task is in it, a process of its owner's is on one of its GPUs, or its
+owner keeps it alive, as `headway shell` does. One that is at risk does not count as idle: its
+owner may be unable to use it, or may be using it under another account.
+"""
+
+from dataclasses import dataclass
+from math import inf
+
+from msgspec.structs import replace
+
+from headway.core.calendar.calendar import Calendar
+from headway.core.policies import IdlePolicy
+from headway.core.promises.bookings import BookingReconciler
+from headway.core.reasons.base import ReleasedIdle
+from headway.core.state.bookings import Booking, Bookings, Idle
+from headway.core.state.clock import Clock
+from headway.core.state.jobs import Jobs
+from headway.core.state.roster import Roster, Worker
+from headway.core.state.timers import Subject, Timers
+from headway.model.jobs import BookingState
+
+KEEP_ALIVE_SECONDS = 60.0
+"""For how long a booking counts as in use after its owner has said that it is."""
+RENEW_SECONDS = 20.0
+"""Saying so again within this time changes nothing, and so costs no commit."""
+WATCH_SECONDS = 300.0
+"""Nothing is released until its workers have been back in contact for this long."""
+RECHECK_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class IdleBookings:
+    clock: Clock
+    timers: Timers
+    calendar: Calendar
+    jobs: Jobs
+    bookings: Bookings
+    roster: Roster
+    reconciler: BookingReconciler
+    policy: IdlePolicy
+
+    def keep_alive(self, booking: Booking) -> None:
+        until = self.clock.now + KEEP_ALIVE_SECONDS
+        if until >= (booking.alive_until or -inf) + RENEW_SECONDS:
+            self.bookings.keep_alive(booking, until)
+
+    def release_forgotten(self) -> None:
+        """A booking that jobs wait for is not forgotten, and is looked at again later."""
+        now = self.clock.now
+        for booking in [*self.bookings.active.values()]:
+            if not (booking.idle and (booking.idle.release_at or inf) <= now):
+                continue
+            self._observe(booking)  # This turn's events may have shown it to be in use.
+            if (idle := booking.idle) is None or (idle.release_at or inf) > now:
+                continue
+            if self.jobs.submitted_into(booking.id):
+                self.bookings.set_idle(booking, replace(idle, release_at=now + RECHECK_SECONDS))
+            else:
+                self.bookings.set_release(booking, ReleasedIdle(now - idle.since))
+                self.reconciler.close(booking, BookingState.CANCELLED)
+
+    def observe(self) -> None:
+        """Bring each active booking's record up to date, and wake when time alone changes one."""
+        now, times = self.clock.now, [inf]
+        for booking in self.bookings.active.values():
+            self._observe(booking)
+            if (booking.alive_until or -inf) > now:
+                times.append(booking.alive_until or inf)
+            if booking.idle and booking.idle.release_at is not None:
+                times.append(booking.idle.release_at)
+        self.timers.set(Subject.IDLE_BOOKINGS, 0, min(times))
+
+    def _observe(self, booking: Booking) -> None:
+        now = self.clock.now
+        held = self.calendar.reservations_of_booking(booking.id)
+        gpus = {self.roster[each.worker]: each.places[0].gpus for each in held}
+        if booking.risk or self._is_in_use(booking, gpus):
+            self.bookings.set_idle(booking, None)
+            return
+        since = booking.idle.since if booking.idle else now
+        watched = all(gpus.values())
+        release_at = None
+        after = self.policy.release_after
+        may_release = watched or self.policy.release_unwatched
+        if after is not None and may_release and all(worker.ready for worker in gpus):
+            back_at = max(worker.back_at for worker in gpus)
+            release_at = max(since + after, back_at + min(after, WATCH_SECONDS))
+            if booking.idle and release_at <= now < (booking.idle.release_at or -inf):
+                release_at = booking.idle.release_at  # It has been put off.
+        self.bookings.set_idle(booking, Idle(since, watched, release_at))
+
+    def _is_in_use(self, booking: Booking, gpus: dict[Worker, tuple[str, ...]]) -> bool:
+        partition = self.calendar.partitions.get(booking.id)
+        if partition and any(timeline.leases for timeline in partition.timelines.values()):
+            return True
+        holders = (worker.gpu_holders.get(id) for worker, ids in gpus.items() for id in ids)
+        if any(holder and booking.spec.account in holder.accounts for holder in holders):
+            return True
+        return self.clock.now < (booking.alive_until or -inf)
