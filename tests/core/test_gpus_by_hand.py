@@ -103,3 +103,12 @@ def test_its_owners_use_of_a_booking_is_expected_to_end_with_it(cluster, worker)
     cluster.run_until(100)
 
     assert (mine.promise, theirs.promise, due.promise) == ("met", "at_risk", "at_risk")
+
+
+def test_no_task_starts_beside_a_booked_part_that_its_owner_uses_by_hand(cluster, worker):
+    booking = cluster.book(gpus=0.25, start=0, end=100)
+    worker.used_by_hand("0", by="u")
+
+    job = cluster.submit(gpus=0.5)
+
+    assert (booking.promise, gpus(job)) == ("planned", [("1",)])

@@ -220,7 +220,7 @@ class SeatInfo(Struct, frozen=True):
     memory: int | None
     gpus: tuple[str, ...]
     resources: dict[str, int]
-    gpu_share: int | float = 1
+    gpu_share: float = 1.0
     """How much of each of its GPUs."""
 
 

@@ -15,6 +15,7 @@ from headway.core.state.jobs import Jobs
 from headway.core.state.pilots import Pilots
 from headway.core.state.roster import Roster, Worker
 from headway.core.state.sites import Sites
+from headway.model.gpus import WHOLE_DEVICE
 from headway.model.jobs import BookingState
 from headway.model.messages import GpuHolder
 from headway.model.users import Account
@@ -79,15 +80,18 @@ class Suitability:
             self.affected_promises.recheck_at_risk()
 
     def _used_by_their_bookers(self, worker: Worker) -> set[str]:
-        """The owner of an active booking may use it by hand, and is expected to leave with it."""
+        """The owner of an active booking may use it by hand, and is expected to leave with it.
+
+        A GPU of which it has only a part stays withheld, since no task may start on the rest.
+        """
         gpus = set()
         for reservation in self.calendar.timelines[worker.identity].reservations.values():
             booking = self.bookings.by_id.get(reservation.booking)
             if booking and booking.state is BookingState.ACTIVE:
-                for gpu in reservation.places[0].gpus:
-                    holder = worker.gpu_holders.get(gpu)
-                    if holder and holder.accounts == (booking.spec.account,):
-                        gpus.add(gpu)
+                for gpu in reservation.places[0].devices:
+                    is_own = worker.is_used_only_by(booking.spec.account, gpu.device)
+                    if is_own and gpu.amount == WHOLE_DEVICE:
+                        gpus.add(gpu.device)
         return gpus
 
     def _review_guests(self, forgotten: Iterable[str]) -> None:

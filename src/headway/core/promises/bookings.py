@@ -127,7 +127,10 @@ class BookingReconciler:
         for reservation in held:
             worker = self.roster[reservation.worker]
             withheld = self.calendar.timelines[worker.identity].layout.withheld
-            if holders := worker.holders_of(sorted(withheld & {*reservation.places[0].gpus})):
+            taken = sorted(withheld & {*reservation.places[0].gpus})
+            if booking.state is BookingState.ACTIVE:
+                taken = [x for x in taken if not worker.is_used_only_by(booking.spec.account, x)]
+            if holders := worker.holders_of(taken):
                 return base.BookedGpusTaken(worker.name, holders)
         for reservation in unopened:
             if self.clock.now >= reservation.schedule.start + LATE_SECONDS:

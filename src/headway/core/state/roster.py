@@ -151,6 +151,10 @@ class Worker:
         holders = self.gpu_holders
         return tuple(base.GpuHolder(gpu, holders[gpu].text) for gpu in gpus if gpu in holders)
 
+    def is_used_only_by(self, account: str, gpu: str) -> bool:
+        holder = self.gpu_holders.get(gpu)
+        return holder is not None and holder.accounts == (account,)
+
     def trusted(self, now: float) -> bool:
         """Whether a promise can still rest on it. Just after a restart, every worker is away."""
         return self.ready or now < self.restart_grace_until
