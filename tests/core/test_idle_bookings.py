@@ -2,9 +2,11 @@
 
 import pytest
 
+from headway.core import events
 from headway.core.policies import IdlePolicy
 from headway.core.reasons.base import ReleasedIdle
 from headway.core.state.bookings import Idle
+from headway.model.messages import GpuProblems
 
 
 @pytest.fixture
@@ -120,6 +122,20 @@ def test_where_use_by_hand_cannot_be_seen_release_must_be_asked_for(cluster, unw
     cluster.run_until(10_000)
 
     assert booking.ended == ended
+
+
+def test_time_in_which_its_gpu_could_not_be_watched_does_not_count(cluster, worker, booking):
+    def report(problems):
+        cluster.post([events.Reported(worker.profile.identity, [problems])])
+
+    report(GpuProblems(unwatched={"0": "it is under MIG"}))
+    cluster.run_until(2000)
+    assert booking.idle == Idle(since=100, watched=False)
+
+    report(GpuProblems())
+    cluster.run_until(5000)
+
+    assert booking.ended == 2600
 
 
 def test_a_step_of_the_clock_releases_nothing_early(cluster, booking):

@@ -59,7 +59,6 @@ def test_a_shell_has_its_gpus_to_itself_and_gives_them_back(machine, nvml):
         1,
         "--time",
         "1h",
-        "--force",
         env={"SHELL": "bash", "HOME": str(machine.folder)},
         before=["setsid", "-c"],
         **streams,

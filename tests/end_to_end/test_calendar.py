@@ -1,6 +1,7 @@
 """Bookings and deadlines on real processes. Times are compared from the tasks' own records."""
 
 import json
+import re
 import time
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
@@ -103,7 +104,7 @@ def test_a_task_that_may_not_be_preempted_is_waited_for(headway):
     job = headway.shell(UNTIL_RELEASED, "--preempt", "never", "--time", "1h", "--cpus", 2)
 
     refusal = headway("book", "--from", "+10m", "--for", "1h", code=3).stderr
-    assert f"job {job} holds 2 CPUs until" in refusal
+    assert re.search(rf"job {job} of \S+ holds 2 CPUs until", refusal)
     headway("run", "--now", "--", "true", code=125)
 
     offered = refusal.split("use --from ")[1].split(",")[0]
@@ -169,7 +170,7 @@ def test_a_booking_is_listed_drawn_extended_and_cancelled(headway):
     assert seconds(booking["end"]) - seconds(booking["start"]) == 5400
     assert headway.json("why", job)["expected_start"] == booking["start"]
     assert "CUDA_VISIBLE_DEVICES=0" in headway("show", name).stdout
-    assert "1 CPU, GPU 0 on bench1" in headway("bookings").stdout
+    assert re.search(r"1 CPU, \S+ of memory, GPU 0 on bench1", headway("bookings").stdout)
     drawing = headway(
         "plan", "--for", "3h", env={"PYTHONIOENCODING": "ascii", "COLUMNS": "140"}
     ).stdout

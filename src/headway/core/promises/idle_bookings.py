@@ -79,17 +79,22 @@ class IdleBookings:
         if booking.risk or self._is_in_use(booking, gpus):
             self.bookings.set_idle(booking, None)
             return
-        since = booking.idle.since if booking.idle else now
-        watched = all(gpus.values())
+        if not all(worker.ready for worker in gpus):  # The server has just restarted.
+            if booking.idle:
+                self.bookings.set_idle(booking, replace(booking.idle, release_at=None))
+            return
+        watched = all(_watches(worker, ids) for worker, ids in gpus.items())
+        idle = booking.idle or Idle(now, watched)
+        if watched and not idle.watched:  # It may have been in use until this moment.
+            idle = Idle(now, watched)
         release_at = None
         after = self.policy.release_after
-        may_release = watched or self.policy.release_unwatched
-        if after is not None and may_release and all(worker.ready for worker in gpus):
+        if after is not None and (watched or self.policy.release_unwatched):
             back_at = max(worker.back_at for worker in gpus)
-            release_at = max(since + after, back_at + min(after, WATCH_SECONDS))
-            if booking.idle and release_at <= now < (booking.idle.release_at or -inf):
-                release_at = booking.idle.release_at  # It has been put off.
-        self.bookings.set_idle(booking, Idle(since, watched, release_at))
+            release_at = max(idle.since + after, back_at + min(after, WATCH_SECONDS))
+            if release_at <= now < (idle.release_at or -inf):
+                release_at = idle.release_at  # It has been put off.
+        self.bookings.set_idle(booking, Idle(idle.since, watched, release_at))
 
     def _is_in_use(self, booking: Booking, gpus: dict[Worker, tuple[str, ...]]) -> bool:
         partition = self.calendar.partitions.get(booking.id)
@@ -99,3 +104,8 @@ class IdleBookings:
         if any(holder and booking.spec.account in holder.accounts for holder in holders):
             return True
         return self.clock.now < (booking.alive_until or -inf)
+
+
+def _watches(worker: Worker, gpus: tuple[str, ...]) -> bool:
+    """Whether a worker would see that its part of a booking is used by hand."""
+    return bool(gpus) and worker.gpu_problems.unwatched.keys().isdisjoint(gpus)
