@@ -35,6 +35,7 @@ class Scenario:
         self.cluster, self.random, self.jobs, self.bookings = cluster, random.Random(seed), [], []
         self.fallible, self.modes = fallible, modes
         self.promises = [self.book, self.change_booking, self.promise, self.promise]
+        self.promises.append(self.work_in_booking)
         queue = self.random.choice(["fair", "fair", "easy", "fcfs", "conservative"])
         cluster.use(queue, idle=IdlePolicy(release_after=10 if seed % 8 == 2 else None))
         for name in "abc"[: self.random.randint(1, 3)]:
@@ -127,7 +128,31 @@ class Scenario:
             kinds += [{"in_": booking, "user": booking.spec.user, "cpus": 1, "memory": 0}] * 2
         self.submit(**pick(kinds), force=pick([False, True]))
 
-    def book(self):
+    def work_in_booking(self):
+        """A job that fits in one of the latest bookings, and more often than not has a deadline."""
+        pick, now = self.random.choice, self.cluster.wall_time
+        standing = [x for x in self.bookings[-3:] if x.end > now + 20 and x.ended is None]
+        if not standing:
+            self.book(duration=pick([150, 400]))
+            return
+        booking = pick(standing)
+        held = booking.nodes[0].needs
+        terms = {
+            "cpus": self.random.randint(1, held.cpus),
+            "memory": pick([0, min(held.memory, GB)]),
+            "gpus": pick([0, 0.25, held.gpus]) if held.gpus else 0,
+            "gpu_memory": 0,
+            "models": (),
+            "nodes": pick([1, len(booking.nodes)]),
+            "resources": (),
+        }
+        if self.random.random() < 0.65:
+            seconds = pick([0.05, 3, 18])
+            terms |= {"time": 20, "run": seconds, "tasks": pick([1, 1, 3, 8])}
+            terms["deadline"] = max(booking.start, now) + pick([25, 70, 150, 3000])
+        self.submit(in_=booking, user=booking.spec.user, force=pick([False, True]), **terms)
+
+    def book(self, duration=None):
         pick, now = self.random.choice, self.cluster.wall_time
         terms = {
             "cpus": pick([1, 2, 4]),
@@ -143,7 +168,7 @@ class Scenario:
             booking = self.cluster.book(
                 user=pick(["u", "v"]),
                 start=pick([None, now, now + 1, now + 10, now + 90]),
-                duration=pick([3, 20, 100]),
+                duration=duration or pick([3, 20, 100]),
                 force=pick([False, True]),
                 movable="gpu_ids" not in terms and self.random.random() < 0.8,
                 allowance=Allowance(cpu_time=pick([None, None, 500])),

@@ -7,6 +7,7 @@ import os
 
 import pytest
 
+from headway.core.reasons import story
 from tests.cluster import Cluster
 from tests.scenario import Scenario
 
@@ -90,6 +91,20 @@ def test_no_accepted_promise_is_late_and_no_refusal_leaves_a_trace(cluster, seed
         assert job.promise in (None, "met"), job.story
     for booking in scenario.bookings:
         assert booking.promise == ("met" if booking.state == "ended" else None)
+    scenario.check_bookings_had_their_room()
+
+
+@pytest.mark.parametrize("seed", SEEDS[::6])
+def test_deadlines_in_bookings_are_kept_through_all_that_changes_those(cluster, seed):
+    scenario = Scenario(cluster, seed, fallible=False)
+    changes = [scenario.book, scenario.change_booking, scenario.promise, cluster.restart_server]
+
+    scenario.play([scenario.work_in_booking] * 5 + [scenario.submit, scenario.request, *changes])
+    scenario.calm_down()
+
+    for job in scenario.jobs:
+        assert job.promise in (None, "met"), job.story
+        assert story.DeadlineChanged("at_risk") not in job.story
     scenario.check_bookings_had_their_room()
 
 

@@ -52,6 +52,10 @@ class Invariants:
         self._check_indexes()
         for partition in (self.calendar, *self.calendar.partitions.values()):
             self._check_partition(partition)
+        for id in self.bookings.by_id:
+            nodes = self.calendar.reservations_of_booking(id)
+            unopened = (self.calendar.inside(node) for node in nodes if not node.is_open)
+            self._check_timelines([*filter(None, unopened)])
         for lease in self.calendar.leases.values():
             self._check_lease(lease)
         for job in self.jobs.by_id.values():
@@ -88,8 +92,13 @@ class Invariants:
         timelines = partition.timelines
         assert partition.open == {id: x for id, x in timelines.items() if cpus_in(x.free_now)}
         assert partition.free_cpus == sum(cpus_in(x.free_now) for x in timelines.values())
-        free = {timeline: timeline.idle() for timeline in timelines.values()}
-        reclaimable = {timeline: timeline.idle() for timeline in timelines.values()}
+        self._check_timelines([*timelines.values()])
+
+    def _check_timelines(self, timelines: list[WorkerTimeline]) -> None:
+        if not timelines:
+            return
+        free = {timeline: timeline.idle() for timeline in timelines}
+        reclaimable = {timeline: timeline.idle() for timeline in timelines}
         held: dict[WorkerTimeline, list[Entry]] = {timeline: [] for timeline in free}
         entries: list[Entry] = [
             *self.calendar.leases.values(),
@@ -171,6 +180,8 @@ class Invariants:
     def _check_bookings(self) -> None:
         for reservation in self.calendar.reservations.values():
             assert reservation.job or reservation.booking in self.bookings.by_id
+            if reservation.job:
+                self._check_in_its_booking(reservation)
         for id, booking in self.bookings.by_id.items():
             held = self.calendar.reservations_of_booking(id)
             assert all(each.schedule.end == booking.end for each in held), booking
@@ -183,6 +194,17 @@ class Invariants:
                 assert inner is None or inner.capacity == inner.held_by(each), booking
             partition = self.calendar.partitions.get(id) or Partition()
             assert partition.timelines.keys() == {each.worker for each in held if each.is_open}
+
+    def _check_in_its_booking(self, reservation: Reservation) -> None:
+        booking = self.bookings.of(self.jobs[reservation.job])
+        assert reservation.inside == (booking.id if booking else 0), reservation
+        if booking:
+            nodes = {
+                x.worker: x.schedule for x in self.calendar.reservations_of_booking(booking.id)
+            }
+            for place in reservation.places:
+                assert nodes[place.worker].start <= reservation.schedule.start, reservation
+                assert reservation.schedule.end <= booking.end, reservation
 
     def _check_deadlines(self) -> None:
         jobs, groups = self.jobs, self.jobs.deadline_groups

@@ -191,7 +191,9 @@ class Scheduler:
         for booking in snapshot.bookings:
             parts.queues.open(booking.id)
             parts.timers.set(Subject.BOOKING, booking.id, now)
-        for reservation in snapshot.reservations:
+        for reservation in sorted(snapshot.reservations, key=lambda each: each.inside):
+            if reservation.inside:
+                parts.calendar.timelines_to_plan_in(reservation.inside)
             parts.calendar.restore(reservation)
             parts.publishing.follow_reservation(reservation.id, reservation)
             if reservation.booking and reservation.is_open:

@@ -49,6 +49,7 @@ from headway.core.pilots.prospects import Prospects
 from headway.core.policies import Policies
 from headway.core.promises.admission import DeadlineAdmission
 from headway.core.promises.allowances import Allowances
+from headway.core.promises.booked_deadlines import BookedDeadlines
 from headway.core.promises.booking_admission import BookingAdmission
 from headway.core.promises.bookings import BookingReconciler
 from headway.core.promises.coverage import Coverage
@@ -189,8 +190,18 @@ class Parts:
         obstacles = Obstacles(clock, calendar, jobs, bookings, roster, eligibility, planning)
         extras = Extras(clock, calendar, jobs, bookings, roster, policies)
         allowances = Allowances(clock, bookings, extras)
+        booked_deadlines = BookedDeadlines(calendar, jobs, bookings, planning, obstacles)
         booking_admission = BookingAdmission(
-            clock, calendar, jobs, roster, eligibility, planning, obstacles, extras, allowances
+            clock,
+            calendar,
+            jobs,
+            roster,
+            eligibility,
+            planning,
+            obstacles,
+            extras,
+            allowances,
+            booked_deadlines,
         )
         deadline_admission = DeadlineAdmission(
             clock, calendar, jobs, bookings, eligibility, planning, obstacles
@@ -215,6 +226,7 @@ class Parts:
             planning,
             mover,
             extras,
+            booked_deadlines,
             policies.host,
         )
         self.restart_warnings = RestartWarnings(
@@ -244,7 +256,7 @@ class Parts:
 
         # Passes
         self.reserved_starts = ReservedStarts(
-            clock, calendar, jobs, roster, inputs, launcher, mover, policies.host
+            clock, calendar, jobs, queues, roster, inputs, launcher, mover, policies.host
         )
         resuming = self.resuming = Resuming(clock, calendar, jobs, roster, backfill_state, pauses)
         self.sparing = Sparing(
@@ -418,6 +430,7 @@ class Parts:
             allowances,
             booking_admission,
             booking_reconciler,
+            booked_deadlines,
         )
         roster_requests = RosterRequests(
             calendar,

@@ -56,6 +56,18 @@ def describe_obstacle(obstacle: obstacles.Obstacle, time: TimeWriter) -> str:
             if staging_seconds:
                 limits += f", and {format_duration(staging_seconds)} to fetch inputs"
             return f"{subject} may take {format_duration(seconds)}, {limits}."
+        case obstacles.BookingBeginsLate(booking, start, seconds):
+            return (
+                f"b{booking} begins at {time(start)}, and the job may then take "
+                f"{format_duration(seconds)}, at the full --time and --grace."
+            )
+        case obstacles.BookingEndsTooSoon(booking, end, needed_until, dependency):
+            subject = f"It waits for job {dependency}, which" if dependency else "It"
+            other_remedy = "" if dependency else ", or leave out --in"
+            return (
+                f"{subject} may run until {time(needed_until)}, and must fit in b{booking}, which "
+                f"ends at {time(end)}. Make that longer with `headway extend`{other_remedy}."
+            )
         case obstacles.DependenciesEndLate(jobs, end):
             late = f"may not end until {time(end)}" if end < inf else "cannot be planned"
             return (
@@ -86,8 +98,9 @@ def _describe_held(held: obstacles.Held, time: TimeWriter) -> str:
     interval = _interval(held.start, held.end, time)
     needed = describe_amount(held.kind, held.needed, held.each_gpu)
     free = describe_room(held.kind, held.free, held.each_gpu)
+    place = f"b{held.booking} on {held.worker}" if held.booking else held.worker
     return (
-        f"It needs {needed}, and {interval} {held.worker} has "
+        f"It needs {needed}, and {interval} {place} has "
         f"{only(held.free)}{free} free ({_list_holders(held, held.kind, time)})."
     )
 

@@ -190,13 +190,26 @@ def _of_promise(refusal: refusals.PromiseRefusal, time: TimeWriter) -> str:
             )
         case refusals.BookingAtRisk(booking, risk):
             return f"b{booking} is at risk, and cannot be extended. {describe_risk(risk)}"
+        case refusals.NoDeadlineInBooking(booking, risk):
+            return (
+                f"b{booking} is at risk, so no deadline can be promised in it. "
+                f"{describe_risk(risk)}"
+            )
+        case refusals.BookingHoldsDeadline(booking, job, deadline, restarts):
+            cause = (
+                f"With this change, b{booking} would lack the room that job {job} needs for its "
+                f"deadline of {time(deadline)}."
+            )
+            if restarts:
+                return f"{cause} {describe_obstacle(restarts, time)}"
+            return f"{cause} Choose times that leave it that room, or cancel the job first."
         case refusals.DependencyUnplannable(job, cause, booking):
             causes = {
                 "no_time_limit": (
                     f"has no --time. Give it one with `headway update {job} --time DURATION`"
                 ),
                 "paused": f"is paused. `headway resume {job}` lets it go on",
-                "in_booking": f"runs in b{booking}, where nothing is planned ahead",
+                "in_booking": f"runs in b{booking}. Nothing can be planned in another's booking",
             }
             return f"It waits for job {job}, which {causes[cause]}."
         case refusals.CannotMeetDeadline():

@@ -34,6 +34,8 @@ class Work(NamedTuple):
     max_parallel: int | None = None
     busy: Sequence[RunSchedule] = ()
     """With `max_parallel`: the schedule of each of the job's slots that runs already."""
+    inside: int = 0
+    """The booking in which they run."""
 
 
 class Block(NamedTuple):
@@ -45,6 +47,7 @@ class Block(NamedTuple):
     rounds: int
     until: float = inf
     """When the room ends."""
+    inside: int = 0
 
     def rounds_by(self, time: float, span: float) -> int:
         return max(min(self.rounds, floor((time - self.start) / span)), 0)
@@ -131,7 +134,7 @@ class BlockFinder:
         work = self._work
         lines = [(self._parallel, width)] if self._parallel else []
         for place in places:
-            timeline = self._calendar.timelines[place.worker]
+            timeline = self._calendar.timelines_in(work.inside)[place.worker]
             if timeline not in self._lines:
                 self._lines[timeline] = self._view(timeline).copy()
             lines.append(
@@ -141,7 +144,9 @@ class BlockFinder:
         rounds = floor(min((until - start) / work.span, work.tasks))
         for line, amounts in lines:
             line.take(start, start + rounds * work.span, amounts)
-        return Block(places=places, start=start, width=width, rounds=rounds, until=until)
+        return Block(
+            places=places, start=start, width=width, rounds=rounds, until=until, inside=work.inside
+        )
 
 
 def earliest_end(blocks: Sequence[Block], work: Work) -> float:
@@ -162,7 +167,9 @@ def earliest_end(blocks: Sequence[Block], work: Work) -> float:
 def reserve_block(calendar: Calendar, job: int, block: Block, span: float) -> Reservation:
     schedule = RunSchedule.continuous(block.start, block.start + block.rounds * span)
     tasks = block.width * block.rounds
-    return calendar.reserve(block.places, schedule, job=job, width=block.width, tasks=tasks)
+    return calendar.reserve(
+        block.places, schedule, job=job, width=block.width, tasks=tasks, inside=block.inside
+    )
 
 
 def take_rounds(
@@ -173,7 +180,7 @@ def take_rounds(
     taken = left = reservation.places
     if slots < reservation.width:
         (place,) = reservation.places
-        timeline = calendar.timelines[place.worker]
+        timeline = calendar.timelines_in(reservation.inside)[place.worker]
         free = timeline.layout.gpus_with_room(timeline.free_now, place.needs.each_gpu)
         gpus = sorted(place.devices, key=lambda gpu: gpu not in free)
         cut = slots * place.needs.gpus
@@ -186,13 +193,14 @@ def take_rounds(
             job=reservation.job,
             width=width,
             tasks=width * reservation.rounds,
+            inside=reservation.inside,
         )
     if rounds == reservation.rounds:
         return None
     start = reservation.schedule.start
     if front:
         start += rounds * reservation.round_seconds
-    rest = Block(taken, start, slots, reservation.rounds - rounds)
+    rest = Block(taken, start, slots, reservation.rounds - rounds, inside=reservation.inside)
     return reserve_block(calendar, reservation.job, rest, reservation.round_seconds)
 
 

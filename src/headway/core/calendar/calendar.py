@@ -20,6 +20,7 @@ from headway.core.calendar.leases import (
     Lease,
     LeaseChanges,
     Move,
+    Place,
     Places,
     Reservation,
 )
@@ -44,6 +45,8 @@ class Calendar(Partition):
         self._partitions: dict[int, Partition] = {}
         self.partitions: Final[Mapping[int, Partition]] = self._partitions
         """The partition of each booking that has an open reservation."""
+        self._insides: dict[int, dict[str, WorkerTimeline]] = {}
+        """The timelines of each booking, by worker. Those that are not open serve only to plan."""
         self._leases: dict[int, Lease] = {}
         self.leases: Final[Mapping[int, Lease]] = self._leases
         self._preempted: dict[int, Lease] = {}
@@ -79,19 +82,44 @@ class Calendar(Partition):
 
     def open_partition(self, reservation: Reservation) -> None:
         """Give a booking's partition its timeline on the worker of one open reservation."""
-        outer = self.timelines[reservation.worker]
-        inner = WorkerTimeline(
-            outer.worker, outer.name, outer.traits, outer.layout, outer.held_by(reservation)
-        )
+        inner = self._timeline_for(reservation)
         self._partitions.setdefault(reservation.booking, Partition()).add_timeline(inner)
 
     def close_partition(self, booking: int) -> None:
+        """Call it once the booking's reservations are gone. Its jobs' stay, in the same room."""
+        for reservation in self.reservations_in(booking):
+            self.release(reservation)
+            self.restore(replace(reservation, inside=0))
         self._partitions.pop(booking, None)
+        self._insides.pop(booking, None)
 
-    def inside(self, reservation: Reservation) -> WorkerTimeline | None:
-        """The timeline that a booking's reservation stands for, once it has one."""
-        partition = self._partitions.get(reservation.booking)
-        return partition.timelines.get(reservation.worker) if partition else None
+    def remove_node(self, node: Reservation) -> None:
+        """Take a booking off one worker for good, with all that is planned in it there."""
+        if inner := self.inside(node):
+            for reservation in _by_id(inner.reservations):
+                self.release(reservation)
+            del self._insides[node.booking][node.worker]
+        self.release(node)
+        if node.is_open:
+            self._partitions[node.booking].remove_timeline(node.worker)
+
+    def inside(self, node: Reservation) -> WorkerTimeline | None:
+        """The timeline that a booking's reservation stands for, if it is open or has a plan."""
+        inner = self._insides.get(node.booking, {}).get(node.worker)
+        return inner if inner and (node.is_open or inner.reservations) else None
+
+    def timelines_to_plan_in(self, booking: int) -> list[WorkerTimeline]:
+        """A timeline for each node of a booking, open or not. None of them shows its times."""
+        return [self._timeline_for(node) for node in self.reservations_of_booking(booking)]
+
+    def timelines_in(self, booking: int) -> Mapping[str, WorkerTimeline]:
+        """Where to look up the places of what is planned in a booking or, with 0, in none."""
+        return self._insides[booking] if booking else self.timelines
+
+    def reservations_in(self, booking: int) -> list[Reservation]:
+        """Those of the jobs in a booking."""
+        timelines = self._insides.get(booking, {}).values()
+        return _by_id({id: each for x in timelines for id, each in x.reservations.items()})
 
     def leases_in(self, booking: int) -> list[Lease]:
         timelines = self._partitions.get(booking, Partition()).timelines.values()
@@ -153,6 +181,7 @@ class Calendar(Partition):
         booking: int = 0,
         width: int = 1,
         tasks: int = 0,
+        inside: int = 0,
     ) -> Reservation:
         self._on_undo(partial(setattr, self, "_last_reservation", self._last_reservation))
         reservation = Reservation(
@@ -163,6 +192,7 @@ class Calendar(Partition):
             booking=booking,
             width=width,
             tasks=tasks,
+            inside=inside,
         )
         self.restore(reservation)
         return reservation
@@ -198,7 +228,14 @@ class Calendar(Partition):
         return changed
 
     def move(self, moves: Sequence[Move]) -> None:
-        """Move bookings all at once. A node that has been released is entered again."""
+        """Move bookings all at once, with what is planned in them.
+
+        A node that has been released is entered again.
+        """
+        bookings = dict.fromkeys(node.booking for node, _ in moves)
+        planned = [each for booking in bookings for each in self.reservations_in(booking)]
+        for reservation in planned:
+            self.release(reservation)
         for node, _ in moves:
             if node.id in self._reservations:
                 self.release(node)
@@ -206,6 +243,8 @@ class Calendar(Partition):
             self.restore(replace(node, places=(place,)))
             self._moved.append(node)
             self._on_undo(self._moved.pop)
+        if planned:
+            self._carry_along(planned, moves)
 
     def resize(self, reservation: Reservation, needs: Needs) -> None:
         """Change a booking's CPUs and memory on one worker. What it gains or loses must be free."""
@@ -215,7 +254,7 @@ class Calendar(Partition):
         self.release(reservation)
         self.restore(changed := replace(reservation, places=(replace(place, needs=needs),)))
         if inner := self.inside(changed):
-            self._resize_inside(self._partitions[changed.booking], inner, inner.held_by(changed))
+            self._resize_inside(changed.booking, inner, inner.held_by(changed))
 
     def reservations_of_job(self, job: int) -> list[Reservation]:
         return _by_id(self._by_job.get(job, {}))
@@ -255,8 +294,9 @@ class Calendar(Partition):
         """A lease in a booking is on that booking's timelines, and after it on the main ones."""
         footprints = []
         booked_until = entry.booked_until if isinstance(entry, Lease) else -inf
+        timelines = self.timelines if isinstance(entry, Lease) else self.timelines_in(entry.inside)
         for place in entry.places:
-            timeline = self.timelines[place.worker]
+            timeline = timelines[place.worker]
             running = timeline.layout.vector(place.needs, entry.width, place.devices)
             footprints.append(Footprint(timeline, booked_until, inf, running))
             if booked_until > -inf:
@@ -310,11 +350,56 @@ class Calendar(Partition):
             return self._by_job, reservation.job
         return self._by_booking, reservation.booking
 
-    def _resize_inside(self, partition: Partition, inner: WorkerTimeline, size: Vector) -> None:
-        self._on_undo(partial(self._resize_inside, partition, inner, inner.capacity))
+    def _timeline_for(self, node: Reservation) -> WorkerTimeline:
+        """A node's timeline. An empty one may date from before the node changed, and is renewed."""
+        outer, timelines = self.timelines[node.worker], self._insides.setdefault(node.booking, {})
+        size, old = outer.held_by(node), timelines.get(node.worker)
+        if old and old.capacity == size and old.traits is outer.traits:
+            if not node.is_open:
+                self.withhold(old, outer.layout.withheld)
+            return old
+        if old:
+            assert not (old.leases or old.reservations), node
+            self._on_undo(partial(timelines.__setitem__, node.worker, old))
+        new = WorkerTimeline(outer.worker, outer.name, outer.traits, outer.layout, size)
+        timelines[node.worker] = new
+        return new
+
+    def _carry_along(self, planned: list[Reservation], moves: Sequence[Move]) -> None:
+        """Enter jobs' reservations again, on the workers and GPUs that their bookings moved to."""
+        workers: dict[tuple[int, str], str] = {}
+        gpus: dict[tuple[int, str], dict[str, str]] = {}
+        for node, place in moves:
+            workers[node.booking, node.worker] = place.worker
+            pairs = zip(self._by_kind(node.places[0]), self._by_kind(place), strict=True)
+            gpus[node.booking, node.worker] = dict(pairs)
+
+        def moved(booking: int, place: Place) -> Place:
+            if (key := (booking, place.worker)) not in workers:
+                return place
+            devices = tuple(replace(x, device=gpus[key][x.device]) for x in place.devices)
+            return Place(workers[key], place.needs, devices)
+
+        for booking in dict.fromkeys(each.inside for each in planned):
+            self.timelines_to_plan_in(booking)
+        for each in planned:
+            self.restore(replace(each, places=tuple(moved(each.inside, x) for x in each.places)))
+
+    def _by_kind(self, place: Place) -> list[str]:
+        """A place's GPUs, in an order in which they pair with those of an equal place."""
+        spec_of = self.timelines[place.worker].layout.offer.spec_of
+        return sorted(place.gpus, key=lambda gpu: (spec_of(gpu).memory, spec_of(gpu).model))
+
+    def _recount(self, booking: int, timeline: WorkerTimeline, free_cpus_before: int) -> None:
+        partition = self._partitions.get(booking) if timeline.booked else self
+        if partition and timeline.worker in partition.timelines:
+            partition.recount(timeline, free_cpus_before)
+
+    def _resize_inside(self, booking: int, inner: WorkerTimeline, size: Vector) -> None:
+        self._on_undo(partial(self._resize_inside, booking, inner, inner.capacity))
         free_cpus = inner.free_cpus
         inner.resize(size)
-        partition.recount(inner, free_cpus)
+        self._recount(booking, inner, free_cpus)
         self._freed.append(inner)
 
     def _on_undo(self, step: Callable[[], object]) -> None:
@@ -340,7 +425,7 @@ class Calendar(Partition):
             timeline = footprint.timeline
             free_cpus = timeline.free_cpus
             timeline.mark_reservation(reservation, footprint, sign)
-            self.recount(timeline, free_cpus)
+            self._recount(reservation.inside, timeline, free_cpus)
             if sign < 0:
                 self._freed.append(timeline)
 
@@ -354,6 +439,6 @@ def _set(lease: Lease, fields: Mapping[str, object]) -> None:
         setattr(lease, name, value)
 
 
-def _by_id(reservations: dict[int, Reservation]) -> list[Reservation]:
+def _by_id(reservations: Mapping[int, Reservation]) -> list[Reservation]:
     """No decision may rest on the order of a dictionary, which an undone trial does not restore."""
     return [reservations[id] for id in sorted(reservations)]

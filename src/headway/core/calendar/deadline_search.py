@@ -11,6 +11,7 @@ The search tries, in turn:
 """
 
 from collections.abc import Sequence
+from functools import partial
 from math import ceil, inf
 from typing import NamedTuple
 
@@ -70,6 +71,10 @@ class DeadlineSearch:
         self._preemptor.add_effort(len(self._timelines) + 10 * len(blocks))
         return blocks
 
+    def _timelines_of(self, block: Block) -> list[WorkerTimeline]:
+        timelines = self._calendar.timelines_in(block.inside)
+        return [timelines[place.worker] for place in block.places]
+
     def _fill_free_room(self, work: Work) -> int:
         """Returns how many tasks found none."""
         blocks = self._blocks(packing.as_free, work)
@@ -102,7 +107,7 @@ class DeadlineSearch:
                 if work.tasks <= 0 or preemptor.effort > MAX_EFFORT:
                     trim(self._calendar, work.job, -work.tasks)
                     return work.tasks <= 0
-            lines = (self._calendar.timelines[place.worker].free for place in blocks[0].places)
+            lines = (timeline.free for timeline in self._timelines_of(blocks[0]))
             work = work._replace(start=min(line.next_change(blocks[0].start) for line in lines))
             if work.start == inf:
                 break
@@ -118,7 +123,7 @@ class DeadlineSearch:
             rounds = min(block.rounds, ceil(work.tasks / width))
             timelines = self._timelines
             if width * rounds < work.tasks:
-                timelines = [self._calendar.timelines[place.worker] for place in block.places]
+                timelines = self._timelines_of(block)
             starts = [block.start]
             if late:
                 slack = work.due - block.start - rounds * work.span
@@ -126,7 +131,9 @@ class DeadlineSearch:
                 latest = min(block.until, work.due - margin) - rounds * work.span
                 starts = [latest, *starts] if latest > block.start else starts
             for start in starts:
-                if self._reserve(preemptor, work, timelines, Block((), start, width, rounds)):
+                if self._reserve(
+                    preemptor, work, timelines, Block((), start, width, rounds, inside=work.inside)
+                ):
                     return width * rounds
             width //= 2
         return 0
@@ -156,20 +163,21 @@ class DeadlineSearch:
             if start + work.span > work.due or start == inf:
                 break
             footprints = self._calendar.footprints(
-                Reservation(0, places, RunSchedule.continuous(start, start))
+                Reservation(0, places, RunSchedule.continuous(start, start), inside=work.inside)
             )
             runs, whole = FreeSpace(footprints, view=view).slices(
                 start, work.span, slicing.overhead
             )
-            if whole and runs[-1][1] <= work.due and self._enter(work.job, places, runs, slicing):
+            if whole and runs[-1][1] <= work.due and self._enter(work, places, runs, slicing):
                 return True
             start = min(view(footprint.timeline).next_change(start) for footprint in footprints)
             if start == inf:
                 break
         return False
 
-    def _enter(self, job: int, places: Places, runs: list[Interval], slicing: Slicing) -> bool:
+    def _enter(self, work: Work, places: Places, runs: list[Interval], slicing: Slicing) -> bool:
         calendar, pieces = self._calendar, []
+        reserve = partial(calendar.reserve, job=work.job, tasks=1, inside=work.inside)
         schedule = RunSchedule(
             start=runs[0][0],
             end=runs[-1][1],
@@ -181,17 +189,15 @@ class DeadlineSearch:
             for run in runs:
 
                 def enter(places: Places, run: Interval = run) -> None:
-                    pieces.append(
-                        calendar.reserve(places, RunSchedule.continuous(*run), job=job, tasks=1)
-                    )
+                    pieces.append(reserve(places, RunSchedule.continuous(*run)))
 
-                if not self._preemptor.reserve(Exactly(calendar, places), *run, enter):
+                if not self._preemptor.reserve(Exactly(calendar, places, work.inside), *run, enter):
                     return False
             space = FreeSpace(calendar.footprints(pieces[0]))
             for piece in pieces:
                 calendar.release(piece)
             if space.keeps_through(schedule) == inf:
-                calendar.reserve(places, schedule, job=job, tasks=1)
+                reserve(places, schedule)
                 trial.keep_if(True)
         return trial.kept
 

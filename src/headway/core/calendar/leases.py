@@ -83,6 +83,8 @@ class Reservation(Struct, frozen=True, omit_defaults=True):
     booking: int = 0
     width: int = 1
     tasks: int = 0
+    inside: int = 0
+    """For a job's: the booking on whose timelines it is, in place of the main ones."""
 
     @property
     def worker(self) -> str:

@@ -85,10 +85,10 @@ class Anywhere:
 
 
 class Exactly:
-    def __init__(self, calendar: Calendar, places: Places) -> None:
+    def __init__(self, calendar: Calendar, places: Places, inside: int = 0) -> None:
         self.count = len(places)
         self.timelines: Sequence[WorkerTimeline] = [
-            calendar.timelines[place.worker] for place in places
+            calendar.timelines_in(inside)[place.worker] for place in places
         ]
         self._places = places
         self._vectors = {
@@ -232,12 +232,13 @@ class Preemptor:
                 yield timeline
 
     def _preemptions(
-        self, rules: PreemptionRules, timelines: Iterable[WorkerTimeline], start: float, end: float
+        self, rules: PreemptionRules, timelines: Sequence[WorkerTimeline], start: float, end: float
     ) -> list[_Preemption]:
         found = []
         leases = {lease.id: lease for timeline in timelines for lease in timeline.leases.values()}
+        in_booking = any(timeline.booked for timeline in timelines)
         for lease in leases.values():
-            schedule, at = lease.schedule, max(start, lease.booked_until)
+            schedule, at = lease.schedule, start if in_booking else max(start, lease.booked_until)
             if (
                 at >= min(end, schedule.end)
                 or lease.is_being_evicted(self.now)

@@ -1,7 +1,8 @@
 """One worker's part of the calendar, and partitions of such parts.
 
 The whole calendar is a partition. So is each active booking: it has timelines of its own, as large
-as its reservations, on which the work that was submitted into it is placed.
+as its reservations, on which the work that was submitted into it is placed. Deadlines are planned
+on those timelines even before the booking begins.
 """
 
 from collections.abc import Mapping

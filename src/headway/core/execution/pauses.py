@@ -23,6 +23,8 @@ def displacer_of(calendar: Calendar, lease: Lease, time: float) -> Displacer | N
         timeline = calendar.timelines[place.worker]
         if timeline.traits.until <= time:
             return Displacer("lifetime", worker=timeline.name)
+        if time < lease.booked_until:
+            timeline = calendar.timelines_in(lease.booking)[place.worker]
         for reservation in timeline.reservations_at(time):
             if reservation.booking:
                 return Displacer("booking", reservation.booking)

@@ -12,6 +12,7 @@ from headway.core.calendar.replanning import replan
 from headway.core.calendar.schedules import RunSchedule
 from headway.core.events import Accepted, Extend, Rebook
 from headway.core.promises.allowances import Allowances
+from headway.core.promises.booked_deadlines import BookedDeadlines
 from headway.core.promises.booking_admission import BookingAdmission, end_of
 from headway.core.promises.bookings import BookingReconciler
 from headway.core.promises.extras import Extras
@@ -43,6 +44,7 @@ class BookingChanges:
     allowances: Allowances
     admission: BookingAdmission
     reconciler: BookingReconciler
+    booked_deadlines: BookedDeadlines
 
     def on_extend(self, request: Extend) -> Accepted:
         booking = self.bookings.find(request.booking)
@@ -67,7 +69,7 @@ class BookingChanges:
         if moves:
             self._move(booking, request)
         elif (end := end_of(booking.start, request.end, request.duration)) <= booking.end:
-            self._shorten(booking, end)
+            self._shorten(booking, end, request.force)
         elif booking.spec.movable and not has_begun:
             self._move(booking, request)
         else:
@@ -89,7 +91,7 @@ class BookingChanges:
 
     # Shortening
 
-    def _shorten(self, booking: Booking, end: float) -> None:
+    def _shorten(self, booking: Booking, end: float, force: bool) -> None:
         """The tasks in it keep their schedules, in the room that it gives up.
 
         What was paused for it goes on in the rest of that room, as after a cancellation.
@@ -98,10 +100,17 @@ class BookingChanges:
             raise RefusalError(refusals.EndHasPassed(booking.id, end))
         if end == booking.end:
             return
-        self._set_end(self.calendar.reservations_of_booking(booking.id), end)
-        for lease in self.calendar.leases_in(booking.id):
-            schedule = replace(lease.schedule, kept_memory=0)
-            self.leases.amend(lease, booked_until=end, schedule=schedule)
+        inside = self.calendar.leases_in(booking.id)
+        with self.calendar.trial() as trial:
+            self.booked_deadlines.release(booking, after=end)
+            self._set_end(self.calendar.reservations_of_booking(booking.id), end)
+            for lease in inside:
+                schedule = replace(lease.schedule, kept_memory=0)
+                self.calendar.amend(lease, booked_until=end, schedule=schedule)
+            self.booked_deadlines.keep(booking, force=force)
+            trial.keep_if(True)
+        for lease in inside:
+            self.leases.mark_changed(lease)
         self.bookings.set_end(booking, end)
 
     def _warn_of_overruns(self, booking: Booking, old_start: float, old_end: float) -> list[Notice]:
@@ -152,11 +161,14 @@ class BookingChanges:
                     schedule = schedule.without(booking.end, end)
                 calendar.amend(lease, booked_until=end, schedule=schedule)
             request = Exactly(calendar, tuple(each.places[0] for each in held))
-            trial.keep_if(planner.reserve(request, booking.end, end, enter))
+            if not planner.reserve(request, booking.end, end, enter):
+                return False
             for lease in inside:
                 if lease.paused:
                     replan(calendar, lease, self.clock.now, last_resort=True)
-        return trial.kept
+            self.booked_deadlines.keep(booking, force=False)
+            trial.keep_if(True)
+        return True
 
     def _cannot_extend(
         self, planner: Planner, booking: Booking, end: float

@@ -106,13 +106,15 @@ class Submissions:
     def _promise(self, job: Job) -> list[Notice]:
         """Make whatever promise a job asks for, or refuse it."""
         if job.spec.booking:
-            return self._admit_into_booking(job)
+            warnings = self._admit_into_booking(job)
+            if job.spec.deadline is None:
+                return warnings
         if not _wants_promise(job.spec):
             return []
         before = self.obstacles.evictions()
         with self.jobs.tentatively(job):
             admit = self.immediate.admit if job.spec.immediate else self.deadlines.admit
-            self.extras.admit(lambda: admit(job))
+            self.extras.admit(lambda: admit(job), but=self.bookings.of(job))
         return self.obstacles.warn_of_restarts(before)
 
     def _admit_into_booking(self, job: Job) -> list[Notice]:

@@ -49,7 +49,13 @@ class AffectedPromises:
         )
 
     def move_off(self, timeline: WorkerTimeline, which: Callable[[Reservation], bool]) -> None:
-        """Have some of the jobs' reservations on a worker planned again elsewhere."""
+        """Have some of the jobs' reservations on a worker planned again elsewhere.
+
+        Those inside a booking are looked at with that booking.
+        """
+        for node in (x for x in timeline.reservations.values() if x.booking):
+            if self.calendar.reservations_in(node.booking):
+                self.bookings.mark_dirty(node.booking)
         for reservation in [x for x in timeline.reservations.values() if x.job and which(x)]:
             self.calendar.release(reservation)
             self.jobs.mark_dirty([reservation.job])

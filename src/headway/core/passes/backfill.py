@@ -414,7 +414,11 @@ class _Pass:
         schedule = best_schedule(
             self._parts.calendar, lease, self._now, evict=evict, overlay=overlay
         )
-        return schedule if schedule and schedule.first_stop > self._now else None
+        if schedule is None or schedule.first_stop <= self._now:
+            return None
+        # It could finish after a deadline that is planned in its booking, and so waits for that.
+        would_lose_work = lease.time is not None and lease.preempt is not Preempt.CHECKPOINT
+        return None if would_lose_work and schedule.evict_by < lease.booked_until else schedule
 
     def _launch(self, job: Job, lease: Lease, tasks: int, chosen: Sequence[int] = ()) -> None:
         self._parts.launcher.launch(job, lease, tasks, chosen)

@@ -23,6 +23,7 @@ from headway.core.reasons.moves import LetJobStart
 from headway.core.state.clock import Clock
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
+from headway.core.state.queues import Queues
 from headway.core.state.roster import Roster
 from headway.core.state.tasks import Stage
 from headway.model.jobs import Preempt
@@ -53,6 +54,7 @@ class ReservedStarts:
     clock: Clock
     calendar: Calendar
     jobs: Jobs
+    queues: Queues
     roster: Roster
     inputs: Inputs
     launcher: Launcher
@@ -60,7 +62,9 @@ class ReservedStarts:
     host_policy: HostPolicy
 
     def run(self) -> None:
-        if not (self.calendar.by_job and self.calendar.open) or self.roster.shutting_down:
+        if not self.calendar.by_job or self.roster.shutting_down:
+            return
+        if not any(x.open for x in (self.calendar, *self.calendar.partitions.values())):
             return
         reserved = (self.jobs[id] for id in self.calendar.by_job)
         jobs = [job for job in reserved if job.startable and not job.progress.paused]
@@ -72,18 +76,19 @@ class ReservedStarts:
                 tries += self._start_early(job)
 
     def _start_due(self, job: Job) -> None:
+        opened = self.queues.partition_of(job).timelines
         for reservation in self.calendar.reservations_of_job(job.id):
             if reservation.schedule.start <= self.clock.now and job.startable:
-                timelines = [self.calendar.timelines[place.worker] for place in reservation.places]
-                if all(
+                timelines = [opened[x.worker] for x in reservation.places if x.worker in opened]
+                if len(timelines) == len(reservation.places) and all(
                     x.traits.suits(job.shape) and self.roster[x.worker].ready for x in timelines
                 ):
                     self._start(job, reservation, timelines, is_due=True)
 
     def _start_early(self, job: Job) -> int:
         """Returns a measure of the effort that was spent in vain."""
-        shape = job.shape
-        usable = packing.usable(self.roster.ready_among(self.calendar.open.values()), shape)
+        shape, partition = job.shape, self.queues.partition_of(job)
+        usable = packing.usable(self.roster.ready_among(partition.open.values()), shape)
         with_room = [x for x in usable if packing.most_nodes(shape, x, x.free_now)]
         with_room = self.inputs.nearest_first(job, with_room)
         groups = [[timeline] for timeline in with_room]
@@ -95,9 +100,9 @@ class ReservedStarts:
                 if not self._start(job, reservation, group, is_due=False):
                     tries += 1
                     break
-        if job.deadline_jobs:
+        if job.deadline_jobs and partition is self.calendar:
             tries += self._start_in_place_of_bookings(job, with_room)
-        return tries + len(self.calendar.open) // 10
+        return tries + len(partition.open) // 10
 
     def _start_in_place_of_bookings(self, job: Job, hosts: list[WorkerTimeline]) -> int:
         """Start tasks early where bookings can move out of their way. Returns the vain effort."""
@@ -204,7 +209,7 @@ class ReservedStarts:
         job, reserved = start.job, start.reservation.places
         free = {timeline: timeline.free.least(-inf, start.end) for timeline in start.timelines}
         if start.is_due and start.reservation.width == 1:
-            request = Exactly(self.calendar, reserved)
+            request = Exactly(self.calendar, reserved, start.reservation.inside)
             fits = all(
                 request.parts_that_fit(timeline, amounts) for timeline, amounts in free.items()
             )

@@ -4,6 +4,7 @@ planner             finding room for one request, without breaking another promi
 coverage            whether a deadline is safe as things stand
 deadlines           keeping each deadline covered, and giving it its verdict
 bookings            keeping each booking's reservations, from its making to its end
+booked_deadlines    keeping the deadlines inside a booking, as that changes
 booking_search      finding room for a booking
 booking_admission   accepting or refusing a booking's times and place
 moves               which bookings may move, where to, and the record of each move

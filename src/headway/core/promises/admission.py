@@ -1,5 +1,6 @@
 """Accepting a deadline, or refusing it with the earliest one that could be promised."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from math import ceil, inf
@@ -12,8 +13,15 @@ from headway.core.promises.obstacles import RETYPING_SECONDS, Obstacles
 from headway.core.promises.planner import Planner, Planning
 from headway.core.reasons import refusals
 from headway.core.reasons.notices import Notice
-from headway.core.reasons.obstacles import DependenciesEndLate, Obstacle, TakesTooLong
-from headway.core.reasons.refusals import RefusalError
+from headway.core.reasons.obstacles import (
+    BookingBeginsLate,
+    BookingEndsTooSoon,
+    DependenciesEndLate,
+    Held,
+    Obstacle,
+    TakesTooLong,
+)
+from headway.core.reasons.refusals import Refusal, RefusalError
 from headway.core.state.bookings import Bookings
 from headway.core.state.clock import Clock
 from headway.core.state.job import Job
@@ -40,19 +48,13 @@ class DeadlineAdmission:
         if job.deadline <= self.clock.now:
             raise RefusalError(refusals.TimeHasPassed("deadline", job.deadline))
         for other in self.jobs.with_awaited(job)[:-1]:
-            self._check_plannable(other)
-        if not self.eligibility.usable(job.shape):
-            nowhere = self.eligibility.why_nowhere(job.shape)
-            raise RefusalError(refusals.NoWorkerToPromise("deadline", nowhere))
-        planner = self.planning.planner(force=spec.force)
-        if planner.cover(job):
-            return
-        obstacle: Obstacle | None = None
-        if not spec.force:
-            obstacle = self.obstacles.needs_force(lambda forced: forced.cover(job))
-        obstacle = obstacle or self._obstacle(planner, job)
-        earliest = self._earliest(planner, job)
-        raise RefusalError(refusals.CannotMeetDeadline(job.deadline, obstacle, earliest))
+            self._check_plannable(other, spec.user)
+        if not self.planning.usable(job):
+            raise RefusalError(self._nowhere(job))
+        booking = self.bookings.of(job)
+        # A booking would move without regard to a job that is not yet in it.
+        with self.bookings.planning(booking) if booking else nullcontext():
+            self._plan(job)
 
     def admit_change(self, job: Job, *, force: bool) -> list[Notice]:
         """Plan again for a job whose terms have changed. Call it in a trial, as it may refuse.
@@ -73,26 +75,69 @@ class DeadlineAdmission:
             self.calendar.release_job(job.id)
         return self.obstacles.warn_of_restarts(before)
 
-    def _check_plannable(self, job: Job) -> None:
+    def _plan(self, job: Job) -> None:
+        spec = job.spec
+        planner = self.planning.planner(force=spec.force)
+        if planner.cover(job):
+            return
+        obstacle: Obstacle | None = None
+        if not spec.force:
+            obstacle = self.obstacles.needs_force(lambda forced: forced.cover(job))
+        obstacle = obstacle or self._obstacle(planner, job)
+        earliest = self._earliest(planner, job)
+        raise RefusalError(refusals.CannotMeetDeadline(job.deadline, obstacle, earliest))
+
+    def _check_plannable(self, job: Job, user: str) -> None:
         if job.spec.time is None or any(lease.time is None for lease in job.leases.values()):
             raise RefusalError(refusals.DependencyUnplannable(job.id, "no_time_limit"))
         if job.progress.paused:
             raise RefusalError(refusals.DependencyUnplannable(job.id, "paused"))
-        if booking := self.bookings.of(job):
+        if (booking := self.bookings.of(job)) and booking.spec.user != user:
             raise RefusalError(refusals.DependencyUnplannable(job.id, "in_booking", booking.id))
 
+    def _nowhere(self, job: Job) -> Refusal:
+        if not (booking := self.bookings.of(job)):
+            return refusals.NoWorkerToPromise("deadline", self.eligibility.why_nowhere(job.shape))
+        if booking.risk:
+            return refusals.NoDeadlineInBooking(booking.id, booking.risk)
+        timelines = self.calendar.timelines_to_plan_in(booking.id)
+        nowhere = self.eligibility.why_nowhere(job.shape, timelines)
+        return refusals.NoWorkerToPromise("deadline", nowhere)
+
     def _obstacle(self, planner: Planner, job: Job) -> Obstacle:
+        for member in self.jobs.with_awaited(job):
+            if too_soon := self._booking_ends_too_soon(planner, member, member is job):
+                return too_soon
         least = planner.least_time(job)
         start = max(self.clock.now, job.spec.not_before or -inf)
         if start + least > job.deadline:
             return TakesTooLong(len(job.tasks), least, job.progress.staging)
+        opens, closes = self.planning.window(job)
+        if opens + least > job.deadline:
+            return BookingBeginsLate(job.spec.booking, start=opens, seconds=least)
+        start = max(start, opens)
         if others := self.jobs.awaited_by(job):
             ready = max(planner.soonest_end(other, self.clock.now) for other in others)
             if ready + least > job.deadline:
                 return DependenciesEndLate([other.id for other in others], ready)
             start = max(start, ready)
-        usable = self.eligibility.usable(job.shape)
-        return self.obstacles.find(planner, job.shape, usable, start, job.deadline)
+        usable, end = self.planning.usable(job), min(job.deadline, closes)
+        obstacle = self.obstacles.find(planner, job.shape, usable, start, end)
+        if isinstance(obstacle, Held):
+            return replace(obstacle, booking=job.spec.booking)
+        return obstacle
+
+    def _booking_ends_too_soon(self, planner: Planner, job: Job, is_own: bool) -> Obstacle | None:
+        """Whether a job's waiting tasks would outlast its booking, even with nothing else in it."""
+        booking = self.bookings.of(job)
+        if not (booking and (least := planner.least_time(job))):
+            return None
+        now = self.clock.now
+        ready = (planner.soonest_end(other, now) for other in self.jobs.awaited_by(job))
+        end = max(now, booking.start, job.spec.not_before or -inf, *ready) + least
+        if not booking.end < end < inf:
+            return None
+        return BookingEndsTooSoon(booking.id, booking.end, end, None if is_own else job.id)
 
     def _earliest(self, planner: Planner, job: Job) -> float | None:
         """The earliest deadline that would be accepted, to the minute as far as effort allows."""

@@ -11,6 +11,7 @@ from headway.core.calendar.leases import Place, Places
 from headway.core.calendar.timelines import WorkerTimeline
 from headway.core.execution.eligibility import Eligibility
 from headway.core.promises.allowances import Allowances
+from headway.core.promises.booked_deadlines import BookedDeadlines
 from headway.core.promises.booking_search import BookingSearch
 from headway.core.promises.extras import Extras
 from headway.core.promises.obstacles import Obstacles
@@ -43,6 +44,7 @@ class BookingAdmission:
     obstacles: Obstacles
     extras: Extras
     allowances: Allowances
+    booked_deadlines: BookedDeadlines
 
     def admit(
         self, id: int, spec: BookingSpec, allowance: Allowance, replaces: Booking | None = None
@@ -71,6 +73,8 @@ class BookingAdmission:
                     # A part of a GPU that is asked for by its memory has a size only by now.
                     held = self.calendar.reservations_of_booking(id)
                     holdings.check((x.places[0].granted for x in held), start, end, replaces)
+                    if replaces:
+                        self.booked_deadlines.keep(replaces, force=spec.force)
                     trial.keep_if(True)
             return trial.kept
 

@@ -34,8 +34,9 @@ class BookingSearch:
     """Whether no others will do."""
 
     def release(self) -> None:
-        """Take whatever the booking holds already off the calendar."""
-        for reservation in self.calendar.reservations_of_booking(self.booking):
+        """Take whatever the booking holds already off the calendar, with what is planned in it."""
+        planned = self.calendar.reservations_in(self.booking)
+        for reservation in (*planned, *self.calendar.reservations_of_booking(self.booking)):
             self.calendar.release(reservation)
 
     def reserve(self, planner: Planner, start: float, end: float) -> bool:

@@ -18,6 +18,7 @@ from headway.core.calendar.schedules import LATE_SECONDS, RunSchedule
 from headway.core.execution.eligibility import Eligibility
 from headway.core.membership.suitability import Suitability
 from headway.core.policies import HostPolicy
+from headway.core.promises.booked_deadlines import BookedDeadlines
 from headway.core.promises.deadlines import REVIEW_SECONDS
 from headway.core.promises.extras import Extras
 from headway.core.promises.moves import BookingMover
@@ -49,6 +50,7 @@ class BookingReconciler:
     planning: Planning
     mover: BookingMover
     extras: Extras
+    booked_deadlines: BookedDeadlines
     host_policy: HostPolicy
 
     def reconcile(self) -> None:
@@ -57,16 +59,20 @@ class BookingReconciler:
 
     def close(self, booking: Booking, state: BookingState) -> None:
         """End a booking. What is still in it becomes ordinary work."""
-        for reservation in self.calendar.reservations_of_booking(booking.id):
+        nodes = self.calendar.reservations_of_booking(booking.id)
+        for reservation in nodes:
             self.calendar.release(reservation)
-            self.suitability.withhold_used_gpus(self.roster[reservation.worker])
         for lease in self.calendar.leases_in(booking.id):
             schedule = replace(lease.schedule, kept_memory=0)
             self.leases.amend(lease, booking=0, booked_until=-inf, schedule=schedule)
         self.calendar.close_partition(booking.id)
+        for reservation in nodes:
+            self.suitability.withhold_used_gpus(self.roster[reservation.worker])
         self.bookings.close(booking, state, self.clock.now)
-        for job in self.queues.close(booking.id):
+        promised = [job for job in self.jobs.submitted_into(booking.id) if job.deadline_jobs]
+        for job in dict.fromkeys([*self.queues.close(booking.id), *promised]):
             self.jobs.note(job, story.LeftBooking(booking.id))
+            self.jobs.recheck_deadlines(job)
         self.timers.set(Subject.BOOKING, booking.id, inf)
 
     def hand_over(self, old: Worker, new: Worker) -> None:
@@ -108,6 +114,7 @@ class BookingReconciler:
             for reservation in held:
                 self.suitability.withhold_used_gpus(self.roster[reservation.worker])
         self.bookings.set_risk(booking, self._risk(booking, held, unopened))
+        self.booked_deadlines.recheck(booking)
 
         if unopened:
             self.bookings.mark_dirty(booking.id)
@@ -149,19 +156,24 @@ class BookingReconciler:
         return True
 
     def _release(self, reservation: Reservation) -> None:
-        self.calendar.release(reservation)
-        if reservation.booking and reservation.is_open:
-            self.calendar.partitions[reservation.booking].remove_timeline(reservation.worker)
+        if reservation.booking:
+            self.calendar.remove_node(reservation)
+        else:
+            self.calendar.release(reservation)
 
     def _relocate(self, booking: Booking) -> None:
         """Find room for each node that has lost its worker, and move displaced nodes back."""
         reservations = self.calendar.reservations_of_booking
         held = {self.roster[each.worker].name: each for each in reservations(booking.id)}
         moved: dict[moves.MoveCause, dict[BookedNode, BookedNode]] = defaultdict(dict)
+        # Going back is not worth undoing the plan of a deadline.
+        is_free_to_return = not (
+            self.clock.now >= booking.start or self.calendar.reservations_in(booking.id)
+        )
         for node, first in zip(booking.nodes, booking.first_nodes, strict=True):
             old = held.get(node.worker)
             is_lost = old is None or self.roster[old.worker].lost
-            may_return = node.worker != first.worker and self.clock.now < booking.start
+            may_return = node.worker != first.worker and is_free_to_return
             if not (is_lost or may_return) or (old and self._is_in_use(old)):
                 continue
             requests = self._alternatives(booking, [first, node], set(held), anywhere=is_lost)

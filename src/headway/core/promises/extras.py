@@ -113,7 +113,7 @@ class Extras:
             return True
         return beside_extras < inf and attempt_without(its_own, fewer_than=inf)
 
-    def admit(self, admission: Callable[[], None]) -> None:
+    def admit(self, admission: Callable[[], None], *, but: Booking | None = None) -> None:
         """The same as `give_way`, for an attempt that fails by raising its refusal."""
         refusals = []
 
@@ -125,7 +125,7 @@ class Extras:
                 return False
             return True
 
-        if not self.give_way(attempt):
+        if not self.give_way(attempt, but=but):
             raise refusals[-1]
 
     def attempt_without(self, attempt: Callable[[], bool], still_holds: Callable[[], bool]) -> bool:

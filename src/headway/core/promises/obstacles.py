@@ -191,7 +191,8 @@ class Obstacles:
             return None
         notice = None
         if isinstance(entry, Lease):
-            if entry.booked_until >= entry.schedule.end or (kind == "cpus" and entry.pausable):
+            stays_in_booking = entry.booked_until >= entry.schedule.end and not timeline.booked
+            if stays_in_booking or (kind == "cpus" and entry.pausable):
                 return None
             if entry.evictable and planner.may_evict(entry):
                 if start >= self.clock.now + entry.notice:

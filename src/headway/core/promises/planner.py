@@ -10,6 +10,7 @@ from heapq import nlargest
 from math import ceil, inf
 from operator import attrgetter
 
+from headway.core.calendar import packing
 from headway.core.calendar.availability import Availability
 from headway.core.calendar.blocks import Work
 from headway.core.calendar.calendar import Calendar
@@ -18,6 +19,7 @@ from headway.core.calendar.leases import Lease, Places
 from headway.core.calendar.packing import as_free
 from headway.core.calendar.preemption import PlacementRequest, Preemptor
 from headway.core.calendar.replanning import go_ahead
+from headway.core.calendar.schedules import Interval
 from headway.core.calendar.timelines import WorkerTimeline
 from headway.core.execution.eligibility import Eligibility
 from headway.core.execution.inputs import Inputs
@@ -53,6 +55,20 @@ class Planning:
     coverage: Coverage
     mover: BookingMover
     policies: Policies
+
+    def usable(self, job: Job) -> list[WorkerTimeline]:
+        """Where a job can be planned: in its booking if it has one, whether or not that is open."""
+        if not (booking := self.bookings.of(job)):
+            return self.eligibility.usable(job.shape)
+        timelines = self.calendar.timelines_to_plan_in(booking.id)
+        return packing.usable(self.roster.ready_among(timelines), job.shape)
+
+    def window(self, job: Job) -> Interval:
+        """When a job can be planned. It reads the calendar, on which changes are tried first."""
+        if not self.bookings.of(job):
+            return -inf, inf
+        nodes = [x.schedule for x in self.calendar.reservations_of_booking(job.spec.booking)]
+        return max((x.start for x in nodes), default=inf), min((x.end for x in nodes), default=-inf)
 
     def planner(self, *, force: bool, preempts: bool = True) -> "Planner":
         """Only with `force` may it restart an `auto` task, whoever's that is."""
@@ -137,7 +153,8 @@ class Planner:
         def has_room(timeline: WorkerTimeline, line: Availability) -> bool:
             layout = timeline.layout
             return any(
-                timeline.takes(job.shape)
+                not self._planning.bookings.of(job)
+                and timeline.takes(job.shape)
                 and layout.slots(timeline.capacity, job.needs)
                 and layout.earliest(line, self._now, job.least_span, job.needs) < due
                 for job in group
@@ -168,8 +185,8 @@ class Planner:
         if self.repair(deadline_job):
             return True
         group = self._jobs.with_awaited(deadline_job)
-        usable = self._planning.eligibility.usable
-        timelines = [*dict.fromkeys(x for job in group for x in usable(job.shape))]
+        usable = self._planning.usable
+        timelines = [*dict.fromkeys(x for job in group for x in usable(job))]
         movable = self._movable(timelines, self._now, deadline_job.deadline)
         if not (others := [job for job in movable if job is not deadline_job]):
             return False
@@ -239,7 +256,7 @@ class Planner:
         tasks = batches(job)[0].tasks
         if tasks <= 1:
             return job.work_left if tasks else 0.0
-        timelines = self._planning.eligibility.usable(job.shape)
+        timelines = self._planning.usable(job)
         slots = sum(x.layout.slots(x.capacity, job.needs) for x in timelines)
         width = min(slots // job.shape.count, job.spec.max_parallel or tasks)
         return job.work_left * ceil(tasks / max(width, 1))
@@ -295,7 +312,8 @@ class Planner:
             due = min(dues[job.id], own, *(self._calendar.first_reserved(x.id) for x in waiting))
             dues[job.id] = due
             for other in self._jobs.awaited_by(job):
-                dues[other.id] = min(dues.get(other.id, inf), due - self.least_time(job))
+                last_end = min(due, self._planning.window(job)[1])
+                dues[other.id] = min(dues.get(other.id, inf), last_end - self.least_time(job))
         return dues
 
     def _plan_job(self, job: Job, due: float, *, hurry: bool) -> bool:
@@ -304,10 +322,10 @@ class Planner:
             return False
         search = self._search(job)
         for work in self._unreserved_work(job, ready, due):
-            if work.span == inf or self._planning.bookings.of(job):
+            if work.span == inf:
                 return False
             if hurry:
-                work = work._replace(due=min(due, search.soonest_end(work)))
+                work = work._replace(due=min(work.due, search.soonest_end(work)))
             if not search.plan(work, _slicing(job), late=not hurry):
                 return False
         return True
@@ -316,6 +334,7 @@ class Planner:
         spec = job.spec
         reserved = sum(each.tasks for each in self._calendar.reservations_of_job(job.id))
         busy = busy_slots(job) if spec.max_parallel else ()
+        opens, closes = self._planning.window(job)
         found = []
         for batch in batches(job):
             if batch.tasks > reserved:
@@ -324,17 +343,18 @@ class Planner:
                     shape=job.shape,
                     span=batch.span,
                     tasks=batch.tasks - reserved,
-                    start=max(batch.start, ready, spec.not_before or -inf),
-                    due=due,
+                    start=max(batch.start, ready, opens, spec.not_before or -inf),
+                    due=min(due, closes),
                     max_parallel=spec.max_parallel,
                     busy=busy,
+                    inside=spec.booking if self._planning.bookings.of(job) else 0,
                 )
                 found.append(work)
             reserved = max(reserved - batch.tasks, 0)
         return found
 
     def _search(self, job: Job) -> DeadlineSearch:
-        usable = self._planning.eligibility.usable(job.shape)
+        usable = self._planning.usable(job)
         timelines = self._planning.inputs.nearest_first(job, usable)
         return DeadlineSearch(self.preemptor, self._pauser, timelines)
 

@@ -100,7 +100,8 @@ class RestartWarnings:
             return None
         booking = self.bookings.of(job)
         after = booking.end - TICK_SECONDS if booking else self.clock.now
-        ahead = [x for x in self.calendar.reservations.values() if x.schedule.start > after]
+        reservations = self.calendar.reservations.values()
+        ahead = [x for x in reservations if x.schedule.start > after and not x.inside]
         for reservation in nsmallest(MAX_PROMISES_LOOKED_AT, ahead, key=lambda x: x.schedule.start):
             timeline = self.calendar.timelines[reservation.worker]
             if reservation.job == job.id or timeline.traits.bars(job.shape):

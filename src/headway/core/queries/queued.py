@@ -99,10 +99,10 @@ class QueueWaits:
     def _short_gap(self, job: Job, usable: list[WorkerTimeline]) -> waits.Wait | None:
         """Whether what is free now is promised to another too soon."""
         shape, end = job.shape, self.clock.now + job.least_span
-        if booking := self.bookings.of(job):
-            return waits.OutlastsBooking(booking.id) if end > booking.end else None
-        if packing.pack(shape, ((x, x.free.least(-inf, end)) for x in usable)):
-            return None
+        booking = self.bookings.of(job)
+        has_no_plans = booking and not any(timeline.reservations for timeline in usable)
+        if has_no_plans or packing.pack(shape, ((x, x.free.least(-inf, end)) for x in usable)):
+            return waits.OutlastsBooking(booking.id) if booking and end > booking.end else None
         timeline = next(x for x in usable if packing.most_nodes(shape, x, x.free_now))
         until = timeline.free.until(-inf, timeline.layout.claim(timeline.free_now, job.needs))
         reservations = timeline.reservations_at(until)

@@ -129,7 +129,9 @@ class Timelines:
 
     def reserved(self, worker: Worker) -> list[Stretch]:
         timeline = self.calendar.timelines[worker.identity]
-        reservations = timeline.reservations.values()
+        reservations = [*timeline.reservations.values()]
+        for inner in filter(None, map(self.calendar.inside, timeline.reservations.values())):
+            reservations += inner.reservations.values()
         return [x for each in reservations for x in self._stretches(timeline, each)]
 
     def free(self, worker: Worker) -> Iterator[tuple[float, dict[str, float]]]:
@@ -187,7 +189,9 @@ class Timelines:
             yield Stretch(
                 kind=kind,
                 job=entry.job,
-                booking=entry.booking,
+                booking=entry.booking
+                if isinstance(entry, Lease)
+                else entry.booking or entry.inside,
                 name=spec.name,
                 user=spec.user,
                 start=start,

@@ -63,6 +63,8 @@ class Held(Reason, frozen=True, tag="held"):
     foreign_holders: tuple[GpuHolder, ...]
     holdings: list[Holding]
     each_gpu: GpuNeeds = ANY_WHOLE_GPU
+    booking: int = 0
+    """The booking within which it is lacking."""
 
 
 class GpusHeld(Reason, frozen=True, tag="gpus_held"):
@@ -92,6 +94,22 @@ class TakesTooLong(Reason, frozen=True, tag="takes_too_long"):
     staging_seconds: float
 
 
+class BookingBeginsLate(Reason, frozen=True, tag="booking_begins_late"):
+    """A job needs so many `seconds` from the start of its booking."""
+
+    booking: int
+    start: float
+    seconds: float
+
+
+class BookingEndsTooSoon(Reason, frozen=True, tag="booking_ends_too_soon"):
+    booking: int
+    end: float
+    needed_until: float
+    dependency: int | None
+    """The job that is in the booking, if that is one that the deadline waits for."""
+
+
 class DependenciesEndLate(Reason, frozen=True, tag="dependencies_end_late"):
     jobs: list[int]
     end: float
@@ -107,5 +125,7 @@ Obstacle = (
     | GpusHeld
     | PromisedAfterBooking
     | TakesTooLong
+    | BookingBeginsLate
+    | BookingEndsTooSoon
     | DependenciesEndLate
 )

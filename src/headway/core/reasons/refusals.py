@@ -287,6 +287,21 @@ class BookingAtRisk(Reason, frozen=True, tag="booking_at_risk"):
     risk: BookingRisk
 
 
+class NoDeadlineInBooking(Reason, frozen=True, tag="no_deadline_in_booking"):
+    booking: int
+    risk: BookingRisk
+
+
+class BookingHoldsDeadline(Reason, frozen=True, tag="booking_holds_deadline"):
+    """A change to a booking would break a deadline that is planned in it."""
+
+    booking: int
+    deadline_job: int
+    deadline: float
+    restarts: NeedsForce | None
+    """What would let it keep the deadline after all."""
+
+
 class DependencyUnplannable(Reason, frozen=True, tag="dependency_unplannable"):
     job: int
     cause: Literal["no_time_limit", "paused", "in_booking"]
@@ -321,6 +336,8 @@ PromiseRefusal = (
     | BookedWorkerTakesNoMore
     | JobCannotFollow
     | BookingAtRisk
+    | NoDeadlineInBooking
+    | BookingHoldsDeadline
     | DependencyUnplannable
     | CannotMeetDeadline
     | NowAwaitsDependency

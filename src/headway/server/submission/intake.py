@@ -37,7 +37,6 @@ _CONTRADICTIONS = (
     ("--now", "--not-before"),
     ("--now", "--deadline"),
     ("--now", "--in"),
-    ("--in", "--deadline"),
 )
 
 
