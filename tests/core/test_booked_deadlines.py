@@ -5,6 +5,7 @@ from math import inf
 import pytest
 
 from headway import text
+from headway.core.policies import IdlePolicy
 from headway.core.reasons import base, obstacles, refusals, story, waits
 from headway.core.reasons.obstacles import Holding, NeedsForce, Victim
 from tests.cluster import refusal
@@ -300,3 +301,63 @@ def test_the_extra_cpus_that_a_deadline_counts_on_are_not_given_away(cluster):
     cluster.run_until(200)
 
     assert job.promise == "met"
+
+
+def test_extras_shrink_to_spare_a_task_only_as_far_as_the_plan_allows(cluster):
+    cluster.add_worker(cpus=4, gpus=2)
+    booking = cluster.book(gpus=2, start=100, end=200, unstated=("cpus", "memory"))
+    job = cluster.submit(in_=booking, gpus=1, tasks=2, time=100, run=100, deadline=200)
+    spared = cluster.submit(user="other", cpus=2, preempt="restart")
+    restarted = cluster.submit(user="other", preempt="restart")
+
+    cluster.run_until(199)
+    assert (booking.nodes[0].needs.cpus, job.counts) == (2, {"running": 2})
+    assert (spared.state, restarted.state) == ("running", "waiting")
+    cluster.run_until(200)
+
+    assert (job.promise, AT_RISK in job.story) == ("met", False)
+
+
+@pytest.mark.parametrize("how", ["by itself", "by rebook"])
+def test_a_plan_that_has_moved_to_another_worker_outlasts_a_restart(cluster, how):
+    cluster.add_worker(name="a", cpus=4, gpus=2)
+    booking = cluster.book(gpus=2, start=100, end=300, movable=True, unstated=("cpus", "memory"))
+    job = cluster.submit(in_=booking, gpus=1, tasks=4, time=100, run=100, deadline=300)
+    if how == "by itself":
+        cluster.submit(user="other", gpus=2)
+    cluster.add_worker(name="b", cpus=4, gpus=2)
+    if how == "by rebook":
+        booking.rebook(on=("b",))
+
+    cluster.restart_server()
+    cluster.run_until(300)
+
+    assert (job.promise, AT_RISK in job.story) == ("met", False)
+    assert {attempt.worker for attempt in job.attempts} == {"b"}
+
+
+def test_a_booking_that_a_deadline_waits_for_is_released_only_after_that_job(cluster):
+    cluster.use(idle=IdlePolicy(release_after=600))
+    cluster.add_worker(cpus=4, gpus=2)
+    booking = cluster.book(gpus=1, start=0, end=10_000)
+    job = cluster.submit(in_=booking, gpus=1, time=100, run=100, not_before=2000, deadline=2100)
+
+    cluster.run_until(2699)
+    assert (booking.state, job.promise) == ("active", "met")
+    cluster.run_until(2700)
+
+    assert booking.state == "cancelled"
+
+
+@pytest.mark.parametrize("at", [50, 150], ids=["before it begins", "once it has"])
+@pytest.mark.parametrize("by", [-20, 20])
+def test_the_plan_outlasts_a_step_of_the_clock(cluster, at, by):
+    cluster.add_worker(cpus=4, gpus=2)
+    booking = cluster.book(gpus=2, start=100, end=400, unstated=("cpus", "memory"))
+    job = cluster.submit(in_=booking, gpus=1, tasks=4, time=100, run=100, deadline=320)
+
+    cluster.run_until(at)
+    cluster.step_clock(by)
+    cluster.run_until(400)
+
+    assert (job.promise, AT_RISK in job.story) == ("met", False)

@@ -127,6 +127,23 @@ def test_a_deadline_is_met_on_a_full_machine_and_one_that_cannot_be_is_refused(h
     assert headway.state(victim) == "running"
 
 
+def test_a_deadline_in_a_booking_follows_it_and_is_met_there(fresh):
+    fresh("server", "start", "--name", "a", "--cpus", 2, "--gpus", 2)
+    fresh("book", "--gpus", 1, "--from", "+1h", "--for", "1h")
+    terms = ["--in", "b1", "--gpus", 1, "--array", "1-2", "--time", "20m", "--deadline"]
+    assert "b1 begins at" in fresh("submit", *terms, "+90m", "--", "true", code=3).stderr
+    job = fresh.shell("echo $CUDA_VISIBLE_DEVICES >> gpus", *terms, "+3h")
+
+    refusal = fresh("rebook", "b1", "--for", "30m", code=3).stderr
+    assert f"b1 would lack the room that job {job} needs" in refusal
+    fresh("server", "restart")
+    assert (fresh.state(job), fresh.json("show", job)["promise"]) == ("waiting", "planned")
+    fresh("rebook", "b1", "--from", "now", "--on", "a", "--gpu-ids", 1)
+    fresh("wait", job)
+
+    assert (fresh.json("show", job)["promise"], fresh.lines("gpus")) == ("met", ["1", "1"])
+
+
 def test_promises_are_kept_through_a_crash_and_a_stop(fresh):
     fresh("server", "start", "--cpus", 1, "--gpus", 2)
     victim = fresh.shell(HOLD)
