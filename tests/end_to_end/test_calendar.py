@@ -291,6 +291,7 @@ def test_the_queue_policy_is_chosen_in_the_config(fresh, policy, order):
         ('[policies]\npreemption = "math:sqrt"', "math:sqrt fails (TypeError"),
         ('queue = "easy"', "unknown field `queue`. It may have run_as_user"),
         ("[policies\n", "line 1"),
+        ('[bookings]\nrelease_idle = "30s"', "release_idle is too short. Give at least 1m"),
     ],
 )
 def test_a_bad_config_is_named_and_starts_nothing(fresh, text, message):
@@ -329,6 +330,20 @@ def test_a_booking_is_provisional_holds_its_gpus_share_and_can_be_rebooked(headw
     booking.cancel()
 
 
+def test_its_owner_is_told_when_an_idle_booking_is_to_be_released(fresh):
+    fresh.home.mkdir()
+    config = '[bookings]\nrelease_idle = "1h"\nrelease_unwatched = true\n'
+    (fresh.home / "config.toml").write_text(config)
+    notice = "b1 is released at"
+
+    assert notice not in fresh("book", "--from", "now", "--for", "2h", "--dry-run").stderr
+    assert notice in fresh("book", "--from", "now", "--for", "2h").stderr
+    assert notice not in fresh("rebook", "b1", "--for", "30m").stderr
+    assert notice in fresh("extend", "b1", "--by", "1h").stderr
+    assert notice in fresh("rebook", "b1", "--for", "3h").stderr
+    assert notice in fresh("bookings").stderr
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
@@ -336,6 +351,9 @@ def test_a_booking_is_provisional_holds_its_gpus_share_and_can_be_rebooked(headw
         ({"gpu_ids": "0,0", "on": "a"}, "twice"),
         ({"gpu_ids": "0,", "on": "a"}, "such as 2,3"),
         ({"gpu_ids": "0,1", "gpus": 0.5, "on": "a"}, "names 2 GPUs, and --gpus asks for 0.5"),
+        ({"gpu_ids": [], "on": "a"}, "is empty"),
+        ({"gpu_ids": 1.0, "on": "a"}, "1.0 names no GPU"),
+        ({"gpu_ids": b"1", "on": "a"}, "names no GPU"),
         ({"gpu_ids": "0", "nodes": 2, "on": "a"}, "for one worker"),
     ],
 )

@@ -227,6 +227,17 @@ def test_the_same_path_is_no_proof_of_a_shared_folder(lab, tmp_path, kernel):
     until(lambda: os.listdir(lab.folder) == ["ran"])
 
 
+def test_a_booking_that_is_moved_away_from_its_folder_warns_of_that(lab):
+    lab.open().join("bare", options=["--no-shared-fs"])
+    lab.join("sharing")
+    booking = lab.json("book", "--from", "+1h", "--for", "1h")["id"]
+
+    assert "cannot run on" not in lab("rebook", booking, "--from", "+2h").stderr
+    told = lab("rebook", booking, "--on", "bare").stderr
+
+    assert f"Jobs from {lab.folder} cannot run on bare." in told
+
+
 def test_a_sandbox_job_runs_anywhere_and_leaves_only_its_logs(lab, tmp_path):
     lab.open().join("bare", options=["--no-shared-fs", "--workdir", tmp_path / "scratch"])
     (lab.folder / "mine").touch()

@@ -61,6 +61,8 @@ def book(from_: Time, dry_run: bool, as_json: bool, **given: Any) -> None:
         print_lines([info.id])
     say(f"{'Not booked, but it could be' if dry_run else 'Booked'}: {summary(info)}.")
     _say_what_may_change(info)
+    if not dry_run:
+        _say_when_released(info)
 
 
 @click.command()
@@ -86,10 +88,9 @@ def bookings(everything: bool, as_json: bool) -> None:
             map(_booking_row, sorted(infos, key=lambda info: info.start)),
         )
         if any(info.watched is False for info in infos):
-            say("An idle time with a ? is without tasks: use by hand cannot be seen there.")
+            say("A ? marks time with no task in a booking where use by hand cannot be seen.")
         for info in infos:
-            if info.release_at:
-                say(f"{info.id} is released at {local_time(info.release_at)}, if still idle then.")
+            _say_when_released(info)
             if info.moves and info.state in (BookingState.PLANNED, BookingState.ACTIVE):
                 say(f"{info.id} moved {_move(info.moves[-1])}")
 
@@ -134,6 +135,7 @@ def rebook(booking: str, as_json: bool, **given: Any) -> None:
     else:
         say(f"Rebooked {info.id}: {summary(info)}.")
         _say_what_may_change(info)
+        _say_when_released(info)
 
 
 @click.command()
@@ -153,6 +155,7 @@ def extend(booking: str, by: float, force: bool, as_json: bool) -> None:
         print_json(info)
     else:
         say(f"Extended {info.id}: {summary(info)}.")
+        _say_when_released(info)
 
 
 @click.command()
@@ -207,8 +210,8 @@ def summary(info: BookingInfo) -> str:
 def _say_what_may_change(info: BookingInfo) -> None:
     if info.provisional and any(share.gpus for share in info.workers):
         say(
-            "The worker and the GPU ids are provisional until it begins, and `headway show` has "
-            "them then. --gpu-ids with --on fixes them."
+            "The GPU ids are provisional until it begins, and so is the worker unless --on names "
+            "it. `headway show` has them then. --gpu-ids with --on fixes them."
         )
     elif info.provisional:
         say("The worker is provisional until it begins. --on fixes it.")
@@ -219,6 +222,11 @@ def _say_what_may_change(info: BookingInfo) -> None:
             f"It holds up to its GPUs' share of the {kinds}, as far as other work can spare that. "
             f"To be sure of an amount, book with {options}."
         )
+
+
+def _say_when_released(info: BookingInfo) -> None:
+    if info.release_at:
+        say(f"{info.id} is released at {local_time(info.release_at)}, if still idle then.")
 
 
 def _idle_time(info: BookingInfo) -> str | None:

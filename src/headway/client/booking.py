@@ -126,8 +126,13 @@ def _length(duration: Duration, option: str) -> float:
 def _gpu_ids(given: GpuIds | None) -> list[str]:
     if given is None:
         return []
-    ids = str(given).split(",") if isinstance(given, str | int) else given
-    return [str(id).strip() for id in ids]
+    if isinstance(given, str | int):
+        given = str(given).split(",")
+    if isinstance(given, bytes) or not isinstance(given, Iterable):
+        raise BadInputError(f"{given!r} names no GPU. Give an id, or a list of them.")
+    if not (ids := [str(id).strip() for id in given]):
+        raise BadInputError("The list of GPU ids is empty. Name a GPU, or leave it out.")
+    return ids
 
 
 def _here() -> Text | None:

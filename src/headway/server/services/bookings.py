@@ -5,6 +5,7 @@ from msgspec.structs import asdict, replace
 from headway.core import events
 from headway.core.events import Accepted
 from headway.core.queries import Booking
+from headway.model.jobs import BookingState
 from headway.model.requests import (
     BookingRequest,
     Extension,
@@ -43,12 +44,7 @@ class BookingService:
             accepted, _, _ = self._driver.dry_run(event)
         else:
             accepted = await self._driver.ask(event)
-        info = _booked(accepted)
-        if names := [node.name for node in info.workers if node.name in not_sharing]:
-            info.warnings.append(
-                f"Jobs from {readable(spec.folder)} cannot run on {listed(names, 5)}."
-            )
-        return info
+        return _warn_of_folder(_booked(accepted), spec.folder, not_sharing)
 
     async def extend(self, caller: Caller, id: int, extension: Extension) -> BookingInfo:
         self._own(caller, id)
@@ -58,9 +54,14 @@ class BookingService:
         )
 
     async def rebook(self, caller: Caller, id: int, request: Rebooking) -> BookingInfo:
-        self._own(caller, id)
+        booking = self._own(caller, id)
         event = parse_rebooking(id, request, self._user_service.allowance(caller.name))
-        return _booked(await self._driver.ask(event))
+        not_sharing: set[str] = set()
+        if booking.state is BookingState.PLANNED:
+            shape = booking.spec.owners_shape
+            not_sharing = await self._workers_not_sharing(replace(shape, on=event.on or shape.on))
+        info = _booked(await self._driver.ask(event))
+        return _warn_of_folder(info, booking.spec.folder, not_sharing)
 
     async def keep_alive(self, caller: Caller, id: int) -> BookingInfo:
         self._own(caller, id)
@@ -93,3 +94,10 @@ def _booked(accepted: Accepted) -> BookingInfo:
         warnings=warnings_of(accepted),
         timed_warnings=timed_warnings_of(accepted),
     )
+
+
+def _warn_of_folder(info: BookingInfo, folder: bytes, not_sharing: set[str]) -> BookingInfo:
+    if not (names := [node.name for node in info.workers if node.name in not_sharing]):
+        return info
+    warning = f"Jobs from {readable(folder)} cannot run on {listed(names, 5)}."
+    return replace(info, warnings=[*info.warnings, warning])
