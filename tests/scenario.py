@@ -304,6 +304,11 @@ class Scenario:
         cluster.on_start = lambda key: None
         worker.come_back()
 
+    def find_gpus(self):
+        worker = self.resident()
+        if len(worker.profile.offer.gpus) < 6 and not (worker.frozen or worker.is_down):
+            worker.find_gpus(GpuSpec("A100", 40 * GB))
+
     def restart_worker(self):
         with suppress(RefusalError, UnavailableError):
             self.cluster.ask(events.RestartWorker(self.resident().profile.name))

@@ -229,6 +229,16 @@ class Worker:
         self.start()
         self.connect()
 
+    def find_gpus(self, *specs):
+        """It restarts with these GPUs as well, which it could not use before."""
+        offer = self.profile.offer
+        found = {str(id): spec for id, spec in enumerate(specs, len(offer.gpus))}
+        larger = replace(offer, gpus=(*offer.gpus, *found), gpu_specs=offer.gpu_specs | found)
+        self.crash()
+        self.profile = replace(self.profile, offer=larger)
+        self.come_back()
+        self.cluster.run_for(0)
+
     @property
     def processes(self):
         return {key: x for deputy in self.deputies.values() for key, x in deputy.processes.items()}

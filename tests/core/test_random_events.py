@@ -25,6 +25,7 @@ def test_all_work_ends_with_one_result_whatever_happens(cluster, seed):
     faults += [scenario.visitor, scenario.administer] * (seed % 4 < 2)
     faults += [scenario.use_gpus_by_hand] * (seed % 5 < 2)
     faults += [scenario.overdraw_gpus] * (seed % 6 == 1)
+    faults += [scenario.find_gpus] * (seed % 4 == 3)
     faults += [scenario.cut] * (seed % 11 < 4)
     faults += [scenario.crash, scenario.restart_worker, scenario.deputy_fault] * (seed % 5 > 0)
     faults += [scenario.change_bandwidth] * scenario.files

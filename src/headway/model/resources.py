@@ -136,6 +136,11 @@ class Offer(Struct, frozen=True):
     rocm: bool = False
     """Whether its GPUs are AMD's, with the ids that ROCR_VISIBLE_DEVICES knows them by."""
 
+    def enlarges(self, old: "Offer") -> bool:
+        """Whether it differs only by GPUs after the old ones, or by what it says of its GPUs."""
+        alike = replace(self, gpus=self.gpus[: len(old.gpus)], gpu_specs=old.gpu_specs)
+        return self != old and alike == old
+
     def spec_of(self, gpu: str) -> GpuSpec:
         return self.gpu_specs.get(gpu) or GpuSpec()
 

@@ -10,7 +10,7 @@ import signal
 import time
 import uuid
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from math import inf
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from msgspec.structs import replace
 from headway.files import folders, probes
 from headway.model.errors import HeadwayError, RefusedError
 from headway.model.messages import Profile
+from headway.model.resources import Offer
 from headway.model.sites import LENT_VARIABLES
 from headway.worker import open_files
 from headway.worker.config import WorkerConfig, WorkerSpec, scratch_folder
@@ -36,6 +37,8 @@ TRY_AGAIN = 76
 """The exit code of a worker that is to start again under the same name."""
 RESTART = 77
 """The exit code of a worker that is to start again from what is installed now."""
+_FOUND_GPUS = 78
+"""The exit code of a worker that is to be forked again, with the offer in its handover."""
 
 MAX_QUICK_CRASHES = 5
 QUICK_SECONDS = 10.0
@@ -72,11 +75,15 @@ def run_worker(spec: WorkerSpec, seat: Seat, connect: Callable[[bool], Channel])
     while True:
         started = time.monotonic()
         ending = forking.run_in_child(
-            lambda supervisor_pipe: _run(spec, seat, connect, supervisor_pipe, until, release)
+            partial(_run, spec, seat, connect, until=until, release=release)
         )
         has_crashed = ending.code < 0 or ending.code == forking.INTERNAL_ERROR
-        if ending.was_asked and ending.code in (RESTART, TRY_AGAIN):
+        if ending.was_asked and ending.code in (RESTART, TRY_AGAIN, _FOUND_GPUS):
             return 0
+        if ending.code == _FOUND_GPUS:
+            if handover := seat.handover.read():
+                spec = replace(spec, offer=handover.config.profile.offer)
+            continue
         if ending.was_asked or not has_crashed:
             return ending.exit_code
         if ending.code == -signal.SIGKILL or time.monotonic() > started + QUICK_SECONDS:
@@ -117,6 +124,9 @@ def _run(
             if loop.has_left:
                 seat.handover.clear()
                 _clean(config)
+        if order is None and loop.larger_offer:
+            _leave_offer(seat.handover, loop.larger_offer)
+            return _FOUND_GPUS
         if order is None:
             return RESTART
         if loop.is_stand_in and not order.refused and (has_expired or not loop.was_dismissed):
@@ -133,6 +143,12 @@ def _run(
         return error.exit_code
     logger.info("Left. %s", order.reason)
     return 0
+
+
+def _leave_offer(file: HandoverFile, offer: Offer) -> None:
+    if handover := file.read():
+        config = replace(handover.config, profile=replace(handover.config.profile, offer=offer))
+        file.write(replace(handover, config=config))
 
 
 def _take_over(spec: WorkerSpec, seat: Seat) -> Handover | None:

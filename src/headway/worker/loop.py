@@ -24,6 +24,7 @@ from headway.model.messages import (
     Retire,
     StatReply,
 )
+from headway.model.resources import Offer
 from headway.model.users import Account
 from headway.worker import clocks
 from headway.worker.deputies.pool import DeputyPool
@@ -124,6 +125,8 @@ class EventLoop:
         self._grant_gate = GrantGate(self._gpus.inquiry)
 
         self.has_left = False
+        self.larger_offer: Offer | None = None
+        """Set if it restarts to offer more GPUs, of which only new deputies can be told."""
         self._is_joined = False
         self._has_ever_joined = False
         self._exit_at = inf
@@ -288,6 +291,14 @@ class EventLoop:
         self._handle([ExpectRestart()])
         self._restart_at = at
 
+    def _restart_for_gpus(self, now: float) -> None:
+        offer = self._gpus.possible_offer
+        is_going = self._router.leaving or self.is_stand_in or self._restart_at < inf
+        if offer != self._profile.offer and self._file.is_current and not is_going:
+            logger.warning("It has found GPUs, and restarts to offer them. Tasks go on.")
+            self.larger_offer = offer
+            self._restart(at=now)
+
     def _handle(self, events: list[RouterEvent]) -> None:
         """Give events to the router, carry out its actions, and repeat for their events."""
         while True:
@@ -353,6 +364,7 @@ class EventLoop:
         if router.take_restart_order() and not router.leaving:
             logger.info("It was told to restart.")
             self._restart(at=now)
+        self._restart_for_gpus(now)
         if self.is_stand_in and not (self._has_ever_joined or self._failure or router.retire_order):
             return  # It has the last worker's results to deliver first.
         if router.idle and router.leaving:

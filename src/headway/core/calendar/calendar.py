@@ -28,7 +28,7 @@ from headway.core.calendar.schedules import RunSchedule
 from headway.core.calendar.timelines import Footprint, Partition, WorkerTimeline
 from headway.core.calendar.traits import Traits
 from headway.model.messages import Profile
-from headway.model.resources import Needs
+from headway.model.resources import Needs, Offer
 
 
 class Trial:
@@ -71,6 +71,13 @@ class Calendar(Partition):
         timeline = WorkerTimeline(profile.identity, profile.name, traits, Layout.of(profile.offer))
         self.add_timeline(timeline)
         self._freed.append(timeline)
+
+    def enlarge(self, worker: str, offer: Offer) -> None:
+        """Take a worker's offer that has more GPUs after its old ones, or says more of those."""
+        for partition in (self, *self._partitions.values()):
+            if timeline := partition.timelines.get(worker):
+                timeline.enlarge(offer)
+        self._freed.append(self.timelines[worker])
 
     def withhold(self, timeline: WorkerTimeline, gpus: frozenset[str]) -> bool:
         """Place nothing more on these GPUs, and on the others again. Says if that is a change."""

@@ -14,7 +14,7 @@ from headway.core.calendar.layout import Layout, cpus_in
 from headway.core.calendar.leases import Entry, Lease, Place, Reservation
 from headway.core.calendar.schedules import RunSchedule
 from headway.core.calendar.traits import Traits
-from headway.model.resources import Shape
+from headway.model.resources import Offer, Shape
 
 
 class WorkerTimeline:
@@ -119,6 +119,17 @@ class WorkerTimeline:
     def withhold(self, gpus: frozenset[str]) -> None:
         offer = self.layout.offer
         self.layout = Layout(offer, gpus) if gpus else Layout.of(offer)
+        self.version += 1
+
+    def enlarge(self, offer: Offer) -> None:
+        """New GPUs come last, in fields of their own, so every vector keeps its meaning."""
+        withheld = self.layout.withheld
+        self.layout = Layout(offer, withheld) if withheld else Layout.of(offer)
+        added = 0 if self.booked else self.layout.capacity - self.capacity
+        self.capacity += added
+        for availability in (self.free, self.reclaimable):
+            availability.guards = self.layout.guards
+            availability.take(-inf, self.traits.until, -added)
         self.version += 1
 
     def follow_lifetime(self) -> None:

@@ -60,6 +60,7 @@ class Joining:
         self.regrouping.on_return(worker, went)
         self.replicas.reset(worker.identity, profile.locality, hello.bytes_fetched)
         self.replicas.on_inventory(worker.identity, InventoryUpdate(hello.inventory))
+        self.suitability.on_offer(worker, profile.offer)
         self.suitability.on_gpu_holders(worker, hello.occupied)
         self.roster.set_gpu_problems(worker, hello.gpu_problems)
         self.affected_promises.recheck_at_risk()

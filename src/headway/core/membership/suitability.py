@@ -1,4 +1,4 @@
-"""News that changes what a worker is fit for: its folders, its accounts, and GPUs used by hand."""
+"""News that changes what a worker is fit for: its folders, its accounts, and its GPUs."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from headway.core.state.sites import Sites
 from headway.model.gpus import WHOLE_DEVICE
 from headway.model.jobs import BookingState
 from headway.model.messages import GpuHolder
+from headway.model.resources import Offer
 from headway.model.users import Account
 
 
@@ -56,6 +57,13 @@ class Suitability:
         self._review_guests(forgotten=[news.account])
         self.pilots.set_review(-inf)
         self.affected_promises.recheck_at_risk()
+
+    def on_offer(self, worker: Worker, offer: Offer) -> None:
+        """A worker that could not use some GPUs at its start offers them once it can."""
+        if offer.enlarges(worker.profile.offer):
+            self.roster.set_offer(worker, offer)
+            self.calendar.enlarge(worker.identity, offer)
+            self.backfill.clear()
 
     def on_gpu_holders(self, worker: Worker, holders: Mapping[str, GpuHolder]) -> None:
         if holders != worker.gpu_holders:

@@ -32,6 +32,7 @@ from headway.core.calendar.traits import Traits
 from headway.core.reasons import base, refusals
 from headway.core.reasons.refusals import RefusalError
 from headway.model.messages import GpuHolder, GpuProblems, Profile
+from headway.model.resources import Offer
 from headway.model.workers import WorkerState
 
 
@@ -258,6 +259,11 @@ class Roster:
         if (pid, version) != (worker.profile.pid, worker.profile.version):
             worker.profile = replace(worker.profile, pid=pid, version=version)
             self._changed[worker.identity] = worker
+
+    def set_offer(self, worker: Worker, offer: Offer) -> None:
+        self.gpus += len(offer.gpus) - len(worker.profile.offer.gpus)
+        worker.profile = replace(worker.profile, offer=offer)
+        self._changed[worker.identity] = worker
 
     def expect_restart(self, worker: Worker) -> None:
         worker.restarting = True
