@@ -133,17 +133,18 @@ def check_options(options: WorkerOptions, survey: Survey, variable: str) -> None
 def _visible(visible: str, survey: Survey) -> list[tuple[str, Device | None]]:
     """The GPUs that CUDA would find. It does not count those that it may not use."""
     counted = [gpu for gpu in survey.gpus if not gpu.is_forbidden]
-    is_complete = not survey.error and all(gpu.uuid for gpu in counted)
+    nameless = next((gpu for gpu in survey.gpus if not gpu.uuid), None)
     found: dict[str, Device | None] = {}
     for id in map(str.strip, visible.split(",")):
         if id.isascii() and id.isdigit():
             device = counted[int(id)] if int(id) < len(counted) else None
             is_valid = id != _NO_GPU and bool(device or survey.error)
+        elif id.startswith("GPU-"):
+            device = survey.find(id) or nameless
+            is_valid = bool(device or survey.error)
         else:
             device = survey.find(id)
-            is_valid = id.startswith("MIG-") or (
-                id.startswith("GPU-") and bool(device or not is_complete)
-            )
+            is_valid = id.startswith("MIG-")
         if id in found or not is_valid:
             break  # CUDA, too, ignores everything from the first bad entry on.
         found[id] = device

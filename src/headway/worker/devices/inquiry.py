@@ -5,7 +5,7 @@ from collections.abc import Collection
 from math import inf
 
 from headway.worker.devices.monitor import Monitor
-from headway.worker.devices.survey import NO_ANSWER, Device, Driver, Survey
+from headway.worker.devices.survey import NO_ANSWER, Driver, Survey
 
 FIRST_RETRY_SECONDS = 2.0
 MAX_RETRY_SECONDS = 60.0
@@ -31,20 +31,22 @@ class Inquiry:
     def has_news(self, ready: Collection[int]) -> bool:
         return self._monitor is not None and self._monitor.descriptor in ready
 
-    def take_news(self) -> list[Device]:
-        """Bring the survey up to date, and return the looks that are new."""
+    def take_news(self) -> set[str]:
+        """Bring the survey up to date, and return the keys of the devices newly looked at."""
         assert self._monitor
         lines = self._monitor.read()
+        keys = set()
         for line in lines:
             self.survey.update(line)
             if isinstance(line, Driver):
                 self._is_opening = False
                 self._asked_at = dict.fromkeys(line.keys, self._started_at)
-            else:
+            elif line.at:
                 self._asked_at.pop(line.key, None)
+                keys.add(line.key)
         if self._monitor.has_ended:
             self.close()
-        return [line for line in lines if isinstance(line, Device)]
+        return keys
 
     def ask(self, now: float) -> None:
         """Have every device looked at again."""

@@ -83,7 +83,7 @@ def has_library() -> bool:
 
 
 def take_survey(ids: Iterable[str], patience: float = FIRST_LOOK_SECONDS) -> Survey:
-    """Look at each device once. One that has not answered in time is left `unwatched`."""
+    """Find out what each device is. One that does not say so in time has a `problem`."""
     if not has_library():
         return Survey(Driver(error=NO_LIBRARY))
     survey = Survey()
@@ -95,7 +95,7 @@ def take_survey(ids: Iterable[str], patience: float = FIRST_LOOK_SECONDS) -> Sur
             lines = monitor.read()
             for line in lines:
                 survey.update(line)
-            if lines and all(device.at for device in survey.devices.values()):
+            if lines and all(device.uuid or device.at for device in survey.devices.values()):
                 break
     monitor.is_gone(within=0.2)
     return survey

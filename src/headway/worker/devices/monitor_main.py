@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import msgspec
 
@@ -35,6 +36,8 @@ def _open(mig_uuids: list[str], requests: list[threading.Event]) -> None:
 
 def _watch(key: str, request: threading.Event) -> None:
     gpu = nvml.Gpu(key)
+    with suppress(Exception):  # The look that follows reports it.
+        _say(gpu.identify())
     while True:
         try:
             device = gpu.look()

@@ -13,7 +13,7 @@ import pynvml
 from msgspec.structs import replace
 
 from headway.model.gpus import GpuSpec
-from headway.worker.devices.survey import Client, Device, Driver
+from headway.worker.devices.survey import NO_ANSWER, Client, Device, Driver
 
 T = TypeVar("T")
 
@@ -50,28 +50,35 @@ class Gpu:
         self._key = key
         self._last_sample = 0
 
+    def identify(self) -> Device:
+        """What it is, for a start that need not wait for a whole look."""
+        try:
+            return self._describe(self._handle(), Device(self._key, unwatched=NO_ANSWER))
+        except pynvml.NVMLError:
+            return Device(self._key, unwatched=NO_ANSWER)
+
     def look(self) -> Device:
         device = Device(self._key, at=time.monotonic())
         try:
             handle = self._handle()
-            device = replace(device, uuid=pynvml.nvmlDeviceGetUUID(handle))
+            device = self._describe(handle, device)
         except pynvml.NVMLError as error:
             return self._unreachable(device, error)
-        memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
-        rates = _optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
-        model = _optional(pynvml.nvmlDeviceGetName, handle) or ""
-        device = replace(
-            device,
-            spec=GpuSpec(model, memory.total if memory else 0),
-            busy=_share(rates.gpu) if rates else None,
-            memory=memory.used if memory else None,
-        )
+        if rates := _optional(pynvml.nvmlDeviceGetUtilizationRates, handle):
+            device = replace(device, busy=_share(rates.gpu))
         try:
             return replace(device, clients=self._clients(handle))
         except pynvml.NVMLError as error:
             if error.value in _FAULTS:
                 return replace(device, fault=_FAULTS[error.value])
             return replace(device, unwatched=_why_unwatched(handle, error))
+
+    def _describe(self, handle: Any, device: Device) -> Device:
+        uuid = pynvml.nvmlDeviceGetUUID(handle)
+        model = _optional(pynvml.nvmlDeviceGetName, handle) or ""
+        if memory := _optional(pynvml.nvmlDeviceGetMemoryInfo, handle):
+            return replace(device, uuid=uuid, spec=GpuSpec(model, memory.total), memory=memory.used)
+        return replace(device, uuid=uuid, spec=GpuSpec(model))
 
     def _handle(self) -> Any:
         if self._key.isdigit():
@@ -92,7 +99,7 @@ class Gpu:
         drawing = {process.pid for process in _optional(_processes, "Graphics", handle) or ()}
         busy = self._busy_by_pid(handle)
         return tuple(
-            _identify(
+            _with_process(
                 Client(
                     pid=process.pid,
                     memory=process.usedGpuMemory,
@@ -153,7 +160,7 @@ def _quote(error: Exception) -> str:
     return f'NVML says "{error}"'
 
 
-def _identify(client: Client) -> Client:
+def _with_process(client: Client) -> Client:
     """Add what /proc says of a process. Some drivers give 0 or 2**32 - 1 in place of an id."""
     if not 0 < client.pid <= _MAX_PID:
         return client

@@ -1,6 +1,7 @@
 """What the monitor says of NVIDIA's driver and its devices, one JSON line at a time."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headway.model.gpus import GpuSpec
 
@@ -26,7 +27,7 @@ class Device(Struct, frozen=True, tag=True):
     key: str
     """Its index in NVML, or the UUID of a MIG instance."""
     at: float = 0.0
-    """When the look began, on the machine's steady clock."""
+    """When the look began, on the machine's steady clock. 0 if it is not over yet."""
     uuid: str = ""
     spec: GpuSpec = GpuSpec()
     fault: str | None = None
@@ -59,12 +60,15 @@ class Survey:
     def __init__(self, *lines: Driver | Device) -> None:
         self.error: str | None = NO_ANSWER
         self.devices: dict[str, Device] = {}
+        self._uuids: dict[str, str] = {}
+        """A GPU that is lost no longer says which it is."""
         for line in lines:
             self.update(line)
 
     def update(self, line: Driver | Device) -> None:
         if isinstance(line, Device):
-            self.devices[line.key] = line
+            uuid = self._uuids[line.key] = line.uuid or self._uuids.get(line.key, "")
+            self.devices[line.key] = replace(line, uuid=uuid)
         else:
             self.error = line.error
             self.devices = {

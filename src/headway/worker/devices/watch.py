@@ -38,6 +38,7 @@ class GpuWatch:
         self._lacks_gpus = len(offer.gpus) < choice.most_gpus(self._options)
         self._last_in_use: dict[str, float] = {}
         self._strangers: dict[str, list[Client]] = {}
+        self._seen: set[str] = set()
         self._faults: dict[str, str] = {}
         self._poll_at = inf
         self._round: dict[str, GpuReading] | None = None
@@ -73,9 +74,9 @@ class GpuWatch:
         """
         self._last_in_use |= dict.fromkeys(in_use, now)
         if self.inquiry.has_news(ready):
-            looks = self.inquiry.take_news()
+            looked_at = self.inquiry.take_news()
             for id in self._offer.gpus:
-                if (device := self._survey.find(id)) and device in looks:
+                if (device := self._survey.find(id)) and device.key in looked_at:
                     self._on_look(id, device, roots)
         elif now < self._poll_at:
             return False
@@ -97,6 +98,7 @@ class GpuWatch:
         return readings
 
     def _on_look(self, id: str, device: Device, roots: Collection[int]) -> None:
+        self._seen.add(id)
         if device.fault:
             self._faults[id] = device.fault
             return
@@ -129,6 +131,8 @@ class GpuWatch:
             device = self._survey.find(id)
             if now >= self.inquiry.owed_since(id) + SILENT_SECONDS:
                 unwatched[id] = NO_ANSWER
+            elif device is None and id in self._seen and not self._survey.error:
+                self._faults[id] = "the driver no longer lists it"
             elif device is None:
                 unwatched[id] = self._survey.error or "the driver does not know it"
             elif device.unwatched:
