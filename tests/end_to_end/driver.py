@@ -64,7 +64,16 @@ def kill_machine(worker):
 class Headway:
     def __init__(self, home, folder):
         self.home, self.folder = home, folder
-        not_a_users = ("CUDA_", "OMP_", "OPENBLAS_NUM", "MKL_", "HEADWAY_", "PYTHONUNBUFFERED")
+        not_a_users = (
+            "CUDA_",
+            "ROCR_",
+            "HIP_",
+            "OMP_",
+            "OPENBLAS_NUM",
+            "MKL_",
+            "HEADWAY_",
+            "PYTHONUNBUFFERED",
+        )
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(not_a_users)}
         self.env["HEADWAY_HOME"] = str(home)
         self.command = COMMAND

@@ -117,7 +117,7 @@ STRANGER = base.GpuHolder("0", "process 7 of stranger")
         ),
         (
             excluded(fit.GpusUsedByHand((STRANGER,)), "a"),
-            "No worker can take it: a has GPUs in use by hand (GPU 0 is held by process 7 of "
+            "No worker can take it: a has GPUs that are withheld (GPU 0 is held by process 7 of "
             "stranger).",
         ),
         (

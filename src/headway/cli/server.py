@@ -141,6 +141,7 @@ def _lines(info: ServerInfo) -> Iterator[str]:
         yield f"Worker {worker.name}, process {worker.pid}: {worker.state}"
         yield f"  Offers  {describe_amounts({kind: offer[kind] for kind in kinds})}"
         yield f"  Free    {describe_amounts({kind: worker.free[kind] for kind in kinds})}"
+        yield from (f"  Problem {error}." for error in worker.gpu_errors)
     if (more := len(info.workers) - _MAX_WORKERS_SHOWN) > 0:
         yield f"And {more:,} more: `headway worker list`."
     if not info.workers:

@@ -17,13 +17,20 @@ from headway.cli.output import local_time, say
 from headway.client.booking import EARLIEST, Booking, BookingOptions, build_booking
 from headway.client.client import Client
 from headway.client.transport import Transport
-from headway.model.environment import thread_limits, with_defaults, without_defaults
+from headway.model.environment import (
+    part_limits,
+    thread_limits,
+    visible_devices,
+    with_defaults,
+    without_defaults,
+)
 from headway.model.errors import BadInputError, HeadwayError, RefusedError
+from headway.model.gpus import WHOLE_DEVICE, GpuNeeds, GpuSpec
 from headway.model.home import Home
 from headway.model.jobs import DEFAULT_GRACE_SECONDS, BookingState
 from headway.model.names import is_targeted
 from headway.model.units import format_duration, listed
-from headway.model.views import BookingInfo
+from headway.model.views import BookingInfo, MemberInfo
 
 MAX_DELAY = timedelta(minutes=2)
 """The longest that `shell` waits for running tasks to make way."""
@@ -134,9 +141,12 @@ def _run_in_booking(
     trees.become_subreaper()
     (share,) = info.workers
     own = without_defaults(os.environ)
+    worker = next((x for x in Client().workers.list().workers if x.name == share.name), None)
     defaults = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} | (thread_limits(own, cpus) if cpus else {})
+    if worker:
+        defaults |= _limits_of_part(own, worker, info.id)
     env = with_defaults(own, defaults) | {
-        "CUDA_VISIBLE_DEVICES": ",".join(share.gpus),
+        **visible_devices(share.gpus, rocm=worker is not None and worker.rocm),
         "HEADWAY_BOOKING": info.id,
         "HEADWAY_CPUS": str(share.cpus),
         "HEADWAY_WORKER": share.name,
@@ -155,6 +165,15 @@ def _run_in_booking(
         _end_descendants(child)
     code = child.wait()
     return code if code >= 0 else 128 - code
+
+
+def _limits_of_part(env: dict[str, str], worker: MemberInfo, booking: str) -> dict[str, str]:
+    for gpu in worker.gpus:
+        for holder in gpu.holders:
+            if holder.name == booking:
+                part = GpuNeeds(share=round(holder.share * WHOLE_DEVICE))
+                return part_limits(env, part, GpuSpec(memory=gpu.memory or 0))
+    return {}
 
 
 def _end_descendants(child: "subprocess.Popen[bytes]") -> None:

@@ -170,8 +170,9 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
     problems += lint.check_script(argv[0].split() if submission.shell else argv, cwd)
     for text in problems:
         warn(text)
-    if "CUDA_VISIBLE_DEVICES" in env:
-        warn("Headway sets CUDA_VISIBLE_DEVICES to the task's own GPUs. Ask for them with --gpus.")
+    for name in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
+        if name in env:
+            warn(f"Headway sets {name} to the task's own GPUs. Ask for them with --gpus.")
     return submission
 
 

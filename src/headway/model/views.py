@@ -320,6 +320,7 @@ class WorkerInfo(Struct, frozen=True):
     resources: dict[str, int]
     free: dict[str, int | float]
     version: str = ""
+    gpu_errors: tuple[str, ...] = ()
 
 
 class GpuHolderInfo(Struct, frozen=True):
@@ -356,6 +357,7 @@ class MemberInfo(Struct, frozen=True):
     Its `id` is new at each start, unless the new process adopts the old one's tasks.
     One that is `lost` offers nothing, and has been out of contact from `lost_since`.
     `gpu_errors` say why it does not offer GPUs that its machine may have.
+    With `rocm`, its GPUs are AMD's.
     """
 
     name: str
@@ -383,6 +385,7 @@ class MemberInfo(Struct, frozen=True):
     use: FiguresInfo = FiguresInfo()
     """What its tasks use now, together."""
     gpu_errors: tuple[str, ...] = ()
+    rocm: bool = False
 
 
 class RosterInfo(Struct, frozen=True):

@@ -83,7 +83,7 @@ def describe_barrier(barrier: fit.Barrier, *, several: bool) -> str:
         case fit.FolderUnprobed():
             return f"{be} being asked about its folder"
         case fit.GpusUsedByHand(holders):
-            return f"{have} GPUs in use by hand ({'; '.join(describe_holders(holders))})"
+            return f"{have} GPUs that are withheld ({'; '.join(describe_holders(holders))})"
         case fit.LifetimeTooShort(has_time_limit):
             late = "that ends too soon" if has_time_limit else "and it has no --time"
             return f"{have} a --lifetime {late}"

@@ -51,6 +51,7 @@ def summaries(queries: Queries) -> list[WorkerInfo]:
             resources=worker.profile.offer.resources,
             free=queries.timelines.load(worker).free,
             version=worker.profile.version,
+            gpu_errors=worker.gpu_problems.errors,
         )
         for worker in queries.workers.values()
     ]
@@ -84,6 +85,7 @@ def _member_info(worker: Worker, queries: Queries, live: LiveFigures) -> MemberI
         version=profile.version,
         use=_use_of_tasks(worker, attempts, live),
         gpu_errors=worker.gpu_problems.errors,
+        rocm=offer.rocm,
     )
 
 
