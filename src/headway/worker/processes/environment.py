@@ -5,6 +5,7 @@ import os
 from headway.model.commands import Command
 from headway.model.environment import part_limits, thread_limits, visible_devices, with_defaults
 from headway.model.files import root_variable
+from headway.model.gpus import GpuNeeds, GpuSpec
 from headway.model.messages import Profile, Terms
 from headway.worker.processes.trees import MARK, mark_of
 from headway.worker.state.events import Spawn
@@ -14,8 +15,15 @@ CHECKPOINT_VARIABLE = b"HEADWAY_CHECKPOINT_DIR"
 _TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP")
 
 
+def part_of(terms: Terms, profile: Profile) -> tuple[GpuNeeds, GpuSpec] | None:
+    """The part of a GPU that a task has, and what that GPU is. One job's tasks can differ."""
+    if not (terms.gpus and terms.needs.each_gpu.is_part):
+        return None
+    return terms.needs.each_gpu, profile.offer.spec_of(terms.gpus[0])
+
+
 def of_job(command: Command, terms: Terms, profile: Profile) -> dict[bytes, bytes]:
-    """The variables that all of a job's tasks have on one worker."""
+    """The variables that all of a job's tasks have on one worker, if they have the same part."""
     env = {os.fsdecode(name): os.fsdecode(value) for name, value in command.env.items()}
     # Python holds back what it prints to a pipe, and loses it when it is killed.
     defaults = {"PYTHONUNBUFFERED": "1"}
@@ -23,8 +31,8 @@ def of_job(command: Command, terms: Terms, profile: Profile) -> dict[bytes, byte
         defaults |= thread_limits(env, terms.needs.cpus)
     if terms.needs.gpus:  # CUDA would otherwise number them by speed, and NVML does not.
         defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-    if terms.gpus:
-        defaults |= part_limits(env, terms.needs.each_gpu, profile.offer.spec_of(terms.gpus[0]))
+    if part := part_of(terms, profile):
+        defaults |= part_limits(env, *part)
     for name in _TEMPORARY_FOLDERS:
         if name.encode() not in command.env_stated and _is_unusable(env.get(name, "")):
             del env[name]

@@ -61,6 +61,7 @@ class Launcher:
         self._archive = redirects.archive_name(config.cluster, first.key.job)
         self._expander = Expander(command)
         self._spawner = Spawner(command.cwd, command.umask, command.env.get(b"PATH"))
+        self._part = environment.part_of(first.terms, config.profile)
         self._common_env = environment.of_job(command, first.terms, config.profile)
 
     def can_launch(self, launch: Launch) -> bool:
@@ -70,6 +71,7 @@ class Launcher:
         """
         return (
             launch.spawn.key.attempt == self._first.attempt
+            and environment.part_of(launch.spawn.terms, self._profile) == self._part
             and launch.mount_changes == self._mount_changes
             and time.monotonic() < self._stale_at
         )
