@@ -61,6 +61,25 @@ def test_a_gpu_has_the_memory_that_it_is_sold_with_and_no_more():
 
 
 @pytest.mark.parametrize(
+    ("card_megabytes", "part", "count"),
+    [(24_576, 8, 3), (24_564, 12, 2), (81_559, 10, 8), (81_559, 40, 2), (81_559, 41, 1)],
+)
+def test_a_gpu_holds_as_many_parts_as_the_memory_that_it_is_sold_with(card_megabytes, part, count):
+    card = GpuSpec(memory=card_megabytes << 20)
+
+    assert gpu_needs(None, part * G, ()).each_gpu.count_in([(card, 1000)]) == count
+
+
+def test_no_part_has_more_than_a_hundredth_less_than_was_asked_for():
+    card = GpuSpec(memory=81_559 << 20)
+
+    for memory in range(1 << 20, 80 * G, 37 << 20):
+        amount = gpu_needs(None, memory, ()).each_gpu.amount_of(card)
+        assert amount <= 1000
+        assert memory / 1.01 <= amount * card.memory / 1000 < memory + card.memory / 1000
+
+
+@pytest.mark.parametrize(
     ("options", "words"),
     [
         ((2, None, ()), "2 GPUs"),

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable
 from decimal import Decimal
+from fractions import Fraction
 from itertools import combinations
+from math import ceil, floor
 
 from msgspec import Struct
 
@@ -59,12 +61,8 @@ class GpuNeeds(Struct, frozen=True, omit_defaults=True):
             return 0
         if not self.memory:
             return self.share
-        if self.memory > gpu.memory * _NOMINAL_MEMORY:
-            return 0
-        for_memory, rest = divmod(self.memory * WHOLE_DEVICE, gpu.memory)
-        if rest:
-            for_memory += 1
-        return min(max(self.share, for_memory), WHOLE_DEVICE)
+        for_memory = _share_with(self.memory, gpu)
+        return max(self.share, for_memory) if for_memory else 0
 
     def count_in(self, gpus: Iterable[tuple[GpuSpec, int]]) -> int:
         """How many times it fits in these GPUs, of each of which so many thousandths are free."""
@@ -152,6 +150,21 @@ def is_model(name: str, model: str) -> bool:
     words = _words(name)
     runs = {"".join(words[first:stop]) for first, stop in combinations(range(len(words) + 1), 2)}
     return runs.issuperset(_words(model))
+
+
+def _share_with(memory: int, gpu: GpuSpec) -> int:
+    """The thousandths of a GPU that have so much memory, or 0 if all of it has less.
+
+    They are rounded up, unless that leaves room for fewer than the GPU's nominal memory does: a
+    card that is sold as 24G holds three parts of 8G.
+    """
+    nominal = gpu.memory * _NOMINAL_MEMORY
+    if memory > nominal:
+        return 0
+    exact = ceil(Fraction(memory * WHOLE_DEVICE, gpu.memory))
+    even = WHOLE_DEVICE // floor(nominal / memory)
+    is_enough = nominal * even / WHOLE_DEVICE >= memory
+    return min(exact, even) if is_enough else exact
 
 
 def _describe_total(gpus: float) -> str:
