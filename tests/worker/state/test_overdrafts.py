@@ -16,11 +16,8 @@ from headway.worker.state.events import (
     SignalKind,
     Spawn,
 )
-from headway.worker.state.machine import (
-    MAX_OVERDRAFT_GRACE_SECONDS,
-    OVERDRAFT_SECONDS,
-    LeaseMachine,
-)
+from headway.worker.state.machine import LeaseMachine
+from headway.worker.state.overdrafts import MAX_OVERDRAFT_GRACE_SECONDS, OVERDRAFT_SECONDS
 
 G = 1 << 30
 FINE = Outcome(0, 1, exit_code=0)

@@ -15,6 +15,8 @@ In each deputy:
 machine         `LeaseMachine.handle(events, now) -> actions`: what starts, and what is signalled
 events          those events and actions
 leases          the state of each lease, and of each attempt in it
+holdings        what those attempts hold, and what is left
+overdrafts      those that have more of a GPU's memory than their part
 worker_link     what it owes its worker, and how long it waits for one
 
 Between them:

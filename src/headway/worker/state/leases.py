@@ -1,7 +1,7 @@
 """What a deputy's state machine keeps about each lease, and each attempt that runs in it."""
 
 from collections import Counter, deque
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from enum import Enum, auto
 from math import inf
 from typing import NamedTuple
@@ -112,7 +112,9 @@ class Run:
     ) -> None:
         self.key = key
         self.lease = lease
-        self.gpus = gpu_shares(gpus, lease.terms.needs)
+        self.gpu_ids = gpus
+        self.gpus: Mapping[str, int] = {}
+        """The thousandths of each GPU that are counted as its own."""
         self.holding: dict[str, int] = {}
         """The resources that are counted as its own, apart from GPUs."""
         self.began = now

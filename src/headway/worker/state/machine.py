@@ -5,17 +5,12 @@ it has a slot, enforces time and memory limits, and pauses or vacates a lease wh
 with or without the server or the worker. It does not trust the server's arithmetic: nothing starts
 or continues unless its resources are free on this machine too.
 
-A task may have more of a GPU's memory than its part for as long as it is alone there. That GPU is
-then *overdrawn*. A neighbour that arrives waits, so as not to fail for want of memory, and the task
-is ended if the next measurement finds it still over.
-
 A task with files is *staged* while it is still queued, so it can be given back at any time. Once
 it has exited it holds nothing, but has not ended until its outputs have been *collected*.
 
 `now` is the machine's steady clock, so a step of the system's clock ends nothing early.
 """
 
-from collections import Counter
 from collections.abc import Container, Iterable
 from itertools import islice
 from math import inf
@@ -24,7 +19,6 @@ from msgspec.structs import replace
 
 from headway.model import patience
 from headway.model.files import OutputStamps
-from headway.model.gpus import WHOLE_DEVICE
 from headway.model.jobs import Outcome
 from headway.model.messages import (
     AttemptId,
@@ -72,14 +66,15 @@ from headway.worker.state.events import (
     StagingFailed,
     Workspace,
 )
+from headway.worker.state.holdings import Holdings
 from headway.worker.state.leases import (
     EndReason,
     HeldLease,
     OutputUpload,
-    Overdraft,
     Run,
     apply_end_reason,
 )
+from headway.worker.state.overdrafts import MAX_OVERDRAFT_GRACE_SECONDS, Overdrafts
 
 LINGER_SECONDS = 1.0
 """What a command leaves behind may take this long to finish, as `tee` does in `>(tee log)`."""
@@ -88,11 +83,6 @@ GROWTH_FACTOR = 1.25
 MIN_GROWTH_BYTES = 64 << 20
 """A lease's memory is reported once it has grown by both this factor and this amount."""
 
-OVERDRAFT_SECONDS = 10.0
-"""An overdraft that no measurement confirms keeps a neighbour waiting no longer than this."""
-MAX_OVERDRAFT_GRACE_SECONDS = 30.0
-"""The most grace time that a task has when it is ended for an overdraft, since others wait."""
-
 _NOTHING_UPLOADED = Uploaded()
 
 
@@ -100,18 +90,14 @@ class LeaseMachine:
     def __init__(self, offer: Offer, max_runs: float = inf) -> None:
         """Beyond `max_runs` attempts with processes, paused or not, tasks wait in their queues."""
         self._max_runs = max_runs
-        self._offer = offer
-        self._free = Counter(offer.amounts())
-        self._held_gpus: Counter[str] = Counter()
-        """The thousandths that its attempts hold of each GPU."""
-        self._overdrawing: set[Run] = set()
+        self._holdings = Holdings(offer)
+        self._overdrafts = Overdrafts(offer)
         self._leases: dict[int, HeldLease] = {}
         self._dirty: dict[int, HeldLease] = {}
         """The leases that have changed, or that wait for resources to start or resume a task."""
         self._runs: dict[AttemptKey, Run] = {}
         self._staging: dict[AttemptKey, HeldLease] = {}
         self._uploads: dict[AttemptKey, OutputUpload] = {}
-        self._elsewhere = Holding()
         self._occupied: frozenset[str] = frozenset()
         """The GPUs that are in use outside Headway."""
         self._least_orphan_wait = 0.0
@@ -125,8 +111,8 @@ class LeaseMachine:
         actions = self._actions = []
         for event in events:
             self._apply(event)
-        if self._overdrawing:
-            self._expire_overdrafts()
+        if self._overdrafts:
+            self._overdrafts.expire(now)
         if now >= self._wake:
             self._act_on_deadlines()
         for id, lease in list(self._dirty.items()):
@@ -180,16 +166,15 @@ class LeaseMachine:
         return set(self._leases)
 
     def holding(self) -> Holding:
-        amounts = Counter(self._offer.amounts()) - self._free
-        return Holding(dict(amounts), dict(self._held_gpus), *self.contested_gpus())
+        overdrawn, awaited = self.contested_gpus()
+        return replace(self._holdings.total(), overdrawn=overdrawn, awaited=awaited)
 
     def contested_gpus(self) -> tuple[frozenset[str], frozenset[str]]:
         """The GPUs that its attempts have overdrawn, and those that they wait for."""
-        return self._overdrawn_gpus(), self._awaited_gpus()
+        return self._overdrafts.gpus, self._awaited_gpus()
 
     def is_alone_on(self, key: AttemptKey, gpu: str) -> bool:
-        held = self._held_gpus[gpu] + self._elsewhere.gpus.get(gpu, 0)
-        return held == self._runs[key].gpus[gpu]
+        return self._holdings.is_alone_on(self._runs[key], gpu)
 
     def is_ending(self, key: AttemptKey) -> bool:
         """Whether the deputy has asked an attempt's command to end."""
@@ -199,22 +184,15 @@ class LeaseMachine:
         return self._runs[key].lease.terms.needs.memory
 
     def check_invariants(self) -> None:
-        free = Counter(self._offer.amounts())
-        for run in self._runs.values():
-            free.subtract(run.holding)
-            assert run.deadline >= self._wake
+        self._holdings.check_invariants(self._runs.values())
+        self._overdrafts.check_invariants(self._runs.values())
+        assert all(run.deadline >= self._wake for run in self._runs.values())
         for lease in self._leases.values():
             assert lease.staging.keys() <= {
                 lease.key(grant, position) for grant, position in lease.queue
             }
             assert lease.uploading == sum(x.lease is lease for x in self._uploads.values())
         assert self._staging == {key: x for x in self._leases.values() for key in x.staging}
-        assert free == self._free
-        assert self._overdrawing == {run for run in self._runs.values() if run.overdraft}
-        assert all(amount >= 0 for kind, amount in free.items() if kind != "memory"), free
-        assert self._held_gpus == sum((run.gpus for run in self._runs.values()), Counter())
-        for gpu, share in self._held_gpus.items():
-            assert gpu in self._offer.gpus and share <= WHOLE_DEVICE, self._held_gpus
         assert self._runs == {k: run for x in self._leases.values() for k, run in x.runs.items()}
 
     def _apply(self, event: Event) -> None:
@@ -240,7 +218,7 @@ class LeaseMachine:
             if event.key in self._uploads:
                 self._finish_upload(event.key, event.outcome, event.uploaded)
         elif isinstance(event, HeldElsewhere):
-            self._elsewhere = event.holding
+            self._holdings.elsewhere = event.holding
         elif isinstance(event, Occupied):
             self._occupied = frozenset(event.gpus)
         elif isinstance(event, ReturnQueues):
@@ -298,7 +276,7 @@ class LeaseMachine:
             index, attempt = terms.adopts
             self._adopt(lease, AttemptKey(terms.job, index, attempt))
         for run in lease.runs.values():
-            self._update_holding(run)
+            self._holdings.recount(run)
         lease.queue.extend((grant, position) for position in range(len(grant.attempts)))
         if self.leaving:
             self._return_queue(lease)
@@ -339,7 +317,7 @@ class LeaseMachine:
                 self._await_files(lease, is_ready=workspace is not None)
                 break
             if terms.gpus:
-                overdrawn = self._overdrawn_gpus() | self._elsewhere.overdrawn
+                overdrawn = self._overdrafts.gpus | self._holdings.elsewhere.overdrawn
                 lease.awaited_gpus = overdrawn.intersection(terms.gpus)
             # It waits even if it is late. Given back now, it would only be granted again at once.
             if lease.awaited_gpus:
@@ -347,8 +325,8 @@ class LeaseMachine:
             if self._now > lease.start_by:
                 self._return_queue(lease)
                 break
-            gpus = self._gpus_for_task(lease)
-            if gpus is None:
+            gpus = self._holdings.room_for_task(lease)
+            if gpus is None or len(self._runs) >= self._max_runs:
                 break
             lease.queue.popleft()
             run = self._runs[key] = lease.runs[key] = Run(key, lease, gpus, self._now)
@@ -356,8 +334,7 @@ class LeaseMachine:
                 run.staged = True
                 run.stamps = workspace.stamps
                 del lease.staging[key], self._staging[key]
-            self._update_holding(run)
-            self._held_gpus.update(run.gpus)
+            self._holdings.recount(run)
             self._wake_for([run])
             self._actions.append(
                 Spawn(
@@ -376,28 +353,6 @@ class LeaseMachine:
                 lease.staging[key] = None
                 self._staging[key] = lease
                 self._actions.append(NeedsStaging(terms.lease, key))
-
-    def _gpus_for_task(self, lease: HeldLease) -> tuple[str, ...] | None:
-        """The GPUs for a lease's next task, or None if any resource that it needs is not free."""
-        if len(self._runs) >= self._max_runs:
-            return None
-        for kind, amount in lease.task_amounts.items():
-            if self._available(kind) < amount:
-                return None
-        needs = lease.terms.needs
-        free: list[str] = []
-        for gpu in lease.terms.gpus:
-            if self._available_share(gpu) >= needs.each_gpu.share * (free.count(gpu) + 1):
-                free.append(gpu)
-        return tuple(free[: needs.gpus]) if len(free) >= needs.gpus else None
-
-    def _available_share(self, gpu: str) -> int:
-        if gpu not in self._offer.gpus:
-            return 0
-        return WHOLE_DEVICE - self._held_gpus[gpu] - self._elsewhere.gpus.get(gpu, 0)
-
-    def _available(self, kind: str) -> int:
-        return self._free[kind] - self._elsewhere.amounts.get(kind, 0)
 
     def _await_files(self, lease: HeldLease, is_ready: bool) -> None:
         """Wait for the next task's files, or for its other nodes, until it is too late to start."""
@@ -423,11 +378,8 @@ class LeaseMachine:
         lease = run.lease
         self._dirty[lease.terms.lease] = lease
         del lease.runs[run.key]
-        for kind, amount in run.holding.items():
-            self._free[kind] += amount
-        if run.gpus:
-            self._held_gpus -= run.gpus
-            self._overdrawing.discard(run)
+        self._holdings.release(run)
+        self._overdrafts.on_exited(run)
         outcome = apply_end_reason(outcome, run)
         if not run.staged:
             self._report_end(lease, run.key, outcome)
@@ -487,34 +439,15 @@ class LeaseMachine:
             self._kill(run)
 
     def _on_gpu_memory(self, run: Run, gpu: str, memory: int) -> None:
-        needs = run.lease.terms.needs.each_gpu
-        limit = needs.memory_on(self._offer.spec_of(gpu))
-        if not (needs.is_part and limit) or run.end_reason is EndReason.GPU_MEMORY:
+        self._overdrafts.on_measured(run, gpu, memory, self._now)
+        if not run.overdraft:
             return
-        if memory <= limit:
-            self._clear_overdraft(run)
-            return
-        run.overdraft = Overdraft(gpu, memory, limit, self._now)
-        self._overdrawing.add(run)
-        is_awaited = gpu in self._awaited_gpus() or gpu in self._elsewhere.awaited
-        if not run.end_reason and (is_awaited or not self.is_alone_on(run.key, gpu)):
+        is_awaited = gpu in self._awaited_gpus() | self._holdings.elsewhere.awaited
+        if is_awaited or not self._holdings.is_alone_on(run, gpu):
             self._end(run, EndReason.GPU_MEMORY, most_grace=MAX_OVERDRAFT_GRACE_SECONDS)
 
-    def _expire_overdrafts(self) -> None:
-        """That of a task which is being ended for it lasts until the task has gone."""
-        for run in [x for x in self._overdrawing if x.end_reason is not EndReason.GPU_MEMORY]:
-            if run.overdraft and self._now >= run.overdraft.at + OVERDRAFT_SECONDS:
-                self._clear_overdraft(run)
-
-    def _clear_overdraft(self, run: Run) -> None:
-        run.overdraft = None
-        self._overdrawing.discard(run)
-
-    def _overdrawn_gpus(self) -> frozenset[str]:
-        return frozenset(run.overdraft.gpu for run in self._overdrawing if run.overdraft)
-
     def _awaited_gpus(self) -> frozenset[str]:
-        if not (self._overdrawing or self._elsewhere.overdrawn):
+        if not (self._overdrafts or self._holdings.elsewhere.overdrawn):
             return frozenset()
         return frozenset(gpu for x in self._dirty.values() if x.queue for gpu in x.awaited_gpus)
 
@@ -578,7 +511,7 @@ class LeaseMachine:
         for run in lease.runs.values():
             if run.paused_at is None:
                 run.paused_at = self._now
-                self._update_holding(run)
+                self._holdings.recount(run)
                 if not run.end_reason:
                     self._actions.append(Signal(run.key, SignalKind.STOP))
         shortest_run = min(run.run_time(self._now) for run in lease.runs.values())
@@ -591,14 +524,14 @@ class LeaseMachine:
 
     def _resume(self, lease: HeldLease) -> None:
         """Continue a lease's processes, if there are CPUs for all of them."""
-        if self._available("cpus") < lease.terms.needs.cpus * len(lease.runs):
+        if self._holdings.available("cpus") < lease.terms.needs.cpus * len(lease.runs):
             return
         lease.paused = False
         for run in lease.runs.values():
             if run.paused_at is not None:
                 run.origin = run.origin + self._now - run.paused_at
                 run.paused_at = None
-                self._update_holding(run)
+                self._holdings.recount(run)
                 self._actions.append(Signal(run.key, SignalKind.CONTINUE))
         self._wake_for(lease.runs.values())
 
@@ -670,16 +603,6 @@ class LeaseMachine:
     def _wake_for(self, runs: Iterable[Run]) -> None:
         for run in runs:
             self._wake = min(self._wake, run.deadline)
-
-    def _update_holding(self, run: Run) -> None:
-        """Recount the resources that a run holds. A paused one keeps all but its CPUs."""
-        for kind, amount in run.holding.items():
-            self._free[kind] += amount
-        run.holding = run.lease.task_amounts
-        if run.paused_at is not None:
-            run.holding = {kind: amount for kind, amount in run.holding.items() if kind != "cpus"}
-        for kind, amount in run.holding.items():
-            self._free[kind] -= amount
 
 
 def _id_of(key: AttemptKey) -> AttemptId:
