@@ -41,6 +41,15 @@ def test_gpus_are_offered_as_their_faults_are_mended_and_no_task_is_lost(fresh, 
     assert worker(fresh)["gpu_errors"] == []
 
 
+def test_the_very_first_request_for_a_gpu_is_told_of_a_bad_driver(fresh, nvml):
+    fresh.env |= nvml.env
+    nvml.driver(fail={"Init": NVML_ERROR_LIB_RM_VERSION_MISMATCH})
+
+    refusal = fresh("run", "--gpus", 1, "true", code=125).stderr
+
+    assert "GPUs cannot be found: NVIDIA's driver" in refusal
+
+
 def test_each_gpu_is_judged_alone(fresh, nvml):
     fresh.env |= nvml.env
     nvml.install(5)

@@ -42,7 +42,7 @@ from headway.store.reserve import Reserve
 from headway.store.users import Users
 from headway.store.writer import Writer
 from headway.worker.config import WorkerSpec, short_hostname
-from headway.worker.devices.detect import detect_offer
+from headway.worker.devices.detect import detect_resources
 
 WORKER_JOIN_SECONDS = 10.0
 """Requests wait this long for the local worker, so that the first is judged against its offer."""
@@ -70,12 +70,13 @@ async def serve(
     try:
         options = given or home.read(home.options, ServerOptions) or ServerOptions()
         config = read_config(home)
-        offer = detect_offer(options.worker)
+        offer, gpu_errors = detect_resources(options.worker)
         with closing(open_database(home.database)) as database:
             reader = Reader(database, home.database)
             writer = Writer(database, home.database, reserve)
             id, generation = writer.begin_generation(time.time(), last_job_with_folders(home))
-            spec = WorkerSpec(id, options.worker.name or short_hostname(), offer, options.worker)
+            name = options.worker.name or short_hostname()
+            spec = WorkerSpec(id, name, offer, options.worker, gpu_errors)
             supervisor = Supervisor(home, spec)
             credentials = CredentialPolicies(home)
             policies = load_policies(home, config)

@@ -30,7 +30,7 @@ from headway.model.units import format_duration
 from headway.server.config import load_policies, read_config
 from headway.server.driver import Driver
 from headway.store.migrations import MIGRATIONS
-from headway.worker.devices.detect import detect_offer
+from headway.worker.devices.detect import detect_resources
 
 CHECK_SECONDS = 60.0
 WORKER_LEAVE_SECONDS = 2.0
@@ -110,7 +110,7 @@ def rehearse_start(home: Home, state_format: int) -> None:
             f"reads up to {len(MIGRATIONS)}."
         )
     load_policies(home, read_config(home))
-    detect_offer((home.read(home.options, ServerOptions) or ServerOptions()).worker)
+    detect_resources((home.read(home.options, ServerOptions) or ServerOptions()).worker)
     cluster = home.read(home.cluster, ClusterOptions)
     has_cluster = cluster is not None and cluster.running
     if has_cluster:

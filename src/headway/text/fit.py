@@ -53,6 +53,11 @@ def describe_shortfall(shortfall: fit.Shortfall) -> str:
             if all(gpu.model and gpu.memory for gpu in offered):
                 return text
             return f"{text}. A worker can state its --gpu-model and --gpu-memory"
+        case fit.GpusMissing(needed, each_gpu, worker, errors):
+            return (
+                f"needs {describe_gpus(needed, each_gpu)}, and no worker offers that now. "
+                f"On {worker}, {'; '.join(errors)}"
+            )
         case fit.NoneHasAll(needs, providers, each_gpu):
             wanted = describe_amounts(needs, each_gpu)
             return f"needs {wanted}, and no one {_provider(providers)} offers all of that"

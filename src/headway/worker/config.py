@@ -16,6 +16,8 @@ class WorkerSpec(Struct, frozen=True):
     name: str
     offer: Offer
     options: WorkerOptions
+    gpu_errors: tuple[str, ...] = ()
+    """Why GPUs that the machine may have are not in the offer."""
 
 
 class WorkerConfig(Struct, frozen=True):

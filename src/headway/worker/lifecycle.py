@@ -82,7 +82,7 @@ def run_worker(spec: WorkerSpec, seat: Seat, connect: Callable[[bool], Channel])
             return 0
         if ending.code == _FOUND_GPUS:
             if handover := seat.handover.read():
-                spec = replace(spec, offer=handover.config.profile.offer)
+                spec = replace(spec, offer=handover.config.profile.offer, gpu_errors=())
             continue
         if ending.was_asked or not has_crashed:
             return ending.exit_code
@@ -117,7 +117,9 @@ def _run(
         handover = replace(handover, config=config, until=inf if has_expired else handover.until)
         folders.remove(config.cache)
         channel = connect(bool(handover.deputies))
-        loop = EventLoop(handover, seat.handover, channel, supervisor_pipe, is_stand_in)
+        loop = EventLoop(
+            handover, seat.handover, channel, supervisor_pipe, is_stand_in, spec.gpu_errors
+        )
         try:
             order = loop.run()
         finally:

@@ -99,6 +99,7 @@ class EventLoop:
         channel: Channel,
         supervisor_pipe: int,
         is_stand_in: bool,
+        gpu_errors: tuple[str, ...],
     ) -> None:
         """`supervisor_pipe` closes if the supervisor dies.
 
@@ -121,7 +122,7 @@ class EventLoop:
         )
         self._deputies = DeputyPool(config, self._poller)
         self._stager: Stager | None = None
-        self._gpus = GpuWatch(profile.offer, handover.options, self._poller)
+        self._gpus = GpuWatch(profile.offer, handover.options, self._poller, gpu_errors)
         self._grant_gate = GrantGate(self._gpus.inquiry)
 
         self.has_left = False

@@ -6,7 +6,7 @@ from headway.model.gpus import GpuSpec
 from headway.model.options import WorkerOptions
 from headway.model.resources import Offer
 from headway.worker.devices import choice, detect
-from headway.worker.devices.detect import detect_offer
+from headway.worker.devices.detect import detect_resources
 from headway.worker.devices.monitor import NO_LIBRARY, take_survey
 from headway.worker.devices.survey import NO_ANSWER, Device, Driver, Survey
 from tests.stand_ins.nvml import CRASH, EVERY_CALL, HANG, G
@@ -105,7 +105,7 @@ def test_options_that_name_too_many_gpus_are_refused(monkeypatch, options, messa
     monkeypatch.setattr(detect, "take_survey", lambda _: machine(None))
 
     with pytest.raises(BadInputError, match=message):
-        detect_offer(options)
+        detect_resources(options)
 
 
 def test_each_gpu_has_its_own_model_and_memory_and_a_lost_one_hides_no_other(nvml):
@@ -113,7 +113,7 @@ def test_each_gpu_has_its_own_model_and_memory_and_a_lost_one_hides_no_other(nvm
     nvml.gpu(1, name="T4", memory=16 * G)
     nvml.gpu(2, fail={EVERY_CALL: NVML_ERROR_GPU_IS_LOST})
 
-    offer = detect_offer(WorkerOptions(gpu_memory=(39 * G, 15 * G, G)))
+    offer = detect_resources(WorkerOptions(gpu_memory=(39 * G, 15 * G, G))).offer
 
     assert offer.gpu_specs == {
         "0": GpuSpec("NVIDIA A100-SXM4-40GB", 39 * G),
@@ -125,13 +125,13 @@ def test_each_gpu_has_its_own_model_and_memory_and_a_lost_one_hides_no_other(nvm
 def test_a_bad_driver_refuses_no_options(nvml, code):
     nvml.driver(fail={"Init": code})
 
-    assert detect_offer(WorkerOptions(gpu_model=("a", "b"))).gpus == ()
+    assert detect_resources(WorkerOptions(gpu_model=("a", "b"))).offer.gpus == ()
 
 
 def test_a_gpu_whose_list_of_processes_hangs_is_offered(nvml):
     nvml.gpu(0, fail={"Processes": HANG})
 
-    assert detect_offer(WorkerOptions()).gpus == ("0", "1")
+    assert detect_resources(WorkerOptions()).offer.gpus == ("0", "1")
 
 
 def test_a_start_does_not_wait_for_a_driver_that_hangs(nvml):
@@ -159,6 +159,6 @@ def test_rocms_variables_are_read(monkeypatch, has_nvidia, env, gpus, rocm):
     for vendor, ids in env.items():
         monkeypatch.setenv(f"{vendor}_VISIBLE_DEVICES", ids)
 
-    offer = detect_offer(WorkerOptions())
+    offer = detect_resources(WorkerOptions()).offer
 
     assert (offer.gpus, offer.rocm) == (gpus, rocm)

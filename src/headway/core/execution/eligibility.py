@@ -50,6 +50,11 @@ class Eligibility:
         providers = fit.Providers(sites_too=bool(sites), only_targets=bool(shape.on))
         shortfall = shortfall_of(shape, self._offers(shape, sites), providers)
         if isinstance(shortfall, fit.NoneHasEnough) and shortfall.kind == "gpus":
+            for worker in self.roster.matching(shape.on):
+                if errors := worker.gpu_problems.errors:
+                    return fit.GpusMissing(
+                        shortfall.needed, shortfall.each_gpu, worker.name, errors
+                    )
             offered = self._kinds_of_gpu(shape, sites)
             if offered and not shortfall.most and shortfall.each_gpu != ANY_WHOLE_GPU:
                 return fit.NoSuchGpu(shortfall.needed, shortfall.each_gpu, offered, providers)

@@ -59,7 +59,16 @@ class NoneHasAll(Reason, frozen=True, tag="none_has_all"):
     each_gpu: GpuNeeds = ANY_WHOLE_GPU
 
 
-Shortfall = UnknownTarget | TooFewNodes | NoneHasEnough | NoSuchGpu | NoneHasAll
+class GpusMissing(Reason, frozen=True, tag="gpus_missing"):
+    """No worker has the GPUs, and this one leaves some out of its offer because of `errors`."""
+
+    needed: int
+    each_gpu: GpuNeeds
+    worker: str
+    errors: tuple[str, ...]
+
+
+Shortfall = UnknownTarget | TooFewNodes | NoneHasEnough | NoSuchGpu | GpusMissing | NoneHasAll
 
 
 class ServesAnotherUser(Reason, frozen=True, tag="serves_another_user"):

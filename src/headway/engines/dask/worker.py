@@ -28,7 +28,7 @@ from headway.model.home import try_lock
 from headway.model.options import WorkerOptions
 from headway.worker.config import WorkerSpec, scratch_folder, short_hostname
 from headway.worker.devices.allocation import granted
-from headway.worker.devices.detect import detect_offer
+from headway.worker.devices.detect import detect_resources
 from headway.worker.lifecycle import NAME_TAKEN, RESTART, TRY_AGAIN, Seat, run_worker
 
 _COMMAND = (sys.executable, "-P", "-m", "headway.engines.dask.worker")
@@ -81,7 +81,7 @@ def join(
     A worker that was given no name takes its host's, with a number if that is taken.
     """
     versions.own()
-    offer = detect_offer(options)
+    offer, gpu_errors = detect_resources(options)
     parent = scratch_folder(options)
     os.chdir(os.sep)
     for number in count(first_number):
@@ -94,7 +94,7 @@ def join(
             if options.name:
                 break
             continue
-        spec = WorkerSpec(cluster=ticket.cluster, name=name, offer=offer, options=options)
+        spec = WorkerSpec(ticket.cluster, name, offer, options, gpu_errors)
         seat = Seat(workdir, lock_path, lock)
         connect = partial(_connect, ticket, options, ip, workdir, path)
         while (code := run_worker(spec, seat, connect)) in (TRY_AGAIN, RESTART):

@@ -100,6 +100,20 @@ def enlarge(offer: Offer, options: WorkerOptions, survey: Survey) -> Offer:
     return with_gpus(offer, gpus)
 
 
+def why_missing(offer: Offer, options: WorkerOptions, survey: Survey) -> tuple[str, ...]:
+    """The faults for which an offer has fewer GPUs than the options allow."""
+    if len(offer.gpus) >= most_gpus(options) or survey.error == NO_LIBRARY:
+        return ()
+    if survey.error:
+        return (f"GPUs cannot be found: {survey.error}",)
+    offered = [survey.find(id) for id in offer.gpus]
+    return tuple(
+        f"GPU {gpu.key} is not offered: {gpu.problem}"
+        for gpu in survey.gpus
+        if gpu.problem and gpu not in offered
+    )
+
+
 def with_gpus(offer: Offer, gpus: Mapping[str, GpuSpec]) -> Offer:
     known = {id: spec for id, spec in gpus.items() if spec != GpuSpec()}
     return replace(offer, gpus=tuple(gpus), gpu_specs=known)

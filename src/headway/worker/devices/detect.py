@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from msgspec.structs import replace
@@ -17,7 +18,13 @@ from headway.worker.devices.survey import Driver, Survey
 _AMD_DRIVER = "/dev/kfd"
 
 
-def detect_offer(options: WorkerOptions) -> Offer:
+class Detected(NamedTuple):
+    offer: Offer
+    gpu_errors: tuple[str, ...]
+    """Why GPUs that the machine may have are not in the offer."""
+
+
+def detect_resources(options: WorkerOptions) -> Detected:
     """The resources that were stated, and those that are found for the rest."""
     options = choice.resolved(options)
     variable = "CUDA_VISIBLE_DEVICES"
@@ -37,7 +44,8 @@ def detect_offer(options: WorkerOptions) -> Offer:
         resources=options.resources,
         rocm=is_amd and (bool(gpus) or options.visible_amd_gpus is not None),
     )
-    return choice.with_gpus(offer, gpus)
+    offer = choice.with_gpus(offer, gpus)
+    return Detected(offer, choice.why_missing(offer, options, survey))
 
 
 def _has_amd_gpus(options: WorkerOptions) -> bool:

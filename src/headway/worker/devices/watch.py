@@ -30,12 +30,18 @@ logger = logging.getLogger(__name__)
 class GpuWatch:
     """It is false if there is nothing that it could watch. No method waits for the driver."""
 
-    def __init__(self, offer: Offer, options: WorkerOptions, poller: select.epoll) -> None:
+    def __init__(
+        self,
+        offer: Offer,
+        options: WorkerOptions,
+        poller: select.epoll,
+        errors: tuple[str, ...] = (),
+    ) -> None:
+        """`errors` say why GPUs were left out of the offer, until the driver is asked again."""
         self.inquiry = Inquiry(offer.gpus, poller)
         self._survey = self.inquiry.survey
         self._offer = offer
         self._options = choice.resolved(options)
-        self._lacks_gpus = len(offer.gpus) < choice.most_gpus(self._options)
         self._last_in_use: dict[str, float] = {}
         self._strangers: dict[str, list[Client]] = {}
         self._seen: set[str] = set()
@@ -50,7 +56,8 @@ class GpuWatch:
         if offer.rocm or not has_library():
             reason = "Headway can ask only NVIDIA's driver" if offer.rocm else NO_LIBRARY
             self.problems = GpuProblems(unwatched=dict.fromkeys(offer.gpus, reason))
-        elif offer.gpus or self._lacks_gpus:
+        elif offer.gpus or choice.most_gpus(self._options):
+            self._set_problems(GpuProblems(errors=errors))
             self._poll_at = 0.0
 
     def __bool__(self) -> bool:
@@ -139,22 +146,10 @@ class GpuWatch:
                 unwatched[id] = device.unwatched
         for id in unwatched:  # An error does not show that a GPU has come free.
             self._strangers[id] = list(filter(_is_alive, self._strangers.get(id, ())))
-        self._set_problems(GpuProblems(unwatched, self._errors()))
+        errors = choice.why_missing(self._offer, self._options, self._survey)
+        self._set_problems(GpuProblems(unwatched, errors))
         if not self._survey.error:
             self.possible_offer = choice.enlarge(self._offer, self._options, self._survey)
-
-    def _errors(self) -> tuple[str, ...]:
-        """Why the worker offers fewer GPUs than it may."""
-        if not self._lacks_gpus:
-            return ()
-        if self._survey.error:
-            return (f"GPUs cannot be found: {self._survey.error}",)
-        offered = [self._survey.find(id) for id in self._offer.gpus]
-        return tuple(
-            f"GPU {gpu.key} is not offered: {gpu.problem}"
-            for gpu in self._survey.gpus
-            if gpu.problem and gpu not in offered
-        )
 
     def _set_problems(self, problems: GpuProblems) -> None:
         for error in problems.errors:
