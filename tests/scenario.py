@@ -258,6 +258,7 @@ class Scenario:
             lambda: job.update(time=pick([None, 1, 200]), memory=pick([None, GB, 7 * GB])),
             lambda: job.update(priority=pick([-1, 2]), max_parallel=pick([None, 1, 8])),
             lambda: job.retry(pick([None, None, 2]), cancelled=pick([False, True])),
+            lambda: job.update(gpu_memory=pick([GB, 12 * GB, 30 * GB])),
         ]
         # A shorter limit makes tasks fail, and a retry is not covered by a promise.
         with self.refusable():

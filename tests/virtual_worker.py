@@ -66,6 +66,7 @@ class Process:
         self.seconds, self.code, self.stubborn = seconds, int(code), stubborn
         self.stopped_at = self.signal = None
         self.since, self.checkpointed = now, False
+        self.gpu_share = spawn.terms.needs.each_gpu.share
 
     def receive(self, kind, now):
         self.checkpointed |= kind is SignalKind.CHECKPOINT and not self.stubborn
@@ -88,7 +89,7 @@ class Process:
         if self.stopped_at is not None or since == now:
             return []
         spawn, needs = self.spawn, self.spawn.terms.needs
-        return [Stretch(since, now, spawn.key.job, needs.cpus, spawn.gpus, needs.each_gpu.share)]
+        return [Stretch(since, now, spawn.key.job, needs.cpus, spawn.gpus, self.gpu_share)]
 
     def done(self, now):
         return self.seconds - (self.ends - (now if self.stopped_at is None else self.stopped_at))
@@ -171,6 +172,11 @@ class Deputy:
                     cluster.saved[action.key[:2]] += process.done(now)
                 self.worker.history += process.stretch(now)
                 process.receive(action.kind, now)
+        for key, process in self.processes.items():
+            share = self.machine._runs[key].lease.terms.needs.each_gpu.share
+            if share != process.gpu_share:
+                self.worker.history += process.stretch(now)
+                process.gpu_share = share
         self.machine.check_invariants()
         if caused:
             self.handle(caused)

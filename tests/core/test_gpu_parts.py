@@ -196,3 +196,65 @@ def test_no_more_pilots_are_asked_for_once_their_gpus_turn_out_to_be_of_no_use(c
 
     assert (job.state, len(sites.live)) == ("waiting", 0)
     assert "have no such GPU" in text.explain(job.why())
+
+
+def test_a_running_part_grows_if_its_gpu_has_room_and_then_keeps_others_out(cluster):
+    cluster.add_worker(cpus=8, gpus=[A100], name="a")
+    job, neighbour = cluster.submit(gpus=0.25, run=50), cluster.submit(gpus=0.25, run=50)
+
+    assert refusal(job.update, gpu_memory=31 * GB).code == "no_room_to_grow"
+    job.update(gpu_memory=30 * GB)
+    late = cluster.submit(gpus=0.25)
+    cluster.workers[0].read_gpus(lambda key: 30 * GB if key.job == job.id else GB)
+    cluster.run_until(60)
+
+    assert (job.state, neighbour.state, late.started) == ("succeeded", "succeeded", 50)
+    assert job.attempts[0].needs.each_gpu.share == 750
+
+
+def test_a_running_part_that_shrinks_makes_room_for_another(cluster):
+    cluster.add_worker(cpus=8, gpus=[A100], name="a")
+    job, waiting = cluster.submit(gpu_memory=30 * GB, run=50), cluster.submit(gpus=0.5)
+    cluster.run_until(5)
+
+    job.update(gpu_memory=20 * GB)
+    cluster.run_until(10)
+
+    assert waiting.started == 5
+
+
+def test_a_task_on_a_gpu_that_is_too_small_for_its_new_needs_keeps_its_old_ones(cluster):
+    cluster.add_worker(cpus=8, gpus=[T4, A100], name="a")
+    job = cluster.submit(gpus=1, tasks=3, max_parallel=1, run=10)
+
+    (warning,) = job.update(gpu_memory=20 * GB).warnings
+    cluster.run_until(40)
+
+    assert (warning.code, where(job)) == ("old_limits_stay", ["a:0", "a:1", "a:1"])
+
+
+def test_a_task_that_was_ended_for_passing_its_part_can_be_retried_with_more(cluster):
+    cluster.add_worker(cpus=8, gpus=[A100], name="a")
+    job = cluster.submit(gpus=0.25, tasks=2, run=20)
+
+    def measure():
+        cluster.workers[0].read_gpus(lambda key: 15 * GB if key.task == 1 else GB)
+
+    cluster.run_until(1)
+    measure()
+    cluster.run_until(15)
+    assert job.attempts[0].outcome.failure == "memory"
+
+    assert refusal(job.retry, gpu_memory=41 * GB).shortfall.code == "no_such_gpu"
+    job.retry(gpu_memory=16 * GB)
+    cluster.run_until(16)
+    measure()
+    cluster.run_until(60)
+
+    assert job.state == "succeeded"
+
+
+def test_gpu_memory_cannot_be_given_to_a_job_without_a_gpu(cluster):
+    cluster.add_worker(cpus=8, gpus=[A100])
+
+    assert refusal(cluster.submit(run=10).update, gpu_memory=GB).code == "job_has_no_gpu"

@@ -89,6 +89,8 @@ def test_tasks_that_share_a_gpu_are_told_apart_and_only_one_that_is_over_is_ende
     fresh("worker", "restart", "w")
     nvml.gpu(0, Process(second_pid, 39 * G, busy=50))
     until(lambda: "It is over its part" in fresh("show", second).stdout)
+    fresh("update", second, "--gpu-memory", "39G")
+    assert "0.975 of GPU 0, which is 39G" in fresh("show", second).stdout
     fresh.release()
     fresh("wait", second)
     assert gpu_use(second, "peak") == (0.6, 39 * G)

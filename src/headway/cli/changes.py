@@ -14,6 +14,9 @@ from headway.model.units import plural
 from headway.model.views import BookingInfo, Receipt
 
 _jobs = click.argument("jobs", metavar="JOB...", type=p.JOB, nargs=-1, required=True)
+_gpu_memory = click.option(
+    "--gpu-memory", type=p.SIZE, help="The least of its part of a GPU, or of each whole one."
+)
 
 
 @click.command()
@@ -78,6 +81,7 @@ def resume(jobs: list[JobReference], as_json: bool) -> None:
 @click.command()
 @click.argument("job", type=p.JOB)
 @p.limit_options
+@_gpu_memory
 @p.force_option
 @p.json_option
 def update(job: JobReference, as_json: bool, **terms: Any) -> None:
@@ -96,6 +100,7 @@ def update(job: JobReference, as_json: bool, **terms: Any) -> None:
 @click.command()
 @click.argument("target", metavar="JOB[.INDEX]", type=p.JOB_OR_TASK)
 @p.limit_options
+@_gpu_memory
 @p.force_option
 @click.option("--cancelled", is_flag=True, help="Also run the tasks that were cancelled.")
 @p.json_option

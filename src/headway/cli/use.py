@@ -59,5 +59,8 @@ def gpu_fields(attempt: AttemptInfo) -> dict[str, str]:
     if attempt.gpu_memory:
         fields["GPUs"] += f", which is {format_size(attempt.gpu_memory)}"
         if (attempt.use.now.gpu_memory or 0) > attempt.gpu_memory:
-            fields["Warning"] = "It is over its part, and is ended if another task shares that GPU."
+            fields["Warning"] = (
+                "It is over its part, and is ended if another task shares that GPU. "
+                "`update --gpu-memory` gives it more."
+            )
     return fields

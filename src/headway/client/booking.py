@@ -23,7 +23,7 @@ class BookingOptions(TypedDict, total=False):
     until: Time | None
     cpus: int | None
     memory: Size | None
-    gpus: float | None
+    gpus: float | str | None
     gpu_memory: Size | None
     gpu_model: str | Iterable[str] | None
     gpu_ids: GpuIds | None

@@ -15,6 +15,7 @@ from headway.client.transport import Transport, warn
 from headway.files import probes
 from headway.model.errors import BadInputError
 from headway.model.files import Input
+from headway.model.gpus import parse_gpus
 from headway.model.indexes import Indexes
 from headway.model.jobs import SchedulingOptions
 from headway.model.limits import MAX_NAME_LENGTH, MAX_NUMBER, MAX_TASKS
@@ -50,6 +51,7 @@ class Limits(TypedDict, total=False):
 
     time: Duration | None
     memory: Size | None
+    gpu_memory: Size | None
     priority: int | None
     max_parallel: int | None
 
@@ -64,8 +66,7 @@ class Options(Limits, total=False):
     section: str | None
     max_failures: int | None
     cpus: int | None
-    gpus: float | None
-    gpu_memory: Size | None
+    gpus: float | str | None
     gpu_model: str | Iterable[str] | None
     resource: Mapping[str, int] | None
     nodes: int | None
@@ -199,24 +200,25 @@ def limits(options: Mapping[str, object]) -> dict[str, Any]:
     given = given_of(options, Limits)
     if "time" in given:
         given["time"] = seconds(given["time"])
-    if isinstance(given.get("memory"), str):
-        given["memory"] = parse_size(given["memory"])
-    for name in ("time", "memory"):
+    for name in ("memory", "gpu_memory"):
+        if isinstance(given.get(name), str):
+            given[name] = parse_size(given[name])
+    for name in ("time", "memory", "gpu_memory"):
         if given.get(name) == 0:
-            raise BadInputError(f"--{name} must be more than 0. For no limit, leave it out.")
+            option = name.replace("_", "-")
+            raise BadInputError(f"--{option} must be more than 0. For no limit, leave it out.")
     return given
 
 
 def take_gpu_options(given: dict[str, Any]) -> dict[str, Any]:
     """Remove the options for GPUs from those that were given, and return them for a request."""
-    gpus, memory = given.pop("gpus", None), given.pop("gpu_memory", None)
+    gpus = given.pop("gpus", None)
+    if isinstance(gpus, str):
+        gpus = parse_gpus(gpus)
     if isinstance(gpus, float) and not isfinite(gpus):  # JSON would turn it into null.
         raise BadInputError(f"{gpus} is not a number of GPUs.")
-    if isinstance(memory, str):
-        memory = parse_size(memory)
-    if memory == 0:
-        raise BadInputError("--gpu-memory must be more than 0. For any amount, leave it out.")
-    return {"gpus": gpus, "gpu_memory": memory, "gpu_model": words(given.pop("gpu_model", None))}
+    memory = limits({"gpu_memory": given.pop("gpu_memory", None)})
+    return {"gpus": gpus, "gpu_model": words(given.pop("gpu_model", None)), **memory}
 
 
 def seconds(duration: Duration) -> float:

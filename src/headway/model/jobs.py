@@ -105,8 +105,14 @@ class Amendment(Struct, frozen=True):
     memory: int | None = None
     priority: int | None = None
     max_parallel: int | None = None
+    gpu_memory: int | None = None
     force: bool = False
     """From now on, its deadline may restart `auto` tasks. False leaves that as it is."""
+
+    def applied_to(self, needs: Needs) -> Needs:
+        if self.gpu_memory:
+            needs = replace(needs, each_gpu=replace(needs.each_gpu, memory=self.gpu_memory))
+        return replace(needs, memory=self.memory or needs.memory)
 
 
 class TaskGroup(Struct, frozen=True, omit_defaults=True):

@@ -166,6 +166,7 @@ class NewTerms(_Body, frozen=True):
     memory: Positive | None = None
     priority: Priority | None = None
     max_parallel: Positive | None = None
+    gpu_memory: Positive | None = None
     force: bool = False
 
 

@@ -80,7 +80,12 @@ def _invalid(refusal: refusals.Invalid, time: TimeWriter) -> str:
                 "To wait for the whole job, use --after."
             )
         case refusals.NothingToChange():
-            return "Nothing to change. Give --time, --memory, --priority or --max-parallel."
+            return (
+                "Nothing to change. "
+                "Give --time, --memory, --gpu-memory, --priority or --max-parallel."
+            )
+        case refusals.JobHasNoGpu(job):
+            return f"Job {job} has no GPU. To give it one, submit it again with --gpu-memory."
         case refusals.JobHasEnded(job, state):
             remedy = f" `headway retry {job}` runs it again." if state is State.FAILED else ""
             return f"Job {job} has already ended ({state}).{remedy}"

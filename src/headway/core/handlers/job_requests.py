@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from math import inf
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from headway.core.calendar.calendar import Calendar
-from headway.core.calendar.leases import Lease
+from headway.core.calendar.leases import Lease, Place
 from headway.core.calendar.replanning import replan
 from headway.core.calendar.schedules import RunSchedule
 from headway.core.events import Accepted, Cancel, Pause, Resume, Retry, Update
@@ -25,6 +25,7 @@ from headway.core.state.jobs import YET_TO_RUN, Jobs
 from headway.core.state.leases import Leases
 from headway.core.state.roster import Roster
 from headway.core.state.tasks import SENT, UNFINISHED, Stage
+from headway.model.gpus import Allocation
 from headway.model.jobs import Amendment, JobSpec, Promise
 
 
@@ -90,8 +91,9 @@ class JobRequests:
         job, amendment = self._unfinished(request.job), request.amendment
         if amendment == Amendment():
             raise RefusalError(refusals.NothingToChange())
-        old, spec = job.spec, self._amended(job.spec, amendment)
-        leases = [*job.leases.values()] if amendment.time or amendment.memory else []
+        old, spec = job.spec, self._amended(job, amendment)
+        changes_limits = amendment.time or amendment.memory or amendment.gpu_memory
+        leases = [*job.leases.values()] if changes_limits else []
         unfinished = job.tasks.count(UNFINISHED)
         replans = bool(job.deadline_jobs) and _changes_plans(old, spec)
         warnings: list[notices.Notice] = []
@@ -120,7 +122,7 @@ class JobRequests:
             stages += (Stage.CANCELLED,)
         if not (count := _count(job, index, stages)):
             raise RefusalError(_nothing_to_retry(job, index))
-        spec = self._amended(job.spec, request.amendment)
+        spec = self._amended(job, request.amendment)
         self.eligibility.check_size(spec.shape)
         if _changes_plans(job.spec, spec):
             self.calendar.release_job(job.id)
@@ -142,24 +144,32 @@ class JobRequests:
                 return refusals.PauseOutlastsWorker(lease.job, worker.name)
         return refusals.PauseKeepsTooMuch(lease.job)
 
-    def _amended(self, spec: JobSpec, amendment: Amendment) -> JobSpec:
-        changes = {name: value for name, value in asdict(amendment).items() if value is not None}
-        changes["force"] = spec.force or amendment.force
-        if memory := changes.pop("memory", None):
-            groups = (replace(x, needs=replace(x.needs, memory=memory)) for x in spec.groups)
+    def _amended(self, job: Job, amendment: Amendment) -> JobSpec:
+        spec = job.spec
+        if amendment.gpu_memory and not job.needs.gpus:
+            raise RefusalError(refusals.JobHasNoGpu(job.id))
+        if amendment.memory or amendment.gpu_memory:
+            groups = (replace(x, needs=amendment.applied_to(x.needs)) for x in spec.groups)
             spec = replace(spec, groups=tuple(groups))
             self.eligibility.check_size(spec.shape)
             if booking := self.bookings.by_id.get(spec.booking):
                 check_fits_booking(self.roster, spec, booking)
-        return replace(spec, **changes)
+        return replace(
+            spec,
+            time=amendment.time or spec.time,
+            priority=spec.priority if amendment.priority is None else amendment.priority,
+            max_parallel=amendment.max_parallel or spec.max_parallel,
+            force=spec.force or amendment.force,
+        )
 
     def _amend_lease(self, lease: Lease, amendment: Amendment) -> bool:
         """Give running tasks new limits, if the calendar has room for them."""
         if lease.vacated or (lease.lane and lease.reserved):
             return False
-        old, time, places = lease.schedule, amendment.time or lease.time, lease.places
-        if memory := amendment.memory:
-            places = tuple(replace(x, needs=replace(x.needs, memory=memory)) for x in places)
+        old, time = lease.schedule, amendment.time or lease.time
+        places = tuple(self._amended_place(place, amendment) for place in lease.places)
+        if not all(device.amount for place in places for device in place.devices):
+            return False
 
         def is_no_worse(new: RunSchedule) -> bool:
             if new.evict_by < old.evict_by:
@@ -170,6 +180,14 @@ class JobRequests:
         return replan(
             self.calendar, lease, self.clock.now, is_no_worse, places=places, time=time, span=span
         )
+
+    def _amended_place(self, place: Place, amendment: Amendment) -> Place:
+        """It keeps its GPUs. Of one that is too small for its new needs, it has an amount of 0."""
+        needs, devices = amendment.applied_to(place.needs), place.devices
+        if amendment.gpu_memory:
+            spec_of = self.roster[place.worker].profile.offer.spec_of
+            devices = tuple(Allocation(x, needs.each_gpu.amount_of(spec_of(x))) for x in place.gpus)
+        return Place(place.worker, needs, devices)
 
     def _respecify(self, job: Job, spec: JobSpec) -> None:
         if spec.immediate and spec != job.spec:

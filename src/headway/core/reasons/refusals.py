@@ -70,6 +70,10 @@ class NothingToChange(Reason, frozen=True, tag="nothing_to_change"):
     pass
 
 
+class JobHasNoGpu(Reason, frozen=True, tag="job_has_no_gpu"):
+    job: int
+
+
 class JobHasEnded(Reason, frozen=True, tag="job_has_ended"):
     job: int
     state: State
@@ -139,6 +143,7 @@ class WrongNumberOfGpuIds(Reason, frozen=True, tag="wrong_number_of_gpu_ids"):
 Invalid = (
     NoPartner
     | NothingToChange
+    | JobHasNoGpu
     | JobHasEnded
     | TaskHasNotFailed
     | NoFailedTasks

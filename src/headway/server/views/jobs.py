@@ -161,7 +161,7 @@ def _task_info(job: Job, index: int, attempt: Attempt | None, use: JobUse) -> Ta
 
 
 def _attempt_info(attempt: Attempt, use: JobUse) -> AttemptInfo:
-    needs, end = attempt.needs, attempt.outcome
+    needs, end = use.needs_of(attempt), attempt.outcome
     begun = AttemptInfo(
         attempt=attempt.number,
         worker=attempt.worker,

@@ -5,6 +5,7 @@ from msgspec.structs import asdict
 from headway.core.queries import Job, Queries, RunningTask
 from headway.model.jobs import Attempt
 from headway.model.measurements import UNMEASURED, Figures, Measurements, average
+from headway.model.resources import Needs
 from headway.model.views import FiguresInfo, UseInfo
 from headway.server.background.live_use import LiveFigures
 from headway.store.reader import Reader
@@ -20,10 +21,12 @@ class JobUse:
         self._job = job.id
         self._running: dict[tuple[int, int], tuple[Measurements, float]] = {}
         """By index and attempt, with the time for which each has run."""
+        self._granted: dict[tuple[int, int], Needs] = {}
         self._gpu_memory: dict[tuple[int, int], int] = {}
         for task in queries.timelines.running_tasks_of(job, now):
             id = (task.key.task, task.key.attempt)
             self._running[id] = (live_use_of(task, live), max(now - task.started, 0.0))
+            self._granted[id] = task.place.granted
             if task.place.gpus:
                 gpu = queries.workers[task.place.worker].profile.offer.spec_of(task.place.gpus[0])
                 self._gpu_memory[id] = task.place.granted.each_gpu.memory_on(gpu)
@@ -37,6 +40,10 @@ class JobUse:
     def of_all_tasks(self, reader: Reader) -> UseInfo:
         ended = reader.use_of_attempts(self._job, ATTEMPTS_AVERAGED)
         return _use_info(average([*self._running.values(), *ended]))
+
+    def needs_of(self, attempt: Attempt) -> Needs:
+        """Those of an attempt that runs may have been updated since its start was recorded."""
+        return self._granted.get((attempt.index, attempt.number), attempt.needs)
 
     def gpu_memory_of(self, attempt: Attempt) -> int | None:
         """The memory that a running attempt has of each of its GPUs, if that is known."""

@@ -232,7 +232,7 @@ def _overdraft_message(overdraft: Overdraft) -> str:
     return (
         f"It passed its part of GPU {overdraft.gpu}, which is {format_size(overdraft.limit)}, with "
         f"{format_size(overdraft.memory)} in use, and another task has a part of that GPU. "
-        "Ask for more with --gpu-memory or --gpus."
+        "Retry it with more --gpu-memory."
     )
 
 
