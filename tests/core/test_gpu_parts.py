@@ -124,9 +124,9 @@ def test_a_booking_of_a_gpu_runs_parts_and_a_booking_of_a_part_leaves_the_rest(c
     assert where(cluster.submit(gpus=0.25, tasks=5, in_=whole, run=50)) == ["a:0"] * 4
     assert where(cluster.submit(gpus=0.5, in_=half, run=50)) == ["a:1"]
     assert where(cluster.submit(gpus=0.5, tasks=2, run=50)) == ["a:1"]
-    assert "no node of b2 offers that" in str(
-        text.error_for(refusal(cluster.submit, gpus=0.6, in_=half))
-    )
+    for gpus in (0.6, 1):
+        error = text.error_for(refusal(cluster.submit, gpus=gpus, in_=half))
+        assert "no node of b2 offers that" in str(error)
 
 
 def test_a_deadline_counts_on_parts_running_side_by_side(cluster):

@@ -1,5 +1,6 @@
 """Parts of GPUs whose models and memory are stated, with real processes."""
 
+from headway import Client
 from tests.end_to_end.driver import UNTIL_RELEASED
 
 LIMITS = 'echo "$XLA_PYTHON_CLIENT_MEM_FRACTION,$TF_FORCE_GPU_ALLOW_GROWTH"'
@@ -33,3 +34,12 @@ def test_jax_and_tensorflow_are_left_alone_on_a_whole_gpu_or_if_the_user_has_cho
     assert told("--gpus", 0.5, "--env", "XLA_PYTHON_CLIENT_MEM_FRACTION=.9") == ".9,true"
     assert told("--gpus", 0.5, "--env", "XLA_CLIENT_MEM_FRACTION=.9") == ",true"
     assert told("--gpus", 0.5, "--env", "TF_FORCE_GPU_ALLOW_GROWTH=false") == "0.375,false"
+
+
+def test_the_plan_adds_up_the_parts_of_a_sweep_from_python(fresh):
+    fresh("server", "start", "--cpus", 4, "--gpus", 2)
+
+    job = Client(home=fresh.home).submit(["sleep", "60"], gpus="1/3", array="1-4")
+
+    assert "1.332 of GPU 0,1" in fresh("plan").stdout
+    job.cancel()

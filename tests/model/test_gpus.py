@@ -96,7 +96,9 @@ def test_what_the_options_ask_for_together(options, words):
     assert describe_gpus(needs.gpus, needs.each_gpu) == words
 
 
-@pytest.mark.parametrize("options", [(0, G, ()), (0, None, ["t4"]), (1, None, ["--"])])
+@pytest.mark.parametrize(
+    "options", [(0, G, ()), (0, None, ["t4"]), (1, None, ["--"]), (1, None, ["a100,t4"])]
+)
 def test_options_that_make_no_sense_together_are_refused(options):
     with pytest.raises(BadInputError):
         gpu_needs(*options)
@@ -106,3 +108,15 @@ def test_options_that_make_no_sense_together_are_refused(options):
 def test_two_labels_written_another_way_are_refused_with_both_spellings(typed):
     with pytest.raises(BadInputError, match=r"repeat the option.*'\+'"):
         check_target(typed)
+
+
+@pytest.mark.parametrize("typed", ["ssd+", "+ssd", "c++"])
+def test_a_plus_that_joins_nothing_is_refused_as_it_was_typed(typed):
+    with pytest.raises(BadInputError) as caught:
+        check_target(typed)
+
+    assert str(caught.value).startswith(f"'{typed}' cannot be")
+
+
+def test_a_part_that_was_worked_out_in_floats_loses_nothing():
+    assert gpu_needs(1 - 0.9, None, ()).gpu_amount == 0.1

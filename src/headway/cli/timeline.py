@@ -124,21 +124,27 @@ def _worker_lines(worker: WorkerPlan, axis: _Axis) -> Iterator[str]:
 
 def _name(entries: Sequence[PlanEntry]) -> str:
     first = entries[0]
-    gpus = ",".join(sorted({gpu for entry in entries for gpu in entry.gpus}))
     begun = next((entry.start for entry in entries if entry.cpus), first.start)
     cpus = sum(entry.cpus for entry in entries if entry.start == begun)
-    is_part = len(entries) == 1 and 0 < first.gpu_amount < 1
     holds = ""
-    if is_part:
-        holds = f"{first.gpu_amount:g} of GPU {gpus}"[:14]
-    elif gpus:
-        holds = f"GPU {gpus}"[:12]
+    if any(entry.gpus for entry in entries):
+        holds = _gpus_held(entries, begun)
     elif cpus:
         holds = plural(cpus, "CPU")
     who = f"{first.job or first.booking} {plain(first.name or first.user)}"
     inside = f" in {first.booking}" if first.job and first.booking else ""
     room = _LABEL_WIDTH - 3 - len(holds)
     return f"{who[: room - len(inside)] + inside:<{room}} {holds}"
+
+
+def _gpus_held(entries: Sequence[PlanEntry], begun: datetime) -> str:
+    """Write `GPU 0,1` or, with the parts that are held at first added up, `1.2 of GPU 0,1`."""
+    gpus = sorted({gpu for entry in entries for gpu in entry.gpus})
+    amount = round(sum(entry.gpu_amount for entry in entries if entry.start == begun), 3)
+    has_parts = any(entry.gpu_amount < len(entry.gpus) for entry in entries)
+    if has_parts and amount < len(gpus):
+        return f"{amount:g} of GPU {','.join(gpus)}"[:16]
+    return f"GPU {','.join(gpus)}"[:12]
 
 
 def _bar(entries: Sequence[PlanEntry], axis: _Axis) -> str:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from decimal import Decimal
 from fractions import Fraction
 from itertools import combinations
 from math import ceil, floor
@@ -20,6 +19,8 @@ BY_MEMORY = 1
 
 _NOMINAL_MEMORY = 1.01
 """A GPU counts as having this much of its memory, since one that is sold as 80G has 79.6G."""
+_EXACT_DIGITS = 9
+"""What follows so many decimals of a thousandth is the error of floats, as in `1 - 0.9`."""
 
 
 class Allocation(Struct, frozen=True, array_like=True):
@@ -110,12 +111,14 @@ def split_gpus(gpus: float) -> tuple[int, int]:
             f"A task has whole GPUs or a part of one, and not {gpus:g}. "
             f"Ask for {int(gpus)} or {int(gpus) + 1}."
         )
-    if not (share := int(Decimal(str(gpus)) * WHOLE_DEVICE)):
+    if not (share := int(round(gpus * WHOLE_DEVICE, _EXACT_DIGITS))):
         raise BadInputError("The smallest part of a GPU is 0.001.")
     return 1, share
 
 
 def check_model(model: str) -> str:
+    if re.search("[,|]", model):
+        raise BadInputError(f"{model!r} is not one model. For either of two, repeat --gpu-model.")
     if not (_words(model) and model.isprintable()):
         raise BadInputError(f"{model!r} cannot be a GPU's model. Write it like a100 or 'RTX 4090'.")
     return model

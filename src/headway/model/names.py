@@ -81,7 +81,13 @@ def check_target(target: str) -> str:
             f"{target!r} cannot be a worker or a label. For either of two, repeat the option. "
             "For both, join them with '+', as in a100+nvme."
         )
-    return ALL_OF.join(map(check_label, target.split(ALL_OF)))
+    labels = target.split(ALL_OF)
+    if target and not all(labels):
+        raise BadInputError(
+            f"{target!r} cannot be a worker or a label. "
+            "A '+' goes between two that are both needed, as in a100+nvme."
+        )
+    return ALL_OF.join(map(check_label, labels))
 
 
 def is_targeted(names: Set[str | None], targets: Collection[str]) -> bool:

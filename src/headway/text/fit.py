@@ -31,7 +31,7 @@ def describe_shortfall(shortfall: fit.Shortfall) -> str:
         case fit.UnknownTarget(targets, known):
             place = " or ".join(targets)
             if ALL_OF in place:
-                place += ", and no worker has all of those names"
+                return f"needs to be on {place}, which no one worker is: {describe_names(known)}"
             return f"needs to be on {place}, and {describe_names(known)}"
         case fit.TooFewNodes(nodes, needs, found, each_gpu):
             there = "there is" if found == 1 else "there are"
@@ -39,7 +39,8 @@ def describe_shortfall(shortfall: fit.Shortfall) -> str:
             return f"needs {nodes} nodes with {each} each, and {there} only {found}"
         case fit.NoneHasEnough(kind, needed, most, largest, providers, each_gpu):
             wanted, provider = describe_amount(kind, needed, each_gpu), _provider(providers)
-            if kind == "gpus" and each_gpu != ANY_WHOLE_GPU and not most:
+            # A booking that has no whole GPU may have a part of one.
+            if kind == "gpus" and not most and (each_gpu != ANY_WHOLE_GPU or providers.booking):
                 return f"needs {wanted}, and no {provider} offers that"
             return (
                 f"needs {wanted}, and the most that any {provider} offers is "
