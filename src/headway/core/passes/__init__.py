@@ -5,7 +5,10 @@ resuming                preempted leases get what has come free
 sparing                 bookings move out of the way of leases that they would preempt
 shrinking               bookings give up CPUs and memory that they did not ask for, to spare leases
 backfill                the queues are served in order, and later jobs fill the gaps
+backfill_hosts          where a job has room now, best first
+backfill_lanes          the lanes of short tasks are opened, refilled and drained
 backfill_reservations   which of the jobs that cannot start have room kept for them
+backfill_schedules      whether a proposed lease is worth starting, and on what schedule
 making_way              bookings move out of the way of queued jobs
 preemptible_backfill    tasks that start ahead of the head, on condition of giving way to it
 placement               which task goes to which worker, by its inputs

@@ -1,0 +1,98 @@
+"""Where a job has room now, in one pass over a queue, and which of those workers is best."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from headway.core.calendar import packing
+from headway.core.calendar.availability import Vector
+from headway.core.calendar.layout import cpus_in
+from headway.core.calendar.leases import Place, Places
+from headway.core.calendar.timelines import Partition, WorkerTimeline
+from headway.core.execution.crashes import Crashes
+from headway.core.execution.inputs import Inputs
+from headway.core.passes.backfill_reservations import PassReservations
+from headway.core.passes.placement import Placer
+from headway.core.policies import HostPolicy
+from headway.core.state.job import Job
+from headway.core.state.roster import Roster
+
+HOSTS_RANKED = 32
+"""The host policy chooses among so many workers at a time."""
+
+
+class PassHosts:
+    def __init__(
+        self,
+        *,
+        now: float,
+        partition: Partition,
+        reservations: PassReservations,
+        placer: Placer,
+        roster: Roster,
+        inputs: Inputs,
+        crashes: Crashes,
+        policy: HostPolicy,
+    ) -> None:
+        self._now = now
+        self._partition = partition
+        self._reservations = reservations
+        self._overlay = reservations.overlay
+        self._placer = placer
+        self._roster = roster
+        self._inputs = inputs
+        self._crashes = crashes
+        self._policy = policy
+        self.effort = 0
+        """How many workers it has looked at."""
+
+    def best_first(self, job: Job, end: float) -> Iterator[tuple[WorkerTimeline, Vector]]:
+        """Where a node fits from now until `end`, best first, and what is free there."""
+        roster, shape = self._roster, job.shape
+        candidates = list(self._partition.open.values())
+        if len(candidates) > HOSTS_RANKED and roster.gpus and len(shape.nodes) == 1:
+            self.effort += len(candidates)
+            candidates = packing.least_wasteful_first(candidates, shape.nodes[0][0])
+        has_favourites = shape.prefer or roster.has_priorities or job.spec.reads
+        if len(candidates) > HOSTS_RANKED and has_favourites:
+            near = self._placer.holders(job)
+            candidates.sort(
+                key=lambda x: (x.traits.preference(shape), x.worker not in near, -x.traits.priority)
+            )
+        with_room = self.with_room(job, candidates)
+        while batch := list(islice(with_room, max(HOSTS_RANKED, shape.count))):
+            self._reservations.make(before=job)
+            free = [(timeline, self._overlay.free_until(timeline, end)) for timeline in batch]
+            free = [(timeline, amounts) for timeline, amounts in free if cpus_in(amounts)]
+            yield from packing.ranked(self._policy, shape, self._now, free)
+
+    def with_room(self, job: Job, candidates: list[WorkerTimeline]) -> Iterator[WorkerTimeline]:
+        """Those that take a job, and have room for one of its nodes at this instant."""
+        roster, shape = self._roster, job.shape
+        self.effort += len(candidates)
+        return (
+            timeline
+            for timeline in candidates
+            if packing.most_nodes(shape, timeline, timeline.free_now)
+            and timeline.takes(shape)
+            and roster[timeline.worker].ready
+        )
+
+    def place(self, job: Job, timeline: WorkerTimeline, end: float) -> Places:
+        """A place for one task of one node, or none."""
+        layout, free = timeline.layout, self._overlay.free_until(timeline, end)
+        if not layout.slots(free, job.needs):
+            return ()
+        if self._crashes.must_keep_apart(job, timeline.worker):
+            return ()
+        gpus = layout.lasting_gpus(free, job.needs, timeline.free, end)
+        return (Place(timeline.worker, job.needs, gpus),)
+
+    def place_gang(self, job: Job, end: float) -> Places | None:
+        must_keep_apart = self._crashes.must_keep_apart
+        hosts = (
+            host for host in self.best_first(job, end) if not must_keep_apart(job, host[0].worker)
+        )
+        if job.spec.reads:
+            free = dict(hosts)
+            hosts = ((x, free[x]) for x in self._inputs.nearest_first(job, [*free]))
+        return packing.pack(job.shape, hosts)

@@ -1,0 +1,161 @@
+"""Opening, refilling and draining lanes, in one pass over a queue.
+
+A lane carries on only if its job's turn comes in the pass, and the reservations made by then leave
+it room. Any other is drained when the pass ends.
+"""
+
+from collections.abc import Iterator
+from math import ceil
+
+from headway.core.calendar.calendar import Calendar
+from headway.core.calendar.leases import Lease, Place
+from headway.core.calendar.schedules import RunSchedule, shortest_slice
+from headway.core.calendar.timelines import Partition, WorkerTimeline
+from headway.core.execution import lanes
+from headway.core.execution.launcher import Launcher
+from headway.core.execution.orders import LeaseOrders
+from headway.core.passes.backfill_hosts import PassHosts
+from headway.core.passes.backfill_reservations import PassReservations
+from headway.core.passes.backfill_schedules import PassSchedules
+from headway.core.state.job import Job
+from headway.core.state.leases import Leases
+from headway.core.state.roster import Roster
+from headway.core.state.steals import Steals
+
+
+class PassLanes:
+    def __init__(
+        self,
+        *,
+        now: float,
+        partition: Partition,
+        yielding: dict[int, Lease],
+        unrenewed: dict[int, Lease],
+        reservations: PassReservations,
+        hosts: PassHosts,
+        schedules: PassSchedules,
+        calendar: Calendar,
+        leases: Leases,
+        steals: Steals,
+        roster: Roster,
+        orders: LeaseOrders,
+        launcher: Launcher,
+    ) -> None:
+        self._now = now
+        self._partition = partition
+        self._yielding = yielding
+        """The leases that the reservations may take room from. A lane leaves it when renewed."""
+        self._unrenewed = unrenewed
+        """The lanes that have not yet been allowed to carry on in this pass."""
+        self._reservations = reservations
+        self._overlay = reservations.overlay
+        self._hosts = hosts
+        self._schedules = schedules
+        self._calendar = calendar
+        self._leases = leases
+        self._steals = steals
+        self._roster = roster
+        self._orders = orders
+        self._launcher = launcher
+
+    def renew(self, job: Job, lane: Lease) -> None:
+        """Widen and refill a lane, if it may carry on."""
+        self._reservations.make(before=job)
+        timeline = self._partition.timelines[lane.worker]
+        if not self._may_carry_on(job, lane, timeline):
+            return
+        available = len(lane.tasks) + self._steals.ready_for(job, lane.worker)
+        most = min(lane.width + job.spare_width, available)
+        with self._calendar.lifted(lane):
+            renewed = self._propose(job, timeline, lane.width, most, lane.schedule)
+        if renewed is None:
+            return
+        tasks = self._tasks_to_send(job, renewed, len(lane.tasks))
+        if tasks or renewed.width > lane.width:
+            self._leases.amend(
+                lane, width=renewed.width, origin=renewed.origin, schedule=renewed.schedule
+            )
+            self._launcher.fill(job, lane, tasks)
+        elif not self._leaves_reservations_whole(lane):
+            return
+        del self._unrenewed[lane.id], self._yielding[lane.id]
+        self._overlay.admit(lane, lane.schedule)
+
+    def _may_carry_on(self, job: Job, lane: Lease, timeline: WorkerTimeline) -> bool:
+        now = self._now
+        return (
+            (lane.places[0].needs, lane.time) == (job.needs, job.spec.time)
+            and job.spare_width >= 0
+            and lanes.runs_in_lanes(job)
+            and timeline.takes(job.shape)
+            and now < lane.origin
+            and self._roster.reaches(lane)
+            and not (lane.recalling or lane.is_pausing(now) or lane.is_being_evicted(now))
+        )
+
+    def drain_unrenewed(self) -> None:
+        for lane in self._unrenewed.values():
+            self._drain(lane)
+
+    def _drain(self, lane: Lease) -> None:
+        """Recall a lane's queue. If its tasks have turned out long, each gets its own lease."""
+        if not self._roster.reaches(lane):
+            return
+        self._orders.recall(lane)
+        if self._now >= lane.origin and not lane.recalling:
+            del self._yielding[lane.id]
+            for lease in self._leases.split(lane):
+                self._orders.grant(lease)
+
+    def propose_new(self, job: Job) -> Iterator[tuple[Lease, int]]:
+        """A lane for each worker that lacks one, and how many tasks to send it. Launch each."""
+        for timeline, _ in self._hosts.best_first(job, self._now):
+            if timeline.worker in job.lanes:
+                continue
+            most = min(job.startable, self._steals.ready_for(job, timeline.worker))
+            if most > 0 and (lane := self._propose(job, timeline, 1, most)):
+                yield lane, self._tasks_to_send(job, lane, 0)
+
+    def _propose(
+        self,
+        job: Job,
+        timeline: WorkerTimeline,
+        least: int,
+        most: int,
+        old: RunSchedule | None = None,
+    ) -> Lease | None:
+        """The widest lane that could be filled now, even if a promise would cut it."""
+        origin = self._now + lanes.START_WINDOW_SECONDS
+        ends = [origin + job.span]
+        if job.may_be_cut:
+            ends.insert(0, self._now + shortest_slice(0))
+        free = (self._overlay.free_until(timeline, end) for end in ends)
+        for width in dict.fromkeys(min(timeline.layout.slots(x, job.needs), most) for x in free):
+            if width < least:
+                continue
+            places = (Place(timeline.worker, job.needs),)
+            proposal = self._launcher.propose(job, places, origin, width)
+            lane = self._schedules.scheduled(job, proposal, may_yield=False)
+            if lane and not (old and lane.schedule.evicted and lane.schedule.worse_than(old)):
+                return lane
+        return None
+
+    def _tasks_to_send(self, job: Job, lane: Lease, held: int) -> int:
+        """What a lane has stolen and, once its queue is half empty, enough to fill it."""
+        steals = self._steals
+        for_anyone = job.ready - len(steals.stolen_of(job))
+        stolen = steals.ready_for(job, lane.worker) - for_anyone
+        held += stolen
+        queue_length = lanes.queue_length(job, lane.width)
+        if held > lane.width + queue_length // 2:
+            return stolen
+        fair_share = ceil(for_anyone / len(self._partition.timelines))
+        room = lane.width + queue_length - held
+        return stolen + min(room, max(fair_share, lane.width - held), for_anyone)
+
+    def _leaves_reservations_whole(self, lease: Lease) -> bool:
+        timeline = self._partition.timelines[lease.worker]
+        if (left := self._overlay.left_of(timeline)) is None:
+            return True
+        held = timeline.held_by(lease)
+        return all(left.until(start, held) >= end for start, end in lease.schedule.runs)
