@@ -258,3 +258,14 @@ def test_gpu_memory_cannot_be_given_to_a_job_without_a_gpu(cluster):
     cluster.add_worker(cpus=8, gpus=[A100])
 
     assert refusal(cluster.submit(run=10).update, gpu_memory=GB).code == "job_has_no_gpu"
+
+
+@pytest.mark.parametrize("gpus", [0.25, 1])
+def test_a_task_that_waits_behind_a_claim_on_free_gpus_is_not_told_it_starts_now(cluster, gpus):
+    cluster.add_worker(cpus=8, gpus=2)
+    cluster.submit(gpus=0.5, run=100)
+    cluster.submit(gpus=2)
+
+    job = cluster.submit(gpus=gpus)
+
+    assert (job.state, job.why().expected_start) == ("waiting", None)

@@ -152,7 +152,9 @@ class QueueWaits:
             for _ in range(other.startable):
                 overlay.reserve(other.shape, other.span, other.least_span, usable)
         usable = self._lasting(job, partition)
-        start = overlay.reserve(job.shape, job.span, job.least_span, usable).start
+        start, _ = overlay.earliest(job.shape, job.least_span, usable)
+        if start <= self.clock.now:  # It has passed over this gap, and waits for room that lasts.
+            start, _ = overlay.earliest(job.shape, job.span, usable)
         booking = self.bookings.of(job)
         if start == inf or (booking and start + job.least_span > booking.end):
             return None
