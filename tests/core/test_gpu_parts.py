@@ -269,3 +269,22 @@ def test_a_task_that_waits_behind_a_claim_on_free_gpus_is_not_told_it_starts_now
     job = cluster.submit(gpus=gpus)
 
     assert (job.state, job.why().expected_start) == ("waiting", None)
+
+
+@pytest.mark.parametrize("lost", [0, 1])
+def test_a_task_on_two_nodes_is_recorded_with_its_first_nodes_gpu_whichever_ends_first(
+    cluster, lost
+):
+    cluster.add_worker(gpus=[T4], name="a")
+    cluster.add_worker(gpus=[GpuSpec(), A100], name="b")
+    job = cluster.submit(gpu_memory=8 * GB, nodes=2, run=10)
+    cluster.run_until(1)
+    (begun,) = job.attempts
+
+    (deputy,) = cluster.workers[lost].deputies.values()
+    deputy.kill()
+    cluster.run_until(100)
+
+    ended = job.attempts[0]
+    assert ended.outcome
+    assert (ended.gpus, ended.needs) == (begun.gpus, begun.needs)

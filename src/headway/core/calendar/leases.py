@@ -136,6 +136,8 @@ class Gang(Struct, omit_defaults=True):
     """How the task has fared on the nodes that have ended."""
     never_started: int = 0
     """On how many of those it is known never to have started."""
+    first_place: Place | None = None
+    """What its first node was given. It is kept from when any node ends."""
 
     @property
     def has_failed(self) -> bool:

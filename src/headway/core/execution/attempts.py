@@ -154,7 +154,7 @@ class Attempts:
         job = self.jobs[lease.job]
         self.jobs.drop_missing(job, index)
         outcome = ending.outcome if ending else None
-        place = lease.vacated or lease.places[0]
+        place = (lease.gang and lease.gang.first_place) or lease.vacated or lease.places[0]
         workers = (
             ",".join(lease.gang.names.values()) if lease.gang else self.roster[place.worker].name
         )

@@ -153,6 +153,7 @@ class Leases:
         """One node has ended, and others have not."""
         assert lease.gang
         lease.gang.ending = so_far
+        lease.gang.first_place = lease.gang.first_place or lease.places[0]
         self._calendar.drop_place(lease, worker)
         self.mark_changed(lease)
 
