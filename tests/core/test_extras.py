@@ -78,6 +78,39 @@ def test_what_has_come_free_by_the_start_is_taken_then(cluster, worker):
     assert held(booking) == (8, 32)
 
 
+def test_an_active_booking_takes_back_what_it_gave_up_ahead_of_the_queue(cluster, worker):
+    booking = book(cluster, gpus=4, start=0, end=1000)
+    cluster.submit(user="v", cpus=15, memory=60 * GB, immediate=True, run=5)
+    waiting = cluster.submit(user="v", cpus=15, run=5)
+    assert held(booking) == (1, 4)
+
+    inside = cluster.submit(at=10, in_=booking, tasks=4, gpus=1, run=10)
+    cluster.run_until(2000)
+
+    assert (held(booking), inside.stretches, waiting.started) == ((16, 64), [(10, 20)] * 4, 1000)
+
+
+def test_what_comes_free_after_the_start_is_taken_then(cluster, worker):
+    cluster.submit(cpus=15, time=150, preempt="never", run=120)
+    booking = book(cluster, gpus=4, end=1000)
+    inside = cluster.submit(in_=booking, tasks=4, gpus=1, run=100)
+
+    cluster.run_until(500)
+
+    assert inside.stretches == [(100, 200), *[(120, 220)] * 3]
+
+
+@pytest.mark.parametrize(("cpu_time", "cpus"), [(1000, 10), (10**6, 16)])
+def test_they_are_topped_up_as_far_as_an_allowance_goes(cluster, worker, cpu_time, cpus):
+    cluster.submit(cpus=15, time=500, preempt="never", run=50)
+    booking = book(cluster, gpus=4, allowance=Allowance(cpu_time=cpu_time))
+    assert held(booking) == (1, 64)
+
+    cluster.run_until(100)
+
+    assert held(booking) == (cpus, 64)
+
+
 @pytest.mark.parametrize("start", [0, 100])
 @pytest.mark.parametrize("promise", ["booking", "deadline", "now"])
 def test_they_shrink_by_as_much_as_another_promise_needs(cluster, worker, promise, start):

@@ -77,6 +77,7 @@ class Scheduler:
             "start reserved tasks": parts.reserved_starts.run,
             "resume preempted leases": parts.resuming.run,
             "move bookings to spare leases": parts.sparing.run,
+            "top up extras": parts.topping_up.run,
             "order the queues": parts.publishing.order_queues,
             "serve the queues": parts.backfill.run,
             "shrink extras to spare leases": parts.shrinking.run,

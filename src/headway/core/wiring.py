@@ -42,6 +42,7 @@ from headway.core.passes.resuming import Resuming
 from headway.core.passes.shrinking import Shrinking
 from headway.core.passes.sparing import Sparing
 from headway.core.passes.stealing import Stealing
+from headway.core.passes.topping_up import ToppingUp
 from headway.core.pilots.credentials import CredentialPolicy
 from headway.core.pilots.demand import PilotDemand
 from headway.core.pilots.lifecycle import PilotLifecycle
@@ -272,6 +273,7 @@ class Parts:
             mover,
             resuming,
         )
+        self.topping_up = ToppingUp(bookings, backfill_state, extras)
         self.shrinking = Shrinking(
             clock, calendar, jobs, leases, roster, backfill_state, extras, mover, self.sparing
         )

@@ -3,6 +3,7 @@
 reserved_starts         tasks that have reservations start
 resuming                preempted leases get what has come free
 sparing                 bookings move out of the way of leases that they would preempt
+topping_up              active bookings get back the CPUs and memory that they lack
 shrinking               bookings give up CPUs and memory that they did not ask for, to spare leases
 backfill                the queues are served in order, and later jobs fill the gaps
 backfill_hosts          where a job has room now, best first

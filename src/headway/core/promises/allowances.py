@@ -46,6 +46,16 @@ class Allowances:
             held = [node.needs.cpus for node in each.nodes]
             self.extras.limit_cpus(each, max(held))
             spare -= (sum(held) - sum(firm[each.id])) * left
+        self._leave_room_to_grow(theirs, spare)
+
+    def _leave_room_to_grow(self, bookings: list[Booking], spare: float) -> None:
+        """What is still spare goes to those that lack some of their share, for when it is free."""
+        for each in bookings:
+            held = [node.needs.cpus for node in each.nodes]
+            affordable = int((sum(held) + max(spare, 0) / self._left(each)) // len(held))
+            if (most := min(self.extras.share_of_cpus(each), affordable)) > max(held):
+                self.extras.limit_cpus(each, most)
+                spare -= (most * len(held) - sum(held)) * self._left(each)
 
     def _of(self, user: str) -> list[Booking]:
         return [booking for booking in self.bookings.by_id.values() if booking.spec.user == user]

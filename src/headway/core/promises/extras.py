@@ -50,6 +50,11 @@ class Extras:
                 self._grow(reservation.id, self._full_size(booking, reservation))
         self._record(booking)
 
+    def share_of_cpus(self, booking: Booking) -> int:
+        """The most CPUs that a booking would take on any of its workers, if nothing limited it."""
+        held = self.calendar.reservations_of_booking(booking.id)
+        return max((self._share(booking, each).cpus for each in held), default=0)
+
     def limit_cpus(self, booking: Booking, most: int | None) -> None:
         """Hold a booking to so many CPUs on each worker, from now on. What is firm stays."""
         if "cpus" not in booking.spec.unstated:
@@ -170,12 +175,15 @@ class Extras:
         ]
 
     def _full_size(self, booking: Booking, reservation: Reservation) -> Needs:
+        share = self._share(booking, reservation)
+        return replace(share, cpus=min(share.cpus, booking.cpu_limit or share.cpus))
+
+    def _share(self, booking: Booking, reservation: Reservation) -> Needs:
         (place,), offer = reservation.places, self.roster[reservation.worker].profile.offer
         booked, of = sum(gpu.amount for gpu in place.devices), len(offer.gpus) * WHOLE_DEVICE
         needs = place.needs
         if "cpus" in booking.spec.unstated:
-            share = offer.cpus * booked // of
-            needs = replace(needs, cpus=min(share, booking.cpu_limit or share))
+            needs = replace(needs, cpus=offer.cpus * booked // of)
         if "memory" in booking.spec.unstated:
             needs = replace(needs, memory=offer.memory * booked // of // MEMORY_STEP * MEMORY_STEP)
         return needs
