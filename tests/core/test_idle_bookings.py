@@ -85,10 +85,21 @@ def test_a_booking_for_which_a_job_waits_is_not_released(cluster, booking):
     job = cluster.submit(in_=booking, not_before=3000, run=1)
 
     cluster.run_until(2999)
-    assert (booking.state, booking.idle.since) == ("active", 100)
+    assert (booking.state, booking.idle) == ("active", Idle(since=100, watched=True))
     cluster.run_until(5000)
 
     assert (job.started, booking.ended) == (3000, 3601)
+
+
+def test_a_job_that_waits_in_it_can_be_cancelled_and_submitted_again(cluster, booking):
+    job = cluster.submit(in_=booking, not_before=3000, run=1)
+    cluster.run_until(1999)
+
+    job.cancel()
+
+    assert booking.idle == Idle(since=100, watched=True, release_at=2299)
+    cluster.run_until(5000)
+    assert booking.ended == 2299
 
 
 @pytest.mark.parametrize(("restart", "ended"), [(200, 700), (690, 990)])

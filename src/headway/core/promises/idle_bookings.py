@@ -5,6 +5,7 @@ owner keeps it alive, as `headway shell` does. One that is at risk does not coun
 owner may be unable to use it, or may be using it under another account.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import inf
 
@@ -26,8 +27,7 @@ KEEP_ALIVE_SECONDS = 60.0
 RENEW_SECONDS = 20.0
 """Saying so again within this time changes nothing, and so costs no commit."""
 WATCH_SECONDS = 300.0
-"""Nothing is released until its workers have been back in contact for this long."""
-RECHECK_SECONDS = 60.0
+"""Nothing is released sooner than this after its workers return, or its last waiting job goes."""
 
 
 @dataclass(frozen=True)
@@ -47,17 +47,12 @@ class IdleBookings:
             self.bookings.keep_alive(booking, until)
 
     def release_forgotten(self) -> None:
-        """A booking that jobs wait for is not forgotten, and is looked at again later."""
         now = self.clock.now
         for booking in [*self.bookings.active.values()]:
             if not (booking.idle and (booking.idle.release_at or inf) <= now):
                 continue
             self._observe(booking)  # This turn's events may have shown it to be in use.
-            if (idle := booking.idle) is None or (idle.release_at or inf) > now:
-                continue
-            if self.jobs.submitted_into(booking.id):
-                self.bookings.set_idle(booking, replace(idle, release_at=now + RECHECK_SECONDS))
-            else:
+            if (idle := booking.idle) and (idle.release_at or inf) <= now:
                 self.bookings.set_release(booking, ReleasedIdle(now - idle.since))
                 self.reconciler.close(booking, BookingState.CANCELLED)
 
@@ -87,14 +82,22 @@ class IdleBookings:
         idle = booking.idle or Idle(now, watched)
         if watched and not idle.watched:  # It may have been in use until this moment.
             idle = Idle(now, watched)
-        release_at = None
-        after = self.policy.release_after
-        if after is not None and (watched or self.policy.release_unwatched):
-            back_at = max(worker.back_at for worker in gpus)
-            release_at = max(idle.since + after, back_at + min(after, WATCH_SECONDS))
-            if release_at <= now < (idle.release_at or -inf):
-                release_at = idle.release_at  # It has been put off.
+        release_at = self._release_time(booking, replace(idle, watched=watched), gpus)
         self.bookings.set_idle(booking, Idle(idle.since, watched, release_at))
+
+    def _release_time(
+        self, booking: Booking, idle: Idle, workers: Iterable[Worker]
+    ) -> float | None:
+        """A booking that a job waits for is not forgotten."""
+        after = self.policy.release_after
+        if after is None or not (idle.watched or self.policy.release_unwatched):
+            return None
+        if self.jobs.submitted_into(booking.id):
+            return None
+        notice = min(after, WATCH_SECONDS)
+        back_at = max(worker.back_at for worker in workers)
+        announced = idle.release_at or self.clock.now + notice
+        return max(idle.since + after, back_at + notice, announced)
 
     def _is_in_use(self, booking: Booking, gpus: dict[Worker, tuple[str, ...]]) -> bool:
         partition = self.calendar.partitions.get(booking.id)
