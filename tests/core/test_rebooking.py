@@ -183,6 +183,17 @@ def test_a_move_needs_force_of_its_own(cluster, worker):
     assert (warning.victims[0].job, warning.at) == (victim.id, 100)
 
 
+def test_a_later_start_warns_of_a_restart_only_if_it_still_needs_one(cluster, worker):
+    cluster.add_worker(gpus=1, name="b")
+    victim = cluster.submit(gpus=4)
+    booking = cluster.book(gpus=1, on=("a",), start=100, end=200, force=True)
+
+    (warning,) = booking.rebook(start=500).warnings
+
+    assert (warning.victims[0].job, warning.at) == (victim.id, 500)
+    assert booking.rebook(start=700, on=("b",)).warnings == []
+
+
 def test_a_new_worker_frees_the_ids_and_new_ids_fix_them(cluster, worker):
     cluster.add_worker(gpus=2, name="b")
     booking = named(cluster, "3")

@@ -231,7 +231,7 @@ class Parts:
             policies.host,
         )
         self.restart_warnings = RestartWarnings(
-            clock, calendar, jobs, bookings, mover, policies.host
+            clock, calendar, jobs, bookings, mover, obstacles, policies.host
         )
         idle_bookings = self.idle_bookings = IdleBookings(
             clock, timers, calendar, jobs, bookings, roster, booking_reconciler, policies.idle

@@ -12,7 +12,7 @@ from headway.core.calendar.timelines import WorkerTimeline
 from headway.core.execution.eligibility import Eligibility
 from headway.core.promises.planner import Planner, Planning
 from headway.core.reasons import notices, obstacles
-from headway.core.state.bookings import Bookings
+from headway.core.state.bookings import Booking, Bookings
 from headway.core.state.clock import Clock
 from headway.core.state.jobs import Jobs
 from headway.core.state.roster import Roster
@@ -47,10 +47,19 @@ class Obstacles:
         return {id: lease.schedule.evict_by for id, lease in self.calendar.preempted.items()}
 
     def warn_of_restarts(self, before: Evictions) -> list[notices.Notice]:
-        if not (leases := self._restarts_since(before)):
-            return []
-        first = min(lease.schedule.end - lease.notice for lease in leases)
-        return [notices.WillRestart([*map(self._victim, leases)], first)]
+        return self._warn_of(self._restarts_since(before))
+
+    def warn_of_restarts_for(self, booking: Booking) -> list[notices.Notice]:
+        """All that a booking's start is to restart, whenever that was planned."""
+        workers = {node.worker for node in self.calendar.reservations_of_booking(booking.id)}
+        return self._warn_of(
+            [
+                lease
+                for lease in self._restarts_since({})
+                if lease.schedule.evict_by == booking.start
+                and any(place.worker in workers for place in lease.places)
+            ]
+        )
 
     def needs_force(self, attempt: Callable[[Planner], bool]) -> obstacles.NeedsForce | None:
         """Which tasks would be restarted, if a request lacks nothing but force."""
@@ -201,6 +210,12 @@ class Obstacles:
         return obstacles.Holding(
             entry.occupant, amount, until=entry.schedule.end, notice=notice, user=self._owner(entry)
         )
+
+    def _warn_of(self, leases: list[Lease]) -> list[notices.Notice]:
+        if not leases:
+            return []
+        first = min(lease.schedule.end - lease.notice for lease in leases)
+        return [notices.WillRestart([*map(self._victim, leases)], first)]
 
     def _restarts_since(self, before: Evictions) -> list[Lease]:
         return [

@@ -14,10 +14,11 @@ from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.layout import AMPLE_CPUS, with_cpus
 from headway.core.calendar.leases import Lease
 from headway.core.calendar.preemption import Anywhere
-from headway.core.events import Accepted, Answer, Request, Submit
+from headway.core.events import Accepted, Answer, Rebook, Request, Submit
 from headway.core.execution.pauses import displacer_of
 from headway.core.policies import HostPolicy
 from headway.core.promises.moves import BookingMover
+from headway.core.promises.obstacles import Obstacles
 from headway.core.reasons import notices
 from headway.core.reasons.base import Occupant
 from headway.core.reasons.notices import Notice
@@ -38,6 +39,7 @@ class RestartWarnings:
     jobs: Jobs
     bookings: Bookings
     mover: BookingMover
+    obstacles: Obstacles
     host_policy: HostPolicy
 
     def revise(self, request: Request, answer: Answer) -> Answer:
@@ -46,7 +48,15 @@ class RestartWarnings:
         found = [*map(self._if_still_true, answer.warnings)]
         if isinstance(request, Submit) and request.spec.time is None:
             found.append(self._without_a_limit(self.jobs[answer.job]))
+        if isinstance(request, Rebook) and (request.start is not None or request.earliest):
+            found += self._restarts_put_off(answer, found)
         return replace(answer, warnings=[notice for notice in found if notice])
+
+    def _restarts_put_off(self, answer: Accepted, found: list[Notice | None]) -> list[Notice]:
+        """A booking that moves to a later time plans no new restart, but may still need one."""
+        if answer.booking is None or any(isinstance(x, notices.WillRestart) for x in found):
+            return []
+        return self.obstacles.warn_of_restarts_for(answer.booking)
 
     def _if_still_true(self, notice: Notice) -> Notice | None:
         if not isinstance(notice, notices.WillRestart):
