@@ -412,6 +412,24 @@ def test_it_waits_to_know_that_a_worker_shares_its_folder(cluster, threatened):
     assert seats(booking) == [("b", "0")]
 
 
+@pytest.mark.parametrize("bare", ["b", "c"])
+@pytest.mark.parametrize("change", ["rebooked", "lost"])
+def test_it_prefers_the_workers_that_share_its_folder_by_now(cluster, book, change, bare):
+    first = cluster.add_worker(gpus=1, name="a")
+    booking = book(gpus=1, folder=HOME, start=1000)
+    cluster.book(gpus=1, start=2000, duration=100)
+    for name in "bc":
+        cluster.add_worker(gpus=1, name=name).shares(HOME, name != bare, Account("u"))
+
+    if change == "rebooked":
+        booking.rebook(start=2000)
+    else:
+        first.disconnect()
+        cluster.run_until(900)
+
+    assert booking.nodes[0].worker not in ("a", bare)
+
+
 def test_it_does_not_go_to_a_draining_worker_or_a_gpu_in_use_by_hand(cluster, book):
     cluster.add_worker(gpus=1, name="a")
     other = cluster.add_worker(gpus=1, name="b")

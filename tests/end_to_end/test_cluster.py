@@ -227,10 +227,13 @@ def test_the_same_path_is_no_proof_of_a_shared_folder(lab, tmp_path, kernel):
     until(lambda: os.listdir(lab.folder) == ["ran"])
 
 
-def test_a_booking_that_is_moved_away_from_its_folder_warns_of_that(lab):
+def test_a_booking_moves_among_the_workers_that_share_its_folder_or_warns(lab):
     lab.open().join("bare", options=["--no-shared-fs"])
-    lab.join("sharing")
+    lab.join("first")
     booking = lab.json("book", "--from", "+1h", "--for", "1h")["id"]
+    lab.join("later")
+    lab.shell(UNTIL_RELEASED, "--on", "first", "--preempt", "restart")
+    until(lambda: lab.json("show", booking)["workers"][0]["name"] == "later")
 
     assert "cannot run on" not in lab("rebook", booking, "--from", "+2h").stderr
     told = lab("rebook", booking, "--on", "bare").stderr

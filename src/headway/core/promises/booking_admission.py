@@ -12,7 +12,7 @@ from headway.core.calendar.timelines import WorkerTimeline
 from headway.core.execution.eligibility import Eligibility
 from headway.core.promises.allowances import Allowances
 from headway.core.promises.booked_deadlines import BookedDeadlines
-from headway.core.promises.booking_search import BookingSearch
+from headway.core.promises.booking_search import BookingSearch, preferring_usable
 from headway.core.promises.extras import Extras
 from headway.core.promises.obstacles import Obstacles
 from headway.core.promises.planner import Planning
@@ -120,7 +120,7 @@ class BookingAdmission:
             calendar=self.calendar,
             planner=self.planning.planner(force=spec.force),
             booking=id,
-            shape=shape,
+            shape=preferring_usable(shape, spec, timelines),
             timelines=timelines,
             preferred=named or present,
             is_fixed=bool(named or (present and not spec.movable)),

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, floor, inf
 
+from msgspec.structs import replace
+
 from headway.core.calendar import packing
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Places
@@ -13,10 +15,22 @@ from headway.core.calendar.schedules import RunSchedule
 from headway.core.calendar.timelines import WorkerTimeline
 from headway.core.promises.obstacles import RETYPING_SECONDS, rounded_up
 from headway.core.promises.planner import Planner
+from headway.model.bookings import BookingSpec
 from headway.model.resources import Shape
 
 MAX_STARTS_TRIED = 40
 MAX_SEARCH_EFFORT = 40_000
+
+
+def preferring_usable(
+    shape: Shape, spec: BookingSpec, timelines: Sequence[WorkerTimeline]
+) -> Shape:
+    """Unless its owner has favourites, a booking prefers the workers that their jobs can run on."""
+    owners = spec.owners_shape
+    usable = tuple(timeline.name for timeline in timelines if not timeline.traits.bars(owners))
+    if shape.prefer or len(usable) == len(timelines):
+        return shape
+    return replace(shape, prefer=usable)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from headway.core.execution.eligibility import Eligibility
 from headway.core.membership.suitability import Suitability
 from headway.core.policies import HostPolicy
 from headway.core.promises.booked_deadlines import BookedDeadlines
+from headway.core.promises.booking_search import preferring_usable
 from headway.core.promises.deadlines import REVIEW_SECONDS
 from headway.core.promises.extras import Extras
 from headway.core.promises.moves import BookingMover
@@ -207,6 +208,7 @@ class BookingReconciler:
                 if timeline.offers(place := Place(timeline.worker, needs, node.devices)):
                     requests.append(Exactly(self.calendar, (place,)))
         if anywhere and not booking.spec.gpu_ids:
+            shape = preferring_usable(shape, booking.spec, timelines)
             requests.append(Anywhere(shape, timelines, self.host_policy))
         return requests
 

@@ -36,9 +36,6 @@ class BookingService:
     async def book(self, caller: Caller, request: BookingRequest, dry_run: bool) -> BookingInfo:
         spec = parse_booking_request(request, caller)
         not_sharing = await self._workers_not_sharing(spec.owners_shape)
-        if not_sharing and not spec.shape.prefer:
-            others = tuple(sorted(self._driver.queries.workers_by_name.keys() - not_sharing))
-            spec = replace(spec, shape=replace(spec.shape, prefer=others))
         event = events.Book(spec, self._user_service.allowance(caller.name))
         if dry_run:
             accepted, _, _ = self._driver.dry_run(event)
