@@ -327,7 +327,9 @@ def test_a_booking_is_provisional_holds_its_gpus_share_and_can_be_rebooked(headw
     )
     assert "(10m)" in headway("rebook", booking.id, "--for", "10m").stderr
     assert booking.keep_alive().idle_since is None
+    assert "CUDA_VISIBLE_DEVICES=1,0" in headway("show", booking.id).stdout
     booking.cancel()
+    assert "CUDA_VISIBLE_DEVICES" not in headway("show", booking.id).stdout
 
 
 def test_its_owner_is_told_when_an_idle_booking_is_to_be_released(fresh):

@@ -21,6 +21,7 @@ from headway.model.views import BookingInfo, MoveInfo, SeatInfo
 
 FINISHED_BOOKINGS_SHOWN = 5
 
+_NOT_OVER = (BookingState.PLANNED, BookingState.ACTIVE)
 _RELEASED = "booking_released_idle"
 _START = p.Parsed("time", lambda text: EARLIEST if text.lower() == EARLIEST else point(text))
 
@@ -91,7 +92,7 @@ def bookings(everything: bool, as_json: bool) -> None:
             say("A ? marks time with no task in a booking where use by hand cannot be seen.")
         for info in infos:
             _say_when_released(info)
-            if info.moves and info.state in (BookingState.PLANNED, BookingState.ACTIVE):
+            if info.moves and info.state in _NOT_OVER:
                 say(f"{info.id} moved {_move(info.moves[-1])}")
 
 
@@ -192,10 +193,7 @@ def show_booking(info: BookingInfo, as_json: bool) -> None:
     lines += wording.fields(**{"Ended" if info.reason_code == _RELEASED else "Promise": promise})
     lines += wording.fields(Idle=_describe_idleness(info))
     for share in info.workers:
-        by_hand = f"CUDA_VISIBLE_DEVICES={','.join(share.gpus)}" if share.gpus else None
-        if by_hand and info.provisional:
-            by_hand += " (provisional until it begins)"
-        lines += wording.fields(Holds=_holding(share), **{"By hand": by_hand})
+        lines += wording.fields(Holds=_holding(share), **{"By hand": _by_hand(info, share)})
     for move in info.moves:
         lines += wording.fields(Moved=_move(move))
     print_lines(lines)
@@ -205,6 +203,14 @@ def summary(info: BookingInfo) -> str:
     start = local_time(info.start, full=True)
     end = local_time(info.end, full=True)
     return f"{_holdings(info)}, from {start} to {end} ({_length(info)})"
+
+
+def _by_hand(info: BookingInfo, share: SeatInfo) -> str | None:
+    """The GPUs of a booking that is over may be somebody else's by now."""
+    if not share.gpus or info.state not in _NOT_OVER:
+        return None
+    setting = f"CUDA_VISIBLE_DEVICES={','.join(share.gpus)}"
+    return f"{setting} (provisional until it begins)" if info.provisional else setting
 
 
 def _say_what_may_change(info: BookingInfo) -> None:
