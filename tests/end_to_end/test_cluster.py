@@ -241,6 +241,18 @@ def test_a_booking_moves_among_the_workers_that_share_its_folder_or_warns(lab):
     assert f"Jobs from {lab.folder} cannot run on bare." in told
 
 
+def test_a_booking_that_is_moved_to_other_gpus_warns_of_that(lab):
+    lab.open()
+    for name, model, memory in [("new", "A100", "40G"), ("old", "V100", "16G")]:
+        lab.join(name, options=["--gpus", 2, "--gpu-model", model, "--gpu-memory", memory])
+    booking = lab.json("book", "--on", "new", "--gpu-ids", 0, "--from", "+1h", "--for", "1h")["id"]
+
+    assert "Warning" not in lab("rebook", booking, "--gpu-ids", 1).stderr
+    told = lab("rebook", booking, "--on", "old").stderr
+
+    assert "Its GPUs are now V100 with 16G, and were A100 with 40G." in told
+
+
 def test_a_sandbox_job_runs_anywhere_and_leaves_only_its_logs(lab, tmp_path):
     lab.open().join("bare", options=["--no-shared-fs", "--workdir", tmp_path / "scratch"])
     (lab.folder / "mine").touch()

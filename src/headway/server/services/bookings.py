@@ -5,6 +5,7 @@ from msgspec.structs import asdict, replace
 from headway.core import events
 from headway.core.events import Accepted
 from headway.core.queries import Booking
+from headway.model.gpus import GpuSpec, describe_spec
 from headway.model.jobs import BookingState
 from headway.model.requests import (
     BookingRequest,
@@ -57,7 +58,10 @@ class BookingService:
         if booking.state is BookingState.PLANNED:
             shape = booking.spec.owners_shape
             not_sharing = await self._workers_not_sharing(replace(shape, on=event.on or shape.on))
-        info = _booked(await self._driver.ask(event))
+        former = self._kinds_of_gpu(booking)
+        accepted = await self._driver.ask(event)
+        assert accepted.booking is not None
+        info = _warn_of_other_gpus(_booked(accepted), former, self._kinds_of_gpu(accepted.booking))
         return _warn_of_folder(info, booking.spec.folder, not_sharing)
 
     async def keep_alive(self, caller: Caller, id: int) -> BookingInfo:
@@ -78,6 +82,15 @@ class BookingService:
         workers = self._driver.queries.workers_among(shape.on)
         return {worker.profile.name for worker in workers if worker.traits.bars(shape)}
 
+    def _kinds_of_gpu(self, booking: Booking) -> set[GpuSpec]:
+        workers = self._driver.queries.workers_by_name
+        return {
+            workers[node.worker].profile.offer.spec_of(id)
+            for node in booking.nodes
+            if node.worker in workers
+            for id in node.gpus
+        }
+
     def _own(self, caller: Caller, id: int) -> Booking:
         booking = self._driver.reader.booking(id)
         caller.check_owner(booking.label, booking.spec.user, "change it")
@@ -97,4 +110,12 @@ def _warn_of_folder(info: BookingInfo, folder: bytes, not_sharing: set[str]) -> 
     if not (names := [node.name for node in info.workers if node.name in not_sharing]):
         return info
     warning = f"Jobs from {readable(folder)} cannot run on {listed(names, 5)}."
+    return replace(info, warnings=[*info.warnings, warning])
+
+
+def _warn_of_other_gpus(info: BookingInfo, before: set[GpuSpec], now: set[GpuSpec]) -> BookingInfo:
+    if not before or now <= before:
+        return info
+    has, had = (listed(sorted(map(describe_spec, kinds)), 5) for kinds in (now, before))
+    warning = f"Its GPUs are now {has}, and were {had}."
     return replace(info, warnings=[*info.warnings, warning])
