@@ -38,7 +38,6 @@ BENCHMARKS = {
     "booking-ahead": calendar.throughput_with_a_booking,
     "slowdowns": traces.slowdowns,
     "hpdc": hpdc.table,
-    "hpdc-pool": hpdc.in_a_pool,
     "replay-speed": traces.speed,
 }
 

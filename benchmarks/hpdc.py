@@ -37,22 +37,13 @@ def table() -> Iterator[Figure]:
         yield from row(share, mode)
 
 
-def in_a_pool() -> Iterator[Figure]:
-    """The same with no boundaries between nodes, which shows what those cost."""
-    for share, mode in PAPER:
-        if mode is Preempt.RESTART:  # With checkpoints, one node would save all of a job's memory.
-            yield from row(share, mode, pool=True)
-
-
-def row(
-    share: int, mode: Preempt, pool: bool = False, days: float | None = None
-) -> Iterator[Figure]:
+def row(share: int, mode: Preempt, days: float | None = None) -> Iterator[Figure]:
     """With `days`, only what arrives by then is replayed, and the paper's figures do not apply."""
     traces = [read("SDSC-BLUE-30days.swf"), read(f"SDSC-BLUE-bookings-{share}.lwf")]
     if days:
         for trace in traces:
             trace.records = [record for record in trace.records if record.submit < days * DAY]
-    settings = replace(PAPER_SETTINGS, preempt=mode, cluster=(1, 144) if pool else None)
+    settings = replace(PAPER_SETTINGS, preempt=mode)
     run = study.run(Workload(traces, settings), "fair")
     jobs = results.best_effort(run.programs)
     end = 100 * (max(job.end for job in jobs) / PAPER_END - 1)
@@ -72,10 +63,9 @@ def row(
 @click.argument("mode", type=click.Choice(["restart", "checkpoint"]))
 @click.argument("booked", type=click.Choice(["10", "20", "30"]))
 @click.option("--days", type=click.FloatRange(1), help="Replay only the first days' arrivals.")
-@click.option("--pool", is_flag=True, help="As one node of 144 CPUs.")
-def main(mode: str, booked: str, days: float | None, pool: bool) -> None:
+def main(mode: str, booked: str, days: float | None) -> None:
     """Measure one row of the table."""
-    for figure in row(int(booked), Preempt(mode), pool, days):
+    for figure in row(int(booked), Preempt(mode), days):
         print(figure, flush=True)
 
 
