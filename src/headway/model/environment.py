@@ -73,6 +73,8 @@ def visible_to_rocm(env: Mapping[str, str]) -> str | None:
 
 def part_limits(env: Mapping[str, str], part: GpuNeeds, gpu: GpuSpec) -> dict[str, str]:
     """The variables that keep JAX and TensorFlow from taking most of a GPU when they start."""
+    if not part.is_part:
+        return {}
     limits = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}
     if gpu.memory:
         memory = part.memory_on(gpu)
