@@ -45,6 +45,8 @@ ROUTES = {
     "POST /jobs/{job}/resume": (OWNER, None),
     "POST /jobs/{job}/retry": (OWNER, {}),
     "POST /bookings/{booking}/extend": (OWNER, {"by": 60}),
+    "POST /bookings/{booking}/rebook": (OWNER, {"duration": 60}),
+    "POST /bookings/{booking}/keep-alive": (OWNER, None),
     "POST /bookings/{booking}/cancel": (OWNER, None),
     "POST /users/{user}/key": (OWNER, None),
     "PUT /users/{user}/key": (OWNER, None),

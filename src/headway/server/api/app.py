@@ -45,6 +45,15 @@ class _Request(Request[Caller, Any, Any]):
             raise BadInputError("The request's JSON is nested too deeply.") from None
 
 
+class _DocumentRenderer(JsonRenderPlugin):
+    def render(self, request: Request[Any, Any, Any], openapi_schema: dict[str, Any]) -> bytes:
+        """Litestar writes `int | float` as a `oneOf`, which rules out integers: they are both."""
+        document = super().render(request, openapi_schema)
+        return document.replace(
+            b'"oneOf":[{"type":"integer"},{"type":"number"}]', b'"type":"number"'
+        )
+
+
 def build_app(service: Service) -> Litestar:
     routes = [*JOB_ROUTES, *CALENDAR_ROUTES, *WORKER_ROUTES, *SITE_ROUTES, *USER_ROUTES]
     for route in routes:
@@ -67,7 +76,7 @@ def build_app(service: Service) -> Litestar:
             title="Headway",
             version=version("headway"),
             path=API,
-            render_plugins=[JsonRenderPlugin()],
+            render_plugins=[_DocumentRenderer()],
             use_handler_docstrings=True,
             operation_id_creator=lambda route, *_: route.handler_name,
         ),
