@@ -76,13 +76,16 @@ class Obstacles:
         self, reserve: Callable[[Planner, float, float], bool], start: float, end: float
     ) -> obstacles.NeedsForce | None:
         """The same for an interval, which may also begin too soon for the tasks' grace time."""
-        leases = filter(_needs_force, self.calendar.leases.values())
-        gone = self.clock.now + max((lease.notice for lease in leases), default=0.0)
+        notices = {lease.notice for lease in self.calendar.leases.values() if _needs_force(lease)}
+        if not notices:
+            return None
+        first_gone, all_gone = self.clock.now + min(notices), self.clock.now + max(notices)
 
         def attempt(forced: Planner) -> bool:
-            return reserve(forced, start, end) or (
-                start < gone and reserve(forced, gone, max(end, gone + MIN_SLICE_SECONDS))
-            )
+            if start >= first_gone and reserve(forced, start, end):
+                return True
+            later_end = max(end, all_gone + MIN_SLICE_SECONDS)
+            return start < all_gone and reserve(forced, all_gone, later_end)
 
         return self.needs_force(attempt)
 
