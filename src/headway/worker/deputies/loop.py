@@ -214,6 +214,7 @@ class DeputyLoop:
 
     def _measure(self, now: float) -> list[Event]:
         """Measure attempts: often if they have a limit on memory, and otherwise seldom."""
+        cpu_before = time.thread_time()
         limits = {key: self._machine.memory_limit(key) for key in self._processes.keys}
         limited = {key: limit for key, limit in limits.items() if limit}
         everything = now >= self._measure_all_at
@@ -222,7 +223,8 @@ class DeputyLoop:
         events = self._processes.measure(limits if everything else limited)
         if everything and limits:
             self._link.send(AttemptsMeasured(self._processes.use_so_far()), now)
-        min_interval = (time.monotonic() - now) / MAX_SHARE_OF_TIME_MEASURING
+        # By the clock, each wait for a CPU on a busy machine would leave limits unchecked for long.
+        min_interval = (time.thread_time() - cpu_before) / MAX_SHARE_OF_TIME_MEASURING
         interval = MEASURE_LIMITED_SECONDS if limited else self._measure_all_at - now
         self._measure_at = now + max(interval, min_interval) if limits else inf
         return events
