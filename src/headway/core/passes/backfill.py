@@ -125,6 +125,7 @@ class _Pass:
         self._stuck: dict[object, list[tuple[int, float]]] = {}
         """For each kind of job, the nodes and the span of those that could not start."""
         self._jobs_tried = 0
+        self._effort_at_last_start = 0
         """Since the last start."""
 
     def run(self, queue: Queue) -> None:
@@ -132,8 +133,7 @@ class _Pass:
         backfills = self._parts.policies.queue.backfills
         for job in queue.in_order(self._now):
             has_purpose = partition.open or self._yielding or reservations.carries_over
-            effort = self._jobs_tried + self._hosts.effort + self._schedules.effort
-            if not has_purpose or effort > MAX_EFFORT:
+            if not has_purpose or self._effort() - self._effort_at_last_start > MAX_EFFORT:
                 break
             if reservations.carried and reservations.stands(job):
                 continue
@@ -258,7 +258,10 @@ class _Pass:
         self._parts.launcher.launch(job, lease, tasks, chosen)
         self._overlay.admit(lease, lease.schedule)
         self._started.add(job.id)
-        self._jobs_tried = self._hosts.effort = self._schedules.effort = 0
+        self._effort_at_last_start = self._effort()
+
+    def _effort(self) -> int:
+        return self._jobs_tried + self._hosts.effort + self._schedules.effort
 
 
 def _kind(job: Job, span: float) -> object:
