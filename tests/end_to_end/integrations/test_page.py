@@ -15,7 +15,6 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.end_to_end.driver import UNTIL_RELEASED, until
 
-pytestmark = pytest.mark.xdist_group("page")
 expect.set_options(timeout=30_000)
 
 MARKUP = "<img src=x onerror=alert(1)></script><b>"
@@ -241,7 +240,7 @@ def test_the_port_is_on_loopback_and_serves_neither_strangers_nor_other_sites(fr
 
 
 def test_the_report_of_a_simulation_draws_with_the_same_code(fresh, visit):
-    fresh("simulate", Path(__file__).parents[2] / "examples/lab.swf", "--report", "out.html")
+    fresh("simulate", Path(__file__).parents[3] / "examples/lab.swf", "--report", "out.html")
     page = visit((fresh.folder / "out.html").as_uri())
 
     page.locator("canvas").hover(position={"x": 300, "y": 30})

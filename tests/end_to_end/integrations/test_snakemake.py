@@ -10,7 +10,7 @@ import pytest
 
 from tests.end_to_end.driver import COMMAND, alive
 
-PROJECT = Path(__file__).parents[2]
+PROJECT = Path(__file__).parents[3]
 SNAKEMAKE = [Path(COMMAND).with_name("snakemake"), "--executor", "headway", "--jobs", "9"]
 FAILING = """
 rule all:

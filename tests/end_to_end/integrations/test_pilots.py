@@ -16,8 +16,6 @@ from tests.end_to_end.driver import UNTIL_RELEASED, kill, until
 from tests.end_to_end.lab import with_mounts
 from tests.stand_ins.credentials import proxy
 
-pytestmark = pytest.mark.xdist_group("pilots")
-
 HERE = ("--host", "127.0.0.1")
 ON_EACH = pytest.mark.parametrize("kind", ["slurm", "htcondor", "ssh"])
 NOTE_AND_WAIT = f"echo $$ >> pids; {UNTIL_RELEASED}"
