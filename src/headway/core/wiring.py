@@ -417,6 +417,7 @@ class Parts:
             obstacles,
             allowances,
             booking_admission,
+            mover,
             booking_reconciler,
             idle_bookings,
         )
@@ -431,7 +432,7 @@ class Parts:
             extras,
             allowances,
             booking_admission,
-            booking_reconciler,
+            mover,
             booked_deadlines,
         )
         roster_requests = RosterRequests(

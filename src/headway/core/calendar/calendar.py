@@ -124,7 +124,7 @@ class Calendar(Partition):
         return self._insides[booking] if booking else self.timelines
 
     def reservations_in(self, booking: int) -> list[Reservation]:
-        """Those of the jobs in a booking."""
+        """The reservations for the deadlines that are planned inside a booking."""
         timelines = self._insides.get(booking, {}).values()
         return _by_id({id: each for x in timelines for id, each in x.reservations.items()})
 
@@ -268,6 +268,10 @@ class Calendar(Partition):
 
     def reservations_of_booking(self, booking: int) -> list[Reservation]:
         return _by_id(self._by_booking.get(booking, {}))
+
+    def evictions(self) -> dict[int, float]:
+        """When each preempted lease is evicted, by id. One that is only paused has infinity."""
+        return {id: lease.schedule.evict_by for id, lease in self.preempted.items()}
 
     def count_nodes(self, booking: int) -> int:
         return len(self._by_booking.get(booking, ()))

@@ -122,7 +122,7 @@ def ranked(
 
 
 def least_wasteful_first(timelines: Iterable[WorkerTimeline], needs: Needs) -> list[WorkerTimeline]:
-    """Those where a task fits now. Workers that are alike and equally full are weighed once."""
+    """The timelines where a task fits now. Any that are alike and equally full are weighed once."""
     known: dict[tuple[Layout, Vector, Vector], GpuWaste | None] = {}
     wastes = {}
     for timeline in timelines:

@@ -81,7 +81,7 @@ class Shuffler:
 
     @cached_property
     def totals(self) -> Totals:
-        """It rules nothing out unless all the workers are destinations."""
+        """What is free on all workers together, or no bound if only some are destinations."""
         if len(self.destinations) < len(self.calendar.timelines):
             return Totals.unlimited()
         self.effort += len(self.destinations)
@@ -144,7 +144,7 @@ class Shuffler:
 def movable_nodes(
     rules: MoveRules, timelines: Iterable[WorkerTimeline], start: float, end: float
 ) -> list[Reservation]:
-    """Those that overlap an interval on these workers, latest first."""
+    """The movable nodes that overlap an interval on these workers, latest first."""
     nodes = [
         node
         for timeline in timelines

@@ -14,8 +14,8 @@ from headway.core.events import Accepted, Extend, Rebook
 from headway.core.promises.allowances import Allowances
 from headway.core.promises.booked_deadlines import BookedDeadlines
 from headway.core.promises.booking_admission import BookingAdmission, end_of
-from headway.core.promises.bookings import BookingReconciler
 from headway.core.promises.extras import Extras
+from headway.core.promises.moves import BookingMover
 from headway.core.promises.obstacles import Obstacles
 from headway.core.promises.planner import Planner, Planning
 from headway.core.reasons import notices, refusals
@@ -43,14 +43,14 @@ class BookingChanges:
     extras: Extras
     allowances: Allowances
     admission: BookingAdmission
-    reconciler: BookingReconciler
+    mover: BookingMover
     booked_deadlines: BookedDeadlines
 
     def on_extend(self, request: Extend) -> Accepted:
         booking = self.bookings.find(request.booking)
         if request.key and request.key == booking.extension_key:
             return Accepted(booking=booking)
-        before = self.obstacles.evictions()
+        before = self.calendar.evictions()
         end = end_of(booking.start, None, booking.end - booking.start + request.by)
         self._extend(booking, end, request.force, request.allowance)
         self.bookings.set_change_key(booking, request.key)
@@ -65,7 +65,7 @@ class BookingChanges:
         if moves and has_begun:
             raise RefusalError(refusals.BookingHasBegun(booking.id))
 
-        before, old = self.obstacles.evictions(), (booking.start, booking.end)
+        before, old = self.calendar.evictions(), (booking.start, booking.end)
         if moves:
             self._move(booking, request)
         elif (end := end_of(booking.start, request.end, request.duration)) <= booking.end:
@@ -84,7 +84,7 @@ class BookingChanges:
         spec = _rebooked(booking, request)
         start, end = self.admission.admit(booking.id, spec, request.allowance, replaces=booking)
         held = self.calendar.reservations_of_booking(booking.id)
-        nodes = tuple(map(self.reconciler.node_of, held))
+        nodes = tuple(map(self.mover.node_of, held))
         kept = replace(spec, force=spec.force or booking.spec.force)
         self.bookings.rebook(booking, kept, start, end, nodes)
         self.allowances.give_extras(booking, request.allowance)

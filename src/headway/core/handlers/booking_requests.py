@@ -9,6 +9,7 @@ from headway.core.promises.allowances import Allowances
 from headway.core.promises.booking_admission import BookingAdmission
 from headway.core.promises.bookings import BookingReconciler
 from headway.core.promises.idle_bookings import IdleBookings
+from headway.core.promises.moves import BookingMover
 from headway.core.promises.obstacles import Obstacles
 from headway.core.reasons import fit, refusals
 from headway.core.reasons.refusals import RefusalError
@@ -39,6 +40,7 @@ class BookingRequests:
     obstacles: Obstacles
     allowances: Allowances
     admission: BookingAdmission
+    mover: BookingMover
     reconciler: BookingReconciler
     idle_bookings: IdleBookings
 
@@ -47,10 +49,10 @@ class BookingRequests:
         for booking in self.bookings.by_id.values():
             if spec.key and (booking.spec.key, booking.spec.user) == (spec.key, spec.user):
                 return Accepted(booking=booking)
-        id, before = self.bookings.last_id + 1, self.obstacles.evictions()
+        id, before = self.bookings.last_id + 1, self.calendar.evictions()
         start, end = self.admission.admit(id, spec, request.allowance)
 
-        nodes = tuple(map(self.reconciler.node_of, self.calendar.reservations_of_booking(id)))
+        nodes = tuple(map(self.mover.node_of, self.calendar.reservations_of_booking(id)))
         booking = self.bookings.add(spec, start, end, nodes)
         self.queues.open(id)
         self.allowances.give_extras(booking, request.allowance)

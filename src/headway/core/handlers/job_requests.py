@@ -182,7 +182,7 @@ class JobRequests:
         )
 
     def _amended_place(self, place: Place, amendment: Amendment) -> Place:
-        """It keeps its GPUs. Of one that is too small for its new needs, it has an amount of 0."""
+        """A place with amended needs, on the same GPUs. A GPU that is too small has amount 0."""
         needs, devices = amendment.applied_to(place.needs), place.devices
         if amendment.gpu_memory:
             spec_of = self.roster[place.worker].profile.offer.spec_of

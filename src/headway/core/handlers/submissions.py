@@ -111,7 +111,7 @@ class Submissions:
                 return warnings
         if not _wants_promise(job.spec):
             return []
-        before = self.obstacles.evictions()
+        before = self.calendar.evictions()
         with self.jobs.tentatively(job):
             admit = self.immediate.admit if job.spec.immediate else self.deadlines.admit
             self.extras.admit(lambda: admit(job), but=self.bookings.of(job))

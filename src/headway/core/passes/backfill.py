@@ -126,7 +126,6 @@ class _Pass:
         """For each kind of job, the nodes and the span of those that could not start."""
         self._jobs_tried = 0
         self._effort_at_last_start = 0
-        """Since the last start."""
 
     def run(self, queue: Queue) -> None:
         partition, reservations = self._partition, self._reservations

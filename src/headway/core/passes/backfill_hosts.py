@@ -66,7 +66,7 @@ class PassHosts:
             yield from packing.ranked(self._policy, shape, self._now, free)
 
     def with_room(self, job: Job, candidates: list[WorkerTimeline]) -> Iterator[WorkerTimeline]:
-        """Those that take a job, and have room for one of its nodes at this instant."""
+        """The candidates that take a job, and have room for one of its nodes at this instant."""
         roster, shape = self._roster, job.shape
         self.effort += len(candidates)
         return (

@@ -61,7 +61,7 @@ class DeadlineAdmission:
 
         The change needs `force` of its own, since other tasks run now than at the submission.
         """
-        before = self.obstacles.evictions()
+        before = self.calendar.evictions()
         for other in job.deadline_jobs.values():
             if self.planning.planner(force=force).plan_afresh(other):
                 continue

@@ -97,9 +97,6 @@ class BookingReconciler:
             ):
                 self.calendar.restore(moved)
 
-    def node_of(self, reservation: Reservation) -> BookedNode:
-        return self.mover.node_of(reservation)
-
     def _review(self, booking: Booking) -> None:
         now = self.clock.now
         if not self.roster.shutting_down:
@@ -184,7 +181,7 @@ class BookingReconciler:
                 new = reservations(booking.id)[-1]
                 held[self.roster[new.worker].name] = new
                 self.mover.record(moves.MadeWayForPromise(new.occupant))
-                if (there := self.node_of(new)) != node:
+                if (there := self.mover.node_of(new)) != node:
                     moved[moves.LostItsPlace() if is_lost else moves.WentBack()][node] = there
         for cause, nodes in moved.items():
             self.bookings.move_nodes(booking, nodes, cause, self.clock.now)

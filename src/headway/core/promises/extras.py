@@ -95,7 +95,7 @@ class Extras:
         if not (everyones := self._held(x for x in self.bookings.by_id.values() if x is not but)):
             return attempt()
         its_own = self._held([own]) if own else []
-        before = self._evictions()
+        before = self.calendar.evictions()
         evicted = inf
 
         def attempt_without(reservations: list[Reservation], fewer_than: float) -> bool:
@@ -103,7 +103,7 @@ class Extras:
             with self.calendar.trial() as trial:
                 self._withdraw(reservations)
                 if attempt():
-                    after = self._evictions().items()
+                    after = self.calendar.evictions().items()
                     evicted = sum(time < before.get(id, inf) for id, time in after)
                     trial.keep_if(evicted < fewer_than)
             if trial.kept:
@@ -248,9 +248,6 @@ class Extras:
             schedule.end,
             lambda _: self.calendar.resize(reservation, replace(needs, cpus=needs.cpus + cpus)),
         )
-
-    def _evictions(self) -> dict[int, float]:
-        return {id: lease.schedule.evict_by for id, lease in self.calendar.preempted.items()}
 
     def _record_all(self, reservations: list[Reservation]) -> None:
         for id in sorted({reservation.booking for reservation in reservations}):

@@ -113,8 +113,8 @@ class BookingMover:
             withheld = self.calendar.timelines[node.worker].layout.withheld
             if not (gpus := withheld.intersection(node.places[0].gpus)):
                 continue
-            holders = map(self.roster[node.worker].gpu_holders.get, gpus)
-            is_own = all(x and x.accounts == (booking.spec.account,) for x in holders)
+            worker = self.roster[node.worker]
+            is_own = all(worker.is_used_only_by(booking.spec.account, gpu) for gpu in gpus)
             if not is_own and _Rules(self).may_move(node):
                 with self.calendar.trial() as trial:
                     self.calendar.release(node)
@@ -142,7 +142,7 @@ class BookingMover:
 
 
 class _Rules:
-    """They remember their answers, and so serve one search."""
+    """Which bookings may move, and where to. Answers are remembered, so use it for one search."""
 
     def __init__(self, mover: BookingMover) -> None:
         self._mover = mover

@@ -43,9 +43,6 @@ class Obstacles:
     eligibility: Eligibility
     planning: Planning
 
-    def evictions(self) -> Evictions:
-        return {id: lease.schedule.evict_by for id, lease in self.calendar.preempted.items()}
-
     def warn_of_restarts(self, before: Evictions) -> list[notices.Notice]:
         return self._warn_of(self._restarts_since(before))
 
@@ -65,7 +62,7 @@ class Obstacles:
         """Which tasks would be restarted, if a request lacks nothing but force."""
         if not any(map(_needs_force, self.calendar.leases.values())):
             return None
-        before = self.evictions()
+        before = self.calendar.evictions()
         with self.calendar.trial():
             if not attempt(self.planning.planner(force=True)):
                 return None
@@ -76,10 +73,10 @@ class Obstacles:
         self, reserve: Callable[[Planner, float, float], bool], start: float, end: float
     ) -> obstacles.NeedsForce | None:
         """The same for an interval, which may also begin too soon for the tasks' grace time."""
-        notices = {lease.notice for lease in self.calendar.leases.values() if _needs_force(lease)}
-        if not notices:
+        periods = {lease.notice for lease in self.calendar.leases.values() if _needs_force(lease)}
+        if not periods:
             return None
-        first_gone, all_gone = self.clock.now + min(notices), self.clock.now + max(notices)
+        first_gone, all_gone = self.clock.now + min(periods), self.clock.now + max(periods)
 
         def attempt(forced: Planner) -> bool:
             if start >= first_gone and reserve(forced, start, end):

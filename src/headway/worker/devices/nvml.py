@@ -13,11 +13,11 @@ import pynvml
 from msgspec.structs import replace
 
 from headway.model.gpus import GpuSpec
+from headway.worker.devices.readings import is_pid
 from headway.worker.devices.survey import NO_ANSWER, Client, Device, Driver
 
 T = TypeVar("T")
 
-_MAX_PID = 1 << 22
 _CONTAINER_CGROUP = re.compile(r"(docker|libpod|containerd|nerdctl|crio)[-/][0-9a-f]{64}")
 
 _FAULTS = {
@@ -161,8 +161,8 @@ def _quote(error: Exception) -> str:
 
 
 def _with_process(client: Client) -> Client:
-    """Add what /proc says of a process. Some drivers give 0 or 2**32 - 1 in place of an id."""
-    if not 0 < client.pid <= _MAX_PID:
+    """Add what /proc says of a process."""
+    if not is_pid(client.pid):
         return client
     try:
         process = psutil.Process(client.pid)

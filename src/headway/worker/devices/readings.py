@@ -4,6 +4,13 @@ from enum import Enum
 
 from msgspec import Struct
 
+_MAX_PID = 1 << 22
+
+
+def is_pid(number: int) -> bool:
+    """Some drivers give 0 or 2**32 - 1 in place of a process id."""
+    return 0 < number <= _MAX_PID
+
 
 class Origin(Enum):
     """What a process's id says about whose it is."""

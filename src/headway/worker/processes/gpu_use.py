@@ -4,9 +4,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from headway.model.measurements import sum_if_known
-from headway.worker.devices.readings import GpuReading, Origin
-
-_MAX_PID = 1 << 22
+from headway.worker.devices.readings import GpuReading, Origin, is_pid
 
 
 class GpuUse(NamedTuple):
@@ -37,5 +35,5 @@ def attribute(reading: GpuReading, pids: Container[int], is_alone: bool) -> GpuU
 
 def _ids_are_of_this_namespace(reading: GpuReading) -> bool:
     """In a container the driver may give the host's ids, of which a few match by chance."""
-    numbered = [x for x in reading.processes if 0 < x.pid <= _MAX_PID]
+    numbered = [x for x in reading.processes if is_pid(x.pid)]
     return 2 * sum(x.origin is Origin.UNSEEN for x in numbered) < len(numbered)

@@ -17,7 +17,7 @@ MAX_OVERDRAFT_GRACE_SECONDS = 30.0
 
 
 class Overdrafts:
-    """That of a task which is being ended for it stays as it was until the task has gone."""
+    """An overdraft for which a task is being ended stays as it was until the task has gone."""
 
     def __init__(self, offer: Offer) -> None:
         self._offer = offer
