@@ -22,7 +22,7 @@ def running(script, **settings):
     """Yields its folder, and the variables that its clients need."""
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
         (folder := Path(name)).chmod(0o755)
-        env = os.environ | {"SITE_PORT": str(_free_ports(3)), **settings}
+        env = os.environ | {"SITE_PORT": str(_free_ports(4)), **settings}
         try:
             subprocess.run(
                 [SCRIPTS / f"{script}.sh", "up", folder], env=env, check=True, umask=0o22
