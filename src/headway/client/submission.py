@@ -17,9 +17,9 @@ from headway.model.errors import BadInputError
 from headway.model.files import Input
 from headway.model.gpus import parse_gpus
 from headway.model.indexes import Indexes
-from headway.model.jobs import SchedulingOptions
+from headway.model.jobs import Condition, EndWarning, Recipient, SchedulingOptions
 from headway.model.limits import MAX_NAME_LENGTH, MAX_NUMBER, MAX_TASKS
-from headway.model.names import JobReference, parse_booking, parse_job, parse_jobs
+from headway.model.names import JobReference, parse_booking, parse_job, parse_reference
 from headway.model.requests import Submission, Text, to_bytes, to_text
 from headway.model.units import parse_duration, parse_size
 
@@ -95,12 +95,30 @@ class Options(Limits, total=False):
     literal: str | Iterable[str] | None
     clean_env: bool
     shell: bool
+    script: bytes | str | None
+    prologue: str | None
+    placeholders: bool
+    append: bool | None
+    end_leftovers: bool
+    first_node_only: bool
+    warning: tuple[int, Duration, str] | None
+    annotations: Mapping[str, str] | None
+    held: bool
+    exclusive: bool
+    not_on: str | Iterable[str] | None
+    after_failure: AnyJob | Iterable[AnyJob] | None
+    after_start: AnyJob | Iterable[AnyJob] | None
+    singleton: bool
+    numbered: bool
+    api_access: bool
 
 
 SWEEPS = ("array", "each_line", "each_row", "each_command")
 _AS_GIVEN = (
     *SchedulingOptions.__struct_fields__,
-    *("cpus", "nodes", "now", "name", "shell", "sandbox"),
+    *("cpus", "nodes", "now", "name", "shell", "sandbox", "placeholders", "append"),
+    *("end_leftovers", "first_node_only", "held", "exclusive", "singleton", "numbered"),
+    "api_access",
 )
 """The keywords that go into the request under their own names. Durations are then converted."""
 
@@ -133,12 +151,16 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
 
     fields = {name: given[name] for name in _AS_GIVEN if name in given}
     fields |= {name: to_text(path) for name, path in files.items()}
-    fields |= {name: _jobs(given.get(name, ())) for name in ("after", "after_any", "after_each")}
+    fields |= {name: to_text(_raw(given[name])) for name in ("script", "prologue") if name in given}
+    fields |= {each.value: _dependencies(given.get(each, ())) for each in Condition}
+    fields["after_each"] = [reference(job) for job in _dependencies(given.get("after_each", ()))]
     fields |= limits({name: given.get(name) for name in Limits.__annotations__})
     fields |= take_gpu_options(given)
     if "grace" in given:
         fields["grace"] = seconds(given["grace"])
     fields |= {name: point(given[name]) for name in ("not_before", "deadline") if name in given}
+    if "warning" in given:
+        fields["warning"] = _warning(given["warning"])
     if "in_" in given:
         fields["booking"] = booking_label(given["in_"])
     submission = Submission(
@@ -156,11 +178,15 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
         resources=mapping(given, "resource"),
         on=words(given.get("on")),
         prefer=words(given.get("prefer")),
+        not_on=words(given.get("not_on")),
+        annotations=mapping(given, "annotations"),
         key=new_key(),
         **sweep,
         **fields,
     )
-    if sweep:
+    if not submission.placeholders:
+        problems = []
+    elif sweep:
         columns = sweep.get("columns", ())
         problems = [
             *lint.check_placeholders(texts, columns),
@@ -168,7 +194,8 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
         ]
     else:
         problems = [*lint.check_placeholders(texts, None), *lint.check_job_number(argv)]
-    problems += lint.check_script(argv[0].split() if submission.shell else argv, cwd)
+    if submission.script is None:
+        problems += lint.check_script(argv[0].split() if submission.shell else argv, cwd)
     for text in problems:
         warn(text)
     for name in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
@@ -331,13 +358,23 @@ def _folder(cwd: Path | None) -> bytes:
     )
 
 
-def _jobs(jobs: AnyJob | Iterable[AnyJob]) -> list[JobReference]:
-    """The jobs that a dependency option names. One text may name several, as in `8,9`."""
+def _dependencies(jobs: AnyJob | Iterable[AnyJob]) -> list[int | str]:
+    """The jobs and tasks that an option names. One text may name several, as in `8,9.3`."""
     if isinstance(jobs, str):
-        return parse_jobs(jobs)
+        found = [parse_reference(part.strip()) for part in jobs.split(",")]
+        return [job if index is None else f"{job}.{index}" for job, index in found]
     if not isinstance(jobs, Iterable):
         return [reference(jobs)]
-    return [found for job in jobs for found in _jobs(job)]
+    return [found for job in jobs for found in _dependencies(job)]
+
+
+def _warning(warning: object) -> EndWarning:
+    if not (isinstance(warning, tuple | list) and len(warning) == 3):
+        raise BadInputError('warning is a signal, a time and who gets it, as in (10, 60, "steps").')
+    number, before, to = warning
+    if to not in list(Recipient):
+        raise BadInputError(f"A signal goes to 'command', 'steps' or 'all', and not to {to!r}.")
+    return EndWarning(number, seconds(before), Recipient(to))
 
 
 def _is_path(source: object) -> bool:

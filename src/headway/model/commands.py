@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway.model.files import Input, inside
-from headway.model.jobs import Stream
+from headway.model.jobs import EndWarning, Stream
 from headway.model.shell import ShellTemplate
 from headway.model.templates import JOB, Row, Template, fold
 
@@ -53,6 +53,21 @@ class Command(Struct, frozen=True, omit_defaults=True):
     """Until when its logs are kept whole for a reader that is yet to attach."""
     log_limits: LogLimits = LogLimits()
     """The server's, which are added as the command is sent to a worker."""
+    script: bytes | None = None
+    """A program that is run in place of `argv[0]`, from a private file."""
+    prologue: bytes = b""
+    """Code for `/bin/sh`, which runs it and then becomes the command."""
+    placeholders: bool = True
+    """If not, `argv` and `env` are text, and the names of the streams' files are patterns."""
+    append: bool | None = None
+    """Whether the streams' files are appended to. None means only by a task's later attempts."""
+    end_leftovers: bool = False
+    """Whether all that the command leaves running is ended at once, and not waited for."""
+    first_node_only: bool = False
+    warning: EndWarning | None = None
+    api_access: bool = False
+    numbered_indexes: str | None = None
+    """The indexes of all the job's tasks, if each has a number of its own."""
 
     def file_options(self) -> Iterator[tuple[str, bytes]]:
         """Each option that names a file, with its path."""

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from headway.model.files import Reads
-from headway.model.limits import MAX_NUMBER, MAX_RETRIES, MAX_SECONDS
+from headway.model.limits import MAX_NUMBER, MAX_RETRIES, MAX_SECONDS, MAX_SIGNAL
 from headway.model.measurements import Measurements
 from headway.model.resources import Needs, Shape
 from headway.model.users import Account
@@ -18,6 +18,7 @@ Positive = Annotated[int, Meta(ge=1, le=MAX_NUMBER)]
 Priority = Annotated[int, Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)]
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 TimeLimit = Annotated[float, Meta(gt=0, le=MAX_SECONDS)]
+SignalNumber = Annotated[int, Meta(ge=1, le=MAX_SIGNAL)]
 
 
 class State(StrEnum):
@@ -77,6 +78,41 @@ class BookingState(StrEnum):
 class Stream(StrEnum):
     STDOUT = "stdout"
     STDERR = "stderr"
+
+
+class Recipient(StrEnum):
+    """Which of a task's processes get a signal."""
+
+    COMMAND = "command"
+    """The command's own process, and none that it has started."""
+    STEPS = "steps"
+    """The processes of its steps, on every node."""
+    ALL = "all"
+
+
+class EndWarning(Struct, frozen=True, forbid_unknown_fields=True):
+    """A signal that a task gets so many seconds before its time limit, or before it is evicted."""
+
+    signal: SignalNumber
+    seconds: Seconds
+    to: Recipient = Recipient.COMMAND
+
+
+class Condition(StrEnum):
+    """What a dependency waits for. Each value is the option that asks for it."""
+
+    SUCCESS = "after"
+    END = "after_any"
+    FAILURE = "after_failure"
+    START = "after_start"
+
+
+class TaskDependency(Struct, frozen=True, order=True):
+    """A whole job waits for one task of another."""
+
+    job: int
+    index: int
+    condition: Condition
 
 
 class SchedulingOptions(Struct, frozen=True, kw_only=True):
@@ -151,6 +187,24 @@ class JobSpec(SchedulingOptions, frozen=True, omit_defaults=True):
     """For a job from a trace: its `nodes`, which may differ and may share a worker."""
     checkpoint_cost: tuple[float, float] | None = None
     """How long it takes to save and to restore, if that is known. Else it has its grace to save."""
+    after_failure: tuple[int, ...] = ()
+    after_start: tuple[int, ...] = ()
+    after_tasks: tuple[TaskDependency, ...] = ()
+    singleton: bool = False
+    """Whether it waits for its user's earlier jobs of the same name."""
+    held: bool = False
+    """Whether it was submitted as paused."""
+    exclusive: bool = False
+    """Whether each task has all of every worker that it runs on."""
+    not_on: tuple[str, ...] = ()
+    numbered: bool = False
+    """Whether each task has a job number of its own. See `task_number`."""
+    first_node_only: bool = False
+    """Whether the command runs on the first node alone, while the others are held for steps."""
+    warning: EndWarning | None = None
+    api_access: bool = False
+    """Whether its tasks can reach the server as its owner, from any worker."""
+    annotations: dict[str, str] = {}
 
     @property
     def group(self) -> TaskGroup:
@@ -177,8 +231,18 @@ class JobSpec(SchedulingOptions, frozen=True, omit_defaults=True):
 
     @property
     def dependencies(self) -> list[int]:
-        ids = self.after + self.after_any + self.after_each
+        ids = self.after + self.after_any + self.after_each + self.after_failure + self.after_start
+        if self.after_tasks:
+            ids += tuple(each.job for each in self.after_tasks)
         return sorted(set(ids)) if ids else []
+
+
+def task_number(job: int, position: int, tasks: int) -> int:
+    """The number of a numbered job's task: those that follow the job's, and its own for the last.
+
+    `position` counts the job's tasks from 0.
+    """
+    return job if position == tasks - 1 else job + 1 + position
 
 
 class Outcome(Struct, frozen=True, array_like=True):

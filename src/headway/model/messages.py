@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from headway.model.commands import Command
 from headway.model.files import FolderProof, Input, Locality, Name, OutputStamps, Route
-from headway.model.jobs import Outcome, Stream
+from headway.model.jobs import Outcome, Recipient, Stream
 from headway.model.measurements import Figures, Measurements
 from headway.model.options import SSH_PORT
 from headway.model.resources import Needs, Offer
@@ -78,6 +78,10 @@ class Terms(Struct, frozen=True, array_like=True):
     """Whether checkpoints are fetched from the server's host, and uploaded to it."""
     gated: bool = False
     """Whether the task may be staged but not started, since another of its nodes is not `Ready`."""
+    addresses: tuple[str, ...] = ()
+    """The address of each of `nodes`, as its `Ready` gave it. Known once the gate is open."""
+    main_port: int = 0
+    """The port that the first node's `Ready` gave."""
 
 
 class TaskHistory(Struct, frozen=True, array_like=True):
@@ -133,6 +137,15 @@ class Stop(_Message, frozen=True):
 
     lease: int
     attempts: tuple[AttemptId, ...]
+
+
+class Signal(_Message, frozen=True):
+    """Send a signal to those of these attempts that run. It is not answered."""
+
+    lease: int
+    attempts: tuple[AttemptId, ...]
+    number: int
+    to: Recipient
 
 
 class Retire(_Message, frozen=True):
@@ -246,9 +259,12 @@ class Lost(_Message, frozen=True):
 
 
 class Ready(_Message, frozen=True):
-    """A gated lease's task is staged on this node."""
+    """A gated lease's task is staged on this node. The first node also finds a free `port`."""
 
     lease: int
+    address: str = ""
+    """Where the task's other nodes can reach this one."""
+    port: int = 0
 
 
 class Vacated(_Message, frozen=True):
@@ -395,7 +411,7 @@ class Hello(_Message, frozen=True):
     gpu_problems: GpuProblems = GpuProblems()
 
 
-Order = Grant | Recall | Steal | Prefetch | Stop | Retire | Restart
+Order = Grant | Recall | Steal | Prefetch | Stop | Signal | Retire | Restart
 LeaseReport = Started | Ended | Returned | Lost | Ready | Vacated | Paused | MemoryGrew
 Report = Hello | LeaseReport | Occupied | GpuProblems | InventoryUpdate | Leaving
 Query = Probe | StatRequest | HoldOutput

@@ -7,7 +7,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from headway.model import limits
 from headway.model.files import FolderProof
-from headway.model.jobs import Positive, Priority, SchedulingOptions, Seconds, TimeLimit
+from headway.model.jobs import EndWarning, Positive, Priority, SchedulingOptions, Seconds, TimeLimit
 from headway.model.sites import Site
 
 API = "/api/v1"
@@ -24,6 +24,9 @@ Key = Annotated[str, Meta(max_length=100)]
 JobReferences = Annotated[
     list[Positive | Literal["last"]], Meta(max_length=limits.MAX_DEPENDENCIES)
 ]
+TaskReference = Annotated[str, Meta(pattern=r"^(last|[0-9]{1,16}\.[0-9]{1,16}|last\.[0-9]{1,16})$")]
+"""`last`, or one task of a job, as in `8.3`."""
+Dependencies = Annotated[list[Positive | TaskReference], Meta(max_length=limits.MAX_DEPENDENCIES)]
 
 
 class _Body(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -64,6 +67,7 @@ class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omi
     Sending the same `key` again returns the first job instead of making a second, so a submission
     whose answer was lost can safely be repeated.
     With `attached`, its logs are not cut while the caller holds the job's `attachment`.
+    A `script` is run in place of `argv[0]`, and a `prologue` is `sh` code that runs before either.
     """
 
     argv: Annotated[list[Text], Meta(min_length=1)]
@@ -90,8 +94,10 @@ class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omi
     nodes: Nodes | None = None
     on: Names = []
     prefer: Names = []
-    after: JobReferences = []
-    after_any: JobReferences = []
+    after: Dependencies = []
+    after_any: Dependencies = []
+    after_failure: Dependencies = []
+    after_start: Dependencies = []
     after_each: JobReferences = []
     not_before: Moment | None = None
     deadline: Moment | None = None
@@ -104,6 +110,20 @@ class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omi
     rooted: Text | None = None
     key: Key | None = None
     attached: bool = False
+    script: Text | None = None
+    prologue: Text | None = None
+    placeholders: bool = True
+    append: bool | None = None
+    end_leftovers: bool = False
+    first_node_only: bool = False
+    warning: EndWarning | None = None
+    annotations: dict[Name, str] = {}
+    held: bool = False
+    exclusive: bool = False
+    not_on: Names = []
+    singleton: bool = False
+    numbered: bool = False
+    api_access: bool = False
 
 
 class BookingRequest(_Body, frozen=True):

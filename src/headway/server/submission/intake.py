@@ -17,8 +17,22 @@ from headway.model.commands import BASH, Command, Definition, Expander
 from headway.model.errors import BadInputError
 from headway.model.files import OWN_PREFIX, Input, inside
 from headway.model.indexes import Indexes
-from headway.model.jobs import JobSpec, Preempt, Stream, TaskGroup, scheduling_options
-from headway.model.names import JobReference, check_resource_name, check_target, parse_booking
+from headway.model.jobs import (
+    Condition,
+    JobSpec,
+    Preempt,
+    Stream,
+    TaskDependency,
+    TaskGroup,
+    scheduling_options,
+)
+from headway.model.names import (
+    JobReference,
+    check_resource_name,
+    check_target,
+    parse_booking,
+    parse_reference,
+)
 from headway.model.requests import BookingRequest, Rebooking, Submission, Text, to_bytes
 from headway.model.resources import Needs, Shape, gpu_needs
 from headway.model.templates import Template, fold
@@ -49,6 +63,9 @@ def parse_submission(
     """Without the server's folder for `checkpoints`, a job keeps them in its own."""
     indexes, rows = _sweep(submission)
     command = replace(_command(submission), own_checkpoints=checkpoints is None)
+    array = Indexes.normalise(submission.array) if submission.array else str(indexes)
+    if submission.numbered:
+        command = replace(command, numbered_indexes=array)
     check_placeholders(command)
     for stream, template in Expander(command.numbered(0)).redirects.items():
         _check_redirect(stream, template)
@@ -56,24 +73,24 @@ def parse_submission(
     words = [readable(word) for word in command.argv]
     summary = " ".join(words) if command.shell else shlex.join(words)
     portable = (submission.sandbox or bool(command.outputs)) and not command.rooted
-    group = TaskGroup(
-        indexes=Indexes.normalise(submission.array) if submission.array else str(indexes),
-        needs=_needs(submission),
-        nodes=submission.nodes or 1,
-    )
+    group = TaskGroup(indexes=array, needs=_needs(submission), nodes=submission.nodes or 1)
     folders = [] if portable else [bytes(command.rooted or command.cwd)]
     checkpoint_folder = b""
     if submission.preempt is Preempt.CHECKPOINT:
         checkpoint_folder = os.fsencode(checkpoints or command.cwd)
         if group.nodes > 1:  # The nodes of a task save into one folder, so they must share it.
             folders.append(checkpoint_folder)
+    jobs, tasks = _dependencies(submission, resolve)
     spec = JobSpec(
         **scheduling_options(submission),
         user=caller.name,
         name=submission.name or _default_name(summary.split() if command.shell else words),
         groups=(group,),
-        after=tuple(sorted(set(map(resolve, submission.after)))),
-        after_any=tuple(sorted(set(map(resolve, submission.after_any)))),
+        after=jobs[Condition.SUCCESS],
+        after_any=jobs[Condition.END],
+        after_failure=jobs[Condition.FAILURE],
+        after_start=jobs[Condition.START],
+        after_tasks=tasks,
         after_each=tuple(sorted(set(map(resolve, submission.after_each)))),
         on=_workers(submission.on),
         prefer=_workers(submission.prefer),
@@ -86,6 +103,15 @@ def parse_submission(
         deadline=_seconds(submission.deadline),
         immediate=submission.now,
         booking=0 if submission.booking is None else _booking(submission.booking),
+        singleton=submission.singleton,
+        held=submission.held,
+        exclusive=submission.exclusive,
+        not_on=_workers(submission.not_on),
+        numbered=submission.numbered,
+        first_node_only=submission.first_node_only,
+        warning=submission.warning,
+        api_access=submission.api_access,
+        annotations=_annotations(submission.annotations),
     )
     if len(summary) > _MAX_SUMMARY_LENGTH:
         summary = summary[: _MAX_SUMMARY_LENGTH - 3] + "..."
@@ -148,6 +174,34 @@ def parse_rebooking(booking: int, request: Rebooking, allowance: Allowance) -> R
 def readable(raw: bytes) -> str:
     """Bytes as text to show, with escapes for those that are not UTF-8."""
     return raw.decode(errors="backslashreplace")
+
+
+def _dependencies(
+    submission: Submission, resolve: Callable[[JobReference], int]
+) -> tuple[dict[Condition, tuple[int, ...]], tuple[TaskDependency, ...]]:
+    """The whole jobs that it waits for, by condition, and the single tasks."""
+    jobs: dict[Condition, tuple[int, ...]] = {}
+    tasks: set[TaskDependency] = set()
+    for condition in Condition:
+        whole = set()
+        for reference in getattr(submission, condition):
+            job, index = parse_reference(str(reference))
+            if index is None:
+                whole.add(resolve(job))
+            else:
+                tasks.add(TaskDependency(resolve(job), index, condition))
+        jobs[condition] = tuple(sorted(whole))
+    return jobs, tuple(sorted(tasks))
+
+
+def _annotations(annotations: dict[str, str]) -> dict[str, str]:
+    size = sum(len(name.encode()) + len(value.encode()) for name, value in annotations.items())
+    if size > limits.MAX_ANNOTATION_BYTES:
+        raise BadInputError(
+            f"The annotations take {format_size(size)}, and the limit is "
+            f"{format_size(limits.MAX_ANNOTATION_BYTES)}."
+        )
+    return annotations
 
 
 def _check_redirect(stream: Stream, template: Template) -> None:
@@ -269,6 +323,14 @@ def _command(submission: Submission) -> Command:
         inputs=tuple(Input.parse(_raw(path, "--input")) for path in submission.inputs),
         outputs=tuple(_raw(path, "--output") for path in submission.outputs),
         rooted=None if submission.rooted is None else _rooted(_raw(submission.rooted, "--cwd")),
+        script=None if submission.script is None else to_bytes(submission.script),
+        prologue=_raw(submission.prologue or "", "The prologue"),
+        placeholders=submission.placeholders,
+        append=submission.append,
+        end_leftovers=submission.end_leftovers,
+        first_node_only=submission.first_node_only,
+        warning=submission.warning,
+        api_access=submission.api_access,
     )
     _check_files(command, submission.sandbox)
     if not readable(command.argv[0]).strip():

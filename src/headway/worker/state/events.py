@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from headway.model import messages
 from headway.model.files import OutputStamps
 from headway.model.jobs import Outcome, Stream
 from headway.model.messages import (
@@ -20,7 +21,7 @@ from headway.model.messages import (
     Uploaded,
 )
 
-LeaseOrder = Grant | Recall | Steal | Stop
+LeaseOrder = Grant | Recall | Steal | Stop | messages.Signal
 
 
 class LogSpec(NamedTuple):

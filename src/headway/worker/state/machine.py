@@ -34,6 +34,7 @@ from headway.model.messages import (
     Returned,
     Started,
     Steal,
+    Stop,
     Uploaded,
     Vacated,
 )
@@ -263,7 +264,7 @@ class LeaseMachine:
         elif isinstance(order, Steal):
             attempts = self._dequeue(self._leases.get(order.lease), set(order.attempts))
             self._actions.append(Returned(order.lease, attempts, steal=order.id))
-        elif lease := self._leases.get(order.lease):
+        elif isinstance(order, Stop) and (lease := self._leases.get(order.lease)):
             self._on_stop(lease, set(order.attempts))
 
     def _on_grant(self, grant: Grant, skew: float) -> None:
