@@ -60,6 +60,17 @@ def use_up_the_state_file(headway):
     return sweep
 
 
+def refusal_of_a_job(headway):
+    """A job's commit is smaller than a sweep's, so a few may still fit in the write-ahead log."""
+
+    def refusal():
+        result = headway("submit", "--not-before", "+1h", "true", code=None)
+        assert result.returncode in (0, 4), result.stderr
+        return result.returncode == 4 and result.stderr
+
+    return until(refusal, seconds=120)
+
+
 def test_many_tasks_that_print_without_end_leave_room_and_succeed(small):
     job = small.shell("yes | head -c 150M; echo the end", "--array", "1-8")
 
@@ -77,7 +88,7 @@ def test_cancel_prune_and_stop_work_on_a_disk_that_another_keeps_full(small):
     pids = small.pids(3)
     with kept_full(small):
         sweep = use_up_the_state_file(small)
-        assert "disk is not full" in small("submit", "true", code=4).stderr
+        assert "disk is not full" in refusal_of_a_job(small)
 
         small("cancel", sleepers[0])
         small("wait", sleepers[0], code=1)
