@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterable
 
 from headway.model.sites import LENT_VARIABLES, PilotTerms
+from headway.sites.shell import WITHOUT_FRONT
 
 TRIAL_IDLE_SECONDS = 60.0
 
@@ -34,6 +35,7 @@ def script(pilot: PilotTerms, lent: Iterable[str]) -> str:
     for number, line in enumerate(site.setup, 1):
         failed = f'echo "Line {number} of setup failed with status $?."'
         lines.append(f"eval {shlex.quote(line)} || {{ {failed}; exit 1; }}")
+    lines.append(WITHOUT_FRONT)  # The login shell or the set-up may have added its folder.
     lines.append(f"command -v headway > /dev/null || {{ echo {shlex.quote(_NOT_FOUND)}; exit 1; }}")
     options = shlex.join(_options(pilot))
     lines.append(f'exec headway worker start --join "$headway_files/ticket" {options}')

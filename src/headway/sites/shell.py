@@ -20,8 +20,20 @@ CONNECT_SECONDS = 15
 MAX_QUOTED_LINES = 3
 MAX_QUOTED_LENGTH = 400
 
-# One line and no `!`, since a login shell may be a csh.
-_ENTER = 'umask 077; case $1 in /*) ;; *) cd ;; esac; mkdir -p -- "$1" && cd -- "$1" || exit 126; '
+# Each is one line and has no `!`, since a login shell may be a csh.
+WITHOUT_FRONT = (
+    "PATH=$(IFS=:; set -f; "
+    'for x in $PATH; do [ -e "$x/.headway-slurm" ] || printf %s: "$x"; done); '
+    "PATH=${PATH%:}; export HEADWAY_SITE_COMMAND=1"
+)
+"""Keeps Headway's own `sbatch` and the like from standing in for a site's.
+
+Their folder is known by a file in it. One that is reached by a link sees the variable, and fails.
+"""
+_ENTER = (
+    'umask 077; case $1 in /*) ;; *) cd ;; esac; mkdir -p -- "$1" && cd -- "$1" || exit 126; '
+    f"{WITHOUT_FRONT}; "
+)
 # A shell looks for ssh, and not this process, since a folder on the site's PATH may hang.
 _ON_PATH = ("/bin/sh", "-c", 'exec "$@"', "sh")
 _CANNOT_RUN = 126
