@@ -1,6 +1,6 @@
 import pytest
 
-from headway.client.lint import check_folder, check_job_number, check_placeholders, check_script
+from headway.client.lint import check_folder, check_job_number, check_placeholders
 
 
 @pytest.mark.parametrize(
@@ -29,14 +29,6 @@ def test_a_likely_slip_draws_a_warning_with_the_right_form(text, columns, advice
 )
 def test_other_programs_braces_draw_none(text, columns):
     assert list(check_placeholders([text], columns)) == []
-
-
-def test_slurm_options_in_a_script_draw_a_warning(tmp_path):
-    (tmp_path / "job.sh").write_text("#!/bin/sh\n#SBATCH --gpus=2\n")
-
-    (warning,) = check_script([b"bash", b"job.sh"], bytes(tmp_path))
-
-    assert "#SBATCH" in warning
 
 
 def test_a_placeholder_where_none_is_filled_draws_a_warning():

@@ -2,15 +2,12 @@
 
 import os
 import re
-import stat
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from headway.model.errors import BadInputError
 from headway.model.requests import Text, to_bytes
 from headway.model.templates import BRACES, JOB, MODIFIERS, fold, placeholder_names
 
-_SCRIPT_HEAD_BYTES = 8192
 _GNU_PARALLEL_PLACEHOLDERS = {
     "{}": "{%s}",
     "{/}": "{%s:name}",
@@ -94,21 +91,3 @@ def check_job_number(argv: Sequence[bytes]) -> Iterator[str]:
     """Warn of `{job}` in the command of a job that is not a sweep."""
     if JOB in names_used(argv):
         yield "{job} is filled in only in the names of files. A command has $HEADWAY_JOB_ID."
-
-
-def check_script(argv: Sequence[bytes], cwd: bytes) -> Iterator[str]:
-    """Look for Slurm's options in the program, or in the script that it is given."""
-    for word in argv[:2]:
-        if _has_sbatch_lines(os.path.join(cwd, word)):
-            yield (
-                f"Headway does not read the #SBATCH lines in {os.fsdecode(word)}. "
-                "Give them as options: --cpus, --memory, --gpus, --time, --array."
-            )
-
-
-def _has_sbatch_lines(path: bytes) -> bool:
-    with suppress(OSError, ValueError):
-        if stat.S_ISREG(os.stat(path).st_mode):
-            with open(path, "rb") as file:
-                return b"\n#SBATCH" in b"\n" + file.read(_SCRIPT_HEAD_BYTES)
-    return False

@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypedDict, TypeVar, cast
 from msgspec.structs import replace
 
 from headway.client import environment, lint
+from headway.client.batch_scripts import check_batch_scripts
 from headway.client.transport import Transport, warn
 from headway.files import probes
 from headway.model.errors import BadInputError
@@ -195,7 +196,7 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
     else:
         problems = [*lint.check_placeholders(texts, None), *lint.check_job_number(argv)]
     if submission.script is None:
-        problems += lint.check_script(argv[0].split() if submission.shell else argv, cwd)
+        problems += check_batch_scripts(submission)
     for text in problems:
         warn(text)
     for name in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
@@ -206,6 +207,9 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
 
 def send_submission(transport: Transport, path: str, answer: type[T], submission: Submission) -> T:
     """Send a submission. A server on another host also gets proof of the current folder."""
+    if submission.api_access:  # Its tasks look there for their owner's login.
+        home = {"HEADWAY_HOME": to_text(os.fsencode(transport.home.path))}
+        submission = replace(submission, env=home | submission.env)
     cwd = to_bytes(submission.cwd)
     proof = None
 
