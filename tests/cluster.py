@@ -21,7 +21,7 @@ from headway.model.bookings import BookingSpec
 from headway.model.commands import Command, Definition
 from headway.model.errors import UnavailableError
 from headway.model.files import Reads
-from headway.model.jobs import JobSpec, Preempt, TaskGroup
+from headway.model.jobs import JobSpec, Preempt, Recipient, TaskGroup
 from headway.model.limits import MAX_NUMBER
 from headway.model.messages import Profile
 from headway.model.resources import Offer, Shape, gpu_needs
@@ -103,6 +103,12 @@ class Job:
 
     def cancel(self, index=None):
         return self.cluster.ask(events.Cancel(self.id, index))
+
+    def requeue(self, index=None):
+        return self.cluster.ask(events.Requeue(self.id, index))
+
+    def signal(self, number, index=None, to="command"):
+        return self.cluster.ask(events.SendSignal(self.id, index, number, Recipient(to)))
 
     def pause(self):
         return self.cluster.ask(events.Pause(self.id))

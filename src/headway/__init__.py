@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         WaitTimeoutError,
     )
     from headway.model.jobs import Failure, State
+    from headway.model.queue import QueueAttempt, QueueJob, QueueTask, TaskRange
 
 __all__ = [
     "BadInputError",
@@ -27,14 +28,18 @@ __all__ = [
     "HeadwayWarning",
     "Job",
     "NotFoundError",
+    "QueueAttempt",
+    "QueueJob",
+    "QueueTask",
     "RefusedError",
     "Result",
     "State",
+    "TaskRange",
     "UnavailableError",
     "WaitTimeoutError",
 ]
 
-_MODULES = ("model.errors", "model.jobs", "client.client")
+_MODULES = ("model.errors", "model.jobs", "model.queue", "client.client")
 
 
 def __getattr__(name: str) -> object:

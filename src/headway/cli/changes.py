@@ -9,11 +9,16 @@ from headway.cli import parameters as p
 from headway.cli.output import print_json, say
 from headway.client.client import Client
 from headway.client.job import Job
+from headway.model.jobs import Recipient
 from headway.model.names import JobReference
+from headway.model.signals import parse_signal
 from headway.model.units import plural
 from headway.model.views import BookingInfo, Receipt
 
 _jobs = click.argument("jobs", metavar="JOB...", type=p.JOB, nargs=-1, required=True)
+_targets = click.argument(
+    "targets", metavar="JOB[.INDEX]...", type=p.JOB_OR_TASK, nargs=-1, required=True
+)
 _gpu_memory = click.option(
     "--gpu-memory", type=p.SIZE, help="The least of its part of a GPU, or of each whole one."
 )
@@ -44,10 +49,8 @@ def _cancellation(target: p.Target | str) -> Callable[[], Receipt | BookingInfo]
     """Check that a target exists, and return the call that cancels it."""
     if isinstance(target, str):
         return Client().booking(target).cancel
-    job = Client().job(target.job)
-    if target.index is not None:
-        job.task(target.index)
-    return lambda: job.cancel(target.index)
+    ((job, index),) = _find_tasks([target])
+    return lambda: job.cancel(index)
 
 
 @click.command()
@@ -116,6 +119,45 @@ def retry(target: p.Target, as_json: bool, **terms: Any) -> None:
 
 
 @click.command()
+@_targets
+@p.json_option
+def requeue(targets: list[p.Target], as_json: bool) -> None:
+    """Run jobs or tasks again, whether they run or have finished.
+
+    A running task gets SIGTERM a second later. Its exit code is ignored, and it spends no retry.
+
+    \b
+    Examples:
+      headway requeue 7
+      headway requeue $HEADWAY_JOB_ID.$HEADWAY_TASK_INDEX
+    """
+    _report("Requeued", [job.requeue(index) for job, index in _find_tasks(targets)], as_json)
+
+
+@click.command()
+@click.argument("number", metavar="SIGNAL", type=p.Parsed("signal", parse_signal))
+@_targets
+@click.option(
+    "--to",
+    type=click.Choice([each.value for each in Recipient]),
+    default=Recipient.COMMAND.value,
+    show_default=True,
+    help="The command's own process, the steps' processes, or all of a task's.",
+)
+@p.json_option
+def signal(number: int, targets: list[p.Target], to: str, as_json: bool) -> None:
+    """Send a signal to running tasks.
+
+    \b
+    Examples:
+      headway signal USR1 7
+      headway signal INT 7.12 --to all
+    """
+    receipts = [job.signal(number, index, to) for job, index in _find_tasks(targets)]
+    _report("Signalled", receipts, as_json)
+
+
+@click.command()
 @click.option("--older-than", type=p.DURATION, required=True, help="How long ago they ended.")
 @p.json_option
 def prune(older_than: float, as_json: bool) -> None:
@@ -138,6 +180,14 @@ def _find(jobs: Sequence[JobReference]) -> list[Job]:
     return [Client().job(job) for job in jobs]
 
 
+def _find_tasks(targets: Sequence[p.Target]) -> list[tuple[Job, int | None]]:
+    found = [(Client().job(target.job), target.index) for target in targets]
+    for job, index in found:
+        if index is not None:
+            job.task(index)
+    return found
+
+
 def _report(verb: str, receipts: Sequence[Receipt | BookingInfo], as_json: bool) -> None:
     if as_json:
         print_json(receipts[0] if len(receipts) == 1 else receipts)
@@ -150,4 +200,4 @@ def _report(verb: str, receipts: Sequence[Receipt | BookingInfo], as_json: bool)
             say(f"{verb} {plural(receipt.tasks, 'task')} of job {receipt.id}.")
 
 
-COMMANDS = [cancel, pause, resume, update, retry, prune]
+COMMANDS = [cancel, pause, resume, update, retry, requeue, signal, prune]

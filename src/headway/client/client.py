@@ -1,5 +1,6 @@
 """The entry to the Python API."""
 
+from collections.abc import Iterable
 from typing import Self, Unpack
 
 from msgspec import Struct
@@ -30,8 +31,11 @@ from headway.client.transport import Transport
 from headway.client.users import Users
 from headway.client.waiting import Callbacks, poll
 from headway.client.workers import Workers
+from headway.model.errors import BadInputError
 from headway.model.home import Home
 from headway.model.jobs import State
+from headway.model.limits import MAX_JOBS_NAMED
+from headway.model.queue import QueueJob, WhichTasks
 from headway.model.requests import Pruning
 from headway.model.views import BookingInfo, DryRun, JobInfo, Plan, Pruned, Receipt, Usage
 
@@ -115,6 +119,38 @@ class Client:
         """Jobs, oldest first. `finished` keeps only so many of the finished ones: the latest."""
         return self._transport.call(
             "GET", "/jobs", list[JobInfo], state=state, finished=finished, user=user
+        )
+
+    def queue(
+        self,
+        ids: Iterable[AnyJob] | None = None,
+        *,
+        user: str | None = None,
+        name: str | None = None,
+        since: Time | None = None,
+        tasks: WhichTasks = "all",
+    ) -> list[QueueJob]:
+        """Jobs with their terms and their tasks, oldest first, from one request.
+
+        `ids` are jobs, tasks such as `"8.3"`, or the numbers of numbered tasks. One that names
+        nothing is left out. Without them, these are the unfinished jobs, and those that have ended
+        `since` a time. `tasks` may be `"unfinished"` or `"none"`.
+        """
+        named = None if ids is None else [str(getattr(job, "id", job)) for job in ids]
+        if named and len(named) > MAX_JOBS_NAMED:
+            raise BadInputError(
+                f"{len(named):,} jobs are named, and the limit is {MAX_JOBS_NAMED:,}. "
+                "Ask for them in several parts."
+            )
+        return self._transport.call(
+            "GET",
+            "/queue",
+            list[QueueJob],
+            ids=None if named is None else ",".join(named) or ",",
+            user=user,
+            name=name,
+            since=None if since is None else past(since).isoformat(),
+            tasks=tasks,
         )
 
     def book(self, from_: Time, **options: Unpack[BookingOptions]) -> Booking:

@@ -6,8 +6,10 @@ from typing import Unpack
 from headway.client.submission import Duration, Limits, limits, seconds
 from headway.client.transport import Transport
 from headway.client.waiting import Callbacks, poll, watch
-from headway.model.jobs import State, Stream
+from headway.model.errors import BadInputError
+from headway.model.jobs import Recipient, State, Stream
 from headway.model.requests import NewTerms, RetryTerms
+from headway.model.signals import parse_signal
 from headway.model.views import JobDetails, JobInfo, Reason, Receipt, TaskDetails, TaskInfo
 
 _TASKS_PER_PAGE = 5000
@@ -106,6 +108,17 @@ class Job:
 
     def cancel(self, index: int | None = None) -> Receipt:
         return self._transport.call("POST", f"{self._path}/cancel", Receipt, index=index)
+
+    def requeue(self, index: int | None = None) -> Receipt:
+        """Run tasks again, whether they run or have finished. A task may requeue itself."""
+        return self._transport.call("POST", f"{self._path}/requeue", Receipt, index=index)
+
+    def signal(self, number: int | str, index: int | None = None, to: str = "command") -> Receipt:
+        """Signal the `"command"` of each running task, its `"steps"`, or `"all"` its processes."""
+        if to not in list(Recipient):
+            raise BadInputError(f"A signal goes to 'command', 'steps' or 'all', and not to {to!r}.")
+        query = {"number": parse_signal(str(number)), "to": to, "index": index}
+        return self._transport.call("POST", f"{self._path}/signal", Receipt, None, **query)
 
     def pause(self) -> Receipt:
         return self._transport.call("POST", f"{self._path}/pause", Receipt)

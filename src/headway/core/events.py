@@ -15,7 +15,7 @@ from headway.core.state.roster import RosterVersion, WorkerRecord
 from headway.core.state.sites import SiteRecord
 from headway.core.state.usage import Use
 from headway.model.bookings import BookingSpec
-from headway.model.jobs import Amendment, JobSpec
+from headway.model.jobs import Amendment, JobSpec, Recipient
 from headway.model.messages import Report, SideMessage
 from headway.model.sites import Phase, Site, Validity
 from headway.model.users import Account, Allowance
@@ -42,6 +42,18 @@ class Retry(Struct, frozen=True):
 class Cancel(Struct, frozen=True):
     job: int
     index: int | None = None
+
+
+class Requeue(Struct, frozen=True):
+    job: int
+    index: int | None = None
+
+
+class SendSignal(Struct, frozen=True):
+    job: int
+    index: int | None
+    number: int
+    to: Recipient
 
 
 class Pause(Struct, frozen=True):
@@ -151,7 +163,7 @@ class CancelPilot(Struct, frozen=True):
     reason: Transition
 
 
-JobRequest = Submit | Update | Retry | Cancel | Pause | Resume
+JobRequest = Submit | Update | Retry | Cancel | Requeue | SendSignal | Pause | Resume
 BookingRequest = Book | Extend | Rebook | KeepAlive | CancelBooking
 RosterRequest = (
     DrainWorker

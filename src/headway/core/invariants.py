@@ -134,6 +134,7 @@ class Invariants:
         assert (lease.state is LeaseState.STAGING) == bool(lease.gang and lease.gang.unready), lease
         assert 0 < lease.width <= len(lease.tasks), lease
         assert lease.cancelled | lease.stolen.keys() <= lease.tasks.keys(), lease
+        assert lease.requeued <= lease.cancelled, lease
         assert not (lease.lane and (job.spec.no_rerun or lease.paused)), lease
         is_going = lease.is_being_evicted(self.clock.now) or lease.cancelled
         assert lease.paused_by_user == job.progress.paused or is_going, lease

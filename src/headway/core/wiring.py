@@ -24,6 +24,7 @@ from headway.core.handlers.roster_requests import RosterRequests
 from headway.core.handlers.router import Router
 from headway.core.handlers.site_requests import SiteRequests
 from headway.core.handlers.submissions import Submissions
+from headway.core.handlers.task_requests import TaskRequests
 from headway.core.invariants import Invariants
 from headway.core.membership.affected_promises import AffectedPromises
 from headway.core.membership.awaiting import Awaiting
@@ -142,7 +143,7 @@ class Parts:
         attempts = Attempts(
             clock, calendar, jobs, leases, roster, replicas, orders, crashes, quarantine
         )
-        gangs = Gangs(clock, leases, orders, attempts)
+        gangs = Gangs(clock, jobs, leases, orders, attempts)
 
         # Membership
         affected_promises = AffectedPromises(calendar, jobs, bookings)
@@ -330,7 +331,9 @@ class Parts:
         )
 
         # Handlers
-        self.due_timers = DueTimers(clock, timers, calendar, jobs, bookings, booking_reconciler)
+        self.due_timers = DueTimers(
+            clock, timers, calendar, jobs, bookings, orders, booking_reconciler
+        )
         self.clock_step = ClockStep(
             timers,
             calendar,
@@ -410,6 +413,9 @@ class Parts:
             orders,
             deadline_admission,
         )
+        task_requests = TaskRequests(
+            clock, timers, jobs, leases, roster, dependencies, eligibility, orders
+        )
         booking_requests = BookingRequests(
             calendar,
             queues,
@@ -460,6 +466,7 @@ class Parts:
             reports,
             submissions,
             job_requests,
+            task_requests,
             booking_requests,
             booking_changes,
             roster_requests,

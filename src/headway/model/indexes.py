@@ -76,6 +76,13 @@ class Indexes:
         run = self.runs[number]
         return self._offsets[number] + len(range(run.start, min(index, run.stop), run.step))
 
+    def runs_at(self, positions: range) -> Iterator[range]:
+        """The indexes at these consecutive positions."""
+        number = bisect_right(self._offsets, positions.start) - 1
+        while (offset := self._offsets[number]) < positions.stop:
+            yield self.runs[number][max(positions.start - offset, 0) : positions.stop - offset]
+            number += 1
+
     def __getitem__(self, position: int) -> int:
         number = bisect_right(self._offsets, position) - 1
         return self.runs[number][position - self._offsets[number]]

@@ -223,6 +223,7 @@ class JobSpec(SchedulingOptions, frozen=True, omit_defaults=True):
             account=self.account,
             checkpoints=self.checkpoints,
             user=self.user,
+            not_on=self.not_on,
         )
 
     def partner(self, dependency: int, index: int) -> int:

@@ -109,6 +109,8 @@ class Shape(Struct, frozen=True, omit_defaults=True):
     checkpoints: bytes = b""
     """The server's folder for them. A worker that does not share it fetches and returns them."""
     user: str = ""
+    not_on: tuple[str, ...] = ()
+    """The workers that it must not use, written as in `on`."""
 
     @property
     def is_command(self) -> bool:

@@ -5,7 +5,15 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
-from headway.model.jobs import BookingState, Failure, Promise, SchedulingOptions, State
+from headway.model.jobs import (
+    BookingState,
+    EndWarning,
+    Failure,
+    Promise,
+    SchedulingOptions,
+    State,
+    TaskDependency,
+)
 from headway.model.limits import LAST_SECOND
 from headway.model.sentences import Sentence
 from headway.model.sites import PilotState, SiteState
@@ -79,6 +87,7 @@ class JobInfo(Struct, frozen=True):
     submitted: datetime | None
     started: datetime | None
     ended: datetime | None
+    annotations: dict[str, str] = {}
 
 
 class FiguresInfo(Struct, frozen=True):
@@ -116,6 +125,8 @@ class TaskInfo(Struct, frozen=True):
     gpu_share: float | None = None
     """How much it has of each of its `gpus`: 1, or less for a part."""
     use: UseInfo = UseInfo()
+    number: int | None = None
+    """Its own job number, if its job is `numbered`."""
 
 
 class AttemptInfo(Struct, frozen=True):
@@ -201,6 +212,16 @@ class JobDetails(SchedulingOptions, frozen=True):
     after: tuple[int, ...]
     after_any: tuple[int, ...]
     after_each: tuple[int, ...]
+    after_failure: tuple[int, ...]
+    after_start: tuple[int, ...]
+    after_tasks: tuple[TaskDependency, ...]
+    singleton: bool
+    not_on: tuple[str, ...]
+    exclusive: bool
+    first_node_only: bool
+    numbered: bool
+    warning: EndWarning | None
+    annotations: dict[str, str]
     reason: str
     reason_code: str
     reason_parts: Sentence

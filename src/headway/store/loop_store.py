@@ -5,7 +5,16 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
-from headway.core.events import Changes, JobRequest, Reported, Request, Retry, Snapshot, Submit
+from headway.core.events import (
+    Changes,
+    JobRequest,
+    Reported,
+    Request,
+    Requeue,
+    Retry,
+    Snapshot,
+    Submit,
+)
 from headway.core.state.job import Job
 from headway.model.commands import Command, Definition, LogLimits
 from headway.model.messages import AttemptId, Ended, Grant, Hello, Order, Prefetch, Started
@@ -33,7 +42,7 @@ class LoopStore:
     def jobs_needed_by(self, request: Request, in_memory: Mapping[int, Job]) -> list[Job]:
         if isinstance(request, Submit):
             ids = request.spec.dependencies
-        elif isinstance(request, Retry):
+        elif isinstance(request, Retry | Requeue):
             ids = self._reader.affected_by_retry(request.job)
         elif isinstance(request, JobRequest):
             ids = [request.job]

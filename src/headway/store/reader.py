@@ -33,7 +33,7 @@ from headway.store.writer import ATTEMPT_COLUMNS, PAGE_ROWS, PRUNABLE
 
 MAX_STORY_LINES = 200
 
-_LISTING = "SELECT id, name, user, state, counts, summary, progress FROM jobs"
+_LISTING = "SELECT id, name, user, state, counts, summary, progress, annotations FROM jobs"
 _decode_counts = json.Decoder(dict[State, int]).decode
 _decode_progress = json.Decoder(Progress).decode
 _decode_lease = msgpack.Decoder(Lease).decode
@@ -113,6 +113,11 @@ class Reader:
     def has_job(self, id: int) -> bool:
         return bool(self._all("SELECT 1 FROM jobs WHERE id = ?", id))
 
+    def job_before(self, number: int) -> int | None:
+        """The only job of which a number that is no job's might be a task's."""
+        ((id,),) = self._all("SELECT max(id) FROM jobs WHERE id < ?", number)
+        return int(id) if id else None
+
     def job(self, id: int) -> Job:
         query = "SELECT spec, progress FROM jobs JOIN definitions ON job = id WHERE id = ?"
         encoded_spec, progress = self._of_job(query, id)
@@ -186,6 +191,20 @@ class Reader:
         )
         return [_job_info(row) for row in rows]
 
+    def recent(self, since: float | None, user: str | None, name: str | None) -> list[int]:
+        """The unfinished jobs, and those that have ended since a time, oldest first."""
+        return self._column(
+            """
+            SELECT id FROM jobs WHERE id IN (
+                SELECT id FROM jobs WHERE ended IS NULL
+                UNION ALL SELECT id FROM jobs WHERE ended >= ?
+            ) AND user = coalesce(?, user) AND name = coalesce(?, name) ORDER BY id
+            """,
+            since,
+            user,
+            name,
+        )
+
     def foremost(self, state: State | None, user: str | None, most: int) -> list[JobInfo]:
         """Jobs that have begun, then those that wait, then those that are over; latest first."""
         found: list[JobInfo] = []
@@ -253,7 +272,7 @@ class Reader:
 
 
 def _job_info(row: Any) -> JobInfo:
-    id, name, user, state, encoded_counts, summary, encoded_progress = row
+    id, name, user, state, encoded_counts, summary, encoded_progress, annotations = row
     counts, progress = _decode_counts(encoded_counts), _decode_progress(encoded_progress)
     return JobInfo(
         id=id,
@@ -267,6 +286,7 @@ def _job_info(row: Any) -> JobInfo:
         submitted=moment(progress.submitted),
         started=moment(progress.started),
         ended=moment(progress.ended),
+        annotations=json.decode(annotations) if annotations else {},
     )
 
 

@@ -15,6 +15,7 @@ _STATEMENTS = (
     "ALTER TABLE workers RENAME COLUMN member TO record",
     "ALTER TABLE planned RENAME COLUMN planned TO reservation",
     "ALTER TABLE planned RENAME TO reservations",
+    "ALTER TABLE jobs ADD COLUMN annotations TEXT",  # JSON, as in the job's spec
     "ALTER TABLE notes ADD COLUMN code TEXT",
     "ALTER TABLE attempts ADD COLUMN use BLOB",  # MessagePack: Measurements
     "ALTER TABLE ledger ADD COLUMN measured_gpu_seconds REAL NOT NULL DEFAULT 0",

@@ -186,9 +186,11 @@ class Writer:
 
     def _define(self, job: Job, definition: Definition) -> None:
         database, rows = self._database, definition.rows
+        annotations = _json(job.spec.annotations) if job.spec.annotations else None
         database.execute(
-            "INSERT INTO jobs (id, user, name, summary, key) VALUES (?, ?, ?, ?, ?)",
-            (job.id, job.spec.user, job.spec.name, definition.summary, definition.key),
+            "INSERT INTO jobs (id, user, name, summary, key, annotations) "
+            "VALUES (?, ?, ?, ?, ?, ?)",
+            (job.id, job.spec.user, job.spec.name, definition.summary, definition.key, annotations),
         )
         database.execute(
             "INSERT INTO definitions (job, command) VALUES (?, ?)",

@@ -70,6 +70,8 @@ def describe_barrier(barrier: fit.Barrier, *, several: bool) -> str:
     """The rest of a sentence whose subject is one worker, or several."""
     s, does, be, have = ("", "do", "are", "have") if several else ("s", "does", "is", "has")
     match barrier:
+        case fit.Excluded():
+            return f"{'are' if several else 'is'} excluded by the job"
         case fit.ServesAnotherUser(user):
             return f"serve{s} only {user}"
         case fit.TakesNoGuests():

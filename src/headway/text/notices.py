@@ -65,6 +65,11 @@ def describe_notice(notice: notices.Notice, time: TimeWriter = in_utc) -> str:
             return f"Job {job} is already paused."
         case notices.NotPaused(job):
             return f"Job {job} is not paused."
+        case notices.NothingToRequeue(job, index, is_being_cancelled):
+            name = f"Job {job}" if index is None else f"Task {job}.{index}"
+            return f"{name} {'is being cancelled' if is_being_cancelled else 'has yet to run'}."
+        case notices.SignalMissed(workers):
+            return f"The tasks on {listed(workers, 5)} are out of contact, and got no signal."
         case notices.OldLimitsStay(tasks):
             return (
                 f"That much is not free for {plural(tasks, 'running task')}: the old limits stay."

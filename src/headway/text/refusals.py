@@ -58,6 +58,8 @@ def _not_found(refusal: refusals.NotFound) -> str:
         case refusals.NoSuchTask(job, index, indexes):
             shown = indexes if len(indexes) < 60 else indexes[:57] + "..."
             return f"Job {job} has no task {index}. Its indexes are {shown}."
+        case refusals.NumberOfTask(number, job, index):
+            return f"There is no job {number}. That is the number of task {job}.{index}."
         case refusals.NoSuchBooking(booking):
             return f"There is no booking b{booking}. `headway bookings` lists them."
         case refusals.NoSuchWorker(name):
@@ -98,6 +100,14 @@ def _invalid(refusal: refusals.Invalid, time: TimeWriter) -> str:
             if has_skipped:
                 return f"{text} To run its skipped tasks, retry the job that they come after."
             return text
+        case refusals.NothingRuns(job, None, state):
+            return f"Job {job} has no task that runs: its state is {state}."
+        case refusals.NothingRuns(job, index, state):
+            return f"Task {job}.{index} does not run: its state is {state}."
+        case refusals.MayNotRerun(job):
+            return f"Job {job} has --no-rerun, so it cannot be requeued. Submit it again."
+        case refusals.HeldWithPromise():
+            return "A job that is held cannot be promised a start or a deadline. Give one of them."
         case refusals.BookingIsOver(booking):
             return f"b{booking} is over. `headway book` makes a new booking."
         case refusals.TimeHasPassed(which, at):
@@ -136,6 +146,8 @@ def _of_job(refusal: refusals.JobRefusal, time: TimeWriter) -> str:
             return f"{'The booking' if is_booking else 'A task'} {describe_shortfall(shortfall)}."
         case refusals.NodesDoNotFit():
             return "Its nodes do not all fit at once, even on idle workers."
+        case refusals.TooManyExcluded(workers):
+            return f"It excludes {listed(workers, 5)}, and the other workers could not hold it."
         case refusals.NoWorkerForAccount(user, worker, problem):
             return f"No worker can run commands for {user}. On {worker}, {problem}."
         case refusals.AnotherUsersBooking(booking, owner):
@@ -144,6 +156,8 @@ def _of_job(refusal: refusals.JobRefusal, time: TimeWriter) -> str:
             return f"b{booking} has no part of {' or '.join(targets)}."
         case refusals.TooLargeForBooking(shortfall):
             return f"A task {describe_shortfall(shortfall)}. Ask for less, or book more."
+        case refusals.SignalCannotReach(workers):
+            return f"No signal was sent, since there is no contact with {listed(workers, 5)}."
         case refusals.PauseRisksDeadline(deadline_job):
             return f"Pausing it could break the deadline of job {deadline_job}."
         case refusals.PauseKeepsTooMuch(job):

@@ -6,6 +6,7 @@ from typing import assert_never
 from headway.core.reasons import story
 from headway.core.reasons.base import Quoted
 from headway.model.jobs import Promise, State
+from headway.model.signals import describe_signal
 from headway.model.units import format_duration, format_size, plural
 from headway.text.base import describe_amendment, for_whom, joined
 
@@ -28,6 +29,12 @@ def describe_event(event: story.StoryEvent) -> str:
             return _describe_end(event)
         case story.CancelRequested(index):
             return "Asked to cancel" if index is None else f"Asked to cancel task {index}"
+        case story.RequeueRequested(index):
+            return "Requeued" if index is None else f"Requeued task {index}"
+        case story.TasksSignalled(index, number):
+            return f"Sent {describe_signal(number)}" + (
+                "" if index is None else f" to task {index}"
+            )
         case story.PauseRequested():
             return "Paused"
         case story.ResumeRequested():
@@ -125,6 +132,8 @@ def _describe_remark(remark: story.Remark) -> str:
     match remark:
         case story.WasCancelled():
             return "It was cancelled."
+        case story.WasRequeued():
+            return "It was requeued."
         case story.WasPreempted(displacer):
             return f"It was preempted{for_whom(displacer)}."
         case story.LostItsWorker(worker):

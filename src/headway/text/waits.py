@@ -66,6 +66,8 @@ def _describe(wait: waits.Wait, time: TimeWriter) -> str:
             )
         case waits.BeingCancelled():
             return "It is being cancelled, and its processes have their grace time to end."
+        case waits.BeingRequeued():
+            return "It has been requeued, and waits again once its processes have ended."
         case waits.Staging(worker):
             return f"Its files are being made ready on {worker}."
         case waits.NextOnWorker():

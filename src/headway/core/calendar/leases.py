@@ -138,10 +138,16 @@ class Gang(Struct, omit_defaults=True):
     """On how many of those it is known never to have started."""
     first_place: Place | None = None
     """What its first node was given. It is kept from when any node ends."""
+    decided: bool = False
+    """Whether the only node that runs its command has ended, so that no other's end counts."""
 
     @property
     def has_failed(self) -> bool:
         return self.ending is not None and not self.ending.outcome.succeeded
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.decided or self.has_failed
 
 
 class Lease(Struct, omit_defaults=True, eq=False, kw_only=True):
@@ -185,6 +191,9 @@ class Lease(Struct, omit_defaults=True, eq=False, kw_only=True):
     tasks: dict[int, float | None] = field(default_factory=dict)
     """The index of each task that was sent to the worker, and when it started, if it has."""
     cancelled: set[int] = field(default_factory=set)
+    """The tasks whose attempts their user has asked to end."""
+    requeued: set[int] = field(default_factory=set)
+    """Those of them that are to run again."""
     adopts: AttemptId | None = None
     """An attempt that it took over from a lane."""
     split_from: int = 0

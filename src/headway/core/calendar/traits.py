@@ -64,6 +64,8 @@ class Traits:
         """Whether the worker is known to be fit for a request."""
         if shape.on and not self.is_among(shape.on):
             return False
+        if shape.not_on and self.is_among(shape.not_on):
+            return False
         if self.owner and self.owner != shape.user:
             return False
         if not shape.is_command:
@@ -82,6 +84,8 @@ class Traits:
 
     def barrier(self, shape: Shape) -> fit.Barrier | None:
         """What keeps a request from the worker, and would not pass with time."""
+        if shape.not_on and self.is_among(shape.not_on):
+            return fit.Excluded()
         if self.owner and self.owner != shape.user:
             return fit.ServesAnotherUser(self.owner)
         if not self.admits(shape.account):

@@ -42,7 +42,9 @@ class Attempts:
 
     def end(self, lease: Lease, index: int, ending: Ending) -> None:
         job = self.jobs[lease.job]
-        if ending.outcome.interrupted:
+        if index in lease.requeued:
+            ending = _as_requeued(ending)
+        elif ending.outcome.interrupted:
             ending = self._explain_interruption(job, lease, index, ending)
         outcome = ending.outcome
         if outcome.checkpointed and outcome.failure:
@@ -194,11 +196,17 @@ def _as_killer(ending: Ending, worker: Worker) -> Ending:
     return Ending(outcome, (verdict(worker.name),))
 
 
+def _as_requeued(ending: Ending) -> Ending:
+    """However the command has ended, that is not the task's result."""
+    outcome = replace(ending.outcome, failure=None, message=None, interrupted=True)
+    return Ending(outcome, (story.WasRequeued(),))
+
+
 def _stage_after(job: Job, lease: Lease, index: int, outcome: Outcome) -> Stage:
     if outcome.succeeded:
         return Stage.SUCCEEDED
     if index in lease.cancelled:
-        return Stage.CANCELLED
+        return _stage_to_wait_in(job, lease, index)
     if not outcome.interrupted:
         return Stage.FAILED
     may_have_begun = not lease.gang or lease.gang.never_started < len(lease.gang.names)
@@ -214,6 +222,6 @@ def _may_retry(job: Job, index: int, outcome: Outcome) -> bool:
 
 
 def _stage_to_wait_in(job: Job, lease: Lease, index: int) -> Stage:
-    if index in lease.cancelled:
+    if index in lease.cancelled and index not in lease.requeued:
         return Stage.CANCELLED
     return Stage.ABANDONED if job.progress.halted else Stage.READY

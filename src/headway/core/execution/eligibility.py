@@ -40,6 +40,16 @@ class Eligibility:
         if shortfall := self.shortfall(shape, with_sites=not is_booking):
             raise RefusalError(refusals.TooLarge(shortfall, is_booking))
 
+    def check_exclusions(self, shape: Shape) -> None:
+        """Refuse a request that is not too large, but excludes the workers that could hold it."""
+        excluded = {
+            x.name for x in self.roster.matching(shape.on) if x.traits.is_among(shape.not_on)
+        }
+        sites = [x for x in self.sites.matching(shape.on) if not x.traits.is_among(shape.not_on)]
+        offers = [offer for offer in self._offers(shape, sites) if offer[0] not in excluded]
+        if excluded and (not offers or shortfall_of(shape, offers, fit.Providers())):
+            raise RefusalError(refusals.TooManyExcluded(sorted(excluded)))
+
     def shortfall(self, shape: Shape, with_sites: bool) -> fit.Shortfall | None:
         """What the workers lack, and the sites too if they count. None if there are none."""
         if not (self.roster.workers or (with_sites and self.sites.by_name)):

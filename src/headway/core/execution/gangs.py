@@ -1,15 +1,19 @@
-"""A task on several workers. It ends with its last node, and the first bad outcome is its own."""
+"""A task on several workers. It ends with its last node, and the first bad outcome is its own.
+
+If only the first node runs the command, that node's end stops the others, and no later one counts.
+"""
 
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from headway.core.calendar.leases import Lease, LeaseState
+from headway.core.calendar.leases import Gang, Lease, LeaseState
 from headway.core.execution.attempts import Attempts
 from headway.core.execution.orders import LeaseOrders
 from headway.core.reasons import story
 from headway.core.reasons.story import Ending
 from headway.core.state.clock import Clock
+from headway.core.state.jobs import Jobs
 from headway.core.state.leases import Leases
 from headway.core.state.roster import Worker
 from headway.model.jobs import Failure, Outcome
@@ -19,6 +23,7 @@ from headway.model.measurements import Measurements, average, scaled
 @dataclass(frozen=True)
 class Gangs:
     clock: Clock
+    jobs: Jobs
     leases: Leases
     orders: LeaseOrders
     attempts: Attempts
@@ -27,20 +32,22 @@ class Gangs:
         gang = lease.gang
         assert gang
         (index,) = lease.tasks
-        is_first_failure = not (ending.outcome.succeeded or gang.has_failed)
+        is_first_failure = not (ending.outcome.succeeded or gang.is_stopping)
+        is_first_node = worker.identity == next(iter(gang.names))
+        decides = is_first_node and self.jobs[lease.job].spec.first_node_only
         if is_first_failure and ending.outcome.failure is Failure.LOST:
             ending = self.attempts.charge_for_loss(lease, worker, index, ending)
         elif is_first_failure and ending.outcome.failure:
             ending = ending.adding(story.FailedFirstOn(worker.name))
         if gang.ending:
-            ending = _combine(
-                gang.ending, ending, earlier_nodes=len(gang.names) - len(lease.places)
-            )
+            decisive = _decisive(gang, ending, decides)
+            earlier_nodes = len(gang.names) - len(lease.places)
+            ending = _combine(gang.ending, ending, decisive, earlier_nodes)
         if len(lease.places) == 1:
             self.attempts.end(lease, index, ending)
             return
-        self.leases.end_node(lease, worker.identity, ending)
-        if is_first_failure and not lease.is_being_evicted(self.clock.now):
+        self.leases.end_node(lease, worker.identity, ending, decides=decides)
+        if decides or (is_first_failure and not lease.is_being_evicted(self.clock.now)):
             self.orders.stop(lease, [index])
         elif lease.is_pausing(self.clock.now):
             self.orders.grant(lease)  # The others may all have paused, and will say so again.
@@ -61,14 +68,26 @@ class Gangs:
         self.end_node(lease, worker, self.attempts.lost_ending(started, remark))
 
 
-def _combine(earlier: Ending, latest: Ending, earlier_nodes: int) -> Ending:
+def _decisive(gang: Gang, latest: Ending, decides: bool) -> Ending:
+    """What stands for the task, of the nodes that had ended and the latest."""
+    assert gang.ending
+    earlier, own = gang.ending.outcome, latest.outcome
+    if gang.decided:
+        return gang.ending
+    if decides and earlier.interrupted and not earlier.failure:
+        # The command has lost the steps on a node that was told to go, whatever it says now.
+        return Ending(replace(own, interrupted=True, failure=None))
+    decisive = latest if earlier.succeeded else gang.ending
+    checkpointed = _all_checkpointed(earlier, own)
+    return replace(decisive, outcome=replace(decisive.outcome, checkpointed=checkpointed))
+
+
+def _combine(earlier: Ending, latest: Ending, decisive: Ending, earlier_nodes: int) -> Ending:
     first, last = earlier.outcome, latest.outcome
-    decisive = latest if first.succeeded else earlier
     outcome = replace(
         decisive.outcome,
         started=min(first.started, last.started) if first.succeeded else first.started,
         ended=max(first.ended, last.ended),
-        checkpointed=_all_checkpointed(first, last),
         partial_outputs=first.partial_outputs or last.partial_outputs,
     )
     use = _use_of_each_node([(first, earlier_nodes), (last, 1)], outcome.ended - outcome.started)

@@ -11,8 +11,8 @@ from headway.core.state.jobs import Jobs
 from headway.core.state.leases import Leases
 from headway.core.state.outbox import Outbox
 from headway.core.state.roster import Roster
-from headway.model.jobs import Preempt
-from headway.model.messages import AttemptId, Grant, Recall, Stop, Terms
+from headway.model.jobs import Preempt, Recipient
+from headway.model.messages import AttemptId, Grant, Recall, Signal, Stop, Terms
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,18 @@ class LeaseOrders:
             self.outbox.send(lease.worker, Recall(lease.id))
 
     def stop(self, lease: Lease, indexes: Iterable[int]) -> None:
-        tasks = self.jobs[lease.job].tasks
-        attempts = tuple((index, tasks.attempt(index)) for index in sorted(indexes))
+        attempts = self._attempts(lease, indexes)
         for place in lease.places:
             self.outbox.send(place.worker, Stop(lease.id, attempts))
+
+    def signal(self, lease: Lease, indexes: Iterable[int], number: int, to: Recipient) -> None:
+        for place in lease.places:
+            order = Signal(lease.id, self._attempts(lease, indexes), number, to)
+            self.outbox.send(place.worker, order)
+
+    def _attempts(self, lease: Lease, indexes: Iterable[int]) -> tuple[AttemptId, ...]:
+        tasks = self.jobs[lease.job].tasks
+        return tuple((index, tasks.attempt(index)) for index in sorted(indexes))
 
     def _terms(self, lease: Lease, place: Place) -> Terms:
         job = self.jobs[lease.job]

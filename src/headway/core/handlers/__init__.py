@@ -3,6 +3,7 @@
 router             the table from events to their handlers
 submissions        a new job
 job_requests       cancelling, pausing, updating and retrying a job
+task_requests      signalling and requeueing its tasks
 booking_requests   making, keeping alive and cancelling a booking
 booking_changes    moving, shortening and extending one
 roster_requests    draining and stopping workers, the cluster and the server

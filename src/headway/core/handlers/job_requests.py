@@ -45,8 +45,8 @@ class JobRequests:
 
     def on_cancel(self, request: Cancel) -> Accepted:
         job, index = self.jobs.find(request.job, request.index), request.index
-        if not (count := _count(job, index, (*YET_TO_RUN, *SENT))):
-            state = job.state if index is None else job.state_of(job.tasks.stage(index))
+        if not (count := job.tasks.count_among(index, (*YET_TO_RUN, *SENT))):
+            state = job.state_of_task(index)
             return Accepted(job=job.id, warnings=[notices.AlreadyEnded(job.id, index, state)])
         self.jobs.cancel_unsent(job, index)
         for lease in job.leases.values():
@@ -120,7 +120,7 @@ class JobRequests:
         stages: tuple[Stage, ...] = (Stage.FAILED, Stage.ABANDONED)
         if request.cancelled or index is not None:
             stages += (Stage.CANCELLED,)
-        if not (count := _count(job, index, stages)):
+        if not (count := job.tasks.count_among(index, stages)):
             raise RefusalError(_nothing_to_retry(job, index))
         spec = self._amended(job, request.amendment)
         self.eligibility.check_size(spec.shape)
@@ -194,13 +194,6 @@ class JobRequests:
             self.calendar.release_job(job.id)
         self.backfill.forget(job.id)
         self.jobs.respecify(job, spec)
-
-
-def _count(job: Job, index: int | None, stages: tuple[Stage, ...]) -> int:
-    """How many of a job's tasks are in these stages, of all or of the one with this index."""
-    if index is None:
-        return job.tasks.count(stages)
-    return 1 if job.tasks.stage(index) in stages else 0
 
 
 def _changes_plans(old: JobSpec, new: JobSpec) -> bool:

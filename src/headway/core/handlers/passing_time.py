@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from headway.core.calendar.availability import on_grid
 from headway.core.calendar.calendar import Calendar
+from headway.core.execution.orders import LeaseOrders
 from headway.core.promises.bookings import BookingReconciler
 from headway.core.state.backfill import BackfillState, DataWaits
 from headway.core.state.bookings import Bookings
@@ -29,6 +30,7 @@ class DueTimers:
     calendar: Calendar
     jobs: Jobs
     bookings: Bookings
+    orders: LeaseOrders
     booking_reconciler: BookingReconciler
 
     def fire(self) -> None:
@@ -39,10 +41,18 @@ class DueTimers:
             elif subject is Subject.LEASE:
                 for footprint in self.calendar.footprints(self.calendar.leases[id]):
                     self.calendar.mark_freed(footprint.timeline)
+            elif subject is Subject.REQUEUE:
+                self._on_requeue(id)
             elif subject is Subject.RESERVATION:
                 self._on_reservation(id)
             elif subject is Subject.BOOKING:
                 self._on_booking(id)
+
+    def _on_requeue(self, id: int) -> None:
+        job = self.jobs.by_id.get(id)
+        for lease in job.leases.values() if job else ():
+            if lease.requeued:
+                self.orders.stop(lease, lease.requeued)
 
     def _on_reservation(self, id: int) -> None:
         """A reservation that its job has missed is given up, and the job is planned again."""
@@ -107,6 +117,8 @@ class ClockStep:
             timeline.follow_lifetime()
         for lease in leases:
             self.leases.shift(lease, seconds)
+            if lease.requeued:
+                self.timers.set(Subject.REQUEUE, lease.job, -inf)
         for reservation in reservations:
             if self._has_begun(reservation.job, reservation.booking):
                 calendar.restore(

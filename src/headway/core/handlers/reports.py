@@ -251,7 +251,7 @@ class WorkerReports:
             self.orders.grant_missed(lease, worker.identity, attempt)
         else:
             self.orders.grant(lease)
-        if lease.gang and lease.gang.has_failed:
+        if lease.gang and lease.gang.is_stopping:
             self.orders.stop(lease, lease.tasks)
         elif lease.cancelled:
             self.orders.stop(lease, lease.cancelled)
@@ -260,7 +260,7 @@ class WorkerReports:
         """Let a gang count its time from now, for a node that is late. Says if there was room."""
         assert lease.gang
         now = self.clock.now
-        if lease.gang.has_failed or lease.cancelled or lease.schedule.pause_at <= now:
+        if lease.gang.is_stopping or lease.cancelled or lease.schedule.pause_at <= now:
             return False
         if has_room := replan_no_worse(self.calendar, lease, now, origin=now):
             self.jobs.recheck_deadlines(self.jobs[lease.job])

@@ -15,6 +15,7 @@ from headway.core.handlers.reports import WorkerReports
 from headway.core.handlers.roster_requests import RosterRequests
 from headway.core.handlers.site_requests import SiteRequests
 from headway.core.handlers.submissions import Submissions
+from headway.core.handlers.task_requests import TaskRequests
 from headway.core.membership.loss import WorkerLoss
 from headway.core.membership.suitability import Suitability
 from headway.core.pilots.lifecycle import PilotLifecycle
@@ -42,6 +43,7 @@ class Router:
     reports: WorkerReports
     submissions: Submissions
     job_requests: JobRequests
+    task_requests: TaskRequests
     booking_requests: BookingRequests
     booking_changes: BookingChanges
     roster_requests: RosterRequests
@@ -56,6 +58,8 @@ class Router:
             events.Resume: self.job_requests.on_resume,
             events.Update: self.job_requests.on_update,
             events.Retry: self.job_requests.on_retry,
+            events.Requeue: self.task_requests.on_requeue,
+            events.SendSignal: self.task_requests.on_signal,
             events.Book: self.booking_requests.on_book,
             events.Extend: self.booking_changes.on_extend,
             events.Rebook: self.booking_changes.on_rebook,

@@ -53,10 +53,14 @@ class Submissions:
     def on_submit(self, request: Submit) -> Accepted:
         spec = _on_grid(request.spec)
         indexes = Indexes.parse(spec.group.indexes)
+        if spec.held and (spec.immediate or spec.deadline is not None):
+            raise RefusalError(refusals.HeldWithPromise())
         self._check_dependencies(spec, indexes)
         self._check_workers(spec)
         self.inputs.drop_stale_copies(spec)
-        progress = Progress(submitted=self.clock.now, staging=self.inputs.staging_time(spec))
+        progress = Progress(
+            submitted=self.clock.now, paused=spec.held, staging=self.inputs.staging_time(spec)
+        )
         job = Job(self.jobs.last_id + 1, spec, progress, Tasks(indexes))
         warnings = self._promise(job) + self._foresee(job)
 
@@ -84,6 +88,8 @@ class Submissions:
     def _check_workers(self, spec: JobSpec) -> None:
         shape = spec.shape
         self.eligibility.check_size(shape)
+        if spec.not_on:
+            self.eligibility.check_exclusions(shape)
         self._check_account(spec)
         idle = ((timeline, timeline.capacity) for timeline in self.calendar.timelines.values())
         if len(shape.nodes) > 1 and not packing.pack(shape, idle):

@@ -37,7 +37,7 @@ class Awaiting:
         job = self.jobs[lease.job]
         if not (job.spec.no_rerun or lease.gang) or not self._may_return(worker):
             return -inf
-        if lease.cancelled or (lease.gang and lease.gang.has_failed):
+        if lease.cancelled or (lease.gang and lease.gang.is_stopping):
             return -inf
         if lease.state is LeaseState.STAGING:  # No node may start before all are ready.
             return -inf

@@ -267,5 +267,5 @@ def _kind(job: Job, span: float) -> object:
     """All that decides whether a job can start, apart from its number of nodes and its span."""
     shape = job.shape
     folders = (shape.folders, shape.portable, shape.checkpoints)
-    where = (shape.on, shape.stacks, folders, shape.account.name, shape.user)
+    where = (shape.on, shape.not_on, shape.stacks, folders, shape.account.name, shape.user)
     return shape.nodes[0][0], shape.nodes[1:], where, job.notice, job.preempt, span < inf

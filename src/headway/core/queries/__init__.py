@@ -1,6 +1,7 @@
 """The only way to read the scheduler from outside. No query changes anything.
 
     waits       why a job waits. `queued` has the part about a job that is in a queue
+    survey      why each of many jobs waits, in brief
     timelines   what each worker holds, now and from now on
 
 Jobs, workers, bookings, sites and pilots are given as the scheduler's own records, which stay up to
@@ -9,6 +10,7 @@ date. They are for reading: a test checks that no module but its owner assigns t
 
 from collections.abc import Iterator, Mapping
 
+from headway.core.queries.survey import Survey
 from headway.core.queries.timelines import RunningTask, Stretch, Timelines, WorkerLoad
 from headway.core.queries.waits import Waits
 from headway.core.reasons.waits import Explanation
@@ -60,6 +62,7 @@ class Queries:
         timelines: Timelines,
     ) -> None:
         self._clock = clock
+        self._jobs = jobs
         self._queues = queues
         self._roster = roster
         self._replicas = replicas
@@ -80,6 +83,12 @@ class Queries:
 
     def explain(self, job: Job, index: int | None = None) -> Explanation:
         return self._waits.explain(job, index)
+
+    def survey(self) -> Survey:
+        return Survey(self._waits)
+
+    def awaited_by(self, job: Job) -> list[Job]:
+        return self._jobs.awaited_by(job)
 
     def queued_jobs(self) -> list[Job]:
         return self._queues.all_jobs()

@@ -1,5 +1,6 @@
 """Why a job that has its place in a queue has not started, and a forecast of when it will."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 from math import inf
@@ -42,26 +43,55 @@ class QueueWaits:
         partition, booking = self.queues.partition_of(job), self.bookings.of(job)
         everywhere = partition.timelines.values()
         usable = self._lasting(job, partition)
-        if booking and not usable and (booking.risk or not everywhere):
-            return Explanation(booking.risk or waits.AwaitsRoomInBooking(booking.id))
-        if len(usable) < job.shape.fewest_workers:
-            return Explanation(self.eligibility.why_nowhere(job.shape, everywhere, job.least_life))
-        if all(self.crashes.must_keep_apart(job, timeline.worker) for timeline in usable):
-            return Explanation(waits.KeptApart())
-        if for_data := self.data_waits.reasons.get(job.id):
-            return Explanation(for_data)
+        if barred := self._barred(job, usable):
+            return Explanation(barred)
 
-        before = takewhile(lambda x: x is not job, self.queues.of(job).in_order(self.clock.now))
-        ahead = [other for other in before if other.startable]
+        ahead = [*self._ahead_of(job)]
         cause = self._shortage(job, usable) or self._short_gap(job, usable)
         start = self._forecast(job, ahead, partition)
         return Explanation(
-            cause or self._kept_for(ahead, partition),
+            cause or self.kept_for(job),
             expected_start=start,
             own_booking=None if booking else self._own_booking(job, usable, start),
             jobs_ahead=[other.id for other in ahead],
             exclusions=self.eligibility.exclusions(job.shape, everywhere, job.least_life),
         )
+
+    def obstacle(self, job: Job) -> waits.Wait | None:
+        """What would keep a job waiting even at the head of its queue."""
+        usable = self._lasting(job, self.queues.partition_of(job))
+        return (
+            self._barred(job, usable) or self._shortage(job, usable) or self._short_gap(job, usable)
+        )
+
+    def kept_for(self, job: Job) -> waits.Wait:
+        """There is room for the job, so it is being kept for a paused job or for one ahead."""
+        partition = self.queues.partition_of(job)
+        paused = (lease.job for lease in self.reserver.waiting_to_resume(partition))
+        stuck = (x.id for x in self._ahead_of(job) if self.reserver.worth_waiting_for(x, partition))
+        if (head := next(paused, None) or next(stuck, None)) is None:
+            return waits.AboutToStart()
+        if not self.reserver.policy.backfills and any(self._ahead_of(job)):
+            return waits.NoBackfilling()
+        return waits.KeptForAnother(head)
+
+    def _barred(self, job: Job, usable: list[WorkerTimeline]) -> waits.Wait | None:
+        """What keeps a job from starting, however much is free."""
+        everywhere, booking = (
+            self.queues.partition_of(job).timelines.values(),
+            self.bookings.of(job),
+        )
+        if booking and not usable and (booking.risk or not everywhere):
+            return booking.risk or waits.AwaitsRoomInBooking(booking.id)
+        if len(usable) < job.shape.fewest_workers:
+            return self.eligibility.why_nowhere(job.shape, everywhere, job.least_life)
+        if all(self.crashes.must_keep_apart(job, timeline.worker) for timeline in usable):
+            return waits.KeptApart()
+        return self.data_waits.reasons.get(job.id)
+
+    def _ahead_of(self, job: Job) -> Iterator[Job]:
+        before = takewhile(lambda x: x is not job, self.queues.of(job).in_order(self.clock.now))
+        return (other for other in before if other.startable)
 
     def _lasting(self, job: Job, partition: Partition) -> list[WorkerTimeline]:
         end = self.clock.now + job.least_life
@@ -130,16 +160,6 @@ class QueueWaits:
             if not booking.risk and start + length <= booking.end and packing.pack(job.shape, room):
                 return booking.id
         return None
-
-    def _kept_for(self, ahead: list[Job], partition: Partition) -> waits.Wait:
-        """There is room for the job, so it is being kept for a paused job or for one ahead."""
-        paused = (lease.job for lease in self.reserver.waiting_to_resume(partition))
-        stuck = (job.id for job in ahead if self.reserver.worth_waiting_for(job, partition))
-        if (head := next(paused, None) or next(stuck, None)) is None:
-            return waits.AboutToStart()
-        if ahead and not self.reserver.policy.backfills:
-            return waits.NoBackfilling()
-        return waits.KeptForAnother(head)
 
     def _forecast(self, job: Job, ahead: list[Job], partition: Partition) -> float | None:
         """When a job would start, if every task ahead of it ran to its time limit."""

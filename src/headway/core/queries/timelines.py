@@ -72,6 +72,7 @@ class RunningTask(Struct, frozen=True):
     key: AttemptKey
     started: float
     seconds_paused: float
+    time: float | None
     place: Place
     """What it was given on its first node."""
     workers: tuple[str, ...]
@@ -162,6 +163,7 @@ class Timelines:
                         key=AttemptKey(lease.job, index, self.jobs[lease.job].tasks.attempt(index)),
                         started=started,
                         seconds_paused=lease.time_paused(now),
+                        time=lease.time,
                         place=lease.vacated or lease.places[0],
                         workers=tuple(place.worker for place in lease.places),
                     )

@@ -3,6 +3,7 @@
 It asks the same calendar, queue and rules as the passes do, at the moment of the question.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 
@@ -66,13 +67,20 @@ class Waits:
             start = _if_known(self.calendar.first_reserved(job.id))
             explanation = Explanation(self._blocked(job, index), start)
         else:
-            explanation = self._ready(job)
+            explanation = self._out_of_queue(job) or self.queue_waits.explain(job)
             if job in self.queues.main and job.startable:
                 explanation = replace(explanation, prospects=self.prospects.of(job))
         if index is None and (running := tasks.counts[Stage.RUNNING]):
             waiting = tasks.count((*UNSENT, Stage.QUEUED))
             explanation = replace(explanation, running=running, waiting=waiting)
         return replace(explanation, deadline_at_risk=at_risk)
+
+    def cause(self, job: Job, index: int, in_queue: Callable[[Job], waits.Wait]) -> waits.Wait:
+        """Only the cause. `in_queue` gives it for a job that waits for its turn."""
+        if job.progress.paused or job.tasks.stage(index) is not Stage.READY:
+            return self.explain(job, index).cause
+        explanation = self._out_of_queue(job)
+        return explanation.cause if explanation else in_queue(job)
 
     def _blocked(self, job: Job, index: int | None) -> waits.Wait:
         spec = job.spec
@@ -85,8 +93,8 @@ class Waits:
         id = next(id for id in spec.after_each if stage_of(job, id, index) != Stage.SUCCEEDED)
         return waits.AwaitsPartner(index=index, job=id, partner=spec.partner(id, index))
 
-    def _ready(self, job: Job) -> Explanation:
-        """The first that applies of what keeps a job out of the queue, or else its turn in it."""
+    def _out_of_queue(self, job: Job) -> Explanation | None:
+        """The first that applies of what keeps a job with ready tasks out of the queue."""
         spec, now, booking = job.spec, self.clock.now, self.bookings.of(job)
         sites = self.sites.matching(spec.on)
         is_early = now < (spec.not_before or -inf)
@@ -107,7 +115,7 @@ class Waits:
             return Explanation(waits.AwaitsBooking(booking.id), booking.start)
         if is_early:
             return Explanation(waits.NotBefore(), spec.not_before)
-        return self.queue_waits.explain(job)
+        return None
 
     def _sent(self, job: Job, stage: Stage, index: int | None) -> Explanation:
         now = self.clock.now
@@ -117,8 +125,10 @@ class Waits:
                 if self.awaiting.until(worker, lease) > now:
                     return Explanation(waits.AwaitsSilentWorker(worker.name, job.spec.no_rerun))
                 return Explanation(waits.WorkerAway(worker.name))
-        if any(lease.cancelled for lease in leases):
+        if any(lease.cancelled - lease.requeued for lease in leases):
             return Explanation(waits.BeingCancelled())
+        if any(x.requeued if index is None else index in x.requeued for x in leases):
+            return Explanation(waits.BeingRequeued())
         if stage is Stage.PAUSED:
             paused = (lease for lease in leases if lease.paused)
             return self._paused(min(paused, key=lambda lease: lease.schedule.next_run))

@@ -71,6 +71,10 @@ class GpusMissing(Reason, frozen=True, tag="gpus_missing"):
 Shortfall = UnknownTarget | TooFewNodes | NoneHasEnough | NoSuchGpu | GpusMissing | NoneHasAll
 
 
+class Excluded(Reason, frozen=True, tag="excluded"):
+    pass
+
+
 class ServesAnotherUser(Reason, frozen=True, tag="serves_another_user"):
     user: str
 
@@ -113,7 +117,8 @@ class LifetimeTooShort(Reason, frozen=True, tag="lifetime_too_short"):
 
 
 Barrier = (
-    ServesAnotherUser
+    Excluded
+    | ServesAnotherUser
     | TakesNoGuests
     | AccountUnusable
     | LacksFolder

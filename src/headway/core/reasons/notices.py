@@ -69,6 +69,16 @@ class NotPaused(Reason, frozen=True, tag="not_paused"):
     job: int
 
 
+class NothingToRequeue(Reason, frozen=True, tag="nothing_to_requeue"):
+    job: int
+    index: int | None
+    is_being_cancelled: bool
+
+
+class SignalMissed(Reason, frozen=True, tag="signal_missed"):
+    workers: list[str]
+
+
 class OldLimitsStay(Reason, frozen=True, tag="old_limits_stay"):
     tasks: int
 
@@ -122,6 +132,8 @@ Notice = (
     | AlreadyEnded
     | AlreadyPaused
     | NotPaused
+    | NothingToRequeue
+    | SignalMissed
     | OldLimitsStay
     | StillServesPromises
     | TakesWorkAlready

@@ -25,6 +25,14 @@ class NoSuchTask(Reason, frozen=True, tag="no_such_task"):
     indexes: str
 
 
+class NumberOfTask(Reason, frozen=True, tag="number_of_task"):
+    """What was given as a job is the number of one of a numbered job's tasks."""
+
+    number: int
+    job: int
+    index: int
+
+
 class NoSuchBooking(Reason, frozen=True, tag="no_such_booking"):
     booking: int
 
@@ -51,6 +59,7 @@ class NoSuchHost(Reason, frozen=True, tag="no_such_host"):
 NotFound = (
     NoSuchJob
     | NoSuchTask
+    | NumberOfTask
     | NoSuchBooking
     | NoSuchWorker
     | NoSuchSite
@@ -89,6 +98,20 @@ class NoFailedTasks(Reason, frozen=True, tag="no_failed_tasks"):
     job: int
     has_cancelled: bool
     has_skipped: bool
+
+
+class NothingRuns(Reason, frozen=True, tag="nothing_runs"):
+    job: int
+    index: int | None
+    state: State
+
+
+class MayNotRerun(Reason, frozen=True, tag="may_not_rerun"):
+    job: int
+
+
+class HeldWithPromise(Reason, frozen=True, tag="held_with_promise"):
+    pass
 
 
 class BookingIsOver(Reason, frozen=True, tag="booking_is_over"):
@@ -147,6 +170,9 @@ Invalid = (
     | JobHasEnded
     | TaskHasNotFailed
     | NoFailedTasks
+    | NothingRuns
+    | MayNotRerun
+    | HeldWithPromise
     | BookingIsOver
     | TimeHasPassed
     | EndsBeforeStart
@@ -171,6 +197,12 @@ class NodesDoNotFit(Reason, frozen=True, tag="nodes_do_not_fit"):
     pass
 
 
+class TooManyExcluded(Reason, frozen=True, tag="too_many_excluded"):
+    """Only with some of these workers would there be enough that are large enough."""
+
+    workers: list[str]
+
+
 class NoWorkerForAccount(Reason, frozen=True, tag="no_worker_for_account"):
     user: str
     worker: str
@@ -189,6 +221,10 @@ class BookingIsElsewhere(Reason, frozen=True, tag="booking_is_elsewhere"):
 
 class TooLargeForBooking(Reason, frozen=True, tag="too_large_for_booking"):
     shortfall: Shortfall
+
+
+class SignalCannotReach(Reason, frozen=True, tag="signal_cannot_reach"):
+    workers: list[str]
 
 
 class PauseRisksDeadline(Reason, frozen=True, tag="pause_risks_deadline"):
@@ -219,10 +255,12 @@ class ChangeBreaksDeadline(Reason, frozen=True, tag="change_breaks_deadline"):
 JobRefusal = (
     TooLarge
     | NodesDoNotFit
+    | TooManyExcluded
     | NoWorkerForAccount
     | AnotherUsersBooking
     | BookingIsElsewhere
     | TooLargeForBooking
+    | SignalCannotReach
     | PauseRisksDeadline
     | PauseKeepsTooMuch
     | PauseOutlastsWorker

@@ -72,6 +72,10 @@ class WasCancelled(Reason, frozen=True, tag="was_cancelled"):
     pass
 
 
+class WasRequeued(Reason, frozen=True, tag="was_requeued"):
+    pass
+
+
 class WasPreempted(Reason, frozen=True, tag="was_preempted"):
     displacer: Displacer | None
 
@@ -106,6 +110,7 @@ class ResumesFromCheckpoint(Reason, frozen=True, tag="resumes_from_checkpoint"):
 
 Remark = (
     WasCancelled
+    | WasRequeued
     | WasPreempted
     | LostItsWorker
     | LostItsDeputy
@@ -147,6 +152,15 @@ class Finished(Reason, frozen=True, tag="finished"):
 
 class CancelRequested(Reason, frozen=True, tag="cancel_requested"):
     index: int | None
+
+
+class RequeueRequested(Reason, frozen=True, tag="requeue_requested"):
+    index: int | None
+
+
+class TasksSignalled(Reason, frozen=True, tag="tasks_signalled"):
+    index: int | None
+    number: int
 
 
 class PauseRequested(Reason, frozen=True, tag="pause_requested"):
@@ -244,6 +258,8 @@ StoryEvent = (
     | Started
     | Finished
     | CancelRequested
+    | RequeueRequested
+    | TasksSignalled
     | PauseRequested
     | ResumeRequested
     | Updated

@@ -48,6 +48,10 @@ class BeingCancelled(Reason, frozen=True, tag="being_cancelled"):
     pass
 
 
+class BeingRequeued(Reason, frozen=True, tag="being_requeued"):
+    pass
+
+
 class Staging(Reason, frozen=True, tag="staging"):
     worker: str
 
@@ -191,6 +195,7 @@ Wait = (
     | WorkerAway
     | AwaitsSilentWorker
     | BeingCancelled
+    | BeingRequeued
     | Staging
     | NextOnWorker
     | Uploading

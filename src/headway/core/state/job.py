@@ -13,7 +13,7 @@ from headway.core.calendar.schedules import shortest_slice
 from headway.core.calendar.traits import Traits
 from headway.core.state.missing import Missing
 from headway.core.state.tasks import SENT, STATE_OF, Stage, Tasks
-from headway.model.jobs import JobSpec, Preempt, Promise, State
+from headway.model.jobs import JobSpec, Preempt, Promise, State, task_number
 
 _READY = int(Stage.READY)
 
@@ -92,6 +92,19 @@ class Job:
         self._most_parallel = spec.max_parallel or len(self.tasks)
         self._first_span = span_of(spec.time, spec.grace)
 
+    # Its numbers
+
+    @property
+    def last_number(self) -> int:
+        """The greatest of the job numbers that it takes up."""
+        return self.id + len(self.tasks) - 1 if self.spec.numbered else self.id
+
+    def number_of(self, index: int) -> int:
+        """A task's own number, or the job's if it has none."""
+        if not self.spec.numbered:
+            return self.id
+        return task_number(self.id, self.tasks.indexes.position(index), len(self.tasks))
+
     # How long its tasks take
 
     @property
@@ -120,8 +133,9 @@ class Job:
     @property
     def notice(self) -> float:
         """How long before an eviction a task must be told."""
-        cost = self.spec.checkpoint_cost
-        return on_grid(cost[0] if cost else self.spec.grace)
+        spec = self.spec
+        to_save = spec.checkpoint_cost[0] if spec.checkpoint_cost else spec.grace
+        return on_grid(max(to_save, spec.warning.seconds) if spec.warning else to_save)
 
     @property
     def least_span(self) -> float:
@@ -253,6 +267,10 @@ class Job:
         """The state that users see for a task in this stage."""
         state = STATE_OF[stage]
         return State.PAUSED if state is State.WAITING and self.progress.paused else state
+
+    def state_of_task(self, index: int | None) -> State:
+        """The state of one task, or for None that of the whole job."""
+        return self.state if index is None else self.state_of(self.tasks.stage(index))
 
     def counts(self) -> dict[State, int]:
         counts = dict.fromkeys(State, 0)

@@ -100,7 +100,7 @@ class Jobs:
     # Coming and going
 
     def accept(self, job: Job) -> None:
-        self.last_id = job.id
+        self.last_id = job.last_number
         self._jobs[job.id] = job
         self._link(job)
         self._respecified.add(job.id)

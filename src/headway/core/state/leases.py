@@ -4,7 +4,7 @@ Where and when a lease is belongs to the calendar, on which passes try changes o
 to last goes through here, so that it is stored and the indexes of leases stay right.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Final, Unpack
 
 from msgspec.structs import replace
@@ -64,6 +64,7 @@ class Leases:
                 lane=False,
                 tasks={index: started},
                 cancelled=lane.cancelled & {index},
+                requeued=lane.requeued & {index},
                 recalling=False,
                 stolen={index: lane.stolen[index]} if index in lane.stolen else {},
                 measured_memory=lane.measured_memory // len(lane.tasks),
@@ -101,10 +102,17 @@ class Leases:
     def remove_task(self, lease: Lease, index: int) -> None:
         del lease.tasks[index]
         lease.cancelled.discard(index)
+        lease.requeued.discard(index)
         lease.stolen.pop(index, None)
 
-    def cancel_tasks(self, lease: Lease, indexes: Iterable[int]) -> None:
+    def cancel_tasks(self, lease: Lease, indexes: Collection[int]) -> None:
         lease.cancelled.update(indexes)
+        lease.requeued.difference_update(indexes)
+        self.mark_changed(lease)
+
+    def requeue_tasks(self, lease: Lease, indexes: Collection[int]) -> None:
+        lease.cancelled.update(indexes)
+        lease.requeued.update(indexes)
         self.mark_changed(lease)
 
     def record_stolen(self, lease: Lease, index: int, stolen: Stolen) -> None:
@@ -149,10 +157,11 @@ class Leases:
         assert lease.gang
         lease.gang.never_started += 1
 
-    def end_node(self, lease: Lease, worker: str, so_far: Ending) -> None:
+    def end_node(self, lease: Lease, worker: str, so_far: Ending, *, decides: bool) -> None:
         """One node has ended, and others have not."""
         assert lease.gang
         lease.gang.ending = so_far
+        lease.gang.decided |= decides
         lease.gang.first_place = lease.gang.first_place or lease.places[0]
         self._calendar.drop_place(lease, worker)
         self.mark_changed(lease)

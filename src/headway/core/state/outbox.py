@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from headway.core.reasons.sites import Transition
 from headway.core.state.roster import Roster
-from headway.model.messages import Grant, Prefetch, Recall, Restart, Steal, Stop
+from headway.model.messages import Grant, Prefetch, Recall, Restart, Signal, Steal, Stop
 
 
 class Dismissal(Struct, frozen=True):
@@ -15,7 +15,7 @@ class Dismissal(Struct, frozen=True):
     """Whether the worker was never let in."""
 
 
-Order = Grant | Recall | Steal | Prefetch | Stop | Restart | Dismissal
+Order = Grant | Recall | Steal | Prefetch | Stop | Signal | Restart | Dismissal
 
 
 class Outbox:

@@ -9,9 +9,10 @@ A task's stage is its public state, with the distinctions that only the schedule
                                       PAUSED
 
 Any unfinished task can also be CANCELLED by its user or ABANDONED at `--max-failures`, and `retry`
-takes a task that did not succeed back to BLOCKED. `_NEXT` has every transition.
+or `requeue` takes a task that has finished back to BLOCKED. `_NEXT` has every transition.
 """
 
+import re
 from array import array
 from collections.abc import Collection, Iterator, Sequence
 from enum import IntEnum
@@ -57,6 +58,7 @@ STATE_OF = {
     Stage.SKIPPED: State.SKIPPED,
 }
 
+_SAME_STAGE = re.compile(b"|".join(re.escape(bytes([stage])) + b"+" for stage in STAGES))
 _DROPPED = {Stage.CANCELLED, Stage.ABANDONED}
 _BACK_FROM_WORKER = {Stage.READY, Stage.SUCCEEDED, Stage.FAILED, *_DROPPED}
 _NEXT: dict[Stage, set[Stage]] = {
@@ -65,7 +67,7 @@ _NEXT: dict[Stage, set[Stage]] = {
     Stage.QUEUED: {Stage.RUNNING, *_BACK_FROM_WORKER},
     Stage.RUNNING: {Stage.PAUSED, *_BACK_FROM_WORKER},
     Stage.PAUSED: {Stage.RUNNING, *_BACK_FROM_WORKER},
-    Stage.SUCCEEDED: set(),
+    Stage.SUCCEEDED: {Stage.BLOCKED},
     Stage.FAILED: {Stage.BLOCKED},
     Stage.CANCELLED: {Stage.BLOCKED},
     Stage.ABANDONED: {Stage.BLOCKED},
@@ -103,6 +105,12 @@ class Tasks:
     def count(self, stages: Collection[Stage]) -> int:
         return sum(self.counts[stage] for stage in stages)
 
+    def count_among(self, index: int | None, stages: Collection[Stage]) -> int:
+        """How many tasks are in these stages, of all or of the one with this index."""
+        if index is None:
+            return self.count(stages)
+        return 1 if self.stage(index) in stages else 0
+
     def recount(self) -> list[int]:
         return [self.stages.count(stage) for stage in STAGES]
 
@@ -114,6 +122,18 @@ class Tasks:
                 for position, stage in enumerate(page, start):
                     if stage in stages:
                         yield self.indexes[position]
+
+    def runs_in(self, stages: Collection[Stage]) -> list[range]:
+        """The positions of the tasks in any of these stages."""
+        if not self.count(stages):
+            return []
+        found = re.finditer(b"[%b]+" % re.escape(bytes(stages)), self.stages)
+        return [range(*match.span()) for match in found]
+
+    def runs_of_stages(self, positions: range) -> Iterator[tuple[Stage, range]]:
+        """Cut consecutive positions wherever the stage changes."""
+        for match in _SAME_STAGE.finditer(self.stages, positions.start, positions.stop):
+            yield STAGES[self.stages[match.start()]], range(*match.span())
 
     def move(self, index: int, stage: Stage) -> None:
         self._move(self.indexes.position(index), stage)

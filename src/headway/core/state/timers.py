@@ -9,6 +9,7 @@ class Subject(IntEnum):
     JOB = auto()
     RESERVATION = auto()
     LEASE = auto()
+    REQUEUE = auto()
     BOOKING = auto()
     IDLE_BOOKINGS = auto()
     BACKFILL = auto()
@@ -39,6 +40,9 @@ class Timers:
             if len(self._heap) > 2 * len(self._times) + 64:
                 self._heap = [(time, key) for key, time in self._times.items()]
                 heapify(self._heap)
+
+    def get(self, subject: Subject, id: int) -> float:
+        return self._times.get((subject, id), inf)
 
     def next(self) -> float:
         heap = self._heap

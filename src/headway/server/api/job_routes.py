@@ -1,15 +1,18 @@
 """The routes for the server and for jobs. Their docstrings are OpenAPI descriptions."""
 
+from signal import SIGTERM
 from typing import Annotated
 
 from litestar import Response, delete, get, patch, post
 from litestar.params import Parameter
 from litestar.response import Stream as StreamedResponse
 
-from headway.model.jobs import State, Stream
-from headway.model.limits import MAX_NUMBER
-from headway.model.names import parse_job
+from headway.model.jobs import Recipient, State, Stream
+from headway.model.limits import MAX_NUMBER, MAX_SIGNAL
+from headway.model.names import parse_job, parse_reference
+from headway.model.queue import QueueJob, WhichTasks
 from headway.model.requests import (
+    Moment,
     NewTerms,
     PageRequest,
     Pruning,
@@ -35,6 +38,7 @@ from headway.server.api.authentication import ADMIN_ONLY
 from headway.server.services.logs import Cursor, Selection
 from headway.server.services.service import Service
 from headway.server.views import jobs as job_views
+from headway.server.views.queue import QueueView
 
 MAX_TASKS_LISTED = 10_000
 
@@ -99,6 +103,30 @@ async def list_jobs(
 ) -> list[JobInfo]:
     """Jobs, oldest first. `finished` keeps only so many of the finished ones: the latest."""
     return service.reader.listing(only, finished, user)
+
+
+@get("/queue")
+async def list_queue(
+    service: Service,
+    caller: Caller,
+    ids: Annotated[
+        str | None, Parameter(description="Jobs, tasks such as `8.3`, and tasks' own numbers.")
+    ] = None,
+    user: str | None = None,
+    name: str | None = None,
+    since: Moment | None = None,
+    tasks: WhichTasks = "all",
+) -> list[QueueJob]:
+    """Jobs with their terms and their tasks, oldest first.
+
+    Without `ids`, these are the unfinished jobs, and those that have ended `since` a time.
+    `ids` are parted by commas, and one that names nothing is left out.
+    """
+    references = None if ids is None else [parse_reference(x) for x in ids.split(",") if x]
+    start = since.timestamp() if since else None
+    view = QueueView(service.reader, service.driver.queries, service.use_of)
+    selected = service.jobs.select(caller, references, user, name, start)
+    return [view.of_job(job, tasks, only) for job, only in selected]
 
 
 @get("/jobs/{job:str}")
@@ -215,6 +243,28 @@ async def cancel(service: Service, caller: Caller, job: JobPath, index: Index = 
     return await service.jobs.cancel(service.jobs.own(caller, parse_job(job)), index)
 
 
+@post("/jobs/{job:str}/requeue", status_code=200)
+async def requeue(service: Service, caller: Caller, job: JobPath, index: Index = None) -> Receipt:
+    """Run a job's tasks again, whether they run or have finished. It spends no retry.
+
+    An attempt is told to end a second after the answer, and its exit code does not count.
+    """
+    return await service.jobs.requeue(service.jobs.own(caller, parse_job(job)), index)
+
+
+@post("/jobs/{job:str}/signal", status_code=200)
+async def send_signal(
+    service: Service,
+    caller: Caller,
+    job: JobPath,
+    number: Annotated[int, Parameter(ge=1, le=MAX_SIGNAL)] = SIGTERM.value,
+    to: Recipient = Recipient.COMMAND,
+    index: Index = None,
+) -> Receipt:
+    """Send a signal to a job's running tasks."""
+    return await service.jobs.signal(service.jobs.own(caller, parse_job(job)), index, number, to)
+
+
 @post("/jobs/{job:str}/pause", status_code=200)
 async def pause(service: Service, caller: Caller, job: JobPath) -> Receipt:
     """Stop a job's processes where they are, and start no more of its tasks."""
@@ -256,6 +306,7 @@ JOB_ROUTES = [
     submit,
     dry_run,
     list_jobs,
+    list_queue,
     get_job,
     update,
     list_tasks,
@@ -265,6 +316,8 @@ JOB_ROUTES = [
     attach,
     detach,
     cancel,
+    requeue,
+    send_signal,
     pause,
     resume,
     retry,

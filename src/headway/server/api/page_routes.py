@@ -29,7 +29,7 @@ class PageContext(Struct, frozen=True):
     now: float
 
 
-class JobRow(JobInfo, frozen=True):
+class JobRow(JobInfo, frozen=True, kw_only=True):
     reason_parts: Sentence
 
 

@@ -1,7 +1,8 @@
 """What the server can be asked to do with jobs."""
 
 import time
-from collections.abc import AsyncIterator, Callable
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from itertools import islice
 
@@ -10,7 +11,7 @@ from msgspec.structs import asdict, replace
 from headway import text
 from headway.core import events
 from headway.core.queries import Job
-from headway.core.reasons.refusals import NoSuchJob, NoSuchTask
+from headway.core.reasons.refusals import NoSuchJob, NoSuchTask, NumberOfTask
 from headway.files.access import FileAccess
 from headway.files.attachment import Reading
 from headway.files.threads import in_thread
@@ -19,7 +20,7 @@ from headway.model.commands import Definition, Expander
 from headway.model.errors import BadInputError, ForbiddenError, NotFoundError, RefusedError
 from headway.model.home import Home
 from headway.model.indexes import Indexes
-from headway.model.jobs import Amendment, Attempt, JobSpec, Stream
+from headway.model.jobs import Amendment, Attempt, JobSpec, Recipient, Stream
 from headway.model.names import JobReference
 from headway.model.requests import (
     NewTerms,
@@ -78,7 +79,10 @@ class JobService:
     def resolve(self, caller: Caller, reference: JobReference) -> int:
         if reference != "last":
             if not self._reader.has_job(reference):
-                raise text.error_for(NoSuchJob(reference))
+                task = self._task_numbered(reference)
+                raise text.error_for(
+                    NumberOfTask(reference, *task) if task else NoSuchJob(reference)
+                )
             return reference
         if (id := self._reader.last_job(caller.name)) is None:
             raise NotFoundError("You have no jobs yet, so there is no `last`.")
@@ -95,6 +99,38 @@ class JobService:
         if index is not None and index not in job.tasks.indexes:
             raise text.error_for(NoSuchTask(job.id, index, job.spec.group.indexes))
         return job
+
+    def select(
+        self,
+        caller: Caller,
+        references: list[tuple[JobReference, int | None]] | None,
+        user: str | None,
+        name: str | None,
+        since: float | None,
+    ) -> Iterator[tuple[Job, set[int] | None]]:
+        """The jobs of a listing, each with those of its tasks that were named, or None for all."""
+        if references is None:
+            for id in self._reader.recent(since, user, name):
+                yield self._driver.job(id), None
+            return
+        named: defaultdict[int, set[int | None]] = defaultdict(set)
+        for reference, index in references:
+            id = (self._reader.last_job(caller.name) or 0) if reference == "last" else reference
+            if self._reader.has_job(id):
+                named[id].add(index)
+            elif index is None and (task := self._task_numbered(id)):
+                named[task[0]].add(task[1])
+        for id, indexes in sorted(named.items()):
+            job = self._driver.job(id)
+            ended = job.progress.ended
+            if user not in (None, job.spec.user) or name not in (None, job.spec.name):
+                continue
+            if since is not None and ended is not None and ended < since:
+                continue
+            if None in indexes:
+                yield job, None
+            elif known := {x for x in indexes if x is not None and x in job.tasks.indexes}:
+                yield job, known
 
     def tail(self, caller: Caller, job: Job) -> job_views.Tail:
         async def tail(attempt: Attempt) -> str:
@@ -150,6 +186,12 @@ class JobService:
                 f"It has not ended yet. It is killed {grace} after its worker has been told."
             )
         return receipt
+
+    async def requeue(self, id: int, index: int | None) -> Receipt:
+        return answers.receipt(await self._driver.ask(events.Requeue(id, index)))
+
+    async def signal(self, id: int, index: int | None, number: int, to: Recipient) -> Receipt:
+        return answers.receipt(await self._driver.ask(events.SendSignal(id, index, number, to)))
 
     async def pause(self, id: int) -> Receipt:
         accepted = await self._driver.ask(events.Pause(id))
@@ -212,6 +254,14 @@ class JobService:
         hung = await self._files.clean_up(removals)
         return Pruned(len(ids), [f"Some of their files are left. {cause}" for cause in hung[:1]])
 
+    def _task_numbered(self, number: int) -> tuple[int, int] | None:
+        """The job and the index of the task that has a number which is no job's."""
+        id = self._reader.job_before(number)
+        if id is None or not (spec := self._reader.spec(id)).numbered:
+            return None
+        indexes = Indexes.parse(spec.group.indexes)
+        return (id, indexes[number - id - 1]) if number - id < len(indexes) else None
+
     def _log(self, job: Job, stream: Stream) -> Log:
         return Log(self._home, self._reader, self._files, self._job_folders.cluster, job, stream)
 
@@ -239,7 +289,7 @@ class JobService:
 
 
 def _is_being_cancelled(job: Job) -> bool:
-    return any(lease.cancelled for lease in job.leases.values())
+    return any(lease.cancelled - lease.requeued for lease in job.leases.values())
 
 
 def _has_unpaused_lease(job: Job) -> bool:

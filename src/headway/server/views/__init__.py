@@ -2,6 +2,7 @@
 
 answers          receipts, warnings, and why a job waits
 jobs             jobs, tasks and attempts
+queue            jobs with their tasks, in one listing
 use              what tasks use, now and in all
 workers          the roster
 sites            sites and pilots

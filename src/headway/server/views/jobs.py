@@ -67,6 +67,15 @@ async def job_details(
         after=spec.after,
         after_any=spec.after_any,
         after_each=spec.after_each,
+        after_failure=spec.after_failure,
+        after_start=spec.after_start,
+        after_tasks=spec.after_tasks,
+        singleton=spec.singleton,
+        not_on=spec.not_on,
+        exclusive=spec.exclusive,
+        first_node_only=spec.first_node_only,
+        numbered=spec.numbered,
+        warning=spec.warning,
         reason=reason.reason,
         reason_code=reason.reason_code,
         reason_parts=reason.reason_parts,
@@ -139,8 +148,9 @@ def _latest_partial(job: Job, index: int, history: list[AttemptInfo]) -> str | N
 def _task_info(job: Job, index: int, attempt: Attempt | None, use: JobUse) -> TaskInfo:
     stage = job.tasks.stage(index)
     state = job.state_of(stage)
+    number = job.number_of(index) if job.spec.numbered else None
     if attempt is None or stage in (*UNSENT, Stage.QUEUED):
-        return TaskInfo(index, state, attempt.number if attempt else 0)
+        return TaskInfo(index, state, attempt.number if attempt else 0, number=number)
     info = _attempt_info(attempt, use)
     return TaskInfo(
         index,
@@ -157,6 +167,7 @@ def _task_info(job: Job, index: int, attempt: Attempt | None, use: JobUse) -> Ta
         ended=info.ended,
         gpu_share=info.gpu_share,
         use=info.use,
+        number=number,
     )
 
 

@@ -22,11 +22,13 @@ class JobUse:
         self._running: dict[tuple[int, int], tuple[Measurements, float]] = {}
         """By index and attempt, with the time for which each has run."""
         self._granted: dict[tuple[int, int], Needs] = {}
+        self._time: dict[tuple[int, int], float | None] = {}
         self._gpu_memory: dict[tuple[int, int], int] = {}
         for task in queries.timelines.running_tasks_of(job, now):
             id = (task.key.task, task.key.attempt)
             self._running[id] = (live_use_of(task, live), max(now - task.started, 0.0))
             self._granted[id] = task.place.granted
+            self._time[id] = task.time
             if task.place.gpus:
                 gpu = queries.workers[task.place.worker].profile.offer.spec_of(task.place.gpus[0])
                 self._gpu_memory[id] = task.place.granted.each_gpu.memory_on(gpu)
@@ -44,6 +46,10 @@ class JobUse:
     def needs_of(self, attempt: Attempt) -> Needs:
         """Those of an attempt that runs may have been updated since its start was recorded."""
         return self._granted.get((attempt.index, attempt.number), attempt.needs)
+
+    def time_of(self, attempt: Attempt) -> float | None:
+        """Its time limit, which may have been updated too."""
+        return self._time.get((attempt.index, attempt.number), attempt.time)
 
     def gpu_memory_of(self, attempt: Attempt) -> int | None:
         """The memory that a running attempt has of each of its GPUs, if that is known."""

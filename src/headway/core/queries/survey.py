@@ -1,0 +1,41 @@
+"""Why each of many jobs waits. It makes no forecast, and asks once for jobs that are alike."""
+
+from functools import cached_property
+
+from headway.core.queries.waits import Waits
+from headway.core.reasons.waits import Wait
+from headway.core.state.job import Job
+
+
+class Survey:
+    """It holds only until the scheduler's next turn."""
+
+    def __init__(self, waits: Waits) -> None:
+        self._waits = waits
+        self._obstacles: dict[object, Wait | None] = {}
+
+    def cause(self, job: Job, index: int) -> Wait:
+        """Of the kind that `explain` gives. Its details may be those of a job that is alike."""
+        return self._waits.cause(job, index, self._in_queue)
+
+    def jobs_ahead(self, job: Job) -> int | None:
+        """None unless it waits for its turn in a queue."""
+        return self._places.get(job.id) if job.startable else None
+
+    @cached_property
+    def _places(self) -> dict[int, int]:
+        queues, now = self._waits.queues, self._waits.clock.now
+        return {
+            job.id: place
+            for queue in (queues.main, *queues.by_booking.values())
+            for place, job in enumerate(x for x in queue.in_order(now) if x.startable)
+        }
+
+    def _in_queue(self, job: Job) -> Wait:
+        queue_waits = self._waits.queue_waits
+        likeness: object = (job.shape, job.spec.booking, job.least_span, job.least_life)
+        if job.progress.crash_points or job.spec.reads:
+            likeness = job.id
+        if likeness not in self._obstacles:
+            self._obstacles[likeness] = queue_waits.obstacle(job)
+        return self._obstacles[likeness] or queue_waits.kept_for(job)

@@ -1,0 +1,155 @@
+"""Building the listing of jobs with their tasks. Its cost follows what is listed.
+
+Tasks that have never started are found as runs of stages, so a million of them are one range.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import groupby
+from operator import attrgetter
+
+from headway.core.queries import STAGES, UNFINISHED, Job, Queries, Stage
+from headway.model.indexes import Indexes
+from headway.model.jobs import Attempt, State, scheduling_options
+from headway.model.queue import QueueAttempt, QueueJob, QueueTask, TaskRange, WhichTasks
+from headway.model.views import instant, moment
+from headway.server.views.use import JobUse
+from headway.store.reader import Reader
+
+_STAGES_LISTED: dict[WhichTasks, Collection[Stage]] = {
+    "all": STAGES,
+    "unfinished": UNFINISHED,
+    "none": (),
+}
+
+
+class QueueView:
+    """For one request."""
+
+    def __init__(self, reader: Reader, queries: Queries, use_of: Callable[[Job], JobUse]) -> None:
+        self._reader = reader
+        self._queries = queries
+        self._use_of = use_of
+        self._survey = queries.survey()
+
+    def of_job(self, job: Job, which: WhichTasks, only: Collection[int] | None) -> QueueJob:
+        """`only` has the indexes of the tasks that were asked for, unless all were."""
+        spec, needs, info = job.spec, job.needs, self._reader.info(job.id)
+        spans = _spans(job, _STAGES_LISTED[which], only)
+        started = [*self._started_tasks(job, spans)]
+        return QueueJob(
+            **scheduling_options(spec),
+            id=job.id,
+            name=spec.name,
+            user=spec.user,
+            account=spec.account.name,
+            state=info.state,
+            tasks=info.tasks,
+            counts=info.counts,
+            indexes=spec.group.indexes,
+            numbered=spec.numbered,
+            annotations=spec.annotations,
+            command=info.command,
+            submitted=info.submitted,
+            started=info.started,
+            ended=info.ended,
+            cpus=needs.cpus,
+            memory=needs.memory or None,
+            gpus=0 if needs.each_gpu.is_by_memory else needs.gpu_amount,
+            resources=dict(needs.resources),
+            nodes=job.nodes,
+            exclusive=spec.exclusive,
+            on=spec.on,
+            not_on=spec.not_on,
+            not_before=moment(spec.not_before),
+            deadline=moment(spec.deadline),
+            booking=f"b{spec.booking}" if spec.booking else None,
+            paused=job.progress.paused,
+            awaits=[other.id for other in self._queries.awaited_by(job)],
+            jobs_ahead=self._survey.jobs_ahead(job),
+            started_tasks=started,
+            unstarted_tasks=self._unstarted_tasks(job, spans, started),
+        )
+
+    def _started_tasks(self, job: Job, spans: list[range]) -> Iterator[QueueTask]:
+        if job.progress.started is None:
+            return
+        indexes, use = job.tasks.indexes, self._use_of(job)
+        ending = {index for lease in job.leases.values() for index in lease.cancelled}
+        for span in spans:
+            stored = self._reader.attempts(job.id, indexes[span[0]], indexes[span[-1]])
+            for index, attempts in groupby(stored, attrgetter("index")):
+                state = job.state_of(job.tasks.stage(index))
+                yield QueueTask(
+                    index=index,
+                    number=job.number_of(index),
+                    state=state,
+                    attempts=[_attempt(each, use) for each in attempts],
+                    ending=index in ending,
+                    reason_code=self._reason_code(job, index, state),
+                )
+
+    def _unstarted_tasks(
+        self, job: Job, spans: list[range], started: list[QueueTask]
+    ) -> list[TaskRange]:
+        indexes = job.tasks.indexes
+        taken = (indexes.position(task.index) for task in started)
+        by_stage: dict[Stage, list[range]] = {}
+        for span in _without(spans, taken):
+            for stage, positions in job.tasks.runs_of_stages(span):
+                by_stage.setdefault(stage, []).append(positions)
+        ranges = []
+        for stage, runs in by_stage.items():
+            found = Indexes(run for positions in runs for run in indexes.runs_at(positions))
+            state = job.state_of(stage)
+            code = self._reason_code(job, found[0], state)
+            ranges.append(
+                TaskRange(indexes=str(found), count=len(found), state=state, reason_code=code)
+            )
+        return ranges
+
+    def _reason_code(self, job: Job, index: int, state: State) -> str | None:
+        if state.finished or state is State.RUNNING:
+            return None
+        return self._survey.cause(job, index).code
+
+
+def _spans(job: Job, stages: Collection[Stage], only: Collection[int] | None) -> list[range]:
+    """The positions of the tasks that are to be listed, in order."""
+    tasks = job.tasks
+    if only is None:
+        return tasks.runs_in(stages)
+    positions = (tasks.indexes.position(x) for x in sorted(only) if tasks.stage(x) in stages)
+    return [range(position, position + 1) for position in positions]
+
+
+def _without(spans: list[range], positions: Iterable[int]) -> Iterator[range]:
+    """What is left of the spans, once these positions in them are taken out. Both ascend."""
+    gaps = iter(positions)
+    gap = next(gaps, None)
+    for span in spans:
+        start = span.start
+        while gap is not None and gap < span.stop:
+            if start < gap:
+                yield range(start, gap)
+            start, gap = gap + 1, next(gaps, None)
+        if start < span.stop:
+            yield range(start, span.stop)
+
+
+def _attempt(attempt: Attempt, use: JobUse) -> QueueAttempt:
+    needs, end = use.needs_of(attempt), attempt.outcome
+    return QueueAttempt(
+        attempt=attempt.number,
+        workers=tuple(attempt.worker.split(",")),
+        cpus=needs.cpus,
+        memory=needs.memory or None,
+        gpus=attempt.gpus,
+        time=use.time_of(attempt),
+        started=instant(attempt.started),
+        ended=instant(end.ended) if end else None,
+        exit_code=end.exit_code if end else None,
+        signal=end.signal if end else None,
+        failure=end.failure if end else None,
+        interrupted=end.interrupted if end else False,
+        use=use.of_attempt(attempt),
+    )
