@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from headway.client.booking import Booking
     from headway.client.client import Client, Result
     from headway.client.job import Job
+    from headway.client.steps import Step
     from headway.model.errors import (
         BadInputError,
         HeadwayError,
@@ -34,12 +35,13 @@ __all__ = [
     "RefusedError",
     "Result",
     "State",
+    "Step",
     "TaskRange",
     "UnavailableError",
     "WaitTimeoutError",
 ]
 
-_MODULES = ("model.errors", "model.jobs", "model.queue", "client.client")
+_MODULES = ("model.errors", "model.jobs", "model.queue", "client.client", "client.steps")
 
 
 def __getattr__(name: str) -> object:

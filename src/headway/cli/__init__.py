@@ -14,6 +14,7 @@ from headway.cli import (
     changes,
     cluster,
     completion,
+    entering,
     inspection,
     login,
     server,
@@ -35,6 +36,7 @@ from headway.model.errors import BadInputError, HeadwayError, HeadwayWarning, Re
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     commands=[
         *submitting.COMMANDS,
+        *entering.COMMANDS,
         *inspection.COMMANDS,
         *changes.COMMANDS,
         *calendar.COMMANDS,
@@ -78,8 +80,8 @@ def main() -> NoReturn:
 
 
 def _run(arguments: list[str]) -> int:
-    # `run` has one exit code for Headway's own failures, and leaves all others to its command.
-    own_failure = OWN_FAILURE if arguments[:1] == ["run"] else None
+    # These have one exit code for Headway's own failures, and leave all others to their command.
+    own_failure = OWN_FAILURE if arguments[:1] in (["run"], ["exec"]) else None
     try:
         code = headway.main(arguments, "headway", standalone_mode=False)
         return code if isinstance(code, int) else 0

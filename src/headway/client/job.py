@@ -1,15 +1,27 @@
 """A handle on a job. It holds only the job's number: every question goes to the server."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Unpack
 
-from headway.client.submission import Duration, Limits, limits, seconds
+from headway.client.steps import Step
+from headway.client.submission import (
+    Duration,
+    Limits,
+    Path,
+    Word,
+    limits,
+    new_key,
+    seconds,
+    terminal_of,
+    text_of,
+)
 from headway.client.transport import Transport
 from headway.client.waiting import Callbacks, poll, watch
 from headway.model.errors import BadInputError
 from headway.model.jobs import Recipient, State, Stream
 from headway.model.requests import NewTerms, RetryTerms
 from headway.model.signals import parse_signal
+from headway.model.step_api import NewStep
 from headway.model.views import JobDetails, JobInfo, Reason, Receipt, TaskDetails, TaskInfo
 
 _TASKS_PER_PAGE = 5000
@@ -105,6 +117,46 @@ class Job:
             "follow": follow or None,
         }
         return read_pieces(self._transport, self.id, query)
+
+    def exec(
+        self,
+        command: Sequence[Word],
+        index: int | None = None,
+        *,
+        node: int = 0,
+        attempt: int | None = None,
+        env: Mapping[str, str] | None = None,
+        clean_env: bool = False,
+        cwd: Path | None = None,
+        terminal: tuple[int, int] | None = None,
+    ) -> Step:
+        """Start a command within a running task. It counts against that, and ends with it.
+
+        `env` is laid over the task's environment. With `clean_env`, only the variables that say
+        where the task runs are kept of that. `terminal` is `(rows, columns)`.
+        """
+        if isinstance(command, str | bytes) or not command:
+            raise BadInputError("A command is a list of arguments, and has at least one.")
+        new = NewStep(
+            key=new_key(),
+            index=index,
+            node=node,
+            attempt=attempt,
+            argv=[text_of(word) for word in command],
+            env={name: text_of(value) for name, value in (env or {}).items()},
+            clean_env=clean_env,
+            cwd=None if cwd is None else text_of(cwd),
+            terminal=terminal_of(terminal),
+        )
+        return Step(self._transport, self.id, new)
+
+    def connect(self, port: int, index: int | None = None, *, node: int = 0) -> Step:
+        """Connect to a TCP port on which one of a running task's processes listens."""
+        return Step(self._transport, self.id, NewStep(new_key(), index, node, port=port))
+
+    def console(self) -> Step:
+        """Wait for a job that was submitted with a `console` to start, and take that."""
+        return Step(self._transport, self.id, NewStep(new_key(), console=True))
 
     def cancel(self, index: int | None = None) -> Receipt:
         return self._transport.call("POST", f"{self._path}/cancel", Receipt, index=index)

@@ -22,6 +22,7 @@ from headway.model.jobs import Condition, EndWarning, Recipient, SchedulingOptio
 from headway.model.limits import MAX_NAME_LENGTH, MAX_NUMBER, MAX_TASKS
 from headway.model.names import JobReference, parse_booking, parse_job, parse_reference
 from headway.model.requests import Submission, Text, to_bytes, to_text
+from headway.model.steps import Terminal
 from headway.model.units import parse_duration, parse_size
 
 
@@ -291,6 +292,18 @@ def past(time: Time) -> datetime:
 def words(given: str | Iterable[str] | None) -> list[str]:
     """The values of an option that can be repeated."""
     return [given] if isinstance(given, str) else list(given or ())
+
+
+def terminal_of(size: tuple[int, int] | None) -> Terminal | None:
+    if size is None:
+        return None
+    if not (isinstance(size, tuple) and len(size) == 2):
+        raise BadInputError(f"{size!r} is not the size of a terminal. Give (rows, columns).")
+    return Terminal(*size)
+
+
+def text_of(word: Word) -> Text:
+    return to_text(_raw(word))
 
 
 def new_key() -> str:

@@ -17,6 +17,7 @@ from headway.model.jobs import Outcome, Recipient, Stream
 from headway.model.measurements import Figures, Measurements
 from headway.model.options import SSH_PORT
 from headway.model.resources import Needs, Offer
+from headway.model.steps import StepRequest, StepResult
 from headway.model.users import Account, AccountAccess
 
 PROTOCOL = 6
@@ -186,6 +187,24 @@ class HoldOutput(_Message, frozen=True):
     """
 
     streams: list[tuple[AttemptKey, Stream]]
+
+
+class StepCall(_Message, frozen=True):
+    """A request about a step. Without a `deputy`, it is for the one that runs the attempt."""
+
+    id: str
+    attempt: AttemptKey
+    deputy: str
+    step: str
+    request: StepRequest
+
+
+class StepReply(_Message, frozen=True):
+    """The answer to a `StepCall`. The worker adds which `deputy` gave it."""
+
+    id: str
+    result: StepResult
+    deputy: str = ""
 
 
 class Output(_Message, frozen=True):
@@ -414,8 +433,8 @@ class Hello(_Message, frozen=True):
 Order = Grant | Recall | Steal | Prefetch | Stop | Signal | Retire | Restart
 LeaseReport = Started | Ended | Returned | Lost | Ready | Vacated | Paused | MemoryGrew
 Report = Hello | LeaseReport | Occupied | GpuProblems | InventoryUpdate | Leaving
-Query = Probe | StatRequest | HoldOutput
-SideMessage = Output | ProbeReply | StatReply | LiveUse
+Query = Probe | StatRequest | HoldOutput | StepCall
+SideMessage = Output | ProbeReply | StatReply | LiveUse | StepReply
 """Queries go down and side messages go up in the same frames, but bypass the state machines."""
 
 

@@ -15,6 +15,7 @@ deputy       the program. Administrators' sudo rules and users' authorized keys 
 deputies/    its event loop and guard, and how a worker starts and reaches it
 processes/   starting, signalling, measuring and reaping commands
 output/      their standard output and standard error
+steps/       commands within them, and their callers' streams
 probes       answering whether it shares a folder with the server
 open_files   sharing out its limit of open files
 

@@ -23,6 +23,7 @@ from headway.model.messages import (
     Probe,
     Retire,
     StatReply,
+    StepCall,
 )
 from headway.model.resources import Offer
 from headway.model.users import Account
@@ -248,7 +249,7 @@ class EventLoop:
             events += uplink.disconnect(now) if frame is None else uplink.receive(frame, now)
         self._update_keyring()
         while uplink.queries:
-            if isinstance(query := uplink.queries.pop(0), Probe | HoldOutput):
+            if isinstance(query := uplink.queries.pop(0), Probe | HoldOutput | StepCall):
                 events.append(query)
                 continue
             try:

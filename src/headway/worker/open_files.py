@@ -4,6 +4,7 @@ Some are spare, for sockets, transfers and `/proc`. A quarter of the rest is for
 which can do without. The remainder is for the two pipes of each attempt.
 """
 
+import os
 import resource
 
 _WANTED_PER_CPU = 8
@@ -26,6 +27,11 @@ def wanted_limit(cpus: int) -> int:
 def max_attempts() -> int:
     """How many attempts may have processes at once."""
     return max((_usable() - _max_log_files()) // _PIPES_PER_ATTEMPT, 1)
+
+
+def has_room_for_step(cpus: int) -> bool:
+    """Steps may have whatever is not in use, less the pipes of one more attempt for each CPU."""
+    return len(os.listdir("/proc/self/fd")) < _usable() - cpus * _PIPES_PER_ATTEMPT
 
 
 class LogFileQuota:

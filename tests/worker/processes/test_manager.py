@@ -19,6 +19,7 @@ from headway.worker.output.logs import Logs
 from headway.worker.processes import checkpointing, environment, manager, memory, trees
 from headway.worker.processes.launch import Launcher
 from headway.worker.state.events import Exited, SignalKind, Spawn
+from headway.worker.steps.manager import StepManager
 from tests.end_to_end.driver import alive, until
 
 NEIGHBOUR = AttemptKey(1, 0, 1)
@@ -32,6 +33,7 @@ class Bench:
         config = WorkerConfig(profile, "cluster", str(folder), str(folder))
         logs = Logs(Home(folder), str(folder))
         self.processes = manager.ProcessManager(config, "mark", logs, select.epoll(), time.time)
+        self.processes.observer = StepManager(self.processes, profile, select.epoll())
         self._outcomes = {}
 
     def spawn(self, key, script):

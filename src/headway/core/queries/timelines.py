@@ -149,6 +149,15 @@ class Timelines:
     def running_tasks_of(self, job: Job, now: float) -> Iterator[RunningTask]:
         return self._running_in(job.leases.values(), now)
 
+    def workers_by_rank(self, job: Job, index: int) -> dict[int, str] | None:
+        """The identities of the workers that have a task and have not ended it, if any has it."""
+        for lease in job.leases.values():
+            if index in lease.tasks:
+                present = [place.worker for place in lease.places]
+                ranked = enumerate(lease.gang.names if lease.gang else present)
+                return {rank: worker for rank, worker in ranked if worker in present}
+        return None
+
     def longest_grace(self) -> float:
         return max((lease.grace for lease in self.calendar.leases.values()), default=0.0)
 

@@ -20,6 +20,7 @@ from headway.server.api.calendar_routes import CALENDAR_ROUTES
 from headway.server.api.job_routes import JOB_ROUTES
 from headway.server.api.page_routes import PAGE_ROUTES
 from headway.server.api.site_routes import SITE_ROUTES
+from headway.server.api.step_routes import STEP_ROUTES
 from headway.server.api.user_routes import USER_ROUTES
 from headway.server.api.worker_routes import WORKER_ROUTES
 from headway.server.services.service import Service
@@ -55,7 +56,14 @@ class _DocumentRenderer(JsonRenderPlugin):
 
 
 def build_app(service: Service) -> Litestar:
-    routes = [*JOB_ROUTES, *CALENDAR_ROUTES, *WORKER_ROUTES, *SITE_ROUTES, *USER_ROUTES]
+    routes = [
+        *JOB_ROUTES,
+        *STEP_ROUTES,
+        *CALENDAR_ROUTES,
+        *WORKER_ROUTES,
+        *SITE_ROUTES,
+        *USER_ROUTES,
+    ]
     for route in routes:
         route.responses = {
             status: ResponseSpec(Problem, description=text, generate_examples=False)

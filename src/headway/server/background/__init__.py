@@ -6,5 +6,6 @@ key_delivery       tells each worker how it may act for the users whose work it 
 deliveries         passes on what workers send, once the two below have dealt with it
 output_commit      moves uploaded outputs and checkpoints into place
 log_sink           writes the output that workers send
+step_relay         passes the requests of steps' callers to workers
 live_use           keeps what tasks and GPUs use now
 """

@@ -30,6 +30,7 @@ from headway.server.services.cluster import Cluster
 from headway.server.services.job_folders import JobFolders
 from headway.server.services.jobs import JobService
 from headway.server.services.sites import SiteService
+from headway.server.services.steps import StepService
 from headway.server.services.users import UserService
 from headway.server.submission.intake import readable
 from headway.server.views import workers as worker_views
@@ -73,6 +74,7 @@ class Service:
         self.jobs = JobService(
             home, driver, files, job_folders, self.folder_prober, self.attachments
         )
+        self.steps = StepService(driver, self.jobs)
         self.stop_asked = asyncio.Event()
         self.restart_asked = asyncio.Event()
         self._started = time.time()

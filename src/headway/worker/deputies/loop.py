@@ -29,6 +29,7 @@ from headway.worker.state.leases import interrupted
 from headway.worker.state.machine import LeaseMachine
 from headway.worker.state.protocol import AttemptsMeasured, Logged, decode_to_deputy
 from headway.worker.state.worker_link import WorkerLink
+from headway.worker.steps.manager import StepManager
 
 MEASURE_LIMITED_SECONDS = 0.2
 MEASURE_ALL_SECONDS = 1.0
@@ -63,6 +64,8 @@ class DeputyLoop:
         self._shipper = logs.shipper
         mark = trees.deputy_mark(worker.profile.identity, config.id)
         self._processes = ProcessManager(worker, mark, logs, self._poller, self._wall_time)
+        self._steps = StepManager(self._processes, worker.profile, self._poller)
+        self._processes.observer = self._steps
 
         self._held_exits: list[tuple[float, Exited]] = []
         """Exits by SIGTERM, each with when it is released. See `SIGNAL_LAG_SECONDS`."""
@@ -78,6 +81,7 @@ class DeputyLoop:
             self._turn([descriptor for descriptor, _ in ready])
             wake = min(
                 self._processes.next_wake(time.monotonic()),
+                self._steps.next_wake(),
                 self._machine.next_wake(),
                 self._link.next_wake(),
                 self._link.exit_at(),
@@ -94,6 +98,8 @@ class DeputyLoop:
             self._release_held_exits(now)
         while self._link.probes:
             self._probes.check(self._link.probes.pop())
+        if self._link.step_calls or self._steps.is_in_use:
+            self._serve_steps(ready, now)
         while self._shipper.is_in_use and (exits := self._ship_output(now)):
             self._handle(exits)
         if now >= self._measure_at:
@@ -119,6 +125,13 @@ class DeputyLoop:
             events += self._accept(now)
         # Readings come first, since a task that is granted with them may have to wait.
         return self._measure_gpus() + events + self._link.expire(now)
+
+    def _serve_steps(self, ready: list[int], now: float) -> None:
+        link = self._link
+        calls, link.step_calls = link.step_calls, []
+        for reply in self._steps.turn(calls, ready, now, link.server_is_reachable):
+            link.send(reply, now)
+        link.set_has_steps(self._steps.is_in_use, now)
 
     def _measure_gpus(self) -> list[Event]:
         read, self._link.gpus_read = self._link.gpus_read, None

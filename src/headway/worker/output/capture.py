@@ -89,6 +89,11 @@ class Capture:
             self.spill()
         return len(data)
 
+    def add(self, data: bytes) -> None:
+        """Take output that did not come through the pipe."""
+        self.held += data
+        self.spill()
+
     def drain(self) -> None:
         """Read what a finished attempt left. This is bounded, as others may still have the pipe."""
         left = _LARGE_PIPE_BYTES

@@ -7,6 +7,7 @@ local_disks     when no thread is needed
 launch          one attempt's arguments, folder and output streams
 environment     its environment variables
 spawning        the call that starts it
+streams         pipes and terminals that lead to a caller
 checkpointing   asking it to checkpoint, and judging whether it has
 background      telling the work that it leaves behind from helpers and daemons
 memory          the memory that its processes hold

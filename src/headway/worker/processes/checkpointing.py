@@ -29,7 +29,7 @@ from headway.worker.processes.job_threads import JobThreads
 POLL_SECONDS = 0.02
 
 # Shells, and the programs that run one command and pass the signal on to it.
-_SHELLS = r"(a|ba|da|k|mk|z|c|tc|bsd-c|fi)?sh[-.0-9]*|busybox|timeout|uv"
+_SHELLS = rf"{trees.SHELLS}|timeout|uv"
 # Programs that catch SIGUSR1 to print statistics, or to change how they work.
 _NEVER_SAVE = r"dd|g?make|xargs"
 # PyTorch's launcher holds the store through which its ranks talk, so it must not be stopped.

@@ -4,6 +4,7 @@ import errno
 import os
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 from headway.files import redirects
 from headway.model.commands import BASH, NOWHERE, Expander
@@ -14,6 +15,7 @@ from headway.worker.output.capture import Capture
 from headway.worker.output.logs import Logs
 from headway.worker.processes import environment, local_disks
 from headway.worker.processes.spawning import Spawner, find_shell
+from headway.worker.processes.streams import Streams
 from headway.worker.state.events import LogSpec, Spawn
 
 REUSE_SECONDS = 1.0
@@ -25,6 +27,14 @@ class LaunchError(Exception):
     """An attempt could not be started. The text is for its user."""
 
 
+class Setting(NamedTuple):
+    """What an attempt's command was started with, and so its steps are."""
+
+    env: dict[bytes, bytes]
+    cwd: bytes
+    umask: int
+
+
 class Launch:
     """The start of one attempt. Its job's thread fills it in."""
 
@@ -33,6 +43,8 @@ class Launch:
         self.mount_changes = 0
         self.began = 0.0
         self.captures: dict[Stream, Capture] = {}
+        self.console: Streams | None = None
+        self.setting: Setting | None = None
         self.pid: int | None = None
         self.problem: str | None = None
         """Why it did not start, as a sentence for its user."""
@@ -121,6 +133,7 @@ class Launcher:
             stdout, stderr = self._outputs(spawn, row, resumes, launch.captures, opened)
             if launch.is_abandoned:
                 return None
+            launch.setting = Setting(env, cwd, self.command.umask)
             return spawner.spawn(argv, executable, env, (stdin, stdout, stderr))
         except OSError as error:
             raise LaunchError(self._explain(error, argv[0], cwd, spawn.terms.sandbox)) from None

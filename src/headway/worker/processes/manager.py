@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from math import inf
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -32,7 +32,7 @@ from headway.worker.processes import background, checkpointing, cpu, gpu_use, me
 from headway.worker.processes.background import BackgroundWork
 from headway.worker.processes.environment import checkpoint_folder
 from headway.worker.processes.job_threads import JobThreads
-from headway.worker.processes.launch import Launch
+from headway.worker.processes.launch import Launch, Setting
 from headway.worker.processes.meter import Meter
 from headway.worker.processes.starter import Starter
 from headway.worker.state.events import (
@@ -64,6 +64,19 @@ _STOP_ROUNDS = 10
 logger = logging.getLogger(__name__)
 
 
+class Observer(Protocol):
+    """What is told about processes that have streams to a caller."""
+
+    def on_launched(self, launch: Launch) -> None: ...
+
+    def on_reaped(self, pid: int, status: int) -> None: ...
+
+    def on_terminating(self, key: AttemptKey) -> None: ...
+
+    def on_exited(self, key: AttemptKey) -> None:
+        """None of the attempt's processes is left. Its logs are still open."""
+
+
 class _Exit(NamedTuple):
     reaped_at: float
     status: int
@@ -90,6 +103,9 @@ class _Attempt:
         self.gpus = tuple(dict.fromkeys(spawn.gpus))
         self.meter = Meter(time.monotonic())
         self.killed = False
+        self.paused = False
+        self.step_pids: set[int] = set()
+        """The commands of its steps. Each leads a session, and is a root."""
         self.background: BackgroundWork | None = None
         self.checkpoint: checkpointing.CheckpointRequest | None = None
         self.lingering = False
@@ -99,6 +115,9 @@ class _Attempt:
 
 
 class ProcessManager:
+    observer: Observer
+    """Set it before anything is spawned."""
+
     def __init__(
         self,
         config: WorkerConfig,
@@ -196,6 +215,7 @@ class ProcessManager:
         for capture in attempt.captures.values():
             self._logs.on_started(capture.log)
         self._pipes.add(attempt.key, attempt.captures.values(), now)
+        self.observer.on_launched(launch)
         self._unclaimed.pop(attempt.pid, None)
         if (exit := self._take_early_exit(launch)) is None:
             self._add_root(attempt, attempt.pid)
@@ -238,7 +258,46 @@ class ProcessManager:
         except Exception as error:
             self._fail(attempt, "signal", error)
 
+    def kill(self, key: AttemptKey, sentence: str) -> None:
+        """Kill an attempt, with the cause for its message."""
+        self._attempts[key].notes.append(sentence)
+        self.signal(key, SignalKind.KILL)
+
+    def is_paused(self, key: AttemptKey) -> bool:
+        return key in self._attempts and self._attempts[key].paused
+
+    def setting_of(self, key: AttemptKey) -> Setting | None:
+        """That of an attempt in which a step can be started now."""
+        attempt = self._attempts.get(key)
+        if attempt is None or key in self._launching:
+            return None
+        if attempt.paused or attempt.killed or attempt.lingering:
+            return None
+        return attempt.launch.setting
+
+    def pids_of(self, key: AttemptKey) -> list[int]:
+        self._adopt_orphans()
+        return self._tree(self._attempts[key], trees.child_lister())
+
+    def add_step(self, key: AttemptKey, pid: int) -> None:
+        """Make a child part of an attempt, which may have been paused or killed meanwhile."""
+        self._unclaimed.pop(pid, None)
+        if attempt := self._attempts.get(key):
+            self._add_root(attempt, pid)
+            attempt.step_pids.add(pid)
+        if attempt is None or attempt.killed or attempt.paused:
+            number = signal.SIGSTOP if attempt and not attempt.killed else signal.SIGKILL
+            trees.send_signal(trees.with_descendants([pid], trees.child_lister()), number)
+
+    def kill_step(self, key: AttemptKey, pid: int) -> None:
+        """Kill a step's session and all below it. A daemon that has left stays the attempt's."""
+        if attempt := self._attempts.get(key):
+            self._adopt_orphans()
+            roots = [root for root in attempt.roots if os.getsid(root) == pid]
+            trees.send_signal(trees.with_descendants(roots, trees.child_lister()), signal.SIGKILL)
+
     def _signal(self, attempt: _Attempt, kind: SignalKind) -> None:
+        attempt.paused = kind is SignalKind.STOP
         if kind is SignalKind.STOP:
             attempt.meter.pause(time.monotonic())
         else:
@@ -258,6 +317,8 @@ class ProcessManager:
                 f"What it left running was ended: {background.format_names(names)}."
             )
         self._signal_tree(attempt, kind)
+        if kind is SignalKind.TERMINATE:
+            self.observer.on_terminating(attempt.key)
 
     def _signal_tree(self, attempt: _Attempt, kind: SignalKind) -> None:
         done: set[int] = set()
@@ -333,12 +394,14 @@ class ProcessManager:
                     break
                 cpu_seconds = usage.ru_utime + usage.ru_stime
                 self._unclaimed.pop(pid, None)
+                self.observer.on_reaped(pid, status)
                 for request in self._checkpoints.values():
                     request.on_exit(pid, status)
                 if self._launching and pid not in self._roots:
                     self._early_exits[pid] = _Exit(time.monotonic(), status, cpu_seconds)
                 if attempt := self._roots.pop(pid, None):
                     attempt.roots.remove(pid)
+                    attempt.step_pids.discard(pid)
                     attempt.meter.add_reaped(cpu_seconds)
                     affected[attempt.key] = attempt
                     if pid == attempt.pid and attempt.code is None:
@@ -458,6 +521,7 @@ class ProcessManager:
     def _close(self, attempt: _Attempt) -> Outcome:
         del self._attempts[attempt.key]
         try:
+            self.observer.on_exited(attempt.key)
             self._pipes.finish(attempt.key, attempt.captures.values())
             outcome = self._outcome(attempt)
         except Exception as error:

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from functools import cache
 
+from headway.worker.processes.streams import take_terminal
+
 if sys.version_info < (3, 11, 4):
     # These hold the GIL while they wait for vfork, so a hang in one thread would stop them all.
     subprocess._USE_VFORK = False  # type: ignore[misc]
@@ -42,7 +44,8 @@ class Spawner:
         argv: list[bytes],
         executable: bytes | None,
         env: dict[bytes, bytes],
-        stdio: tuple[int, int, int],
+        stdio: tuple[int, ...],
+        has_terminal: bool = False,
     ) -> int:
         """Start a process and return its id. The caller reaps it."""
         stdin, stdout, stderr = stdio
@@ -55,6 +58,7 @@ class Spawner:
             stdout=stdout,
             stderr=stderr,
             start_new_session=True,
+            preexec_fn=take_terminal if has_terminal else None,
             umask=self._umask,
         )
         process.returncode = 0  # This keeps `subprocess` from trying to reap it too.

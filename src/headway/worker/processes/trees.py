@@ -21,6 +21,9 @@ from headway.model.messages import AttemptKey
 MARK = "HEADWAY_MARK"
 """The variable that tells, of any process, which worker, deputy and attempt it descends from."""
 
+SHELLS = r"(a|ba|da|k|mk|z|c|tc|bsd-c|fi)?sh[-.0-9]*|busybox"
+"""A pattern for the names of their programs."""
+
 _PR_SET_CHILD_SUBREAPER = 36
 _KERNEL_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 _KILL_INTERVAL_SECONDS = 0.01
@@ -69,6 +72,13 @@ def is_daemon(pid: int) -> bool:
     """Whether a process is a Headway server, its local worker or a deputy."""
     try:
         return not _DAEMONS.isdisjoint(psutil.Process(pid).cmdline())
+    except psutil.Error:
+        return False
+
+
+def is_shell(pid: int) -> bool:
+    try:
+        return bool(re.fullmatch(SHELLS, psutil.Process(pid).name()))
     except psutil.Error:
         return False
 

@@ -1,11 +1,11 @@
 """How far a worker believes a deputy, which is a process of some user's.
 
-It may speak of its own leases, jobs and probes, and of times at which it had them.
+It may speak of its own leases, jobs, probes and steps, and of times at which it had them.
 """
 
 from msgspec.structs import replace
 
-from headway.model.messages import Ended, Leaving, Lost, Output, ProbeReply, Started
+from headway.model.messages import Ended, Leaving, Lost, Output, ProbeReply, Started, StepReply
 from headway.worker.state.deputies import Deputy
 from headway.worker.state.events import Abandon, Collect
 from headway.worker.state.protocol import AttemptsMeasured, FromDeputyItem, Logged
@@ -36,6 +36,8 @@ def _is_its_own(deputy: Deputy, jobs: set[int], item: FromDeputyItem) -> bool:
             return item.id in deputy.probes
         case Logged() | Leaving() | AttemptsMeasured():
             return True
+        case StepReply():
+            return item.id in deputy.step_calls
         case Lost():
             return False
     return item.lease in deputy.leases

@@ -27,6 +27,8 @@ from headway.model.messages import (
     ProbeReply,
     Returned,
     Started,
+    StepCall,
+    StepReply,
     Terms,
 )
 from headway.model.users import Account
@@ -99,6 +101,8 @@ class Deputy:
         self.leases: dict[int, LeaseRecord] = {}
         self.running: dict[AttemptKey, Started] = {}
         self.probes: set[int] = set()
+        self.step_calls: set[str] = set()
+        """The ids of those that it has not answered."""
         self.status = Status()
         self.unanswered: list[Grant] = []
         """All that was granted while it was STARTING, which fails if it never starts."""
@@ -168,6 +172,8 @@ class Deputy:
     def dismiss_at(self) -> float:
         if self.leases or self.state is DeputyState.STARTING or not self.is_synced:
             return inf
+        if self.status.has_steps:
+            return inf
         if self.state is DeputyState.RETIRING:
             return -inf
         return self._last_used + IDLE_SECONDS if self.account.guest else inf
@@ -220,6 +226,10 @@ class Deputy:
         self.probes.add(probe.id)
         self._last_used = now
         self.send(probe)
+
+    def call_step(self, call: StepCall) -> None:
+        self.step_calls.add(call.id)
+        self.send(call)
 
     def sync(self) -> None:
         self.send(ReturnQueues())
@@ -281,6 +291,8 @@ class Deputy:
                 self.take_to_stage(item.lease, AttemptKey(job, index, attempt))
         elif isinstance(item, ProbeReply):
             self.probes.discard(item.id)
+        elif isinstance(item, StepReply):
+            self.step_calls.discard(item.id)
         elif isinstance(item, Leaving) and self.state is DeputyState.SERVING:
             self.move(DeputyState.RETIRING)  # The deputy itself was signalled.
 

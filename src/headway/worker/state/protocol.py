@@ -12,7 +12,15 @@ results and output until the server has stored them, and sends them again to eac
 from msgspec import Struct, msgpack
 
 from headway.model.measurements import Measurements
-from headway.model.messages import AttemptKey, HoldOutput, Output, Probe, ProbeReply
+from headway.model.messages import (
+    AttemptKey,
+    HoldOutput,
+    Output,
+    Probe,
+    ProbeReply,
+    StepCall,
+    StepReply,
+)
 from headway.worker.devices.readings import GpuReading
 from headway.worker.state.events import ForWorker, Holding, Tagged, WorkerEvent
 
@@ -47,8 +55,8 @@ class AttemptsMeasured(Tagged, frozen=True):
     attempts: list[tuple[AttemptKey, Measurements]]
 
 
-ToDeputyItem = WorkerEvent | Probe | HoldOutput | GpusRead | Ping | Dismiss
-FromDeputyItem = ForWorker | Output | ProbeReply | AttemptsMeasured | Logged
+ToDeputyItem = WorkerEvent | Probe | HoldOutput | StepCall | GpusRead | Ping | Dismiss
+FromDeputyItem = ForWorker | Output | ProbeReply | StepReply | AttemptsMeasured | Logged
 
 
 class ToDeputy(Struct, frozen=True, array_like=True):
@@ -70,6 +78,8 @@ class Status(Struct, frozen=True, array_like=True):
     """Whether any attempt has started and not ended."""
     has_backlog: bool = False
     """Whether every lease has a queued attempt, so that its reports are not urgent."""
+    has_steps: bool = False
+    """Whether it has any step, which may have output left after its attempt has ended."""
 
 
 class FromDeputy(Struct, frozen=True, array_like=True):

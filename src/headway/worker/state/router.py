@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from math import inf
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from headway.model.jobs import Failure, Outcome
 from headway.model.measurements import Figures
 from headway.model.messages import (
@@ -33,7 +35,10 @@ from headway.model.messages import (
     Returned,
     Started,
     Steal,
+    StepCall,
+    StepReply,
 )
+from headway.model.steps import Gone, NotYet
 from headway.model.users import Account
 from headway.worker.state import claims
 from headway.worker.state.deputies import Deputy, DeputyRecord, DeputyState, total
@@ -195,6 +200,8 @@ class Router:
             self._on_gpus_read(event)
         elif isinstance(event, Probe):
             self._on_probe(event)
+        elif isinstance(event, StepCall):
+            self._on_step_call(event)
         elif isinstance(event, HoldOutput | ExpectRestart):
             for deputy in self._reachable():
                 deputy.send(event)
@@ -239,6 +246,13 @@ class Router:
             self._actions.append(ProbeReply(probe.id, shared=False, problem=deputy))
         else:
             deputy.probe(probe, self._now)
+
+    def _on_step_call(self, call: StepCall) -> None:
+        for deputy in self._reachable():
+            if deputy.id == call.deputy or (not call.deputy and call.attempt in deputy.running):
+                deputy.call_step(call)
+                return
+        self._actions.append(StepReply(call.id, Gone() if call.deputy else NotYet()))
 
     def _on_receipt(self, receipt: Receipt) -> None:
         if (deputy := self._deputies.get(receipt.deputy)) is None:
@@ -329,6 +343,8 @@ class Router:
                 self._actions += self._staged.on_request(deputy, item)
             elif isinstance(item, AttemptsMeasured):
                 self.use.on_attempts(deputy.id, item, self._now)
+            elif isinstance(item, StepReply):
+                self._actions.append(replace(item, deputy=deputy.id))
             elif not isinstance(item, Leaving):
                 self._actions.append(item)
         if any(isinstance(item, Ended | Output) for item in frame.items):
@@ -393,6 +409,7 @@ class Router:
         """Only its own account can kill what it may have left, so a successor is started."""
         deputy.move(DeputyState.DEAD)
         self._bury(deputy.predecessor)
+        self._actions += [StepReply(id, Gone()) for id in sorted(deputy.step_calls)]
         self._actions += self._staged.abandon_all_of(deputy)
         self._abandon_unclaimed()
         if not deputy.leases:

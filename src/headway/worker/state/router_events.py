@@ -13,6 +13,7 @@ from headway.model.messages import (
     Probe,
     Report,
     SideMessage,
+    StepCall,
 )
 from headway.model.users import Account
 from headway.worker.state.deputies import DeputyRecord
@@ -69,6 +70,7 @@ RouterEvent = (
     | ExpectRestart
     | Probe
     | HoldOutput
+    | StepCall
     | Recovered
     | DeputyFrame
     | DeputyGone

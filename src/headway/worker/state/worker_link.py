@@ -14,6 +14,7 @@ from headway.model.messages import (
     Output,
     Probe,
     Started,
+    StepCall,
 )
 from headway.worker.state.events import Adopted, Event, Orphaned, ReturnQueues
 from headway.worker.state.machine import LeaseMachine
@@ -58,10 +59,13 @@ class WorkerLink:
         self.server_is_reachable = False
         self.probes: list[Probe] = []
         """The probes that the event loop has yet to take."""
+        self.step_calls: list[StepCall] = []
+        """Likewise."""
         self.held_output = HoldOutput([])
         self.gpus_read: GpusRead | None = None
         """The readings that the event loop has yet to take."""
         self._told_contested = machine.contested_gpus()
+        self._has_steps = False
 
     @property
     def has_room(self) -> bool:
@@ -97,6 +101,8 @@ class WorkerLink:
         for item in frame.items:
             if isinstance(item, Probe):
                 self.probes.append(item)
+            elif isinstance(item, StepCall):
+                self.step_calls.append(item)
             elif isinstance(item, HoldOutput):
                 self.held_output = item
             elif isinstance(item, GpusRead):
@@ -143,6 +149,11 @@ class WorkerLink:
         self._unsent[key] = item
         self._send_soon(now, can_wait)
 
+    def set_has_steps(self, has_steps: bool, now: float) -> None:
+        if has_steps != self._has_steps:
+            self._has_steps = has_steps
+            self._send_soon(now, can_wait=True)
+
     def frame(self, now: float) -> FromDeputy | None:
         """The frame that is due, if any. Call it after the machine has handled every event."""
         if (contested := self._machine.contested_gpus()) != self._told_contested:
@@ -162,6 +173,7 @@ class WorkerLink:
             holding=self._machine.holding(),
             busy=not self._machine.idle,
             has_backlog=self._machine.has_backlog,
+            has_steps=self._has_steps,
         )
         return FromDeputy(self._sent, items, self._seen, status)
 

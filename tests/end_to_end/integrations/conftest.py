@@ -1,0 +1,28 @@
+import pytest
+
+from headway import Client
+from tests.end_to_end.lab import Lab
+
+OFFER = ["--cpus", 2, "--memory", "2G", "--gpus", 1]
+
+
+@pytest.fixture(scope="module")
+def _cluster(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    lab = Lab(folder / "home", folder).open("--name", "head", *OFFER)
+    lab.join("near", "far", options=OFFER)
+    yield lab
+    lab.close()
+
+
+@pytest.fixture
+def cluster(_cluster, tmp_path):
+    """An idle server that a file's tests share: its worker `head`, and `near` and `far`."""
+    _cluster.folder = tmp_path
+    yield _cluster
+    _cluster.release()
+    with Client(_cluster.home) as client:
+        left = [job.id for job in client.jobs(finished=0)]
+    if left:
+        _cluster("cancel", *left)
+        _cluster("wait", *left, code=None)
