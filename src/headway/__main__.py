@@ -7,6 +7,10 @@ _INTERRUPTED = 130
 
 def main() -> None:
     try:
+        if sys.argv[1:2] == ["slurm"] and "".join(sys.argv[2:3]).isalpha():
+            from headway_slurm.__main__ import main as slurm  # This is quicker without click.
+
+            sys.exit(slurm(sys.argv[2:]))
         from headway import cli
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)

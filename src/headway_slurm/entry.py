@@ -10,11 +10,19 @@ from headway import HeadwayError, HeadwayWarning
 from headway_slurm import COMMANDS
 from headway_slurm.errors import BAD_USAGE, SlurmError, UsageError, say
 
+_NOT_FOUND = 127
+
 
 def main(command: str, arguments: list[str]) -> int:
     if command not in COMMANDS:
         say(f"Error: {command!r} is not one of {', '.join(COMMANDS)}.")
         return 2
+    if os.environ.get("HEADWAY_SITE_COMMAND"):
+        say(
+            f"{command}: error: this is Headway's {command}, and a site needs Slurm's own. "
+            "Take it off the site's PATH."
+        )
+        return _NOT_FOUND
     warnings.simplefilter("always", HeadwayWarning)
     warnings.showwarning = lambda message, *_, **__: say(f"{command}: warning: {message}")
     for stream, errors in ((sys.stdout, "surrogateescape"), (sys.stderr, "backslashreplace")):
@@ -29,7 +37,8 @@ def main(command: str, arguments: list[str]) -> int:
         say(f'{command}: {error}\nTry "{command} --help" for more information')
         return BAD_USAGE if command in ("sbatch", "srun") else 1
     except SlurmError as error:
-        say(str(error) if error.bare else f"{command}: error: {error}")
+        for line in str(error).split("\n"):
+            say(line if error.bare else f"{command}: error: {line}")
         return error.exit_code
     except HeadwayError as error:
         say(f"{command}: error: {error}")

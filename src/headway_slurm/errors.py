@@ -6,6 +6,8 @@ from contextlib import suppress
 BAD_USAGE = 255
 """The exit code of sbatch and srun for an option that they cannot read."""
 
+UNAVAILABLE = "Requested node configuration is not available"
+
 
 class SlurmError(Exception):
     """Ends a command with `COMMAND: error: MESSAGE`, or with the message alone if `bare`."""
@@ -14,6 +16,15 @@ class SlurmError(Exception):
         super().__init__(message)
         self.exit_code = exit_code
         self.bare = bare
+
+
+class RejectedError(SlurmError):
+    """A job that is well formed, and is not accepted. `summary` is all that Slurm would say."""
+
+    def __init__(self, summary: str, cause: str) -> None:
+        super().__init__(f"{cause}\nUnable to allocate resources: {summary}")
+        self.summary = summary
+        self.cause = cause
 
 
 class UsageError(Exception):

@@ -15,6 +15,22 @@ from headway_slurm.errors import SlurmError, say
 MARK = ".headway-slurm"
 """An empty file, by which a site's adapter knows that a folder's commands are not the real ones."""
 
+BASH_ENV = ".bash_env"
+"""A file for bash's variable of that name. It is written last, and so shows that all are there."""
+
+# Bash reads it after a login's profiles, and runs the trap after each `source`.
+_BASH_ENV_TEXT = b"""\
+_headway_slurm_folder=${BASH_SOURCE%/*}
+_headway_slurm_path() {
+    [[ :$PATH: == *:"$_headway_slurm_folder":* ]] || PATH=$_headway_slurm_folder:$PATH
+}
+_headway_slurm_path
+trap _headway_slurm_path RETURN
+BASH_ENV=${HEADWAY_BASH_ENV-}
+unset HEADWAY_BASH_ENV
+if [[ -r $BASH_ENV ]]; then source "$BASH_ENV"; fi
+"""
+
 _MAX_INTERPRETER_BYTES = 120
 
 
@@ -29,19 +45,38 @@ def main() -> int:
 
 def prepare() -> str:
     """Make the folder, or bring it up to date, and return it."""
-    data = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
-    folder = f"{os.path.abspath(data)}/headway/slurm{sys.executable}"
+    data = os.path.abspath(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"))
+    try:
+        return _fill(f"{data}/headway/slurm")
+    except OSError as error:
+        try:  # On a worker, the submitter's home may be missing or read-only.
+            return _fill(_private_folder())
+        except OSError:
+            raise SlurmError(
+                f"Cannot write Slurm's commands under {data}: {error.strerror}. "
+                "Set XDG_DATA_HOME to a folder that you can write to."
+            ) from None
+
+
+def _private_folder() -> str:
+    from tempfile import gettempdir
+
+    path = f"{gettempdir()}/headway-slurm-{os.geteuid()}"
+    os.makedirs(path, 0o700, exist_ok=True)
+    status = os.lstat(path)
+    if status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        raise PermissionError(path)
+    return path
+
+
+def _fill(parent: str) -> str:
+    folder = parent + sys.executable
     if os.pathsep in folder:
         raise SlurmError(f"{folder} has a colon in it, and so cannot go on PATH.")
-    try:
-        _write(f"{folder}/{MARK}", b"", 0o644)
-        for command in COMMANDS:
-            _write(f"{folder}/{command}", os.fsencode(_launcher(command)), 0o755)
-    except OSError as error:
-        raise SlurmError(
-            f"Cannot write Slurm's commands to {folder}: {error.strerror}. "
-            "Set XDG_DATA_HOME to a folder that you can write to."
-        ) from None
+    _write(f"{folder}/{MARK}", b"", 0o644)
+    for command in COMMANDS:
+        _write(f"{folder}/{command}", os.fsencode(_launcher(command)), 0o755)
+    _write(f"{folder}/{BASH_ENV}", _BASH_ENV_TEXT, 0o644)
     return folder
 
 

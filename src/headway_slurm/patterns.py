@@ -29,9 +29,9 @@ def split(pattern: str) -> Iterator[str | Field]:
 
 def expand(pattern: str, values: Mapping[str, int | str]) -> str:
     """Fill in the fields by their letters. Numbers are padded. A field with no value stays."""
-    return "".join(x if isinstance(x, str) else _fill(x, values) for x in split(pattern))
+    return "".join(x if isinstance(x, str) else fill(x, values) for x in split(pattern))
 
 
-def _fill(field: Field, values: Mapping[str, int | str]) -> str:
+def fill(field: Field, values: Mapping[str, int | str]) -> str:
     value = values.get(field.letter, f"%{field.width or ''}{field.letter}")
     return f"{value:0{field.width}}" if isinstance(value, int) else value
