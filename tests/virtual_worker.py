@@ -21,6 +21,7 @@ from headway.worker.state.events import (
     ExpectRestart,
     GpuMemoryMeasured,
     Measured,
+    SendSignal,
     Signal,
     SignalKind,
     Spawn,
@@ -165,6 +166,8 @@ class Deputy:
                 cluster.on_start(action.key)
                 cluster.starts[action.key[:2]].append((now, self.worker.profile.name, action.gpus))
                 caused.append(Spawned(action.key, now))
+            elif isinstance(action, SendSignal):
+                self.worker.signals.append((now, action))
             elif not isinstance(action, Signal):
                 self.link.send(action, now)
             elif process := self.processes.get(action.key):
@@ -190,6 +193,8 @@ class Worker:
         self.deputies = {}
         self.records = []
         self.history = []
+        self.signals = []
+        """Those of users' choice that its tasks were sent, each with its time."""
         self.peer = None
         self.is_cut = False
         self.frozen = False

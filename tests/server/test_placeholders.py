@@ -87,7 +87,7 @@ def test_only_variables_that_were_given_have_placeholders():
 def test_job_is_the_jobs_number_unless_a_column_has_that_name(columns, path):
     check_placeholders(given := command(columns=columns, stdout=b"caf%C3%A9-{job}-{index}"))
 
-    assert Expander(given.numbered(7)).redirect(Stream.STDOUT, 1, [b"x"]) == b"/work/" + path
+    assert Expander(given.numbered(7)).redirect(Stream.STDOUT, 1, [b"x"], "w") == b"/work/" + path
 
 
 @pytest.mark.parametrize(

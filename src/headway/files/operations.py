@@ -60,6 +60,15 @@ class Write(_Operation, frozen=True):
     redirect: RedirectSpec = RedirectSpec()
 
 
+class Append(_Operation, frozen=True):
+    """Add a piece of an attempt's output to the end of a file. See `redirects.open_to_append`."""
+
+    path: bytes
+    data: bytes
+    umask: int
+    redirect: RedirectSpec
+
+
 class LocatePart(_Operation, frozen=True):
     """Find one attempt's part of a `--stdout` or `--stderr` file. See `redirects.locate`."""
 
@@ -198,7 +207,7 @@ class Result(_Operation, frozen=True):
     fresh: bool = False
 
 
-_LogOperation = Read | Write | LocatePart | RemoveArchives
+_LogOperation = Read | Write | Append | LocatePart | RemoveArchives
 _OutputOperation = TakeStamps | CheckFresh | CommitUpload | KeepUpload
 _StagingOperation = (
     Walk | Measure | MakeFolders | MakeLinks | SetModes | Put | MakeWorkdir | _OutputOperation
@@ -228,7 +237,7 @@ def paths_of(operation: Operation) -> tuple[bytes, ...]:
             found = [folder]
         case CheckFolder() | Ping() | RemoveFolder() | CheckFresh():
             found = [operation.path]
-        case Read() | Write() | LocatePart() | Put():
+        case Read() | Write() | Append() | LocatePart() | Put():
             found = [operation.path]
     return tuple(found) or (b"/",)
 
@@ -259,6 +268,9 @@ def _run(operation: Operation) -> Result:
                     return Result(data=file.read(size))
         case Write(path, offset, data, umask, redirect):
             with open(redirects.open_for(path, umask, redirect, offset), "wb") as log:
+                log.write(data)
+        case Append(path, data, umask, redirect):
+            with open(redirects.open_to_append(path, umask, redirect), "wb") as log:
                 log.write(data)
         case LocatePart(path, redirect):
             return Result(part=redirects.locate(path, redirect))

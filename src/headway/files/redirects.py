@@ -7,15 +7,18 @@ attempt's part is kept beside the file, until the job is pruned:
     .headway-logs-CLUSTER-JOB/NAME/3.start     the offset at which attempt 3 began to write
     .headway-logs-CLUSTER-JOB/NAME/3.before    the file as it was, if that offset is 0
 
-A first attempt leaves nothing there.
+A first attempt leaves nothing there. A file that is always appended to may have other writers, so
+it is never moved or cut, and its offsets only say where each attempt's output begins.
 """
 
+import fcntl
 import os
 import stat
 from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headway.files import folders
 from headway.model.files import OWN_PREFIX
@@ -64,6 +67,17 @@ def open_for(path: bytes, umask: int, spec: RedirectSpec, offset: int = 0) -> in
     except OSError:
         os.close(file)
         raise
+    return file
+
+
+def open_to_append(path: bytes, umask: int, spec: RedirectSpec) -> int:
+    """Open a file so that every write goes to its end. Its folder is made if need be."""
+    _make_folder(os.path.dirname(path), umask)
+    if spec.attempt > 1:
+        with suppress(OSError):  # Only readers need the record.
+            _start_offset(path, replace(spec, appends=True), umask)
+    file = _open(path, umask)
+    fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
     return file
 
 

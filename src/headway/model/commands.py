@@ -1,13 +1,17 @@
 """What a job runs, as bytes, and how it becomes one task's command line."""
 
+import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from posixpath import join
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from headway.model.files import Input, inside
-from headway.model.jobs import EndWarning, Stream
+from headway.model.indexes import Indexes
+from headway.model.jobs import EndWarning, Stream, task_number
+from headway.model.patterns import Pattern
 from headway.model.shell import ShellTemplate
 from headway.model.templates import JOB, Row, Template, fold
 
@@ -68,6 +72,15 @@ class Command(Struct, frozen=True, omit_defaults=True):
     api_access: bool = False
     numbered_indexes: str | None = None
     """The indexes of all the job's tasks, if each has a number of its own."""
+    job: int = 0
+    """The job's number, once it is stored, if its patterns or its tasks' numbers need that."""
+
+    def number_of(self, index: int) -> int:
+        """A task's own job number, if it has one, and else the job's."""
+        if self.numbered_indexes is None:
+            return self.job
+        indexes = _parse_indexes(self.numbered_indexes)
+        return task_number(self.job, indexes.position(index), len(indexes))
 
     def file_options(self) -> Iterator[tuple[str, bytes]]:
         """Each option that names a file, with its path."""
@@ -79,16 +92,20 @@ class Command(Struct, frozen=True, omit_defaults=True):
 
     def numbered(self, job: int) -> "Command":
         """The command with `{job}` filled in, which is done once, as the job is stored."""
+        command = self
+        if self.numbered_indexes or not self.placeholders:
+            command = replace(self, job=job)
         if JOB in map(fold, (*(self.columns or ()), *self.literal)):
-            return self
+            return command
 
         def fill(path: bytes) -> bytes:
             return Template(path, [JOB], literal=["index"]).expand(0, [b"%d" % job])
 
+        if self.placeholders:
+            stdout, stderr = (path and fill(path) for path in (self.stdout, self.stderr))
+            command = replace(command, stdout=stdout, stderr=stderr)
         return replace(
-            self,
-            stdout=self.stdout and fill(self.stdout),
-            stderr=self.stderr and fill(self.stderr),
+            command,
             inputs=tuple(Input(each.root, fill(each.path)) for each in self.inputs),
             outputs=tuple(map(fill, self.outputs)),
         )
@@ -96,6 +113,15 @@ class Command(Struct, frozen=True, omit_defaults=True):
     def __repr__(self) -> str:
         # The environment may hold secrets, and a traceback may print any value.
         return f"Command(argv={self.argv!r})"
+
+
+_parse_indexes = lru_cache(maxsize=16)(Indexes.parse)
+
+
+def interpreter_of(script: bytes) -> list[bytes]:
+    """The program in a script's `#!` line, and its one argument if any, as Linux reads them."""
+    match = re.match(rb"#![ \t]*([^ \t\n\0]+)[ \t]*([^\n\0]*)", script)
+    return [*filter(None, (match[1], match[2].rstrip(b" \t")))] if match else []
 
 
 class Definition(Struct, frozen=True):
@@ -114,20 +140,27 @@ class Expander:
         def template(text: bytes) -> Template:
             return Template(text, command.columns, command.literal)
 
+        columns = command.columns if command.placeholders else None
+        self._command = command
         self._cwd = command.cwd
         self._interpreter = command.interpreter
         self._rows_are_scripts = command.scripts
         self._script = None
         if command.shell:
-            self._script = ShellTemplate(b" ".join(command.argv), command.columns, command.literal)
-        self._words = [] if command.shell else [template(word) for word in command.argv]
+            self._script = ShellTemplate(b" ".join(command.argv), columns, command.literal)
+        words = () if command.shell else command.argv
+        self._words = [Template(word, columns, command.literal) for word in words]
         paths = {Stream.STDOUT: command.stdout, Stream.STDERR: command.stderr}
         self.redirects = {
-            stream: template(path) for stream, path in paths.items() if path is not None
+            stream: template(path) if command.placeholders else Pattern(path)
+            for stream, path in paths.items()
+            if path is not None
         }
         self.input_templates = [(x.root, template(x.path)) for x in command.inputs]
         self.output_templates = [template(path) for path in command.outputs]
-        variables = {name: template(command.env[name]) for name in command.env_stated}
+        variables = {
+            x: Template(command.env[x], columns, command.literal) for x in command.env_stated
+        }
         self._variables = {name: x for name, x in variables.items() if x.placeholders}
 
     def argv(self, index: int, row: Row) -> list[bytes]:
@@ -147,12 +180,34 @@ class Expander:
         """The environment variables that differ from task to task."""
         return {name: x.expand(index, row) for name, x in self._variables.items()}
 
-    def redirect(self, stream: Stream, index: int, row: Row, rank: int = 0) -> bytes | None:
+    def redirect(
+        self, stream: Stream, index: int, row: Row, worker: str, rank: int = 0
+    ) -> bytes | None:
         """The file that `--stdout` or `--stderr` names for one node of a task, if it names one."""
         if (template := self.redirects.get(stream)) is None:
             return None
-        path = join(self._cwd, template.expand(index, row))
+        if isinstance(template, Pattern):
+            name = template.fill(self._fields(index, worker))
+        else:
+            name = template.expand(index, row)
+        path = join(self._cwd, name)
         return path + b".rank%d" % rank if rank and path != NOWHERE else path
+
+    def redirect_varies(self, stream: Stream) -> bool:
+        """Whether the name of a stream's file has anything in it that tells tasks apart."""
+        template = self.redirects[stream]
+        if isinstance(template, Template):
+            return bool(template.placeholders)
+        has_own_number = b"number" in template.fields and bool(self._command.numbered_indexes)
+        return has_own_number or b"index" in template.fields
+
+    def _fields(self, index: int, worker: str) -> dict[bytes, bytes]:
+        return {
+            b"job": b"%d" % self._command.job,
+            b"index": b"%d" % index,
+            b"number": b"%d" % self._command.number_of(index),
+            b"worker": worker.encode(),
+        }
 
     def input(self, number: int, index: int, row: Row) -> Input:
         """One input of a task, relative to its root or the job's folder, which it may not leave."""

@@ -25,7 +25,8 @@ _OF_A_SESSION = (
     r"|PWD|OLDPWD|SHLVL|_|(CUDA|HIP|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
     r"|PBS_(?!CONF_FILE$)\w+|BATCH_SYSTEM"
     r"|HEADWAY_(JOB_ID|TASK_INDEX|ATTEMPT|WORKER|CPUS|MARK|CHECKPOINT_DIR|NODE_RANK|NODES|BOOKING)"
-    r"|HEADWAY_ROOT_\w+"
+    r"|HEADWAY_(TASK_NUMBER|MAIN_ADDRESS|MAIN_PORT|NODE_ADDRESSES|PYTHON|ROOT_\w+)"
+    r"|HEADWAY_(JOB_TOKEN|SERVER_URL|SERVER_HOME)"
 )
 _OF_A_BATCH_JOB = [pattern for kind in SITE_KINDS.values() for pattern in kind.job_variables]
 _OF_A_PLACE = "|".join([_OF_A_SESSION, *_OF_A_BATCH_JOB])
@@ -88,7 +89,8 @@ def part_limits(env: Mapping[str, str], part: GpuNeeds, gpu: GpuSpec) -> dict[st
 
 def with_defaults(env: Mapping[str, str], defaults: Mapping[str, str]) -> dict[str, str]:
     added = {name: value for name, value in defaults.items() if name not in env}
-    return {**env, **added, _DEFAULTS: urlencode(added, errors="surrogateescape")}
+    listed = (env.get(_DEFAULTS), urlencode(added, errors="surrogateescape"))
+    return {**env, **added, _DEFAULTS: "&".join(filter(None, listed))}
 
 
 def without_defaults(env: Mapping[str, str]) -> dict[str, str]:

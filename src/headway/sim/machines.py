@@ -21,6 +21,7 @@ from headway.worker.state.events import (
     LeaseOrder,
     NeedsStaging,
     OrdersReceived,
+    SendSignal,
     Signal,
     SignalKind,
     Spawn,
@@ -201,7 +202,7 @@ class Machines:
                     self._signal(worker, action, now)
                 elif isinstance(action, StagingRequest | Prefetch):
                     events += self._stage_files(worker, action, now)
-                else:
+                elif not isinstance(action, SendSignal):
                     self.reports.setdefault(worker.name, []).append(action)
             if not events:
                 break

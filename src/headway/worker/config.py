@@ -42,6 +42,10 @@ class WorkerConfig(Struct, frozen=True):
         return os.fsencode(os.path.join(self.workdir, "cache"))
 
     @property
+    def scripts(self) -> bytes:
+        return os.fsencode(os.path.join(self.workdir, "scripts"))
+
+    @property
     def staged(self) -> str:
         """The folder with a note of each attempt whose files are staged."""
         return os.path.join(self.workdir, "staged")

@@ -204,7 +204,8 @@ def _release() -> str:
 
 
 def _clean(config: WorkerConfig) -> None:
-    for folder in (config.sandboxes, config.cache, config.staged, config.profile.keyring):
+    keyring = config.profile.keyring
+    for folder in (config.sandboxes, config.cache, config.scripts, config.staged, keyring):
         folders.remove(os.fsencode(folder))
 
 

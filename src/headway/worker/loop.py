@@ -21,6 +21,7 @@ from headway.model.messages import (
     HoldOutput,
     Occupied,
     Probe,
+    Ready,
     Retire,
     StatReply,
     StepCall,
@@ -34,6 +35,7 @@ from headway.worker.devices.watch import GpuWatch
 from headway.worker.failures import log_internal_error
 from headway.worker.handover import Handover, HandoverFile
 from headway.worker.polling.signals import Signals
+from headway.worker.ports import Ports
 from headway.worker.processes import forking
 from headway.worker.staging import notes
 from headway.worker.staging.stager import Stager
@@ -82,6 +84,9 @@ class Channel(Protocol):
     def network(self) -> Network:
         """The way to other holders of files."""
 
+    def address(self) -> str:
+        """Where other workers can reach this machine."""
+
     def close(self) -> None:
         """Wait a moment for what was sent to leave, and disconnect."""
 
@@ -123,6 +128,7 @@ class EventLoop:
         )
         self._deputies = DeputyPool(config, self._poller)
         self._stager: Stager | None = None
+        self._ports = Ports()
         self._gpus = GpuWatch(profile.offer, handover.options, self._poller, gpu_errors)
         self._grant_gate = GrantGate(self._gpus.inquiry)
 
@@ -321,6 +327,9 @@ class EventLoop:
             self._file.write(replace(self._handover, deputies=action.deputies))
         elif isinstance(action, Logged):
             logger.warning("%s", action.text)
+        elif isinstance(action, Ready):
+            ready = Ready(action.lease, self._channel.address(), self._ports.find_free())
+            self._uplink.send(ready, now)
         else:
             self._uplink.send(action, now)
         return []

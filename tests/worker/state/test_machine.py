@@ -1,9 +1,12 @@
+from signal import SIGCONT, SIGUSR2
+
 import pytest
 from msgspec.structs import replace
 
-from headway.model import patience
+from headway.model import messages, patience
+from headway.model.commands import Command
 from headway.model.gpus import GpuNeeds
-from headway.model.jobs import Failure, Outcome
+from headway.model.jobs import EndWarning, Failure, Outcome, Recipient
 from headway.model.messages import (
     AttemptKey,
     Ended,
@@ -28,9 +31,11 @@ from headway.worker.state.events import (
     OrdersReceived,
     Orphaned,
     ReturnQueues,
+    SendSignal,
     Signal,
     SignalKind,
     Spawn,
+    Terminated,
 )
 from headway.worker.state.machine import LeaseMachine
 
@@ -259,3 +264,86 @@ def test_the_server_hears_only_of_memory_that_has_grown_much(handle):
     assert handle(1, Measured(FIRST, 1 << 20)) == []
     assert handle(2, Measured(FIRST, 1 << 30)) == [MemoryGrew(1, 1 << 30)]
     assert handle(3, Measured(FIRST, 1100 << 20)) == []
+
+
+WARNED = Command((b"train",), b"/", warning=EndWarning(SIGUSR2, 60, Recipient.STEPS))
+WARNING = SendSignal(FIRST, SIGUSR2, Recipient.STEPS)
+TERMINATE = Signal(FIRST, SignalKind.TERMINATE)
+KILL = Signal(FIRST, SignalKind.KILL)
+
+
+def grant_of(command, **terms):
+    return OrdersReceived([Grant(replace(TERMS, **terms), ((1, 1),), command)], 0)
+
+
+def test_a_task_is_warned_once_of_each_time_limit(handle):
+    handle(0, grant_of(WARNED, time=100))
+    assert handle(39.9) == []
+    assert handle(40) == [WARNING]
+    assert handle(45, grant(time=100)) == []
+    assert handle(50, grant(time=200)) == []
+    assert handle(140) == [WARNING]
+    assert handle(150, Exited(FIRST, FINE)) == [Ended(1, 1, 1, 1, FINE)]
+
+
+@pytest.mark.parametrize(("limit", "warned_at"), [(20, 10), (60, 30)])
+def test_a_warning_that_is_longer_than_the_limit_lets_the_task_start(handle, limit, warned_at):
+    handle(0, grant_of(WARNED, time=limit))
+    assert handle(warned_at - 0.1) == []
+    assert handle(warned_at) == [WARNING]
+
+
+def test_a_pause_puts_off_the_warning(handle):
+    handle(0, grant_of(WARNED, time=100, pause_at=10))
+    handle(10)
+    assert handle(45) == []
+    handle(50, grant(time=100))
+    assert handle(79.9) == []
+    assert handle(80) == [WARNING]
+
+
+def test_an_eviction_warns_and_then_terminates_and_then_kills(handle):
+    handle(0, grant_of(WARNED, evict_by=100, notice=70))
+    assert [handle(now) for now in (30, 89.9, 90, 100)] == [[WARNING], [], [TERMINATE], [KILL]]
+
+
+def test_a_task_that_exits_when_warned_of_an_eviction_has_not_succeeded(handle):
+    handle(0, grant_of(WARNED, evict_by=100, notice=70))
+    handle(30)
+    handle(31, Lingering(FIRST))
+    assert handle(32) == [TERMINATE]
+    (ended,) = handle(32, Exited(FIRST, FINE))
+    assert ended.outcome.interrupted
+
+
+def test_a_stop_gives_no_warning_and_does_not_wait_out_an_earlier_one(handle):
+    stop = OrdersReceived([Stop(1, ((1, 1),))], 0)
+    handle(0, grant_of(WARNED, evict_by=100, notice=70))
+    handle(30)
+    assert [handle(31, stop), handle(41)] == [[TERMINATE], [KILL]]
+    handle(41, Exited(FIRST, FINE))
+    handle(50, grant_of(WARNED))
+    assert handle(51, stop) == [TERMINATE]
+
+
+def test_a_worker_that_leaves_warns_within_the_grace_time(handle):
+    handle(0, grant_of(WARNED))
+    assert handle(1, Terminated())[-1] == WARNING
+    assert [handle(6), handle(11)] == [[TERMINATE], [KILL]]
+
+
+def test_a_signal_goes_to_running_attempts_and_cannot_undo_a_pause(handle):
+    def order(number):
+        return OrdersReceived([messages.Signal(1, ((1, 1), (2, 1)), number, Recipient.STEPS)], 0)
+
+    handle(0, grant(1, 2, pause_at=10))
+    assert handle(1, order(SIGUSR2)) == [WARNING]
+    handle(10)
+    assert handle(11, order(SIGCONT)) == []
+
+
+def test_leftovers_that_are_to_be_ended_get_no_grace_time(handle):
+    handle(0, grant_of(replace(WARNED, end_leftovers=True)))
+    handle(1, Lingering(FIRST))
+    assert [handle(1.1), handle(2.1)] == [[TERMINATE], [KILL]]
+    assert handle(2.1, Exited(FIRST, FINE)) == [Ended(1, 1, 1, 1, FINE)]

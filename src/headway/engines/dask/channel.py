@@ -52,6 +52,7 @@ class DaskChannel:
         self._ticket_path = ticket_path
         self._ticket = ticket
         self._ip = ip
+        self._latest_ip = ""
         self._workdir = workdir
         self._loop = asyncio.new_event_loop()
         self._network = DaskNetwork(self._loop, ticket.address)
@@ -69,6 +70,9 @@ class DaskChannel:
 
     def network(self) -> DaskNetwork:
         return self._network
+
+    def address(self) -> str:
+        return self._latest_ip
 
     def exchange(self, ready: list[int], now: float) -> list[bytes | None]:
         return self._inbox.take() if self._inbox.descriptor in ready else []
@@ -176,6 +180,7 @@ class DaskChannel:
 
         server = urlsplit(self._ticket.address)
         ip = self._ip or addresses.source_address(server.hostname or "", server.port or 0)
+        self._latest_ip = ip
         worker = QuietWorker(
             self._ticket.address,
             receive=self._inbox.put,

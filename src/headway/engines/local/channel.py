@@ -7,6 +7,7 @@ from math import inf
 from headway.engines.local.network import LocalNetwork
 from headway.model.errors import HeadwayError, UnavailableError
 from headway.model.home import Home, is_deleted, socket_address
+from headway.model.options import ClusterOptions
 from headway.worker.polling.framed_socket import FramedSocket
 
 RETRY_SECONDS = 0.1
@@ -29,6 +30,11 @@ class LocalChannel:
 
     def network(self) -> LocalNetwork:
         return LocalNetwork(self._home)
+
+    def address(self) -> str:
+        """The cluster's `--host`. Without a cluster, there are no other workers."""
+        cluster = self._home.read(self._home.cluster, ClusterOptions)
+        return cluster.host if cluster else ""
 
     def exchange(self, ready: list[int], now: float) -> list[bytes | None]:
         if self._socket is None:

@@ -6,8 +6,9 @@ So an attempt whose output has a gap fails, even if the server that met the caus
 
 import asyncio
 import logging
+import os
 from collections.abc import Awaitable, Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -17,7 +18,7 @@ from headway.core.queries import Job
 from headway.files import folders
 from headway.files.access import FileAccess
 from headway.files.attachment import log_writer
-from headway.files.operations import Write
+from headway.files.operations import Append, Write
 from headway.files.redirects import RedirectSpec, archive_name
 from headway.files.stored_logs import LogWriter
 from headway.model.commands import Command, Expander, LogLimits
@@ -29,6 +30,7 @@ from headway.server.driver import Driver
 from headway.server.submission.intake import readable
 
 _MAX_PROBLEMS = 10_000
+_COUNT_BYTES = 8
 _RELEASE_POLL_SECONDS = 0.05
 
 logger = logging.getLogger(__name__)
@@ -54,7 +56,8 @@ class LogSink:
         try:
             command = self._driver.reader.command(piece.job)
             if getattr(command, piece.stream) is not None:
-                return partial(self._write_redirect, command, piece)
+                sender = self._driver.queries.workers.get(worker)
+                return partial(self._write_redirect, command, piece, sender.name if sender else "")
             self._write_log(worker, command, piece)
         except (OSError, HeadwayError) as error:
             self._remember(piece, "Its log is incomplete", error)
@@ -79,15 +82,21 @@ class LogSink:
         if log.is_ahead:
             self._hold(worker, key, piece.stream, log)
 
-    async def _write_redirect(self, command: Command, piece: Output) -> None:
+    async def _write_redirect(self, command: Command, piece: Output, worker: str) -> None:
         path = b""
         try:
             if job := self._job_if_latest(piece):
                 (row,) = self._driver.reader.rows(piece.job, command, [piece.index]) or [[]]
-                path = Expander(command).redirect(piece.stream, piece.index, row, piece.rank) or b""
+                expander = Expander(command)
+                path = expander.redirect(piece.stream, piece.index, row, worker, piece.rank) or b""
                 redirect = RedirectSpec(
                     archive_name(self._cluster, piece.job), piece.attempt, piece.appends
                 )
+                if command.append:
+                    await self._append(
+                        job, piece, Append(path, piece.data, command.umask, redirect)
+                    )
+                    return
                 operation = Write(
                     path=path,
                     offset=piece.offset,
@@ -98,6 +107,23 @@ class LogSink:
                 await self._files.run_async(job.spec.account, operation)
         except (OSError, HeadwayError) as error:
             self._remember(piece, f"Cannot write {readable(path)!r} on the server", error)
+
+    async def _append(self, job: Job, piece: Output, operation: Append) -> None:
+        """The file cannot show how much of this stream it has, so a count is kept with the logs."""
+        log = self._home.log(piece.job, piece.index, piece.attempt, piece.stream, piece.rank)
+        count = f"{log}.appended"
+        appended = 0
+        with suppress(FileNotFoundError), open(count, "rb") as file:
+            appended = int.from_bytes(file.read())
+        if piece.offset > appended:
+            raise OSError(folders.INCOMPLETE, "", operation.path)
+        data = piece.data[appended - piece.offset :]
+        if data or not appended:
+            await self._files.run_async(job.spec.account, replace(operation, data=data))
+        if data:
+            os.makedirs(os.path.dirname(count), 0o700, exist_ok=True)
+            with open(os.open(count, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                file.write((appended + len(data)).to_bytes(_COUNT_BYTES))
 
     def _remember(self, piece: Output, what: str, error: OSError | HeadwayError) -> None:
         key = (piece.job, piece.index, piece.attempt)

@@ -56,12 +56,16 @@ class JobFolders:
         if (command.stdout or command.stderr) and (indexes := self._reader.rerun(job)):
             expander, rows = Expander(command), self._reader.rows(job, command, indexes)
             paths = (
-                expander.redirect(stream, index, rows[place] if rows else ())
+                expander.redirect(stream, index, rows[place] if rows else (), worker)
                 for place, index in enumerate(indexes)
+                for worker in self._first_nodes(job, index)
                 for stream in expander.redirects
             )
             operation = RemoveArchives([*filter(None, paths)], archive_name(self.cluster, job))
             yield spec.account, operation
+
+    def _first_nodes(self, job: int, index: int) -> set[str]:
+        return {x.worker.partition(",")[0] for x in self._reader.attempts(job, index, index)}
 
 
 def last_job_with_folders(home: Home) -> int:

@@ -90,12 +90,18 @@ class Log:
         self._reader = reader
         self._stream = stream
         self._command = reader.command(job.id)
-        self._ranks = range(job.spec.group.nodes)
+        self._ranks = range(1 if self._command.first_node_only else job.spec.group.nodes)
         self._expander = Expander(self._command)
         self._redirected = stream in self._expander.redirects
         self._account = job.spec.account
+        self._is_shared = (
+            self._redirected and len(job.tasks) > 1 and not self._expander.redirect_varies(stream)
+        )
+        """Whether the tasks of a sweep all write to the same file."""
 
     async def piece(self, job: Job, selection: Selection, cursor: Cursor) -> Piece:
+        if self._is_shared and self._command.append and selection.index is None:
+            return await self._piece_of_shared_file(job, selection, cursor)
         first = max(cursor.task, selection.index or 0)
         last = MAX_NUMBER if selection.index is None else selection.index
         # Following stops at the first unfinished task, which may yet write more or run again.
@@ -128,6 +134,18 @@ class Log:
             return Piece(bytes(data), None, has_gap)
         return Piece(bytes(data), cursor if cursor.task == pending else Cursor(pending), has_gap)
 
+    async def _piece_of_shared_file(self, job: Job, selection: Selection, cursor: Cursor) -> Piece:
+        """The file is read once, and not for each task."""
+        goes_on = selection.follow and not job.finished
+        with closing(self._reader.attempts(job.id, 0, MAX_NUMBER)) as attempts:
+            attempt = next(attempts, None)
+        data = b""
+        if attempt:
+            part = Part(self._redirect(job, attempt, selection.node or 0))
+            data = (await self._read(attempt, part, cursor.offset, PIECE_BYTES)).data
+        goes_on = goes_on or len(data) == PIECE_BYTES
+        return Piece(data, Cursor(offset=cursor.offset + len(data)) if goes_on else None, False)
+
     async def skip(self, job: Job, selection: Selection, cursor: Cursor) -> Cursor:
         """Move a reader of one task to within `tail` bytes of the end of what it is reading."""
         index, rank = selection.index, selection.node or cursor.rank
@@ -147,6 +165,8 @@ class Log:
 
     async def check(self, job: Job, selection: Selection) -> None:
         if selection.node is not None and selection.node not in self._ranks:
+            if self._command.first_node_only:
+                raise NotFoundError(f"Job {job.id} runs its command on node 0 alone.")
             raise NotFoundError(
                 f"Job {job.id} has no node {selection.node}: its last is {self._ranks[-1]}."
             )
@@ -220,18 +240,21 @@ class Log:
         index, number = attempt.index, attempt.number
         if not self._redirected:
             return Part(os.fsencode(self._home.log(job.id, index, number, self._stream, rank)))
-        path = self._redirect(job, index, rank)
+        path = self._redirect(job, attempt, rank)
         if job.tasks.attempt(index) == 1:
             return Part(path)
         return await self._locate(path, number) or Part(path)
 
     async def _is_overwritten(self, job: Job, index: int, number: int) -> bool:
         """Whether a later attempt has run, and what was moved aside for it is gone."""
-        later = (
-            x.outcome for x in [*self._reader.attempts(job.id, index, index)] if x.number > number
-        )
+        attempts = [*self._reader.attempts(job.id, index, index)]
+        paths = {x.number: self._redirect(job, x, 0) for x in attempts}
+        path = paths.get(number)
+        later = (x.outcome for x in attempts if x.number > number and paths[x.number] == path)
         ran = any(x and (x.exit_code is not None or x.signal) for x in later)
-        return ran and await self._locate(self._redirect(job, index, 0), number) is None
+        if self._command.append or not (path and ran):
+            return False
+        return await self._locate(path, number) is None
 
     async def _locate(self, path: bytes, number: int) -> Part | None:
         with suppress(OSError):
@@ -239,9 +262,11 @@ class Log:
             return (await self._files.run_async(self._account, locate)).part
         return None
 
-    def _redirect(self, job: Job, index: int, rank: int) -> bytes:
-        (row,) = self._reader.rows(job.id, self._command, [index]) or [[]]
-        return self._expander.redirect(self._stream, index, row, rank) or b""
+    def _redirect(self, job: Job, attempt: Attempt, rank: int) -> bytes:
+        (row,) = self._reader.rows(job.id, self._command, [attempt.index]) or [[]]
+        workers = attempt.worker.split(",")
+        worker = workers[rank] if rank < len(workers) else ""
+        return self._expander.redirect(self._stream, attempt.index, row, worker, rank) or b""
 
 
 def _wanted(attempts: list[Attempt], selection: Selection, begun: int) -> list[Attempt]:

@@ -31,7 +31,12 @@ class Collision(NamedTuple):
 def collisions(command: Command, indexes: Indexes, rows: Sequence[Row]) -> Iterator[Collision]:
     """One for each path that several tasks write. A folder that ends in `/` is for sharing."""
     expander = Expander(command)
-    written = [(f"--{stream}", template) for stream, template in expander.redirects.items()]
+    written = []
+    for stream, name in () if command.append else expander.redirects.items():
+        if isinstance(name, Template):
+            written.append((f"--{stream}", name))
+        elif len(indexes) > 1 and name.text != NOWHERE and not expander.redirect_varies(stream):
+            yield Collision(f"--{stream}", name.text, indexes[0], indexes[1])
     written += [("--output", template) for template in expander.output_templates]
     written = [(option, x) for option, x in written if _may_collide(x, has_rows=bool(rows))]
     writers: dict[bytes, int] = {}

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import signal
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -13,7 +14,7 @@ from headway.core.events import Rebook
 from headway.core.reasons.refusals import NoSuchBooking
 from headway.model import limits
 from headway.model.bookings import BookingSpec, Extra
-from headway.model.commands import BASH, Command, Definition, Expander
+from headway.model.commands import BASH, Command, Definition, Expander, interpreter_of
 from headway.model.errors import BadInputError
 from headway.model.files import OWN_PREFIX, Input, inside
 from headway.model.indexes import Indexes
@@ -35,7 +36,7 @@ from headway.model.names import (
 )
 from headway.model.requests import BookingRequest, Rebooking, Submission, Text, to_bytes
 from headway.model.resources import Needs, Shape, gpu_needs
-from headway.model.templates import Template, fold
+from headway.model.templates import fold
 from headway.model.times import in_range
 from headway.model.units import format_size, plural
 from headway.model.users import Allowance, Caller
@@ -68,7 +69,7 @@ def parse_submission(
         command = replace(command, numbered_indexes=array)
     check_placeholders(command)
     for stream, template in Expander(command.numbered(0)).redirects.items():
-        _check_redirect(stream, template)
+        _check_redirect(stream, template.text)
     _check_terms(submission)
     words = [readable(word) for word in command.argv]
     summary = " ".join(words) if command.shell else shlex.join(words)
@@ -204,10 +205,10 @@ def _annotations(annotations: dict[str, str]) -> dict[str, str]:
     return annotations
 
 
-def _check_redirect(stream: Stream, template: Template) -> None:
-    if re.match(_OWN_STREAMS, os.path.normpath(template.text)):
+def _check_redirect(stream: Stream, path: bytes) -> None:
+    if re.match(_OWN_STREAMS, os.path.normpath(path)):
         raise BadInputError(
-            f"--{stream} {readable(template.text)} would be the worker's, and not yours. "
+            f"--{stream} {readable(path)} would be the worker's, and not yours. "
             "Leave it out, or, to merge the streams, use --shell and 2>&1."
         )
 
@@ -228,6 +229,9 @@ def _check_terms(terms: Submission) -> None:
     for option in ("--deadline", "--preempt never"):
         if given.get(option) and terms.time is None:
             raise BadInputError(f"{option} needs --time, to know how much room to keep.")
+    if terms.warning and terms.warning.signal in (signal.SIGKILL, signal.SIGSTOP):
+        name = signal.Signals(terms.warning.signal).name
+        raise BadInputError(f"{name} is no warning, since no program can catch it. Give another.")
     if terms.deadline and terms.not_before and terms.deadline <= terms.not_before:
         raise BadInputError("--deadline must be later than --not-before.")
 
@@ -333,10 +337,15 @@ def _command(submission: Submission) -> Command:
         api_access=submission.api_access,
     )
     _check_files(command, submission.sandbox)
+    _check_script(command)
     if not readable(command.argv[0]).strip():
         raise BadInputError("The command is empty.")
     if command.scripts and not (command.shell and command.columns):
         raise BadInputError("`scripts` needs `shell`, and rows.")
+    if command.columns and not command.placeholders:
+        raise BadInputError(
+            "Without placeholders, the tasks could not use their rows. Give an array."
+        )
     if b"" in (command.stdout, command.stderr):
         raise BadInputError("--stdout and --stderr need the name of a file.")
     if not os.path.isabs(command.cwd):
@@ -348,6 +357,26 @@ def _command(submission: Submission) -> Command:
             f"{format_size(limits.MAX_COMMAND_BYTES)}. Pass the data in a file."
         )
     return command
+
+
+def _check_script(command: Command) -> None:
+    for what, code, limit in (
+        ("script", command.script or b"", limits.MAX_SCRIPT_BYTES),
+        ("prologue", command.prologue, limits.MAX_PROLOGUE_BYTES),
+    ):
+        if len(code) > limit:
+            raise BadInputError(
+                f"The {what} takes {format_size(len(code))}, and the limit is "
+                f"{format_size(limit)}. Put its data in a file."
+            )
+    if command.script is None:
+        return
+    if command.shell:
+        raise BadInputError("`script` and `shell` contradict each other. Give one of them.")
+    if not (interpreter := interpreter_of(command.script)):
+        raise BadInputError("The script has no interpreter. Begin it with a line like #!/bin/bash.")
+    if interpreter[-1].endswith(b"\r"):
+        raise BadInputError("The script's #! line ends in CR LF. Convert it with dos2unix.")
 
 
 def _rooted(path: bytes) -> Input:

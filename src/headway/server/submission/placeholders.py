@@ -19,6 +19,8 @@ _COLUMNS_LISTED = 30
 
 def check_placeholders(command: Command) -> None:
     paths = [*command.file_options()]
+    if not command.placeholders:  # The streams' files are patterns, which have their own check.
+        paths = [(option, path) for option, path in paths if option in ("--input", "--output")]
     for option, path in paths:
         _check_for_slurm(option, path, command.literal)
         for name in re.findall(_LIKE_JOB, path) if command.columns is None else ():
@@ -28,7 +30,8 @@ def check_placeholders(command: Command) -> None:
         return
     known = placeholder_names(command.columns)
     literal = {fold(word) for word in command.literal}
-    for text in (*command.argv, *(command.env[name] for name in command.env_stated)):
+    texts = (*command.argv, *(command.env[name] for name in command.env_stated))
+    for text in texts if command.placeholders else ():
         _check_known(text, command.columns, {*known, *literal})
     for _, path in paths:
         _check_known(path, command.columns, {*known, *literal, JOB})

@@ -6,6 +6,8 @@ job_threads     the threads in which that happens, since a user's mount may hang
 local_disks     when no thread is needed
 launch          one attempt's arguments, folder and output streams
 environment     its environment variables
+rendezvous      those by which its nodes find each other
+scripts         the copy of its stored script, and its prologue
 spawning        the call that starts it
 streams         pipes and terminals that lead to a caller
 checkpointing   asking it to checkpoint, and judging whether it has

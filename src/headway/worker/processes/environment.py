@@ -1,6 +1,7 @@
 """The environment of an attempt: its submitter's, with Headway's additions and corrections."""
 
 import os
+import sys
 
 from headway.model.commands import Command
 from headway.model.environment import part_limits, thread_limits, visible_devices, with_defaults
@@ -41,6 +42,8 @@ def of_job(command: Command, terms: Terms, profile: Profile) -> dict[bytes, byte
         env.pop(name, None)
     env = with_defaults(env, defaults | profile.lent)
     env |= {"HEADWAY_WORKER": profile.name, "HEADWAY_CPUS": str(terms.needs.cpus)}
+    if command.prologue or command.api_access:
+        env["HEADWAY_PYTHON"] = sys.executable
     roots = {root_variable(name): os.fsencode(path) for name, path in profile.roots.items()}
     return {os.fsencode(name): os.fsencode(value) for name, value in env.items()} | roots
 
@@ -60,6 +63,8 @@ def of_attempt(spawn: Spawn, command: Command, profile: Profile, mark: str) -> d
     if spawn.terms.nodes or command.nodes_stated:
         env[b"HEADWAY_NODE_RANK"] = b"%d" % spawn.terms.rank
         env[b"HEADWAY_NODES"] = ",".join(spawn.terms.nodes or [profile.name]).encode()
+    if command.numbered_indexes:
+        env[b"HEADWAY_TASK_NUMBER"] = b"%d" % command.number_of(index)
     if folder := checkpoint_folder(spawn):
         env[CHECKPOINT_VARIABLE] = folder
     env.update(spawn.workspace.env)

@@ -1,6 +1,7 @@
 """Starting one attempt's process: its arguments, its environment and where its output goes."""
 
 import errno
+import fcntl
 import os
 import time
 from contextlib import suppress
@@ -9,11 +10,14 @@ from typing import NamedTuple
 from headway.files import redirects
 from headway.model.commands import BASH, NOWHERE, Expander
 from headway.model.jobs import Stream
+from headway.model.messages import Terms
 from headway.model.templates import Row
 from headway.worker.config import WorkerConfig
 from headway.worker.output.capture import Capture
 from headway.worker.output.logs import Logs
-from headway.worker.processes import environment, local_disks
+from headway.worker.ports import Ports
+from headway.worker.processes import environment, local_disks, scripts
+from headway.worker.processes.rendezvous import LOOPBACK, Rendezvous
 from headway.worker.processes.spawning import Spawner, find_shell
 from headway.worker.processes.streams import Streams
 from headway.worker.state.events import LogSpec, Spawn
@@ -21,6 +25,7 @@ from headway.worker.state.events import LogSpec, Spawn
 REUSE_SECONDS = 1.0
 
 _STREAMS = tuple(Stream)
+_HOLDER = [b"/bin/sh", b"-c", b"read -r line", b"headway-holder"]
 
 
 class LaunchError(Exception):
@@ -46,6 +51,8 @@ class Launch:
         self.console: Streams | None = None
         self.setting: Setting | None = None
         self.pid: int | None = None
+        self.script: bytes | None = None
+        """The path of its copy of the job's script, which the event loop must remove."""
         self.problem: str | None = None
         """Why it did not start, as a sentence for its user."""
         self.is_awaited = False
@@ -57,7 +64,9 @@ class Launch:
 class Launcher:
     """Starts a burst of one job's attempts, and does once what they have in common."""
 
-    def __init__(self, launch: Launch, config: WorkerConfig, mark: str, logs: Logs) -> None:
+    def __init__(
+        self, launch: Launch, config: WorkerConfig, mark: str, logs: Logs, ports: Ports
+    ) -> None:
         first = launch.spawn
         assert first.grant.command is not None
         self.command = command = first.grant.command
@@ -69,6 +78,8 @@ class Launcher:
         """Set if starting its tasks touches only local disks. The second start finds that out."""
         self._mark = mark
         self._logs = logs
+        self._ports = ports
+        self._config = config
         self._profile = config.profile
         self._archive = redirects.archive_name(config.cluster, first.key.job)
         self._expander = Expander(command)
@@ -95,7 +106,7 @@ class Launcher:
     def _is_local(self, spawn: Spawn, executable: bytes) -> bool:
         """Only a job whose tasks all have one program and folder, and no other file, can be."""
         command = self.command
-        has_files = command.stdout or command.stderr or spawn.terms.checkpoints
+        has_files = command.stdout or command.stderr or command.script or spawn.terms.checkpoints
         varies = spawn.terms.staged or self._expander.program_varies
         return not (has_files or varies) and local_disks.starts_locally(command.cwd, executable)
 
@@ -115,12 +126,21 @@ class Launcher:
         variables = self._expander.variables(index, row)
         env = self._common_env | variables
         env.update(environment.of_attempt(spawn, self.command, self._profile, self._mark))
+        if self.command.nodes_stated and not self.command.first_node_only:
+            env = self._with_rendezvous(env, spawn.terms)
         resumes = self._prepare_checkpoint(spawn)
         opened: list[int] = []
         try:
             if spawn.workspace.cwd or b"PATH" in variables:
                 cwd = spawn.workspace.cwd or cwd
                 spawner = Spawner(cwd, self.command.umask, env.get(b"PATH"))
+            launch.setting = Setting(env, cwd, self.command.umask)
+            if is_holder(spawn):
+                return _start_holder(spawner, env)
+            if self.command.script:
+                argv = self._script_line(launch, self.command.script, argv[1:])
+            if self.command.prologue:
+                argv = [*scripts.prologue_line(self.command.prologue, env), *argv]
             executable = self._local_executable
             if executable is None or spawner is not self._spawner:
                 executable = spawner.look_up(argv[0])
@@ -133,7 +153,6 @@ class Launcher:
             stdout, stderr = self._outputs(spawn, row, resumes, launch.captures, opened)
             if launch.is_abandoned:
                 return None
-            launch.setting = Setting(env, cwd, self.command.umask)
             return spawner.spawn(argv, executable, env, (stdin, stdout, stderr))
         except OSError as error:
             raise LaunchError(self._explain(error, argv[0], cwd, spawn.terms.sandbox)) from None
@@ -141,6 +160,25 @@ class Launcher:
             for file in opened:
                 with suppress(OSError):  # The process may have started, and must not be lost.
                     os.close(file)
+
+    def _with_rendezvous(self, env: dict[bytes, bytes], terms: Terms) -> dict[bytes, bytes]:
+        if terms.nodes:
+            rendezvous = Rendezvous(terms.addresses, terms.main_port, terms.rank)
+        else:
+            rendezvous = Rendezvous((LOOPBACK,), self._ports.find_free(), rank=0)
+        if not rendezvous.port:
+            return env
+        text = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
+        text = rendezvous.added_to(text, self.command)
+        return {os.fsencode(name): os.fsencode(value) for name, value in text.items()}
+
+    def _script_line(self, launch: Launch, script: bytes, arguments: list[bytes]) -> list[bytes]:
+        files = scripts.ScriptFiles(self._config, self._mark)
+        try:
+            launch.script = files.write(script)
+        except OSError as error:
+            raise self._cannot("copy its script to", files.parent, error) from None
+        return scripts.command_line(script, launch.script, arguments)
 
     def _outputs(
         self,
@@ -157,20 +195,19 @@ class Launcher:
         """
         key = spawn.key
         terms = spawn.terms
+        appends = resumes if self.command.append is None else self.command.append
         outputs = []
         shipped: dict[bytes, int] = {}
         for stream in _STREAMS:
-            path = self._expander.redirect(stream, key.task, row, terms.rank)
+            path = self._expander.redirect(stream, key.task, row, self._profile.name, terms.rank)
             if path and self._can_open_here(path, has_own_cwd=bool(spawn.workspace.cwd)):
-                file = self._open(
-                    path, redirects.RedirectSpec(self._archive, key.attempt, appends=resumes)
-                )
+                file = self._open(path, redirects.RedirectSpec(self._archive, key.attempt, appends))
                 opened.append(file)
                 outputs.append(next(each for each in opened if os.path.sameopenfile(each, file)))
             elif path and os.path.normpath(path) in shipped:
                 outputs.append(shipped[os.path.normpath(path)])
             else:
-                spec = LogSpec(key, terms.rank, stream, redirected=bool(path), appends=resumes)
+                spec = LogSpec(key, terms.rank, stream, redirected=bool(path), appends=appends)
                 log = self._logs.open(spec, self.command)
                 capture = Capture(log, may_inline=not (path or terms.nodes))
                 captures[stream] = capture
@@ -208,9 +245,14 @@ class Launcher:
         if path != NOWHERE:
             os.stat(self.command.cwd)  # A missing working folder must not be made on the way.
         try:
-            return redirects.open_for(path, self.command.umask, spec)
+            if self.command.append:
+                return redirects.open_to_append(path, self.command.umask, spec)
+            file = redirects.open_for(path, self.command.umask, spec)
         except OSError as error:
             raise self._cannot("write", path, error) from None
+        if self.command.append is False:  # What its steps add to the file must not be overwritten.
+            fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
+        return file
 
     def _cannot(self, verb: str, path: bytes, error: OSError) -> LaunchError:
         return LaunchError(
@@ -238,6 +280,23 @@ class Launcher:
         elif error.errno == errno.EACCES and here:
             remedy = " Make it executable with chmod +x."
         return f"Cannot run {_quote(program)} on {worker}: {error.strerror}.{remedy}"
+
+
+def is_holder(spawn: Spawn) -> bool:
+    """Whether an attempt only holds this node for steps, while its command runs on the first."""
+    command = spawn.grant.command
+    return bool(spawn.terms.rank and command and command.first_node_only)
+
+
+def _start_holder(spawner: Spawner, env: dict[bytes, bytes]) -> int:
+    """A holder waits for ever, to read from a pipe that only it could write to."""
+    read_end, write_end = os.pipe()
+    try:
+        executable = spawner.look_up(_HOLDER[0])
+        return spawner.spawn(_HOLDER, executable, env, (read_end, write_end, write_end))
+    finally:
+        os.close(read_end)
+        os.close(write_end)
 
 
 def _quote(path: bytes) -> str:

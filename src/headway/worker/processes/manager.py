@@ -14,12 +14,13 @@ import signal
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from math import inf
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from headway.model.jobs import Failure, Outcome, Stream
+from headway.model.jobs import Failure, Outcome, Recipient, Stream
 from headway.model.measurements import Measurements, sum_if_known
 from headway.model.messages import AttemptKey
 from headway.worker.config import WorkerConfig
@@ -28,11 +29,11 @@ from headway.worker.failures import log_internal_error
 from headway.worker.output.capture import Capture
 from headway.worker.output.logs import Logs
 from headway.worker.output.pipes import Pipes
-from headway.worker.processes import background, checkpointing, cpu, gpu_use, memory, trees
+from headway.worker.processes import background, checkpointing, cpu, gpu_use, memory, scripts, trees
 from headway.worker.processes.background import BackgroundWork
 from headway.worker.processes.environment import checkpoint_folder
 from headway.worker.processes.job_threads import JobThreads
-from headway.worker.processes.launch import Launch, Setting
+from headway.worker.processes.launch import Launch, Setting, is_holder
 from headway.worker.processes.meter import Meter
 from headway.worker.processes.starter import Starter
 from headway.worker.state.events import (
@@ -42,6 +43,7 @@ from headway.worker.state.events import (
     GpuMemoryMeasured,
     Lingering,
     Measured,
+    SendSignal,
     SignalKind,
     Spawn,
     Spawned,
@@ -88,8 +90,9 @@ class _Attempt:
         self.key = spawn.key
         self.started = started
         self.checkpoint_folder = checkpoint_folder(spawn)
+        self.ends_leftovers = bool(spawn.grant.command and spawn.grant.command.end_leftovers)
         self.launch = Launch(spawn)
-        self.early_signals: list[SignalKind] = []
+        self.early_signals: list[SignalKind | SendSignal] = []
         """What it was sent while it was being started."""
         self.await_at = time.monotonic() + AWAIT_LAUNCH_SECONDS
         self.give_up_at = inf
@@ -200,6 +203,7 @@ class ProcessManager:
         if launch.is_abandoned or launch.pid is None:
             for capture in launch.captures.values():
                 capture.close()
+            self._remove_script(launch)
         if launch.is_abandoned:
             if launch.pid and self._take_early_exit(launch) is None:
                 trees.send_signal(
@@ -223,9 +227,17 @@ class ProcessManager:
             attempt.code = os.waitstatus_to_exitcode(exit.status)
             attempt.meter.add_reaped(exit.cpu_seconds)
             self._adopt_orphans()
-        for kind in attempt.early_signals:
-            self.signal(attempt.key, kind)
+        for early in attempt.early_signals:
+            if isinstance(early, SendSignal):
+                self.send_signal(early)
+            else:
+                self.signal(attempt.key, early)
         return [] if exit is None else self._on_root_exited(attempt)
+
+    def _remove_script(self, launch: Launch) -> None:
+        if launch.script:
+            with suppress(RuntimeError):  # With no thread for it, it goes when the deputy does.
+                self._threads.submit(launch.spawn.key.job, partial(scripts.remove, launch.script))
 
     def _take_early_exit(self, launch: Launch) -> _Exit | None:
         """That of a command that was reaped before its start was known."""
@@ -295,6 +307,30 @@ class ProcessManager:
             self._adopt_orphans()
             roots = [root for root in attempt.roots if os.getsid(root) == pid]
             trees.send_signal(trees.with_descendants(roots, trees.child_lister()), signal.SIGKILL)
+
+    def send_signal(self, order: SendSignal) -> None:
+        """Pass on a signal of the user's choice. It means nothing to the manager."""
+        if (attempt := self._attempts.get(order.key)) is None:
+            return
+        if order.key in self._launching:
+            attempt.early_signals.append(order)
+            return
+        self._adopt_orphans()
+        try:
+            trees.send_signal(self._recipients(attempt, order.to), order.number)
+        except Exception as error:
+            self._fail(attempt, "signal", error)
+
+    def _recipients(self, attempt: _Attempt, to: Recipient) -> list[int]:
+        """A holder stands for no command, so only its steps are ever signalled."""
+        has_command = not is_holder(attempt.launch.spawn)
+        if to is Recipient.COMMAND:
+            return [attempt.pid] if has_command and attempt.code is None else []
+        if to is Recipient.ALL:
+            tree = self._tree(attempt, trees.child_lister())
+            return [pid for pid in tree if has_command or pid != attempt.pid]
+        roots = [pid for pid in attempt.roots if os.getsid(pid) in attempt.step_pids]
+        return trees.with_descendants(roots, trees.child_lister())
 
     def _signal(self, attempt: _Attempt, kind: SignalKind) -> None:
         attempt.paused = kind is SignalKind.STOP
@@ -455,7 +491,7 @@ class ProcessManager:
         if attempt.checkpoint:
             if not attempt.checkpoint.is_done(attempt.roots):
                 return []
-        elif attempt.code == 0:
+        elif attempt.code == 0 and not attempt.ends_leftovers:
             is_first_check = attempt.background is None
             if attempt.background is None:
                 attempt.background = BackgroundWork(attempt.pid, background.RECENT_SECONDS)
@@ -520,6 +556,7 @@ class ProcessManager:
 
     def _close(self, attempt: _Attempt) -> Outcome:
         del self._attempts[attempt.key]
+        self._remove_script(attempt.launch)
         try:
             self.observer.on_exited(attempt.key)
             self._pipes.finish(attempt.key, attempt.captures.values())

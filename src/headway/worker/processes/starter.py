@@ -13,6 +13,7 @@ from headway.worker.config import WorkerConfig
 from headway.worker.failures import log_internal_error
 from headway.worker.output.logs import Logs
 from headway.worker.polling.mailbox import Mailbox
+from headway.worker.ports import Ports
 from headway.worker.processes.job_threads import JobThreads
 from headway.worker.processes.launch import Launch, Launcher, LaunchError
 from headway.worker.processes.local_disks import MountChanges
@@ -39,6 +40,7 @@ class Starter:
         self._logs = logs
         self._threads = threads
         self._stdin = os.open(os.devnull, os.O_RDONLY)
+        self._ports = Ports()
         self._launchers: dict[int, Launcher] = {}
         self._mount_changes = MountChanges()
 
@@ -86,6 +88,6 @@ class Starter:
         if launcher is None or not launcher.can_launch(launch):
             if len(self._launchers) >= _LAUNCHERS_KEPT:
                 self._launchers.clear()
-            launcher = Launcher(launch, self._config, self._mark, self._logs)
+            launcher = Launcher(launch, self._config, self._mark, self._logs, self._ports)
             self._launchers[spawn.key.job] = launcher
         return launcher

@@ -28,11 +28,12 @@ class StagedAttempt:
     Its key can come again after it has been given back, so it also has a `number`, which cannot.
     """
 
-    def __init__(self, number: int, stage: Stage) -> None:
+    def __init__(self, number: int, stage: Stage, worker: str) -> None:
         grant = stage.grant
         assert grant.command is not None
         self.number = number
         self._stage = stage
+        self._worker = worker
         self.key = stage.key
         self.terms = grant.terms
         self.command: Command = grant.command
@@ -87,7 +88,9 @@ class StagedAttempt:
     def logs(self) -> list[bytes]:
         """The `--stdout` and `--stderr` files, relative to the job's folder."""
         expander = Expander(self.command)
-        paths = (expander.redirect(stream, self.key.task, self.row) for stream in Stream)
+        paths = (
+            expander.redirect(stream, self.key.task, self.row, self._worker) for stream in Stream
+        )
         return [os.path.relpath(path, self.command.cwd) for path in paths if path]
 
     @property

@@ -100,7 +100,8 @@ class Stager:
                 )
 
     def _add(self, stage: Stage) -> StagedAttempt:
-        attempt = self._attempts[stage.key] = StagedAttempt(next(self._numbers), stage)
+        attempt = StagedAttempt(next(self._numbers), stage, self._profile.name)
+        self._attempts[stage.key] = attempt
         return attempt
 
     def handle(self, action: StagingAction) -> None:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from headway.model import messages
 from headway.model.files import OutputStamps
-from headway.model.jobs import Outcome, Stream
+from headway.model.jobs import Outcome, Recipient, Stream
 from headway.model.messages import (
     AttemptKey,
     Grant,
@@ -216,6 +216,14 @@ class Signal(Struct, frozen=True):
     kind: SignalKind
 
 
+class SendSignal(Struct, frozen=True):
+    """Send a signal that the user has chosen to some of an attempt's processes."""
+
+    key: AttemptKey
+    number: int
+    to: Recipient
+
+
 StagingRequest = NeedsStaging | Collect | Abandon
 ForWorker = StagingRequest | LeaseReport | Leaving
-Action = Spawn | Signal | ForWorker
+Action = Spawn | Signal | SendSignal | ForWorker

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from headway.model import patience
+from headway.model.commands import Command
 from headway.model.files import OutputStamps
 from headway.model.jobs import Failure, Outcome
 from headway.model.messages import AttemptId, AttemptKey, Grant, Started, Terms
@@ -21,6 +22,9 @@ STAGING_SLACK_SECONDS = 1.0
 
 BACKGROUND_SECONDS = 600.0
 """Without `--time`, work that a command has left in the background is waited for this long."""
+
+LATEST_EARLY_WARNING_SECONDS = 30.0
+"""A warning that is due before its task has started comes after half its time, or this long."""
 
 VACATE_SECONDS = 0.1
 """If collecting an attempt's files takes longer, the server is told that its resources are free."""
@@ -74,7 +78,7 @@ class HeldLease:
         """`skew` is what turns a time of the server's into one of the worker's, when added."""
         self.terms = terms
         self.start_by = now + terms.start_within
-        if terms.staged:
+        if terms.staged or terms.gated or terms.main_port:
             self.start_by += STAGING_SLACK_SECONDS
         self.pause_at = terms.pause_at + skew
         self.evict_by = terms.evict_by + skew
@@ -108,7 +112,12 @@ class Run:
     """An attempt from its start until the last of its processes has exited."""
 
     def __init__(
-        self, key: AttemptKey, lease: HeldLease, gpus: tuple[str, ...], now: float
+        self,
+        key: AttemptKey,
+        lease: HeldLease,
+        gpus: tuple[str, ...],
+        now: float,
+        command: Command | None,
     ) -> None:
         self.key = key
         self.lease = lease
@@ -129,6 +138,10 @@ class Run:
         self.kill_at = inf
         self.killed = False
         self.checkpointing = False
+        self.ends_leftovers = bool(command and command.end_leftovers)
+        self.warning = command.warning if command else None
+        self.warned_after = -inf
+        """For how long it had run when it was last warned of its time limit."""
         self.exited_after: float | None = None
         """For how long the command ran, if it has exited and left work in the background."""
         self.staged = False
@@ -165,12 +178,33 @@ class Run:
         return self.origin + limit
 
     @property
+    def warn_at(self) -> float:
+        """When it is to be warned of its time limit. A limit that is raised is warned of again."""
+        if self.warning is None or self.paused_at is not None or self.end_reason:
+            return inf
+        after = self.warn_after
+        return self.origin + after if after > self.warned_after else inf
+
+    @property
+    def warn_after(self) -> float:
+        """For how long it is to have run by then."""
+        limit = self.lease.terms.time
+        if self.warning is None or limit is None:
+            return inf
+        if limit > self.warning.seconds:
+            return limit - self.warning.seconds
+        # At its very start, it would have no handler yet, and no steps.
+        return min(limit / 2, LATEST_EARLY_WARNING_SECONDS)
+
+    @property
     def deadline(self) -> float:
         """When the attempt must next be paused or signalled."""
         lease = self.lease
         pause_at = inf if lease.reported_paused else lease.pause_at
         if not self.end_reason:
-            return min(self.time_limit_at, lease.notice_at, self.orphan_notice_at, pause_at)
+            return min(
+                self.time_limit_at, self.warn_at, lease.notice_at, self.orphan_notice_at, pause_at
+            )
         if self.killed:
             return pause_at
         return min(self.terminate_at, self.kill_at, self.orphan_kill_at, pause_at, lease.evict_by)

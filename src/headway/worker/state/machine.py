@@ -11,13 +11,14 @@ it has exited it holds nothing, but has not ended until its outputs have been *c
 `now` is the machine's steady clock, so a step of the system's clock ends nothing early.
 """
 
+import signal
 from collections.abc import Container, Iterable
 from itertools import islice
 from math import inf
 
 from msgspec.structs import replace
 
-from headway.model import patience
+from headway.model import messages, patience
 from headway.model.files import OutputStamps
 from headway.model.jobs import Outcome
 from headway.model.messages import (
@@ -34,7 +35,6 @@ from headway.model.messages import (
     Returned,
     Started,
     Steal,
-    Stop,
     Uploaded,
     Vacated,
 )
@@ -59,6 +59,7 @@ from headway.worker.state.events import (
     OrdersReceived,
     Orphaned,
     ReturnQueues,
+    SendSignal,
     Signal,
     SignalKind,
     Spawn,
@@ -79,6 +80,9 @@ from headway.worker.state.overdrafts import MAX_OVERDRAFT_GRACE_SECONDS, Overdra
 
 LINGER_SECONDS = 1.0
 """What a command leaves behind may take this long to finish, as `tee` does in `>(tee log)`."""
+
+BRIEF_LINGER_SECONDS = 0.1
+"""The same with `end_leftovers`. SIGKILL then follows SIGTERM after `LINGER_SECONDS` at most."""
 
 GROWTH_FACTOR = 1.25
 MIN_GROWTH_BYTES = 64 << 20
@@ -264,8 +268,18 @@ class LeaseMachine:
         elif isinstance(order, Steal):
             attempts = self._dequeue(self._leases.get(order.lease), set(order.attempts))
             self._actions.append(Returned(order.lease, attempts, steal=order.id))
-        elif isinstance(order, Stop) and (lease := self._leases.get(order.lease)):
-            self._on_stop(lease, set(order.attempts))
+        elif lease := self._leases.get(order.lease):
+            if isinstance(order, messages.Signal):
+                self._on_signal(lease, order)
+            else:
+                self._on_stop(lease, set(order.attempts))
+
+    def _on_signal(self, lease: HeldLease, order: messages.Signal) -> None:
+        for index, attempt in order.attempts:
+            run = lease.runs.get(AttemptKey(lease.terms.job, index, attempt))
+            # A paused task's CPUs may be another's by now.
+            if run and not (order.number == signal.SIGCONT and run.paused_at is not None):
+                self._actions.append(SendSignal(run.key, order.number, order.to))
 
     def _on_grant(self, grant: Grant, skew: float) -> None:
         terms = grant.terms
@@ -330,7 +344,9 @@ class LeaseMachine:
             if gpus is None or len(self._runs) >= self._max_runs:
                 break
             lease.queue.popleft()
-            run = self._runs[key] = lease.runs[key] = Run(key, lease, gpus, self._now)
+            run = self._runs[key] = lease.runs[key] = Run(
+                key, lease, gpus, self._now, grant.command
+            )
             if grant.terms.staged:
                 run.staged = True
                 run.stamps = workspace.stamps
@@ -465,6 +481,7 @@ class LeaseMachine:
                 self._limit_upload(upload)
         for run in lease.runs.values():
             if _id_of(run.key) in attempts:
+                self._cut_notice_short(run)
                 self._end(run, EndReason.INTERRUPTED, may_checkpoint=False)
 
     def _leave(self) -> None:
@@ -473,6 +490,8 @@ class LeaseMachine:
             self._actions.append(Leaving())
         self._return_queues()
         for run in self._runs.values():
+            if run.end_reason is EndReason.PREEMPTED:
+                self._cut_notice_short(run)
             self._end(run, EndReason.INTERRUPTED)
         for upload in self._uploads.values():
             self._limit_upload(upload)
@@ -546,6 +565,9 @@ class LeaseMachine:
                 self._end(run, EndReason.PREEMPTED)
             if now >= run.orphan_notice_at:
                 self._end(run, EndReason.INTERRUPTED)
+            if now >= run.warn_at:
+                run.warned_after = max(run.warn_after, run.run_time(now))
+                self._warn(run)
             if now >= min(lease.evict_by, run.kill_at, run.orphan_kill_at) and not run.killed:
                 self._kill(run)
             elif now >= run.terminate_at:
@@ -570,29 +592,53 @@ class LeaseMachine:
         """Ask an attempt to end.
 
         If it does not, it is killed after its grace time or, if preempted, when its lease ends.
+        One that will run again gets any warning that it has asked for first, and SIGTERM later.
         """
         if run.end_reason:
             return
         terms = run.lease.terms
         run.end_reason = reason
         run.checkpointing = may_checkpoint and terms.checkpoints
-        kind = SignalKind.CHECKPOINT if run.checkpointing else SignalKind.TERMINATE
-        self._actions.append(Signal(run.key, kind))
         if reason is not EndReason.PREEMPTED:
             run.kill_at = self._now + min(terms.grace, most_grace)
+        notice = min(run.kill_at, run.lease.evict_by, run.orphan_kill_at) - self._now
+        if run.checkpointing:
+            self._actions.append(Signal(run.key, SignalKind.CHECKPOINT))
+        elif run.warning and may_checkpoint and run.is_interrupted and notice > 0:
+            self._warn(run)
+            run.terminate_at = self._now + notice - min(terms.grace, notice / 2)
+        else:
+            self._actions.append(Signal(run.key, SignalKind.TERMINATE))
         self._wake_for([run])
+
+    def _warn(self, run: Run) -> None:
+        assert run.warning
+        self._actions.append(SendSignal(run.key, run.warning.signal, run.warning.to))
+        if run.paused_at is not None:
+            self._actions.append(Signal(run.key, SignalKind.CONTINUE))
+
+    def _cut_notice_short(self, run: Run) -> None:
+        """End an attempt that has only been warned so far, with no more than its grace time."""
+        if run.warning and run.is_interrupted and run.terminate_at < inf:
+            run.terminate_at = self._now
+            run.kill_at = min(run.kill_at, self._now + run.lease.terms.grace)
+            self._wake_for([run])
 
     def _end_leftovers_soon(self, run: Run) -> None:
         """Schedule SIGTERM for the processes that an attempt's command has left.
 
-        An attempt that is being ended has had SIGTERM already, unless it was asked to checkpoint.
+        An attempt that is being ended has had SIGTERM already, unless it was asked to checkpoint
+        or has only been warned.
         """
+        linger, grace = LINGER_SECONDS, run.lease.terms.grace
+        if run.ends_leftovers:
+            linger, grace = BRIEF_LINGER_SECONDS, min(grace, LINGER_SECONDS)
         if not run.end_reason:
             run.end_reason = EndReason.LEFTOVERS
-            run.kill_at = self._now + LINGER_SECONDS + run.lease.terms.grace
-        elif run.killed or not run.checkpointing:
+            run.kill_at = self._now + linger + grace
+        elif run.killed or not (run.checkpointing or run.terminate_at < inf):
             return
-        run.terminate_at = self._now + LINGER_SECONDS
+        run.terminate_at = min(run.terminate_at, self._now + linger)
         run.checkpointing = False
         self._wake_for([run])
 
