@@ -18,6 +18,7 @@ ROUTES = {
     "POST /jobs": (OPEN, SUBMISSION),
     "POST /dry-run": (OPEN, SUBMISSION),
     "GET /jobs": (OPEN, None),
+    "GET /queue": (OPEN, None),
     "GET /jobs/{job}": (OPEN, None),
     "GET /jobs/{job}/tasks": (OPEN, None),
     "GET /jobs/{job}/tasks/{index}": (OPEN, None),
@@ -40,6 +41,15 @@ ROUTES = {
     "POST /jobs/{job}/attachment": (OWNER, None),
     "DELETE /jobs/{job}/attachment": (OWNER, None),
     "PATCH /jobs/{job}": (OWNER, {"priority": 1}),
+    "POST /jobs/{job}/steps": (OWNER, {"key": "a" * 32, "argv": ["true"]}),
+    "GET /jobs/{job}/steps/{step}/output": (OWNER, None),
+    "POST /jobs/{job}/steps/{step}/input": (OWNER, {"offset": 0, "data": ""}),
+    "POST /jobs/{job}/steps/{step}/signal": (OWNER, {"number": 15, "serial": 1}),
+    "PUT /jobs/{job}/steps/{step}/terminal": (OWNER, {"rows": 24, "columns": 80}),
+    "POST /jobs/{job}/steps/{step}/keep-alive": (OWNER, None),
+    "DELETE /jobs/{job}/steps/{step}": (OWNER, None),
+    "POST /jobs/{job}/signal": (OWNER, None),
+    "POST /jobs/{job}/requeue": (OWNER, None),
     "POST /jobs/{job}/cancel": (OWNER, None),
     "POST /jobs/{job}/pause": (OWNER, None),
     "POST /jobs/{job}/resume": (OWNER, None),
@@ -80,6 +90,20 @@ ROUTES = {
 pytestmark = pytest.mark.xdist_group("users")
 
 
+def request(url, route, headers, body, job=1):
+    """Call a route of the table, and return the status and the body of its answer."""
+    method, path = route.split()
+    names = {"booking": "b1", "worker": "w", "user": "alice", "site": "s", "ticket": "t"}
+    path = path.format(job=job, index=1, pilot=1, step="1.1.key.deputy.gone", **names)
+    address = urlsplit(url)
+    connection = HTTPSConnection(address.hostname, address.port, context=trusting_anyone())
+    connection.request(
+        method, f"/api/v1{path}", None if body is None else json.dumps(body), headers
+    )
+    with connection.getresponse() as response:
+        return response.status, response.read()
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
@@ -95,20 +119,10 @@ def test_every_route_with_no_token_a_revoked_one_and_another_users(lab):
     watcher = lab.json("user", "add", "watcher", "--read-only")["token"]
     alice("submit", "--wait", "--shell", "echo pri''vate | tee /dev/stderr; exit 1", code=1)
     alice("book", "--from", "+1h", "--for", "1h")
-    url = urlsplit(lab.cluster["url"])
+    url = lab.cluster["url"]
 
     def call(route, token, body=None):
-        method, path = route.split()
-        path = path.format(
-            job=1, index=1, booking="b1", worker="w", user="alice", site="s", pilot=1, ticket="t"
-        )
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
-        connection = HTTPSConnection(url.hostname, url.port, context=trusting_anyone())
-        connection.request(
-            method, f"/api/v1{path}", None if body is None else json.dumps(body), headers
-        )
-        with connection.getresponse() as response:
-            return response.status, response.read()
+        return request(url, route, {"Authorization": f"Bearer {token}"} if token else {}, body)
 
     def state():
         return [lab.json(*x) for x in (("show", 1), ("show", "b1"), ("user", "list"))]
@@ -132,7 +146,8 @@ def test_every_route_with_no_token_a_revoked_one_and_another_users(lab):
     assert state() == before
     for route, (who, body) in ROUTES.items():
         if who == OWNER:
-            assert call(route, alice.token, body)[0] in (200, 400, api.RefusedError.status), route
+            expected = (404,) if "{step}" in route else (200, 400, api.RefusedError.status)
+            assert call(route, alice.token, body)[0] in expected, route
 
 
 def test_a_users_task_runs_under_the_servers_account_only_while_the_administrator_says_so(site):

@@ -21,7 +21,7 @@ class Attachment:
         self._transport = transport
         self._job = job
         self._path = f"/jobs/{job}/attachment"
-        self._starts_no_server = Transport(transport.home, autostart=False, login=transport.login)
+        self._starts_no_server = transport.impatient()
         self._is_over = threading.Event()
         self._has_connected = False
         self.met_gap = threading.Event()
@@ -37,9 +37,8 @@ class Attachment:
     def __exit__(self, *_: object) -> None:
         self._is_over.set()
         if self._has_connected:
-            transport = self._transport
-            with suppress(HeadwayError):  # A new transport does not wait for a server to return.
-                Transport(transport.home, False, transport.login).exchange("DELETE", self._path)
+            with suppress(HeadwayError):
+                self._transport.impatient().exchange("DELETE", self._path)
 
     def follow(self, stream: Stream) -> Iterator[bytes]:
         """All of a stream, as it is written. Tasks wait whenever they are far ahead."""

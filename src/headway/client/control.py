@@ -7,8 +7,10 @@ from contextlib import suppress
 from msgspec import Struct
 
 from headway.client import remote
+from headway.client.in_task import TaskAccess
 from headway.client.launcher import ensure_server, server_command
 from headway.client.transport import Transport, warn
+from headway.model.access import JOB_TOKEN
 from headway.model.errors import NotFoundError, RefusedError, UnavailableError
 from headway.model.home import Home, is_locked
 from headway.model.options import ServerOptions
@@ -96,6 +98,10 @@ def stop(home: Home, force: bool) -> ServerInfo | None:
 
 def _local(home: Home) -> Transport:
     """A transport to this machine's server. It is refused while the user is logged in elsewhere."""
+    if TaskAccess.find(home):
+        raise RefusedError(
+            f"In this task, your commands go to the server that runs it. Unset {JOB_TOKEN} first."
+        )
     if (transport := Transport(home)).login:
         raise RefusedError(
             f"Your commands go to {transport.login.url}, and would not reach a server here. "

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 
+from headway.model.access import TASK_ACCESS_VARIABLES
 from headway.model.environment import describes_here, without_defaults
 from headway.model.requests import Text, to_text
 
@@ -19,7 +20,11 @@ def inherited(clean: bool, stated: Mapping[str, str]) -> dict[str, Text]:
         return name.isprintable() and not describes_here(name)
 
     own = {name: value for name, value in without_defaults(os.environ).items() if is_kept(name)}
-    return {name: to_text(os.fsencode(value)) for name, value in {**own, **stated}.items() if name}
+    return {
+        name: to_text(os.fsencode(value))
+        for name, value in {**own, **stated}.items()
+        if name and name not in TASK_ACCESS_VARIABLES
+    }
 
 
 def working_folder() -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from headway.model.access import TASK_ACCESS_VARIABLES
 from headway.model.errors import ERRORS_BY_KIND, UnavailableError
 from headway.model.home import READY, Home, holding_lock, is_locked
 from headway.model.options import ServerOptions
@@ -16,7 +17,7 @@ from headway.model.views import Problem
 _START_TIMEOUT_SECONDS = 60.0
 _POLL_SECONDS = 0.05
 # A server that a task starts is not to be taken for a part of that task.
-_NOT_FOR_A_SERVER = ("HEADWAY_MARK", "HEADWAY_TOKEN")
+_NOT_FOR_A_SERVER = ("HEADWAY_MARK", "HEADWAY_TOKEN", *TASK_ACCESS_VARIABLES)
 
 
 def server_command(home: Home, mode: str, options: ServerOptions | None) -> list[str]:

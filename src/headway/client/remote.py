@@ -53,7 +53,7 @@ def connect(login: Login) -> "ssl.SSLSocket":
     import ssl
 
     address = _address(login.url)
-    pin = pin_of(login.token)
+    pin = login.pin
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE

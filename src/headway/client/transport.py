@@ -1,7 +1,7 @@
 """HTTP to the server: over its Unix socket, or over TLS from another machine.
 
 A server on this machine that is missing, or dies in mid-call, is started. One elsewhere is waited
-for, if it has answered before.
+for, if it has answered before, or if it runs the task that calls.
 """
 
 import os
@@ -10,6 +10,7 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import TypeVar
 from urllib.parse import quote, urlencode
@@ -17,7 +18,8 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from headway.client import remote
-from headway.model.access import Login
+from headway.client.in_task import TaskAccess
+from headway.model.access import JOB_TOKEN_HEADER, Login
 from headway.model.errors import (
     ERRORS_BY_KIND,
     BadInputError,
@@ -46,9 +48,31 @@ class Transport:
 
     def __init__(self, home: Home, autostart: bool = True, login: Login | None = None) -> None:
         self.home = home
-        self.login = login or remote.configured_login(home, use_environment=not home.stated)
+        self.login = login
+        self._task = None if login else TaskAccess.find(home)
+        if self._task and (server_home := self._task.local_home()):
+            self.home = server_home
+        elif self._task:
+            self.login = self._task.login()
+        elif not login:
+            self.login = remote.configured_login(home, use_environment=not home.stated)
         self._autostart = autostart
         self._has_answered = False
+
+    def impatient(self) -> "Transport":
+        """A transport to the same server that does not start it, nor wait for its first answer."""
+        other = copy(self)
+        other._autostart = other._has_answered = False
+        return other
+
+    def headers(self) -> dict[str, str]:
+        """The headers that say who calls."""
+        if self._task:
+            headers, token = {JOB_TOKEN_HEADER: self._task.token}, self._task.own_token()
+        else:
+            headers = {}
+            token = self.login.token if self.login else remote.local_token(self.home) or ""
+        return headers | {"Authorization": f"Bearer {token}"} if token else headers
 
     def call(
         self, method: str, path: str, answer: type[T], body: object = None, **query: object
@@ -96,9 +120,12 @@ class Transport:
             except (OSError, HTTPException) as error:
                 if self.login:
                     give_up_at = give_up_at or time.monotonic() + RESTART_SECONDS
-                    if not self._has_answered or time.monotonic() > give_up_at:
+                    is_expected = self._has_answered or (self._task and self._autostart)
+                    if not is_expected or time.monotonic() > give_up_at:
                         raise self._unreachable(self.login, error) from None
                     time.sleep(RETRY_SECONDS)
+                    if self._task and self._task.url:
+                        self.login = self._task.login()
                 elif isinstance(error, TimeoutError):
                     raise self._broken(f"has not answered in {ANSWER_SECONDS:.0f}s") from None
                 elif (starts := starts + 1) == MAX_TRIES:
@@ -114,7 +141,7 @@ class Transport:
     def _unreachable(self, login: Login, error: Exception) -> UnavailableError:
         cause = getattr(error, "strerror", None) or str(error) or "no answer"
         remedy = "Check that it runs there, with its cluster."
-        if os.path.exists(self.home.login):
+        if os.path.exists(self.home.login) and not self._task:
             remedy += " To stop using it: `headway logout`."
         return UnavailableError(f"Cannot reach the server at {login.url}: {cause}. {remedy}")
 
@@ -134,10 +161,7 @@ class Transport:
         self, method: str, target: str, payload: bytes | None
     ) -> tuple[HTTPResponse, bytes]:
         connection = HTTPConnection("headway")
-        headers = {"Content-Type": "application/json"}
-        token = self.login.token if self.login else remote.local_token(self.home)
-        if token:
-            headers["Authorization"] = f"Bearer {token}"
+        headers = {"Content-Type": "application/json", **self.headers()}
         with self._connect() as connection.sock:
             self._has_answered = True
             connection.sock.settimeout(ANSWER_SECONDS)
@@ -153,6 +177,11 @@ class Transport:
                 home.check_not_served_elsewhere(is_locked(home.server_lock))
             raise UnavailableError(
                 f"No server is running for {home.path}. Any job command starts one."
+            )
+        if "HEADWAY_JOB_ID" in os.environ and self.home.is_new and not self.home.stated:
+            raise UnavailableError(
+                f"This task finds no server in {self.home.path}, and starts none by itself. Run "
+                "`headway login` on its machine, or `headway server start` for a second server."
             )
         from headway.client.launcher import ensure_server
 

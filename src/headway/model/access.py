@@ -19,10 +19,22 @@ TICKET_FORMAT: Final = 2
 TICKET_ID = "[0-9a-f]{12}"
 _TOKEN = r"hw_[0-9a-f]{48}\.([0-9a-f]{64})"
 
+# The variables that lead a task of a job with `api_access` to its server.
+JOB_TOKEN = "HEADWAY_JOB_TOKEN"
+SERVER_URL = "HEADWAY_SERVER_URL"
+SERVER_HOME = "HEADWAY_SERVER_HOME"
+TASK_ACCESS_VARIABLES = (JOB_TOKEN, SERVER_URL, SERVER_HOME)
+
+JOB_TOKEN_HEADER = "Headway-Job-Token"
+
 
 class Login(Struct, frozen=True):
     url: str
     token: str
+
+    @property
+    def pin(self) -> str:
+        return pin_of(self.token)
 
     def __repr__(self) -> str:
         return f"Login(url={self.url!r})"

@@ -20,6 +20,8 @@ OWNER_FRESH_SECONDS = 60.0
 READY = b"Ready.\n"
 """What a server that was started in the background says once it serves."""
 
+STATE_BASE = ".local/state"
+
 T = TypeVar("T")
 
 _ENOTSUPP = 524  # The kernel's own code, which some network file systems let through.
@@ -37,7 +39,7 @@ class Owner(msgspec.Struct, frozen=True):
 
 class Home:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        base = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
+        base = os.environ.get("XDG_STATE_HOME") or f"~/{STATE_BASE}"
         self.path = abspath(
             expanduser(path or os.environ.get("HEADWAY_HOME") or join(base, "headway"))
         )
@@ -52,6 +54,7 @@ class Home:
         self.keys = join(self.path, "keys")
         self.keyring = join(self.path, "accounts")
         self.token = join(self.keys, "admin.token")
+        self.job_key = join(self.path, "jobs.key")
         self.checkpoints = join(self.path, "checkpoints")
         self.has_pilots = join(self.path, "pilots.live")
         self.page = join(self.path, "page.html")

@@ -25,14 +25,25 @@ class AccountAccess(Struct, frozen=True):
         return f"AccountAccess(keys of {sorted(self.keys)}, shared={sorted(self.shared)})"
 
 
+class JobScope(Struct, frozen=True):
+    """What a job's token is for: the job, and those of its tasks that one worker holds."""
+
+    job: int
+    tasks: frozenset[int]
+    joined: bool
+    """Whether that worker joined with a ticket, and is not the server's own."""
+
+
 class Caller(Struct, frozen=True):
     name: str
     account: Account
     read_only: bool = False
+    scope: JobScope | None = None
+    """Set if a task calls for this user, with only its job's token."""
 
     @property
     def admin(self) -> bool:
-        return not self.account.guest
+        return not (self.account.guest or self.scope)
 
     def may_access(self, owner: str, account: Account | None = None) -> bool:
         """Whether the caller is the administrator, or the owner under the same account.
@@ -45,10 +56,23 @@ class Caller(Struct, frozen=True):
         return self.admin or (owner == self.name and account in (None, self.account))
 
     def check_owner(self, subject: str, owner: str, verb: str) -> None:
+        if self.scope and self.read_only:
+            raise self.beyond_token()
         if not self.may_access(owner):
             raise ForbiddenError(
                 f"{subject} is {owner}'s. Only they and the administrator may {verb}."
             )
+
+    def beyond_token(self) -> ForbiddenError:
+        return ForbiddenError(
+            "A job's token does not allow that, and this task has found no login of "
+            f"{self.name}'s. Run `headway login` on its machine."
+        )
+
+    def check_task(self, index: int) -> None:
+        """Keep a worker that joined out of the job's tasks in which it has no part."""
+        if (scope := self.scope) and scope.joined and index not in scope.tasks:
+            raise self.beyond_token()
 
 
 class Allowance(Struct, frozen=True):

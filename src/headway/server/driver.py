@@ -77,6 +77,8 @@ class Driver:
         self.access_for: Callable[[list[tuple[str, Order | Query]]], dict[str, AccountAccess]]
         self.access_for = lambda messages: {}
         """Given the messages that are about to be sent, what must go with them to each worker."""
+        self.with_token: Callable[[str, Order], Order] = lambda worker, order: order
+        """Given an order and its worker, the order with any token for its job."""
         self.problem: str | None = None
         """Why nothing can be stored, for as long as that is so."""
         self.broken = asyncio.Event()
@@ -197,6 +199,7 @@ class Driver:
 
     def send(self, orders: list[tuple[str, Order]]) -> None:
         queries, self._worker_queries = self._worker_queries, []
+        orders = [(worker, self.with_token(worker, order)) for worker, order in orders]
         messages: list[tuple[str, Order | Query]] = [*orders, *queries]
         access = self.access_for(messages)
         for peer, frame in self._sessions.frames(messages, time.time(), time.monotonic(), access):

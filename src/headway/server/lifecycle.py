@@ -147,9 +147,10 @@ class _Server:
 
         service = self._service
         app, identify = build_app(service), service.user_service.identify
-        http = HttpServer(authenticated(app, identify, service.user_service.admin))
+        of_job = service.job_tokens.identify
+        http = HttpServer(authenticated(app, identify, service.user_service.admin, of_job=of_job))
         service.cluster.make_api = lambda x: HttpServer(
-            authenticated(app, identify, None), *x.api_files
+            authenticated(app, identify, None, of_job=of_job), *x.api_files
         )
         service.ui_listener.make_http = lambda: HttpServer(
             authenticated(app, service.ui_listener.identify, None, HOSTS)

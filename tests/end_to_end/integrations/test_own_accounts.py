@@ -1,5 +1,6 @@
 """`authorize`, with real accounts and a real sshd, and with no sudo rule."""
 
+import json
 import os
 import pty
 import socket
@@ -377,3 +378,16 @@ def test_a_pilot_runs_her_task_only_on_a_shared_site_and_never_has_her_key(site,
         assert {os.stat(x).st_uid for x in copies_of_key(site, "alice")} == {site.admin.uid}
 
     assert (alice.lines("who"), (alice.folder / "who").stat().st_uid) == (["outsider"], alice.uid)
+
+
+@pytest.mark.parametrize("worker", ["home", "far"])
+def test_her_task_reaches_the_server_with_no_login_and_without_its_socket(site, alice, worker):
+    submit = (
+        "import sys, headway; sys.stdout.buffer.write(headway.Client().run("
+        "sys.argv[2:], on=sys.argv[1], api_access=True, clean_env=True).stdout)"
+    )
+    python, status = site.root / "venv/bin/python", f"{alice.command} server status --json"
+
+    answer = as_owner(alice, f"{python} -c '{submit}' {worker} {status}").stdout
+
+    assert json.loads(answer)["user"] == "alice"

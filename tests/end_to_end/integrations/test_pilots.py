@@ -11,6 +11,7 @@ from datetime import datetime
 import psutil
 import pytest
 
+from headway import Client
 from tests.end_to_end import sites
 from tests.end_to_end.driver import UNTIL_RELEASED, kill, until
 from tests.end_to_end.lab import with_mounts
@@ -241,3 +242,15 @@ def test_a_pilot_follows_a_killed_server_to_another_login_node(lab):
     assert (lab.history(job), lab("logs", job).stdout) == ([("campus-1", None)], "done\n")
     assert lab.cluster["address"].startswith("tls://localhost:")
     assert list(lab.workers) in ([], ["campus-1"])
+
+
+@pytest.mark.parametrize("kind", ["ssh"])
+def test_a_task_in_a_pilot_reaches_the_server_with_its_jobs_token(lab):
+    lab.apply()
+    unshared = {"HEADWAY_HOME": str(lab.folder / "not-shared")}
+
+    with Client(lab.home) as client:
+        command = [lab.command, "show", "last", "--json"]
+        result = client.run(command, cwd=lab.folder, env=unshared, api_access=True, clean_env=True)
+
+    assert json.loads(result.stdout)["id"] == result.job.id

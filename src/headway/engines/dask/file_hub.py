@@ -48,7 +48,8 @@ class FileHub:
         self._peers: dict[str, tuple[Peer, set[Digest]]] = {}
         self._state_folder = (os.fsencode(home.path), *_real_paths(home.path))
         self._secrets = _real_paths(
-            home.keys, home.database, f"{home.database}-wal", home.login, home.pilots, home.keyring
+            *(home.keys, home.keyring, home.job_key, home.login, home.pilots),
+            *(home.database, f"{home.database}-wal"),
         )
         self._opening: WeakValueDictionary[Permit, asyncio.Lock] = WeakValueDictionary()
 

@@ -4,6 +4,7 @@ No cookie is set or read, so another site's page can borrow no rights from a bro
 """
 
 from collections.abc import Callable, Container
+from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -12,13 +13,18 @@ from litestar import MediaType
 from litestar.connection import ASGIConnection
 from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
+from msgspec.structs import replace
 
+from headway.model.access import JOB_TOKEN_HEADER
 from headway.model.errors import ForbiddenError, HeadwayError, UnauthorizedError
 from headway.model.requests import API
-from headway.model.users import Caller
+from headway.model.users import Caller, JobScope
 from headway.model.views import Problem
 
 _REFUSAL_HEADERS = {"WWW-Authenticate": "Bearer", "Connection": "close"}
+_JOB_TOKEN_HEADER = JOB_TOKEN_HEADER.lower().encode()
+_FOR_ITS_OWN_JOB = ("steps", "signal", "requeue", "cancel")
+"""What a job's token may call below `/jobs/{its job}` from any worker."""
 
 
 def authenticated(
@@ -26,11 +32,26 @@ def authenticated(
     identify: Callable[[bytes], Caller],
     anonymous: Caller | None,
     hosts: Container[bytes] | None = None,
+    of_job: Callable[[bytes, Caller | None], Caller] | None = None,
 ) -> ASGIApp:
     """A request with no token at all is taken to be from `anonymous`, if there is one.
 
-    `hosts` are the only names by which it may be called, if there is such a limit.
+    `hosts` are the only names by which it may be called, if there is such a limit. `of_job`
+    tells who calls with a job's token, given who they are without it.
     """
+
+    def person(token: bytes | None) -> Caller:
+        if token is None and anonymous:
+            return anonymous
+        return identify((token or b"").removeprefix(b"Bearer "))
+
+    def caller(token: bytes | None, job_token: bytes | None) -> Caller:
+        if not (job_token and of_job):
+            return person(token)
+        found = None
+        with suppress(UnauthorizedError):
+            found = person(token)
+        return of_job(job_token, found)
 
     async def authenticate(scope: Scope, receive: Receive, send: Send) -> None:
         headers, is_page = dict(scope["headers"]), scope["path"] == "/"
@@ -39,13 +60,9 @@ def authenticated(
             query = dict(parse_qsl(scope["query_string"].decode("latin-1")))
             token = query["token"].encode() if "token" in query else None
         try:
-            if token is None and anonymous:
-                scope["user"] = anonymous
-            else:
-                scope["user"] = identify((token or b"").removeprefix(b"Bearer "))
+            found = caller(token, headers.get(_JOB_TOKEN_HEADER))
             _check_origin(headers, hosts)
-            if scope["user"].read_only:
-                _check_only_reads(scope)
+            scope["user"] = _for_request(found, scope)
         except HeadwayError as error:
             await _refusal(error, is_page)(scope, receive, send)
         else:
@@ -62,12 +79,36 @@ def _check_origin(headers: dict[bytes, bytes], hosts: Container[bytes] | None) -
         raise ForbiddenError("This server takes no requests from the pages of other sites.")
 
 
-def _check_only_reads(scope: Scope) -> None:
-    """Judged by the method, so that a new route is closed to such users unless it is a GET."""
-    if scope.get("method") not in ("GET", "HEAD") and scope["path"] != f"{API}/wait":
+def _for_request(caller: Caller, scope: Scope) -> Caller:
+    """The caller with the rights that they have in this request. Raises if they may not make it.
+
+    It is judged by the method and the path, so that a new route is closed to read-only users and
+    to jobs' tokens unless it is a GET.
+    """
+    only_reads = scope.get("method") in ("GET", "HEAD") or scope["path"] == f"{API}/wait"
+    if caller.read_only and not only_reads:
         raise ForbiddenError(
-            f"{scope['user'].name} is a read-only user. Use `headway login` with another token."
+            f"{caller.name} is a read-only user. Use `headway login` with another token."
         )
+    if not caller.scope or _is_within(caller.scope, scope["path"]):
+        return caller
+    if not only_reads:
+        raise caller.beyond_token()
+    return replace(caller, read_only=True)
+
+
+def _is_within(token: JobScope, path: str) -> bool:
+    """Whether a job's token acts as the job's owner at a path.
+
+    Whoever runs a worker can read its tokens. One that joined may not submit, which would run its
+    commands on the server's host, nor read logs, for which the server opens files that it wrote.
+    """
+    match path.removeprefix(f"{API}/").split("/"):
+        case ["jobs" | "dry-run", *_] if not token.joined:
+            return True
+        case ["jobs", job, route, *_]:
+            return job == str(token.job) and route in _FOR_ITS_OWN_JOB
+    return False
 
 
 def _refusal(error: HeadwayError, is_page: bool) -> ASGIResponse:

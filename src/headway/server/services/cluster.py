@@ -52,6 +52,7 @@ class Cluster:
         self._problem: str | None = None
         self._stopping: asyncio.Task[None] | None = None
         self._by_force = False
+        self._pin = ""
         self.has_moved = False
         """Whether it has had another address, which pilots may still be trying."""
         self.make_api: Callable[[Keys], HttpServer]
@@ -160,6 +161,14 @@ class Cluster:
     def pin(self) -> str:
         return self._keys().pin
 
+    def endpoint(self) -> tuple[str, str]:
+        """The API's address and the SHA-256 of its certificate. Both are empty without TLS."""
+        with suppress(HeadwayError):
+            if (options := self._options) and options.running:
+                self._pin = self._pin or self.pin()
+                return options.url, self._pin
+        return "", ""
+
     def renew_admin_token(self) -> str:
         try:
             return self._keys().renew_token()
@@ -175,6 +184,7 @@ class Cluster:
         versions.own()
         ip, old = await asyncio.to_thread(addresses.resolve, request.host), self._options
         keys = self._keys()
+        self._pin = keys.pin
         async with AsyncExitStack() as parts:
             with addresses.listen_at_either(
                 ip, request.port, old.port if old else DEFAULT_PORT

@@ -28,6 +28,7 @@ from headway.server.services.attachments import Attachments
 from headway.server.services.bookings import BookingService
 from headway.server.services.cluster import Cluster
 from headway.server.services.job_folders import JobFolders
+from headway.server.services.job_tokens import JobTokens
 from headway.server.services.jobs import JobService
 from headway.server.services.sites import SiteService
 from headway.server.services.steps import StepService
@@ -65,6 +66,7 @@ class Service:
             home, users, driver, self.folder_prober, cluster_id, ssh_port
         )
         self.user_service = UserService(home, users, driver, cluster, self.accounts)
+        self.job_tokens = JobTokens(home, driver, cluster, self.user_service)
         self.ui_listener = UiListener(self.user_service)
         self.live = LiveFigures(driver)
         self.metrics = Metrics(driver, self.live)

@@ -51,6 +51,7 @@ class StepService:
         """Open a step, and return its id."""
         job = self._own(caller, reference, new.index)
         index = _only_index(job) if new.index is None else new.index
+        caller.check_task(index)
         request = _opening(new)
         give_up_at = time.monotonic() + POLL_SECONDS
         pause = _FIRST_RETRY_SECONDS
@@ -70,6 +71,7 @@ class StepService:
         job = self._own(caller, reference)
         address = _address_of(job, id)
         _, index, attempt = address.attempt
+        caller.check_task(index)
         # A worker that has been given up may yet return, with its attempt and its steps.
         if address.worker not in self._driver.queries.workers and not job.accepts(index, attempt):
             raise NotFoundError("The step was lost with its worker.")

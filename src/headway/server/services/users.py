@@ -49,6 +49,13 @@ class UserService:
             "The token is missing or no longer valid. Use `headway login` with a new one."
         )
 
+    def is_current(self, owner: Caller) -> bool:
+        """Whether a job's owner is still a user, with the same account."""
+        if not owner.account.guest:
+            return True
+        user = self._users.named(owner.name)
+        return bool(user and user.account == owner.account.name and not user.read_only)
+
     def allowance(self, name: str) -> Allowance:
         if name == self.admin.name:
             return Allowance()
