@@ -9,6 +9,7 @@ import pytest
 
 from headway.model.home import Home
 from headway.model.sites import Credential, PilotTerms, Site
+from headway.sites.shell import SiteError
 from headway.sites.slurm import Slurm
 
 LOGIN_NODE = 'for last; do :; done; PATH="$FAR_PATH" HOME="$FAR_HOME" exec sh -c "$last"'
@@ -87,3 +88,15 @@ def test_a_pilots_worker_does_not_get_the_folder_from_its_set_up(tmp_path, front
     ((name, path),) = calls(tmp_path)
     assert name == "headway"
     assert path.startswith(f"{real}:")
+
+
+def test_a_link_to_one_of_ours_fails_and_says_why(tmp_path, front, real):
+    (real / "squeue").unlink()
+    (real / "squeue").symlink_to(f"{front}/squeue")
+    adapter, _ = adapter_and_pilot(tmp_path, env={"PATH": f"{real}:{os.defpath}"})
+
+    with pytest.raises(SiteError, match="Headway's") as failure:
+        asyncio.run(adapter.list_pilots([]))
+
+    assert failure.value.is_permanent
+    assert not (tmp_path / "never").exists()
