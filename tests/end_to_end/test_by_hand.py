@@ -119,8 +119,8 @@ def test_a_shell_that_cannot_be_had_says_why_and_books_nothing(headway):
         f"{held} of {getpass.getuser()} holds 2 GPUs" in told,
         "There is room from" in told,
     ) == (True, True)
-    assert "on this machine" in headway(*shell, "--on", "other", code=3).stderr
-    assert "only this machine" in headway(*shell, "--nodes", 2, code=2).stderr
+    assert "other" in headway(*shell, "--on", "other", code=3).stderr
+    assert "only one machine" in headway(*shell, "--nodes", 2, code=2).stderr
     assert "Cannot run" in headway(*shell, "no-such-program", code=127).stderr
 
     assert [x["id"] for x in headway.json("bookings") if x["state"] == "active"] == [held]

@@ -1,12 +1,15 @@
-"""`shell`: a booking of this machine from now, and a shell that lasts as long as it does."""
+"""`shell`: a booking of one machine from now, and a shell that lasts as long as it does."""
 
 import os
 import signal
 import subprocess
+import threading
 import time
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, cast
 
 import click
@@ -16,6 +19,7 @@ from headway.cli.calendar import summary
 from headway.cli.output import local_time, say
 from headway.client.booking import EARLIEST, Booking, BookingOptions, build_booking
 from headway.client.client import Client
+from headway.client.submission import Options
 from headway.client.transport import Transport
 from headway.model.environment import (
     part_limits,
@@ -29,7 +33,7 @@ from headway.model.gpus import WHOLE_DEVICE, GpuNeeds, GpuSpec
 from headway.model.home import Home
 from headway.model.jobs import DEFAULT_GRACE_SECONDS, BookingState
 from headway.model.names import is_targeted
-from headway.model.units import format_duration, listed
+from headway.model.units import format_duration
 from headway.model.views import BookingInfo, MemberInfo
 
 MAX_DELAY = timedelta(minutes=2)
@@ -47,30 +51,31 @@ _CANNOT_RUN = 127
 @p.force_option
 @click.argument("command", nargs=-1, type=click.Path(readable=False))
 def shell(command: list[str], **given: Any) -> int:
-    """Book a part of this machine from now, and start $SHELL, or a command, with it.
+    """Book a part of a machine from now, and start $SHELL, or a command, with it.
 
+    That is this machine, if it has a worker that --on allows.
     Leaving gives it back, and ends what was started there. So does the end of the time, of which
     you are warned: `headway extend $HEADWAY_BOOKING --by 1h` puts it off.
 
     \b
     Examples:
       headway shell --gpus 1 --time 2h
+      headway shell --gpus 1 --time 2h --on gpu3
       headway shell --gpus 1 --cpus 4 --time 8h -- jupyter lab --no-browser
     """
     if (given["nodes"] or 1) > 1:
-        raise BadInputError("A shell has only this machine. For several, use `headway book`.")
+        raise BadInputError("A shell has only one machine. For several, use `headway book`.")
     if not given["for_"]:
         raise BadInputError("--time must be more than 0.")
-    stated = {
-        "resource": dict(given["resource"]),
-        "on": _workers_here(given["on"]),
-        "name": "shell",
-    }
+    here = _workers_here(given["on"])
+    stated = {"resource": dict(given["resource"]), "on": here or given["on"], "name": "shell"}
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, _exit_on_signal)
     booking = _book(cast(BookingOptions, given | stated))
     try:
         info = _wait_for_start(booking)
+        if not here:
+            return _run_elsewhere(booking, info, command, given)
         command = command or [os.environ.get("SHELL") or "/bin/sh"]
         return _run_in_booking(booking, info, command, given["cpus"])
     finally:
@@ -86,17 +91,11 @@ def _exit_on_signal(number: int, _: object) -> None:
 
 
 def _workers_here(on: tuple[str, ...]) -> list[str]:
-    """The names of the workers on this machine that `--on` allows. There must be one."""
+    """The names of the workers on this machine that `--on` allows."""
     host = os.uname().nodename
     workers = Client().workers.list().present
     allowed = (x for x in workers if not on or is_targeted({x.name, x.rack, *x.labels}, on))
-    if here := [worker.name for worker in allowed if worker.host == host]:
-        return here
-    which = " that --on allows" if on else ""
-    message = f"No worker{which} is on this machine, {host}."
-    if hosts := listed(sorted({worker.host for worker in workers} - {host}), 5):
-        message += f" Log in to another first: there are workers on {hosts}."
-    raise RefusedError(message)
+    return [worker.name for worker in allowed if worker.host == host]
 
 
 def _book(options: BookingOptions) -> Booking:
@@ -133,6 +132,40 @@ def _wait_for_start(booking: Booking) -> BookingInfo:
     return info
 
 
+def _run_elsewhere(
+    booking: Booking, info: BookingInfo, command: list[str], given: dict[str, Any]
+) -> int:
+    """Run it as a job that has all of the booking, and so ends with that."""
+    from headway.cli.stepping import LOGIN_SHELL
+    from headway.cli.streaming import on_terminal, run_and_stream
+
+    (share,) = info.workers
+    options: Options = {
+        "in_": info.id,
+        "name": "shell",
+        "cpus": given["cpus"],
+        "memory": given["memory"],
+        "gpus": given["gpus"],
+        "gpu_memory": given["gpu_memory"],
+        "gpu_model": given["gpu_model"],
+        "resource": share.resources,
+        "env": {"HEADWAY_BOOKING": info.id},
+        "console": True,
+    }
+    if not command:
+        # A shell is of use even where this folder is missing. A command might do harm there.
+        command = ["/bin/sh", "-c", 'cd "$0" || cd; exec "$@"', os.getcwd(), *LOGIN_SHELL]
+        options["cwd"] = "/"
+    if os.isatty(0) and os.isatty(1):
+        options = on_terminal(options)
+    has_left = threading.Event()
+    threading.Thread(target=_watch, args=[booking, info, has_left.wait], daemon=True).start()
+    try:
+        return run_and_stream(command, options)
+    finally:
+        has_left.set()
+
+
 def _run_in_booking(
     booking: Booking, info: BookingInfo, command: list[str], cpus: int | None
 ) -> int:
@@ -160,7 +193,7 @@ def _run_in_booking(
         say(f"Error: Cannot run {command[0]!r}: {error.strerror}.")
         return _CANNOT_RUN
     try:
-        _watch(booking, info, child)
+        _watch(booking, info, partial(_has_exited, child))
     finally:
         _end_descendants(child)
     code = child.wait()
@@ -202,14 +235,20 @@ def _descendants(child: "subprocess.Popen[bytes]") -> list[int]:
     )
 
 
-def _watch(booking: Booking, info: BookingInfo, child: "subprocess.Popen[bytes]") -> None:
-    """Return when the child has exited, or the booking is over. Its end may move meanwhile."""
+def _has_exited(child: "subprocess.Popen[bytes]", timeout: float) -> bool:
+    with suppress(subprocess.TimeoutExpired):
+        child.wait(timeout)
+        return True
+    _descendants(child)  # This reaps the orphans that have exited.
+    return False
+
+
+def _watch(booking: Booking, info: BookingInfo, ends_within: Callable[[float], bool]) -> None:
+    """Return when the shell has ended, or the booking is over. Its end may move meanwhile."""
     left = _seconds_left(info)
     while info.state is BookingState.ACTIVE and left > 0:
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(min(left, POLL_SECONDS))
+        if ends_within(min(left, POLL_SECONDS)):
             return
-        _descendants(child)  # This reaps the orphans that have exited.
         with suppress(HeadwayError):  # The booking stands while the server is away.
             info = _keep_alive(booking)
         before = left

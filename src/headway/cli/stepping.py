@@ -8,7 +8,6 @@ from queue import SimpleQueue
 
 from headway.cli import terminal
 from headway.client.steps import Step
-from headway.model.errors import BadInputError
 
 LOGIN_SHELL = ["/bin/sh", "-c", 'exec "$(command -v "${SHELL:-bash}" || echo /bin/sh)"']
 """The user's shell, if the worker has it."""
@@ -24,14 +23,6 @@ def run_step(step: Step, pty: bool) -> int:
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, lambda number, _: events.put(number))
 
-    def feed() -> None:
-        try:
-            terminal.feed(step, 0)
-        except OSError as error:
-            events.put(BadInputError(f"Cannot read standard input: {error.strerror}."))
-        except Exception as error:
-            events.put(error)
-
     def show() -> None:
         try:
             terminal.show(step)
@@ -40,8 +31,8 @@ def run_step(step: Step, pty: bool) -> int:
         events.put(None)
 
     with step, terminal.raw_mode(step) if pty else nullcontext():
-        for work in (feed, show):
-            threading.Thread(target=work, daemon=True).start()
+        terminal.start_feeding(step, 0, on_end=step.close_stdin, on_error=events.put)
+        threading.Thread(target=show, daemon=True).start()
         while (event := events.get()) is not None:
             if isinstance(event, BrokenPipeError):
                 return 128 + signal.SIGPIPE

@@ -6,11 +6,12 @@ from typing import Any, cast
 import click
 
 from headway.cli import parameters as p
+from headway.cli import stdin
 from headway.cli.output import plain, print_json, print_lines, say
 from headway.cli.progress import exit_code, wait_for
 from headway.cli.wording import reason_lines, time_lines
 from headway.client.client import Client
-from headway.client.submission import Options, build_submission, send_submission
+from headway.client.submission import SWEEPS, Options, build_submission, send_submission
 from headway.client.transport import Transport
 from headway.model.home import Home
 from headway.model.jobs import Preempt
@@ -69,6 +70,7 @@ _job_options = p.combine(
         "--output", type=_FILE, multiple=True, help="One that it makes. Implies --sandbox."
     ),
     click.option("--sandbox", is_flag=True, help="It needs only its inputs: any worker will do."),
+    click.option("--stdin", type=_FILE, help="Read standard input from this file; - is ours."),
     click.option("--stdout", type=_FILE, help="Write standard output to this file."),
     click.option("--stderr", type=_FILE, help="Write standard error to this file."),
     click.option("--name", help="A name for listings.  [default: the program's]"),
@@ -102,6 +104,8 @@ def submit(command: list[str], dry_run: bool, wait: bool, as_json: bool, **given
       headway submit --after last --wait -- python summarise.py
     """
     options = _options(given)
+    if (stream := stdin.take_stream(options)) is not None:
+        options["stdin"] = stdin.read_stream(stream)
     if dry_run:
         return _dry_run(command, options, as_json)
     submission = build_submission(command, options)
@@ -118,7 +122,8 @@ def submit(command: list[str], dry_run: bool, wait: bool, as_json: bool, **given
 @click.command(context_settings=_SETTINGS)
 @_job_options
 @click.option("--wait", is_flag=True, hidden=True, expose_value=False)
-def run(command: list[str], dry_run: bool, **given: Any) -> int:
+@click.option("--pty", is_flag=True, help="Give it a terminal, as for bash, pdb or top.")
+def run(command: list[str], dry_run: bool, pty: bool, **given: Any) -> int:
     """Run a command when there is room, and show its output.
 
     It exits with the command's own code, 128 + N for signal N, 125 for a failure of Headway's own,
@@ -128,12 +133,22 @@ def run(command: list[str], dry_run: bool, **given: Any) -> int:
     Examples:
       headway run --gpus 1 --time 2h -- python train.py
       headway run --array 1-4 -- echo task {index}
+      headway run --gpus 1 --pty -- python -m pdb train.py
+      zcat reads.fq.gz | headway run --cpus 8 --stdin - -- ./align
     """
-    if dry_run:
-        return _dry_run(command, _options(given), as_json=False)
-    from headway.cli.streaming import run_and_stream
+    from headway.cli.streaming import on_terminal, run_and_stream
 
-    return run_and_stream(command, _options(given))
+    options = _options(given)
+    stream = stdin.take_stream(options)
+    if pty:
+        options = on_terminal(options)
+    elif stream is not None and any(options.get(kind) is not None for kind in SWEEPS):
+        options["stdin"] = stdin.read_stream(stream)
+    elif stream is not None:
+        options["console"] = True
+    if dry_run:
+        return _dry_run(command, options, as_json=False)
+    return run_and_stream(command, options, input=stream or 0)
 
 
 def _options(given: dict[str, Any]) -> Options:

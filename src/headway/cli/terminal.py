@@ -9,6 +9,7 @@ import tty
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from headway.cli import stdin
 from headway.cli.output import write_all
 from headway.client.steps import Step
 from headway.model.errors import HeadwayError
@@ -51,12 +52,26 @@ def raw_mode(step: Step) -> Iterator[None]:
             termios.tcsetattr(0, termios.TCSADRAIN, saved)
 
 
-def feed(step: Step, descriptor: int) -> None:
-    """Copy a file to a step's input. If the file cannot be read, that input is not ended."""
-    with suppress(BrokenPipeError):
-        while data := _read(descriptor):
-            step.write(data)
-        step.close_stdin()
+def start_feeding(
+    step: Step,
+    descriptor: int,
+    on_end: Callable[[], None],
+    on_error: Callable[[Exception], None],
+) -> None:
+    """Copy a file to a step's input. It is for `on_end` to close that."""
+
+    def feed() -> None:
+        try:
+            with suppress(BrokenPipeError):
+                while data := _read(descriptor):
+                    step.write(data)
+                on_end()
+        except OSError as error:
+            on_error(stdin.cannot_read(error))
+        except Exception as error:
+            on_error(error)
+
+    threading.Thread(target=feed, daemon=True).start()
 
 
 def show(step: Step) -> None:
@@ -65,7 +80,7 @@ def show(step: Step) -> None:
 
 
 def in_background(request: Callable[[], None]) -> None:
-    """Make a request from a signal handler, which must not wait. Its failure shows in `show`."""
+    """Make a request without waiting for it. If the step is lost, `show` says so."""
 
     def run() -> None:
         with suppress(HeadwayError):

@@ -89,6 +89,9 @@ class Options(Limits, total=False):
     grace: Duration | None
     retries: int | None
     no_rerun: bool
+    stdin: Path | bytes | None
+    console: bool
+    terminal: tuple[int, int] | None
     stdout: Path | None
     stderr: Path | None
     name: str | None
@@ -143,7 +146,11 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
     cwd = _folder(None if rooted else given.get("cwd"))
     inputs = _declared(given.get("input", ()))
     outputs = _declared(given.get("output", ()))
-    files = {name: _raw(given[name]) for name in ("stdout", "stderr") if name in given}
+    files: dict[str, bytes] = {
+        name: _raw(given[name]) for name in ("stdout", "stderr") if name in given
+    }
+    if not isinstance(given.get("stdin", b""), bytes):
+        files["stdin"] = _raw(given.pop("stdin"))
     env = {name: os.fsdecode(_raw(value)) for name, value in mapping(given, "env").items()}
     texts = [*argv, *files.values(), *inputs, *outputs, *map(os.fsencode, env.values())]
     sweep = _sweep(given, lint.columns_wanted(texts, words(given.get("literal"))))
@@ -171,6 +178,9 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
         scripts="each_command" in given,
         cwd_stated="cwd" in given,
         rooted=to_text(rooted) if rooted else None,
+        stdin_data=given.get("stdin"),
+        console=given.get("console", False) or "terminal" in given,
+        terminal=terminal_of(given.get("terminal")),
         inputs=[to_text(path) for path in inputs],
         outputs=[to_text(path) for path in outputs],
         env=environment.inherited(given.get("clean_env", False), env),

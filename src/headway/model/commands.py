@@ -13,10 +13,13 @@ from headway.model.indexes import Indexes
 from headway.model.jobs import EndWarning, Stream, task_number
 from headway.model.patterns import Pattern
 from headway.model.shell import ShellTemplate
+from headway.model.steps import Terminal
 from headway.model.templates import JOB, Row, Template, fold
 
 BASH = b"bash"
 NOWHERE = b"/dev/null"
+OWN_STREAMS = rb"/+(dev/(std(in|out|err)$|tty$|fd/)|proc/self/)"
+"""Matches the paths that mean something else to each process."""
 
 
 class LogLimits(Struct, frozen=True, array_like=True):
@@ -74,6 +77,14 @@ class Command(Struct, frozen=True, omit_defaults=True):
     """The indexes of all the job's tasks, if each has a number of its own."""
     job: int = 0
     """The job's number, once it is stored, if its patterns or its tasks' numbers need that."""
+    stdin: bytes | None = None
+    """The file that each task reads."""
+    stdin_data: bytes | None = None
+    """What each task reads, if that is stored with the job."""
+    console: bool = False
+    """Whether its first node's standard input comes from a caller, through a step."""
+    terminal: Terminal | None = None
+    """If the console is a terminal, the size that it starts with."""
 
     def number_of(self, index: int) -> int:
         """A task's own job number, if it has one, and else the job's."""
@@ -84,7 +95,8 @@ class Command(Struct, frozen=True, omit_defaults=True):
 
     def file_options(self) -> Iterator[tuple[str, bytes]]:
         """Each option that names a file, with its path."""
-        for option, path in (("--stdout", self.stdout), ("--stderr", self.stderr)):
+        streams = {"--stdin": self.stdin, "--stdout": self.stdout, "--stderr": self.stderr}
+        for option, path in streams.items():
             if path is not None:
                 yield option, path
         yield from (("--input", each.path) for each in self.inputs)
@@ -106,6 +118,7 @@ class Command(Struct, frozen=True, omit_defaults=True):
             command = replace(command, stdout=stdout, stderr=stderr)
         return replace(
             command,
+            stdin=self.stdin and fill(self.stdin),
             inputs=tuple(Input(each.root, fill(each.path)) for each in self.inputs),
             outputs=tuple(map(fill, self.outputs)),
         )
@@ -156,6 +169,7 @@ class Expander:
             for stream, path in paths.items()
             if path is not None
         }
+        self.stdin = None if command.stdin is None else template(command.stdin)
         self.input_templates = [(x.root, template(x.path)) for x in command.inputs]
         self.output_templates = [template(path) for path in command.outputs]
         variables = {

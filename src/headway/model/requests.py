@@ -9,6 +9,7 @@ from headway.model import limits
 from headway.model.files import FolderProof
 from headway.model.jobs import EndWarning, Positive, Priority, SchedulingOptions, Seconds, TimeLimit
 from headway.model.sites import Site
+from headway.model.steps import Terminal
 
 API = "/api/v1"
 
@@ -66,6 +67,7 @@ class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omi
     only what listings show.
     Sending the same `key` again returns the first job instead of making a second, so a submission
     whose answer was lost can safely be repeated.
+    Standard input is the file `stdin`, or `stdin_data`, or with `console` or `terminal` a step.
     With `attached`, its logs are not cut while the caller holds the job's `attachment`.
     A `script` is run in place of `argv[0]`, and a `prologue` is `sh` code that runs before either.
     """
@@ -103,6 +105,10 @@ class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omi
     deadline: Moment | None = None
     now: bool = False
     booking: str | None = None
+    stdin: Text | None = None
+    stdin_data: bytes | None = None
+    console: bool = False
+    terminal: Terminal | None = None
     stdout: Text | None = None
     stderr: Text | None = None
     inputs: Paths = []

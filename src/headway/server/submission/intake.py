@@ -14,7 +14,7 @@ from headway.core.events import Rebook
 from headway.core.reasons.refusals import NoSuchBooking
 from headway.model import limits
 from headway.model.bookings import BookingSpec, Extra
-from headway.model.commands import BASH, Command, Definition, Expander, interpreter_of
+from headway.model.commands import BASH, OWN_STREAMS, Command, Definition, Expander, interpreter_of
 from headway.model.errors import BadInputError
 from headway.model.files import OWN_PREFIX, Input, inside
 from headway.model.indexes import Indexes
@@ -41,10 +41,10 @@ from headway.model.times import in_range
 from headway.model.units import format_size, plural
 from headway.model.users import Allowance, Caller
 from headway.server.submission.placeholders import check_placeholders
+from headway.server.submission.stdin import with_stdin
 
 _MAX_SUMMARY_LENGTH = 300
 _INTERPRETERS = ("python", "bash", "sh", "Rscript", "julia", "perl", "node")
-_OWN_STREAMS = rb"/+(dev/(std(in|out|err)$|tty$|fd/)|proc/self/)"
 _CONTRADICTIONS = (
     ("--no-rerun", "--retries"),
     ("--no-rerun", "--preempt restart"),
@@ -64,6 +64,9 @@ def parse_submission(
     """Without the server's folder for `checkpoints`, a job keeps them in its own."""
     indexes, rows = _sweep(submission)
     command = replace(_command(submission), own_checkpoints=checkpoints is None)
+    command = with_stdin(command, submission)
+    if command.console:  # What it has read of its input cannot be had again.
+        submission = replace(submission, no_rerun=True)
     array = Indexes.normalise(submission.array) if submission.array else str(indexes)
     if submission.numbered:
         command = replace(command, numbered_indexes=array)
@@ -206,7 +209,7 @@ def _annotations(annotations: dict[str, str]) -> dict[str, str]:
 
 
 def _check_redirect(stream: Stream, path: bytes) -> None:
-    if re.match(_OWN_STREAMS, os.path.normpath(path)):
+    if re.match(OWN_STREAMS, os.path.normpath(path)):
         raise BadInputError(
             f"--{stream} {readable(path)} would be the worker's, and not yours. "
             "Leave it out, or, to merge the streams, use --shell and 2>&1."

@@ -19,8 +19,10 @@ _COLUMNS_LISTED = 30
 
 def check_placeholders(command: Command) -> None:
     paths = [*command.file_options()]
-    if not command.placeholders:  # The streams' files are patterns, which have their own check.
-        paths = [(option, path) for option, path in paths if option in ("--input", "--output")]
+    if (
+        not command.placeholders
+    ):  # The files of its output are patterns, which have their own check.
+        paths = [(option, path) for option, path in paths if option not in ("--stdout", "--stderr")]
     for option, path in paths:
         _check_for_slurm(option, path, command.literal)
         for name in re.findall(_LIKE_JOB, path) if command.columns is None else ():

@@ -9,6 +9,7 @@ environment     its environment variables
 rendezvous      those by which its nodes find each other
 scripts         the copy of its stored script, and its prologue
 spawning        the call that starts it
+stdin           its standard input
 streams         pipes and terminals that lead to a caller
 checkpointing   asking it to checkpoint, and judging whether it has
 background      telling the work that it leaves behind from helpers and daemons

@@ -16,7 +16,7 @@ from headway.worker.config import WorkerConfig
 from headway.worker.output.capture import Capture
 from headway.worker.output.logs import Logs
 from headway.worker.ports import Ports
-from headway.worker.processes import environment, local_disks, scripts
+from headway.worker.processes import environment, local_disks, scripts, stdin
 from headway.worker.processes.rendezvous import LOOPBACK, Rendezvous
 from headway.worker.processes.spawning import Spawner, find_shell
 from headway.worker.processes.streams import Streams
@@ -106,14 +106,14 @@ class Launcher:
     def _is_local(self, spawn: Spawn, executable: bytes) -> bool:
         """Only a job whose tasks all have one program and folder, and no other file, can be."""
         command = self.command
-        has_files = command.stdout or command.stderr or command.script or spawn.terms.checkpoints
+        has_files = any(command.file_options()) or command.script or spawn.terms.checkpoints
         varies = spawn.terms.staged or self._expander.program_varies
         return not (has_files or varies) and local_disks.starts_locally(command.cwd, executable)
 
-    def launch(self, launch: Launch, stdin: int) -> int | None:
+    def launch(self, launch: Launch, no_input: int) -> int | None:
         """Start the command in a session of its own, and return its process id.
 
-        The attempt's streams are added to its `captures`, which the caller must close in any case.
+        Its streams are put in its `captures` and `console`, for the caller to close in any case.
         """
         spawn = launch.spawn
         index = spawn.key.task
@@ -150,10 +150,16 @@ class Launcher:
             # After a long hang, the task's files may be another attempt's by now.
             if launch.is_abandoned:
                 return None
+            input = self._input(launch, cwd, row, opened)
             stdout, stderr = self._outputs(spawn, row, resumes, launch.captures, opened)
             if launch.is_abandoned:
                 return None
-            return spawner.spawn(argv, executable, env, (stdin, stdout, stderr))
+            if launch.console and launch.console.is_terminal:
+                return spawner.spawn(
+                    argv, executable, env, launch.console.theirs, has_terminal=True
+                )
+            stdio = (no_input if input is None else input, stdout, stderr)
+            return spawner.spawn(argv, executable, env, stdio)
         except OSError as error:
             raise LaunchError(self._explain(error, argv[0], cwd, spawn.terms.sandbox)) from None
         finally:
@@ -180,6 +186,23 @@ class Launcher:
             raise self._cannot("copy its script to", files.parent, error) from None
         return scripts.command_line(script, launch.script, arguments)
 
+    def _input(self, launch: Launch, cwd: bytes, row: Row, opened: list[int]) -> int | None:
+        """The descriptor for standard input, if it has any. A file is added to `opened`."""
+        if self.command.console and launch.spawn.terms.rank == 0:
+            launch.console = stdin.open_console(self.command)
+            return launch.console.theirs[0]
+        if self.command.stdin_data is not None:
+            opened.append(stdin.open_bytes(self.command.stdin_data))
+        elif self._expander.stdin:
+            path = self._expander.stdin.expand(launch.spawn.key.task, row)
+            try:
+                opened.append(stdin.open_file(os.path.join(cwd, path)))
+            except OSError as error:
+                raise self._cannot("read", path, error) from None
+        else:
+            return None
+        return opened[-1]
+
     def _outputs(
         self,
         spawn: Spawn,
@@ -196,14 +219,14 @@ class Launcher:
         key = spawn.key
         terms = spawn.terms
         appends = resumes if self.command.append is None else self.command.append
-        outputs = []
+        outputs: list[int] = []
         shipped: dict[bytes, int] = {}
         for stream in _STREAMS:
             path = self._expander.redirect(stream, key.task, row, self._profile.name, terms.rank)
             if path and self._can_open_here(path, has_own_cwd=bool(spawn.workspace.cwd)):
                 file = self._open(path, redirects.RedirectSpec(self._archive, key.attempt, appends))
                 opened.append(file)
-                outputs.append(next(each for each in opened if os.path.sameopenfile(each, file)))
+                outputs.append(next(x for x in (*outputs, file) if os.path.sameopenfile(x, file)))
             elif path and os.path.normpath(path) in shipped:
                 outputs.append(shipped[os.path.normpath(path)])
             else:

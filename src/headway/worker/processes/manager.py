@@ -203,6 +203,8 @@ class ProcessManager:
         if launch.is_abandoned or launch.pid is None:
             for capture in launch.captures.values():
                 capture.close()
+            if launch.console:
+                launch.console.close()
             self._remove_script(launch)
         if launch.is_abandoned:
             if launch.pid and self._take_early_exit(launch) is None:

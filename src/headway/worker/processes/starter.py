@@ -78,6 +78,8 @@ class Starter:
             launch.problem = log_internal_error(key, "start", self._config.profile.name, error)
         for capture in launch.captures.values():
             os.close(capture.write_end)
+        if launch.console:
+            launch.console.close_theirs()
         self._done.append(launch)
         if launch.is_awaited:
             self._doorbell.put(None)
