@@ -14,6 +14,7 @@ from benchmarks import (
     page,
     pilots,
     rivals,
+    slurm,
     traces,
     workflows,
 )
@@ -33,6 +34,9 @@ BENCHMARKS = {
     "workflows": workflows.placement,
     "gpus": gpus.allocation,
     "pilots": pilots.throughput,
+    "slurm-commands": slurm.commands,
+    "slurm-array": slurm.array,
+    "steps": slurm.steps,
     "page": page.speed,
     "planning": calendar.planning,
     "booking-ahead": calendar.throughput_with_a_booking,

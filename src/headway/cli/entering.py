@@ -36,8 +36,8 @@ def exec_(target: p.Target, command: list[str], pty: bool, **given: Any) -> int:
       headway exec 12.3 --node 1 --pty -- top
       headway exec last --pty
     """
-    from headway.cli import terminal
     from headway.cli.stepping import LOGIN_SHELL, run_step
+    from headway.client import terminal
 
     if not (command or pty):
         raise BadInputError("There is no command. Put it after `--`, or add --pty for a shell.")

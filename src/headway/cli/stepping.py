@@ -6,8 +6,8 @@ from contextlib import nullcontext
 from functools import partial
 from queue import SimpleQueue
 
-from headway.cli import terminal
-from headway.client.steps import Step
+from headway.cli import step_streams
+from headway.client.steps import Step, in_background
 
 LOGIN_SHELL = ["/bin/sh", "-c", 'exec "$(command -v "${SHELL:-bash}" || echo /bin/sh)"']
 """The user's shell, if the worker has it."""
@@ -25,13 +25,13 @@ def run_step(step: Step, pty: bool) -> int:
 
     def show() -> None:
         try:
-            terminal.show(step)
+            step_streams.show(step)
         except Exception as error:
             events.put(error)
         events.put(None)
 
-    with step, terminal.raw_mode(step) if pty else nullcontext():
-        terminal.start_feeding(step, 0, on_end=step.close_stdin, on_error=events.put)
+    with step, step.raw_mode() if pty else nullcontext():
+        step_streams.start_feeding(step, 0, on_end=step.close_stdin, on_error=events.put)
         threading.Thread(target=show, daemon=True).start()
         while (event := events.get()) is not None:
             if isinstance(event, BrokenPipeError):
@@ -41,6 +41,6 @@ def run_step(step: Step, pty: bool) -> int:
             # A shell on a terminal would ignore SIGTERM.
             if event in _ENDING or (pty and event == signal.SIGTERM):
                 return 128 + event
-            terminal.in_background(partial(step.signal, event))
+            in_background(partial(step.signal, event))
         code = step.wait()
     return code if code >= 0 else 128 - code

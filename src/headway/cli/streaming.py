@@ -12,14 +12,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from headway.cli import terminal
+from headway.cli import step_streams
 from headway.cli.output import localised, plain, say, write_all
 from headway.cli.progress import report_end
 from headway.cli.wording import ending, partial_lines
+from headway.client import terminal
 from headway.client.attachment import Attachment
 from headway.client.client import OWN_FAILURE, Client, exit_code_of_run
 from headway.client.job import Job
-from headway.client.steps import Step
+from headway.client.steps import Step, in_background
 from headway.client.submission import Options, build_submission, send_submission
 from headway.client.transport import Transport
 from headway.model.errors import RefusedError, WaitTimeoutError
@@ -81,13 +82,13 @@ def run_and_stream(command: list[str], options: Options, input: int = 0) -> int:
             elif isinstance(item, Step):
                 console.enter_context(item)
                 if has_terminal:
-                    console.enter_context(terminal.raw_mode(item))
+                    console.enter_context(item.raw_mode())
                 on_end = partial(events.put, _EndOfInput(item))
-                terminal.start_feeding(item, input, on_end, on_error=events.put)
+                step_streams.start_feeding(item, input, on_end, on_error=events.put)
             elif isinstance(item, _EndOfInput):
                 # Ctrl-C also ends what feeds us, and the task must not succeed on half its input.
                 if not signals_received:
-                    terminal.in_background(item.console.close_stdin)
+                    in_background(item.console.close_stdin)
             elif isinstance(item, Exception):
                 # The job's output cannot be written, or its input cannot be given.
                 if (isinstance(item, OSError) or submission.console) and not job.done():
@@ -160,7 +161,7 @@ def _take_console(job: Job, has_terminal: bool, events: _Events) -> None:
             write_all(piece, 1)
     else:
         events.put(step)
-        terminal.show(step)
+        step_streams.show(step)
 
 
 def _explain_end(job: Job, info: JobInfo) -> None:

@@ -1,6 +1,7 @@
 """A handle on a job. It holds only the job's number: every question goes to the server."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Unpack
 
 from headway.client.steps import Step
@@ -17,7 +18,7 @@ from headway.client.submission import (
 )
 from headway.client.transport import Transport
 from headway.client.waiting import Callbacks, poll, watch
-from headway.model.errors import BadInputError
+from headway.model.errors import BadInputError, NotFoundError
 from headway.model.jobs import Recipient, State, Stream
 from headway.model.requests import NewTerms, RetryTerms
 from headway.model.signals import parse_signal
@@ -153,6 +154,11 @@ class Job:
     def connect(self, port: int, index: int | None = None, *, node: int = 0) -> Step:
         """Connect to a TCP port on which one of a running task's processes listens."""
         return Step(self._transport, self.id, NewStep(new_key(), index, node, port=port))
+
+    def close_step(self, id: str) -> None:
+        """Kill a step by its `id`, if it still runs."""
+        with suppress(NotFoundError):
+            self._transport.call("DELETE", f"{self._path}/steps/{id}", type(None))
 
     def console(self) -> Step:
         """Wait for a job that was submitted with a `console` to start, and take that."""

@@ -7,12 +7,13 @@ import errno
 import os
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
 from itertools import count
 from queue import SimpleQueue
 from typing import Self, TypeVar
 
+from headway.client import terminal
 from headway.client.transport import RETRY_SECONDS, Transport
 from headway.model.errors import HeadwayError, NotFoundError, UnavailableError
 from headway.model.jobs import Stream
@@ -34,7 +35,9 @@ class Step:
         self._transport = transport
         self._is_closed = False
         self._path = f"/jobs/{job}/steps"
-        self._path += f"/{self._call('POST', '', StepInfo, new).id}"
+        self.id = self._call("POST", "", StepInfo, new).id
+        """By this, another process can close it. See `Job.close_step`."""
+        self._path += f"/{self.id}"
         self._is_connection = new.port is not None
         self._pieces: SimpleQueue[StepOutput | Exception] = SimpleQueue()
         self._room = threading.Semaphore()
@@ -45,6 +48,7 @@ class Step:
         self._reading = threading.Lock()
         self._writing = threading.Lock()
         self._signalling = threading.Lock()
+        self._resizing = threading.Lock()
         threading.Thread(target=self._fetch, daemon=True).start()
 
     def __enter__(self) -> Self:
@@ -100,18 +104,23 @@ class Step:
         with suppress(NotFoundError):
             self._call("PUT", "/terminal", type(None), Terminal(rows, columns))
 
+    def raw_mode(self) -> AbstractContextManager[None]:
+        """In the main thread: leave every key to its terminal, and keep that as large as ours."""
+        return terminal.raw_mode(lambda: in_background(self._match_terminal))
+
     def close(self) -> None:
         """Kill it if it still runs. If it cannot be reached soon, it is left to be abandoned."""
         if self._is_closed:
             return
         self._is_closed = True
-        closing = threading.Thread(target=self._release, daemon=True)
-        closing.start()
-        closing.join(_CLOSE_SECONDS)
+        in_background(self._release).join(_CLOSE_SECONDS)
+
+    def _match_terminal(self) -> None:
+        with self._resizing:  # The last to be sent is then the latest size.
+            self.resize(*terminal.size())
 
     def _release(self) -> None:
-        with suppress(HeadwayError):
-            self._transport.call("DELETE", self._path, type(None))
+        self._transport.call("DELETE", self._path, type(None))
 
     def _send(self, data: bytes, is_last: bool) -> InputTaken:
         try:
@@ -153,3 +162,15 @@ class Step:
                 return self._transport.call(method, self._path + path, answer, body, **query)
             time.sleep(RETRY_SECONDS)
         raise NotFoundError("The step has been closed.")
+
+
+def in_background(request: Callable[[], None]) -> threading.Thread:
+    """Make a request of a step without waiting for it. If the step is lost, its output says so."""
+
+    def run() -> None:
+        with suppress(HeadwayError):
+            request()
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return thread

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from headway import BadInputError, Client, NotFoundError, RefusedError
+from headway import BadInputError, Client, RefusedError
 from tests.end_to_end.driver import PYTHON, UNTIL_RELEASED, alive, kill, until
 
 
@@ -155,9 +155,9 @@ def test_only_the_owner_may_enter_a_task_and_not_even_the_administrator(cluster)
     with Client(ada.home) as hers, Client(bob.home) as his:
         step = hers.job(job).exec(["cat"])
         own = his.job(running(bob))
-        path = step._path.replace(f"/jobs/{job}/", f"/jobs/{own.id}/")
-        with pytest.raises(NotFoundError):
-            own._transport.exchange("DELETE", path)
+        own.close_step(step.id)
+        with pytest.raises(RefusedError):
+            his.job(job).close_step(step.id)
         step.write(b"still here")
         step.close_stdin()
         assert text_of(step) == "still here"
