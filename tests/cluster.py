@@ -21,7 +21,8 @@ from headway.model.bookings import BookingSpec
 from headway.model.commands import Command, Definition
 from headway.model.errors import UnavailableError
 from headway.model.files import Reads
-from headway.model.jobs import JobSpec, Preempt, Recipient, TaskGroup
+from headway.model.indexes import Indexes
+from headway.model.jobs import Condition, JobSpec, Preempt, Recipient, TaskDependency, TaskGroup
 from headway.model.limits import MAX_NUMBER
 from headway.model.messages import Profile
 from headway.model.resources import Offer, Shape, gpu_needs
@@ -103,6 +104,13 @@ class Job:
 
     def cancel(self, index=None):
         return self.cluster.ask(events.Cancel(self.id, index))
+
+    def cancel_some(self, indexes=None, waiting=False):
+        chosen = indexes and Indexes.parse(indexes)
+        return self.cluster.ask(events.CancelSome(self.id, chosen, waiting))
+
+    def hold(self):
+        return self.cluster.ask(events.Hold(self.id))
 
     def requeue(self, index=None):
         return self.cluster.ask(events.Requeue(self.id, index))
@@ -256,8 +264,12 @@ class Cluster:
         terms["preempt"] = Preempt(terms.get("preempt", "auto"))
         if "in_" in terms:
             terms["booking"] = terms.pop("in_").id
-        for kind in ("after", "after_any", "after_each"):
+        for kind in ("after", "after_any", "after_each", "after_failure", "after_start"):
             terms[kind] = tuple(job.id for job in terms.get(kind, ()))
+        tasks_awaited = terms.get("after_tasks", ())
+        terms["after_tasks"] = tuple(
+            TaskDependency(x.id, i, Condition(c)) for x, i, c in tasks_awaited
+        )
         terms = {"indexes": f"1-{tasks}", "grace": 0.0} | terms
         id = self.parts.jobs.last_id + 1
         self._behaviours[id] = (run, code, stubborn)

@@ -11,10 +11,12 @@ from headway.core.reasons import story
 from headway.core.reasons.refusals import RefusalError
 from headway.model.errors import UnavailableError
 from headway.model.gpus import GpuSpec
+from headway.model.jobs import Condition, EndWarning
 from headway.model.users import Account, Allowance
 from tests.cluster import GB, MB
 
 MODES = ["auto", "auto", "auto", "pause", "checkpoint", "restart", "never"]
+ENDED_BY_USER = story.CancelRequested | story.SomeCancelled | story.RequeueRequested
 
 SMALL_GPU, LARGE_GPU = GpuSpec("Tesla T4", 16 * GB), GpuSpec("NVIDIA A100", 40 * GB)
 GPU_NEEDS = [
@@ -102,6 +104,7 @@ class Scenario:
         for kind in ("after", "after_any", "after_each"):
             if self.jobs and self.random.random() < 0.2:
                 terms[kind] = [pick(self.jobs)]
+        terms |= self.rarer_terms()
         if self.files:
             size, own = pick([0.1, 5, 300]), pick([0.1, 20])
             shared = {pick("pq"): size}
@@ -112,8 +115,31 @@ class Scenario:
         if terms["time"] is None and (terms["preempt"] == "never" or "deadline" in terms):
             terms["time"] = 61
         terms["no_rerun"] &= terms["preempt"] not in ("restart", "checkpoint")
+        terms["exclusive"] &= "in_" not in terms or self.random.random() < 0.2
         with self.refusable():
             self.jobs.append(self.cluster.submit(**terms))
+
+    def rarer_terms(self):
+        pick = self.random.choice
+        terms = {
+            "exclusive": self.random.random() < 0.12,
+            "first_node_only": self.random.random() < 0.5,
+            "numbered": self.random.random() < 0.3,
+            "not_on": pick([()] * 8 + [("x",), ("x", "c")]),
+            "singleton": self.random.random() < 0.15,
+            "name": pick(["job", "other"]),
+            "warning": pick([None] * 4 + [EndWarning(10, 5.0)]),
+        }
+        if not self.fallible:  # A job must then not be skipped, nor be left paused.
+            conditions, kinds = ["after", "after_any", "after_start"], ["after_start"]
+        else:
+            conditions, kinds = list(Condition), ["after_start", "after_failure"]
+            terms["held"] = self.random.random() < 0.05
+        if self.jobs and self.random.random() < 0.15:
+            terms[pick(kinds)] = [pick(self.jobs[-6:])]
+        if self.jobs and self.random.random() < 0.15:
+            terms["after_tasks"] = [(pick(self.jobs[-6:]), pick([1, 1, 3]), pick(conditions))]
+        return terms
 
     def promise(self):
         pick, now = self.random.choice, self.cluster.wall_time
@@ -259,6 +285,10 @@ class Scenario:
             lambda: job.update(priority=pick([-1, 2]), max_parallel=pick([None, 1, 8])),
             lambda: job.retry(pick([None, None, 2]), cancelled=pick([False, True])),
             lambda: job.update(gpu_memory=pick([GB, 12 * GB, 30 * GB])),
+            job.hold,
+            lambda: job.cancel_some(pick([None, "2-30:2", "1,3-4"]), pick([False, True])),
+            lambda: job.requeue(pick([None, 1, 2])),
+            lambda: job.signal(10, pick([None, 1])),
         ]
         # A shorter limit makes tasks fail, and a retry is not covered by a promise.
         with self.refusable():
@@ -375,7 +405,7 @@ class Scenario:
 
         def is_latest(key):
             job = jobs[key.job]
-            is_plain = job.stored.nodes == 1 and not job.events(story.CancelRequested)
+            is_plain = job.stored.nodes == 1 and not job.events(ENDED_BY_USER)
             return is_plain and job.stored.tasks.attempt(key.task) == key.attempt
 
         running = [x for x in worker.processes if is_latest(x)]

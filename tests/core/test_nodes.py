@@ -44,11 +44,12 @@ def test_losing_one_node_runs_it_again_on_others(cluster, pair):
 
 def test_a_no_rerun_task_fails_if_a_lost_node_may_have_begun_it_unheard(cluster, pair):
     cluster.add_worker(name="c")
-    pair[1].frozen = True
     cluster.delays = lambda: [1.0]
     job = cluster.submit(nodes=2, run=5, no_rerun=True)
+    cluster.run_for(2.5)  # Both nodes have said that they are ready.
+    pair[1].frozen = True
 
-    cluster.run_for(1.5)
+    cluster.run_for(1)
     cluster.delays = lambda: [0.0]
     pair[0].kill()
     pair[1].inbox.clear()

@@ -7,6 +7,7 @@ import os
 
 import pytest
 
+from headway.core.queries import Stage
 from headway.core.reasons import story
 from tests.cluster import Cluster
 from tests.scenario import Scenario
@@ -36,7 +37,10 @@ def test_all_work_ends_with_one_result_whatever_happens(cluster, seed):
         attempts = job.attempts
         assert all(attempt.outcome for attempt in attempts)
         good = [a.index for a in attempts if not (a.outcome.failure or a.outcome.interrupted)]
-        assert len(good) == len(set(good)) == job.counts.get("succeeded", 0)
+        if job.events(story.RequeueRequested):
+            assert set(good) >= set(job.stored.tasks.find([Stage.SUCCEEDED]))
+        else:
+            assert len(good) == len(set(good)) == job.counts.get("succeeded", 0)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::4])

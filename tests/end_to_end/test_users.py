@@ -51,6 +51,7 @@ ROUTES = {
     "POST /jobs/{job}/signal": (OWNER, None),
     "POST /jobs/{job}/requeue": (OWNER, None),
     "POST /jobs/{job}/cancel": (OWNER, None),
+    "POST /jobs/{job}/hold": (OWNER, None),
     "POST /jobs/{job}/pause": (OWNER, None),
     "POST /jobs/{job}/resume": (OWNER, None),
     "POST /jobs/{job}/retry": (OWNER, {}),

@@ -10,10 +10,17 @@ from msgspec.structs import replace
 from headway.cli.output import coloured, local_time, localised, plain
 from headway.cli.use import gpu_fields, use_fields
 from headway.client.submission import Options
-from headway.model.jobs import Failure, Preempt, Promise, State
+from headway.model.jobs import Condition, Failure, Preempt, Promise, State
 from headway.model.resources import Needs, describe_amounts, gpu_needs
 from headway.model.units import format_duration, plural
 from headway.model.views import AttemptInfo, JobDetails, JobInfo, Reason, TaskDetails, TaskInfo
+
+_CONDITIONS = {
+    Condition.SUCCESS: "after",
+    Condition.END: "after any end of",
+    Condition.FAILURE: "after the failure of",
+    Condition.START: "after the start of",
+}
 
 
 def elapsed(item: JobInfo | JobDetails | TaskInfo | AttemptInfo) -> str | None:
@@ -60,7 +67,6 @@ def time_lines(options: Options, promised: bool = True) -> Iterator[str]:
 
 def job_lines(job: JobDetails) -> Iterator[str]:
     yield f"Job {job.id} ({plain(job.name)}) of {job.user}: {coloured(job.state)}"
-    after = {"after": job.after, "after any end of": job.after_any, "after each": job.after_each}
     gpus = gpu_needs(job.gpus or None, job.gpu_memory, job.gpu_model)
     needs = replace(gpus, cpus=job.cpus, memory=job.memory or 0)
     deadline = local_time(job.deadline, full=True)
@@ -74,7 +80,8 @@ def job_lines(job: JobDetails) -> Iterator[str]:
         Saves=job.checkpoint_dir,
         Tasks=f"{job.tasks:,} ({_shorten(job.indexes)}): {tally(job)}" if job.tasks > 1 else None,
         Needs=_needs(needs, job.resources, job.time),
-        Order="; ".join(f"{how} {', '.join(map(str, ids))}" for how, ids in after.items() if ids),
+        Workers=_workers(job),
+        Order="; ".join(_order(job)),
         Options=_options(job),
         From=local_time(job.not_before, full=True),
         Deadline=deadline and f"{deadline}: {promise_word(job.promise) or 'void'}",
@@ -93,6 +100,26 @@ def job_lines(job: JobDetails) -> Iterator[str]:
     if (more := job.counts[State.FAILED] - len(job.failures)) > 0:
         yield ""
         yield f"And {plural(more, 'more failed task')}: `headway tasks {job.id} --state failed`."
+
+
+def _workers(job: JobDetails) -> str:
+    terms = {
+        "each to itself": job.exclusive,
+        f"not {', '.join(job.not_on)}": job.not_on,
+        "only the first runs the command": job.first_node_only and job.nodes > 1,
+    }
+    return "; ".join(words for words, applies in terms.items() if applies)
+
+
+def _order(job: JobDetails) -> Iterator[str]:
+    for condition, how in _CONDITIONS.items():
+        tasks = (f"{x.job}.{x.index}" for x in job.after_tasks if x.condition is condition)
+        if named := [*map(str, getattr(job, condition)), *tasks]:
+            yield f"{how} {', '.join(named)}"
+    if job.after_each:
+        yield f"after each {', '.join(map(str, job.after_each))}"
+    if job.singleton:
+        yield "after earlier jobs of its name"
 
 
 def _options(job: JobDetails) -> str:

@@ -164,8 +164,15 @@ class Job:
         """Wait for a job that was submitted with a `console` to start, and take that."""
         return Step(self._transport, self.id, NewStep(new_key(), console=True))
 
-    def cancel(self, index: int | None = None) -> Receipt:
-        return self._transport.call("POST", f"{self._path}/cancel", Receipt, index=index)
+    def cancel(self, index: int | str | None = None, *, waiting: bool = False) -> Receipt:
+        """`index` may be ranges, such as `"1-5,8"`. With `waiting`, no task that runs is ended."""
+        is_several = waiting or isinstance(index, str)
+        query = {"indexes" if is_several else "index": index, "waiting": waiting or None}
+        return self._transport.call("POST", f"{self._path}/cancel", Receipt, None, **query)
+
+    def hold(self) -> Receipt:
+        """Start no more tasks until `resume`. Those that run go on."""
+        return self._transport.call("POST", f"{self._path}/hold", Receipt)
 
     def requeue(self, index: int | None = None) -> Receipt:
         """Run tasks again, whether they run or have finished. A task may requeue itself."""

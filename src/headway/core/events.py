@@ -15,6 +15,7 @@ from headway.core.state.roster import RosterVersion, WorkerRecord
 from headway.core.state.sites import SiteRecord
 from headway.core.state.usage import Use
 from headway.model.bookings import BookingSpec
+from headway.model.indexes import Indexes
 from headway.model.jobs import Amendment, JobSpec, Recipient
 from headway.model.messages import Report, SideMessage
 from headway.model.sites import Phase, Site, Validity
@@ -44,6 +45,14 @@ class Cancel(Struct, frozen=True):
     index: int | None = None
 
 
+class CancelSome(Struct, frozen=True):
+    """Cancel those of these tasks that exist, or of all. `waiting` spares any that may run."""
+
+    job: int
+    indexes: Indexes | None
+    waiting: bool = False
+
+
 class Requeue(Struct, frozen=True):
     job: int
     index: int | None = None
@@ -57,6 +66,12 @@ class SendSignal(Struct, frozen=True):
 
 
 class Pause(Struct, frozen=True):
+    job: int
+
+
+class Hold(Struct, frozen=True):
+    """Start no more of a job's tasks until it is resumed. Those that run go on."""
+
     job: int
 
 
@@ -163,7 +178,9 @@ class CancelPilot(Struct, frozen=True):
     reason: Transition
 
 
-JobRequest = Submit | Update | Retry | Cancel | Requeue | SendSignal | Pause | Resume
+JobRequest = (
+    Submit | Update | Retry | Cancel | CancelSome | Requeue | SendSignal | Hold | Pause | Resume
+)
 BookingRequest = Book | Extend | Rebook | KeepAlive | CancelBooking
 RosterRequest = (
     DrainWorker

@@ -84,6 +84,11 @@ class Invariants:
         assert self.calendar.preempted == {id: x for id, x in leases if x.schedule.interrupted}
         assert set(self.usage.leases) == {id for id, x in leases if not x.paused}
         assert self.queues.by_booking.keys() == self.bookings.by_id.keys()
+        unfinished = [job for job in self.jobs.by_id.values() if not job.finished]
+        for job in (job for job in unfinished if job.spec.singleton):
+            name = (job.spec.user, job.spec.name)
+            namesakes = sorted(x.id for x in unfinished if (x.spec.user, x.spec.name) == name)
+            assert self.jobs.namesakes(job) == namesakes
         queued = sorted(job.id for job in self.queues.all_jobs())
         belong = sorted(job.id for job in self.jobs.by_id.values() if self.queues.belongs(job))
         assert queued == belong, (queued, belong)
@@ -137,7 +142,7 @@ class Invariants:
         assert lease.requeued <= lease.cancelled, lease
         assert not (lease.lane and (job.spec.no_rerun or lease.paused)), lease
         is_going = lease.is_being_evicted(self.clock.now) or lease.cancelled
-        assert lease.paused_by_user == job.progress.paused or is_going, lease
+        assert lease.paused_by_user == job.stops_its_tasks or is_going, lease
         assert lease.paused == (schedule.first_stop == -inf), lease
         for place in lease.places:
             traits = self.roster[place.worker].traits

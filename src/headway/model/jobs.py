@@ -213,9 +213,13 @@ class JobSpec(SchedulingOptions, frozen=True, omit_defaults=True):
         return group
 
     @property
+    def needs(self) -> Needs:
+        return replace(self.group.needs, exclusive=True) if self.exclusive else self.group.needs
+
+    @property
     def shape(self) -> Shape:
         return self.stacked or Shape(
-            nodes=((self.group.needs, self.group.nodes),),
+            nodes=((self.needs, self.group.nodes),),
             on=self.on,
             prefer=self.prefer,
             folders=self.folders,

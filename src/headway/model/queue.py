@@ -73,6 +73,8 @@ class QueueJob(SchedulingOptions, frozen=True, kw_only=True):
     name: str
     user: str
     account: str
+    own: bool
+    """Whether the caller is its owner."""
     state: State
     tasks: int
     counts: dict[State, int]
@@ -80,6 +82,7 @@ class QueueJob(SchedulingOptions, frozen=True, kw_only=True):
     numbered: bool
     annotations: dict[str, str]
     command: str
+    cwd: str
     submitted: datetime | None
     started: datetime | None
     ended: datetime | None
@@ -96,7 +99,7 @@ class QueueJob(SchedulingOptions, frozen=True, kw_only=True):
     booking: str | None
     paused: bool
     awaits: list[int]
-    """The unfinished jobs that block any of its tasks."""
+    """While any task is blocked, the first 100 of the unfinished jobs that it comes after."""
     jobs_ahead: int | None
     started_tasks: list[QueueTask]
     unstarted_tasks: list[TaskRange]

@@ -31,6 +31,8 @@ class Needs(Struct, frozen=True, omit_defaults=True):
     """How many GPUs or, if `each_gpu` is a part of one, how many such parts."""
     resources: tuple[tuple[str, int], ...] = ()
     each_gpu: GpuNeeds = ANY_WHOLE_GPU
+    exclusive: bool = False
+    """Whether it takes all the CPUs and GPUs of a worker that has at least these amounts."""
 
     @property
     def gpu_amount(self) -> float:

@@ -33,7 +33,13 @@ MAX_SLEEP_SECONDS = 10.0
 """Timers run on the steady clock and decisions on the wall clock, which may be stepped."""
 MIN_STEP_SECONDS = 1.0
 
-_WORK_ON_A_FULL_DISK = (events.Cancel, events.CancelBooking, events.CancelPilot, events.Shutdown)
+_WORK_ON_A_FULL_DISK = (
+    events.Cancel,
+    events.CancelSome,
+    events.CancelBooking,
+    events.CancelPilot,
+    events.Shutdown,
+)
 
 logger = logging.getLogger(__name__)
 

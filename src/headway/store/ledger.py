@@ -12,6 +12,7 @@ from headway.core.state.bookings import Booking
 from headway.model.gpus import WHOLE_DEVICE
 from headway.model.jobs import Attempt, JobSpec, Outcome
 from headway.model.measurements import Measurements
+from headway.model.resources import Needs
 
 
 class Charge(NamedTuple):
@@ -30,26 +31,26 @@ class Charge(NamedTuple):
         cls,
         spec: JobSpec,
         *,
-        share: int,
+        granted: Needs,
         started: float,
         ended: float,
         paused: float,
         use: Measurements | None,
     ) -> "Charge":
-        """`share` is what it was granted of each GPU. Paused, it keeps that and not its CPUs."""
+        """`granted` is what it has of its first node. Paused, it keeps all but its CPUs."""
         seconds, group = max(ended - started, 0.0), spec.group
         node_seconds_run = max(seconds - paused, 0.0) * group.nodes
-        gpu_seconds = group.needs.gpus * share / WHOLE_DEVICE * seconds * group.nodes
+        gpu_seconds = granted.gpus * granted.each_gpu.share / WHOLE_DEVICE * seconds * group.nodes
         busy = use.mean.gpus if use else None
         return cls(
             user=spec.user,
             booked=False,
             started=started,
             ended=started + seconds,
-            cpu_seconds=group.needs.cpus * node_seconds_run,
+            cpu_seconds=granted.cpus * node_seconds_run,
             gpu_seconds=gpu_seconds,
             measured_gpu_seconds=0.0 if busy is None else gpu_seconds,
-            used_gpu_seconds=min(busy or 0.0, group.needs.gpus) * node_seconds_run,
+            used_gpu_seconds=min(busy or 0.0, granted.gpus) * node_seconds_run,
         )
 
     @classmethod
@@ -125,7 +126,7 @@ def charges_in(changes: Changes) -> Iterator[Charge]:
 def _of_attempt(spec: JobSpec, attempt: Attempt, end: Outcome) -> Charge:
     return Charge.of_task(
         spec,
-        share=attempt.needs.each_gpu.share,
+        granted=attempt.needs,
         started=end.started,
         ended=end.ended,
         paused=attempt.paused,

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterable
 from contextlib import closing
 from typing import Any
 
-from msgspec import json, msgpack
+from msgspec import Struct, json, msgpack
 
 from headway import text
 from headway.core.calendar.leases import Lease, Reservation
@@ -18,7 +18,7 @@ from headway.core.state.roster import RosterVersion, WorkerRecord
 from headway.core.state.usage import Use
 from headway.model.commands import Command
 from headway.model.errors import NotFoundError
-from headway.model.files import OutputStamps
+from headway.model.files import Input, OutputStamps
 from headway.model.indexes import Indexes
 from headway.model.jobs import Attempt, Failure, JobSpec, Outcome, State
 from headway.model.measurements import Figures, Measurements
@@ -33,6 +33,14 @@ from headway.store.writer import ATTEMPT_COLUMNS, PAGE_ROWS, PRUNABLE
 
 MAX_STORY_LINES = 200
 
+
+class _Folder(Struct):
+    """The fields of a `Command` that say where it runs."""
+
+    cwd: bytes
+    rooted: Input | None = None
+
+
 _LISTING = "SELECT id, name, user, state, counts, summary, progress, annotations FROM jobs"
 _decode_counts = json.Decoder(dict[State, int]).decode
 _decode_progress = json.Decoder(Progress).decode
@@ -40,6 +48,7 @@ _decode_lease = msgpack.Decoder(Lease).decode
 _decode_reservation = msgpack.Decoder(Reservation).decode
 _decode_worker = json.Decoder(WorkerRecord).decode
 _decode_booking = json.Decoder(Booking).decode
+_decode_folder = msgpack.Decoder(_Folder).decode
 _decode_use = msgpack.Decoder(Measurements).decode
 _decode_needs = json.Decoder(Needs).decode
 
@@ -146,6 +155,13 @@ class Reader:
         (encoded,) = self._of_job("SELECT command FROM definitions WHERE job = ?", id)
         with explained(self._path):
             return msgpack.decode(encoded, type=Command)
+
+    def folder(self, id: int) -> str:
+        """A job's working folder, as text to show. It builds none of the rest of its command."""
+        (encoded,) = self._of_job("SELECT command FROM definitions WHERE job = ?", id)
+        with explained(self._path):
+            found = _decode_folder(encoded)
+        return str(found.rooted or found.cwd.decode(errors="backslashreplace"))
 
     def rows(self, id: int, command: Command, indexes: Iterable[int]) -> tuple[list[bytes], ...]:
         """The values of these tasks, or nothing if the job has no sweep file."""

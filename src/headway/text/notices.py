@@ -50,6 +50,8 @@ def describe_notice(notice: notices.Notice, time: TimeWriter = in_utc) -> str:
                 f"At {time(end)}, what is left of {name_jobs(jobs)} in b{booking} becomes ordinary "
                 "work, and may be paused or restarted."
             )
+        case notices.SkippedAlready(tasks, awaited_failure=True):
+            return f"A dependency has not ended as required: {plural(tasks, 'task')} skipped."
         case notices.SkippedAlready(tasks):
             return (
                 f"A dependency has already ended without success: {plural(tasks, 'task')} skipped. "

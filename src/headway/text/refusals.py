@@ -156,6 +156,11 @@ def _of_job(refusal: refusals.JobRefusal, time: TimeWriter) -> str:
             return f"b{booking} has no part of {' or '.join(targets)}."
         case refusals.TooLargeForBooking(shortfall):
             return f"A task {describe_shortfall(shortfall)}. Ask for less, or book more."
+        case refusals.BookingNotWhole(booking):
+            return (
+                f"An exclusive task takes all the CPUs and GPUs of each of its workers, and "
+                f"b{booking} holds only a part. Ask for less, or book more."
+            )
         case refusals.SignalCannotReach(workers):
             return f"No signal was sent, since there is no contact with {listed(workers, 5)}."
         case refusals.PauseRisksDeadline(deadline_job):

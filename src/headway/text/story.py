@@ -29,6 +29,10 @@ def describe_event(event: story.StoryEvent) -> str:
             return _describe_end(event)
         case story.CancelRequested(index):
             return "Asked to cancel" if index is None else f"Asked to cancel task {index}"
+        case story.SomeCancelled(tasks):
+            return f"Asked to cancel {plural(tasks, 'task')}"
+        case story.HoldRequested():
+            return "Held: no more tasks start"
         case story.RequeueRequested(index):
             return "Requeued" if index is None else f"Requeued task {index}"
         case story.TasksSignalled(index, number):
@@ -163,7 +167,9 @@ def _describe_remark(remark: story.Remark) -> str:
 def _describe_end(event: story.Finished) -> str:
     text = event.state.capitalize()
     if event.state is State.SKIPPED:
-        text += ": a dependency did not succeed"
+        text += (
+            f": a dependency did not {'end as required' if event.awaited_failure else 'succeed'}"
+        )
     if len(event.counts) > 1:
         text += ": " + ", ".join(
             f"{plural(n, 'task')} {state}" for state, n in event.counts.items()

@@ -3,7 +3,7 @@
 from math import inf
 
 from headway.core.reasons import fit, waits
-from headway.model.jobs import Preempt
+from headway.model.jobs import Condition, Preempt
 from headway.model.resources import describe_amount, describe_room
 from headway.model.units import format_duration, listed
 from headway.text.base import (
@@ -19,6 +19,12 @@ from headway.text.fit import describe_exclusions, describe_nowhere, describe_sho
 from headway.text.sites import describe_prospect
 
 _FATES = {Preempt.PAUSE: "paused", Preempt.CHECKPOINT: "checkpointed", Preempt.RESTART: "restarted"}
+_VERBS = {
+    Condition.SUCCESS: "succeed",
+    Condition.END: "end",
+    Condition.FAILURE: "fail",
+    Condition.START: "start",
+}
 
 
 def explain(why: waits.Explanation, time: TimeWriter = in_utc) -> str:
@@ -50,6 +56,14 @@ def _describe(wait: waits.Wait, time: TimeWriter) -> str:
             return f"It is paused. `headway resume {job}` lets it go on."
         case waits.AwaitsJobs(jobs, must_succeed):
             return f"It waits for {name_jobs(jobs)} to {'succeed' if must_succeed else 'end'}."
+        case waits.AwaitsFailure(jobs):
+            return f"It waits for {name_jobs(jobs)} to fail."
+        case waits.AwaitsStart(jobs):
+            return f"It waits for every task of {name_jobs(jobs)} to start."
+        case waits.AwaitsTask(job, index, condition):
+            return f"It waits for task {job}.{index} to {_VERBS[condition]}."
+        case waits.AwaitsNamesakes(jobs):
+            return f"It waits for its owner's earlier jobs of the same name: {name_jobs(jobs)}."
         case waits.AwaitsPartner(index, job, partner):
             return f"Task {index} waits for task {partner} of job {job} to succeed."
         case waits.WorkerAway(worker):
@@ -152,6 +166,9 @@ def _describe_shortage(wait: waits.Shortage) -> str:
     place = f"b{wait.booking}" if wait.booking else wait.worker
     needed = describe_amount(wait.kind, wait.needed, wait.each_gpu)
     free = describe_room(wait.kind, wait.free, wait.each_gpu)
+    if wait.exclusive:
+        alone = f"{wait.nodes} workers" if wait.nodes > 1 else "a worker"
+        return f"It needs {alone} to itself, and {place} is in use by {listed(holders, 5)}."
     return (
         f"It needs {needed}{each}, and {place} has "
         f"{free} free; the rest is held by {listed(holders, 5)}."

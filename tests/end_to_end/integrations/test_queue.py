@@ -1,5 +1,6 @@
 """Listing jobs with their tasks, and signalling and requeueing them, through a real server."""
 
+import os
 import time
 
 import pytest
@@ -24,7 +25,8 @@ def test_waiting_tasks_are_ranges_and_started_ones_have_their_attempts(client):
     job = client.submit(script, shell=True, array="0-1999998:2", max_parallel=1, time=600, gpus=1)
     after = client.submit(["true"], after=job, name="after", annotations={"a": "b"})
     until(lambda: job.task(2).state == "running")
-    job.cancel(10)
+    job.cancel("9-11")
+    assert job.cancel(2, waiting=True).tasks == 0
 
     first, second = client.queue()
 
@@ -32,6 +34,7 @@ def test_waiting_tasks_are_ranges_and_started_ones_have_their_attempts(client):
         ("waiting", "max_parallel"): "4-8:2,12-1999998:2",
         ("cancelled", None): "10",
     }
+    assert (first.own, first.cwd) == (True, os.getcwd())
     failed, running = first.started_tasks
     assert (failed.index, failed.state, failed.attempts[0].exit_code) == (0, "failed", 3)
     (attempt,) = running.attempts

@@ -111,8 +111,9 @@ class BlockFinder:
                 width = min(timeline.layout.slots(free, needs), work.tasks)
                 if self._parallel:
                     width = min(width, self._parallel.least(start, start + work.span))
-                gpus = timeline.layout.pick_gpus(free, needs, width)
-                yield self._take((Place(timeline.worker, needs, gpus),), start, width)
+                sized = timeline.layout.sized(needs)
+                gpus = timeline.layout.pick_gpus(free, sized, width)
+                yield self._take((Place(timeline.worker, sized, gpus),), start, width)
             heappush(heap, entry)
 
     def _across_nodes(self, timelines: Sequence[WorkerTimeline]) -> Iterator[Block]:

@@ -31,6 +31,7 @@ def gpu_waste(timeline: WorkerTimeline, free: Vector, needs: Needs) -> GpuWaste:
     layout = timeline.layout
     if not layout.offer.gpus:
         return NO_WASTE
+    needs = layout.sized(needs)
     gpus = layout.pick_gpus(free, needs)
     left = free - layout.vector(needs, 1, gpus)
     stranded = _stranded(timeline, left) - _stranded(timeline, free)

@@ -2,9 +2,14 @@
 
 A GPU's field counts thousandths. A task that asks for whole GPUs takes all of each, so only tasks
 that have asked for parts ever share one.
+
+Needs that are exclusive have no size until they meet a worker. `sized` gives it, and every `Place`
+has needs that are sized.
 """
 
 from functools import lru_cache
+
+from msgspec.structs import replace
 
 from headway.core.calendar.availability import FIELD_BITS, Availability, Vector, lesser
 from headway.model.gpus import ANY_WHOLE_GPU, WHOLE_DEVICE, Allocation, GpuNeeds, GpuSpec, in_gpus
@@ -54,6 +59,13 @@ class Layout:
         resources, specs = tuple(offer.resources.items()), tuple(offer.gpu_specs.items())
         return _shared_layout(offer.cpus, offer.memory, offer.gpus, resources, specs)
 
+    def sized(self, needs: Needs) -> Needs:
+        """What a task would hold here. If it is exclusive, that is every CPU and usable GPU."""
+        if not needs.exclusive:
+            return needs
+        cpus, gpus = self.offer.cpus, len(self._usable)
+        return replace(needs, cpus=cpus, gpus=gpus, each_gpu=ANY_WHOLE_GPU, exclusive=False)
+
     def vector(self, needs: Needs, width: int = 1, devices: tuple[Allocation, ...] = ()) -> Vector:
         """What `width` tasks with these needs hold, on these devices. The worker must have each."""
         vector = needs.cpus + (needs.memory << FIELD_BITS)
@@ -72,6 +84,9 @@ class Layout:
 
     def slots(self, free: Vector, needs: Needs) -> int:
         """How many tasks with these needs fit side by side."""
+        if needs.exclusive:
+            least = replace(needs, exclusive=False)
+            return min(self.slots(free, self.sized(needs)), self.slots(free, least))
         slots = (free & _FIELD) // needs.cpus
         if needs.memory:
             slots = min(slots, memory_in(free) // needs.memory)
@@ -84,6 +99,7 @@ class Layout:
 
     def earliest(self, free: Availability, start: float, span: float, needs: Needs) -> float:
         """When one task first fits, with the same GPUs throughout. The worker must have enough."""
+        needs = self.sized(needs)
         if not needs.gpus:
             return free.earliest(start, span, self.vector(needs))
 
@@ -98,6 +114,7 @@ class Layout:
         Where it lacks GPUs, it claims what is left of those that have most free. Otherwise small
         parts could keep every GPU in use for ever.
         """
+        needs = self.sized(needs)
         gpus = self.pick_gpus(free, needs)
         if len(gpus) < needs.gpus:
             others = (gpu for gpu in self._suitable(needs.each_gpu) if gpu not in gpus)

@@ -29,7 +29,7 @@ class LeaseState(StrEnum):
     PROPOSED = "proposed"
     """A pass is considering it. It has no id, and is not on the calendar."""
     STAGING = "staging"
-    """Its task spans several workers, and may not start until each of them has its inputs."""
+    """Its task spans several workers, and may not start until each of them is ready."""
     RUNNING = "running"
     PAUSED = "paused"
     """All its workers have said that its processes are stopped."""
@@ -129,7 +129,11 @@ class Gang(Struct, omit_defaults=True):
     names: dict[str, str]
     """The name of each worker that it began on, by identity and in order of rank."""
     unready: tuple[str, ...] = ()
-    """The workers for whose inputs the others wait."""
+    """The workers for whose address and inputs the others wait."""
+    addresses: dict[str, str] = {}
+    """Where each worker that is ready can be reached by the others."""
+    main_port: int = 0
+    """A port that its first worker has found free."""
     started: tuple[str, ...] = ()
     """The workers that have reported its start."""
     ending: Ending | None = None

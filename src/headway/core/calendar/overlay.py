@@ -175,10 +175,11 @@ class BackfillOverlay:
     def _claim_nearest(self, shape: Shape, timelines: Sequence[WorkerTimeline]) -> None:
         """Claim on the workers that lack least, which keeps a claim where it has been growing."""
         needs = packing.largest_first(shape)[0][0]
-        wanted = needs.amounts().items()
 
         def lacking(timeline: WorkerTimeline) -> float:
-            free = timeline.layout.room(self._view(timeline).amounts[-1], needs.each_gpu)
+            sized = timeline.layout.sized(needs)
+            free = timeline.layout.room(self._view(timeline).amounts[-1], sized.each_gpu)
+            wanted = sized.amounts().items()
             return sum(max(1 - free.get(kind, 0) / amount, 0) for kind, amount in wanted)
 
         able = (

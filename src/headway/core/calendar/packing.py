@@ -70,7 +70,7 @@ def pack(shape: Shape, free_amounts: Iterable[tuple[WorkerTimeline, Vector]]) ->
         for kind, (needs, _) in enumerate(nodes):
             most = left[kind] if shape.stacks else min(left[kind], 1)
             if count := min(most, layout.slots(spare, needs)):
-                part = needs if count == 1 else needs * count
+                part = layout.sized(needs) if count == 1 else needs * count
                 total = part if total is None else total + part
                 spare -= layout.claim(spare, part)
                 left[kind] -= count
@@ -186,5 +186,6 @@ def _earliest_node(
                 break
     if where is None:
         return inf, ()
+    needs = where.layout.sized(needs)
     gpus = where.layout.pick_gpus(view(where).least(best, best + span), needs)
     return best, (Place(where.worker, needs, gpus),)

@@ -39,6 +39,7 @@ class Attempts:
     def start(self, lease: Lease, index: int, at: float) -> None:
         self._record(lease, index, at, None)
         self.leases.start_task(lease, index, at)
+        self.jobs.record_start(self.jobs[lease.job], index)
 
     def end(self, lease: Lease, index: int, ending: Ending) -> None:
         job = self.jobs[lease.job]

@@ -7,12 +7,15 @@ changes, so retrying a failed task also revives everything that it blocked.
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 
-from headway.core.state.job import Job
+from headway.core.state.job import Job, Prerequisite
 from headway.core.state.jobs import Jobs
-from headway.core.state.tasks import STAGES, UNSUCCESSFUL, Stage
+from headway.core.state.tasks import STAGES, UNFINISHED, UNSENT, UNSUCCESSFUL, Stage
+from headway.model.jobs import Condition
 
 _UNDECIDED = (Stage.BLOCKED, Stage.SKIPPED)
+_FAILURES = (Stage.FAILED, Stage.CANCELLED, Stage.ABANDONED)
 
 
 class Gate(IntEnum):
@@ -39,16 +42,27 @@ class Dependencies:
     jobs: Jobs
 
     def gate(self, job: Job) -> Gate:
-        """What `after` and `after_any` say, which holds for all of the job's tasks."""
+        """What holds for all of a job's tasks: every dependency but those of `after_each`."""
         gate = Gate.OPEN
-        for id in job.spec.after:
-            if not (dependency := self.jobs[id]).succeeded:
-                if dependency.finished:
-                    return Gate.NEVER
-                gate = Gate.WAIT
-        if any(not self.jobs[id].finished for id in job.spec.after_any):
+        if job.spec.singleton and any(id < job.id for id in self.jobs.namesakes(job)[:1]):
+            gate = Gate.WAIT
+        return max([gate, *map(self.gate_of, job.prerequisites)])
+
+    def gate_of(self, prerequisite: Prerequisite) -> Gate:
+        """A task that is skipped has neither started nor failed. One that is cancelled has both."""
+        condition = prerequisite.condition
+        count = partial(self.jobs[prerequisite.job].tasks.count_among, prerequisite.index)
+        if condition is Condition.START:
+            if count([Stage.SKIPPED]):
+                return Gate.NEVER
+            return Gate.WAIT if count((*UNSENT, Stage.QUEUED)) else Gate.OPEN
+        if count(UNFINISHED):
             return Gate.WAIT
-        return gate
+        if condition is Condition.SUCCESS:
+            return Gate.NEVER if count(UNSUCCESSFUL) else Gate.OPEN
+        if condition is Condition.FAILURE:
+            return Gate.OPEN if count(_FAILURES) else Gate.NEVER
+        return Gate.OPEN
 
     def partner_stage(self, job: Job, dependency: int, index: int) -> Stage:
         """The stage of the task that one of a job's tasks is paired with."""
@@ -75,11 +89,22 @@ class Dependencies:
             ended_or_revived = self.jobs.update_ended(job)
             for dependant in job.dependants.values():
                 paired = job.id in dependant.spec.after_each
-                if ended_or_revived or (paired and indexes is None):
+                is_watched = dependant.watches(job.id, indexes)
+                if ended_or_revived or is_watched or (paired and indexes is None):
                     self.decide_all(dependant)
                 elif paired and indexes:
                     waiting = (x for index in indexes for x in dependant.waiting_for(job.id, index))
                     self._decide(dependant, sorted(waiting))
+            if ended_or_revived:
+                self._tell_namesakes(job)
+
+    def _tell_namesakes(self, job: Job) -> None:
+        """The oldest may now have its turn. If the job is revived, later ones wait for it again."""
+        ids = self.jobs.namesakes(job)
+        for other in (self.jobs[id] for id in (ids[:1] if job.finished else ids)):
+            if other.spec.singleton:
+                self.decide_all(other)
+                self.jobs.recheck_deadlines(other)
 
     def _decide(self, job: Job, indexes: Iterable[int]) -> None:
         if job.progress.cancelled or job.progress.halted:

@@ -23,7 +23,7 @@ _BYTES_PER_SECOND = 100e6
 def runs_in_lanes(job: Job) -> bool:
     # A queued task may start unseen, and would then be run twice. GPUs are held by id, and the
     # server cannot know which of them a lane is using when it narrows.
-    if job.spec.no_rerun or job.needs.gpus or job.nodes > 1:
+    if job.spec.no_rerun or job.needs.gpus or job.needs.exclusive or job.nodes > 1:
         return False
     if job.input_bytes > MAX_INPUT_BYTES:
         return False

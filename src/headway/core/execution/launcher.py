@@ -67,10 +67,12 @@ class Launcher:
     def launch(self, job: Job, proposal: Lease, tasks: int, chosen: Sequence[int] = ()) -> None:
         lease = replace(proposal, placement=proposal.placement or self._placement(job, proposal))
         timelines = self.calendar.timelines
-        awaits_inputs = lease.gang is not None and any(
-            job.is_staged(timelines[worker].traits) for worker in lease.gang.names
+        # A job from a trace has no command, and so no use for its nodes' addresses.
+        gated = lease.gang is not None and (
+            not job.spec.stacked
+            or any(job.is_staged(timelines[x].traits) for x in lease.gang.names)
         )
-        self.leases.begin(lease, awaits_inputs)
+        self.leases.begin(lease, gated)
         self.fill(job, lease, tasks, chosen)
         if lease.booking and lease.schedule.evicted:
             self.calendar.mark_freed(timelines[lease.worker])

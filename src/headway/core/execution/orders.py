@@ -61,6 +61,9 @@ class LeaseOrders:
         traits = self.roster[place.worker].traits
         nodes = lease.gang.names if lease.gang else {}
         gated = lease.state is LeaseState.STAGING
+        addresses: tuple[str, ...] = ()
+        if lease.gang and lease.gang.addresses and not gated:
+            addresses = tuple(lease.gang.addresses.get(worker, "") for worker in nodes)
         start_by = inf if lease.time is None else lease.origin + lease.staging
         halt_after = 0
         if job.spec.max_failures:
@@ -88,7 +91,9 @@ class LeaseOrders:
             nodes=tuple(nodes.values()),
             sandbox=job.runs_in_sandbox(traits),
             account=job.spec.account,
-            staged=gated or job.is_staged(traits),
+            staged=job.is_staged(traits),
             carries_checkpoints=job.carries_checkpoints(traits),
             gated=gated,
+            addresses=addresses,
+            main_port=lease.gang.main_port if lease.gang else 0,
         )

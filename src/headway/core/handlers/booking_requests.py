@@ -17,7 +17,7 @@ from headway.core.state.bookings import Booking, Bookings
 from headway.core.state.queues import Queues
 from headway.core.state.roster import Roster
 from headway.model.bookings import BookedNode
-from headway.model.gpus import GpuNeeds
+from headway.model.gpus import GpuNeeds, total_gpus
 from headway.model.jobs import BookingState, JobSpec
 
 
@@ -30,6 +30,16 @@ def check_fits_booking(roster: Roster, spec: JobSpec, booking: Booking) -> None:
     offers = ((node.worker, _room_in(node, roster, spec.group.needs.each_gpu)) for node in nodes)
     if shortfall := shortfall_of(spec.shape, offers, fit.Providers(booking=booking.id)):
         raise RefusalError(refusals.TooLargeForBooking(shortfall))
+    if spec.exclusive and sum(_may_be_whole(x, roster) for x in nodes) < spec.group.nodes:
+        raise RefusalError(refusals.BookingNotWhole(booking.id))
+
+
+def _may_be_whole(node: BookedNode, roster: Roster) -> bool:
+    """Whether a booking has all the CPUs and GPUs of a worker, as far as that is known now."""
+    if (worker := roster.by_name.get(node.worker)) is None:
+        return True
+    offer = worker.profile.offer
+    return node.needs.cpus == offer.cpus and total_gpus(node.devices) == len(offer.gpus)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Cancelling, pausing, resuming, updating and retrying a job."""
+"""Cancelling, holding, pausing, resuming, updating and retrying a job."""
 
 from dataclasses import dataclass
 from math import inf
@@ -6,10 +6,10 @@ from math import inf
 from msgspec.structs import replace
 
 from headway.core.calendar.calendar import Calendar
-from headway.core.calendar.leases import Lease, Place
+from headway.core.calendar.leases import Lease, LeaseState, Place
 from headway.core.calendar.replanning import replan
 from headway.core.calendar.schedules import RunSchedule
-from headway.core.events import Accepted, Cancel, Pause, Resume, Retry, Update
+from headway.core.events import Accepted, Cancel, CancelSome, Hold, Pause, Resume, Retry, Update
 from headway.core.execution.dependencies import Dependencies
 from headway.core.execution.eligibility import Eligibility
 from headway.core.execution.orders import LeaseOrders
@@ -24,7 +24,7 @@ from headway.core.state.job import Job, span_of
 from headway.core.state.jobs import YET_TO_RUN, Jobs
 from headway.core.state.leases import Leases
 from headway.core.state.roster import Roster
-from headway.core.state.tasks import SENT, UNFINISHED, Stage
+from headway.core.state.tasks import SENT, UNFINISHED, UNSENT, Stage
 from headway.model.gpus import Allocation
 from headway.model.jobs import Amendment, JobSpec, Promise
 
@@ -56,13 +56,37 @@ class JobRequests:
         self.jobs.note(job, story.CancelRequested(index))
         return Accepted(job=job.id, tasks=count)
 
-    def on_pause(self, request: Pause) -> Accepted:
-        job, now = self._unfinished(request.job), self.clock.now
+    def on_cancel_some(self, request: CancelSome) -> Accepted:
+        job, chosen = self.jobs.find(request.job), request.indexes
+        count = self.jobs.cancel_unsent_among(job, chosen)
+        for lease in job.leases.values():
+            if request.waiting and lease.state is not LeaseState.STAGING:
+                continue
+            if indexes := [x for x in lease.tasks if chosen is None or x in chosen]:
+                self.leases.cancel_tasks(lease, indexes)
+                self.orders.stop(lease, indexes)
+                count += len(indexes)
+        if count:
+            self.jobs.note(job, story.SomeCancelled(count))
+        return Accepted(job=job.id, tasks=count)
+
+    def on_hold(self, request: Hold) -> Accepted:
+        job = self._unfinished(request.job)
         if job.progress.paused:
             return Accepted(job=job.id, warnings=[notices.AlreadyPaused(job.id)])
-        for other in job.deadline_jobs.values():
-            if other.progress.promise is Promise.PLANNED:
-                raise RefusalError(refusals.PauseRisksDeadline(other.id))
+        _check_no_deadline_needs(job)
+        self.jobs.set_paused(job, True, only_held=True)
+        for lease in job.leases.values():
+            if lease.lane:
+                self.orders.recall(lease)
+        self.jobs.note(job, story.HoldRequested())
+        return Accepted(job=job.id, tasks=job.tasks.count(UNSENT))
+
+    def on_pause(self, request: Pause) -> Accepted:
+        job, now = self._unfinished(request.job), self.clock.now
+        if job.stops_its_tasks:
+            return Accepted(job=job.id, warnings=[notices.AlreadyPaused(job.id)])
+        _check_no_deadline_needs(job)
         with self.calendar.trial() as trial:
             for lease in job.leases.values():
                 if lease.is_being_evicted(now):
@@ -194,6 +218,12 @@ class JobRequests:
             self.calendar.release_job(job.id)
         self.backfill.forget(job.id)
         self.jobs.respecify(job, spec)
+
+
+def _check_no_deadline_needs(job: Job) -> None:
+    for other in job.deadline_jobs.values():
+        if other.progress.promise is Promise.PLANNED:
+            raise RefusalError(refusals.PauseRisksDeadline(other.id))
 
 
 def _changes_plans(old: JobSpec, new: JobSpec) -> bool:

@@ -112,7 +112,7 @@ class WorkerReports:
             case Returned():
                 self._on_returned(worker, lease, report)
             case Ready():
-                if self.leases.record_ready(lease, worker.identity):
+                if self.leases.record_ready(lease, worker.identity, report.address, report.port):
                     self.orders.grant(lease)
             case Vacated():
                 self.attempts.vacate(lease)

@@ -54,6 +54,8 @@ class Router:
         return {
             events.Submit: self.submissions.on_submit,
             events.Cancel: self.job_requests.on_cancel,
+            events.CancelSome: self.job_requests.on_cancel_some,
+            events.Hold: self.job_requests.on_hold,
             events.Pause: self.job_requests.on_pause,
             events.Resume: self.job_requests.on_resume,
             events.Update: self.job_requests.on_update,

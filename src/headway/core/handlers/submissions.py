@@ -71,13 +71,15 @@ class Submissions:
         self.jobs.note(job, story.Submitted(spec.user))
         self.dependencies.decide_all(job)
         if skipped := job.tasks.counts[Stage.SKIPPED]:
-            warnings.append(notices.SkippedAlready(skipped))
+            warnings.append(notices.SkippedAlready(skipped, job.awaits_failure))
         return Accepted(job=job.id, tasks=len(indexes), warnings=warnings)
 
     def _check_dependencies(self, spec: JobSpec, indexes: Indexes) -> None:
         """Each must exist, and one that pairs by index must have a task for each of the job's."""
         for id in spec.dependencies:
             self.jobs.find(id)
+        for task in spec.after_tasks:
+            self.jobs.find(task.job, task.index)
         for id in spec.after_each:
             theirs = self.jobs[id].tasks.indexes
             if id not in spec.partners and indexes.runs != theirs.runs:

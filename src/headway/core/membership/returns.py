@@ -114,7 +114,9 @@ class Returns:
 
     def _fit(self, job: Job, missing: Missing, report: Started) -> Lease | None:
         """A lease for an attempt that runs, under its job's terms as they now are."""
-        for needs in dict.fromkeys((job.needs, missing.place.needs)):  # It may have been updated.
+        had = missing.place.needs
+        updated = replace(had, memory=job.needs.memory) if job.needs.exclusive else job.needs
+        for needs in dict.fromkeys((updated, had)):
             lease = self._propose(job, missing, report, replace(missing.place, needs=needs))
             if schedule := self._schedule(lease):
                 return replace(lease, schedule=schedule)
@@ -131,7 +133,7 @@ class Returns:
             adopts=(report.index, report.attempt),
             split_from=report.lease,
             placement=missing.placement,
-            paused_by_user=job.progress.paused,
+            paused_by_user=job.stops_its_tasks,
             paused_for=missing.paused,
         )
         partition = self.calendar.partitions.get(lease.booking)

@@ -84,8 +84,9 @@ class PassHosts:
             return ()
         if self._crashes.must_keep_apart(job, timeline.worker):
             return ()
-        gpus = layout.lasting_gpus(free, job.needs, timeline.free, end)
-        return (Place(timeline.worker, job.needs, gpus),)
+        needs = layout.sized(job.needs)
+        gpus = layout.lasting_gpus(free, needs, timeline.free, end)
+        return (Place(timeline.worker, needs, gpus),)
 
     def place_gang(self, job: Job, end: float) -> Places | None:
         must_keep_apart = self._crashes.must_keep_apart

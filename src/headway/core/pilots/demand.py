@@ -266,17 +266,17 @@ def _fill(
     suits: Callable[[Job], bool],
 ) -> list[Job]:
     """Fill one worker with waiting tasks. One whose size is not known yet counts for one task."""
-    taken = []
+    taken: list[Job] = []
     free = room_for(ANY_WHOLE_GPU)
     gpus_left = Fraction(1)  # Jobs count GPUs in units of their own, so this is a share of all.
     for job in jobs:
-        if not unmet[job]:
+        if not unmet[job] or (taken and job.needs.exclusive):
             continue
         gpus = room_for(job.needs.each_gpu)["gpus"] if job.needs.gpus else 0
         free["gpus"] = floor(gpus * gpus_left) if gpus else 0
         if (room := slots(free, job)) and suits(job):
             taken.append(job)
-            if free["cpus"] == MAX_NUMBER:
+            if free["cpus"] == MAX_NUMBER or job.needs.exclusive:
                 unmet[job] -= 1
                 break
             count = min(room, unmet[job], job.startable)

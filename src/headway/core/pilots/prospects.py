@@ -19,7 +19,8 @@ NEARLY_ALL = 0.8
 
 
 def slots(offer: dict[str, int], job: Job) -> int:
-    return min(offer.get(kind, 0) // amount for kind, amount in job.needs.amounts().items())
+    count = min(offer.get(kind, 0) // amount for kind, amount in job.needs.amounts().items())
+    return min(count, 1) if job.needs.exclusive else count
 
 
 @dataclass(frozen=True)

@@ -87,8 +87,9 @@ class ImmediateAdmission:
 
         def enter_side_by_side(places: Places) -> None:
             for place in places:
-                width = place.needs.cpus // job.needs.cpus
-                slot = Place(place.worker, job.needs, place.devices)
+                needs = self.calendar.timelines[place.worker].layout.sized(job.needs)
+                width = place.needs.cpus // needs.cpus
+                slot = Place(place.worker, needs, place.devices)
                 self.calendar.reserve((slot,), schedule, job=job.id, width=width, tasks=width)
 
         def enter_gang(places: Places) -> None:

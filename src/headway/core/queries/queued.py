@@ -98,15 +98,16 @@ class QueueWaits:
         return [x for x in self.eligibility.usable(job.shape, partition) if x.traits.until >= end]
 
     def _shortage(self, job: Job, usable: list[WorkerTimeline]) -> waits.Wait | None:
-        wanted, each_gpu = job.needs.amounts(), job.needs.each_gpu
-
         def lacking(timeline: WorkerTimeline) -> list[str]:
-            free = timeline.layout.room(timeline.free_now, each_gpu)
-            return [kind for kind, amount in wanted.items() if free[kind] < amount]
+            needs = timeline.layout.sized(job.needs)
+            free = timeline.layout.room(timeline.free_now, needs.each_gpu)
+            return [kind for kind, amount in needs.amounts().items() if free[kind] < amount]
 
         timeline = sorted(usable, key=lambda x: len(lacking(x)))[job.shape.fewest_workers - 1]
         if not lacking(timeline):
             return None
+        needs = timeline.layout.sized(job.needs)
+        wanted, each_gpu = needs.amounts(), needs.each_gpu
         kind, amounts = lacking(timeline)[-1], timeline.layout.amounts
         opened = (each for each in timeline.reservations.values() if each.is_open)
         foreign_holders = []
@@ -124,6 +125,7 @@ class QueueWaits:
             foreign_holders=foreign_holders,
             jobs=_jobs_holding(timeline, kind),
             each_gpu=each_gpu,
+            exclusive=job.needs.exclusive,
         )
 
     def _short_gap(self, job: Job, usable: list[WorkerTimeline]) -> waits.Wait | None:

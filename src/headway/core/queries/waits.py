@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Lease
-from headway.core.execution.dependencies import Dependencies
+from headway.core.execution.dependencies import Dependencies, Gate
 from headway.core.execution.eligibility import Eligibility
 from headway.core.execution.pauses import displacer_of
 from headway.core.membership.awaiting import Awaiting
@@ -21,13 +21,13 @@ from headway.core.reasons import waits
 from headway.core.reasons.waits import Explanation
 from headway.core.state.bookings import Bookings
 from headway.core.state.clock import Clock
-from headway.core.state.job import Job
+from headway.core.state.job import Job, Prerequisite
 from headway.core.state.jobs import Jobs
 from headway.core.state.queues import Queues
 from headway.core.state.roster import Roster
 from headway.core.state.sites import Sites
 from headway.core.state.tasks import SENT, UNFINISHED, UNSENT, Stage
-from headway.model.jobs import Preempt, Promise
+from headway.model.jobs import Condition, Preempt, Promise
 
 _MOST_TELLING = (Stage.PAUSED, Stage.READY, Stage.BLOCKED, Stage.QUEUED, Stage.RUNNING)
 """A job is explained by a task in the first of these stages that it has any in."""
@@ -57,7 +57,7 @@ class Waits:
             stage = tasks.stage(index)
         if stage not in UNFINISHED:
             return Explanation(waits.Ended(job.state if index is None else job.state_of(stage)))
-        if job.progress.paused:
+        if job.stops_its_tasks or (job.progress.paused and stage in UNSENT):
             return Explanation(waits.PausedByUser(job.id))
 
         at_risk = job.progress.promise is Promise.AT_RISK
@@ -84,9 +84,10 @@ class Waits:
 
     def _blocked(self, job: Job, index: int | None) -> waits.Wait:
         spec = job.spec
-        for ids, must_succeed in ((spec.after, True), (spec.after_any, False)):
-            if pending := [id for id in ids if not self.jobs[id].finished]:
-                return waits.AwaitsJobs(pending, must_succeed)
+        if unmet := [x for x in job.prerequisites if self.dependencies.gate_of(x) is Gate.WAIT]:
+            return _awaiting(unmet)
+        if spec.singleton and (earlier := self.jobs.earlier_namesakes(job)):
+            return waits.AwaitsNamesakes([*earlier])
         if index is None:
             index = next(job.tasks.find([Stage.BLOCKED]))
         stage_of = self.dependencies.partner_stage
@@ -164,6 +165,19 @@ class Waits:
             eviction=_eviction(lease),
         )
         return Explanation(cause, _if_known(max(lease.schedule.next_run, self.clock.now)))
+
+
+def _awaiting(unmet: list[Prerequisite]) -> waits.Wait:
+    """The first of them, with any other whole jobs that have the same condition."""
+    first, condition = unmet[0], unmet[0].condition
+    if first.index is not None:
+        return waits.AwaitsTask(first.job, first.index, condition)
+    jobs = [each.job for each in unmet if each.index is None and each.condition is condition]
+    if condition is Condition.FAILURE:
+        return waits.AwaitsFailure(jobs)
+    if condition is Condition.START:
+        return waits.AwaitsStart(jobs)
+    return waits.AwaitsJobs(jobs, must_succeed=condition is Condition.SUCCESS)
 
 
 def _eviction(lease: Lease) -> waits.Preemption | None:

@@ -48,6 +48,7 @@ class MayOutlastBooking(Reason, frozen=True, tag="may_outlast_booking"):
 
 class SkippedAlready(Reason, frozen=True, tag="skipped_already"):
     tasks: int
+    awaited_failure: bool = False
 
 
 class WillRestart(Reason, frozen=True, tag="will_restart"):

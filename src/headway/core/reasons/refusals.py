@@ -223,6 +223,10 @@ class TooLargeForBooking(Reason, frozen=True, tag="too_large_for_booking"):
     shortfall: Shortfall
 
 
+class BookingNotWhole(Reason, frozen=True, tag="booking_not_whole"):
+    booking: int
+
+
 class SignalCannotReach(Reason, frozen=True, tag="signal_cannot_reach"):
     workers: list[str]
 
@@ -260,6 +264,7 @@ JobRefusal = (
     | AnotherUsersBooking
     | BookingIsElsewhere
     | TooLargeForBooking
+    | BookingNotWhole
     | SignalCannotReach
     | PauseRisksDeadline
     | PauseKeepsTooMuch

@@ -148,10 +148,20 @@ class Finished(Reason, frozen=True, tag="finished"):
     state: State
     counts: dict[State, int]
     """Of the states that any task is in."""
+    awaited_failure: bool = False
+    """Whether a dependency's success may be why it was skipped."""
 
 
 class CancelRequested(Reason, frozen=True, tag="cancel_requested"):
     index: int | None
+
+
+class SomeCancelled(Reason, frozen=True, tag="some_cancelled"):
+    tasks: int
+
+
+class HoldRequested(Reason, frozen=True, tag="hold_requested"):
+    pass
 
 
 class RequeueRequested(Reason, frozen=True, tag="requeue_requested"):
@@ -258,6 +268,8 @@ StoryEvent = (
     | Started
     | Finished
     | CancelRequested
+    | SomeCancelled
+    | HoldRequested
     | RequeueRequested
     | TasksSignalled
     | PauseRequested

@@ -6,7 +6,7 @@ from headway.core.reasons.base import BookingRisk, Displacer, GpuHolder, Occupan
 from headway.core.reasons.fit import Exclusions, Nowhere, Shortfall
 from headway.core.reasons.sites import Prospect
 from headway.model.gpus import ANY_WHOLE_GPU, GpuNeeds
-from headway.model.jobs import Preempt, State
+from headway.model.jobs import Condition, Preempt, State
 
 
 class Ended(Reason, frozen=True, tag="ended"):
@@ -23,6 +23,24 @@ class PausedByUser(Reason, frozen=True, tag="paused_by_user"):
 class AwaitsJobs(Reason, frozen=True, tag="dependency"):
     jobs: list[int]
     must_succeed: bool
+
+
+class AwaitsFailure(Reason, frozen=True, tag="dependency_to_fail"):
+    jobs: list[int]
+
+
+class AwaitsStart(Reason, frozen=True, tag="dependency_to_start"):
+    jobs: list[int]
+
+
+class AwaitsTask(Reason, frozen=True, tag="dependency_on_task"):
+    job: int
+    index: int
+    condition: Condition
+
+
+class AwaitsNamesakes(Reason, frozen=True, tag="singleton"):
+    jobs: list[int]
 
 
 class AwaitsPartner(Reason, frozen=True, tag="partner"):
@@ -156,6 +174,7 @@ class Shortage(Reason, frozen=True, tag="resources"):
     foreign_holders: list[GpuHolder]
     jobs: list[int]
     each_gpu: GpuNeeds = ANY_WHOLE_GPU
+    exclusive: bool = False
 
 
 class OutlastsBooking(Reason, frozen=True, tag="outlasts_booking"):
@@ -191,6 +210,10 @@ Wait = (
     Ended
     | PausedByUser
     | AwaitsJobs
+    | AwaitsFailure
+    | AwaitsStart
+    | AwaitsTask
+    | AwaitsNamesakes
     | AwaitsPartner
     | WorkerAway
     | AwaitsSilentWorker

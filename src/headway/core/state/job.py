@@ -3,6 +3,7 @@
 A job is changed only by `Jobs`, apart from the index of its leases, which `Leases` keeps.
 """
 
+from collections.abc import Container
 from math import inf
 
 from msgspec import Struct, field
@@ -13,7 +14,7 @@ from headway.core.calendar.schedules import shortest_slice
 from headway.core.calendar.traits import Traits
 from headway.core.state.missing import Missing
 from headway.core.state.tasks import SENT, STATE_OF, Stage, Tasks
-from headway.model.jobs import JobSpec, Preempt, Promise, State, task_number
+from headway.model.jobs import Condition, JobSpec, Preempt, Promise, State, task_number
 
 _READY = int(Stage.READY)
 
@@ -25,6 +26,8 @@ class Progress(Struct, omit_defaults=True):
     started: float | None = None
     ended: float | None = None
     paused: bool = False
+    only_held: bool = False
+    """Whether its pause only keeps more tasks from starting, and those that run go on."""
     cancelled: bool = False
     halted: bool = False
     """Whether it has reached its limit on failures."""
@@ -48,6 +51,27 @@ class Progress(Struct, omit_defaults=True):
     """How long each lease allows for fetching inputs."""
     outlasted: float = 0.0
     """The longest run of its tasks that was lost to the end of a worker's lifetime."""
+
+
+class Prerequisite(Struct, frozen=True):
+    """What all of a job's tasks wait for: of one task of another job, or for None of all."""
+
+    job: int
+    index: int | None
+    condition: Condition
+
+
+def _prerequisites(spec: JobSpec) -> tuple[Prerequisite, ...]:
+    whole = (
+        (Condition.SUCCESS, spec.after),
+        (Condition.END, spec.after_any),
+        (Condition.FAILURE, spec.after_failure),
+        (Condition.START, spec.after_start),
+    )
+    return (
+        *(Prerequisite(id, None, condition) for condition, ids in whole for id in ids),
+        *(Prerequisite(x.job, x.index, x.condition) for x in spec.after_tasks),
+    )
 
 
 def span_of(time: float | None, grace: float) -> float:
@@ -78,7 +102,7 @@ class Job:
         """What every pass asks about each waiting job is worked out here, once."""
         self.spec = spec
         self.shape = spec.shape
-        self.needs = spec.group.needs
+        self.needs = spec.needs
         self.nodes = spec.group.nodes
         self.cpus = sum(needs.cpus * count for needs, count in self.shape.nodes)
         self.preempt = spec.preempt
@@ -89,6 +113,7 @@ class Job:
         """Whether a task might start in a gap that is shorter than its span."""
         self.reads_vary = any(reads.varies for reads in spec.reads)
         self.input_bytes = sum(max(reads.sizes) for reads in spec.reads)
+        self.prerequisites = _prerequisites(spec)
         self._most_parallel = spec.max_parallel or len(self.tasks)
         self._first_span = span_of(spec.time, spec.grace)
 
@@ -132,10 +157,9 @@ class Job:
 
     @property
     def notice(self) -> float:
-        """How long before an eviction a task must be told."""
-        spec = self.spec
-        to_save = spec.checkpoint_cost[0] if spec.checkpoint_cost else spec.grace
-        return on_grid(max(to_save, spec.warning.seconds) if spec.warning else to_save)
+        """How long before an eviction a task must be told. Its grace follows any warning."""
+        cost, warning = self.spec.checkpoint_cost, self.spec.warning
+        return on_grid((cost[0] if cost else self.spec.grace) + (warning.seconds if warning else 0))
 
     @property
     def least_span(self) -> float:
@@ -200,6 +224,10 @@ class Job:
         return bool(self.tasks.counts[_READY] or self.lanes) and not self.progress.paused
 
     @property
+    def stops_its_tasks(self) -> bool:
+        return self.progress.paused and not self.progress.only_held
+
+    @property
     def urgent(self) -> bool:
         """Whether it goes first in the queue, since its promise could not be kept by planning."""
         if self.spec.immediate and self.progress.started is None:
@@ -211,6 +239,17 @@ class Job:
     @property
     def deadline(self) -> float:
         return inf if self.spec.deadline is None else self.spec.deadline
+
+    @property
+    def awaits_failure(self) -> bool:
+        return any(each.condition is Condition.FAILURE for each in self.prerequisites)
+
+    def watches(self, dependency: int, indexes: Container[int] | None) -> bool:
+        """Whether news of these tasks of a job, or of any, may matter before that job has ended."""
+        return dependency in self.spec.after_start or any(
+            each.job == dependency and (indexes is None or each.index in indexes)
+            for each in self.spec.after_tasks
+        )
 
     def waiting_for(self, dependency: int, index: int) -> list[int]:
         """The tasks that are paired with one task of a job in `after_each`."""

@@ -4,9 +4,10 @@ A turn keeps three lists of jobs:
 
     changed   to be stored, and to be put in their places in the queue
     dirty     to have their deadlines checked, though nothing of their own has changed
-    news      to have their dependants told that tasks have finished or been revived
+    news      to have their dependants told that tasks have started, finished or been revived
 """
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Final
@@ -22,6 +23,7 @@ from headway.core.state.job import Job
 from headway.core.state.missing import Missing
 from headway.core.state.tasks import UNSENT, Stage
 from headway.model.files import OutputStamps
+from headway.model.indexes import Indexes
 from headway.model.jobs import Attempt, JobSpec, Promise
 from headway.model.messages import AttemptId, AttemptKey
 
@@ -52,6 +54,8 @@ class Jobs:
         self.suspected: Final[Mapping[int, Job]] = self._suspected
         """The jobs in which any task has crash points."""
         self._by_booking: dict[int, dict[int, Job]] = {}
+        self._by_name: dict[tuple[str, str], list[int]] = {}
+        """The unfinished jobs of each user and name, oldest first."""
         self._changed: dict[int, Job] = {}
         self.changed: Final[Mapping[int, Job]] = self._changed
         self._dirty: set[int] = set()
@@ -76,7 +80,18 @@ class Jobs:
         """The unfinished jobs that block any of a job's tasks."""
         if not job.tasks.counts[Stage.BLOCKED]:
             return []
-        return [other for id in job.spec.dependencies if not (other := self._jobs[id]).finished]
+        ids = job.spec.dependencies
+        if job.spec.singleton:
+            ids = sorted({*ids, *self.earlier_namesakes(job)})
+        return [other for id in ids if not (other := self._jobs[id]).finished]
+
+    def namesakes(self, job: Job) -> Sequence[int]:
+        """The unfinished jobs with the user and the name of this one, oldest first."""
+        return self._by_name.get((job.spec.user, job.spec.name), ())
+
+    def earlier_namesakes(self, job: Job) -> Sequence[int]:
+        ids = self.namesakes(job)
+        return ids[: bisect_left(ids, job.id)]
 
     def with_awaited(self, last: Job) -> list[Job]:
         """A job and all that it waits for, directly or not. Each comes after those it waits for."""
@@ -147,8 +162,8 @@ class Jobs:
         self._respecified.add(job.id)
         self.mark_changed(job)
 
-    def set_paused(self, job: Job, paused: bool) -> None:
-        job.progress.paused = paused
+    def set_paused(self, job: Job, paused: bool, only_held: bool = False) -> None:
+        job.progress.paused, job.progress.only_held = paused, only_held
         self.mark_changed(job)
 
     def cancel_unsent(self, job: Job, index: int | None) -> None:
@@ -164,6 +179,16 @@ class Jobs:
         for each in missing:
             self.drop_missing(job, each)
         self._tell_dependants(job, index)
+
+    def cancel_unsent_among(self, job: Job, chosen: Indexes | None) -> int:
+        """Cancel those of some tasks, or of all, that have not been sent. Returns how many."""
+        before = job.tasks.count(YET_TO_RUN)
+        target = Stage.CANCELLED if chosen is None else job.tasks.with_some(chosen, Stage.CANCELLED)
+        self.move_tasks(job, YET_TO_RUN, target)
+        for index in [x for each in job.progress.missing for x in each.attempts]:
+            if job.tasks.stage(index) is Stage.CANCELLED:
+                self.drop_missing(job, index)
+        return before - job.tasks.count(YET_TO_RUN)
 
     def revive(self, job: Job, index: int | None, stages: Collection[Stage]) -> None:
         """Have one task, or all in these stages, wait again with all their retries."""
@@ -302,9 +327,10 @@ class Jobs:
             job.progress.ended = self._clock.now
             job.progress.paused = False
             counts = {state: count for state, count in job.counts().items() if count}
-            self.note(job, story.Finished(job.state, counts))
+            self.note(job, story.Finished(job.state, counts, job.awaits_failure))
         else:
             job.progress.ended = None
+        self._index_name(job)
         return True
 
     # What attempts show
@@ -312,6 +338,10 @@ class Jobs:
     def record_first_start(self, job: Job, at: float, event: story.Started) -> None:
         job.progress.started = at
         self.note(job, event)
+
+    def record_start(self, job: Job, index: int) -> None:
+        if job.dependants:
+            self._tell_dependants(job, index)
 
     def record_exit(self, job: Job, at: float) -> None:
         """A task has ended by itself, so no checkpoint counts towards a later attempt."""
@@ -441,12 +471,25 @@ class Jobs:
 
     def _link(self, job: Job) -> None:
         """A finished job may have been loaded without its dependencies, and needs no news."""
+        self._index_name(job)
         if job.spec.booking:
             self._by_booking.setdefault(job.spec.booking, {})[job.id] = job
         dependencies = job.spec.dependencies
         if all(id in self._jobs for id in dependencies):
             for id in dependencies:
                 self._jobs[id].dependants[job.id] = job
+
+    def _index_name(self, job: Job) -> None:
+        key = (job.spec.user, job.spec.name)
+        ids = self._by_name.setdefault(key, [])
+        place = bisect_left(ids, job.id)
+        is_listed = ids[place : place + 1] == [job.id]
+        if job.progress.ended is None and not is_listed:
+            ids.insert(place, job.id)
+        elif job.progress.ended is not None and is_listed:
+            del ids[place]
+        if not ids:
+            del self._by_name[key]
 
     def _forget_finished(self, candidates: list[Job]) -> None:
         jobs = self._jobs

@@ -35,11 +35,11 @@ class Leases:
 
     # Beginning and ending
 
-    def begin(self, lease: Lease, awaits_inputs: bool = False) -> None:
-        """Put a proposed lease on the calendar. A gang may first await its inputs."""
+    def begin(self, lease: Lease, gated: bool = False) -> None:
+        """Put a proposed lease on the calendar. A `gated` gang first awaits all its nodes."""
         self.last_id += 1
         lease.id = self.last_id
-        if lease.gang and awaits_inputs:
+        if lease.gang and gated:
             lease.gang.unready = tuple(lease.gang.names)
             self._calendar.assign(lease, state=LeaseState.STAGING)
         else:
@@ -140,10 +140,13 @@ class Leases:
 
     # Gangs
 
-    def record_ready(self, lease: Lease, worker: str) -> bool:
-        """One node has its inputs. Says whether it was the last that the others waited for."""
+    def record_ready(self, lease: Lease, worker: str, address: str, port: int) -> bool:
+        """One node could start. Says whether it was the last that the others waited for."""
         if not (lease.gang and worker in lease.gang.unready):
             return False
+        lease.gang.addresses[worker] = address
+        if worker == next(iter(lease.gang.names)):
+            lease.gang.main_port = port
         lease.gang.unready = tuple(other for other in lease.gang.unready if other != worker)
         if not lease.gang.unready:
             self._calendar.assign(lease, state=LeaseState.RUNNING)

@@ -16,6 +16,7 @@ import re
 from array import array
 from collections.abc import Collection, Iterator, Sequence
 from enum import IntEnum
+from itertools import chain
 from math import ceil
 
 from headway.model.indexes import Indexes
@@ -195,6 +196,20 @@ class Tasks:
         self.stages, self._first_ready = stages, 0
         self.counts = self.recount()
         return True
+
+    def with_some(self, chosen: Indexes, stage: Stage) -> bytes:
+        """Every task's stage, were the chosen ones that exist in this one. It is for `move_all`."""
+        stages, below = self.stages.copy(), self.indexes.count_below
+        for run in chosen.runs:
+            first, end = below(run.start), below(run[-1] + 1)
+            if run.step == 1:
+                stages[first:end] = bytes([stage]) * (end - first)
+            else:
+                indexes = chain.from_iterable(self.indexes.runs_at(range(first, end)))
+                for position, index in enumerate(indexes, first):
+                    if index in run:
+                        stages[position] = stage
+        return bytes(stages)
 
     def take_changed_pages(self) -> set[int]:
         pages, self._changed_pages = self._changed_pages, set()

@@ -124,7 +124,7 @@ async def list_queue(
     """
     references = None if ids is None else [parse_reference(x) for x in ids.split(",") if x]
     start = since.timestamp() if since else None
-    view = QueueView(service.reader, service.driver.queries, service.use_of)
+    view = QueueView(caller, service.reader, service.driver.queries, service.use_of)
     selected = service.jobs.select(caller, references, user, name, start)
     return [view.of_job(job, tasks, only) for job, only in selected]
 
@@ -238,9 +238,25 @@ async def detach(service: Service, caller: Caller, job: JobPath) -> None:
 
 
 @post("/jobs/{job:str}/cancel", status_code=200)
-async def cancel(service: Service, caller: Caller, job: JobPath, index: Index = None) -> Receipt:
+async def cancel(
+    service: Service,
+    caller: Caller,
+    job: JobPath,
+    index: Index = None,
+    indexes: Annotated[
+        str | None, Parameter(description="Just those of these that exist, such as `1-5,8`.")
+    ] = None,
+    waiting: Annotated[bool, Parameter(description="Just those that cannot have started.")] = False,
+) -> Receipt:
     """Cancel a job's unfinished tasks."""
-    return await service.jobs.cancel(service.jobs.own(caller, parse_job(job)), index)
+    id = service.jobs.own(caller, parse_job(job))
+    return await service.jobs.cancel(id, index, indexes, waiting)
+
+
+@post("/jobs/{job:str}/hold", status_code=200)
+async def hold(service: Service, caller: Caller, job: JobPath) -> Receipt:
+    """Start no more of a job's tasks until it is resumed. Those that run go on."""
+    return await service.jobs.hold(service.jobs.own(caller, parse_job(job)))
 
 
 @post("/jobs/{job:str}/requeue", status_code=200)
@@ -316,6 +332,7 @@ JOB_ROUTES = [
     attach,
     detach,
     cancel,
+    hold,
     requeue,
     send_signal,
     pause,

@@ -178,8 +178,16 @@ class JobService:
     def reason(self, job: Job, index: int | None = None) -> Reason:
         return answers.reason(self._driver.queries, job, index, self._driver.problem)
 
-    async def cancel(self, id: int, index: int | None) -> Receipt:
-        receipt = answers.receipt(await self._driver.ask(events.Cancel(id, index)))
+    async def cancel(
+        self, id: int, index: int | None, indexes: str | None, waiting: bool
+    ) -> Receipt:
+        if index is not None and (indexes is not None or waiting):
+            raise BadInputError("`index` goes with neither `indexes` nor `waiting`.")
+        request: events.Request = events.Cancel(id, index)
+        if indexes is not None or waiting:
+            chosen = None if indexes is None else Indexes.parse(indexes)
+            request = events.CancelSome(id, chosen, waiting)
+        receipt = answers.receipt(await self._driver.ask(request))
         if job := await self._unconfirmed(id, _is_being_cancelled):
             grace = format_duration(job.spec.grace)
             receipt.warnings.append(
@@ -192,6 +200,9 @@ class JobService:
 
     async def signal(self, id: int, index: int | None, number: int, to: Recipient) -> Receipt:
         return answers.receipt(await self._driver.ask(events.SendSignal(id, index, number, to)))
+
+    async def hold(self, id: int) -> Receipt:
+        return answers.receipt(await self._driver.ask(events.Hold(id)))
 
     async def pause(self, id: int) -> Receipt:
         accepted = await self._driver.ask(events.Pause(id))

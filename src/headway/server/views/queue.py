@@ -11,9 +11,12 @@ from headway.core.queries import STAGES, UNFINISHED, Job, Queries, Stage
 from headway.model.indexes import Indexes
 from headway.model.jobs import Attempt, State, scheduling_options
 from headway.model.queue import QueueAttempt, QueueJob, QueueTask, TaskRange, WhichTasks
+from headway.model.users import Caller
 from headway.model.views import instant, moment
 from headway.server.views.use import JobUse
 from headway.store.reader import Reader
+
+MAX_AWAITED_LISTED = 100
 
 _STAGES_LISTED: dict[WhichTasks, Collection[Stage]] = {
     "all": STAGES,
@@ -25,7 +28,10 @@ _STAGES_LISTED: dict[WhichTasks, Collection[Stage]] = {
 class QueueView:
     """For one request."""
 
-    def __init__(self, reader: Reader, queries: Queries, use_of: Callable[[Job], JobUse]) -> None:
+    def __init__(
+        self, caller: Caller, reader: Reader, queries: Queries, use_of: Callable[[Job], JobUse]
+    ) -> None:
+        self._caller = caller
         self._reader = reader
         self._queries = queries
         self._use_of = use_of
@@ -42,6 +48,7 @@ class QueueView:
             name=spec.name,
             user=spec.user,
             account=spec.account.name,
+            own=(spec.user, spec.account) == (self._caller.name, self._caller.account),
             state=info.state,
             tasks=info.tasks,
             counts=info.counts,
@@ -49,6 +56,7 @@ class QueueView:
             numbered=spec.numbered,
             annotations=spec.annotations,
             command=info.command,
+            cwd=self._reader.folder(job.id),
             submitted=info.submitted,
             started=info.started,
             ended=info.ended,
@@ -64,7 +72,7 @@ class QueueView:
             deadline=moment(spec.deadline),
             booking=f"b{spec.booking}" if spec.booking else None,
             paused=job.progress.paused,
-            awaits=[other.id for other in self._queries.awaited_by(job)],
+            awaits=[other.id for other in self._queries.awaited_by(job)[:MAX_AWAITED_LISTED]],
             jobs_ahead=self._survey.jobs_ahead(job),
             started_tasks=started,
             unstarted_tasks=self._unstarted_tasks(job, spans, started),

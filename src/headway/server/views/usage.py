@@ -38,7 +38,7 @@ def running_charges(queries: Queries, live: LiveFigures, now: float) -> Iterator
     for task in queries.timelines.running_tasks(now):
         yield Charge.of_task(
             queries.jobs[task.key.job].spec,
-            share=task.place.granted.each_gpu.share,
+            granted=task.place.granted,
             started=task.started,
             ended=now,
             paused=task.seconds_paused,
