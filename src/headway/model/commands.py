@@ -220,7 +220,8 @@ class Expander:
             b"job": b"%d" % self._command.job,
             b"index": b"%d" % index,
             b"number": b"%d" % self._command.number_of(index),
-            b"worker": worker.encode(),
+            # A worker chooses its own name, which must not lead to another folder.
+            b"worker": worker.encode().replace(b"/", b"_").lstrip(b"."),
         }
 
     def input(self, number: int, index: int, row: Row) -> Input:

@@ -180,6 +180,15 @@ def test_the_nodes_of_a_task_are_told_where_to_meet(submit):
     assert lines == [x for rank in range(3) for x in (meeting, f"3 {rank} 127.0.0.1 {port} unset")]
 
 
+@pytest.mark.parametrize(
+    ("comment", "options"), [("", {"first_node_only": True}), ("torchrun --standalone", {})]
+)
+def test_a_torchrun_for_one_node_gets_no_defaults(submit, comment, options):
+    script = f"echo $HEADWAY_NODE_ADDRESSES ${{PET_NNODES-unset}} # {comment}"
+    job = finish(submit(script, nodes=2, **options))
+    assert job.logs(node=0) == b"127.0.0.1,127.0.0.1 unset\n"
+
+
 def test_a_users_own_master_wins_and_tasks_on_one_host_get_different_ports(submit):
     env = {"MASTER_ADDR": "mine", "PET_NNODES": "5"}
     job = finish(submit(TORCH, nodes=1, array="1-20", env=env))

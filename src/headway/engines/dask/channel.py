@@ -12,6 +12,7 @@ import ssl
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from math import inf
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -52,7 +53,7 @@ class DaskChannel:
         self._ticket_path = ticket_path
         self._ticket = ticket
         self._ip = ip
-        self._latest_ip = ""
+        self._address = ""
         self._workdir = workdir
         self._loop = asyncio.new_event_loop()
         self._network = DaskNetwork(self._loop, ticket.address)
@@ -72,7 +73,7 @@ class DaskChannel:
         return self._network
 
     def address(self) -> str:
-        return self._latest_ip
+        return self._address
 
     def exchange(self, ready: list[int], now: float) -> list[bytes | None]:
         return self._inbox.take() if self._inbox.descriptor in ready else []
@@ -179,8 +180,10 @@ class DaskChannel:
         from headway.engines.dask.hooks import QuietWorker
 
         server = urlsplit(self._ticket.address)
-        ip = self._ip or addresses.source_address(server.hostname or "", server.port or 0)
-        self._latest_ip = ip
+        route = partial(addresses.source_address, server.hostname or "", server.port or 0)
+        ip = self._ip or route()
+        # A worker that keeps its own port to its host may still have tasks that span hosts.
+        self._address = route() if addresses.is_loopback(ip) else ip
         worker = QuietWorker(
             self._ticket.address,
             receive=self._inbox.put,

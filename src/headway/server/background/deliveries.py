@@ -68,8 +68,9 @@ class _Waiting(NamedTuple):
 class _Session:
     """What has come in one session of a worker's, and is not yet dealt with."""
 
-    def __init__(self, worker: str) -> None:
+    def __init__(self, worker: str, name: str) -> None:
         self.worker = worker
+        self.name = name
         self.hello: tuple[Hello, list[_Result], _Frame] | None = None
         self.waiting: list[_Waiting] = []
         """The reports that are yet to be passed on."""
@@ -117,7 +118,7 @@ class Deliveries:
     def on_reported(self, event: Reported, hold_ack: Callable[[], Callable[[], None]]) -> None:
         if event.reports and isinstance(event.reports[0], Hello):
             self._drop(event.worker)
-            self._sessions[event.worker] = _Session(event.worker)
+            self._sessions[event.worker] = _Session(event.worker, event.reports[0].profile.name)
         session = self._sessions[event.worker]
         frame = _Frame(session.output_bytes)
         for piece in event.side_messages:
@@ -203,7 +204,7 @@ class Deliveries:
         return reports
 
     def _take(self, session: _Session, piece: Output) -> asyncio.Task[None] | None:
-        if (write := self._log_sink.take(session.worker, piece)) is None:
+        if (write := self._log_sink.take(session.worker, session.name, piece)) is None:
             return None
         key = AttemptKey(piece.job, piece.index, piece.attempt)
         return self._in_turn(session, key, self._ran(key), write)

@@ -51,13 +51,15 @@ class LogSink:
         """For each worker, the streams that it holds back since their attached reader is behind."""
         driver.report_hooks.append(self._on_reports)
 
-    def take(self, worker: str, piece: Output) -> Callable[[], Awaitable[None]] | None:
-        """Write a piece of a stored log. For one of a user's file, return what writes it."""
+    def take(self, worker: str, name: str, piece: Output) -> Callable[[], Awaitable[None]] | None:
+        """Write a piece of a stored log. For one of a user's file, return what writes it.
+
+        `worker` is the sender's identity, and `name` its name.
+        """
         try:
             command = self._driver.reader.command(piece.job)
             if getattr(command, piece.stream) is not None:
-                sender = self._driver.queries.workers.get(worker)
-                return partial(self._write_redirect, command, piece, sender.name if sender else "")
+                return partial(self._write_redirect, command, piece, name)
             self._write_log(worker, command, piece)
         except (OSError, HeadwayError) as error:
             self._remember(piece, "Its log is incomplete", error)

@@ -126,7 +126,7 @@ class Launcher:
         variables = self._expander.variables(index, row)
         env = self._common_env | variables
         env.update(environment.of_attempt(spawn, self.command, self._profile, self._mark))
-        if self.command.nodes_stated and not self.command.first_node_only:
+        if self.command.nodes_stated:
             env = self._with_rendezvous(env, spawn.terms)
         resumes = self._prepare_checkpoint(spawn)
         opened: list[int] = []

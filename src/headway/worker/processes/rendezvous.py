@@ -25,7 +25,7 @@ class Rendezvous(NamedTuple):
     rank: int
 
     def added_to(self, env: Mapping[str, str], command: Command) -> dict[str, str]:
-        defaults = {} if _runs_torchrun_on_its_own(command) else self._torch_defaults(env)
+        defaults = self._torch_defaults(env) if _suits_torchrun(command) else {}
         return with_defaults(env, defaults) | {
             "HEADWAY_MAIN_ADDRESS": self.addresses[0],
             "HEADWAY_MAIN_PORT": str(self.port),
@@ -45,9 +45,10 @@ class Rendezvous(NamedTuple):
         return defaults
 
 
-def _runs_torchrun_on_its_own(command: Command) -> bool:
-    """Such a `torchrun` would take the other defaults all the same, and wait for other nodes."""
-    return bool(re.search(_ON_ITS_OWN, b" ".join([*command.argv, command.script or b""])))
+def _suits_torchrun(command: Command) -> bool:
+    """A `torchrun` that is meant for one node would take the defaults, and wait for the others."""
+    text = b" ".join([*command.argv, command.script or b""])
+    return not (command.first_node_only or re.search(_ON_ITS_OWN, text))
 
 
 def _interface_with(address: str) -> str | None:
