@@ -123,6 +123,17 @@ def test_leftovers_are_ended_and_not_waited_for(submit, cluster):
     assert not alive(*cluster.pids(1))
 
 
+def test_steps_keep_their_grace_time_when_a_cancel_ends_the_script(submit, cluster):
+    job = submit(UNTIL_RELEASED, nodes=2, first_node_only=True, end_leftovers=True, grace="10m")
+    saver = f"trap 'sleep 1.5; echo >> saved; exit' TERM; echo >> ready; {UNTIL_RELEASED}"
+    until(lambda: job.show().state == "running")
+    with job.exec(["sh", "-c", saver]), job.exec(["sh", "-c", saver], node=1):
+        until(lambda: len(cluster.lines("ready")) == 2)
+        job.cancel()
+        job.wait(120)
+    assert len(cluster.lines("saved")) == 2
+
+
 def test_a_warning_comes_before_the_limit_and_lets_the_script_succeed(submit, cluster):
     job = submit(
         f"trap 'exit 0' USR1; touch ready; {UNTIL_RELEASED}; exit 1",
@@ -132,6 +143,19 @@ def test_a_warning_comes_before_the_limit_and_lets_the_script_succeed(submit, cl
     until((cluster.folder / "ready").exists)
     job.update(time=3600.01)
     finish(job)
+
+
+def test_a_task_that_is_warned_of_an_eviction_runs_again_although_it_exits_with_0(submit, cluster):
+    script = f"trap 'echo saved; exit 0' USR2; echo $HEADWAY_ATTEMPT >> ready; {UNTIL_RELEASED}"
+    terms = {"cpus": 2, "on": "near", "preempt": "restart", "grace": 1}
+    job = submit(script, warning=(USR2, 2, "command"), stdout="log", append=True, **terms)
+    until(lambda: cluster.lines("ready"))
+    booking = cluster.json("book", "--cpus", 2, "--on", "near", "--from", "earliest", "--for", "1h")
+    until(lambda: cluster.lines("log"))
+    cluster("cancel", booking["id"])
+    cluster.release()
+    finish(job)
+    assert (cluster.lines("log"), cluster.lines("ready")) == (["saved"], ["1", "2"])
 
 
 def test_a_signal_reaches_only_those_that_it_is_for(submit, cluster):

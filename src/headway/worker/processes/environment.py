@@ -42,8 +42,7 @@ def of_job(command: Command, terms: Terms, profile: Profile) -> dict[bytes, byte
         env.pop(name, None)
     env = with_defaults(env, defaults | profile.lent)
     env |= {"HEADWAY_WORKER": profile.name, "HEADWAY_CPUS": str(terms.needs.cpus)}
-    if command.prologue or command.api_access:
-        env["HEADWAY_PYTHON"] = sys.executable
+    env["HEADWAY_PYTHON"] = sys.executable
     roots = {root_variable(name): os.fsencode(path) for name, path in profile.roots.items()}
     return {os.fsencode(name): os.fsencode(value) for name, value in env.items()} | roots
 
