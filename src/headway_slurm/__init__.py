@@ -1,6 +1,16 @@
 """Slurm's commands, as a front to Headway's public client. `docs/slurm.md` describes them."""
 
-COMMANDS = ("sacct", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
+COMMANDS = (
+    "sacct",
+    "sacctmgr",
+    "sbatch",
+    "scancel",
+    "scontrol",
+    "sinfo",
+    "squeue",
+    "srun",
+    "sshare",
+)
 """Each is a module of this package, with `main(arguments) -> int`."""
 
 CLUSTER_NAME = "headway"

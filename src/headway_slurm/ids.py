@@ -29,8 +29,12 @@ def parse_id(text: str) -> JobId:
 
 
 def parse_ids(text: str) -> list[JobId]:
-    """Read a list with commas, which may also stand within brackets."""
-    return [parse_id(part) for part in re.split(r",(?![^\[]*\])", text) if part]
+    return [parse_id(part) for part in split_ids(text)]
+
+
+def split_ids(text: str) -> list[str]:
+    """Split a list at its commas, which may also stand within brackets."""
+    return [part for part in re.split(r",(?![^\[]*\])", text) if part]
 
 
 def parse_indexes(text: str) -> tuple[range, ...]:
