@@ -22,7 +22,7 @@ BASH_ENV = ".bash_env"
 _BASH_ENV_TEXT = b"""\
 _headway_slurm_folder=${BASH_SOURCE%/*}
 _headway_slurm_path() {
-    [[ :$PATH: == *:"$_headway_slurm_folder":* ]] || PATH=$_headway_slurm_folder:$PATH
+    [[ $PATH == "$_headway_slurm_folder":* ]] || PATH=$_headway_slurm_folder:$PATH
 }
 _headway_slurm_path
 trap _headway_slurm_path RETURN

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from headway import Client, RefusedError
+from headway import BadInputError, Client, RefusedError
 from headway_slurm.demand import Layout
 from headway_slurm.units import MEGABYTE
 
@@ -69,13 +69,7 @@ class Machines:
         """Whether a worker has this name, label or rack, or a site's pilots would."""
         if any(label in worker.names for worker in self.workers):
             return True
-        if not (self.sites and is_label(label)):
-            return False
-        try:
-            self._client.dry_run(["true"], on=label, sandbox=True, cwd="/", clean_env=True)
-        except RefusedError:
-            return False
-        return True
+        return any(self._site_has(site, frozenset([label])) for site in self.sites)
 
     def workers_called(self, host: str) -> list[str]:
         """The worker of this name, or else those on this host."""
@@ -83,14 +77,17 @@ class Machines:
         return named or [x.name for x in self.workers if host in (x.host, x.host.split(".")[0])]
 
     def allowed(self, targets: Sequence[Target], excluded: Sequence[str]) -> list[Machine]:
-        """Those that a job may use. A label that no worker has is taken for every site's."""
         workers = [x for x in self.workers if any(target <= x.names for target in targets)]
-        taken = frozenset[str]().union(*(x.names for x in (*self.workers, *self.sites)))
-        sites = [x for x in self.sites if any(target & taken <= x.names for target in targets)]
+        sites = [x for x in self.sites if any(self._site_has(x, target) for target in targets)]
         return [machine for machine in (*workers, *sites) if machine.name not in excluded]
 
-
-def is_label(word: str) -> bool:
-    """Whether Headway would take it as a worker's name or label."""
-    plain = word.translate(str.maketrans("", "", "_.-=:"))
-    return word[:1].isalnum() and word.isascii() and plain.isalnum() and len(word) <= 64
+    def _site_has(self, site: Machine, target: Target) -> bool:
+        """Sites are listed without their labels, but a job for one that they lack is refused."""
+        if target <= site.names:
+            return True
+        on = "+".join(site.names | target)
+        try:
+            self._client.dry_run(["true"], on=on, sandbox=True, cwd="/", clean_env=True)
+        except (RefusedError, BadInputError):
+            return False
+        return True

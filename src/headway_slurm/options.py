@@ -20,12 +20,13 @@ _NO_CONTAINERS = "it starts no containers. Call the container's runtime in the s
 _NO_SOCKETS = "it does not know a worker's sockets. Use --gpus-per-node"
 _OWN_ACCOUNT = "a job runs under the account of the user who submits it"
 
+# The aliases are older spellings, which scripts still have.
 SHARED = (
     Option("begin", "b"),
     Option("chdir", "D", aliases=("workdir",)),
     Option("constraint", "C"),
     Option("cpus-per-gpu"),
-    Option("cpus-per-task", "c"),
+    Option("cpus-per-task", "c", aliases=("cpus",)),
     Option("deadline"),
     Option("dependency", "d"),
     Option("distribution", "m"),
@@ -91,7 +92,7 @@ SHARED = (
     label("no-kill", "k", Takes.OPTIONAL),
     label("ntasks-per-core"),
     label("ntasks-per-socket"),
-    label("oversubscribe", "s", Takes.NOTHING),
+    Option("oversubscribe", "s", Takes.NOTHING, ("share",), label=True),
     label("power"),
     label("profile"),
     label("propagate", takes=Takes.OPTIONAL),

@@ -5,8 +5,6 @@ begin with `_hw_`, and are not exported.
 """
 
 import re
-import shlex
-from collections.abc import Mapping
 
 from headway_slurm.demand import Demand, Layout
 from headway_slurm.folder import BASH_ENV
@@ -36,7 +34,7 @@ while [ -n "$_hw_names" ]; do
     _hw_rank=$((_hw_rank + 1))
     case $_hw_address in
     '') ;;
-    127.*) _hw_name=127.0.$((_hw_rank / 256)).$((_hw_rank % 256)) ;;
+    127.*|localhost) _hw_name=127.0.$((_hw_rank / 256)).$((_hw_rank % 256)) ;;
     *) getent ahosts "$_hw_name" 2>/dev/null | grep -qwF "$_hw_address" || _hw_name=$_hw_address ;;
     esac
     _hw_list=${_hw_list:+$_hw_list,}$_hw_name
@@ -90,12 +88,6 @@ def for_profiles(script: bytes) -> str:
     is_login = re.search(rb"\s(-[a-z]*l[a-z]*|--login)\b", interpreter)
     reads_profile = is_login or re.search(rb"/etc/profile(?!\.d)", script)
     return _KEEP_COMMANDS if b"bash" in interpreter and reads_profile else ""
-
-
-def for_functions(env: Mapping[str, str]) -> str:
-    """Passes on bash's exported functions, such as `module`, whose names some `sh` would drop."""
-    kept = [f"{name}={value}" for name, value in env.items() if name.startswith("BASH_FUNC_")]
-    return f'set -- /usr/bin/env {shlex.join(kept)} "$@"\n' if kept else ""
 
 
 def _whole_workers(demand: Demand, layout: Layout) -> str:

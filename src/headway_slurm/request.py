@@ -24,6 +24,7 @@ from headway_slurm.variables import at_submission
 _KILL_WAIT_SECONDS = 30
 """Slurm's default for the time from SIGTERM to SIGKILL, on which scripts' traps rely."""
 
+_LONGEST_LIMIT_SECONDS = 3650 * 86400
 _MAX_NAME_LENGTH = 200
 _TOP_PRIORITY = 2**32 - 2
 _MAIL_TYPES = (
@@ -94,7 +95,8 @@ def build(client: Client, values: Values, *, name: str) -> Request:
     }
     options |= dependencies.keywords(values.get("dependency", ""), client)
     if array:
-        options |= {"array": array.indexes, "max_parallel": array.limit, "numbered": True}
+        limit = 1 if "singleton" in options else array.limit  # To Slurm, each element is a job.
+        options |= {"array": array.indexes, "max_parallel": limit, "numbered": True}
     allowed = (
         machines.allowed(placement.targets, placement.excluded) if "test-only" in values else []
     )
@@ -137,8 +139,9 @@ def _check_labels(values: Values) -> None:
 
 
 def _timing(values: Values) -> dict[str, Any]:
+    limit = parsed(values, "time", parse_limit)
     options = {
-        "time": parsed(values, "time", parse_limit),
+        "time": limit if limit and limit <= _LONGEST_LIMIT_SECONDS else None,
         "grace": _KILL_WAIT_SECONDS,
         "warning": parsed(values, "signal", _parse_warning),
         "deadline": parsed(values, "deadline", _parse_time),

@@ -79,13 +79,11 @@ def _options(
         stdout=readable(streams.stdout),
         stderr=readable(streams.stderr),
     )
-    env = options["env"] if options["clean_env"] else {**os.environ, **options["env"]}
-    code = (streams.prologue(), prologue.for_profiles(text), prologue.for_functions(env))
     return {
         **options,
         **streams.keywords(),
         "script": text,
-        "prologue": options["prologue"] + "".join(code),
+        "prologue": options["prologue"] + streams.prologue() + prologue.for_profiles(text),
         "annotations": record.annotations(),
     }
 

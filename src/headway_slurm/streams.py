@@ -59,15 +59,6 @@ class Streams(NamedTuple):
             return ""
         return f"exec <{''.join(map(_for_shell, self._parts(self.stdin)))}\n"
 
-    def folders(self) -> set[str]:
-        """The folders of the output files, as far as they are the same for every element."""
-        folders = set()
-        for pattern in (self.stdout, self.stderr):
-            folder = self._parts(os.path.dirname(pattern))
-            if folder and all(isinstance(part, str) for part in folder):
-                folders.add("".join(map(str, folder)))
-        return folders
-
     def _parts(self, pattern: str) -> list[str | Field]:
         """With the fields filled in that are known at submission."""
         known: dict[str, int | str] = {"n": 0, "t": 0, "s": "batch", "x": self.name}

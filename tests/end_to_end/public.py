@@ -32,7 +32,8 @@ def install(venv):
     if packages.parent.name == ours.parent.name:
         skipped = shutil.ignore_patterns(*_ONLY_FOR_TESTS)
         shutil.copytree(ours, packages, ignore=skipped, dirs_exist_ok=True)
-        shutil.copytree(PROJECT / "src/headway", packages / "headway", dirs_exist_ok=True)
+        for package in ("headway", "headway_slurm"):
+            shutil.copytree(PROJECT / "src" / package, packages / package, dirs_exist_ok=True)
         command = venv / "bin/headway"
         command.write_text(f"#!{python}3\nfrom headway.__main__ import main\nmain()\n")
         command.chmod(0o755)
