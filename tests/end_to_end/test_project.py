@@ -114,3 +114,7 @@ def test_an_install_outside_the_checkout_runs_a_job(fresh, tmp_path, source):
     command = [python.with_name("headway"), "run", "echo", "installed"]
     assert subprocess.check_output(command, env=fresh.env, cwd=fresh.folder) == b"installed\n"
     assert list((tmp_path / "venv").glob("lib/*/site-packages/headway/py.typed"))
+    env = fresh.env | {"XDG_DATA_HOME": str(tmp_path / "data")}
+    front = subprocess.check_output([command[0], "slurm", "path"], env=env, text=True).strip()
+    wrapped = [f"{front}/sbatch", "--wait", "--wrap", "squeue"]
+    subprocess.run(wrapped, env=env, cwd=fresh.folder, check=True)
