@@ -75,7 +75,9 @@ def allocation(demand: Demand, layout: Layout, is_array: bool) -> str:
     parts = [_IDS, _SEVERAL_NODES if layout.nodes > 1 else _ONE_NODE, _NODE_NAMES]
     if is_array:
         parts.append(_ARRAY_IDS)
-    if layout.gpus or demand.takes_whole_workers:
+    if demand.takes_whole_workers and not demand.exclusive:
+        parts.append(_only_gpus(layout.gpus))
+    if layout.gpus or demand.exclusive:
         parts.append(_GPUS)
     if demand.exclusive:
         parts.append(_whole_workers(demand, layout))
@@ -88,6 +90,15 @@ def for_profiles(script: bytes) -> str:
     is_login = re.search(rb"\s(-[a-z]*l[a-z]*|--login)\b", interpreter)
     reads_profile = is_login or re.search(rb"/etc/profile(?!\.d)", script)
     return _KEEP_COMMANDS if b"bash" in interpreter and reads_profile else ""
+
+
+def _only_gpus(count: int) -> str:
+    """A job that holds a worker for its memory sees no more GPUs than it asked for."""
+    lines = []
+    for name in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
+        first = f'$(echo "${name}" | cut -d, -f1-{count})' if count else ""
+        lines.append(f'[ -z "${name}" ] || {name}={first}\n')
+    return "".join(lines)
 
 
 def _whole_workers(demand: Demand, layout: Layout) -> str:

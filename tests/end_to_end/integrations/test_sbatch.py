@@ -129,6 +129,12 @@ def test_an_exclusive_job_is_told_all_that_its_worker_has(sbatch):
     assert (found["GPUS_ON_NODE"], found["JOB_GPUS"]) == ("2", "0,1")
 
 
+def test_a_job_that_takes_all_memory_is_told_only_what_it_asked_for(sbatch):
+    script = "echo $CUDA_VISIBLE_DEVICES $SLURM_GPUS_ON_NODE $SLURM_CPUS_ON_NODE $HEADWAY_CPUS"
+
+    assert sbatch.output("--mem", 0, "--gpus", 1, "--wrap", script) == "0 1 1 2\n"
+
+
 def test_each_element_has_its_own_id_input_and_output(sbatch):
     for index in (3, 6, 9):
         (sbatch.folder / f"in{index:02}").write_text(f"input{index}\n")
