@@ -4,10 +4,10 @@ import sys
 
 
 def main(arguments: list[str]) -> int:
-    if arguments == ["path"]:
+    if arguments[:1] == ["path"]:
         from headway_slurm import folder
 
-        return folder.main()
+        return folder.main(arguments[1:])
     from headway_slurm import entry
 
     return entry.main(arguments[0] if arguments else "", arguments[1:])

@@ -15,7 +15,7 @@ _NOT_FOUND = 127
 
 def main(command: str, arguments: list[str]) -> int:
     if command not in COMMANDS:
-        say(f"Error: {command!r} is not one of {', '.join(COMMANDS)}.")
+        say(f"Error: {command!r} is not one of {', '.join(COMMANDS)} and path.")
         return 2
     if os.environ.get("HEADWAY_SITE_COMMAND"):
         say(

@@ -34,7 +34,10 @@ if [[ -r $BASH_ENV ]]; then source "$BASH_ENV"; fi
 _MAX_INTERPRETER_BYTES = 120
 
 
-def main() -> int:
+def main(arguments: list[str]) -> int:
+    if arguments:
+        say('Usage: export PATH="$(headway slurm path):$PATH"')
+        return 0 if arguments[0] in ("-h", "--help") else 2
     try:
         sys.stdout.buffer.write(os.fsencode(prepare()) + b"\n")
     except SlurmError as error:
