@@ -36,11 +36,13 @@ def exec_(target: p.Target, command: list[str], pty: bool, **given: Any) -> int:
       headway exec 12.3 --node 1 --pty -- top
       headway exec last --pty
     """
+    from headway.cli.step_streams import fill_closed_streams
     from headway.cli.stepping import LOGIN_SHELL, run_step
     from headway.client import terminal
 
     if not (command or pty):
         raise BadInputError("There is no command. Put it after `--`, or add --pty for a shell.")
+    fill_closed_streams()
     env = (terminal.variables() if pty else {}) | dict(given["env"])
     job = Client().job(target.job)
     step = job.exec(

@@ -19,6 +19,7 @@ from headway.cli.calendar import summary
 from headway.cli.output import local_time, say
 from headway.client.booking import EARLIEST, Booking, BookingOptions, build_booking
 from headway.client.client import Client
+from headway.client.job import Job
 from headway.client.submission import Options
 from headway.client.transport import Transport
 from headway.model.environment import (
@@ -135,7 +136,7 @@ def _wait_for_start(booking: Booking) -> BookingInfo:
 def _run_elsewhere(
     booking: Booking, info: BookingInfo, command: list[str], given: dict[str, Any]
 ) -> int:
-    """Run it as a job that has all of the booking, and so ends with that."""
+    """Run it as a job that has all of the booking."""
     from headway.cli.stepping import LOGIN_SHELL
     from headway.cli.streaming import on_terminal, run_and_stream
 
@@ -159,9 +160,21 @@ def _run_elsewhere(
     if os.isatty(0) and os.isatty(1):
         options = on_terminal(options)
     has_left = threading.Event()
-    threading.Thread(target=_watch, args=[booking, info, has_left.wait], daemon=True).start()
+
+    def end_with_booking(job: Job) -> None:
+        """A task that is running when its booking ends would go on."""
+        _watch(booking, info, has_left.wait)
+        while not has_left.is_set():
+            with suppress(HeadwayError):
+                job.cancel()
+                return
+            has_left.wait(POLL_SECONDS)
+
+    def watch(job: Job) -> None:
+        threading.Thread(target=end_with_booking, args=[job], daemon=True).start()
+
     try:
-        return run_and_stream(command, options)
+        return run_and_stream(command, options, on_submitted=watch)
     finally:
         has_left.set()
 

@@ -1,5 +1,6 @@
 """What `--stdin` means: a file that each task opens, or a stream that only we can read."""
 
+import fcntl
 import os
 import re
 import stat
@@ -26,7 +27,17 @@ def take_stream(options: Options) -> int | None:
             raise BadInputError(f"Cannot read --stdin {path}: {error.strerror}.") from None
     if "-" in (options.get(kind) for kind in ("each_line", "each_row", "each_command")):
         raise BadInputError("Standard input cannot be both the sweep's file and --stdin.")
+    if not is_readable(0):
+        raise BadInputError("Cannot read standard input: it is not open for reading.")
     return 0
+
+
+def is_readable(descriptor: int) -> bool:
+    """It is not after `<&-`, nor under `nohup`."""
+    try:
+        return fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_WRONLY
+    except OSError:
+        return False
 
 
 def read_stream(descriptor: int) -> bytes:

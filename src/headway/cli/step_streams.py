@@ -15,6 +15,18 @@ from headway.model.steps import PIECE_BYTES
 _FOREGROUND_POLL_SECONDS = 0.2
 
 
+def fill_closed_streams() -> None:
+    """Call it before any thread starts. A connection to the server would get a closed one's number.
+
+    Output that is lost for this is still an error, as it is for any program.
+    """
+    for descriptor, mode in enumerate((os.O_RDONLY, os.O_RDONLY, os.O_WRONLY)):
+        try:
+            os.fstat(descriptor)
+        except OSError:
+            os.open(os.devnull, mode)  # It gets the lowest free number.
+
+
 def start_feeding(
     step: Step,
     descriptor: int,
@@ -26,7 +38,7 @@ def start_feeding(
     def feed() -> None:
         try:
             with suppress(BrokenPipeError):
-                while data := _read(descriptor):
+                while stdin.is_readable(descriptor) and (data := _read(descriptor)):
                     step.write(data)
                 on_end()
         except OSError as error:

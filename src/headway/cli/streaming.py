@@ -50,8 +50,14 @@ def on_terminal(options: Options) -> Options:
     return options | {"terminal": terminal.size(), "env": env}
 
 
-def run_and_stream(command: list[str], options: Options, input: int = 0) -> int:
+def run_and_stream(
+    command: list[str],
+    options: Options,
+    input: int = 0,
+    on_submitted: Callable[[Job], None] = lambda job: None,
+) -> int:
     """`input` is the descriptor that feeds the job's console, if it has one."""
+    step_streams.fill_closed_streams()
     submission = build_submission(command, options)
     has_terminal = submission.terminal is not None
     submission = replace(submission, attached=not has_terminal)
@@ -60,6 +66,7 @@ def run_and_stream(command: list[str], options: Options, input: int = 0) -> int:
     signals_received = _queue_ending_signals(events)
     transport = Transport(Home())
     job = Client().job(send_submission(transport, "/jobs", Receipt, submission).id)
+    on_submitted(job)
     attachment = Attachment(transport, job.id)
 
     threads: list[Callable[[], None]] = [partial(_wait, job)]

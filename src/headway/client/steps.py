@@ -6,7 +6,7 @@ A step outlasts the server and its worker, so each request is repeated until it 
 import errno
 import os
 import threading
-import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from itertools import count
@@ -17,7 +17,15 @@ from headway.client import terminal
 from headway.client.transport import RETRY_SECONDS, Transport
 from headway.model.errors import HeadwayError, NotFoundError, UnavailableError
 from headway.model.jobs import Stream
-from headway.model.step_api import InputTaken, NewStep, StepInfo, StepInput, StepOutput, StepSignal
+from headway.model.step_api import (
+    Chunk,
+    InputTaken,
+    NewStep,
+    StepInfo,
+    StepInput,
+    StepOutput,
+    StepSignal,
+)
 from headway.model.steps import PIECE_BYTES, POLL_SECONDS, Terminal
 
 T = TypeVar("T")
@@ -33,7 +41,7 @@ class Step:
 
     def __init__(self, transport: Transport, job: int, new: NewStep) -> None:
         self._transport = transport
-        self._is_closed = False
+        self._closed = threading.Event()
         self._path = f"/jobs/{job}/steps"
         self.id = self._call("POST", "", StepInfo, new).id
         """By this, another process can close it. See `Job.close_step`."""
@@ -42,6 +50,7 @@ class Step:
         self._pieces: SimpleQueue[StepOutput | Exception] = SimpleQueue()
         self._room = threading.Semaphore()
         """For one piece that has been fetched and not yet taken."""
+        self._chunks: deque[Chunk] = deque()
         self._last: StepOutput | Exception | None = None
         self._written = 0
         self._serials = count(1)
@@ -59,18 +68,8 @@ class Step:
 
     def output(self) -> Iterator[tuple[Stream, bytes]]:
         """Yield what it writes, until it ends. It has to wait once it is 8M ahead of this."""
-        while True:
-            with self._reading:
-                piece = self._last or self._pieces.get()
-                self._room.release()
-                was_read = piece is self._last
-                if isinstance(piece, Exception) or piece.is_last:
-                    self._last = piece
-            if isinstance(piece, Exception):
-                raise piece
-            if was_read:
-                return
-            yield from ((chunk.stream, chunk.data) for chunk in piece.chunks)
+        while chunk := self._next_chunk():
+            yield chunk.stream, chunk.data
 
     def wait(self) -> int:
         """Return the exit code, or the negated number of a signal. Unread output is dropped.
@@ -93,7 +92,8 @@ class Step:
 
     def close_stdin(self) -> None:
         with self._writing:
-            self._send(b"", is_last=True)
+            while not self._send(b"", is_last=True).is_closed:
+                pass  # A terminal that is full cannot take the end yet.
 
     def signal(self, number: int) -> None:
         """Signal its process group, if it still runs."""
@@ -110,10 +110,24 @@ class Step:
 
     def close(self) -> None:
         """Kill it if it still runs. If it cannot be reached soon, it is left to be abandoned."""
-        if self._is_closed:
+        if self._closed.is_set():
             return
-        self._is_closed = True
+        self._closed.set()
+        self._room.release()
         in_background(self._release).join(_CLOSE_SECONDS)
+
+    def _next_chunk(self) -> Chunk | None:
+        with self._reading:
+            while not (self._chunks or self._last):
+                piece = self._pieces.get()
+                self._room.release()
+                if isinstance(piece, StepOutput):
+                    self._chunks.extend(piece.chunks)
+                if isinstance(piece, Exception) or piece.is_last:
+                    self._last = piece
+            if isinstance(self._last, Exception):
+                raise self._last
+            return self._chunks.popleft() if self._chunks else None
 
     def _match_terminal(self) -> None:
         with self._resizing:  # The last to be sent is then the latest size.
@@ -143,8 +157,7 @@ class Step:
                 if piece.is_last:
                     break
             # A connection whose peer has finished writing may still be read by it.
-            while self._is_connection:
-                time.sleep(POLL_SECONDS)
+            while self._is_connection and not self._closed.wait(POLL_SECONDS):
                 self._call("POST", "/keep-alive", type(None))
         except Exception as error:
             self._pieces.put(error)
@@ -157,10 +170,10 @@ class Step:
     def _call(
         self, method: str, path: str, answer: type[T], body: object = None, **query: object
     ) -> T:
-        while not self._is_closed:
+        while not self._closed.is_set():
             with suppress(UnavailableError):
                 return self._transport.call(method, self._path + path, answer, body, **query)
-            time.sleep(RETRY_SECONDS)
+            self._closed.wait(RETRY_SECONDS)
         raise NotFoundError("The step has been closed.")
 
 

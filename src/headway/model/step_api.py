@@ -22,7 +22,7 @@ class NewStep(_Body, frozen=True):
     `index` may be left out if the job has one task. With an `attempt`, it starts only in that one,
     and waits for it if it is paused or has yet to start on this `node`.
     `env` is laid over the task's environment. With `clean_env`, only the variables that say where
-    the task runs are kept of that.
+    the task runs are kept of that. With `check_only`, a `port` is looked for, and no step is made.
     """
 
     key: Annotated[str, Meta(pattern="^[0-9a-f]{32}$", max_length=32)]
@@ -35,6 +35,7 @@ class NewStep(_Body, frozen=True):
     cwd: Text | None = None
     terminal: Terminal | None = None
     port: Annotated[int, Meta(ge=1, le=65_535)] | None = None
+    check_only: bool = False
     console: bool = False
 
 

@@ -48,6 +48,7 @@ class Connect(_Tagged, frozen=True):
     """Connect to a port on which one of the attempt's processes listens."""
 
     port: int
+    check_only: bool = False
 
 
 class Attach(_Tagged, frozen=True):

@@ -49,6 +49,28 @@ def test_more_bytes_than_any_buffer_holds_pass_both_ways_unchanged(cluster):
     assert hashlib.sha256(echoed).digest() == hashlib.sha256(data).digest()
 
 
+@pytest.mark.parametrize("redirection", ["<&-", "0>/dev/null", "<&- 2>&-"])
+def test_input_that_is_closed_or_as_nohup_leaves_it_is_empty(cluster, redirection):
+    job = running(cluster)
+    before = ["sh", "-c", f'exec "$@" {redirection}', "sh"]
+
+    result = cluster("exec", job, "--", "sh", "-c", "echo no >&2; wc -c", before=before)
+
+    assert result.stdout == "0\n"
+    cluster("run", "--stdin", "-", "cat", before=before, code=125)
+
+
+def test_a_reader_that_stops_and_starts_again_misses_nothing(cluster):
+    job = running(cluster)
+    script = "for x in 1 2 3 4 5; do printf $x; sleep 0.02; printf $x >&2; done; touch done"
+    with Client(cluster.home) as client, client.job(job).exec(["sh", "-c", script]) as step:
+        until((cluster.folder / "done").exists)
+
+        chunks = list(iter(lambda: next(step.output(), None), None))
+
+    assert sorted(b"".join(data for _, data in chunks)) == list(b"1122334455")
+
+
 def test_a_step_runs_on_the_node_that_is_named(cluster):
     job = running(cluster, "--nodes", 2, "--on", "near", "--on", "far")
     script = "echo $HEADWAY_NODE_RANK $HEADWAY_WORKER $HEADWAY_NODES"

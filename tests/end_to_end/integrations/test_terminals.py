@@ -7,11 +7,13 @@ import socket
 import subprocess
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
 from headway import BadInputError, Client
-from tests.end_to_end.driver import PYTHON, UNTIL_RELEASED, until
+from headway.cli.forwarding import CHECK_TASK_SECONDS
+from tests.end_to_end.driver import PYTHON, UNTIL_RELEASED, kill, until
 from tests.end_to_end.lab import with_mounts
 from tests.end_to_end.terminal import Person
 
@@ -21,6 +23,12 @@ import http.server
 server = http.server.ThreadingHTTPServer(("{host}", 0), http.server.SimpleHTTPRequestHandler)
 print(server.server_port, file=open("port", "w"), flush=True)
 server.serve_forever()
+"""
+ONE_CONNECTION = """
+import os, socket
+with socket.create_server(("127.0.0.1", 0)) as listener:
+    print(listener.getsockname()[1], file=open("port", "w"), flush=True)
+    connection, _ = listener.accept()
 """
 
 
@@ -110,6 +118,19 @@ def test_a_shell_on_another_machine_has_its_booking_and_gives_it_back(cluster):
     assert cluster(*line, "--", "tr", "a", "b", before=laptop, input="aa").stdout == "bb"
 
 
+def test_a_shell_on_another_machine_ends_with_its_booking(cluster):
+    line = ("shell", "--on", "far", "--cpus", 1, "--time", "1h", "--", *BASH)
+    with Person(cluster, *line, before=with_mounts("hostname laptop")) as person:
+        booking = person.sees(r"Booked (b\d+)")[1]
+        person.sees("ready> ")
+
+        cluster("cancel", booking)
+
+        person.sees("is over")
+        assert person.exit_code() != 0
+    assert cluster.state("last") == "cancelled"
+
+
 def test_each_task_reads_its_own_file(cluster):
     for index in (1, 2):
         (cluster.folder / f"in-{index}").write_text(f"text {index}\n")
@@ -173,8 +194,9 @@ def test_input_that_cannot_be_given_is_refused(cluster):
     assert (cluster.folder / "data").read_text() == "kept"
 
 
-def serve(cluster, host="127.0.0.1"):
-    job = cluster.submit("--on", "near", PYTHON, "-c", SERVE.format(host=host))
+def serve(cluster, host="127.0.0.1", program=None):
+    program = program or SERVE.format(host=host)
+    job = cluster.submit("--on", "near", "--no-rerun", PYTHON, "-c", program)
     port = int(until(lambda: cluster.lines("port"))[0])
     until(lambda: cluster.state(job) == "running")
     return job, port
@@ -211,6 +233,34 @@ def test_forward_reaches_only_what_the_task_listens_on(cluster):
 
         forwarder = cluster.spawn("forward", job, port)
         assert fetch(forwarder.stdout.readline().strip() + "/port") == b"%d\n" % port
+
+
+def connect(forwarder):
+    port = int(forwarder.stdout.readline().rpartition(":")[2])
+    return socket.create_connection(("127.0.0.1", port), timeout=60)
+
+
+def test_forward_spares_a_programs_only_connection_and_passes_on_its_last_bytes(cluster):
+    job, port = serve(cluster, program=ONE_CONNECTION + "connection.sendall(bytes(7 << 20))")
+    forwarder = cluster.spawn("forward", job, port)
+    with connect(forwarder) as connection, connection.makefile("rb") as stream:
+        cluster("wait", job)
+        with suppress(subprocess.TimeoutExpired):
+            forwarder.wait(1.5 * CHECK_TASK_SECONDS)
+
+        assert len(stream.read()) == 7 << 20
+        assert forwarder.wait(60) == 0
+
+
+def test_a_connection_that_is_lost_is_reset_and_does_not_look_complete(cluster):
+    ending = "connection.sendall(b'%d\\n' % os.getppid()); connection.recv(1)"
+    job, port = serve(cluster, program=ONE_CONNECTION + ending)
+    forwarder = cluster.spawn("forward", job, port)
+    with connect(forwarder) as connection, connection.makefile("rb") as stream:
+        kill(int(stream.readline()))
+
+        with pytest.raises(ConnectionResetError):
+            stream.read()
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as another account")

@@ -118,10 +118,12 @@ def _only_index(job: Job) -> int:
 def _opening(new: NewStep) -> Opening:
     if [bool(new.argv), new.port is not None, new.console].count(True) != 1:
         raise BadInputError("A step has one of a command, a port and the console.")
+    if new.check_only and not new.port:
+        raise BadInputError("Only a port can be checked.")
     if new.console:
         return Attach()
     if new.port:
-        return Connect(new.port)
+        return Connect(new.port, new.check_only)
     argv = [to_bytes(word) for word in new.argv]
     env = {name.encode(): to_bytes(value) for name, value in new.env.items()}
     cwd = None if new.cwd is None else to_bytes(new.cwd)

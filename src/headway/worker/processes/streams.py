@@ -1,15 +1,16 @@
 """Standard streams that lead to a caller: pipes, a terminal, or a connection to a port."""
 
+import errno
 import fcntl
 import os
+import select
 import socket
 import termios
-from contextlib import suppress
 
 from headway.model.jobs import Stream
 from headway.model.steps import Terminal
 
-_CTRL_D = b"\x04"
+_CTRL_D = memoryview(b"\x04")
 
 
 class Streams:
@@ -30,9 +31,12 @@ class Streams:
             os.close(descriptor)
         self.theirs = ()
 
-    def end_input(self) -> None:
-        """Let the other side read the end of its input."""
-        self.close_input()
+    def write(self, data: memoryview) -> int:
+        assert self.input is not None
+        return os.write(self.input, data)
+
+    def write_end(self) -> None:
+        """Tell the other side that its input has ended, where closing that does not."""
 
     def close_input(self) -> None:
         if self.input is not None:
@@ -70,17 +74,44 @@ class TerminalStreams(Streams):
 
     def __init__(self, terminal: Terminal) -> None:
         master, slave = os.openpty()
-        super().__init__(os.dup(master), {master: Stream.STDOUT}, (slave, slave, slave))
+        super().__init__(os.dup(master), {os.dup(master): Stream.STDOUT}, (slave, slave, slave))
+        self._master: int | None = master
+        """Closing it hangs up, so it outlasts the input and the output."""
+        self._is_mid_line = False
         self.resize(terminal)
 
-    def end_input(self) -> None:
-        if self.input is not None:
-            with suppress(OSError):
-                os.write(self.input, _CTRL_D)
+    def write(self, data: memoryview) -> int:
+        size = self._type(data)
+        self._is_mid_line = data[size - 1] not in b"\r\n"
+        return size
+
+    def write_end(self) -> None:
+        if self._is_mid_line:  # There, Ctrl-D only sends what has been typed.
+            self._type(_CTRL_D)
+            self._is_mid_line = False
+        self._type(_CTRL_D)
+
+    def close(self) -> None:
+        super().close()
+        if self._master is not None:
+            os.close(self._master)
+            self._master = None
 
     def resize(self, terminal: Terminal) -> None:
-        if self.input is not None:
-            termios.tcsetwinsize(self.input, (terminal.rows, terminal.columns))
+        if self._master is not None:
+            termios.tcsetwinsize(self._master, (terminal.rows, terminal.columns))
+
+    def _type(self, keys: memoryview) -> int:
+        try:
+            return super().write(keys)
+        except BlockingIOError:
+            # One that nothing has open fills up, and is then always ready and never has room.
+            assert self.input is not None
+            poller = select.poll()
+            poller.register(self.input, select.POLLHUP)
+            if poller.poll(0):
+                raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
+            raise
 
 
 def take_terminal() -> None:
@@ -92,8 +123,9 @@ class SocketStreams(Streams):
     def __init__(self, connection: socket.socket) -> None:
         super().__init__(os.dup(connection.fileno()), {connection.detach(): Stream.STDOUT}, ())
 
-    def end_input(self) -> None:
-        if self.input is not None:
-            with socket.socket(fileno=self.input) as connection, suppress(OSError):
-                connection.shutdown(socket.SHUT_WR)
-            self.input = None
+    def write_end(self) -> None:
+        connection = socket.socket(fileno=self.input)
+        try:
+            connection.shutdown(socket.SHUT_WR)
+        finally:
+            connection.detach()

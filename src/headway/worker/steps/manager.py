@@ -47,6 +47,8 @@ from headway.worker.steps.step import Step
 
 _ABANDONED = "It was killed, since the command that fed it had gone."
 
+_Work = Callable[[], Opened | Done | Refused]
+
 logger = logging.getLogger(__name__)
 
 
@@ -73,7 +75,7 @@ class StepManager:
         self._consoles: dict[AttemptKey, Step] = {}
         """Those of running attempts, whether or not their callers have come."""
         self._opening: set[_Name] = set()
-        self._opened: Mailbox[tuple[_Name, Opened | Refused]] = Mailbox(poller)
+        self._opened: Mailbox[tuple[_Name, Opened | Done | Refused]] = Mailbox(poller)
         self._early_exits: dict[int, int] = {}
         """The statuses of children that were reaped while a step was being started."""
         self._waiting: list[_Waiting] = []
@@ -86,21 +88,22 @@ class StepManager:
         self, calls: list[StepCall], ready: list[int], now: float, server_is_reachable: bool
     ) -> list[StepReply]:
         """Move what can be moved, and return the replies that are due."""
-        refusals = self._take_opened(now) if self._opened.descriptor in ready else {}
+        settled = self._take_opened(now) if self._opened.descriptor in ready else {}
+        self._consoles = {key: step for key, step in self._consoles.items() if not step.is_over}
         for step in self._all():
             step.on_ready(ready)
             if step.has_lingered(now):
                 self._end(step)
             # A caller cannot be blamed for an outage. One inside a paused task is paused too.
-            if not server_is_reachable or self._processes.is_paused(step.attempt):
-                step.heard_at = now
+            is_paused = self._processes.is_paused(step.attempt)
+            step.excuse_caller(is_paused or not server_is_reachable, now)
         # New requests come first, since a `Close` settles those that wait.
         waiting = [_Waiting(call, now + POLL_SECONDS) for call in calls] + self._waiting
         self._waiting = []
         replies = []
         for each in waiting:
             name = _Name(each.call.attempt, each.call.step)
-            result = refusals.get(name) or self._answer(name, each.call, now, now >= each.until)
+            result = settled.get(name) or self._answer(name, each.call, now, now >= each.until)
             if result:
                 replies.append(StepReply(each.call.id, result))
             else:
@@ -142,7 +145,6 @@ class StepManager:
         for step in self._all():
             if step.attempt == key and step.pid:
                 step.finish()
-        self._consoles.pop(key, None)
 
     # Requests
 
@@ -164,11 +166,9 @@ class StepManager:
                 if not step.can_take(request):
                     return Refused(f"Some input before offset {request.offset} is missing.")
                 written = step.write(request)
-                is_whole = written.offset >= request.offset + len(request.data)
-                if not (is_whole or written.is_closed or is_due):
-                    return None
-                step.stop_writing()
-                return written
+                has_data = written.offset >= request.offset + len(request.data)
+                is_whole = has_data and not request.is_last
+                return written if is_whole or written.is_closed or is_due else None
             case SendSignal() if request.serial > step.last_signal:
                 step.last_signal = request.serial
                 _signal_group(step, request.number)
@@ -179,21 +179,24 @@ class StepManager:
         return Done()
 
     def _open(self, name: _Name, request: Opening, now: float) -> StepResult | None:
-        if isinstance(request, Attach) and name.attempt in self._consoles:
-            self._steps[name] = self._consoles[name.attempt]
-            self._steps[name].heard_at = now
+        if isinstance(request, Attach) and (console := self._consoles.get(name.attempt)):
+            if console in self._steps.values():
+                return Refused("Another caller has the task's console.")
+            self._steps[name] = console
+            console.heard_at = now
             return Done()
         if (task := self._processes.setting_of(name.attempt)) is None:
             return NotYet()
         worker = self._profile.name
         if not open_files.has_room_for_step(self._profile.offer.cpus):
             return Refused(f"{worker} can open no more files for steps. Raise `ulimit -n` there.")
+        work: _Work
         match request:
             case Exec():
                 work = partial(opening.start, request, task, self._profile)
             case Connect():
                 pids = self._processes.pids_of(name.attempt)
-                work = partial(opening.connect, request.port, pids, self._profile)
+                work = partial(opening.connect, request, pids, self._profile)
             case Attach():
                 return Refused("The task has no console.")
         try:
@@ -203,7 +206,7 @@ class StepManager:
         self._opening.add(name)
         return None
 
-    def _open_in_thread(self, name: _Name, work: Callable[[], Opened | Refused]) -> None:
+    def _open_in_thread(self, name: _Name, work: _Work) -> None:
         try:
             result = work()
         except Exception:
@@ -211,13 +214,13 @@ class StepManager:
             result = Refused(f"Internal error, which {self._profile.name} has logged.")
         self._opened.put((name, result))
 
-    def _take_opened(self, now: float) -> dict[_Name, Refused]:
-        """Take in the steps that have started, and return why each of the others has not."""
-        refusals = {}
+    def _take_opened(self, now: float) -> dict[_Name, Done | Refused]:
+        """Take in the steps that have started, and return the answers for the others."""
+        settled = {}
         for name, result in self._opened.take():
             self._opening.remove(name)
-            if isinstance(result, Refused):
-                refusals[name] = result
+            if not isinstance(result, Opened):
+                settled[name] = result
                 continue
             step = Step(name.attempt, result.streams, result.pid, self._poller, now)
             self._steps[name] = step
@@ -227,7 +230,7 @@ class StepManager:
                 self._processes.add_step(name.attempt, result.pid)
         if not self._opening:
             self._early_exits.clear()
-        return refusals
+        return settled
 
     # Ends
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import psutil
 
 from headway.model.messages import Profile
-from headway.model.steps import Exec, Refused
+from headway.model.steps import Connect, Done, Exec, Refused
 from headway.worker.processes import streams
 from headway.worker.processes.launch import Setting
 from headway.worker.processes.spawning import Spawner
@@ -58,13 +58,16 @@ def _environment(request: Exec, task: Setting, profile: Profile) -> dict[bytes, 
     return env | request.env | {mark: task.env[mark]}
 
 
-def connect(port: int, pids: list[int], profile: Profile) -> Opened | Refused:
+def connect(request: Connect, pids: list[int], profile: Profile) -> Opened | Done | Refused:
     """Connect to the very address on which one of these processes listens.
 
     Another account may have the same port on another address of this machine.
     """
+    port = request.port
     if (host := _listening_host(port, pids)) is None:
         return Refused(f"No process of the task listens on port {port} on {profile.name}.")
+    if request.check_only:
+        return Done()
     try:
         connection = socket.create_connection(
             (_LOOPBACK_FOR.get(host, host), port), CONNECT_SECONDS

@@ -34,13 +34,14 @@ class Step:
         self.log: Callable[[bytes], None] | None = None
         """Takes a copy of all output."""
         self.heard_at = now
+        self.is_excused = False
+        """Whether its caller could not have been heard, when that was last checked."""
         self.last_signal = 0
         """The serial number of the latest."""
         self.exit_code: int | None = None
         self.is_over = False
         self.linger_until = inf
         self._written = 0
-        self._has_all_input = False
         self._poller = poller
         self._watched: set[int] = set()
         self._watch_outputs()
@@ -51,12 +52,18 @@ class Step:
 
     @property
     def needs_caller(self) -> bool:
-        return bool(self.streams.outputs) or not self._has_all_input
+        return bool(self.streams.outputs) or self.streams.input is not None
 
     def on_ready(self, ready: list[int]) -> None:
         for descriptor in self.streams.outputs.keys() & ready:
             self._read(descriptor)
         self._watch_outputs()
+
+    def excuse_caller(self, is_excused: bool, now: float) -> None:
+        """Its silence counts only from when it can be heard again."""
+        if is_excused or self.is_excused:
+            self.heard_at = now
+        self.is_excused = is_excused
 
     def on_exit(self, status: int, now: float) -> None:
         self.exit_code = os.waitstatus_to_exitcode(status)
@@ -98,26 +105,23 @@ class Step:
 
     def write(self, request: Write) -> Written:
         """Pass on as much as can be without waiting. The loop is woken when more can be."""
-        if (input := self.streams.input) is None or self._has_all_input:
+        if (input := self.streams.input) is None:
             return Written(self._written, is_closed=True)
-        self._unwatch(input)
         try:
             while rest := memoryview(request.data)[self._written - request.offset :]:
-                self._written += os.write(input, rest)
+                self._written += self.streams.write(rest)
+            if not request.is_last:
+                return Written(self._written, is_closed=False)
+            self.streams.write_end()
         except BlockingIOError:
-            self._watch(input, select.EPOLLOUT)
+            # By the edge, so that it can stay watched while there is nothing to write.
+            self._watch(input, select.EPOLLOUT | select.EPOLLET)
             return Written(self._written, is_closed=False)
-        except OSError:
-            self._has_all_input = True
-            return Written(self._written, is_closed=True)
-        if request.is_last:
-            self._has_all_input = True
-            self.streams.end_input()
-        return Written(self._written, is_closed=request.is_last)
-
-    def stop_writing(self) -> None:
-        if self.streams.input is not None:
-            self._unwatch(self.streams.input)
+        except OSError:  # Nothing reads it any more.
+            pass
+        self._unwatch(input)
+        self.streams.close_input()
+        return Written(self._written, is_closed=True)
 
     def _read(self, descriptor: int) -> int:
         try:
