@@ -76,7 +76,8 @@ class Entry(Struct, frozen=True, kw_only=True):
         """Since when nothing but room has kept it from starting, as far as that is known."""
         if self.state is JobState.PENDING and self.reason in (states.HELD, states.DEPENDENCY):
             return None
-        return max(filter(None, (self.job.submitted, self.job.not_before)), default=None)
+        due = max(filter(None, (self.job.submitted, self.job.not_before)), default=None)
+        return min(due, self.started) if due and self.started else due
 
     @property
     def started(self) -> datetime | None:

@@ -14,9 +14,6 @@ class JobId(NamedTuple):
     """The elements that are meant, or None for all."""
     step: str | None = None
 
-    def includes(self, index: int) -> bool:
-        return self.indexes is None or any(index in run for run in self.indexes)
-
 
 def parse_id(text: str) -> JobId:
     """Raises ValueError for what is no id."""

@@ -20,6 +20,8 @@ from headway_slurm.units import format_duration, format_megabytes
 NULL = "(null)"
 NOBODY = 65534
 
+_MAX_FORECASTS = 100
+"""Each takes a request, so jobs further back in the queue show no expected start."""
 _SHOWS_REASON = {JobState.PENDING, JobState.FAILED, JobState.TIMEOUT, JobState.OUT_OF_MEMORY}
 
 
@@ -38,6 +40,8 @@ class Lookups:
             return None
         if entry.reason == states.BEGIN_TIME:
             return entry.job.not_before
+        if (entry.job.jobs_ahead or 0) >= _MAX_FORECASTS:
+            return None
         if entry.job.id not in self._expected_starts:
             self._expected_starts[entry.job.id] = None
             with suppress(NotFoundError):

@@ -70,7 +70,7 @@ OPTIONS = (
 _DEFAULT_FORMAT = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
 _FORMATS = {
     "brief": "JobID,State,ExitCode",
-    "long": "JobID,JobIDRaw,JobName,Partition,MaxRSS,AveRSS,NTasks,AllocCPUS,Elapsed,State,"
+    "long": "JobID,JobIDRaw,JobName,Partition,MaxRSS,NTasks,AllocCPUS,Elapsed,State,"
     "ExitCode,ReqMem,ReqTRES,AllocTRES",
 }
 _UNITS = ("K", "M", "G", "T", "P")
@@ -161,7 +161,7 @@ def _load(ids: list[JobId], options: Mapping[str, str]) -> list[Entry]:
     elif ids:
         tests.append(lambda entry: period.meets(entry.job.submitted, entry.ended))
     else:
-        tests.append(lambda entry: period.meets(entry.started or entry.eligible, entry.ended))
+        tests.append(lambda entry: period.meets(entry.eligible, entry.ended))
     if ids:
         return selection.matching(selection.named(Client(), ids), tests)
     if not options.keys() & {"allusers", "user"}:

@@ -134,15 +134,13 @@ def _sized_fields(size: Size) -> list[Field]:
         amounts = tres(replace(entry, job=replace(entry.job, nodes=line.nodes)), in_megabytes)
         return format_tres({name: amounts[name] for name in sorted(amounts) if name != "billing"})
 
-    def memory(entry: Entry, *, peak: bool) -> str:
-        use = entry.attempt and entry.attempt.use
-        used = use and (use.peak if peak else use.mean).memory
+    def peak_memory(entry: Entry) -> str:
+        used = entry.attempt.use.peak.memory if entry.attempt else None
         return size(used >> 10) if used else ""
 
     return [
         Field("AllocTRES", 10, allocated),
-        Field("AveRSS", 10, _of_step(lambda x: memory(x, peak=False))),
-        Field("MaxRSS", 10, _of_step(lambda x: memory(x, peak=True))),
+        Field("MaxRSS", 10, _of_step(peak_memory)),
         Field("ReqMem", 10, _of_job(lambda x: in_megabytes(x.megabytes_per_node * x.job.nodes))),
         Field("ReqTRES", 10, _of_job(requested)),
     ]
@@ -198,8 +196,8 @@ _FIELDS = [
 
 _NOT_GATHERED = {
     8: "MaxPages",
-    10: "AveCPU AveCPUFreq AvePages AveVMSize MaxRSSNode MaxRSSTask MaxVMSize MinCPU MinCPUNode "
-    "MinCPUTask SystemCPU UserCPU",
+    10: "AveCPU AveCPUFreq AvePages AveRSS AveVMSize MaxRSSNode MaxRSSTask MaxVMSize MinCPU "
+    "MinCPUNode MinCPUTask SystemCPU UserCPU",
     12: "MaxDiskRead MaxDiskWrite MaxPagesNode",
     14: "AveDiskRead AveDiskWrite ConsumedEnergy MaxPagesTask MaxVMSizeNode MaxVMSizeTask "
     "TRESUsageInAve TRESUsageInMax TRESUsageInMin TRESUsageInTot",

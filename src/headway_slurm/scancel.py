@@ -7,7 +7,7 @@ from itertools import groupby
 
 from headway import Client, HeadwayError, Job, UnavailableError
 from headway_slurm import query_options, selection, states
-from headway_slurm.entries import Entry
+from headway_slurm.entries import Entry, consecutive
 from headway_slurm.errors import SlurmError, say
 from headway_slurm.getopt import Option, flag
 from headway_slurm.ids import JobId, format_indexes, parse_ids
@@ -190,7 +190,8 @@ def _cancel(job: Job, entries: list[Entry], options: Mapping[str, str], *, whole
         return
     runs = [run for x in entries for run in x.indexes or [range(x.order[1], x.order[1] + 1)]]
     only_waiting = "state" in options and entries[0].state is JobState.PENDING
-    job.cancel(format_indexes(runs), waiting=only_waiting)
+    runs.sort(key=lambda run: run.start)
+    job.cancel(format_indexes(consecutive(runs)), waiting=only_waiting)
 
 
 def _complain(job: str, cause: str, options: Mapping[str, str]) -> list[str]:

@@ -2,7 +2,8 @@
 
 import os
 import pwd
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Literal
@@ -76,19 +77,38 @@ def _narrowed(
     if any(each.indexes is None for each in direct):
         yield from entries
         return
+    own_numbers = range(job.id + 1, job.id + job.tasks) if job.numbered else range(0)
+    numbers = {x for x in _within(own_numbers, by_number) if by_number[x][0].indexes is None}
+    runs = [run for each in direct for run in each.indexes or ()]
 
     def is_wanted(task: Entry) -> bool:
-        if task.number != job.id and any(x.indexes is None for x in by_number.get(task.number, ())):
-            return True
-        return task.is_array and any(each.includes(task.order[1]) for each in direct)
+        index = task.order[1]
+        return task.number in numbers or (task.is_array and any(index in run for run in runs))
 
     for entry in entries:
-        wanted = [task for task in entry.elements() if is_wanted(task)]
+        tasks = entry.elements() if numbers else _elements_near(entry, runs)
+        wanted = list(filter(is_wanted, tasks))
         if len(wanted) > 1:
-            runs = consecutive(range(task.order[1], task.order[1] + 1) for task in wanted)
-            yield replace(entry, indexes=runs, throttle=None)
+            indexes = consecutive(range(task.order[1], task.order[1] + 1) for task in wanted)
+            yield replace(entry, indexes=indexes, throttle=None)
         else:
             yield from wanted
+
+
+def _within(span: range, numbers: Collection[int]) -> Iterator[int]:
+    fewer, more = sorted((span, numbers), key=len)
+    return (number for number in fewer if number in more)
+
+
+def _elements_near(entry: Entry, runs: list[range]) -> Iterator[Entry]:
+    """Its tasks between the lowest and the highest of these indexes, without a look at the rest."""
+    if not entry.indexes:
+        yield entry
+    elif runs:
+        low, high = min(run[0] for run in runs), max(run[-1] for run in runs)
+        clipped = (run[bisect_left(run, low) : bisect_right(run, high)] for run in entry.indexes)
+        if indexes := tuple(filter(None, clipped)):
+            yield from replace(entry, indexes=indexes).elements()
 
 
 def is_recent(ended: datetime | None) -> bool:

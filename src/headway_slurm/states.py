@@ -94,6 +94,7 @@ _WAITS: dict[str | None, str] = {
     "about_to_start": NO_REASON,
     "next_on_worker": NO_REASON,
     "staging": NO_REASON,
+    "being_requeued": NO_REASON,
     None: NO_REASON,
 }
 """By `reason_code`. Any other wait is for resources."""
