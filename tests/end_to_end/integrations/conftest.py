@@ -1,6 +1,7 @@
 import pytest
 
 from headway import Client
+from tests.end_to_end.front import started
 from tests.end_to_end.lab import Lab
 
 OFFER = ["--cpus", 2, "--memory", "2G", "--gpus", 1]
@@ -26,3 +27,16 @@ def cluster(_cluster, tmp_path):
     if left:
         _cluster("cancel", *left)
         _cluster("wait", *left, code=None)
+
+
+@pytest.fixture(scope="module")
+def _front(tmp_path_factory):
+    with started(tmp_path_factory.mktemp("front")) as front:
+        yield front
+
+
+@pytest.fixture
+def front(_front, tmp_path):
+    """An idle server that a file's tests share, for a user of Slurm's commands."""
+    with _front.turn(tmp_path):
+        yield _front
