@@ -2,6 +2,7 @@
 
 import random
 from contextlib import contextmanager, suppress
+from itertools import islice
 
 from headway import text
 from headway.core import events
@@ -30,9 +31,12 @@ GPU_NEEDS = [
 
 
 class Scenario:
-    def __init__(self, cluster, seed, fallible=True, modes=MODES, files=False):
-        """Unless it is `fallible`, no task fails or passes its limit."""
-        self.files = files
+    def __init__(self, cluster, seed, fallible=True, modes=MODES, files=False, plain=False):
+        """Unless it is `fallible`, no task fails or passes its limit.
+
+        If it is `plain`, no job has any of the rarer terms.
+        """
+        self.files, self.plain = files, plain
         cluster.upload_seconds = random.Random(seed).choice([0, 0.01, 3]) * files
         self.cluster, self.random, self.jobs, self.bookings = cluster, random.Random(seed), [], []
         self.fallible, self.modes = fallible, modes
@@ -104,7 +108,8 @@ class Scenario:
         for kind in ("after", "after_any", "after_each"):
             if self.jobs and self.random.random() < 0.2:
                 terms[kind] = [pick(self.jobs)]
-        terms |= self.rarer_terms()
+        if not self.plain:
+            terms |= self.rarer_terms(in_booking="in_" in stated)
         if self.files:
             size, own = pick([0.1, 5, 300]), pick([0.1, 20])
             shared = {pick("pq"): size}
@@ -115,14 +120,13 @@ class Scenario:
         if terms["time"] is None and (terms["preempt"] == "never" or "deadline" in terms):
             terms["time"] = 61
         terms["no_rerun"] &= terms["preempt"] not in ("restart", "checkpoint")
-        terms["exclusive"] &= "in_" not in terms or self.random.random() < 0.2
         with self.refusable():
             self.jobs.append(self.cluster.submit(**terms))
 
-    def rarer_terms(self):
+    def rarer_terms(self, in_booking):
         pick = self.random.choice
         terms = {
-            "exclusive": self.random.random() < 0.12,
+            "exclusive": self.random.random() < (0.03 if in_booking else 0.12),
             "first_node_only": self.random.random() < 0.5,
             "numbered": self.random.random() < 0.3,
             "not_on": pick([()] * 8 + [("x",), ("x", "c")]),
@@ -432,6 +436,15 @@ class Scenario:
             self.cluster.run_for(self.random.choice([0, 0, 0.02, 0.3, 2, 2, 30]))
             for job in self.jobs[-4:]:
                 assert text.explain(job.why()).endswith(".")
+            self.check_survey()
+
+    def check_survey(self):
+        """It gives the same kind of cause as a question about one task does."""
+        queries = self.cluster.queries
+        survey = queries.survey()
+        for job in [*queries.jobs.values()][-4:]:
+            for index in islice(job.tasks.find([Stage.READY]), 1):
+                assert survey.cause(job, index).code == queries.explain(job, index).cause.code
 
     def calm_down(self):
         self.cluster.store.failures = 0

@@ -88,3 +88,83 @@ def test_on_limits_a_job_to_workers_and_an_unknown_one_is_refused(cluster, pair)
     assert reason.shortfall == fit.UnknownTarget(
         ("c",), fit.KnownNames(["a", "b"], sites=[], labels=[])
     )
+
+
+@pytest.fixture
+def on_first(cluster, pair):
+    """A task whose command runs on its first node. Here the other's process only waits."""
+    job = cluster.submit(nodes=2, first_node_only=True, stubborn=True, grace=3.0)
+    processes = {x.spawn.terms.rank: (w, x) for w in pair for x in w.processes.values()}
+    return job, processes[0], processes[1]
+
+
+@pytest.mark.parametrize(("code", "state"), [(0, "succeeded"), (3, "failed")])
+def test_the_first_nodes_end_stops_the_others_and_is_the_result(cluster, on_first, code, state):
+    job, (_, command), (other, _) = on_first
+
+    command.ends, command.code = 7, code
+    cluster.run_until(9)
+    assert (job.state, len(other.processes)) == ("running", 1)
+    cluster.run_until(10)
+
+    assert (job.state, job.attempts[0].outcome.exit_code, other.processes) == (state, code, {})
+
+
+def test_the_first_nodes_success_stands_if_another_is_lost_afterwards(cluster, on_first):
+    job, (_, command), (other, _) = on_first
+    other.disconnect()
+
+    command.ends = 7
+    cluster.run_until(8)
+    cluster.restart_server(reconnect=False)
+    other.kill()
+    cluster.run_until(1000)
+
+    assert (job.state, len(job.attempts)) == ("succeeded", 1)
+
+
+def test_a_node_that_was_away_when_the_first_ended_is_stopped_on_its_return(cluster, on_first):
+    job, (_, command), (other, _) = on_first
+    other.disconnect()
+
+    command.ends = 2
+    cluster.run_until(3)
+    cluster.restart_server()
+    cluster.run_until(7)
+
+    assert (job.state, other.processes) == ("succeeded", {})
+
+
+def test_losing_another_node_before_the_first_has_ended_runs_it_again(cluster, on_first):
+    job, _, (other, _) = on_first
+
+    other.kill()
+    cluster.add_worker(name="c")
+    cluster.run_until(100)
+
+    assert [each.outcome and each.outcome.failure for each in job.attempts] == ["lost", None]
+
+
+def test_a_node_that_is_slow_to_get_ready_costs_no_attempt_and_no_time(cluster, pair):
+    pair[1].frozen = True
+    job = cluster.submit(nodes=2, time=100, run=100)
+
+    cluster.run_until(8)
+    pair[1].frozen = False
+    cluster.run_until(50)
+    assert cluster.submit(time=10).why().expected_start == 108
+    cluster.run_until(200)
+
+    assert (job.state, job.stretches, len(job.attempts)) == ("succeeded", [(8, 108)] * 2, 1)
+
+
+def test_a_late_node_does_not_push_a_task_into_a_booking(cluster, pair):
+    booking = cluster.book(start=102, end=150, nodes=2)
+    pair[1].frozen = True
+    job = cluster.submit(nodes=2, time=100, run=100, preempt="never")
+
+    cluster.run_until(8)
+    pair[1].frozen = False
+    cluster.run_until(300)
+
+    assert (job.stretches, booking.promise) == ([(150, 250)] * 2, "met")

@@ -40,6 +40,26 @@ def test_pilots_come_in_steps_for_what_waits_and_leave_when_idle(cluster, sites)
     assert sites.all[0].reason == reasons.IdleTooLong(MINUTE)
 
 
+def test_each_exclusive_task_asks_for_a_pilot_of_its_own(cluster, sites):
+    sites.apply(max_pilots=100, cpus=4)
+    cluster.submit(run=1000)
+    job = cluster.submit(tasks=3, run=1000, exclusive=True)
+
+    sites.run_for(MINUTE)
+
+    assert (len(sites.all), job.counts) == (4, {"running": 3})
+
+
+def test_no_pilot_is_sent_to_a_site_that_a_job_excludes(cluster, sites):
+    sites.apply()
+    cluster.add_worker()
+    job = cluster.submit(tasks=9, not_on=("campus",))
+
+    sites.run_for(MINUTE)
+
+    assert (sites.all, job.why().prospects) == ([], [unfit(fit.Excluded())])
+
+
 def test_only_what_our_own_workers_cannot_soon_do_asks_for_pilots(cluster, sites):
     cluster.add_worker(cpus=2)
     sites.apply(max_pilots=100)

@@ -83,7 +83,9 @@ def test_a_deputy_without_a_worker_ends_a_task_before_it_starts_elsewhere(cluste
 # In 712 and 772, a refusal undoes the replanning of a deadline that has several rows.
 @pytest.mark.parametrize("seed", sorted({*SEEDS[::2], 712, 772}))
 def test_no_accepted_promise_is_late_and_no_refusal_leaves_a_trace(cluster, seed):
-    scenario = Scenario(cluster, seed, fallible=False, files=seed % 3 == 0)
+    scenario = Scenario(
+        cluster, seed, fallible=False, files=seed % 3 == 0, plain=seed in (712, 772)
+    )
     cluster.upload_seconds = 0  # No plan counts the time that outputs take.
     scenario.bookings.append(cluster.book(cpus=2, gpus=1, start=50, end=80))
 

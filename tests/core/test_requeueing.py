@@ -175,3 +175,13 @@ def test_cancelling_the_waiting_tasks_spares_those_that_run(cluster, worker):
     cluster.run_for(20)
 
     assert job.counts == {"succeeded": 2, "cancelled": 3}
+
+
+def test_a_requeued_task_runs_again_although_its_job_has_failed_too_often(cluster, worker):
+    job = cluster.submit(tasks=3, run=lambda i, _: 10 * i, code=lambda i, _: i == 1, max_failures=1)
+    cluster.run_until(15)
+
+    job.requeue(2)
+    cluster.run_until(100)
+
+    assert (job.runs[2], job.counts) == (2, {"succeeded": 1, "failed": 1, "cancelled": 1})

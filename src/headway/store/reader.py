@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Generator, Iterable
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct, json, msgpack
 
@@ -34,11 +34,21 @@ from headway.store.writer import ATTEMPT_COLUMNS, PAGE_ROWS, PRUNABLE
 MAX_STORY_LINES = 200
 
 
+class Summary(NamedTuple):
+    """What a job runs, and where, as text to show."""
+
+    command: str
+    cwd: str
+
+
 class _Folder(Struct):
     """The fields of a `Command` that say where it runs."""
 
     cwd: bytes
     rooted: Input | None = None
+
+    def __str__(self) -> str:
+        return str(self.rooted or self.cwd.decode(errors="backslashreplace"))
 
 
 _LISTING = "SELECT id, name, user, state, counts, summary, progress, annotations FROM jobs"
@@ -156,12 +166,14 @@ class Reader:
         with explained(self._path):
             return msgpack.decode(encoded, type=Command)
 
-    def folder(self, id: int) -> str:
-        """A job's working folder, as text to show. It builds none of the rest of its command."""
-        (encoded,) = self._of_job("SELECT command FROM definitions WHERE job = ?", id)
+    def summaries(self, ids: list[int]) -> dict[int, Summary]:
+        query = """
+            SELECT id, summary, command FROM jobs JOIN definitions ON job = id
+            WHERE id IN (SELECT value FROM json_each(?))
+        """
         with explained(self._path):
-            found = _decode_folder(encoded)
-        return str(found.rooted or found.cwd.decode(errors="backslashreplace"))
+            rows = self._database.execute(query, (json.encode(ids).decode(),))
+            return {id: Summary(line, str(_decode_folder(command))) for id, line, command in rows}
 
     def rows(self, id: int, command: Command, indexes: Iterable[int]) -> tuple[list[bytes], ...]:
         """The values of these tasks, or nothing if the job has no sweep file."""

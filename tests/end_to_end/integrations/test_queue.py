@@ -92,3 +92,32 @@ def test_a_task_requeues_itself_and_its_exit_code_is_ignored(headway, client):
     assert (first.failure, first.message) == (None, "It was requeued.")
     with pytest.raises(BadInputError, match="has no task that runs"):
         job.signal("USR1")
+
+
+def test_the_command_line_signals_a_task_and_names_what_is_wrong(headway):
+    job = headway.shell(f"trap 'touch got' USR1; touch ready; {UNTIL_RELEASED}")
+    until((headway.folder / "ready").exists)
+
+    assert f"Signalled 1 task of job {job}" in headway("signal", "USR1", job).stderr
+    until((headway.folder / "got").exists)
+
+    assert "is not a signal" in headway("signal", "USR9", job, code=2).stderr
+    assert "has no task 2" in headway("requeue", job, f"{job}.2", code=None).stderr
+    assert [line["code"] for line in headway.json("show", job)["story"]][-1] == "tasks_signalled"
+
+
+def test_an_exclusive_task_is_told_all_that_it_has(headway, client):
+    first = client.submit(["true"])
+    job = client.submit(
+        "echo $HEADWAY_CPUS $CUDA_VISIBLE_DEVICES",
+        shell=True,
+        exclusive=True,
+        after_start=f"{first.id}.1",
+    )
+
+    job.wait()
+
+    assert job.logs() == b"2 0,1\n"
+    shown = headway("show", job.id).stdout
+    assert "each to itself" in shown
+    assert f"after the start of {first.id}.1" in shown

@@ -223,6 +223,6 @@ def _may_retry(job: Job, index: int, outcome: Outcome) -> bool:
 
 
 def _stage_to_wait_in(job: Job, lease: Lease, index: int) -> Stage:
-    if index in lease.cancelled and index not in lease.requeued:
-        return Stage.CANCELLED
+    if index in lease.cancelled:
+        return Stage.READY if index in lease.requeued else Stage.CANCELLED
     return Stage.ABANDONED if job.progress.halted else Stage.READY

@@ -14,6 +14,9 @@ from headway.core.state.roster import Roster
 from headway.model.jobs import Preempt, Recipient
 from headway.model.messages import AttemptId, Grant, Recall, Signal, Stop, Terms
 
+MAX_GATE_SECONDS = 60.0
+"""For how long a node that is ready waits for the others, if its task has a time limit."""
+
 
 @dataclass(frozen=True)
 class LeaseOrders:
@@ -65,6 +68,8 @@ class LeaseOrders:
         if lease.gang and lease.gang.addresses and not gated:
             addresses = tuple(lease.gang.addresses.get(worker, "") for worker in nodes)
         start_by = inf if lease.time is None else lease.origin + lease.staging
+        if gated and not job.is_staged(traits):
+            start_by = max(start_by, lease.origin + min(lease.span, MAX_GATE_SECONDS))
         halt_after = 0
         if job.spec.max_failures:
             halt_after = 1

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Lease
 from headway.core.calendar.replanning import replan_no_worse
+from headway.core.calendar.schedules import LATE_SECONDS
 from headway.core.events import Reported
 from headway.core.execution.attempts import Attempts
 from headway.core.execution.gangs import Gangs
@@ -112,8 +113,7 @@ class WorkerReports:
             case Returned():
                 self._on_returned(worker, lease, report)
             case Ready():
-                if self.leases.record_ready(lease, worker.identity, report.address, report.port):
-                    self.orders.grant(lease)
+                self._on_ready(worker, lease, report)
             case Vacated():
                 self.attempts.vacate(lease)
             case MemoryGrew():
@@ -148,6 +148,16 @@ class WorkerReports:
         if lease is None or report.index not in lease.tasks:
             return None
         return lease if self.jobs[lease.job].tasks.attempt(report.index) == report.attempt else None
+
+    def _on_ready(self, worker: Worker, lease: Lease, report: Ready) -> None:
+        """A gang whose last node is late starts only if it still has room for all its time."""
+        is_last = lease.gang is not None and lease.gang.unready == (worker.identity,)
+        late_by = self.clock.now - lease.origin - lease.staging
+        is_late = lease.time is not None and late_by > LATE_SECONDS
+        if is_last and is_late and not self._restart_clock(lease):
+            self.orders.stop(lease, lease.tasks)
+        elif self.leases.record_ready(lease, worker.identity, report.address, report.port):
+            self.orders.grant(lease)
 
     def _on_returned(self, worker: Worker, lease: Lease, report: Returned) -> None:
         if report.steal:

@@ -1,10 +1,11 @@
-"""Why each of many jobs waits. It makes no forecast, and asks once for jobs that are alike."""
+"""Why each of many jobs waits. It asks once for all that are alike in a queue."""
 
 from functools import cached_property
 
 from headway.core.queries.waits import Waits
 from headway.core.reasons.waits import Wait
 from headway.core.state.job import Job
+from headway.core.state.tasks import Stage
 
 
 class Survey:
@@ -16,11 +17,19 @@ class Survey:
 
     def cause(self, job: Job, index: int) -> Wait:
         """Of the kind that `explain` gives. Its details may be those of a job that is alike."""
-        return self._waits.cause(job, index, self._in_queue)
+        is_queued = job.tasks.stage(index) is Stage.READY and job.id in self._places
+        if not is_queued or job.deadline_jobs:
+            return self._waits.explain(job, index).cause
+        likeness: object = (job.shape, job.spec.booking, job.least_span, job.least_life)
+        if job.progress.crash_points or job.spec.reads:
+            likeness = job.id
+        if likeness not in self._obstacles:
+            self._obstacles[likeness] = self._waits.obstacle(job)
+        return self._obstacles[likeness] or self._waits.queue_waits.kept_for(job)
 
     def jobs_ahead(self, job: Job) -> int | None:
         """None unless it waits for its turn in a queue."""
-        return self._places.get(job.id) if job.startable else None
+        return self._places.get(job.id)
 
     @cached_property
     def _places(self) -> dict[int, int]:
@@ -30,12 +39,3 @@ class Survey:
             for queue in (queues.main, *queues.by_booking.values())
             for place, job in enumerate(x for x in queue.in_order(now) if x.startable)
         }
-
-    def _in_queue(self, job: Job) -> Wait:
-        queue_waits = self._waits.queue_waits
-        likeness: object = (job.shape, job.spec.booking, job.least_span, job.least_life)
-        if job.progress.crash_points or job.spec.reads:
-            likeness = job.id
-        if likeness not in self._obstacles:
-            self._obstacles[likeness] = queue_waits.obstacle(job)
-        return self._obstacles[likeness] or queue_waits.kept_for(job)

@@ -3,7 +3,6 @@
 It asks the same calendar, queue and rules as the passes do, at the moment of the question.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 
@@ -75,12 +74,10 @@ class Waits:
             explanation = replace(explanation, running=running, waiting=waiting)
         return replace(explanation, deadline_at_risk=at_risk)
 
-    def cause(self, job: Job, index: int, in_queue: Callable[[Job], waits.Wait]) -> waits.Wait:
-        """Only the cause. `in_queue` gives it for a job that waits for its turn."""
-        if job.progress.paused or job.tasks.stage(index) is not Stage.READY:
-            return self.explain(job, index).cause
+    def obstacle(self, job: Job) -> waits.Wait | None:
+        """What would keep a job's ready tasks waiting even at the head of its queue."""
         explanation = self._out_of_queue(job)
-        return explanation.cause if explanation else in_queue(job)
+        return explanation.cause if explanation else self.queue_waits.obstacle(job)
 
     def _blocked(self, job: Job, index: int | None) -> waits.Wait:
         spec = job.spec

@@ -126,8 +126,8 @@ class Tasks:
 
     def runs_in(self, stages: Collection[Stage]) -> list[range]:
         """The positions of the tasks in any of these stages."""
-        if not self.count(stages):
-            return []
+        if (count := self.count(stages)) in (0, len(self)):
+            return [range(count)] if count else []
         found = re.finditer(b"[%b]+" % re.escape(bytes(stages)), self.stages)
         return [range(*match.span()) for match in found]
 

@@ -125,8 +125,7 @@ async def list_queue(
     references = None if ids is None else [parse_reference(x) for x in ids.split(",") if x]
     start = since.timestamp() if since else None
     view = QueueView(caller, service.reader, service.driver.queries, service.use_of)
-    selected = service.jobs.select(caller, references, user, name, start)
-    return [view.of_job(job, tasks, only) for job, only in selected]
+    return view.of_jobs(dict(service.jobs.select(caller, references, user, name, start)), tasks)
 
 
 @get("/jobs/{job:str}")

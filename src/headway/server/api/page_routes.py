@@ -5,7 +5,7 @@ import time
 
 from litestar import MediaType, Response, get
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from headway.model.jobs import State
 from headway.model.sentences import Sentence
@@ -77,7 +77,7 @@ async def get_job_rows(
         waits = info.counts[State.WAITING] or info.counts[State.PAUSED]
         job = service.driver.queries.jobs.get(info.id) if waits and time.monotonic() < end else None
         reason_parts = service.jobs.reason(job).reason_parts if job else []
-        rows.append(JobRow(**asdict(info), reason_parts=reason_parts))
+        rows.append(JobRow(**asdict(replace(info, annotations={})), reason_parts=reason_parts))
     return JobRows(rows, len(jobs) > JOBS_SHOWN)
 
 

@@ -3,7 +3,7 @@
 Tasks that have never started are found as runs of stages, so a million of them are one range.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import groupby
 from operator import attrgetter
 
@@ -14,7 +14,7 @@ from headway.model.queue import QueueAttempt, QueueJob, QueueTask, TaskRange, Wh
 from headway.model.users import Caller
 from headway.model.views import instant, moment
 from headway.server.views.use import JobUse
-from headway.store.reader import Reader
+from headway.store.reader import Reader, Summary
 
 MAX_AWAITED_LISTED = 100
 
@@ -37,10 +37,16 @@ class QueueView:
         self._use_of = use_of
         self._survey = queries.survey()
 
-    def of_job(self, job: Job, which: WhichTasks, only: Collection[int] | None) -> QueueJob:
-        """`only` has the indexes of the tasks that were asked for, unless all were."""
-        spec, needs, info = job.spec, job.needs, self._reader.info(job.id)
-        spans = _spans(job, _STAGES_LISTED[which], only)
+    def of_jobs(self, chosen: Mapping[Job, set[int] | None], which: WhichTasks) -> list[QueueJob]:
+        """Each job comes with the indexes of the tasks that were asked for, unless all were."""
+        summaries = self._reader.summaries([job.id for job in chosen])
+        return [
+            self._of_job(job, summaries[job.id], _spans(job, _STAGES_LISTED[which], only))
+            for job, only in chosen.items()
+        ]
+
+    def _of_job(self, job: Job, summary: Summary, spans: list[range]) -> QueueJob:
+        spec, needs, progress = job.spec, job.needs, job.progress
         started = [*self._started_tasks(job, spans)]
         return QueueJob(
             **scheduling_options(spec),
@@ -49,17 +55,17 @@ class QueueView:
             user=spec.user,
             account=spec.account.name,
             own=(spec.user, spec.account) == (self._caller.name, self._caller.account),
-            state=info.state,
-            tasks=info.tasks,
-            counts=info.counts,
+            state=job.state,
+            tasks=len(job.tasks),
+            counts=job.counts(),
             indexes=spec.group.indexes,
             numbered=spec.numbered,
             annotations=spec.annotations,
-            command=info.command,
-            cwd=self._reader.folder(job.id),
-            submitted=info.submitted,
-            started=info.started,
-            ended=info.ended,
+            command=summary.command,
+            cwd=summary.cwd,
+            submitted=moment(progress.submitted),
+            started=moment(progress.started),
+            ended=moment(progress.ended),
             cpus=needs.cpus,
             memory=needs.memory or None,
             gpus=0 if needs.each_gpu.is_by_memory else needs.gpu_amount,
@@ -71,7 +77,7 @@ class QueueView:
             not_before=moment(spec.not_before),
             deadline=moment(spec.deadline),
             booking=f"b{spec.booking}" if spec.booking else None,
-            paused=job.progress.paused,
+            paused=progress.paused,
             awaits=[other.id for other in self._queries.awaited_by(job)[:MAX_AWAITED_LISTED]],
             jobs_ahead=self._survey.jobs_ahead(job),
             started_tasks=started,
