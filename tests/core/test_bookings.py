@@ -272,3 +272,18 @@ def test_new_terms_may_not_ask_for_more_memory_than_the_booking_holds(cluster):
 
     cluster.run_until(200)
     assert job.retry(memory=3 * GB).tasks == 1
+
+
+def test_a_node_never_moves_to_the_worker_of_another_that_has_lost_its_place(cluster):
+    workers = [cluster.add_worker(2, name=name) for name in "ab"]
+    booking = cluster.book(nodes=2, cpus=2, start=1000, end=2000)
+    for worker in workers:
+        worker.kill()
+    cluster.run_for(100)
+    cluster.add_worker(1, name="b").kill()  # It is too small to take the node over.
+    cluster.run_for(100)
+
+    cluster.add_worker(2, name="b")
+    cluster.run_for(20)
+
+    assert [node.worker for node in booking.nodes] == ["a", "b"]

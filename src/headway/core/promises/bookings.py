@@ -163,6 +163,7 @@ class BookingReconciler:
         """Find room for each node that has lost its worker, and move displaced nodes back."""
         reservations = self.calendar.reservations_of_booking
         held = {self.roster[each.worker].name: each for each in reservations(booking.id)}
+        on_record = {node.worker for node in booking.nodes}
         moved: dict[moves.MoveCause, dict[BookedNode, BookedNode]] = defaultdict(dict)
         # Going back is not worth undoing the plan of a deadline.
         is_free_to_return = not (
@@ -174,12 +175,15 @@ class BookingReconciler:
             may_return = node.worker != first.worker and is_free_to_return
             if not (is_lost or may_return) or (old and self._is_in_use(old)):
                 continue
-            requests = self._alternatives(booking, [first, node], set(held), anywhere=is_lost)
+            # Another node that has lost its place keeps its worker's name until it has a new one.
+            taken = held.keys() | on_record - {node.worker}
+            requests = self._alternatives(booking, [first, node], taken, anywhere=is_lost)
             if any(self._reserve(booking, request, preempts=is_lost) for request in requests):
                 if old:
                     self._release(held.pop(node.worker))
                 new = reservations(booking.id)[-1]
                 held[self.roster[new.worker].name] = new
+                on_record.discard(node.worker)
                 self.mover.record(moves.MadeWayForPromise(new.occupant))
                 if (there := self.mover.node_of(new)) != node:
                     moved[moves.LostItsPlace() if is_lost else moves.WentBack()][node] = there
