@@ -134,7 +134,8 @@ class Client:
 
         `ids` are jobs, tasks such as `"8.3"`, or the numbers of numbered tasks. One that names
         nothing is left out. Without them, these are the unfinished jobs, and those that have ended
-        `since` a time. `tasks` may be `"unfinished"` or `"none"`.
+        `since` a time. That also leaves out the tasks that finished before it. `tasks` may be
+        `"unfinished"` or `"none"`.
         """
         named = None if ids is None else [str(getattr(job, "id", job)) for job in ids]
         if named and len(named) > MAX_JOBS_NAMED:

@@ -261,6 +261,14 @@ class Reader:
         ):
             yield from map(_attempt, rows)
 
+    def tasks_ended_before(self, id: int, time: float) -> list[int]:
+        """The tasks all of whose attempts had ended by a time, in order."""
+        query = """
+            SELECT task FROM attempts WHERE job = ? GROUP BY task
+            HAVING count(ended) = count(*) AND max(ended) < ? ORDER BY task
+        """
+        return self._column(query, id, time)
+
     def use_of_attempts(self, id: int, most: int) -> list[tuple[Measurements, float]]:
         """The use and the seconds of so many of a job's ended attempts, from its last task back."""
         query = """

@@ -2,6 +2,7 @@
 
 import os
 import time
+from datetime import timedelta
 
 import pytest
 
@@ -45,6 +46,8 @@ def test_waiting_tasks_are_ranges_and_started_ones_have_their_attempts(client):
     (unfinished,) = client.queue([job], tasks="unfinished")
     assert [task.index for task in unfinished.started_tasks] == [2]
     assert [each.state for each in unfinished.unstarted_tasks] == ["waiting"]
+    (recent,) = client.queue([job], since=failed.attempts[0].ended + timedelta(milliseconds=1))
+    assert ([task.index for task in recent.started_tasks], ranges(recent)) == ([2], ranges(first))
     (chosen,) = client.queue([f"{job.id}.0", f"{job.id}.6", f"{job.id}.7", 10**12])
     assert [task.index for task in chosen.started_tasks] == [0]
     assert [*ranges(chosen).values()] == ["6"]

@@ -13,10 +13,11 @@ from headway.core.calendar.leases import Lease
 from headway.core.calendar.schedules import shortest_slice
 from headway.core.calendar.traits import Traits
 from headway.core.state.missing import Missing
-from headway.core.state.tasks import SENT, STATE_OF, Stage, Tasks
+from headway.core.state.tasks import SENT, STAGES, STATE_OF, Stage, Tasks
 from headway.model.jobs import Condition, JobSpec, Preempt, Promise, State, task_number
 
 _READY = int(Stage.READY)
+_NO_TASKS = dict.fromkeys(State, 0)
 
 
 class Progress(Struct, omit_defaults=True):
@@ -312,7 +313,8 @@ class Job:
         return self.state if index is None else self.state_of(self.tasks.stage(index))
 
     def counts(self) -> dict[State, int]:
-        counts = dict.fromkeys(State, 0)
-        for stage in STATE_OF:
-            counts[self.state_of(stage)] += self.tasks.counts[stage]
+        counts = _NO_TASKS.copy()
+        for stage, count in zip(STAGES, self.tasks.counts, strict=True):
+            if count:
+                counts[self.state_of(stage)] += count
         return counts

@@ -120,12 +120,15 @@ async def list_queue(
     """Jobs with their terms and their tasks, oldest first.
 
     Without `ids`, these are the unfinished jobs, and those that have ended `since` a time.
+    `since` also leaves out the tasks that finished before it.
     `ids` are parted by commas, and one that names nothing is left out.
     """
     references = None if ids is None else [parse_reference(x) for x in ids.split(",") if x]
     start = since.timestamp() if since else None
     view = QueueView(caller, service.reader, service.driver.queries, service.use_of)
-    return view.of_jobs(dict(service.jobs.select(caller, references, user, name, start)), tasks)
+    return view.of_jobs(
+        dict(service.jobs.select(caller, references, user, name, start)), tasks, start
+    )
 
 
 @get("/jobs/{job:str}")

@@ -37,13 +37,26 @@ class QueueView:
         self._use_of = use_of
         self._survey = queries.survey()
 
-    def of_jobs(self, chosen: Mapping[Job, set[int] | None], which: WhichTasks) -> list[QueueJob]:
+    def of_jobs(
+        self, chosen: Mapping[Job, set[int] | None], which: WhichTasks, since: float | None
+    ) -> list[QueueJob]:
         """Each job comes with the indexes of the tasks that were asked for, unless all were."""
         summaries = self._reader.summaries([job.id for job in chosen])
         return [
-            self._of_job(job, summaries[job.id], _spans(job, _STAGES_LISTED[which], only))
+            self._of_job(job, summaries[job.id], self._listed(job, only, which, since))
             for job, only in chosen.items()
         ]
+
+    def _listed(
+        self, job: Job, only: set[int] | None, which: WhichTasks, since: float | None
+    ) -> list[range]:
+        """The positions of the tasks that are to be listed, in order."""
+        tasks, spans = job.tasks, _spans(job, _STAGES_LISTED[which], only)
+        if since is None or which != "all" or len(tasks) == 1 or job.progress.started is None:
+            return spans
+        ended = self._reader.tasks_ended_before(job.id, since)
+        old = (tasks.indexes.position(x) for x in ended if tasks.stage(x) not in UNFINISHED)
+        return [*_without(spans, old)]
 
     def _of_job(self, job: Job, summary: Summary, spans: list[range]) -> QueueJob:
         spec, needs, progress = job.spec, job.needs, job.progress
@@ -106,20 +119,23 @@ class QueueView:
         self, job: Job, spans: list[range], started: list[QueueTask]
     ) -> list[TaskRange]:
         indexes = job.tasks.indexes
+        if len(indexes) == 1:
+            return [self._range(job, indexes)] if spans and not started else []
         taken = (indexes.position(task.index) for task in started)
         by_stage: dict[Stage, list[range]] = {}
         for span in _without(spans, taken):
             for stage, positions in job.tasks.runs_of_stages(span):
                 by_stage.setdefault(stage, []).append(positions)
-        ranges = []
-        for stage, runs in by_stage.items():
-            found = Indexes(run for positions in runs for run in indexes.runs_at(positions))
-            state = job.state_of(stage)
-            code = self._reason_code(job, found[0], state)
-            ranges.append(
-                TaskRange(indexes=str(found), count=len(found), state=state, reason_code=code)
-            )
-        return ranges
+        return [
+            self._range(job, Indexes(run for each in runs for run in indexes.runs_at(each)))
+            for runs in by_stage.values()
+        ]
+
+    def _range(self, job: Job, alike: Indexes) -> TaskRange:
+        index = alike[0]
+        state = job.state_of_task(index)
+        code = self._reason_code(job, index, state)
+        return TaskRange(indexes=str(alike), count=len(alike), state=state, reason_code=code)
 
     def _reason_code(self, job: Job, index: int, state: State) -> str | None:
         if state.finished or state is State.RUNNING:
@@ -128,7 +144,6 @@ class QueueView:
 
 
 def _spans(job: Job, stages: Collection[Stage], only: Collection[int] | None) -> list[range]:
-    """The positions of the tasks that are to be listed, in order."""
     tasks = job.tasks
     if only is None:
         return tasks.runs_in(stages)
@@ -137,7 +152,7 @@ def _spans(job: Job, stages: Collection[Stage], only: Collection[int] | None) ->
 
 
 def _without(spans: list[range], positions: Iterable[int]) -> Iterator[range]:
-    """What is left of the spans, once these positions in them are taken out. Both ascend."""
+    """What is left of the spans, once these positions are taken out. Both ascend."""
     gaps = iter(positions)
     gap = next(gaps, None)
     for span in spans:
@@ -145,7 +160,7 @@ def _without(spans: list[range], positions: Iterable[int]) -> Iterator[range]:
         while gap is not None and gap < span.stop:
             if start < gap:
                 yield range(start, gap)
-            start, gap = gap + 1, next(gaps, None)
+            start, gap = max(start, gap + 1), next(gaps, None)
         if start < span.stop:
             yield range(start, span.stop)
 
