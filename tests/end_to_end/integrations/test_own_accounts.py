@@ -391,3 +391,12 @@ def test_her_task_reaches_the_server_with_no_login_and_without_its_socket(site, 
     answer = as_owner(alice, f"{python} -c '{submit}' {worker} {status}").stdout
 
     assert json.loads(answer)["user"] == "alice"
+
+
+@pytest.mark.parametrize("worker", ["home", "far"])
+def test_the_copy_of_a_users_script_is_theirs_alone(alice, worker):
+    script = 'stat -c "%U %a" "${0%/*}"; id -un; echo "$0"'
+    alice("slurm", "sbatch", "--wait", "-w", worker, "-o", f"{worker}.out", "--wrap", script)
+    folder, account, path = alice.lines(f"{worker}.out")
+    assert folder == f"{account} 700"
+    until(lambda: not os.path.exists(os.path.dirname(path)))

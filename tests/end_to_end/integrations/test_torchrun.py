@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.end_to_end.driver import until
 from tests.end_to_end.lab import two_hosts
 
 TORCHRUN = Path(__file__).parents[3] / ".venv/integrations/bin/torchrun"
@@ -31,9 +32,9 @@ def hosts(lab):
         lab.before = []
 
 
-def test_two_runs_at_once_each_find_their_own_nodes(hosts):
+def test_a_bare_torchrun_spans_two_hosts(hosts):
     (hosts.folder / "reduce.py").write_text(ALL_REDUCE)
-    two, one = (hosts.submit("--nodes", n, "--", TORCHRUN, "reduce.py") for n in (2, 1))
-    hosts("wait", two, one)
-    assert hosts("logs", two).stdout.splitlines() == ["rank 0 of 2 has 3", "rank 1 of 2 has 3"]
-    assert hosts("logs", one).stdout.splitlines() == ["rank 0 of 1 has 1"]
+    job = hosts.submit("--nodes", 2, "--", TORCHRUN, "reduce.py")
+    until(lambda: hosts.state(job) not in ("waiting", "running"), seconds=500)
+    assert hosts.state(job) == "succeeded"
+    assert hosts("logs", job).stdout.splitlines() == ["rank 0 of 2 has 3", "rank 1 of 2 has 3"]

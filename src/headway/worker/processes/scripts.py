@@ -16,7 +16,7 @@ from headway.model.commands import interpreter_of
 from headway.worker.config import WorkerConfig
 from headway.worker.processes.spawning import find_shell
 
-_SHELL_NAME = rb"[A-Za-z_][A-Za-z0-9_]*"
+_SHELL_NAME = re.compile(rb"[A-Za-z_][A-Za-z0-9_]*")
 
 
 class ScriptFiles:
@@ -51,7 +51,12 @@ class ScriptFiles:
 
 def remove(path: bytes) -> None:
     """Remove a copy, with whatever its task has put beside it."""
-    folders.remove(os.path.dirname(path))
+    folder = os.path.dirname(path)
+    try:
+        os.unlink(path)
+        os.rmdir(folder)
+    except OSError:
+        folders.remove(folder)
 
 
 def command_line(script: bytes, path: bytes, arguments: list[bytes]) -> list[bytes]:
@@ -65,6 +70,6 @@ def prologue_line(prologue: bytes, variables: Iterable[bytes]) -> list[bytes]:
     as `module`. With `-p`, bash passes them on, and runs no start-up file.
     """
     shell = [b"/bin/sh"]
-    if not all(re.fullmatch(_SHELL_NAME, name) for name in variables):
+    if not all(map(_SHELL_NAME.fullmatch, variables)):
         shell = [find_shell(), b"-p"]
     return [*shell, b"-c", prologue + b'\nexec "$@"', b"headway"]
