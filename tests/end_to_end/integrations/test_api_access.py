@@ -24,6 +24,17 @@ with open(f"{sys.argv[1]}.{os.getpid()}", "w") as file:
 os.rename(file.name, sys.argv[1])
 time.sleep(600)
 """
+WITH_SLURMS_COMMANDS = """#!/bin/bash -e
+[ "$HEADWAY_ATTEMPT" = 1 ] || exec echo again
+id=$SLURM_JOB_ID
+unset "${!SLURM_@}"
+export SLURM_JOB_ID=$id HEADWAY_HOME=$PWD/not-shared
+squeue --noheader --me --jobs=$id --format=%T
+srun printenv HEADWAY_WORKER
+sbatch --quiet --wait --output=/dev/null --wrap=true && echo submitted || echo refused
+scontrol requeue $id
+exec sleep 600
+"""
 TOKEN = "HEADWAY_JOB_TOKEN"
 NOT_ALLOWED = "A job's token does not allow that"
 _numbers = count()
@@ -207,3 +218,15 @@ def test_any_other_task_starts_no_second_server(site):
 
     assert "starts none by itself" in site(*line, code=4).stderr
     assert not elsewhere.exists()
+
+
+@pytest.mark.parametrize(("worker", "submits"), [("own", "submitted"), ("far", "refused")])
+def test_slurms_commands_need_only_the_token_and_the_jobs_id(site, worker, submits):
+    log = site.folder / f"{worker}.out"
+    env = {"XDG_DATA_HOME": str(site.folder / "data")}
+    options = ["--export=XDG_DATA_HOME", f"--nodelist={worker}", f"--output={log}"]
+    options += ["--error=/dev/null", "--open-mode=append", "--wait"]
+
+    site.alice("slurm", "sbatch", *options, input=WITH_SLURMS_COMMANDS, env=env)
+
+    assert log.read_text().split() == ["RUNNING", worker, submits, "again"]
