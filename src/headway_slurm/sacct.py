@@ -154,8 +154,8 @@ def _ids(text: str) -> list[JobId]:
 
 
 def _load(ids: list[JobId], options: Mapping[str, str]) -> list[Entry]:
-    period = _period(options, by_id=bool(ids))
-    tests = [*selection.filters(options), *_filters(options)]
+    client, period = Client(), _period(options, by_id=bool(ids))
+    tests = [*selection.filters(client, options), *_filters(options)]
     if "state" in options:
         tests.append(_by_state(options["state"], period))
     elif ids:
@@ -163,10 +163,10 @@ def _load(ids: list[JobId], options: Mapping[str, str]) -> list[Entry]:
     else:
         tests.append(lambda entry: period.meets(entry.eligible, entry.ended))
     if ids:
-        return selection.matching(selection.named(Client(), ids), tests)
+        return selection.matching(selection.named(client, ids), tests)
     if not options.keys() & {"allusers", "user"}:
         tests.append(lambda entry: entry.job.own)
-    return selection.matching(selection.listed(Client(), options.get("name"), period.start), tests)
+    return selection.matching(selection.listed(client, options.get("name"), period.start), tests)
 
 
 def _period(options: Mapping[str, str], *, by_id: bool) -> Period:

@@ -64,9 +64,9 @@ def main(arguments: list[str]) -> int:
     is_filtered = any(option.name in options for option in _FILTERS)
     if not (ids or is_filtered):
         raise SlurmError("No job identification provided")
-    tests = _filters(options, by_id=bool(ids))
-
     client = Client()
+    tests = _filters(client, options, by_id=bool(ids))
+
     if ids:
         found = selection.named(client, ids, "unfinished")
     else:
@@ -104,9 +104,9 @@ def _signal(options: Mapping[str, str]) -> int | None:
     return None if number == signal.SIGKILL and "batch" not in options else number
 
 
-def _filters(options: Mapping[str, str], *, by_id: bool) -> list[selection.Filter]:
+def _filters(client: Client, options: Mapping[str, str], *, by_id: bool) -> list[selection.Filter]:
     """Without an id or another's name, even the administrator means only their own jobs."""
-    tests = selection.filters(options)
+    tests = selection.filters(client, options)
     if not by_id and selection.names_only_caller(options.get("user", "")):
         tests.append(lambda entry: entry.job.own)
     if "state" in options:

@@ -15,6 +15,7 @@ from headway_slurm import hostlist
 from headway_slurm.entries import Entry, consecutive, entries_of
 from headway_slurm.errors import SlurmError
 from headway_slurm.ids import JobId
+from headway_slurm.nodes import read_nodes
 
 MIN_JOB_AGE = 300
 """For how many seconds squeue and scontrol still know a job that has ended."""
@@ -125,7 +126,7 @@ def split(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
-def filters(options: Mapping[str, str]) -> list[Filter]:
+def filters(client: Client, options: Mapping[str, str]) -> list[Filter]:
     """For the options that squeue, sacct and scancel share, under squeue's names for them."""
     found = [_by_label(name, options[name]) for name in _LABELS if name in options]
     if "me" in options:
@@ -134,6 +135,8 @@ def filters(options: Mapping[str, str]) -> list[Filter]:
         found.append(_by_user(split(options["user"])))
     if "nodelist" in options:
         nodes = set(parse_nodes(options["nodelist"]))
+        # A job knows its node by its host's name, which need not be the worker's.
+        nodes |= {node.name for node in read_nodes(client) if node.host in nodes}
         found.append(lambda entry: not nodes.isdisjoint(entry.workers))
     return found
 

@@ -109,7 +109,7 @@ def _show(client: Client, ids: list[JobId], options: Mapping[str, str]) -> None:
     fields = job_fields(Lookups(client), size)
     layout = _layout(fields, options)
     wanted = _states(options.get("states"))
-    tests = [*selection.filters(options), lambda entry: entry.state in wanted]
+    tests = [*selection.filters(client, options), lambda entry: entry.state in wanted]
     with_finished = not states.UNFINISHED.issuperset(wanted)
     entries = selection.matching(_load(client, ids, options, with_finished), tests)
     if "array" in options or "array-unique" in options:

@@ -12,7 +12,7 @@ from tests.end_to_end.lab import Lab
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def _admin(tmp_path_factory):
     folder = tmp_path_factory.mktemp("queries")
     with closing(Lab(folder / "home", folder)) as lab:
         lab.env["XDG_DATA_HOME"] = str(folder / "data")
@@ -20,11 +20,11 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def admin(cluster, tmp_path):
-    cluster.folder = tmp_path
-    yield cluster
-    cluster.release()
-    with Client(cluster.home) as client:
+def admin(_admin, tmp_path):
+    _admin.folder = tmp_path
+    yield _admin
+    _admin.release()
+    with Client(_admin.home) as client:
         for job in client.jobs(finished=0):
             client.job(job.id).cancel()
             client.job(job.id).wait()
@@ -52,6 +52,7 @@ def test_native_jobs_are_listed_and_a_sweep_is_an_array(admin):
     ]
     # A worker's name need not resolve, and batchspawner connects to this one.
     assert slurm(admin, "squeue", "-h", "-j", single, "-o", "%B") == [socket.gethostname()]
+    assert slurm(admin, "squeue", "-h", "-w", socket.gethostname(), "-o", "%j") == ["one", "many"]
 
     slurm(admin, "scancel", f"{sweep}_[1,3]", single)
     admin.release()
