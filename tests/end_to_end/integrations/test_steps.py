@@ -85,8 +85,10 @@ def test_a_step_runs_on_the_node_that_is_named(cluster):
 def test_signals_are_passed_on_and_a_hang_up_kills_the_step(cluster):
     job = running(cluster)
     script = "trap 'echo caught' USR1; echo $$; while :; do sleep 0.05; done"
+    # `exec` leaves alone what it is started ignoring, as it is if the tests run in the background.
+    how = {"stdin": subprocess.PIPE, "before": ["env", "--default-signal"]}
     for number in (signal.SIGINT, signal.SIGHUP):
-        caller = cluster.spawn("exec", job, "--", "sh", "-c", script, stdin=subprocess.PIPE)
+        caller = cluster.spawn("exec", job, "--", "sh", "-c", script, **how)
         pid = int(caller.stdout.readline())
         caller.send_signal(signal.SIGUSR1)
         assert caller.stdout.readline() == "caught\n"

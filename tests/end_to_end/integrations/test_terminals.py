@@ -51,7 +51,7 @@ def test_run_gives_bash_a_terminal_with_job_control(cluster, worker):
         size_becomes(person, "40 120")
 
         person.type(f"{PYTHON} -c 'print(6 * 7); input()'\n")
-        person.sees("42")
+        person.sees("42\r\n")
         person.type("\x1a")
         person.sees("(?s)Stopped.*ready> ")
         person.type("fg\n")
