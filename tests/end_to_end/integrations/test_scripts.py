@@ -4,6 +4,7 @@ import os
 import signal
 from pathlib import Path
 
+import psutil
 import pytest
 
 from headway import BadInputError, Client
@@ -219,3 +220,20 @@ def test_a_users_own_master_wins_and_tasks_on_one_host_get_different_ports(submi
     lines = [line.split() for line in job.logs().decode().splitlines()]
     assert len({words.pop(3) for words in lines}) == 20
     assert lines == [["5", "0", "mine", "mine"]] * 20
+
+
+def test_a_pause_leaves_a_shells_foreground_job_in_the_foreground(submit, cluster):
+    job = submit(f"touch ready; {UNTIL_RELEASED}")
+    until((cluster.folder / "ready").exists)
+    os.mkfifo(cluster.folder / "go")
+    line = "echo $$ > pids; exec cat go"
+    with job.exec(["bash", "--norc", "-i"], terminal=(24, 80)) as shell:
+        shell.write(f"sh -c '{line}'; echo $? > status\n".encode())
+        work = psutil.Process(*cluster.pids(1))
+        for _ in range(10):
+            job.pause()
+            until(lambda: work.status() == psutil.STATUS_STOPPED)
+            job.resume()
+            until(lambda: work.status() != psutil.STATUS_STOPPED)
+        os.close(os.open(cluster.folder / "go", os.O_WRONLY))
+        assert until(lambda: cluster.lines("status")) == ["0"]

@@ -369,6 +369,10 @@ class ProcessManager:
             tree = [pid for pid in self._tree(attempt, trees.child_lister()) if pid not in done]
             if not tree:
                 break
+            if kind is SignalKind.CONTINUE:  # Else a shell would find its foreground job stopped.
+                tree.reverse()
+            elif kind is SignalKind.STOP:
+                trees.stop_shells(tree)
             for number in _NUMBERS[kind]:
                 trees.send_signal(tree, number)
             done.update(tree)

@@ -28,6 +28,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 _KERNEL_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 _KILL_INTERVAL_SECONDS = 0.01
 _KILL_SECONDS = 5.0
+_STOP_INTERVAL_SECONDS = 0.001
+_STOP_SECONDS = 0.5
 _PAGE_BYTES = 4096
 _DAEMONS = {"headway.server", "headway.engines.local", "headway.worker.deputy"}
 
@@ -99,6 +101,29 @@ def send_signal(pids: Iterable[int], number: int) -> int:
             os.kill(pid, number)
             reached += 1
     return reached
+
+
+def stop_shells(tree: Iterable[int]) -> None:
+    """Stop the shells that control jobs on a terminal, parents first, and wait a moment for each.
+
+    A shell that has been sent SIGSTOP may yet see its foreground job stop, and take the terminal.
+    """
+    give_up_at = time.monotonic() + _STOP_SECONDS
+    for pid in filter(_controls_jobs, tree):
+        send_signal([pid], signal.SIGSTOP)
+        while status_of(pid).get(b"State") in (b"R", b"S") and time.monotonic() < give_up_at:
+            time.sleep(_STOP_INTERVAL_SECONDS)
+
+
+def _controls_jobs(pid: int) -> bool:
+    """Whether a process leads a group on a terminal whose foreground is another group."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+    except OSError:
+        return False
+    group, foreground = int(fields[2]), int(fields[5])
+    return group == pid and foreground not in (-1, group)
 
 
 def mark_on(pid: int) -> str | None:
