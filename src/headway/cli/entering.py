@@ -73,6 +73,7 @@ def forward(target: p.Target, port: int, node: int, local_port: int | None) -> N
     \b
     Examples:
       headway submit --gpus 1 --time 8h -- jupyter lab --no-browser --port 8888
+      headway logs last --stderr --follow    # until it shows its address
       headway forward last 8888
     """
     from headway.cli.forwarding import Forwarder
