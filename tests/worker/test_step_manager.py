@@ -97,7 +97,7 @@ def deputy(tmp_path, monkeypatch):
     wait4 = os.wait4
 
     def wait_for_a_task(_, options):
-        results = (wait4(root, options) for root in deputy.processes._roots)
+        results = (wait4(root, options) for root in deputy.processes._roots._owners)
         return next((result for result in results if result[0]), (0, 0, None))
 
     monkeypatch.setattr(os, "wait4", wait_for_a_task)

@@ -17,6 +17,7 @@ from headway.worker.failures import encodable
 from headway.worker.output.capture import LogFile
 from headway.worker.output.logs import Logs
 from headway.worker.processes import checkpointing, environment, manager, memory, trees
+from headway.worker.processes.attempt import Attempt
 from headway.worker.processes.launch import Launcher
 from headway.worker.state.events import Exited, SignalKind, Spawn
 from headway.worker.steps.manager import StepManager
@@ -60,7 +61,7 @@ def bench(tmp_path, monkeypatch):
     def wait_for_a_task(pid, options):
         if pid != -1:
             return wait4(pid, options)
-        results = (wait4(root, options) for root in bench.processes._roots)
+        results = (wait4(root, options) for root in bench.processes._roots._owners)
         return next((result for result in results if result[0]), (0, 0, None))
 
     monkeypatch.setattr(os, "wait4", wait_for_a_task)
@@ -89,7 +90,7 @@ def assert_failed(outcome, failure, caplog):
         (Launcher, "_outputs", Failure.START),
         (LogFile, "write", Failure.FILES),
         (LogFile, "close", Failure.FILES),
-        (manager.ProcessManager, "_outcome", Failure.SIGNAL),
+        (Attempt, "outcome", Failure.SIGNAL),
     ],
 )
 def test_a_command_that_would_succeed_fails(bench, caplog, owner, name, failure):

@@ -1,6 +1,8 @@
 """The processes of attempts, from their start until the last of them is gone.
 
 manager         every running attempt: starting, signalling, measuring and reaping it
+attempt         one of them: its processes, their use, and its outcome
+roots           which attempt each child of the deputy belongs to
 starter         starting attempts away from the event loop
 job_threads     the threads in which that happens, since a user's mount may hang
 local_disks     when no thread is needed
