@@ -23,6 +23,7 @@ class Node(NamedTuple):
     """As in SLURM_JOB_NODELIST."""
     worker: str
     cpus: int
+    gpus: int
 
 
 class Task(Struct, frozen=True):
@@ -53,16 +54,20 @@ class Task(Struct, frozen=True):
 
 
 class Allocation(NamedTuple):
-    """Amounts are for each node. 0 megabytes is no limit."""
+    """`megabytes` are for each node, and 0 is no limit."""
 
     task: Task
     nodes: list[Node]
-    gpus: int
     asked_for_gpus: bool
     """A job that has whole workers may have GPUs that it did not ask for."""
     megabytes: int
     variables: Mapping[str, str]
     """The environment of the job's script, or of srun if that has the job's SLURM_* variables."""
+
+    @property
+    def gpus(self) -> int:
+        """How many GPUs each node has at least."""
+        return min(node.gpus for node in self.nodes)
 
 
 def is_enclosing(id: str) -> bool:
@@ -84,13 +89,15 @@ def find(client: Client, id: str, setup: str = "") -> Allocation:
             task, setup or prologue.allocation(Demand.of({}), layout, job.numbered)
         )
         names = _node_names(variables)
-    cpus = dict.fromkeys(attempt.workers, attempt.cpus)
+    amounts = dict.fromkeys(attempt.workers, (attempt.cpus, len(attempt.gpus)))
     if job.exclusive and count > 1:
-        cpus |= {worker.name: worker.cpus for worker in client.workers.list().workers}
+        amounts |= {x.name: (x.cpus, len(x.gpus)) for x in client.workers.list().workers}
+    shown = len([id for id in variables.get("SLURM_JOB_GPUS", "").split(",") if id])
+    if job.exclusive and shown < len(attempt.gpus):  # It has whole workers only for their memory.
+        amounts = {worker: (cpus, shown) for worker, (cpus, _) in amounts.items()}
     return Allocation(
         task=task,
-        nodes=[Node(x, y, cpus[y]) for x, y in zip(names, attempt.workers, strict=True)],
-        gpus=len(attempt.gpus),
+        nodes=[Node(x, y, *amounts[y]) for x, y in zip(names, attempt.workers, strict=True)],
         asked_for_gpus=bool(job.gpus),
         megabytes=(job.memory or 0) // MEGABYTE,
         variables=variables,

@@ -39,8 +39,8 @@ class Seat(NamedTuple):
 
 
 def rooms(allocation: Allocation, taken: Iterable[Share] = ()) -> list[Room]:
-    gpus = tuple(range(allocation.gpus))
-    free = [Room(node.cpus, gpus, allocation.megabytes or inf) for node in allocation.nodes]
+    megabytes = allocation.megabytes or inf
+    free = [Room(node.cpus, tuple(range(node.gpus)), megabytes) for node in allocation.nodes]
     for share in taken:
         room = free[share.node]
         left = tuple(gpu for gpu in room.gpus if gpu not in share.gpus)

@@ -102,7 +102,8 @@ class OwnJob:
             self._inform(f"job {job.id} queued and waiting for resources")
         attaching.join()
         if refusals:
-            cause = job.why().reason if job.done() else refusals[0]
+            self._is_over = job.done()
+            cause = _cause(job) if self._is_over else refusals[0]
             raise SlurmError(f"Job allocation {job.id} has been revoked: {cause}")
         if was_queued:
             self._inform(f"job {job.id} has been allocated resources")
@@ -142,7 +143,7 @@ class OwnJob:
         self._is_over = True
         if state is State.SUCCEEDED or job.tasks()[0].failure is Failure.EXIT:
             return code
-        say(f"srun: Force Terminated job {job.id}: {job.why().reason}")
+        say(f"srun: Force Terminated job {job.id}: {_cause(job)}")
         return code or 1
 
     def _options(self) -> dict[str, Any]:
@@ -155,3 +156,8 @@ class OwnJob:
     def _inform(self, text: str) -> None:
         if "quiet" not in self._values:
             say(f"srun: {text}")
+
+
+def _cause(job: Job) -> str:
+    """Why a job has ended."""
+    return job.tasks()[0].message or job.why().reason

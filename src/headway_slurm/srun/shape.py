@@ -70,7 +70,7 @@ def of(values: Values, allocation: Allocation) -> Shape:
     tasks = max(tasks or counts[-1], counts.start)
     gpus = demand.gpus + demand.gpus_per_task * tasks
     gpus = gpus or (0 if has_all_gpus else gpus_per_node * counts.start)
-    if gpus and not allocation.gpus:
+    if gpus and not any(node.gpus for node in allocation.nodes):
         cause = "Step requested GRES but job doesn't have GRES"
         raise NoStepError(allocation.task.number, BAD_GRES, cause)
     return Shape(

@@ -168,6 +168,13 @@ def test_outside_a_job_it_makes_one_that_ends_as_its_tasks_do(front):
     assert sorted(result.stdout.splitlines()) == ["in"] * 4 + [f"sh 4 {gpu}" for gpu in gpus]
     (task,) = front.client.job("last").tasks()
     assert (task.state, task.exit_code) == ("failed", 7)
+    assert "Cannot enter the working folder" in front.sh("srun -D nowhere true", code=1).stderr
+
+
+def test_whole_workers_show_their_gpus_unless_they_are_held_for_their_memory(front):
+    show = "printenv CUDA_VISIBLE_DEVICES"
+    assert front.sh(f"srun -N2 --exclusive {show}").stdout == "0,1\n0,1\n"
+    assert front.sh(f"srun -N2 --mem=0 --gres=gpu:1 {show}").stdout == "0\n0\n"
 
 
 def test_its_own_job_ends_if_it_is_killed_while_it_waits_or_runs(front):
