@@ -12,6 +12,7 @@ from headway import UnavailableError
 from headway.client.environment import inherited
 from headway.client.transport import Transport
 from headway.model.access import Login, new_token
+from headway.model.errors import UnauthorizedError
 from headway.model.home import Home
 from headway.model.options import ClusterOptions
 
@@ -24,7 +25,8 @@ URL = "https://127.0.0.1:1"
 def home(tmp_path, monkeypatch):
     for name in ("HEADWAY_TOKEN", "HEADWAY_URL", "HEADWAY_SERVER_HOME"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("HEADWAY_JOB_TOKEN", JOB_TOKEN)
+    write(tmp_path / "job.token", JOB_TOKEN)
+    monkeypatch.setenv("HEADWAY_JOB_TOKEN_FILE", str(tmp_path / "job.token"))
     monkeypatch.setenv("HEADWAY_SERVER_URL", URL)
     monkeypatch.setenv("HEADWAY_HOME", str(tmp_path / "state"))
     monkeypatch.setattr(pwd, "getpwuid", lambda _: SimpleNamespace(pw_dir=str(tmp_path)))
@@ -76,4 +78,11 @@ def test_with_no_way_to_the_server_it_says_what_is_missing(home, monkeypatch):
 
 
 def test_its_token_is_not_passed_to_another_job_even_on_purpose():
-    assert JOB_TOKEN not in inherited(False, dict(os.environ)).values()
+    assert "HEADWAY_JOB_TOKEN_FILE" not in inherited(False, dict(os.environ))
+
+
+def test_once_its_task_has_ended_it_does_not_fall_back_to_another_login(home, tmp_path):
+    (tmp_path / "job.token").unlink()
+
+    with pytest.raises(UnauthorizedError, match="Unset HEADWAY_JOB_TOKEN_FILE"):
+        Transport(home)

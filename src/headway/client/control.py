@@ -10,7 +10,7 @@ from headway.client import remote
 from headway.client.in_task import TaskAccess
 from headway.client.launcher import ensure_server, server_command
 from headway.client.transport import Transport, warn
-from headway.model.access import JOB_TOKEN
+from headway.model.access import JOB_TOKEN_FILE
 from headway.model.errors import NotFoundError, RefusedError, UnavailableError
 from headway.model.home import Home, is_locked
 from headway.model.options import ServerOptions
@@ -100,7 +100,8 @@ def _local(home: Home) -> Transport:
     """A transport to this machine's server. It is refused while the user is logged in elsewhere."""
     if TaskAccess.find(home):
         raise RefusedError(
-            f"In this task, your commands go to the server that runs it. Unset {JOB_TOKEN} first."
+            "In this task, your commands go to the server that runs it. "
+            f"Unset {JOB_TOKEN_FILE} first."
         )
     if (transport := Transport(home)).login:
         raise RefusedError(

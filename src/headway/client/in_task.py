@@ -11,10 +11,12 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from headway.model.access import JOB_TOKEN, SERVER_HOME, SERVER_URL, Login
-from headway.model.errors import UnavailableError
+from headway.model.access import JOB_TOKEN_FILE, SERVER_HOME, SERVER_URL, Login
+from headway.model.errors import UnauthorizedError, UnavailableError
 from headway.model.home import STATE_BASE, Home
 from headway.model.options import ClusterOptions
+
+_MAX_TOKEN_LENGTH = 1000
 
 
 class _TaskLogin(Login, frozen=True):
@@ -36,8 +38,16 @@ class TaskAccess(Struct, frozen=True):
     @classmethod
     def find(cls, home: Home) -> "TaskAccess | None":
         """None outside such a task, and for a client that was given its state folder."""
-        if home.stated or not (token := os.environ.get(JOB_TOKEN)):
+        if home.stated or not (path := os.environ.get(JOB_TOKEN_FILE)):
             return None
+        try:
+            with open(path, encoding="ascii", errors="ignore") as file:
+                token = file.readline(_MAX_TOKEN_LENGTH).strip()
+        except OSError as error:
+            raise UnauthorizedError(
+                f"Cannot read the job's token in {path}: {error.strerror}. Only its task can, "
+                f"while that runs. Unset {JOB_TOKEN_FILE} to use your own login."
+            ) from None
         return cls(token, os.environ.get(SERVER_URL, ""), os.environ.get(SERVER_HOME, ""), home)
 
     def __repr__(self) -> str:

@@ -85,6 +85,8 @@ class Command(Struct, frozen=True, omit_defaults=True):
     """Whether its first node's standard input comes from a caller, through a step."""
     terminal: Terminal | None = None
     """If the console is a terminal, the size that it starts with."""
+    token: bytes = b""
+    """With `api_access`, the job's token, which is added as the command is sent to a worker."""
 
     def number_of(self, index: int) -> int:
         """A task's own job number, if it has one, and else the job's."""

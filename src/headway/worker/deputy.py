@@ -22,7 +22,7 @@ from headway.worker.deputies import guard, sockets
 from headway.worker.deputies.loop import DeputyLoop
 from headway.worker.deputies.startup import Answer, DeputyConfig, Serve
 from headway.worker.processes import trees
-from headway.worker.processes.scripts import ScriptFiles
+from headway.worker.processes.private_files import PrivateFiles
 from headway.worker.state.protocol import PROTOCOL
 
 _READ_BYTES = 1 << 18
@@ -59,7 +59,7 @@ def _serve(request: Serve) -> int:
     listener = sockets.listen(config.id)
     _write(Answer())
     code = guard.run_guarded(lambda: DeputyLoop(config, listener).run())
-    ScriptFiles(config.worker, trees.deputy_mark(profile.identity, config.id)).remove_all()
+    PrivateFiles(config.worker, trees.deputy_mark(profile.identity, config.id)).remove_all()
     return code
 
 

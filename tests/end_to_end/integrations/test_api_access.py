@@ -4,10 +4,12 @@ Most tests have a task write down its environment, and then call the server with
 """
 
 import json
+import os
 import re
 import signal
 from contextlib import contextmanager, suppress
 from itertools import count
+from pathlib import Path
 
 import psutil
 import pytest
@@ -35,7 +37,7 @@ sbatch --quiet --wait --output=/dev/null --wrap=true && echo submitted || echo r
 scontrol requeue $id
 exec sleep 600
 """
-TOKEN = "HEADWAY_JOB_TOKEN"
+TOKEN_FILE = "HEADWAY_JOB_TOKEN_FILE"
 NOT_ALLOWED = "A job's token does not allow that"
 _numbers = count()
 
@@ -77,6 +79,10 @@ def without_login(inside):
     return inside
 
 
+def token_of(inside):
+    return Path(inside.env[TOKEN_FILE]).read_text()
+
+
 def output_of(job, *argv, **where):
     with job.exec(argv, **where) as step:
         return b"".join(data for _, data in step.output()).decode()
@@ -85,7 +91,7 @@ def output_of(job, *argv, **where):
 def job_as_its_task_sees_it(monkeypatch, job, **where):
     """A handle on a job that has only the token of one of its nodes."""
     with monkeypatch.context() as patch:
-        for name in (TOKEN, "HEADWAY_SERVER_URL"):
+        for name in (TOKEN_FILE, "HEADWAY_SERVER_URL"):
             patch.setenv(name, output_of(job, "printenv", name, **where).strip())
         patch.setenv("HEADWAY_HOME", "/nonexistent")
         return Client().job(job.id)
@@ -101,7 +107,7 @@ def test_with_its_owners_login_a_task_may_do_all_that_they_may(site, owner, work
         child = inside.submit("--wait", "env")
 
         assert inside.json("show", child)["user"] == name
-        assert "HEADWAY_JOB_TOKEN" not in inside("logs", child).stdout
+        assert TOKEN_FILE not in inside("logs", child).stdout
         inside("cluster", "tickets", code=3 if owner == "alice" else 0)
 
 
@@ -134,20 +140,23 @@ def test_on_a_worker_that_joined_the_token_alone_reads_and_ends_only_its_own_job
         for refused in (["submit", "true"], ["cancel", other], ["logs", own], ["pause", own]):
             assert NOT_ALLOWED in inside(*refused, code=3).stderr
         inside("cluster", "tickets", code=3)
-        forged = inside.env[TOKEN].replace(f"_{own}.", f"_{other}.")
-        assert "is not valid" in inside("cancel", other, code=3, env={TOKEN: forged}).stderr
+        token, copy = token_of(inside), site.folder / "copied-token"
+        with_copy = {"code": 3, "env": {TOKEN_FILE: str(copy)}}
+        copy.write_text(token.replace(f"_{own}.", f"_{other}."))
+        assert "is not valid" in inside("cancel", other, **with_copy).stderr
 
         inside("cancel", own)
         site("wait", own, code=None)
 
-        assert "no longer runs" in inside("jobs", code=3).stderr
+        copy.write_text(token)
+        assert "no longer runs" in inside("jobs", **with_copy).stderr
         assert not inside.home.exists()
 
 
 def test_there_every_other_route_is_closed_to_it_but_those_that_any_user_may_read(site):
     other = site.submit("--not-before", "+1h", "true")
     with task(site, "far") as inside:
-        url, headers = inside.env["HEADWAY_SERVER_URL"], {"Headway-Job-Token": inside.env[TOKEN]}
+        url, headers = inside.env["HEADWAY_SERVER_URL"], {"Headway-Job-Token": token_of(inside)}
         site("book", "--from", "+1h", "--for", "1h")
         for route, (who, body) in ROUTES.items():
             reads = who == OPEN and (route.startswith("GET") or route == "POST /wait")
@@ -181,7 +190,7 @@ def test_there_it_starts_steps_only_in_the_tasks_that_its_worker_has_a_part_in(s
 
 def test_the_token_outlasts_the_server_and_is_neither_stored_nor_shown(site):
     with task(site, "far") as inside:
-        secret = without_login(inside).env[TOKEN].split(".")[1]
+        secret = token_of(without_login(inside)).split(".")[1]
         kill(site.server_pid)
         asking = inside.spawn("show", inside.job.id, "--json")
         site("jobs")
@@ -192,6 +201,16 @@ def test_the_token_outlasts_the_server_and_is_neither_stored_nor_shown(site):
         assert secret not in shown
         files = [path for path in site.home.rglob("*") if path.is_file()]
         assert not [path for path in files if secret.encode() in path.read_bytes()]
+
+
+def test_the_token_is_in_no_environment_but_in_a_private_file_that_goes_with_its_task(site):
+    with task(site, None, nodes=2, first_node_only=True) as inside:
+        paths = [output_of(inside.job, "printenv", TOKEN_FILE, node=x).strip() for x in (0, 1)]
+        printed = [str(inside.env), *(output_of(inside.job, "env", node=x) for x in (0, 1))]
+
+        assert "hwj_" not in "".join(printed)
+        assert [os.stat(path).st_mode & 0o777 for path in paths] == [0o600, 0o600]
+    until(lambda: not any(map(os.path.exists, paths)))
 
 
 def test_a_removed_users_task_loses_its_access(site):
@@ -209,7 +228,7 @@ def test_without_a_cluster_a_task_finds_its_server_and_brings_it_back(fresh):
 
         assert inside.state(inside.job.id) == "running"
         assert not inside.home.exists()
-        assert TOKEN not in psutil.Process(fresh.server_pid).environ()
+        assert TOKEN_FILE not in psutil.Process(fresh.server_pid).environ()
 
 
 def test_any_other_task_starts_no_second_server(site):

@@ -1,7 +1,7 @@
 """The tokens with which the tasks of a job with `api_access` call the server.
 
-A token is a signature of a job and a worker. It is added to each grant on its way out, so it is
-never stored, and it holds only while that worker has a lease of that job.
+A token is a signature of a job and a worker. It is added to each grant on its way out, so the
+server never stores it, and it holds only while that worker has a lease of that job.
 """
 
 import hmac
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from headway.model.access import JOB_TOKEN, SERVER_HOME, SERVER_URL
+from headway.model.access import JOB_TOKEN_FILE, SERVER_HOME, SERVER_URL
 from headway.model.errors import UnauthorizedError
 from headway.model.home import Home, write_private
 from headway.model.messages import Grant, Order
@@ -43,7 +43,7 @@ class JobTokens:
         """
         parts = re.fullmatch(_TOKEN, token)
         if not (parts and self._driver.reader.has_job(id := int(parts[1]))):
-            raise UnauthorizedError(f"{JOB_TOKEN} is of no job of this server. Unset it.")
+            raise UnauthorizedError(f"{JOB_TOKEN_FILE} is of no job of this server. Unset it.")
         spec = self._driver.reader.spec(id)
         owner = Caller(spec.user, spec.account)
         if person == owner:
@@ -52,8 +52,8 @@ class JobTokens:
             raise UnauthorizedError(f"Job {id} is of {owner.name}, who is no longer a user.")
         if not (scope := self._scope(id, parts[2].decode())):
             raise UnauthorizedError(
-                f"The token in {JOB_TOKEN} is not valid, or job {id} no longer runs on its worker. "
-                "Unset it to use your own login."
+                f"The job's token is not valid, or job {id} no longer runs on its worker. "
+                f"Unset {JOB_TOKEN_FILE} to use your own login."
             )
         return replace(owner, scope=scope)
 
@@ -74,12 +74,13 @@ class JobTokens:
         url, pin = self._cluster.endpoint()
         known = self._driver.queries.workers.get(worker)
         variables = {
-            JOB_TOKEN: f"hwj_{id}.{self._sign(id, worker)}.{pin}",
             SERVER_URL: url,
             SERVER_HOME: self._home.path if known and not known.profile.joined else "",
         }
         env = {name.encode(): os.fsencode(value) for name, value in variables.items()}
-        return replace(order, command=replace(order.command, env=order.command.env | env))
+        token = f"hwj_{id}.{self._sign(id, worker)}.{pin}".encode()
+        command = replace(order.command, env=order.command.env | env, token=token)
+        return replace(order, command=command)
 
     def _sign(self, job: int, worker: str) -> str:
         self._key = self._key or _read_or_make_key(self._home.job_key)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from headway.files import redirects
+from headway.model.access import JOB_TOKEN_FILE
 from headway.model.commands import BASH, NOWHERE, Expander
 from headway.model.jobs import Stream
 from headway.model.messages import Terms
@@ -17,6 +18,7 @@ from headway.worker.output.capture import Capture
 from headway.worker.output.logs import Logs
 from headway.worker.ports import Ports
 from headway.worker.processes import environment, local_disks, scripts, stdin
+from headway.worker.processes.private_files import PrivateFiles
 from headway.worker.processes.rendezvous import LOOPBACK, Rendezvous
 from headway.worker.processes.spawning import Spawner, find_shell
 from headway.worker.processes.streams import Streams
@@ -51,8 +53,8 @@ class Launch:
         self.console: Streams | None = None
         self.setting: Setting | None = None
         self.pid: int | None = None
-        self.script: bytes | None = None
-        """The path of its copy of the job's script, which the event loop must remove."""
+        self.private_files: list[bytes] = []
+        """What has been made for it, which the event loop must remove."""
         self.problem: str | None = None
         """Why it did not start, as a sentence for its user."""
         self.is_awaited = False
@@ -106,7 +108,8 @@ class Launcher:
     def _is_local(self, spawn: Spawn, executable: bytes) -> bool:
         """Only a job whose tasks all have one program and folder, and no other file, can be."""
         command = self.command
-        has_files = any(command.file_options()) or command.script or spawn.terms.checkpoints
+        has_private_files = command.script or command.token
+        has_files = any(command.file_options()) or has_private_files or spawn.terms.checkpoints
         varies = spawn.terms.staged or self._expander.program_varies
         return not (has_files or varies) and local_disks.starts_locally(command.cwd, executable)
 
@@ -128,6 +131,8 @@ class Launcher:
         env.update(environment.of_attempt(spawn, self.command, self._profile, self._mark))
         if self.command.nodes_stated:
             env = self._with_rendezvous(env, spawn.terms)
+        if self.command.token:
+            env[JOB_TOKEN_FILE.encode()] = self._write_token(launch)
         resumes = self._prepare_checkpoint(spawn)
         opened: list[int] = []
         try:
@@ -179,12 +184,19 @@ class Launcher:
         return {os.fsencode(name): os.fsencode(value) for name, value in text.items()}
 
     def _script_line(self, launch: Launch, script: bytes, arguments: list[bytes]) -> list[bytes]:
-        files = scripts.ScriptFiles(self._config, self._mark)
+        files = PrivateFiles(self._config, self._mark)
         try:
-            launch.script = files.write(script)
+            path = files.write_script(script, launch.private_files)
         except OSError as error:
             raise self._cannot("copy its script to", files.parent, error) from None
-        return scripts.command_line(script, launch.script, arguments)
+        return scripts.command_line(script, path, arguments)
+
+    def _write_token(self, launch: Launch) -> bytes:
+        files = PrivateFiles(self._config, self._mark)
+        try:
+            return files.write_token(self.command.token, launch.private_files)
+        except OSError as error:
+            raise self._cannot("write its token to", files.parent, error) from None
 
     def _input(self, launch: Launch, cwd: bytes, row: Row, opened: list[int]) -> int | None:
         """The descriptor for standard input, if it has any. A file is added to `opened`."""

@@ -24,7 +24,7 @@ from headway.worker.devices.readings import GpuReading
 from headway.worker.failures import log_internal_error
 from headway.worker.output.logs import Logs
 from headway.worker.output.pipes import Pipes
-from headway.worker.processes import background, checkpointing, scripts, trees
+from headway.worker.processes import background, checkpointing, private_files, trees
 from headway.worker.processes.attempt import Attempt
 from headway.worker.processes.job_threads import JobThreads
 from headway.worker.processes.launch import Launch, Setting
@@ -157,7 +157,7 @@ class ProcessManager:
                 capture.close()
             if launch.console:
                 launch.console.close()
-            self._remove_script(launch)
+            self._remove_private_files(launch)
         if launch.is_abandoned:
             if launch.pid and self._take_early_exit(launch) is None:
                 trees.send_signal(
@@ -187,10 +187,11 @@ class ProcessManager:
                 self.signal(attempt.key, early)
         return [] if exit is None else self._on_root_exited(attempt)
 
-    def _remove_script(self, launch: Launch) -> None:
-        if launch.script:
-            with suppress(RuntimeError):  # With no thread for it, it goes when the deputy does.
-                self._threads.submit(launch.spawn.key.job, partial(scripts.remove, launch.script))
+    def _remove_private_files(self, launch: Launch) -> None:
+        if launch.private_files:
+            work = partial(private_files.remove, launch.private_files)
+            with suppress(RuntimeError):  # With no thread, they go when the deputy does.
+                self._threads.submit(launch.spawn.key.job, work)
 
     def _take_early_exit(self, launch: Launch) -> _Exit | None:
         """That of a command that was reaped before its start was known."""
@@ -419,7 +420,7 @@ class ProcessManager:
     def _close(self, attempt: Attempt) -> Outcome:
         self._checkpoints.pop(attempt.key, None)
         del self._attempts[attempt.key]
-        self._remove_script(attempt.launch)
+        self._remove_private_files(attempt.launch)
         try:
             self.observer.on_exited(attempt.key)
             self._pipes.finish(attempt.key, attempt.captures.values())
