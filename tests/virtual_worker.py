@@ -19,6 +19,7 @@ from headway.worker.state.events import (
     Collected,
     Exited,
     ExpectRestart,
+    Explain,
     GpuMemoryMeasured,
     Measured,
     SendSignal,
@@ -168,7 +169,7 @@ class Deputy:
                 caused.append(Spawned(action.key, now))
             elif isinstance(action, SendSignal):
                 self.worker.signals.append((now, action))
-            elif not isinstance(action, Signal):
+            elif not isinstance(action, Signal | Explain):
                 self.link.send(action, now)
             elif process := self.processes.get(action.key):
                 if action.kind is SignalKind.CHECKPOINT and not process.stubborn:

@@ -168,7 +168,8 @@ def describe(usage: str, table: Sequence[Option]) -> str:
     for title, options in groups.items():
         names = ", ".join(_spelling(option) for option in sorted(options, key=lambda x: x.name))
         lines = fill(names, 80, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
-        paragraphs.append(f"{title}:\n{lines}")
+        if options:
+            paragraphs.append(f"{title}:\n{lines}")
     return "\n\n".join(paragraphs)
 
 

@@ -83,6 +83,7 @@ def _options(
         **options,
         **streams.keywords(),
         "script": text,
+        "explain_end": True,
         "prologue": options["prologue"] + streams.prologue() + prologue.for_profiles(text),
         "annotations": record.annotations(),
     }

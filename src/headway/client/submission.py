@@ -105,6 +105,7 @@ class Options(Limits, total=False):
     placeholders: bool
     append: bool | None
     end_leftovers: bool
+    explain_end: bool
     first_node_only: bool
     warning: tuple[int, Duration, str] | None
     annotations: Mapping[str, str] | None
@@ -123,7 +124,7 @@ _AS_GIVEN = (
     *SchedulingOptions.__struct_fields__,
     *("cpus", "nodes", "now", "name", "shell", "sandbox", "placeholders", "append"),
     *("end_leftovers", "first_node_only", "held", "exclusive", "singleton", "numbered"),
-    "api_access",
+    *("explain_end", "api_access"),
 )
 """The keywords that go into the request under their own names. Durations are then converted."""
 

@@ -81,6 +81,16 @@ def open_to_append(path: bytes, umask: int, spec: RedirectSpec) -> int:
     return file
 
 
+def add_to(path: bytes, data: bytes) -> None:
+    """Append to a file if it is still there and can be written."""
+    with suppress(OSError):
+        file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            os.write(file, data)
+        finally:
+            os.close(file)
+
+
 def locate(path: bytes, spec: RedirectSpec) -> Part | None:
     """Find an attempt's output. None means that there are no records, so the file is all of it."""
     folder = _records_folder(path, spec)

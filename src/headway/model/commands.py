@@ -70,6 +70,8 @@ class Command(Struct, frozen=True, omit_defaults=True):
     """Whether the streams' files are appended to. None means only by a task's later attempts."""
     end_leftovers: bool = False
     """Whether all that the command leaves running is ended at once, and not waited for."""
+    explain_end: bool = False
+    """Whether an attempt that its worker ends gets a line on standard error that says why."""
     first_node_only: bool = False
     warning: EndWarning | None = None
     api_access: bool = False

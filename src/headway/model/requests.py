@@ -121,6 +121,7 @@ class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omi
     placeholders: bool = True
     append: bool | None = None
     end_leftovers: bool = False
+    explain_end: bool = False
     first_node_only: bool = False
     warning: EndWarning | None = None
     annotations: dict[Name, str] = {}

@@ -18,6 +18,7 @@ from headway.worker.state.events import (
     Collected,
     Event,
     Exited,
+    Explain,
     LeaseOrder,
     NeedsStaging,
     OrdersReceived,
@@ -202,7 +203,7 @@ class Machines:
                     self._signal(worker, action, now)
                 elif isinstance(action, StagingRequest | Prefetch):
                     events += self._stage_files(worker, action, now)
-                elif not isinstance(action, SendSignal):
+                elif not isinstance(action, SendSignal | Explain):
                     self.reports.setdefault(worker.name, []).append(action)
             if not events:
                 break

@@ -1,6 +1,7 @@
 """sbatch on a real server, with a worker of its own and one that has joined."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -198,7 +199,34 @@ def test_a_requeued_job_counts_its_restarts(sbatch, mode, kept):
     job.requeue()
 
     assert job.wait().state == "succeeded"
-    assert sbatch.read("x.out") == kept
+    assert re.sub("headway: .*\n", "", sbatch.read("x.out")) == kept
+
+
+@pytest.mark.parametrize(("worker", "folder"), [("head", "."), ("far", ".."), ("far", ".")])
+def test_the_output_of_a_cancelled_job_says_why_it_ends(sbatch, worker, folder):
+    """A file outside the job's folder is written through the server."""
+    name = f"{folder}/{worker}.log"
+    script = f"trap 'echo trapped; exit' TERM; echo begun; touch begun; {WAIT} & wait"
+    job = sbatch.submit("-w", worker, "-o", name, "--wrap", script)
+    until((sbatch.folder / "begun").exists)
+
+    job.cancel()
+    job.wait()
+
+    until(lambda: "It was cancelled or requeued. ***\n" in sbatch.read(name))
+    first, *rest = sbatch.read(name).splitlines()
+    said, trapped = sorted(rest)
+    assert (first, trapped) == ("begun", "trapped")
+    assert said.startswith(f"headway: *** Ending task {job.id}.1 on {worker} at ")
+
+
+def test_the_error_file_of_a_job_that_runs_out_of_memory_says_so(sbatch):
+    script = f"#!{sys.executable}\nimport time; held = b'x' * 10**8; time.sleep(600)"
+
+    sbatch("-W", "--mem", 30, "-o", "x.out", "-e", "x.err", input=script, code=1)
+
+    until(lambda: "It passed its memory limit of 30M" in sbatch.read("x.err"))
+    assert sbatch.read("x.out") == ""
 
 
 def test_export_none_leaves_the_submitters_variables_behind(sbatch):

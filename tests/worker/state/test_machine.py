@@ -24,6 +24,7 @@ from headway.worker.state.events import (
     Backgrounded,
     Exited,
     ExpectRestart,
+    Explain,
     HeldElsewhere,
     Holding,
     Lingering,
@@ -340,6 +341,22 @@ def test_a_signal_goes_to_running_attempts_and_cannot_undo_a_pause(handle):
     assert handle(1, order(SIGUSR2)) == [WARNING]
     handle(10)
     assert handle(11, order(SIGCONT)) == []
+
+
+@pytest.mark.parametrize(
+    ("terms", "events", "cause"),
+    [
+        ({"time": 60}, [], "It passed its time limit of 1m."),
+        ({"evict_by": 70, "notice": 10}, [], "It was preempted."),
+        ({}, [OrdersReceived([Stop(1, ((1, 1),))], 0)], "It was cancelled or requeued."),
+        ({}, [Terminated()], "Its worker is stopping, or has lost the server."),
+        ({}, [Lingering(FIRST)], None),
+    ],
+)
+def test_an_end_is_explained_once_unless_the_command_has_exited(handle, terms, events, cause):
+    handle(0, grant_of(replace(WARNED, warning=None, explain_end=True), **terms))
+    actions = [*handle(60, *events), *handle(61, Terminated()), *handle(200)]
+    assert [x.cause for x in actions if isinstance(x, Explain)] == ([cause] if cause else [])
 
 
 def test_leftovers_that_are_to_be_ended_get_no_grace_time(handle):

@@ -335,6 +335,7 @@ def _command(submission: Submission) -> Command:
         placeholders=submission.placeholders,
         append=submission.append,
         end_leftovers=submission.end_leftovers,
+        explain_end=submission.explain_end,
         first_node_only=submission.first_node_only,
         warning=submission.warning,
         api_access=submission.api_access,

@@ -24,7 +24,15 @@ from headway.worker.probes import ProbeResponder
 from headway.worker.processes import trees
 from headway.worker.processes.forking import EXIT_SIGNALS
 from headway.worker.processes.manager import ProcessManager
-from headway.worker.state.events import Event, Exited, SendSignal, Signal, Spawn, Terminated
+from headway.worker.state.events import (
+    Event,
+    Exited,
+    Explain,
+    SendSignal,
+    Signal,
+    Spawn,
+    Terminated,
+)
 from headway.worker.state.leases import interrupted
 from headway.worker.state.machine import LeaseMachine
 from headway.worker.state.protocol import AttemptsMeasured, Logged, decode_to_deputy
@@ -183,6 +191,8 @@ class DeputyLoop:
                     self._link.send(self._shipper.add_stream_ends(action), now)
                 elif isinstance(action, SendSignal):
                     self._processes.send_signal(action)
+                elif isinstance(action, Explain):
+                    self._processes.explain(action)
                 else:
                     self._link.send(action, now)
             if not events:

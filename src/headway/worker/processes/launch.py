@@ -50,6 +50,8 @@ class Launch:
         self.mount_changes = 0
         self.began = 0.0
         self.captures: dict[Stream, Capture] = {}
+        self.stderr: Capture | bytes | None = None
+        """Where its standard error leads: into a capture, or the file at this path."""
         self.console: Streams | None = None
         self.setting: Setting | None = None
         self.pid: int | None = None
@@ -156,7 +158,7 @@ class Launcher:
             if launch.is_abandoned:
                 return None
             input = self._input(launch, cwd, row, opened)
-            stdout, stderr = self._outputs(spawn, row, resumes, launch.captures, opened)
+            stdout, stderr = self._outputs(launch, row, resumes, opened)
             if launch.is_abandoned:
                 return None
             if launch.console and launch.console.is_terminal:
@@ -215,40 +217,39 @@ class Launcher:
             return None
         return opened[-1]
 
-    def _outputs(
-        self,
-        spawn: Spawn,
-        row: Row,
-        resumes: bool,
-        captures: dict[Stream, Capture],
-        opened: list[int],
-    ) -> list[int]:
+    def _outputs(self, launch: Launch, row: Row, resumes: bool, opened: list[int]) -> list[int]:
         """The descriptors for standard output and standard error.
 
         Two streams into one file share a descriptor, so that they share their offset. Files that
         are opened here are added to `opened`, for the caller to close.
         """
+        spawn = launch.spawn
         key = spawn.key
         terms = spawn.terms
         appends = resumes if self.command.append is None else self.command.append
         outputs: list[int] = []
-        shipped: dict[bytes, int] = {}
+        shipped: dict[bytes, Capture] = {}
+        target: Capture | bytes
         for stream in _STREAMS:
             path = self._expander.redirect(stream, key.task, row, self._profile.name, terms.rank)
             if path and self._can_open_here(path, has_own_cwd=bool(spawn.workspace.cwd)):
                 file = self._open(path, redirects.RedirectSpec(self._archive, key.attempt, appends))
+                target = path
                 opened.append(file)
                 outputs.append(next(x for x in (*outputs, file) if os.path.sameopenfile(x, file)))
             elif path and os.path.normpath(path) in shipped:
-                outputs.append(shipped[os.path.normpath(path)])
+                target = shipped[os.path.normpath(path)]
+                outputs.append(target.write_end)
             else:
                 spec = LogSpec(key, terms.rank, stream, redirected=bool(path), appends=appends)
                 log = self._logs.open(spec, self.command)
                 capture = Capture(log, may_inline=not (path or terms.nodes))
-                captures[stream] = capture
+                target = launch.captures[stream] = capture
                 outputs.append(capture.write_end)
                 if path:
-                    shipped[os.path.normpath(path)] = capture.write_end
+                    shipped[os.path.normpath(path)] = capture
+            if stream is Stream.STDERR:
+                launch.stderr = target
         return outputs
 
     def _can_open_here(self, path: bytes, has_own_cwd: bool) -> bool:
@@ -285,7 +286,8 @@ class Launcher:
             file = redirects.open_for(path, self.command.umask, spec)
         except OSError as error:
             raise self._cannot("write", path, error) from None
-        if self.command.append is False:  # What its steps add to the file must not be overwritten.
+        # What its steps or its worker add to the file must not be overwritten.
+        if self.command.append is False or self.command.explain_end:
             fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
         return file
 

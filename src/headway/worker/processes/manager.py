@@ -16,12 +16,14 @@ from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
+from headway.files import redirects
 from headway.model.jobs import Failure, Outcome
 from headway.model.measurements import Measurements
 from headway.model.messages import AttemptKey
 from headway.worker.config import WorkerConfig
 from headway.worker.devices.readings import GpuReading
 from headway.worker.failures import log_internal_error
+from headway.worker.output.capture import Capture
 from headway.worker.output.logs import Logs
 from headway.worker.output.pipes import Pipes
 from headway.worker.processes import background, checkpointing, private_files, trees
@@ -33,6 +35,7 @@ from headway.worker.processes.starter import Starter
 from headway.worker.state.events import (
     Event,
     Exited,
+    Explain,
     Measured,
     SendSignal,
     SignalKind,
@@ -228,6 +231,21 @@ class ProcessManager:
         """Kill an attempt, with the cause for its message."""
         self._attempts[key].notes.append(sentence)
         self.signal(key, SignalKind.KILL)
+
+    def explain(self, order: Explain) -> None:
+        if (attempt := self._attempts.get(order.key)) is None or order.key in self._launching:
+            return
+        at = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(self._wall_time()))
+        task = f"{order.key.job}.{order.key.task}"
+        line = f"headway: *** Ending task {task} on {self._worker} at {at}. {order.cause} ***\n"
+        stderr = attempt.launch.stderr
+        if isinstance(stderr, Capture):
+            stderr.drain()
+            stderr.add(line.encode())
+        elif stderr:
+            work = partial(redirects.add_to, stderr, line.encode())
+            with suppress(RuntimeError):  # The attempt's outcome has the cause too.
+                self._threads.submit(order.key.job, work)
 
     def is_paused(self, key: AttemptKey) -> bool:
         return key in self._attempts and self._attempts[key].paused

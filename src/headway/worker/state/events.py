@@ -224,6 +224,13 @@ class SendSignal(Struct, frozen=True):
     to: Recipient
 
 
+class Explain(Struct, frozen=True):
+    """Add a line to an attempt's standard error, with a sentence on why it is being ended."""
+
+    key: AttemptKey
+    cause: str
+
+
 StagingRequest = NeedsStaging | Collect | Abandon
 ForWorker = StagingRequest | LeaseReport | Leaving
-Action = Spawn | Signal | SendSignal | ForWorker
+Action = Spawn | Signal | SendSignal | Explain | ForWorker

@@ -139,6 +139,7 @@ class Run:
         self.killed = False
         self.checkpointing = False
         self.ends_leftovers = bool(command and command.end_leftovers)
+        self.explains_end = bool(command and command.explain_end)
         self.warning = command.warning if command else None
         self.warned_after = -inf
         """For how long it had run when it was last warned of its time limit."""
@@ -260,6 +261,27 @@ def apply_end_reason(outcome: Outcome, run: Run) -> Outcome:
         message = f"It passed its --memory of {limit}, with {peak} in use."
         return replace(outcome.headed(message), failure=Failure.MEMORY)
     return outcome
+
+
+def cause_of_end(run: Run, was_stopped: bool) -> str:
+    """Why an attempt is being ended. An order to stop does not say why it was given."""
+    terms = run.lease.terms
+    if run.end_reason is EndReason.TIME and terms.time:
+        return f"It passed its time limit of {format_duration(terms.time)}."
+    if run.end_reason is EndReason.TIME:
+        return _time_limit_message(run)
+    if run.end_reason is EndReason.MEMORY:
+        limit, held = format_size(terms.needs.memory), format_size(run.memory)
+        return f"It passed its memory limit of {limit}, with {held} in use."
+    if run.end_reason is EndReason.GPU_MEMORY and run.overdraft:
+        return _overdraft_message(run.overdraft)
+    if run.end_reason is EndReason.PREEMPTED:
+        return "It was preempted."
+    if not was_stopped:
+        return "Its worker is stopping, or has lost the server."
+    if terms.nodes:
+        return "It was cancelled or requeued, or another of its nodes has failed."
+    return "It was cancelled or requeued."
 
 
 def _overdraft_message(overdraft: Overdraft) -> str:

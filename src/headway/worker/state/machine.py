@@ -49,6 +49,7 @@ from headway.worker.state.events import (
     Event,
     Exited,
     ExpectRestart,
+    Explain,
     GpuMemoryMeasured,
     HeldElsewhere,
     Holding,
@@ -75,6 +76,7 @@ from headway.worker.state.leases import (
     OutputUpload,
     Run,
     apply_end_reason,
+    cause_of_end,
 )
 from headway.worker.state.overdrafts import MAX_OVERDRAFT_GRACE_SECONDS, Overdrafts
 
@@ -452,7 +454,8 @@ class LeaseMachine:
                 lease.known_memory = lease.memory
                 self._actions.append(MemoryGrew(lease.terms.lease, lease.memory))
         elif memory > limit:
-            run.end_reason = run.end_reason or EndReason.MEMORY
+            if not run.end_reason:
+                self._set_end_reason(run, EndReason.MEMORY)
             self._kill(run)
 
     def _on_gpu_memory(self, run: Run, gpu: str, memory: int) -> None:
@@ -597,7 +600,7 @@ class LeaseMachine:
         if run.end_reason:
             return
         terms = run.lease.terms
-        run.end_reason = reason
+        self._set_end_reason(run, reason, was_stopped=not may_checkpoint)
         run.checkpointing = may_checkpoint and terms.checkpoints
         if reason is not EndReason.PREEMPTED:
             run.kill_at = self._now + min(terms.grace, most_grace)
@@ -610,6 +613,11 @@ class LeaseMachine:
         else:
             self._actions.append(Signal(run.key, SignalKind.TERMINATE))
         self._wake_for([run])
+
+    def _set_end_reason(self, run: Run, reason: EndReason, was_stopped: bool = False) -> None:
+        run.end_reason = reason
+        if run.explains_end:
+            self._actions.append(Explain(run.key, cause_of_end(run, was_stopped)))
 
     def _warn(self, run: Run) -> None:
         assert run.warning
