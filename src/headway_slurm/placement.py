@@ -33,7 +33,7 @@ def place(values: Values, demand: Demand, machines: Machines) -> Placement:
         workers = [frozenset([name]) for names in named for name in names]
         targets = features.both(targets, workers)
     if values.get("constraint"):
-        targets = features.both(targets, _required(values, counts.start, machines))
+        targets = features.both(targets, _required(values, demand, counts.start, machines))
     excluded = [x for host in _hosts(values, "exclude") for x in machines.workers_called(host)]
     preferred = _known(_alternatives(values, "prefer"), machines) if values.get("prefer") else []
     layout = _fewest_nodes(demand, counts, machines, targets, excluded)
@@ -78,11 +78,18 @@ def _hosts(values: Values, option: str) -> list[str]:
         raise invalid(option, repr(values[option])) from None
 
 
-def _required(values: Values, nodes: int, machines: Machines) -> list[Target]:
+def _required(values: Values, demand: Demand, nodes: int, machines: Machines) -> list[Target]:
+    """Any worker that can run a job has `cpu`, and `gpu` if the job asks for GPUs.
+
+    Where workers have those as labels, they count as such.
+    """
     text = values["constraint"]
     if "*" in text or ("[" in text and nodes > 1):
         raise unsupported(f"--constraint={text}", "give features that every node must have")
     wanted = _alternatives(values, "constraint")
+    evident = {"cpu", "gpu"} if demand.on(nodes).gpus else {"cpu"}
+    met = {x for x in evident if any(x in target for target in wanted) and not machines.knows(x)}
+    wanted = [target - met for target in wanted]
     if known := _known(wanted, machines):
         return known
     missing = min(name for name in wanted[0] if not machines.knows(name))

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from headway import BadInputError, Client, RefusedError
-from headway_slurm import dependencies, prologue
+from headway_slurm import dependencies, limits, prologue
 from headway_slurm.arrays import Array, parse_array
 from headway_slurm.demand import Demand, Layout
 from headway_slurm.errors import UNAVAILABLE, RejectedError, invalid
@@ -68,12 +68,13 @@ def build(client: Client, values: Values, *, name: str) -> Request:
     variables = at_submission(values, name, record, demand, layout)
     variables |= array.variables() if array else {}
     everything, stated = exports(values)
+    ulimits = limits.prologue(limits.propagated(values))
     options |= {
         "name": readable(name)[:_MAX_NAME_LENGTH],
         "cwd": os.path.abspath(values["chdir"]) if values.get("chdir") else None,
         "clean_env": not everything,
         "env": stated | variables,
-        "prologue": prologue.allocation(demand, layout, is_array=bool(array)),
+        "prologue": prologue.allocation(demand, layout, is_array=bool(array)) + ulimits,
         "nodes": layout.nodes if layout.nodes > 1 else None,
         "first_node_only": layout.nodes > 1,
         "cpus": layout.cpus,

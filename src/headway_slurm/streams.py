@@ -9,6 +9,7 @@ from headway_slurm.patterns import NO_INDEX, Field
 from headway_slurm.values import Values, choice
 from headway_slurm.variables import user_name
 
+_OWN_STREAMS = ("/dev/stdout", "/dev/stderr")
 _PLACEHOLDERS = {"A": "job", "a": "index", "J": "number", "j": "number", "N": "worker"}
 _VARIABLES = {
     "job": "HEADWAY_JOB_ID",
@@ -70,12 +71,16 @@ class Streams(NamedTuple):
             for part in patterns.split(pattern)
         ]
 
-    def _for_headway(self, pattern: str) -> str:
+    def _for_headway(self, pattern: str) -> str | None:
+        """What Slurm would send to its daemon's own streams goes to `headway logs`."""
+        if pattern in _OWN_STREAMS:
+            return None
         return "".join(map(_for_headway, self._parts(pattern)))
 
     def _is_shared(self, pattern: str) -> bool:
         letters = {part.letter for part in patterns.split(pattern) if isinstance(part, Field)}
-        return self.elements > 1 and pattern != os.devnull and letters.isdisjoint("ajJ")
+        is_file = pattern not in (os.devnull, *_OWN_STREAMS)
+        return self.elements > 1 and is_file and letters.isdisjoint("ajJ")
 
 
 def _for_headway(part: str | Field) -> str:

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 from contextlib import suppress
 from pathlib import Path
+from resource import RLIM_INFINITY, RLIMIT_NOFILE, RLIMIT_STACK
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headway import HeadwayWarning
-from headway_slurm import prologue, script
+from headway_slurm import limits, prologue, script
 from headway_slurm.errors import SlurmError, UsageError
 from headway_slurm.getopt import parse
 from headway_slurm.options import SBATCH
@@ -111,6 +112,7 @@ def test_more_nodes_than_tasks_are_cut_with_a_warning():
         ("-p gpu,main", {"on": []}),
         ("-p gpu -C 'ssd|nvme'", {"on": ["gpu+ssd"]}),
         ("-w host-n2 -x n[3-9] --prefer 'x|ssd'", {"on": ["n2"], "not_on": ["n3", "n4"]}),
+        ("-C 'cpu&gpu' -G 1", {"on": ["gpu"]}),
         ("--prefer 'x|ssd'", {"on": [], "prefer": ["ssd"]}),
         ("--constraint= --chdir= --dependency= --gres=", {"on": [], "cwd": None, "gpus": None}),
         ("--gres gpu:a100:2,fpga", {"gpus": 2, "gpu_model": "a100", "resource": {"fpga": 1}}),
@@ -156,6 +158,7 @@ def test_options_become_headways_terms(line, options):
         ("-d 'afterok:1?afterok:2'", "--dependency with `.` is not supported"),
         ("-d after:1+5", "--dependency with a delay is not supported"),
         ("--gpus a:1,b:1", "--gpus with several types of GPU is not supported"),
+        ("--propagate=stack,as", "--propagate=AS is not supported"),
         ("-N 2 -k", "--no-kill with several nodes is not supported"),
         ("-m plane=2", "--distribution=plane is not supported"),
     ],
@@ -163,6 +166,22 @@ def test_options_become_headways_terms(line, options):
 def test_what_cannot_be_had_is_refused_with_its_cause(line, message):
     with pytest.raises(SlurmError, match=message):
         request(line)
+
+
+def test_a_job_that_asks_for_gpus_needs_no_label_to_meet_the_constraint_gpu():
+    unlabelled = [worker("n1")]
+
+    assert request("-C gpu --gpus-per-node 1", unlabelled).options["on"] == []
+    with pytest.raises(SlurmError, match="no worker has that label"):
+        request("-C gpu", unlabelled)
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_limit_is_passed_on_as_far_as_the_workers_hard_limit(shell):
+    code = limits.prologue({RLIMIT_STACK: RLIM_INFINITY, RLIMIT_NOFILE: 100})
+    line = f"ulimit -s 4096; ulimit -Ss 1024; {code} ulimit -s; ulimit -n"
+
+    assert subprocess.check_output([shell, "-c", line], text=True).split() == ["4096", "100"]
 
 
 @pytest.mark.parametrize(

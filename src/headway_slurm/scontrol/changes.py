@@ -13,6 +13,8 @@ from headway_slurm.scontrol.keywords import find
 from headway_slurm.states import JobState
 
 JOB_TERMS = ("TimeLimit", "MinMemoryNode", "MinMemoryCPU", "Priority", "Nice", "ArrayTaskThrottle")
+_LABELS = ("account", "comment", "jobname", "mailtype", "mailuser", "name", "qos", "wckey")
+"""These cannot be changed. A script that tries must not fail for it under `set -e`."""
 
 _UNKNOWN = "Invalid job id specified"
 _FINISHED = "Job has already finished"
@@ -104,11 +106,14 @@ def update(words: list[str]) -> int:
 def _update_jobs(ids: str, settings: list[tuple[str, str]]) -> int:
     if not settings:
         raise SlurmError("No changes specified", bare=True)
-    changes = [_job_change(key, value) for key, value in settings]
+    changes = [_job_change(key, value) for key, value in settings if key.lower() not in _LABELS]
+    for key in (key for key, _ in settings if key.lower() in _LABELS):
+        say(f"scontrol: warning: {key} stays as it was submitted: Headway cannot change it.")
 
     def change(target: Target) -> None:
         terms = {name: value for each in changes for name, value in each(target.job).items()}
-        _unfinished_job(target).update(**terms)
+        if terms:
+            _unfinished_job(target).update(**terms)
 
     return _for_each([ids], change)
 

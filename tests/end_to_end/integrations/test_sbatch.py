@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from resource import RLIMIT_NOFILE, getrlimit, setrlimit
 
 import pytest
 
@@ -227,6 +228,24 @@ def test_the_error_file_of_a_job_that_runs_out_of_memory_says_so(sbatch):
 
     until(lambda: "It passed its memory limit of 30M" in sbatch.read("x.err"))
     assert sbatch.read("x.out") == ""
+
+
+def test_a_job_has_its_submitters_limits_and_may_log_to_dev_stdout(sbatch):
+    def set_limit():
+        setrlimit(RLIMIT_NOFILE, (321, getrlimit(RLIMIT_NOFILE)[1]))
+
+    job = sbatch.submit("-W", "-o", "/dev/stdout", "--wrap", "ulimit -n", preexec_fn=set_limit)
+
+    assert job.logs() == b"321\n"
+
+
+def test_a_script_that_renames_its_job_is_warned_and_goes_on(sbatch):
+    script = "set -e; scontrol update job $SLURM_JOB_ID name=x TimeLimit=5; squeue -ho '%j %l'"
+
+    warning, listed = sbatch.output("-J", "old", "--wrap", script).splitlines()
+
+    assert "name stays as it was submitted" in warning
+    assert listed == "old 5:00"
 
 
 def test_export_none_leaves_the_submitters_variables_behind(sbatch):
