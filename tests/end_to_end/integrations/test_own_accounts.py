@@ -394,9 +394,10 @@ def test_her_task_reaches_the_server_with_no_login_and_without_its_socket(site, 
 
 
 @pytest.mark.parametrize("worker", ["home", "far"])
-def test_the_copy_of_a_users_script_is_theirs_alone(alice, worker):
-    script = 'stat -c "%U %a" "${0%/*}"; id -un; echo "$0"'
+def test_the_copy_of_a_users_script_and_its_token_are_theirs_alone(alice, worker):
+    script = 'stat -c "%U %a" "${0%/*}"; id -un; echo "$0"; '
+    script += 'srun stat -c "%U %a" "$HEADWAY_JOB_TOKEN_FILE"'
     alice("slurm", "sbatch", "--wait", "-w", worker, "-o", f"{worker}.out", "--wrap", script)
-    folder, account, path = alice.lines(f"{worker}.out")
-    assert folder == f"{account} 700"
+    folder, account, path, token = alice.lines(f"{worker}.out")
+    assert (folder, token) == (f"{account} 700", f"{account} 600")
     until(lambda: not os.path.exists(os.path.dirname(path)))
