@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from headway import HeadwayWarning
 from headway_slurm import limits, prologue, script
 from headway_slurm.errors import SlurmError, UsageError
-from headway_slurm.getopt import parse
-from headway_slurm.options import SBATCH
+from headway_slurm.getopt import flag, parse
+from headway_slurm.options import SBATCH, describe
 from headway_slurm.request import build
 from headway_slurm.streams import Streams
 from tests.test_parsers import mutations
@@ -166,6 +166,10 @@ def test_options_become_headways_terms(line, options):
 def test_what_cannot_be_had_is_refused_with_its_cause(line, message):
     with pytest.raises(SlurmError, match=message):
         request(line)
+
+
+def test_help_has_no_heading_for_a_kind_of_option_that_a_command_lacks():
+    assert describe("x", [flag("all")]).endswith("\n\nAs in Slurm:\n  --all")
 
 
 def test_a_job_that_asks_for_gpus_needs_no_label_to_meet_the_constraint_gpu():

@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from headway import NotFoundError, Step
+from headway_slurm import limits
 from headway_slurm.errors import SlurmError
 from headway_slurm.patterns import NO_INDEX
 from headway_slurm.srun import environment, layout, multi_prog, pmi, programs, routes
@@ -49,6 +50,7 @@ class Launch:
         self.exchange = pmi.Exchange(self.seats, events) if pmi.is_needed(self._commands) else None
         self._umask = os.umask(0)
         os.umask(self._umask)
+        self._limits = limits.propagated(values)
         self._cwd = _working_folder(values.get("chdir", ""))
         self._env = environment.of_step(env, values, allocation, claim, self._umask)
         self._gpus = [layout.visible_gpus(x, values, shape.gpus_per_task) for x in self.seats]
@@ -100,6 +102,7 @@ class Launch:
         settings = {
             "CWD": self._cwd,
             "UMASK": str(self._umask),
+            "LIMITS": " ".join(f"{limit}={soft}" for limit, soft in self._limits.items()),
             "PATH": env.get("PATH", os.environ.get("PATH", os.defpath)),
             "GPUS": " ".join(map(str, self._gpus[seat.rank])),
             **{stream.upper(): path for stream, path in self._routes[seat.rank].files.items()},

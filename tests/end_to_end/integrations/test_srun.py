@@ -42,6 +42,13 @@ def test_tasks_are_laid_out_in_blocks_and_know_their_places(front):
     )
 
 
+def test_tasks_have_the_limits_that_their_script_has_set(front):
+    script = "ulimit -Ss 4321; srun sh -c 'ulimit -s'; srun -n1 --propagate=NONE sh -c 'ulimit -s'"
+    (*passed, own), _ = front.batch("-N2", script)
+    assert passed == ["4321", "4321"]
+    assert own != "4321"
+
+
 def test_a_loop_of_steps_waits_for_free_gpus_and_uses_them_all(front):
     front.write(
         "work",

@@ -280,7 +280,7 @@ def cause_of_end(run: Run, was_stopped: bool) -> str:
     if not was_stopped:
         return "Its worker is stopping, or has lost the server."
     if terms.nodes:
-        return "It was cancelled or requeued, or another of its nodes has failed."
+        return "It was cancelled or requeued, or another of its nodes was lost or passed a limit."
     return "It was cancelled or requeued."
 
 

@@ -6,6 +6,7 @@ change nothing about this Python, and so that no shell on the way drops any.
 
 import errno
 import os
+import resource
 import signal
 import sys
 import time
@@ -33,6 +34,7 @@ def main() -> None:
         _connect(settings["PMI"], env[b"PMI_RANK"])
         env[b"PMI_FD"] = b"%d" % _PMI_DESCRIPTOR
     _redirect(settings)
+    _set_limits(settings["LIMITS"])
     _become(sys.argv[2:], env, settings["PATH"])
 
 
@@ -104,6 +106,17 @@ def _redirect(settings: dict[str, str]) -> None:
                 _fail(f"Could not open {name.lower()} file {settings[name]}: {error.strerror}", 1)
             os.dup2(descriptor, target)
             os.close(descriptor)
+
+
+def _set_limits(pairs: str) -> None:
+    """Set each soft limit, or the node's hard limit where that is lower."""
+    for pair in pairs.split():
+        limit, soft = map(int, pair.split("="))
+        hard = resource.getrlimit(limit)[1]
+        try:
+            resource.setrlimit(limit, (soft, hard))
+        except ValueError:
+            resource.setrlimit(limit, (hard, hard))
 
 
 def _become(argv: list[str], env: dict[bytes, bytes], search_path: str) -> NoReturn:
