@@ -19,7 +19,7 @@ test: .venv/.installed-dev  ## Run the tests
 	@$(BIN)/python -m compileall -q src  # Every test starts processes, whatever PYTHONDONTWRITEBYTECODE says.
 	$(BIN)/pytest -n 4 --dist loadgroup -m 'not slow' $(ARGS)
 
-test-integrations: .venv/.installed-dev .venv/.installed-integrations  ## Run the long tests, with PyTorch, batch systems, a browser, cut links and full disks
+test-integrations: .venv/.installed-dev .venv/.installed-integrations  ## Run the long tests, with PyTorch, batch systems and their clients, a browser, Unix accounts and faults
 	$(BIN)/pytest -n 4 --dist loadfile $(INTEGRATIONS) $(ARGS)
 
 test-all:  ## Run `make test` with the slow cases, 300 fault seeds, and every command started afresh

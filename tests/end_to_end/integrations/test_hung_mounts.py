@@ -9,7 +9,7 @@ import pytest
 from headway import Client, RefusedError
 from tests.end_to_end.driver import UNTIL_RELEASED, alive, kill, until
 from tests.end_to_end.hung_mount import Mounts, own_mounts
-from tests.end_to_end.test_accounts import site  # noqa: F401
+from tests.end_to_end.integrations.test_accounts import site  # noqa: F401
 
 HUNG = "has not answered for"
 

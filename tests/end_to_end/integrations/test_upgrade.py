@@ -7,8 +7,8 @@ import sys
 from importlib.metadata import version
 
 from tests.end_to_end.driver import alive, until
+from tests.end_to_end.integrations.test_outliving import COUNTS, assert_whole
 from tests.end_to_end.public import PROJECT, add_packages
-from tests.end_to_end.test_outliving import COUNTS, assert_whole
 
 NEXT = "99.0.0"
 

@@ -14,8 +14,6 @@ from tests.end_to_end.driver import UNTIL_RELEASED, alive, kill, until
 from tests.end_to_end.public import SYSTEM_PYTHON
 from tests.end_to_end.test_processes import ESCAPES
 
-pytestmark = pytest.mark.xdist_group("accounts")
-
 
 @pytest.fixture(scope="module")
 def site():
