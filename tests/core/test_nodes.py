@@ -1,6 +1,7 @@
 import pytest
 
 from headway.core.reasons import fit, refusals
+from headway.worker.state.events import Terminated
 from tests.cluster import refusal
 
 
@@ -139,6 +140,18 @@ def test_losing_another_node_before_the_first_has_ended_runs_it_again(cluster, o
     job, _, (other, _) = on_first
 
     other.kill()
+    cluster.add_worker(name="c")
+    cluster.run_until(100)
+
+    assert [each.outcome and each.outcome.failure for each in job.attempts] == ["lost", None]
+
+
+@pytest.mark.parametrize("code", [0, 143])
+def test_a_command_that_ends_while_another_node_is_stopping_runs_again(cluster, on_first, code):
+    job, (_, command), (other, _) = on_first
+
+    other.handle([Terminated()])
+    command.ends, command.code = 1, code
     cluster.add_worker(name="c")
     cluster.run_until(100)
 

@@ -143,7 +143,7 @@ class Parts:
         attempts = Attempts(
             clock, calendar, jobs, leases, roster, replicas, orders, crashes, quarantine
         )
-        gangs = Gangs(clock, jobs, leases, orders, attempts)
+        gangs = Gangs(clock, jobs, leases, roster, orders, attempts)
 
         # Membership
         affected_promises = AffectedPromises(calendar, jobs, bookings)

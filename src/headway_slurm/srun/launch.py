@@ -3,11 +3,11 @@
 import os
 import signal
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import NamedTuple
 
-from headway import NotFoundError, Step
+from headway import HeadwayError, NotFoundError, Step
 from headway_slurm import limits
 from headway_slurm.errors import SlurmError
 from headway_slurm.patterns import NO_INDEX
@@ -89,10 +89,20 @@ class Launch:
         except BrokenPipeError:
             self._events.put(Failed(SlurmError("", 128 + signal.SIGPIPE)))
         except NotFoundError:
+            self._await_verdict(seat)
             self._events.put(Failed(SlurmError(f"Node failure on {self.worker_of(seat.rank)}")))
         except Exception as error:
             self._events.put(Failed(error))
         self._events.put(Exited(seat.rank, code))
+
+    def _await_verdict(self, seat: Seat) -> None:
+        """Wait until the server knows whether the node is lost: a new step waits for that.
+
+        Otherwise the job's script could end first, and its exit code would stand.
+        """
+        task = self._request.allocation.task
+        with suppress(HeadwayError):
+            task.exec(["/bin/sh", "-c", ":"], seat.share.node).close()
 
     def _start(self, seat: Seat) -> Step:
         _, values, base, allocation, _ = self._request

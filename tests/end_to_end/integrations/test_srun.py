@@ -8,7 +8,7 @@ import termios
 
 import pytest
 
-from tests.end_to_end.driver import UNTIL_RELEASED, alive, until
+from tests.end_to_end.driver import UNTIL_RELEASED, alive, kill, until
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -234,3 +234,14 @@ def test_a_terminal_with_a_gpu_in_which_srun_works_again(front):
     assert termios.tcgetattr(theirs) == before
     os.close(ours)
     os.close(theirs)
+
+
+def test_a_script_that_outlives_the_loss_of_a_node_is_no_success(front):
+    script = """
+        [ "$SLURM_RESTART_COUNT" ] || srun -N1 -n1 -r1 sh -c 'echo $PPID > deputy; exec sleep 900'
+        exit 0
+    """
+    job = front.sbatch("-N2", script)
+    kill(*front.pids(1, "deputy"))
+    assert front.ended(job) == "succeeded"
+    assert [attempt.failure for attempt in job.task(1).history] == ["lost", None]

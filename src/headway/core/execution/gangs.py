@@ -1,6 +1,7 @@
 """A task on several workers. It ends with its last node, and the first bad outcome is its own.
 
 If only the first node runs the command, that node's end stops the others, and no later one counts.
+It is no result if another node's worker is stopping, since that has cut short the steps there.
 """
 
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from headway.core.reasons.story import Ending
 from headway.core.state.clock import Clock
 from headway.core.state.jobs import Jobs
 from headway.core.state.leases import Leases
-from headway.core.state.roster import Worker
+from headway.core.state.roster import Roster, Worker
 from headway.model.jobs import Failure, Outcome
 from headway.model.measurements import Measurements, average, scaled
 
@@ -25,6 +26,7 @@ class Gangs:
     clock: Clock
     jobs: Jobs
     leases: Leases
+    roster: Roster
     orders: LeaseOrders
     attempts: Attempts
 
@@ -32,11 +34,15 @@ class Gangs:
         gang = lease.gang
         assert gang
         (index,) = lease.tasks
-        is_first_failure = not (ending.outcome.succeeded or gang.is_stopping)
         is_first_node = worker.identity == next(iter(gang.names))
         decides = is_first_node and self.jobs[lease.job].spec.first_node_only
+        lost_with = worker
+        if decides and not ending.outcome.interrupted and (other := self._leaving(lease, worker)):
+            outcome = replace(ending.outcome, failure=Failure.LOST, interrupted=True)
+            ending, lost_with = Ending(outcome, (story.LostItsWorker(other.name),)), other
+        is_first_failure = not (ending.outcome.succeeded or gang.is_stopping)
         if is_first_failure and ending.outcome.failure is Failure.LOST:
-            ending = self.attempts.charge_for_loss(lease, worker, index, ending)
+            ending = self.attempts.charge_for_loss(lease, lost_with, index, ending)
         elif is_first_failure and ending.outcome.failure:
             ending = ending.adding(story.FailedFirstOn(worker.name))
         if gang.ending:
@@ -62,6 +68,11 @@ class Gangs:
         """The worker says that its part never started."""
         self.leases.record_never_started(lease)
         self._end_as_lost(lease, worker, story.NeverStarted(worker.name))
+
+    def _leaving(self, lease: Lease, besides: Worker) -> Worker | None:
+        """A worker that is stopping, and has not yet ended its node."""
+        workers = (self.roster[place.worker] for place in lease.places)
+        return next((x for x in workers if x.leaving and x is not besides), None)
 
     def _end_as_lost(self, lease: Lease, worker: Worker, remark: story.Remark) -> None:
         (started,) = lease.tasks.values()
