@@ -12,7 +12,7 @@ import pytest
 from headway_slurm.errors import SlurmError
 from headway_slurm.getopt import parse
 from headway_slurm.options import SHARED
-from headway_slurm.srun import layout, multi_prog, pmi, shape
+from headway_slurm.srun import events, layout, multi_prog, pmi, shape
 from headway_slurm.srun.allocation import Allocation, Node, Task
 from headway_slurm.srun.options import SRUN, inherited
 from headway_slurm.srun.output import Sink, Writer
@@ -213,3 +213,12 @@ def test_the_page_lists_every_option_of_its_own(title, belongs):
     row = re.search(rf"(?m)^\| {title} \|(.*)", page)[1]
     own = sorted(option.name for option in SRUN if option not in SHARED and belongs(option))
     assert re.findall(r"--([a-z0-9-]+)", row) == own
+
+
+def test_headways_sigterm_is_known_even_if_it_ends_the_script_during_the_search(monkeypatch):
+    with subprocess.Popen(["true"]) as script:
+        pass
+    parents = iter([script.pid, os.getpid()])
+    monkeypatch.setattr(os, "getppid", lambda: next(parents))
+    monkeypatch.setenv("HEADWAY_MARK", "of the job")
+    assert events._is_above_job(os.getpid())

@@ -17,6 +17,7 @@ T = TypeVar("T")
 ENDING_SIGNALS = (signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM)
 _HEARD_SIGNALS = (*ENDING_SIGNALS, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
 _LONGEST_WAIT_SECONDS = 3600.0
+_SEARCHES = 5
 
 
 class Signalled(NamedTuple):
@@ -118,11 +119,17 @@ class Events:
 def _is_above_job(pid: int) -> bool:
     """Whether a process is an ancestor of this one, and did not start within the job."""
     mark = b"HEADWAY_MARK=" + os.environb.get(b"HEADWAY_MARK", b"")
+    # The same signal is ending the ancestors between the two, and one that goes spoils a search.
+    if any(_is_ancestor(pid) for _ in range(_SEARCHES)):
+        with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environ:
+            return mark not in environ.read().split(b"\0")
+    return False
+
+
+def _is_ancestor(pid: int) -> bool:
+    ancestor = os.getppid()
     with suppress(OSError):
-        ancestor = os.getppid()
         while ancestor not in (pid, 0):
             with open(f"/proc/{ancestor}/stat", "rb") as stat:
                 ancestor = int(stat.read().rpartition(b")")[2].split()[1])
-        with open(f"/proc/{ancestor}/environ", "rb") as environ:
-            return mark not in environ.read().split(b"\0")
-    return False
+    return ancestor == pid
