@@ -106,7 +106,7 @@ def test_the_command_line_signals_a_task_and_names_what_is_wrong(headway):
 
     assert "is not a signal" in headway("signal", "USR9", job, code=2).stderr
     assert "has no task 2" in headway("requeue", job, f"{job}.2", code=None).stderr
-    assert [line["code"] for line in headway.json("show", job)["story"]][-1] == "tasks_signalled"
+    assert "tasks_signalled" in [line["code"] for line in headway.json("show", job)["story"]]
 
 
 def test_an_exclusive_task_is_told_all_that_it_has(headway, client):

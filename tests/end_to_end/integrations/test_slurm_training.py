@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from headway.worker.ports import Ports
 from tests.end_to_end.driver import until
 from tests.end_to_end.front import SECONDS
 
@@ -71,7 +72,9 @@ srun torchrun --nnodes $SLURM_NNODES --nproc_per_node 2 --local_addr 127.0.0.1 \
 def test_lightning_on_two_processes_saves_requeues_and_resumes(front):
     front.write("train.py", LIGHTNING)
     options = "--nodes=1 --ntasks-per-node=2 --signal=SIGUSR1@90 -o out --open-mode=append"
-    script = "GLOO_SOCKET_IFNAME=lo srun python train.py"
+    # Lightning's own choice of a port follows from the job's id, and may be taken.
+    ports = Ports()
+    script = f"MASTER_PORT={ports.find_free()} GLOO_SOCKET_IFNAME=lo srun python train.py"
     job = front.sbatch(options, script)
     until(lambda: len([*front.folder.glob("halfway?")]) == 2 or job.done(), SECONDS)
     front.sh(f"scancel --signal=USR1 {job.id}")

@@ -66,6 +66,9 @@ is_accounted() {
     ! grep -qE 'allocation|PENDING|RUNNING|REQUEUED|Unknown' <<<"$lines" || { sleep 1; return 1; }
 }
 
+# Slurm's periods are in whole seconds, and one that ends `now` leaves out the present second.
+next_second() { sleep 1; }
+
 # Waits for jobs, and prints how each ended. The status is left out where it was ended from outside.
 outcomes() {
     ended "$@"

@@ -17,6 +17,6 @@ show sacct -j "$done" -n -X -o nodelist%-256
 status sacct -nu "$(id -un)" -o Account%256 '|' tail -1
 show scancel "$held" --clusters=all
 single=$(submit -J "$name-2" --wrap true)
-accounted "$single"
+accounted "$single"; next_second
 sacct -X --parsable2 --clusters all --noheader --format=JobIdRaw,State \
     --starttime "$(date -d '2 days ago' +%Y-%m-%dT%H:00)" --endtime now --name "$name-2"

@@ -20,6 +20,7 @@ show sacct -P --delimiter=';' -j "$bad" \
     -o JobID,JobIDRaw,Comment,NCPUS,NNodes,NTasks,ReqMem,ReqTRES,AllocTRES,Submit,Start,End,TimelimitRaw,WorkDir,QOS,UID,Group,Cluster
 show sacct -nP -j "$bad.batch" -o JobID,JobName
 show sacct -nX -j "$bad" --units=G -o ReqMem
+next_second
 show sacct -nXP --name killed,good -S now-1hour -E now -o JobName,State
 show sacct -nXP -j "$good" -S now+1hour -E now+2hours
 scontrol -o show job "$bad" | grep -oE '\b(JobState|Reason|ExitCode|Restarts|NodeList)=\S*'
