@@ -85,4 +85,7 @@ def _front(headway: Server) -> dict[str, str]:
 
 
 def _run(headway: Server, variables: dict[str, str], *line: str) -> str:
-    return subprocess.check_output(line, env=os.environ | variables, cwd=headway.folder, text=True)
+    env = os.environ | variables
+    return subprocess.run(
+        line, env=env, cwd=headway.folder, capture_output=True, text=True, check=True
+    ).stdout
