@@ -1,7 +1,6 @@
 """Joining this process's standard streams to a step."""
 
 import os
-import select
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,9 +9,6 @@ from headway.cli import stdin
 from headway.cli.output import write_all
 from headway.client.steps import Step
 from headway.model.jobs import Stream
-from headway.model.steps import PIECE_BYTES
-
-_FOREGROUND_POLL_SECONDS = 0.2
 
 
 def fill_closed_streams() -> None:
@@ -38,7 +34,7 @@ def start_feeding(
     def feed() -> None:
         try:
             with suppress(BrokenPipeError):
-                while stdin.is_readable(descriptor) and (data := _read(descriptor)):
+                while stdin.is_readable(descriptor) and (data := Step.read_input(descriptor)):
                     step.write(data)
                 on_end()
         except OSError as error:
@@ -52,17 +48,3 @@ def start_feeding(
 def show(step: Step) -> None:
     for stream, data in step.output():
         write_all(data, 2 if stream is Stream.STDERR else 1)
-
-
-def _read(descriptor: int) -> bytes:
-    # A background job that read from its terminal would be stopped.
-    while not select.select([descriptor], [], [])[0] or _is_in_background(descriptor):
-        select.select([], [], [], _FOREGROUND_POLL_SECONDS)
-    return os.read(descriptor, PIECE_BYTES)
-
-
-def _is_in_background(descriptor: int) -> bool:
-    try:
-        return os.tcgetpgrp(descriptor) != os.getpgrp()
-    except OSError:  # It is not our controlling terminal.
-        return False

@@ -100,6 +100,8 @@ def run_and_stream(
                 # The job's output cannot be written, or its input cannot be given.
                 if (isinstance(item, OSError) or submission.console) and not job.done():
                     job.cancel()
+                    if submission.console:  # Closing it would kill the task within its grace.
+                        job.wait()
                 raise item
             elif not ended_by:
                 ended_by = item

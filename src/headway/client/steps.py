@@ -104,6 +104,11 @@ class Step:
         with suppress(NotFoundError):
             self._call("PUT", "/terminal", type(None), Terminal(rows, columns))
 
+    @staticmethod
+    def read_input(descriptor: int) -> bytes:
+        """A piece to `write`, or nothing at the end. Raises `OSError` if a terminal hangs up."""
+        return terminal.read(descriptor, PIECE_BYTES)
+
     def raw_mode(self) -> AbstractContextManager[None]:
         """In the main thread: leave every key to its terminal, and keep that as large as ours."""
         return terminal.raw_mode(lambda: in_background(self._match_terminal))

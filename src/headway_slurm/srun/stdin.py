@@ -1,7 +1,6 @@
 """Copies srun's input to its tasks. Each gets all of it, and at its own pace."""
 
 import os
-import select
 import stat
 import threading
 from contextlib import suppress
@@ -11,7 +10,7 @@ from headway import Step
 from headway_slurm.errors import SlurmError
 
 _PIECE_BYTES = 1 << 20
-_FOREGROUND_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 
 
 def is_empty(descriptor: int) -> bool:
@@ -44,10 +43,10 @@ class Source:
     def _piece(self, offset: int) -> bytes:
         try:
             if not self._kept:
-                return self._read()
+                return Step.read_input(self._descriptor)
             while offset == self._size and not self._has_ended:
                 # The reader that waits for more input must not hold up those that are behind.
-                if self._reading.acquire(timeout=_FOREGROUND_POLL_SECONDS):
+                if self._reading.acquire(timeout=_POLL_SECONDS):
                     try:
                         self._keep_more(self._kept.fileno(), offset)
                     finally:
@@ -58,20 +57,8 @@ class Source:
 
     def _keep_more(self, kept: int, offset: int) -> None:
         if offset == self._size and not self._has_ended:
-            data = self._read()
+            data = Step.read_input(self._descriptor)
             self._has_ended = not data
             while data:
                 written = os.write(kept, data)
                 self._size, data = self._size + written, data[written:]
-
-    def _read(self) -> bytes:
-        # A background job that read from its terminal would be stopped.
-        while not select.select([self._descriptor], [], [])[0] or self._is_in_background():
-            select.select([], [], [], _FOREGROUND_POLL_SECONDS)
-        return os.read(self._descriptor, _PIECE_BYTES)
-
-    def _is_in_background(self) -> bool:
-        try:
-            return os.tcgetpgrp(self._descriptor) != os.getpgrp()
-        except OSError:  # It is not our controlling terminal.
-            return False

@@ -36,8 +36,8 @@ def test_tasks_run_through_an_upgrade_that_changes_both_protocols(lab, tmp_path)
             ("src/headway/model/messages.py", r"^PROTOCOL = \d+", r"\g<0> + 1"),
             (
                 "src/headway/model/messages.py",
-                r"^    gated: bool = False",
-                r"\g<0>\n    new: int = 7",
+                r"^\n\nclass TaskHistory\(",  # What follows the last field of `Terms`.
+                r"    new: int = 7\n\g<0>",
             ),
             ("src/headway/worker/state/protocol.py", r"^PROTOCOL = \d+", r"\g<0> + 1"),
         ],
