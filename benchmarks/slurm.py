@@ -46,7 +46,9 @@ def steps() -> Iterator[Figure]:
         step()
         times = sorted(seconds(step) * 1000 for _ in range(100))
         detail = f"{times[0]:.0f} to {times[-1]:.0f} ms"
-        yield Figure("A step, from its start to its close", statistics.median(times), "ms", 100, detail)
+        yield Figure(
+            "A step, from its start to its close", statistics.median(times), "ms", 100, detail
+        )
         times = [seconds(lambda: headway("exec", job.id, "true")) * 1000 for _ in range(20)]
         yield Figure("headway exec, whole", statistics.median(times), "ms")
 
