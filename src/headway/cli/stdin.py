@@ -33,7 +33,7 @@ def take_stream(options: Options) -> int | None:
 
 
 def is_readable(descriptor: int) -> bool:
-    """It is not after `<&-`, nor under `nohup`."""
+    """Whether a descriptor is open for reading. Standard input is not, after `<&-` or `nohup`."""
     try:
         return fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_WRONLY
     except OSError:

@@ -34,8 +34,9 @@ def start_feeding(
     def feed() -> None:
         try:
             with suppress(BrokenPipeError):
-                while stdin.is_readable(descriptor) and (data := Step.read_input(descriptor)):
-                    step.write(data)
+                if stdin.is_readable(descriptor):
+                    while data := Step.read_input(descriptor):
+                        step.write(data)
                 on_end()
         except OSError as error:
             on_error(stdin.cannot_read(error))

@@ -20,7 +20,7 @@ _MAX_TOKEN_LENGTH = 1000
 
 
 class _TaskLogin(Login, frozen=True):
-    """Its `token` may be empty, so it names the server's certificate itself."""
+    """A task's login. It names the server's certificate, since its `token` may be empty."""
 
     certificate: str
 

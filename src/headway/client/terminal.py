@@ -16,7 +16,7 @@ _FOREGROUND_POLL_SECONDS = 0.2
 
 
 def size() -> tuple[int, int]:
-    """Its rows and columns."""
+    """The rows and columns of this process's terminal."""
     for descriptor in (0, 1, 2):
         with suppress(termios.error):
             if all(found := termios.tcgetwinsize(descriptor)):
@@ -25,7 +25,7 @@ def size() -> tuple[int, int]:
 
 
 def variables() -> dict[str, str]:
-    """Those that say what it can do."""
+    """The environment variables that say what this process's terminal can do."""
     return {name: os.environ[name] for name in ("TERM", "COLORTERM") if name in os.environ}
 
 

@@ -30,11 +30,11 @@ TaskReference = Annotated[str, Meta(pattern=r"^(last|[0-9]{1,16}\.[0-9]{1,16}|la
 Dependencies = Annotated[list[Positive | TaskReference], Meta(max_length=limits.MAX_DEPENDENCIES)]
 
 
-class _Body(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class Body(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     pass
 
 
-class Binary(_Body, frozen=True):
+class Binary(Body, frozen=True):
     """Bytes that are not UTF-8, and so cannot be a JSON string."""
 
     base64: bytes
@@ -133,7 +133,7 @@ class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omi
     api_access: bool = False
 
 
-class BookingRequest(_Body, frozen=True):
+class BookingRequest(Body, frozen=True):
     """Needs are for each node. It has either an `end` or a `duration`.
 
     With no `start`, it is booked from the earliest time that can be promised. Sending the same
@@ -161,7 +161,7 @@ class BookingRequest(_Body, frozen=True):
     key: Key | None = None
 
 
-class Extension(_Body, frozen=True):
+class Extension(Body, frozen=True):
     """Sending the same `key` twice in a row extends a booking once."""
 
     by: TimeLimit
@@ -169,7 +169,7 @@ class Extension(_Body, frozen=True):
     key: Key | None = None
 
 
-class Rebooking(_Body, frozen=True):
+class Rebooking(Body, frozen=True):
     """New times or a new place for a booking. What is left out stays as it is.
 
     A new `start` alone keeps the length. Once it has begun, only its `end` or its `duration` can
@@ -186,7 +186,7 @@ class Rebooking(_Body, frozen=True):
     key: Key | None = None
 
 
-class NewTerms(_Body, frozen=True):
+class NewTerms(Body, frozen=True):
     """Terms to change. Those that are left out stay as they are."""
 
     time: TimeLimit | None = None
@@ -203,22 +203,22 @@ class RetryTerms(NewTerms, frozen=True):
     cancelled: bool = False
 
 
-class Watch(_Body, frozen=True):
+class Watch(Body, frozen=True):
     """Jobs to wait for, until one of them has ended or the timeout has passed."""
 
     jobs: Annotated[JobReferences, Meta(min_length=1)]
     timeout: LongPoll = 30.0
 
 
-class Pruning(_Body, frozen=True):
+class Pruning(Body, frozen=True):
     older_than: Seconds
 
 
-class Stopping(_Body, frozen=True):
+class Stopping(Body, frozen=True):
     force: bool = False
 
 
-class ClusterRequest(_Body, frozen=True):
+class ClusterRequest(Body, frozen=True):
     """A port of 0 is any free one. One that is left out is the last one used, or a default."""
 
     host: Annotated[str, Meta(min_length=1, max_length=253)]
@@ -226,7 +226,7 @@ class ClusterRequest(_Body, frozen=True):
     api_port: Port | None = None
 
 
-class PageRequest(_Body, frozen=True):
+class PageRequest(Body, frozen=True):
     """A port of 0 is any free one. Without one it is the usual one, if that is free."""
 
     port: Port | None = None
@@ -238,24 +238,24 @@ class Disbanding(Stopping, frozen=True):
     timeout: LongPoll = 30.0
 
 
-class NewTicket(_Body, frozen=True):
+class NewTicket(Body, frozen=True):
     """`note` is for the list of tickets, such as the machine that this one is for."""
 
     note: Annotated[str, Meta(max_length=limits.MAX_NAME_LENGTH)] = ""
 
 
-class Target(_Body, frozen=True):
+class Target(Body, frozen=True):
     size: Annotated[int, Meta(ge=0, le=limits.MAX_NODES)]
 
 
-class SiteFile(_Body, frozen=True):
+class SiteFile(Body, frozen=True):
     """`host` is where pilots reach the server, if a cluster has to be started for them."""
 
     sites: Annotated[list[Site], Meta(min_length=1, max_length=1000)]
     host: Annotated[str, Meta(min_length=1, max_length=253)] | None = None
 
 
-class SiteCheck(_Body, frozen=True):
+class SiteCheck(Body, frozen=True):
     """The pilot is asked whether it shares `cwd`."""
 
     credential: Name | None = None
@@ -263,7 +263,7 @@ class SiteCheck(_Body, frozen=True):
     host: Name | None = None
 
 
-class NewUser(_Body, frozen=True):
+class NewUser(Body, frozen=True):
     """`account` is the Unix account, if that is not the same as the name.
 
     A user who is `read_only` sees what every user sees, changes nothing and runs nothing.
@@ -276,13 +276,13 @@ class NewUser(_Body, frozen=True):
     shared_account: bool = False
 
 
-class UserChange(_Body, frozen=True):
+class UserChange(Body, frozen=True):
     """With `shared_account`, the user's tasks run under their worker's account."""
 
     shared_account: bool
 
 
-class NewLimits(_Body, frozen=True):
+class NewLimits(Body, frozen=True):
     """Limits on bookings, for one user or, without a `user`, for each who has none of their own.
 
     Those that are left out stay as they are, and null lifts one.

@@ -2,21 +2,17 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from headway.model.jobs import Positive, Stream
 from headway.model.limits import MAX_NUMBER
-from headway.model.requests import Text
+from headway.model.requests import Body, Text
 from headway.model.steps import PIECE_BYTES, Terminal
 
 _Number = Annotated[int, Meta(ge=0, le=MAX_NUMBER)]
 
 
-class _Body(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    pass
-
-
-class NewStep(_Body, frozen=True):
+class NewStep(Body, frozen=True):
     """It has one of `argv`, `port` and `console`. The same `key` again gives the same step.
 
     `index` may be left out if the job has one task. With an `attempt`, it starts only in that one,
@@ -29,8 +25,8 @@ class NewStep(_Body, frozen=True):
     index: _Number | None = None
     node: _Number = 0
     attempt: Positive | None = None
-    argv: list[Text] = []
-    env: dict[str, Text] = {}
+    argv: list[Text] = field(default_factory=list)
+    env: dict[str, Text] = field(default_factory=dict)
     clean_env: bool = False
     cwd: Text | None = None
     terminal: Terminal | None = None
@@ -39,7 +35,7 @@ class NewStep(_Body, frozen=True):
     console: bool = False
 
 
-class StepInput(_Body, frozen=True):
+class StepInput(Body, frozen=True):
     """`offset` counts the bytes before `data`. Those that were taken already are skipped."""
 
     offset: _Number
@@ -47,7 +43,7 @@ class StepInput(_Body, frozen=True):
     is_last: bool = False
 
 
-class StepSignal(_Body, frozen=True):
+class StepSignal(Body, frozen=True):
     """It is sent only if its `serial` is higher than that of every signal before it."""
 
     number: Annotated[int, Meta(ge=1, le=64)]

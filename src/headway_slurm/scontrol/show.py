@@ -211,9 +211,18 @@ def _nodes(client: Client, text: str) -> list[Lines]:
 
 
 def _describe_node(node: Node) -> Lines:
-    busy = "ALLOCATED" if node.used_cpus == node.cpus else "MIXED"
-    state = "DOWN" if node.state == "down" else busy if node.used_cpus else "IDLE"
-    state += "+DRAIN" * node.state.startswith("drain") + "+NOT_RESPONDING" * (not node.responds)
+    if node.state == "down":
+        state = "DOWN"
+    elif not node.used_cpus:
+        state = "IDLE"
+    elif node.used_cpus == node.cpus:
+        state = "ALLOCATED"
+    else:
+        state = "MIXED"
+    if node.state.startswith("drain"):
+        state += "+DRAIN"
+    if not node.responds:
+        state += "+NOT_RESPONDING"
     used = {
         "cpu": node.used_cpus,
         "mem": node.used_megabytes and format_megabytes(node.used_megabytes),

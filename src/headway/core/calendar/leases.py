@@ -29,7 +29,7 @@ class LeaseState(StrEnum):
     PROPOSED = "proposed"
     """A pass is considering it. It has no id, and is not on the calendar."""
     STAGING = "staging"
-    """Its task spans several workers, and may not start until each of them is ready."""
+    """The lease's task spans several workers, and may not start until each of them is ready."""
     RUNNING = "running"
     PAUSED = "paused"
     """All its workers have said that its processes are stopped."""
@@ -197,7 +197,7 @@ class Lease(Struct, omit_defaults=True, eq=False, kw_only=True):
     cancelled: set[int] = field(default_factory=set)
     """The tasks whose attempts their user has asked to end."""
     requeued: set[int] = field(default_factory=set)
-    """Those of them that are to run again."""
+    """The indexes of the tasks that are being stopped in order to run again."""
     adopts: AttemptId | None = None
     """An attempt that it took over from a lane."""
     split_from: int = 0
