@@ -61,8 +61,9 @@ class BusyCluster:
         return f"user{self.random.randrange(5)}"
 
     def job(self, tasks: int, cpus: int = 1, gpus: int = 0, **terms: object) -> events.Submit:
-        group = TaskGroup(indexes=f"1-{tasks}", needs=Needs(cpus=cpus, memory=1 << 30, gpus=gpus))
-        return events.Submit(JobSpec(user=self.user(), name="job", groups=(group,), **terms))
+        group = TaskGroup(Needs(cpus=cpus, memory=1 << 30, gpus=gpus))
+        spec = JobSpec(user=self.user(), name="job", indexes=f"1-{tasks}", groups=(group,), **terms)
+        return events.Submit(spec)
 
     def booking(self, cpus: int, gpus: int, start: float | None, nodes: int = 1) -> events.Book:
         shape = Shape(nodes=((Needs(cpus=cpus, gpus=gpus), nodes),))

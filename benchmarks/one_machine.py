@@ -17,7 +17,7 @@ from headway.core.state.job import Job, Progress
 from headway.core.state.tasks import Stage, Tasks
 from headway.model.commands import Command, Definition
 from headway.model.indexes import Indexes
-from headway.model.jobs import Attempt, JobSpec, Outcome, TaskGroup
+from headway.model.jobs import Attempt, JobSpec, Outcome
 from headway.store.database import open_database
 from headway.store.writer import Writer
 
@@ -94,10 +94,9 @@ def _store_finished_tasks(path: Path, jobs: int, tasks: int) -> None:
 
 
 def _finished_job(id: int, tasks: int, now: float) -> Changes:
-    group = TaskGroup(indexes=f"1-{tasks}")
-    spec = JobSpec(user="user", name="true", groups=(group,))
+    spec = JobSpec(user="user", name="true", indexes=f"1-{tasks}")
     progress = Progress(submitted=now, started=now, ended=now)
-    job = Job(id, spec, progress, Tasks(Indexes.parse(group.indexes)))
+    job = Job(id, spec, progress, Tasks(Indexes.parse(spec.indexes)))
     job.tasks.move_all([Stage.BLOCKED], Stage.READY)
     attempts = []
     for index, number in job.tasks.send(tasks):

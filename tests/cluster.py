@@ -281,7 +281,7 @@ class Cluster:
             )
             reads = tuple(Reads(False, *zip(*column, strict=True)) for column in columns)
             terms |= {"portable": FOLDER, "declares_files": True, "reads": reads}
-        group = TaskGroup(terms.pop("indexes"), needs, terms.pop("nodes", 1))
+        group = TaskGroup(needs)
         spec = JobSpec(user=user, name=terms.pop("name", "job"), groups=(group,), **terms)
         job = Job(self, self.ask(events.Submit(spec)))
         self.specs[job.id] = spec

@@ -53,7 +53,7 @@ def test_server_crashes_and_failed_commits_alone_repeat_nothing(cluster, seed):
 
     for job in scenario.jobs:
         assert job.state == "succeeded"
-        assert job.runs == dict.fromkeys(job.stored.tasks.indexes, job.stored.spec.group.nodes)
+        assert job.runs == dict.fromkeys(job.stored.tasks.indexes, job.stored.spec.nodes)
 
 
 @pytest.mark.parametrize("seed", SEEDS[1::14])
@@ -67,7 +67,7 @@ def test_workers_that_are_killed_and_come_back_in_time_repeat_nothing(cluster, s
 
     for job in scenario.jobs:
         assert job.state == "succeeded"
-        assert job.runs == dict.fromkeys(job.stored.tasks.indexes, job.stored.spec.group.nodes)
+        assert job.runs == dict.fromkeys(job.stored.tasks.indexes, job.stored.spec.nodes)
 
 
 @pytest.mark.parametrize("seed", SEEDS[2::24])

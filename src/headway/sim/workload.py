@@ -91,7 +91,8 @@ class Workload:
         return JobSpec(
             user=first.user,
             name=first.step.program,
-            groups=(TaskGroup(indexes=f"1-{len(records)}", needs=Needs(cpus=first.cpus)),),
+            indexes=f"1-{len(records)}",
+            groups=(TaskGroup(Needs(cpus=first.cpus)),),
             grace=0.0,
             after=after,
             portable=_FOLDER,
@@ -111,7 +112,8 @@ class Workload:
         return JobSpec(
             user=record.user,
             name=record.id,
-            groups=(TaskGroup(needs=shape.nodes[0][0], nodes=shape.count),),
+            groups=(TaskGroup(shape.nodes[0][0]),),
+            nodes=shape.count,
             time=record.limit,
             grace=0.0,
             preempt=preempt,

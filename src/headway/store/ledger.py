@@ -38,9 +38,9 @@ class Charge(NamedTuple):
         use: Measurements | None,
     ) -> "Charge":
         """`granted` is what it has of its first node. Paused, it keeps all but its CPUs."""
-        seconds, group = max(ended - started, 0.0), spec.group
-        node_seconds_run = max(seconds - paused, 0.0) * group.nodes
-        gpu_seconds = granted.gpus * granted.each_gpu.share / WHOLE_DEVICE * seconds * group.nodes
+        seconds = max(ended - started, 0.0)
+        node_seconds_run = max(seconds - paused, 0.0) * spec.nodes
+        gpu_seconds = granted.gpus * granted.each_gpu.share / WHOLE_DEVICE * seconds * spec.nodes
         busy = use.mean.gpus if use else None
         return cls(
             user=spec.user,

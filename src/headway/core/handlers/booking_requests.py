@@ -30,7 +30,7 @@ def check_fits_booking(roster: Roster, spec: JobSpec, booking: Booking) -> None:
     offers = ((node.worker, _room_in(node, roster, spec.group.needs.each_gpu)) for node in nodes)
     if shortfall := shortfall_of(spec.shape, offers, fit.Providers(booking=booking.id)):
         raise RefusalError(refusals.TooLargeForBooking(shortfall))
-    if spec.exclusive and sum(_may_be_whole(x, roster) for x in nodes) < spec.group.nodes:
+    if spec.exclusive and sum(_may_be_whole(x, roster) for x in nodes) < spec.nodes:
         raise RefusalError(refusals.BookingNotWhole(booking.id))
 
 

@@ -52,7 +52,7 @@ class Submissions:
 
     def on_submit(self, request: Submit) -> Accepted:
         spec = _on_grid(request.spec)
-        indexes = Indexes.parse(spec.group.indexes)
+        indexes = Indexes.parse(spec.indexes)
         if spec.held and (spec.immediate or spec.deadline is not None):
             raise RefusalError(refusals.HeldWithPromise())
         self._check_dependencies(spec, indexes)

@@ -104,7 +104,7 @@ class Job:
         self.spec = spec
         self.shape = spec.shape
         self.needs = spec.needs
-        self.nodes = spec.group.nodes
+        self.nodes = spec.nodes
         self.cpus = sum(needs.cpus * count for needs, count in self.shape.nodes)
         self.preempt = spec.preempt
         if spec.no_rerun and spec.preempt is Preempt.AUTO:

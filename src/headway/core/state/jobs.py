@@ -73,7 +73,7 @@ class Jobs:
         if (job := self._jobs.get(id)) is None:
             raise RefusalError(refusals.NoSuchJob(id))
         if index is not None and index not in job.tasks.indexes:
-            raise RefusalError(refusals.NoSuchTask(id, index, job.spec.group.indexes))
+            raise RefusalError(refusals.NoSuchTask(id, index, job.spec.indexes))
         return job
 
     def awaited_by(self, job: Job) -> list[Job]:

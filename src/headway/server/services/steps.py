@@ -88,7 +88,7 @@ class StepService:
     def _locate(self, job: Job, index: int, new: NewStep) -> StepAddress | None:
         """Where the step is to be opened, or None if its task is still to be waited for."""
         task = f"Task {job.id}.{index}" if len(job.tasks) > 1 else f"Job {job.id}"
-        nodes = job.spec.group.nodes
+        nodes = job.spec.nodes
         if new.node >= nodes:
             raise BadInputError(f"{task} has {plural(nodes, 'node')}, whose ranks count from 0.")
         state = job.state_of(job.tasks.stage(index))

@@ -252,7 +252,7 @@ def _for_each_task(
     spec: JobSpec, definition: Definition, templates: list[Template], do: Callable[[int, Row], T]
 ) -> list[T]:
     results = []
-    for index, row in _tasks(Indexes.parse(spec.group.indexes), definition.rows, templates):
+    for index, row in _tasks(Indexes.parse(spec.indexes), definition.rows, templates):
         try:
             results.append(do(index, row))
         except BadInputError as error:

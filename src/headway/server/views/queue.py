@@ -71,7 +71,7 @@ class QueueView:
             state=job.state,
             tasks=len(job.tasks),
             counts=job.counts(),
-            indexes=spec.group.indexes,
+            indexes=spec.indexes,
             numbered=spec.numbered,
             annotations=spec.annotations,
             command=summary.command,
