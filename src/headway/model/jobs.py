@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from headway.model.files import Reads
+from headway.model.grouping import Grouping
 from headway.model.limits import MAX_NUMBER, MAX_RETRIES, MAX_SECONDS, MAX_SIGNAL
 from headway.model.measurements import Measurements
 from headway.model.resources import Needs, Shape
@@ -152,11 +153,11 @@ class Amendment(Struct, frozen=True):
 
 
 class TaskGroup(Struct, frozen=True, omit_defaults=True):
-    """Tasks of one job that have the same needs, on each of so many `nodes`."""
+    """Tasks of one job that have the same needs on each node, and the same time limit."""
 
-    indexes: str = "1"
     needs: Needs = Needs()
-    nodes: int = 1
+    time: float | None = None
+    """Its limit, if the job's groups differ in that. The job's `time` is then the longest."""
 
 
 class JobSpec(SchedulingOptions, frozen=True, omit_defaults=True):
@@ -164,7 +165,11 @@ class JobSpec(SchedulingOptions, frozen=True, omit_defaults=True):
 
     user: str
     name: str
+    indexes: str = "1"
     groups: tuple[TaskGroup, ...] = (TaskGroup(),)
+    """Each has at least one task."""
+    grouping: Grouping = Grouping()
+    nodes: int = 1
     after: tuple[int, ...] = ()
     after_any: tuple[int, ...] = ()
     after_each: tuple[int, ...] = ()
@@ -219,7 +224,7 @@ class JobSpec(SchedulingOptions, frozen=True, omit_defaults=True):
     @property
     def shape(self) -> Shape:
         return self.stacked or Shape(
-            nodes=((self.needs, self.group.nodes),),
+            nodes=((self.needs, self.nodes),),
             on=self.on,
             prefer=self.prefer,
             folders=self.folders,

@@ -143,7 +143,7 @@ class Reader:
         pages = self._column("SELECT data FROM task_pages WHERE job = ? ORDER BY page", id)
         with explained(self._path):
             spec = json.decode(encoded_spec, type=JobSpec)
-            tasks = unpack_pages(Indexes.parse(spec.group.indexes), pages)
+            tasks = unpack_pages(Indexes.parse(spec.indexes), pages)
             return Job(id, spec, _decode_progress(progress), tasks)
 
     def affected_by_retry(self, id: int) -> list[int]:

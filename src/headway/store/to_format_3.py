@@ -83,7 +83,7 @@ def _progress(progress: _Record) -> None:
 
 
 def _spec(spec: _Record) -> None:
-    spec["groups"] = [_take(spec, "indexes", "needs", "nodes")]
+    spec["groups"] = [_take(spec, "needs")]
 
 
 def _booking(booking: _Record) -> None:

@@ -97,7 +97,7 @@ class JobService:
     def job(self, caller: Caller, reference: JobReference, index: int | None = None) -> Job:
         job = self._driver.job(self.resolve(caller, reference))
         if index is not None and index not in job.tasks.indexes:
-            raise text.error_for(NoSuchTask(job.id, index, job.spec.group.indexes))
+            raise text.error_for(NoSuchTask(job.id, index, job.spec.indexes))
         return job
 
     def select(
@@ -165,7 +165,7 @@ class JobService:
         expander, rows = Expander(definition.command), definition.rows
         commands = [
             [*map(readable, expander.argv(index, rows[index - 1] if rows else ()))]
-            for index in islice(Indexes.parse(spec.group.indexes), DRY_RUN_COMMANDS)
+            for index in islice(Indexes.parse(spec.indexes), DRY_RUN_COMMANDS)
         ]
         return DryRun(
             **asdict(reason),
@@ -270,7 +270,7 @@ class JobService:
         id = self._reader.job_before(number)
         if id is None or not (spec := self._reader.spec(id)).numbered:
             return None
-        indexes = Indexes.parse(spec.group.indexes)
+        indexes = Indexes.parse(spec.indexes)
         return (id, indexes[number - id - 1]) if number - id < len(indexes) else None
 
     def _log(self, job: Job, stream: Stream) -> Log:

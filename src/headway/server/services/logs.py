@@ -90,7 +90,7 @@ class Log:
         self._reader = reader
         self._stream = stream
         self._command = reader.command(job.id)
-        self._ranks = range(1 if self._command.first_node_only else job.spec.group.nodes)
+        self._ranks = range(1 if self._command.first_node_only else job.spec.nodes)
         self._expander = Expander(self._command)
         self._redirected = stream in self._expander.redirects
         self._account = job.spec.account

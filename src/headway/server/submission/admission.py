@@ -69,7 +69,7 @@ class Admission:
         command = definition.command
         if command.columns is None or not (command.stdout or command.stderr or command.outputs):
             return
-        found = collisions(command, Indexes.parse(spec.group.indexes), definition.rows)
+        found = collisions(command, Indexes.parse(spec.indexes), definition.rows)
         while collision := await asyncio.to_thread(next, found, None):
             if collision.option != "--output":
                 raise collision.error

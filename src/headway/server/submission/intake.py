@@ -77,19 +77,21 @@ def parse_submission(
     words = [readable(word) for word in command.argv]
     summary = " ".join(words) if command.shell else shlex.join(words)
     portable = (submission.sandbox or bool(command.outputs)) and not command.rooted
-    group = TaskGroup(indexes=array, needs=_needs(submission), nodes=submission.nodes or 1)
+    nodes = submission.nodes or 1
     folders = [] if portable else [bytes(command.rooted or command.cwd)]
     checkpoint_folder = b""
     if submission.preempt is Preempt.CHECKPOINT:
         checkpoint_folder = os.fsencode(checkpoints or command.cwd)
-        if group.nodes > 1:  # The nodes of a task save into one folder, so they must share it.
+        if nodes > 1:  # The nodes of a task save into one folder, so they must share it.
             folders.append(checkpoint_folder)
     jobs, tasks = _dependencies(submission, resolve)
     spec = JobSpec(
         **scheduling_options(submission),
         user=caller.name,
         name=submission.name or _default_name(summary.split() if command.shell else words),
-        groups=(group,),
+        indexes=array,
+        groups=(TaskGroup(_needs(submission)),),
+        nodes=nodes,
         after=jobs[Condition.SUCCESS],
         after_any=jobs[Condition.END],
         after_failure=jobs[Condition.FAILURE],
