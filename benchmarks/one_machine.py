@@ -106,7 +106,7 @@ def _finished_job(id: int, tasks: int, now: float) -> Changes:
             index=index,
             number=number,
             worker="worker",
-            needs=group.needs,
+            needs=spec.groups[0].needs,
             gpus=(),
             time=None,
             started=now,
