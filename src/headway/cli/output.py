@@ -1,7 +1,6 @@
 """Printing: results to standard output, and all else to standard error."""
 
 import os
-import re
 import signal
 import sys
 from collections.abc import Iterable, Sequence
@@ -14,6 +13,7 @@ import msgspec
 from headway.model.errors import HeadwayError, HeadwayWarning
 from headway.model.jobs import State
 from headway.model.sentences import Sentence, Time, plain_text
+from headway.model.task_values import plain as plain
 from headway.model.times import as_typed
 
 _COLOURS: dict[str, str] = {
@@ -98,11 +98,6 @@ def styled(text: str, colour: str) -> str:
     if sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
         return click.style(text, fg=colour)
     return text
-
-
-def plain(text: str) -> str:
-    """A user's text with its control characters spelled out, so that it cannot drive a terminal."""
-    return re.sub(r"[\0-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def local_time(moment: datetime | None, full: bool = False) -> str | None:
