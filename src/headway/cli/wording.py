@@ -12,6 +12,7 @@ from headway.cli.use import gpu_fields, use_fields
 from headway.client.submission import Options
 from headway.model.jobs import Condition, Failure, Preempt, Promise, State
 from headway.model.resources import Needs, describe_amounts, gpu_needs
+from headway.model.task_values import label
 from headway.model.units import format_duration, plural
 from headway.model.views import AttemptInfo, JobDetails, JobInfo, Reason, TaskDetails, TaskInfo
 
@@ -142,7 +143,9 @@ def _options(job: JobDetails) -> str:
 
 
 def failure_lines(task: TaskDetails, of_many: bool) -> Iterator[str]:
-    name = f"Task {task.job}.{task.index}" if of_many else "It"
+    name = f"Task {task.job}.{task.index}" if of_many or task.values else "It"
+    if task.values:
+        name += f" ({label(task.values)})"
     attempt = f" in attempt {task.attempts}" if task.attempts > 1 else ""
     yield f"{name} failed on {task.worker} after {elapsed(task)}{attempt}. {ending(task)}"
     yield from _quoted(task.stderr_tail)

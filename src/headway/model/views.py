@@ -127,6 +127,8 @@ class TaskInfo(Struct, frozen=True):
     use: UseInfo = UseInfo()
     number: int | None = None
     """Its own job number, if its job is `numbered`."""
+    values: dict[str, str] = {}
+    """Its row of a sweep. Other users than its owner see only those in its command line."""
 
 
 class AttemptInfo(Struct, frozen=True):

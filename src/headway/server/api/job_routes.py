@@ -39,6 +39,7 @@ from headway.server.services.logs import Cursor, Selection
 from headway.server.services.service import Service
 from headway.server.views import jobs as job_views
 from headway.server.views.queue import QueueView
+from headway.server.views.task_values import TaskValues
 
 MAX_TASKS_LISTED = 10_000
 
@@ -140,6 +141,7 @@ async def get_job(service: Service, caller: Caller, job: JobPath) -> JobDetails:
         service.job_folders,
         found,
         service.use_of(found),
+        TaskValues(service.reader, caller, found.id, found.spec),
         service.jobs.reason(found),
         service.jobs.tail(caller, found),
     )
@@ -162,7 +164,8 @@ async def list_tasks(
 ) -> list[TaskInfo]:
     """A page of a job's tasks, from the index `first` upwards."""
     found = service.jobs.job(caller, parse_job(job))
-    return job_views.task_list(service.reader, found, service.use_of(found), only, first, limit)
+    use, values = service.use_of(found), TaskValues(service.reader, caller, found.id, found.spec)
+    return job_views.task_list(service.reader, found, use, values, only, first, limit)
 
 
 @get("/jobs/{job:str}/tasks/{index:int}")
@@ -170,8 +173,9 @@ async def get_task(service: Service, caller: Caller, job: JobPath, index: Number
     """A task, with its command line, its attempts and the end of its standard error."""
     found = service.jobs.job(caller, parse_job(job), index)
     tail = service.jobs.tail(caller, found)
+    values = TaskValues(service.reader, caller, found.id, found.spec)
     return await job_views.task_details(
-        service.reader, service.job_folders, found, service.use_of(found), index, tail
+        service.reader, service.job_folders, found, service.use_of(found), values, index, tail
     )
 
 

@@ -2,6 +2,7 @@
 
 answers          receipts, warnings, and why a job waits
 jobs             jobs, tasks and attempts
+task_values      the values of a sweep's tasks, and who may see which
 queue            jobs with their tasks, in one listing
 use              what tasks use, now and in all
 workers          the roster

@@ -19,6 +19,7 @@ from headway.model.views import (
 )
 from headway.server.services.job_folders import JobFolders
 from headway.server.submission.intake import readable
+from headway.server.views.task_values import TaskValues
 from headway.server.views.use import JobUse
 from headway.store.reader import Reader
 
@@ -30,7 +31,13 @@ Tail = Callable[[Attempt], Awaitable[str]]
 
 
 async def job_details(
-    reader: Reader, folders: JobFolders, job: Job, use: JobUse, reason: Reason, tail: Tail
+    reader: Reader,
+    folders: JobFolders,
+    job: Job,
+    use: JobUse,
+    values: TaskValues,
+    reason: Reason,
+    tail: Tail,
 ) -> JobDetails:
     spec, needs, command = job.spec, job.spec.group.needs, reader.command(job.id)
     failed = [*islice(job.tasks.find([Stage.FAILED]), FAILURES_SHOWN)]
@@ -80,7 +87,7 @@ async def job_details(
         reason_code=reason.reason_code,
         reason_parts=reason.reason_parts,
         story=reader.story(job.id),
-        failures=[await task_details(reader, folders, job, use, index, tail) for index in failed],
+        failures=[await task_details(reader, folders, job, use, values, x, tail) for x in failed],
         attempt=latest,
         use=latest.use if latest else use.of_all_tasks(reader),
         checkpoint_dir=checkpoints,
@@ -89,7 +96,13 @@ async def job_details(
 
 
 def task_list(
-    reader: Reader, job: Job, use: JobUse, state: State | None, first: int, limit: int
+    reader: Reader,
+    job: Job,
+    use: JobUse,
+    values: TaskValues,
+    state: State | None,
+    first: int,
+    limit: int,
 ) -> list[TaskInfo]:
     stages = [stage for stage in STAGES if state in (None, job.state_of(stage))]
     indexes = list(islice(job.tasks.find(stages, first), limit))
@@ -98,18 +111,28 @@ def task_list(
     # Scattered tasks are looked up one by one, so as not to read all that lie between them.
     spans = [(i, i) for i in indexes] if state else [(indexes[0], indexes[-1])]
     latest = {a.index: a for span in spans for a in reader.attempts(job.id, *span)}
-    return [_task_info(job, index, latest.get(index), use) for index in indexes]
+    return [
+        _task_info(job, index, latest.get(index), use, row)
+        for index, row in zip(indexes, values.of(indexes), strict=True)
+    ]
 
 
 async def task_details(
-    reader: Reader, folders: JobFolders, job: Job, use: JobUse, index: int, tail: Tail
+    reader: Reader,
+    folders: JobFolders,
+    job: Job,
+    use: JobUse,
+    values: TaskValues,
+    index: int,
+    tail: Tail,
 ) -> TaskDetails:
     attempts = list(reader.attempts(job.id, index, index))
     command = reader.command(job.id)
     (row,) = reader.rows(job.id, command, [index]) or [[]]
     checkpoints, history = _checkpoints(folders, job, command), _history(job, attempts, use)
+    latest = attempts[-1] if attempts else None
     return TaskDetails(
-        **asdict(_task_info(job, index, attempts[-1] if attempts else None, use)),
+        **asdict(_task_info(job, index, latest, use, values.of([index])[0])),
         job=job.id,
         argv=[readable(word) for word in Expander(command).argv(index, row)],
         history=history,
@@ -145,12 +168,15 @@ def _latest_partial(job: Job, index: int, history: list[AttemptInfo]) -> str | N
     return next((x.partial_outputs for x in reversed(history) if x.partial_outputs), None)
 
 
-def _task_info(job: Job, index: int, attempt: Attempt | None, use: JobUse) -> TaskInfo:
+def _task_info(
+    job: Job, index: int, attempt: Attempt | None, use: JobUse, values: dict[str, str]
+) -> TaskInfo:
     stage = job.tasks.stage(index)
     state = job.state_of(stage)
     number = job.number_of(index) if job.spec.numbered else None
     if attempt is None or stage in (*UNSENT, Stage.QUEUED):
-        return TaskInfo(index, state, attempt.number if attempt else 0, number=number)
+        attempts = attempt.number if attempt else 0
+        return TaskInfo(index, state, attempts, number=number, values=values)
     info = _attempt_info(attempt, use)
     return TaskInfo(
         index,
@@ -168,6 +194,7 @@ def _task_info(job: Job, index: int, attempt: Attempt | None, use: JobUse) -> Ta
         gpu_share=info.gpu_share,
         use=info.use,
         number=number,
+        values=values,
     )
 
 
