@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from headway import BadInputError, Client, RefusedError
-from headway_slurm import dependencies, limits, prologue
+from headway_slurm import dependencies, limits, mail, prologue
 from headway_slurm.arrays import Array, parse_array
 from headway_slurm.demand import Demand, Layout
 from headway_slurm.errors import UNAVAILABLE, RejectedError, invalid
@@ -27,9 +27,6 @@ _KILL_WAIT_SECONDS = 30
 _LONGEST_LIMIT_SECONDS = 3650 * 86400
 _MAX_NAME_LENGTH = 200
 _TOP_PRIORITY = 2**32 - 2
-_MAIL_TYPES = (
-    r"NONE|BEGIN|END|FAIL|REQUEUE|ALL|INVALID_DEPEND|STAGE_OUT|TIME_LIMIT(_..)?|ARRAY_TASKS"
-)
 _SUMMARIES = {
     "too_large": UNAVAILABLE,
     "too_large_for_booking": UNAVAILABLE,
@@ -55,8 +52,8 @@ def build(client: Client, values: Values, *, name: str) -> Request:
     """`name` is for a job that is given none."""
     name = values.get("job-name") or name
     values = _without_tres(values)
-    _check_labels(values)
-    options = _timing(values)
+    _check_distribution(values)
+    options = _timing(values) | mail.keywords(values)
     demand = Demand.of(values)
     array = parse_array(values["array"]) if "array" in values else None
     machines = Machines(client)
@@ -130,11 +127,7 @@ def _without_tres(values: Values) -> Values:
     return {**found, **values}
 
 
-def _check_labels(values: Values) -> None:
-    """What Slurm would refuse, so that a script that works here works there."""
-    types = values.get("mail-type", "").upper().split(",")
-    if any(types) and not any(re.fullmatch(_MAIL_TYPES, each) for each in types):
-        raise invalid("mail-type", repr(values["mail-type"]))
+def _check_distribution(values: Values) -> None:
     if method := re.match("arbitrary|plane", values.get("distribution", "").lower()):
         raise unsupported(f"--distribution={method[0]}", "use block or cyclic")
 

@@ -18,7 +18,10 @@ _REQUEUE_OPTIONS = ("requeue", "no-requeue")
 
 
 def merge(*sources: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """A later source wins, also over another way to state the same thing."""
+    """A later source wins, also over another way to state the same thing.
+
+    Only `--mail-type` adds up, so all its values are kept, with spaces between them.
+    """
     merged: dict[str, str] = {}
     for source in map(list, sources):
         if len(dict(source).keys() & MEMORY_OPTIONS) > 1:
@@ -27,7 +30,8 @@ def merge(*sources: Iterable[tuple[str, str]]) -> dict[str, str]:
             for rivals in (MEMORY_OPTIONS, _REQUEUE_OPTIONS):
                 if name in rivals:
                     merged = {x: each for x, each in merged.items() if x not in rivals}
-            merged[name] = value
+            adds_up = name == "mail-type" and name in merged
+            merged[name] = f"{merged[name]} {value}" if adds_up else value
     return merged
 
 

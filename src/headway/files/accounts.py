@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from headway.files import loopback_ssh
+from headway.files import loopback_ssh, threads
 from headway.files.keyring import Keyring
 from headway.model.messages import Profile
 from headway.model.users import Account
@@ -31,6 +31,7 @@ COMMAND = (_python(), "-I", "-m", "headway.worker.deputy")
 """The one command that a sudo rule or an authorized key has to allow."""
 
 _TAIL_BYTES = 1000
+_TO_START_PYTHON = ("HOME", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE")
 
 
 class AccountError(Exception):
@@ -110,13 +111,15 @@ class DeputyProcess:
 
     `account` is one that `account_for` or a `Chooser` has returned. The deputy is started directly,
     by sudo or by ssh, in a session of its own. None of those ends because the socket is closed.
+
+    A guest's deputy gets nothing of this process's environment. With `clean_env`, one that is
+    started directly gets only what Python needs to find Headway.
     """
 
-    def __init__(self, account: Account) -> None:
+    def __init__(self, account: Account, clean_env: bool = False) -> None:
         check_usable(account)
         self._account = account
         folder = os.path.dirname(account.key_file) if isinstance(account, SshAccount) else os.sep
-        bare = {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C.UTF-8"}
         try:
             self._errors = tempfile.TemporaryFile()  # noqa: SIM115
             self.socket, deputys_end = socket.socketpair()
@@ -124,7 +127,7 @@ class DeputyProcess:
                 self.process = subprocess.Popen(
                     _command_for(account),
                     cwd=folder,
-                    env=bare if account.guest else None,
+                    env=_environment_for(account, clean_env),
                     stdin=deputys_end.fileno(),
                     stdout=deputys_end.fileno(),
                     stderr=self._errors,
@@ -139,6 +142,12 @@ class DeputyProcess:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(self.process.pid, signal.SIGCONT)
 
+    def stop(self) -> None:
+        """Close its socket, at which a deputy that runs no attempts exits."""
+        self.socket.close()
+        self.resume()
+        threads.start(self.process.wait)
+
     def failure_reason(self) -> str:
         """Why a deputy never answered, from the last line of its standard error."""
         account, errors = self._account, self._errors.fileno()
@@ -151,6 +160,15 @@ class DeputyProcess:
         elif "password is required" in cause:
             cause = f"no sudo rule lets {own_account()} run `{' '.join(COMMAND)}` as that account"
         return f"Headway cannot become {account.name}: {cause}"
+
+
+def _environment_for(account: Account, clean_env: bool) -> dict[str, str] | None:
+    bare = {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C.UTF-8"}
+    if account.guest:
+        return bare
+    if clean_env:
+        return bare | {name: os.environ[name] for name in _TO_START_PYTHON if name in os.environ}
+    return None
 
 
 def _command_for(account: Account) -> list[str]:

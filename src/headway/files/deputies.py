@@ -48,7 +48,7 @@ class Deputies:
     def stop_idle(self) -> None:
         with suppress(IndexError):
             while True:
-                _stop(self._idle.pop())
+                self._idle.pop().stop()
 
     def _start(self, call: Call) -> DeputyProcess:
         """Start a deputy, and wait until it answers. That time is not held against the call."""
@@ -60,7 +60,7 @@ class Deputies:
                 return deputy
             if time.monotonic() > deadline:
                 break
-        _stop(deputy)
+        deputy.stop()
         raise AccountError(deputy.failure_reason())
 
     def _run_in(self, deputy: DeputyProcess, operation: Operation, call: Call) -> Result | None:
@@ -73,9 +73,9 @@ class Deputies:
             if answer and now < call.began + _BELIEVED_SECONDS:
                 call.on_progress()
             if call.future.done() and now > call.progressed + RETRY_SECONDS:
-                _stop(deputy)
+                deputy.stop()
                 raise AccountError(f"the files of {self._account.name} do not answer")
-        _stop(deputy)
+        deputy.stop()
         return None
 
 
@@ -101,12 +101,6 @@ def _exchange(deputy: DeputyProcess, operation: Operation) -> Iterable[Result | 
                 yield msgpack.decode(results[0], type=Result) if results else True
             else:
                 return
-
-
-def _stop(deputy: DeputyProcess) -> None:
-    deputy.socket.close()
-    deputy.resume()
-    threads.start(deputy.process.wait)
 
 
 def serve(frames: Iterable[bytes]) -> None:

@@ -50,6 +50,8 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     run_as_user: bool | None = None
     """Sets what is otherwise remembered from the first worker with `--run-as-user`."""
     stealing: bool = True
+    notify_without_worker: bool = False
+    """Whether users' messages may be sent from this host, even if none of their tasks runs here."""
     logs: LogSettings = LogSettings()
     bookings: BookingSettings = BookingSettings()
 
@@ -62,7 +64,8 @@ def read_config(home: Home) -> Config:
     except msgspec.ValidationError as error:
         policy_names = ", ".join(PolicyNames.__struct_fields__)
         known = (
-            f"It may have run_as_user and stealing, and then [policies] with {policy_names}, "
+            "It may have run_as_user, stealing and notify_without_worker, "
+            f"and then [policies] with {policy_names}, "
             '[bookings] with release_idle, a duration such as "2h", and release_unwatched, '
             'and [logs] with max_size and keep_free, which are sizes such as "100M".'
         )

@@ -11,7 +11,7 @@ from headway.store.database import explained
 
 
 class Users:
-    """Each change is one statement, and so on disk before it returns."""
+    """Each change is on disk before it returns."""
 
     def __init__(self, database: sqlite3.Connection, path: str) -> None:
         self._database = database
@@ -37,6 +37,8 @@ class Users:
         self._run("UPDATE users SET user = ? WHERE name = ?", _json(user), user.name)
 
     def remove(self, name: str) -> None:
+        """Their address goes first, so that nobody who gets their name can inherit it."""
+        self._run("DELETE FROM addresses WHERE user = ?", name)
         self._run("DELETE FROM users WHERE name = ?", name)
 
     def default_allowance(self) -> Allowance:

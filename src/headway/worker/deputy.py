@@ -1,7 +1,8 @@
 """A deputy's program, which a worker starts directly, or has sudo or sshd start.
 
 Its first message decides its job. After `Serve` it runs attempts, for this worker and for those
-that follow it. Otherwise it runs file operations, until its standard input closes.
+that follow it. After `Send` it sends one notification. Otherwise it runs file operations, until its
+standard input closes.
 
 A deputy holds no key and no right that its account lacks, and nothing that it says is trusted
 beyond that account's own work.
@@ -10,13 +11,14 @@ beyond that account's own work.
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from itertools import chain
 
 from msgspec import msgpack
 
 from headway.files import deputies, operations
 from headway.model.framing import Unpacker, pack
+from headway.model.notifications import Send
 from headway.worker import open_files
 from headway.worker.deputies import guard, sockets
 from headway.worker.deputies.loop import DeputyLoop
@@ -33,9 +35,11 @@ def main() -> int:
     frames = _read_frames()
     if (frame := next(frames, None)) is None:
         return 0
-    first = msgpack.decode(frame, type=Serve | operations.Operation)
+    first = msgpack.decode(frame, type=Serve | Send | operations.Operation)
     if isinstance(first, Serve):
         return _serve(first)
+    if isinstance(first, Send):
+        return _send(first)
     _refuse_root()
     with suppress(ConnectionError):
         deputies.serve(chain([frame], frames))
@@ -61,6 +65,17 @@ def _serve(request: Serve) -> int:
     code = guard.run_guarded(lambda: DeputyLoop(config, listener).run())
     PrivateFiles(config.worker, trees.deputy_mark(profile.identity, config.id)).remove_all()
     return code
+
+
+def _send(request: Send) -> int:
+    if request.as_guest:
+        _refuse_root()
+    from headway.worker import sender  # No other deputy pays for importing Apprise.
+
+    with redirect_stdout(None), redirect_stderr(None):
+        result = sender.send(request)
+    _write(result)
+    return 0
 
 
 def _refuse_root() -> None:

@@ -1,0 +1,203 @@
+"""Which of a turn's changes their owners are told of. The messages are stored in the same commit.
+
+Some things come in bursts or flap: restarts, time limits, and a promise that is at risk. Each is
+told when it first happens to a job or a booking, and again only after `QUIET_SECONDS` without it.
+"""
+
+import sqlite3
+import time
+from contextlib import suppress
+from math import inf
+from zoneinfo import ZoneInfo
+
+from msgspec import json
+
+from headway.core.events import Changes
+from headway.core.reasons import story
+from headway.core.state.bookings import Booking, Idle
+from headway.core.state.history import AttemptUpdate, Note
+from headway.core.state.job import Job
+from headway.core.state.tasks import UNFINISHED, Stage
+from headway.model.jobs import Attempt, BookingState, Failure, Occasion, Promise, State
+from headway.model.notifications import Address, Message
+from headway.model.users import Account
+from headway.store.outbox import address_of
+from headway.text.notifications import Composer
+
+QUIET_SECONDS = 3600.0
+MOVES_APART_SECONDS = 600.0
+"""A booking's further moves within this time make one message, which has the latest of them."""
+IDLE_SECONDS = 900.0
+"""How long a booking idles before its owner is told. At most, it is half the time to its release."""
+
+_INTERRUPTIONS = (story.WasPreempted, story.LostItsWorker, story.LostItsDeputy)
+_OCCASIONS_OF_ENDS = {State.FAILED: Occasion.FAILURE, State.SKIPPED: Occasion.SKIP}
+
+
+def enter(database: sqlite3.Connection, changes: Changes) -> None:
+    """Call it before the bookings are written, since it compares them with what is stored."""
+    news = _News(database)
+    for update in changes.history.attempts:
+        outcome = update.attempt.outcome
+        if outcome and not outcome.succeeded:
+            news.on_attempt(changes.jobs[update.attempt.job], update, outcome.ended)
+    for note in changes.history.notes:
+        news.on_note(changes.jobs[note.job], note)
+    for booking in changes.bookings.values():
+        news.on_booking(booking, time.time())
+
+
+def composer_for(address: Address) -> Composer:
+    with suppress(LookupError, ValueError, OSError):  # This host may not know the zone.
+        return Composer(ZoneInfo(address.zone or ""))
+    return Composer(None)
+
+
+class _Topic:
+    """One kind of news about one job or booking, for an owner who has an address."""
+
+    def __init__(self, database: sqlite3.Connection, address: Address, key: str) -> None:
+        self._database = database
+        self._user = address.user
+        self._key = key
+        self.write = composer_for(address)
+
+    def tell(
+        self, message: Message, due: float, attempt: tuple[int, int, int] | None = None
+    ) -> None:
+        self._database.execute(
+            "INSERT INTO outbox (user, topic, due, message, attempt) VALUES (?, ?, ?, ?, ?)",
+            (self._user, self._key, due, _json(message), _json(attempt)),
+        )
+
+    def is_fresh(self, now: float) -> bool:
+        """Whether it has not happened for `QUIET_SECONDS`. It now has."""
+        was_quiet = now - self.marked_at() >= QUIET_SECONDS
+        self.mark(now)
+        return was_quiet
+
+    def marked_at(self) -> float:
+        query = "SELECT at FROM recent_topics WHERE topic = ?"
+        row = self._database.execute(query, (self._key,)).fetchone()
+        return row[0] if row else -inf
+
+    def mark(self, at: float) -> None:
+        self._database.execute("DELETE FROM recent_topics WHERE at < ?", (at - 2 * QUIET_SECONDS,))
+        self._database.execute("REPLACE INTO recent_topics VALUES (?, ?)", (self._key, at))
+
+    def withdraw(self, now: float) -> bool:
+        """Take back a message that is not due yet. Says whether there was one."""
+        query = "DELETE FROM outbox WHERE user = ? AND topic = ? AND due > ?"
+        return bool(self._database.execute(query, (self._user, self._key, now)).rowcount)
+
+
+class _News:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        self._seen: set[str] = set()
+
+    def on_attempt(self, job: Job, update: AttemptUpdate, at: float) -> None:
+        attempt = update.attempt
+        if _is_restart(job, update):
+            if (topic := self._topic_of_job(job, "restart")) and topic.is_fresh(at):
+                topic.tell(topic.write.job_restarted(job, at), at, _key(attempt))
+        elif Occasion.TIME_LIMIT in job.spec.notify_on and _has_timed_out(attempt):
+            if (topic := self._topic_of_job(job, "time_limit")) and topic.is_fresh(at):
+                topic.tell(topic.write.time_limit_reached(job, at), at, _key(attempt))
+
+    def on_note(self, job: Job, note: Note) -> None:
+        at, asked = note.at, job.spec.notify_on
+        match note.event:
+            case story.Started(workers) if Occasion.START in asked:
+                if topic := self._topic_of_job(job, "start"):
+                    topic.tell(topic.write.job_started(job, at, workers), at)
+            case story.RequeueRequested(index) if Occasion.REQUEUE in asked:
+                if (topic := self._topic_of_job(job, "requeue")) and topic.is_fresh(at):
+                    topic.tell(topic.write.job_requeued(job, at, index), at)
+            case story.DeadlineChanged(Promise.AT_RISK) if job.progress.promise is Promise.AT_RISK:
+                if (topic := self._topic_of_job(job, "risk")) and topic.is_fresh(at):
+                    topic.tell(topic.write.deadline_at_risk(job, at), at)
+            case story.Finished() if job.finished and _wants_its_end_told(job):
+                if topic := self._topic_of_job(job, "end"):
+                    topic.tell(topic.write.job_ended(job, at), at, _first_failure(job))
+
+    def on_booking(self, booking: Booking, now: float) -> None:
+        spec = booking.spec
+        address = self._address(spec.user, Account(spec.account, spec.guest))
+        if address is None:
+            return
+        old = self._stored(booking)
+        start, risk, move, idle = (
+            _Topic(self._database, address, f"{booking.label} {kind}")
+            for kind in ("start", "risk", "move", "idle")
+        )
+        if booking.ended is not None:
+            move.withdraw(now)
+            idle.withdraw(now)
+            return
+        if booking.moves and booking.moves != (old.moves if old else ()):
+            if not move.withdraw(now):
+                move.mark(max(move.marked_at() + MOVES_APART_SECONDS, now))
+            move.tell(move.write.booking_moved(booking, booking.moves[-1]), move.marked_at())
+        if booking.state is BookingState.ACTIVE and not (old and old.state is booking.state):
+            start.tell(start.write.booking_began(booking), now)
+        if booking.risk and not (old and old.risk) and risk.is_fresh(now):
+            risk.tell(risk.write.booking_at_risk(booking), now)
+        is_untold = idle.withdraw(now) or not (old and old.idle)
+        if booking.idle and is_untold:
+            idle.tell(idle.write.booking_idle(booking, booking.idle), _time_to_tell(booking.idle))
+
+    def _topic_of_job(self, job: Job, kind: str) -> _Topic | None:
+        """None if its owner has no address, or if this turn has dealt with the topic already."""
+        key = f"{job.id} {kind}"
+        if key in self._seen:
+            return None
+        self._seen.add(key)
+        address = self._address(job.spec.user, job.spec.account)
+        return address and _Topic(self._database, address, key)
+
+    def _address(self, user: str, account: Account) -> Address | None:
+        """A user's name may have been given out again, with another account."""
+        address = address_of(self._database, user)
+        return address if address and address.account == account else None
+
+    def _stored(self, booking: Booking) -> Booking | None:
+        query = "SELECT booking FROM bookings WHERE id = ?"
+        row = self._database.execute(query, (booking.id,)).fetchone()
+        return json.decode(row[0], type=Booking) if row else None
+
+
+def _is_restart(job: Job, update: AttemptUpdate) -> bool:
+    """A task that has saved a checkpoint goes on from there, and has lost nothing."""
+    outcome = update.attempt.outcome
+    return (
+        any(isinstance(remark, _INTERRUPTIONS) for remark in update.remarks)
+        and not (outcome and outcome.checkpointed)
+        and job.tasks.stage(update.attempt.index) in UNFINISHED
+    )
+
+
+def _has_timed_out(attempt: Attempt) -> bool:
+    return attempt.outcome is not None and attempt.outcome.failure is Failure.TIME
+
+
+def _wants_its_end_told(job: Job) -> bool:
+    return job.spec.notify or _OCCASIONS_OF_ENDS.get(job.state) in job.spec.notify_on
+
+
+def _first_failure(job: Job) -> tuple[int, int, int] | None:
+    index = next(job.tasks.find([Stage.FAILED]), None)
+    return None if index is None else (job.id, index, job.tasks.attempt(index))
+
+
+def _key(attempt: Attempt) -> tuple[int, int, int]:
+    return attempt.job, attempt.index, attempt.number
+
+
+def _time_to_tell(idle: Idle) -> float:
+    half_way = inf if idle.release_at is None else (idle.since + idle.release_at) / 2
+    return min(idle.since + IDLE_SECONDS, half_way)
+
+
+def _json(value: object) -> str:
+    return json.encode(value).decode()
