@@ -10,6 +10,7 @@ from headway.model.bookings import BookedNode
 from headway.model.jobs import Attempt, Failure, Promise, State
 from headway.model.notifications import Message, Tone
 from headway.model.signals import describe_signal
+from headway.model.task_values import label, shortened
 from headway.model.units import format_duration, listed
 from headway.model.views import instant
 from headway.text.base import describe_risk, joined
@@ -113,10 +114,9 @@ def describe_attempt(attempt: Attempt, values: Mapping[str, str], of_many: bool)
     """Which task a message is about, and how its attempt ended."""
     outcome = attempt.outcome
     assert outcome
-    name = f"Task {attempt.job}.{attempt.index}" if of_many else "It"
+    name = f"Task {attempt.job}.{attempt.index}" if of_many or values else "It"
     if values:
-        settings = " ".join(f"{column}={value}" for column, value in values.items())
-        name += f" ({_shortened(settings, MAX_LINE_LENGTH // 2)})"
+        name += f" ({label(values)})"
     verb = "was interrupted" if outcome.interrupted else "failed"
     took = format_duration(max(outcome.ended - outcome.started, 0))
     how = None
@@ -148,7 +148,7 @@ def _of_job(job: Job, verb: str, tone: Tone, *lines: str, command: str = "show")
 
 
 def _named(id: str, name: str | None) -> str:
-    return f"{id} ({_shortened(name, _MAX_NAME_LENGTH)})" if name else id
+    return f"{id} ({shortened(name, _MAX_NAME_LENGTH)})" if name else id
 
 
 def _places(nodes: Iterable[BookedNode]) -> str:
@@ -160,9 +160,5 @@ def _places(nodes: Iterable[BookedNode]) -> str:
 
 
 def _one_line(text: str) -> str:
-    short = _shortened(text, MAX_LINE_LENGTH)
+    short = shortened(text, MAX_LINE_LENGTH)
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in short)
-
-
-def _shortened(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 3]}..."

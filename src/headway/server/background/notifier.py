@@ -17,9 +17,10 @@ from msgspec.structs import replace
 from headway.core.events import Changes
 from headway.model.errors import HeadwayError, NotFoundError, UnavailableError
 from headway.model.notifications import Address, Message
+from headway.model.users import Caller
 from headway.server.background.courier import Courier
 from headway.server.driver import MAX_SLEEP_SECONDS, RETRY_STORING_SECONDS, Driver
-from headway.server.submission.intake import readable
+from headway.server.views.task_values import TaskValues
 from headway.store.news import composer_for
 from headway.store.outbox import Outbox, Queued
 from headway.text.notifications import describe_attempt, digest
@@ -136,7 +137,7 @@ class Notifier:
         if len(due) > MAX_SENT_SINGLY:
             message = digest([each.message for each in due])
         else:
-            due, message = due[:1], self._completed(due[0])
+            due, message = due[:1], self._completed(address, due[0])
         try:
             await self._courier.send(address, message)
         except HeadwayError as error:
@@ -158,16 +159,15 @@ class Notifier:
                 return
             await asyncio.sleep(RETRY_STORING_SECONDS)
 
-    def _completed(self, queued: Queued) -> Message:
+    def _completed(self, address: Address, queued: Queued) -> Message:
         """Add the attempt that a message is about, unless its job has been pruned meanwhile."""
         if queued.attempt is None:
             return queued.message
         (job, index, number), reader = queued.attempt, self._reader
         with suppress(NotFoundError), closing(reader.attempts(job, index, index)) as attempts:
             if attempt := next((x for x in attempts if x.number == number and x.outcome), None):
-                command = reader.command(job)
-                (row,) = reader.rows(job, command, [index]) or [[]]
-                values = dict(zip(command.columns or (), map(readable, row), strict=True))
+                owner = Caller(address.user, address.account)
+                (values,) = TaskValues(reader, owner, job, reader.spec(job)).of([index])
                 lines = describe_attempt(attempt, values, of_many=reader.info(job).tasks > 1)
                 return replace(queued.message, lines=(*queued.message.lines, *lines))
         return queued.message
