@@ -32,6 +32,10 @@ ROUTES = {
     "GET /plan": (OPEN, None),
     "GET /workers": (OPEN, None),
     "GET /users": (OPEN, None),
+    "GET /notify": (OPEN, None),
+    "PUT /notify": (OPEN, {"url": "nowhere"}),
+    "POST /notify/test": (OPEN, None),
+    "DELETE /notify": (OPEN, None),
     "GET /usage": (OPEN, None),
     "GET /metrics": (OPEN, None),
     "GET /sites": (OPEN, None),
@@ -137,7 +141,8 @@ def test_every_route_with_no_token_a_revoked_one_and_another_users(lab):
         assert [call(route, token)[0] for token in (None, gone.token)] == [401, 401], route
     for route, (who, body) in ROUTES.items():
         status, answer = call(route, bob.token, body)
-        allowed = (404,) if route == "GET /pilots/{pilot}" else (200, 201)
+        errors = {"GET /pilots/{pilot}": (404,), "PUT /notify": (400,), "POST /notify/test": (404,)}
+        allowed = errors.get(route, (200, 201))
         assert status in (allowed if who == OPEN else (403,)), (route, answer)
         assert b"private" not in answer, route
         if who == ADMIN:

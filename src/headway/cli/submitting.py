@@ -58,6 +58,7 @@ _job_options = p.combine(
     ),
     click.option("--retries", type=p.whole_number(0, MAX_RETRIES), help="Rerun a task that fails."),
     click.option("--no-rerun", is_flag=True, help="If its worker is lost, fail and do not rerun."),
+    click.option("--notify", is_flag=True, help="Tell me when it ends. See `headway notify`."),
     click.option("--grace", type=p.DURATION, help="From SIGTERM to SIGKILL.  [default: 10s]"),
     click.option(
         "--input",

@@ -137,6 +137,7 @@ def _options(job: JobDetails) -> str:
         "preempt": None if job.preempt is Preempt.AUTO else job.preempt,
     }
     flags = {"no-rerun": job.no_rerun, "sandbox": job.sandbox and not job.outputs, "now": job.now}
+    flags["notify"] = job.notify
     words = [f"--{name} {value}" for name, value in values.items() if value]
     words += [f"--{name}" for name, is_set in flags.items() if is_set]
     return " ".join(words)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from headway.client.attachment import Attachment
 from headway.client.booking import Booking, BookingOptions, build_booking
 from headway.client.job import Job
+from headway.client.notifications import Notifications
 from headway.client.sites import Pilots, Sites
 from headway.client.submission import (
     SWEEPS,
@@ -66,6 +67,7 @@ class Client:
         self.workers = Workers(self._transport)
         self.tickets = Tickets(self._transport)
         self.users = Users(self._transport)
+        self.notify = Notifications(self._transport)
         self.sites = Sites(self._transport)
         self.pilots = Pilots(self._transport)
 

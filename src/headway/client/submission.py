@@ -89,6 +89,8 @@ class Options(Limits, total=False):
     grace: Duration | None
     retries: int | None
     no_rerun: bool
+    notify: bool
+    notify_on: list[str] | None
     stdin: Path | bytes | None
     console: bool
     terminal: tuple[int, int] | None

@@ -76,6 +76,16 @@ class BookingState(StrEnum):
     CANCELLED = "cancelled"
 
 
+class Occasion(StrEnum):
+    """When a job's owner may ask to be sent a message, apart from at its end."""
+
+    START = "start"
+    FAILURE = "failure"
+    SKIP = "skip"
+    REQUEUE = "requeue"
+    TIME_LIMIT = "time_limit"
+
+
 class Stream(StrEnum):
     STDOUT = "stdout"
     STDERR = "stderr"
@@ -124,6 +134,9 @@ class SchedulingOptions(Struct, frozen=True, kw_only=True):
     priority: Priority = 0
     retries: Annotated[int, Meta(ge=0, le=MAX_RETRIES)] = 0
     no_rerun: bool = False
+    notify: bool = False
+    """Whether its owner is sent a message when it ends."""
+    notify_on: frozenset[Occasion] = frozenset()
     max_parallel: Positive | None = None
     max_failures: Positive | None = None
     preempt: Preempt = Preempt.AUTO

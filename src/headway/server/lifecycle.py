@@ -23,8 +23,10 @@ from headway.runtime.loop import Host, Loop
 from headway.runtime.sessions import Sessions
 from headway.server import restart
 from headway.server.api.ui_listener import HOSTS
+from headway.server.background.courier import Courier
 from headway.server.background.deliveries import Deliveries
 from headway.server.background.log_sink import LogSink
+from headway.server.background.notifier import Notifier
 from headway.server.background.output_commit import OutputCommitter
 from headway.server.background.pilot_reconciler import PilotReconciler
 from headway.server.config import CredentialPolicies, load_policies, read_config
@@ -37,6 +39,7 @@ from headway.server.services.service import Service
 from headway.server.services.sites import SiteService
 from headway.store.database import open_database
 from headway.store.loop_store import LoopStore
+from headway.store.outbox import Outbox
 from headway.store.reader import Reader
 from headway.store.reserve import Reserve
 from headway.store.users import Users
@@ -103,6 +106,8 @@ async def serve(
             sites = SiteService(
                 driver, cluster, PilotReconciler(home, driver, cluster, id), credentials.load
             )
+            sends_for_users = config.notify_without_worker or not options.no_worker
+            courier = Courier(driver, users, chooser, sends_for_users)
             service = Service(
                 home,
                 driver,
@@ -112,6 +117,7 @@ async def serve(
                 files,
                 job_folders,
                 sites,
+                Notifier(driver, Outbox(database, home.database), courier),
                 id,
                 chooser.ssh_port,
             )
@@ -165,6 +171,7 @@ class _Server:
                 service.cluster.resume(),
                 service.sites.reconciler.run(),
                 service.files.rotate_deputies(),
+                service.notifications.notifier.run(),
             ]
             if not options.no_worker:
                 loops.append(self._supervise_worker())
@@ -222,6 +229,7 @@ class _Server:
 
     async def _restart_on_request(self) -> None:
         await self._service.restart_asked.wait()
+        await self._service.notifications.notifier.finish()
         await restart.restart_local_worker(self._driver)
         if not self._driver.queries.shutting_down:  # A stop that came meanwhile has been promised.
             await restart.become_successor(self._service.home, self._driver, self._ownership.lock)
@@ -234,6 +242,7 @@ class _Server:
             await _until(lambda: not supervisor.running, WORKER_EXIT_SECONDS)
         await _until(lambda: not self._joined_are_busy(), grace + WORKER_EXIT_SECONDS)
         await asyncio.sleep(POLL_SECONDS)  # For its departure to be stored.
+        await self._service.notifications.notifier.finish()
         logger.info("Stopped.")
         self._over.set()
 

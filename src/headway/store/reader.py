@@ -132,6 +132,9 @@ class Reader:
     def has_job(self, id: int) -> bool:
         return bool(self._all("SELECT 1 FROM jobs WHERE id = ?", id))
 
+    def has_address(self, user: str) -> bool:
+        return bool(self._all("SELECT 1 FROM addresses WHERE user = ?", user))
+
     def job_before(self, number: int) -> int | None:
         """The only job of which a number that is no job's might be a task's."""
         ((id,),) = self._all("SELECT max(id) FROM jobs WHERE id < ?", number)

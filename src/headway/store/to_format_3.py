@@ -17,6 +17,20 @@ _STATEMENTS = (
     "ALTER TABLE planned RENAME TO reservations",
     "ALTER TABLE jobs ADD COLUMN annotations TEXT",  # JSON, as in the job's spec
     "ALTER TABLE notes ADD COLUMN code TEXT",
+    "CREATE TABLE addresses (user TEXT PRIMARY KEY, address TEXT NOT NULL)",  # JSON: Address
+    """
+    CREATE TABLE outbox (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        user TEXT NOT NULL REFERENCES addresses ON DELETE CASCADE,
+        topic TEXT NOT NULL,            -- What it is about, such as `b3 idle`
+        due REAL NOT NULL,
+        message TEXT NOT NULL,          -- JSON: Message
+        attempt TEXT NOT NULL           -- JSON: a job, an index and a number, or null
+    )
+    """,
+    "CREATE INDEX outbox_by_user ON outbox (user, due)",
+    "CREATE TABLE recent_topics (topic TEXT PRIMARY KEY, at REAL NOT NULL) WITHOUT ROWID",
+    "CREATE INDEX recent_topics_by_time ON recent_topics (at)",
     "ALTER TABLE attempts ADD COLUMN use BLOB",  # MessagePack: Measurements
     "ALTER TABLE ledger ADD COLUMN measured_gpu_seconds REAL NOT NULL DEFAULT 0",
     "ALTER TABLE ledger ADD COLUMN used_gpu_seconds REAL NOT NULL DEFAULT 0",

@@ -13,7 +13,7 @@ from headway.core.state.history import AttemptUpdate, History
 from headway.core.state.job import Job
 from headway.model.commands import Definition
 from headway.model.errors import UnavailableError
-from headway.store import ledger, pilots
+from headway.store import ledger, news, pilots
 from headway.store.database import explained
 from headway.store.pages import pack_page
 from headway.store.reserve import Reserve
@@ -167,6 +167,7 @@ class Writer:
         )
         self._write_jobs(changes)
         self._write_history(changes.history)
+        news.enter(database, changes)
         database.executemany(
             "REPLACE INTO bookings VALUES (?, ?, ?)",
             ((id, _json(x), x.ended) for id, x in changes.bookings.items()),

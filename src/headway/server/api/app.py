@@ -18,6 +18,7 @@ from headway.model.users import Caller
 from headway.model.views import Problem
 from headway.server.api.calendar_routes import CALENDAR_ROUTES
 from headway.server.api.job_routes import JOB_ROUTES
+from headway.server.api.notification_routes import NOTIFICATION_ROUTES
 from headway.server.api.page_routes import PAGE_ROUTES
 from headway.server.api.site_routes import SITE_ROUTES
 from headway.server.api.step_routes import STEP_ROUTES
@@ -63,6 +64,7 @@ def build_app(service: Service) -> Litestar:
         *WORKER_ROUTES,
         *SITE_ROUTES,
         *USER_ROUTES,
+        *NOTIFICATION_ROUTES,
     ]
     for route in routes:
         route.responses = {

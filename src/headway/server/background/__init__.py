@@ -8,4 +8,6 @@ output_commit      moves uploaded outputs and checkpoints into place
 log_sink           writes the output that workers send
 step_relay         passes the requests of steps' callers to workers
 live_use           keeps what tasks and GPUs use now
+notifier           sends the messages in the outbox, and tries again
+courier            has one message sent, under its user's account
 """

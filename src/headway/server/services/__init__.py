@@ -9,6 +9,7 @@ tickets       making, listing and revoking tickets
 sites         sites and their pilots
 users         users, their tokens and their limits
 accounts      under which account each user's work is done, and the keys for that
+notifications the address at which each user is told of their work
 steps         commands within running tasks, and connections to their ports
 logs          reading a job's output
 attachments   how far `run` has read its job's output

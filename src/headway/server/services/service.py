@@ -20,6 +20,7 @@ from headway.model.views import (
 from headway.server.api.ui_listener import UiListener
 from headway.server.background.folder_probes import FolderProber
 from headway.server.background.live_use import LiveFigures
+from headway.server.background.notifier import Notifier
 from headway.server.config import Config
 from headway.server.driver import Driver
 from headway.server.restart import check_successor
@@ -30,6 +31,7 @@ from headway.server.services.cluster import Cluster
 from headway.server.services.job_folders import JobFolders
 from headway.server.services.job_tokens import JobTokens
 from headway.server.services.jobs import JobService
+from headway.server.services.notifications import NotificationService
 from headway.server.services.sites import SiteService
 from headway.server.services.steps import StepService
 from headway.server.services.users import UserService
@@ -51,6 +53,7 @@ class Service:
         files: FileAccess,
         job_folders: JobFolders,
         sites: SiteService,
+        notifier: Notifier,
         cluster_id: str,
         ssh_port: int,
     ) -> None:
@@ -67,6 +70,7 @@ class Service:
         )
         self.user_service = UserService(home, users, driver, cluster, self.accounts)
         self.job_tokens = JobTokens(home, driver, cluster, self.user_service)
+        self.notifications = NotificationService(notifier, self.user_service)
         self.ui_listener = UiListener(self.user_service)
         self.live = LiveFigures(driver)
         self.metrics = Metrics(driver, self.live)

@@ -57,6 +57,11 @@ class Admission:
             f"These rows are not in the order of job {id}'s, and were paired with them by {x.by}."
             for id, x in pairings.items()
         ]
+        if (spec.notify or spec.notify_on) and not self._driver.reader.has_address(spec.user):
+            warnings.append(
+                "You have no address, so no message is sent until you store one with "
+                "`headway notify URL`."
+            )
         if spec.declares_files:
             reads, about_files = await self._input_checker.inspect(spec, definition)
             warnings += about_files
