@@ -77,7 +77,9 @@ def _lines(info: AddressInfo) -> Iterator[str]:
     yield f"{info.user} is told by {plain(info.service)}"
     yield from fields(Sent=local_time(info.last_sent, full=True))
     if info.problem:
-        yield from fields(Failed=f"{local_time(info.last_failed, full=True)}. {plain(info.problem)}")
+        yield from fields(
+            Failed=f"{local_time(info.last_failed, full=True)}. {plain(info.problem)}"
+        )
     if info.waiting:
         yield from fields(Waiting=plural(info.waiting, "message"))
     if info.dropped:

@@ -45,7 +45,9 @@ class Composer:
         took = "" if started is None else f", after {format_duration(max(at - started, 0))}"
         lines = [joined(f"It ended at {self._time(at)}{took}.", promise and _VERDICTS.get(promise))]
         if len(job.tasks) > 1:
-            tally = ", ".join(f"{count:,} {state}" for state, count in job.counts().items() if count)
+            tally = ", ".join(
+                f"{count:,} {state}" for state, count in job.counts().items() if count
+            )
             lines.append(f"Of its {len(job.tasks):,} tasks: {tally}.")
         if job.state is State.SKIPPED:
             lines.append("A job that it waited for did not end as required.")

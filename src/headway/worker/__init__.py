@@ -18,6 +18,7 @@ output/      their standard output and standard error
 steps/       commands within them, and their callers' streams
 probes       answering whether it shares a folder with the server
 open_files   sharing out its limit of open files
+sender       sending a notification, in a deputy that does nothing else
 
 Both:
 

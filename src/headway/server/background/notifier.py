@@ -54,21 +54,23 @@ class _Recipient:
         self.wake.set()
 
     def on_failure(self) -> None:
-        self.retry_seconds = min(2 * self.retry_seconds or FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
+        self.retry_seconds = min(
+            2 * self.retry_seconds or FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS
+        )
         self.retry_at = time.time() + self.retry_seconds
 
 
 class Notifier:
     def __init__(self, driver: Driver, outbox: Outbox, courier: Courier) -> None:
         self._reader = driver.reader
-        self._outbox = outbox
+        self.outbox = outbox
         self._courier = courier
         self._recipients: defaultdict[str, _Recipient] = defaultdict(_Recipient)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         driver.after_commit.append(self._on_commit)
 
     async def run(self) -> None:
-        for user in self._outbox.users():
+        for user in self.outbox.users():
             self.watch(user)
         try:
             await asyncio.Event().wait()
@@ -108,7 +110,7 @@ class Notifier:
         return self._recipients[user].lock.locked() or self._next_try(user) <= time.time()
 
     def _next_try(self, user: str) -> float:
-        due = self._outbox.next_due(user)
+        due = self.outbox.next_due(user)
         return inf if due is None else max(due, self._recipients[user].retry_at)
 
     async def _serve(self, user: str) -> None:
@@ -130,8 +132,8 @@ class Notifier:
                     await recipient.wake.wait()
 
     async def _send_due(self, user: str) -> None:
-        address = self._outbox.address(user)
-        due = self._outbox.due(user, time.time(), MAX_IN_DIGEST)
+        address = self.outbox.address(user)
+        due = self.outbox.due(user, time.time(), MAX_IN_DIGEST)
         if not (address and due):
             return
         if len(due) > MAX_SENT_SINGLY:
@@ -155,7 +157,7 @@ class Notifier:
         """On a full disk, wait for room: going on would send the same messages again."""
         while True:
             with suppress(UnavailableError):
-                self._outbox.amend(address, done)
+                self.outbox.amend(address, done)
                 return
             await asyncio.sleep(RETRY_STORING_SECONDS)
 

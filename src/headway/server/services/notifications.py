@@ -1,7 +1,6 @@
 """A user's own address: setting, showing, testing and removing it. No answer has its URL."""
 
 import time
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -11,19 +10,18 @@ from headway.model.users import Caller
 from headway.model.views import moment
 from headway.server.background.notifier import Notifier
 from headway.server.services.users import UserService
-from headway.store.outbox import Outbox
 
 
-@dataclass(frozen=True)
 class NotificationService:
-    outbox: Outbox
-    notifier: Notifier
-    users: UserService
+    def __init__(self, notifier: Notifier, users: UserService) -> None:
+        self.notifier = notifier
+        self._outbox = notifier.outbox
+        self._users = users
 
     def show(self, caller: Caller) -> AddressInfo:
         if caller.scope:
             raise caller.beyond_token()
-        if (address := self.outbox.address(caller.name)) is None:
+        if (address := self._outbox.address(caller.name)) is None:
             return AddressInfo(caller.name)
         return AddressInfo(
             user=caller.name,
@@ -32,7 +30,7 @@ class NotificationService:
             last_sent=moment(address.last_sent),
             last_failed=moment(address.last_failed),
             problem=address.problem,
-            waiting=self.outbox.count_due(caller.name, time.time()),
+            waiting=self._outbox.count_due(caller.name, time.time()),
             dropped=address.dropped,
         )
 
@@ -52,7 +50,7 @@ class NotificationService:
             except HeadwayError as error:
                 raise type(error)(f"{error} The address was not stored.") from None
             self._check_current(caller)
-            self.outbox.put(address)
+            self._outbox.put(address)
         self.notifier.watch(caller.name)
         return self.show(caller)
 
@@ -62,21 +60,21 @@ class NotificationService:
             try:
                 tested = await self.notifier.send_test(address)
             except HeadwayError as error:
-                self.outbox.amend(replace(address, last_failed=time.time(), problem=str(error)))
+                self._outbox.amend(replace(address, last_failed=time.time(), problem=str(error)))
                 raise
-            self.outbox.amend(tested)
+            self._outbox.amend(tested)
         self.notifier.watch(caller.name)
         return self.show(caller)
 
     def remove(self, caller: Caller) -> AddressInfo:
-        self.outbox.remove(caller.name)
+        self._outbox.remove(caller.name)
         return self.show(caller)
 
     def _address(self, caller: Caller) -> Address:
-        if address := self.outbox.address(caller.name):
+        if address := self._outbox.address(caller.name):
             return address
         raise NotFoundError("You have no address. Store one with `headway notify URL`.")
 
     def _check_current(self, caller: Caller) -> None:
-        if not self.users.is_current(caller):
+        if not self._users.is_current(caller):
             raise RefusedError(f"{caller.name} has been removed meanwhile.")
