@@ -341,6 +341,8 @@ class Changes(Struct, frozen=True, kw_only=True):
     roster_version: RosterVersion | None = None
     sites: dict[str, SiteRecord | None] = {}
     pilots: dict[int, Pilot] = {}
+    now: float = 0.0
+    """The time of the turn that made them."""
 
     def __bool__(self) -> bool:
         calendar = self.leases or self.reservations or self.bookings

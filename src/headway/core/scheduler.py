@@ -176,6 +176,7 @@ class Scheduler:
             usage=parts.usage.take_changes(),
             workers=parts.roster.take_changes(),
             roster_version=parts.roster.take_new_version(),
+            now=parts.clock.now,
             sites=parts.sites.take_changes(),
             pilots=parts.pilots.take_changes(),
         )
