@@ -5,7 +5,6 @@ told when it first happens to a job or a booking, and again only after `QUIET_SE
 """
 
 import sqlite3
-import time
 from contextlib import suppress
 from math import inf
 from zoneinfo import ZoneInfo
@@ -15,7 +14,7 @@ from msgspec import json
 from headway.core.events import Changes
 from headway.core.reasons import story
 from headway.core.state.bookings import Booking, Idle
-from headway.core.state.history import AttemptUpdate, Note
+from headway.core.state.history import AttemptUpdate
 from headway.core.state.job import Job
 from headway.core.state.tasks import UNFINISHED, Stage
 from headway.model.jobs import Attempt, BookingState, Failure, Occasion, Promise, State
@@ -27,8 +26,10 @@ from headway.text.notifications import Composer
 QUIET_SECONDS = 3600.0
 MOVES_APART_SECONDS = 600.0
 """A booking's further moves within this time make one message, which has the latest of them."""
+RISK_SECONDS = 5.0
+"""How long a promise must stay at risk. Stopping a server and starting it again is no news."""
 IDLE_SECONDS = 900.0
-"""How long a booking idles before its owner is told. At most, it is half the time to its release."""
+"""How long a booking idles before its owner is told, or half the time to its release."""
 
 _INTERRUPTIONS = (story.WasPreempted, story.LostItsWorker, story.LostItsDeputy)
 _OCCASIONS_OF_ENDS = {State.FAILED: Occasion.FAILURE, State.SKIPPED: Occasion.SKIP}
@@ -36,15 +37,15 @@ _OCCASIONS_OF_ENDS = {State.FAILED: Occasion.FAILURE, State.SKIPPED: Occasion.SK
 
 def enter(database: sqlite3.Connection, changes: Changes) -> None:
     """Call it before the bookings are written, since it compares them with what is stored."""
-    news = _News(database)
+    news = _News(database, changes.now)
     for update in changes.history.attempts:
         outcome = update.attempt.outcome
         if outcome and not outcome.succeeded:
-            news.on_attempt(changes.jobs[update.attempt.job], update, outcome.ended)
+            news.on_attempt(changes.jobs[update.attempt.job], update)
     for note in changes.history.notes:
-        news.on_note(changes.jobs[note.job], note)
+        news.on_event(changes.jobs[note.job], note.event)
     for booking in changes.bookings.values():
-        news.on_booking(booking, time.time())
+        news.on_booking(booking)
 
 
 def composer_for(address: Address) -> Composer:
@@ -90,39 +91,47 @@ class _Topic:
         query = "DELETE FROM outbox WHERE user = ? AND topic = ? AND due > ?"
         return bool(self._database.execute(query, (self._user, self._key, now)).rowcount)
 
+    def retract(self) -> None:
+        """Take back a message that is no longer true. If none was sent, the next one is fresh."""
+        query = "DELETE FROM outbox WHERE user = ? AND topic = ?"
+        if self._database.execute(query, (self._user, self._key)).rowcount:
+            self._database.execute("DELETE FROM recent_topics WHERE topic = ?", (self._key,))
+
 
 class _News:
-    def __init__(self, database: sqlite3.Connection) -> None:
+    def __init__(self, database: sqlite3.Connection, now: float) -> None:
         self._database = database
+        self._now = now
         self._seen: set[str] = set()
 
-    def on_attempt(self, job: Job, update: AttemptUpdate, at: float) -> None:
-        attempt = update.attempt
-        if _is_restart(job, update):
-            if (topic := self._topic_of_job(job, "restart")) and topic.is_fresh(at):
-                topic.tell(topic.write.job_restarted(job, at), at, _key(attempt))
-        elif Occasion.TIME_LIMIT in job.spec.notify_on and _has_timed_out(attempt):
-            if (topic := self._topic_of_job(job, "time_limit")) and topic.is_fresh(at):
-                topic.tell(topic.write.time_limit_reached(job, at), at, _key(attempt))
+    def on_attempt(self, job: Job, update: AttemptUpdate) -> None:
+        attempt, now = update.attempt, self._now
+        if _is_restart(job, update) and (topic := self._fresh_topic(job, "restart")):
+            topic.tell(topic.write.job_restarted(job, now), now, _key(attempt))
+        if _wants_timeout_told(job, attempt) and (topic := self._fresh_topic(job, "time_limit")):
+            topic.tell(topic.write.time_limit_reached(job, now), now, _key(attempt))
 
-    def on_note(self, job: Job, note: Note) -> None:
-        at, asked = note.at, job.spec.notify_on
-        match note.event:
+    def on_event(self, job: Job, event: story.StoryEvent) -> None:
+        now, asked = self._now, job.spec.notify_on
+        match event:
             case story.Started(workers) if Occasion.START in asked:
-                if topic := self._topic_of_job(job, "start"):
-                    topic.tell(topic.write.job_started(job, at, workers), at)
+                if topic := self._topic(job, "start"):
+                    topic.tell(topic.write.job_started(job, now, workers), now)
             case story.RequeueRequested(index) if Occasion.REQUEUE in asked:
-                if (topic := self._topic_of_job(job, "requeue")) and topic.is_fresh(at):
-                    topic.tell(topic.write.job_requeued(job, at, index), at)
-            case story.DeadlineChanged(Promise.AT_RISK) if job.progress.promise is Promise.AT_RISK:
-                if (topic := self._topic_of_job(job, "risk")) and topic.is_fresh(at):
-                    topic.tell(topic.write.deadline_at_risk(job, at), at)
-            case story.Finished() if job.finished and _wants_its_end_told(job):
-                if topic := self._topic_of_job(job, "end"):
-                    topic.tell(topic.write.job_ended(job, at), at, _first_failure(job))
+                if topic := self._fresh_topic(job, "requeue"):
+                    topic.tell(topic.write.job_requeued(job, now, index), now)
+            case story.DeadlineChanged() if job.progress.promise is Promise.AT_RISK:
+                if topic := self._fresh_topic(job, "risk"):
+                    topic.tell(topic.write.deadline_at_risk(job, now), now + RISK_SECONDS)
+            case story.DeadlineChanged() if job.progress.promise is not Promise.MISSED:
+                if topic := self._topic(job, "risk"):
+                    topic.retract()
+            case story.Finished() if job.finished and _wants_end_told(job):
+                if topic := self._topic(job, "end"):
+                    topic.tell(topic.write.job_ended(job, now), now, _first_failure(job))
 
-    def on_booking(self, booking: Booking, now: float) -> None:
-        spec = booking.spec
+    def on_booking(self, booking: Booking) -> None:
+        spec, now = booking.spec, self._now
         address = self._address(spec.user, Account(spec.account, spec.guest))
         if address is None:
             return
@@ -142,19 +151,25 @@ class _News:
         if booking.state is BookingState.ACTIVE and not (old and old.state is booking.state):
             start.tell(start.write.booking_began(booking), now)
         if booking.risk and not (old and old.risk) and risk.is_fresh(now):
-            risk.tell(risk.write.booking_at_risk(booking), now)
+            risk.tell(risk.write.booking_at_risk(booking), now + RISK_SECONDS)
+        if old and old.risk and not booking.risk:
+            risk.retract()
         is_untold = idle.withdraw(now) or not (old and old.idle)
         if booking.idle and is_untold:
             idle.tell(idle.write.booking_idle(booking, booking.idle), _time_to_tell(booking.idle))
 
-    def _topic_of_job(self, job: Job, kind: str) -> _Topic | None:
+    def _fresh_topic(self, job: Job, kind: str) -> _Topic | None:
+        topic = self._topic(job, kind)
+        return topic if topic and topic.is_fresh(self._now) else None
+
+    def _topic(self, job: Job, kind: str) -> _Topic | None:
         """None if its owner has no address, or if this turn has dealt with the topic already."""
         key = f"{job.id} {kind}"
         if key in self._seen:
             return None
         self._seen.add(key)
         address = self._address(job.spec.user, job.spec.account)
-        return address and _Topic(self._database, address, key)
+        return _Topic(self._database, address, key) if address else None
 
     def _address(self, user: str, account: Account) -> Address | None:
         """A user's name may have been given out again, with another account."""
@@ -177,11 +192,12 @@ def _is_restart(job: Job, update: AttemptUpdate) -> bool:
     )
 
 
-def _has_timed_out(attempt: Attempt) -> bool:
-    return attempt.outcome is not None and attempt.outcome.failure is Failure.TIME
+def _wants_timeout_told(job: Job, attempt: Attempt) -> bool:
+    has_timed_out = attempt.outcome is not None and attempt.outcome.failure is Failure.TIME
+    return has_timed_out and Occasion.TIME_LIMIT in job.spec.notify_on
 
 
-def _wants_its_end_told(job: Job) -> bool:
+def _wants_end_told(job: Job) -> bool:
     return job.spec.notify or _OCCASIONS_OF_ENDS.get(job.state) in job.spec.notify_on
 
 

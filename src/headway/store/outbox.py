@@ -49,7 +49,7 @@ class Outbox:
             )
 
     def amend(self, address: Address, done: Sequence[Queued] = ()) -> None:
-        """Update an address, unless it has been removed, and delete the messages that are `done`."""
+        """Update an address unless it has been removed, and delete the messages that are done."""
         with self._transaction():
             self._database.execute(
                 "UPDATE addresses SET address = ? WHERE user = ?",

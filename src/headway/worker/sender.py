@@ -66,7 +66,7 @@ def _broken_up(pattern: re.Pattern[str], text: str) -> str:
 
 
 def _exit_when_unwanted() -> None:
-    """The server closes the socket when it gives up or dies, and will then send the message anew."""
+    """The socket closes when the server gives up or dies. The message is then sent anew."""
     closed = select.poll()
     closed.register(sys.stdin, select.POLLRDHUP)
     closed.poll(2 * SEND_SECONDS * 1000)

@@ -102,9 +102,10 @@ class Notifier:
 
     def _on_commit(self, changes: Changes) -> None:
         if self._tasks:
-            for each in (*changes.jobs.values(), *changes.bookings.values()):
-                if recipient := self._recipients.get(each.spec.user):
-                    recipient.wake.set()
+            users = {job.spec.user for job in changes.jobs.values()}
+            users.update(booking.spec.user for booking in changes.bookings.values())
+            for user in users & self._tasks.keys():
+                self._recipients[user].wake.set()
 
     def _is_busy(self, user: str) -> bool:
         return self._recipients[user].lock.locked() or self._next_try(user) <= time.time()

@@ -8,7 +8,7 @@ cat >job <<'SCRIPT'
 ##SBATCH --ntasks=5
 #SBATCH --comment='it is "quoted"'
 #SBATCH --out=first.out
-#SBATCH --mail-type=END --mail-user=ann@example.org
+#SBATCH --mail-type=NONE --mail-user=ann@example.org
 ./variables JOB_NAME CPUS_PER_TASK MEM_PER_NODE NTASKS
 printf '[%s]\n' "$@" '{job} {index} {} %j'
 SCRIPT
