@@ -67,7 +67,7 @@ def check_batch_scripts(submission: Submission) -> Iterator[str]:
                 f"{name} is a Slurm script, and reads {listed(empty, 3)}, which would be empty. "
                 f"{remedy}, or give each with --env."
             )
-        if not any(getattr(submission, need) for need in _NEEDS):
+        if not (submission.per_task or any(getattr(submission, need) for need in _NEEDS)):
             raise BadInputError(
                 f"{name} is a Slurm script, and its #SBATCH lines would be ignored. {remedy}, "
                 "or give its needs as options: --cpus, --memory, --gpus, --time."

@@ -82,6 +82,13 @@ def check_placeholders(texts: Sequence[bytes], columns: Sequence[str] | None) ->
     yield from found
 
 
+def check_table_used(texts: Sequence[bytes], columns: Sequence[str]) -> Iterator[str]:
+    """Warn of a table beside a grid that gives the command nothing."""
+    if columns and names_used(texts).isdisjoint(placeholder_names(columns)):
+        main = next(filter(None, columns), "index")
+        yield f"The command uses no value of the file. Write {{{main}}} where one belongs."
+
+
 def check_folder(cwd: bytes, columns: Sequence[str]) -> Iterator[str]:
     for name in sorted(names_used([cwd]).intersection(placeholder_names(columns))):
         yield f"{{{name}}} is not filled in under --cwd. Use `cd` in the command, with --shell."

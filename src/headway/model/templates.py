@@ -15,7 +15,8 @@ BRACES = rb"(?<!\$)\{([^{}]*?)(?::([^{}\s:]*))?\}"
 JOB = "job"
 """The placeholder for a job's number, in the names of its files."""
 
-_INDEX = -1
+INDEX_COLUMN = -1
+"""The column of `{index}`, where that is the task's own index and not a value of its row."""
 
 
 def _name(path: bytes) -> bytes:
@@ -37,7 +38,8 @@ def fold(name: str) -> str:
 
 def placeholder_names(columns: Sequence[str]) -> dict[str, int]:
     """Each name that a sweep fills in, and its column. A column may take the name `index`."""
-    return {"index": _INDEX} | {fold(name): number for number, name in enumerate(columns) if name}
+    named = {fold(name): number for number, name in enumerate(columns) if name}
+    return {"index": INDEX_COLUMN} | named
 
 
 class Placeholder(NamedTuple):
@@ -45,7 +47,7 @@ class Placeholder(NamedTuple):
     modifier: bytes | None
 
     def value(self, index: int, row: Row) -> bytes:
-        whole = b"%d" % index if self.column == _INDEX else row[self.column]
+        whole = b"%d" % index if self.column == INDEX_COLUMN else row[self.column]
         return MODIFIERS[self.modifier](whole)
 
 
@@ -77,7 +79,11 @@ class Template:
     @property
     def has_index(self) -> bool:
         """Whether the text has `{index}`, and so is sure to differ from task to task."""
-        return Placeholder(_INDEX, None) in self.placeholders
+        return Placeholder(INDEX_COLUMN, None) in self.placeholders
+
+    @property
+    def columns(self) -> set[int]:
+        return {placeholder.column for placeholder in self.placeholders}
 
     def expand(self, index: int, row: Row) -> bytes:
         if not self.placeholders:

@@ -35,6 +35,8 @@ def check_placeholders(command: Command) -> None:
     texts = (*command.argv, *(command.env[name] for name in command.env_stated))
     for text in texts if command.placeholders else ():
         _check_known(text, command.columns, {*known, *literal})
+    for amount in command.per_task.values():
+        _check_known(amount.encode(), command.columns, {*known, *literal})
     for _, path in paths:
         _check_known(path, command.columns, {*known, *literal, JOB})
 

@@ -55,7 +55,7 @@ def _whole(path: bytes, command: Command) -> bytes:
 
 def _check_console(submission: Submission) -> None:
     option = "--pty" if submission.terminal else "--stdin -"
-    if submission.array is not None or submission.columns is not None:
+    if submission.is_sweep:
         raise BadInputError(f"{option} is for one task, and not for a sweep.")
     if submission.retries or submission.preempt in (Preempt.RESTART, Preempt.CHECKPOINT):
         other = "--retries" if submission.retries else f"--preempt {submission.preempt}"

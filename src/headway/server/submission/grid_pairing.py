@@ -1,0 +1,113 @@
+"""`--after-each` where either sweep has a grid: a task waits for the one with the same values.
+
+Each of the earlier sweep's factors is paired by itself, so the axes may come in any order, and the
+later sweep may have more of them, or fewer values. Two tables pair as they would without a grid.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from headway.model.commands import Command
+from headway.model.errors import BadInputError
+from headway.model.grids import Factor, Grid, GridRows
+from headway.model.indexes import Indexes
+from headway.model.templates import fold
+from headway.server.submission.pairing import Pairing, Sweep, pair_rows
+
+
+class GridSweep(NamedTuple):
+    """A table alone is a grid with no axes, and so is an array, with the column `index`."""
+
+    columns: Sequence[str]
+    rows: GridRows
+
+    @classmethod
+    def of(cls, command: Command, indexes: str, table: Sequence[list[bytes]]) -> "GridSweep":
+        if command.grid:
+            return cls(command.columns or (), GridRows(command.grid, table))
+        if command.columns:
+            return cls(command.columns, GridRows(Grid((), table_rows=len(table)), table))
+        return cls(["index"], GridRows(Grid((), array=indexes)))
+
+    @property
+    def is_array(self) -> bool:
+        return not (self.rows.table or self.rows.grid.axes)
+
+    @property
+    def table(self) -> Sweep:
+        table = self.rows.table
+        return Sweep(len(table), self.columns[: len(table[0])], table)
+
+    def is_table(self, factor: Factor) -> bool:
+        return bool(self.rows.table) and factor == self.rows.factors[0]
+
+    def place_of(self, name: str) -> int | None:
+        places = (place for place, x in enumerate(self.columns) if x and fold(x) == fold(name))
+        return next(places, None)
+
+
+def pair_grids(ours: GridSweep, theirs: GridSweep, job: int) -> Pairing | None:
+    """None means that they pair by index. `job` is the earlier sweep's number."""
+    if _is_same(ours, theirs):
+        return None
+    if ours.is_array or (theirs.is_array and not ours.rows.grid.array):
+        _check_by_index(ours, theirs, job)
+        return None
+    positions = [0] * len(ours.rows)
+    for factor in theirs.rows.factors:
+        places = _places(ours, theirs, factor, job)
+        positions = [x + place * factor.stride for x, place in zip(positions, places, strict=True)]
+    if theirs.is_array:
+        indexes = Indexes.parse(theirs.rows.grid.array or "1")
+        partners = tuple(indexes[position] for position in positions)
+    else:
+        partners = tuple(position + 1 for position in positions)
+    if partners == tuple(range(1, len(partners) + 1)):
+        return None
+    return Pairing(partners, "their values")
+
+
+def _is_same(ours: GridSweep, theirs: GridSweep) -> bool:
+    return (
+        [*map(fold, ours.columns)] == [*map(fold, theirs.columns)]
+        and ours.rows.grid == theirs.rows.grid
+        and ours.rows.table == theirs.rows.table
+    )
+
+
+def _check_by_index(ours: GridSweep, theirs: GridSweep, job: int) -> None:
+    """An array has nothing but its indexes, which must mean the same in the other sweep."""
+    if ours.is_array and theirs.rows.grid.array:
+        raise _refusal(job, "it has several tasks for each index of its array")
+    if theirs.is_array and len(ours.rows) != len(theirs.rows):
+        raise _refusal(job, "it has another number of tasks, and no values to match these to")
+
+
+def _places(ours: GridSweep, theirs: GridSweep, factor: Factor, job: int) -> list[int]:
+    """For each of our tasks, which of the values of one of their factors it goes with."""
+    found = {column: ours.place_of(theirs.columns[column]) for column in factor.columns}
+    shared = {column: own for column, own in found.items() if own is not None}
+    own_factors = ours.rows.factors_of(shared.values())
+    if theirs.is_table(factor) and ours.rows.table and all(map(ours.is_table, own_factors)):
+        pairing = pair_rows(ours.table, theirs.table, job)
+        numbers = pairing.partners if pairing else range(1, len(ours.rows.table) + 1)
+        return [number - 1 for number in numbers for _ in range(ours.rows.grid.points)]
+    keys = (tuple(theirs.rows[position][x] for x in shared) for position in factor.positions)
+    places = {key: place for place, key in enumerate(keys)}
+    if len(places) < factor.size:
+        names = (theirs.columns[x] for x in factor.columns if x not in shared)
+        lacking = next(filter(None, names), "row")
+        raise _refusal(job, f"several of its tasks differ only in {lacking}")
+    try:
+        return [places[tuple(row[own] for own in shared.values())] for row in ours.rows]
+    except KeyError as missing:
+        values = (value[:60].decode(errors="backslashreplace") for value in missing.args[0])
+        pairs = (f"{theirs.columns[x]}={value!r}" for x, value in zip(shared, values, strict=True))
+        raise _refusal(job, f"it has no task with {' and '.join(pairs)}") from None
+
+
+def _refusal(job: int, cause: str) -> BadInputError:
+    return BadInputError(
+        f"--after-each cannot pair these tasks with those of job {job}: {cause}. Give this sweep "
+        "the same settings or, to wait for the whole job, use --after."
+    )
