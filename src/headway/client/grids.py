@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from numbers import Number
 
+from headway.client.transport import warn
 from headway.model.errors import BadInputError
 from headway.model.limits import MAX_GRID_VALUES
 from headway.model.requests import Text, to_text
@@ -13,18 +14,6 @@ from headway.model.requests import Text, to_text
 _QUOTED = r"""\s*(?:"((?:[^"]|"")*+)"|'((?:[^']|'')*+)')\s*(?=,|\Z)"""
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
 _RANGE = r"\{?([0-9]+)(?:-|\.\.|:)([0-9]+)\}?"
-
-
-def from_options(options: Sequence[tuple[str, str]]) -> dict[str, str] | None:
-    """The `grid` keyword, from each `--grid`'s name and text."""
-    grid: dict[str, str] = {}
-    for name, text in options:
-        if name in grid:
-            raise BadInputError(
-                f"--grid {name} is given twice. Give all its values at once, as in {name}=A,B."
-            )
-        grid[name] = text
-    return grid or None
 
 
 def axes(grid: Mapping[str, object]) -> dict[str, list[Text]]:
@@ -44,20 +33,15 @@ def refuse_stray_axis(argv: Sequence[bytes]) -> None:
         )
 
 
-def check_ranges(grid: Mapping[str, Sequence[Text]]) -> Iterator[str]:
-    """Warn of an axis such as `seed=1-10`."""
-    for name, (first, *others) in ((name, x) for name, x in grid.items() if x):
-        if not others and isinstance(first, str) and (ends := re.fullmatch(_RANGE, first)):
-            yield (
-                f"--grid {name}={first} is one value, and not a range. For a range, "
-                f"use --array {ends[1]}-{ends[2]} and {{index}}."
-            )
-
-
 def _values(name: object, given: object) -> list[bytes]:
     if not isinstance(name, str):
         raise BadInputError(f"{name!r} cannot name an axis of the grid. Give text.")
     if isinstance(given, str):
+        if ends := re.fullmatch(_RANGE, given):
+            warn(
+                f"--grid {name}={given} is one value, and not a range. "
+                f"For a range, use --array {ends[1]}-{ends[2]} and {{index}}."
+            )
         try:
             return [os.fsencode(value) for value in _split(given)]
         except BadInputError as error:

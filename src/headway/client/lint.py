@@ -82,11 +82,16 @@ def check_placeholders(texts: Sequence[bytes], columns: Sequence[str] | None) ->
     yield from found
 
 
-def check_table_used(texts: Sequence[bytes], columns: Sequence[str]) -> Iterator[str]:
-    """Warn of a table beside a grid that gives the command nothing."""
-    if columns and names_used(texts).isdisjoint(placeholder_names(columns)):
-        main = next(filter(None, columns), "index")
-        yield f"The command uses no value of the file. Write {{{main}}} where one belongs."
+def check_grid(
+    texts: Sequence[bytes], cwd: bytes, table: Sequence[str], axes: Sequence[str]
+) -> Iterator[str]:
+    """The warnings for a grid, and its table if it has one. The server refuses an unused axis."""
+    if names_used(texts).intersection(map(fold, axes)):
+        yield from check_placeholders(texts, [*table, *axes])
+    if table and names_used(texts).isdisjoint(placeholder_names(table)):
+        main = next(filter(None, table), "index")
+        yield f"The command uses no value of the table. Write {{{main}}} where one belongs."
+    yield from check_folder(cwd, [*table, *axes])
 
 
 def check_folder(cwd: bytes, columns: Sequence[str]) -> Iterator[str]:
