@@ -44,6 +44,10 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
                 return None
             raise BadInputError(f"{option}{error}") from None
 
+    def or_placeholders(self, allowed: bool) -> "Parsed":
+        """The same kind of value, but if `allowed`, text with braces is left for the server."""
+        return Parsed(self.name, lambda x: x if allowed and "{" in x else self._parse(x))
+
 
 class _Job(Parsed):
     def shell_complete(
@@ -124,16 +128,41 @@ def json_option(function: F) -> F:
     return click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")(function)
 
 
-def needs_options(function: F) -> F:
+def _grid(_: click.Context, __: click.Parameter, axes: list[tuple[str, str]]) -> object:
+    grid: dict[str, str] = {}
+    for name, values in axes:
+        if name in grid:
+            raise BadInputError(f"--grid {name} is given twice. Give its values as {name}=A,B.")
+        grid[name] = values
+    return grid or None
+
+
+def grid_option(function: F) -> F:
+    return click.option(
+        "--grid",
+        type=Parsed("name=a,b,c", lambda text: _pair(text, "NAME=A,B,C")),
+        multiple=True,
+        callback=_grid,
+        help="A task for each {NAME}. Repeat it, or add a file or array, for every combination.",
+    )(function)
+
+
+def needs_options(function: F, per_task: bool = False) -> F:
     """Add the options for what a task or a booking needs, except `--memory`."""
     options: Callable[[F], F] = combine(
-        click.option("--cpus", type=POSITIVE, help="CPUs on each node.  [default: 1]"),
         click.option(
-            "--gpus", type=GPUS, help="GPUs on each node, or a part of one, such as 0.25."
+            "--cpus",
+            type=POSITIVE.or_placeholders(per_task),
+            help="CPUs on each node.  [default: 1]",
+        ),
+        click.option(
+            "--gpus",
+            type=GPUS.or_placeholders(per_task),
+            help="GPUs on each node, or a part of one, such as 0.25.",
         ),
         click.option(
             "--gpu-memory",
-            type=SIZE,
+            type=SIZE.or_placeholders(per_task),
             help="Alone, a part of a GPU with so much. With --gpus, the least that each has.",
         ),
         click.option("--gpu-model", metavar="MODEL", multiple=True, help="Such as a100."),
@@ -157,12 +186,18 @@ def force_option(function: F) -> F:
     return click.option("--force", is_flag=True, help=text)(function)
 
 
-def limit_options(function: F) -> F:
+def limit_options(function: F, per_task: bool = False) -> F:
     """Add the options that `update` and `retry` can change."""
     options: Callable[[F], F] = combine(
-        click.option("--time", type=DURATION, help="Limit on each attempt, such as 90s or 1h30m."),
         click.option(
-            "--memory", type=SIZE, help="Memory for each task, and its limit, such as 4G."
+            "--time",
+            type=DURATION.or_placeholders(per_task),
+            help="Limit on each attempt, such as 90s or 1h30m.",
+        ),
+        click.option(
+            "--memory",
+            type=SIZE.or_placeholders(per_task),
+            help="Memory for each task, and its limit, such as 4G.",
         ),
         click.option(
             "--priority", type=whole_number(-MAX_NUMBER), help="Higher goes first, among your jobs."

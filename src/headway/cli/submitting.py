@@ -1,6 +1,7 @@
 """`submit` and `run`."""
 
 import shlex
+from functools import partial
 from typing import Any, cast
 
 import click
@@ -32,6 +33,7 @@ _job_options = p.combine(
         "--each-row", type=_FILE, help="A task for each row of a table, with its {COLUMN}s."
     ),
     click.option("--each-command", type=_FILE, help="A task for each line, run by bash."),
+    p.grid_option,
     click.option(
         "--encoding", metavar="NAME", help="That file's, such as cp1252.  [default: UTF-8]"
     ),
@@ -39,8 +41,8 @@ _job_options = p.combine(
     click.option("--section", metavar="NAME", help="Which [section] has it, if several could."),
     click.option("--literal", metavar="WORD", multiple=True, help="{WORD} is meant as text."),
     click.option("--max-failures", type=p.POSITIVE, help="Start no more once so many have failed."),
-    p.needs_options,
-    p.limit_options,
+    partial(p.needs_options, per_task=True),
+    partial(p.limit_options, per_task=True),
     click.option("--after", type=p.JOBS, multiple=True, help="Start once this job has succeeded."),
     click.option("--after-any", type=p.JOBS, multiple=True, help="Start once this job has ended."),
     click.option("--after-each", type=p.JOBS, multiple=True, help="Each task waits for its match."),
@@ -97,7 +99,8 @@ def submit(command: list[str], dry_run: bool, wait: bool, as_json: bool, **given
     Examples:
       headway submit -- python train.py
       headway submit --array 1-1000 -- ./sim --seed {index}
-      headway submit --each-row runs.csv --gpus 1 -- python train.py --lr {lr}
+      headway submit --grid lr=0.1,0.01 --grid seed=1,2,3 -- ./train --lr {lr} --seed {seed}
+      headway submit --each-row runs.csv --gpus 1 --memory {gb}G -- python train.py --lr {lr}
       headway submit --each-line files.txt --shell -- 'gzip -c {line} > {line}.gz'
       headway submit --each-command commands.txt --gpus 1
       headway submit --time 6h --deadline 'tomorrow 9:00' --gpus 2 -- ./final-run

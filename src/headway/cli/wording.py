@@ -75,6 +75,7 @@ def job_lines(job: JobDetails) -> Iterator[str]:
     yield from fields(
         Command=job.command,
         Folder=job.cwd,
+        Commit=str(job.git) if job.git else None,
         Inputs=shlex.join(job.inputs),
         Outputs=shlex.join(job.outputs),
         Partial=job.partial_outputs,

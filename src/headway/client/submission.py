@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from math import isfinite
-from typing import Any, Protocol, TypedDict, TypeVar, cast
+from typing import Any, Protocol, TypedDict, TypeVar, cast, get_args
 
 from msgspec.structs import replace
 
-from headway.client import environment, lint
+from headway.client import environment, git, lint
 from headway.client.batch_scripts import check_batch_scripts
 from headway.client.transport import Transport, warn
 from headway.files import probes
@@ -21,7 +21,8 @@ from headway.model.indexes import Indexes
 from headway.model.jobs import Condition, EndWarning, Recipient, SchedulingOptions
 from headway.model.limits import MAX_NAME_LENGTH, MAX_NUMBER, MAX_TASKS
 from headway.model.names import JobReference, parse_booking, parse_job, parse_reference
-from headway.model.requests import Submission, Text, to_bytes, to_text
+from headway.model.requests import Submission, Text, VaryingNeed, to_bytes, to_text
+from headway.model.revisions import Revision
 from headway.model.steps import Terminal
 from headway.model.units import parse_duration, parse_size
 
@@ -63,11 +64,12 @@ class Options(Limits, total=False):
     each_line: Path | Iterable[Word] | None
     each_row: Path | Iterable[Mapping[str, Word]] | None
     each_command: Path | Iterable[str] | None
+    grid: Mapping[str, Iterable[Word]] | None
     encoding: str | None
     sheet: str | None
     section: str | None
     max_failures: int | None
-    cpus: int | None
+    cpus: int | str | None
     gpus: float | str | None
     gpu_model: str | Iterable[str] | None
     resource: Mapping[str, int] | None
@@ -121,7 +123,9 @@ class Options(Limits, total=False):
     api_access: bool
 
 
-SWEEPS = ("array", "each_line", "each_row", "each_command")
+_SOURCES = ("array", "each_line", "each_row", "each_command")
+"""A sweep has at most one of these, which a grid multiplies."""
+SWEEPS = (*_SOURCES, "grid")
 _AS_GIVEN = (
     *SchedulingOptions.__struct_fields__,
     *("cpus", "nodes", "now", "name", "shell", "sandbox", "placeholders", "append"),
@@ -156,7 +160,10 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
         files["stdin"] = _raw(given.pop("stdin"))
     env = {name: os.fsdecode(_raw(value)) for name, value in mapping(given, "env").items()}
     texts = [*argv, *files.values(), *inputs, *outputs, *map(os.fsencode, env.values())]
-    sweep = _sweep(given, lint.columns_wanted(texts, words(given.get("literal"))))
+    per_task = _take_per_task(given)
+    texts += map(os.fsencode, per_task.values())
+    grid = _grid(given, argv)
+    sweep = _sweep(given, lint.columns_wanted(texts, [*words(given.get("literal")), *grid]))
     if "rows" in sweep and "each_command" not in given:
         shell = bool(given.get("shell"))
         lint.refuse_quoted_commands(argv, shell, sweep["columns"], sweep["rows"], cwd)
@@ -196,11 +203,15 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
         not_on=words(given.get("not_on")),
         annotations=mapping(given, "annotations"),
         key=new_key(),
+        grid=grid,
+        per_task=per_task,
         **sweep,
         **fields,
     )
     if not submission.placeholders:
         problems = []
+    elif grid:
+        problems = [*lint.check_grid(texts, rooted or cwd, sweep.get("columns", ()), [*grid])]
     elif sweep:
         columns = sweep.get("columns", ())
         problems = [
@@ -220,12 +231,15 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
 
 
 def send_submission(transport: Transport, path: str, answer: type[T], submission: Submission) -> T:
-    """Send a submission. A server on another host also gets proof of the current folder."""
+    """Send it with its git commit. A server on another host also gets proof of the folder."""
     if submission.api_access:  # Its tasks look there for their owner's login.
         home = {"HEADWAY_HOME": to_text(os.fsencode(transport.home.path))}
         submission = replace(submission, env=home | submission.env)
     cwd = to_bytes(submission.cwd)
     proof = None
+    is_elsewhere = submission.rooted or (transport.login and submission.cwd_stated)
+    if submission.git is None and not is_elsewhere:
+        submission = replace(submission, git=_revision(cwd, transport))
 
     def body() -> Submission:
         nonlocal proof  # Only a try at the local socket shows that the server is elsewhere.
@@ -416,8 +430,31 @@ def _default_name(path: Path) -> str:
     return "commands" if name in ("", "-") else name[:MAX_NAME_LENGTH]
 
 
+def _revision(folder: bytes, transport: Transport) -> Revision | None:
+    if git.work_tree(folder) is None:
+        return None
+    from headway.client import revisions
+
+    return revisions.current(folder, transport.home)
+
+
+def _take_per_task(given: dict[str, Any]) -> dict[VaryingNeed, str]:
+    """Remove the needs that have placeholders from those that were given, and return them."""
+    names = [x for x in get_args(VaryingNeed) if isinstance(given.get(x), str) and "{" in given[x]]
+    return {name: given.pop(name) for name in names}
+
+
+def _grid(given: dict[str, Any], argv: list[bytes]) -> dict[str, list[Text]]:
+    if "grid" not in given:
+        return {}
+    from headway.client import grids
+
+    grids.refuse_stray_axis(argv)
+    return grids.axes(mapping(given, "grid"))
+
+
 def _sweep(given: dict[str, Any], wanted: set[str]) -> dict[str, Any]:
-    kinds = [kind for kind in SWEEPS if kind in given]
+    kinds = [kind for kind in _SOURCES if kind in given]
     if len(kinds) > 1:
         raise BadInputError("Give only one of --array, --each-line, --each-row and --each-command.")
     kind = kinds[0] if kinds else ""

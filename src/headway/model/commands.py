@@ -9,9 +9,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway.model.files import Input, inside
+from headway.model.grids import Grid, GridRows
 from headway.model.indexes import Indexes
 from headway.model.jobs import EndWarning, Stream, task_number
 from headway.model.patterns import Pattern
+from headway.model.revisions import Revision
 from headway.model.shell import ShellTemplate
 from headway.model.steps import Terminal
 from headway.model.templates import JOB, Row, Template, fold
@@ -37,6 +39,11 @@ class Command(Struct, frozen=True, omit_defaults=True):
     env: dict[bytes, bytes] = {}
     shell: bool = False
     columns: tuple[str, ...] | None = None
+    grid: Grid | None = None
+    """What gives the last of those values. It is left out as the command is sent to a worker."""
+    per_task: dict[str, str] = {}
+    """The needs that have placeholders, as they were typed."""
+    git: Revision | None = None
     stdout: bytes | None = None
     stderr: bytes | None = None
     umask: int = 0o022
@@ -147,7 +154,13 @@ class Definition(Struct, frozen=True):
     command: Command
     summary: str
     rows: Sequence[list[bytes]] = ()
+    """One for each task, or none."""
     key: str | None = None
+
+    @property
+    def table(self) -> Sequence[list[bytes]]:
+        """The rows that are stored, which do not have a grid's values."""
+        return self.rows.table if isinstance(self.rows, GridRows) else self.rows
 
 
 class Expander:
@@ -182,12 +195,17 @@ class Expander:
         self._variables = {name: x for name, x in variables.items() if x.placeholders}
 
     def argv(self, index: int, row: Row) -> list[bytes]:
-        if self._rows_are_scripts:
+        if self._rows_are_scripts and len(row) == 1:
             return [self._interpreter, b"-c", row[0]]
-        if self._script:
-            script = self._script.expand(index, row, self.variables(index, row).values())
+        if template := self.script_of(row) if self._rows_are_scripts else self._script:
+            script = template.expand(index, row, self.variables(index, row).values())
             return [self._interpreter, b"-c", script]
         return [word.expand(index, row) for word in self._words]
+
+    def script_of(self, row: Row) -> ShellTemplate:
+        """A row's own script. Its only placeholders are the other columns, such as a grid's."""
+        others = (self._command.columns or ())[1:]
+        return ShellTemplate(row[0], ("", *others), (*self._command.literal, "index"))
 
     @property
     def program_varies(self) -> bool:

@@ -58,6 +58,7 @@ class Home:
         self.checkpoints = join(self.path, "checkpoints")
         self.has_pilots = join(self.path, "pilots.live")
         self.page = join(self.path, "page.html")
+        self.revisions = join(self.path, "git.cache")
         self.pilots = join(self.path, "pilots")
         self.owner = join(self.path, "server.json")
         self.server_lock = join(self.path, "server.lock")

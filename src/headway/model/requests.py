@@ -8,6 +8,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from headway.model import limits
 from headway.model.files import FolderProof
 from headway.model.jobs import EndWarning, Positive, Priority, SchedulingOptions, Seconds, TimeLimit
+from headway.model.revisions import Revision
 from headway.model.sites import Site
 from headway.model.steps import Terminal
 
@@ -25,6 +26,7 @@ Key = Annotated[str, Meta(max_length=100)]
 JobReferences = Annotated[
     list[Positive | Literal["last"]], Meta(max_length=limits.MAX_DEPENDENCIES)
 ]
+VaryingNeed = Literal["cpus", "memory", "gpus", "gpu_memory", "time"]
 TaskReference = Annotated[str, Meta(pattern=r"^(last|[0-9]{1,16}\.[0-9]{1,16}|last\.[0-9]{1,16})$")]
 """`last`, or one task of a job, as in `8.3`."""
 Dependencies = Annotated[list[Positive | TaskReference], Meta(max_length=limits.MAX_DEPENDENCIES)]
@@ -56,8 +58,10 @@ def to_bytes(text: Text) -> bytes:
 
 
 class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A job. A sweep has either `array`, or `columns` and `rows`.
+    """A job. A sweep has either `array`, or `columns` and `rows`, and may have a `grid`.
 
+    A `grid` gives a task for each combination of its values, and of those with a row or an index.
+    `per_task` has the needs that differ between tasks, as text with placeholders, such as `{gb}G`.
     With `cwd_stated` false, `cwd` must exist on the server's host, and with a `cwd_proof` it must
     be the folder that the caller sees. `rooted` is `ROOT:PATH`, for a command that runs there;
     `cwd` is then only where its outputs and logs go.
@@ -76,6 +80,7 @@ class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omi
     cwd: Text
     cwd_stated: bool = True
     cwd_proof: FolderProof | None = None
+    git: Revision | None = None
     sandbox: bool = False
     env: dict[str, Text] = {}
     env_stated: list[str] = []
@@ -87,6 +92,8 @@ class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omi
     array: str | None = None
     columns: list[str] | None = None
     rows: Annotated[list[list[Text]], Meta(max_length=limits.MAX_SWEEP_ROWS)] | None = None
+    grid: dict[Name, list[Text]] = {}
+    per_task: dict[VaryingNeed, Name] = {}
     cpus: Positive | None = None
     memory: Positive | None = None
     gpus: Quantity | None = None
@@ -131,6 +138,10 @@ class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omi
     singleton: bool = False
     numbered: bool = False
     api_access: bool = False
+
+    @property
+    def is_sweep(self) -> bool:
+        return self.array is not None or self.columns is not None or bool(self.grid)
 
 
 class BookingRequest(Body, frozen=True):

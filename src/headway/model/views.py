@@ -15,6 +15,7 @@ from headway.model.jobs import (
     TaskDependency,
 )
 from headway.model.limits import LAST_SECOND
+from headway.model.revisions import Revision
 from headway.model.sentences import Sentence
 from headway.model.sites import PilotState, SiteState
 from headway.model.users import Allowance
@@ -193,6 +194,7 @@ class JobDetails(SchedulingOptions, frozen=True):
     started: datetime | None
     ended: datetime | None
     cwd: str
+    git: Revision | None
     indexes: str
     cpus: int
     memory: int | None

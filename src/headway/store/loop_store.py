@@ -71,9 +71,8 @@ class LoopStore:
         reader = self._reader
         if isinstance(order, Prefetch):
             command = reader.command(order.job)
-            return replace(
-                order, command=command, rows=reader.rows(order.job, command, order.indexes)
-            )
+            rows = reader.rows(order.job, command, order.indexes)
+            return replace(order, command=replace(command, grid=None), rows=rows)
         job, checkpoints = order.terms.job, order.terms.checkpoints
         command = replace(reader.command(job), log_limits=self._log_limits)
         histories = {}
@@ -82,7 +81,7 @@ class LoopStore:
             histories = {index: reader.history(job, index) for index in reruns}
         return replace(
             order,
-            command=command,
+            command=replace(command, grid=None),
             rows=reader.rows(job, command, (index for index, _ in order.attempts)),
             checkpoints=self._checkpoints(job, command) if checkpoints else b"",
             histories=histories,

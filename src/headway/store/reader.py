@@ -179,9 +179,22 @@ class Reader:
             return {id: Summary(line, str(_decode_folder(command))) for id, line, command in rows}
 
     def rows(self, id: int, command: Command, indexes: Iterable[int]) -> tuple[list[bytes], ...]:
-        """The values of these tasks, or nothing if the job has no sweep file."""
-        if not command.columns:
-            return ()
+        """The values of these tasks, or nothing if the job has neither a table nor a grid."""
+        if (grid := command.grid) is None:
+            return self._table_rows(id, indexes) if command.columns else ()
+        if not grid.table_rows:
+            return tuple(map(grid.values, indexes))
+        indexes = list(indexes)
+        table = self._table_rows(id, map(grid.table_row_of, indexes))
+        return tuple(row + grid.values(index) for row, index in zip(table, indexes, strict=True))
+
+    def table(self, id: int) -> list[list[bytes]]:
+        """All the rows of a job's table, without a grid's values."""
+        pages = self._column("SELECT data FROM row_pages WHERE job = ? ORDER BY page", id)
+        with explained(self._path):
+            return [row for page in pages for row in msgpack.decode(page)]
+
+    def _table_rows(self, id: int, indexes: Iterable[int]) -> tuple[list[bytes], ...]:
         pages: dict[int, list[list[bytes]]] = {}
         rows = []
         for page, place in (divmod(index - 1, PAGE_ROWS) for index in indexes):

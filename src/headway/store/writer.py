@@ -186,7 +186,7 @@ class Writer:
             database.execute("UPDATE meta SET roster_version = ?", (version,))
 
     def _define(self, job: Job, definition: Definition) -> None:
-        database, rows = self._database, definition.rows
+        database, rows = self._database, definition.table
         annotations = _json(job.spec.annotations) if job.spec.annotations else None
         database.execute(
             "INSERT INTO jobs (id, user, name, summary, key, annotations) "

@@ -21,6 +21,7 @@ from headway.model.users import Caller
 from headway.server.background.folder_probes import FolderProber
 from headway.server.driver import Driver
 from headway.server.submission.collisions import collisions
+from headway.server.submission.grid_pairing import GridSweep, pair_grids
 from headway.server.submission.inputs import InputChecker
 from headway.server.submission.intake import parse_submission, readable
 from headway.server.submission.pairing import Pairing, Sweep, pair_rows
@@ -85,15 +86,21 @@ class Admission:
                 raise collision.error from None
 
     async def _pair_rows(self, spec: JobSpec, definition: Definition) -> dict[int, Pairing]:
-        ours = Sweep(len(definition.rows), definition.command.columns or (), definition.rows)
-        pairings = {}
-        for id in spec.after_each if definition.rows else ():
-            command, tasks = self._driver.reader.command(id), self._driver.reader.info(id).tasks
-            rows = self._driver.reader.rows(id, command, range(1, tasks + 1))
-            theirs = Sweep(tasks, command.columns or (), rows)
-            if found := await asyncio.to_thread(pair_rows, ours, theirs, id):
-                pairings[id] = found
-        return pairings
+        pairings = {id: await self._pair_with(id, spec, definition) for id in spec.after_each}
+        return {id: pairing for id, pairing in pairings.items() if pairing}
+
+    async def _pair_with(self, id: int, spec: JobSpec, definition: Definition) -> Pairing | None:
+        reader = self._driver.reader
+        own, earlier = definition.command, reader.command(id)
+        if own.grid or earlier.grid:
+            our_grid = GridSweep.of(own, spec.indexes, definition.table)
+            their_grid = GridSweep.of(earlier, reader.spec(id).indexes, reader.table(id))
+            return await asyncio.to_thread(pair_grids, our_grid, their_grid, id)
+        if not definition.rows:
+            return None
+        ours = Sweep(len(definition.rows), own.columns or (), definition.rows)
+        theirs = Sweep(reader.info(id).tasks, earlier.columns or (), reader.table(id))
+        return await asyncio.to_thread(pair_rows, ours, theirs, id)
 
 
 def _unusable_folder(cwd: bytes, error: OSError, as_user: bool) -> str:

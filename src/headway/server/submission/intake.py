@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from headway.model.bookings import BookingSpec, Extra
 from headway.model.commands import BASH, OWN_STREAMS, Command, Definition, Expander, interpreter_of
 from headway.model.errors import BadInputError
 from headway.model.files import OWN_PREFIX, Input, inside
+from headway.model.grids import GridRows
 from headway.model.indexes import Indexes
 from headway.model.jobs import (
     Condition,
@@ -24,22 +25,22 @@ from headway.model.jobs import (
     Preempt,
     Stream,
     TaskDependency,
-    TaskGroup,
     scheduling_options,
 )
 from headway.model.names import (
     JobReference,
-    check_resource_name,
     check_target,
     parse_booking,
     parse_reference,
 )
 from headway.model.requests import BookingRequest, Rebooking, Submission, Text, to_bytes
-from headway.model.resources import Needs, Shape, gpu_needs
+from headway.model.resources import Shape
 from headway.model.templates import fold
 from headway.model.times import in_range
 from headway.model.units import format_size, plural
 from headway.model.users import Allowance, Caller
+from headway.server.submission.grids import check_axes_used, columns_of, parse_grid
+from headway.server.submission.groups import group_tasks, needs_of
 from headway.server.submission.placeholders import check_placeholders
 from headway.server.submission.stdin import with_stdin
 
@@ -62,15 +63,22 @@ def parse_submission(
     checkpoints: str | None,
 ) -> tuple[JobSpec, Definition]:
     """Without the server's folder for `checkpoints`, a job keeps them in its own."""
-    indexes, rows = _sweep(submission)
+    indexes, table = _sweep(submission)
     command = replace(_command(submission), own_checkpoints=checkpoints is None)
     command = with_stdin(command, submission)
     if command.console:  # What it has read of its input cannot be had again.
         submission = replace(submission, no_rerun=True)
-    array = Indexes.normalise(submission.array) if submission.array else str(indexes)
+    rows: Sequence[list[bytes]] = table
+    if command.grid:
+        rows = GridRows(command.grid, table)
+        indexes = Indexes([range(1, len(rows) + 1)])
+    array = Indexes.normalise(submission.array) if submission.array and not rows else str(indexes)
     if submission.numbered:
         command = replace(command, numbered_indexes=array)
     check_placeholders(command)
+    check_axes_used(command, table)
+    groups, grouping, longest = group_tasks(submission, command, indexes, rows)
+    submission = replace(submission, time=longest)
     for stream, template in Expander(command.numbered(0)).redirects.items():
         _check_redirect(stream, template.text)
     _check_terms(submission)
@@ -90,7 +98,8 @@ def parse_submission(
         user=caller.name,
         name=submission.name or _default_name(summary.split() if command.shell else words),
         indexes=array,
-        groups=(TaskGroup(_needs(submission)),),
+        groups=groups,
+        grouping=grouping,
         nodes=nodes,
         after=jobs[Condition.SUCCESS],
         after_any=jobs[Condition.END],
@@ -129,7 +138,7 @@ def parse_booking_request(request: BookingRequest, caller: Caller) -> BookingSpe
         raise BadInputError("A booking needs its length. Give either --for or --until.")
     if gpu_ids := _gpu_ids(request.gpu_ids):
         request = _with_named_gpus(request, len(gpu_ids))
-    needs = _needs(request)
+    needs = needs_of(request)
     stated: dict[Extra, int | None] = {"cpus": request.cpus, "memory": request.memory}
     shape = Shape(
         nodes=((needs, request.nodes),),
@@ -241,12 +250,6 @@ def _check_terms(terms: Submission) -> None:
         raise BadInputError("--deadline must be later than --not-before.")
 
 
-def _needs(request: Submission | BookingRequest) -> Needs:
-    named = sorted((check_resource_name(name), n) for name, n in request.resources.items())
-    gpus = gpu_needs(request.gpus, request.gpu_memory, request.gpu_model)
-    return replace(gpus, cpus=request.cpus or 1, memory=request.memory or 0, resources=tuple(named))
-
-
 def _gpu_ids(ids: list[str]) -> tuple[str, ...]:
     if not all(re.fullmatch(r"[!-+\--~]{1,100}", id) for id in ids):
         raise BadInputError("--gpu-ids takes ids as `headway worker list` shows them, such as 2,3.")
@@ -263,7 +266,7 @@ def _with_named_gpus(request: BookingRequest, count: int) -> BookingRequest:
         raise BadInputError("--gpu-ids is for one worker. Leave out --nodes, or book each alone.")
     if request.gpus is None and not (count == 1 and request.gpu_memory):
         return replace(request, gpus=count)
-    if _needs(request).gpus != count:
+    if needs_of(request).gpus != count:
         raise BadInputError(
             f"--gpu-ids names {plural(count, 'GPU')}, and --gpus asks for {request.gpus:g}. "
             "Leave out --gpus."
@@ -312,7 +315,6 @@ def _command(submission: Submission) -> Command:
         env[_raw(name, "A variable's name")] = _raw(value, f"The variable {name}")
     if unset := set(submission.env_stated).difference(submission.env):
         raise BadInputError(f"env_stated names {min(unset)!r}, which is not in env.")
-    sweep = submission.array is not None or submission.columns is not None
     stdout, stderr = submission.stdout, submission.stderr
     command = Command(
         argv=tuple(_raw(word, "An argument") for word in submission.argv),
@@ -323,11 +325,14 @@ def _command(submission: Submission) -> Command:
         shell=submission.shell,
         scripts=submission.scripts,
         interpreter=BASH,
-        columns=tuple(submission.columns or ()) if sweep else None,
+        columns=columns_of(submission),
+        grid=parse_grid(submission),
+        per_task={name: text for name, text in submission.per_task.items()},
+        git=submission.git,
         stdout=None if stdout is None else _raw(stdout, "--stdout"),
         stderr=None if stderr is None else _raw(stderr, "--stderr"),
         umask=submission.umask,
-        cpus_stated=submission.cpus is not None,
+        cpus_stated=submission.cpus is not None or "cpus" in submission.per_task,
         nodes_stated=submission.nodes is not None,
         inputs=tuple(Input.parse(_raw(path, "--input")) for path in submission.inputs),
         outputs=tuple(_raw(path, "--output") for path in submission.outputs),
@@ -346,7 +351,7 @@ def _command(submission: Submission) -> Command:
     _check_script(command)
     if not readable(command.argv[0]).strip():
         raise BadInputError("The command is empty.")
-    if command.scripts and not (command.shell and command.columns):
+    if command.scripts and not (command.shell and submission.columns):
         raise BadInputError("`scripts` needs `shell`, and rows.")
     if command.columns and not command.placeholders:
         raise BadInputError(

@@ -54,6 +54,7 @@ async def job_details(
         **asdict(reader.info(job.id)),
         **scheduling_options(spec),
         cwd=str(command.rooted or readable(command.cwd)),
+        git=command.git,
         indexes=spec.indexes,
         cpus=needs.cpus,
         memory=needs.memory or None,
