@@ -55,6 +55,13 @@ def large_jobs() -> Iterator[Figure]:
             "... grows the server by", (process.memory_info().rss - before) / 1e6, "MB", 50
         )
 
+        values = ",".join(str(number) for number in range(600, 700))
+        grid = [word for name in "abc" for word in ("--grid", f"{name}={values}")]
+        before = process.memory_info().rss
+        took = seconds(lambda: headway("submit", *grid, "sleep", "{a}", "{b}", "{c}"))
+        yield Figure("Accepting a grid of 1,000,000", took, "s", 1)
+        yield Figure("... which grows it by", (process.memory_info().rss - before) / 1e6, "MB", 50)
+
         rows = (f"run-{i},{i / 1e6},data/sample-{i}.fastq.gz\n" for i in range(100_000))
         (headway.folder / "runs.csv").write_text("name,lr,file\n" + "".join(rows))
         took = seconds(lambda: headway("submit", "--each-row", "runs.csv", "echo", "{lr}"))

@@ -90,7 +90,7 @@ def _end_of_value(text: str, start: int) -> int:
     if awaited:
         raise BadInputError(
             f"{text[start:][:60]!r} lacks a closing {awaited[-1]}. "
-            'Add that, or put the value in quotes, as in \'NAME="(a",b\'.'
+            "Add that, or put the value in quotes, as in 'NAME=\"(a\",b'."
         )
     return len(text)
 

@@ -91,19 +91,32 @@ def _places(ours: GridSweep, theirs: GridSweep, factor: Factor, job: int) -> lis
     if theirs.is_table(factor) and ours.rows.table and all(map(ours.is_table, own_factors)):
         pairing = pair_rows(ours.table, theirs.table, job)
         numbers = pairing.partners if pairing else range(1, len(ours.rows.table) + 1)
-        return [number - 1 for number in numbers for _ in range(ours.rows.grid.points)]
+        return _for_all_tasks([number - 1 for number in numbers], ours.rows.factors[0], ours.rows)
     keys = (tuple(theirs.rows[position][x] for x in shared) for position in factor.positions)
     places = {key: place for place, key in enumerate(keys)}
     if len(places) < factor.size:
         names = (theirs.columns[x] for x in factor.columns if x not in shared)
         lacking = next(filter(None, names), "row")
         raise _refusal(job, f"several of its tasks differ only in {lacking}")
-    try:
-        return [places[tuple(row[own] for own in shared.values())] for row in ours.rows]
-    except KeyError as missing:
-        values = (value[:60].decode(errors="backslashreplace") for value in missing.args[0])
+
+    def place_of(position: int) -> int:
+        row = ours.rows[position]
+        if (key := tuple(row[own] for own in shared.values())) in places:
+            return places[key]
+        values = (value[:60].decode(errors="backslashreplace") for value in key)
         pairs = (f"{theirs.columns[x]}={value!r}" for x, value in zip(shared, values, strict=True))
-        raise _refusal(job, f"it has no task with {' and '.join(pairs)}") from None
+        raise _refusal(job, f"it has no task with {' and '.join(pairs)}")
+
+    if len(own_factors) == 1:
+        (own,) = own_factors
+        return _for_all_tasks([*map(place_of, own.positions)], own, ours.rows)
+    return [*map(place_of, range(len(ours.rows)))]
+
+
+def _for_all_tasks(numbers: list[int], factor: Factor, rows: GridRows) -> list[int]:
+    """From a number for each of a factor's values to one for each task."""
+    one_loop = [number for number in numbers for _ in range(factor.stride)]
+    return one_loop * (len(rows) // len(one_loop))
 
 
 def _refusal(job: int, cause: str) -> BadInputError:

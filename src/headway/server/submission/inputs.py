@@ -3,10 +3,10 @@
 import asyncio
 import errno
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeVar
 
 from headway.core.events import Reported
@@ -17,10 +17,11 @@ from headway.files.operations import Measure
 from headway.model.commands import Command, Definition, Expander
 from headway.model.errors import BadInputError, RefusedError
 from headway.model.files import Input, Reads
+from headway.model.grids import GridRows, first_positions
 from headway.model.indexes import Indexes
 from headway.model.jobs import JobSpec
 from headway.model.messages import Hello, StatReply, StatRequest
-from headway.model.templates import Row, Template
+from headway.model.templates import INDEX_COLUMN, Row, Template
 from headway.model.units import listed
 from headway.model.users import Account
 from headway.server.driver import Driver
@@ -232,27 +233,49 @@ def _tasks(
 
 
 def _by_option(spec: JobSpec, definition: Definition) -> list[list[Input]]:
-    """For each `--input`, what it is for each task, or just what it is for all."""
-    expander = Expander(definition.command)
-    return [
-        _for_each_task(spec, definition, [template], partial(expander.input, number))
-        for number, (_, template) in enumerate(expander.input_templates)
-    ]
+    """For each `--input`, what it is for each task, or just what it is for all.
+
+    Of a large grid's later tasks, only the first with each value of it is here.
+    """
+    expander, rows = Expander(definition.command), definition.rows
+    options = []
+    for number, (_, template) in enumerate(expander.input_templates):
+        tasks = _tasks(Indexes.parse(spec.indexes), rows, [template])
+        if isinstance(rows, GridRows) and INDEX_COLUMN not in template.columns:
+            tasks = _first_and(tasks, rows, first_positions(rows.factors_of(template.columns)))
+        options.append(_for_each_task(tasks, [template], partial(expander.input, number)))
+    return options
 
 
 def _output_places(spec: JobSpec, definition: Definition) -> list[bytes]:
-    """The outputs' folders, and then the outputs. Working them out checks that each is inside."""
-    expander = Expander(definition.command)
-    outputs = _for_each_task(spec, definition, expander.output_templates, expander.outputs)
+    """The outputs' folders, and then the outputs. Working them out checks that each is inside.
+
+    A large grid is tried with each value once. Its workers check every task's outputs again.
+    """
+    expander, rows = Expander(definition.command), definition.rows
+    templates = expander.output_templates
+    tasks = _tasks(Indexes.parse(spec.indexes), rows, templates)
+    if isinstance(rows, GridRows):
+        factors = rows.factors_of({column for x in templates for column in x.columns})
+        tasks = _first_and(tasks, rows, chain.from_iterable(x.positions for x in factors))
+    outputs = _for_each_task(tasks, templates, expander.outputs)
     paths = [path.rstrip(b"/") for each in outputs for path in each]
     return [*filter(None, dict.fromkeys([*map(os.path.dirname, paths), *paths]))]
 
 
+def _first_and(
+    tasks: Iterator[tuple[int, Row]], rows: GridRows, positions: Iterable[int]
+) -> Iterator[tuple[int, Row]]:
+    """The tasks that the scheduler is told of, and of the later ones those at these positions."""
+    yield from islice(tasks, MAX_TASKS_PLACED)
+    yield from ((x + 1, rows[x]) for x in positions if x >= MAX_TASKS_PLACED)
+
+
 def _for_each_task(
-    spec: JobSpec, definition: Definition, templates: list[Template], do: Callable[[int, Row], T]
+    tasks: Iterable[tuple[int, Row]], templates: list[Template], do: Callable[[int, Row], T]
 ) -> list[T]:
     results = []
-    for index, row in _tasks(Indexes.parse(spec.indexes), definition.rows, templates):
+    for index, row in tasks:
         try:
             results.append(do(index, row))
         except BadInputError as error:
