@@ -13,6 +13,7 @@ from headway.model.grids import Grid, GridRows
 from headway.model.indexes import Indexes
 from headway.model.jobs import EndWarning, Stream, task_number
 from headway.model.patterns import Pattern
+from headway.model.requests import VaryingNeed
 from headway.model.revisions import Revision
 from headway.model.shell import ShellTemplate
 from headway.model.steps import Terminal
@@ -41,7 +42,7 @@ class Command(Struct, frozen=True, omit_defaults=True):
     columns: tuple[str, ...] | None = None
     grid: Grid | None = None
     """What gives the last of those values. It is left out as the command is sent to a worker."""
-    per_task: dict[str, str] = {}
+    per_task: dict[VaryingNeed, str] = {}
     """The needs that have placeholders, as they were typed."""
     git: Revision | None = None
     stdout: bytes | None = None

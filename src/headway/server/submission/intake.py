@@ -327,7 +327,7 @@ def _command(submission: Submission) -> Command:
         interpreter=BASH,
         columns=columns_of(submission),
         grid=parse_grid(submission),
-        per_task={name: text for name, text in submission.per_task.items()},
+        per_task=submission.per_task,
         git=submission.git,
         stdout=None if stdout is None else _raw(stdout, "--stdout"),
         stderr=None if stderr is None else _raw(stderr, "--stderr"),
