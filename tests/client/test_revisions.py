@@ -71,7 +71,10 @@ def project(tmp_path, monkeypatch):
         ("git commit -q --allow-empty -m second", False),
         ("echo z > train.py && git commit -qam second", False),
         ("git checkout -q --detach && git commit -q --allow-empty -m second", False),
-        ("git update-ref HEAD $(git commit-tree -m other HEAD^{tree}) && git pack-refs --all", False),
+        (
+            "git update-ref HEAD $(git commit-tree -m other HEAD^{tree}) && git pack-refs --all",
+            False,
+        ),
     ],
 )
 def test_a_kept_answer_never_hides_an_edit_or_a_commit(project, action, changed):
@@ -156,7 +159,9 @@ def test_there_is_none_until_the_first_commit(project):
     assert project.revision() == project.expected(changed=False)
 
 
-@pytest.mark.parametrize("setting", [("PATH", "/nowhere"), ("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")])
+@pytest.mark.parametrize(
+    "setting", [("PATH", "/nowhere"), ("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")]
+)
 def test_there_is_none_where_git_is_missing_or_refuses(project, monkeypatch, setting):
     monkeypatch.setenv(*setting)
     assert project.kept() is None

@@ -12,7 +12,7 @@ from headway.model.commands import Expander
 from headway.model.errors import BadInputError
 from headway.model.indexes import Indexes
 from headway.model.requests import Submission
-from headway.model.users import Caller
+from headway.model.users import Account, Caller
 from headway.server.submission import groups
 from headway.server.submission.collisions import collisions
 from headway.server.submission.grid_pairing import GridSweep, pair_grids
@@ -36,7 +36,7 @@ def parse(argv=None, table=None, per_task=None, terms=None, array=None, **axes):
         per_task=per_task or {},
         **terms or {},
     )
-    return parse_submission(submission, Caller("ada"), int, "/checkpoints")
+    return parse_submission(submission, Caller("ada", Account()), int, "/checkpoints")
 
 
 def commands(spec, definition):
@@ -182,7 +182,11 @@ def partners(theirs, ours):
         ({"a": "1,2", "b": "x,y"}, {"table": "b,a y,2 x,1"}, (4, 1)),
         ({"table": "a,b 1,x 2,y 2,x 1,y"}, {"a": "1,2", "b": "x,y"}, (1, 4, 3, 2)),
         ({"table": "name p q"}, {"table": "name q p", "a": "1,2"}, (2, 2, 1, 1)),
-        ({"table": "name,f p,p.fq q,q.fq", "a": "1,2"}, {"table": "name,f q,q.bam", "a": "2"}, (4,)),
+        (
+            {"table": "name,f p,p.fq q,q.fq", "a": "1,2"},
+            {"table": "name,f q,q.bam", "a": "2"},
+            (4,),
+        ),
         ({"array": "5,9"}, {"array": "5,9", "a": "1,2"}, (5, 5, 9, 9)),
         ({"array": "0-1", "a": "1,2"}, {"array": "1", "a": "1,2"}, (3, 4)),
         ({"array": "1-2"}, {"a": "x,y"}, None),
@@ -228,7 +232,11 @@ def test_a_grids_groups_depend_only_on_the_axes_that_its_needs_name():
 
 @pytest.mark.parametrize(
     ("sweep", "cpus"),
-    [({"array": "2,5"}, [2, 5]), ({"array": "2,5", "a": "x,y"}, [2, 2, 5, 5]), ({"a": "x,y"}, [1, 2])],
+    [
+        ({"array": "2,5"}, [2, 5]),
+        ({"array": "2,5", "a": "x,y"}, [2, 2, 5, 5]),
+        ({"a": "x,y"}, [1, 2]),
+    ],
 )
 def test_needs_may_come_from_the_index(sweep, cpus):
     spec, _ = parse(per_task={"cpus": "{index}"}, **sweep)

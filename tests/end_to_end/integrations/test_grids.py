@@ -38,7 +38,9 @@ def test_a_missing_input_is_found_at_the_end_of_a_million_points(cluster):
 
 def test_a_dry_run_shows_the_first_points(cluster):
     with Client(cluster.home) as client:
-        plan = client.dry_run(["echo", "{index}", "{a}"], array=range(500_000), grid={"a": [0.5, 1]})
+        plan = client.dry_run(
+            ["echo", "{index}", "{a}"], array=range(500_000), grid={"a": [0.5, 1]}
+        )
     assert plan.tasks == 1_000_000
     assert plan.commands[:3] == [["echo", "0", "0.5"], ["echo", "0", "1"], ["echo", "1", "0.5"]]
 

@@ -68,7 +68,7 @@ def group_tasks(
 
 
 def _templates(submission: Submission, command: Command) -> dict[str, Template]:
-    templates = {}
+    templates: dict[str, Template] = {}
     for name, text in command.per_task.items():
         if getattr(submission, name) is not None:
             raise BadInputError(f"`{name}` is also in `per_task`. Give one of them.")
