@@ -238,6 +238,12 @@ def end_of(path: str) -> int:
     return tail[-1].stop if tail else _size_of(path)
 
 
+def kept(path: str) -> list[range]:
+    """The offsets that the head and each segment of the tail hold, in order."""
+    tail = _segments(path)  # The head is complete once there is a tail, so it is measured last.
+    return [range(_size_of(path)), *tail]
+
+
 def has_tail(path: str) -> bool:
     return os.path.isdir(path + _TAIL)
 
