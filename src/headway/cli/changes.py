@@ -1,11 +1,12 @@
 """The commands that change jobs after they are submitted."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
 from headway.cli import parameters as p
+from headway.cli.cancelling import cancel
 from headway.cli.output import print_json, say
 from headway.client.client import Client
 from headway.client.job import Job
@@ -13,7 +14,7 @@ from headway.model.jobs import Recipient
 from headway.model.names import JobReference
 from headway.model.signals import parse_signal
 from headway.model.units import plural
-from headway.model.views import BookingInfo, Receipt
+from headway.model.views import Receipt
 
 _jobs = click.argument("jobs", metavar="JOB...", type=p.JOB, nargs=-1, required=True)
 _targets = click.argument(
@@ -22,35 +23,6 @@ _targets = click.argument(
 _gpu_memory = click.option(
     "--gpu-memory", type=p.SIZE, help="The least of its part of a GPU, or of each whole one."
 )
-
-
-@click.command()
-@click.argument(
-    "targets", metavar="JOB[.INDEX]|BOOKING...", type=p.ANY_TARGET, nargs=-1, required=True
-)
-@p.json_option
-def cancel(targets: list[p.Target | str], as_json: bool) -> None:
-    """End jobs or tasks, or give up bookings.
-
-    Tasks get SIGTERM, and SIGKILL after the grace time. Jobs in a booking become ordinary work.
-
-    \b
-    Examples:
-      headway cancel last
-      headway cancel 7.12 7.13
-      headway cancel b3
-    """
-    # All are looked up first: a mistake in any of them must change nothing.
-    steps = [_cancellation(target) for target in targets]
-    _report("Cancelled", [step() for step in steps], as_json)
-
-
-def _cancellation(target: p.Target | str) -> Callable[[], Receipt | BookingInfo]:
-    """Check that a target exists, and return the call that cancels it."""
-    if isinstance(target, str):
-        return Client().booking(target).cancel
-    ((job, index),) = _find_tasks([target])
-    return lambda: job.cancel(index)
 
 
 @click.command()
@@ -188,15 +160,12 @@ def _find_tasks(targets: Sequence[p.Target]) -> list[tuple[Job, int | None]]:
     return found
 
 
-def _report(verb: str, receipts: Sequence[Receipt | BookingInfo], as_json: bool) -> None:
+def _report(verb: str, receipts: Sequence[Receipt], as_json: bool) -> None:
     if as_json:
         print_json(receipts[0] if len(receipts) == 1 else receipts)
         return
     for receipt in receipts:
-        if isinstance(receipt, BookingInfo):
-            if not receipt.warnings:
-                say(f"{verb} {receipt.id}.")
-        elif receipt.tasks:
+        if receipt.tasks:
             say(f"{verb} {plural(receipt.tasks, 'task')} of job {receipt.id}.")
 
 

@@ -1,19 +1,18 @@
 """The commands that look at jobs and change nothing."""
 
-from typing import Any
-
 import click
 
 from headway.cli import parameters as p
 from headway.cli import wording
 from headway.cli.calendar import show_booking
+from headway.cli.filters import filter_options
+from headway.cli.logs import logs
 from headway.cli.output import (
     local_time,
     print_json,
     print_lines,
     print_table,
     say,
-    write,
 )
 from headway.cli.progress import exit_code, wait_for
 from headway.client.client import Client
@@ -25,29 +24,43 @@ FINISHED_JOBS_SHOWN = 20
 
 
 @click.command()
-@click.option("--state", type=p.STATE, help="Only the jobs in this state.")
+@click.argument("ids", metavar="[JOB|FIRST-LAST]...", type=p.JOB_TEXT, nargs=-1)
+@filter_options
 @click.option("--all", "everything", is_flag=True, help="Every finished job, not just the latest.")
-@click.option("--user", metavar="NAME", help="Only this user's.")
 @p.json_option
-def jobs(state: str | None, user: str | None, everything: bool, as_json: bool) -> None:
+def jobs(
+    ids: tuple[str, ...],
+    name: str | None,
+    state: str | None,
+    user: str | None,
+    mine: bool,
+    everything: bool,
+    as_json: bool,
+) -> None:
     """List the unfinished jobs, and the latest to finish.
 
-    With --json, every job is listed.
+    With numbers, ranges or --json, every job that matches is listed.
 
     \b
     Examples:
       headway jobs
       headway jobs --state failed --all
+      headway jobs 10-20
+      headway jobs --mine --name 'train*'
     """
+    everything = everything or as_json or bool(ids)
+    finished_wanted = None if everything else FINISHED_JOBS_SHOWN + 1
     infos = Client().jobs(
-        state, finished=None if everything or as_json else FINISHED_JOBS_SHOWN + 1, user=user
+        state, ids=ids or None, name=name, user=user, mine=mine, finished=finished_wanted
     )
     if as_json:
         print_json(infos)
         return
     if not infos:
-        whose = f" of {user}" if user else ""
-        if state:
+        whose = f" of {user or 'yours'}" if user or mine else ""
+        if ids or name:
+            say(f"No job{whose} matches.")
+        elif state:
             say(f"No job{whose} is in the state {state}.")
         else:
             say(f"There are no jobs{whose} yet.")
@@ -135,25 +148,6 @@ def why(target: p.Target, as_json: bool) -> None:
         print_json(reason)
     else:
         print_lines(wording.reason_lines(reason))
-
-
-@click.command()
-@click.argument("target", metavar="JOB[.INDEX]", type=p.JOB_OR_TASK)
-@click.option("--stderr", is_flag=True, help="Standard error, in place of standard output.")
-@click.option("--follow", "-f", is_flag=True, help="Go on until it ends. Ctrl-C only detaches.")
-@click.option("--attempt", type=p.POSITIVE, help="This attempt, in place of the latest.")
-@click.option("--node", type=p.COUNT, help="With --nodes: only the node of this rank.")
-def logs(target: p.Target, follow: bool, **which: Any) -> None:
-    """Print what a job wrote; a sweep's in index order, and its nodes' in order of rank.
-
-    \b
-    Examples:
-      headway logs last --follow
-      headway logs 7.12 --stderr --attempt 1
-    """
-    job = Client().job(target.job)
-    for piece in job.iter_logs(target.index, follow=follow, **which):
-        write(piece)
 
 
 @click.command()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Set
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from headway.model.errors import BadInputError
 from headway.model.limits import MAX_NUMBER
@@ -14,6 +14,13 @@ ALL_OF = "+"
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 _BUILT_IN = {"cpu": "cpus", "cpus": "cpus", "gpu": "gpus", "gpus": "gpus", "memory": "memory"}
+
+
+class Span(NamedTuple):
+    """A range of jobs, or one job. Of one job, it may be only a task or a range of them."""
+
+    jobs: JobReference | range
+    tasks: int | range | None
 
 
 def parse_reference(text: str) -> tuple[JobReference, int | None]:
@@ -38,6 +45,23 @@ def parse_job(text: str) -> JobReference:
 def parse_jobs(text: str) -> list[JobReference]:
     """Read a list of jobs, such as `8,9`."""
     return [parse_job(part.strip()) for part in text.split(",")]
+
+
+def parse_span(text: str) -> Span:
+    """Read what `parse_reference` does, a range of jobs such as `10-20`, or of tasks: `7.3-9`."""
+    match = re.fullmatch(r"(?:(last|[0-9]+)\.)?([0-9]{1,16})-([0-9]{1,16})", text)
+    if not match:
+        if not re.fullmatch(r"(last|b?[0-9]+)(\.[0-9]+)?", text):
+            raise BadInputError(
+                f"{text!r} is not a job. Give its number, `last`, or a range such as 10-20. "
+                "For a name, use --name."
+            )
+        return Span(*parse_reference(text))
+    first, last = int(match[2]), int(match[3])
+    if last < first:
+        raise BadInputError(f"The range {first}-{last} runs backwards. Write {last}-{first}.")
+    numbers = range(first, last + 1)
+    return Span(parse_job(match[1]), numbers) if match[1] else Span(numbers, None)
 
 
 def parse_booking(text: str) -> int:
