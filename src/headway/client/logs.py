@@ -1,7 +1,7 @@
 """Fetching a job's output, and labelling its lines."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from headway.client.transport import Transport
 from headway.model import task_values
@@ -22,6 +22,14 @@ def read_chunks(
             yield answer.chunks
         if (cursor := answer.cursor) is None:
             return
+
+
+def as_lines(answers: Iterable[list[LogChunk]], labelled: bool) -> Iterator[bytes]:
+    formatter = LineFormatter(labelled)
+    for chunks in answers:
+        yield b"".join(map(formatter.format, chunks))
+    if end := formatter.finish():
+        yield end
 
 
 class LineFormatter:
