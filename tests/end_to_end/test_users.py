@@ -42,6 +42,8 @@ ROUTES = {
     "GET /pilots": (OPEN, None),
     "GET /pilots/{pilot}": (OPEN, None),
     "GET /jobs/{job}/logs": (OWNER, None),
+    "GET /jobs/{job}/logs/chunks": (OWNER, None),
+    "POST /jobs/cancel": (OWNER, {"jobs": ["1"]}),
     "POST /jobs/{job}/attachment": (OWNER, None),
     "DELETE /jobs/{job}/attachment": (OWNER, None),
     "PATCH /jobs/{job}": (OWNER, {"priority": 1}),

@@ -110,6 +110,8 @@ VARIABLE = Parsed("name=value", lambda text: _pair(text, "NAME=VALUE"))
 JOB = _Job("job", names.parse_job)
 JOBS = _Job("job[,job]", names.parse_jobs)
 JOB_OR_TASK = _Job("job", _job_or_task)
+JOB_TEXT = _Job("job", str)
+"""Completed as a job is, and left for the command to read."""
 BOOKING = Parsed("booking", booking_label)
 ANY_TARGET = _Job("job", _any_target)
 STATE = click.Choice([state.value for state in State])

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from headway.client.attachment import Attachment
 from headway.client.booking import Booking, BookingOptions, build_booking
+from headway.client.filters import AnyJobs, cancel_jobs, job_filter
 from headway.client.job import Job
 from headway.client.notifications import Notifications
 from headway.client.sites import Pilots, Sites
@@ -116,12 +117,47 @@ class Client:
         return Job(self._transport, self._callbacks, info.id)
 
     def jobs(
-        self, state: str | None = None, *, finished: int | None = None, user: str | None = None
+        self,
+        state: str | None = None,
+        *,
+        ids: AnyJobs | None = None,
+        name: str | None = None,
+        user: str | None = None,
+        mine: bool = False,
+        finished: int | None = None,
     ) -> list[JobInfo]:
-        """Jobs, oldest first. `finished` keeps only so many of the finished ones: the latest."""
+        """Jobs, oldest first. `finished` keeps only so many of the finished ones: the latest.
+
+        `ids` are jobs or ranges, as in `"7,10-20"`. `name` may be a pattern, such as `"train*"`.
+        """
+        which = job_filter(ids, name, state, user or None, mine)
         return self._transport.call(
-            "GET", "/jobs", list[JobInfo], state=state, finished=finished, user=user
+            "GET",
+            "/jobs",
+            list[JobInfo],
+            ids=None if which.jobs is None else _joined(which.jobs),
+            name=name,
+            state=state,
+            user=user,
+            mine=mine or None,
+            finished=finished,
         )
+
+    def cancel(
+        self,
+        ids: AnyJobs | None = None,
+        *,
+        name: str | None = None,
+        state: str | None = None,
+        user: str | None = None,
+        mine: bool = False,
+    ) -> list[Receipt]:
+        """Cancel jobs in one step. They are chosen as for `jobs`, and `ids` may be tasks too.
+
+        Ranges and keywords choose among your own unfinished jobs, or among those of a `user` whom
+        the administrator names.
+        """
+        return cancel_jobs(self._transport, job_filter(ids, name, state, user, mine))
 
     def queue(
         self,
@@ -140,16 +176,11 @@ class Client:
         `"unfinished"` or `"none"`.
         """
         named = None if ids is None else [str(getattr(job, "id", job)) for job in ids]
-        if named and len(named) > MAX_JOBS_NAMED:
-            raise BadInputError(
-                f"{len(named):,} jobs are named, and the limit is {MAX_JOBS_NAMED:,}. "
-                "Ask for them in several parts."
-            )
         return self._transport.call(
             "GET",
             "/queue",
             list[QueueJob],
-            ids=None if named is None else ",".join(named) or ",",
+            ids=None if named is None else _joined(named),
             user=user,
             name=name,
             since=None if since is None else past(since).isoformat(),
@@ -183,6 +214,16 @@ class Client:
     def prune(self, older_than: Duration) -> int:
         """Delete the jobs that ended longer ago than this, with their logs. Returns how many."""
         return self._transport.call("POST", "/prune", Pruned, Pruning(seconds(older_than))).jobs
+
+
+def _joined(ids: list[str]) -> str:
+    """As one value of a query. It is never empty, which would mean that none was given."""
+    if len(ids) > MAX_JOBS_NAMED:
+        raise BadInputError(
+            f"{len(ids):,} jobs are named, and the limit is {MAX_JOBS_NAMED:,}. "
+            "Ask for them in several parts."
+        )
+    return ",".join(ids) or ","
 
 
 def exit_code_of_run(job: Job, info: JobInfo, options: Options) -> int:

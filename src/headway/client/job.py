@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Unpack
 
+from headway.client.logs import as_lines, read_chunks
 from headway.client.steps import Step
 from headway.client.submission import (
     Duration,
@@ -92,17 +93,30 @@ class Job:
         index: int | None = None,
         *,
         stderr: bool = False,
+        both: bool = False,
+        label: bool = False,
+        tail: int | None = None,
         attempt: int | None = None,
         node: int | None = None,
     ) -> bytes:
-        """What has been written so far, in index order."""
-        return b"".join(self.iter_logs(index, stderr=stderr, attempt=attempt, node=node))
+        """What has been written so far, in index order.
+
+        With `both`, each task's standard error follows its standard output. `label` begins each
+        line with its task's index and values. `tail` is so many last lines of each task's streams.
+        """
+        pieces = self.iter_logs(
+            index, stderr=stderr, both=both, label=label, tail=tail, attempt=attempt, node=node
+        )
+        return b"".join(pieces)
 
     def iter_logs(
         self,
         index: int | None = None,
         *,
         stderr: bool = False,
+        both: bool = False,
+        label: bool = False,
+        tail: int | None = None,
         attempt: int | None = None,
         node: int | None = None,
         every_attempt: bool = False,
@@ -117,7 +131,12 @@ class Job:
             "every_attempt": every_attempt or None,
             "follow": follow or None,
         }
-        return read_pieces(self._transport, self.id, query)
+        if not (both or label) and tail is None:
+            return read_pieces(self._transport, self.id, query)
+        query |= {"values": label, "last_lines": tail}
+        if both:
+            del query["stream"]
+        return as_lines(read_chunks(self._transport, self.id, query), label)
 
     def exec(
         self,

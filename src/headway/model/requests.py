@@ -7,7 +7,15 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from headway.model import limits
 from headway.model.files import FolderProof
-from headway.model.jobs import EndWarning, Positive, Priority, SchedulingOptions, Seconds, TimeLimit
+from headway.model.jobs import (
+    EndWarning,
+    Positive,
+    Priority,
+    SchedulingOptions,
+    Seconds,
+    State,
+    TimeLimit,
+)
 from headway.model.revisions import Revision
 from headway.model.sites import Site
 from headway.model.steps import Terminal
@@ -212,6 +220,25 @@ class RetryTerms(NewTerms, frozen=True):
     """With `cancelled`, tasks that a user cancelled run again too."""
 
     cancelled: bool = False
+
+
+class JobFilter(Body, frozen=True):
+    """The jobs that meet all that is given.
+
+    Each of `jobs` is a job, a range such as `10-20`, or tasks as in `7.3` and `7.3-9`.
+    `name` may be a pattern, with `*`, `?` and `[a-z]`. `mine` stands for the caller as `user`.
+    """
+
+    jobs: Annotated[list[str], Meta(max_length=limits.MAX_JOBS_CANCELLED)] | None = None
+    name: Name | None = None
+    state: State | None = None
+    user: Name | None = None
+    mine: bool = False
+
+    @property
+    def narrows(self) -> bool:
+        """Whether it has any condition other than `jobs`."""
+        return bool(self.name or self.state or self.user or self.mine)
 
 
 class Watch(Body, frozen=True):

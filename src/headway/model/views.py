@@ -55,6 +55,13 @@ class Receipt(Struct, frozen=True):
     timed_warnings: list[Sentence] = []
 
 
+class Cancelled(Struct, frozen=True):
+    """What a request to cancel several jobs did to each."""
+
+    jobs: list[Receipt]
+    warnings: list[str]
+
+
 class Reason(Struct, frozen=True):
     """Why something waits. `expected_start` is null where it is not known.
 

@@ -8,7 +8,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -102,13 +102,23 @@ class Driver:
 
     async def ask(self, request: Request, definition: Definition | None = None) -> Accepted:
         """Put a request to the scheduler, and return once its effects are stored."""
+        (accepted,) = await self.ask_together([request], definition)
+        return accepted
+
+    async def ask_together(
+        self, requests: Sequence[Request], definition: Definition | None = None
+    ) -> list[Accepted]:
+        """Put requests to the scheduler in one turn, so that nothing starts between them."""
         self.check_open()
-        if isinstance(request, _WORK_ON_A_FULL_DISK):
+        if any(isinstance(request, _WORK_ON_A_FULL_DISK) for request in requests):
             self.writer.allow_reserve()
-        answer: asyncio.Future[Answer | HeadwayError] = self._asyncio.create_future()
-        self._loop.ask(request, partial(_resolve, answer), definition)
+        answers = []
+        for request in requests:
+            answer: asyncio.Future[Answer | HeadwayError] = self._asyncio.create_future()
+            self._loop.ask(request, partial(_resolve, answer), definition)
+            answers.append(answer)
         self._turn_soon()
-        return _accepted(await answer)
+        return [_accepted(await answer) for answer in answers]
 
     def dry_run(self, request: Request) -> tuple[Accepted, Changes, Queries]:
         """What a request would change, and how things would then be."""

@@ -217,21 +217,41 @@ class Reader:
         return _job_info(self._of_job(f"{_LISTING} WHERE id = ?", id))
 
     def listing(
-        self, state: State | None, finished: int | None, user: str | None = None
+        self,
+        state: State | None,
+        finished: int | None,
+        user: str | None = None,
+        name: str | None = None,
+        ranges: list[range] | None = None,
     ) -> list[JobInfo]:
-        """The unfinished jobs and so many of the latest to finish, or all, oldest first."""
+        """The unfinished jobs and so many of the latest to finish, or all, oldest first.
+
+        `name` may be a pattern, and `ranges` are of job numbers.
+        """
+        matches = """
+            state = coalesce(?1, state) AND user = coalesce(?3, user)
+            AND (?4 IS NULL OR name = ?4 OR name GLOB replace(?4, '[!', '[^'))
+        """
+        values = [state, -1 if finished is None else finished, user, name]
+        if ranges is not None:
+            matches += """
+                AND id IN (
+                    SELECT jobs.id FROM json_each(?5) CROSS JOIN jobs
+                    ON jobs.id >= json_extract(value, '$[0]')
+                    AND jobs.id < json_extract(value, '$[1]')
+                )
+            """
+            values.append(json.encode([(each.start, each.stop) for each in ranges]).decode())
         rows = self._all(
             f"""
             {_LISTING} WHERE id IN (
-                SELECT id FROM jobs WHERE ended IS NULL UNION ALL SELECT id FROM (
-                    SELECT id FROM jobs WHERE ended IS NOT NULL AND state = coalesce(?1, state)
-                    AND user = coalesce(?3, user) ORDER BY ended DESC LIMIT ?2
+                SELECT id FROM jobs WHERE ended IS NULL AND {matches} UNION ALL SELECT id FROM (
+                    SELECT id FROM jobs WHERE ended IS NOT NULL AND {matches}
+                    ORDER BY ended DESC LIMIT ?2
                 )
-            ) AND state = coalesce(?1, state) AND user = coalesce(?3, user) ORDER BY id
+            ) ORDER BY id
             """,
-            state,
-            -1 if finished is None else finished,
-            user,
+            *values,
         )
         return [_job_info(row) for row in rows]
 

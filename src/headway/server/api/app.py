@@ -18,6 +18,7 @@ from headway.model.users import Caller
 from headway.model.views import Problem
 from headway.server.api.calendar_routes import CALENDAR_ROUTES
 from headway.server.api.job_routes import JOB_ROUTES
+from headway.server.api.log_routes import LOG_ROUTES
 from headway.server.api.notification_routes import NOTIFICATION_ROUTES
 from headway.server.api.page_routes import PAGE_ROUTES
 from headway.server.api.site_routes import SITE_ROUTES
@@ -59,6 +60,7 @@ class _DocumentRenderer(JsonRenderPlugin):
 def build_app(service: Service) -> Litestar:
     routes = [
         *JOB_ROUTES,
+        *LOG_ROUTES,
         *STEP_ROUTES,
         *CALENDAR_ROUTES,
         *WORKER_ROUTES,

@@ -7,11 +7,12 @@ from litestar import Response, delete, get, patch, post
 from litestar.params import Parameter
 from litestar.response import Stream as StreamedResponse
 
-from headway.model.jobs import Recipient, State, Stream
-from headway.model.limits import MAX_NUMBER, MAX_SIGNAL
+from headway.model.jobs import Recipient, State
+from headway.model.limits import MAX_NAME_LENGTH, MAX_NUMBER, MAX_SIGNAL
 from headway.model.names import parse_job, parse_reference
 from headway.model.queue import QueueJob, WhichTasks
 from headway.model.requests import (
+    JobFilter,
     Moment,
     NewTerms,
     PageRequest,
@@ -23,6 +24,7 @@ from headway.model.requests import (
 )
 from headway.model.users import Caller
 from headway.model.views import (
+    Cancelled,
     DryRun,
     JobDetails,
     JobInfo,
@@ -35,7 +37,7 @@ from headway.model.views import (
     TaskInfo,
 )
 from headway.server.api.authentication import ADMIN_ONLY
-from headway.server.services.logs import Cursor, Selection
+from headway.server.services import job_filters
 from headway.server.services.service import Service
 from headway.server.views import jobs as job_views
 from headway.server.views.queue import QueueView
@@ -98,12 +100,21 @@ async def dry_run(service: Service, caller: Caller, data: Submission) -> DryRun:
 @get("/jobs")
 async def list_jobs(
     service: Service,
+    caller: Caller,
+    ids: Annotated[str | None, Parameter(description="Jobs and ranges, as in `7,10-20`.")] = None,
+    name: Annotated[
+        str | None,
+        Parameter(max_length=MAX_NAME_LENGTH, description="A name, or a pattern such as `train*`."),
+    ] = None,
     only: StateQuery = None,
     user: str | None = None,
+    mine: bool = False,
     finished: Annotated[int | None, Parameter(ge=0, le=MAX_NUMBER)] = None,
 ) -> list[JobInfo]:
     """Jobs, oldest first. `finished` keeps only so many of the finished ones: the latest."""
-    return service.reader.listing(only, finished, user)
+    jobs = None if ids is None else [x for x in ids.split(",") if x]
+    which = JobFilter(jobs=jobs, name=name, state=only, user=user, mine=mine)
+    return job_filters.list_jobs(service.reader, caller, which, finished)
 
 
 @get("/queue")
@@ -185,52 +196,6 @@ async def why(service: Service, caller: Caller, job: JobPath, index: Index = Non
     return service.jobs.reason(service.jobs.job(caller, parse_job(job), index), index)
 
 
-@get("/jobs/{job:str}/logs", media_type="application/octet-stream")
-async def read_logs(
-    service: Service,
-    caller: Caller,
-    job: JobPath,
-    stream: Stream = Stream.STDOUT,
-    index: Index = None,
-    attempt: Annotated[int | None, Parameter(ge=1, le=MAX_NUMBER)] = None,
-    every_attempt: bool = False,
-    follow: bool = False,
-    node: Annotated[
-        int | None, Parameter(ge=0, le=MAX_NUMBER, description="Just this rank.")
-    ] = None,
-    tail: Annotated[
-        int | None,
-        Parameter(ge=1, le=MAX_NUMBER, description="With `index`: skip all but so many bytes."),
-    ] = None,
-    cursor: str = "0.0.0",
-    attached: Annotated[
-        bool, Parameter(description="The caller holds the attachment, and has all before `cursor`.")
-    ] = False,
-) -> Response[bytes]:
-    """A piece of a job's output, in index order.
-
-    While the answer has a `Headway-Cursor` header, ask again with that `cursor` for the next piece.
-    With `follow`, the pieces go on until the tasks have ended, and some may be empty.
-    Where a log has been cut at its bound, a line says how much is left out, and the answer has a
-    `Headway-Gap` header.
-    """
-    selection = Selection(
-        index=index,
-        attempt=attempt,
-        every_attempt=every_attempt,
-        follow=follow,
-        node=node,
-        tail=tail,
-        attached=attached,
-    )
-    found = service.jobs.job(caller, parse_job(job), index)
-    piece = await service.jobs.log(caller, found, stream, selection, Cursor.parse(cursor))
-    headers = {"Headway-Cursor": str(piece.next)} if piece.next else {}
-    if piece.has_gap:
-        headers["Headway-Gap"] = "true"
-    return Response(piece.data, headers=headers)
-
-
 @post("/jobs/{job:str}/attachment", status_code=200, media_type="text/plain")
 async def attach(service: Service, caller: Caller, job: JobPath) -> StreamedResponse:
     """Keep the unread output of a job that was submitted as `attached`, while this stays open."""
@@ -257,6 +222,17 @@ async def cancel(
     """Cancel a job's unfinished tasks."""
     id = service.jobs.own(caller, parse_job(job))
     return await service.jobs.cancel(id, index, indexes, waiting)
+
+
+@post("/jobs/cancel", status_code=200)
+async def cancel_jobs(service: Service, caller: Caller, data: JobFilter) -> Cancelled:
+    """Cancel several jobs in one step, so that none of them starts meanwhile.
+
+    Ranges, `name`, `state` and `mine` choose among the caller's own unfinished jobs, or among those
+    of a `user` whom the administrator names. With `jobs` alone, each job or task that it names
+    singly must exist, and has a receipt: these come first, in the same order.
+    """
+    return await service.jobs.cancel_several(caller, data)
 
 
 @post("/jobs/{job:str}/hold", status_code=200)
@@ -334,10 +310,10 @@ JOB_ROUTES = [
     list_tasks,
     get_task,
     why,
-    read_logs,
     attach,
     detach,
     cancel,
+    cancel_jobs,
     hold,
     requeue,
     send_signal,

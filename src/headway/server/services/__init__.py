@@ -11,7 +11,9 @@ users         users, their tokens and their limits
 accounts      under which account each user's work is done, and the keys for that
 notifications the address at which each user is told of their work
 steps         commands within running tasks, and connections to their ports
+job_filters   choosing jobs by range, name and user
 logs          reading a job's output
+log_sources   where one stream of it is kept, and where its last lines begin
 attachments   how far `run` has read its job's output
 job_folders   what is kept on disk for a job, until it is pruned
 """

@@ -23,6 +23,7 @@ from headway.model.indexes import Indexes
 from headway.model.jobs import Amendment, Attempt, JobSpec, Recipient, Stream
 from headway.model.names import JobReference
 from headway.model.requests import (
+    JobFilter,
     NewTerms,
     RetryTerms,
     Submission,
@@ -31,6 +32,7 @@ from headway.model.requests import (
 from headway.model.units import format_duration
 from headway.model.users import Caller
 from headway.model.views import (
+    Cancelled,
     DryRun,
     JobInfo,
     Pruned,
@@ -40,6 +42,7 @@ from headway.model.views import (
 from headway.server.background.folder_probes import FolderProber
 from headway.server.driver import Driver
 from headway.server.services.attachments import GRACE_SECONDS, Attachments
+from headway.server.services.job_filters import plan_cancellation
 from headway.server.services.job_folders import JobFolders
 from headway.server.services.logs import Cursor, Log, Piece, Selection
 from headway.server.submission.admission import Admission
@@ -137,7 +140,7 @@ class JobService:
             if not caller.may_access(job.spec.user, job.spec.account):
                 return ""
             try:
-                return await self._log(job, Stream.STDERR).tail(job, attempt)
+                return await self._log(job, [Stream.STDERR]).tail(job, attempt)
             except RefusedError as error:
                 return f"[headway: {error}]" if isinstance(error, HungError) else ""
 
@@ -188,12 +191,23 @@ class JobService:
             chosen = None if indexes is None else Indexes.parse(indexes)
             request = events.CancelSome(id, chosen, waiting)
         receipt = answers.receipt(await self._driver.ask(request))
-        if job := await self._unconfirmed(id, _is_being_cancelled):
-            grace = format_duration(job.spec.grace)
-            receipt.warnings.append(
-                f"It has not ended yet. It is killed {grace} after its worker has been told."
-            )
+        await self._confirm_cancelled([receipt])
         return receipt
+
+    async def cancel_several(self, caller: Caller, which: JobFilter) -> Cancelled:
+        def own(reference: JobReference, index: int | None) -> int:
+            id = self.own(caller, reference)
+            return id if index is None else self.job(caller, id, index).id
+
+        named, matched, warnings = plan_cancellation(self._reader, caller, which, own)
+        requests = [*named, *matched]
+        # A job goes before those that it depends on, or it would be skipped first.
+        order = sorted(range(len(requests)), key=lambda place: -requests[place].job)
+        accepted = await self._driver.ask_together([requests[place] for place in order])
+        by_place = dict(zip(order, accepted, strict=True))
+        receipts = [answers.receipt(by_place[place]) for place in range(len(requests))]
+        await self._confirm_cancelled(receipts)
+        return Cancelled(receipts, warnings)
 
     async def requeue(self, id: int, index: int | None) -> Receipt:
         return answers.receipt(await self._driver.ask(events.Requeue(id, index)))
@@ -206,7 +220,7 @@ class JobService:
 
     async def pause(self, id: int) -> Receipt:
         accepted = await self._driver.ask(events.Pause(id))
-        await self._unconfirmed(id, _has_unpaused_lease)
+        await self._unconfirmed(id, _has_unpaused_lease, time.monotonic() + CONFIRM_SECONDS)
         return answers.receipt(accepted)
 
     async def resume(self, id: int) -> Receipt:
@@ -227,11 +241,11 @@ class JobService:
         return [self._reader.info(id) for id in ids]
 
     async def log(
-        self, caller: Caller, job: Job, stream: Stream, selection: Selection, cursor: Cursor
+        self, caller: Caller, job: Job, streams: list[Stream], selection: Selection, cursor: Cursor
     ) -> Piece:
         """The next piece of a log. When following, it waits a while for there to be one."""
         _check_job_owner(caller, job.id, job.spec, "read its logs")
-        log = self._log(job, stream)
+        log = self._log(job, streams)
         await log.check(job, selection)
         cursor = await log.skip(job, selection, cursor)
         began = time.monotonic()
@@ -240,10 +254,10 @@ class JobService:
             was_running = bool(job.leases)
             piece = await log.piece(job, selection, cursor)
             waited = time.monotonic() - began
-            has_news = bool(piece.data) or piece.next != cursor
+            has_news = bool(piece.chunks) or piece.next != cursor
             if selection.attached:
                 waits = not has_news and waited >= READER_WAITS_SECONDS
-                self._attachments.on_read(job.id, stream, Reading(cursor.position, waits))
+                self._attachments.on_read(job.id, streams[0], Reading(cursor.position, waits))
             if has_news or waited >= FOLLOW_SECONDS:
                 return piece
             await self._driver.changed(
@@ -273,8 +287,8 @@ class JobService:
         indexes = Indexes.parse(spec.indexes)
         return (id, indexes[number - id - 1]) if number - id < len(indexes) else None
 
-    def _log(self, job: Job, stream: Stream) -> Log:
-        return Log(self._home, self._reader, self._files, self._job_folders.cluster, job, stream)
+    def _log(self, job: Job, streams: list[Stream]) -> Log:
+        return Log(self._home, self._reader, self._files, self._job_folders.cluster, job, streams)
 
     def _earlier(self, caller: Caller, submission: Submission) -> Receipt | None:
         id = self._reader.job_with_key(submission.key, caller.name) if submission.key else None
@@ -289,9 +303,21 @@ class JobService:
         job = self._driver.queries.jobs.get(id)
         return job if job and not job.finished else None
 
-    async def _unconfirmed(self, id: int, pending: Callable[[Job], bool]) -> Job | None:
-        """Wait briefly until nothing is pending, and return the job if something still is."""
+    async def _confirm_cancelled(self, receipts: list[Receipt]) -> None:
+        """Wait briefly for the tasks to end, and add a warning to each job that still has some."""
         deadline = time.monotonic() + CONFIRM_SECONDS
+        for receipt in receipts:
+            if job := await self._unconfirmed(receipt.id, _is_being_cancelled, deadline):
+                subject, grace = f"Job {job.id}", format_duration(job.spec.grace)
+                receipt.warnings.append(
+                    f"{subject if len(receipts) > 1 else 'It'} has not ended yet. "
+                    f"It is killed {grace} after its worker has been told."
+                )
+
+    async def _unconfirmed(
+        self, id: int, pending: Callable[[Job], bool], deadline: float
+    ) -> Job | None:
+        """Wait until nothing is pending, and return the job if something is at the deadline."""
         while (job := self._unfinished(id)) and pending(job):
             if (left := deadline - time.monotonic()) <= 0:
                 return job
