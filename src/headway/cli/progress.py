@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 
+from headway.cli.job_warnings import say_warnings
 from headway.cli.output import plain, say
 from headway.cli.wording import failure_lines, tally
 from headway.client.client import Client
@@ -46,9 +47,11 @@ def report_end(info: JobInfo) -> None:
     ending = f"was {info.state}" if info.state in (State.CANCELLED, State.SKIPPED) else info.state
     counts = f": {tally(info)}" if info.tasks > 1 else ""
     say(f"Job {info.id} ({plain(info.name)}) {ending}{counts}.")
+    job = Client().job(info.id)
     if info.state is State.FAILED:
-        for task in Client().job(info.id).show().failures[:_FAILURES_SHOWN]:
+        for task in job.show().failures[:_FAILURES_SHOWN]:
             say("\n".join(failure_lines(task, info.tasks > 1)))
+    say_warnings(job.id, job.warnings())
 
 
 def _with_bars(updates: Iterator[list[JobInfo]]) -> Iterator[list[JobInfo]]:

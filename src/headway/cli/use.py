@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
+from headway.model.task_table import TaskRow
 from headway.model.units import format_size
-from headway.model.views import AttemptInfo, FiguresInfo, TaskInfo, UseInfo
+from headway.model.views import AttemptInfo, FiguresInfo, UseInfo
 
 
 def percent(busy: float | None) -> str | None:
@@ -15,7 +16,7 @@ def size(memory: int | None) -> str | None:
     return None if memory is None else format_size(memory)
 
 
-def gpus_of(item: TaskInfo | AttemptInfo) -> str | None:
+def gpus_of(item: TaskRow) -> str | None:
     """Write `0,1`, or `0.25 of 3`. A UUID is cut to the start that tells it from others."""
     ids = ",".join(map(short_gpu_id, item.gpus))
     return f"{item.gpu_share:g} of {ids}" if item.gpu_share and item.gpu_share < 1 else ids or None
@@ -23,14 +24,6 @@ def gpus_of(item: TaskInfo | AttemptInfo) -> str | None:
 
 def short_gpu_id(id: str) -> str:
     return id[: len("GPU-01234567")]
-
-
-def typical(task: TaskInfo) -> FiguresInfo:
-    """What it uses now or, once it has ended, its mean use and its peaks of memory."""
-    mean, peak = task.use.mean, task.use.peak
-    if task.ended is None:
-        return task.use.now
-    return FiguresInfo(mean.cpus, peak.memory, mean.gpus, peak.gpu_memory)
 
 
 def use_fields(use: UseInfo, of_many: bool = False) -> dict[str, str]:

@@ -36,16 +36,22 @@ class JobUse:
     def of_attempt(self, attempt: Attempt) -> UseInfo:
         if attempt.outcome:
             return _use_info(attempt.outcome.use or UNMEASURED)
-        use, _ = self._running.get((attempt.index, attempt.number), (UNMEASURED, 0.0))
-        return _use_info(use)
+        return _use_info(self.of_running(attempt.index, attempt.number))
+
+    def of_running(self, index: int, attempt: int) -> Measurements:
+        use, _ = self._running.get((index, attempt), (UNMEASURED, 0.0))
+        return use
+
+    def granted_to(self, index: int, attempt: int) -> Needs | None:
+        """The needs of an attempt that runs, which may have been updated since its start."""
+        return self._granted.get((index, attempt))
 
     def of_all_tasks(self, reader: Reader) -> UseInfo:
         ended = reader.use_of_attempts(self._job, ATTEMPTS_AVERAGED)
         return _use_info(average([*self._running.values(), *ended]))
 
     def needs_of(self, attempt: Attempt) -> Needs:
-        """Those of an attempt that runs may have been updated since its start was recorded."""
-        return self._granted.get((attempt.index, attempt.number), attempt.needs)
+        return self.granted_to(attempt.index, attempt.number) or attempt.needs
 
     def time_of(self, attempt: Attempt) -> float | None:
         """Its time limit, which may have been updated too."""

@@ -10,6 +10,9 @@ launch          one attempt's arguments, folder and output streams
 environment     its environment variables
 rendezvous      those by which its nodes find each other
 scripts         the copy of its stored script, and its prologue
+script_names    the scripts that its command names
+script_versions their digests, as it starts
+result_files    the file in which it may leave a result
 spawning        the call that starts it
 stdin           its standard input
 streams         pipes and terminals that lead to a caller

@@ -10,7 +10,15 @@ from headway.model.measurements import sum_if_known
 from headway.model.messages import AttemptKey
 from headway.worker.devices.readings import GpuReading
 from headway.worker.output.capture import Capture
-from headway.worker.processes import background, checkpointing, cpu, gpu_use, memory, trees
+from headway.worker.processes import (
+    background,
+    checkpointing,
+    cpu,
+    gpu_use,
+    memory,
+    result_files,
+    trees,
+)
 from headway.worker.processes.background import BackgroundWork
 from headway.worker.processes.environment import checkpoint_folder
 from headway.worker.processes.launch import Launch, is_holder
@@ -150,6 +158,8 @@ class Attempt:
             use=self.meter.at_end(time.monotonic()),
             stdout=captures[Stream.STDOUT].held if Stream.STDOUT in captures else b"",
             stderr=captures[Stream.STDERR].held if Stream.STDERR in captures else b"",
+            result=result_files.take(path) if (path := self.launch.result_file) else None,
+            scripts=self.launch.scripts,
         )
         if request:
             outcome = request.apply_verdict(outcome)

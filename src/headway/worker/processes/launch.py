@@ -12,12 +12,20 @@ from headway.model.access import JOB_TOKEN_FILE
 from headway.model.commands import BASH, NOWHERE, Expander
 from headway.model.jobs import Stream
 from headway.model.messages import Terms
+from headway.model.results import RESULT_VARIABLE
 from headway.model.templates import Row
 from headway.worker.config import WorkerConfig
 from headway.worker.output.capture import Capture
 from headway.worker.output.logs import Logs
 from headway.worker.ports import Ports
-from headway.worker.processes import environment, local_disks, scripts, stdin
+from headway.worker.processes import (
+    environment,
+    local_disks,
+    result_files,
+    script_versions,
+    scripts,
+    stdin,
+)
 from headway.worker.processes.private_files import PrivateFiles
 from headway.worker.processes.rendezvous import LOOPBACK, Rendezvous
 from headway.worker.processes.spawning import Spawner, find_shell
@@ -57,6 +65,9 @@ class Launch:
         self.pid: int | None = None
         self.private_files: list[bytes] = []
         """What has been made for it, which the event loop must remove."""
+        self.result_file: bytes | None = None
+        self.scripts: dict[str, str] = {}
+        """The digest of each script that its command names."""
         self.problem: str | None = None
         """Why it did not start, as a sentence for its user."""
         self.is_awaited = False
@@ -69,7 +80,13 @@ class Launcher:
     """Starts a burst of one job's attempts, and does once what they have in common."""
 
     def __init__(
-        self, launch: Launch, config: WorkerConfig, mark: str, logs: Logs, ports: Ports
+        self,
+        launch: Launch,
+        config: WorkerConfig,
+        mark: str,
+        logs: Logs,
+        ports: Ports,
+        result_folder: bytes | None,
     ) -> None:
         first = launch.spawn
         assert first.grant.command is not None
@@ -83,6 +100,7 @@ class Launcher:
         self._mark = mark
         self._logs = logs
         self._ports = ports
+        self._result_folder = result_folder
         self._config = config
         self._profile = config.profile
         self._archive = redirects.archive_name(config.cluster, first.key.job)
@@ -104,8 +122,12 @@ class Launcher:
         )
 
     def cannot_hang(self, launch: Launch) -> bool:
-        is_local = self._local_executable is not None and not launch.spawn.terms.staged
-        return is_local and self.can_launch(launch)
+        spawn = launch.spawn
+        if self._local_executable is None or spawn.terms.staged or not self.can_launch(launch):
+            return False
+        # A script may be on any mount.
+        argv = self._expander.argv(spawn.key.task, _row_of(spawn))
+        return not script_versions.named_by(self.command, argv, self._common_env)
 
     def _is_local(self, spawn: Spawn, executable: bytes) -> bool:
         """Only a job whose tasks all have one program and folder, and no other file, can be."""
@@ -122,7 +144,7 @@ class Launcher:
         """
         spawn = launch.spawn
         index = spawn.key.task
-        row = spawn.grant.rows[spawn.position] if spawn.grant.rows else ()
+        row = _row_of(spawn)
         argv = self._expander.argv(index, row)
         if self.command.shell and argv[0] == BASH:
             argv[0] = find_shell()
@@ -135,6 +157,9 @@ class Launcher:
             env = self._with_rendezvous(env, spawn.terms)
         if self.command.token:
             env[JOB_TOKEN_FILE.encode()] = self._write_token(launch)
+        if self._result_folder:
+            launch.result_file = result_files.path_in(self._result_folder, spawn.key)
+            env[RESULT_VARIABLE.encode()] = launch.result_file
         resumes = self._prepare_checkpoint(spawn)
         opened: list[int] = []
         try:
@@ -144,6 +169,7 @@ class Launcher:
             launch.setting = Setting(env, cwd, self.command.umask)
             if is_holder(spawn):
                 return _start_holder(spawner, env)
+            named = script_versions.named_by(self.command, argv, env)
             if self.command.script:
                 argv = self._script_line(launch, self.command.script, argv[1:])
             if self.command.prologue:
@@ -159,6 +185,7 @@ class Launcher:
                 return None
             input = self._input(launch, cwd, row, opened)
             stdout, stderr = self._outputs(launch, row, resumes, opened)
+            launch.scripts = script_versions.digests(named, cwd)
             if launch.is_abandoned:
                 return None
             if launch.console and launch.console.is_terminal:
@@ -323,6 +350,10 @@ def is_holder(spawn: Spawn) -> bool:
     """Whether an attempt only holds this node for steps, while its command runs on the first."""
     command = spawn.grant.command
     return bool(spawn.terms.rank and command and command.first_node_only)
+
+
+def _row_of(spawn: Spawn) -> Row:
+    return spawn.grant.rows[spawn.position] if spawn.grant.rows else ()
 
 
 def _start_holder(spawner: Spawner, env: dict[bytes, bytes]) -> int:

@@ -30,6 +30,7 @@ from headway.worker.processes import background, checkpointing, private_files, t
 from headway.worker.processes.attempt import Attempt
 from headway.worker.processes.job_threads import JobThreads
 from headway.worker.processes.launch import Launch, Setting
+from headway.worker.processes.result_files import ResultFolder
 from headway.worker.processes.roots import Roots
 from headway.worker.processes.starter import Starter
 from headway.worker.state.events import (
@@ -92,7 +93,10 @@ class ProcessManager:
         self._wall_time = wall_time
         self._pipes = Pipes(poller)
         self._threads = JobThreads()
-        self._starter = Starter(config, mark, logs, self._threads, poller)
+        self._results = ResultFolder(private_files.PrivateFiles(config, mark))
+        self._last_ended: AttemptKey | None = None
+        """Set if an attempt has ended since the folder of results was last emptied."""
+        self._starter = Starter(config, mark, logs, self._threads, self._results, poller)
         self._attempts: dict[AttemptKey, Attempt] = {}
         self._launching: dict[AttemptKey, Attempt] = {}
         self._early_exits: dict[int, _Exit] = {}
@@ -130,6 +134,9 @@ class ProcessManager:
         events = [event for x in self._starter.take() for event in self._on_launched(x, now)]
         if not self._launching:
             self._early_exits.clear()
+        if self._last_ended and not self._attempts:
+            self._remove(self._results.contents(), self._last_ended.job)
+            self._last_ended = None
         self._threads.end_idle(now)
         for key, request in list(self._checkpoints.items()):
             if request.holds_wrappers:
@@ -191,10 +198,12 @@ class ProcessManager:
         return [] if exit is None else self._on_root_exited(attempt)
 
     def _remove_private_files(self, launch: Launch) -> None:
-        if launch.private_files:
-            work = partial(private_files.remove, launch.private_files)
+        self._remove(launch.private_files, launch.spawn.key.job)
+
+    def _remove(self, paths: list[bytes], job: int) -> None:
+        if paths:
             with suppress(RuntimeError):  # With no thread, they go when the deputy does.
-                self._threads.submit(launch.spawn.key.job, work)
+                self._threads.submit(job, partial(private_files.remove, paths))
 
     def _take_early_exit(self, launch: Launch) -> _Exit | None:
         """That of a command that was reaped before its start was known."""
@@ -438,6 +447,7 @@ class ProcessManager:
     def _close(self, attempt: Attempt) -> Outcome:
         self._checkpoints.pop(attempt.key, None)
         del self._attempts[attempt.key]
+        self._last_ended = attempt.key
         self._remove_private_files(attempt.launch)
         try:
             self.observer.on_exited(attempt.key)

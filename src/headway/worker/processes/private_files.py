@@ -22,10 +22,13 @@ class PrivateFiles:
         )
         self._prefix = os.fsencode(f"headway-task-{os.path.basename(mark)}-")
 
+    def make_folder(self) -> bytes:
+        os.makedirs(self.parent, 0o700, exist_ok=True)
+        return tempfile.mkdtemp(prefix=self._prefix, dir=self.parent)
+
     def write_script(self, script: bytes, made: list[bytes]) -> bytes:
         """Return the path of a new copy. What must be removed is added to `made` in any case."""
-        os.makedirs(self.parent, 0o700, exist_ok=True)
-        folder = tempfile.mkdtemp(prefix=self._prefix, dir=self.parent)
+        folder = self.make_folder()
         path = os.path.join(folder, b"script")
         made += (path, folder)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
@@ -51,6 +54,6 @@ def remove(paths: list[bytes]) -> None:
     """Remove files, and folders with whatever a task has put in them."""
     for path in paths:
         try:
-            (os.rmdir if os.path.isdir(path) else os.unlink)(path)
+            (os.rmdir if not os.path.islink(path) and os.path.isdir(path) else os.unlink)(path)
         except OSError:
             folders.remove(path)

@@ -17,6 +17,7 @@ from headway.worker.ports import Ports
 from headway.worker.processes.job_threads import JobThreads
 from headway.worker.processes.launch import Launch, Launcher, LaunchError
 from headway.worker.processes.local_disks import MountChanges
+from headway.worker.processes.result_files import ResultFolder
 
 _LAUNCHERS_KEPT = 16
 
@@ -30,6 +31,7 @@ class Starter:
         mark: str,
         logs: Logs,
         threads: JobThreads,
+        results: ResultFolder,
         poller: select.epoll,
     ) -> None:
         self._done: deque[Launch] = deque()
@@ -39,6 +41,7 @@ class Starter:
         self._mark = mark
         self._logs = logs
         self._threads = threads
+        self._results = results
         self._stdin = os.open(os.devnull, os.O_RDONLY)
         self._ports = Ports()
         self._launchers: dict[int, Launcher] = {}
@@ -90,6 +93,8 @@ class Starter:
         if launcher is None or not launcher.can_launch(launch):
             if len(self._launchers) >= _LAUNCHERS_KEPT:
                 self._launchers.clear()
-            launcher = Launcher(launch, self._config, self._mark, self._logs, self._ports)
+            launcher = Launcher(
+                launch, self._config, self._mark, self._logs, self._ports, self._results.prepare()
+            )
             self._launchers[spawn.key.job] = launcher
         return launcher

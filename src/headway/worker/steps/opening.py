@@ -9,6 +9,7 @@ from typing import NamedTuple
 import psutil
 
 from headway.model.messages import Profile
+from headway.model.results import RESULT_VARIABLE
 from headway.model.steps import Connect, Done, Exec, Refused
 from headway.worker.processes import streams
 from headway.worker.processes.launch import Setting
@@ -54,8 +55,9 @@ def _environment(request: Exec, task: Setting, profile: Profile) -> dict[bytes, 
     if request.clean_env:
         kept = {*_DEVICE_VARIABLES, *map(os.fsencode, profile.lent)}
         env = {x: value for x, value in env.items() if x.startswith(b"HEADWAY_") or x in kept}
-    mark = MARK.encode()
-    return env | request.env | {mark: task.env[mark]}
+    # A caller such as `srun` passes on its own variables, which may be those of another node.
+    own = (MARK.encode(), RESULT_VARIABLE.encode())
+    return env | request.env | {name: task.env[name] for name in own if name in task.env}
 
 
 def connect(request: Connect, pids: list[int], profile: Profile) -> Opened | Done | Refused:

@@ -1,0 +1,46 @@
+"""`tasks --csv`: every column, with numbers in full and without units."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from headway.cli.output import plain
+from headway.cli.results import as_text
+from headway.cli.task_table.columns import Column, Table
+from headway.cli.task_table.sorting import as_number
+
+_ROWS_PER_PIECE = 5000
+# Where lists are written with semicolons, a spreadsheet begins a new cell after each.
+_FORMULA = re.compile(r"""(^|;)(?=[\s"]*[=+\-@＝＋－＠])""")  # noqa: RUF001
+
+
+def csv_pieces(table: Table, order: Sequence[int]) -> Iterator[bytes]:
+    table.check_column_count()
+    columns = list(table.columns.values())
+    yield _encoded([[inert(column.name) for column in columns]])
+    for start in range(0, len(order), _ROWS_PER_PIECE):
+        places = order[start : start + _ROWS_PER_PIECE]
+        yield _encoded([*zip(*(_fields(column, places) for column in columns), strict=True)])
+
+
+def inert(text: str) -> str:
+    """Text that neither a spreadsheet nor a terminal acts on. A number such as -0.5 stays one."""
+    text = plain(text)
+    if _FORMULA.search(text) and as_number(text) is None:
+        return _FORMULA.sub(r"\1'", text)
+    return text
+
+
+def _fields(column: Column, places: Sequence[int]) -> list[object]:
+    cells = [column.cells[place] for place in places]
+    if export := column.export:
+        return [None if cell is None else export(cell) for cell in cells]
+    return [x if x is None or type(x) in (int, float) else inert(as_text(x)) for x in cells]
+
+
+def _encoded(rows: Sequence[Sequence[Any]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()

@@ -1,0 +1,165 @@
+"""A table of tasks as lines of text: which columns it has room for, and how wide each is.
+
+The room goes first to what tells the tasks apart and to their results, then to showing long cells
+whole, and last to the built-in columns about their use and their places.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from headway.cli.output import coloured, plain
+from headway.cli.task_table.columns import Column, Source, Table
+from headway.cli.task_table.sorting import as_number
+from headway.model.task_values import shortened
+
+GAP = "  "
+SHORT_CELL = 24
+"""No cell is cut to less."""
+_OUTCOME_ROOM = len("Exit code 255.")
+_MOST_CANDIDATES = 100
+_ALWAYS = ("INDEX", "STATE", "VERSION")
+_OF_GPUS = ("GPU", "GPU USE", "GPU MEM")
+_IF_ROOM = ("MEMORY", "GPU USE", "GPU MEM", "CPU", "GPU", "WORKER", "ATTEMPTS")
+
+
+class Texts(dict[str, list[str]]):
+    """The cells of a table's columns as they are shown, made when first needed."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+
+    def __missing__(self, name: str) -> list[str]:
+        if (column := self.table.columns.get(name)) is None:
+            return ["-"] * len(self.table.rows)
+        show, absent = column.show, "" if name == "OUTCOME" else "-"
+        texts = [absent if cell is None else show(cell) or absent for cell in column.cells]
+        if not "".join(texts).isprintable():
+            texts = [*map(plain, texts)]
+        self[name] = texts
+        return texts
+
+    def width(self, name: str) -> int:
+        texts = [plain(name), *self[name]]
+        return max(map(_measure_for(texts), texts))
+
+
+@dataclass(frozen=True)
+class Layout:
+    widths: dict[str, int]
+    """By column, in order."""
+    cut: Collection[str] = ()
+    """The columns whose longer cells are shortened. In the others, one just takes more room."""
+
+    def header(self) -> str:
+        names = [self._fitted(name, [plain(name)]) for name in self.widths]
+        return GAP.join(cells[0] for cells in names).rstrip()
+
+    def lines(self, texts: Texts, order: Sequence[int] | None = None) -> Iterator[str]:
+        columns = [self._fitted(name, texts[name]) for name in self.widths]
+        lines = [*map(str.rstrip, map(GAP.join, zip(*columns, strict=True)))]
+        return iter(lines) if order is None else map(lines.__getitem__, order)
+
+    def _fitted(self, name: str, texts: list[str]) -> list[str]:
+        width = self.widths[name]
+        if name == "STATE":
+            padded = {state: coloured(state) + " " * (width - len(state)) for state in set(texts)}
+            return [padded[state] for state in texts]
+        if name == "OUTCOME":
+            is_cut = name in self.cut
+            return [f"{x[: width - 3]}..." if is_cut and len(x) > width else x for x in texts]
+        if name in self.cut:
+            texts = [shortened(text, width) for text in texts]
+        if (measure := _measure_for(texts)) is len:
+            return [text.ljust(width) for text in texts]
+        return [text + " " * (width - measure(text)) for text in texts]
+
+
+def _measure_for(texts: list[str]) -> Callable[[str], int]:
+    """A character of Chinese takes two places on a terminal, and an accent may take none."""
+    if all(map(str.isascii, texts)):
+        return len
+    from rich.cells import cell_len
+
+    return cell_len
+
+
+def whole(texts: Texts) -> Layout:
+    """Every column, uncut."""
+    names = [*texts.table.columns]
+    if not _has_gpus(texts.table):
+        names = [name for name in names if name not in _OF_GPUS]
+    return Layout({name: texts.width(name) for name in names})
+
+
+def fitted(texts: Texts, room: int, sorted_by: Collection[str], cuts_outcome: bool) -> Layout:
+    table = texts.table
+    required = [x for x in table.columns if x in _ALWAYS or x in sorted_by]
+    if all(column.source is Source.BUILT_IN for column in table.columns.values()):
+        unwanted = ("STARTED",) if _has_gpus(table) else _OF_GPUS
+        widths = {x: texts.width(x) for x in table.columns if x in required or x not in unwanted}
+    else:
+        widths = _share_out(texts, room, required)
+    cut = [name for name, width in widths.items() if width < texts.width(name)]
+    widths.pop("OUTCOME", None)
+    widths = {name: widths[name] for name in table.columns if name in widths}
+    widths["OUTCOME"] = max(room - sum(widths.values()) - len(GAP) * len(widths), _OUTCOME_ROOM)
+    return Layout(widths, [*cut, "OUTCOME"] if cuts_outcome else cut)
+
+
+def _share_out(texts: Texts, room: int, required: list[str]) -> dict[str, int]:
+    table = texts.table
+    widths = {name: min(texts.width(name), SHORT_CELL) for name in required}
+    room -= sum(width + len(GAP) for width in widths.values())
+    room -= _OUTCOME_ROOM if any(texts["OUTCOME"]) else len("OUTCOME")
+
+    def add(names: Sequence[str]) -> None:
+        nonlocal room
+        for name in names[:_MOST_CANDIDATES]:
+            if name in widths:
+                continue
+            if (width := min(texts.width(name), SHORT_CELL)) + len(GAP) > room:
+                return
+            widths[name] = width
+            room -= width + len(GAP)
+
+    values = _columns_of(table, Source.VALUES)
+    telling = [x.name for x in values if _differ(x) and (x is values[0] or x.key in table.used)]
+    results = [x.name for x in _columns_of(table, Source.RESULT) if not is_echo(x, table)]
+    # One of each, before either fills the line.
+    for names in (telling[:1], results[:1], telling, results, ["ELAPSED"]):
+        add(names)
+    add([column.name for column in sorted(values, key=lambda column: not _differ(column))])
+    for name in sorted(widths, key=texts.width):
+        more = min(texts.width(name) - widths[name], max(room, 0))
+        widths[name] += more
+        room -= more
+    add([name for name in _IF_ROOM if _is_telling(table.columns[name])])
+    return widths
+
+
+def is_echo(column: Column, table: Table) -> bool:
+    """Whether a result only repeats the value of its name, as when a script saves its options."""
+    if column.source is not Source.RESULT or column.key not in table.values:
+        return False
+    pairs = zip(column.cells, table.values[column.key], strict=True)
+    return all(cell in (None, value) or cell == as_number(value) for cell, value in pairs)
+
+
+def _columns_of(table: Table, source: Source) -> list[Column]:
+    return [column for column in table.columns.values() if column.source is source]
+
+
+def _differ(column: Column) -> bool:
+    """A single task's values tell it from those that are not listed."""
+    return len(column.cells) == 1 or len(set(column.cells)) > 1
+
+
+def _is_telling(column: Column) -> bool:
+    distinct = set(column.cells) - {None}
+    if column.name == "ATTEMPTS":
+        return max(distinct, default=0) > 1
+    return len(distinct) > 1 if column.name == "WORKER" else bool(distinct)
+
+
+def _has_gpus(table: Table) -> bool:
+    return any(row.gpus for row in table.rows)

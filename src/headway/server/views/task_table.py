@@ -1,0 +1,86 @@
+"""A page of the table of a job's tasks.
+
+It says what `TaskInfo`s would, in a quarter of the time, so that 100,000 tasks can be sorted while
+their user waits.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import islice
+
+from msgspec import json
+
+from headway.core.queries import STAGES, UNSENT, Job, Stage
+from headway.model.gpus import WHOLE_DEVICE
+from headway.model.jobs import Failure, State
+from headway.model.measurements import Figures
+from headway.model.resources import Needs
+from headway.model.results import decode_result
+from headway.model.task_table import TablePage, TaskRow
+from headway.server.views.task_values import TaskValues
+from headway.server.views.use import JobUse
+from headway.store.reader import Reader, stored_use
+from headway.store.results import AttemptRow
+
+PAGE_TASKS = 5000
+AWAITING_ATTEMPT = (*UNSENT, Stage.QUEUED)
+"""The stages in which a task's latest attempt no longer speaks for it."""
+
+decode_scripts = lru_cache(maxsize=64)(json.Decoder(dict[str, str]).decode)
+_decode_needs = lru_cache(maxsize=64)(json.Decoder(Needs).decode)
+
+
+def table_page(
+    reader: Reader, job: Job, use: JobUse, values: TaskValues, state: State | None, first: int
+) -> TablePage:
+    stages = [stage for stage in STAGES if state in (None, job.state_of(stage))]
+    indexes = list(islice(job.tasks.find(stages, first), PAGE_TASKS))
+    return TablePage(
+        rows=list(_rows(reader, job, use, indexes, values.is_owner)),
+        values=values.columns(indexes),
+        used=values.used,
+        next=indexes[-1] + 1 if len(indexes) == PAGE_TASKS else None,
+    )
+
+
+def _rows(
+    reader: Reader, job: Job, use: JobUse, indexes: Sequence[int], is_owner: bool
+) -> Iterator[TaskRow]:
+    attempts = reader.results.latest_attempts(job.id, indexes)
+    states = {stage: job.state_of(stage) for stage in STAGES}
+    now = time.time()
+    for index in indexes:
+        stage, attempt = job.tasks.stage(index), attempts.get(index)
+        if attempt is None or stage in AWAITING_ATTEMPT:
+            yield TaskRow(index, states[stage], attempt.number if attempt else 0)
+            continue
+        gpus: tuple[str, ...] = ()
+        gpu_share = None
+        if attempt.gpus:
+            needs = use.granted_to(index, attempt.number) or _decode_needs(attempt.needs)
+            gpus, gpu_share = tuple(attempt.gpus.split(",")), needs.each_gpu.share / WHOLE_DEVICE
+        yield TaskRow(
+            index=index,
+            state=states[stage],
+            attempts=attempt.number,
+            worker=attempt.worker,
+            gpus=gpus,
+            gpu_share=gpu_share,
+            started=attempt.started,
+            elapsed=(now if attempt.ended is None else attempt.ended) - attempt.started,
+            use=_typical_use(attempt, use),
+            exit_code=attempt.exit_code,
+            signal=attempt.signal,
+            failure=Failure(attempt.failure) if attempt.failure else None,
+            message=attempt.message,
+            result=decode_result(attempt.result) if is_owner else None,
+            scripts=decode_scripts(attempt.scripts) if attempt.scripts else None,
+        )
+
+
+def _typical_use(attempt: AttemptRow, use: JobUse) -> Figures:
+    if attempt.ended is None:
+        return use.of_running(attempt.task, attempt.number).now
+    stored = stored_use(attempt.use, attempt.peak_memory)
+    return Figures(stored.mean.cpus, stored.peak.memory, stored.mean.gpus, stored.peak.gpu_memory)
