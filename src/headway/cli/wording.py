@@ -8,11 +8,12 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from headway.cli.output import coloured, local_time, localised, plain
+from headway.cli.results import pair_lines, scripts_field, task_name
 from headway.cli.use import gpu_fields, use_fields
 from headway.client.submission import Options
 from headway.model.jobs import Condition, Failure, Preempt, Promise, State
 from headway.model.resources import Needs, describe_amounts, gpu_needs
-from headway.model.task_values import label
+from headway.model.task_table import TaskRow
 from headway.model.units import format_duration, plural
 from headway.model.views import AttemptInfo, JobDetails, JobInfo, Reason, TaskDetails, TaskInfo
 
@@ -38,7 +39,7 @@ def promise_word(promise: Promise | None) -> str | None:
     return promise and promise.replace("_", " ")
 
 
-def ending(item: TaskInfo | AttemptInfo) -> str:
+def ending(item: TaskInfo | TaskRow | AttemptInfo) -> str:
     """How an attempt ended, or nothing if it has not."""
     how = "" if item.exit_code is None else f"Exit code {item.exit_code}."
     if item.signal:
@@ -89,10 +90,12 @@ def job_lines(job: JobDetails) -> Iterator[str]:
         Deadline=deadline and f"{deadline}: {promise_word(job.promise) or 'void'}",
         Elapsed=elapsed(job),
         Worker=attempt.worker if attempt else None,
+        Scripts=scripts_field(attempt.scripts) if attempt else None,
         **(gpu_fields(attempt) if attempt else {}),
         **use_fields(job.use, of_many=job.tasks > 1),
         Now=None if job.state.finished else localised(job.reason_parts),
     )
+    yield from pair_lines("Result", attempt.result if attempt else None)
     yield from ("", "Story")
     for line in job.story:
         yield f"  {local_time(line.at)}  {plain(line.text)}"
@@ -145,9 +148,7 @@ def _options(job: JobDetails) -> str:
 
 
 def failure_lines(task: TaskDetails, of_many: bool) -> Iterator[str]:
-    name = f"Task {task.job}.{task.index}" if of_many or task.values else "It"
-    if task.values:
-        name += f" ({label(task.values)})"
+    name = task_name(task.job, task.index, task.values) if of_many or task.values else "It"
     attempt = f" in attempt {task.attempts}" if task.attempts > 1 else ""
     yield f"{name} failed on {task.worker} after {elapsed(task)}{attempt}. {ending(task)}"
     yield from _quoted(task.stderr_tail)
@@ -166,6 +167,7 @@ def task_lines(task: TaskDetails, reason: Reason) -> Iterator[str]:
         Saves=task.checkpoint_dir,
         Now=None if task.state.finished else localised(reason.reason_parts),
     )
+    yield from pair_lines("Values", task.values)
     for attempt in task.history:
         gpus = gpu_needs(len(attempt.gpus) * (attempt.gpu_share or 1), None, ())
         needs = replace(gpus, cpus=attempt.cpus, memory=attempt.memory or 0)
@@ -177,9 +179,11 @@ def task_lines(task: TaskDetails, reason: Reason) -> Iterator[str]:
             Needs=_needs(needs, attempt.resources, attempt.time),
             **gpu_fields(attempt),
             **use_fields(attempt.use),
-            Result=ending(attempt),
+            Scripts=scripts_field(attempt.scripts),
+            Outcome=ending(attempt),
             Partial=attempt.partial_outputs,
         )
+        yield from pair_lines("Result", attempt.result)
     if task.stderr_tail:
         yield from ("", "End of standard error")
         yield from _quoted(task.stderr_tail)

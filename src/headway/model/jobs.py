@@ -11,6 +11,7 @@ from headway.model.grouping import Grouping
 from headway.model.limits import MAX_NUMBER, MAX_RETRIES, MAX_SECONDS, MAX_SIGNAL
 from headway.model.measurements import Measurements
 from headway.model.resources import Needs, Shape
+from headway.model.results import WrittenResult
 from headway.model.users import Account
 
 DEFAULT_GRACE_SECONDS = 10.0
@@ -291,6 +292,9 @@ class Outcome(Struct, frozen=True, array_like=True):
     partial_outputs: bytes | None = None
     """The folder that has what it wrote in a sandbox, if it did not succeed."""
     use: Measurements | None = None
+    result: WrittenResult | None = None
+    scripts: dict[str, str] = {}
+    """The digest of each script that its command names, as it was when the attempt started."""
 
     @property
     def succeeded(self) -> bool:

@@ -1,7 +1,7 @@
 """What the HTTP API answers, which is also what `--json` prints and the Python client returns."""
 
 from datetime import UTC, datetime
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
@@ -137,6 +137,8 @@ class TaskInfo(Struct, frozen=True):
     """Its own job number, if its job is `numbered`."""
     values: dict[str, str] = {}
     """Its row of a sweep. Other users than its owner see only those in its command line."""
+    result: dict[str, Any] | None = None
+    scripts: dict[str, str] = {}
 
 
 class AttemptInfo(Struct, frozen=True):
@@ -164,6 +166,10 @@ class AttemptInfo(Struct, frozen=True):
     gpu_memory: int | None = None
     """While it runs, the memory that its share of a GPU comes to."""
     use: UseInfo = UseInfo()
+    result: dict[str, Any] | None = None
+    """What it wrote to `$HEADWAY_RESULT`, for those who may read its logs."""
+    scripts: dict[str, str] = {}
+    """Once it has ended, the start of the SHA-256 that each of its scripts had as it started."""
 
 
 class TaskDetails(TaskInfo, frozen=True, kw_only=True):

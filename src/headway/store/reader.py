@@ -24,10 +24,12 @@ from headway.model.jobs import Attempt, Failure, JobSpec, Outcome, State
 from headway.model.measurements import Figures, Measurements
 from headway.model.messages import TaskHistory
 from headway.model.resources import Needs
+from headway.model.results import WrittenResult
 from headway.model.views import JobInfo, StoryLine, moment
 from headway.store import ledger, pilots
 from headway.store.database import explained
 from headway.store.pages import unpack_pages
+from headway.store.results import Results, decode_scripts
 from headway.store.users import Users
 from headway.store.writer import ATTEMPT_COLUMNS, PAGE_ROWS, PRUNABLE
 
@@ -67,6 +69,7 @@ class Reader:
     def __init__(self, database: sqlite3.Connection, path: str) -> None:
         self._database = database
         self._path = path
+        self.results = Results(database, path)
 
     def snapshot(self) -> Snapshot:
         ids = self._column(
@@ -312,7 +315,8 @@ class Reader:
             WHERE job = ? AND ended IS NOT NULL ORDER BY task DESC, number DESC LIMIT ?
         """
         with explained(self._path):
-            return [(_use(use, peak), seconds) for use, peak, seconds in self._all(query, id, most)]
+            rows = self._all(query, id, most)
+            return [(stored_use(use, peak), seconds) for use, peak, seconds in rows]
 
     def history(self, id: int, index: int) -> TaskHistory:
         where = "WHERE job = ? AND task = ?"
@@ -362,7 +366,7 @@ def _job_info(row: Any) -> JobInfo:
     )
 
 
-def _use(encoded: bytes | None, peak_memory: int | None) -> Measurements:
+def stored_use(encoded: bytes | None, peak_memory: int | None) -> Measurements:
     """Of an attempt that ended before format 3, only the peak of memory is known."""
     return _decode_use(encoded) if encoded else Measurements(peak=Figures(memory=peak_memory))
 
@@ -371,6 +375,7 @@ def _attempt(values: tuple[Any, ...]) -> Attempt:
     row = dict(zip(ATTEMPT_COLUMNS, values, strict=True))
     outcome = None
     if row["ended"] is not None:
+        result = (row["result"], row["result_problem"])
         outcome = Outcome(
             started=row["started"],
             ended=row["ended"],
@@ -384,7 +389,9 @@ def _attempt(values: tuple[Any, ...]) -> Attempt:
             stderr=row["stderr"],
             checkpointed=bool(row["checkpointed"]),
             partial_outputs=row["partial_outputs"],
-            use=_use(row["use"], row["peak_memory"]),
+            use=stored_use(row["use"], row["peak_memory"]),
+            result=WrittenResult(*result) if any(result) else None,
+            scripts=decode_scripts(row["scripts"] or "{}"),
         )
     return Attempt(
         job=row["job"],

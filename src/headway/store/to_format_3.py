@@ -32,6 +32,16 @@ _STATEMENTS = (
     "CREATE TABLE recent_topics (topic TEXT PRIMARY KEY, at REAL NOT NULL) WITHOUT ROWID",
     "CREATE INDEX recent_topics_by_time ON recent_topics (at)",
     "ALTER TABLE attempts ADD COLUMN use BLOB",  # MessagePack: Measurements
+    "ALTER TABLE attempts ADD COLUMN result TEXT",  # JSON: an object
+    "ALTER TABLE attempts ADD COLUMN result_problem TEXT",
+    "ALTER TABLE attempts ADD COLUMN scripts TEXT",  # JSON: digests by name
+    "CREATE INDEX attempts_with_bad_results ON attempts (job) WHERE result_problem IS NOT NULL",
+    """CREATE TABLE script_versions (
+        job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+        name TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        PRIMARY KEY (job, name, digest)
+    ) WITHOUT ROWID""",
     "ALTER TABLE ledger ADD COLUMN measured_gpu_seconds REAL NOT NULL DEFAULT 0",
     "ALTER TABLE ledger ADD COLUMN used_gpu_seconds REAL NOT NULL DEFAULT 0",
 )

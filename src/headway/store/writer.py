@@ -13,7 +13,7 @@ from headway.core.state.history import AttemptUpdate, History
 from headway.core.state.job import Job
 from headway.model.commands import Definition
 from headway.model.errors import UnavailableError
-from headway.store import ledger, news, pilots
+from headway.store import ledger, news, pilots, results
 from headway.store.database import explained
 from headway.store.pages import pack_page
 from headway.store.reserve import Reserve
@@ -48,6 +48,9 @@ ATTEMPT_COLUMNS = (
     "checkpointed",
     "partial_outputs",
     "use",
+    "result",
+    "result_problem",
+    "scripts",
 )
 _WRITE_ATTEMPT = (
     f"REPLACE INTO attempts ({', '.join(ATTEMPT_COLUMNS)}) "
@@ -56,6 +59,7 @@ _WRITE_ATTEMPT = (
 _LARGE_TABLES = (
     ("attempts", "task", 100),
     ("output_stamps", "task", 100),
+    ("script_versions", "digest", 100),
     ("notes", "rowid", 1000),
     ("row_pages", "page", 4),
 )
@@ -238,6 +242,7 @@ class Writer:
         """History is stored as sentences, since no decision reads it back."""
         database = self._database
         database.executemany(_WRITE_ATTEMPT, map(_attempt_row, history.attempts))
+        results.enter(database, (update.attempt for update in history.attempts))
         if history.output_stamps:
             database.executemany(
                 "REPLACE INTO output_stamps VALUES (?, ?, ?)",
@@ -288,6 +293,9 @@ def _attempt_row(update: AttemptUpdate) -> tuple[object, ...]:
     )
     if outcome is None:
         return start + (None,) * (len(ATTEMPT_COLUMNS) - len(start))
+    result = outcome.result
+    if result and result.problem:
+        outcome = outcome.noting(result.problem)
     return (
         *start,
         outcome.ended,
@@ -302,4 +310,7 @@ def _attempt_row(update: AttemptUpdate) -> tuple[object, ...]:
         outcome.checkpointed,
         outcome.partial_outputs,
         msgspec.msgpack.encode(outcome.use) if outcome.use else None,
+        result.json if result else None,
+        result.problem if result else None,
+        _json(outcome.scripts) if outcome.scripts else None,
     )

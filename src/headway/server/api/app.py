@@ -21,6 +21,7 @@ from headway.server.api.job_routes import JOB_ROUTES
 from headway.server.api.log_routes import LOG_ROUTES
 from headway.server.api.notification_routes import NOTIFICATION_ROUTES
 from headway.server.api.page_routes import PAGE_ROUTES
+from headway.server.api.result_routes import RESULT_ROUTES
 from headway.server.api.site_routes import SITE_ROUTES
 from headway.server.api.step_routes import STEP_ROUTES
 from headway.server.api.user_routes import USER_ROUTES
@@ -61,6 +62,7 @@ def build_app(service: Service) -> Litestar:
     routes = [
         *JOB_ROUTES,
         *LOG_ROUTES,
+        *RESULT_ROUTES,
         *STEP_ROUTES,
         *CALENDAR_ROUTES,
         *WORKER_ROUTES,

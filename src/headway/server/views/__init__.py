@@ -3,6 +3,8 @@
 answers          receipts, warnings, and why a job waits
 jobs             jobs, tasks and attempts
 task_values      the values of a sweep's tasks, and who may see which
+task_table       many tasks with their values and results, in a form that is quick to read
+job_warnings     scripts that changed under a job, and results that were ignored
 queue            jobs with their tasks, in one listing
 use              what tasks use, now and in all
 workers          the roster

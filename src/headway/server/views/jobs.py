@@ -9,6 +9,7 @@ from headway.core.queries import STAGES, UNSENT, Job, Stage
 from headway.model.commands import Command, Expander
 from headway.model.gpus import WHOLE_DEVICE
 from headway.model.jobs import Attempt, Preempt, State, scheduling_options
+from headway.model.results import decode_result
 from headway.model.views import (
     AttemptInfo,
     JobDetails,
@@ -47,7 +48,7 @@ async def job_details(
     if len(job.tasks) == 1:
         index = job.tasks.indexes[0]
         checkpoints = checkpoints and f"{checkpoints}/{index}"
-        history = _history(job, [*reader.attempts(job.id, index, index)], use)
+        history = _history(job, [*reader.attempts(job.id, index, index)], use, values.is_owner)
         latest = history[-1] if history else None
         partial_outputs = _latest_partial(job, index, history)
     return JobDetails(
@@ -113,7 +114,7 @@ def task_list(
     spans = [(i, i) for i in indexes] if state else [(indexes[0], indexes[-1])]
     latest = {a.index: a for span in spans for a in reader.attempts(job.id, *span)}
     return [
-        _task_info(job, index, latest.get(index), use, row)
+        _task_info(job, index, latest.get(index), use, row, values.is_owner)
         for index, row in zip(indexes, values.of(indexes), strict=True)
     ]
 
@@ -130,10 +131,11 @@ async def task_details(
     attempts = list(reader.attempts(job.id, index, index))
     command = reader.command(job.id)
     (row,) = reader.rows(job.id, command, [index]) or [[]]
-    checkpoints, history = _checkpoints(folders, job, command), _history(job, attempts, use)
+    checkpoints = _checkpoints(folders, job, command)
+    history = _history(job, attempts, use, values.is_owner)
     latest = attempts[-1] if attempts else None
     return TaskDetails(
-        **asdict(_task_info(job, index, latest, use, values.of([index])[0])),
+        **asdict(_task_info(job, index, latest, use, values.of([index])[0], values.is_owner)),
         job=job.id,
         argv=[readable(word) for word in Expander(command).argv(index, row)],
         history=history,
@@ -149,9 +151,9 @@ def _checkpoints(folders: JobFolders, job: Job, command: Command) -> str | None:
     return readable(folders.checkpoints(job.id, command))
 
 
-def _history(job: Job, attempts: list[Attempt], use: JobUse) -> list[AttemptInfo]:
+def _history(job: Job, attempts: list[Attempt], use: JobUse, is_owner: bool) -> list[AttemptInfo]:
     """Each attempt of a task that checkpoints takes over the partial outputs of the last."""
-    history = [_attempt_info(attempt, use) for attempt in attempts]
+    history = [_attempt_info(attempt, use, is_owner) for attempt in attempts]
     if job.spec.preempt is not Preempt.CHECKPOINT:
         return history
     taken_over = False
@@ -170,7 +172,12 @@ def _latest_partial(job: Job, index: int, history: list[AttemptInfo]) -> str | N
 
 
 def _task_info(
-    job: Job, index: int, attempt: Attempt | None, use: JobUse, values: dict[str, str]
+    job: Job,
+    index: int,
+    attempt: Attempt | None,
+    use: JobUse,
+    values: dict[str, str],
+    is_owner: bool,
 ) -> TaskInfo:
     stage = job.tasks.stage(index)
     state = job.state_of(stage)
@@ -178,7 +185,7 @@ def _task_info(
     if attempt is None or stage in (*UNSENT, Stage.QUEUED):
         attempts = attempt.number if attempt else 0
         return TaskInfo(index, state, attempts, number=number, values=values)
-    info = _attempt_info(attempt, use)
+    info = _attempt_info(attempt, use, is_owner)
     return TaskInfo(
         index,
         state,
@@ -196,10 +203,12 @@ def _task_info(
         use=info.use,
         number=number,
         values=values,
+        result=info.result,
+        scripts=info.scripts,
     )
 
 
-def _attempt_info(attempt: Attempt, use: JobUse) -> AttemptInfo:
+def _attempt_info(attempt: Attempt, use: JobUse, is_owner: bool) -> AttemptInfo:
     needs, end = use.needs_of(attempt), attempt.outcome
     begun = AttemptInfo(
         attempt=attempt.number,
@@ -226,5 +235,7 @@ def _attempt_info(attempt: Attempt, use: JobUse) -> AttemptInfo:
         message=end.message,
         peak_memory=end.peak_memory,
         checkpointed=end.checkpointed,
+        result=decode_result(end.result.json) if end.result and is_owner else None,
+        scripts=end.scripts,
         partial_outputs=readable(end.partial_outputs) if end.partial_outputs else None,
     )
