@@ -13,6 +13,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from headway.cli import step_streams
+from headway.cli.job_warnings import say_warnings
 from headway.cli.output import localised, plain, say, write_all
 from headway.cli.progress import report_end
 from headway.cli.wording import ending, partial_lines
@@ -184,5 +185,7 @@ def _explain_end(job: Job, info: JobInfo) -> None:
         if task.failure:
             for line in partial_lines(job.task(task.index)):
                 say(line)
-    elif info.state is not State.SUCCEEDED:
+    elif info.state is State.SUCCEEDED:
+        say_warnings(job.id, job.warnings())
+    else:
         report_end(info)

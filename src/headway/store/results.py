@@ -2,12 +2,15 @@
 
 import sqlite3
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec import json
 
 from headway.model.jobs import Attempt
 from headway.store.database import explained
+
+decode_scripts = lru_cache(maxsize=64)(json.Decoder(dict[str, str]).decode)
 
 
 class AttemptRow(NamedTuple):

@@ -16,8 +16,9 @@ from typing import Any
 
 from headway.cli import use, wording
 from headway.cli.output import local_time
-from headway.cli.results import as_text, flattened, rounded, short_digest
+from headway.cli.results import flattened, rounded, short_digest
 from headway.model.errors import BadInputError
+from headway.model.jobs import State
 from headway.model.limits import MAX_RESULT_COLUMNS
 from headway.model.task_table import TablePage, TaskRow
 from headway.model.units import format_duration
@@ -53,9 +54,8 @@ def _time_of_day(second: int) -> str | None:
 
 
 def _outcome(row: TaskRow) -> str | None:
-    """The state of a task that simply succeeded says it all."""
-    has_news = row.exit_code or row.signal or row.message
-    return wording.ending(row) if has_news else None
+    """The state of a task that succeeded already tells its exit code."""
+    return row.message if row.state is State.SUCCEEDED else wording.ending(row) or None
 
 
 def _local_timestamp(seconds: float) -> str:
@@ -120,7 +120,9 @@ class Table:
             column("ATTEMPTS", attrgetter("attempts")),
             column("WORKER", attrgetter("worker")),
             column("GPU", lambda row: use.gpus_of(row) if row.gpus else None),
-            column("STARTED", attrgetter("started"), lambda x: _time_of_day(int(x)), _local_timestamp),
+            column(
+                "STARTED", attrgetter("started"), lambda x: _time_of_day(int(x)), _local_timestamp
+            ),
             column("ELAPSED", attrgetter("elapsed"), format_duration, lambda x: round(x, 3)),
             column("CPU", attrgetter("use.cpus"), use.percent),
             column("MEMORY", attrgetter("use.memory"), use.size),

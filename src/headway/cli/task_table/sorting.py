@@ -80,8 +80,13 @@ def order(keys: Sequence[SortKey], count: int) -> list[int]:
 
 
 def _sorted(places: list[int], cells: list[Any], descending: bool) -> list[int]:
-    numbers, texts, not_finite, missing = [], [], [], []
-    amounts = [cell if isinstance(cell, int | float) else as_number(cell) for cell in cells]
+    numbers: list[int] = []
+    texts: list[int] = []
+    not_finite: list[int] = []
+    missing: list[int] = []
+    amounts: list[Any] = [
+        cell if isinstance(cell, int | float) else as_number(cell) for cell in cells
+    ]
     for place in places:
         if (amount := amounts[place]) is None:
             (missing if cells[place] in (None, "") else texts).append(place)
@@ -89,7 +94,7 @@ def _sorted(places: list[int], cells: list[Any], descending: bool) -> list[int]:
             numbers.append(place)
         else:
             not_finite.append(place)
-    numbers.sort(key=amounts.__getitem__, reverse=descending)  # type: ignore[arg-type]
+    numbers.sort(key=amounts.__getitem__, reverse=descending)
     texts.sort(key=lambda place: _naturally(as_text(cells[place])), reverse=descending)
     return numbers + texts + not_finite + missing
 

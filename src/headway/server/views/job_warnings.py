@@ -1,4 +1,4 @@
-"""Reasons to doubt a job's results: scripts that changed under it, and results that were ignored."""
+"""Reasons to doubt a job's results: scripts that changed under it, and ignored results."""
 
 import asyncio
 from collections import defaultdict
@@ -8,10 +8,10 @@ from itertools import islice
 from headway.core.queries import STAGES, Job
 from headway.model.indexes import Indexes
 from headway.model.task_table import BadResults, ChangedScript, JobWarnings, ScriptVersion
-from headway.server.views.task_table import AWAITING_ATTEMPT, PAGE_TASKS, decode_scripts
+from headway.server.views.task_table import AWAITING_ATTEMPT, PAGE_TASKS
 from headway.server.views.task_values import TaskValues
 from headway.store.reader import Reader
-from headway.store.results import AttemptRow
+from headway.store.results import AttemptRow, decode_scripts
 
 VERSIONS_LISTED = 20
 
@@ -25,7 +25,9 @@ class _Versions:
 
     def add(self, digest: str, attempt: AttemptRow) -> None:
         self.tasks[digest].append(attempt.task)
-        self._first_seen[digest] = min(self._first_seen.get(digest, attempt.started), attempt.started)
+        self._first_seen[digest] = min(
+            self._first_seen.get(digest, attempt.started), attempt.started
+        )
 
     def earliest(self) -> list[ScriptVersion]:
         digests = sorted(self._first_seen, key=self._first_seen.__getitem__)[:VERSIONS_LISTED]

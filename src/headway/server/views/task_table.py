@@ -21,13 +21,12 @@ from headway.model.task_table import TablePage, TaskRow
 from headway.server.views.task_values import TaskValues
 from headway.server.views.use import JobUse
 from headway.store.reader import Reader, stored_use
-from headway.store.results import AttemptRow
+from headway.store.results import AttemptRow, decode_scripts
 
 PAGE_TASKS = 5000
 AWAITING_ATTEMPT = (*UNSENT, Stage.QUEUED)
 """The stages in which a task's latest attempt no longer speaks for it."""
 
-decode_scripts = lru_cache(maxsize=64)(json.Decoder(dict[str, str]).decode)
 _decode_needs = lru_cache(maxsize=64)(json.Decoder(Needs).decode)
 
 

@@ -17,9 +17,9 @@ class PrivateFiles:
 
     def __init__(self, config: WorkerConfig, mark: str) -> None:
         # A deputy of another account cannot use the worker's own folder.
-        self.parent = (
-            config.scripts if os.access(config.workdir, os.W_OK) else os.fsencode(config.scratch)
-        )
+        scratch = os.fsencode(config.scratch)
+        self.parent = config.scripts if os.access(config.workdir, os.W_OK) else scratch
+        self._possible_parents = (config.scripts, scratch)
         self._prefix = os.fsencode(f"headway-task-{os.path.basename(mark)}-")
 
     def make_folder(self) -> bytes:
@@ -45,9 +45,10 @@ class PrivateFiles:
 
     def remove_all(self) -> None:
         """Remove those that are left when the deputy has exited."""
-        with suppress(OSError):
-            names = [name for name in os.listdir(self.parent) if name.startswith(self._prefix)]
-            remove([os.path.join(self.parent, name) for name in names])
+        for parent in self._possible_parents:  # The worker's folder may be newer than some.
+            with suppress(OSError):
+                names = [name for name in os.listdir(parent) if name.startswith(self._prefix)]
+                remove([os.path.join(parent, name) for name in names])
 
 
 def remove(paths: list[bytes]) -> None:

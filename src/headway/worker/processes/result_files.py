@@ -4,6 +4,7 @@ They share one private folder for each deputy, and nothing is made for an attemp
 writes no result costs one failed `lstat`.
 """
 
+import fcntl
 import logging
 import os
 import stat
@@ -25,6 +26,7 @@ class ResultFolder:
     def __init__(self, files: PrivateFiles) -> None:
         self._files = files
         self._path: bytes | None = None
+        self._descriptor: int | None = None
         self._lock = threading.Lock()
 
     def prepare(self) -> bytes | None:
@@ -36,10 +38,19 @@ class ResultFolder:
             if not (self._path and _is_own_folder(self._path)):
                 try:
                     self._path = self._files.make_folder()
+                    self._keep_from_cleaner(self._path)
                 except OSError as error:
                     logger.warning("Cannot make a folder for tasks' results: %s", error)
                     self._path = None
             return self._path
+
+    def _keep_from_cleaner(self, folder: bytes) -> None:
+        """`systemd-tmpfiles` removes what is old unless it is locked, and tasks run for weeks."""
+        earlier, self._descriptor = self._descriptor, os.open(folder, os.O_RDONLY)
+        if earlier is not None:
+            os.close(earlier)
+        with suppress(OSError):  # Not every file system has locks.
+            fcntl.flock(self._descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
 
     def contents(self) -> list[bytes]:
         """While no attempt runs, these are leftovers, such as drafts that were never renamed."""

@@ -65,13 +65,29 @@ function busy(task, kind) {
   return amount !== null && `${Math.round(amount * 100)}%`;
 }
 
-function taskColumns(job) {
+const PAIRS_SHOWN = 6;
+const LONGEST_TEXT = 40;
+
+// A task's values or its result. What is left out or cut short shows under the pointer.
+function namedValues(object) {
+  const rounded = value => (typeof value === "number" && !Number.isInteger(value) ? Number(value.toPrecision(6)) : value);
+  const text = value => (typeof value === "string" ? value : JSON.stringify(value, (_, each) => rounded(each)));
+  const short = whole => (whole.length > LONGEST_TEXT ? `${whole.slice(0, 12)}…${whole.slice(13 - LONGEST_TEXT)}` : whole);
+  const all = Object.entries(object ?? {}).map(([name, value]) => [name, text(value)]);
+  const shown = all.slice(0, PAIRS_SHOWN).map(([name, value]) => [h("span", { class: "tight" }, h("span", { class: "quiet" }, `${short(name)}=`), short(value)), " "]);
+  return h("span", { title: all.map(pair => pair.join("=")).join("\n") }, shown.flat(), all.length > PAIRS_SHOWN && "…");
+}
+
+function taskColumns(job, tasks) {
+  const ifAny = (title, field) => (tasks.some(task => Object.keys(task[field] ?? {}).length) ? [[title, task => namedValues(task[field])]] : []);
   const lasted = task => task.started && elapsed(Math.max((task.ended ? Date.parse(task.ended) : me.now * 1000) - Date.parse(task.started), 0) / 1000);
   const show = task => button(`${job.id}.${task.index}`, () => log.open(job, task, true), { class: "plain", "aria-label": `Logs of task ${task.index}` });
   return [
     ["Task", task => (mayAccess(job.user) ? show(task) : `${job.id}.${task.index}`)],
     ["State", task => badge(task.state)],
-    ["Result", outcome],
+    ...ifAny("Values", "values"),
+    ...ifAny("Result", "result"),
+    ["Outcome", outcome],
     ["Worker", task => task.worker, "wide"],
     ["Attempts", task => task.attempts, "wide"],
     ["Ran for", lasted, "wide"],
@@ -120,7 +136,7 @@ async function loadJob(signal, id) {
   fill(byId("job-head"), h("h1", {}, `Job ${job.id}: ${job.name}`), standing(job), h("span", {}, progress(job)), h("span", { class: "gap" }), jobActions(job));
   fill(byId("job-reason"), !job.ended && localised(job.reason_parts));
   fill(byId("job-terms"), terms(job));
-  fill(byId("tasks"), table(taskColumns(job), shown, "There are no such tasks."));
+  fill(byId("tasks"), table(taskColumns(job, shown), shown, "There are no such tasks."));
   const turn = pages => () => { taskPages = pages; refresh(); };
   fill(byId("task-pages"), byId("task-state").value
     ? [taskPages.length > 1 && button("Previous", turn(taskPages.slice(0, -1))), next && button("Next", turn([...taskPages, next.index]))]
