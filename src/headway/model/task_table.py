@@ -1,4 +1,4 @@
-"""What the HTTP API answers about all of a job's tasks together: their table, and warnings."""
+"""What the server answers about all of a job's tasks together: their table, and warnings."""
 
 from typing import Any
 

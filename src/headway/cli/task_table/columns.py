@@ -53,9 +53,19 @@ def _time_of_day(second: int) -> str | None:
     return local_time(datetime.fromtimestamp(second, UTC))
 
 
+_whole_seconds = lru_cache(maxsize=4096)(format_duration)
+
+
+def _duration(seconds: float) -> str:
+    """From a minute on, no fraction is shown, so many tasks have the same text."""
+    return _whole_seconds(round(seconds)) if seconds >= 60 else format_duration(seconds)
+
+
 def _outcome(row: TaskRow) -> str | None:
     """The state of a task that succeeded already tells its exit code."""
-    return row.message if row.state is State.SUCCEEDED else wording.ending(row) or None
+    if row.state is State.SUCCEEDED:
+        return row.message
+    return wording.ending(row) or None
 
 
 def _local_timestamp(seconds: float) -> str:
@@ -123,7 +133,7 @@ class Table:
             column(
                 "STARTED", attrgetter("started"), lambda x: _time_of_day(int(x)), _local_timestamp
             ),
-            column("ELAPSED", attrgetter("elapsed"), format_duration, lambda x: round(x, 3)),
+            column("ELAPSED", attrgetter("elapsed"), _duration, lambda x: round(x, 3)),
             column("CPU", attrgetter("use.cpus"), use.percent),
             column("MEMORY", attrgetter("use.memory"), use.size),
             column("GPU USE", attrgetter("use.gpus"), use.percent),

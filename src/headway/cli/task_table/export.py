@@ -3,10 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
-from headway.cli.output import plain
+from headway.cli.output import plain, write
 from headway.cli.results import as_text
 from headway.cli.task_table.columns import Column, Table
 from headway.cli.task_table.sorting import as_number
@@ -16,15 +16,16 @@ _ROWS_PER_PIECE = 5000
 _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[=+\-@＝＋－＠])""")  # noqa: RUF001
 
 
-def csv_pieces(table: Table, order: Sequence[int]) -> Iterator[bytes]:
+def print_csv(table: Table, order: Sequence[int]) -> None:
     table.check_column_count()
     columns = list(table.columns.values())
-    yield _encoded([[inert(column.name) for column in columns]])
+    _write_rows([[inert(column.name) for column in columns]])
     for start in range(0, len(order), _ROWS_PER_PIECE):
         places = order[start : start + _ROWS_PER_PIECE]
-        yield _encoded([*zip(*(_fields(column, places) for column in columns), strict=True)])
+        _write_rows(zip(*(_fields(column, places) for column in columns), strict=True))
 
 
+@lru_cache(maxsize=4096)
 def inert(text: str) -> str:
     """Text that neither a spreadsheet nor a terminal acts on. A number such as -0.5 stays one."""
     text = plain(text)
@@ -40,7 +41,7 @@ def _fields(column: Column, places: Sequence[int]) -> list[object]:
     return [x if x is None or type(x) in (int, float) else inert(as_text(x)) for x in cells]
 
 
-def _encoded(rows: Sequence[Sequence[Any]]) -> bytes:
+def _write_rows(rows: Iterable[Sequence[object]]) -> None:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode()
+    write(text.getvalue().encode())

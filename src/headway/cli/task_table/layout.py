@@ -4,7 +4,7 @@ The room goes first to what tells the tasks apart and to their results, then to 
 whole, and last to the built-in columns about their use and their places.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from headway.cli.output import coloured, plain
@@ -16,7 +16,6 @@ GAP = "  "
 SHORT_CELL = 24
 """No cell is cut to less."""
 _OUTCOME_ROOM = len("Exit code 255.")
-_MOST_CANDIDATES = 100
 _ALWAYS = ("INDEX", "STATE", "VERSION")
 _OF_GPUS = ("GPU", "GPU USE", "GPU MEM")
 _IF_ROOM = ("MEMORY", "GPU USE", "GPU MEM", "CPU", "GPU", "WORKER", "ATTEMPTS")
@@ -27,6 +26,7 @@ class Texts(dict[str, list[str]]):
 
     def __init__(self, table: Table) -> None:
         self.table = table
+        self._widths: dict[str, int] = {}
 
     def __missing__(self, name: str) -> list[str]:
         if (column := self.table.columns.get(name)) is None:
@@ -39,8 +39,10 @@ class Texts(dict[str, list[str]]):
         return texts
 
     def width(self, name: str) -> int:
-        texts = [plain(name), *self[name]]
-        return max(map(_measure_for(texts), texts))
+        if name not in self._widths:
+            texts = [plain(name), *self[name]]
+            self._widths[name] = max(map(_measure_for(texts), texts))
+        return self._widths[name]
 
 
 @dataclass(frozen=True)
@@ -49,9 +51,11 @@ class Layout:
     """By column, in order."""
     cut: Collection[str] = ()
     """The columns whose longer cells are shortened. In the others, one just takes more room."""
+    untitled: Collection[str] = ()
+    """Those that are empty so far, and take no room until a later row has something."""
 
     def header(self) -> str:
-        names = [self._fitted(name, [plain(name)]) for name in self.widths]
+        names = [self._fitted(name, [plain(name)]) for name in self.widths if name not in self.untitled]
         return GAP.join(cells[0] for cells in names).rstrip()
 
     def lines(self, texts: Texts, order: Sequence[int] | None = None) -> Iterator[str]:
@@ -76,7 +80,7 @@ class Layout:
 
 def _measure_for(texts: list[str]) -> Callable[[str], int]:
     """A character of Chinese takes two places on a terminal, and an accent may take none."""
-    if all(map(str.isascii, texts)):
+    if "".join(texts).isascii():
         return len
     from rich.cells import cell_len
 
@@ -94,29 +98,35 @@ def whole(texts: Texts) -> Layout:
 def fitted(texts: Texts, room: int, sorted_by: Collection[str], cuts_outcome: bool) -> Layout:
     table = texts.table
     required = [x for x in table.columns if x in _ALWAYS or x in sorted_by]
+    untitled = []
     if all(column.source is Source.BUILT_IN for column in table.columns.values()):
         unwanted = ("STARTED",) if _has_gpus(table) else _OF_GPUS
         widths = {x: texts.width(x) for x in table.columns if x in required or x not in unwanted}
     else:
         widths = _share_out(texts, room, required)
-    cut = [name for name, width in widths.items() if width < texts.width(name)]
+        if not any(texts["OUTCOME"]):
+            untitled = ["OUTCOME"]
     widths.pop("OUTCOME", None)
+    cut = [name for name, width in widths.items() if width < texts.width(name)]
     widths = {name: widths[name] for name in table.columns if name in widths}
     widths["OUTCOME"] = max(room - sum(widths.values()) - len(GAP) * len(widths), _OUTCOME_ROOM)
-    return Layout(widths, [*cut, "OUTCOME"] if cuts_outcome else cut)
+    return Layout(widths, [*cut, "OUTCOME"] if cuts_outcome else cut, untitled)
 
 
 def _share_out(texts: Texts, room: int, required: list[str]) -> dict[str, int]:
     table = texts.table
     widths = {name: min(texts.width(name), SHORT_CELL) for name in required}
     room -= sum(width + len(GAP) for width in widths.values())
-    room -= _OUTCOME_ROOM if any(texts["OUTCOME"]) else len("OUTCOME")
+    if any(texts["OUTCOME"]):
+        room -= _OUTCOME_ROOM
 
-    def add(names: Sequence[str]) -> None:
+    def add(names: Iterable[str]) -> None:
         nonlocal room
-        for name in names[:_MOST_CANDIDATES]:
+        for name in names:
             if name in widths:
                 continue
+            if min(len(name), SHORT_CELL) + len(GAP) > room:
+                return  # This spares writing its cells.
             if (width := min(texts.width(name), SHORT_CELL)) + len(GAP) > room:
                 return
             widths[name] = width
@@ -133,7 +143,7 @@ def _share_out(texts: Texts, room: int, required: list[str]) -> dict[str, int]:
         more = min(texts.width(name) - widths[name], max(room, 0))
         widths[name] += more
         room -= more
-    add([name for name in _IF_ROOM if _is_telling(table.columns[name])])
+    add(name for name in _IF_ROOM if _is_telling(table.columns[name]))
     return widths
 
 

@@ -12,11 +12,11 @@ from headway.server.views.task_table import table_page
 from headway.server.views.task_values import TaskValues
 
 
-@get("/jobs/{job:str}/table")
+@get("/jobs/{job:str}/table", include_in_schema=False)
 async def get_table(
     service: Service, caller: Caller, job: JobPath, only: StateQuery = None, first: Number = 0
 ) -> TablePage:
-    """A page of a job's tasks with their values and results, in a form that is quick to read."""
+    """For `headway tasks` alone: its rows are arrays, which any release may change."""
     found = service.jobs.job(caller, parse_job(job))
     values = TaskValues(service.reader, caller, found.id, found.spec)
     return table_page(service.reader, found, service.use_of(found), values, only, first)

@@ -125,9 +125,11 @@ class Launcher:
         spawn = launch.spawn
         if self._local_executable is None or spawn.terms.staged or not self.can_launch(launch):
             return False
-        # A script may be on any mount.
-        argv = self._expander.argv(spawn.key.task, _row_of(spawn))
-        return not script_versions.named_by(self.command, argv, self._common_env)
+        try:  # A script that it names may be on any mount.
+            argv = self._expander.argv(spawn.key.task, _row_of(spawn))
+            return not script_versions.named_by(self.command, argv, self._common_env)
+        except Exception:  # The job's thread meets the same error, and fails only this attempt.
+            return False
 
     def _is_local(self, spawn: Spawn, executable: bytes) -> bool:
         """Only a job whose tasks all have one program and folder, and no other file, can be."""
