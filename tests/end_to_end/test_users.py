@@ -22,7 +22,6 @@ ROUTES = {
     "GET /jobs/{job}": (OPEN, None),
     "GET /jobs/{job}/tasks": (OPEN, None),
     "GET /jobs/{job}/tasks/{index}": (OPEN, None),
-    "GET /jobs/{job}/table": (OPEN, None),
     "GET /jobs/{job}/warnings": (OPEN, None),
     "GET /jobs/{job}/why": (OPEN, None),
     "POST /wait": (OPEN, {"jobs": [1], "timeout": 0}),

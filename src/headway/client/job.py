@@ -24,7 +24,7 @@ from headway.model.jobs import Recipient, State, Stream
 from headway.model.requests import NewTerms, RetryTerms
 from headway.model.signals import parse_signal
 from headway.model.step_api import NewStep
-from headway.model.task_table import JobWarnings, TablePage
+from headway.model.task_table import JobWarnings
 from headway.model.views import JobDetails, JobInfo, Reason, Receipt, TaskDetails, TaskInfo
 
 _TASKS_PER_PAGE = 5000
@@ -88,15 +88,6 @@ class Job:
             if len(page) < _TASKS_PER_PAGE:
                 return
             first = page[-1].index + 1
-
-    def iter_table(self, state: str | None = None) -> Iterator[TablePage]:
-        """The pages from which `headway tasks` makes its table. They come faster than `tasks`."""
-        path = f"{self._path}/table"
-        first: int | None = 0
-        while first is not None:
-            page = self._transport.call("GET", path, TablePage, state=state, first=first)
-            yield page
-            first = page.next
 
     def warnings(self) -> JobWarnings:
         """Which scripts differed between its tasks, and whether any result was ignored."""

@@ -59,7 +59,7 @@ _WRITE_ATTEMPT = (
 _LARGE_TABLES = (
     ("attempts", "task", 100),
     ("output_stamps", "task", 100),
-    ("script_versions", "digest", 100),
+    ("script_versions", "name", 100),
     ("notes", "rowid", 1000),
     ("row_pages", "page", 4),
 )
