@@ -55,7 +55,9 @@ class Layout:
     """Those that are empty so far, and take no room until a later row has something."""
 
     def header(self) -> str:
-        names = [self._fitted(name, [plain(name)]) for name in self.widths if name not in self.untitled]
+        names = [
+            self._fitted(name, [plain(name)]) for name in self.widths if name not in self.untitled
+        ]
         return GAP.join(cells[0] for cells in names).rstrip()
 
     def lines(self, texts: Texts, order: Sequence[int] | None = None) -> Iterator[str]:
