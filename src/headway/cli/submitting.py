@@ -73,6 +73,7 @@ _job_options = p.combine(
         "--output", type=_FILE, multiple=True, help="One that it makes. Implies --sandbox."
     ),
     click.option("--sandbox", is_flag=True, help="It needs only its inputs: any worker will do."),
+    click.option("--snapshot", is_flag=True, help="Run on the code as it is now, despite edits."),
     click.option("--stdin", type=_FILE, help="Read standard input from this file; - is ours."),
     click.option("--stdout", type=_FILE, help="Write standard output to this file."),
     click.option("--stderr", type=_FILE, help="Write standard error to this file."),

@@ -14,7 +14,8 @@ from headway.client.submission import Options
 from headway.model.jobs import Condition, Failure, Preempt, Promise, State
 from headway.model.resources import Needs, describe_amounts, gpu_needs
 from headway.model.task_table import TaskRow
-from headway.model.units import format_duration, plural
+from headway.model.task_values import label
+from headway.model.units import format_duration, format_size, plural
 from headway.model.views import AttemptInfo, JobDetails, JobInfo, Reason, TaskDetails, TaskInfo
 
 _CONDITIONS = {
@@ -77,6 +78,7 @@ def job_lines(job: JobDetails) -> Iterator[str]:
         Command=job.command,
         Folder=job.cwd,
         Commit=str(job.git) if job.git else None,
+        Snapshot=_snapshot(job),
         Inputs=shlex.join(job.inputs),
         Outputs=shlex.join(job.outputs),
         Partial=job.partial_outputs,
@@ -96,6 +98,8 @@ def job_lines(job: JobDetails) -> Iterator[str]:
         Now=None if job.state.finished else localised(job.reason_parts),
     )
     yield from pair_lines("Result", attempt.result if attempt else None)
+    for warning in job.snapshot.warnings if job.snapshot else ():
+        yield from ("", f"Warning: {plain(warning)}")
     yield from ("", "Story")
     for line in job.story:
         yield f"  {local_time(line.at)}  {plain(line.text)}"
@@ -105,6 +109,13 @@ def job_lines(job: JobDetails) -> Iterator[str]:
     if (more := job.counts[State.FAILED] - len(job.failures)) > 0:
         yield ""
         yield f"And {plural(more, 'more failed task')}: `headway tasks {job.id} --state failed`."
+
+
+def _snapshot(job: JobDetails) -> str | None:
+    if (snapshot := job.snapshot) is None:
+        return None
+    files = plural(snapshot.files, "file")
+    return f"{snapshot.id[:12]}: {files} of {snapshot.folder}, {format_size(snapshot.size)}"
 
 
 def _workers(job: JobDetails) -> str:

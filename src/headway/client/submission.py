@@ -79,6 +79,7 @@ class Options(Limits, total=False):
     input: Path | Iterable[Path] | None
     output: Path | Iterable[Path] | None
     sandbox: bool
+    snapshot: bool
     not_before: Time | None
     deadline: Time | None
     now: bool
@@ -180,13 +181,17 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
     fields |= {name: point(given[name]) for name in ("not_before", "deadline") if name in given}
     if "warning" in given:
         fields["warning"] = _warning(given["warning"])
+    if given.get("snapshot"):
+        from headway.client.snapshots import snapshot_request
+
+        fields["snapshot"] = snapshot_request(cwd, argv)
     if "in_" in given:
         fields["booking"] = booking_label(given["in_"])
     submission = Submission(
         argv=[to_text(word) for word in argv],
         cwd=to_text(cwd),
         scripts="each_command" in given,
-        cwd_stated="cwd" in given,
+        cwd_stated="cwd" in given and "snapshot" not in fields,  # Its files were listed here.
         rooted=to_text(rooted) if rooted else None,
         stdin_data=given.get("stdin"),
         console=given.get("console", False) or "terminal" in given,

@@ -20,4 +20,5 @@ file_server   answering those requests, on each worker and on the server's host
 permits       which of those requests a worker may make
 fences        checking where a path that a worker has named really leads
 cache         a worker's bounded cache of files, by digest
+snapshots     frozen copies of a user's folder, and the way back for what tasks write there
 """

@@ -16,6 +16,7 @@ from headway.files.fences import Fence
 from headway.files.folders import FileInfo
 from headway.files.locations import make_workdir
 from headway.files.redirects import Part, RedirectSpec
+from headway.files.snapshots import operations as snapshots
 from headway.model.errors import BadInputError
 from headway.model.files import FolderProof, Stamp
 from headway.model.messages import Probe
@@ -193,6 +194,12 @@ class RemoveProbe(_Operation, frozen=True):
     probe: Probe
 
 
+class OnSnapshot(_Operation, frozen=True):
+    """Take, use or free a snapshot. See `snapshots.operations`."""
+
+    request: snapshots.Request
+
+
 class Result(_Operation, frozen=True):
     """The result of an operation. If it failed, `errno` is not 0, and `data` may be the path."""
 
@@ -205,6 +212,7 @@ class Result(_Operation, frozen=True):
     part: Part | None = None
     stamps: list[Stamp | None] = []
     fresh: bool = False
+    reply: snapshots.Reply | None = None
 
 
 _LogOperation = Read | Write | Append | LocatePart | RemoveArchives
@@ -213,7 +221,7 @@ _StagingOperation = (
     Walk | Measure | MakeFolders | MakeLinks | SetModes | Put | MakeWorkdir | _OutputOperation
 )
 _FolderOperation = CheckFolder | Ping | RemoveFolder | CreateProbe | RemoveProbe
-Operation = _FolderOperation | _LogOperation | _StagingOperation
+Operation = _FolderOperation | _LogOperation | _StagingOperation | OnSnapshot
 
 
 def paths_of(operation: Operation) -> tuple[bytes, ...]:
@@ -231,6 +239,8 @@ def paths_of(operation: Operation) -> tuple[bytes, ...]:
             found = [os.path.join(base, path) for path in paths]
         case CommitUpload(upload) | KeepUpload(upload):
             found = [upload]
+        case OnSnapshot(request):
+            found = [snapshots.root_of(request)]
         case MakeWorkdir(parent):
             found = [os.fsencode(parent)]
         case CreateProbe(_, folder) | RemoveProbe(Probe(_, folder)):
@@ -287,6 +297,8 @@ def _run(operation: Operation) -> Result:
             return Result(probe=Probe(id, folder, probes.create(folder, with_token)))
         case RemoveProbe(probe):
             probes.remove(probe.folder, probe.proof)
+        case OnSnapshot(request):
+            return Result(reply=snapshots.run(request))
         case _:
             return _run_staging(operation)
     return Result()

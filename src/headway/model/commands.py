@@ -16,6 +16,7 @@ from headway.model.patterns import Pattern
 from headway.model.requests import VaryingNeed
 from headway.model.revisions import Revision
 from headway.model.shell import ShellTemplate
+from headway.model.snapshots import Snapshot
 from headway.model.steps import Terminal
 from headway.model.templates import JOB, Row, Template, fold
 
@@ -54,6 +55,7 @@ class Command(Struct, frozen=True, omit_defaults=True):
     """Whether checkpoints go in the job's folder, since its account cannot use the server's."""
     inputs: tuple[Input, ...] = ()
     outputs: tuple[bytes, ...] = ()
+    snapshot: Snapshot | None = None
     rooted: Input | None = None
     """The working folder, if that is under a root and not in `cwd`."""
     env_stated: tuple[bytes, ...] = ()

@@ -18,6 +18,7 @@ from headway.model.jobs import (
 )
 from headway.model.revisions import Revision
 from headway.model.sites import Site
+from headway.model.snapshots import MAX_PATHS_LISTED
 from headway.model.steps import Terminal
 
 API = "/api/v1"
@@ -65,6 +66,27 @@ def to_bytes(text: Text) -> bytes:
     return text.encode() if isinstance(text, str) else text.base64
 
 
+class Checkout(Body, frozen=True):
+    """A work tree's commit, and its `--git-dir` and `--git-common-dir` as full paths."""
+
+    commit: Annotated[str, Meta(pattern="^[0-9a-f]{40,64}$")]
+    git_dir: Text
+    common_dir: Text
+
+
+class SnapshotRequest(Body, frozen=True):
+    """The snapshot of an earlier `job`, or a new one of the folder `root`, which holds `cwd`.
+
+    A new one has these `paths`, relative to `root`, or without them all that the folder has.
+    With a `checkout`, git commands in its tasks see that commit.
+    """
+
+    job: Positive | None = None
+    root: Text | None = None
+    paths: Annotated[list[Text], Meta(max_length=MAX_PATHS_LISTED)] | None = None
+    checkout: Checkout | None = None
+
+
 class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A job. A sweep has either `array`, or `columns` and `rows`, and may have a `grid`.
 
@@ -90,6 +112,7 @@ class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omi
     cwd_proof: FolderProof | None = None
     git: Revision | None = None
     sandbox: bool = False
+    snapshot: SnapshotRequest | None = None
     env: dict[str, Text] = {}
     env_stated: list[str] = []
     literal: list[Name] = []

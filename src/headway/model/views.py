@@ -187,6 +187,19 @@ class StoryLine(Struct, frozen=True):
     code: str | None = None
 
 
+class SnapshotInfo(Struct, frozen=True):
+    """A job's frozen copy of `folder`. Jobs with the same `id` have the same files.
+
+    `warnings` tell of the first few files that both a task and someone else have changed.
+    """
+
+    id: str
+    folder: str
+    files: int
+    size: int
+    warnings: list[str]
+
+
 class JobDetails(SchedulingOptions, frozen=True):
     """All that `JobInfo` has, and more. `failures` has the first few failed tasks.
 
@@ -208,6 +221,7 @@ class JobDetails(SchedulingOptions, frozen=True):
     ended: datetime | None
     cwd: str
     git: Revision | None
+    snapshot: SnapshotInfo | None
     indexes: str
     cpus: int
     memory: int | None

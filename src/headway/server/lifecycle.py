@@ -171,6 +171,7 @@ class _Server:
                 service.cluster.resume(),
                 service.sites.reconciler.run(),
                 service.files.rotate_deputies(),
+                service.jobs.snapshots.trees.run(),
                 service.notifications.notifier.run(),
             ]
             if not options.no_worker:

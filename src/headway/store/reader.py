@@ -172,6 +172,16 @@ class Reader:
         with explained(self._path):
             return msgpack.decode(encoded, type=Command)
 
+    def commands_with(self, text: bytes) -> Generator[Command, None, None]:
+        """The commands that have these bytes anywhere in them."""
+        for id in self._column("SELECT job FROM definitions WHERE instr(command, ?)", text):
+            yield self.command(id)
+
+    def messages_with(self, id: int, text: str, most: int) -> list[str]:
+        """What was said of a job's first few attempts whose message has this text."""
+        query = "SELECT message FROM attempts WHERE job = ? AND instr(message, ?) LIMIT ?"
+        return self._column(query, id, text, most)
+
     def summaries(self, ids: list[int]) -> dict[int, Summary]:
         query = """
             SELECT id, summary, command FROM jobs JOIN definitions ON job = id

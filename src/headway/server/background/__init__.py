@@ -6,6 +6,7 @@ key_delivery       tells each worker how it may act for the users whose work it 
 deliveries         passes on what workers send, once the two below have dealt with it
 output_commit      moves uploaded outputs and checkpoints into place
 log_sink           writes the output that workers send
+snapshot_trees     shows users what tasks with a snapshot write, and removes their trees
 step_relay         passes the requests of steps' callers to workers
 live_use           keeps what tasks and GPUs use now
 notifier           sends the messages in the outbox, and tries again

@@ -45,6 +45,7 @@ from headway.server.services.attachments import GRACE_SECONDS, Attachments
 from headway.server.services.job_filters import plan_cancellation
 from headway.server.services.job_folders import JobFolders
 from headway.server.services.logs import Cursor, Log, Piece, Selection
+from headway.server.services.snapshots import SnapshotService
 from headway.server.submission.admission import Admission
 from headway.server.submission.intake import readable
 from headway.server.views import answers
@@ -77,7 +78,8 @@ class JobService:
         self._files = files
         self._job_folders = job_folders
         self._attachments = attachments
-        self._admission = Admission(home, driver, files, folder_prober)
+        self.snapshots = SnapshotService(home, driver, files, job_folders.cluster)
+        self._admission = Admission(home, driver, files, folder_prober, self.snapshots)
 
     def resolve(self, caller: Caller, reference: JobReference) -> int:
         if reference != "last":
@@ -158,7 +160,7 @@ class JobService:
         return answers.receipt(await self._driver.ask(events.Submit(spec), definition), warnings)
 
     async def dry_run(self, caller: Caller, submission: Submission) -> DryRun:
-        spec, definition, warnings = await self._admit(caller, submission)
+        spec, definition, warnings = await self._admit(caller, submission, dry_run=True)
         accepted, changes, queries = self._driver.dry_run(events.Submit(spec))
         job = changes.jobs[accepted.job]
         if job.leases:
@@ -274,9 +276,10 @@ class JobService:
         ended_before, user = time.time() - older_than, None if caller.admin else caller.name
         ids = self._reader.prunable(ended_before, user)
         removals = [each for id in ids for each in self._job_folders.removals(id)]
+        trees = self.snapshots.trees_of(ids)
         self._driver.writer.prune(ended_before, user)
         await in_thread(self._job_folders.remove_own, ids)
-        hung = await self._files.clean_up(removals)
+        hung = await self._files.clean_up(removals) + await self.snapshots.free(trees)
         return Pruned(len(ids), [f"Some of their files are left. {cause}" for cause in hung[:1]])
 
     def _task_numbered(self, number: int) -> tuple[int, int] | None:
@@ -295,9 +298,10 @@ class JobService:
         return Receipt(id, self._reader.info(id).tasks, []) if id else None
 
     async def _admit(
-        self, caller: Caller, submission: Submission
+        self, caller: Caller, submission: Submission, dry_run: bool = False
     ) -> tuple[JobSpec, Definition, list[str]]:
-        return await self._admission.admit(caller, submission, partial(self.resolve, caller))
+        resolve = partial(self.resolve, caller)
+        return await self._admission.admit(caller, submission, resolve, dry_run)
 
     def _unfinished(self, id: int) -> Job | None:
         job = self._driver.queries.jobs.get(id)

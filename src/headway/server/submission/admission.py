@@ -20,6 +20,7 @@ from headway.model.requests import Submission
 from headway.model.users import Caller
 from headway.server.background.folder_probes import FolderProber
 from headway.server.driver import Driver
+from headway.server.services.snapshots import SnapshotService
 from headway.server.submission.collisions import collisions
 from headway.server.submission.grid_pairing import GridSweep, pair_grids
 from headway.server.submission.inputs import InputChecker
@@ -29,16 +30,26 @@ from headway.server.submission.pairing import Pairing, Sweep, pair_rows
 
 class Admission:
     def __init__(
-        self, home: Home, driver: Driver, files: FileAccess, folder_prober: FolderProber
+        self,
+        home: Home,
+        driver: Driver,
+        files: FileAccess,
+        folder_prober: FolderProber,
+        snapshots: SnapshotService,
     ) -> None:
         self._home = home
         self._driver = driver
         self._files = files
         self._folder_prober = folder_prober
+        self._snapshots = snapshots
         self._input_checker = InputChecker(driver, files)
 
     async def admit(
-        self, caller: Caller, submission: Submission, resolve: Callable[[JobReference], int]
+        self,
+        caller: Caller,
+        submission: Submission,
+        resolve: Callable[[JobReference], int],
+        dry_run: bool,
     ) -> tuple[JobSpec, Definition, list[str]]:
         """The job to put to the scheduler, and what its user should know."""
         apart = self._files.needs_deputy(caller.account)
@@ -67,6 +78,14 @@ class Admission:
             reads, about_files = await self._input_checker.inspect(spec, definition)
             warnings += about_files
             spec = replace(spec, reads=reads)
+        if submission.snapshot:
+            to_be_made, _ = self._input_checker.to_be_made(spec)
+            snapshot, about_snapshot = await self._snapshots.freeze(
+                caller, submission.snapshot, spec, definition.command, to_be_made, dry_run
+            )
+            warnings += about_snapshot
+            spec = replace(spec, declares_files=True)
+            definition = replace(definition, command=replace(definition.command, snapshot=snapshot))
         await self._folder_prober.probe_folders(spec.shape)
         return spec, definition, warnings
 

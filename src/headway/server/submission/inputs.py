@@ -155,7 +155,7 @@ class InputChecker:
         """Refuse a job for an input that is amiss, unless an earlier job may yet make it."""
         if not errors:
             return []
-        promised, undeclared = self._to_be_made(spec)
+        promised, undeclared = self.to_be_made(spec)
         above = {folder for path in promised for folder in folders.with_ancestors(path)}
         unsure = None
         for each, code in errors.items():
@@ -181,7 +181,7 @@ class InputChecker:
         )
         return [warning] if unsure else []
 
-    def _to_be_made(self, spec: JobSpec) -> tuple[set[bytes], bool]:
+    def to_be_made(self, spec: JobSpec) -> tuple[set[bytes], bool]:
         """The outputs of all that a job waits for, and whether any of those may leave others."""
         driver, paths, undeclared = self._driver, set[bytes](), False
         unseen, seen = spec.dependencies, set[int]()

@@ -20,6 +20,7 @@ from headway.model.views import (
 )
 from headway.server.services.job_folders import JobFolders
 from headway.server.submission.intake import readable
+from headway.server.views.snapshots import snapshot_info
 from headway.server.views.task_values import TaskValues
 from headway.server.views.use import JobUse
 from headway.store.reader import Reader
@@ -56,6 +57,7 @@ async def job_details(
         **scheduling_options(spec),
         cwd=str(command.rooted or readable(command.cwd)),
         git=command.git,
+        snapshot=snapshot_info(reader, job.id, command.snapshot),
         indexes=spec.indexes,
         cpus=needs.cpus,
         memory=needs.memory or None,

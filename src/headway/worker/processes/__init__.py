@@ -8,6 +8,7 @@ job_threads     the threads in which that happens, since a user's mount may hang
 local_disks     when no thread is needed
 launch          one attempt's arguments, folder and output streams
 environment     its environment variables
+frozen_paths    leading it to its snapshot, where it names a file by its full path
 rendezvous      those by which its nodes find each other
 scripts         the copy of its stored script, and its prologue
 script_names    the scripts that its command names

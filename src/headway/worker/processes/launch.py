@@ -26,6 +26,7 @@ from headway.worker.processes import (
     scripts,
     stdin,
 )
+from headway.worker.processes.frozen_paths import into_snapshot
 from headway.worker.processes.private_files import PrivateFiles
 from headway.worker.processes.rendezvous import LOOPBACK, Rendezvous
 from headway.worker.processes.spawning import Spawner, find_shell
@@ -155,6 +156,8 @@ class Launcher:
         variables = self._expander.variables(index, row)
         env = self._common_env | variables
         env.update(environment.of_attempt(spawn, self.command, self._profile, self._mark))
+        if self.command.snapshot:
+            argv, env = into_snapshot(self.command, argv, env)
         if self.command.nodes_stated:
             env = self._with_rendezvous(env, spawn.terms)
         if self.command.token:
