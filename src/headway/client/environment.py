@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from headway.model.access import TASK_ACCESS_VARIABLES
 from headway.model.environment import describes_here, without_defaults
 from headway.model.requests import Text, to_text
+from headway.model.snapshots import ROOT_VARIABLE, TREE_VARIABLE
 
 _KEPT_WHEN_CLEAN = ("HOME", "LANG", "LOGNAME", "PATH", "USER")
 
@@ -30,8 +31,21 @@ def inherited(clean: bool, stated: Mapping[str, str]) -> dict[str, Text]:
 def working_folder() -> str:
     """The current folder, by the name that the shell has for it, which may go through a link."""
     real = os.getcwd()
+    if outside := _outside_snapshot(real):
+        return outside
     shown = os.environ.get("PWD", "")
     return shown if os.path.isabs(shown) and os.path.realpath(shown) == real else real
+
+
+def _outside_snapshot(folder: str) -> str | None:
+    """The folder that a part of a frozen copy stands for. The copy ends with its job."""
+    tree, root = (os.getenv(name.decode(), "") for name in (TREE_VARIABLE, ROOT_VARIABLE))
+    if not (root and tree.startswith(root + os.sep)):
+        return None
+    below = os.path.relpath(folder, os.path.realpath(tree))
+    if below.partition(os.sep)[0] == os.pardir:
+        return None
+    return os.path.normpath(os.path.join(root, below))
 
 
 def umask() -> int:

@@ -14,6 +14,7 @@ from headway.files.accounts import AccountError
 from headway.files.deputies import Deputies
 from headway.files.operations import Operation, Ping, Result
 from headway.files.protocol import for_each_concurrently
+from headway.files.snapshots import operations as snapshots
 from headway.files.watchdog import Call, HungError, Watchdog, ping_here
 from headway.model.errors import RefusedError
 from headway.model.users import Account
@@ -64,6 +65,14 @@ class FileAccess:
     def run(self, account: Account, operation: Operation) -> Result:
         """Like `run_async`, for a thread that may wait. Never call it on an event loop."""
         return _checked(self._submit(account, operation).result())
+
+    async def on_snapshot(self, account: Account, request: snapshots.Request) -> snapshots.Reply:
+        """Like `run_async`, for what is asked of a snapshot."""
+        reply = (await self.run_async(account, operations.OnSnapshot(request))).reply
+        assert reply is not None
+        if reply.refusal:
+            raise RefusedError(reply.refusal)
+        return reply
 
     async def clean_up(self, removals: Iterable[tuple[Account, Operation]]) -> list[str]:
         """Run each operation, even if others fail. Returns what is to be said of any that hung."""

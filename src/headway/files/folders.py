@@ -24,6 +24,7 @@ _SYNC_BYTES = 128 << 20
 """A large file is synced as it is written, or the last sync would be long enough to seem hung."""
 
 _OWN_ERRORS: dict[int | None, str] = {
+    errno.EBADMSG: "A stored file is damaged",
     PRIVATE: "It leads to the server's keys or state, which no worker is given",
     ESCAPES: "A link leads out of its folder",
     INCOMPLETE: "A part of it was lost",
@@ -192,12 +193,17 @@ def merge(source: bytes, base: bytes) -> None:
     doing it again finishes it.
     """
     for new, old in [*_moves(source, base, b".")]:
-        try:
-            os.replace(new, old)
-        except OSError as error:
-            if error.errno != errno.EXDEV:
-                raise OSError(error.errno, "", old) from None
-            _move_across_mounts(new, old)
+        move(new, old)
+
+
+def move(new: bytes, old: bytes) -> None:
+    """Put `new` in place of `old` in one step, even from another file system."""
+    try:
+        os.replace(new, old)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise OSError(error.errno, "", old) from None
+        _move_across_mounts(new, old)
 
 
 def _moves(source: bytes, base: bytes, path: bytes) -> Iterator[tuple[bytes, bytes]]:

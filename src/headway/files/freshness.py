@@ -55,6 +55,13 @@ def is_fresh(path: bytes, before: Stamp | None) -> bool:
     return any(changed > before.latest_ns for changed in _changes_below(path))
 
 
+def has_changed_since(folder: bytes, nanoseconds: int) -> bool:
+    """Whether a folder, or anything in it, has changed at or after a time."""
+    if os.stat(folder).st_ctime_ns >= nanoseconds:
+        return True
+    return any(changed >= nanoseconds for changed in _changes_below(folder))
+
+
 def _changes_below(path: bytes) -> Iterator[int]:
     """The ctime of all that is in a folder. A link to a folder is not entered."""
     pending = [path]

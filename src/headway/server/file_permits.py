@@ -85,6 +85,8 @@ class FilePermits:
         for each in expander.inputs(key.task, row):
             base = Base(account, root=each.root) if each.root else job_folder
             yield Permit(Use.INPUT, base, each.path)
+        if command.snapshot:
+            yield Permit(Use.INPUT, Base(account, folder=command.snapshot.export), b".")
         if key.attempt == _PREFETCH:
             return
         outputs = tuple(map(os.path.normpath, expander.outputs(key.task, row)))

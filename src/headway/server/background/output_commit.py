@@ -18,6 +18,7 @@ from headway.files import folders
 from headway.files.access import FileAccess
 from headway.files.locations import partial_folder, upload_folder_name
 from headway.files.operations import CommitUpload, KeepUpload, RemoveFolder
+from headway.files.snapshots.operations import Leave, SpareEdits
 from headway.model.commands import Command
 from headway.model.errors import HeadwayError
 from headway.model.jobs import Failure, JobSpec, Outcome, Preempt
@@ -38,7 +39,8 @@ class OutputCommitter:
 
     def has_work(self, report: Ended) -> bool:
         """Whether a result must go through `commit` before it is stored."""
-        return report.uploaded != Uploaded() or self._job_if_current(report) is None
+        job = self._job_if_current(report)
+        return report.uploaded != Uploaded() or job is None or self._is_awaited_snapshot(job)
 
     def remove_uploads(self, changes: Changes) -> None:
         for update in changes.history.attempts:
@@ -58,9 +60,11 @@ class OutputCommitter:
             with suppress(HeadwayError):
                 self._clear(self._driver.reader.spec(key.job), key, succeeded=False)
             return report
-        if report.uploaded == Uploaded():
-            return report
         outcome, command = report.outcome, self._driver.reader.command(key.job)
+        if command.snapshot and job.dependants:
+            # A worker does not look at every frozen file after each of many short tasks.
+            with suppress(OSError, HeadwayError):
+                await self._files.on_snapshot(job.spec.account, Leave(command.snapshot, job.id, []))
         what = "partial outputs"
         try:
             if report.uploaded.outputs and outcome.succeeded:
@@ -79,6 +83,11 @@ class OutputCommitter:
             outcome = replace(outcome, checkpointed=False)
         return replace(report, outcome=outcome)
 
+    def _is_awaited_snapshot(self, job: Job) -> bool:
+        if not (job.spec.declares_files and job.dependants):
+            return False
+        return self._driver.reader.command(job.id).snapshot is not None
+
     def _job_if_current(self, report: Ended) -> Job | None:
         with suppress(HeadwayError):  # It may have been pruned.
             if (job := self._driver.job(report.job)).accepts(report.index, report.attempt):
@@ -91,6 +100,10 @@ class OutputCommitter:
         """Outputs that were lost on the way are made again. Any without a place fail the task."""
         upload = self._upload_folder(command.cwd, key)
         try:
+            if command.snapshot:
+                spare = SpareEdits(command.snapshot, key.job, upload)
+                for note in (await self._files.on_snapshot(spec.account, spare)).notes:
+                    outcome = outcome.noting(note)
             await self._files.run_async(spec.account, CommitUpload(upload, command.cwd, None))
         except (OSError, HeadwayError) as error:
             if isinstance(error, OSError) and (error.errno, error.filename) == (

@@ -4,6 +4,7 @@
     attempt    what staging knows of one attempt
     notes      the part of that which the next worker needs
     fetcher    downloads each input once, from its nearest holder
+    snapshots  gives an attempt its job's frozen files, in the user's folder or in a sandbox
     results    checks that outputs were written, and decides what is sent back
     uploader   sends files to the server's host
 

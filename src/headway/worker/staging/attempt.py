@@ -48,6 +48,8 @@ class StagedAttempt:
         """The stamp of each output that the task must write, from before it started."""
         self.fetched_files: set[FileInfo] = set()
         """The inputs among its outputs. Sent back untouched, they would undo newer changes."""
+        self.ticket = ""
+        """Set from when it enters its job's frozen tree until it has left."""
         self.task: asyncio.Task[None] | None = None
         """The work that is under way for it: staging, or collecting."""
 
@@ -67,6 +69,7 @@ class StagedAttempt:
             cwd=self.cwd,
             stamps_before=list(self.stamps_before.items()),
             fetched_files=list(self.fetched_files),
+            ticket=self.ticket,
         )
 
     def restore(self, note: Note) -> None:
@@ -74,6 +77,7 @@ class StagedAttempt:
         self.cwd = note.cwd
         self.stamps_before = dict(note.stamps_before)
         self.fetched_files = set(note.fetched_files)
+        self.ticket = note.ticket
 
     @cached_property
     def inputs(self) -> list[Input]:

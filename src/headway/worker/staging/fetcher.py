@@ -10,11 +10,11 @@ import os
 import shutil
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from headway.files import folders, operations, protocol
 from headway.files.access import FileAccess
@@ -52,6 +52,7 @@ _CHUNKS_IN_FLIGHT = 2
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _LARGE_FILES_AT_ONCE = 3
 
+T = TypeVar("T")
 Sink = Callable[[int, bytes], object]
 """Writes a chunk of a file at an offset. It is called in a thread."""
 
@@ -73,6 +74,8 @@ class _Source(NamedTuple):
     origin: Peer
     base: Base
     holders: dict[str, list[Peer]]
+    by_digest: bool
+    """Whether the origin names each file by its digest, and not by its path."""
 
 
 class _Download:
@@ -110,18 +113,22 @@ class Fetcher:
         keep_links: bool = False,
     ) -> None:
         """Cache an input, as far as it fits. With `into`, also copy it to the same path there."""
-        give_up_at = None
-        while True:
-            try:
-                origin, entries = await self._list_at_source(base, path, keep_links)
-                await self._fetch_all(origin, base, entries, into)
-                break
-            except _RetryableError as error:
-                give_up_at = give_up_at or time.monotonic() + GIVE_UP_SECONDS
-                if time.monotonic() >= give_up_at:
-                    raise FileError(str(error)) from None
-                await asyncio.sleep(RETRY_SECONDS)
-        await self.update_inventory(name, entries)
+
+        async def list_and_fetch() -> list[Entry]:
+            origin, entries = await self._list_at_source(base, path, keep_links)
+            await self._fetch_all(origin, base, entries, into, by_digest=False)
+            return entries
+
+        await self.update_inventory(name, await _retrying(list_and_fetch))
+
+    async def fetch_stored(self, base: Base, entries: list[Entry], into: Destination) -> None:
+        """Copy files that the server's host has in `base` under their digests.
+
+        The caller must have seen each digest in a listing of `base`, or a cached copy of another
+        account's file might be given out.
+        """
+        await _retrying(partial(self._fetch_all, SERVER, base, entries, into, by_digest=True))
+        await self.update_inventory(None, entries)
 
     async def update_inventory(
         self, name: Name | None, entries: list[Entry], made: bool = False
@@ -183,12 +190,17 @@ class Fetcher:
         return {}
 
     async def _fetch_all(
-        self, origin: Peer, base: Base, entries: list[Entry], into: Destination | None
+        self,
+        origin: Peer,
+        base: Base,
+        entries: list[Entry],
+        into: Destination | None,
+        by_digest: bool,
     ) -> None:
         files = [entry for entry in entries if entry.digest]
         uncached = [x.digest for x in files if x.size and x.digest not in self._cache]
         holders = await self._locate(uncached) if uncached else {}
-        source = _Source(origin, base, holders)
+        source = _Source(origin, base, holders, by_digest)
         if into:
             await self._make_folders(entries, into)
         await protocol.for_each_concurrently(
@@ -322,7 +334,8 @@ class Fetcher:
             if is_cached:
                 request_at = partial(ReadCached, entry.digest)
             else:
-                request_at = partial(ReadFile, source.base, entry.path)
+                path = entry.digest.encode() if source.by_digest else entry.path
+                request_at = partial(ReadFile, source.base, path)
             try:
                 if entry.size <= CHUNK_BYTES:
                     seconds = await self._stream(peer, request_at, entry, sink)
@@ -382,3 +395,15 @@ class Fetcher:
         except FileError as error:
             raise _RetryableError(str(error)) from None
         return data
+
+
+async def _retrying(fetch: Callable[[], Awaitable[T]]) -> T:
+    give_up_at = None
+    while True:
+        try:
+            return await fetch()
+        except _RetryableError as error:
+            give_up_at = give_up_at or time.monotonic() + GIVE_UP_SECONDS
+            if time.monotonic() >= give_up_at:
+                raise FileError(str(error)) from None
+            await asyncio.sleep(RETRY_SECONDS)

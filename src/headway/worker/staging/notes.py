@@ -23,6 +23,7 @@ class Note(Struct, frozen=True):
     cwd: bytes
     stamps_before: list[tuple[bytes, Stamp | None]]
     fetched_files: list[FileInfo]
+    ticket: str = ""
 
 
 def write(folder: str, note: Note) -> None:

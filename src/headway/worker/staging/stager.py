@@ -32,6 +32,7 @@ from headway.model.errors import HeadwayError
 from headway.model.files import Input, root_variable
 from headway.model.jobs import Failure, Outcome
 from headway.model.messages import AttemptKey, InventoryUpdate, Prefetch, StatReply, StatRequest
+from headway.model.snapshots import TREE_VARIABLE
 from headway.model.users import Account
 from headway.worker.config import WorkerConfig
 from headway.worker.failures import encodable, log_internal_error
@@ -41,6 +42,7 @@ from headway.worker.staging import notes
 from headway.worker.staging.attempt import StagedAttempt, explain_errors
 from headway.worker.staging.fetcher import Destination, Fetcher
 from headway.worker.staging.results import ENTRIES_MEASURED, ResultCollector
+from headway.worker.staging.snapshots import Snapshots
 from headway.worker.staging.uploader import Uploader
 from headway.worker.state.events import (
     Collect,
@@ -79,6 +81,7 @@ class Stager:
         self._files = FileAccess(lambda account: account_for(account, profile), host=profile.name)
         self._cache = Cache(config.cache, config.cache_size)
         self._fetcher = Fetcher(profile, network, self._files, self._cache, self._report)
+        self._snapshots = Snapshots(profile.name, network, self._files, self._fetcher)
         uploader = Uploader(network, self._files, self._cache)
         self._results = ResultCollector(
             config, network, self._files, self._fetcher, uploader, self._report
@@ -170,9 +173,14 @@ class Stager:
             with explain_errors(f"enter {command.rooted}", worker):
                 await self._check_exists(attempt.account, root, command.rooted.path, confined=True)
         elif attempt.terms.sandbox:
-            attempt.cwd = await self._make_folder(attempt, b"work")
+            subfolder = command.snapshot.subfolder if command.snapshot else b"."
+            attempt.cwd = await self._make_folder(attempt, os.path.normpath(b"work/" + subfolder))
 
-        env = await self._prepare_inputs(attempt)
+        env = await self._fetch_inputs(attempt)
+        if command.snapshot and attempt.in_sandbox:
+            env |= await self._snapshots.fetch(attempt, command.snapshot)
+        elif not (command.snapshot or attempt.terms.sandbox):
+            await self._check_inputs(attempt, command.cwd)
 
         mode = 0o777 & ~command.umask
         parents = [os.path.dirname(os.path.join(attempt.cwd, path)) for path in attempt.outputs]
@@ -188,10 +196,14 @@ class Stager:
         with explain_errors("prepare its outputs", worker):
             stamps = await self._results.prepare_outputs(attempt)
         cwd = attempt.cwd if command.rooted or attempt.terms.sandbox else None
+        if command.snapshot and not attempt.in_sandbox:
+            env |= await self._snapshots.enter(attempt, command.snapshot)
+            cwd = os.path.normpath(os.path.join(env[TREE_VARIABLE], command.snapshot.subfolder))
+            await self._check_inputs(attempt, cwd)
         return Workspace(cwd=cwd, env=env, stamps=stamps)
 
-    async def _prepare_inputs(self, attempt: StagedAttempt) -> dict[bytes, bytes]:
-        """Fetch each input, or check that it can be read in place.
+    async def _fetch_inputs(self, attempt: StagedAttempt) -> dict[bytes, bytes]:
+        """Fetch each input that cannot be read in place.
 
         Returns the variables that point roots at the copies that were fetched.
         """
@@ -203,17 +215,21 @@ class Stager:
         sandbox = attempt.cwd if attempt.terms.sandbox else None
         for each in dict.fromkeys(attempt.inputs):
             folder = env.get(root_variable(each.root)) if each.root else sandbox
-            if folder:
+            if folder and not await self._snapshots.has_file(attempt, each):
                 with explain_errors(f"fetch its input {each}", self._profile.name):
                     await self._fetch(account, command, each, Destination(account, folder))
-            elif not each.root:
-                with explain_errors(f"read its input {each}", self._profile.name):
-                    await self._check_exists(account, command.cwd, each.path, confined=False)
         return env
+
+    async def _check_inputs(self, attempt: StagedAttempt, folder: bytes) -> None:
+        for each in dict.fromkeys(attempt.inputs):
+            if not each.root:
+                with explain_errors(f"read its input {each}", self._profile.name):
+                    await self._check_exists(attempt.account, folder, each.path, confined=False)
 
     async def _collect(self, attempt: StagedAttempt, outcome: Outcome) -> None:
         try:
             with waiting_up_to(lambda: patience_after(outcome.worth)):
+                outcome = await self._snapshots.leave(attempt, outcome)
                 collected = await self._results.collect(attempt, outcome)
         except Exception as error:
             message = log_internal_error(attempt.key, "finish", self._profile.name, error)
@@ -259,6 +275,7 @@ class Stager:
         if attempt.task:
             attempt.task.cancel()
             await asyncio.wait([attempt.task])
+        await self._snapshots.abandon(attempt)
         if attempt.folder:
             with suppress(OSError, HeadwayError):
                 await self._files.run_async(

@@ -1,0 +1,228 @@
+"""What the server and the workers ask of a snapshot. `FileAccess` runs each under an account."""
+
+import os
+from contextlib import suppress
+from functools import cache
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headway.files import folders
+from headway.files.snapshots import copies, places, store, tree
+from headway.files.snapshots.manifest import contents_of
+from headway.files.snapshots.record import Content
+from headway.files.snapshots.selection import Selection
+from headway.files.snapshots.store import Checkout, Store
+from headway.model.errors import RefusedError
+from headway.model.snapshots import LEVELS_ABOVE, Snapshot, shown
+
+_MOST_TOLD = 5
+
+
+class _Request(Struct, frozen=True, array_like=True, tag=True):
+    pass
+
+
+class Take(_Request, frozen=True):
+    """Freeze these `paths` of `root`, or with None all that it has, for a job in `cwd`.
+
+    `left_out` are full paths. A `dry_run` only checks the limits.
+    """
+
+    root: bytes
+    cwd: bytes
+    cluster: str
+    paths: list[bytes] | None
+    checkout: Checkout | None
+    left_out: list[bytes]
+    dry_run: bool
+
+
+class Reuse(_Request, frozen=True):
+    """Check that a snapshot is still stored, and adapt it to a new job in `cwd`."""
+
+    snapshot: Snapshot
+    cwd: bytes
+
+
+class Export(_Request, frozen=True):
+    """Make a snapshot's `export` folder."""
+
+    snapshot: Snapshot
+
+
+class Enter(_Request, frozen=True):
+    """Prepare a job's tree for an attempt, which holds `ticket` until it leaves."""
+
+    snapshot: Snapshot
+    job: int
+    ticket: str
+    task: int
+    attempt: int
+
+
+class Leave(_Request, frozen=True):
+    """Give these tickets back, if any, and bring what has been written to the user's folder.
+
+    See `Tree.leave` for `check`. With `reports`, the reply has what the user has yet to be told.
+    With `closes`, the tree is removed if no attempt is left in it.
+    """
+
+    snapshot: Snapshot
+    job: int
+    tickets: list[str]
+    check: set[bytes] | None = None
+    reports: bool = False
+    closes: bool = False
+
+
+class SpareEdits(_Request, frozen=True):
+    """Rename the files in an upload that would replace a frozen file which was edited since."""
+
+    snapshot: Snapshot
+    job: int
+    upload: bytes
+
+
+class Free(_Request, frozen=True):
+    """Remove what is left of these jobs, and all in the store of `snapshot` but that of `keep`.
+
+    `keep` may have snapshots of other stores too.
+    """
+
+    snapshot: Snapshot
+    jobs: list[tuple[int, Snapshot]]
+    keep: list[Snapshot]
+
+
+Request = Take | Reuse | Export | Enter | Leave | SpareEdits | Free
+
+
+class Reply(Struct, frozen=True):
+    snapshot: Snapshot | None = None
+    refusal: str = ""
+    notes: list[str] = []
+    problems: list[str] = []
+    running: dict[str, tuple[int, int]] = {}
+    """See `Record.running`."""
+
+
+def root_of(request: Request) -> bytes:
+    return request.root if isinstance(request, Take) else request.snapshot.root
+
+
+def run(request: Request) -> Reply:
+    try:
+        return _run(request)
+    except RefusedError as error:
+        return Reply(refusal=str(error))
+
+
+def _run(request: Request) -> Reply:
+    match request:
+        case Take():
+            return Reply(_take(request))
+        case Reuse(snapshot, cwd):
+            return Reply(_reuse(snapshot, cwd))
+        case Export(snapshot):
+            Store(snapshot.home).export(snapshot)
+        case Enter(snapshot, job, ticket, task, attempt):
+            with tree.opened(snapshot, job) as opened:
+                opened.enter(ticket, task, attempt)
+        case Leave():
+            return _leave(request)
+        case SpareEdits(snapshot, job, upload):
+            return Reply(notes=_at_most_a_few(_spare_edits(snapshot, job, upload)))
+        case Free(snapshot, jobs, keep):
+            for job, its_snapshot in jobs:
+                tree.remove(its_snapshot, job)
+            Store(snapshot.home).free(keep)
+    return Reply()
+
+
+def _take(request: Take) -> Snapshot | None:
+    root, real = request.root, os.path.realpath(request.root)
+    subfolder = _subfolder(root, request.cwd)
+    relative = cache(lambda folder: os.path.relpath(os.path.realpath(folder), real))
+    left_out = {
+        os.path.normpath(os.path.join(relative(folder), name))
+        for folder, name in map(os.path.split, request.left_out)
+    }
+    left_out.difference_update(folders.with_ancestors(subfolder))
+    selection = Selection(root, request.paths, left_out)
+    if subfolder != b".":
+        selection.add_folder(subfolder)
+    if request.dry_run:
+        return None
+    home = store.home_in(root, request.cluster)
+    Store(home).create(in_git=request.paths is not None)
+    submitted_ns = store.now_ns(home)
+    return Snapshot(
+        id=Store(home).add(root, selection, request.checkout),
+        root=root,
+        subfolder=subfolder,
+        home=home,
+        tail=b"/".join(real.split(b"/")[1:][-LEVELS_ABOVE:]),
+        files=len(selection.files),
+        size=selection.size,
+        submitted_ns=submitted_ns,
+    )
+
+
+def _reuse(snapshot: Snapshot, cwd: bytes) -> Snapshot:
+    os.stat(os.path.join(snapshot.objects, snapshot.id.encode()))
+    subfolder = _subfolder(snapshot.root, cwd)
+    return replace(snapshot, subfolder=subfolder, submitted_ns=store.now_ns(snapshot.home))
+
+
+def _subfolder(root: bytes, cwd: bytes) -> bytes:
+    subfolder = os.path.relpath(os.path.realpath(cwd), os.path.realpath(root))
+    if subfolder.partition(b"/")[0] == b"..":
+        raise RefusedError(
+            f"The job's folder, {shown(cwd)}, is outside {shown(root)}, "
+            "of which the snapshot is. Give a --cwd inside that, or take a new snapshot."
+        )
+    return subfolder
+
+
+def _leave(request: Leave) -> Reply:
+    with tree.opened(request.snapshot, request.job) as opened:
+        opened.leave(request.tickets, request.check)
+        known = opened.record
+        reply = Reply(running=dict(known.running))
+        if request.reports:
+            reply = replace(reply, notes=_untold(known.notes), problems=_untold(known.problems))
+        if request.closes:
+            opened.close()
+    return reply
+
+
+def _untold(sentences: dict[str, bool]) -> list[str]:
+    untold = [sentence for sentence, is_told in sentences.items() if not is_told]
+    sentences.update(dict.fromkeys(untold, True))
+    return _at_most_a_few(untold)
+
+
+def _at_most_a_few(sentences: list[str]) -> list[str]:
+    if len(sentences) <= _MOST_TOLD:
+        return sentences
+    return [*sentences[:_MOST_TOLD], f"The same goes for {len(sentences) - _MOST_TOLD:,} more."]
+
+
+def _spare_edits(snapshot: Snapshot, job: int, upload: bytes) -> list[str]:
+    frozen = contents_of(snapshot).files
+    notes = []
+    with suppress(FileNotFoundError):
+        for found in list(folders.walk(upload, b".", confined=False, keep_links=True)):
+            entry = frozen.get(os.path.normpath(os.path.join(snapshot.subfolder, found.path)))
+            if entry is None or entry.link or found.is_folder:
+                continue
+            theirs = os.path.join(snapshot.root, entry.path)
+            if os.path.lexists(theirs) and not copies.has(
+                theirs, Content(entry.size, entry.digest)
+            ):
+                other = next(x for x in places.other_names(theirs, job) if not os.path.lexists(x))
+                path = os.path.join(os.path.dirname(found.path), os.path.basename(other))
+                os.rename(os.path.join(upload, found.path), os.path.join(upload, path))
+                notes.append(places.kept_both(found.path, path))
+    return notes

@@ -1,0 +1,123 @@
+"""What is known about a job's tree between two operations, which any host may run.
+
+Paths are relative to the frozen folder. Those above it begin with `..`.
+"""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from msgspec import Struct, msgpack
+
+from headway.files.protocol import Digest
+from headway.model.home import write_private
+
+_LOCK_POLL_SECONDS = 0.002
+
+
+class Content(Struct, frozen=True, array_like=True):
+    size: int
+    digest: Digest
+
+
+class Copy(Struct, frozen=True, array_like=True):
+    """The tree's copy of a user's file, as it was when the two were last compared."""
+
+    content: Content
+    mtime_ns: int | None
+    origin: Content
+    """What both began with, before either had lines added."""
+
+
+class Record(Struct):
+    is_built: bool = False
+    running: dict[str, tuple[int, int]] = {}
+    """The task and the attempt that each ticket stands for, from entering until leaving."""
+    stamps: dict[bytes, tuple[int, int]] = {}
+    """When each folder had last changed, in the tree and outside, as of its last visit."""
+    copies: dict[bytes, Copy] = {}
+    """The frozen files that tasks have changed, and the guarded ones."""
+    guarded: dict[bytes, int] = {}
+    """Files that are not frozen, but have been copied so that a task cannot overwrite an edit.
+
+    Each has the time at which the user's had last changed.
+    """
+    thawed: set[bytes] = set()
+    """The frozen paths at which the tree no longer has a copy."""
+    merged: set[bytes] = set()
+    """The folders that a task has made, and that the user's folder has too."""
+    linked: dict[bytes, int] = {}
+    """The inode of each link from the tree to the user's folder. A task may have removed it."""
+    published: set[bytes] = set()
+    """What tasks have made, while the user's folder has only a link to it."""
+    placed: dict[bytes, tuple[int, int, int]] = {}
+    """The inode, size and time with which each thing was moved to the user's folder."""
+    diverted: dict[bytes, bytes] = {}
+    """The other name of each thing that could not have its own."""
+    upstream: dict[int, int] = {}
+    """When the list of what each earlier job has written had last changed, as it was last read."""
+    notes: dict[str, bool] = {}
+    """Sentences for the user, and whether each has been told."""
+    problems: dict[str, bool] = {}
+    """The same for what could not be put in the user's folder."""
+
+
+def folder_of_job(home: bytes, job: int) -> bytes:
+    return os.path.join(home, b"jobs", b"%d" % job)
+
+
+def written_file(home: bytes, job: int) -> bytes:
+    return os.path.join(folder_of_job(home, job), b"written")
+
+
+def written_by(home: bytes, job: int) -> set[bytes]:
+    """The paths in the user's folder that a job's tasks have made or changed."""
+    data = _read(written_file(home, job))
+    return set(data.split(b"\0")[:-1])
+
+
+def add_written(home: bytes, job: int, paths: set[bytes]) -> None:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+    with open(os.open(written_file(home, job), flags, 0o600), "ab") as file:
+        file.write(b"".join(path + b"\0" for path in paths))
+
+
+@contextmanager
+def editing(home: bytes, job: int) -> Iterator[Record]:
+    """A job's record, which is saved afterwards. Jobs take turns, as they share a folder."""
+    path = os.path.join(folder_of_job(home, job), b"record")
+    with _locked(os.path.join(home, b"lock")):
+        before = _read(path)
+        record = msgpack.decode(before, type=Record) if before else Record()
+        try:
+            yield record
+        finally:
+            after = msgpack.encode(record)
+            if after != (before or msgpack.encode(Record())):
+                write_private(os.fsdecode(path), after)
+
+
+@contextmanager
+def _locked(path: bytes) -> Iterator[None]:
+    """This polls, since the watchdog would take a thread that sleeps in `flock` for a hung one."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        while True:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                time.sleep(_LOCK_POLL_SECONDS)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _read(path: bytes) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except FileNotFoundError:
+        return b""
