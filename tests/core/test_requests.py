@@ -118,7 +118,7 @@ def test_an_update_that_no_task_would_get_is_refused(cluster):
     reason = refusal(job.update, memory=8 * GB, priority=3)
     assert reason == refusals.NoRoomToGrow(job.id, Amendment(memory=8 * GB, priority=3))
 
-    assert (job.stored.spec.group.needs.memory, job.stored.spec.priority) == (4 * GB, 0)
+    assert (job.stored.spec.groups[0].needs.memory, job.stored.spec.priority) == (4 * GB, 0)
 
 
 def test_max_parallel_can_be_lowered_and_raised_in_a_lane(cluster):

@@ -202,6 +202,9 @@ def limit_options(function: F, per_task: bool = False) -> F:
             help="Memory for each task, and its limit, such as 4G.",
         ),
         click.option(
+            "--max-memory", type=SIZE, help="If a task runs out, double its --memory, up to this."
+        ),
+        click.option(
             "--priority", type=whole_number(-MAX_NUMBER), help="Higher goes first, among your jobs."
         ),
         click.option("--max-parallel", type=POSITIVE, help="Run at most so many tasks at once."),

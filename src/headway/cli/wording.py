@@ -84,7 +84,8 @@ def job_lines(job: JobDetails) -> Iterator[str]:
         Partial=job.partial_outputs,
         Saves=job.checkpoint_dir,
         Tasks=f"{job.tasks:,} ({_shorten(job.indexes)}): {tally(job)}" if job.tasks > 1 else None,
-        Needs=_needs(needs, job.resources, job.time),
+        Needs=("at most " if job.varies else "") + _needs(needs, job.resources, job.time),
+        Varies=", ".join(_range(name, *ends) for name, ends in job.varies.items()),
         Workers=_workers(job),
         Order="; ".join(_order(job)),
         Options=_options(job),
@@ -143,6 +144,7 @@ def _options(job: JobDetails) -> str:
     values = {
         "priority": job.priority,
         "retries": job.retries,
+        "max-memory": job.max_memory and format_size(job.max_memory),
         "max-parallel": job.max_parallel,
         "max-failures": job.max_failures,
         "nodes": job.nodes if job.nodes > 1 else None,
@@ -203,6 +205,14 @@ def task_lines(task: TaskDetails, reason: Reason) -> Iterator[str]:
 def _needs(needs: Needs, resources: dict[str, int], time: float | None) -> str:
     limit = f", for up to {format_duration(time)}" if time else ""
     return describe_amounts(needs.amounts() | resources, needs.each_gpu) + limit
+
+
+def _range(need: str, least: float, most: float) -> str:
+    if need == "time":
+        return f"--time {format_duration(least)} to {format_duration(most)}"
+    if need in ("memory", "gpu_memory"):
+        return f"--{need.replace('_', '-')} {format_size(int(least))} to {format_size(int(most))}"
+    return f"--{need} {least:g} to {most:g}"
 
 
 def fields(**values: str | None) -> Iterator[str]:

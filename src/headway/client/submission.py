@@ -54,6 +54,7 @@ class Limits(TypedDict, total=False):
 
     time: Duration | None
     memory: Size | None
+    max_memory: Size | None
     gpu_memory: Size | None
     priority: int | None
     max_parallel: int | None
@@ -264,10 +265,10 @@ def limits(options: Mapping[str, object]) -> dict[str, Any]:
     given = given_of(options, Limits)
     if "time" in given:
         given["time"] = seconds(given["time"])
-    for name in ("memory", "gpu_memory"):
+    for name in ("memory", "max_memory", "gpu_memory"):
         if isinstance(given.get(name), str):
             given[name] = parse_size(given[name])
-    for name in ("time", "memory", "gpu_memory"):
+    for name in ("time", "memory", "max_memory", "gpu_memory"):
         if given.get(name) == 0:
             option = name.replace("_", "-")
             raise BadInputError(f"--{option} must be more than 0. For no limit, leave it out.")

@@ -13,6 +13,7 @@ from headway.core.execution.dependencies import Dependencies, Gate
 from headway.core.promises.coverage import Coverage
 from headway.core.state.bookings import Bookings
 from headway.core.state.clock import Clock
+from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.leases import Leases
@@ -21,7 +22,7 @@ from headway.core.state.queues import Queues
 from headway.core.state.replicas import Replicas
 from headway.core.state.roster import Presence, Roster
 from headway.core.state.steals import Steals
-from headway.core.state.tasks import SENT, UNSUCCESSFUL, Stage
+from headway.core.state.tasks import SENT, UNSENT, UNSUCCESSFUL, Stage
 from headway.core.state.timers import Timers
 from headway.core.state.usage import Usage
 from headway.model.jobs import Promise
@@ -45,7 +46,7 @@ class Invariants:
     coverage: Coverage
 
     def check(self) -> None:
-        assert not self.steals.jobs
+        assert not self.steals.groups
         assert not any(pilot.state.over for pilot in self.pilots.by_id.values())
         self.replicas.check_invariants(self.roster.workers)
         self._check_roster()
@@ -160,7 +161,7 @@ class Invariants:
         leases = [lease for lease in self.calendar.leases.values() if lease.job == job.id]
         assert job.tasks.counts == job.tasks.recount()
         assert job.leases == {lease.id: lease for lease in leases}
-        assert job.lanes == {lease.worker: lease for lease in leases if lease.refillable}
+        self._check_groups(job, leases)
         assert job.width == sum(lease.width for lease in leases)
         assert sorted(x for lease in leases for x in lease.tasks) == list(job.tasks.find(SENT))
         assert job.finished == (job.progress.ended is not None)
@@ -173,6 +174,31 @@ class Invariants:
         assert waiting_for_it or not job.finished, f"job {job.id} is still in memory"
         if not (job.finished or job.progress.cancelled or job.progress.halted):
             self._check_dependencies(job)
+
+    def _check_groups(self, job: Job, leases: list[Lease]) -> None:
+        tasks = job.tasks
+        unsent: dict[Group, list[int]] = {}
+        for position, index in enumerate(() if job.only_group else tasks.indexes):
+            group = job.group_of(index)
+            number = job.spec.grouping.group_at(position)
+            assert group.id == (number, tasks.raised_memory.get(position, 0)), (job.id, index)
+            unsent.setdefault(group, [])
+            if tasks.stage(index) in UNSENT:
+                unsent[group].append(index)
+        firsts = {}
+        for group, indexes in unsent.items():
+            ready = [index for index in indexes if tasks.stage(index) is Stage.READY]
+            assert ([*group.tasks.ready()], group.tasks.count(UNSENT)) == (ready, len(indexes))
+            if ready:
+                firsts[ready[0]] = group
+        if not job.only_group:
+            assert [*job.ready_groups()] == [firsts[index] for index in sorted(firsts)]
+        for group in {*job.unfinished_groups(), *unsent}:
+            own = [lease for lease in leases if lease.group == group.id]
+            assert group.leases == {lease.id: lease for lease in own}
+            assert group.lanes == {lease.worker: lease for lease in own if lease.refillable}
+            assert all(job.group_of(index) is group for lease in own for index in lease.tasks)
+        assert {*job.with_lanes} == {job.group(x.group) for x in leases if x.refillable}
 
     def _check_dependencies(self, job: Job) -> None:
         gate = self.dependencies.gate(job)

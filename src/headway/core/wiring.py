@@ -11,6 +11,7 @@ from headway.core.execution.eligibility import Eligibility
 from headway.core.execution.gangs import Gangs
 from headway.core.execution.inputs import Inputs
 from headway.core.execution.launcher import Launcher
+from headway.core.execution.memory_growth import MemoryGrowth
 from headway.core.execution.orders import LeaseOrders
 from headway.core.execution.pauses import Pauses
 from headway.core.execution.quarantine import Quarantine
@@ -140,8 +141,18 @@ class Parts:
         quarantine = self.quarantine = Quarantine(
             clock, calendar, jobs, roster, health, dependencies
         )
+        memory_growth = MemoryGrowth(clock, jobs, bookings, roster, sites)
         attempts = Attempts(
-            clock, calendar, jobs, leases, roster, replicas, orders, crashes, quarantine
+            clock,
+            calendar,
+            jobs,
+            leases,
+            roster,
+            replicas,
+            orders,
+            crashes,
+            quarantine,
+            memory_growth,
         )
         gangs = Gangs(clock, jobs, leases, roster, orders, attempts)
 

@@ -1,8 +1,28 @@
 """Which of a job's task groups each of its tasks is in."""
 
+from collections.abc import Sequence
+from math import ceil
+from typing import NamedTuple, TypeVar
+
 from msgspec import Struct
 
 MAX_TASK_GROUPS = 100_000
+MAX_TASK_GROUPS_PROMISED = 1_000
+"""Each group of a job with a deadline, or that starts now, is planned on its own."""
+
+_T = TypeVar("_T")
+
+
+class GroupId(NamedTuple):
+    """A task that runs out of memory leaves its group for one that has more."""
+
+    number: int = 0
+    """Its place in `JobSpec.groups`."""
+    raised_memory: int = 0
+    """What its tasks get instead of the memory that they asked for, if `--max-memory` allows."""
+
+
+FIRST_GROUP = GroupId()
 
 
 class Axis(Struct, frozen=True, array_like=True):
@@ -17,7 +37,7 @@ class Grouping(Struct, frozen=True, omit_defaults=True):
 
     A job's tasks are the product of its table's rows and its grid's settings. Only those on which
     needs depend are axes here, so the table's size does not depend on the other settings. The last
-    axis varies fastest in the table. With no axes, every task is in the first group.
+    axis varies fastest, in the job and in the table. With no axes, all tasks are in one group.
     """
 
     axes: tuple[Axis, ...] = ()
@@ -29,3 +49,26 @@ class Grouping(Struct, frozen=True, omit_defaults=True):
         for axis in self.axes:
             entry = entry * axis.size + position // axis.stride % axis.size
         return self.table[entry]
+
+    def first_position(self, number: int) -> int:
+        """Where the first task of a group is."""
+        entry, position = self.table.index(number), 0
+        for axis in reversed(self.axes):
+            entry, value = divmod(entry, axis.size)
+            position += value * axis.stride
+        return position
+
+    def spread(self, by_group: Sequence[_T], tasks: int) -> list[_T]:
+        """For each of a job's tasks, what `by_group` has for its group."""
+        return _tile(self.axes, [by_group[number] for number in self.table], tasks)
+
+
+def _tile(axes: Sequence[Axis], entries: list[_T], length: int) -> list[_T]:
+    if not axes:
+        return entries * length
+    axis, period = axes[0], entries
+    if axis.stride > 1:
+        step, period = len(entries) // axis.size, []
+        for start in range(0, len(entries), step):
+            period += _tile(axes[1:], entries[start : start + step], axis.stride)
+    return (period * ceil(length / len(period)))[:length]

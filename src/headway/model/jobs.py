@@ -134,6 +134,8 @@ class SchedulingOptions(Struct, frozen=True, kw_only=True):
     grace: Seconds = DEFAULT_GRACE_SECONDS
     priority: Priority = 0
     retries: Annotated[int, Meta(ge=0, le=MAX_RETRIES)] = 0
+    max_memory: Positive | None = None
+    """A task that runs out of memory goes again with twice as much, up to this."""
     no_rerun: bool = False
     notify: bool = False
     """Whether its owner is sent a message when it ends."""
@@ -157,6 +159,7 @@ class Amendment(Struct, frozen=True):
     priority: int | None = None
     max_parallel: int | None = None
     gpu_memory: int | None = None
+    max_memory: int | None = None
     force: bool = False
     """From now on, its deadline may restart `auto` tasks. False leaves that as it is."""
 
@@ -226,19 +229,13 @@ class JobSpec(SchedulingOptions, frozen=True, omit_defaults=True):
     annotations: dict[str, str] = {}
 
     @property
-    def group(self) -> TaskGroup:
-        """Every way to submit makes a job of one group."""
-        (group,) = self.groups
-        return group
+    def where(self) -> Shape:
+        """For asking which workers its tasks may use, whatever their size."""
+        return self.shape_of(Needs())
 
-    @property
-    def needs(self) -> Needs:
-        return replace(self.group.needs, exclusive=True) if self.exclusive else self.group.needs
-
-    @property
-    def shape(self) -> Shape:
+    def shape_of(self, needs: Needs) -> Shape:
         return self.stacked or Shape(
-            nodes=((self.needs, self.nodes),),
+            nodes=((needs, self.nodes),),
             on=self.on,
             prefer=self.prefer,
             folders=self.folders,
@@ -295,6 +292,8 @@ class Outcome(Struct, frozen=True, array_like=True):
     result: WrittenResult | None = None
     scripts: dict[str, str] = {}
     """The digest of each script that its command names, as it was when the attempt started."""
+    out_of_memory: bool = False
+    """It passed its `--memory`, or the kernel killed it for lack of memory. GPUs do not count."""
 
     @property
     def succeeded(self) -> bool:

@@ -236,6 +236,7 @@ class NewTerms(Body, frozen=True):
     priority: Priority | None = None
     max_parallel: Positive | None = None
     gpu_memory: Positive | None = None
+    max_memory: Positive | None = None
     force: bool = False
 
 

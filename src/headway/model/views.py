@@ -229,6 +229,8 @@ class JobDetails(SchedulingOptions, frozen=True):
     """0 for a part that is asked for by `gpu_memory` alone."""
     gpu_memory: int | None
     gpu_model: tuple[str, ...]
+    varies: dict[str, tuple[int | float, int | float]]
+    """The least and the most of each need in which its tasks differ. Other fields have the most."""
     resources: dict[str, int]
     nodes: int
     on: tuple[str, ...]

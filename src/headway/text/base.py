@@ -88,6 +88,7 @@ def describe_amendment(amendment: Amendment) -> str:
     values = {
         "--time": amendment.time and format_duration(amendment.time),
         "--memory": amendment.memory and format_size(amendment.memory),
+        "--max-memory": amendment.max_memory and format_size(amendment.max_memory),
         "--gpu-memory": amendment.gpu_memory and format_size(amendment.gpu_memory),
         "--priority": amendment.priority,
         "--max-parallel": amendment.max_parallel,

@@ -22,11 +22,11 @@ def describe_notice(notice: notices.Notice, time: TimeWriter = in_utc) -> str:
     match notice:
         case notices.NoWorkerYet():
             return "There is no worker yet. The job waits until one joins."
-        case notices.WillWait(nowhere):
-            return f"It waits. {describe_nowhere(nowhere)}"
-        case notices.NoSiteCanRunIt(exclusions, prospects):
+        case notices.WillWait(nowhere, task):
+            return f"{_waits(task)} {describe_nowhere(nowhere)}"
+        case notices.NoSiteCanRunIt(exclusions, prospects, task):
             own = f"Of the workers, {describe_exclusions(exclusions)}" if exclusions else None
-            return joined("It waits.", own, *map(describe_prospect, prospects))
+            return joined(_waits(task), own, *map(describe_prospect, prospects))
         case notices.UnknownPreference(known):
             return f"--prefer names no worker: {describe_names(known)}."
         case notices.PromiseAhead(Preempt.PAUSE, occupant, at):
@@ -72,6 +72,8 @@ def describe_notice(notice: notices.Notice, time: TimeWriter = in_utc) -> str:
             return f"{name} {'is being cancelled' if is_being_cancelled else 'has yet to run'}."
         case notices.SignalMissed(workers):
             return f"The tasks on {listed(workers, 5)} are out of contact, and got no signal."
+        case notices.HigherLimitsStay():
+            return "Its tasks have limits of their own, and those that had more keep it."
         case notices.OldLimitsStay(tasks):
             return (
                 f"That much is not free for {plural(tasks, 'running task')}: the old limits stay."
@@ -99,3 +101,7 @@ def describe_notice(notice: notices.Notice, time: TimeWriter = in_utc) -> str:
             return f"Only {host} is tried. For another of its hosts, give --on."
         case _:
             assert_never(notice)
+
+
+def _waits(task: int | None) -> str:
+    return "It waits." if task is None else f"Task {task} waits."

@@ -9,7 +9,7 @@ from headway.model.errors import BadInputError, HeadwayError, NotFoundError, Ref
 from headway.model.gpus import describe_spec
 from headway.model.jobs import State
 from headway.model.sentences import plain_text
-from headway.model.units import format_duration, format_hours, listed, plural
+from headway.model.units import format_duration, format_hours, format_size, listed, plural
 from headway.model.views import moment
 from headway.model.workers import WorkerState
 from headway.text.base import TimeWriter, describe_amendment, describe_risk, in_parts, in_utc
@@ -84,7 +84,7 @@ def _invalid(refusal: refusals.Invalid, time: TimeWriter) -> str:
         case refusals.NothingToChange():
             return (
                 "Nothing to change. "
-                "Give --time, --memory, --gpu-memory, --priority or --max-parallel."
+                "Give --time, --memory, --max-memory, --gpu-memory, --priority or --max-parallel."
             )
         case refusals.JobHasNoGpu(job):
             return f"Job {job} has no GPU. To give it one, submit it again with --gpu-memory."
@@ -106,6 +106,18 @@ def _invalid(refusal: refusals.Invalid, time: TimeWriter) -> str:
             return f"Task {job}.{index} does not run: its state is {state}."
         case refusals.MayNotRerun(job):
             return f"Job {job} has --no-rerun, so it cannot be requeued. Submit it again."
+        case refusals.NoMemoryToDouble(0, _):
+            return "--max-memory needs --memory, which is what a task has at first."
+        case refusals.NoMemoryToDouble(memory, max_memory):
+            return (
+                f"--max-memory {format_size(max_memory)} is less than the --memory of "
+                f"{format_size(memory)}, which a task has at first. Give more, or leave it out."
+            )
+        case refusals.MaxMemoryWithoutRerun():
+            return (
+                "--max-memory starts a task again, which a job with --no-rerun or a console "
+                "may not do. Give enough --memory instead."
+            )
         case refusals.HeldWithPromise():
             return "A job that is held cannot be promised a start or a deadline. Give one of them."
         case refusals.BookingIsOver(booking):
@@ -140,10 +152,15 @@ def _invalid(refusal: refusals.Invalid, time: TimeWriter) -> str:
             assert_never(refusal)
 
 
+def _name_task(index: int | None) -> str:
+    return "A task" if index is None else f"Task {index}"
+
+
 def _of_job(refusal: refusals.JobRefusal, time: TimeWriter) -> str:
     match refusal:
-        case refusals.TooLarge(shortfall, is_booking):
-            return f"{'The booking' if is_booking else 'A task'} {describe_shortfall(shortfall)}."
+        case refusals.TooLarge(shortfall, is_booking, task):
+            subject = "The booking" if is_booking else _name_task(task)
+            return f"{subject} {describe_shortfall(shortfall)}."
         case refusals.NodesDoNotFit():
             return "Its nodes do not all fit at once, even on idle workers."
         case refusals.TooManyExcluded(workers):
@@ -154,8 +171,10 @@ def _of_job(refusal: refusals.JobRefusal, time: TimeWriter) -> str:
             return f"b{booking} is {owner}'s, and only their jobs run in it."
         case refusals.BookingIsElsewhere(booking, targets):
             return f"b{booking} has no part of {' or '.join(targets)}."
-        case refusals.TooLargeForBooking(shortfall):
-            return f"A task {describe_shortfall(shortfall)}. Ask for less, or book more."
+        case refusals.TooLargeForBooking(shortfall, task):
+            return (
+                f"{_name_task(task)} {describe_shortfall(shortfall)}. Ask for less, or book more."
+            )
         case refusals.BookingNotWhole(booking):
             return (
                 f"An exclusive task takes all the CPUs and GPUs of each of its workers, and "
@@ -244,6 +263,11 @@ def _of_promise(refusal: refusals.PromiseRefusal, time: TimeWriter) -> str:
             return (
                 f"{plural(tasks, 'task')} cannot all start now, even on idle workers. "
                 "With --max-parallel, only so many have to."
+            )
+        case refusals.TooManyGroupsToPlan(groups, limit):
+            return (
+                f"A job's tasks have {groups:,} different sets of needs and time limits, and a "
+                f"deadline or --now can cover {limit:,}. Round the values up, so that more agree."
             )
         case refusals.CannotStartNow(obstacle, earliest):
             why = describe_obstacle(obstacle, time)

@@ -83,6 +83,10 @@ def describe_event(event: story.StoryEvent) -> str:
                 f"{worker} is set aside for {format_duration(seconds)}: "
                 f"it failed {plural(failures, 'task')} in a row, of work that goes well elsewhere"
             )
+        case story.MemoryRaised(index, had, memory):
+            subject = "Ran" if index is None else f"Task {index} ran"
+            sizes = f"at {format_size(had)}, and goes again with {format_size(memory)}"
+            return f"{subject} out of memory {sizes}"
         case story.InterruptedByShutdown():
             return "Interrupted by `server stop`"
         case _:
@@ -158,6 +162,12 @@ def _describe_remark(remark: story.Remark) -> str:
             )
         case story.FailedFirstOn(worker):
             return f"It failed first on {worker}."
+        case story.GetsMoreMemory(memory):
+            return f"It goes again with {format_size(memory)}."
+        case story.GetsNoMoreMemory(at_max_memory):
+            if at_max_memory:
+                return "It had all that its --max-memory allows. Retry it with a higher one."
+            return "No worker or booking that it can use has more memory."
         case story.ResumesFromCheckpoint():
             return "It has checkpointed, and its next attempt goes on from there."
         case _:

@@ -35,6 +35,8 @@ def explain(why: waits.Explanation, time: TimeWriter = in_utc) -> str:
         sentences.append("Its deadline is at risk.")
     elif why.deadline_at_risk:
         sentences.append("Its deadline is at risk, so it goes first in the queue.")
+    if why.next_task is not None:
+        sentences.append(f"Task {why.next_task} is next.")
     sentences.append(_describe(why.cause, time))
     if booking := why.own_booking:
         sentences.append(
@@ -137,6 +139,8 @@ def _describe(wait: waits.Wait, time: TimeWriter) -> str:
             return "It is about to start."
         case waits.NoBackfilling():
             return "The queue policy lets no job start ahead of another."
+        case waits.KeptForEarlierTask(index):
+            return f"What is free is being kept for task {index} of the same job, which goes first."
         case waits.KeptForAnother(job):
             return (
                 f"What is free is being kept for job {job}. "

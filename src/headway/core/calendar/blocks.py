@@ -16,6 +16,7 @@ from headway.core.calendar.packing import View
 from headway.core.calendar.replanning import FreeSpace
 from headway.core.calendar.schedules import RunSchedule
 from headway.core.calendar.timelines import WorkerTimeline
+from headway.model.grouping import GroupId
 from headway.model.resources import Shape
 
 MAX_BLOCKS = 20_000
@@ -23,9 +24,10 @@ MAX_BLOCKS_ACROSS_NODES = 200
 
 
 class Work(NamedTuple):
-    """So many tasks of a job, to be run between two times."""
+    """So many tasks of one group of a job, to be run between two times."""
 
     job: int
+    group: GroupId
     shape: Shape
     span: float
     tasks: int
@@ -165,11 +167,20 @@ def earliest_end(blocks: Sequence[Block], work: Work) -> float:
     return ticks[bisect_left(ticks, work.tasks, key=tasks_by)] * TICK_SECONDS
 
 
-def reserve_block(calendar: Calendar, job: int, block: Block, span: float) -> Reservation:
+def reserve_block(
+    calendar: Calendar, owner: Work | Reservation, block: Block, span: float
+) -> Reservation:
+    """Reserve a block for the job and the group that `owner` is for."""
     schedule = RunSchedule.continuous(block.start, block.start + block.rounds * span)
     tasks = block.width * block.rounds
     return calendar.reserve(
-        block.places, schedule, job=job, width=block.width, tasks=tasks, inside=block.inside
+        block.places,
+        schedule,
+        job=owner.job,
+        group=owner.group,
+        width=block.width,
+        tasks=tasks,
+        inside=block.inside,
     )
 
 
@@ -192,6 +203,7 @@ def take_rounds(
             left,
             reservation.schedule,
             job=reservation.job,
+            group=reservation.group,
             width=width,
             tasks=width * reservation.rounds,
             inside=reservation.inside,
@@ -202,7 +214,7 @@ def take_rounds(
     if front:
         start += rounds * reservation.round_seconds
     rest = Block(taken, start, slots, reservation.rounds - rounds, inside=reservation.inside)
-    return reserve_block(calendar, reservation.job, rest, reservation.round_seconds)
+    return reserve_block(calendar, reservation, rest, reservation.round_seconds)
 
 
 def move_up(calendar: Calendar, reservation: Reservation, start: float) -> bool:
@@ -215,12 +227,11 @@ def move_up(calendar: Calendar, reservation: Reservation, start: float) -> bool:
     return True
 
 
-def trim(calendar: Calendar, job: int, tasks: int) -> None:
-    """Take room for so many tasks off the end of a job's reservations."""
+def trim(calendar: Calendar, job: int, group: GroupId, tasks: int) -> None:
+    """Take room for so many tasks off the end of a group's reservations."""
     while tasks > 0:
-        for reservation in sorted(
-            calendar.reservations_of_job(job), key=lambda reservation: -reservation.schedule.end
-        ):
+        own = (each for each in calendar.reservations_of_job(job) if each.group == group)
+        for reservation in sorted(own, key=lambda reservation: -reservation.schedule.end):
             slots = min(reservation.width, tasks)
             rounds = min(reservation.rounds, tasks // slots)
             take_rounds(calendar, reservation, slots, rounds, front=False)

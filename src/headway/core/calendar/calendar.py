@@ -27,6 +27,7 @@ from headway.core.calendar.leases import (
 from headway.core.calendar.schedules import RunSchedule
 from headway.core.calendar.timelines import Footprint, Partition, WorkerTimeline
 from headway.core.calendar.traits import Traits
+from headway.model.grouping import FIRST_GROUP, GroupId
 from headway.model.messages import Profile
 from headway.model.resources import Needs, Offer
 
@@ -185,6 +186,7 @@ class Calendar(Partition):
         schedule: RunSchedule,
         *,
         job: int = 0,
+        group: GroupId = FIRST_GROUP,
         booking: int = 0,
         width: int = 1,
         tasks: int = 0,
@@ -196,6 +198,7 @@ class Calendar(Partition):
             places=places,
             schedule=schedule,
             job=job,
+            group=group,
             booking=booking,
             width=width,
             tasks=tasks,

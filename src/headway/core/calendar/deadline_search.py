@@ -82,8 +82,8 @@ class DeadlineSearch:
         for block in blocks:
             if rounds := block.rounds if level == inf else block.rounds_by(level, work.span):
                 part = block._replace(rounds=rounds)
-                left -= reserve_block(self._calendar, work.job, part, work.span).tasks
-        trim(self._calendar, work.job, -left)
+                left -= reserve_block(self._calendar, work, part, work.span).tasks
+        trim(self._calendar, work.job, work.group, -left)
         return max(left, 0)
 
     def _make_room(self, work: Work, late: bool) -> bool:
@@ -105,7 +105,7 @@ class DeadlineSearch:
                 placed = self._preempt_for(preemptor, block, work, late)
                 work = work._replace(tasks=work.tasks - placed)
                 if work.tasks <= 0 or preemptor.effort > MAX_EFFORT:
-                    trim(self._calendar, work.job, -work.tasks)
+                    trim(self._calendar, work.job, work.group, -work.tasks)
                     return work.tasks <= 0
             lines = (timeline.free for timeline in self._timelines_of(blocks[0]))
             work = work._replace(start=min(line.next_change(blocks[0].start) for line in lines))
@@ -148,7 +148,7 @@ class DeadlineSearch:
         def enter(places: Places) -> None:
             if block.width > 1:
                 places = tuple(Place(place.worker, needs, place.devices) for place in places)
-            reserve_block(self._calendar, work.job, block._replace(places=places), work.span)
+            reserve_block(self._calendar, work, block._replace(places=places), work.span)
 
         request = preemptor.anywhere(shape, timelines)
         return preemptor.reserve(
@@ -177,7 +177,9 @@ class DeadlineSearch:
 
     def _enter(self, work: Work, places: Places, runs: list[Interval], slicing: Slicing) -> bool:
         calendar, pieces = self._calendar, []
-        reserve = partial(calendar.reserve, job=work.job, tasks=1, inside=work.inside)
+        reserve = partial(
+            calendar.reserve, job=work.job, group=work.group, tasks=1, inside=work.inside
+        )
         schedule = RunSchedule(
             start=runs[0][0],
             end=runs[-1][1],

@@ -20,6 +20,7 @@ from headway.core.calendar.schedules import LATE_SECONDS, RunSchedule
 from headway.core.reasons.base import Occupant
 from headway.core.reasons.story import Ending, Placement, Stolen
 from headway.model.gpus import Allocation, total_gpus
+from headway.model.grouping import FIRST_GROUP, GroupId
 from headway.model.jobs import Preempt
 from headway.model.messages import AttemptId
 from headway.model.resources import Needs
@@ -80,6 +81,7 @@ class Reservation(Struct, frozen=True, omit_defaults=True):
     places: Places
     schedule: RunSchedule
     job: int = 0
+    group: GroupId = FIRST_GROUP
     booking: int = 0
     width: int = 1
     tasks: int = 0
@@ -159,6 +161,7 @@ class Lease(Struct, omit_defaults=True, eq=False, kw_only=True):
 
     id: int = 0
     job: int
+    group: GroupId = FIRST_GROUP
     user: str
     state: LeaseState = LeaseState.PROPOSED
 

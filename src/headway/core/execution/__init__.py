@@ -8,6 +8,7 @@ launcher       proposing a lease, and starting tasks in it
 orders         telling workers about a lease
 pauses         a lease pausing, and going on
 attempts       an attempt starting, ending or being lost
+memory_growth  how much memory a task gets after it has run out
 gangs          the same for a task on several workers
 crashes        telling a task that kills its workers from a bystander
 quarantine     setting aside a worker that fails every task

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Lease, Place
 from headway.core.execution.crashes import Crashes
+from headway.core.execution.memory_growth import MemoryGrowth
 from headway.core.execution.orders import LeaseOrders
 from headway.core.execution.pauses import displacer_of
 from headway.core.execution.quarantine import Quarantine
@@ -35,6 +36,7 @@ class Attempts:
     orders: LeaseOrders
     crashes: Crashes
     quarantine: Quarantine
+    memory_growth: MemoryGrowth
 
     def start(self, lease: Lease, index: int, at: float) -> None:
         self._record(lease, index, at, None)
@@ -53,20 +55,26 @@ class Attempts:
             ending = ending.adding(story.ResumesFromCheckpoint())
         elif outcome.failure is Failure.TIME and lease.preempt is Preempt.CHECKPOINT:
             self.jobs.note(job, story.TimedOutUnsaved())
+        stage = _stage_after(job, lease, index, outcome)
+        if stage is Stage.FAILED:
+            had = _first_place(lease).needs.memory
+            ending, stage = self._with_more_memory(job, index, had, ending)
         self._record(lease, index, outcome.started, ending)
         if not outcome.interrupted and outcome.failure is not Failure.LOST:
             failed_in_staging = lease.tasks[index] is None and outcome.failure is Failure.FILES
             self._learn_from_exit(job, index, outcome, was_timed=not failed_in_staging)
 
-        stage = _stage_after(job, lease, index, outcome)
         self.leases.remove_task(lease, index)
         self._move_on(job, index, stage, outcome)
         self.quarantine.on_result(lease, index, outcome)
 
-    def end_unleased(self, job: Job, index: int, outcome: Outcome) -> None:
+    def end_unleased(self, job: Job, index: int, had_memory: int, outcome: Outcome) -> None:
         """Act on the result of an attempt that ended by itself, after it had been given up."""
         self._learn_from_exit(job, index, outcome, was_timed=outcome.failure is not Failure.FILES)
-        self._move_on(job, index, Stage.SUCCEEDED if outcome.succeeded else Stage.FAILED, outcome)
+        stage = Stage.SUCCEEDED
+        if not outcome.succeeded:
+            _, stage = self._with_more_memory(job, index, had_memory, Ending(outcome))
+        self._move_on(job, index, stage, outcome)
 
     def give_back(self, lease: Lease, index: int, *, never_started: bool) -> None:
         """Have a queued task wait again. One that may have started unseen keeps its number."""
@@ -137,6 +145,14 @@ class Attempts:
             self.jobs.record_run_time(job, seconds)
             self.replicas.record_run_time(job.spec.user, job.spec.name, seconds)
 
+    def _with_more_memory(
+        self, job: Job, index: int, had: int, failed: Ending
+    ) -> tuple[Ending, Stage]:
+        """A task that ran out of memory is ready again, at no retry's cost, if it can have more."""
+        remark = self.memory_growth.on_failure(job, index, had, failed.outcome)
+        stage = Stage.READY if isinstance(remark, story.GetsMoreMemory) else Stage.FAILED
+        return failed.adding(remark) if remark else failed, stage
+
     def _move_on(self, job: Job, index: int, stage: Stage, outcome: Outcome) -> None:
         if stage is Stage.FAILED and _may_retry(job, index, outcome):
             self.jobs.spend_retry(job, index)
@@ -157,7 +173,7 @@ class Attempts:
         job = self.jobs[lease.job]
         self.jobs.drop_missing(job, index)
         outcome = ending.outcome if ending else None
-        place = (lease.gang and lease.gang.first_place) or lease.vacated or lease.places[0]
+        place = _first_place(lease)
         workers = (
             ",".join(lease.gang.names.values()) if lease.gang else self.roster[place.worker].name
         )
@@ -189,6 +205,11 @@ class Attempts:
         self.jobs.record_attempt(
             AttemptUpdate(attempt, placement, ending.remarks if ending else ())
         )
+
+
+def _first_place(lease: Lease) -> Place:
+    """What the first node was given, even if the lease no longer holds that."""
+    return (lease.gang and lease.gang.first_place) or lease.vacated or lease.places[0]
 
 
 def _as_killer(ending: Ending, worker: Worker) -> Ending:

@@ -23,6 +23,7 @@ from math import inf
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Lease
 from headway.core.state.clock import Clock
+from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.roster import Roster, Worker
@@ -98,22 +99,22 @@ class Crashes:
         seconds = min((left for _, _, left in self._running_suspects()), default=inf)
         return self.clock.now + max(seconds, MIN_REVIEW_SECONDS)
 
-    def next_task(self, job: Job, worker: str) -> int | None:
-        """The first of a job's ready tasks that may join those on this worker. It must have one."""
-        points, first = job.progress.crash_points, job.tasks.next_ready()
+    def next_task(self, group: Group, worker: str) -> int | None:
+        """The first of a group's ready tasks that may join those on a worker. It must have one."""
+        points, first = group.job.progress.crash_points, group.tasks.next_ready()
         if points.get(first, 0) < POINTS_TO_FAIL:
             return first
-        if self._tasks_with(POINTS_TO_FAIL, self._on(worker)) < job.progress.suspects_at_once:
+        if self._tasks_with(POINTS_TO_FAIL, self._on(worker)) < group.job.progress.suspects_at_once:
             return first
-        if job.shape.count > 1:  # All its workers must agree on the task.
+        if group.shape.count > 1:  # All its workers must agree on the task.
             return None
-        return next((x for x in job.tasks.ready() if points.get(x, 0) < POINTS_TO_FAIL), None)
+        return next((x for x in group.tasks.ready() if points.get(x, 0) < POINTS_TO_FAIL), None)
 
-    def must_keep_apart(self, job: Job, worker: str) -> bool:
-        """Whether no ready task of a job could be told apart from those that run on this worker."""
-        if not (job.progress.crash_points and job.startable):
+    def must_keep_apart(self, group: Group, worker: str) -> bool:
+        """Whether no ready task of a group could be told apart from those on this worker."""
+        if not (group.job.progress.crash_points and group.startable):
             return False
-        return self.next_task(job, worker) is None
+        return self.next_task(group, worker) is None
 
     def _running_suspects(self) -> Iterator[tuple[Lease, int, float]]:
         """Those on workers in contact, each with the seconds that it must yet run to be cleared."""

@@ -11,10 +11,12 @@ from headway.core.calendar.timelines import Partition, WorkerTimeline
 from headway.core.reasons import fit, refusals
 from headway.core.reasons.refusals import RefusalError
 from headway.core.state.clock import Clock
+from headway.core.state.job import Job
 from headway.core.state.pilots import Pilots
 from headway.core.state.roster import Roster
 from headway.core.state.sites import Sites, SiteStatus
-from headway.model.gpus import ANY_WHOLE_GPU, GpuSpec
+from headway.model.bookings import BookedNode
+from headway.model.gpus import ANY_WHOLE_GPU, GpuNeeds, GpuSpec
 from headway.model.resources import Shape
 from headway.model.workers import WorkerState
 
@@ -39,6 +41,13 @@ class Eligibility:
         """Refuse what could not be held even on idle machines. With none at all, anything goes."""
         if shortfall := self.shortfall(shape, with_sites=not is_booking):
             raise RefusalError(refusals.TooLarge(shortfall, is_booking))
+
+    def check_sizes(self, job: Job) -> None:
+        """The same for every task of a job."""
+        for group in job.largest_groups():
+            if shortfall := self.shortfall(group.shape, with_sites=True):
+                task = job.example_of(group)
+                raise RefusalError(refusals.TooLarge(shortfall, is_booking=False, task=task))
 
     def check_exclusions(self, shape: Shape) -> None:
         """Refuse a request that is not too large, but excludes the workers that could hold it."""
@@ -93,7 +102,7 @@ class Eligibility:
         """The workers that a request allows and that are large enough, but that are barred."""
         workers: dict[fit.Barrier, list[str]] = {}
         for timeline in among:
-            if _is_large_enough(shape, timeline) and (why := self._barrier(shape, timeline, span)):
+            if is_large_enough(shape, timeline) and (why := self._barrier(shape, timeline, span)):
                 workers.setdefault(why, []).append(timeline.name)
         if not workers:
             return None
@@ -164,11 +173,21 @@ def shortfall_of(
     return fit.NoneHasAll(wanted, providers, needs.each_gpu)
 
 
+def room_in(node: BookedNode, roster: Roster, each_gpu: GpuNeeds) -> dict[str, int]:
+    """While a node's worker is gone, its GPUs are taken to be of whatever kind is asked for."""
+    if worker := roster.by_name.get(node.worker):
+        spec_of = worker.profile.offer.spec_of
+        gpus = each_gpu.count_in((spec_of(gpu.device), gpu.amount) for gpu in node.devices)
+    else:
+        gpus = sum(gpu.amount // each_gpu.share for gpu in node.devices)
+    return node.needs.amounts() | {"gpus": gpus}
+
+
 def sandbox_would_help(shape: Shape, obstacle: object) -> bool:
     return isinstance(obstacle, fit.LacksFolder) and obstacle.is_servers and not shape.portable
 
 
-def _is_large_enough(shape: Shape, timeline: WorkerTimeline) -> bool:
+def is_large_enough(shape: Shape, timeline: WorkerTimeline) -> bool:
     """Whether a request allows a worker, and would fit there if no GPU were used by hand."""
     if shape.on and not timeline.traits.is_among(shape.on):
         return False

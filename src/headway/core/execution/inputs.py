@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from headway.core.calendar.availability import on_grid
 from headway.core.calendar.timelines import WorkerTimeline
 from headway.core.state.clock import Clock
+from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.replicas import Replicas, TaskInput, TransferEstimate
 from headway.core.state.roster import Roster
@@ -52,15 +53,17 @@ class Inputs:
         inputs = self.to_fetch(job, worker, self.of_task(job, index))
         self.replicas.expect(worker, inputs, self.clock.now)
 
-    def nearest_first(self, job: Job, timelines: list[WorkerTimeline]) -> list[WorkerTimeline]:
+    def nearest_first(self, group: Group, timelines: list[WorkerTimeline]) -> list[WorkerTimeline]:
         """By what each worker lacks of the next task's inputs, within the job's preference."""
+        job = group.job
         if not job.spec.reads:
             return timelines
-        inputs = self.of_task(job, job.tasks.next_ready() if job.ready else job.tasks.indexes[0])
+        index = group.tasks.next_ready() if group.ready else job.tasks.indexes[0]
+        inputs = self.of_task(job, index)
 
         def distance(timeline: WorkerTimeline) -> tuple[object, int]:
             missing = self.estimate(job, timeline.worker, inputs).missing
-            return timeline.traits.preference(job.shape), missing
+            return timeline.traits.preference(job.where), missing
 
         return sorted(timelines, key=distance)
 

@@ -1,11 +1,12 @@
 """Which jobs run in lanes, and how long a lane's queue is.
 
 A task normally gets a lease of its own, at the price of a round trip to the server. Once a job's
-tasks are seen to be so short that this shows, they share one lane on each worker.
+tasks are seen to be so short that this shows, those of each group share one lane on each worker.
 """
 
 from math import ceil
 
+from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.tasks import Stage
 
@@ -20,10 +21,11 @@ MAX_INPUT_BYTES = 32 << 20
 _BYTES_PER_SECOND = 100e6
 
 
-def runs_in_lanes(job: Job) -> bool:
+def runs_in_lanes(group: Group) -> bool:
+    job = group.job
     # A queued task may start unseen, and would then be run twice. GPUs are held by id, and the
     # server cannot know which of them a lane is using when it narrows.
-    if job.spec.no_rerun or job.needs.gpus or job.needs.exclusive or job.nodes > 1:
+    if job.spec.no_rerun or group.needs.gpus or group.needs.exclusive or job.nodes > 1:
         return False
     if job.input_bytes > MAX_INPUT_BYTES:
         return False

@@ -17,6 +17,7 @@ from headway.core.reasons import story
 from headway.core.state.backfill import DataWaits
 from headway.core.state.bookings import Bookings
 from headway.core.state.clock import Clock
+from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.leases import Leases
@@ -38,17 +39,19 @@ class Launcher:
     orders: LeaseOrders
     placement_policy: PlacementPolicy
 
-    def propose(self, job: Job, places: Places, origin: float, lane_width: int = 0) -> Lease:
+    def propose(self, group: Group, places: Places, origin: float, lane_width: int = 0) -> Lease:
         """A lease that is not yet on the calendar: for a lane, or else for one task."""
+        job = group.job
         booking = self.bookings.of(job)
         gang = None
         if len(places) > 1:
             gang = Gang({x.worker: self.calendar.timelines[x.worker].name for x in places})
-        span = job.span
+        span = group.span
         return Lease(
             job=job.id,
+            group=group.id,
             user=job.spec.user,
-            time=job.time,
+            time=group.time,
             grace=job.spec.grace,
             span=span,
             staging=job.progress.staging,
@@ -64,7 +67,8 @@ class Launcher:
             gang=gang,
         )
 
-    def launch(self, job: Job, proposal: Lease, tasks: int, chosen: Sequence[int] = ()) -> None:
+    def launch(self, group: Group, proposal: Lease, tasks: int, chosen: Sequence[int] = ()) -> None:
+        job = group.job
         lease = replace(proposal, placement=proposal.placement or self._placement(job, proposal))
         timelines = self.calendar.timelines
         # A job from a trace has no command, and so no use for its nodes' addresses.
@@ -73,18 +77,19 @@ class Launcher:
             or any(job.is_staged(timelines[x].traits) for x in lease.gang.names)
         )
         self.leases.begin(lease, gated)
-        self.fill(job, lease, tasks, chosen)
+        self.fill(group, lease, tasks, chosen)
         if lease.booking and lease.schedule.evicted:
             self.calendar.mark_freed(timelines[lease.worker])
 
-    def fill(self, job: Job, lease: Lease, tasks: int, chosen: Sequence[int] = ()) -> None:
+    def fill(self, group: Group, lease: Lease, tasks: int, chosen: Sequence[int] = ()) -> None:
         """Send a lease its terms, and so many of the ready tasks that suit its worker best."""
+        job = group.job
         self.data_waits.end(job.id)
-        chosen = chosen or self._best_tasks(job, lease.worker, tasks)
-        attempts = self.jobs.send_tasks(job, tasks, chosen)
-        if self.steals.stolen_of(job):
+        chosen = chosen or self._best_tasks(group, lease.worker, tasks)
+        attempts = self.jobs.send_tasks(group, tasks, chosen)
+        if self.steals.stolen_of(group):
             for index, _ in attempts:
-                stolen = self.steals.claim(job, index)
+                stolen = self.steals.claim(group, index)
                 if stolen and stolen.thief == lease.worker:
                     self.leases.record_stolen(lease, index, stolen.reason)
         if job.spec.reads and attempts:
@@ -100,9 +105,9 @@ class Launcher:
         first = self.inputs.estimate(job, lease.worker, self.inputs.of_task(job, indexes[0]))
         self.leases.expect_inputs(lease, self.clock.now + first.ready_in)
 
-    def _best_tasks(self, job: Job, worker: str, count: int) -> list[int]:
+    def _best_tasks(self, group: Group, worker: str, count: int) -> list[int]:
         """What a worker has stolen, then what it has the inputs of, and last what others have."""
-        stolen = self.steals.stolen_of(job)
+        job, stolen = group.job, self.steals.stolen_of(group)
         by_data = job.reads_vary and self.placement_policy.looks_ahead
         if not (stolen or by_data):
             return []
@@ -115,7 +120,7 @@ class Launcher:
 
         own = sorted(index for index, task in stolen.items() if task.thief == worker)
         others = [
-            *islice((x for x in job.tasks.ready() if x not in stolen), count + lookahead(job))
+            *islice((x for x in group.tasks.ready() if x not in stolen), count + lookahead(job))
         ]
         if by_data:
             others.sort(key=rank)

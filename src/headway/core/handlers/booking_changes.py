@@ -122,8 +122,7 @@ class BookingChanges:
         late = []
         for job in self.jobs.submitted_into(booking.id):
             ends = [lease.schedule.end for lease in job.leases.values()]
-            if job.tasks.count(UNSENT):
-                ends.append(start + job.span)
+            ends += (start + x.span for x in job.unfinished_groups() if x.tasks.count(UNSENT))
             if max(ends, default=now) > booking.end:
                 late.append(job.id)
         return [notices.MayOutlastBooking(booking.id, booking.end, sorted(late))] if late else []

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from headway.core.calendar.calendar import Calendar
 from headway.core.events import Accepted, Book, CancelBooking, KeepAlive
-from headway.core.execution.eligibility import shortfall_of
+from headway.core.execution.eligibility import room_in, shortfall_of
 from headway.core.promises.allowances import Allowances
 from headway.core.promises.booking_admission import BookingAdmission
 from headway.core.promises.bookings import BookingReconciler
@@ -14,22 +14,25 @@ from headway.core.promises.obstacles import Obstacles
 from headway.core.reasons import fit, refusals
 from headway.core.reasons.refusals import RefusalError
 from headway.core.state.bookings import Booking, Bookings
+from headway.core.state.job import Job
 from headway.core.state.queues import Queues
 from headway.core.state.roster import Roster
 from headway.model.bookings import BookedNode
-from headway.model.gpus import GpuNeeds, total_gpus
-from headway.model.jobs import BookingState, JobSpec
+from headway.model.gpus import total_gpus
+from headway.model.jobs import BookingState
 
 
-def check_fits_booking(roster: Roster, spec: JobSpec, booking: Booking) -> None:
+def check_fits_booking(roster: Roster, job: Job, booking: Booking) -> None:
     """Refuse a job whose tasks need more than its booking holds."""
+    spec = job.spec
     named = {worker.name for worker in roster.matching(spec.on)}.union(spec.on)
     nodes = [node for node in booking.nodes if not spec.on or node.worker in named]
     if not nodes:
         raise RefusalError(refusals.BookingIsElsewhere(booking.id, spec.on))
-    offers = ((node.worker, _room_in(node, roster, spec.group.needs.each_gpu)) for node in nodes)
-    if shortfall := shortfall_of(spec.shape, offers, fit.Providers(booking=booking.id)):
-        raise RefusalError(refusals.TooLargeForBooking(shortfall))
+    for group in job.largest_groups():
+        offers = ((node.worker, room_in(node, roster, group.needs.each_gpu)) for node in nodes)
+        if shortfall := shortfall_of(group.shape, offers, fit.Providers(booking=booking.id)):
+            raise RefusalError(refusals.TooLargeForBooking(shortfall, job.example_of(group)))
     if spec.exclusive and sum(_may_be_whole(x, roster) for x in nodes) < spec.nodes:
         raise RefusalError(refusals.BookingNotWhole(booking.id))
 
@@ -77,13 +80,3 @@ class BookingRequests:
         booking = self.bookings.find(request.booking)
         self.reconciler.close(booking, BookingState.CANCELLED)
         return Accepted(booking=booking)
-
-
-def _room_in(node: BookedNode, roster: Roster, each_gpu: GpuNeeds) -> dict[str, int]:
-    """While a node's worker is gone, its GPUs are taken to be of whatever kind is asked for."""
-    if worker := roster.by_name.get(node.worker):
-        spec_of = worker.profile.offer.spec_of
-        gpus = each_gpu.count_in((spec_of(gpu.device), gpu.amount) for gpu in node.devices)
-    else:
-        gpus = sum(gpu.amount // each_gpu.share for gpu in node.devices)
-    return node.needs.amounts() | {"gpus": gpus}

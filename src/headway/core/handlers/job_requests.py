@@ -13,6 +13,7 @@ from headway.core.events import Accepted, Cancel, CancelSome, Hold, Pause, Resum
 from headway.core.execution.dependencies import Dependencies
 from headway.core.execution.eligibility import Eligibility
 from headway.core.execution.orders import LeaseOrders
+from headway.core.handlers import amendments
 from headway.core.handlers.booking_requests import check_fits_booking
 from headway.core.promises.admission import DeadlineAdmission
 from headway.core.reasons import notices, refusals, story
@@ -20,7 +21,8 @@ from headway.core.reasons.refusals import Refusal, RefusalError
 from headway.core.state.backfill import BackfillState
 from headway.core.state.bookings import Bookings
 from headway.core.state.clock import Clock
-from headway.core.state.job import Job, span_of
+from headway.core.state.group import Group, span_of
+from headway.core.state.job import Job
 from headway.core.state.jobs import YET_TO_RUN, Jobs
 from headway.core.state.leases import Leases
 from headway.core.state.roster import Roster
@@ -137,6 +139,7 @@ class JobRequests:
         self.jobs.note(job, story.Updated(amendment))
         if stuck and spec != old:
             warnings.append(notices.OldLimitsStay(stuck))
+        warnings += _kept_limits(spec, amendment)
         return Accepted(job=job.id, tasks=unfinished - stuck, warnings=warnings)
 
     def on_retry(self, request: Retry) -> Accepted:
@@ -147,14 +150,15 @@ class JobRequests:
         if not (count := job.tasks.count_among(index, stages)):
             raise RefusalError(_nothing_to_retry(job, index))
         spec = self._amended(job, request.amendment)
-        self.eligibility.check_size(spec.shape)
+        with self.jobs.trying(job, spec):
+            self.eligibility.check_sizes(job)
         if _changes_plans(job.spec, spec):
             self.calendar.release_job(job.id)
         self._respecify(job, spec)
         self.jobs.revive(job, index, stages)
         self.jobs.note(job, story.Retrying(count, request.amendment))
         self.dependencies.decide_all(job)
-        return Accepted(job=job.id, tasks=count)
+        return Accepted(job=job.id, tasks=count, warnings=_kept_limits(spec, request.amendment))
 
     def _unfinished(self, id: int) -> Job:
         job = self.jobs.find(id)
@@ -169,27 +173,23 @@ class JobRequests:
         return refusals.PauseKeepsTooMuch(lease.job)
 
     def _amended(self, job: Job, amendment: Amendment) -> JobSpec:
-        spec = job.spec
-        if amendment.gpu_memory and not job.needs.gpus:
+        if amendment.gpu_memory and not any(group.needs.gpus for group in job.spec.groups):
             raise RefusalError(refusals.JobHasNoGpu(job.id))
+        spec = amendments.amended(job.spec, amendment)
+        if amendment.max_memory:
+            amendments.check_max_memory(spec)
         if amendment.memory or amendment.gpu_memory:
-            groups = (replace(x, needs=amendment.applied_to(x.needs)) for x in spec.groups)
-            spec = replace(spec, groups=tuple(groups))
-            self.eligibility.check_size(spec.shape)
-            if booking := self.bookings.by_id.get(spec.booking):
-                check_fits_booking(self.roster, spec, booking)
-        return replace(
-            spec,
-            time=amendment.time or spec.time,
-            priority=spec.priority if amendment.priority is None else amendment.priority,
-            max_parallel=amendment.max_parallel or spec.max_parallel,
-            force=spec.force or amendment.force,
-        )
+            with self.jobs.trying(job, spec):
+                self.eligibility.check_sizes(job)
+                if booking := self.bookings.by_id.get(spec.booking):
+                    check_fits_booking(self.roster, job, booking)
+        return spec
 
     def _amend_lease(self, lease: Lease, amendment: Amendment) -> bool:
         """Give running tasks new limits, if the calendar has room for them."""
         if lease.vacated or (lease.lane and lease.reserved):
             return False
+        amendment = _for_group(self.jobs[lease.job].group(lease.group), amendment)
         old, time = lease.schedule, amendment.time or lease.time
         places = tuple(self._amended_place(place, amendment) for place in lease.places)
         if not all(device.amount for place in places for device in place.devices):
@@ -218,6 +218,19 @@ class JobRequests:
             self.calendar.release_job(job.id)
         self.backfill.forget(job.id)
         self.jobs.respecify(job, spec)
+
+
+def _for_group(group: Group, amendment: Amendment) -> Amendment:
+    """The limits that an amendment names, as they have come out for one group."""
+    return Amendment(
+        time=amendment.time and group.limit,
+        memory=amendment.memory and group.needs.memory,
+        gpu_memory=amendment.gpu_memory and group.needs.each_gpu.memory,
+    )
+
+
+def _kept_limits(spec: JobSpec, amendment: Amendment) -> list[notices.Notice]:
+    return [notices.HigherLimitsStay()] if amendments.some_keep_more(spec, amendment) else []
 
 
 def _check_no_deadline_needs(job: Job) -> None:

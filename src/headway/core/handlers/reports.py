@@ -184,7 +184,7 @@ class WorkerReports:
         for index in given_up:
             earlier = lane.stolen[index].steals if index in lane.stolen else ()
             reason = story.Stolen((*earlier, (thief.name, victim.name)))
-            self.steals.set_aside(job, index, StolenTask(thief.identity, reason))
+            self.steals.set_aside(job.group(lane.group), index, StolenTask(thief.identity, reason))
         if given_up:
             self.jobs.count("steal", len(given_up))
             self.jobs.note(job, story.TasksStolen(thief.name, victim.name, len(given_up)))

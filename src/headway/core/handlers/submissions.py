@@ -11,8 +11,9 @@ from headway.core.calendar.availability import on_grid
 from headway.core.calendar.calendar import Calendar
 from headway.core.events import Accepted, Submit
 from headway.core.execution.dependencies import Dependencies
-from headway.core.execution.eligibility import Eligibility
+from headway.core.execution.eligibility import Eligibility, is_large_enough
 from headway.core.execution.inputs import Inputs
+from headway.core.handlers.amendments import check_max_memory
 from headway.core.handlers.booking_requests import check_fits_booking
 from headway.core.pilots.prospects import Prospects
 from headway.core.promises.admission import DeadlineAdmission
@@ -24,6 +25,7 @@ from headway.core.reasons.notices import Notice
 from headway.core.reasons.refusals import RefusalError
 from headway.core.state.bookings import Bookings
 from headway.core.state.clock import Clock
+from headway.core.state.group import Group
 from headway.core.state.job import Job, Progress
 from headway.core.state.jobs import Jobs
 from headway.core.state.roster import Roster
@@ -56,12 +58,13 @@ class Submissions:
         if spec.held and (spec.immediate or spec.deadline is not None):
             raise RefusalError(refusals.HeldWithPromise())
         self._check_dependencies(spec, indexes)
-        self._check_workers(spec)
-        self.inputs.drop_stale_copies(spec)
+        check_max_memory(spec)
         progress = Progress(
             submitted=self.clock.now, paused=spec.held, staging=self.inputs.staging_time(spec)
         )
         job = Job(self.jobs.last_id + 1, spec, progress, Tasks(indexes))
+        self._check_workers(job)
+        self.inputs.drop_stale_copies(spec)
         warnings = self._promise(job) + self._foresee(job)
 
         self.jobs.accept(job)
@@ -87,14 +90,15 @@ class Submissions:
                     if index not in theirs:
                         raise RefusalError(refusals.NoPartner(id, index))
 
-    def _check_workers(self, spec: JobSpec) -> None:
-        shape = spec.shape
-        self.eligibility.check_size(shape)
+    def _check_workers(self, job: Job) -> None:
+        spec = job.spec
+        self.eligibility.check_sizes(job)
         if spec.not_on:
-            self.eligibility.check_exclusions(shape)
+            for group in job.largest_groups():
+                self.eligibility.check_exclusions(group.shape)
         self._check_account(spec)
         idle = ((timeline, timeline.capacity) for timeline in self.calendar.timelines.values())
-        if len(shape.nodes) > 1 and not packing.pack(shape, idle):
+        if spec.stacked and len(spec.stacked.nodes) > 1 and not packing.pack(spec.stacked, idle):
             raise RefusalError(refusals.NodesDoNotFit())
 
     def _check_account(self, spec: JobSpec) -> None:
@@ -130,9 +134,9 @@ class Submissions:
         booking = self.bookings.find(spec.booking)
         if booking.spec.user != spec.user:
             raise RefusalError(refusals.AnotherUsersBooking(booking.id, booking.spec.user))
-        check_fits_booking(self.roster, spec, booking)
+        check_fits_booking(self.roster, job, booking)
         start = max(self.clock.now, booking.start, spec.not_before or -inf)
-        if booking.end < start + job.span < inf:
+        if booking.end < start + max(group.span for group in job.largest_groups()) < inf:
             return [notices.RunsPastBooking(booking.id, booking.end, spec.preempt)]
         return []
 
@@ -142,34 +146,50 @@ class Submissions:
         if not (self.roster.workers or self.sites.by_name or _wants_promise(spec)):
             return [notices.NoWorkerYet()]
         may_borrow = self.sites.matching(spec.on) and not _wants_promise(spec)
-        found = [self._no_site_can_run(job) if may_borrow else self._no_worker_takes(job)]
+        found = [self._first_that_waits(job, may_borrow=bool(may_borrow))]
         if spec.prefer and not (
             any(self.roster.matching(spec.prefer)) or self.sites.matching(spec.prefer)
         ):
             found.append(notices.UnknownPreference(self.eligibility.known_names()))
         return [notice for notice in found if notice]
 
-    def _no_site_can_run(self, job: Job) -> Notice | None:
-        if not self.prospects.is_hopeless(job):
+    def _first_that_waits(self, job: Job, *, may_borrow: bool) -> Notice | None:
+        for group in job.largest_groups():
+            if (
+                notice := self._no_site_can_run(group)
+                if may_borrow
+                else self._no_worker_takes(group)
+            ):
+                return notice
+        return None
+
+    def _no_site_can_run(self, group: Group) -> Notice | None:
+        if not self.prospects.is_hopeless(group):
             return None
         timelines = self.calendar.timelines.values()
-        end = self.clock.now + job.least_life
-        long_lived = [x for x in packing.usable(timelines, job.shape) if x.traits.until >= end]
-        if len(long_lived) >= job.shape.fewest_workers:
+        end = self.clock.now + group.least_life
+        long_lived = [x for x in packing.usable(timelines, group.shape) if x.traits.until >= end]
+        if len(long_lived) >= group.shape.fewest_workers:
             return None
-        exclusions = self.eligibility.exclusions(job.shape, timelines, job.least_life)
-        return notices.NoSiteCanRunIt(exclusions, self.prospects.of(job))
+        exclusions = self.eligibility.exclusions(group.shape, timelines, group.least_life)
+        return notices.NoSiteCanRunIt(
+            exclusions, self.prospects.of(group), group.job.example_of(group)
+        )
 
-    def _no_worker_takes(self, job: Job) -> Notice | None:
-        shape, everywhere = job.shape, self.calendar.timelines
+    def _no_worker_takes(self, group: Group) -> Notice | None:
+        shape, everywhere = group.shape, self.calendar.timelines
         if not (everywhere and shape.is_command):
             return None
-        booked = self.calendar.reservations_of_booking(job.spec.booking)
+        booked = self.calendar.reservations_of_booking(group.job.spec.booking)
         timelines = [everywhere[each.worker] for each in booked] or everywhere.values()
         unbarred = (timeline for timeline in timelines if not timeline.traits.bars(shape))
+        if not group.job.only_group:  # The only workers that are large enough may be barred.
+            unbarred = (x for x in unbarred if is_large_enough(shape, x))
         if len([*islice(unbarred, shape.fewest_workers)]) == shape.fewest_workers:
             return None
-        return notices.WillWait(self.eligibility.why_nowhere(shape, timelines))
+        return notices.WillWait(
+            self.eligibility.why_nowhere(shape, timelines), group.job.example_of(group)
+        )
 
 
 def _wants_promise(spec: JobSpec) -> bool:

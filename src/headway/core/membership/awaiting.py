@@ -44,7 +44,8 @@ class Awaiting:
         last_chance = worker.traits.until + LAST_REPORT_SECONDS
         if job.spec.no_rerun:
             return last_chance
-        if self.sites.matching(job.spec.on) or len(self.eligibility.usable(job.shape)) >= job.nodes:
+        shape = job.group(lease.group).shape
+        if self.sites.matching(job.spec.on) or len(self.eligibility.usable(shape)) >= job.nodes:
             return -inf
         return min(last_chance, self._holds_others_until(worker, lease))
 

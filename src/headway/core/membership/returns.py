@@ -107,15 +107,15 @@ class Returns:
         if job.progress.started is None:
             self.jobs.record_first_start(job, outcome.started, story.Started(missing.name, None))
         self._reopen(job, index)
-        self.attempts.end_unleased(job, index, outcome)
+        self.attempts.end_unleased(job, index, missing.place.needs.memory, outcome)
 
     def _is_paused(self, missing: Missing) -> bool:
         return missing.pause_at is not None and missing.pause_at <= self.clock.now
 
     def _fit(self, job: Job, missing: Missing, report: Started) -> Lease | None:
         """A lease for an attempt that runs, under its job's terms as they now are."""
-        had = missing.place.needs
-        updated = replace(had, memory=job.needs.memory) if job.needs.exclusive else job.needs
+        had, wanted = missing.place.needs, job.group_of(report.index).needs
+        updated = replace(had, memory=wanted.memory) if wanted.exclusive else wanted
         for needs in dict.fromkeys((updated, had)):
             lease = self._propose(job, missing, report, replace(missing.place, needs=needs))
             if schedule := self._schedule(lease):
@@ -128,7 +128,7 @@ class Returns:
 
     def _propose(self, job: Job, missing: Missing, report: Started, place: Place) -> Lease:
         lease = replace(
-            self.launcher.propose(job, (place,), missing.origin),
+            self.launcher.propose(job.group_of(report.index), (place,), missing.origin),
             state=LeaseState.RUNNING,
             adopts=(report.index, report.attempt),
             split_from=report.lease,

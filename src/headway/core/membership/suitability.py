@@ -128,5 +128,5 @@ class Suitability:
 
     def _move_off_barred(self, timeline: WorkerTimeline) -> None:
         self.affected_promises.move_off(
-            timeline, lambda x: timeline.traits.bars(self.jobs[x.job].shape)
+            timeline, lambda x: timeline.traits.bars(self.jobs[x.job].where)
         )

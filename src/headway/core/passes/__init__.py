@@ -6,7 +6,8 @@ sparing                 bookings move out of the way of leases that they would p
 topping_up              active bookings get back the CPUs and memory that they lack
 shrinking               bookings give up CPUs and memory that they did not ask for, to spare leases
 backfill                the queues are served in order, and later jobs fill the gaps
-backfill_hosts          where a job has room now, best first
+backfill_groups         the order in which a job's task groups get their turn
+backfill_hosts          where a group has room now, best first
 backfill_lanes          the lanes of short tasks are opened, refilled and drained
 backfill_reservations   which of the jobs that cannot start have room kept for them
 backfill_schedules      whether a proposed lease is worth starting, and on what schedule

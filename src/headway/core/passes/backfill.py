@@ -17,6 +17,7 @@ from headway.core.execution.crashes import Crashes
 from headway.core.execution.inputs import Inputs
 from headway.core.execution.launcher import Launcher
 from headway.core.execution.orders import LeaseOrders
+from headway.core.passes import backfill_groups
 from headway.core.passes.backfill_hosts import HOSTS_RANKED, PassHosts
 from headway.core.passes.backfill_lanes import PassLanes
 from headway.core.passes.backfill_reservations import PassReservations, Reserver
@@ -26,6 +27,7 @@ from headway.core.passes.preemptible_backfill import PreemptibleBackfill
 from headway.core.policies import Policies
 from headway.core.state.backfill import DataWaits
 from headway.core.state.clock import Clock
+from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.leases import Leases
@@ -124,25 +126,23 @@ class _Pass:
         self._started: set[int] = set()
         self._stuck: dict[object, list[tuple[int, float]]] = {}
         """For each kind of job, the nodes and the span of those that could not start."""
+        self._stuck_groups: list[Group] = []
+        """Those that could not start, of the job whose turn it is."""
         self._jobs_tried = 0
         self._effort_at_last_start = 0
 
     def run(self, queue: Queue) -> None:
-        partition, reservations = self._partition, self._reservations
+        reservations = self._reservations
         backfills = self._parts.policies.queue.backfills
         for job in queue.in_order(self._now):
-            has_purpose = partition.open or self._yielding or reservations.carries_over
-            if not has_purpose or self._effort() - self._effort_at_last_start > MAX_EFFORT:
+            if not self._has_purpose():
                 break
             if reservations.carried and reservations.stands(job):
                 continue
-            if job.lanes:
-                for lane in [*job.lanes.values()]:
-                    self._lanes.renew(job, lane)
-            declined_room = job.cpus <= partition.free_cpus and self._start_unless_hopeless(job)
-            self._jobs_tried += 1
-            if reservations.wants_more and not declined_room and job.startable:
-                reservations.add(job)
+            if job.only_group:
+                self._serve(job.only_group)
+            else:
+                self._serve_groups(job)
             if not backfills and reservations.make():
                 break
         self._lanes.drain_unrenewed()
@@ -150,122 +150,164 @@ class _Pass:
             self._parts.preemptible.refit(reservations, self._overtakers, self._started)
         reservations.close()
 
-    def _start_unless_hopeless(self, job: Job) -> bool:
+    def _serve_groups(self, job: Job) -> None:
+        backfills = self._parts.policies.queue.backfills
+        first = next(job.ready_groups(), None)
+        for group in backfill_groups.in_turn(job, self._now):
+            if self._serve(group):
+                self._stuck_groups.append(group)
+            if not self._has_purpose() or (not backfills and self._reservations.make()):
+                break
+        self._stuck_groups.clear()
+        if first and first.lanes and not backfill_groups.leader(job, self._now):
+            self._parts.jobs.give_lead(first, self._now + backfill_groups.LEAD_SECONDS)
+
+    def _serve(self, group: Group) -> bool:
+        """Start what can be started of a group. Says whether any more of it waits for room."""
+        if group.lanes:
+            for lane in [*group.lanes.values()]:
+                self._lanes.renew(group, lane)
+        fits = group.cpus <= self._partition.free_cpus
+        declined_room = fits and self._start_unless_hopeless(group)
+        self._jobs_tried += 1
+        if declined_room or not group.startable:
+            return False
+        if self._reservations.wants_more:
+            self._reservations.add(group)
+        return True
+
+    def _has_purpose(self) -> bool:
+        if not (self._partition.open or self._yielding or self._reservations.carries_over):
+            return False
+        return self._effort() - self._effort_at_last_start <= MAX_EFFORT
+
+    def _start_unless_hopeless(self, group: Group) -> bool:
         """A job fares no better than a smaller one of its kind, unless room is kept for it."""
-        if not job.startable:
+        if not group.startable:
             return False
-        nodes, span = job.shape.nodes[0][1], job.span
-        stuck = self._stuck.setdefault(_kind(job, span), [])
+        if self._stuck_groups and self._exceeds_a_stuck_group(group):
+            return False
+        nodes, span = group.shape.nodes[0][1], group.span
+        stuck = self._stuck.setdefault(_kind(group, span), [])
         hopeless = any(fewer <= nodes and shorter <= span for fewer, shorter in stuck)
-        if hopeless and job.id not in self._reservations.carried:
+        if hopeless and group.job.id not in self._reservations.carried:
             return False
-        declined_room = self._start(job)
-        if job.startable and not (declined_room or job.progress.crash_points):
+        declined_room = self._start(group)
+        if group.startable and not (declined_room or group.job.progress.crash_points):
             stuck.append((nodes, span))
         return declined_room
 
-    def _start(self, job: Job) -> bool:
-        """Start a job wherever its tasks can run to their limit, and then in shorter gaps.
+    def _exceeds_a_stuck_group(self, group: Group) -> bool:
+        """A group whose tasks must be kept apart may be stuck although there is room."""
+        if group.job.progress.crash_points:
+            return False
+        return any(other.is_no_larger_than(group) for other in self._stuck_groups)
+
+    def _start(self, group: Group) -> bool:
+        """Start a group wherever its tasks can run to their limit, and then in shorter gaps.
 
         Says whether it had room that it did not take, so that a reservation would not help it.
         """
-        if lanes.runs_in_lanes(job):
-            for lane, tasks in self._lanes.propose_new(job):
-                self._launch(job, lane, tasks)
-        declined_room = self._start_until(job, self._now + job.span)
+        if lanes.runs_in_lanes(group):
+            for lane, tasks in self._lanes.propose_new(group):
+                self._launch(group, lane, tasks)
+        declined_room = self._start_until(group, self._now + group.span)
         if not declined_room:
-            self._start_in_place_of_bookings(job)
-        if job.may_be_cut:
-            declined_room |= self._start_until(job, self._now + shortest_slice(0))
-        return declined_room or job.id in self._parts.data_waits.reasons
+            self._start_in_place_of_bookings(group)
+        if group.job.may_be_cut:
+            declined_room |= self._start_until(group, self._now + shortest_slice(0))
+        return declined_room or group.job.id in self._parts.data_waits.reasons
 
-    def _start_in_place_of_bookings(self, job: Job) -> None:
+    def _start_in_place_of_bookings(self, group: Group) -> None:
         """Start tasks where there is room now, and where bookings can move out of their way."""
         parts, making_way = self._parts, self._reservations.making_way
-        if making_way is None or job.id in parts.data_waits.reasons:
+        if making_way is None or group.job.id in parts.data_waits.reasons:
             return
 
         def lease_on(places: Places) -> Lease | None:
-            proposal = parts.launcher.propose(job, places, self._now)
-            return self._schedules.scheduled(job, proposal, may_yield=False)
+            proposal = parts.launcher.propose(group, places, self._now)
+            return self._schedules.scheduled(group.job, proposal, may_yield=False)
 
-        while job.startable:
-            with_room = self._hosts.with_room(job, [*self._partition.open.values()])
-            hosts = [x for x in with_room if not parts.crashes.must_keep_apart(job, x.worker)]
-            if not (hosts and (lease := making_way.to_start(job, hosts, lease_on))):
+        while group.startable:
+            with_room = self._hosts.with_room(group, [*self._partition.open.values()])
+            hosts = [x for x in with_room if not parts.crashes.must_keep_apart(group, x.worker)]
+            if not (hosts and (lease := making_way.to_start(group, hosts, lease_on))):
                 break
             timeline = self._partition.timelines[lease.worker]
-            self._launch(job, lease, 1, self._chosen_among_suspects(job, timeline))
-            self._start_until(job, self._now + job.span)
+            self._launch(group, lease, 1, self._chosen_among_suspects(group, timeline))
+            self._start_until(group, self._now + group.span)
 
-    def _start_until(self, job: Job, end: float) -> bool:
+    def _start_until(self, group: Group, end: float) -> bool:
         """Start tasks where there is room until `end`. Says if any with all its room could not."""
-        if not job.startable:
+        if not group.startable:
             return False
-        is_whole = end == self._now + job.span
+        is_whole = end == self._now + group.span
         declined_room = False
-        for proposal, chosen in self._proposals(job, end):
+        for proposal, chosen in self._proposals(group, end):
             lease: Lease | None = proposal
             if proposal.booking or not is_whole:
-                lease = self._schedules.scheduled(job, proposal, may_yield=True)
+                lease = self._schedules.scheduled(group.job, proposal, may_yield=True)
             if lease:
-                self._launch(job, lease, 1, chosen)
+                self._launch(group, lease, 1, chosen)
             else:
                 declined_room |= is_whole
-            if not job.startable or (job.shape.count > 1 and not lease):
+            if not group.startable or (group.shape.count > 1 and not lease):
                 break
         return declined_room
 
-    def _proposals(self, job: Job, end: float) -> Iterator[tuple[Lease, Sequence[int]]]:
+    def _proposals(self, group: Group, end: float) -> Iterator[tuple[Lease, Sequence[int]]]:
         """A lease for one task after another, with the task if that matters."""
-        propose = partial(self._parts.launcher.propose, job, origin=self._now)
-        hosts = (timeline for timeline, _ in self._hosts.best_first(job, end))
-        if job.shape.count > 1:
-            while places := self._hosts.place_gang(job, end):
+        propose = partial(self._parts.launcher.propose, group, origin=self._now)
+        hosts = (timeline for timeline, _ in self._hosts.best_first(group, end))
+        if group.shape.count > 1:
+            while places := self._hosts.place_gang(group, end):
                 yield propose(places), ()
-        elif job.spec.reads and not job.progress.crash_points:
-            place = partial(self._hosts.place, job, end=end)
-            while job.startable and (batch := [*islice(hosts, HOSTS_RANKED)]):
-                for choice in self._placer.choices(job, [*filter(place, batch)], place):
+        elif group.job.spec.reads and not group.job.progress.crash_points:
+            place = partial(self._hosts.place, group, end=end)
+            while group.startable and (batch := [*islice(hosts, HOSTS_RANKED)]):
+                for choice in self._placer.choices(group, [*filter(place, batch)], place):
                     proposal = propose(place(choice.timeline))
                     yield replace(proposal, placement=choice.reason), [choice.task]
         else:
-            if job.needs.each_gpu.is_part and job.startable > 1 and not job.shape.prefer:
-                yield from self._fill_hosts(job, end, gaps_only=True)
-            yield from self._fill_hosts(job, end, gaps_only=False)
+            if group.needs.each_gpu.is_part and group.startable > 1 and not group.shape.prefer:
+                yield from self._fill_hosts(group, end, gaps_only=True)
+            yield from self._fill_hosts(group, end, gaps_only=False)
 
     def _fill_hosts(
-        self, job: Job, end: float, *, gaps_only: bool
+        self, group: Group, end: float, *, gaps_only: bool
     ) -> Iterator[tuple[Lease, Sequence[int]]]:
         """Fill each worker in turn. With `gaps_only`, use only GPUs that are split already."""
-        for timeline, _ in self._hosts.best_first(job, end):
+        for timeline, _ in self._hosts.best_first(group, end):
             version = None  # A timeline that has not changed is one where nothing started.
-            while timeline.version != version and (places := self._hosts.place(job, timeline, end)):
+            while timeline.version != version and (
+                places := self._hosts.place(group, timeline, end)
+            ):
                 if gaps_only and timeline.is_unused(places[0].devices[0].device):
                     break
                 version = timeline.version
-                proposal = self._parts.launcher.propose(job, places, origin=self._now)
-                yield proposal, self._chosen_among_suspects(job, timeline)
+                proposal = self._parts.launcher.propose(group, places, origin=self._now)
+                yield proposal, self._chosen_among_suspects(group, timeline)
 
-    def _chosen_among_suspects(self, job: Job, timeline: WorkerTimeline) -> Sequence[int]:
-        if not job.progress.crash_points:
+    def _chosen_among_suspects(self, group: Group, timeline: WorkerTimeline) -> Sequence[int]:
+        if not group.job.progress.crash_points:
             return ()
-        index = self._parts.crashes.next_task(job, timeline.worker)
+        index = self._parts.crashes.next_task(group, timeline.worker)
         return () if index is None else (index,)
 
-    def _launch(self, job: Job, lease: Lease, tasks: int, chosen: Sequence[int] = ()) -> None:
-        self._parts.launcher.launch(job, lease, tasks, chosen)
+    def _launch(self, group: Group, lease: Lease, tasks: int, chosen: Sequence[int] = ()) -> None:
+        self._parts.launcher.launch(group, lease, tasks, chosen)
         self._overlay.admit(lease, lease.schedule)
-        self._started.add(job.id)
+        if not self._stuck_groups:  # Else the task that others must give way to still waits.
+            self._started.add(group.job.id)
         self._effort_at_last_start = self._effort()
 
     def _effort(self) -> int:
         return self._jobs_tried + self._hosts.effort + self._schedules.effort
 
 
-def _kind(job: Job, span: float) -> object:
-    """All that decides whether a job can start, apart from its number of nodes and its span."""
-    shape = job.shape
+def _kind(group: Group, span: float) -> object:
+    """All that decides whether a group can start, apart from its number of nodes and its span."""
+    job, shape = group.job, group.shape
     folders = (shape.folders, shape.portable, shape.checkpoints)
     where = (shape.on, shape.not_on, shape.stacks, folders, shape.account.name, shape.user)
     return shape.nodes[0][0], shape.nodes[1:], where, job.notice, job.preempt, span < inf

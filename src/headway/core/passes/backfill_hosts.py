@@ -1,4 +1,4 @@
-"""Where a job has room now, in one pass over a queue, and which of those workers is best."""
+"""Where a group has room now, in one pass over a queue, and which of those workers is best."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -13,7 +13,7 @@ from headway.core.execution.inputs import Inputs
 from headway.core.passes.backfill_reservations import PassReservations
 from headway.core.passes.placement import Placer
 from headway.core.policies import HostPolicy
-from headway.core.state.job import Job
+from headway.core.state.group import Group
 from headway.core.state.roster import Roster
 
 HOSTS_RANKED = 32
@@ -45,29 +45,29 @@ class PassHosts:
         self.effort = 0
         """How many workers it has looked at."""
 
-    def best_first(self, job: Job, end: float) -> Iterator[tuple[WorkerTimeline, Vector]]:
+    def best_first(self, group: Group, end: float) -> Iterator[tuple[WorkerTimeline, Vector]]:
         """Where a node fits from now until `end`, best first, and what is free there."""
-        roster, shape = self._roster, job.shape
+        roster, shape = self._roster, group.shape
         candidates = list(self._partition.open.values())
         if len(candidates) > HOSTS_RANKED and roster.gpus and len(shape.nodes) == 1:
             self.effort += len(candidates)
             candidates = packing.least_wasteful_first(candidates, shape.nodes[0][0])
-        has_favourites = shape.prefer or roster.has_priorities or job.spec.reads
+        has_favourites = shape.prefer or roster.has_priorities or group.job.spec.reads
         if len(candidates) > HOSTS_RANKED and has_favourites:
-            near = self._placer.holders(job)
+            near = self._placer.holders(group)
             candidates.sort(
                 key=lambda x: (x.traits.preference(shape), x.worker not in near, -x.traits.priority)
             )
-        with_room = self.with_room(job, candidates)
+        with_room = self.with_room(group, candidates)
         while batch := list(islice(with_room, max(HOSTS_RANKED, shape.count))):
-            self._reservations.make(before=job)
+            self._reservations.make(before=group.job)
             free = [(timeline, self._overlay.free_until(timeline, end)) for timeline in batch]
             free = [(timeline, amounts) for timeline, amounts in free if cpus_in(amounts)]
             yield from packing.ranked(self._policy, shape, self._now, free)
 
-    def with_room(self, job: Job, candidates: list[WorkerTimeline]) -> Iterator[WorkerTimeline]:
-        """The candidates that take a job, and have room for one of its nodes at this instant."""
-        roster, shape = self._roster, job.shape
+    def with_room(self, group: Group, candidates: list[WorkerTimeline]) -> Iterator[WorkerTimeline]:
+        """The candidates that take a group, and have room for one of its nodes at this instant."""
+        roster, shape = self._roster, group.shape
         self.effort += len(candidates)
         return (
             timeline
@@ -77,23 +77,25 @@ class PassHosts:
             and roster[timeline.worker].ready
         )
 
-    def place(self, job: Job, timeline: WorkerTimeline, end: float) -> Places:
+    def place(self, group: Group, timeline: WorkerTimeline, end: float) -> Places:
         """A place for one task of one node, or none."""
         layout, free = timeline.layout, self._overlay.free_until(timeline, end)
-        if not layout.slots(free, job.needs):
+        if not layout.slots(free, group.needs):
             return ()
-        if self._crashes.must_keep_apart(job, timeline.worker):
+        if self._crashes.must_keep_apart(group, timeline.worker):
             return ()
-        needs = layout.sized(job.needs)
+        needs = layout.sized(group.needs)
         gpus = layout.lasting_gpus(free, needs, timeline.free, end)
         return (Place(timeline.worker, needs, gpus),)
 
-    def place_gang(self, job: Job, end: float) -> Places | None:
+    def place_gang(self, group: Group, end: float) -> Places | None:
         must_keep_apart = self._crashes.must_keep_apart
         hosts = (
-            host for host in self.best_first(job, end) if not must_keep_apart(job, host[0].worker)
+            host
+            for host in self.best_first(group, end)
+            if not must_keep_apart(group, host[0].worker)
         )
-        if job.spec.reads:
+        if group.job.spec.reads:
             free = dict(hosts)
-            hosts = ((x, free[x]) for x in self._inputs.nearest_first(job, [*free]))
-        return packing.pack(job.shape, hosts)
+            hosts = ((x, free[x]) for x in self._inputs.nearest_first(group, [*free]))
+        return packing.pack(group.shape, hosts)

@@ -1,7 +1,7 @@
 """Opening, refilling and draining lanes, in one pass over a queue.
 
-A lane carries on only if its job's turn comes in the pass, and the reservations made by then leave
-it room. Any other is drained when the pass ends.
+A lane carries on only if its group's turn comes in the pass, and the reservations made by then
+leave it room. Any other is drained when the pass ends.
 """
 
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from headway.core.execution.orders import LeaseOrders
 from headway.core.passes.backfill_hosts import PassHosts
 from headway.core.passes.backfill_reservations import PassReservations
 from headway.core.passes.backfill_schedules import PassSchedules
-from headway.core.state.job import Job
+from headway.core.state.group import Group
 from headway.core.state.leases import Leases
 from headway.core.state.roster import Roster
 from headway.core.state.steals import Steals
@@ -58,36 +58,36 @@ class PassLanes:
         self._orders = orders
         self._launcher = launcher
 
-    def renew(self, job: Job, lane: Lease) -> None:
+    def renew(self, group: Group, lane: Lease) -> None:
         """Widen and refill a lane, if it may carry on."""
-        self._reservations.make(before=job)
+        self._reservations.make(before=group.job)
         timeline = self._partition.timelines[lane.worker]
-        if not self._may_carry_on(job, lane, timeline):
+        if not self._may_carry_on(group, lane, timeline):
             return
-        available = len(lane.tasks) + self._steals.ready_for(job, lane.worker)
-        most = min(lane.width + job.spare_width, available)
+        available = len(lane.tasks) + self._steals.ready_for(group, lane.worker)
+        most = min(lane.width + group.job.spare_width, available)
         with self._calendar.lifted(lane):
-            renewed = self._propose(job, timeline, lane.width, most, lane.schedule)
+            renewed = self._propose(group, timeline, lane.width, most, lane.schedule)
         if renewed is None:
             return
-        tasks = self._tasks_to_send(job, renewed, len(lane.tasks))
+        tasks = self._tasks_to_send(group, renewed, len(lane.tasks))
         if tasks or renewed.width > lane.width:
             self._leases.amend(
                 lane, width=renewed.width, origin=renewed.origin, schedule=renewed.schedule
             )
-            self._launcher.fill(job, lane, tasks)
+            self._launcher.fill(group, lane, tasks)
         elif not self._leaves_reservations_whole(lane):
             return
         del self._unrenewed[lane.id], self._yielding[lane.id]
         self._overlay.admit(lane, lane.schedule)
 
-    def _may_carry_on(self, job: Job, lane: Lease, timeline: WorkerTimeline) -> bool:
+    def _may_carry_on(self, group: Group, lane: Lease, timeline: WorkerTimeline) -> bool:
         now = self._now
         return (
-            (lane.places[0].needs, lane.time) == (job.needs, job.spec.time)
-            and job.spare_width >= 0
-            and lanes.runs_in_lanes(job)
-            and timeline.takes(job.shape)
+            (lane.places[0].needs, lane.time) == (group.needs, group.limit)
+            and group.job.spare_width >= 0
+            and lanes.runs_in_lanes(group)
+            and timeline.takes(group.shape)
             and now < lane.origin
             and self._roster.reaches(lane)
             and not (lane.recalling or lane.is_pausing(now) or lane.is_being_evicted(now))
@@ -107,18 +107,18 @@ class PassLanes:
             for lease in self._leases.split(lane):
                 self._orders.grant(lease)
 
-    def propose_new(self, job: Job) -> Iterator[tuple[Lease, int]]:
+    def propose_new(self, group: Group) -> Iterator[tuple[Lease, int]]:
         """A lane for each worker that lacks one, and how many tasks to send it. Launch each."""
-        for timeline, _ in self._hosts.best_first(job, self._now):
-            if timeline.worker in job.lanes:
+        for timeline, _ in self._hosts.best_first(group, self._now):
+            if timeline.worker in group.lanes:
                 continue
-            most = min(job.startable, self._steals.ready_for(job, timeline.worker))
-            if most > 0 and (lane := self._propose(job, timeline, 1, most)):
-                yield lane, self._tasks_to_send(job, lane, 0)
+            most = min(group.startable, self._steals.ready_for(group, timeline.worker))
+            if most > 0 and (lane := self._propose(group, timeline, 1, most)):
+                yield lane, self._tasks_to_send(group, lane, 0)
 
     def _propose(
         self,
-        job: Job,
+        group: Group,
         timeline: WorkerTimeline,
         least: int,
         most: int,
@@ -126,27 +126,27 @@ class PassLanes:
     ) -> Lease | None:
         """The widest lane that could be filled now, even if a promise would cut it."""
         origin = self._now + lanes.START_WINDOW_SECONDS
-        ends = [origin + job.span]
-        if job.may_be_cut:
+        ends = [origin + group.span]
+        if group.job.may_be_cut:
             ends.insert(0, self._now + shortest_slice(0))
         free = (self._overlay.free_until(timeline, end) for end in ends)
-        for width in dict.fromkeys(min(timeline.layout.slots(x, job.needs), most) for x in free):
+        for width in dict.fromkeys(min(timeline.layout.slots(x, group.needs), most) for x in free):
             if width < least:
                 continue
-            places = (Place(timeline.worker, job.needs),)
-            proposal = self._launcher.propose(job, places, origin, width)
-            lane = self._schedules.scheduled(job, proposal, may_yield=False)
+            places = (Place(timeline.worker, group.needs),)
+            proposal = self._launcher.propose(group, places, origin, width)
+            lane = self._schedules.scheduled(group.job, proposal, may_yield=False)
             if lane and not (old and lane.schedule.evicted and lane.schedule.worse_than(old)):
                 return lane
         return None
 
-    def _tasks_to_send(self, job: Job, lane: Lease, held: int) -> int:
+    def _tasks_to_send(self, group: Group, lane: Lease, held: int) -> int:
         """What a lane has stolen and, once its queue is half empty, enough to fill it."""
         steals = self._steals
-        for_anyone = job.ready - len(steals.stolen_of(job))
-        stolen = steals.ready_for(job, lane.worker) - for_anyone
+        for_anyone = group.ready - len(steals.stolen_of(group))
+        stolen = steals.ready_for(group, lane.worker) - for_anyone
         held += stolen
-        queue_length = lanes.queue_length(job, lane.width)
+        queue_length = lanes.queue_length(group.job, lane.width)
         if held > lane.width + queue_length // 2:
             return stolen
         fair_share = ceil(for_anyone / len(self._partition.timelines))

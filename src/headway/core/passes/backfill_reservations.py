@@ -16,6 +16,7 @@ from headway.core.policies import HostPolicy, QueuePolicy
 from headway.core.promises.moves import BookingMover
 from headway.core.state.backfill import BackfillState
 from headway.core.state.clock import Clock
+from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.queues import Queues
@@ -56,23 +57,23 @@ class Reserver:
             and self.roster.reaches(lease)
         ]
 
-    def worth_waiting_for(self, job: Job, partition: Partition) -> list[WorkerTimeline]:
-        """The workers where one more task of a job would fit once other jobs' running tasks end.
+    def worth_waiting_for(self, group: Group, partition: Partition) -> list[WorkerTimeline]:
+        """The workers where one more task of a group would fit once others' running tasks end.
 
         Elsewhere a reservation would only keep resources idle. Among many workers this takes a
         sample, which includes those of the job's last reservation, so that it never moves later.
         """
-        shape, timelines = job.shape, partition.timelines
+        shape, timelines = group.shape, partition.timelines
         most = max(WORKERS_LOOKED_AT, 2 * shape.count)
         is_sampled = len(timelines) > 2 * most
         candidates: Iterable[WorkerTimeline] = timelines.values()
         if is_sampled:
-            former = self.state.reservations.get(job.id, BackfillReservation(inf)).places
+            former = self.state.reservations.get(group.job.id, BackfillReservation(inf)).places
             known = (timelines[place.worker] for place in former if place.worker in timelines)
             candidates = chain(known, islice(partition.open.values(), most // 2), candidates)
 
-        staying = self._held_for_good(job)
-        must_last_until = self.clock.now + job.least_life
+        staying = self._held_for_good(group)
+        must_last_until = self.clock.now + group.least_life
         found: dict[WorkerTimeline, None] = {}
         for timeline in candidates:
             if not timeline.takes(shape) or timeline.traits.until < must_last_until:
@@ -84,13 +85,13 @@ class Reserver:
                     break
         return list(found)
 
-    def _held_for_good(self, job: Job) -> dict[WorkerTimeline, Vector]:
-        """A job gets its own slots back anyway, and what a user has paused may never go on."""
+    def _held_for_good(self, group: Group) -> dict[WorkerTimeline, Vector]:
+        """A group gets its own slots back anyway, and what a user has paused may never go on."""
         paused = {
             id: lease for id, lease in self.calendar.preempted.items() if lease.paused_by_user
         }
         held: dict[WorkerTimeline, Vector] = {}
-        for lease in (paused | job.leases).values():
+        for lease in (paused | group.leases).values():
             for footprint in self.calendar.footprints(lease):
                 if footprint.start == -inf:
                     amounts = footprint.running
@@ -105,6 +106,7 @@ class PassReservations:
 
     Paused tasks come before them all: one that cannot tell when it will go on gathers its CPUs.
     Where the policy makes several, each is kept until its job's next turn, so it can only move up.
+    A job has at most one, for the first of its groups that is worth waiting for.
     """
 
     def __init__(
@@ -116,7 +118,7 @@ class PassReservations:
         self._is_main = partition is reserver.calendar
         workers = min(len(partition.timelines), WORKERS_LOOKED_AT)
         self._most = min(reserver.policy.holds, MAX_RESERVATIONS_TIMES_WORKERS // (workers + 1))
-        self._stuck: list[Job] = []
+        self._stuck: list[Group] = []
         self._has_begun = False
         self._made: dict[int, BackfillReservation] = {}
         self.overlay = BackfillOverlay(reserver.calendar, partition.timelines, self._now, yielding)
@@ -143,13 +145,15 @@ class PassReservations:
     def stands(self, job: Job) -> bool:
         """Keep a job's reservation as it is, if nothing has happened that could move it."""
         old = self.carried.get(job.id)
-        if old is None or self._may_move or old.start <= self._now or job.lanes:
+        if old is None or self._may_move or old.start <= self._now or job.with_lanes:
+            return False
+        if not job.only_group:  # Another of its groups may have become ready.
             return False
         self._keep(job, self.carried.pop(job.id))
         return True
 
-    def add(self, job: Job) -> None:
-        self._stuck.append(job)
+    def add(self, group: Group) -> None:
+        self._stuck.append(group)
 
     def make(self, before: Job | None = None) -> bool:
         """Reserve for the jobs ahead of this one, and lift its own. Says if any stand."""
@@ -159,12 +163,12 @@ class PassReservations:
                 for place in lease.places:
                     timeline = self._partition.timelines[place.worker]
                     self.overlay.claim(timeline, Needs(place.needs.cpus), lease.schedule.end)
-        for job in self._stuck:
-            if self.wants_more:
-                self._lift(job)
-                timelines = self._reserver.worth_waiting_for(job, self._partition)
-                if len(timelines) >= job.shape.fewest_workers:
-                    self._keep(job, self._reserve(job, timelines))
+        for group in self._stuck:
+            if self.wants_more and group.job.id not in self._made:
+                self._lift(group.job)
+                timelines = self._reserver.worth_waiting_for(group, self._partition)
+                if len(timelines) >= group.shape.fewest_workers:
+                    self._keep(group.job, self._reserve(group, timelines))
         self._stuck.clear()
         if before:
             self._lift(before)
@@ -178,13 +182,13 @@ class PassReservations:
         if self._is_main and (self._made or self.carries_over):
             self._reserver.state.keep(self._made | self.carried)
 
-    def _reserve(self, job: Job, timelines: list[WorkerTimeline]) -> BackfillReservation:
+    def _reserve(self, group: Group, timelines: list[WorkerTimeline]) -> BackfillReservation:
         """Bookings move for the first job only, so that a pass costs at most one such search."""
         overlay, making_way = self.overlay, self.making_way
-        start, places = overlay.earliest(job.shape, job.least_span, timelines)
-        if making_way and not self._made and making_way.to_reserve(job, timelines, before=start):
-            start, places = overlay.earliest(job.shape, job.least_span, timelines)
-        return overlay.reserve_at(start, places, job.shape, job.span, timelines)
+        start, places = overlay.earliest(group.shape, group.least_span, timelines)
+        if making_way and not self._made and making_way.to_reserve(group, timelines, before=start):
+            start, places = overlay.earliest(group.shape, group.least_span, timelines)
+        return overlay.reserve_at(start, places, group.shape, group.span, timelines)
 
     def _carry_over(self) -> None:
         reserver = self._reserver

@@ -36,9 +36,10 @@ class PassSchedules:
         if any(left_of(timelines[place.worker]) for place in lease.places):
             schedule = self._first_schedule(lease, left_of)
         if schedule != unhindered:
-            if not (may_yield and self._reservations.head):
+            # A task that was suspended for its own job would count against --max-parallel.
+            if not may_yield or (head := self._reservations.head) in (0, job.id):
                 return None
-            lease = replace(lease, yields_to=self._reservations.head)
+            lease = replace(lease, yields_to=head)
             schedule = self._first_schedule(lease, left_of)
             if schedule is None or not may_overtake(lease, schedule, unhindered):
                 return None

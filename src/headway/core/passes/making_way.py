@@ -16,6 +16,7 @@ from headway.core.calendar.timelines import WorkerTimeline
 from headway.core.policies import HostPolicy
 from headway.core.promises.moves import BookingMover
 from headway.core.reasons.moves import LetJobStart
+from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.model.jobs import Preempt
 from headway.model.resources import Needs
@@ -35,26 +36,29 @@ class MakingWay:
         self._former_effort = 0
 
     def to_start(
-        self, job: Job, hosts: Sequence[WorkerTimeline], lease_on: Callable[[Places], Lease | None]
+        self,
+        group: Group,
+        hosts: Sequence[WorkerTimeline],
+        lease_on: Callable[[Places], Lease | None],
     ) -> Lease | None:
         """A lease that starts now in room that bookings had. They move only if there is one."""
         if not self._mover.in_the_way(hosts, -inf, inf):
             return None
-        shuffle = self._shuffle_to_start(job, Anywhere(job.shape, hosts, self._policy))
+        shuffle = self._shuffle_to_start(group, Anywhere(group.shape, hosts, self._policy))
         if not (shuffle and shuffle.moves):
             return None
         with self._calendar.trial() as trial:
             self._make(shuffle)
             trial.keep_if(lease := lease_on(shuffle.places))
         if lease:
-            self._record(job)
+            self._record(group.job)
         else:
             self._overlay.follow(shuffle.moves, -1)
         return lease
 
-    def to_reserve(self, job: Job, timelines: Sequence[WorkerTimeline], before: float) -> bool:
+    def to_reserve(self, group: Group, timelines: Sequence[WorkerTimeline], before: float) -> bool:
         """Move bookings if a job's backfill reservation can then begin `before` some time."""
-        now, shape, span = self._mover.clock.now, job.shape, job.least_span
+        now, shape, span = self._mover.clock.now, group.shape, group.least_span
         if not self._mover.in_the_way(timelines, now, before + span):
             return False
         request = Anywhere(shape, timelines, self._policy)
@@ -62,20 +66,22 @@ class MakingWay:
         if not (found and (shuffle := found[1]).moves):
             return False
         self._make(shuffle)
-        self._record(job)
+        self._record(group.job)
         return True
 
-    def _shuffle_to_start(self, job: Job, request: Anywhere) -> Shuffle | None:
+    def _shuffle_to_start(self, group: Group, request: Anywhere) -> Shuffle | None:
         """Room for a task to run to its limit or, failing that, to keep all but its CPUs."""
         shuffler, now = self._shuffler(), self._mover.clock.now
         if self._former_effort + shuffler.effort > MAX_EFFORT:
             return None
-        end, soon = now + job.span, now + shortest_slice(0)
-        if shuffler.totals.hold(job.shape, -inf, end) and (
+        end, soon = now + group.span, now + shortest_slice(0)
+        if shuffler.totals.hold(group.shape, -inf, end) and (
             shuffle := shuffler.make_room(request, -inf, end)
         ):
             return shuffle
-        if job.preempt in (Preempt.AUTO, Preempt.PAUSE) and job.needs != Needs(job.needs.cpus):
+        if group.job.preempt in (Preempt.AUTO, Preempt.PAUSE) and group.needs != Needs(
+            group.needs.cpus
+        ):
             return shuffler.make_room(request, -inf, inf, pauses_at=soon)
         return None
 

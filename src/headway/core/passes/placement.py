@@ -18,6 +18,7 @@ from headway.core.policies import Option, PlacementPolicy
 from headway.core.reasons import story
 from headway.core.reasons.waits import AwaitsNearerWorker
 from headway.core.state.backfill import DataWaits
+from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.replicas import Replicas, TaskInput, TransferEstimate
@@ -65,46 +66,50 @@ class Placer:
         self._free_times: dict[tuple[str, Needs], list[float]] = {}
         self._waiting: dict[int, set[int]] = {}
 
-    def holders(self, job: Job) -> set[str]:
+    def holders(self, group: Group) -> set[str]:
         """The workers that have any of what the job's next tasks read."""
         found: set[str] = set()
-        if job.spec.reads:
-            for index in islice(job.tasks.ready(), lookahead(job) if job.reads_vary else 1):
-                for each in self._inputs.of_task(job, index):
+        if group.job.spec.reads:
+            for index in islice(
+                group.tasks.ready(), lookahead(group.job) if group.job.reads_vary else 1
+            ):
+                for each in self._inputs.of_task(group.job, index):
                     found.update(self._replicas.holders_of(each.name))
         return found
 
     def choices(
-        self, job: Job, free: list[WorkerTimeline], fits: Callable[[WorkerTimeline], object]
+        self, group: Group, free: list[WorkerTimeline], fits: Callable[[WorkerTimeline], object]
     ) -> Iterator[Choice]:
         """The caller starts each if it can. A worker on which it could not is passed over."""
-        waiting = self._waiting.setdefault(job.id, set())
-        while free and (tasks := self._next_tasks(job, free, waiting)):
+        waiting = self._waiting.setdefault(group.job.id, set())
+        while free and (tasks := self._next_tasks(group, free, waiting)):
             for index in tasks:
-                if not (free and job.startable):
+                if not (free and group.startable):
                     return
-                inputs = self._inputs.of_task(job, index)
-                best = _best([self._candidate(job, timeline, inputs) for timeline in free])
-                if len(waiting) < MAX_LOOKAHEAD and self._wait_for_nearer(job, inputs, best):
+                inputs = self._inputs.of_task(group.job, index)
+                best = _best([self._candidate(group.job, timeline, inputs) for timeline in free])
+                if len(waiting) < MAX_LOOKAHEAD and self._wait_for_nearer(group, inputs, best):
                     waiting.add(index)
                     continue
                 version = best.timeline.version
-                yield Choice(index, best.timeline, self._reason(job, inputs, best))
+                yield Choice(index, best.timeline, self._reason(group.job, inputs, best))
                 if best.timeline.version == version or not fits(best.timeline):
                     free.remove(best.timeline)
 
-    def _next_tasks(self, job: Job, free: list[WorkerTimeline], waiting: set[int]) -> list[int]:
+    def _next_tasks(self, group: Group, free: list[WorkerTimeline], waiting: set[int]) -> list[int]:
         """The ready tasks that some free worker has most of."""
-        ready = (index for index in job.tasks.ready() if index not in waiting)
-        if not (job.reads_vary and self._policy.looks_ahead):
+        ready = (index for index in group.tasks.ready() if index not in waiting)
+        if not (group.job.reads_vary and self._policy.looks_ahead):
             return [*islice(ready, 1)]
 
         def most_held(index: int) -> int:
-            inputs = self._inputs.of_task(job, index)
-            least_missing = min(self._inputs.estimate(job, x.worker, inputs).missing for x in free)
+            inputs = self._inputs.of_task(group.job, index)
+            least_missing = min(
+                self._inputs.estimate(group.job, x.worker, inputs).missing for x in free
+            )
             return sum(each.size for each in inputs) - least_missing
 
-        return sorted(islice(ready, lookahead(job)), key=most_held, reverse=True)[: len(free)]
+        return sorted(islice(ready, lookahead(group.job)), key=most_held, reverse=True)[: len(free)]
 
     def _candidate(
         self, job: Job, timeline: WorkerTimeline, inputs: list[TaskInput], wait: float = 0.0
@@ -119,53 +124,53 @@ class Placer:
             last_turn=self._replicas.last_turn_of(timeline.worker),
         )
         traits = timeline.traits
-        rank = (traits.preference(job.shape), self._policy.key(option), -traits.priority)
+        rank = (traits.preference(job.where), self._policy.key(option), -traits.priority)
         return _Candidate(rank, timeline, transfer)
 
-    def _wait_for_nearer(self, job: Job, inputs: list[TaskInput], free: _Candidate) -> bool:
+    def _wait_for_nearer(self, group: Group, inputs: list[TaskInput], free: _Candidate) -> bool:
         """Have a task wait, if it would end sooner on a busy worker than on the best free one."""
         now, delay = self._now, free.transfer.ready_in
-        if not self._policy.looks_ahead or delay < WORTH_WAITING_SECONDS or job.urgent:
+        if not self._policy.looks_ahead or delay < WORTH_WAITING_SECONDS or group.job.urgent:
             return False
-        if now >= min(self._data_waits.since(job.id), now) + delay:
+        if now >= min(self._data_waits.since(group.job.id), now) + delay:
             return False
         busy = [
-            self._candidate(job, timeline, inputs, wait=times[0] - now)
-            for timeline in self._nearer(job, inputs, free.transfer.missing)
-            if (times := self._free_times_on(job, timeline)) and times[0] < inf
+            self._candidate(group.job, timeline, inputs, wait=times[0] - now)
+            for timeline in self._nearer(group, inputs, free.transfer.missing)
+            if (times := self._free_times_on(group, timeline)) and times[0] < inf
         ]
         if not busy or (best := _best(busy)).rank >= free.rank:
             return False
-        times = self._free_times_on(job, best.timeline)
-        heapreplace(times, times[0] + best.transfer.moving + self._run_time(job))
+        times = self._free_times_on(group, best.timeline)
+        heapreplace(times, times[0] + best.transfer.moving + self._run_time(group))
         reason = AwaitsNearerWorker(best.timeline.name, free.timeline.name, delay)
-        self._data_waits.add(job.id, reason, now, now + max(delay / 4, WORTH_WAITING_SECONDS))
+        self._data_waits.add(group.job.id, reason, now, now + max(delay / 4, WORTH_WAITING_SECONDS))
         return True
 
-    def _nearer(self, job: Job, inputs: list[TaskInput], missing: int) -> list[WorkerTimeline]:
+    def _nearer(self, group: Group, inputs: list[TaskInput], missing: int) -> list[WorkerTimeline]:
         nearer = (
             timeline
             for timeline in self._partition.timelines.values()
-            if timeline.takes(job.shape)
+            if timeline.takes(group.shape)
             and self._roster[timeline.worker].ready
-            and self._inputs.estimate(job, timeline.worker, inputs).missing < missing
+            and self._inputs.estimate(group.job, timeline.worker, inputs).missing < missing
         )
         return [*islice(nearer, MAX_BUSY_WORKERS_WEIGHED)]
 
-    def _free_times_on(self, job: Job, timeline: WorkerTimeline) -> list[float]:
+    def _free_times_on(self, group: Group, timeline: WorkerTimeline) -> list[float]:
         """When each task of a job could start on a worker that is full, as a heap."""
-        key = (timeline.worker, job.needs)
+        key = (timeline.worker, group.needs)
         if key in self._free_times:
             return self._free_times[key]
         free = timeline.free_now
-        if timeline.layout.slots(free, job.needs):
+        if timeline.layout.slots(free, group.needs):
             return []  # It is not full: its room is kept for something else.
         times = self._free_times[key] = []
         running = (x for x in timeline.leases.values() if not x.paused)
         own = (lease for lease in running if bool(lease.booking) == timeline.booked)
         for end, _, lease in sorted((self._expected_end(x), x.id, x) for x in own):
             free += timeline.held_by(lease)
-            times += [end] * (timeline.layout.slots(free, job.needs) - len(times))
+            times += [end] * (timeline.layout.slots(free, group.needs) - len(times))
         return times
 
     def _expected_end(self, lease: Lease) -> float:
@@ -173,15 +178,19 @@ class Placer:
         now = self._now
         starts = [at for at in lease.tasks.values() if at is not None]
         end = min(starts, default=max(lease.staged_by, now))
-        end += self._run_time(self._jobs[lease.job]) * len(lease.tasks) / lease.width
+        end += (
+            self._run_time(self._jobs[lease.job].group(lease.group))
+            * len(lease.tasks)
+            / lease.width
+        )
         return min(now + abs(end - now), max(lease.schedule.end, now))
 
-    def _run_time(self, job: Job) -> float:
+    def _run_time(self, group: Group) -> float:
         """As the job's own tasks have shown, or earlier jobs of its name, or else its limit."""
-        learned = job.progress.mean_run
+        learned = group.job.progress.mean_run
         if learned is None:
-            learned = self._replicas.run_time(job.spec.user, job.spec.name)
-        return (job.spec.time or inf) if learned is None else learned
+            learned = self._replicas.run_time(group.job.spec.user, group.job.spec.name)
+        return (group.limit or inf) if learned is None else learned
 
     def _reason(self, job: Job, inputs: list[TaskInput], chosen: _Candidate) -> story.Placement:
         name, transfer = chosen.timeline.name, chosen.transfer

@@ -9,11 +9,15 @@ from headway.core.calendar.calendar import Calendar
 from headway.core.execution.inputs import MAX_LOOKAHEAD, Inputs
 from headway.core.policies import PlacementPolicy
 from headway.core.state.clock import Clock
+from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.outbox import Outbox
 from headway.core.state.roster import Roster
 from headway.model.messages import Prefetch
+
+MAX_GROUPS = 4
+"""Inputs are sent ahead for only so many of a job's groups: those whose turn comes first."""
 
 
 @dataclass(frozen=True)
@@ -31,47 +35,53 @@ class Prefetching:
         changed = self.calendar.changed_reservations().values()
         reserved = (self.jobs[each.job] for each in changed if each and each.job)
         for job in dict.fromkeys((*self.jobs.changed.values(), *reserved)):
-            if not (job.spec.reads and job.ready) or job.progress.paused:
-                continue
-            slots = self._slots(job)
-            if job.reads_vary and job.nodes == 1:
-                chosen = self._deal_out(job, slots)
-            else:
-                chosen = self._first_task_for_each(job, slots)
-            for worker, indexes in chosen.items():
-                sandbox = job.runs_in_sandbox(self.roster[worker].traits)
-                self.outbox.send(
-                    worker, Prefetch(job.id, tuple(indexes), job.spec.account, sandbox)
-                )
+            if job.spec.reads and not job.progress.paused:
+                for group in islice(job.ready_groups(), MAX_GROUPS):
+                    self._send_ahead(group)
 
-    def _slots(self, job: Job) -> Counter[str]:
-        """How many of a job's next tasks each worker is likely to get."""
+    def _send_ahead(self, group: Group) -> None:
+        job, slots = group.job, self._slots(group)
+        if job.reads_vary and job.nodes == 1:
+            chosen = self._deal_out(group, slots)
+        else:
+            chosen = self._first_task_for_each(group, slots)
+        for worker, indexes in chosen.items():
+            sandbox = job.runs_in_sandbox(self.roster[worker].traits)
+            self.outbox.send(worker, Prefetch(job.id, tuple(indexes), job.spec.account, sandbox))
+
+    def _slots(self, group: Group) -> Counter[str]:
+        """How many of a group's next tasks each worker is likely to get."""
         calendar = self.calendar
         slots: Counter[str] = Counter()
-        for each in sorted(calendar.reservations_of_job(job.id), key=lambda x: x.schedule.start):
-            slots.update({place.worker: each.width for place in each.places})
-        for each in calendar.reservations_of_booking(job.spec.booking):
+        for each in sorted(
+            calendar.reservations_of_job(group.job.id), key=lambda x: x.schedule.start
+        ):
+            if each.group == group.id:
+                slots.update({place.worker: each.width for place in each.places})
+        for each in calendar.reservations_of_booking(group.job.spec.booking):
             timeline = calendar.timelines[each.worker]
-            if each.schedule.start > self.clock.now and timeline.traits.suits(job.shape):
-                slots[each.worker] += timeline.layout.slots(timeline.held_by(each), job.needs)
-        if not slots and job.reads_vary and self.policy.looks_ahead:
-            running = (x for x in job.leases.values() if not (x.lane or x.gang or x.paused))
-            slots.update(x.worker for x in running if calendar.timelines[x.worker].takes(job.shape))
+            if each.schedule.start > self.clock.now and timeline.traits.suits(group.shape):
+                slots[each.worker] += timeline.layout.slots(timeline.held_by(each), group.needs)
+        if not slots and group.job.reads_vary and self.policy.looks_ahead:
+            running = (x for x in group.job.leases.values() if not (x.lane or x.gang or x.paused))
+            slots.update(
+                x.worker for x in running if calendar.timelines[x.worker].takes(group.shape)
+            )
         return Counter(
             {worker: n for worker, n in slots.items() if n and self.roster[worker].ready}
         )
 
-    def _first_task_for_each(self, job: Job, workers: Iterable[str]) -> dict[str, list[int]]:
+    def _first_task_for_each(self, group: Group, workers: Iterable[str]) -> dict[str, list[int]]:
         """Where every worker needs the same files."""
-        first = next(job.tasks.ready())
-        return {worker: [first] for worker in workers if self._expect(job, worker, first)}
+        first = next(group.tasks.ready())
+        return {worker: [first] for worker in workers if self._expect(group.job, worker, first)}
 
-    def _deal_out(self, job: Job, slots: Counter[str]) -> dict[str, list[int]]:
+    def _deal_out(self, group: Group, slots: Counter[str]) -> dict[str, list[int]]:
         """Give each worker a task in turn, for as many as it has slots."""
-        tasks = [*islice(job.tasks.ready(), min(2 * slots.total(), MAX_LOOKAHEAD))]
+        tasks = [*islice(group.tasks.ready(), min(2 * slots.total(), MAX_LOOKAHEAD))]
         # Each worker first counts what it has already, so that no task is fetched by two.
         for worker in slots:
-            at_hand = [index for index in tasks if not self._lacks(job, worker, index)]
+            at_hand = [index for index in tasks if not self._lacks(group.job, worker, index)]
             for index in at_hand[: slots[worker]]:
                 tasks.remove(index)
                 slots[worker] -= 1
@@ -79,7 +89,7 @@ class Prefetching:
         turns = (worker for round in rounds for worker, count in slots.items() if count > round)
         chosen: dict[str, list[int]] = {}
         for worker, index in zip(turns, tasks, strict=False):
-            if self._expect(job, worker, index):
+            if self._expect(group.job, worker, index):
                 chosen.setdefault(worker, []).append(index)
         return chosen
 

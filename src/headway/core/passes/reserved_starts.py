@@ -16,11 +16,13 @@ from headway.core.calendar.timelines import WorkerTimeline
 from headway.core.execution import lanes
 from headway.core.execution.inputs import Inputs
 from headway.core.execution.launcher import Launcher
+from headway.core.passes.backfill_groups import MAX_GROUPS_PASSED_OVER
 from headway.core.policies import HostPolicy
 from headway.core.promises.coverage import busy_slots
 from headway.core.promises.moves import BookingMover
 from headway.core.reasons.moves import LetJobStart
 from headway.core.state.clock import Clock
+from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.queues import Queues
@@ -35,7 +37,7 @@ MAX_EARLY_STARTS_TRIED = 2000
 class _Start(NamedTuple):
     """So many rounds of so many of a reservation's slots, to begin now on these timelines."""
 
-    job: Job
+    group: Group
     reservation: Reservation
     timelines: list[WorkerTimeline]
     is_due: bool
@@ -78,101 +80,123 @@ class ReservedStarts:
     def _start_due(self, job: Job) -> None:
         opened = self.queues.partition_of(job).timelines
         for reservation in self.calendar.reservations_of_job(job.id):
-            if reservation.schedule.start <= self.clock.now and job.startable:
+            if reservation.schedule.start > self.clock.now:
+                continue
+            if (group := job.group(reservation.group)).startable:
                 timelines = [opened[x.worker] for x in reservation.places if x.worker in opened]
                 if len(timelines) == len(reservation.places) and all(
-                    x.traits.suits(job.shape) and self.roster[x.worker].ready for x in timelines
+                    x.traits.suits(job.where) and self.roster[x.worker].ready for x in timelines
                 ):
-                    self._start(job, reservation, timelines, is_due=True)
+                    self._start(group, reservation, timelines, is_due=True)
 
     def _start_early(self, job: Job) -> int:
+        """Try a job's groups in the order of their reservations. Returns the effort in vain."""
+        if job.only_group:
+            return self._start_group_early(job.only_group)
+        partition = self.queues.partition_of(job)
+        planned = sorted(self.calendar.reservations_of_job(job.id), key=lambda x: x.schedule.start)
+        tries = passed_over = 0
+        for group in map(job.group, dict.fromkeys(each.group for each in planned)):
+            if passed_over == MAX_GROUPS_PASSED_OVER or not (partition.open and job.startable):
+                break
+            if group.ready:
+                tries += self._start_group_early(group)
+            if group.ready:
+                passed_over += 1
+        return tries
+
+    def _start_group_early(self, group: Group) -> int:
         """Returns a measure of the effort that was spent in vain."""
-        shape, partition = job.shape, self.queues.partition_of(job)
+        shape, partition = group.shape, self.queues.partition_of(group.job)
         usable = packing.usable(self.roster.ready_among(partition.open.values()), shape)
         with_room = [x for x in usable if packing.most_nodes(shape, x, x.free_now)]
-        with_room = self.inputs.nearest_first(job, with_room)
-        groups = [[timeline] for timeline in with_room]
+        with_room = self.inputs.nearest_first(group, with_room)
+        choices = [[timeline] for timeline in with_room]
         if shape.count > 1 and with_room:
-            groups = [with_room]
+            choices = [with_room]
         tries = 0
-        for group in groups:
-            while job.startable and (reservation := self._reservation_to_give_up(job, group)):
-                if not self._start(job, reservation, group, is_due=False):
+        for hosts in choices:
+            while group.startable and (reservation := self._reservation_to_give_up(group, hosts)):
+                if not self._start(group, reservation, hosts, is_due=False):
                     tries += 1
                     break
-        if job.deadline_jobs and partition is self.calendar:
-            tries += self._start_in_place_of_bookings(job, with_room)
+        if group.job.deadline_jobs and partition is self.calendar:
+            tries += self._start_in_place_of_bookings(group, with_room)
         return tries + len(partition.open) // 10
 
-    def _start_in_place_of_bookings(self, job: Job, hosts: list[WorkerTimeline]) -> int:
+    def _start_in_place_of_bookings(self, group: Group, hosts: list[WorkerTimeline]) -> int:
         """Start tasks early where bookings can move out of their way. Returns the vain effort."""
         calendar, now = self.calendar, self.clock.now
-        schedule = RunSchedule.continuous(now, now + job.work_left)
+        schedule = RunSchedule.continuous(now, now + group.work_left)
         while (
-            job.startable
+            group.startable
             and self.mover.in_the_way(hosts, now, schedule.end)
-            and (later := self._reservation_to_give_up(job, hosts))
+            and (later := self._reservation_to_give_up(group, hosts))
         ):
             with calendar.trial() as trial:
                 blocks.take_rounds(calendar, later, 1, 1, front=False)
                 shuffler = self.mover.shuffler()
-                request = Anywhere(job.shape, hosts, self.host_policy)
+                request = Anywhere(group.shape, hosts, self.host_policy)
                 if shuffle := shuffler.make_room(request, -inf, schedule.end):
                     calendar.move(shuffle.moves)
-                    due = calendar.reserve(shuffle.places, schedule, job=job.id, tasks=1)
+                    due = calendar.reserve(
+                        shuffle.places, schedule, job=group.job.id, group=group.id, tasks=1
+                    )
                     timelines = [calendar.timelines[place.worker] for place in due.places]
-                    may_start = self._within_max_parallel(job)
-                    trial.keep_if(may_start and self._start(job, due, timelines, is_due=True))
+                    may_start = self._within_max_parallel(group.job)
+                    trial.keep_if(may_start and self._start(group, due, timelines, is_due=True))
             if not trial.kept:
                 return shuffler.effort
-            self.mover.record(LetJobStart(job.id))
+            self.mover.record(LetJobStart(group.job.id))
         return 0
 
     def _reservation_to_give_up(
-        self, job: Job, timelines: list[WorkerTimeline]
+        self, group: Group, timelines: list[WorkerTimeline]
     ) -> Reservation | None:
-        """The job's next one on these workers, since that may be in the way. Failing that, any."""
-        here = [each for x in timelines for each in x.reservations.values() if each.job == job.id]
-        if here:
+        """The group's next one on these workers, which may be in the way. Failing that, any."""
+        owner = (group.job.id, group.id)
+        there = (each for timeline in timelines for each in timeline.reservations.values())
+        if here := [each for each in there if (each.job, each.group) == owner]:
             return min(here, key=lambda each: (each.schedule.start, each.id))
-        anywhere = self.calendar.by_job.get(job.id)
-        return anywhere[max(anywhere)] if anywhere else None
+        anywhere = self.calendar.by_job.get(group.job.id, {}).values()
+        own = (each for each in anywhere if each.group == group.id)
+        return max(own, key=lambda each: each.id, default=None)
 
     def _start(
-        self, job: Job, reservation: Reservation, timelines: list[WorkerTimeline], is_due: bool
+        self, group: Group, reservation: Reservation, timelines: list[WorkerTimeline], is_due: bool
     ) -> bool:
         schedule, first = reservation.schedule, timelines[0]
         start = _Start(
-            job=job,
+            group=group,
             reservation=reservation,
             timelines=timelines,
             is_due=is_due,
             # Tasks count their time from the reservation's start, so that the next is not delayed.
             origin=min(schedule.start, self.clock.now),
             # Slices can be followed only from their own start. Sooner, a task must fit in one.
-            length=job.work_left
+            length=group.work_left
             if schedule.interrupted and not is_due
             else reservation.round_seconds,
         )
-        if job.nodes == 1:
+        if group.job.nodes == 1:
             end = (
                 min(start.end, schedule.start)
                 if reservation.id in first.reservations
                 else start.end
             )
-            room = first.layout.slots(first.free.least(-inf, end), job.needs)
-            start = start._replace(slots=min(reservation.width, job.startable, room))
+            room = first.layout.slots(first.free.least(-inf, end), group.needs)
+            start = start._replace(slots=min(reservation.width, group.startable, room))
         if not start.slots:
             return False
-        if lanes.runs_in_lanes(job) and start.length == job.span:
-            lane_rounds = 1 + lanes.queue_length(job, start.slots) // start.slots
-            rounds = min(reservation.rounds, job.ready // start.slots, lane_rounds)
+        if lanes.runs_in_lanes(group) and start.length == group.span:
+            lane_rounds = 1 + lanes.queue_length(group.job, start.slots) // start.slots
+            rounds = min(reservation.rounds, group.ready // start.slots, lane_rounds)
             if rounds > 1 and self._carry_out(start._replace(rounds=rounds)):
                 return True
         return self._carry_out(start)
 
     def _carry_out(self, start: _Start) -> bool:
-        calendar, job, reservation = self.calendar, start.job, start.reservation
+        calendar, job, reservation = self.calendar, start.group.job, start.reservation
         schedule = reservation.schedule
         with calendar.trial() as trial:
             from_front = schedule.start < start.end
@@ -199,14 +223,14 @@ class ReservedStarts:
         return True
 
     def _launch(self, start: _Start, places: Places, origin: float, lane_width: int) -> None:
-        lease = self.launcher.propose(start.job, places, origin, lane_width)
+        lease = self.launcher.propose(start.group, places, origin, lane_width)
         schedule = best_schedule(self.calendar, lease, self.clock.now, evict=True, last_resort=True)
         lease = replace(lease, schedule=schedule, reserved=True)
-        self.launcher.launch(start.job, lease, lease.width * start.rounds)
+        self.launcher.launch(start.group, lease, lease.width * start.rounds)
 
     def _places(self, start: _Start) -> list[Places]:
         """Places for each of the tasks that would start at once, or none."""
-        job, reserved = start.job, start.reservation.places
+        group, reserved = start.group, start.reservation.places
         free = {timeline: timeline.free.least(-inf, start.end) for timeline in start.timelines}
         if start.is_due and start.reservation.width == 1:
             request = Exactly(self.calendar, reserved, start.reservation.inside)
@@ -216,10 +240,10 @@ class ReservedStarts:
             return [reserved] if fits else []
         found: list[Places] = []
         first = start.timelines[0]
-        while len(found) < start.slots and (places := packing.pack(job.shape, free.items())):
+        while len(found) < start.slots and (places := packing.pack(group.shape, free.items())):
             found.append(places)
             if start.slots > 1:
-                free[first] -= first.layout.claim(free[first], job.needs)
+                free[first] -= first.layout.claim(free[first], group.needs)
         return found if len(found) == start.slots else []
 
     def _within_max_parallel(self, job: Job, start: _Start | None = None) -> bool:

@@ -16,6 +16,7 @@ from headway.core.calendar.timelines import WorkerTimeline
 from headway.core.execution import lanes
 from headway.core.execution.inputs import Inputs
 from headway.core.state.clock import Clock
+from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.leases import Leases
@@ -43,24 +44,25 @@ MAX_TASKS_WEIGHED = 512
 
 
 class _Backlog:
-    """What one worker has of a job, with the steals that are under way counted as done."""
+    """What one worker has of a group, with the steals that are under way counted as done."""
 
     def __init__(
         self,
-        job: Job,
+        group: Group,
         timeline: WorkerTimeline,
         requests: Iterable[StealRequest],
         inputs: Inputs,
         now: float,
     ) -> None:
+        job = group.job
         self.worker = timeline.worker
-        self.lane = job.lanes.get(timeline.worker)
+        self.lane = group.lanes.get(timeline.worker)
         self._job = job
         self._inputs = inputs
         self._run_time = job.progress.mean_run or 0.0
         self._fetched: set[int] = set()
         tasks = self.lane.tasks if self.lane else {}
-        width = (self.lane.width if self.lane else 0) + _free_slots(job, timeline)
+        width = (self.lane.width if self.lane else 0) + _free_slots(group, timeline)
 
         # A task that is overdue is expected to need as long again as it is overdue.
         self.slots = [abs(at + self._run_time - now) for at in tasks.values() if at is not None]
@@ -116,42 +118,43 @@ class Stealing:
             if now >= request.asked + ANSWER_SECONDS:
                 self.steals.take_request(id)
         wake = inf
-        for job in dict.fromkeys(self.jobs[lane.job] for lane in self.leases.lanes.values()):
-            if job.ready or job.progress.paused or not lanes.runs_in_lanes(job):
+        groups = (self.jobs[lane.job].group(lane.group) for lane in self.leases.lanes.values())
+        for group in dict.fromkeys(groups):
+            if group.ready or group.job.progress.paused or not lanes.runs_in_lanes(group):
                 continue
-            if idle := self._maybe_idle(job):
-                if self.steals.may_steal(job, now):
-                    self._rebalance(job, idle)
+            if idle := self._maybe_idle(group):
+                if self.steals.may_steal(group.job, now):
+                    self._rebalance(group, idle)
                 wake = now + LOOK_AGAIN_SECONDS  # A task ahead in a lane may turn out long.
         self.timers.set(Subject.STEALS, 0, wake)
 
     def release_unclaimed(self) -> None:
         """What a thief could not take after all goes to anyone, and stealing rests for a while."""
-        if self.steals.jobs:
+        if self.steals.groups:
             self.jobs.mark_dirty(self.steals.release_unclaimed(self.clock.now, ANSWER_SECONDS))
 
-    def _maybe_idle(self, job: Job) -> list[WorkerTimeline]:
+    def _maybe_idle(self, group: Group) -> list[WorkerTimeline]:
         """A quick look for thieves, by numbers of tasks alone."""
-        own = job.lanes.values()
+        own = group.lanes.values()
         if all(len(lane.tasks) <= lane.width for lane in own):
             return []
-        partition = self.queues.partition_of(job)
+        partition = self.queues.partition_of(group.job)
         mean = fmean(len(lane.tasks) / lane.width for lane in own)
         light = (lane for lane in own if len(lane.tasks) < IDLE_BELOW * mean * lane.width)
         timelines = [partition.timelines[lane.worker] for lane in light]
-        timelines += (x for x in partition.open.values() if _free_slots(job, x))
+        timelines += (x for x in partition.open.values() if _free_slots(group, x))
         closing = {lane.worker for lane in own if lane.recalling}
-        takers = (x for x in dict.fromkeys(timelines) if x.takes(job.shape))
+        takers = (x for x in dict.fromkeys(timelines) if x.takes(group.shape))
         return [x for x in self.roster.ready_among(takers) if x.worker not in closing]
 
-    def _rebalance(self, job: Job, idle: list[WorkerTimeline]) -> None:
-        thieves, victims = self._thieves_and_victims(job, idle)
+    def _rebalance(self, group: Group, idle: list[WorkerTimeline]) -> None:
+        thieves, victims = self._thieves_and_victims(group, idle)
         if not thieves:
             return
-        run_time = max(job.progress.mean_run or 0.0, 1e-6)
+        run_time = max(group.job.progress.mean_run or 0.0, 1e-6)
         # The tasks that are cheapest to move go first, and of those the last in their queues.
         queued = [
-            (self._cost_class(job, index, run_time), -start, index, victim)
+            (self._cost_class(group.job, index, run_time), -start, index, victim)
             for victim in victims
             for index, start in victim.starts.items()
         ]
@@ -167,25 +170,27 @@ class Stealing:
         for (victim, thief), indexes in taken.items():
             assert victim.lane is not None
             request = StealRequest(
-                job=job.id,
+                job=group.job.id,
                 lane=victim.lane.id,
                 thief=thief.worker,
                 tasks=indexes,
                 asked=self.clock.now,
             )
-            attempts = tuple((index, job.tasks.attempt(index)) for index in indexes)
+            attempts = tuple((index, group.job.tasks.attempt(index)) for index in indexes)
             order = Steal(victim.lane.id, self.steals.add_request(request), attempts)
             self.outbox.send(victim.worker, order)
 
     def _thieves_and_victims(
-        self, job: Job, idle: list[WorkerTimeline]
+        self, group: Group, idle: list[WorkerTimeline]
     ) -> tuple[list[_Backlog], list[_Backlog]]:
-        timelines = self.queues.partition_of(job).timelines
-        idle = nsmallest(MAX_THIEVES, idle, key=lambda timeline: -_free_slots(job, timeline))
-        longest = nsmallest(MAX_THIEVES, job.lanes.values(), key=lambda x: -len(x.tasks) / x.width)
+        timelines = self.queues.partition_of(group.job).timelines
+        idle = nsmallest(MAX_THIEVES, idle, key=lambda timeline: -_free_slots(group, timeline))
+        longest = nsmallest(
+            MAX_THIEVES, group.lanes.values(), key=lambda x: -len(x.tasks) / x.width
+        )
         requests = self.steals.requests.values()
         backlogs = {
-            timeline: _Backlog(job, timeline, requests, self.inputs, self.clock.now)
+            timeline: _Backlog(group, timeline, requests, self.inputs, self.clock.now)
             for timeline in dict.fromkeys((*idle, *(timelines[lane.worker] for lane in longest)))
         }
         mean = fmean(backlog.seconds for backlog in backlogs.values())
@@ -205,5 +210,5 @@ class Stealing:
         return floor(log2(seconds / run_time)) if seconds else -inf
 
 
-def _free_slots(job: Job, timeline: WorkerTimeline) -> int:
-    return max(min(timeline.layout.slots(timeline.free_now, job.needs), job.spare_width), 0)
+def _free_slots(group: Group, timeline: WorkerTimeline) -> int:
+    return max(min(timeline.layout.slots(timeline.free_now, group.needs), group.job.spare_width), 0)

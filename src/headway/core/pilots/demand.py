@@ -7,11 +7,11 @@ nothing can leak.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from math import ceil, floor, inf
 from typing import Any
 
@@ -25,6 +25,7 @@ from headway.core.pilots.prospects import Prospects, slots
 from headway.core.reasons import sites as reasons
 from headway.core.state.backfill import DataWaits
 from headway.core.state.clock import Clock
+from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.pilots import Pilot, Pilots
 from headway.core.state.queues import Queues
@@ -39,6 +40,7 @@ from headway.model.sites import PilotState
 REVIEW_SECONDS = 1.0
 JOBS_PER_SECOND = 1000
 MAX_JOBS = 10_000
+MAX_GROUPS_OF_A_JOB = 1_000
 
 SETTLE_SECONDS = 2.0
 """Where there are workers, a new job has this long to start, and to show its tasks' length."""
@@ -50,8 +52,8 @@ FIRST_STEP = 2
 PATIENCE_SECONDS = 300.0
 """A pilot that has been on its way for longer no longer keeps other sites from being asked."""
 
-_Unmet = dict[Job, int]
-"""For how many more nodes of its tasks each job lacks room."""
+_Unmet = dict[Group, int]
+"""For how many more nodes of its tasks each group lacks room."""
 
 
 @dataclass(frozen=True)
@@ -86,9 +88,9 @@ class PilotDemand:
     def _review(self) -> None:
         now = self.clock.now
         jobs = islice(self.queues.main.in_order(now), MAX_JOBS)
-        unmet = {job: count for job in jobs if (count := self._slots_wanted(job) * job.nodes)}
+        unmet = dict(islice(chain.from_iterable(map(self._nodes_wanted, jobs)), MAX_JOBS))
         servable = {
-            name: [job for job in unmet if not self.prospects.obstacle(status, job)]
+            name: [group for group in unmet if not self.prospects.obstacle(status, group)]
             for name, status in self.sites.by_name.items()
         }
         spare = [worker for worker in self._idle() if not self._count_on_worker(unmet, worker)]
@@ -105,18 +107,31 @@ class PilotDemand:
             before = dict(unmet)
             for pilot in (x for x in overdue if x.site.name == name):
                 self._count_on_pilot(unmet, servable[name], pilot)
-            left_to_overdue = {job: before[job] - unmet[job] for job in unmet}
+            left_to_overdue = {group: before[group] - unmet[group] for group in unmet}
             self._choose_credentials(status, servable[name])
             self._grow(status, unmet, servable[name])
-            self._make_way(status, [job for job in servable[name] if unmet[job]], spare)
-            unmet = {job: count + left_to_overdue[job] for job, count in unmet.items()}
+            self._make_way(status, [group for group in servable[name] if unmet[group]], spare)
+            unmet = {group: count + left_to_overdue[group] for group, count in unmet.items()}
         self._withdraw_unneeded(coming, spare)
+
+    def _nodes_wanted(self, job: Job) -> Iterator[tuple[Group, int]]:
+        """Share out the slots that a job wants among its groups, in their order."""
+        slots_left = self._slots_wanted(job)
+        is_new = not job.urgent and self.clock.now < job.progress.submitted + SETTLE_SECONDS
+        for group in islice(job.ready_groups(), MAX_GROUPS_OF_A_JOB):
+            if not slots_left:
+                return
+            if is_new and self.eligibility.usable(group.shape):
+                continue
+            tasks = min(group.ready, slots_left)
+            yield group, tasks * job.nodes
+            if not (job.only_group or self.prospects.is_hopeless(group)):
+                slots_left -= tasks
 
     def _slots_wanted(self, job: Job) -> int:
         if job.urgent:
             return job.startable
-        is_new = self.clock.now < job.progress.submitted + SETTLE_SECONDS
-        if job.id in self.data_waits.reasons or (is_new and self.eligibility.usable(job.shape)):
+        if job.id in self.data_waits.reasons:
             return 0
         if (mean := job.progress.mean_run) is None or mean >= WORK_PER_SLOT_SECONDS:
             return job.startable
@@ -133,20 +148,22 @@ class PilotDemand:
         if timeline.reservations or traits.closed:
             return bool(timeline.reservations or worker.awaits)
 
-        def suits(job: Job) -> bool:
-            return not traits.bars(job.shape) and self.clock.now + job.least_life <= traits.until
+        def suits(group: Group) -> bool:
+            return (
+                not traits.bars(group.shape) and self.clock.now + group.least_life <= traits.until
+            )
 
         taken = _fill(unmet, unmet, partial(timeline.layout.room, timeline.free_now), suits)
-        if any(job.nodes > 1 for job in taken):
+        if any(group.job.nodes > 1 for group in taken):
             self.roster.set_idle_since(worker, None)  # It waits for the job's other nodes.
         return bool(taken)
 
-    def _count_on_pilot(self, unmet: _Unmet, jobs: list[Job], pilot: Pilot) -> None:
+    def _count_on_pilot(self, unmet: _Unmet, groups: list[Group], pilot: Pilot) -> None:
         offer = partial(self.sites.by_name[pilot.site.name].offer, pilot.gateway)
-        if _fill(unmet, jobs, offer, lambda job: pilot.user in (None, job.spec.user)):
+        if _fill(unmet, groups, offer, lambda group: pilot.user in (None, group.job.spec.user)):
             self.pilots.record_needed(pilot)
 
-    def _choose_credentials(self, status: SiteStatus, waiting: list[Job]) -> None:
+    def _choose_credentials(self, status: SiteStatus, waiting: list[Group]) -> None:
         """A policy may be a user's own, so nothing that it does is trusted."""
         pilots = self.pilots.at(status.name)
         workers = filter(None, map(self.pilots.worker_of, pilots))
@@ -154,7 +171,7 @@ class PilotDemand:
         running = (lease.user for timeline in timelines for lease in timeline.leases.values())
         situation = Situation(
             credentials=status.valid(self.clock.now),
-            users=tuple(dict.fromkeys([*running, *(job.spec.user for job in waiting)])),
+            users=tuple(dict.fromkeys([*running, *(group.job.spec.user for group in waiting)])),
             busy=frozenset(pilot.credential.name for pilot in pilots if not pilot.is_check),
             memory=msgspec.json.decode(msgspec.json.encode(status.record.memory)),
         )
@@ -172,16 +189,18 @@ class PilotDemand:
         else:
             self.sites.set_choice(status, in_use, memory)
 
-    def _grow(self, status: SiteStatus, unmet: _Unmet, jobs: list[Job]) -> None:
+    def _grow(self, status: SiteStatus, unmet: _Unmet, groups: list[Group]) -> None:
         """Ask for pilots: for urgent jobs first, and then for the users who have fewest."""
         if self.clock.now < status.next_step or status.policy_failure:
             return
         pilots = self.pilots.working_at(status.name)
         for _ in range(min(max(FIRST_STEP, len(pilots)), status.site.max_pilots - len(pilots))):
             held = Counter(pilot.user for pilot in pilots)
-            waiting = (job for job in jobs if unmet[job])
-            for job in sorted(waiting, key=lambda job: (not job.urgent, held[job.spec.user])):
-                if route := self._route(status, pilots, job):
+            waiting = (group for group in groups if unmet[group])
+            for group in sorted(
+                waiting, key=lambda group: (not group.job.urgent, held[group.job.spec.user])
+            ):
+                if route := self._route(status, pilots, group):
                     break
             else:
                 return
@@ -190,23 +209,27 @@ class PilotDemand:
                 status.site,
                 gateway,
                 credential,
-                reasons.JobWaits(job.id, deadline_at_risk=job.urgent),
+                reasons.JobWaits(group.job.id, deadline_at_risk=group.job.urgent),
                 expires=status.expiry_of(credential),
                 user=status.record.in_use[credential],
             )
             pilots.append(pilot)
-            self._count_on_pilot(unmet, [job, *(x for x in jobs if x is not job)], pilot)
+            self._count_on_pilot(unmet, [group, *(x for x in groups if x is not group)], pilot)
             self.sites.set_next_step(status, self.clock.now + STEP_SECONDS)
 
-    def _route(self, status: SiteStatus, pilots: list[Pilot], job: Job) -> tuple[str, str] | None:
+    def _route(
+        self, status: SiteStatus, pilots: list[Pilot], group: Group
+    ) -> tuple[str, str] | None:
         """The gateway and credential for a job's next pilot. After a failure, one at a time."""
         site = status.site
-        names = [x for x, user in status.record.in_use.items() if user in (None, job.spec.user)]
+        names = [
+            x for x, user in status.record.in_use.items() if user in (None, group.job.spec.user)
+        ]
         loads = {}
         for gateway in site.gateways:
             there = [pilot for pilot in pilots if pilot.gateway == gateway]
-            offer = status.offer(gateway, job.needs.each_gpu)
-            if len(there) >= site.pilots_per_gateway or not slots(offer, job):
+            offer = status.offer(gateway, group.needs.each_gpu)
+            if len(there) >= site.pilots_per_gateway or not slots(offer, group):
                 continue
             for name in names:
                 backoff = status.backoff(name, gateway)
@@ -216,11 +239,11 @@ class PilotDemand:
                     loads[gateway, name] = (under_name, len(there))
         return min(loads, key=loads.__getitem__, default=None)
 
-    def _make_way(self, status: SiteStatus, waiting: list[Job], spare: list[Worker]) -> None:
+    def _make_way(self, status: SiteStatus, waiting: list[Group], spare: list[Worker]) -> None:
         """Free the place, or the credential, of a pilot that is of no use to waiting tasks."""
         in_use = status.record.in_use
         pilots = self.pilots.working_at(status.name)
-        users = {job.spec.user for job in waiting}
+        users = {group.job.spec.user for group in waiting}
         lacks_credentials = None not in in_use.values() and users.difference(in_use.values())
         is_full = len(pilots) >= status.site.most_pilots
         if not (waiting and (is_full or lacks_credentials)):
@@ -261,30 +284,30 @@ class PilotDemand:
 
 def _fill(
     unmet: _Unmet,
-    jobs: Iterable[Job],
+    groups: Iterable[Group],
     room_for: Callable[[GpuNeeds], dict[str, int]],
-    suits: Callable[[Job], bool],
-) -> list[Job]:
+    suits: Callable[[Group], bool],
+) -> list[Group]:
     """Fill one worker with waiting tasks. One whose size is not known yet counts for one task."""
-    taken: list[Job] = []
+    taken: list[Group] = []
     free = room_for(ANY_WHOLE_GPU)
-    gpus_left = Fraction(1)  # Jobs count GPUs in units of their own, so this is a share of all.
-    for job in jobs:
-        if not unmet[job] or (taken and job.needs.exclusive):
+    gpus_left = Fraction(1)  # Groups count GPUs in units of their own, so this is a share of all.
+    for group in groups:
+        if not unmet[group] or (taken and group.needs.exclusive):
             continue
-        gpus = room_for(job.needs.each_gpu)["gpus"] if job.needs.gpus else 0
+        gpus = room_for(group.needs.each_gpu)["gpus"] if group.needs.gpus else 0
         free["gpus"] = floor(gpus * gpus_left) if gpus else 0
-        if (room := slots(free, job)) and suits(job):
-            taken.append(job)
-            if free["cpus"] == MAX_NUMBER or job.needs.exclusive:
-                unmet[job] -= 1
+        if (room := slots(free, group)) and suits(group):
+            taken.append(group)
+            if free["cpus"] == MAX_NUMBER or group.needs.exclusive:
+                unmet[group] -= 1
                 break
-            count = min(room, unmet[job], job.startable)
-            unmet[job] -= count
-            for kind, amount in job.needs.amounts().items():
+            count = min(room, unmet[group], group.startable)
+            unmet[group] -= count
+            for kind, amount in group.needs.amounts().items():
                 free[kind] -= amount * count
             if gpus:
-                gpus_left -= Fraction(job.needs.gpus * count, gpus)
+                gpus_left -= Fraction(group.needs.gpus * count, gpus)
             if not free["cpus"]:
                 break
     return taken

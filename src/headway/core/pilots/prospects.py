@@ -9,7 +9,7 @@ from headway.core.pilots.credentials import CREDENTIAL_POLICIES
 from headway.core.reasons import fit
 from headway.core.reasons import sites as reasons
 from headway.core.state.clock import Clock
-from headway.core.state.job import Job
+from headway.core.state.group import Group
 from headway.core.state.pilots import Pilots
 from headway.core.state.roster import Roster
 from headway.core.state.sites import Sites, SiteStatus
@@ -18,9 +18,9 @@ NEARLY_ALL = 0.8
 """A task that was cut off after so much of a pilot's life is taken not to fit in one."""
 
 
-def slots(offer: dict[str, int], job: Job) -> int:
-    count = min(offer.get(kind, 0) // amount for kind, amount in job.needs.amounts().items())
-    return min(count, 1) if job.needs.exclusive else count
+def slots(offer: dict[str, int], group: Group) -> int:
+    count = min(offer.get(kind, 0) // amount for kind, amount in group.needs.amounts().items())
+    return min(count, 1) if group.needs.exclusive else count
 
 
 @dataclass(frozen=True)
@@ -30,60 +30,65 @@ class Prospects:
     sites: Sites
     pilots: Pilots
 
-    def of(self, job: Job) -> list[reasons.Prospect]:
-        sites = self.sites.matching(job.spec.on)
+    def of(self, group: Group) -> list[reasons.Prospect]:
+        sites = self.sites.matching(group.job.spec.on)
         if sites and self.pilots.cluster_closed:
             return [reasons.NoPilotsWhileStopped()]
-        return [self._at(status, job) for status in sites]
+        return [self._at(status, group) for status in sites]
 
-    def is_hopeless(self, job: Job) -> bool:
+    def is_hopeless(self, group: Group) -> bool:
         """Whether no site that a job allows could run it."""
-        return all(self.obstacle(status, job) for status in self.sites.matching(job.spec.on))
+        return all(
+            self.obstacle(status, group) for status in self.sites.matching(group.job.spec.on)
+        )
 
-    def obstacle(self, status: SiteStatus, job: Job) -> reasons.PilotObstacle | None:
+    def obstacle(self, status: SiteStatus, group: Group) -> reasons.PilotObstacle | None:
         """Why a site's pilots could not run a job."""
-        shape, gateways = job.shape, status.site.gateways
+        shape, gateways = group.shape, status.site.gateways
         if shape.on and not status.traits.is_among(shape.on):
             return reasons.NotTargeted()
         if barrier := status.traits.barrier(shape):
             return barrier
-        each_gpu = job.needs.each_gpu
-        if not any(slots(status.offer(gateway, each_gpu), job) for gateway in gateways):
+        each_gpu = group.needs.each_gpu
+        if not any(slots(status.offer(gateway, each_gpu), group) for gateway in gateways):
             offer = status.offer(gateways[0], each_gpu)
-            kind = next(kind for kind, n in job.needs.amounts().items() if offer.get(kind, 0) < n)
+            kind = next(kind for kind, n in group.needs.amounts().items() if offer.get(kind, 0) < n)
             return reasons.PilotsTooSmall(kind, offer.get(kind, 0), each_gpu)
-        if shape.count > 1 and self._has_too_few_nodes(job):
+        if shape.count > 1 and self._has_too_few_nodes(group):
             return reasons.PilotsTooFew()
 
         life = status.life(self.clock.now)
         lifetime = status.site.lifetime or life
-        if job.least_life > life:
+        if group.least_life > life:
             return reasons.PilotsTooBrief(
                 lifetime=lifetime,
                 usable=life,
-                needed=job.least_life if job.least_life < inf else None,
-                has_time_limit=job.spec.time is not None,
+                needed=group.least_life if group.least_life < inf else None,
+                has_time_limit=group.limit is not None,
             )
-        if job.spec.time is None and job.progress.outlasted >= NEARLY_ALL * life:
+        if group.limit is None and group.job.progress.outlasted >= NEARLY_ALL * life:
             return reasons.PilotsOutlasted(lifetime)
         return None
 
-    def _has_too_few_nodes(self, job: Job) -> bool:
+    def _has_too_few_nodes(self, group: Group) -> bool:
         """Even with all the cluster's own workers, and all the pilots of every site."""
-        own = (x for x in self.roster.matching(job.spec.on) if not x.profile.pilot)
-        each_gpu = job.needs.each_gpu
-        offers = [x.profile.offer.room(each_gpu) for x in own if not x.traits.bars(job.shape)]
-        for status in self.sites.matching(job.spec.on):
-            if not status.traits.bars(job.shape) and status.life(self.clock.now) >= job.least_life:
-                fitting = [x for x in status.offers(each_gpu) if slots(x, job)]
+        own = (x for x in self.roster.matching(group.job.spec.on) if not x.profile.pilot)
+        each_gpu = group.needs.each_gpu
+        offers = [x.profile.offer.room(each_gpu) for x in own if not x.traits.bars(group.shape)]
+        for status in self.sites.matching(group.job.spec.on):
+            if (
+                not status.traits.bars(group.shape)
+                and status.life(self.clock.now) >= group.least_life
+            ):
+                fitting = [x for x in status.offers(each_gpu) if slots(x, group)]
                 offers += fitting[: status.site.max_pilots]
         named = (("", offer) for offer in offers)
-        return not offers or shortfall_of(job.shape, named, fit.Providers()) is not None
+        return not offers or shortfall_of(group.shape, named, fit.Providers()) is not None
 
-    def _at(self, status: SiteStatus, job: Job) -> reasons.Prospect:
-        name, user, in_use = status.name, job.spec.user, status.record.in_use
-        if obstacle := self.obstacle(status, job):
-            return reasons.PilotsUnfit(name, obstacle, sandbox_would_help(job.shape, obstacle))
+    def _at(self, status: SiteStatus, group: Group) -> reasons.Prospect:
+        name, user, in_use = status.name, group.job.spec.user, status.record.in_use
+        if obstacle := self.obstacle(status, group):
+            return reasons.PilotsUnfit(name, obstacle, sandbox_would_help(group.shape, obstacle))
         if (health := status.health(self.clock.now)).state != "ready":
             return reasons.SiteInTrouble(name, health)
         pilots = self.pilots.working_at(name)

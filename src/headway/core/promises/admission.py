@@ -24,12 +24,20 @@ from headway.core.reasons.obstacles import (
 from headway.core.reasons.refusals import Refusal, RefusalError
 from headway.core.state.bookings import Bookings
 from headway.core.state.clock import Clock
+from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
+from headway.model.grouping import MAX_TASK_GROUPS_PROMISED
 from headway.model.jobs import Promise
 
 MAX_SEARCH_EFFORT = 30_000
 MAX_DOUBLINGS = 24
+
+
+def check_few_groups(job: Job) -> None:
+    """Refuse to plan a job whose tasks differ in too many ways."""
+    if (groups := len(job.spec.groups)) > MAX_TASK_GROUPS_PROMISED:
+        raise RefusalError(refusals.TooManyGroupsToPlan(groups, MAX_TASK_GROUPS_PROMISED))
 
 
 @dataclass(frozen=True)
@@ -49,8 +57,10 @@ class DeadlineAdmission:
             raise RefusalError(refusals.TimeHasPassed("deadline", job.deadline))
         for other in self.jobs.with_awaited(job)[:-1]:
             self._check_plannable(other, spec.user)
-        if not self.planning.usable(job):
-            raise RefusalError(self._nowhere(job))
+        check_few_groups(job)
+        for group in job.largest_groups():
+            if not self.planning.usable(group):
+                raise RefusalError(self._nowhere(group))
         booking = self.bookings.of(job)
         # A booking would move without regard to a job that is not yet in it.
         with self.bookings.planning(booking) if booking else nullcontext():
@@ -90,18 +100,19 @@ class DeadlineAdmission:
     def _check_plannable(self, job: Job, user: str) -> None:
         if job.spec.time is None or any(lease.time is None for lease in job.leases.values()):
             raise RefusalError(refusals.DependencyUnplannable(job.id, "no_time_limit"))
+        check_few_groups(job)
         if job.progress.paused:
             raise RefusalError(refusals.DependencyUnplannable(job.id, "paused"))
         if (booking := self.bookings.of(job)) and booking.spec.user != user:
             raise RefusalError(refusals.DependencyUnplannable(job.id, "in_booking", booking.id))
 
-    def _nowhere(self, job: Job) -> Refusal:
-        if not (booking := self.bookings.of(job)):
-            return refusals.NoWorkerToPromise("deadline", self.eligibility.why_nowhere(job.shape))
+    def _nowhere(self, group: Group) -> Refusal:
+        if not (booking := self.bookings.of(group.job)):
+            return refusals.NoWorkerToPromise("deadline", self.eligibility.why_nowhere(group.shape))
         if booking.risk:
             return refusals.NoDeadlineInBooking(booking.id, booking.risk)
         timelines = self.calendar.timelines_to_plan_in(booking.id)
-        nowhere = self.eligibility.why_nowhere(job.shape, timelines)
+        nowhere = self.eligibility.why_nowhere(group.shape, timelines)
         return refusals.NoWorkerToPromise("deadline", nowhere)
 
     def _obstacle(self, planner: Planner, job: Job) -> Obstacle:
@@ -121,8 +132,9 @@ class DeadlineAdmission:
             if ready + least > job.deadline:
                 return DependenciesEndLate([other.id for other in others], ready)
             start = max(start, ready)
-        usable, end = self.planning.usable(job), min(job.deadline, closes)
-        obstacle = self.obstacles.find(planner, job.shape, usable, start, end)
+        largest = max(job.largest_groups(), key=lambda group: group.size)
+        usable, end = self.planning.usable(largest), min(job.deadline, closes)
+        obstacle = self.obstacles.find(planner, largest.shape, usable, start, end)
         if isinstance(obstacle, Held):
             return replace(obstacle, booking=job.spec.booking)
         return obstacle

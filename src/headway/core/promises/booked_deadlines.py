@@ -57,7 +57,7 @@ class BookedDeadlines:
                     )
 
     def _is_usable(self, reservation: Reservation) -> bool:
-        shape = self.jobs[reservation.job].shape
+        shape = self.jobs[reservation.job].where
         timelines = self.calendar.timelines_in(reservation.inside)
         return all(
             timelines[place.worker].layout.withheld.isdisjoint(place.gpus)

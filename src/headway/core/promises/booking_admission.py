@@ -147,7 +147,7 @@ class BookingAdmission:
         """A booking's own workers, and the others on which each of its jobs could run."""
         own = {node.worker for node in booking.nodes}
         for job in self.jobs.submitted_into(booking.id):
-            timelines = [x for x in timelines if x.name in own or not x.traits.bars(job.shape)]
+            timelines = [x for x in timelines if x.name in own or not x.traits.bars(job.where)]
             if not timelines:
                 raise RefusalError(refusals.JobCannotFollow(job.id, booking.id))
         return timelines

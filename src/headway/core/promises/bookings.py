@@ -84,7 +84,7 @@ class BookingReconciler:
             schedule = reservation.schedule
             if booking := self.bookings.by_id.get(reservation.booking):
                 schedule = RunSchedule.continuous(booking.start, schedule.end)
-            shape = booking.spec.shape if booking else self.jobs[reservation.job].shape
+            shape = booking.spec.shape if booking else self.jobs[reservation.job].where
             places = tuple(
                 replace(place, worker=new.identity) if place.worker == old.identity else place
                 for place in reservation.places

@@ -5,6 +5,7 @@ lease that ends in time or has a reservation, and when no job's reservations beg
 that it waits for have ended.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
@@ -13,10 +14,12 @@ from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Entry, Lease
 from headway.core.calendar.schedules import RunSchedule
 from headway.core.state.clock import Clock
+from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.roster import Roster
 from headway.core.state.tasks import UNSENT
+from headway.model.grouping import GroupId
 from headway.model.jobs import Preempt
 
 
@@ -30,16 +33,18 @@ class Batch(NamedTuple):
 
 def done_by(job: Job, lease: Lease, schedule: RunSchedule) -> float:
     """When a lease's running tasks will have had all their time on this schedule, or infinity."""
-    if job.progress.saved and schedule.first_stop >= (end := lease.origin + job.work_left):
-        return end
+    if job.progress.saved:
+        end = lease.origin + job.group(lease.group).work_left
+        if schedule.first_stop >= end:
+            return end
     return schedule.end if schedule.completes else inf
 
 
-def batches(job: Job) -> list[Batch]:
+def batches(group: Group) -> list[Batch]:
     """The tasks that no lease will see to their end: first all that wait, then the evicted."""
-    waiting = job.tasks.count(UNSENT)
+    job, waiting = group.job, group.tasks.count(UNSENT)
     evicted = []
-    for lease in job.leases.values():
+    for lease in group.leases.values():
         schedule = lease.schedule
         will_start = len(lease.tasks)
         if lease.lane and (schedule.interrupted or not lease.reserved):
@@ -49,8 +54,8 @@ def batches(job: Job) -> list[Batch]:
         if schedule.evicted and to_rerun > 0 and done_by(job, lease, schedule) == inf:
             saved = job.work_saved_by(lease, schedule.end - lease.notice)
             restore = job.restore if saved and not job.progress.saved else 0.0
-            evicted.append(Batch(to_rerun, job.work_left - saved + restore, schedule.end))
-    return [Batch(waiting, job.work_left), *evicted]
+            evicted.append(Batch(to_rerun, group.work_left - saved + restore, schedule.end))
+    return [Batch(waiting, group.work_left), *evicted]
 
 
 def running_until(job: Job) -> float:
@@ -74,7 +79,7 @@ class Coverage:
         ends: dict[int, float] = {}
         for job in self.jobs.with_awaited(deadline_job):
             ends[job.id] = self.finish(job)
-            if job.progress.paused or self.missing(job) > 0 or ends[job.id] > deadline_job.deadline:
+            if job.progress.paused or self.lacks_room(job) or ends[job.id] > deadline_job.deadline:
                 return False
             if not (self._has_time_for_the_rest(job) and self._trusts_workers(job)):
                 return False
@@ -83,10 +88,22 @@ class Coverage:
                 return False
         return True
 
-    def missing(self, job: Job) -> int:
-        """How many more tasks a job's reservations should hold. Negative if they hold too many."""
-        reserved = sum(each.tasks for each in self.calendar.reservations_of_job(job.id))
-        return sum(batch.tasks for batch in batches(job)) - reserved
+    def lacks_room(self, job: Job) -> bool:
+        return any(tasks < 0 for tasks in self.surplus(job).values())
+
+    def surplus(self, job: Job) -> dict[GroupId, int]:
+        """For how many tasks too many each group has reservations. Negative for too few."""
+        surplus = self.reserved(job)
+        for group in job.unfinished_groups():
+            surplus[group.id] -= sum(batch.tasks for batch in batches(group))
+        return surplus
+
+    def reserved(self, job: Job) -> defaultdict[GroupId, int]:
+        """For how many tasks each of a job's groups has reservations."""
+        reserved: defaultdict[GroupId, int] = defaultdict(int)
+        for each in self.calendar.reservations_of_job(job.id):
+            reserved[each.group] += each.tasks
+        return reserved
 
     def finish(self, job: Job) -> float:
         """When the last of a job's leases and reservations ends."""
@@ -102,7 +119,8 @@ class Coverage:
         """A task that checkpoints counts on work that may not have been saved after all."""
         if job.preempt is not Preempt.CHECKPOINT or len(job.tasks) > 1:
             return True
-        needed = max((batch.span for batch in batches(job) if batch.tasks), default=0.0)
+        group = job.group_of(job.tasks.indexes[0])
+        needed = max((batch.span for batch in batches(group) if batch.tasks), default=0.0)
         runs = [run for x in self.calendar.reservations_of_job(job.id) for run in x.schedule.runs]
         overhead = job.notice + job.restore
         return sum(end - start - overhead for start, end in runs) + overhead >= needed

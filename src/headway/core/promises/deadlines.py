@@ -45,7 +45,7 @@ class DeadlineReconciler:
                 to_review.add(job)
             if job.id in dirty:
                 to_review.update(job.deadline_jobs.values())
-            elif job.deadline_jobs and self.coverage.missing(job) > 0:
+            elif job.deadline_jobs and self.coverage.lacks_room(job):
                 # Those that are already at risk are tried at intervals, and not at every turn.
                 theirs = job.deadline_jobs.values()
                 to_review.update(x for x in theirs if x.progress.promise is Promise.PLANNED)
@@ -61,7 +61,8 @@ class DeadlineReconciler:
             if job.id not in self.calendar.by_job:
                 continue
             if job.deadline_jobs or job.spec.immediate:
-                trim(self.calendar, job.id, -self.coverage.missing(job))
+                for group, tasks in self.coverage.surplus(job).items():
+                    trim(self.calendar, job.id, group, tasks)
             else:
                 self.calendar.release_job(job.id)
 

@@ -195,7 +195,8 @@ class Extras:
             held = reservation.places[0].needs
             asked = self.bookings.by_id[reservation.booking].spec.without_extras(held)
             jobs = self.jobs.submitted_into(reservation.booking)
-            tasks = (needs for job in jobs for needs, _ in job.shape.nodes)
+            groups = (group for job in jobs for group in job.unfinished_groups())
+            tasks = (needs for group in groups for needs, _ in group.shape.nodes)
             firm = _largest(asked, [*tasks, self._in_use(reservation)])
             cpus, memory = min(firm.cpus, held.cpus), min(firm.memory, held.memory)
             sizes.append(replace(held, cpus=cpus, memory=memory))

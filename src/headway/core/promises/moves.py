@@ -187,8 +187,9 @@ class _Rules:
         if booking.id not in self._uses:
             uses = self._uses[booking.id] = {booking.spec.owners_shape: booking.end}
             for job in self._mover.jobs.submitted_into(booking.id):
-                until = max(booking.start, job.spec.not_before or 0) + job.least_life
-                uses[job.shape] = max(uses.get(job.shape, until), until)
+                life = max(group.least_life for group in job.largest_groups())
+                until = max(booking.start, job.spec.not_before or 0) + life
+                uses[job.where] = max(uses.get(job.where, until), until)
         return self._uses[booking.id]
 
 

@@ -15,6 +15,7 @@ from headway.core.calendar.availability import Availability
 from headway.core.calendar.blocks import Work
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.deadline_search import DeadlineSearch, Slicing
+from headway.core.calendar.layout import cpus_in
 from headway.core.calendar.leases import Lease, Places
 from headway.core.calendar.packing import as_free
 from headway.core.calendar.preemption import PlacementRequest, Preemptor
@@ -28,6 +29,7 @@ from headway.core.promises.coverage import Coverage, batches, busy_slots, runnin
 from headway.core.promises.moves import MAX_WORKERS, BookingMover
 from headway.core.state.bookings import Bookings
 from headway.core.state.clock import Clock
+from headway.core.state.group import Group, group_size
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.roster import Roster
@@ -56,12 +58,12 @@ class Planning:
     mover: BookingMover
     policies: Policies
 
-    def usable(self, job: Job) -> list[WorkerTimeline]:
-        """Where a job can be planned: in its booking if it has one, whether or not that is open."""
-        if not (booking := self.bookings.of(job)):
-            return self.eligibility.usable(job.shape)
+    def usable(self, group: Group) -> list[WorkerTimeline]:
+        """Where a group can be planned: in its job's booking if it has one, open or not."""
+        if not (booking := self.bookings.of(group.job)):
+            return self.eligibility.usable(group.shape)
         timelines = self.calendar.timelines_to_plan_in(booking.id)
-        return packing.usable(self.roster.ready_among(timelines), job.shape)
+        return packing.usable(self.roster.ready_among(timelines), group.shape)
 
     def window(self, job: Job) -> Interval:
         """When a job can be planned. It reads the calendar, on which changes are tried first."""
@@ -146,18 +148,19 @@ class Planner:
         mover, attempt = self._planning.mover, partial(self._cover, deadline_job)
         if self._coverage.is_covered(deadline_job):
             return True
-        group, due = self._jobs.with_awaited(deadline_job), deadline_job.deadline
+        chain, due = self._jobs.with_awaited(deadline_job), deadline_job.deadline
         timelines = self._calendar.timelines.values()
         nodes = mover.in_the_way(timelines, self._now, due)
+        groups = [group for job in chain for group in job.unfinished_groups()]
 
         def has_room(timeline: WorkerTimeline, line: Availability) -> bool:
             layout = timeline.layout
             return any(
-                not self._planning.bookings.of(job)
-                and timeline.takes(job.shape)
-                and layout.slots(timeline.capacity, job.needs)
-                and layout.earliest(line, self._now, job.least_span, job.needs) < due
-                for job in group
+                not self._planning.bookings.of(group.job)
+                and timeline.takes(group.shape)
+                and layout.slots(timeline.capacity, group.needs)
+                and layout.earliest(line, self._now, group.least_span, group.needs) < due
+                for group in groups
             )
 
         if worth := mover.worth_lifting(nodes, as_free, has_room):
@@ -184,9 +187,10 @@ class Planner:
         """Cover a deadline. Failing that, plan it together with others, least slack first."""
         if self.repair(deadline_job):
             return True
-        group = self._jobs.with_awaited(deadline_job)
+        chain = self._jobs.with_awaited(deadline_job)
         usable = self._planning.usable
-        timelines = [*dict.fromkeys(x for job in group for x in usable(job))]
+        groups = (group for job in chain for group in job.unfinished_groups())
+        timelines = [*dict.fromkeys(x for group in groups for x in usable(group))]
         movable = self._movable(timelines, self._now, deadline_job.deadline)
         if not (others := [job for job in movable if job is not deadline_job]):
             return False
@@ -202,17 +206,17 @@ class Planner:
         """Cover a deadline, keeping the reservations that it has if that is possible."""
         if self._coverage.is_covered(deadline_job):
             return True
-        group = self._jobs.with_awaited(deadline_job)
-        has_some = any(job.id in self._calendar.by_job for job in group)
-        return (has_some and self._plan(deadline_job, group)) or self.plan_afresh(deadline_job)
+        chain = self._jobs.with_awaited(deadline_job)
+        has_some = any(job.id in self._calendar.by_job for job in chain)
+        return (has_some and self._plan(deadline_job, chain)) or self.plan_afresh(deadline_job)
 
     def plan_afresh(self, deadline_job: Job) -> bool:
-        group = self._jobs.with_awaited(deadline_job)
+        chain = self._jobs.with_awaited(deadline_job)
         with self._calendar.trial() as trial:
-            self._release(group)
+            self._release(chain)
             trial.keep_if(
-                self._plan(deadline_job, group)
-                or (len(group) > 1 and self._plan(deadline_job, group, hurry=True))
+                self._plan(deadline_job, chain)
+                or (len(chain) > 1 and self._plan(deadline_job, chain, hurry=True))
             )
         return trial.kept
 
@@ -248,25 +252,36 @@ class Planner:
             ends[job.id] = max(ready, self._coverage.finish(job))
             if ends[job.id] < inf:
                 for work in self._unreserved_work(job, ready, inf):
-                    ends[job.id] = max(ends[job.id], self._search(job).soonest_end(work))
+                    search = self._search(job.group(work.group))
+                    ends[job.id] = max(ends[job.id], search.soonest_end(work))
         return ends[last.id]
 
     def least_time(self, job: Job) -> float:
-        """How long a job's waiting tasks would take on idle workers."""
-        tasks = batches(job)[0].tasks
-        if tasks <= 1:
-            return job.work_left if tasks else 0.0
-        timelines = self._planning.usable(job)
-        slots = sum(x.layout.slots(x.capacity, job.needs) for x in timelines)
-        width = min(slots // job.shape.count, job.spec.max_parallel or tasks)
-        return job.work_left * ceil(tasks / max(width, 1))
+        """How long a job's waiting tasks would take on idle workers, at the least."""
+        waiting = {x: tasks for x in job.unfinished_groups() if (tasks := batches(x)[0].tasks)}
+        alone = max((self._least_time_of(*each) for each in waiting.items()), default=0.0)
+        if len(waiting) <= 1:
+            return alone
+        timelines = {x for group in waiting for x in self._planning.usable(group)}
+        cpus = sum(cpus_in(timeline.capacity) for timeline in timelines)
+        seconds = sum(group.work_left * tasks for group, tasks in waiting.items())
+        cpu_seconds = sum(group.cpus * group.work_left * tasks for group, tasks in waiting.items())
+        return max(alone, seconds / job.most_parallel, cpu_seconds / max(cpus, 1))
+
+    def _least_time_of(self, group: Group, tasks: int) -> float:
+        if tasks == 1:
+            return group.work_left
+        timelines = self._planning.usable(group)
+        slots = sum(x.layout.slots(x.capacity, group.needs) for x in timelines)
+        width = min(slots // group.shape.count, group.job.spec.max_parallel or tasks)
+        return group.work_left * ceil(tasks / max(width, 1))
 
     def _without_preemption(self) -> "Planner":
         return Planner(self._planning, self._force, False, self._being_planned)
 
     def _slack(self, deadline_job: Job) -> float:
-        group = self._jobs.with_awaited(deadline_job)
-        return deadline_job.deadline - sum(map(self.least_time, group))
+        chain = self._jobs.with_awaited(deadline_job)
+        return deadline_job.deadline - sum(map(self.least_time, chain))
 
     def _movable(self, timelines: Sequence[WorkerTimeline], start: float, end: float) -> list[Job]:
         """The deadlines that have reservations in the way: the latest, if there are many."""
@@ -283,30 +298,30 @@ class Planner:
         most = min(MAX_JOBS_MOVED, max(MAX_JOBS_MOVED_TIMES_WORKERS // (len(timelines) + 1), 1))
         return sorted(nlargest(most, in_the_way.values(), key=_by_deadline), key=self._slack)
 
-    def _release(self, group: list[Job]) -> None:
-        for job in group:
+    def _release(self, chain: list[Job]) -> None:
+        for job in chain:
             if job.id not in self._being_planned and not job.spec.immediate:
                 self._calendar.release_job(job.id)
 
-    def _plan(self, deadline_job: Job, group: list[Job], hurry: bool = False) -> bool:
-        """Reserve what a group lacks. In a hurry, dependencies end as soon as they can."""
-        dues = self._due_times(deadline_job, group)
-        taken = {job.id for job in group} - self._being_planned
+    def _plan(self, deadline_job: Job, chain: list[Job], hurry: bool = False) -> bool:
+        """Reserve what a deadline's jobs lack. In a hurry, dependencies end as soon as they can."""
+        dues = self._due_times(deadline_job, chain)
+        taken = {job.id for job in chain} - self._being_planned
         self._being_planned |= taken
         with self._calendar.trial() as trial:
             planned = all(
                 self._plan_job(job, dues[job.id], hurry=hurry and job is not deadline_job)
-                for job in group
+                for job in chain
                 if job.id in taken
             )
             trial.keep_if(planned and self._coverage.is_covered(deadline_job))
         self._being_planned -= taken
         return trial.kept
 
-    def _due_times(self, deadline_job: Job, group: list[Job]) -> dict[int, float]:
+    def _due_times(self, deadline_job: Job, chain: list[Job]) -> dict[int, float]:
         """By when each job must end, for its own sake and for what waits for it."""
         dues = {deadline_job.id: deadline_job.deadline}
-        for job in reversed(group):
+        for job in reversed(chain):
             waiting = (x for x in job.dependants.values() if job in self._jobs.awaited_by(x))
             own = job.deadline if job.progress.promise is Promise.PLANNED else inf
             due = min(dues[job.id], own, *(self._calendar.first_reserved(x.id) for x in waiting))
@@ -320,10 +335,21 @@ class Planner:
         ready = max([self._now, *map(self._coverage.finish, self._jobs.awaited_by(job))])
         if ready > due or running_until(job) > due:
             return False
-        search = self._search(job)
-        for work in self._unreserved_work(job, ready, due):
+        works = self._unreserved_work(job, ready, due)
+        if job.only_group:
+            return self._plan_in_order(job, works, hurry)
+        for order in _orders(works):
+            with self._calendar.trial() as trial:
+                trial.keep_if(self._plan_in_order(job, order, hurry))
+            if trial.kept:
+                return True
+        return False
+
+    def _plan_in_order(self, job: Job, works: Sequence[Work], hurry: bool) -> bool:
+        for work in works:
             if work.span == inf:
                 return False
+            search = self._search(job.group(work.group))
             if hurry:
                 work = work._replace(due=min(work.due, search.soonest_end(work)))
             if not search.plan(work, _slicing(job), late=not hurry):
@@ -331,31 +357,32 @@ class Planner:
         return True
 
     def _unreserved_work(self, job: Job, ready: float, due: float) -> list[Work]:
-        spec = job.spec
-        reserved = sum(each.tasks for each in self._calendar.reservations_of_job(job.id))
+        spec, reserved = job.spec, self._coverage.reserved(job)
         busy = busy_slots(job) if spec.max_parallel else ()
         opens, closes = self._planning.window(job)
         found = []
-        for batch in batches(job):
-            if batch.tasks > reserved:
-                work = Work(
-                    job=job.id,
-                    shape=job.shape,
-                    span=batch.span,
-                    tasks=batch.tasks - reserved,
-                    start=max(batch.start, ready, opens, spec.not_before or -inf),
-                    due=min(due, closes),
-                    max_parallel=spec.max_parallel,
-                    busy=busy,
-                    inside=spec.booking if self._planning.bookings.of(job) else 0,
-                )
-                found.append(work)
-            reserved = max(reserved - batch.tasks, 0)
+        for group in job.unfinished_groups():
+            for batch in batches(group):
+                if batch.tasks > reserved[group.id]:
+                    work = Work(
+                        job=job.id,
+                        group=group.id,
+                        shape=group.shape,
+                        span=batch.span,
+                        tasks=batch.tasks - reserved[group.id],
+                        start=max(batch.start, ready, opens, spec.not_before or -inf),
+                        due=min(due, closes),
+                        max_parallel=spec.max_parallel,
+                        busy=busy,
+                        inside=spec.booking if self._planning.bookings.of(job) else 0,
+                    )
+                    found.append(work)
+                reserved[group.id] = max(reserved[group.id] - batch.tasks, 0)
         return found
 
-    def _search(self, job: Job) -> DeadlineSearch:
-        usable = self._planning.usable(job)
-        timelines = self._planning.inputs.nearest_first(job, usable)
+    def _search(self, group: Group) -> DeadlineSearch:
+        usable = self._planning.usable(group)
+        timelines = self._planning.inputs.nearest_first(group, usable)
         return DeadlineSearch(self.preemptor, self._pauser, timelines)
 
 
@@ -376,6 +403,13 @@ class _PausesOnly:
 
     def keeps_promises(self, lease: Lease) -> bool:
         return self.planner.keeps_promises(lease)
+
+
+def _orders(works: list[Work]) -> list[list[Work]]:
+    """The orders in which to try planning several groups: largest first, and longest first."""
+    largest = sorted(works, key=lambda x: group_size(x.shape.nodes[0][0], x.span), reverse=True)
+    longest = sorted(largest, key=lambda work: work.span, reverse=True)
+    return [largest] if longest == largest else [largest, longest]
 
 
 def _slicing(job: Job) -> Slicing | None:

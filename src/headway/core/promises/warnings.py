@@ -24,6 +24,7 @@ from headway.core.reasons.base import Occupant
 from headway.core.reasons.notices import Notice
 from headway.core.state.bookings import Booking, Bookings
 from headway.core.state.clock import Clock
+from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.model.jobs import Preempt
@@ -74,13 +75,14 @@ class RestartWarnings:
         """What the lack of a time limit costs a new job."""
         if job.preempt is Preempt.CHECKPOINT or not self.calendar.reservations:
             return None
+        largest = max(job.largest_groups(), key=lambda group: group.size)
         if job.preempt is Preempt.PAUSE:
-            return self._promise_ahead(job) if job.startable else None
+            return self._promise_ahead(largest) if job.startable else None
         if job.leases:
             return self._planned_restart(job)
         booking = self.bookings.of(job)
-        if booking and not self._has_room_after(job, booking):
-            return self._promise_ahead(job)
+        if booking and not self._has_room_after(largest, booking):
+            return self._promise_ahead(largest)
         return None
 
     def _planned_restart(self, job: Job) -> Notice | None:
@@ -95,34 +97,36 @@ class RestartWarnings:
         )
         return notices.PromiseAhead(job.preempt, promise, time)
 
-    def _has_room_after(self, job: Job, booking: Booking) -> bool:
+    def _has_room_after(self, group: Group, booking: Booking) -> bool:
         """Whether a task could outlast its booking, if the later ones moved."""
         nodes = self.calendar.reservations_of_booking(booking.id)
         timelines = [self.calendar.timelines[node.worker] for node in nodes]
-        request = Anywhere(job.shape, timelines, self.host_policy)
-        pauses_at = inf if job.preempt is Preempt.RESTART else booking.end
+        request = Anywhere(group.shape, timelines, self.host_policy)
+        pauses_at = inf if group.job.preempt is Preempt.RESTART else booking.end
         return self.mover.shuffler().make_room(request, booking.end, inf, pauses_at) is not None
 
-    def _promise_ahead(self, job: Job) -> Notice | None:
+    def _promise_ahead(self, group: Group) -> Notice | None:
         """The first promise that a task without a time limit could not merely pause for."""
-        needs, pauses = job.needs, job.preempt is not Preempt.RESTART
+        needs, pauses = group.needs, group.job.preempt is not Preempt.RESTART
         if pauses and needs == Needs(needs.cpus):
             return None
-        booking = self.bookings.of(job)
+        booking = self.bookings.of(group.job)
         after = booking.end - TICK_SECONDS if booking else self.clock.now
         reservations = self.calendar.reservations.values()
         ahead = [x for x in reservations if x.schedule.start > after and not x.inside]
         for reservation in nsmallest(MAX_PROMISES_LOOKED_AT, ahead, key=lambda x: x.schedule.start):
             timeline = self.calendar.timelines[reservation.worker]
-            if reservation.job == job.id or timeline.traits.bars(job.shape):
+            if reservation.job == group.job.id or timeline.traits.bars(group.shape):
                 continue
             left = timeline.capacity - timeline.held_by(reservation)
             if pauses:
                 left = with_cpus(left, AMPLE_CPUS)
-            side_by_side = min(timeline.layout.slots(timeline.capacity, needs), len(job.tasks))
+            side_by_side = min(
+                timeline.layout.slots(timeline.capacity, needs), len(group.job.tasks)
+            )
             if timeline.layout.slots(left, needs) < side_by_side:
                 start = reservation.schedule.start
-                return notices.PromiseAhead(job.preempt, reservation.occupant, start)
+                return notices.PromiseAhead(group.job.preempt, reservation.occupant, start)
         return None
 
 

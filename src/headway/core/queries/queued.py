@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
+from functools import partial
+from itertools import islice, takewhile
 from math import inf
 
 from headway.core.calendar import packing
@@ -12,12 +13,14 @@ from headway.core.calendar.overlay import BackfillOverlay
 from headway.core.calendar.timelines import Partition, WorkerTimeline
 from headway.core.execution.crashes import Crashes
 from headway.core.execution.eligibility import Eligibility
+from headway.core.passes.backfill_groups import MAX_GROUPS_PASSED_OVER
 from headway.core.passes.backfill_reservations import Reserver
 from headway.core.reasons import waits
 from headway.core.reasons.waits import Explanation
 from headway.core.state.backfill import DataWaits
 from headway.core.state.bookings import Bookings
 from headway.core.state.clock import Clock
+from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.queues import Queues
 from headway.core.state.roster import Roster
@@ -39,74 +42,79 @@ class QueueWaits:
     crashes: Crashes
     reserver: Reserver
 
-    def explain(self, job: Job) -> Explanation:
-        partition, booking = self.queues.partition_of(job), self.bookings.of(job)
+    def explain(self, group: Group) -> Explanation:
+        partition, booking = self.queues.partition_of(group.job), self.bookings.of(group.job)
         everywhere = partition.timelines.values()
-        usable = self._lasting(job, partition)
-        if barred := self._barred(job, usable):
+        usable = self._lasting(group, partition)
+        if barred := self._barred(group, usable):
             return Explanation(barred)
 
-        ahead = [*self._ahead_of(job)]
-        cause = self._shortage(job, usable) or self._short_gap(job, usable)
-        start = self._forecast(job, ahead, partition)
+        ahead = [*self._ahead_of(group.job)]
+        cause = self._shortage(group, usable) or self._short_gap(group, usable)
+        start = self._forecast(group, ahead, partition)
         return Explanation(
-            cause or self.kept_for(job),
+            cause or self.kept_for(group),
             expected_start=start,
-            own_booking=None if booking else self._own_booking(job, usable, start),
+            own_booking=None if booking else self._own_booking(group, usable, start),
             jobs_ahead=[other.id for other in ahead],
-            exclusions=self.eligibility.exclusions(job.shape, everywhere, job.least_life),
+            exclusions=self.eligibility.exclusions(group.shape, everywhere, group.least_life),
         )
 
-    def obstacle(self, job: Job) -> waits.Wait | None:
+    def obstacle(self, group: Group) -> waits.Wait | None:
         """What would keep a job waiting even at the head of its queue."""
-        usable = self._lasting(job, self.queues.partition_of(job))
+        usable = self._lasting(group, self.queues.partition_of(group.job))
         return (
-            self._barred(job, usable) or self._shortage(job, usable) or self._short_gap(job, usable)
+            self._barred(group, usable)
+            or self._shortage(group, usable)
+            or self._short_gap(group, usable)
         )
 
-    def kept_for(self, job: Job) -> waits.Wait:
-        """There is room for the job, so it is being kept for a paused job or for one ahead."""
-        partition = self.queues.partition_of(job)
+    def kept_for(self, group: Group) -> waits.Wait:
+        """There is room for the group, so it is being kept for a paused job or for work ahead."""
+        partition = self.queues.partition_of(group.job)
         paused = (lease.job for lease in self.reserver.waiting_to_resume(partition))
-        stuck = (x.id for x in self._ahead_of(job) if self.reserver.worth_waiting_for(x, partition))
+        is_worth = partial(self.reserver.worth_waiting_for, partition=partition)
+        stuck = (x.id for x in self._ahead_of(group.job) if any(map(is_worth, _first_groups(x))))
         if (head := next(paused, None) or next(stuck, None)) is None:
-            return waits.AboutToStart()
-        if not self.reserver.policy.backfills and any(self._ahead_of(job)):
+            before = islice(_groups_before(group), MAX_GROUPS_PASSED_OVER)
+            own = next(filter(is_worth, before), None)
+            return waits.KeptForEarlierTask(own.tasks.next_ready()) if own else waits.AboutToStart()
+        if not self.reserver.policy.backfills and any(self._ahead_of(group.job)):
             return waits.NoBackfilling()
         return waits.KeptForAnother(head)
 
-    def _barred(self, job: Job, usable: list[WorkerTimeline]) -> waits.Wait | None:
+    def _barred(self, group: Group, usable: list[WorkerTimeline]) -> waits.Wait | None:
         """What keeps a job from starting, however much is free."""
         everywhere, booking = (
-            self.queues.partition_of(job).timelines.values(),
-            self.bookings.of(job),
+            self.queues.partition_of(group.job).timelines.values(),
+            self.bookings.of(group.job),
         )
         if booking and not usable and (booking.risk or not everywhere):
             return booking.risk or waits.AwaitsRoomInBooking(booking.id)
-        if len(usable) < job.shape.fewest_workers:
-            return self.eligibility.why_nowhere(job.shape, everywhere, job.least_life)
-        if all(self.crashes.must_keep_apart(job, timeline.worker) for timeline in usable):
+        if len(usable) < group.shape.fewest_workers:
+            return self.eligibility.why_nowhere(group.shape, everywhere, group.least_life)
+        if all(self.crashes.must_keep_apart(group, timeline.worker) for timeline in usable):
             return waits.KeptApart()
-        return self.data_waits.reasons.get(job.id)
+        return self.data_waits.reasons.get(group.job.id)
 
     def _ahead_of(self, job: Job) -> Iterator[Job]:
         before = takewhile(lambda x: x is not job, self.queues.of(job).in_order(self.clock.now))
         return (other for other in before if other.startable)
 
-    def _lasting(self, job: Job, partition: Partition) -> list[WorkerTimeline]:
-        end = self.clock.now + job.least_life
-        return [x for x in self.eligibility.usable(job.shape, partition) if x.traits.until >= end]
+    def _lasting(self, group: Group, partition: Partition) -> list[WorkerTimeline]:
+        end = self.clock.now + group.least_life
+        return [x for x in self.eligibility.usable(group.shape, partition) if x.traits.until >= end]
 
-    def _shortage(self, job: Job, usable: list[WorkerTimeline]) -> waits.Wait | None:
+    def _shortage(self, group: Group, usable: list[WorkerTimeline]) -> waits.Wait | None:
         def lacking(timeline: WorkerTimeline) -> list[str]:
-            needs = timeline.layout.sized(job.needs)
+            needs = timeline.layout.sized(group.needs)
             free = timeline.layout.room(timeline.free_now, needs.each_gpu)
             return [kind for kind, amount in needs.amounts().items() if free[kind] < amount]
 
-        timeline = sorted(usable, key=lambda x: len(lacking(x)))[job.shape.fewest_workers - 1]
+        timeline = sorted(usable, key=lambda x: len(lacking(x)))[group.shape.fewest_workers - 1]
         if not lacking(timeline):
             return None
-        needs = timeline.layout.sized(job.needs)
+        needs = timeline.layout.sized(group.needs)
         wanted, each_gpu = needs.amounts(), needs.each_gpu
         kind, amounts = lacking(timeline)[-1], timeline.layout.amounts
         opened = (each for each in timeline.reservations.values() if each.is_open)
@@ -117,70 +125,96 @@ class QueueWaits:
         return waits.Shortage(
             kind=kind,
             needed=wanted[kind],
-            nodes=job.nodes,
+            nodes=group.job.nodes,
             free=timeline.layout.room(timeline.free_now, each_gpu)[kind],
             worker=timeline.name,
-            booking=job.spec.booking if timeline.booked else 0,
+            booking=group.job.spec.booking if timeline.booked else 0,
             reservations=[x.occupant for x in opened if amounts(timeline.held_by(x))[kind]],
             foreign_holders=foreign_holders,
             jobs=_jobs_holding(timeline, kind),
             each_gpu=each_gpu,
-            exclusive=job.needs.exclusive,
+            exclusive=group.needs.exclusive,
         )
 
-    def _short_gap(self, job: Job, usable: list[WorkerTimeline]) -> waits.Wait | None:
+    def _short_gap(self, group: Group, usable: list[WorkerTimeline]) -> waits.Wait | None:
         """Whether what is free now is promised to another too soon."""
-        shape, end = job.shape, self.clock.now + job.least_span
-        booking = self.bookings.of(job)
+        shape, end = group.shape, self.clock.now + group.least_span
+        booking = self.bookings.of(group.job)
         has_no_plans = booking and not any(timeline.reservations for timeline in usable)
         if has_no_plans or packing.pack(shape, ((x, x.free.least(-inf, end)) for x in usable)):
             return waits.OutlastsBooking(booking.id) if booking and end > booking.end else None
         timeline = next(x for x in usable if packing.most_nodes(shape, x, x.free_now))
-        until = timeline.free.until(-inf, timeline.layout.claim(timeline.free_now, job.needs))
+        until = timeline.free.until(-inf, timeline.layout.claim(timeline.free_now, group.needs))
         reservations = timeline.reservations_at(until)
         return waits.PromisedTooSoon(
-            job=job.id,
+            job=group.job.id,
             occupant=reservations[0].occupant if reservations else None,
             start=until if self.clock.now < until < inf else None,
-            span=job.span,
-            least_span=job.least_span,
+            span=group.span,
+            least_span=group.least_span,
         )
 
     def _own_booking(
-        self, job: Job, usable: list[WorkerTimeline], expected_start: float | None
+        self, group: Group, usable: list[WorkerTimeline], expected_start: float | None
     ) -> int | None:
         """The first of its owner's bookings that is in a job's way, and would run it sooner."""
         now, by_worker = self.clock.now, {timeline.worker: timeline for timeline in usable}
-        length = job.least_span if job.spec.time is None else job.span
-        own = (x for x in self.bookings.by_id.values() if x.spec.user == job.spec.user)
+        length = group.least_span if group.limit is None else group.span
+        own = (x for x in self.bookings.by_id.values() if x.spec.user == group.job.spec.user)
         for booking in sorted(own, key=lambda booking: booking.start):
             start = max(booking.start, now)
-            if start >= min(now + job.least_span, expected_start or inf):
+            if start >= min(now + group.least_span, expected_start or inf):
                 break
             nodes = self.calendar.reservations_of_booking(booking.id)
             room = ((x, x.held_by(node)) for node in nodes if (x := by_worker.get(node.worker)))
-            if not booking.risk and start + length <= booking.end and packing.pack(job.shape, room):
+            if (
+                not booking.risk
+                and start + length <= booking.end
+                and packing.pack(group.shape, room)
+            ):
                 return booking.id
         return None
 
-    def _forecast(self, job: Job, ahead: list[Job], partition: Partition) -> float | None:
+    def _forecast(self, group: Group, ahead: list[Job], partition: Partition) -> float | None:
         """When a job would start, if every task ahead of it ran to its time limit."""
-        tasks = sum(other.startable for other in ahead)
+        before = [*islice(_tasks_before(group, ahead), MAX_TASKS_FORECAST + 1)]
+        tasks = sum(count for _, count in before)
         if tasks > MAX_TASKS_FORECAST or tasks * len(partition.timelines) > MAX_FORECAST_EFFORT:
             return None
         overlay = BackfillOverlay(self.calendar, partition.timelines, self.clock.now, {})
-        for other in ahead:
+        for other, count in before:
             usable = self._lasting(other, partition)
-            for _ in range(other.startable):
+            for _ in range(count):
                 overlay.reserve(other.shape, other.span, other.least_span, usable)
-        usable = self._lasting(job, partition)
-        start, _ = overlay.earliest(job.shape, job.least_span, usable)
+        usable = self._lasting(group, partition)
+        start, _ = overlay.earliest(group.shape, group.least_span, usable)
         if start <= self.clock.now:  # It has passed over this gap, and waits for room that lasts.
-            start, _ = overlay.earliest(job.shape, job.span, usable)
-        booking = self.bookings.of(job)
-        if start == inf or (booking and start + job.least_span > booking.end):
+            start, _ = overlay.earliest(group.shape, group.span, usable)
+        booking = self.bookings.of(group.job)
+        if start == inf or (booking and start + group.least_span > booking.end):
             return None
         return start
+
+
+def _first_groups(job: Job) -> Iterator[Group]:
+    return islice(job.ready_groups(), MAX_GROUPS_PASSED_OVER)
+
+
+def _groups_before(group: Group) -> Iterator[Group]:
+    """The groups of its own job that have their turn first."""
+    return takewhile(lambda other: other is not group, group.job.ready_groups())
+
+
+def _tasks_before(group: Group, ahead: list[Job]) -> Iterator[tuple[Group, int]]:
+    """How many tasks of which groups have their turn first. Of its own job's, one of each."""
+    for job in ahead:
+        left = job.startable
+        for other in job.ready_groups():
+            if not (count := min(other.ready, left)):
+                break
+            yield other, count
+            left -= count
+    yield from ((other, 1) for other in _groups_before(group))
 
 
 def _jobs_holding(timeline: WorkerTimeline, kind: str) -> list[int]:

@@ -20,12 +20,13 @@ class Survey:
         is_queued = job.tasks.stage(index) is Stage.READY and job.id in self._places
         if not is_queued or job.deadline_jobs:
             return self._waits.explain(job, index).cause
-        likeness: object = (job.shape, job.spec.booking, job.least_span, job.least_life)
+        group = job.group_of(index)
+        likeness: object = (group.shape, job.spec.booking, group.least_span, group.least_life)
         if job.progress.crash_points or job.spec.reads:
-            likeness = job.id
+            likeness = group
         if likeness not in self._obstacles:
-            self._obstacles[likeness] = self._waits.obstacle(job)
-        return self._obstacles[likeness] or self._waits.queue_waits.kept_for(job)
+            self._obstacles[likeness] = self._waits.obstacle(group)
+        return self._obstacles[likeness] or self._waits.queue_waits.kept_for(group)
 
     def jobs_ahead(self, job: Job) -> int | None:
         """None unless it waits for its turn in a queue."""

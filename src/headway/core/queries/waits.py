@@ -20,6 +20,7 @@ from headway.core.reasons import waits
 from headway.core.reasons.waits import Explanation
 from headway.core.state.bookings import Bookings
 from headway.core.state.clock import Clock
+from headway.core.state.group import Group
 from headway.core.state.job import Job, Prerequisite
 from headway.core.state.jobs import Jobs
 from headway.core.state.queues import Queues
@@ -66,18 +67,21 @@ class Waits:
             start = _if_known(self.calendar.first_reserved(job.id))
             explanation = Explanation(self._blocked(job, index), start)
         else:
-            explanation = self._out_of_queue(job) or self.queue_waits.explain(job)
+            group = job.next_group() if index is None else job.group_of(index)
+            explanation = self._out_of_queue(group) or self.queue_waits.explain(group)
+            if index is None and len(tasks) > 1 and not job.only_group:
+                explanation = replace(explanation, next_task=group.tasks.next_ready())
             if job in self.queues.main and job.startable:
-                explanation = replace(explanation, prospects=self.prospects.of(job))
+                explanation = replace(explanation, prospects=self.prospects.of(group))
         if index is None and (running := tasks.counts[Stage.RUNNING]):
             waiting = tasks.count((*UNSENT, Stage.QUEUED))
             explanation = replace(explanation, running=running, waiting=waiting)
         return replace(explanation, deadline_at_risk=at_risk)
 
-    def obstacle(self, job: Job) -> waits.Wait | None:
+    def obstacle(self, group: Group) -> waits.Wait | None:
         """What would keep a job's ready tasks waiting even at the head of its queue."""
-        explanation = self._out_of_queue(job)
-        return explanation.cause if explanation else self.queue_waits.obstacle(job)
+        explanation = self._out_of_queue(group)
+        return explanation.cause if explanation else self.queue_waits.obstacle(group)
 
     def _blocked(self, job: Job, index: int | None) -> waits.Wait:
         spec = job.spec
@@ -91,8 +95,9 @@ class Waits:
         id = next(id for id in spec.after_each if stage_of(job, id, index) != Stage.SUCCEEDED)
         return waits.AwaitsPartner(index=index, job=id, partner=spec.partner(id, index))
 
-    def _out_of_queue(self, job: Job) -> Explanation | None:
+    def _out_of_queue(self, group: Group) -> Explanation | None:
         """The first that applies of what keeps a job with ready tasks out of the queue."""
+        job = group.job
         spec, now, booking = job.spec, self.clock.now, self.bookings.of(job)
         sites = self.sites.matching(spec.on)
         is_early = now < (spec.not_before or -inf)
@@ -102,7 +107,7 @@ class Waits:
             return Explanation(waits.AwaitsPilot())
         if not self.roster.workers:
             return Explanation(waits.AwaitsWorker())
-        if shortfall := self.eligibility.shortfall(job.shape, with_sites=False):
+        if shortfall := self.eligibility.shortfall(group.shape, with_sites=False):
             return Explanation(waits.TooLarge(shortfall))
         if job.spare_width <= 0:
             return Explanation(waits.AtMaxParallel(spec.max_parallel or len(job.tasks)))

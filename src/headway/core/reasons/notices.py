@@ -13,11 +13,15 @@ class NoWorkerYet(Reason, frozen=True, tag="no_worker_yet"):
 
 class WillWait(Reason, frozen=True, tag="will_wait"):
     nowhere: Nowhere
+    task: int | None = None
+    """One that waits, in a job whose tasks differ."""
 
 
 class NoSiteCanRunIt(Reason, frozen=True, tag="no_site_can_run_it"):
     exclusions: Exclusions | None
     prospects: list[Prospect]
+    task: int | None = None
+    """One that waits, in a job whose tasks differ."""
 
 
 class UnknownPreference(Reason, frozen=True, tag="unknown_preference"):
@@ -80,6 +84,10 @@ class SignalMissed(Reason, frozen=True, tag="signal_missed"):
     workers: list[str]
 
 
+class HigherLimitsStay(Reason, frozen=True, tag="higher_limits_stay"):
+    pass
+
+
 class OldLimitsStay(Reason, frozen=True, tag="old_limits_stay"):
     tasks: int
 
@@ -136,6 +144,7 @@ Notice = (
     | NothingToRequeue
     | SignalMissed
     | OldLimitsStay
+    | HigherLimitsStay
     | StillServesPromises
     | TakesWorkAlready
     | WorkerHadPromises

@@ -114,6 +114,16 @@ class HeldWithPromise(Reason, frozen=True, tag="held_with_promise"):
     pass
 
 
+class NoMemoryToDouble(Reason, frozen=True, tag="no_memory_to_double"):
+    memory: int
+    """The least that any of its tasks asks for. It is 0, or is above `max_memory`."""
+    max_memory: int
+
+
+class MaxMemoryWithoutRerun(Reason, frozen=True, tag="max_memory_without_rerun"):
+    pass
+
+
 class BookingIsOver(Reason, frozen=True, tag="booking_is_over"):
     booking: int
 
@@ -173,6 +183,8 @@ Invalid = (
     | NothingRuns
     | MayNotRerun
     | HeldWithPromise
+    | NoMemoryToDouble
+    | MaxMemoryWithoutRerun
     | BookingIsOver
     | TimeHasPassed
     | EndsBeforeStart
@@ -191,6 +203,8 @@ Invalid = (
 class TooLarge(Reason, frozen=True, tag="too_large"):
     shortfall: Shortfall
     is_booking: bool
+    task: int | None = None
+    """One that is too large, in a job whose tasks differ."""
 
 
 class NodesDoNotFit(Reason, frozen=True, tag="nodes_do_not_fit"):
@@ -221,6 +235,7 @@ class BookingIsElsewhere(Reason, frozen=True, tag="booking_is_elsewhere"):
 
 class TooLargeForBooking(Reason, frozen=True, tag="too_large_for_booking"):
     shortfall: Shortfall
+    task: int | None = None
 
 
 class BookingNotWhole(Reason, frozen=True, tag="booking_not_whole"):
@@ -370,6 +385,11 @@ class TooManyForNow(Reason, frozen=True, tag="too_many_for_now"):
     tasks: int
 
 
+class TooManyGroupsToPlan(Reason, frozen=True, tag="too_many_groups_to_plan"):
+    groups: int
+    limit: int
+
+
 class CannotStartNow(Reason, frozen=True, tag="cannot_start_now"):
     obstacle: Obstacle
     earliest: float | None
@@ -390,6 +410,7 @@ PromiseRefusal = (
     | CannotMeetDeadline
     | NowAwaitsDependency
     | TooManyForNow
+    | TooManyGroupsToPlan
     | CannotStartNow
 )
 

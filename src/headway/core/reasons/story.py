@@ -108,6 +108,15 @@ class ResumesFromCheckpoint(Reason, frozen=True, tag="resumes_from_checkpoint"):
     pass
 
 
+class GetsMoreMemory(Reason, frozen=True, tag="gets_more_memory"):
+    memory: int
+
+
+class GetsNoMoreMemory(Reason, frozen=True, tag="gets_no_more_memory"):
+    at_max_memory: bool
+    """Otherwise no worker that it may use has more."""
+
+
 Remark = (
     WasCancelled
     | WasRequeued
@@ -119,6 +128,8 @@ Remark = (
     | KillsItsDeputies
     | FailedFirstOn
     | ResumesFromCheckpoint
+    | GetsMoreMemory
+    | GetsNoMoreMemory
 )
 
 
@@ -259,6 +270,15 @@ class WorkerQuarantined(Reason, frozen=True, tag="worker_quarantined"):
     failures: int
 
 
+class MemoryRaised(Reason, frozen=True, tag="memory_raised"):
+    """It is noted for the first task of each size, and not for every one."""
+
+    index: int | None
+    """None in a job of one task."""
+    had: int
+    memory: int
+
+
 class InterruptedByShutdown(Reason, frozen=True, tag="interrupted_by_shutdown"):
     pass
 
@@ -291,5 +311,6 @@ StoryEvent = (
     | ResultsReturned
     | DeputyLost
     | WorkerQuarantined
+    | MemoryRaised
     | InterruptedByShutdown
 )

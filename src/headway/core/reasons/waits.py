@@ -206,6 +206,12 @@ class KeptForAnother(Reason, frozen=True, tag="kept_for_another"):
     job: int
 
 
+class KeptForEarlierTask(Reason, frozen=True, tag="kept_for_earlier_task"):
+    """Of its own job."""
+
+    index: int
+
+
 Wait = (
     Ended
     | PausedByUser
@@ -244,6 +250,7 @@ Wait = (
     | AboutToStart
     | NoBackfilling
     | KeptForAnother
+    | KeptForEarlierTask
 )
 
 
@@ -260,6 +267,8 @@ class Explanation(Struct, frozen=True):
     deadline_at_risk: bool = False
     is_sent: bool = False
     """Whether the task that this is about has left the queue for a worker."""
+    next_task: int | None = None
+    """The task that this is about, if none was asked for and the job's tasks differ."""
     running: int = 0
     waiting: int = 0
     """How many of the job's tasks run, and how many wait. Both are 0 unless some run."""

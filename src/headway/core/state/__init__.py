@@ -7,6 +7,7 @@ has changed until the turn ends, and moves its own times when the wall clock is 
     timers     when to look at something again
     outbox     the orders that this turn will send
     jobs       the jobs in memory, and their deadlines. `job` and `tasks` have what one consists of
+    group      a job's tasks that are alike in needs. `subsets` finds those of each that wait
     missing    a job's attempts that were given up, and may yet return with their worker
     history    what a turn adds to the records of jobs
     leases     the tasks in each lease. The calendar owns where and when a lease is

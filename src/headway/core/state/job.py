@@ -1,19 +1,23 @@
 """One job: its terms, its progress and its tasks, and what follows from those.
 
-A job is changed only by `Jobs`, apart from the index of its leases, which `Leases` keeps.
+A job is changed only by `Jobs`, apart from the indexes of its leases, which `Leases` keeps.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from functools import cached_property
 from math import inf
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
 from headway.core.calendar.availability import on_grid
 from headway.core.calendar.leases import Lease
-from headway.core.calendar.schedules import shortest_slice
 from headway.core.calendar.traits import Traits
+from headway.core.state.group import Group, group_size
 from headway.core.state.missing import Missing
-from headway.core.state.tasks import SENT, STAGES, STATE_OF, Stage, Tasks
+from headway.core.state.subsets import Subset, Subsets
+from headway.core.state.tasks import SENT, STAGES, STATE_OF, UNSENT, Stage, Tasks
+from headway.model.grouping import FIRST_GROUP, GroupId
 from headway.model.jobs import Condition, JobSpec, Preempt, Promise, State, task_number
 
 _READY = int(Stage.READY)
@@ -75,9 +79,11 @@ def _prerequisites(spec: JobSpec) -> tuple[Prerequisite, ...]:
     )
 
 
-def span_of(time: float | None, grace: float) -> float:
-    """The longest that one task can hold its slot."""
-    return inf if time is None else on_grid(time + grace)
+class Lead(NamedTuple):
+    """A group that goes before its job's others until some time, so that it keeps its lanes."""
+
+    group: Group
+    until: float
 
 
 class Job:
@@ -85,10 +91,20 @@ class Job:
         self.id = id
         self.progress = progress
         self.tasks = tasks
+        self._groups: dict[GroupId, Group] = {}
+        """Each is made when it is first asked for."""
+        self._subsets: Subsets | None = None
         self.set_spec(spec)
+        self.only_group: Group | None = None
+        """None if it has several."""
+        if len(spec.groups) > 1 or tasks.raised_memory:
+            self.divide()
+        else:
+            self.only_group = self._groups[FIRST_GROUP] = Group(self, FIRST_GROUP, tasks)
         self.leases: dict[int, Lease] = {}
-        self.lanes: dict[str, Lease] = {}
-        """The lane that is refilled on each worker."""
+        self.with_lanes: dict[Group, None] = {}
+        """The groups that have lanes which are refilled."""
+        self.lead: Lead | None = None
         self.width = 0
         """How many tasks can run at once in the leases that the job has."""
         self.dependants: dict[int, Job] = {}
@@ -102,10 +118,8 @@ class Job:
     def set_spec(self, spec: JobSpec) -> None:
         """What every pass asks about each waiting job is worked out here, once."""
         self.spec = spec
-        self.shape = spec.shape
-        self.needs = spec.needs
+        self.where = spec.where
         self.nodes = spec.nodes
-        self.cpus = sum(needs.cpus * count for needs, count in self.shape.nodes)
         self.preempt = spec.preempt
         if spec.no_rerun and spec.preempt is Preempt.AUTO:
             self.preempt = Preempt.PAUSE
@@ -115,8 +129,98 @@ class Job:
         self.reads_vary = any(reads.varies for reads in spec.reads)
         self.input_bytes = sum(max(reads.sizes) for reads in spec.reads)
         self.prerequisites = _prerequisites(spec)
-        self._most_parallel = spec.max_parallel or len(self.tasks)
-        self._first_span = span_of(spec.time, spec.grace)
+        self.most_parallel = spec.max_parallel or len(self.tasks)
+        self._largest: list[Group] = []
+        for group in self._groups.values():
+            group.read_spec()
+
+    # Its groups
+
+    def divide(self) -> None:
+        """From now on, keep track of which group each task is in."""
+        self._subsets = Subsets(self.tasks, self.spec.grouping, len(self.spec.groups))
+        self.tasks.watch(self._subsets)
+        if group := self.only_group:
+            group.tasks = self._subsets.by_id[group.id]
+            self.only_group = None
+
+    def group(self, id: GroupId) -> Group:
+        if (group := self._groups.get(id)) is None:
+            assert self._subsets
+            group = self._groups[id] = Group(self, id, self._subsets.by_id[id])
+        return group
+
+    def count_groups(self) -> int:
+        return len(self._subsets.by_id) if self._subsets else 1
+
+    def group_of(self, index: int) -> Group:
+        if self._subsets is None:
+            return self._groups[FIRST_GROUP]
+        return self.group(self._subsets.at(self.tasks.indexes.position(index)).id)
+
+    def next_group(self) -> Group:
+        """That of its first ready task. There must be one."""
+        return next(self.ready_groups())
+
+    def ready_groups(self) -> Iterator[Group]:
+        """In the order of their first ready tasks. One may come again, if some of it starts."""
+        if self._subsets:
+            yield from (self.group(subset.id) for subset in self._subsets.with_ready_tasks())
+        elif self.ready:
+            yield self._groups[FIRST_GROUP]
+
+    def smallest_ready_groups(self) -> Iterator[Group]:
+        """Of those that it was submitted with. It must have several."""
+        yield from (self.group(x.id) for x in self._smallest_first if x.counts[_READY])
+
+    def unfinished_groups(self) -> list[Group]:
+        if self._subsets is None:
+            return [self._groups[FIRST_GROUP]]
+        ids = dict.fromkeys(x.id for x in self._subsets.by_id.values() if x.count(UNSENT))
+        ids.update(dict.fromkeys(lease.group for lease in self.leases.values()))
+        return [*map(self.group, sorted(ids))]
+
+    def groups_of_first(self, count: int) -> dict[Group, int]:
+        """How many of its first so many tasks each group has."""
+        if self._subsets is None:
+            return {self._groups[FIRST_GROUP]: count}
+        return {self.group(x.id): n for x, n in self._subsets.sizes_before(count).items()}
+
+    def largest_groups(self) -> list[Group]:
+        """A few that stand for all it was submitted with: if each could run, then all could.
+
+        Of those with the same CPUs and GPUs, they are the ones with most memory and most time.
+        """
+        if self.only_group:
+            return [self.only_group]
+        if not self._largest:
+            groups = self.spec.groups
+            alike: dict[object, list[int]] = {}
+            for number, needs in enumerate(group.needs for group in groups):
+                alike.setdefault((needs.cpus, needs.gpus, needs.each_gpu), []).append(number)
+            numbers = {max(x, key=lambda n: groups[n].needs.memory) for x in alike.values()}
+            numbers |= {max(x, key=lambda n: groups[n].time or 0) for x in alike.values()}
+            self._largest = [self.group(GroupId(number)) for number in sorted(numbers)]
+        return self._largest
+
+    @cached_property
+    def most_cpus(self) -> int:
+        """Of any one of its tasks, on all its nodes."""
+        return max(group.cpus for group in self.largest_groups())
+
+    def example_of(self, group: Group) -> int | None:
+        """The index of a task by which to name a group. None if it was submitted with only one."""
+        if len(self.spec.groups) == 1:
+            return None
+        return self.tasks.indexes[self.spec.grouping.first_position(group.id.number)]
+
+    @cached_property
+    def _smallest_first(self) -> list[Subset]:
+        """An update keeps this order, since it changes all groups alike."""
+        assert self._subsets
+        sizes = [group_size(x.needs, x.time) for x in self.spec.groups]
+        numbers = sorted(range(len(sizes)), key=sizes.__getitem__)
+        return [self._subsets.by_id[GroupId(number)] for number in numbers]
 
     # Its numbers
 
@@ -134,24 +238,6 @@ class Job:
     # How long its tasks take
 
     @property
-    def time(self) -> float | None:
-        """The time limit of the next attempt."""
-        time = self.spec.time
-        return time + self.restore if time and self.progress.saved else time
-
-    @property
-    def span(self) -> float:
-        """The longest that the next attempt can hold its slot."""
-        span = span_of(self.time, self.spec.grace) if self.progress.saved else self._first_span
-        return span + self.progress.staging
-
-    @property
-    def work_left(self) -> float:
-        """The span that a promise allows a task: less what its checkpoints have saved."""
-        saved = self.progress.saved
-        return self.span - saved if saved < (self.spec.time or 0) else self.span
-
-    @property
     def restore(self) -> float:
         """How long it takes to restore a checkpoint, if that is known."""
         return on_grid(self.spec.checkpoint_cost[1]) if self.spec.checkpoint_cost else 0.0
@@ -161,22 +247,6 @@ class Job:
         """How long before an eviction a task must be told. Its grace follows any warning."""
         cost, warning = self.spec.checkpoint_cost, self.spec.warning
         return on_grid((cost[0] if cost else self.spec.grace) + (warning.seconds if warning else 0))
-
-    @property
-    def least_span(self) -> float:
-        """A gap in which a task is sure to be able to start, whatever comes after it."""
-        if (least := self.least_life) < self.span or self.preempt is Preempt.CHECKPOINT:
-            return least
-        keeps_nothing = not (self.needs.memory or self.needs.gpus or self.needs.resources)
-        return min(shortest_slice(0), self.span) if keeps_nothing and self.may_be_cut else self.span
-
-    @property
-    def least_life(self) -> float:
-        """For how long a worker must last to be of use. A paused task does not outlast it."""
-        untimed = self.spec.time is None and self.preempt is not Preempt.PAUSE
-        if untimed or self.preempt is Preempt.CHECKPOINT:
-            return min(shortest_slice(self.notice + self.restore), self.span)
-        return self.span
 
     def work_saved_by(self, lease: Lease, time: float) -> float:
         """How much work a checkpoint of this lease would hold, if it were asked for at a time."""
@@ -211,18 +281,18 @@ class Job:
     @property
     def spare_width(self) -> int:
         """How many more slots it may have at once. Negative if its limit has been lowered."""
-        return self._most_parallel - self.width
+        return self.most_parallel - self.width
 
     @property
     def startable(self) -> int:
         """How many tasks it would start now, given room."""
         ready = self.tasks.counts[_READY]
-        spare = self._most_parallel - self.width
+        spare = self.most_parallel - self.width
         return ready if ready <= spare else max(spare, 0)
 
     @property
     def wants_turn(self) -> bool:
-        return bool(self.tasks.counts[_READY] or self.lanes) and not self.progress.paused
+        return bool(self.tasks.counts[_READY] or self.with_lanes) and not self.progress.paused
 
     @property
     def stops_its_tasks(self) -> bool:

@@ -18,8 +18,9 @@ from headway.core.calendar.leases import Lease
 from headway.core.reasons import refusals, story
 from headway.core.reasons.refusals import RefusalError
 from headway.core.state.clock import Clock
+from headway.core.state.group import Group
 from headway.core.state.history import AttemptUpdate, Counted, History, Note
-from headway.core.state.job import Job
+from headway.core.state.job import Job, Lead
 from headway.core.state.missing import Missing
 from headway.core.state.tasks import UNSENT, Stage
 from headway.model.files import OutputStamps
@@ -207,10 +208,24 @@ class Jobs:
 
     # Tasks
 
-    def send_tasks(self, job: Job, count: int, chosen: Sequence[int]) -> list[AttemptId]:
+    def send_tasks(self, group: Group, count: int, chosen: Sequence[int]) -> list[AttemptId]:
+        job = group.job
         job.waiting_since = self._clock.now
         self.mark_changed(job)
-        return job.tasks.send(count, chosen)
+        return group.tasks.send(count, chosen)
+
+    def give_lead(self, group: Group, until: float) -> None:
+        job = group.job
+        job.lead = Lead(group, until)
+
+    def raise_memory(self, job: Job, index: int, memory: int) -> bool:
+        """Move a task that is on a worker to a group with more. Says whether that group is new."""
+        if job.only_group:
+            job.divide()
+        groups = job.count_groups()
+        job.tasks.raise_memory(index, memory)
+        self.mark_changed(job)
+        return job.count_groups() > groups
 
     def take_back(self, job: Job, index: int, stage: Stage, never_started: bool = False) -> None:
         """A task has left its lease. If it `never_started`, its attempt's number is used again."""

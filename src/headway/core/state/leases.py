@@ -48,7 +48,8 @@ class Leases:
 
     def load(self, lease: Lease) -> None:
         self._calendar.add(lease)
-        self._jobs[lease.job].leases[lease.id] = lease
+        job = self._jobs[lease.job]
+        job.leases[lease.id] = job.group(lease.group).leases[lease.id] = lease
         self._index(lease)
 
     def split(self, lane: Lease) -> list[Lease]:
@@ -215,7 +216,8 @@ class Leases:
     def _end(self, lease: Lease) -> None:
         self._calendar.remove(lease)
         self._calendar.assign(lease, state=LeaseState.ENDED)
-        del self._jobs[lease.job].leases[lease.id]
+        job = self._jobs[lease.job]
+        del job.leases[lease.id], job.group(lease.group).leases[lease.id]
         self._unindex(lease)
         self._changed[lease.id] = None
 
@@ -228,7 +230,9 @@ class Leases:
         job = self._jobs[lease.job]
         job.width += lease.width
         if lease.refillable:
-            self._lanes[lease.id] = job.lanes[lease.worker] = lease
+            group = job.group(lease.group)
+            self._lanes[lease.id] = group.lanes[lease.worker] = lease
+            job.with_lanes[group] = None
         if lease.yields_to:
             self._yielding[lease.id] = lease
 
@@ -236,5 +240,8 @@ class Leases:
         job = self._jobs[lease.job]
         job.width -= lease.width
         if lease.refillable:
-            del self._lanes[lease.id], job.lanes[lease.worker]
+            group = job.group(lease.group)
+            del self._lanes[lease.id], group.lanes[lease.worker]
+            if not group.lanes:
+                del job.with_lanes[group]
         self._yielding.pop(lease.id, None)

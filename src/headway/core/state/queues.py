@@ -55,7 +55,7 @@ class Queue:
         elif now >= job.waiting_since + self._policy.patience:
             entry = (-spec.priority, 0.0, job.id, job)
         else:
-            cost = self._policy.cost(Waiting(job.id, spec.time, job.cpus))
+            cost = self._policy.cost(Waiting(job.id, spec.time, job.most_cpus))
             entry = (-spec.priority, cost, job.id, job)
         if self._entries.get(job.id) != entry:
             self.remove(job)

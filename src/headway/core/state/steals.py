@@ -5,6 +5,7 @@ from math import inf
 from typing import Final, NamedTuple
 
 from headway.core.reasons.story import Stolen
+from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.tasks import Stage
 
@@ -30,19 +31,19 @@ class Steals:
         self._requests: dict[int, StealRequest] = {}
         self.requests: Final[Mapping[int, StealRequest]] = self._requests
         """The requests that have not been answered."""
-        self._stolen: dict[Job, dict[int, StolenTask]] = {}
-        self.jobs: Final[Collection[Job]] = self._stolen.keys()
-        """The jobs that have had tasks set aside in this turn."""
+        self._stolen: dict[Group, dict[int, StolenTask]] = {}
+        self.groups: Final[Collection[Group]] = self._stolen.keys()
+        """The groups that have had tasks set aside in this turn."""
         self._resting_until: dict[int, float] = {}
 
-    def stolen_of(self, job: Job) -> Mapping[int, StolenTask]:
-        return self._stolen.get(job, {})
+    def stolen_of(self, group: Group) -> Mapping[int, StolenTask]:
+        return self._stolen.get(group, {})
 
-    def ready_for(self, job: Job, worker: str) -> int:
-        """How many of a job's ready tasks are not set aside for another worker."""
-        if job not in self._stolen:
-            return job.ready
-        return job.ready - sum(task.thief != worker for task in self._stolen[job].values())
+    def ready_for(self, group: Group, worker: str) -> int:
+        """How many of a group's ready tasks are not set aside for another worker."""
+        if group not in self._stolen:
+            return group.ready
+        return group.ready - sum(task.thief != worker for task in self._stolen[group].values())
 
     def may_steal(self, job: Job, now: float) -> bool:
         return now >= self._resting_until.get(job.id, -inf)
@@ -55,21 +56,21 @@ class Steals:
     def take_request(self, id: int) -> StealRequest | None:
         return self._requests.pop(id, None)
 
-    def set_aside(self, job: Job, index: int, task: StolenTask) -> None:
-        self._stolen.setdefault(job, {})[index] = task
+    def set_aside(self, group: Group, index: int, task: StolenTask) -> None:
+        self._stolen.setdefault(group, {})[index] = task
 
-    def claim(self, job: Job, index: int) -> StolenTask | None:
-        return self._stolen[job].pop(index, None)
+    def claim(self, group: Group, index: int) -> StolenTask | None:
+        return self._stolen[group].pop(index, None)
 
     def drop_cancelled(self) -> None:
         """A task may have been cancelled since its victim gave it up."""
-        for job, stolen in self._stolen.items():
-            for index in [x for x in stolen if job.tasks.stage(x) is not Stage.READY]:
+        for group, stolen in self._stolen.items():
+            for index in [x for x in stolen if group.job.tasks.stage(x) is not Stage.READY]:
                 del stolen[index]
 
     def release_unclaimed(self, now: float, rest_seconds: float) -> list[int]:
         """Let any worker have what a thief could not take. Returns those jobs, which now rest."""
-        ids = [job.id for job, stolen in self._stolen.items() if stolen]
+        ids = [group.job.id for group, stolen in self._stolen.items() if stolen]
         self._stolen.clear()
         if ids:
             resting = {id: until for id, until in self._resting_until.items() if until > now}

@@ -18,6 +18,7 @@ from collections.abc import Collection, Iterator, Sequence
 from enum import IntEnum
 from itertools import chain
 from math import ceil
+from typing import Protocol
 
 from headway.model.indexes import Indexes
 from headway.model.jobs import State
@@ -76,25 +77,53 @@ _NEXT: dict[Stage, set[Stage]] = {
 }
 
 
-class Tasks:
-    """`stages` and `attempts` are by position; every method takes and gives indexes."""
+class Watcher(Protocol):
+    """Is told of each change to a job's tasks, once it has been made."""
 
-    __slots__ = ("_changed_pages", "_first_ready", "attempts", "counts", "indexes", "stages")
+    def on_moved(self, position: int, old: Stage, new: Stage) -> None: ...
+
+    def on_many_moved(self) -> None: ...
+
+    def on_memory_raised(self, position: int) -> None: ...
+
+
+class Tasks:
+    """`stages`, `attempts` and `raised_memory` are by position; methods take and give indexes."""
+
+    __slots__ = (
+        "_changed_pages",
+        "_first_ready",
+        "_watcher",
+        "attempts",
+        "counts",
+        "indexes",
+        "raised_memory",
+        "stages",
+    )
 
     def __init__(
-        self, indexes: Indexes, stored: "tuple[bytearray, array[int]] | None" = None
+        self,
+        indexes: Indexes,
+        stored: "tuple[bytearray, array[int]] | None" = None,
+        raised_memory: dict[int, int] | None = None,
     ) -> None:
         self.indexes = indexes
         self.stages, self.attempts = stored or (
             bytearray(len(indexes)),
             array("I", [0]) * len(indexes),
         )
+        self.raised_memory = raised_memory or {}
+        """What each task that has run out of memory is to have. See `GroupId`."""
         self.counts = self.recount()
+        self._watcher: Watcher | None = None
         self._changed_pages = set() if stored else set(range(ceil(len(indexes) / PAGE_TASKS)))
         self._first_ready = 0
 
     def __len__(self) -> int:
         return len(self.stages)
+
+    def watch(self, watcher: Watcher) -> None:
+        self._watcher = watcher
 
     def stage(self, index: int) -> Stage:
         return STAGES[self.stages[self.indexes.position(index)]]
@@ -114,6 +143,10 @@ class Tasks:
 
     def recount(self) -> list[int]:
         return [self.stages.count(stage) for stage in STAGES]
+
+    def mask(self, stage: Stage) -> bytearray:
+        """By position, 1 for each task in this stage and 0 for the others."""
+        return self.stages.translate(bytes(each == stage for each in range(256)))
 
     def find(self, stages: Collection[Stage], first: int = 0) -> Iterator[int]:
         """The indexes in any of these stages, from `first` upwards."""
@@ -177,6 +210,13 @@ class Tasks:
         """Take back the number of an attempt that is known never to have started."""
         self.attempts[self.indexes.position(index)] -= 1
 
+    def raise_memory(self, index: int, memory: int) -> None:
+        position = self.indexes.position(index)
+        assert self._watcher and self.stages[position] in SENT
+        self.raised_memory[position] = memory
+        self._changed_pages.add(position // PAGE_TASKS)
+        self._watcher.on_memory_raised(position)
+
     def move_all(self, sources: Collection[Stage], target: Stage | Sequence[int]) -> bool:
         """Move every task in these stages to one stage, or each to its own. Says if any moved."""
         if not self.count(sources):
@@ -195,6 +235,8 @@ class Tasks:
                 self._changed_pages.add(start // PAGE_TASKS)
         self.stages, self._first_ready = stages, 0
         self.counts = self.recount()
+        if self._watcher:
+            self._watcher.on_many_moved()
         return True
 
     def with_some(self, chosen: Indexes, stage: Stage) -> bytes:
@@ -228,3 +270,5 @@ class Tasks:
         self._changed_pages.add(position // PAGE_TASKS)
         if position < self._first_ready and stage is Stage.READY:
             self._first_ready = position
+        if self._watcher:
+            self._watcher.on_moved(position, old, stage)

@@ -193,7 +193,7 @@ class FolderProber:
             self._track(job)
 
     def _track(self, job: Job) -> None:
-        for key in ((folder, job.spec.on) for folder in _folders(job.shape)):
+        for key in ((folder, job.spec.on) for folder in _folders(job.where)):
             if not job.finished:
                 if key not in self._jobs:
                     self._wakeup.set()

@@ -86,7 +86,7 @@ class Admission:
             warnings += about_snapshot
             spec = replace(spec, declares_files=True)
             definition = replace(definition, command=replace(definition.command, snapshot=snapshot))
-        await self._folder_prober.probe_folders(spec.shape)
+        await self._folder_prober.probe_folders(spec.where)
         return spec, definition, warnings
 
     async def _check_collisions(self, spec: JobSpec, definition: Definition) -> None:

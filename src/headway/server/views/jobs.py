@@ -20,6 +20,7 @@ from headway.model.views import (
 )
 from headway.server.services.job_folders import JobFolders
 from headway.server.submission.intake import readable
+from headway.server.views.needs import most_needs, varying_needs
 from headway.server.views.snapshots import snapshot_info
 from headway.server.views.task_values import TaskValues
 from headway.server.views.use import JobUse
@@ -41,7 +42,7 @@ async def job_details(
     reason: Reason,
     tail: Tail,
 ) -> JobDetails:
-    spec, needs, command = job.spec, job.spec.group.needs, reader.command(job.id)
+    spec, needs, command = job.spec, most_needs(job.spec), reader.command(job.id)
     failed = [*islice(job.tasks.find([Stage.FAILED]), FAILURES_SHOWN)]
     checkpoints = _checkpoints(folders, job, command)
     partial_outputs = None
@@ -64,6 +65,7 @@ async def job_details(
         gpus=0 if needs.each_gpu.is_by_memory else needs.gpu_amount,
         gpu_memory=needs.each_gpu.memory or None,
         gpu_model=needs.each_gpu.models,
+        varies=varying_needs(spec),
         resources=dict(needs.resources),
         nodes=spec.nodes,
         on=spec.on,

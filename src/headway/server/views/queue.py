@@ -13,6 +13,7 @@ from headway.model.jobs import Attempt, State, scheduling_options
 from headway.model.queue import QueueAttempt, QueueJob, QueueTask, TaskRange, WhichTasks
 from headway.model.users import Caller
 from headway.model.views import instant, moment
+from headway.server.views.needs import most_needs
 from headway.server.views.use import JobUse
 from headway.store.reader import Reader, Summary
 
@@ -59,7 +60,7 @@ class QueueView:
         return [*_without(spans, old)]
 
     def _of_job(self, job: Job, summary: Summary, spans: list[range]) -> QueueJob:
-        spec, needs, progress = job.spec, job.needs, job.progress
+        spec, needs, progress = job.spec, most_needs(job.spec), job.progress
         started = [*self._started_tasks(job, spans)]
         return QueueJob(
             **scheduling_options(spec),
