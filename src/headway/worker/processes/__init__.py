@@ -20,6 +20,7 @@ streams         pipes and terminals that lead to a caller
 checkpointing   asking it to checkpoint, and judging whether it has
 background      telling the work that it leaves behind from helpers and daemons
 memory          the memory that its processes hold
+oom_kills       whether the kernel has killed it for lack of memory
 cpu             the CPU time that they have had
 gpu_use         what they use of a GPU
 meter           its present, mean and peak use, from samples of those three

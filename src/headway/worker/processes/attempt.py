@@ -16,6 +16,7 @@ from headway.worker.processes import (
     cpu,
     gpu_use,
     memory,
+    oom_kills,
     result_files,
     trees,
 )
@@ -57,6 +58,8 @@ class Attempt:
         """The command's exit code once it has one, or the number of its signal, negated."""
         self.gpus = tuple(dict.fromkeys(spawn.gpus))
         self.meter = Meter(time.monotonic())
+        self.oom_kills_before = oom_kills.count() if spawn.terms.needs.memory else None
+        """The kernel's count when it started. It is read only for a task that has `--memory`."""
         self.killed = False
         self.paused = False
         self.step_pids: set[int] = set()
@@ -161,6 +164,8 @@ class Attempt:
             result=result_files.take(path) if (path := self.launch.result_file) else None,
             scripts=self.launch.scripts,
         )
+        if self.oom_kills_before is not None and not self.killed:
+            outcome = oom_kills.apply_verdict(outcome, self.oom_kills_before)
         if request:
             outcome = request.apply_verdict(outcome)
         elif self.background and (failed := self.background.failures):

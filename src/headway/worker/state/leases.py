@@ -259,7 +259,7 @@ def apply_end_reason(outcome: Outcome, run: Run) -> Outcome:
     if end_reason is EndReason.MEMORY or 0 < memory_limit < peak_memory:
         limit, peak = format_size(memory_limit), format_size(peak_memory)
         message = f"It passed its --memory of {limit}, with {peak} in use."
-        return replace(outcome.headed(message), failure=Failure.MEMORY)
+        return replace(outcome.headed(message), failure=Failure.MEMORY, out_of_memory=True)
     return outcome
 
 
