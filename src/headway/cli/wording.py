@@ -14,7 +14,6 @@ from headway.client.submission import Options
 from headway.model.jobs import Condition, Failure, Preempt, Promise, State
 from headway.model.resources import Needs, describe_amounts, gpu_needs
 from headway.model.task_table import TaskRow
-from headway.model.task_values import label
 from headway.model.units import format_duration, format_size, plural
 from headway.model.views import AttemptInfo, JobDetails, JobInfo, Reason, TaskDetails, TaskInfo
 
