@@ -82,3 +82,8 @@ def test_a_table_is_read_for_the_columns_of_needs_and_not_for_the_axes(tmp_path)
 def test_a_table_that_only_repeats_the_grid_draws_a_warning():
     with pytest.warns(HeadwayWarning, match="no value of the table"):
         build_submission(["echo", "{lr}"], {"each_line": ["a", "b"], "grid": {"lr": [1]}})
+
+
+def test_an_array_whose_index_is_not_used_draws_a_warning():
+    with pytest.warns(HeadwayWarning, match="is not the array's index"):
+        build_submission(["echo", "{lr}"], {"array": "0-9", "grid": {"lr": [1]}})

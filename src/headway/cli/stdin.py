@@ -6,7 +6,6 @@ import re
 import stat
 
 from headway.client.submission import Options
-from headway.model.commands import OWN_STREAMS
 from headway.model.errors import BadInputError
 from headway.model.limits import MAX_STDIN_BYTES
 
@@ -61,6 +60,8 @@ def _check_exists(path: str, options: Options) -> None:
 
 
 def _is_stream(path: str) -> bool:
+    from headway.model.commands import OWN_STREAMS  # Nothing else in `submit` needs that module.
+
     if path == "-" or re.match(OWN_STREAMS, os.path.abspath(os.fsencode(path))):
         return True
     return os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)

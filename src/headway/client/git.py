@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from contextlib import suppress
 
 _OPTIONS = ("--no-optional-locks", "-c", "core.fsmonitor=false")
@@ -27,8 +28,6 @@ def work_tree(folder: bytes) -> bytes | None:
 
 def run(folder: bytes, *arguments: str, timeout: float) -> bytes:
     """What a git command prints in this folder, within so many seconds."""
-    import subprocess
-
     env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
     try:
         process = subprocess.Popen(

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from headway.model.errors import BadInputError
-from headway.model.requests import Text, to_bytes
+from headway.model.requests import Submission, Text, to_bytes
 from headway.model.templates import BRACES, JOB, MODIFIERS, fold, placeholder_names
 
 _GNU_PARALLEL_PLACEHOLDERS = {
@@ -82,10 +82,14 @@ def check_placeholders(texts: Sequence[bytes], columns: Sequence[str] | None) ->
     yield from found
 
 
-def check_grid(
-    texts: Sequence[bytes], cwd: bytes, table: Sequence[str], axes: Sequence[str]
-) -> Iterator[str]:
-    """The warnings for a grid, and its table if it has one. The server refuses an unused axis."""
+def check_grid(texts: Sequence[bytes], cwd: bytes, submission: Submission) -> Iterator[str]:
+    """The warnings for a grid, with its table or array. The server refuses an unused axis."""
+    table, axes = submission.columns or [], submission.grid
+    if submission.array is not None and "index" not in names_used(texts):
+        yield (
+            "The command has no {index}, so the array only repeats each point of the grid. "
+            "$HEADWAY_TASK_INDEX numbers all the tasks, and is not the array's index."
+        )
     if names_used(texts).intersection(map(fold, axes)):
         yield from check_placeholders(texts, [*table, *axes])
     if table and names_used(texts).isdisjoint(placeholder_names(table)):
