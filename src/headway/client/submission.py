@@ -217,7 +217,7 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
     if not submission.placeholders:
         problems = []
     elif grid:
-        problems = [*lint.check_grid(texts, rooted or cwd, sweep.get("columns", ()), [*grid])]
+        problems = [*lint.check_grid(texts, rooted or cwd, submission)]
     elif sweep:
         columns = sweep.get("columns", ())
         problems = [
