@@ -62,6 +62,8 @@ ROUTES = {
     "POST /jobs/{job}/pause": (OWNER, None),
     "POST /jobs/{job}/resume": (OWNER, None),
     "POST /jobs/{job}/retry": (OWNER, {}),
+    "POST /jobs/{job}/rerun": (OWNER, {"without": ["argv"]}),
+    "POST /jobs/{job}/rerun/dry-run": (OWNER, {}),
     "POST /bookings/{booking}/extend": (OWNER, {"by": 60}),
     "POST /bookings/{booking}/rebook": (OWNER, {"duration": 60}),
     "POST /bookings/{booking}/keep-alive": (OWNER, None),

@@ -15,6 +15,7 @@ from headway.model.commands import Command
 from headway.model.files import OutputStamps
 from headway.model.jobs import JobSpec
 from headway.model.measurements import Measurements
+from headway.model.requests import Submission
 from headway.model.resources import Needs
 from headway.model.users import Allowance, User
 
@@ -25,6 +26,7 @@ COLUMNS = {
     "bookings.booking": Booking,
     "definitions.command": Command,
     "definitions.spec": JobSpec,
+    "definitions.submission": Submission,
     "jobs.progress": Progress,
     "leases.lease": Lease,
     "meta.allowance": Allowance,

@@ -18,6 +18,7 @@ from headway.cli import (
     inspection,
     login,
     notify,
+    rerunning,
     server,
     shell,
     simulate,
@@ -38,6 +39,7 @@ from headway.model.errors import BadInputError, HeadwayError, HeadwayWarning, Re
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     commands=[
         *submitting.COMMANDS,
+        rerunning.rerun,
         *entering.COMMANDS,
         *inspection.COMMANDS,
         tasks.tasks,

@@ -18,13 +18,13 @@ from headway.model.home import Home
 from headway.model.jobs import Preempt
 from headway.model.limits import MAX_RETRIES
 from headway.model.units import plural
-from headway.model.views import Receipt
+from headway.model.views import DryRun, Receipt
 
 _FILE = click.Path(readable=False)
 # Options end at the command, so that its own are not taken for ours even without `--`.
 _SETTINGS = {"allow_interspersed_args": False}
 
-_job_options = p.combine(
+job_options = p.combine(
     click.option(
         "--array", metavar="INDEXES", help="A task for each {index}: 1-100 or 0-99:2,200."
     ),
@@ -90,7 +90,7 @@ _job_options = p.combine(
 
 
 @click.command(context_settings=_SETTINGS)
-@_job_options
+@job_options
 @click.option("--wait", is_flag=True, help="Wait for it to end, with a progress bar.")
 @p.json_option
 def submit(command: list[str], dry_run: bool, wait: bool, as_json: bool, **given: Any) -> int:
@@ -108,24 +108,18 @@ def submit(command: list[str], dry_run: bool, wait: bool, as_json: bool, **given
       headway submit --array 1-9 --input data --output out/{index} -- fit data out/{index}
       headway submit --after last --wait -- python summarise.py
     """
-    options = _options(given)
+    options = as_options(given)
     if (stream := stdin.take_stream(options)) is not None:
         options["stdin"] = stdin.read_stream(stream)
     if dry_run:
-        return _dry_run(command, options, as_json)
+        return print_plan(Client().dry_run(command, **options), options, as_json)
     submission = build_submission(command, options)
     receipt = send_submission(Transport(Home()), "/jobs", Receipt, submission)
-    if as_json:
-        print_json(receipt)
-    else:
-        print_lines([str(receipt.id)])
-    for line in time_lines(options):
-        say(line)
-    return exit_code(wait_for([receipt.id])) if wait else 0
+    return report_submitted(receipt, options, wait, as_json)
 
 
 @click.command(context_settings=_SETTINGS)
-@_job_options
+@job_options
 @click.option("--wait", is_flag=True, hidden=True, expose_value=False)
 @click.option("--pty", is_flag=True, help="Give it a terminal, as for bash, pdb or top.")
 def run(command: list[str], dry_run: bool, pty: bool, **given: Any) -> int:
@@ -143,7 +137,7 @@ def run(command: list[str], dry_run: bool, pty: bool, **given: Any) -> int:
     """
     from headway.cli.streaming import on_terminal, run_and_stream
 
-    options = _options(given)
+    options = as_options(given)
     stream = stdin.take_stream(options)
     if pty:
         options = on_terminal(options)
@@ -152,16 +146,25 @@ def run(command: list[str], dry_run: bool, pty: bool, **given: Any) -> int:
     elif stream is not None:
         options["console"] = True
     if dry_run:
-        return _dry_run(command, options, as_json=False)
+        return print_plan(Client().dry_run(command, **options), options, as_json=False)
     return run_and_stream(command, options, input=stream or 0)
 
 
-def _options(given: dict[str, Any]) -> Options:
+def as_options(given: dict[str, Any]) -> Options:
     return cast(Options, given | {name: dict(given[name]) for name in ("env", "resource")})
 
 
-def _dry_run(command: list[str], options: Options, as_json: bool) -> int:
-    plan = Client().dry_run(command, **options)
+def report_submitted(receipt: Receipt, options: Options, wait: bool, as_json: bool) -> int:
+    if as_json:
+        print_json(receipt)
+    else:
+        print_lines([str(receipt.id)])
+    for line in time_lines(options):
+        say(line)
+    return exit_code(wait_for([receipt.id])) if wait else 0
+
+
+def print_plan(plan: DryRun, options: Options, as_json: bool) -> int:
     if as_json:
         print_json(plan)
         return 0

@@ -1,14 +1,17 @@
 """A handle on a job. It holds only the job's number: every question goes to the server."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Unpack
 
 from headway.client.logs import as_lines, read_chunks
+from headway.client.reruns import send_rerun
 from headway.client.steps import Step
 from headway.client.submission import (
+    CommandLine,
     Duration,
     Limits,
+    Options,
     Path,
     Word,
     limits,
@@ -218,6 +221,21 @@ class Job:
     def update(self, *, force: bool = False, **terms: Unpack[Limits]) -> Receipt:
         body = NewTerms(force=force, **limits(terms))
         return self._transport.call("PATCH", self._path, Receipt, body)
+
+    def rerun(
+        self,
+        command: CommandLine = (),
+        *,
+        without: str | Iterable[str] = (),
+        **options: Unpack[Options],
+    ) -> "Job":
+        """Submit it again as a new job. Keywords are those of `submit`, and None changes nothing.
+
+        `env`, `resource` and `grid` add to what was there. `without` names options to take away.
+        """
+        path = f"{self._path}/rerun"
+        receipt = send_rerun(self._transport, path, Receipt, self.show(), command, without, options)
+        return Job(self._transport, self._callbacks, receipt.id)
 
     def retry(
         self,

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from math import isfinite
@@ -137,7 +137,8 @@ _AS_GIVEN = (
 """The keywords that go into the request under their own names. Durations are then converted."""
 
 
-def build_submission(command: CommandLine, options: Options) -> Submission:
+def build_submission(command: CommandLine, options: Options, warns: bool = True) -> Submission:
+    """Unless it `warns`, it does not look for mistakes that only the whole job would show."""
     given = given_of(options, Options)
     if isinstance(command, str | bytes) and not given.get("shell"):
         raise BadInputError("A command is a list of arguments. For one string, add shell=True.")
@@ -214,6 +215,8 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
         **sweep,
         **fields,
     )
+    if not warns:
+        return submission
     if not submission.placeholders:
         problems = []
     elif grid:
@@ -236,7 +239,13 @@ def build_submission(command: CommandLine, options: Options) -> Submission:
     return submission
 
 
-def send_submission(transport: Transport, path: str, answer: type[T], submission: Submission) -> T:
+def send_submission(
+    transport: Transport,
+    path: str,
+    answer: type[T],
+    submission: Submission,
+    as_body: Callable[[Submission], object] = lambda submission: submission,
+) -> T:
     """Send it with its git commit. A server on another host also gets proof of the folder."""
     if submission.api_access:  # Its tasks look there for their owner's login.
         home = {"HEADWAY_HOME": to_text(os.fsencode(transport.home.path))}
@@ -247,11 +256,11 @@ def send_submission(transport: Transport, path: str, answer: type[T], submission
     if submission.git is None and not is_elsewhere:
         submission = replace(submission, git=_revision(cwd, transport))
 
-    def body() -> Submission:
+    def body() -> object:
         nonlocal proof  # Only a try at the local socket shows that the server is elsewhere.
         if transport.login and not (submission.cwd_stated or proof):
             proof = probes.create(cwd, with_token=True)
-        return replace(submission, cwd_proof=proof)
+        return as_body(replace(submission, cwd_proof=proof))
 
     try:
         return transport.call("POST", path, answer, body)

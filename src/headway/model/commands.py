@@ -13,7 +13,7 @@ from headway.model.grids import Grid, GridRows
 from headway.model.indexes import Indexes
 from headway.model.jobs import EndWarning, Stream, task_number
 from headway.model.patterns import Pattern
-from headway.model.requests import VaryingNeed
+from headway.model.requests import Submission, VaryingNeed
 from headway.model.revisions import Revision
 from headway.model.shell import ShellTemplate
 from headway.model.snapshots import Snapshot
@@ -159,6 +159,8 @@ class Definition(Struct, frozen=True):
     rows: Sequence[list[bytes]] = ()
     """One for each task, or none."""
     key: str | None = None
+    submission: Submission | None = None
+    """What was asked for, which a rerun asks for again."""
 
     @property
     def table(self) -> Sequence[list[bytes]]:

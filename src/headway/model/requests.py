@@ -1,7 +1,7 @@
 """The bodies of the HTTP API's requests. Durations are seconds, and sizes are bytes."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
@@ -173,6 +173,21 @@ class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omi
     @property
     def is_sweep(self) -> bool:
         return self.array is not None or self.columns is not None or bool(self.grid)
+
+
+class Rerun(Body, frozen=True):
+    """How a new job differs from the one that it repeats.
+
+    The fields of a `Submission` that `without` names get their defaults, and then those in
+    `changes` are set. A mapping, such as `env` or `grid`, is added to what was there.
+    With `clean_env`, the variables that the old job inherited are dropped.
+    Sending the same `key` again returns the first new job.
+    """
+
+    changes: dict[str, Any] = {}
+    without: list[str] = []
+    clean_env: bool = False
+    key: Key | None = None
 
 
 class BookingRequest(Body, frozen=True):

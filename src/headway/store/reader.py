@@ -23,6 +23,7 @@ from headway.model.indexes import Indexes
 from headway.model.jobs import Attempt, Failure, JobSpec, Outcome, State
 from headway.model.measurements import Figures, Measurements
 from headway.model.messages import TaskHistory
+from headway.model.requests import Submission
 from headway.model.resources import Needs
 from headway.model.results import WrittenResult
 from headway.model.views import JobInfo, StoryLine, moment
@@ -181,6 +182,12 @@ class Reader:
         """What was said of a job's first few attempts whose message has this text."""
         query = "SELECT message FROM attempts WHERE job = ? AND instr(message, ?) LIMIT ?"
         return self._column(query, id, text, most)
+
+    def submission(self, id: int) -> Submission | None:
+        """None for a job from before format 3."""
+        (encoded,) = self._of_job("SELECT submission FROM definitions WHERE job = ?", id)
+        with explained(self._path):
+            return json.decode(encoded, type=Submission) if encoded else None
 
     def summaries(self, ids: list[int]) -> dict[int, Summary]:
         query = """

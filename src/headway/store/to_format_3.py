@@ -16,6 +16,7 @@ _STATEMENTS = (
     "ALTER TABLE planned RENAME COLUMN planned TO reservation",
     "ALTER TABLE planned RENAME TO reservations",
     "ALTER TABLE jobs ADD COLUMN annotations TEXT",  # JSON, as in the job's spec
+    "ALTER TABLE definitions ADD COLUMN submission TEXT",  # JSON: Submission, without its bulk
     "ALTER TABLE notes ADD COLUMN code TEXT",
     "CREATE TABLE addresses (user TEXT PRIMARY KEY, address TEXT NOT NULL)",  # JSON: Address
     """

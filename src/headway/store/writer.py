@@ -197,9 +197,11 @@ class Writer:
             "VALUES (?, ?, ?, ?, ?, ?)",
             (job.id, job.spec.user, job.spec.name, definition.summary, definition.key, annotations),
         )
+        command = msgspec.msgpack.encode(definition.command.numbered(job.id))
+        submission = _json(definition.submission) if definition.submission else None
         database.execute(
-            "INSERT INTO definitions (job, command) VALUES (?, ?)",
-            (job.id, msgspec.msgpack.encode(definition.command.numbered(job.id))),
+            "INSERT INTO definitions (job, command, submission) VALUES (?, ?, ?)",
+            (job.id, command, submission),
         )
         database.executemany(
             "INSERT INTO dependencies VALUES (?, ?)", ((job.id, id) for id in job.spec.dependencies)

@@ -17,6 +17,7 @@ from headway.model.requests import (
     NewTerms,
     PageRequest,
     Pruning,
+    Rerun,
     RetryTerms,
     Stopping,
     Submission,
@@ -95,6 +96,21 @@ async def submit(service: Service, caller: Caller, data: Submission) -> Receipt:
 async def dry_run(service: Service, caller: Caller, data: Submission) -> DryRun:
     """What a submission would run, and when it would start. Nothing is stored."""
     return await service.jobs.dry_run(caller, data)
+
+
+@post("/jobs/{job:str}/rerun")
+async def rerun(service: Service, caller: Caller, job: JobPath, data: Rerun) -> Receipt:
+    """Submit a job of your own again as a new one, with its environment and any changes.
+
+    `now`, `force`, `held`, a time that has passed and a booking that is over are left out.
+    """
+    return await service.jobs.rerun(caller, service.jobs.own(caller, parse_job(job)), data)
+
+
+@post("/jobs/{job:str}/rerun/dry-run", status_code=200)
+async def dry_rerun(service: Service, caller: Caller, job: JobPath, data: Rerun) -> DryRun:
+    """What a rerun would run, and when it would start. Nothing is stored."""
+    return await service.jobs.dry_rerun(caller, service.jobs.own(caller, parse_job(job)), data)
 
 
 @get("/jobs")
@@ -303,6 +319,8 @@ JOB_ROUTES = [
     get_metrics,
     submit,
     dry_run,
+    rerun,
+    dry_rerun,
     list_jobs,
     list_queue,
     get_job,

@@ -25,6 +25,7 @@ from headway.model.names import JobReference
 from headway.model.requests import (
     JobFilter,
     NewTerms,
+    Rerun,
     RetryTerms,
     Submission,
     Watch,
@@ -48,6 +49,7 @@ from headway.server.services.logs import Cursor, Log, Piece, Selection
 from headway.server.services.snapshots import SnapshotService
 from headway.server.submission.admission import Admission
 from headway.server.submission.intake import readable
+from headway.server.submission.reruns import build_rerun
 from headway.server.views import answers
 from headway.server.views import jobs as job_views
 
@@ -179,6 +181,16 @@ class JobService:
             warnings=warnings + answers.warnings_of(accepted),
             timed_warnings=answers.timed_warnings_of(accepted),
         )
+
+    async def rerun(self, caller: Caller, id: int, rerun: Rerun) -> Receipt:
+        submission, warnings = build_rerun(self._reader, caller, id, rerun)
+        receipt = await self.submit(caller, submission)
+        return replace(receipt, warnings=warnings + receipt.warnings)
+
+    async def dry_rerun(self, caller: Caller, id: int, rerun: Rerun) -> DryRun:
+        submission, warnings = build_rerun(self._reader, caller, id, rerun)
+        plan = await self.dry_run(caller, submission)
+        return replace(plan, warnings=warnings + plan.warnings)
 
     def reason(self, job: Job, index: int | None = None) -> Reason:
         return answers.reason(self._driver.queries, job, index, self._driver.problem)

@@ -41,6 +41,7 @@ from headway.model.units import format_size, plural
 from headway.model.users import Allowance, Caller
 from headway.server.submission.grids import check_axes_used, columns_of, parse_grid
 from headway.server.submission.groups import group_tasks, needs_of
+from headway.server.submission.originals import for_storing
 from headway.server.submission.placeholders import check_placeholders
 from headway.server.submission.stdin import with_stdin
 
@@ -130,7 +131,7 @@ def parse_submission(
     )
     if len(summary) > _MAX_SUMMARY_LENGTH:
         summary = summary[: _MAX_SUMMARY_LENGTH - 3] + "..."
-    return spec, Definition(command, summary, rows, submission.key)
+    return spec, Definition(command, summary, rows, submission.key, for_storing(submission))
 
 
 def parse_booking_request(request: BookingRequest, caller: Caller) -> BookingSpec:
