@@ -20,7 +20,7 @@ from headway.store.database import APPLICATION_ID, open_database
 from headway.store.reader import Reader
 from tests.release import state, stored
 
-ADDED_SINCE_FORMAT_1 = {"output_stamps.stamps", "attempts.use"}
+ADDED_SINCE_FORMAT_1 = {"output_stamps.stamps", "attempts.use", "definitions.submission"}
 NAMES_IN_FORMAT_1 = {
     "meta.roster_version": "meta.edition",
     "reservations.reservation": "planned.planned",

@@ -30,7 +30,8 @@ class _Rerun(click.Command):
         """A command must follow `--`, or `rerun 7 8` would run the program `8`."""
         words = len(args) - args.index("--") - 1 if "--" in args else 0
         rest = super().parse_args(ctx, args)
-        if len(command := ctx.params.get("command") or ()) > words and not ctx.resilient_parsing:
+        command = list(ctx.params.get("command") or ())
+        if len(command) > words and not ctx.resilient_parsing:
             raise BadInputError(
                 f"`rerun` takes one job, and {command[0]!r} follows it. "
                 "Put a new command after `--`."

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from headway.model.commands import NOWHERE
 from headway.model.errors import ForbiddenError, RefusedError
-from headway.model.jobs import JobSpec, State
+from headway.model.jobs import JobSpec, State, Stream
 from headway.model.requests import Rerun, Submission, to_bytes
 from headway.model.users import Caller
 from headway.server.submission.changes import with_changes, without
@@ -58,14 +58,12 @@ def build_rerun(
 
 def _check_no_number(id: int, new: Submission, stated: Collection[str]) -> None:
     """Before format 3, the name of a file was stored only with its `{job}` filled in."""
-    written = {"stdout": [new.stdout], "stderr": [new.stderr], "outputs": new.outputs}
-    for field in written.keys() - stated:
-        for path in map(to_bytes, filter(None, written[field])):
-            if re.search(rb"(?<![0-9])%d(?![0-9])" % id, path):
-                raise RefusedError(
-                    f"Job {id} is from an earlier version, which did not store whether the {id} in "
-                    f"{readable(path)} was {{job}}. Give --{field.removesuffix('s')} again."
-                )
+    for field, path in _written(new):
+        if field not in stated and re.search(rb"(?<![0-9])%d(?![0-9])" % id, path):
+            raise RefusedError(
+                f"Job {id} is from an earlier version, which did not store whether the {id} in "
+                f"{readable(path)} was {{job}}. Give --{field.removesuffix('s')} again."
+            )
 
 
 def _lapsed(reader: Reader, spec: JobSpec, old: Submission) -> Iterator[tuple[str, str | None]]:
@@ -127,12 +125,17 @@ def _limits(spec: JobSpec, name: str) -> list[float | None]:
 
 
 def _same_files(id: int, old: Submission, new: Submission) -> Iterator[str]:
-    def written(submission: Submission) -> list[bytes]:
-        streams = () if submission.append else (submission.stdout, submission.stderr)
-        return [to_bytes(path) for path in (*streams, *submission.outputs) if path]
-
-    theirs = set(written(old)) - {NOWHERE} if new.cwd == old.cwd else set()
-    for path in written(new):
+    theirs = {path for _, path in _written(old)} if new.cwd == old.cwd else set()
+    for _, path in _written(new):
         if path in theirs and not any(x in path.lower() for x in (b"{job", b"{number")):
-            yield f"It writes over job {id}'s {readable(path)}. A name with {{job}} keeps both."
+            yield f"It may replace job {id}'s {readable(path)}. A name with {{job}} keeps both."
             return
+
+
+def _written(submission: Submission) -> Iterator[tuple[str, bytes]]:
+    """The files that its tasks start afresh, each with the field that names it."""
+    for stream in () if submission.append else Stream:
+        if (path := getattr(submission, stream)) and to_bytes(path) != NOWHERE:
+            yield stream.value, to_bytes(path)
+    for path in submission.outputs:
+        yield "outputs", to_bytes(path)
