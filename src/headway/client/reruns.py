@@ -39,7 +39,7 @@ _FIELDS = {
     "cwd": (),
     "env": (),
 }
-_OF_THE_CALLER = ("argv", "cwd", "cwd_stated", "rooted", "umask", "key")
+_OF_THE_CALLER = ("argv", "cwd", "rooted", "umask", "key")
 """Every submission has these, whether or not an option has set them."""
 
 
@@ -68,8 +68,9 @@ def send_rerun(
     if not given.get("clean_env"):  # It inherits from the old job, and not from this process.
         stated = {x: value for x, value in submission.env.items() if x in submission.env_stated}
         submission = replace(submission, env=stated)
-    if "cwd" not in given and old.git and os.path.isdir(old.cwd):
-        # As if it were submitted there: a client on another host then proves that it sees it.
+    keeps_snapshot = old.snapshot and "snapshot" not in (*given, *cleared)
+    if old.git and not keeps_snapshot and "cwd" not in given and os.path.isdir(old.cwd):
+        # Today's commit is read here, so a client on another host must prove that it is the folder.
         submission = replace(submission, cwd_stated=False)
 
     def as_rerun(submission: Submission) -> Rerun:

@@ -1,5 +1,6 @@
 """Submitting a job again: what it keeps, what can be changed, and what is left out."""
 
+import subprocess
 from datetime import timedelta
 
 import click
@@ -112,7 +113,29 @@ def test_what_was_meant_for_its_moment_is_left_out_and_the_user_is_told(cluster)
         assert all(x in str(y.message) for x, y in zip(words, caught, strict=True))
         assert new.wait().state == "succeeded"
         details = new.show()
-        assert not (details.now or details.force or details.booking or details.deadline)
+        assert not any((details.now, details.force, details.booking, details.deadline))
+
+
+def test_it_keeps_its_snapshot_and_commit_unless_told_otherwise(cluster):
+    def commit(text):
+        (cluster.folder / "code").write_text(text)
+        identity = ["-c", "user.name=Ann", "-c", "user.email=ann@example.org"]
+        for arguments in (["init"], ["add", "code"], ["commit", "-m", text], ["rev-parse", "HEAD"]):
+            said = subprocess.check_output(["git", *identity, *arguments], cwd=cluster.folder)
+        return said.decode().strip()
+
+    def ran(*arguments):
+        job = rerun(cluster, *arguments, "--wait", cwd="/")
+        details = cluster.json("show", job)
+        return cluster("logs", job).stdout, details["git"]["commit"], bool(details["snapshot"])
+
+    first = commit("old")
+    job = cluster.submit("--snapshot", "--wait", "cat", "code")
+    second = commit("new")
+
+    assert ran(job) == ran("last") == ("old", first, True)
+    assert ran(job, "--snapshot") == ("new", second, True)
+    assert ran(job, "--no-snapshot") == ("new", second, False)
 
 
 def test_a_job_whose_input_is_gone_needs_another(cluster):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from headway.model.commands import Command
 from headway.model.jobs import Condition, JobSpec, scheduling_options
-from headway.model.requests import Submission, Text, to_text
+from headway.model.requests import SnapshotRequest, Submission, Text, to_text
 from headway.model.views import moment
 from headway.store.reader import Reader
 
@@ -25,6 +25,7 @@ def for_storing(submission: Submission) -> Submission:
         script=None,
         prologue=None,
         stdin_data=None,
+        snapshot=None,
         key=None,
         cwd_proof=None,
         attached=False,
@@ -48,6 +49,7 @@ def original_of(reader: Reader, id: int, spec: JobSpec, stored: Submission | Non
         script=_text(command.script),
         prologue=_text(command.prologue or None),
         stdin_data=command.stdin_data,
+        snapshot=SnapshotRequest(job=id) if command.snapshot else None,
         **{name: value for name, value in terms.items() if name not in submission.per_task},
         **_dependencies(spec),
     )

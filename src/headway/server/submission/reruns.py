@@ -35,6 +35,8 @@ def build_rerun(
     stated = {*rerun.changes, *rerun.without}
     lapsed = {name: why for name, why in _lapsed(reader, spec, old) if name not in stated}
     new = with_changes(without(old, [*lapsed, "git"]), rerun)
+    if old.snapshot and new.snapshot == old.snapshot:  # The same code is of the same commit.
+        new = replace(new, git=old.git)
     if (new.console or new.terminal) and stated.isdisjoint(("console", "terminal")):
         raise RefusedError(
             f"Job {id} read its input from whoever ran it, and that was not stored. "
