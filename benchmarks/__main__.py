@@ -8,6 +8,7 @@ from benchmarks import (
     calendar,
     cluster,
     data,
+    functions,
     gpus,
     hpdc,
     one_machine,
@@ -23,6 +24,7 @@ from benchmarks import (
 BENCHMARKS = {
     "throughput": one_machine.throughput,
     "rivals": rivals.compare,
+    "functions": functions.compare,
     "large-jobs": one_machine.large_jobs,
     "history": one_machine.history,
     "results": results.sorting,

@@ -6,6 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from headway.client.booking import Booking
     from headway.client.client import Client, Result
+    from headway.client.functions.executor import Executor
     from headway.client.job import Job
     from headway.client.steps import Step
     from headway.model.errors import (
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
         HeadwayWarning,
         NotFoundError,
         RefusedError,
+        TaskError,
         UnavailableError,
         WaitTimeoutError,
     )
@@ -24,6 +26,7 @@ __all__ = [
     "BadInputError",
     "Booking",
     "Client",
+    "Executor",
     "Failure",
     "HeadwayError",
     "HeadwayWarning",
@@ -36,12 +39,16 @@ __all__ = [
     "Result",
     "State",
     "Step",
+    "TaskError",
     "TaskRange",
     "UnavailableError",
     "WaitTimeoutError",
 ]
 
-_MODULES = ("model.errors", "model.jobs", "model.queue", "client.client", "client.steps")
+_MODULES = (
+    *("model.errors", "model.jobs", "model.queue"),
+    *("client.client", "client.steps", "client.functions.executor"),
+)
 
 
 def __getattr__(name: str) -> object:

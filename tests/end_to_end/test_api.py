@@ -55,7 +55,7 @@ def test_any_request_gets_an_answer_or_a_clear_error(lab):
 
 def make_harmless(case):
     """No poll waits, and no site is ever asked for a pilot."""
-    if case.path.endswith(("/workers", "/pilots/{pilot}")):
+    if case.path.endswith(("/workers", "/pilots/{pilot}", "/calls/changes")):
         case.query = {**(case.query or {}), "timeout": 0}
     if case.path.endswith("/logs"):
         case.query = {**(case.query or {}), "follow": "false"}

@@ -25,6 +25,9 @@ ROUTES = {
     "GET /jobs/{job}/warnings": (OPEN, None),
     "GET /jobs/{job}/why": (OPEN, None),
     "POST /wait": (OPEN, {"jobs": [1], "timeout": 0}),
+    "PUT /payloads/{payload}": (OPEN, None),
+    "GET /calls/changes": (OPEN, None),
+    "POST /calls/updates": (OPEN, {"jobs": []}),
     "POST /prune": (OPEN, {"older_than": 0}),
     "POST /bookings/dry-run": (OPEN, BOOKING),
     "POST /bookings": (OPEN, BOOKING),
@@ -45,6 +48,9 @@ ROUTES = {
     "GET /jobs/{job}/logs": (OWNER, None),
     "GET /jobs/{job}/logs/chunks": (OWNER, None),
     "POST /jobs/cancel": (OWNER, {"jobs": ["1"]}),
+    "GET /jobs/{job}/calls/{index}": (OWNER, None),
+    "PUT /jobs/{job}/calls/{index}": (OWNER, None),
+    "GET /jobs/{job}/replies/{index}": (OWNER, None),
     "POST /jobs/{job}/attachment": (OWNER, None),
     "DELETE /jobs/{job}/attachment": (OWNER, None),
     "PATCH /jobs/{job}": (OWNER, {"priority": 1}),
@@ -104,6 +110,7 @@ def request(url, route, headers, body, job=1):
     """Call a route of the table, and return the status and the body of its answer."""
     method, path = route.split()
     names = {"booking": "b1", "worker": "w", "user": "alice", "site": "s", "ticket": "t"}
+    names["payload"] = "0" * 32
     path = path.format(job=job, index=1, pilot=1, step="1.1.key.deputy.gone", **names)
     address = urlsplit(url)
     connection = HTTPSConnection(address.hostname, address.port, context=trusting_anyone())

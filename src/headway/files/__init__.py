@@ -13,6 +13,7 @@ freshness     whether a task has written an output
 redirects     the files of `--stdout` and `--stderr`, across attempts
 stored_logs   the bounded logs of the state folder
 attachment    how far `run` has read a job's logs, so that nothing unread is dropped
+payloads      the layout of the file that has a job's function and arguments
 probes        whether two hosts share a folder
 locations     the names of upload folders, partial outputs and workdirs
 protocol      the requests by which files travel between machines

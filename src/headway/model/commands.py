@@ -74,6 +74,8 @@ class Command(Struct, frozen=True, omit_defaults=True):
     """A program that is run in place of `argv[0]`, from a private file."""
     prologue: bytes = b""
     """Code for `/bin/sh`, which runs it and then becomes the command."""
+    payload: str | None = None
+    """The id of the function and the arguments that its tasks fetch. See `model/calls.py`."""
     placeholders: bool = True
     """If not, `argv` and `env` are text, and the names of the streams' files are patterns."""
     append: bool | None = None

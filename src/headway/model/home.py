@@ -48,6 +48,7 @@ class Home:
         self.config = join(self.path, "config.toml")
         self.logs = join(self.path, "logs")
         self.attachments = join(self.path, "attached")
+        self.payloads = join(self.path, "payloads")
         self.options = join(self.path, "options.json")
         self.cluster = join(self.path, "cluster.json")
         self.login = join(self.path, "login.json")
@@ -119,6 +120,9 @@ class Home:
 
     def job_logs(self, job: int) -> str:
         return f"{self.logs}/{job}"
+
+    def reply(self, job: int, index: int, attempt: int) -> str:
+        return f"{self.job_logs(job)}/{index // _TASKS_PER_LOG_FOLDER}/{index}.{attempt}.reply"
 
     def attachment(self, job: int) -> str:
         return f"{self.attachments}/{job}"

@@ -32,6 +32,8 @@ Quantity = Annotated[float, Meta(ge=0, le=limits.MAX_NUMBER)]
 Port = Annotated[int, Meta(ge=0, le=65_535)]
 LongPoll = Annotated[float, Meta(ge=0, le=60)]
 Key = Annotated[str, Meta(max_length=100)]
+PAYLOAD_ID = "^[0-9a-f]{32}$"
+PayloadId = Annotated[str, Meta(pattern=PAYLOAD_ID)]
 JobReferences = Annotated[
     list[Positive | Literal["last"]], Meta(max_length=limits.MAX_DEPENDENCIES)
 ]
@@ -104,6 +106,7 @@ class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omi
     Standard input is the file `stdin`, or `stdin_data`, or with `console` or `terminal` a step.
     With `attached`, its logs are not cut while the caller holds the job's `attachment`.
     A `script` is run in place of `argv[0]`, and a `prologue` is `sh` code that runs before either.
+    A `payload` has been uploaded, and has the function that the tasks call.
     """
 
     argv: Annotated[list[Text], Meta(min_length=1)]
@@ -156,6 +159,7 @@ class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omi
     attached: bool = False
     script: Text | None = None
     prologue: Text | None = None
+    payload: PayloadId | None = None
     placeholders: bool = True
     append: bool | None = None
     end_leftovers: bool = False

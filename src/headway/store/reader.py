@@ -44,6 +44,12 @@ class Summary(NamedTuple):
     cwd: str
 
 
+class _Payload(Struct):
+    """The field of a `Command` that names its payload."""
+
+    payload: str | None = None
+
+
 class _Folder(Struct):
     """The fields of a `Command` that say where it runs."""
 
@@ -188,6 +194,13 @@ class Reader:
         (encoded,) = self._of_job("SELECT submission FROM definitions WHERE job = ?", id)
         with explained(self._path):
             return json.decode(encoded, type=Submission) if encoded else None
+
+    def payloads(self) -> set[str]:
+        """The payloads that any job names."""
+        decode = msgpack.Decoder(_Payload).decode
+        with explained(self._path):
+            rows = self._database.execute("SELECT command FROM definitions")
+            return {id for (command,) in rows if (id := decode(command).payload)}
 
     def summaries(self, ids: list[int]) -> dict[int, Summary]:
         query = """

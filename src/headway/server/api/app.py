@@ -17,6 +17,7 @@ from headway.model.units import format_size
 from headway.model.users import Caller
 from headway.model.views import Problem
 from headway.server.api.calendar_routes import CALENDAR_ROUTES
+from headway.server.api.call_routes import CALL_ROUTES
 from headway.server.api.job_routes import JOB_ROUTES
 from headway.server.api.log_routes import LOG_ROUTES
 from headway.server.api.notification_routes import NOTIFICATION_ROUTES
@@ -64,6 +65,7 @@ def build_app(service: Service) -> Litestar:
         *LOG_ROUTES,
         *RESULT_ROUTES,
         *STEP_ROUTES,
+        *CALL_ROUTES,
         *CALENDAR_ROUTES,
         *WORKER_ROUTES,
         *SITE_ROUTES,

@@ -308,7 +308,8 @@ async def wait(service: Service, caller: Caller, data: Watch) -> list[JobInfo]:
 @post("/prune", status_code=200)
 async def prune(service: Service, caller: Caller, data: Pruning) -> Pruned:
     """Delete your old jobs, or as administrator everyone's, unless a job that stays needs them."""
-    return await service.jobs.prune(caller, data.older_than)
+    with service.payloads.pruning():
+        return await service.jobs.prune(caller, data.older_than)
 
 
 JOB_ROUTES = [

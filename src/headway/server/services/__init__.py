@@ -12,6 +12,8 @@ accounts      under which account each user's work is done, and the keys for tha
 notifications the address at which each user is told of their work
 steps         commands within running tasks, and connections to their ports
 job_filters   choosing jobs by range, name and user
+calls         how far the calls of an `Executor` have come
+payloads      their functions, arguments and replies, as bytes
 logs          reading a job's output
 log_sources   where one stream of it is kept, and where its last lines begin
 attachments   how far `run` has read its job's output

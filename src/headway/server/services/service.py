@@ -27,11 +27,13 @@ from headway.server.restart import check_successor
 from headway.server.services.accounts import AccountService
 from headway.server.services.attachments import Attachments
 from headway.server.services.bookings import BookingService
+from headway.server.services.calls import CallService
 from headway.server.services.cluster import Cluster
 from headway.server.services.job_folders import JobFolders
 from headway.server.services.job_tokens import JobTokens
 from headway.server.services.jobs import JobService
 from headway.server.services.notifications import NotificationService
+from headway.server.services.payloads import PayloadService
 from headway.server.services.sites import SiteService
 from headway.server.services.steps import StepService
 from headway.server.services.users import UserService
@@ -81,6 +83,8 @@ class Service:
             home, driver, files, job_folders, self.folder_prober, self.attachments
         )
         self.steps = StepService(driver, self.jobs)
+        self.payloads = PayloadService(home, driver.reader, config.logs.limits.keep_free)
+        self.calls = CallService(home, driver)
         self.stop_asked = asyncio.Event()
         self.restart_asked = asyncio.Event()
         self._started = time.time()

@@ -340,6 +340,7 @@ def _command(submission: Submission) -> Command:
         rooted=None if submission.rooted is None else _rooted(_raw(submission.rooted, "--cwd")),
         script=None if submission.script is None else to_bytes(submission.script),
         prologue=_raw(submission.prologue or "", "The prologue"),
+        payload=submission.payload,
         placeholders=submission.placeholders,
         append=submission.append,
         end_leftovers=submission.end_leftovers,
