@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
 from http.client import HTTPConnection, HTTPException, HTTPResponse
-from typing import TypeVar
+from typing import IO, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -40,7 +40,15 @@ MAX_TRIES = 10
 RESTART_SECONDS = 120.0
 RETRY_SECONDS = 0.5
 
+_BLOCK_BYTES = 1 << 20
+
 T = TypeVar("T")
+
+
+class Upload(NamedTuple):
+    """A request's body that is the bytes of a file, and not JSON."""
+
+    file: IO[bytes]
 
 
 class Transport:
@@ -110,7 +118,7 @@ class Transport:
         return True
 
     def _exchange_with_retries(
-        self, method: str, request: Callable[[], tuple[str, bytes | None]]
+        self, method: str, request: Callable[[], tuple[str, bytes | IO[bytes] | None]]
     ) -> tuple[HTTPResponse, bytes]:
         starts = 0
         give_up_at = None
@@ -158,10 +166,11 @@ class Transport:
         return connection
 
     def _exchange_once(
-        self, method: str, target: str, payload: bytes | None
+        self, method: str, target: str, payload: bytes | IO[bytes] | None
     ) -> tuple[HTTPResponse, bytes]:
-        connection = HTTPConnection("headway")
-        headers = {"Content-Type": "application/json", **self.headers()}
+        connection = HTTPConnection("headway", blocksize=_BLOCK_BYTES)
+        kind = "json" if isinstance(payload, bytes | None) else "octet-stream"
+        headers = {"Content-Type": f"application/{kind}", **self.headers()}
         with self._connect() as connection.sock:
             self._has_answered = True
             connection.sock.settimeout(ANSWER_SECONDS)
@@ -201,11 +210,16 @@ def _error(problem: Problem) -> HeadwayError:
     return error.with_reason(problem.code, problem.parts)
 
 
-def _request(path: str, body: object, query: dict[str, object]) -> tuple[str, bytes | None]:
+def _request(
+    path: str, body: object, query: dict[str, object]
+) -> tuple[str, bytes | IO[bytes] | None]:
     given = {name: x() if callable(x) else x for name, x in query.items() if x is not None}
     target = API + quote(path) + (f"?{urlencode(given)}" if given else "")
     if body is None:
         return target, None
+    if isinstance(body, Upload):
+        body.file.seek(0)
+        return target, body.file
     return target, _encode(body() if callable(body) else body)
 
 

@@ -85,6 +85,21 @@ class WaitTimeoutError(HeadwayError, TimeoutError):
     status = 408
 
 
+class TaskError(HeadwayError):
+    """A call of an `Executor` has neither a result nor an exception of its own to give.
+
+    `state` is its task's, and `failure` says why that failed, as in `TaskInfo`.
+    """
+
+    kind = "task"
+    exit_code = 1
+
+    def __init__(self, message: str, state: str | None = None, failure: str | None = None) -> None:
+        super().__init__(message)
+        self.state = state
+        self.failure = failure
+
+
 ERRORS_BY_KIND: dict[str, type[HeadwayError]] = {
     error.kind: error for error in (BadInputError, NotFoundError, RefusedError, UnavailableError)
 }

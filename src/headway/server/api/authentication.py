@@ -23,7 +23,7 @@ from headway.model.views import Problem
 
 _REFUSAL_HEADERS = {"WWW-Authenticate": "Bearer", "Connection": "close"}
 _JOB_TOKEN_HEADER = JOB_TOKEN_HEADER.lower().encode()
-_FOR_ITS_OWN_JOB = ("steps", "signal", "requeue", "cancel")
+_FOR_ITS_OWN_JOB = ("steps", "signal", "requeue", "cancel", "calls")
 """What a job's token may call below `/jobs/{its job}` from any worker."""
 
 
@@ -104,7 +104,7 @@ def _is_within(token: JobScope, path: str) -> bool:
     commands on the server's host, nor read logs, for which the server opens files that it wrote.
     """
     match path.removeprefix(f"{API}/").split("/"):
-        case ["jobs" | "dry-run", *_] if not token.joined:
+        case ["jobs" | "dry-run" | "payloads" | "calls", *_] if not token.joined:
             return True
         case ["jobs", job, route, *_]:
             return job == str(token.job) and route in _FOR_ITS_OWN_JOB

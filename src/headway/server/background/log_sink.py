@@ -68,12 +68,26 @@ class LogSink:
     def check(self, report: Ended) -> Ended:
         """Spoil a result if any of its output was lost. Its `ends` must have been taken."""
         problem = self._problems.pop((report.job, report.index, report.attempt), None)
+        if problem is None and self._lacks_reply(report):
+            problem = "Its process exited before its function returned."
         if problem is None:
             return report
         outcome = report.outcome.spoiled(problem)
         if outcome.checkpointed and outcome.interrupted:  # The next attempt would hide the gap.
             outcome = replace(outcome, failure=Failure.FILES, interrupted=False)
         return replace(report, outcome=outcome)
+
+    def _lacks_reply(self, report: Ended) -> bool:
+        """Whether a task that calls a function has exited with 0 and sent nothing.
+
+        Of several nodes, only the first replies, and the others may end before it does.
+        """
+        job = self._driver.queries.jobs.get(report.job)
+        if not (job and job.spec.api_access and job.spec.nodes == 1 and report.outcome.succeeded):
+            return False
+        if os.path.exists(self._home.reply(report.job, report.index, report.attempt)):
+            return False
+        return self._driver.reader.command(report.job).payload is not None
 
     def _write_log(self, worker: str, command: Command, piece: Output) -> None:
         key = AttemptKey(piece.job, piece.index, piece.attempt)
