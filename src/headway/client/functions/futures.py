@@ -33,8 +33,8 @@ class CallFuture(Future[T]):
 class Calls:
     """One job's calls. Any thread may use it.
 
-    Whichever thread takes a future out of `_futures` resolves it. It does so without the lock,
-    since that runs the user's callbacks.
+    Whichever thread takes a future out of `_futures` resolves it. A cancel does so under the lock,
+    so that any other thread that has asked for it finds it done.
     """
 
     def __init__(self, transport: Transport, job: Job, payload: str, count: int) -> None:
@@ -73,11 +73,10 @@ class Calls:
         with self._lock:
             if self._phases[index - 1] != Phase.PENDING:
                 return
-            if not self._cancel_tasks(index, waiting=True):
+            if self._cancel_tasks(index, waiting=True):
+                _set_cancelled(self._take(index))
+            else:
                 self._start(index)
-                return
-            future = self._take(index)
-        _set_cancelled(future)
 
     def cancel_all(self, even_running: bool) -> None:
         """Tell the server. The futures follow with its next updates."""
@@ -109,9 +108,8 @@ class Calls:
         with self._lock:
             if not (self._is_unwanted and self._phases[index - 1] == Phase.PENDING):
                 return False
-            future = self._take(index)
-        _set_cancelled(future)
-        return True
+            _set_cancelled(self._take(index))
+            return True
 
     def _end(self, update: CallUpdate) -> None:
         try:

@@ -91,37 +91,38 @@ class Watcher:
     def _run(self) -> None:
         cursor = ""
         while True:
-            jobs = None
             try:
-                try:
-                    changed = self._wait_for_changes(cursor)
-                    self.refresh(changed.jobs)
-                    cursor, jobs = changed.cursor, changed.jobs
-                except UnavailableError as error:
-                    self._wait_for_server(error)
+                changed = self._follow_through_outage(cursor)
             except BaseException as error:  # No future may be left without a thread to resolve it.
                 for calls in self._select(None):
                     calls.fail_all(_lost_track(calls, error))
-            if not self._forget_done(jobs):
+                changed = ChangedJobs(jobs=None, cursor="")
+            if not self._forget_done(changed.jobs):
                 return
+            cursor = changed.cursor
 
-    def _wait_for_changes(self, cursor: str) -> ChangedJobs:
-        return self._transport.call(
-            "GET", "/calls/changes", ChangedJobs, cursor=cursor, timeout=LONG_POLL_SECONDS
-        )
-
-    def _wait_for_server(self, error: UnavailableError) -> None:
-        """A server that was stopped on purpose is not started again from here."""
+    def _follow_through_outage(self, cursor: str) -> ChangedJobs:
+        """A server that was stopped on purpose is waited for, and not started again from here."""
+        try:
+            return self._follow(self._transport, cursor)
+        except UnavailableError as error:
+            warn(f"{error} Futures wait up to {format_duration(OUTAGE_SECONDS)} for it.")
         give_up_at = time.monotonic() + OUTAGE_SECONDS
-        warn(f"{error} Futures wait up to {format_duration(OUTAGE_SECONDS)} for it.")
-        while time.monotonic() < give_up_at:
+        while True:
             time.sleep(RETRY_SECONDS)
             try:
-                self._transport.impatient().call("GET", "/calls/changes", ChangedJobs)
+                return self._follow(self._transport.impatient(), cursor="")
             except UnavailableError:
-                continue
-            return
-        raise error
+                if time.monotonic() > give_up_at:
+                    raise
+
+    def _follow(self, transport: Transport, cursor: str) -> ChangedJobs:
+        """Wait until some jobs have changed, and bring their futures up to date."""
+        changed = transport.call(
+            "GET", "/calls/changes", ChangedJobs, cursor=cursor, timeout=LONG_POLL_SECONDS
+        )
+        self.refresh(changed.jobs)
+        return changed
 
     def _forget_done(self, jobs: Iterable[int] | None) -> bool:
         """Returns whether any job is left. If none is, the thread must end."""
