@@ -5,12 +5,15 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import msgspec
+
 from headway.client.functions.replies import outcome
 from headway.client.job import Job
 from headway.client.transport import Transport
 from headway.model.calls import CallUpdate, KnownCalls, Phase
-from headway.model.errors import HeadwayError, NotFoundError, RefusedError, UnavailableError
+from headway.model.errors import HeadwayError, NotFoundError, UnavailableError
 from headway.model.jobs import State
+from headway.model.views import Receipt
 
 T = TypeVar("T")
 
@@ -91,8 +94,11 @@ class Calls:
             future.set_exception(error)
 
     def _cancel_tasks(self, index: int | None, waiting: bool) -> int:
-        with suppress(RefusedError, NotFoundError):  # The job has ended.
-            return self.job.cancel(index, waiting=waiting).tasks
+        """Returns how many were cancelled. `Job.cancel` would warn if they had ended already."""
+        path = f"/jobs/{self.job.id}/cancel"
+        with suppress(NotFoundError):  # The job has been pruned.
+            _, answer = self._transport.exchange("POST", path, indexes=index, waiting=waiting)
+            return msgspec.json.decode(answer, type=Receipt).tasks
         return 0
 
     def _start(self, index: int) -> None:
