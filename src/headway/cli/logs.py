@@ -1,6 +1,6 @@
 """`headway logs`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 from typing import Any
@@ -51,18 +51,28 @@ def logs(target: p.Target, stdout: bool, stderr: bool, both: bool, **which: Any)
         return
     label, tail = which.pop("label"), which.pop("tail")
     query = {"index": target.index, "values": label, "last_lines": tail, **which}
-    _print_apart(read_chunks(Transport(Home()), job.id, query), label, tail is not None)
+    answers = read_chunks(Transport(Home()), job.id, query)
+    if label or tail is not None:
+        _print_as_lines(answers, label)
+        return
+    for stream, chunks in _by_stream(answers):
+        _write(stream, b"".join(chunk.data for chunk in chunks))
 
 
-def _print_apart(answers: Iterable[list[LogChunk]], label: bool, by_line: bool) -> None:
-    """Print each stream to ours of the same name."""
+def _print_as_lines(answers: Iterable[list[LogChunk]], label: bool) -> None:
     formatters = {stream: LineFormatter(label) for stream in Stream}
+    latest = Stream.STDOUT
+    for stream, chunks in _by_stream(answers):
+        if stream is not latest:  # On a terminal, the label would be in the middle of a line.
+            _write(latest, formatters[latest].finish())
+        _write(stream, b"".join(map(formatters[stream].format, chunks)))
+        latest = stream
+    _write(latest, formatters[latest].finish())
+
+
+def _by_stream(answers: Iterable[list[LogChunk]]) -> Iterator[tuple[Stream, Iterator[LogChunk]]]:
     for chunks in answers:
-        for stream, run in groupby(chunks, lambda chunk: chunk.stream):
-            parts = (formatters[stream].format(x) if label or by_line else x.data for x in run)
-            _write(stream, b"".join(parts))
-    for stream, formatter in formatters.items():
-        _write(stream, formatter.finish())
+        yield from groupby(chunks, lambda chunk: chunk.stream)
 
 
 def _write(stream: Stream, data: bytes) -> None:

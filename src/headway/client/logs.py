@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from headway.client.transport import Transport
 from headway.model import task_values
+from headway.model.jobs import Stream
 from headway.model.logs import LogChunk, LogChunks
 
 _REDRAW = rb"\r(?=[^\r\n])"
@@ -14,10 +15,11 @@ def read_chunks(
     transport: Transport, job: int, query: Mapping[str, object]
 ) -> Iterator[list[LogChunk]]:
     """The chunks of each answer in turn."""
-    cursor = None
+    path, cursor = f"/jobs/{job}/logs/chunks", None
     while True:
-        path = f"/jobs/{job}/logs/chunks"
         answer = transport.call("GET", path, LogChunks, cursor=cursor, **query)
+        if answer.warnings:  # Once is enough to say that standard error cannot be read.
+            query = {**query, "stream": Stream.STDOUT}
         if answer.chunks:
             yield answer.chunks
         if (cursor := answer.cursor) is None:

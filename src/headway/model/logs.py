@@ -21,7 +21,10 @@ class LogChunk(Struct, frozen=True, omit_defaults=True):
 
 
 class LogChunks(Struct, frozen=True):
-    """While there is a `cursor`, ask again with it for the next chunks."""
+    """While there is a `cursor`, ask again with it for the next chunks.
+
+    If both streams were asked for and only standard output can be read, a warning says why.
+    """
 
     chunks: list[LogChunk]
     cursor: str | None

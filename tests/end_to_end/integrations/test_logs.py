@@ -63,6 +63,18 @@ def test_a_file_that_tasks_and_streams_share_is_printed_once(cluster):
     assert cluster("logs", "last", "--tail", 1).stdout.split() == cluster.lines("all")[-1:]
 
 
+def test_standard_output_is_printed_when_standard_error_cannot_be_read(cluster):
+    user = cluster.user("ann")
+    job = user.shell("echo out; echo err >&2", "--stderr", "errors", "--wait")
+    cluster("user", "set", "ann", "--own-account")
+
+    printed = user("logs", job)
+
+    assert printed.stdout == "out\n"
+    assert printed.stderr.count("Standard error is left out") == 1
+    user("logs", job, "--stderr", code=3)
+
+
 def test_following_skips_old_lines_and_none_that_come_later(cluster):
     job = cluster.shell(f"seq 5; {UNTIL_RELEASED}; seq 6 9; echo end >&2")
     later = cluster.shell("seq 3", "--after", job)

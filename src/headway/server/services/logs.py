@@ -16,7 +16,7 @@ from headway.core.queries import SENT, UNSENT, Job
 from headway.files.access import FileAccess
 from headway.files.attachment import Position
 from headway.files.redirects import Part
-from headway.model.errors import BadInputError, NotFoundError
+from headway.model.errors import BadInputError, NotFoundError, RefusedError
 from headway.model.home import Home
 from headway.model.jobs import Attempt, Stream
 from headway.model.limits import MAX_NUMBER
@@ -83,13 +83,13 @@ class Selection(Struct, frozen=True):
 class Piece:
     """As much output as goes into one answer."""
 
-    def __init__(self) -> None:
+    def __init__(self, warnings: list[str]) -> None:
+        self.warnings = warnings
         self.chunks: list[LogChunk] = []
         self.room = PIECE_BYTES
         self.has_gap = False
         self.next: Cursor | None = None
         """None once there will be no more."""
-        self.warnings: list[str] = []
 
     @property
     def data(self) -> bytes:
@@ -130,8 +130,7 @@ class Log:
             )
         if selection.index is None and len({source.is_shared for source in self._sources}) > 1:
             self._drop_second_stream(
-                f"The tasks of job {job.id} share a file for one stream only, so standard error "
-                "is left out. Read it with --stderr."
+                f"The tasks of job {job.id} share a file for one stream only. Use --stderr."
             )
         if selection.attempt is None or (selection.follow and not job.finished):
             return
@@ -150,9 +149,16 @@ class Log:
             raise NotFoundError(f"{name} has no attempt {selection.attempt}: it has had {latest}.")
 
     async def piece(self, job: Job, selection: Selection, cursor: Cursor) -> Piece:
-        piece = Piece()
-        if cursor == Cursor():
-            piece.warnings = self._warnings
+        try:
+            return await self._piece(job, selection, cursor)
+        except RefusedError as error:  # A user's file is on a hung mount, or behind a lost key.
+            if not any(source.is_redirected for source in self._sources[1:]):
+                raise
+            self._drop_second_stream(str(error))
+        return await self._piece(job, selection, cursor)
+
+    async def _piece(self, job: Job, selection: Selection, cursor: Cursor) -> Piece:
+        piece = Piece(self._warnings)
         if self._sources[0].is_shared and selection.index is None:
             piece.next = await self._read_shared_files(piece, job, selection, cursor)
         else:
@@ -189,7 +195,7 @@ class Log:
 
     def _drop_second_stream(self, why: str) -> None:
         self._sources = self._sources[:1]
-        self._warnings.append(why)
+        self._warnings.append(f"Standard error is left out. {why}")
 
     async def _read_tasks(
         self, piece: Piece, job: Job, selection: Selection, cursor: Cursor
