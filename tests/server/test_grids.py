@@ -289,4 +289,6 @@ def test_too_many_different_needs_are_refused(monkeypatch):
     monkeypatch.setattr(groups, "MAX_TASK_GROUPS", 10)
     assert len(parse(array="1-10", per_task={"memory": "{index}M"})[0].groups) == 10
     with pytest.raises(BadInputError, match="more than 10 different needs"):
+        parse(array="1-1000000", per_task={"memory": "{index}M"})
+    with pytest.raises(BadInputError, match="for 10,000,000 rows or points"):
         parse(array="1-10000000", per_task={"memory": "{index}M"})

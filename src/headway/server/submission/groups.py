@@ -6,6 +6,8 @@ combination of the axes that it names. Where its cells are blank, it is as if it
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from math import prod
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -17,6 +19,7 @@ from headway.model.grids import GridRows, first_positions
 from headway.model.grouping import MAX_TASK_GROUPS, Axis, Grouping
 from headway.model.indexes import Indexes
 from headway.model.jobs import Preempt, TaskGroup
+from headway.model.limits import MAX_SWEEP_ROWS
 from headway.model.names import check_resource_name
 from headway.model.requests import BookingRequest, Submission
 from headway.model.resources import Needs, gpu_needs
@@ -45,24 +48,31 @@ def group_tasks(
     templates = _templates(submission, command)
     columns = {column for template in templates.values() for column in template.columns}
     axes, positions = _axes(columns, indexes, rows)
+    if (count := prod(axis.size for axis in axes)) > MAX_SWEEP_ROWS:
+        raise BadInputError(
+            f"The needs would have to be worked out for {count:,} rows or points, and the limit "
+            f"is {MAX_SWEEP_ROWS:,}. Split the sweep into several jobs."
+        )
     numbers: dict[TaskGroup, int] = {}
-    known: dict[tuple[bytes | None, ...], int] = {}
+    known: dict[object, int] = {}
+    cells_of = itemgetter(*columns)
     table = []
     for position in positions:
         index, row = indexes[position], rows[position] if rows else ()
-        texts = tuple(_fill(template, index, row) for template in templates.values())
-        if texts not in known:
+        key = index if INDEX_COLUMN in columns else cells_of(row)
+        if key not in known:
+            texts = {name: _fill(template, index, row) for name, template in templates.items()}
             try:
-                group = _group(submission, dict(zip(templates, texts, strict=True)))
+                group = _group(submission, texts)
             except BadInputError as error:
                 raise BadInputError(f"{_name(command, columns, index, row)}: {error}") from None
-            known[texts] = numbers.setdefault(group, len(numbers))
+            known[key] = numbers.setdefault(group, len(numbers))
             if len(numbers) > MAX_TASK_GROUPS:
                 raise BadInputError(
                     f"The tasks have more than {MAX_TASK_GROUPS:,} different needs, which is the "
                     "limit for one job. Round the values up, so that more of them are the same."
                 )
-        table.append(known[texts])
+        table.append(known[key])
     grouping = Grouping(axes, tuple(table)) if len(numbers) > 1 else Grouping()
     return _with_time([*numbers], grouping)
 
