@@ -17,6 +17,7 @@ from benchmarks import (
     results,
     rivals,
     slurm,
+    snapshots,
     traces,
     workflows,
 )
@@ -28,6 +29,7 @@ BENCHMARKS = {
     "large-jobs": one_machine.large_jobs,
     "history": one_machine.history,
     "results": results.sorting,
+    "snapshots": snapshots.cost,
     "command-line": one_machine.command_line,
     "idling": one_machine.idling,
     "cluster": cluster.throughput,

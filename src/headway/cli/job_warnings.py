@@ -24,6 +24,8 @@ def warning_lines(job: int, warnings: JobWarnings) -> Iterator[str]:
         yield f"The same goes for {plural(more, 'more script')}."
     if warnings.changed_scripts:
         yield "To have every task run the code that was submitted, use --snapshot."
+    for note in warnings.snapshot_notes:
+        yield f"Warning: {plain(note)}"
     if bad := warnings.bad_results:
         others = f" and {plural(bad.tasks - 1, 'other')}" if bad.tasks > 1 else ""
         yield f"Warning: {task_name(job, bad.index, bad.values)}{others} left no usable result."

@@ -98,8 +98,6 @@ def job_lines(job: JobDetails) -> Iterator[str]:
         Now=None if job.state.finished else localised(job.reason_parts),
     )
     yield from pair_lines("Result", attempt.result if attempt else None)
-    for warning in job.snapshot.warnings if job.snapshot else ():
-        yield from ("", f"Warning: {plain(warning)}")
     yield from ("", "Story")
     for line in job.story:
         yield f"  {local_time(line.at)}  {plain(line.text)}"

@@ -69,3 +69,5 @@ class JobWarnings(Struct, frozen=True):
 
     changed_scripts: list[ChangedScript] = []
     bad_results: BadResults | None = None
+    snapshot_notes: list[str] = []
+    """What any attempt with a snapshot has said of files that it was kept from replacing."""

@@ -188,16 +188,12 @@ class StoryLine(Struct, frozen=True):
 
 
 class SnapshotInfo(Struct, frozen=True):
-    """A job's frozen copy of `folder`. Jobs with the same `id` have the same files.
-
-    `warnings` tell of the first few files that both a task and someone else have changed.
-    """
+    """A job's frozen copy of `folder`. Jobs with the same `id` have the same files."""
 
     id: str
     folder: str
     files: int
     size: int
-    warnings: list[str]
 
 
 class JobDetails(SchedulingOptions, frozen=True):

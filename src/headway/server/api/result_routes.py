@@ -1,6 +1,7 @@
 """The routes for a job's results. Their docstrings are OpenAPI descriptions."""
 
 from litestar import get
+from msgspec.structs import replace
 
 from headway.model.names import parse_job
 from headway.model.task_table import JobWarnings, TablePage
@@ -8,6 +9,7 @@ from headway.model.users import Caller
 from headway.server.api.job_routes import JobPath, Number, StateQuery
 from headway.server.services.service import Service
 from headway.server.views.job_warnings import job_warnings
+from headway.server.views.snapshots import snapshot_notes
 from headway.server.views.task_table import table_page
 from headway.server.views.task_values import TaskValues
 
@@ -27,7 +29,8 @@ async def get_warnings(service: Service, caller: Caller, job: JobPath) -> JobWar
     """Which of a job's scripts differed between its tasks, and whether results were ignored."""
     found = service.jobs.job(caller, parse_job(job))
     values = TaskValues(service.reader, caller, found.id, found.spec)
-    return await job_warnings(service.reader, found, values)
+    warnings = await job_warnings(service.reader, found, values)
+    return replace(warnings, snapshot_notes=snapshot_notes(service.reader, found))
 
 
 RESULT_ROUTES = [get_table, get_warnings]

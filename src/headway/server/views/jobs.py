@@ -58,7 +58,7 @@ async def job_details(
         **scheduling_options(spec),
         cwd=str(command.rooted or readable(command.cwd)),
         git=command.git,
-        snapshot=snapshot_info(reader, job.id, command.snapshot),
+        snapshot=snapshot_info(command.snapshot),
         indexes=spec.indexes,
         cpus=needs.cpus,
         memory=needs.memory or None,
