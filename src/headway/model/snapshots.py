@@ -20,8 +20,8 @@ ROOT_VARIABLE = b"HEADWAY_SNAPSHOT_OF"
 LEVELS_ABOVE = 2
 """A task can reach so many folders above the frozen one by `..`."""
 
-CHANGED_SINCE = "has changed since the job was submitted"
-"""Every message about a file that both a task and someone else have changed says this."""
+NOTE_PREFIX = "Snapshot: "
+"""In an attempt's message, this begins what is said of files that were kept from being replaced."""
 
 _LARGEST_NAMED = 5
 

@@ -11,13 +11,16 @@ import stat
 from contextlib import suppress
 from hashlib import sha256
 
+from msgspec.structs import replace
+
 from headway.files.folders import with_ancestors
+from headway.files.freshness import seconds_until_next_tick
 from headway.files.protocol import Entry
 from headway.files.snapshots.manifest import Contents, link_target
 from headway.files.snapshots.places import Places, draft_beside
 from headway.files.snapshots.record import Content, Copy
 from headway.files.snapshots.store import copy_and_hash
-from headway.model.snapshots import CHANGED_SINCE, shown
+from headway.model.snapshots import shown
 
 MAX_GUARDED_BYTES = 1 << 20
 MAX_GUARDED_FILES = 100
@@ -96,7 +99,7 @@ class Copies:
         os.chmod(target, status.st_mode & 0o777 | 0o600)
         os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
         content = Content(len(data), sha256(data).hexdigest())
-        self._record.copies[path] = Copy(content, status.st_mtime_ns, origin=content)
+        self._record.copies[path] = Copy(content, _telling_mtime(status), content, is_of_edit=True)
         self._record.guarded[path] = status.st_ctime_ns
 
     def _forget(self, path: bytes) -> None:
@@ -131,6 +134,7 @@ class Copies:
         if not (stat.S_ISREG(status.st_mode) and before.content.digest):
             self._forget(path)  # It is now a new thing of the task's, like any other.
             return
+        mtime_ns = _telling_mtime(status)
         content = _content_of(source, status.st_size)
         origin = before.origin
         if content != before.content:
@@ -141,20 +145,29 @@ class Copies:
             elif is_shared and added and not is_final:
                 return  # The rest of its last line may yet come.
             else:
-                content = origin = self._replace(path, before.content, content)
-            places.mark_written(path)
-            self._record.guarded.pop(path, None)
-        self._record.copies[path] = Copy(content, status.st_mtime_ns, origin)
+                content = origin = self._replace(path, before, content)
+        elif before.mtime_ns is None:  # It may not have been written at all.
+            self._record.copies[path] = replace(before, mtime_ns=mtime_ns)
+            return
+        elif has(places.outside(path), content):
+            os.utime(places.outside(path))
+        else:
+            content = origin = self._replace(path, before, content)
+        places.mark_written(path)
+        self._record.guarded.pop(path, None)
+        is_of_edit = before.is_of_edit and path not in self._record.diverted
+        self._record.copies[path] = Copy(content, mtime_ns, origin, is_of_edit)
 
     def _append(self, path: bytes, added: bytes, before: Content) -> None:
         with open(self._places.outside(path), "ab") as file:
             if file.tell() != before.size:
                 self._places.note(
-                    f"{shown(path)} {CHANGED_SINCE}, so the job's lines were added to its end."
+                    f"{shown(path)} has changed since the job was submitted, "
+                    "so the job's lines were added to its end."
                 )
             file.write(added)
 
-    def _replace(self, path: bytes, before: Content, after: Content) -> Content:
+    def _replace(self, path: bytes, before: Copy, after: Content) -> Content:
         """Returns what was copied, which is not `after` if the task is still writing."""
         places = self._places
         source = places.in_tree(path)
@@ -168,7 +181,8 @@ class Copies:
                 target.flush()
                 os.fsync(target.fileno())
             outside = places.outside(path)
-            if os.path.lexists(outside) and not (has(outside, before) or has(outside, after)):
+            is_unedited = not before.is_of_edit and has(outside, before.content)
+            if os.path.lexists(outside) and not (is_unedited or has(outside, after)):
                 places.divert(path)
             os.replace(draft, places.outside(path))
         finally:
@@ -185,6 +199,11 @@ def has(path: bytes, content: Content) -> bool:
 def _copy_of(entry: Entry) -> Copy:
     content = Content(entry.size, entry.digest)
     return Copy(content, entry.mtime_ns, origin=content)
+
+
+def _telling_mtime(status: os.stat_result) -> int | None:
+    """None if another write could still leave the same time, so that the content is compared."""
+    return None if seconds_until_next_tick(status.st_mtime_ns) else status.st_mtime_ns
 
 
 def _fresh_status(path: bytes, cached: os.stat_result) -> os.stat_result:

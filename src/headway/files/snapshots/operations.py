@@ -105,6 +105,8 @@ class Reply(Struct, frozen=True):
     problems: list[str] = []
     running: dict[str, tuple[int, int]] = {}
     """See `Record.running`."""
+    diverted: list[bytes] = []
+    """The paths that the job has written under another name."""
 
 
 def root_of(request: Request) -> bytes:
@@ -189,7 +191,7 @@ def _leave(request: Leave) -> Reply:
     with tree.opened(request.snapshot, request.job) as opened:
         opened.leave(request.tickets, request.check)
         known = opened.record
-        reply = Reply(running=dict(known.running))
+        reply = Reply(running=dict(known.running), diverted=list(known.diverted))
         if request.reports:
             reply = replace(reply, notes=_untold(known.notes), problems=_untold(known.problems))
         if request.closes:

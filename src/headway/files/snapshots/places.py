@@ -9,7 +9,7 @@ from itertools import count
 from headway.files import folders
 from headway.files.snapshots.record import Record, folder_of_job
 from headway.model.files import OWN_PREFIX
-from headway.model.snapshots import CHANGED_SINCE, Snapshot, shown
+from headway.model.snapshots import Snapshot, shown
 
 _MAX_NAME_BYTES = 255
 
@@ -30,7 +30,7 @@ def other_names(path: bytes, job: int) -> Iterator[bytes]:
 
 def kept_both(path: bytes, other: bytes) -> str:
     return (
-        f"{shown(path)} {CHANGED_SINCE}, so it was left alone, "
+        f"{shown(path)} has changed since the job was submitted, so it was left alone, "
         f"and the job's version is {shown(other)}."
     )
 

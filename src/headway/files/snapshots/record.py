@@ -29,6 +29,8 @@ class Copy(Struct, frozen=True, array_like=True):
     mtime_ns: int | None
     origin: Content
     """What both began with, before either had lines added."""
+    is_of_edit: bool = False
+    """Whether the user's file was newer than the job when it was copied, and so must stay."""
 
 
 class Record(Struct):

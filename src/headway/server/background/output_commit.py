@@ -23,6 +23,7 @@ from headway.model.commands import Command
 from headway.model.errors import HeadwayError
 from headway.model.jobs import Failure, JobSpec, Outcome, Preempt
 from headway.model.messages import AttemptKey, Ended, Uploaded
+from headway.model.snapshots import NOTE_PREFIX
 from headway.model.users import Account
 from headway.server.driver import Driver
 from headway.server.services.job_folders import JobFolders
@@ -102,8 +103,8 @@ class OutputCommitter:
         try:
             if command.snapshot:
                 spare = SpareEdits(command.snapshot, key.job, upload)
-                for note in (await self._files.on_snapshot(spec.account, spare)).notes:
-                    outcome = outcome.noting(note)
+                if notes := (await self._files.on_snapshot(spec.account, spare)).notes:
+                    outcome = outcome.noting(NOTE_PREFIX + " ".join(notes))
             await self._files.run_async(spec.account, CommitUpload(upload, command.cwd, None))
         except (OSError, HeadwayError) as error:
             if isinstance(error, OSError) and (error.errno, error.filename) == (

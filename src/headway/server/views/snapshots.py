@@ -1,19 +1,22 @@
 """What users see of a job's snapshot."""
 
-from headway.model.snapshots import CHANGED_SINCE, Snapshot, shown
+from headway.core.queries import Job
+from headway.model.snapshots import NOTE_PREFIX, Snapshot, shown
 from headway.model.views import SnapshotInfo
 from headway.store.reader import Reader
 
-WARNINGS_SHOWN = 5
+NOTES_SHOWN = 5
 
 
-def snapshot_info(reader: Reader, job: int, snapshot: Snapshot | None) -> SnapshotInfo | None:
+def snapshot_info(snapshot: Snapshot | None) -> SnapshotInfo | None:
     if snapshot is None:
         return None
-    return SnapshotInfo(
-        id=snapshot.id,
-        folder=shown(snapshot.root),
-        files=snapshot.files,
-        size=snapshot.size,
-        warnings=reader.messages_with(job, CHANGED_SINCE, WARNINGS_SHOWN),
-    )
+    return SnapshotInfo(snapshot.id, shown(snapshot.root), snapshot.files, snapshot.size)
+
+
+def snapshot_notes(reader: Reader, job: Job) -> list[str]:
+    """What the first few attempts have said of files that they were kept from replacing."""
+    if not job.spec.declares_files:
+        return []
+    messages = reader.messages_with(job.id, NOTE_PREFIX, NOTES_SHOWN)
+    return [message.partition(NOTE_PREFIX)[2] for message in messages]

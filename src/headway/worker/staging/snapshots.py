@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from headway.files import protocol
 from headway.files.access import FileAccess
+from headway.files.folders import with_ancestors
 from headway.files.protocol import CHUNK_BYTES, SERVER, Base, FileError, Network, ReadFile
 from headway.files.snapshots.manifest import Contents, Manifest, link_target
 from headway.files.snapshots.operations import Enter, Leave, Reply, Request
@@ -22,7 +23,7 @@ from headway.files.snapshots.places import tree_of
 from headway.files.threads import in_thread
 from headway.model.files import Input, inside
 from headway.model.jobs import Outcome
-from headway.model.snapshots import ROOT_VARIABLE, TREE_VARIABLE, Snapshot
+from headway.model.snapshots import NOTE_PREFIX, ROOT_VARIABLE, TREE_VARIABLE, Snapshot
 from headway.worker.staging.attempt import StagedAttempt, explain_errors
 from headway.worker.staging.fetcher import Destination, Fetcher
 
@@ -57,7 +58,7 @@ class Snapshots:
         snapshot = attempt.command.snapshot
         if not (snapshot and attempt.ticket):
             return outcome
-        outputs = {os.path.normpath(os.path.join(snapshot.subfolder, x)) for x in attempt.outputs}
+        outputs = {_from_root(snapshot, x) for x in attempt.outputs}
         is_short = outcome.ended - outcome.started < SHORT_SECONDS and b"." not in outputs
         check = outputs if is_short else None
         request = Leave(snapshot, attempt.key.job, [attempt.ticket], check, reports=True)
@@ -67,8 +68,12 @@ class Snapshots:
         except FileError as error:
             return outcome.spoiled(str(error))
         attempt.ticket = ""
-        for note in reply.notes:
-            outcome = outcome.noting(note)
+        diverted = {folder for path in reply.diverted for folder in with_ancestors(path)}
+        for output in attempt.stamps_before:
+            if _from_root(snapshot, output) in diverted:  # It counts as written all the same.
+                attempt.stamps_before[output] = None
+        if reply.notes:
+            outcome = outcome.noting(NOTE_PREFIX + " ".join(reply.notes))
         for problem in reply.problems:
             outcome = outcome.spoiled(problem)
         return outcome
@@ -86,7 +91,7 @@ class Snapshots:
         if snapshot is None or each.root:
             return False
         contents = await self._contents_of(attempt, snapshot)
-        entry = contents.files.get(os.path.normpath(os.path.join(snapshot.subfolder, each.path)))
+        entry = contents.files.get(_from_root(snapshot, each.path))
         return entry is not None and not entry.link
 
     async def fetch(self, attempt: StagedAttempt, snapshot: Snapshot) -> dict[bytes, bytes]:
@@ -95,7 +100,7 @@ class Snapshots:
         top = os.path.join(attempt.folder, b"work")
         contents = await self._contents_of(attempt, snapshot)
         inputs = {
-            os.path.normpath(os.path.join(snapshot.subfolder, x.path)) for x in attempt.inputs
+            _from_root(snapshot, x.path) for x in attempt.inputs
         }
         entries = [
             replace(entry, link=link_target(entry, snapshot.root)) if entry.link else entry
@@ -142,3 +147,8 @@ class Snapshots:
             if entry.digest and sizes.get(entry.digest) != entry.size:
                 raise FileError(f"The stored copy of {Input('', entry.path)} is damaged")
         return Contents(manifest)
+
+
+def _from_root(snapshot: Snapshot, path: bytes) -> bytes:
+    """A path that is relative to the job's folder, as the snapshot knows it."""
+    return os.path.normpath(os.path.join(snapshot.subfolder, path))
