@@ -99,9 +99,7 @@ class Snapshots:
         assert attempt.folder is not None
         top = os.path.join(attempt.folder, b"work")
         contents = await self._contents_of(attempt, snapshot)
-        inputs = {
-            _from_root(snapshot, x.path) for x in attempt.inputs
-        }
+        inputs = {_from_root(snapshot, x.path) for x in attempt.inputs}
         entries = [
             replace(entry, link=link_target(entry, snapshot.root)) if entry.link else entry
             for entry in contents.manifest.entries
