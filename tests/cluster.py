@@ -21,6 +21,7 @@ from headway.model.bookings import BookingSpec
 from headway.model.commands import Command, Definition
 from headway.model.errors import UnavailableError
 from headway.model.files import Reads
+from headway.model.grouping import Axis, Grouping
 from headway.model.indexes import Indexes
 from headway.model.jobs import Condition, JobSpec, Preempt, Recipient, TaskDependency, TaskGroup
 from headway.model.limits import MAX_NUMBER
@@ -190,6 +191,7 @@ class Cluster:
         """Called as each attempt's command starts."""
         self.crash_before_sending = False
         self._behaviours = {}
+        self._uses = {}
         self._inputs = {}
         self._in_flight = []
         self._count = 0
@@ -257,10 +259,13 @@ class Cluster:
         """`run` and `code` are values, or functions of a task's index and attempt.
 
         `inputs` has the megabytes of each file by its name, or is a function of the index.
+        `rows` has needs and time limits, which its tasks take in turn.
+        `uses` is the memory that a task really takes at its start, or a function of the index.
         """
         if at is not None:
             self.run_until(at)
-        needs = _needs(terms)
+        rows = terms.pop("rows", [{}])[:tasks]
+        terms |= _groups(terms, rows)
         terms["preempt"] = Preempt(terms.get("preempt", "auto"))
         if "in_" in terms:
             terms["booking"] = terms.pop("in_").id
@@ -273,6 +278,7 @@ class Cluster:
         terms = {"indexes": f"1-{tasks}", "grace": 0.0} | terms
         id = self.parts.jobs.last_id + 1
         self._behaviours[id] = (run, code, stubborn)
+        self._uses[id] = terms.pop("uses", 0)
         if inputs := terms.pop("inputs", None):
             files = [named(inputs(x + 1) if callable(inputs) else inputs) for x in range(tasks)]
             self._inputs[id] = files
@@ -281,8 +287,7 @@ class Cluster:
             )
             reads = tuple(Reads(False, *zip(*column, strict=True)) for column in columns)
             terms |= {"portable": FOLDER, "declares_files": True, "reads": reads}
-        group = TaskGroup(needs)
-        spec = JobSpec(user=user, name=terms.pop("name", "job"), groups=(group,), **terms)
+        spec = JobSpec(user=user, name=terms.pop("name", "job"), **terms)
         job = Job(self, self.ask(events.Submit(spec)))
         self.specs[job.id] = spec
         return job
@@ -334,6 +339,10 @@ class Cluster:
 
     def behaviour(self, key):
         return [v(key.task, key.attempt) if callable(v) else v for v in self._behaviours[key.job]]
+
+    def memory_used(self, key):
+        uses = self._uses[key.job]
+        return uses(key.task) if callable(uses) else uses
 
     def inputs(self, job, index):
         return self._inputs[job][index - 1] if job in self._inputs else {}
@@ -415,6 +424,21 @@ def refusal(request, *arguments, **terms):
     with pytest.raises(RefusalError) as raised:
         request(*arguments, **terms)
     return raised.value.reason
+
+
+def _groups(terms, rows):
+    """Take a job's needs out of its terms, and give it groups for these rows instead."""
+    times = [row.get("time", terms.get("time")) for row in rows]
+    differ = len(set(times)) > 1
+    each = [
+        TaskGroup(_needs(terms | row), time if differ else None)
+        for row, time in zip(rows, times, strict=True)
+    ]
+    _needs(terms)
+    numbers = {group: number for number, group in enumerate(dict.fromkeys(each))}
+    grouping = Grouping((Axis(1, len(rows)),), tuple(numbers[group] for group in each))
+    longest = max(times) if all(times) else None
+    return {"groups": tuple(numbers), "grouping": grouping, "time": longest}
 
 
 def _needs(terms):

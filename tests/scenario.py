@@ -34,8 +34,10 @@ class Scenario:
     def __init__(self, cluster, seed, fallible=True, modes=MODES, files=False, plain=False):
         """Unless it is `fallible`, no task fails or passes its limit.
 
-        If it is `plain`, no job has any of the rarer terms.
+        If it is `plain`, no job has any of the rarer terms. Else, with an odd seed or one in three,
+        the tasks of many jobs differ in their needs.
         """
+        self.mixed = not plain and (seed % 2 == 1 or seed % 3 == 0)
         self.files, self.plain = files, plain
         cluster.upload_seconds = random.Random(seed).choice([0, 0.01, 3]) * files
         self.cluster, self.random, self.jobs, self.bookings = cluster, random.Random(seed), [], []
@@ -120,8 +122,32 @@ class Scenario:
         if terms["time"] is None and (terms["preempt"] == "never" or "deadline" in terms):
             terms["time"] = 61
         terms["no_rerun"] &= terms["preempt"] not in ("restart", "checkpoint")
+        if self.mixed and self.random.random() < 0.6:
+            terms |= self.own_needs(terms)
         with self.refusable():
             self.jobs.append(self.cluster.submit(**terms))
+
+    def own_needs(self, terms):
+        """Rows that differ and, where tasks may fail, some that run out of memory."""
+        pick, time = self.random.choice, terms["time"]
+        is_booked = "in_" in terms
+        needs_limit = terms["preempt"] == "never" or "deadline" in terms
+        sizes = [0, terms["memory"]] if is_booked else [0, GB, 2 * GB, 5 * GB]
+        grows = self.fallible and not (is_booked or terms["no_rerun"]) and pick([False, True])
+        rows = [
+            {
+                "cpus": pick([1, terms["cpus"]] if is_booked else [1, 1, 2, 4]),
+                "memory": pick(sizes[1:] if grows else sizes),
+                "time": pick([time, time and 2 * time, time if needs_limit else pick([None, 70])]),
+                **pick([{}] * 6 + ([] if is_booked else GPU_NEEDS[:3])),
+            }
+            for _ in range(pick([2, 3, 5]))
+        ]
+        more = {"rows": rows, "tasks": max(terms["tasks"], pick([2, 3]))}
+        if grows:
+            more["max_memory"] = pick([5, 6, 100]) * GB
+            more["uses"] = lambda index: [0, 3 * GB // 2, 3 * GB, 7 * GB, 9 * GB][index % 5]
+        return more
 
     def rarer_terms(self, in_booking):
         pick = self.random.choice
@@ -293,6 +319,7 @@ class Scenario:
             lambda: job.cancel_some(pick([None, "2-30:2", "1,3-4"]), pick([False, True])),
             lambda: job.requeue(pick([None, 1, 2])),
             lambda: job.signal(10, pick([None, 1])),
+            *[lambda: pick([job.update, job.retry])(max_memory=pick([2, 8]) * GB)] * self.mixed,
         ]
         # A shorter limit makes tasks fail, and a retry is not covered by a promise.
         with self.refusable():
@@ -443,7 +470,7 @@ class Scenario:
         queries = self.cluster.queries
         survey = queries.survey()
         for job in [*queries.jobs.values()][-4:]:
-            for index in islice(job.tasks.find([Stage.READY]), 1):
+            for index in islice(job.tasks.find([Stage.READY]), 3):
                 assert survey.cause(job, index).code == queries.explain(job, index).cause.code
 
     def calm_down(self):

@@ -167,6 +167,8 @@ class Deputy:
                 cluster.on_start(action.key)
                 cluster.starts[action.key[:2]].append((now, self.worker.profile.name, action.gpus))
                 caused.append(Spawned(action.key, now))
+                if used := cluster.memory_used(action.key):
+                    caused.append(Measured(action.key, used))
             elif isinstance(action, SendSignal):
                 self.worker.signals.append((now, action))
             elif not isinstance(action, Signal | Explain):

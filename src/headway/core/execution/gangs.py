@@ -48,7 +48,7 @@ class Gangs:
         if gang.ending:
             decisive = _decisive(gang, ending, decides)
             earlier_nodes = len(gang.names) - len(lease.places)
-            ending = _combine(gang.ending, ending, decisive, earlier_nodes)
+            ending = _combine(gang.ending, ending, decisive, earlier_nodes, is_first_node)
         if len(lease.places) == 1:
             self.attempts.end(lease, index, ending)
             return
@@ -93,13 +93,19 @@ def _decisive(gang: Gang, latest: Ending, decides: bool) -> Ending:
     return replace(decisive, outcome=replace(decisive.outcome, checkpointed=checkpointed))
 
 
-def _combine(earlier: Ending, latest: Ending, decisive: Ending, earlier_nodes: int) -> Ending:
+def _combine(
+    earlier: Ending, latest: Ending, decisive: Ending, earlier_nodes: int, is_first_node: bool
+) -> Ending:
     first, last = earlier.outcome, latest.outcome
+    # The first node's result stands, and another's only if that has written none.
+    leading, other = (last, first) if is_first_node else (first, last)
     outcome = replace(
         decisive.outcome,
         started=min(first.started, last.started) if first.succeeded else first.started,
         ended=max(first.ended, last.ended),
         partial_outputs=first.partial_outputs or last.partial_outputs,
+        result=leading.result or other.result,
+        scripts=other.scripts | leading.scripts,
     )
     use = _use_of_each_node([(first, earlier_nodes), (last, 1)], outcome.ended - outcome.started)
     peak_memory = max(first.peak_memory or 0, last.peak_memory or 0) or None

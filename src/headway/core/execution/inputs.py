@@ -81,7 +81,9 @@ class Inputs:
 
         A job in a booking gets nothing: its inputs are fetched before the booking begins.
         """
-        if not spec.reads or spec.time is None or spec.booking:
+        if not spec.reads or spec.booking:
+            return 0.0
+        if not (spec.time or any(group.time for group in spec.groups)):
             return 0.0
         workers = [*self.roster.matching(spec.on)]
         moves_rooted = len(workers) != 1

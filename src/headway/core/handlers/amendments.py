@@ -19,16 +19,17 @@ def amended(spec: JobSpec, amendment: Amendment) -> JobSpec:
     groups = spec.groups
     memories = _new_limits([x.needs.memory for x in groups], amendment.memory)
     gpu_memories = _new_limits([*map(_gpu_memory, groups)], amendment.gpu_memory)
-    times = _new_limits([x.time for x in groups], amendment.time)
+    times = [group.time for group in groups]
+    if amendment.time and any(times):  # A task that had no limit gets this one.
+        times = _new_limits([time or 0.0 for time in times], amendment.time)
     new_groups = []
     for group, memory, gpu_memory, time in zip(groups, memories, gpu_memories, times, strict=True):
         needs = Amendment(memory=memory, gpu_memory=gpu_memory).applied_to(group.needs)
         new_groups.append(TaskGroup(needs, time))
-    own_times = [time for time in times if time]
     return replace(
         spec,
         groups=tuple(new_groups),
-        time=max(own_times) if own_times else amendment.time or spec.time,
+        time=max(filter(None, times), default=amendment.time) if amendment.time else spec.time,
         max_memory=amendment.max_memory or spec.max_memory,
         priority=spec.priority if amendment.priority is None else amendment.priority,
         max_parallel=amendment.max_parallel or spec.max_parallel,

@@ -214,7 +214,7 @@ class _Pass:
         declined_room = self._start_until(group, self._now + group.span)
         if not declined_room:
             self._start_in_place_of_bookings(group)
-        if group.job.may_be_cut:
+        if group.may_be_cut:
             declined_room |= self._start_until(group, self._now + shortest_slice(0))
         return declined_room or group.job.id in self._parts.data_waits.reasons
 

@@ -127,7 +127,7 @@ class PassLanes:
         """The widest lane that could be filled now, even if a promise would cut it."""
         origin = self._now + lanes.START_WINDOW_SECONDS
         ends = [origin + group.span]
-        if group.job.may_be_cut:
+        if group.may_be_cut:
             ends.insert(0, self._now + shortest_slice(0))
         free = (self._overlay.free_until(timeline, end) for end in ends)
         for width in dict.fromkeys(min(timeline.layout.slots(x, group.needs), most) for x in free):

@@ -47,19 +47,19 @@ class ImmediateAdmission:
     obstacles: Obstacles
 
     def admit(self, job: Job) -> None:
-        spec, now = job.spec, self.clock.now
+        now = self.clock.now
         if others := self.jobs.awaited_by(job):
             raise RefusalError(refusals.NowAwaitsDependency(others[0].id))
         check_few_groups(job)
         parts = self._parts(job)
-        planner = self.planning.planner(force=spec.force)
+        planner = self.planning.planner(force=job.spec.force)
         if self._reserve_now(planner, parts):
             return
 
         shape, timelines = _all_at_once(parts), _timelines_of(parts)
         if not packing.pack(shape, ((timeline, timeline.capacity) for timeline in timelines)):
             raise RefusalError(refusals.TooManyForNow(sum(part.tasks for part in parts)))
-        length = max(x.group.least_span if spec.time is None else x.group.span for x in parts)
+        length = max(x.group.least_span if x.group.limit is None else x.group.span for x in parts)
         obstacle = self.obstacles.needs_force(
             lambda forced: self._reserve_now(forced, parts)
         ) or self.obstacles.find(planner, shape, parts[0].timelines, now, now + length)
@@ -143,8 +143,8 @@ def _all_at_once(parts: list[_Part]) -> Shape:
 
 def _cuts(parts: list[_Part], start: float) -> list[float]:
     """A task without a time limit has room until a promise cuts it: the later the better."""
-    group = parts[0].group
-    if group.limit is not None or group.least_span == inf:
+    group = next((part.group for part in parts if part.group.limit is None), None)
+    if group is None or group.least_span == inf:
         return [inf]
     cuts = {each.schedule.start for x in _timelines_of(parts) for each in x.reservations.values()}
     ends = sorted(cut for cut in cuts if cut >= start + shortest_slice(group.job.notice))

@@ -349,10 +349,11 @@ class Planner:
         for work in works:
             if work.span == inf:
                 return False
-            search = self._search(job.group(work.group))
+            group = job.group(work.group)
+            search = self._search(group)
             if hurry:
                 work = work._replace(due=min(work.due, search.soonest_end(work)))
-            if not search.plan(work, _slicing(job), late=not hurry):
+            if not search.plan(work, _slicing(group), late=not hurry):
                 return False
         return True
 
@@ -412,9 +413,10 @@ def _orders(works: list[Work]) -> list[list[Work]]:
     return [largest] if longest == largest else [largest, longest]
 
 
-def _slicing(job: Job) -> Slicing | None:
+def _slicing(group: Group) -> Slicing | None:
     """How a job could run in slices between other promises, if it could."""
-    if len(job.tasks) > 1 or job.progress.staging or not job.may_be_cut:
+    job = group.job
+    if len(job.tasks) > 1 or job.progress.staging or not group.may_be_cut:
         return None
     if job.preempt is Preempt.CHECKPOINT:
         return Slicing(kept_memory=None, overhead=job.notice + job.restore)

@@ -31,7 +31,7 @@ def span_of(time: float | None, grace: float) -> float:
 
 def group_size(needs: Needs, time: float | None) -> tuple[float, int, int, float]:
     """A key that sorts groups from small to large, by what is scarcest first."""
-    return needs.gpu_amount, needs.cpus, needs.memory, time or 0.0
+    return needs.gpu_amount, needs.cpus, needs.memory, time or inf
 
 
 class Group:
@@ -57,6 +57,9 @@ class Group:
         self.cpus = sum(needs.cpus * count for needs, count in self.shape.nodes)
         self.limit = declared.time or spec.time
         """Its time limit, as that was asked for."""
+        timed_restart = spec.preempt is Preempt.RESTART and self.limit is not None
+        self.may_be_cut = not (timed_restart or spec.preempt is Preempt.NEVER)
+        """Whether a task might start in a gap that is shorter than its span."""
         self._first_span = span_of(self.limit, spec.grace)
 
     @property
@@ -102,9 +105,7 @@ class Group:
         if (least := self.least_life) < self.span or self.job.preempt is Preempt.CHECKPOINT:
             return least
         keeps_nothing = not (self.needs.memory or self.needs.gpus or self.needs.resources)
-        if keeps_nothing and self.job.may_be_cut:
-            return min(shortest_slice(0), self.span)
-        return self.span
+        return min(shortest_slice(0), self.span) if keeps_nothing and self.may_be_cut else self.span
 
     @property
     def least_life(self) -> float:

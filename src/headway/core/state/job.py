@@ -123,9 +123,6 @@ class Job:
         self.preempt = spec.preempt
         if spec.no_rerun and spec.preempt is Preempt.AUTO:
             self.preempt = Preempt.PAUSE
-        timed_restart = spec.preempt is Preempt.RESTART and spec.time is not None
-        self.may_be_cut = not (timed_restart or spec.preempt is Preempt.NEVER)
-        """Whether a task might start in a gap that is shorter than its span."""
         self.reads_vary = any(reads.varies for reads in spec.reads)
         self.input_bytes = sum(max(reads.sizes) for reads in spec.reads)
         self.prerequisites = _prerequisites(spec)
@@ -199,7 +196,7 @@ class Job:
             for number, needs in enumerate(group.needs for group in groups):
                 alike.setdefault((needs.cpus, needs.gpus, needs.each_gpu), []).append(number)
             numbers = {max(x, key=lambda n: groups[n].needs.memory) for x in alike.values()}
-            numbers |= {max(x, key=lambda n: groups[n].time or 0) for x in alike.values()}
+            numbers |= {max(x, key=lambda n: groups[n].time or inf) for x in alike.values()}
             self._largest = [self.group(GroupId(number)) for number in sorted(numbers)]
         return self._largest
 
