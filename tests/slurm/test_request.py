@@ -20,6 +20,7 @@ from headway_slurm.getopt import flag, parse
 from headway_slurm.options import SBATCH, describe
 from headway_slurm.request import build
 from headway_slurm.streams import Streams
+from headway_slurm.values import merge
 from tests.test_parsers import mutations
 
 DOCS = Path(__file__).parents[2] / "docs" / "slurm.md"
@@ -56,6 +57,31 @@ def client(workers=WORKERS, sites=()):
 
 def request(line, *machines):
     return build(client(*machines), values(line), name="job")
+
+
+@pytest.mark.parametrize(
+    ("types", "notify", "occasions"),
+    [
+        ("END", True, []),
+        ("fail,Time_Limit,unknown", False, ["failure", "time_limit"]),
+        ("ALL", True, ["start", "failure", "skip", "requeue"]),
+        ("BEGIN END", True, ["start"]),
+        ("ALL NONE", None, None),
+        ("END,NONE FAIL", False, ["failure"]),
+    ],
+)
+def test_mail_types_add_up_to_the_occasions_for_a_message(types, notify, occasions):
+    given = merge(("mail-type", each) for each in types.split())
+
+    options = build(client(), given, name="job").options
+
+    assert (options.get("notify"), options.get("notify_on")) == (notify, occasions)
+
+
+@pytest.mark.parametrize("name", ["ARRAY_TASKS", "TIME_LIMIT_80"])
+def test_a_mail_type_that_has_no_effect_is_warned_of(name):
+    with pytest.warns(HeadwayWarning, match=f"{name} has no effect"):
+        assert request(f"--mail-type END,{name}").options["notify"]
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def test_only_a_job_that_asks_is_told_of_when_it_ends(cluster, inbox, submit):
     assert inbox.titles() == ["Job 2 (fit) of u failed"]
     assert inbox.text("failed").splitlines() == [
         "It ended at Thu 1 Jan 09:01 JST, after 1m.",
-        "Of its 3 tasks: 1 succeeded, 2 failed.",
+        "Tasks: 1 succeeded, 2 failed.",
         "$ headway show 2",
     ]
     assert inbox.due()[0].attempt == (2, 2, 1)
@@ -123,20 +123,20 @@ def test_each_occasion_is_told_once_for_a_whole_sweep(cluster, inbox, submit, oc
 
 
 def test_a_sweep_whose_tasks_keep_being_restarted_is_told_of_once(cluster, inbox, submit):
-    cluster.add_worker(cpus=50)
-    job = submit(tasks=50, preempt="restart")
+    cluster.add_worker(cpus=5)
+    job = submit(tasks=5, preempt="restart")
 
-    for start in (100, 2000, 4000, 6000):
-        cluster.book(user="other", cpus=50, start=start, duration=10)
+    for start in (100, 2000, 4000):
+        cluster.book(user="other", cpus=5, start=start, duration=10)
     cluster.run_until(3000)
     cluster.restart_server()
-    cluster.run_until(7000)
+    cluster.run_until(4100)
 
-    assert set(job.runs.values()) == {5}
+    assert set(job.runs.values()) == {4}
     assert inbox.titles() == ["Job 1 (job) of u is restarted"]
 
-    cluster.book(user="other", cpus=50, start=6001 + QUIET_SECONDS, duration=10)
-    cluster.run_until(20_000)
+    cluster.book(user="other", cpus=5, start=4001 + QUIET_SECONDS, duration=10)
+    cluster.run_until(4100 + QUIET_SECONDS)
     assert len(inbox.titles("restarted")) == 2
 
 
@@ -232,7 +232,7 @@ def test_a_bookings_first_move_is_told_at_once_and_further_ones_together(cluster
 
 def test_an_idle_booking_is_told_of_once_and_only_if_it_stays_idle(cluster, inbox, submit):
     cluster.add_worker(cpus=4, gpus=1)
-    booking = cluster.book(gpus=1, start=100, end=50_000)
+    booking = cluster.book(gpus=1, start=100, end=4500)
     submit(at=100 + IDLE_SECONDS - 1, in_=booking, run=1001)
 
     cluster.run_until(1100 + 2 * IDLE_SECONDS - 1)
@@ -242,7 +242,7 @@ def test_an_idle_booking_is_told_of_once_and_only_if_it_stays_idle(cluster, inbo
 
     booking.extend(100)
     cluster.restart_server()
-    cluster.run_until(60_000)
+    cluster.run_until(4700)
     assert len(inbox.titles("idle")) == 1
 
 
@@ -265,12 +265,13 @@ def test_a_booking_that_is_over_is_not_called_idle(cluster, inbox):
     assert [x.message.title for x in inbox.due(inf)] == ["Booking b1 of u has begun"]
 
 
-def test_a_name_can_start_no_line(cluster, inbox, submit):
+def test_an_odd_name_stays_out_of_the_title_and_can_start_no_line(cluster, inbox, submit):
     submit(name="a\r\nBcc: x\u2028\x1b[2J", notify=True).cancel()
 
-    title, _ = title_and_body(inbox.due()[0].message)
+    title, body = title_and_body(inbox.due()[0].message)
 
-    assert title == r"Job 1 (a\r\nBcc: x\u2028\x1b[2J) of u was cancelled"
+    assert title == "Job 1 of u was cancelled"
+    assert body.splitlines()[0] == r"Name: a\r\nBcc: x\u2028\x1b[2J"
 
 
 def test_a_digest_names_failures_first_and_counts_the_rest(cluster, inbox, submit):

@@ -1,5 +1,6 @@
 """The messages that users are sent. Each says what has happened, and which command shows more."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -16,9 +17,11 @@ from headway.model.views import instant
 from headway.text.base import describe_risk, joined
 from headway.text.moves import describe_move
 
-MAX_LINE_LENGTH = 400
+MAX_LINE_LENGTH = 500
 MAX_TITLES_IN_DIGEST = 15
 _MAX_NAME_LENGTH = 60
+_PLAIN_NAME = re.compile(r"[^\W_]+([ ._+=,/-][^\W_]+)*")
+"""A name that no markup or mail header gives a meaning. Apprise escapes bodies, but few titles."""
 
 _ENDS: dict[State, tuple[str, Tone]] = {
     State.SUCCEEDED: ("succeeded", "success"),
@@ -48,7 +51,7 @@ class Composer:
             tally = ", ".join(
                 f"{count:,} {state}" for state, count in job.counts().items() if count
             )
-            lines.append(f"Of its {len(job.tasks):,} tasks: {tally}.")
+            lines.append(f"Tasks: {tally}.")
         if job.state is State.SKIPPED:
             lines.append("A job that it waited for did not end as required.")
         return _of_job(job, verb, tone, *lines)
@@ -100,19 +103,20 @@ class Composer:
     def _of_booking(
         self, booking: Booking, verb: str, tone: Tone, *lines: str, command: str = "show"
     ) -> Message:
-        title = f"Booking {_named(booking.label, booking.spec.name)} of {booking.spec.user} {verb}"
         start, end = self._time(booking.start), self._time(booking.end)
         lines = (*lines, f"It is for {_places(booking.nodes)}, from {start} to {end}.")
         if booking.risk:
             lines = (describe_risk(booking.risk), *lines)
-        return Message(title, lines, tone, f"headway {command} {booking.label}")
+        subject, about_name = _named(f"Booking {booking.label}", booking.spec.name)
+        title = f"{subject} of {booking.spec.user} {verb}"
+        return Message(title, (*about_name, *lines), tone, f"headway {command} {booking.label}")
 
     def _time(self, seconds: float) -> str:
         time = instant(seconds).astimezone(self.zone)
         return f"{time:%a} {time.day} {time:%b %H:%M %Z}"
 
 
-def describe_attempt(attempt: Attempt, values: Mapping[str, str], of_many: bool) -> list[str]:
+def describe_attempt(attempt: Attempt, values: Mapping[str, str], of_many: bool) -> str:
     """Which task a message is about, and how its attempt ended."""
     outcome = attempt.outcome
     assert outcome
@@ -126,7 +130,7 @@ def describe_attempt(attempt: Attempt, values: Mapping[str, str], of_many: bool)
         how = f"Exit code {outcome.exit_code}."
     elif outcome.failure is Failure.SIGNAL and outcome.signal:
         how = f"Killed by {describe_signal(outcome.signal)}."
-    return [f"{name} {verb} on {attempt.worker} after {took}.", joined(how, outcome.message)]
+    return joined(f"{name} {verb} on {attempt.worker} after {took}.", how, outcome.message)
 
 
 def digest(messages: Sequence[Message]) -> Message:
@@ -141,16 +145,22 @@ def digest(messages: Sequence[Message]) -> Message:
 def title_and_body(message: Message) -> tuple[str, str]:
     """Users' text in a message can start no line, and cannot make it long."""
     lines = [*message.lines, f"$ {message.command}"]
-    return _one_line(message.title), "\n".join(_one_line(line) for line in lines if line)
+    return message.title, "\n".join(_one_line(line) for line in lines if line)
 
 
 def _of_job(job: Job, verb: str, tone: Tone, *lines: str, command: str = "show") -> Message:
-    title = f"Job {_named(str(job.id), job.spec.name)} of {job.spec.user} {verb}"
-    return Message(title, lines, tone, f"headway {command} {job.id}")
+    subject, about_name = _named(f"Job {job.id}", job.spec.name)
+    title = f"{subject} of {job.spec.user} {verb}"
+    return Message(title, (*about_name, *lines), tone, f"headway {command} {job.id}")
 
 
-def _named(id: str, name: str | None) -> str:
-    return f"{id} ({shortened(name, _MAX_NAME_LENGTH)})" if name else id
+def _named(subject: str, name: str | None) -> tuple[str, list[str]]:
+    """The subject with its name, or else the line that has a name which is unfit for a title."""
+    if not name:
+        return subject, []
+    if len(name) <= _MAX_NAME_LENGTH and _PLAIN_NAME.fullmatch(name):
+        return f"{subject} ({name})", []
+    return subject, [f"Name: {name}"]
 
 
 def _places(nodes: Iterable[BookedNode]) -> str:

@@ -15,16 +15,17 @@ import sys
 import threading
 
 from apprise import Apprise, AppriseAsset, NotifyFormat
+from apprise.conversion import text_to_markdown
 
 from headway.model.notifications import SEND_SECONDS, Send, SendResult
 
 _ZERO_WIDTH_SPACE = "\u200b"
 _CHAT_MARKUP = re.compile(r"@(?=\S)|<(?=\S)|\](?=\()")
 """What starts a mention or a link. Apprise passes them to many chat services as they are."""
-_ENCODED_WORD = re.compile(r"=(?=\?)")
-"""What would have a mail program decode a part of the subject."""
 _VERBATIM = ("E-Mail", "JSON", "XML", "Form")
 """The services whose readers are not chat programs."""
+_ALWAYS_MARKDOWN = ("Discord", "Fluxer", "Guilded", "Mattermost")
+"""The services that render Markdown even in what Apprise sends as plain text."""
 
 
 def send(request: Send) -> SendResult:
@@ -52,17 +53,16 @@ def _send(request: Send, failure: "_FailureHandler") -> SendResult:
         return SendResult("")
     service.optional = False  # With `optional=yes` in the URL, a failure would pass for a success.
     name = str(service.service_name)
-    title, body = _broken_up(_ENCODED_WORD, request.title), request.body
+    body, body_format = request.body, NotifyFormat.TEXT
     if name not in _VERBATIM:
-        title, body = _broken_up(_CHAT_MARKUP, title), _broken_up(_CHAT_MARKUP, body)
+        body = _CHAT_MARKUP.sub(lambda match: match[0] + _ZERO_WIDTH_SPACE, body)
+    if name in _ALWAYS_MARKDOWN:
+        body = text_to_markdown(body)  # type: ignore[no-untyped-call]
+        body_format = NotifyFormat.MARKDOWN
     was_sent = Apprise(service, asset=asset).notify(
-        body, title, notify_type=request.tone, body_format=NotifyFormat.TEXT
+        body, request.title, notify_type=request.tone, body_format=body_format
     )
     return SendResult(name, None if was_sent else failure.cause or "the service did not take it")
-
-
-def _broken_up(pattern: re.Pattern[str], text: str) -> str:
-    return pattern.sub(lambda match: match[0] + _ZERO_WIDTH_SPACE, text)
 
 
 def _exit_when_unwanted() -> None:

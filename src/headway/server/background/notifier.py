@@ -171,6 +171,6 @@ class Notifier:
             if attempt := next((x for x in attempts if x.number == number and x.outcome), None):
                 owner = Caller(address.user, address.account)
                 (values,) = TaskValues(reader, owner, job, reader.spec(job)).of([index])
-                lines = describe_attempt(attempt, values, of_many=reader.info(job).tasks > 1)
-                return replace(queued.message, lines=(*queued.message.lines, *lines))
+                line = describe_attempt(attempt, values, of_many=reader.info(job).tasks > 1)
+                return replace(queued.message, lines=(*queued.message.lines, line))
         return queued.message
