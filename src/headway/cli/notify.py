@@ -64,6 +64,8 @@ def notify(urls: tuple[str, ...], test: bool, remove: bool, as_json: bool) -> No
 
 
 def _read_url() -> str:
+    if not sys.stdin:
+        raise BadInputError("Standard input is closed. Give the URL there, or in place of -.")
     if sys.stdin.isatty():
         return str(click.prompt("URL", hide_input=True, err=True)).strip()
     typed = sys.stdin.buffer.read(_MAX_INPUT_BYTES)

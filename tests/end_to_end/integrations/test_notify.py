@@ -229,37 +229,39 @@ def test_a_host_that_runs_no_tasks_sends_for_users_only_if_the_administrator_all
     alice("notify", hook.url)
 
 
-@pytest.mark.parametrize("way", ["sudo", "key"])
-def test_a_message_is_sent_with_only_the_rights_of_its_users_account(hook, way):
+@pytest.fixture(scope="module")
+def accounts():
     with machine() as site:
-        if way == "sudo":
-            site.allow_sudo()
-            site.admin.open("--run-as-user", "--cpus", 1, "--workdir", site.root / "scratch")
-        else:
-            port = site.start_sshd(site.root / "etc/ssh/ssh_host_ed25519_key")
-            site.admin.open("--no-worker", "--ssh-port", port)
-        alice = site.invite("alice")
-        if way == "key":
-            alice("authorize", "--yes")
+        site.allow_sudo()
+        port = site.start_sshd(site.root / "etc/ssh/ssh_host_ed25519_key")
+        site.admin.open("--run-as-user", "--workdir", site.root / "scratch", "--ssh-port", port)
+        yield site
 
-        hook.answering.clear()
-        setting = alice.spawn("notify", hook.url)
-        until(lambda: hook.requests)
-        (sender,) = (
-            x.pid for x in psutil.net_connections() if x.raddr == (HOST, hook.server_port) and x.pid
-        )
-        assert psutil.Process(sender).uids().real == alice.uid
-        hook.answering.set()
-        assert setting.communicate()[1].startswith("The address is stored")
 
-        def with_template_of(owner):
-            """This service needs TLS, so it is refused for that once it has read the template."""
-            path = owner.folder / "card.json"
-            write = [*owner.before, "sh", "-c", 'umask 077; cat > "$0"', path]
-            card = {"type": "message", "attachments": [{"contentType": "card", "content": {}}]}
-            subprocess.run(write, input=json.dumps(card), text=True, check=True)
-            url = f"workflows://{HOST}:{hook.server_port}/flow/signature?template={path}"
-            return alice("notify", url, code=3).stderr
+@pytest.mark.parametrize(("name", "has_key"), [("alice", False), ("bob", True)])
+def test_a_message_is_sent_with_only_the_rights_of_its_users_account(accounts, hook, name, has_key):
+    user = accounts.invite(name)
+    if has_key:
+        user("authorize", "--yes")
 
-        assert "no TLS connection" in with_template_of(alice)
-        assert "no TLS connection" not in with_template_of(site.admin)
+    hook.answering.clear()
+    setting = user.spawn("notify", hook.url)
+    until(lambda: hook.requests)
+    (sender,) = (
+        x.pid for x in psutil.net_connections() if x.raddr == (HOST, hook.server_port) and x.pid
+    )
+    assert psutil.Process(sender).uids().real == user.uid
+    hook.answering.set()
+    assert setting.communicate()[1].startswith("The address is stored")
+
+    def with_template_of(owner):
+        """This service needs TLS, so it is refused for that once it has read the template."""
+        path = owner.folder / "card.json"
+        write = [*owner.before, "sh", "-c", 'umask 077; cat > "$0"', path]
+        card = {"type": "message", "attachments": [{"contentType": "card", "content": {}}]}
+        subprocess.run(write, input=json.dumps(card), text=True, check=True)
+        url = f"workflows://{HOST}:{hook.server_port}/flow/signature?template={path}"
+        return user("notify", url, code=3).stderr
+
+    assert "no TLS connection" in with_template_of(user)
+    assert "no TLS connection" not in with_template_of(accounts.admin)
