@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from headway.files.snapshots import mirror
 from headway.files.snapshots.operations import Enter, Free, Leave, Reuse, SpareEdits, Take, run
 from headway.files.snapshots.places import tree_of
+from headway.files.snapshots.record import Holder
 from headway.model import snapshots
 
 NUMBERS = count(1)
@@ -43,12 +44,13 @@ class Job:
         self.tree = Path(os.fsdecode(tree_of(snapshot, self.number)))
 
     def enter(self):
-        ticket = str(next(NUMBERS))
-        run(Enter(self.snapshot, self.number, ticket, 1, 1))
-        return ticket
+        task = next(NUMBERS)
+        run(Enter(self.snapshot, self.number, str(task), Holder(task, 1, 0)))
+        return str(task)
 
     def leave(self, *tickets, closes=False):
-        return run(Leave(self.snapshot, self.number, [*tickets], reports=True, closes=closes))
+        ended = Holder(int(tickets[0]), 1, 0) if tickets else None
+        return run(Leave(self.snapshot, self.number, [*tickets], ended=ended, closes=closes))
 
     def shell(self, line):
         done = subprocess.run(line, shell=True, cwd=self.tree, capture_output=True, text=True)
@@ -191,6 +193,16 @@ def test_a_later_attempt_goes_on_from_an_earlier_one(root):
     assert (root / "table.csv").read_text() == "head\nx\nx\nx\n"
 
 
+def test_an_attempt_that_was_lost_does_not_keep_the_next_from_settling(root):
+    job = Job(root)
+    lost = job.enter()
+    job.shell("mkdir runs")
+    retry = Holder(int(lost), 2, 0)
+    run(Enter(job.snapshot, job.number, "retry", retry))
+    assert not run(Leave(job.snapshot, job.number, ["retry"], ended=retry)).running
+    assert not (root / "runs").is_symlink()
+
+
 def test_a_changed_frozen_file_comes_back_and_leaves_the_store_alone(root):
     job = Job(root)
     assert not job.attempt("echo new > train.py; sed -i s/one/new/ lib/model.py").notes
@@ -210,6 +222,21 @@ def test_a_file_that_was_edited_since_is_never_replaced(root, name, line):
     other = name.replace(".", f".job{job.number}.")
     assert other in note
     assert [(root / each).read_text() for each in (name, other)] == ["mine\n", "task\n"]
+
+
+def test_a_file_that_is_not_frozen_follows_the_users_edits(root):
+    job = Job(root)
+    write(root / "status", "first\n")
+    os.utime(root / "status", (0, 0))
+    running = job.enter()
+    next_tick(root)
+    write(root / "status", "second\n")
+    os.utime(root / "status", (1, 1))
+    job.attempt("grep second status")
+    (root / "status").unlink()
+    job.attempt("test ! -e status")
+    job.leave(running)
+    assert not os.path.lexists(root / "status")
 
 
 def test_an_edit_after_a_task_has_written_the_file_is_kept_too(root):

@@ -59,6 +59,25 @@ def test_a_command_has_its_owners_account_groups_and_private_files(site, alice, 
     assert site.admin("run", "--on", worker, "id", "-un").stdout == "headway\n"
 
 
+@pytest.mark.parametrize("worker", ["home", "far"])
+def test_a_snapshot_is_stored_and_used_under_its_owners_account(site, alice, worker):
+    project = alice.folder / f"project-{worker}"
+    alice("run", "--shell", f"mkdir {project}; echo 'print(1)' > {project}/model.py")
+    line = f"{SYSTEM_PYTHON} -c 'import sys; sys.path[0] = \"{project}\"; import model' > out"
+    gate = alice.shell(UNTIL_RELEASED)
+    job = alice.shell(line, "--snapshot", "--cwd", project, "--on", worker, "--after", gate)
+    (project / "model.py").write_text("print(2)")
+    alice.release()
+    alice("wait", job)
+
+    assert (project / "out").read_text() == "1\n"
+    (objects,) = project.glob(".headway-snapshots-*/*/objects")
+    assert {(x.stat().st_uid, x.stat().st_mode & 0o77) for x in objects.iterdir()} == {
+        (alice.uid, 0)
+    }
+    assert (project / "out").stat().st_uid == alice.uid
+
+
 def test_a_sweep_runs_each_task_with_its_own_row(alice):
     lines = "".join(f"line {number}\n" for number in range(300))
 

@@ -17,7 +17,7 @@ from headway.files.folders import with_ancestors
 from headway.files.freshness import seconds_until_next_tick
 from headway.files.protocol import Entry
 from headway.files.snapshots.manifest import Contents, link_target
-from headway.files.snapshots.places import Places, draft_beside
+from headway.files.snapshots.places import Places, draft_beside, replace_with_link
 from headway.files.snapshots.record import Content, Copy
 from headway.files.snapshots.store import copy_and_hash
 from headway.model.snapshots import shown
@@ -79,12 +79,10 @@ class Copies:
 
     def refresh_guarded(self) -> None:
         """A guarded file is not frozen, so its copy follows the user's until a task changes it."""
-        for path, changed_ns in self._record.guarded.items():
-            with suppress(OSError):
-                status = os.stat(self._places.outside(path))
-                if status.st_ctime_ns != changed_ns and not self._has_changed(path, False):
-                    with open(self._places.outside(path), "rb") as file:
-                        self._fill(path, self._places.in_tree(path), file.read(), status)
+        for path, changed_ns in list(self._record.guarded.items()):
+            if not self._has_changed(path, is_final=False):
+                with suppress(OSError):
+                    self._refresh(path, changed_ns)
 
     def drop_guarded(self) -> None:
         for path in list(self._record.guarded):
@@ -92,6 +90,17 @@ class Copies:
                 with suppress(FileNotFoundError):
                     os.unlink(self._places.in_tree(path))
                 self._forget(path)
+
+    def _refresh(self, path: bytes, changed_ns: int) -> None:
+        outside, copy = self._places.outside(path), self._places.in_tree(path)
+        if not os.path.isfile(copy):  # A task has removed it.
+            return
+        if not os.path.isfile(outside) or (status := os.stat(outside)).st_size > MAX_GUARDED_BYTES:
+            replace_with_link(copy, outside)
+            self._forget(path)
+        elif status.st_ctime_ns != changed_ns:
+            with open(outside, "rb") as file:
+                self._fill(path, copy, file.read(), status)
 
     def _fill(self, path: bytes, target: bytes, data: bytes, status: os.stat_result) -> None:
         with open(target, "wb") as file:

@@ -2,8 +2,9 @@
 
 import errno
 import os
+import sys
 import zlib
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from hashlib import sha256
 
 from msgspec import Struct, msgpack
@@ -43,6 +44,12 @@ class Contents:
         self.folders = {b"", *(entry.path for entry in manifest.entries if entry.is_folder)}
         self.files = {entry.path: entry for entry in manifest.entries if not entry.is_folder}
         self.ignored_modules = set(manifest.ignored_modules)
+
+    @cached_property
+    def modules(self) -> set[bytes]:
+        """The names of files that could hide a frozen module, or one of Python's own."""
+        standard = (f"{name}.py".encode() for name in sys.stdlib_module_names)
+        return {*standard, *(os.path.basename(x) for x in self.files if x.endswith(b".py"))}
 
 
 def contents_of(snapshot: Snapshot) -> Contents:

@@ -20,7 +20,7 @@ from headway.files.freshness import has_changed_since, seconds_until_next_tick
 from headway.files.snapshots import record
 from headway.files.snapshots.copies import Copies
 from headway.files.snapshots.manifest import BYTECODE, GIT, Contents
-from headway.files.snapshots.places import Places, draft_beside, identity
+from headway.files.snapshots.places import Places, identity, replace_with_link
 from headway.model.files import OWN_PREFIX
 from headway.model.snapshots import shown
 
@@ -81,9 +81,7 @@ class Mirror:
 
     def _visit(self, folder: bytes) -> None:
         places = self._places
-        is_real = os.path.isdir(places.in_tree(folder)) and not os.path.islink(
-            places.in_tree(folder)
-        )
+        is_real = _is_real_folder(places.in_tree(folder))
         ours = self._list(folder, places.in_tree(folder)) if is_real else {}
         theirs = self._list(folder, places.outside(folder))
         # Links come first, so that a file is moved before a new one takes its name.
@@ -146,9 +144,7 @@ class Mirror:
             if self._follow_move(path, target):
                 return
         if not self._is_published(path):
-            both_are_folders = entry.is_dir(follow_symlinks=False) and os.path.isdir(
-                places.outside(path)
-            )
+            both_are_folders = _is_real_folder(entry.path) and os.path.isdir(places.outside(path))
             if both_are_folders and not self._set_aside(path):
                 self._merge(path)
                 return
@@ -176,7 +172,7 @@ class Mirror:
         del self._record.linked[source]
         self._record.placed[path] = identity(os.lstat(places.outside(path)))
         places.mark_written(path)
-        _replace_with_link(places.in_tree(path), places.outside(path))
+        replace_with_link(places.in_tree(path), places.outside(path))
         self._record.linked[path] = os.lstat(places.in_tree(path)).st_ino
         return True
 
@@ -189,7 +185,7 @@ class Mirror:
             places.divert(path)
         places.make_parent(path)
         if os.path.lexists(places.outside(path)):
-            _replace_with_link(places.outside(path), places.in_tree(path))
+            replace_with_link(places.outside(path), places.in_tree(path))
         else:
             os.symlink(places.in_tree(path), places.outside(path))
         self._record.published.add(path)
@@ -227,7 +223,7 @@ class Mirror:
         """Remove a merged folder that has nothing but links left."""
         places = self._places
         self._record.merged.discard(folder)
-        if os.path.islink(places.in_tree(folder)) or not os.path.isdir(places.in_tree(folder)):
+        if not _is_real_folder(places.in_tree(folder)):
             return
         for path in self._list(folder, places.in_tree(folder)):
             if _target_of(places.in_tree(path)) != places.outside(path):
@@ -238,7 +234,7 @@ class Mirror:
 
     def _move_out(self, path: bytes) -> None:
         source, target = self._places.in_tree(path), self._places.outside(path)
-        if os.path.isdir(source) and not os.path.islink(source):
+        if _is_real_folder(source):
             _move_folder_over_link(source, target)
         else:
             folders.move(source, target)
@@ -269,9 +265,10 @@ class Mirror:
             return os.path.exists(os.path.join(self._places.outside(path), b"__init__.py"))
         if not path.endswith(b".py") or os.path.dirname(path) not in self._contents.folders:
             return False
-        if path in self._contents.ignored_modules or path in self._record.thawed:
+        is_written = path in self._record.thawed or path in self._record.placed
+        if is_written or path in self._contents.ignored_modules:
             return False
-        return not (self._places.snapshot.after or path in self._record.placed)
+        return not self._places.snapshot.after or os.path.basename(path) in self._contents.modules
 
     def _link(self, path: bytes) -> None:
         os.symlink(self._places.outside(path), self._places.in_tree(path))
@@ -296,17 +293,15 @@ def _changed_ns(path: bytes) -> int:
         return 0
 
 
+def _is_real_folder(path: bytes) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
 def _target_of(link: bytes) -> bytes | None:
     try:
         return os.readlink(link)
     except OSError:
         return None
-
-
-def _replace_with_link(path: bytes, target: bytes) -> None:
-    draft = draft_beside(path)
-    os.symlink(target, draft)
-    os.replace(draft, path)
 
 
 def _move_folder_over_link(folder: bytes, link: bytes) -> None:

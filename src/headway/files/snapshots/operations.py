@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from headway.files import folders
 from headway.files.snapshots import copies, places, store, tree
 from headway.files.snapshots.manifest import contents_of
-from headway.files.snapshots.record import Content
+from headway.files.snapshots.record import Content, Holder, check_locks
 from headway.files.snapshots.selection import Selection
 from headway.files.snapshots.store import Checkout, Store
 from headway.model.errors import RefusedError
@@ -57,14 +57,13 @@ class Enter(_Request, frozen=True):
     snapshot: Snapshot
     job: int
     ticket: str
-    task: int
-    attempt: int
+    holder: Holder
 
 
 class Leave(_Request, frozen=True):
     """Give these tickets back, if any, and bring what has been written to the user's folder.
 
-    See `Tree.leave` for `check`. With `reports`, the reply has what the user has yet to be told.
+    See `Tree.leave` for `check`. If an attempt has `ended`, the reply has what it is to report.
     With `closes`, the tree is removed if no attempt is left in it.
     """
 
@@ -72,7 +71,7 @@ class Leave(_Request, frozen=True):
     job: int
     tickets: list[str]
     check: set[bytes] | None = None
-    reports: bool = False
+    ended: Holder | None = None
     closes: bool = False
 
 
@@ -103,7 +102,7 @@ class Reply(Struct, frozen=True):
     refusal: str = ""
     notes: list[str] = []
     problems: list[str] = []
-    running: dict[str, tuple[int, int]] = {}
+    running: dict[str, Holder] = {}
     """See `Record.running`."""
     diverted: list[bytes] = []
     """The paths that the job has written under another name."""
@@ -128,9 +127,9 @@ def _run(request: Request) -> Reply:
             return Reply(_reuse(snapshot, cwd))
         case Export(snapshot):
             Store(snapshot.home).export(snapshot)
-        case Enter(snapshot, job, ticket, task, attempt):
+        case Enter(snapshot, job, ticket, holder):
             with tree.opened(snapshot, job) as opened:
-                opened.enter(ticket, task, attempt)
+                opened.enter(ticket, holder)
         case Leave():
             return _leave(request)
         case SpareEdits(snapshot, job, upload):
@@ -158,6 +157,7 @@ def _take(request: Take) -> Snapshot | None:
         return None
     home = store.home_in(root, request.cluster)
     Store(home).create(in_git=request.paths is not None)
+    check_locks(home)
     submitted_ns = store.now_ns(home)
     return Snapshot(
         id=Store(home).add(root, selection, request.checkout),
@@ -189,10 +189,11 @@ def _subfolder(root: bytes, cwd: bytes) -> bytes:
 
 def _leave(request: Leave) -> Reply:
     with tree.opened(request.snapshot, request.job) as opened:
-        opened.leave(request.tickets, request.check)
-        known = opened.record
+        known, ended = opened.record, request.ended
+        over = [x for x, holder in known.running.items() if ended and ended.supersedes(holder)]
+        opened.leave([*request.tickets, *over], request.check)
         reply = Reply(running=dict(known.running), diverted=list(known.diverted))
-        if request.reports:
+        if ended:
             reply = replace(reply, notes=_untold(known.notes), problems=_untold(known.problems))
         if request.closes:
             opened.close()

@@ -39,6 +39,12 @@ def draft_beside(path: bytes) -> bytes:
     return os.path.join(os.path.dirname(path), OWN_PREFIX + os.urandom(8).hex().encode())
 
 
+def replace_with_link(path: bytes, target: bytes) -> None:
+    draft = draft_beside(path)
+    os.symlink(target, draft)
+    os.replace(draft, path)
+
+
 class Places:
     def __init__(self, snapshot: Snapshot, job: int, record: Record) -> None:
         self.snapshot = snapshot

@@ -3,6 +3,7 @@
 Paths are relative to the frozen folder. Those above it begin with `..`.
 """
 
+import errno
 import fcntl
 import os
 import time
@@ -12,7 +13,10 @@ from contextlib import contextmanager
 from msgspec import Struct, msgpack
 
 from headway.files.protocol import Digest
+from headway.model.errors import RefusedError
 from headway.model.home import write_private
+
+LOCK_SECONDS = 120.0
 
 _LOCK_POLL_SECONDS = 0.002
 
@@ -33,10 +37,22 @@ class Copy(Struct, frozen=True, array_like=True):
     """Whether the user's file was newer than the job when it was copied, and so must stay."""
 
 
+class Holder(Struct, frozen=True, array_like=True):
+    """The node of an attempt that has entered a tree."""
+
+    task: int
+    attempt: int
+    rank: int
+
+    def supersedes(self, other: "Holder") -> bool:
+        """Once this has ended, the other has been given back or lost, if it has not left."""
+        return (self.task, self.rank) == (other.task, other.rank) and other.attempt <= self.attempt
+
+
 class Record(Struct):
     is_built: bool = False
-    running: dict[str, tuple[int, int]] = {}
-    """The task and the attempt that each ticket stands for, from entering until leaving."""
+    running: dict[str, Holder] = {}
+    """Who has each ticket, from entering until leaving."""
     stamps: dict[bytes, tuple[int, int]] = {}
     """When each folder had last changed, in the tree and outside, as of its last visit."""
     copies: dict[bytes, Copy] = {}
@@ -105,16 +121,35 @@ def editing(home: bytes, job: int) -> Iterator[Record]:
 def _locked(path: bytes) -> Iterator[None]:
     """This polls, since the watchdog would take a thread that sleeps in `flock` for a hung one."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    give_up_at = time.monotonic() + LOCK_SECONDS
     try:
-        while True:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                time.sleep(_LOCK_POLL_SECONDS)
+        while not _try_lock(descriptor):
+            if time.monotonic() > give_up_at:
+                raise OSError(errno.EBUSY, "", path)
+            time.sleep(_LOCK_POLL_SECONDS)
         yield
     finally:
         os.close(descriptor)
+
+
+def check_locks(home: bytes) -> None:
+    """Refuse a folder on which no tree could be used."""
+    with open(os.open(os.path.join(home, b"lock"), os.O_RDWR | os.O_CREAT, 0o600), "wb") as file:
+        try:
+            _try_lock(file.fileno())
+        except OSError as error:
+            raise RefusedError(
+                f"--snapshot needs flock, which the folder's file system lacks ({error.strerror}). "
+                "NFS needs its lock service, and Lustre the mount option `flock`."
+            ) from None
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _read(path: bytes) -> bytes:

@@ -18,7 +18,7 @@ from headway.files.snapshots.copies import Copies
 from headway.files.snapshots.manifest import GIT, Contents, contents_of, link_target
 from headway.files.snapshots.mirror import Mirror
 from headway.files.snapshots.places import Places, draft_beside
-from headway.files.snapshots.record import Record
+from headway.files.snapshots.record import Holder, Record
 from headway.model.files import OWN_PREFIX
 from headway.model.snapshots import Snapshot
 
@@ -55,14 +55,14 @@ class Tree:
         self.record = places.record
         self._top = os.path.join(record.folder_of_job(self._snapshot.home, places.job), b"tree")
 
-    def enter(self, ticket: str, task: int, attempt: int) -> None:
+    def enter(self, ticket: str, holder: Holder) -> None:
         """Make the tree show all that the user's folder has now, for an attempt to start in."""
         if not self.record.is_built:
             self._build()
         self._take_upstream_writes()
         self._copies.refresh_guarded()
-        self._mirror().update(guards=not (self.record.running or self._snapshot.after))
-        self.record.running[ticket] = (task, attempt)
+        self._mirror().update(guards=not self.record.running)
+        self.record.running[ticket] = holder
 
     def leave(self, tickets: Iterable[str], check: set[bytes] | None) -> None:
         """Show the user what attempts have written, and settle if these were the last.

@@ -5,6 +5,7 @@ which also covers a worker that dies, and removes a job's tree when the job is o
 """
 
 import asyncio
+import logging
 import time
 from contextlib import suppress
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from headway.core.events import Changes
 from headway.core.queries import Job
 from headway.files.access import FileAccess
 from headway.files.snapshots.operations import Leave
+from headway.files.snapshots.record import Holder
 from headway.model.errors import HeadwayError
 from headway.model.jobs import State
 from headway.model.snapshots import Snapshot
@@ -23,9 +25,11 @@ INTERVAL_SECONDS = 0.5
 REST_FACTOR = 10
 """After a round, there is a rest of this many times its length, so that large trees cost little."""
 
-MAX_REST_SECONDS = 30.0
+MAX_REST_SECONDS = 10.0
 JOBS_CLOSED_AT_START = 100
 """The last server may have ended between a job's end and the removal of its tree."""
+
+logger = logging.getLogger(__name__)
 
 
 class Tree(NamedTuple):
@@ -40,47 +44,71 @@ class SnapshotTrees:
         self._files = files
         self._unfinished: dict[int, Tree | None] = {}
         """The tree, if it has one, of each job that declares files."""
-        self._due: dict[int, Tree] = {}
-        self._has_work = asyncio.Event()
+        self._due: dict[bytes, dict[int, Tree]] = {}
+        """The trees to update in each store. A store has a loop of its own, as it may hang."""
+        self._new_stores: asyncio.Queue[bytes] = asyncio.Queue()
         driver.after_commit.append(self._on_commit)
 
     async def run(self) -> None:
         for job in self._driver.queries.jobs.values():
             self._on_changed(job)
-        for state in (State.FAILED, State.CANCELLED, State.SUCCEEDED):
-            for info in self._driver.reader.foremost(state, None, JOBS_CLOSED_AT_START):
-                await asyncio.sleep(0)
-                with suppress(HeadwayError):
-                    if tree := self.tree_of(info.id):
-                        self._due[info.id] = tree
-        while True:
-            if not self._due:
-                self._has_work.clear()
-                await self._has_work.wait()
-            began = time.monotonic()
-            for tree in list(self._due.values()):
-                await self.update(tree)
-            rest = REST_FACTOR * (time.monotonic() - began)
-            await asyncio.sleep(min(max(rest, INTERVAL_SECONDS), MAX_REST_SECONDS))
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._close_recent())
+            while True:
+                group.create_task(self._look_after(await self._new_stores.get()))
 
     def tree_of(self, job: int) -> Tree | None:
         if (snapshot := self._driver.reader.command(job).snapshot) is None:
             return None
         return Tree(job, self._driver.reader.spec(job).account, snapshot)
 
-    async def update(self, tree: Tree) -> None:
-        """Show the user what has been written, and remove the tree if its job is over."""
-        job = self._driver.queries.jobs.get(tree.job)
-        if job is None or not job.leases:
-            self._due.pop(tree.job, None)
-        with suppress(OSError, HeadwayError):  # The files stay in the tree, for the next try.
-            running = await self._leave(tree, [])
-            job = self._driver.queries.jobs.get(tree.job)
-            over = [x for x, id in running.items() if not (job and job.tasks.is_current(*id))]
-            if over:
-                await self._leave(tree, over)
+    async def _close_recent(self) -> None:
+        for state in (State.FAILED, State.CANCELLED, State.SUCCEEDED):
+            for info in self._driver.reader.foremost(state, None, JOBS_CLOSED_AT_START):
+                await asyncio.sleep(0)
+                with suppress(HeadwayError):
+                    if tree := self.tree_of(info.id):
+                        self._schedule(tree)
 
-    async def _leave(self, tree: Tree, tickets: list[str]) -> dict[str, tuple[int, int]]:
+    def _schedule(self, tree: Tree) -> None:
+        store = tree.snapshot.home
+        if store not in self._due:
+            self._due[store] = {}
+            self._new_stores.put_nowait(store)
+        self._due[store][tree.job] = tree
+
+    async def _look_after(self, store: bytes) -> None:
+        due = self._due[store]
+        while due:
+            began = time.monotonic()
+            for tree in list(due.values()):
+                job = self._driver.queries.jobs.get(tree.job)
+                if job is None or not job.leases:
+                    del due[tree.job]
+                try:
+                    await self._update(tree)
+                except (OSError, HeadwayError):  # The files stay in the tree, for the next try.
+                    pass
+                except Exception:
+                    logger.exception("Cannot update the snapshot of job %d.", tree.job)
+                    due.pop(tree.job, None)
+            rest = REST_FACTOR * (time.monotonic() - began)
+            await asyncio.sleep(min(max(rest, INTERVAL_SECONDS), MAX_REST_SECONDS))
+        del self._due[store]
+
+    async def _update(self, tree: Tree) -> None:
+        """Show the user what has been written, and remove the tree if its job is over."""
+        running = await self._leave(tree, [])
+        job = self._driver.queries.jobs.get(tree.job)
+        over = [
+            ticket
+            for ticket, holder in running.items()
+            if not (job and job.tasks.is_current(holder.task, holder.attempt))
+        ]
+        if over:
+            await self._leave(tree, over)
+
+    async def _leave(self, tree: Tree, tickets: list[str]) -> dict[str, Holder]:
         job = self._driver.queries.jobs.get(tree.job)
         request = Leave(tree.snapshot, tree.job, tickets, closes=job is None or job.finished)
         return (await self._files.on_snapshot(tree.account, request)).running
@@ -95,7 +123,6 @@ class SnapshotTrees:
         if job.id not in self._unfinished:
             self._unfinished[job.id] = self.tree_of(job.id)
         if (tree := self._unfinished[job.id]) and (job.leases or job.progress.started):
-            self._due[job.id] = tree
-            self._has_work.set()
+            self._schedule(tree)
         if job.finished:
             del self._unfinished[job.id]

@@ -11,7 +11,7 @@ import shutil
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from hashlib import sha256
 from typing import NamedTuple, TypeVar
@@ -127,8 +127,34 @@ class Fetcher:
         The caller must have seen each digest in a listing of `base`, or a cached copy of another
         account's file might be given out.
         """
-        await _retrying(partial(self._fetch_all, SERVER, base, entries, into, by_digest=True))
+        fetch = partial(self._fetch_all, SERVER, base, by_digest=True)
+        with ExitStack() as pins:
+            for entry in entries:
+                pins.enter_context(self._cache.pinned(entry.digest))
+            missing = [entry for entry in entries if entry.size and entry.digest not in self._cache]
+            await _retrying(partial(fetch, missing, None))
+            await self._make_folders(entries, into)
+            copied = set()
+            if not self._files.needs_deputy(into.account):
+                # One thread for all is many times quicker than two for each of many small files.
+                cached = [entry for entry in entries if entry.digest in self._cache]
+                copied = await in_thread(self._copy_all, cached, into.folder)
+            if rest := [entry for entry in entries if entry.path not in copied]:
+                await _retrying(partial(fetch, rest, into))
         await self.update_inventory(None, entries)
+
+    def _copy_all(self, entries: list[Entry], folder: bytes) -> set[bytes]:
+        """Copy cached files until one fails, and return the paths of those that are done."""
+        copied = set()
+        with suppress(OSError):
+            for entry in entries:
+                path = os.path.join(folder, entry.path)
+                shutil.copyfile(self._cache.path(entry.digest), path)
+                os.chmod(path, entry.mode & 0o777)
+                if entry.mtime_ns is not None:
+                    os.utime(path, ns=(entry.mtime_ns, entry.mtime_ns))
+                copied.add(entry.path)
+        return copied
 
     async def update_inventory(
         self, name: Name | None, entries: list[Entry], made: bool = False

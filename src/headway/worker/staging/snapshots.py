@@ -20,6 +20,7 @@ from headway.files.protocol import CHUNK_BYTES, SERVER, Base, FileError, Network
 from headway.files.snapshots.manifest import Contents, Manifest, link_target
 from headway.files.snapshots.operations import Enter, Leave, Reply, Request
 from headway.files.snapshots.places import tree_of
+from headway.files.snapshots.record import Holder
 from headway.files.threads import in_thread
 from headway.model.files import Input, inside
 from headway.model.jobs import Outcome
@@ -47,10 +48,12 @@ class Snapshots:
 
     async def enter(self, attempt: StagedAttempt, snapshot: Snapshot) -> dict[bytes, bytes]:
         """Make the job's tree ready for an attempt, and return the variables that name it."""
-        job, task, number = attempt.key
+        job = attempt.key.job
         attempt.ticket = os.urandom(8).hex()
         with explain_errors("prepare its snapshot", self._worker, snapshot.root):
-            await self._ask(attempt, snapshot, Enter(snapshot, job, attempt.ticket, task, number))
+            await self._ask(
+                attempt, snapshot, Enter(snapshot, job, attempt.ticket, _holder(attempt))
+            )
         return {TREE_VARIABLE: tree_of(snapshot, job), ROOT_VARIABLE: snapshot.root}
 
     async def leave(self, attempt: StagedAttempt, outcome: Outcome) -> Outcome:
@@ -61,7 +64,7 @@ class Snapshots:
         outputs = {_from_root(snapshot, x) for x in attempt.outputs}
         is_short = outcome.ended - outcome.started < SHORT_SECONDS and b"." not in outputs
         check = outputs if is_short else None
-        request = Leave(snapshot, attempt.key.job, [attempt.ticket], check, reports=True)
+        request = Leave(snapshot, attempt.key.job, [attempt.ticket], check, _holder(attempt))
         try:
             with explain_errors("put what it wrote in your folder", self._worker):
                 reply = await self._ask(attempt, snapshot, request)
@@ -145,6 +148,10 @@ class Snapshots:
             if entry.digest and sizes.get(entry.digest) != entry.size:
                 raise FileError(f"The stored copy of {Input('', entry.path)} is damaged")
         return Contents(manifest)
+
+
+def _holder(attempt: StagedAttempt) -> Holder:
+    return Holder(attempt.key.task, attempt.key.attempt, attempt.terms.rank)
 
 
 def _from_root(snapshot: Snapshot, path: bytes) -> bytes:
