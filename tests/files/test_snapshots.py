@@ -126,7 +126,8 @@ def test_what_is_not_frozen_is_found_even_if_it_comes_later(root):
     job.leave(running)
 
 
-def test_an_environment_is_not_frozen(root):
+def test_an_environment_is_not_frozen_and_nor_is_a_folder_that_is_only_kept(root):
+    write(root / "results" / ".gitkeep", "")
     write(root / "venv" / "pyvenv.cfg", "")
     assert take(root).snapshot.files == 3
 

@@ -11,6 +11,8 @@ from headway.model.errors import RefusedError
 from headway.model.files import OWN_PREFIX
 
 _ENVIRONMENT_MARKERS = (b"pyvenv.cfg", b"conda-meta")
+_PLACEHOLDERS = (b".gitkeep", b".keep", b".gitignore")
+"""A folder in which git sees only one of these is for data, and is linked as a whole."""
 
 
 class Found(NamedTuple):
@@ -29,12 +31,18 @@ class Selection:
         self.folders: dict[bytes, os.stat_result] = {}
         self._skipped: set[bytes] = set()
         self.files: list[Found] = []
+        placeholders = []
         for path in self._walk() if paths is None else dict.fromkeys(paths):
-            if self.add_folder(os.path.dirname(path)) and (found := self._look_at(path)):
+            folder, name = os.path.split(path)
+            if folder and name in _PLACEHOLDERS:
+                placeholders.append(path)
+            elif self.add_folder(folder) and (found := self._look_at(path)):
                 self.files.append(found)
             if len(self.files) + len(self.folders) > snapshots.MAX_FILES:
                 seen = (found.path for found in self.files)
                 raise RefusedError(snapshots.too_many(root, seen, in_git=paths is not None))
+        beside_others = (path for path in placeholders if os.path.dirname(path) in self.folders)
+        self.files += filter(None, map(self._look_at, beside_others))
         self.size = sum(found.status.st_size for found in self.files)
         if self.size > snapshots.MAX_BYTES:
             sizes = {found.path: found.status.st_size for found in self.files}
