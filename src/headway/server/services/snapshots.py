@@ -114,6 +114,8 @@ class SnapshotService:
         ]
         if not os.path.isabs(root) or any(b"\0" in path for path in named):
             raise BadInputError("A snapshot's root is a full path, and no path has a NUL byte.")
+        if not os.path.basename(os.path.normpath(root)):
+            raise BadInputError("A snapshot cannot be of all of /. Give the project's own folder.")
         return Take(
             root=os.path.normpath(root),
             cwd=cwd,
