@@ -25,7 +25,7 @@ Map = Callable[[Callable[[Any], Any], list[Any]], list[Any]]
 def compare() -> Iterator[Figure]:
     workloads: dict[str, tuple[Callable[[Any], Any], list[Any]]] = {
         "One call": (lambda x: x * x, [3]),
-        "Map of 50 calls": (lambda x: x * x, list(range(50))),
+        "Map of 20 calls": (lambda x: x * x, list(range(20))),
         "Map of 4 calls, 32M each way": (
             lambda x: x[::-1],
             [randbytes(32 << 20) for _ in range(4)],

@@ -107,7 +107,7 @@ class Transport:
         """
         response, data = self._exchange_with_retries(method, lambda: _request(path, body, query))
         if response.status >= BadInputError.status:
-            raise _error(msgspec.json.decode(data, type=Problem))
+            raise _error(data)
         return response, data
 
     def answers(self) -> bool:
@@ -201,7 +201,11 @@ def warn(text: str, parts: Sentence | None = None) -> None:
     warnings.warn(HeadwayWarning(text, parts), stacklevel=4)
 
 
-def _error(problem: Problem) -> HeadwayError:
+def _error(answer: bytes) -> HeadwayError:
+    try:
+        problem = msgspec.json.decode(answer, type=Problem)
+    except msgspec.DecodeError:  # uvicorn answers for a request that a stop has cut short.
+        return UnavailableError("The server gave up the request. See its server.log.")
     error: HeadwayError
     if problem.kind == RefusedError.kind:
         error = RefusedError(problem.message, problem.earliest)

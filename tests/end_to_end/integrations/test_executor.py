@@ -195,6 +195,7 @@ class LoadsOnlyInTasks:
     [
         (lambda: sys.exit(0), {}, "called sys.exit(0)", "exit"),
         (lambda: os._exit(0), {}, "exited before its function returned", "files"),
+        (lambda: sys.exit(0), {"preempt": "checkpoint"}, "before its function returned", "files"),
         (lambda: os._exit(3), {}, "exited with code 3", "exit"),
         (lambda: os.kill(os.getpid(), signal.SIGKILL), {}, "killed by SIGKILL", "signal"),
         (until_released, {"time": 0.5}, "passed its --time", "time"),
@@ -335,6 +336,34 @@ def test_only_its_owner_and_its_tasks_reach_a_jobs_calls(site):
     assert hers.result(SECONDS) == 25
 
 
+def test_a_full_disk_refuses_a_payload_and_keeps_no_part_of_it(fresh, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    mounts = with_mounts('mount -t tmpfs -o size=64m none "$1"', disk)
+    program = script(fresh, ON_A_SMALL_DISK, before=mounts, env={"HEADWAY_HOME": f"{disk}/home"})
+    refusal, kept, failure, result = printed_by(program)
+    assert "No space left on device. Make room there" in refusal
+    assert (kept, result) == ([], 3)
+    assert "Its reply cannot be sent. The server cannot store it" in failure
+
+
+ON_A_SMALL_DISK = """
+import json, os, subprocess, sys, headway
+
+said = []
+try:
+    with headway.Executor() as executor:
+        try:
+            executor.submit(len, bytes(60 << 20))
+        except headway.RefusedError as error:
+            said += [str(error), os.listdir(os.environ["HEADWAY_HOME"] + "/payloads")]
+        said += executor.submit(bytes, 60 << 20).exception().__notes__
+        said.append(executor.submit(abs, -3).result())
+finally:
+    subprocess.run([sys.executable, "-m", "headway", "server", "stop"], capture_output=True)
+print(json.dumps(said))
+"""
+
+
 FROM_ANOTHER_HOST = """
 import json, os, headway
 from lib.model import Model, fit
@@ -391,6 +420,38 @@ def test_a_task_has_the_clients_python_folder_and_modules_as_submitted(site, tmp
     (tmp_path / "settings.py").write_text("RATE = 1")
     (tmp_path / "unseen.py").write_text("NAME = 'found'")
     assert printed_by(script(site, EDITED_WHILE_WAITING)) == [1, "found", str(tmp_path), PYTHON, []]
+
+
+FROZEN = """
+import json, os, pathlib, headway
+
+def work():
+    import unseen
+    pathlib.Path("written").write_text(unseen.NAME)
+    pathlib.Path(os.environ["HEADWAY_RESULT"]).write_text('{"loss": 0.5}')
+    return unseen.NAME
+
+future = headway.Executor(snapshot=True, held=True).submit(work)
+pathlib.Path("unseen.py").write_text("NAME = 'edited'")
+future.job.resume()
+print(json.dumps([future.result(), future.job.task(1).result]))
+"""
+
+
+def test_a_snapshot_also_freezes_what_a_function_imports_later(site, tmp_path):
+    (tmp_path / "unseen.py").write_text("NAME = 'submitted'")
+    assert printed_by(script(site, FROZEN)) == ["submitted", {"loss": 0.5}]
+    assert (tmp_path / "written").read_text() == "submitted"
+
+
+def test_of_several_nodes_each_makes_the_call_and_the_first_replies(site):
+    def rank():
+        print("rank", os.environ["HEADWAY_NODE_RANK"])
+        return os.environ["HEADWAY_NODE_RANK"]
+
+    future = Executor(nodes=2, sandbox=True).submit(rank)
+    assert future.result(SECONDS) == "0"
+    assert future.job.logs(node=1) == b"rank 1\n"
 
 
 def test_a_program_waits_at_its_exit_for_its_futures(site):

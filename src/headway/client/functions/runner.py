@@ -38,7 +38,7 @@ _ANSWER_SECONDS = 120.0
 _CONNECT_SECONDS = 10.0
 _RETRY_SECONDS = 1.0
 # A token is refused while its worker is taken for lost, and is good again once that is back.
-_WORTH_RETRYING = (401, 503)
+_WORTH_RETRYING = (401, 500, 503)
 
 
 class CallError(Exception):
@@ -70,9 +70,7 @@ class Server:
             else:
                 if status == 200:
                     return answer
-                import json
-
-                problem = json.loads(answer)["message"]
+                problem = _problem_in(answer)
                 if status not in _WORTH_RETRYING:
                     raise CallError(problem)
             if time.monotonic() > give_up_at:
@@ -113,6 +111,16 @@ class Server:
                 "task began. Run `headway cluster start --host HOST`, and then the task again."
             )
         return _connect_with_tls(self._url, pin=self._token.rpartition(".")[2])
+
+
+def _problem_in(answer: bytes) -> str:
+    """A server that stops in the middle of a request does not answer in JSON."""
+    import json
+
+    try:
+        return str(json.loads(answer)["message"])
+    except ValueError:
+        return "The server gave up the request."
 
 
 def _connect_locally(home: str) -> socket.socket:

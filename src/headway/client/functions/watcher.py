@@ -22,7 +22,7 @@ OUTAGE_SECONDS = 600.0
 """For how long futures wait for a server that has been stopped, or cannot be reached."""
 
 _busy: set["Watcher"] = set()
-"""The watchers whose thread is alive."""
+"""The watchers whose thread is alive. None is in a forked child."""
 os.register_at_fork(after_in_child=_busy.clear)
 
 
@@ -33,7 +33,6 @@ class Watcher:
         self._jobs: dict[int, Calls] = {}
         self._thread: threading.Thread | None = None
         self._is_idle = threading.Event()
-        self._is_idle.set()
 
     @contextmanager
     def expecting(self) -> Iterator[None]:
@@ -44,7 +43,7 @@ class Watcher:
     def add(self, calls: Calls) -> None:
         with self._lock:
             self._jobs[calls.job.id] = calls
-            if self._thread is None:
+            if self not in _busy:
                 self._thread = threading.Thread(target=self._run, name="headway", daemon=True)
                 self._is_idle.clear()
                 _busy.add(self)
@@ -63,7 +62,8 @@ class Watcher:
 
     def wait(self) -> None:
         """Return when every future is done. Ctrl-C cancels their tasks."""
-        if threading.current_thread() is self._thread:  # A callback cannot wait for itself.
+        is_callback = threading.current_thread() is self._thread  # It cannot wait for itself.
+        if is_callback or self not in _busy:
             return
         try:
             self._is_idle.wait()
