@@ -160,6 +160,7 @@ def test_there_every_other_route_is_closed_to_it_but_those_that_any_user_may_rea
         site("book", "--from", "+1h", "--for", "1h")
         for route, (who, body) in ROUTES.items():
             reads = who == OPEN and (route.startswith("GET") or route == "POST /wait")
+            reads = reads and route != "GET /notify"  # An address is its user's secret.
             is_for_its_job = re.search("{job}/(steps|signal|requeue|cancel|calls)", route)
             for job in [other] if is_for_its_job else [other, inside.job.id]:
                 status, _ = request(url, route, headers, body, job)
