@@ -7,8 +7,9 @@ A word counts by its place, as the program or as what an interpreter is given to
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from posixpath import basename, join, normpath
 from string import Template
 from typing import NamedTuple
@@ -17,20 +18,30 @@ MAX_SCRIPTS = 16
 MAX_SHELL_CHARACTERS = 64 << 10
 """So much of a line of shell, or of a batch script, is searched."""
 
+_MAX_WORDS_BEFORE_SCRIPT = 200
 _SUFFIXES = (
     *(".py", ".sh", ".bash", ".zsh", ".R", ".r", ".jl", ".pl", ".rb", ".lua", ".m"),
     *(".js", ".mjs", ".ts"),
 )
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
 _PYTHON = re.compile(r"(python|pypy)[0-9.]*t?|ipython3?")
+_PYTHON_CODE, _CODE = "-|-[A-Za-z]*c", "-|-[A-Za-z]*[eE]|--eval"
+"""The options by which code comes from the next word, or from standard input."""
 _INTERPRETERS = {*_SHELLS, "Rscript", "julia", "perl", "ruby", "lua", "node", "octave"}
-_LAUNCHERS = {
-    *("torchrun", "accelerate", "deepspeed", "horovodrun", "srun", "mpirun", "mpiexec"),
-    *("uv", "poetry", "pipenv", "pixi", "conda", "mamba", "micromamba", "apptainer", "singularity"),
-    *("env", "exec", "time", "timeout", "nice", "nohup", "stdbuf", "taskset", "numactl"),
+_PYTHON_LAUNCHERS = {
+    *("torchrun", "accelerate", "deepspeed"),
     *("torch.distributed.run", "torch.distributed.launch", "cProfile", "mpi4py"),
 }
-"""Programs, and modules of Python, that take options of their own and then a command."""
+"""Programs and modules that take options of their own, and then a script or `-m` and a module."""
+_WRAPPERS = {
+    *("srun", "mpirun", "mpiexec", "uv", "poetry", "pipenv", "pixi", "conda", "micromamba"),
+    *("apptainer", "singularity", "env", "exec", "time", "timeout", "nice", "nohup", "taskset"),
+}
+"""Programs that take options of their own, and then any command."""
+_PRINTERS = {"echo", "printf", "grep"}
+_COPIERS = {"cp", "mv", "ln", "tee", "sed"}
+"""Programs that write, or may write, the file in their last word."""
+_OUTPUT_OPTIONS = {"-o", "--out", "--output"}
 _KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{"}
 _ASSIGNMENT = re.compile(r"\w+=")
 _TOKEN = re.compile(
@@ -52,14 +63,14 @@ def scripts_in(argv: Sequence[str], env: Mapping[bytes, bytes]) -> list[Script]:
 
 
 def scripts_in_shell(text: str, env: Mapping[bytes, bytes]) -> list[Script]:
-    return _distinct(iter(_of_shell(text)), env)
+    return _distinct(_of_shell(text), env)
 
 
 def is_shell(program: str) -> bool:
     return basename(program) in _SHELLS
 
 
-def _distinct(scripts: Iterator[Script], env: Mapping[bytes, bytes]) -> list[Script]:
+def _distinct(scripts: Iterable[Script], env: Mapping[bytes, bytes]) -> list[Script]:
     found: dict[str, Script] = {}
     for script in scripts:
         name = normpath(_expanded(script.name, env))
@@ -79,53 +90,60 @@ def _expanded(name: str, env: Mapping[bytes, bytes]) -> str:
 
 
 def _of_command(words: Sequence[str]) -> Iterator[Script]:
-    if not words:
+    """Any program may pass its arguments on, as in `./with-gpu.sh python train.py`."""
+    if not words or words[0] in _PRINTERS:
         return
-    program = words[0]
-    if _is_interpreter(program):
-        yield from _of_interpreter(program, words[1:])
-        return
-    is_launcher = basename(program) in _LAUNCHERS
-    if "/" in program and not is_launcher:
-        yield Script(program, needs_shebang=not program.endswith(_SUFFIXES))
-    if is_launcher:
-        yield from _of_launcher(words[1:])
-        return
-    # Any program may be a wrapper, as in `./with-gpu.sh python train.py`.
-    for place, word in enumerate(words[1:-1], 1):
-        if _is_interpreter(word) and words[place + 1].endswith(_SUFFIXES) and "/" in program:
-            yield Script(words[place + 1])
+    is_wrapped = basename(words[0]) in _WRAPPERS
+    for place, word in enumerate(words[:_MAX_WORDS_BEFORE_SCRIPT]):
+        name = basename(word)
+        if name in _PYTHON_LAUNCHERS:
+            yield from _of_python_launcher(words[place + 1 :])
             return
+        if name in _INTERPRETERS or _PYTHON.fullmatch(name):
+            yield from _of_interpreter(name, words[place + 1 :], is_sure=is_wrapped or place == 0)
+            return
+        if place == 0:
+            is_program = "/" in word and not is_wrapped
+        else:
+            is_program = is_wrapped and (word.startswith("./") or _is_run(word, words[place - 1]))
+        if is_program:
+            yield Script(word, needs_shebang=not word.endswith(_SUFFIXES))
+            is_wrapped = False
 
 
-def _of_launcher(arguments: Sequence[str]) -> Iterator[Script]:
-    for place, word in enumerate(arguments):
-        if _is_interpreter(word):
-            yield from _of_interpreter(word, arguments[place + 1 :])
+def _is_run(word: str, before: str) -> bool:
+    """Whether a word after a wrapper is a script to run, and not the argument of some program."""
+    may_follow = before in _WRAPPERS or before == "run" or before[-1:].isdigit() or "=" in before
+    return may_follow and word.endswith(_SUFFIXES) and "=" not in word
+
+
+def _of_python_launcher(arguments: Sequence[str]) -> Iterator[Script]:
+    for before, word in pairwise(["", *arguments]):
+        if before in ("-m", "--module"):
+            yield from _of_module(word)
             return
         if word.endswith(_SUFFIXES) and "=" not in word:
             yield Script(word)
             return
-        if word.startswith("./"):
-            yield Script(word, needs_shebang=True)
-        elif word in ("-m", "--module") and place + 1 < len(arguments):
-            yield from _of_module(arguments[place + 1])
 
 
-def _of_interpreter(program: str, arguments: Sequence[str]) -> Iterator[Script]:
-    for place, word in enumerate(arguments):
-        rest = arguments[place + 1 :]
-        if is_shell(program) and re.fullmatch("-[a-z]*c[a-z]*", word):
-            yield from _of_shell(rest[0]) if rest else ()
-            return
-        if _PYTHON.fullmatch(basename(program)) and re.fullmatch("-[A-Za-z]*m", word) and rest:
-            yield from _of_launcher(rest[1:]) if rest[0] in _LAUNCHERS else _of_module(rest[0])
-            return
-        if not is_shell(program) and re.fullmatch("-|-[A-Za-z]*[ceE]|--eval", word):
-            return  # The code is in the next word, or on standard input.
-        if not word.startswith("-") and (place == 0 or word.endswith(_SUFFIXES)):
+def _of_interpreter(name: str, arguments: Sequence[str], is_sure: bool) -> Iterator[Script]:
+    """If it `is_sure` to be run, its first argument is a script even without a usual suffix."""
+    is_python = bool(_PYTHON.fullmatch(name))
+    for place, (word, following) in enumerate(pairwise([*arguments, ""])):
+        if name in _SHELLS and re.fullmatch("-[a-z]*c[a-z]*", word):
+            yield from _of_shell(following)
+        elif is_python and re.fullmatch("-[A-Za-z]*m", word) and following in _PYTHON_LAUNCHERS:
+            yield from _of_python_launcher(arguments[place + 2 :])
+        elif is_python and re.fullmatch("-[A-Za-z]*m", word):
+            yield from _of_module(following)
+        elif name not in _SHELLS and re.fullmatch(_PYTHON_CODE if is_python else _CODE, word):
+            pass
+        elif not word.startswith("-") and (word.endswith(_SUFFIXES) or (is_sure and place == 0)):
             yield Script(word)
-            return
+        else:
+            continue
+        return
 
 
 def _of_module(module: str) -> Iterator[Script]:
@@ -136,43 +154,47 @@ def _of_module(module: str) -> Iterator[Script]:
         yield Script(f"{folder}{path}/__main__.py")
 
 
-def _is_interpreter(word: str) -> bool:
-    name = basename(word)
-    return name in _INTERPRETERS or bool(_PYTHON.fullmatch(name))
-
-
 @lru_cache(maxsize=16)
 def _of_shell(text: str) -> tuple[Script, ...]:
     """What the text itself writes, as in `generate > step.sh; sh step.sh`, is an output."""
     scripts: list[Script] = []
     written = set()
-    folder = ""
-    for words, targets in _simple_commands(text[:MAX_SHELL_CHARACTERS]):
-        written |= {_within(folder, target) for target in targets}
-        found: Iterator[Script] | list[Script] = []
+    folders = [""]  # That of each subshell that is open, the innermost last.
+    for words, targets, separator in _simple_commands(text[:MAX_SHELL_CHARACTERS]):
+        folder = folders[-1]
+        written |= {_within(folder, path) for path in (*targets, *_outputs_among(words))}
         match words:
             case ["cd" | "pushd", *_, path]:
-                folder = _within(folder, path)
+                folders[-1] = _within(folder, path)
             case ["source" | ".", path, *_] if path.endswith(_SUFFIXES):
-                found = [Script(path)]
+                scripts.append(Script(_within(folder, path)))
             case _:
-                found = _of_command(words)
-        scripts += (x._replace(name=_within(folder, x.name)) for x in found)
+                scripts += (x._replace(name=_within(folder, x.name)) for x in _of_command(words))
+        if separator == "(":
+            folders.append(folders[-1])
+        elif separator == ")" and len(folders) > 1:
+            folders.pop()
     return tuple(script for script in scripts if script.name not in written)
+
+
+def _outputs_among(words: list[str]) -> list[str]:
+    if words and words[0] in _COPIERS:
+        return words[-1:]
+    return [word for before, word in pairwise(words) if before in _OUTPUT_OPTIONS]
 
 
 def _within(folder: str, path: str) -> str:
     return path if path.startswith(("$", "~")) else normpath(join(folder, path))
 
 
-def _simple_commands(text: str) -> Iterator[tuple[list[str], list[str]]]:
-    """The words of each command, from its program on, and the files that it is redirected to."""
+def _simple_commands(text: str) -> Iterator[tuple[list[str], list[str], str]]:
+    """Each command's words from its program on, the files that it writes by `>`, and its end."""
     words: list[str] = []
     targets: list[str] = []
     redirect = ""
     for token in _TOKEN.finditer(text.replace("\\\n", "") + "\n"):
         if token["separator"]:
-            yield words, targets
+            yield words, targets, token["separator"]
             words, targets, redirect = [], [], ""
         elif token["redirect"]:
             redirect = token["redirect"]
