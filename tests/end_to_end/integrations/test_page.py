@@ -246,3 +246,12 @@ def test_the_report_of_a_simulation_draws_with_the_same_code(fresh, visit):
     page.locator("canvas").hover(position={"x": 300, "y": 30})
 
     expect(page.locator("#pointed")).to_contain_text(re.compile(r"Job \d+ of"))
+
+
+def test_a_sweeps_tasks_show_their_values_and_results_as_text(headway, visit):
+    script = ': {note}; echo \'{"loss": 0.123456789, "val": {"acc": 1}}\' > $HEADWAY_RESULT'
+    job = headway.shell(script, "--wait", "--grid", f"note={MARKUP}")
+    page = visit(address(headway), f"#/jobs/{job}")
+    row = page.locator("#tasks tbody tr")
+    expect(row).to_contain_text(f'note={MARKUP} loss=0.123457 val={{"acc":1}}')
+    assert page.locator("#tasks img, #tasks b").count() == 0
