@@ -162,3 +162,14 @@ def test_an_accounts_other_files_are_served_while_its_deputies_hang(site):  # no
         until(lambda: not any(alive(deputy.pid) for deputy in deputies))
     finally:
         mounts.release()
+
+
+def test_a_script_on_it_holds_up_only_its_own_job(lab, mounts, nfs):
+    """Its first tasks name no script, so the job has been found to start from local disks."""
+    (lab.folder / "commands").write_text("true\n" * 20 + f"sh {nfs}/run.sh\n")
+    mounts.hang(nfs)
+    job = lab.submit("--each-command", "commands", "--max-parallel", 1)
+    until(lambda: lab.tasks(job)[-1]["state"] == "running")
+    assert lab("run", "echo", "passed").stdout == "passed\n"
+    lab("cancel", job)
+    until(lambda: lab.state(job) == "cancelled")

@@ -67,6 +67,8 @@ class Launch:
         self.private_files: list[bytes] = []
         """What has been made for it, which the event loop must remove."""
         self.result_file: bytes | None = None
+        self.names_no_script = False
+        """Whether the event loop has already found that out."""
         self.scripts: dict[str, str] = {}
         """The digest of each script that its command names."""
         self.problem: str | None = None
@@ -126,11 +128,15 @@ class Launcher:
         spawn = launch.spawn
         if self._local_executable is None or spawn.terms.staged or not self.can_launch(launch):
             return False
-        try:  # A script that it names may be on any mount.
+        try:
             argv = self._expander.argv(spawn.key.task, _row_of(spawn))
-            return not script_versions.named_by(self.command, argv, self._common_env)
+            named = script_versions.named_by(self.command, argv, self._common_env)
         except Exception:  # The job's thread meets the same error, and fails only this attempt.
             return False
+        # A script may be on any mount. The program itself is known to be a compiled one.
+        program = os.path.normpath(os.fsdecode(argv[0]))
+        launch.names_no_script = all(script.name == program for script in named)
+        return launch.names_no_script
 
     def _is_local(self, spawn: Spawn, executable: bytes) -> bool:
         """Only a job whose tasks all have one program and folder, and no other file, can be."""
@@ -174,7 +180,9 @@ class Launcher:
             launch.setting = Setting(env, cwd, self.command.umask)
             if is_holder(spawn):
                 return _start_holder(spawner, env)
-            named = script_versions.named_by(self.command, argv, env)
+            named = []
+            if not launch.names_no_script:
+                named = script_versions.named_by(self.command, argv, env)
             if self.command.script:
                 argv = self._script_line(launch, self.command.script, argv[1:])
             if self.command.prologue:
