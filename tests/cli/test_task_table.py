@@ -97,20 +97,27 @@ def test_a_sweep_is_its_values_and_results_without_what_only_repeats_them(capfd)
 
 def test_a_wide_sheet_fits_and_keeps_what_matters(capfd):
     values = {f"column{n}": [f"{n}a", f"{n}b"] for n in range(40)}
-    values["reads"] = [f"/data/{'project/' * 20}sample{n}.fq.gz" for n in (1, 2)]
     results = [{f"metric{n}": 0.5 for n in range(30)}] * 2
-    table = table_of(results, used=["reads"], **values)
+    table = table_of(results, used=["column39"], **values)
     (header, first, _), note = printed(capfd, table, "metric29")
     assert max(len(header), len(first)) <= printing.WIDTH_OFF_A_TERMINAL
-    assert {"column0", "reads", "metric0", "metric29"} <= set(header.split())
-    assert "/data/" in first
-    assert "sample1.fq.gz" in first
+    assert {"column0", "column39", "metric0", "metric29"} <= set(header.split())
     assert note.startswith("Not shown: column1, column2, ")
 
     (header, first, _), note = printed(capfd, table, wide=True)
     assert set(values) | set(results[0]) <= set(header.split())
-    assert values["reads"][0] in first
     assert not note
+
+
+def test_long_values_are_cut_so_that_they_still_differ(capfd):
+    reads = [f"/data/{'project/' * 20}S{n}_{'L001_' * 20}R1.fq.gz" for n in (1, 2)]
+    table = table_of([{"loss": 1}] * 2, reads=reads)
+    (_, *lines), _ = printed(capfd, table)
+    assert max(map(len, lines)) <= printing.WIDTH_OFF_A_TERMINAL
+    for number, line in enumerate(lines, 1):
+        assert f"...S{number}_L001" in line
+        assert "R1.fq.gz  1" in line
+    assert reads[0] in printed(capfd, table, wide=True)[0][1]
 
 
 def test_columns_line_up_and_control_characters_are_spelled_out(capfd):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 LABEL_WIDTH = 72
 _VALUE_WIDTH = 40
-_ELLIPSIS = "..."
+ELLIPSIS = "..."
 
 
 def label(values: Mapping[str, str]) -> str:
@@ -15,7 +15,7 @@ def label(values: Mapping[str, str]) -> str:
     for name, value in values.items():
         pair = f"{shortened(plain(name), _VALUE_WIDTH)}={shortened(plain(value), width)}"
         if line and len(line) + len(pair) >= LABEL_WIDTH:
-            return f"{line} {_ELLIPSIS}"
+            return f"{line} {ELLIPSIS}"
         line = f"{line} {pair}" if line else pair
     return line
 
@@ -24,9 +24,9 @@ def shortened(text: str, width: int) -> str:
     """Cut out the middle, and keep more of the end, since that is where paths differ."""
     if len(text) <= width:
         return text
-    kept = width - len(_ELLIPSIS)
+    kept = width - len(ELLIPSIS)
     head = kept // 3
-    return text[:head] + _ELLIPSIS + text[head - kept :]
+    return text[:head] + ELLIPSIS + text[head - kept :]
 
 
 def plain(text: str) -> str:

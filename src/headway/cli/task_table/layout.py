@@ -6,15 +6,18 @@ whole, and last to the built-in columns about their use and their places.
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from os.path import commonprefix
 
 from headway.cli.output import coloured, plain
 from headway.cli.task_table.columns import Column, Source, Table
 from headway.cli.task_table.sorting import as_number
-from headway.model.task_values import shortened
+from headway.model.task_values import ELLIPSIS, shortened
 
 GAP = "  "
 SHORT_CELL = 24
 """No cell is cut to less."""
+_CONTEXT = 1
+"""How much is kept before the first character in which cells differ."""
 _OUTCOME_ROOM = len("Exit code 255.")
 _ALWAYS = ("INDEX", "STATE", "VERSION")
 _OF_GPUS = ("GPU", "GPU USE", "GPU MEM")
@@ -72,12 +75,24 @@ class Layout:
             return [padded[state] for state in texts]
         if name == "OUTCOME":
             is_cut = name in self.cut
-            return [f"{x[: width - 3]}..." if is_cut and len(x) > width else x for x in texts]
+            return [x[: width - len(ELLIPSIS)] + ELLIPSIS if is_cut and len(x) > width else x for x in texts]
         if name in self.cut:
-            texts = [shortened(text, width) for text in texts]
+            texts = _shortened_apart(texts, width)
         if (measure := _measure_for(texts)) is len:
             return [text.ljust(width) for text in texts]
         return [text + " " * (width - measure(text)) for text in texts]
+
+
+def _shortened_apart(texts: list[str], width: int) -> list[str]:
+    """First leave out the start that long cells share, such as a folder, so that they differ."""
+    long = {text for text in texts if len(text) > width}
+    start = 0
+    if len(long) > 1:
+        shared = commonprefix(list(long))
+        start = min(len(shared) - _CONTEXT, max(map(len, long)) - width + len(ELLIPSIS))
+    if start > len(ELLIPSIS):
+        texts = [ELLIPSIS + text[start:] if text in long else text for text in texts]
+    return [shortened(text, width) for text in texts]
 
 
 def _measure_for(texts: list[str]) -> Callable[[str], int]:
@@ -137,8 +152,9 @@ def _share_out(texts: Texts, room: int, required: list[str]) -> dict[str, int]:
     values = _columns_of(table, Source.VALUES)
     telling = [x.name for x in values if _differ(x) and (x is values[0] or x.key in table.used)]
     results = [x.name for x in _columns_of(table, Source.RESULT) if not is_echo(x, table)]
-    # One of each, before either fills the line.
-    for names in (telling[:1], results[:1], telling, results, ["ELAPSED"]):
+    short = (name for name in telling if texts.width(name) <= SHORT_CELL)
+    # One of each goes in before either fills the line.
+    for names in (telling[:1], results[:1], short, results, telling, ["ELAPSED"]):
         add(names)
     add([column.name for column in sorted(values, key=lambda column: not _differ(column))])
     for name in sorted(widths, key=texts.width):
