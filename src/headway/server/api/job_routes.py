@@ -7,6 +7,7 @@ from litestar import Response, delete, get, patch, post
 from litestar.params import Parameter
 from litestar.response import Stream as StreamedResponse
 
+from headway.core.queries import Job
 from headway.model.jobs import Recipient, State
 from headway.model.limits import MAX_NAME_LENGTH, MAX_NUMBER, MAX_SIGNAL
 from headway.model.names import parse_job, parse_reference
@@ -40,9 +41,8 @@ from headway.model.views import (
 from headway.server.api.authentication import ADMIN_ONLY
 from headway.server.services import job_filters
 from headway.server.services.service import Service
-from headway.server.views import jobs as job_views
+from headway.server.views.jobs import JobView
 from headway.server.views.queue import QueueView
-from headway.server.views.task_values import TaskValues
 
 MAX_TASKS_LISTED = 10_000
 
@@ -163,15 +163,7 @@ async def list_queue(
 async def get_job(service: Service, caller: Caller, job: JobPath) -> JobDetails:
     """A job, with its terms, its story and its first failures."""
     found = service.jobs.job(caller, parse_job(job))
-    return await job_views.job_details(
-        service.reader,
-        service.job_folders,
-        found,
-        service.use_of(found),
-        TaskValues(service.reader, caller, found.id, found.spec),
-        service.jobs.reason(found),
-        service.jobs.tail(caller, found),
-    )
+    return await _view(service, caller, found).details(service.jobs.reason(found))
 
 
 @patch("/jobs/{job:str}")
@@ -191,19 +183,14 @@ async def list_tasks(
 ) -> list[TaskInfo]:
     """A page of a job's tasks, from the index `first` upwards."""
     found = service.jobs.job(caller, parse_job(job))
-    use, values = service.use_of(found), TaskValues(service.reader, caller, found.id, found.spec)
-    return job_views.task_list(service.reader, found, use, values, only, first, limit)
+    return _view(service, caller, found).tasks(only, first, limit)
 
 
 @get("/jobs/{job:str}/tasks/{index:int}")
 async def get_task(service: Service, caller: Caller, job: JobPath, index: Number) -> TaskDetails:
     """A task, with its command line, its attempts and the end of its standard error."""
     found = service.jobs.job(caller, parse_job(job), index)
-    tail = service.jobs.tail(caller, found)
-    values = TaskValues(service.reader, caller, found.id, found.spec)
-    return await job_views.task_details(
-        service.reader, service.job_folders, found, service.use_of(found), values, index, tail
-    )
+    return await _view(service, caller, found).task(index)
 
 
 @get("/jobs/{job:str}/why")
@@ -310,6 +297,11 @@ async def prune(service: Service, caller: Caller, data: Pruning) -> Pruned:
     """Delete your old jobs, or as administrator everyone's, unless a job that stays needs them."""
     with service.payloads.pruning():
         return await service.jobs.prune(caller, data.older_than)
+
+
+def _view(service: Service, caller: Caller, job: Job) -> JobView:
+    use, tail = service.use_of(job), service.jobs.tail(caller, job)
+    return JobView(caller, service.reader, service.job_folders, job, use, tail)
 
 
 JOB_ROUTES = [
