@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from headway.cli.job_warnings import say_warnings
 from headway.cli.output import plain, say
 from headway.cli.wording import failure_lines, tally
-from headway.client.client import Client
+from headway.client.job import Job
 from headway.client.transport import Transport
-from headway.client.waiting import LONG_POLL_SECONDS, watch
+from headway.client.waiting import LONG_POLL_SECONDS, Callbacks, watch
 from headway.model.home import Home
 from headway.model.jobs import State
 from headway.model.names import JobReference
@@ -23,7 +23,8 @@ def wait_for(jobs: Sequence[JobReference], timeout: float | None = None) -> list
     """Wait until the jobs have ended. Ctrl-C only detaches."""
     on_terminal = sys.stderr.isatty()
     interval = _REFRESH_SECONDS if on_terminal else LONG_POLL_SECONDS
-    updates = watch(Transport(Home()), jobs, timeout, interval)
+    transport = Transport(Home())
+    updates = watch(transport, jobs, timeout, interval)
     if on_terminal:
         updates = _with_bars(updates)
     infos: list[JobInfo] = []
@@ -34,8 +35,9 @@ def wait_for(jobs: Sequence[JobReference], timeout: float | None = None) -> list
         if ids := " ".join(str(info.id) for info in infos if not info.state.finished):
             say(f"Detached. The work carries on: `headway cancel {ids}` would end it.")
         raise
+    callbacks = Callbacks(transport)
     for info in infos:
-        report_end(info)
+        report_end(Job(transport, callbacks, info.id), info)
     return infos
 
 
@@ -43,11 +45,10 @@ def exit_code(infos: list[JobInfo]) -> int:
     return 0 if all(info.state is State.SUCCEEDED for info in infos) else 1
 
 
-def report_end(info: JobInfo) -> None:
+def report_end(job: Job, info: JobInfo) -> None:
     ending = f"was {info.state}" if info.state in (State.CANCELLED, State.SKIPPED) else info.state
     counts = f": {tally(info)}" if info.tasks > 1 else ""
     say(f"Job {info.id} ({plain(info.name)}) {ending}{counts}.")
-    job = Client().job(info.id)
     if info.state is State.FAILED:
         for task in job.show().failures[:_FAILURES_SHOWN]:
             say("\n".join(failure_lines(task, info.tasks > 1)))

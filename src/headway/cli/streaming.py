@@ -188,4 +188,4 @@ def _explain_end(job: Job, info: JobInfo) -> None:
     elif info.state is State.SUCCEEDED:
         say_warnings(job.id, job.warnings())
     else:
-        report_end(info)
+        report_end(job, info)

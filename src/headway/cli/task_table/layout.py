@@ -75,7 +75,10 @@ class Layout:
             return [padded[state] for state in texts]
         if name == "OUTCOME":
             is_cut = name in self.cut
-            return [x[: width - len(ELLIPSIS)] + ELLIPSIS if is_cut and len(x) > width else x for x in texts]
+            return [
+                x[: width - len(ELLIPSIS)] + ELLIPSIS if is_cut and len(x) > width else x
+                for x in texts
+            ]
         if name in self.cut:
             texts = _shortened_apart(texts, width)
         if (measure := _measure_for(texts)) is len:
@@ -88,7 +91,7 @@ def _shortened_apart(texts: list[str], width: int) -> list[str]:
     long = {text for text in texts if len(text) > width}
     start = 0
     if len(long) > 1:
-        shared = commonprefix(list(long))
+        shared = commonprefix(list(long))  # noqa: RUF071 - by characters, as meant
         start = min(len(shared) - _CONTEXT, max(map(len, long)) - width + len(ELLIPSIS))
     if start > len(ELLIPSIS):
         texts = [ELLIPSIS + text[start:] if text in long else text for text in texts]
