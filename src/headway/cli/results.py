@@ -40,7 +40,9 @@ def as_text(value: object) -> str:
 
 
 def rounded(value: object) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else as_text(value)
+    if type(value) is float:
+        return f"{value:.6g}"
+    return str(value) if type(value) is int else as_text(value)
 
 
 def flattened(result: Mapping[str, Any]) -> dict[str, Any]:

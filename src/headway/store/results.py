@@ -3,9 +3,9 @@
 import sqlite3
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
-from msgspec import json
+from msgspec import Struct, json
 
 from headway.model.jobs import Attempt
 from headway.store.database import explained
@@ -13,7 +13,7 @@ from headway.store.database import explained
 decode_scripts = lru_cache(maxsize=64)(json.Decoder(dict[str, str]).decode)
 
 
-class AttemptRow(NamedTuple):
+class AttemptRow(Struct, frozen=True, gc=False):
     """The columns of an attempt that a table of tasks needs, as they are stored."""
 
     task: int
@@ -52,13 +52,17 @@ class Results:
         self._path = path
 
     def latest_attempts(self, job: int, indexes: Sequence[int]) -> dict[int, AttemptRow]:
-        """The latest attempt of each of these tasks that has had one."""
+        """The latest attempt of each of these tasks that has had one. The indexes ascend."""
+        values: list[object]
+        if indexes and indexes[-1] - indexes[0] < len(indexes):  # A scan is quicker than seeks.
+            which, values = "BETWEEN ? AND ?", [indexes[0], indexes[-1]]
+        else:
+            which, values = "IN (SELECT value FROM json_each(?))", [json.encode(indexes).decode()]
         query = f"""
-            SELECT {", ".join(AttemptRow._fields)} FROM attempts
-            WHERE job = ? AND task IN (SELECT value FROM json_each(?)) ORDER BY task, number
+            SELECT {", ".join(AttemptRow.__struct_fields__)} FROM attempts
+            WHERE job = ? AND task {which} ORDER BY task, number
         """
-        rows = self._all(query, job, json.encode(indexes).decode())
-        return {row[0]: AttemptRow._make(row) for row in rows}
+        return {row[0]: AttemptRow(*row) for row in self._all(query, job, *values)}
 
     def changed_scripts(self, job: int) -> list[str]:
         """The scripts of which a job's attempts, the latest or not, have had several versions."""

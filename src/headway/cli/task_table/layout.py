@@ -35,7 +35,10 @@ class Texts(dict[str, list[str]]):
         if (column := self.table.columns.get(name)) is None:
             return ["-"] * len(self.table.rows)
         show, absent = column.show, "" if name == "OUTCOME" else "-"
-        texts = [absent if cell is None else show(cell) or absent for cell in column.cells]
+        if column.source is Source.VALUES:
+            texts = [cell or absent for cell in column.cells]
+        else:
+            texts = [absent if cell is None else show(cell) or absent for cell in column.cells]
         if not "".join(texts).isprintable():
             texts = [*map(plain, texts)]
         self[name] = texts

@@ -7,6 +7,7 @@ mean that a run diverged, and must not pass for the best. Tasks that have no val
 import math
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from headway.cli.output import plain
@@ -101,9 +102,15 @@ def _sorted(places: list[int], cells: list[Any], descending: bool) -> list[int]:
 
 def as_number(cell: object) -> float | None:
     """The number that a text spells, such as `1e-3`."""
-    return float(cell) if isinstance(cell, str) and _NUMBER.fullmatch(cell) else None
+    return _parse_number(cell) if isinstance(cell, str) else None
 
 
+@lru_cache(maxsize=4096)  # The same few values fill a grid's column.
+def _parse_number(text: str) -> float | None:
+    return float(text) if _NUMBER.fullmatch(text) else None
+
+
+@lru_cache(maxsize=4096)
 def _naturally(text: str) -> tuple[str, str]:
     """Put `run2` before `run10`, and `b` between `A` and `C`."""
     return _DIGITS.sub(lambda match: match[0].zfill(20), text.casefold()), text
