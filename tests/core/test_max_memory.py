@@ -57,7 +57,9 @@ def test_it_gets_no_more_than_a_worker_that_it_may_use_has(cluster):
     cluster.add_worker(memory=12 * GB, gpus=1)
     cluster.add_worker(memory=64 * GB)
     cluster.add_worker(memory=64 * GB, gpus=1, name="barred")
-    job = cluster.submit(gpus=1, memory=8 * GB, max_memory=99 * GB, uses=13 * GB, not_on=("barred",))
+    job = cluster.submit(
+        gpus=1, memory=8 * GB, max_memory=99 * GB, uses=13 * GB, not_on=("barred",)
+    )
 
     cluster.run_until(60)
 
@@ -88,7 +90,9 @@ def test_in_a_booking_it_gets_no_more_than_that_holds(cluster):
 def test_a_deadline_is_planned_again_for_the_larger_task(cluster):
     cluster.add_worker(cpus=2)
     cluster.submit(memory=14 * GB, run=100, time=100, preempt="never")
-    job = cluster.submit(memory=2 * GB, max_memory=8 * GB, uses=3 * GB, run=5, time=50, deadline=160)
+    job = cluster.submit(
+        memory=2 * GB, max_memory=8 * GB, uses=3 * GB, run=5, time=50, deadline=160
+    )
     cluster.submit(tasks=5, memory=14 * GB, time=100, preempt="never", priority=9)
     cluster.run_until(50)
     cluster.restart_server()

@@ -153,7 +153,7 @@ class _Pass:
     def _serve_groups(self, job: Job) -> None:
         backfills = self._parts.policies.queue.backfills
         first = next(job.ready_groups(), None)
-        for group in backfill_groups.in_turn(job, self._now):
+        for group in backfill_groups.in_turn(job, self._now, len(self._partition.open)):
             if self._serve(group):
                 self._stuck_groups.append(group)
             if not self._has_purpose() or (not backfills and self._reservations.make()):

@@ -14,6 +14,8 @@ from headway.core.state.group import Group
 from headway.core.state.job import Job
 
 MAX_GROUPS_PASSED_OVER = 32
+MAX_GROUPS_TIMES_WORKERS = 2500
+"""Fewer are passed over in a large cluster, so that one job cannot use up a pass's effort."""
 LEAD_SECONDS = 10.0
 
 
@@ -24,15 +26,16 @@ def leader(job: Job, now: float) -> Group | None:
     return None
 
 
-def in_turn(job: Job, now: float) -> Iterator[Group]:
+def in_turn(job: Job, now: float, open_workers: int) -> Iterator[Group]:
     """The caller starts what it can of each group, before it takes the next."""
     lead = leader(job, now)
     first = [group for group in job.with_lanes if group is lead or not group.ready]
     yield from first
     seen = set(first)
+    most = min(MAX_GROUPS_PASSED_OVER, 1 + MAX_GROUPS_TIMES_WORKERS // (open_workers + 1))
     for order in (job.ready_groups(), job.smallest_ready_groups()):
         passed_over = 0
-        while job.startable and passed_over < MAX_GROUPS_PASSED_OVER:
+        while job.startable and passed_over < most:
             if (group := next((x for x in order if x not in seen), None)) is None:
                 break
             seen.add(group)

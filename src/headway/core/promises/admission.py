@@ -7,6 +7,7 @@ from math import ceil, inf
 
 from msgspec.structs import replace
 
+from headway.core.calendar.availability import on_grid
 from headway.core.calendar.calendar import Calendar
 from headway.core.execution.eligibility import Eligibility
 from headway.core.promises.obstacles import RETYPING_SECONDS, Obstacles
@@ -29,6 +30,7 @@ from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.model.grouping import MAX_TASK_GROUPS_PROMISED
 from headway.model.jobs import Promise
+from headway.model.limits import MAX_SECONDS
 
 MAX_SEARCH_EFFORT = 30_000
 MAX_DOUBLINGS = 24
@@ -160,7 +162,7 @@ class DeadlineAdmission:
             with self.jobs.trying(job, terms), self.calendar.trial():
                 return planner.cover(job)
 
-        if (guess := planner.soonest_end(job, start)) == inf:
+        if (guess := self._guess_end(planner, job, start)) == inf:
             return None
         too_soon = ceil(max(job.deadline, start + planner.least_time(job)) / 60) - 1
         late_enough = max(ceil(guess / 60), too_soon + 1)
@@ -184,3 +186,12 @@ class DeadlineAdmission:
                 too_soon = middle
             middle = (too_soon + late_enough) // 2
         return late_enough * 60.0
+
+    def _guess_end(self, planner: Planner, job: Job, start: float) -> float:
+        """The groups of a job share its room, so only a whole plan shows when they could end."""
+        if not all(each.only_group for each in self.jobs.with_awaited(job)):
+            terms = replace(job.spec, deadline=on_grid(start) + MAX_SECONDS, not_before=start)
+            with self.jobs.trying(job, terms), self.calendar.trial():
+                if planner.cover(job):
+                    return self.planning.coverage.finish(job)
+        return planner.soonest_end(job, start)

@@ -19,6 +19,7 @@ from headway.core.state.subsets import Subset, Subsets
 from headway.core.state.tasks import SENT, STAGES, STATE_OF, UNSENT, Stage, Tasks
 from headway.model.grouping import FIRST_GROUP, GroupId
 from headway.model.jobs import Condition, JobSpec, Preempt, Promise, State, task_number
+from headway.model.resources import Shape
 
 _READY = int(Stage.READY)
 _NO_TASKS = dict.fromkeys(State, 0)
@@ -118,7 +119,6 @@ class Job:
     def set_spec(self, spec: JobSpec) -> None:
         """What every pass asks about each waiting job is worked out here, once."""
         self.spec = spec
-        self.where = spec.where
         self.nodes = spec.nodes
         self.preempt = spec.preempt
         if spec.no_rerun and spec.preempt is Preempt.AUTO:
@@ -130,6 +130,11 @@ class Job:
         self._largest: list[Group] = []
         for group in self._groups.values():
             group.read_spec()
+
+    @cached_property
+    def where(self) -> Shape:
+        """No update changes this."""
+        return self.spec.where
 
     # Its groups
 
