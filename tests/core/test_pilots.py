@@ -40,6 +40,28 @@ def test_pilots_come_in_steps_for_what_waits_and_leave_when_idle(cluster, sites)
     assert sites.all[0].reason == reasons.IdleTooLong(MINUTE)
 
 
+def test_pilots_come_for_the_rows_that_they_could_run(cluster, sites):
+    sites.apply(max_pilots=100, cpus=4)
+    cluster.add_worker(cpus=8)
+    cluster.submit(cpus=8, run=10_000)
+    rows = [{"cpus": cpus} for cpus in (8, 8, 8, 4, 3, 1)]
+    job = cluster.submit(tasks=6, rows=rows, run=1000, max_parallel=3)
+
+    sites.run_for(MINUTE)
+
+    assert (len(sites.all), job.counts) == (2, {"waiting": 3, "running": 3})
+
+
+def test_a_task_that_ran_out_of_memory_gets_a_pilot_with_more(cluster, sites):
+    sites.apply(memory=64 * GB)
+    cluster.add_worker(memory=8 * GB)
+    job = cluster.submit(memory=8 * GB, max_memory=64 * GB, uses=9 * GB, run=5)
+
+    sites.run_for(2 * MINUTE)
+
+    assert (job.state, [x.needs.memory for x in job.attempts]) == ("succeeded", [8 * GB, 16 * GB])
+
+
 def test_each_exclusive_task_asks_for_a_pilot_of_its_own(cluster, sites):
     sites.apply(max_pilots=100, cpus=4)
     cluster.submit(run=1000)

@@ -13,13 +13,14 @@ from msgspec.structs import replace
 
 from headway.model.jobs import Failure, Outcome
 
+VMSTAT = Path("/proc/vmstat")
 _SHELL_CODE_FOR_SIGKILL = 128 + signal.SIGKILL
 
 
 def count() -> int:
     """How many processes the kernel has killed since it started. A sandbox may not tell."""
     try:
-        found = re.search(rb"^oom_kill (\d+)$", Path("/proc/vmstat").read_bytes(), re.MULTILINE)
+        found = re.search(rb"^oom_kill (\d+)$", VMSTAT.read_bytes(), re.MULTILINE)
     except OSError:
         return 0
     return int(found[1]) if found else 0
