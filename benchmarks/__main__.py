@@ -18,6 +18,7 @@ from benchmarks import (
     rivals,
     slurm,
     snapshots,
+    task_groups,
     traces,
     workflows,
 )
@@ -45,6 +46,7 @@ BENCHMARKS = {
     "steps": slurm.steps,
     "page": page.speed,
     "planning": calendar.planning,
+    "task-groups": task_groups.cost,
     "booking-ahead": calendar.throughput_with_a_booking,
     "slowdowns": traces.slowdowns,
     "hpdc": hpdc.table,

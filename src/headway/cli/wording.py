@@ -204,12 +204,15 @@ def _needs(needs: Needs, resources: dict[str, int], time: float | None) -> str:
     return describe_amounts(needs.amounts() | resources, needs.each_gpu) + limit
 
 
-def _range(need: str, least: float, most: float) -> str:
+def _range(need: str, least: float, most: float | None) -> str:
+    upper = "no limit" if most is None else _amount(need, most)
+    return f"--{need.replace('_', '-')} {_amount(need, least)} to {upper}"
+
+
+def _amount(need: str, amount: float) -> str:
     if need == "time":
-        return f"--time {format_duration(least)} to {format_duration(most)}"
-    if need in ("memory", "gpu_memory"):
-        return f"--{need.replace('_', '-')} {format_size(int(least))} to {format_size(int(most))}"
-    return f"--{need} {least:g} to {most:g}"
+        return format_duration(amount)
+    return format_size(int(amount)) if need in ("memory", "gpu_memory") else f"{amount:g}"
 
 
 def fields(**values: str | None) -> Iterator[str]:

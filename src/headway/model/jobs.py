@@ -174,7 +174,10 @@ class TaskGroup(Struct, frozen=True, omit_defaults=True):
 
     needs: Needs = Needs()
     time: float | None = None
-    """Its limit, if the job's groups differ in that. The job's `time` is then the longest."""
+    """Its limit, if the job's groups differ in that.
+
+    The job's `time` is then the longest, or None if any group has no limit.
+    """
 
 
 class JobSpec(SchedulingOptions, frozen=True, omit_defaults=True):

@@ -225,8 +225,11 @@ class JobDetails(SchedulingOptions, frozen=True):
     """0 for a part that is asked for by `gpu_memory` alone."""
     gpu_memory: int | None
     gpu_model: tuple[str, ...]
-    varies: dict[str, tuple[int | float, int | float]]
-    """The least and the most of each need in which its tasks differ. Other fields have the most."""
+    varies: dict[str, tuple[int | float, int | float | None]]
+    """The least and the most of each need in which its tasks differ, with None for no limit.
+
+    The field of that name then has the most.
+    """
     resources: dict[str, int]
     nodes: int
     on: tuple[str, ...]

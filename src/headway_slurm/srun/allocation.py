@@ -99,7 +99,7 @@ def find(client: Client, id: str, setup: str = "") -> Allocation:
         task=task,
         nodes=[Node(x, y, *amounts[y]) for x, y in zip(names, attempt.workers, strict=True)],
         asked_for_gpus=bool(job.gpus),
-        megabytes=(job.memory or 0) // MEGABYTE,
+        megabytes=(attempt.memory or 0) // MEGABYTE,
         variables=variables,
     )
 

@@ -120,7 +120,8 @@ function terms(job) {
     User: person(job.user),
     Command: h("code", {}, job.command),
     Folder: h("code", {}, job.cwd),
-    Needs: needs.filter(Boolean).join(", ") + (job.nodes > 1 ? `, on each of ${job.nodes} workers` : ""),
+    [Object.keys(job.varies).length ? "Needs at most" : "Needs"]:
+      needs.filter(Boolean).join(", ") + (job.nodes > 1 ? `, on each of ${job.nodes} workers` : ""),
     Deadline: job.deadline && [when(job.deadline), " ", badge(job.promise)],
     Booking: job.booking,
     Submitted: when(job.submitted),
