@@ -74,6 +74,15 @@ def test_a_small_row_is_found_behind_any_number_of_large_ones_that_wait(cluster)
     assert starts(job) == {len(rows) + 1: 0}
 
 
+def test_a_row_without_a_limit_uses_a_gap_that_a_row_with_one_cannot(cluster):
+    cluster.add_worker(gpus=1)
+    cluster.book(gpus=1, start=500, duration=100)
+
+    job = cluster.submit(tasks=2, gpus=1, rows=[{"time": 1000}, {"time": None}], run=5)
+
+    assert starts(job) == {2: 0}
+
+
 def test_short_tasks_of_groups_that_interleave_keep_their_lanes(cluster):
     cluster.add_worker(cpus=2)
     cluster.delays = lambda: [0.05]

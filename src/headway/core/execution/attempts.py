@@ -62,7 +62,8 @@ class Attempts:
         self._record(lease, index, outcome.started, ending)
         if not outcome.interrupted and outcome.failure is not Failure.LOST:
             failed_in_staging = lease.tasks[index] is None and outcome.failure is Failure.FILES
-            self._learn_from_exit(job, index, outcome, was_timed=not failed_in_staging)
+            was_cut_short = failed_in_staging or outcome.out_of_memory
+            self._learn_from_exit(job, index, outcome, was_timed=not was_cut_short)
 
         self.leases.remove_task(lease, index)
         self._move_on(job, index, stage, outcome)

@@ -146,22 +146,13 @@ class Submissions:
         if not (self.roster.workers or self.sites.by_name or _wants_promise(spec)):
             return [notices.NoWorkerYet()]
         may_borrow = self.sites.matching(spec.on) and not _wants_promise(spec)
-        found = [self._first_that_waits(job, may_borrow=bool(may_borrow))]
+        why_waits = self._no_site_can_run if may_borrow else self._no_worker_takes
+        found = [next(filter(None, map(why_waits, job.largest_groups())), None)]
         if spec.prefer and not (
             any(self.roster.matching(spec.prefer)) or self.sites.matching(spec.prefer)
         ):
             found.append(notices.UnknownPreference(self.eligibility.known_names()))
         return [notice for notice in found if notice]
-
-    def _first_that_waits(self, job: Job, *, may_borrow: bool) -> Notice | None:
-        for group in job.largest_groups():
-            if (
-                notice := self._no_site_can_run(group)
-                if may_borrow
-                else self._no_worker_takes(group)
-            ):
-                return notice
-        return None
 
     def _no_site_can_run(self, group: Group) -> Notice | None:
         if not self.prospects.is_hopeless(group):
@@ -172,9 +163,8 @@ class Submissions:
         if len(long_lived) >= group.shape.fewest_workers:
             return None
         exclusions = self.eligibility.exclusions(group.shape, timelines, group.least_life)
-        return notices.NoSiteCanRunIt(
-            exclusions, self.prospects.of(group), group.job.example_of(group)
-        )
+        task = group.job.example_of(group)
+        return notices.NoSiteCanRunIt(exclusions, self.prospects.of(group), task)
 
     def _no_worker_takes(self, group: Group) -> Notice | None:
         shape, everywhere = group.shape, self.calendar.timelines
@@ -187,9 +177,8 @@ class Submissions:
             unbarred = (x for x in unbarred if is_large_enough(shape, x))
         if len([*islice(unbarred, shape.fewest_workers)]) == shape.fewest_workers:
             return None
-        return notices.WillWait(
-            self.eligibility.why_nowhere(shape, timelines), group.job.example_of(group)
-        )
+        nowhere = self.eligibility.why_nowhere(shape, timelines)
+        return notices.WillWait(nowhere, group.job.example_of(group))
 
 
 def _wants_promise(spec: JobSpec) -> bool:

@@ -125,7 +125,7 @@ class _Pass:
         )
         self._started: set[int] = set()
         self._stuck: dict[object, list[tuple[int, float]]] = {}
-        """For each kind of job, the nodes and the span of those that could not start."""
+        """For each kind of group, the nodes and the span of those that could not start."""
         self._stuck_groups: list[Group] = []
         """Those that could not start, of the job whose turn it is."""
         self._jobs_tried = 0
@@ -182,7 +182,7 @@ class _Pass:
         return self._effort() - self._effort_at_last_start <= MAX_EFFORT
 
     def _start_unless_hopeless(self, group: Group) -> bool:
-        """A job fares no better than a smaller one of its kind, unless room is kept for it."""
+        """A group fares no better than a smaller one of its kind, unless room is kept for it."""
         if not group.startable:
             return False
         if self._stuck_groups and self._exceeds_a_stuck_group(group):
@@ -198,8 +198,7 @@ class _Pass:
         return declined_room
 
     def _exceeds_a_stuck_group(self, group: Group) -> bool:
-        """A group whose tasks must be kept apart may be stuck although there is room."""
-        if group.job.progress.crash_points:
+        if group.job.progress.crash_points:  # One that is kept apart is stuck though it has room.
             return False
         return any(other.is_no_larger_than(group) for other in self._stuck_groups)
 

@@ -149,9 +149,8 @@ class PilotDemand:
             return bool(timeline.reservations or worker.awaits)
 
         def suits(group: Group) -> bool:
-            return (
-                not traits.bars(group.shape) and self.clock.now + group.least_life <= traits.until
-            )
+            lasts = self.clock.now + group.least_life <= traits.until
+            return lasts and not traits.bars(group.shape)
 
         taken = _fill(unmet, unmet, partial(timeline.layout.room, timeline.free_now), suits)
         if any(group.job.nodes > 1 for group in taken):
@@ -197,9 +196,7 @@ class PilotDemand:
         for _ in range(min(max(FIRST_STEP, len(pilots)), status.site.max_pilots - len(pilots))):
             held = Counter(pilot.user for pilot in pilots)
             waiting = (group for group in groups if unmet[group])
-            for group in sorted(
-                waiting, key=lambda group: (not group.job.urgent, held[group.job.spec.user])
-            ):
+            for group in sorted(waiting, key=lambda x: (not x.job.urgent, held[x.job.spec.user])):
                 if route := self._route(status, pilots, group):
                     break
             else:
@@ -221,10 +218,8 @@ class PilotDemand:
         self, status: SiteStatus, pilots: list[Pilot], group: Group
     ) -> tuple[str, str] | None:
         """The gateway and credential for a job's next pilot. After a failure, one at a time."""
-        site = status.site
-        names = [
-            x for x, user in status.record.in_use.items() if user in (None, group.job.spec.user)
-        ]
+        site, owner = status.site, group.job.spec.user
+        names = [x for x, user in status.record.in_use.items() if user in (None, owner)]
         loads = {}
         for gateway in site.gateways:
             there = [pilot for pilot in pilots if pilot.gateway == gateway]

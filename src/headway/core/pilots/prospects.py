@@ -37,13 +37,12 @@ class Prospects:
         return [self._at(status, group) for status in sites]
 
     def is_hopeless(self, group: Group) -> bool:
-        """Whether no site that a job allows could run it."""
-        return all(
-            self.obstacle(status, group) for status in self.sites.matching(group.job.spec.on)
-        )
+        """Whether no site that a job allows could run this group of it."""
+        sites = self.sites.matching(group.job.spec.on)
+        return all(self.obstacle(status, group) for status in sites)
 
     def obstacle(self, status: SiteStatus, group: Group) -> reasons.PilotObstacle | None:
-        """Why a site's pilots could not run a job."""
+        """Why a site's pilots could not run a group's tasks."""
         shape, gateways = group.shape, status.site.gateways
         if shape.on and not status.traits.is_among(shape.on):
             return reasons.NotTargeted()
@@ -76,10 +75,8 @@ class Prospects:
         each_gpu = group.needs.each_gpu
         offers = [x.profile.offer.room(each_gpu) for x in own if not x.traits.bars(group.shape)]
         for status in self.sites.matching(group.job.spec.on):
-            if (
-                not status.traits.bars(group.shape)
-                and status.life(self.clock.now) >= group.least_life
-            ):
+            lasts = status.life(self.clock.now) >= group.least_life
+            if lasts and not status.traits.bars(group.shape):
                 fitting = [x for x in status.offers(each_gpu) if slots(x, group)]
                 offers += fitting[: status.site.max_pilots]
         named = (("", offer) for offer in offers)

@@ -71,6 +71,8 @@ class Group:
         own, theirs = self.needs, other.needs
         if own.gpus and own.each_gpu != theirs.each_gpu:
             return False
+        if (self.limit is None) != (other.limit is None):  # Only the one without may be evicted.
+            return False
         return (
             own.memory <= theirs.memory
             and own.cpus <= theirs.cpus

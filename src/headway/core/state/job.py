@@ -5,6 +5,7 @@ A job is changed only by `Jobs`, apart from the indexes of its leases, which `Le
 
 from collections.abc import Container, Iterator
 from functools import cached_property
+from itertools import chain, islice
 from math import inf
 from typing import NamedTuple
 
@@ -172,8 +173,11 @@ class Job:
             yield self._groups[FIRST_GROUP]
 
     def smallest_ready_groups(self) -> Iterator[Group]:
-        """Of those that it was submitted with. It must have several."""
-        yield from (self.group(x.id) for x in self._smallest_first if x.counts[_READY])
+        """It must have several groups. Those whose memory was raised come last."""
+        assert self._subsets
+        raised = islice(self._subsets.by_id.values(), len(self.spec.groups), None)
+        subsets = chain(self._smallest_first, raised)
+        yield from (self.group(subset.id) for subset in subsets if subset.counts[_READY])
 
     def unfinished_groups(self) -> list[Group]:
         if self._subsets is None:
@@ -218,7 +222,7 @@ class Job:
 
     @cached_property
     def _smallest_first(self) -> list[Subset]:
-        """An update keeps this order, since it changes all groups alike."""
+        """An update changes all groups alike, and so keeps this order."""
         assert self._subsets
         sizes = [group_size(x.needs, x.time) for x in self.spec.groups]
         numbers = sorted(range(len(sizes)), key=sizes.__getitem__)
