@@ -12,7 +12,7 @@ INTEGRATIONS := tests/end_to_end/integrations
 help:  ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## /{printf "  make %-17s %s\n", $$1, $$2}' Makefile
 
-demo: .venv/.installed  ## Run a CSV sweep and its summary, and show the results
+demo: .venv/.installed  ## Train on a grid of settings, and show the table of results
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
 test: .venv/.installed-dev  ## Run the tests

@@ -1,12 +1,12 @@
 #!/bin/sh
-# A sweep over runs.csv, and a summary that waits for it. All that it makes is in .demo.
+# From a grid of settings to a table of results. All that it makes is in .demo.
 set -eu
 examples=$(cd "$(dirname "$0")" && pwd)
 export HEADWAY_HOME="$PWD/.demo/state"
-rm -rf .demo/results
-mkdir -p .demo
-cp "$examples/runs.csv" "$examples/train.py" "$examples/summarise.py" .demo
-cd .demo
+rm -rf .demo/project
+mkdir -p .demo/project
+cd .demo/project
+cp "$examples/train.py" .
 trap 'headway server stop --force 2> /dev/null' EXIT
 trap 'exit 130' INT TERM
 
@@ -15,11 +15,10 @@ show() {
     "$@"
 }
 
-sweep=$(show headway submit --each-row runs.csv -- \
-    python train.py --name {name} --lr {lr} --momentum {momentum} --out results/{index}.json)
-echo "$sweep"
-summary=$(show headway submit --after "$sweep" -- python summarise.py results)
-echo "$summary"
-show headway wait "$sweep" "$summary"
-show headway jobs
-show headway logs "$summary"
+show headway submit --snapshot --grid lr=1e-4,1e-3,1e-2 --grid seed=1,2,3 -- \
+    python train.py --lr {lr} --seed {seed}
+# The tasks that are still waiting run the code that was submitted.
+show sed -i '1i raise SystemExit("half-way through an edit")' train.py
+show headway wait last
+show ls models
+show headway tasks last --sort loss
