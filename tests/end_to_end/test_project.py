@@ -94,7 +94,11 @@ def test_the_demo_runs(tmp_path):
 
     output = subprocess.check_output(["sh", "examples/demo.sh"], cwd=tmp_path, env=env, text=True)
 
-    assert "Best:" in output
+    header, *rows = (line.split() for line in output[output.index("INDEX") :].splitlines())
+    tasks = [dict(zip(header, row, strict=False)) for row in rows]
+    assert [task["lr"] for task in tasks] == ["1e-2"] * 3 + ["1e-3"] * 3 + ["1e-4"] * 3
+    assert {task["STATE"] for task in tasks} == {"succeeded"}
+    assert len(list((tmp_path / ".demo/project/models").iterdir())) == 9
 
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
