@@ -156,6 +156,7 @@ def test_a_batch_array_gets_numbers_and_files_of_its_own(cluster):
     assert new == job + 2
     assert cluster.lines(f"slurm-{new}_2.out") == [f"{new} 2 fit"]
     assert "SLURM_*" in cluster("rerun", job, "--cpus", 2, "--dry-run").stderr
+    assert "stored script" in cluster("rerun", job, "--", "true", code=2).stderr
 
 
 def test_only_its_owner_reruns_a_job_and_a_key_does_so_once(cluster):

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 _BLANK = Submission(argv=["true"], cwd="/")
 _DISPLACES = {
-    "argv": ("script", "scripts"),
+    "argv": ("scripts",),
     "cwd": ("cwd_stated", "rooted"),
     "array": ("columns", "rows"),
     "rows": ("array",),

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from headway.model.commands import NOWHERE
-from headway.model.errors import ForbiddenError, RefusedError
+from headway.model.errors import BadInputError, ForbiddenError, RefusedError
 from headway.model.jobs import JobSpec, State, Stream
 from headway.model.requests import Rerun, Submission, to_bytes
 from headway.model.users import Caller
@@ -37,6 +37,11 @@ def build_rerun(
     new = with_changes(without(old, [*lapsed, "git"]), rerun)
     if old.snapshot and new.snapshot == old.snapshot:  # The same code is of the same commit.
         new = replace(new, git=old.git)
+    if old.script and "argv" in stated and "script" not in stated:
+        raise BadInputError(
+            f"Job {id} runs a stored script, such as sbatch's, and has no command to replace. "
+            "Submit the new command as a job of its own."
+        )
     if (new.console or new.terminal) and stated.isdisjoint(("console", "terminal")):
         raise RefusedError(
             f"Job {id} read its input from whoever ran it, and that was not stored. "
