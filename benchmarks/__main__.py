@@ -7,6 +7,7 @@ import headway
 from benchmarks import (
     calendar,
     cluster,
+    commands,
     data,
     functions,
     gpus,
@@ -31,6 +32,8 @@ BENCHMARKS = {
     "history": one_machine.history,
     "results": results.sorting,
     "snapshots": snapshots.cost,
+    "logs": commands.logs,
+    "cancel": commands.cancelling,
     "command-line": one_machine.command_line,
     "idling": one_machine.idling,
     "cluster": cluster.throughput,
