@@ -6,6 +6,7 @@ from headway.cli import parameters as p
 from headway.cli import wording
 from headway.cli.calendar import show_booking
 from headway.cli.filters import filter_options
+from headway.cli.job_warnings import say_warnings
 from headway.cli.logs import logs
 from headway.cli.output import (
     local_time,
@@ -129,6 +130,7 @@ def show(target: p.Target | str, as_json: bool) -> None:
         print_json(job.show() if index is None else job.task(index))
     elif index is None:
         print_lines(wording.job_lines(job.show()))
+        say_warnings(job.id, job.warnings())
     else:
         print_lines(wording.task_lines(job.task(index), job.why(index)))
 
