@@ -134,12 +134,13 @@ class Scenario:
         needs_limit = terms["preempt"] == "never" or "deadline" in terms
         sizes = [0, terms["memory"]] if is_booked else [0, GB, 2 * GB, 5 * GB]
         grows = self.fallible and not (is_booked or terms["no_rerun"]) and pick([False, True])
+        own_gpus = [{"models": (), "gpu_memory": 0} | each for each in GPU_NEEDS[:3]]
         rows = [
             {
                 "cpus": pick([1, terms["cpus"]] if is_booked else [1, 1, 2, 4]),
                 "memory": pick(sizes[1:] if grows else sizes),
                 "time": pick([time, time and 2 * time, time if needs_limit else pick([None, 70])]),
-                **pick([{}] * 6 + ([] if is_booked else GPU_NEEDS[:3])),
+                **pick([{}] * 6 + ([] if is_booked else own_gpus)),
             }
             for _ in range(pick([2, 3, 5]))
         ]
