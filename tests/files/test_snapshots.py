@@ -4,6 +4,8 @@ import os
 import shutil
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from headway.files.snapshots.operations import Enter, Free, Leave, Reuse, SpareE
 from headway.files.snapshots.places import tree_of
 from headway.files.snapshots.record import Holder
 from headway.model import snapshots
+from tests.end_to_end.hung_mount import own_mounts
 
 NUMBERS = count(1)
 
@@ -351,3 +354,158 @@ def test_an_upload_does_not_replace_an_edited_file(root):
     write(root / "train.py", "mine\n")
     assert run(SpareEdits(job.snapshot, job.number, bytes(upload))).notes
     assert sorted(os.listdir(upload)) == ["table.csv", f"train.job{job.number}.py"]
+
+
+def test_a_job_goes_on_finding_its_own_version_of_a_file_that_another_has_made_too(root):
+    first, second = Job(root), Job(root)
+    tickets = first.enter(), second.enter()
+    for job, ticket, text in zip((first, second), tickets, "ab", strict=True):
+        job.shell(f"mkdir -p logs/version_0; echo {text} > logs/version_0/best.pt")
+        job.leave(ticket)
+    read = "cat logs/version_0/best.pt"
+    second.attempt(read)
+    assert second.output == "b\n"
+    second.leave(closes=True)
+    assert second.shell(read) == "b\n"
+    second.attempt(read)
+    assert second.output == "b\n"
+    assert (root / "logs" / "version_0" / "best.pt").read_text() == "a\n"
+
+
+def test_an_attempt_that_resumes_finds_its_files_at_the_same_real_paths(root):
+    job = Job(root)
+    ticket = job.enter()
+    before = job.shell("mkdir runs; echo 1 | tee runs/a > old.pt; realpath runs")
+    run(Leave(job.snapshot, job.number, [ticket], ended=Holder(int(ticket), 1, 0), resumes=True))
+    assert (root / "runs" / "a").read_text() == "1\n"
+    again = Holder(int(ticket), 2, 0)
+    run(Enter(job.snapshot, job.number, "again", again))
+    assert job.shell("rm old.pt; realpath runs") == before
+    run(Leave(job.snapshot, job.number, ["again"], ended=again))
+    assert not (root / "runs").is_symlink()
+    assert not os.path.lexists(root / "old.pt")
+
+
+def test_each_attempt_is_told_of_work_that_cannot_be_moved_out_and_none_once_it_can(root):
+    job = Job(root)
+    ticket = job.enter()
+    job.shell("echo work > lib/result")
+    shutil.rmtree(root / "lib")
+    write(root / "lib", "now a file\n")
+    assert job.leave(ticket).problems
+    assert job.attempt("true").problems
+    ticket = job.enter()
+    job.leave()
+    (root / "lib").unlink()
+    assert not job.leave(ticket).problems
+    assert (root / "lib" / "result").read_text() == "work\n"
+
+
+def test_pruning_a_job_spares_the_path_by_which_a_running_one_writes(root):
+    first, second = Job(root), Job(root)
+    ticket = first.enter()
+    first.shell("mkdir runs")
+    first.leave()
+    running = second.enter()
+    resolved = second.shell("realpath runs").strip()
+    first.leave(ticket, closes=True)
+    run(Free(first.snapshot, [(first.number, first.snapshot)], keep=[second.snapshot]))
+    second.shell(f"mkdir -p {resolved}; echo work > {resolved}/a")
+    second.leave(running)
+    assert (root / "runs" / "a").read_text() == "work\n"
+    run(Free(second.snapshot, [(second.number, second.snapshot)], keep=[]))
+    assert not [*root.glob(".headway-*")]
+
+
+def git(root, *arguments):
+    done = subprocess.run(["git", *arguments], cwd=root, check=True, capture_output=True, text=True)
+    return done.stdout
+
+
+def test_git_sees_what_a_task_makes_only_once_it_is_no_link(root):
+    git(root, "init")
+    exclude = root / ".git" / "info" / "exclude"
+    write(exclude, "/mine")
+    write(root / ".gitignore", "outputs/\n")
+    jobs = Job(root), Job(root)
+    tickets = [job.enter() for job in jobs]
+    jobs[0].shell("mkdir outputs; touch outputs/a")
+    jobs[1].shell("touch 'lib/[a]* ' 'two\nlines'")
+    for job in jobs:
+        job.leave()
+    for name in ("mine", "lib/ab "):
+        write(root / name, "")
+    next(root.glob(".headway-*/.gitignore")).unlink()  # As `git clean -x` does.
+    listing = ("ls-files", "-z", "--others", "--exclude-standard")
+    own = {".gitignore", "lib/ab ", "lib/model.py", "table.csv", "train.py", ""}
+    assert set(git(root, *listing).split("\0")) == own
+    for job, ticket in zip(jobs, tickets, strict=True):
+        job.leave(ticket)
+    assert set(git(root, *listing).split("\0")) == own | {"lib/[a]* ", "two\nlines"}
+    assert exclude.read_text() == "/mine\n.headway-snapshots-*/\n"
+
+
+def test_git_sees_a_file_again_after_the_hidden_folder_was_deleted(root):
+    git(root, "init")
+    job = Job(root)
+    job.enter()
+    job.shell("touch result")
+    job.leave()
+    shutil.rmtree(job.snapshot.home)
+    (root / "result").unlink()
+    write(root / "result", "")
+    take(root)
+    assert "result" in git(root, "status", "--short")
+
+
+@pytest.fixture
+def mounts():
+    with own_mounts() as mounts:
+        yield mounts
+
+
+def fill(disk):
+    with pytest.raises(OSError, match="No space"):
+        (disk / "filler").write_bytes(bytes(2 << 20))
+
+
+def test_lines_are_added_once_though_the_disk_was_full(tmp_path, mounts):
+    mounts.small_disk(tmp_path, "1m")
+    root = mounts.inside(tmp_path) / "lab" / "project"
+    write(root / "table.csv", "head\n")
+    job = Job(root)
+    ticket = job.enter()
+    job.shell("echo row >> table.csv")
+    fill(mounts.inside(tmp_path))
+    for _ in range(3):
+        with suppress(OSError):
+            job.leave()
+    (mounts.inside(tmp_path) / "filler").unlink()
+    assert not job.leave(ticket).problems
+    assert (root / "table.csv").read_text() == "head\nrow\n"
+
+
+def test_a_snapshot_that_does_not_fit_leaves_no_files(tmp_path, mounts):
+    mounts.small_disk(tmp_path, "1m")
+    root = mounts.inside(tmp_path) / "project"
+    for number in range(7):
+        write(root / str(number), str(number) * 100_000)
+    with pytest.raises(OSError, match="No space"):
+        take(root)
+    assert not [*root.glob(".headway-*/*/objects/*")]
+
+
+def test_a_hung_mount_that_a_job_does_not_use_does_not_hold_it_up(root, mounts):
+    hung = [root / "data", root.parent / "nfs"]
+    for folder in hung:
+        folder.mkdir()
+    job = Job(mounts.inside(root), ignored=["data"])
+    for folder in hung:
+        mounts.hang(folder)
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            thread.submit(job.attempt, "touch made").result(timeout=30)
+            thread.submit(job.leave, closes=True).result(timeout=30)
+        finally:
+            mounts.release()
+    assert (root / "made").is_file()

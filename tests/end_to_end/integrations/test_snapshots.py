@@ -208,6 +208,9 @@ def test_a_folder_that_git_ignores_counts_as_outside_git(lab):
 
 def test_refusals_and_a_dry_run_store_nothing(lab):
     lab("submit", "--snapshot", "--dry-run", "true")
+    assert lab(
+        "submit", "--snapshot", "--time", "1h", "--deadline", "+1m", "true", code=None
+    ).returncode
     at_home = lab("submit", "--snapshot", "true", env={"HOME": str(lab.folder)}, code=2)
     assert "project's own folder" in at_home.stderr
     with (lab.folder / "model.pt").open("wb") as file:

@@ -9,6 +9,7 @@ record       what is known about a tree between two operations
 mirror       the links between a tree and the user's folder
 copies       writing a task's changes to a frozen file back
 places       where each thing that a task writes belongs, and whether it may replace what is there
+git_exclude  hiding the links in the user's folder from git
 
 All of it lies in a hidden folder inside the user's own. So only an account that can read the
 originals can read what is stored, and whatever a task writes is on the user's disk at once.

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from headway.files.folders import with_ancestors
 from headway.files.freshness import seconds_until_next_tick
 from headway.files.protocol import Entry
+from headway.files.snapshots import record
 from headway.files.snapshots.manifest import Contents, link_target
 from headway.files.snapshots.places import Places, draft_beside, replace_with_link
 from headway.files.snapshots.record import Content, Copy
@@ -150,31 +151,50 @@ class Copies:
             added = _added_text(source, before.content, content.size)
             is_shared = _begins_with(places.outside(path), origin)
             if is_shared and added.endswith(b"\n"):
-                self._append(path, added, before.content)
-            elif is_shared and added and not is_final:
+                self._append(
+                    path, added, before, Copy(content, mtime_ns, origin, before.is_of_edit)
+                )
+                return
+            if is_shared and added and not is_final:
                 return  # The rest of its last line may yet come.
-            else:
-                content = origin = self._replace(path, before, content)
+            content = self._replace(path, before, content)
         elif before.mtime_ns is None:  # It may not have been written at all.
             self._record.copies[path] = replace(before, mtime_ns=mtime_ns)
             return
         elif has(places.outside(path), content):
             os.utime(places.outside(path))
+            self._on_written(path, replace(before, mtime_ns=mtime_ns))
+            return
         else:
-            content = origin = self._replace(path, before, content)
-        places.mark_written(path)
-        self._record.guarded.pop(path, None)
+            content = self._replace(path, before, content)
         is_of_edit = before.is_of_edit and path not in self._record.diverted
-        self._record.copies[path] = Copy(content, mtime_ns, origin, is_of_edit)
+        self._on_written(path, Copy(content, mtime_ns, content, is_of_edit))
 
-    def _append(self, path: bytes, added: bytes, before: Content) -> None:
-        with open(self._places.outside(path), "ab") as file:
-            if file.tell() != before.size:
-                self._places.note(
-                    f"{shown(path)} has changed since the job was submitted, "
-                    "so the job's lines were added to its end."
-                )
-            file.write(added)
+    def _on_written(self, path: bytes, copy: Copy) -> None:
+        self._places.mark_written(path)
+        self._record.guarded.pop(path, None)
+        self._record.copies[path] = copy
+
+    def _append(self, path: bytes, added: bytes, before: Copy, after: Copy) -> None:
+        """The lines stay only if that is recorded, or a full disk would have them added again."""
+        places = self._places
+        outside = places.outside(path)
+        size = os.path.getsize(outside)
+        try:
+            with open(outside, "ab") as file:
+                file.write(added)
+            self._record.copies[path] = after
+            record.save(places.snapshot.home, places.job, self._record)
+        except OSError:
+            self._record.copies[path] = before
+            os.truncate(outside, size)
+            raise
+        self._on_written(path, after)
+        if size != before.content.size:
+            places.note(
+                f"{shown(path)} has changed since the job was submitted, "
+                "so the job's lines were added to its end."
+            )
 
     def _replace(self, path: bytes, before: Copy, after: Content) -> Content:
         """Returns what was copied, which is not `after` if the task is still writing."""

@@ -21,6 +21,8 @@ _MAX_BYTES = 64 << 20
 class Manifest(Struct, frozen=True):
     entries: list[Entry]
     """Files, links and folders, each after the folder that holds it."""
+    git_dir: bytes
+    """The git folder that all of the repository's work trees share."""
     git: list[Entry] = []
     """A `.git` for the tree, whose HEAD stays at the commit that was submitted."""
     ignored_modules: list[bytes] = []

@@ -7,6 +7,9 @@ have made. In each of them:
 - What only the tree has is *published*: it gets a link in the user's folder. It is not moved yet,
   since a task that is running must find a file or a folder where it made one, and not a link.
 - Once no attempt runs, the tree *settles*: what was published is moved out, and linked in turn.
+
+A folder that only the user has is known from its parent's listing alone. It may be a mount that
+hangs, which must not hold up a job that never uses it.
 """
 
 import ctypes
@@ -55,7 +58,8 @@ class Mirror:
         """Move what tasks have made to the user's folder. No attempt may be running."""
         self._settles = True
         self._visit_all()
-        for folder in sorted(self._record.merged, reverse=True):
+        dissolvable = self._record.merged - self._places.folders_with_diverted()
+        for folder in sorted(dissolvable, reverse=True):
             with self._places.handling(folder):
                 self._dissolve(folder)
 
@@ -88,7 +92,7 @@ class Mirror:
         for path in sorted(ours, key=lambda path: not ours[path].is_symlink()):
             if not self._is_as_known(path, ours[path], theirs.get(path)):
                 with places.handling(path):
-                    self._on_entry(path, ours[path])
+                    self._on_entry(path, ours[path], is_listed_outside=path in theirs)
         for path in self._record.published - ours.keys():
             if os.path.dirname(path) == folder:
                 with places.handling(path):
@@ -99,7 +103,7 @@ class Mirror:
         elif is_real and (folder not in self._above or len(theirs) <= MAX_LINKS_ABOVE):
             for path in theirs.keys() - ours.keys() - self._record.linked.keys():
                 with places.handling(path):
-                    self._offer(path)
+                    self._offer(path, theirs[path])
 
     def _list(self, folder: bytes, full: bytes) -> _Listing:
         hidden = {BYTECODE, self._above.get(folder)}
@@ -134,12 +138,14 @@ class Mirror:
             return self._record.linked.get(path) == ours.inode()
         return path in self._record.published and theirs.is_symlink()
 
-    def _on_entry(self, path: bytes, entry: os.DirEntry[bytes]) -> None:
+    def _on_entry(self, path: bytes, entry: os.DirEntry[bytes], is_listed_outside: bool) -> None:
         places = self._places
         if entry.is_symlink():
             target = os.readlink(entry.path)
             if target == places.outside(path):
-                self._check_link(path, entry)
+                self._record.linked[path] = entry.inode()
+                if not is_listed_outside or path in self._record.diverted:
+                    self._unlink_if_dangling(path)
                 return
             if self._follow_move(path, target):
                 return
@@ -152,11 +158,11 @@ class Mirror:
         if self._settles:
             self._move_out(path)
 
-    def _check_link(self, path: bytes, entry: os.DirEntry[bytes]) -> None:
+    def _unlink_if_dangling(self, path: bytes) -> None:
         """A link to what is gone would keep a task from making a folder of that name."""
-        self._record.linked[path] = entry.inode()
-        if not os.path.lexists(self._places.outside(path)) and os.path.islink(entry.path):
-            os.unlink(entry.path)
+        link = self._places.in_tree(path)
+        if not os.path.lexists(self._places.outside(path)) and os.path.islink(link):
+            os.unlink(link)
             del self._record.linked[path]
 
     def _follow_move(self, path: bytes, target: bytes) -> bool:
@@ -243,16 +249,16 @@ class Mirror:
         self._places.mark_written(path)
         self._link(path)
 
-    def _offer(self, path: bytes) -> None:
+    def _offer(self, path: bytes, entry: os.DirEntry[bytes]) -> None:
         """Show tasks something that only the user's folder has, unless it would change the code."""
         places = self._places
         is_frozen = path in self._copies or path in self._contents.folders
         if is_frozen or self._is_new_code(path):
             return
-        if self._is_published(path):  # A task has made it, and removed it again.
+        if entry.is_symlink() and self._is_published(path):  # A task has made and removed it.
             self._unpublish(path)
             return
-        if self._guards and not path.startswith(b"../"):
+        if self._guards and entry.is_file(follow_symlinks=False) and not path.startswith(b"../"):
             status = os.lstat(places.outside(path))
             is_edit = places.is_edited(path, status) and path not in self._written_by_jobs
             if is_edit and self._copies.guard(path, status):
@@ -279,8 +285,7 @@ class Mirror:
         """What any job with a snapshot of this folder has written since this one was submitted."""
         snapshot = self._places.snapshot
         written: set[bytes] = set()
-        for name in os.listdir(os.path.join(snapshot.home, b"jobs")):
-            job = int(name)
+        for job in record.jobs_in(snapshot.home):
             if _changed_ns(record.written_file(snapshot.home, job)) >= snapshot.submitted_ns:
                 written |= record.written_by(snapshot.home, job)
         return written

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway.files import folders
-from headway.files.snapshots import copies, places, store, tree
+from headway.files.snapshots import copies, git_exclude, places, store, tree
 from headway.files.snapshots.manifest import contents_of
 from headway.files.snapshots.record import Content, Holder, check_locks
 from headway.files.snapshots.selection import Selection
@@ -64,7 +64,8 @@ class Leave(_Request, frozen=True):
     """Give these tickets back, if any, and bring what has been written to the user's folder.
 
     See `Tree.leave` for `check`. If an attempt has `ended`, the reply has what it is to report.
-    With `closes`, the tree is removed if no attempt is left in it.
+    If it `resumes` later, it keeps its ticket, so that the next finds its files at the same real
+    paths. With `closes`, the tree is removed if no attempt is left in it.
     """
 
     snapshot: Snapshot
@@ -72,6 +73,7 @@ class Leave(_Request, frozen=True):
     tickets: list[str]
     check: set[bytes] | None = None
     ended: Holder | None = None
+    resumes: bool = False
     closes: bool = False
 
 
@@ -136,7 +138,8 @@ def _run(request: Request) -> Reply:
             return Reply(notes=_at_most_a_few(_spare_edits(snapshot, job, upload)))
         case Free(snapshot, jobs, keep):
             for job, its_snapshot in jobs:
-                tree.remove(its_snapshot, job)
+                tree.forget(its_snapshot, job)
+            tree.remove_forgotten(snapshot.home)
             Store(snapshot.home).free(keep)
     return Reply()
 
@@ -157,6 +160,7 @@ def _take(request: Take) -> Snapshot | None:
         return None
     home = store.home_in(root, request.cluster)
     Store(home).create(in_git=request.paths is not None)
+    git_exclude.hide(store.git_dir_of(root, request.checkout))
     check_locks(home)
     submitted_ns = store.now_ns(home)
     return Snapshot(
@@ -191,10 +195,11 @@ def _leave(request: Leave) -> Reply:
     with tree.opened(request.snapshot, request.job) as opened:
         known, ended = opened.record, request.ended
         over = [x for x, holder in known.running.items() if ended and ended.supersedes(holder)]
-        opened.leave([*request.tickets, *over], request.check)
+        opened.leave([] if request.resumes else [*request.tickets, *over], request.check)
         reply = Reply(running=dict(known.running), diverted=list(known.diverted))
         if ended:
-            reply = replace(reply, notes=_untold(known.notes), problems=_untold(known.problems))
+            problems = _at_most_a_few(opened.problems)
+            reply = replace(reply, notes=_untold(known.notes), problems=problems)
         if request.closes:
             opened.close()
     return reply

@@ -54,6 +54,8 @@ class Places:
         self.written: set[bytes] = set()
         """The paths that this operation has made or changed in the user's folder."""
         self.failures = 0
+        self.problems: list[str] = []
+        """Sentences on what this operation could not put in the user's folder."""
 
     def in_tree(self, path: bytes) -> bytes:
         return self.tree + b"/" + path if path else self.tree
@@ -62,6 +64,10 @@ class Places:
         """The place in the user's folder for what the tree has at a path."""
         root = self.snapshot.root
         return root + b"/" + self.record.diverted.get(path, path) if path else root
+
+    def links_outside(self) -> set[bytes]:
+        """The paths at which the user's folder has a link into the tree."""
+        return {self.record.diverted.get(path, path) for path in self.record.published}
 
     def make_parent(self, path: bytes) -> None:
         """The user may have removed the folder, as by switching branch."""
@@ -93,6 +99,11 @@ class Places:
                 self.note(kept_both(path, other))
                 return
 
+    def folders_with_diverted(self) -> set[bytes]:
+        """These stay real in the tree: a link would lead to the file that kept the name."""
+        parents = map(os.path.dirname, self.record.diverted)
+        return {folder for parent in parents for folder in folders.with_ancestors(parent)}
+
     def note(self, sentence: str) -> None:
         self.record.notes.setdefault(sentence, False)
 
@@ -105,11 +116,10 @@ class Places:
             self.failures += 1
         except OSError as error:
             self.failures += 1
-            sentence = (
+            self.problems.append(
                 f"Cannot put {shown(path)} in your folder: {error.strerror}. "
                 f"It is kept in {shown(self.tree)}."
             )
-            self.record.problems.setdefault(sentence, False)
 
 
 def identity(status: os.stat_result) -> tuple[int, int, int]:

@@ -78,12 +78,18 @@ class Record(Struct):
     """When the list of what each earlier job has written had last changed, as it was last read."""
     notes: dict[str, bool] = {}
     """Sentences for the user, and whether each has been told."""
-    problems: dict[str, bool] = {}
-    """The same for what could not be put in the user's folder."""
 
 
 def folder_of_job(home: bytes, job: int) -> bytes:
     return os.path.join(home, b"jobs", b"%d" % job)
+
+
+def jobs_in(home: bytes) -> list[int]:
+    return [int(name) for name in os.listdir(os.path.join(home, b"jobs")) if name.isdigit()]
+
+
+def record_file(home: bytes, job: int) -> bytes:
+    return os.path.join(folder_of_job(home, job), b"record")
 
 
 def written_file(home: bytes, job: int) -> bytes:
@@ -102,24 +108,35 @@ def add_written(home: bytes, job: int, paths: set[bytes]) -> None:
         file.write(b"".join(path + b"\0" for path in paths))
 
 
+def load(home: bytes, job: int) -> Record:
+    data = _read(record_file(home, job))
+    return msgpack.decode(data, type=Record) if data else Record()
+
+
+def save(home: bytes, job: int, record: Record) -> None:
+    path, data = record_file(home, job), msgpack.encode(record)
+    if data != (_read(path) or msgpack.encode(Record())):
+        write_private(os.fsdecode(path), data)
+
+
 @contextmanager
 def editing(home: bytes, job: int) -> Iterator[Record]:
-    """A job's record, which is saved afterwards. Jobs take turns, as they share a folder."""
-    path = os.path.join(folder_of_job(home, job), b"record")
-    with _locked(os.path.join(home, b"lock")):
-        before = _read(path)
-        record = msgpack.decode(before, type=Record) if before else Record()
+    """A job's record, which is saved afterwards."""
+    with locked(home):
+        record = load(home, job)
         try:
             yield record
         finally:
-            after = msgpack.encode(record)
-            if after != (before or msgpack.encode(Record())):
-                write_private(os.fsdecode(path), after)
+            save(home, job, record)
 
 
 @contextmanager
-def _locked(path: bytes) -> Iterator[None]:
-    """This polls, since the watchdog would take a thread that sleeps in `flock` for a hung one."""
+def locked(home: bytes) -> Iterator[None]:
+    """Jobs take turns, as they share a folder.
+
+    This polls, since the watchdog would take a thread that sleeps in `flock` for a hung one.
+    """
+    path = os.path.join(home, b"lock")
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     give_up_at = time.monotonic() + LOCK_SECONDS
     try:

@@ -41,6 +41,11 @@ def home_in(root: bytes, cluster: str) -> bytes:
     return os.path.join(root, OWN_PREFIX + b"snapshots-%d" % os.geteuid(), cluster[:8].encode())
 
 
+def git_dir_of(root: bytes, checkout: Checkout | None) -> bytes:
+    """There is no checkout before the first commit. Outside git, this folder does not exist."""
+    return checkout.common_dir if checkout else os.path.join(root, GIT)
+
+
 def hide_from_git(home: bytes) -> None:
     """`git clean -x` removes this file, so it is put back whenever the folder is used."""
     path = os.path.join(os.path.dirname(home), b".gitignore")
@@ -88,8 +93,17 @@ class Store:
                 head.write(b"ref: refs/heads/none\n")
 
     def add(self, root: bytes, selection: Selection, checkout: Checkout | None) -> Digest:
-        """Store these files and their manifest, and return the manifest's digest."""
-        self._present = set(os.listdir(self._objects))
+        """Store these files and their manifest, or nothing, and return the manifest's digest."""
+        before = set(os.listdir(self._objects))
+        self._present = set(before)
+        try:
+            return self._add_all(root, selection, checkout)
+        except OSError:
+            for name in self._present - before:
+                os.unlink(os.path.join(self._objects, name))
+            raise
+
+    def _add_all(self, root: bytes, selection: Selection, checkout: Checkout | None) -> Digest:
         with suppress(OSError, DecodeError), open(self._digests_file, "rb") as file:
             self._known = msgpack.decode(file.read(), type=_Digests)
         entries = [
@@ -105,6 +119,7 @@ class Store:
             entries=sorted(entries, key=lambda entry: entry.path),
             git=self._add_checkout(checkout) if checkout else [],
             ignored_modules=selection.ignored_modules(),
+            git_dir=git_dir_of(root, checkout),
         )
         write_private(os.fsdecode(self._digests_file), msgpack.encode(self._seen))
         return self._add_content(BytesIO(manifest.encode()))[0]

@@ -13,7 +13,7 @@ from functools import cached_property
 
 from headway.files import folders
 from headway.files.protocol import Entry
-from headway.files.snapshots import record, store
+from headway.files.snapshots import git_exclude, record, store
 from headway.files.snapshots.copies import Copies
 from headway.files.snapshots.manifest import GIT, Contents, contents_of, link_target
 from headway.files.snapshots.mirror import Mirror
@@ -27,25 +27,40 @@ from headway.model.snapshots import Snapshot
 def opened(snapshot: Snapshot, job: int) -> Iterator["Tree"]:
     with record.editing(snapshot.home, job) as known:
         places = Places(snapshot, job, known)
+        tree, links = Tree(places), places.links_outside()
         try:
-            yield Tree(places)
+            yield tree
         finally:
             if places.written:
                 record.add_written(snapshot.home, job, places.written)
+            if places.links_outside() != links:
+                tree.hide_links_from_git()
 
 
-def remove(snapshot: Snapshot, job: int) -> None:
-    """Remove the folder of a job that is over, unless it has work that cannot be moved out."""
-    folder = record.folder_of_job(snapshot.home, job)
+def forget(snapshot: Snapshot, job: int) -> None:
+    """Delete the record of a pruned job, unless its tree has work that cannot be moved out."""
     with opened(snapshot, job) as tree:
         tree.leave(list(tree.record.running), check=None)
         tree.close()
-    if tree.record.is_built:
-        return
-    _remove_links(folder)
-    with suppress(FileNotFoundError):
-        if set(os.listdir(folder)) <= {b"record", b"written"}:
-            folders.remove(folder)
+    if not tree.record.is_built:
+        with suppress(FileNotFoundError):
+            os.unlink(record.record_file(snapshot.home, job))
+
+
+def remove_forgotten(home: bytes) -> None:
+    """Remove the folders of jobs that have no record, unless any job is running.
+
+    A task that resolved a link while it led into another job's tree still writes by that path.
+    """
+    with suppress(FileNotFoundError), record.locked(home):
+        jobs = record.jobs_in(home)
+        if any(record.load(home, job).running for job in jobs):
+            return
+        for job in jobs:
+            if not os.path.exists(record.record_file(home, job)):
+                with suppress(FileNotFoundError):
+                    os.unlink(record.written_file(home, job))
+                _remove_links(record.folder_of_job(home, job))
 
 
 class Tree:
@@ -53,6 +68,7 @@ class Tree:
         self._places = places
         self._snapshot = places.snapshot
         self.record = places.record
+        self.problems = places.problems
         self._top = os.path.join(record.folder_of_job(self._snapshot.home, places.job), b"tree")
 
     def enter(self, ticket: str, holder: Holder) -> None:
@@ -87,20 +103,35 @@ class Tree:
         """Replace a tree that has just settled by links. One with anything left in it is kept."""
         if self.record.running or self._places.failures or not self.record.is_built:
             return
-        places = self._places
+        self.hide_links_from_git()
         old = draft_beside(self._top)
         os.rename(self._top, old)
         fresh = Record(placed=self.record.placed, diverted=self.record.diverted)
         for name in Record.__struct_fields__:
             setattr(self.record, name, getattr(fresh, name))
         try:
-            folders.make(places.tree, 0o711)
-            names = (x for x in os.listdir(self._snapshot.root) if not x.startswith(OWN_PREFIX))
-            for path in {*names, *self.record.placed}:
-                if path != GIT and os.path.dirname(path) in (b"", b"..", b"../.."):
-                    os.symlink(places.outside(path), places.in_tree(path))
+            self._link_all()
         finally:
             folders.remove(old)
+
+    def hide_links_from_git(self) -> None:
+        folder = record.folder_of_job(self._snapshot.home, self._places.job)
+        git_exclude.hide(self._contents.manifest.git_dir, folder, self._places.links_outside())
+
+    def _link_all(self) -> None:
+        """Make a tree in which each path leads to where the job's file is now."""
+        places = self._places
+        above = {b"..", b"../.."}
+        real = {b""} | places.folders_with_diverted() - above
+        paths = {*self.record.placed, *self.record.diverted}
+        for folder in sorted(real):
+            folders.make(places.in_tree(folder), 0o711)
+            with suppress(FileNotFoundError, NotADirectoryError):
+                paths.update(os.path.join(folder, x) for x in os.listdir(places.outside(folder)))
+        for path in paths - real - {GIT}:
+            folder, name = os.path.split(path)
+            if (folder in real or folder in above) and not name.startswith(OWN_PREFIX):
+                os.symlink(places.outside(path), places.in_tree(path))
 
     @cached_property
     def _contents(self) -> Contents:
@@ -146,6 +177,10 @@ class Tree:
         # A job that is retried goes on from what its tasks have written.
         self._copies.thaw(record.written_by(snapshot.home, self._places.job))
         self._copies.thaw(set(self.record.diverted))
+        for folder in sorted(self._places.folders_with_diverted() - self._contents.folders):
+            if not os.path.lexists(self._places.in_tree(folder)):
+                folders.make(self._places.in_tree(folder), 0o700)
+                self.record.merged.add(folder)
 
     def _create(self, root: bytes, entry: Entry, link: bytes) -> None:
         path = os.path.join(root, entry.path)

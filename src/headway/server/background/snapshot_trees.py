@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from headway.core.events import Changes
-from headway.core.queries import Job
+from headway.core.queries import UNFINISHED, Job
 from headway.files.access import FileAccess
 from headway.files.snapshots.operations import Leave
 from headway.files.snapshots.record import Holder
@@ -97,13 +97,16 @@ class SnapshotTrees:
         del self._due[store]
 
     async def _update(self, tree: Tree) -> None:
-        """Show the user what has been written, and remove the tree if its job is over."""
+        """Show the user what has been written, and remove the tree if its job is over.
+
+        A task that is to go on keeps its ticket. See `Leave.resumes`.
+        """
         running = await self._leave(tree, [])
         job = self._driver.queries.jobs.get(tree.job)
         over = [
             ticket
             for ticket, holder in running.items()
-            if not (job and job.tasks.is_current(holder.task, holder.attempt))
+            if not (job and job.tasks.stage(holder.task) in UNFINISHED)
         ]
         if over:
             await self._leave(tree, over)

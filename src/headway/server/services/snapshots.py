@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
@@ -81,15 +82,21 @@ class SnapshotService:
         hung = []
         for (account, _), pruned in by_store.items():
             try:
-                await self._free(account, pruned)
+                await self._free(account, pruned[0].snapshot, pruned)
             except HungError as error:
                 hung.append(str(error))
             except (OSError, HeadwayError):  # The user has removed the folder, or the way to it.
                 pass
         return hung
 
-    async def _free(self, account: Account, pruned: list[Tree]) -> None:
-        snapshot = pruned[0].snapshot
+    async def discard(self, account: Account) -> None:
+        """Delete any files that only the current request needed, as its job has been refused."""
+        task = asyncio.current_task()
+        if task and (snapshot := self._unstored.pop(task, None)):
+            with suppress(OSError, HeadwayError):
+                await self._free(account, snapshot, pruned=[])
+
+    async def _free(self, account: Account, snapshot: Snapshot, pruned: list[Tree]) -> None:
         async with self._turn_of(account):
             # One store may be known by several paths, which all end alike.
             name = snapshot.home.removeprefix(snapshot.root)

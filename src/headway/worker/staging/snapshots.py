@@ -24,7 +24,7 @@ from headway.files.snapshots.record import Holder
 from headway.files.threads import in_thread
 from headway.model.files import Input, inside
 from headway.model.jobs import Outcome
-from headway.model.snapshots import NOTE_PREFIX, ROOT_VARIABLE, TREE_VARIABLE, Snapshot
+from headway.model.snapshots import NOTE_PREFIX, ROOT_VARIABLE, TREE_VARIABLE, Snapshot, shown
 from headway.worker.staging.attempt import StagedAttempt, explain_errors
 from headway.worker.staging.fetcher import Destination, Fetcher
 
@@ -64,12 +64,16 @@ class Snapshots:
         outputs = {_from_root(snapshot, x) for x in attempt.outputs}
         is_short = outcome.ended - outcome.started < SHORT_SECONDS and b"." not in outputs
         check = outputs if is_short else None
-        request = Leave(snapshot, attempt.key.job, [attempt.ticket], check, _holder(attempt))
+        # Lightning forgets its best checkpoints if their folder's real path changes.
+        resumes = outcome.checkpointed
+        job = attempt.key.job
+        request = Leave(snapshot, job, [attempt.ticket], check, _holder(attempt), resumes)
         try:
             with explain_errors("put what it wrote in your folder", self._worker):
                 reply = await self._ask(attempt, snapshot, request)
         except FileError as error:
-            return outcome.spoiled(str(error))
+            tree = shown(tree_of(snapshot, job).removeprefix(snapshot.root + b"/"))
+            return outcome.spoiled(f"{error} Look for it in {tree} there, even if that has moved.")
         attempt.ticket = ""
         diverted = {folder for path in reply.diverted for folder in with_ancestors(path)}
         for output in attempt.stamps_before:
