@@ -159,7 +159,12 @@ class JobService:
         if submission.attached:
             command = replace(definition.command, attached_until=time.time() + GRACE_SECONDS)
             definition = replace(definition, command=command)
-        return answers.receipt(await self._driver.ask(events.Submit(spec), definition), warnings)
+        try:
+            accepted = await self._driver.ask(events.Submit(spec), definition)
+        except (BadInputError, RefusedError):
+            await self.snapshots.discard(spec.account)
+            raise
+        return answers.receipt(accepted, warnings)
 
     async def dry_run(self, caller: Caller, submission: Submission) -> DryRun:
         spec, definition, warnings = await self._admit(caller, submission, dry_run=True)
