@@ -509,3 +509,16 @@ def test_a_hung_mount_that_a_job_does_not_use_does_not_hold_it_up(root, mounts):
         finally:
             mounts.release()
     assert (root / "made").is_file()
+
+
+def test_a_link_that_a_task_has_removed_is_there_again_for_the_next(root, monkeypatch):
+    monkeypatch.setattr(mirror, "seconds_until_next_tick", lambda _: 0)
+    write(root / "data" / "a", "a\n")
+    job = Job(root, ignored=["data"])
+    ticket = job.enter()
+    next_tick(root)
+    job.shell("rm data")
+    job.leave()
+    job.leave(ticket)
+    job.attempt("cat data/a")
+    assert job.output == "a\n"

@@ -20,5 +20,6 @@ originals can read what is stored, and whatever a task writes is on the user's d
         exports/ID/DIGEST   hard links to one snapshot's objects
         jobs/N/tree/        job N's copy of the files, with links to all that is not frozen
         jobs/N/record       see `record`
+        jobs/N/tickets      the attempts that are in the tree
         jobs/N/written      the paths that its tasks have written, for other jobs to read
 """

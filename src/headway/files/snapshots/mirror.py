@@ -73,14 +73,16 @@ class Mirror:
     def _visit_if_changed(self, folder: bytes) -> None:
         places = self._places
         stamps = (_changed_ns(places.in_tree(folder)), _changed_ns(places.outside(folder)))
-        if not self._settles and self._record.stamps.get(folder) == stamps:
+        is_unchanged = self._record.stamps.get(folder) == stamps
+        if is_unchanged and not self._settles:
             return
         may_change_unseen = any(map(seconds_until_next_tick, stamps))
-        failures = places.failures
+        failures, links = places.failures, len(self._record.linked)
         self._record.stamps.pop(folder, None)
         self._visit(folder)
-        # Settling makes no new links, so the next attempt must not skip this folder.
-        if not (may_change_unseen or self._settles or places.failures > failures):
+        # Settling makes no new links, so the next attempt must not skip a folder that lacks any.
+        may_lack_links = self._settles and not (is_unchanged and links == len(self._record.linked))
+        if not (may_change_unseen or may_lack_links or places.failures > failures):
             self._record.stamps[folder] = stamps
 
     def _visit(self, folder: bytes) -> None:

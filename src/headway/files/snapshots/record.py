@@ -8,9 +8,10 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from msgspec import Struct, msgpack
+from msgspec import DecodeError, Struct, json, msgpack
+from msgspec.structs import replace
 
 from headway.files.protocol import Digest
 from headway.model.errors import RefusedError
@@ -52,7 +53,7 @@ class Holder(Struct, frozen=True, array_like=True):
 class Record(Struct):
     is_built: bool = False
     running: dict[str, Holder] = {}
-    """Who has each ticket, from entering until leaving."""
+    """Who has each ticket, from entering until leaving. This is stored in a file of its own."""
     stamps: dict[bytes, tuple[int, int]] = {}
     """When each folder had last changed, in the tree and outside, as of its last visit."""
     copies: dict[bytes, Copy] = {}
@@ -92,6 +93,10 @@ def record_file(home: bytes, job: int) -> bytes:
     return os.path.join(folder_of_job(home, job), b"record")
 
 
+def tickets_file(home: bytes, job: int) -> bytes:
+    return os.path.join(folder_of_job(home, job), b"tickets")
+
+
 def written_file(home: bytes, job: int) -> bytes:
     return os.path.join(folder_of_job(home, job), b"written")
 
@@ -110,13 +115,26 @@ def add_written(home: bytes, job: int, paths: set[bytes]) -> None:
 
 def load(home: bytes, job: int) -> Record:
     data = _read(record_file(home, job))
-    return msgpack.decode(data, type=Record) if data else Record()
+    record = msgpack.decode(data, type=Record) if data else Record()
+    record.running = running_in(home, job)
+    return record
+
+
+def running_in(home: bytes, job: int) -> dict[str, Holder]:
+    with suppress(DecodeError):  # There is no file yet, or a crash has cut it short.
+        return json.decode(_read(tickets_file(home, job)), type=dict[str, Holder])
+    return {}
 
 
 def save(home: bytes, job: int, record: Record) -> None:
-    path, data = record_file(home, job), msgpack.encode(record)
+    """The tickets change with every attempt, and are written in place. Replacing a file makes
+    ext4 write it out, which takes longer than all the rest of a short task."""
+    path, data = record_file(home, job), msgpack.encode(replace(record, running={}))
     if data != (_read(path) or msgpack.encode(Record())):
         write_private(os.fsdecode(path), data)
+    if record.running != running_in(home, job):
+        with open(os.open(tickets_file(home, job), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            file.write(json.encode(record.running).ljust(os.fstat(file.fileno()).st_size))
 
 
 @contextmanager

@@ -54,12 +54,13 @@ def remove_forgotten(home: bytes) -> None:
     """
     with suppress(FileNotFoundError), record.locked(home):
         jobs = record.jobs_in(home)
-        if any(record.load(home, job).running for job in jobs):
+        if any(record.running_in(home, job) for job in jobs):
             return
         for job in jobs:
             if not os.path.exists(record.record_file(home, job)):
-                with suppress(FileNotFoundError):
-                    os.unlink(record.written_file(home, job))
+                for path in (record.tickets_file(home, job), record.written_file(home, job)):
+                    with suppress(FileNotFoundError):
+                        os.unlink(path)
                 _remove_links(record.folder_of_job(home, job))
 
 
