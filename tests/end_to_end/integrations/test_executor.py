@@ -24,7 +24,7 @@ from tests.end_to_end.driver import PYTHON, alive, kill, until
 from tests.end_to_end.lab import Lab, with_mounts
 
 SECONDS = 60
-WITH_OPTUNA = Path(sys.prefix, "integrations/bin/python")
+INTEGRATIONS_PYTHON = Path(sys.prefix, "integrations/bin/python")
 
 # Otherwise every task would import this module, and pytest with it.
 pytestmark = pytest.mark.usefixtures("_by_value")
@@ -76,6 +76,13 @@ def printed_by(process):
     out, err = process.communicate(timeout=4 * SECONDS)
     assert (process.returncode, err) == (0, "")
     return json.loads(out)
+
+
+def printed_with_integrations(site, text):
+    """Run a program in the Python that has PyTorch and Optuna, and no Headway of its own."""
+    packages = [Path(headway.__file__).parents[1], Path(pytest.__file__).parents[1]]
+    text = f"import sys\nsys.path += {list(map(str, packages))}\n{text}"
+    return printed_by(script(site, text, python=INTEGRATIONS_PYTHON))
 
 
 def until_released(value=None):
@@ -422,6 +429,105 @@ def test_a_task_has_the_clients_python_folder_and_modules_as_submitted(site, tmp
     assert printed_by(script(site, EDITED_WHILE_WAITING)) == [1, "found", str(tmp_path), PYTHON, []]
 
 
+EDITED_BETWEEN_CALLS = """
+import importlib, json, pathlib, warnings, headway
+import settings
+
+def rate(executor):
+    return executor.submit(lambda: settings.RATE).result()
+
+with headway.Executor() as executor, warnings.catch_warnings(record=True) as warned:
+    rates = [rate(executor)]
+    pathlib.Path("settings.py").write_text("RATE = 'edited'")
+    rates += [rate(executor), rate(headway.Executor())]
+    importlib.reload(settings)
+    rates.append(rate(executor))
+print(json.dumps([rates, [str(each.message) for each in warned]]))
+"""
+
+
+def test_an_executor_keeps_one_version_of_a_module_until_that_is_reloaded(site, tmp_path):
+    (tmp_path / "settings.py").write_text("RATE = 1")
+    rates, [warning] = printed_by(script(site, EDITED_BETWEEN_CALLS))
+    assert rates == [1, 1, "edited", "edited"]
+    assert warning.startswith(f"{tmp_path}/settings.py has been edited")
+
+
+WITH_CHILDREN = """
+import json, multiprocessing, pathlib, headway
+from concurrent.futures import ProcessPoolExecutor
+import settings
+
+class Server:
+    pass
+
+def main(server):
+    return settings.RATE, isinstance(server, Server)
+
+def in_child(method, argument):
+    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+        return pool.submit(main, argument).result()
+
+executor = headway.Executor(held=True)
+results = executor.map(in_child, ["fork", "spawn", "forkserver"], [Server()] * 3)
+pathlib.Path("settings.py").write_text("RATE = 'edited'")
+headway.Client().job("last").resume()
+print(json.dumps(list(results)))
+"""
+
+
+def test_a_functions_children_have_its_scripts_definitions_and_its_modules(site, tmp_path):
+    (tmp_path / "settings.py").write_text("RATE = 1")
+    assert printed_by(script(site, WITH_CHILDREN)) == [[1, True]] * 3
+
+
+WITH_GLOBALS = """
+import functools, json, threading, headway
+
+class Handle:
+    def __reduce__(self):
+        return threading.Lock, ()
+
+DEVICE, HANDLE = "cpu", Handle()
+
+class Model:
+    def device(self):
+        return DEVICE
+
+def move(model):
+    global DEVICE
+    DEVICE = "cuda"
+    with HANDLE:
+        return model.device(), model
+
+@functools.cache
+def cached():
+    pass
+
+with headway.Executor() as executor:
+    there, model = executor.submit(move, Model()).result()
+    error = executor.submit(cached).exception()
+print(json.dumps([there, model.device(), Model().device(), str(error)]))
+"""
+
+
+def test_a_call_shares_its_scripts_globals_and_its_result_leaves_the_scripts_classes_alone(site):
+    *devices, error = printed_by(script(site, WITH_GLOBALS))
+    assert devices == ["cuda", "cpu", "cpu"]
+    assert error.endswith("so define it in a module and import it.")
+
+
+def test_a_process_that_a_function_starts_from_its_own_script_does_not_reply_for_it(site):
+    def launch():
+        if "LOCAL_RANK" in os.environ:
+            return "second"
+        subprocess.run([sys.executable, *sys.argv], env=os.environ | {"LOCAL_RANK": "1"})
+        os._exit(0)
+
+    with pytest.raises(TaskError, match="exited before its function returned"):
+        Executor().submit(launch).result(SECONDS)
+
+
 FROZEN = """
 import json, os, pathlib, headway
 
@@ -481,7 +587,7 @@ def test_ctrl_c_cancels_the_tasks(site, ending):
     started(0)
     program.send_signal(signal.SIGINT)
     assert program.communicate(timeout=SECONDS)[1].endswith("KeyboardInterrupt\n")
-    assert [job.state for job in Client().jobs()[-2:]] == ["cancelled"] * 2
+    until(lambda: [job.state for job in Client().jobs()[-2:]] == ["cancelled"] * 2)
 
 
 STUDY = """
@@ -514,12 +620,35 @@ print(json.dumps([[each.state.name, each.params["x"], each.value] for each in st
 
 
 def test_optuna_asks_and_is_told(site):
-    packages = [Path(headway.__file__).parents[1], Path(pytest.__file__).parents[1]]
-    code = f"import sys\nsys.path += {list(map(str, packages))}\n{STUDY}"
-    trials = printed_by(script(site, code, python=WITH_OPTUNA))
+    trials = printed_with_integrations(site, STUDY)
     assert trials.pop(3)[::2] == ["FAIL", None]
     assert trials == [["COMPLETE", x, (x - 2) ** 2] for _, x, _ in trials]
     assert len(trials) == 9
+
+
+TRAINING = """
+import json, headway, torch
+
+class Net(torch.nn.Linear):
+    pass
+
+def train(net):
+    for batch in torch.utils.data.DataLoader(torch.ones(4, 1), batch_size=4, num_workers=1):
+        net(batch).sum().backward()
+    net.weight.data -= 0.5 * net.weight.grad
+    torch.save(net, "net.pt")
+    return net.state_dict()
+
+net = Net(1, 1, bias=False)
+torch.nn.init.zeros_(net.weight)
+net.load_state_dict(headway.Executor().submit(train, net).result())
+saved = torch.load("net.pt", weights_only=False)
+print(json.dumps([net.weight.item(), saved.weight.item(), type(saved) is Net]))
+"""
+
+
+def test_pytorch_trains_saves_and_returns_a_model_whose_class_is_in_the_script(site):
+    assert printed_with_integrations(site, TRAINING) == [-2, -2, True]
 
 
 @pytest.mark.filterwarnings("ignore::headway.HeadwayWarning")

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from headway.client.functions import runner
 from headway.client.functions.futures import CallFuture, Calls
+from headway.client.functions.own_modules import SourceReader
 from headway.client.functions.packing import Work, write_payload
 from headway.client.functions.watcher import Watcher
 from headway.client.job import Job
@@ -41,7 +42,7 @@ from headway.model.views import Receipt
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_FOR_COMMANDS = (*SWEEPS, "grid", "shell", "script", "console", "terminal")
+_FOR_COMMANDS = (*SWEEPS, "shell", "script", "console", "terminal")
 _PAYLOAD_BYTES_IN_MEMORY = 16 << 20
 
 
@@ -66,6 +67,7 @@ class Executor(concurrent.futures.Executor):
         self._transport = Transport(Home(home))
         self._callbacks = Callbacks(self._transport)
         self._watcher = Watcher(self._transport)
+        self._sources = SourceReader()
         self._is_shut_down = False
 
     def __exit__(
@@ -121,7 +123,7 @@ class Executor(concurrent.futures.Executor):
         payload = new_key()
         submission = replace(self._submission(work), payload=payload)
         with tempfile.SpooledTemporaryFile(_PAYLOAD_BYTES_IN_MEMORY) as file:
-            write_payload(file, work, os.fsdecode(to_bytes(submission.cwd)))
+            write_payload(file, work, os.fsdecode(to_bytes(submission.cwd)), self._sources.read())
             self._transport.exchange("PUT", f"/payloads/{payload}", Upload(file))
         with self._watcher.expecting():
             self._check_open()

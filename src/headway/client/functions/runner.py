@@ -1,7 +1,9 @@
 """The script of a task that calls a function: it fetches the call, makes it, and sends a reply.
 
 A call is four pickles: the submitter's setting, the function, the lines of its source, and the
-arguments. A reply is two: `(kind, sentence, traceback)`, and then what was returned or raised.
+arguments. Each but the first is followed by its *definitions*: the functions and classes in it that
+are from the submitter's `__main__`, by name. A reply is two pickles: `(kind, sentence, traceback)`,
+and then what was returned or raised.
 
 The script is stored with the job, so it needs only cloudpickle on the worker. It must begin on
 Python 3.8, to say that it is the wrong one. Every task pays for its imports, which is why it writes
@@ -19,6 +21,7 @@ import time
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
+from types import ModuleType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,6 +42,10 @@ _CONNECT_SECONDS = 10.0
 _RETRY_SECONDS = 1.0
 # A token is refused while its worker is taken for lost, and is good again once that is back.
 _WORTH_RETRYING = (401, 500, 503)
+
+_FOR_CHILDREN = f"{__file__}.children"
+"""The file with the modules and definitions that a spawned child needs. It goes with the script."""
+_definitions: dict[str, object] = {}
 
 
 class CallError(Exception):
@@ -213,19 +220,32 @@ def _imitate(submitter: dict[str, Any]) -> None:
     after = [os.path.abspath(entry) for entry in submitter["path_after"]]
     sys.path[:] = dict.fromkeys([*before, *sys.path, *after])
     sys.meta_path.insert(0, OwnModules(submitter["modules"]))
+    script = sys.modules["__main__"] = ModuleType("__main__")
+    vars(script).update(__file__=__file__, __globals__={})
+
+
+def _unpickle(call: io.BytesIO) -> Any:
+    """Its definitions go in `__main__`, where `multiprocessing` and `torch.save` look for them."""
+    unpickler = pickle.Unpickler(call)
+    value = unpickler.load()
+    _definitions.update(unpickler.load())
+    vars(sys.modules["__main__"]).update(_definitions)
+    return value
 
 
 def _load(call: io.BytesIO) -> tuple[Any, list[tuple[Any, ...]], dict[str, Any]]:
     import linecache
 
     try:
-        function = pickle.load(call)
-        sources = pickle.load(call)
-        chunk, kwargs = pickle.load(call)
+        function = _unpickle(call)
+        sources = _unpickle(call)
+        chunk, kwargs = _unpickle(call)
     except Exception as error:
         remedy = ""
         if isinstance(error, ImportError):
             remedy = f" Install that for {sys.executable}, or give Executor(python=PATH)."
+        if isinstance(error, AttributeError) and "'__main__'" in str(error):
+            remedy = " That is pickled only by its name, so define it in a module and import it."
         raise CallError(
             f"Its function or its arguments cannot be loaded on {os.environ['HEADWAY_WORKER']}: "
             f"{_describe(error)}.{remedy}"
@@ -235,12 +255,35 @@ def _load(call: io.BytesIO) -> tuple[Any, list[tuple[Any, ...]], dict[str, Any]]
     return function, chunk, kwargs
 
 
+def _save_for_children(modules: object) -> None:
+    import cloudpickle
+
+    try:
+        definitions = cloudpickle.dumps(_definitions)
+    except Exception:  # Not all that loads can be pickled again, and most calls spawn no child.
+        definitions = pickle.dumps({})
+    try:
+        with suppress(FileExistsError), open(_FOR_CHILDREN, "xb") as file:
+            pickle.dump(modules, file)
+            file.write(definitions)
+    except OSError as error:
+        raise CallError(f"It cannot write {_FOR_CHILDREN}: {error.strerror}.") from None
+
+
+def load_in_child() -> Any:
+    """Import as the task does, and return its definitions."""
+    with open(_FOR_CHILDREN, "rb") as file:
+        sys.meta_path.insert(0, OwnModules(pickle.load(file)))
+        return pickle.load(file)
+
+
 def _make_call(server: Server) -> tuple[bytes, int]:
     """Returns the reply, and the code to exit with."""
     with io.BytesIO(server.request("GET", b"", FETCH_SECONDS)) as call:
         submitter = pickle.load(call)
         _imitate(submitter)
         function, chunk, kwargs = _load(call)
+    _save_for_children(submitter["modules"])
     pid = os.getpid()
     results = []
     try:
@@ -302,9 +345,17 @@ def _new_exception(kind: type[Exception], args: tuple[Any, ...]) -> Exception:
 def _pack(header: tuple[str, str, str], value: object, limit: int) -> bytes:
     import cloudpickle
 
+    known = set(map(id, _definitions.values()))
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        """Definitions go back by name. A copy of a class would replace the methods of the first."""
+
+        def reducer_override(self, value: object) -> Any:
+            return NotImplemented if id(value) in known else super().reducer_override(value)
+
     with io.BytesIO() as reply:
         pickle.dump(header, reply)
-        cloudpickle.dump(value, reply)
+        Pickler(reply).dump(value)
         if reply.tell() > limit:
             raise CallError(
                 f"Its result takes {reply.tell():,} bytes, and the limit is {limit:,}. "
@@ -347,13 +398,15 @@ def main() -> int:
         del sys.path[0]
     server = Server()
     is_first_node = os.environ.get("HEADWAY_NODE_RANK", "0") == "0"
+    # A function may start this script again, as Lightning does for each further GPU.
+    is_first_process = not os.path.exists(_FOR_CHILDREN)
     try:
         reply, code = _make_call(server)
     except CallError as error:
         trace = _print_traceback(error.__cause__) if error.__cause__ else ""
         _say(str(error))
         reply, code = _broken(str(error), trace), 1
-    if is_first_node:
+    if is_first_node and is_first_process:
         try:
             server.request("PUT", reply, REPLY_SECONDS)
         except CallError as error:
@@ -364,3 +417,8 @@ def main() -> int:
 
 if __name__ == "__main__":
     sys.exit(main())
+elif __name__ == "__mp_main__":  # These globals become `__main__` in a child that was spawned.
+    import runpy
+
+    # The importer gets globals of its own, since a definition may have any name.
+    globals().update(runpy.run_path(__file__)["load_in_child"]())
