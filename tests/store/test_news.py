@@ -12,6 +12,7 @@ from headway.model.users import Account
 from headway.store.news import IDLE_SECONDS, MOVES_APART_SECONDS, QUIET_SECONDS
 from headway.store.outbox import Outbox
 from headway.text.notifications import digest, title_and_body
+from headway.worker.state.events import Terminated
 
 ACCOUNT = Account("u")
 
@@ -147,6 +148,20 @@ def test_a_lost_worker_restarts_only_what_may_run_again(cluster, inbox, submit):
 
     worker.kill()
     cluster.run_until(1000)
+
+    assert inbox.titles() == ["Job 1 (job) of u is restarted"]
+
+
+def test_a_worker_that_is_stopped_restarts_its_tasks_and_a_requeue_is_no_restart(
+    cluster, inbox, submit
+):
+    worker = cluster.add_worker()
+    submit().requeue()
+    cluster.run_for(100)
+    assert inbox.titles() == []
+
+    worker.handle([Terminated()])
+    cluster.run_for(100)
 
     assert inbox.titles() == ["Job 1 (job) of u is restarted"]
 

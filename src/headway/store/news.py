@@ -31,7 +31,8 @@ RISK_SECONDS = 5.0
 IDLE_SECONDS = 900.0
 """How long a booking idles before its owner is told, or half the time to its release."""
 
-_INTERRUPTIONS = (story.WasPreempted, story.LostItsWorker, story.LostItsDeputy)
+_NO_RESTARTS = (story.WasCancelled, story.WasRequeued, story.NeverStarted)
+"""The interruptions that someone asked for, or that lose no work."""
 _OCCASIONS_OF_ENDS = {State.FAILED: Occasion.FAILURE, State.SKIPPED: Occasion.SKIP}
 
 
@@ -186,8 +187,10 @@ def _is_restart(job: Job, update: AttemptUpdate) -> bool:
     """A task that has saved a checkpoint goes on from there, and has lost nothing."""
     outcome = update.attempt.outcome
     return (
-        any(isinstance(remark, _INTERRUPTIONS) for remark in update.remarks)
-        and not (outcome and outcome.checkpointed)
+        outcome is not None
+        and outcome.interrupted
+        and not outcome.checkpointed
+        and not any(isinstance(remark, _NO_RESTARTS) for remark in update.remarks)
         and job.tasks.stage(update.attempt.index) in UNFINISHED
     )
 
