@@ -2,7 +2,9 @@
 
 import json
 import os
+import signal
 import subprocess
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -65,8 +67,12 @@ def all_sent(site):
 
 
 def senders(server):
-    children = psutil.Process(server).children()
-    return [x for x in children if alive(x.pid) and "headway.worker.deputy" in x.cmdline()]
+    found = []
+    for child in psutil.Process(server).children():
+        with suppress(psutil.NoSuchProcess):
+            if "headway.worker.deputy" in child.cmdline():
+                found.append(child)
+    return found
 
 
 def test_an_address_is_tested_stored_shown_without_its_secret_and_removed(site, hook):
@@ -109,10 +115,15 @@ def test_an_address_that_fails_says_why_keeps_its_secret_and_replaces_none(site,
 def test_a_sweep_is_told_of_once_with_its_first_failure_even_if_the_server_stops(site, told):
     (site.folder / "runs.csv").write_text("lr,code\n0.1,0\n0.2,7\n0.3,8\n")
     site.submit("--wait", "true")
+    server = site.server_pid
+    told.answering.clear()
 
     job = site.shell("exit {code}", "--each-row", "runs.csv", "--notify", "--name", "fit")
     site("wait", job, code=1)
-    site("server", "stop")
+    until(lambda: told.requests)
+    os.kill(server, signal.SIGTERM)
+    told.answering.set()
+    until(lambda: not alive(server))
 
     (message,) = told.messages
     assert message["title"].startswith(f"Job {job} (fit) of ")
