@@ -6,6 +6,7 @@ import pytest
 
 from headway.cli.task_table import export, printing, sorting
 from headway.cli.task_table.columns import Table
+from headway.cli.task_table.layout import Texts
 from headway.model.errors import BadInputError
 from headway.model.jobs import State
 from headway.model.limits import MAX_RESULT_COLUMNS
@@ -18,7 +19,7 @@ def page_of(results, used=None, first=1, **values):
         TaskRow(index, State.SUCCEEDED, attempts=1, elapsed=100 - index, exit_code=0, result=result)
         for index, result in enumerate(results, first)
     ]
-    return TablePage(rows, values, list(values) if used is None else used, next=None)
+    return TablePage(rows, values, list(values) if used is None else used)
 
 
 def table_of(results, used=None, **values):
@@ -31,7 +32,7 @@ def sorted_by(table, *options):
 
 
 def printed(capfd, table, *keys, wide=False):
-    printing.print_whole(table, list(keys), list(range(len(table.rows))), wide)
+    printing.print_whole(Texts(table), list(keys), list(range(len(table.rows))), wide)
     out, err = capfd.readouterr()
     return out.splitlines(), err
 
@@ -126,6 +127,16 @@ def test_columns_line_up_and_control_characters_are_spelled_out(capfd):
     assert lines[0].startswith("INDEX  STATE      name    \\x9bk     ELAPSED")
     assert lines[1].startswith("1      succeeded  東京都  a\\nb\\x1b  1m39s")
     assert lines[2].startswith("2      succeeded  Rome    c         1m38s")
+
+
+def test_a_sorted_table_has_the_keys_and_the_widths_of_all_its_pages(capfd):
+    pages = [page_of([{"loss": 1}]), page_of([{"loss": 0.123456, "late": 2}], first=2)]
+    printing.print_whole(printing.gather(pages, set()), ["loss"], [1, 0], wide=False)
+    assert capfd.readouterr().out.splitlines() == [
+        "INDEX  STATE      loss      late  ELAPSED",
+        "2      succeeded  0.123456  2     1m38s",
+        "1      succeeded  1         -     1m39s",
+    ]
 
 
 def test_a_key_that_only_a_later_page_has_is_named(capfd):

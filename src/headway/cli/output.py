@@ -49,9 +49,7 @@ def write_all(data: bytes, descriptor: int) -> None:
 def print_lines(lines: Iterable[str]) -> None:
     lines = iter(lines)
     while batch := list(islice(lines, _LINES_PER_WRITE)):
-        write(
-            "".join(f"{line}\n" for line in batch).encode(sys.stdout.encoding, "backslashreplace")
-        )
+        write("\n".join([*batch, ""]).encode(sys.stdout.encoding, "backslashreplace"))
 
 
 def print_json(value: object) -> None:

@@ -8,6 +8,7 @@ import msgspec
 from headway.cli.output import plain
 from headway.model.task_values import label
 
+ROUNDED = "%.6g"
 _SHORT_DIGEST = 8
 _NAME_WIDTH = 24
 
@@ -41,7 +42,7 @@ def as_text(value: object) -> str:
 
 def rounded(value: object) -> str:
     if type(value) is float:
-        return f"{value:.6g}"
+        return ROUNDED % value
     return str(value) if type(value) is int else as_text(value)
 
 

@@ -8,7 +8,6 @@ from headway.cli import parameters as p
 from headway.cli.job_warnings import say_warnings
 from headway.cli.output import print_json_list
 from headway.client.client import Client
-from headway.client.task_table import table_pages
 from headway.client.transport import Transport
 from headway.model.errors import BadInputError
 from headway.model.home import Home
@@ -48,6 +47,7 @@ def tasks(
     """
     from headway.cli.task_table import export, printing, sorting
     from headway.cli.task_table.columns import Table
+    from headway.client.task_table import table_pages
 
     if as_csv and as_json:
         raise BadInputError("--csv and --json are two forms of output. Choose one.")
@@ -57,18 +57,20 @@ def tasks(
     pages = table_pages(Transport(Home()), job.id, state)
     if as_json and not sort:
         print_json_list(job.iter_tasks(state))
-    elif sort or as_csv or wide:
+    elif as_json:
         table = Table.of(pages, changed)
-        keys = sorting.parse_keys(sort, table) if table.rows else []
-        order = sorting.order(keys, len(table.rows))
-        if as_json:
-            infos = {info.index: info for info in job.iter_tasks(state)}
-            indexes = (table.rows[place].index for place in order)
-            print_json_list(infos[index] for index in indexes if index in infos)
-        elif as_csv:
-            export.print_csv(table, order)
-        else:
-            printing.print_whole(table, [key.column.name for key in keys], order, wide)
+        order = sorting.order(sorting.parse_keys(sort, table), len(table.rows))
+        infos = {info.index: info for info in job.iter_tasks(state)}
+        indexes = (table.rows[place].index for place in order)
+        print_json_list(infos[index] for index in indexes if index in infos)
+    elif as_csv:
+        table = Table.of(pages, changed)
+        export.print_csv(table, sorting.order(sorting.parse_keys(sort, table), len(table.rows)))
+    elif sort or wide:
+        texts = printing.gather(pages, changed)
+        keys = sorting.parse_keys(sort, texts.table)
+        order = sorting.order(keys, len(texts.table.rows))
+        printing.print_whole(texts, [key.column.name for key in keys], order, wide)
     else:
         printing.print_as_they_come(pages, changed)
     say_warnings(job.id, warnings)

@@ -30,13 +30,12 @@ class TaskRow(Struct, frozen=True, array_like=True, gc=False):
 
 
 class TablePage(Struct, frozen=True):
-    """`values` has a list for each name, with an item for each row. `next` begins the next page."""
+    """`values` has a list for each name, with an item for each row."""
 
     rows: list[TaskRow]
     values: dict[str, list[str]]
     used: list[str]
     """The names of the values that the command line has."""
-    next: int | None
 
 
 class ScriptVersion(Struct, frozen=True):

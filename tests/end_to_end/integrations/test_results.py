@@ -136,3 +136,19 @@ def test_other_users_see_only_the_values_in_the_command_and_no_result(cluster):
         assert "secret" not in bob(*view).stdout
     assert bob.tasks(job)[0]["values"] == {"sample": "s1"}
     assert cluster.tasks(job)[0]["result"] == {"note": "secret"}
+
+
+def test_a_table_of_many_pages_has_each_task_once(cluster):
+    job = cluster.submit("--array", "0-36000:3", "--not-before", "+1h", "true")
+    with Client(cluster.home) as client:
+        client.job(job).cancel("0-2999,9000-30000:6")
+    cancelled = {*range(0, 3000, 3), *range(9000, 30001, 6)}
+    every = range(0, 36001, 3)
+    waiting = [index for index in every if index not in cancelled]
+
+    def listed(*options):
+        return [*map(int, column(cluster("tasks", job, *options).stdout, 0)[1:])]
+
+    assert listed() == [*every]
+    assert listed("--state", "waiting", "--sort", "-index") == waiting[::-1]
+    assert listed("--state", "failed", "--sort", "loss") == []

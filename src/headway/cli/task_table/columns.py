@@ -85,11 +85,15 @@ class Table:
     def of(cls, pages: Iterable[TablePage], changed: Collection[str] = ()) -> "Table":
         table = cls(changed)
         for page in pages:
-            table.rows += page.rows
-            table.used = page.used
-            for name, cells in page.values.items():
-                table.values.setdefault(name, []).extend(cells)
+            table.add(page)
         return table
+
+    def add(self, page: TablePage) -> None:
+        """Add every page before the columns are first asked for."""
+        self.rows += page.rows
+        self.used = page.used
+        for name, cells in page.values.items():
+            self.values.setdefault(name, []).extend(cells)
 
     @cached_property
     def columns(self) -> dict[str, Column]:

@@ -6,9 +6,11 @@ whole, and last to the built-in columns about their use and their places.
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, starmap
 from os.path import commonprefix
 
 from headway.cli.output import coloured, plain
+from headway.cli.results import ROUNDED, rounded
 from headway.cli.task_table.columns import Column, Source, Table
 from headway.cli.task_table.sorting import as_number
 from headway.model.task_values import ELLIPSIS, shortened
@@ -25,18 +27,28 @@ _IF_ROOM = ("MEMORY", "GPU USE", "GPU MEM", "CPU", "GPU", "WORKER", "ATTEMPTS")
 
 
 class Texts(dict[str, list[str]]):
-    """The cells of a table's columns as they are shown, made when first needed."""
+    """The cells of a table's columns as they are shown, made when first needed.
 
-    def __init__(self, table: Table) -> None:
+    `pages` are the texts of its pages, if those were made as they came.
+    """
+
+    def __init__(self, table: Table, pages: Sequence["Texts"] = ()) -> None:
         self.table = table
+        self._pages = pages
         self._widths: dict[str, int] = {}
 
     def __missing__(self, name: str) -> list[str]:
         if (column := self.table.columns.get(name)) is None:
             return ["-"] * len(self.table.rows)
+        if self._pages and all(page.has_made(column) for page in self._pages):
+            self[name] = [*chain.from_iterable(page[name] for page in self._pages)]
+            self._widths[name] = max(page.width(name) for page in self._pages)
+            return self[name]
         show, absent = column.show, "" if name == "OUTCOME" else "-"
         if column.source is Source.VALUES:
             texts = [cell or absent for cell in column.cells]
+        elif show is rounded and set(map(type, column.cells)) == {float}:
+            texts = [*map(ROUNDED.__mod__, column.cells)]  # The usual result, with no call a cell.
         else:
             texts = [absent if cell is None else show(cell) or absent for cell in column.cells]
         if not "".join(texts).isprintable():
@@ -44,9 +56,13 @@ class Texts(dict[str, list[str]]):
         self[name] = texts
         return texts
 
+    def has_made(self, column: Column) -> bool:
+        return column.name in self and self.table.columns[column.name].key == column.key
+
     def width(self, name: str) -> int:
+        cells = self[name]
         if name not in self._widths:
-            texts = [plain(name), *self[name]]
+            texts = [plain(name), *cells]
             self._widths[name] = max(map(_measure_for(texts), texts))
         return self._widths[name]
 
@@ -61,32 +77,34 @@ class Layout:
     """Those that are empty so far, and take no room until a later row has something."""
 
     def header(self) -> str:
-        names = [
-            self._fitted(name, [plain(name)]) for name in self.widths if name not in self.untitled
-        ]
-        return GAP.join(cells[0] for cells in names).rstrip()
+        (line,) = self._lines({x: [plain(x)] for x in self.widths if x not in self.untitled})
+        return line
 
     def lines(self, texts: Texts, order: Sequence[int] | None = None) -> Iterator[str]:
-        columns = [self._fitted(name, texts[name]) for name in self.widths]
-        lines = [*map(str.rstrip, map(GAP.join, zip(*columns, strict=True)))]
+        lines = self._lines({name: texts[name] for name in self.widths})
         return iter(lines) if order is None else map(lines.__getitem__, order)
 
-    def _fitted(self, name: str, texts: list[str]) -> list[str]:
+    def _lines(self, columns: dict[str, list[str]]) -> list[str]:
+        cells, widths = zip(*starmap(self._fitted, columns.items()), strict=True)
+        form = GAP.join(f"%-{width}s" for width in widths)
+        return [(form % row).rstrip() for row in zip(*cells, strict=True)]
+
+    def _fitted(self, name: str, texts: list[str]) -> tuple[list[str], int]:
+        """A column's cells, and the number of characters to which each is still to be padded."""
         width = self.widths[name]
         if name == "STATE":
             padded = {state: coloured(state) + " " * (width - len(state)) for state in set(texts)}
-            return [padded[state] for state in texts]
+            return [padded[state] for state in texts], 0
         if name == "OUTCOME":
-            is_cut = name in self.cut
-            return [
-                x[: width - len(ELLIPSIS)] + ELLIPSIS if is_cut and len(x) > width else x
-                for x in texts
-            ]
+            if name in self.cut:
+                kept = width - len(ELLIPSIS)
+                texts = [text[:kept] + ELLIPSIS if len(text) > width else text for text in texts]
+            return texts, 0
         if name in self.cut:
             texts = _shortened_apart(texts, width)
         if (measure := _measure_for(texts)) is len:
-            return [text.ljust(width) for text in texts]
-        return [text + " " * (width - measure(text)) for text in texts]
+            return texts, width
+        return [text + " " * (width - measure(text)) for text in texts], 0
 
 
 def _shortened_apart(texts: list[str], width: int) -> list[str]:

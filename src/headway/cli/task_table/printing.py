@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from headway.cli.output import plain, print_lines, say
 from headway.cli.task_table import layout
@@ -15,8 +15,18 @@ WIDTH_OFF_A_TERMINAL = 100
 _HIDDEN_COLUMNS_NAMED = 6
 
 
-def print_whole(table: Table, sorted_by: list[str], order: list[int], wide: bool) -> None:
-    texts = layout.Texts(table)
+def gather(pages: Iterable[TablePage], changed: set[str]) -> layout.Texts:
+    """Join the pages. Each one's cells are written out while the server builds the next."""
+    table, texts = Table(changed), []
+    for page in pages:
+        table.add(page)
+        texts.append(layout.Texts(Table.of([page], changed)))
+        _fit(texts[-1], sorted_by=[])
+    return layout.Texts(table, texts)
+
+
+def print_whole(texts: layout.Texts, sorted_by: list[str], order: list[int], wide: bool) -> None:
+    table = texts.table
     if wide:
         table.check_column_count()
     chosen = layout.whole(texts) if wide else _fit(texts, sorted_by)

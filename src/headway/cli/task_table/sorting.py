@@ -28,6 +28,8 @@ class SortKey(NamedTuple):
 
 def parse_keys(options: Iterable[str], table: Table) -> list[SortKey]:
     """Read `loss` or `model,-accuracy`. A name that itself has a comma or a minus comes first."""
+    if not table.rows:  # Then no key is known, and none is needed.
+        return []
     keys = []
     for option in options:
         whole = _key(option, table)

@@ -7,11 +7,12 @@ their user waits.
 import time
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, takewhile
 
 from msgspec import json
 
 from headway.core.queries import STAGES, UNSENT, Job, Stage
+from headway.model.errors import RefusedError
 from headway.model.gpus import WHOLE_DEVICE
 from headway.model.jobs import Failure, State
 from headway.model.measurements import Figures
@@ -24,22 +25,39 @@ from headway.store.reader import Reader, stored_use
 from headway.store.results import AttemptRow, decode_scripts
 
 PAGE_TASKS = 5000
+_MOST_IN_A_PAGE = 20 * PAGE_TASKS
+"""Tasks may enter a state after its pages were cut."""
 AWAITING_ATTEMPT = (*UNSENT, Stage.QUEUED)
 """The stages in which a task's latest attempt no longer speaks for it."""
 
 _decode_needs = lru_cache(maxsize=64)(json.Decoder(Needs).decode)
 
 
+def page_breaks(job: Job, state: State | None) -> list[int]:
+    """The index at which each page but the first begins, so that several can be asked at once."""
+    breaks: list[int] = []
+    passed = 0
+    for positions in job.tasks.runs_in(_stages_of(job, state)):
+        breaks += (job.tasks.indexes[x] for x in positions[-passed % PAGE_TASKS :: PAGE_TASKS])
+        passed += len(positions)
+    return breaks[1:]
+
+
+def _stages_of(job: Job, state: State | None) -> list[Stage]:
+    return [stage for stage in STAGES if state in (None, job.state_of(stage))]
+
+
 def table_page(
-    reader: Reader, job: Job, use: JobUse, values: TaskValues, state: State | None, first: int
+    reader: Reader, job: Job, use: JobUse, values: TaskValues, state: State | None, span: range
 ) -> TablePage:
-    stages = [stage for stage in STAGES if state in (None, job.state_of(stage))]
-    indexes = list(islice(job.tasks.find(stages, first), PAGE_TASKS))
+    found = job.tasks.find(_stages_of(job, state), span.start)
+    indexes = list(islice(takewhile(span.__contains__, found), _MOST_IN_A_PAGE + 1))
+    if len(indexes) > _MOST_IN_A_PAGE:
+        raise RefusedError("Too many tasks have changed state during the listing. List them again.")
     return TablePage(
         rows=list(_rows(reader, job, use, indexes, values.is_owner)),
         values=values.columns(indexes),
         used=values.used,
-        next=indexes[-1] + 1 if len(indexes) == PAGE_TASKS else None,
     )
 
 
