@@ -65,9 +65,10 @@ def test_a_range_draws_a_warning():
         assert axes({"seed": "1..10"}) == {"seed": ["1..10"]}
 
 
-def test_an_axis_without_its_option_is_not_taken_for_the_command():
-    with pytest.raises(BadInputError, match="Write --grid before each"):
-        build_submission(["b=1,2", "--", "echo", "{a}"], {"grid": {"a": "1,2"}})
+@pytest.mark.parametrize("stray", ["seed=1,2", "1e-4", ",2"])
+def test_a_stray_axis_or_value_is_not_taken_for_the_command(stray):
+    with pytest.raises(BadInputError, match=f"would begin at '{stray}'"):
+        build_submission([stray, "--", "train", "{lr}"], {"grid": {"lr": "1"}})
 
 
 def test_a_table_is_read_for_the_columns_of_needs_and_not_for_the_axes(tmp_path):

@@ -14,6 +14,7 @@ from headway.model.requests import Text, to_text
 _QUOTED = r"""\s*(?:"((?:[^"]|"")*+)"|'((?:[^']|'')*+)')\s*(?=,|\Z)"""
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
 _RANGE = r"\{?([0-9]+)(?:-|\.\.|:)([0-9]+)\}?"
+_AXIS_OR_NUMBERS = rb"[\w.-]+=|[0-9.,][0-9.,eE+-]*\Z"
 
 
 def axes(grid: Mapping[str, object]) -> dict[str, list[Text]]:
@@ -24,8 +25,8 @@ def axes(grid: Mapping[str, object]) -> dict[str, list[Text]]:
 
 
 def refuse_stray_axis(argv: Sequence[bytes]) -> None:
-    """In `--grid lr=1,2 seed=1,2 -- train`, the command would begin at `seed=1,2`."""
-    if re.match(rb"[\w.-]+=", argv[0]) and b"--" in argv:
+    """After `--grid lr=1,2 seed=1,2` or `--grid lr=1 2`, the command would begin at the last word."""
+    if re.match(_AXIS_OR_NUMBERS, argv[0]) and b"--" in argv:
         word = os.fsdecode(argv[0])
         raise BadInputError(
             f"The command would begin at {word!r}. Write --grid before each NAME=A,B,C, "
