@@ -93,6 +93,37 @@ def test_a_dry_run_shows_a_new_axis_table_or_command_and_stores_nothing(cluster)
     assert cluster.json("show", "last")["id"] == job
 
 
+@pytest.mark.parametrize(
+    ("sweep", "change", "name"),
+    [
+        (["--grid", "lr=1,2", "echo", "{lr}"], "--no-grid", "lr"),
+        (["--grid", "lr=1,2", "--env", "LR={lr}", "true"], "--no-grid", "lr"),
+        (["--array", "1-2", "--stdout", "out{index}", "true"], "--no-array", "index"),
+        (["--each-command", "lines", "--grid", "lr=1,2"], "--no-grid", "lr"),
+    ],
+)
+def test_a_placeholder_is_not_left_without_its_values(cluster, sweep, change, name):
+    (cluster.folder / "lines").write_text("echo {lr}\n")
+    job = cluster.submit(*LATER, *sweep)
+
+    assert f"filled in {{{name}}}" in cluster("rerun", job, change, code=2).stderr
+
+
+def test_the_lines_of_each_command_are_replaced_only_by_a_command(cluster):
+    (cluster.folder / "lines").write_text("echo a {lr}\necho b {lr}\n")
+    (cluster.folder / "files").write_text("data.txt\n")
+    job = cluster.submit(*LATER, "--each-command", "lines", "--grid", "lr=1")
+
+    def commands(*changes):
+        return cluster("rerun", job, "--dry-run", *changes).stdout.splitlines()
+
+    for change in (["--each-line", "files"], ["--array", "1-2"], ["--no-each-command"]):
+        assert "has no command but" in cluster("rerun", job, *change, code=2).stderr
+    assert commands("--", "echo", "{lr} x") == ["echo '1 x'"]
+    assert commands("--each-line", "files", "--", "wc", "{line}", "{lr}") == ["wc data.txt 1"]
+    assert commands("--grid", "lr=2") == ["bash -c 'echo a 2'", "bash -c 'echo b 2'"]
+
+
 def test_what_was_meant_for_its_moment_is_left_out_and_the_user_is_told(cluster):
     client = Client(cluster.home)
     booking = client.book("+1h", for_="1h")

@@ -14,7 +14,6 @@ T = TypeVar("T")
 
 _BLANK = Submission(argv=["true"], cwd="/")
 _DISPLACES = {
-    "argv": ("scripts",),
     "cwd": ("cwd_stated", "rooted"),
     "array": ("columns", "rows"),
     "rows": ("array",),
@@ -29,6 +28,8 @@ _NOT_OPTIONAL = ("argv", "cwd", "env")
 def with_changes(old: Submission, rerun: Rerun) -> Submission:
     changes = _parsed(rerun.changes)
     displaced = [name for changed in changes for name in _DISPLACES.get(changed, ())]
+    if old.scripts and "argv" in changes:  # Its rows were its commands.
+        displaced += ("scripts", "shell", "columns", "rows")
     # A need is either one amount or a text with placeholders.
     needs = [x for x in get_args(VaryingNeed) if x in changes or x in changes.get("per_task", ())]
     old = without(old, [*rerun.without, *displaced, *needs])

@@ -13,8 +13,10 @@ from headway.model.commands import NOWHERE
 from headway.model.errors import BadInputError, ForbiddenError, RefusedError
 from headway.model.jobs import JobSpec, State, Stream
 from headway.model.requests import Rerun, Submission, to_bytes
+from headway.model.templates import INDEX_COLUMN, Template, fold
 from headway.model.users import Caller
 from headway.server.submission.changes import with_changes, without
+from headway.server.submission.grids import columns_of
 from headway.server.submission.intake import parse_submission, readable
 from headway.server.submission.originals import original_of
 from headway.store.reader import Reader
@@ -37,11 +39,8 @@ def build_rerun(
     new = with_changes(without(old, [*lapsed, "git"]), rerun)
     if old.snapshot and new.snapshot == old.snapshot:  # The same code is of the same commit.
         new = replace(new, git=old.git)
-    if old.script and "argv" in stated and "script" not in stated:
-        raise BadInputError(
-            f"Job {id} runs a stored script, such as sbatch's, and has no command to replace. "
-            "Submit the new command as a job of its own."
-        )
+    _check_command(id, old, new, stated)
+    _check_still_filled(id, old, new)
     if (new.console or new.terminal) and stated.isdisjoint(("console", "terminal")):
         raise RefusedError(
             f"Job {id} read its input from whoever ran it, and that was not stored. "
@@ -61,6 +60,44 @@ def build_rerun(
             "To change those too, use sbatch."
         )
     return replace(new, key=rerun.key), warnings
+
+
+def _check_command(id: int, old: Submission, new: Submission, stated: Collection[str]) -> None:
+    if old.script and "argv" in stated and "script" not in stated:
+        raise BadInputError(
+            f"Job {id} runs a stored script, such as sbatch's, and has no command to replace. "
+            "Submit the new command as a job of its own."
+        )
+    if old.scripts and "argv" not in stated and (new.rows != old.rows or not new.shell):
+        raise BadInputError(
+            f"Job {id} has no command but the lines of its --each-command, which this would drop. "
+            "Give --each-command, or a new command after `--`."
+        )
+
+
+def _check_still_filled(id: int, old: Submission, new: Submission) -> None:
+    """Refuse a placeholder whose values are gone, where `submit` would take it for text."""
+    before, after = columns_of(old), columns_of(new)
+    if before is None or not new.placeholders:
+        return
+    if new.scripts:
+        lost = [name for name in old.grid if fold(name) not in map(fold, new.grid)]
+        texts = [row[0] for row in new.rows or ()] if lost else []
+        literal = [*new.literal, "index"]
+    elif after is None:
+        lost, literal = [*before], new.literal
+        texts = [*new.argv, *(new.env.get(name, "") for name in new.env_stated)]
+        texts += [*new.inputs, *new.outputs, *filter(None, (new.stdin, new.stdout, new.stderr))]
+    else:
+        return
+    words = [word.strip("{}") for word in literal]
+    for text in texts:
+        if columns := Template(to_bytes(text), lost, words).columns:
+            name = "index" if max(columns) == INDEX_COLUMN else lost[max(columns)]
+            raise BadInputError(
+                f"Job {id} filled in {{{name}}}, and this would leave it as text. "
+                "Give it values, or replace the command or the option that has it."
+            )
 
 
 def _check_no_number(id: int, new: Submission, stated: Collection[str]) -> None:
