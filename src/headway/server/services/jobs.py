@@ -188,12 +188,12 @@ class JobService:
         )
 
     async def rerun(self, caller: Caller, id: int, rerun: Rerun) -> Receipt:
-        submission, warnings = build_rerun(self._reader, caller, id, rerun)
+        submission, warnings = await build_rerun(self._reader, caller, id, rerun)
         receipt = await self.submit(caller, submission)
         return replace(receipt, warnings=warnings + receipt.warnings)
 
     async def dry_rerun(self, caller: Caller, id: int, rerun: Rerun) -> DryRun:
-        submission, warnings = build_rerun(self._reader, caller, id, rerun)
+        submission, warnings = await build_rerun(self._reader, caller, id, rerun)
         plan = await self.dry_run(caller, submission)
         return replace(plan, warnings=warnings + plan.warnings)
 

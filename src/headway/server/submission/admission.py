@@ -4,6 +4,7 @@ import asyncio
 import errno
 import os
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -24,7 +25,7 @@ from headway.server.services.snapshots import SnapshotService
 from headway.server.submission.collisions import collisions
 from headway.server.submission.grid_pairing import GridSweep, pair_grids
 from headway.server.submission.inputs import InputChecker
-from headway.server.submission.intake import parse_submission, readable
+from headway.server.submission.intake import jobs_awaited, parse_submission, readable
 from headway.server.submission.pairing import Pairing, Sweep, pair_rows
 
 
@@ -54,7 +55,10 @@ class Admission:
         """The job to put to the scheduler, and what its user should know."""
         apart = self._files.needs_deputy(caller.account)
         checkpoints = None if apart else self._home.checkpoints
-        spec, definition = parse_submission(submission, caller, resolve, checkpoints)
+        # A sweep can take seconds to check, and only the loop's thread may read the store.
+        ids = {reference: resolve(reference) for reference in jobs_awaited(submission)}
+        parse = partial(parse_submission, submission, caller, ids.__getitem__, checkpoints)
+        spec, definition = await asyncio.to_thread(parse) if submission.is_sweep else parse()
         cwd = definition.command.cwd
         try:
             await self._files.run_async(caller.account, CheckFolder(cwd, submission.cwd_proof))

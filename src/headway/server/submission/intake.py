@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -132,6 +132,14 @@ def parse_submission(
     if len(summary) > _MAX_SUMMARY_LENGTH:
         summary = summary[: _MAX_SUMMARY_LENGTH - 3] + "..."
     return spec, Definition(command, summary, rows, submission.key, for_storing(submission))
+
+
+def jobs_awaited(submission: Submission) -> Iterator[JobReference]:
+    """Every reference that `parse_submission` will resolve."""
+    for condition in Condition:
+        for reference in getattr(submission, condition):
+            yield parse_reference(str(reference))[0]
+    yield from submission.after_each
 
 
 def parse_booking_request(request: BookingRequest, caller: Caller) -> BookingSpec:
