@@ -3,6 +3,7 @@
 The server builds it, since a job's environment is never sent to a client.
 """
 
+import asyncio
 import re
 from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
@@ -24,7 +25,7 @@ from headway.store.reader import Reader
 _DESCRIBED_TO_SLURM = ("array", "cpus", "gpus", "memory", "nodes")
 
 
-def build_rerun(
+async def build_rerun(
     reader: Reader, caller: Caller, id: int, rerun: Rerun
 ) -> tuple[Submission, list[str]]:
     """The new submission, and what its user should know of how it compares with the old."""
@@ -51,7 +52,7 @@ def build_rerun(
     warnings = [
         *(f"This leaves out job {id}'s {why}." for why in lapsed.values() if why),
         *_kept_conditions(reader, id, spec, new, stated),
-        *_lost_raises(caller, id, spec, old, new),
+        *await _lost_raises(caller, id, spec, old, new),
         *_same_files(id, old, new),
     ]
     if "SLURM_JOB_NAME" in old.env_stated and not stated.isdisjoint(_DESCRIBED_TO_SLURM):
@@ -144,20 +145,23 @@ def _kept_conditions(
             yield f"It has the same --{option} as job {id}. To drop that, give --no-{option}."
 
 
-def _lost_raises(
+async def _lost_raises(
     caller: Caller, id: int, spec: JobSpec, old: Submission, new: Submission
-) -> Iterator[str]:
+) -> list[str]:
     """A limit with placeholders is worked out afresh, and cannot keep a later floor."""
-    kept = [x for x in ("memory", "gpu_memory", "time") if x in old.per_task and x in new.per_task]
+    kept = {
+        name: text
+        for name, text in old.per_task.items()
+        if name in ("memory", "gpu_memory", "time") and new.per_task.get(name) == text
+    }
     if not kept:
-        return
-    first, _ = parse_submission(old, caller, int, None)
-    for name in kept:
-        if old.per_task[name] == new.per_task[name] and _limits(first, name) != _limits(spec, name):
-            yield (
-                f"It has --{name.replace('_', '-')} {old.per_task[name]}, "
-                f"and not what job {id} was given later."
-            )
+        return []
+    first, _ = await asyncio.to_thread(parse_submission, old, caller, int, None)
+    return [
+        f"It has --{name.replace('_', '-')} {text}, and not what job {id} was given later."
+        for name, text in kept.items()
+        if _limits(first, name) != _limits(spec, name)
+    ]
 
 
 def _limits(spec: JobSpec, name: str) -> list[float | None]:
