@@ -225,6 +225,7 @@ class _Server:
                 self._service.user_service.admin, force=False, keep_pilots=True
             )
         except HeadwayError:
+            await self._service.notifications.notifier.finish()
             logger.info("Exiting. Running commands carry on, and report to the next server.")
             self._over.set()
 
