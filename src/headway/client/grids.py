@@ -25,7 +25,7 @@ def axes(grid: Mapping[str, object]) -> dict[str, list[Text]]:
 
 
 def refuse_stray_axis(argv: Sequence[bytes]) -> None:
-    """After `--grid lr=1,2 seed=1,2` or `--grid lr=1 2`, the command would begin at the last word."""
+    """After `--grid lr=1,2 seed=1,2` or `--grid lr=1 2`, the last word would be the program."""
     if re.match(_AXIS_OR_NUMBERS, argv[0]) and b"--" in argv:
         word = os.fsdecode(argv[0])
         raise BadInputError(
