@@ -84,6 +84,22 @@ def test_an_unknown_key_is_refused_with_those_that_there_are():
         sorted_by(table, "lr,los")
 
 
+def test_a_key_is_passed_over_while_no_task_has_succeeded_or_has_a_result(capfd):
+    rows = [TaskRow(1, State.FAILED), TaskRow(2, State.RUNNING)]
+    table = Table.of([TablePage(rows, {"lr": ["2", "1"]}, ["lr"])])
+    assert sorted_by(table, "loss,lr") == [2, 1]
+    assert "not sorted by 'loss'" in capfd.readouterr().err
+    with pytest.raises(BadInputError, match=r"No task has written to \$HEADWAY_RESULT"):
+        sorted_by(table_of([None]), "loss")
+
+
+def test_results_that_differ_get_room_before_those_that_do_not(capfd):
+    settings = {f"setting{n}": [n] for n in range(20)}
+    results = [None, *({**settings, "loss": x, "val": {"acc": -x}} for x in (1, 2))]
+    (header, *_), _ = printed(capfd, table_of(results, lr=["1", "2", "3"]))
+    assert {"lr", "loss", "val.acc"} <= set(header.split())
+
+
 def test_a_sweep_is_its_values_and_results_without_what_only_repeats_them(capfd):
     table = table_of([{"lr": 0.001, "loss": 1 / 3}, {"lr": 0.1, "loss": 2}], lr=["1e-3", "0.1"])
     assert printed(capfd, table) == (
@@ -159,6 +175,7 @@ def test_a_key_that_only_a_later_page_has_is_named(capfd):
         ("\t=1", "\\t=1"),
         ("a\r\n=1\x1b", "a\\r\\n=1\\x1b"),
         ('say "a, b"', 'say "a, b"'),
+        ("-Infinity", "'-Infinity"),
         ("-0.5", "-0.5"),
         ("-1e-3", "-1e-3"),
     ],

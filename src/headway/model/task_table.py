@@ -35,7 +35,7 @@ class TablePage(Struct, frozen=True):
     rows: list[TaskRow]
     values: dict[str, list[str]]
     used: list[str]
-    """The names of the values that the command line has."""
+    """The names of the values that the command line, its variables or its grid has."""
 
 
 class ScriptVersion(Struct, frozen=True):

@@ -2,6 +2,7 @@
 
 import csv
 import hashlib
+import json
 import os
 from pathlib import Path
 
@@ -52,6 +53,19 @@ def test_a_sweep_ends_in_a_sorted_table(cluster):
     shown = cluster("show", f"{job}.2").stdout
     for text in ("Values   lr = 3", f"train.py ({digest[:8]})", "val.acc = -6.0"):
         assert text in shown
+
+
+def test_a_sweep_can_be_sorted_before_it_has_a_result(cluster):
+    job = cluster.submit("--not-before", "+1h", "--grid", "lr=1,2", "echo", "{lr}")
+    assert column(cluster("tasks", job, "--sort", "loss").stdout, 2) == ["lr", "1", "2"]
+
+
+def test_values_that_are_not_in_the_command_line_are_not_crowded_out(cluster):
+    (cluster.folder / "runs.csv").write_text("name,depth\na,1\nb,2\n")
+    result = json.dumps({f"metric{n}": n for n in range(20)})
+    sweep = ("--each-row", "runs.csv", "--env", "D={depth}", "--grid", "gb=1,2")
+    job = cluster.shell(writing(result), *sweep, "--time", "{gb}h", "--wait")
+    assert cluster("tasks", job).stdout.split()[2:6] == ["name", "depth", "gb", "metric0"]
 
 
 def test_each_attempt_has_its_own_result_and_a_bad_one_is_reported(cluster):

@@ -9,11 +9,12 @@ from functools import lru_cache
 from headway.cli.output import plain, write
 from headway.cli.results import as_text
 from headway.cli.task_table.columns import Column, Table
-from headway.cli.task_table.sorting import as_number
 
 _ROWS_PER_PIECE = 5000
 # Where lists are written with semicolons, a spreadsheet begins a new cell after each.
 _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[=+\-@＝＋－＠])""")  # noqa: RUF001
+# To Excel, `-Infinity` is no number, but a formula that negates a name.
+_NUMBER = re.compile(r"\s*[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?\s*")
 
 
 def print_csv(table: Table, order: Sequence[int]) -> None:
@@ -29,7 +30,7 @@ def print_csv(table: Table, order: Sequence[int]) -> None:
 def inert(text: str) -> str:
     """Text that neither a spreadsheet nor a terminal acts on. A number such as -0.5 stays one."""
     text = plain(text)
-    if _FORMULA.search(text) and as_number(text) is None:
+    if _FORMULA.search(text) and not _NUMBER.fullmatch(text):
         return _FORMULA.sub(r"\1'", text)
     return text
 

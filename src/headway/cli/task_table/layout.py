@@ -6,11 +6,11 @@ whole, and last to the built-in columns about their use and their places.
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, starmap
+from itertools import chain, islice, pairwise, starmap
 from os.path import commonprefix
 
 from headway.cli.output import coloured, plain
-from headway.cli.results import ROUNDED, rounded
+from headway.cli.results import ROUNDED, flattened, rounded
 from headway.cli.task_table.columns import Column, Source, Table
 from headway.cli.task_table.sorting import as_number
 from headway.model.task_values import ELLIPSIS, shortened
@@ -21,6 +21,7 @@ SHORT_CELL = 24
 _CONTEXT = 1
 """How much is kept before the first character in which cells differ."""
 _OUTCOME_ROOM = len("Exit code 255.")
+_RESULTS_COMPARED = 100
 _ALWAYS = ("INDEX", "STATE", "VERSION")
 _OF_GPUS = ("GPU", "GPU USE", "GPU MEM")
 _IF_ROOM = ("MEMORY", "GPU USE", "GPU MEM", "CPU", "GPU", "WORKER", "ATTEMPTS")
@@ -176,6 +177,8 @@ def _share_out(texts: Texts, room: int, required: list[str]) -> dict[str, int]:
     values = _columns_of(table, Source.VALUES)
     telling = [x.name for x in values if _differ(x) and (x is values[0] or x.key in table.used)]
     results = [x.name for x in _columns_of(table, Source.RESULT) if not is_echo(x, table)]
+    varying = _varying_keys(table)
+    results.sort(key=lambda name: table.columns[name].key not in varying)
     short = (name for name in telling if texts.width(name) <= SHORT_CELL)
     # One of each goes in before either fills the line.
     for names in (telling[:1], results[:1], short, results, telling, ["ELAPSED"]):
@@ -204,6 +207,13 @@ def _columns_of(table: Table, source: Source) -> list[Column]:
 def _differ(column: Column) -> bool:
     """A single task's values tell it from those that are not listed."""
     return len(column.cells) == 1 or len(set(column.cells)) > 1
+
+
+def _varying_keys(table: Table) -> set[str]:
+    """Those in which the first results differ. The others are mostly a script's fixed settings."""
+    results = islice(filter(None, (row.result for row in table.rows)), _RESULTS_COMPARED)
+    pairs = pairwise(map(flattened, results))
+    return {key for one, other in pairs for key in one | other if one.get(key) != other.get(key)}
 
 
 def _is_telling(column: Column) -> bool:

@@ -10,14 +10,15 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from headway.cli.output import plain
+from headway.cli.output import plain, say
 from headway.cli.results import as_text
 from headway.cli.task_table.columns import Column, Source, Table
 from headway.model.errors import BadInputError
+from headway.model.jobs import State
 from headway.model.task_values import shortened
 
 _KEYS_LISTED = 60
-_NUMBER = re.compile(r"\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)\s*", re.IGNORECASE)
+_NUMBER = re.compile(r"(?i)\s*[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)\s*")
 _DIGITS = re.compile(r"([0-9]+)")
 
 
@@ -34,10 +35,18 @@ def parse_keys(options: Iterable[str], table: Table) -> list[SortKey]:
     for option in options:
         whole = _key(option, table)
         for word in [option] if whole else option.split(","):
-            if (key := whole or _key(word.strip(), table)) is None:
+            if key := whole or _key(word.strip(), table):
+                keys.append(key)
+            elif _lacks_results_so_far(table):
+                say(f"Warning: No task has a result yet, so they are not sorted by {word!r}.")
+            else:
                 raise _unknown(word, table)
-            keys.append(key)
     return keys
+
+
+def _lacks_results_so_far(table: Table) -> bool:
+    """If tasks have yet to end, or have failed, their table says why there is nothing to sort."""
+    return not any(row.result or row.state is State.SUCCEEDED for row in table.rows)
 
 
 def _key(word: str, table: Table) -> SortKey | None:
@@ -69,7 +78,7 @@ def _unknown(word: str, table: Table) -> BadInputError:
     built_in = [x.name.lower().replace(" ", "_") for x in columns if x.source is Source.BUILT_IN]
     cause = f"There is no column {word!r} to sort by."
     if not any(column.source is Source.RESULT for column in columns):
-        cause += " These tasks have no result yet, or it is not yours to see."
+        cause += " No task has written to $HEADWAY_RESULT, or the results are not yours to see."
     keys = ", ".join([*own[:_KEYS_LISTED], *built_in])
     return BadInputError(f"{cause} The keys are: {keys}.")
 

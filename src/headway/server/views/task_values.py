@@ -21,11 +21,12 @@ class TaskValues:
         self._command = command = reader.command(job)
         self.is_owner = caller.may_access(spec.user, spec.account)
         """Whether the caller may see what is private, as they may the job's logs."""
-        used = _in_command_line(command)
+        shown = _in_command_line(command)
         named = {place: name for place, name in enumerate(command.columns or ()) if name}
-        self._visible = {x: name for x, name in named.items() if self.is_owner or used.get(x)}
+        self._visible = {x: name for x, name in named.items() if self.is_owner or shown.get(x)}
+        used = {*shown, *_in_variables(command), *_axes(command)}
         self.used = [name for place, name in self._visible.items() if place in used]
-        """The names of the values that the command line has."""
+        """The names of the values that make one run differ from another."""
 
     def of(self, indexes: Sequence[int]) -> list[dict[str, str]]:
         if not self._visible:
@@ -37,6 +38,16 @@ class TaskValues:
         """The same as `of`, with a list for each name."""
         rows = self._reader.rows(self._job, self._command, indexes) if self._visible else ()
         return {name: [readable(row[x]) for row in rows] for x, name in self._visible.items()}
+
+
+def _axes(command: Command) -> range:
+    end = len(command.columns or ())
+    return range(end - len(command.grid.axes), end) if command.grid else range(0)
+
+
+def _in_variables(command: Command) -> set[int]:
+    texts = (command.env[name] for name in command.env_stated if command.placeholders)
+    return {x for text in texts for x in Template(text, command.columns, command.literal).columns}
 
 
 def _in_command_line(command: Command) -> dict[int, bool]:
