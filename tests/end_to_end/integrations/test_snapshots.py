@@ -137,6 +137,21 @@ def test_what_a_task_writes_shows_at_once_and_outlasts_its_cancelling(lab):
     assert lab.lines("runs/events") == ["1"]
 
 
+def test_files_stay_in_place_while_a_task_waits_to_resume_and_move_if_it_never_does(lab):
+    line = f"trap 'echo saved > runs/ckpt; exit' USR1; mkdir runs; {UNTIL_RELEASED}"
+    job = lab.shell(line, "--snapshot", "--preempt", "checkpoint", "--on", "head")
+    until((lab.folder / "runs").exists)
+    urgent = ["--now", "--time", "1m", "--cpus", 4, "--on", "head"]
+    other = lab.shell(f"touch started; {UNTIL_RELEASED}", *urgent)
+    until((lab.folder / "started").exists)
+    assert (lab.folder / "runs").is_symlink()
+    assert "runs" not in git(lab.folder, "status", "--short")
+    lab("cancel", job, other)
+    until(lambda: "runs/" in git(lab.folder, "status", "--short"))
+    assert not (lab.folder / "runs").is_symlink()
+    assert lab.lines("runs/ckpt") == ["saved"]
+
+
 def test_an_edit_is_kept_and_wait_says_so(lab):
     job = held(lab, "echo task > config")
     write(lab.folder, {"config": "mine\n"})
