@@ -2,7 +2,7 @@
 
 import shlex
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -67,7 +67,8 @@ def time_lines(options: Options, promised: bool = True) -> Iterator[str]:
         yield f"It {verb} promised to end by {local_time(end, full=True)}."
 
 
-def job_lines(job: JobDetails) -> Iterator[str]:
+def job_lines(job: JobDetails, values: Mapping[str, str]) -> Iterator[str]:
+    """`values` are those of its task, if it has only one."""
     yield f"Job {job.id} ({plain(job.name)}) of {job.user}: {coloured(job.state)}"
     gpus = gpu_needs(job.gpus or None, job.gpu_memory, job.gpu_model)
     needs = replace(gpus, cpus=job.cpus, memory=job.memory or 0)
@@ -97,6 +98,7 @@ def job_lines(job: JobDetails) -> Iterator[str]:
         **use_fields(job.use, of_many=job.tasks > 1),
         Now=None if job.state.finished else localised(job.reason_parts),
     )
+    yield from pair_lines("Values", values)
     yield from pair_lines("Result", attempt.result if attempt else None)
     yield from ("", "Story")
     for line in job.story:
