@@ -129,7 +129,9 @@ def show(target: p.Target | str, as_json: bool) -> None:
     if as_json:
         print_json(job.show() if index is None else job.task(index))
     elif index is None:
-        print_lines(wording.job_lines(job.show()))
+        details = job.show()
+        values = job.tasks()[0].values if details.tasks == 1 else {}
+        print_lines(wording.job_lines(details, values))
         say_warnings(job.id, job.warnings())
     else:
         print_lines(wording.task_lines(job.task(index), job.why(index)))

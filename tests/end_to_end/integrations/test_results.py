@@ -60,6 +60,11 @@ def test_a_sweep_can_be_sorted_before_it_has_a_result(cluster):
     assert column(cluster("tasks", job, "--sort", "loss").stdout, 2) == ["lr", "1", "2"]
 
 
+def test_a_sweep_of_one_task_is_shown_with_its_values(cluster):
+    job = cluster.submit("--not-before", "+1h", "--grid", "lr=3e-4", "echo", "{lr}")
+    assert "Values   lr = 3e-4" in cluster("show", job).stdout
+
+
 def test_values_that_are_not_in_the_command_line_are_not_crowded_out(cluster):
     (cluster.folder / "runs.csv").write_text("name,depth\na,1\nb,2\n")
     result = json.dumps({f"metric{n}": n for n in range(20)})
