@@ -153,6 +153,24 @@ def test_a_row_whose_worker_has_gone_holds_up_no_other(cluster):
     assert isinstance(job.why().cause, waits.TooLarge)
 
 
+def test_a_finished_row_whose_worker_has_gone_keeps_no_other_from_going_again(cluster):
+    cluster.add_worker(cpus=2)
+    large = cluster.add_worker(cpus=8)
+    job = cluster.submit(tasks=3, rows=cpus(8, 1, 1), run=5, code=lambda i, _: int(i == 2))
+    cluster.run_until(10)
+    large.kill()
+    cluster.run_until(600)
+
+    job.retry(memory=GB)
+    job.update(memory=2 * GB)
+    job.requeue(3)
+    cluster.run_until(700)
+
+    assert job.runs == {1: 1, 2: 2, 3: 2}
+    assert refusal(job.requeue, 1).task == refusal(job.requeue).task == 1
+    assert refusal(job.retry, memory=99 * GB).task == 2
+
+
 def test_why_is_about_the_next_task_or_the_one_that_is_asked_for(cluster):
     cluster.add_worker(cpus=4)
     cluster.submit(cpus=2, time=100)

@@ -11,7 +11,7 @@ from headway.core.calendar.timelines import Partition, WorkerTimeline
 from headway.core.reasons import fit, refusals
 from headway.core.reasons.refusals import RefusalError
 from headway.core.state.clock import Clock
-from headway.core.state.job import Job
+from headway.core.state.group import Group
 from headway.core.state.pilots import Pilots
 from headway.core.state.roster import Roster
 from headway.core.state.sites import Sites, SiteStatus
@@ -42,11 +42,11 @@ class Eligibility:
         if shortfall := self.shortfall(shape, with_sites=not is_booking):
             raise RefusalError(refusals.TooLarge(shortfall, is_booking))
 
-    def check_sizes(self, job: Job) -> None:
-        """The same for every task of a job."""
-        for group in job.largest_groups():
+    def check_sizes(self, groups: Iterable[Group]) -> None:
+        """The same for the tasks of each group."""
+        for group in groups:
             if shortfall := self.shortfall(group.shape, with_sites=True):
-                task = job.example_of(group)
+                task = group.job.example_of(group)
                 raise RefusalError(refusals.TooLarge(shortfall, is_booking=False, task=task))
 
     def check_exclusions(self, shape: Shape) -> None:

@@ -14,6 +14,7 @@ from headway.core.promises.obstacles import Obstacles
 from headway.core.reasons import fit, refusals
 from headway.core.reasons.refusals import RefusalError
 from headway.core.state.bookings import Booking, Bookings
+from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.queues import Queues
 from headway.core.state.roster import Roster
@@ -22,14 +23,14 @@ from headway.model.gpus import total_gpus
 from headway.model.jobs import BookingState
 
 
-def check_fits_booking(roster: Roster, job: Job, booking: Booking) -> None:
-    """Refuse a job whose tasks need more than its booking holds."""
+def check_fits_booking(roster: Roster, job: Job, groups: list[Group], booking: Booking) -> None:
+    """Refuse a job if the tasks of any of these groups need more than its booking holds."""
     spec = job.spec
     named = {worker.name for worker in roster.matching(spec.on)}.union(spec.on)
     nodes = [node for node in booking.nodes if not spec.on or node.worker in named]
     if not nodes:
         raise RefusalError(refusals.BookingIsElsewhere(booking.id, spec.on))
-    for group in job.largest_groups():
+    for group in groups:
         offers = ((node.worker, room_in(node, roster, group.needs.each_gpu)) for node in nodes)
         if shortfall := shortfall_of(group.shape, offers, fit.Providers(booking=booking.id)):
             raise RefusalError(refusals.TooLargeForBooking(shortfall, job.example_of(group)))

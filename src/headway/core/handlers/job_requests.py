@@ -117,7 +117,7 @@ class JobRequests:
         job, amendment = self._unfinished(request.job), request.amendment
         if amendment == Amendment():
             raise RefusalError(refusals.NothingToChange())
-        old, spec = job.spec, self._amended(job, amendment)
+        old, spec = job.spec, self._amended(job, amendment, revived=[])
         changes_limits = amendment.time or amendment.memory or amendment.gpu_memory
         leases = [*job.leases.values()] if changes_limits else []
         unfinished = job.tasks.count(UNFINISHED)
@@ -149,9 +149,10 @@ class JobRequests:
             stages += (Stage.CANCELLED,)
         if not (count := job.tasks.count_among(index, stages)):
             raise RefusalError(_nothing_to_retry(job, index))
-        spec = self._amended(job, request.amendment)
+        revived = job.largest_groups_among(index, stages)
+        spec = self._amended(job, request.amendment, revived)
         with self.jobs.trying(job, spec):
-            self.eligibility.check_sizes(job)
+            self.eligibility.check_sizes(revived)
         if _changes_plans(job.spec, spec):
             self.calendar.release_job(job.id)
         self._respecify(job, spec)
@@ -172,17 +173,19 @@ class JobRequests:
                 return refusals.PauseOutlastsWorker(lease.job, worker.name)
         return refusals.PauseKeepsTooMuch(lease.job)
 
-    def _amended(self, job: Job, amendment: Amendment) -> JobSpec:
+    def _amended(self, job: Job, amendment: Amendment, revived: list[Group]) -> JobSpec:
+        """A task that has ended for good need not fit: its worker may have gone since."""
         if amendment.gpu_memory and not any(group.needs.gpus for group in job.spec.groups):
             raise RefusalError(refusals.JobHasNoGpu(job.id))
         spec = amendments.amended(job.spec, amendment)
         if amendment.max_memory:
             amendments.check_max_memory(spec)
         if amendment.memory or amendment.gpu_memory:
+            groups = revived + job.largest_groups_among(None, UNFINISHED)
             with self.jobs.trying(job, spec):
-                self.eligibility.check_sizes(job)
+                self.eligibility.check_sizes(groups)
                 if booking := self.bookings.by_id.get(spec.booking):
-                    check_fits_booking(self.roster, job, booking)
+                    check_fits_booking(self.roster, job, groups, booking)
         return spec
 
     def _amend_lease(self, lease: Lease, amendment: Amendment) -> bool:

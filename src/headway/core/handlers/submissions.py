@@ -92,7 +92,7 @@ class Submissions:
 
     def _check_workers(self, job: Job) -> None:
         spec = job.spec
-        self.eligibility.check_sizes(job)
+        self.eligibility.check_sizes(job.largest_groups())
         if spec.not_on:
             for group in job.largest_groups():
                 self.eligibility.check_exclusions(group.shape)
@@ -134,7 +134,7 @@ class Submissions:
         booking = self.bookings.find(spec.booking)
         if booking.spec.user != spec.user:
             raise RefusalError(refusals.AnotherUsersBooking(booking.id, booking.spec.user))
-        check_fits_booking(self.roster, job, booking)
+        check_fits_booking(self.roster, job, job.largest_groups(), booking)
         start = max(self.clock.now, booking.start, spec.not_before or -inf)
         if booking.end < start + max(group.span for group in job.largest_groups()) < inf:
             return [notices.RunsPastBooking(booking.id, booking.end, spec.preempt)]

@@ -58,7 +58,7 @@ class TaskRequests:
         if job.spec.no_rerun:
             raise RefusalError(refusals.MayNotRerun(job.id))
         if count := job.tasks.count_among(index, _REVIVABLE):
-            self.eligibility.check_sizes(job)
+            self.eligibility.check_sizes(job.largest_groups_among(index, _REVIVABLE))
             self.jobs.revive(job, index, _REVIVABLE)
             self.dependencies.decide_all(job)
         sent = _sent(job, index)

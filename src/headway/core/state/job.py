@@ -3,7 +3,7 @@
 A job is changed only by `Jobs`, apart from the indexes of its leases, which `Leases` keeps.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from functools import cached_property
 from itertools import chain, islice
 from math import inf
@@ -193,21 +193,31 @@ class Job:
         return {self.group(x.id): n for x, n in self._subsets.sizes_before(count).items()}
 
     def largest_groups(self) -> list[Group]:
-        """A few that stand for all it was submitted with: if each could run, then all could.
-
-        Of those with the same CPUs and GPUs, they are the ones with most memory and most time.
-        """
+        """A few that stand for all it was submitted with: if each could run, then all could."""
         if self.only_group:
             return [self.only_group]
         if not self._largest:
-            groups = self.spec.groups
-            alike: dict[object, list[int]] = {}
-            for number, needs in enumerate(group.needs for group in groups):
-                alike.setdefault((needs.cpus, needs.gpus, needs.each_gpu), []).append(number)
-            numbers = {max(x, key=lambda n: groups[n].needs.memory) for x in alike.values()}
-            numbers |= {max(x, key=lambda n: groups[n].time or inf) for x in alike.values()}
-            self._largest = [self.group(GroupId(number)) for number in sorted(numbers)]
+            self._largest = self._largest_of(range(len(self.spec.groups)))
         return self._largest
+
+    def largest_groups_among(self, index: int | None, stages: Collection[Stage]) -> list[Group]:
+        """The same for one task or, for None, for the tasks in these stages."""
+        if self._subsets is None:
+            return self.largest_groups()
+        if index is not None:
+            return self._largest_of([self.group_of(index).id.number])
+        return self._largest_of(sorted({x.id.number for x in self._subsets.with_tasks_in(stages)}))
+
+    def _largest_of(self, numbers: Iterable[int]) -> list[Group]:
+        """Of the groups with the same CPUs and GPUs, those with most memory and most time."""
+        groups = self.spec.groups
+        alike: dict[object, list[int]] = {}
+        for number in numbers:
+            needs = groups[number].needs
+            alike.setdefault((needs.cpus, needs.gpus, needs.each_gpu), []).append(number)
+        largest = {max(x, key=lambda n: groups[n].needs.memory) for x in alike.values()}
+        largest |= {max(x, key=lambda n: groups[n].time or inf) for x in alike.values()}
+        return [self.group(GroupId(number)) for number in sorted(largest)]
 
     @cached_property
     def most_cpus(self) -> int:

@@ -79,6 +79,10 @@ class Subsets:
         """How many of the tasks before this one each subset has."""
         return Counter(islice(self._members, position))
 
+    def with_tasks_in(self, stages: Collection[Stage]) -> set[Subset]:
+        masks = (self._tasks.mask(stage) for stage in stages if self._tasks.counts[stage])
+        return {subset for mask in masks for subset in compress(self._members, mask)}
+
     def with_ready_tasks(self) -> Iterator[Subset]:
         """In the order of their first ready tasks. One may come again, if it is sent some."""
         position = -1
