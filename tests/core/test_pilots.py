@@ -133,6 +133,17 @@ def test_what_neither_a_worker_nor_a_site_could_hold_is_refused(cluster, sites):
     assert job.state == "succeeded"
 
 
+def test_short_rows_do_not_keep_a_jobs_other_rows_from_asking_for_pilots(cluster, sites):
+    cluster.add_worker()
+    sites.apply(gpus=1, max_pilots=100)
+    rows = [{}] + [{"gpus": 1}] * 5
+    job = cluster.submit(tasks=6, rows=rows, run=lambda index, _: 0.1 if index == 1 else 1000)
+
+    sites.run_for(MINUTE)
+
+    assert (job.counts, len(sites.all)) == ({"succeeded": 1, "running": 5}, 5)
+
+
 def test_each_site_is_asked_only_for_what_it_could_run(cluster, sites):
     sites.apply("small")
     sites.apply("gpu", gpus=1)

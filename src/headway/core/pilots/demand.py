@@ -133,6 +133,8 @@ class PilotDemand:
             return job.startable
         if job.id in self.data_waits.reasons:
             return 0
+        if len(job.spec.groups) > 1:  # The rows that have run say nothing of how long others take.
+            return job.startable
         if (mean := job.progress.mean_run) is None or mean >= WORK_PER_SLOT_SECONDS:
             return job.startable
         work = (job.ready + job.width) * mean
