@@ -238,6 +238,17 @@ def test_a_promise_covers_only_so_many_groups(cluster, promise):
     assert reason == refusals.TooManyGroupsToPlan(len(rows), MAX_TASK_GROUPS_PROMISED)
 
 
+@pytest.mark.parametrize("promise", [{"deadline": 1e9}, {"immediate": True}])
+def test_a_promise_covers_fewer_groups_among_many_workers(cluster, promise):
+    for _ in range(125):
+        cluster.add_worker()
+    rows = [{"time": 1 + n} for n in range(801)]
+
+    reason = refusal(cluster.submit, tasks=len(rows), rows=rows, **promise)
+
+    assert reason == refusals.TooManyGroupsToPlan(801, limit=800)
+
+
 def test_a_new_limit_is_a_floor_where_the_rows_differ_in_it(cluster):
     cluster.add_worker(cpus=2, memory=64 * GB)
     rows = [{"memory": GB, "time": 10}, {"memory": 8 * GB, "time": 500}]

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 MAX_TASK_GROUPS = 100_000
 MAX_TASK_GROUPS_PROMISED = 1_000
-"""Each group of a job with a deadline, or that starts now, is planned on its own."""
+MAX_GROUPS_PROMISED_TIMES_WORKERS = 100_000
+"""Each group of a job with a deadline, or that starts now, is planned on its own on all workers."""
 
 _T = TypeVar("_T")
 

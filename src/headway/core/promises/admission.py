@@ -28,7 +28,7 @@ from headway.core.state.clock import Clock
 from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
-from headway.model.grouping import MAX_TASK_GROUPS_PROMISED
+from headway.model.grouping import MAX_GROUPS_PROMISED_TIMES_WORKERS, MAX_TASK_GROUPS_PROMISED
 from headway.model.jobs import Promise
 from headway.model.limits import MAX_SECONDS
 
@@ -36,10 +36,12 @@ MAX_SEARCH_EFFORT = 30_000
 MAX_DOUBLINGS = 24
 
 
-def check_few_groups(job: Job) -> None:
-    """Refuse to plan a job whose tasks differ in too many ways."""
-    if (groups := len(job.spec.groups)) > MAX_TASK_GROUPS_PROMISED:
-        raise RefusalError(refusals.TooManyGroupsToPlan(groups, MAX_TASK_GROUPS_PROMISED))
+def check_few_groups(job: Job, calendar: Calendar) -> None:
+    """Refuse to plan a job whose tasks differ in too many ways, which would block the server."""
+    workers = len(calendar.timelines) or 1
+    most = min(MAX_TASK_GROUPS_PROMISED, ceil(MAX_GROUPS_PROMISED_TIMES_WORKERS / workers))
+    if (groups := len(job.spec.groups)) > most:
+        raise RefusalError(refusals.TooManyGroupsToPlan(groups, most))
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class DeadlineAdmission:
             raise RefusalError(refusals.TimeHasPassed("deadline", job.deadline))
         for other in self.jobs.with_awaited(job)[:-1]:
             self._check_plannable(other, spec.user)
-        check_few_groups(job)
+        check_few_groups(job, self.calendar)
         for group in job.largest_groups():
             if not self.planning.usable(group):
                 raise RefusalError(self._nowhere(group))
@@ -102,7 +104,7 @@ class DeadlineAdmission:
     def _check_plannable(self, job: Job, user: str) -> None:
         if job.spec.time is None or any(lease.time is None for lease in job.leases.values()):
             raise RefusalError(refusals.DependencyUnplannable(job.id, "no_time_limit"))
-        check_few_groups(job)
+        check_few_groups(job, self.calendar)
         if job.progress.paused:
             raise RefusalError(refusals.DependencyUnplannable(job.id, "paused"))
         if (booking := self.bookings.of(job)) and booking.spec.user != user:

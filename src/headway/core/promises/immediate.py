@@ -50,7 +50,7 @@ class ImmediateAdmission:
         now = self.clock.now
         if others := self.jobs.awaited_by(job):
             raise RefusalError(refusals.NowAwaitsDependency(others[0].id))
-        check_few_groups(job)
+        check_few_groups(job, self.calendar)
         parts = self._parts(job)
         planner = self.planning.planner(force=job.spec.force)
         if self._reserve_now(planner, parts):
