@@ -9,6 +9,7 @@ from headway.model.errors import BadInputError, HeadwayError, NotFoundError, Ref
 from headway.model.gpus import describe_spec
 from headway.model.jobs import State
 from headway.model.sentences import plain_text
+from headway.model.task_values import label
 from headway.model.units import format_duration, format_hours, format_size, listed, plural
 from headway.model.views import moment
 from headway.model.workers import WorkerState
@@ -152,14 +153,16 @@ def _invalid(refusal: refusals.Invalid, time: TimeWriter) -> str:
             assert_never(refusal)
 
 
-def _name_task(index: int | None) -> str:
-    return "A task" if index is None else f"Task {index}"
+def _name_task(index: int | None, values: dict[str, str]) -> str:
+    if index is None:
+        return "A task"
+    return f"Task {index} ({label(values)})" if values else f"Task {index}"
 
 
 def _of_job(refusal: refusals.JobRefusal, time: TimeWriter) -> str:
     match refusal:
-        case refusals.TooLarge(shortfall, is_booking, task):
-            subject = "The booking" if is_booking else _name_task(task)
+        case refusals.TooLarge(shortfall, is_booking, task, values):
+            subject = "The booking" if is_booking else _name_task(task, values)
             return f"{subject} {describe_shortfall(shortfall)}."
         case refusals.NodesDoNotFit():
             return "Its nodes do not all fit at once, even on idle workers."
@@ -171,10 +174,9 @@ def _of_job(refusal: refusals.JobRefusal, time: TimeWriter) -> str:
             return f"b{booking} is {owner}'s, and only their jobs run in it."
         case refusals.BookingIsElsewhere(booking, targets):
             return f"b{booking} has no part of {' or '.join(targets)}."
-        case refusals.TooLargeForBooking(shortfall, task):
-            return (
-                f"{_name_task(task)} {describe_shortfall(shortfall)}. Ask for less, or book more."
-            )
+        case refusals.TooLargeForBooking(shortfall, task, values):
+            subject = _name_task(task, values)
+            return f"{subject} {describe_shortfall(shortfall)}. Ask for less, or book more."
         case refusals.BookingNotWhole(booking):
             return (
                 f"An exclusive task takes all the CPUs and GPUs of each of its workers, and "

@@ -44,4 +44,6 @@ def test_show_gives_the_range_of_each_need_and_a_refusal_names_the_row(cluster):
 
     assert "at most 2 CPUs, 1G of memory\n" in shown
     assert "--cpus 1 to 2, --memory 100M to 1G, --time 1m to no limit" in shown
-    assert "Task 2 needs 9,999 CPUs" in cluster(*sweep, "--cpus", "{huge}", "true", code=3).stderr
+    for options in ([], ["--dry-run"]):
+        refused = cluster(*sweep, *options, "--cpus", "{huge}", "true", code=3).stderr
+        assert "Task 2 (cpus=2 memory=1G time= huge=9999) needs 9,999 CPUs" in refused

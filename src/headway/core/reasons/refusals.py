@@ -205,6 +205,8 @@ class TooLarge(Reason, frozen=True, tag="too_large"):
     is_booking: bool
     task: int | None = None
     """One that is too large, in a job whose tasks differ."""
+    values: dict[str, str] = {}
+    """That task's. The scheduler does not know them, so the server adds them."""
 
 
 class NodesDoNotFit(Reason, frozen=True, tag="nodes_do_not_fit"):
@@ -236,6 +238,7 @@ class BookingIsElsewhere(Reason, frozen=True, tag="booking_is_elsewhere"):
 class TooLargeForBooking(Reason, frozen=True, tag="too_large_for_booking"):
     shortfall: Shortfall
     task: int | None = None
+    values: dict[str, str] = {}
 
 
 class BookingNotWhole(Reason, frozen=True, tag="booking_not_whole"):
