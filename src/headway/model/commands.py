@@ -169,6 +169,12 @@ class Definition(Struct, frozen=True):
         """The rows that are stored, which do not have a grid's values."""
         return self.rows.table if isinstance(self.rows, GridRows) else self.rows
 
+    def values_of(self, index: int) -> dict[str, str]:
+        if not (self.rows and self.command.columns):
+            return {}
+        cells = zip(self.command.columns, self.rows[index - 1], strict=True)
+        return {name: cell.decode(errors="backslashreplace") for name, cell in cells if name}
+
 
 class Expander:
     """Fills in a command's placeholders for one task after another."""

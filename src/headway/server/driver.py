@@ -14,10 +14,13 @@ from functools import partial
 from itertools import count
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from headway import text
 from headway.core import events
 from headway.core.events import Accepted, Answer, Changes, Disconnected, News, Reported, Request
 from headway.core.queries import Job, Queries
+from headway.core.reasons.refusals import TooLarge, TooLargeForBooking
 from headway.engines import Engine
 from headway.model.commands import Definition
 from headway.model.errors import FAULT, HeadwayError, UnavailableError
@@ -118,12 +121,14 @@ class Driver:
             self._loop.ask(request, partial(_resolve, answer), definition)
             answers.append(answer)
         self._turn_soon()
-        return [_accepted(await answer) for answer in answers]
+        return [_accepted(await answer, definition) for answer in answers]
 
-    def dry_run(self, request: Request) -> tuple[Accepted, Changes, Queries]:
+    def dry_run(
+        self, request: Request, definition: Definition | None = None
+    ) -> tuple[Accepted, Changes, Queries]:
         """What a request would change, and how things would then be."""
         answer, changes, queries = self._loop.dry_run(request, time.time())
-        return _accepted(answer), changes, queries
+        return _accepted(answer, definition), changes, queries
 
     def tell(self, news: News) -> None:
         self._post([news])
@@ -325,7 +330,9 @@ def _resolve(future: asyncio.Future[Answer | HeadwayError], answer: Answer | Hea
         future.set_result(answer)
 
 
-def _accepted(answer: Answer | HeadwayError) -> Accepted:
+def _accepted(answer: Answer | HeadwayError, definition: Definition | None) -> Accepted:
     if isinstance(answer, Accepted):
         return answer
+    if definition and isinstance(answer, TooLarge | TooLargeForBooking) and answer.task:
+        answer = replace(answer, values=definition.values_of(answer.task))
     raise answer if isinstance(answer, HeadwayError) else text.error_for(answer)

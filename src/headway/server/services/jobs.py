@@ -168,7 +168,7 @@ class JobService:
 
     async def dry_run(self, caller: Caller, submission: Submission) -> DryRun:
         spec, definition, warnings = await self._admit(caller, submission, dry_run=True)
-        accepted, changes, queries = self._driver.dry_run(events.Submit(spec))
+        accepted, changes, queries = self._driver.dry_run(events.Submit(spec), definition)
         job = changes.jobs[accepted.job]
         if job.leases:
             reason = answers.plain_reason("would_start", "It would start at once.", queries.now)
