@@ -5,6 +5,7 @@ import pytest
 from headway import text
 from headway.core.passes.backfill_groups import MAX_GROUPS_PASSED_OVER
 from headway.core.reasons import notices, refusals, waits
+from headway.model.gpus import GpuSpec
 from headway.model.grouping import MAX_TASK_GROUPS_PROMISED
 from tests.cluster import GB, MB, refusal
 
@@ -130,6 +131,19 @@ def test_a_row_that_no_worker_could_run_is_named(cluster):
     reason = refusal(cluster.submit, tasks=3, indexes="10-12", rows=cpus(1, 9, 2))
 
     assert text.describe_refusal(reason).startswith("Task 11 needs 9 CPUs")
+
+
+def test_a_row_is_refused_that_needs_the_memory_of_one_worker_and_the_gpu_of_another(cluster):
+    cluster.add_worker(memory=64 * GB, gpus=[GpuSpec(memory=8 * GB)])
+    cluster.add_worker(memory=8 * GB, gpus=[GpuSpec(memory=64 * GB)])
+    sizes = [(60, 2), (1, 1), (2, 60), (2, 2), (30, 30)]
+    rows = [{"gpus": 1, "memory": own * GB, "gpu_memory": gpu * GB} for own, gpu in sizes]
+
+    job = cluster.submit(tasks=4, rows=rows)
+
+    assert refusal(cluster.submit, tasks=5, rows=rows).task == 5
+    checked = cluster.queries.jobs[job.id].largest_groups()
+    assert [group.id.number for group in checked] == [0, 2]
 
 
 def test_a_row_that_its_booking_could_not_hold_is_named(cluster):

@@ -209,14 +209,28 @@ class Job:
         return self._largest_of(sorted({x.id.number for x in self._subsets.with_tasks_in(stages)}))
 
     def _largest_of(self, numbers: Iterable[int]) -> list[Group]:
-        """Of the groups with the same CPUs and GPUs, those with most memory and most time."""
+        """Of the groups with the same CPUs and GPUs, the longest and those with most memory.
+
+        One has most memory unless another has as much both of its own and on each GPU.
+        """
         groups = self.spec.groups
         alike: dict[object, list[int]] = {}
         for number in numbers:
             needs = groups[number].needs
-            alike.setdefault((needs.cpus, needs.gpus, needs.each_gpu), []).append(number)
-        largest = {max(x, key=lambda n: groups[n].needs.memory) for x in alike.values()}
-        largest |= {max(x, key=lambda n: groups[n].time or inf) for x in alike.values()}
+            kind = (needs.cpus, needs.gpus, needs.each_gpu.share, needs.each_gpu.models)
+            alike.setdefault(kind, []).append(number)
+
+        def memories(number: int) -> tuple[int, int]:
+            return groups[number].needs.each_gpu.memory, groups[number].needs.memory
+
+        largest = set()
+        for of_a_kind in alike.values():
+            largest.add(max(of_a_kind, key=lambda number: groups[number].time or inf))
+            most = -1
+            for number in sorted(of_a_kind, key=memories, reverse=True):
+                if (memory := groups[number].needs.memory) > most:
+                    most = memory
+                    largest.add(number)
         return [self.group(GroupId(number)) for number in sorted(largest)]
 
     @cached_property
