@@ -3,7 +3,7 @@
 import inspect
 from enum import Enum
 from pathlib import Path
-from typing import get_args, get_type_hints
+from typing import Unpack, get_args, get_origin, get_type_hints
 
 import click
 
@@ -48,7 +48,7 @@ def _python(name, part):
             yield f"python {name}.{member}"
             parameters = inspect.signature(value).parameters if inspect.isfunction(value) else {}
             for place, each in enumerate([*parameters.values()][1:], 1):
-                if each.kind is each.VAR_KEYWORD:
+                if get_origin(each.annotation) is Unpack:
                     keywords = get_type_hints(get_args(each.annotation)[0])
                     yield from (f"python {name}.{member}({keyword}=)" for keyword in keywords)
                 else:
