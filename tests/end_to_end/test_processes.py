@@ -101,7 +101,7 @@ def test_pages_of_a_file_do_not_count_and_those_of_shared_memory_do(headway, sou
         pages = mmap.mmap({source}, 300 << 20)
         os.fork()
         sum(pages[offset] for offset in range(0, len(pages), 4096))
-        time.sleep(1)"""
+        time.sleep({30 if code else 1})"""
     if code == 0 and b"tmpfs" in subprocess.check_output(["stat", "-fc%T", headway.folder]):
         pytest.skip("the pages of a file on tmpfs cannot be dropped")
 

@@ -60,7 +60,7 @@ def test_every_command_in_the_docs_and_the_help_is_one_that_exists():
 
 def test_every_link_in_the_docs_leads_somewhere():
     for page in (PROJECT / "README.md", *PROJECT.glob("docs/*.md")):
-        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = (page.parent / path if path else page).read_text(errors="replace")
             titles = re.findall(r"(?m)^#+ (.*)", target.lower())
             anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]

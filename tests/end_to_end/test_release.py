@@ -32,6 +32,9 @@ def test_an_answer_of_another_version_says_to_restart_the_server(fresh):
 
     with pytest.raises(UnavailableError, match=r"another version.*headway server restart"):
         Transport(Home(str(fresh.home))).call("GET", "/server", later_answer)
+    for later_route in ("/added-later", "/jobs/1/added-later"):
+        with pytest.raises(UnavailableError, match=r"another version.*headway server restart"):
+            Transport(Home(str(fresh.home))).call("GET", later_route, dict)
 
 
 def unpack(version, home):

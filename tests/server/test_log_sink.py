@@ -27,7 +27,8 @@ def send(tmp_path):
     command = Command((b"x",), os.fsencode(tmp_path), stdout=b"log", append=True)
     job = SimpleNamespace(spec=JobSpec(user="u", name="x"), accepts=lambda *_: True)
     reader = SimpleNamespace(command=lambda _: command, rows=lambda *_: [])
-    driver = SimpleNamespace(reader=reader, job=lambda _: job, report_hooks=[])
+    queries = SimpleNamespace(jobs={1: job})
+    driver = SimpleNamespace(reader=reader, queries=queries, job=lambda _: job, report_hooks=[])
 
     def send(offset, data):
         sink = LogSink(Home(tmp_path / "home"), driver, Files(), "cluster", LogLimits())

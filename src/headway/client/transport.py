@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
+from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import IO, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
@@ -89,10 +90,7 @@ class Transport:
         try:
             result = msgspec.json.decode(data, type=answer)
         except msgspec.ValidationError as error:
-            raise UnavailableError(
-                f"The server is of another version, and its answer cannot be read ({error}). "
-                "After an upgrade, run `headway server restart` on its host."
-            ) from None
+            raise _other_version(f"its answer cannot be read ({error})") from None
         timed = {plain_text(parts): parts for parts in getattr(result, "timed_warnings", ())}
         for text in getattr(result, "warnings", ()):
             warn(text, timed.get(text))
@@ -107,7 +105,7 @@ class Transport:
         """
         response, data = self._exchange_with_retries(method, lambda: _request(path, body, query))
         if response.status >= BadInputError.status:
-            raise _error(data)
+            raise _error(response.status, data)
         return response, data
 
     def answers(self) -> bool:
@@ -201,10 +199,21 @@ def warn(text: str, parts: Sentence | None = None) -> None:
     warnings.warn(HeadwayWarning(text, parts), stacklevel=4)
 
 
-def _error(answer: bytes) -> HeadwayError:
+def _other_version(sign: str) -> UnavailableError:
+    return UnavailableError(
+        f"The server is of another version, and {sign}. "
+        "After an upgrade, run `headway server restart` on its host."
+    )
+
+
+def _error(status: int, answer: bytes) -> HeadwayError:
     try:
         problem = msgspec.json.decode(answer, type=Problem)
-    except msgspec.DecodeError:  # uvicorn answers for a request that a stop has cut short.
+    except msgspec.DecodeError:  # Litestar or uvicorn has answered, and no route of ours.
+        problem = None
+    if status == HTTPStatus.NOT_FOUND and (problem is None or problem.message == "Not Found"):
+        return _other_version("does not know this request")
+    if problem is None:
         return UnavailableError("The server gave up the request. See its server.log.")
     error: HeadwayError
     if problem.kind == RefusedError.kind:

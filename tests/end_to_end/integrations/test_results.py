@@ -156,6 +156,19 @@ def test_other_users_see_only_the_values_in_the_command_and_no_result(cluster):
     assert bob.tasks(job)[0]["values"] == {"sample": "s1"}
     assert cluster.tasks(job)[0]["result"] == {"note": "secret"}
 
+    (cluster.folder / "sheet.csv").write_text("sample,patient\ns1,ann\ns2,ben\n")
+    job = alice.submit("--each-row", "sheet.csv", "echo", "{sample}")
+
+    def pair(user, option, text, code):
+        dry_run = ("submit", "--dry-run", "--after-each", job, option, "-", "echo", "{index}")
+        return user(*dry_run, input=text, code=code).stderr
+
+    right, wrong = "patient,n\nben,x\nann,x\n", "patient,n\nbob,x\namy,x\n"
+    assert "paired with them by patient" in pair(alice, "--each-row", right, 0)
+    assert pair(bob, "--each-row", right, 2) == pair(bob, "--each-row", wrong, 2)
+    assert "only its owner sees" in pair(bob, "--each-line", "ben\nann\n", 2)
+    assert "paired with them by sample" in pair(bob, "--each-row", "sample,n\ns2,x\ns1,x\n", 0)
+
 
 def test_a_table_of_many_pages_has_each_task_once(cluster):
     job = cluster.submit("--array", "0-36000:3", "--not-before", "+1h", "true")

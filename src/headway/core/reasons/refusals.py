@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from headway.core.reasons.base import BookingRisk, Reason
 from headway.core.reasons.fit import Nowhere, Shortfall
@@ -205,7 +205,7 @@ class TooLarge(Reason, frozen=True, tag="too_large"):
     is_booking: bool
     task: int | None = None
     """One that is too large, in a job whose tasks differ."""
-    values: dict[str, str] = {}
+    values: dict[str, str] = field(default_factory=dict)
     """That task's. The scheduler does not know them, so the server adds them."""
 
 
@@ -238,7 +238,7 @@ class BookingIsElsewhere(Reason, frozen=True, tag="booking_is_elsewhere"):
 class TooLargeForBooking(Reason, frozen=True, tag="too_large_for_booking"):
     shortfall: Shortfall
     task: int | None = None
-    values: dict[str, str] = {}
+    values: dict[str, str] = field(default_factory=dict)
 
 
 class BookingNotWhole(Reason, frozen=True, tag="booking_not_whole"):

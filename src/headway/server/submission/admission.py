@@ -12,7 +12,7 @@ from headway.files.access import FileAccess
 from headway.files.accounts import own_account
 from headway.files.operations import CheckFolder
 from headway.model.commands import Definition
-from headway.model.errors import RefusedError
+from headway.model.errors import BadInputError, RefusedError
 from headway.model.home import Home
 from headway.model.indexes import Indexes
 from headway.model.jobs import JobSpec
@@ -27,6 +27,7 @@ from headway.server.submission.grid_pairing import GridSweep, pair_grids
 from headway.server.submission.inputs import InputChecker
 from headway.server.submission.intake import jobs_awaited, parse_submission, readable
 from headway.server.submission.pairing import Pairing, Sweep, pair_rows
+from headway.server.views.task_values import TaskValues
 
 
 class Admission:
@@ -67,7 +68,7 @@ class Admission:
             if barred or definition.command.outputs or not submission.cwd_stated:
                 raise RefusedError(_unusable_folder(cwd, error, apart)) from None
         await self._check_collisions(spec, definition)
-        pairings = await self._pair_rows(spec, definition)
+        pairings = await self._pair_rows(caller, spec, definition)
         spec = replace(spec, partners={id: each.partners for id, each in pairings.items()})
         warnings = [
             f"These rows are not in the order of job {id}'s, and were paired with them by {x.by}."
@@ -108,13 +109,26 @@ class Admission:
             except OSError:
                 raise collision.error from None
 
-    async def _pair_rows(self, spec: JobSpec, definition: Definition) -> dict[int, Pairing]:
-        pairings = {id: await self._pair_with(id, spec, definition) for id in spec.after_each}
+    async def _pair_rows(
+        self, caller: Caller, spec: JobSpec, definition: Definition
+    ) -> dict[int, Pairing]:
+        pairings = {x: await self._pair_with(x, caller, spec, definition) for x in spec.after_each}
         return {id: pairing for id, pairing in pairings.items() if pairing}
 
-    async def _pair_with(self, id: int, spec: JobSpec, definition: Definition) -> Pairing | None:
+    async def _pair_with(
+        self, id: int, caller: Caller, spec: JobSpec, definition: Definition
+    ) -> Pairing | None:
         reader = self._driver.reader
         own, earlier = definition.command, reader.command(id)
+        # Pairing by a private column would tell the caller whether they had guessed its values.
+        visible = TaskValues(reader, caller, id, reader.spec(id)).names
+        if earlier.columns and visible != earlier.columns:
+            if own.columns and own.columns[0] == "line":
+                raise BadInputError(
+                    f"Job {id} has columns that only its owner sees, so --after-each cannot match "
+                    "lines to its tasks. Give a table or, to wait for the whole job, use --after."
+                )
+            earlier = replace(earlier, columns=visible)
         if own.grid or earlier.grid:
             our_grid = GridSweep.of(own, spec.indexes, definition.table)
             their_grid = GridSweep.of(earlier, reader.spec(id).indexes, reader.table(id))

@@ -28,6 +28,12 @@ class TaskValues:
         self.used = [name for place, name in self._visible.items() if place in used]
         """The names of the values that make one run differ from another."""
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The name of each column, or an empty one for a column that is private."""
+        places = range(len(self._command.columns or ()))
+        return tuple(self._visible.get(place, "") for place in places)
+
     def of(self, indexes: Sequence[int]) -> list[dict[str, str]]:
         if not self._visible:
             return [{} for _ in indexes]
