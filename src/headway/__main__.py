@@ -1,11 +1,13 @@
 """The `headway` command, and `python -m headway`."""
 
+import gc
 import sys
 
 _INTERRUPTED = 130
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # Imports and large tables make many objects, and little garbage.
     try:
         if sys.argv[1:2] == ["slurm"] and "".join(sys.argv[2:3]).isalpha():
             from headway_slurm.__main__ import main as slurm  # This is quicker without click.

@@ -81,7 +81,7 @@ def test_bash_completes_options_and_job_numbers(headway):
 
 
 def test_the_command_line_imports_nothing_heavy():
-    program = "import sys, headway.cli; print(*sys.modules)"
+    program = "import sys, headway.cli as c; [*c.headway.commands.values()]; print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
 
     assert "click" in modules

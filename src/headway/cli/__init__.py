@@ -8,57 +8,20 @@ from typing import NoReturn
 
 import click
 
-from headway.cli import (
-    authorize,
-    calendar,
-    changes,
-    cluster,
-    completion,
-    entering,
-    inspection,
-    login,
-    notify,
-    rerunning,
-    server,
-    shell,
-    simulate,
-    sites,
-    slurm,
-    submitting,
-    tasks,
-    ui,
-    users,
-    workers,
-)
+from headway.cli.commands import LazyCommands
 from headway.cli.output import message_of, say
-from headway.client.client import OWN_FAILURE
-from headway.model.errors import BadInputError, HeadwayError, HeadwayWarning, RefusedError
+from headway.model.errors import (
+    OWN_FAILURE,
+    BadInputError,
+    HeadwayError,
+    HeadwayWarning,
+    RefusedError,
+)
 
 
 @click.group(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    commands=[
-        *submitting.COMMANDS,
-        rerunning.rerun,
-        *entering.COMMANDS,
-        *inspection.COMMANDS,
-        tasks.tasks,
-        *changes.COMMANDS,
-        *calendar.COMMANDS,
-        notify.notify,
-        shell.shell,
-        slurm.slurm,
-        ui.ui,
-        *users.COMMANDS,
-        simulate.simulate,
-        server.server,
-        cluster.cluster,
-        workers.worker,
-        *sites.COMMANDS,
-        *login.COMMANDS,
-        authorize.authorize,
-        completion.completion,
-    ],
+    commands=LazyCommands(),
 )
 @click.version_option(package_name="headway", message="%(prog)s %(version)s")
 def headway() -> None:

@@ -280,6 +280,3 @@ def _holding(share: SeatInfo) -> str:
             noun = f"{share.gpu_share:g} of {noun}"
         text += f", {noun} {','.join(share.gpus)}"
     return f"{text} on {share.name}"
-
-
-COMMANDS = [book, bookings, rebook, extend, plan]

@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from headway.cli import parameters as p
-from headway.cli.cancelling import cancel
 from headway.cli.output import print_json, say
 from headway.client.client import Client
 from headway.client.job import Job
@@ -167,6 +166,3 @@ def _report(verb: str, receipts: Sequence[Receipt], as_json: bool) -> None:
     for receipt in receipts:
         if receipt.tasks:
             say(f"{verb} {plural(receipt.tasks, 'task')} of job {receipt.id}.")
-
-
-COMMANDS = [cancel, pause, resume, update, retry, requeue, signal, prune]

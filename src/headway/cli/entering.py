@@ -79,6 +79,3 @@ def forward(target: p.Target, port: int, node: int, local_port: int | None) -> N
     from headway.cli.forwarding import Forwarder
 
     Forwarder(Client().job(target.job), target.index, node, port).serve(local_port)
-
-
-COMMANDS = [exec_, forward]

@@ -7,7 +7,6 @@ from headway.cli import wording
 from headway.cli.calendar import show_booking
 from headway.cli.filters import filter_options
 from headway.cli.job_warnings import say_warnings
-from headway.cli.logs import logs
 from headway.cli.output import (
     local_time,
     print_json,
@@ -171,6 +170,3 @@ def wait(jobs: list[JobReference], timeout: float | None, as_json: bool) -> int:
     if as_json:
         print_json(infos)
     return exit_code(infos)
-
-
-COMMANDS = [jobs, show, why, logs, wait]

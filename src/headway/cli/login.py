@@ -67,6 +67,3 @@ def _token() -> str:
         return str(click.prompt("Token", hide_input=True, err=True)).strip()
     typed = decode(sys.stdin.buffer.readline(1000), "standard input", remedy="Give only the token.")
     return typed.strip()
-
-
-COMMANDS = [login, logout]

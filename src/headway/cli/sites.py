@@ -217,6 +217,3 @@ def _pilot_row(pilot: PilotInfo) -> list[object]:
 
 def _with_user(credential: str, user: str | None) -> str:
     return f"{credential} ({user})" if user else credential
-
-
-COMMANDS = [site, pilot]

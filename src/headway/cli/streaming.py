@@ -19,12 +19,12 @@ from headway.cli.progress import report_end
 from headway.cli.wording import ending, partial_lines
 from headway.client import terminal
 from headway.client.attachment import Attachment
-from headway.client.client import OWN_FAILURE, Client, exit_code_of_run
+from headway.client.client import Client, exit_code_of_run
 from headway.client.job import Job
 from headway.client.steps import Step, in_background
 from headway.client.submission import Options, build_submission, send_submission
 from headway.client.transport import Transport
-from headway.model.errors import RefusedError, WaitTimeoutError
+from headway.model.errors import OWN_FAILURE, RefusedError, WaitTimeoutError
 from headway.model.home import Home
 from headway.model.jobs import Failure, State, Stream
 from headway.model.views import JobInfo, Receipt

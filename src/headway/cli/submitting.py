@@ -176,6 +176,3 @@ def print_plan(plan: DryRun, options: Options, as_json: bool) -> int:
     for line in time_lines(options, promised=False):
         say(line)
     return 0
-
-
-COMMANDS = [run, submit]

@@ -221,6 +221,3 @@ def _row(info: UserInfo) -> list[object]:
     unlimited = "anything, as administrator" if info.admin else "anything"
     note = " (shared)" if info.shared_account else " (authorized)" if info.authorized else ""
     return [info.name, info.account + note, local_time(info.added), ", ".join(parts) or unlimited]
-
-
-COMMANDS = [user, usage]

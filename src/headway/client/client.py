@@ -33,16 +33,13 @@ from headway.client.transport import Transport
 from headway.client.users import Users
 from headway.client.waiting import Callbacks, poll
 from headway.client.workers import Workers
-from headway.model.errors import BadInputError
+from headway.model.errors import OWN_FAILURE, BadInputError
 from headway.model.home import Home
 from headway.model.jobs import State
 from headway.model.limits import MAX_JOBS_NAMED
 from headway.model.queue import QueueJob, WhichTasks
 from headway.model.requests import Pruning
 from headway.model.views import BookingInfo, DryRun, JobInfo, Plan, Pruned, Receipt, Usage
-
-OWN_FAILURE = 125
-"""The exit code of a `run` that has failed without an exit code from its command."""
 
 
 class Result(Struct, frozen=True):

@@ -6,6 +6,8 @@ from typing import Self
 from headway.model.sentences import Sentence
 
 FAULT = "Internal error. The state folder's server.log has the details."
+OWN_FAILURE = 125
+"""The exit code of a `run` that has failed without an exit code from its command."""
 
 
 class HeadwayError(Exception):
