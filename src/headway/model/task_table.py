@@ -27,6 +27,7 @@ class TaskRow(Struct, frozen=True, array_like=True, gc=False):
     message: str | None = None
     result: dict[str, Any] | None = None
     scripts: dict[str, str] | None = None
+    """Left out unless a script has changed under the job."""
 
 
 class TablePage(Struct, frozen=True):

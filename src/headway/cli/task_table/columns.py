@@ -57,8 +57,8 @@ _whole_seconds = lru_cache(maxsize=4096)(format_duration)
 
 
 def _duration(seconds: float) -> str:
-    """From a minute on, no fraction is shown, so many tasks have the same text."""
-    return _whole_seconds(round(seconds)) if seconds >= 60 else format_duration(seconds)
+    """From 10 s on, no fraction is shown, so many tasks have the same text."""
+    return _whole_seconds(round(seconds)) if seconds >= 10 else format_duration(seconds)
 
 
 def _outcome(row: TaskRow) -> str | None:

@@ -206,7 +206,7 @@ def _columns_of(table: Table, source: Source) -> list[Column]:
 
 def _differ(column: Column) -> bool:
     """A single task's values tell it from those that are not listed."""
-    return len(column.cells) == 1 or len(set(column.cells)) > 1
+    return len(column.cells) == 1 or any(one != other for one, other in pairwise(column.cells))
 
 
 def _varying_keys(table: Table) -> set[str]:

@@ -18,6 +18,7 @@ from headway.model.jobs import State
 from headway.model.task_values import shortened
 
 _KEYS_LISTED = 60
+_NUMERIC = (int, float)
 _NUMBER = re.compile(r"(?i)\s*[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)\s*")
 _DIGITS = re.compile(r"([0-9]+)")
 
@@ -96,9 +97,7 @@ def _sorted(places: list[int], cells: list[Any], descending: bool) -> list[int]:
     texts: list[int] = []
     not_finite: list[int] = []
     missing: list[int] = []
-    amounts: list[Any] = [
-        cell if isinstance(cell, int | float) else as_number(cell) for cell in cells
-    ]
+    amounts: list[Any] = [cell if isinstance(cell, _NUMERIC) else as_number(cell) for cell in cells]
     for place in places:
         if (amount := amounts[place]) is None:
             (missing if cells[place] in (None, "") else texts).append(place)

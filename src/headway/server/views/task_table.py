@@ -66,6 +66,7 @@ def _rows(
 ) -> Iterator[TaskRow]:
     attempts = reader.results.latest_attempts(job.id, indexes)
     states = {stage: job.state_of(stage) for stage in STAGES}
+    has_versions = bool(reader.results.changed_scripts(job.id))
     now = time.time()
     for index in indexes:
         stage, attempt = job.tasks.stage(index), attempts.get(index)
@@ -92,7 +93,7 @@ def _rows(
             failure=Failure(attempt.failure) if attempt.failure else None,
             message=attempt.message,
             result=decode_result(attempt.result) if is_owner else None,
-            scripts=decode_scripts(attempt.scripts) if attempt.scripts else None,
+            scripts=decode_scripts(attempt.scripts) if has_versions and attempt.scripts else None,
         )
 
 
