@@ -90,8 +90,8 @@ def test_only_the_table_and_its_adapter_name_a_kind(name):
     if name == "ssh":
         allowed.add("headway.sites.shell")  # It runs the program of that name, for every kind.
         allowed.add("headway.files.loopback_ssh")  # And this one, to reach users' accounts.
-    if name == "slurm":
-        allowed.add("headway.__main__")  # For `headway slurm`, which has nothing to do with sites.
+    if name == "slurm":  # For `headway slurm`, which has nothing to do with sites.
+        allowed |= {"headway.__main__", "headway.cli.commands"}
 
     naming = set()
     for path in PACKAGE.rglob("*.py"):
