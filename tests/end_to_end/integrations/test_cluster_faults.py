@@ -86,6 +86,7 @@ def test_if_no_worker_comes_its_tasks_are_ended_before_they_move_and_its_logs_re
     sweep = lab.shell("echo {index} >> ran; sleep 0.02", "--array", "1-300")
     lab.join("b")
 
+    descendants = psutil.Process(supervisor.pid).children(recursive=True)
     kill_together([supervisor.pid, lab.workers["a"]["pid"]])
     lab("wait", job, sweep)
 
@@ -96,6 +97,8 @@ def test_if_no_worker_comes_its_tasks_are_ended_before_they_move_and_its_logs_re
     booking = lab.json("show", "b1")
     assert (booking["promise"], booking["workers"][0]["name"]) == ("planned", "b")
     assert lab.json("show", due)["promise"] == "planned"
+    # The deputy would keep its results for a week.
+    kill_together([each.pid for each in descendants if each.is_running()])
 
 
 def give_up_and_return(lab, fail, mend):
