@@ -11,7 +11,7 @@ from headway.cli import wording
 from headway.cli.output import local_time, plain, print_json, print_lines, print_table, say
 from headway.client.booking import EARLIEST, BookingOptions, build_booking
 from headway.client.client import Client
-from headway.client.submission import Time, point
+from headway.client.keywords import Time, point
 from headway.client.transport import Transport
 from headway.model.home import Home
 from headway.model.jobs import BookingState

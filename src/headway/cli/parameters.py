@@ -7,7 +7,7 @@ import click
 from click.shell_completion import CompletionItem
 from msgspec import Struct
 
-from headway.client.submission import booking_label, point
+from headway.client.keywords import booking_label, point
 from headway.client.transport import Transport
 from headway.model import gpus, names, units
 from headway.model.errors import BadInputError, HeadwayError

@@ -12,7 +12,8 @@ from headway.cli.output import plain, print_json, print_lines, say
 from headway.cli.progress import exit_code, wait_for
 from headway.cli.wording import reason_lines, time_lines
 from headway.client.client import Client
-from headway.client.submission import SWEEPS, Options, build_submission, send_submission
+from headway.client.submission import Options, build_submission, send_submission
+from headway.client.sweep_options import SWEEPS
 from headway.client.transport import Transport
 from headway.model.home import Home
 from headway.model.jobs import Preempt

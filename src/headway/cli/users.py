@@ -8,7 +8,7 @@ import click
 from headway.cli import parameters as p
 from headway.cli.output import local_time, plain, print_json, print_lines, print_table, say
 from headway.client.client import Client
-from headway.client.submission import Time, past
+from headway.client.keywords import Time, past
 from headway.model.errors import BadInputError
 from headway.model.units import format_duration, format_hours, parse_duration
 from headway.model.views import Invitation, UserInfo, UserUsage

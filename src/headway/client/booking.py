@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TypedDict
 
-from headway.client import submission
+from headway.client import keywords, submission
 from headway.client.environment import working_folder
-from headway.client.submission import Duration, Size, Time
+from headway.client.keywords import Duration, Size, Time
 from headway.client.transport import Transport
 from headway.model.errors import BadInputError
 from headway.model.jobs import BookingState
@@ -36,18 +36,18 @@ class BookingOptions(TypedDict, total=False):
 
 
 def build_booking(from_: Time, options: BookingOptions) -> BookingRequest:
-    given = submission.given_of(options, BookingOptions)
-    start = None if from_ == EARLIEST else submission.point(from_)
+    given = keywords.given_of(options, BookingOptions)
+    start = None if from_ == EARLIEST else keywords.point(from_)
     duration = _length(given.pop("for_"), "--for") if "for_" in given else None
-    resources = submission.mapping(given, "resource")
+    resources = keywords.mapping(given, "resource")
     given.pop("resource", None)
     return BookingRequest(
         start=start,
-        end=submission.point(given.pop("until"), start) if "until" in given else None,
+        end=keywords.point(given.pop("until"), start) if "until" in given else None,
         duration=duration,
         resources=resources,
-        on=submission.words(given.pop("on", None)),
-        prefer=submission.words(given.pop("prefer", None)),
+        on=keywords.words(given.pop("on", None)),
+        prefer=keywords.words(given.pop("prefer", None)),
         gpu_ids=_gpu_ids(given.pop("gpu_ids", None)),
         cwd=_here(),
         key=submission.new_key(),
@@ -90,19 +90,19 @@ class Booking:
         force: bool = False,
     ) -> BookingInfo:
         """Move, shorten or extend it. Keywords mirror `headway rebook`."""
-        start = None if from_ is None or from_ == EARLIEST else submission.point(from_)
+        start = None if from_ is None or from_ == EARLIEST else keywords.point(from_)
         end = None
         if until is not None:
             after = start
             if from_ is None and (info := self.show()).state is BookingState.PLANNED:
                 after = info.start
-            end = submission.point(until, after)
+            end = keywords.point(until, after)
         body = Rebooking(
             start=start,
             earliest=from_ == EARLIEST,
             end=end,
             duration=None if for_ is None else _length(for_, "--for"),
-            on=submission.words(on),
+            on=keywords.words(on),
             gpu_ids=_gpu_ids(gpu_ids),
             force=force,
             key=submission.new_key(),
@@ -118,7 +118,7 @@ class Booking:
 
 
 def _length(duration: Duration, option: str) -> float:
-    if (seconds := submission.seconds(duration)) <= 0:
+    if (seconds := keywords.seconds(duration)) <= 0:
         raise BadInputError(f"{option} must be more than 0.")
     return seconds
 

@@ -10,24 +10,22 @@ from headway.client.attachment import Attachment
 from headway.client.booking import Booking, BookingOptions, build_booking
 from headway.client.filters import AnyJobs, cancel_jobs, job_filter
 from headway.client.job import Job
-from headway.client.notifications import Notifications
-from headway.client.sites import Pilots, Sites
-from headway.client.submission import (
-    SWEEPS,
+from headway.client.keywords import (
     AnyBooking,
     AnyJob,
     CommandLine,
     Duration,
-    Options,
     Path,
     Time,
     booking_label,
-    build_submission,
     past,
     reference,
     seconds,
-    send_submission,
 )
+from headway.client.notifications import Notifications
+from headway.client.sites import Pilots, Sites
+from headway.client.submission import Options, build_submission, send_submission
+from headway.client.sweep_options import SWEEPS
 from headway.client.tickets import Tickets
 from headway.client.transport import Transport
 from headway.client.users import Users

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from headway.client.submission import AnyJob
+from headway.client.keywords import AnyJob
 from headway.client.transport import Transport, warn
 from headway.model.errors import BadInputError
 from headway.model.jobs import State

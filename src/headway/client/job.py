@@ -4,22 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Unpack
 
+from headway.client.keywords import CommandLine, Duration, Path, Word, seconds, terminal_of, text_of
 from headway.client.logs import as_lines, read_chunks
 from headway.client.reruns import send_rerun
 from headway.client.steps import Step
-from headway.client.submission import (
-    CommandLine,
-    Duration,
-    Limits,
-    Options,
-    Path,
-    Word,
-    limits,
-    new_key,
-    seconds,
-    terminal_of,
-    text_of,
-)
+from headway.client.submission import Limits, Options, limits, new_key
 from headway.client.transport import Transport
 from headway.client.waiting import Callbacks, poll, watch
 from headway.model.errors import BadInputError, NotFoundError

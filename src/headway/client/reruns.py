@@ -11,14 +11,8 @@ from typing import TypeVar, cast
 import msgspec
 from msgspec.structs import replace
 
-from headway.client.submission import (
-    CommandLine,
-    Options,
-    build_submission,
-    given_of,
-    send_submission,
-    words,
-)
+from headway.client.keywords import CommandLine, given_of, words
+from headway.client.submission import Options, build_submission, send_submission
 from headway.client.transport import Transport
 from headway.model.errors import BadInputError
 from headway.model.requests import Rerun, Submission

@@ -7,7 +7,7 @@ from contextlib import suppress
 from math import inf
 
 from headway.client.environment import working_folder
-from headway.client.submission import Duration, Path, seconds
+from headway.client.keywords import Duration, Path, seconds
 from headway.client.transport import Transport, warn
 from headway.client.waiting import countdown
 from headway.model.errors import NotFoundError, WaitTimeoutError

@@ -1,52 +1,48 @@
 """From the keywords of `submit`, which mirror its options, to the request that is sent."""
 
 import os
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
-from itertools import islice
+from collections.abc import Callable, Iterable, Mapping
 from math import isfinite
-from typing import Any, Protocol, TypedDict, TypeVar, cast, get_args
+from typing import Any, TypedDict, TypeVar, cast, get_args
 
 from msgspec.structs import replace
 
 from headway.client import environment, git, lint
 from headway.client.batch_scripts import check_batch_scripts
+from headway.client.keywords import (
+    AnyBooking,
+    AnyJob,
+    CommandLine,
+    Duration,
+    Path,
+    Size,
+    Time,
+    Word,
+    booking_label,
+    given_of,
+    is_path,
+    mapping,
+    point,
+    raw,
+    reference,
+    seconds,
+    terminal_of,
+    words,
+)
+from headway.client.sweep_options import sweep_fields
 from headway.client.transport import Transport, warn
 from headway.files import probes
 from headway.model.errors import BadInputError
 from headway.model.files import Input
 from headway.model.gpus import parse_gpus
-from headway.model.indexes import Indexes
 from headway.model.jobs import Condition, EndWarning, Recipient, SchedulingOptions
-from headway.model.limits import MAX_NAME_LENGTH, MAX_NUMBER, MAX_TASKS
-from headway.model.names import JobReference, parse_booking, parse_job, parse_reference
+from headway.model.limits import MAX_NAME_LENGTH
+from headway.model.names import parse_reference
 from headway.model.requests import Submission, Text, VaryingNeed, to_bytes, to_text
 from headway.model.revisions import Revision
-from headway.model.steps import Terminal
-from headway.model.units import parse_duration, parse_size
-
-
-class _HasId(Protocol):
-    id: int
-
-
-class _HasLabel(Protocol):
-    id: str
-
+from headway.model.units import parse_size
 
 T = TypeVar("T")
-Path = str | os.PathLike[str]
-Word = str | bytes | os.PathLike[str] | int | float
-CommandLine = Sequence[Word] | str
-Duration = str | float | timedelta
-"""Text such as `1h30m`, or a number of seconds."""
-Size = str | int
-"""Text such as `4G`, or a number of bytes."""
-Time = str | datetime | timedelta
-"""Text such as `thu 14:00`, a moment (local, if it has no zone), or a time from now."""
-AnyJob = _HasId | int | str
-AnyBooking = _HasLabel | str
 
 
 class Limits(TypedDict, total=False):
@@ -125,9 +121,6 @@ class Options(Limits, total=False):
     api_access: bool
 
 
-_SOURCES = ("array", "each_line", "each_row", "each_command")
-"""A sweep has at most one of these, which a grid multiplies."""
-SWEEPS = (*_SOURCES, "grid")
 _AS_GIVEN = (
     *SchedulingOptions.__struct_fields__,
     *("cpus", "nodes", "now", "name", "shell", "sandbox", "placeholders", "append"),
@@ -142,13 +135,13 @@ def build_submission(command: CommandLine, options: Options, warns: bool = True)
     given = given_of(options, Options)
     if isinstance(command, str | bytes) and not given.get("shell"):
         raise BadInputError("A command is a list of arguments. For one string, add shell=True.")
-    argv = [_raw(command)] if isinstance(command, str | bytes) else [_raw(word) for word in command]
+    argv = [raw(command)] if isinstance(command, str | bytes) else [raw(word) for word in command]
     if "each_command" in given:
         if argv:
             raise BadInputError("--each-command runs the file's commands, so give none after it.")
         argv = [b"{line}"]
         given["shell"] = True
-        if _is_path(given["each_command"]):
+        if is_path(given["each_command"]):
             given.setdefault("name", _default_name(given["each_command"]))
     if not argv:
         raise BadInputError("There is no command. Put it after the options, and after `--`.")
@@ -157,23 +150,23 @@ def build_submission(command: CommandLine, options: Options, warns: bool = True)
     inputs = _declared(given.get("input", ()))
     outputs = _declared(given.get("output", ()))
     files: dict[str, bytes] = {
-        name: _raw(given[name]) for name in ("stdout", "stderr") if name in given
+        name: raw(given[name]) for name in ("stdout", "stderr") if name in given
     }
     if not isinstance(given.get("stdin", b""), bytes):
-        files["stdin"] = _raw(given.pop("stdin"))
-    env = {name: os.fsdecode(_raw(value)) for name, value in mapping(given, "env").items()}
+        files["stdin"] = raw(given.pop("stdin"))
+    env = {name: os.fsdecode(raw(value)) for name, value in mapping(given, "env").items()}
     texts = [*argv, *files.values(), *inputs, *outputs, *map(os.fsencode, env.values())]
     per_task = _take_per_task(given)
     texts += map(os.fsencode, per_task.values())
     grid = _grid(given, argv)
-    sweep = _sweep(given, lint.columns_wanted(texts, [*words(given.get("literal")), *grid]))
+    sweep = sweep_fields(given, lint.columns_wanted(texts, [*words(given.get("literal")), *grid]))
     if "rows" in sweep and "each_command" not in given:
         shell = bool(given.get("shell"))
         lint.refuse_quoted_commands(argv, shell, sweep["columns"], sweep["rows"], cwd)
 
     fields = {name: given[name] for name in _AS_GIVEN if name in given}
     fields |= {name: to_text(path) for name, path in files.items()}
-    fields |= {name: to_text(_raw(given[name])) for name in ("script", "prologue") if name in given}
+    fields |= {name: to_text(raw(given[name])) for name in ("script", "prologue") if name in given}
     fields |= {each.value: _dependencies(given.get(each, ())) for each in Condition}
     fields["after_each"] = [reference(job) for job in _dependencies(given.get("after_each", ()))]
     fields |= limits({name: given.get(name) for name in Limits.__annotations__})
@@ -295,89 +288,9 @@ def take_gpu_options(given: dict[str, Any]) -> dict[str, Any]:
     return {"gpus": gpus, "gpu_model": words(given.pop("gpu_model", None)), **memory}
 
 
-def seconds(duration: Duration) -> float:
-    if isinstance(duration, timedelta):
-        return duration.total_seconds()
-    if isinstance(duration, str):
-        return parse_duration(duration)
-    if not (isinstance(duration, int | float) and isfinite(duration)):
-        raise BadInputError(f"{duration!r} is not a duration. Give text, seconds or a timedelta.")
-    return duration
-
-
-def point(time: Time, after: datetime | None = None) -> datetime:
-    """Read a time as a moment. A time of day without a date follows `after`, or else now."""
-    from headway.model.times import from_local, parse_time
-
-    now = datetime.now(UTC)
-    if isinstance(time, str):
-        return parse_time(time, now, after)
-    if isinstance(time, timedelta):
-        return now + time
-    if not isinstance(time, datetime):
-        raise BadInputError(f"{time!r} is not a time. Give text, a datetime or a timedelta.")
-    return time.astimezone(UTC) if time.tzinfo else from_local(time)
-
-
-def past(time: Time) -> datetime:
-    """A time that has been: a duration counts back from now, and a date is its first moment."""
-    if isinstance(time, str) and not re.match(r"\s*(now\s*$|today|[0-9]{4}-[0-9]{2}-)", time, re.I):
-        try:
-            time = timedelta(seconds=parse_duration(time))
-        except BadInputError:
-            raise BadInputError(
-                f"{time!r} is not a past time. Write it like 7d, for a week ago, or 2027-01-07."
-            ) from None
-    return point(-time if isinstance(time, timedelta) else time)
-
-
-def words(given: str | Iterable[str] | None) -> list[str]:
-    """The values of an option that can be repeated."""
-    return [given] if isinstance(given, str) else list(given or ())
-
-
-def terminal_of(size: tuple[int, int] | None) -> Terminal | None:
-    if size is None:
-        return None
-    if not (isinstance(size, tuple) and len(size) == 2):
-        raise BadInputError(f"{size!r} is not the size of a terminal. Give (rows, columns).")
-    return Terminal(*size)
-
-
-def text_of(word: Word) -> Text:
-    return to_text(_raw(word))
-
-
 def new_key() -> str:
     """An idempotency key, which makes it safe to repeat a request whose answer was lost."""
     return os.urandom(16).hex()
-
-
-def booking_label(booking: AnyBooking) -> str:
-    return f"b{parse_booking(str(getattr(booking, 'id', booking)))}"
-
-
-def reference(job: AnyJob) -> JobReference:
-    return parse_job(str(getattr(job, "id", job)))
-
-
-def given_of(options: Mapping[str, object], kind: type) -> dict[str, Any]:
-    """The options that are not None. One that the TypedDict `kind` lacks is a TypeError."""
-    if unknown := options.keys() - kind.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def mapping(given: Mapping[str, Any], option: str) -> dict[str, Any]:
-    if not isinstance(value := given.get(option, {}), Mapping):
-        raise BadInputError(f"{option} is a dictionary, and not {type(value).__name__}.")
-    return dict(value)
-
-
-def _raw(word: Word) -> bytes:
-    if not isinstance(word, str | bytes | os.PathLike | int | float):
-        raise BadInputError(f"{word!r} is not text, a path or a number.")
-    return os.fsencode(str(word) if isinstance(word, int | float) else word)
 
 
 def _declared(paths: Path | Iterable[Path]) -> list[bytes]:
@@ -386,11 +299,11 @@ def _declared(paths: Path | Iterable[Path]) -> list[bytes]:
     given: list[Any] = [paths] if single else [*cast(Iterable[Path], paths)]
     declared = []
     for path in given:
-        raw = _raw(path)
+        name = raw(path)
         # Only text can name a root: a path object is a file, whatever colons it has.
-        if isinstance(path, os.PathLike) and Input.parse(raw).root:
-            raw = b"./" + raw
-        declared.append(raw)
+        if isinstance(path, os.PathLike) and Input.parse(name).root:
+            name = b"./" + name
+        declared.append(name)
     return declared
 
 
@@ -402,7 +315,7 @@ def _rooted_folder(cwd: Path) -> bytes:
 
 def _folder(cwd: Path | None) -> bytes:
     if cwd is not None and os.path.isabs(cwd):
-        return _raw(cwd)
+        return raw(cwd)
     try:
         here = environment.working_folder()
     except FileNotFoundError:
@@ -410,9 +323,9 @@ def _folder(cwd: Path | None) -> bytes:
             "The current folder no longer exists. Change folder, or give --cwd."
         ) from None
     if cwd is None:
-        return _raw(here)
+        return raw(here)
     path = os.path.join(here, cwd)
-    return _raw(
+    return raw(
         os.path.realpath(path) if os.pardir in path.split(os.sep) else os.path.normpath(path)
     )
 
@@ -434,10 +347,6 @@ def _warning(warning: object) -> EndWarning:
     if to not in list(Recipient):
         raise BadInputError(f"A signal goes to 'command', 'steps' or 'all', and not to {to!r}.")
     return EndWarning(number, seconds(before), Recipient(to))
-
-
-def _is_path(source: object) -> bool:
-    return isinstance(source, str | bytes | os.PathLike)
 
 
 def _default_name(path: Path) -> str:
@@ -466,62 +375,3 @@ def _grid(given: dict[str, Any], argv: list[bytes]) -> dict[str, list[Text]]:
 
     grids.refuse_stray_axis(argv)
     return grids.axes(mapping(given, "grid"))
-
-
-def _sweep(given: dict[str, Any], wanted: set[str]) -> dict[str, Any]:
-    kinds = [kind for kind in _SOURCES if kind in given]
-    if len(kinds) > 1:
-        raise BadInputError("Give only one of --array, --each-line, --each-row and --each-command.")
-    kind = kinds[0] if kinds else ""
-    from_file = kind != "array" and _is_path(given.get(kind))
-    if "encoding" in given and not from_file:
-        raise BadInputError("--encoding is that of a sweep's file, and there is none.")
-    for option in ("sheet", "section"):
-        if option in given and not (from_file and kind == "each_row"):
-            raise BadInputError(f"--{option} chooses a part of the file of --each-row.")
-    if not kind:
-        return {}
-    source = given[kind]
-    if kind == "array":
-        return {"array": _array(source)}
-    if from_file:
-        return _read_file(kind, os.fsdecode(source), wanted, given)
-    return _table_of(kind, source)
-
-
-def _table_of(kind: str, source: Iterable[Any]) -> dict[str, Any]:
-    """The columns and rows of a sweep that was given as Python values, and not as a file."""
-    records = list(source) if kind == "each_row" else [{"line": line} for line in source]
-    if not records:
-        raise BadInputError(f"{kind} is empty, so there is nothing to run.")
-    rows: list[list[Text]] = []
-    for number, record in enumerate(records, 1):
-        if not isinstance(record, Mapping):
-            raise BadInputError(f"Row {number} is not a dictionary of columns.")
-        if record.keys() != records[0].keys():
-            raise BadInputError(f"Row {number} has other keys than row 1.")
-        rows.append([to_text(_raw(record[name])) for name in records[0]])
-    return {"columns": list(records[0]), "rows": rows}
-
-
-def _read_file(kind: str, path: str, wanted: set[str], given: dict[str, Any]) -> dict[str, Any]:
-    from headway.client import sweeps
-
-    if kind == "each_row":
-        how = {option: given.get(option) for option in ("encoding", "sheet", "section")}
-        return sweeps.read_rows(path, wanted, **how)._asdict()
-    read = sweeps.read_lines if kind == "each_line" else sweeps.read_commands
-    return read(path, given.get("encoding"))._asdict()
-
-
-def _array(array: str | Iterable[int]) -> str:
-    if isinstance(array, str):
-        return array
-    if not isinstance(array, Iterable):
-        raise BadInputError(f"array is a range or a list of indexes. Write range({array}).")
-    if isinstance(array, range) and array and min(array[0], array[-1]) >= 0:
-        return f"{min(array[0], array[-1])}-{max(array[0], array[-1])}:{abs(array.step)}"
-    indexes = list(islice(array, MAX_TASKS + 1))
-    if not indexes or not all(hasattr(i, "__index__") and 0 <= i <= MAX_NUMBER for i in indexes):
-        raise BadInputError("array must have at least one index, and each a whole number from 0.")
-    return str(Indexes.of(map(int, indexes)))

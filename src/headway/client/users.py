@@ -2,7 +2,7 @@
 
 from typing import TypedDict, Unpack
 
-from headway.client.submission import Duration, given_of, seconds
+from headway.client.keywords import Duration, given_of, seconds
 from headway.client.transport import Transport
 from headway.model.names import check_user_name
 from headway.model.requests import NewLimits, NewUser, UserChange

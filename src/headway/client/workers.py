@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from headway.client.submission import Duration, seconds
+from headway.client.keywords import Duration, seconds
 from headway.client.transport import Transport
 from headway.client.waiting import countdown
 from headway.model.errors import WaitTimeoutError

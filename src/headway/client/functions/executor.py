@@ -22,15 +22,9 @@ from headway.client.functions.own_modules import SourceReader
 from headway.client.functions.packing import Work, write_payload
 from headway.client.functions.watcher import Watcher
 from headway.client.job import Job
-from headway.client.submission import (
-    SWEEPS,
-    Options,
-    Path,
-    build_submission,
-    given_of,
-    new_key,
-    send_submission,
-)
+from headway.client.keywords import Path, given_of
+from headway.client.submission import Options, build_submission, new_key, send_submission
+from headway.client.sweep_options import SWEEPS
 from headway.client.transport import Transport, Upload
 from headway.client.waiting import Callbacks
 from headway.model.errors import BadInputError, HeadwayError
