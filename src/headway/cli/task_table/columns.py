@@ -32,12 +32,12 @@ class Source(StrEnum):
 
 @dataclass(frozen=True)
 class Column:
-    """Its `cells` are found when first needed. None stands for a missing one."""
+    """A column, whose `cells` are found when first needed. None stands for a missing cell."""
 
     name: str
     source: Source
     key: str
-    """Its name within its source."""
+    """The column's name within its source, before any prefix is added."""
     find_cells: Callable[[], list[Any]]
     show: Callable[[Any], str | None] = rounded
     export: Callable[[Any], object] | None = None

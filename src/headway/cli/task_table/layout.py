@@ -75,7 +75,7 @@ class Layout:
     cut: Collection[str] = ()
     """The columns whose longer cells are shortened. In the others, one just takes more room."""
     untitled: Collection[str] = ()
-    """Those that are empty so far, and take no room until a later row has something."""
+    """The columns that are empty so far, and take no room until a later row has something."""
 
     def header(self) -> str:
         (line,) = self._lines({x: [plain(x)] for x in self.widths if x not in self.untitled})
@@ -210,7 +210,7 @@ def _differ(column: Column) -> bool:
 
 
 def _varying_keys(table: Table) -> set[str]:
-    """Those in which the first results differ. The others are mostly a script's fixed settings."""
+    """The keys in which the first results differ. The others are mostly fixed settings."""
     results = islice(filter(None, (row.result for row in table.rows)), _RESULTS_COMPARED)
     pairs = pairwise(map(flattened, results))
     return {key for one, other in pairs for key in one | other if one.get(key) != other.get(key)}

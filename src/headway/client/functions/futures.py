@@ -56,7 +56,7 @@ class Calls:
             return not self._futures
 
     def futures(self) -> list[CallFuture[Any]]:
-        """Those that are not done, in order."""
+        """The futures that are not done, in order."""
         with self._lock:
             return list(self._futures.values())
 

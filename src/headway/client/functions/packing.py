@@ -77,7 +77,7 @@ def write_payload(file: IO[bytes], work: Work, folder: str, modules: own_modules
 
 
 def _setting(work: Work, folder: str, modules: own_modules.Sources) -> dict[str, Any]:
-    """It has only built-in types, so that another version of Python can read it."""
+    """How the submitter imports, in built-in types, so that any version of Python can read it."""
     before, after = own_modules.search_path(folder)
     return {
         "python": f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}",

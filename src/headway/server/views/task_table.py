@@ -1,7 +1,7 @@
 """A page of the table of a job's tasks.
 
-It says what `TaskInfo`s would, in a quarter of the time, so that 100,000 tasks can be sorted while
-their user waits.
+Its rows are quicker to build and to read than `TaskInfo`s, so that 100,000 tasks can be sorted
+while their user waits.
 """
 
 import time
