@@ -7,7 +7,10 @@ import click
 from headway.cli import parameters as p
 from headway.cli.job_warnings import say_warnings
 from headway.cli.output import print_json_list
+from headway.cli.task_table import export, printing, sorting
+from headway.cli.task_table.columns import Table
 from headway.client.client import Client
+from headway.client.task_table import table_pages
 from headway.client.transport import Transport
 from headway.model.errors import BadInputError
 from headway.model.home import Home
@@ -45,10 +48,6 @@ def tasks(
       headway tasks last --sort loss
       headway tasks last --sort model,-accuracy --csv > results.csv
     """
-    from headway.cli.task_table import export, printing, sorting
-    from headway.cli.task_table.columns import Table
-    from headway.client.task_table import table_pages
-
     if as_csv and as_json:
         raise BadInputError("--csv and --json are two forms of output. Choose one.")
     job = Client().job(reference)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from posixpath import join
 
 from msgspec import Struct
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 
 from headway.model.files import Input, inside
 from headway.model.grids import Grid, GridRows
-from headway.model.indexes import Indexes
+from headway.model.indexes import parse_cached
 from headway.model.jobs import EndWarning, Stream, task_number
 from headway.model.patterns import Pattern
 from headway.model.requests import Submission, VaryingNeed
@@ -106,7 +105,7 @@ class Command(Struct, frozen=True, omit_defaults=True):
         """A task's own job number, if it has one, and else the job's."""
         if self.numbered_indexes is None:
             return self.job
-        indexes = _parse_indexes(self.numbered_indexes)
+        indexes = parse_cached(self.numbered_indexes)
         return task_number(self.job, indexes.position(index), len(indexes))
 
     def file_options(self) -> Iterator[tuple[str, bytes]]:
@@ -142,9 +141,6 @@ class Command(Struct, frozen=True, omit_defaults=True):
     def __repr__(self) -> str:
         # The environment may hold secrets, and a traceback may print any value.
         return f"Command(argv={self.argv!r})"
-
-
-_parse_indexes = lru_cache(maxsize=16)(Indexes.parse)
 
 
 def interpreter_of(script: bytes) -> list[bytes]:

@@ -6,16 +6,13 @@ table's values or the array's index, and then a value of each axis.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import lru_cache
 from itertools import product
 from math import prod
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from headway.model.indexes import Indexes
-
-_parse_array = lru_cache(maxsize=16)(Indexes.parse)
+from headway.model.indexes import parse_cached
 
 
 class Grid(Struct, frozen=True, omit_defaults=True):
@@ -32,7 +29,7 @@ class Grid(Struct, frozen=True, omit_defaults=True):
 
     @property
     def tasks(self) -> int:
-        return self.points * (len(_parse_array(self.array)) if self.array else self.table_rows or 1)
+        return self.points * (len(parse_cached(self.array)) if self.array else self.table_rows or 1)
 
     def table_row_of(self, index: int) -> int:
         """Which of the table's rows a task has. Both count from 1."""
@@ -45,7 +42,7 @@ class Grid(Struct, frozen=True, omit_defaults=True):
             position, place = divmod(position, len(axis))
             values.append(axis[place])
         if self.array:
-            values.append(b"%d" % _parse_array(self.array)[position])
+            values.append(b"%d" % parse_cached(self.array)[position])
         return values[::-1]
 
 

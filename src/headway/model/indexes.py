@@ -137,3 +137,7 @@ def _format_run(run: range) -> str:
     if len(run) == 1:
         return str(run.start)
     return f"{run.start}-{run[-1]}" + (f":{run.step}" if run.step > 1 else "")
+
+
+parse_cached = lru_cache(maxsize=16)(Indexes.parse)
+"""For a job's indexes, where they are read again for each of its tasks."""

@@ -6,6 +6,7 @@ from posixpath import join
 
 from msgspec import Struct
 
+from headway.model.text import readable
 from headway.model.units import format_size
 
 MAX_BYTES = 500 << 20
@@ -58,9 +59,10 @@ class Snapshot(Struct, frozen=True, omit_defaults=True):
 def too_many(root: bytes, paths: Iterable[bytes], in_git: bool) -> str:
     """The refusal of a folder for the number of its files, of which these have been seen."""
     counts = Counter(map(_top_of, paths)).most_common(_LARGEST_NAMED)
+    fullest = ", ".join(readable(name) for name, _ in counts)
     return (
-        f"{shown(root)} has more than {MAX_FILES:,} files to freeze, which is the limit of "
-        f"--snapshot. Most are in {', '.join(shown(name) for name, _ in counts)}. {_remedy(in_git)}"
+        f"{readable(root)} has more than {MAX_FILES:,} files to freeze, which is the limit of "
+        f"--snapshot. Most are in {fullest}. {_remedy(in_git)}"
     )
 
 
@@ -70,15 +72,11 @@ def too_large(root: bytes, sizes: dict[bytes, int], in_git: bool) -> str:
     for path, size in sizes.items():
         totals[_top_of(path)] += size
     largest = dict(totals.most_common(1)) | dict(Counter(sizes).most_common(_LARGEST_NAMED))
-    named = ", ".join(f"{shown(path)} ({format_size(size)})" for path, size in largest.items())
+    named = ", ".join(f"{readable(path)} ({format_size(size)})" for path, size in largest.items())
     return (
-        f"{shown(root)} has {format_size(totals.total())} to freeze, and the limit of --snapshot "
-        f"is {format_size(MAX_BYTES)}. The largest are {named}. {_remedy(in_git)}"
+        f"{readable(root)} has {format_size(totals.total())} to freeze, and the limit of "
+        f"--snapshot is {format_size(MAX_BYTES)}. The largest are {named}. {_remedy(in_git)}"
     )
-
-
-def shown(path: bytes) -> str:
-    return path.decode(errors="backslashreplace")
 
 
 def _top_of(path: bytes) -> bytes:

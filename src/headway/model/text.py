@@ -60,3 +60,8 @@ def read_text(path: str) -> str:
 def _with_plain_ends(text: str) -> str:
     """End each line with LF, and drop the Ctrl-Z that ends a file that DOS's `copy` has joined."""
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def readable(raw: bytes) -> str:
+    """Bytes as text to show, with escapes for those that are not UTF-8."""
+    return raw.decode(errors="backslashreplace")

@@ -21,7 +21,7 @@ from headway.files.snapshots.manifest import Contents, link_target
 from headway.files.snapshots.places import Places, draft_beside, replace_with_link
 from headway.files.snapshots.record import Content, Copy
 from headway.files.snapshots.store import copy_and_hash
-from headway.model.snapshots import shown
+from headway.model.text import readable
 
 MAX_GUARDED_BYTES = 1 << 20
 MAX_GUARDED_FILES = 100
@@ -192,7 +192,7 @@ class Copies:
         self._on_written(path, after)
         if size != before.content.size:
             places.note(
-                f"{shown(path)} has changed since the job was submitted, "
+                f"{readable(path)} has changed since the job was submitted, "
                 "so the job's lines were added to its end."
             )
 

@@ -25,7 +25,7 @@ from headway.files.snapshots.copies import Copies
 from headway.files.snapshots.manifest import BYTECODE, GIT, Contents
 from headway.files.snapshots.places import Places, identity, replace_with_link
 from headway.model.files import OWN_PREFIX
-from headway.model.snapshots import shown
+from headway.model.text import readable
 
 MAX_LINKS_ABOVE = 5000
 """A folder above the root that has more entries, as /tmp or /home may, gets no links."""
@@ -215,7 +215,9 @@ class Mirror:
             return False
         suffix = b".before-job%d" % places.job
         os.rename(old, old + suffix)
-        places.note(f"The job made {shown(folder)} anew. The old one is {shown(folder + suffix)}.")
+        places.note(
+            f"The job made {readable(folder)} anew. The old one is {readable(folder + suffix)}."
+        )
         return True
 
     def _merge(self, folder: bytes) -> None:

@@ -14,7 +14,8 @@ from headway.files.snapshots.record import Content, Holder, check_locks
 from headway.files.snapshots.selection import Selection
 from headway.files.snapshots.store import Checkout, Store
 from headway.model.errors import RefusedError
-from headway.model.snapshots import LEVELS_ABOVE, Snapshot, shown
+from headway.model.snapshots import LEVELS_ABOVE, Snapshot
+from headway.model.text import readable
 
 _MOST_TOLD = 5
 
@@ -185,7 +186,7 @@ def _subfolder(root: bytes, cwd: bytes) -> bytes:
     subfolder = os.path.relpath(os.path.realpath(cwd), os.path.realpath(root))
     if subfolder.partition(b"/")[0] == b"..":
         raise RefusedError(
-            f"The job's folder, {shown(cwd)}, is outside {shown(root)}, "
+            f"The job's folder, {readable(cwd)}, is outside {readable(root)}, "
             "of which the snapshot is. Give a --cwd inside that, or take a new snapshot."
         )
     return subfolder

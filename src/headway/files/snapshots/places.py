@@ -9,7 +9,8 @@ from itertools import count
 from headway.files import folders
 from headway.files.snapshots.record import Record, folder_of_job
 from headway.model.files import OWN_PREFIX
-from headway.model.snapshots import Snapshot, shown
+from headway.model.snapshots import Snapshot
+from headway.model.text import readable
 
 _MAX_NAME_BYTES = 255
 
@@ -30,8 +31,8 @@ def other_names(path: bytes, job: int) -> Iterator[bytes]:
 
 def kept_both(path: bytes, other: bytes) -> str:
     return (
-        f"{shown(path)} has changed since the job was submitted, so it was left alone, "
-        f"and the job's version is {shown(other)}."
+        f"{readable(path)} has changed since the job was submitted, so it was left alone, "
+        f"and the job's version is {readable(other)}."
     )
 
 
@@ -117,8 +118,8 @@ class Places:
         except OSError as error:
             self.failures += 1
             self.problems.append(
-                f"Cannot put {shown(path)} in your folder: {error.strerror}. "
-                f"It is kept in {shown(self.tree)}."
+                f"Cannot put {readable(path)} in your folder: {error.strerror}. "
+                f"It is kept in {readable(self.tree)}."
             )
 
 

@@ -26,8 +26,8 @@ from headway.model.errors import HeadwayError, NotFoundError
 from headway.model.home import Home
 from headway.model.jobs import Failure, Stream
 from headway.model.messages import AttemptKey, Ended, Hello, HoldOutput, Output
+from headway.model.text import readable
 from headway.server.driver import Driver
-from headway.server.submission.intake import readable
 
 _MAX_PROBLEMS = 10_000
 _COUNT_BYTES = 8

@@ -24,10 +24,10 @@ from headway.model.errors import HeadwayError
 from headway.model.jobs import Failure, JobSpec, Outcome, Preempt
 from headway.model.messages import AttemptKey, Ended, Uploaded
 from headway.model.snapshots import NOTE_PREFIX
+from headway.model.text import readable
 from headway.model.users import Account
 from headway.server.driver import Driver
 from headway.server.services.job_folders import JobFolders
-from headway.server.submission.intake import readable
 
 
 class OutputCommitter:

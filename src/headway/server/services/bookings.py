@@ -13,6 +13,7 @@ from headway.model.requests import (
     Rebooking,
 )
 from headway.model.resources import Shape
+from headway.model.text import readable
 from headway.model.units import listed
 from headway.model.users import Caller
 from headway.model.views import (
@@ -21,7 +22,7 @@ from headway.model.views import (
 from headway.server.background.folder_probes import FolderProber
 from headway.server.driver import Driver
 from headway.server.services.users import UserService
-from headway.server.submission.intake import parse_booking_request, parse_rebooking, readable
+from headway.server.submission.intake import parse_booking_request, parse_rebooking
 from headway.server.views.answers import timed_warnings_of, warnings_of
 from headway.server.views.calendar import booking_info
 

@@ -30,6 +30,7 @@ from headway.model.requests import (
     Submission,
     Watch,
 )
+from headway.model.text import readable
 from headway.model.units import format_duration
 from headway.model.users import Caller
 from headway.model.views import (
@@ -48,7 +49,6 @@ from headway.server.services.job_folders import JobFolders
 from headway.server.services.logs import Cursor, Log, Piece, Selection
 from headway.server.services.snapshots import SnapshotService
 from headway.server.submission.admission import Admission
-from headway.server.submission.intake import readable
 from headway.server.submission.reruns import build_rerun
 from headway.server.views import answers
 from headway.server.views import jobs as job_views

@@ -12,6 +12,7 @@ from headway.core.queries import Job
 from headway.files.access import FileAccess
 from headway.model.errors import RefusedError
 from headway.model.home import Home
+from headway.model.text import readable
 from headway.model.users import Caller
 from headway.model.views import (
     ServerInfo,
@@ -37,7 +38,6 @@ from headway.server.services.payloads import PayloadService
 from headway.server.services.sites import SiteService
 from headway.server.services.steps import StepService
 from headway.server.services.users import UserService
-from headway.server.submission.intake import readable
 from headway.server.views import workers as worker_views
 from headway.server.views.metrics import Metrics
 from headway.server.views.use import JobUse

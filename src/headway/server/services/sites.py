@@ -12,6 +12,7 @@ from headway.core.reasons.sites import CancelledOnRequest, CheckPassed
 from headway.model.errors import BadInputError, HeadwayError
 from headway.model.requests import SiteCheck, SiteFile, to_bytes
 from headway.model.resources import Needs, Shape
+from headway.model.text import readable
 from headway.model.units import listed
 from headway.model.users import Caller
 from headway.model.views import PilotInfo, SiteInfo, Sites
@@ -19,7 +20,6 @@ from headway.server.background.folder_probes import FolderProber
 from headway.server.background.pilot_reconciler import PilotReconciler, validity_of
 from headway.server.driver import Driver
 from headway.server.services.cluster import Cluster
-from headway.server.submission.intake import readable
 from headway.server.views.answers import warnings_of
 from headway.server.views.sites import pilot_info, site_info
 

@@ -20,7 +20,8 @@ from headway.model.files import inside
 from headway.model.home import Home
 from headway.model.jobs import JobSpec
 from headway.model.requests import SnapshotRequest, to_bytes
-from headway.model.snapshots import Snapshot, shown
+from headway.model.snapshots import Snapshot
+from headway.model.text import readable
 from headway.model.users import Account, Caller
 from headway.server.background.snapshot_trees import SnapshotTrees, Tree
 from headway.server.driver import Driver
@@ -177,6 +178,6 @@ class SnapshotService:
 def _explain(error: OSError, job: int | None) -> str:
     if job is not None and isinstance(error, FileNotFoundError):
         return f"The snapshot of job {job} has been deleted from its folder. Take a new one."
-    where = f" ({shown(error.filename)})" if error.filename else ""
+    where = f" ({readable(error.filename)})" if error.filename else ""
     remedy = "It reads each file that git does not ignore, and stores it in the folder itself."
     return f"Cannot take the snapshot: {folders.explain(error)}{where}. {remedy}"

@@ -18,6 +18,7 @@ from headway.model.indexes import Indexes
 from headway.model.jobs import JobSpec
 from headway.model.names import JobReference
 from headway.model.requests import Submission
+from headway.model.text import readable
 from headway.model.users import Caller
 from headway.server.background.folder_probes import FolderProber
 from headway.server.driver import Driver
@@ -25,7 +26,7 @@ from headway.server.services.snapshots import SnapshotService
 from headway.server.submission.collisions import collisions
 from headway.server.submission.grid_pairing import GridSweep, pair_grids
 from headway.server.submission.inputs import InputChecker
-from headway.server.submission.intake import jobs_awaited, parse_submission, readable
+from headway.server.submission.intake import jobs_awaited, parse_submission
 from headway.server.submission.pairing import Pairing, Sweep, pair_rows
 from headway.server.views.task_values import TaskValues
 

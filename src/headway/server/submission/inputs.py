@@ -22,10 +22,10 @@ from headway.model.indexes import Indexes
 from headway.model.jobs import JobSpec
 from headway.model.messages import Hello, StatReply, StatRequest
 from headway.model.templates import INDEX_COLUMN, Row, Template
+from headway.model.text import readable
 from headway.model.units import listed
 from headway.model.users import Account
 from headway.server.driver import Driver
-from headway.server.submission.intake import readable
 
 MAX_TASKS_PLACED = 20_000
 """The scheduler is told the inputs of so many of a sweep's tasks."""

@@ -36,6 +36,7 @@ from headway.model.names import (
 from headway.model.requests import BookingRequest, Rebooking, Submission, Text, to_bytes
 from headway.model.resources import Shape
 from headway.model.templates import fold
+from headway.model.text import readable
 from headway.model.times import in_range
 from headway.model.units import format_size, plural
 from headway.model.users import Allowance, Caller
@@ -193,11 +194,6 @@ def parse_rebooking(booking: int, request: Rebooking, allowance: Allowance) -> R
         key=request.key,
         allowance=allowance,
     )
-
-
-def readable(raw: bytes) -> str:
-    """Bytes as text to show, with escapes for those that are not UTF-8."""
-    return raw.decode(errors="backslashreplace")
 
 
 def _dependencies(

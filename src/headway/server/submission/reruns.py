@@ -15,10 +15,11 @@ from headway.model.errors import BadInputError, ForbiddenError, RefusedError
 from headway.model.jobs import JobSpec, State, Stream
 from headway.model.requests import Rerun, Submission, to_bytes
 from headway.model.templates import INDEX_COLUMN, Template, fold
+from headway.model.text import readable
 from headway.model.users import Caller
 from headway.server.submission.changes import with_changes, without
 from headway.server.submission.grids import columns_of
-from headway.server.submission.intake import parse_submission, readable
+from headway.server.submission.intake import parse_submission
 from headway.server.submission.originals import original_of
 from headway.store.reader import Reader
 

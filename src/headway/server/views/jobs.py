@@ -5,11 +5,12 @@ from itertools import islice
 
 from msgspec.structs import asdict, replace
 
-from headway.core.queries import STAGES, Job, Stage
+from headway.core.queries import Job, Stage
 from headway.model.commands import Command, Expander
 from headway.model.gpus import WHOLE_DEVICE
 from headway.model.jobs import Attempt, Preempt, State, scheduling_options
 from headway.model.results import decode_result
+from headway.model.text import readable
 from headway.model.users import Caller
 from headway.model.views import (
     AttemptInfo,
@@ -20,10 +21,9 @@ from headway.model.views import (
     moment,
 )
 from headway.server.services.job_folders import JobFolders
-from headway.server.submission.intake import readable
 from headway.server.views.needs import most_needs, varying_needs
 from headway.server.views.snapshots import snapshot_info
-from headway.server.views.task_table import AWAITING_ATTEMPT
+from headway.server.views.task_table import AWAITING_ATTEMPT, stages_of
 from headway.server.views.task_values import TaskValues
 from headway.server.views.use import JobUse
 from headway.store.reader import Reader
@@ -110,8 +110,7 @@ class JobView:
 
     def tasks(self, state: State | None, first: int, limit: int) -> list[TaskInfo]:
         reader, job = self._reader, self._job
-        stages = [stage for stage in STAGES if state in (None, job.state_of(stage))]
-        indexes = list(islice(job.tasks.find(stages, first), limit))
+        indexes = list(islice(job.tasks.find(stages_of(job, state), first), limit))
         if not indexes:
             return []
         # Scattered tasks are looked up one by one, so as not to read all that lie between them.

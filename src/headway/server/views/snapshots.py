@@ -1,7 +1,8 @@
 """What users see of a job's snapshot."""
 
 from headway.core.queries import Job
-from headway.model.snapshots import NOTE_PREFIX, Snapshot, shown
+from headway.model.snapshots import NOTE_PREFIX, Snapshot
+from headway.model.text import readable
 from headway.model.views import SnapshotInfo
 from headway.store.reader import Reader
 
@@ -11,7 +12,7 @@ NOTES_SHOWN = 5
 def snapshot_info(snapshot: Snapshot | None) -> SnapshotInfo | None:
     if snapshot is None:
         return None
-    return SnapshotInfo(snapshot.id, shown(snapshot.root), snapshot.files, snapshot.size)
+    return SnapshotInfo(snapshot.id, readable(snapshot.root), snapshot.files, snapshot.size)
 
 
 def snapshot_notes(reader: Reader, job: Job) -> list[str]:

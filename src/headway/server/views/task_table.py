@@ -37,20 +37,20 @@ def page_breaks(job: Job, state: State | None) -> list[int]:
     """The index at which each page but the first begins, so that several can be asked at once."""
     breaks: list[int] = []
     passed = 0
-    for positions in job.tasks.runs_in(_stages_of(job, state)):
+    for positions in job.tasks.runs_in(stages_of(job, state)):
         breaks += (job.tasks.indexes[x] for x in positions[-passed % PAGE_TASKS :: PAGE_TASKS])
         passed += len(positions)
     return breaks[1:]
 
 
-def _stages_of(job: Job, state: State | None) -> list[Stage]:
+def stages_of(job: Job, state: State | None) -> list[Stage]:
     return [stage for stage in STAGES if state in (None, job.state_of(stage))]
 
 
 def table_page(
     reader: Reader, job: Job, use: JobUse, values: TaskValues, state: State | None, span: range
 ) -> TablePage:
-    found = job.tasks.find(_stages_of(job, state), span.start)
+    found = job.tasks.find(stages_of(job, state), span.start)
     indexes = list(islice(takewhile(span.__contains__, found), _MOST_IN_A_PAGE + 1))
     if len(indexes) > _MOST_IN_A_PAGE:
         raise RefusedError("Too many tasks have changed state during the listing. List them again.")

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from headway.model.commands import Command
 from headway.model.jobs import JobSpec
 from headway.model.templates import Template
+from headway.model.text import readable
 from headway.model.users import Caller
-from headway.server.submission.intake import readable
 from headway.store.reader import Reader
 
 

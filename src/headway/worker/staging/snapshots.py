@@ -24,7 +24,8 @@ from headway.files.snapshots.record import Holder
 from headway.files.threads import in_thread
 from headway.model.files import Input, inside
 from headway.model.jobs import Outcome
-from headway.model.snapshots import NOTE_PREFIX, ROOT_VARIABLE, TREE_VARIABLE, Snapshot, shown
+from headway.model.snapshots import NOTE_PREFIX, ROOT_VARIABLE, TREE_VARIABLE, Snapshot
+from headway.model.text import readable
 from headway.worker.staging.attempt import StagedAttempt, explain_errors
 from headway.worker.staging.fetcher import Destination, Fetcher
 
@@ -72,7 +73,7 @@ class Snapshots:
             with explain_errors("put what it wrote in your folder", self._worker):
                 reply = await self._ask(attempt, snapshot, request)
         except FileError as error:
-            tree = shown(tree_of(snapshot, job).removeprefix(snapshot.root + b"/"))
+            tree = readable(tree_of(snapshot, job).removeprefix(snapshot.root + b"/"))
             return outcome.spoiled(f"{error} Look for it in {tree} there, even if that has moved.")
         attempt.ticket = ""
         diverted = {folder for path in reply.diverted for folder in with_ancestors(path)}
