@@ -19,9 +19,11 @@ _INHERITED = ["PATH", *(name for kind in SITE_KINDS.values() for name in kind.co
 _KEYS = [x for x in Site.__struct_fields__ if x not in ("name", "inherited", "other_account")]
 _WITH_UNITS: dict[str, Callable[[str], float]] = {
     "memory": parse_size,
+    "disk": parse_size,
     "cache_size": parse_size,
     "lifetime": parse_duration,
     "idle_timeout": parse_duration,
+    "poll": parse_duration,
 }
 _OPTIONS_THAT_ASK_FOR = {
     "cpus": "cpu|exclusive|tasks|'-[cn]",

@@ -64,9 +64,12 @@ class Site(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     cpus: _Count | None = None
     memory: _Count | None = None
     gpus: Annotated[int, Meta(ge=0, le=1024)] | None = None
+    disk: _Count | None = None
     resources: dict[str, _Count] = {}
     lifetime: _Seconds | None = None
     idle_timeout: _Seconds = 300.0
+    poll: _Seconds = 10.0
+    """The least time between two listings of the site's queue."""
     labels: tuple[str, ...] = ()
     priority: Annotated[int, Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)] = -1
     roots: dict[str, str] = {}
