@@ -9,7 +9,7 @@ import pytest
 
 from headway.model.home import Home
 from headway.model.sites import Credential, PilotTerms, Site
-from headway.sites.shell import SiteError
+from headway.sites.errors import SiteError
 from headway.sites.slurm import Slurm
 
 LOGIN_NODE = 'for last; do :; done; PATH="$FAR_PATH" HOME="$FAR_HOME" exec sh -c "$last"'

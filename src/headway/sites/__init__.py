@@ -1,6 +1,7 @@
 """Thin adapters over the commands of batch systems and SSH. They decide nothing.
 
 shell         running a command where a site's commands run: here, or over SSH
+errors        the ways in which a command fails
 adapter       what all kinds have in common, and what each must add
 script        what a pilot runs
 credentials   reading a credential's files

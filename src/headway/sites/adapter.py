@@ -11,8 +11,9 @@ from typing import ClassVar, NamedTuple
 from headway.model.home import Home
 from headway.model.sites import Credential, Phase, PilotTerms, Site
 from headway.sites import credentials
+from headway.sites.errors import quote
 from headway.sites.script import script
-from headway.sites.shell import Shell, quote
+from headway.sites.shell import Shell
 
 REMOTE_FOLDER = ".headway-pilots"
 

@@ -10,7 +10,7 @@ import msgspec
 
 from headway.model.limits import LAST_SECOND
 from headway.model.sites import Credential, Validity
-from headway.sites.shell import SiteError
+from headway.sites.errors import SiteError
 
 _MAX_BYTES = 1 << 20
 _UNUSABLE = 126

@@ -14,11 +14,12 @@ from contextlib import suppress
 from headway.model.environment import describes_here
 from headway.model.sites import Credential, Site
 from headway.model.units import format_duration
+from headway.sites.errors import CANNOT_RUN, SSH_FAILED, LoginRefusedError, SiteError, quote
+
+__all__ = ["Shell", "SiteError", "quote"]
 
 TIMEOUT_SECONDS = 60.0
 CONNECT_SECONDS = 15
-MAX_QUOTED_LINES = 3
-MAX_QUOTED_LENGTH = 400
 
 # Each is one line and has no `!`, since a login shell may be a csh.
 WITHOUT_FRONT = (
@@ -36,26 +37,7 @@ _ENTER = (
 )
 # A shell looks for ssh, and not this process, since a folder on the site's PATH may hang.
 _ON_PATH = ("/bin/sh", "-c", 'exec "$@"', "sh")
-_CANNOT_RUN = 126
-_NOT_FOUND = 127
-_SSH_FAILED = 255
 _SSH_REFUSALS = r"Permission denied|Host key verification|Too many authentication|[Bb]ad config"
-
-
-class SiteError(Exception):
-    """A site's command has failed. The message is a sentence that quotes the site.
-
-    `code` is the command's exit code, or None if the site did not answer.
-    """
-
-    def __init__(self, text: str, code: int | None) -> None:
-        super().__init__(text)
-        self.code = code
-
-    @property
-    def is_permanent(self) -> bool:
-        """Whether no command can run at the site until someone fixes the cause."""
-        return self.code in (_CANNOT_RUN, _NOT_FOUND, _SSH_FAILED)
 
 
 class Shell:
@@ -87,7 +69,7 @@ class Shell:
                 start_new_session=True,
             )
         except OSError as error:
-            raise SiteError(f"Cannot run sh: {error.strerror}.", _CANNOT_RUN) from None
+            raise SiteError(f"Cannot run sh: {error.strerror}.", CANNOT_RUN) from None
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 output, errors = await process.communicate(stdin)
@@ -100,11 +82,11 @@ class Shell:
                     os.killpg(process.pid, signal.SIGKILL)
         if code := process.returncode:
             complaint = (errors.strip() or output).decode(errors="replace")
-            if self.gateway and code == _SSH_FAILED:
-                refused = re.search(_SSH_REFUSALS, complaint)
-                raise SiteError(
-                    f"ssh {self.gateway} failed: {quote(complaint)}", code if refused else None
-                )
+            if self.gateway and code == SSH_FAILED:
+                text = f"ssh {self.gateway} failed: {quote(complaint)}"
+                if re.search(_SSH_REFUSALS, complaint):
+                    raise LoginRefusedError(text)
+                raise SiteError(text, None)
             raise SiteError(f"{what} failed: {quote(complaint) or f'status {code}.'}", code)
         return output.decode(errors="replace")
 
@@ -155,10 +137,3 @@ class Shell:
         if not self.gateway:
             environment |= site.env
         return environment
-
-
-def quote(text: str) -> str:
-    """The last lines of a program's output, as printable text that can end a sentence."""
-    lines = [" ".join(line.split()) for line in text.splitlines() if line.strip()]
-    sentences = " ".join(line.rstrip(".:") + "." for line in lines[-MAX_QUOTED_LINES:])
-    return "".join(char if char.isprintable() else "?" for char in sentences[-MAX_QUOTED_LENGTH:])
