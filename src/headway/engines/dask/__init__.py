@@ -20,4 +20,11 @@ towards the Dask scheduler.
     keys        the server's certificates
     tickets     which tickets are valid
     versions    which versions can work together
+
+A process that imports any of this gets a Dask without the user's own settings: see `user_settings`.
+So one that talks to a user's own Dask cluster must import none of it.
 """
+
+from headway.engines.dask import user_settings
+
+user_settings.ignore()

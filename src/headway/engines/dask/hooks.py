@@ -1,7 +1,7 @@
 """Headway's own kinds of Dask scheduler, worker and client, and their settings.
 
-With `lockdown` and `relay`, this is all that relies on what Dask does not document. `versions` has
-the tested range, and `relay` says how frames and files travel.
+With `lockdown`, `relay` and `user_settings`, this is all that relies on what Dask does not
+document. `versions` has the tested range, and `relay` says how frames and files travel.
 """
 
 import asyncio
@@ -52,16 +52,6 @@ _SETTINGS = {
     "scheduler.active-memory-manager.start": False,
     "scheduler.http.routes": [],
     "worker.http.routes": [],
-    # What a user has set up for a Dask of their own is not meant for this one.
-    "scheduler.preload": [],
-    "worker.preload": [],
-    "client.preload": [],
-    "scheduler.idle-timeout": None,
-    "scheduler.contact-address": None,
-    "scheduler.worker-ttl": "5m",
-    "scheduler.blocked-handlers": [],
-    "worker.blocked-handlers": [],
-    "worker.lifetime.duration": None,
 }
 
 
