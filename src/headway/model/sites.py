@@ -57,6 +57,8 @@ class Site(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     ssh_args: tuple[str, ...] = ()
     submit_args: tuple[str, ...] = ()
     env: dict[str, str] = {}
+    pass_env: tuple[str, ...] = ()
+    """The names of more variables to pass on from the server. Their values are never stored."""
     inherited: dict[str, str] = {}
     """The variables for finding the batch system's commands, from the shell that applied it."""
     folder: str | None = None
@@ -204,6 +206,7 @@ def _check_values(site: Site, where: str) -> None:
     for key, variables in (("env", site.env), ("inherited", site.inherited)):
         check(key, partial(_check_form, _VARIABLE, "a variable's name"), variables)
         check(key, _check_line, variables.values())
+    check("pass_env", partial(_check_form, _VARIABLE, "a variable's name"), site.pass_env)
     check("roots", _check_line, site.roots.values())
     check("ssh_args", _check_line, site.ssh_args)
     check("submit_args", _check_line, site.submit_args)
