@@ -12,7 +12,9 @@ from headway.model.sites import Credential, PilotTerms, Site
 from headway.sites.errors import SiteError
 from headway.sites.slurm import Slurm
 
-LOGIN_NODE = 'for last; do :; done; PATH="$FAR_PATH" HOME="$FAR_HOME" exec sh -c "$last"'
+LOGIN_NODE = """case $1 in -G) exit ;; -NT) echo headway-is-connected; exec sleep 600 ;; esac
+for last; do :; done; PATH="$FAR_PATH" HOME="$FAR_HOME" exec sh -c "$last"
+"""
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +59,7 @@ def test_the_sites_own_commands_are_called_wherever_ours_come_first(
         "server": {},
         "site file": {"inherited": {"PATH": path}},
         "site's env": {"env": {"PATH": path}},
-        "login node": {"login": "far", "env": {}},
+        "login node": {"login": "far", "pass_env": ("FAR_PATH", "FAR_HOME")},
     }[where]
     if where == "server":
         monkeypatch.setenv("PATH", path)

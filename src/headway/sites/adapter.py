@@ -36,6 +36,8 @@ class Allocation(NamedTuple):
     """The GPUs' ids, in the form of CUDA_VISIBLE_DEVICES."""
     end: float
     """The wall-clock time of the job's limit, or infinity if that is not known."""
+    disk: int | None = None
+    """The bytes that it may use in its temporary folder, or None if no limit is known."""
 
 
 class Adapter(ABC):
@@ -63,6 +65,10 @@ class Adapter(ABC):
         """The start of each pilot's tag, which names the pilot at the site, and its folder."""
         folder = self.site.folder or (REMOTE_FOLDER if pilot.gateway else home.pilots)
         self.shell = Shell(self.site, pilot.gateway, self.credential, folder.removeprefix("~/"))
+
+    @staticmethod  # noqa: B027
+    def check(site: Site) -> None:
+        """Raise `BadInputError`, as `key: cause`, for terms that pilots could not be sent on."""
 
     @staticmethod
     @abstractmethod
@@ -107,14 +113,12 @@ class Adapter(ABC):
         output = await self.shell.run(
             "Writing its files", line, self.tag(pilot.id), stdin=archive.getvalue()
         )
-        return output.rstrip("\n").rpartition("\n")[2]
+        return output.removesuffix("\n")
 
     async def clear(self, pilot: int, report: Report | None) -> str:
         """Remove the files of a pilot that is gone, and return the end of its log."""
-        line = 'echo "$1"; tail -n 20 "$1/log" 2>/dev/null; rm -rf "$1"'
-        tag = self.tag(pilot)
-        output = await self.shell.run("Removing its files", line, tag)
-        return quote(output.partition(f"{tag}\n")[2])
+        line = 'tail -n 20 "$1/log" 2>/dev/null; rm -rf "$1"'
+        return quote(await self.shell.run("Removing its files", line, self.tag(pilot)))
 
     def tag(self, pilot: int) -> str:
         return f"{self.prefix}{pilot}"

@@ -3,7 +3,9 @@
 import asyncio
 
 from headway.model.sites import Site
-from headway.sites.shell import Shell
+from headway.sites.connections import CONNECT_SECONDS
+from headway.sites.errors import SiteError
+from headway.sites.routes import Route
 
 
 async def has_other_account(site: Site, own: str) -> bool:
@@ -11,7 +13,16 @@ async def has_other_account(site: Site, own: str) -> bool:
     if not site.gateways[0]:
         return False
     for credential in site.usable_credentials:
-        shells = (Shell(site, gateway, credential, "") for gateway in site.gateways)
-        if {own, None} & {*await asyncio.gather(*(x.login_name() for x in shells))}:
+        routes = (Route(site, gateway, credential) for gateway in site.gateways)
+        if {own, None} & {*await asyncio.gather(*map(_login_name, routes))}:
             return False
     return True
+
+
+async def _login_name(route: Route) -> str | None:
+    """The account that `ssh` would log in to, or None if it cannot say."""
+    try:
+        settings = await asyncio.wait_for(route.settings(), CONNECT_SECONDS)
+    except (SiteError, TimeoutError):
+        return None
+    return settings["user"][0]

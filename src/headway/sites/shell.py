@@ -6,22 +6,18 @@ A line is always a constant. Values reach it as arguments, and secrets as standa
 import asyncio
 import os
 import re
-import shlex
-import signal
-import subprocess
-from contextlib import suppress
 
-from headway.model.environment import describes_here
 from headway.model.sites import Credential, Site
 from headway.model.units import format_duration
-from headway.sites.errors import CANNOT_RUN, SSH_FAILED, LoginRefusedError, SiteError, quote
+from headway.sites import connections, environment, process
+from headway.sites.errors import CANNOT_RUN, SSH_FAILED, SiteError, quote
+from headway.sites.framing import Frame
+from headway.sites.routes import Route
 
 __all__ = ["Shell", "SiteError", "quote"]
 
 TIMEOUT_SECONDS = 60.0
-CONNECT_SECONDS = 15
 
-# Each is one line and has no `!`, since a login shell may be a csh.
 WITHOUT_FRONT = (
     "PATH=$(IFS=:; set -f; "
     'for x in $PATH; do [ -e "$x/.headway-slurm" ] || printf %s: "$x"; done); '
@@ -31,13 +27,14 @@ WITHOUT_FRONT = (
 
 Their folder is known by a file in it. One that is reached by a link sees the variable, and fails.
 """
+# Variables come as the first line of the input, since anybody on a host can read arguments.
 _ENTER = (
+    'IFS= read -r variables && eval "$variables" || exit 126; unset variables; '
     'umask 077; case $1 in /*) ;; *) cd ;; esac; mkdir -p -- "$1" && cd -- "$1" || exit 126; '
-    f"{WITHOUT_FRONT}; "
+    f"{WITHOUT_FRONT}; shift; "
 )
-# A shell looks for ssh, and not this process, since a folder on the site's PATH may hang.
-_ON_PATH = ("/bin/sh", "-c", 'exec "$@"', "sh")
-_SSH_REFUSALS = r"Permission denied|Host key verification|Too many authentication|[Bb]ad config"
+_TOO_MANY_SESSIONS = b"Session open refused by peer"
+_RETRY_SECONDS = (0.2, 0.5, 1, 2, 4, 8, 16)
 
 
 class Shell:
@@ -49,91 +46,67 @@ class Shell:
         self._folder = folder
 
     async def run(self, what: str, line: str, *arguments: object, stdin: bytes = b"") -> str:
-        """Run a line of shell, which errors call `what`, and return its standard output.
-
-        The output may begin with whatever a login prints.
-        """
-        command = ["sh", "-c", f"{_ENTER}shift; {line}", "sh", self._folder, *map(str, arguments)]
+        """Run one line of shell, which errors call `what`, and return its standard output."""
+        frame = Frame()
+        command = frame.command(_ENTER + line, [self._folder, *map(str, arguments)])
+        run = self._run_here
         if self.gateway:
             what += f" on {self.gateway}"
-            argv = [*_ON_PATH, *self._over_ssh(command)]
-        else:
-            argv = ["/bin/sh", *command[1:]]
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *argv,
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.PIPE,
-                env=self._environment(),
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise SiteError(f"Cannot run sh: {error.strerror}.", CANNOT_RUN) from None
+            run = self._run_over_ssh
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
-                output, errors = await process.communicate(stdin)
+                child = await run(command, stdin, frame)
         except TimeoutError:
             waited = format_duration(TIMEOUT_SECONDS)
             raise SiteError(f"{what} did not answer in {waited}.", None) from None
-        finally:
-            if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-        if code := process.returncode:
-            complaint = (errors.strip() or output).decode(errors="replace")
-            if self.gateway and code == SSH_FAILED:
-                text = f"ssh {self.gateway} failed: {quote(complaint)}"
-                if re.search(_SSH_REFUSALS, complaint):
-                    raise LoginRefusedError(text)
-                raise SiteError(text, None)
-            raise SiteError(f"{what} failed: {quote(complaint) or f'status {code}.'}", code)
-        return output.decode(errors="replace")
+        result = frame.read(bytes(child.output))
+        if result is None:
+            raise self._without_result(what, child)
+        if result.code:
+            complaint = quote((result.errors.strip() or result.output).decode(errors="replace"))
+            raise SiteError(f"{what} failed: {complaint or f'status {result.code}.'}", result.code)
+        return result.output.decode(errors="replace")
 
-    async def login_name(self) -> str | None:
-        """The account that `ssh` would log in to, or None if it cannot say. Nothing is sent."""
-        ssh, *arguments = self._over_ssh([])
-        with suppress(OSError, subprocess.SubprocessError):
-            settings = await asyncio.to_thread(
-                subprocess.run,
-                [*_ON_PATH, ssh, "-G", *arguments],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                env=self._environment(),
-                timeout=CONNECT_SECONDS,
-            )
-            if found := re.search(rb"^user (.+)$", settings.stdout, re.MULTILINE):
-                return os.fsdecode(found[1])
-        return None
+    async def _run_here(self, command: list[str], stdin: bytes, frame: Frame) -> process.Process:
+        variables = environment.for_commands(self._site)
+        async with process.started(command, variables, frame.end) as child:
+            await child.communicate(b"\n" + stdin)
+        return child
 
-    def _over_ssh(self, command: list[str]) -> list[str]:
-        """The `ssh` command that runs `command` on the gateway."""
+    async def _run_over_ssh(
+        self, command: list[str], stdin: bytes, frame: Frame
+    ) -> process.Process:
         site = self._site
-        credential = self._credential
-        # Of two values for an option, ssh takes the first.
-        options = ["-T", "-oBatchMode=yes"]
-        if credential.ssh_key:  # A shared connection would keep the key that it was opened with.
-            options += ["-i", credential.ssh_key, "-oIdentitiesOnly=yes", "-oControlPath=none"]
-        if site.hosts and credential.account:
-            options += ["-l", credential.account]
-        options += site.ssh_args
-        if site.hosts:
-            options += site.submit_args
-        variables = [f"{name}={value}" for name, value in site.env.items()]
-        remote = shlex.join(["env", *variables, *command])
-        return ["ssh", *options, f"-oConnectTimeout={CONNECT_SECONDS}", "--", self.gateway, remote]
+        stdin = os.fsencode(environment.for_far_side(site)) + b"\n" + stdin
+        async with connections.connected(Route(site, self.gateway, self._credential)) as ssh:
+            argv = [*ssh, " ".join(map(_for_any_shell, command))]
+            for pause in (0, *_RETRY_SECONDS):
+                await asyncio.sleep(pause)
+                async with process.started(argv, environment.for_ssh(site), frame.end) as child:
+                    await child.communicate(stdin)
+                # At sshd's MaxSessions, the command has not been started.
+                if child.output or _TOO_MANY_SESSIONS not in child.errors:
+                    break
+        return child
 
-    def _environment(self) -> dict[str, str]:
-        """The server's variables, less those of the login or batch job that it was started in."""
-        site = self._site
-        environment = {
-            name: value
-            for name, value in os.environ.items()
-            if name == "SSH_AUTH_SOCK" or not describes_here(name)
-        }
-        paths = [site.inherited.get("PATH"), environment.get("PATH", os.defpath)]
-        environment |= site.inherited
-        environment["PATH"] = ":".join(filter(None, paths))
+    def _without_result(self, what: str, child: process.Process) -> SiteError:
+        """The error for a command that was cut off, or that a login did not run."""
+        if len(child.output) > process.MAX_OUTPUT_BYTES:
+            return SiteError(f"{what} printed over {process.MAX_OUTPUT_BYTES >> 20} MiB.", None)
         if not self.gateway:
-            environment |= site.env
-        return environment
+            cause = quote(child.complaint) or f"status {child.code}."
+            return SiteError(f"{what} failed: {cause}", child.code or None)
+        if _TOO_MANY_SESSIONS in child.errors:
+            cause = "sshd allows its connection no more sessions (MaxSessions). Close some."
+            return SiteError(f"{what} was not run: {cause}", None)
+        if child.code == SSH_FAILED:
+            return SiteError(f"{what} failed: the connection was lost.", None)
+        said = quote((child.output[-1000:] + b"\n" + child.errors).decode(errors="replace"))
+        text = f"{what} failed: the login ended with status {child.code} and gave no result. {said}"
+        return SiteError(text.strip(), child.code or CANNOT_RUN)
+
+
+def _for_any_shell(word: str) -> str:
+    """Quote a word for a login shell. Within quotes, csh still reads `!`, and fish a backslash."""
+    parts = re.findall(r"['\\!]|[^'\\!]+", word)
+    return "".join(f"\\{x}" if x in "'\\!" else f"'{x}'" for x in parts) or "''"

@@ -41,7 +41,7 @@ class Ssh(Adapter):
 
     async def submit(self, pilot: PilotTerms, folder: str) -> str:
         output = await self.shell.run("Starting it", _START, self.tag(pilot.id))
-        return f"{self.shell.gateway}:{output.split()[-1]}"
+        return f"{self.shell.gateway}:{output.strip()}"
 
     async def cancel(self, report: Report, force: bool) -> None:
         tag = self.tag(report.pilot)
