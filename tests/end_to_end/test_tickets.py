@@ -16,7 +16,6 @@ from distributed.protocol.serialize import ToPickle
 from msgspec import msgpack
 
 import headway as api
-from headway.engines.dask.keys import KeyPair, _certify
 from headway.files.locations import upload_folder_name
 from headway.files.permits import NOT_PERMITTED
 from headway.files.protocol import (
@@ -32,6 +31,7 @@ from headway.files.protocol import (
     ReadFile,
     WriteUpload,
 )
+from headway.model.certificates import KeyPair, certify
 from headway.model.jobs import Outcome, Stream
 from headway.model.messages import AttemptKey, Ended, Output, Prefetch, Retire, StatReply
 from headway.model.users import Account
@@ -182,7 +182,7 @@ def test_a_ticket_has_no_secret_of_the_server_and_cannot_sign_another(site):
     ticket, keys = json.loads(site.ticket.read_text()), site.home / "keys"
     secrets = [path.read_text().strip() for path in (*keys.glob("*.key"), keys / "admin.token")]
     others = json.loads(site.lab.ticket.read_text())
-    forged = _certify(
+    forged = certify(
         f"Headway ticket {others['id']}", issuer=KeyPair(ticket["certificate"], ticket["key"])
     )
     forger = TicketHolder(
@@ -426,7 +426,7 @@ def test_what_tickets_of_the_first_release_held_is_good_for_nothing(lab):
     keys = lab.home / "keys"
     lab.home.mkdir(0o700)
     keys.mkdir(0o700)
-    pairs = {name: _certify(name) for name in ("api", "cluster")}
+    pairs = {name: certify(name) for name in ("api", "cluster")}
     for name, pair in pairs.items():
         (keys / f"{name}.pem").write_text(pair.certificate)
         (keys / f"{name}.key").write_text(pair.key)

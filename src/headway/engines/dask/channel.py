@@ -18,10 +18,10 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from headway.engines.dask import addresses, versions
-from headway.engines.dask.keys import KeyPair
 from headway.engines.dask.network import DaskNetwork
 from headway.engines.dask.tickets import new_peer_name
 from headway.model.access import JoinTicket, read_ticket
+from headway.model.certificates import KeyPair
 from headway.model.errors import BadInputError, HeadwayError, RefusedError, UnavailableError
 from headway.worker.polling.mailbox import Mailbox
 

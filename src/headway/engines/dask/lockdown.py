@@ -20,8 +20,8 @@ from distributed import Security
 from distributed.comm.core import Comm
 from distributed.core import Status
 
-from headway.engines.dask.keys import KeyPair
 from headway.engines.dask.tickets import NAME_PREFIX
+from headway.model.certificates import KeyPair
 
 SERVER = ""
 """Who is at the other end of a connection that has the scheduler's key, and so no ticket."""

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from headway.engines.dask.keys import KeyPair
 from headway.engines.dask.tickets import ticket_of
 from headway.files.permits import is_sound_listing
 from headway.files.protocol import Handler, ListFiles, Peer, Reply, Request
+from headway.model.certificates import KeyPair
 
 if TYPE_CHECKING:
     from distributed.core import ConnectionPool

@@ -13,8 +13,9 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from headway.engines.dask.keys import KeyPair, Keys, sync_folder, write_durably
+from headway.engines.dask.keys import Keys, sync_folder, write_durably
 from headway.model.access import TICKET_ID
+from headway.model.certificates import KeyPair
 from headway.model.home import Home
 
 NAME_PREFIX = "Headway ticket "
