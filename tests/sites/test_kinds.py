@@ -92,6 +92,8 @@ def test_only_the_table_and_its_adapter_name_a_kind(name):
         allowed.add("headway.files.loopback_ssh")  # And this one, to reach users' accounts.
     if name == "slurm":  # For `headway slurm`, which has nothing to do with sites.
         allowed |= {"headway.__main__", "headway.cli.commands"}
+    if name == "dask":  # Headway's own Dask, which joins its workers to its server.
+        allowed.add("headway.engines.dask.channel")
 
     naming = set()
     for path in PACKAGE.rglob("*.py"):
@@ -102,7 +104,7 @@ def test_only_the_table_and_its_adapter_name_a_kind(name):
                 naming.add(".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts))
 
     assert "headway.model.site_kinds" in naming
-    assert naming <= allowed
+    assert {module.removesuffix(".__init__") for module in naming} <= allowed
 
 
 @pytest.mark.parametrize("kind", ['"pbs"', '["slurm"]'])

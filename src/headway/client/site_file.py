@@ -30,6 +30,7 @@ _OPTIONS_THAT_ASK_FOR = {
     "gpus": "gpu|gres|'-G",
     "memory": "mem",
 }
+_SITE_FILES = ("scheduler_file", "tls_ca_file", "tls_cert", "tls_key")
 _CREDENTIAL_FILES = ("ssh_key", "x509_proxy", "token_file")
 _TYPES_IN_WORDS = {
     "`str`": "text",
@@ -66,8 +67,7 @@ def _site(name: str, table: object, folder: str) -> Site:
         )
     _check_keys(table, _KEYS, f"{where}.")
     kind = _kind(table.get("kind"), where)
-    defaults = _batch_defaults(table, kind) if kind.is_batch_system else _host_defaults(table)
-    terms = defaults | table
+    terms = _defaults(table, kind) | table
     for key in _WITH_UNITS.keys() & terms.keys():
         try:
             terms[key] = _WITH_UNITS[key](str(terms[key]))
@@ -77,6 +77,11 @@ def _site(name: str, table: object, folder: str) -> Site:
         terms["setup"] = [terms["setup"]]
     if isinstance(terms.get("folder"), str) and not (terms.get("login") or terms.get("hosts")):
         terms["folder"] = _resolve(terms["folder"], folder)
+    for key in _SITE_FILES:
+        if isinstance(terms.get(key), str):
+            terms[key] = _resolve(terms[key], folder)
+    if isinstance(terms.get("python"), str) and "/" in terms["python"]:
+        terms["python"] = _resolve(terms["python"], folder)
     if isinstance(terms.get("credentials"), list):
         for number, credential in enumerate(terms["credentials"]):
             if isinstance(credential, dict):
@@ -109,6 +114,14 @@ def _kind(name: object, where: str) -> SiteKind:
     raise BadInputError(f"{where}.kind: it must be {', '.join(others)} or {last}.")
 
 
+def _defaults(table: dict[str, Any], kind: SiteKind) -> dict[str, Any]:
+    if kind.is_batch_system:
+        return _batch_defaults(table, kind)
+    if kind.has_hosts:
+        return _host_defaults(table)
+    return _cluster_defaults(table)
+
+
 def _batch_defaults(table: dict[str, Any], kind: SiteKind) -> dict[str, Any]:
     """The defaults of a batch system. A resource that `submit_args` may ask for gets none."""
     defaults: dict[str, Any] = {"cpus": 1, "gpus": 0, "lifetime": "1h"}
@@ -128,6 +141,17 @@ def _host_defaults(table: dict[str, Any]) -> dict[str, Any]:
     if more_than_hosts and "cpus" in table and "memory" in table:
         defaults["gpus"] = 0
     return defaults
+
+
+def _cluster_defaults(table: dict[str, Any]) -> dict[str, Any]:
+    """The `walltime` of a cluster class, in the one form that all batch systems read alike."""
+    arguments = table.get("cluster_args")
+    walltime = arguments.get("walltime") if isinstance(arguments, dict) else None
+    if not (parts := re.fullmatch(r"(?:(\d{1,3})-)?(\d{1,4}):(\d\d):(\d\d)", str(walltime))):
+        return {}
+    days, hours, minutes, seconds = map(int, parts.groups("0"))
+    total = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    return {"lifetime": f"{total}s"} if total else {}
 
 
 def _check_keys(table: dict[str, Any], known: list[str], where: str) -> None:

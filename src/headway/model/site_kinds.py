@@ -13,7 +13,13 @@ class SiteKind(Struct, frozen=True, kw_only=True):
     adapter: str
     """The kind's subclass of `headway.sites.adapter.Adapter`, as `module:class`."""
     is_batch_system: bool = True
-    """Whether pilots go to a queue. If not, they are started on the site's `hosts`, over SSH."""
+    """Whether each pilot is a batch job, which asks for resources and a time limit."""
+    has_hosts: bool = False
+    """Whether pilots are started on the site's `hosts`, over SSH."""
+    own_keys: tuple[str, ...] = ()
+    """The keys of a site that only this kind has."""
+    unused_keys: tuple[str, ...] = ()
+    """The keys of a site, or of a credential, that mean nothing to this kind."""
     default_memory: str | None = None
     """What a pilot asks for if the site file states no memory. None leaves that to the site."""
     config_variables: tuple[str, ...] = ()
@@ -34,7 +40,27 @@ SITE_KINDS = {
         config_variables=("CONDOR_CONFIG",),
         job_variables=(r"_CONDOR_(JOB_\w+|MACHINE_AD|SCRATCH_DIR|SLOT\w*|ANCESTOR_\w+)",),
     ),
-    "ssh": SiteKind(adapter="headway.sites.ssh:Ssh", is_batch_system=False),
+    "ssh": SiteKind(
+        adapter="headway.sites.ssh:Ssh",
+        is_batch_system=False,
+        has_hosts=True,
+        unused_keys=("disk",),
+    ),
+    "dask": SiteKind(
+        adapter="headway.sites.dask:Dask",
+        is_batch_system=False,
+        own_keys=(
+            *("address", "scheduler_file", "cluster", "cluster_args", "python"),
+            *("tls_ca_file", "tls_cert", "tls_key"),
+        ),
+        unused_keys=("hosts", "login", "ssh_args", "submit_args", "disk", "account", "ssh_key"),
+        # A cluster class may run the commands of any of these systems.
+        config_variables=(
+            *("DASK_CONFIG", "DASK_ROOT_CONFIG", "KUBECONFIG", "SLURM_CONF", "CONDOR_CONFIG"),
+            *("PBS_CONF_FILE", "LSF_ENVDIR", "SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT"),
+        ),
+        job_variables=("HEADWAY_DASK_GRANT",),
+    ),
 }
 
 # msgspec validates requests against the literal, and a type checker cannot read a computed one.

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable
 from enum import StrEnum
 from functools import partial
 from math import ceil
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from headway.model.dask_sites import cluster_conflict
 from headway.model.errors import BadInputError
 from headway.model.files import ROOT_NAME
 from headway.model.limits import MAX_NODES, MAX_NUMBER, MAX_SECONDS
@@ -56,6 +57,16 @@ class Site(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     login: str | None = None
     ssh_args: tuple[str, ...] = ()
     submit_args: tuple[str, ...] = ()
+    address: str | None = None
+    scheduler_file: str | None = None
+    cluster: str | None = None
+    """A Dask cluster's class, as `module.Class`."""
+    cluster_args: dict[str, Any] = {}
+    python: str | None = None
+    """The interpreter that has the user's Dask. None is Headway's own."""
+    tls_ca_file: str | None = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
     env: dict[str, str] = {}
     pass_env: tuple[str, ...] = ()
     """The names of more variables to pass on from the server. Their values are never stored."""
@@ -163,27 +174,42 @@ def check_site(site: Site) -> None:
     """Check the rules that a site's types cannot express. An error begins with the key at fault."""
     where = f"sites.{site.name}"
     _check_each(where, _check_site_name, [site.name])
-    if conflict := _first_conflict(site):
+    if conflict := _foreign_key(site) or _first_conflict(site):
         raise BadInputError(f"{where}.{conflict}")
     _check_values(site, where)
     for number, credential in enumerate(site.credentials):
         _check_credential(site, credential, f"{where}.credentials[{number}]")
 
 
+def _foreign_key(site: Site) -> str | None:
+    """The first key that means nothing to the site's kind, as `key: cause`."""
+    kind = SITE_KINDS[site.kind]
+    of_others = [key for x in SITE_KINDS.values() for key in x.own_keys if key not in kind.own_keys]
+    tables: dict[str, Struct] = {"": site}
+    tables |= {f"credentials[{number}].": x for number, x in enumerate(site.credentials)}
+    for where, table in tables.items():
+        for key in (*kind.unused_keys, *of_others):
+            if getattr(table, key, None):
+                return f"{where}{key}: it means nothing to the kind {site.kind}. Drop it."
+    return None
+
+
 def _first_conflict(site: Site) -> str | None:
     """The first key that does not go with the site's kind or its other keys, as `key: cause`."""
-    is_batch_system = SITE_KINDS[site.kind].is_batch_system
-    if not is_batch_system and not site.hosts:
+    kind = SITE_KINDS[site.kind]
+    if "cluster" in kind.own_keys and (conflict := cluster_conflict(site)):
+        return conflict
+    if kind.has_hosts and not site.hosts:
         return 'hosts: an ssh site needs them, as in hosts = ["gpu7"].'
-    if is_batch_system and site.hosts:
+    if site.hosts and not kind.has_hosts:
         return "hosts: only an ssh site has them. A login node is `login`."
     if len(set(site.hosts)) < len(site.hosts):
         return "hosts: one is listed twice."
-    if site.login and not is_batch_system:
+    if site.login and kind.has_hosts:
         return 'login: for a jump host, write ssh_args = ["-J", "HOST"].'
     if site.ssh_args and not site.gateways[0]:
         return "ssh_args: there is no `login` to use them."
-    if is_batch_system and not site.lifetime:
+    if kind.is_batch_system and not site.lifetime:
         return "lifetime: a batch system needs one."
     if site.shared_account and site.run_as_user:
         return "shared_account: it contradicts run_as_user. Drop one or the other."
@@ -212,6 +238,9 @@ def _check_values(site: Site, where: str) -> None:
     check("submit_args", _check_line, site.submit_args)
     check("folder", _check_line, [site.folder])
     check("workdir", _check_line, [site.workdir])
+    check("python", _check_line, [site.python])
+    for key in ("scheduler_file", "tls_ca_file", "tls_cert", "tls_key"):
+        check(key, _check_path, [getattr(site, key)])
     check("setup", partial(_check_form, r"[^\0]*[^\0\s][^\0]*", "a command"), site.setup)
 
 

@@ -1,0 +1,196 @@
+"""The helper's life: answering requests on a socket in its folder, and ending when it is idle."""
+
+import asyncio
+import json
+import logging
+import os
+import shutil
+import signal
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from .protocol import SOCKET, ClusterError, Settings
+
+try:
+    from .pilots import Pilot, Pilots
+    from .scaling import cancel_leftover_jobs
+except ImportError as error:
+    sys.exit(f"{sys.executable} lacks Dask ({error}). Set the site's `python` to one that has it.")
+
+ANSWER_SECONDS = 20.0
+"""How long a request waits for the cluster, before it is answered from what is known."""
+ENDING_SECONDS = 40.0
+OWN_POLL_SECONDS = 1.0
+"""How often a cluster that was made here is looked at while a pilot waits for it."""
+EMPTY_SECONDS = 15.0
+"""A helper without pilots ends when no server has asked anything for so long."""
+ENDED_SECONDS = 600.0
+"""The same, if all its pilots have ended. A server is waited for, to hear how."""
+ABANDONED_SECONDS = 3600.0
+"""The same, whatever its pilots do, unless they would die with it."""
+
+logger = logging.getLogger(__name__)
+
+
+class Helper:
+    def __init__(self, settings: Settings, keys: dict[str, str]) -> None:
+        self._settings = settings
+        self._loop = asyncio.get_running_loop()
+        self._wakeup = asyncio.Event()
+        self._reconciled = asyncio.Condition()
+        self._started_rounds = 0
+        self._finished_rounds = 0
+        self._requests: set[asyncio.Task[Any]] = set()
+        self._last_request = time.monotonic()
+        self._is_closing = asyncio.Event()
+        self._is_closed = asyncio.Event()
+        self._pilots = Pilots(settings, keys, self._wake)
+
+    async def run(self) -> None:
+        self._loop.add_signal_handler(signal.SIGTERM, self._is_closing.set)
+        await cancel_leftover_jobs()
+        server = await asyncio.start_unix_server(self._on_connection, SOCKET)
+        rounds = asyncio.create_task(self._reconcile_loop())
+        await self._is_closing.wait()
+        server.close()
+        with suppress(Exception):
+            await asyncio.wait_for(rounds, ANSWER_SECONDS)
+        try:
+            await self._pilots.close()
+        except Exception:
+            logger.exception("The cluster did not close.")
+            await cancel_leftover_jobs()
+        shutil.rmtree(os.getcwd(), ignore_errors=True)
+        self._is_closed.set()
+        if self._requests:
+            await asyncio.wait(self._requests, timeout=1)
+
+    def _wake(self) -> None:
+        """Dask calls this from a thread of its own."""
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._wakeup.set)
+
+    async def _reconcile_loop(self) -> None:
+        closing = asyncio.create_task(self._is_closing.wait())
+        while not self._is_closing.is_set():
+            self._wakeup.clear()
+            self._started_rounds += 1
+            await self._pilots.reconcile()
+            async with self._reconciled:
+                self._finished_rounds += 1
+                self._reconciled.notify_all()
+            pause = self._settings["poll"]
+            if self._settings["cluster"] and self._pilots.queued:
+                pause = OWN_POLL_SECONDS
+            wakeup = asyncio.create_task(self._wakeup.wait())
+            await asyncio.wait(
+                [wakeup, closing],
+                timeout=min(pause, max(self._patience_left(), OWN_POLL_SECONDS)),
+                return_when=asyncio.FIRST_COMPLETED,
+            )
+            wakeup.cancel()
+            if self._patience_left() <= 0:
+                self._is_closing.set()
+
+    def _patience_left(self) -> float:
+        """For how much longer the helper stays without a request."""
+        pilots = self._pilots.by_tag.values()
+        if self._requests or (self._settings["cluster"] and any(x.is_running for x in pilots)):
+            return ABANDONED_SECONDS
+        if not pilots:
+            patience = EMPTY_SECONDS
+        elif all(pilot.is_gone for pilot in pilots):
+            patience = ENDED_SECONDS + self._settings["poll"]
+        else:
+            patience = ABANDONED_SECONDS + self._settings["poll"]
+        return self._last_request + patience - time.monotonic()
+
+    async def _until(self, condition: Any, seconds: float) -> None:
+        async def wait() -> None:
+            async with self._reconciled:
+                await self._reconciled.wait_for(condition)
+
+        await asyncio.wait([task := asyncio.create_task(wait())], timeout=seconds)
+        task.cancel()
+
+    async def _reconcile_now(self) -> None:
+        started = self._started_rounds
+        self._wakeup.set()
+        await self._until(lambda: self._finished_rounds > started, ANSWER_SECONDS)
+
+    async def _on_connection(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        task = asyncio.current_task()
+        assert task
+        self._requests.add(task)
+        try:
+            request = json.loads(await reader.read())
+            if self._is_closing.is_set():
+                return  # It will go to the next helper.
+            operation = getattr(self, f"on_{request['operation']}")
+            try:
+                answer = await operation(**request["arguments"])
+            except ClusterError as error:
+                answer = {"error": str(error)}
+            writer.write(f"{json.dumps(answer)}\n".encode())
+            await writer.drain()
+        finally:
+            writer.close()
+            self._requests.discard(task)
+            self._last_request = time.monotonic()
+
+    async def _first_round(self) -> None:
+        """Until it is over, the pilots of an earlier helper are not known."""
+        await self._until(lambda: self._finished_rounds, ANSWER_SECONDS)
+
+    async def on_list(self) -> dict[str, Any]:
+        await self._first_round()
+        pilots = self._pilots
+        if pilots.problem:
+            raise ClusterError(pilots.problem)
+        return {"pilots": {tag: pilots.report(pilot) for tag, pilot in pilots.by_tag.items()}}
+
+    async def on_submit(self, tag: str, folder: str) -> dict[str, Any]:
+        pilot = self._pilots.by_tag.setdefault(tag, Pilot(tag, folder))
+        await self._reconcile_now()
+        if pilot.ending and not pilot.address:
+            self._pilots.by_tag.pop(tag, None)
+            raise ClusterError(pilot.ending)
+        return {}
+
+    async def on_cancel(self, tag: str) -> dict[str, Any]:
+        await self._first_round()
+        if pilot := self._pilots.by_tag.get(tag):
+            pilot.is_wanted = False
+            await self._reconcile_now()
+        if self._pilots.problem and not (pilot and pilot.ending):
+            raise ClusterError(self._pilots.problem)
+        return {}
+
+    async def on_clear(self, tag: str) -> dict[str, Any]:
+        """Wait for a pilot to be gone, and forget it. The last one takes the cluster with it."""
+        await self._first_round()
+        if pilot := self._pilots.by_tag.get(tag):
+            pilot.is_wanted = False
+            self._wakeup.set()
+            await self._until(lambda: pilot.is_gone or self._pilots.problem, ENDING_SECONDS)
+            if pilot.is_gone:
+                await self._pilots.forget(pilot)
+        if not self._pilots.by_tag:
+            self._is_closing.set()
+            await self._is_closed.wait()
+        return {"log": pilot.log if pilot else ""}
+
+
+async def _serve(settings: Settings, keys: dict[str, str]) -> None:
+    await Helper(settings, keys).run()
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%F %T")
+    start = json.load(sys.stdin)
+    os.set_inheritable(start["lock"], False)
+    asyncio.run(_serve(start["settings"], start["keys"]))

@@ -1,0 +1,39 @@
+"""What the adapter and the helper must agree on."""
+
+from typing import Any, TypedDict
+
+SOCKET = "socket"
+"""In the helper's folder. A connection carries one JSON request, and one line in answer."""
+
+GRANT_VARIABLE = "HEADWAY_DASK_GRANT"
+"""Tells a pilot what it may offer: `cpus`, `memory`, `gpus` and `end`, as JSON."""
+
+
+class Settings(TypedDict):
+    """The keys of a site that the helper needs."""
+
+    name: str
+    """The helper's name, which marks its pilots on Dask's workers."""
+    python: str | None
+    address: str | None
+    scheduler_file: str | None
+    cluster: str | None
+    cluster_args: dict[str, Any]
+    tls_ca_file: str | None
+    tls_cert: str | None
+    tls_key: str | None
+    cpus: int | None
+    memory: int | None
+    gpus: int | None
+    lifetime: float | None
+    poll: float
+    env: dict[str, str]
+
+
+class ClusterError(Exception):
+    """The cluster cannot be used. The message is for the user."""
+
+
+def describe(error: BaseException) -> str:
+    """An exception's message, on one line."""
+    return " ".join(str(error).split()).rstrip(".") or type(error).__name__
