@@ -4,15 +4,17 @@ Each of Snakemake's jobs becomes one of Headway's. It uses only what `import hea
 """
 
 import os
+import shlex
 import signal
 import time
 import warnings
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
 from fractions import Fraction
 from math import inf
+from pathlib import PurePath
 from typing import Any
 
 from snakemake_interface_common.exceptions import WorkflowError
@@ -54,7 +56,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
                 signal.signal(signal.SIGINT, self._interrupt)
 
     def run_job(self, job: JobExecutorInterface) -> None:
-        command = self.format_job_exec(job)
+        command = self._revalidate_inputs_line(job) + self.format_job_exec(job)
         options = _options(job) | {"env": self.envvars()}
         if any(job.resources.get(name) == 0 for name in _GPU_COUNTS):
             self._warn(
@@ -100,6 +102,17 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
             if error := cancel.exception():
                 self.logger.error(f"Headway's job {job.id} could not be cancelled: {error}")
 
+    def _revalidate_inputs_line(self, job: JobExecutorInterface) -> str:
+        """Shell code that does for a job's inputs, on its worker, what `_revalidate` does."""
+        if not (inputs := [*job.get_wait_for_files()]):
+            return ""
+        folders = _folders_above([*map(os.path.abspath, inputs), *map(os.path.realpath, inputs)])
+        # A file has room for any number of them. Headway revalidates it, as the command names it.
+        listing = os.path.relpath(os.path.join(self.tmpdir, f"{job.jobid}.folders"))
+        with open(listing, "wb") as file:
+            file.writelines(os.fsencode(folder) + b"\n" for folder in folders)
+        return f'while read -r d; do true <"$d"; done <{shlex.quote(listing)} 2>/dev/null; '
+
     def _submit(self, rule: str, command: str, options: dict[str, Any]) -> headway.Job:
         with warnings.catch_warnings(record=True, action="always") as caught:
             job = self._client.submit(command, shell=True, **options)
@@ -133,6 +146,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         except headway.NotFoundError:
             failure = (f"Headway's job {job.id} was pruned before its result was seen.\n", [])
         self._unfinished.discard(info.aux["submission"])
+        _revalidate([*info.job.products()])
         if failure:
             message, logs = failure
             self.report_job_error(info, message, aux_logs=logs)
@@ -159,6 +173,22 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
                 file.writelines(job.iter_logs(stderr=True))
             logs.append(path)
         return text, logs
+
+
+def _revalidate(paths: list[str]) -> None:
+    """Open each folder on the way to these paths, which makes NFS ask its server what is in it.
+
+    It would otherwise say for up to a minute that they are missing, as they were before the job.
+    """
+    for resolve in (os.path.abspath, os.path.realpath):
+        for folder in _folders_above(map(resolve, paths)):
+            with suppress(OSError):
+                os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+
+
+def _folders_above(paths: Iterable[str]) -> list[PurePath]:
+    """Each folder comes before those in it."""
+    return sorted({folder for path in paths for folder in PurePath(path).parents})
 
 
 def _options(job: JobExecutorInterface) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A mount namespace of a test's own, in which a folder can be made to hang or a disk be small.
+"""A mount namespace of a test's own, in which a folder can hang, be small, or be cached as on NFS.
 
 A folder hangs once a FUSE mount that nobody serves is over it: every call on it waits, as on a hard
 NFS mount whose server is down. The test's own process is outside the namespace, and never hangs.
@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+
+from tests.end_to_end.nfs_client import NfsClient
 
 
 class Mounts:
@@ -31,13 +33,21 @@ class Mounts:
 
     def hang(self, folder):
         """Make every call on a folder wait, for every account."""
+        self._devices[folder] = self._mount_fuse(folder, "fuse", "hung")
+
+    def nfs(self, folder):
+        """Show a folder as a machine that has it over NFS would. The test sees the server's."""
+        return NfsClient(self._mount_fuse(folder, "fuse.nfs", "server"), folder)
+
+    def _mount_fuse(self, folder, kind, source):
         try:
-            device = self._devices[folder] = os.open("/dev/fuse", os.O_RDWR)
+            device = os.open("/dev/fuse", os.O_RDWR)
         except OSError:
             pytest.skip("FUSE is not available here")
         options = f"fd={device},rootmode=40000,user_id=0,group_id=0,allow_other"
-        mount = ["mount", "--internal-only", "--no-canonicalize", "-t", "fuse", "-o", options]
-        self._run(*mount, "hung", folder, pass_fds=[device])
+        mount = ["mount", "--internal-only", "--no-canonicalize", "-t", kind, "-o", options]
+        self._run(*mount, source, folder, pass_fds=[device])
+        return device
 
     def uncover(self, folder):
         """Take the mount away, as `umount -l` does. The calls that wait on it go on waiting."""

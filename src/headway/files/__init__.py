@@ -10,6 +10,7 @@ keyring       the keys to users' accounts, and which users share Headway's
 loopback_ssh  the way to an account through this machine's sshd
 folders       walking, writing, merging and removing folders
 freshness     whether a task has written an output
+nfs           seeing at once what another machine has written
 redirects     the files of `--stdout` and `--stderr`, across attempts
 stored_logs   the bounded logs of the state folder
 attachment    how far `run` has read a job's logs, so that nothing unread is dropped

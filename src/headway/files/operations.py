@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from headway.files import fences, folders, freshness, probes, redirects
+from headway.files import fences, folders, freshness, nfs, probes, redirects
 from headway.files.fences import Fence
 from headway.files.folders import FileInfo
 from headway.files.locations import make_workdir
@@ -254,10 +254,24 @@ def paths_of(operation: Operation) -> tuple[bytes, ...]:
 
 def run(operation: Operation) -> Result:
     """Run an operation in this process. An `OSError` is returned in the result."""
+    if _looks_for_files(operation):
+        nfs.revalidate(paths_of(operation))
     try:
         return _run(operation)
     except OSError as error:
         return Result(errno=error.errno or 1, data=os.fsencode(error.filename or ""))
+
+
+def _looks_for_files(operation: Operation) -> bool:
+    """Whether an operation must find what another machine may have just written."""
+    match operation:
+        case CheckFolder() | CreateProbe() | OnSnapshot() | LocatePart():
+            return True
+        case Walk() | Measure() | MakeFolders() | TakeStamps() | CheckFresh() | CommitUpload():
+            return True
+        case Read(_, offset):
+            return offset <= 0
+    return False
 
 
 def _run(operation: Operation) -> Result:
@@ -306,8 +320,8 @@ def _run(operation: Operation) -> Result:
 
 def _run_staging(operation: _StagingOperation) -> Result:
     match operation:
-        case Walk(base, path, confined, keep_links):
-            return Result(found=[*folders.walk(base, path, confined, keep_links)])
+        case Walk():
+            return Result(found=_walk(operation))
         case Measure(base, paths, confined, max_entries):
             measures = [folders.size_of(base, path, confined, max_entries) for path in paths]
             return Result(sizes=[size for size, _ in measures], counts=[n for _, n in measures])
@@ -353,3 +367,13 @@ def _run_staging(operation: _StagingOperation) -> Result:
             folders.remove(sandboxes)
             return Result(data=sandboxes)
     return Result()
+
+
+def _walk(walk: Walk) -> list[FileInfo]:
+    """NFS may give a file's old size and times, by which an old copy would pass for it."""
+    found = [*folders.walk(walk.base, walk.path, walk.confined, walk.keep_links)]
+    revalidator = nfs.Revalidator()
+    revalidator.revalidate(os.path.join(walk.base, each.path) for each in found if not each.link)
+    if revalidator.has_met_nfs:
+        return [*folders.walk(walk.base, walk.path, walk.confined, walk.keep_links)]
+    return found

@@ -9,6 +9,7 @@ import os
 from contextlib import suppress
 from functools import cache
 
+from headway.files import nfs
 from headway.model.files import OWN_PREFIX, FolderProof
 
 _TOKEN_PREFIX = OWN_PREFIX + b"probe-"
@@ -49,8 +50,9 @@ def remove(folder: bytes, proof: FolderProof) -> None:
 
 def matches(folder: bytes, proof: FolderProof) -> bool:
     """Whether the folder at this path is the one that `proof` describes."""
+    nfs.revalidate([folder])
     try:
-        # Opening the folder makes NFS ask its server, where `stat` could be answered from a cache.
+        # Other network file systems too ask their server on `open`, and not on `stat`.
         with suppress(PermissionError):
             os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
         status = os.stat(os.path.join(folder, b"."))

@@ -20,7 +20,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway.files import folders
+from headway.files import folders, nfs
 from headway.model.files import OWN_PREFIX
 
 
@@ -128,6 +128,7 @@ def _start_offset(path: bytes, spec: RedirectSpec, umask: int) -> int:
     record = os.path.join(folder, b"%d.start" % spec.attempt)
     with suppress(FileNotFoundError):
         return _read_start(record)
+    nfs.revalidate([real, folder])  # With an old size, what another machine added would be cut off.
     try:
         old = os.stat(real)
     except FileNotFoundError:

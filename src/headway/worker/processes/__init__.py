@@ -7,6 +7,7 @@ starter         starting attempts away from the event loop
 job_threads     the threads in which that happens, since a user's mount may hang
 local_disks     when no thread is needed
 launch          one attempt's arguments, folder and output streams
+revalidation    having NFS show it what other machines have just written
 environment     its environment variables
 frozen_paths    leading it to its snapshot, where it names a file by its full path
 rendezvous      those by which its nodes find each other

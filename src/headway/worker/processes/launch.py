@@ -10,6 +10,7 @@ from typing import NamedTuple
 from headway.files import redirects
 from headway.model.access import JOB_TOKEN_FILE
 from headway.model.commands import BASH, NOWHERE, Expander
+from headway.model.files import root_variable
 from headway.model.jobs import Stream
 from headway.model.messages import Terms
 from headway.model.results import RESULT_VARIABLE
@@ -29,6 +30,7 @@ from headway.worker.processes import (
 from headway.worker.processes.frozen_paths import into_snapshot
 from headway.worker.processes.private_files import PrivateFiles
 from headway.worker.processes.rendezvous import LOOPBACK, Rendezvous
+from headway.worker.processes.revalidation import Revalidation, paths_named
 from headway.worker.processes.spawning import Spawner, find_shell
 from headway.worker.processes.streams import Streams
 from headway.worker.state.events import LogSpec, Spawn
@@ -90,6 +92,7 @@ class Launcher:
         logs: Logs,
         ports: Ports,
         result_folder: bytes | None,
+        revalidation: Revalidation,
     ) -> None:
         first = launch.spawn
         assert first.grant.command is not None
@@ -104,6 +107,7 @@ class Launcher:
         self._logs = logs
         self._ports = ports
         self._result_folder = result_folder
+        self._revalidation = revalidation
         self._config = config
         self._profile = config.profile
         self._archive = redirects.archive_name(config.cluster, first.key.job)
@@ -132,6 +136,8 @@ class Launcher:
             argv = self._expander.argv(spawn.key.task, _row_of(spawn))
             named = script_versions.named_by(self.command, argv, self._common_env)
         except Exception:  # The job's thread meets the same error, and fails only this attempt.
+            return False
+        if self._revalidation.is_needed(argv):
             return False
         # A script may be on any mount. The program itself is known to be a compiled one.
         program = os.path.normpath(os.fsdecode(argv[0]))
@@ -171,6 +177,8 @@ class Launcher:
         if self._result_folder:
             launch.result_file = result_files.path_in(self._result_folder, spawn.key)
             env[RESULT_VARIABLE.encode()] = launch.result_file
+        if self._revalidation.is_needed(argv):
+            self._revalidate(spawn, argv, env)
         resumes = self._prepare_checkpoint(spawn)
         opened: list[int] = []
         try:
@@ -213,6 +221,24 @@ class Launcher:
             for file in opened:
                 with suppress(OSError):  # The process may have started, and must not be lost.
                     os.close(file)
+
+    def _revalidate(self, spawn: Spawn, argv: list[bytes], env: dict[bytes, bytes]) -> None:
+        cwd = spawn.workspace.cwd or self.command.cwd
+        index, row = spawn.key.task, _row_of(spawn)
+        used = [cwd, *self._expander.outputs(index, row)]
+        for each in self._expander.inputs(index, row):
+            root = env.get(root_variable(each.root), b"") if each.root else b""
+            used.append(os.path.join(root, each.path))
+        if self._expander.stdin:
+            used.append(self._expander.stdin.expand(index, row))
+        if checkpoint := environment.checkpoint_folder(spawn):
+            used.append(checkpoint)
+        stated = (env.get(name, b"") for name in self.command.env_stated)
+        self._revalidation.run(
+            spawn.grant,
+            used=[os.path.join(cwd, path) for path in used],
+            named=paths_named([*argv, self.command.script or b"", *stated], cwd, env),
+        )
 
     def _with_rendezvous(self, env: dict[bytes, bytes], terms: Terms) -> dict[bytes, bytes]:
         if terms.nodes:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from functools import cache
 
+from headway.files import nfs
 from headway.worker.processes.streams import take_terminal
 
 if sys.version_info < (3, 11, 4):
@@ -36,8 +37,15 @@ class Spawner:
         if b"/" in program:
             return program
         if program and program not in self._found:
-            self._found[program] = shutil.which(program, path=os.fsdecode(self._search_path))
+            self._found[program] = self._search(program)
         return self._found.get(program)
+
+    def _search(self, program: bytes) -> bytes | None:
+        search_path = os.fsdecode(self._search_path)
+        if found := shutil.which(program, path=search_path):
+            return found
+        nfs.revalidate(self._search_path.split(b":"))  # It may have just been installed.
+        return shutil.which(program, path=search_path)
 
     def spawn(
         self,

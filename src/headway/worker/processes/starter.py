@@ -9,6 +9,7 @@ import select
 import time
 from collections import deque
 
+from headway.files.watchdog import Watchdog, ping_here
 from headway.worker.config import WorkerConfig
 from headway.worker.failures import log_internal_error
 from headway.worker.output.logs import Logs
@@ -18,8 +19,10 @@ from headway.worker.processes.job_threads import JobThreads
 from headway.worker.processes.launch import Launch, Launcher, LaunchError
 from headway.worker.processes.local_disks import MountChanges
 from headway.worker.processes.result_files import ResultFolder
+from headway.worker.processes.revalidation import Revalidation
 
 _LAUNCHERS_KEPT = 16
+_REVALIDATIONS_AT_ONCE = 8
 
 
 class Starter:
@@ -46,6 +49,7 @@ class Starter:
         self._ports = Ports()
         self._launchers: dict[int, Launcher] = {}
         self._mount_changes = MountChanges()
+        self._watchdog = Watchdog(config.profile.name, _REVALIDATIONS_AT_ONCE, ping_here)
 
     def start(self, launch: Launch) -> None:
         """The launch comes back from `take`, with a process id or a problem."""
@@ -94,7 +98,13 @@ class Starter:
             if len(self._launchers) >= _LAUNCHERS_KEPT:
                 self._launchers.clear()
             launcher = Launcher(
-                launch, self._config, self._mark, self._logs, self._ports, self._results.prepare()
+                launch,
+                self._config,
+                self._mark,
+                self._logs,
+                self._ports,
+                self._results.prepare(),
+                Revalidation(self._watchdog, launch.mount_changes),
             )
             self._launchers[spawn.key.job] = launcher
         return launcher
