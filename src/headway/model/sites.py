@@ -16,7 +16,9 @@ from headway.model.limits import MAX_NODES, MAX_NUMBER, MAX_SECONDS
 from headway.model.names import check_label, check_name, check_resource_name
 from headway.model.site_kinds import SITE_KINDS, KindName
 
-SiteState = Literal["ready", "backing_off", "unreachable", "suspended", "no_credential"]
+SiteState = Literal[
+    "ready", "full", "backing_off", "unreachable", "login_refused", "suspended", "no_credential"
+]
 
 MAX_NAME_LENGTH = 40
 """A pilot's worker has its site's name and its own number."""
@@ -168,6 +170,10 @@ class Phase(StrEnum):
     """The pilot is known never to have reached the site, through no fault of the site."""
     UNREACHABLE = "unreachable"
     """The pilot was not sent, since the site did not answer."""
+    FULL = "full"
+    """The site did not take the pilot, since its account has all the jobs that it may."""
+    RELEASED = "released"
+    """The site has agreed to end the pilot, its worker is gone, and its files are removed."""
 
 
 def check_site(site: Site) -> None:
