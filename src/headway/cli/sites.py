@@ -67,7 +67,7 @@ def list_sites(as_json: bool) -> None:
 
 @site.command()
 @click.argument("name")
-@click.option("--credential", help="The one to try.  [default: the first that is valid]")
+@click.option("--credential", help="The one to try.  [default: a refused one, or the first valid]")
 @click.option("--on", metavar="HOST", help="Which of an ssh site's hosts to try.")
 @click.option("--timeout", type=p.DURATION, help="Give up after this long, with exit code 124.")
 @p.json_option
@@ -75,6 +75,8 @@ def check(
     name: str, credential: str | None, on: str | None, timeout: float | None, as_json: bool
 ) -> int:
     """Submit one pilot, and report each step. It runs no task, and ends a suspension if it joins.
+
+    A login that was refused is tried again.
 
     \b
     Example:

@@ -10,7 +10,7 @@ from headway.core.state.bookings import Booking
 from headway.core.state.history import History
 from headway.core.state.job import Job
 from headway.core.state.outbox import Order
-from headway.core.state.pilots import Pilot
+from headway.core.state.pilots import Login, Pilot
 from headway.core.state.roster import RosterVersion, WorkerRecord
 from headway.core.state.sites import SiteRecord
 from headway.core.state.usage import Use
@@ -270,6 +270,12 @@ class GatewayPolled(Struct, frozen=True):
     problem: str | None
 
 
+class LoginRefused(Struct, frozen=True):
+    site: str
+    login: Login
+    detail: str
+
+
 class ClusterClosed(Struct, frozen=True):
     """Whether there is now no cluster for a pilot to join."""
 
@@ -287,6 +293,7 @@ News = (
     | PilotObserved
     | CredentialsChecked
     | GatewayPolled
+    | LoginRefused
     | ClusterClosed
 )
 Event = Request | News

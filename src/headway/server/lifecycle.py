@@ -28,7 +28,7 @@ from headway.server.background.deliveries import Deliveries
 from headway.server.background.log_sink import LogSink
 from headway.server.background.notifier import Notifier
 from headway.server.background.output_commit import OutputCommitter
-from headway.server.background.pilot_reconciler import PilotReconciler
+from headway.server.background.pilots.reconciler import PilotReconciler
 from headway.server.config import CredentialPolicies, load_policies, read_config
 from headway.server.driver import Driver
 from headway.server.file_permits import FilePermits

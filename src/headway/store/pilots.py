@@ -5,6 +5,7 @@ import sqlite3
 from msgspec import json
 
 from headway.core.events import Changes
+from headway.core.reasons.sites import SubmitLimit
 from headway.core.state.pilots import Pilot
 from headway.core.state.sites import SiteRecord
 
@@ -12,6 +13,13 @@ MAX_KEPT = 1000
 """Of the pilots that are over."""
 
 _LATEST = "SELECT id FROM pilots WHERE ended IS NOT NULL ORDER BY ended DESC LIMIT ?"
+
+# Of the pilots that a full site has turned down, only the latest is worth a line in a listing.
+_FORGET_TURNED_DOWN = """
+    DELETE FROM pilots WHERE id < ? AND json_extract(pilot, '$.site.name') = ?
+    AND json_extract(pilot, '$.reason.code') = 'submit_limit'
+    AND json_extract(pilot, '$.is_check') IS NULL
+"""
 
 
 def enter(database: sqlite3.Connection, changes: Changes) -> None:
@@ -28,6 +36,8 @@ def enter(database: sqlite3.Connection, changes: Changes) -> None:
         database.execute(
             "REPLACE INTO pilots VALUES (?, ?, ?)", (id, json.encode(pilot).decode(), ended)
         )
+        if isinstance(pilot.reason, SubmitLimit):
+            database.execute(_FORGET_TURNED_DOWN, (id, pilot.site.name))
     if any(pilot.state.over for pilot in changes.pilots.values()):
         query = f"DELETE FROM pilots WHERE ended IS NOT NULL AND id NOT IN ({_LATEST})"
         database.execute(query, (MAX_KEPT,))

@@ -11,6 +11,8 @@ from headway.text.base import joined, only
 from headway.text.fit import SANDBOX_HINT, describe_barrier
 
 _TROUBLES = {
+    "full": "is full",
+    "login_refused": "has refused the login",
     "suspended": "is suspended",
     "backing_off": "is backing off",
     "unreachable": "cannot be reached",
@@ -57,6 +59,13 @@ def describe_transition(reason: sites.Transition) -> str:
             return f"It is a check, under {credential}." if credential else "It is a check."
         case sites.KnownAs(batch_id):
             return f"Its site knows it as {batch_id}."
+        case sites.SubmitLimit(words):
+            return f"A limit on submitted jobs is reached until one of them ends. {words}"
+        case sites.RefusedLogin(site, words):
+            return (
+                f"{words} No more logins are tried. Fix the key or open your ControlMaster again, "
+                f"and then run `headway site check {site}` or `headway site apply`."
+            )
         case sites.InSiteQueue():
             return "It waits in its site's queue."
         case sites.YetToJoin():

@@ -95,6 +95,7 @@ class Router:
             events.PilotObserved: self.pilot_lifecycle.on_pilot_observed,
             events.CredentialsChecked: self.pilot_lifecycle.on_credentials_checked,
             events.GatewayPolled: self.pilot_lifecycle.on_gateway_polled,
+            events.LoginRefused: self.pilot_lifecycle.on_login_refused,
             events.ClusterClosed: lambda news: self.pilots.set_cluster_closed(news.closed),
         }
 

@@ -30,6 +30,8 @@ class SiteRequests:
         for site, validity in request.sites:
             skipped = self.sites.apply(site, validity).skipped(self.clock.now)
             warnings += (notices.CredentialSkipped(x, site.name) for x in skipped.values())
+            for pilot in self.pilots.at(site.name):
+                self.pilots.set_refusal(pilot, None)
             self._drain_outdated(site)
         return Accepted(warnings=warnings)
 
@@ -55,7 +57,7 @@ class SiteRequests:
         site, credential = status.site, self._credential_to_check(status, request.credential)
         if request.host is not None and request.host not in site.hosts:
             raise RefusalError(refusals.NoSuchHost(site.name, request.host))
-        failed = (gateway for gateway in site.gateways if status.backoff(credential, gateway))
+        failed = (gateway for gateway in site.gateways if status.has_failed(credential, gateway))
         gateway = request.host or next(failed, site.gateways[0])
         pilot = self.pilots.add(
             site,
@@ -65,6 +67,7 @@ class SiteRequests:
             expires=status.expiry_of(credential),
             is_check=True,
         )
+        self.lifecycle.set_refusal(site.name, pilot.login, None)
         skipped = status.skipped(self.clock.now).values()
         warnings: list[Notice] = [notices.CredentialSkipped(problem) for problem in skipped]
         if len(site.hosts) > 1 and not request.host:
@@ -92,7 +95,9 @@ class SiteRequests:
         if wanted is not None and all(x.name != wanted for x in site.usable_credentials):
             known = [credential.name for credential in site.credentials]
             raise RefusalError(refusals.NoSuchCredential(site.name, wanted, known))
-        for name in status.valid(self.clock.now):
+        valid = status.valid(self.clock.now)
+        refused = [x for x in valid if any(status.refusal(x, each) for each in site.gateways)]
+        for name in (*refused, *valid):
             if wanted in (None, name):
                 return name
         skipped = status.skipped(self.clock.now)

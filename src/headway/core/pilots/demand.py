@@ -97,7 +97,7 @@ class PilotDemand:
         coming = [x for x in self.pilots.by_id.values() if x.state.pending and not x.is_check]
         overdue = []
         for pilot in coming:
-            if now < pilot.asked + PATIENCE_SECONDS:
+            if now < pilot.asked + PATIENCE_SECONDS and not self._is_held_up(pilot):
                 self._count_on_pilot(unmet, servable[pilot.site.name], pilot)
             else:
                 overdue.append(pilot)
@@ -113,6 +113,11 @@ class PilotDemand:
             self._make_way(status, [group for group in servable[name] if unmet[group]], spare)
             unmet = {group: count + left_to_overdue[group] for group, count in unmet.items()}
         self._withdraw_unneeded(coming, spare)
+
+    def _is_held_up(self, pilot: Pilot) -> bool:
+        """Whether it is not known to have reached its site, which does not answer."""
+        is_silent = pilot.gateway in self.sites.by_name[pilot.site.name].silences
+        return pilot.state is PilotState.SUBMITTING and (is_silent or pilot.refusal is not None)
 
     def _nodes_wanted(self, job: Job) -> Iterator[tuple[Group, int]]:
         """Share out the slots that a job wants among its groups, in their order."""
@@ -219,7 +224,7 @@ class PilotDemand:
     def _route(
         self, status: SiteStatus, pilots: list[Pilot], group: Group
     ) -> tuple[str, str] | None:
-        """The gateway and credential for a job's next pilot. After a failure, one at a time."""
+        """The gateway and credential for a job's next pilot."""
         site, owner = status.site, group.job.spec.user
         names = [x for x, user in status.record.in_use.items() if user in (None, owner)]
         loads = {}
@@ -229,12 +234,22 @@ class PilotDemand:
             if len(there) >= site.pilots_per_gateway or not slots(offer, group):
                 continue
             for name in names:
-                backoff = status.backoff(name, gateway)
-                trying = any(x.credential.name == name and x.joined is None for x in there)
-                if not (backoff and (trying or self.clock.now < backoff.retry_at)):
+                if self._is_open(status, name, gateway, there):
                     under_name = sum(pilot.credential.name == name for pilot in pilots)
                     loads[gateway, name] = (under_name, len(there))
         return min(loads, key=loads.__getitem__, default=None)
+
+    def _is_open(
+        self, status: SiteStatus, credential: str, gateway: str, there: list[Pilot]
+    ) -> bool:
+        """Whether a route may have another pilot now. After a failure, it gets one at a time."""
+        now = self.clock.now
+        trying = [x for x in there if x.credential.name == credential and x.joined is None]
+        submitting = sum(pilot.state is PilotState.SUBMITTING for pilot in trying)
+        if status.refusal(credential, gateway) or submitting >= status.room(credential, now):
+            return False
+        backoff = status.backoff(credential, gateway)
+        return backoff is None or (not trying and now >= backoff.retry_at)
 
     def _make_way(self, status: SiteStatus, waiting: list[Group], spare: list[Worker]) -> None:
         """Free the place, or the credential, of a pilot that is of no use to waiting tasks."""
@@ -243,10 +258,12 @@ class PilotDemand:
         users = {group.job.spec.user for group in waiting}
         lacks_credentials = None not in in_use.values() and users.difference(in_use.values())
         is_full = len(pilots) >= status.site.most_pilots
-        if not (waiting and (is_full or lacks_credentials)):
+        if not (waiting and (is_full or lacks_credentials or status.record.limits)):
             return
         for pilot in pilots:
-            if not is_full and pilot.credential.name in in_use:
+            name = pilot.credential.name
+            is_lacking = lacks_credentials and name not in in_use
+            if not (is_full or is_lacking or status.limit_reached(name, self.clock.now)):
                 continue
             if pilot.state.pending and self.pilots.needed_at.get(pilot.id) != self.clock.now:
                 self.lifecycle.withdraw(pilot, reasons.MadeWay())

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from math import inf
 
 from headway.core.calendar.calendar import Calendar
-from headway.core.events import CredentialsChecked, GatewayPolled, PilotObserved
+from headway.core.events import CredentialsChecked, GatewayPolled, LoginRefused, PilotObserved
 from headway.core.membership.retirement import Retirement
 from headway.core.reasons import sites as reasons
 from headway.core.reasons.base import Quoted
 from headway.core.state.clock import Clock
-from headway.core.state.pilots import Pilot, Pilots
+from headway.core.state.pilots import Login, Pilot, Pilots
 from headway.core.state.roster import Roster, Worker
 from headway.core.state.sites import RENEWAL_SECONDS, Granted, Sites
 from headway.model.sites import Phase, PilotState
@@ -106,13 +106,19 @@ class PilotLifecycle:
             return
         if news.batch_id and not pilot.batch_id:
             self.pilots.set_batch_id(pilot, news.batch_id)
+            if status := self.sites.by_name.get(pilot.site.name):
+                self.sites.take_room(status, pilot.credential.name)
         if news.phase is Phase.NOTED:
             if news.detail:
                 self.pilots.note(pilot, Quoted(news.detail))
         elif (worker := self.pilots.worker_of(pilot)) and worker.ready:
             return  # The worker is better evidence than the site.
-        elif news.phase in (Phase.GONE, Phase.UNSENT, Phase.UNREACHABLE):
+        elif news.phase in (Phase.GONE, Phase.UNSENT, Phase.UNREACHABLE, Phase.FULL):
             self._end(pilot, news)
+        elif news.phase is Phase.RELEASED:
+            self.pilots.set_released(pilot)
+            if pilot.is_check:  # It holds none of its site's places.
+                self._end(pilot, news)
         elif not pilot.fate:
             self._follow_site(pilot, news)
 
@@ -128,6 +134,17 @@ class PilotLifecycle:
         else:
             self.sites.set_silence(status, news.gateway, None)
             self.sites.end_outage(status, news.gateway)
+
+    def on_login_refused(self, news: LoginRefused) -> None:
+        self.set_refusal(news.site, news.login, reasons.RefusedLogin(news.site, news.detail))
+
+    def set_refusal(self, site: str, login: Login, refusal: reasons.RefusedLogin | None) -> None:
+        """Stop or resume the use of a login, for a site's new pilots and those that it has."""
+        if status := self.sites.by_name.get(site):
+            self.sites.set_refusal(status, login, refusal)
+        for pilot in self.pilots.at(site):
+            if pilot.login == login:
+                self.pilots.set_refusal(pilot, refusal)
 
     def _reconcile_running(self, pilot: Pilot, worker: Worker) -> None:
         now = self.clock.now
@@ -165,8 +182,13 @@ class PilotLifecycle:
         site = self.sites.by_name.get(pilot.site.name)
         if site and all(other.gateway != pilot.gateway for other in self.pilots.at(site.name)):
             self.sites.set_silence(site, pilot.gateway, None)
-        if status := self.sites.of(pilot):
-            if pilot.state is PilotState.FAILED:
+        if site and pilot.batch_id:
+            self.sites.free_room(site, pilot.credential.name, now)
+        if (status := self.sites.of(pilot)) and not pilot.refusal:
+            if news.phase is Phase.FULL:
+                limit = reasons.SubmitLimit(news.detail)
+                self.sites.record_limit(status, pilot.credential.name, limit, now)
+            elif pilot.state is PilotState.FAILED:
                 self.sites.back_off(status, pilot, now, news.phase is Phase.UNREACHABLE)
             elif pilot.state is PilotState.ENDED:
                 self.sites.ease_backoff(status, pilot, now, proven=True)
@@ -177,6 +199,10 @@ class PilotLifecycle:
             return pilot.fate, reasons.FailedSaying(pilot.reason, news.last_words)
         if pilot.fate:
             return pilot.fate, pilot.reason
+        if news.phase is Phase.FULL:
+            return PilotState.CANCELLED, reasons.SubmitLimit(news.detail)
+        if news.phase is Phase.UNSENT and pilot.refusal:
+            return PilotState.FAILED, pilot.refusal
         if news.phase is Phase.UNSENT:
             return PilotState.CANCELLED, Quoted(news.detail)
         if pilot.state is PilotState.LEAVING:

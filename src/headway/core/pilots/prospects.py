@@ -86,7 +86,7 @@ class Prospects:
         name, user, in_use = status.name, group.job.spec.user, status.record.in_use
         if obstacle := self.obstacle(status, group):
             return reasons.PilotsUnfit(name, obstacle, sandbox_would_help(group.shape, obstacle))
-        if (health := status.health(self.clock.now)).state != "ready":
+        if (health := status.health(self.clock.now, user)).state != "ready":
             return reasons.SiteInTrouble(name, health)
         pilots = self.pilots.working_at(name)
         if coming := [x for x in pilots if x.state.pending and x.user in (None, user)]:

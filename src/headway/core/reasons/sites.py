@@ -83,6 +83,19 @@ class KnownAs(Reason, frozen=True, tag="known_as"):
     batch_id: str
 
 
+class SubmitLimit(Reason, frozen=True, tag="submit_limit"):
+    """A site takes no more jobs from an account. `words` are the site's own."""
+
+    words: str
+
+
+class RefusedLogin(Reason, frozen=True, tag="login_refused"):
+    """`words` are those of `ssh`."""
+
+    site: str
+    words: str
+
+
 class InSiteQueue(Reason, frozen=True, tag="in_site_queue"):
     pass
 
@@ -184,6 +197,8 @@ Transition = (
     | JobWaits
     | IsCheck
     | KnownAs
+    | SubmitLimit
+    | RefusedLogin
     | InSiteQueue
     | YetToJoin
     | Joined

@@ -10,13 +10,13 @@ from collections.abc import Iterable, Mapping
 from math import inf
 from typing import Final
 
-from msgspec import field
+from msgspec import Struct, field
 from msgspec.structs import replace
 
-from headway.core.reasons.sites import KnownAs, Signalled, Transition
+from headway.core.reasons.sites import KnownAs, RefusedLogin, Signalled, Transition
 from headway.core.state.clock import Clock
 from headway.core.state.roster import Roster, Worker
-from headway.model.sites import PilotState, PilotTerms, Site
+from headway.model.sites import Credential, PilotState, PilotTerms, Site
 
 MAX_STORY_LINES = 40
 
@@ -41,6 +41,22 @@ _NEXT = {
 }
 
 
+class Login(Struct, frozen=True):
+    """How `ssh` logs in to a gateway. Credentials that differ only in other ways share one."""
+
+    gateway: str
+    key: str | None
+    account: str | None
+    arguments: tuple[str, ...]
+
+    @classmethod
+    def of(cls, site: Site, gateway: str, credential: Credential) -> "Login":
+        if site.hosts:
+            arguments = site.ssh_args + site.submit_args
+            return cls(gateway, credential.ssh_key, credential.account, arguments)
+        return cls(gateway, credential.ssh_key, None, site.ssh_args)
+
+
 class Pilot(PilotTerms, kw_only=True):
     asked: float
     expires: float | None = None
@@ -51,7 +67,15 @@ class Pilot(PilotTerms, kw_only=True):
     joined: float | None = None
     fate: PilotState | None = None
     """Once it is to be removed from its site: the state in which it will then be."""
+    is_released: bool = False
+    """Whether all is done to remove it, and only a listing has yet to show that it is gone."""
+    refusal: RefusedLogin | None = None
+    """Why its site must not be asked about it. It outlasts a change or removal of the site."""
     story: list[tuple[float, Transition]] = field(default_factory=list)
+
+    @property
+    def login(self) -> Login:
+        return Login.of(self.site, self.gateway, self.credential)
 
     def is_on_terms_of(self, site: Site) -> bool:
         """Whether it would be submitted in the same way to the site as that is now."""
@@ -60,6 +84,7 @@ class Pilot(PilotTerms, kw_only=True):
             site,
             credentials=(),
             max_pilots=own.max_pilots,
+            poll=own.poll,
             hosts=own.hosts,
             inherited=own.inherited,
         )
@@ -147,6 +172,17 @@ class Pilots:
     def set_fate(self, pilot: Pilot, fate: PilotState) -> None:
         pilot.fate = fate
         self._changed[pilot.id] = pilot
+
+    def set_released(self, pilot: Pilot) -> None:
+        pilot.is_released = True
+        self._changed[pilot.id] = pilot
+
+    def set_refusal(self, pilot: Pilot, refusal: RefusedLogin | None) -> None:
+        if refusal != pilot.refusal:
+            pilot.refusal = refusal
+            self._changed[pilot.id] = pilot
+            if refusal:
+                self.note(pilot, refusal)
 
     def set_batch_id(self, pilot: Pilot, batch_id: str) -> None:
         pilot.batch_id = batch_id

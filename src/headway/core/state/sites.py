@@ -17,11 +17,13 @@ from headway.core.reasons.sites import (
     CredentialUnreadable,
     NoValidCredential,
     PolicyFailed,
+    RefusedLogin,
     SiteHealth,
+    SubmitLimit,
     Transition,
 )
 from headway.core.state.guests import Guests
-from headway.core.state.pilots import Pilot
+from headway.core.state.pilots import Login, Pilot
 from headway.model.gpus import WHOLE_DEVICE, GpuNeeds
 from headway.model.limits import MAX_NUMBER
 from headway.model.messages import Profile
@@ -33,12 +35,16 @@ FIRST_BACKOFF_SECONDS = 3.0
 MAX_BACKOFF_SECONDS = 300.0
 SUSPENSION_SECONDS = 1800.0
 """After this, one more pilot is tried."""
+FIRST_LIMIT_RETRY_SECONDS = 30.0
+"""A full site is tried again, ever less often, since other jobs of the account may fill it."""
 RENEWAL_SECONDS = 120.0
 """Without a lifetime, a credential must last so long. Its pilot drains when half is left."""
 START_UP_SECONDS = 60.0
 """What a pilot is expected to lose of its lifetime before it joins, or a fifth if that is less."""
 SHORT_GRANT_SECONDS = 3600.0
 """For how long later pilots are assumed to get as short a lifetime as one has just been granted."""
+
+_BEST_STATE_FIRST = ("ready", "full", "backing_off", "unreachable", "suspended", "login_refused")
 
 
 class Backoff(Struct, frozen=True):
@@ -58,6 +64,16 @@ class Backoff(Struct, frozen=True):
         return self.failures >= FAILURES_TO_SUSPEND and not self.unreachable
 
 
+class Limit(Struct, frozen=True):
+    """A limit on submitted jobs that a credential has met. It is forgotten once it is exceeded."""
+
+    reason: SubmitLimit
+    pause: float
+    retry_at: float
+    room: int = 0
+    """How many of the credential's pilots have ended since, less those that took their places."""
+
+
 class SiteRecord(Struct, frozen=True, omit_defaults=True):
     """What is stored of a site."""
 
@@ -68,6 +84,10 @@ class SiteRecord(Struct, frozen=True, omit_defaults=True):
     memory: dict[str, Any] = {}
     """What its policy asked to be reminded of."""
     backoffs: list[Backoff] = []
+    limits: dict[str, Limit] = {}
+    """By credential."""
+    refusals: list[tuple[Login, RefusedLogin]] = []
+    """The logins that are not tried again until someone asks for that."""
 
 
 class Granted(NamedTuple):
@@ -160,29 +180,68 @@ class SiteStatus:
         route = (credential, gateway)
         return next((x for x in self.record.backoffs if (x.credential, x.gateway) == route), None)
 
-    def health(self, now: float) -> SiteHealth:
-        """A site is in trouble only if every way that it would send a pilot is."""
+    def refusal(self, credential: str, gateway: str) -> RefusedLogin | None:
+        if not self.record.refusals:
+            return None
+        named = next(x for x in self.site.usable_credentials if x.name == credential)
+        return dict(self.record.refusals).get(Login.of(self.site, gateway, named))
+
+    def has_failed(self, credential: str, gateway: str) -> bool:
+        return bool(self.refusal(credential, gateway) or self.backoff(credential, gateway))
+
+    def room(self, credential: str, now: float) -> float:
+        """How many more pilots may be submitted under a credential, for all that is known."""
+        if (limit := self.record.limits.get(credential)) is None:
+            return inf
+        return max(limit.room, 1) if now >= limit.retry_at else limit.room
+
+    def limit_reached(self, credential: str, now: float) -> SubmitLimit | None:
+        """None also if a retry is overdue: nothing has needed one, so nothing is known."""
+        limit = self.record.limits.get(credential)
+        if limit and not limit.room and now < limit.retry_at + FIRST_LIMIT_RETRY_SECONDS:
+            return limit.reason
+        return None
+
+    def health(self, now: float, user: str | None = None) -> SiteHealth:
+        """A site is in trouble only if every way that it would send a pilot is, for this user."""
         if self.policy_failure:
             return SiteHealth("suspended", self.policy_failure)
         if not (valid := self.valid(now)):
             return SiteHealth("no_credential", NoValidCredential((*self.skipped(now).values(),)))
-        silence = next(iter(self.silences.values()), None)
-        if len(self.silences) == len(self.site.gateways):
-            return SiteHealth("unreachable", silence)
-        if not self.record.backoffs:
-            return SiteHealth("ready", silence)
-        latest = self.record.backoffs[-1]
-        if latest.unreachable and now > latest.retry_at + MAX_BACKOFF_SECONDS:
-            return SiteHealth("ready", silence)  # Nothing has needed it since, so nothing is known.
+        in_use = {name: only for name, only in self.record.in_use.items() if name in valid}
+        own = [name for name, only in in_use.items() if user and only == user]
+        routes = {
+            (name, gateway): self._route_health(name, gateway, now)
+            for name in valid
+            for gateway in self.site.gateways
+        }
+        troubled = {name: health for (name, _), health in routes.items() if health.trouble}
+        names = own or in_use or troubled or valid
+        healths = [health for (name, _), health in routes.items() if name in names]
+        best = min(healths, key=_severity)
+        if best.state != "ready":
+            return best
+        worst = max((x for x in routes.values() if x.trouble), key=_severity, default=best)
+        return SiteHealth("ready", worst.trouble)
 
-        in_use = {name for name in self.record.in_use if name in valid}
-        names = in_use or {backoff.credential for backoff in self.record.backoffs}
-        routes = [self.backoff(name, gateway) for name in names for gateway in self.site.gateways]
-        if not all(routes):
-            return SiteHealth("ready", latest.reason)
-        if all(backoff and backoff.suspended for backoff in routes):
-            return SiteHealth("suspended", latest.reason)
-        return SiteHealth("unreachable" if latest.unreachable else "backing_off", latest.reason)
+    def _route_health(self, credential: str, gateway: str, now: float) -> SiteHealth:
+        if refusal := self.refusal(credential, gateway):
+            return SiteHealth("login_refused", refusal)
+        if silence := self.silences.get(gateway):
+            return SiteHealth("unreachable", silence)
+        if limit := self.limit_reached(credential, now):
+            return SiteHealth("full", limit)
+        if (backoff := self.backoff(credential, gateway)) is None:
+            return SiteHealth("ready")
+        if not backoff.unreachable:
+            return SiteHealth("suspended" if backoff.suspended else "backing_off", backoff.reason)
+        if now > backoff.retry_at + MAX_BACKOFF_SECONDS:
+            return SiteHealth("ready")  # Nothing has needed it since, so nothing is known.
+        return SiteHealth("unreachable", backoff.reason)
+
+
+def _severity(health: SiteHealth) -> int:
+    return _BEST_STATE_FIRST.index(health.state)
 
 
 class Sites:
@@ -251,7 +310,9 @@ class Sites:
             return
         failures = old.failures + 1 if old and old.unreachable == unreachable else 1
         pause = min(FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 20), MAX_BACKOFF_SECONDS)
-        if failures >= FAILURES_TO_SUSPEND and not unreachable:
+        if unreachable:
+            pause = max(pause, status.site.poll)
+        elif failures >= FAILURES_TO_SUSPEND:
             pause = SUSPENSION_SECONDS
         new = Backoff(
             credential=pilot.credential.name,
@@ -279,6 +340,35 @@ class Sites:
             if backoff.unreachable and backoff.gateway == gateway:
                 self._replace_backoff(status, backoff, None)
 
+    def set_refusal(self, status: SiteStatus, login: Login, refusal: RefusedLogin | None) -> None:
+        others = [each for each in status.record.refusals if each[0] != login]
+        refused = [*others, (login, refusal)] if refusal else others
+        self._save(status, replace(status.record, refusals=refused))
+
+    def record_limit(
+        self, status: SiteStatus, credential: str, reason: SubmitLimit, now: float
+    ) -> None:
+        """The site has refused a pilot for a limit. Only a retry lengthens the pause."""
+        old = status.record.limits.get(credential)
+        pause = old.pause if old else FIRST_LIMIT_RETRY_SECONDS
+        if old and now >= old.retry_at:
+            pause = min(2 * pause, MAX_BACKOFF_SECONDS)
+        self._set_limit(status, credential, Limit(reason, pause, now + pause))
+
+    def take_room(self, status: SiteStatus, credential: str) -> None:
+        """The site has accepted a pilot."""
+        if limit := status.record.limits.get(credential):
+            left = replace(limit, room=limit.room - 1) if limit.room else None
+            self._set_limit(status, credential, left)
+
+    def free_room(self, status: SiteStatus, credential: str, now: float) -> None:
+        """A pilot has left the queue. Other credentials retry, as the limit may be a shared one."""
+        for name, limit in status.record.limits.items():
+            if name == credential:
+                self._set_limit(status, name, replace(limit, room=limit.room + 1))
+            else:
+                self._set_limit(status, name, replace(limit, retry_at=now))
+
     def shift(self, seconds: float) -> None:
         for status in self._sites.values():
             status.next_step = -inf
@@ -286,7 +376,11 @@ class Sites:
                 replace(x, at=x.at + seconds, retry_at=x.retry_at + seconds)
                 for x in status.record.backoffs
             ]
-            self._save(status, replace(status.record, backoffs=backoffs))
+            limits = {
+                name: replace(limit, retry_at=limit.retry_at + seconds)
+                for name, limit in status.record.limits.items()
+            }
+            self._save(status, replace(status.record, backoffs=backoffs, limits=limits))
 
     def take_changes(self) -> dict[str, SiteRecord | None]:
         changed, self._changed = self._changed, {}
@@ -297,6 +391,11 @@ class Sites:
     ) -> None:
         others = [backoff for backoff in status.record.backoffs if backoff is not old]
         self._save(status, replace(status.record, backoffs=[*others, new] if new else others))
+
+    def _set_limit(self, status: SiteStatus, credential: str, limit: Limit | None) -> None:
+        others = {name: each for name, each in status.record.limits.items() if name != credential}
+        limits = others | {credential: limit} if limit else others
+        self._save(status, replace(status.record, limits=limits))
 
     def _save(self, status: SiteStatus, record: SiteRecord) -> None:
         status.record = self._changed[status.name] = record

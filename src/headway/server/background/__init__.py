@@ -1,6 +1,6 @@
 """Work that follows from workers' reports and the scheduler's decisions, and not from a request.
 
-pilot_reconciler   makes each site agree with the pilots that the scheduler wants
+pilots             makes each site agree with the pilots that the scheduler wants
 folder_probes      finds out which workers share which folders
 key_delivery       tells each worker how it may act for the users whose work it has
 deliveries         passes on what workers send, once the two below have dealt with it

@@ -17,7 +17,8 @@ from headway.model.units import listed
 from headway.model.users import Caller
 from headway.model.views import PilotInfo, SiteInfo, Sites
 from headway.server.background.folder_probes import FolderProber
-from headway.server.background.pilot_reconciler import PilotReconciler, validity_of
+from headway.server.background.pilots.credentials import validity_of
+from headway.server.background.pilots.reconciler import PilotReconciler
 from headway.server.driver import Driver
 from headway.server.services.cluster import Cluster
 from headway.server.views.answers import warnings_of
@@ -65,15 +66,25 @@ class SiteService:
         return Sites(await self.listing(), warnings_of(accepted) + left)
 
     async def wait_until_gone(self, which: Callable[[Pilot], object]) -> list[str]:
-        """Wait for the chosen pilots that are being removed, and warn of any that remain."""
+        """Wait for the chosen pilots to be gone or released, and warn of any that remain."""
 
         def left() -> list[Pilot]:
-            return [x for x in self._driver.queries.pilots.values() if x.fate and which(x)]
+            pilots = self._driver.queries.pilots.values()
+            return [x for x in pilots if x.fate and not x.is_released and which(x)]
 
-        if await self._driver.until(lambda: not left(), LEAVE_SECONDS) or not left():
-            return []
-        names = listed([f"{x.name} ({x.batch_id or 'no id yet'})" for x in left()], 10)
-        return [f"These pilots are not yet known to be gone: {names}. Any server keeps trying."]
+        await self._driver.until(lambda: all(pilot.refusal for pilot in left()), LEAVE_SECONDS)
+        warnings = []
+        if slow := [pilot for pilot in left() if not pilot.refusal]:
+            warnings.append(
+                f"These pilots are not yet known to be gone: {_names(slow)}. "
+                "Any server keeps trying."
+            )
+        if barred := [pilot for pilot in left() if pilot.refusal]:
+            warnings.append(
+                f"These pilots cannot be removed, since a login was refused: {_names(barred)}. "
+                "Once it works again, `headway site apply` removes them."
+            )
+        return warnings
 
     async def check(
         self, name: str, check: SiteCheck, caller: Caller, folder_prober: FolderProber
@@ -117,3 +128,7 @@ class SiteService:
             verdict = CheckPassed(readable(cwd), worker.traits.shares(caller.account, cwd))
         with suppress(HeadwayError):
             await driver.ask(events.CancelPilot(id, verdict))
+
+
+def _names(pilots: list[Pilot]) -> str:
+    return listed([f"{x.name} ({x.batch_id or 'no id yet'})" for x in pilots], 10)

@@ -25,7 +25,11 @@ def site_info(queries: Queries, status: SiteStatus, now: float) -> SiteInfo:
         )
         for name, validity in record.validity.items()
     ]
-    retry_at = min((x.retry_at for x in record.backoffs if x.retry_at > now), default=None)
+    retries = [backoff.retry_at for backoff in record.backoffs]
+    retries += (limit.retry_at for limit in record.limits.values() if not limit.room)
+    retry_at = min((at for at in retries if at > now), default=None)
+    if code == "login_refused":
+        retry_at = None
     return SiteInfo(
         name=site.name,
         kind=site.kind,

@@ -91,8 +91,8 @@ function table(columns, rows, empty) {
 const TONES = {
   good: ["succeeded", "ready", "met", "active"],
   busy: ["running"],
-  wary: ["paused", "draining", "backing_off", "leaving", "at_risk"],
-  bad: ["failed", "missed", "suspended", "unreachable", "no_credential", "away", "lost", "set_aside"],
+  wary: ["paused", "draining", "full", "backing_off", "leaving", "at_risk"],
+  bad: ["failed", "missed", "suspended", "unreachable", "login_refused", "no_credential", "away", "lost", "set_aside"],
 };
 const toneOf = state => Object.keys(TONES).find(tone => TONES[tone].includes(state)) ?? "quiet";
 const badge = state => state && h("span", { class: `tight ${toneOf(state)}` }, state.replaceAll("_", " "));

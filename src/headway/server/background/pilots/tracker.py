@@ -1,0 +1,303 @@
+"""The calls that one pilot costs its site, and what this server has learned from them."""
+
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from math import inf
+
+from msgspec import Struct
+
+from headway.core.events import CancelPilot, PilotObserved
+from headway.core.queries import Pilot
+from headway.core.reasons.sites import ServerMoved
+from headway.model.sites import Phase, PilotState, PilotTerms, Validity
+from headway.server.background.pilots.credentials import check_validity, off_the_loop
+from headway.server.background.pilots.polling import listing_due
+from headway.server.driver import Driver
+from headway.server.services.cluster import Cluster
+from headway.sites.adapter import Adapter, Report
+from headway.sites.errors import LoginRefusedError, SiteError, SiteFullError
+
+LATE_SUBMIT_SECONDS = 15.0
+"""A submission whose answer was lost may yet arrive within this time."""
+FORCE_SECONDS = 120.0
+"""A pilot that still runs so long after it was cancelled is cancelled again, by force."""
+RELEASE_SECONDS = 2.0
+"""How long a cancelled pilot waits for a listing before its files are removed without one."""
+OBEY_SECONDS = 10.0
+"""A worker that goes within this time of a signal has obeyed it, and has not just gone silent."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the rest of the server lends to those that talk to sites."""
+
+    driver: Driver
+    cluster: Cluster
+    adapter: Callable[[PilotTerms], Adapter]
+    refresh_credentials: Callable[[], Awaitable[None]]
+
+
+class _Doubt(Struct, frozen=True):
+    """A submission that gave no id: until when it may arrive, and what to say if it does not."""
+
+    until: float
+    phase: Phase
+    detail: str
+
+
+class _Cancellation(Struct, frozen=True):
+    at: float
+    release_by: float
+    """Until when its pilot may be released on the strength of it."""
+
+
+class Tracker:
+    """Calls may raise `SiteError`. None is repeated until a listing shows that it is needed."""
+
+    def __init__(self, context: Context, pilot: Pilot, *, is_new: bool) -> None:
+        """A pilot that is not new is an earlier server's, which may have been submitting it."""
+        self._context = context
+        self.pilot = pilot
+        self.is_unsent = is_new
+        self.is_sent = not is_new
+        """Whether a submission has been tried, and has ended. During one, neither flag is set."""
+        self.batch_id = pilot.batch_id
+        self.verdict: PilotObserved | None = None
+        """How it has ended, until the scheduler has stored that."""
+        self.may_be_stray = False
+        """Whether it may be in the queue, should it end before a listing has said otherwise."""
+        self._doubt = _Doubt(
+            time.monotonic() + LATE_SUBMIT_SECONDS, Phase.UNSENT, "The server died before it left."
+        )
+        self._cancellation: _Cancellation | None = None
+        self._is_cleared = pilot.is_released
+        self._needs_ticket = False
+        self._has_own_ticket = is_new
+        self._has_worker = False
+        self._condition: object = None
+        self._changed_at = time.monotonic()
+        self._listed_at = -inf
+        self._is_unknown = not is_new
+
+    @property
+    def was_rejected(self) -> bool:
+        """Whether its submission ended in an error, and no listing has yet shown what that did."""
+        return self.is_sent and not self.batch_id and self._doubt.phase is Phase.GONE
+
+    def update(self, pilot: Pilot) -> None:
+        """Take in what the scheduler knows."""
+        self.pilot = pilot
+        worker = self._context.driver.queries.worker_of(pilot)
+        self._has_worker = worker is not None and worker.away_since is None
+        if (condition := (pilot.state, pilot.fate, self._has_worker)) != self._condition:
+            self._condition = condition
+            self._changed_at = time.monotonic()
+        if pilot.state is PilotState.RUNNING:
+            self.verdict = None
+        elif self.verdict:  # News is lost if the turn that had it cannot be stored.
+            self._context.driver.tell(self.verdict)
+
+    def listing_due(self, poll: float, failures: int) -> float:
+        if self.is_unsent:
+            return -inf if failures else inf
+        if self._is_unknown:
+            return -inf
+        due = listing_due(self.pilot.state, self._changed_at, self._listed_at, poll, failures)
+        if self.pilot.state is PilotState.LEAVING and self._has_worker:
+            return max(due, self._changed_at + poll)  # Its worker's exit will be quicker news.
+        return due
+
+    async def act(self, poll: float) -> None:
+        """Make any call that is due and needs no listing."""
+        if self.is_unsent:
+            await self._submit()
+        elif not self.pilot.fate:
+            if self._needs_ticket and self._context.cluster.has_moved:
+                await self._redirect()
+        elif self.batch_id and not (self._cancellation or self._is_cleared):
+            await self._cancel(Report(self.pilot.id, self.batch_id, Phase.NOTED))
+        elif poll > RELEASE_SECONDS and self._may_be_released():
+            await self._release()
+
+    def want_listing(self) -> None:
+        """Have it looked up at the first chance."""
+        self._is_unknown = True
+
+    def record_listing(self, began: float) -> None:
+        """A listing has been tried, with or without success."""
+        self._listed_at = began
+        self._is_unknown = False
+
+    async def on_listed(self, report: Report | None, began: float) -> None:
+        """Follow a listing that began after the submission had ended."""
+        self.may_be_stray = False
+        if report and report.phase is not Phase.GONE:
+            await self._on_alive(report, began)
+        elif self.pilot.state is PilotState.RUNNING:
+            return  # The worker is better evidence than the site.
+        elif report:
+            await self._clear_and_end(Phase.GONE, report.detail, report)
+        elif self.batch_id:
+            await self._clear_and_end(Phase.GONE, "Its site no longer knows it.")
+        elif began >= self._doubt.until:
+            await self._clear_and_end(self._doubt.phase, self._doubt.detail)
+
+    async def end_as_unreachable(self) -> None:
+        """Give up a pilot whose submission was rejected by a site that cannot be listed either."""
+        self.may_be_stray = True
+        await self._clear_and_end(Phase.UNREACHABLE, self._doubt.detail)
+
+    def end(self, phase: Phase, detail: str, batch_id: str | None = None, log: str = "") -> None:
+        self.verdict = PilotObserved(self.pilot.id, phase, batch_id, detail, _last_words(log))
+        self._context.driver.tell(self.verdict)
+
+    def note(self, detail: str) -> None:
+        self._context.driver.tell(PilotObserved(self.pilot.id, Phase.NOTED, detail=detail))
+
+    async def _submit(self) -> None:
+        context, pilot = self._context, self.pilot
+        if not pilot.fate and (cluster := context.cluster.info()).state != "running":
+            self.note(f"It waits for the cluster to start. {cluster.problem or ''}".strip())
+            return
+        validity = await check_validity(pilot.credential)
+        if pilot.fate or validity != Validity(pilot.expires):
+            await context.refresh_credentials()
+            self.end(Phase.UNSENT, "Its credential has changed.")
+            return
+        adapter = context.adapter(pilot)
+        self.is_unsent = False
+        self._doubt = _Doubt(0, Phase.UNSENT, "It was never submitted.")
+        try:
+            await self._send(adapter, await self._write_files(adapter))
+        except LoginRefusedError as error:
+            # The scheduler is told after it has heard of the refusal, which is the reason.
+            self.verdict = PilotObserved(pilot.id, Phase.UNSENT, detail=str(error))
+            raise
+        finally:
+            self.is_sent = True
+            self._changed_at = time.monotonic()
+
+    async def _write_files(self, adapter: Adapter) -> str:
+        pilot = self.pilot
+        try:
+            files = await off_the_loop(pilot.credential, partial(adapter.files, pilot))
+            folder = await adapter.write(pilot, files | self._ticket())
+        except LoginRefusedError:
+            raise
+        except SiteError as error:
+            if error.code is None:
+                self.end(Phase.UNREACHABLE, str(error))
+            else:
+                await self._clear_and_end(Phase.GONE, str(error))
+            raise
+        where = f"{folder} on {pilot.gateway}" if pilot.gateway else folder
+        self.note(f"Its site answers. Its files are in {where}.")
+        return folder
+
+    async def _send(self, adapter: Adapter, folder: str) -> None:
+        pilot = self.pilot
+        try:
+            self.batch_id = await adapter.submit(pilot, folder)
+        except LoginRefusedError:
+            raise
+        except SiteError as error:
+            if isinstance(error, SiteFullError):
+                await self._clear_and_end(Phase.FULL, str(error))
+            elif error.is_permanent:
+                await self._clear_and_end(Phase.GONE, str(error))
+            elif error.code is None:
+                until = time.monotonic() + LATE_SUBMIT_SECONDS
+                self._doubt = _Doubt(until, Phase.UNREACHABLE, str(error))
+            else:  # A command may fail after it has made a job.
+                self._doubt = _Doubt(0, Phase.GONE, str(error))
+            raise
+        phase = Phase.RUNNING if pilot.site.hosts else Phase.QUEUED
+        self._context.driver.tell(PilotObserved(pilot.id, phase, self.batch_id))
+
+    async def _on_alive(self, report: Report, began: float) -> None:
+        pilot, last = self.pilot, self._cancellation
+        self.batch_id = report.batch_id
+        self._needs_ticket = not self._has_own_ticket
+        news = PilotObserved(pilot.id, report.phase, report.batch_id, report.detail)
+        self._context.driver.tell(news)
+        if not pilot.fate or (last and began < last.at):
+            return
+        is_ending = last and report.phase is Phase.RUNNING and began < last.at + FORCE_SECONDS
+        if not is_ending:
+            await self._cancel(report, is_repeat=last is not None)
+        elif last and pilot.site.hosts and not self._has_worker:
+            self._cancellation = _Cancellation(last.at, release_by=-inf)
+
+    async def _cancel(self, report: Report, is_repeat: bool = False) -> None:
+        """A batch system that accepts this will end the job. A process may ignore a signal."""
+        pilot = self.pilot
+        release_by = inf
+        if is_repeat:
+            release_by = -inf
+        elif pilot.site.hosts:
+            release_by = time.monotonic() + OBEY_SECONDS if self._has_worker else -inf
+        self._cancellation = _Cancellation(at=-inf, release_by=-inf)  # As it stays if this fails.
+        force = time.time() > pilot.since + FORCE_SECONDS
+        await self._context.adapter(pilot).cancel(report, force=force)
+        self._cancellation = _Cancellation(time.monotonic(), release_by)
+        if not is_repeat:
+            self._changed_at = time.monotonic()
+
+    def _may_be_released(self) -> bool:
+        """Nobody waits for a failed pilot, unless it is a check, and its log may still grow."""
+        awaits_log = self.pilot.fate is PilotState.FAILED and not self.pilot.is_check
+        if self._is_cleared or self._has_worker or awaits_log:
+            return False
+        release_by = self._cancellation.release_by if self._cancellation else -inf
+        return self._changed_at + RELEASE_SECONDS <= time.monotonic() < release_by
+
+    async def _release(self) -> None:
+        """Remove its files, so that whoever waits for it to go need not wait for a listing."""
+        assert self._cancellation
+        self._cancellation = _Cancellation(self._cancellation.at, release_by=-inf)
+        pilot = self.pilot
+        log = await self._context.adapter(pilot).clear(pilot.id, None)
+        self._is_cleared = True
+        self.may_be_stray = pilot.joined is None
+        news = PilotObserved(pilot.id, Phase.RELEASED, last_words=_last_words(log))
+        self._context.driver.tell(news)
+
+    async def _redirect(self) -> None:
+        """Tell a pilot of an earlier server where this one is."""
+        self._needs_ticket = False
+        adapter = self._context.adapter(self.pilot)
+        if adapter.reads_its_folder:
+            await adapter.write(self.pilot, self._ticket())
+        else:
+            await self._context.driver.ask(CancelPilot(self.pilot.id, ServerMoved()))
+        self._has_own_ticket = True
+
+    async def _clear_and_end(self, phase: Phase, detail: str, report: Report | None = None) -> None:
+        adapter, log = self._context.adapter(self.pilot), ""
+        if not self._is_cleared or (report and not adapter.reads_its_folder):
+            with ignoring_failure():
+                log = await adapter.clear(self.pilot.id, report)
+        self.end(phase, detail, report.batch_id if report else None, log)
+
+    def _ticket(self) -> dict[str, bytes]:
+        """A new ticket, which admits this pilot alone, and is revoked when it is over."""
+        ticket = self._context.cluster.new_ticket(f"pilot {self.pilot.name}", self.pilot.id)
+        return {"ticket": ticket.text.encode()}
+
+
+def _last_words(log: str) -> str:
+    return f"It said: {log}" if log else ""
+
+
+@contextmanager
+def ignoring_failure() -> Iterator[None]:
+    """Ignore a site's error, unless it is a refused login, which must stop all further calls."""
+    try:
+        yield
+    except LoginRefusedError:
+        raise
+    except SiteError:
+        pass
