@@ -1,7 +1,7 @@
 """Making the sites agree with the scheduler's pilots, and telling it what they say.
 
-    reconciler    gives each pilot to its connection, and tells the scheduler of credentials
-    connection    the loop for the pilots that one listing shows, and what it does about failures
+    reconciler    gives each pilot to its link, and tells the scheduler of credentials
+    link          the loop for the pilots that one listing shows, and what it does about failures
     tracker       the calls for one pilot: submitting it, cancelling it, and removing its files
     polling       when a queue is listed
     credentials   reading credentials' files away from the event loop

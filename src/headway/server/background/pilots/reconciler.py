@@ -1,4 +1,4 @@
-"""Giving each pilot to its connection, and keeping the scheduler up to date on credentials."""
+"""Giving each pilot to its link, and keeping the scheduler up to date on credentials."""
 
 import asyncio
 import logging
@@ -14,13 +14,13 @@ from headway.core.events import Changes, ClusterClosed, CredentialsChecked
 from headway.core.queries import Pilot
 from headway.model.home import Home
 from headway.model.sites import PilotState, PilotTerms
-from headway.server.background.pilots.connection import Connection
 from headway.server.background.pilots.credentials import off_the_loop, validity_of
+from headway.server.background.pilots.link import Link
 from headway.server.background.pilots.polling import Throttle
 from headway.server.background.pilots.tracker import Context, Tracker
 from headway.server.driver import Driver
 from headway.server.services.cluster import Cluster
-from headway.sites import ADAPTERS
+from headway.sites import ADAPTERS, connections
 from headway.sites.adapter import Adapter
 
 REFRESH_SECONDS = 10.0
@@ -38,8 +38,8 @@ class PilotReconciler:
         self._inherited = frozenset(driver.queries.pilots)
         self._throttles: defaultdict[tuple[str, str], Throttle] = defaultdict(Throttle)
         """By site and gateway, since each SSH host is asked about its own pilots."""
-        self._connections: dict[bytes, Connection] = {}
-        self._connection_of: dict[int, Connection] = {}
+        self._links: dict[bytes, Link] = {}
+        self._link_of: dict[int, Link] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
@@ -72,11 +72,15 @@ class PilotReconciler:
     def _on_commit(self, changes: Changes) -> None:
         if changes.pilots:
             self._mark_home()
+        if changes.sites or any(pilot.state.over for pilot in changes.pilots.values()):
+            queries = self._driver.queries
+            names = {*queries.sites, *(pilot.site.name for pilot in queries.pilots.values())}
+            connections.close_all_but(names)
         for pilot in changes.pilots.values():
             if not pilot.state.over:
                 self._track(pilot)
                 continue
-            self._connection_of.pop(pilot.id, None)
+            self._link_of.pop(pilot.id, None)
             if pilot.state is PilotState.FAILED:
                 reason = text.describe_transition(pilot.reason)
                 logger.warning("Pilot %d at %s failed. %s", pilot.id, pilot.site.name, reason)
@@ -91,30 +95,30 @@ class PilotReconciler:
                 mark.touch()
 
     def _track(self, pilot: Pilot) -> None:
-        if pilot.id not in self._connection_of:
-            connection = self._connection_of[pilot.id] = self._connect(pilot)
-            connection.add(Tracker(self._context, pilot, is_new=pilot.id not in self._inherited))
-        self._connection_of[pilot.id].wake()
+        if pilot.id not in self._link_of:
+            link = self._link_of[pilot.id] = self._link_for(pilot)
+            link.add(Tracker(self._context, pilot, is_new=pilot.id not in self._inherited))
+        self._link_of[pilot.id].wake()
 
-    def _connect(self, pilot: Pilot) -> Connection:
-        key = _connection_key(pilot)
-        if key not in self._connections:
+    def _link_for(self, pilot: Pilot) -> Link:
+        key = _link_key(pilot)
+        if key not in self._links:
             throttle = self._throttles[pilot.site.name, pilot.gateway]
-            self._connections[key] = Connection(self._context, throttle, pilot)
+            self._links[key] = Link(self._context, throttle, pilot)
             task = asyncio.create_task(self._serve(key))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
-        return self._connections[key]
+        return self._links[key]
 
     async def _serve(self, key: bytes) -> None:
-        await self._connections[key].run()
-        del self._connections[key]
+        await self._links[key].run()
+        del self._links[key]
 
     def _adapter(self, pilot: PilotTerms) -> Adapter:
         return ADAPTERS[pilot.site.kind](pilot, self._id, self._home, off_the_loop)
 
 
-def _connection_key(pilot: Pilot) -> bytes:
+def _link_key(pilot: Pilot) -> bytes:
     """Accounts of a batch system are all seen by one listing."""
     terms = replace(pilot.site, max_pilots=0, poll=1.0)
     return msgspec.json.encode((terms, pilot.login, pilot.credential.token_file))

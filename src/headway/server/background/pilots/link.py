@@ -36,7 +36,7 @@ class _Listing(Struct, frozen=True):
     answer: list[Report] | SiteError
 
 
-class Connection:
+class Link:
     def __init__(self, context: Context, throttle: Throttle, first: Pilot) -> None:
         self._context = context
         self._driver = context.driver
