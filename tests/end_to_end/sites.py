@@ -30,7 +30,8 @@ class Borrower(Lab):
     """Somebody who has nothing but a login node."""
 
     def apply(self, *options, code=0, **terms):
-        terms = self.site.terms | {"cpus": 1, "memory": "500M", "idle_timeout": "2s"} | terms
+        usual = {"cpus": 1, "memory": "500M", "idle_timeout": "2s", "poll": "1s"}
+        terms = self.site.terms | usual | terms
         lines = (f"{key} = {toml(value)}\n" for key, value in terms.items() if value is not None)
         (self.folder / "sites.toml").write_text("[sites.campus]\n" + "".join(lines))
         return self("site", "apply", "sites.toml", *options, code=code)
