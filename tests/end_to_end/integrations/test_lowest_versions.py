@@ -26,11 +26,11 @@ with headway.Executor() as executor:
 """
 
 
-def install(programs, requirement):
+def install(programs, *packages):
     """Indirect dependencies get their latest versions, as they would with a user."""
     options = ["--quiet", "--compile-bytecode", "--resolution=lowest-direct"]
     python = f"--python={programs / 'python'}"
-    subprocess.run([UV, "pip", "install", *options, python, requirement], cwd=PROJECT, check=True)
+    subprocess.run([UV, "pip", "install", *options, python, *packages], cwd=PROJECT, check=True)
 
 
 @pytest.fixture(scope="module")
@@ -76,8 +76,18 @@ def test_a_function_runs(lab):
     assert run(lab, "python", "-c", MAP) == "4 9\n"
 
 
+# The tests below install more packages, which could hide from those above one that Headway lacks.
+
+
+def test_the_processes_on_a_gpu_are_read_with_old_and_new_drivers(programs):
+    install(programs, "pytest>=8.3", "pytest-timeout>=2.3", "hypothesis>=6.100")
+    tests = "tests/worker/devices/test_watch.py::test_readings_come_once_for_each_poll"
+
+    subprocess.run([programs / "pytest", "-pno:cacheprovider", tests], cwd=PROJECT, check=True)
+
+
 def test_a_workflow_runs(lab, programs):
-    install(programs, ".[snakemake]")  # Last, since its packages could hide one that Headway lacks.
+    install(programs, ".[snakemake]")
     (lab.folder / "Snakefile").write_text(SNAKEFILE)
 
     run(lab, "snakemake", "--executor=headway", "--jobs=1")

@@ -133,8 +133,6 @@ def _processes(kind: str, handle: Any) -> list[Any]:
     except pynvml.NVMLError as error:
         if error.value != pynvml.NVML_ERROR_FUNCTION_NOT_FOUND:
             raise
-        if not hasattr(pynvml, f"{name}_v2"):
-            raise
         return list(getattr(pynvml, f"{name}_v2")(handle))
 
 
