@@ -10,11 +10,16 @@ from contextlib import suppress
 from functools import partial
 from math import ceil, inf
 
-from headway.model.sites import Phase, PilotTerms
-from headway.sites import credentials
+from headway.model.errors import BadInputError
+from headway.model.sites import Phase, PilotTerms, Site
+from headway.sites import credentials, htcondor_options
 from headway.sites.adapter import Adapter, Allocation, Report
-from headway.sites.shell import SiteError, quote
+from headway.sites.errors import LoginRefusedError, SiteError, SiteFullError, quote
+from headway.sites.overhead import DISK_PER_CACHE_BYTE, WORKER_MEMORY, check_cache_fits, mebibytes
 
+DEFAULT_DISK = 4 << 30
+
+_SUBMIT_LIMIT = r"MAX_JOBS_(SUBMITTED|PER_OWNER)"
 _WITH_TOKEN = (
     'tokens=$(mktemp -d "$PWD/tokens.XXXXXX") || exit 126; trap \'rm -rf "$tokens"\' EXIT; '
     'cat > "$tokens/token"; export _CONDOR_SEC_TOKEN_DIRECTORY="$tokens" '
@@ -41,6 +46,11 @@ class HTCondor(Adapter):
     lends_token = False  # The token opens the queue, so it stays with the server.
 
     @staticmethod
+    def check(site: Site) -> None:
+        htcondor_options.check(site)
+        check_cache_fits(site)
+
+    @staticmethod
     def read_allocation(environment: Mapping[str, str]) -> Allocation:
         machine = _read_class_ad(environment["_CONDOR_MACHINE_AD"])
         job = _read_class_ad(environment["_CONDOR_JOB_AD"])
@@ -52,6 +62,7 @@ class HTCondor(Adapter):
             memory=int(machine["Memory"]) * 2**20,
             gpus=gpus,
             end=end,
+            disk=int(float(machine["Disk"])) * 2**10,
         )
 
     def files(self, pilot: PilotTerms) -> dict[str, bytes]:
@@ -67,7 +78,7 @@ class HTCondor(Adapter):
             "error": "log",
             "notification": "never",
             "request_cpus": site.cpus,
-            "request_memory": site.memory and ceil(site.memory / 2**20),
+            "request_disk": self._disk_request(),
             "request_gpus": site.gpus,
             "allowed_job_duration": site.lifetime and ceil(site.lifetime),
             "accounting_group": credential.account,
@@ -78,7 +89,7 @@ class HTCondor(Adapter):
 
     async def list_pilots(self, ids: list[int]) -> list[Report]:
         ours = f'regexp("^{self.prefix}", JobBatchName)'
-        output = await self._run(
+        output = await self._ask_schedd(
             "condor_q", "-allusers", "-constraint", ours, "-af:t", *_ATTRIBUTES
         )
         return [
@@ -86,25 +97,81 @@ class HTCondor(Adapter):
         ]
 
     async def submit(self, pilot: PilotTerms, folder: str) -> str:
+        try:
+            self.check(self.site)  # An earlier release may have stored it.
+        except BadInputError as error:
+            raise SiteError(f"Its site file is at fault. {error}", 1) from None
+        if htcondor_options.schedd(self.site).address:
+            # condor_q finds a schedd only by the very address that its collector has.
+            await self.list_pilots([])
         tag = self.tag(pilot.id)
-        options = ["-spool", "-terse", *self.site.submit_args, "-batch-name", tag]
-        output = await self._run("condor_submit", *options, "description", within=tag)
+        options = [*self.site.submit_args, "-spool", "-terse", "-batch-name", tag]
+        if memory := await self._memory_request():
+            options += ["-append", f"request_memory = {memory}"]
+        try:
+            output = await self._run("condor_submit", *options, "description", within=tag)
+        except SiteError as error:
+            if limit := re.search(_SUBMIT_LIMIT, str(error)):
+                raise await self._refusal(limit[0]) from None
+            raise
         if ids := re.findall(r"(?m)^([0-9]+)\.0 - ", output):
             return str(ids[-1])
-        raise SiteError(f"condor_submit gave no id: {quote(output)}", 0)
+        raise SiteError(f"condor_submit gave no id: {quote(output)}", None)
 
     async def cancel(self, report: Report, force: bool) -> None:
-        await self._run("condor_rm", report.batch_id)
+        await self._act_on(report, "condor_rm")
         if force:
-            await self._run("condor_rm", "-forcex", report.batch_id)
+            await self._act_on(report, "condor_rm", "-forcex")
 
     async def clear(self, pilot: int, report: Report | None) -> str:
         """Also fetch the job's log and remove the job. If that fails, a later listing finds it."""
         if report:
             for program in ("condor_transfer_data", "condor_rm"):
                 with suppress(SiteError):
-                    await self._run(program, report.batch_id)
+                    await self._act_on(report, program)
         return await super().clear(pilot, report)
+
+    def _disk_request(self) -> str | None:
+        """The cache and the sandboxes are in the job's scratch folder, unless `workdir` is set."""
+        site = self.site
+        if htcondor_options.asks_for(site, "disk") or (site.workdir and not site.disk):
+            return None
+        disk = site.disk or max(DEFAULT_DISK, DISK_PER_CACHE_BYTE * (site.cache_size or 0))
+        return f"{mebibytes(disk)}M"
+
+    async def _memory_request(self) -> int | None:
+        """The stated mebibytes and the worker's own, or only the first if no slot has so many.
+
+        HTCondor would accept a request that no slot can meet, and leave the job idle for ever.
+        """
+        site = self.site
+        if not site.memory or htcondor_options.asks_for(site, "memory"):
+            return None
+        total = mebibytes(site.memory + WORKER_MEMORY)
+        pool = htcondor_options.schedd(site).pool_options
+        query = ["-limit", "1", "-constraint", f"TotalSlotMemory >= {total}", "-af", "Name"]
+        try:
+            slots = await self._run("condor_status", *pool, *query)
+        except LoginRefusedError:
+            raise
+        except SiteError:  # Some pools let their users see only the schedd.
+            return total
+        return total if slots.strip() else mebibytes(site.memory)
+
+    async def _refusal(self, limit: str) -> SiteError:
+        """A limit of 0 closes a schedd, and no job that ends will make room."""
+        with suppress(SiteError):
+            if (await self._ask_schedd("condor_config_val", "-schedd", limit)).strip() == "0":
+                return SiteError(f"HTCondor takes no jobs here: its {limit} is 0.", 1)
+        return SiteFullError(f"HTCondor says that one more job would exceed {limit}.")
+
+    async def _act_on(self, report: Report, program: str, *arguments: str) -> None:
+        """The tag keeps another job safe, should it have the same number by now."""
+        job = f'ClusterId == {report.batch_id} && JobBatchName == "{self.tag(report.pilot)}"'
+        await self._ask_schedd(program, *arguments, "-constraint", job)
+
+    async def _ask_schedd(self, program: str, *arguments: str) -> str:
+        return await self._run(program, *htcondor_options.schedd(self.site).options, *arguments)
 
     async def _run(self, program: str, *arguments: str, within: str = ".") -> str:
         line = 'cd "$1" && shift && "$@"'

@@ -29,6 +29,8 @@ from headway.model.views import KeyOffer
 from headway.server.background.folder_probes import FolderProber
 from headway.server.background.key_delivery import KeyDelivery
 from headway.server.driver import Driver
+from headway.sites import ADAPTERS
+from headway.sites.environment import check_pass_env
 from headway.sites.logins import has_other_account
 from headway.store.users import Users
 
@@ -138,6 +140,8 @@ class AccountService:
         """The sites with `other_account` filled in. No key that they expose is taken meanwhile."""
         for site in sites:
             check_site(site)
+            check_pass_env(site)
+            _check_with_adapter(site)
         sites = [
             replace(x, other_account=x.shared_account and await has_other_account(x, own_account()))
             for x in sites
@@ -296,3 +300,10 @@ def _public_key(private: str) -> str:
     key = serialization.load_ssh_private_key(private.encode(), None).public_key()
     form = serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
     return key.public_bytes(*form).decode()
+
+
+def _check_with_adapter(site: Site) -> None:
+    try:
+        ADAPTERS[site.kind].check(site)
+    except BadInputError as error:
+        raise BadInputError(f"sites.{site.name}.{error}") from None

@@ -7,9 +7,15 @@ from math import inf
 
 from msgspec.structs import replace
 
+from headway.files.cache import DEFAULT_BYTES
 from headway.model.errors import BadInputError
 from headway.model.options import WorkerOptions
 from headway.sites import ADAPTERS
+from headway.sites.overhead import DISK_PER_CACHE_BYTE, WORKER_MEMORY
+from headway.worker.devices.detect import detect_memory
+
+_LEAST_MEMORY = 1 << 20
+"""What is offered of a grant that the worker needs all of. Tasks without `--memory` still run."""
 
 _EARLY_SECONDS = 2.0
 """A worker leaves this long before its limit, so that it is not killed or held for passing it."""
@@ -31,7 +37,16 @@ def granted(options: WorkerOptions, environment: Mapping[str, str] = os.environ)
     return replace(
         options,
         cpus=allocation.cpus,
-        memory=allocation.memory,
+        memory=max((allocation.memory or detect_memory()) - WORKER_MEMORY, _LEAST_MEMORY),
         visible_gpus=allocation.gpus,
         lifetime=lifetime,
+        cache_size=_cache_size(options, allocation.disk),
     )
+
+
+def _cache_size(options: WorkerOptions, disk: int | None) -> int | None:
+    """A grant of disk is for the job's temporary folder, and says nothing of another workdir."""
+    if disk is None or options.workdir:
+        return options.cache_size
+    wanted = DEFAULT_BYTES if options.cache_size is None else options.cache_size
+    return min(wanted, disk // DISK_PER_CACHE_BYTE)
