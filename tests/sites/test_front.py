@@ -12,7 +12,8 @@ from headway.model.sites import Credential, PilotTerms, Site
 from headway.sites.errors import SiteError
 from headway.sites.slurm import Slurm
 
-LOGIN_NODE = """case $1 in -G) exit ;; -NT) echo headway-is-connected; exec sleep 600 ;; esac
+LOGIN_NODE = """[ "$1" = -G ] && exit
+if [ "$1" = -NT ]; then until [ "$1" = -S ]; do shift; done; touch "$2"; exec sleep 600; fi
 for last; do :; done; PATH="$FAR_PATH" HOME="$FAR_HOME" exec sh -c "$last"
 """
 

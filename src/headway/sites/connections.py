@@ -12,6 +12,7 @@ import re
 import shlex
 import shutil
 import tempfile
+import time
 from collections.abc import AsyncIterator, Container, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
@@ -22,10 +23,12 @@ from headway.sites.routes import SSH, Route, Settings
 CONNECT_SECONDS = 15
 IDLE_SECONDS = 360.0
 """A master is closed when it has not been used for this long, and its site's `poll` more."""
+MAX_AGE_SECONDS = 3600.0
+"""What a login was given, such as a Kerberos ticket, expires while its connection stays open."""
 
 # A socket's path has at most 107 bytes. TMPDIR and the state folder may be too long, or on NFS.
 _SOCKETS = "/tmp"
-_READY = "headway-is-connected"
+_SOCKET_POLL_SECONDS = 0.02
 _REQUIRED_OPTIONS = (
     "-NT",
     "-oBatchMode=yes",
@@ -33,8 +36,6 @@ _REQUIRED_OPTIONS = (
     "-oControlMaster=yes",
     "-oControlPersist=no",
     "-oClearAllForwardings=yes",
-    "-oPermitLocalCommand=yes",
-    f"-oLocalCommand=echo {_READY}",
 )
 _DEFAULT_OPTIONS = (
     f"-oConnectTimeout={CONNECT_SECONDS}",
@@ -58,6 +59,7 @@ class _Master:
         self.sites: set[str] = set()
         """The names of the sites that have used it."""
         self._route = route
+        self._opened = time.monotonic()
         self._socket = ""
         self._failure: SiteError | None = None
         self._settled = asyncio.Event()
@@ -68,7 +70,8 @@ class _Master:
 
     @property
     def is_usable(self) -> bool:
-        if self._is_retired or self._task.done():
+        is_old = time.monotonic() > self._opened + MAX_AGE_SECONDS
+        if is_old or self._is_retired or self._task.done():
             return False
         return not self._settled.is_set() or os.path.exists(self._socket)
 
@@ -119,13 +122,13 @@ class _Master:
         self._socket = os.path.join(folder, "socket")
         options = [*_REQUIRED_OPTIONS, *route.options, *_DEFAULT_OPTIONS, "-S", self._socket]
         argv = ["/bin/sh", "-c", _WITH_WATCHDOG, "sh", folder, *options, "--", route.gateway]
-        variables = environment.for_ssh(route.site)
-        async with process.started(argv, variables, re.compile(_READY.encode())) as ssh:
-            await ssh.answered.wait()
-            if ssh.code is None:
-                self._settled.set()
-                await ssh.ended.wait()
-                return
+        async with process.started(argv, environment.for_ssh(route.site)) as ssh:
+            while not ssh.ended.is_set():
+                if os.path.exists(self._socket):  # ssh makes it once it has logged in.
+                    self._settled.set()
+                    await ssh.ended.wait()
+                    return
+                await asyncio.sleep(_SOCKET_POLL_SECONDS)
         text = f"ssh {route.gateway} failed: {quote(ssh.complaint) or f'status {ssh.code}.'}"
         if ssh.code == SSH_FAILED and _REFUSALS.search(ssh.complaint):
             raise LoginRefusedError(text)

@@ -9,7 +9,7 @@ import secrets
 from typing import NamedTuple
 
 _SCRIPT = (
-    "set +x; mark=$1:; shift; "
+    "set +eux; mark=$1:; shift; "
     "{{ {{ errors=$( ({line}) 2>&1 >&3 3>&-); code=$?; }} 3>&1; "
     r"""printf '\n%s%s\n%s%s.\n' "$mark" "$errors" "$mark" "$code"; }} """
     '| LC_ALL=C sed "s/^/$mark/"'

@@ -14,7 +14,8 @@ from headway.sites.errors import SSH_FAILED, LoginRefusedError, SiteError, quote
 SSH = ("/bin/sh", "-c", 'exec ssh "$@"', "sh")
 
 _AFTER_CHECKSUM = '[ -z "$1" ] || echo "checksum $(cksum 2>&1 < "$1")"; shift; exec ssh -G "$@"'
-_OVERRIDDEN_FLAGS = ("-q", "-M")
+_IGNORED_FLAGS = ("-q", "-f", "-M")
+"""These would hide a refusal, detach our master, or make it ask before each command."""
 
 Settings = dict[str, list[str]]
 """What `ssh -G` prints: the values of each option, by its name in lower case."""
@@ -36,7 +37,7 @@ class Route(Struct, frozen=True):
         options += self.site.ssh_args
         if self.site.hosts:
             options += self.site.submit_args
-        return [option for option in options if option not in _OVERRIDDEN_FLAGS]
+        return [option for option in options if option not in _IGNORED_FLAGS]
 
     async def settings(self) -> Settings:
         """The settings that `ssh` would log in with, and the key's `checksum`. Nothing is sent."""

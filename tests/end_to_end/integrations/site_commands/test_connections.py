@@ -12,6 +12,7 @@ import pytest
 from headway.model.sites import Credential
 from headway.sites import connections, shell
 from headway.sites.errors import LoginRefusedError, SiteError
+from headway.sites.routes import Route
 from tests.end_to_end.driver import until
 
 KEYLESS = Credential("")
@@ -70,15 +71,16 @@ def test_commands_beyond_max_sessions_wait_and_do_not_log_in(far):
 
 
 @pytest.mark.parametrize("quiet", [(), ("-q",), ("-oLogLevel=QUIET",)])
-def test_a_refused_key_is_tried_once_for_all_who_wait(far, quiet):
+def test_a_refused_key_is_tried_once_for_all_who_wait(far, monkeypatch, quiet):
     site = far.shell(far.key("host_key"), ssh_args=("-F", str(far.config), *quiet))
 
     async def use():
-        with pytest.MonkeyPatch.context() as patch:  # So that all three wait for the same login.
-            settings = await connections.Route(site._site, "site", far.key("host_key")).settings()
-            patch.setattr(connections.Route, "settings", lambda _: asyncio.sleep(0, settings))
-            return await asyncio.gather(*(key_of(site) for _ in range(3)), return_exceptions=True)
+        return await asyncio.gather(*(key_of(site) for _ in range(3)), return_exceptions=True)
 
+    async def at_once(_):
+        return {}
+
+    monkeypatch.setattr(Route, "settings", at_once)  # So that none comes after the refusal.
     errors = asyncio.run(use())
 
     assert all(isinstance(x, LoginRefusedError) and "Permission denied" in str(x) for x in errors)
@@ -130,8 +132,10 @@ def test_a_replaced_key_is_used_at_once_and_the_old_connection_closes(far):
     asyncio.run(use())
 
 
-@pytest.mark.parametrize("fault", ["killed", "hung", "socket removed"])
-def test_a_broken_connection_is_replaced(far, fault):
+@pytest.mark.parametrize("fault", ["killed", "hung", "socket removed", "old"])
+def test_a_broken_or_old_connection_is_replaced(far, monkeypatch, fault):
+    monkeypatch.setenv("SHELL", "/usr/sbin/nologin")  # As for a service's account.
+
     async def use():
         await key_of(far.shell())
         (master,) = far.masters()
@@ -141,6 +145,8 @@ def test_a_broken_connection_is_replaced(far, fault):
             await wait_until(lambda: not os.path.exists(socket))
         elif fault == "socket removed":
             os.unlink(socket)
+        elif fault == "old":
+            monkeypatch.setattr(connections, "MAX_AGE_SECONDS", 0)
         else:
             master.suspend()
             with pytest.MonkeyPatch.context() as patch:
