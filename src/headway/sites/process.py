@@ -9,7 +9,7 @@ import os
 import re
 import signal
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from typing import cast
 
 from headway.sites.errors import CANNOT_RUN, SiteError
@@ -28,7 +28,9 @@ class Process(asyncio.SubprocessProtocol):
         """The end of its standard error."""
         self.answered = asyncio.Event()
         """Set when its output matches `answer` or is too long, and when it has ended."""
+        self.exited = asyncio.Event()
         self.ended = asyncio.Event()
+        """Set when it has exited, and its pipes have closed or have had time to."""
         self._answer = answer
         self._transport: asyncio.SubprocessTransport
 
@@ -46,8 +48,7 @@ class Process(asyncio.SubprocessProtocol):
         stdin.write(data)
         stdin.close()
         await self.answered.wait()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self.ended.wait(), _GRACE_SECONDS)
+        await _wait_briefly(self.ended)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.SubprocessTransport, transport)
@@ -65,6 +66,7 @@ class Process(asyncio.SubprocessProtocol):
                 self.answered.set()
 
     def process_exited(self) -> None:
+        self.exited.set()
         asyncio.get_running_loop().call_later(_GRACE_SECONDS, self.connection_lost, None)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -86,7 +88,13 @@ async def started(
     try:
         yield process
     finally:
-        if process.code is None:
-            with suppress(ProcessLookupError):
+        with closing(transport), suppress(ProcessLookupError):
+            if process.code is None:
                 os.killpg(transport.get_pid(), signal.SIGKILL)
-        transport.close()
+                await _wait_briefly(process.exited)
+
+
+async def _wait_briefly(event: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_GRACE_SECONDS):
+            await event.wait()
