@@ -14,8 +14,6 @@ from headway.sites.errors import CANNOT_RUN, SSH_FAILED, SiteError, quote
 from headway.sites.framing import Frame
 from headway.sites.routes import Route
 
-__all__ = ["Shell", "SiteError", "quote"]
-
 TIMEOUT_SECONDS = 60.0
 
 WITHOUT_FRONT = (
