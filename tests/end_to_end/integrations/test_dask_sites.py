@@ -264,6 +264,8 @@ def test_the_queued_jobs_of_a_killed_helper_are_cancelled(on_slurm):
 def test_a_check_says_what_is_wrong_with_a_cluster(lab):
     mistakes = {
         "Cannot use /no/python: No such file": LOCAL | {"python": "/no/python"},
+        "unexpected keyword argument 'shade'": LOCAL
+        | {"cluster_args": {"host": "127.0.0.1", "shade": "red"}},
         "No module named 'dask_nothing'": {"cluster": "dask_nothing.Cluster"},
         "takes no `security`": {"cluster": "fractions.Fraction"},
         "unexpected keyword argument 'colour'": {

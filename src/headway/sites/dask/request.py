@@ -15,8 +15,9 @@ from operator import itemgetter
 from pathlib import Path
 
 from headway.model.certificates import certify
+from headway.model.errors import HeadwayError
 from headway.model.home import try_lock
-from headway.sites.dask.headway_helper.protocol import SOCKET, Settings
+from headway.sites.dask.headway_helper.protocol import LOG_SUFFIX, SOCKET, Settings
 from headway.sites.errors import CANNOT_RUN
 
 _RETRY_SECONDS = 0.1
@@ -27,7 +28,7 @@ def main() -> int:
     operation, settings = itemgetter("operation", "settings")(json.loads(request))
     # A socket is of no use to a server that returns on another host with the same folder.
     folder = Path(f"{settings['name']}-on-{os.uname().nodename}").absolute()
-    log = Path(f"{folder}.log")
+    log = Path(f"{folder}{LOG_SUFFIX}")
     # A cluster of a class has pilots only while a helper has its folder.
     if settings["cluster"] and operation != "submit" and not folder.exists():
         print(json.dumps({"pilots": {}, "log": ""}))
@@ -36,16 +37,23 @@ def main() -> int:
     while not (answer := _ask(folder, request)):
         if helper and helper.poll():
             last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
-            print(last_line or f"It ended with status {helper.returncode}.", file=sys.stderr)
-            return CANNOT_RUN
+            return _fail(folder, last_line or f"It ended with status {helper.returncode}.")
         try:
             helper = _start_unless_running(settings, folder, log) or helper
         except OSError as error:
-            print(f"Cannot use {error.filename}: {error.strerror}.", file=sys.stderr)
-            return CANNOT_RUN
+            return _fail(folder, f"Cannot use {error.filename}: {error.strerror}.")
+        except HeadwayError as error:
+            return _fail(folder, str(error))
         time.sleep(_RETRY_SECONDS)
     sys.stdout.buffer.write(answer)
     return 0
+
+
+def _fail(folder: Path, cause: str) -> int:
+    with suppress(OSError):
+        folder.rmdir()  # It is empty unless a helper has used it.
+    print(cause, file=sys.stderr)
+    return CANNOT_RUN
 
 
 def _ask(folder: Path, request: bytes) -> bytes | None:
@@ -63,10 +71,11 @@ def _ask(folder: Path, request: bytes) -> bytes | None:
 def _start_unless_running(
     settings: Settings, folder: Path, log: Path
 ) -> subprocess.Popen[bytes] | None:
-    """A helper holds a lock on its log for as long as it lives."""
     if (lock := try_lock(str(log), setting="folder")) is None:
         return None
-    os.ftruncate(lock, 0)
+    if not os.fstat(lock).st_nlink:  # A helper has just ended, and removed it.
+        os.close(lock)
+        return None
     folder.mkdir(exist_ok=True)
     # The keys of a new cluster are made here, since the user's Python may lack `cryptography`.
     keys = certify("Headway's Dask cluster")._asdict() if settings["cluster"] else None

@@ -7,6 +7,7 @@ new key, and has no dashboard, unless the site's arguments say otherwise.
 import asyncio
 import inspect
 import json
+import os
 import sys
 from pathlib import Path
 from pkgutil import resolve_name
@@ -50,8 +51,8 @@ async def connect(settings: Settings, cluster: Any) -> Any:
         if isinstance(error, ClusterError):
             raise
         raise ClusterError(
-            f"Cannot connect to the Dask scheduler at {where}: {describe(error.__cause__ or error)}"
-            ". Check that it runs there, and whether it needs TLS files."
+            f"Cannot connect to the Dask scheduler at {where}: {describe(error)}. "
+            "Check that it runs there, and whether it needs TLS files."
         ) from error
     return client
 
@@ -177,13 +178,15 @@ def _with_defaults(settings: Settings, cls: Any, parameters: dict[str, Any]) -> 
 def _add_jobqueue_defaults(arguments: dict[str, Any], cls: Any, wants_dashboard: bool) -> None:
     """One Dask worker to a batch job, so that its pilot offers the whole job."""
     arguments.setdefault("processes", 1)
-    if wants_dashboard:
-        return
     section = f"jobqueue.{arguments.get('config_name', cls.job_cls.config_name)}"
 
     def given(name: str) -> Any:
         return arguments.get(name) or dask.config.get(f"{section}.{name}", None)
 
+    # The workers' keys go there. This process's own folder is private.
+    arguments["shared_temp_directory"] = given("shared_temp_directory") or os.getcwd()
+    if wants_dashboard:
+        return
     arguments["scheduler_options"] = (given("scheduler_options") or {}) | _NO_DASHBOARD
     arguments["worker_extra_args"] = [
         *("--no-dashboard", "--dashboard-address", _ANY_LOOPBACK_PORT),

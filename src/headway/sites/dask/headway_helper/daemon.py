@@ -8,10 +8,11 @@ import shutil
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .protocol import SOCKET, ClusterError, Settings
+from .protocol import LOG_SUFFIX, SOCKET, ClusterError, Settings
 
 try:
     from .pilots import Pilot, Pilots
@@ -62,7 +63,7 @@ class Helper:
         except Exception:
             logger.exception("The cluster did not close.")
             await cancel_leftover_jobs()
-        shutil.rmtree(os.getcwd(), ignore_errors=True)
+        _remove_own_files()
         self._is_closed.set()
         if self._requests:
             await asyncio.wait(self._requests, timeout=1)
@@ -107,7 +108,7 @@ class Helper:
             patience = ABANDONED_SECONDS + self._settings["poll"]
         return self._last_request + patience - time.monotonic()
 
-    async def _until(self, condition: Any, seconds: float) -> None:
+    async def _until(self, condition: Callable[[], object], seconds: float) -> None:
         async def wait() -> None:
             async with self._reconciled:
                 await self._reconciled.wait_for(condition)
@@ -183,6 +184,15 @@ class Helper:
             self._is_closing.set()
             await self._is_closed.wait()
         return {"log": pilot.log if pilot else ""}
+
+
+def _remove_own_files() -> None:
+    """The log goes last, since it is the lock. One that has something to say stays."""
+    folder = os.getcwd()
+    shutil.rmtree(folder, ignore_errors=True)
+    with suppress(OSError):
+        if not os.path.getsize(log := folder + LOG_SUFFIX):
+            os.unlink(log)
 
 
 async def _serve(settings: Settings, keys: dict[str, str]) -> None:

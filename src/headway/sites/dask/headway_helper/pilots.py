@@ -110,7 +110,6 @@ class Pilots:
             await self._scale()
             self.problem = None
         except Exception as error:
-            logger.exception("The cluster cannot be reconciled.")
             await self._on_failure(error)
         finally:
             for pilot in self.by_tag.values():
@@ -119,7 +118,8 @@ class Pilots:
     async def forget(self, pilot: Pilot) -> None:
         """Leave nothing on the cluster of a pilot that is gone."""
         self.by_tag.pop(pilot.tag, None)
-        if pilot.address in self._workers:
+        # A SpecScaler ends the worker instead.
+        if pilot.address in self._workers and not isinstance(self._scaler, SpecScaler):
             await self._call(pilot.address, on_worker.release, pilot.tag)
 
     async def close(self) -> None:
@@ -156,6 +156,8 @@ class Pilots:
         problem = f"Dask failed: {describe(error)}."
         if isinstance(error, ClusterError):
             problem = str(error)
+        if problem != self.problem:
+            logger.error("%s", problem, exc_info=error)
         for pilot in self.queued:
             pilot.ending = problem
         await self._disconnect()

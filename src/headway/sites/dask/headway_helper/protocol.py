@@ -5,6 +5,9 @@ from typing import Any, TypedDict
 SOCKET = "socket"
 """In the helper's folder. A connection carries one JSON request, and one line in answer."""
 
+LOG_SUFFIX = ".log"
+"""A helper's log lies beside its folder. The helper holds a lock on it for as long as it lives."""
+
 GRANT_VARIABLE = "HEADWAY_DASK_GRANT"
 """Tells a pilot what it may offer: `cpus`, `memory`, `gpus` and `end`, as JSON."""
 
@@ -35,5 +38,7 @@ class ClusterError(Exception):
 
 
 def describe(error: BaseException) -> str:
-    """An exception's message, on one line."""
+    """The message of an exception's first cause, on one line. Dask's own wrappers say little."""
+    while error.__cause__:
+        error = error.__cause__
     return " ".join(str(error).split()).rstrip(".") or type(error).__name__
