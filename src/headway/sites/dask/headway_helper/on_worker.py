@@ -90,9 +90,11 @@ def claim(
     return True
 
 
-def stop(tag: str, dask_worker: Any) -> None:
+def stop(tag: str, dask_worker: Any) -> bool:
+    """Have a pilot end. The answer only shows that the worker has heard."""
     if (claim := _claim_of(dask_worker)) and claim.facts["tag"] == tag:
         claim.stop.set()
+    return True
 
 
 def release(tag: str, dask_worker: Any) -> None:
@@ -119,8 +121,9 @@ def headway_pilot(tag: str) -> None:
 
 def _claim_of(worker: Any) -> Any:
     claim = getattr(worker, "headway_claim", None)
-    has_lapsed = claim and time.monotonic() > claim.made + CLAIM_SECONDS
-    if claim and has_lapsed and not (claim.facts["ending"] or claim.runner.locked()):
+    if claim is None or claim.runner.locked() or claim.facts["ending"]:
+        return claim
+    if claim.stop.is_set() or time.monotonic() > claim.made + CLAIM_SECONDS:
         claim.facts["ending"] = "never started"
         claim.files.clear()
     return claim

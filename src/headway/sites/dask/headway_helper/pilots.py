@@ -62,6 +62,11 @@ class Pilot:
     def is_running(self) -> bool:
         return bool(self.address) and not self.ending
 
+    @property
+    def lacks_task(self) -> bool:
+        """Its task is done, or was let go with the connection that submitted it."""
+        return self.task is None or bool(self.task.done())
+
 
 class Pilots:
     def __init__(self, settings: Settings, keys: dict[str, str], wake: Callable[[], None]) -> None:
@@ -84,6 +89,11 @@ class Pilots:
     @property
     def queued(self) -> list[Pilot]:
         return [pilot for pilot in self.by_tag.values() if pilot.is_queued]
+
+    @property
+    def _ends_used_workers(self) -> bool:
+        """Whether each Dask worker is started for one pilot, and ended after it."""
+        return isinstance(self._scaler, SpecScaler)
 
     def report(self, pilot: Pilot) -> tuple[str, str]:
         """A pilot's phase, and a sentence about it."""
@@ -118,8 +128,7 @@ class Pilots:
     async def forget(self, pilot: Pilot) -> None:
         """Leave nothing on the cluster of a pilot that is gone."""
         self.by_tag.pop(pilot.tag, None)
-        # A SpecScaler ends the worker instead.
-        if pilot.address in self._workers and not isinstance(self._scaler, SpecScaler):
+        if pilot.address in self._workers and not self._ends_used_workers:
             await self._call(pilot.address, on_worker.release, pilot.tag)
 
     async def close(self) -> None:
@@ -177,7 +186,7 @@ class Pilots:
         if self.queued and idle:
             stale = set(self._present)
         for pilot in self.by_tag.values():
-            if pilot.is_running and (pilot.task is None or pilot.task.done()):
+            if pilot.is_running and (pilot.lacks_task or not pilot.is_wanted):
                 stale |= self._present & {pilot.address}
         self._unusable = None
         await asyncio.gather(*map(self._survey_worker, stale))
@@ -225,10 +234,12 @@ class Pilots:
             await self._call(pilot.address, on_worker.stop, pilot.tag)
             pilot.ending = f"Its Dask task failed: {describe(await pilot.task.exception())}."
         else:
-            if pilot.task is None or pilot.task.done():
+            if pilot.lacks_task:
                 self._submit_task(pilot)
             if not pilot.is_wanted:
-                await self._call(pilot.address, on_worker.stop, pilot.tag)
+                has_heard = await self._call(pilot.address, on_worker.stop, pilot.tag)
+                if not has_heard and self._ends_used_workers:
+                    pilot.ending = f"Its Dask worker {pilot.address} did not answer, and was ended."
         if pilot.ending and pilot.task is not None:
             pilot.task.release()
             pilot.task = None
@@ -259,8 +270,7 @@ class Pilots:
         except OSError as error:
             pilot.ending = f"Cannot read {error.filename}: {error.strerror}."
             return
-        is_new = isinstance(self._scaler, SpecScaler)
-        granted = grant(worker, self._workers.values(), settings, is_new)
+        granted = grant(worker, self._workers.values(), settings, is_new=self._ends_used_workers)
         facts = {"tag": pilot.tag, "helper": settings["name"], "gpus": granted["gpus"]}
         env = settings["env"] | {GRANT_VARIABLE: json.dumps(granted)}
         if await self._call(address, on_worker.claim, facts, files, env) is False:
