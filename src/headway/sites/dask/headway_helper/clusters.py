@@ -51,8 +51,8 @@ async def connect(settings: Settings, cluster: Any) -> Any:
         if isinstance(error, ClusterError):
             raise
         raise ClusterError(
-            f"Cannot connect to the Dask scheduler at {where}: {describe(error)}. "
-            "Check that it runs there, and whether it needs TLS files."
+            f"Cannot connect to the Dask scheduler at {where}: {describe(error)}. Check that it "
+            "runs there, whether it needs TLS files, and that the site's `python` has its Dask."
         ) from error
     return client
 

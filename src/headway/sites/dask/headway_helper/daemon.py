@@ -25,6 +25,8 @@ ANSWER_SECONDS = 20.0
 ENDING_SECONDS = 40.0
 OWN_POLL_SECONDS = 1.0
 """How often a cluster that was made here is looked at while a pilot waits for it."""
+QUIET_POLL_SECONDS = 300.0
+"""How often a user's own cluster is looked at while no pilot waits for it."""
 EMPTY_SECONDS = 15.0
 """A helper without pilots ends when no server has asked anything for so long."""
 ENDED_SECONDS = 600.0
@@ -43,6 +45,7 @@ class Helper:
         self._reconciled = asyncio.Condition()
         self._started_rounds = 0
         self._finished_rounds = 0
+        self._last_round = time.monotonic()
         self._requests: set[asyncio.Task[Any]] = set()
         self._last_request = time.monotonic()
         self._is_closing = asyncio.Event()
@@ -78,22 +81,27 @@ class Helper:
         while not self._is_closing.is_set():
             self._wakeup.clear()
             self._started_rounds += 1
+            self._last_round = time.monotonic()
             await self._pilots.reconcile()
             async with self._reconciled:
                 self._finished_rounds += 1
                 self._reconciled.notify_all()
-            pause = self._settings["poll"]
-            if self._settings["cluster"] and self._pilots.queued:
-                pause = OWN_POLL_SECONDS
             wakeup = asyncio.create_task(self._wakeup.wait())
             await asyncio.wait(
                 [wakeup, closing],
-                timeout=min(pause, max(self._patience_left(), OWN_POLL_SECONDS)),
+                timeout=min(self._pause(), max(self._patience_left(), OWN_POLL_SECONDS)),
                 return_when=asyncio.FIRST_COMPLETED,
             )
             wakeup.cancel()
             if self._patience_left() <= 0:
                 self._is_closing.set()
+
+    def _pause(self) -> float:
+        """How long the cluster is left alone, unless a task ends or a request needs it."""
+        poll = self._settings["poll"]
+        if self._settings["cluster"]:
+            return OWN_POLL_SECONDS if self._pilots.queued else poll
+        return poll if self._pilots.queued else max(poll, QUIET_POLL_SECONDS)
 
     def _patience_left(self) -> float:
         """For how much longer the helper stays without a request."""
@@ -136,6 +144,10 @@ class Helper:
                 answer = await operation(**request["arguments"])
             except ClusterError as error:
                 answer = {"error": str(error)}
+            # The last answer waits, so that nothing is left once the server has it.
+            if not self._pilots.by_tag and self._requests == {task}:
+                self._is_closing.set()
+                await self._is_closed.wait()
             writer.write(f"{json.dumps(answer)}\n".encode())
             await writer.drain()
         finally:
@@ -148,6 +160,8 @@ class Helper:
         await self._until(lambda: self._finished_rounds, ANSWER_SECONDS)
 
     async def on_list(self) -> dict[str, Any]:
+        if time.monotonic() >= self._last_round + self._settings["poll"]:
+            await self._reconcile_now()
         await self._first_round()
         pilots = self._pilots
         if pilots.problem:
@@ -172,7 +186,7 @@ class Helper:
         return {}
 
     async def on_clear(self, tag: str) -> dict[str, Any]:
-        """Wait for a pilot to be gone, and forget it. The last one takes the cluster with it."""
+        """Wait for a pilot to be gone, and forget it."""
         await self._first_round()
         if pilot := self._pilots.by_tag.get(tag):
             pilot.is_wanted = False
@@ -180,9 +194,6 @@ class Helper:
             await self._until(lambda: pilot.is_gone or self._pilots.problem, ENDING_SECONDS)
             if pilot.is_gone:
                 await self._pilots.forget(pilot)
-        if not self._pilots.by_tag:
-            self._is_closing.set()
-            await self._is_closed.wait()
         return {"log": pilot.log if pilot else ""}
 
 
