@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from headway.model.dask_sites import cluster_conflict
 from headway.model.errors import BadInputError
 from headway.model.files import ROOT_NAME
 from headway.model.limits import MAX_NODES, MAX_NUMBER, MAX_SECONDS
@@ -203,8 +202,6 @@ def _foreign_key(site: Site) -> str | None:
 def _first_conflict(site: Site) -> str | None:
     """The first key that does not go with the site's kind or its other keys, as `key: cause`."""
     kind = SITE_KINDS[site.kind]
-    if "cluster" in kind.own_keys and (conflict := cluster_conflict(site)):
-        return conflict
     if kind.has_hosts and not site.hosts:
         return 'hosts: an ssh site needs them, as in hosts = ["gpu7"].'
     if site.hosts and not kind.has_hosts:
