@@ -40,7 +40,10 @@ def test_what_submit_args_may_ask_for_has_no_default(read):
 def test_a_dask_sites_paths_start_from_the_file_and_a_bare_program_stays_a_name(read, tmp_path):
     (site,) = read(f'{DASK}scheduler_file = "s.json"\npython = "env/bin/python"')
 
-    assert (site.scheduler_file, site.python) == (f"{tmp_path}/s.json", f"{tmp_path}/env/bin/python")
+    assert (site.scheduler_file, site.python) == (
+        f"{tmp_path}/s.json",
+        f"{tmp_path}/env/bin/python",
+    )
     assert (site.cpus, site.gpus, site.lifetime, site.most_pilots) == (None, None, None, 4)
     assert read(f'{BY_CLASS}python = "python3"')[0].python == "python3"
 
@@ -96,16 +99,6 @@ def test_pilots_share_a_host_only_with_stated_parts_of_it(read):
         (f'{SLURM}address = "a:1"', "campus.address: it means nothing to the kind slurm"),
         (f'{BY_CLASS}submit_args = ["-q"]', "own.submit_args: it means nothing to the kind dask"),
         (f'{BY_CLASS}credentials = [{{name = "a", account = "b"}}]', "[0].account: it means"),
-        (DASK, "own.address: say which cluster"),
-        (f'{BY_CLASS}address = "a:1"', "own.cluster: it contradicts address"),
-        (f'{DASK}address = "http://a:8787"', "own.address: 'http://a:8787' is not a scheduler's"),
-        (f'{DASK}address = "a:70000"', "own.address: 'a:70000' is not a scheduler's"),
-        (f'{DASK}address = "a:1"\ncluster_args.cores = 1', "there is no `cluster` to take them"),
-        (f'{DASK}cluster = "LocalCluster"', "own.cluster: 'LocalCluster' is not a class"),
-        (f"{BY_CLASS}cluster_args.n_workers = 3", "cluster_args.n_workers: Headway starts"),
-        (f'{BY_CLASS}cluster_args.security = "tls"', "security: it must be true or false"),
-        (f'{DASK}address = "tls://a:1"\ntls_key = "k"', "own.tls_ca_file: TLS needs it"),
-        (f'{DASK}address = "a:1"\ntls_ca_file = "c"\ntls_cert = "c"', "must begin with tls://"),
     ],
 )
 def test_a_fault_is_named_by_its_key(read, text, message):

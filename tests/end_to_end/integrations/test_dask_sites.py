@@ -1,6 +1,7 @@
 """Pilots on a real Dask cluster: a user's own, and those that Headway makes of a class."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -244,14 +245,21 @@ def test_jobqueue_through_a_crash_of_the_server_and_the_loss_of_a_pilot(on_slurm
     lab.until_all_have_left()
 
 
-def test_the_queued_jobs_of_a_killed_helper_are_cancelled(on_slurm):
+def test_jobqueue_with_a_refusal_a_submit_limit_and_the_queued_job_of_a_killed_helper(on_slurm):
     lab = on_slurm
     terms = {"cluster": "dask_jobqueue.SLURMCluster", "max_pilots": 1, "idle_timeout": "1m"}
     apply(lab, **terms, cluster_args=ON_SLURM | {"queue": "none"})
     assert "invalid partition specified: none" in lab("site", "check", "campus", code=1).stderr
 
-    apply(lab, **terms, cluster_args=ON_SLURM | {"queue": "closed"})
+    at_limit = lab.folder / "bin/sbatch"
+    at_limit.parent.mkdir()
+    at_limit.write_text("#!/bin/sh\necho sbatch: error: QOSMaxSubmitJobPerUserLimit >&2; exit 1")
+    at_limit.chmod(0o755)
+    apply(lab, **terms, cluster_args=ON_SLURM, env={"PATH": f"{at_limit.parent}:{os.defpath}"})
     lab.submit("true")
+    until(lambda: lab.json("site", "list")[0]["state"] == "full")
+
+    apply(lab, **terms, cluster_args=ON_SLURM | {"queue": "closed"})
     until(lambda: lab.pilots("queued"))
     (first,) = until(lab.site.jobs)
     kill(lab.site.helper())

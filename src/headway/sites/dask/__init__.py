@@ -4,12 +4,14 @@ The server never connects to that cluster. A *helper* process does, under the us
 outlives the server as a batch system would. It is started by the first request, and ends when it
 has no pilots.
 
+site_keys       the rules for the keys that name the cluster
 request         the command that takes one request to a site's helper, and starts that if need be
 launch          the script that the user's Python runs
 headway_helper  the helper, which imports nothing of Headway's
 """
 
 import json
+import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -17,16 +19,25 @@ from hashlib import sha256
 from math import inf
 from typing import Any
 
-from headway.model.sites import Phase, PilotTerms
+from headway.model.errors import BadInputError
+from headway.model.sites import Phase, PilotTerms, Site
 from headway.sites.adapter import Adapter, Allocation, Report
 from headway.sites.dask.headway_helper.protocol import GRANT_VARIABLE, Settings
-from headway.sites.errors import CANNOT_RUN, SiteError, quote
+from headway.sites.dask.site_keys import first_conflict
+from headway.sites.errors import CANNOT_RUN, SiteError, SiteFullError, quote
+from headway.sites.overhead import WORKER_MEMORY
+from headway.sites.slurm_reasons import SUBMIT_LIMIT_OF_GROUP, SUBMIT_LIMIT_OF_USER
 
 _REQUEST = '"$1" -P -m headway.sites.dask.request'
 
 
 class Dask(Adapter):
     reads_its_folder = False
+
+    @staticmethod
+    def check(site: Site) -> None:
+        if conflict := first_conflict(site):
+            raise BadInputError(conflict)
 
     @staticmethod
     def read_allocation(environment: Mapping[str, str]) -> Allocation:
@@ -47,9 +58,12 @@ class Dask(Adapter):
 
     async def submit(self, pilot: PilotTerms, folder: str) -> str:
         tag = self.tag(pilot.id)
-        # The helper answers with an error only if it has not sent the pilot, and never will.
-        await self._request("submit", error_code=CANNOT_RUN, tag=tag, folder=folder)
-        return tag
+        answer = await self._request("submit", tag=tag, folder=folder)
+        if not (refusal := answer.get("refusal")):
+            return tag
+        if limit := re.search(f"{SUBMIT_LIMIT_OF_USER}|{SUBMIT_LIMIT_OF_GROUP}", refusal):
+            raise SiteFullError(f"Slurm says {limit[0]}.")
+        raise SiteError(quote(refusal), CANNOT_RUN)
 
     async def cancel(self, report: Report, force: bool) -> None:
         await self._request("cancel", tag=self.tag(report.pilot))
@@ -61,16 +75,14 @@ class Dask(Adapter):
             await super().clear(pilot, report)
         return quote(answer["log"])
 
-    async def _request(
-        self, operation: str, error_code: int | None = None, **arguments: str
-    ) -> dict[str, Any]:
+    async def _request(self, operation: str, **arguments: str) -> dict[str, Any]:
         request = {"settings": self._settings(), "operation": operation, "arguments": arguments}
         output = await self.shell.run(
             "Dask's helper", _REQUEST, sys.executable, stdin=json.dumps(request).encode()
         )
         answer: dict[str, Any] = json.loads(output)
         if "error" in answer:
-            raise SiteError(quote(answer["error"]), error_code)
+            raise SiteError(quote(answer["error"]), None)
         return answer
 
     def _settings(self) -> Settings:
@@ -87,7 +99,7 @@ class Dask(Adapter):
             tls_cert=site.tls_cert,
             tls_key=site.tls_key,
             cpus=site.cpus,
-            memory=site.memory,
+            memory=site.memory and site.memory + WORKER_MEMORY,
             gpus=site.gpus,
             lifetime=site.lifetime,
             poll=site.poll,

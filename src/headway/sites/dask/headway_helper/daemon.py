@@ -169,11 +169,12 @@ class Helper:
         return {"pilots": {tag: pilots.report(pilot) for tag, pilot in pilots.by_tag.items()}}
 
     async def on_submit(self, tag: str, folder: str) -> dict[str, Any]:
+        """Queue a pilot. A refusal means that it has not been sent, and never will be."""
         pilot = self._pilots.by_tag.setdefault(tag, Pilot(tag, folder))
         await self._reconcile_now()
         if pilot.ending and not pilot.address:
             self._pilots.by_tag.pop(tag, None)
-            raise ClusterError(pilot.ending)
+            return {"refusal": pilot.ending}
         return {}
 
     async def on_cancel(self, tag: str) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class Settings(TypedDict):
     tls_key: str | None
     cpus: int | None
     memory: int | None
+    """For the tasks, and the pilot's own worker."""
     gpus: int | None
     lifetime: float | None
     poll: float

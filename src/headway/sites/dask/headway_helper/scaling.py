@@ -126,7 +126,7 @@ class SpecScaler(Scaler):
         for job, log in logs.items():
             if now > self._logging_since[job] + SILENCE_SECONDS:
                 await self._remove([job])
-                raise ClusterError(f"Its batch job brought no Dask worker, and said:\n{log}")
+                raise ClusterError(f"Its batch job brought no Dask worker. It said: {log}")
 
     def _record_jobs(self) -> None:
         commands = [
@@ -165,5 +165,5 @@ def _log_of(job: Any) -> str | None:
     with suppress(OSError):
         for path in folder.glob(f"*[!0-9]{job.job_id}.*"):
             if lines := path.read_text(errors="replace").strip().splitlines():
-                return "\n".join(lines[-2:])
+                return " ".join(lines[-2:])
     return None

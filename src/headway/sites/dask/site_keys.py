@@ -1,10 +1,8 @@
 """The rules for the keys that say which Dask cluster a site borrows from."""
 
 import re
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from headway.model.sites import Site
+from headway.model.sites import Site
 
 _ADDRESS = r"((tcp|tls|ucxx?|wss?)://)?(\[[0-9a-fA-F:.]+\]|\w[\w.-]*):([0-9]{1,5})"
 _CLASS = r"[^\W\d]\w*(\.[^\W\d]\w*)+"
@@ -12,7 +10,7 @@ _MAX_PORT = 65_535
 _RESERVED_ARGUMENTS = ("n_workers", "asynchronous", "loop")
 
 
-def cluster_conflict(site: "Site") -> str | None:
+def first_conflict(site: Site) -> str | None:
     """The first of these keys that is missing or wrong, as `key: cause`."""
     given = [x for x in ("address", "scheduler_file", "cluster") if getattr(site, x) is not None]
     if not given:
@@ -34,7 +32,7 @@ def _is_address(text: str) -> bool:
     return match is not None and 0 < int(match[4]) <= _MAX_PORT
 
 
-def _class_conflict(site: "Site") -> str | None:
+def _class_conflict(site: Site) -> str | None:
     if site.cluster is None:
         return "cluster_args: there is no `cluster` to take them." if site.cluster_args else None
     if not re.fullmatch(_CLASS, site.cluster):
@@ -53,7 +51,7 @@ def _class_conflict(site: "Site") -> str | None:
     return None
 
 
-def _tls_conflict(site: "Site") -> str | None:
+def _tls_conflict(site: Site) -> str | None:
     if not (site.tls_ca_file or site.tls_cert or site.tls_key):
         return None
     for key in ("tls_ca_file", "tls_cert"):  # The key may be in the certificate's file.
