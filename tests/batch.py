@@ -63,7 +63,7 @@ class Sites:
         since = self.queued.setdefault(pilot.id, cluster.now)
         exited = worker and worker.router.leaving and worker.router.idle
         if not pilot.batch_id and (phase := self.refusal(pilot)):
-            self.tell(pilot, phase, "sbatch failed: no.")
+            cluster.post([events.PilotObserved(pilot.id, phase, detail="sbatch failed: no.")])
         elif since is None or exited or (pilot.fate and not worker):
             self.lose(pilot)
             self.tell(pilot, Phase.GONE, "Its site no longer knows it.")

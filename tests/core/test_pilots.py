@@ -513,3 +513,154 @@ def test_all_work_is_done_and_every_pilot_leaves_whatever_happens(cluster, sites
     for job in jobs:
         wanted = cluster.specs[job.id].user if policy == "per-user" else None
         assert {owners[attempt.worker] for attempt in job.attempts} == {wanted}
+
+
+def limit_of(count, sites, shared=False):
+    """A site that takes so many jobs under each credential, or under all together."""
+
+    def refusal(pilot):
+        held = [x for x in sites.live if shared or x.credential == pilot.credential]
+        is_full = sum(x.id < pilot.id and x.site == pilot.site for x in held) >= count
+        return Phase.FULL if is_full and pilot.site.name == "campus" else None
+
+    return refusal
+
+
+def test_a_site_at_its_submit_limit_is_full_until_a_pilot_ends(cluster, sites):
+    sites.refusal = limit_of(1, sites)
+    sites.apply()
+    job = cluster.submit(tasks=9, run=10_000)
+    sites.run_for(20 * MINUTE)
+    cluster.restart_server()
+    sites.run_for(5)
+
+    health = reasons.SiteHealth("full", reasons.SubmitLimit("sbatch failed: no."))
+    assert job.why().prospects == [reasons.SiteInTrouble("campus", health)]
+    assert [(x.id, x.state) for x in sites.all] == [(1, "running"), (8, "cancelled")]
+
+    sites.lose(sites.live[0])
+    sites.run_for(10)
+    assert ([(x.id, x.state) for x in sites.live], sites.state()) == ([(9, "running")], "full")
+    assert sites.all[-1].id == 9
+
+
+def test_a_site_that_other_jobs_have_filled_is_tried_again(cluster, sites):
+    sites.refusal = limit_of(0, sites)
+    sites.apply()
+    job = cluster.submit(tasks=4, run=10_000)
+    sites.run_for(60 * MINUTE)
+    assert (sites.state(), states(sites.all)) == ("full", ["cancelled"])
+
+    sites.refusal = lambda _: None
+    sites.run_for(6 * MINUTE)
+
+    assert (sites.state(), job.counts) == ("ready", {"running": 4})
+
+
+def test_the_next_site_is_asked_while_one_is_full(cluster, sites):
+    sites.refusal = limit_of(1, sites)
+    sites.apply(), sites.apply("cloud")
+    cluster.submit(tasks=3, run=1000)
+
+    sites.run_for(20)
+
+    assert Counter(pilot.site.name for pilot in sites.live) == {"campus": 1, "cloud": 2}
+
+
+def test_one_credentials_limit_is_not_anothers(cluster, sites):
+    sites.refusal = limit_of(2, sites)
+    sites.apply(credentials="ab", credential_policy="per-user", max_pilots=9)
+    flood = cluster.submit(user="ann", tasks=9, run=1000)
+    sites.run_for(20)
+    single = cluster.submit(user="bob", run=1000)
+    sites.run_for(15)
+
+    assert (flood.counts["running"], single.state, sites.state()) == (2, "running", "ready")
+    assert [prospect.health.state for prospect in flood.why().prospects] == ["full"]
+
+
+def test_a_limit_that_credentials_share_is_tried_again_when_any_pilot_ends(cluster, sites):
+    sites.refusal = limit_of(1, sites, shared=True)
+    sites.apply(credentials="ab", credential_policy="per-user", idle_timeout=5.0)
+    cluster.submit(user="ann", run=8 * MINUTE)
+    second = cluster.submit(user="bob", run=1)
+
+    sites.run_for(9 * MINUTE)
+
+    assert second.state == "succeeded"
+
+
+def test_an_idle_pilot_that_is_of_no_use_makes_way_at_a_full_site(cluster, sites):
+    sites.refusal = limit_of(1, sites)
+    sites.apply(idle_timeout=900.0)
+    job = cluster.submit(tasks=2, time=20 * MINUTE, run=15 * MINUTE)
+
+    sites.run_for(16 * MINUTE)
+
+    assert job.counts == {"succeeded": 1, "running": 1}
+
+
+def refuse_login(cluster, pilot):
+    cluster.post([events.LoginRefused(pilot.site.name, pilot.login, "Permission denied.")])
+    cluster.run_for(0)
+
+
+@pytest.mark.parametrize("resume_by", ["apply", "check"])
+def test_a_refused_login_brings_no_pilot_until_someone_asks(cluster, sites, resume_by):
+    terms = {"login": "gate", "credentials": "ab", "credential_policy": "all", "lifetime": 1e5}
+    sites.apply(**terms)
+    cluster.submit(run=1e4)
+    sites.run_for(10)
+    refuse_login(cluster, sites.live[0])
+    job = cluster.submit(run=1)
+    cluster.restart_server()
+    sites.run_for(40 * MINUTE)
+
+    refused = reasons.RefusedLogin("campus", "Permission denied.")
+    health = reasons.SiteHealth("login_refused", refused)
+    assert job.why().prospects == [reasons.SiteInTrouble("campus", health)]
+    assert [(x.state, x.refusal) for x in sites.all] == [("running", refused)]
+
+    sites.apply(**terms) if resume_by == "apply" else cluster.ask(events.CheckSite("campus"))
+    sites.run_for(20)
+    assert (job.state, sites.state(), sites.live[0].refusal) == ("succeeded", "ready", None)
+
+
+def test_a_host_that_refuses_the_login_keeps_no_other_from_use_and_is_the_one_checked(
+    cluster, sites
+):
+    sites.apply(kind="ssh", hosts=("x", "y"), cpus=None, lifetime=None)
+    cluster.submit(tasks=99)
+    cluster.run_for(1)
+    (pilot,) = (x for x in sites.live if x.gateway == "y")
+    refuse_login(cluster, pilot)
+    cluster.post([events.PilotObserved(pilot.id, Phase.UNSENT)])
+    cluster.run_for(0)
+    sites.run_for(MINUTE)
+
+    assert [(x.gateway, x.state) for x in sites.all] == [("x", "running"), ("y", "failed")]
+    assert sites.state() == "ready"
+    cluster.ask(events.CheckSite("campus"))
+    assert sites.live[-1].gateway == "y"
+
+
+def test_a_released_pilot_keeps_its_place_until_its_site_says_that_it_is_gone(cluster, sites):
+    sites.apply(max_pilots=1)
+    cluster.submit()
+    sites.run_for(3)
+    cluster.ask(events.CancelPilot(1, reasons.CancelledOnRequest()))
+
+    sites.tell(sites.live[0], Phase.RELEASED)
+    cluster.run_for(MINUTE)
+
+    assert [(x.state, x.is_released) for x in sites.all] == [("leaving", True)]
+
+
+def test_a_new_poll_disturbs_no_pilot(cluster, sites):
+    sites.apply()
+    cluster.submit(run=1000)
+    sites.run_for(3)
+
+    sites.apply(poll=60.0)
+
+    assert states(sites.all) == ["queued"]

@@ -63,8 +63,8 @@ def describe_transition(reason: sites.Transition) -> str:
             return f"A limit on submitted jobs is reached until one of them ends. {words}"
         case sites.RefusedLogin(site, words):
             return (
-                f"{words} No more logins are tried. Fix the key or open your ControlMaster again, "
-                f"and then run `headway site check {site}` or `headway site apply`."
+                f"{words} No more logins are tried. Fix that, and then run "
+                f"`headway site check {site}` or `headway site apply`."
             )
         case sites.InSiteQueue():
             return "It waits in its site's queue."

@@ -4,6 +4,7 @@
     link          the loop for the pilots that one listing shows, and what it does about failures
     tracker       the calls for one pilot: submitting it, cancelling it, and removing its files
     polling       when a queue is listed
+    removal       when a pilot is cancelled again, and when it is sure to end
     credentials   reading credentials' files away from the event loop
 
 A pilot is stored before it is submitted, and is never submitted twice. If the answer to a

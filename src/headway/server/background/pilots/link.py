@@ -19,7 +19,7 @@ from headway.core.queries import Pilot
 from headway.model.errors import HeadwayError
 from headway.model.sites import Phase, PilotState
 from headway.server.background.pilots.polling import TICK_SECONDS, Throttle, retry_pause
-from headway.server.background.pilots.tracker import Context, Tracker, ignoring_failure
+from headway.server.background.pilots.tracker import Context, Submission, Tracker, ignoring_failure
 from headway.sites.adapter import Report
 from headway.sites.errors import LoginRefusedError, SiteError, SiteFullError
 
@@ -89,7 +89,7 @@ class Link:
                     self._seeks_strays_until = time.monotonic() + ABANDON_SECONDS
         return bool(self._trackers)
 
-    def _open(self) -> list[Tracker]:
+    def _live(self) -> list[Tracker]:
         return [tracker for tracker in self._trackers.values() if not tracker.verdict]
 
     def _poll(self) -> float:
@@ -122,7 +122,7 @@ class Link:
 
     async def _act(self) -> None:
         limits: dict[str, str] = {}  # What the site has said of each credential that is full.
-        for tracker in self._open():
+        for tracker in self._live():
             credential = tracker.pilot.credential.name
             if tracker.is_unsent and credential in limits:
                 tracker.end(Phase.FULL, limits[credential])
@@ -156,7 +156,7 @@ class Link:
 
     def _listing_due(self) -> float:
         poll, failures = self._poll(), self._failures
-        times = [tracker.listing_due(poll, failures) for tracker in self._open()]
+        times = [tracker.listing_due(poll, failures) for tracker in self._live()]
         if time.monotonic() < self._seeks_strays_until:
             times.append(self._listed_at + retry_pause(poll, failures))
         return min(times, default=inf)
@@ -164,7 +164,7 @@ class Link:
     async def _list(self) -> _Listing:
         async with self._throttle.turn(self._poll):
             began = time.monotonic()
-            ids = [tracker.pilot.id for tracker in self._open() if tracker.is_sent]
+            ids = [x.pilot.id for x in self._live() if x.submission is Submission.TRIED]
             self._is_listing = True
             try:
                 reports = await self._context.adapter(self._first).list_pilots(ids)
@@ -181,7 +181,7 @@ class Link:
 
     async def _on_listing(self, listing: _Listing) -> None:
         self._listed_at = listing.began
-        trackers = [tracker for tracker in self._open() if tracker.pilot.id in listing.ids]
+        trackers = [tracker for tracker in self._live() if tracker.pilot.id in listing.ids]
         for tracker in trackers:
             tracker.record_listing(listing.began)
         if isinstance(listing.answer, LoginRefusedError):
@@ -204,9 +204,9 @@ class Link:
     async def _on_failed_listing(self, error: SiteError, listed: list[Tracker]) -> None:
         """Pilots that may be at the site stay as they were, unless that is to be for good."""
         self._failures += 1
-        if self._open():
+        if self._live():
             self._driver.tell(GatewayPolled(self._first.site.name, self._first.gateway, str(error)))
-        for tracker in self._open():
+        for tracker in self._live():
             if tracker.is_unsent:
                 tracker.end(Phase.GONE if error.is_permanent else Phase.UNREACHABLE, str(error))
             elif tracker.was_rejected and tracker in listed:
@@ -251,7 +251,7 @@ class Link:
         self._stop_listing()
         self._seeks_strays_until = -inf
         self._failures = 0
-        for tracker in self._open():
+        for tracker in self._live():
             tracker.want_listing()
             if tracker.is_unsent:
                 tracker.end(Phase.UNSENT, "It was never submitted.")
@@ -267,7 +267,7 @@ class Link:
                 _abandon(tracker, pilot.refusal.words)
 
     def _leaving(self) -> list[Tracker]:
-        return [x for x in self._open() if x.pilot.state is PilotState.LEAVING]
+        return [x for x in self._live() if x.pilot.state is PilotState.LEAVING]
 
     async def _remove_by_other_means(self, trackers: list[Tracker]) -> None:
         """Another of the site's credentials may open the same account. Each is tried once."""

@@ -4,6 +4,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import partial
 from math import inf
 
@@ -12,9 +13,11 @@ from msgspec import Struct
 from headway.core.events import CancelPilot, PilotObserved
 from headway.core.queries import Pilot
 from headway.core.reasons.sites import ServerMoved
+from headway.model.site_kinds import SITE_KINDS
 from headway.model.sites import Phase, PilotState, PilotTerms, Validity
 from headway.server.background.pilots.credentials import check_validity, off_the_loop
 from headway.server.background.pilots.polling import listing_due
+from headway.server.background.pilots.removal import FORCE_SECONDS, RELEASE_SECONDS, Removal
 from headway.server.driver import Driver
 from headway.server.services.cluster import Cluster
 from headway.sites.adapter import Adapter, Report
@@ -22,12 +25,6 @@ from headway.sites.errors import LoginRefusedError, SiteError, SiteFullError
 
 LATE_SUBMIT_SECONDS = 15.0
 """A submission whose answer was lost may yet arrive within this time."""
-FORCE_SECONDS = 120.0
-"""A pilot that still runs so long after it was cancelled is cancelled again, by force."""
-RELEASE_SECONDS = 2.0
-"""How long a cancelled pilot waits for a listing before its files are removed without one."""
-OBEY_SECONDS = 10.0
-"""A worker that goes within this time of a signal has obeyed it, and has not just gone silent."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +45,11 @@ class _Doubt(Struct, frozen=True):
     detail: str
 
 
-class _Cancellation(Struct, frozen=True):
-    at: float
-    release_by: float
-    """Until when its pilot may be released on the strength of it."""
+class Submission(Enum):
+    UNSENT = auto()
+    UNDER_WAY = auto()
+    TRIED = auto()
+    """Whatever came of it, it is not tried again."""
 
 
 class Tracker:
@@ -61,9 +59,7 @@ class Tracker:
         """A pilot that is not new is an earlier server's, which may have been submitting it."""
         self._context = context
         self.pilot = pilot
-        self.is_unsent = is_new
-        self.is_sent = not is_new
-        """Whether a submission has been tried, and has ended. During one, neither flag is set."""
+        self.submission = Submission.UNSENT if is_new else Submission.TRIED
         self.batch_id = pilot.batch_id
         self.verdict: PilotObserved | None = None
         """How it has ended, until the scheduler has stored that."""
@@ -72,28 +68,35 @@ class Tracker:
         self._doubt = _Doubt(
             time.monotonic() + LATE_SUBMIT_SECONDS, Phase.UNSENT, "The server died before it left."
         )
-        self._cancellation: _Cancellation | None = None
-        self._is_cleared = pilot.is_released
-        self._needs_ticket = False
-        self._has_own_ticket = is_new
+        self._removal = Removal(
+            is_batch_job=SITE_KINDS[pilot.site.kind].is_batch_system, is_released=pilot.is_released
+        )
+        self._has_current_ticket = is_new
+        self._may_redirect = False
         self._has_worker = False
-        self._condition: object = None
+        self._seen_as = (pilot.state, pilot.fate, False)
         self._changed_at = time.monotonic()
         self._listed_at = -inf
-        self._is_unknown = not is_new
+        self._wants_listing = not is_new
+
+    @property
+    def is_unsent(self) -> bool:
+        return self.submission is Submission.UNSENT
 
     @property
     def was_rejected(self) -> bool:
         """Whether its submission ended in an error, and no listing has yet shown what that did."""
-        return self.is_sent and not self.batch_id and self._doubt.phase is Phase.GONE
+        return not self.batch_id and self._doubt.phase is Phase.GONE
 
     def update(self, pilot: Pilot) -> None:
         """Take in what the scheduler knows."""
         self.pilot = pilot
         worker = self._context.driver.queries.worker_of(pilot)
-        self._has_worker = worker is not None and worker.away_since is None
-        if (condition := (pilot.state, pilot.fate, self._has_worker)) != self._condition:
-            self._condition = condition
+        had_worker, self._has_worker = self._has_worker, bool(worker and worker.away_since is None)
+        if had_worker and not self._has_worker and pilot.state is PilotState.LEAVING:
+            self._removal.record_exit(time.time() - pilot.since)
+        if (seen_as := (pilot.state, pilot.fate, self._has_worker)) != self._seen_as:
+            self._seen_as = seen_as
             self._changed_at = time.monotonic()
         if pilot.state is PilotState.RUNNING:
             self.verdict = None
@@ -103,7 +106,7 @@ class Tracker:
     def listing_due(self, poll: float, failures: int) -> float:
         if self.is_unsent:
             return -inf if failures else inf
-        if self._is_unknown:
+        if self._wants_listing:
             return -inf
         due = listing_due(self.pilot.state, self._changed_at, self._listed_at, poll, failures)
         if self.pilot.state is PilotState.LEAVING and self._has_worker:
@@ -115,21 +118,21 @@ class Tracker:
         if self.is_unsent:
             await self._submit()
         elif not self.pilot.fate:
-            if self._needs_ticket and self._context.cluster.has_moved:
+            if self._may_redirect and self._context.cluster.has_moved:
                 await self._redirect()
-        elif self.batch_id and not (self._cancellation or self._is_cleared):
+        elif self.batch_id and not self._removal.was_tried:
             await self._cancel(Report(self.pilot.id, self.batch_id, Phase.NOTED))
-        elif poll > RELEASE_SECONDS and self._may_be_released():
+        elif self._may_be_released(poll):
             await self._release()
 
     def want_listing(self) -> None:
         """Have it looked up at the first chance."""
-        self._is_unknown = True
+        self._wants_listing = True
 
     def record_listing(self, began: float) -> None:
         """A listing has been tried, with or without success."""
         self._listed_at = began
-        self._is_unknown = False
+        self._wants_listing = False
 
     async def on_listed(self, report: Report | None, began: float) -> None:
         """Follow a listing that began after the submission had ended."""
@@ -168,7 +171,7 @@ class Tracker:
             self.end(Phase.UNSENT, "Its credential has changed.")
             return
         adapter = context.adapter(pilot)
-        self.is_unsent = False
+        self.submission = Submission.UNDER_WAY
         self._doubt = _Doubt(0, Phase.UNSENT, "It was never submitted.")
         try:
             await self._send(adapter, await self._write_files(adapter))
@@ -177,7 +180,7 @@ class Tracker:
             self.verdict = PilotObserved(pilot.id, Phase.UNSENT, detail=str(error))
             raise
         finally:
-            self.is_sent = True
+            self.submission = Submission.TRIED
             self._changed_at = time.monotonic()
 
     async def _write_files(self, adapter: Adapter) -> str:
@@ -218,66 +221,53 @@ class Tracker:
         self._context.driver.tell(PilotObserved(pilot.id, phase, self.batch_id))
 
     async def _on_alive(self, report: Report, began: float) -> None:
-        pilot, last = self.pilot, self._cancellation
         self.batch_id = report.batch_id
-        self._needs_ticket = not self._has_own_ticket
-        news = PilotObserved(pilot.id, report.phase, report.batch_id, report.detail)
+        self._may_redirect = not self._has_current_ticket
+        news = PilotObserved(self.pilot.id, report.phase, report.batch_id, report.detail)
         self._context.driver.tell(news)
-        if not pilot.fate or (last and began < last.at):
-            return
-        is_ending = last and report.phase is Phase.RUNNING and began < last.at + FORCE_SECONDS
-        if not is_ending:
-            await self._cancel(report, is_repeat=last is not None)
-        elif last and pilot.site.hosts and not self._has_worker:
-            self._cancellation = _Cancellation(last.at, release_by=-inf)
+        if not self._has_worker and began > self._changed_at:
+            self._removal.record_sighting()
+        if self.pilot.fate and self._removal.must_cancel(report.phase, began):
+            await self._cancel(report)
 
-    async def _cancel(self, report: Report, is_repeat: bool = False) -> None:
-        """A batch system that accepts this will end the job. A process may ignore a signal."""
-        pilot = self.pilot
-        release_by = inf
-        if is_repeat:
-            release_by = -inf
-        elif pilot.site.hosts:
-            release_by = time.monotonic() + OBEY_SECONDS if self._has_worker else -inf
-        self._cancellation = _Cancellation(at=-inf, release_by=-inf)  # As it stays if this fails.
-        force = time.time() > pilot.since + FORCE_SECONDS
-        await self._context.adapter(pilot).cancel(report, force=force)
-        self._cancellation = _Cancellation(time.monotonic(), release_by)
-        if not is_repeat:
+    async def _cancel(self, report: Report) -> None:
+        is_first = not self._removal.was_tried
+        self._removal.record_try()
+        force = time.time() > self.pilot.since + FORCE_SECONDS
+        await self._context.adapter(self.pilot).cancel(report, force=force)
+        self._removal.record_acceptance(time.monotonic())
+        if is_first:
             self._changed_at = time.monotonic()
 
-    def _may_be_released(self) -> bool:
+    def _may_be_released(self, poll: float) -> bool:
         """Nobody waits for a failed pilot, unless it is a check, and its log may still grow."""
         awaits_log = self.pilot.fate is PilotState.FAILED and not self.pilot.is_check
-        if self._is_cleared or self._has_worker or awaits_log:
+        if self._has_worker or awaits_log or poll <= RELEASE_SECONDS:
             return False
-        release_by = self._cancellation.release_by if self._cancellation else -inf
-        return self._changed_at + RELEASE_SECONDS <= time.monotonic() < release_by
+        return self._removal.may_release(self._changed_at, time.monotonic())
 
     async def _release(self) -> None:
-        """Remove its files, so that whoever waits for it to go need not wait for a listing."""
-        assert self._cancellation
-        self._cancellation = _Cancellation(self._cancellation.at, release_by=-inf)
         pilot = self.pilot
+        self._removal.require_listing()  # This is not tried twice.
         log = await self._context.adapter(pilot).clear(pilot.id, None)
-        self._is_cleared = True
+        self._removal.is_released = True
         self.may_be_stray = pilot.joined is None
         news = PilotObserved(pilot.id, Phase.RELEASED, last_words=_last_words(log))
         self._context.driver.tell(news)
 
     async def _redirect(self) -> None:
         """Tell a pilot of an earlier server where this one is."""
-        self._needs_ticket = False
+        self._may_redirect = False
         adapter = self._context.adapter(self.pilot)
         if adapter.reads_its_folder:
             await adapter.write(self.pilot, self._ticket())
         else:
             await self._context.driver.ask(CancelPilot(self.pilot.id, ServerMoved()))
-        self._has_own_ticket = True
+        self._has_current_ticket = True
 
     async def _clear_and_end(self, phase: Phase, detail: str, report: Report | None = None) -> None:
         adapter, log = self._context.adapter(self.pilot), ""
-        if not self._is_cleared or (report and not adapter.reads_its_folder):
+        if not self._removal.is_released or (report and not adapter.reads_its_folder):
             with ignoring_failure():
                 log = await adapter.clear(self.pilot.id, report)
         self.end(phase, detail, report.batch_id if report else None, log)
