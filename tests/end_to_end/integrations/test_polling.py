@@ -90,7 +90,7 @@ def test_a_cancellation_that_did_nothing_is_repeated_and_frees_no_place(lab):
 
 
 def test_a_job_that_a_failing_sbatch_made_is_removed_before_another_is_sent(lab):
-    fail = "echo Unable to contact slurm controller >&2; exit 1"
+    fail = "echo Protocol authentication error >&2; exit 1"
     (lab.folder / "squeue.first").write_text(fail)
     (lab.folder / "sbatch.first").write_text(f'/usr/bin/sbatch "$@" > /dev/null; {fail}')
     lab.apply(*HERE, submit_args=CLOSED, max_pilots=1)
@@ -107,8 +107,16 @@ def test_a_job_that_a_failing_sbatch_made_is_removed_before_another_is_sent(lab)
     assert shortest_gap(lab) >= 1
 
 
+def test_a_check_of_a_site_that_is_down_ends(lab):
+    for program in ("sbatch", "squeue"):
+        (lab.folder / f"{program}.first").write_text("echo Socket timed out >&2; exit 1")
+    lab.apply(*HERE)
+
+    assert "Socket timed out" in lab("site", "check", "campus", code=1).stderr
+
+
 def test_a_site_at_its_submit_limit_is_full_until_a_pilot_ends(lab):
-    limit = "sbatch: error: QOSMaxSubmitJobPerUserLimit"
+    limit = "QOSMaxSubmitJobPerUserLimit"
     (lab.folder / "sbatch.first").write_text(
         f'[ -z "$(/usr/bin/squeue --noheader)" ] || {{ echo {limit} >&2; exit 1; }}'
     )

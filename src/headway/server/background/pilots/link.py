@@ -209,7 +209,7 @@ class Link:
         for tracker in self._live():
             if tracker.is_unsent:
                 tracker.end(Phase.GONE if error.is_permanent else Phase.UNREACHABLE, str(error))
-            elif tracker.was_rejected and tracker in listed:
+            elif tracker.can_be_given_up and tracker in listed:
                 await tracker.end_as_unreachable()
         hopeless = [x for x in self._leaving() if error.is_permanent or _is_overdue(x.pilot)]
         await self._remove_by_other_means(hopeless)

@@ -84,9 +84,9 @@ class Tracker:
         return self.submission is Submission.UNSENT
 
     @property
-    def was_rejected(self) -> bool:
-        """Whether its submission ended in an error, and no listing has yet shown what that did."""
-        return not self.batch_id and self._doubt.phase is Phase.GONE
+    def can_be_given_up(self) -> bool:
+        """Whether it has no id, and either its site has said no, or someone waits for the check."""
+        return not self.batch_id and (self._doubt.phase is Phase.GONE or self.pilot.is_check)
 
     def update(self, pilot: Pilot) -> None:
         """Take in what the scheduler knows."""
@@ -149,7 +149,7 @@ class Tracker:
             await self._clear_and_end(self._doubt.phase, self._doubt.detail)
 
     async def end_as_unreachable(self) -> None:
-        """Give up a pilot whose submission was rejected by a site that cannot be listed either."""
+        """Give up a pilot whose submission has failed at a site that cannot be listed either."""
         self.may_be_stray = True
         await self._clear_and_end(Phase.UNREACHABLE, self._doubt.detail)
 
