@@ -182,10 +182,11 @@ class Slurm(Adapter):
         return any(not job.has_ended for job in queue.jobs)
 
     def _by_pilot(self, jobs: list[Job]) -> dict[int, Job]:
-        """Each pilot's job. A federation has copies, and a refused request may leave a record."""
+        """Each pilot's job, of the copies that a federation has."""
         found = {}
         for job in sorted(jobs, key=_relevance):
-            if ours := re.fullmatch(f"{self.prefix}([0-9]+)", job.name):
+            ours = re.fullmatch(f"{self.prefix}([0-9]+)", job.name)
+            if ours and not job.was_refused:
                 found[int(ours[1])] = job
         return found
 
@@ -250,10 +251,9 @@ def _is_stuck(job: Job) -> bool:
     return job.is_waiting and reasons.never_starts(job.reason, job.partitions)
 
 
-def _relevance(job: Job) -> tuple[object, ...]:
-    """Of jobs with one tag, a live one counts, and else the latest."""
-    liveness = (not job.is_revoked, not job.has_ended, not job.is_waiting, not _is_stuck(job))
-    return *liveness, len(job.id), job.id
+def _relevance(job: Job) -> tuple[bool, ...]:
+    """A running job beats one that may start, which beats one that cannot or has ended."""
+    return not job.is_revoked, not job.has_ended, not job.is_waiting, not _is_stuck(job)
 
 
 def _job_end(environment: Mapping[str, str]) -> float:

@@ -57,6 +57,11 @@ class Job(NamedTuple):
         return self.state in _ENDED
 
     @property
+    def was_refused(self) -> bool:
+        """Whether this is the record of a request that `sbatch` refused, in better words."""
+        return self.state == "FAILED" and self.reason == "BadConstraints"
+
+    @property
     def is_revoked(self) -> bool:
         """Whether this is only the record of a job that a sibling in the federation has."""
         return self.state == "REVOKED"

@@ -36,6 +36,7 @@ _UNFIT = (
 )
 
 _HINTS = {
+    r"Temporary disk": "No node states so much TmpDisk. Drop `disk`, and set `cache_size`.",
     r"QOSMinCpu": "Ask for more `cpus`, or for another QOS.",
     r"QOSMinMem": "Ask for more `memory`, or for another QOS.",
     r"QOSMinGRES": "Ask for `gpus`, or for another QOS or partition.",

@@ -277,6 +277,19 @@ def test_a_pilot_is_listed_and_cancelled_on_the_cluster_that_took_it(slurm, argu
     assert sender.listing(1)[1].phase is Phase.GONE
 
 
+def test_disk_is_asked_of_slurm_and_a_refused_request_is_not_listed(clusters, slurm):
+    sender = slurm(LATER, disk=1024 * MIB)
+    greedy = slurm(disk=1025 * MIB)
+
+    id = sender.submit(1)
+    error = greedy.refusal(1)
+
+    assert clusters.run("squeue", "-h", "--noconvert", f"-j{id}", "-o%d") == "1024M\n"
+    assert f"--cache-size={512 * MIB}B" in sender.adapter.files(sender.terms())["pilot.sh"].decode()
+    assert "Drop `disk`" in str(error)
+    assert greedy.listing(1) == {}
+
+
 def test_a_job_with_a_pilots_number_on_another_cluster_is_left_alone(clusters, slurm):
     def submit(cluster):
         said = clusters.run("sbatch", "--parsable", "-M", cluster, LATER, "--wrap=true")
