@@ -172,15 +172,26 @@ def test_a_hint_says_what_to_change(reason, words):
     assert words in slurm_reasons.with_hint(reason)
 
 
-@pytest.mark.parametrize(("grant", "offer"), [(1280, 1024), (100, 1)])
-def test_a_pilot_offers_its_memory_less_the_workers_own(grant, offer):
+@pytest.mark.parametrize(
+    ("cpus", "grant", "stated", "offer"),
+    [
+        (1, 1280, 1024, 1024),
+        (1, 1024, 1024, 768),
+        (1, 100, None, 1),
+        (64, 1472, None, 1024),
+        (64, 1280, 1024, 1024),
+    ],
+)
+def test_a_pilot_offers_its_memory_less_the_workers_own(cpus, grant, stated, offer):
     environment = {
-        "SLURM_CPUS_ON_NODE": "1",
+        "SLURM_CPUS_ON_NODE": str(cpus),
         "SLURM_MEM_PER_NODE": str(grant),
         "SLURM_JOB_END_TIME": "0",
     }
 
-    options = granted(WorkerOptions(pilot=PilotIdentity("slurm", 1)), environment)
+    asked = WorkerOptions(pilot=PilotIdentity("slurm", 1), memory=stated and stated * MIB)
+
+    options = granted(asked, environment)
 
     assert options.memory == offer * MIB
 

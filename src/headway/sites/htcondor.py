@@ -15,7 +15,7 @@ from headway.model.sites import Phase, PilotTerms, Site
 from headway.sites import credentials, htcondor_options
 from headway.sites.adapter import Adapter, Allocation, Report
 from headway.sites.errors import LoginRefusedError, SiteError, SiteFullError, quote
-from headway.sites.overhead import DISK_PER_CACHE_BYTE, WORKER_MEMORY, check_cache_fits, mebibytes
+from headway.sites.overhead import DISK_PER_CACHE_BYTE, check_cache_fits, mebibytes, worker_memory
 
 DEFAULT_DISK = 4 << 30
 
@@ -147,7 +147,7 @@ class HTCondor(Adapter):
         site = self.site
         if not site.memory or htcondor_options.asks_for(site, "memory"):
             return None
-        total = mebibytes(site.memory + WORKER_MEMORY)
+        total = mebibytes(site.memory + worker_memory(site.cpus))
         pool = htcondor_options.schedd(site).pool_options
         query = ["-limit", "1", "-constraint", f"TotalSlotMemory >= {total}", "-af", "Name"]
         try:

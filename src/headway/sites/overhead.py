@@ -6,10 +6,17 @@ from headway.model.errors import BadInputError
 from headway.model.sites import Site
 
 WORKER_MEMORY = 256 << 20
-"""For the worker, its helpers and a few deputies. A pilot offers its tasks the rest."""
+"""The least that is kept for the worker, its helpers and its deputies."""
+_MEMORY_WHEN_IDLE = 192 << 20
+_MEMORY_PER_TASK = 4 << 20
+"""For the buffers through which a running task's files and output pass."""
 
 DISK_PER_CACHE_BYTE = 2
 """The cache gets at most half of a pilot's disk, which leaves the other half to sandboxes."""
+
+
+def worker_memory(cpus: int | None) -> int:
+    return max(WORKER_MEMORY, _MEMORY_WHEN_IDLE + _MEMORY_PER_TASK * (cpus or 1))
 
 
 def mebibytes(size: int) -> int:

@@ -17,7 +17,7 @@ from headway.sites import slurm_options
 from headway.sites import slurm_reasons as reasons
 from headway.sites.adapter import Adapter, Allocation, Report
 from headway.sites.errors import SiteError, SiteFullError, quote
-from headway.sites.overhead import DISK_PER_CACHE_BYTE, WORKER_MEMORY, check_cache_fits, mebibytes
+from headway.sites.overhead import DISK_PER_CACHE_BYTE, check_cache_fits, mebibytes, worker_memory
 from headway.sites.slurm_queue import (
     ONLY_STATED_CLUSTERS,
     Job,
@@ -42,6 +42,7 @@ _SBATCH = (
     '{ read -r pid; while read -r line; do printf "%s\\n" "$line"; '
     'case $line in *retrying) kill "$pid" ;; esac; done; }; cat job'
 )
+_LIMITS = ONLY_STATED_CLUSTERS + 'scontrol "$@" show assoc_mgr users="$(id -un)" flags=assoc,qos'
 _ANSWERS = (
     'for tag; do [ -e "$tag/job" ] && printf "%s\\t%s\\n" "$tag" "$(cat "$tag/job")"; done; :'
 )
@@ -90,7 +91,7 @@ class Slurm(Adapter):
         if (memory := self._stated_memory()) is None:
             return await self._sbatch(pilot, folder, None)
         try:
-            return await self._sbatch(pilot, folder, memory + mebibytes(WORKER_MEMORY))
+            return await self._sbatch(pilot, folder, memory + mebibytes(worker_memory(self.site.cpus)))
         except SiteError as error:
             if error.code is None or not re.search(reasons.TOO_MUCH_MEMORY, str(error)):
                 raise
@@ -160,16 +161,11 @@ class Slurm(Adapter):
         where = f"sbatch on {self.shell.gateway}" if self.shell.gateway else "sbatch"
         if re.search(reasons.CONTROLLER_FULL, said):
             return SiteFullError("Slurm's controller takes no more jobs for now.")
-        if limit := re.search(reasons.SUBMIT_LIMIT_OF_GROUP, said):
-            return SiteFullError(f"Slurm says {limit[0]}, which others' jobs count against too.")
-        if limit := re.search(reasons.SUBMIT_LIMIT_OF_USER, said):
-            if await self._has_jobs():
+        if limit := re.search("|".join(reasons.SUBMIT_LIMITS), said):
+            if not await self._is_zero(reasons.SUBMIT_LIMITS[limit[0]]):
                 return SiteFullError(f"Slurm says {limit[0]}.")
-            return SiteError(
-                f"Slurm says {limit[0]} though the account has no jobs, so the limit is 0. "
-                "Use another account, QOS or partition.",
-                status,
-            )
+            remedy = "Use another account, QOS or partition."
+            return SiteError(f"Slurm says {limit[0]}, and the limit is 0. {remedy}", status)
         if status == _TIMED_OUT:
             return SiteError(f"{where} did not answer in {_SBATCH_SECONDS}s.", None)
         if status == 0:
@@ -177,9 +173,20 @@ class Slurm(Adapter):
         text = reasons.with_hint(f"{where} failed: {quote(said) or f'status {status}.'}")
         return SiteError(text, None if re.search(reasons.NO_ANSWER, said) else status)
 
-    async def _has_jobs(self) -> bool:
-        queue = await read_queue(self.shell, slurm_options.clusters(self.site))
-        return any(not job.has_ended for job in queue.jobs)
+    async def _is_zero(self, field: str) -> bool:
+        """Whether the only limits of this kind that the user has reached are 0.
+
+        Such a limit closes an account or a QOS, and is refused in the same words as any other.
+        """
+        clusters = slurm_options.clusters(self.site)
+        if are_several(clusters):
+            return False
+        try:
+            output = await self.shell.run("scontrol", _LIMITS, *_cluster_option(clusters))
+        except SiteError:
+            return False
+        limits = re.findall(rf"\b{field}=([0-9]+)\(([0-9]+)\)", output)
+        return {int(limit) for limit, used in limits if int(used) >= int(limit)} == {0}
 
     def _by_pilot(self, jobs: list[Job]) -> dict[int, Job]:
         """Each pilot's job, of the copies that a federation has."""
@@ -224,7 +231,7 @@ class Slurm(Adapter):
         memory = self._stated_memory()
         if not (memory and re.search(reasons.TOO_MUCH_MEMORY, job.reason)):
             return False
-        if job.memory != f"{memory + mebibytes(WORKER_MEMORY)}M":
+        if job.memory != f"{memory + mebibytes(worker_memory(self.site.cpus))}M":
             return False
         try:
             await self._run(
@@ -235,8 +242,12 @@ class Slurm(Adapter):
         return True
 
     async def _run(self, program: str, cluster: str, *arguments: str) -> None:
-        where = [f"--clusters={cluster}"] if cluster else []
-        await self.shell.run(program, ONLY_STATED_CLUSTERS + '"$@"', program, *where, *arguments)
+        command = [program, *_cluster_option(cluster), *arguments]
+        await self.shell.run(program, ONLY_STATED_CLUSTERS + '"$@"', *command)
+
+
+def _cluster_option(cluster: str) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []
 
 
 def _long_options(values: Mapping[str, object]) -> list[str]:

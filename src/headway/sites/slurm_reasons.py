@@ -6,16 +6,21 @@ Slurm has a sentence for a reason, `squeue` prints that instead of the name.
 
 import re
 
-SUBMIT_LIMIT_OF_USER = r"QOSMaxSubmitJobPerUserLimit|AssocMaxSubmitJobLimit"
-SUBMIT_LIMIT_OF_GROUP = r"(QOS|Assoc)GrpSubmitJobsLimit|MaxSubmitJobsPerAccount"
+SUBMIT_LIMITS = {
+    "QOSMaxSubmitJobPerUserLimit": "MaxSubmitJobsPU",
+    "MaxSubmitJobsPerAccount": "MaxSubmitJobsPA",
+    "QOSGrpSubmitJobsLimit": "GrpSubmitJobs",
+    "AssocMaxSubmitJobLimit": "MaxSubmitJobs",
+    "AssocGrpSubmitJobsLimit": "GrpSubmitJobs",
+}
+"""Each limit on the number of jobs, as `sbatch` names it, and as `scontrol show assoc_mgr` does."""
 CONTROLLER_FULL = (
     r"sleeping and retrying|temporarily disabled, retrying|Unable to create job record"
     r"|Rate limit exceeded"
 )
 ALREADY_OVER = r"Invalid job id specified|already completing or completed"
 NO_ANSWER = (
-    r"Socket timed out|Zero Bytes were transmitted|Unable to contact slurm controller"
-    r"|Message (send|receive) failure|Communication connection failure"
+    r"Socket timed out|Zero Bytes were transmitted|(send|receive|shutdown) failure"
 )
 """After these the job may have been made all the same."""
 TOO_MUCH_MEMORY = (

@@ -174,6 +174,7 @@ def test_a_submit_limit_of_an_association_is_a_full_site(clusters, slurm, limit,
     ("limits", "words"),
     [
         (["MaxSubmitJobsPerUser=0"], "the limit is 0"),
+        (["GrpSubmitJobs=0"], "the limit is 0"),
         (["MaxWall=1", "Flags=DenyOnLimit"], "Try a shorter `lifetime`."),
     ],
 )

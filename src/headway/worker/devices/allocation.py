@@ -11,7 +11,8 @@ from headway.files.cache import DEFAULT_BYTES
 from headway.model.errors import BadInputError
 from headway.model.options import WorkerOptions
 from headway.sites import ADAPTERS
-from headway.sites.overhead import DISK_PER_CACHE_BYTE, WORKER_MEMORY
+from headway.sites.adapter import Allocation
+from headway.sites.overhead import DISK_PER_CACHE_BYTE, WORKER_MEMORY, worker_memory
 from headway.worker.devices.detect import detect_memory
 
 _LEAST_MEMORY = 1 << 20
@@ -37,11 +38,18 @@ def granted(options: WorkerOptions, environment: Mapping[str, str] = os.environ)
     return replace(
         options,
         cpus=allocation.cpus,
-        memory=max((allocation.memory or detect_memory()) - WORKER_MEMORY, _LEAST_MEMORY),
+        memory=_memory(options.memory, allocation),
         visible_gpus=allocation.gpus,
         lifetime=lifetime,
         cache_size=_cache_size(options, allocation.disk),
     )
+
+
+def _memory(stated: int | None, allocation: Allocation) -> int:
+    """The grant less the worker's own. More CPUs than were asked for take none of the stated."""
+    limit = allocation.memory or detect_memory()
+    for_stated = min(stated or 0, limit - WORKER_MEMORY)
+    return max(limit - worker_memory(allocation.cpus), for_stated, _LEAST_MEMORY)
 
 
 def _cache_size(options: WorkerOptions, disk: int | None) -> int | None:
