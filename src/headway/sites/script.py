@@ -56,15 +56,12 @@ def _options(pilot: PilotTerms) -> list[str]:
         "priority": site.priority,
         "idle-timeout": f"{TRIAL_IDLE_SECONDS if pilot.is_check else site.idle_timeout:.3f}s",
         "lifetime": site.lifetime and f"{site.lifetime:.3f}s",
+        "memory": site.memory and f"{site.memory}B",
         "workdir": site.workdir,
         "cache-size": None if site.cache_size is None else f"{site.cache_size}B",
     }
     if site.hosts:  # A batch system says what it has granted.
-        values |= {
-            "cpus": site.cpus,
-            "memory": site.memory and f"{site.memory}B",
-            "gpus": site.gpus,
-        }
+        values |= {"cpus": site.cpus, "gpus": site.gpus}
     options = [f"--{name}={value}" for name, value in values.items() if value is not None]
     options += [f"--label={label}" for label in (site.name, *site.labels)]
     options += [f"--resource={name}={amount}" for name, amount in site.resources.items()]

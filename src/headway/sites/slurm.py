@@ -91,7 +91,9 @@ class Slurm(Adapter):
         if (memory := self._stated_memory()) is None:
             return await self._sbatch(pilot, folder, None)
         try:
-            return await self._sbatch(pilot, folder, memory + mebibytes(worker_memory(self.site.cpus)))
+            return await self._sbatch(
+                pilot, folder, memory + mebibytes(worker_memory(self.site.cpus))
+            )
         except SiteError as error:
             if error.code is None or not re.search(reasons.TOO_MUCH_MEMORY, str(error)):
                 raise

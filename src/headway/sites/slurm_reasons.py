@@ -6,6 +6,8 @@ Slurm has a sentence for a reason, `squeue` prints that instead of the name.
 
 import re
 
+SUBMIT_LIMIT_OF_USER = r"QOSMaxSubmitJobPerUserLimit|AssocMaxSubmitJobLimit"
+SUBMIT_LIMIT_OF_GROUP = r"(QOS|Assoc)GrpSubmitJobsLimit|MaxSubmitJobsPerAccount"
 SUBMIT_LIMITS = {
     "QOSMaxSubmitJobPerUserLimit": "MaxSubmitJobsPU",
     "MaxSubmitJobsPerAccount": "MaxSubmitJobsPA",
@@ -19,9 +21,7 @@ CONTROLLER_FULL = (
     r"|Rate limit exceeded"
 )
 ALREADY_OVER = r"Invalid job id specified|already completing or completed"
-NO_ANSWER = (
-    r"Socket timed out|Zero Bytes were transmitted|(send|receive|shutdown) failure"
-)
+NO_ANSWER = r"Socket timed out|Zero Bytes were transmitted|(send|receive|shutdown) failure"
 """After these the job may have been made all the same."""
 TOO_MUCH_MEMORY = (
     r"Memory specification|Memory required|node configuration is not available|MaxMem|GrpMem"
