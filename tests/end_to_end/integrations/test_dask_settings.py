@@ -45,19 +45,29 @@ def test_files_and_variables_reach_only_tasks(lab, settings):
         assert shown == "tcp://127.0.0.1:1 7MiB\n"
 
 
-def test_settings_that_dask_cannot_read_stop_nothing(lab, settings, tmp_path):
-    for name in ("DASK_CONFIG", "DASK_ROOT_CONFIG"):
-        lab.env[name] = str(tmp_path / name)
-    for path in (settings / "dask.yaml", tmp_path / "DASK_CONFIG", tmp_path / "DASK_ROOT_CONFIG"):
-        path.write_text("distributed: [")
-    lab.env["DASK_INTERNAL_INHERIT_CONFIG"] = "damaged"
+def test_a_file_that_dask_cannot_read_is_named_until_it_is_fixed(lab, settings, tmp_path):
+    (path := settings / "dask.yaml").write_text("distributed: [")
     (root := tmp_path / "root").mkdir()
     (root / "in").write_text("data\n")
+    lab("server", "start", "--name", "near")
+    assert lab("run", "echo", "ran").stdout == "ran\n"
+    start = ("cluster", "start", "--host", "127.0.0.1", "--port", 0, "--api-port", 0)
+    assert f"'{path}' is malformed" in lab(*start, code=4).stderr
 
-    lab.open("--name", "near").join("far", options=["--root", f"data={root}"])
+    path.write_text(SETTINGS)
+    lab(*start)
+    lab("cluster", "ticket", lab.ticket)
+    lab.join("far", options=["--root", f"data={root}"])
 
+    path.write_text("distributed: [")
+    assert f"'{path}' is malformed" in lab("server", "restart", code=3).stderr
+    assert (worker := lab.start_worker()).wait(60) == 4
+    assert f"'{path}' is malformed" in lab.said(worker)
     # The server's own worker imports Dask only for such an input.
     reads = ("--on", "near", "--input", "data:in", "--shell", "cat $HEADWAY_ROOT_DATA/in")
+    assert f"'{path}' is malformed" in lab("run", *reads, code=125).stderr
+
+    path.write_text(SETTINGS)
     assert lab("run", *reads).stdout == "data\n"
     lab("server", "restart")
     assert lab("run", "--on", "far", "echo", "ran").stdout == "ran\n"

@@ -21,10 +21,6 @@ towards the Dask scheduler.
     tickets     which tickets are valid
     versions    which versions can work together
 
-A process that imports any of this gets a Dask without the user's own settings: see `user_settings`.
-So one that talks to a user's own Dask cluster must import none of it.
+A process loads Dask by importing `hooks`, where `default_settings` drops the user's own settings.
+So one that talks to a user's own Dask cluster must not import it.
 """
-
-from headway.engines.dask import user_settings
-
-user_settings.ignore()

@@ -119,7 +119,8 @@ class DaskEngine:
                 hooks = await asyncio.to_thread(importlib.import_module, f"{__package__}.hooks")
                 assert process.stdout
                 if (line := await process.stdout.readline()) != READY:
-                    raise OSError(line.decode(errors="replace").strip() or "it was killed")
+                    cause = line.decode(errors="replace").strip()
+                    raise OSError(cause or f"it has ended, and {self._home.server_log} may say why")
                 self._client = await self._connect(hooks)
         except OSError as error:
             cause = str(error) or "it does not answer"

@@ -1,7 +1,7 @@
 """Headway's own kinds of Dask scheduler, worker and client, and their settings.
 
-With `lockdown`, `relay` and `user_settings`, this is all that relies on what Dask does not
-document. `versions` has the tested range, and `relay` says how frames and files travel.
+With `lockdown` and `relay`, this is all that relies on what Dask does not document. `versions` has
+the tested range, and `relay` says how frames and files travel.
 """
 
 import asyncio
@@ -13,6 +13,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import headway.engines.dask.default_settings  # noqa: F401 (it must come before `distributed`)
+
+# isort: split
 import dask.config
 from distributed import Client, Scheduler, Worker
 from distributed.comm.core import Comm

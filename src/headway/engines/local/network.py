@@ -18,6 +18,7 @@ from headway.files.protocol import (
     Reply,
     Request,
 )
+from headway.model.errors import UnavailableError
 from headway.model.home import Home
 from headway.model.options import ClusterOptions
 
@@ -43,6 +44,8 @@ class LocalNetwork:
                     f"Dask cannot be loaded ({error}). If Headway's installation has been "
                     "replaced, run `headway server stop`, and submit the job again"
                 ) from None
+            except UnavailableError as error:
+                raise FileError(str(error).removesuffix(".")) from None
             return await network.call(peer, request, data)
         if isinstance(request, Announce | Locate):
             return Answer(), b""
