@@ -4,10 +4,12 @@ import pytest
 
 from headway.files import nfs
 
+MOUNTS = {".": b"nfs4", "local": b"ext4", "net": b"autofs", "net/mounted": b"nfs", "other": b"nfs"}
+
 
 @pytest.fixture
 def opened(tmp_path, monkeypatch):
-    """What is opened, by its path in `tmp_path`. That is NFS, and `local` in it a local disk."""
+    """What is opened, by its path in `tmp_path`. That is NFS, with the `MOUNTS` in it."""
     paths = []
     real_open = os.open
 
@@ -16,7 +18,7 @@ def opened(tmp_path, monkeypatch):
             paths.append(os.path.relpath(os.fsdecode(path), tmp_path))
         return real_open(path, *arguments, **options)
 
-    mounts = {b"/": False, bytes(tmp_path): True, bytes(tmp_path / "local"): False}
+    mounts = {bytes(tmp_path / name): kind for name, kind in MOUNTS.items()}
     monkeypatch.setattr(nfs, "_read_mounts", lambda version: mounts)
     monkeypatch.setattr(os, "open", record)
     return paths
@@ -50,15 +52,28 @@ def test_pipes_loops_local_disks_and_impossible_names_are_left_alone(tmp_path, o
     assert opened == ["."]
 
 
+def test_the_automounter_is_asked_for_nothing(tmp_path, opened, monkeypatch):
+    make(tmp_path, "net/mounted/a")
+    (tmp_path / "link").symlink_to("net/unmounted/a")
+    looked_up = []
+    real_lstat = os.lstat
+    monkeypatch.setattr(os, "lstat", lambda path: looked_up.append(path) or real_lstat(path))
+
+    nfs.revalidate(bytes(tmp_path / x) for x in ("link", "net/unmounted/b", "net/mounted/a"))
+
+    assert opened == [".", "net/mounted", "net/mounted/a"]
+    assert not [path for path in looked_up if b"unmounted" in path]
+
+
 def test_a_tree_leaves_out_hidden_folders_and_returns_its_ways_out(tmp_path, opened):
-    make(tmp_path, "a/b", ".git", "local/a")
+    make(tmp_path, "a/b", ".git", "local/a", "net/a", "other/a")
     (tmp_path / "file").touch()
     (tmp_path / "link").symlink_to(".git")
 
     exits = nfs.Revalidator().revalidate_tree(bytes(tmp_path))
 
     assert opened == [".", "a", "a/b"]
-    assert sorted(exits) == [bytes(tmp_path / "link"), bytes(tmp_path / "local")]
+    assert sorted(exits) == [bytes(tmp_path / "link"), bytes(tmp_path / "other")]
 
 
 def test_of_a_large_tree_only_the_nearest_folders_are_opened(tmp_path, opened):
@@ -72,7 +87,7 @@ def test_of_a_large_tree_only_the_nearest_folders_are_opened(tmp_path, opened):
 
 def test_nothing_is_touched_on_a_machine_without_nfs(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(nfs, "_read_mounts", lambda version: {b"/": False})
+        patch.setattr(nfs, "_read_mounts", lambda version: {b"/": b"ext4"})
         for name in ("open", "lstat", "stat", "scandir"):
             patch.delattr(os, name)
         revalidator = nfs.Revalidator()

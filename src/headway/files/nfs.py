@@ -6,7 +6,8 @@ file's size and times. Opening a file or a folder makes it ask at once, but abou
 see close-to-open consistency in nfs(5). So a path is *revalidated* by opening each of its
 components, from the top.
 
-Revalidating hangs if a mount does. On a machine with no NFS mount, it touches nothing.
+Revalidating hangs if a mount does. It never has the automounter mount anything, since what is not
+mounted has no cache. On a machine with no NFS mount, it touches nothing.
 """
 
 import os
@@ -25,7 +26,8 @@ MAX_SUBFOLDERS = 64
 MAX_ENTRIES_LISTED = 1000
 """The bounds of one search for subfolders, which keep a large tree from delaying each task."""
 
-_TYPES = {b"nfs", b"nfs4"}
+_NFS = {b"nfs", b"nfs4"}
+_AUTOMOUNTER = b"autofs"
 _MAX_NESTED_LINKS = 40
 _LINKS_OF_A_LEAF = 2
 """The link count of a folder that has no subfolders, on the file systems that count them."""
@@ -40,24 +42,25 @@ class Revalidator:
 
     def __init__(self, mount_changes: int = 0) -> None:
         """The table of mounts is read again after a second, or when `mount_changes` differs."""
-        self._is_nfs = _read_mounts(version=(int(time.monotonic()), mount_changes))
-        self.mount_points = [path for path, is_nfs in self._is_nfs.items() if is_nfs]
+        self._mounts = _read_mounts(version=(int(time.monotonic()), mount_changes))
+        self.is_nfs_mounted = not _NFS.isdisjoint(self._mounts.values())
         self.has_met_nfs = False
         self._resolved: dict[bytes, bytes | None] = {}
         self._searched: set[bytes] = set()
 
     def revalidate(self, paths: Iterable[bytes]) -> None:
         """Revalidate absolute paths, as far as they exist, and what their links lead to."""
-        for path in paths if self.mount_points else ():
-            self._resolve(path)
+        if self.is_nfs_mounted:
+            for path in paths:
+                self._resolve(path)
 
     def revalidate_tree(self, top: bytes) -> list[bytes]:
         """Revalidate a path, and the nearest folders below it that are not hidden.
 
-        Returns the links and the mount points among those, untouched: they may lead anywhere.
+        Returns the links and the NFS mounts among those, untouched: they may lead anywhere.
         """
-        real = self._resolve(top) if self.mount_points else None
-        if real is None or real in self._searched or not self._is_on_nfs(real):
+        real = self._resolve(top) if self.is_nfs_mounted else None
+        if real is None or real in self._searched or self._type_at(real) not in _NFS:
             return []
         self._searched.add(real)
         exits = []
@@ -82,9 +85,9 @@ class Revalidator:
                     entries = list(islice(listing, entries_left))
                 entries_left -= len(entries)
                 for entry in entries:
-                    if entry.name.startswith(b"."):
+                    if entry.name.startswith(b".") or self._type_at(entry.path) not in _NFS:
                         continue
-                    if entry.path in self._is_nfs or entry.is_symlink():
+                    if entry.path in self._mounts or entry.is_symlink():
                         yield entry.path, True
                     elif entry.is_dir(follow_symlinks=False):
                         yield entry.path, False
@@ -105,29 +108,35 @@ class Revalidator:
         return real
 
     def _visit(self, entry: bytes, nested_links: int) -> bytes | None:
+        mount_type = self._type_at(entry)
+        if mount_type == _AUTOMOUNTER:
+            return entry  # Even `lstat` would mount it. The path may go on to what is mounted.
         mode = os.lstat(entry).st_mode
         if stat.S_ISLNK(mode) and nested_links < _MAX_NESTED_LINKS:
             target = os.path.join(os.path.dirname(entry), os.readlink(entry))
             return self._resolve(target, nested_links + 1)
         # Opening a named pipe or a device would have effects.
-        if (stat.S_ISDIR(mode) or stat.S_ISREG(mode)) and self._is_on_nfs(entry):
+        if mount_type in _NFS and (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
             self.has_met_nfs = True
             with suppress(PermissionError):
                 os.close(os.open(entry, os.O_RDONLY | os.O_NONBLOCK))
         return entry
 
-    def _is_on_nfs(self, real: bytes) -> bool:
-        mounts = (path for path in folders.with_ancestors(real) if path in self._is_nfs)
-        return self._is_nfs.get(next(mounts, b""), False)
+    def _type_at(self, real: bytes) -> bytes | None:
+        """The type of the file system that holds a path without links."""
+        for path in folders.with_ancestors(real):
+            if path in self._mounts:
+                return self._mounts[path]
+        return None
 
 
-@lru_cache(maxsize=1)
-def _read_mounts(version: object) -> dict[bytes, bool]:
-    """Whether each mount point is NFS. `version` is only the key of the cache."""
-    is_nfs = {}
+@lru_cache(maxsize=2)
+def _read_mounts(version: object) -> dict[bytes, bytes]:
+    """The type of the topmost mount at each mount point. `version` is only the key of the cache."""
+    mounts = {}
     with suppress(OSError), open("/proc/self/mounts", "rb") as table:
         for line in table:
             _, escaped, kind, _ = line.split(b" ", 3)
             path = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), escaped)
-            is_nfs[path] = kind.removeprefix(b"fuse.") in _TYPES
-    return is_nfs
+            mounts[path] = kind.removeprefix(b"fuse.")
+    return mounts

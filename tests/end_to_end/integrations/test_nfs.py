@@ -120,6 +120,18 @@ def test_each_task_of_a_sweep_finds_the_output_of_its_match(lab, tmp_path):
     assert output_of(lab, second).split() == [*"1234"]
 
 
+def test_a_row_on_nfs_is_found_after_a_row_on_a_local_disk(lab, tmp_path):
+    hide_from_far(lab, "out")
+    (lab.folder / "out").write_text("remote\n")
+    (tmp_path / "out").write_text("local\n")
+    (tmp_path / "rows.csv").write_text(f"path\nout\n{lab.folder}/out\n")
+    lab.folder = tmp_path
+
+    job = lab.shell('cat "$IN"', "--each-row", "rows.csv", "--env", "IN={path}", "--on", "far")
+
+    assert output_of(lab, job) == "local\nremote\n"
+
+
 def test_a_batch_script_finds_the_output_before_it(lab):
     (scratch := lab.export / "scratch/run").mkdir(parents=True)
     (lab.folder / "second.sh").write_text('#!/bin/sh\ncat "$SCRATCH/run/out"\n')
@@ -193,13 +205,16 @@ def test_a_sandbox_gets_the_files_as_another_machine_has_left_them(lab):
     assert lab("run", *reads).stdout == "newer\n"
 
 
-def test_a_task_starts_though_it_names_a_mount_that_hangs(lab):
+def test_a_task_finds_its_other_paths_though_one_that_it_names_hangs(lab):
     (hung := lab.folder / "hung").mkdir()
+    (lab.folder / ".deep").mkdir()
     lab("run", "--on", "far", "true")
+    hide_from_far(lab, ".deep/out")
+    (lab.folder / ".deep/out").write_text("made\n")
     lab.far.mounts.hang(hung)
 
     try:
-        assert lab("run", "--on", "far", "echo", "hung/file").stdout == "hung/file\n"
+        assert lab("run", "--on", "far", "--shell", ": hung/a; cat .deep/out").stdout == "made\n"
     finally:
         lab.far.mounts.release()
 

@@ -132,12 +132,12 @@ class Launcher:
         spawn = launch.spawn
         if self._local_executable is None or spawn.terms.staged or not self.can_launch(launch):
             return False
+        if self._revalidation.is_needed(spawn.grant):
+            return False
         try:
             argv = self._expander.argv(spawn.key.task, _row_of(spawn))
             named = script_versions.named_by(self.command, argv, self._common_env)
         except Exception:  # The job's thread meets the same error, and fails only this attempt.
-            return False
-        if self._revalidation.is_needed(argv):
             return False
         # A script may be on any mount. The program itself is known to be a compiled one.
         program = os.path.normpath(os.fsdecode(argv[0]))
@@ -177,7 +177,7 @@ class Launcher:
         if self._result_folder:
             launch.result_file = result_files.path_in(self._result_folder, spawn.key)
             env[RESULT_VARIABLE.encode()] = launch.result_file
-        if self._revalidation.is_needed(argv):
+        if self._revalidation.is_needed(spawn.grant):
             self._revalidate(spawn, argv, env)
         resumes = self._prepare_checkpoint(spawn)
         opened: list[int] = []

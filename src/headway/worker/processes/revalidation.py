@@ -6,13 +6,13 @@ the work, and a sweep pays for most folders once for each batch of tasks.
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, wait
 from contextlib import suppress
-from functools import partial
 from itertools import islice
 
-from headway.files.nfs import Revalidator
-from headway.files.watchdog import Watchdog
+from headway.files import nfs
+from headway.files.watchdog import HungError, Watchdog
 from headway.model.errors import RefusedError
 from headway.model.messages import Grant
 
@@ -21,6 +21,7 @@ MAX_PATHS_NAMED = 256
 _MAX_PATH_BYTES = 4096
 _WORD = re.compile(rb"[^\s\"'`;|&<>()=:,]+")
 _VARIABLE = re.compile(rb"\$\{?(\w+)\}?")
+_REMOTE_URL = re.compile(rb"://(?!/)[^\s\"']*")
 
 
 class Revalidation:
@@ -30,17 +31,17 @@ class Revalidation:
         self._watchdog = watchdog
         self._mount_changes = mount_changes
         self._grant: Grant | None = None
-        self._revalidator = Revalidator(mount_changes)
+        self._revalidator = nfs.Revalidator(mount_changes)
         self._tried: set[bytes] = set()
-        self._has_met_nfs = False
+        self._may_use_nfs = True
+        self._has_hung = False
 
-    def is_needed(self, arguments: Sequence[bytes]) -> bool:
-        """Whether `run` must come before an attempt. This touches no file."""
-        if not (mount_points := self._revalidator.mount_points):
-            return False
-        if self._grant is None or self._has_met_nfs:
-            return True
-        return any(path in argument for argument in arguments for path in mount_points)
+    def is_needed(self, grant: Grant) -> bool:
+        """Whether `run` must come before an attempt. This touches no file.
+
+        Without rows, a job's tasks differ only in a number, so the first speaks for the rest.
+        """
+        return self._revalidator.is_nfs_mounted and (self._may_use_nfs or bool(grant.rows))
 
     def run(self, grant: Grant, used: Iterable[bytes], named: Iterable[bytes]) -> None:
         """Revalidate the trees that an attempt is known to use, and the paths that it names.
@@ -49,34 +50,47 @@ class Revalidation:
         """
         if grant is not self._grant:
             self._grant = grant
-            self._revalidator = Revalidator(self._mount_changes)
+            self._revalidator = nfs.Revalidator(self._mount_changes)
             self._tried = set()
         exits = [exit for path in used for exit in self._revalidator.revalidate_tree(path)]
-        self._revalidate_unless_hung(named)
-        self._revalidate_unless_hung(exits)
-        if self._revalidator.has_met_nfs:
-            self._has_met_nfs = True
-
-    def _revalidate_unless_hung(self, paths: Iterable[bytes]) -> None:
-        if new := tuple(path for path in paths if path not in self._tried):
+        if new := tuple(path for path in (*named, *exits) if path not in self._tried):
             self._tried.update(new)
-            work = partial(self._revalidator.revalidate, new)
-            with suppress(RefusedError):
-                self._watchdog.submit(new, lambda call: call.run_here(work)).result()
+            with suppress(RefusedError):  # No thread can be started.
+                self._revalidate_unless_hung(new)
+        self._may_use_nfs = self._revalidator.has_met_nfs or self._has_hung
+
+    def _revalidate_unless_hung(self, paths: tuple[bytes, ...]) -> None:
+        try:
+            self._submit(self._revalidator.revalidate, paths).result()
+        except HungError:  # The paths after the one that hangs have not had their turn.
+            self._has_hung = True
+            wait([self._submit(nfs.revalidate, (path,)) for path in paths])
+
+    def _submit(
+        self, revalidate: Callable[[Iterable[bytes]], None], paths: tuple[bytes, ...]
+    ) -> Future[None]:
+        return self._watchdog.submit(paths, lambda call: call.run_here(lambda: revalidate(paths)))
 
 
 def paths_named(texts: Iterable[bytes], cwd: bytes, env: Mapping[bytes, bytes]) -> list[bytes]:
-    """What looks like a path in arguments or scripts: a word that has a slash, once expanded."""
-    candidates = dict.fromkeys(word for text in texts for word in _words_of(text))
-    expanded = (_expand(word, env) for word in islice(candidates, MAX_PATHS_NAMED))
-    return [os.path.join(cwd, x) for x in expanded if b"/" in x and len(x) < _MAX_PATH_BYTES]
+    """What looks like a path in arguments or scripts."""
+    paths = islice((path for text in texts for path in _paths_in(text, env)), MAX_PATHS_NAMED)
+    return [os.path.join(cwd, path) for path in paths if len(path) < _MAX_PATH_BYTES]
 
 
-def _words_of(text: bytes) -> Iterator[bytes]:
-    """An argument also counts as a whole, since a path may have spaces."""
-    for word in (text, *_WORD.findall(text)):
-        if len(word) < _MAX_PATH_BYTES and (b"/" in word or word.startswith(b"$")):
-            yield word
+def _paths_in(text: bytes, env: Mapping[bytes, bytes]) -> Iterator[bytes]:
+    """A URL or a variable may hold a secret, which a lookup would send to the file server."""
+    text = _REMOTE_URL.sub(b"", text)
+    words = dict.fromkeys(_WORD.findall(text))
+    if b"/" in text and text not in words and len(text) < _MAX_PATH_BYTES:
+        yield text  # A whole argument may be a path with spaces.
+    for word in words:
+        if len(word) >= _MAX_PATH_BYTES:
+            continue
+        if b"/" in word:
+            yield _expand(word, env)
+        elif word.startswith(b"$") and (value := _expand(word, env)).startswith((b"/", b".")):
+            yield value
 
 
 def _expand(word: bytes, env: Mapping[bytes, bytes]) -> bytes:
