@@ -291,6 +291,14 @@ def test_disk_is_asked_of_slurm_and_a_refused_request_is_not_listed(clusters, sl
     assert greedy.listing(1) == {}
 
 
+def test_arguments_that_rename_a_job_or_lack_their_value_do_not_hide_it(slurm):
+    sender = slurm(LATER, "-J", "mine", "--comment")
+
+    id = sender.submit(1)
+
+    assert sender.listing(1)[1].batch_id == id
+
+
 def test_a_job_with_a_pilots_number_on_another_cluster_is_left_alone(clusters, slurm):
     def submit(cluster):
         said = clusters.run("sbatch", "--parsable", "-M", cluster, LATER, "--wrap=true")
@@ -339,7 +347,9 @@ def test_pilots_on_another_cluster_keep_to_max_pilots_through_a_crash_and_are_re
         stand_in.write_text(f'#!/bin/sh\n/usr/bin/sbatch "$@" > /dev/null; {crash}\n')
         stand_in.chmod(0o755)
         lab.env["PATH"] = f"{stand_in.parent}:{lab.env['PATH']}"
-        lab.apply(*HERE, submit_args=["-M", "b"], max_pilots=1, memory="1G", poll="1s")
+        lab.apply(
+            *HERE, submit_args=["-M", "b", "--export=NONE"], max_pilots=1, memory="1G", poll="1s"
+        )
         (lab.folder / "server").write_text(str(lab.server_pid))
 
         lab(
