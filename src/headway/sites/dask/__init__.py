@@ -25,8 +25,8 @@ from headway.sites.adapter import Adapter, Allocation, Report
 from headway.sites.dask.headway_helper.protocol import GRANT_VARIABLE, Settings
 from headway.sites.dask.site_keys import first_conflict
 from headway.sites.errors import CANNOT_RUN, SiteError, SiteFullError, quote
-from headway.sites.overhead import WORKER_MEMORY
-from headway.sites.slurm_reasons import SUBMIT_LIMIT_OF_GROUP, SUBMIT_LIMIT_OF_USER
+from headway.sites.overhead import worker_memory
+from headway.sites.slurm_reasons import SUBMIT_LIMITS
 
 _REQUEST = '"$1" -P -m headway.sites.dask.request'
 
@@ -61,7 +61,7 @@ class Dask(Adapter):
         answer = await self._request("submit", tag=tag, folder=folder)
         if not (refusal := answer.get("refusal")):
             return tag
-        if limit := re.search(f"{SUBMIT_LIMIT_OF_USER}|{SUBMIT_LIMIT_OF_GROUP}", refusal):
+        if limit := re.search("|".join(SUBMIT_LIMITS), refusal):
             raise SiteFullError(f"Slurm says {limit[0]}.")
         raise SiteError(quote(refusal), CANNOT_RUN)
 
@@ -99,7 +99,7 @@ class Dask(Adapter):
             tls_cert=site.tls_cert,
             tls_key=site.tls_key,
             cpus=site.cpus,
-            memory=site.memory and site.memory + WORKER_MEMORY,
+            memory=site.memory,
             gpus=site.gpus,
             lifetime=site.lifetime,
             poll=site.poll,
@@ -108,6 +108,8 @@ class Dask(Adapter):
         terms = json.dumps([settings, site.folder, site.pass_env], sort_keys=True)
         digest = sha256(terms.encode()).hexdigest()
         settings["name"] = f"{self.prefix}{site.name}-{digest[:8]}"
+        if site.memory:  # This comes last, so that a helper keeps its name through an upgrade.
+            settings["memory"] = site.memory + worker_memory(site.cpus)
         return settings
 
 
