@@ -8,10 +8,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import ClassVar, NamedTuple
 
+from headway.model.errors import BadInputError
 from headway.model.home import Home
 from headway.model.sites import Credential, Phase, PilotTerms, Site
 from headway.sites import credentials
-from headway.sites.errors import quote
+from headway.sites.environment import check_pass_env
+from headway.sites.errors import CANNOT_RUN, SiteError, quote
 from headway.sites.script import script
 from headway.sites.shell import Shell
 
@@ -92,6 +94,10 @@ class Adapter(ABC):
 
     def files(self, pilot: PilotTerms) -> dict[str, bytes]:
         """The files for a pilot's folder, by name: its script, and copies of its credential's."""
+        try:
+            check_pass_env(pilot.site)  # The site may have been applied to an earlier server.
+        except BadInputError as error:
+            raise SiteError(str(error), CANNOT_RUN) from None
         lent = {}
         if pilot.credential.x509_proxy:
             lent["proxy"] = credentials.read(pilot.credential.x509_proxy)

@@ -47,12 +47,12 @@ def for_commands(site: Site) -> dict[str, str]:
             environment[name] = site.inherited[name]
         elif name in os.environ and not describes_here(name):
             environment[name] = os.environ[name]
-    return environment | _passed_on(site) | site.env
+    return environment | _of_server(site.pass_env) | site.env
 
 
 def for_ssh(site: Site) -> dict[str, str]:
-    """The environment of `ssh` itself, and so all that `SendEnv` can send."""
-    return _allowed(site) | _of_server(_ALLOWED_FOR_SSH) | _passed_on(site)
+    """The environment of `ssh` itself, and of a ProxyCommand."""
+    return _allowed(site) | _of_server(_ALLOWED_FOR_SSH + site.pass_env)
 
 
 def for_far_side(site: Site) -> str:
@@ -60,7 +60,7 @@ def for_far_side(site: Site) -> str:
     steps = [_UNSET_OPTIONS]
     if site.login:
         steps += _fallbacks(site)
-    for name, value in (_passed_on(site) | site.env).items():
+    for name, value in (_of_server(site.pass_env) | site.env).items():
         # `newline` stands in for that character, so that the whole remains one line.
         quoted = '"$newline"'.join(map(shlex.quote, value.split("\n")))
         steps.append(f"export {name}={quoted}")
@@ -104,10 +104,6 @@ def _allowed(site: Site) -> dict[str, str]:
     environment |= {name: value for name, value in os.environ.items() if _ALLOWED.fullmatch(name)}
     paths = (site.inherited.get("PATH"), os.environ.get("PATH", os.defpath))
     return environment | {"PATH": ":".join(filter(None, paths))}
-
-
-def _passed_on(site: Site) -> dict[str, str]:
-    return _of_server(site.pass_env)
 
 
 def _of_server(names: tuple[str, ...]) -> dict[str, str]:

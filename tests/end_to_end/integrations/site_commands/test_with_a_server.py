@@ -56,6 +56,20 @@ def test_a_noisy_login_node_is_logged_in_to_once_by_each_server(lab, far):
     assert far.logins == 2
 
 
+def test_a_later_server_that_lacks_a_variable_removes_pilots_and_sends_none(lab):
+    lab.env["SBATCH_ACCOUNT"] = "grant"
+    start_a_pilot(lab, pass_env=["SBATCH_ACCOUNT"])
+    kill(lab.server_pid)
+    del lab.env["SBATCH_ACCOUNT"]
+
+    refusal = lab("site", "check", "campus", code=None).stderr
+    assert "the server has no variable SBATCH_ACCOUNT" in refusal
+    assert len(lab.site.queue()) == 1
+
+    lab("site", "remove", "campus")
+    until(lambda: lab.site.queue() == [])
+
+
 def test_a_variable_that_the_server_lacks_cannot_be_passed_on(lab):
     refusal = lab.apply("--host", "127.0.0.1", pass_env=["LICENCE"], code=2).stderr
 
