@@ -120,7 +120,10 @@ class _Master:
         """Log in, and return when the connection has ended."""
         route = self._route
         self._socket = os.path.join(folder, "socket")
-        options = [*_REQUIRED_OPTIONS, *route.options, *_DEFAULT_OPTIONS, "-S", self._socket]
+        options = [*_REQUIRED_OPTIONS]
+        if "forkafterauthentication" in self.settings:  # It is unknown before OpenSSH 8.7.
+            options.append("-oForkAfterAuthentication=no")
+        options += [*route.options, *_DEFAULT_OPTIONS, "-S", self._socket]
         argv = ["/bin/sh", "-c", _WITH_WATCHDOG, "sh", folder, *options, "--", route.gateway]
         async with process.started(argv, environment.for_ssh(route.site)) as ssh:
             while not ssh.ended.is_set():
@@ -138,29 +141,46 @@ class _Master:
 _masters: dict[tuple[str, ...], _Master] = {}
 
 
-@asynccontextmanager
-async def connected(route: Route) -> AsyncIterator[list[str]]:
-    """An `ssh` command that lacks only what to run. It shares a connection, and never logs in."""
-    settings = await route.settings()
-    advice = ""
-    if settings.get("controlpath", ["none"]) != ["none"]:
-        if reason := await route.why_not_to_share(settings):
-            advice = f" Your own shared connection was not used, since {reason}."
-        elif await _is_open(route, path := settings["controlpath"][0]):
-            yield _client(route, settings, path)
-            return
+class Connection:
+    """One command's use of a route's connection."""
+
+    def __init__(self, route: Route) -> None:
+        self._route = route
+        self.if_it_hangs = ""
+        """What the user can do about a command that gets no answer, if anything."""
+
+    @asynccontextmanager
+    async def ssh(self) -> AsyncIterator[list[str]]:
+        """An `ssh` command that lacks only what to run, and that never logs in by itself."""
+        route = self._route
+        settings = await route.settings()
+        (path,) = settings.get("controlpath", ["none"])
+        if path == "none":
+            if_denied = ""
+        elif reason := await route.why_not_to_share(settings):
+            if_denied = f" Your own shared connection was not used, since {reason}."
         else:
-            login = f"ssh -fNM {shlex.join([*route.options, route.gateway])}"
-            advice = f" If it needs a second factor, open your shared connection: {login}."
-    master = _master_for(route, settings)
-    with master.in_use(route):
-        try:
-            path = await master.socket()
-        except LoginRefusedError as error:
-            if "Permission denied" not in str(error):
-                raise
-            raise LoginRefusedError(f"{error}{advice}") from None
-        yield _client(route, settings, path)
+            target = shlex.join([*route.options, route.gateway])
+            self.if_it_hangs = (
+                "Your own shared connection may have hung. "
+                f"Close it with `ssh -O exit {target}`, and open it again."
+            )
+            if await _is_open(route, path):
+                yield _client(route, path)
+                return
+            self.if_it_hangs = ""
+            if_denied = (
+                f" If it needs a second factor, open your shared connection: `ssh -fNM {target}`."
+            )
+        master = _master_for(route, settings)
+        with master.in_use(route):
+            try:
+                path = await master.socket()
+            except LoginRefusedError as error:
+                if "Permission denied" not in str(error):
+                    raise
+                raise LoginRefusedError(f"{error}{if_denied}") from None
+            yield _client(route, path)
 
 
 def close_all_but(sites: Container[str]) -> None:
@@ -181,20 +201,17 @@ def _master_for(route: Route, settings: Settings) -> _Master:
     return _masters[key]
 
 
-def _client(route: Route, settings: Settings, path: str, *more: str) -> list[str]:
+def _client(route: Route, path: str, *more: str) -> list[str]:
     """A client that cannot use a master would log in by itself, so its ProxyCommand fails.
 
-    That option excludes a jump host, so the client gets none of the user's options but SetEnv.
+    That option excludes a jump host, so only the master gets the user's options.
     """
     options = ["-T", "-F", os.devnull, "-oProxyCommand=false", "-S", path.replace("%", "%%"), *more]
-    if variables := settings.get("setenv"):
-        escaped = (re.sub(r'["\\]', r"\\\g<0>", each) for each in variables)
-        options.append("-oSetEnv=" + " ".join(f'"{each}"' for each in escaped))
     return [*SSH, *options, "--", route.gateway]
 
 
 async def _is_open(route: Route, path: str) -> bool:
-    check = _client(route, {}, path, "-O", "check")
+    check = _client(route, path, "-O", "check")
     async with process.started(check, environment.for_ssh(route.site)) as ssh:
         await ssh.communicate()
     return ssh.code == 0

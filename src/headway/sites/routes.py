@@ -1,8 +1,11 @@
 """How `ssh` logs in to a gateway under a credential, and what the user's configuration adds."""
 
+import getopt
 import os
 import re
+import string
 from collections import defaultdict
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -14,8 +17,13 @@ from headway.sites.errors import SSH_FAILED, LoginRefusedError, SiteError, quote
 SSH = ("/bin/sh", "-c", 'exec ssh "$@"', "sh")
 
 _AFTER_CHECKSUM = '[ -z "$1" ] || echo "checksum $(cksum 2>&1 < "$1")"; shift; exec ssh -G "$@"'
-_IGNORED_FLAGS = ("-q", "-f", "-M")
-"""These would hide a refusal, detach our master, or make it ask before each command."""
+_TAKE_A_VALUE = "BbcDEeFIiJLlmOoPpQRSWw"
+_SYNTAX = "".join(f"{x}:" if x in _TAKE_A_VALUE else x for x in string.ascii_letters + "1246")
+_IGNORED = (
+    *("-q", "-y", "-E"),  # These would hide a refusal.
+    *("-f", "-M"),  # These would detach our master, or make it ask before each command.
+    *("-G", "-O", "-Q", "-V", "-W"),  # These would have ssh do something else than log in.
+)
 
 Settings = dict[str, list[str]]
 """What `ssh -G` prints: the values of each option, by its name in lower case."""
@@ -34,15 +42,15 @@ class Route(Struct, frozen=True):
             options += ["-i", key, "-oIdentitiesOnly=yes"]
         if account := self._account_of(self.credential):
             options += ["-l", account]
-        options += self.site.ssh_args
+        options += _usable("ssh_args", self.site.ssh_args)
         if self.site.hosts:
-            options += self.site.submit_args
-        return [option for option in options if option not in _IGNORED_FLAGS]
+            options += _usable("submit_args", self.site.submit_args)
+        return options
 
     async def settings(self) -> Settings:
         """The settings that `ssh` would log in with, and the key's `checksum`. Nothing is sent."""
         key = self.credential.ssh_key or ""
-        argv = ["/bin/sh", "-c", _AFTER_CHECKSUM, "sh", key, "-T", *self.options]
+        argv = ["/bin/sh", "-c", _AFTER_CHECKSUM, "sh", key, "-NT", *self.options]
         variables = environment.for_ssh(self.site)
         async with process.started([*argv, "--", self.gateway], variables) as ssh:
             await ssh.communicate()
@@ -86,3 +94,18 @@ class Route(Struct, frozen=True):
     def _account_of(self, credential: Credential) -> str | None:
         """At a batch system, a credential's account is the one to charge, and no login name."""
         return credential.account if self.site.hosts else None
+
+
+def _usable(key: str, arguments: Iterable[str]) -> list[str]:
+    """The options for `ssh` that a site's key gives, less those that are ignored."""
+    try:
+        options, others = getopt.getopt([*arguments], _SYNTAX)
+    except getopt.GetoptError as error:
+        raise LoginRefusedError(f"{key}: {quote(error.msg)}") from None
+    if others:  # ssh would take it for the host, and log in there.
+        raise LoginRefusedError(f"{key}: {others[0]!r} is neither an option of ssh nor its value.")
+    words = []
+    for name, value in options:
+        if name not in _IGNORED:
+            words += [name, value] if name[1] in _TAKE_A_VALUE else [name]
+    return words

@@ -9,7 +9,8 @@ import re
 
 from headway.model.sites import Credential, Site
 from headway.model.units import format_duration
-from headway.sites import connections, environment, process
+from headway.sites import environment, process
+from headway.sites.connections import Connection
 from headway.sites.errors import CANNOT_RUN, SSH_FAILED, SiteError, quote
 from headway.sites.framing import Frame
 from headway.sites.routes import Route
@@ -47,16 +48,21 @@ class Shell:
         """Run one line of shell, which errors call `what`, and return its standard output."""
         frame = Frame()
         command = frame.command(_ENTER + line, [self._folder, *map(str, arguments)])
-        run = self._run_here
+        connection = None
         if self.gateway:
             what += f" on {self.gateway}"
-            run = self._run_over_ssh
+            connection = Connection(Route(self._site, self.gateway, self._credential))
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
-                child = await run(command, stdin, frame)
+                if connection:
+                    child = await self._run_over(connection, command, stdin, frame)
+                else:
+                    child = await self._run_here(command, stdin, frame)
         except TimeoutError:
-            waited = format_duration(TIMEOUT_SECONDS)
-            raise SiteError(f"{what} did not answer in {waited}.", None) from None
+            text = f"{what} did not answer in {format_duration(TIMEOUT_SECONDS)}."
+            if connection and connection.if_it_hangs:
+                text += f" {connection.if_it_hangs}"
+            raise SiteError(text, None) from None
         result = frame.read(bytes(child.output))
         if result is None:
             raise self._without_result(what, child)
@@ -71,12 +77,12 @@ class Shell:
             await child.communicate(b"\n" + stdin)
         return child
 
-    async def _run_over_ssh(
-        self, command: list[str], stdin: bytes, frame: Frame
+    async def _run_over(
+        self, connection: Connection, command: list[str], stdin: bytes, frame: Frame
     ) -> process.Process:
         site = self._site
         stdin = os.fsencode(environment.for_far_side(site)) + b"\n" + stdin
-        async with connections.connected(Route(site, self.gateway, self._credential)) as ssh:
+        async with connection.ssh() as ssh:
             argv = [*ssh, " ".join(map(_for_any_shell, command))]
             for pause in (0, *_RETRY_SECONDS):
                 await asyncio.sleep(pause)

@@ -70,7 +70,9 @@ def test_commands_beyond_max_sessions_wait_and_do_not_log_in(far):
     assert far.logins == 1
 
 
-@pytest.mark.parametrize("quiet", [(), ("-q",), ("-oLogLevel=QUIET",)])
+@pytest.mark.parametrize(
+    "quiet", [(), ("-q",), ("-Cqy",), ("-E", "/dev/null"), ("-oLogLevel=QUIET",)]
+)
 def test_a_refused_key_is_tried_once_for_all_who_wait(far, monkeypatch, quiet):
     site = far.shell(far.key("host_key"), ssh_args=("-F", str(far.config), *quiet))
 
@@ -94,11 +96,27 @@ def test_a_refused_key_is_tried_once_for_all_who_wait(far, monkeypatch, quiet):
         ("-oNoSuchOption=1", "Bad configuration option"),
         ("-F/no/such/file", "No such file"),
         ("-Z", "unknown option"),
+        ("-J", "ssh_args: option -J requires argument"),
+        ("127.0.0.1", "ssh_args: '127.0.0.1' is neither an option of ssh nor its value"),
     ],
 )
 def test_a_wrong_host_key_or_configuration_is_a_refusal(far, argument, cause):
     with pytest.raises(LoginRefusedError, match=cause):
         far.run("true", ssh_args=("-F", str(far.config), argument))
+
+
+@pytest.mark.parametrize("argument", ["-fNM", "-oForkAfterAuthentication=yes", "-V"])
+def test_no_option_detaches_the_connection_or_keeps_it_from_opening(far, argument):
+    site = far.shell(ssh_args=("-F", str(far.config), argument))
+
+    async def use():
+        assert [await key_of(site) for _ in range(2)] == ["key1"] * 2
+        (master,) = far.masters()
+        assert master.ppid() == os.getpid()
+
+    asyncio.run(use())
+
+    assert far.logins == 1
 
 
 def test_a_jump_host_is_passed_once_and_its_refusal_is_heard(far):
@@ -202,12 +220,12 @@ def test_the_users_own_master_is_borrowed_and_survives_a_timeout(far, monkeypatc
         assert asyncio.run(key_of(site)) == "key2"
         with monkeypatch.context() as patch:
             patch.setattr(shell, "TIMEOUT_SECONDS", 1)
-            with pytest.raises(SiteError, match="did not answer"):
+            with pytest.raises(SiteError, match="did not answer.*may have hung.*ssh -O exit -F"):
                 asyncio.run(site.run("It", "sleep 5"))
         assert asyncio.run(key_of(site)) == "key2"
         assert (master.poll(), far.logins) == (None, 1)
 
-    with pytest.raises(LoginRefusedError, match="open your shared connection: ssh -fNM -F"):
+    with pytest.raises(LoginRefusedError, match="open your shared connection: `ssh -fNM -F"):
         asyncio.run(key_of(site))
 
 
