@@ -1,4 +1,4 @@
-"""`site` and `pilot`: borrowing workers from Slurm, HTCondor and SSH hosts."""
+"""`site` and `pilot`: borrowing workers from Slurm, HTCondor, SSH hosts and Dask."""
 
 import click
 
@@ -21,7 +21,7 @@ _ENDED_SHOWN = 10
 
 @click.group()
 def site() -> None:
-    """Borrow workers from Slurm, HTCondor or SSH hosts when tasks wait.
+    """Borrow workers from Slurm, HTCondor, SSH hosts or Dask when tasks wait.
 
     \b
     Example:

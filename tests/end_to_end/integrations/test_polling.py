@@ -56,12 +56,14 @@ def test_nothing_waits_for_a_listing(lab):
     lab.apply(poll="1h")
     lab.pids(2)
     lab("site", "check", "campus")
+    (lab.folder / "sbatch.first").write_text("echo Invalid account >&2; exit 1")
+    assert "Invalid account" in lab("site", "check", "campus", code=1).stderr
     assert "not yet known" not in lab("site", "remove", "campus").stderr
     assert not list(lab.home.glob("pilots/*"))
     assert "not yet known" not in lab("server", "stop", "--force").stderr
 
     until(lambda: not lab.site.queue())
-    assert [len(lab.lines(x)) for x in ("squeue", "sbatch", "scancel")] == [1, 5, 5]
+    assert [len(lab.lines(x)) for x in ("squeue", "sbatch", "scancel")] == [1, 6, 5]
 
 
 def test_by_default_old_and_new_terms_together_list_once_in_10_seconds(lab):

@@ -2,6 +2,7 @@
 
     reconciler    gives each pilot to its link, and tells the scheduler of credentials
     link          the loop for the pilots that one listing shows, and what it does about failures
+    lockout       what becomes of those pilots when the login is refused, or the site is lost
     tracker       the calls for one pilot: submitting it, cancelling it, and removing its files
     polling       when a queue is listed
     removal       when a pilot is cancelled again, and when it is sure to end

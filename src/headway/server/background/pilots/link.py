@@ -12,19 +12,18 @@ from contextlib import contextmanager, suppress
 from math import inf
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from headway.core.events import GatewayPolled, LoginRefused
+from headway.core.events import GatewayPolled
 from headway.core.queries import Pilot
 from headway.model.errors import HeadwayError
-from headway.model.sites import Phase, PilotState
+from headway.model.sites import Phase
+from headway.server.background.pilots.lockout import ABANDON_SECONDS, Lockout
 from headway.server.background.pilots.polling import TICK_SECONDS, Throttle, retry_pause
 from headway.server.background.pilots.tracker import Context, Submission, Tracker, ignoring_failure
 from headway.sites.adapter import Report
 from headway.sites.errors import LoginRefusedError, SiteError, SiteFullError
 
-ABANDON_SECONDS = 3600.0
-"""A pilot that is to go, at a site that is silent for so long, is forgotten. It could not join."""
+ERROR_PAUSE_SECONDS = 10.0
 
 logger = logging.getLogger(__name__)
 
@@ -37,12 +36,14 @@ class _Listing(Struct, frozen=True):
 
 
 class Link:
-    def __init__(self, context: Context, throttle: Throttle, first: Pilot) -> None:
+    def __init__(self, context: Context, throttle: Throttle, route: Pilot) -> None:
         self._context = context
         self._driver = context.driver
         self._throttle = throttle
-        self._first = first
+        self._route = route
         """Any of its pilots says how to reach the site."""
+        self._poll = route.site.poll
+        self._lockout = Lockout(context, route, throttle, self._latest_poll)
         self._trackers: dict[int, Tracker] = {}
         self._wakeup = asyncio.Event()
         self._listing: asyncio.Task[_Listing] | None = None
@@ -52,7 +53,6 @@ class Link:
         self._has_logged_in = False
         self._seeks_strays_until = -inf
         """A pilot was given up that may have reached the queue, so one more listing is wanted."""
-        self._tried_by_other_means: set[int] = set()
 
     def add(self, tracker: Tracker) -> None:
         self._trackers[tracker.pilot.id] = tracker
@@ -69,10 +69,10 @@ class Link:
                     await self._round()
                 except HeadwayError as error:
                     logger.warning("Pilots cannot be reconciled. %s", error)
-                    await asyncio.sleep(self._poll())
+                    await asyncio.sleep(ERROR_PAUSE_SECONDS)
                 except Exception:
                     logger.exception("Internal error while reconciling pilots.")
-                    await asyncio.sleep(self._poll())
+                    await asyncio.sleep(ERROR_PAUSE_SECONDS)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._wakeup.wait(), TICK_SECONDS)
         finally:
@@ -92,14 +92,16 @@ class Link:
     def _live(self) -> list[Tracker]:
         return [tracker for tracker in self._trackers.values() if not tracker.verdict]
 
-    def _poll(self) -> float:
-        """The site's latest terms hold for all of its pilots."""
-        status = self._driver.queries.sites.get(self._first.site.name)
-        return (status.site if status else self._first.site).poll
+    def _latest_poll(self) -> float:
+        """The site's latest terms hold for all of its pilots, also once it is removed."""
+        if status := self._driver.queries.sites.get(self._route.site.name):
+            self._poll = status.site.poll
+        return self._poll
 
     async def _round(self) -> None:
-        if self._is_refused(self._first):
-            await self._while_refused()
+        if self._lockout.is_refused(self._route, (x.pilot for x in self._trackers.values())):
+            self._stop_for_refusal()
+            await self._lockout.while_refused(self._live())
             return
         try:
             if self._listing and self._listing.done():
@@ -108,17 +110,25 @@ class Link:
             if not self._is_trying_login():
                 await self._act()
         except LoginRefusedError as error:
-            self._stop_listing()
-            self._has_logged_in = False
-            await self._report_refusal(self._first, error)
+            self._stop_for_refusal()
+            await self._lockout.report_refusal(self._route, error)
             return
         if self._listing is None and time.monotonic() >= self._listing_due():
             self._listing = asyncio.create_task(self._list())
             self._listing.add_done_callback(lambda _: self.wake())
 
+    def _stop_for_refusal(self) -> None:
+        """Once the login may be tried again, it starts afresh, with a listing."""
+        self._stop_listing()
+        self._has_logged_in = False
+        self._failures = 0
+        self._seeks_strays_until = -inf
+        for tracker in self._live():
+            tracker.want_listing()
+
     def _is_trying_login(self) -> bool:
         """Until a login has worked, only one is tried at a time."""
-        return self._is_listing and bool(self._first.gateway) and not self._has_logged_in
+        return self._is_listing and bool(self._route.gateway) and not self._has_logged_in
 
     async def _act(self) -> None:
         limits: dict[str, str] = {}  # What the site has said of each credential that is full.
@@ -135,7 +145,7 @@ class Link:
     async def _act_for(self, tracker: Tracker, limits: dict[str, str]) -> None:
         was_unsent = tracker.is_unsent
         try:
-            await tracker.act(self._poll())
+            await tracker.act(self._latest_poll())
         except SiteFullError as error:
             limits[tracker.pilot.credential.name] = str(error)
         if was_unsent and tracker.batch_id:
@@ -152,22 +162,20 @@ class Link:
             if error.code is None:
                 self._failures = max(self._failures, 1)
 
-    # Listings
-
     def _listing_due(self) -> float:
-        poll, failures = self._poll(), self._failures
+        poll, failures = self._latest_poll(), self._failures
         times = [tracker.listing_due(poll, failures) for tracker in self._live()]
         if time.monotonic() < self._seeks_strays_until:
             times.append(self._listed_at + retry_pause(poll, failures))
         return min(times, default=inf)
 
     async def _list(self) -> _Listing:
-        async with self._throttle.turn(self._poll):
+        async with self._throttle.turn(self._latest_poll):
             began = time.monotonic()
             ids = [x.pilot.id for x in self._live() if x.submission is Submission.TRIED]
             self._is_listing = True
             try:
-                reports = await self._context.adapter(self._first).list_pilots(ids)
+                reports = await self._context.adapter(self._route).list_pilots(ids)
             except SiteError as error:
                 return _Listing(began, frozenset(ids), error)
             finally:
@@ -192,7 +200,7 @@ class Link:
         self._failures = 0
         self._has_logged_in = True
         self._seeks_strays_until = -inf
-        self._driver.tell(GatewayPolled(self._first.site.name, self._first.gateway, None))
+        self._driver.tell(GatewayPolled(self._route.site.name, self._route.gateway, None))
         reports = {report.pilot: report for report in listing.answer}
         for tracker in trackers:
             with self._noting_failure(tracker):
@@ -205,105 +213,19 @@ class Link:
         """Pilots that may be at the site stay as they were, unless that is to be for good."""
         self._failures += 1
         if self._live():
-            self._driver.tell(GatewayPolled(self._first.site.name, self._first.gateway, str(error)))
+            self._driver.tell(GatewayPolled(self._route.site.name, self._route.gateway, str(error)))
         for tracker in self._live():
             if tracker.is_unsent:
                 tracker.end(Phase.GONE if error.is_permanent else Phase.UNREACHABLE, str(error))
             elif tracker.can_be_given_up and tracker in listed:
                 await tracker.end_as_unreachable()
-        hopeless = [x for x in self._leaving() if error.is_permanent or _is_overdue(x.pilot)]
-        await self._remove_by_other_means(hopeless)
-        for tracker in hopeless:
-            _abandon(tracker, str(error))
+        await self._lockout.on_failed_listing(self._live(), error)
 
     async def _remove_stray(self, report: Report) -> None:
         """Remove a pilot that arrived after it was given up, or that could not be removed then."""
-        adapter = self._context.adapter(self._first)
+        adapter = self._context.adapter(self._route)
         with ignoring_failure():
             if report.phase is not Phase.GONE:
                 await adapter.cancel(report, force=False)
             elif not adapter.reads_its_folder:
                 await adapter.clear(report.pilot, report)
-
-    # A login that does not work
-
-    def _is_refused(self, way: Pilot) -> bool:
-        """Whether the login of this pilot must not be tried."""
-        queries, login = self._driver.queries, way.login
-        status = queries.sites.get(way.site.name)
-        if status and login in dict(status.record.refusals):
-            return True
-        pilots = (tracker.pilot for tracker in self._trackers.values())
-        return any(pilot.refusal and pilot.login == login for pilot in pilots)
-
-    async def _report_refusal(self, way: Pilot, error: LoginRefusedError) -> None:
-        """Return once the scheduler has stored it, which it cannot while the disk is full."""
-        logger.warning("No more logins to %s are tried. %s", way.gateway, error)
-        while True:
-            self._driver.tell(LoginRefused(way.site.name, way.login, str(error)))
-            await self._driver.turned()
-            if self._driver.problem is None or self._is_refused(way):
-                return
-            await asyncio.sleep(TICK_SECONDS)
-
-    async def _while_refused(self) -> None:
-        """Pilots that are to go wait for the login, unless their site could use their places."""
-        self._stop_listing()
-        self._seeks_strays_until = -inf
-        self._failures = 0
-        for tracker in self._live():
-            tracker.want_listing()
-            if tracker.is_unsent:
-                tracker.end(Phase.UNSENT, "It was never submitted.")
-        await self._remove_by_other_means(self._leaving())
-        status = self._driver.queries.sites.get(self._first.site.name)
-        for tracker in self._leaving():
-            pilot = tracker.pilot
-            if status is None:
-                gives_up = _is_overdue(pilot)
-            else:
-                gives_up = status.health(time.time()).state != "login_refused"
-            if pilot.refusal and (gives_up or pilot.is_check):
-                _abandon(tracker, pilot.refusal.words)
-
-    def _leaving(self) -> list[Tracker]:
-        return [x for x in self._live() if x.pilot.state is PilotState.LEAVING]
-
-    async def _remove_by_other_means(self, trackers: list[Tracker]) -> None:
-        """Another of the site's credentials may open the same account. Each is tried once."""
-        left = {x.pilot.id: x for x in trackers if x.pilot.id not in self._tried_by_other_means}
-        self._tried_by_other_means.update(left)
-        status = self._driver.queries.sites.get(self._first.site.name)
-        for credential in status.site.credentials if status and left else ():
-            way = replace(self._first, credential=credential)
-            if not left or credential == self._first.credential or self._is_refused(way):
-                continue
-            try:
-                with ignoring_failure():
-                    await self._remove_by(way, left)
-            except LoginRefusedError as error:
-                await self._report_refusal(way, error)
-
-    async def _remove_by(self, way: Pilot, left: dict[int, Tracker]) -> None:
-        adapter = self._context.adapter(way)
-        async with self._throttle.turn(self._poll):
-            reports = await adapter.list_pilots([*left])
-        for report in (x for x in reports if x.pilot in left):
-            if report.phase is not Phase.GONE:
-                await adapter.cancel(report, force=False)
-            await adapter.clear(report.pilot, report)
-            left.pop(report.pilot).end(Phase.GONE, report.detail)
-
-
-def _is_overdue(pilot: Pilot) -> bool:
-    return time.time() > pilot.since + ABANDON_SECONDS
-
-
-def _abandon(tracker: Tracker, cause: str) -> None:
-    if tracker.verdict:
-        return
-    if not tracker.pilot.is_released:
-        left = f"Its job or its files may be left at its site. {cause}"
-        logger.warning("Pilot %d: %s", tracker.pilot.id, left)
-        tracker.note(left)
-    tracker.end(Phase.GONE, cause)

@@ -214,6 +214,9 @@ class Tracker:
             elif error.code is None:
                 until = time.monotonic() + LATE_SUBMIT_SECONDS
                 self._doubt = _Doubt(until, Phase.UNREACHABLE, str(error))
+            elif pilot.is_check:  # Someone waits, and it holds none of its site's places.
+                self.may_be_stray = True
+                await self._clear_and_end(Phase.GONE, str(error))
             else:  # A command may fail after it has made a job.
                 self._doubt = _Doubt(0, Phase.GONE, str(error))
             raise
