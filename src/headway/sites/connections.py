@@ -47,6 +47,9 @@ _WITH_WATCHDOG = (
     'exec 3<&0; (read -r _ <&3; rm -rf "$1"; kill -s KILL 0) > /dev/null 2>&1 & '
     'shift; exec ssh "$@" < /dev/null 3<&-'
 )
+_VERBOSE_LINE = re.compile(
+    r"^(debug\d: |OpenSSH_|Authenticated to |Transferred: |Bytes per second: ).*", re.MULTILINE
+)
 _REFUSALS = re.compile(
     r"Permission denied \(|Too many authentication failures|Host key verification failed"
     r"|[Bb]ad configuration|Bad owner or permissions|Unable to negotiate"
@@ -123,6 +126,8 @@ class _Master:
         options = [*_REQUIRED_OPTIONS]
         if "forkafterauthentication" in self.settings:  # It is unknown before OpenSSH 8.7.
             options.append("-oForkAfterAuthentication=no")
+        if "proxyjump" in self.settings:  # No other option overrides a jump host's LogLevel.
+            options.append("-v")
         options += [*route.options, *_DEFAULT_OPTIONS, "-S", self._socket]
         argv = ["/bin/sh", "-c", _WITH_WATCHDOG, "sh", folder, *options, "--", route.gateway]
         async with process.started(argv, environment.for_ssh(route.site)) as ssh:
@@ -132,8 +137,9 @@ class _Master:
                     await ssh.ended.wait()
                     return
                 await asyncio.sleep(_SOCKET_POLL_SECONDS)
-        text = f"ssh {route.gateway} failed: {quote(ssh.complaint) or f'status {ssh.code}.'}"
-        if ssh.code == SSH_FAILED and _REFUSALS.search(ssh.complaint):
+        complaint = _VERBOSE_LINE.sub("", ssh.complaint)
+        text = f"ssh {route.gateway} failed: {quote(complaint) or f'status {ssh.code}.'}"
+        if ssh.code == SSH_FAILED and _REFUSALS.search(complaint):
             raise LoginRefusedError(text)
         raise SiteError(text, None)
 

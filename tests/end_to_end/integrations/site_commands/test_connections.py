@@ -124,10 +124,11 @@ def test_a_jump_host_is_passed_once_and_its_refusal_is_heard(far):
     far.config.write_text(far.config.read_text() + gate)
     site = far.shell(ssh_args=("-F", str(far.config), "-J", "gate"), login="site")
     far.configure("Host site", "HostName ::ffff:127.0.0.1", "CheckHostIP no", "Host *")
-    far.configure("StrictHostKeyChecking no", "UserKnownHostsFile /dev/null")
+    far.configure("StrictHostKeyChecking no", "UserKnownHostsFile /dev/null", "LogLevel QUIET")
 
-    with pytest.raises(LoginRefusedError, match="Permission denied"):
+    with pytest.raises(LoginRefusedError, match="Permission denied") as refusal:
         asyncio.run(key_of(site))
+    assert "debug" not in str(refusal.value)
 
     async def use():
         return [await key_of(site) for _ in range(3)]
