@@ -2,8 +2,10 @@
 
 import os
 import signal
+import socket
 import stat
 import threading
+from contextlib import ExitStack, suppress
 from datetime import datetime
 
 import psutil
@@ -159,6 +161,17 @@ def test_cluster_stop_waits_for_tasks_and_then_closes_its_ports(lab):
     pid = lab.pids(2)[1]
     lab("cluster", "stop", "--force")
     assert (again.wait(), alive(pid)) == (0, False)
+
+
+def test_the_usual_ports_are_left_to_a_server_that_has_opened_only_its_api_so_far(lab):
+    with ExitStack() as other_server:
+        with suppress(OSError):  # A real one is there.
+            other_server.enter_context(socket.create_server(("127.0.0.1", 8787)))
+
+        cluster = lab.json("cluster", "start", "--host", "127.0.0.1")
+
+    assert cluster["state"] == "running"
+    assert not cluster["address"].endswith(":8786")
 
 
 def test_workers_wait_out_a_stop_of_the_server(lab):

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import socket
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from itertools import count
@@ -186,14 +187,8 @@ class Cluster:
         keys = self._keys()
         self._pin = keys.pin
         async with AsyncExitStack() as parts:
-            with addresses.listen_at_either(
-                ip, request.port, old.port if old else DEFAULT_PORT
-            ) as reserved:
-                port = reserved.getsockname()[1]
-                usual = old.api_port if old and old.port == port else port + 1
-                api_socket = parts.enter_context(
-                    addresses.listen_at_either(ip, request.api_port, usual)
-                )
+            port, api_socket = _choose_ports(ip, request, old)
+            parts.enter_context(api_socket)
             engine = DaskEngine(self._home, keys, addresses.for_dask(ip, port))
             gate = Gate(engine, self._driver, self.tickets.book, self._permits, self._id)
             self.tickets.gate = gate
@@ -254,3 +249,20 @@ class Cluster:
             except OSError as error:
                 raise self._home.unusable(error) from None
         self._options = options
+
+
+def _choose_ports(
+    ip: str, request: ClusterRequest, old: ClusterOptions | None
+) -> tuple[int, socket.socket]:
+    """A free port for Dask, which opens it a little later, and a socket for the API."""
+    usual = old.port if old else DEFAULT_PORT
+    with addresses.listen_at_either(ip, request.port, usual) as reserved:
+        port = reserved.getsockname()[1]
+        usual_for_api = old.api_port if old and old.port == port else port + 1
+        api_socket = addresses.listen_at_either(ip, request.api_port, usual_for_api)
+    is_first_choice = old is None and request.port is None and request.api_port is None
+    if is_first_choice and api_socket.getsockname()[1] != usual_for_api:
+        # Another server may have the API's port, and its Dask be about to open the other.
+        with addresses.listen(ip, 0) as reserved:
+            port = reserved.getsockname()[1]
+    return port, api_socket

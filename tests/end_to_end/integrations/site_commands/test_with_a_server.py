@@ -22,7 +22,7 @@ def lab(slurm):
 
 def start_a_pilot(lab, **terms):
     """Return the variables that the pilot's set-up saw."""
-    lab.apply("--host", "127.0.0.1", poll="1s", setup=f"env > {lab.folder}/seen", **terms)
+    lab.open().apply(poll="1s", setup=f"env > {lab.folder}/seen", **terms)
     lab.shell(f"echo $$ >> pids; {UNTIL_RELEASED}")
     lab.pids(1)
     assert lab.site.run("squeue", "--noheader", "--format=%b") == "N/A\n"
@@ -71,6 +71,6 @@ def test_a_later_server_that_lacks_a_variable_removes_pilots_and_sends_none(lab)
 
 
 def test_a_variable_that_the_server_lacks_cannot_be_passed_on(lab):
-    refusal = lab.apply("--host", "127.0.0.1", pass_env=["LICENCE"], code=2).stderr
+    refusal = lab.open().apply(pass_env=["LICENCE"], code=2).stderr
 
     assert "the server has no variable LICENCE" in refusal
