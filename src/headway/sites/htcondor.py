@@ -14,12 +14,15 @@ from headway.model.errors import BadInputError
 from headway.model.sites import Phase, PilotTerms, Site
 from headway.sites import credentials, htcondor_options
 from headway.sites.adapter import Adapter, Allocation, Report
-from headway.sites.errors import LoginRefusedError, SiteError, SiteFullError, quote
+from headway.sites.errors import SiteError, SiteFullError, quote
 from headway.sites.overhead import DISK_PER_CACHE_BYTE, check_cache_fits, mebibytes, worker_memory
 
 DEFAULT_DISK = 4 << 30
 
 _SUBMIT_LIMIT = r"MAX_JOBS_(SUBMITTED|PER_OWNER)"
+_REFUSED_BY_POLICY = "Failed to commit job submission"
+# A tenth is left out, since a slot rounds a request up.
+_SHARE_OF_DISK = "TARGET.Disk * RequestCpus / TARGET.Cpus * 9 / 10"
 _WITH_TOKEN = (
     'tokens=$(mktemp -d "$PWD/tokens.XXXXXX") || exit 126; trap \'rm -rf "$tokens"\' EXIT; '
     'cat > "$tokens/token"; export _CONDOR_SEC_TOKEN_DIRECTORY="$tokens" '
@@ -78,7 +81,6 @@ class HTCondor(Adapter):
             "error": "log",
             "notification": "never",
             "request_cpus": site.cpus,
-            "request_disk": self._disk_request(),
             "request_gpus": site.gpus,
             "allowed_job_duration": site.lifetime and ceil(site.lifetime),
             "accounting_group": credential.account,
@@ -104,19 +106,13 @@ class HTCondor(Adapter):
         if htcondor_options.schedd(self.site).address:
             # condor_q finds a schedd only by the very address that its collector has.
             await self.list_pilots([])
-        tag = self.tag(pilot.id)
-        options = [*self.site.submit_args, "-spool", "-terse", "-batch-name", tag]
-        if memory := await self._memory_request():
-            options += ["-append", f"request_memory = {memory}"]
         try:
-            output = await self._run("condor_submit", *options, "description", within=tag)
+            return await self._condor_submit(pilot, self._requests_with_overhead())
         except SiteError as error:
-            if limit := re.search(_SUBMIT_LIMIT, str(error)):
-                raise await self._refusal(limit[0]) from None
-            raise
-        if ids := re.findall(r"(?m)^([0-9]+)\.0 - ", output):
-            return str(ids[-1])
-        raise SiteError(f"condor_submit gave no id: {quote(output)}", None)
+            if _REFUSED_BY_POLICY not in str(error):
+                raise
+        # The stated memory may be all that the schedd allows.
+        return await self._condor_submit(pilot, self._stated_requests())
 
     async def cancel(self, report: Report, force: bool) -> None:
         await self._act_on(report, "condor_rm")
@@ -131,32 +127,42 @@ class HTCondor(Adapter):
                     await self._act_on(report, program)
         return await super().clear(pilot, report)
 
-    def _disk_request(self) -> str | None:
-        """The cache and the sandboxes are in the job's scratch folder, unless `workdir` is set."""
-        site = self.site
-        if htcondor_options.asks_for(site, "disk") or (site.workdir and not site.disk):
-            return None
-        disk = site.disk or max(DEFAULT_DISK, DISK_PER_CACHE_BYTE * (site.cache_size or 0))
-        return f"{mebibytes(disk)}M"
+    def _stated_requests(self) -> dict[str, str]:
+        stated = {"memory": self.site.memory, "disk": self.site.disk}
+        return {resource: f"{mebibytes(size)}M" for resource, size in stated.items() if size}
 
-    async def _memory_request(self) -> int | None:
-        """The stated mebibytes and the worker's own, or only the first if no slot has so many.
+    def _requests_with_overhead(self) -> dict[str, str]:
+        """Add the worker's memory, and disk for its cache, as far as the matched slot has them.
 
-        HTCondor would accept a request that no slot can meet, and leave the job idle for ever.
+        HTCondor would accept a fixed request that no slot can meet, and leave it idle for ever.
         """
         site = self.site
-        if not site.memory or htcondor_options.asks_for(site, "memory"):
-            return None
-        total = mebibytes(site.memory + worker_memory(site.cpus))
-        pool = htcondor_options.schedd(site).pool_options
-        query = ["-limit", "1", "-constraint", f"TotalSlotMemory >= {total}", "-af", "Name"]
+        requests = self._stated_requests()
+        if site.memory:
+            stated = mebibytes(site.memory)
+            total = stated + mebibytes(worker_memory(site.cpus))
+            requests["memory"] = _choice(f"TARGET.TotalSlotMemory < {total}", stated, total)
+        # The cache and the sandboxes are in the job's scratch folder, unless `workdir` is set.
+        if not (site.disk or site.workdir):
+            kibibytes = max(DEFAULT_DISK, DISK_PER_CACHE_BYTE * (site.cache_size or 0)) >> 10
+            requests["disk"] = _choice(f"{_SHARE_OF_DISK} < {kibibytes}", _SHARE_OF_DISK, kibibytes)
+        return requests
+
+    async def _condor_submit(self, pilot: PilotTerms, requests: Mapping[str, str]) -> str:
+        tag = self.tag(pilot.id)
+        options = [*self.site.submit_args, "-spool", "-terse", "-batch-name", tag]
+        for resource, request in requests.items():
+            if not htcondor_options.asks_for(self.site, resource):
+                options += ["-append", f"request_{resource} = {request}"]
         try:
-            slots = await self._run("condor_status", *pool, *query)
-        except LoginRefusedError:
+            output = await self._run("condor_submit", *options, "description", within=tag)
+        except SiteError as error:
+            if limit := re.search(_SUBMIT_LIMIT, str(error)):
+                raise await self._refusal(limit[0]) from None
             raise
-        except SiteError:  # Some pools let their users see only the schedd.
-            return total
-        return total if slots.strip() else mebibytes(site.memory)
+        if ids := re.findall(r"(?m)^([0-9]+)\.0 - ", output):
+            return str(ids[-1])
+        raise SiteError(f"condor_submit gave no id: {quote(output)}", None)
 
     async def _refusal(self, limit: str) -> SiteError:
         """A limit of 0 closes a schedd, and no job that ends will make room."""
@@ -181,6 +187,11 @@ class HTCondor(Adapter):
             token = await self.off_the_loop(self.credential, read)
             line = _WITH_TOKEN + line
         return await self.shell.run(program, line, within, program, *arguments, stdin=token)
+
+
+def _choice(condition: str, if_true: int | str, otherwise: int) -> str:
+    """A ClassAd expression that is also a number in the queue, where no slot is its TARGET."""
+    return f"ifThenElse(({condition}) =?= true, {if_true}, {otherwise})"
 
 
 def _read_class_ad(path: str) -> dict[str, str]:

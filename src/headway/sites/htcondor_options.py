@@ -56,13 +56,10 @@ class Schedd(NamedTuple):
     @property
     def options(self) -> list[str]:
         """The options that take another `condor_` command to it. An address beats a name."""
+        pool = ["-pool", self.pool] if self.pool else []
         if self.address:
-            return [*self.pool_options, "-addr", self.address]
-        return [*self.pool_options, "-name", self.name] if self.name else []
-
-    @property
-    def pool_options(self) -> list[str]:
-        return ["-pool", self.pool] if self.pool else []
+            return [*pool, "-addr", self.address]
+        return [*pool, "-name", self.name] if self.name else []
 
 
 def check(site: Site) -> None:
