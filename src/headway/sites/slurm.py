@@ -5,7 +5,7 @@ Two clusters may use the same number, so the id of a job that went to a named on
 
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from math import ceil, inf
 
@@ -18,6 +18,7 @@ from headway.sites import slurm_reasons as reasons
 from headway.sites.adapter import Adapter, Allocation, Report
 from headway.sites.errors import SiteError, SiteFullError, quote
 from headway.sites.overhead import DISK_PER_CACHE_BYTE, check_cache_fits, mebibytes, worker_memory
+from headway.sites.slurm_limits import read_limits
 from headway.sites.slurm_queue import (
     ONLY_STATED_CLUSTERS,
     Job,
@@ -40,9 +41,8 @@ _SBATCH = (
     f"{{ sh -c 'echo $$; exec timeout {_SBATCH_SECONDS} sbatch \"$@\" 2>&1 > job' "
     'sh "$@" --chdir="$PWD" pilot.sh; printf "\\nstatus %s\\n" $?; } | '
     '{ read -r pid; while read -r line; do printf "%s\\n" "$line"; '
-    'case $line in *retrying) kill "$pid" ;; esac; done; }; cat job'
+    'case $line in *retrying*) kill "$pid" ;; esac; done; }; cat job'
 )
-_LIMITS = ONLY_STATED_CLUSTERS + 'scontrol "$@" show assoc_mgr users="$(id -un)" flags=assoc,qos'
 _ANSWERS = (
     'for tag; do [ -e "$tag/job" ] && printf "%s\\t%s\\n" "$tag" "$(cat "$tag/job")"; done; :'
 )
@@ -81,7 +81,8 @@ class Slurm(Adapter):
             jobs = self._by_pilot([*queue.jobs, *await read_siblings(self.shell)])
         if are_several(clusters):
             await self._check_none_is_hidden([id for id in ids if id not in jobs], queue)
-        return [await self._report(pilot, job) for pilot, job in jobs.items()]
+        lowered = await self._lower_memory(jobs.values())
+        return [_report(pilot, job, job in lowered) for pilot, job in jobs.items()]
 
     async def submit(self, pilot: PilotTerms, folder: str) -> str:
         try:
@@ -91,9 +92,7 @@ class Slurm(Adapter):
         if (memory := self._stated_memory()) is None:
             return await self._sbatch(pilot, folder, None)
         try:
-            return await self._sbatch(
-                pilot, folder, memory + mebibytes(worker_memory(self.site.cpus))
-            )
+            return await self._sbatch(pilot, folder, self._with_overhead(memory))
         except SiteError as error:
             if error.code is None or not re.search(reasons.TOO_MUCH_MEMORY, str(error)):
                 raise
@@ -114,6 +113,9 @@ class Slurm(Adapter):
         if self.site.memory and not slurm_options.asks_for_memory(self.site):
             return mebibytes(self.site.memory)
         return None
+
+    def _with_overhead(self, memory: int) -> int:
+        return memory + mebibytes(worker_memory(self.site.cpus))
 
     async def _sbatch(self, pilot: PilotTerms, folder: str, memory: int | None) -> str:
         options = self._sbatch_options(pilot, folder, memory)
@@ -180,15 +182,8 @@ class Slurm(Adapter):
 
         Such a limit closes an account or a QOS, and is refused in the same words as any other.
         """
-        clusters = slurm_options.clusters(self.site)
-        if are_several(clusters):
-            return False
-        try:
-            output = await self.shell.run("scontrol", _LIMITS, *_cluster_option(clusters))
-        except SiteError:
-            return False
-        limits = re.findall(rf"\b{field}=([0-9]+)\(([0-9]+)\)", output)
-        return {int(limit) for limit, used in limits if int(used) >= int(limit)} == {0}
+        limits = await read_limits(self.shell, slurm_options.clusters(self.site).split(","), field)
+        return {limit.most for limit in limits if limit.used >= limit.most} == {0}
 
     def _by_pilot(self, jobs: list[Job]) -> dict[int, Job]:
         """Each pilot's job, of the copies that a federation has."""
@@ -211,45 +206,49 @@ class Slurm(Adapter):
                 text = f"The cluster {min(silent)} does not answer. {quote(queue.errors)}"
                 raise SiteError(text.strip(), None)
 
-    async def _report(self, pilot: int, job: Job) -> Report:
-        id = _batch_id(job.id, job.cluster)
-        if job.is_revoked:
-            return Report(pilot, id, Phase.NOTED, "Another cluster of the federation has taken it.")
-        reason = "" if job.reason == "None" else f" ({job.reason})"
-        detail = f"Slurm says {job.state}{reason}."
-        if job.has_ended:
-            if job.reason == "JobLaunchFailure":
-                detail += _NO_LAUNCH
-            return Report(pilot, id, Phase.GONE, detail)
-        if not job.is_waiting:
-            return Report(pilot, id, Phase.RUNNING, detail)
-        if _is_stuck(job) and not await self._lower_memory(job):
-            detail = reasons.with_hint(f"Slurm would never start it{reason}.")
-            return Report(pilot, id, Phase.STUCK, detail)
-        return Report(pilot, id, Phase.QUEUED, reasons.with_hint(detail))
-
-    async def _lower_memory(self, job: Job) -> bool:
-        """Give up the worker's memory on top of the stated, if that may be what blocks the job."""
-        memory = self._stated_memory()
-        if not (memory and re.search(reasons.TOO_MUCH_MEMORY, job.reason)):
-            return False
-        if job.memory != f"{memory + mebibytes(worker_memory(self.site.cpus))}M":
-            return False
-        try:
-            await self._run(
-                "scontrol", job.cluster, "update", f"JobId={job.id}", f"MinMemoryNode={memory}"
-            )
-        except SiteError:
-            return False
-        return True
+    async def _lower_memory(self, jobs: Iterable[Job]) -> list[Job]:
+        """Give up the worker's memory in each job that it may block for ever, and return those."""
+        if (stated := self._stated_memory()) is None:
+            return []
+        asked = self._with_overhead(stated)
+        waiting = [job for job in jobs if job.is_waiting and job.memory == f"{asked}M"]
+        blocked = [job for job in waiting if _is_too_large(job)]
+        behind = [x for x in waiting if re.fullmatch(reasons.MEMORY_LIMIT_OF_ALL_JOBS, x.reason)]
+        if behind:  # The reason is the same whether other jobs fill the limit or one job passes it.
+            limits = await read_limits(self.shell, {job.cluster for job in behind}, "mem")
+            if any(stated <= limit.most < asked for limit in limits):
+                blocked += behind
+        lowered = []
+        for job in blocked:
+            with suppress(SiteError):
+                change = (f"JobId={job.id}", f"MinMemoryNode={stated}")
+                await self._run("scontrol", job.cluster, "update", *change)
+                lowered.append(job)
+        return lowered
 
     async def _run(self, program: str, cluster: str, *arguments: str) -> None:
-        command = [program, *_cluster_option(cluster), *arguments]
+        command = [program, *_long_options({"clusters": cluster}), *arguments]
         await self.shell.run(program, ONLY_STATED_CLUSTERS + '"$@"', *command)
 
 
-def _cluster_option(cluster: str) -> list[str]:
-    return [f"--clusters={cluster}"] if cluster else []
+def _report(pilot: int, job: Job, was_lowered: bool) -> Report:
+    id = _batch_id(job.id, job.cluster)
+    if job.is_revoked:
+        return Report(pilot, id, Phase.NOTED, "Another cluster of the federation has taken it.")
+    reason = "" if job.reason == "None" else f" ({job.reason})"
+    detail = f"Slurm says {job.state}{reason}."
+    if job.has_ended:
+        if job.reason == "JobLaunchFailure":
+            detail += _NO_LAUNCH
+        return Report(pilot, id, Phase.GONE, detail)
+    if not job.is_waiting:
+        return Report(pilot, id, Phase.RUNNING, detail)
+    if was_lowered:
+        return Report(pilot, id, Phase.QUEUED, f"{detail} It now asks for `memory` alone.")
+    if _is_stuck(job):
+        detail = f"Slurm would never start it{reason}."
+        return Report(pilot, id, Phase.STUCK, reasons.with_hint(detail))
+    return Report(pilot, id, Phase.QUEUED, reasons.with_hint(detail))
 
 
 def _long_options(values: Mapping[str, object]) -> list[str]:
@@ -262,6 +261,13 @@ def _batch_id(id: str, cluster: str) -> str:
 
 def _is_stuck(job: Job) -> bool:
     return job.is_waiting and reasons.never_starts(job.reason, job.partitions)
+
+
+def _is_too_large(job: Job) -> bool:
+    """With several partitions the job is not known to be stuck, so its reason must name memory."""
+    if _is_stuck(job):
+        return bool(re.search(reasons.TOO_MUCH_MEMORY, job.reason))
+    return bool(re.fullmatch(reasons.MEMORY_LIMIT_OF_ONE_JOB, job.reason))
 
 
 def _relevance(job: Job) -> tuple[bool, ...]:

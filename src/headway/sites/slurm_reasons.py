@@ -6,8 +6,6 @@ Slurm has a sentence for a reason, `squeue` prints that instead of the name.
 
 import re
 
-SUBMIT_LIMIT_OF_USER = r"QOSMaxSubmitJobPerUserLimit|AssocMaxSubmitJobLimit"
-SUBMIT_LIMIT_OF_GROUP = r"(QOS|Assoc)GrpSubmitJobsLimit|MaxSubmitJobsPerAccount"
 SUBMIT_LIMITS = {
     "QOSMaxSubmitJobPerUserLimit": "MaxSubmitJobsPU",
     "MaxSubmitJobsPerAccount": "MaxSubmitJobsPA",
@@ -24,10 +22,13 @@ ALREADY_OVER = r"Invalid job id specified|already completing or completed"
 NO_ANSWER = r"Socket timed out|Zero Bytes were transmitted|(send|receive|shutdown) failure"
 """After these the job may have been made all the same."""
 TOO_MUCH_MEMORY = (
-    r"Memory specification|Memory required|node configuration is not available|MaxMem|GrpMem"
+    r"\b[Mm]em(ory)?\b|node configuration is not available|MaxMem|GrpMem"
     r"|MaxBilling|MaxCpu|PartitionConfig|BadConstraints"
 )
-"""What asking for less memory may cure. Slurm adds CPUs to a job that passes MaxMemPerCPU."""
+"""What asking for less memory may cure. Slurm adds CPUs to a job that passes MaxMemPerCPU, and a
+site's own plugin refuses in words of its own."""
+MEMORY_LIMIT_OF_ONE_JOB = r"MaxMemPerLimit|(QOS|Assoc)MaxMem\w*Per(Job|Node)"
+MEMORY_LIMIT_OF_ALL_JOBS = r"QOSMaxMemoryPerUser|MaxMemoryPerAccount|(QOS|Assoc)GrpMemLimit"
 
 _HELD = (
     r"JobHeldAdmin|JobHoldMaxRequeue|DependencyNeverSatisfied|DeadLine|Invalid(Account|QOS)"

@@ -24,6 +24,17 @@ HERE = ("--host", "127.0.0.1")
 MIB = 1 << 20
 LATER = "--begin=now+1hour"
 NODE_MEMORY = 8192 * MIB
+POOL = """
+one.MAX_JOBS_PER_OWNER = 1
+closed.MAX_JOBS_SUBMITTED = 0
+SUBMIT_REQUIREMENT_NAMES = Modest
+SUBMIT_REQUIREMENT_Modest = RequestMemory <= 3000
+DISK = 2000000
+SLOT_TYPE_1 = cpus=4, memory=8192, disk=50%, GPUs=2
+SLOT_TYPE_2 = cpus=1, memory=2048, disk=25%, GPUs=0
+SLOT_TYPE_2_PARTITIONABLE = false
+NUM_SLOTS_TYPE_2 = 1
+"""
 
 
 def skip_without_root():
@@ -113,7 +124,8 @@ def clusters():
     both = {"SITE_NODES": "1", "SITE_EAGER": "1"}
     settings = (
         "AccountingStorageEnforce=limits,qos\n"
-        "PartitionName=small Nodes=ALL MaxMemPerNode=1024 MaxTime=5"
+        "PartitionName=small Nodes=ALL MaxMemPerNode=1024 MaxTime=5\n"
+        "PartitionName=spare Nodes=ALL MaxMemPerNode=1024"
     )
     first = both | {"SITE_NAME": "a", "SITE_ACCOUNTING": "1", "SITE_SETTINGS": settings}
     with systems.running("slurm", **first) as (a, env):
@@ -196,6 +208,14 @@ def test_a_submit_limit_is_known_when_sbatch_chooses_among_clusters(clusters, sl
     assert isinstance(error, SiteFullError), str(error)
 
 
+def test_a_submit_limit_of_zero_is_a_failure_when_sbatch_chooses_among_clusters(clusters, slurm):
+    qos = clusters.new_qos("MaxSubmitJobsPerAccount=0")
+
+    error = slurm(qos, "-Ma,b", "--partition=small", lifetime=60.0).refusal(1)
+
+    assert "the limit is 0" in str(error)
+
+
 def test_a_full_controller_is_a_full_site_and_sbatch_stops_retrying(tmp_path):
     skip_without_root()
     with systems.running("slurm", SITE_NODES="1", SITE_SETTINGS="MaxJobCount=3") as (folder, env):
@@ -221,14 +241,15 @@ def test_a_pilot_that_a_limit_will_never_let_start_is_stuck(clusters, slurm, lim
     assert words in sender.until_in(1, Phase.STUCK).detail
 
 
-def test_a_pilot_behind_a_limit_on_running_jobs_only_waits(clusters, slurm):
-    sender = slurm(clusters.new_qos("MaxTRESPerUser=cpu=1"))
+def test_a_pilot_behind_a_limit_on_running_jobs_only_waits_and_keeps_its_memory(clusters, slurm):
+    sender = slurm(clusters.new_qos("MaxTRESPerUser=mem=4200"), memory=2048 * MIB)
     sender.submit(1)
-    sender.submit(2)
+    id = sender.submit(2)
 
-    until(lambda: "QOSMaxCpuPerUserLimit" in sender.listing(2)[2].detail)
+    until(lambda: "QOSMaxMemoryPerUser" in sender.listing(2)[2].detail)
 
     assert sender.listing(2)[2].phase is Phase.QUEUED
+    assert clusters.run("squeue", "-h", "--noconvert", f"-j{id}", "-o%m") == "2304M\n"
 
 
 @pytest.mark.parametrize(
@@ -237,6 +258,9 @@ def test_a_pilot_behind_a_limit_on_running_jobs_only_waits(clusters, slurm):
         ("--partition=main", 1024 * MIB, "1280M"),
         ("--partition=main", NODE_MEMORY, "8192M"),
         ("--partition=small", 1024 * MIB, "1024M"),
+        ("--partition=small,spare", 1024 * MIB, "1024M"),
+        ("MaxTRESPerUser=mem=1024", 1024 * MIB, "1024M"),
+        ("GrpTRES=mem=1100", 1024 * MIB, "1024M"),
         ("MaxTRESPerJob=mem=1024", 1024 * MIB, "1024M"),
         ("MaxTRESPerJob=mem=1024 Flags=DenyOnLimit", 1024 * MIB, "1024M"),
         ("--mem-per-cpu=700", 1024 * MIB, "700M"),
@@ -416,8 +440,7 @@ class PoolSender(Sender):
 @pytest.fixture(scope="module")
 def pool():
     skip_without_root()
-    limits = "one.MAX_JOBS_PER_OWNER = 1\nclosed.MAX_JOBS_SUBMITTED = 0"
-    with systems.running("htcondor", SITE_SCHEDDS="far one closed", SITE_SETTINGS=limits) as found:
+    with systems.running("htcondor", SITE_SCHEDDS="far one closed", SITE_SETTINGS=POOL) as found:
         yield sites.Site(*found)
 
 
@@ -483,7 +506,7 @@ def test_a_schedds_limit_is_a_full_site_unless_it_is_zero(htcondor):
     ("arguments", "terms", "memory", "disk"),
     [
         ([], {"memory": 1024 * MIB}, 1280, 4096),
-        ([], {"memory": 16384 * MIB, "disk": 100 * MIB}, 16384, 100),
+        ([], {"memory": 3000 * MIB, "disk": 100 * MIB}, 3000, 100),
         ([], {"memory": 1024 * MIB, "cache_size": 3000 * MIB}, 1280, 6000),
         (["request_memory=700", "-a", "request_disk = 9M"], {"memory": 1024 * MIB}, 700, 9),
     ],
@@ -498,3 +521,19 @@ def test_htcondor_is_asked_for_the_workers_memory_and_for_disk(
     sender.cancel(1, id)
 
     assert asked.split() == [str(memory), str(disk * 1024)]
+
+
+def test_pilots_start_in_slots_that_lack_the_workers_memory_or_the_default_disk(pool, htcondor):
+    fixed = htcondor("requirements=SlotID == 2", memory=2048 * MIB)
+    shared = htcondor("requirements=SlotID == 1", memory=1024 * MIB, cpus=2)
+    ids = [fixed.submit(1), shared.submit(1), shared.submit(2)]
+
+    def granted():
+        rows = pool.run("condor_q", *ids, "-af", "MemoryProvisioned", "DiskProvisioned")
+        return "undefined" not in rows and [row.split() for row in rows.splitlines()]
+
+    memory, disk = zip(*until(granted), strict=True)
+    pool.run("condor_rm", *ids)
+
+    assert memory == ("2048", "1280", "1280")
+    assert min(map(float, disk)) > 400_000
