@@ -285,7 +285,7 @@ def test_failures_back_off_and_then_suspend_until_a_pilot_joins(cluster, sites):
 
     sites.run_for(10 * MINUTE)
     cluster.restart_server()
-    assert [pilot.asked for pilot in sites.all] == [1, 1, 4, 10, 22, 46]
+    assert [round(pilot.asked) for pilot in sites.all] == [0, 0, 4, 11, 24, 49]
     health = reasons.SiteHealth("suspended", base.Quoted("sbatch failed: no."))
     assert job.why().prospects == [reasons.SiteInTrouble("campus", health)]
 

@@ -38,6 +38,8 @@ from headway.model.sites import PilotState
 
 # A long queue is reviewed less often, and only so far.
 REVIEW_SECONDS = 1.0
+IDLE_REVIEW_SECONDS = 0.1
+"""With no job waiting and no pilot, so that a new job's first pilots are asked for at once."""
 JOBS_PER_SECOND = 1000
 MAX_JOBS = 10_000
 MAX_GROUPS_OF_A_JOB = 1_000
@@ -81,6 +83,8 @@ class PilotDemand:
             if not (pilots.cluster_closed or self.roster.shutting_down or self.roster.disbanding):
                 self._review()
             pause = REVIEW_SECONDS + min(len(self.queues.main), MAX_JOBS) // JOBS_PER_SECOND
+            if not (self.queues.main or pilots.by_id):
+                pause = IDLE_REVIEW_SECONDS
             pilots.set_review(now + pause)
         may_change = self.queues.main or pilots.by_id
         self.timers.set(Subject.PILOTS, 0, pilots.review_at if may_change else inf)
