@@ -7,7 +7,6 @@ import pytest
 from tests.end_to_end import sites
 from tests.end_to_end.driver import UNTIL_RELEASED, kill, until
 
-HERE = ("--host", "127.0.0.1")
 NOTE_AND_WAIT = f"echo $$ >> pids; {UNTIL_RELEASED}"
 CLOSED = ["--partition=closed"]
 
@@ -37,6 +36,7 @@ def lab(slurm):
             (folder / program).write_text(f'#!/bin/sh\n{note}\nexec /usr/bin/{program} "$@"\n')
             (folder / program).chmod(0o755)
         lab.env["PATH"] = f"{folder}:{lab.env['PATH']}"
+        lab.open()
         yield lab
 
 
@@ -49,7 +49,7 @@ def shortest_gap(lab):
 
 
 def test_nothing_waits_for_a_listing(lab):
-    lab.apply(*HERE, poll="1h", submit_args=CLOSED)
+    lab.apply(poll="1h", submit_args=CLOSED)
     job = lab.shell(NOTE_AND_WAIT, "--array", "1-2")
     until(lambda: "PartitionDown" in lab.json("why", job)["reason"])
 
@@ -67,7 +67,7 @@ def test_nothing_waits_for_a_listing(lab):
 
 
 def test_by_default_old_and_new_terms_together_list_once_in_10_seconds(lab):
-    lab.apply(*HERE, poll=None, submit_args=CLOSED)
+    lab.apply(poll=None, submit_args=CLOSED)
     lab.submit("true")
     until(lambda: lab.lines("squeue"))
 
@@ -79,7 +79,7 @@ def test_by_default_old_and_new_terms_together_list_once_in_10_seconds(lab):
 
 def test_a_cancellation_that_did_nothing_is_repeated_and_frees_no_place(lab):
     (lab.folder / "scancel.first").write_text("exit 0")
-    lab.apply(*HERE, poll="3s", submit_args=CLOSED, max_pilots=1)
+    lab.apply(poll="3s", submit_args=CLOSED, max_pilots=1)
     job = lab.submit("true")
     until(lambda: lab.pilots("queued"))
 
@@ -95,7 +95,7 @@ def test_a_job_that_a_failing_sbatch_made_is_removed_before_another_is_sent(lab)
     fail = "echo Protocol authentication error >&2; exit 1"
     (lab.folder / "squeue.first").write_text(fail)
     (lab.folder / "sbatch.first").write_text(f'/usr/bin/sbatch "$@" > /dev/null; {fail}')
-    lab.apply(*HERE, submit_args=CLOSED, max_pilots=1)
+    lab.apply(submit_args=CLOSED, max_pilots=1)
     lab.submit("true")
     until(lambda: len(lab.pilots("failed")) > 1)
     (stray,) = lab.site.queue()
@@ -112,7 +112,7 @@ def test_a_job_that_a_failing_sbatch_made_is_removed_before_another_is_sent(lab)
 def test_a_check_of_a_site_that_is_down_ends(lab):
     for program in ("sbatch", "squeue"):
         (lab.folder / f"{program}.first").write_text("echo Socket timed out >&2; exit 1")
-    lab.apply(*HERE)
+    lab.apply()
 
     assert "Socket timed out" in lab("site", "check", "campus", code=1).stderr
 
@@ -122,7 +122,7 @@ def test_a_site_at_its_submit_limit_is_full_until_a_pilot_ends(lab):
     (lab.folder / "sbatch.first").write_text(
         f'[ -z "$(/usr/bin/squeue --noheader)" ] || {{ echo {limit} >&2; exit 1; }}'
     )
-    lab.apply(*HERE)
+    lab.apply()
     job = lab.shell(NOTE_AND_WAIT, "--array", "1-3")
     lab.pids(1)
     assert "campus is full" in lab.json("why", job)["reason"]
@@ -140,7 +140,7 @@ def test_after_a_refused_login_none_is_tried_until_a_check(lab, ssh):
     keys, log = ssh.folder / "authorized_keys", ssh.folder / "sshd.log"
     login = {key: ssh.terms[key] for key in ("ssh_args", "credentials")}
     conf = {"SLURM_CONF": lab.env["SLURM_CONF"]}
-    lab.apply(*HERE, login="site", env=conf, folder=lab.folder / "far", max_pilots=2, **login)
+    lab.apply(login="site", env=conf, folder=lab.folder / "far", max_pilots=2, **login)
     job = lab.shell(NOTE_AND_WAIT)
     lab.pids(1)
 
