@@ -20,7 +20,6 @@ from tests import sites as systems
 from tests.end_to_end import sites
 from tests.end_to_end.driver import UNTIL_RELEASED, until
 
-HERE = ("--host", "127.0.0.1")
 MIB = 1 << 20
 LATER = "--begin=now+1hour"
 NODE_MEMORY = 8192 * MIB
@@ -353,7 +352,6 @@ def test_a_cluster_that_is_down_is_not_an_empty_queue(clusters, slurm, how):
     clusters.manage("add", "qos", f"only{how}")
     on_b = slurm(f"-M{names}", f"--qos=only{how}", LATER)
     assert on_b.submit(1).endswith("@b")
-    until(lambda: on_b.cluster.encode() in (clusters.b / "state/job_state").read_bytes())
 
     clusters.stop_b(how)
     try:
@@ -371,21 +369,12 @@ def test_pilots_on_another_cluster_keep_to_max_pilots_through_a_crash_and_are_re
         stand_in.write_text(f'#!/bin/sh\n/usr/bin/sbatch "$@" > /dev/null; {crash}\n')
         stand_in.chmod(0o755)
         lab.env["PATH"] = f"{stand_in.parent}:{lab.env['PATH']}"
-        lab.apply(
-            *HERE, submit_args=["-M", "b", "--export=NONE"], max_pilots=1, memory="1G", poll="1s"
-        )
+        lab.open()
+        lab.apply(submit_args=["-M", "b", "--export=NONE"], max_pilots=1, memory="1G")
         (lab.folder / "server").write_text(str(lab.server_pid))
 
-        lab(
-            "submit",
-            "--memory",
-            "1G",
-            "--",
-            "sh",
-            "-c",
-            f"echo $$ >> pids; {UNTIL_RELEASED}",
-            code=None,
-        )
+        script = f"echo $$ >> pids; {UNTIL_RELEASED}"
+        lab("submit", "--memory", "1G", "--", "sh", "-c", script, code=None)
         until(lambda: not (lab.folder / "server").read_text())
         lab("site", "list")
         lab.pids(1)
@@ -399,8 +388,9 @@ def test_pilots_on_another_cluster_keep_to_max_pilots_through_a_crash_and_are_re
 
 def test_a_task_that_needs_all_of_a_node_brings_one_pilot_and_is_told_why_it_waits(clusters):
     with clusters.borrower() as lab:
-        refused = lab.apply(*HERE, submit_args=["--arr=1-4"], code=2).stderr
-        lab.apply(*HERE, memory="8G", poll="1s")
+        lab.open()
+        refused = lab.apply(submit_args=["--arr=1-4"], code=2).stderr
+        lab.apply(memory="8G")
 
         job = lab.shell("true", "--memory", "8G")
         until(lambda: lab.pilots("running", "ended"))
