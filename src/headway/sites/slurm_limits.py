@@ -1,4 +1,4 @@
-"""Reading the limits of the account's associations and of each QOS, and how much of them is used."""
+"""Reading the limits of the account's associations and of each QOS, and how much is used."""
 
 import re
 from collections.abc import Iterable
