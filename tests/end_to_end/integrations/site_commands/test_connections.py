@@ -221,7 +221,7 @@ def test_the_users_own_master_is_borrowed_and_survives_a_timeout(far, monkeypatc
         assert asyncio.run(key_of(site)) == "key2"
         with monkeypatch.context() as patch:
             patch.setattr(shell, "TIMEOUT_SECONDS", 1)
-            with pytest.raises(SiteError, match="did not answer.*may have hung.*ssh -O exit -F"):
+            with pytest.raises(SiteError, match=r"did not answer.*may have hung.*ssh -O exit -F"):
                 asyncio.run(site.run("It", "sleep 5"))
         assert asyncio.run(key_of(site)) == "key2"
         assert (master.poll(), far.logins) == (None, 1)
