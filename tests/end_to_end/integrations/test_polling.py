@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from tests.end_to_end import sites
-from tests.end_to_end.driver import UNTIL_RELEASED, kill, until
+from tests.end_to_end.driver import UNTIL_RELEASED, alive, kill, until
 
 NOTE_AND_WAIT = f"echo $$ >> pids; {UNTIL_RELEASED}"
 CLOSED = ["--partition=closed"]
@@ -107,6 +107,24 @@ def test_a_job_that_a_failing_sbatch_made_is_removed_before_another_is_sent(lab)
 
     assert lab.site.queue() == [pilot["batch_id"]] != [stray]
     assert shortest_gap(lab) >= 1
+
+
+def test_a_job_that_arrives_after_its_pilot_was_given_up_is_removed(lab):
+    here = lab.folder
+    (here / "sbatch.first").write_text(
+        f"cp pilot.sh {here}; cd {here}; kill -9 {(server := lab.server_pid)}; {UNTIL_RELEASED}; "
+        '/usr/bin/sbatch "$@" > late; exit'
+    )
+    lab.apply(submit_args=CLOSED)
+    job = lab.submit("true")
+    until(lambda: not alive(server))
+    lab("cancel", job)
+    lab("pilot", "cancel", 1)
+
+    lab.release()
+    until(lambda: lab.lines("late"))
+
+    until(lambda: not lab.site.queue(), seconds=120)
 
 
 def test_a_check_of_a_site_that_is_down_ends(lab):

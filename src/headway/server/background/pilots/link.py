@@ -24,6 +24,8 @@ from headway.sites.adapter import Report
 from headway.sites.errors import LoginRefusedError, SiteError, SiteFullError
 
 ERROR_PAUSE_SECONDS = 10.0
+STRAY_RECHECK_SECONDS = 60.0
+"""After this, a listing shows whether the cancellation of a stray has worked."""
 
 logger = logging.getLogger(__name__)
 
@@ -51,8 +53,8 @@ class Link:
         self._listed_at = -inf
         self._failures = 0
         self._has_logged_in = False
-        self._seeks_strays_until = -inf
-        """A pilot was given up that may have reached the queue, so one more listing is wanted."""
+        self._stray_checks: list[float] = []
+        """When listings are due for pilots that were given up, and may be in the queue."""
 
     def add(self, tracker: Tracker) -> None:
         self._trackers[tracker.pilot.id] = tracker
@@ -63,7 +65,7 @@ class Link:
     async def run(self) -> None:
         """Return once there is nothing left to look after."""
         try:
-            while self._update() or time.monotonic() < self._seeks_strays_until:
+            while self._update() or self._stray_checks:
                 self._wakeup.clear()
                 try:
                     await self._round()
@@ -85,9 +87,12 @@ class Link:
                 tracker.update(pilot)
             else:
                 del self._trackers[id]
-                if tracker.may_be_stray:
-                    self._seeks_strays_until = time.monotonic() + ABANDON_SECONDS
+                self._stray_checks.append(tracker.stray_check_at)
+        self._drop_stray_checks(before=time.monotonic() - ABANDON_SECONDS)
         return bool(self._trackers)
+
+    def _drop_stray_checks(self, before: float) -> None:
+        self._stray_checks = [at for at in self._stray_checks if at > before]
 
     def _live(self) -> list[Tracker]:
         return [tracker for tracker in self._trackers.values() if not tracker.verdict]
@@ -122,7 +127,7 @@ class Link:
         self._stop_listing()
         self._has_logged_in = False
         self._failures = 0
-        self._seeks_strays_until = -inf
+        self._stray_checks.clear()
         for tracker in self._live():
             tracker.want_listing()
 
@@ -165,8 +170,8 @@ class Link:
     def _listing_due(self) -> float:
         poll, failures = self._latest_poll(), self._failures
         times = [tracker.listing_due(poll, failures) for tracker in self._live()]
-        if time.monotonic() < self._seeks_strays_until:
-            times.append(self._listed_at + retry_pause(poll, failures))
+        retry_at = self._listed_at + retry_pause(poll, failures)
+        times += (max(at, retry_at) for at in self._stray_checks)
         return min(times, default=inf)
 
     async def _list(self) -> _Listing:
@@ -199,7 +204,7 @@ class Link:
             return
         self._failures = 0
         self._has_logged_in = True
-        self._seeks_strays_until = -inf
+        self._drop_stray_checks(before=listing.began)
         self._driver.tell(GatewayPolled(self._route.site.name, self._route.gateway, None))
         reports = {report.pilot: report for report in listing.answer}
         for tracker in trackers:
@@ -226,6 +231,7 @@ class Link:
         adapter = self._context.adapter(self._route)
         with ignoring_failure():
             if report.phase is not Phase.GONE:
+                self._stray_checks.append(time.monotonic() + STRAY_RECHECK_SECONDS)
                 await adapter.cancel(report, force=False)
             elif not adapter.reads_its_folder:
                 await adapter.clear(report.pilot, report)

@@ -22,9 +22,13 @@ from headway.server.driver import Driver
 from headway.server.services.cluster import Cluster
 from headway.sites.adapter import Adapter, Report
 from headway.sites.errors import LoginRefusedError, SiteError, SiteFullError
+from headway.sites.shell import TIMEOUT_SECONDS
 
 LATE_SUBMIT_SECONDS = 15.0
-"""A submission whose answer was lost may yet arrive within this time."""
+"""A pilot keeps its place so long once the answer to its submission is lost, as it may yet arrive.
+
+One that arrives later is removed as a stray.
+"""
 
 
 @dataclass(frozen=True)
@@ -38,11 +42,12 @@ class Context:
 
 
 class _Doubt(Struct, frozen=True):
-    """A submission that gave no id: until when it may arrive, and what to say if it does not."""
+    """A submission that gave no id, and what to say if its job does not turn up."""
 
-    until: float
     phase: Phase
     detail: str
+    lost_at: float = -inf
+    """When its answer was lost, if there was none."""
 
 
 class Submission(Enum):
@@ -63,11 +68,9 @@ class Tracker:
         self.batch_id = pilot.batch_id
         self.verdict: PilotObserved | None = None
         """How it has ended, until the scheduler has stored that."""
-        self.may_be_stray = False
-        """Whether it may be in the queue, should it end before a listing has said otherwise."""
-        self._doubt = _Doubt(
-            time.monotonic() + LATE_SUBMIT_SECONDS, Phase.UNSENT, "The server died before it left."
-        )
+        self.stray_check_at = -inf
+        """When to look for it once more after it has ended, if it may be in the queue by then."""
+        self._doubt = _Doubt(Phase.UNSENT, "The server died before it left.", time.monotonic())
         self._removal = Removal(
             is_batch_job=SITE_KINDS[pilot.site.kind].is_batch_system, is_released=pilot.is_released
         )
@@ -136,7 +139,7 @@ class Tracker:
 
     async def on_listed(self, report: Report | None, began: float) -> None:
         """Follow a listing that began after the submission had ended."""
-        self.may_be_stray = False
+        self.stray_check_at = -inf
         if report and report.phase is not Phase.GONE:
             await self._on_alive(report, began)
         elif self.pilot.state is PilotState.RUNNING:
@@ -145,12 +148,14 @@ class Tracker:
             await self._clear_and_end(Phase.GONE, report.detail, report)
         elif self.batch_id:
             await self._clear_and_end(Phase.GONE, "Its site no longer knows it.")
-        elif began >= self._doubt.until:
+        elif began >= self._doubt.lost_at + LATE_SUBMIT_SECONDS:
+            # Its command may still be running, or waiting for a busy site.
+            self.stray_check_at = self._doubt.lost_at + TIMEOUT_SECONDS
             await self._clear_and_end(self._doubt.phase, self._doubt.detail)
 
     async def end_as_unreachable(self) -> None:
         """Give up a pilot whose submission has failed at a site that cannot be listed either."""
-        self.may_be_stray = True
+        self.stray_check_at = time.monotonic()
         await self._clear_and_end(Phase.UNREACHABLE, self._doubt.detail)
 
     def end(self, phase: Phase, detail: str, batch_id: str | None = None, log: str = "") -> None:
@@ -172,7 +177,7 @@ class Tracker:
             return
         adapter = context.adapter(pilot)
         self.submission = Submission.UNDER_WAY
-        self._doubt = _Doubt(0, Phase.UNSENT, "It was never submitted.")
+        self._doubt = _Doubt(Phase.UNSENT, "It was never submitted.")
         try:
             await self._send(adapter, await self._write_files(adapter))
         except LoginRefusedError as error:
@@ -212,13 +217,12 @@ class Tracker:
             elif error.is_permanent:
                 await self._clear_and_end(Phase.GONE, str(error))
             elif error.code is None:
-                until = time.monotonic() + LATE_SUBMIT_SECONDS
-                self._doubt = _Doubt(until, Phase.UNREACHABLE, str(error))
+                self._doubt = _Doubt(Phase.UNREACHABLE, str(error), time.monotonic())
             elif pilot.is_check:  # Someone waits, and it holds none of its site's places.
-                self.may_be_stray = True
+                self.stray_check_at = time.monotonic()
                 await self._clear_and_end(Phase.GONE, str(error))
             else:  # A command may fail after it has made a job.
-                self._doubt = _Doubt(0, Phase.GONE, str(error))
+                self._doubt = _Doubt(Phase.GONE, str(error))
             raise
         phase = Phase.RUNNING if pilot.site.hosts else Phase.QUEUED
         self._context.driver.tell(PilotObserved(pilot.id, phase, self.batch_id))
@@ -254,7 +258,8 @@ class Tracker:
         self._removal.require_listing()  # This is not tried twice.
         log = await self._context.adapter(pilot).clear(pilot.id, None)
         self._removal.is_released = True
-        self.may_be_stray = pilot.joined is None
+        if pilot.joined is None:
+            self.stray_check_at = time.monotonic()
         news = PilotObserved(pilot.id, Phase.RELEASED, last_words=_last_words(log))
         self._context.driver.tell(news)
 
