@@ -97,7 +97,8 @@ class PilotDemand:
             name: [group for group in unmet if not self.prospects.obstacle(status, group)]
             for name, status in self.sites.by_name.items()
         }
-        spare = [worker for worker in self._idle() if not self._count_on_worker(unmet, worker)]
+        idle = self._idle() if unmet or self.pilots.by_id else []
+        spare = [worker for worker in idle if not self._count_on_worker(unmet, worker)]
         coming = [x for x in self.pilots.by_id.values() if x.state.pending and not x.is_check]
         overdue = []
         for pilot in coming:
