@@ -80,3 +80,19 @@ class Sites:
         offer = {"cpus": site.cpus or 8, "memory": site.memory or 16 * GB, "gpus": site.gpus or 0}
         terms = {"name": pilot.name, "lifetime": site.lifetime or inf, "traits": traits}
         return self.cluster.add_worker(**offer | terms | self.grant)
+
+
+def limit_of(count, sites, shared=False):
+    """A site that takes so many jobs under each credential, or under all together."""
+
+    def refusal(pilot):
+        held = [x for x in sites.live if shared or x.credential == pilot.credential]
+        is_full = sum(x.id < pilot.id and x.site == pilot.site for x in held) >= count
+        return Phase.FULL if is_full and pilot.site.name == "campus" else None
+
+    return refusal
+
+
+def refuse_login(cluster, pilot):
+    cluster.post([events.LoginRefused(pilot.site.name, pilot.login, "Permission denied.")])
+    cluster.run_for(0)

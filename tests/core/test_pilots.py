@@ -1,4 +1,3 @@
-import random
 from collections import Counter
 
 import pytest
@@ -8,7 +7,7 @@ from headway.core.pilots.credentials import CREDENTIAL_POLICIES, Choice
 from headway.core.reasons import base, fit, notices, refusals
 from headway.core.reasons import sites as reasons
 from headway.model.sites import Phase, Validity
-from tests.batch import Sites
+from tests.batch import Sites, limit_of, refuse_login
 from tests.cluster import FOLDER, GB, refusal
 
 MINUTE = 60
@@ -475,57 +474,6 @@ def test_a_worker_whose_pilot_was_given_up_is_turned_away(cluster):
     assert not cluster.queries.workers
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_all_work_is_done_and_every_pilot_leaves_whatever_happens(cluster, sites, seed):
-    chance, jobs = random.Random(seed), []
-    policy = [*CREDENTIAL_POLICIES][seed % 5]
-
-    def apply():
-        names = "".join(chance.sample("abcd", chance.randint(1, 3)))
-        terms = {
-            "max_pilots": chance.randint(1, 4),
-            "cpus": chance.randint(1, 2),
-            "lifetime": 200.0,
-        }
-        sites.apply(credentials=names, credential_policy=policy, idle_timeout=20.0, **terms)
-
-    def submit():
-        terms = {"time": chance.choice([None, 50]), "run": chance.choice([0.1, 5, 30])}
-        jobs.append(cluster.submit(user=chance.choice("uvw"), tasks=chance.randint(1, 5), **terms))
-
-    def lose():
-        for pilot in chance.sample(sites.live, min(len(sites.live), 1)):
-            sites.lose(pilot)
-
-    def step_clock():
-        cluster.step_clock(chance.choice([-500, 500]))
-
-    apply()
-    for _ in range(25):
-        chance.choice([submit] * 4 + [apply, lose, cluster.restart_server, step_clock])()
-        sites.run_for(chance.randint(1, 15))
-    while sites.live or any(job.ended is None for job in jobs):
-        assert cluster.now < 5000
-        sites.run_for(20)
-
-    owners = {pilot.name: pilot.user for pilot in sites.all}
-    assert {job.state for job in jobs} == {"succeeded"}
-    for job in jobs:
-        wanted = cluster.specs[job.id].user if policy == "per-user" else None
-        assert {owners[attempt.worker] for attempt in job.attempts} == {wanted}
-
-
-def limit_of(count, sites, shared=False):
-    """A site that takes so many jobs under each credential, or under all together."""
-
-    def refusal(pilot):
-        held = [x for x in sites.live if shared or x.credential == pilot.credential]
-        is_full = sum(x.id < pilot.id and x.site == pilot.site for x in held) >= count
-        return Phase.FULL if is_full and pilot.site.name == "campus" else None
-
-    return refusal
-
-
 def test_a_site_at_its_submit_limit_is_full_until_a_pilot_ends(cluster, sites):
     sites.refusal = limit_of(1, sites)
     sites.apply()
@@ -600,11 +548,6 @@ def test_an_idle_pilot_that_is_of_no_use_makes_way_at_a_full_site(cluster, sites
     assert job.counts == {"succeeded": 1, "running": 1}
 
 
-def refuse_login(cluster, pilot):
-    cluster.post([events.LoginRefused(pilot.site.name, pilot.login, "Permission denied.")])
-    cluster.run_for(0)
-
-
 @pytest.mark.parametrize("resume_by", ["apply", "check"])
 def test_a_refused_login_brings_no_pilot_until_someone_asks(cluster, sites, resume_by):
     terms = {"login": "gate", "credentials": "ab", "credential_policy": "all", "lifetime": 1e5}
@@ -654,6 +597,19 @@ def test_a_released_pilot_keeps_its_place_until_its_site_says_that_it_is_gone(cl
     cluster.run_for(MINUTE)
 
     assert [(x.state, x.is_released) for x in sites.all] == [("leaving", True)]
+
+
+def test_a_released_pilot_that_is_still_queued_is_waited_for_again(cluster, sites):
+    sites.apply()
+    cluster.submit()
+    sites.run_for(3)
+    cluster.ask(events.CancelPilot(1, reasons.CancelledOnRequest()))
+
+    for phase in (Phase.RELEASED, Phase.QUEUED):
+        sites.tell(sites.live[0], phase)
+        cluster.run_for(1)
+
+    assert (sites.live[0].state, sites.live[0].is_released) == ("leaving", False)
 
 
 def test_a_new_poll_disturbs_no_pilot(cluster, sites):

@@ -4,11 +4,14 @@
 """
 
 import os
+import random
 
 import pytest
 
+from headway.core.pilots.credentials import CREDENTIAL_POLICIES
 from headway.core.queries import Stage
 from headway.core.reasons import story
+from tests.batch import Sites, limit_of, refuse_login
 from tests.cluster import Cluster
 from tests.scenario import Scenario
 
@@ -113,6 +116,69 @@ def test_deadlines_in_bookings_are_kept_through_all_that_changes_those(cluster, 
         assert job.promise in (None, "met"), job.story
         assert story.DeadlineChanged("at_risk") not in job.story
     scenario.check_bookings_had_their_room()
+
+
+@pytest.mark.parametrize("seed", SEEDS[::6])
+def test_all_work_is_done_and_every_pilot_leaves_whatever_happens(cluster, seed):
+    sites, chance, jobs, lost = Sites(cluster), random.Random(seed), [], []
+    policy = [*CREDENTIAL_POLICIES][seed % 5]
+
+    def apply():
+        names = "".join(chance.sample("abcd", chance.randint(1, 3)))
+        terms = {
+            "max_pilots": chance.randint(1, 4),
+            "cpus": chance.randint(1, 2),
+            "lifetime": 200.0,
+            "login": "gate",
+        }
+        sites.apply(credentials=names, credential_policy=policy, idle_timeout=20.0, **terms)
+
+    def submit():
+        terms = {"time": chance.choice([None, 50]), "run": chance.choice([0.1, 5, 30])}
+        jobs.append(cluster.submit(user=chance.choice("uvw"), tasks=chance.randint(1, 5), **terms))
+
+    def lose():
+        if sites.live and len(lost) < 2:  # A task that loses three workers fails.
+            lost.append(chance.choice(sites.live))
+            sites.lose(lost[-1])
+
+    def step_clock():
+        cluster.step_clock(chance.choice([-500, 500]))
+
+    def restart():
+        cluster.restart_server()
+        cluster.settle()  # A real server takes its first turn even if no worker comes.
+
+    def limit():
+        sites.refusal = limit_of(chance.randint(0, 2), sites, shared=chance.random() < 0.5)
+
+    def last_pilot():
+        return max((pilot.id for pilot in sites.all), default=0)
+
+    def refuse():
+        for pilot in sites.live[-1:]:
+            refuse_login(cluster, pilot)
+
+    apply()
+    faults = [apply, lose, restart, step_clock, limit, refuse]
+    for _ in range(25):
+        chance.choice([submit] * 5 + faults)()
+        last_id, was_refused = last_pilot(), sites.state() == "login_refused"
+        sites.run_for(chance.randint(1, 15))
+        assert not was_refused or last_pilot() == last_id
+
+    sites.refusal = limit_of(1, sites, shared=chance.random() < 0.5)
+    if cluster.queries.sites["campus"].record.refusals:
+        apply()
+    while sites.live or any(job.ended is None for job in jobs):
+        assert cluster.now < 5000
+        sites.run_for(20)
+
+    owners = {pilot.name: pilot.user for pilot in sites.all}
+    assert {job.state for job in jobs} == {"succeeded"}
+    for job in jobs:
+        wanted = cluster.specs[job.id].user if policy == "per-user" else None
+        assert {owners[attempt.worker] for attempt in job.attempts} == {wanted}
 
 
 def test_the_same_events_give_the_same_history():

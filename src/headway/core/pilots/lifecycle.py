@@ -116,11 +116,13 @@ class PilotLifecycle:
         elif news.phase in (Phase.GONE, Phase.UNSENT, Phase.UNREACHABLE, Phase.FULL):
             self._end(pilot, news)
         elif news.phase is Phase.RELEASED:
-            self.pilots.set_released(pilot)
+            self.pilots.set_released(pilot, True)
             if pilot.is_check:  # It holds none of its site's places.
                 self._end(pilot, news)
         elif not pilot.fate:
             self._follow_site(pilot, news)
+        elif pilot.is_released and news.phase is not Phase.RUNNING:  # Its cancellation did nothing.
+            self.pilots.set_released(pilot, False)
 
     def on_credentials_checked(self, news: CredentialsChecked) -> None:
         if status := self.sites.by_name.get(news.site):

@@ -173,8 +173,8 @@ class Pilots:
         pilot.fate = fate
         self._changed[pilot.id] = pilot
 
-    def set_released(self, pilot: Pilot) -> None:
-        pilot.is_released = True
+    def set_released(self, pilot: Pilot, is_released: bool) -> None:
+        pilot.is_released = is_released
         self._changed[pilot.id] = pilot
 
     def set_refusal(self, pilot: Pilot, refusal: RefusedLogin | None) -> None:
