@@ -1,6 +1,7 @@
 import pytest
 
 from headway import Client
+from tests.end_to_end import sites
 from tests.end_to_end.front import started
 from tests.end_to_end.lab import Lab
 
@@ -40,3 +41,21 @@ def front(_front, tmp_path):
     """An idle server that a file's tests share, for a user of Slurm's commands."""
     with _front.turn(tmp_path):
         yield _front
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with sites.Slurm.started() as site:
+        yield site
+
+
+@pytest.fixture(scope="module")
+def htcondor():
+    with sites.HTCondor.started() as site:
+        yield site
+
+
+@pytest.fixture(scope="module")
+def ssh():
+    with sites.Ssh.started() as site:
+        yield site

@@ -12,7 +12,6 @@ import psutil
 import pytest
 
 from headway import Client
-from tests.end_to_end import sites
 from tests.end_to_end.driver import UNTIL_RELEASED, kill, until
 from tests.end_to_end.lab import with_mounts
 from tests.stand_ins.credentials import proxy
@@ -20,24 +19,6 @@ from tests.stand_ins.credentials import proxy
 HERE = ("--host", "127.0.0.1")
 ON_EACH = pytest.mark.parametrize("kind", ["slurm", "htcondor", "ssh"])
 NOTE_AND_WAIT = f"echo $$ >> pids; {UNTIL_RELEASED}"
-
-
-@pytest.fixture(scope="module")
-def slurm():
-    with sites.Slurm.started() as site:
-        yield site
-
-
-@pytest.fixture(scope="module")
-def htcondor():
-    with sites.HTCondor.started() as site:
-        yield site
-
-
-@pytest.fixture(scope="module")
-def ssh():
-    with sites.Ssh.started() as site:
-        yield site
 
 
 @pytest.fixture

@@ -4,23 +4,10 @@ from itertools import pairwise
 
 import pytest
 
-from tests.end_to_end import sites
 from tests.end_to_end.driver import UNTIL_RELEASED, alive, kill, until
 
 NOTE_AND_WAIT = f"echo $$ >> pids; {UNTIL_RELEASED}"
 CLOSED = ["--partition=closed"]
-
-
-@pytest.fixture(scope="module")
-def slurm():
-    with sites.Slurm.started() as site:
-        yield site
-
-
-@pytest.fixture(scope="module")
-def ssh():
-    with sites.Ssh.started() as site:
-        yield site
 
 
 @pytest.fixture

@@ -2,16 +2,9 @@
 
 import pytest
 
-from tests.end_to_end import sites
 from tests.end_to_end.driver import UNTIL_RELEASED, kill, until
 
 STEERING = {"SBATCH_GRES": "gpu:1", "SCANCEL_PARTITION": "closed", "SQUEUE_USERS": "nobody"}
-
-
-@pytest.fixture(scope="module")
-def slurm():
-    with sites.Slurm.started() as site:
-        yield site
 
 
 @pytest.fixture
