@@ -269,6 +269,18 @@ def test_jobqueue_with_a_refusal_a_submit_limit_and_the_queued_job_of_a_killed_h
     assert lab.site.jobs() == []
 
 
+def test_jobqueue_fails_a_pilot_whose_job_will_bring_no_worker(on_slurm):
+    lab = on_slurm
+    mistakes = {
+        "Slurm would never start it (Partition": {"walltime": "02:00:00"},
+        "and is FAILED. It said: no module": {"job_script_prologue": ["echo no module", "exit 1"]},
+    }
+    for words, arguments in mistakes.items():
+        apply(lab, cluster="dask_jobqueue.SLURMCluster", cluster_args=ON_SLURM | arguments)
+        assert words in lab("site", "check", "campus", code=1).stderr
+    lab.until_all_have_left()
+
+
 def test_a_check_says_what_is_wrong_with_a_cluster(lab):
     mistakes = {
         "Cannot use /no/python: No such file": LOCAL | {"python": "/no/python"},

@@ -6,6 +6,7 @@ has no pilots.
 
 site_keys       the rules for the keys that name the cluster
 request         the command that takes one request to a site's helper, and starts that if need be
+slurm_jobs      finding those of dask-jobqueue's jobs that will never bring a worker
 launch          the script that the user's Python runs
 headway_helper  the helper, which imports nothing of Headway's
 """
@@ -24,6 +25,7 @@ from headway.model.sites import Phase, PilotTerms, Site
 from headway.sites.adapter import Adapter, Allocation, Report
 from headway.sites.dask.headway_helper.protocol import GRANT_VARIABLE, Settings
 from headway.sites.dask.site_keys import first_conflict
+from headway.sites.dask.slurm_jobs import find_failures
 from headway.sites.errors import CANNOT_RUN, SiteError, SiteFullError, quote
 from headway.sites.overhead import worker_memory
 from headway.sites.slurm_reasons import SUBMIT_LIMITS
@@ -50,8 +52,12 @@ class Dask(Adapter):
         )
 
     async def list_pilots(self, ids: list[int]) -> list[Report]:
+        answer = await self._request("list")
+        waiting = answer.get("slurm_jobs")
+        if waiting and (failures := await find_failures(self.shell, waiting)):
+            answer = await self._request("fail_jobs", failures=failures)
         reports = []
-        for tag, (phase, detail) in (await self._request("list"))["pilots"].items():
+        for tag, (phase, detail) in answer["pilots"].items():
             pilot = int(tag.removeprefix(self.prefix))
             reports.append(Report(pilot, tag, Phase(phase), quote(detail)))
         return reports
@@ -75,7 +81,7 @@ class Dask(Adapter):
             await super().clear(pilot, report)
         return quote(answer["log"])
 
-    async def _request(self, operation: str, **arguments: str) -> dict[str, Any]:
+    async def _request(self, operation: str, **arguments: object) -> dict[str, Any]:
         request = {"settings": self._settings(), "operation": operation, "arguments": arguments}
         output = await self.shell.run(
             "Dask's helper", _REQUEST, sys.executable, stdin=json.dumps(request).encode()

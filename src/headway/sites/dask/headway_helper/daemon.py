@@ -166,7 +166,17 @@ class Helper:
         pilots = self._pilots
         if pilots.problem:
             raise ClusterError(pilots.problem)
-        return {"pilots": {tag: pilots.report(pilot) for tag, pilot in pilots.by_tag.items()}}
+        return {
+            "pilots": {tag: pilots.report(pilot) for tag, pilot in pilots.by_tag.items()},
+            "slurm_jobs": pilots.scaler.waiting_slurm_jobs() if pilots.scaler else [],
+        }
+
+    async def on_fail_jobs(self, failures: dict[str, str]) -> dict[str, Any]:
+        """End the pilots that wait for these batch jobs, each given with its cause. Then list."""
+        if scaler := self._pilots.scaler:
+            scaler.failures = failures
+            await self._reconcile_now()
+        return await self.on_list()
 
     async def on_submit(self, tag: str, folder: str) -> dict[str, Any]:
         """Queue a pilot. A refusal means that it has not been sent, and never will be."""

@@ -74,10 +74,11 @@ class Pilots:
         self.by_tag: dict[str, Pilot] = {}
         self.problem: str | None = None if settings["cluster"] else "Dask has yet to answer."
         """Why it is not known how the pilots are."""
+        self.scaler: Scaler | None = None
+        """It has the cluster that was made here, if there is one."""
         self._settings = settings
         self._keys = keys
         self._wake = wake
-        self._scaler: Scaler | None = None
         self._client: Any = None
         self._present: set[str] = set()
         """The addresses of all workers. Those that have answered are in `_workers`."""
@@ -93,7 +94,7 @@ class Pilots:
     @property
     def _ends_used_workers(self) -> bool:
         """Whether each Dask worker is started for one pilot, and ended after it."""
-        return isinstance(self._scaler, SpecScaler)
+        return isinstance(self.scaler, SpecScaler)
 
     def report(self, pilot: Pilot) -> tuple[str, str]:
         """A pilot's phase, and a sentence about it."""
@@ -110,7 +111,7 @@ class Pilots:
             if not pilot.is_wanted:
                 pilot.ending = "It was cancelled."
         try:
-            if self._settings["cluster"] and not (self._scaler or self.queued):
+            if self._settings["cluster"] and not (self.scaler or self.queued):
                 return
             await self._connect()
             idle = await self._survey()
@@ -134,21 +135,21 @@ class Pilots:
     async def close(self) -> None:
         """Close a cluster that was made here. Pilots on a user's own cluster go on."""
         await self._disconnect()
-        if self._scaler:
-            await self._scaler.cluster.close()
+        if self.scaler:
+            await self.scaler.cluster.close()
 
     async def _connect(self) -> None:
-        if self._settings["cluster"] and not self._scaler:
+        if self._settings["cluster"] and not self.scaler:
             cluster = await clusters.create(self._settings, self._keys)
             try:
-                self._scaler = scaler_for(cluster, self._settings["name"].rpartition("-")[2])
+                self.scaler = scaler_for(cluster, self._settings["name"].rpartition("-")[2])
             except ClusterError:
                 await cluster.close()
                 raise
         if self._client is not None and self._client.status != "running":
             await self._disconnect()
         if self._client is None:
-            cluster = self._scaler.cluster if self._scaler else None
+            cluster = self.scaler.cluster if self.scaler else None
             self._client = await clusters.connect(self._settings, cluster)
 
     async def _disconnect(self) -> None:
@@ -170,7 +171,7 @@ class Pilots:
         for pilot in self.queued:
             pilot.ending = problem
         await self._disconnect()
-        if self._scaler or not self._settings["cluster"]:  # If not, no pilot can be running.
+        if self.scaler or not self._settings["cluster"]:  # If not, no pilot can be running.
             self.problem = problem
 
     async def _survey(self) -> list[str]:
@@ -253,14 +254,14 @@ class Pilots:
         for pilot, address in zip(self.queued, free, strict=False):
             await self._start(pilot, address)
         # A user's adaptive cluster that has shrunk to nothing grows only for a task.
-        if not self.queued or self._present or self._scaler:
+        if not self.queued or self._present or self.scaler:
             self._demand = None
         elif self._demand is None:
             self._demand = self._client.submit(int, key=f"{self._settings['name']}-demand")
             self._demand.add_done_callback(lambda _: self._wake())
 
     def _is_free(self, worker: DaskWorker) -> bool:
-        is_admitted = not self._scaler or self._scaler.admits(worker.name)
+        is_admitted = not self.scaler or self.scaler.admits(worker.name)
         return is_admitted and not worker.has_pilot
 
     async def _start(self, pilot: Pilot, address: str) -> None:
@@ -292,7 +293,7 @@ class Pilots:
         pilot.task.add_done_callback(lambda _: self._wake())
 
     async def _scale(self) -> None:
-        if not self._scaler:
+        if not self.scaler:
             return
         running = {pilot.address for pilot in self.by_tag.values() if pilot.is_running}
         if not running <= self._workers.keys():
@@ -301,9 +302,9 @@ class Pilots:
         present = [worker.name for worker in self._workers.values()]
         queued = self.queued
         try:
-            await self._scaler.scale(len(queued), busy, present)
+            await self.scaler.scale(len(queued), busy, present)
         except ClusterError as error:
-            for pilot in queued[len(queued) - self._scaler.shortfall(len(queued)) :]:
+            for pilot in queued[len(queued) - self.scaler.shortfall(len(queued)) :]:
                 pilot.ending = str(error)
 
     async def _call(self, address: str, function: Callable[..., Any], *arguments: Any) -> Any:

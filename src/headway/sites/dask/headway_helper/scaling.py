@@ -29,7 +29,13 @@ class Scaler:
 
     def __init__(self, cluster: Any) -> None:
         self.cluster = cluster
+        self.failures: dict[str, str] = {}
+        """Why each of some batch jobs, by its id, will bring no worker."""
         self._size = 0
+
+    def waiting_slurm_jobs(self) -> list[str]:
+        """The ids of the jobs in Slurm that have yet to bring a worker."""
+        return []
 
     def admits(self, name: object) -> bool:
         """Whether a pilot may start on the Dask worker of this name."""
@@ -64,6 +70,9 @@ class SpecScaler(Scaler):
         self._spent: set[object] = set()
         self._logging_since: dict[object, float] = {}
 
+    def waiting_slurm_jobs(self) -> list[str]:
+        return [x.job_id for x in self._waiting().values() if "scancel" in x.cancel_command]
+
     def admits(self, name: object) -> bool:
         return name not in self._spent
 
@@ -79,12 +88,28 @@ class SpecScaler(Scaler):
             else:
                 surplus.append(job)
         await self._remove(surplus)
-        await self._check_for_silence()
+        await self._check_for_failures()
         while wanted > 0:
             wanted -= self._spare(await self._add())
 
     def shortfall(self, queued: int) -> int:
         return max(0, queued - sum(map(self._spare, self.cluster.worker_spec)))
+
+    def _batch_jobs(self) -> dict[object, Any]:
+        """dask-jobqueue's objects for the jobs that it has submitted."""
+        return {
+            job: batch_job
+            for job, batch_job in self.cluster.workers.items()
+            if getattr(batch_job, "job_id", None) and hasattr(batch_job, "cancel_command")
+        }
+
+    def _waiting(self) -> dict[object, Any]:
+        """Those of them that have yet to bring a worker."""
+        return {
+            job: batch_job
+            for job, batch_job in self._batch_jobs().items()
+            if job in self.cluster.worker_spec and not self._has(job, self._seen)
+        }
 
     def _workers_of(self, job: object) -> list[object]:
         suffixes = self.cluster.worker_spec[job].get("group")
@@ -117,23 +142,25 @@ class SpecScaler(Scaler):
         self._spent.difference_update(names)
         self._record_jobs()
 
-    async def _check_for_silence(self) -> None:
-        """dask-jobqueue cannot tell a job that waits from one that has failed, but its log can."""
+    async def _check_for_failures(self) -> None:
+        """dask-jobqueue cannot tell a job that waits from one that has failed."""
         now = time.monotonic()
-        waiting = (job for job in self.cluster.worker_spec if not self._has(job, self._seen))
-        logs = {job: log for job in waiting if (log := _log_of(self.cluster.workers.get(job)))}
+        waiting = self._waiting()
+        logs = {job: log for job, batch_job in waiting.items() if (log := _log_of(batch_job))}
         self._logging_since = {job: self._logging_since.get(job, now) for job in logs}
-        for job, log in logs.items():
-            if now > self._logging_since[job] + SILENCE_SECONDS:
-                await self._remove([job])
-                raise ClusterError(f"Its batch job brought no Dask worker. It said: {log}")
+        causes = {}
+        for job, batch_job in waiting.items():
+            if batch_job.job_id in self.failures:
+                causes[job] = self.failures[batch_job.job_id]
+            elif job in logs and now > self._logging_since[job] + SILENCE_SECONDS:
+                causes[job] = "Its batch job brought no Dask worker."
+        if causes:
+            await self._remove([*causes])
+            job, cause = causes.popitem()
+            raise ClusterError(f"{cause} It said: {logs[job]}" if job in logs else cause)
 
     def _record_jobs(self) -> None:
-        commands = [
-            [*shlex.split(job.cancel_command), job.job_id]
-            for job in self.cluster.workers.values()
-            if getattr(job, "job_id", None) and hasattr(job, "cancel_command")
-        ]
+        commands = [[*shlex.split(x.cancel_command), x.job_id] for x in self._batch_jobs().values()]
         temporary = JOBS_FILE.with_suffix(".new")
         with suppress(OSError):  # A full disk must not stop the scaling.
             temporary.write_text(json.dumps(commands))
@@ -159,8 +186,6 @@ async def cancel_leftover_jobs() -> None:
 
 def _log_of(job: Any) -> str | None:
     """The last two lines that a batch job has written, or None if it has written nothing."""
-    if not getattr(job, "job_id", None):
-        return None
     folder = Path(getattr(job, "log_directory", None) or os.curdir)
     with suppress(OSError):
         for path in folder.glob(f"*[!0-9]{job.job_id}.*"):
