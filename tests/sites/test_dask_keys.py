@@ -33,3 +33,10 @@ def test_a_fault_is_named_by_its_key(tmp_path, text, message):
         Dask.check(site)
 
     assert message in str(error.value)
+
+
+def test_an_argument_of_the_class_is_not_taken_for_a_misspelt_key(tmp_path):
+    (tmp_path / "sites.toml").write_text(f'{BY_CLASS}walltime = "01:00:00"')
+
+    with pytest.raises(BadInputError, match=r"own\.walltime: .* Put it in cluster_args"):
+        read_sites(str(tmp_path / "sites.toml"))

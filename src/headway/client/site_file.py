@@ -30,6 +30,8 @@ _OPTIONS_THAT_ASK_FOR = {
     "gpus": "gpu|gres|'-G",
     "memory": "mem",
 }
+_OF_A_CLASS = ("cores", "processes", "queue", "walltime", "threads_per_worker", "memory_limit")
+"""The usual arguments of Dask's cluster classes, some of which resemble a site's own keys."""
 _SITE_FILES = ("scheduler_file", "tls_ca_file", "tls_cert", "tls_key")
 _CREDENTIAL_FILES = ("ssh_key", "x509_proxy", "token_file")
 _TYPES_IN_WORDS = {
@@ -65,6 +67,8 @@ def _site(name: str, table: object, folder: str) -> Site:
         raise BadInputError(
             f"{where}: a site is a table. Begin it with a line like [sites.campus]."
         )
+    if "cluster" in table and (key := next((x for x in table if x in _OF_A_CLASS), None)):
+        raise BadInputError(f"{where}.{key}: it is the class's argument. Put it in cluster_args.")
     _check_keys(table, _KEYS, f"{where}.")
     kind = _kind(table.get("kind"), where)
     terms = _defaults(table, kind) | table

@@ -186,6 +186,14 @@ def test_pilots_on_a_users_cluster_outlast_crashes_and_leave_it_intact(lab, thei
     assert [*theirs(claims).values()] == [False, False]
 
 
+def test_a_cluster_with_another_python_is_refused_and_sent_nothing(lab, theirs):
+    theirs("setattr(sys, 'version_info', (3, 9, 0, 'final', 0))")
+    apply(lab, address=theirs.address, **theirs.tls)
+
+    assert "scheduler has Python 3.9 and" in lab("site", "check", "campus", code=1).stderr
+    assert theirs("cluster.scheduler.n_tasks") == 0
+
+
 def test_a_cluster_of_a_class_is_private_and_follows_demand(lab):
     apply(lab, **LOCAL, max_pilots=2)
     lasting = lab.shell("echo $$ >> pids; while [ ! -e later ]; do sleep 0.05; done")
@@ -222,11 +230,11 @@ def test_a_cluster_of_a_class_is_private_and_follows_demand(lab):
 
 def test_jobqueue_through_a_crash_of_the_server_and_the_loss_of_a_pilot(on_slurm):
     lab = on_slurm
-    apply(lab, cluster="dask_jobqueue.SLURMCluster", cluster_args=ON_SLURM, max_pilots=1)
+    apply(lab, cluster="dask_jobqueue.SLURMCluster", cluster_args=ON_SLURM, max_pilots=1, gpus=1)
     job = lab.shell(NOTE_AND_WAIT, "--array", "1-2", "--time", "5m")
     tasks, (batch_job,) = lab.pids(2), lab.site.jobs()
     (worker,) = lab.workers.values()
-    assert worker["cpus"] == 2
+    assert (worker["cpus"], worker["gpus"]) == (2, [])  # Its job has asked Slurm for no GPU.
     assert 480 < datetime.fromisoformat(worker["until"]).timestamp() - time.time() < 600
 
     kill(lab.server_pid)
@@ -292,6 +300,7 @@ def test_a_check_says_what_is_wrong_with_a_cluster(lab):
             "cluster": "dask_jobqueue.SLURMCluster",
             "cluster_args": ON_SLURM | {"colour": "red"},
         },
+        "needs TLS files. Set": {"address": "tls://127.0.0.1:1"},
         "absent.json: No such file": {"scheduler_file": "absent.json"},
     }
     for words, terms in mistakes.items():

@@ -29,7 +29,12 @@ async def connect(settings: Settings, cluster: Any) -> Any:
     """A client of `cluster`, or if that is None, of the scheduler that the site names."""
     if cluster is None:
         target = where = settings["address"] or _read_address(str(settings["scheduler_file"]))
-        security = _users_security(settings)
+        security = _users_security(settings) or Security()
+        if where.startswith("tls://") and not security.get_connection_args("client")["ssl_context"]:
+            raise ClusterError(
+                f"The Dask scheduler at {where} needs TLS files. "
+                "Set the site's `tls_ca_file`, `tls_cert` and `tls_key`."
+            )
     else:
         target, where, security = cluster, cluster.scheduler_address, None
     client: Any = None
@@ -185,9 +190,8 @@ def _add_jobqueue_defaults(arguments: dict[str, Any], cls: Any, wants_dashboard:
 
     # The workers' keys go there. This process's own folder is private.
     arguments["shared_temp_directory"] = given("shared_temp_directory") or os.getcwd()
-    if wants_dashboard:
-        return
-    arguments["scheduler_options"] = (given("scheduler_options") or {}) | _NO_DASHBOARD
+    if not wants_dashboard:
+        arguments["scheduler_options"] = (given("scheduler_options") or {}) | _NO_DASHBOARD
     arguments["worker_extra_args"] = [
         *("--no-dashboard", "--dashboard-address", _ANY_LOOPBACK_PORT),
         *(given("worker_extra_args") or ()),

@@ -20,7 +20,7 @@ class DaskWorker:
     memory: int
     """Its limit, less what it uses itself."""
     gpus: list[str] | None
-    """Those in its CUDA_VISIBLE_DEVICES, or None if that is not set."""
+    """Those in its CUDA_VISIBLE_DEVICES, or None if it is not known which it may use."""
     machine: list[str | None]
     started: float
     end: float

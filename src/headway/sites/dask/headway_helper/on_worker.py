@@ -54,6 +54,8 @@ sh ./pilot.sh 3<&-
 def survey(dask_worker: Any) -> dict[str, Any]:
     """What the worker has, and its claim. It is plain data, whatever release made the claim."""
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if gpus is None and "SLURM_JOB_ID" in os.environ:
+        gpus = ""  # Slurm names any that it grants, so the machine's are other jobs'.
     process = psutil.Process()
     threads = dask_worker.state.nthreads
     # A worker without a limit gets the share of its machine that Dask would give it by default.
