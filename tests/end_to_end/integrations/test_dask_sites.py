@@ -186,6 +186,22 @@ def test_pilots_on_a_users_cluster_outlast_crashes_and_leave_it_intact(lab, thei
     assert [*theirs(claims).values()] == [False, False]
 
 
+def test_pilots_of_a_cluster_that_has_closed_make_room_for_those_of_the_next(lab, theirs):
+    apply(lab, address=theirs.address, **theirs.tls, max_pilots=1)
+    job = lab.shell(NOTE_AND_WAIT)
+    (task,) = lab.pids(1)
+    _, processes = around(task)
+
+    theirs("client.close(), cluster.close()")
+    until_dead(processes)
+    apply(lab, **LOCAL, max_pilots=1)
+    lab.release()
+    lab("wait", job)
+
+    assert len(lab.history(job)) == 2
+    lab.until_all_have_left()
+
+
 def test_a_cluster_with_another_python_is_refused_and_sent_nothing(lab, theirs):
     theirs("setattr(sys, 'version_info', (3, 9, 0, 'final', 0))")
     apply(lab, address=theirs.address, **theirs.tls)

@@ -18,7 +18,7 @@ import distributed
 from distributed import Client, Security
 from distributed.versions import get_versions
 
-from .protocol import ClusterError, Settings, describe
+from .protocol import ClusterError, SchedulerGoneError, Settings, describe, first_cause
 
 CONNECT_SECONDS = 10
 _ANY_LOOPBACK_PORT = "127.0.0.1:0"
@@ -55,6 +55,10 @@ async def connect(settings: Settings, cluster: Any) -> Any:
             await client.close()
         if isinstance(error, ClusterError):
             raise
+        if cluster is None and isinstance(first_cause(error), ConnectionRefusedError):
+            raise SchedulerGoneError(
+                f"No Dask scheduler listens at {where}. Start it, or give the site its new address."
+            ) from error
         raise ClusterError(
             f"Cannot connect to the Dask scheduler at {where}: {describe(error)}. Check that it "
             "runs there, whether it needs TLS files, and that the site's `python` has its Dask."
@@ -121,10 +125,12 @@ async def create(settings: Settings, keys: dict[str, str]) -> Any:
 def _read_address(scheduler_file: str) -> str:
     try:
         return str(json.loads(Path(scheduler_file).read_text())["address"])
-    except OSError as error:
-        raise ClusterError(
+    except FileNotFoundError as error:
+        raise SchedulerGoneError(
             f"Cannot read {scheduler_file}: {error.strerror}. Is its scheduler running?"
         ) from error
+    except OSError as error:
+        raise ClusterError(f"Cannot read {scheduler_file}: {error.strerror}.") from error
     except (ValueError, LookupError, TypeError) as error:
         raise ClusterError(f"{scheduler_file} is not a Dask scheduler's file.") from error
 

@@ -201,7 +201,8 @@ class Helper:
         await self._first_round()
         if pilot := self._pilots.by_tag.get(tag):
             pilot.is_wanted = False
-            self._wakeup.set()
+            if not pilot.is_gone:
+                self._wakeup.set()
             await self._until(lambda: pilot.is_gone or self._pilots.problem, ENDING_SECONDS)
             if pilot.is_gone:
                 await self._pilots.forget(pilot)

@@ -17,7 +17,7 @@ from typing import Any
 
 from . import clusters
 from .grants import DaskWorker, grant
-from .protocol import GRANT_VARIABLE, ClusterError, Settings, describe
+from .protocol import GRANT_VARIABLE, ClusterError, SchedulerGoneError, Settings, describe
 from .scaling import Scaler, SpecScaler, scaler_for
 
 CALL_SECONDS = 10.0
@@ -171,7 +171,11 @@ class Pilots:
         for pilot in self.queued:
             pilot.ending = problem
         await self._disconnect()
-        if self.scaler or not self._settings["cluster"]:  # If not, no pilot can be running.
+        if isinstance(error, SchedulerGoneError):
+            for pilot in self.by_tag.values():
+                pilot.ending = pilot.ending or problem
+            self.problem = None
+        elif self.scaler or not self._settings["cluster"]:  # If not, no pilot can be running.
             self.problem = problem
 
     async def _survey(self) -> list[str]:

@@ -38,8 +38,17 @@ class ClusterError(Exception):
     """The cluster cannot be used. The message is for the user."""
 
 
+class SchedulerGoneError(ClusterError):
+    """The user's scheduler has closed. Its workers close with it, and their pilots with them."""
+
+
+def first_cause(error: BaseException) -> BaseException:
+    while isinstance(error.__cause__, Exception):  # A timeout's CancelledError says nothing.
+        error = error.__cause__
+    return error
+
+
 def describe(error: BaseException) -> str:
     """The message of an exception's first cause, on one line. Dask's own wrappers say little."""
-    while error.__cause__:
-        error = error.__cause__
+    error = first_cause(error)
     return " ".join(str(error).split()).rstrip(".") or type(error).__name__
