@@ -37,8 +37,12 @@ class Indexes:
         return cls(runs)
 
     @classmethod
+    @lru_cache(maxsize=16)
     def parse(cls, text: str) -> "Indexes":
-        """Read `0-99:2,200`. An index that is named twice counts once."""
+        """Read `0-99:2,200`. An index that is named twice counts once.
+
+        A job's are read at each step of its submission, and may have 100,000 parts.
+        """
         if text == "1":
             return cls([range(1, 2)])
         parts = text.split(",")
@@ -139,5 +143,5 @@ def _format_run(run: range) -> str:
     return f"{run.start}-{run[-1]}" + (f":{run.step}" if run.step > 1 else "")
 
 
-parse_cached = lru_cache(maxsize=16)(Indexes.parse)
+parse_cached = Indexes.parse
 """For a job's indexes, where they are read again for each of its tasks."""

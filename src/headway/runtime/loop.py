@@ -23,7 +23,7 @@ from headway.core.events import (
     Request,
     Snapshot,
 )
-from headway.core.queries import Job, Queries
+from headway.core.queries import Job
 from headway.core.reasons.sites import NameTaken, PredecessorMayRun
 from headway.core.scheduler import Scheduler
 from headway.core.state import outbox
@@ -115,12 +115,9 @@ class Loop:
             item.on_answer(answer)
         return True
 
-    def dry_run(self, request: Request, now: float) -> tuple[Answer, Changes, Queries]:
-        """Put a request to a twin of the scheduler, whose decisions go nowhere."""
-        twin = self.scheduler.twin(self._store.snapshot(), now)
-        needed = self._store.jobs_needed_by(request, twin.queries.jobs)
-        actions = twin.handle([JobsLoaded(needed), request], now)
-        return actions.answers[0], actions.changes, twin.queries
+    def events_of(self, request: Request) -> list[Event]:
+        """What a turn with only this request would give the scheduler."""
+        return self._events([_Asked(request, None, lambda _: None)])
 
     def _events(self, items: list[News | _Asked]) -> list[Event]:
         events: list[Event] = [ClockStepped(self._clock_step)] if self._clock_step else []

@@ -5,7 +5,6 @@ wrong belief costs time, and never a wrong file. None of it is stored.
 """
 
 from collections.abc import Container, Iterable, Mapping
-from copy import deepcopy
 from math import inf
 from typing import NamedTuple
 
@@ -160,9 +159,6 @@ class Replicas:
         for cache in self._caches.values():
             cache.coming.clear()
             cache.busy_until = -inf
-
-    def copy_from(self, other: "Replicas") -> None:
-        vars(self).update(deepcopy(vars(other)))
 
     def check_invariants(self, workers: Iterable[str]) -> None:
         assert self._caches.keys() == set(workers)

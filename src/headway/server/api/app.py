@@ -19,6 +19,7 @@ from headway.model.views import Problem
 from headway.server.api.calendar_routes import CALENDAR_ROUTES
 from headway.server.api.call_routes import CALL_ROUTES
 from headway.server.api.job_routes import JOB_ROUTES
+from headway.server.api.large_bodies import LARGE_BODY_BYTES, NESTED_TOO_DEEPLY, decode_body
 from headway.server.api.log_routes import LOG_ROUTES
 from headway.server.api.notification_routes import NOTIFICATION_ROUTES
 from headway.server.api.page_routes import PAGE_ROUTES
@@ -27,6 +28,7 @@ from headway.server.api.site_routes import SITE_ROUTES
 from headway.server.api.step_routes import STEP_ROUTES
 from headway.server.api.user_routes import USER_ROUTES
 from headway.server.api.worker_routes import WORKER_ROUTES
+from headway.server.forks import in_queued_fork
 from headway.server.services.service import Service
 
 _TOO_LARGE = 413
@@ -44,10 +46,13 @@ logger = logging.getLogger(__name__)
 
 class _Request(Request[Caller, Any, Any]):
     async def json(self) -> Any:
+        body, data = await self.body(), self.route_handler.parsed_data_field
+        if data and len(body) >= LARGE_BODY_BYTES:
+            return await in_queued_fork(decode_body, body, data.annotation)
         try:
             return await super().json()
         except RecursionError:
-            raise BadInputError("The request's JSON is nested too deeply.") from None
+            raise BadInputError(NESTED_TOO_DEEPLY) from None
 
 
 class _DocumentRenderer(JsonRenderPlugin):

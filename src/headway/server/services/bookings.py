@@ -40,7 +40,7 @@ class BookingService:
         not_sharing = await self._workers_not_sharing(spec.owners_shape)
         event = events.Book(spec, self._user_service.allowance(caller.name))
         if dry_run:
-            accepted, _, _ = self._driver.dry_run(event)
+            accepted, _ = await self._driver.dry_run(event, lambda *_: None)
         else:
             accepted = await self._driver.ask(event)
         return _warn_of_folder(_booked(accepted), spec.folder, not_sharing)

@@ -1,34 +1,37 @@
 """The checks of a submission that need more than itself: files, other jobs, and the workers."""
 
-import asyncio
 import errno
 import os
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 
 from msgspec.structs import replace
 
 from headway.files.access import FileAccess
 from headway.files.accounts import own_account
 from headway.files.operations import CheckFolder
-from headway.model.commands import Definition
+from headway.model.commands import Command, Definition
 from headway.model.errors import BadInputError, RefusedError
 from headway.model.home import Home
 from headway.model.indexes import Indexes
-from headway.model.jobs import JobSpec
+from headway.model.jobs import JobSpec, Stream
 from headway.model.names import JobReference
 from headway.model.requests import Submission
 from headway.model.text import readable
 from headway.model.users import Caller
 from headway.server.background.folder_probes import FolderProber
 from headway.server.driver import Driver
+from headway.server.forks import off_loop
 from headway.server.services.snapshots import SnapshotService
-from headway.server.submission.collisions import collisions
+from headway.server.submission.collisions import Collision, collisions
 from headway.server.submission.grid_pairing import GridSweep, pair_grids
 from headway.server.submission.inputs import InputChecker
-from headway.server.submission.intake import jobs_awaited, parse_submission
+from headway.server.submission.intake import items_to_parse, jobs_awaited, parse_submission
 from headway.server.submission.pairing import Pairing, Sweep, pair_rows
 from headway.server.views.task_values import TaskValues
+
+_ITEMS_PARSED_ON_LOOP = 1000
 
 
 class Admission:
@@ -60,7 +63,10 @@ class Admission:
         # A sweep can take seconds to check, and only the loop's thread may read the store.
         ids = {reference: resolve(reference) for reference in jobs_awaited(submission)}
         parse = partial(parse_submission, submission, caller, ids.__getitem__, checkpoints)
-        spec, definition = await asyncio.to_thread(parse) if submission.is_sweep else parse()
+        if (items := items_to_parse(submission)) > _ITEMS_PARSED_ON_LOOP or submission.is_sweep:
+            spec, definition = await off_loop(items, parse)
+        else:
+            spec, definition = parse()
         cwd = definition.command.cwd
         try:
             await self._files.run_async(caller.account, CheckFolder(cwd, submission.cwd_proof))
@@ -100,15 +106,28 @@ class Admission:
         command = definition.command
         if command.columns is None or not (command.stdout or command.stderr or command.outputs):
             return
-        found = collisions(command, Indexes.parse(spec.indexes), definition.rows)
-        while collision := await asyncio.to_thread(next, found, None):
-            if collision.option != "--output":
-                raise collision.error
-            try:
-                folder = os.path.join(command.cwd, collision.path)
-                await self._files.run_async(spec.account, CheckFolder(folder))
-            except OSError:
-                raise collision.error from None
+        indexes = Indexes.parse(spec.indexes)
+        paths = len(indexes) * (len(command.outputs) + len(Stream))
+
+        def find(most: int | None) -> list[Collision]:
+            return [*islice(collisions(command, indexes, definition.rows), most)]
+
+        # The first collision is usually a mistake, which is refused without looking for the rest.
+        if first := await off_loop(paths, find, 1):
+            await self._check_shared_folder(spec, command, first[0])
+            for collision in (await off_loop(paths, find, None))[1:]:
+                await self._check_shared_folder(spec, command, collision)
+
+    async def _check_shared_folder(
+        self, spec: JobSpec, command: Command, collision: Collision
+    ) -> None:
+        if collision.option != "--output":
+            raise collision.error
+        try:
+            folder = os.path.join(command.cwd, collision.path)
+            await self._files.run_async(spec.account, CheckFolder(folder))
+        except OSError:
+            raise collision.error from None
 
     async def _pair_rows(
         self, caller: Caller, spec: JobSpec, definition: Definition
@@ -133,12 +152,13 @@ class Admission:
         if own.grid or earlier.grid:
             our_grid = GridSweep.of(own, spec.indexes, definition.table)
             their_grid = GridSweep.of(earlier, reader.spec(id).indexes, reader.table(id))
-            return await asyncio.to_thread(pair_grids, our_grid, their_grid, id)
+            tasks = len(our_grid.rows) + len(their_grid.rows)
+            return await off_loop(tasks, pair_grids, our_grid, their_grid, id)
         if not definition.rows:
             return None
         ours = Sweep(len(definition.rows), own.columns or (), definition.rows)
         theirs = Sweep(reader.info(id).tasks, earlier.columns or (), reader.table(id))
-        return await asyncio.to_thread(pair_rows, ours, theirs, id)
+        return await off_loop(len(ours.rows) + len(theirs.rows), pair_rows, ours, theirs, id)
 
 
 def _unusable_folder(cwd: bytes, error: OSError, as_user: bool) -> str:

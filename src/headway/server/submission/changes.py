@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from headway.model.errors import BadInputError
 from headway.model.requests import Rerun, Submission, VaryingNeed
+from headway.model.row_pages import TextRows
 from headway.model.templates import fold
 
 T = TypeVar("T")
@@ -26,7 +27,7 @@ _NOT_OPTIONAL = ("argv", "cwd", "env")
 
 
 def with_changes(old: Submission, rerun: Rerun) -> Submission:
-    changes = _parsed(rerun.changes)
+    changes = parse_changes(rerun.changes)
     displaced = [name for changed in changes for name in _DISPLACES.get(changed, ())]
     if old.scripts and "argv" in changes:  # Its rows were its commands.
         displaced += ("scripts", "shell", "columns", "rows")
@@ -54,13 +55,15 @@ def without(submission: Submission, names: Iterable[str]) -> Submission:
     return replace(submission, **{"per_task": per_task} | {x: getattr(_BLANK, x) for x in names})
 
 
-def _parsed(changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Each value as a submission has it, after the same checks."""
+def parse_changes(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Each value as a submission has it, after the same checks. Packed rows have had them."""
+    packed = {name: value for name, value in changes.items() if isinstance(value, TextRows)}
+    plain = {name: value for name, value in changes.items() if name not in packed}
     try:
-        given = msgspec.convert({"argv": _BLANK.argv, "cwd": _BLANK.cwd, **changes}, Submission)
+        given = msgspec.convert({"argv": _BLANK.argv, "cwd": _BLANK.cwd, **plain}, Submission)
     except msgspec.ValidationError as error:
         raise BadInputError(f"The changes are not valid: {error}.") from None
-    return {name: getattr(given, name) for name in changes}
+    return {name: getattr(given, name) for name in plain} | packed
 
 
 def _last_of_each_axis(grid: dict[str, T]) -> dict[str, T]:

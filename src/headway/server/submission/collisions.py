@@ -10,7 +10,7 @@ from headway.model.grids import GridRows
 from headway.model.indexes import Indexes
 from headway.model.templates import Row, Template
 from headway.model.units import listed
-from headway.server.submission.grid_paths import all_differ
+from headway.server.submission.grid_paths import all_differ, all_differ_by_index
 
 _PLACEHOLDERS_LISTED = 10
 
@@ -46,6 +46,8 @@ def collisions(command: Command, indexes: Indexes, rows: Sequence[Row]) -> Itera
     written += [("--output", template) for template in expander.output_templates]
     written = [(option, x) for option, x in written if _may_collide(x, has_rows=bool(rows))]
     if isinstance(rows, GridRows) and all_differ([x for _, x in written], rows):
+        return
+    if not rows and all_differ_by_index([x for _, x in written]):
         return
     writers: dict[bytes, int] = {}
     reported = {NOWHERE}

@@ -18,6 +18,19 @@ def all_differ(templates: Sequence[Template], rows: GridRows) -> bool:
     )
 
 
+def all_differ_by_index(templates: Sequence[Template]) -> bool:
+    """The same for an array. The `stem` and the `name` of an index are that index."""
+    return all(map(_has_whole_index, templates)) and all(
+        _never_meet(one, other) for one, other in combinations(templates, 2)
+    )
+
+
+def _has_whole_index(template: Template) -> bool:
+    text, modifiers = template.text.removeprefix(b"./"), {x.modifier for x in template.placeholders}
+    is_plain = os.path.normpath(text) == text and b".." not in text
+    return is_plain and bool(modifiers) and b"dir" not in modifiers
+
+
 def _tells_apart(template: Template, rows: GridRows) -> bool:
     text = template.text.removeprefix(b"./")
     if os.path.normpath(text) != text or b".." in text:

@@ -35,6 +35,7 @@ from headway.model.names import (
 )
 from headway.model.requests import BookingRequest, Rebooking, Submission, Text, to_bytes
 from headway.model.resources import Shape
+from headway.model.row_pages import pack_texts
 from headway.model.templates import fold
 from headway.model.text import readable
 from headway.model.times import in_range
@@ -133,6 +134,16 @@ def parse_submission(
     if len(summary) > _MAX_SUMMARY_LENGTH:
         summary = summary[: _MAX_SUMMARY_LENGTH - 3] + "..."
     return spec, Definition(command, summary, rows, submission.key, for_storing(submission))
+
+
+def items_to_parse(submission: Submission) -> int:
+    """Roughly how many values `parse_submission` may go through."""
+    if submission.per_task and (submission.array or submission.grid):
+        return limits.MAX_SWEEP_ROWS
+    cells = len(submission.rows or ()) * len(submission.columns or ())
+    lists = (submission.argv, submission.env, submission.inputs, submission.outputs)
+    workers = (submission.on, submission.not_on, submission.prefer)
+    return cells + sum(map(len, (*lists, *workers, *submission.grid.values())))
 
 
 def jobs_awaited(submission: Submission) -> Iterator[JobReference]:
@@ -293,7 +304,7 @@ def _seconds(moment: datetime | None) -> float | None:
     return None if moment is None else in_range(moment, datetime.now(UTC)).timestamp()
 
 
-def _sweep(submission: Submission) -> tuple[Indexes, list[list[bytes]]]:
+def _sweep(submission: Submission) -> tuple[Indexes, Sequence[list[bytes]]]:
     columns, rows = submission.columns, submission.rows
     if columns is None and rows is None:
         return Indexes.parse("1" if submission.array is None else submission.array), []
@@ -302,7 +313,7 @@ def _sweep(submission: Submission) -> tuple[Indexes, list[list[bytes]]]:
     names = [fold(name) for name in columns if name]
     if len(set(names)) < len(names):
         raise BadInputError("Two columns have the same name. Rename one of them.")
-    values = [[to_bytes(value) for value in row] for row in rows]
+    values = pack_texts(rows)
     for number, row in enumerate(values, 1):
         if len(row) != len(columns):
             raise BadInputError(

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from headway.model.commands import Command
 from headway.model.jobs import Condition, JobSpec, scheduling_options
 from headway.model.requests import SnapshotRequest, Submission, Text, to_text
+from headway.model.row_pages import TextRows
 from headway.model.views import moment
 from headway.store.reader import Reader
 
@@ -45,7 +46,7 @@ def original_of(reader: Reader, id: int, spec: JobSpec, stored: Submission | Non
         submission,
         argv=[*map(to_text, command.argv)],
         env={name.decode(): to_text(value) for name, value in command.env.items()},
-        rows=[[*map(to_text, row)] for row in reader.table(id)] or None,
+        rows=TextRows(reader.table(id)) or None,
         script=_text(command.script),
         prologue=_text(command.prologue or None),
         stdin_data=command.stdin_data,

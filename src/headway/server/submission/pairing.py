@@ -26,7 +26,8 @@ class Sweep(NamedTuple):
     @property
     def values(self) -> dict[str, Values]:
         named = ((fold(name), place) for place, name in enumerate(self.columns) if name)
-        return {name: [row[place] for row in self.rows] for name, place in named}
+        rows = list(self.rows)
+        return {name: [row[place] for row in rows] for name, place in named}
 
     @property
     def is_lines(self) -> bool:

@@ -3,7 +3,6 @@
 The server builds it, since a job's environment is never sent to a client.
 """
 
-import asyncio
 import re
 from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
@@ -17,9 +16,10 @@ from headway.model.requests import Rerun, Submission, to_bytes
 from headway.model.templates import INDEX_COLUMN, Template, fold
 from headway.model.text import readable
 from headway.model.users import Caller
+from headway.server.forks import off_loop
 from headway.server.submission.changes import with_changes, without
 from headway.server.submission.grids import columns_of
-from headway.server.submission.intake import parse_submission
+from headway.server.submission.intake import items_to_parse, parse_submission
 from headway.server.submission.originals import original_of
 from headway.store.reader import Reader
 
@@ -157,7 +157,7 @@ async def _lost_raises(
     }
     if not kept:
         return []
-    first, _ = await asyncio.to_thread(parse_submission, old, caller, int, None)
+    first, _ = await off_loop(items_to_parse(old), parse_submission, old, caller, int, None)
     return [
         f"It has --{name.replace('_', '-')} {text}, and not what job {id} was given later."
         for name, text in kept.items()
