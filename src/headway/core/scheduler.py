@@ -5,7 +5,7 @@ always give the same actions.
 """
 
 import gc
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from math import inf
 
 from headway.core.calendar.availability import TICK_SECONDS
@@ -40,9 +40,8 @@ class Scheduler:
         now: float,
         policies: Policies = _DEFAULT_POLICIES,
         credential_policies: Mapping[str, CredentialPolicy] = CREDENTIAL_POLICIES,
-        present: Container[str] = (),
     ) -> None:
-        """Start from what was stored. A worker that is not `present` is away until its `Hello`."""
+        """Start from what was stored. Each worker is away until its `Hello`."""
         self._policies = policies
         self._credential_policies = credential_policies
         self._parts = Parts(snapshot, now, policies, credential_policies)
@@ -50,7 +49,7 @@ class Scheduler:
         self._events: list[Event] = []
         self._answers: list[Answer] = []
         self.queries = self._parts.queries
-        self._restore(snapshot, present)
+        self._restore(snapshot)
 
     def _phase_table(self) -> dict[str, Callable[[], None]]:
         """A turn runs these in order. Each group rests on those before it."""
@@ -130,19 +129,6 @@ class Scheduler:
         successor._parts.roster.copy_stop_requests_from(self._parts.roster)
         return successor
 
-    def twin(self, snapshot: Snapshot, now: float) -> "Scheduler":
-        """A copy for a dry run. What is not stored about the workers is taken from this one."""
-        workers = self._parts.roster.workers
-        present = {identity for identity, worker in workers.items() if worker.ready}
-        twin = Scheduler(snapshot, now, self._policies, self._credential_policies, present)
-        parts = twin._parts
-        for identity, copy in parts.roster.workers.items():
-            copy.traits.learn_from(workers[identity].traits)
-            parts.suitability.on_gpu_holders(copy, workers[identity].gpu_holders)
-            parts.roster.set_quarantine(copy, workers[identity].quarantined_until)
-        parts.replicas.copy_from(self._parts.replicas)
-        return twin
-
     def _step_clock(self) -> None:
         if self._events and isinstance(self._events[0], ClockStepped):
             self._parts.clock_step.apply(self._events[0].by)
@@ -181,7 +167,7 @@ class Scheduler:
             pilots=parts.pilots.take_changes(),
         )
 
-    def _restore(self, snapshot: Snapshot, present: Container[str]) -> None:
+    def _restore(self, snapshot: Snapshot) -> None:
         """Recompute all that is not stored, and have every promise checked at the first turn."""
         parts, now = self._parts, self._parts.clock.now
         for record in snapshot.workers:
@@ -205,8 +191,7 @@ class Scheduler:
             parts.leases.load(lease)
             parts.publishing.follow_lease(lease.id, lease)
         for identity in [*parts.roster.workers]:
-            if identity not in present:
-                parts.loss.disconnect(identity, after_restart=True)
+            parts.loss.disconnect(identity, after_restart=True)
         promised = [
             x for x in snapshot.jobs if x.progress.promise in (Promise.PLANNED, Promise.AT_RISK)
         ]

@@ -1,5 +1,6 @@
 """The bodies of the HTTP API's requests. Durations are seconds, and sizes are bytes."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -125,7 +126,7 @@ class Submission(SchedulingOptions, frozen=True, forbid_unknown_fields=True, omi
     name: Name | None = None
     array: str | None = None
     columns: list[str] | None = None
-    rows: Annotated[list[list[Text]], Meta(max_length=limits.MAX_SWEEP_ROWS)] | None = None
+    rows: Annotated[Sequence[list[Text]], Meta(max_length=limits.MAX_SWEEP_ROWS)] | None = None
     grid: dict[Name, list[Text]] = {}
     per_task: dict[VaryingNeed, Name] = {}
     cpus: Positive | None = None

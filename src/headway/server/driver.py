@@ -12,13 +12,22 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
 from headway import text
 from headway.core import events
-from headway.core.events import Accepted, Answer, Changes, Disconnected, News, Reported, Request
+from headway.core.events import (
+    Accepted,
+    Answer,
+    Changes,
+    Disconnected,
+    Event,
+    News,
+    Reported,
+    Request,
+)
 from headway.core.queries import Job, Queries
 from headway.core.reasons.refusals import TooLarge, TooLargeForBooking
 from headway.engines import Engine
@@ -28,6 +37,7 @@ from headway.model.messages import Hello, Order, Query
 from headway.model.users import AccountAccess
 from headway.runtime.loop import Host, Loop
 from headway.runtime.sessions import Sessions
+from headway.server.forks import MOST_FORKS, in_fork
 from headway.store.reader import Reader
 from headway.store.writer import Writer
 
@@ -43,6 +53,8 @@ _WORK_ON_A_FULL_DISK = (
     events.CancelPilot,
     events.Shutdown,
 )
+
+T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
@@ -80,6 +92,7 @@ class Driver:
         self._conditions: dict[asyncio.Event, Callable[[], object]] = {}
         self._closed: str | None = None
         self._halted = False
+        self._dry_runs = asyncio.Semaphore(MOST_FORKS)
         self.after_commit: list[Callable[[Changes], None]] = []
         self.report_hooks: list[Callable[[Reported], None]] = []
         """Each sees what a worker has sent before the scheduler does."""
@@ -123,12 +136,21 @@ class Driver:
         self._turn_soon()
         return [_accepted(await answer, definition) for answer in answers]
 
-    def dry_run(
-        self, request: Request, definition: Definition | None = None
-    ) -> tuple[Accepted, Changes, Queries]:
-        """What a request would change, and how things would then be."""
-        answer, changes, queries = self._loop.dry_run(request, time.time())
-        return _accepted(answer, definition), changes, queries
+    async def dry_run(
+        self,
+        request: Request,
+        describe: Callable[[Accepted, Changes, Queries], T],
+        definition: Definition | None = None,
+    ) -> tuple[Accepted, T]:
+        """Put a request to the scheduler in a fork, where `describe` then sees how things are."""
+
+        def decide(events: list[Event]) -> tuple[Accepted, T]:
+            actions = self._loop.scheduler.handle(events, time.time())
+            accepted = _accepted(actions.answers[0], definition)
+            return accepted, describe(accepted, actions.changes, self.queries)
+
+        async with self._dry_runs:
+            return await in_fork(decide, self._loop.events_of(request))
 
     def tell(self, news: News) -> None:
         self._post([news])

@@ -26,13 +26,14 @@ from headway.model.messages import TaskHistory
 from headway.model.requests import Submission
 from headway.model.resources import Needs
 from headway.model.results import WrittenResult
+from headway.model.row_pages import PAGE_ROWS, RowPages
 from headway.model.views import JobInfo, StoryLine, moment
 from headway.store import ledger, pilots
 from headway.store.database import explained
 from headway.store.pages import unpack_pages
 from headway.store.results import Results, decode_scripts
 from headway.store.users import Users
-from headway.store.writer import ATTEMPT_COLUMNS, PAGE_ROWS, PRUNABLE
+from headway.store.writer import ATTEMPT_COLUMNS, PRUNABLE
 
 MAX_STORY_LINES = 200
 
@@ -221,11 +222,11 @@ class Reader:
         table = self._table_rows(id, map(grid.table_row_of, indexes))
         return tuple(row + grid.values(index) for row, index in zip(table, indexes, strict=True))
 
-    def table(self, id: int) -> list[list[bytes]]:
+    def table(self, id: int) -> RowPages:
         """All the rows of a job's table, without a grid's values."""
         pages = self._column("SELECT data FROM row_pages WHERE job = ? ORDER BY page", id)
         with explained(self._path):
-            return [row for page in pages for row in msgpack.decode(page)]
+            return RowPages(pages)
 
     def _table_rows(self, id: int, indexes: Iterable[int]) -> tuple[list[bytes], ...]:
         pages: dict[int, list[list[bytes]]] = {}

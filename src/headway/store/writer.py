@@ -13,12 +13,12 @@ from headway.core.state.history import AttemptUpdate, History
 from headway.core.state.job import Job
 from headway.model.commands import Definition
 from headway.model.errors import UnavailableError
+from headway.model.row_pages import RowPages
 from headway.store import ledger, news, pilots, results
 from headway.store.database import explained
 from headway.store.pages import pack_page
 from headway.store.reserve import Reserve
 
-PAGE_ROWS = 256
 PRUNABLE = """
     WITH RECURSIVE kept (id) AS (
         SELECT id FROM jobs WHERE ended IS NULL OR ended >= ? OR user != ?
@@ -208,14 +208,7 @@ class Writer:
         )
         database.executemany(
             "INSERT INTO row_pages VALUES (?, ?, ?)",
-            (
-                (
-                    job.id,
-                    start // PAGE_ROWS,
-                    msgspec.msgpack.encode(rows[start : start + PAGE_ROWS]),
-                )
-                for start in range(0, len(rows), PAGE_ROWS)
-            ),
+            ((job.id, number, page) for number, page in enumerate(RowPages.of(rows).pages)),
         )
 
     def _write_jobs(self, changes: Changes) -> None:

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from headway import text
 from headway.core import events
-from headway.core.queries import Job
+from headway.core.queries import Job, Queries
 from headway.core.reasons.refusals import NoSuchJob, NoSuchTask, NumberOfTask
 from headway.files.access import FileAccess
 from headway.files.attachment import Reading
@@ -168,12 +168,14 @@ class JobService:
 
     async def dry_run(self, caller: Caller, submission: Submission) -> DryRun:
         spec, definition, warnings = await self._admit(caller, submission, dry_run=True)
-        accepted, changes, queries = self._driver.dry_run(events.Submit(spec), definition)
-        job = changes.jobs[accepted.job]
-        if job.leases:
-            reason = answers.plain_reason("would_start", "It would start at once.", queries.now)
-        else:
-            reason = answers.reason(queries, job, None, self._driver.problem)
+
+        def why(accepted: events.Accepted, changes: events.Changes, queries: Queries) -> Reason:
+            job = changes.jobs[accepted.job]
+            if job.leases:
+                return answers.plain_reason("would_start", "It would start at once.", queries.now)
+            return answers.reason(queries, job, None, self._driver.problem)
+
+        accepted, reason = await self._driver.dry_run(events.Submit(spec), why, definition)
         expander, rows = Expander(definition.command), definition.rows
         commands = [
             [*map(readable, expander.argv(index, rows[index - 1] if rows else ()))]
