@@ -41,7 +41,7 @@ class LoopStore:
 
     def jobs_needed_by(self, request: Request, in_memory: Mapping[int, Job]) -> list[Job]:
         if isinstance(request, Submit):
-            ids = request.spec.dependencies
+            ids = [id for id in request.spec.dependencies if id not in in_memory]
         elif isinstance(request, Retry | Requeue):
             ids = self._reader.affected_by_retry(request.job)
         elif isinstance(request, JobRequest):

@@ -6,24 +6,18 @@ changes, so retrying a failed task also revives everything that it blocked.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import partial
 
-from headway.core.state.job import Job, Prerequisite
+from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
+from headway.core.state.prerequisites import Gate, Prerequisite
 from headway.core.state.tasks import STAGES, UNFINISHED, UNSENT, UNSUCCESSFUL, Stage
 from headway.model.jobs import Condition
 
 _UNDECIDED = (Stage.BLOCKED, Stage.SKIPPED)
 _FAILURES = (Stage.FAILED, Stage.CANCELLED, Stage.ABANDONED)
-
-
-class Gate(IntEnum):
-    """What one dependency says. Of several, the greatest holds."""
-
-    OPEN = 0
-    WAIT = 1
-    NEVER = 2
+_MOST_PAIRED_IN_BULK = 20
+"""With more jobs in `after_each`, going task by task is quicker than reading all of those jobs."""
 
 
 def _gate_after(stage: Stage) -> Gate:
@@ -43,10 +37,7 @@ class Dependencies:
 
     def gate(self, job: Job) -> Gate:
         """What holds for all of a job's tasks: every dependency but those of `after_each`."""
-        gate = Gate.OPEN
-        if job.spec.singleton and any(id < job.id for id in self.jobs.namesakes(job)[:1]):
-            gate = Gate.WAIT
-        return max([gate, *map(self.gate_of, job.prerequisites)])
+        return max([self._gate_of_namesakes(job), *map(self.gate_of, job.prerequisites)])
 
     def gate_of(self, prerequisite: Prerequisite) -> Gate:
         """A task that is skipped has neither started nor failed. One that is cancelled has both."""
@@ -71,8 +62,10 @@ class Dependencies:
     def decide_all(self, job: Job) -> None:
         """Work out again whether each task that has not been let through is blocked or skipped."""
         if job.progress.cancelled or job.progress.halted or not job.tasks.count(_UNDECIDED):
+            job.prerequisites.drop_tally()
             return
-        gate = self.gate(job)
+        job.prerequisites.start_tally(map(self.gate_of, job.prerequisites))
+        gate = self._tallied_gate(job)
         if not job.spec.after_each or gate is Gate.NEVER:
             self.jobs.move_tasks(job, _UNDECIDED, STAGES[_STAGE_BEHIND[gate]])
             return
@@ -87,16 +80,41 @@ class Dependencies:
         while news := self.jobs.take_news():
             job, indexes = news
             ended_or_revived = self.jobs.update_ended(job)
-            for dependant in job.dependants.values():
-                paired = job.id in dependant.spec.after_each
-                is_watched = dependant.watches(job.id, indexes)
-                if ended_or_revived or is_watched or (paired and indexes is None):
-                    self.decide_all(dependant)
-                elif paired and indexes:
-                    waiting = (x for index in indexes for x in dependant.waiting_for(job.id, index))
-                    self._decide(dependant, sorted(waiting))
             if ended_or_revived:
+                for dependant in job.dependants.values():
+                    self._tell(dependant, job.id, None)
                 self._tell_namesakes(job)
+            elif job.dependants:
+                for dependant in job.watchers(indexes):
+                    self._tell(dependant, job.id, indexes)
+
+    def _tell(self, job: Job, dependency: int, indexes: set[int] | None) -> None:
+        """Pass on news of some tasks of one of a job's dependencies, or of any of them."""
+        prerequisites = job.prerequisites
+        if (before := prerequisites.tallied) is not None:
+            for prerequisite in prerequisites.on(dependency, indexes):
+                prerequisites.record(prerequisite, self.gate_of(prerequisite))
+        if before is None or prerequisites.tallied is not before:
+            self.decide_all(job)
+        elif not prerequisites.is_paired_with(dependency):
+            return
+        elif indexes is not None:
+            waiting = (x for index in indexes for x in job.waiting_for(dependency, index))
+            self._decide(job, dependency, sorted(waiting))
+        elif len(job.spec.after_each) > _MOST_PAIRED_IN_BULK:
+            self._decide(job, dependency, job.tasks.find(_UNDECIDED))
+        else:
+            self.decide_all(job)
+
+    def _gate_of_namesakes(self, job: Job) -> Gate:
+        if job.spec.singleton and any(id < job.id for id in self.jobs.namesakes(job)[:1]):
+            return Gate.WAIT
+        return Gate.OPEN
+
+    def _tallied_gate(self, job: Job) -> Gate:
+        tallied = job.prerequisites.tallied
+        assert tallied is not None
+        return max(tallied, self._gate_of_namesakes(job))
 
     def _tell_namesakes(self, job: Job) -> None:
         """The oldest may now have its turn. If the job is revived, later ones wait for it again."""
@@ -106,16 +124,33 @@ class Dependencies:
                 self.decide_all(other)
                 self.jobs.recheck_deadlines(other)
 
-    def _decide(self, job: Job, indexes: Iterable[int]) -> None:
+    def _decide(self, job: Job, dependency: int, indexes: Iterable[int]) -> None:
+        """Decide some tasks again, on news of their partners in one job."""
         if job.progress.cancelled or job.progress.halted:
             return
-        common = self.gate(job)
+        if job.prerequisites.tallied is Gate.OPEN:
+            for start in job.prerequisites.starts:  # A return to the queue makes no news.
+                if self.gate_of(start) is Gate.WAIT:
+                    job.prerequisites.record(start, Gate.WAIT)
         for index in indexes:
             if (old := job.tasks.stage(index)) in _UNDECIDED:
-                partners = (self.partner_stage(job, id, index) for id in job.spec.after_each)
-                gate = max(common, *map(_gate_after, partners))
-                if (new := STAGES[_STAGE_BEHIND[gate]]) is not old:
+                new = STAGES[_STAGE_BEHIND[self._gate_of_task(job, index, dependency)]]
+                if new is not old:
                     self.jobs.move_task(job, index, new)
+
+    def _gate_of_task(self, job: Job, index: int, dependency: int) -> Gate:
+        """The other partners are looked at only until one keeps the task where it is.
+
+        If one of the rest has failed, its own news will say so.
+        """
+        holding = Gate.NEVER if job.tasks.stage(index) is Stage.SKIPPED else Gate.WAIT
+        gate = max(self._tallied_gate(job), _gate_after(self.partner_stage(job, dependency, index)))
+        if gate < holding:
+            for id in job.prerequisites.paired_in_turn():
+                gate = max(gate, _gate_after(self.partner_stage(job, id, index)))
+                if gate >= holding:
+                    break
+        return gate
 
 
 def _paired_stages(job: Job, dependency: Job) -> bytes:

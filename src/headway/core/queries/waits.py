@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Lease
-from headway.core.execution.dependencies import Dependencies, Gate
+from headway.core.execution.dependencies import Dependencies
 from headway.core.execution.eligibility import Eligibility
 from headway.core.execution.pauses import displacer_of
 from headway.core.membership.awaiting import Awaiting
@@ -21,7 +21,8 @@ from headway.core.reasons.waits import Explanation
 from headway.core.state.bookings import Bookings
 from headway.core.state.clock import Clock
 from headway.core.state.group import Group
-from headway.core.state.job import Job, Prerequisite
+from headway.core.state.job import Job
+from headway.core.state.prerequisites import Gate, Prerequisite
 from headway.core.state.jobs import Jobs
 from headway.core.state.queues import Queues
 from headway.core.state.roster import Roster

@@ -3,7 +3,7 @@
 A job is changed only by `Jobs`, apart from the indexes of its leases, which `Leases` keeps.
 """
 
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from itertools import chain, islice
 from math import inf
@@ -16,6 +16,7 @@ from headway.core.calendar.leases import Lease
 from headway.core.calendar.traits import Traits
 from headway.core.state.group import Group, group_size
 from headway.core.state.missing import Missing
+from headway.core.state.prerequisites import Prerequisites
 from headway.core.state.subsets import Subset, Subsets
 from headway.core.state.tasks import SENT, STAGES, STATE_OF, UNSENT, Stage, Tasks
 from headway.model.grouping import FIRST_GROUP, GroupId
@@ -60,27 +61,6 @@ class Progress(Struct, omit_defaults=True):
     """The longest run of its tasks that was lost to the end of a worker's lifetime."""
 
 
-class Prerequisite(Struct, frozen=True):
-    """What all of a job's tasks wait for: of one task of another job, or for None of all."""
-
-    job: int
-    index: int | None
-    condition: Condition
-
-
-def _prerequisites(spec: JobSpec) -> tuple[Prerequisite, ...]:
-    whole = (
-        (Condition.SUCCESS, spec.after),
-        (Condition.END, spec.after_any),
-        (Condition.FAILURE, spec.after_failure),
-        (Condition.START, spec.after_start),
-    )
-    return (
-        *(Prerequisite(id, None, condition) for condition, ids in whole for id in ids),
-        *(Prerequisite(x.job, x.index, x.condition) for x in spec.after_tasks),
-    )
-
-
 class Lead(NamedTuple):
     """A group that goes before its job's others until some time, so that it keeps its lanes."""
 
@@ -110,6 +90,8 @@ class Job:
         self.width = 0
         """How many tasks can run at once in the leases that the job has."""
         self.dependants: dict[int, Job] = {}
+        self._watchers: dict[int | None, dict[int, Job]] = {}
+        """The dependants that need news of a task before the job ends. Under None, of any task."""
         self.deadline_jobs: dict[int, Job] = {}
         """The jobs whose deadlines this one is planned under: itself, and any that wait for it."""
         self.waiting_since = max(progress.started or progress.submitted, spec.not_before or -inf)
@@ -126,7 +108,7 @@ class Job:
             self.preempt = Preempt.PAUSE
         self.reads_vary = any(reads.varies for reads in spec.reads)
         self.input_bytes = sum(max(reads.sizes) for reads in spec.reads)
-        self.prerequisites = _prerequisites(spec)
+        self.prerequisites = Prerequisites(spec)
         self.most_parallel = spec.max_parallel or len(self.tasks)
         self._largest: list[Group] = []
         for group in self._groups.values():
@@ -345,12 +327,27 @@ class Job:
     def awaits_failure(self) -> bool:
         return any(each.condition is Condition.FAILURE for each in self.prerequisites)
 
-    def watches(self, dependency: int, indexes: Container[int] | None) -> bool:
-        """Whether news of these tasks of a job, or of any, may matter before that job has ended."""
-        return dependency in self.spec.after_start or any(
-            each.job == dependency and (indexes is None or each.index in indexes)
-            for each in self.spec.after_tasks
-        )
+    # The jobs that wait for it
+
+    def add_dependant(self, dependant: "Job") -> None:
+        if dependant.id in self.dependants:
+            return
+        self.dependants[dependant.id] = dependant
+        dependant.prerequisites.drop_tally()  # It has had no news of this job.
+        for index in dependant.prerequisites.tasks_watched(self.id):
+            self._watchers.setdefault(index, {})[dependant.id] = dependant
+
+    def remove_dependant(self, id: int) -> None:
+        if dependant := self.dependants.pop(id, None):
+            for index in dependant.prerequisites.tasks_watched(self.id):
+                del self._watchers[index][id]
+
+    def watchers(self, indexes: Iterable[int] | None) -> list["Job"]:
+        """The dependants to which news of these tasks, or of any, matters before it has ended."""
+        found: dict[int, Job] = {}
+        for index in self._watchers if indexes is None else (None, *indexes):
+            found.update(self._watchers.get(index, ()))
+        return [found[id] for id in sorted(found)]
 
     def waiting_for(self, dependency: int, index: int) -> list[int]:
         """The tasks that are paired with one task of a job in `after_each`."""

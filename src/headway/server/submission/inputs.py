@@ -10,7 +10,7 @@ from itertools import chain, islice
 from typing import TypeVar
 
 from headway.core.events import Reported
-from headway.core.queries import Worker
+from headway.core.queries import Job, Worker
 from headway.files import folders
 from headway.files.access import FileAccess
 from headway.files.operations import Measure
@@ -26,6 +26,7 @@ from headway.model.text import readable
 from headway.model.units import listed
 from headway.model.users import Account
 from headway.server.driver import Driver
+from headway.server.submission.upstream import Upstream
 
 MAX_TASKS_PLACED = 20_000
 """The scheduler is told the inputs of so many of a sweep's tasks."""
@@ -41,6 +42,7 @@ class InputChecker:
     def __init__(self, driver: Driver, files: FileAccess) -> None:
         self._driver = driver
         self._files = files
+        self._upstream = Upstream(driver, self._outputs_of)
         self._asked: dict[int, asyncio.Future[list[int]]] = {}
         driver.report_hooks.append(self._on_reports)
 
@@ -155,20 +157,21 @@ class InputChecker:
         """Refuse a job for an input that is amiss, unless an earlier job may yet make it."""
         if not errors:
             return []
-        promised, undeclared = self.to_be_made(spec)
-        above = {folder for path in promised for folder in folders.with_ancestors(path)}
+        paths = {  # No output goes to a root, so a name under one matches none.
+            x: bytes(x) if x.root else os.path.normpath(os.path.join(command.cwd, x.path))
+            for x in errors
+        }
+        missing = {paths[x] for x, code in errors.items() if code == errno.ENOENT}
+        unpromised, undeclared = self._upstream.unpromised(spec, missing)
         unsure = None
         for each, code in errors.items():
-            path = os.path.normpath(os.path.join(command.cwd, each.path))
             given = f"{'--cwd' if each == command.rooted else '--input'} {each}"
             if code != errno.ENOENT:
                 cause = folders.explain(OSError(code, os.strerror(code)))
                 if code == errno.EINVAL:
                     cause = "It is neither a file nor a folder"
                 raise BadInputError(f"{given} cannot be read: {cause}.")
-            if each.root or not (
-                path in above or promised.intersection(folders.with_ancestors(path))
-            ):
+            if paths[each] in unpromised:
                 if not undeclared:
                     where = "on any worker" if each.root else f"in {readable(command.cwd)}"
                     remedy = "If another job makes it, name that job in --after."
@@ -183,21 +186,22 @@ class InputChecker:
 
     def to_be_made(self, spec: JobSpec) -> tuple[set[bytes], bool]:
         """The outputs of all that a job waits for, and whether any of those may leave others."""
-        driver, paths, undeclared = self._driver, set[bytes](), False
-        unseen, seen = spec.dependencies, set[int]()
-        while unseen:
-            if (id := unseen.pop()) in seen or (job := driver.job(id)).succeeded:
-                continue
-            seen.add(id)
-            unseen += job.spec.dependencies
-            command = driver.reader.command(id)
-            undeclared |= not command.outputs
-            expander, indexes = Expander(command), job.tasks.indexes
-            rows = driver.reader.rows(id, command, indexes) if command.outputs else ()
-            for index, row in _tasks(indexes, rows, expander.output_templates):
-                outputs = expander.outputs(index, row)
-                paths.update(os.path.normpath(os.path.join(command.cwd, x)) for x in outputs)
-        return paths, undeclared
+        outputs = [self._outputs_of(job) for job, _ in self._upstream.jobs(spec)]
+        return set[bytes]().union(*outputs), not all(outputs)
+
+    def _outputs_of(self, job: Job) -> set[bytes]:
+        """As full paths."""
+        reader = self._driver.reader
+        command = reader.command(job.id)
+        if not command.outputs:
+            return set()
+        expander, indexes = Expander(command), job.tasks.indexes
+        rows = reader.rows(job.id, command, indexes)
+        return {
+            os.path.normpath(os.path.join(command.cwd, path))
+            for index, row in _tasks(indexes, rows, expander.output_templates)
+            for path in expander.outputs(index, row)
+        }
 
     def _on_reports(self, event: Reported) -> None:
         for message in event.side_messages:
