@@ -9,7 +9,7 @@ from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.layout import cpus_in
 from headway.core.calendar.leases import Entry, Lease, LeaseState, Reservation
 from headway.core.calendar.timelines import Partition, WorkerTimeline
-from headway.core.execution.dependencies import Dependencies, Gate
+from headway.core.execution.dependencies import Dependencies
 from headway.core.promises.coverage import Coverage
 from headway.core.state.bookings import Bookings
 from headway.core.state.clock import Clock
@@ -18,6 +18,7 @@ from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.leases import Leases
 from headway.core.state.pilots import Pilots
+from headway.core.state.prerequisites import Gate
 from headway.core.state.queues import Queues
 from headway.core.state.replicas import Replicas
 from headway.core.state.roster import Presence, Roster

@@ -10,6 +10,7 @@ A turn keeps three lists of jobs:
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from heapq import heappop, heappush
 from typing import Final
 
 from msgspec import Struct
@@ -62,6 +63,8 @@ class Jobs:
         self._dirty: set[int] = set()
         self.dirty: Final[Collection[int]] = self._dirty
         self._news: dict[int, set[int] | None] = {}
+        self._news_order: list[int] = []
+        """A heap of the jobs that have news."""
         self._respecified: set[int] = set()
         self._visitors: list[Job] = []
         self._history = History()
@@ -450,7 +453,7 @@ class Jobs:
         """
         if not self._news:
             return None
-        id = min(self._news)
+        id = heappop(self._news_order)
         return self._jobs[id], self._news.pop(id)
 
     def take_changes(self) -> JobChanges:
@@ -479,6 +482,8 @@ class Jobs:
 
     def _tell_dependants(self, job: Job, index: int | None = None) -> None:
         self.mark_changed(job)
+        if job.id not in self._news:
+            heappush(self._news_order, job.id)
         if index is None:
             self._news[job.id] = None
         elif (indexes := self._news.setdefault(job.id, set())) is not None:
@@ -492,7 +497,7 @@ class Jobs:
         dependencies = job.spec.dependencies
         if all(id in self._jobs for id in dependencies):
             for id in dependencies:
-                self._jobs[id].dependants[job.id] = job
+                self._jobs[id].add_dependant(job)
 
     def _index_name(self, job: Job) -> None:
         key = (job.spec.user, job.spec.name)
@@ -511,7 +516,7 @@ class Jobs:
         finished = {job.id: job.spec.dependencies for job in candidates if job.finished}
         for id, dependencies in finished.items():
             for dependency in jobs.keys() & dependencies:
-                jobs[dependency].dependants.pop(id, None)
+                jobs[dependency].remove_dependant(id)
         for id, dependencies in finished.items():
             for each in (id, *dependencies):
                 if (job := jobs.get(each)) and job.finished and not job.dependants:
