@@ -22,8 +22,8 @@ from headway.core.state.bookings import Bookings
 from headway.core.state.clock import Clock
 from headway.core.state.group import Group
 from headway.core.state.job import Job
-from headway.core.state.prerequisites import Gate, Prerequisite
 from headway.core.state.jobs import Jobs
+from headway.core.state.prerequisites import Gate, Prerequisite
 from headway.core.state.queues import Queues
 from headway.core.state.roster import Roster
 from headway.core.state.sites import Sites
