@@ -22,11 +22,13 @@ from headway.core.passes.backfill_hosts import HOSTS_RANKED, PassHosts
 from headway.core.passes.backfill_lanes import PassLanes
 from headway.core.passes.backfill_reservations import PassReservations, Reserver
 from headway.core.passes.backfill_schedules import PassSchedules
+from headway.core.passes.backfill_skipping import PassSkipping
 from headway.core.passes.placement import Placer
 from headway.core.passes.preemptible_backfill import PreemptibleBackfill
 from headway.core.policies import Policies
 from headway.core.state.backfill import DataWaits
 from headway.core.state.clock import Clock
+from headway.core.state.demands import Demands
 from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
@@ -123,6 +125,14 @@ class _Pass:
             orders=parts.orders,
             launcher=parts.launcher,
         )
+        self._skipping = PassSkipping(
+            now=self._now,
+            partition=partition,
+            reservations=self._reservations,
+            hosts=self._hosts,
+            schedules=self._schedules,
+            launcher=parts.launcher,
+        )
         self._started: set[int] = set()
         self._stuck: dict[object, list[tuple[int, float]]] = {}
         """For each kind of group, the nodes and the span of those that could not start."""
@@ -134,7 +144,7 @@ class _Pass:
     def run(self, queue: Queue) -> None:
         reservations = self._reservations
         backfills = self._parts.policies.queue.backfills
-        for job in queue.in_order(self._now):
+        for job in queue.in_order(self._now, self._is_wanted):
             if not self._has_purpose():
                 break
             if reservations.carried and reservations.stands(job):
@@ -149,6 +159,10 @@ class _Pass:
         if self._overtakers:
             self._parts.preemptible.refit(reservations, self._overtakers, self._started)
         reservations.close()
+
+    def _is_wanted(self, demands: Demands) -> bool:
+        """A pass that has lost its purpose tries nothing more, and ends at the next job."""
+        return not self._has_purpose() or self._skipping.wanted(demands)
 
     def _serve_groups(self, job: Job) -> None:
         backfills = self._parts.policies.queue.backfills
@@ -301,7 +315,8 @@ class _Pass:
         self._effort_at_last_start = self._effort()
 
     def _effort(self) -> int:
-        return self._jobs_tried + self._hosts.effort + self._schedules.effort
+        looks = self._hosts.effort + self._schedules.effort - self._skipping.effort
+        return self._jobs_tried + looks
 
 
 def _kind(group: Group, span: float) -> object:

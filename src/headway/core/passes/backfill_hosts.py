@@ -1,6 +1,6 @@
 """Where a group has room now, in one pass over a queue, and which of those workers is best."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 
 from headway.core.calendar import packing
@@ -65,7 +65,9 @@ class PassHosts:
             free = [(timeline, amounts) for timeline, amounts in free if cpus_in(amounts)]
             yield from packing.ranked(self._policy, shape, self._now, free)
 
-    def with_room(self, group: Group, candidates: list[WorkerTimeline]) -> Iterator[WorkerTimeline]:
+    def with_room(
+        self, group: Group, candidates: Collection[WorkerTimeline]
+    ) -> Iterator[WorkerTimeline]:
         """The candidates that take a group, and have room for one of its nodes at this instant."""
         roster, shape = self._roster, group.shape
         self.effort += len(candidates)

@@ -119,6 +119,9 @@ class PassReservations:
         workers = min(len(partition.timelines), WORKERS_LOOKED_AT)
         self._most = min(reserver.policy.holds, MAX_RESERVATIONS_TIMES_WORKERS // (workers + 1))
         self._stuck: list[Group] = []
+        self._examined = 0
+        self._due: set[int] = set()
+        """Of so many of the stuck groups, the jobs that `make` will keep room for."""
         self._has_begun = False
         self._made: dict[int, BackfillReservation] = {}
         self.overlay = BackfillOverlay(reserver.calendar, partition.timelines, self._now, yielding)
@@ -134,6 +137,8 @@ class PassReservations:
         self._may_move = bool(reserver.state.freed)
         if self.carries_over:
             self._carry_over()
+        self.awaited = set(self.carried)
+        """The jobs with carried reservations whose turn is yet to come."""
 
     @property
     def head(self) -> int:
@@ -144,6 +149,7 @@ class PassReservations:
 
     def stands(self, job: Job) -> bool:
         """Keep a job's reservation as it is, if nothing has happened that could move it."""
+        self.awaited.discard(job.id)
         old = self.carried.get(job.id)
         if old is None or self._may_move or old.start <= self._now or job.with_lanes:
             return False
@@ -154,6 +160,21 @@ class PassReservations:
 
     def add(self, group: Group) -> None:
         self._stuck.append(group)
+
+    def is_worth_room(self, group: Group) -> bool:
+        timelines = self._reserver.worth_waiting_for(group, self._partition)
+        return len(timelines) >= group.shape.fewest_workers
+
+    def would_keep_more(self) -> bool:
+        """What `wants_more` will be after `make`, which this does not call."""
+        while self.wants_more and len(self._made) + len(self._due) < self._most:
+            if self._examined == len(self._stuck):
+                return True
+            group = self._stuck[self._examined]
+            self._examined += 1
+            if group.job.id not in self._made and self.is_worth_room(group):
+                self._due.add(group.job.id)
+        return False
 
     def make(self, before: Job | None = None) -> bool:
         """Reserve for the jobs ahead of this one, and lift its own. Says if any stand."""
@@ -170,6 +191,8 @@ class PassReservations:
                 if len(timelines) >= group.shape.fewest_workers:
                     self._keep(group.job, self._reserve(group, timelines))
         self._stuck.clear()
+        self._due.clear()
+        self._examined = 0
         if before:
             self._lift(before)
         return bool(self._made)
@@ -206,4 +229,5 @@ class PassReservations:
 
     def _lift(self, job: Job) -> None:
         if reservation := self.carried.pop(job.id, None):
+            self.awaited.discard(job.id)
             self.overlay.release(reservation)

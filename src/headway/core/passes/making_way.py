@@ -34,6 +34,7 @@ class MakingWay:
         self._latest: tuple[int, Shuffler] | None = None
         """The shuffler in use, with the version of the overlay that it was made for."""
         self._former_effort = 0
+        self._effort_of_trying = 0
 
     def to_start(
         self,
@@ -44,7 +45,10 @@ class MakingWay:
         """A lease that starts now in room that bookings had. They move only if there is one."""
         if not self._mover.in_the_way(hosts, -inf, inf):
             return None
-        shuffle = self._shuffle_to_start(group, Anywhere(group.shape, hosts, self._policy))
+        shuffler = self._shuffler()
+        if self._former_effort + shuffler.effort > MAX_EFFORT:
+            return None
+        shuffle = self._shuffle_to_start(shuffler, group, hosts)
         if not (shuffle and shuffle.moves):
             return None
         with self._calendar.trial() as trial:
@@ -55,6 +59,17 @@ class MakingWay:
         else:
             self._overlay.follow(shuffle.moves, -1)
         return lease
+
+    def could_start(self, group: Group, hosts: Sequence[WorkerTimeline]) -> bool:
+        """Whether `to_start` might find room. It moves nothing, and has an effort of its own."""
+        if not self._mover.in_the_way(hosts, -inf, inf):
+            return False
+        if self._effort_of_trying > MAX_EFFORT:
+            return True
+        shuffler = self._mover.shuffler(self._overlay.unclaimed)
+        shuffle = self._shuffle_to_start(shuffler, group, hosts)
+        self._effort_of_trying += shuffler.effort
+        return bool(shuffle and shuffle.moves)
 
     def to_reserve(self, group: Group, timelines: Sequence[WorkerTimeline], before: float) -> bool:
         """Move bookings if a job's backfill reservation can then begin `before` some time."""
@@ -69,11 +84,11 @@ class MakingWay:
         self._record(group.job)
         return True
 
-    def _shuffle_to_start(self, group: Group, request: Anywhere) -> Shuffle | None:
+    def _shuffle_to_start(
+        self, shuffler: Shuffler, group: Group, hosts: Sequence[WorkerTimeline]
+    ) -> Shuffle | None:
         """Room for a task to run to its limit or, failing that, to keep all but its CPUs."""
-        shuffler, now = self._shuffler(), self._mover.clock.now
-        if self._former_effort + shuffler.effort > MAX_EFFORT:
-            return None
+        request, now = Anywhere(group.shape, hosts, self._policy), self._mover.clock.now
         end, soon = now + group.span, now + shortest_slice(0)
         if shuffler.totals.hold(group.shape, -inf, end) and (
             shuffle := shuffler.make_room(request, -inf, end)

@@ -7,9 +7,8 @@ By cost alone, a flood of short tasks would keep everyone else out while it last
 flood the lines are merged by what their users hold, and of equals a flooding user goes last.
 """
 
-from bisect import bisect_left, insort
 from collections.abc import Iterator, Mapping
-from heapq import heapify, heappop, heapreplace
+from heapq import merge
 from math import inf
 from typing import Final
 
@@ -17,11 +16,14 @@ from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.timelines import Partition
 from headway.core.policies import QueuePolicy, Waiting
 from headway.core.state.clock import Clock
+from headway.core.state.demands import demands_of
 from headway.core.state.job import Job
+from headway.core.state.lines import Line, Node, Position, Wanted
 from headway.core.state.usage import Usage
 
-_Entry = tuple[float, float, int, Job]
-"""The negated priority, the cost and the id, which sort a line; and the job."""
+SHORT_QUEUE = 64
+"""Up to so many jobs, it is cheaper to give each its turn than to keep track of their demands."""
+
 _FloodRank = tuple[float, bool, float]
 """A user's share of the cluster, whether they flood the queue, and if so their recent use."""
 _UNRANKED: _FloodRank = (0.0, False, 0.0)
@@ -32,16 +34,22 @@ class Queue:
     def __init__(self, policy: QueuePolicy, usage: Usage) -> None:
         self._policy = policy
         self._usage = usage
-        self._lines: dict[str, list[_Entry]] = {}
-        self._entries: dict[int, _Entry] = {}
+        self._lines: dict[str, Line] = {}
+        self._nodes: dict[int, Node] = {}
+        self._undescribed: dict[int, Job] = {}
+        """The jobs whose demands may be out of date. A long queue has none."""
         self._ready_by_job: dict[int, int] = {}
         self._ready_by_user: dict[str, int] = {}
 
     def __contains__(self, job: Job) -> bool:
-        return job.id in self._entries
+        return job.id in self._nodes
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._nodes)
+
+    @property
+    def is_long(self) -> bool:
+        return len(self._nodes) > SHORT_QUEUE
 
     @property
     def flooded(self) -> bool:
@@ -51,65 +59,82 @@ class Queue:
         """Put a job where it now belongs."""
         spec = job.spec
         if job.urgent:
-            entry = (-inf, _URGENT_COST, job.id, job)
+            position = Position(-inf, _URGENT_COST, job.id)
         elif now >= job.waiting_since + self._policy.patience:
-            entry = (-spec.priority, 0.0, job.id, job)
+            position = Position(-spec.priority, 0.0, job.id)
         else:
             cost = self._policy.cost(Waiting(job.id, spec.time, job.most_cpus))
-            entry = (-spec.priority, cost, job.id, job)
-        if self._entries.get(job.id) != entry:
+            position = Position(-spec.priority, cost, job.id)
+        node = self._nodes.get(job.id)
+        if node is None or node.position != position or node.job is not job:
             self.remove(job)
-            self._entries[job.id] = entry
-            insort(self._lines.setdefault(spec.user, []), entry)
+            if spec.user not in self._lines:
+                self._lines[spec.user] = Line()
+            node = self._nodes[job.id] = Node(position, job)
+            self._lines[spec.user].add(node)
         more = job.ready - self._ready_by_job.get(job.id, 0)
         self._ready_by_job[job.id] = job.ready
         self._ready_by_user[spec.user] = self._ready_by_user.get(spec.user, 0) + more
+        self._undescribed[job.id] = job
+        if self.is_long:
+            for each in self._undescribed.values():
+                self._lines[each.spec.user].describe(self._nodes[each.id], demands_of(each))
+            self._undescribed.clear()
 
     def remove(self, job: Job) -> None:
-        if entry := self._entries.pop(job.id, None):
+        if node := self._nodes.pop(job.id, None):
             user = job.spec.user
             line = self._lines[user]
-            del line[bisect_left(line, entry[:3])]
+            line.remove(node)
+            self._undescribed.pop(job.id, None)
             self._ready_by_user[user] -= self._ready_by_job.pop(job.id)
             if not line:
                 del self._lines[user], self._ready_by_user[user]
 
-    def in_order(self, now: float) -> Iterator[Job]:
-        """The queue must not change while this is read."""
+    def in_order(self, now: float, wanted: Wanted | None = None) -> Iterator[Job]:
+        """The queue must not change while this is read.
+
+        A long queue leaves out stretches whose demands are not `wanted`. It asks as it gets there.
+        """
+        if not self.is_long:
+            wanted = None
         if len(self._lines) == 1:
             for line in self._lines.values():
-                for entry in line:
-                    yield entry[3]
+                for node in line.walk(wanted):
+                    if node.job:
+                        yield node.job
             return
-        heads = []
         flooded = self.flooded
-        for user, line in self._lines.items():
-            use = self._usage.of(user)
-            weight = self._policy.weight(use.by(now)) if self._policy.weight else 1.0
-            rank = _UNRANKED
-            if flooded:
-                floods = self._ready_by_user[user] >= self._policy.flood
-                rank = (round(use.share, 6), floods, use.by(now) if floods else 0.0)
-            heads.append(_head(line, 0, weight, rank))
-        heapify(heads)
-        while heads:
-            *_, place, weight, rank, line = heads[0]
-            yield line[place][3]
-            if place + 1 == len(line):
-                heappop(heads)
-            else:
-                heapreplace(heads, _head(line, place + 1, weight, rank))
+        lines = (self._keyed(user, now, flooded, wanted) for user in self._lines)
+        for *_, job in merge(*lines):
+            if job:
+                yield job
 
+    def check(self) -> None:
+        """Raise AssertionError if what it knows of any job's demands is out of date."""
+        assert not (self.is_long and self._undescribed)
+        for line in self._lines.values():
+            line.check()
+        for id, node in self._nodes.items():
+            assert node.job
+            assert id in self._undescribed or node.demands == demands_of(node.job), id
 
-def _head(
-    line: list[_Entry], place: int, weight: float, rank: _FloodRank
-) -> tuple[_FloodRank, float, int, int, float, _FloodRank, list[_Entry]]:
-    """The sort key of the job at one place of a line, and then all that the next one's needs.
+    def _keyed(
+        self, user: str, now: float, flooded: bool, wanted: Wanted | None
+    ) -> Iterator[tuple[_FloodRank, float, int, Job | None]]:
+        """A line's jobs with the keys that merge it. A stretch that is left out keeps its key.
 
-    A job that is urgent, or has waited too long, goes first whatever its user holds.
-    """
-    _, cost, id, _ = line[place]
-    return rank if cost > 0 else _UNRANKED, cost * weight, id, place, weight, rank, line
+        A job that is urgent, or has waited too long, goes first whatever its user holds.
+        """
+        use = self._usage.of(user)
+        weight = self._policy.weight(use.by(now)) if self._policy.weight else 1.0
+        rank = _UNRANKED
+        if flooded:
+            floods = self._ready_by_user[user] >= self._policy.flood
+            rank = (round(use.share, 6), floods, use.by(now) if floods else 0.0)
+        for node in self._lines[user].walk(wanted):
+            cost, id = node.greatest_cost
+            yield rank if cost > 0 else _UNRANKED, cost * weight, id, node.job
 
 
 class Queues:
@@ -134,6 +159,10 @@ class Queues:
     def all_jobs(self) -> list[Job]:
         queues = (self.main, *self._by_booking.values())
         return [job for queue in queues for job in queue.in_order(self._clock.now)]
+
+    def check(self) -> None:
+        for queue in (self.main, *self._by_booking.values()):
+            queue.check()
 
     def belongs(self, job: Job) -> bool:
         """A job that has reservations starts by those, unless its promise is at risk."""
