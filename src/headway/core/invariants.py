@@ -94,6 +94,7 @@ class Invariants:
         queued = sorted(job.id for job in self.queues.all_jobs())
         belong = sorted(job.id for job in self.jobs.by_id.values() if self.queues.belongs(job))
         assert queued == belong, (queued, belong)
+        self.queues.check()
 
     def _check_partition(self, partition: Partition) -> None:
         timelines = partition.timelines
