@@ -7,7 +7,7 @@ number of jobs: if none of those could start now, then none of the jobs could.
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from itertools import islice
-from math import inf
+from math import ceil, inf
 from operator import le
 from typing import NamedTuple
 
@@ -24,6 +24,8 @@ MAX_GROUPS = 16
 """A job with more groups that are ready is not described, and gets its turn in every pass."""
 MAX_FOLDERS = 8
 MAX_LEAST_OF_A_KIND = 16
+COARSE_BOUNDS = 4
+"""Where more demands of a kind are least, so many smaller ones stand for them."""
 _REMEMBERED = 1024
 
 
@@ -61,7 +63,7 @@ _NO_FOLDERS = Folders()
 
 class Demand(NamedTuple):
     size: tuple[float, ...]
-    """Nodes, span, CPUs, memory, GPUs, the share and memory of each, and the named resources."""
+    """Nodes, CPUs, GPUs, the share and memory of each, memory, named resources, and the span."""
     folders: Folders
 
     def is_within(self, other: "Demand") -> bool:
@@ -95,22 +97,22 @@ def least_of(demands: Iterable[Demand]) -> tuple[Demand, ...]:
         return tuple(distinct)
     if len({demand.folders for demand in distinct}) > MAX_FOLDERS:
         distinct = {Demand(demand.size, _NO_FOLDERS) for demand in distinct}
+    ordered = sorted(distinct)
     least: list[Demand] = []
-    for demand in sorted(distinct):
+    for demand in ordered:
         if not any(smaller.is_within(demand) for smaller in reversed(least)):
             least.append(demand)
-    while len(least) > MAX_LEAST_OF_A_KIND:
-        least = [_within_all(least[first : first + 2]) for first in range(0, len(least), 2)]
+        if len(least) > MAX_LEAST_OF_A_KIND:
+            step = ceil(len(ordered) / COARSE_BOUNDS)
+            return tuple(_within_all(ordered[x : x + step]) for x in range(0, len(ordered), step))
     return tuple(least)
 
 
 @lru_cache(_REMEMBERED)
 def stand_in(kind: Kind, demand: Demand) -> Group:
     """The group of an imaginary job that asks for just this. It is for trying, never starting."""
-    span = demand.size[1]
-    nodes, cpus, memory, gpus, share, gpu_memory, *amounts = map(
-        int, demand.size[:1] + demand.size[2:]
-    )
+    *counts, span = demand.size
+    nodes, cpus, gpus, share, gpu_memory, memory, *amounts = map(int, counts)
     needs = Needs(
         cpus=cpus,
         memory=memory,
@@ -168,7 +170,7 @@ def _describe(group: Group) -> tuple[Kind, Demand]:
         restore=job.restore,
     )
     amounts = (amount for _, amount in needs.resources)
-    size = (nodes, span, needs.cpus, needs.memory, needs.gpus, gpu.share, gpu.memory, *amounts)
+    size = (nodes, needs.cpus, needs.gpus, gpu.share, gpu.memory, needs.memory, *amounts, span)
     return kind, Demand(size, Folders(shape.folders, shape.portable, shape.checkpoints))
 
 

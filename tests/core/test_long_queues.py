@@ -1,0 +1,152 @@
+"""A pass skips most of a long queue. That must change no schedule, and must keep turns cheap."""
+
+import cProfile
+import random
+from contextlib import closing
+from math import inf
+
+import pytest
+
+from headway.core import events
+from headway.core.policies import QUEUE_POLICIES, Policies
+from headway.core.scheduler import Scheduler
+from headway.core.state import demands, lines, queues
+from headway.model.bookings import BookingSpec
+from headway.model.gpus import GpuNeeds
+from headway.model.jobs import JobSpec, Outcome, Preempt, TaskGroup
+from headway.model.messages import Ended, Grant, Hello, Profile
+from headway.model.resources import Needs, Offer, Shape
+from tests.cluster import GB, MB, Cluster
+from tests.core.test_random_events import SEEDS
+from tests.scenario import Scenario
+
+HOUR = 3600.0
+LICENCE = (("licence", 1),)
+
+
+def history(seed):
+    cluster = Cluster()
+    with closing(cluster.database):
+        scenario = Scenario(cluster, seed, files=seed % 7 == 0)
+
+        def flood():
+            for _ in range(3):
+                scenario.submit(after=(), after_any=(), after_each=(), tasks=1, run=20)
+
+        others = [scenario.request, scenario.book, scenario.work_in_booking, scenario.visitor]
+        scenario.play([flood] * 2 + [scenario.submit, *others])
+        return [job.attempts for job in scenario.jobs]
+
+
+@pytest.mark.parametrize("seed", SEEDS[::20])
+def test_skipping_changes_no_schedule(seed, monkeypatch):
+    monkeypatch.setattr(Scheduler, "check_invariants", lambda self: self._parts.queues.check())
+    monkeypatch.setattr(queues, "SHORT_QUEUE", inf)
+    walked = history(seed)
+    monkeypatch.setattr(queues, "SHORT_QUEUE", 0)
+    monkeypatch.setattr(lines, "MAX_CHILDREN", 3)
+
+    assert any(walked)
+    assert history(seed) == walked
+
+
+def test_the_least_demands_are_few_and_one_is_within_each_demand():
+    chance = random.Random(1)
+    for folders in (1, 3, 50):
+        given = [
+            demands.Demand((size, 500 - size), demands.Folders((bytes(chance.randrange(folders)),)))
+            for size in chance.sample(range(500), 200)
+        ]
+
+        least = demands.least_of(given)
+
+        assert 1 < len(least) <= demands.MAX_LEAST_OF_A_KIND
+        assert all(any(each.is_within(demand) for each in least) for demand in given)
+
+
+class Backlog:
+    """A scheduler with workers that only acknowledge. Nothing is checked, so its queue can be long."""
+
+    def __init__(self, policy):
+        self.scheduler = Scheduler(events.Snapshot(), 0.0, Policies(QUEUE_POLICIES[policy]))
+        self.grants = []
+        offers = {"a": Offer(8, 16 * GB, ("0",), {"licence": 1}), "b": Offer(2, 2 * GB)}
+        for name, offer in offers.items():
+            self.handle(events.Reported(name, [Hello(Profile(name, name, name, 0, offer))]))
+
+    def handle(self, *happened):
+        actions = self.scheduler.handle(happened, 0.0)
+        assert all(isinstance(answer, events.Accepted) for answer in actions.answers)
+        self.grants += [x for x in actions.orders if isinstance(x[1], Grant) and x[1].attempts]
+
+    def end_latest(self):
+        worker, grant = self.grants.pop()
+        ended = Ended(grant.terms.lease, grant.terms.job, *grant.attempts[0], Outcome(0, 0, 0))
+        self.handle(events.Reported(worker, [ended]))
+
+
+def job(needs, user="u", **terms):
+    return events.Submit(JobSpec(user=user, name="job", groups=(TaskGroup(needs),), **terms))
+
+
+def booking(needs):
+    shape = Shape(((needs, 1),), on=("a",))
+    return events.Book(BookingSpec("w", shape, start=HOUR, duration=HOUR, movable=True))
+
+
+WIDE_HEAD = [job(Needs(cpus=4), time=HOUR), job(Needs(cpus=8), time=1.0)]
+
+# What comes first, and the nth of the jobs that wait.
+SHAPES = {
+    "licence": ([], lambda n: job(Needs(resources=LICENCE))),
+    "gpu": ([], lambda n: job(Needs(gpus=1), time=HOUR + n * 7919 % 1000)),
+    "parts of a gpu": ([], lambda n: job(Needs(gpus=1, each_gpu=GpuNeeds(share=999 - n % 400)))),
+    "ever less memory": ([], lambda n: job(Needs(memory=15 * GB - n * MB), time=HOUR + n)),
+    "on": ([], lambda n: job(Needs(cpus=8), on=("a",), priority=n % 100)),
+    "users": ([], lambda n: job(Needs(gpus=1), user="uvw"[n % 3], priority=-n % 50)),
+    "folders": ([], lambda n: job(Needs(gpus=1), folders=(b"/%d" % n,))),
+    "booking ahead": (
+        [booking(Needs(cpus=8, memory=16 * GB))],
+        lambda n: job(Needs(memory=9 * GB - n * MB), time=9 * HOUR - n),
+    ),
+    "room kept": (
+        WIDE_HEAD,
+        lambda n: job(Needs(memory=9 * GB - n * MB), time=9 * HOUR - n, preempt=Preempt.NEVER),
+    ),
+    "room kept, untimed": (WIDE_HEAD, lambda n: job(Needs(cpus=3), folders=(b"/%d" % n,))),
+}
+
+
+def calls_behind(length, shape, policy):
+    """How many functions are called to take in one more job, and to follow the end of one."""
+    first, nth = SHAPES[shape]
+    backlog = Backlog(policy)
+    for request in [job(Needs(), on=("b",)), *first]:
+        backlog.handle(request)
+    backlog.handle(*map(nth, range(length)))
+    assert len(backlog.scheduler.queries.queued_jobs()) >= length - 1
+    with cProfile.Profile() as profile:
+        backlog.handle(nth(length))
+        if first:
+            backlog.grants[1:] = []
+        backlog.end_latest()
+    backlog.scheduler.check_invariants()
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+@pytest.mark.parametrize(
+    ("shape", "policy"),
+    [*((shape, "fair") for shape in SHAPES), ("room kept", "easy"), ("licence", "fcfs")],
+)
+def test_a_turn_costs_little_more_behind_ten_times_as_many_jobs(shape, policy):
+    assert calls_behind(1000, shape, policy) < 2 * calls_behind(100, shape, policy)
+
+
+def test_a_job_starts_behind_more_that_wait_than_a_pass_would_look_at(monkeypatch):
+    monkeypatch.setattr("headway.core.passes.backfill.MAX_EFFORT", 200)
+    backlog = Backlog("easy")
+    backlog.handle(*[job(Needs(gpus=1))] * 1000)
+
+    backlog.handle(job(Needs()))
+
+    assert [grant.terms.job for _, grant in backlog.grants] == [1, 1001]
