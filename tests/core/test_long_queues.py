@@ -65,7 +65,7 @@ def test_the_least_demands_are_few_and_one_is_within_each_demand():
 
 
 class Backlog:
-    """A scheduler with workers that only acknowledge. Nothing is checked, so its queue can be long."""
+    """A bare scheduler. No invariant is checked between turns, so its queue can be long."""
 
     def __init__(self, policy):
         self.scheduler = Scheduler(events.Snapshot(), 0.0, Policies(QUEUE_POLICIES[policy]))
