@@ -168,7 +168,7 @@ def test_promises_are_kept_through_a_crash_and_a_stop(fresh):
 
 def test_times_are_read_and_echoed_in_the_callers_zone(headway):
     zone = {"TZ": "CET-1CEST,M3.5.0,M10.5.0/3"}
-    year = datetime.now(UTC).year + 1
+    year = (datetime.now(UTC) + timedelta(days=1)).year + 1  # Not the year that it is in any zone.
     sunday = max(day for day in range(25, 32) if datetime(year, 3, day).weekday() == 6)
 
     result = headway("book", "--from", f"{year}-03-{sunday - 1} 22:00", "--until", "6am", env=zone)
