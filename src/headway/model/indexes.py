@@ -1,10 +1,11 @@
 """The indexes of a job's tasks, kept as ranges however many there are."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate, chain, pairwise
+from math import gcd
 
 from headway.model.errors import BadInputError
 from headway.model.limits import MAX_ARRAY_PARTS, MAX_NUMBER, MAX_TASKS
@@ -87,6 +88,32 @@ class Indexes:
             yield self.runs[number][max(positions.start - offset, 0) : positions.stop - offset]
             number += 1
 
+    def positions_among(self, chosen: range) -> Iterator[range]:
+        """The positions of those of the chosen indexes that are among these, in order."""
+        number = max(bisect_right(self._firsts, chosen.start) - 1, 0)
+        while number < len(self.runs) and (run := self.runs[number]).start <= chosen[-1]:
+            if common := _intersection(run, chosen):
+                first = self._offsets[number] + run.index(common.start)
+                step = common.step // run.step
+                yield range(first, first + len(common) * step, step)
+            number += 1
+
+    def first_not_in(self, others: "Indexes") -> int | None:
+        for run in self.runs:
+            if sum(map(len, others.positions_among(run))) < len(run):
+                # Of its beginnings, the shortest that has a missing index ends in that.
+                return run[bisect_left(range(len(run)), True, key=partial(others._lacks, run))]
+        return None
+
+    def _lacks(self, run: range, last: int) -> bool:
+        """Whether any index of a run, up to the one at this place in it, is not among these."""
+        return sum(map(len, self.positions_among(run[: last + 1]))) <= last
+
+    def select(self, values: bytes, chosen: "Indexes") -> bytes:
+        """From a byte for each of these indexes, those of the chosen ones."""
+        spans = (span for run in chosen.runs for span in self.positions_among(run))
+        return b"".join(values[span.start : span.stop : span.step] for span in spans)
+
     def __getitem__(self, position: int) -> int:
         number = bisect_right(self._offsets, position) - 1
         return self.runs[number][position - self._offsets[number]]
@@ -116,6 +143,17 @@ def _merge(runs: tuple[range, ...]) -> Indexes:
                 "Write ranges that follow one another."
             )
     return Indexes.of(union)
+
+
+def _intersection(one: range, other: range) -> range:
+    """By the Chinese remainder theorem."""
+    divisor, gap = gcd(one.step, other.step), other.start - one.start
+    if gap % divisor:
+        return range(0)
+    period = other.step // divisor
+    common = one.start + gap // divisor * pow(one.step // divisor, -1, period) * one.step
+    step, least = one.step * period, max(one.start, other.start)
+    return range(least + (common - least) % step, min(one.stop, other.stop), step)
 
 
 def _parse_run(part: str) -> range:

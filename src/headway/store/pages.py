@@ -9,6 +9,7 @@ import sys
 import zlib
 from array import array
 from collections.abc import Iterable
+from functools import lru_cache
 
 from headway.core.state.tasks import PAGE_TASKS, Tasks
 from headway.model.indexes import Indexes
@@ -24,12 +25,12 @@ def pack_page(tasks: Tasks, page: int) -> bytes:
     if raised := tasks.raised_memory:
         for position in sorted(raised.keys() & range(first, first + PAGE_TASKS)):
             data += _RAISED.pack(position - first, raised[position])
-    return zlib.compress(data, 1)
+    return _compress(bytes(data))
 
 
 def unpack_pages(indexes: Indexes, pages: Iterable[bytes]) -> Tasks:
     stages, attempts, raised = bytearray(), array("I"), {}
-    for page in map(zlib.decompress, pages):
+    for page in map(_decompress, pages):
         first = len(stages)
         count = min(PAGE_TASKS, len(indexes) - first)
         end = count * _BYTES_PER_TASK
@@ -42,6 +43,17 @@ def unpack_pages(indexes: Indexes, pages: Iterable[bytes]) -> Tasks:
     if len(stages) != len(indexes):
         raise zlib.error("pages of tasks are missing")
     return Tasks(indexes, (stages, _little_endian(attempts)), raised)
+
+
+# Most pages of a very large job are the same as the one before.
+@lru_cache(maxsize=8)
+def _compress(page: bytes) -> bytes:
+    return zlib.compress(page, 1)
+
+
+@lru_cache(maxsize=8)
+def _decompress(page: bytes) -> bytes:
+    return zlib.decompress(page)
 
 
 def _little_endian(numbers: "array[int]") -> "array[int]":

@@ -5,6 +5,7 @@ It works on plain dictionaries and lists, so that no later change to a struct ca
 
 import re
 import sqlite3
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -109,6 +110,19 @@ def _progress(progress: _Record) -> None:
 
 def _spec(spec: _Record) -> None:
     spec["groups"] = [_take(spec, "needs")]
+    for job, indexes in spec.get("partners", {}).items():
+        spec["partners"][job] = _partners(indexes)
+
+
+def _partners(indexes: list[int]) -> _Record:
+    order = sorted(range(len(indexes)), key=indexes.__getitem__)
+    term = {
+        "stride": 1,
+        "offsets": struct.pack(f"<{len(indexes)}I", *(index - 1 for index in indexes)),
+        "order": struct.pack(f"<{len(indexes)}I", *order),
+        "theirs": [[1, max(indexes)]],
+    }
+    return {"theirs": f"1-{max(indexes)}", "terms": [term]}
 
 
 def _booking(booking: _Record) -> None:

@@ -16,7 +16,6 @@ import re
 from array import array
 from collections.abc import Collection, Iterator, Sequence
 from enum import IntEnum
-from itertools import chain
 from math import ceil
 from typing import Protocol
 
@@ -75,6 +74,16 @@ _NEXT: dict[Stage, set[Stage]] = {
     Stage.ABANDONED: {Stage.BLOCKED},
     Stage.SKIPPED: {Stage.BLOCKED, Stage.READY, *_DROPPED},
 }
+
+
+def _each_moved(stages: bytearray, sources: Collection[Stage], targets: bytes) -> bytearray:
+    """Each task's target if it is in one of these stages, and else its own, with no loop on tasks.
+
+    A stage fits in four bits, so a task's two make one byte, which a table turns into the result.
+    """
+    table = bytes(new if old in sources else old for old in range(16) for new in range(16))
+    pairs = int.from_bytes(stages) << 4 | int.from_bytes(targets)
+    return bytearray(pairs.to_bytes(len(stages)).translate(table))
 
 
 class Watcher(Protocol):
@@ -142,7 +151,8 @@ class Tasks:
         return 1 if self.stage(index) in stages else 0
 
     def recount(self) -> list[int]:
-        return [self.stages.count(stage) for stage in STAGES]
+        """Finding that a stage is absent is many times quicker than counting it."""
+        return [self.stages.count(stage) if stage in self.stages else 0 for stage in STAGES]
 
     def mask(self, stage: Stage) -> bytearray:
         """By position, 1 for each task in this stage and 0 for the others."""
@@ -217,7 +227,7 @@ class Tasks:
         self._changed_pages.add(position // PAGE_TASKS)
         self._watcher.on_memory_raised(position)
 
-    def move_all(self, sources: Collection[Stage], target: Stage | Sequence[int]) -> bool:
+    def move_all(self, sources: Collection[Stage], target: Stage | bytes) -> bool:
         """Move every task in these stages to one stage, or each to its own. Says if any moved."""
         if not self.count(sources):
             return False
@@ -225,9 +235,11 @@ class Tasks:
             assert all(target is source or target in _NEXT[source] for source in sources)
             table = bytes.maketrans(bytes(sources), bytes([target]) * len(sources))
             stages = self.stages.translate(table)
+        elif self.count(sources) == len(self):
+            stages = bytearray(target)
         else:
-            pairs = zip(self.stages, target, strict=True)
-            stages = bytearray(new if old in sources else old for old, new in pairs)
+            stages = _each_moved(self.stages, sources, target)
+        assert len(stages) == len(self)
         if stages == self.stages:
             return False
         for start in range(0, len(stages), PAGE_TASKS):
@@ -241,16 +253,10 @@ class Tasks:
 
     def with_some(self, chosen: Indexes, stage: Stage) -> bytes:
         """Every task's stage, were the chosen ones that exist in this one. It is for `move_all`."""
-        stages, below = self.stages.copy(), self.indexes.count_below
+        stages = self.stages.copy()
         for run in chosen.runs:
-            first, end = below(run.start), below(run[-1] + 1)
-            if run.step == 1:
-                stages[first:end] = bytes([stage]) * (end - first)
-            else:
-                indexes = chain.from_iterable(self.indexes.runs_at(range(first, end)))
-                for position, index in enumerate(indexes, first):
-                    if index in run:
-                        stages[position] = stage
+            for span in self.indexes.positions_among(run):
+                stages[span.start : span.stop : span.step] = bytes([stage]) * len(span)
         return bytes(stages)
 
     def take_changed_pages(self) -> set[int]:

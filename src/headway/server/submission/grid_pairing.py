@@ -10,7 +10,9 @@ from typing import NamedTuple
 from headway.model.commands import Command
 from headway.model.errors import BadInputError
 from headway.model.grids import Factor, Grid, GridRows
+from headway.model.grouping import Axis
 from headway.model.indexes import Indexes
+from headway.model.partners import Partners, Term
 from headway.model.templates import fold
 from headway.server.submission.pairing import Pairing, Sweep, pair_rows
 
@@ -46,6 +48,14 @@ class GridSweep(NamedTuple):
         return next(places, None)
 
 
+class _Match(NamedTuple):
+    """For each value of one of our loops, which of the values of one of theirs it goes with."""
+
+    ours: Factor
+    theirs: Factor
+    places: list[int]
+
+
 def pair_grids(ours: GridSweep, theirs: GridSweep, job: int) -> Pairing | None:
     """None means that they pair by index. `job` is the earlier sweep's number."""
     if _is_same(ours, theirs):
@@ -53,18 +63,38 @@ def pair_grids(ours: GridSweep, theirs: GridSweep, job: int) -> Pairing | None:
     if ours.is_array or (theirs.is_array and not ours.rows.grid.array):
         _check_by_index(ours, theirs, job)
         return None
-    positions = [0] * len(ours.rows)
-    for factor in theirs.rows.factors:
-        places = _places(ours, theirs, factor, job)
-        positions = [x + place * factor.stride for x, place in zip(positions, places, strict=True)]
-    if theirs.is_array:
-        indexes = Indexes.parse(theirs.rows.grid.array or "1")
-        partners = tuple(indexes[position] for position in positions)
-    else:
-        partners = tuple(position + 1 for position in positions)
-    if partners == tuple(range(1, len(partners) + 1)):
+    matches = [_match(ours, theirs, factor, job) for factor in theirs.rows.factors]
+    loops = ours.rows.factors
+    if any(match.ours not in loops for match in matches):
+        loops = [_as_one_loop(ours.rows)]
+        matches = [_spread(match, ours.rows) for match in matches]
+    offsets = {loop: _offsets(loop, matches) for loop in loops}
+    indexes = theirs.rows.grid.array if theirs.is_array else None
+    indexes = indexes or f"1-{len(theirs.rows)}"
+    is_in_order = all(offsets[loop] == [*loop.positions] for loop in loops)
+    if is_in_order and _begins_with(Indexes.parse(indexes), len(ours.rows)):
         return None
-    return Pairing(partners, "their values")
+    terms = (Term.of(x.stride, offsets[x], _decided_by(x, matches)) for x in loops)
+    return Pairing(Partners(indexes, tuple(terms)), "their values")
+
+
+def _offsets(loop: Factor, matches: list[_Match]) -> list[int]:
+    """What each value of one of our loops adds to the position of a task's partner."""
+    offsets = [0] * loop.size
+    for match in matches:
+        if match.ours == loop:
+            pairs = zip(offsets, match.places, strict=True)
+            offsets = [offset + place * match.theirs.stride for offset, place in pairs]
+    return offsets
+
+
+def _decided_by(loop: Factor, matches: list[_Match]) -> list[Axis]:
+    return [Axis(x.theirs.stride, x.theirs.size) for x in matches if x.ours == loop]
+
+
+def _begins_with(indexes: Indexes, count: int) -> bool:
+    """Whether its first indexes are those from 1 to `count`."""
+    return indexes[0] == 1 and indexes[count - 1] == count
 
 
 def _is_same(ours: GridSweep, theirs: GridSweep) -> bool:
@@ -83,15 +113,14 @@ def _check_by_index(ours: GridSweep, theirs: GridSweep, job: int) -> None:
         raise _refusal(job, "it has another number of tasks, and no values to match these to")
 
 
-def _places(ours: GridSweep, theirs: GridSweep, factor: Factor, job: int) -> list[int]:
-    """For each of our tasks, which of the values of one of their factors it goes with."""
+def _match(ours: GridSweep, theirs: GridSweep, factor: Factor, job: int) -> _Match:
     found = {column: ours.place_of(theirs.columns[column]) for column in factor.columns}
     shared = {column: own for column, own in found.items() if own is not None}
     own_factors = ours.rows.factors_of(shared.values())
     if theirs.is_table(factor) and ours.rows.table and all(map(ours.is_table, own_factors)):
         pairing = pair_rows(ours.table, theirs.table, job)
         numbers = pairing.partners if pairing else range(1, len(ours.rows.table) + 1)
-        return _for_all_tasks([number - 1 for number in numbers], ours.rows.factors[0], ours.rows)
+        return _Match(ours.rows.factors[0], factor, [number - 1 for number in numbers])
     keys = (tuple(theirs.rows[position][x] for x in shared) for position in factor.positions)
     places = {key: place for place, key in enumerate(keys)}
     if len(places) < factor.size:
@@ -107,16 +136,21 @@ def _places(ours: GridSweep, theirs: GridSweep, factor: Factor, job: int) -> lis
         pairs = (f"{theirs.columns[x]}={value!r}" for x, value in zip(shared, values, strict=True))
         raise _refusal(job, f"it has no task with {' and '.join(pairs)}")
 
-    if len(own_factors) == 1:
-        (own,) = own_factors
-        return _for_all_tasks([*map(place_of, own.positions)], own, ours.rows)
-    return [*map(place_of, range(len(ours.rows)))]
+    own = _as_one_loop(ours.rows)
+    if len(own_factors) <= 1:  # With none, they have one value, to which any of our loops leads.
+        own = (own_factors or ours.rows.factors)[-1]
+    return _Match(own, factor, [*map(place_of, own.positions)])
 
 
-def _for_all_tasks(numbers: list[int], factor: Factor, rows: GridRows) -> list[int]:
-    """From a number for each of a factor's values to one for each task."""
-    one_loop = [number for number in numbers for _ in range(factor.stride)]
-    return one_loop * (len(rows) // len(one_loop))
+def _as_one_loop(rows: GridRows) -> Factor:
+    """For when a table of theirs is matched by several of our loops together."""
+    return Factor(range(rows.factors[-1].columns.stop), len(rows), 1)
+
+
+def _spread(match: _Match, rows: GridRows) -> _Match:
+    """The same match, with a place for each task."""
+    once = [place for place in match.places for _ in range(match.ours.stride)]
+    return _Match(_as_one_loop(rows), match.theirs, once * (len(rows) // len(once)))
 
 
 def _refusal(job: int, cause: str) -> BadInputError:

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from headway.model.errors import BadInputError
+from headway.model.partners import Partners
 from headway.model.templates import Row, fold
 
 Values = list[bytes]
-Partners = tuple[int, ...]
+_Listed = tuple[int, ...]
 """For each of a job's rows, the index of the task that it waits for."""
 
 
@@ -38,6 +39,11 @@ class Pairing(NamedTuple):
     partners: Partners
     by: str
     """The columns that decided it."""
+
+
+class _Found(NamedTuple):
+    partners: _Listed
+    by: str
 
 
 class _Column(NamedTuple):
@@ -83,16 +89,18 @@ class _UncertainError(Exception):
 def pair_rows(ours: Sweep, theirs: Sweep, job: int) -> Pairing | None:
     """None means that they pair by index. `job` is the earlier sweep's number."""
     try:
-        pairing = _pair(ours, theirs)
+        found = _pair(ours, theirs)
     except _UncertainError as cause:
         raise BadInputError(
             f"--after-each cannot pair these rows with the tasks of job {job}: {cause}. Give both "
             "sheets a column that names each row or, to wait for the whole job, use --after."
         ) from None
-    return None if pairing and pairing.partners == tuple(range(1, ours.tasks + 1)) else pairing
+    if found is None or found.partners == tuple(range(1, ours.tasks + 1)):
+        return None
+    return Pairing(Partners.listed(found.partners, theirs.tasks), found.by)
 
 
-def _pair(ours: Sweep, theirs: Sweep) -> Pairing | None:
+def _pair(ours: Sweep, theirs: Sweep) -> _Found | None:
     same_length = ours.tasks == theirs.tasks
     # An array has nothing but its indexes.
     if not (ours.columns and theirs.columns):
@@ -111,7 +119,7 @@ def _pair(ours: Sweep, theirs: Sweep) -> Pairing | None:
     if keys := [column for column in telling if column.identifies]:
         return _by_key(min(keys, key=lambda column: column.is_numeric), keys)
     if partners := _match(telling):
-        return Pairing(partners, " and ".join(column.name for column in telling))
+        return _Found(partners, " and ".join(column.name for column in telling))
 
     # As many rows, with something that speaks for their order and nothing against it.
     is_reordered = any(column.seems_reordered for column in shared)
@@ -134,7 +142,7 @@ def _shared_columns(ours: Sweep, theirs: Sweep) -> list[_Column]:
     return []
 
 
-def _by_key(key: _Column, keys: list[_Column]) -> Pairing:
+def _by_key(key: _Column, keys: list[_Column]) -> _Found:
     """Every row must have a partner by the key, and no other column may name a different one."""
     places = _places(key)
     for row, value in enumerate(key.ours, 1):
@@ -152,14 +160,14 @@ def _by_key(key: _Column, keys: list[_Column]) -> Pairing:
                     f"row {row} is its row {partner} by {key.name}, "
                     f"and its row {places[value]} by {other.name}"
                 )
-    return Pairing(partners, key.name)
+    return _Found(partners, key.name)
 
 
 def _places(column: _Column) -> dict[bytes, int]:
     return {value: index for index, value in enumerate(column.theirs, 1)}
 
 
-def _match(columns: list[_Column]) -> Partners | None:
+def _match(columns: list[_Column]) -> _Listed | None:
     """Pair rows by these columns together, if that finds exactly one partner for each."""
     if not columns:
         return None
