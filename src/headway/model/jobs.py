@@ -10,6 +10,7 @@ from headway.model.files import Reads
 from headway.model.grouping import Grouping
 from headway.model.limits import MAX_NUMBER, MAX_RETRIES, MAX_SECONDS, MAX_SIGNAL
 from headway.model.measurements import Measurements
+from headway.model.partners import Partners
 from headway.model.resources import Needs, Shape
 from headway.model.results import WrittenResult
 from headway.model.users import Account
@@ -193,7 +194,7 @@ class JobSpec(SchedulingOptions, frozen=True, omit_defaults=True):
     after: tuple[int, ...] = ()
     after_any: tuple[int, ...] = ()
     after_each: tuple[int, ...] = ()
-    partners: dict[int, tuple[int, ...]] = {}
+    partners: dict[int, Partners] = {}
     """For each job of `after_each` that does not pair by index: the task that each row awaits."""
     on: tuple[str, ...] = ()
     prefer: tuple[str, ...] = ()
@@ -251,7 +252,7 @@ class JobSpec(SchedulingOptions, frozen=True, omit_defaults=True):
 
     def partner(self, dependency: int, index: int) -> int:
         """The task of a job in `after_each` that one of this job's tasks waits for."""
-        return self.partners[dependency][index - 1] if dependency in self.partners else index
+        return self.partners[dependency].of(index) if dependency in self.partners else index
 
     @property
     def dependencies(self) -> list[int]:

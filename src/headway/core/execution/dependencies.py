@@ -69,10 +69,11 @@ class Dependencies:
         if not job.spec.after_each or gate is Gate.NEVER:
             self.jobs.move_tasks(job, _UNDECIDED, STAGES[_STAGE_BEHIND[gate]])
             return
-        gates = bytes([gate]) * len(job.tasks)
+        gates = None if gate is Gate.OPEN else bytes([gate]) * len(job.tasks)
         for id in job.spec.after_each:
-            theirs = _paired_stages(job, self.jobs[id]).translate(_GATE_AFTER)
-            gates = bytes(map(max, gates, theirs)) if any(gates) else theirs
+            theirs = _paired_gates(job, self.jobs[id])
+            gates = theirs if gates is None else _greatest(gates, theirs)
+        assert gates is not None
         self.jobs.move_tasks(job, _UNDECIDED, gates.translate(_STAGE_BEHIND))
 
     def release_dependants(self) -> None:
@@ -153,10 +154,15 @@ class Dependencies:
         return gate
 
 
-def _paired_stages(job: Job, dependency: Job) -> bytes:
-    """For each of a job's tasks, the stage of its partner."""
-    ours, theirs = job.tasks.indexes, dependency.tasks.indexes
-    partners = job.spec.partners.get(dependency.id)
-    if partners is None and ours.runs == theirs.runs:
-        return bytes(dependency.tasks.stages)
-    return bytes(dependency.tasks.stages[theirs.position(index)] for index in partners or ours)
+def _paired_gates(job: Job, dependency: Job) -> bytes:
+    """For each of a job's tasks, what its partner says."""
+    gates = bytes(dependency.tasks.stages).translate(_GATE_AFTER)
+    if partners := job.spec.partners.get(dependency.id):
+        return partners.select(gates)
+    return dependency.tasks.indexes.select(gates, job.tasks.indexes)
+
+
+def _greatest(ones: bytes, others: bytes) -> bytes:
+    """The greater gate for each task. They are joined by one bitwise or, of two long numbers."""
+    joined = (int.from_bytes(ones) | int.from_bytes(others)).to_bytes(len(ones))
+    return joined.replace(bytes([Gate.WAIT | Gate.NEVER]), bytes([Gate.NEVER]))

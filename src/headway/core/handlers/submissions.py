@@ -85,10 +85,8 @@ class Submissions:
             self.jobs.find(task.job, task.index)
         for id in spec.after_each:
             theirs = self.jobs[id].tasks.indexes
-            if id not in spec.partners and indexes.runs != theirs.runs:
-                for index in indexes:
-                    if index not in theirs:
-                        raise RefusalError(refusals.NoPartner(id, index))
+            if id not in spec.partners and (index := indexes.first_not_in(theirs)) is not None:
+                raise RefusalError(refusals.NoPartner(id, index))
 
     def _check_workers(self, job: Job) -> None:
         spec = job.spec

@@ -97,7 +97,6 @@ class Job:
         self.waiting_since = max(progress.started or progress.submitted, spec.not_before or -inf)
         self.review_at = inf
         """When to try again to plan the job, while its deadline is at risk."""
-        self._waiters: dict[int, dict[int, list[int]]] = {}
 
     def set_spec(self, spec: JobSpec) -> None:
         """What every pass asks about each waiting job is worked out here, once."""
@@ -353,11 +352,7 @@ class Job:
         """The tasks that are paired with one task of a job in `after_each`."""
         if dependency not in self.spec.partners:
             return [index] if index in self.tasks.indexes else []
-        if dependency not in self._waiters:
-            waiters = self._waiters[dependency] = {}
-            for own, partner in enumerate(self.spec.partners[dependency], 1):
-                waiters.setdefault(partner, []).append(own)
-        return self._waiters[dependency].get(index, [])
+        return self.spec.partners[dependency].waiting_for(index)
 
     # Which attempts count
 
