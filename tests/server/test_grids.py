@@ -168,7 +168,15 @@ def test_paths_that_are_said_to_differ_do():
 def partners(theirs, ours):
     jobs = (parse(**sweep) for sweep in (ours, theirs))
     pairing = pair_grids(*(GridSweep.of(x.command, spec.indexes, x.table) for spec, x in jobs), 8)
-    return pairing and pairing.partners
+    if pairing is None:
+        return None
+    listed, their_indexes = tuple(pairing.partners), Indexes.parse(pairing.partners.theirs)
+    assert listed == tuple(map(pairing.partners.of, range(1, len(listed) + 1)))
+    for index in their_indexes:
+        waiting = [own for own, partner in enumerate(listed, 1) if partner == index]
+        assert pairing.partners.waiting_for(index) == waiting
+    assert pairing.partners.select(bytes(their_indexes)) == bytes(listed)
+    return listed
 
 
 @pytest.mark.parametrize(
@@ -190,6 +198,9 @@ def partners(theirs, ours):
         ({"array": "5,9"}, {"array": "5,9", "a": "1,2"}, (5, 5, 9, 9)),
         ({"array": "0-1", "a": "1,2"}, {"array": "1", "a": "1,2"}, (3, 4)),
         ({"array": "1-2"}, {"a": "x,y"}, None),
+        ({"a": "1,2,3"}, {"b": "x,y", "a": "3,1,2"}, (3, 1, 2, 3, 1, 2)),
+        ({"a": "1,2,3", "b": "x,y"}, {"a": "1,3", "b": "y"}, (2, 6)),
+        ({"table": "a,b 1,x 1,y", "c": "5,6"}, {"c": "6,5", "a": "1", "b": "y,x"}, (4, 2, 3, 1)),
         ({"a": "x,y"}, {"array": "1-2"}, None),
     ],
 )

@@ -29,7 +29,7 @@ def sweep(text):
     ],
 )
 def test_rows_are_paired_by_what_identifies_them(theirs, ours, partners):
-    assert pair_rows(sweep(ours), sweep(theirs), 7).partners == partners
+    assert tuple(pair_rows(sweep(ours), sweep(theirs), 7).partners) == partners
 
 
 @pytest.mark.parametrize(
