@@ -1,5 +1,6 @@
 """Which of a job's task groups each of its tasks is in."""
 
+from collections import Counter
 from collections.abc import Sequence
 from math import ceil
 from typing import NamedTuple, TypeVar
@@ -53,7 +54,23 @@ class Grouping(Struct, frozen=True, omit_defaults=True):
 
     def first_position(self, number: int) -> int:
         """Where the first task of a group is."""
-        entry, position = self.table.index(number), 0
+        return self._position_of(self.table.index(number))
+
+    def first_positions(self) -> dict[int, int]:
+        """The same for every group."""
+        # Read backwards, the last entry that is seen of each group is its first.
+        entries = dict(zip(reversed(self.table), reversed(range(len(self.table))), strict=True))
+        return {number: self._position_of(entry) for number, entry in entries.items()}
+
+    def sizes(self, tasks: int) -> dict[int, int] | None:
+        """How many tasks each group has, unless the job ends part of the way through the table."""
+        if self.axes and tasks % (self.axes[0].stride * self.axes[0].size):
+            return None
+        repeats = tasks // len(self.table)
+        return {number: count * repeats for number, count in Counter(self.table).items()}
+
+    def _position_of(self, entry: int) -> int:
+        position = 0
         for axis in reversed(self.axes):
             entry, value = divmod(entry, axis.size)
             position += value * axis.stride
@@ -72,4 +89,6 @@ def _tile(axes: Sequence[Axis], entries: list[_T], length: int) -> list[_T]:
         step, period = len(entries) // axis.size, []
         for start in range(0, len(entries), step):
             period += _tile(axes[1:], entries[start : start + step], axis.stride)
-    return (period * ceil(length / len(period)))[:length]
+    tiled = period * ceil(length / len(period))
+    del tiled[length:]
+    return tiled

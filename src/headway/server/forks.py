@@ -26,8 +26,8 @@ from headway.model.errors import HeadwayError, UnavailableError
 MOST_FORKS = 4
 """Of each purpose at once. Further calls wait their turn, which bounds the memory they take."""
 MOST_SECONDS = 600
-FORK_FROM_TASKS = 20_000
-"""Work on fewer tasks is too short to be worth a fork, and has a thread."""
+THREAD_FROM_ITEMS = 1000
+FORK_FROM_ITEMS = 20_000
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -35,9 +35,11 @@ Arguments = TypeVarTuple("Arguments")
 _slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
 
-async def off_loop(tasks: int, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-    """Call a function that may go through so many tasks: in a thread if few, and else in a fork."""
-    if tasks < FORK_FROM_TASKS:
+async def off_loop(items: int, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Call a function that may go through so many items, in the cheapest way that stalls nobody."""
+    if items < THREAD_FROM_ITEMS:
+        return function(*arguments)
+    if items < FORK_FROM_ITEMS:
         return await asyncio.to_thread(function, *arguments)
     return await in_queued_fork(function, *arguments)
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import compress, islice
 from typing import Final
 
-from headway.core.state.tasks import UNSENT, Stage, Tasks
+from headway.core.state.tasks import PAGE_TASKS, UNSENT, Stage, Tasks
 from headway.model.grouping import GroupId, Grouping
 
 _READY = int(Stage.READY)
@@ -63,11 +63,14 @@ class Subsets:
         self._members: list[Subset] = []
         """By position."""
         declared = [Subset(GroupId(number), tasks, self._members) for number in range(groups)]
+        self._declared = declared
         self._by_id = {subset.id: subset for subset in declared}
         self.by_id: Final[Mapping[GroupId, Subset]] = self._by_id
         self._firsts: list[int] = []
         """In order, the position of the first ready task of each subset that has any."""
         self._members += grouping.spread(declared, len(tasks))
+        self._grouping = grouping
+        self._sizes = grouping.sizes(len(tasks))
         for position in tasks.raised_memory:
             self.on_memory_raised(position)
         self.on_many_moved()
@@ -80,6 +83,8 @@ class Subsets:
         return Counter(islice(self._members, position))
 
     def with_tasks_in(self, stages: Collection[Stage]) -> set[Subset]:
+        if sizes := self._sizes_if_all_in(stages):
+            return set(sizes)
         masks = (self._tasks.mask(stage) for stage in stages if self._tasks.counts[stage])
         return {subset for mask in masks for subset in compress(self._members, mask)}
 
@@ -108,18 +113,45 @@ class Subsets:
             self._list(subset, position)
 
     def on_many_moved(self) -> None:
-        members, tasks = self._members, self._tasks
         for stage in UNSENT:
-            counts = Counter(compress(members, tasks.mask(stage)) if tasks.counts[stage] else ())
+            counts = self._count(stage)
             for subset in self._by_id.values():
-                subset.counts[stage] = counts[subset]
-        # Read backwards, the last position that is seen of each subset is its first.
-        backwards = tasks.mask(Stage.READY)[::-1] if tasks.counts[_READY] else b""
-        pairs = zip(reversed(members), reversed(range(len(members))), strict=True)
-        firsts = dict(compress(pairs, backwards))
+                subset.counts[stage] = counts.get(subset, 0)
+        firsts = self._find_firsts()
         for subset, position in firsts.items():
             subset.first_ready = position
         self._firsts = sorted(firsts.values())
+
+    def _sizes_if_all_in(self, stages: Collection[Stage]) -> dict[Subset, int] | None:
+        """If all tasks are in these stages, the grouping counts them with no look at any."""
+        tasks = self._tasks
+        if self._sizes is None or tasks.raised_memory or tasks.count(stages) < len(tasks):
+            return None
+        return {self._declared[number]: size for number, size in self._sizes.items()}
+
+    def _count(self, stage: Stage) -> Mapping[Subset, int]:
+        if not self._tasks.counts[stage]:
+            return {}
+        sizes = self._sizes_if_all_in([stage])
+        return sizes or Counter(compress(self._members, self._tasks.mask(stage)))
+
+    def _find_firsts(self) -> dict[Subset, int]:
+        """The position of each subset's first ready task."""
+        if self._sizes_if_all_in([Stage.READY]):
+            positions = self._grouping.first_positions()
+            return {self._declared[number]: position for number, position in positions.items()}
+        wanted = sum(1 for subset in self._by_id.values() if subset.counts[_READY])
+        firsts: dict[Subset, int] = {}
+        ready = self._tasks.mask(Stage.READY) if wanted else b""
+        for start in range(0, len(ready), PAGE_TASKS):
+            page = slice(start, start + PAGE_TASKS)
+            members, mask = self._members[page], ready[page]
+            if not set(compress(members, mask)) <= firsts.keys():
+                for position, subset in compress(enumerate(members, start), mask):
+                    firsts.setdefault(subset, position)
+                if len(firsts) == wanted:
+                    break
+        return firsts
 
     def on_memory_raised(self, position: int) -> None:
         """The task is on a worker, so no subset counts it."""

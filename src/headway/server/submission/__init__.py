@@ -11,5 +11,6 @@ grid_paths     shows from a grid's axes alone that no two of its tasks would
 pairing        pairs the rows of two sweeps, for `--after-each`
 grid_pairing   does the same where either has a grid
 inputs         checks that the inputs exist, and measures them
+upstream       finds the earlier jobs that will make missing inputs, by their `outputs`
 reruns         makes a new submission of a stored job's, from `originals`, with `changes`
 """

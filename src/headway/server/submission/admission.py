@@ -31,8 +31,6 @@ from headway.server.submission.intake import items_to_parse, jobs_awaited, parse
 from headway.server.submission.pairing import Pairing, Sweep, pair_rows
 from headway.server.views.task_values import TaskValues
 
-_ITEMS_PARSED_ON_LOOP = 1000
-
 
 class Admission:
     def __init__(
@@ -63,10 +61,7 @@ class Admission:
         # A sweep can take seconds to check, and only the loop's thread may read the store.
         ids = {reference: resolve(reference) for reference in jobs_awaited(submission)}
         parse = partial(parse_submission, submission, caller, ids.__getitem__, checkpoints)
-        if (items := items_to_parse(submission)) > _ITEMS_PARSED_ON_LOOP or submission.is_sweep:
-            spec, definition = await off_loop(items, parse)
-        else:
-            spec, definition = parse()
+        spec, definition = await off_loop(items_to_parse(submission), parse)
         cwd = definition.command.cwd
         try:
             await self._files.run_async(caller.account, CheckFolder(cwd, submission.cwd_proof))
@@ -91,7 +86,7 @@ class Admission:
             warnings += about_files
             spec = replace(spec, reads=reads)
         if submission.snapshot:
-            to_be_made, _ = self._input_checker.to_be_made(spec)
+            to_be_made = await self._input_checker.to_be_made(spec)
             snapshot, about_snapshot = await self._snapshots.freeze(
                 caller, submission.snapshot, spec, definition.command, to_be_made, dry_run
             )

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -10,7 +11,7 @@ from itertools import chain, islice
 from typing import TypeVar
 
 from headway.core.events import Reported
-from headway.core.queries import Job, Worker
+from headway.core.queries import Worker
 from headway.files import folders
 from headway.files.access import FileAccess
 from headway.files.operations import Measure
@@ -26,6 +27,8 @@ from headway.model.text import readable
 from headway.model.units import listed
 from headway.model.users import Account
 from headway.server.driver import Driver
+from headway.server.forks import in_queued_fork, off_loop
+from headway.server.submission.outputs import JobTasks, Outputs
 from headway.server.submission.upstream import Upstream
 
 MAX_TASKS_PLACED = 20_000
@@ -42,7 +45,7 @@ class InputChecker:
     def __init__(self, driver: Driver, files: FileAccess) -> None:
         self._driver = driver
         self._files = files
-        self._upstream = Upstream(driver, self._outputs_of)
+        self._upstream = Upstream(driver)
         self._asked: dict[int, asyncio.Future[list[int]]] = {}
         driver.report_hooks.append(self._on_reports)
 
@@ -53,24 +56,42 @@ class InputChecker:
         command = definition.command
         self._check_roots(command)
         await self._check_outputs(spec, definition)
-        columns = await asyncio.to_thread(_by_option, spec, definition)
+        tasks = JobTasks(command, Indexes.parse(spec.indexes), definition.rows)
+        templates = Expander(command).input_templates
+        placed = min(len(tasks.indexes), MAX_TASKS_PLACED)
+        items = sum(placed if template.placeholders else 1 for _, template in templates)
+        columns = await off_loop(items, _by_option, tasks)
         wanted = [*dict.fromkeys(each for column in columns for each in column)]
         wanted += [command.rooted] if command.rooted else []
         sizes, counts = await self._measure(
             spec.account, command.cwd, [x for x in wanted if not x.root]
         )
         sizes |= await self._stat_on_workers(spec.account, [each for each in wanted if each.root])
-        warnings = self._check_missing(spec, command, {x: -n for x, n in sizes.items() if n < 0})
-        reads = tuple(
-            Reads(
-                bool(column[0].root),
-                tuple(each.name(command.cwd) for each in column[:MAX_TASKS_PLACED]),
-                tuple(max(sizes.get(each, 0), 0) for each in column[:MAX_TASKS_PLACED]),
-                max(counts.get(each) or 1 for each in column),
+        errors = {x: -size for x, size in sizes.items() if size < 0}
+        promised = self._promised_options(spec, tasks) if errors else set()
+        for each in (x for number in promised for x in columns[number]):
+            if errors.get(each) == errno.ENOENT:
+                del errors[each]
+        warnings = await self._check_missing(spec, command, errors)
+        files = [max(counts.get(each) or 1 for each in column) for column in columns]
+        for number, (_, template) in enumerate(templates if placed < len(tasks.indexes) else ()):
+            if template.placeholders and number not in promised:
+                most, found = await self._inspect_later(spec, tasks, number, bool(warnings))
+                files[number], warnings = max(files[number], most), warnings + found
+
+        def describe() -> tuple[Reads, ...]:
+            return tuple(
+                Reads(
+                    bool(column[0].root),
+                    tuple(each.name(command.cwd) for each in column),
+                    tuple(max(sizes.get(each, 0), 0) for each in column),
+                    most,
+                )
+                for column, most in zip(columns, files, strict=True)
+                if column[0].root or spec.portable
             )
-            for column in columns
-            if column[0].root or spec.portable
-        )
+
+        reads = await off_loop(items, describe)
         if (
             spec.deadline is not None
             and spec.portable
@@ -87,6 +108,47 @@ class InputChecker:
                 )
         return reads, warnings
 
+    def _promised_options(self, spec: JobSpec, tasks: JobTasks) -> set[int]:
+        """Each `--input` that a job of `after_each` is sure to make, for all of a sweep's tasks."""
+        earlier = (self._driver.job(id) for id in spec.after_each)
+        outputs = [Outputs(self._driver.reader, job) for job in earlier if not job.succeeded]
+        return {
+            number
+            for number, (root, template) in enumerate(Expander(tasks.command).input_templates)
+            if not root and any(each.cover(template, tasks) for each in outputs)
+        }
+
+    async def _inspect_later(
+        self, spec: JobSpec, tasks: JobTasks, number: int, has_warned: bool
+    ) -> tuple[int, list[str]]:
+        """Check one `--input` of the tasks that the scheduler is not told of, a batch at a time.
+
+        It returns the most files that the input has for any of them, and any warning.
+        """
+        command, root = tasks.command, tasks.command.inputs[number].root
+        most, missing, give_up_at = 1, [], time.monotonic() + ANSWER_SECONDS
+        for batch in await in_queued_fork(_later_paths, tasks, number):
+            inputs = [Input(root, path) for path in batch.split(b"\0")]
+            if not root:
+                sizes, counts = await self._measure(spec.account, command.cwd, inputs)
+                most = max(most, *counts.values())
+            elif time.monotonic() < give_up_at:
+                sizes = await self._stat_on_workers(spec.account, inputs)
+            else:
+                break
+            _check_readable(command, {x: -size for x, size in sizes.items() if size < 0})
+            if absent := [x.path for x, size in sizes.items() if size < 0]:
+                missing.append(b"\0".join(absent))
+        if has_warned or not missing:
+            return most, []
+        paths = (path for batch in missing for path in batch.split(b"\0"))
+        place, undeclared = await self._upstream.first_unpromised(
+            spec, (_full_path(command, Input(root, path)) for path in paths)
+        )
+        if place is None:
+            return most, []
+        return most, [_warn_or_refuse(command, Input(root, _path_at(missing, place)), undeclared)]
+
     def _check_roots(self, command: Command) -> None:
         workers = self._driver.queries.workers.values()
         known = sorted({root for worker in workers for root in worker.profile.roots})
@@ -102,8 +164,9 @@ class InputChecker:
 
     async def _check_outputs(self, spec: JobSpec, definition: Definition) -> None:
         command = definition.command
-        above = await asyncio.to_thread(_output_places, spec, definition)
-        operation = Measure(command.cwd, above[:_BATCH], True, 1)
+        paths = len(command.outputs) * len(Indexes.parse(spec.indexes))
+        above = await off_loop(paths, _output_places, spec, definition)
+        operation = Measure(command.cwd, above, True, 1)
         sizes = (await self._files.run_async(spec.account, operation)).sizes if above else []
         for path, size in zip(above, sizes, strict=False):
             if size == -folders.ESCAPES:
@@ -151,57 +214,22 @@ class InputChecker:
                 del self._asked[id]
         return [0 if worker.traits.serves(account) else -errno.EACCES] * len(inputs)
 
-    def _check_missing(
+    async def _check_missing(
         self, spec: JobSpec, command: Command, errors: dict[Input, int]
     ) -> list[str]:
         """Refuse a job for an input that is amiss, unless an earlier job may yet make it."""
         if not errors:
             return []
-        paths = {  # No output goes to a root, so a name under one matches none.
-            x: bytes(x) if x.root else os.path.normpath(os.path.join(command.cwd, x.path))
-            for x in errors
-        }
-        missing = {paths[x] for x, code in errors.items() if code == errno.ENOENT}
-        unpromised, undeclared = self._upstream.unpromised(spec, missing)
-        unsure = None
-        for each, code in errors.items():
-            given = f"{'--cwd' if each == command.rooted else '--input'} {each}"
-            if code != errno.ENOENT:
-                cause = folders.explain(OSError(code, os.strerror(code)))
-                if code == errno.EINVAL:
-                    cause = "It is neither a file nor a folder"
-                raise BadInputError(f"{given} cannot be read: {cause}.")
-            if paths[each] in unpromised:
-                if not undeclared:
-                    where = "on any worker" if each.root else f"in {readable(command.cwd)}"
-                    remedy = "If another job makes it, name that job in --after."
-                    if b"*" in each.path or b"?" in each.path:
-                        remedy = "A pattern is not expanded. For many files, name their folder."
-                    raise BadInputError(f"{given} does not exist {where}. {remedy}")
-                unsure = unsure or given
-        warning = (
-            f"{unsure} does not exist yet. Unless an earlier job makes it, this one cannot run."
-        )
-        return [warning] if unsure else []
+        _check_readable(command, errors)
+        paths = {each: _full_path(command, each) for each in errors}
+        unpromised, undeclared = await self._upstream.unpromised(spec, {*paths.values()})
+        first = next((each for each, path in paths.items() if path in unpromised), None)
+        return [_warn_or_refuse(command, first, undeclared)] if first else []
 
-    def to_be_made(self, spec: JobSpec) -> tuple[set[bytes], bool]:
-        """The outputs of all that a job waits for, and whether any of those may leave others."""
-        outputs = [self._outputs_of(job) for job, _ in self._upstream.jobs(spec)]
-        return set[bytes]().union(*outputs), not all(outputs)
-
-    def _outputs_of(self, job: Job) -> set[bytes]:
-        """As full paths."""
-        reader = self._driver.reader
-        command = reader.command(job.id)
-        if not command.outputs:
-            return set()
-        expander, indexes = Expander(command), job.tasks.indexes
-        rows = reader.rows(job.id, command, indexes)
-        return {
-            os.path.normpath(os.path.join(command.cwd, path))
-            for index, row in _tasks(indexes, rows, expander.output_templates)
-            for path in expander.outputs(index, row)
-        }
+    async def to_be_made(self, spec: JobSpec) -> set[bytes]:
+        """The outputs of all that a job waits for."""
+        outputs = [*self._upstream.outputs(spec)]
+        return await off_loop(sum(map(len, outputs)), set[bytes]().union, *outputs)
 
     def _on_reports(self, event: Reported) -> None:
         for message in event.side_messages:
@@ -236,54 +264,102 @@ def _tasks(
         yield index, rows[place] if rows else ()
 
 
-def _by_option(spec: JobSpec, definition: Definition) -> list[list[Input]]:
-    """For each `--input`, what it is for each task, or just what it is for all.
+def _option_and_path(command: Command, each: Input) -> str:
+    return f"{'--cwd' if each == command.rooted else '--input'} {each}"
 
-    Of a large grid's later tasks, only the first with each value of it is here.
-    """
-    expander, rows = Expander(definition.command), definition.rows
-    options = []
+
+def _full_path(command: Command, each: Input) -> bytes:
+    """No output goes to a root, so a name under one matches none."""
+    return bytes(each) if each.root else os.path.normpath(os.path.join(command.cwd, each.path))
+
+
+def _check_readable(command: Command, errors: dict[Input, int]) -> None:
+    for each, code in errors.items():
+        if code != errno.ENOENT:
+            cause = folders.explain(OSError(code, os.strerror(code)))
+            if code == errno.EINVAL:
+                cause = "It is neither a file nor a folder"
+            raise BadInputError(f"{_option_and_path(command, each)} cannot be read: {cause}.")
+
+
+def _warn_or_refuse(command: Command, missing: Input, undeclared: bool) -> str:
+    """The warning for an input that no job declares, if an earlier one may leave any file."""
+    given = _option_and_path(command, missing)
+    if undeclared:
+        return f"{given} does not exist yet. Unless an earlier job makes it, this one cannot run."
+    where = "on any worker" if missing.root else f"in {readable(command.cwd)}"
+    remedy = "If another job makes it, name that job in --after."
+    if b"*" in missing.path or b"?" in missing.path:
+        remedy = "A pattern is not expanded. For many files, name their folder."
+    raise BadInputError(f"{given} does not exist {where}. {remedy}")
+
+
+def _by_option(tasks: JobTasks) -> list[list[Input]]:
+    """For each `--input`, what it is for each of the first tasks, or just what it is for all."""
+    expander, options = Expander(tasks.command), []
     for number, (_, template) in enumerate(expander.input_templates):
-        tasks = _tasks(Indexes.parse(spec.indexes), rows, [template])
-        if isinstance(rows, GridRows) and INDEX_COLUMN not in template.columns:
-            tasks = _first_and(tasks, rows, first_positions(rows.factors_of(template.columns)))
-        options.append(_for_each_task(tasks, [template], partial(expander.input, number)))
+        first = islice(_tasks(tasks.indexes, tasks.rows, [template]), MAX_TASKS_PLACED)
+        options.append([*_for_each_task(first, [template], partial(expander.input, number))])
     return options
 
 
-def _output_places(spec: JobSpec, definition: Definition) -> list[bytes]:
-    """The outputs' folders, and then the outputs. Working them out checks that each is inside.
+def _later_paths(tasks: JobTasks, number: int) -> list[bytes]:
+    """One `--input` of the tasks after those, in batches whose paths are parted by NUL bytes.
 
-    A large grid is tried with each value once. Its workers check every task's outputs again.
+    Of a grid's tasks, only the first with each value of it is here.
+    """
+    expander, rows = Expander(tasks.command), tasks.rows
+    _, template = expander.input_templates[number]
+    later: Iterator[tuple[int, Row]]
+    later = islice(_tasks(tasks.indexes, rows, [template]), MAX_TASKS_PLACED, None)
+    if isinstance(rows, GridRows) and INDEX_COLUMN not in template.columns:
+        later = _later_at(rows, first_positions(rows.factors_of(template.columns)))
+    paths = (x.path for x in _for_each_task(later, [template], partial(expander.input, number)))
+    if not template.has_index:
+        paths = (path for path in dict.fromkeys(paths))
+    return [*iter(lambda: b"\0".join(islice(paths, _BATCH)), b"")]
+
+
+def _path_at(batches: list[bytes], place: int) -> bytes:
+    for batch in batches:
+        if place < (count := batch.count(b"\0") + 1):
+            return batch.split(b"\0")[place]
+        place -= count
+    raise IndexError(place)
+
+
+def _output_places(spec: JobSpec, definition: Definition) -> list[bytes]:
+    """The first of the outputs' folders and outputs. Working them out checks that each is inside.
+
+    A large grid is tried with each value once, and an array, whose digits lead nowhere else, with
+    its first tasks. Workers check every task's outputs again.
     """
     expander, rows = Expander(definition.command), definition.rows
     templates = expander.output_templates
     tasks = _tasks(Indexes.parse(spec.indexes), rows, templates)
     if isinstance(rows, GridRows):
         factors = rows.factors_of({column for x in templates for column in x.columns})
-        tasks = _first_and(tasks, rows, chain.from_iterable(x.positions for x in factors))
+        positions = chain.from_iterable(x.positions for x in factors)
+        tasks = chain(islice(tasks, MAX_TASKS_PLACED), _later_at(rows, positions))
+    elif not rows:
+        tasks = islice(tasks, _BATCH)
     outputs = _for_each_task(tasks, templates, expander.outputs)
     paths = [path.rstrip(b"/") for each in outputs for path in each]
-    return [*filter(None, dict.fromkeys([*map(os.path.dirname, paths), *paths]))]
+    return [*filter(None, dict.fromkeys([*map(os.path.dirname, paths), *paths]))][:_BATCH]
 
 
-def _first_and(
-    tasks: Iterator[tuple[int, Row]], rows: GridRows, positions: Iterable[int]
-) -> Iterator[tuple[int, Row]]:
-    """The tasks that the scheduler is told of, and of the later ones those at these positions."""
-    yield from islice(tasks, MAX_TASKS_PLACED)
-    yield from ((x + 1, rows[x]) for x in positions if x >= MAX_TASKS_PLACED)
+def _later_at(rows: GridRows, positions: Iterable[int]) -> Iterator[tuple[int, Row]]:
+    """Of the tasks at these positions, those that the scheduler is not told of."""
+    return ((x + 1, rows[x]) for x in positions if x >= MAX_TASKS_PLACED)
 
 
 def _for_each_task(
     tasks: Iterable[tuple[int, Row]], templates: list[Template], do: Callable[[int, Row], T]
-) -> list[T]:
-    results = []
+) -> Iterator[T]:
     for index, row in tasks:
         try:
-            results.append(do(index, row))
+            yield do(index, row)
         except BadInputError as error:
             if any(template.placeholders for template in templates):
                 raise BadInputError(f"Task {index}: {error}") from None
             raise
-    return results

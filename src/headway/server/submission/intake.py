@@ -41,6 +41,7 @@ from headway.model.text import readable
 from headway.model.times import in_range
 from headway.model.units import format_size, plural
 from headway.model.users import Allowance, Caller
+from headway.server.forks import THREAD_FROM_ITEMS
 from headway.server.submission.grids import check_axes_used, columns_of, parse_grid
 from headway.server.submission.groups import group_tasks, needs_of
 from headway.server.submission.originals import for_storing
@@ -143,7 +144,9 @@ def items_to_parse(submission: Submission) -> int:
     cells = len(submission.rows or ()) * len(submission.columns or ())
     lists = (submission.argv, submission.env, submission.inputs, submission.outputs)
     workers = (submission.on, submission.not_on, submission.prefer)
-    return cells + sum(map(len, (*lists, *workers, *submission.grid.values())))
+    items = cells + sum(map(len, (*lists, *workers, *submission.grid.values())))
+    # Even a short `array` may be slow to read. A thread leaves it in the cache, as no fork does.
+    return max(items, THREAD_FROM_ITEMS) if submission.is_sweep else items
 
 
 def jobs_awaited(submission: Submission) -> Iterator[JobReference]:

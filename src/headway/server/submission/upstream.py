@@ -5,7 +5,8 @@ chain costs no more than a link of a short one.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from math import inf
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from headway.core.queries import Job
 from headway.files import folders
 from headway.model.jobs import JobSpec
 from headway.server.driver import Driver
+from headway.server.forks import in_queued_fork, off_loop
+from headway.server.submission.outputs import Outputs
 
 _SOURCES_KEPT = 1000
 _JOBS_SEARCHED_FOR_A_WARNING = 10
@@ -27,9 +30,8 @@ class _Source(NamedTuple):
 
 
 class Upstream:
-    def __init__(self, driver: Driver, outputs_of: Callable[[Job], set[bytes]]) -> None:
+    def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self._outputs_of = outputs_of
         self._sources: dict[bytes, _Source] = {}
         """Of the paths that were last asked for. Every link of a chain may read the first's."""
 
@@ -48,12 +50,30 @@ class Upstream:
                 found.update(further)
                 unseen.extend((each, through) for each in reversed(further))
 
-    def unpromised(self, spec: JobSpec, paths: set[bytes]) -> tuple[set[bytes], bool]:
+    def outputs(self, spec: JobSpec) -> Iterator[Outputs]:
+        return (Outputs(self._driver.reader, job) for job, _ in self.jobs(spec))
+
+    async def first_unpromised(
+        self, spec: JobSpec, paths: Iterable[bytes]
+    ) -> tuple[int | None, bool]:
+        """As `unpromised`, for millions of paths, of which it gives only the place of the first."""
+        outputs = [*self.outputs(spec)]
+
+        def find() -> int | None:
+            listed = [*paths]
+            left = _Missing(set(listed))
+            for each in outputs:
+                left.paths -= left.made_by(each)
+            return next((place for place, x in enumerate(listed) if x in left.paths), None)
+
+        return await in_queued_fork(find), not all(outputs)
+
+    async def unpromised(self, spec: JobSpec, paths: set[bytes]) -> tuple[set[bytes], bool]:
         """Those of some paths that no earlier job declares as an output.
 
         If there are any, it also says whether an earlier job declares none, and may leave any file.
         """
-        left = _Missing(paths)
+        left = await off_loop(len(paths), _Missing, paths)
         remembered: dict[int, list[tuple[bytes, int]]] = {}
         for path in paths & self._sources.keys():
             source = self._sources[path]
@@ -64,8 +84,10 @@ class Upstream:
                 if not self._driver.job(maker).succeeded:
                     left.paths.discard(path)
                     self._remember(path, _Source(maker, through))
-            outputs = self._outputs_of(job)
-            for path in left.take_made_by(outputs):
+            outputs = Outputs(self._driver.reader, job)
+            made = await off_loop(len(outputs), left.made_by, outputs)
+            left.paths -= made
+            for path in islice(made, _SOURCES_KEPT):
                 self._remember(path, _Source(job.id, through))
             if not left.paths:
                 break
@@ -93,11 +115,12 @@ class _Missing:
             for folder in folders.with_ancestors(path):
                 self._within.setdefault(folder, []).append(path)
 
-    def take_made_by(self, outputs: set[bytes]) -> set[bytes]:
+    def made_by(self, outputs: Iterable[bytes]) -> set[bytes]:
         """An output makes itself, all that is in it, and the folders above it."""
-        made = set()
+        made: set[bytes] = set()
         for output in outputs:
-            made.update(self._within.pop(output, ()), folders.with_ancestors(output))
-        made &= self.paths
-        self.paths -= made
+            related = (self._within.pop(output, ()), folders.with_ancestors(output))
+            made.update(*map(self.paths.intersection, related))
+            if len(made) == len(self.paths):
+                break
         return made
