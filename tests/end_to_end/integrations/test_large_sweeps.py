@@ -45,3 +45,8 @@ def test_a_large_table_is_paired_checked_and_run_again(cluster, submit):
     with pytest.warns(UserWarning, match="may replace"):
         again = first.rerun(held=True)
     assert cluster.json("show", f"{again.id}.{TASKS}")["values"] == {"name": names[-1]}
+
+
+def test_a_sweep_with_a_time_for_each_task_is_run_again(cluster, submit):
+    again = submit(array="1-3", time="{index}m").rerun(held=True)
+    assert cluster.json("show", again.id)["time"] == 180

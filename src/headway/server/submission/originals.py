@@ -51,7 +51,7 @@ def original_of(reader: Reader, id: int, spec: JobSpec, stored: Submission | Non
         prologue=_text(command.prologue or None),
         stdin_data=command.stdin_data,
         snapshot=SnapshotRequest(job=id) if command.snapshot else None,
-        **{name: value for name, value in terms.items() if name not in submission.per_task},
+        **{name: None if name in submission.per_task else x for name, x in terms.items()},
         **_dependencies(spec),
     )
 
