@@ -4,8 +4,10 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from headway.client.batches import BatchError, NewJob
     from headway.client.booking import Booking
     from headway.client.client import Client, Result
+    from headway.client.endings import EndWatcher
     from headway.client.functions.executor import Executor
     from headway.client.job import Job
     from headway.client.steps import Step
@@ -24,13 +26,16 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BadInputError",
+    "BatchError",
     "Booking",
     "Client",
+    "EndWatcher",
     "Executor",
     "Failure",
     "HeadwayError",
     "HeadwayWarning",
     "Job",
+    "NewJob",
     "NotFoundError",
     "QueueAttempt",
     "QueueJob",
@@ -47,7 +52,7 @@ __all__ = [
 
 _MODULES = (
     *("model.errors", "model.jobs", "model.queue"),
-    *("client.client", "client.steps", "client.functions.executor"),
+    *("client.client", "client.steps", "client.batches", "client.endings", "client.functions.executor"),
 )
 
 

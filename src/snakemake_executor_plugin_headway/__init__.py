@@ -45,10 +45,13 @@ common_settings = CommonSettings(
 class Executor(RemoteExecutor):  # type: ignore[misc]
     def __post_init__(self) -> None:
         self._client = headway.Client()
+        self._watcher = self._client.end_watcher()
         # In a thread, so that no Ctrl-C comes between storing a job and learning its number.
         self._submitter = ThreadPoolExecutor(1)
         self._unfinished: set[Future[headway.Job]] = set()
         self.next_seconds_between_status_checks = STATUS_SECONDS
+        self._ended: set[int] = set()
+        """Snakemake may list a job as active only after it has been seen to end."""
         self._warned: set[str] = set()
         self._interrupted = -inf
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
@@ -73,6 +76,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         except headway.HeadwayError as error:
             raise WorkflowError(f"Headway: {error}") from None
         else:
+            self._watcher.add(id)
             self.logger.info(f"Job {job.jobid} is Headway's job {id}.")
             self.report_job_submission(SubmittedJobInfo(job, str(id), {"submission": submission}))
 
@@ -84,13 +88,16 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         While the server is away, all count as unfinished, since it loses none.
         """
         try:
-            unfinished = {job.id for job in self._client.jobs(finished=0)} if active_jobs else set()
+            self._ended.update(self._watcher.take(timeout=0))
         except headway.UnavailableError as error:
             self.logger.warning(f"Headway: {error}")
-            unfinished = {int(info.external_jobid) for info in active_jobs}
         for info in active_jobs:
-            if int(info.external_jobid) in unfinished or not self._report(info):
-                yield info
+            if (id := int(info.external_jobid)) in self._ended:
+                self._ended.remove(id)
+                if self._report(info):
+                    continue
+                self._watcher.add(id)
+            yield info
 
     def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
         """Cancel all unfinished jobs. `active_jobs` is ignored: it is empty during a check."""

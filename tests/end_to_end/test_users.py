@@ -16,6 +16,7 @@ BOOKING = {"duration": 60, "start": "2030-01-01T00:00:00Z"}
 ROUTES = {
     "GET /server": (OPEN, None),
     "POST /jobs": (OPEN, SUBMISSION),
+    "POST /jobs/batch": (OPEN, {"jobs": [{"job": SUBMISSION}]}),
     "POST /dry-run": (OPEN, SUBMISSION),
     "GET /jobs": (OPEN, None),
     "GET /queue": (OPEN, None),
@@ -25,6 +26,7 @@ ROUTES = {
     "GET /jobs/{job}/warnings": (OPEN, None),
     "GET /jobs/{job}/why": (OPEN, None),
     "POST /wait": (OPEN, {"jobs": [1], "timeout": 0}),
+    "GET /endings": (OPEN, None),
     "PUT /payloads/{payload}": (OPEN, None),
     "GET /calls/changes": (OPEN, None),
     "POST /calls/updates": (OPEN, {"jobs": []}),

@@ -22,6 +22,10 @@ class _HasLabel(Protocol):
     id: str
 
 
+class NewJobBase:
+    """A job that has no number yet. See `NewJob`."""
+
+
 Path = str | os.PathLike[str]
 Word = str | bytes | os.PathLike[str] | int | float
 CommandLine = Sequence[Word] | str
@@ -32,6 +36,7 @@ Size = str | int
 Time = str | datetime | timedelta
 """Text such as `thu 14:00`, a moment (local, if it has no zone), or a time from now."""
 AnyJob = _HasId | int | str
+Awaited = AnyJob | NewJobBase
 AnyBooking = _HasLabel | str
 
 
@@ -92,7 +97,9 @@ def booking_label(booking: AnyBooking) -> str:
     return f"b{parse_booking(str(getattr(booking, 'id', booking)))}"
 
 
-def reference(job: AnyJob) -> JobReference:
+def reference(job: Awaited) -> JobReference:
+    if isinstance(job, NewJobBase):
+        raise BadInputError("A NewJob has no number. Name the Job that `submit_many` gave for it.")
     return parse_job(str(getattr(job, "id", job)))
 
 

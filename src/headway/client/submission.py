@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache, partial
 from math import isfinite
 from typing import Any, TypedDict, TypeVar, cast, get_args
 
@@ -11,7 +12,7 @@ from headway.client import environment, git, lint
 from headway.client.batch_scripts import check_batch_scripts
 from headway.client.keywords import (
     AnyBooking,
-    AnyJob,
+    Awaited,
     CommandLine,
     Duration,
     Path,
@@ -33,7 +34,7 @@ from headway.client.sweep_options import sweep_fields
 from headway.client.transport import Transport, warn
 from headway.files import probes
 from headway.model.errors import BadInputError
-from headway.model.files import Input
+from headway.model.files import FolderProof, Input
 from headway.model.gpus import parse_gpus
 from headway.model.jobs import Condition, EndWarning, Recipient, SchedulingOptions
 from headway.model.limits import MAX_NAME_LENGTH
@@ -83,9 +84,9 @@ class Options(Limits, total=False):
     in_: AnyBooking | None
     force: bool
     preempt: str | None
-    after: AnyJob | Iterable[AnyJob] | None
-    after_any: AnyJob | Iterable[AnyJob] | None
-    after_each: AnyJob | Iterable[AnyJob] | None
+    after: Awaited | Iterable[Awaited] | None
+    after_any: Awaited | Iterable[Awaited] | None
+    after_each: Awaited | Iterable[Awaited] | None
     grace: Duration | None
     retries: int | None
     no_rerun: bool
@@ -114,8 +115,8 @@ class Options(Limits, total=False):
     held: bool
     exclusive: bool
     not_on: str | Iterable[str] | None
-    after_failure: AnyJob | Iterable[AnyJob] | None
-    after_start: AnyJob | Iterable[AnyJob] | None
+    after_failure: Awaited | Iterable[Awaited] | None
+    after_start: Awaited | Iterable[Awaited] | None
     singleton: bool
     numbered: bool
     api_access: bool
@@ -239,26 +240,42 @@ def send_submission(
     submission: Submission,
     as_body: Callable[[Submission], object] = lambda submission: submission,
 ) -> T:
-    """Send it with its git commit. A server on another host also gets proof of the folder."""
-    if submission.api_access:  # Its tasks look there for their owner's login.
-        home = {"HEADWAY_HOME": to_text(os.fsencode(transport.home.path))}
-        submission = replace(submission, env=home | submission.env)
-    cwd = to_bytes(submission.cwd)
-    proof = None
-    is_elsewhere = submission.rooted or (transport.login and submission.cwd_stated)
-    if submission.git is None and not is_elsewhere:
-        submission = replace(submission, git=_revision(cwd, transport))
+    return send_submissions(transport, path, answer, [submission], lambda sent: as_body(sent[0]))
 
-    def body() -> object:
-        nonlocal proof  # Only a try at the local socket shows that the server is elsewhere.
-        if transport.login and not (submission.cwd_stated or proof):
-            proof = probes.create(cwd, with_token=True)
-        return as_body(replace(submission, cwd_proof=proof))
 
+def send_submissions(
+    transport: Transport,
+    path: str,
+    answer: type[T],
+    submissions: list[Submission],
+    as_body: Callable[[list[Submission]], object],
+) -> T:
+    """Send each with its git commit. A server on another host also gets proof of its folder."""
+    revision_in = cache(partial(_revision, transport=transport))
+    proofs: dict[bytes, FolderProof] = {}
+
+    def completed(submission: Submission) -> Submission:
+        if submission.api_access:  # Its tasks look there for their owner's login.
+            home = {"HEADWAY_HOME": to_text(os.fsencode(transport.home.path))}
+            submission = replace(submission, env=home | submission.env)
+        is_elsewhere = submission.rooted or (transport.login and submission.cwd_stated)
+        if submission.git is None and not is_elsewhere:
+            submission = replace(submission, git=revision_in(to_bytes(submission.cwd)))
+        return submission
+
+    def proved(submission: Submission) -> Submission:
+        if submission.cwd_stated or not transport.login:
+            return submission
+        if (cwd := to_bytes(submission.cwd)) not in proofs:
+            proofs[cwd] = probes.create(cwd, with_token=True)
+        return replace(submission, cwd_proof=proofs[cwd])
+
+    ready = [*map(completed, submissions)]
     try:
-        return transport.call("POST", path, answer, body)
+        # Only a try at the local socket shows that the server is elsewhere.
+        return transport.call("POST", path, answer, lambda: as_body([*map(proved, ready)]))
     finally:
-        if proof:
+        for cwd, proof in proofs.items():
             probes.remove(cwd, proof)
 
 
@@ -330,7 +347,7 @@ def _folder(cwd: Path | None) -> bytes:
     )
 
 
-def _dependencies(jobs: AnyJob | Iterable[AnyJob]) -> list[int | str]:
+def _dependencies(jobs: Awaited | Iterable[Awaited]) -> list[int | str]:
     """The jobs and tasks that an option names. One text may name several, as in `8,9.3`."""
     if isinstance(jobs, str):
         found = [parse_reference(part.strip()) for part in jobs.split(",")]

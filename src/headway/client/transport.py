@@ -32,7 +32,7 @@ from headway.model.errors import (
 from headway.model.home import Home, is_locked, socket_address
 from headway.model.limits import MAX_REQUEST_BYTES
 from headway.model.requests import API
-from headway.model.sentences import Sentence, plain_text
+from headway.model.sentences import plain_text
 from headway.model.units import format_size
 from headway.model.views import Problem
 
@@ -91,9 +91,7 @@ class Transport:
             result = msgspec.json.decode(data, type=answer)
         except msgspec.ValidationError as error:
             raise _other_version(f"its answer cannot be read ({error})") from None
-        timed = {plain_text(parts): parts for parts in getattr(result, "timed_warnings", ())}
-        for text in getattr(result, "warnings", ()):
-            warn(text, timed.get(text))
+        warn_of(result)
         return result
 
     def exchange(
@@ -195,8 +193,15 @@ class Transport:
         ensure_server(self.home, self.answers)
 
 
-def warn(text: str, parts: Sentence | None = None) -> None:
-    warnings.warn(HeadwayWarning(text, parts), stacklevel=4)
+def warn(text: str) -> None:
+    warnings.warn(HeadwayWarning(text), stacklevel=4)
+
+
+def warn_of(answer: object) -> None:
+    """Issue the warnings of one of the server's answers, if it has any."""
+    timed = {plain_text(parts): parts for parts in getattr(answer, "timed_warnings", ())}
+    for text in getattr(answer, "warnings", ()):
+        warnings.warn(HeadwayWarning(text, timed.get(text)), stacklevel=4)
 
 
 def _other_version(sign: str) -> UnavailableError:
@@ -215,6 +220,10 @@ def _error(status: int, answer: bytes) -> HeadwayError:
         return _other_version("does not know this request")
     if problem is None:
         return UnavailableError("The server gave up the request. See its server.log.")
+    return error_of(problem)
+
+
+def error_of(problem: Problem) -> HeadwayError:
     error: HeadwayError
     if problem.kind == RefusedError.kind:
         error = RefusedError(problem.message, problem.earliest)
@@ -233,10 +242,10 @@ def _request(
     if isinstance(body, Upload):
         body.file.seek(0)
         return target, body.file
-    return target, _encode(body() if callable(body) else body)
+    return target, encode(body() if callable(body) else body)
 
 
-def _encode(body: object) -> bytes:
+def encode(body: object) -> bytes:
     try:
         payload = msgspec.json.encode(body)
     except UnicodeEncodeError as error:

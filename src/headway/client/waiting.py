@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from math import inf
 
+from headway.client.endings import JOBS_PER_REQUEST, EndWatcher, ended_among
 from headway.client.transport import Transport, warn
-from headway.model.errors import HeadwayError, NotFoundError, WaitTimeoutError
-from headway.model.limits import MAX_DEPENDENCIES
+from headway.model.errors import HeadwayError, WaitTimeoutError
 from headway.model.names import JobReference
 from headway.model.requests import Watch
 from headway.model.units import format_duration
 from headway.model.views import JobInfo
 
 LONG_POLL_SECONDS = 30.0
+JOBS_KEPT_FRESH = 20
 _CALLBACK_POLL_SECONDS = 0.25
 
 
@@ -40,12 +41,16 @@ def watch(
 ) -> Iterator[list[JobInfo]]:
     """Yield all of the jobs whenever one ends or an interval passes, until all have ended.
 
-    With `at_once`, the first yield does not wait.
+    With `at_once`, the first yield does not wait. Of many unfinished jobs, only the first
+    `JOBS_KEPT_FRESH` are brought up to date before they end.
     """
     began = time.monotonic()
     limit = inf if timeout is None else timeout
     first = 0 if at_once else min(limit, interval)
-    infos = {info.id: info for info in poll(transport, jobs, first)}
+    named = list(jobs)
+    watcher = EndWatcher(transport) if len(named) > JOBS_KEPT_FRESH else None
+    found = _look_up(transport, named) if watcher else poll(transport, named, first)
+    infos = {info.id: info for info in found}
     yield list(infos.values())
     while pending := [id for id, info in infos.items() if not info.state.finished]:
         if (left := began + limit - time.monotonic()) <= 0:
@@ -53,8 +58,20 @@ def watch(
                 f"Job {pending[0]} is still {infos[pending[0]].state} after "
                 f"{format_duration(limit)}, and carries on."
             )
-        infos.update((info.id, info) for info in poll(transport, pending, min(left, interval)))
+        if watcher:
+            for id in pending:  # One that was retried before it was looked up is watched again.
+                watcher.add(id)
+            ended = watcher.take(min(left, interval))
+            found = _look_up(transport, [*{*ended, *pending[:JOBS_KEPT_FRESH]}])
+        else:
+            found = poll(transport, pending, min(left, interval))
+        infos.update((info.id, info) for info in found)
         yield list(infos.values())
+
+
+def _look_up(transport: Transport, jobs: list[JobReference]) -> list[JobInfo]:
+    parts = (jobs[x : x + JOBS_PER_REQUEST] for x in range(0, len(jobs), JOBS_PER_REQUEST))
+    return [info for part in parts for info in poll(transport, part, 0)]
 
 
 class Callbacks:
@@ -66,10 +83,12 @@ class Callbacks:
         self._calling: dict[int, threading.Thread] = {}
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
+        self._watcher = EndWatcher(transport)
 
     def add(self, job: int, callback: Callable[[], object]) -> None:
         with self._changed:
             self._pending.setdefault(job, []).append(callback)
+            self._watcher.add(job)
             if self._thread is None:
                 self._thread = threading.Thread(target=self._watch, name="headway", daemon=True)
                 self._thread.start()
@@ -80,6 +99,7 @@ class Callbacks:
         with self._changed:
             self._changed.wait_for(lambda: self._calling.get(job, me) is me)
             callbacks = self._pending.pop(job, [])
+            self._watcher.discard(job)
             if not callbacks:
                 return
             self._calling[job] = me
@@ -98,8 +118,11 @@ class Callbacks:
 
     def close(self) -> None:
         """Call back for the jobs that have ended, and forget the others."""
+        with self._changed:
+            jobs = list(self._pending)
         with suppress(HeadwayError):
-            self._fire_ended(0)
+            for job in ended_among(self._transport, jobs):
+                self.fire(job)
         with self._changed:
             self._pending.clear()
             thread = self._thread
@@ -109,7 +132,8 @@ class Callbacks:
     def _watch(self) -> None:
         while True:
             try:
-                self._fire_ended(_CALLBACK_POLL_SECONDS)
+                for job in self._watcher.take(_CALLBACK_POLL_SECONDS):
+                    self.fire(job)
             except HeadwayError as error:
                 with self._changed:
                     self._thread = None
@@ -119,15 +143,3 @@ class Callbacks:
                 if not self._pending:
                     self._thread = None
                     return
-
-    def _fire_ended(self, seconds: float) -> None:
-        with self._changed:
-            jobs = list(self._pending)[:MAX_DEPENDENCIES]
-        try:
-            infos = poll(self._transport, jobs, seconds) if jobs else []
-            ended = {info.id for info in infos if info.state.finished}
-        except NotFoundError:  # Only jobs that have ended are pruned.
-            stored = self._transport.call("GET", "/jobs", list[JobInfo], finished=0)
-            ended = set(jobs).difference(info.id for info in stored)
-        for job in sorted(ended):
-            self.fire(job)

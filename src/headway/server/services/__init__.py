@@ -2,6 +2,8 @@
 
 service       the object through which routes reach the rest
 jobs          submitting, changing and waiting for jobs
+batches       submitting many jobs in one request
+endings       which jobs have ended, for those who wait for many
 bookings      making, extending and cancelling bookings
 roster        listing, watching, draining and stopping workers
 cluster       opening the server to other machines

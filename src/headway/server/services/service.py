@@ -27,9 +27,11 @@ from headway.server.driver import Driver
 from headway.server.restart import check_successor
 from headway.server.services.accounts import AccountService
 from headway.server.services.attachments import Attachments
+from headway.server.services.batches import BatchService
 from headway.server.services.bookings import BookingService
 from headway.server.services.calls import CallService
 from headway.server.services.cluster import Cluster
+from headway.server.services.endings import EndingService
 from headway.server.services.job_folders import JobFolders
 from headway.server.services.job_tokens import JobTokens
 from headway.server.services.jobs import JobService
@@ -82,6 +84,8 @@ class Service:
         self.jobs = JobService(
             home, driver, files, job_folders, self.folder_prober, self.attachments
         )
+        self.batches = BatchService(driver, self.jobs)
+        self.endings = EndingService(driver)
         self.steps = StepService(driver, self.jobs)
         self.payloads = PayloadService(home, driver.reader, config.logs.limits.keep_free)
         self.calls = CallService(home, driver)

@@ -54,8 +54,12 @@ class Admission:
         submission: Submission,
         resolve: Callable[[JobReference], int],
         dry_run: bool,
+        checked: set[object],
     ) -> tuple[JobSpec, Definition, list[str]]:
-        """The job to put to the scheduler, and what its user should know."""
+        """The job to put to the scheduler, and what its user should know.
+
+        `checked` remembers, for the jobs of one request, which folders need no second look.
+        """
         apart = self._files.needs_deputy(caller.account)
         checkpoints = None if apart else self._home.checkpoints
         # A sweep can take seconds to check, and only the loop's thread may read the store.
@@ -64,7 +68,9 @@ class Admission:
         spec, definition = await off_loop(items_to_parse(submission), parse)
         cwd = definition.command.cwd
         try:
-            await self._files.run_async(caller.account, CheckFolder(cwd, submission.cwd_proof))
+            if (check := CheckFolder(cwd, submission.cwd_proof)) not in checked:
+                await self._files.run_async(caller.account, check)
+                checked.add(check)
         except OSError as error:
             barred = isinstance(error, PermissionError) and cwd in spec.folders
             if barred or definition.command.outputs or not submission.cwd_stated:
@@ -93,7 +99,9 @@ class Admission:
             warnings += about_snapshot
             spec = replace(spec, declares_files=True)
             definition = replace(definition, command=replace(definition.command, snapshot=snapshot))
-        await self._folder_prober.probe_folders(spec.where)
+        if (where := spec.where) not in checked:
+            await self._folder_prober.probe_folders(where)
+            checked.add(where)
         return spec, definition, warnings
 
     async def _check_collisions(self, spec: JobSpec, definition: Definition) -> None:

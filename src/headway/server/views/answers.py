@@ -6,8 +6,9 @@ from functools import partial
 from headway import text
 from headway.core.events import Accepted
 from headway.core.queries import UNFINISHED, Job, Queries
+from headway.model.errors import HeadwayError, RefusedError
 from headway.model.sentences import Sentence, plain_text
-from headway.model.views import Reason, Receipt, moment
+from headway.model.views import Problem, Reason, Receipt, moment
 
 
 def warnings_of(accepted: Accepted) -> list[str]:
@@ -25,6 +26,16 @@ def receipt(accepted: Accepted, earlier_warnings: Iterable[str] = ()) -> Receipt
         tasks=accepted.tasks,
         warnings=[*earlier_warnings, *warnings_of(accepted)],
         timed_warnings=timed_warnings_of(accepted),
+    )
+
+
+def problem(error: HeadwayError) -> Problem:
+    return Problem(
+        kind=error.kind,
+        message=str(error),
+        earliest=error.earliest if isinstance(error, RefusedError) else None,
+        code=error.code,
+        parts=error.parts,
     )
 
 
