@@ -7,7 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway.client.attachment import Attachment
+from headway.client.batches import NewJob, submit_many
 from headway.client.booking import Booking, BookingOptions, build_booking
+from headway.client.endings import EndWatcher
 from headway.client.filters import AnyJobs, cancel_jobs, job_filter
 from headway.client.job import Job
 from headway.client.keywords import (
@@ -81,6 +83,17 @@ class Client:
         submission = build_submission(command, options)
         receipt = send_submission(self._transport, "/jobs", Receipt, submission)
         return Job(self._transport, self._callbacks, receipt.id)
+
+    def submit_many(self, jobs: Iterable[NewJob]) -> list[Job]:
+        """Submit jobs in order, at a fraction of the cost of a `submit` for each.
+
+        If the server refuses any, it raises a `BatchError`, which has those that it accepted.
+        """
+        return submit_many(self._transport, self._callbacks, jobs)
+
+    def end_watcher(self) -> EndWatcher:
+        """For learning which of many jobs have ended, without asking about each."""
+        return EndWatcher(self._transport)
 
     def dry_run(self, command: CommandLine = (), **options: Unpack[Options]) -> DryRun:
         """What `submit` would run, and when it would start. Nothing is stored."""

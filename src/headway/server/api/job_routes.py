@@ -8,8 +8,10 @@ from litestar.params import Parameter
 from litestar.response import Stream as StreamedResponse
 
 from headway.core.queries import Job
+from headway.model.batches import Batch, BatchResult
+from headway.model.endings import Endings
 from headway.model.jobs import Recipient, State
-from headway.model.limits import MAX_NAME_LENGTH, MAX_NUMBER, MAX_SIGNAL
+from headway.model.limits import MAX_BATCH_BYTES, MAX_NAME_LENGTH, MAX_NUMBER, MAX_SIGNAL
 from headway.model.names import parse_job, parse_reference
 from headway.model.queue import QueueJob, WhichTasks
 from headway.model.requests import (
@@ -90,6 +92,16 @@ async def get_metrics(service: Service) -> Response[bytes]:
 async def submit(service: Service, caller: Caller, data: Submission) -> Receipt:
     """Submit a job. It is on disk before the answer is sent."""
     return await service.jobs.submit(caller, data)
+
+
+@post("/jobs/batch", status_code=200, request_max_body_size=MAX_BATCH_BYTES)
+async def submit_batch(service: Service, caller: Caller, data: Batch) -> list[BatchResult]:
+    """Submit jobs in order, with a result for each. Those with a receipt are on disk.
+
+    Each is accepted or refused by itself, and one that depends on a refused one is refused too.
+    If every job has a `key`, a request whose answer was lost can safely be repeated.
+    """
+    return await service.batches.submit(caller, data)
 
 
 @post("/dry-run", status_code=200)
@@ -292,6 +304,17 @@ async def wait(service: Service, caller: Caller, data: Watch) -> list[JobInfo]:
     return await service.jobs.wait(caller, data)
 
 
+@get("/endings")
+async def list_endings(
+    service: Service, cursor: str = "", timeout: Annotated[float, Parameter(ge=0, le=60)] = 0
+) -> Endings:
+    """The jobs that have ended since a cursor, as soon as there is one or the timeout has passed.
+
+    To follow many jobs, get a cursor, look at each job once, and then only at those named here.
+    """
+    return await service.endings.since(cursor, timeout)
+
+
 @post("/prune", status_code=200)
 async def prune(service: Service, caller: Caller, data: Pruning) -> Pruned:
     """Delete your old jobs, or as administrator everyone's, unless a job that stays needs them."""
@@ -311,6 +334,7 @@ JOB_ROUTES = [
     open_page,
     get_metrics,
     submit,
+    submit_batch,
     dry_run,
     rerun,
     dry_rerun,
@@ -332,5 +356,6 @@ JOB_ROUTES = [
     resume,
     retry,
     wait,
+    list_endings,
     prune,
 ]

@@ -151,10 +151,10 @@ class JobService:
         return tail
 
     async def submit(self, caller: Caller, submission: Submission) -> Receipt:
-        if receipt := self._earlier(caller, submission):
+        if receipt := self.earlier_receipt(caller, submission):
             return receipt
-        spec, definition, warnings = await self._admit(caller, submission)
-        if receipt := self._earlier(caller, submission):  # It may have come twice meanwhile.
+        spec, definition, warnings = await self.admit(caller, submission, set())
+        if receipt := self.earlier_receipt(caller, submission):  # It may have come twice meanwhile.
             return receipt
         if submission.attached:
             command = replace(definition.command, attached_until=time.time() + GRACE_SECONDS)
@@ -167,7 +167,7 @@ class JobService:
         return answers.receipt(accepted, warnings)
 
     async def dry_run(self, caller: Caller, submission: Submission) -> DryRun:
-        spec, definition, warnings = await self._admit(caller, submission, dry_run=True)
+        spec, definition, warnings = await self.admit(caller, submission, set(), dry_run=True)
 
         def why(accepted: events.Accepted, changes: events.Changes, queries: Queries) -> Reason:
             job = changes.jobs[accepted.job]
@@ -312,15 +312,15 @@ class JobService:
     def _log(self, job: Job, streams: list[Stream]) -> Log:
         return Log(self._home, self._reader, self._files, self._job_folders.cluster, job, streams)
 
-    def _earlier(self, caller: Caller, submission: Submission) -> Receipt | None:
+    def earlier_receipt(self, caller: Caller, submission: Submission) -> Receipt | None:
         id = self._reader.job_with_key(submission.key, caller.name) if submission.key else None
         return Receipt(id, self._reader.info(id).tasks, []) if id else None
 
-    async def _admit(
-        self, caller: Caller, submission: Submission, dry_run: bool = False
+    async def admit(
+        self, caller: Caller, submission: Submission, checked: set[object], dry_run: bool = False
     ) -> tuple[JobSpec, Definition, list[str]]:
         resolve = partial(self.resolve, caller)
-        return await self._admission.admit(caller, submission, resolve, dry_run)
+        return await self._admission.admit(caller, submission, resolve, dry_run, checked)
 
     def _unfinished(self, id: int) -> Job | None:
         job = self._driver.queries.jobs.get(id)
