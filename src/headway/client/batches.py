@@ -48,7 +48,7 @@ class BatchError(HeadwayError):
     def __init__(self, jobs: list[Job | None], errors: dict[int, HeadwayError]) -> None:
         first = min(errors)
         super().__init__(
-            f"Not accepted: {len(errors):,} of {len(jobs):,} jobs. Any others carry on. "
+            f"Could not submit {len(errors):,} of {len(jobs):,} jobs. Any others carry on. "
             f"The first is at position {first}: {errors[first]}"
         )
         self.jobs = jobs

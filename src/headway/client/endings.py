@@ -44,7 +44,8 @@ class EndWatcher:
         """Wait until some watched jobs have ended, and return their numbers. Each comes once.
 
         A job that does not exist, as when it has been pruned, counts as ended. The list is empty
-        when the time is up, or if no job is watched.
+        when the time is up, or if no job is watched. One that had ended already when another thread
+        added it may come only with the next call.
         """
         end = time.monotonic() + (inf if timeout is None else seconds(timeout))
         while self._watched:
