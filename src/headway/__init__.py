@@ -52,7 +52,13 @@ __all__ = [
 
 _MODULES = (
     *("model.errors", "model.jobs", "model.queue"),
-    *("client.client", "client.steps", "client.batches", "client.endings", "client.functions.executor"),
+    *(
+        "client.client",
+        "client.steps",
+        "client.batches",
+        "client.endings",
+        "client.functions.executor",
+    ),
 )
 
 

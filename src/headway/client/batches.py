@@ -10,7 +10,13 @@ from headway.client.keywords import CommandLine, NewJobBase
 from headway.client.submission import Options, build_submission, send_submissions
 from headway.client.transport import Transport, encode, error_of, warn_of
 from headway.client.waiting import Callbacks
-from headway.model.batches import DEPENDS_ON_REFUSED, Batch, BatchEntry, BatchResult, DependencyField
+from headway.model.batches import (
+    DEPENDS_ON_REFUSED,
+    Batch,
+    BatchEntry,
+    BatchResult,
+    DependencyField,
+)
 from headway.model.errors import BadInputError, HeadwayError, RefusedError
 from headway.model.limits import MAX_BATCH_BYTES, MAX_BATCH_JOBS
 from headway.model.requests import Submission, Text
@@ -104,7 +110,9 @@ def _build_entry(job: NewJob, positions: dict[NewJobBase, int]) -> _Entry:
     for name in get_args(DependencyField):
         if (given := options.get(name)) is None:
             continue
-        awaited = [*given] if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        awaited = (
+            [*given] if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        )
         options[name] = [each for each in awaited if not isinstance(each, NewJobBase)]
         if new := [each for each in awaited if isinstance(each, NewJobBase)]:
             if not all(each in positions for each in new):
@@ -159,7 +167,7 @@ def _send(
     """Submit one request's jobs. Those that depend on a job that was not accepted stay behind."""
     outcomes: dict[int, Receipt | HeadwayError] = {}
     places: dict[int, int] = {}  # From a job's position in the call to that in the request.
-    sent = []
+    sent: list[BatchEntry] = []
     for position in part:
         if entry := _for_request(entries[position], places, before):
             places[position] = len(sent)

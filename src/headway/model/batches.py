@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from headway.model.limits import MAX_BATCH_JOBS, MAX_DEPENDENCIES
 from headway.model.requests import Body, Submission, Text
@@ -18,14 +18,14 @@ class BatchEntry(Body, frozen=True):
     """`earlier` adds to the job's dependencies: jobs of the same batch, by position from 0."""
 
     job: Submission
-    earlier: dict[DependencyField, Positions] = {}
+    earlier: dict[DependencyField, Positions] = field(default_factory=dict)
 
 
 class Batch(Body, frozen=True):
     """Jobs to submit in this order. Each job's own `env` is laid over the batch's."""
 
     jobs: Annotated[list[BatchEntry], Meta(min_length=1, max_length=MAX_BATCH_JOBS)]
-    env: dict[str, Text] = {}
+    env: dict[str, Text] = field(default_factory=dict)
 
 
 class BatchResult(Struct, frozen=True, omit_defaults=True):

@@ -11,7 +11,13 @@ from typing import Any, NamedTuple, get_args
 from msgspec.structs import replace
 
 from headway.core import events
-from headway.model.batches import DEPENDS_ON_REFUSED, Batch, BatchEntry, BatchResult, DependencyField
+from headway.model.batches import (
+    DEPENDS_ON_REFUSED,
+    Batch,
+    BatchEntry,
+    BatchResult,
+    DependencyField,
+)
 from headway.model.commands import Definition
 from headway.model.errors import BadInputError, HeadwayError, RefusedError, UnavailableError
 from headway.model.jobs import JobSpec

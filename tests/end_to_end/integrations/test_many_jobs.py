@@ -1,0 +1,203 @@
+"""Submitting many jobs at once, long chains of files, and waiting for many jobs."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from headway import (
+    BadInputError,
+    BatchError,
+    Client,
+    HeadwayWarning,
+    NewJob,
+    NotFoundError,
+    RefusedError,
+    WaitTimeoutError,
+)
+from headway.client import batches
+from headway.client.transport import Transport
+from headway.client.waiting import watch
+from headway.model.batches import BatchResult
+from headway.model.home import Home
+from tests.end_to_end.driver import Headway, until
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("many")
+    headway = Headway(folder / "home", folder)
+    headway("server", "start", "--cpus", 2)
+    yield headway
+    headway("server", "stop", "--force")
+
+
+@pytest.fixture
+def client(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with Client(server.home) as client:
+        yield client
+        client.cancel(mine=True)
+
+
+def held(client, count):
+    return client.submit_many(NewJob(["true"], held=True) for _ in range(count))
+
+
+def post(server, *entries):
+    return Transport(Home(server.home)).call(
+        "POST", "/jobs/batch", list[BatchResult], {"jobs": entries}
+    )
+
+
+def entry(key=None, **earlier):
+    return {"job": {"argv": ["true"], "cwd": "/", "held": True, "key": key}, "earlier": earlier}
+
+
+@pytest.mark.parametrize("per_request", [2, 1000])
+def test_jobs_depend_on_earlier_ones_of_the_same_call(client, monkeypatch, per_request):
+    monkeypatch.setattr(batches, "MAX_BATCH_JOBS", per_request)
+    before = client.submit(["true"])
+    make = NewJob("echo $WORD > a", shell=True, output="a", env={"WORD": "made"})
+    sweep = NewJob(["true"], array="1-3")
+    paired = NewJob(["true"], array="1-3", after_each=sweep)
+    bare = NewJob("echo ${WORD-none} ${PYTEST_VERSION-none}", shell=True, clean_env=True)
+    read = NewJob(["cat", "a"], input="a", after=[make, paired, before], after_any=bare)
+
+    jobs = client.submit_many([make, sweep, paired, bare, read])
+
+    assert [job.id for job in jobs] == [*range(before.id + 1, before.id + 6)]
+    assert jobs[4].wait().state == "succeeded"
+    assert (jobs[3].logs(), jobs[4].logs()) == (b"none none\n", b"made\n")
+    assert [*jobs[4].show().after] == [before.id, jobs[0].id, jobs[2].id]
+
+
+@pytest.mark.parametrize("per_request", [1, 1000])
+def test_a_refusal_takes_only_the_jobs_that_depend_on_it(client, monkeypatch, per_request):
+    monkeypatch.setattr(batches, "MAX_BATCH_JOBS", per_request)
+    huge = NewJob(["true"], cpus=1000)
+    new = [NewJob(["true"]), huge, NewJob(["true"], after_any=huge), NewJob(["true"], after=10**9)]
+
+    with pytest.raises(BatchError, match=r"3 of 5 jobs.*position 1") as raised:
+        client.submit_many([*new, NewJob(["true"])])
+
+    first, *refused, last = raised.value.jobs
+    assert refused == [None] * 3
+    assert (first.wait().state, last.wait().state) == ("succeeded", "succeeded")
+    kinds = {position: type(error) for position, error in raised.value.errors.items()}
+    assert kinds == {1: RefusedError, 2: RefusedError, 3: NotFoundError}
+
+
+@pytest.mark.parametrize(
+    ("bad", "told"),
+    [
+        (NewJob([]), "position 1: There is no command"),
+        (NewJob(["true"], after=NewJob(["true"])), "does not come earlier"),
+        (NewJob(["true"], after="last"), "`last`"),
+        (NewJob(["job"], script="#!/bin/sh\n" + "#" * 3_000_000), "by itself"),
+        (["true"], "not a NewJob"),
+    ],
+)
+def test_a_malformed_call_submits_nothing(client, bad, told):
+    with pytest.raises(BadInputError, match=told):
+        client.submit_many([NewJob(["true"], held=True), bad])
+
+    assert client.jobs(finished=0) == []
+
+
+def test_a_repeated_batch_makes_each_job_once(server, client):
+    entries = [*(entry(f"key{n}") for n in range(150)), entry("end", after=[0, 149])]
+    begun = post(server, *entries[:10])
+
+    with ThreadPoolExecutor(3) as pool:
+        answers = [*pool.map(lambda _: post(server, *entries), range(3))]
+
+    assert answers[0] == answers[1] == answers[2]
+    assert answers[0][:10] == begun
+    assert len(client.jobs(finished=0)) == 151
+
+
+@pytest.mark.parametrize(
+    ("entries", "told"),
+    [
+        ([entry("same"), entry("same")], "same key"),
+        ([entry(), entry(after=[1])], "position 1"),
+        ([entry()] * 1001, "1000"),
+    ],
+)
+def test_a_malformed_batch_is_refused_whole(server, client, entries, told):
+    with pytest.raises(BadInputError, match=told):
+        post(server, *entries)
+
+    assert client.jobs(finished=0) == []
+
+
+def test_an_input_may_be_made_anywhere_up_a_chain(client):
+    def link(after, output, input=()):
+        return client.submit(["true"], after=after, input=input, output=output, held=True)
+
+    last = link(None, "first/")
+    for number in range(30):
+        last = link(last, f"deep/{number}", input="first/file")
+    link(last, "end", input=["deep/3", "deep"])
+
+    with pytest.raises(BadInputError, match="first/file does not exist"):
+        link(link(None, "other"), "end", input="first/file")
+    with pytest.warns(HeadwayWarning, match="never does not exist yet"):
+        link(link(last, ()), "end", input="never")
+
+
+def test_a_watcher_gives_each_ending_once_and_across_a_restart(server, client):
+    early, later, latest, unwatched = held(client, 4)
+    early.cancel()
+    watcher = client.end_watcher()
+    for job in (early, later, latest):
+        watcher.add(job)
+
+    assert watcher.take() == [early.id]
+    unwatched.cancel()
+    assert watcher.take(timeout=0) == []
+    later.resume()
+    assert watcher.take() == [later.id]
+    latest.cancel()
+    server("server", "restart")
+    assert watcher.take() == [latest.id]
+    assert watcher.take() == []
+
+
+def test_waiting_for_many_jobs_asks_only_about_those_that_end(server, client):
+    jobs = held(client, 200)
+    transport, listed = Transport(Home(server.home)), []
+
+    def call(*arguments, **query):
+        answer = Transport.call(transport, *arguments, **query)
+        listed.extend(answer if isinstance(answer, list) else ())
+        return answer
+
+    transport.call = call
+    updates = watch(transport, [job.id for job in jobs], timeout=None)
+    next(updates)
+    for job in jobs[:-6:-1]:
+        job.cancel()
+        assert next(updates)[jobs.index(job)].state == "cancelled"
+
+    assert len(listed) < 3 * len(jobs)
+    with pytest.raises(WaitTimeoutError, match=f"Job {jobs[0].id} is still paused"):
+        [*watch(transport, [job.id for job in jobs], timeout=0.1)]
+    client.cancel(mine=True)
+    *_, final = updates
+    assert {info.state for info in final} == {"cancelled"}
+
+
+def test_each_of_many_callbacks_is_called_once(client):
+    jobs, called, lock = held(client, 30), [], threading.Lock()
+
+    def record(job):
+        with lock:
+            called.append(job.id)
+
+    for job in jobs:
+        job.add_done_callback(record)
+    client.cancel(mine=True)
+
+    until(lambda: sorted(called) == [job.id for job in jobs])
