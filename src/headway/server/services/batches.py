@@ -30,7 +30,7 @@ from headway.server.views import answers
 
 SLICE_JOBS = 100
 SLICE_SECONDS = 0.02
-"""A slice also ends once checking its jobs has taken this long, since large ones store slowly."""
+"""A slice also ends once its checks have taken this much CPU time: large jobs store slowly."""
 SLICE_ENV_BYTES = 1 << 20
 
 _DEPENDENCY_FIELDS = get_args(DependencyField)
@@ -92,7 +92,7 @@ class _Intake:
         """A job is checked against those that it depends on, so they must be stored by then."""
         return (
             len(self._slice) >= self._slice_jobs
-            or time.monotonic() > self._slice_ends
+            or time.thread_time() > self._slice_ends
             or _goes_alone(entry.job)
             or any(x in self._slice for positions in entry.earlier.values() for x in positions)
         )
@@ -131,7 +131,7 @@ class _Intake:
                 await asyncio.gather(*(self._store(*each) for each in admitted.items()))
         else:
             await asyncio.sleep(0)
-        self._slice_ends = time.monotonic() + SLICE_SECONDS
+        self._slice_ends = time.thread_time() + SLICE_SECONDS
 
     async def _store(self, position: int, job: _Admitted) -> None:
         try:
