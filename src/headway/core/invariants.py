@@ -100,6 +100,7 @@ class Invariants:
         timelines = partition.timelines
         assert partition.open == {id: x for id, x in timelines.items() if cpus_in(x.free_now)}
         assert partition.free_cpus == sum(cpus_in(x.free_now) for x in timelines.values())
+        partition.vacancies.check(partition.open.values())
         self._check_timelines([*timelines.values()])
 
     def _check_timelines(self, timelines: list[WorkerTimeline]) -> None:

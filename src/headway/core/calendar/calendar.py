@@ -78,6 +78,7 @@ class Calendar(Partition):
         for partition in (self, *self._partitions.values()):
             if timeline := partition.timelines.get(worker):
                 timeline.enlarge(offer)
+                partition.vacancies.follow(timeline)
         self._freed.append(self.timelines[worker])
 
     def withhold(self, timeline: WorkerTimeline, gpus: frozenset[str]) -> bool:
@@ -85,6 +86,9 @@ class Calendar(Partition):
         if gpus == timeline.layout.withheld:
             return False
         timeline.withhold(gpus)
+        for partition in (self, *self._partitions.values()):
+            if partition.timelines.get(timeline.worker) is timeline:
+                partition.vacancies.follow(timeline)
         self._freed.append(timeline)
         return True
 

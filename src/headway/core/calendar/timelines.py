@@ -14,6 +14,7 @@ from headway.core.calendar.layout import Layout, cpus_in
 from headway.core.calendar.leases import Entry, Lease, Place, Reservation
 from headway.core.calendar.schedules import RunSchedule
 from headway.core.calendar.traits import Traits
+from headway.core.calendar.vacancies import Vacancies
 from headway.model.resources import Offer, Shape
 
 
@@ -180,20 +181,24 @@ class Partition:
         self._open: dict[str, WorkerTimeline] = {}
         self.open: Final[Mapping[str, WorkerTimeline]] = self._open
         """The timelines with a CPU free now: the only ones where anything can start."""
+        self.vacancies: Final = Vacancies()
         self.free_cpus = 0
 
     def add_timeline(self, timeline: WorkerTimeline) -> None:
         self._timelines[timeline.worker] = self._open[timeline.worker] = timeline
+        self.vacancies.follow(timeline)
         self.free_cpus += timeline.free_cpus
 
     def remove_timeline(self, worker: str) -> None:
         timeline = self._timelines.pop(worker)
         assert not (timeline.leases or timeline.reservations)
         del self._open[worker]
+        self.vacancies.remove(timeline)
         self.free_cpus -= timeline.free_cpus
 
     def recount(self, timeline: WorkerTimeline, free_cpus_before: int) -> None:
         self.free_cpus += timeline.free_cpus - free_cpus_before
+        self.vacancies.follow(timeline)
         if timeline.free_cpus:
             self._open[timeline.worker] = timeline
         else:
