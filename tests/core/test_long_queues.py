@@ -9,6 +9,7 @@ import pytest
 
 from headway.core import events
 from headway.core.policies import QUEUE_POLICIES, Policies
+from headway.core.reasons.waits import KeptForAnother
 from headway.core.scheduler import Scheduler
 from headway.core.state import demands, lines, queues
 from headway.model.bookings import BookingSpec
@@ -150,3 +151,37 @@ def test_a_job_starts_behind_more_that_wait_than_a_pass_would_look_at(monkeypatc
     backlog.handle(job(Needs()))
 
     assert [grant.terms.job for _, grant in backlog.grants] == [1, 1001]
+
+
+def calls_among(workers):
+    """How many functions are called when a GPU task ends, on workers that have CPUs to spare."""
+    backlog = Backlog("fair")
+    profiles = [Profile(x, x, x, 0, Offer(4, GB, ("0",))) for x in map(str, range(workers))]
+    backlog.handle(*(events.Reported(x.name, [Hello(x)]) for x in profiles))
+    backlog.handle(job(Needs(gpus=1), indexes=f"1-{2 * workers}", time=HOUR))
+    backlog.end_latest()
+    with cProfile.Profile() as profile:
+        backlog.end_latest()
+    assert len(backlog.grants) == workers + 1
+    backlog.scheduler.check_invariants()
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+def test_a_turn_costs_no_more_among_ten_times_as_many_workers_without_a_free_gpu():
+    assert calls_among(400) < 1.1 * calls_among(40)
+
+
+def test_a_survey_looks_once_at_jobs_that_no_room_is_kept_for():
+    def calls(length):
+        backlog = Backlog("easy")
+        backlog.handle(events.DrainWorker("b"), *WIDE_HEAD[:1])
+        backlog.handle(*[job(Needs(), on=("b",))] * length, *WIDE_HEAD[1:])
+        backlog.handle(*[job(Needs(), time=9 * HOUR, preempt=Preempt.NEVER)] * length)
+        queries = backlog.scheduler.queries
+        survey, jobs = queries.survey(), queries.queued_jobs()
+        with cProfile.Profile() as profile:
+            causes = [survey.cause(each, 1) for each in jobs]
+        assert causes[-1] == KeptForAnother(length + 2)
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(200) < 11 * calls(20)

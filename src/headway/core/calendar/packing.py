@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from heapq import heapreplace
+from itertools import chain
 from math import inf
 
 from headway.core.calendar.availability import Availability, Vector
@@ -9,6 +10,7 @@ from headway.core.calendar.gpu_waste import GpuWaste, gpu_waste
 from headway.core.calendar.layout import Layout, cpus_in
 from headway.core.calendar.leases import Place, Places
 from headway.core.calendar.timelines import WorkerTimeline
+from headway.core.calendar.vacancies import Vacancies
 from headway.core.policies import Host, HostPolicy
 from headway.model.resources import Needs, Shape
 
@@ -121,17 +123,24 @@ def ranked(
     return [entry[1:] for entry in hosts]
 
 
-def least_wasteful_first(timelines: Iterable[WorkerTimeline], needs: Needs) -> list[WorkerTimeline]:
-    """The timelines where a task fits now. Any that are alike and equally full are weighed once."""
-    known: dict[tuple[Layout, Vector, Vector], GpuWaste | None] = {}
-    wastes = {}
-    for timeline in timelines:
-        layout, free = timeline.layout, timeline.free_now
-        if (state := (layout, timeline.capacity, free)) not in known:
-            known[state] = gpu_waste(timeline, free, needs) if layout.slots(free, needs) else None
-        if waste := known[state]:
-            wastes[timeline] = waste
-    return sorted(wastes, key=wastes.__getitem__)
+def with_room_now(vacancies: Vacancies, shape: Shape) -> list[WorkerTimeline]:
+    """The timelines where a node fits now, in the order in which they opened."""
+    found: list[WorkerTimeline] = []
+    for alike in vacancies.groups():
+        first = next(iter(alike))
+        if most_nodes(shape, first, first.free_now):
+            found += alike
+    return vacancies.in_order(found)
+
+
+def least_wasteful_first(vacancies: Vacancies, needs: Needs) -> list[WorkerTimeline]:
+    """The timelines where a task fits now. Of equals, the one that opened first goes first."""
+    by_waste: dict[GpuWaste, list[WorkerTimeline]] = {}
+    for alike in vacancies.groups():
+        first = next(iter(alike))
+        if first.layout.slots(first.free_now, needs):
+            by_waste.setdefault(gpu_waste(first, first.free_now, needs), []).extend(alike)
+    return [*chain.from_iterable(vacancies.in_order(by_waste[x]) for x in sorted(by_waste))]
 
 
 def earliest(

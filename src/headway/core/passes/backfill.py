@@ -242,7 +242,7 @@ class _Pass:
             return self._schedules.scheduled(group.job, proposal, may_yield=False)
 
         while group.startable:
-            with_room = self._hosts.with_room(group, [*self._partition.open.values()])
+            with_room = self._hosts.with_room(group)
             hosts = [x for x in with_room if not parts.crashes.must_keep_apart(group, x.worker)]
             if not (hosts and (lease := making_way.to_start(group, hosts, lease_on))):
                 break

@@ -1,6 +1,6 @@
 """Where a group has room now, in one pass over a queue, and which of those workers is best."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from itertools import islice
 
 from headway.core.calendar import packing
@@ -15,9 +15,11 @@ from headway.core.passes.placement import Placer
 from headway.core.policies import HostPolicy
 from headway.core.state.group import Group
 from headway.core.state.roster import Roster
+from headway.model.resources import Needs
 
 HOSTS_RANKED = 32
 """The host policy chooses among so many workers at a time."""
+_ONE_CPU = Needs()
 
 
 class PassHosts:
@@ -48,27 +50,42 @@ class PassHosts:
     def best_first(self, group: Group, end: float) -> Iterator[tuple[WorkerTimeline, Vector]]:
         """Where a node fits from now until `end`, best first, and what is free there."""
         roster, shape = self._roster, group.shape
-        candidates = list(self._partition.open.values())
-        if len(candidates) > HOSTS_RANKED and roster.gpus and len(shape.nodes) == 1:
-            self.effort += len(candidates)
-            candidates = packing.least_wasteful_first(candidates, shape.nodes[0][0])
+        are_many = len(self._partition.open) > HOSTS_RANKED
+        if are_many and roster.gpus and len(shape.nodes) == 1:
+            vacancies = self._partition.vacancies
+            self.effort += len(vacancies.groups())
+            candidates = packing.least_wasteful_first(vacancies, shape.nodes[0][0])
+            are_many = len(candidates) > HOSTS_RANKED
+        else:
+            candidates = self._candidates(group)
         has_favourites = shape.prefer or roster.has_priorities or group.job.spec.reads
-        if len(candidates) > HOSTS_RANKED and has_favourites:
+        if are_many and has_favourites:
             near = self._placer.holders(group)
             candidates.sort(
                 key=lambda x: (x.traits.preference(shape), x.worker not in near, -x.traits.priority)
             )
-        with_room = self.with_room(group, candidates)
+        with_room = self._with_room_among(group, candidates)
         while batch := list(islice(with_room, max(HOSTS_RANKED, shape.count))):
             self._reservations.make(before=group.job)
             free = [(timeline, self._overlay.free_until(timeline, end)) for timeline in batch]
             free = [(timeline, amounts) for timeline, amounts in free if cpus_in(amounts)]
             yield from packing.ranked(self._policy, shape, self._now, free)
 
-    def with_room(
-        self, group: Group, candidates: Collection[WorkerTimeline]
+    def with_room(self, group: Group) -> Iterator[WorkerTimeline]:
+        """The workers that take a group, and have room for one of its nodes at this instant."""
+        return self._with_room_among(group, self._candidates(group))
+
+    def _candidates(self, group: Group) -> list[WorkerTimeline]:
+        """The open timelines or, where it pays to find them first, only those with room."""
+        partition = self._partition
+        if len(partition.open) <= HOSTS_RANKED or group.needs == _ONE_CPU:
+            return [*partition.open.values()]
+        self.effort += len(partition.vacancies.groups())
+        return packing.with_room_now(partition.vacancies, group.shape)
+
+    def _with_room_among(
+        self, group: Group, candidates: list[WorkerTimeline]
     ) -> Iterator[WorkerTimeline]:
-        """The candidates that take a group, and have room for one of its nodes at this instant."""
         roster, shape = self._roster, group.shape
         self.effort += len(candidates)
         return (

@@ -81,14 +81,16 @@ class PassSkipping:
         """The ways in which a pass starts a task: to its limit, in a gap, or by moving bookings."""
         if group.cpus > self._partition.free_cpus:
             return False
-        if not (hosts := [*self._hosts.with_room(group, self._partition.open.values())]):
+        if not any(self._hosts.with_room(group)):
             return False
         if self._starts_until(group, self._now + group.span):
             return True
         if group.may_be_cut and self._starts_until(group, self._now + shortest_slice(0)):
             return True
         making_way = self._reservations.making_way
-        return making_way is not None and making_way.could_start(group, hosts)
+        return making_way is not None and making_way.could_start(
+            group, [*self._hosts.with_room(group)]
+        )
 
     def _starts_until(self, group: Group, end: float) -> bool:
         is_whole = end == self._now + group.span

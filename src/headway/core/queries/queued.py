@@ -1,6 +1,6 @@
 """Why a job that has its place in a queue has not started, and a forecast of when it will."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice, takewhile
@@ -53,7 +53,7 @@ class QueueWaits:
         cause = self._shortage(group, usable) or self._short_gap(group, usable)
         start = self._forecast(group, ahead, partition)
         return Explanation(
-            cause or self.kept_for(group),
+            cause or self.kept_for(group, self.worth_room(ahead, partition)),
             expected_start=start,
             own_booking=None if booking else self._own_booking(group, usable, start),
             jobs_ahead=[other.id for other in ahead],
@@ -69,12 +69,14 @@ class QueueWaits:
             or self._short_gap(group, usable)
         )
 
-    def kept_for(self, group: Group) -> waits.Wait:
-        """There is room for the group, so it is being kept for a paused job or for work ahead."""
+    def kept_for(self, group: Group, stuck: Iterator[int]) -> waits.Wait:
+        """There is room for the group, so it is being kept for a paused job or for work ahead.
+
+        `stuck` has the jobs ahead of it that room is worth keeping for.
+        """
         partition = self.queues.partition_of(group.job)
         paused = (lease.job for lease in self.reserver.waiting_to_resume(partition))
         is_worth = partial(self.reserver.worth_waiting_for, partition=partition)
-        stuck = (x.id for x in self._ahead_of(group.job) if any(map(is_worth, _first_groups(x))))
         if (head := next(paused, None) or next(stuck, None)) is None:
             before = islice(_groups_before(group), MAX_GROUPS_PASSED_OVER)
             own = next(filter(is_worth, before), None)
@@ -82,6 +84,11 @@ class QueueWaits:
         if not self.reserver.policy.backfills and any(self._ahead_of(group.job)):
             return waits.NoBackfilling()
         return waits.KeptForAnother(head)
+
+    def worth_room(self, jobs: Iterable[Job], partition: Partition) -> Iterator[int]:
+        """Those of some jobs that would fit once others' running tasks end."""
+        is_worth = partial(self.reserver.worth_waiting_for, partition=partition)
+        return (job.id for job in jobs if any(map(is_worth, _first_groups(job))))
 
     def _barred(self, group: Group, usable: list[WorkerTimeline]) -> waits.Wait | None:
         """What keeps a job from starting, however much is free."""

@@ -1,10 +1,12 @@
 """Why each of many jobs waits. It asks once for all that are alike in a queue."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 from headway.core.queries.waits import Waits
 from headway.core.reasons.waits import Wait
 from headway.core.state.job import Job
+from headway.core.state.queues import Queue
 from headway.core.state.tasks import Stage
 
 
@@ -14,6 +16,7 @@ class Survey:
     def __init__(self, waits: Waits) -> None:
         self._waits = waits
         self._obstacles: dict[object, Wait | None] = {}
+        self._heads: dict[Queue, int | None] = {}
 
     def cause(self, job: Job, index: int) -> Wait:
         """Of the kind that `explain` gives. Its details may be those of a job that is alike."""
@@ -26,11 +29,23 @@ class Survey:
             likeness = group
         if likeness not in self._obstacles:
             self._obstacles[likeness] = self._waits.obstacle(group)
-        return self._obstacles[likeness] or self._waits.queue_waits.kept_for(group)
+        if obstacle := self._obstacles[likeness]:
+            return obstacle
+        return self._waits.queue_waits.kept_for(group, self._head_before(job))
 
     def jobs_ahead(self, job: Job) -> int | None:
         """None unless it waits for its turn in a queue."""
         return self._places.get(job.id)
+
+    def _head_before(self, job: Job) -> Iterator[int]:
+        """The first job of its queue that room is worth keeping for, if that is ahead of it."""
+        queues, now = self._waits.queues, self._waits.clock.now
+        if (queue := queues.of(job)) not in self._heads:
+            waiting = (other for other in queue.in_order(now) if other.startable)
+            worth_room = self._waits.queue_waits.worth_room(waiting, queues.partition_of(job))
+            self._heads[queue] = next(worth_room, None)
+        if (head := self._heads[queue]) and self._places[head] < self._places[job.id]:
+            yield head
 
     @cached_property
     def _places(self) -> dict[int, int]:
