@@ -22,7 +22,7 @@ def inherited(clean: bool, stated: Mapping[str, str]) -> dict[str, Text]:
 
     own = {name: value for name, value in without_defaults(os.environ).items() if is_kept(name)}
     return {
-        name: to_text(os.fsencode(value))
+        name: value if value.isascii() else to_text(os.fsencode(value))
         for name, value in {**own, **stated}.items()
         if name and name not in TASK_ACCESS_VARIABLES
     }

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from urllib.parse import parse_qsl, urlencode
 
 from headway.model.gpus import WHOLE_DEVICE, GpuNeeds, GpuSpec
@@ -32,6 +33,7 @@ _OF_A_BATCH_JOB = [pattern for kind in SITE_KINDS.values() for pattern in kind.j
 _OF_A_PLACE = "|".join([_OF_A_SESSION, *_OF_A_BATCH_JOB])
 
 
+@lru_cache(maxsize=1024)
 def describes_here(name: str) -> bool:
     """Whether a variable describes a login, a machine, a batch job or a task of Headway's."""
     return bool(re.fullmatch(_OF_A_PLACE, name))

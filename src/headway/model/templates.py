@@ -91,8 +91,10 @@ class Template:
         return self._join([placeholder.value(index, row) for placeholder in self.placeholders])
 
     def _join(self, values: list[bytes]) -> bytes:
-        pairs = zip(self.literals, [*values, b""], strict=True)
-        return b"".join(literal + value for literal, value in pairs)
+        parts = [b""] * (len(self.literals) + len(values))
+        parts[::2] = self.literals
+        parts[1::2] = values
+        return b"".join(parts)
 
 
 def _placeholder(match: re.Match[bytes], names: dict[str, int]) -> Placeholder | None:

@@ -42,6 +42,8 @@ from headway.worker.state.router_events import (
 
 BATCH_SECONDS = 0.04
 """While there is work to go on with, reports wait this long to share a frame and a commit."""
+START_SECONDS = 0.01
+"""Otherwise a start waits this long, so that a short command's end can share its commit."""
 _SMALL_OUTPUT_BYTES = 64 << 10
 _CLOCK_SAMPLES = 8
 _WRONG_SERVER = (
@@ -160,7 +162,11 @@ class Uplink:
     def send(self, item: ForServer, now: float) -> None:
         self._unsent.append(item)
         if self.in_contact and self._send_by > now:
-            self._send_by = min(self._send_by, now + BATCH_SECONDS if self._can_wait(item) else now)
+            if self._can_wait(item):
+                delay = BATCH_SECONDS
+            else:
+                delay = START_SECONDS if isinstance(item, Started) else 0.0
+            self._send_by = min(self._send_by, now + delay)
 
     def set_gpu_problems(self, problems: GpuProblems, now: float) -> None:
         if problems != self._gpu_problems:

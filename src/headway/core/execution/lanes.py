@@ -12,7 +12,8 @@ from headway.core.state.tasks import Stage
 
 SHORT_TASK_SECONDS = 1.0
 QUEUE_SECONDS = 1.0
-MAX_QUEUE_PER_SLOT = 256
+MAX_QUEUE_PER_SLOT = 1024
+"""Half of this must outlast a batch of reports, even for commands that take 0.2 ms."""
 MAX_QUEUE = 2048
 START_WINDOW_SECONDS = 5.0
 """For how long after a lane is filled its tasks may start. Later ones are given back."""

@@ -7,6 +7,7 @@ their result, which spares the file system two files a task. Longer output goes 
 import fcntl
 import logging
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
@@ -36,16 +37,19 @@ class LogFile:
     It stays open if the quota has room, and is otherwise opened for each write.
     """
 
-    def __init__(self, writer: LogWriter, quota: LogFileQuota) -> None:
-        self._writer = writer
+    def __init__(self, make_writer: Callable[[], LogWriter], quota: LogFileQuota) -> None:
+        self._make_writer = make_writer
+        self._writer: LogWriter | None = None
         self._quota = quota
         self._stays_open = False
 
     @property
     def full(self) -> bool:
-        return self._writer.is_ahead
+        return self._writer is not None and self._writer.is_ahead
 
     def write(self, data: bytes) -> None:
+        if self._writer is None:
+            self._writer = self._make_writer()
         if not self._stays_open and self._quota.has_room:
             self._quota.on_opened()
             self._stays_open = True
@@ -57,6 +61,8 @@ class LogFile:
 
     def close(self) -> None:
         """Close the file, and raise if it is incomplete: NFS reports a failed write this late."""
+        if self._writer is None:
+            return
         if self._stays_open:
             self._quota.on_closed()
         self._writer.close()

@@ -1,5 +1,7 @@
 """Choosing where a deputy puts each stream: in the server's state folder, or in a spool."""
 
+from functools import partial
+
 from headway.files.attachment import log_writer
 from headway.model.commands import Command
 from headway.model.home import Home
@@ -20,8 +22,8 @@ class Logs:
     def open(self, spec: LogSpec, command: Command) -> Log:
         """A new log. This touches nothing, so any thread may call it."""
         if self._home:
-            writer = log_writer(self._home, command, spec.key, spec.stream, spec.rank)
-            return LogFile(writer, self._quota)
+            make_writer = partial(log_writer, self._home, command, spec.key, spec.stream, spec.rank)
+            return LogFile(make_writer, self._quota)
         return Spool(spec, self._spool_folder, self._quota)
 
     def on_started(self, log: Log) -> None:

@@ -1,7 +1,7 @@
 """Threads for all that touches a path which a user has named, since its mount may hang.
 
-Each job has a thread of its own while it needs one. So its tasks start in order, and a hang holds
-up no other job.
+Each job has a thread of its own while it has work for one. So its tasks start in order, and a hang
+holds up no other job. A thread that has done all its work may pass to another job.
 """
 
 import errno
@@ -24,13 +24,25 @@ class _Thread:
         self.queue: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self.last_given = time.monotonic()
         self.busy_since = inf
+        self._given = 0
+        self._done = 0
         threading.Thread(target=self._run, daemon=True).start()
+
+    @property
+    def is_idle(self) -> bool:
+        return self._done == self._given
+
+    def give(self, work: Callable[[], None]) -> None:
+        self.last_given = time.monotonic()
+        self._given += 1
+        self.queue.put(work)
 
     def _run(self) -> None:
         while work := self.queue.get():
             self.busy_since = time.monotonic()
             work()
             self.busy_since = inf
+            self._done += 1
 
 
 class JobThreads:
@@ -42,9 +54,14 @@ class JobThreads:
     def submit(self, job: int, work: Callable[[], None]) -> None:
         """Have `work`, which must raise nothing, done after the job's earlier work."""
         if (thread := self._threads.get(job)) is None:
-            thread = self._threads[job] = _Thread()
-        thread.last_given = time.monotonic()
-        thread.queue.put(work)
+            thread = self._threads[job] = self._take_idle() or _Thread()
+        thread.give(work)
+
+    def _take_idle(self) -> _Thread | None:
+        for job, thread in self._threads.items():
+            if thread.is_idle:
+                return self._threads.pop(job)
+        return None
 
     def call(self, job: int, function: Callable[[], T]) -> T:
         """Wait a moment for a result. Raises `TimeoutError`, at once if the job's thread hangs."""
@@ -69,5 +86,5 @@ class JobThreads:
 
     def end_idle(self, now: float) -> None:
         for job, thread in list(self._threads.items()):
-            if now >= thread.last_given + IDLE_SECONDS and thread.busy_since == inf:
+            if now >= thread.last_given + IDLE_SECONDS and thread.is_idle:
                 self.detach(job)

@@ -103,6 +103,8 @@ class Launcher:
         self._launched = 0
         self._local_executable: bytes | None = None
         """Set if starting its tasks touches only local disks. The second start finds that out."""
+        self._names_no_script = False
+        """Set once that is known of all its tasks."""
         self._mark = mark
         self._logs = logs
         self._ports = ports
@@ -134,6 +136,12 @@ class Launcher:
             return False
         if self._revalidation.is_needed(spawn.grant):
             return False
+        launch.names_no_script = self._names_no_script or self._has_no_script(spawn)
+        # Without rows, a job's tasks differ only in a number, so the first speaks for the rest.
+        self._names_no_script = launch.names_no_script and not spawn.grant.rows
+        return launch.names_no_script
+
+    def _has_no_script(self, spawn: Spawn) -> bool:
         try:
             argv = self._expander.argv(spawn.key.task, _row_of(spawn))
             named = script_versions.named_by(self.command, argv, self._common_env)
@@ -141,8 +149,7 @@ class Launcher:
             return False
         # A script may be on any mount. The program itself is known to be a compiled one.
         program = os.path.normpath(os.fsdecode(argv[0]))
-        launch.names_no_script = all(script.name == program for script in named)
-        return launch.names_no_script
+        return all(script.name == program for script in named)
 
     def _is_local(self, spawn: Spawn, executable: bytes) -> bool:
         """Only a job whose tasks all have one program and folder, and no other file, can be."""
@@ -206,7 +213,8 @@ class Launcher:
                 return None
             input = self._input(launch, cwd, row, opened)
             stdout, stderr = self._outputs(launch, row, resumes, opened)
-            launch.scripts = script_versions.digests(named, cwd)
+            if named:
+                launch.scripts = script_versions.digests(named, cwd)
             if launch.is_abandoned:
                 return None
             if launch.console and launch.console.is_terminal:

@@ -14,13 +14,12 @@ _ROUNDING_SECONDS = 0.001
 class _Series:
     """The samples of one figure. Each stands for the run time since the one before."""
 
-    def __init__(self) -> None:
-        self.peak: float | None = None
-        self.integral = 0.0
-        self._seconds = 0.0
-        self._last_ran = 0.0
-        self._latest: float | None = None
-        self._latest_at = -inf
+    peak: float | None = None
+    integral = 0.0
+    _seconds = 0.0
+    _last_ran = 0.0
+    _latest: float | None = None
+    _latest_at = -inf
 
     def add(self, value: float | None, ran: float, now: float) -> None:
         seconds = ran - self._last_ran
@@ -108,10 +107,10 @@ class Meter:
         ran = self._ran(now)
         mean = max(self._reaped_cpu_seconds, self._cpus.integral) / ran if ran > 0 else None
         peak = None if self._cpus.peak is None else max(self._cpus.peak, mean or 0.0)
-        others = (self._memory, self._gpus, self._gpu_memory)
+        memory, gpus, gpu_memory = self._memory, self._gpus, self._gpu_memory
         return Measurements(
-            mean=Figures.rounded(mean, *(each.mean for each in others)),
-            peak=Figures.rounded(peak, *(each.peak for each in others)),
+            mean=Figures.rounded(mean, memory.mean, gpus.mean, gpu_memory.mean),
+            peak=Figures.rounded(peak, memory.peak, gpus.peak, gpu_memory.peak),
         )
 
     def _ran(self, now: float) -> float:
