@@ -104,7 +104,8 @@ def build_app(service: Service) -> Litestar:
     )
 
 
-def _caller(request: Request[Caller, Any, Any]) -> Caller:
+def _caller(request: Request[Caller, Any, Any], service: Service) -> Caller:
+    """It takes `service` only to come after it: Litestar starts tasks for independent ones."""
     return request.user
 
 
