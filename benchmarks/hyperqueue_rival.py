@@ -2,15 +2,34 @@
 
 It has a process of its own because its worker is a thread that forks, which costs more in a larger
 process. It keeps echo's output in its default way, and no other. Building its job is not timed.
+It exits with an error unless every task succeeds.
 """
 
 import os
 import sys
 import tempfile
 import time
+from contextlib import suppress
 
 from hyperqueue import Client, Job, LocalCluster
 from hyperqueue.cluster import WorkerConfig
+
+
+class _StopWaitingError(Exception):
+    pass
+
+
+def status_of(client: Client, job: int) -> dict[str, int]:
+    """A job's counts. Only its wait gives them, and that then sleeps for a second."""
+    status = {}
+
+    def on_progress(jobs: dict[int, dict[str, int]]) -> None:
+        status.update(jobs[job])
+        raise _StopWaitingError
+
+    with suppress(_StopWaitingError):
+        client.connection.wait_for_jobs([job], on_progress)
+    return status
 
 
 def run(client: Client, folder: str, program: str, count: int) -> float:
@@ -20,14 +39,13 @@ def run(client: Client, folder: str, program: str, count: int) -> float:
         job.program([program, str(index)], **streams)
     began = time.perf_counter()
     submitted = client.submit(job)
-    # `wait_for_jobs` looks only once a second. Forgetting a job is refused until it has ended.
-    while True:
-        try:
-            client.forget(submitted)
-        except RuntimeError:
-            time.sleep(max((time.perf_counter() - began) / 200, 0.0005))
-        else:
-            return time.perf_counter() - began
+    while not (status := status_of(client, submitted.id))["completed"]:
+        time.sleep(max((time.perf_counter() - began) / 200, 0.0005))
+    took = time.perf_counter() - began
+    if status["finished"] != count:
+        raise RuntimeError(f"Only {status['finished']} of {count} runs of {program} succeeded.")
+    client.forget(submitted)
+    return took
 
 
 def main() -> None:

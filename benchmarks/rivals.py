@@ -10,6 +10,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
@@ -17,11 +18,19 @@ import headway as api
 from benchmarks.harness import Figure, seconds, server
 
 ROUNDS, ROUNDS_OF_ONE = 5, 21
-WORKLOADS = {"5,000 x /bin/true": ("/bin/true", 5000), "5,000 x /bin/echo": ("/bin/echo", 5000)}
-WORKLOADS |= {"One /bin/true": ("/bin/true", 1)}
+PAUSE_SECONDS = 0.1
+"""Before each run. HyperQueue takes 60 ms longer for a job that closely follows another."""
+WORKLOADS = {
+    "1,000 x /bin/true": ("/bin/true", 1000),
+    "1,000 x /bin/echo": ("/bin/echo", 1000),
+    "One /bin/true": ("/bin/true", 1),
+}
 
 Runner = Callable[[str, int], float]
-"""Runs a program so many times, each with its number, and says how long that took."""
+"""Runs a program so many times, each with its number, and says how long that took.
+
+It raises unless every run has succeeded.
+"""
 
 
 def compare() -> Iterator[Figure]:
@@ -37,7 +46,7 @@ def compare() -> Iterator[Figure]:
         ours = times.pop("Headway")
         for name, theirs in times.items():
             ratios = sorted(a / b for a, b in zip(ours, theirs, strict=True))
-            detail = f"{statistics.median(ours):.3f} s against {statistics.median(theirs):.3f} s"
+            detail = f"{statistics.median(ours):.4f} s against {statistics.median(theirs):.4f} s"
             detail += f"; ratios {ratios[0]:.2f} to {ratios[-1]:.2f}"
             yield Figure(
                 f"{workload}, against {name}", statistics.median(ratios), "x", None, detail
@@ -49,7 +58,10 @@ def _headway(stack: ExitStack) -> Runner:
     client = stack.enter_context(api.Client(headway.home))
 
     def run(program: str, count: int) -> None:
-        job = client.submit([program, "{index}"], array=range(count), cwd=headway.folder)
+        if count == 1:
+            job = client.submit([program, "0"], cwd=headway.folder)
+        else:
+            job = client.submit([program, "{index}"], array=range(count), cwd=headway.folder)
         assert job.wait().state == "succeeded"
 
     return lambda *work: seconds(lambda: run(*work))
@@ -84,7 +96,9 @@ def _hyperqueue(stack: ExitStack) -> Runner:
 
     def run(program: str, count: int) -> float:
         print(program, count, file=process.stdin, flush=True)
-        return float(process.stdout.readline())
+        if not (answer := process.stdout.readline()):
+            raise RuntimeError("HyperQueue's run has failed. Its error is above.")
+        return float(answer)
 
     return run
 
@@ -110,6 +124,7 @@ def _measure() -> dict[str, dict[str, list[float]]]:
         for workload, work in WORKLOADS.items():
             for _ in range(ROUNDS if work[1] > 1 else ROUNDS_OF_ONE):
                 for name, run in runners.items():
+                    time.sleep(PAUSE_SECONDS)
                     results.setdefault(workload, {}).setdefault(name, []).append(run(*work))
         return results
 
