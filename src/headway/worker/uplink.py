@@ -42,8 +42,7 @@ from headway.worker.state.router_events import (
 
 BATCH_SECONDS = 0.04
 """While there is work to go on with, reports wait this long to share a frame and a commit."""
-START_SECONDS = 0.01
-"""Otherwise a start waits this long, so that a short command's end can share its commit."""
+START_DELAY_SECONDS = 0.01
 _SMALL_OUTPUT_BYTES = 64 << 10
 _CLOCK_SAMPLES = 8
 _WRONG_SERVER = (
@@ -61,15 +60,18 @@ class Uplink:
         router: Router,
         cluster: str | None = None,
         until: float = inf,
+        start_delay: float = 0.0,
     ) -> None:
         """Without a `cluster`, the worker belongs to the first that it hears from.
 
-        `until` is when the worker's lifetime ends.
+        `until` is when the worker's lifetime ends. The report of a start waits for `start_delay`,
+        so that a short command's end can share its frame and its commit.
         """
         self._profile = profile
         self._router = router
         self._cluster = cluster
         self._until = until
+        self._start_delay = start_delay
         self._session: SessionId = (0, 0)
         self._sent = 0
         self._received = 0
@@ -165,7 +167,7 @@ class Uplink:
             if self._can_wait(item):
                 delay = BATCH_SECONDS
             else:
-                delay = START_SECONDS if isinstance(item, Started) else 0.0
+                delay = self._start_delay if isinstance(item, Started) else 0.0
             self._send_by = min(self._send_by, now + delay)
 
     def set_gpu_problems(self, problems: GpuProblems, now: float) -> None:
