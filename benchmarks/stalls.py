@@ -111,7 +111,6 @@ def _changes(scene: Scene, job: int, what: str) -> Iterator[Figure]:
     yield scene.measure(
         f"cancel every other task, of {what}", "POST", f"{path}/cancel", indexes="1-9999999:2"
     )
-    yield scene.measure(f"squeue after that, of {what}", "GET", "/queue")
     yield scene.measure(f"cancel, of {what}", "POST", f"{path}/cancel")
     yield scene.measure(f"retry, of {what}", "POST", f"{path}/retry", {"cancelled": True})
     scene.send("POST", f"{path}/cancel")
@@ -125,6 +124,9 @@ def array(scene: Scene) -> Iterator[Figure]:
     yield from _reads(scene, 1, "that array")
     yield from _changes(scene, 1, "that array")
     yield scene.submit("The same with {index:stem}", array=whole, stdout="o/{index:stem}")
+    id = scene.send("POST", "/jobs", scene.job(array="1-1000000"))["id"]
+    scene.send("POST", f"/jobs/{id}/cancel", indexes="1-1000000:2")
+    yield scene.measure("squeue, of 1,000,000 in alternate states", "GET", "/queue", ids=id)
     parts = ",".join(str(x * x) for x in range(limits.MAX_ARRAY_PARTS))
     yield scene.submit("An array of 100,000 parts", array=parts)
     yield scene.submit("Ranges that overlap, of 1,000,000", array="1-1000000:2,2-1000000:2")

@@ -17,7 +17,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, NoReturn, TypeVar, TypeVarTuple
+from typing import Any, Literal, NoReturn, TypeVar, TypeVarTuple
 from weakref import WeakKeyDictionary
 
 from headway.files.threads import in_thread, start
@@ -32,7 +32,16 @@ FORK_FROM_ITEMS = 20_000
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
-_slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
+Purpose = Literal["check", "listing"]
+
+_slots: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[Purpose, asyncio.Semaphore]]
+_slots = WeakKeyDictionary()
+
+
+def slot_for(purpose: Purpose) -> asyncio.Semaphore:
+    """Hold it around `in_fork`. Each purpose has its own, so that none waits behind another."""
+    slots = _slots.setdefault(asyncio.get_running_loop(), {})
+    return slots.setdefault(purpose, asyncio.Semaphore(MOST_FORKS))
 
 
 async def off_loop(items: int, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
@@ -45,7 +54,7 @@ async def off_loop(items: int, function: Callable[[*Arguments], T], *arguments: 
 
 
 async def in_queued_fork(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-    async with _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(MOST_FORKS)):
+    async with slot_for("check"):
         return await in_fork(function, *arguments)
 
 
@@ -55,7 +64,7 @@ async def in_fork(function: Callable[[*Arguments], T], *arguments: *Arguments) -
         pid, pipe = _fork(lambda: function(*arguments))
     except OSError as error:
         raise UnavailableError(
-            f"The server cannot start a process to check this request: {error.strerror}. "
+            f"The server cannot start a process for this request: {error.strerror}. "
             "Try again when its host has more room."
         ) from None
     try:
@@ -120,7 +129,7 @@ def _receive(pipe: int) -> Any:
             result, error = pickle.load(file)
         except (EOFError, pickle.UnpicklingError):
             raise UnavailableError(
-                "The server's process that checked this request has died, perhaps for lack of "
+                "The server's process for this request has died, perhaps for lack of "
                 "memory or time. Nothing was changed. Try again, or with a smaller job."
             ) from None
     if error:

@@ -3,6 +3,7 @@
 import pytest
 
 from headway import BadInputError, Client
+from headway.model.indexes import Indexes
 from headway.server.submission.inputs import MAX_TASKS_PLACED
 
 TASKS = MAX_TASKS_PLACED + 1500
@@ -50,3 +51,12 @@ def test_a_large_table_is_paired_checked_and_run_again(cluster, submit):
 def test_a_sweep_with_a_time_for_each_task_is_run_again(cluster, submit):
     again = submit(array="1-3", time="{index}m").rerun(held=True)
     assert cluster.json("show", again.id)["time"] == 180
+
+
+def test_the_queue_lists_tasks_whose_states_alternate(cluster, submit):
+    job = submit(array="1-4000")
+    cluster("cancel", f"{job.id}.1-4000:2")
+    with Client(cluster.home) as client:
+        (listed,) = client.queue([job.id])
+    found = {each.state: [*Indexes.parse(each.indexes)] for each in listed.unstarted_tasks}
+    assert found == {"cancelled": [*range(1, 4001, 2)], "paused": [*range(2, 4001, 2)]}

@@ -4,7 +4,7 @@ Tasks that have never started are found as runs of stages, so a million of them 
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from itertools import groupby
+from itertools import groupby, islice
 from operator import attrgetter
 
 from headway.core.queries import STAGES, UNFINISHED, Job, Queries, Stage
@@ -13,11 +13,14 @@ from headway.model.jobs import Attempt, State, scheduling_options
 from headway.model.queue import QueueAttempt, QueueJob, QueueTask, TaskRange, WhichTasks
 from headway.model.users import Caller
 from headway.model.views import instant, moment
+from headway.server.forks import in_fork
 from headway.server.views.needs import most_needs
 from headway.server.views.use import JobUse
 from headway.store.reader import Reader, Summary
 
 MAX_AWAITED_LISTED = 100
+_MOST_ON_LOOP = 1000
+"""Of jobs, or of one job's ranges of tasks."""
 
 _STAGES_LISTED: dict[WhichTasks, Collection[Stage]] = {
     "all": STAGES,
@@ -38,15 +41,29 @@ class QueueView:
         self._use_of = use_of
         self._survey = queries.survey()
 
-    def of_jobs(
+    async def of_jobs(
         self, chosen: Mapping[Job, set[int] | None], which: WhichTasks, since: float | None
     ) -> list[QueueJob]:
-        """Each job comes with the indexes of the tasks that were asked for, unless all were."""
+        """Each job comes with the indexes of the tasks that were asked for, unless all were.
+
+        The store is read first. The rest needs only memory, and a fork sees that as it was then.
+        """
         summaries = self._reader.summaries([job.id for job in chosen])
-        return [
-            self._of_job(job, summaries[job.id], self._listed(job, only, which, since))
-            for job, only in chosen.items()
-        ]
+        begun: dict[Job, tuple[list[range], list[QueueTask]]] = {}
+        for job, only in chosen.items():
+            if job.progress.started is not None:
+                spans = self._listed(job, only, which, since)
+                begun[job] = spans, [*self._started_tasks(job, spans)]
+
+        def of_job(job: Job) -> QueueJob:
+            spans, started = begun.get(job) or (self._listed(job, chosen[job], which, since), [])
+            return self._of_job(job, summaries[job.id], spans, started)
+
+        def of_all() -> list[QueueJob]:
+            return [*map(of_job, chosen)]
+
+        is_long = len(chosen) > _MOST_ON_LOOP or any(map(_is_scattered, chosen))
+        return await in_fork(of_all) if is_long else of_all()
 
     def _listed(
         self, job: Job, only: set[int] | None, which: WhichTasks, since: float | None
@@ -59,9 +76,10 @@ class QueueView:
         old = (tasks.indexes.position(x) for x in ended if tasks.stage(x) not in UNFINISHED)
         return [*_without(spans, old)]
 
-    def _of_job(self, job: Job, summary: Summary, spans: list[range]) -> QueueJob:
+    def _of_job(
+        self, job: Job, summary: Summary, spans: list[range], started: list[QueueTask]
+    ) -> QueueJob:
         spec, needs, progress = job.spec, most_needs(job.spec), job.progress
-        started = [*self._started_tasks(job, spans)]
         return QueueJob(
             **scheduling_options(spec),
             id=job.id,
@@ -99,8 +117,6 @@ class QueueView:
         )
 
     def _started_tasks(self, job: Job, spans: list[range]) -> Iterator[QueueTask]:
-        if job.progress.started is None:
-            return
         indexes, use = job.tasks.indexes, self._use_of(job)
         ending = {index for lease in job.leases.values() for index in lease.cancelled}
         for span in spans:
@@ -142,6 +158,14 @@ class QueueView:
         if state.finished or state is State.RUNNING:
             return None
         return self._survey.cause(job, index).code
+
+
+def _is_scattered(job: Job) -> bool:
+    """Whether its tasks change stage so often that their ranges would be slow to list."""
+    if len(job.tasks) <= _MOST_ON_LOOP:
+        return False
+    runs = job.tasks.runs_of_stages(range(len(job.tasks)))
+    return any(islice(runs, _MOST_ON_LOOP, None))
 
 
 def _spans(job: Job, stages: Collection[Stage], only: Collection[int] | None) -> list[range]:
