@@ -41,6 +41,7 @@ from headway.model.views import (
     TaskInfo,
 )
 from headway.server.api.authentication import ADMIN_ONLY
+from headway.server.forks import slot_for
 from headway.server.services import job_filters
 from headway.server.services.service import Service
 from headway.server.views.jobs import JobView
@@ -165,10 +166,10 @@ async def list_queue(
     """
     references = None if ids is None else [parse_reference(x) for x in ids.split(",") if x]
     start = since.timestamp() if since else None
-    view = QueueView(caller, service.reader, service.driver.queries, service.use_of)
-    return view.of_jobs(
-        dict(service.jobs.select(caller, references, user, name, start)), tasks, start
-    )
+    async with slot_for("listing"):
+        view = QueueView(caller, service.reader, service.driver.queries, service.use_of)
+        chosen = dict(service.jobs.select(caller, references, user, name, start))
+        return await view.of_jobs(chosen, tasks, start)
 
 
 @get("/jobs/{job:str}")
