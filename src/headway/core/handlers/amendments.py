@@ -16,6 +16,18 @@ _N = TypeVar("_N", int, float)
 
 
 def amended(spec: JobSpec, amendment: Amendment) -> JobSpec:
+    if amendment.time or amendment.memory or amendment.gpu_memory:
+        spec = _with_new_limits(spec, amendment)
+    return replace(
+        spec,
+        max_memory=amendment.max_memory or spec.max_memory,
+        priority=spec.priority if amendment.priority is None else amendment.priority,
+        max_parallel=amendment.max_parallel or spec.max_parallel,
+        force=spec.force or amendment.force,
+    )
+
+
+def _with_new_limits(spec: JobSpec, amendment: Amendment) -> JobSpec:
     groups = spec.groups
     memories = _new_limits([x.needs.memory for x in groups], amendment.memory)
     gpu_memories = _new_limits([*map(_gpu_memory, groups)], amendment.gpu_memory)
@@ -30,10 +42,6 @@ def amended(spec: JobSpec, amendment: Amendment) -> JobSpec:
         spec,
         groups=tuple(new_groups),
         time=max(filter(None, times), default=amendment.time) if amendment.time else spec.time,
-        max_memory=amendment.max_memory or spec.max_memory,
-        priority=spec.priority if amendment.priority is None else amendment.priority,
-        max_parallel=amendment.max_parallel or spec.max_parallel,
-        force=spec.force or amendment.force,
     )
 
 
