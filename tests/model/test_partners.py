@@ -2,9 +2,12 @@
 
 import random
 
+from msgspec import json
+
 from headway.model.indexes import Indexes
 from headway.model.partners import Partners
 from headway.model.row_pages import PAGE_ROWS, RowPages, TextRows, pack_texts
+from headway.store import to_format_3
 
 
 def some_indexes(chance):
@@ -36,3 +39,10 @@ def test_packed_rows_read_as_they_were_given():
         packed = RowPages.of(rows)
         assert [*packed] == [packed[position] for position in range(count)] == rows
         assert pack_texts([*TextRows(packed)]) == packed != [*rows, [b"more", b""]]
+
+
+def test_partners_that_format_2_stored_are_converted():
+    spec = {"partners": {"7": [4, 1, 4, 2]}}
+    to_format_3._spec(spec)
+    converted = json.decode(json.encode(spec["partners"]), type=dict[int, Partners])
+    assert converted == {7: Partners.listed([4, 1, 4, 2], their_tasks=4)}

@@ -55,7 +55,7 @@ def test_a_sweep_with_a_time_for_each_task_is_run_again(cluster, submit):
 
 def test_the_queue_lists_tasks_whose_states_alternate(cluster, submit):
     job = submit(array="1-4000")
-    job.cancel(indexes="1-4000:2")
+    job.cancel("1-4000:2")
     with Client(cluster.home) as client:
         (listed,) = client.queue([job.id])
     found = {each.state: [*Indexes.parse(each.indexes)] for each in listed.unstarted_tasks}

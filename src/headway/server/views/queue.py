@@ -6,6 +6,9 @@ Tasks that have never started are found as runs of stages, so a million of them 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import groupby, islice
 from operator import attrgetter
+from typing import cast
+
+from msgspec import Raw, json
 
 from headway.core.queries import STAGES, UNFINISHED, Job, Queries, Stage
 from headway.model.indexes import Indexes
@@ -16,11 +19,11 @@ from headway.model.views import instant, moment
 from headway.server.forks import in_fork
 from headway.server.views.needs import most_needs
 from headway.server.views.use import JobUse
-from headway.store.reader import Reader, Summary
+from headway.store.reader import Reader, StoredAttempt, Summary, decode_attempt
 
 MAX_AWAITED_LISTED = 100
 _MOST_ON_LOOP = 1000
-"""Of jobs, or of one job's ranges of tasks."""
+"""Of jobs and attempts, or of one job's ranges of tasks."""
 
 _STAGES_LISTED: dict[WhichTasks, Collection[Stage]] = {
     "all": STAGES,
@@ -49,21 +52,22 @@ class QueueView:
         The store is read first. The rest needs only memory, and a fork sees that as it was then.
         """
         summaries = self._reader.summaries([job.id for job in chosen])
-        begun: dict[Job, tuple[list[range], list[QueueTask]]] = {}
+        begun: dict[Job, tuple[list[range], list[StoredAttempt]]] = {}
         for job, only in chosen.items():
             if job.progress.started is not None:
                 spans = self._listed(job, only, which, since)
-                begun[job] = spans, [*self._started_tasks(job, spans)]
+                begun[job] = spans, self._stored_attempts(job, spans)
 
         def of_job(job: Job) -> QueueJob:
-            spans, started = begun.get(job) or (self._listed(job, chosen[job], which, since), [])
-            return self._of_job(job, summaries[job.id], spans, started)
+            spans, stored = begun.get(job) or (self._listed(job, chosen[job], which, since), [])
+            return self._of_job(job, summaries[job.id], spans, [*self._started_tasks(job, stored)])
 
-        def of_all() -> list[QueueJob]:
+        items = len(chosen) + sum(len(stored) for _, stored in begun.values())
+        if items <= _MOST_ON_LOOP and not any(map(_is_scattered, chosen)):
             return [*map(of_job, chosen)]
-
-        is_long = len(chosen) > _MOST_ON_LOOP or any(map(_is_scattered, chosen))
-        return await in_fork(of_all) if is_long else of_all()
+        # Encoding them is slow too. A `Raw` goes into the answer as it is.
+        encoded = await in_fork(lambda: [Raw(json.encode(of_job(job))) for job in chosen])
+        return cast(list[QueueJob], encoded)
 
     def _listed(
         self, job: Job, only: set[int] | None, which: WhichTasks, since: float | None
@@ -116,21 +120,25 @@ class QueueView:
             unstarted_tasks=self._unstarted_tasks(job, spans, started),
         )
 
-    def _started_tasks(self, job: Job, spans: list[range]) -> Iterator[QueueTask]:
-        indexes, use = job.tasks.indexes, self._use_of(job)
+    def _stored_attempts(self, job: Job, spans: list[range]) -> list[StoredAttempt]:
+        indexes, read = job.tasks.indexes, self._reader.stored_attempts
+        return [row for x in spans for row in read(job.id, indexes[x[0]], indexes[x[-1]])]
+
+    def _started_tasks(self, job: Job, stored: list[StoredAttempt]) -> Iterator[QueueTask]:
+        if not stored:
+            return
+        use = self._use_of(job)
         ending = {index for lease in job.leases.values() for index in lease.cancelled}
-        for span in spans:
-            stored = self._reader.attempts(job.id, indexes[span[0]], indexes[span[-1]])
-            for index, attempts in groupby(stored, attrgetter("index")):
-                state = job.state_of(job.tasks.stage(index))
-                yield QueueTask(
-                    index=index,
-                    number=job.number_of(index),
-                    state=state,
-                    attempts=[_attempt(each, use) for each in attempts],
-                    ending=index in ending,
-                    reason_code=self._reason_code(job, index, state),
-                )
+        for index, attempts in groupby(map(decode_attempt, stored), attrgetter("index")):
+            state = job.state_of(job.tasks.stage(index))
+            yield QueueTask(
+                index=index,
+                number=job.number_of(index),
+                state=state,
+                attempts=[_attempt(each, use) for each in attempts],
+                ending=index in ending,
+                reason_code=self._reason_code(job, index, state),
+            )
 
     def _unstarted_tasks(
         self, job: Job, spans: list[range], started: list[QueueTask]
