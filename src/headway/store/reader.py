@@ -37,6 +37,9 @@ from headway.store.writer import ATTEMPT_COLUMNS, PRUNABLE
 
 MAX_STORY_LINES = 200
 
+StoredAttempt = tuple[Any, ...]
+"""A value for each of `ATTEMPT_COLUMNS`."""
+
 
 class Summary(NamedTuple):
     """What a job runs, and where, as text to show."""
@@ -62,6 +65,10 @@ class _Folder(Struct):
 
 
 _LISTING = "SELECT id, name, user, state, counts, summary, progress, annotations FROM jobs"
+_ATTEMPTS = f"""
+    SELECT {", ".join(ATTEMPT_COLUMNS)} FROM attempts
+    WHERE job = ? AND task BETWEEN ? AND ? ORDER BY task, number
+"""
 _decode_counts = json.Decoder(dict[State, int]).decode
 _decode_progress = json.Decoder(Progress).decode
 _decode_lease = msgpack.Decoder(Lease).decode
@@ -321,15 +328,15 @@ class Reader:
 
     def attempts(self, id: int, first: int, last: int) -> Generator[Attempt]:
         """The attempts of a range of tasks, in order. Close it before anything is written."""
-        query = f"""
-            SELECT {", ".join(ATTEMPT_COLUMNS)} FROM attempts
-            WHERE job = ? AND task BETWEEN ? AND ? ORDER BY task, number
-        """
         with (
             explained(self._path),
-            closing(self._database.execute(query, (id, first, last))) as rows,
+            closing(self._database.execute(_ATTEMPTS, (id, first, last))) as rows,
         ):
-            yield from map(_attempt, rows)
+            yield from map(decode_attempt, rows)
+
+    def stored_attempts(self, id: int, first: int, last: int) -> list[StoredAttempt]:
+        """The same, for `decode_attempt`, which is most of the work and needs no store."""
+        return self._all(_ATTEMPTS, id, first, last)
 
     def tasks_ended_before(self, id: int, time: float) -> list[int]:
         """The tasks all of whose attempts had ended by a time, in order."""
@@ -402,7 +409,7 @@ def stored_use(encoded: bytes | None, peak_memory: int | None) -> Measurements:
     return _decode_use(encoded) if encoded else Measurements(peak=Figures(memory=peak_memory))
 
 
-def _attempt(values: tuple[Any, ...]) -> Attempt:
+def decode_attempt(values: StoredAttempt) -> Attempt:
     row = dict(zip(ATTEMPT_COLUMNS, values, strict=True))
     outcome = None
     if row["ended"] is not None:
