@@ -326,7 +326,18 @@ def _sweep(submission: Submission) -> tuple[Indexes, Sequence[list[bytes]]]:
     return Indexes([range(1, len(values) + 1)]), values
 
 
+def check_command_size(submission: Submission) -> None:
+    texts = (*submission.argv, *submission.env, *submission.env.values())
+    size = sum(len(to_bytes(each)) for each in texts)
+    if size > limits.MAX_COMMAND_BYTES:
+        raise BadInputError(
+            f"The command and its environment take {format_size(size)}, and the limit is "
+            f"{format_size(limits.MAX_COMMAND_BYTES)}. Pass the data in a file."
+        )
+
+
 def _command(submission: Submission) -> Command:
+    check_command_size(submission)
     env = {}
     for name, value in submission.env.items():
         if not name or "=" in name:
@@ -381,12 +392,6 @@ def _command(submission: Submission) -> Command:
         raise BadInputError("--stdout and --stderr need the name of a file.")
     if not os.path.isabs(command.cwd):
         raise BadInputError(f"The working folder {readable(command.cwd)!r} is not a full path.")
-    size = sum(map(len, (*command.argv, *env, *env.values())))
-    if size > limits.MAX_COMMAND_BYTES:
-        raise BadInputError(
-            f"The command and its environment take {format_size(size)}, and the limit is "
-            f"{format_size(limits.MAX_COMMAND_BYTES)}. Pass the data in a file."
-        )
     return command
 
 
