@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -199,7 +200,9 @@ def groups(scene: Scene) -> Iterator[Figure]:
 
 
 def queue(scene: Scene) -> Iterator[Figure]:
-    ids = [scene.send("POST", "/jobs", scene.job())["id"] for _ in range(MANY_JOBS)]
+    with ThreadPoolExecutor(32) as pool:  # They share commits.
+        receipts = pool.map(partial(scene.send, "POST", "/jobs"), [scene.job()] * MANY_JOBS)
+        ids = [receipt["id"] for receipt in receipts]
     yield scene.measure("A dry run, behind 10,000 jobs", "POST", "/dry-run", scene.job())
     yield scene.measure("The same, of a booking", "POST", "/bookings/dry-run", {"duration": 60})
     yield scene.submit("A job after 10,000", after=ids)
