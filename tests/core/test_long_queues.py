@@ -18,7 +18,6 @@ from headway.model.jobs import JobSpec, Outcome, Preempt, TaskGroup
 from headway.model.messages import Ended, Grant, Hello, Profile
 from headway.model.resources import Needs, Offer, Shape
 from tests.cluster import GB, MB, Cluster
-from tests.core.test_random_events import SEEDS
 from tests.scenario import Scenario
 
 HOUR = 3600.0
@@ -39,7 +38,7 @@ def history(seed):
         return [job.attempts for job in scenario.jobs]
 
 
-@pytest.mark.parametrize("seed", SEEDS[::20])
+@pytest.mark.parametrize("seed", [2, 21, 41])
 def test_skipping_changes_no_schedule(seed, monkeypatch):
     monkeypatch.setattr(Scheduler, "check_invariants", lambda self: self._parts.queues.check())
     monkeypatch.setattr(queues, "SHORT_QUEUE", inf)
