@@ -92,6 +92,7 @@ class Scheduler:
             "observe idle bookings": parts.idle_bookings.observe,
             "send new schedules": parts.publishing.send_schedules,
             "prefetch inputs": parts.prefetching.run,
+            "line up reserved jobs": parts.reserved_starts.follow_changes,
             "set timers": parts.publishing.follow_changes,
         }
 

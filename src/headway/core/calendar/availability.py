@@ -51,6 +51,24 @@ class Availability:
         twin.times, twin.amounts = self.times.copy(), self.amounts.copy()
         return twin
 
+    def ends_of(self, start: float, end: float, steps: int) -> "Availability":
+        """A line with only so many steps from `start` and before `end`, and nothing else free.
+
+        It is this very line if that has few steps in between.
+        """
+        times, free = self.times, self.amounts
+        first, stop = bisect_right(times, start) - 1, bisect_left(times, end)
+        if stop - first <= 2 * steps:
+            return self
+        twin = Availability(0, self.guards)
+        head, tail = first + steps, stop - steps
+        twin.times = [-inf, *times[first + 1 : head + 1], *times[tail : stop + 1]]
+        twin.amounts = [*free[first:head], 0, *free[tail:stop]]
+        if stop < len(times):
+            twin.amounts.append(0)
+        twin.take(-inf, start, free[first])
+        return twin
+
     def without_negatives(self) -> "Availability":
         """For a plain count, which is the one kind of amount that may be overdrawn."""
         twin = self.copy()
@@ -119,6 +137,28 @@ class Availability:
                     break
             first = step + 1
         return inf
+
+    def latest(
+        self,
+        end: float,
+        duration: float,
+        amounts: Vector,
+        suits: Callable[[Vector], object] | None = None,
+    ) -> float:
+        """The mirror of `earliest`: the last start that is done by `end`, or minus infinity."""
+        times, free, guards = self.times, self.amounts, self.guards
+        last = bisect_left(times, end) - 1
+        while last >= 0:
+            begin, step = end - duration, last
+            while ((free[step] | guards) - amounts) & guards == guards:
+                if times[step] <= begin:
+                    if suits is None or suits(self.least(begin, end)):
+                        return begin
+                    step = last
+                    break
+                step -= 1
+            end, last = times[step], step - 1
+        return -inf
 
     def next_change(self, time: float) -> float:
         step = bisect_right(self.times, time)

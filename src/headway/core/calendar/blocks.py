@@ -70,8 +70,9 @@ def parallel_room(
 class BlockFinder:
     """Finds blocks in order of their start, each as wide and then as long as it can be."""
 
-    def __init__(self, calendar: Calendar, view: View, work: Work) -> None:
-        self._calendar, self._view, self._work = calendar, view, work
+    def __init__(self, calendar: Calendar, view: View, work: Work, bound: View) -> None:
+        """`bound` has at least what `view` has, and is cheap to work out."""
+        self._calendar, self._view, self._work, self._bound = calendar, view, work, bound
         self._lines: dict[WorkerTimeline, Availability] = {}
         self._parallel = None
         if work.max_parallel:
@@ -99,9 +100,9 @@ class BlockFinder:
             timeline = timelines[number]
             return timeline.layout.earliest(self._line(timeline), start, work.span, needs), number
 
-        # What is reclaimable is a cheap lower bound. An entry is checked when it reaches the top.
+        # Each entry begins as a lower bound, and is checked when it reaches the top.
         heap = [
-            (timeline.layout.earliest(timeline.reclaimable, work.start, work.span, needs), number)
+            (timeline.layout.earliest(self._bound(timeline), work.start, work.span, needs), number)
             for number, timeline in enumerate(timelines)
         ]
         heapify(heap)

@@ -25,7 +25,7 @@ from headway.core.calendar.leases import (
     Reservation,
 )
 from headway.core.calendar.schedules import RunSchedule
-from headway.core.calendar.timelines import Footprint, Partition, WorkerTimeline
+from headway.core.calendar.timelines import Footprint, Partition, StartOrder, WorkerTimeline
 from headway.core.calendar.traits import Traits
 from headway.model.grouping import FIRST_GROUP, GroupId
 from headway.model.messages import Profile
@@ -59,6 +59,7 @@ class Calendar(Partition):
         self.by_job: Final[Mapping[int, Mapping[int, Reservation]]] = self._by_job
         """The reservations of each job that has any."""
         self._by_booking: dict[int, dict[int, Reservation]] = {}
+        self._start_order = StartOrder()
         self._last_reservation = 0
         self._former_schedules: dict[int, RunSchedule] = {}
         self._former_reservations: dict[int, Reservation | None] = {}
@@ -287,6 +288,11 @@ class Calendar(Partition):
         """When a job's earliest reservation begins, or infinity."""
         return min((x.schedule.start for x in self._by_job.get(job, {}).values()), default=inf)
 
+    def jobs_due_by(self, time: float) -> list[int]:
+        """The jobs that have a reservation which has begun by then, earliest first."""
+        due = (self._reservations[id].job for id in self._start_order.begun_by(time))
+        return [*dict.fromkeys(due)]
+
     # Planning
 
     @contextmanager
@@ -357,6 +363,12 @@ class Calendar(Partition):
         current = self._reservations.get
         former = self._former_reservations.items()
         return {id: current(id) for id, old in former if current(id) != old}
+
+    def replanned_jobs(self) -> set[int]:
+        """The jobs that may have gained or lost a reservation since `take_changes`."""
+        former = self._former_reservations
+        touched = (*former.values(), *map(self._reservations.get, former))
+        return {each.job for each in touched if each and each.job}
 
     def take_changes(self) -> dict[int, Reservation | None]:
         changed = self.changed_reservations()
@@ -439,6 +451,7 @@ class Calendar(Partition):
             self._preempted.pop(lease.id, None)
 
     def _mark_reservation(self, reservation: Reservation, sign: int) -> None:
+        self._start_order.mark(reservation, sign)
         for footprint in self.footprints(reservation):
             timeline = footprint.timeline
             free_cpus = timeline.free_cpus

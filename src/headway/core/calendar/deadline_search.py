@@ -11,14 +11,15 @@ The search tries, in turn:
 """
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from math import ceil, inf
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from headway.core.calendar import packing
-from headway.core.calendar.availability import on_grid
+from headway.core.calendar.availability import Availability, on_grid
 from headway.core.calendar.blocks import Block, BlockFinder, Work, earliest_end, reserve_block, trim
 from headway.core.calendar.leases import Place, Places, Reservation
 from headway.core.calendar.packing import View
@@ -33,6 +34,11 @@ MARGIN_OF_SLACK = 0.1
 
 MAX_TRIES = 12
 MAX_EFFORT = 400_000
+
+STEPS_AT_EACH_END = 64
+"""On a long timeline, free room is first sought in so many steps at each end of a job's window."""
+
+_reclaimable: View = attrgetter("reclaimable")
 
 
 class Slicing(NamedTuple):
@@ -66,8 +72,8 @@ class DeadlineSearch:
         """When the work would end, unsliced, if all that runs gave way to it."""
         return earliest_end(self._blocks(self._preemptor.best_case, work), work)
 
-    def _blocks(self, view: View, work: Work) -> list[Block]:
-        blocks = BlockFinder(self._calendar, view, work).find(self._timelines)
+    def _blocks(self, view: View, work: Work, bound: View = _reclaimable) -> list[Block]:
+        blocks = BlockFinder(self._calendar, view, work, bound).find(self._timelines)
         self._preemptor.add_effort(len(self._timelines) + 10 * len(blocks))
         return blocks
 
@@ -75,9 +81,24 @@ class DeadlineSearch:
         timelines = self._calendar.timelines_in(block.inside)
         return [timelines[place.worker] for place in block.places]
 
+    def _free_blocks(self, work: Work) -> list[Block]:
+        """Behind thousands of promises, room is likely to be soon or else after the last of them.
+
+        Looking there first spares each new job a walk past all the others.
+        """
+
+        @cache
+        def ends(timeline: WorkerTimeline) -> Availability:
+            return timeline.free.ends_of(work.start, work.due, STEPS_AT_EACH_END)
+
+        is_long = any(len(x.free.times) > 2 * STEPS_AT_EACH_END for x in self._timelines)
+        if is_long and _hold(blocks := self._blocks(ends, work, bound=ends), work):
+            return blocks
+        return self._blocks(packing.as_free, work, bound=packing.as_free)
+
     def _fill_free_room(self, work: Work) -> int:
         """Returns how many tasks found none."""
-        blocks = self._blocks(packing.as_free, work)
+        blocks = self._free_blocks(work)
         level, left = earliest_end(blocks, work), work.tasks
         for block in blocks:
             if rounds := block.rounds if level == inf else block.rounds_by(level, work.span):

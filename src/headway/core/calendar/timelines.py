@@ -5,6 +5,7 @@ as its reservations, on which the work that was submitted into it is placed. Dea
 on those timelines even before the booking begins.
 """
 
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Mapping
 from math import inf
 from typing import Final, NamedTuple
@@ -16,6 +17,29 @@ from headway.core.calendar.schedules import RunSchedule
 from headway.core.calendar.traits import Traits
 from headway.core.calendar.vacancies import Vacancies
 from headway.model.resources import Offer, Shape
+
+
+class StartOrder:
+    """The ids of jobs' reservations, by when they start."""
+
+    def __init__(self) -> None:
+        self._entries: list[tuple[float, int]] = []
+
+    def mark(self, reservation: Reservation, sign: int) -> None:
+        """Enter a reservation with a `sign` of 1, or take it off with -1."""
+        if not reservation.job:
+            return
+        entry = (reservation.schedule.start, reservation.id)
+        if sign > 0:
+            insort(self._entries, entry)
+        else:
+            del self._entries[bisect_left(self._entries, entry)]
+
+    def first(self, count: int) -> list[int]:
+        return [id for _, id in self._entries[:count]]
+
+    def begun_by(self, time: float) -> list[int]:
+        return self.first(bisect_right(self._entries, (time, inf)))
 
 
 class WorkerTimeline:
@@ -38,6 +62,7 @@ class WorkerTimeline:
         self.leases: Final[Mapping[int, Lease]] = self._leases
         self._reservations: dict[int, Reservation] = {}
         self.reservations: Final[Mapping[int, Reservation]] = self._reservations
+        self._start_order = StartOrder()
         self.free_cpus = cpus_in(self.capacity)
         self.version = 0
         """Rises with every change."""
@@ -77,6 +102,10 @@ class WorkerTimeline:
     def reservations_at(self, time: float) -> list[Reservation]:
         return [x for x in self._reservations.values() if x.schedule.start <= time < x.schedule.end]
 
+    def first_for_jobs(self, count: int) -> list[Reservation]:
+        """The earliest of the reservations that jobs have here."""
+        return [self._reservations[id] for id in self._start_order.first(count)]
+
     def held_by(self, entry: Entry) -> Vector:
         """What an entry holds here while it runs."""
         place = self.place_of(entry)
@@ -102,6 +131,7 @@ class WorkerTimeline:
         """Enter a reservation with a `sign` of 1, or take it off with -1."""
         footprint.take(self.free, reservation.schedule, sign)
         footprint.take(self.reclaimable, reservation.schedule, sign)
+        self._start_order.mark(reservation, sign)
         if sign > 0:
             self._reservations[reservation.id] = reservation
         else:

@@ -1,6 +1,7 @@
 """Starting the tasks that have reservations: on time, or sooner if there is room."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
@@ -12,11 +13,12 @@ from headway.core.calendar.leases import Places, Reservation
 from headway.core.calendar.preemption import Anywhere, Exactly
 from headway.core.calendar.replanning import best_schedule
 from headway.core.calendar.schedules import RunSchedule
-from headway.core.calendar.timelines import WorkerTimeline
+from headway.core.calendar.timelines import Partition, WorkerTimeline
 from headway.core.execution import lanes
 from headway.core.execution.inputs import Inputs
 from headway.core.execution.launcher import Launcher
 from headway.core.passes.backfill_groups import MAX_GROUPS_PASSED_OVER
+from headway.core.passes.early_starts import EarlyStartLines, nearest_deadline
 from headway.core.policies import HostPolicy
 from headway.core.promises.coverage import busy_slots
 from headway.core.promises.moves import BookingMover
@@ -29,9 +31,16 @@ from headway.core.state.queues import Queues
 from headway.core.state.roster import Roster
 from headway.core.state.tasks import Stage
 from headway.model.jobs import Preempt
+from headway.model.resources import Shape
 
 MAX_EARLY_STARTS_TRIED = 2000
 """How many early starts may be tried in vain in one turn."""
+NEXT_RESERVATIONS_TRIED = 8
+"""On each worker with a free CPU, when there are too many jobs to try them all."""
+
+
+_NoRoom = set[tuple[Partition, Shape]]
+"""What has been found in this turn not to fit anywhere now, for however short a time."""
 
 
 class _Start(NamedTuple):
@@ -62,20 +71,57 @@ class ReservedStarts:
     launcher: Launcher
     mover: BookingMover
     host_policy: HostPolicy
+    lines: EarlyStartLines = field(default_factory=EarlyStartLines)
 
     def run(self) -> None:
         if not self.calendar.by_job or self.roster.shutting_down:
             return
-        if not any(x.open for x in (self.calendar, *self.calendar.partitions.values())):
+        partitions = (self.calendar, *self.calendar.partitions.values())
+        if not any(partition.open for partition in partitions):
             return
-        reserved = (self.jobs[id] for id in self.calendar.by_job)
-        jobs = [job for job in reserved if job.startable and not job.progress.paused]
-        for job in jobs:
-            self._start_due(job)
+        for id in self.calendar.jobs_due_by(self.clock.now):
+            if (job := self.jobs[id]).startable and not job.progress.paused:
+                self._start_due(job)
+        self.follow_changes()
         tries = 0
-        for job in sorted(jobs, key=_nearest_deadline):
-            if tries < MAX_EARLY_STARTS_TRIED and self.clock.now >= (job.spec.not_before or -inf):
-                tries += self._start_early(job)
+        no_room: _NoRoom = set()
+        for job in self._candidates():
+            if tries >= MAX_EARLY_STARTS_TRIED or not any(x.open for x in partitions):
+                break
+            if self._may_start_early(job):
+                tries += self._start_early(job, no_room)
+
+    def follow_changes(self) -> None:
+        """Bring the lines up to date with the jobs and reservations that have changed this turn."""
+        if not (self.calendar.by_job or self.lines):
+            return
+        replanned = (self.jobs.by_id.get(id) for id in self.calendar.replanned_jobs())
+        for job in (*self.jobs.changed.values(), *filter(None, replanned)):
+            if self._may_start_early(job):
+                self.lines.place(job)
+            else:
+                self.lines.remove(job)
+
+    def _may_start_early(self, job: Job) -> bool:
+        return (
+            job.id in self.calendar.by_job
+            and job.startable > 0
+            and not job.progress.paused
+            and self.clock.now >= (job.spec.not_before or -inf)
+        )
+
+    def _candidates(self) -> Iterator[Job]:
+        """A gap may be too short for any job but the one whose own reservation comes next."""
+        yield from self.lines.walk()
+        if self.lines.cut_short:
+            partitions = (self.calendar, *self.calendar.partitions.values())
+            ids = {
+                each.job
+                for partition in partitions
+                for timeline in partition.open.values()
+                for each in timeline.first_for_jobs(NEXT_RESERVATIONS_TRIED)
+            }
+            yield from sorted((self.jobs[id] for id in sorted(ids)), key=nearest_deadline)
 
     def _start_due(self, job: Job) -> None:
         opened = self.queues.partition_of(job).timelines
@@ -89,10 +135,10 @@ class ReservedStarts:
                 ):
                     self._start(group, reservation, timelines, is_due=True)
 
-    def _start_early(self, job: Job) -> int:
+    def _start_early(self, job: Job, no_room: _NoRoom) -> int:
         """Try a job's groups in the order of their reservations. Returns the effort in vain."""
         if job.only_group:
-            return self._start_group_early(job.only_group)
+            return self._start_group_early(job.only_group, no_room)
         partition = self.queues.partition_of(job)
         planned = sorted(self.calendar.reservations_of_job(job.id), key=lambda x: x.schedule.start)
         tries = passed_over = 0
@@ -100,16 +146,20 @@ class ReservedStarts:
             if passed_over == MAX_GROUPS_PASSED_OVER or not (partition.open and job.startable):
                 break
             if group.ready:
-                tries += self._start_group_early(group)
+                tries += self._start_group_early(group, no_room)
             if group.ready:
                 passed_over += 1
         return tries
 
-    def _start_group_early(self, group: Group) -> int:
+    def _start_group_early(self, group: Group, no_room: _NoRoom) -> int:
         """Returns a measure of the effort that was spent in vain."""
         shape, partition = group.shape, self.queues.partition_of(group.job)
+        if (partition, shape) in no_room:
+            return 0
         usable = packing.usable(self.roster.ready_among(partition.open.values()), shape)
         with_room = [x for x in usable if packing.most_nodes(shape, x, x.free_now)]
+        if not with_room:
+            no_room.add((partition, shape))
         with_room = self.inputs.nearest_first(group, with_room)
         choices = [[timeline] for timeline in with_room]
         if shape.count > 1 and with_room:
@@ -154,12 +204,12 @@ class ReservedStarts:
         self, group: Group, timelines: list[WorkerTimeline]
     ) -> Reservation | None:
         """The group's next one on these workers, which may be in the way. Failing that, any."""
-        owner = (group.job.id, group.id)
-        there = (each for timeline in timelines for each in timeline.reservations.values())
-        if here := [each for each in there if (each.job, each.group) == owner]:
+        anywhere = self.calendar.by_job.get(group.job.id, {})
+        # An intersection of keys takes as long as the smaller side, and either can be large.
+        there = (anywhere[id] for x in timelines for id in anywhere.keys() & x.reservations.keys())
+        if here := [each for each in there if each.group == group.id]:
             return min(here, key=lambda each: (each.schedule.start, each.id))
-        anywhere = self.calendar.by_job.get(group.job.id, {}).values()
-        own = (each for each in anywhere if each.group == group.id)
+        own = (each for each in anywhere.values() if each.group == group.id)
         return max(own, key=lambda each: each.id, default=None)
 
     def _start(
@@ -253,11 +303,6 @@ class ReservedStarts:
         if start:
             room.take(self.clock.now, start.end, start.slots)
         return min(room.amounts) >= 0
-
-
-def _nearest_deadline(job: Job) -> float:
-    """A job that is to start at once has none, and goes first."""
-    return min((other.deadline for other in job.deadline_jobs.values()), default=-inf)
 
 
 def _waits_only_for_room(job: Job) -> bool:
