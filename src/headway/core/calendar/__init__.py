@@ -16,5 +16,7 @@ shuffling         which bookings move to make room, and where to
 totals            what is free on all workers together, which bounds what moves can do
 blocks            room for many tasks of one job
 deadline_search   reservations in which a job's tasks end in time
+rearranging       slots for many tasks at once, where planning them in turn has failed
+noise             the fixed sequence from which that search makes its choices
 overlay           backfill reservations, drawn over the calendar for one pass
 """

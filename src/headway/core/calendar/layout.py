@@ -7,6 +7,7 @@ Needs that are exclusive have no size until they meet a worker. `sized` gives it
 has needs that are sized.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -19,6 +20,8 @@ _FIELD = (1 << FIELD_BITS) - 1
 _GUARD = 1 << (FIELD_BITS - 1)
 AMPLE_CPUS = _FIELD >> 1
 _MAX_GPU_NEEDS_REMEMBERED = 256
+
+GpuTest = Callable[[Vector], bool]
 
 
 def cpus_in(vector: Vector) -> int:
@@ -100,13 +103,13 @@ class Layout:
     def earliest(self, free: Availability, start: float, span: float, needs: Needs) -> float:
         """When one task first fits, with the same GPUs throughout. The worker must have enough."""
         needs = self.sized(needs)
+        return free.earliest(start, span, self.vector(needs), self.gpu_test(needs))
+
+    def gpu_test(self, needs: Needs) -> GpuTest | None:
+        """Tells whether a vector has the GPUs for one task. None if the task needs none."""
         if not needs.gpus:
-            return free.earliest(start, span, self.vector(needs))
-
-        def has_gpus(amounts: Vector) -> bool:
-            return self._count_gpus(amounts, needs.each_gpu) >= needs.gpus
-
-        return free.earliest(start, span, self.vector(needs), has_gpus)
+            return None
+        return lambda amounts: self._count_gpus(amounts, needs.each_gpu) >= needs.gpus
 
     def claim(self, free: Vector, needs: Needs) -> Vector:
         """As much of one task's needs as is free.

@@ -1,6 +1,7 @@
 """Bookings, deadlines and immediate starts: admitting them, keeping them, and refusing them.
 
 planner             finding room for one request, without breaking another promise
+rearranging         planning all deadlines of a small calendar together, as a last resort
 coverage            whether a deadline is safe as things stand
 deadlines           keeping each deadline covered, and giving it its verdict
 bookings            keeping each booking's reservations, from its making to its end

@@ -12,6 +12,7 @@ from headway.core.calendar.calendar import Calendar
 from headway.core.execution.eligibility import Eligibility
 from headway.core.promises.obstacles import RETYPING_SECONDS, Obstacles
 from headway.core.promises.planner import Planner, Planning
+from headway.core.promises.rearranging import Rearranger
 from headway.core.reasons import refusals
 from headway.core.reasons.notices import Notice
 from headway.core.reasons.obstacles import (
@@ -77,12 +78,10 @@ class DeadlineAdmission:
         """
         before = self.calendar.evictions()
         for other in job.deadline_jobs.values():
-            if self.planning.planner(force=force).plan_afresh(other):
+            if self._plan_afresh(self.planning.planner(force=force), other):
                 continue
             if other.progress.promise is Promise.PLANNED:
-                restarts = self.obstacles.needs_force(
-                    partial(Planner.plan_afresh, deadline_job=other)
-                )
+                restarts = self.obstacles.needs_force(partial(self._plan_afresh, job=other))
                 raise RefusalError(
                     refusals.ChangeBreaksDeadline(other.id, other.deadline, restarts)
                 )
@@ -92,14 +91,20 @@ class DeadlineAdmission:
     def _plan(self, job: Job) -> None:
         spec = job.spec
         planner = self.planning.planner(force=spec.force)
-        if planner.cover(job):
+        if self._cover(planner, job):
             return
         obstacle: Obstacle | None = None
         if not spec.force:
-            obstacle = self.obstacles.needs_force(lambda forced: forced.cover(job))
+            obstacle = self.obstacles.needs_force(partial(self._cover, job=job))
         obstacle = obstacle or self._obstacle(planner, job)
         earliest = self._earliest(planner, job)
         raise RefusalError(refusals.CannotMeetDeadline(job.deadline, obstacle, earliest))
+
+    def _cover(self, planner: Planner, job: Job) -> bool:
+        return planner.cover(job) or Rearranger(self.planning, planner).cover(job)
+
+    def _plan_afresh(self, planner: Planner, job: Job) -> bool:
+        return planner.plan_afresh(job) or Rearranger(self.planning, planner).cover(job)
 
     def _check_plannable(self, job: Job, user: str) -> None:
         if job.spec.time is None or any(lease.time is None for lease in job.leases.values()):
@@ -162,7 +167,7 @@ class DeadlineAdmission:
         def works(minute: int) -> bool:
             terms = replace(job.spec, deadline=minute * 60.0, not_before=start)
             with self.jobs.trying(job, terms), self.calendar.trial():
-                return planner.cover(job)
+                return planner.cover(job) or Rearranger(self.planning, planner).could_offer(job)
 
         if (guess := self._guess_end(planner, job, start)) == inf:
             return None

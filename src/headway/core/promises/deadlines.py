@@ -8,6 +8,7 @@ from headway.core.calendar.calendar import Calendar
 from headway.core.promises.coverage import Coverage
 from headway.core.promises.extras import Extras
 from headway.core.promises.planner import Planning
+from headway.core.promises.rearranging import Rearranger
 from headway.core.reasons import story
 from headway.core.reasons.base import Occupant
 from headway.core.reasons.moves import MadeWayForPromise
@@ -49,9 +50,13 @@ class DeadlineReconciler:
                 # Those that are already at risk are tried at intervals, and not at every turn.
                 theirs = job.deadline_jobs.values()
                 to_review.update(x for x in theirs if x.progress.promise is Promise.PLANNED)
+        has_failed = False  # A vain rearrangement takes long, so a turn makes only one.
         for job in sorted(to_review, key=lambda job: (job.deadline, job.id)):
             if job.id in jobs.deadline_groups:
-                self._review(job)
+                was_planned = job.progress.promise is Promise.PLANNED
+                # One that is at risk already would repeat a vain search at every review.
+                self._review(job, may_rearrange=was_planned and not has_failed)
+                has_failed |= was_planned and job.progress.promise is Promise.AT_RISK
 
     def release_surplus(self) -> None:
         """Free the reservations of tasks that no longer need them."""
@@ -91,7 +96,7 @@ class DeadlineReconciler:
                 jobs.note(job, story.DeadlineChanged(verdict))
         return False
 
-    def _review(self, job: Job) -> None:
+    def _review(self, job: Job, *, may_rearrange: bool) -> None:
         jobs = self.jobs
         if (group := jobs.with_awaited(job)) != jobs.deadline_groups[job.id]:
             jobs.set_deadline_group(job, group)
@@ -99,7 +104,13 @@ class DeadlineReconciler:
             return
         before = job.progress.promise
         planner = self.planning.planner(force=job.spec.force)
-        if self.coverage.is_covered(job) or self.extras.give_way(lambda: planner.cover(job)):
+
+        def cover() -> bool:
+            if planner.cover(job):
+                return True
+            return may_rearrange and Rearranger(self.planning, planner).cover(job)
+
+        if self.coverage.is_covered(job) or self.extras.give_way(cover):
             self.planning.mover.record(MadeWayForPromise(Occupant("job", job.id)))
             jobs.set_promise(job, promise := Promise.PLANNED, review_at=inf)
         else:

@@ -66,6 +66,23 @@ class BookingMover:
         """The movable nodes that overlap an interval on these workers."""
         return movable_nodes(_Rules(self), timelines, start, end) if self.bookings.by_id else []
 
+    def interchangeable_hosts(self, node: Reservation) -> list[WorkerTimeline]:
+        """Where a movable node may go, given any room for its needs. None unless its own is one."""
+        rules, home = _Rules(self), self.calendar.timelines[node.worker]
+        (place,) = node.places
+        specs = {home.layout.offer.spec_of(gpu) for gpu in place.gpus}
+
+        def is_equal(timeline: WorkerTimeline) -> bool:
+            layout = timeline.layout
+            if specs and {*map(layout.offer.spec_of, layout.offer.gpus)} != specs:
+                return False
+            return len(specs) <= 1 and layout.slots(timeline.capacity, place.needs) > 0
+
+        if not is_equal(home):
+            return []
+        timelines = filter(is_equal, self.calendar.timelines.values())
+        return [x for x in timelines if x is home or rules.may_move_to(node, x)]
+
     def worth_lifting(
         self, nodes: Sequence[Reservation], view: View, suffices: Suffices
     ) -> list[Reservation]:

@@ -251,7 +251,7 @@ class Planner:
             ready = max([start, *(ends[other.id] for other in self._jobs.awaited_by(job))])
             ends[job.id] = max(ready, self._coverage.finish(job))
             if ends[job.id] < inf:
-                for work in self._unreserved_work(job, ready, inf):
+                for work in self.unreserved_work(job, ready, inf):
                     search = self._search(job.group(work.group))
                     ends[job.id] = max(ends[job.id], search.soonest_end(work))
         return ends[last.id]
@@ -305,7 +305,7 @@ class Planner:
 
     def _plan(self, deadline_job: Job, chain: list[Job], hurry: bool = False) -> bool:
         """Reserve what a deadline's jobs lack. In a hurry, dependencies end as soon as they can."""
-        dues = self._due_times(deadline_job, chain)
+        dues = self.due_times(deadline_job, chain)
         taken = {job.id for job in chain} - self._being_planned
         self._being_planned |= taken
         with self._calendar.trial() as trial:
@@ -318,7 +318,7 @@ class Planner:
         self._being_planned -= taken
         return trial.kept
 
-    def _due_times(self, deadline_job: Job, chain: list[Job]) -> dict[int, float]:
+    def due_times(self, deadline_job: Job, chain: list[Job]) -> dict[int, float]:
         """By when each job must end, for its own sake and for what waits for it."""
         dues = {deadline_job.id: deadline_job.deadline}
         for job in reversed(chain):
@@ -335,7 +335,7 @@ class Planner:
         ready = max([self._now, *map(self._coverage.finish, self._jobs.awaited_by(job))])
         if ready > due or running_until(job) > due:
             return False
-        works = self._unreserved_work(job, ready, due)
+        works = self.unreserved_work(job, ready, due)
         if job.only_group:
             return self._plan_in_order(job, works, hurry)
         for order in _orders(works):
@@ -357,7 +357,7 @@ class Planner:
                 return False
         return True
 
-    def _unreserved_work(self, job: Job, ready: float, due: float) -> list[Work]:
+    def unreserved_work(self, job: Job, ready: float, due: float) -> list[Work]:
         spec, reserved = job.spec, self._coverage.reserved(job)
         busy = busy_slots(job) if spec.max_parallel else ()
         opens, closes = self._planning.window(job)
