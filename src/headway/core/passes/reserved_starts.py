@@ -88,7 +88,7 @@ class ReservedStarts:
         for job in self._candidates():
             if tries >= MAX_EARLY_STARTS_TRIED or not any(x.open for x in partitions):
                 break
-            if self._may_start_early(job):
+            if job.startable and self._may_start_early(job):
                 tries += self._start_early(job, no_room)
 
     def follow_changes(self) -> None:
@@ -105,7 +105,7 @@ class ReservedStarts:
     def _may_start_early(self, job: Job) -> bool:
         return (
             job.id in self.calendar.by_job
-            and job.startable > 0
+            and job.ready > 0
             and not job.progress.paused
             and self.clock.now >= (job.spec.not_before or -inf)
         )
