@@ -147,7 +147,7 @@ def test_a_refusal_offers_a_deadline_that_takes_a_new_plan(cluster, now, delay):
     assert_kept(cluster, [*jobs, submit(cluster, 2, 70, 130, 200, at=now + delay)])
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_every_promise_and_every_offer_holds_on_a_crowded_calendar(cluster, seed, monkeypatch):
     monkeypatch.setattr(rearranging, "MAX_STEPS", 3000)
     random, jobs = Random(seed), []

@@ -287,7 +287,7 @@ class Search:
                     rank := (chance < DETOUR_CHANCE, -begin if late else begin, chance)
                 ) < best_rank:
                     best, best_rank = _Seat(begin, room), rank
-        if best is None or (needs := best.room.places[0].needs).gpus <= 1:
+        if best is None or not (needs := best.room.places[0].needs).gpus:
             return best
         self.steps += 4
         (timeline,) = best.room.timelines
@@ -296,21 +296,12 @@ class Search:
         return _Seat(best.start, self._room(task, (timeline,), (place,)))
 
     def _list_options(self, task: Task) -> list[tuple[_Room, GpuTest | None]]:
-        """For a task of one node: its room on each GPU if it needs one, and else on each worker.
-
-        Several GPUs are left open, with a test of whether there are enough.
-        """
+        """For a task of one node: its room on each worker, with the GPUs left open."""
         options = self._options[task] = []
         for timeline in task.timelines:
-            layout = timeline.layout
-            needs = layout.sized(task.shape.nodes[0][0])
-            if needs.gpus == 1:
-                for gpu in layout.gpus_with_room(timeline.capacity, needs.each_gpu):
-                    place = Place(timeline.worker, needs, (gpu,))
-                    options.append((self._room(task, (timeline,), (place,)), None))
-            else:
-                room = self._room(task, (timeline,), (Place(timeline.worker, needs),))
-                options.append((room, layout.gpu_test(needs)))
+            needs = timeline.layout.sized(task.shape.nodes[0][0])
+            room = self._room(task, (timeline,), (Place(timeline.worker, needs),))
+            options.append((room, timeline.layout.gpu_test(needs)))
         return options
 
     def _across_nodes(self, task: Task, start: float, due: float) -> _Seat | None:
