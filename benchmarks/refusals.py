@@ -30,7 +30,7 @@ REQUESTS = 30
 SEEDS, SEEDS_OF_VARIANTS = 40, 6
 GRACE_SECONDS = 10
 GB = 1 << 30
-SOLVER_LIMIT = 5.0
+SOLVER_LIMIT = 1.0
 """In CP-SAT's deterministic seconds. A refusal that it cannot judge by then counts as needless."""
 
 

@@ -1,6 +1,7 @@
 """The passes that give out what is free, once a turn's events have been handled.
 
 reserved_starts         tasks that have reservations start
+early_starts            which of those are tried before their time
 resuming                preempted leases get what has come free
 sparing                 bookings move out of the way of leases that they would preempt
 topping_up              active bookings get back the CPUs and memory that they lack
