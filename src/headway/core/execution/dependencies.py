@@ -42,7 +42,10 @@ class Dependencies:
     def gate_of(self, prerequisite: Prerequisite) -> Gate:
         """A task that is skipped has neither started nor failed. One that is cancelled has both."""
         condition = prerequisite.condition
-        count = partial(self.jobs[prerequisite.job].tasks.count_among, prerequisite.index)
+        job = self.jobs[prerequisite.job]
+        if condition is not Condition.START and prerequisite.index is None and not job.finished:
+            return Gate.WAIT
+        count = partial(job.tasks.count_among, prerequisite.index)
         if condition is Condition.START:
             if count([Stage.SKIPPED]):
                 return Gate.NEVER
