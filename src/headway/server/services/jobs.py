@@ -85,7 +85,7 @@ class JobService:
 
     def resolve(self, caller: Caller, reference: JobReference) -> int:
         if reference != "last":
-            if not self._reader.has_job(reference):
+            if reference not in self._driver.queries.jobs and not self._reader.has_job(reference):
                 task = self._task_numbered(reference)
                 raise text.error_for(
                     NumberOfTask(reference, *task) if task else NoSuchJob(reference)

@@ -153,7 +153,7 @@ def jobs_awaited(submission: Submission) -> Iterator[JobReference]:
     """Every reference that `parse_submission` will resolve."""
     for condition in Condition:
         for reference in getattr(submission, condition):
-            yield parse_reference(str(reference))[0]
+            yield reference if isinstance(reference, int) else parse_reference(reference)[0]
     yield from submission.after_each
 
 
@@ -219,7 +219,8 @@ def _dependencies(
     for condition in Condition:
         whole = set()
         for reference in getattr(submission, condition):
-            job, index = parse_reference(str(reference))
+            is_number = isinstance(reference, int)
+            job, index = (reference, None) if is_number else parse_reference(reference)
             if index is None:
                 whole.add(resolve(job))
             else:
@@ -336,13 +337,22 @@ def check_command_size(submission: Submission) -> None:
         )
 
 
+def _environment(given: dict[str, Text]) -> dict[bytes, bytes]:
+    """It is checked as a whole, and variable by variable only to name the one that is wrong."""
+    env = {name.encode(): to_bytes(value) for name, value in given.items()}
+    names = b"".join(env)
+    if b"" in env or b"=" in names or b"\0" in names or b"\0" in b"".join(env.values()):
+        for name, value in given.items():
+            if not name or "=" in name:
+                raise BadInputError(f"{name!r} cannot name an environment variable.")
+            _raw(name, "A variable's name")
+            _raw(value, f"The variable {name}")
+    return env
+
+
 def _command(submission: Submission) -> Command:
     check_command_size(submission)
-    env = {}
-    for name, value in submission.env.items():
-        if not name or "=" in name:
-            raise BadInputError(f"{name!r} cannot name an environment variable.")
-        env[_raw(name, "A variable's name")] = _raw(value, f"The variable {name}")
+    env = _environment(submission.env)
     if unset := set(submission.env_stated).difference(submission.env):
         raise BadInputError(f"env_stated names {min(unset)!r}, which is not in env.")
     stdout, stderr = submission.stdout, submission.stderr
