@@ -13,8 +13,9 @@ from headway.model.views import JobInfo
 
 JOBS_PER_REQUEST = 1000
 _LONG_POLL_SECONDS = 30.0
-_REQUESTS_APART_SECONDS = 0.1
-"""On a busy server, many endings then share a request."""
+_PAUSE_SECONDS_PER_JOB = 0.005
+_LEAST_PAUSE_SECONDS, _MOST_PAUSE_SECONDS = 0.1, 1.0
+"""Requests are spaced out, so that many endings share one: the more so, the more jobs are left."""
 
 
 class EndWatcher:
@@ -49,7 +50,8 @@ class EndWatcher:
         """
         end = time.monotonic() + (inf if timeout is None else seconds(timeout))
         while self._watched:
-            due = min(self._asked_at + _REQUESTS_APART_SECONDS, end)
+            pause = max(len(self._watched) * _PAUSE_SECONDS_PER_JOB, _LEAST_PAUSE_SECONDS)
+            due = min(self._asked_at + min(pause, _MOST_PAUSE_SECONDS), end)
             time.sleep(max(due - time.monotonic(), 0))
             self._asked_at = time.monotonic()
             if (ended := self._ask(end)) or time.monotonic() >= end:

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from math import inf
 
 from headway.client.endings import JOBS_PER_REQUEST, EndWatcher, ended_among
@@ -41,8 +42,8 @@ def watch(
 ) -> Iterator[list[JobInfo]]:
     """Yield all of the jobs whenever one ends or an interval passes, until all have ended.
 
-    With `at_once`, the first yield does not wait. Of many unfinished jobs, only the first
-    `JOBS_KEPT_FRESH` are brought up to date before they end.
+    With `at_once`, the first yield does not wait. Of many jobs, only the first `JOBS_KEPT_FRESH`
+    are brought up to date before they end.
     """
     began = time.monotonic()
     limit = inf if timeout is None else timeout
@@ -62,7 +63,8 @@ def watch(
             for id in pending:  # One that was retried before it was looked up is watched again.
                 watcher.add(id)
             ended = watcher.take(min(left, interval))
-            found = _look_up(transport, [*{*ended, *pending[:JOBS_KEPT_FRESH]}])
+            fresh = {*islice(infos, JOBS_KEPT_FRESH)}.intersection(pending)
+            found = _look_up(transport, [*fresh.union(ended)])
         else:
             found = poll(transport, pending, min(left, interval))
         infos.update((info.id, info) for info in found)

@@ -29,7 +29,7 @@ def server(tmp_path_factory):
     headway = Headway(folder / "home", folder)
     headway("server", "start", "--cpus", 2)
     yield headway
-    headway("server", "stop", "--force")
+    headway.close()
 
 
 @pytest.fixture
@@ -132,6 +132,19 @@ def test_a_malformed_batch_is_refused_whole(server, client, entries, told):
     assert client.jobs(finished=0) == []
 
 
+@pytest.mark.parametrize(
+    ("env", "told"),
+    [({"": "x"}, "cannot name"), ({"A=B": "x"}, "cannot name"), ({"A": "\0"}, "variable A has")],
+)
+def test_a_bad_variable_refuses_only_its_job(server, client, env, told):
+    bad = {"job": {"argv": ["true"], "cwd": "/", "env": {"GOOD": "a=b", **env}}}
+
+    refused, accepted = post(server, bad, entry())
+
+    assert told in refused.problem.message
+    assert accepted.receipt.tasks == 1
+
+
 def test_an_input_may_be_made_anywhere_up_a_chain(client):
     def link(after, output, input=()):
         return client.submit(["true"], after=after, input=input, output=output, held=True)
@@ -177,11 +190,11 @@ def test_waiting_for_many_jobs_asks_only_about_those_that_end(server, client):
     transport.call = call
     updates = watch(transport, [job.id for job in jobs], timeout=None)
     next(updates)
-    for job in jobs[:-6:-1]:
+    for job in jobs[:-4:-1]:
         job.cancel()
         assert next(updates)[jobs.index(job)].state == "cancelled"
 
-    assert len(listed) < 3 * len(jobs)
+    assert len(listed) < 2.5 * len(jobs)
     with pytest.raises(WaitTimeoutError, match=f"Job {jobs[0].id} is still paused"):
         [*watch(transport, [job.id for job in jobs], timeout=0.1)]
     client.cancel(mine=True)
