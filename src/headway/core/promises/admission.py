@@ -164,10 +164,17 @@ class DeadlineAdmission:
         """The earliest deadline that would be accepted, to the minute as far as effort allows."""
         start = max(self.clock.now + RETYPING_SECONDS, job.spec.not_before or -inf)
 
+        # Up to this minute the planner has failed, so only a rearrangement is worth trying.
+        hard_until = -inf
+
         def works(minute: int) -> bool:
+            nonlocal hard_until
             terms = replace(job.spec, deadline=minute * 60.0, not_before=start)
             with self.jobs.trying(job, terms), self.calendar.trial():
-                return planner.cover(job) or Rearranger(self.planning, planner).could_offer(job)
+                if minute > hard_until and planner.cover(job):
+                    return True
+                hard_until = max(hard_until, minute)
+                return Rearranger(self.planning, planner).could_offer(job)
 
         if (guess := self._guess_end(planner, job, start)) == inf:
             return None
