@@ -6,6 +6,7 @@ traits            what, apart from room, decides whether a request may use a wor
 schedules         when a lease runs and when it is paused
 leases            the calendar's entries: leases, which have begun, and reservations
 timelines         one worker's part of the calendar, and partitions of such parts
+vacancies         the timelines, grouped by what they have free
 calendar          the owner of all entries, with trials that can be undone
 
 gpu_waste         what a placement would leave unusable of a worker's GPUs

@@ -12,6 +12,7 @@ backfill_hosts          where a group has room now, best first
 backfill_lanes          the lanes of short tasks are opened, refilled and drained
 backfill_reservations   which of the jobs that cannot start have room kept for them
 backfill_schedules      whether a proposed lease is worth starting, and on what schedule
+backfill_skipping       which stretches of a long queue need not be looked at
 making_way              bookings move out of the way of queued jobs
 preemptible_backfill    tasks that start ahead of the head, on condition of giving way to it
 placement               which task goes to which worker, by its inputs

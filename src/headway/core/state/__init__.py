@@ -12,6 +12,7 @@ has changed until the turn ends, and moves its own times when the wall clock is 
     history    what a turn adds to the records of jobs
     leases     the tasks in each lease. The calendar owns where and when a lease is
     queues     the order in which jobs get their turn
+    lines      one queue, in stretches. `demands` has the least that each stretch asks for
     backfill   what one pass over the queues leaves for the next
     sparing    which preempted leases are yet to be tried for a move of a booking
     usage      how much each user has lately used
