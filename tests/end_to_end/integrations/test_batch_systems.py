@@ -120,7 +120,7 @@ class TwoClusters(sites.Slurm):
 @pytest.fixture(scope="module")
 def clusters():
     skip_without_root()
-    both = {"SITE_NODES": "1", "SITE_EAGER": "1"}
+    both = {"SITE_NODES": "1", "SITE_EAGER": "1", "SITE_DISK": "1024"}
     settings = (
         "AccountingStorageEnforce=limits,qos\n"
         "PartitionName=small Nodes=ALL MaxMemPerNode=1024 MaxTime=5\n"
