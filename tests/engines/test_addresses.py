@@ -1,5 +1,8 @@
 import socket
 
+import pytest
+from tornado.netutil import bind_sockets
+
 from headway.engines.dask import addresses
 
 
@@ -17,3 +20,14 @@ def test_a_worker_may_register_only_a_numeric_tls_address():
     bad = ["tls://localhost:80", "tcp://127.0.0.1:80", "tls://127.0.0.1:x", "tls://a@127.0.0.1:80"]
 
     assert [*filter(addresses.is_numeric, good + bad)] == good
+
+
+def test_a_reserved_port_is_refused_to_others_but_dask_can_listen_on_it():
+    with addresses.reserve("127.0.0.1", 0) as reservation, socket.socket() as other:
+        address = reservation.getsockname()
+
+        with pytest.raises(OSError, match="in use"):
+            other.bind(address)
+        (listener,) = bind_sockets(address[1], address[0])
+        with listener:
+            assert listener.getsockname() == address

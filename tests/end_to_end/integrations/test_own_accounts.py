@@ -91,6 +91,8 @@ def pool(site, account):
         yield apply
     finally:
         admin("site", "remove", "pool", code=None)
+        # Until a listing shows that they are gone, pilots keep `authorize` from being accepted.
+        until(lambda: all(pilot["ended"] for pilot in admin.json("pilot", "list")))
 
 
 def test_login_offers_it_and_nothing_runs_until_it_is_accepted(site):

@@ -56,6 +56,18 @@ def listen_at_either(ip: str, stated: int | None, usual: int) -> socket.socket:
     return listen(ip, stated or 0)
 
 
+def reserve(ip: str, port: int) -> socket.socket:
+    """Keep the kernel from handing out a port that Dask is to listen on, until this is closed.
+
+    Linux lets Dask bind the port too, since both set SO_REUSEADDR and this socket never listens.
+    """
+    reservation = socket.socket(socket.AF_INET6 if ":" in ip else socket.AF_INET)
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    with suppress(OSError):  # It has just been taken, which Dask will report.
+        reservation.bind((ip, port))
+    return reservation
+
+
 def source_address(host: str, port: int) -> str:
     """This machine's address on its route to another. Nothing is sent."""
     family, kind, _, _, address = _addresses_of(host, port, socket.SOCK_DGRAM)[0]

@@ -189,6 +189,7 @@ class Cluster:
         async with AsyncExitStack() as parts:
             port, api_socket = _choose_ports(ip, request, old)
             parts.enter_context(api_socket)
+            parts.enter_context(addresses.reserve(ip, port))
             engine = DaskEngine(self._home, keys, addresses.for_dask(ip, port))
             gate = Gate(engine, self._driver, self.tickets.book, self._permits, self._id)
             self.tickets.gate = gate
