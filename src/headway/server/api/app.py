@@ -10,7 +10,7 @@ from litestar.exceptions import HTTPException, ValidationException
 from litestar.openapi import OpenAPIConfig, ResponseSpec
 from litestar.openapi.plugins import JsonRenderPlugin
 
-from headway.model.errors import FAULT, BadInputError, HeadwayError, NotFoundError, RefusedError
+from headway.model.errors import FAULT, BadInputError, HeadwayError, NotFoundError
 from headway.model.limits import MAX_REQUEST_BYTES
 from headway.model.requests import API
 from headway.model.units import format_size
@@ -30,6 +30,7 @@ from headway.server.api.user_routes import USER_ROUTES
 from headway.server.api.worker_routes import WORKER_ROUTES
 from headway.server.forks import in_queued_fork
 from headway.server.services.service import Service
+from headway.server.views import answers
 
 _TOO_LARGE = 413
 _ERRORS = {
@@ -111,15 +112,7 @@ def _caller(request: Request[Caller, Any, Any], service: Service) -> Caller:
 
 def _answer_error(_: Request[Any, Any, Any], error: Exception) -> Response[Problem]:
     if isinstance(error, HeadwayError):
-        earliest = error.earliest if isinstance(error, RefusedError) else None
-        problem = Problem(
-            kind=error.kind,
-            message=str(error),
-            earliest=earliest,
-            code=error.code,
-            parts=error.parts,
-        )
-        return Response(problem, status_code=error.status)
+        return Response(answers.problem(error), status_code=error.status)
     if isinstance(error, HTTPException) and error.status_code < HeadwayError.status:
         kind = NotFoundError if error.status_code == NotFoundError.status else BadInputError
         return Response(Problem(kind.kind, _describe(error)), status_code=error.status_code)
