@@ -26,7 +26,7 @@ class EndWatcher:
         self._lock = threading.Lock()
         self._watched: set[int] = set()
         self._unchecked: set[int] = set()
-        """Those of the watched jobs that may have ended before the cursor."""
+        """The watched jobs that may have ended before the cursor."""
         self._cursor = ""
         self._asked_at = -inf
 
@@ -83,7 +83,7 @@ class EndWatcher:
 
 
 def ended_among(transport: Transport, jobs: Iterable[int]) -> list[int]:
-    """Those that have ended or do not exist, in order."""
+    """The given jobs that have ended or do not exist, in order."""
     ids = sorted(jobs)
     unfinished: set[int] = set()
     for first in range(0, len(ids), JOBS_PER_REQUEST):

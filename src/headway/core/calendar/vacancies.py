@@ -43,7 +43,7 @@ class Vacancies:
         self._leave_group(timeline)
 
     def groups(self) -> Collection[Collection["WorkerTimeline"]]:
-        """It holds only until the calendar changes."""
+        """The groups of equally full timelines, valid until the calendar changes."""
         for timeline in self._changed:
             self._leave_group(timeline)
             state = (timeline.layout, timeline.capacity, timeline.free_now)

@@ -86,7 +86,7 @@ class QueueWaits:
         return waits.KeptForAnother(head)
 
     def worth_room(self, jobs: Iterable[Job], partition: Partition) -> Iterator[int]:
-        """Those of some jobs that would fit once others' running tasks end."""
+        """The ids of the given jobs that would fit once others' running tasks end."""
         is_worth = partial(self.reserver.worth_waiting_for, partition=partition)
         return (job.id for job in jobs if any(map(is_worth, _first_groups(job))))
 

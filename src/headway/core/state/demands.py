@@ -176,7 +176,7 @@ def _describe(group: Group) -> tuple[Kind, Demand]:
 
 @lru_cache(_REMEMBERED)
 def _by_kind(described: tuple[tuple[Kind, Demand], ...]) -> Demands:
-    """It is cached so that jobs which are alike share one value."""
+    """Demands by their kind. The cache lets jobs that are alike share one value."""
     return {
         kind: least_of(demand for other, demand in described if other == kind)
         for kind, _ in described

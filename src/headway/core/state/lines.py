@@ -89,7 +89,7 @@ class Line:
         return bool(self._root.children)
 
     def add(self, node: Node) -> None:
-        """It has no demands until it is described."""
+        """Insert a node, which has no demands until `describe` gives it some."""
         branch = self._root
         while branch.children and not branch.children[0].job:
             after = bisect_right(branch.children, node.position, lo=1, key=_POSITION)
