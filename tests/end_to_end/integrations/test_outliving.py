@@ -201,6 +201,26 @@ def test_tasks_whose_mount_hangs_hold_up_no_other_and_can_be_cancelled(fresh):
         assert_whole(fresh("logs", counting).stdout)
 
 
+def test_a_tasks_end_is_noticed_while_the_thread_that_started_it_hangs(fresh):
+    for index in (1, 2):
+        (fresh.folder / f"logs{index}").mkdir()
+    with own_mounts() as mounts:
+        fresh("server", "start", "--cpus", 3, before=mounts.enter())
+        gate = fresh.shell("until [ -e hung ]; do sleep 0.05; done")
+        terms = ["--after", gate, "--array", "1-2", "--stdout", "logs{index}/log"]
+        job = fresh.shell(f"echo $$ >> pids; {UNTIL_RELEASED}", *terms)
+        mounts.hang(fresh.folder / "logs2")
+        (fresh.folder / "hung").touch()
+        fresh.pids(1)
+        until(lambda: [task["state"] for task in fresh.tasks(job)] == ["running"] * 2)
+
+        fresh.release()
+
+        until(lambda: fresh.tasks(job)[0]["state"] == "succeeded")
+        _, blocked = fresh("run", "grep", "SigBlk", "/proc/self/status").stdout.split()
+        assert int(blocked, 16) == 0
+
+
 def test_a_mount_that_hangs_under_a_running_sweep_holds_up_no_other_job(fresh):
     (mount := fresh.folder / "mount").mkdir()
     with own_mounts() as mounts:

@@ -13,6 +13,8 @@ from math import inf
 from queue import SimpleQueue
 from typing import TypeVar
 
+from headway.worker.polling import signals
+
 IDLE_SECONDS = 1.0
 ANSWER_SECONDS = 2.0
 
@@ -38,6 +40,7 @@ class _Thread:
         self.queue.put(work)
 
     def _run(self) -> None:
+        signals.block_in_this_thread()
         while work := self.queue.get():
             self.busy_since = time.monotonic()
             work()

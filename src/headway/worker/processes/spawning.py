@@ -7,6 +7,7 @@ import sys
 from functools import cache
 
 from headway.files import nfs
+from headway.worker.polling import signals
 from headway.worker.processes.streams import take_terminal
 
 if sys.version_info < (3, 11, 4):
@@ -57,17 +58,18 @@ class Spawner:
     ) -> int:
         """Start a process and return its id. The caller reaps it."""
         stdin, stdout, stderr = stdio
-        process = subprocess.Popen(
-            argv,
-            executable=executable,
-            cwd=self._cwd,
-            env=env,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            start_new_session=True,
-            preexec_fn=take_terminal if has_terminal else None,
-            umask=self._umask,
-        )
+        with signals.unblocked():
+            process = subprocess.Popen(
+                argv,
+                executable=executable,
+                cwd=self._cwd,
+                env=env,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=True,
+                preexec_fn=take_terminal if has_terminal else None,
+                umask=self._umask,
+            )
         process.returncode = 0  # This keeps `subprocess` from trying to reap it too.
         return process.pid

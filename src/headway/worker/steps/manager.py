@@ -37,6 +37,7 @@ from headway.model.steps import (
     Write,
 )
 from headway.worker import open_files
+from headway.worker.polling import signals
 from headway.worker.polling.mailbox import Mailbox
 from headway.worker.processes import trees
 from headway.worker.processes.launch import Launch
@@ -207,6 +208,7 @@ class StepManager:
         return None
 
     def _open_in_thread(self, name: _Name, work: _Work) -> None:
+        signals.block_in_this_thread()
         try:
             result = work()
         except Exception:
