@@ -165,7 +165,7 @@ def test_a_signal_reaches_only_those_that_it_is_for(submit, cluster):
     listener.write_text(LISTENER)
     script = 'sh -c ". ./listener" child & exec sh -c ". ./listener" command'
     job = submit(script, nodes=2, first_node_only=True, stdout="out")
-    until(lambda: len(cluster.lines("ready")) == 2)
+    until(lambda: len(cluster.lines("ready")) == 2 and cluster.state(job.id) == "running")
     steps = [job.exec(["sh", "-c", LISTENER, f"step{node}"], node=node) for node in (0, 1)]
     until(lambda: len(cluster.lines("ready")) == 4)
 
