@@ -56,7 +56,7 @@ class Client:
     """Talks to the server of a state folder, and starts it when it is needed.
 
     Without a `home`, it follows `HEADWAY_URL` and `HEADWAY_HOME`. Threads may share a client.
-    Closing it ends only its callbacks: jobs carry on.
+    Closing it ends only its callbacks and its connections: jobs carry on.
     """
 
     def __init__(self, home: Path | None = None) -> None:
@@ -77,6 +77,7 @@ class Client:
 
     def close(self) -> None:
         self._callbacks.close()
+        self._transport.close()
 
     def submit(self, command: CommandLine = (), **options: Unpack[Options]) -> Job:
         """Submit a job, and return once it is stored. Keywords mirror `headway submit`."""

@@ -19,6 +19,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from headway.client import remote
+from headway.client.connections import IdleConnections
 from headway.client.in_task import TaskAccess
 from headway.model.access import JOB_TOKEN_HEADER, Login
 from headway.model.errors import (
@@ -53,7 +54,7 @@ class Upload(NamedTuple):
 
 
 class Transport:
-    """Calls the API. Each call has its own connection, so threads may share a transport."""
+    """Calls the API. A call has a connection to itself, so threads may share a transport."""
 
     def __init__(self, home: Home, autostart: bool = True, login: Login | None = None) -> None:
         self.home = home
@@ -67,11 +68,17 @@ class Transport:
             self.login = remote.configured_login(home, use_environment=not home.stated)
         self._autostart = autostart
         self._has_answered = False
+        self._idle = IdleConnections()
+
+    def close(self) -> None:
+        """Close the connections that are kept for later calls."""
+        self._idle.close()
 
     def impatient(self) -> "Transport":
         """A transport to the same server that does not start it, nor wait for its first answer."""
         other = copy(self)
         other._autostart = other._has_answered = False
+        other._idle = IdleConnections()
         return other
 
     def headers(self) -> dict[str, str]:
@@ -164,16 +171,32 @@ class Transport:
     def _exchange_once(
         self, method: str, target: str, payload: bytes | IO[bytes] | None
     ) -> tuple[HTTPResponse, bytes]:
-        connection = HTTPConnection("headway", blocksize=_BLOCK_BYTES)
         kind = "json" if isinstance(payload, bytes | None) else "octet-stream"
         headers = {"Content-Type": f"application/{kind}", **self.headers()}
-        with self._connect() as connection.sock:
-            self._has_answered = True
-            connection.sock.settimeout(ANSWER_SECONDS)
+        login = self.login
+        connection = self._idle.take(login) or self._new_connection()
+        is_reusable = False
+        try:
+            is_sent = False
             with suppress(BrokenPipeError, ConnectionResetError):  # A refusal may come early.
                 connection.request(method, target, payload, headers)
+                is_sent = True
             with connection.getresponse() as response:
-                return response, response.read()
+                data = response.read()
+            is_reusable = is_sent and not response.will_close
+            return response, data
+        finally:
+            if is_reusable:
+                self._idle.put(connection, login)
+            else:
+                connection.close()
+
+    def _new_connection(self) -> HTTPConnection:
+        connection = HTTPConnection("headway", blocksize=_BLOCK_BYTES)
+        connection.sock = self._connect()
+        connection.sock.settimeout(ANSWER_SECONDS)
+        self._has_answered = True
+        return connection
 
     def _start_server(self) -> None:
         if not self._autostart:

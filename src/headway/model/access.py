@@ -27,6 +27,9 @@ TASK_ACCESS_VARIABLES = (JOB_TOKEN_FILE, SERVER_URL, SERVER_HOME)
 
 JOB_TOKEN_HEADER = "Headway-Job-Token"
 
+KEEP_ALIVE_SECONDS = 5
+"""The server closes a connection to its API that has had no request for this long."""
+
 
 class Login(Struct, frozen=True):
     url: str

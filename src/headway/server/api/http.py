@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 import uvicorn
 from litestar.types import ASGIApp
 
+from headway.model.access import KEEP_ALIVE_SECONDS
+
 _FINISH_REQUESTS_SECONDS = 2
 
 
@@ -25,6 +27,7 @@ class HttpServer(uvicorn.Server):
                 access_log=False,
                 proxy_headers=False,
                 server_header=False,
+                timeout_keep_alive=KEEP_ALIVE_SECONDS,
                 timeout_graceful_shutdown=_FINISH_REQUESTS_SECONDS,
                 ssl_certfile=certificate,
                 ssl_keyfile=key,

@@ -1,0 +1,66 @@
+"""Keeping connections to the server open between calls.
+
+No request is sent on one that the server has closed, or is about to. So a call that fails means
+what it would on a new connection, and keeping them adds no retry.
+"""
+
+import os
+import select
+import time
+from collections import deque
+from http.client import HTTPConnection
+from typing import NamedTuple
+
+from headway.model.access import KEEP_ALIVE_SECONDS, Login
+
+IDLE_SECONDS = KEEP_ALIVE_SECONDS / 2
+MOST_IDLE = 8
+
+
+class _Idle(NamedTuple):
+    connection: HTTPConnection
+    login: Login | None
+    pid: int
+    expires: float
+
+    def is_usable(self, login: Login | None) -> bool:
+        if login != self.login or os.getpid() != self.pid or time.monotonic() >= self.expires:
+            return False
+        poller = select.poll()
+        poller.register(self.connection.sock, select.POLLIN)
+        return not poller.poll(0)  # All that a server can send unasked is the connection's end.
+
+
+class IdleConnections:
+    """Any thread may use it. It takes no lock, so a signal handler or a forked child may too."""
+
+    def __init__(self) -> None:
+        self._idle: deque[_Idle] = deque()
+
+    def take(self, login: Login | None) -> HTTPConnection | None:
+        """A connection that this process has lately used with this login, for one caller alone."""
+        while idle := self._pop():
+            if idle.is_usable(login):
+                return idle.connection
+            idle.connection.close()
+        return None
+
+    def put(self, connection: HTTPConnection, login: Login | None) -> None:
+        """Keep a connection whose last answer has been read to its end."""
+        if len(self._idle) < MOST_IDLE:
+            expires = time.monotonic() + IDLE_SECONDS
+            self._idle.append(_Idle(connection, login, os.getpid(), expires))
+        else:
+            connection.close()
+
+    def close(self) -> None:
+        while idle := self._pop():
+            idle.connection.close()
+
+    __del__ = close
+
+    def _pop(self) -> _Idle | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
