@@ -2,7 +2,11 @@
 
 import asyncio
 import os
+import select
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -55,3 +59,34 @@ def test_a_fork_ends_when_its_request_is_cancelled():
         return request.cancelled()
 
     assert asyncio.run(cancel())
+
+
+def test_a_fork_is_the_first_to_go_when_memory_runs_out():
+    assert asyncio.run(in_fork(Path("/proc/self/oom_score_adj").read_text)) == "1000\n"
+
+
+@pytest.mark.parametrize(
+    "ending", ["os.kill(os.getpid(), 9)", "os.execv('/bin/sleep', ['s', '60'])"]
+)
+def test_a_fork_ends_with_a_server_that_dies_or_restarts_in_place(ending):
+    script = f"""
+import asyncio, os
+from headway.server.forks import in_fork
+
+def compute():
+    while True:
+        pass
+
+async def main():
+    request = asyncio.create_task(in_fork(compute))
+    await asyncio.sleep(0)
+    os.close(1)
+    {ending}
+
+asyncio.run(main())
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as server:
+        try:  # Only the fork still has this pipe open.
+            assert select.select([server.stdout], [], [], 30)[0]
+        finally:
+            server.kill()

@@ -7,6 +7,7 @@ A detached server tells whoever started it how that went through its standard ou
 import asyncio
 import logging
 import os
+import signal
 import sys
 
 import msgspec
@@ -27,6 +28,8 @@ def main(folder: str, mode: str, argument: str | None = None) -> int:
         os._exit(0)
     os.umask(0o077)
     os.chdir(os.sep)
+    # If it were inherited as ignored, no child of the server's could be waited for.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     logging.basicConfig(format="%(asctime)s server: %(message)s", level=logging.INFO)
     logging.raiseExceptions = False  # A line that a full disk has no room for is dropped.
     try:

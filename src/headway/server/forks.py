@@ -11,7 +11,9 @@ import asyncio
 import gc
 import os
 import pickle
+import select
 import signal
+import threading
 import traceback
 import warnings
 from collections.abc import Callable
@@ -32,7 +34,7 @@ FORK_FROM_ITEMS = 20_000
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
-Purpose = Literal["check", "listing"]
+Purpose = Literal["body", "check", "listing", "dry run"]
 
 _slots: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[Purpose, asyncio.Semaphore]]
 _slots = WeakKeyDictionary()
@@ -98,12 +100,16 @@ def _answer(function: Callable[[], object], pipe: int) -> NoReturn:
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGALRM):
             signal.signal(number, signal.SIG_DFL)
-        signal.alarm(MOST_SECONDS)
+        signal.alarm(MOST_SECONDS)  # In case it needs a lock that another thread had at the fork.
         # The folder's lock and the sockets must close when the server closes them.
         for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, pipe}:
             with suppress(OSError):  # One was the listing's own.
                 os.close(descriptor)
-        with open(pipe, "wb") as file:
+        # When memory runs out, the kernel is to kill the fork. The server may be the larger.
+        with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+            score.write("1000")
+        threading.Thread(target=_exit_with_reader, args=[pipe]).start()
+        with open(pipe, "wb", closefd=False) as file:
             pickle.dump(_outcome(function), file)
     except BrokenPipeError:
         pass  # The server has ended.
@@ -111,6 +117,14 @@ def _answer(function: Callable[[], object], pipe: int) -> NoReturn:
         os.write(2, traceback.format_exc().encode())
     finally:
         os._exit(0)
+
+
+def _exit_with_reader(pipe: int) -> NoReturn:
+    """The server's end of the pipe closes however it ends, and also when it restarts in place."""
+    poller = select.poll()
+    poller.register(pipe, select.POLLERR)
+    poller.poll()
+    os._exit(0)
 
 
 def _outcome(function: Callable[[], object]) -> tuple[object, Exception | None]:

@@ -28,7 +28,7 @@ from headway.server.api.site_routes import SITE_ROUTES
 from headway.server.api.step_routes import STEP_ROUTES
 from headway.server.api.user_routes import USER_ROUTES
 from headway.server.api.worker_routes import WORKER_ROUTES
-from headway.server.forks import in_queued_fork
+from headway.server.forks import in_fork, slot_for
 from headway.server.services.service import Service
 from headway.server.views import answers
 
@@ -49,7 +49,8 @@ class _Request(Request[Caller, Any, Any]):
     async def json(self) -> Any:
         body, data = await self.body(), self.route_handler.parsed_data_field
         if data and len(body) >= LARGE_BODY_BYTES:
-            return await in_queued_fork(decode_body, body, data.annotation)
+            async with slot_for("body"):
+                return await in_fork(decode_body, body, data.annotation)
         try:
             return await super().json()
         except RecursionError:
