@@ -119,7 +119,7 @@ def test_what_a_pruned_job_still_runs_is_ended(cluster):
     hang_up(worker)
     cluster.run_for(150)
 
-    assert cluster.writer.prune(cluster.now) == [job.id]
+    assert [*cluster.writer.pruner().drop([job.id], cluster.now)] == [job.id]
     worker.mend()
 
     assert worker.processes == {}

@@ -117,7 +117,7 @@ def test_a_sweep_takes_few_rows_and_pruning_changes_nothing(cluster):
     cluster.submit(tasks=1000, run=0.25)
     cluster.run_until(1000)
 
-    assert cluster.writer.prune(1e9) == [1]
+    assert [*cluster.writer.pruner().drop([1], 1e9)] == [1]
 
     assert used(cluster)["u"][0] == pytest.approx(250)
     assert cluster.database.execute("SELECT count(*) FROM ledger").fetchone()[0] <= 5

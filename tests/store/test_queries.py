@@ -12,20 +12,6 @@ def test_a_large_job_comes_back_as_it_was(cluster):
     assert (stored.tasks.stages, stored.tasks.attempts) == (live.tasks.stages, live.tasks.attempts)
 
 
-def test_pruning_keeps_what_a_remaining_job_depends_on_and_reuses_no_number(cluster):
-    cluster.add_worker(cpus=4)
-    first, lone = cluster.submit(run=1), cluster.submit(run=1)
-    second = cluster.submit(run=1, after=[first])
-    cluster.submit(after=[second])
-    newest = cluster.submit(run=1)
-    cluster.run_for(10)
-
-    assert cluster.writer.prune(ended_before=0.5) == []
-    assert cluster.writer.prune(ended_before=10) == [lone.id, newest.id]
-    cluster.restart_server()
-    assert cluster.submit().id == newest.id + 1
-
-
 def test_a_listing_keeps_every_unfinished_job_and_the_latest_finished(cluster):
     cluster.add_worker(cpus=2)
     cluster.submit()

@@ -159,6 +159,8 @@ class Definition(Struct, frozen=True):
     key: str | None = None
     submission: Submission | None = None
     """What was asked for, which a rerun asks for again."""
+    staged_table: int | None = None
+    """The id of its `table` in the store, if that was stored ahead of the job."""
 
     @property
     def table(self) -> Sequence[list[bytes]]:

@@ -5,6 +5,7 @@ lifecycle     opening the state, serving, and stopping
 restart       becoming a server of what is installed now
 driver        the loop around the scheduler: decide, commit, and then send
 forks         running long checks and dry runs in a forked copy of the server
+pacing        doing long work on the store in slices
 gate          keeping each worker that joined to what its ticket admits
 file_permits  which files such a worker may read and write
 config        `config.toml`, and loading users' own policies

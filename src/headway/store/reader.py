@@ -1,7 +1,7 @@
 """Every read of the state file."""
 
 import sqlite3
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -33,7 +33,7 @@ from headway.store.database import explained
 from headway.store.pages import unpack_pages
 from headway.store.results import Results, decode_scripts
 from headway.store.users import Users
-from headway.store.writer import ATTEMPT_COLUMNS, PRUNABLE
+from headway.store.writer import ATTEMPT_COLUMNS
 
 MAX_STORY_LINES = 200
 
@@ -46,12 +46,6 @@ class Summary(NamedTuple):
 
     command: str
     cwd: str
-
-
-class _Payload(Struct):
-    """The field of a `Command` that names its payload."""
-
-    payload: str | None = None
 
 
 class _Folder(Struct):
@@ -68,6 +62,9 @@ _LISTING = "SELECT id, name, user, state, counts, summary, progress, annotations
 _ATTEMPTS = f"""
     SELECT {", ".join(ATTEMPT_COLUMNS)} FROM attempts
     WHERE job = ? AND task BETWEEN ? AND ? ORDER BY task, number
+"""
+_ROW_PAGES = """
+    SELECT data FROM row_pages WHERE sweep_table = (SELECT id FROM sweep_tables WHERE job = ?)
 """
 _decode_counts = json.Decoder(dict[State, int]).decode
 _decode_progress = json.Decoder(Progress).decode
@@ -147,6 +144,11 @@ class Reader:
         with explained(self._path):
             return json.decode(encoded, type=JobSpec)
 
+    def progress(self, id: int) -> Progress:
+        (encoded,) = self._of_job("SELECT progress FROM jobs WHERE id = ?", id)
+        with explained(self._path):
+            return _decode_progress(encoded)
+
     def has_job(self, id: int) -> bool:
         return bool(self._all("SELECT 1 FROM jobs WHERE id = ?", id))
 
@@ -188,8 +190,12 @@ class Reader:
             return msgpack.decode(encoded, type=Command)
 
     def commands_with(self, text: bytes) -> Generator[Command, None, None]:
-        """The commands that have these bytes anywhere in them."""
-        for id in self._column("SELECT job FROM definitions WHERE instr(command, ?)", text):
+        """A command for each snapshot that is stored in a folder with these bytes in its path."""
+        query = """
+            SELECT job FROM definitions WHERE snapshot IS NOT NULL AND instr(snapshot, ?)
+            GROUP BY snapshot
+        """
+        for id in self._column(query, text):
             yield self.command(id)
 
     def messages_with(self, id: int, text: str, most: int) -> list[str]:
@@ -203,12 +209,9 @@ class Reader:
         with explained(self._path):
             return json.decode(encoded, type=Submission) if encoded else None
 
-    def payloads(self) -> set[str]:
-        """The payloads that any job names."""
-        decode = msgpack.Decoder(_Payload).decode
-        with explained(self._path):
-            rows = self._database.execute("SELECT command FROM definitions")
-            return {id for (command,) in rows if (id := decode(command).payload)}
+    def has_payload(self, payload: str) -> bool:
+        """Whether any job names it."""
+        return bool(self._all("SELECT 1 FROM definitions WHERE payload = ? LIMIT 1", payload))
 
     def summaries(self, ids: list[int]) -> dict[int, Summary]:
         query = """
@@ -231,7 +234,7 @@ class Reader:
 
     def table(self, id: int) -> RowPages:
         """All the rows of a job's table, without a grid's values."""
-        pages = self._column("SELECT data FROM row_pages WHERE job = ? ORDER BY page", id)
+        pages = self._column(f"{_ROW_PAGES} ORDER BY page", id)
         with explained(self._path):
             return RowPages(pages)
 
@@ -240,7 +243,7 @@ class Reader:
         rows = []
         for page, place in (divmod(index - 1, PAGE_ROWS) for index in indexes):
             if page not in pages:
-                query = "SELECT data FROM row_pages WHERE job = ? AND page = ?"
+                query = f"{_ROW_PAGES} AND page = ?"
                 with explained(self._path):
                     pages[page] = msgpack.decode(self._of_job(query, id, page)[0])
             rows.append(pages[page][place])
@@ -364,13 +367,16 @@ class Reader:
             decoded = msgpack.decode(stamps[0], type=OutputStamps) if stamps else None
         return TaskHistory(bool(checkpointed), decoded)
 
-    def rerun(self, id: int) -> list[int]:
-        """The tasks that have had a later attempt than their first."""
-        return self._column("SELECT DISTINCT task FROM attempts WHERE job = ? AND number > 1", id)
-
-    def prunable(self, ended_before: float, user: str | None) -> list[int]:
-        """The jobs that `Writer.prune` would delete."""
-        return self._column(PRUNABLE, ended_before, user)
+    def rerun(self, id: int) -> Iterator[list[int]]:
+        """The tasks that have had a later attempt than their first, in pages that may be empty."""
+        query = """
+            SELECT task, max(number) FROM attempts WHERE job = ? AND task > ?
+            GROUP BY task ORDER BY task LIMIT 500
+        """
+        after = -1
+        while rows := self._all(query, id, after):
+            yield [task for task, latest in rows if latest > 1]
+            after = rows[-1][0]
 
     def _all(self, query: str, *values: object) -> list[Any]:
         with explained(self._path):

@@ -18,6 +18,22 @@ _STATEMENTS = (
     "ALTER TABLE planned RENAME TO reservations",
     "ALTER TABLE jobs ADD COLUMN annotations TEXT",  # JSON, as in the job's spec
     "ALTER TABLE definitions ADD COLUMN submission TEXT",  # JSON: Submission, without its bulk
+    "ALTER TABLE definitions ADD COLUMN payload TEXT",  # As in the command
+    "CREATE INDEX jobs_by_payload ON definitions (payload) WHERE payload IS NOT NULL",
+    "ALTER TABLE definitions ADD COLUMN snapshot BLOB",  # Its store's path, and then its id
+    "CREATE INDEX jobs_by_snapshot ON definitions (snapshot) WHERE snapshot IS NOT NULL",
+    "CREATE TABLE dropped_jobs (job INTEGER PRIMARY KEY)",  # Pruned, but for some of their rows
+    "CREATE TABLE sweep_tables (id INTEGER PRIMARY KEY, job INTEGER UNIQUE)",  # It may have none
+    "INSERT INTO sweep_tables SELECT DISTINCT job, job FROM row_pages",
+    "ALTER TABLE row_pages RENAME TO old_row_pages",
+    """CREATE TABLE row_pages (
+        sweep_table INTEGER NOT NULL REFERENCES sweep_tables,
+        page INTEGER NOT NULL,
+        data BLOB NOT NULL,             -- MessagePack: 256 rows of a sweep file
+        PRIMARY KEY (sweep_table, page)
+    )""",
+    "INSERT INTO row_pages SELECT * FROM old_row_pages",
+    "DROP TABLE old_row_pages",
     "ALTER TABLE notes ADD COLUMN code TEXT",
     "CREATE TABLE addresses (user TEXT PRIMARY KEY, address TEXT NOT NULL)",  # JSON: Address
     """

@@ -33,7 +33,7 @@ def test_an_input_that_only_the_last_task_lacks_is_refused(submit):
 
 
 def test_a_large_table_is_paired_checked_and_run_again(cluster, submit):
-    names = [f"sample-{number:050}" for number in range(TASKS)]
+    names = [f"sample-{number:0100}" for number in range(TASKS)]
     for file, rows in (("first", names), ("second", names[::-1]), ("twice", [*names, names[0]])):
         (cluster.folder / f"{file}.csv").write_text("\n".join(["name", *rows]))
     first = submit(each_row=cluster.folder / "first.csv", stdout="{name}.log")

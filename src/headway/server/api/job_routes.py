@@ -319,8 +319,7 @@ async def list_endings(
 @post("/prune", status_code=200)
 async def prune(service: Service, caller: Caller, data: Pruning) -> Pruned:
     """Delete your old jobs, or as administrator everyone's, unless a job that stays needs them."""
-    with service.payloads.pruning():
-        return await service.jobs.prune(caller, data.older_than)
+    return await service.pruning.prune(caller, data.older_than)
 
 
 def _view(service: Service, caller: Caller, job: Job) -> JobView:

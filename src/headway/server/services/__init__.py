@@ -20,5 +20,6 @@ logs          reading a job's output
 log_sources   where one stream of it is kept, and where its last lines begin
 attachments   how far `run` has read its job's output
 job_folders   what is kept on disk for a job, until it is pruned
+pruning       deleting old jobs, with all that
 snapshots     freezing a job's folder, and freeing what is stored of it
 """

@@ -14,9 +14,8 @@ from headway.files.operations import Operation, RemoveArchives, RemoveFolder
 from headway.files.redirects import archive_name
 from headway.model.commands import Command, Expander
 from headway.model.home import Home
-from headway.model.jobs import Preempt
+from headway.model.jobs import JobSpec, Preempt
 from headway.model.messages import AttemptKey
-from headway.model.users import Account
 from headway.store.reader import Reader
 
 _OWN_CHECKPOINTS = b".headway-checkpoints"
@@ -40,29 +39,35 @@ class JobFolders:
             for folder in (self._home.job_logs(job), self._home.job_checkpoints(job)):
                 folders.remove(os.fsencode(folder))
 
-    def removals(self, job: int) -> Iterator[tuple[Account, Operation]]:
-        """What deletes those among its user's files. Call it while the job is still stored."""
-        spec, command = self._reader.spec(job), self._reader.command(job)
+    def removals(self, job: int, spec: JobSpec, command: Command) -> Iterator[list[Operation]]:
+        """What deletes those among its user's files, in batches that are each quick to work out.
+
+        Call it while the job is still stored.
+        """
         if command.own_checkpoints and spec.preempt is Preempt.CHECKPOINT:
-            yield spec.account, RemoveFolder(self.checkpoints(job, command), and_parent=True)
+            yield [RemoveFolder(self.checkpoints(job, command), and_parent=True)]
         if command.outputs:
-            partials = partials_of_job(command.cwd, self.cluster, job)
-            yield spec.account, RemoveFolder(partials, and_parent=True)
-            for missing in self._reader.job(job).progress.missing:
-                for index, (number, _) in missing.attempts.items():
-                    name = upload_folder_name(self.cluster, AttemptKey(job, index, number))
-                    upload = os.path.join(command.cwd, name)
-                    yield spec.account, RemoveFolder(upload, and_parent=False)
-        if (command.stdout or command.stderr) and (indexes := self._reader.rerun(job)):
-            expander, rows = Expander(command), self._reader.rows(job, command, indexes)
-            paths = (
-                expander.redirect(stream, index, rows[place] if rows else (), worker)
-                for place, index in enumerate(indexes)
-                for worker in self._first_nodes(job, index)
-                for stream in expander.redirects
-            )
-            operation = RemoveArchives([*filter(None, paths)], archive_name(self.cluster, job))
-            yield spec.account, operation
+            yield [*self._remove_partials(job, command)]
+        if command.stdout or command.stderr:
+            for indexes in self._reader.rerun(job):
+                yield [self._remove_archives(job, command, indexes)] if indexes else []
+
+    def _remove_partials(self, job: int, command: Command) -> Iterator[Operation]:
+        yield RemoveFolder(partials_of_job(command.cwd, self.cluster, job), and_parent=True)
+        for missing in self._reader.progress(job).missing:
+            for index, (number, _) in missing.attempts.items():
+                name = upload_folder_name(self.cluster, AttemptKey(job, index, number))
+                yield RemoveFolder(os.path.join(command.cwd, name), and_parent=False)
+
+    def _remove_archives(self, job: int, command: Command, indexes: list[int]) -> Operation:
+        expander, rows = Expander(command), self._reader.rows(job, command, indexes)
+        paths = (
+            expander.redirect(stream, index, rows[place] if rows else (), worker)
+            for place, index in enumerate(indexes)
+            for worker in self._first_nodes(job, index)
+            for stream in expander.redirects
+        )
+        return RemoveArchives([*filter(None, paths)], archive_name(self.cluster, job))
 
     def _first_nodes(self, job: int, index: int) -> set[str]:
         return {x.worker.partition(",")[0] for x in self._reader.attempts(job, index, index)}

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 
@@ -14,10 +15,15 @@ from headway.core.queries import Job, Queries
 from headway.core.reasons.refusals import NoSuchJob, NoSuchTask, NumberOfTask
 from headway.files.access import FileAccess
 from headway.files.attachment import Reading
-from headway.files.threads import in_thread
 from headway.files.watchdog import HungError
 from headway.model.commands import Definition, Expander
-from headway.model.errors import BadInputError, ForbiddenError, NotFoundError, RefusedError
+from headway.model.errors import (
+    BadInputError,
+    ForbiddenError,
+    NotFoundError,
+    RefusedError,
+    UnavailableError,
+)
 from headway.model.home import Home
 from headway.model.indexes import Indexes
 from headway.model.jobs import Amendment, Attempt, JobSpec, Recipient, Stream
@@ -30,6 +36,7 @@ from headway.model.requests import (
     Submission,
     Watch,
 )
+from headway.model.row_pages import RowPages
 from headway.model.text import readable
 from headway.model.units import format_duration
 from headway.model.users import Caller
@@ -37,12 +44,12 @@ from headway.model.views import (
     Cancelled,
     DryRun,
     JobInfo,
-    Pruned,
     Reason,
     Receipt,
 )
 from headway.server.background.folder_probes import FolderProber
 from headway.server.driver import Driver
+from headway.server.pacing import run_paced
 from headway.server.services.attachments import GRACE_SECONDS, Attachments
 from headway.server.services.job_filters import plan_cancellation
 from headway.server.services.job_folders import JobFolders
@@ -52,6 +59,7 @@ from headway.server.submission.admission import Admission
 from headway.server.submission.reruns import build_rerun
 from headway.server.views import answers
 from headway.server.views import jobs as job_views
+from headway.store.sweep_tables import STEP_BYTES
 
 DRY_RUN_COMMANDS = 1000
 CONFIRM_SECONDS = 2.0
@@ -154,6 +162,28 @@ class JobService:
         if receipt := self.earlier_receipt(caller, submission):
             return receipt
         spec, definition, warnings = await self.admit(caller, submission, set())
+        pages = RowPages.of(definition.table).pages
+        if sum(map(len, pages)) <= STEP_BYTES:
+            return await self._submit_admitted(caller, submission, spec, definition, warnings)
+        writer = self._driver.writer
+        try:
+            with writer.sweep_tables.staging() as table:
+                await run_paced(writer.sweep_tables.fill(table, pages))
+                staged = replace(definition, staged_table=table)
+                return await self._submit_admitted(caller, submission, spec, staged, warnings)
+        finally:
+            with suppress(UnavailableError):  # The next `prune` then frees the table.
+                if writer.sweep_tables.find_abandoned():
+                    await run_paced(writer.pruner().sweep())
+
+    async def _submit_admitted(
+        self,
+        caller: Caller,
+        submission: Submission,
+        spec: JobSpec,
+        definition: Definition,
+        warnings: list[str],
+    ) -> Receipt:
         if receipt := self.earlier_receipt(caller, submission):  # It may have come twice meanwhile.
             return receipt
         if submission.attached:
@@ -290,16 +320,6 @@ class JobService:
         if not (until := self._reader.command(id).attached_until):
             raise BadInputError(f"Job {id} was not submitted as `attached`. Follow its logs.")
         return self._attachments.hold(id, submitted=until - GRACE_SECONDS)
-
-    async def prune(self, caller: Caller, older_than: float) -> Pruned:
-        ended_before, user = time.time() - older_than, None if caller.admin else caller.name
-        ids = self._reader.prunable(ended_before, user)
-        removals = [each for id in ids for each in self._job_folders.removals(id)]
-        trees = self.snapshots.trees_of(ids)
-        self._driver.writer.prune(ended_before, user)
-        await in_thread(self._job_folders.remove_own, ids)
-        hung = await self._files.clean_up(removals) + await self.snapshots.free(trees)
-        return Pruned(len(ids), [f"Some of their files are left. {cause}" for cause in hung[:1]])
 
     def _task_numbered(self, number: int) -> tuple[int, int] | None:
         """The job and the index of the task that has a number which is no job's."""

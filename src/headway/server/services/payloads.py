@@ -4,15 +4,14 @@ A payload is uploaded before its job exists, and `rerun` gives it further jobs, 
 apart and stays until no job names it. A reply lies with its attempt's logs, and goes with them.
 """
 
-import asyncio
 import errno
 import hashlib
 import os
 import shutil
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
+from typing import BinaryIO, NamedTuple
 
 from headway.core.queries import Job
 from headway.files import folders
@@ -23,12 +22,15 @@ from headway.model.home import Home
 from headway.model.limits import MAX_PAYLOAD_BYTES, MAX_REPLY_BYTES
 from headway.model.units import format_size
 from headway.model.users import Account, Caller
+from headway.server.pacing import paced
 from headway.store.reader import Reader
 
 UNCLAIMED_SECONDS = 3600.0
 """For how long `prune` leaves a payload that no job has named yet."""
 
 _PIECE_BYTES = 1 << 20
+_SYNC_BYTES = 4 << 20
+"""An upload is synced this often, since a commit to the state file can wait behind that sync."""
 
 
 class Download(NamedTuple):
@@ -73,27 +75,17 @@ class PayloadService:
         size = os.path.getsize(path)
         return Download(size, _read(path, [range(size)]))
 
-    @contextmanager
-    def pruning(self) -> Iterator[None]:
-        """Afterwards, delete the payloads that have lost their last job, or long had none."""
-        named_before = self._named_by_jobs()
-        yield
-        in_use = self._named_by_jobs()
-        for name in self._names():
-            id = name.partition(".")[0]
-            path = os.path.join(self._home.payloads, name)
-            if id in in_use:
+    async def prune(self, of_pruned_jobs: set[str]) -> None:
+        """Delete the payloads that have lost their last job, or have long had none."""
+        folder = self._home.payloads
+        names = await in_thread(os.listdir, folder) if os.path.isdir(folder) else []
+        async for name in paced(names):
+            id, path = name.partition(".")[0], os.path.join(folder, name)
+            if self._reader.has_payload(id):
                 continue
             with suppress(FileNotFoundError):
-                if id in named_before or time.time() - os.path.getmtime(path) > UNCLAIMED_SECONDS:
-                    os.unlink(path)
-
-    def _named_by_jobs(self) -> set[str]:
-        """No job is read while there are no payloads."""
-        return self._reader.payloads() if self._names() else set()
-
-    def _names(self) -> list[str]:
-        return os.listdir(self._home.payloads) if os.path.isdir(self._home.payloads) else []
+                if id in of_pruned_jobs or time.time() - os.path.getmtime(path) > UNCLAIMED_SECONDS:
+                    await in_thread(os.unlink, path)
 
     def _path(self, id: str, user: str, account: Account) -> str:
         """Each owner's ids are their own, so nobody can name another's payload."""
@@ -121,15 +113,16 @@ class PayloadService:
         try:
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
             with open(os.open(temporary, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                unwritten = bytearray()
                 async for piece in pieces:
-                    if file.tell() + len(piece) > limit:
+                    unwritten += piece
+                    if file.tell() + len(unwritten) > limit:
                         raise BadInputError(f"It is larger than the limit of {format_size(limit)}.")
-                    if keep_free and shutil.disk_usage(self._home.path).free < keep_free:
-                        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-                    file.write(piece)
-                file.flush()
-                await in_thread(os.fsync, file.fileno())
-            os.replace(temporary, path)
+                    if len(unwritten) >= _SYNC_BYTES:
+                        await in_thread(self._append, file, unwritten, keep_free)
+                        unwritten = bytearray()
+                await in_thread(self._append, file, unwritten, keep_free)
+            await in_thread(os.replace, temporary, path)
         except OSError as error:
             async for _ in pieces:  # A caller that is still sending would miss the answer.
                 pass
@@ -139,12 +132,19 @@ class PayloadService:
             ) from None
         finally:
             with suppress(OSError):
-                os.unlink(temporary)
+                await in_thread(os.unlink, temporary)
+
+    def _append(self, file: BinaryIO, data: bytearray, keep_free: int) -> None:
+        if keep_free and shutil.disk_usage(self._home.path).free - len(data) < keep_free:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 async def _read(path: str, spans: Iterable[range]) -> AsyncIterator[bytes]:
     with open(path, "rb") as file:
         for span in spans:
             for start in span[::_PIECE_BYTES]:
-                yield os.pread(file.fileno(), min(_PIECE_BYTES, span.stop - start), start)
-                await asyncio.sleep(0)  # A quick reader must not keep the loop to itself.
+                size = min(_PIECE_BYTES, span.stop - start)
+                yield await in_thread(os.pread, file.fileno(), size, start)

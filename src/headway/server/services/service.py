@@ -37,6 +37,7 @@ from headway.server.services.job_tokens import JobTokens
 from headway.server.services.jobs import JobService
 from headway.server.services.notifications import NotificationService
 from headway.server.services.payloads import PayloadService
+from headway.server.services.pruning import PruningService
 from headway.server.services.sites import SiteService
 from headway.server.services.steps import StepService
 from headway.server.services.users import UserService
@@ -88,6 +89,9 @@ class Service:
         self.endings = EndingService(driver)
         self.steps = StepService(driver, self.jobs)
         self.payloads = PayloadService(home, driver.reader, config.logs.limits.keep_free)
+        self.pruning = PruningService(
+            driver, files, job_folders, self.jobs.snapshots, self.payloads
+        )
         self.calls = CallService(home, driver)
         self.stop_asked = asyncio.Event()
         self.restart_asked = asyncio.Event()
