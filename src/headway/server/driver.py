@@ -37,7 +37,7 @@ from headway.model.messages import Hello, Order, Query
 from headway.model.users import AccountAccess
 from headway.runtime.loop import Host, Loop
 from headway.runtime.sessions import Sessions
-from headway.server.forks import MOST_FORKS, in_fork
+from headway.server.forks import in_fork, slot_for
 from headway.store.reader import Reader
 from headway.store.writer import Writer
 
@@ -92,7 +92,6 @@ class Driver:
         self._conditions: dict[asyncio.Event, Callable[[], object]] = {}
         self._closed: str | None = None
         self._halted = False
-        self._dry_runs = asyncio.Semaphore(MOST_FORKS)
         self.after_commit: list[Callable[[Changes], None]] = []
         self.report_hooks: list[Callable[[Reported], None]] = []
         """Each sees what a worker has sent before the scheduler does."""
@@ -149,7 +148,7 @@ class Driver:
             accepted = _accepted(actions.answers[0], definition)
             return accepted, describe(accepted, actions.changes, self.queries)
 
-        async with self._dry_runs:
+        async with slot_for("dry run"):
             return await in_fork(decide, self._loop.events_of(request))
 
     def tell(self, news: News) -> None:
