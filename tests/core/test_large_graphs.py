@@ -7,7 +7,9 @@ import pytest
 
 from headway.core import events
 from headway.core.scheduler import Scheduler
-from headway.model.jobs import Condition, JobSpec, State, TaskDependency
+from headway.core.state.jobs import Jobs
+from headway.core.state.prerequisites import Prerequisites
+from headway.model.jobs import Amendment, Condition, JobSpec, State, TaskDependency
 
 
 def spec(**terms):
@@ -69,3 +71,79 @@ def calls_to_follow(graph, size):
 )
 def test_ten_times_the_graph_takes_ten_times_the_calls(graph):
     assert calls_to_follow(graph, 1200) < 11 * calls_to_follow(graph, 120)
+
+
+def test_jobs_that_wait_for_all_tasks_to_start_are_not_told_of_each(cluster, monkeypatch):
+    cluster.add_worker(cpus=1)
+    array = cluster.submit(tasks=30, run=10)
+    waiting = [cluster.submit(after_start=[array], run=1) for _ in range(10)]
+    told, on = [], Prerequisites.on
+    monkeypatch.setattr(Prerequisites, "on", lambda *x: told.append(x) or on(*x))
+
+    cluster.run_for(400)
+
+    assert {job.state for job in waiting} == {"succeeded"}
+    assert len(told) <= 3 * len(waiting)
+
+
+def test_a_job_hears_of_the_second_start_of_a_task_that_went_back_to_the_queue(cluster):
+    cluster.add_worker(cpus=2)
+    first = cluster.submit(cpus=2, run=100, preempt="restart")
+    cluster.submit(after_start=[first], after=[cluster.submit(held=True)])
+    cluster.run_for(1)
+    cluster.book(cpus=2, start=cluster.now + 5, duration=10)
+    cluster.run_for(10)
+    assert first.state == "waiting"
+    cluster.add_worker(cpus=1)
+    second = cluster.submit(after_start=[first])
+    assert second.state == "waiting"
+
+    cluster.run_for(10)
+
+    assert (first.state, second.state) == ("running", "running")
+
+
+@pytest.mark.parametrize("condition", ["after", "after_each"])
+@pytest.mark.parametrize("order", [list, reversed])
+def test_retrying_one_by_one_loads_the_job_after_them_all_once(
+    cluster, monkeypatch, condition, order
+):
+    jobs = [cluster.submit() for _ in range(30)]
+    last = cluster.submit(**{condition: jobs})
+    report = cluster.submit(after=[last])
+    for job in jobs:
+        job.cancel()
+    loaded, load = [], Jobs.load
+    monkeypatch.setattr(Jobs, "load", lambda self, x: (loaded.extend(x), load(self, x)))
+
+    for job in order(jobs):
+        assert last.state == report.state == "skipped"
+        job.retry(cancelled=True)
+
+    assert last.state == report.state == "waiting"
+    assert len(loaded) <= 2 * len(jobs) + 2
+
+
+def test_retries_in_one_turn_revive_the_job_after_them(cluster):
+    jobs = [cluster.submit() for _ in range(3)]
+    last = cluster.submit(after=jobs)
+    for job in jobs:
+        job.cancel()
+
+    for job in jobs:
+        cluster.loop.ask(events.Retry(job.id, None, Amendment(), True), lambda _: None)
+    cluster.settle()
+
+    assert last.state == "waiting"
+
+
+def test_a_retry_costs_the_same_however_many_jobs_have_its_name():
+    def calls(size):
+        scheduler = Scheduler(events.Snapshot(), 0.0)
+        scheduler.handle([events.Submit(spec())] * size, 0.0)
+        changes = [events.Cancel(1), events.Retry(1, None, Amendment(), True)]
+        with cProfile.Profile() as profile:
+            scheduler.handle(changes, 1.0)
+        return pstats.Stats(profile).total_calls
+
+    assert calls(1000) < 2 * calls(100)

@@ -19,6 +19,7 @@ from headway.core.state.job import Job
 from headway.model.commands import Command, Definition, LogLimits
 from headway.model.messages import AttemptId, Ended, Grant, Hello, Order, Prefetch, Started
 from headway.store.reader import Reader
+from headway.store.revivals import Revivals
 from headway.store.writer import Writer
 
 
@@ -35,6 +36,7 @@ class LoopStore:
         self._writer = writer
         self._checkpoints = checkpoints
         self._log_limits = log_limits or LogLimits()
+        self._revivals = Revivals(reader)
 
     def snapshot(self) -> Snapshot:
         return self._reader.snapshot()
@@ -43,7 +45,7 @@ class LoopStore:
         if isinstance(request, Submit):
             ids = [id for id in request.spec.dependencies if id not in in_memory]
         elif isinstance(request, Retry | Requeue):
-            ids = self._reader.affected_by_retry(request.job)
+            ids = self._revivals.jobs_affected(request.job)
         elif isinstance(request, JobRequest):
             ids = [request.job]
         else:
@@ -65,6 +67,7 @@ class LoopStore:
         return needed
 
     def commit(self, changes: Changes, definitions: Mapping[int, Definition]) -> None:
+        self._revivals.end_turn()
         self._writer.commit(changes, definitions)
 
     def complete(self, order: Grant | Prefetch) -> Order:

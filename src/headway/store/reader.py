@@ -169,20 +169,12 @@ class Reader:
             tasks = unpack_pages(Indexes.parse(spec.indexes), pages)
             return Job(id, spec, _decode_progress(progress), tasks)
 
-    def affected_by_retry(self, id: int) -> list[int]:
-        """A job, all that it may have caused to be skipped, and what any of them depends on."""
-        return self._column(
-            """
-            WITH RECURSIVE revived (id) AS (
-                VALUES (?) UNION
-                SELECT job FROM revived JOIN dependencies ON dependency = revived.id
-                JOIN jobs ON jobs.id = job WHERE json_extract(counts, '$.skipped')
-            )
-            SELECT id FROM revived
-            UNION SELECT dependency FROM revived JOIN dependencies ON job = id
-            """,
-            id,
-        )
+    def dependants_with_skipped_tasks(self, id: int) -> list[int]:
+        query = """
+            SELECT job FROM dependencies JOIN jobs ON id = job
+            WHERE dependency = ? AND json_extract(counts, '$.skipped')
+        """
+        return self._column(query, id)
 
     def command(self, id: int) -> Command:
         (encoded,) = self._of_job("SELECT command FROM definitions WHERE job = ?", id)

@@ -84,13 +84,18 @@ class Dependencies:
         while news := self.jobs.take_news():
             job, indexes = news
             ended_or_revived = self.jobs.update_ended(job)
+            start_changed = self.jobs.record_start_gate(job, self._start_gate(job))
             if ended_or_revived:
                 for dependant in job.dependants.values():
                     self._tell(dependant, job.id, None)
                 self._tell_namesakes(job)
             elif job.dependants:
-                for dependant in job.watchers(indexes):
+                for dependant in job.watchers(indexes, start_changed):
                     self._tell(dependant, job.id, indexes)
+
+    def _start_gate(self, job: Job) -> Gate | None:
+        """None without dependants, since such a job makes no news of its starts."""
+        return self.gate_of(Prerequisite(job.id, None, Condition.START)) if job.dependants else None
 
     def _tell(self, job: Job, dependency: int, indexes: set[int] | None) -> None:
         """Pass on news of some tasks of one of a job's dependencies, or of any of them."""
@@ -121,9 +126,10 @@ class Dependencies:
         return max(tallied, self._gate_of_namesakes(job))
 
     def _tell_namesakes(self, job: Job) -> None:
-        """The oldest may now have its turn. If the job is revived, later ones wait for it again."""
+        """The oldest may now have its turn. If the job is revived, later deadlines wait for it."""
         ids = self.jobs.namesakes(job)
-        for other in (self.jobs[id] for id in (ids[:1] if job.finished else ids)):
+        has_deadlines = not job.finished and self.jobs.deadline_groups
+        for other in (self.jobs[id] for id in (ids if has_deadlines else ids[:1])):
             if other.spec.singleton:
                 self.decide_all(other)
                 self.jobs.recheck_deadlines(other)

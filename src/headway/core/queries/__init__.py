@@ -87,8 +87,8 @@ class Queries:
     def survey(self) -> Survey:
         return Survey(self._waits)
 
-    def awaited_by(self, job: Job) -> list[Job]:
-        return self._jobs.awaited_by(job)
+    def awaited_by(self, job: Job, most: int | None = None) -> list[Job]:
+        return self._jobs.awaited_by(job, most)
 
     def queued_jobs(self) -> list[Job]:
         return self._queues.all_jobs()

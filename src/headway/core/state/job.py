@@ -16,7 +16,7 @@ from headway.core.calendar.leases import Lease
 from headway.core.calendar.traits import Traits
 from headway.core.state.group import Group, group_size
 from headway.core.state.missing import Missing
-from headway.core.state.prerequisites import Prerequisites
+from headway.core.state.prerequisites import Gate, Prerequisites, Topic, Watched
 from headway.core.state.subsets import Subset, Subsets
 from headway.core.state.tasks import SENT, STAGES, STATE_OF, UNSENT, Stage, Tasks
 from headway.model.grouping import FIRST_GROUP, GroupId
@@ -90,8 +90,10 @@ class Job:
         self.width = 0
         """How many tasks can run at once in the leases that the job has."""
         self.dependants: dict[int, Job] = {}
-        self._watchers: dict[int | None, dict[int, Job]] = {}
-        """The dependants that need news of a task before the job ends. Under None, of any task."""
+        self._watchers: dict[Watched, dict[int, Job]] = {}
+        """The dependants that need news before the job ends."""
+        self.start_gate: Gate | None = None
+        """What those that wait for all its tasks to start were last told, if that still holds."""
         self.deadline_jobs: dict[int, Job] = {}
         """The jobs whose deadlines this one is planned under: itself, and any that wait for it."""
         self.waiting_since = max(progress.started or progress.submitted, spec.not_before or -inf)
@@ -333,19 +335,21 @@ class Job:
             return
         self.dependants[dependant.id] = dependant
         dependant.prerequisites.drop_tally()  # It has had no news of this job.
-        for index in dependant.prerequisites.tasks_watched(self.id):
-            self._watchers.setdefault(index, {})[dependant.id] = dependant
+        for watched in dependant.prerequisites.watched(self.id):
+            self._watchers.setdefault(watched, {})[dependant.id] = dependant
 
     def remove_dependant(self, id: int) -> None:
         if dependant := self.dependants.pop(id, None):
-            for index in dependant.prerequisites.tasks_watched(self.id):
-                del self._watchers[index][id]
+            for watched in dependant.prerequisites.watched(self.id):
+                del self._watchers[watched][id]
 
-    def watchers(self, indexes: Iterable[int] | None) -> list["Job"]:
+    def watchers(self, indexes: Iterable[int] | None, start_changed: bool) -> list["Job"]:
         """The dependants to which news of these tasks, or of any, matters before it has ended."""
         found: dict[int, Job] = {}
-        for index in self._watchers if indexes is None else (None, *indexes):
-            found.update(self._watchers.get(index, ()))
+        topics = self._watchers if indexes is None else (*Topic, *indexes)
+        for watched in topics:
+            if start_changed or watched is not Topic.ALL_STARTED:
+                found.update(self._watchers.get(watched, ()))
         return [found[id] for id in sorted(found)]
 
     def waiting_for(self, dependency: int, index: int) -> list[int]:

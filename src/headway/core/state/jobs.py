@@ -11,6 +11,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from heapq import heappop, heappush
+from itertools import islice
 from typing import Final
 
 from msgspec import Struct
@@ -23,6 +24,7 @@ from headway.core.state.group import Group
 from headway.core.state.history import AttemptUpdate, Counted, History, Note
 from headway.core.state.job import Job, Lead
 from headway.core.state.missing import Missing
+from headway.core.state.prerequisites import Gate
 from headway.core.state.tasks import UNSENT, Stage
 from headway.model.files import OutputStamps
 from headway.model.indexes import Indexes
@@ -80,14 +82,15 @@ class Jobs:
             raise RefusalError(refusals.NoSuchTask(id, index, job.spec.indexes))
         return job
 
-    def awaited_by(self, job: Job) -> list[Job]:
-        """The unfinished jobs that block any of a job's tasks."""
+    def awaited_by(self, job: Job, most: int | None = None) -> list[Job]:
+        """The unfinished jobs that block any of a job's tasks, or the oldest so many."""
         if not job.tasks.counts[Stage.BLOCKED]:
             return []
         ids = job.spec.dependencies
         if job.spec.singleton:
-            ids = sorted({*ids, *self.earlier_namesakes(job)})
-        return [other for id in ids if not (other := self._jobs[id]).finished]
+            namesakes = islice(self.namesakes(job), most)
+            ids = sorted({*ids, *(id for id in namesakes if id < job.id)})
+        return [*islice((other for id in ids if not (other := self._jobs[id]).finished), most)]
 
     def namesakes(self, job: Job) -> Sequence[int]:
         """The unfinished jobs with the user and the name of this one, oldest first."""
@@ -238,6 +241,7 @@ class Jobs:
             self.drop_missing(job, index)
         job.tasks.move(index, stage)
         if stage is Stage.READY:
+            job.start_gate = None  # Its dependants are not told, but a new one would see it wait.
             self.mark_changed(job)
             self.recheck_deadlines(job)
         else:
@@ -360,6 +364,11 @@ class Jobs:
     def record_start(self, job: Job, index: int) -> None:
         if job.dependants:
             self._tell_dependants(job, index)
+
+    def record_start_gate(self, job: Job, gate: Gate | None) -> bool:
+        """Says whether it differs from what the job's dependants were last told."""
+        before, job.start_gate = job.start_gate, gate
+        return gate is not before
 
     def record_exit(self, job: Job, at: float) -> None:
         """A task has ended by itself, so no checkpoint counts towards a later attempt."""

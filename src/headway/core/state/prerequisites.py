@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 
 from msgspec import Struct
 
@@ -15,6 +15,16 @@ class Gate(IntEnum):
     OPEN = 0
     WAIT = 1
     NEVER = 2
+
+
+class Topic(Enum):
+    ANY_TASK = auto()
+    ALL_STARTED = auto()
+    """A change in whether all of a job's tasks have started."""
+
+
+Watched = int | Topic
+"""A task's index, or news of the job as a whole."""
 
 
 class Prerequisite(Struct, frozen=True):
@@ -63,13 +73,15 @@ class Prerequisites:
         for index in by_index if indexes is None else (None, *by_index.keys() & indexes):
             yield from by_index.get(index, ())
 
-    def tasks_watched(self, job: int) -> list[int | None]:
-        """The tasks of a job whose news matters before the job has ended. None stands for all."""
+    def watched(self, job: int) -> list[Watched]:
+        """The news of a job that matters before it has ended."""
+        if self.is_paired_with(job):
+            return [Topic.ANY_TASK]
         by_index = self._by_job.get(job, {})
-        awaits_start = any(x.condition is Condition.START for x in by_index.get(None, ()))
-        if awaits_start or self.is_paired_with(job):
-            return [None]
-        return [index for index in by_index if index is not None]
+        watched: list[Watched] = [index for index in by_index if index is not None]
+        if any(x.condition is Condition.START for x in by_index.get(None, ())):
+            watched.append(Topic.ALL_STARTED)
+        return watched
 
     def is_paired_with(self, job: int) -> bool:
         return job in self._paired
