@@ -94,13 +94,15 @@ class Writer:
             "WHERE (last_job, last_lease, last_booking, last_pilot) != (?1, ?2, ?3, ?4)",
             msgspec.structs.astuple(changes.counters),
         )
+        for id in changes.respecified - definitions.keys():
+            spec = _json(changes.jobs[id].spec)
+            database.execute("UPDATE definitions SET spec = ? WHERE job = ?", (spec, id))
         self._write_jobs(changes)
         self._write_history(changes.history)
         news.enter(database, changes)
-        database.executemany(
-            "REPLACE INTO bookings VALUES (?, ?, ?)",
-            ((id, _json(x), x.ended) for id, x in changes.bookings.items()),
-        )
+        for id, booking in changes.bookings.items():
+            row = (id, _json(booking), booking.ended)
+            database.execute("REPLACE INTO bookings VALUES (?, ?, ?)", row)
         self._replace("leases", "id", changes.leases, msgspec.msgpack.encode)
         self._replace("reservations", "id", changes.reservations, msgspec.msgpack.encode)
         self._replace("usage", "user", changes.usage, _json)
@@ -124,10 +126,11 @@ class Writer:
         )
         submission = _json(definition.submission) if definition.submission else None
         snapshot = command.snapshot and command.snapshot.home + command.snapshot.id.encode()
+        encoded = msgspec.msgpack.encode(command)
         database.execute(
-            "INSERT INTO definitions (job, command, submission, payload, snapshot) "
-            "VALUES (?, ?, ?, ?, ?)",
-            (job.id, msgspec.msgpack.encode(command), submission, command.payload, snapshot),
+            "INSERT INTO definitions (job, spec, command, submission, payload, snapshot) "
+            "VALUES (?, ?, ?, ?, ?, ?)",
+            (job.id, _json(job.spec), encoded, submission, command.payload, snapshot),
         )
         database.executemany(
             "INSERT INTO dependencies VALUES (?, ?)", ((job.id, id) for id in job.spec.dependencies)
@@ -136,10 +139,6 @@ class Writer:
 
     def _write_jobs(self, changes: Changes) -> None:
         database = self._database
-        database.executemany(
-            "UPDATE definitions SET spec = ? WHERE job = ?",
-            ((_json(changes.jobs[id].spec), id) for id in changes.respecified),
-        )
         database.executemany(
             "UPDATE jobs SET state = ?, counts = ?, progress = ?, ended = ? WHERE id = ?",
             (
@@ -159,7 +158,9 @@ class Writer:
     def _write_history(self, history: History) -> None:
         """History is stored as sentences, since no decision reads it back."""
         database = self._database
-        database.executemany(_WRITE_ATTEMPT, map(_attempt_row, history.attempts))
+        # A short attempt starts and ends in one turn, and only the last of its updates counts.
+        latest = {(x.attempt.job, x.attempt.index, x.attempt.number): x for x in history.attempts}
+        database.executemany(_WRITE_ATTEMPT, map(_attempt_row, latest.values()))
         results.enter(database, (update.attempt for update in history.attempts))
         if history.output_stamps:
             database.executemany(
