@@ -60,6 +60,9 @@ class FolderProber:
         self._rounds: dict[int, _Round] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._wakeup = asyncio.Event()
+        self._new: list[tuple[_Folder, tuple[str, ...]]] = []
+        """The keys of `_jobs` that have come since the loop last woke."""
+        self._review_at = 0.0
         driver.report_hooks.append(self._on_reports)
         driver.after_commit.append(self._on_commit)
         for job in driver.queries.jobs.values():
@@ -84,22 +87,36 @@ class FolderProber:
             if round.folder.account == theirs:
                 round.waiting.clear()
                 round.answered.set()
-        self._wakeup.set()
+        self._review_soon()
 
     async def run(self) -> None:
+        """A job in a new folder has only that one asked about, since there may be thousands."""
         while True:
             await self._driver.turned()  # A `Hello` is heard before the scheduler has seen it.
             self._wakeup.clear()
-            jobs = self._driver.queries.jobs
-            for (folder, on), ids in self._jobs.items():
+            new, self._new = self._new, []
+            if time.monotonic() < self._review_at:
+                self._ask_for_jobs(new)
+            else:
+                self._review_at = time.monotonic() + REVIEW_SECONDS
+                self._ask_for_jobs(self._jobs)
+                for folder, on in self._folders_of_bookings():
+                    self._ask(folder, on, yes_lasts=inf, no_lasts=inf)
+                self._forget_unused()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._review_at - time.monotonic()):
+                    await self._wakeup.wait()
+
+    def _review_soon(self) -> None:
+        self._review_at = 0.0
+        self._wakeup.set()
+
+    def _ask_for_jobs(self, keys: Iterable[tuple[_Folder, tuple[str, ...]]]) -> None:
+        jobs = self._driver.queries.jobs
+        for folder, on in keys:
+            if ids := self._jobs.get((folder, on)):
                 waits = any(jobs[id].tasks.count(UNSENT) for id in ids if id in jobs)
                 self._ask(folder, on, yes_lasts=inf, no_lasts=REVIEW_SECONDS if waits else inf)
-            for folder, on in self._folders_of_bookings():
-                self._ask(folder, on, yes_lasts=inf, no_lasts=inf)
-            self._forget_unused()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(REVIEW_SECONDS):
-                    await self._wakeup.wait()
 
     def _ask(self, folder: _Folder, on: tuple[str, ...], yes_lasts: float, no_lasts: float) -> None:
         now, answers = time.monotonic(), self._answers.get(folder, {})
@@ -161,7 +178,7 @@ class FolderProber:
                 answers.pop(worker, None)
             for round in self._rounds.values():
                 self._stop_waiting_for(round, worker)  # Its query went with its old session.
-            self._wakeup.set()
+            self._review_soon()
         for answer in event.side_messages:
             if isinstance(answer, StatReply) and answer.id in self._rounds:
                 answer = ProbeReply(answer.id, answer.sizes[0] >= 0)
@@ -196,6 +213,7 @@ class FolderProber:
         for key in ((folder, job.spec.on) for folder in _folders(job.where)):
             if not job.finished:
                 if key not in self._jobs:
+                    self._new.append(key)
                     self._wakeup.set()
                 self._jobs.setdefault(key, set()).add(job.id)
             elif ids := self._jobs.get(key):
