@@ -62,7 +62,7 @@ def _existing(awaited: list[JobId], client: Client) -> set[int]:
         numbers[first : first + _JOBS_PER_REQUEST]
         for first in range(0, len(numbers), _JOBS_PER_REQUEST)
     )
-    return {job.id for batch in batches for job in client.queue(batch, tasks="none")}
+    return {job.id for batch in batches for job in client.jobs(ids=batch)}
 
 
 def _reference(awaited: JobId, jobs: set[int], client: Client) -> str:
