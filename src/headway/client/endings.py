@@ -59,10 +59,17 @@ class EndWatcher:
         return []
 
     def _ask(self, end: float) -> list[int]:
-        """Nothing is changed until the last answer has come, so an error loses no ending."""
+        """After an error all is as it was, so no ending is lost."""
         with self._lock:
-            unchecked = self._unchecked.copy()
+            unchecked, self._unchecked = self._unchecked, set()
+        try:
+            return self._take_ended(unchecked, end)
+        except BaseException:
+            with self._lock:
+                self._unchecked |= unchecked
+            raise
 
+    def _take_ended(self, unchecked: set[int], end: float) -> list[int]:
         def seconds_left() -> float:
             left = 0 if unchecked else min(end - time.monotonic(), _LONG_POLL_SECONDS)
             return round(max(left, 0), 3)
@@ -77,7 +84,7 @@ class EndWatcher:
         ended = ended_among(self._transport, doubtful)
         with self._lock:
             self._cursor = news.cursor
-            self._unchecked -= unchecked
+            ended = [id for id in ended if id in self._watched]  # One may have been discarded.
             self._watched.difference_update(ended)
         return ended
 

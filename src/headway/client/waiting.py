@@ -52,23 +52,29 @@ def watch(
     watcher = EndWatcher(transport) if len(named) > JOBS_KEPT_FRESH else None
     found = _look_up(transport, named) if watcher else poll(transport, named, first)
     infos = {info.id: info for info in found}
-    yield list(infos.values())
-    while pending := [id for id, info in infos.items() if not info.state.finished]:
+    pending = dict.fromkeys(infos)
+    while True:
+        for info in found:
+            infos[info.id] = info
+            if info.state.finished:
+                pending.pop(info.id, None)
+            elif watcher:  # Also one that has ended, and was retried before it was looked up.
+                watcher.add(info.id)
+        yield list(infos.values())
+        if not pending:
+            return
         if (left := began + limit - time.monotonic()) <= 0:
+            info = infos[next(iter(pending))]
             raise WaitTimeoutError(
-                f"Job {pending[0]} is still {infos[pending[0]].state} after "
-                f"{format_duration(limit)}, and carries on."
+                f"Job {info.id} is still {info.state} after {format_duration(limit)}, "
+                "and carries on."
             )
         if watcher:
-            for id in pending:  # One that was retried before it was looked up is watched again.
-                watcher.add(id)
             ended = watcher.take(min(left, interval))
-            fresh = {*islice(infos, JOBS_KEPT_FRESH)}.intersection(pending)
-            found = _look_up(transport, [*fresh.union(ended)])
+            wanted = {*islice(infos, JOBS_KEPT_FRESH), *ended}
+            found = _look_up(transport, [id for id in wanted if id in pending])
         else:
             found = poll(transport, pending, min(left, interval))
-        infos.update((info.id, info) for info in found)
-        yield list(infos.values())
 
 
 def _look_up(transport: Transport, jobs: list[JobReference]) -> list[JobInfo]:
