@@ -13,20 +13,21 @@ import headway as api
 from benchmarks.harness import Figure, server
 
 MOST_GROWTH = 12
-SIZES = (200, 2000, 20_000)
+SIZES = (200, 2000)
+LARGE_SIZES = (2000, 20_000)
 
 Work = Callable[[api.Client, int], object]
 """Submits work of some size, and returns once all that is to be counted has been done."""
 
 
 def server_seconds(work: Work, size: int, *options: object, config: str = "") -> float:
-    """The CPU time that a new server spends on some work, without its worker's and its start."""
+    """The CPU time that a new server and its forks spend on some work. Its start is left out."""
     with server(*options, config=config) as headway, api.Client(headway.home) as client:
         process = psutil.Process(headway.json("server", "status")["pid"])
         client.submit(["true"], cwd=headway.folder).wait()  # The first job loads modules.
-        before = sum(process.cpu_times()[:2])
+        before = sum(process.cpu_times()[:4])
         work(client, size)
-        return float(sum(process.cpu_times()[:2]) - before)
+        return float(sum(process.cpu_times()[:4]) - before)
 
 
 def growth(
@@ -64,9 +65,9 @@ WAITING = {
 WORKER = ("--cpus", 4, "--gpus", 1, "--resource", "licence=1")
 
 
-def waiting_jobs() -> Iterator[Figure]:
+def waiting_jobs(sizes: Sequence[int] = SIZES) -> Iterator[Figure]:
     for name, work in WAITING.items():
-        yield from growth(f"Jobs that wait for one {name}", work, *WORKER)
+        yield from growth(f"Jobs that wait for one {name}", work, *WORKER, sizes=sizes)
 
 
 if __name__ == "__main__":

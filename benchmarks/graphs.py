@@ -8,16 +8,17 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import headway as api
-from benchmarks.costs import Work, growth, server_seconds
+from benchmarks.costs import SIZES, Work, growth, server_seconds
 from benchmarks.harness import COMMAND, Figure
 
 WORKER = ("--cpus", 2)
 SEPARATE_JOBS = 1000
 MOST_AGAINST_AN_ARRAY = 6
 ROUNDS = 3
+ARRAYS = 5
 
 
 def _behind_a_held_job(client: api.Client, size: int) -> tuple[api.Job, list[api.Job]]:
@@ -45,10 +46,10 @@ def wait(client: api.Client, size: int) -> None:
 
 
 def _chain(client: api.Client, size: int, folder: str) -> tuple[api.Job, api.Job]:
-    """Each link reads what the one before it writes, and what the first does."""
+    """Each link reads what the one before it writes, and what the one halfway back does."""
     first = last = client.submit(["touch", "0"], cwd=folder, output="0", held=True)
     for link in range(1, size):
-        inputs, output = sorted({"0", str(link - 1)}), str(link)
+        inputs, output = [str(link // 2), str(link - 1)], str(link)
         last = client.submit(["touch", output], cwd=folder, input=inputs, output=output, after=last)
     return first, last
 
@@ -67,8 +68,21 @@ def cancelled_chain(client: api.Client, size: int) -> None:
         assert last.wait().state == "skipped"
 
 
-def array(client: api.Client, size: int) -> None:
-    assert client.submit(["true"], cwd=os.sep, array=f"1-{size}").wait().state == "succeeded"
+def retries(client: api.Client, size: int) -> None:
+    """All that one job comes after are cancelled, and then retried one by one."""
+    gate, jobs = _behind_a_held_job(client, size)
+    last = client.submit(["true"], cwd=os.sep, after=jobs)
+    client.cancel([job.id for job in jobs])
+    for job in jobs:
+        job.retry(cancelled=True)
+    gate.resume()
+    assert last.wait().state == "succeeded"
+
+
+def arrays(client: api.Client, size: int) -> None:
+    """Several in turn, since one takes only a few ticks of the clock that counts CPU time."""
+    for _ in range(ARRAYS):
+        assert client.submit(["true"], cwd=os.sep, array=f"1-{size}").wait().state == "succeeded"
 
 
 def _finish(client: api.Client, jobs: list[api.Job]) -> None:
@@ -93,20 +107,20 @@ GRAPHS: dict[str, Work] = {
 }
 
 
-def graphs() -> Iterator[Figure]:
+def graphs(sizes: Sequence[int] = SIZES) -> Iterator[Figure]:
     for name, work in GRAPHS.items():
-        yield from growth(name, work, *WORKER)
+        yield from growth(name, work, *WORKER, sizes=sizes)
 
 
 def separate_jobs() -> Iterator[Figure]:
     ways = {"in one call": at_once, "one request each": one_by_one}
     rounds = [
-        {work: server_seconds(work, SEPARATE_JOBS, *WORKER) for work in (array, *ways.values())}
+        {work: server_seconds(work, SEPARATE_JOBS, *WORKER) for work in (arrays, *ways.values())}
         for _ in range(ROUNDS)
     ]
-    baseline = statistics.median(each[array] for each in rounds)
+    baseline = statistics.median(each[arrays] for each in rounds) / ARRAYS
     for name, work in ways.items():
-        ratio = statistics.median(each[work] / each[array] for each in rounds)
+        ratio = statistics.median(each[work] / each[arrays] * ARRAYS for each in rounds)
         seconds = statistics.median(each[work] for each in rounds)
         yield Figure(
             f"1,000 jobs against an array: {name}",
@@ -118,6 +132,6 @@ def separate_jobs() -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    shapes = (fan_in, wait, chain, cancelled_chain, array, one_by_one, at_once)
+    shapes = (fan_in, wait, chain, cancelled_chain, retries, arrays, one_by_one, at_once)
     shape = {each.__name__: each for each in shapes}[sys.argv[1]]
     print(f"{server_seconds(shape, int(sys.argv[2]), *WORKER):.2f} s")
