@@ -43,7 +43,7 @@ class Job:
         self.number = next(NUMBERS)
         next_tick(root)
         snapshot = snapshot or take(root, ignored).snapshot
-        self.snapshot = replace(snapshot, after=tuple(job.number for job in after))
+        self.snapshot = replace(snapshot, after=tuple((x.number, x.number + 1, 1) for x in after))
         self.tree = Path(os.fsdecode(tree_of(snapshot, self.number)))
 
     def enter(self):

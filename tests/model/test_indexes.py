@@ -50,3 +50,10 @@ def test_an_explicit_list_is_kept_as_ranges():
 def test_a_bad_array_is_refused_with_its_cause(text, cause):
     with pytest.raises(BadInputError, match=cause):
         Indexes.parse(text)
+
+
+@given(st.sets(st.integers(0, 40)), st.sets(st.integers(0, 40)))
+def test_a_union_has_the_indexes_of_both(some, more):
+    union = Indexes.of(some).union(more)
+
+    assert [*union] == [x for x in range(41) if x in union] == sorted(some | more)

@@ -1,34 +1,145 @@
-"""Finding the maker of an input takes as few steps at the end of a long chain as of a short one."""
+"""What a link must know of the jobs before it takes as few steps in a long chain as in a short."""
 
 import asyncio
-from types import SimpleNamespace
+import random
 
 import pytest
 
 from headway.core import events
 from headway.core.scheduler import Scheduler
+from headway.model.commands import Command
+from headway.model.files import Input
 from headway.model.jobs import JobSpec
-from headway.server.submission.upstream import Upstream
+from headway.server.submission.ancestry import Ancestries
+from headway.server.submission.lineage import Lineage
+from headway.server.submission.upstream import Unpromised, Upstream, ancestors
 
 LINKS = 300
 
 
-@pytest.mark.parametrize(("declares", "most_per_link"), [(True, 2), (False, 11)])
-def test_a_link_of_a_chain_reads_only_the_nearest_jobs(declares, most_per_link, monkeypatch):
-    scheduler, read = Scheduler(events.Snapshot(), 0.0), []
+class Graph:
+    """A scheduler without workers, with as much of a driver as the searches use."""
 
-    def outputs_of(_reader, job):
-        read.append(job.id)
-        return {b"/work/%d" % job.id} if declares else set()
+    def __init__(self):
+        self.scheduler = Scheduler(events.Snapshot(), 0.0)
+        self.queries, self.reader, self.after_commit = self.scheduler.queries, self, []
+        self.job = self.queries.jobs.__getitem__
+        self.commands, self.reads = {}, 0
 
-    monkeypatch.setattr("headway.server.submission.upstream.Outputs", outputs_of)
-    upstream = Upstream(SimpleNamespace(job=scheduler.queries.jobs.__getitem__, reader=None))
-    scheduler.handle([events.Submit(JobSpec(user="u", name="first"))], 0.0)
-    for last in range(1, LINKS):
-        spec = JobSpec(user="u", name="link", after=(last,))
-        inputs = {b"/work/1", b"/work/%d" % last}
-        left, is_unsure = asyncio.run(upstream.unpromised(spec, inputs))
-        assert (left, is_unsure) == ((set(), False) if declares else (inputs, True))
-        scheduler.handle([events.Submit(spec)], 0.0)
+    def command(self, id):
+        self.reads += 1
+        return self.commands[id]
 
-    assert len(read) <= most_per_link * LINKS
+    def add(self, *after, outputs=()):
+        id = len(self.commands) + 1
+        self.commands[id] = Command((b"true",), b"/work", {}, outputs=tuple(map(path, outputs)))
+        self.scheduler.handle([events.Submit(waiting_for(*after))], 0.0)
+        return id
+
+
+def waiting_for(*after):
+    return JobSpec(user="u", name="job", after=after)
+
+
+def path(name):
+    return str(name).encode()
+
+
+async def unpromised(upstream, after, *names):
+    inputs = {b"/work/" + path(name): Input.parse(path(name)) for name in names}
+    return await upstream.first_unpromised(waiting_for(*after), inputs.copy, len(inputs))
+
+
+@pytest.mark.parametrize("source", [lambda link: 0, lambda link: link // 2, lambda link: link - 50])
+@pytest.mark.parametrize("from_the_side", [False, True])
+def test_a_link_finds_the_maker_of_an_input_however_far_up_it_is(source, from_the_side):
+    async def submit_chain():
+        graph = Graph()
+        upstream, last = Upstream(graph), graph.add(outputs=["link0", "side0/"])
+        for link in range(1, LINKS):
+            after = last, graph.add(outputs=[f"side{link}/"])
+            number = max(source(link), 0)
+            wanted = f"side{number}/file" if from_the_side else f"link{number}"
+            assert await unpromised(upstream, after, wanted, f"link{link - 1}") is None
+            last = graph.add(*after, outputs=[f"link{link}"])
+        return graph.reads
+
+    assert asyncio.run(submit_chain()) <= 5 * LINKS
+
+
+def test_the_search_for_an_input_that_nobody_declares_ends_soon():
+    async def submit_chain():
+        graph = Graph()
+        upstream, last = Upstream(graph), graph.add()
+        for _ in range(LINKS):
+            assert await unpromised(upstream, [last], "x") == Unpromised(Input.parse(b"x"), True)
+            last = graph.add(last)
+        return graph.reads
+
+    assert asyncio.run(submit_chain()) <= 16 * LINKS
+
+
+def test_a_known_maker_does_not_count_for_a_job_that_does_not_wait_for_it():
+    graph = Graph()
+    upstream = Upstream(graph)
+    maker, stranger = graph.add(outputs=["deep/a"]), graph.add(outputs=["b"])
+
+    def ask(after, name):
+        return asyncio.run(unpromised(upstream, [after], name))
+
+    assert ask(maker, "deep/a") is ask(maker, "deep") is None
+    assert ask(stranger, "deep/a") == Unpromised(Input.parse(b"deep/a"), False)
+    assert ask(maker, "deep/b") == Unpromised(Input.parse(b"deep/b"), False)
+
+
+def random_graph(seed):
+    """Yields the graph, and the dependencies of the job that is added next."""
+    graph, dice = Graph(), random.Random(seed)
+    graph.add(outputs=[1])
+    for id in range(2, 150):
+        near = range(max(id - dice.choice([1, 1, 3, 40]), 1), id)
+        after = tuple(sorted(set(dice.choices(near, k=dice.choice([1, 1, 2])))))
+        yield graph, after
+        graph.add(*after, outputs=[id])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_only_ancestors_are_shown_to_be_awaited(seed):
+    lineage = Lineage()
+    for graph, after in random_graph(seed):
+        walked = {job.id for job in ancestors(graph.job, waiting_for(*after))}
+
+        assert (
+            {*after} <= lineage.surely_awaited(graph.queries.jobs, after, graph.commands) <= walked
+        )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_what_is_taken_over_from_earlier_links_is_what_a_walk_finds(seed):
+    async def submit_all():
+        ancestries = None
+        for graph, after in random_graph(seed):
+            ancestries = ancestries or Ancestries(graph)
+            found = await ancestries.of(waiting_for(*after))
+            walked = sorted(job.id for job in ancestors(graph.job, waiting_for(*after)))
+            assert [*found.jobs] == walked
+            assert {*found.outputs} == {b"/work/%d" % id for id in walked}
+
+    asyncio.run(submit_all())
+
+
+def test_two_chains_of_snapshots_that_take_turns_read_and_store_little():
+    async def submit_chains():
+        graph = Graph()
+        ancestries, ends = Ancestries(graph), [graph.add(), graph.add()]
+        for _ in range(LINKS):
+            for place, last in enumerate(ends):
+                found = await ancestries.of(waiting_for(last))
+                ends[place] = graph.add(last, outputs=["model"])
+        return found, graph.reads
+
+    found, reads = asyncio.run(submit_chains())
+
+    assert found == (found.jobs, [b"/work/model"], 2)
+    assert found.jobs.runs == (range(2, 2 * LINKS + 1, 2),)
+    assert reads <= 4 * 2 * LINKS

@@ -1,8 +1,9 @@
 """Submitting many jobs at once, in as few requests as the server's limits allow."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, Unpack, cast, get_args
+from typing import Any, NamedTuple, Unpack, cast
 
+from msgspec import ValidationError, json
 from msgspec.structs import replace
 
 from headway.client.job import Job
@@ -11,14 +12,17 @@ from headway.client.submission import Options, build_submission, send_submission
 from headway.client.transport import Transport, encode, error_of, warn_of
 from headway.client.waiting import Callbacks
 from headway.model.batches import (
+    DEPENDENCY_FIELDS,
     DEPENDS_ON_REFUSED,
     Batch,
     BatchEntry,
     BatchResult,
     DependencyField,
+    check_not_last,
+    goes_alone,
 )
 from headway.model.errors import BadInputError, HeadwayError, RefusedError
-from headway.model.limits import MAX_BATCH_BYTES, MAX_BATCH_JOBS
+from headway.model.limits import MAX_BATCH_BYTES, MAX_BATCH_JOBS, MAX_DEPENDENCIES
 from headway.model.requests import Submission, Text
 from headway.model.units import format_size
 from headway.model.views import Receipt
@@ -26,6 +30,8 @@ from headway.model.views import Receipt
 _PART_BYTES = MAX_BATCH_BYTES // 2
 """The rest of a request is left for what is added as it is sent, such as each job's commit."""
 _BYTES_PER_DEPENDENCY = 17
+_SLOW_JOBS_PER_PART = 10
+"""Each may take seconds to accept, and the answer must come before the client gives up."""
 
 
 class NewJob(NewJobBase):
@@ -91,7 +97,7 @@ def submit_many(transport: Transport, callbacks: Callbacks, new: Iterable[NewJob
 
 
 def _build_entries(new: Iterable[NewJob]) -> list[_Entry]:
-    positions: dict[NewJobBase, int] = {}
+    positions: dict[NewJobBase, list[int]] = {}
     entries = []
     for position, job in enumerate(new):
         if not isinstance(job, NewJob):
@@ -100,14 +106,18 @@ def _build_entries(new: Iterable[NewJob]) -> list[_Entry]:
             entries.append(_build_entry(job, positions))
         except BadInputError as error:
             raise BadInputError(f"The job at position {position}: {error}") from None
-        positions[job] = position
+        except TypeError as error:
+            raise TypeError(f"The job at position {position}: {error}") from None
+        check_not_last(entries[-1].submission, position)
+        positions.setdefault(job, []).append(position)
     return entries
 
 
-def _build_entry(job: NewJob, positions: dict[NewJobBase, int]) -> _Entry:
+def _build_entry(job: NewJob, positions: dict[NewJobBase, list[int]]) -> _Entry:
+    """A `NewJob` that has come several times stands for all of those jobs."""
     options: dict[str, Any] = dict(job.options)
     earlier = {}
-    for name in get_args(DependencyField):
+    for name in DEPENDENCY_FIELDS:
         if (given := options.get(name)) is None:
             continue
         awaited = (
@@ -120,8 +130,18 @@ def _build_entry(job: NewJob, positions: dict[NewJobBase, int]) -> _Entry:
                     f"`{name}` names a NewJob that does not come earlier in this call. "
                     "Put that first or, if it has been submitted, name its Job."
                 )
-            earlier[name] = [positions[each] for each in new]
-    return _Entry(build_submission(job.command, cast(Options, options)), earlier)
+            earlier[name] = [x for each in dict.fromkeys(new) for x in positions[each]]
+            if len(options[name]) + len(earlier[name]) > MAX_DEPENDENCIES:
+                raise BadInputError(
+                    f"`{name}` names more than {MAX_DEPENDENCIES:,} jobs, which is the limit. "
+                    "Have a job wait for each part of them, and name those jobs."
+                )
+    submission = build_submission(job.command, cast(Options, options))
+    try:  # For such a mistake, the server would refuse all the jobs that share its request.
+        json.decode(encode(submission), type=Submission)
+    except ValidationError as error:
+        raise BadInputError(f"{error}.") from None
+    return _Entry(submission, earlier)
 
 
 def _shared_env(submissions: list[Submission]) -> dict[str, Text]:
@@ -140,7 +160,7 @@ def _without_env(submission: Submission, shared: dict[str, Text]) -> Submission:
 def _parts(entries: list[_Entry], env: dict[str, Text]) -> Iterator[range]:
     """The positions of the jobs of each request."""
     room = _PART_BYTES - len(encode(env))
-    first = used = 0
+    first = used = slow = 0
     for position, entry in enumerate(entries):
         dependencies = sum(map(len, entry.earlier.values()))
         size = len(encode(entry.submission)) + dependencies * _BYTES_PER_DEPENDENCY
@@ -149,10 +169,12 @@ def _parts(entries: list[_Entry], env: dict[str, Text]) -> Iterator[range]:
                 f"The job at position {position} takes more than {format_size(_PART_BYTES)}, "
                 "which is the limit for one among many. Submit it by itself."
             )
-        if used + size > room or position - first == MAX_BATCH_JOBS:
+        if used + size > room or position - first == MAX_BATCH_JOBS or slow == _SLOW_JOBS_PER_PART:
             yield range(first, position)
-            first, used = position, 0
+            first, used, slow = position, 0, 0
         used += size
+        if goes_alone(entry.submission):
+            slow += 1
     if entries:
         yield range(first, len(entries))
 

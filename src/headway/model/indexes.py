@@ -29,13 +29,25 @@ class Indexes:
     @classmethod
     def of(cls, indexes: Iterable[int]) -> "Indexes":
         """Gather indexes into as few runs as one pass finds."""
-        runs: list[range] = []
-        for index in sorted(set(indexes)):
+        return cls(()).union(indexes)
+
+    def union(self, indexes: Iterable[int]) -> "Indexes":
+        """These and some more. Only those from the least of the new ones on are gathered again."""
+        if not (later := set(indexes)):
+            return self
+        runs, least = [*self.runs], min(later)
+        while runs and runs[-1][-1] >= least:
+            run = runs.pop()
+            below = bisect_left(run, least)
+            later.update(run[below:])
+            if below:
+                runs.append(run[:below])
+        for index in sorted(later):
             if runs and (len(last := runs[-1]) == 1 or index - last[-1] == last.step):
                 runs[-1] = range(last.start, index + 1, index - last[-1])
             else:
                 runs.append(range(index, index + 1))
-        return cls(runs)
+        return Indexes(runs)
 
     @classmethod
     @lru_cache(maxsize=16)
@@ -119,7 +131,8 @@ class Indexes:
         return self.runs[number][position - self._offsets[number]]
 
     def __contains__(self, index: int) -> bool:
-        return index in self.runs[max(bisect_right(self._firsts, index) - 1, 0)]
+        number = bisect_right(self._firsts, index) - 1
+        return number >= 0 and index in self.runs[number]
 
     def __iter__(self) -> Iterator[int]:
         return chain.from_iterable(self.runs)

@@ -42,8 +42,11 @@ class Snapshot(Struct, frozen=True, omit_defaults=True):
     size: int
     submitted_ns: int
     """When the job was submitted, by the clock of the folder's file system."""
-    after: tuple[int, ...] = ()
-    """The jobs that it waits for. What those write takes the place of any frozen copy."""
+    after: tuple[tuple[int, int, int], ...] = ()
+    """The jobs that it waits for, as the arguments of ranges.
+
+    What those write takes the place of any frozen copy.
+    """
 
     @property
     def objects(self) -> bytes:

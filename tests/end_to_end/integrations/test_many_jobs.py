@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 
 import pytest
 
@@ -93,16 +94,49 @@ def test_a_refusal_takes_only_the_jobs_that_depend_on_it(client, monkeypatch, pe
     [
         (NewJob([]), "position 1: There is no command"),
         (NewJob(["true"], after=NewJob(["true"])), "does not come earlier"),
-        (NewJob(["true"], after="last"), "`last`"),
+        (NewJob(["true"], after="last"), "position 1: .*`last`"),
+        (NewJob(["true"], cpus=0), "position 1: .*cpus"),
+        (NewJob(["true"], name="\udc80"), "position 1: .*not valid text"),
         (NewJob(["job"], script="#!/bin/sh\n" + "#" * 3_000_000), "by itself"),
         (["true"], "not a NewJob"),
     ],
 )
-def test_a_malformed_call_submits_nothing(client, bad, told):
+def test_a_malformed_call_submits_nothing(client, monkeypatch, bad, told):
+    monkeypatch.setattr(batches, "MAX_BATCH_JOBS", 1)
+
     with pytest.raises(BadInputError, match=told):
         client.submit_many([NewJob(["true"], held=True), bad])
 
     assert client.jobs(finished=0) == []
+
+
+def test_a_new_job_that_is_given_twice_is_awaited_twice(client):
+    twice = NewJob(["true"], held=True)
+
+    first, second, last = client.submit_many([twice, twice, NewJob(["true"], after=twice)])
+
+    assert [*last.show().after] == [first.id, second.id]
+
+
+def test_jobs_that_are_slow_to_accept_go_in_small_requests(client, monkeypatch):
+    sizes, send = [], batches.send_submissions
+    monkeypatch.setattr(batches, "send_submissions", lambda *x: sizes.append(len(x[3])) or send(*x))
+
+    client.submit_many(NewJob(["true"], array="1-2", held=True) for _ in range(25))
+
+    assert sizes == [10, 10, 5]
+
+
+def test_sweeps_whose_requests_are_repeated_at_once_are_made_once(server, client):
+    sweeps = [entry(f"sweep{n}") for n in range(20)]
+    for each in sweeps:
+        each["job"]["array"] = "1-2"
+
+    with ThreadPoolExecutor(4) as pool:
+        answers = [*pool.map(lambda _: post(server, *sweeps), range(4))]
+
+    assert answers == answers[:1] * 4
+    assert len(client.jobs(finished=0)) == 20
 
 
 def test_a_repeated_batch_makes_each_job_once(server, client):
@@ -120,7 +154,7 @@ def test_a_repeated_batch_makes_each_job_once(server, client):
 @pytest.mark.parametrize(
     ("entries", "told"),
     [
-        ([entry("same"), entry("same")], "same key"),
+        ([entry("same"), entry(), entry("same")], "positions 0 and 2 have the same key"),
         ([entry(), entry(after=[1])], "position 1"),
         ([entry()] * 1001, "1000"),
     ],
@@ -158,6 +192,42 @@ def test_an_input_may_be_made_anywhere_up_a_chain(client):
         link(link(None, "other"), "end", input="first/file")
     with pytest.warns(HeadwayWarning, match="never does not exist yet"):
         link(link(last, ()), "end", input="never")
+
+
+def test_the_end_of_a_long_chain_of_snapshots_reads_what_its_beginning_wrote(client, tmp_path):
+    for name in ("written", "declared"):
+        (tmp_path / name).write_text("old\n")
+    first = client.submit("echo new > written", shell=True, snapshot=True, held=True)
+    last = client.submit("echo new > declared", shell=True, output="declared", after=first)
+    for _ in range(20):
+        last = client.submit(["true"], snapshot=True, after=last)
+    last = client.submit(["cat", "written", "declared"], snapshot=True, after=last)
+
+    first.resume()
+
+    assert (last.wait().state, last.logs()) == ("succeeded", b"new\nnew\n")
+
+
+def test_a_watcher_misses_no_job_that_is_added_again_while_it_asks(client):
+    (job,) = held(client, 1)
+    job.cancel()
+    watcher = client.end_watcher()
+    watcher.add(job)
+    transport = watcher._transport = copy(watcher._transport)
+
+    def call(method, path, *arguments, **query):
+        if path == "/endings":
+            watcher.discard(job)
+        else:
+            watcher.add(job)
+        return Transport.call(transport, method, path, *arguments, **query)
+
+    watcher.add(held(client, 1)[0])
+    transport.call = call
+    assert watcher.take(timeout=0) == []
+    del transport.call
+
+    assert watcher.take(timeout=0) == [job.id]
 
 
 def test_a_watcher_gives_each_ending_once_and_across_a_restart(server, client):

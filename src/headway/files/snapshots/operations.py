@@ -27,7 +27,7 @@ class _Request(Struct, frozen=True, array_like=True, tag=True):
 class Take(_Request, frozen=True):
     """Freeze these `paths` of `root`, or with None all that it has, for a job in `cwd`.
 
-    `left_out` are full paths. A `dry_run` only checks the limits.
+    `left_out` are full paths, or many that are joined by NUL. A `dry_run` only checks the limits.
     """
 
     root: bytes
@@ -148,11 +148,7 @@ def _run(request: Request) -> Reply:
 def _take(request: Take) -> Snapshot | None:
     root, real = request.root, os.path.realpath(request.root)
     subfolder = _subfolder(root, request.cwd)
-    relative = cache(lambda folder: os.path.relpath(os.path.realpath(folder), real))
-    left_out = {
-        os.path.normpath(os.path.join(relative(folder), name))
-        for folder, name in map(os.path.split, request.left_out)
-    }
+    left_out = _existing(request.left_out, real)
     left_out.difference_update(folders.with_ancestors(subfolder))
     selection = Selection(root, request.paths, left_out)
     if subfolder != b".":
@@ -174,6 +170,30 @@ def _take(request: Take) -> Snapshot | None:
         size=selection.size,
         submitted_ns=submitted_ns,
     )
+
+
+def _existing(batches: list[bytes], real_root: bytes) -> set[bytes]:
+    """Those of some full paths that exist, from the root. Most of them, or millions, may not."""
+
+    @cache
+    def names_in(folder: bytes) -> set[bytes] | None:
+        """None if it cannot be listed, and so may have any."""
+        try:
+            return set(os.listdir(folder))
+        except (FileNotFoundError, NotADirectoryError):
+            return set()
+        except OSError:
+            return None
+
+    relative = cache(lambda folder: os.path.relpath(os.path.realpath(folder), real_root))
+    found = set()
+    for batch in batches:
+        for path in batch.split(b"\0"):
+            parent, _, name = path.rpartition(b"/")
+            names = names_in(folder := parent or b"/")
+            if names is None or name in names:
+                found.add(os.path.normpath(os.path.join(relative(folder), name)))
+    return found
 
 
 def _reuse(snapshot: Snapshot, cwd: bytes) -> Snapshot:

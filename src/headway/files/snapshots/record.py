@@ -75,8 +75,8 @@ class Record(Struct):
     """The inode, size and time with which each thing was moved to the user's folder."""
     diverted: dict[bytes, bytes] = {}
     """The other name of each thing that could not have its own."""
-    upstream: dict[int, int] = {}
-    """When the list of what each earlier job has written had last changed, as it was last read."""
+    upstream_bytes: int = 0
+    """The size of the lists of what earlier jobs have written, when they were last read."""
     notes: dict[str, bool] = {}
     """Sentences for the user, and whether each has been told."""
 
@@ -105,6 +105,15 @@ def written_by(home: bytes, job: int) -> set[bytes]:
     """The paths in the user's folder that a job's tasks have made or changed."""
     data = _read(written_file(home, job))
     return set(data.split(b"\0")[:-1])
+
+
+def size_of_written(home: bytes, job: int) -> int:
+    """It only grows. The file is opened, so that NFS does not answer from its cache."""
+    try:
+        with open(written_file(home, job), "rb", buffering=0) as file:
+            return os.fstat(file.fileno()).st_size
+    except FileNotFoundError:
+        return 0
 
 
 def add_written(home: bytes, job: int, paths: set[bytes]) -> None:

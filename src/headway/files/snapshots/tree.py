@@ -147,12 +147,11 @@ class Tree:
 
     def _take_upstream_writes(self) -> None:
         home = self._snapshot.home
-        for job in self._snapshot.after:
-            with suppress(FileNotFoundError), open(record.written_file(home, job), "rb") as file:
-                size = os.fstat(file.fileno()).st_size
-                if self.record.upstream.get(job) != size:
-                    self._copies.thaw(record.written_by(home, job))
-                    self.record.upstream[job] = size
+        jobs = [job for run in self._snapshot.after for job in range(*run)]
+        size = sum(record.size_of_written(home, job) for job in jobs)
+        if size != self.record.upstream_bytes:
+            self._copies.thaw({path for job in jobs for path in record.written_by(home, job)})
+            self.record.upstream_bytes = size
 
     def _build(self) -> None:
         """It is built under another name, since part of a copy would pass for a task's change."""

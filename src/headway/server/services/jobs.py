@@ -1,11 +1,13 @@
 """What the server can be asked to do with jobs."""
 
+import asyncio
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from weakref import WeakValueDictionary
 
 from msgspec.structs import asdict, replace
 
@@ -16,7 +18,7 @@ from headway.core.reasons.refusals import NoSuchJob, NoSuchTask, NumberOfTask
 from headway.files.access import FileAccess
 from headway.files.attachment import Reading
 from headway.files.watchdog import HungError
-from headway.model.commands import Definition, Expander
+from headway.model.commands import Expander
 from headway.model.errors import (
     BadInputError,
     ForbiddenError,
@@ -55,7 +57,8 @@ from headway.server.services.job_filters import plan_cancellation
 from headway.server.services.job_folders import JobFolders
 from headway.server.services.logs import Cursor, Log, Piece, Selection
 from headway.server.services.snapshots import SnapshotService
-from headway.server.submission.admission import Admission
+from headway.server.submission.admission import Admission, Admitted
+from headway.server.submission.inputs import InputChecker
 from headway.server.submission.reruns import build_rerun
 from headway.server.views import answers
 from headway.server.views import jobs as job_views
@@ -89,7 +92,9 @@ class JobService:
         self._job_folders = job_folders
         self._attachments = attachments
         self.snapshots = SnapshotService(home, driver, files, job_folders.cluster)
-        self._admission = Admission(home, driver, files, folder_prober, self.snapshots)
+        self._folder_prober = folder_prober
+        self._input_checker = InputChecker(driver, files)
+        self._key_locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     def resolve(self, caller: Caller, reference: JobReference) -> int:
         if reference != "last":
@@ -159,45 +164,44 @@ class JobService:
         return tail
 
     async def submit(self, caller: Caller, submission: Submission) -> Receipt:
-        if receipt := self.earlier_receipt(caller, submission):
+        if receipt := self.earlier_receipt(caller, submission.key):
             return receipt
-        spec, definition, warnings = await self.admit(caller, submission, set())
-        pages = RowPages.of(definition.table).pages
+        job = await self.admission(caller).admit(submission)
+        pages = RowPages.of(job.definition.table).pages
         if sum(map(len, pages)) <= STEP_BYTES:
-            return await self._submit_admitted(caller, submission, spec, definition, warnings)
+            return await self._submit_admitted(caller, job, submission.attached)
         writer = self._driver.writer
         try:
             with writer.sweep_tables.staging() as table:
                 await run_paced(writer.sweep_tables.fill(table, pages))
-                staged = replace(definition, staged_table=table)
-                return await self._submit_admitted(caller, submission, spec, staged, warnings)
+                staged = job._replace(definition=replace(job.definition, staged_table=table))
+                return await self._submit_admitted(caller, staged, submission.attached)
         finally:
             with suppress(UnavailableError):  # The next `prune` then frees the table.
                 if writer.sweep_tables.find_abandoned():
                     await run_paced(writer.pruner().sweep())
 
-    async def _submit_admitted(
-        self,
-        caller: Caller,
-        submission: Submission,
-        spec: JobSpec,
-        definition: Definition,
-        warnings: list[str],
-    ) -> Receipt:
-        if receipt := self.earlier_receipt(caller, submission):  # It may have come twice meanwhile.
-            return receipt
-        if submission.attached:
-            command = replace(definition.command, attached_until=time.time() + GRACE_SECONDS)
-            definition = replace(definition, command=command)
+    async def _submit_admitted(self, caller: Caller, job: Admitted, attached: bool) -> Receipt:
+        if attached:
+            command = replace(job.definition.command, attached_until=time.time() + GRACE_SECONDS)
+            job = job._replace(definition=replace(job.definition, command=command))
         try:
-            accepted = await self._driver.ask(events.Submit(spec), definition)
+            return await self.store(caller, job)
         except (BadInputError, RefusedError):
-            await self.snapshots.discard(spec.account)
+            await self.snapshots.discard(job.spec.account)
             raise
-        return answers.receipt(accepted, warnings)
+
+    async def store(self, caller: Caller, job: Admitted) -> Receipt:
+        """A repeat of the request may be under way, and each key is stored only once."""
+        key = job.definition.key
+        async with self._key_locks.setdefault((caller.name, key or object()), asyncio.Lock()):
+            if receipt := self.earlier_receipt(caller, key):
+                return receipt
+            accepted = await self._driver.ask(events.Submit(job.spec), job.definition)
+        return answers.receipt(accepted, job.warnings)
 
     async def dry_run(self, caller: Caller, submission: Submission) -> DryRun:
-        spec, definition, warnings = await self.admit(caller, submission, set(), dry_run=True)
+        spec, definition, warnings = await self.admission(caller).admit(submission, dry_run=True)
 
         def why(accepted: events.Accepted, changes: events.Changes, queries: Queries) -> Reason:
             job = changes.jobs[accepted.job]
@@ -332,15 +336,21 @@ class JobService:
     def _log(self, job: Job, streams: list[Stream]) -> Log:
         return Log(self._home, self._reader, self._files, self._job_folders.cluster, job, streams)
 
-    def earlier_receipt(self, caller: Caller, submission: Submission) -> Receipt | None:
-        id = self._reader.job_with_key(submission.key, caller.name) if submission.key else None
+    def earlier_receipt(self, caller: Caller, key: str | None) -> Receipt | None:
+        id = self._reader.job_with_key(key, caller.name) if key else None
         return Receipt(id, self._reader.info(id).tasks, []) if id else None
 
-    async def admit(
-        self, caller: Caller, submission: Submission, checked: set[object], dry_run: bool = False
-    ) -> tuple[JobSpec, Definition, list[str]]:
-        resolve = partial(self.resolve, caller)
-        return await self._admission.admit(caller, submission, resolve, dry_run, checked)
+    def admission(self, caller: Caller) -> Admission:
+        return Admission(
+            home=self._home,
+            driver=self._driver,
+            files=self._files,
+            folder_prober=self._folder_prober,
+            snapshots=self.snapshots,
+            input_checker=self._input_checker,
+            caller=caller,
+            resolve=partial(self.resolve, caller),
+        )
 
     def _unfinished(self, id: int) -> Job | None:
         job = self._driver.queries.jobs.get(id)

@@ -85,7 +85,7 @@ class Service:
         self.jobs = JobService(
             home, driver, files, job_folders, self.folder_prober, self.attachments
         )
-        self.batches = BatchService(driver, self.jobs)
+        self.batches = BatchService(self.jobs)
         self.endings = EndingService(driver)
         self.steps = StepService(driver, self.jobs)
         self.payloads = PayloadService(home, driver.reader, config.logs.limits.keep_free)

@@ -25,6 +25,7 @@ from headway.model.text import readable
 from headway.model.users import Account, Caller
 from headway.server.background.snapshot_trees import SnapshotTrees, Tree
 from headway.server.driver import Driver
+from headway.server.submission.ancestry import Ancestries
 
 
 class SnapshotService:
@@ -34,6 +35,7 @@ class SnapshotService:
         self._driver = driver
         self._files = files
         self._cluster = cluster
+        self._ancestries = Ancestries(driver)
         self._turns: WeakValueDictionary[Account, asyncio.Lock] = WeakValueDictionary()
         self._unstored: dict[asyncio.Task[object], Snapshot] = {}
         """The snapshots of the requests that are under way, whose jobs may not be stored yet."""
@@ -44,7 +46,6 @@ class SnapshotService:
         wanted: SnapshotRequest,
         spec: JobSpec,
         command: Command,
-        upstream_outputs: Iterable[bytes],
         dry_run: bool,
     ) -> tuple[Snapshot | None, list[str]]:
         """A new job's snapshot, and what its user should know. A dry run stores nothing."""
@@ -53,12 +54,13 @@ class SnapshotService:
                 f"--snapshot freezes your folder, and --cwd {command.rooted} runs in a worker's. "
                 "Give one of them."
             )
+        ancestry = await self._ancestries.of(spec)
+        warnings = [_may_go_unseen(ancestry.untracked)] if ancestry.untracked else []
         request: Request
         if wanted.job is None:
-            request = self._take(wanted, command.cwd, upstream_outputs, dry_run)
+            request = self._take(wanted, command.cwd, ancestry.outputs, dry_run)
         else:
             request = Reuse(self._snapshot_of(caller, wanted.job), command.cwd)
-        after, warnings = self._upstream(spec)
         try:
             async with self._turn_of(spec.account):
                 snapshot = (await self._files.on_snapshot(spec.account, request)).snapshot
@@ -69,11 +71,8 @@ class SnapshotService:
                 self._keep_during_request(snapshot)
         except OSError as error:
             raise RefusedError(_explain(error, wanted.job)) from None
+        after = tuple((run.start, run.stop, run.step) for run in ancestry.jobs.runs)
         return replace(snapshot, after=after), warnings
-
-    def trees_of(self, jobs: list[int]) -> list[Tree]:
-        """What `free` needs to know. Call it while the jobs are still stored."""
-        return [tree for job in jobs if (tree := self.trees.tree_of(job))]
 
     async def free(self, trees: list[Tree]) -> list[str]:
         """Delete what only these pruned jobs needed. Returns what is to be said of any hang."""
@@ -142,28 +141,6 @@ class SnapshotService:
             raise BadInputError(f"Job {job} has no snapshot. Take a new one.")
         return snapshot
 
-    def _upstream(self, spec: JobSpec) -> tuple[tuple[int, ...], list[str]]:
-        """The jobs that may yet write what this one reads, and a warning if that may go unseen."""
-        found = set(spec.dependencies)
-        unseen = list(found)
-        untracked = []
-        while unseen:
-            job = self._driver.job(unseen.pop())
-            if job.finished:
-                continue
-            command = self._driver.reader.command(job.id)
-            if not (command.outputs or (command.snapshot and not spec.portable)):
-                untracked.append(job.id)
-            unseen += set(job.spec.dependencies) - found
-            found.update(job.spec.dependencies)
-        warnings = [
-            f"If job {job} rewrites a file that exists now and that git does not ignore, this job "
-            "still reads the frozen one. Have git ignore such a file, or name it as an --output of "
-            f"job {job}."
-            for job in sorted(untracked)[:1]
-        ]
-        return tuple(sorted(found)), warnings
-
     def _turn_of(self, account: Account) -> asyncio.Lock:
         """Users who share Headway's account share its stores too."""
         owner = account if self._files.needs_deputy(account) else Account()
@@ -173,6 +150,14 @@ class SnapshotService:
         if task := asyncio.current_task():
             self._unstored[task] = snapshot
             task.add_done_callback(lambda _: self._unstored.pop(task, None))
+
+
+def _may_go_unseen(job: int) -> str:
+    return (
+        f"If job {job} rewrites a file that exists now and that git does not ignore, this job "
+        "still reads the frozen one. Have git ignore such a file, or name it as an --output of "
+        f"job {job}."
+    )
 
 
 def _explain(error: OSError, job: int | None) -> str:

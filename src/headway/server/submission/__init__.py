@@ -12,5 +12,7 @@ pairing        pairs the rows of two sweeps, for `--after-each`
 grid_pairing   does the same where either has a grid
 inputs         checks that the inputs exist, and measures them
 upstream       finds the earlier jobs that will make missing inputs, by their `outputs`
+lineage        shows in a few steps that one job waits for another
+ancestry       gathers what a snapshot must know of all earlier jobs
 reruns         makes a new submission of a stored job's, from `originals`, with `changes`
 """

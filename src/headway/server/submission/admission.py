@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,6 +19,7 @@ from headway.model.indexes import Indexes
 from headway.model.jobs import JobSpec, Stream
 from headway.model.names import JobReference
 from headway.model.requests import Submission
+from headway.model.resources import Shape
 from headway.model.text import readable
 from headway.model.users import Caller
 from headway.server.background.folder_probes import FolderProber
@@ -32,51 +34,59 @@ from headway.server.submission.pairing import Pairing, Sweep, pair_rows
 from headway.server.views.task_values import TaskValues
 
 
+class Admitted(NamedTuple):
+    """The job to put to the scheduler, and what its user should know."""
+
+    spec: JobSpec
+    definition: Definition
+    warnings: list[str]
+
+
 class Admission:
+    """For the jobs of one request. A folder that several of them use is looked at only once."""
+
     def __init__(
         self,
+        *,
         home: Home,
         driver: Driver,
         files: FileAccess,
         folder_prober: FolderProber,
         snapshots: SnapshotService,
+        input_checker: InputChecker,
+        caller: Caller,
+        resolve: Callable[[JobReference], int],
     ) -> None:
         self._home = home
         self._driver = driver
         self._files = files
         self._folder_prober = folder_prober
         self._snapshots = snapshots
-        self._input_checker = InputChecker(driver, files)
+        self._input_checker = input_checker
+        self._caller = caller
+        self._resolve = resolve
+        self._checked: set[CheckFolder] = set()
+        self._probed: set[Shape] = set()
 
-    async def admit(
-        self,
-        caller: Caller,
-        submission: Submission,
-        resolve: Callable[[JobReference], int],
-        dry_run: bool,
-        checked: set[object],
-    ) -> tuple[JobSpec, Definition, list[str]]:
-        """The job to put to the scheduler, and what its user should know.
-
-        `checked` remembers, for the jobs of one request, which folders need no second look.
-        """
+    async def admit(self, submission: Submission, dry_run: bool = False) -> Admitted:
+        caller = self._caller
         apart = self._files.needs_deputy(caller.account)
         checkpoints = None if apart else self._home.checkpoints
         # A sweep can take seconds to check, and only the loop's thread may read the store.
-        ids = {reference: resolve(reference) for reference in jobs_awaited(submission)}
+        ids = {reference: self._resolve(reference) for reference in jobs_awaited(submission)}
         parse = partial(parse_submission, submission, caller, ids.__getitem__, checkpoints)
         spec, definition = await off_loop(items_to_parse(submission), parse)
         cwd = definition.command.cwd
         try:
-            if (check := CheckFolder(cwd, submission.cwd_proof)) not in checked:
+            if (check := CheckFolder(cwd, submission.cwd_proof)) not in self._checked:
                 await self._files.run_async(caller.account, check)
-                checked.add(check)
+                self._checked.add(check)
         except OSError as error:
             barred = isinstance(error, PermissionError) and cwd in spec.folders
             if barred or definition.command.outputs or not submission.cwd_stated:
                 raise RefusedError(_unusable_folder(cwd, error, apart)) from None
         await self._check_collisions(spec, definition)
-        pairings = await self._pair_rows(caller, spec, definition)
+        pairings = await self._pair_rows(spec, definition)
         spec = replace(spec, partners={id: each.partners for id, each in pairings.items()})
         warnings = [
             f"These rows are not in the order of job {id}'s, and were paired with them by {x.by}."
@@ -92,17 +102,16 @@ class Admission:
             warnings += about_files
             spec = replace(spec, reads=reads)
         if submission.snapshot:
-            to_be_made = await self._input_checker.to_be_made(spec)
             snapshot, about_snapshot = await self._snapshots.freeze(
-                caller, submission.snapshot, spec, definition.command, to_be_made, dry_run
+                caller, submission.snapshot, spec, definition.command, dry_run
             )
             warnings += about_snapshot
             spec = replace(spec, declares_files=True)
             definition = replace(definition, command=replace(definition.command, snapshot=snapshot))
-        if (where := spec.where) not in checked:
+        if (where := spec.where) not in self._probed:
             await self._folder_prober.probe_folders(where)
-            checked.add(where)
-        return spec, definition, warnings
+            self._probed.add(where)
+        return Admitted(spec, definition, warnings)
 
     async def _check_collisions(self, spec: JobSpec, definition: Definition) -> None:
         """Tasks may share an output that is a folder already, with or without its last slash."""
@@ -132,19 +141,15 @@ class Admission:
         except OSError:
             raise collision.error from None
 
-    async def _pair_rows(
-        self, caller: Caller, spec: JobSpec, definition: Definition
-    ) -> dict[int, Pairing]:
-        pairings = {x: await self._pair_with(x, caller, spec, definition) for x in spec.after_each}
+    async def _pair_rows(self, spec: JobSpec, definition: Definition) -> dict[int, Pairing]:
+        pairings = {x: await self._pair_with(x, spec, definition) for x in spec.after_each}
         return {id: pairing for id, pairing in pairings.items() if pairing}
 
-    async def _pair_with(
-        self, id: int, caller: Caller, spec: JobSpec, definition: Definition
-    ) -> Pairing | None:
+    async def _pair_with(self, id: int, spec: JobSpec, definition: Definition) -> Pairing | None:
         reader = self._driver.reader
         own, earlier = definition.command, reader.command(id)
         # Pairing by a private column would tell the caller whether they had guessed its values.
-        visible = TaskValues(reader, caller, id, reader.spec(id)).names
+        visible = TaskValues(reader, self._caller, id, reader.spec(id)).names
         if earlier.columns and visible != earlier.columns:
             if own.columns and own.columns[0] == "line":
                 raise BadInputError(

@@ -29,7 +29,7 @@ from headway.model.users import Account
 from headway.server.driver import Driver
 from headway.server.forks import in_queued_fork, off_loop
 from headway.server.submission.outputs import JobTasks, Outputs
-from headway.server.submission.upstream import Upstream
+from headway.server.submission.upstream import Unpromised, Upstream
 
 MAX_TASKS_PLACED = 20_000
 """The scheduler is told the inputs of so many of a sweep's tasks."""
@@ -141,13 +141,13 @@ class InputChecker:
                 missing.append(b"\0".join(absent))
         if has_warned or not missing:
             return most, []
-        paths = (path for batch in missing for path in batch.split(b"\0"))
-        place, undeclared = await self._upstream.first_unpromised(
-            spec, (_full_path(command, Input(root, path)) for path in paths)
-        )
-        if place is None:
-            return most, []
-        return most, [_warn_or_refuse(command, Input(root, _path_at(missing, place)), undeclared)]
+
+        def by_path() -> dict[bytes, Input]:
+            paths = (path for batch in missing for path in batch.split(b"\0"))
+            return _by_full_path(command, (Input(root, path) for path in paths))
+
+        first = await self._upstream.first_unpromised(spec, by_path, len(missing) * _BATCH)
+        return most, [_warn_or_refuse(command, first)] if first else []
 
     def _check_roots(self, command: Command) -> None:
         workers = self._driver.queries.workers.values()
@@ -221,15 +221,9 @@ class InputChecker:
         if not errors:
             return []
         _check_readable(command, errors)
-        paths = {each: _full_path(command, each) for each in errors}
-        unpromised, undeclared = await self._upstream.unpromised(spec, {*paths.values()})
-        first = next((each for each, path in paths.items() if path in unpromised), None)
-        return [_warn_or_refuse(command, first, undeclared)] if first else []
-
-    async def to_be_made(self, spec: JobSpec) -> set[bytes]:
-        """The outputs of all that a job waits for."""
-        outputs = [*self._upstream.outputs(spec)]
-        return await off_loop(sum(map(len, outputs)), set[bytes]().union, *outputs)
+        by_path = partial(_by_full_path, command, errors)
+        first = await self._upstream.first_unpromised(spec, by_path, len(errors))
+        return [_warn_or_refuse(command, first)] if first else []
 
     def _on_reports(self, event: Reported) -> None:
         for message in event.side_messages:
@@ -268,9 +262,12 @@ def _option_and_path(command: Command, each: Input) -> str:
     return f"{'--cwd' if each == command.rooted else '--input'} {each}"
 
 
-def _full_path(command: Command, each: Input) -> bytes:
+def _by_full_path(command: Command, inputs: Iterable[Input]) -> dict[bytes, Input]:
     """No output goes to a root, so a name under one matches none."""
-    return bytes(each) if each.root else os.path.normpath(os.path.join(command.cwd, each.path))
+    return {
+        bytes(x) if x.root else os.path.normpath(os.path.join(command.cwd, x.path)): x
+        for x in inputs
+    }
 
 
 def _check_readable(command: Command, errors: dict[Input, int]) -> None:
@@ -282,10 +279,11 @@ def _check_readable(command: Command, errors: dict[Input, int]) -> None:
             raise BadInputError(f"{_option_and_path(command, each)} cannot be read: {cause}.")
 
 
-def _warn_or_refuse(command: Command, missing: Input, undeclared: bool) -> str:
+def _warn_or_refuse(command: Command, unpromised: Unpromised) -> str:
     """The warning for an input that no job declares, if an earlier one may leave any file."""
+    missing = unpromised.input
     given = _option_and_path(command, missing)
-    if undeclared:
+    if unpromised.may_appear:
         return f"{given} does not exist yet. Unless an earlier job makes it, this one cannot run."
     where = "on any worker" if missing.root else f"in {readable(command.cwd)}"
     remedy = "If another job makes it, name that job in --after."
@@ -318,14 +316,6 @@ def _later_paths(tasks: JobTasks, number: int) -> list[bytes]:
     if not template.has_index:
         paths = (path for path in dict.fromkeys(paths))
     return [*iter(lambda: b"\0".join(islice(paths, _BATCH)), b"")]
-
-
-def _path_at(batches: list[bytes], place: int) -> bytes:
-    for batch in batches:
-        if place < (count := batch.count(b"\0") + 1):
-            return batch.split(b"\0")[place]
-        place -= count
-    raise IndexError(place)
 
 
 def _output_places(spec: JobSpec, definition: Definition) -> list[bytes]:

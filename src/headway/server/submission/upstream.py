@@ -1,126 +1,139 @@
 """Finding, among all that a job waits for, the jobs that will make its missing inputs.
 
-The search goes outwards from the job and ends as soon as it has its answer, so a link of a long
-chain costs no more than a link of a short one.
+The maker of a path is looked up among the outputs that earlier searches have seen. Otherwise the
+search goes outwards from the job, and ends when it has its answer. So a link of a long chain costs
+no more than a link of a short one.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from itertools import islice
-from math import inf
 from typing import NamedTuple
 
 from headway.core.queries import Job
 from headway.files import folders
+from headway.model.files import Input
 from headway.model.jobs import JobSpec
 from headway.server.driver import Driver
-from headway.server.forks import in_queued_fork, off_loop
+from headway.server.forks import off_loop
+from headway.server.pacing import paced
+from headway.server.submission.lineage import Lineage
 from headway.server.submission.outputs import Outputs
 
-_SOURCES_KEPT = 1000
+_FEW_PATHS = 1000
+"""So many paths of one job are looked up or remembered on the event loop."""
+_MOST_REMEMBERED = 200_000
 _JOBS_SEARCHED_FOR_A_WARNING = 10
 """Once a job is found that may leave any file, a search can spare its user only a warning."""
+_GROWTH_OF_ROUNDS = 4
+
+Missing = Callable[[], dict[bytes, Input]]
+"""Gives inputs by their full paths. There may be millions, so it may be called in a fork."""
 
 
-class _Source(NamedTuple):
-    """The job that makes a path, and the latest job that was found to lead to that one."""
+class Unpromised(NamedTuple):
+    """An input that no earlier job declares as an output."""
 
-    maker: int
-    through: int
+    input: Input
+    may_appear: bool
+    """Whether an earlier job declares no outputs, and so may leave any file."""
+
+
+def ancestors(
+    job_of: Callable[[int], Job],
+    spec: JobSpec,
+    is_known: Callable[[int], bool] = lambda id: False,
+) -> Iterator[Job]:
+    """All that a job waits for and that have not succeeded, nearest first.
+
+    It neither gives a job that `is_known`, nor goes past one.
+    """
+    unseen = deque(reversed(spec.dependencies))
+    found = set(unseen)
+    while unseen:
+        id = unseen.popleft()
+        if not is_known(id) and not (job := job_of(id)).succeeded:
+            yield job
+            further = [each for each in reversed(job.spec.dependencies) if each not in found]
+            found.update(further)
+            unseen += further
 
 
 class Upstream:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self._sources: dict[bytes, _Source] = {}
-        """Of the paths that were last asked for. Every link of a chain may read the first's."""
-
-    def jobs(self, spec: JobSpec) -> Iterator[tuple[Job, int]]:
-        """All that a job waits for and that have not succeeded, nearest first.
-
-        Each comes with the job's own dependency through which it was reached.
-        """
-        unseen = deque((id, id) for id in reversed(spec.dependencies))
-        found = {id for id, _ in unseen}
-        while unseen:
-            id, through = unseen.popleft()
-            if not (job := self._driver.job(id)).succeeded:
-                yield job, through
-                further = [each for each in job.spec.dependencies if each not in found]
-                found.update(further)
-                unseen.extend((each, through) for each in reversed(further))
-
-    def outputs(self, spec: JobSpec) -> Iterator[Outputs]:
-        return (Outputs(self._driver.reader, job) for job, _ in self.jobs(spec))
+        self._lineage = Lineage()
+        self._makers: dict[bytes, int] = {}
+        """A job that makes each path. With a `/` at its end, it makes all that is in it too."""
 
     async def first_unpromised(
-        self, spec: JobSpec, paths: Iterable[bytes]
-    ) -> tuple[int | None, bool]:
-        """As `unpromised`, for millions of paths, of which it gives only the place of the first."""
-        outputs = [*self.outputs(spec)]
-
-        def find() -> int | None:
-            listed = [*paths]
-            left = _Missing(set(listed))
-            for each in outputs:
-                left.paths -= left.made_by(each)
-            return next((place for place, x in enumerate(listed) if x in left.paths), None)
-
-        return await in_queued_fork(find), not all(outputs)
-
-    async def unpromised(self, spec: JobSpec, paths: set[bytes]) -> tuple[set[bytes], bool]:
-        """Those of some paths that no earlier job declares as an output.
-
-        If there are any, it also says whether an earlier job declares none, and may leave any file.
-        """
-        left = await off_loop(len(paths), _Missing, paths)
-        remembered: dict[int, list[tuple[bytes, int]]] = {}
-        for path in paths & self._sources.keys():
-            source = self._sources[path]
-            remembered.setdefault(source.through, []).append((path, source.maker))
-        last_place = inf
-        for place, (job, through) in enumerate(self.jobs(spec)):
-            for path, maker in remembered.get(job.id, ()):
-                if not self._driver.job(maker).succeeded:
-                    left.paths.discard(path)
-                    self._remember(path, _Source(maker, through))
-            outputs = Outputs(self._driver.reader, job)
-            made = await off_loop(len(outputs), left.made_by, outputs)
-            left.paths -= made
-            for path in islice(made, _SOURCES_KEPT):
-                self._remember(path, _Source(job.id, through))
-            if not left.paths:
+        self, spec: JobSpec, missing: Missing, count: int
+    ) -> Unpromised | None:
+        """`count` is about how many are missing. Each round searches more jobs than the last."""
+        if count <= _FEW_PATHS:
+            if not (left := self._without_known_makers(spec, missing())):
+                return None
+            missing = left.copy
+        earlier: dict[int, Outputs] = {}
+        async for is_last in self._rounds(spec, earlier, max(len(spec.dependencies), count)):
+            items = count + sum(map(len, earlier.values()))
+            first, makers = await off_loop(items, _search, missing, earlier)
+            self._remember(makers)
+            if first is None:
                 break
-            if not outputs:
-                last_place = min(last_place, place + _JOBS_SEARCHED_FOR_A_WARNING)
-            if place >= last_place:
-                break
-        return left.paths, last_place < inf
+            may_appear = not all(earlier.values())
+            if is_last or (may_appear and len(earlier) >= _JOBS_SEARCHED_FOR_A_WARNING):
+                return Unpromised(first, may_appear)
+        return None
 
-    def _remember(self, path: bytes, source: _Source) -> None:
-        self._sources.pop(path, None)
-        self._sources[path] = source
-        if len(self._sources) > _SOURCES_KEPT:
-            del self._sources[next(iter(self._sources))]
+    def _without_known_makers(
+        self, spec: JobSpec, inputs: dict[bytes, Input]
+    ) -> dict[bytes, Input]:
+        makers = {path: self._makers_of(path) for path in inputs}
+        awaited = self._lineage.surely_awaited(
+            self._driver.queries.jobs, spec.dependencies, set[int]().union(*makers.values())
+        )
+        return {path: each for path, each in inputs.items() if awaited.isdisjoint(makers[path])}
+
+    def _makers_of(self, path: bytes) -> list[int]:
+        keys = (path, *(folder + b"/" for folder in folders.with_ancestors(path)))
+        return [self._makers[key] for key in keys if key in self._makers]
+
+    async def _rounds(
+        self, spec: JobSpec, earlier: dict[int, Outputs], size: int
+    ) -> AsyncIterator[bool]:
+        """Add ancestors' outputs to `earlier`. After each round, yield whether it was the last."""
+        async for job in paced(ancestors(self._driver.job, spec)):
+            outputs = earlier[job.id] = Outputs(self._driver.reader, job)
+            if len(outputs) <= _FEW_PATHS:
+                self._remember({path + b"/": job.id for path in outputs})
+            if len(earlier) == size:
+                yield False
+                size *= _GROWTH_OF_ROUNDS
+        yield True
+
+    def _remember(self, makers: dict[bytes, int]) -> None:
+        if len(self._makers) > _MOST_REMEMBERED:
+            self._makers.clear()
+        self._makers |= makers
 
 
-class _Missing:
-    """Paths for which no maker has been found yet."""
+def _search(missing: Missing, earlier: dict[int, Outputs]) -> tuple[Input | None, dict[bytes, int]]:
+    """The first input that none of these jobs makes, and the makers of a few of the others.
 
-    def __init__(self, paths: set[bytes]) -> None:
-        self.paths = set(paths)
-        self._within: dict[bytes, list[bytes]] = {}
-        """By each of the paths, and each folder above one."""
-        for path in paths:
-            for folder in folders.with_ancestors(path):
-                self._within.setdefault(folder, []).append(path)
-
-    def made_by(self, outputs: Iterable[bytes]) -> set[bytes]:
-        """An output makes itself, all that is in it, and the folders above it."""
-        made: set[bytes] = set()
-        for output in outputs:
-            related = (self._within.pop(output, ()), folders.with_ancestors(output))
-            made.update(*map(self.paths.intersection, related))
-            if len(made) == len(self.paths):
-                break
-        return made
+    An output makes itself, all that is in it, and the folders above it.
+    """
+    left = missing()
+    within: dict[bytes, list[bytes]] = {}
+    for path in left:
+        for folder in folders.with_ancestors(path):
+            within.setdefault(folder, []).append(path)
+    makers: dict[bytes, int] = {}
+    for id, output in ((id, output) for id, outputs in earlier.items() for output in outputs):
+        for path in (*within.pop(output, ()), *folders.with_ancestors(output)):
+            if path in left:
+                del left[path]
+                makers[path] = id
+        if not left:
+            break
+    return next(iter(left.values()), None), dict(islice(makers.items(), _FEW_PATHS))
