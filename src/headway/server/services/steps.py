@@ -3,7 +3,7 @@
 import time
 from typing import TypeVar
 
-from headway.core.queries import Job
+from headway.core.queries import Job, Stage
 from headway.model.errors import (
     BadInputError,
     ForbiddenError,
@@ -35,6 +35,8 @@ from headway.server.background.step_relay import StepAddress, StepRelay
 from headway.server.driver import Driver
 from headway.server.services.jobs import JobService
 
+_START_REPORT_SECONDS = 1.0
+"""A task that its worker has may run already, and is given this long to be reported."""
 _FIRST_RETRY_SECONDS = 0.01
 _LAST_RETRY_SECONDS = 1.0
 
@@ -53,6 +55,10 @@ class StepService:
         index = _only_index(job) if new.index is None else new.index
         caller.check_task(index)
         request = _opening(new)
+        await self._driver.until(
+            lambda: self._driver.job(job.id).tasks.stage(index) is not Stage.QUEUED,
+            _START_REPORT_SECONDS,
+        )
         give_up_at = time.monotonic() + POLL_SECONDS
         pause = _FIRST_RETRY_SECONDS
         while time.monotonic() < give_up_at:
