@@ -52,7 +52,7 @@ from headway.worker.state.router_events import (
     Stage,
     StagingAction,
 )
-from headway.worker.uplink import START_DELAY_SECONDS, Uplink
+from headway.worker.uplink import Uplink
 
 ABANDONED_SECONDS = 600.0
 """A local worker with no server, no work and no results to deliver exits after this long."""
@@ -124,11 +124,7 @@ class EventLoop:
         self._poller = select.epoll()
         self._router = Router(profile.name, self)
         self._uplink = Uplink(
-            profile,
-            self._router,
-            config.cluster,
-            until=self._until - LAST_REPORT_SECONDS,
-            start_delay=START_DELAY_SECONDS,
+            profile, self._router, config.cluster, self._until - LAST_REPORT_SECONDS
         )
         self._deputies = DeputyPool(config, self._poller)
         self._stager: Stager | None = None

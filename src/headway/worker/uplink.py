@@ -42,7 +42,10 @@ from headway.worker.state.router_events import (
 
 BATCH_SECONDS = 0.04
 """While there is work to go on with, reports wait this long to share a frame and a commit."""
-START_DELAY_SECONDS = 0.01
+BRIEF_SECONDS = 0.01
+"""In a burst of attempts that end within this time, a start waits as long for its end."""
+BURST_SECONDS = 0.05
+"""A burst is over when no such attempt has ended for this long, or when a longer one ends."""
 _SMALL_OUTPUT_BYTES = 64 << 10
 _CLOCK_SAMPLES = 8
 _WRONG_SERVER = (
@@ -60,18 +63,15 @@ class Uplink:
         router: Router,
         cluster: str | None = None,
         until: float = inf,
-        start_delay: float = 0.0,
     ) -> None:
         """Without a `cluster`, the worker belongs to the first that it hears from.
 
-        `until` is when the worker's lifetime ends. The report of a start waits for `start_delay`,
-        so that a short command's end can share its frame and its commit.
+        `until` is when the worker's lifetime ends.
         """
         self._profile = profile
         self._router = router
         self._cluster = cluster
         self._until = until
-        self._start_delay = start_delay
         self._session: SessionId = (0, 0)
         self._sent = 0
         self._received = 0
@@ -85,6 +85,9 @@ class Uplink:
         """What the event loop has yet to put in the keyring, before it acts on any order."""
         self._gpu_problems = GpuProblems()
         self._send_by = inf
+        self._burst_until = -inf
+        self._expected_ends: set[tuple[int, int]] = set()
+        """The tasks of a burst whose starts wait in `_unsent`, each as a job and an index."""
         self._last_heard = 0.0
         self._use_interval = HEARTBEAT_SECONDS
         self._use_sent_at = -inf
@@ -163,17 +166,30 @@ class Uplink:
 
     def send(self, item: ForServer, now: float) -> None:
         self._unsent.append(item)
+        if isinstance(item, Started | Ended):
+            self._follow_burst(item, now)
         if self.in_contact and self._send_by > now:
-            if self._can_wait(item):
-                delay = BATCH_SECONDS
-            else:
-                delay = self._start_delay if isinstance(item, Started) else 0.0
-            self._send_by = min(self._send_by, now + delay)
+            self._send_by = min(self._send_by, now + self._delay_for(item))
 
     def set_gpu_problems(self, problems: GpuProblems, now: float) -> None:
         if problems != self._gpu_problems:
             self._gpu_problems = problems
             self.send(problems, now)
+
+    def _follow_burst(self, report: Started | Ended, now: float) -> None:
+        if isinstance(report, Ended):
+            was_brief = report.outcome.ended - report.outcome.started < BRIEF_SECONDS
+            self._burst_until = now + BURST_SECONDS if was_brief else -inf
+            self._expected_ends.discard((report.job, report.index))
+        elif now < self._burst_until:
+            self._expected_ends.add((report.job, report.index))
+
+    def _delay_for(self, item: ForServer) -> float:
+        if self._can_wait(item):
+            return BATCH_SECONDS
+        if self._expected_ends and isinstance(item, Started | Ended):
+            return BRIEF_SECONDS
+        return 0.0
 
     def _can_wait(self, item: ForServer) -> bool:
         if isinstance(item, Output):
@@ -190,6 +206,7 @@ class Uplink:
         if not self.in_contact:
             return encode(Up(session=self._session, number=self._sent, needs_session=True))
         items, self._unsent = self._unsent, []
+        self._expected_ends.clear()
         kept = [item for item in items if isinstance(item, _Kept)]
         number = self._sent
         if number == 0:
