@@ -106,8 +106,10 @@ class Meter:
         """Once every process is reaped. The mean CPU use is known even if nothing was sampled."""
         ran = self._ran(now)
         mean = max(self._reaped_cpu_seconds, self._cpus.integral) / ran if ran > 0 else None
-        peak = None if self._cpus.peak is None else max(self._cpus.peak, mean or 0.0)
         memory, gpus, gpu_memory = self._memory, self._gpus, self._gpu_memory
+        if self._cpus.peak is memory.peak is gpus.peak is gpu_memory.peak is None:
+            return Measurements(mean=Figures.rounded(mean, None, None, None))
+        peak = None if self._cpus.peak is None else max(self._cpus.peak, mean or 0.0)
         return Measurements(
             mean=Figures.rounded(mean, memory.mean, gpus.mean, gpu_memory.mean),
             peak=Figures.rounded(peak, memory.peak, gpus.peak, gpu_memory.peak),

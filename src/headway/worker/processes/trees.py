@@ -13,6 +13,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 
 import psutil
 
@@ -62,7 +63,18 @@ def child_lister() -> ChildLister:
 def own_children() -> list[int]:
     """The children of this process's main thread, which include all its adopted orphans."""
     pid = os.getpid()
-    return _thread_children(pid, pid) if _KERNEL_LISTS_CHILDREN else child_lister()(pid)
+    if not _KERNEL_LISTS_CHILDREN:
+        return child_lister()(pid)
+    try:
+        return _read_children(_children_file(pid))
+    except OSError:
+        return []
+
+
+@cache
+def _children_file(pid: int) -> int:
+    """It is read at every task's end, and opening it would cost more than reading it."""
+    return os.open(f"/proc/{pid}/task/{pid}/children", os.O_RDONLY)
 
 
 def reap_orphans(but: int) -> list[int]:
@@ -208,15 +220,18 @@ def _listed_children(pid: int) -> list[int]:
 
 
 def _thread_children(pid: int, thread: int) -> list[int]:
-    # This runs at every task's end, where `open` would cost more than all the system calls.
-    listing = b""
     try:
         file = os.open(f"/proc/{pid}/task/{thread}/children", os.O_RDONLY)
         try:
-            while part := os.read(file, _PAGE_BYTES):
-                listing += part
+            return _read_children(file)
         finally:
             os.close(file)
     except OSError:
         return []
+
+
+def _read_children(file: int) -> list[int]:
+    listing = b""
+    while part := os.pread(file, _PAGE_BYTES, len(listing)):
+        listing += part
     return list(map(int, listing.split()))

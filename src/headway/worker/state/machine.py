@@ -178,6 +178,8 @@ class LeaseMachine:
 
     def contested_gpus(self) -> tuple[frozenset[str], frozenset[str]]:
         """The GPUs that its attempts have overdrawn, and those that they wait for."""
+        if not (self._overdrafts or self._holdings.elsewhere.overdrawn):
+            return frozenset(), frozenset()
         return self._overdrafts.gpus, self._awaited_gpus()
 
     def is_alone_on(self, key: AttemptKey, gpu: str) -> bool:
@@ -467,8 +469,6 @@ class LeaseMachine:
             self._end(run, EndReason.GPU_MEMORY, most_grace=MAX_OVERDRAFT_GRACE_SECONDS)
 
     def _awaited_gpus(self) -> frozenset[str]:
-        if not (self._overdrafts or self._holdings.elsewhere.overdrawn):
-            return frozenset()
         return frozenset(gpu for x in self._dirty.values() if x.queue for gpu in x.awaited_gpus)
 
     def _on_stop(self, lease: HeldLease, attempts: set[AttemptId]) -> None:

@@ -115,6 +115,8 @@ class StepManager:
         return replies
 
     def next_wake(self) -> float:
+        if not self.is_in_use:
+            return inf
         times = [each.until for each in self._waiting]
         times += (min(x.linger_until, x.heard_at + ABANDONED_SECONDS) for x in self._all())
         return min(times, default=inf)
