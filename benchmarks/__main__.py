@@ -66,6 +66,7 @@ BENCHMARKS = {
     "many-workers": in_memory.many_workers,
     "booking-ahead": calendar.throughput_with_a_booking,
     "slowdowns": traces.slowdowns,
+    "quick-start": traces.quick_start,
     "hpdc": hpdc.table,
     "replay-speed": traces.speed,
 }

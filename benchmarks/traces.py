@@ -15,6 +15,7 @@ import psutil
 from msgspec.structs import replace
 
 from benchmarks.harness import COMMAND, Figure, seconds
+from headway.model.jobs import Preempt
 from headway.sim import study
 from headway.sim.readers import read_trace
 from headway.sim.traces import Record, Trace
@@ -37,6 +38,22 @@ def slowdowns() -> Iterator[Figure]:
         yield Figure(f"{path.stem}: slowdown under fair", ours, "", target, f"easy: {theirs:.2f}")
         ratio = fair.max_wait / easy.max_wait
         yield Figure("... longest wait, against easy", ratio, "x", 1.75 if kth else None)
+
+
+def quick_start() -> Iterator[Figure]:
+    """With pausing, so these do not compare with published schedulers."""
+    targets = {"KTH-SP2": 10, "SDSC-BLUE-30days": 5}
+    for path in sorted(FOLDER.glob("*.swf")):
+        trace, target = read(path.name), targets.get(path.stem)
+        unpaused = Workload([trace], Settings())
+        easy, fair = (study.run(unpaused, policy).summary for policy in ("easy", "fair"))
+        quick = study.run(Workload([trace], Settings(preempt=Preempt.AUTO)), "fair").summary
+        name, without = f"{path.stem}: slowdown", f"{fair.mean_bounded_slowdown:.2f} with no pauses"
+        yield Figure(f"{name} with quick starts", quick.mean_bounded_slowdown, "", target, without)
+        ratio, detail = quick.mean_wait / fair.mean_wait, f"{quick.mean_wait:,.0f} s"
+        yield Figure("... mean wait, against no pauses", ratio, "x", 1 if target else None, detail)
+        ratio = quick.max_wait / easy.max_wait
+        yield Figure("... longest wait, against easy", ratio, "x", 1.75 if target else None)
 
 
 def speed() -> Iterator[Figure]:

@@ -52,9 +52,11 @@ class Scenario:
     def add_worker(self, name, **more):
         more["traits"] = more.get("traits", {}) | {"no_shared_fs": self.files and name != "b"}
         gpus = [SMALL_GPU, LARGE_GPU] if name in "ax" else [LARGE_GPU] * 2
-        return self.cluster.add_worker(
+        worker = self.cluster.add_worker(
             cpus=4, memory=8 * GB, gpus=gpus, name=name, licence=1, **more
         )
+        worker.has_spare(8 * GB)  # As a real worker does, so that there are quick starts.
+        return worker
 
     def visitor(self):
         """A worker that will leave by itself, and may fail all that it is given."""

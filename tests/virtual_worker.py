@@ -10,7 +10,15 @@ from headway import text
 from headway.core import events
 from headway.model.files import Input
 from headway.model.jobs import Failure, Outcome
-from headway.model.messages import AttemptKey, Ended, GpuHolder, Occupied, Prefetch, encode
+from headway.model.messages import (
+    AttemptKey,
+    Ended,
+    GpuHolder,
+    Occupied,
+    Prefetch,
+    SpareMemory,
+    encode,
+)
 from headway.model.users import Account
 from headway.sim.transfers import Link
 from headway.worker.state.events import (
@@ -260,6 +268,11 @@ class Worker:
     def measure(self, key, memory):
         (deputy,) = (each for each in self.deputies.values() if key in each.processes)
         deputy.handle([Measured(key, memory)])
+
+    def has_spare(self, memory):
+        """Report its spare memory. Until it has done so, it has no quick starts."""
+        self.uplink.set_spare_memory(SpareMemory(memory), self.cluster.now)
+        self.cluster.run_for(0)
 
     def read_gpus(self, memory_of):
         """Have each deputy that runs take a reading. `memory_of` is a function of an attempt."""

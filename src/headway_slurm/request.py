@@ -87,6 +87,7 @@ def build(client: Client, values: Values, *, name: str) -> Request:
         "priority": _priority(values, record.nice),
         "held": "hold" in values,
         "no_rerun": "no-requeue" in values,
+        "no_quick_start": values.get("qos") == "no-quick-start",
         "placeholders": False,
         "end_leftovers": True,
         "api_access": True,

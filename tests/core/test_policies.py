@@ -109,6 +109,36 @@ def test_it_yields_as_soon_as_the_head_could_start(cluster):
     assert (head.started, long.stretches) == (30, [(0, 30), (80, 350)])
 
 
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_it_still_yields_after_a_shorter_job_has_come_first_and_started(cluster, is_paused):
+    cluster.add_worker(cpus=4)
+    rigid(cluster, 2, 1000)
+    rigid(cluster, 1, 100)
+    wide = rigid(cluster, 4, 500)
+    cluster.submit(time=9000, run=9000)
+    cluster.run_until(10)
+    shorter = rigid(cluster, 2 if is_paused else 1, 50)
+
+    cluster.run_until(2000)
+
+    assert shorter.started <= 100
+    assert wide.started == 1000
+
+
+def test_it_yields_to_each_job_that_it_overtook_and_to_no_later_one(cluster):
+    cluster.add_worker(cpus=2)
+    rigid(cluster, 1, 100)
+    first, second = rigid(cluster, 2, 50), rigid(cluster, 2, 60)
+    long = cluster.submit(time=9000, run=1000)
+    cluster.run_until(10)
+    later = rigid(cluster, 2, 70)
+
+    cluster.run_until(2000)
+
+    assert (first.started, second.started) == (100, 150)
+    assert long.ended == later.started == 1110
+
+
 def test_a_head_that_waits_for_a_booking_to_pass_leaves_the_gap_to_others(cluster):
     cluster.use("easy")
     cluster.add_worker()

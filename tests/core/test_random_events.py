@@ -9,10 +9,11 @@ import random
 import pytest
 
 from headway.core.pilots.credentials import CREDENTIAL_POLICIES
+from headway.core.policies import QUEUE_POLICIES
 from headway.core.queries import Stage
 from headway.core.reasons import story
 from tests.batch import Sites, limit_of, refuse_login
-from tests.cluster import Cluster
+from tests.cluster import GB, Cluster
 from tests.scenario import Scenario
 
 FIRST, _, LAST = os.environ.get("SEEDS", "1-60").partition("-")
@@ -57,6 +58,62 @@ def test_server_crashes_and_failed_commits_alone_repeat_nothing(cluster, seed):
     for job in scenario.jobs:
         assert job.state == "succeeded"
         assert job.runs == dict.fromkeys(job.stored.tasks.indexes, job.stored.spec.nodes)
+
+
+def with_quick_starts(scenario, spare):
+    """Steps that make quick starts common: measurements, and plain jobs of which some are long."""
+    cluster, pick = scenario.cluster, scenario.random.choice
+    plain = {"gpus": 0, "gpu_memory": 0, "models": (), "nodes": 1, "resources": ()}
+    fair = QUEUE_POLICIES["fair"]._replace(quick_start=10)  # Five minutes are slow to simulate.
+    cluster.policies = cluster.policies._replace(queue=fair)
+    cluster.restart_server()
+
+    def measure():
+        for worker in [x for x in cluster.workers if not x.is_down]:
+            worker.has_spare(pick(spare))
+
+    def submit():
+        terms = {"preempt": "auto", "time": pick([None, 200]), "run": pick([2, 15, 60])}
+        scenario.submit(tasks=pick([1, 1, 2]), memory=pick([0, GB]), **plain, **terms)
+
+    def sweep():
+        scenario.submit(tasks=30, run=0.4, preempt="auto", **plain)
+        cluster.run_for(1.5)
+        submit()
+
+    measure()
+    return [measure, submit, submit, submit, sweep]
+
+
+@pytest.mark.parametrize("seed", SEEDS[::8])
+def test_with_quick_starts_all_work_ends_whatever_happens(cluster, seed):
+    scenario = Scenario(cluster, seed, files=seed % 7 < 2)
+    steps = with_quick_starts(scenario, spare=[0, GB, 8 * GB, 8 * GB])
+    if seed % 3 == 0:
+        scenario.unreliable_network()
+
+    faults = [scenario.server_fault, scenario.store_fault, scenario.worker_fault]
+    faults += [scenario.crash, scenario.deputy_fault] * (seed % 5 > 1)
+    scenario.play(steps * 3 + [scenario.request] * 3 + faults + scenario.promises * (seed % 3))
+    scenario.calm_down()
+
+    assert all(attempt.outcome for job in scenario.jobs for attempt in job.attempts)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::10])
+def test_quick_starts_make_no_promise_late_and_repeat_nothing(cluster, seed):
+    scenario = Scenario(cluster, seed, fallible=False, modes=["auto", "pause"], plain=True)
+    steps = with_quick_starts(scenario, spare=[8 * GB])
+    has_promises = seed % 4 == 1
+
+    scenario.play(steps * 2 + [cluster.restart_server] + scenario.promises * has_promises)
+    scenario.calm_down()
+
+    for job in scenario.jobs:
+        assert job.promise in (None, "met"), job.story
+        moves = len(job.events(story.RequeuedForIdleWorker))
+        assert has_promises or job.runs.total() == len(job.stored.tasks) + moves
+    scenario.check_bookings_had_their_room()
 
 
 @pytest.mark.parametrize("seed", SEEDS[1::14])

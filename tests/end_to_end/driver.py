@@ -76,12 +76,16 @@ class Headway:
         )
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(not_a_users)}
         self.env["HEADWAY_HOME"] = str(home)
+        self.quick_start = False
+        """Many tests start a small server so that jobs wait, which a quick start would undo."""
         self.command = COMMAND
         self.before = []
         """What every command is run under, unless it says otherwise."""
         self._children = []
 
     def __call__(self, *arguments, code=0, env=None, text=True, before=(), **options):
+        if arguments[:2] == ("server", "start") and not self.quick_start:
+            self._turn_off_quick_start()
         words = (os.fsdecode(a) if isinstance(a, bytes) else str(a) for a in arguments)
         line = [*(before or self.before), self.command, *words]
         if WARM and line[0] == COMMAND and text and not (env or options):
@@ -98,6 +102,14 @@ class Headway:
         assert code is None or result.returncode == code, (result.stdout, result.stderr)
         assert "Traceback" not in str(result.stderr)
         return result
+
+    def _turn_off_quick_start(self):
+        """Unless the test has a config of its own, or runs another account's installation."""
+        config = self.home / "config.toml"
+        if self.command == COMMAND and not config.exists():
+            self.home.mkdir(0o700, parents=True, exist_ok=True)
+            config.touch(0o600)
+            config.write_text("quick_start = false\n")
 
     def spawn(self, *arguments, env=None, before=(), **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options

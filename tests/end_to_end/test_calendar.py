@@ -270,7 +270,7 @@ newest_first = QueuePolicy(cost=lambda job: -job.job)
 )
 def test_the_queue_policy_is_chosen_in_the_config(fresh, policy, order):
     fresh.home.mkdir()
-    (fresh.home / "config.toml").write_text(f'[policies]\nqueue = "{policy}"\n')
+    (fresh.home / "config.toml").write_text(f'quick_start = false\n[policies]\nqueue = "{policy}"')
     (fresh.home / "ours.py").write_text(OWN_POLICY)
     fresh("server", "start", "--cpus", 1)
     fresh.shell(UNTIL_RELEASED)

@@ -149,6 +149,7 @@ def test_more_nodes_than_tasks_are_cut_with_a_warning():
         ("--signal B:USR2@30", {"warning": (12, 30, "command")}),
         ("--signal sigusr1", {"warning": (10, 60, "steps")}),
         ("--nice --no-requeue -H", {"priority": -100, "no_rerun": True, "held": True}),
+        ("--qos no-quick-start", {"no_quick_start": True}),
         ("--begin 2001-01-01 -t 0", {"not_before": None, "time": None}),
         ("-a 1-9 -d singleton", {"singleton": True, "max_parallel": 1}),
         ("-t 9999-0", {"time": None}),

@@ -71,6 +71,7 @@ _RATE = p.Parsed("rate", _rate)
     callback=lambda _, __, mode: mode and Preempt(mode),
     help="How batch jobs make way.  [default: never]",
 )
+@click.option("--no-quick-start", is_flag=True, help="Pause nothing for new jobs under fair.")
 @click.option("--memory-per-cpu", type=p.SIZE, help="What a batch job holds, and must save.")
 @click.option("--suspend-rate", type=_RATE, help="Memory saved per second.  [default: 32M]")
 @click.option("--bandwidth", type=_RATE, help="How fast files move.  [default: at once]")

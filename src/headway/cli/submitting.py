@@ -59,6 +59,11 @@ job_options = p.combine(
         type=click.Choice([mode.value for mode in Preempt]),
         help="How its tasks give way to a promise.  [default: auto]",
     ),
+    click.option(
+        "--no-quick-start",
+        is_flag=True,
+        help="Wait for its turn, and never pause for a new job's first minutes.",
+    ),
     click.option("--retries", type=p.whole_number(0, MAX_RETRIES), help="Rerun a task that fails."),
     click.option("--no-rerun", is_flag=True, help="If its worker is lost, fail and do not rerun."),
     click.option("--notify", is_flag=True, help="Tell me when it ends. See `headway notify`."),

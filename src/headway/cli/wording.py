@@ -154,6 +154,7 @@ def _options(job: JobDetails) -> str:
     }
     flags = {"no-rerun": job.no_rerun, "sandbox": job.sandbox and not job.outputs, "now": job.now}
     flags["notify"] = job.notify
+    flags["no-quick-start"] = job.no_quick_start
     words = [f"--{name} {value}" for name, value in values.items() if value]
     words += [f"--{name}" for name, is_set in flags.items() if is_set]
     return " ".join(words)

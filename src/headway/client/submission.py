@@ -90,6 +90,7 @@ class Options(Limits, total=False):
     grace: Duration | None
     retries: int | None
     no_rerun: bool
+    no_quick_start: bool
     notify: bool
     notify_on: list[str] | None
     stdin: Path | bytes | None

@@ -228,6 +228,13 @@ class ClusterStopped(Struct, frozen=True):
     """No worker that joined can return, so none is waited for. Others may join from now on."""
 
 
+class Entered(Struct, frozen=True):
+    """A step is being opened in a task: a command, its console or one of its ports."""
+
+    job: int
+    index: int
+
+
 class FolderProbed(Struct, frozen=True):
     """Whether a worker shares a folder with the server. None forgets what was known."""
 
@@ -288,6 +295,7 @@ News = (
     | Reported
     | Disconnected
     | ClusterStopped
+    | Entered
     | FolderProbed
     | AccountChanged
     | PilotObserved

@@ -86,6 +86,8 @@ class QueuePolicy(NamedTuple):
     """Whether a job may start ahead of them, where it leaves their room whole."""
     flood: float = inf
     """While any user has so many tasks waiting, whoever holds least of the cluster goes first."""
+    quick_start: float = 0.0
+    """For how many seconds a new job may run at once, by pausing others."""
 
 
 class IdlePolicy(NamedTuple):
@@ -113,6 +115,7 @@ QUEUE_POLICIES = {
         weight=lambda use: 1 + use / DAY_SECONDS,
         patience=200_000,
         flood=20,
+        quick_start=300.0,
     ),
     "fcfs": QueuePolicy(backfills=False),
     "easy": QueuePolicy(),
@@ -134,6 +137,8 @@ class Policies(NamedTuple):
     preemption: PreemptionPolicy = PREEMPTION_POLICIES["least-loss"]
     placement: PlacementPolicy = PLACEMENT_POLICIES["earliest-finish"]
     stealing: bool = True
+    quick_start: bool = True
+    """False turns it off even under a queue policy that has it."""
     idle: IdlePolicy = IdlePolicy()
     bandwidth: float = 100e6
     """What is assumed until one has been measured, in bytes per second."""

@@ -74,11 +74,13 @@ class Scheduler:
             #    preempted, and then the queues. Only a worker that is still idle may steal.
             "drop cancelled steals": parts.steals.drop_cancelled,
             "start reserved tasks": parts.reserved_starts.run,
+            "complete quick starts": parts.quick_start.complete,
             "resume preempted leases": parts.resuming.run,
             "move bookings to spare leases": parts.sparing.run,
             "top up extras": parts.topping_up.run,
             "order the queues": parts.publishing.order_queues,
             "serve the queues": parts.backfill.run,
+            "begin quick starts": parts.quick_start.begin,
             "shrink extras to spare leases": parts.shrinking.run,
             "steal queued tasks": parts.stealing.run,
             # 4. Deal with what is left over: room that is no longer needed, tasks that still wait,
@@ -123,6 +125,7 @@ class Scheduler:
     def check_invariants(self) -> None:
         """Recompute every derived figure, and raise AssertionError where one is wrong."""
         self._parts.invariants.check()
+        self._parts.quick_start.check_invariants()
 
     def rebuilt(self, snapshot: Snapshot, now: float) -> "Scheduler":
         """A successor, for when this one is ahead of the store. It has met no worker yet."""

@@ -12,6 +12,7 @@ from headway.core.execution.gangs import Gangs
 from headway.core.execution.inputs import Inputs
 from headway.core.execution.launcher import Launcher
 from headway.core.execution.memory_growth import MemoryGrowth
+from headway.core.execution.memory_shortage import MemoryShortage
 from headway.core.execution.orders import LeaseOrders
 from headway.core.execution.pauses import Pauses
 from headway.core.execution.quarantine import Quarantine
@@ -36,9 +37,11 @@ from headway.core.membership.returns import Returns
 from headway.core.membership.suitability import Suitability
 from headway.core.passes.backfill import Backfill
 from headway.core.passes.backfill_reservations import Reserver
+from headway.core.passes.parked_turns import ParkedTurns
 from headway.core.passes.preemptible_backfill import PreemptibleBackfill
 from headway.core.passes.prefetch import Prefetching
 from headway.core.passes.publishing import Publishing
+from headway.core.passes.quick_start import QuickStart
 from headway.core.passes.reserved_starts import ReservedStarts
 from headway.core.passes.resuming import Resuming
 from headway.core.passes.shrinking import Shrinking
@@ -78,6 +81,7 @@ from headway.core.state.leases import Leases
 from headway.core.state.outbox import Outbox
 from headway.core.state.pilots import Pilots
 from headway.core.state.queues import Queues
+from headway.core.state.quick_starts import QuickStarts
 from headway.core.state.replicas import Replicas
 from headway.core.state.roster import Roster
 from headway.core.state.sites import Sites
@@ -111,6 +115,7 @@ class Parts:
         queues = self.queues = Queues(clock, calendar, policies.queue, usage)
         backfill_state = BackfillState()
         data_waits = DataWaits()
+        quick_starts = QuickStarts()
         steals = self.steals = Steals()
         bookings = self.bookings = Bookings(snapshot.bookings, counters.booking)
         health = Health()
@@ -136,7 +141,8 @@ class Parts:
             orders,
             policies.placement,
         )
-        pauses = Pauses(clock, calendar, jobs, leases, orders)
+        pauses = Pauses(clock, calendar, jobs, leases, orders, quick_starts)
+        memory_shortage = MemoryShortage(calendar, jobs, leases, roster, quick_starts, orders)
         crashes = self.crashes = Crashes(clock, calendar, jobs, roster)
         quarantine = self.quarantine = Quarantine(
             clock, calendar, jobs, roster, health, dependencies
@@ -319,7 +325,21 @@ class Parts:
             crashes,
             reserver,
             preemptible,
+            ParkedTurns(clock, calendar, leases, roster, jobs, pauses, orders),
             policies,
+        )
+        self.quick_start = QuickStart(
+            clock,
+            timers,
+            calendar,
+            jobs,
+            leases,
+            queues,
+            roster,
+            quick_starts,
+            launcher,
+            pauses,
+            seconds=policies.queue.quick_start if policies.quick_start else 0.0,
         )
         self.stealing = Stealing(
             clock,
@@ -352,6 +372,7 @@ class Parts:
             leases,
             backfill_state,
             data_waits,
+            quick_starts,
             steals,
             bookings,
             roster,
@@ -389,6 +410,7 @@ class Parts:
             attempts,
             gangs,
             pauses,
+            memory_shortage,
             suitability,
             retirement,
             loss,
@@ -501,6 +523,7 @@ class Parts:
             awaiting,
             prospects,
             queue_waits,
+            quick_starts,
         )
         timelines = Timelines(clock, calendar, jobs, bookings, replicas)
         self.queries = Queries(

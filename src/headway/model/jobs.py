@@ -144,6 +144,8 @@ class SchedulingOptions(Struct, frozen=True, kw_only=True):
     max_parallel: Positive | None = None
     max_failures: Positive | None = None
     preempt: Preempt = Preempt.AUTO
+    no_quick_start: bool = False
+    """Whether it neither has a quick start, nor is paused for one."""
     force: bool = False
 
 

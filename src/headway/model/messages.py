@@ -326,6 +326,12 @@ class MemoryGrew(_Message, frozen=True):
     memory: int
 
 
+class SpareMemory(_Message, frozen=True):
+    """How much more memory the worker's tasks could take. With 0, it is running short."""
+
+    memory: int
+
+
 class Leaving(_Message, frozen=True):
     """The worker starts nothing more, and exits once its results are acknowledged."""
 
@@ -432,7 +438,7 @@ class Hello(_Message, frozen=True):
 
 Order = Grant | Recall | Steal | Prefetch | Stop | Signal | Retire | Restart
 LeaseReport = Started | Ended | Returned | Lost | Ready | Vacated | Paused | MemoryGrew
-Report = Hello | LeaseReport | Occupied | GpuProblems | InventoryUpdate | Leaving
+Report = Hello | LeaseReport | Occupied | GpuProblems | SpareMemory | InventoryUpdate | Leaving
 Query = Probe | StatRequest | HoldOutput | StepCall
 SideMessage = Output | ProbeReply | StatReply | LiveUse | StepReply
 """Queries go down and side messages go up in the same frames, but bypass the state machines."""

@@ -50,6 +50,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     run_as_user: bool | None = None
     """Sets what is otherwise remembered from the first worker with `--run-as-user`."""
     stealing: bool = True
+    quick_start: bool = True
     notify_without_worker: bool = False
     """Whether users' messages may be sent from this host, even if none of their tasks runs here."""
     logs: LogSettings = LogSettings()
@@ -64,7 +65,7 @@ def read_config(home: Home) -> Config:
     except msgspec.ValidationError as error:
         policy_names = ", ".join(PolicyNames.__struct_fields__)
         known = (
-            "It may have run_as_user, stealing and notify_without_worker, "
+            "It may have run_as_user, stealing, quick_start and notify_without_worker, "
             f"and then [policies] with {policy_names}, "
             '[bookings] with release_idle, a duration such as "2h", and release_unwatched, '
             'and [logs] with max_size and keep_free, which are sizes such as "100M".'
@@ -141,6 +142,7 @@ def load_policies(home: Home, config: Config) -> Policies:
             ),
         ),
         stealing=config.stealing,
+        quick_start=config.quick_start,
         idle=_idle_policy(home, config.bookings),
     )
 

@@ -17,7 +17,7 @@ from headway.model.bookings import BookingSpec
 from headway.model.commands import Definition
 from headway.model.errors import HeadwayError
 from headway.model.jobs import JobSpec, Preempt
-from headway.model.messages import Grant, Hello, Order, Prefetch, Started
+from headway.model.messages import Grant, Hello, Order, Prefetch, SpareMemory, Started
 from headway.runtime.loop import Loop
 from headway.sim.machines import Machines, Program
 from headway.sim.traces import Kind
@@ -102,7 +102,11 @@ class Replay:
     def run(self, progress: Callable[[int], object] = lambda _: None) -> list[Program]:
         """Replay the whole workload. Whenever jobs end, `progress` is called with their number."""
         machines, programs = self._machines, self.programs
-        self._loop.tell(events.Reported(x.identity, [Hello(x)]) for x in machines.profiles)
+        # A simulated program uses only the memory that it declares, which the calendar counts.
+        self._loop.tell(
+            events.Reported(x.identity, [Hello(x), SpareMemory(x.offer.memory)])
+            for x in machines.profiles
+        )
         self._turn_until_quiet()
         arrived = 0
         while arrived < len(programs) or machines.programs:

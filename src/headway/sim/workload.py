@@ -32,6 +32,7 @@ class Settings(Struct, frozen=True):
     bandwidth: int | None = None
     placement: str = "earliest-finish"
     no_stealing: bool = False
+    no_quick_start: bool = False
 
 
 class Workload:
@@ -94,6 +95,7 @@ class Workload:
             indexes=f"1-{len(records)}",
             groups=(TaskGroup(Needs(cpus=first.cpus)),),
             grace=0.0,
+            no_quick_start=self._declines_quick_start,
             after=after,
             portable=_FOLDER,
             reads=reads_of(records),
@@ -117,6 +119,7 @@ class Workload:
             time=record.limit,
             grace=0.0,
             preempt=preempt,
+            no_quick_start=self._declines_quick_start,
             not_before=record.start if record.kind is Kind.DEADLINE else None,
             deadline=record.deadline,
             immediate=record.kind is Kind.IMMEDIATE,
@@ -134,6 +137,11 @@ class Workload:
     def move_seconds(self, record: Record) -> float:
         bandwidth = self.settings.bandwidth
         return on_grid(self._memory_of_a_node(record) / bandwidth) if bandwidth else 0.0
+
+    @property
+    def _declines_quick_start(self) -> bool:
+        """Under `never`, jobs without a limit are `auto`, and yet are not meant to be paused."""
+        return self.settings.no_quick_start or self.settings.preempt is Preempt.NEVER
 
     def _preempt_mode(self, record: Record, booking: int) -> Preempt:
         """A lease states its own mode, and a batch job has that of the settings."""

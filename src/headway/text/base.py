@@ -75,6 +75,10 @@ def for_whom(displacer: base.Displacer | None) -> str:
             return f" for job {displacer.id}"
         case "overtaken":
             return f" for job {displacer.id}, which it had overtaken"
+        case "quick_start":
+            return f" for the quick start of job {displacer.id}"
+        case "end_of_quick_start":
+            return " as its quick start ends"
         case "lifetime":
             return f" as the lifetime of {displacer.worker} ends"
 

@@ -8,7 +8,7 @@ from headway.core.reasons.base import Quoted
 from headway.model.jobs import Promise, State
 from headway.model.signals import describe_signal
 from headway.model.units import format_duration, format_size, plural
-from headway.text.base import describe_amendment, for_whom, joined
+from headway.text.base import describe_amendment, for_whom, joined, name_jobs
 
 _DEADLINES = {
     Promise.PLANNED: "Its deadline is covered again",
@@ -87,6 +87,10 @@ def describe_event(event: story.StoryEvent) -> str:
             subject = "Ran" if index is None else f"Task {index} ran"
             sizes = f"at {format_size(had)}, and goes again with {format_size(memory)}"
             return f"{subject} out of memory {sizes}"
+        case story.RequeuedForMemory(worker):
+            return f"Requeued, since {worker} ran short of memory after its quick start began"
+        case story.RequeuedForIdleWorker(worker, idle):
+            return f"Requeued after its quick start, since {worker} was busy and {idle} had room"
         case story.InterruptedByShutdown():
             return "Interrupted by `server stop`"
         case _:
@@ -99,6 +103,11 @@ def describe_placement(placement: story.Placement) -> str:
             return f"It was next when the job's lane on {worker} was filled."
         case story.HadRoom(workers):
             return f"{', '.join(workers)} had room when its turn came."
+        case story.QuickStart(worker, paused, seconds):
+            return (
+                f"It had a quick start of up to {format_duration(seconds)}, "
+                f"by pausing {name_jobs([*paused])} on {worker}."
+            )
         case story.Reserved(for_deadline):
             return (
                 "Room was planned for it." if for_deadline else "Room was made for it, for --now."

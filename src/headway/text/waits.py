@@ -25,6 +25,13 @@ _VERBS = {
     Condition.FAILURE: "fail",
     Condition.START: "start",
 }
+_NO_QUICK_START = {
+    waits.NoQuickStart.ANOTHER_FIRST: "its owner has one at a time, and another job goes first",
+    waits.NoQuickStart.NOTHING_TO_PAUSE: "too few of the running tasks may be paused",
+    waits.NoQuickStart.TOO_MANY_PAUSED: "too many tasks are paused already",
+    waits.NoQuickStart.MEMORY: "too little memory is spare",
+    waits.NoQuickStart.PROMISE: "a promise or the end of a worker's lifetime is in the way",
+}
 
 
 def explain(why: waits.Explanation, time: TimeWriter = in_utc) -> str:
@@ -45,6 +52,10 @@ def explain(why: waits.Explanation, time: TimeWriter = in_utc) -> str:
         )
     if why.jobs_ahead:
         sentences.append(f"Ahead of it in the queue: {name_jobs(why.jobs_ahead)}.")
+    if isinstance(why.no_quick_start, str):
+        sentences.append(f"A job with {why.no_quick_start} has no quick start.")
+    elif why.no_quick_start:
+        sentences.append(f"It has no quick start for now: {_NO_QUICK_START[why.no_quick_start]}.")
     if why.exclusions:
         sentences.append(f"Of the other workers, {describe_exclusions(why.exclusions)}")
     return joined(*sentences, *map(describe_prospect, why.prospects))
@@ -98,6 +109,12 @@ def _describe(wait: waits.Wait, time: TimeWriter) -> str:
             return f"It is running. If it still is at {time(preemption.at)}, {subject} is {fate}."
         case waits.AwaitsCpus():
             return _describe_pause(wait, time)
+        case waits.AwaitsTurn(worker, jobs):
+            return joined(
+                "Its quick start is over, so it is paused. It keeps its place in the queue, "
+                f"and goes on when its turn comes on {worker}.",
+                f"The CPUs there are held by {name_jobs(jobs)}." if jobs else None,
+            )
         case waits.NotBefore():
             return "It waits for its --not-before."
         case waits.AwaitsPilot():

@@ -6,6 +6,7 @@ lifecycle    starting a worker, and another when it crashes
 handover     what it writes down for the next
 loop         its event loop, which connects the router to everything below
 uplink       its end of its session with the server
+spare_memory how much more memory its tasks could take
 staging/     the inputs, outputs and checkpoints of attempts
 devices/     the CPUs, memory and GPUs that it offers
 

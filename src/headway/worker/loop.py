@@ -18,6 +18,7 @@ from headway.model.jobs import Failure, Outcome
 from headway.model.messages import (
     PROTOCOL,
     SILENCE_SECONDS,
+    AttemptKey,
     HoldOutput,
     Occupied,
     Probe,
@@ -37,6 +38,7 @@ from headway.worker.handover import Handover, HandoverFile
 from headway.worker.polling.signals import Signals
 from headway.worker.ports import Ports
 from headway.worker.processes import forking
+from headway.worker.spare_memory import SpareMemoryWatch
 from headway.worker.staging import notes
 from headway.worker.staging.stager import Stager
 from headway.worker.state.events import Collect, Collected, ExpectRestart, StagingFailed, Terminated
@@ -131,6 +133,7 @@ class EventLoop:
         self._ports = Ports()
         self._gpus = GpuWatch(profile.offer, handover.options, self._poller, gpu_errors)
         self._grant_gate = GrantGate(self._gpus.inquiry)
+        self._memory = SpareMemoryWatch(profile.offer.memory)
 
         self.has_left = False
         self.larger_offer: Offer | None = None
@@ -156,6 +159,7 @@ class EventLoop:
             wake = min(
                 self._gpus.next_wake(),
                 self._grant_gate.next_wake(),
+                self._memory.next_wake(),
                 self._router.next_wake(),
                 self._deputies.next_wake(),
                 self._uplink.next_wake(),
@@ -210,9 +214,16 @@ class EventLoop:
         """Gather events, let the router decide, and send what is due."""
         now = time.monotonic()
         self._handle(self._gather_events(ready, now))
+        self._watch_memory(now)
         self._log_contact()
         if frame := self._uplink.frame(time.monotonic()):
             self._channel.send(frame)
+
+    def _watch_memory(self, now: float) -> None:
+        if self._memory.is_due(now, self._router.has_leases):
+            running = {AttemptKey(x.job, x.index, x.attempt) for x in self._router.running()}
+            if report := self._memory.measure(self._router.use.memory_held(running), now):
+                self._uplink.set_spare_memory(report, now)
 
     def _gather_events(self, ready: list[int], now: float) -> list[RouterEvent]:
         events = self._deputies.exchange(ready, now)

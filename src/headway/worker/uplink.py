@@ -24,6 +24,7 @@ from headway.model.messages import (
     Retire,
     SessionId,
     SideMessage,
+    SpareMemory,
     Started,
     Up,
     decode_down,
@@ -84,6 +85,7 @@ class Uplink:
         self.access: AccountAccess | None = None
         """What the event loop has yet to put in the keyring, before it acts on any order."""
         self._gpu_problems = GpuProblems()
+        self._spare_memory: SpareMemory | None = None
         self._send_by = inf
         self._burst_until = -inf
         self._expected_ends: set[tuple[int, int]] = set()
@@ -176,6 +178,12 @@ class Uplink:
             self._gpu_problems = problems
             self.send(problems, now)
 
+    def set_spare_memory(self, report: SpareMemory, now: float) -> None:
+        """The latest figure also follows each `Hello`, since the server does not store it."""
+        self._spare_memory = report
+        if self.in_contact:
+            self.send(report, now)
+
     def _follow_burst(self, report: Started | Ended, now: float) -> None:
         if isinstance(report, Ended):
             was_brief = report.outcome.ended - report.outcome.started < BRIEF_SECONDS
@@ -215,6 +223,8 @@ class Uplink:
             kept = [item for _, item in self._unacknowledged] + kept
             self._unacknowledged.clear()
             items = [self._hello(kept, now), *(x for x in kept if isinstance(x, Output))]
+            if self._spare_memory:
+                items.append(self._spare_memory)
         self._unacknowledged.extend((number, item) for item in kept)
         if now >= self._use_due_at and (use := self._router.use.take(now)):
             items.append(use)

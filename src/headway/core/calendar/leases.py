@@ -188,6 +188,12 @@ class Lease(Struct, omit_defaults=True, eq=False, kw_only=True):
     """Until then it is inside its booking's reservation, and takes nothing from anyone else."""
     yields_to: int = 0
     """The head of the queue, if it was started ahead of that job on condition of giving way."""
+    overtook: int = 0
+    """A job that it has overtaken, and gives way to again after a pause for some other job."""
+    quick_until: float = inf
+    """For a quick start: when it pauses, to go on only once its job's turn in the queue comes."""
+    queued_at: float = 0.0
+    """For a quick start: since when its job had waited, which is its place in the queue."""
     vacated: Place | None = None
     """What it held, once its task has exited and only sends its outputs."""
 
@@ -227,6 +233,12 @@ class Lease(Struct, omit_defaults=True, eq=False, kw_only=True):
     paused_at: float = 0.0
     paused_for: float = 0.0
     """The total length of its pauses, apart from one that is under way."""
+    lent_to: int = 0
+    """The job for whose quick start it is paused, or is pausing."""
+    lent_for: float = 0.0
+    """The part of `paused_for` that was for quick starts."""
+    entered: bool = False
+    """Whether a step has been opened in it, so that someone may be waiting on it."""
 
     @property
     def worker(self) -> str:
@@ -239,6 +251,11 @@ class Lease(Struct, omit_defaults=True, eq=False, kw_only=True):
     @property
     def paused(self) -> bool:
         return self.state is _PAUSED
+
+    @property
+    def is_newcomer(self) -> bool:
+        """Whether it began as a quick start, and has not had its turn in the queue."""
+        return self.quick_until < inf
 
     @property
     def refillable(self) -> bool:
@@ -293,6 +310,8 @@ class LeaseChanges(TypedDict, total=False):
     booking: int
     booked_until: float
     yields_to: int
+    overtook: int
+    quick_until: float
     vacated: Place
     paused_by_user: bool
     measured_memory: int

@@ -188,6 +188,12 @@ class BackfillOverlay:
         for timeline in nsmallest(shape.count, able, key=lacking):
             self.claim(timeline, needs, inf)
 
+    def withhold(self, timeline: WorkerTimeline, cpus: int, end: float) -> None:
+        """Let nothing start in so many of a worker's CPUs before `end`."""
+        if cpus:
+            self.version += 1
+            self._own(timeline).take_up_to(-inf, end, timeline.layout.vector(Needs(cpus)))
+
     def claim(self, timeline: WorkerTimeline, needs: Needs, end: float) -> None:
         """Keep as much of these needs as is free, until `end`."""
         self.version += 1

@@ -114,7 +114,7 @@ def best_schedule(
         work_left = lease.span - lease.ran
     else:
         finish = lease.origin + lease.span
-        stop = space.runs_until(-inf)
+        stop = min(space.runs_until(-inf), lease.quick_until)
         if pausing:
             stop = min(stop, lease.schedule.first_stop)
         elif lease.paused_by_user:
@@ -141,7 +141,7 @@ def _with_pause(
     """The runs before a pause, and then the earliest ones in which the work could be finished."""
     later: list[Interval] = []
     finishes = False
-    if not (lease.paused_by_user or lease.yields_to):
+    if not (lease.paused_by_user or lease.yields_to or lease.is_newcomer):
         most = MAX_RUNS if lease.pausable else 1
         later, finishes = space.slices(pause, max(work_left, MIN_SLICE_SECONDS), most=most)
     return RunSchedule(

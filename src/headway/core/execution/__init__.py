@@ -10,6 +10,8 @@ pauses         a lease pausing, and going on
 attempts       an attempt starting, ending or being lost
 memory_growth  how much memory a task gets after it has run out
 gangs          the same for a task on several workers
+quick_start_rules  which jobs may have a quick start, and which tasks may be paused for one
+memory_shortage    requeueing a quick start when its worker runs short of memory
 crashes        telling a task that kills its workers from a bystander
 quarantine     setting aside a worker that fails every task
 """

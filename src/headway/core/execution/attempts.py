@@ -179,7 +179,8 @@ class Attempts:
             ",".join(lease.gang.names.values()) if lease.gang else self.roster[place.worker].name
         )
         if job.progress.started is None:
-            placement = lease.placement if job.spec.reads else None
+            is_notable = job.spec.reads or isinstance(lease.placement, story.QuickStart)
+            placement = lease.placement if is_notable else None
             self.jobs.record_first_start(job, started, story.Started(workers, placement))
 
         # The end of a short attempt may be the first news of it.

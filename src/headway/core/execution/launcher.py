@@ -39,7 +39,14 @@ class Launcher:
     orders: LeaseOrders
     placement_policy: PlacementPolicy
 
-    def propose(self, group: Group, places: Places, origin: float, lane_width: int = 0) -> Lease:
+    def propose(
+        self,
+        group: Group,
+        places: Places,
+        origin: float,
+        lane_width: int = 0,
+        quick_until: float = inf,
+    ) -> Lease:
         """A lease that is not yet on the calendar: for a lane, or else for one task."""
         job = group.job
         booking = self.bookings.of(job)
@@ -63,6 +70,7 @@ class Launcher:
             schedule=RunSchedule.continuous(-inf, origin + span),
             booking=booking.id if booking else 0,
             booked_until=booking.end if booking else -inf,
+            quick_until=quick_until,
             lane=lane_width > 0,
             gang=gang,
         )

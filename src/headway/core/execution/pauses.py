@@ -14,11 +14,16 @@ from headway.core.reasons.base import Displacer
 from headway.core.state.clock import Clock
 from headway.core.state.jobs import Jobs
 from headway.core.state.leases import Leases
+from headway.core.state.quick_starts import QuickStarts
 from headway.model.messages import Paused
 
 
 def displacer_of(calendar: Calendar, lease: Lease, time: float) -> Displacer | None:
     """What a lease gives way to at this time, if that is known."""
+    if lease.lent_to and time < lease.schedule.end:
+        return Displacer("quick_start", lease.lent_to)
+    if lease.quick_until <= time < lease.schedule.end:
+        return Displacer("end_of_quick_start")
     for place in lease.places:
         timeline = calendar.timelines[place.worker]
         if timeline.traits.until <= time:
@@ -39,6 +44,7 @@ class Pauses:
     jobs: Jobs
     leases: Leases
     orders: LeaseOrders
+    quick_starts: QuickStarts
 
     def on_paused(self, lease: Lease, worker: str, report: Paused) -> None:
         """Free a lease's CPUs once all its workers have stopped it under its latest terms."""
@@ -47,6 +53,15 @@ class Pauses:
             return
         if not self.leases.record_worker_paused(lease, worker, report.memory):
             return
+        if lease.id in self.quick_starts.pauses:  # Its CPUs are freed with the other lenders'.
+            self.quick_starts.record_pause(report, lease)
+        else:
+            self.complete(lease, report)
+
+    def complete(self, lease: Lease, report: Paused) -> list[Lease]:
+        """Act on the last report of a pause. Returns the lease, or one for each task of a lane."""
+        if lease.is_being_evicted(self.clock.now):
+            return [lease]
         job, stop = self.jobs[lease.job], lease.schedule.first_stop
         if not lease.paused_by_user:
             self.jobs.count("pause", len(lease.tasks))
@@ -57,19 +72,19 @@ class Pauses:
         ran = on_grid(report.ran) + lease.staging
         if planned - LATE_SECONDS <= ran < planned:
             ran = planned
-        if lease.lane:
-            for piece in self.leases.split(lease):
-                self._pause(piece, ran)
+        pieces = self.leases.split(lease) if lease.lane else [lease]
+        for piece in pieces:
+            self._pause(piece, ran)
+            if lease.lane:
                 self.orders.grant(piece)
-        else:
-            self._pause(lease, ran)
         self.jobs.recheck_deadlines(job)
+        return pieces
 
     def on_memory_grew(self, lease: Lease, memory: int) -> None:
         """A lease that is to pause must keep more. If it cannot, its schedule stands."""
         self.leases.record_memory(lease, memory)
         has_deadline = self.jobs[lease.job].deadline_jobs
-        if lease.schedule.interrupted and not (lease.yields_to or has_deadline):
+        if lease.schedule.interrupted and not (lease.yields_to or lease.lent_to or has_deadline):
             replan(self.calendar, lease, self.clock.now)
 
     def resume(self, lease: Lease) -> bool:
@@ -88,10 +103,17 @@ class Pauses:
                     calendar.assign(lease, schedule=schedule)
                 trial.keep_if(schedule)
         if trial.kept:
-            self.leases.record_resumed(lease)
-            self.jobs.note(self.jobs[lease.job], story.Continued())
-            self.orders.grant(lease)
+            self.record_resumed(lease)
         return trial.kept
+
+    def record_resumed(self, lease: Lease) -> None:
+        """Tell a lease's workers and its story that the calendar has it running again."""
+        job = self.jobs[lease.job]
+        self.leases.record_resumed(lease)
+        if lease.overtook and not (lease.yields_to or job.deadline_jobs):
+            self.leases.amend(lease, yields_to=lease.overtook)
+        self.jobs.note(job, story.Continued())
+        self.orders.grant(lease)
 
     def _pause(self, lease: Lease, ran: float) -> None:
         """A lease that has outgrown its plan keeps only the planned memory, to save its work."""

@@ -15,6 +15,7 @@ from headway.core.state.clock import Clock
 from headway.core.state.jobs import Jobs
 from headway.core.state.leases import Leases
 from headway.core.state.pilots import Pilots
+from headway.core.state.quick_starts import QuickStarts
 from headway.core.state.replicas import Replicas
 from headway.core.state.roster import Roster
 from headway.core.state.sites import Sites
@@ -85,6 +86,7 @@ class ClockStep:
     leases: Leases
     backfill: BackfillState
     data_waits: DataWaits
+    quick_starts: QuickStarts
     steals: Steals
     bookings: Bookings
     roster: Roster
@@ -105,6 +107,7 @@ class ClockStep:
             self.roster,
             self.bookings,
             self.data_waits,
+            self.quick_starts,
             self.steals,
             self.sites,
             self.pilots,

@@ -8,9 +8,10 @@ from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Lease
 from headway.core.calendar.replanning import replan_no_worse
 from headway.core.calendar.schedules import LATE_SECONDS
-from headway.core.events import Reported
+from headway.core.events import Entered, Reported
 from headway.core.execution.attempts import Attempts
 from headway.core.execution.gangs import Gangs
+from headway.core.execution.memory_shortage import MemoryShortage
 from headway.core.execution.orders import LeaseOrders
 from headway.core.execution.pauses import Pauses
 from headway.core.handlers.joining import Joining
@@ -40,6 +41,7 @@ from headway.model.messages import (
     Paused,
     Ready,
     Returned,
+    SpareMemory,
     Started,
     Stop,
     Vacated,
@@ -64,6 +66,7 @@ class WorkerReports:
     attempts: Attempts
     gangs: Gangs
     pauses: Pauses
+    memory_shortage: MemoryShortage
     suitability: Suitability
     retirement: Retirement
     loss: WorkerLoss
@@ -85,6 +88,8 @@ class WorkerReports:
                 self.suitability.on_gpu_holders(worker, report.gpus)
             elif isinstance(report, GpuProblems):
                 self.roster.set_gpu_problems(worker, report)
+            elif isinstance(report, SpareMemory):
+                self.memory_shortage.on_spare_memory(worker, report.memory)
             elif isinstance(report, InventoryUpdate):
                 self.replicas.on_inventory(worker.identity, report)
             elif isinstance(report, Leaving):
@@ -102,6 +107,12 @@ class WorkerReports:
             leases = self.calendar.timelines[event.worker].leases.values()
             attempts = {lease: [*lease.tasks] for lease in leases if lease.is_among(lost)}
             self.loss.lose_with_deputy(self.roster[event.worker], attempts)
+
+    def on_entered(self, news: Entered) -> None:
+        job = self.jobs.by_id.get(news.job)
+        for lease in job.leases.values() if job else ():
+            if news.index in lease.tasks and not lease.entered:
+                self.leases.record_entered(lease)
 
     def _on_lease_report(self, worker: Worker, report: LeaseReport) -> Lease | None:
         """Act on a report and return its lease, or None if it is about something that is over."""

@@ -86,6 +86,7 @@ class Router:
         return {
             events.JobsLoaded: lambda news: self.jobs.load(news.jobs),
             events.Reported: self.reports.on_reported,
+            events.Entered: self.reports.on_entered,
             events.Disconnected: lambda x: self.loss.disconnect(
                 x.worker, after_restart=x.engine_down, hung_up=x.hung_up
             ),

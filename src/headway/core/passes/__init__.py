@@ -15,7 +15,11 @@ backfill_schedules      whether a proposed lease is worth starting, and on what 
 backfill_skipping       which stretches of a long queue need not be looked at
 making_way              bookings move out of the way of queued jobs
 preemptible_backfill    tasks that start ahead of the head, on condition of giving way to it
+backfill_skipping       which stretches of a long queue need no turn
 placement               which task goes to which worker, by its inputs
+quick_start             a new job runs its first minutes at once, by pausing older tasks
+quick_start_search      on which worker it could, and which tasks it would pause
+parked_turns            it goes on after that when its turn in the queue comes
 stealing                idle workers take tasks from the queues of busy ones
 prefetch                inputs are sent ahead of the tasks that will need them
 publishing              workers are told of new schedules, and timers are set

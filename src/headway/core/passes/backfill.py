@@ -23,6 +23,7 @@ from headway.core.passes.backfill_lanes import PassLanes
 from headway.core.passes.backfill_reservations import PassReservations, Reserver
 from headway.core.passes.backfill_schedules import PassSchedules
 from headway.core.passes.backfill_skipping import PassSkipping
+from headway.core.passes.parked_turns import ParkedTurns
 from headway.core.passes.placement import Placer
 from headway.core.passes.preemptible_backfill import PreemptibleBackfill
 from headway.core.policies import Policies
@@ -61,6 +62,7 @@ class Backfill:
     crashes: Crashes
     reserver: Reserver
     preemptible: PreemptibleBackfill
+    parked_turns: ParkedTurns
     policies: Policies
 
     def run(self) -> None:
@@ -144,17 +146,24 @@ class _Pass:
     def run(self, queue: Queue) -> None:
         reservations = self._reservations
         backfills = self._parts.policies.queue.backfills
+        parked = []
         for job in queue.in_order(self._now, self._is_wanted):
             if not self._has_purpose():
                 break
             if reservations.carried and reservations.stands(job):
                 continue
+            if job.parked and self._parts.parked_turns.serve(job.parked, reservations):
+                self._started.add(job.id)
+            elif job.parked:
+                parked.append(job.parked)
             if job.only_group:
                 self._serve(job.only_group)
             else:
                 self._serve_groups(job)
             if not backfills and reservations.make():
                 break
+        if parked and self._partition.open:
+            self._parts.parked_turns.move_one(parked, self._hosts)
         self._lanes.drain_unrenewed()
         if self._overtakers:
             self._parts.preemptible.refit(reservations, self._overtakers, self._started)

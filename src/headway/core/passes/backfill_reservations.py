@@ -8,8 +8,10 @@ from math import inf
 from headway.core.calendar import packing
 from headway.core.calendar.availability import Vector
 from headway.core.calendar.calendar import Calendar
+from headway.core.calendar.layout import cpus_in
 from headway.core.calendar.leases import Lease
 from headway.core.calendar.overlay import BackfillOverlay, BackfillReservation
+from headway.core.calendar.schedules import shortest_slice
 from headway.core.calendar.timelines import Partition, WorkerTimeline
 from headway.core.passes.making_way import MakingWay
 from headway.core.policies import HostPolicy, QueuePolicy
@@ -22,7 +24,7 @@ from headway.core.state.jobs import Jobs
 from headway.core.state.queues import Queues
 from headway.core.state.roster import Roster
 from headway.core.state.timers import Subject, Timers
-from headway.model.resources import Needs
+from headway.model.resources import Needs, Shape
 
 WORKERS_LOOKED_AT = 128
 MAX_RESERVATIONS_TIMES_WORKERS = 20_000
@@ -52,10 +54,16 @@ class Reserver:
             if lease.paused
             and lease.schedule.next_run == inf
             and not (lease.paused_by_user or lease.yields_to or lease.cancelled)
+            and not lease.is_newcomer
             and not lease.is_being_evicted(self.clock.now)
             and calendar.partitions.get(lease.booking, calendar) is partition
             and self.roster.reaches(lease)
         ]
+
+    def lenders(self) -> list[Lease]:
+        """The leases that are paused for quick starts."""
+        preempted = self.calendar.preempted.values()
+        return [x for x in preempted if x.lent_to and x.paused and not x.paused_by_user]
 
     def worth_waiting_for(self, group: Group, partition: Partition) -> list[WorkerTimeline]:
         """The workers where one more task of a group would fit once others' running tasks end.
@@ -86,9 +94,14 @@ class Reserver:
         return list(found)
 
     def _held_for_good(self, group: Group) -> dict[WorkerTimeline, Vector]:
-        """A group gets its own slots back anyway, and what a user has paused may never go on."""
+        """A group gets its own slots back anyway, and what a user has paused may never go on.
+
+        Nor would a parked lease, while room was kept for a job that needs its memory.
+        """
         paused = {
-            id: lease for id, lease in self.calendar.preempted.items() if lease.paused_by_user
+            id: lease
+            for id, lease in self.calendar.preempted.items()
+            if lease.paused_by_user or (lease.paused and lease.is_newcomer)
         }
         held: dict[WorkerTimeline, Vector] = {}
         for lease in (paused | group.leases).values():
@@ -161,6 +174,17 @@ class PassReservations:
     def add(self, group: Group) -> None:
         self._stuck.append(group)
 
+    def add_parked(self, lease: Lease) -> None:
+        """Keep CPUs on its own worker for a lease that waits for its turn after a quick start."""
+        self.make()
+        job = self._reserver.jobs[lease.job]
+        if self.wants_more and job.id not in self._made:
+            self._lift(job)
+            shape = Shape(((Needs(lease.places[0].needs.cpus), 1),))
+            timeline, least = self._partition.timelines[lease.worker], shortest_slice(0)
+            span = max(lease.span - lease.ran, least)
+            self._keep(job, self.overlay.reserve(shape, span, least, [timeline]))
+
     def is_worth_room(self, group: Group) -> bool:
         timelines = self._reserver.worth_waiting_for(group, self._partition)
         return len(timelines) >= group.shape.fewest_workers
@@ -180,6 +204,8 @@ class PassReservations:
         """Reserve for the jobs ahead of this one, and lift its own. Says if any stand."""
         if not self._has_begun:
             self._has_begun = True
+            if self._is_main:
+                self._withhold_lent_cpus()
             for lease in self._reserver.waiting_to_resume(self._partition):
                 for place in lease.places:
                     timeline = self._partition.timelines[place.worker]
@@ -212,6 +238,18 @@ class PassReservations:
         if making_way and not self._made and making_way.to_reserve(group, timelines, before=start):
             start, places = overlay.earliest(group.shape, group.least_span, timelines)
         return overlay.reserve_at(start, places, group.shape, group.span, timelines)
+
+    def _withhold_lent_cpus(self) -> None:
+        """A task that began in the CPUs that a quick start leaves over would only be paused."""
+        lent: dict[str, list[Lease]] = {}
+        for lease in self._reserver.lenders():
+            lent.setdefault(lease.worker, []).append(lease)
+        for worker, leases in lent.items():
+            timeline = self._partition.timelines[worker]
+            until = min(lease.schedule.next_run for lease in leases)
+            if self._now < until < inf:
+                spare = timeline.free_cpus - cpus_in(timeline.free.least(-inf, until + 1))
+                self.overlay.withhold(timeline, spare, until)
 
     def _carry_over(self) -> None:
         reserver = self._reserver

@@ -11,6 +11,7 @@ from headway.core.calendar.schedules import RunSchedule
 from headway.core.passes.backfill_reservations import PassReservations
 from headway.core.passes.resuming import Resuming
 from headway.core.state.clock import Clock
+from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.leases import Leases
 from headway.core.state.queues import Queues
@@ -27,6 +28,10 @@ def may_overtake(lease: Lease, schedule: RunSchedule, unhindered: RunSchedule) -
     return lease.time is not None or schedule.first_stop == unhindered.first_stop
 
 
+def _was_waiting_at_start(job: Job, lease: Lease) -> bool:
+    return any(job.waiting_since <= at for at in lease.tasks.values() if at is not None)
+
+
 @dataclass(frozen=True)
 class PreemptibleBackfill:
     clock: Clock
@@ -40,21 +45,32 @@ class PreemptibleBackfill:
     def refit(
         self, reservations: PassReservations, leases: Iterable[Lease], started: Container[int]
     ) -> None:
-        """Have each lease give way just when the head can start. Once that has, they are free."""
+        """Have each lease give way just when the head can start. Once that has, they are free.
+
+        One that pauses loses nothing by it, so it goes on giving way while any job that it has
+        overtaken is at the head. Otherwise it would keep a wide job out for all of its run.
+        """
         reservations.make()
         head, now = reservations.head, self.clock.now
         released = []
+
+        def waits(id: int) -> bool:
+            job = self.jobs.by_id.get(id)
+            return bool(head and job and job in self.queues.of(job)) and id not in started
+
         for lease in leases:
-            job = self.jobs.by_id.get(lease.yields_to)
-            if not (head and job and job in self.queues.of(job)) or job.id in started:
-                self.leases.amend(lease, yields_to=0)
+            first = next(filter(waits, (lease.overtook, lease.yields_to)), 0)
+            if head and not first and _was_waiting_at_start(self.jobs[head], lease):
+                first = head
+            overtook = first if lease.pausable and self.jobs.can_wait(lease) else 0
+            has_stopped = lease.paused or lease.is_pausing(now) or lease.is_being_evicted(now)
+            if not waits(lease.yields_to) and (has_stopped or not overtook):
+                self.leases.amend(lease, yields_to=0, overtook=overtook)
                 released.append(lease)
-            elif lease.paused or lease.is_pausing(now) or lease.is_being_evicted(now):
-                continue
-            elif self.roster.reaches(lease):
+            elif not has_stopped and self.roster.reaches(lease):
                 schedule = self._around(reservations.overlay, lease)
                 if (schedule, head) != (lease.schedule, lease.yields_to):
-                    self.leases.amend(lease, schedule=schedule, yields_to=head)
+                    self.leases.amend(lease, schedule=schedule, yields_to=head, overtook=overtook)
         self.resuming.improve([lease for lease in released if lease.schedule.interrupted])
 
     def _around(self, overlay: BackfillOverlay, lease: Lease) -> RunSchedule:

@@ -8,6 +8,7 @@ from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Lease, Reservation
 from headway.core.calendar.schedules import LATE_SECONDS
 from headway.core.execution.orders import LeaseOrders
+from headway.core.execution.quick_start_rules import moves_from
 from headway.core.policies import QueuePolicy
 from headway.core.state.clock import Clock
 from headway.core.state.job import Job
@@ -56,10 +57,12 @@ class Publishing:
             self.follow_job(job)
 
     def follow_lease(self, id: int, lease: Lease | None) -> None:
-        """Wake when a paused lease is due and when it is late, or when a lane's window closes."""
+        """Wake when a paused lease is due, is late or may move, or when a lane's window closes."""
         now = self.clock.now
         wake = inf
-        if lease and lease.paused:
+        if lease and lease.paused and lease.is_newcomer:
+            wake = moves_from(lease)
+        elif lease and lease.paused:
             due = lease.schedule.next_run
             wake = due if due > now else due + LATE_SECONDS + TICK_SECONDS
         elif lease and lease.refillable:

@@ -19,6 +19,7 @@ import msgspec
 
 from headway.core.calendar.calendar import Calendar
 from headway.core.execution.eligibility import Eligibility
+from headway.core.execution.quick_start_rules import moves_from
 from headway.core.pilots.credentials import CredentialPolicy, Situation
 from headway.core.pilots.lifecycle import PilotLifecycle
 from headway.core.pilots.prospects import Prospects, slots
@@ -127,6 +128,8 @@ class PilotDemand:
     def _nodes_wanted(self, job: Job) -> Iterator[tuple[Group, int]]:
         """Share out the slots that a job wants among its groups, in their order."""
         slots_left = self._slots_wanted(job)
+        if job.parked and not slots_left and moves_from(job.parked) <= self.clock.now:
+            yield job.group(job.parked.group), 1
         is_new = not job.urgent and self.clock.now < job.progress.submitted + SETTLE_SECONDS
         for group in islice(job.ready_groups(), MAX_GROUPS_OF_A_JOB):
             if not slots_left:
@@ -321,7 +324,7 @@ def _fill(
             if free["cpus"] == MAX_NUMBER or group.needs.exclusive:
                 unmet[group] -= 1
                 break
-            count = min(room, unmet[group], group.startable)
+            count = min(room, unmet[group], group.startable or 1)  # A parked task is not startable.
             unmet[group] -= count
             for kind, amount in group.needs.amounts().items():
                 free[kind] -= amount * count

@@ -75,7 +75,8 @@ class QueueWaits:
         `stuck` has the jobs ahead of it that room is worth keeping for.
         """
         partition = self.queues.partition_of(group.job)
-        paused = (lease.job for lease in self.reserver.waiting_to_resume(partition))
+        lenders = self.reserver.lenders() if partition is self.calendar else []
+        paused = (lease.job for lease in (*self.reserver.waiting_to_resume(partition), *lenders))
         is_worth = partial(self.reserver.worth_waiting_for, partition=partition)
         if (head := next(paused, None) or next(stuck, None)) is None:
             before = islice(_groups_before(group), MAX_GROUPS_PASSED_OVER)
@@ -88,7 +89,7 @@ class QueueWaits:
     def worth_room(self, jobs: Iterable[Job], partition: Partition) -> Iterator[int]:
         """The ids of the given jobs that would fit once others' running tasks end."""
         is_worth = partial(self.reserver.worth_waiting_for, partition=partition)
-        return (job.id for job in jobs if any(map(is_worth, _first_groups(job))))
+        return (job.id for job in jobs if job.parked or any(map(is_worth, _first_groups(job))))
 
     def _barred(self, group: Group, usable: list[WorkerTimeline]) -> waits.Wait | None:
         """What keeps a job from starting, however much is free."""
@@ -106,7 +107,7 @@ class QueueWaits:
 
     def _ahead_of(self, job: Job) -> Iterator[Job]:
         before = takewhile(lambda x: x is not job, self.queues.of(job).in_order(self.clock.now))
-        return (other for other in before if other.startable)
+        return (other for other in before if other.startable or other.parked)
 
     def _lasting(self, group: Group, partition: Partition) -> list[WorkerTimeline]:
         end = self.clock.now + group.least_life

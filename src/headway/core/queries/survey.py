@@ -41,7 +41,7 @@ class Survey:
         """The first job of its queue that room is worth keeping for, if that is ahead of it."""
         queues, now = self._waits.queues, self._waits.clock.now
         if (queue := queues.of(job)) not in self._heads:
-            waiting = (other for other in queue.in_order(now) if other.startable)
+            waiting = (other for other in queue.in_order(now) if other.startable or other.parked)
             worth_room = self._waits.queue_waits.worth_room(waiting, queues.partition_of(job))
             self._heads[queue] = next(worth_room, None)
         if (head := self._heads[queue]) and self._places[head] < self._places[job.id]:
@@ -53,5 +53,5 @@ class Survey:
         return {
             job.id: place
             for queue in (queues.main, *queues.by_booking.values())
-            for place, job in enumerate(x for x in queue.in_order(now) if x.startable)
+            for place, job in enumerate(x for x in queue.in_order(now) if x.startable or x.parked)
         }

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Lease
+from headway.core.execution import quick_start_rules
 from headway.core.execution.dependencies import Dependencies
 from headway.core.execution.eligibility import Eligibility
 from headway.core.execution.pauses import displacer_of
@@ -25,6 +26,7 @@ from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.prerequisites import Gate, Prerequisite
 from headway.core.state.queues import Queues
+from headway.core.state.quick_starts import QuickStarts
 from headway.core.state.roster import Roster
 from headway.core.state.sites import Sites
 from headway.core.state.tasks import SENT, UNFINISHED, UNSENT, Stage
@@ -48,6 +50,7 @@ class Waits:
     awaiting: Awaiting
     prospects: Prospects
     queue_waits: QueueWaits
+    quick_starts: QuickStarts
 
     def explain(self, job: Job, index: int | None = None) -> Explanation:
         """Why a job's next task, or the task with this index, is not running."""
@@ -74,6 +77,8 @@ class Waits:
                 explanation = replace(explanation, next_task=group.tasks.next_ready())
             if job in self.queues.main and job.startable:
                 explanation = replace(explanation, prospects=self.prospects.of(group))
+                if isinstance(explanation.cause, waits.Shortage | waits.KeptForAnother):
+                    explanation = replace(explanation, no_quick_start=self._no_quick_start(group))
         if index is None and (running := tasks.counts[Stage.RUNNING]):
             waiting = tasks.count((*UNSENT, Stage.QUEUED))
             explanation = replace(explanation, running=running, waiting=waiting)
@@ -83,6 +88,13 @@ class Waits:
         """What would keep a job's ready tasks waiting even at the head of its queue."""
         explanation = self._out_of_queue(group)
         return explanation.cause if explanation else self.queue_waits.obstacle(group)
+
+    def _no_quick_start(self, group: Group) -> waits.NoQuickStart | str | None:
+        """Nothing is said to a job with GPUs, since every explanation in a GPU queue would."""
+        job = group.job
+        if not (self.quick_starts.is_active and quick_start_rules.is_new(job)) or group.needs.gpus:
+            return None
+        return quick_start_rules.barring_option(group) or self.quick_starts.obstacle_of(job)
 
     def _blocked(self, job: Job, index: int | None) -> waits.Wait:
         spec = job.spec
@@ -161,6 +173,8 @@ class Waits:
         timeline = self.calendar.timelines[lease.worker]
         displacer = displacer_of(self.calendar, lease, self.clock.now)
         running = {other.job for other in timeline.leases.values() if not other.paused}
+        if lease.is_newcomer:
+            return Explanation(waits.AwaitsTurn(timeline.name, sorted(running)))
         cause = waits.AwaitsCpus(
             worker=timeline.name,
             displacer=displacer,

@@ -28,9 +28,10 @@ class Displacer(Struct, frozen=True):
     """What a preempted lease gives way to.
 
     `overtaken` is a job that it had started ahead of. `lifetime` is the end of its `worker`'s.
+    `quick_start` is another job's, and `end_of_quick_start` is that of its own.
     """
 
-    kind: Literal["booking", "job", "overtaken", "lifetime"]
+    kind: Literal["booking", "job", "overtaken", "lifetime", "quick_start", "end_of_quick_start"]
     id: int = 0
     worker: str = ""
 

@@ -29,6 +29,13 @@ class HadRoom(Reason, frozen=True, tag="had_room"):
     workers: tuple[str, ...]
 
 
+class QuickStart(Reason, frozen=True, tag="quick_start"):
+    worker: str
+    paused: tuple[int, ...]
+    """The jobs whose tasks paused for it."""
+    seconds: float
+
+
 class SharesInputs(Reason, frozen=True, tag="shares_inputs"):
     worker: str
 
@@ -58,6 +65,7 @@ Placement = (
     | Preferred
     | NextInLane
     | HadRoom
+    | QuickStart
     | SharesInputs
     | HadInputs
     | ChosenByPolicy
@@ -279,6 +287,19 @@ class MemoryRaised(Reason, frozen=True, tag="memory_raised"):
     memory: int
 
 
+class RequeuedForMemory(Reason, frozen=True, tag="requeued_for_memory"):
+    """Its quick start was ended, since its worker ran short of memory."""
+
+    worker: str
+
+
+class RequeuedForIdleWorker(Reason, frozen=True, tag="requeued_for_idle_worker"):
+    """It was paused on `worker` after its quick start, while `idle` had room that nobody took."""
+
+    worker: str
+    idle: str
+
+
 class InterruptedByShutdown(Reason, frozen=True, tag="interrupted_by_shutdown"):
     pass
 
@@ -312,5 +333,7 @@ StoryEvent = (
     | DeputyLost
     | WorkerQuarantined
     | MemoryRaised
+    | RequeuedForMemory
+    | RequeuedForIdleWorker
     | InterruptedByShutdown
 )

@@ -1,5 +1,7 @@
 """Why a job, or one of its tasks, is not running."""
 
+from enum import Enum, auto
+
 from msgspec import Struct
 
 from headway.core.reasons.base import BookingRisk, Displacer, GpuHolder, Occupant, Reason
@@ -106,6 +108,13 @@ class AwaitsCpus(Reason, frozen=True, tag="preempted"):
     displacer: Displacer | None
     jobs: list[int]
     eviction: Preemption | None
+
+
+class AwaitsTurn(Reason, frozen=True, tag="quick_start_over"):
+    """A task is paused after its quick start. `jobs` run on its worker."""
+
+    worker: str
+    jobs: list[int]
 
 
 # It is ready, and cannot be considered for a start.
@@ -231,6 +240,7 @@ Wait = (
     | Running
     | RunningUntilPreempted
     | AwaitsCpus
+    | AwaitsTurn
     | NotBefore
     | AwaitsPilot
     | AwaitsWorker
@@ -254,6 +264,16 @@ Wait = (
 )
 
 
+class NoQuickStart(Enum):
+    """What keeps a new job from having a quick start for now."""
+
+    ANOTHER_FIRST = auto()
+    NOTHING_TO_PAUSE = auto()
+    TOO_MANY_PAUSED = auto()
+    MEMORY = auto()
+    PROMISE = auto()
+
+
 class Explanation(Struct, frozen=True):
     """The main cause of a wait, and all else that bears on it."""
 
@@ -264,6 +284,8 @@ class Explanation(Struct, frozen=True):
     prospects: list[Prospect] = []
     own_booking: int | None = None
     """A booking of its owner's that is in its way, and in which it would fit."""
+    no_quick_start: NoQuickStart | str | None = None
+    """Why a new job has none. A string is the option of its own that rules one out."""
     deadline_at_risk: bool = False
     is_sent: bool = False
     """Whether the task that this is about has left the queue for a worker."""

@@ -15,6 +15,7 @@ has changed until the turn ends, and moves its own times when the wall clock is 
     lines      one queue, in stretches. `demands` has the least that each stretch asks for
     backfill   what one pass over the queues leaves for the next
     sparing    which preempted leases are yet to be tried for a move of a booking
+    quick_starts   which jobs could have a quick start, and which wait for tasks to pause
     usage      how much each user has lately used
     steals     requests for queued tasks, and the tasks that they have freed
     bookings   the bookings that are not over

@@ -79,8 +79,8 @@ _EVERY_TURN: Demands = {None: (Demand((), _NO_FOLDERS),)}
 
 
 def demands_of(job: Job) -> Demands:
-    """Lanes are renewed in their job's turn, and suspects are placed by more than their size."""
-    if job.with_lanes or job.progress.crash_points:
+    """Lanes and parked leases go on in a job's turn. Suspects are placed by more than size."""
+    if job.with_lanes or job.parked or job.progress.crash_points:
         return _EVERY_TURN
     if not job.startable:
         return NO_DEMANDS

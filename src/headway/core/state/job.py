@@ -86,6 +86,8 @@ class Job:
         self.leases: dict[int, Lease] = {}
         self.with_lanes: dict[Group, None] = {}
         """The groups that have lanes which are refilled."""
+        self.parked: Lease | None = None
+        """A lease whose quick start is over, and that is paused until the job's turn comes."""
         self.lead: Lead | None = None
         self.width = 0
         """How many tasks can run at once in the leases that the job has."""
@@ -305,7 +307,8 @@ class Job:
 
     @property
     def wants_turn(self) -> bool:
-        return bool(self.tasks.counts[_READY] or self.with_lanes) and not self.progress.paused
+        has_work = self.tasks.counts[_READY] or self.with_lanes or self.parked
+        return bool(has_work) and not self.progress.paused
 
     @property
     def stops_its_tasks(self) -> bool:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Lease, LeaseChanges, LeaseState
+from headway.core.calendar.schedules import RunSchedule
 from headway.core.reasons.story import Ending, Stolen
 from headway.core.state.clock import Clock
 from headway.core.state.jobs import Jobs
@@ -29,6 +30,9 @@ class Leases:
         self._yielding: dict[int, Lease] = {}
         self.yielding: Final[Mapping[int, Lease]] = self._yielding
         """The leases that started ahead of the head of the queue, and must give way to it."""
+        self._newcomers: dict[int, Lease] = {}
+        self.newcomers: Final[Mapping[int, Lease]] = self._newcomers
+        """The leases that began as quick starts, and have not had their turn in the queue."""
         self._changed: dict[int, Lease | None] = {}
         self.changed: Final[Mapping[int, Lease | None]] = self._changed
         """None stands for one that has ended."""
@@ -93,6 +97,11 @@ class Leases:
         self._calendar.amend(lease, **fields)
         self._index(lease)
         self.mark_changed(lease)
+
+    def reindex(self, lease: Lease) -> None:
+        """Bring the indexes, and a newcomer's place in the queue, up to date with a lease."""
+        self._unindex(lease)
+        self._index(lease)
 
     # Tasks. Whoever starts or removes any calls `fit_to_tasks` once it has dealt with them all.
 
@@ -182,12 +191,26 @@ class Leases:
         lease.measured_memory = max(memory, lease.measured_memory)
         self.mark_changed(lease)
 
+    def lend(self, lease: Lease, job: int, schedule: RunSchedule) -> None:
+        """Give a lease a schedule on which it pauses for a job's quick start."""
+        lease.lent_to = job
+        self.amend(lease, schedule=schedule)
+
+    def record_entered(self, lease: Lease) -> None:
+        lease.entered = True
+        self.mark_changed(lease)
+
     def record_paused(self, lease: Lease) -> None:
         lease.paused_at = self._clock.now
+        self.reindex(lease)
         self._move_tasks(lease, Stage.PAUSED)
 
     def record_resumed(self, lease: Lease) -> None:
-        lease.paused_for += self._clock.now - lease.paused_at
+        seconds = self._clock.now - lease.paused_at
+        lease.paused_for += seconds
+        if lease.lent_to:
+            lease.lent_for += seconds
+            lease.lent_to = 0
         self._move_tasks(lease, Stage.RUNNING)
 
     def shift(self, lease: Lease, seconds: float) -> None:
@@ -199,6 +222,7 @@ class Leases:
             lease,
             origin=lease.origin + seconds,
             booked_until=lease.booked_until + seconds,
+            quick_until=lease.quick_until + seconds,
             schedule=lease.schedule.shifted(seconds),
         )
         self._calendar.add(lease)
@@ -235,6 +259,11 @@ class Leases:
             job.with_lanes[group] = None
         if lease.yields_to:
             self._yielding[lease.id] = lease
+        if lease.is_newcomer:
+            self._newcomers[lease.id] = lease
+            job.waiting_since = lease.queued_at
+            if lease.paused:
+                job.parked = lease
 
     def _unindex(self, lease: Lease) -> None:
         job = self._jobs[lease.job]
@@ -245,3 +274,6 @@ class Leases:
             if not group.lanes:
                 del job.with_lanes[group]
         self._yielding.pop(lease.id, None)
+        if self._newcomers.pop(lease.id, None) and job.parked:
+            job.parked = None
+            self._jobs.mark_changed(job)

@@ -115,6 +115,8 @@ class Worker:
         self.gpu_holders: Mapping[str, GpuHolder] = {}
         """The GPUs that are in use by processes that Headway did not start."""
         self.gpu_problems = GpuProblems()
+        self.spare_memory: int | None = None
+        """How much more its tasks could take, as it last measured that."""
         self.crash_suspects: int | None = None
         """If it or a deputy went unasked: how many of their tasks had killed others before."""
 
@@ -164,6 +166,8 @@ class Worker:
 class Roster:
     def __init__(self, version: RosterVersion) -> None:
         self.version = version
+        self.has_measured_memory = False
+        """Whether any worker has reported its spare memory."""
         self._workers: dict[str, Worker] = {}
         self.workers: Final[Mapping[str, Worker]] = self._workers
         self._by_name: dict[str, Worker] = {}
@@ -362,6 +366,10 @@ class Roster:
 
     def set_gpu_problems(self, worker: Worker, problems: GpuProblems) -> None:
         worker.gpu_problems = problems
+
+    def set_spare_memory(self, worker: Worker, memory: int) -> None:
+        worker.spare_memory = memory
+        self.has_measured_memory = True
 
     # The cluster as a whole
 

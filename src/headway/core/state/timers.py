@@ -14,6 +14,7 @@ class Subject(IntEnum):
     IDLE_BOOKINGS = auto()
     BACKFILL = auto()
     SPARING = auto()
+    QUICK_START = auto()
     DATA = auto()
     STEALS = auto()
     PILOTS = auto()

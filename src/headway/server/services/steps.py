@@ -3,6 +3,7 @@
 import time
 from typing import TypeVar
 
+from headway.core.events import Entered
 from headway.core.queries import Job, Stage
 from headway.model.errors import (
     BadInputError,
@@ -63,6 +64,7 @@ class StepService:
         pause = _FIRST_RETRY_SECONDS
         while time.monotonic() < give_up_at:
             if address := self._locate(self._driver.job(job.id), index, new):
+                self._driver.tell(Entered(job.id, index))
                 reply = await self._relay.call(address, request)
                 if not isinstance(reply.result, NotYet):
                     _expect(Done, reply.result)

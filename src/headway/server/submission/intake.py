@@ -71,7 +71,7 @@ def parse_submission(
     command = replace(_command(submission), own_checkpoints=checkpoints is None)
     command = with_stdin(command, submission)
     if command.console:  # What it has read of its input cannot be had again.
-        submission = replace(submission, no_rerun=True)
+        submission = replace(submission, no_rerun=True, no_quick_start=True)
     rows: Sequence[list[bytes]] = table
     if command.grid:
         rows = GridRows(command.grid, table)

@@ -1,7 +1,7 @@
 """What this machine has to offer, within the limits that this process is under."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -73,6 +73,25 @@ def detect_memory(proc: Path = Path("/proc/self")) -> int:
         words = _words(folder / "memory.max") + _words(folder / "memory.limit_in_bytes")
         limits += (int(word) for word in words if word.isdigit())
     return min(limits)
+
+
+def memory_cgroups(proc: Path = Path("/proc/self")) -> list[Path]:
+    return [*_cgroup_folders("memory", proc)]
+
+
+def available_memory(cgroups: Iterable[Path]) -> int:
+    """What could be taken now without swapping, on this machine and within these cgroups."""
+    amounts = [psutil.virtual_memory().available]
+    for folder in cgroups:
+        limit = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
+        if not (limit and limit[0].isdigit()):
+            continue
+        # Pages that are backed by a file do not count, since the kernel can drop them.
+        words = _words(folder / "memory.stat")
+        stat = dict(zip(words[::2], words[1::2], strict=False))
+        names = ("anon", "shmem") if "anon" in stat else ("total_rss", "total_shmem")
+        amounts.append(int(limit[0]) - sum(int(stat.get(name, 0)) for name in names))
+    return min(amounts)
 
 
 def _cgroup_folders(controller: str, proc: Path) -> Iterator[Path]:

@@ -1,9 +1,10 @@
 """The latest measurements of a worker's attempts and GPUs, until the server is sent them."""
 
+from collections.abc import Container
 from math import inf
 
 from headway.model.measurements import Figures
-from headway.model.messages import HEARTBEAT_SECONDS, LiveUse
+from headway.model.messages import HEARTBEAT_SECONDS, AttemptKey, LiveUse
 from headway.worker.state.protocol import AttemptsMeasured
 
 
@@ -25,6 +26,11 @@ class LatestUse:
         self.has_news = self.has_news or gpus != self._gpus
         self._gpus = gpus
         self._gpus_at = now
+
+    def memory_held(self, running: Container[AttemptKey]) -> int:
+        """What these attempts were last seen to hold together."""
+        uses = (each for _, measured in self._attempts.values() for each in measured.attempts)
+        return sum(use.now.memory or 0 for key, use in uses if key in running)
 
     def take(self, now: float) -> LiveUse | None:
         """All that is recent, if anything is or has changed."""

@@ -1,0 +1,120 @@
+"""The turn in the queue of a task whose quick start is over. It fares as a new task would."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from math import inf
+
+from headway.core.calendar.calendar import Calendar
+from headway.core.calendar.leases import Lease, LeaseState
+from headway.core.calendar.replanning import FreeSpace, best_schedule
+from headway.core.calendar.schedules import RunSchedule, shortest_slice
+from headway.core.calendar.timelines import WorkerTimeline
+from headway.core.execution.orders import LeaseOrders
+from headway.core.execution.pauses import Pauses
+from headway.core.execution.quick_start_rules import moves_from
+from headway.core.passes.backfill_hosts import PassHosts
+from headway.core.passes.backfill_reservations import PassReservations
+from headway.core.passes.preemptible_backfill import may_overtake
+from headway.core.reasons import story
+from headway.core.state.clock import Clock
+from headway.core.state.jobs import Jobs
+from headway.core.state.leases import Leases
+from headway.core.state.roster import Roster
+from headway.model.resources import Needs
+
+MAX_TRIED_FOR_A_MOVE = 32
+
+
+@dataclass(frozen=True)
+class ParkedTurns:
+    clock: Clock
+    calendar: Calendar
+    leases: Leases
+    roster: Roster
+    jobs: Jobs
+    pauses: Pauses
+    orders: LeaseOrders
+
+    def serve(self, lease: Lease, reservations: PassReservations) -> bool:
+        """Let a parked lease go on, or else keep room for it. Says whether it went on."""
+        now = self.clock.now
+        if lease.cancelled or lease.paused_by_user or lease.vacated:
+            return False
+        if lease.is_being_evicted(now) or not self.roster.reaches(lease):
+            return False
+        if self.calendar.timelines[lease.worker].free_cpus >= lease.places[0].needs.cpus:
+            reservations.make()
+            if self._resume(lease, reservations):
+                return True
+        reservations.add_parked(lease)
+        return False
+
+    def move_one(self, parked: Sequence[Lease], hosts: PassHosts) -> None:
+        """Requeue a lease whose task could start in room that a whole pass has left unused.
+
+        They go one at a time, since each would count on the same room.
+        """
+        now = self.clock.now
+        if any(lease.requeued for lease in parked):
+            return
+        due = (x for x in parked if moves_from(x) <= now and not x.cancelled)
+        for lease in islice(due, MAX_TRIED_FOR_A_MOVE):
+            job, own = self.jobs[lease.job], self.calendar.timelines[lease.worker]
+            group = job.group(lease.group)
+            if not self.roster.reaches(lease) or self._has_cpus_soon(lease, own):
+                continue
+            end = now + (max(lease.ran, shortest_slice(0)) if group.time is None else group.span)
+            for timeline, _ in hosts.best_first(group, end):
+                if timeline is not own and hosts.place(group, timeline, end):
+                    self.leases.requeue_tasks(lease, [*lease.tasks])
+                    self.orders.stop(lease, lease.requeued)
+                    self.jobs.note(job, story.RequeuedForIdleWorker(own.name, timeline.name))
+                    return
+
+    def _has_cpus_soon(self, lease: Lease, timeline: WorkerTimeline) -> bool:
+        """Whether it can expect to go on sooner than a fresh start would catch up with it."""
+        now, cpus = self.clock.now, lease.places[0].needs.cpus
+        if timeline.free_cpus >= cpus:  # They are kept for a job ahead of it.
+            return False
+        start = timeline.free.earliest(now, 0, timeline.layout.vector(Needs(cpus)))
+        return start <= now + lease.ran
+
+    def _resume(self, lease: Lease, reservations: PassReservations) -> bool:
+        calendar, overlay = self.calendar, reservations.overlay
+        overlay.admit(lease, lease.schedule, -1)
+        with calendar.trial() as trial, calendar.lifted(lease):
+            if FreeSpace(calendar.footprints(lease)).runs_until(-inf) > self.clock.now:
+                calendar.assign(
+                    lease,
+                    state=LeaseState.RUNNING,
+                    origin=self.clock.now - lease.ran,
+                    quick_until=inf,
+                    schedule=RunSchedule.continuous(-inf, inf),
+                )
+                if schedule := self._schedule(lease, reservations):
+                    calendar.assign(lease, schedule=schedule)
+                trial.keep_if(schedule)
+        overlay.admit(lease, lease.schedule)
+        if trial.kept:
+            self.leases.reindex(lease)
+            self.pauses.record_resumed(lease)
+        return trial.kept
+
+    def _schedule(self, lease: Lease, reservations: PassReservations) -> RunSchedule | None:
+        """One that leaves the reservations whole, if need be by giving way to the head."""
+        calendar, now, left_of = self.calendar, self.clock.now, reservations.overlay.left_of
+        evict = lease.evictable
+        if (unhindered := best_schedule(calendar, lease, now, evict=evict)) is None:
+            return None
+        schedule = best_schedule(calendar, lease, now, evict=evict, overlay=left_of)
+        if schedule != unhindered:
+            if not reservations.head:
+                return None
+            calendar.assign(lease, yields_to=reservations.head)
+            schedule = best_schedule(calendar, lease, now, evict=evict, overlay=left_of)
+            if schedule is None or not may_overtake(lease, schedule, unhindered):
+                return None
+        assert schedule is not None
+        stop = min(schedule.pause_at, schedule.evict_by - lease.notice)
+        return schedule if stop - now >= shortest_slice(0) else None
