@@ -334,6 +334,11 @@ class Calendar(Partition):
         """Have the preempted leases on a timeline looked at again."""
         self._freed.append(timeline)
 
+    @property
+    def freed(self) -> Sequence[WorkerTimeline]:
+        """What `take_freed` would return."""
+        return self._freed
+
     def take_freed(self) -> list[WorkerTimeline]:
         """The timelines on which something has come free since this was last called."""
         freed, self._freed = self._freed, []

@@ -4,10 +4,14 @@ The search tries, in turn:
 
 1. Free room, filled evenly so that the last task ends as early as it can.
 2. Free room for some tasks, and pauses for the rest. A pause loses no work, so they start as soon
-   as they can, in as few slots as leave time to run one of them again.
+   as they can, in as few slots as leave time to run one of them again. A task that has a deadline
+   itself is paused only if pausing ordinary work will not do.
 3. Free room for some tasks, and evictions too for the rest. They take as few slots as will do, and
    take them late, since the victims may end by themselves before then.
 4. For one task that can be suspended, slices between other promises.
+
+A brief search takes only the first two steps, and looks only near each end of a job's window. Its
+cost does not grow with the number of promises in between.
 """
 
 from collections.abc import Sequence
@@ -19,7 +23,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from headway.core.calendar import packing
-from headway.core.calendar.availability import Availability, on_grid
+from headway.core.calendar.availability import on_grid
 from headway.core.calendar.blocks import Block, BlockFinder, Work, earliest_end, reserve_block, trim
 from headway.core.calendar.leases import Place, Places, Reservation
 from headway.core.calendar.packing import View
@@ -36,7 +40,7 @@ MAX_TRIES = 12
 MAX_EFFORT = 400_000
 
 STEPS_AT_EACH_END = 64
-"""On a long timeline, free room is first sought in so many steps at each end of a job's window."""
+"""How far a brief search looks along a timeline."""
 
 _reclaimable: View = attrgetter("reclaimable")
 
@@ -50,11 +54,17 @@ class Slicing(NamedTuple):
 
 class DeadlineSearch:
     def __init__(
-        self, preemptor: Preemptor, pauser: Preemptor, timelines: Sequence[WorkerTimeline]
+        self,
+        preemptor: Preemptor,
+        pausers: Sequence[Preemptor],
+        timelines: Sequence[WorkerTimeline],
+        *,
+        brief: bool,
     ) -> None:
-        """`pauser` preempts as `preemptor` does, but evicts nothing."""
+        """The `pausers` evict nothing, and are tried in turn before the `preemptor`."""
         self._preemptor = preemptor
-        self._pauser = pauser
+        self._pausers = pausers
+        self._brief = brief
         self._calendar = preemptor.calendar
         self._timelines = timelines
 
@@ -63,7 +73,7 @@ class DeadlineSearch:
         with self._calendar.trial() as trial:
             left = self._fill_free_room(work)
             trial.keep_if(not left or self._make_room(work._replace(tasks=left), late))
-        if trial.kept or slicing is None:
+        if trial.kept or slicing is None or self._brief:
             return trial.kept
         views = (packing.as_free, self._preemptor.best_case)
         return any(self._slice(view, work, slicing) for view in views)
@@ -73,6 +83,8 @@ class DeadlineSearch:
         return earliest_end(self._blocks(self._preemptor.best_case, work), work)
 
     def _blocks(self, view: View, work: Work, bound: View = _reclaimable) -> list[Block]:
+        if self._brief:
+            view, bound = _near_ends(view, work), _near_ends(bound, work)
         blocks = BlockFinder(self._calendar, view, work, bound).find(self._timelines)
         self._preemptor.add_effort(len(self._timelines) + 10 * len(blocks))
         return blocks
@@ -81,24 +93,9 @@ class DeadlineSearch:
         timelines = self._calendar.timelines_in(block.inside)
         return [timelines[place.worker] for place in block.places]
 
-    def _free_blocks(self, work: Work) -> list[Block]:
-        """Behind thousands of promises, room is likely to be soon or else after the last of them.
-
-        Looking there first spares each new job a walk past all the others.
-        """
-
-        @cache
-        def ends(timeline: WorkerTimeline) -> Availability:
-            return timeline.free.ends_of(work.start, work.due, STEPS_AT_EACH_END)
-
-        is_long = any(len(x.free.times) > 2 * STEPS_AT_EACH_END for x in self._timelines)
-        if is_long and _hold(blocks := self._blocks(ends, work, bound=ends), work):
-            return blocks
-        return self._blocks(packing.as_free, work, bound=packing.as_free)
-
     def _fill_free_room(self, work: Work) -> int:
         """Returns how many tasks found none."""
-        blocks = self._free_blocks(work)
+        blocks = self._blocks(packing.as_free, work, bound=packing.as_free)
         level, left = earliest_end(blocks, work), work.tasks
         for block in blocks:
             if rounds := block.rounds if level == inf else block.rounds_by(level, work.span):
@@ -109,18 +106,21 @@ class DeadlineSearch:
 
     def _make_room(self, work: Work, late: bool) -> bool:
         """Call it in a trial, and keep the trial only if it succeeds."""
-        preemptor, pauser = self._preemptor, self._pauser
+        preemptor = self._preemptor
         if preemptor.rules is None or not _hold(self._blocks(preemptor.best_case, work), work):
             return False
-        pauser.reset_effort()
-        with self._calendar.trial() as trial:
-            trial.keep_if(self._displace(pauser, work, late=False))
-        preemptor.add_effort(pauser.effort)
-        return trial.kept or self._displace(preemptor, work, late=late)
+        for pauser in self._pausers:
+            pauser.reset_effort()
+            with self._calendar.trial() as trial:
+                trial.keep_if(self._displace(pauser, pauser.within_reach, work, late=False))
+            preemptor.add_effort(pauser.effort)
+            if trial.kept:
+                return True
+        return not self._brief and self._displace(preemptor, preemptor.best_case, work, late=late)
 
-    def _displace(self, preemptor: Preemptor, work: Work, *, late: bool) -> bool:
+    def _displace(self, preemptor: Preemptor, view: View, work: Work, *, late: bool) -> bool:
         for _ in range(MAX_TRIES):
-            if not _hold(blocks := self._blocks(preemptor.best_case, work), work):
+            if not _hold(blocks := self._blocks(cache(view), work), work):
                 break
             for block in sorted(blocks, key=lambda block: -block.rounds):
                 placed = self._preempt_for(preemptor, block, work, late)
@@ -137,7 +137,7 @@ class DeadlineSearch:
     def _preempt_for(self, preemptor: Preemptor, block: Block, work: Work, late: bool) -> int:
         """Take as much of a block as is needed and can be had. Returns for how many tasks."""
         rounds = block.rounds
-        if preemptor is self._pauser:
+        if preemptor in self._pausers:
             rounds = block.rounds_by(work.due - work.span, work.span) or rounds
         width = min(block.width, ceil(work.tasks / rounds))
         while width:
@@ -223,6 +223,10 @@ class DeadlineSearch:
                 reserve(places, schedule)
                 trial.keep_if(True)
         return trial.kept
+
+
+def _near_ends(view: View, work: Work) -> View:
+    return cache(lambda timeline: view(timeline).ends_of(work.start, work.due, STEPS_AT_EACH_END))
 
 
 def _hold(blocks: Sequence[Block], work: Work) -> bool:

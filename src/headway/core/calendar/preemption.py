@@ -148,6 +148,21 @@ class Preemptor:
             self._best_cases[timeline] = (timeline.version, line)
         return line
 
+    def within_reach(self, timeline: WorkerTimeline) -> Availability:
+        """The best case, less what runs under the leases that may not even be paused."""
+        line, rules = self.best_case(timeline), self.rules
+        spared = [x for x in timeline.leases.values() if rules and not rules.may_preempt(x)]
+        if not spared:
+            return line
+        line = line.copy()
+        for lease in spared:
+            for footprint in self.calendar.footprints(lease):
+                if footprint.timeline is timeline:
+                    cpus = footprint.running - footprint.unyielding(lease)
+                    for start, end in lease.schedule.runs:
+                        line.take_up_to(max(start, footprint.start), min(end, footprint.end), cpus)
+        return line
+
     def reserve(
         self, request: PlacementRequest, start: float, end: float, enter: Callable[[Places], object]
     ) -> bool:

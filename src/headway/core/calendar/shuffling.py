@@ -148,8 +148,8 @@ def movable_nodes(
     nodes = [
         node
         for timeline in timelines
-        for node in timeline.reservations.values()
-        if node.booking and _overlaps(node, start, end) and rules.may_move(node)
+        for node in timeline.booked_nodes.values()
+        if _overlaps(node, start, end) and rules.may_move(node)
     ]
     return sorted(nodes, key=lambda node: (-node.schedule.start, node.id))
 

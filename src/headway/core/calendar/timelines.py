@@ -38,6 +38,10 @@ class StartOrder:
     def first(self, count: int) -> list[int]:
         return [id for _, id in self._entries[:count]]
 
+    def last_before(self, time: float, count: int) -> list[int]:
+        stop = bisect_left(self._entries, (time, 0))
+        return [id for _, id in self._entries[max(stop - count, 0) : stop]]
+
     def begun_by(self, time: float) -> list[int]:
         return self.first(bisect_right(self._entries, (time, inf)))
 
@@ -62,6 +66,9 @@ class WorkerTimeline:
         self.leases: Final[Mapping[int, Lease]] = self._leases
         self._reservations: dict[int, Reservation] = {}
         self.reservations: Final[Mapping[int, Reservation]] = self._reservations
+        self._booked_nodes: dict[int, Reservation] = {}
+        self.booked_nodes: Final[Mapping[int, Reservation]] = self._booked_nodes
+        """The reservations that belong to bookings."""
         self._start_order = StartOrder()
         self.free_cpus = cpus_in(self.capacity)
         self.version = 0
@@ -100,11 +107,17 @@ class WorkerTimeline:
         return self.layout.share_in(self.free_now, gpu) == self.layout.share_in(self.capacity, gpu)
 
     def reservations_at(self, time: float) -> list[Reservation]:
-        return [x for x in self._reservations.values() if x.schedule.start <= time < x.schedule.end]
+        ids = sorted([*self._booked_nodes, *self._start_order.begun_by(time)])
+        begun = (self._reservations[id] for id in ids)
+        return [each for each in begun if each.schedule.start <= time < each.schedule.end]
 
     def first_for_jobs(self, count: int) -> list[Reservation]:
         """The earliest of the reservations that jobs have here."""
         return [self._reservations[id] for id in self._start_order.first(count)]
+
+    def last_for_jobs(self, count: int, before: float) -> list[Reservation]:
+        """The latest of jobs' reservations here that start before some time, earliest first."""
+        return [self._reservations[id] for id in self._start_order.last_before(before, count)]
 
     def held_by(self, entry: Entry) -> Vector:
         """What an entry holds here while it runs."""
@@ -134,8 +147,11 @@ class WorkerTimeline:
         self._start_order.mark(reservation, sign)
         if sign > 0:
             self._reservations[reservation.id] = reservation
+            if reservation.booking:
+                self._booked_nodes[reservation.id] = reservation
         else:
             del self._reservations[reservation.id]
+            self._booked_nodes.pop(reservation.id, None)
         self.version += 1
         self.free_cpus = cpus_in(self.free.amounts[0])
 

@@ -2,6 +2,7 @@
 
 reserved_starts         tasks that have reservations start
 early_starts            which of those are tried before their time
+moving_up               those that are to pause ordinary work do so at once, if there is a gap
 resuming                preempted leases get what has come free
 sparing                 bookings move out of the way of leases that they would preempt
 topping_up              active bookings get back the CPUs and memory that they lack

@@ -19,8 +19,9 @@ from headway.core.execution.inputs import Inputs
 from headway.core.execution.launcher import Launcher
 from headway.core.passes.backfill_groups import MAX_GROUPS_PASSED_OVER
 from headway.core.passes.early_starts import EarlyStartLines, nearest_deadline
+from headway.core.passes.moving_up import MovingUp
 from headway.core.policies import HostPolicy
-from headway.core.promises.coverage import busy_slots
+from headway.core.promises.coverage import busy_slots, waits_only_for_room
 from headway.core.promises.moves import BookingMover
 from headway.core.reasons.moves import LetJobStart
 from headway.core.state.clock import Clock
@@ -29,7 +30,6 @@ from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.queues import Queues
 from headway.core.state.roster import Roster
-from headway.core.state.tasks import Stage
 from headway.model.jobs import Preempt
 from headway.model.resources import Shape
 
@@ -70,6 +70,7 @@ class ReservedStarts:
     inputs: Inputs
     launcher: Launcher
     mover: BookingMover
+    moving_up: MovingUp
     host_policy: HostPolicy
     lines: EarlyStartLines = field(default_factory=EarlyStartLines)
 
@@ -90,6 +91,8 @@ class ReservedStarts:
                 break
             if job.startable and self._may_start_early(job):
                 tries += self._start_early(job, no_room)
+        for job in self.moving_up.run():
+            self._start_due(job)
 
     def follow_changes(self) -> None:
         """Bring the lines up to date with the jobs and reservations that have changed this turn."""
@@ -266,7 +269,7 @@ class ReservedStarts:
         else:
             for places in found:
                 self._launch(start, places, start.origin, lane_width=0)
-        if rest and rest.schedule.start > start.end and _waits_only_for_room(job):
+        if rest and rest.schedule.start > start.end and waits_only_for_room(job):
             with calendar.trial() as trial:
                 moved = blocks.move_up(calendar, rest, start.end)
                 trial.keep_if(moved and self._within_max_parallel(job))
@@ -303,9 +306,3 @@ class ReservedStarts:
         if start:
             room.take(self.clock.now, start.end, start.slots)
         return min(room.amounts) >= 0
-
-
-def _waits_only_for_room(job: Job) -> bool:
-    """Whether each task that a job's reservations are for could start as soon as there is room."""
-    evicted = any(lease.schedule.evicted for lease in job.leases.values())
-    return not (job.tasks.counts[Stage.BLOCKED] or evicted)

@@ -18,7 +18,7 @@ from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.roster import Roster
-from headway.core.state.tasks import UNSENT
+from headway.core.state.tasks import UNSENT, Stage
 from headway.model.grouping import GroupId
 from headway.model.jobs import Preempt
 
@@ -66,6 +66,12 @@ def running_until(job: Job) -> float:
 
 def busy_slots(job: Job) -> list[RunSchedule]:
     return [lease.schedule for lease in job.leases.values() for _ in range(lease.width)]
+
+
+def waits_only_for_room(job: Job) -> bool:
+    """Whether each task that a job's reservations are for could start as soon as there is room."""
+    evicted = any(lease.schedule.evicted for lease in job.leases.values())
+    return not (job.tasks.counts[Stage.BLOCKED] or evicted)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 Every method either succeeds or leaves the calendar as it was, and none breaks another promise.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from heapq import nlargest
@@ -16,7 +16,7 @@ from headway.core.calendar.blocks import Work
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.deadline_search import DeadlineSearch, Slicing
 from headway.core.calendar.layout import cpus_in
-from headway.core.calendar.leases import Lease, Places
+from headway.core.calendar.leases import Lease, Places, Reservation
 from headway.core.calendar.packing import as_free
 from headway.core.calendar.preemption import PlacementRequest, Preemptor
 from headway.core.calendar.replanning import go_ahead
@@ -39,6 +39,11 @@ from headway.model.resources import Shape
 # Bounds on how many other deadlines are planned afresh to make way for a request.
 MAX_JOBS_MOVED = 100
 MAX_JOBS_MOVED_TIMES_WORKERS = 3000
+
+LONG_PLAN = 64
+"""Once a worker has more reservations than this, a deadline is first planned by a brief search."""
+NEIGHBOURS_MOVED = (4, 12, 32)
+"""How many of the reservations just before the deadline that search moves, in each of its tries."""
 
 _by_deadline = attrgetter("deadline")
 
@@ -79,8 +84,14 @@ class Planning:
 
 class Planner:
     def __init__(
-        self, planning: Planning, force: bool, preempts: bool, being_planned: set[int]
+        self,
+        planning: Planning,
+        force: bool,
+        preempts: bool,
+        being_planned: set[int],
+        brief_from: float | None = None,
     ) -> None:
+        """With `brief_from`, its searches are brief, and plan nothing to start before then."""
         self._planning = planning
         self._calendar = planning.calendar
         self._jobs = planning.jobs
@@ -91,7 +102,12 @@ class Planner:
         """The jobs that are being planned. Nothing else may move them meanwhile."""
         rules = self if preempts else None
         self.preemptor = Preemptor(self._calendar, self._now, planning.policies, rules)
-        self._pauser = Preemptor(self._calendar, self._now, planning.policies, _PausesOnly(self))
+        self._brief = brief_from is not None
+        self._first_start = self._now if brief_from is None else max(brief_from, self._now)
+        pauses = [_PausesOnly(self, self._jobs, spares_deadlines=True)]
+        if self._jobs.deadline_groups and not self._brief:
+            pauses.append(_PausesOnly(self, self._jobs, spares_deadlines=False))
+        self._pausers = [Preemptor(self._calendar, self._now, planning.policies, x) for x in pauses]
 
     # The preemption rules
 
@@ -146,7 +162,7 @@ class Planner:
     def cover(self, deadline_job: Job) -> bool:
         """Cover a deadline. Moving bookings is better than cutting into work."""
         mover, attempt = self._planning.mover, partial(self._cover, deadline_job)
-        if self._coverage.is_covered(deadline_job):
+        if self._coverage.is_covered(deadline_job) or self._cover_briefly(deadline_job):
             return True
         chain, due = self._jobs.with_awaited(deadline_job), deadline_job.deadline
         timelines = self._calendar.timelines.values()
@@ -183,15 +199,37 @@ class Planner:
                 return True
         return False
 
+    def _cover_briefly(self, deadline_job: Job) -> bool:
+        """In a long plan, look only where room is likely: soon, or just before the deadline.
+
+        If there is none, the deadlines that are planned just before it make way. Those that have
+        time go to the end of the plan, and the others share the room that this leaves.
+        """
+        if len(self._calendar.reservations) <= LONG_PLAN:
+            return False
+        usable = self._usable_for(deadline_job)
+        if not (timelines := [x for x in usable if len(x.reservations) > LONG_PLAN]):
+            return False
+        if self._briefly_from(self._now).repair(deadline_job):
+            return True
+        for count in NEIGHBOURS_MOVED:
+            neighbours = max(
+                (x.last_for_jobs(count, before=deadline_job.deadline) for x in timelines),
+                key=lambda each: max(map(_by_deadline, self._deadlines_of(each)), default=-inf),
+            )
+            others = [job for job in self._deadlines_of(neighbours) if job is not deadline_job]
+            if any(job.deadline > deadline_job.deadline for job in others):
+                planner = self._briefly_from(neighbours[0].schedule.start)
+                order = sorted([*others, deadline_job], key=_by_deadline)
+                if planner.plan_ahead_of(order, lambda: True):
+                    return True
+        return False
+
     def _cover(self, deadline_job: Job) -> bool:
         """Cover a deadline. Failing that, plan it together with others, least slack first."""
         if self.repair(deadline_job):
             return True
-        chain = self._jobs.with_awaited(deadline_job)
-        usable = self._planning.usable
-        groups = (group for job in chain for group in job.unfinished_groups())
-        timelines = [*dict.fromkeys(x for group in groups for x in usable(group))]
-        movable = self._movable(timelines, self._now, deadline_job.deadline)
+        movable = self._movable(self._usable_for(deadline_job), self._now, deadline_job.deadline)
         if not (others := [job for job in movable if job is not deadline_job]):
             return False
         together = [*others, deadline_job]
@@ -279,6 +317,15 @@ class Planner:
     def _without_preemption(self) -> "Planner":
         return Planner(self._planning, self._force, False, self._being_planned)
 
+    def _briefly_from(self, start: float) -> "Planner":
+        preempts = self.preemptor.rules is not None
+        return Planner(self._planning, self._force, preempts, self._being_planned, start)
+
+    def _usable_for(self, deadline_job: Job) -> list[WorkerTimeline]:
+        chain, usable = self._jobs.with_awaited(deadline_job), self._planning.usable
+        groups = (group for job in chain for group in job.unfinished_groups())
+        return [*dict.fromkeys(x for group in groups for x in usable(group))]
+
     def _slack(self, deadline_job: Job) -> float:
         chain = self._jobs.with_awaited(deadline_job)
         return deadline_job.deadline - sum(map(self.least_time, chain))
@@ -287,16 +334,19 @@ class Planner:
         """The deadlines that have reservations in the way: the latest, if there are many."""
         if not self._jobs.deadline_groups:
             return []
-        in_the_way = {
-            id: job
+        in_the_way = self._deadlines_of(
+            each
             for timeline in timelines
             for each in timeline.reservations.values()
             if each.job and each.schedule.start < end and start < each.schedule.end
-            for id, job in self._jobs[each.job].deadline_jobs.items()
-            if job.progress.promise is Promise.PLANNED
-        }
+        )
         most = min(MAX_JOBS_MOVED, max(MAX_JOBS_MOVED_TIMES_WORKERS // (len(timelines) + 1), 1))
-        return sorted(nlargest(most, in_the_way.values(), key=_by_deadline), key=self._slack)
+        return sorted(nlargest(most, in_the_way, key=_by_deadline), key=self._slack)
+
+    def _deadlines_of(self, reservations: Iterable[Reservation]) -> list[Job]:
+        """The deadlines that rest on these reservations of jobs, and are not at risk."""
+        jobs = (x for each in reservations for x in self._jobs[each.job].deadline_jobs.values())
+        return [job for job in dict.fromkeys(jobs) if job.progress.promise is Promise.PLANNED]
 
     def _release(self, chain: list[Job]) -> None:
         for job in chain:
@@ -332,7 +382,7 @@ class Planner:
         return dues
 
     def _plan_job(self, job: Job, due: float, *, hurry: bool) -> bool:
-        ready = max([self._now, *map(self._coverage.finish, self._jobs.awaited_by(job))])
+        ready = max([self._first_start, *map(self._coverage.finish, self._jobs.awaited_by(job))])
         if ready > due or running_until(job) > due:
             return False
         works = self.unreserved_work(job, ready, due)
@@ -384,7 +434,7 @@ class Planner:
     def _search(self, group: Group) -> DeadlineSearch:
         usable = self._planning.usable(group)
         timelines = self._planning.inputs.nearest_first(group, usable)
-        return DeadlineSearch(self.preemptor, self._pauser, timelines)
+        return DeadlineSearch(self.preemptor, self._pausers, timelines, brief=self._brief)
 
 
 @dataclass(frozen=True)
@@ -392,8 +442,12 @@ class _PausesOnly:
     """A planner's preemption rules, less all evictions."""
 
     planner: Planner
+    jobs: Jobs
+    spares_deadlines: bool
 
     def may_preempt(self, lease: Lease) -> bool:
+        if self.spares_deadlines and self.jobs[lease.job].deadline_jobs:
+            return False
         return self.planner.may_preempt(lease)
 
     def may_evict(self, lease: Lease) -> bool:
