@@ -37,6 +37,7 @@ from headway.core.membership.returns import Returns
 from headway.core.membership.suitability import Suitability
 from headway.core.passes.backfill import Backfill
 from headway.core.passes.backfill_reservations import Reserver
+from headway.core.passes.moving_up import MovingUp
 from headway.core.passes.parked_turns import ParkedTurns
 from headway.core.passes.preemptible_backfill import PreemptibleBackfill
 from headway.core.passes.prefetch import Prefetching
@@ -274,8 +275,9 @@ class Parts:
         )
 
         # Passes
+        moving_up = MovingUp(clock, calendar, jobs, roster, policies)
         self.reserved_starts = ReservedStarts(
-            clock, calendar, jobs, queues, roster, inputs, launcher, mover, policies.host
+            clock, calendar, jobs, queues, roster, inputs, launcher, mover, moving_up, policies.host
         )
         resuming = self.resuming = Resuming(clock, calendar, jobs, roster, backfill_state, pauses)
         self.sparing = Sparing(
