@@ -152,22 +152,25 @@ def test_a_job_starts_behind_more_that_wait_than_a_pass_would_look_at(monkeypatc
     assert [grant.terms.job for _, grant in backlog.grants] == [1, 1001]
 
 
-def calls_among(workers):
+def calls_among(workers, **traits):
     """How many functions are called when a GPU task ends, on workers that have CPUs to spare."""
     backlog = Backlog("fair")
-    profiles = [Profile(x, x, x, 0, Offer(4, GB, ("0",))) for x in map(str, range(workers))]
+    offer = Offer(4, GB, ("0",))
+    profiles = [Profile(x, x, x, 0, offer, **traits) for x in map(str, range(workers))]
     backlog.handle(*(events.Reported(x.name, [Hello(x)]) for x in profiles))
     backlog.handle(job(Needs(gpus=1), indexes=f"1-{2 * workers}", time=HOUR))
     backlog.end_latest()
     with cProfile.Profile() as profile:
         backlog.end_latest()
+        backlog.scheduler.next_wake()
     assert len(backlog.grants) == workers + 1
     backlog.scheduler.check_invariants()
     return sum(entry.callcount for entry in profile.getstats())
 
 
-def test_a_turn_costs_no_more_among_ten_times_as_many_workers_without_a_free_gpu():
-    assert calls_among(400) < 1.1 * calls_among(40)
+@pytest.mark.parametrize("traits", [{}, {"idle_timeout": 60.0}], ids=["lasting", "with a timeout"])
+def test_a_turn_costs_no_more_among_ten_times_as_many_workers_without_a_free_gpu(traits):
+    assert calls_among(400, **traits) < 1.1 * calls_among(40, **traits)
 
 
 def test_a_survey_looks_once_at_jobs_that_no_room_is_kept_for():

@@ -64,6 +64,7 @@ class Calendar(Partition):
         self._former_schedules: dict[int, RunSchedule] = {}
         self._former_reservations: dict[int, Reservation | None] = {}
         self._freed: list[WorkerTimeline] = []
+        self._touched: set[str] = set()
         self._moved: list[Reservation] = []
         self._undo: list[Callable[[], object]] | None = None
 
@@ -344,6 +345,11 @@ class Calendar(Partition):
         freed, self._freed = self._freed, []
         return freed
 
+    def take_touched(self) -> set[str]:
+        """The workers that may have gained or lost anything since this was last called."""
+        touched, self._touched = self._touched, set()
+        return touched
+
     def take_moves(self) -> list[tuple[Reservation, Reservation]]:
         """Each node that has moved since this was last called, as it was and as it is now."""
         assert self._undo is None
@@ -446,6 +452,7 @@ class Calendar(Partition):
             timeline = footprint.timeline
             free_cpus = timeline.free_cpus
             timeline.mark_lease(lease, footprint, sign)
+            self._touched.add(timeline.worker)
             partition = self._partitions[lease.booking] if timeline.booked else self
             partition.recount(timeline, free_cpus)
             if sign < 0:
@@ -461,6 +468,7 @@ class Calendar(Partition):
             timeline = footprint.timeline
             free_cpus = timeline.free_cpus
             timeline.mark_reservation(reservation, footprint, sign)
+            self._touched.add(timeline.worker)
             self._recount(reservation.inside, timeline, free_cpus)
             if sign < 0:
                 self._freed.append(timeline)

@@ -41,7 +41,7 @@ class Quarantine:
             self._on_failure(worker, job, index)
 
     def release_due(self) -> None:
-        for worker in self.roster.timed.values():
+        for worker in [*self.roster.quarantined.values()]:
             if worker.quarantined_until is not None and worker.quarantined_until <= self.clock.now:
                 self.release(worker)
 
@@ -76,9 +76,7 @@ class Quarantine:
         if self._may_be_a_bad_stretch(worker, job):
             return False
         # Where most of the workers seem bad, it is more likely the work that is.
-        workers = self.roster.workers.values()
-        quarantined = sum(other.quarantined_until is not None for other in workers)
-        return 2 * (quarantined + 1) <= len(workers)
+        return 2 * (len(self.roster.quarantined) + 1) <= len(self.roster.workers)
 
     def _may_be_a_bad_stretch(self, worker: Worker, job: Job) -> bool:
         """A lane is filled with neighbours, and neighbours in a sweep often fail for one reason."""

@@ -1,6 +1,6 @@
 """Sending a worker away: when it is asked for, when it is idle, and when its time is up."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 
 from headway.core.calendar.calendar import Calendar
@@ -11,6 +11,7 @@ from headway.core.state.clock import Clock
 from headway.core.state.outbox import Dismissal, Outbox
 from headway.core.state.pilots import Pilots
 from headway.core.state.roster import Roster, Worker
+from headway.core.state.timers import Subject, Timers
 from headway.model.sites import PilotState
 
 
@@ -23,6 +24,7 @@ class Retirement:
     outbox: Outbox
     orders: LeaseOrders
     affected_promises: AffectedPromises
+    wakes: Timers = field(default_factory=Timers)
 
     def retire(self, worker: Worker, reason: sites.Transition) -> None:
         self.roster.on_leave(worker)
@@ -35,21 +37,17 @@ class Retirement:
         self.affected_promises.recheck_on(worker)
 
     def retire_due(self) -> None:
-        roster, now = self.roster, self.clock.now
-        for worker in [*(roster.workers if roster.disbanding else roster.timed).values()]:
-            timeline = self.calendar.timelines[worker.identity]
-            if timeline.leases or timeline.reservations or not worker.ready:
-                roster.set_idle_since(worker, None)
-            elif worker.idle_since is None:
-                roster.set_idle_since(worker, now)
-            if not worker.ready:
-                continue
-            if roster.disbanding and worker.profile.joined and not timeline.leases:
-                self.retire(worker, sites.ClusterStopped())
-            elif now >= worker.traits.until:
-                self.retire(worker, sites.LifetimeOver())
-            elif now >= _idle_until(worker):
-                self.retire(worker, sites.IdleTooLong(worker.profile.idle_timeout or 0))
+        """Only the workers that have changed, or whose time has come, are looked at."""
+        roster, touched = self.roster, self.calendar.take_touched()
+        numbers = roster.take_to_review()
+        numbers.update(roster[x].number for x in touched if x in roster.workers)
+        numbers.update(number for _, number in self.wakes.take_due(self.clock.now))
+        if roster.disbanding:
+            numbers.update(roster.by_number)
+        for number in sorted(numbers):
+            if worker := roster.by_number.get(number):
+                self._review(worker)
+            self.wakes.set(Subject.WORKER, number, _next_change(worker) if worker else inf)
 
     def wind_down(self, worker: Worker) -> None:
         """For a server that stops. Its own worker goes too, and the others await the next one."""
@@ -62,13 +60,29 @@ class Retirement:
 
     def next_wake(self) -> float:
         """When a worker is next due to retire, or to come out of quarantine."""
-        soonest = inf
-        for worker in self.roster.timed.values():
-            if worker.ready:
-                soonest = min(soonest, worker.traits.until, _idle_until(worker))
-            if worker.quarantined_until is not None:
-                soonest = min(soonest, worker.quarantined_until)
-        return soonest
+        return self.wakes.next()
+
+    def _review(self, worker: Worker) -> None:
+        roster, now = self.roster, self.clock.now
+        timeline = self.calendar.timelines[worker.identity]
+        if timeline.leases or timeline.reservations or not worker.ready:
+            roster.set_idle_since(worker, None)
+        elif worker.idle_since is None and worker.profile.idle_timeout is not None:
+            roster.set_idle_since(worker, now)
+        if not worker.ready:
+            return
+        if roster.disbanding and worker.profile.joined and not timeline.leases:
+            self.retire(worker, sites.ClusterStopped())
+        elif now >= worker.traits.until:
+            self.retire(worker, sites.LifetimeOver())
+        elif now >= _idle_until(worker):
+            self.retire(worker, sites.IdleTooLong(worker.profile.idle_timeout or 0))
+
+
+def _next_change(worker: Worker) -> float:
+    """When time alone will next change a worker."""
+    retires = min(worker.traits.until, _idle_until(worker)) if worker.ready else inf
+    return retires if worker.quarantined_until is None else min(retires, worker.quarantined_until)
 
 
 def _idle_until(worker: Worker) -> float:

@@ -20,6 +20,7 @@ no part in scheduling.
 
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum, auto
+from itertools import count
 from math import inf
 from typing import Final
 
@@ -87,7 +88,9 @@ class WorkerRecord(Struct, frozen=True, omit_defaults=True):
 
 
 class Worker:
-    def __init__(self, record: WorkerRecord) -> None:
+    def __init__(self, record: WorkerRecord, number: int) -> None:
+        self.number: Final = number
+        """It rises with each worker that is added, and is not stored."""
         self.profile = record.profile
         self.identity: Final = record.profile.identity
         self.name: Final = record.profile.name
@@ -174,9 +177,12 @@ class Roster:
         self.by_name: Final[Mapping[str, Worker]] = self._by_name
         self._away: dict[str, Worker] = {}
         self.away: Final[Mapping[str, Worker]] = self._away
-        self._timed: dict[str, Worker] = {}
-        self.timed: Final[Mapping[str, Worker]] = self._timed
-        """The workers that time alone may change, by a lifetime, an idle timeout or quarantine."""
+        self._numbers = count()
+        self._by_number: dict[int, Worker] = {}
+        self.by_number: Final[Mapping[int, Worker]] = self._by_number
+        self._to_review: set[int] = set()
+        self._quarantined: dict[str, Worker] = {}
+        self.quarantined: Final[Mapping[str, Worker]] = self._quarantined
         self._regrouping: dict[str, Worker] = {}
         self.regrouping: Final[Mapping[str, Worker]] = self._regrouping
         self._absences: dict[str, WorkerRecord] = {}
@@ -224,10 +230,10 @@ class Roster:
     # Coming and going
 
     def add(self, record: WorkerRecord) -> Worker:
-        worker, profile = Worker(record), record.profile
+        worker, profile = Worker(record, next(self._numbers)), record.profile
         self._workers[worker.identity] = self._by_name[worker.name] = worker
-        if record.until is not None or profile.idle_timeout is not None:
-            self._timed[worker.identity] = worker
+        self._by_number[worker.number] = worker
+        self._to_review.add(worker.number)
         self.has_priorities |= profile.priority != 0
         self.cpus += profile.offer.cpus
         self.gpus += len(profile.offer.gpus)
@@ -238,7 +244,9 @@ class Roster:
         if self._by_name[worker.name] is worker:
             del self._by_name[worker.name]
         self._away.pop(worker.identity, None)
-        self._timed.pop(worker.identity, None)
+        del self._by_number[worker.number]
+        self._to_review.add(worker.number)
+        self._quarantined.pop(worker.identity, None)
         self._regrouping.pop(worker.identity, None)
         self.cpus -= worker.profile.offer.cpus
         self.gpus -= len(worker.profile.offer.gpus)
@@ -344,8 +352,11 @@ class Roster:
     def set_quarantine(self, worker: Worker, until: float | None) -> None:
         worker.quarantined_until = until
         _update_closed(worker)
-        if until is not None:
-            self._timed[worker.identity] = worker
+        self._to_review.add(worker.number)
+        if until is None:
+            self._quarantined.pop(worker.identity, None)
+        else:
+            self._quarantined[worker.identity] = worker
 
     def begin_regrouping(self, worker: Worker, others: frozenset[str], until: float) -> None:
         worker.awaits = others
@@ -359,7 +370,9 @@ class Roster:
         _update_closed(worker)
 
     def set_idle_since(self, worker: Worker, since: float | None) -> None:
-        worker.idle_since = since
+        if since != worker.idle_since:
+            worker.idle_since = since
+            self._to_review.add(worker.number)
 
     def set_gpu_holders(self, worker: Worker, holders: Mapping[str, GpuHolder]) -> None:
         worker.gpu_holders = holders
@@ -400,6 +413,7 @@ class Roster:
         self.dismissed_local = earlier.dismissed_local
 
     def shift(self, seconds: float) -> None:
+        self._to_review.update(self._by_number)
         for worker in self._workers.values():
             if worker.traits.until < inf:
                 worker.traits.shift(seconds)
@@ -423,6 +437,11 @@ class Roster:
         self._changed_absences.clear()
         return records
 
+    def take_to_review(self) -> set[int]:
+        """The numbers of the workers whose presence or times have changed since the last call."""
+        numbers, self._to_review = self._to_review, set()
+        return numbers
+
     def take_new_version(self) -> RosterVersion | None:
         stored, self._stored_version = self._stored_version, self.version
         return None if stored is self.version else self.version
@@ -431,6 +450,7 @@ class Roster:
         was_lost = worker.lost
         worker.presence = presence
         worker.ready = presence is Presence.PRESENT
+        self._to_review.add(worker.number)
         if worker.lost != was_lost:
             self._raise_version()
             self._changed[worker.identity] = worker

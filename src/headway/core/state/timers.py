@@ -12,6 +12,7 @@ class Subject(IntEnum):
     REQUEUE = auto()
     BOOKING = auto()
     IDLE_BOOKINGS = auto()
+    WORKER = auto()
     BACKFILL = auto()
     SPARING = auto()
     QUICK_START = auto()
