@@ -124,6 +124,8 @@ class Availability:
 
         `suits` is a further test of what is free throughout that time.
         """
+        if duration == inf and suits is None:
+            return max(start, self._for_good(amounts))
         times, free, guards = self.times, self.amounts, self.guards
         first = bisect_right(times, start) - 1
         while first < len(times):
@@ -163,6 +165,15 @@ class Availability:
     def next_change(self, time: float) -> float:
         step = bisect_right(self.times, time)
         return self.times[step] if step < len(self.times) else inf
+
+    def _for_good(self, amounts: Vector) -> float:
+        """The time from which these amounts stay free, or infinity."""
+        since = inf
+        for time, free in zip(reversed(self.times), reversed(self.amounts), strict=True):
+            if not covers(free, amounts, self.guards):
+                break
+            since = time
+        return since
 
     def _split(self, time: float) -> int:
         """Make a step begin at `time`, and return its number."""

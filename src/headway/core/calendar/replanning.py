@@ -82,8 +82,15 @@ class FreeSpace:
             if len(runs) + 1 < most and stop - start >= shortest_slice(overhead):
                 runs.append((start, stop))
                 work -= stop - start - overhead
-            start = stop
+            start = stop if len(runs) + 1 < most else self._skip_gaps(stop, work)
         return runs, False
+
+    def _skip_gaps(self, start: float, work: float) -> float:
+        """A time before which no run from `start` could do all of this work."""
+        for line, footprint in self._lines:
+            if footprint.start <= start < footprint.end == inf:
+                start = line.earliest(start, work, footprint.running)
+        return start
 
     def memory_to_keep(self, measured: int) -> int:
         """As much of what a lease was seen to use as no other running lease has declared."""

@@ -38,9 +38,9 @@ class StartOrder:
     def first(self, count: int) -> list[int]:
         return [id for _, id in self._entries[:count]]
 
-    def last_before(self, time: float, count: int) -> list[int]:
-        stop = bisect_left(self._entries, (time, 0))
-        return [id for _, id in self._entries[max(stop - count, 0) : stop]]
+    def around(self, time: float, count: int) -> list[int]:
+        middle = bisect_left(self._entries, (time, 0))
+        return [id for _, id in self._entries[max(middle - count, 0) : middle + count]]
 
     def begun_by(self, time: float) -> list[int]:
         return self.first(bisect_right(self._entries, (time, inf)))
@@ -115,9 +115,9 @@ class WorkerTimeline:
         """The earliest of the reservations that jobs have here."""
         return [self._reservations[id] for id in self._start_order.first(count)]
 
-    def last_for_jobs(self, count: int, before: float) -> list[Reservation]:
-        """The latest of jobs' reservations here that start before some time, earliest first."""
-        return [self._reservations[id] for id in self._start_order.last_before(before, count)]
+    def around_for_jobs(self, time: float, count: int) -> list[Reservation]:
+        """So many of jobs' reservations here that start before a time, and as many after it."""
+        return [self._reservations[id] for id in self._start_order.around(time, count)]
 
     def held_by(self, entry: Entry) -> Vector:
         """What an entry holds here while it runs."""

@@ -8,6 +8,8 @@ time. It pauses that work at once instead, as it would have if it had been submi
 from dataclasses import dataclass
 from math import inf
 
+from msgspec.structs import replace
+
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Lease, Place, Reservation
 from headway.core.calendar.preemption import Exactly, Preemptor
@@ -18,8 +20,6 @@ from headway.core.state.clock import Clock
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.roster import Roster
-
-from msgspec.structs import replace
 
 RESERVATIONS_TRIED = 4
 """The next so many are tried, on each worker where something has come free."""
@@ -35,7 +35,7 @@ class MovingUp:
 
     def run(self) -> list[Job]:
         """Returns the jobs whose reservations are now due."""
-        moved = []
+        moved: list[Job] = []
         for timeline in dict.fromkeys(self.calendar.freed):
             if timeline.free_cpus and not timeline.traits.closed:
                 upcoming = timeline.first_for_jobs(RESERVATIONS_TRIED)
@@ -55,7 +55,9 @@ class MovingUp:
         if timeline.free_cpus + sum(running) < needs.cpus:
             return False
         new = old.shifted(now - old.start)
-        request = Exactly(calendar, (Place(place.worker, needs, place.devices),), reservation.inside)
+        request = Exactly(
+            calendar, (Place(place.worker, needs, place.devices),), reservation.inside
+        )
         with calendar.trial() as trial:
             calendar.release(reservation)
             trial.keep_if(

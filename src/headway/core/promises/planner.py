@@ -42,8 +42,8 @@ MAX_JOBS_MOVED_TIMES_WORKERS = 3000
 
 LONG_PLAN = 64
 """Once a worker has more reservations than this, a deadline is first planned by a brief search."""
-NEIGHBOURS_MOVED = (4, 12, 32)
-"""How many of the reservations just before the deadline that search moves, in each of its tries."""
+NEIGHBOURS_MOVED = (2, 8, 32)
+"""How many reservations on each side of the deadline that search moves, in each of its tries."""
 
 _by_deadline = attrgetter("deadline")
 
@@ -202,7 +202,7 @@ class Planner:
     def _cover_briefly(self, deadline_job: Job) -> bool:
         """In a long plan, look only where room is likely: soon, or just before the deadline.
 
-        If there is none, the deadlines that are planned just before it make way. Those that have
+        If there is none, the deadlines that are planned around then make way. Those that have
         time go to the end of the plan, and the others share the room that this leaves.
         """
         if len(self._calendar.reservations) <= LONG_PLAN:
@@ -214,7 +214,7 @@ class Planner:
             return True
         for count in NEIGHBOURS_MOVED:
             neighbours = max(
-                (x.last_for_jobs(count, before=deadline_job.deadline) for x in timelines),
+                (x.around_for_jobs(deadline_job.deadline, count) for x in timelines),
                 key=lambda each: max(map(_by_deadline, self._deadlines_of(each)), default=-inf),
             )
             others = [job for job in self._deadlines_of(neighbours) if job is not deadline_job]
