@@ -17,6 +17,7 @@ from headway.model.gpus import GpuNeeds
 from headway.model.jobs import JobSpec, Outcome, Preempt, TaskGroup
 from headway.model.messages import Ended, Grant, Hello, Profile
 from headway.model.resources import Needs, Offer, Shape
+from headway.model.users import Account
 from tests.cluster import GB, MB, Cluster
 from tests.scenario import Scenario
 
@@ -54,7 +55,7 @@ def test_the_least_demands_are_few_and_one_is_within_each_demand():
     chance = random.Random(1)
     for folders in (1, 3, 50):
         given = [
-            demands.Demand((size, 500 - size), demands.Folders((bytes(chance.randrange(folders)),)))
+            demands.Demand((size, 500 - size), demands.Folders((b"/%d" % (size % folders),)))
             for size in chance.sample(range(500), 200)
         ]
 
@@ -105,6 +106,7 @@ SHAPES = {
     "on": ([], lambda n: job(Needs(cpus=8), on=("a",), priority=n % 100)),
     "users": ([], lambda n: job(Needs(gpus=1), user="uvw"[n % 3], priority=-n % 50)),
     "folders": ([], lambda n: job(Needs(gpus=1), folders=(b"/%d" % n,))),
+    "max parallel": ([], lambda n: job(Needs(gpus=1), indexes="1-9", max_parallel=1)),
     "booking ahead": (
         [booking(Needs(cpus=8, memory=16 * GB))],
         lambda n: job(Needs(memory=9 * GB - n * MB), time=9 * HOUR - n),
@@ -140,6 +142,37 @@ def calls_behind(length, shape, policy):
 )
 def test_a_turn_costs_little_more_behind_ten_times_as_many_jobs(shape, policy):
     assert calls_behind(1000, shape, policy) < 2 * calls_behind(100, shape, policy)
+
+
+def behind_samples(length):
+    """Jobs that each have a folder of their own, and an idle worker that shares only another."""
+    backlog = Backlog("fair")
+    far = Profile("far", "far", "far", 0, Offer(8, GB), joined=True)
+    backlog.handle(events.Reported("far", [Hello(far)]), probed(b"/home/u"))
+    backlog.handle(*(job(Needs(), folders=(b"/scratch/%d" % n,)) for n in range(length)))
+    return backlog
+
+
+def probed(folder):
+    return events.FolderProbed("far", Account(), folder, shared=True)
+
+
+def test_a_worker_that_lacks_their_folders_does_not_make_a_turn_look_at_every_job():
+    def calls(length):
+        backlog = behind_samples(length)
+        with cProfile.Profile() as profile:
+            backlog.end_latest()
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(1000) < 2 * calls(100)
+
+
+def test_a_job_starts_on_the_worker_that_shares_its_folder_alone():
+    backlog = behind_samples(1000)
+
+    backlog.handle(probed(b"/scratch/777"))
+
+    assert [x.terms.job for worker, x in backlog.grants if worker == "far"] == [778]
 
 
 def test_a_job_starts_behind_more_that_wait_than_a_pass_would_look_at(monkeypatch):

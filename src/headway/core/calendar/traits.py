@@ -1,5 +1,6 @@
 """What, apart from room, decides whether a request may use a worker, and how gladly."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from math import inf
 from typing import Final
@@ -10,6 +11,9 @@ from headway.model.messages import Profile
 from headway.model.names import is_targeted
 from headway.model.resources import Shape
 from headway.model.users import Account
+
+WILDCARD = b"\0"
+"""No path has this byte. At the end of a folder, it stands for any that begins with the rest."""
 
 
 class Traits:
@@ -32,6 +36,8 @@ class Traits:
         self.unusable: Final[Mapping[Account, str]] = self._unusable
         """The accounts under which the worker cannot run commands, and why."""
         self._probed: dict[tuple[Account, bytes], bool] = {}
+        self._ever_shared: list[bytes] = []
+        """The folders that any probe has found it to share, in order."""
         self._shares_nothing = profile.no_shared_fs
         self._is_borrowed = bool(profile.pilot) or not profile.identity
         """Whether it is a pilot, or stands for a site's next one."""
@@ -44,8 +50,11 @@ class Traits:
 
     def shares(self, account: Account, folder: bytes) -> bool | None:
         """None until that is known."""
-        known = self._probed.get((account, folder))
-        return self._assume(account, folder) if known is None else known
+        if (known := self._probed.get((account, folder))) is not None:
+            return known
+        if folder.endswith(WILDCARD):
+            return self._may_share_any(folder.removesuffix(WILDCARD))
+        return self._assume(account, folder)
 
     def lacks(self, account: Account, folder: bytes) -> bool:
         """Whether there is such a folder, and the worker is not known to share it."""
@@ -110,6 +119,8 @@ class Traits:
         if (self._probed.get((account, folder)), self._unusable.get(account)) == (shared, problem):
             return False
         self._probed[account, folder] = shared
+        if shared:
+            self._record_shared(folder)
         self._unusable.pop(account, None)
         if problem:
             self._unusable[account] = problem
@@ -125,6 +136,8 @@ class Traits:
     def learn_from(self, other: "Traits") -> None:
         """Take over what probes have shown of another worker that is like this one."""
         self._probed.update(other._probed)
+        for folder in other._ever_shared:
+            self._record_shared(folder)
         self._unusable.update(other._unusable)
 
     def set_closed(self, closed: bool) -> None:
@@ -139,6 +152,16 @@ class Traits:
 
     def shift(self, seconds: float) -> None:
         self.until += seconds
+
+    def _record_shared(self, folder: bytes) -> None:
+        place = bisect_left(self._ever_shared, folder)
+        if self._ever_shared[place : place + 1] != [folder]:
+            self._ever_shared.insert(place, folder)
+
+    def _may_share_any(self, prefix: bytes) -> bool:
+        place = bisect_left(self._ever_shared, prefix)
+        found = any(folder.startswith(prefix) for folder in self._ever_shared[place : place + 1])
+        return found or bool(self._assumed_shared)
 
     def _assume(self, account: Account, folder: bytes) -> bool | None:
         """A worker that must change accounts is always probed, to see whether it can."""

@@ -4,13 +4,14 @@ A task fares no better than a smaller one of its kind. So a few least demands ca
 number of jobs: if none of those could start now, then none of the jobs could.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from itertools import islice
 from math import ceil, inf
 from operator import le
 from typing import NamedTuple
 
+from headway.core.calendar.traits import WILDCARD
 from headway.core.state.group import Group
 from headway.core.state.job import Job, Progress
 from headway.core.state.tasks import Tasks
@@ -23,6 +24,7 @@ from headway.model.users import Account
 MAX_GROUPS = 16
 """A job with more groups that are ready is not described, and gets its turn in every pass."""
 MAX_FOLDERS = 8
+"""Where demands have more, only what those folders' paths begin with is kept."""
 MAX_LEAST_OF_A_KIND = 16
 COARSE_BOUNDS = 4
 """Where more demands of a kind are least, so many smaller ones stand for them."""
@@ -57,6 +59,16 @@ class Folders(NamedTuple):
     portable: bytes = b""
     checkpoints: bytes = b""
 
+    def is_within(self, other: "Folders") -> bool:
+        """Whether a worker that has the other's folders has these."""
+        return self in (other, _NO_FOLDERS) or (
+            self.is_pattern and self == _common_folders([self, other])
+        )
+
+    @property
+    def is_pattern(self) -> bool:
+        return bool(self.needed) and self.needed[0].endswith(WILDCARD)
+
 
 _NO_FOLDERS = Folders()
 
@@ -68,7 +80,7 @@ class Demand(NamedTuple):
 
     def is_within(self, other: "Demand") -> bool:
         """Whether it would fit wherever another of its kind does."""
-        return all(map(le, self.size, other.size)) and self.folders in (other.folders, _NO_FOLDERS)
+        return all(map(le, self.size, other.size)) and self.folders.is_within(other.folders)
 
 
 Demands = Mapping[Kind | None, tuple[Demand, ...]]
@@ -95,8 +107,9 @@ def least_of(demands: Iterable[Demand]) -> tuple[Demand, ...]:
     distinct = set(demands)
     if len(distinct) <= 1:
         return tuple(distinct)
-    if len({demand.folders for demand in distinct}) > MAX_FOLDERS:
-        distinct = {Demand(demand.size, _NO_FOLDERS) for demand in distinct}
+    if len(folders := {demand.folders for demand in distinct}) > MAX_FOLDERS:
+        common = _common_folders(folders)
+        distinct = {Demand(demand.size, common) for demand in distinct}
     ordered = sorted(distinct)
     least: list[Demand] = []
     for demand in ordered:
@@ -186,4 +199,15 @@ def _by_kind(described: tuple[tuple[Kind, Demand], ...]) -> Demands:
 def _within_all(demands: list[Demand]) -> Demand:
     size = tuple(map(min, zip(*(demand.size for demand in demands), strict=True)))
     folders = {demand.folders for demand in demands}
-    return Demand(size, folders.pop() if len(folders) == 1 else _NO_FOLDERS)
+    return Demand(size, folders.pop() if len(folders) == 1 else _common_folders(folders))
+
+
+def _common_folders(folders: Collection[Folders]) -> Folders:
+    """A pattern that matches a needed folder of each, if each needs one."""
+    if not all(each.needed for each in folders):
+        return _NO_FOLDERS
+    paths = [each.needed[0].removesuffix(WILDCARD) for each in folders]
+    prefix, last = min(paths), max(paths)
+    while not last.startswith(prefix):
+        prefix = prefix[:-1]
+    return Folders((prefix + WILDCARD,))
