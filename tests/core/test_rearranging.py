@@ -1,5 +1,6 @@
 """Deadlines that fit only if several promises are planned together."""
 
+from contextlib import suppress
 from math import inf
 from random import Random
 
@@ -127,6 +128,40 @@ def test_a_booking_moves_for_the_new_plan_only_if_it_may(cluster, movable):
     assert_kept(cluster, jobs)
 
 
+def book_for_c(cluster):
+    return cluster.book(cpus=2, start=130 * UNIT, duration=70 * UNIT)
+
+
+def extend_for_c(cluster):
+    return cluster.book(cpus=2, start=50 * UNIT, duration=50 * UNIT).extend(100 * UNIT)
+
+
+def start_now_for_c(cluster):
+    return cluster.submit(cpus=2, time=200 * UNIT, preempt="never", immediate=True)
+
+
+@pytest.mark.parametrize("ask", [book_for_c, extend_for_c, start_now_for_c])
+def test_deadlines_change_places_for_a_request_with_fixed_times(cluster, ask):
+    cluster.add_worker(cpus=4)
+    jobs = a_and_b(cluster)
+
+    ask(cluster)
+
+    assert_kept(cluster, jobs)
+    assert jobs[1].started < jobs[0].started
+
+
+def test_a_booking_is_refused_if_no_plan_keeps_the_deadlines(cluster):
+    cluster.add_worker(cpus=4)
+    jobs = a_and_b(cluster)
+    before = plan(cluster)
+
+    refusal(cluster.book, cpus=4, start=130 * UNIT, duration=70 * UNIT)
+
+    assert plan(cluster) == before
+    assert_kept(cluster, jobs)
+
+
 def test_deadlines_are_rearranged_inside_a_booking(cluster):
     cluster.add_worker(cpus=8)
     booking = cluster.book(cpus=4, start=100 * UNIT, duration=400 * UNIT)
@@ -175,6 +210,10 @@ def test_every_promise_and_every_offer_holds_on_a_crowded_calendar(cluster, seed
             assert plan(cluster) == before
             if offer := refused.reason.earliest:
                 jobs.append(submit(cluster, **terms | {"due": offer / UNIT}))
+        if random.random() < 0.5:
+            times = {"start": cluster.now + start * UNIT, "duration": 20 * UNIT}
+            with suppress(RefusalError):
+                cluster.book(cpus=pick([2, 4]), movable=True, **times)
         cluster.run_for(pick([0, 1, 10]))
 
     assert_kept(cluster, jobs)

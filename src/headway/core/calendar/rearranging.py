@@ -34,6 +34,8 @@ WEIGHT_GAIN = 0.05
 """The share of its first weight that a task gains in each round that leaves it out."""
 FOCUS_CHANCE = 0.7
 """How often a round works in the window of a task that is left out, and not in that of any task."""
+TIES_CHANCE = 0.5
+"""How often a round also takes out the tasks that are tied to the one whose window it works in."""
 SLIDE_CHANCE = 0.6
 """How often a round slides the tasks that stay."""
 DETOUR_CHANCE = 0.02
@@ -119,7 +121,7 @@ class Search:
     def run(self, max_steps: int) -> Plan | None:
         """A slot for every task, or None if none was found."""
         tasks, present = self._problem.tasks, self._problem.present
-        if not all(self._find(task, late=False) for task in tasks if task not in present):
+        if not all(self._present_seat(task) or self._find(task, late=False) for task in tasks):
             return None
         for task in present:
             if seat := self._present_seat(task):
@@ -147,7 +149,7 @@ class Search:
         near = self._nearest(moment, workers)
         count = noise.choice(TASKS_TAKEN_OUT)
         taken_out = near[:count]
-        if noise.fraction() < 0.5:
+        if noise.fraction() < TIES_CHANCE:
             taken_out = [*dict.fromkeys([*taken_out, *self._tied_to(centre)])]
         for task in taken_out:
             self._take_out(task)
@@ -276,18 +278,17 @@ class Search:
         span, best, best_rank = task.span, None, (True, inf, inf)
         for room, gpu_test in self._options.get(task) or self._list_options(task):
             self.steps += 6 if gpu_test else 1
-            line, amounts = room.held[0]
+            line, amounts = room.held[0]  # The worker's. That of `max_parallel` may follow it.
             if late:
                 begin = line.latest(due, span, amounts, gpu_test)
             else:
                 begin = line.earliest(start, span, amounts, gpu_test)
             if start <= begin <= due - span:
                 chance = self._noise.fraction()
-                if (
-                    rank := (chance < DETOUR_CHANCE, -begin if late else begin, chance)
-                ) < best_rank:
+                rank = (chance < DETOUR_CHANCE, -begin if late else begin, chance)
+                if rank < best_rank:
                     best, best_rank = _Seat(begin, room), rank
-        if best is None or not (needs := best.room.places[0].needs).gpus:
+        if best is None or (needs := best.room.places[0].needs).gpus <= 1:
             return best
         self.steps += 4
         (timeline,) = best.room.timelines
@@ -296,12 +297,20 @@ class Search:
         return _Seat(best.start, self._room(task, (timeline,), (place,)))
 
     def _list_options(self, task: Task) -> list[tuple[_Room, GpuTest | None]]:
-        """For a task of one node: its room on each worker, with the GPUs left open."""
+        """For a task of one node: its room on each worker, or on each GPU if it needs one.
+
+        Several GPUs have too many combinations to list, so they are left open, with a test.
+        """
         options = self._options[task] = []
         for timeline in task.timelines:
-            needs = timeline.layout.sized(task.shape.nodes[0][0])
-            room = self._room(task, (timeline,), (Place(timeline.worker, needs),))
-            options.append((room, timeline.layout.gpu_test(needs)))
+            layout = timeline.layout
+            needs = layout.sized(task.shape.nodes[0][0])
+            if needs.gpus == 1:
+                gpus = layout.gpus_with_room(timeline.capacity, needs.each_gpu)
+                places, test = [Place(timeline.worker, needs, (gpu,)) for gpu in gpus], None
+            else:
+                places, test = [Place(timeline.worker, needs)], layout.gpu_test(needs)
+            options += ((self._room(task, (timeline,), (place,)), test) for place in places)
         return options
 
     def _across_nodes(self, task: Task, start: float, due: float) -> _Seat | None:

@@ -18,6 +18,7 @@ from headway.core.promises.extras import Extras
 from headway.core.promises.moves import BookingMover
 from headway.core.promises.obstacles import Obstacles
 from headway.core.promises.planner import Planner, Planning
+from headway.core.promises.rearranging import Rearranger
 from headway.core.reasons import notices, refusals
 from headway.core.reasons.notices import Notice
 from headway.core.reasons.refusals import RefusalError
@@ -137,7 +138,9 @@ class BookingChanges:
             raise RefusalError(refusals.BookingAtRisk(booking.id, booking.risk))
 
         planner = self.planning.planner(force=force)
-        if not self.extras.give_way(partial(self._lengthen, planner, booking, end), own=booking):
+        lengthen = partial(self._lengthen, planner, booking, end)
+        attempt = partial(Rearranger(self.planning, planner).attempt, lengthen, (booking.end, end))
+        if not self.extras.give_way(attempt, own=booking):
             with self.extras.withdrawn():
                 raise RefusalError(self._cannot_extend(planner, booking, end))
         self.bookings.set_end(booking, end)

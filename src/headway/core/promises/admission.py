@@ -91,17 +91,17 @@ class DeadlineAdmission:
     def _plan(self, job: Job) -> None:
         spec = job.spec
         planner = self.planning.planner(force=spec.force)
-        if self._cover(planner, job):
+        if planner.cover(job) or Rearranger(self.planning, planner).cover(job):
             return
         obstacle: Obstacle | None = None
         if not spec.force:
-            obstacle = self.obstacles.needs_force(partial(self._cover, job=job))
+            obstacle = self.obstacles.needs_force(partial(self._cover_briefly, job=job))
         obstacle = obstacle or self._obstacle(planner, job)
         earliest = self._earliest(planner, job)
         raise RefusalError(refusals.CannotMeetDeadline(job.deadline, obstacle, earliest))
 
-    def _cover(self, planner: Planner, job: Job) -> bool:
-        return planner.cover(job) or Rearranger(self.planning, planner).cover(job)
+    def _cover_briefly(self, planner: Planner, job: Job) -> bool:
+        return planner.cover(job) or Rearranger(self.planning, planner).cover_briefly(job)
 
     def _plan_afresh(self, planner: Planner, job: Job) -> bool:
         return planner.plan_afresh(job) or Rearranger(self.planning, planner).cover(job)

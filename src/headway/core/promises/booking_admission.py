@@ -16,6 +16,7 @@ from headway.core.promises.booking_search import BookingSearch, preferring_usabl
 from headway.core.promises.extras import Extras
 from headway.core.promises.obstacles import Obstacles
 from headway.core.promises.planner import Planning
+from headway.core.promises.rearranging import Rearranger
 from headway.core.reasons import refusals
 from headway.core.reasons.obstacles import Obstacle, Vacancy
 from headway.core.reasons.refusals import RefusalError
@@ -78,7 +79,8 @@ class BookingAdmission:
                     trial.keep_if(True)
             return trial.kept
 
-        if self.extras.give_way(attempt):
+        rearranger = Rearranger(self.planning, search.planner)
+        if self.extras.give_way(lambda: rearranger.attempt(attempt, (start, end))):
             return start, end
         with self.extras.withdrawn():
             search.release()

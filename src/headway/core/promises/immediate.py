@@ -16,6 +16,7 @@ from headway.core.execution.eligibility import Eligibility
 from headway.core.promises.admission import check_few_groups
 from headway.core.promises.obstacles import Obstacles, rounded_up
 from headway.core.promises.planner import Planner, Planning
+from headway.core.promises.rearranging import Rearranger
 from headway.core.reasons import refusals
 from headway.core.reasons.refusals import RefusalError
 from headway.core.state.clock import Clock
@@ -53,7 +54,8 @@ class ImmediateAdmission:
         check_few_groups(job, self.calendar)
         parts = self._parts(job)
         planner = self.planning.planner(force=job.spec.force)
-        if self._reserve_now(planner, parts):
+        reserve = partial(self._reserve_now, planner, parts)
+        if Rearranger(self.planning, planner).attempt(reserve, (now, now)):
             return
 
         shape, timelines = _all_at_once(parts), _timelines_of(parts)

@@ -1,11 +1,11 @@
-"""The last resort for a deadline: planning all that is promised on a small calendar together.
+"""The last resort before a refusal: planning all that is promised on a small calendar together.
 
-The deadlines and movable bookings near the new one are taken off the calendar, in a trial, and
+The deadlines and movable bookings near the request are taken off the calendar, in a trial, and
 `calendar.rearranging` looks for slots for all of their tasks. The trial is kept only if each of
 those deadlines is then covered again.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from math import ceil, inf
@@ -15,6 +15,7 @@ from headway.core.calendar.blocks import Block, Work, parallel_room, reserve_blo
 from headway.core.calendar.leases import Lease, Move, Place, Places, Reservation
 from headway.core.calendar.preemption import Exactly, Preemptor
 from headway.core.calendar.rearranging import Plan, Problem, Search, Slot, Task
+from headway.core.calendar.schedules import Interval
 from headway.core.calendar.timelines import WorkerTimeline
 from headway.core.promises.coverage import batches, busy_slots
 from headway.core.promises.obstacles import RETYPING_SECONDS
@@ -33,6 +34,7 @@ MAX_TASKS = 120
 MAX_BOOKINGS = 30
 
 MAX_STEPS = 50_000
+MAX_STEPS_FOR_AN_EXPLANATION = 10_000
 MAX_STEPS_FOR_AN_OFFER = 2000
 
 
@@ -52,6 +54,10 @@ class Rearranger:
             self._cover(deadline_job, minute, MAX_STEPS_FOR_AN_OFFER) for minute in minutes
         )
 
+    def cover_briefly(self, deadline_job: Job) -> bool:
+        """The beginning of the search that `cover` makes, for the explanation of a refusal."""
+        return self._cover(deadline_job, self.planning.clock.now, MAX_STEPS_FOR_AN_EXPLANATION)
+
     def could_offer(self, deadline_job: Job) -> bool:
         """Whether `cover` would succeed at any time in the next `RETYPING_SECONDS`.
 
@@ -62,25 +68,57 @@ class Rearranger:
         with self.planning.calendar.trial():
             return self._cover(deadline_job, start, MAX_STEPS_FOR_AN_OFFER)
 
-    def _cover(self, deadline_job: Job, start: float, max_steps: int) -> bool:
-        """Whatever is planned to begin before `start` stays where it is."""
-        calendar, coverage = self.planning.calendar, self.planning.coverage
-        if len(calendar.timelines) > MAX_WORKERS or len(calendar.reservations) > MAX_RESERVATIONS:
-            return False
-        if not (deadlines := self._deadlines_near(deadline_job, start)):
+    def attempt(self, reserve: Callable[[], bool], window: Interval) -> bool:
+        """Reserve room at fixed times: if need be first, with the deadlines planned around it."""
+        if reserve():
+            return True
+        now = self.planning.clock.now
+        if not (self._is_small() and (deadlines := self._deadlines_near(window, now, []))):
             return False
         jobs = self._members(deadlines)
-        relying = {x for job in jobs for x in job.deadline_jobs.values() if coverage.is_covered(x)}
-        with calendar.trial() as trial:
+        promised = self._relying_on(jobs)
+        with self.planning.calendar.trial() as trial:
+            draft = _Draft(self.planning, self.planner, now)
+            draft.lift(jobs)
+            trial.keep_if(
+                reserve()
+                and draft.add_jobs(jobs, deadlines)
+                and self._solve(draft, MAX_STEPS)
+                and all(map(self.planning.coverage.is_covered, promised))
+            )
+        return trial.kept
+
+    def _cover(self, deadline_job: Job, start: float, max_steps: int) -> bool:
+        """Whatever is planned to begin before `start` stays where it is."""
+        if not self._is_small() or self._count_tasks(deadline_job) > MAX_TASKS:
+            return False
+        window = (max(start, deadline_job.spec.not_before or -inf), deadline_job.deadline)
+        deadlines = self._deadlines_near(window, start, [deadline_job])
+        jobs = self._members(deadlines)
+        promised = {deadline_job, *self._relying_on(jobs)}
+        with self.planning.calendar.trial() as trial:
             draft = _Draft(self.planning, self.planner, start)
-            for node in self._bookings_near(deadline_job, jobs, start):
+            for node in self._bookings_near(window, jobs, start):
                 draft.add_booking(node)
+            # The deadline's own terms may have changed, so its reservations are no guide.
+            own = self._members([deadline_job])
+            draft.lift(job for job in jobs if job not in own)
             trial.keep_if(
                 draft.add_jobs(jobs, deadlines)
                 and self._solve(draft, max_steps)
-                and all(map(coverage.is_covered, relying | {*deadlines}))
+                and all(map(self.planning.coverage.is_covered, promised))
             )
         return trial.kept
+
+    def _is_small(self) -> bool:
+        calendar = self.planning.calendar
+        has_few_workers = len(calendar.timelines) <= MAX_WORKERS
+        return has_few_workers and len(calendar.reservations) <= MAX_RESERVATIONS
+
+    def _relying_on(self, jobs: list[Job]) -> set[Job]:
+        """The deadlines that these jobs are under, and that hold at present."""
+        deadlines = {each for job in jobs for each in job.deadline_jobs.values()}
+        return set(filter(self.planning.coverage.is_covered, deadlines))
 
     def _solve(self, draft: "_Draft", max_steps: int) -> bool:
         """Look in the most room that there is first, and then for a plan that preempts less."""
@@ -117,18 +155,15 @@ class Rearranger:
 
     # What is taken off the calendar
 
-    def _deadlines_near(self, deadline_job: Job, start: float) -> list[Job]:
-        """This deadline and those nearest to it in time, or none if it has too many tasks."""
+    def _deadlines_near(self, window: Interval, start: float, first: list[Job]) -> list[Job]:
+        """The `first` deadlines, and as many of those nearest to a window as can be searched."""
         calendar, jobs = self.planning.calendar, self.planning.jobs
-        if (tasks := self._count_tasks(deadline_job)) > MAX_TASKS:
-            return []
         distances: dict[Job, float] = {}
         for each in calendar.reservations.values():
             for other in jobs[each.job].deadline_jobs.values() if each.job else ():
-                distance = _distance(each, deadline_job, start)
-                distances[other] = min(distances.get(other, inf), distance)
-        distances.pop(deadline_job, None)
-        found = [deadline_job]
+                if other not in first:
+                    distances[other] = min(distances.get(other, inf), _distance(each, window))
+        found, tasks = [*first], sum(map(self._count_tasks, first))
         for other in sorted(distances, key=lambda job: (distances[job], job.id))[:MAX_TASKS]:
             more = self._count_tasks(other)
             if tasks + more <= MAX_TASKS and self._may_move(other, start):
@@ -158,7 +193,7 @@ class Rearranger:
         members = {job for each in deadlines for job in self.planning.jobs.with_awaited(each)}
         return sorted((job for job in members if not job.spec.immediate), key=lambda job: job.id)
 
-    def _bookings_near(self, deadline_job: Job, jobs: list[Job], start: float) -> list[Reservation]:
+    def _bookings_near(self, window: Interval, jobs: list[Job], start: float) -> list[Reservation]:
         """The nearest movable bookings that have one node, and no deadline in them."""
         calendar = self.planning.calendar
         in_use = {job.spec.booking for job in jobs}
@@ -169,7 +204,7 @@ class Rearranger:
             and calendar.count_nodes(node.booking) == 1
             and not (node.booking in in_use or calendar.inside(node))
         ]
-        return sorted(nodes, key=lambda node: _distance(node, deadline_job, start))[:MAX_BOOKINGS]
+        return sorted(nodes, key=lambda node: _distance(node, window))[:MAX_BOOKINGS]
 
 
 class _Draft:
@@ -180,6 +215,7 @@ class _Draft:
         self.job_ids: set[int] = set()
         self._planning, self._planner, self._calendar = planning, planner, planning.calendar
         self._owners: dict[Task, Work | Reservation] = {}
+        self._former: dict[Job, list[Reservation]] = {}
         self._present: Plan = {}
         self._order: list[tuple[int, int]] = []
         self._parallel: dict[int, Availability] = {}
@@ -197,12 +233,15 @@ class _Draft:
         self._present[task] = Slot(start, (self._calendar.timelines[node.worker],), node.places)
         self._calendar.release(node)
 
+    def lift(self, jobs: Iterable[Job]) -> None:
+        """Release these jobs' reservations, from which the search will begin."""
+        for job in jobs:
+            self._former[job] = self._calendar.reservations_of_job(job.id)
+            self._calendar.release_job(job.id)
+
     def add_jobs(self, jobs: list[Job], deadlines: list[Job]) -> bool:
         """False if there is nothing to plan, or a task that no search could place."""
         planner, awaited_by = self._planner, self._planning.jobs.awaited_by
-        # The terms of the first deadline may have changed, so its reservations are no guide.
-        new = self._planning.jobs.with_awaited(deadlines[0])
-        former = {x: self._calendar.reservations_of_job(x.id) for x in jobs if x not in new}
         for job in jobs:
             self._calendar.release_job(job.id)
         dues: dict[int, float] = {}
@@ -215,11 +254,11 @@ class _Draft:
             ready = max([self.start, *(ends.get(x, finish(x)) for x in awaited_by(job))])
             works = planner.unreserved_work(job, ready, dues[job.id])
             ends[job] = max([finish(job), *(work.start + work.span for work in works)])
-            if not self._add_job(job, works, former.get(job, [])):
+            if not self._add_job(job, works):
                 return False
         return bool(self._owners)
 
-    def _add_job(self, job: Job, works: list[Work], former: list[Reservation]) -> bool:
+    def _add_job(self, job: Job, works: list[Work]) -> bool:
         self.job_ids.add(job.id)
         self._order += ((other.id, job.id) for other in self._planning.jobs.awaited_by(job))
         if most := job.spec.max_parallel:
@@ -231,7 +270,7 @@ class _Draft:
                 return False
             slots = (
                 slot
-                for each in former
+                for each in self._former.get(job, ())
                 if each.group == work.group
                 for slot in _slots_of(each, self._calendar.timelines_in(each.inside))
             )
@@ -287,10 +326,9 @@ def _next_minute(time: float) -> float:
     return ceil(time / 60) * 60.0
 
 
-def _distance(reservation: Reservation, deadline_job: Job, start: float) -> float:
-    """How far a reservation is from the time in which a job may run."""
-    opens, schedule = max(start, deadline_job.spec.not_before or -inf), reservation.schedule
-    return max(schedule.start - deadline_job.deadline, opens - schedule.end, 0)
+def _distance(reservation: Reservation, window: Interval) -> float:
+    (opens, closes), schedule = window, reservation.schedule
+    return max(schedule.start - closes, opens - schedule.end, 0)
 
 
 def _slots_of(reservation: Reservation, timelines: Mapping[str, WorkerTimeline]) -> Iterator[Slot]:
