@@ -85,6 +85,8 @@ class MovingUp:
 
     def may_preempt(self, lease: Lease) -> bool:
         """Only what is to be paused in any case, and has no end that it could miss."""
+        if lease.lent_to or lease.is_newcomer:  # Its pause is for a quick start, and no promise.
+            return False
         schedule = lease.schedule
         is_open_ended = schedule.interrupted and schedule.end == inf
         return is_open_ended and self.jobs.can_wait(lease) and self.roster.reaches(lease)
