@@ -19,5 +19,13 @@ def test_all_ways_to_read_a_grouping_agree(grouping):
     numbers = range(max(grouping.table) + 1)
     one_by_one = [grouping.group_at(position) for position in range(24)]
 
-    assert grouping.spread(numbers, 24) == one_by_one
+    assert grouping.spread([*grouping.table], 24) == one_by_one
     assert [*map(grouping.first_position, numbers)] == [*map(one_by_one.index, numbers)]
+
+
+@pytest.mark.parametrize("grouping", GROUPINGS)
+def test_no_task_changes_group_along_a_free_axis(grouping):
+    axis = grouping.longest_free_axis(24)
+    for position in range(24):
+        first = position - position // axis.stride % axis.size * axis.stride
+        assert grouping.group_at(position) == grouping.group_at(first)

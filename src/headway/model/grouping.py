@@ -1,6 +1,5 @@
 """Which of a job's task groups each of its tasks is in."""
 
-from collections import Counter
 from collections.abc import Sequence
 from math import ceil
 from typing import NamedTuple, TypeVar
@@ -12,7 +11,7 @@ MAX_TASK_GROUPS_PROMISED = 1_000
 MAX_GROUPS_PROMISED_TIMES_WORKERS = 100_000
 """Each group of a job with a deadline, or that starts now, is planned on its own on all workers."""
 
-_T = TypeVar("_T")
+_Numbers = TypeVar("_Numbers", bytearray, list[int])
 
 
 class GroupId(NamedTuple):
@@ -56,18 +55,12 @@ class Grouping(Struct, frozen=True, omit_defaults=True):
         """Where the first task of a group is."""
         return self._position_of(self.table.index(number))
 
-    def first_positions(self) -> dict[int, int]:
-        """The same for every group."""
-        # Read backwards, the last entry that is seen of each group is its first.
-        entries = dict(zip(reversed(self.table), reversed(range(len(self.table))), strict=True))
-        return {number: self._position_of(entry) for number, entry in entries.items()}
-
-    def sizes(self, tasks: int) -> dict[int, int] | None:
-        """How many tasks each group has, unless the job ends part of the way through the table."""
-        if self.axes and tasks % (self.axes[0].stride * self.axes[0].size):
-            return None
-        repeats = tasks // len(self.table)
-        return {number: count * repeats for number, count in Counter(self.table).items()}
+    def longest_free_axis(self, tasks: int) -> Axis:
+        """The longest of the job's loops, or of runs of them, along which no task changes group."""
+        strides = [axis.stride * axis.size for axis in self.axes] + [1]
+        spans = [tasks] + [axis.stride for axis in self.axes]
+        free = (Axis(x, ceil(span / x)) for x, span in zip(strides, spans, strict=True))
+        return max(free, key=lambda axis: axis.size)
 
     def _position_of(self, entry: int) -> int:
         position = 0
@@ -76,17 +69,17 @@ class Grouping(Struct, frozen=True, omit_defaults=True):
             position += value * axis.stride
         return position
 
-    def spread(self, by_group: Sequence[_T], tasks: int) -> list[_T]:
-        """For each of a job's tasks, what `by_group` has for its group."""
-        return _tile(self.axes, [by_group[number] for number in self.table], tasks)
+    def spread(self, table: _Numbers, tasks: int) -> _Numbers:
+        """For each of a job's tasks, its entry in a copy of the table."""
+        return _tile(self.axes, table, tasks)
 
 
-def _tile(axes: Sequence[Axis], entries: list[_T], length: int) -> list[_T]:
+def _tile(axes: Sequence[Axis], entries: _Numbers, length: int) -> _Numbers:
     if not axes:
         return entries * length
     axis, period = axes[0], entries
     if axis.stride > 1:
-        step, period = len(entries) // axis.size, []
+        step, period = len(entries) // axis.size, entries[:0]
         for start in range(0, len(entries), step):
             period += _tile(axes[1:], entries[start : start + step], axis.stride)
     tiled = period * ceil(length / len(period))

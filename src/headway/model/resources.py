@@ -22,7 +22,7 @@ from headway.model.units import format_size, plural
 from headway.model.users import Account
 
 
-class Needs(Struct, frozen=True, omit_defaults=True):
+class Needs(Struct, frozen=True, omit_defaults=True, gc=False):
     """What one task holds while it runs. A `memory` of 0 is undeclared, and has no limit."""
 
     cpus: int = 1

@@ -36,7 +36,11 @@ def _with_new_limits(spec: JobSpec, amendment: Amendment) -> JobSpec:
         times = _new_limits([time or 0.0 for time in times], amendment.time)
     new_groups = []
     for group, memory, gpu_memory, time in zip(groups, memories, gpu_memories, times, strict=True):
-        needs = Amendment(memory=memory, gpu_memory=gpu_memory).applied_to(group.needs)
+        needs = group.needs
+        if gpu_memory and gpu_memory != needs.each_gpu.memory:
+            needs = replace(needs, each_gpu=replace(needs.each_gpu, memory=gpu_memory))
+        if memory and memory != needs.memory:
+            needs = replace(needs, memory=memory)
         new_groups.append(TaskGroup(needs, time))
     return replace(
         spec,

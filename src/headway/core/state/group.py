@@ -4,6 +4,8 @@ A queue orders jobs, and a pass or a plan then finds room for each of a job's gr
 and every reservation is for one group. Most jobs have just one.
 """
 
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -15,7 +17,7 @@ from headway.core.calendar.schedules import shortest_slice
 from headway.core.state.subsets import Subset
 from headway.core.state.tasks import Stage, Tasks
 from headway.model.grouping import GroupId
-from headway.model.jobs import Preempt
+from headway.model.jobs import Preempt, TaskGroup
 from headway.model.resources import Needs
 
 if TYPE_CHECKING:
@@ -31,7 +33,34 @@ def span_of(time: float | None, grace: float) -> float:
 
 def group_size(needs: Needs, time: float | None) -> tuple[float, int, int, float]:
     """A key that sorts groups from small to large, by what is scarcest first."""
-    return needs.gpu_amount, needs.cpus, needs.memory, time or inf
+    return needs.gpu_amount if needs.gpus else 0, needs.cpus, needs.memory, time or inf
+
+
+def largest_among(groups: Sequence[TaskGroup], numbers: Iterable[int]) -> list[int]:
+    """Of the groups with the same CPUs and GPUs, the longest and those with most memory.
+
+    One has most memory unless another has as much both of its own and on each GPU.
+    """
+    alike: defaultdict[object, list[int]] = defaultdict(list)
+    for number in numbers:
+        needs = groups[number].needs
+        alike[needs.cpus, needs.gpus, needs.each_gpu.share, needs.each_gpu.models].append(number)
+    largest = set()
+    for of_a_kind in alike.values():
+        times = [groups[number].time or inf for number in of_a_kind]
+        largest.add(of_a_kind[times.index(max(times))])
+        best: dict[int, tuple[int, int]] = {}  # By the memory on each GPU.
+        for number in of_a_kind:
+            needs = groups[number].needs
+            known = best.get(needs.each_gpu.memory)
+            if known is None or needs.memory > known[0]:
+                best[needs.each_gpu.memory] = (needs.memory, number)
+        most = -1
+        for _, (memory, number) in sorted(best.items(), reverse=True):
+            if memory > most:
+                most = memory
+                largest.add(number)
+    return sorted(largest)
 
 
 class Group:

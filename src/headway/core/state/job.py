@@ -5,7 +5,6 @@ A job is changed only by `Jobs`, apart from the indexes of its leases, which `Le
 
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
-from itertools import chain, islice
 from math import inf
 from typing import NamedTuple
 
@@ -14,10 +13,10 @@ from msgspec import Struct, field
 from headway.core.calendar.availability import on_grid
 from headway.core.calendar.leases import Lease
 from headway.core.calendar.traits import Traits
-from headway.core.state.group import Group, group_size
+from headway.core.state.group import Group, group_size, largest_among
 from headway.core.state.missing import Missing
 from headway.core.state.prerequisites import Gate, Prerequisites, Topic, Watched
-from headway.core.state.subsets import Subset, Subsets
+from headway.core.state.subsets import Subsets
 from headway.core.state.tasks import SENT, STAGES, STATE_OF, UNSENT, Stage, Tasks
 from headway.model.grouping import FIRST_GROUP, GroupId
 from headway.model.jobs import Condition, JobSpec, Preempt, Promise, State, task_number
@@ -76,6 +75,8 @@ class Job:
         self._groups: dict[GroupId, Group] = {}
         """Each is made when it is first asked for."""
         self._subsets: Subsets | None = None
+        self._largest: tuple[object, list[Group]] = (None, [])
+        """With the `spec.groups` that they were found among."""
         self.set_spec(spec)
         self.only_group: Group | None = None
         """None if it has several."""
@@ -113,7 +114,6 @@ class Job:
         self.input_bytes = sum(max(reads.sizes) for reads in spec.reads)
         self.prerequisites = Prerequisites(spec)
         self.most_parallel = spec.max_parallel or len(self.tasks)
-        self._largest: list[Group] = []
         for group in self._groups.values():
             group.read_spec()
 
@@ -129,22 +129,22 @@ class Job:
         self._subsets = Subsets(self.tasks, self.spec.grouping, len(self.spec.groups))
         self.tasks.watch(self._subsets)
         if group := self.only_group:
-            group.tasks = self._subsets.by_id[group.id]
+            group.tasks = self._subsets.subset(group.id)
             self.only_group = None
 
     def group(self, id: GroupId) -> Group:
         if (group := self._groups.get(id)) is None:
             assert self._subsets
-            group = self._groups[id] = Group(self, id, self._subsets.by_id[id])
+            group = self._groups[id] = Group(self, id, self._subsets.subset(id))
         return group
 
     def count_groups(self) -> int:
-        return len(self._subsets.by_id) if self._subsets else 1
+        return len(self._subsets) if self._subsets else 1
 
     def group_of(self, index: int) -> Group:
         if self._subsets is None:
             return self._groups[FIRST_GROUP]
-        return self.group(self._subsets.at(self.tasks.indexes.position(index)).id)
+        return self.group(self._subsets.group_at(self.tasks.indexes.position(index)))
 
     def next_group(self) -> Group:
         """That of its first ready task. There must be one."""
@@ -153,37 +153,34 @@ class Job:
     def ready_groups(self) -> Iterator[Group]:
         """In the order of their first ready tasks. One may come again, if some of it starts."""
         if self._subsets:
-            yield from (self.group(subset.id) for subset in self._subsets.with_ready_tasks())
+            yield from map(self.group, self._subsets.with_ready_tasks())
         elif self.ready:
             yield self._groups[FIRST_GROUP]
 
     def smallest_ready_groups(self) -> Iterator[Group]:
         """It must have several groups. Those whose memory was raised come last."""
         assert self._subsets
-        raised = islice(self._subsets.by_id.values(), len(self.spec.groups), None)
-        subsets = chain(self._smallest_first, raised)
-        yield from (self.group(subset.id) for subset in subsets if subset.counts[_READY])
+        return map(self.group, self._subsets.ready_among(self._smallest_first))
 
     def unfinished_groups(self) -> list[Group]:
         if self._subsets is None:
             return [self._groups[FIRST_GROUP]]
-        ids = dict.fromkeys(x.id for x in self._subsets.by_id.values() if x.count(UNSENT))
-        ids.update(dict.fromkeys(lease.group for lease in self.leases.values()))
+        ids = self._subsets.with_unsent_tasks() | {lease.group for lease in self.leases.values()}
         return [*map(self.group, sorted(ids))]
 
     def groups_of_first(self, count: int) -> dict[Group, int]:
         """How many of its first so many tasks each group has."""
         if self._subsets is None:
             return {self._groups[FIRST_GROUP]: count}
-        return {self.group(x.id): n for x, n in self._subsets.sizes_before(count).items()}
+        return {self.group(x): n for x, n in self._subsets.sizes_before(count).items()}
 
     def largest_groups(self) -> list[Group]:
         """A few that stand for all it was submitted with: if each could run, then all could."""
         if self.only_group:
             return [self.only_group]
-        if not self._largest:
-            self._largest = self._largest_of(range(len(self.spec.groups)))
-        return self._largest
+        if self._largest[0] is not self.spec.groups:
+            self._largest = (self.spec.groups, self._largest_of(range(len(self.spec.groups))))
+        return self._largest[1]
 
     def largest_groups_among(self, index: int | None, stages: Collection[Stage]) -> list[Group]:
         """The same for one task or, for None, for the tasks in these stages."""
@@ -191,32 +188,13 @@ class Job:
             return self.largest_groups()
         if index is not None:
             return self._largest_of([self.group_of(index).id.number])
-        return self._largest_of(sorted({x.id.number for x in self._subsets.with_tasks_in(stages)}))
+        numbers = self._subsets.numbers_with_tasks_in(stages)
+        if len(numbers) == len(self.spec.groups):
+            return self.largest_groups()
+        return self._largest_of(numbers)
 
     def _largest_of(self, numbers: Iterable[int]) -> list[Group]:
-        """Of the groups with the same CPUs and GPUs, the longest and those with most memory.
-
-        One has most memory unless another has as much both of its own and on each GPU.
-        """
-        groups = self.spec.groups
-        alike: dict[object, list[int]] = {}
-        for number in numbers:
-            needs = groups[number].needs
-            kind = (needs.cpus, needs.gpus, needs.each_gpu.share, needs.each_gpu.models)
-            alike.setdefault(kind, []).append(number)
-
-        def memories(number: int) -> tuple[int, int]:
-            return groups[number].needs.each_gpu.memory, groups[number].needs.memory
-
-        largest = set()
-        for of_a_kind in alike.values():
-            largest.add(max(of_a_kind, key=lambda number: groups[number].time or inf))
-            most = -1
-            for number in sorted(of_a_kind, key=memories, reverse=True):
-                if (memory := groups[number].needs.memory) > most:
-                    most = memory
-                    largest.add(number)
-        return [self.group(GroupId(number)) for number in sorted(largest)]
+        return [self.group(GroupId(x)) for x in largest_among(self.spec.groups, numbers)]
 
     @cached_property
     def most_cpus(self) -> int:
@@ -230,12 +208,10 @@ class Job:
         return self.tasks.indexes[self.spec.grouping.first_position(group.id.number)]
 
     @cached_property
-    def _smallest_first(self) -> list[Subset]:
+    def _smallest_first(self) -> list[int]:
         """An update changes all groups alike, and so keeps this order."""
-        assert self._subsets
         sizes = [group_size(x.needs, x.time) for x in self.spec.groups]
-        numbers = sorted(range(len(sizes)), key=sizes.__getitem__)
-        return [self._subsets.by_id[GroupId(number)] for number in numbers]
+        return sorted(range(len(sizes)), key=sizes.__getitem__)
 
     # Its numbers
 

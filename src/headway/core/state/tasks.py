@@ -154,9 +154,9 @@ class Tasks:
         """Finding that a stage is absent is many times quicker than counting it."""
         return [self.stages.count(stage) if stage in self.stages else 0 for stage in STAGES]
 
-    def mask(self, stage: Stage) -> bytearray:
-        """By position, 1 for each task in this stage and 0 for the others."""
-        return self.stages.translate(bytes(each == stage for each in range(256)))
+    def mask(self, stages: Collection[Stage]) -> bytearray:
+        """By position, 1 for each task in these stages and 0 for the others."""
+        return self.stages.translate(bytes(each in stages for each in range(256)))
 
     def find(self, stages: Collection[Stage], first: int = 0) -> Iterator[int]:
         """The indexes in any of these stages, from `first` upwards."""
