@@ -246,6 +246,16 @@ class FolderProbed(Struct, frozen=True):
     """Why the worker cannot use that account at all."""
 
 
+class StartsWithheld(Struct, frozen=True):
+    """These jobs start nothing until each is in a `StartsAllowed` as often. It is not stored."""
+
+    jobs: list[int]
+
+
+class StartsAllowed(Struct, frozen=True):
+    jobs: list[int]
+
+
 class AccountChanged(Struct, frozen=True):
     """The way to a guest's account has changed, so what probes have shown of it no longer holds."""
 
@@ -292,6 +302,8 @@ class ClusterClosed(Struct, frozen=True):
 News = (
     ClockStepped
     | JobsLoaded
+    | StartsWithheld
+    | StartsAllowed
     | Reported
     | Disconnected
     | ClusterStopped
