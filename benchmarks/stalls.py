@@ -1,15 +1,18 @@
 """The longest that a second client waits, while a first makes a request at a stated limit.
 
-`python -m benchmarks.stalls array grid` measures only some of the scenes.
+The second client is a process of its own. It takes turns to read and to change a job, so half its
+requests need a commit. `python -m benchmarks.stalls array grid` measures only some of the scenes.
 """
 
+import multiprocessing
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from contextlib import suppress
+from itertools import count
+from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -17,7 +20,7 @@ import psutil
 
 from benchmarks import results
 from benchmarks.harness import Figure, Server, server
-from headway.client.transport import Transport
+from headway.client.transport import Transport, Upload
 from headway.model import limits
 from headway.model.errors import BadInputError, RefusedError
 from headway.model.grouping import MAX_TASK_GROUPS
@@ -25,22 +28,38 @@ from headway.model.home import Home
 
 MOST_MILLISECONDS = 250
 PAUSE_SECONDS = 0.005
-MANY_JOBS = 10_000
+MANY_JOBS = 100_000
 
 
 class Scene:
-    """A server, the client whose requests are large, and a second one that keeps asking."""
+    """A server, and the client whose requests are large."""
 
     def __init__(self, headway: Server) -> None:
         self.headway = headway
-        self._first, self._second = (Transport(Home(headway.home)) for _ in range(2))
+        self._transport = Transport(Home(headway.home))
+        self._second_clients_job = 0
+        self.last = 0
+        """The job that `submit` made last."""
 
     def job(self, **fields: object) -> dict[str, object]:
         """A submission. It is held, so that only the request is measured."""
         return {"argv": ["true"], "cwd": str(self.headway.folder), "held": True, **fields}
 
+    def batch(self, **fields: object) -> dict[str, object]:
+        return {"jobs": [{"job": self.job(**fields)}] * limits.MAX_BATCH_JOBS}
+
+    def submit_many(self, jobs: int, **fields: object) -> list[int]:
+        batches = [self.batch(**fields)] * (jobs // limits.MAX_BATCH_JOBS)
+        answers = (self.send("POST", "/jobs/batch", batch) for batch in batches)
+        return [each["receipt"]["id"] for answer in answers for each in answer]
+
     def send(self, method: str, path: str, body: object = None, **query: object) -> Any:
-        return msgspec.json.decode(self._first.exchange(method, path, body, **query)[1])
+        return msgspec.json.decode(self._transport.exchange(method, path, body, **query)[1])
+
+    def submit(self, name: str, refused: bool = False, **fields: object) -> Figure:
+        figure = self.measure(name, "POST", "/jobs", self.job(**fields), refused)
+        self.last = self.send("GET", "/jobs", ids="last")[0]["id"]
+        return figure
 
     def measure(
         self,
@@ -51,47 +70,59 @@ class Scene:
         refused: bool = False,
         **query: object,
     ) -> Figure:
-        encoded = None if body is None else msgspec.Raw(msgspec.json.encode(body))
+        if not self._second_clients_job:
+            self._second_clients_job = self.send("POST", "/jobs", self.job(name="second"))["id"]
         process = psutil.Process(self.send("GET", "/server")["pid"])
-        done = threading.Event()
-        with ThreadPoolExecutor(1) as pool:
-            waiting = pool.submit(self._longest_wait, process.pid, done)
-            began = time.perf_counter()
-            try:
-                self._first.exchange(method, path, encoded, **query)
-                assert not refused, name
-            except (BadInputError, RefusedError):
-                if not refused:
-                    raise
-            finally:
-                took = time.perf_counter() - began
-                done.set()
-            wait, busy = waiting.result()
+        ours, theirs = multiprocessing.Pipe()
+        arguments = (self.headway.home, self._second_clients_job, process.pid, theirs)
+        second = multiprocessing.get_context("fork").Process(target=_keep_asking, args=arguments)
+        second.start()
+        theirs.close()
+        ours.recv()
+        began = time.perf_counter()
+        try:
+            self._transport.exchange(method, path, body, **query)
+            assert not refused, name
+        except (BadInputError, RefusedError):
+            if not refused:
+                raise
+        finally:
+            took = time.perf_counter() - began
+            ours.send(None)
+            wait, fork_bytes = ours.recv()
+            second.join()
         detail = (
-            f"{busy * 1000:.0f} ms of the loop's CPU; the request took {took:.1f} s, "
-            f"and left the server at {process.memory_info().rss >> 20} MB"
+            f"it took {took:.1f} s, and left the server at {process.memory_info().rss >> 20} MB"
         )
+        if fork_bytes:
+            detail += f"; a fork had {fork_bytes >> 20} MB"
         return Figure(name, wait * 1000, "ms", MOST_MILLISECONDS, detail)
 
-    def submit(self, name: str, refused: bool = False, **fields: object) -> Figure:
-        return self.measure(name, "POST", "/jobs", self.job(**fields), refused)
 
-    def _longest_wait(self, pid: int, done: threading.Event) -> tuple[float, float]:
-        """Also the most CPU time that the loop spent during one wait, which noise changes less."""
-        wait = busy = 0.0
-        while True:
-            is_last, began, used = done.is_set(), time.perf_counter(), _loop_seconds(pid)
-            self._second.exchange("GET", "/bookings")
-            wait = max(wait, time.perf_counter() - began)
-            time.sleep(PAUSE_SECONDS)
-            busy = max(busy, _loop_seconds(pid) - used)
-            if is_last:
-                return wait, busy
+def _keep_asking(home: Path, job: int, server: int, first: Connection) -> None:
+    """Until `first` says stop. It is then sent the longest wait, and the largest fork's size."""
+    transport, earlier = Transport(Home(home)), _children(server)
+    transport.exchange("GET", "/bookings")
+    first.send(None)
+    wait, fork_bytes, is_last = 0.0, 0, False
+    for turn in count(1):
+        began = time.perf_counter()
+        if turn % 2:
+            transport.exchange("PATCH", f"/jobs/{job}", {"priority": turn})
+        else:
+            transport.exchange("GET", "/bookings")
+        wait = max(wait, time.perf_counter() - began)
+        for fork in _children(server) - earlier:
+            with suppress(psutil.Error):  # This counts what it shares with the server too.
+                fork_bytes = max(fork_bytes, psutil.Process(fork).memory_info().rss)
+        if is_last:
+            break
+        is_last = first.poll(PAUSE_SECONDS)
+    first.send((wait, fork_bytes))
 
 
-def _loop_seconds(pid: int) -> float:
-    with open(f"/proc/{pid}/task/{pid}/schedstat") as file:
-        return int(file.read().split()[0]) / 1e9
+def _children(pid: int) -> set[int]:
+    return {*map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())}
 
 
 def _reads(scene: Scene, job: int, what: str) -> Iterator[Figure]:
@@ -122,8 +153,8 @@ def _changes(scene: Scene, job: int, what: str) -> Iterator[Figure]:
 def array(scene: Scene) -> Iterator[Figure]:
     whole = f"1-{limits.MAX_TASKS}"
     yield scene.submit("An array of 10,000,000", array=whole)
-    yield from _reads(scene, 1, "that array")
-    yield from _changes(scene, 1, "that array")
+    yield from _reads(scene, scene.last, "that array")
+    yield from _changes(scene, scene.last, "that array")
     yield scene.submit("The same with {index:stem}", array=whole, stdout="o/{index:stem}")
     id = scene.send("POST", "/jobs", scene.job(array="1-1000000"))["id"]
     scene.send("POST", f"/jobs/{id}/cancel", indexes="1-1000000:2")
@@ -134,44 +165,54 @@ def array(scene: Scene) -> Iterator[Figure]:
 
 
 def pipeline(scene: Scene) -> Iterator[Figure]:
-    for first, tasks in ((1, 300_000), (4, 3_000_000)):
-        whole = f"1-{tasks}"
-        yield scene.submit(f"{tasks:,} with --output", array=whole, outputs=["a/{index}"])
-        for name, indexes in (("", whole), (", for half", f"2-{tasks}:2")):
-            yield scene.submit(
-                f"{tasks:,} with --after-each and --input{name}",
-                array=indexes,
-                after_each=[first],
-                inputs=["a/{index}"],
-                outputs=["b/{index}"],
-            )
-        yield scene.measure(
-            "cancel one task of the first", "POST", f"/jobs/{first}/cancel", index=2
+    yield scene.submit("3,000,000 with --output", array="1-3000000", outputs=["a/{index}"])
+    first = scene.last
+    for name, indexes in (("", "1-3000000"), (", for half", "2-3000000:2")):
+        yield scene.submit(
+            f"3,000,000 with --after-each and --input{name}",
+            array=indexes,
+            after_each=[first],
+            inputs=["a/{index}"],
+            outputs=["b/{index}"],
         )
-        yield scene.measure("cancel the first", "POST", f"/jobs/{first}/cancel")
+    project = scene.headway.folder / "project"
+    project.mkdir()
+    yield scene.submit(
+        "The same in a folder", cwd=str(project), array="1-3000000", outputs=["{index}"]
+    )
+    yield scene.submit("--snapshot after that", cwd=str(project), snapshot={}, after=[scene.last])
+    yield scene.measure("cancel one task of the first", "POST", f"/jobs/{first}/cancel", index=2)
+    yield scene.measure("cancel the first", "POST", f"/jobs/{first}/cancel")
 
 
 def grid(scene: Scene) -> Iterator[Figure]:
     axes = {name: [*map(str, range(size))] for name, size in (("a", 1000), ("b", 1000), ("c", 10))}
     argv = ["true", "{a}", "{b}", "{c}"]
     yield scene.submit("A grid of 10,000,000", argv=argv, grid=axes, stdout="{a}_{b}_{c}")
-    turned = dict(reversed(axes.items()))
-    yield scene.submit("--after-each, with its axes turned", argv=argv, grid=turned, after_each=[1])
-    yield scene.measure("cancel one task of the first", "POST", "/jobs/1/cancel", index=2)
-    yield scene.measure("cancel a range of it", "POST", "/jobs/1/cancel", indexes="5-5000")
+    first, turned = scene.last, dict(reversed(axes.items()))
+    yield scene.submit(
+        "--after-each, with its axes turned", argv=argv, grid=turned, after_each=[first]
+    )
+    yield scene.measure("cancel one task of the first", "POST", f"/jobs/{first}/cancel", index=2)
+    yield scene.measure("cancel a range of it", "POST", f"/jobs/{first}/cancel", indexes="5-5000")
     yield scene.submit("That grid, in 10 groups", argv=argv, grid=axes, per_task={"time": "1{c}m"})
-    yield from _changes(scene, 3, "those groups")
+    yield from _changes(scene, scene.last, "those groups")
 
 
 def table(scene: Scene) -> Iterator[Figure]:
     rows = [[f"sample{x}", f"reads/{x:012}.fq"] for x in range(limits.MAX_SWEEP_ROWS)]
     sheet: dict[str, Any] = {"argv": ["true", "{file}"], "columns": ["name", "file"]}
-    yield scene.submit("2,000,000 rows, of 64M", rows=rows, stdout="{name}.log", **sheet)
-    yield scene.submit("--after-each, with them reversed", rows=rows[::-1], after_each=[1], **sheet)
-    yield scene.measure("cancel one task of the first", "POST", "/jobs/1/cancel", index=2)
-    yield from _reads(scene, 1, "those rows")
-    scene.send("POST", "/jobs/2/cancel")
-    yield from _changes(scene, 1, "those rows")
+    forwards, backwards = (msgspec.Raw(msgspec.json.encode(x)) for x in (rows, rows[::-1]))
+    del rows
+    yield scene.submit("2,000,000 rows, of 64M", rows=forwards, stdout="{name}.log", **sheet)
+    first = scene.last
+    yield scene.submit(
+        "--after-each, with them reversed", rows=backwards, after_each=[first], **sheet
+    )
+    yield scene.measure("cancel one task of the first", "POST", f"/jobs/{first}/cancel", index=2)
+    yield from _reads(scene, first, "those rows")
+    scene.send("POST", f"/jobs/{scene.last}/cancel")
+    yield from _changes(scene, first, "those rows")
 
 
 def bodies(scene: Scene) -> Iterator[Figure]:
@@ -183,13 +224,27 @@ def bodies(scene: Scene) -> Iterator[Figure]:
     for name in names:
         (scene.headway.folder / name).touch()
     yield scene.submit("10,000 inputs and outputs", inputs=names, outputs=[f"o{x}" for x in names])
+    workers = [f"node{x}" for x in range(limits.MAX_NODES)]
+    yield scene.submit("100,000 names in --prefer", prefer=workers)
+    yield scene.measure(
+        "A batch of 1,000", "POST", "/jobs/batch", scene.batch(env={"A": "a" * 3500})
+    )
+
+
+def payload(scene: Scene) -> Iterator[Figure]:
+    id = os.urandom(16).hex()
+    with open(scene.headway.folder / "payload", "w+b") as file:
+        file.truncate(limits.MAX_PAYLOAD_BYTES)
+        yield scene.measure("A payload of 8G", "PUT", f"/payloads/{id}", Upload(file))
+    scene.send("POST", f"/jobs/{scene.send('POST', '/jobs', scene.job(payload=id))['id']}/cancel")
+    yield scene.measure("prune, of that payload", "POST", "/prune", {"older_than": 0})
 
 
 def groups(scene: Scene) -> Iterator[Figure]:
     whole = f"1-{MAX_TASK_GROUPS}"
     yield scene.submit("100,000 different needs", array=whole, per_task={"time": "{index}s"})
-    yield from _reads(scene, 1, "those needs")
-    yield from _changes(scene, 1, "those needs")
+    yield from _reads(scene, scene.last, "those needs")
+    yield from _changes(scene, scene.last, "those needs")
     soon = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + 300 * 86_400))
     promised: dict[str, Any] = {"held": False, "deadline": soon, "argv": ["sleep", "1"]}
     yield scene.submit("A deadline for 1,000,000", array="1-1000000", time=2, grace=1, **promised)
@@ -200,17 +255,37 @@ def groups(scene: Scene) -> Iterator[Figure]:
 
 
 def queue(scene: Scene) -> Iterator[Figure]:
-    with ThreadPoolExecutor(32) as pool:  # They share commits.
-        receipts = pool.map(partial(scene.send, "POST", "/jobs"), [scene.job()] * MANY_JOBS)
-        ids = [receipt["id"] for receipt in receipts]
-    yield scene.measure("A dry run, behind 10,000 jobs", "POST", "/dry-run", scene.job())
+    """The jobs wait for one that has all the CPUs."""
+    busy = scene.job(
+        argv=["sleep", "1000"], held=False, cpus=os.cpu_count(), preempt="never", time=1000
+    )
+    scene.send("POST", "/jobs", busy)
+    ids = scene.submit_many(MANY_JOBS, held=False, name="many")
+    yield scene.measure("A dry run, behind 100,000 jobs", "POST", "/dry-run", scene.job(held=False))
     yield scene.measure("The same, of a booking", "POST", "/bookings/dry-run", {"duration": 60})
-    yield scene.submit("A job after 10,000", after=ids)
+    yield scene.measure("why, of the last of them", "GET", f"/jobs/{ids[-1]}/why")
+    yield scene.measure("squeue, of the last of them", "GET", "/queue", ids=ids[-1])
     for path in ("/jobs", "/queue", "/metrics", "/plan", "/usage", "/server"):
-        yield scene.measure(f"GET {path}, with 10,000 jobs", "GET", path)
-    yield scene.measure("wait on 10,000", "POST", "/wait", {"jobs": ids, "timeout": 0})
-    yield scene.measure("cancel 10,000", "POST", "/jobs/cancel", {"mine": True})
-    yield scene.measure("prune 10,000", "POST", "/prune", {"older_than": 0})
+        yield scene.measure(f"GET {path}, with 100,000 jobs", "GET", path)
+    watch = {"jobs": ids[: limits.MAX_DEPENDENCIES], "timeout": 0}
+    yield scene.measure("wait on 20,000", "POST", "/wait", watch)
+    yield scene.measure(
+        "cancel 100,000, each by its number", "POST", "/jobs/cancel", {"jobs": [*map(str, ids)]}
+    )
+    yield scene.measure("sacct, of those", "GET", "/queue", since="2000-01-01T00:00:00Z")
+    yield scene.measure("prune, of those", "POST", "/prune", {"older_than": 0})
+
+
+def graph(scene: Scene) -> Iterator[Figure]:
+    root = scene.send("POST", "/jobs", scene.job(argv=["true"]))["id"]
+    ids = scene.submit_many(limits.MAX_DEPENDENCIES, after=[root], name="many")
+    yield scene.submit("A job after 20,000", after=ids)
+    yield scene.measure("show, of that job", "GET", f"/jobs/{scene.last}")
+    yield scene.measure("cancel a job that 20,000 wait for", "POST", f"/jobs/{root}/cancel")
+    yield scene.submit("A job after 20,000 that have ended", after_any=ids)
+    yield scene.measure(
+        "retry the job that they waited for", "POST", f"/jobs/{root}/retry", {"cancelled": True}
+    )
 
 
 def history(scene: Scene) -> Iterator[Figure]:
@@ -223,16 +298,18 @@ def history(scene: Scene) -> Iterator[Figure]:
     yield scene.measure("usage, with those", "GET", "/usage")
     yield scene.measure("prune, of those", "POST", "/prune", {"older_than": 0})
     scene.headway("submit", "--wait", "--", "head", "-c", "90M", "/dev/zero")
-    yield scene.measure("A log of 90M", "GET", "/jobs/2/logs")
+    yield scene.measure("A log of 90M", "GET", "/jobs/last/logs")
 
 
 SCENES: dict[str, Callable[[Scene], Iterator[Figure]]] = {
     scene.__name__: scene
-    for scene in (array, pipeline, grid, table, bodies, groups, queue, history)
+    for scene in (array, pipeline, grid, table, bodies, payload, groups, queue, graph, history)
 }
 
 
 def longest_waits(*names: str) -> Iterator[Figure]:
+    if unknown := set(names) - set(SCENES):
+        sys.exit(f"There is no scene {min(unknown)}. Choose from: {', '.join(SCENES)}.")
     for name in names or SCENES:
         with server("--cpus", os.cpu_count()) as headway:
             yield from SCENES[name](Scene(headway))

@@ -43,7 +43,7 @@ def test_what_can_never_fit_is_refused_with_the_largest_on_offer(cluster):
         "cpus", needed=5, most=4, largest="big", providers=fit.Providers()
     )
 
-    assert cluster.reader.listing(None, None) == []
+    assert not cluster.reader.has_job(1)
 
 
 def test_needs_that_are_spread_over_two_workers_are_refused(cluster):

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct, json, msgpack
 
@@ -30,6 +30,7 @@ from headway.model.row_pages import PAGE_ROWS, RowPages
 from headway.model.views import JobInfo, StoryLine, moment
 from headway.store import ledger, pilots
 from headway.store.database import explained
+from headway.store.listings import LISTING, Listings, decode_progress, job_info
 from headway.store.pages import unpack_pages
 from headway.store.results import Results, decode_scripts
 from headway.store.users import Users
@@ -41,7 +42,14 @@ StoredAttempt = tuple[Any, ...]
 """A value for each of `ATTEMPT_COLUMNS`."""
 
 
-class Summary(NamedTuple):
+class StoredJob(Struct, frozen=True, gc=False):
+    id: int
+    spec: str
+    progress: str
+    pages: tuple[bytes, ...]
+
+
+class Summary(Struct, frozen=True, gc=False):
     """What a job runs, and where, as text to show."""
 
     command: str
@@ -58,7 +66,6 @@ class _Folder(Struct):
         return str(self.rooted or self.cwd.decode(errors="backslashreplace"))
 
 
-_LISTING = "SELECT id, name, user, state, counts, summary, progress, annotations FROM jobs"
 _ATTEMPTS = f"""
     SELECT {", ".join(ATTEMPT_COLUMNS)} FROM attempts
     WHERE job = ? AND task BETWEEN ? AND ? ORDER BY task, number
@@ -66,8 +73,6 @@ _ATTEMPTS = f"""
 _ROW_PAGES = """
     SELECT data FROM row_pages WHERE sweep_table = (SELECT id FROM sweep_tables WHERE job = ?)
 """
-_decode_counts = json.Decoder(dict[State, int]).decode
-_decode_progress = json.Decoder(Progress).decode
 _decode_lease = msgpack.Decoder(Lease).decode
 _decode_reservation = msgpack.Decoder(Reservation).decode
 _decode_worker = json.Decoder(WorkerRecord).decode
@@ -82,6 +87,7 @@ class Reader:
         self._database = database
         self._path = path
         self.results = Results(database, path)
+        self.listings = Listings(database, path)
 
     def snapshot(self) -> Snapshot:
         ids = self._column(
@@ -147,7 +153,7 @@ class Reader:
     def progress(self, id: int) -> Progress:
         (encoded,) = self._of_job("SELECT progress FROM jobs WHERE id = ?", id)
         with explained(self._path):
-            return _decode_progress(encoded)
+            return decode_progress(encoded)
 
     def has_job(self, id: int) -> bool:
         return bool(self._all("SELECT 1 FROM jobs WHERE id = ?", id))
@@ -161,13 +167,20 @@ class Reader:
         return int(id) if id else None
 
     def job(self, id: int) -> Job:
+        return self.decode_job(self.stored_job(id))
+
+    def stored_job(self, id: int) -> StoredJob:
         query = "SELECT spec, progress FROM jobs JOIN definitions ON job = id WHERE id = ?"
-        encoded_spec, progress = self._of_job(query, id)
+        spec, progress = self._of_job(query, id)
         pages = self._column("SELECT data FROM task_pages WHERE job = ? ORDER BY page", id)
+        return StoredJob(id, spec, progress, tuple(pages))
+
+    def decode_job(self, stored: StoredJob) -> Job:
+        """It reads nothing."""
         with explained(self._path):
-            spec = json.decode(encoded_spec, type=JobSpec)
-            tasks = unpack_pages(Indexes.parse(spec.indexes), pages)
-            return Job(id, spec, _decode_progress(progress), tasks)
+            spec = json.decode(stored.spec, type=JobSpec)
+            tasks = unpack_pages(Indexes.parse(spec.indexes), stored.pages)
+            return Job(stored.id, spec, decode_progress(stored.progress), tasks)
 
     def dependants_with_skipped_tasks(self, id: int) -> list[int]:
         query = """
@@ -205,14 +218,11 @@ class Reader:
         """Whether any job names it."""
         return bool(self._all("SELECT 1 FROM definitions WHERE payload = ? LIMIT 1", payload))
 
-    def summaries(self, ids: list[int]) -> dict[int, Summary]:
-        query = """
-            SELECT id, summary, command FROM jobs JOIN definitions ON job = id
-            WHERE id IN (SELECT value FROM json_each(?))
-        """
+    def summary(self, id: int) -> Summary:
+        query = "SELECT summary, command FROM jobs JOIN definitions ON job = id WHERE id = ?"
+        line, command = self._of_job(query, id)
         with explained(self._path):
-            rows = self._database.execute(query, (json.encode(ids).decode(),))
-            return {id: Summary(line, str(_decode_folder(command))) for id, line, command in rows}
+            return Summary(line, str(_decode_folder(command)))
 
     def rows(self, id: int, command: Command, indexes: Iterable[int]) -> tuple[list[bytes], ...]:
         """The values of these tasks, or nothing if the job has neither a table nor a grid."""
@@ -250,70 +260,17 @@ class Reader:
         return ids[0] if ids else None
 
     def info(self, id: int) -> JobInfo:
-        return _job_info(self._of_job(f"{_LISTING} WHERE id = ?", id))
-
-    def listing(
-        self,
-        state: State | None,
-        finished: int | None,
-        user: str | None = None,
-        name: str | None = None,
-        ranges: list[range] | None = None,
-    ) -> list[JobInfo]:
-        """The unfinished jobs and so many of the latest to finish, or all, oldest first.
-
-        `name` may be a pattern, and `ranges` are of job numbers.
-        """
-        matches = """
-            state = coalesce(?1, state) AND user = coalesce(?3, user)
-            AND (?4 IS NULL OR name = ?4 OR name GLOB replace(?4, '[!', '[^'))
-        """
-        values = [state, -1 if finished is None else finished, user, name]
-        if ranges is not None:
-            matches += """
-                AND id IN (
-                    SELECT jobs.id FROM json_each(?5) CROSS JOIN jobs
-                    ON jobs.id >= json_extract(value, '$[0]')
-                    AND jobs.id < json_extract(value, '$[1]')
-                )
-            """
-            values.append(json.encode([(each.start, each.stop) for each in ranges]).decode())
-        rows = self._all(
-            f"""
-            {_LISTING} WHERE id IN (
-                SELECT id FROM jobs WHERE ended IS NULL AND {matches} UNION ALL SELECT id FROM (
-                    SELECT id FROM jobs WHERE ended IS NOT NULL AND {matches}
-                    ORDER BY ended DESC LIMIT ?2
-                )
-            ) ORDER BY id
-            """,
-            *values,
-        )
-        return [_job_info(row) for row in rows]
-
-    def recent(self, since: float | None, user: str | None, name: str | None) -> list[int]:
-        """The unfinished jobs, and those that have ended since a time, oldest first."""
-        return self._column(
-            """
-            SELECT id FROM jobs WHERE id IN (
-                SELECT id FROM jobs WHERE ended IS NULL
-                UNION ALL SELECT id FROM jobs WHERE ended >= ?
-            ) AND user = coalesce(?, user) AND name = coalesce(?, name) ORDER BY id
-            """,
-            since,
-            user,
-            name,
-        )
+        return job_info(self._of_job(f"{LISTING} WHERE id = ?", id))
 
     def foremost(self, state: State | None, user: str | None, most: int) -> list[JobInfo]:
         """Jobs that have begun, then those that wait, then those that are over; latest first."""
         found: list[JobInfo] = []
         for which, order in (("", "state = 'waiting', id DESC"), ("NOT", "ended DESC")):
             query = f"""
-                {_LISTING} WHERE ended IS {which} NULL AND state = coalesce(?, state)
+                {LISTING} WHERE ended IS {which} NULL AND state = coalesce(?, state)
                 AND user = coalesce(?, user) ORDER BY {order} LIMIT ?
             """
-            found += map(_job_info, self._all(query, state, user, most - len(found)))
+            found += map(job_info, self._all(query, state, user, most - len(found)))
         return found
 
     def story(self, id: int) -> list[StoryLine]:
@@ -333,13 +290,13 @@ class Reader:
         """The same, for `decode_attempt`, which is most of the work and needs no store."""
         return self._all(_ATTEMPTS, id, first, last)
 
-    def tasks_ended_before(self, id: int, time: float) -> list[int]:
-        """The tasks all of whose attempts had ended by a time, in order."""
+    def tasks_ended_before(self, id: int, first: int, last: int, time: float) -> list[int]:
+        """Those of a range of tasks all of whose attempts had ended by a time, in order."""
         query = """
-            SELECT task FROM attempts WHERE job = ? GROUP BY task
+            SELECT task FROM attempts WHERE job = ? AND task BETWEEN ? AND ? GROUP BY task
             HAVING count(ended) = count(*) AND max(ended) < ? ORDER BY task
         """
-        return self._column(query, id, time)
+        return self._column(query, id, first, last, time)
 
     def use_of_attempts(self, id: int, most: int) -> list[tuple[Measurements, float]]:
         """The use and the seconds of so many of a job's ended attempts, from its last task back."""
@@ -381,25 +338,6 @@ class Reader:
         if rows := self._all(query, id, *values):
             return rows[0]
         raise text.error_for(NoSuchJob(id))
-
-
-def _job_info(row: Any) -> JobInfo:
-    id, name, user, state, encoded_counts, summary, encoded_progress, annotations = row
-    counts, progress = _decode_counts(encoded_counts), _decode_progress(encoded_progress)
-    return JobInfo(
-        id=id,
-        name=name,
-        user=user,
-        state=State(state),
-        promise=progress.promise,
-        tasks=sum(counts.values()),
-        counts=counts,
-        command=summary,
-        submitted=moment(progress.submitted),
-        started=moment(progress.started),
-        ended=moment(progress.ended),
-        annotations=json.decode(annotations) if annotations else {},
-    )
 
 
 def stored_use(encoded: bytes | None, peak_memory: int | None) -> Measurements:

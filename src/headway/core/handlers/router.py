@@ -85,6 +85,8 @@ class Router:
     def _news(self) -> dict[type, Callable[[Any], None]]:
         return {
             events.JobsLoaded: lambda news: self.jobs.load(news.jobs),
+            events.StartsWithheld: lambda news: self.jobs.withhold_starts(news.jobs),
+            events.StartsAllowed: lambda news: self.jobs.allow_starts(news.jobs),
             events.Reported: self.reports.on_reported,
             events.Entered: self.reports.on_entered,
             events.Disconnected: lambda x: self.loss.disconnect(

@@ -24,9 +24,10 @@ from headway.core.state.queues import Queues
 from headway.core.state.replicas import Replicas
 from headway.core.state.roster import Roster, RosterVersion, Worker, WorkerRecord
 from headway.core.state.sites import Sites, SiteStatus
-from headway.core.state.tasks import SENT, STAGES, UNFINISHED, UNSENT, Stage
+from headway.core.state.tasks import PAGE_TASKS, SENT, STAGES, UNFINISHED, UNSENT, Stage
 
 __all__ = [
+    "PAGE_TASKS",
     "SENT",
     "STAGES",
     "UNFINISHED",

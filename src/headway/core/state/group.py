@@ -158,5 +158,5 @@ class Group:
     def startable(self) -> int:
         """How many tasks it would start now, given room, if its job's other groups started none."""
         ready, job = self.tasks.counts[_READY], self.job
-        spare = job.most_parallel - job.width
+        spare = 0 if job.withheld else job.most_parallel - job.width
         return ready if ready <= spare else max(spare, 0)

@@ -17,7 +17,7 @@ from headway.core.state.group import Group, group_size, largest_among
 from headway.core.state.missing import Missing
 from headway.core.state.prerequisites import Gate, Prerequisites, Topic, Watched
 from headway.core.state.subsets import Subsets
-from headway.core.state.tasks import SENT, STAGES, STATE_OF, UNSENT, Stage, Tasks
+from headway.core.state.tasks import SENT, STAGES, STATE_OF, Stage, Tasks
 from headway.model.grouping import FIRST_GROUP, GroupId
 from headway.model.jobs import Condition, JobSpec, Preempt, Promise, State, task_number
 from headway.model.resources import Shape
@@ -75,6 +75,8 @@ class Job:
         self._groups: dict[GroupId, Group] = {}
         """Each is made when it is first asked for."""
         self._subsets: Subsets | None = None
+        self.withheld = 0
+        """How many requests to cancel it wait their turn. While any does, it starts nothing."""
         self._largest: tuple[object, list[Group]] = (None, [])
         """With the `spec.groups` that they were found among."""
         self.set_spec(spec)
@@ -272,13 +274,13 @@ class Job:
     @property
     def spare_width(self) -> int:
         """How many more slots it may have at once. Negative if its limit has been lowered."""
-        return self.most_parallel - self.width
+        return (0 if self.withheld else self.most_parallel) - self.width
 
     @property
     def startable(self) -> int:
         """How many tasks it would start now, given room."""
         ready = self.tasks.counts[_READY]
-        spare = self.most_parallel - self.width
+        spare = 0 if self.withheld else self.most_parallel - self.width
         return ready if ready <= spare else max(spare, 0)
 
     @property

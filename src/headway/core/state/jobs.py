@@ -173,6 +173,17 @@ class Jobs:
         job.progress.paused, job.progress.only_held = paused, only_held
         self.mark_changed(job)
 
+    def withhold_starts(self, ids: Iterable[int]) -> None:
+        """They keep their places in the queue, and nothing is stored, so this is quick."""
+        for job in filter(None, map(self._jobs.get, ids)):
+            job.withheld += 1
+
+    def allow_starts(self, ids: Iterable[int]) -> None:
+        for job in filter(None, map(self._jobs.get, ids)):
+            if job.withheld:  # It may have been loaded since.
+                job.withheld -= 1
+                self.mark_changed(job)
+
     def cancel_unsent(self, job: Job, index: int | None) -> None:
         """Cancel one task, or all, as far as they have not been sent to a worker."""
         if index is None:

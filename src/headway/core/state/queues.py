@@ -117,7 +117,8 @@ class Queue:
             line.check()
         for id, node in self._nodes.items():
             assert node.job
-            assert id in self._undescribed or node.demands == demands_of(node.job), id
+            is_outdated = id in self._undescribed or node.job.withheld
+            assert is_outdated or node.demands == demands_of(node.job), id
 
     def _keyed(
         self, user: str, now: float, flooded: bool, wanted: Wanted | None

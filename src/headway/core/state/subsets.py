@@ -48,8 +48,11 @@ class Subsets:
         self._declared = groups
         self._raised: list[GroupId] = []
         self._raised_slots: dict[GroupId, int] = {}
-        table = bytearray(grouping.table) if groups <= _SLOTS_IN_A_BYTE else [*grouping.table]
-        self._slots: bytearray | list[int] = grouping.spread(table, len(tasks))
+        self._slots: bytearray | list[int] = (
+            grouping.spread(bytearray(grouping.table), len(tasks))
+            if groups <= _SLOTS_IN_A_BYTE
+            else grouping.spread([*grouping.table], len(tasks))
+        )
         """By position."""
         self._tally: _Tally | None = None
         """After many tasks have moved, they are counted only once that is needed."""

@@ -167,12 +167,13 @@ class Tasks:
                     if stage in stages:
                         yield self.indexes[position]
 
-    def runs_in(self, stages: Collection[Stage]) -> list[range]:
-        """The positions of the tasks in any of these stages."""
+    def runs_in(self, stages: Collection[Stage], among: range | None = None) -> list[range]:
+        """The positions of the tasks in any of these stages, of all or of consecutive ones."""
+        among = among or range(len(self))
         if (count := self.count(stages)) in (0, len(self)):
-            return [range(count)] if count else []
-        found = re.finditer(b"[%b]+" % re.escape(bytes(stages)), self.stages)
-        return [range(*match.span()) for match in found]
+            return [among] if count else []
+        pattern = re.compile(b"[%b]+" % re.escape(bytes(stages)))
+        return [range(*x.span()) for x in pattern.finditer(self.stages, among.start, among.stop)]
 
     def runs_of_stages(self, positions: range) -> Iterator[tuple[Stage, range]]:
         """Cut consecutive positions wherever the stage changes."""

@@ -6,6 +6,7 @@ from typing import Annotated
 from litestar import Response, delete, get, patch, post
 from litestar.params import Parameter
 from litestar.response import Stream as StreamedResponse
+from msgspec import json
 
 from headway.core.queries import Job
 from headway.model.batches import Batch, BatchResult
@@ -41,13 +42,17 @@ from headway.model.views import (
     TaskInfo,
 )
 from headway.server.api.authentication import ADMIN_ONLY
+from headway.server.api.long_lists import json_list
 from headway.server.forks import slot_for
+from headway.server.pacing import paced
 from headway.server.services import job_filters
 from headway.server.services.service import Service
 from headway.server.views.jobs import JobView
 from headway.server.views.queue import QueueView
+from headway.server.views.queue_records import QueueRecords
 
 MAX_TASKS_LISTED = 10_000
+_TASKS_AT_ONCE = 500
 
 JobPath = Annotated[str, Parameter(description="A job's number, or `last`.")]
 Number = Annotated[int, Parameter(ge=0, le=MAX_NUMBER)]
@@ -86,7 +91,7 @@ async def open_page(service: Service, data: PageRequest) -> PageAddress:
 @get("/metrics", media_type="text/plain; version=0.0.4")
 async def get_metrics(service: Service) -> Response[bytes]:
     """Metrics, in the text format of Prometheus."""
-    return Response(service.metrics.render())
+    return Response(await service.metrics.render())
 
 
 @post("/jobs")
@@ -139,11 +144,11 @@ async def list_jobs(
     user: str | None = None,
     mine: bool = False,
     finished: Annotated[int | None, Parameter(ge=0, le=MAX_NUMBER)] = None,
-) -> list[JobInfo]:
+) -> Response[list[JobInfo]]:
     """Jobs, oldest first. `finished` keeps only so many of the finished ones: the latest."""
     jobs = None if ids is None else [x for x in ids.split(",") if x]
     which = JobFilter(jobs=jobs, name=name, state=only, user=user, mine=mine)
-    return job_filters.list_jobs(service.reader, caller, which, finished)
+    return json_list(await job_filters.list_jobs(service.reader, caller, which, finished))
 
 
 @get("/queue")
@@ -157,7 +162,7 @@ async def list_queue(
     name: str | None = None,
     since: Moment | None = None,
     tasks: WhichTasks = "all",
-) -> list[QueueJob]:
+) -> Response[list[QueueJob]]:
     """Jobs with their terms and their tasks, oldest first.
 
     Without `ids`, these are the unfinished jobs, and those that have ended `since` a time.
@@ -167,9 +172,10 @@ async def list_queue(
     references = None if ids is None else [parse_reference(x) for x in ids.split(",") if x]
     start = since.timestamp() if since else None
     async with slot_for("listing"):
-        view = QueueView(caller, service.reader, service.driver.queries, service.use_of)
-        chosen = dict(service.jobs.select(caller, references, user, name, start))
-        return await view.of_jobs(chosen, tasks, start)
+        chosen = await service.jobs.select(caller, references, user, name, start)
+        records = QueueRecords(service.driver, chosen, tasks, start)
+        await records.read()
+        return json_list(await QueueView(caller, service.driver, records, service.use_of).encoded())
 
 
 @get("/jobs/{job:str}")
@@ -193,10 +199,18 @@ async def list_tasks(
     only: StateQuery = None,
     first: Number = 0,
     limit: Annotated[int, Parameter(ge=1, le=MAX_TASKS_LISTED)] = MAX_TASKS_LISTED,
-) -> list[TaskInfo]:
+) -> Response[list[TaskInfo]]:
     """A page of a job's tasks, from the index `first` upwards."""
     found = service.jobs.job(caller, parse_job(job))
-    return _view(service, caller, found).tasks(only, first, limit)
+    encoded: list[bytes] = []
+    async for done in paced(range(0, limit, _TASKS_AT_ONCE)):
+        found = service.driver.queries.jobs.get(found.id, found)  # It may have been retried.
+        some = _view(service, caller, found).tasks(only, first, min(limit - done, _TASKS_AT_ONCE))
+        encoded += map(json.encode, some)
+        if len(some) < _TASKS_AT_ONCE:
+            break
+        first = some[-1].index + 1
+    return json_list(encoded)
 
 
 @get("/jobs/{job:str}/tasks/{index:int}")

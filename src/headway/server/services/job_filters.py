@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from msgspec import json
+
 from headway.core import events
 from headway.model.errors import BadInputError, ForbiddenError
 from headway.model.indexes import Indexes
@@ -10,7 +12,9 @@ from headway.model.names import JobReference, Span, parse_span
 from headway.model.requests import JobFilter
 from headway.model.units import plural
 from headway.model.users import Caller
-from headway.model.views import JobInfo
+from headway.server.driver import Driver
+from headway.server.pacing import paced
+from headway.store.listings import JobChoice
 from headway.store.reader import Reader
 
 CancelRequest = events.Cancel | events.CancelSome
@@ -24,24 +28,29 @@ class CancelPlan(NamedTuple):
     warnings: list[str]
 
 
-def list_jobs(
+async def list_jobs(
     reader: Reader, caller: Caller, which: JobFilter, finished: int | None
-) -> list[JobInfo]:
+) -> list[bytes]:
+    """Each job as JSON, oldest first."""
     spans = [*map(parse_span, which.jobs or ())]
     if any(span.tasks is not None for span in spans):
         raise BadInputError("This lists whole jobs. For a job's tasks, use `headway tasks`.")
     ranges = None if which.jobs is None else _ranges(reader, caller, spans)
-    return reader.listing(which.state, finished, _whose(caller, which), which.name, ranges)
+    choice = JobChoice(which.state, _whose(caller, which), which.name, ranges)
+    pages = paced(reader.listings.pages(choice, finished))
+    encoded = {job.id: json.encode(job) async for page in pages for job in page}
+    return [encoded[id] for id in sorted(encoded)]
 
 
-def plan_cancellation(
-    reader: Reader,
+async def plan_cancellation(
+    driver: Driver,
     caller: Caller,
     which: JobFilter,
     own: Callable[[JobReference, int | None], int],
 ) -> CancelPlan:
     """`own` gives a job's number, and raises unless it has the task and the caller may end it."""
-    spans = [*map(parse_span, which.jobs or ())]
+    reader = driver.reader
+    spans = [parse_span(each) async for each in paced(which.jobs or ())]
     if which.jobs is None and not which.narrows:
         raise BadInputError("Say what to cancel: jobs, a range such as 10-20, --name or --mine.")
     if which.narrows and any(span.tasks is not None for span in spans):
@@ -52,20 +61,24 @@ def plan_cancellation(
 
     named: list[CancelRequest] = []
     if not which.narrows:
-        named = [_request(span, own) for span in spans if not isinstance(span.jobs, range)]
+        named = [
+            _request(span, own) async for span in paced(spans) if not isinstance(span.jobs, range)
+        ]
         spans = [span for span in spans if isinstance(span.jobs, range)]
 
     ranges = None if which.jobs is None else _ranges(reader, caller, spans)
     matched: list[CancelRequest] = []
     left = 0
     whole = {x.job for x in named if isinstance(x, events.Cancel) and x.index is None}
-    for job in reader.listing(which.state, finished=0, name=which.name, ranges=ranges):
-        if job.id in whole:
-            continue
-        if job.user == user and caller.may_access(user, reader.spec(job.id).account):
-            matched.append(events.Cancel(job.id))
-        else:
-            left += 1
+    choice = JobChoice(which.state, name=which.name, ranges=ranges)
+    async for page in paced(reader.listings.pages(choice, finished=0)):
+        for job in page:
+            if job.id in whole:
+                continue
+            if job.user == user and caller.may_access(user, driver.job(job.id).spec.account):
+                matched.append(events.Cancel(job.id))
+            else:
+                left += 1
     warnings = []
     if left and not (which.user or which.mine):
         remedy = " To cancel them, add --user NAME." if caller.admin else ""

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -51,8 +51,9 @@ from headway.model.views import (
 )
 from headway.server.background.folder_probes import FolderProber
 from headway.server.driver import Driver
-from headway.server.pacing import run_paced
+from headway.server.pacing import paced, run_paced
 from headway.server.services.attachments import GRACE_SECONDS, Attachments
+from headway.server.services.cancelling import cancel_together
 from headway.server.services.job_filters import plan_cancellation
 from headway.server.services.job_folders import JobFolders
 from headway.server.services.logs import Cursor, Log, Piece, Selection
@@ -111,7 +112,7 @@ class JobService:
     def own(self, caller: Caller, reference: JobReference) -> int:
         """A job that the caller may change."""
         id = self.resolve(caller, reference)
-        _check_job_owner(caller, id, self._reader.spec(id), "change it")
+        _check_job_owner(caller, id, self._spec(id), "change it")
         return id
 
     def job(self, caller: Caller, reference: JobReference, index: int | None = None) -> Job:
@@ -120,37 +121,38 @@ class JobService:
             raise text.error_for(NoSuchTask(job.id, index, job.spec.indexes))
         return job
 
-    def select(
+    async def select(
         self,
         caller: Caller,
         references: list[tuple[JobReference, int | None]] | None,
         user: str | None,
         name: str | None,
         since: float | None,
-    ) -> Iterator[tuple[Job, set[int] | None]]:
+    ) -> dict[int, set[int] | None]:
         """The jobs of a listing, each with those of its tasks that were named, or None for all."""
         if references is None:
-            for id in self._reader.recent(since, user, name):
-                yield self._driver.job(id), None
-            return
+            pages = paced(self._reader.listings.recent(since, user, name))
+            return {id: None async for ids in pages for id in ids}
         named: defaultdict[int, set[int | None]] = defaultdict(set)
-        for reference, index in references:
+        async for reference, index in paced(references):
             id = (self._reader.last_job(caller.name) or 0) if reference == "last" else reference
             if self._reader.has_job(id):
                 named[id].add(index)
             elif index is None and (task := self._task_numbered(id)):
                 named[task[0]].add(task[1])
-        for id, indexes in sorted(named.items()):
-            job = self._driver.job(id)
-            ended = job.progress.ended
-            if user not in (None, job.spec.user) or name not in (None, job.spec.name):
+        chosen: dict[int, set[int] | None] = {}
+        async for id in paced(filter(self._reader.has_job, named)):
+            spec, ended = self._spec(id), self._reader.progress(id).ended
+            if user not in (None, spec.user) or name not in (None, spec.name):
                 continue
             if since is not None and ended is not None and ended < since:
                 continue
-            if None in indexes:
-                yield job, None
-            elif known := {x for x in indexes if x is not None and x in job.tasks.indexes}:
-                yield job, known
+            indexes = Indexes.parse(spec.indexes)
+            if None in named[id]:
+                chosen[id] = None
+            elif known := {x for x in named[id] if x is not None and x in indexes}:
+                chosen[id] = known
+        return chosen
 
     def tail(self, caller: Caller, job: Job) -> job_views.Tail:
         async def tail(attempt: Attempt) -> str:
@@ -254,13 +256,9 @@ class JobService:
             id = self.own(caller, reference)
             return id if index is None else self.job(caller, id, index).id
 
-        named, matched, warnings = plan_cancellation(self._reader, caller, which, own)
-        requests = [*named, *matched]
-        # A job goes before those that it depends on, or it would be skipped first.
-        order = sorted(range(len(requests)), key=lambda place: -requests[place].job)
-        accepted = await self._driver.ask_together([requests[place] for place in order])
-        by_place = dict(zip(order, accepted, strict=True))
-        receipts = [answers.receipt(by_place[place]) for place in range(len(requests))]
+        named, matched, warnings = await plan_cancellation(self._driver, caller, which, own)
+        accepted = await cancel_together(self._driver, [*named, *matched], which.state)
+        receipts = [answers.receipt(accepted[place]) async for place in paced(sorted(accepted))]
         await self._confirm_cancelled(receipts)
         return Cancelled(receipts, warnings)
 
@@ -289,11 +287,11 @@ class JobService:
         return answers.receipt(await self._driver.ask(request))
 
     async def wait(self, caller: Caller, watch: Watch) -> list[JobInfo]:
-        ids = [self.resolve(caller, reference) for reference in watch.jobs]
+        ids = [self.resolve(caller, reference) async for reference in paced(watch.jobs)]
         deadline = time.monotonic() + watch.timeout
         while (left := deadline - time.monotonic()) > 0 and all(map(self._unfinished, ids)):
             await self._driver.changed(ids, left)
-        return [self._reader.info(id) for id in ids]
+        return [self._reader.info(id) async for id in paced(ids)]
 
     async def log(
         self, caller: Caller, job: Job, streams: list[Stream], selection: Selection, cursor: Cursor
@@ -325,10 +323,14 @@ class JobService:
             raise BadInputError(f"Job {id} was not submitted as `attached`. Follow its logs.")
         return self._attachments.hold(id, submitted=until - GRACE_SECONDS)
 
+    def _spec(self, id: int) -> JobSpec:
+        job = self._driver.queries.jobs.get(id)
+        return job.spec if job else self._reader.spec(id)
+
     def _task_numbered(self, number: int) -> tuple[int, int] | None:
         """The job and the index of the task that has a number which is no job's."""
         id = self._reader.job_before(number)
-        if id is None or not (spec := self._reader.spec(id)).numbered:
+        if id is None or not (spec := self._spec(id)).numbered:
             return None
         indexes = Indexes.parse(spec.indexes)
         return (id, indexes[number - id - 1]) if number - id < len(indexes) else None
@@ -359,7 +361,7 @@ class JobService:
     async def _confirm_cancelled(self, receipts: list[Receipt]) -> None:
         """Wait briefly for the tasks to end, and add a warning to each job that still has some."""
         deadline = time.monotonic() + CONFIRM_SECONDS
-        for receipt in receipts:
+        async for receipt in paced(receipts):
             if job := await self._unconfirmed(receipt.id, _is_being_cancelled, deadline):
                 subject, grace = f"Job {job.id}", format_duration(job.spec.grace)
                 receipt.warnings.append(

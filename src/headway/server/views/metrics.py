@@ -14,6 +14,7 @@ from headway.model.sites import PilotState
 from headway.model.workers import WorkerState
 from headway.server.background.live_use import LiveFigures
 from headway.server.driver import Driver
+from headway.server.forks import in_fork, slot_for
 from headway.server.views.gpu_time import GpuTime
 from headway.server.views.usage import running_charges
 from headway.store.ledger import charges_in
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from prometheus_client import Metric
 
 WAIT_BUCKETS = (1, 10, 60, 600, 3600, 6 * 3600, 86_400, 7 * 86_400)
+_MOST_ITEMS_ON_LOOP = 5000
+_ITEMS_PER_WORKER = 10
+"""A worker takes as long to report as so many jobs."""
 
 
 class _Family(NamedTuple):
@@ -38,6 +42,7 @@ class Metrics:
         self._driver = driver
         self._live = live
         self._gpu_time = GpuTime(since=time.time())
+        self._gpu_totals = self._gpu_time.totals(())
         self._waits = [0] * (len(WAIT_BUCKETS) + 1)
         self._waited = 0.0
         self._ended = Counter({("succeeded",): 0})
@@ -45,10 +50,16 @@ class Metrics:
         self._pilots_ended: Counter[tuple[str, ...]] = Counter()
         driver.after_commit.append(self._count)
 
-    def render(self) -> bytes:
+    async def render(self) -> bytes:
         from prometheus_client import generate_latest
 
-        return generate_latest(self)
+        # These totals are remembered, which they would not be in a fork.
+        queries = self._driver.queries
+        self._gpu_totals = self._gpu_time.totals(running_charges(queries, self._live, time.time()))
+        if len(queries.jobs) + len(queries.workers) * _ITEMS_PER_WORKER <= _MOST_ITEMS_ON_LOOP:
+            return generate_latest(self)
+        async with slot_for("listing"):
+            return await in_fork(generate_latest, self)
 
     def collect(self) -> Iterable["Metric"]:
         from prometheus_client import core
@@ -75,7 +86,7 @@ class Metrics:
 
     def _counters(self, queries: Queries) -> list[_Family]:
         modes = {(mode,): self._moved[mode] for mode in ("pause", "checkpoint", "restart")}
-        gpu_time = self._gpu_time.totals(running_charges(queries, self._live, time.time()))
+        gpu_time = self._gpu_totals
         return [
             _Family("attempts_total", "Attempts that have ended.", "result", self._ended),
             _Family("preemptions_total", "Tasks that made way.", "mode", modes),

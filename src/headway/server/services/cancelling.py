@@ -1,0 +1,61 @@
+"""Cancelling many jobs, so that none of them starts meanwhile.
+
+Cancelling one frees room, or ends what another waits for. So all share one turn of the scheduler,
+or, if that would be long, are first withheld from starting and then cancelled in slices.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from headway.core.events import Accepted, StartsAllowed, StartsWithheld
+from headway.model.jobs import State
+from headway.server.driver import Driver
+from headway.server.pacing import pause
+from headway.server.services.job_filters import CancelRequest
+
+SLICE_JOBS = 500
+_TASKS_PER_JOB = 20_000
+"""Cancelling so many tasks counts as one more job."""
+
+
+async def cancel_together(
+    driver: Driver, requests: Sequence[CancelRequest], state: State | None
+) -> dict[int, Accepted]:
+    """The answers, by the places of their requests. A job that has left the `state` is spared."""
+    # A job goes before those that it depends on, or it would be skipped first.
+    jobs = [request.job for request in requests]
+    order = sorted(range(len(jobs)), key=jobs.__getitem__, reverse=True)
+    answers: dict[int, Accepted] = {}
+    withheld: list[int] = []  # The jobs of the slices to come, with the next at the end.
+    try:
+        for places in _slices(driver, jobs, order):
+            if withheld:
+                driver.tell(StartsAllowed([withheld.pop() for _ in places]))
+            elif withheld := [jobs[place] for place in reversed(order[len(places) :])]:
+                driver.tell(StartsWithheld(withheld.copy()))
+            due = [place for place in places if _is_in(driver, jobs[place], state)]
+            accepted = await driver.ask_together([requests[place] for place in due])
+            answers.update(zip(due, accepted, strict=True))
+            if withheld:
+                await pause()
+    finally:
+        if withheld:
+            driver.tell(StartsAllowed(withheld))
+    return answers
+
+
+def _slices(driver: Driver, jobs: list[int], order: list[int]) -> Iterator[list[int]]:
+    places, size = [], 0
+    for place in order:
+        job = driver.queries.jobs.get(jobs[place])
+        places.append(place)
+        size += 1 + (len(job.tasks) // _TASKS_PER_JOB if job else 0)
+        if size >= SLICE_JOBS:
+            yield places
+            places, size = [], 0
+    if places:
+        yield places
+
+
+def _is_in(driver: Driver, id: int, state: State | None) -> bool:
+    job = driver.queries.jobs.get(id)
+    return state is None or (job is not None and job.state is state)

@@ -1,0 +1,74 @@
+"""Requests that the server deals with in slices give the answers that it would give at once."""
+
+import os
+from collections import Counter
+
+import pytest
+
+from headway import Client, NewJob, RefusedError
+from headway.server.services.cancelling import SLICE_JOBS
+from tests.end_to_end.driver import Headway, until
+
+JOBS = 4 * SLICE_JOBS + 1
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("long")
+    headway = Headway(folder / "home", folder)
+    headway("server", "start", "--cpus", 2)
+    yield headway
+    headway.close()
+
+
+@pytest.fixture
+def client(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with Client(server.home) as client:
+        yield client
+        client.cancel(mine=True)
+
+
+def test_no_job_starts_in_the_room_that_cancelling_another_frees(client):
+    first = client.submit(["sleep", "600"], cpus=2)
+    until(lambda: first.show().state == "running")
+    jobs = client.submit_many(NewJob(["true"], name="many") for _ in range(JOBS))
+    newest = client.submit(["sleep", "600"], cpus=2, priority=1, name="many")
+    first.cancel()
+    until(lambda: newest.show().state == "running")
+
+    client.cancel(name="many")
+
+    listed = client.jobs(name="many")
+    assert [job.id for job in listed] == [job.id for job in (*jobs, newest)]
+    assert {(job.state, job.started) for job in listed[:-1]} == {("cancelled", None)}
+    assert [job.id for job in client.queue(name="many", since=first.show().submitted)] == [
+        job.id for job in listed
+    ]
+    assert client.prune(0) == JOBS + 2
+
+
+def test_a_sweep_that_runs_is_listed_as_it_was_at_one_moment(client):
+    job = client.submit(["true"], array="1-2500")
+    is_over = False
+    while not is_over:
+        (listed,) = client.queue([job.id])
+        states = {x: each.state for each in listed.unstarted_tasks for x in each}
+        assert set(states.values()) <= {"waiting", "running"}
+        for task in listed.started_tasks:
+            assert (task.state == "succeeded") == (task.attempts[-1].ended is not None)
+            states[task.index] = task.state
+        assert Counter(states.values()) == Counter(listed.counts)
+        is_over = listed.state.finished
+    assert [task.index for task in job.tasks()] == [*range(1, 2501)]
+
+
+def test_the_table_of_a_job_that_is_refused_takes_no_room(server, client, tmp_path):
+    (tmp_path / "rows.csv").write_text("\n".join(["a", *(f"{x:01000}" for x in range(20_000))]))
+    client.prune(0)
+    before = os.path.getsize(server.home / "state.db")
+
+    with pytest.raises(RefusedError, match="3 CPUs"):
+        client.submit(["true", "{a}"], each_row=tmp_path / "rows.csv", cpus=3)
+
+    assert os.path.getsize(server.home / "state.db") < before + (1 << 20)
