@@ -11,6 +11,7 @@ import tempfile
 import time
 from contextlib import suppress
 
+import psutil
 from hyperqueue import Client, Job, LocalCluster
 from hyperqueue.cluster import WorkerConfig
 
@@ -34,7 +35,8 @@ def status_of(client: Client, job: int) -> dict[str, int]:
 
 def run(client: Client, folder: str, program: str, count: int) -> float:
     job, streams = Job(default_workdir=folder), {"stderr": None}
-    streams |= {} if program == "/bin/echo" else {"stdout": None}
+    if program != "/bin/echo":
+        streams["stdout"] = None
     for index in range(count):
         job.program([program, str(index)], **streams)
     began = time.perf_counter()
@@ -49,6 +51,8 @@ def run(client: Client, folder: str, program: str, count: int) -> float:
 
 
 def main() -> None:
+    if any(name != "lo" and each.isup for name, each in psutil.net_if_stats().items()):
+        sys.exit("HyperQueue would listen on every interface. Run `make bench ARGS=rivals`.")
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Its server prints a banner.
     with tempfile.TemporaryDirectory() as folder, LocalCluster(folder, WorkerConfig(2)) as cluster:

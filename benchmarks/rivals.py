@@ -17,7 +17,7 @@ from contextlib import ExitStack
 import headway as api
 from benchmarks.harness import Figure, seconds, server
 
-ROUNDS, ROUNDS_OF_ONE = 5, 21
+ROUNDS, ROUNDS_OF_ONE = 3, 21
 PAUSE_SECONDS = 0.1
 """Before each run. HyperQueue takes 60 ms longer for a job that closely follows another."""
 WORKLOADS = {
@@ -34,14 +34,18 @@ It raises unless every run has succeeded.
 
 
 def compare() -> Iterator[Figure]:
-    apart = ["unshare", "--net", *["--map-root-user"] * bool(os.geteuid())]
-    if not shutil.which("ip") or subprocess.run([*apart, "true"], capture_output=True).returncode:
-        print("Skipped: a network namespace needs iproute2, and the right to make one.")
+    apart = ["unshare", "--net"]
+    if os.geteuid() != 0:
+        apart.append("--map-root-user")
+    has_tools = shutil.which("ip") and shutil.which("unshare")
+    if not has_tools or subprocess.run([*apart, "true"], capture_output=True).returncode:
+        print("Skipped: a network namespace needs `ip`, `unshare`, and the right to make one.")
         return
     line = 'ip link set lo up && exec "$0" -m benchmarks.rivals'
     said = subprocess.check_output([*apart, "sh", "-c", line, sys.executable], text=True)
     *notes, results = said.splitlines()
-    print(*notes, sep="\n", end="\n" * bool(notes))
+    for note in notes:
+        print(note)
     for workload, times in json.loads(results).items():
         ours = times.pop("Headway")
         for name, theirs in times.items():
