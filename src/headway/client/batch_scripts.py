@@ -15,6 +15,7 @@ from headway.model.text import decode
 from headway.model.units import listed
 
 _MAX_SCRIPT_BYTES = 128 << 10
+_COMPILED_PROGRAM = b"\x7fELF"
 _MAX_COMMAND_LINES = 100
 _NEEDS = ("cpus", "memory", "gpus", "gpu_memory", "resources", "nodes", "exclusive", "time")
 
@@ -123,7 +124,8 @@ def _read_script(path: str) -> str:
     with suppress(OSError, ValueError, BadInputError):
         if stat.S_ISREG(os.stat(path).st_mode):
             with open(path, "rb") as file:
-                return decode(file.read(_MAX_SCRIPT_BYTES), path, errors="replace")
+                if not file.peek().startswith(_COMPILED_PROGRAM):
+                    return decode(file.read(_MAX_SCRIPT_BYTES), path, errors="replace")
     return ""
 
 
