@@ -104,6 +104,7 @@ GRAPHS: dict[str, Work] = {
     "One job after many": fan_in,
     "`wait` on many jobs": wait,
     "A chain with files": chain,
+    "Retrying jobs one by one": retries,
 }
 
 
