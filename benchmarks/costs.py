@@ -4,8 +4,10 @@
 """
 
 import os
+import statistics
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 
 import psutil
 
@@ -33,15 +35,17 @@ def server_seconds(work: Work, size: int, *options: object, config: str = "") ->
 def growth(
     name: str, work: Work, *options: object, sizes: Sequence[int] = SIZES, config: str = ""
 ) -> Iterator[Figure]:
-    """A figure for each step from one size to the next, which must be ten times as large."""
-    small = server_seconds(work, sizes[0], *options, config=config)
-    for size in sizes[1:]:
-        large = server_seconds(work, size, *options, config=config)
+    """A figure for each step from one size to the next, which must be ten times as large.
+
+    A short run is at the mercy of the machine's noise, so there are two on each side of the long.
+    """
+    for few, many in pairwise(sizes):
+        turns = (few, few, many, few, few)
+        seconds = [server_seconds(work, size, *options, config=config) for size in turns]
+        large = seconds.pop(turns.index(many))
+        small = statistics.mean(seconds)
         detail = f"{large:.2f} s against {small:.2f} s"
-        yield Figure(
-            f"{name}: {size:,} against {size // 10:,}", large / small, "x", MOST_GROWTH, detail
-        )
-        small = large
+        yield Figure(f"{name}: {many:,} against {few:,}", large / small, "x", MOST_GROWTH, detail)
 
 
 def _one_at_a_time(**needs: object) -> Work:
