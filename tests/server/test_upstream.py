@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -143,3 +144,20 @@ def test_two_chains_of_snapshots_that_take_turns_read_and_store_little():
     assert found == (found.jobs, [b"/work/model"], 2)
     assert found.jobs.runs == (range(2, 2 * LINKS + 1, 2),)
     assert reads <= 4 * 2 * LINKS
+
+
+def test_a_job_that_is_requeued_after_it_succeeded_is_an_ancestor_again(cluster):
+    cluster.add_worker()
+    driver = SimpleNamespace(queries=cluster.queries, reader=cluster.reader, after_commit=[])
+    driver.job = lambda id: cluster.queries.jobs.get(id) or cluster.reader.job(id)
+    ancestries, on_commit = Ancestries(driver), cluster.on_commit
+    cluster.on_commit = lambda changes: [x(changes) for x in (on_commit, *driver.after_commit)]
+    first = last = cluster.submit(run=1)
+    for _ in range(20):
+        last = cluster.submit(after=[last])
+    cluster.run_for(5)
+    assert first.id not in asyncio.run(ancestries.of(waiting_for(last.id))).jobs
+
+    first.requeue()
+
+    assert first.id in asyncio.run(ancestries.of(waiting_for(last.id))).jobs
