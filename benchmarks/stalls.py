@@ -277,7 +277,7 @@ def queue(scene: Scene) -> Iterator[Figure]:
 
 
 def graph(scene: Scene) -> Iterator[Figure]:
-    root = scene.send("POST", "/jobs", scene.job(argv=["true"]))["id"]
+    root = scene.send("POST", "/jobs", scene.job(argv=["sleep", "3"]))["id"]
     ids = scene.submit_many(limits.MAX_DEPENDENCIES, after=[root], name="many")
     yield scene.submit("A job after 20,000", after=ids)
     yield scene.measure("show, of that job", "GET", f"/jobs/{scene.last}")
@@ -285,6 +285,9 @@ def graph(scene: Scene) -> Iterator[Figure]:
     yield scene.submit("A job after 20,000 that have ended", after_any=ids)
     yield scene.measure(
         "retry the job that they waited for", "POST", f"/jobs/{root}/retry", {"cancelled": True}
+    )
+    yield scene.measure(
+        "The end of that job, which releases them", "POST", "/wait", {"jobs": [root]}
     )
 
 

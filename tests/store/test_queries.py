@@ -45,3 +45,15 @@ def test_pages_of_a_listing_miss_none_of_the_jobs_that_ended_together(cluster, m
 def listed(cluster, finished, **choice):
     pages = cluster.reader.listings.pages(listings.JobChoice(**choice), finished)
     return sorted(job.id for page in pages for job in page)
+
+
+def test_a_preloaded_job_is_not_given_again_once_it_has_changed(cluster):
+    cluster.add_worker()
+    job = cluster.submit(run=1, code=lambda _, attempt: 2 - attempt)
+    cluster.run_for(5)
+    cluster.reader.preload(job.id)
+
+    job.retry()
+    cluster.run_for(5)
+
+    assert cluster.reader.job(job.id).succeeded

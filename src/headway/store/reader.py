@@ -88,6 +88,7 @@ class Reader:
         self._path = path
         self.results = Results(database, path)
         self.listings = Listings(database, path)
+        self._preloaded: dict[int, Job] = {}
 
     def snapshot(self) -> Snapshot:
         ids = self._column(
@@ -167,7 +168,19 @@ class Reader:
         return int(id) if id else None
 
     def job(self, id: int) -> Job:
-        return self.decode_job(self.stored_job(id))
+        return self._preloaded.pop(id, None) or self.decode_job(self.stored_job(id))
+
+    def preload(self, id: int) -> None:
+        """Read a job that the scheduler does not have, so that the next `job` costs nothing.
+
+        It cannot go stale: the scheduler must call `job` before it can change it. But it may be
+        pruned, which `has_job` tells.
+        """
+        self._preloaded[id] = self.job(id)
+
+    def drop_preloaded(self, ids: Iterable[int]) -> None:
+        for id in ids:
+            self._preloaded.pop(id, None)
 
     def stored_job(self, id: int) -> StoredJob:
         query = "SELECT spec, progress FROM jobs JOIN definitions ON job = id WHERE id = ?"

@@ -45,7 +45,8 @@ def test_no_job_starts_in_the_room_that_cancelling_another_frees(client):
     assert [job.id for job in client.queue(name="many", since=first.show().submitted)] == [
         job.id for job in listed
     ]
-    assert client.prune(0) == JOBS + 2
+    assert client.submit(["true"], after_any=jobs).wait().state == "succeeded"
+    assert client.prune(0) == JOBS + 3
 
 
 def test_a_sweep_that_runs_is_listed_as_it_was_at_one_moment(client):

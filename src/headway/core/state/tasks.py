@@ -60,6 +60,7 @@ STATE_OF = {
 }
 
 _SAME_STAGE = re.compile(b"|".join(re.escape(bytes([stage])) + b"+" for stage in STAGES))
+_TASKS_MOVED_AT_ONCE = 1 << 16
 _DROPPED = {Stage.CANCELLED, Stage.ABANDONED}
 _BACK_FROM_WORKER = {Stage.READY, Stage.SUCCEEDED, Stage.FAILED, *_DROPPED}
 _NEXT: dict[Stage, set[Stage]] = {
@@ -82,8 +83,14 @@ def _each_moved(stages: bytearray, sources: Collection[Stage], targets: bytes) -
     A stage fits in four bits, so a task's two make one byte, which a table turns into the result.
     """
     table = bytes(new if old in sources else old for old in range(16) for new in range(16))
-    pairs = int.from_bytes(stages) << 4 | int.from_bytes(targets)
-    return bytearray(pairs.to_bytes(len(stages)).translate(table))
+    moved = stages.copy()
+    for start in range(0, len(stages), _TASKS_MOVED_AT_ONCE):
+        part = slice(start, start + _TASKS_MOVED_AT_ONCE)
+        old, new = stages[part], targets[part]
+        if old != new:
+            pairs = int.from_bytes(old) << 4 | int.from_bytes(new)
+            moved[part] = pairs.to_bytes(len(old)).translate(table)
+    return moved
 
 
 class Watcher(Protocol):

@@ -256,11 +256,12 @@ async def cancel(
 
 @post("/jobs/cancel", status_code=200)
 async def cancel_jobs(service: Service, caller: Caller, data: JobFilter) -> Cancelled:
-    """Cancel several jobs in one step, so that none of them starts meanwhile.
+    """Cancel several jobs together, so that none of them starts meanwhile.
 
     Ranges, `name`, `state` and `mine` choose among the caller's own unfinished jobs, or among those
     of a `user` whom the administrator names. With `jobs` alone, each job or task that it names
     singly must exist, and has a receipt: these come first, in the same order.
+    Many jobs take several commits, so after a 503 some may have been cancelled: repeat it.
     """
     return await service.jobs.cancel_several(caller, data)
 

@@ -12,7 +12,7 @@ from headway.server.driver import Driver
 from headway.server.pacing import pause
 from headway.server.services.job_filters import CancelRequest
 
-SLICE_JOBS = 500
+SLICE_JOBS = 250
 _TASKS_PER_JOB = 20_000
 """Cancelling so many tasks counts as one more job."""
 
@@ -24,6 +24,8 @@ async def cancel_together(
     # A job goes before those that it depends on, or it would be skipped first.
     jobs = [request.job for request in requests]
     order = sorted(range(len(jobs)), key=jobs.__getitem__, reverse=True)
+    if len(jobs) > SLICE_JOBS:
+        await pause()
     answers: dict[int, Accepted] = {}
     withheld: list[int] = []  # The jobs of the slices to come, with the next at the end.
     try:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import islice
 from weakref import WeakValueDictionary
@@ -66,6 +66,7 @@ from headway.server.views import jobs as job_views
 from headway.store.sweep_tables import STEP_BYTES
 
 DRY_RUN_COMMANDS = 1000
+_PRELOAD_FROM_JOBS = 500
 CONFIRM_SECONDS = 2.0
 """How long `cancel` and `pause` wait to see the worker carry them out."""
 
@@ -199,7 +200,8 @@ class JobService:
         async with self._key_locks.setdefault((caller.name, key or object()), asyncio.Lock()):
             if receipt := self.earlier_receipt(caller, key):
                 return receipt
-            accepted = await self._driver.ask(events.Submit(job.spec), job.definition)
+            async with self._preloading(job.spec.dependencies):
+                accepted = await self._driver.ask(events.Submit(job.spec), job.definition)
         return answers.receipt(accepted, job.warnings)
 
     async def dry_run(self, caller: Caller, submission: Submission) -> DryRun:
@@ -211,7 +213,8 @@ class JobService:
                 return answers.plain_reason("would_start", "It would start at once.", queries.now)
             return answers.reason(queries, job, None, self._driver.problem)
 
-        accepted, reason = await self._driver.dry_run(events.Submit(spec), why, definition)
+        async with self._preloading(spec.dependencies):
+            accepted, reason = await self._driver.dry_run(events.Submit(spec), why, definition)
         expander, rows = Expander(definition.command), definition.rows
         commands = [
             [*map(readable, expander.argv(index, rows[index - 1] if rows else ()))]
@@ -322,6 +325,18 @@ class JobService:
         if not (until := self._reader.command(id).attached_until):
             raise BadInputError(f"Job {id} was not submitted as `attached`. Follow its logs.")
         return self._attachments.hold(id, submitted=until - GRACE_SECONDS)
+
+    @asynccontextmanager
+    async def _preloading(self, dependencies: list[int]) -> AsyncIterator[None]:
+        """A turn reads the finished jobs that a new one depends on. Many are read beforehand."""
+        ids = dependencies if len(dependencies) >= _PRELOAD_FROM_JOBS else []
+        try:
+            async for id in paced(ids):
+                if id not in self._driver.queries.jobs and self._reader.has_job(id):
+                    self._reader.preload(id)
+            yield
+        finally:
+            self._reader.drop_preloaded(ids)
 
     def _spec(self, id: int) -> JobSpec:
         job = self._driver.queries.jobs.get(id)
