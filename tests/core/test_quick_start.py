@@ -132,6 +132,19 @@ def test_a_job_has_one_in_cpus_that_are_kept_for_a_wide_job(cluster):
     assert (running.ended, wide.started) == (5000, 5000)
 
 
+def test_a_task_that_overtook_a_wide_job_is_paused_for_one_and_still_gives_way(cluster):
+    worker_with(cluster, cpus=2)
+    cluster.submit(run=1000, time=1000, preempt="never")
+    wide = cluster.submit(run=50, time=50, cpus=2, preempt="never")
+    overtaker = cluster.submit(run=2000, time=9000)
+
+    new = cluster.submit(at=100, run=20)
+    cluster.run_until(3000)
+
+    assert (new.stretches, wide.started) == ([(100, 120)], 1000)
+    assert overtaker.stretches == [(0, 100), (120, 1000), (1050, 2070)]
+
+
 def test_time_spent_paused_counts_against_nobodys_limit(cluster):
     worker_with(cluster)
     running = cluster.submit(run=1000, time=1001)

@@ -93,7 +93,7 @@ def _stop(calendar: Calendar, lease: Lease, now: float, until: float) -> None:
     """Have a lease hold no CPUs. One that still runs is taken to pause now."""
     with calendar.lifted(lease):
         if not lease.paused:
-            calendar.assign(lease, state=LeaseState.PAUSED, ran=now - lease.origin)
+            calendar.assign(lease, state=LeaseState.PAUSED, ran=now - lease.origin, yields_to=0)
         memory = FreeSpace(calendar.footprints(lease)).memory_to_keep(lease.measured_memory)
         end = min(until, lease.schedule.end)
         calendar.assign(lease, schedule=RunSchedule(-inf, end, (), kept_memory=memory))

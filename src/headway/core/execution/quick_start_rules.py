@@ -64,7 +64,7 @@ def lends_from(job: Job, lease: Lease, now: float) -> float:
     """From when a lease may be paused for a quick start, if nothing changes. May be infinite."""
     if lease.state is not LeaseState.RUNNING or not may_lend(job, lease):
         return inf
-    if lease.is_newcomer or lease.yields_to or job.progress.started is None:
+    if lease.is_newcomer or job.progress.started is None:
         return inf
     if lease.lane:  # Its tasks are always young, and yet it may hold its CPUs for days.
         start = job.progress.started + LEAST_RUN_SECONDS

@@ -192,9 +192,13 @@ class Leases:
         self.mark_changed(lease)
 
     def lend(self, lease: Lease, job: int, schedule: RunSchedule) -> None:
-        """Give a lease a schedule on which it pauses for a job's quick start."""
+        """Give a lease a schedule on which it pauses for a job's quick start.
+
+        One that gives way to the head of the queue does so again once it has gone on.
+        """
         lease.lent_to = job
-        self.amend(lease, schedule=schedule)
+        overtook = lease.overtook or lease.yields_to
+        self.amend(lease, schedule=schedule, yields_to=0, overtook=overtook)
 
     def record_entered(self, lease: Lease) -> None:
         lease.entered = True
