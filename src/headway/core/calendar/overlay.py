@@ -48,6 +48,7 @@ class BackfillOverlay:
         self._now = now
         self._yielding = yielding
         self._lines: dict[WorkerTimeline, Availability] = {}
+        self._withheld: dict[WorkerTimeline, float] = {}
         self.version = 0
         """Rises whenever anything is drawn or recorded."""
 
@@ -56,7 +57,7 @@ class BackfillOverlay:
 
     def free_until(self, timeline: WorkerTimeline, end: float) -> Vector:
         """What a lease that starts now can have without touching any reservation."""
-        free = timeline.free.least(-inf, end)
+        free = timeline.free.least(-inf, max(end, self._withheld.get(timeline, end)))
         if line := self._lines.get(timeline):
             return lesser(free, line.least(-inf, end), line.guards)
         return free
@@ -188,11 +189,10 @@ class BackfillOverlay:
         for timeline in nsmallest(shape.count, able, key=lacking):
             self.claim(timeline, needs, inf)
 
-    def withhold(self, timeline: WorkerTimeline, cpus: int, end: float) -> None:
-        """Let nothing start in so many of a worker's CPUs before `end`."""
-        if cpus:
-            self.version += 1
-            self._own(timeline).take_up_to(-inf, end, timeline.layout.vector(Needs(cpus)))
+    def withhold(self, timeline: WorkerTimeline, until: float) -> None:
+        """Let nothing start on a worker in room that is not free until this time."""
+        self.version += 1
+        self._withheld[timeline] = max(until, self._withheld.get(timeline, until))
 
     def claim(self, timeline: WorkerTimeline, needs: Needs, end: float) -> None:
         """Keep as much of these needs as is free, until `end`."""

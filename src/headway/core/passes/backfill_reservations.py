@@ -8,7 +8,6 @@ from math import inf
 from headway.core.calendar import packing
 from headway.core.calendar.availability import Vector
 from headway.core.calendar.calendar import Calendar
-from headway.core.calendar.layout import cpus_in
 from headway.core.calendar.leases import Lease
 from headway.core.calendar.overlay import BackfillOverlay, BackfillReservation
 from headway.core.calendar.schedules import shortest_slice
@@ -241,15 +240,9 @@ class PassReservations:
 
     def _withhold_lent_cpus(self) -> None:
         """A task that began in the CPUs that a quick start leaves over would only be paused."""
-        lent: dict[str, list[Lease]] = {}
         for lease in self._reserver.lenders():
-            lent.setdefault(lease.worker, []).append(lease)
-        for worker, leases in lent.items():
-            timeline = self._partition.timelines[worker]
-            until = min(lease.schedule.next_run for lease in leases)
-            if self._now < until < inf:
-                spare = timeline.free_cpus - cpus_in(timeline.free.least(-inf, until + 1))
-                self.overlay.withhold(timeline, spare, until)
+            if self._now < (goes_on := lease.schedule.next_run) < inf:
+                self.overlay.withhold(self._partition.timelines[lease.worker], goes_on + 1)
 
     def _carry_over(self) -> None:
         reserver = self._reserver

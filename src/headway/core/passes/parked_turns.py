@@ -6,6 +6,7 @@ from itertools import islice
 from math import inf
 
 from headway.core.calendar.calendar import Calendar
+from headway.core.calendar.layout import cpus_in
 from headway.core.calendar.leases import Lease, LeaseState
 from headway.core.calendar.replanning import FreeSpace, best_schedule
 from headway.core.calendar.schedules import RunSchedule, shortest_slice
@@ -43,9 +44,11 @@ class ParkedTurns:
             return False
         if lease.is_being_evicted(now) or not self.roster.reaches(lease):
             return False
-        if self.calendar.timelines[lease.worker].free_cpus >= lease.places[0].needs.cpus:
+        timeline, cpus = self.calendar.timelines[lease.worker], lease.places[0].needs.cpus
+        if timeline.free_cpus >= cpus:
             reservations.make()
-            if self._resume(lease, reservations):
+            has_cpus = cpus_in(reservations.overlay.free_until(timeline, now)) >= cpus
+            if has_cpus and self._resume(lease, reservations):
                 return True
         reservations.add_parked(lease)
         return False
