@@ -1,7 +1,9 @@
-"""Keeping connections to the server open between calls.
+"""Keeping connections to the server's Unix socket open between calls.
 
 No request is sent on one that the server has closed, or is about to. So a call that fails means
 what it would on a new connection, and keeping them adds no retry.
+
+None is kept over TLS, where a server that stops would wait for an idle client to confirm the close.
 """
 
 import os
@@ -11,7 +13,7 @@ from collections import deque
 from http.client import HTTPConnection
 from typing import NamedTuple
 
-from headway.model.access import KEEP_ALIVE_SECONDS, Login
+from headway.model.access import KEEP_ALIVE_SECONDS
 
 IDLE_SECONDS = KEEP_ALIVE_SECONDS / 2
 MOST_IDLE = 8
@@ -19,12 +21,11 @@ MOST_IDLE = 8
 
 class _Idle(NamedTuple):
     connection: HTTPConnection
-    login: Login | None
     pid: int
     expires: float
 
-    def is_usable(self, login: Login | None) -> bool:
-        if login != self.login or os.getpid() != self.pid or time.monotonic() >= self.expires:
+    def is_usable(self) -> bool:
+        if os.getpid() != self.pid or time.monotonic() >= self.expires:
             return False
         poller = select.poll()
         poller.register(self.connection.sock, select.POLLIN)
@@ -37,19 +38,18 @@ class IdleConnections:
     def __init__(self) -> None:
         self._idle: deque[_Idle] = deque()
 
-    def take(self, login: Login | None) -> HTTPConnection | None:
-        """A connection that this process has lately used with this login, for one caller alone."""
+    def take(self) -> HTTPConnection | None:
+        """A connection that this process has lately used, for one caller alone."""
         while idle := self._pop():
-            if idle.is_usable(login):
+            if idle.is_usable():
                 return idle.connection
             idle.connection.close()
         return None
 
-    def put(self, connection: HTTPConnection, login: Login | None) -> None:
+    def put(self, connection: HTTPConnection) -> None:
         """Keep a connection whose last answer has been read to its end."""
         if len(self._idle) < MOST_IDLE:
-            expires = time.monotonic() + IDLE_SECONDS
-            self._idle.append(_Idle(connection, login, os.getpid(), expires))
+            self._idle.append(_Idle(connection, os.getpid(), time.monotonic() + IDLE_SECONDS))
         else:
             connection.close()
 

@@ -173,8 +173,7 @@ class Transport:
     ) -> tuple[HTTPResponse, bytes]:
         kind = "json" if isinstance(payload, bytes | None) else "octet-stream"
         headers = {"Content-Type": f"application/{kind}", **self.headers()}
-        login = self.login
-        connection = self._idle.take(login) or self._new_connection()
+        connection = (None if self.login else self._idle.take()) or self._new_connection()
         is_reusable = False
         try:
             is_sent = False
@@ -183,11 +182,11 @@ class Transport:
                 is_sent = True
             with connection.getresponse() as response:
                 data = response.read()
-            is_reusable = is_sent and not response.will_close
+            is_reusable = is_sent and not (response.will_close or self.login)
             return response, data
         finally:
             if is_reusable:
-                self._idle.put(connection, login)
+                self._idle.put(connection)
             else:
                 connection.close()
 

@@ -41,9 +41,8 @@ def submit(client, name):
     return client.submit(["true"], name=name, held=True, cwd="/")
 
 
-@pytest.mark.parametrize("over_tls", [False, True])
-def test_calls_share_a_connection_until_the_client_is_closed(server, opened, over_tls):
-    with Client(server.user("alice").home if over_tls else server.home) as client:
+def test_calls_share_a_connection_until_the_client_is_closed(server, opened):
+    with Client(server.home) as client:
         job = submit(client, "first")
         with pytest.raises(NotFoundError):
             job.task(7)
@@ -51,6 +50,14 @@ def test_calls_share_a_connection_until_the_client_is_closed(server, opened, ove
         assert len(opened) == 1
 
     assert opened[0].fileno() == -1
+
+
+def test_none_is_kept_over_tls(server, opened):
+    client = Client(server.user("alice").home)
+
+    submit(client, "remote").show()
+
+    assert [each.fileno() for each in opened] == [-1, -1]
 
 
 def test_a_connection_that_has_been_idle_is_replaced(server, opened, monkeypatch):
@@ -73,7 +80,7 @@ def test_each_thread_gets_its_own_answers(server):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_leaves_its_parents_connection_alone(server, opened):
-    job = submit(Client(server.user("bob").home), "forked")
+    job = submit(Client(server.home), "forked")
 
     if (child := os.fork()) == 0:
         try:
