@@ -19,14 +19,27 @@ IDLE_SECONDS = KEEP_ALIVE_SECONDS / 2
 MOST_IDLE = 8
 
 
+class Ends(NamedTuple):
+    """What a connection joins: one process, and one socket file, which each server makes anew.
+
+    A forked child must not use its parent's connection, and no job must go to a server whose state
+    folder has been deleted.
+    """
+
+    pid: int
+    inode: int
+
+    @classmethod
+    def now(cls, socket_path: str) -> "Ends":
+        return cls(os.getpid(), os.stat(socket_path).st_ino)
+
+
 class _Idle(NamedTuple):
     connection: HTTPConnection
-    pid: int
+    ends: Ends
     expires: float
 
-    def is_usable(self) -> bool:
-        if os.getpid() != self.pid or time.monotonic() >= self.expires:
-            return False
+    def is_open(self) -> bool:
         poller = select.poll()
         poller.register(self.connection.sock, select.POLLIN)
         return not poller.poll(0)  # All that a server can send unasked is the connection's end.
@@ -38,18 +51,18 @@ class IdleConnections:
     def __init__(self) -> None:
         self._idle: deque[_Idle] = deque()
 
-    def take(self) -> HTTPConnection | None:
-        """A connection that this process has lately used, for one caller alone."""
+    def take(self, ends: Ends) -> HTTPConnection | None:
+        """A connection that was lately used between these ends, for one caller alone."""
         while idle := self._pop():
-            if idle.is_usable():
+            if idle.ends == ends and time.monotonic() < idle.expires and idle.is_open():
                 return idle.connection
             idle.connection.close()
         return None
 
-    def put(self, connection: HTTPConnection) -> None:
+    def put(self, connection: HTTPConnection, ends: Ends) -> None:
         """Keep a connection whose last answer has been read to its end."""
         if len(self._idle) < MOST_IDLE:
-            self._idle.append(_Idle(connection, os.getpid(), time.monotonic() + IDLE_SECONDS))
+            self._idle.append(_Idle(connection, ends, time.monotonic() + IDLE_SECONDS))
         else:
             connection.close()
 

@@ -19,7 +19,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from headway.client import remote
-from headway.client.connections import IdleConnections
+from headway.client.connections import Ends, IdleConnections
 from headway.client.in_task import TaskAccess
 from headway.model.access import JOB_TOKEN_HEADER, Login
 from headway.model.errors import (
@@ -173,7 +173,8 @@ class Transport:
     ) -> tuple[HTTPResponse, bytes]:
         kind = "json" if isinstance(payload, bytes | None) else "octet-stream"
         headers = {"Content-Type": f"application/{kind}", **self.headers()}
-        connection = (None if self.login else self._idle.take()) or self._new_connection()
+        ends = None if self.login else Ends.now(self.home.api_socket)
+        connection = (ends and self._idle.take(ends)) or self._new_connection()
         is_reusable = False
         try:
             is_sent = False
@@ -182,11 +183,11 @@ class Transport:
                 is_sent = True
             with connection.getresponse() as response:
                 data = response.read()
-            is_reusable = is_sent and not (response.will_close or self.login)
+            is_reusable = is_sent and not response.will_close
             return response, data
         finally:
-            if is_reusable:
-                self._idle.put(connection)
+            if ends and is_reusable:
+                self._idle.put(connection, ends)
             else:
                 connection.close()
 

@@ -6,7 +6,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from headway import Client, NotFoundError
+from headway import Client, NotFoundError, UnavailableError
 from headway.client import connections
 from headway.client.transport import Transport
 from headway.model.home import Home
@@ -105,6 +105,19 @@ def test_the_answer_to_an_interrupted_call_reaches_no_later_one(server, monkeypa
             first.show()
 
     assert second.show().name == "second"
+
+
+def test_nothing_goes_to_a_server_that_has_lost_its_folder(server, opened):
+    home = Home(server.home)
+    transport = Transport(home, autostart=False)
+    transport.call("GET", "/server", ServerInfo)
+
+    os.rename(home.api_socket, server.folder / "moved")
+    try:
+        with pytest.raises(UnavailableError):
+            transport.call("GET", "/server", ServerInfo)
+    finally:
+        os.rename(server.folder / "moved", home.api_socket)
 
 
 def test_a_call_that_is_never_retried_works_after_a_restart(server, opened):
