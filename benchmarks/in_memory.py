@@ -1,6 +1,6 @@
 """The scheduler's CPU time with long queues and with many workers. Nothing is stored or started.
 
-`python -m benchmarks.in_memory 1000` runs one size of cluster, with 100 tasks for each worker.
+`python -m benchmarks.in_memory 1000 20` runs one size of cluster, with 20 tasks for each worker.
 """
 
 import random
@@ -28,7 +28,10 @@ HOUR = 3600.0
 
 
 class Cluster:
-    """Each task runs for one to ten minutes, and its end has a turn to itself."""
+    """Each task runs for one to ten minutes, and its end has a turn to itself.
+
+    The workers have an idle timeout, as pilots do.
+    """
 
     def __init__(self, offers: Iterable[Offer]) -> None:
         self.now = 0.0
@@ -37,11 +40,12 @@ class Cluster:
         self.running: list[tuple[float, int, events.Reported]] = []
         for number, offer in enumerate(offers):
             name = f"w{number}"
-            profile = Profile(identity=name, name=name, host=name, pid=0, offer=offer)
+            profile = Profile(name, name, host=name, pid=0, offer=offer, idle_timeout=24 * HOUR)
             self.handle(events.Reported(name, [Hello(profile)]))
 
     def handle(self, *happened: events.Event) -> None:
         actions = self.scheduler.handle(happened, self.now)
+        self.scheduler.next_wake()  # The server asks this after every turn.
         assert all(isinstance(answer, events.Accepted) for answer in actions.answers)
         for worker, order in actions.orders:
             if isinstance(order, Grant):
