@@ -57,3 +57,11 @@ def test_a_union_has_the_indexes_of_both(some, more):
     union = Indexes.of(some).union(more)
 
     assert [*union] == [x for x in range(41) if x in union] == sorted(some | more)
+
+
+@given(st.sets(st.integers(0, 40)), st.sets(st.integers(0, 40)), st.sets(st.integers(0, 40)))
+def test_a_difference_has_the_other_indexes(some, dropped, more):
+    rest = Indexes.of(some).difference(some & dropped)
+
+    assert [*rest] == [x for x in range(41) if x in rest] == sorted(some - dropped)
+    assert [*rest.union(more)] == sorted(some - dropped | more)

@@ -143,21 +143,68 @@ def test_two_chains_of_snapshots_that_take_turns_read_and_store_little():
 
     assert found == (found.jobs, [b"/work/model"], 2)
     assert found.jobs.runs == (range(2, 2 * LINKS + 1, 2),)
-    assert reads <= 4 * 2 * LINKS
+    assert reads <= 2 * 2 * LINKS
+
+
+def driver_of(cluster):
+    """As much of a driver as `Ancestries` uses. `lookups` counts the jobs that it is asked for."""
+    driver = SimpleNamespace(
+        queries=cluster.queries, reader=cluster.reader, after_commit=[], lookups=0
+    )
+
+    def job(id):
+        driver.lookups += 1
+        return cluster.queries.jobs.get(id) or cluster.reader.job(id)
+
+    driver.job, on_commit = job, cluster.on_commit
+    cluster.on_commit = lambda changes: [x(changes) for x in (on_commit, *driver.after_commit)]
+    return driver
+
+
+def ancestors_after(ancestries, *jobs):
+    return [*asyncio.run(ancestries.of(waiting_for(*(job.id for job in jobs)))).jobs]
+
+
+def test_a_chain_that_runs_while_it_grows_drops_each_link_that_succeeds(cluster):
+    cluster.add_worker()
+    driver = driver_of(cluster)
+    ancestries, links = Ancestries(driver), [cluster.submit(run=3)]
+    lookups = 0
+    for _ in range(100):
+        cluster.run_for(1)
+        walked = sorted(job.id for job in ancestors(driver.job, waiting_for(links[-1].id)))
+        driver.lookups = 0
+        assert ancestors_after(ancestries, links[-1]) == walked
+        lookups += driver.lookups
+        links.append(cluster.submit(run=3, after=[links[-1]]))
+
+    assert 50 < len(walked) < 80
+    assert lookups < 500
+
+
+def test_a_link_that_succeeds_hides_those_before_it_that_have_not(cluster):
+    cluster.add_worker(cpus=2)
+    ancestries = Ancestries(driver_of(cluster))
+    service = cluster.submit(run=1000)
+    links = [cluster.submit(run=10, after_start=[service])]
+    for _ in range(20):
+        assert service.id in ancestors_after(ancestries, links[-1])
+        links.append(cluster.submit(run=1000, after=[links[-1]]))
+
+    cluster.run_for(20)
+
+    assert ancestors_after(ancestries, links[-1]) == [link.id for link in links[1:]]
 
 
 def test_a_job_that_is_requeued_after_it_succeeded_is_an_ancestor_again(cluster):
     cluster.add_worker()
-    driver = SimpleNamespace(queries=cluster.queries, reader=cluster.reader, after_commit=[])
-    driver.job = lambda id: cluster.queries.jobs.get(id) or cluster.reader.job(id)
-    ancestries, on_commit = Ancestries(driver), cluster.on_commit
-    cluster.on_commit = lambda changes: [x(changes) for x in (on_commit, *driver.after_commit)]
+    ancestries = Ancestries(driver_of(cluster))
     first = last = cluster.submit(run=1)
     for _ in range(20):
         last = cluster.submit(after=[last])
     cluster.run_for(5)
-    assert first.id not in asyncio.run(ancestries.of(waiting_for(last.id))).jobs
+    assert first.id not in ancestors_after(ancestries, last)
 
     first.requeue()
 
-    assert first.id in asyncio.run(ancestries.of(waiting_for(last.id))).jobs
+    assert first.id in ancestors_after(ancestries, last)

@@ -49,6 +49,16 @@ class Indexes:
                 runs.append(range(index, index + 1))
         return Indexes(runs)
 
+    def difference(self, indexes: Iterable[int]) -> "Indexes":
+        """These without some, all of which must be among them."""
+        runs: list[range] = []
+        start = 0
+        for stop in [*sorted(map(self.position, indexes)), len(self)]:
+            if start < stop:
+                runs += self.runs_at(range(start, stop))
+            start = stop + 1
+        return Indexes(runs)
+
     @classmethod
     @lru_cache(maxsize=16)
     def parse(cls, text: str) -> "Indexes":

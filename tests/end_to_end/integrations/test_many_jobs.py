@@ -208,6 +208,24 @@ def test_the_end_of_a_long_chain_of_snapshots_reads_what_its_beginning_wrote(cli
     assert (last.wait().state, last.logs()) == ("succeeded", b"new\nnew\n")
 
 
+def test_a_long_chain_of_snapshots_freezes_what_links_that_have_succeeded_wrote(client, tmp_path):
+    first = client.submit("touch a b", shell=True, output="b", snapshot=True, held=True)
+    gate = last = client.submit(["true"], after=first, snapshot=True, held=True)
+    for _ in range(17):
+        last = client.submit(["true"], snapshot=True, after=last)
+    first.resume()
+    first.wait()
+    for name in "ab":
+        (tmp_path / name).write_text("submitted\n")
+    last = client.submit(["cat", "a", "b"], snapshot=True, after=last)
+    for name in "ab":
+        (tmp_path / name).write_text("edited\n")
+
+    gate.resume()
+
+    assert (last.wait().state, last.logs()) == ("succeeded", b"submitted\nsubmitted\n")
+
+
 def test_a_watcher_misses_no_job_that_is_added_again_while_it_asks(client):
     (job,) = held(client, 1)
     job.cancel()

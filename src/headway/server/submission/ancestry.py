@@ -1,15 +1,14 @@
 """What a snapshot must know of all the jobs that a new one waits for.
 
-Each link of a long chain takes over what was found for the link before it, and adds that one job.
-What it takes over may include jobs that have succeeded since, whose files it then reads as they
-are, and not as they were frozen. Every doubling of a chain's length has it walked afresh.
+Each link of a long chain takes over the ancestors of the link before it, drops those that have
+succeeded since, and adds that one job. The result is always what a walk of the graph would give.
 """
 
-from collections.abc import Iterator
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import NamedTuple
 
 from headway.core.events import Changes
+from headway.core.queries import Job
 from headway.core.reasons.story import RequeueRequested
 from headway.model.indexes import Indexes
 from headway.model.jobs import JobSpec
@@ -18,10 +17,13 @@ from headway.server.forks import off_loop
 from headway.server.pacing import paced
 from headway.server.submission.outputs import Outputs
 from headway.server.submission.upstream import ancestors
+from headway.store.reader import Reader
 
 _LEAST_WORTH_KEEPING = 16
 """Fewer jobs than this are walked each time."""
-_MOST_KEPT = 128
+_MOST_WALKS = 128
+_MOST_BYTES = 64 << 20
+_BYTES_PER_JOB = 256
 _PATHS_PER_BATCH = 1000
 
 
@@ -34,83 +36,96 @@ class Ancestry(NamedTuple):
     """An unfinished one that declares none, and has no tree in which to see what it writes."""
 
 
-class _Found(NamedTuple):
-    jobs: Indexes = Indexes(())
-    outputs: tuple[bytes, ...] = ()
-    sweeps: tuple[int, ...] = ()
-    """The jobs that have too many outputs to keep."""
-    without_outputs: int = 0
-    """The latest job that declares no outputs."""
-    without_either: int = 0
-    """The latest that has no snapshot either."""
-    walk_again_at: int = 0
-    """At how many jobs."""
+class _Cache:
+    def __init__(self) -> None:
+        self.walks: dict[tuple[int, ...], Indexes] = {}
+        """The ancestors that were found for each list of dependencies, oldest first."""
+        self.outputs: dict[int, bytes] = {}
+        """A batch, which may be empty, for each job that a walk has met, until it succeeds."""
+        self.sweeps: set[int] = set()
+        """The jobs that have too many outputs to keep."""
+        self.without_outputs: set[int] = set()
+        self.without_outputs_or_snapshot: set[int] = set()
+        self.bytes_added = 0
+
+    def add_job(self, job: Job, reader: Reader) -> None:
+        declared, batch = Outputs(reader, job), b""
+        if len(declared) > _PATHS_PER_BATCH:
+            self.sweeps.add(job.id)
+        elif declared:
+            batch = b"\0".join(declared)
+        else:
+            self.without_outputs.add(job.id)
+            if not reader.command(job.id).snapshot:
+                self.without_outputs_or_snapshot.add(job.id)
+        self.outputs[job.id] = batch
+        self.bytes_added += _BYTES_PER_JOB + len(batch)
+
+    def add_walk(self, spec: JobSpec, found: Indexes) -> None:
+        if len(found) >= _LEAST_WORTH_KEEPING:
+            self.walks[tuple(spec.dependencies)] = found
+            if len(self.walks) > _MOST_WALKS:
+                del self.walks[next(iter(self.walks))]
 
 
 class Ancestries:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self._kept: dict[tuple[int, ...], _Found] = {}
-        """By the dependencies that each was found for, oldest first."""
+        self._cache = _Cache()
+        """It is replaced and never cleared, since a walk that is under way relies on it."""
         driver.after_commit.append(self._on_commit)
 
     async def of(self, spec: JobSpec) -> Ancestry:
-        driver = self._driver
-        found = await self._find(spec)
-        sweeps = [Outputs(driver.reader, driver.job(id)) for id in found.sweeps]
-        of_sweeps = await off_loop(sum(map(len, sweeps)), _in_batches, sweeps)
-        untracked = found.without_outputs if spec.portable else found.without_either
-        job = driver.queries.jobs.get(untracked)
-        return Ancestry(
-            jobs=found.jobs.union(spec.dependencies),
-            outputs=[*found.outputs, *of_sweeps],
-            untracked=job.id if job and not job.finished else None,
-        )
+        if self._cache.bytes_added > _MOST_BYTES:
+            self._cache = _Cache()
+        driver, cache = self._driver, self._cache
+        found = await self._find(spec, cache)
+        outputs = [*dict.fromkeys(filter(None, map(cache.outputs.get, found)))]
+        sweeps = [Outputs(driver.reader, driver.job(id)) for id in cache.sweeps.intersection(found)]
+        outputs += await off_loop(sum(map(len, sweeps)), _in_batches, sweeps)
+        silent = cache.without_outputs if spec.portable else cache.without_outputs_or_snapshot
+        untracked = filter(self._is_unfinished, filter(silent.__contains__, found))
+        return Ancestry(found.union(spec.dependencies), outputs, next(untracked, None))
 
-    async def _find(self, spec: JobSpec) -> _Found:
-        kept, reader = self._kept, self._driver.reader
-        base = max(self._kept_for(spec), key=lambda each: len(each.jobs), default=_Found())
-        ids, sweeps = [], []
-        outputs: dict[bytes, None] = {}
-        without_outputs, without_either = base.without_outputs, base.without_either
-        async for job in paced(ancestors(self._driver.job, spec, base.jobs.__contains__)):
-            ids.append(job.id)
-            declared = Outputs(reader, job)
-            if len(declared) > _PATHS_PER_BATCH:
-                sweeps.append(job.id)
-            elif declared:
-                outputs[b"\0".join(declared)] = None
-            elif not job.finished:
-                without_outputs = max(without_outputs, job.id)
-                if not reader.command(job.id).snapshot:
-                    without_either = max(without_either, job.id)
-        found = _Found(
-            jobs=base.jobs.union(ids),
-            outputs=base.outputs + tuple(x for x in outputs if x not in base.outputs[-1:]),
-            sweeps=(*base.sweeps, *sweeps),
-            without_outputs=without_outputs,
-            without_either=without_either,
-            walk_again_at=base.walk_again_at or 2 * len(ids),
-        )
-        if len(found.jobs) >= _LEAST_WORTH_KEEPING:
-            kept[tuple(spec.dependencies)] = found
-            if len(kept) > _MOST_KEPT:
-                del kept[next(iter(kept))]
+    async def _find(self, spec: JobSpec, cache: _Cache) -> Indexes:
+        """The ancestors that have not succeeded."""
+        known = await self._without_succeeded(self._longest_earlier_walk(spec, cache), cache)
+        new = []
+        async for job in paced(ancestors(self._driver.job, spec, known.__contains__)):
+            new.append(job.id)
+            if job.id not in cache.outputs:
+                cache.add_job(job, self._driver.reader)
+        found = known.union(new)
+        cache.add_walk(spec, found)
         return found
 
-    def _kept_for(self, spec: JobSpec) -> Iterator[_Found]:
-        """What was found for a job's unfinished dependencies, or for a job with the same ones."""
-        jobs = map(self._driver.queries.jobs.get, spec.dependencies)
-        unfinished = [job.spec for job in jobs if job and not job.finished]
-        for each in [spec, *unfinished] if unfinished else ():
-            found = self._kept.get(tuple(each.dependencies))
-            if found and len(found.jobs) < found.walk_again_at:
-                yield found
+    def _longest_earlier_walk(self, spec: JobSpec, cache: _Cache) -> Indexes:
+        """Of those for a job's unfinished dependencies, and for a job with the same ones."""
+        jobs = self._driver.queries.jobs
+        specs = [spec, *(jobs[id].spec for id in spec.dependencies if self._is_unfinished(id))]
+        walks = (cache.walks.get(tuple(each.dependencies)) for each in specs)
+        return max(filter(None, walks), key=len, default=Indexes(()))
+
+    async def _without_succeeded(self, walk: Indexes, cache: _Cache) -> Indexes:
+        """A walk stops at a job that has succeeded. If it had gone past one, none of it is used."""
+        succeeded = [*filterfalse(cache.outputs.__contains__, walk)]
+        rest = walk.difference(succeeded)
+        async for id in paced(succeeded):
+            if not rest or any(each in rest for each in self._driver.job(id).spec.dependencies):
+                return Indexes(())
+        return rest
+
+    def _is_unfinished(self, id: int) -> bool:
+        job = self._driver.queries.jobs.get(id)
+        return job is not None and not job.finished
 
     def _on_commit(self, changes: Changes) -> None:
-        """A walk stops at a job that has succeeded, which only a requeue undoes."""
+        """A requeue may undo a success, at which earlier walks have stopped."""
         if any(isinstance(x.event, RequeueRequested) for x in changes.history.notes):
-            self._kept = {}  # A walk that is under way adds to the old one.
+            self._cache = _Cache()
+        for id in self._cache.outputs.keys() & changes.jobs.keys():
+            if changes.jobs[id].succeeded:
+                del self._cache.outputs[id]
 
 
 def _in_batches(sweeps: list[Outputs]) -> list[bytes]:
