@@ -120,6 +120,22 @@ def test_a_job_behind_a_sweep_of_very_short_tasks_has_one(cluster, cpus):
     assert sweep.ended < 31 + 2 / cpus
 
 
+def test_it_has_one_even_if_the_sweeps_task_ends_before_it_can_be_paused(cluster):
+    worker = worker_with(cluster)
+    sweep = cluster.submit(tasks=100, run=0.3)
+    cluster.run_until(10)
+    (deputy,) = worker.deputies.values()
+    deputy.frozen = True
+    new = cluster.submit(run=2)
+    cluster.run_until(10.5)
+
+    deputy.frozen = False
+    cluster.run_until(50)
+
+    assert (new.stretches, sweep.events(story.Paused)) == ([(10.5, 12.5)], [])
+    assert sweep.state == "succeeded"
+
+
 def test_a_job_has_one_in_cpus_that_are_kept_for_a_wide_job(cluster):
     worker_with(cluster, cpus=2)
     running = cluster.submit(run=5000)

@@ -20,14 +20,13 @@ from headway.core.execution.launcher import Launcher
 from headway.core.execution.pauses import Pauses
 from headway.core.passes.quick_start_search import Room, Search, propose
 from headway.core.reasons import story
-from headway.core.reasons.waits import NoQuickStart
 from headway.core.state.clock import Clock
 from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
 from headway.core.state.leases import Leases
 from headway.core.state.queues import Queues
-from headway.core.state.quick_starts import PendingStart, QuickStarts
+from headway.core.state.quick_starts import Obstacles, PendingStart, QuickStarts
 from headway.core.state.roster import Roster
 from headway.core.state.timers import Subject, Timers
 
@@ -133,17 +132,19 @@ class QuickStart:
         )
         for start in state.pending.values():
             search.rule_out(start.worker)
-        busy = {*state.pending, *(x.user for x in self.leases.newcomers.values() if not x.paused)}
+        busy = {x.user for x in self.leases.newcomers.values() if not x.paused}
         for user in [*state.users]:
             if search.is_exhausted:
                 break
-            state.record_obstacles(user, {} if user in busy else self._try_jobs_of(user, search))
+            if user not in state.pending:
+                obstacles = {} if user in busy else self._try_jobs_of(user, search)
+                state.record_obstacles(user, obstacles)
         retry_at = now if search.is_exhausted else search.retry_at
         state.record_review(now, retry_at, search.next_worker)
 
-    def _try_jobs_of(self, user: str, search: Search) -> dict[int, NoQuickStart]:
+    def _try_jobs_of(self, user: str, search: Search) -> Obstacles:
         """Begin a quick start for the first that can have one. Returns why those before cannot."""
-        obstacles = {}
+        obstacles: Obstacles = {}
         for id in self.state.take_turn(user, JOBS_TRIED_PER_USER):
             # A job that waits for a worker with its inputs has passed over room already.
             if not self._is_candidate(self.jobs[id]) or id in self.launcher.data_waits.reasons:
@@ -153,6 +154,7 @@ class QuickStart:
             if isinstance(found, Room):
                 self._ask_to_pause(group, found)
                 search.rule_out(found.worker)
+                obstacles[id] = None
                 break
             obstacles[id] = found
         return obstacles
@@ -183,7 +185,10 @@ class QuickStart:
 
     def _start(self, start: PendingStart, lenders: list[Lease]) -> bool:
         group, now = start.group, self.clock.now
-        if not lenders or self.roster.shutting_down or not group.startable:
+        if self.roster.shutting_down or not group.startable:
+            return False
+        # A lane's tasks often end before they can be paused. Its job has given way all the same.
+        if not (lenders or any(lease.lane for lease in start.lenders)):
             return False
         if not all(x.paused and rules.may_lend(self.jobs[x.job], x) for x in lenders):
             return False
@@ -198,7 +203,9 @@ class QuickStart:
             trial.keep_if(schedule)
         if schedule is None:
             return False
-        paused = tuple(sorted({lease.job for lease in lenders}))
+        paused = tuple(
+            sorted({lease.job for lease in start.lenders if lease.lane or lease in lenders})
+        )
         placement = story.QuickStart(timeline.name, paused, self.seconds)
         since = group.job.waiting_since
         lease = replace(newcomer, schedule=schedule, placement=placement, queued_at=since)

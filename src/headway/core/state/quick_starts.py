@@ -22,6 +22,9 @@ REVIEW_SECONDS = 1.0
 _Entry = tuple[int, float, int]
 """The negated priority, the time limit and the id of a job, which sort a user's candidates."""
 
+Obstacles = dict[int, NoQuickStart | None]
+"""What a search found in the way of each job that it tried, by id."""
+
 
 class PendingStart(NamedTuple):
     """A quick start whose `lenders` have been told to pause."""
@@ -39,8 +42,8 @@ class QuickStarts:
         """Those who have candidates. The one who was tried longest ago comes first."""
         self._entries: dict[int, _Entry] = {}
         self.candidates: Final[Collection[int]] = self._entries.keys()
-        self._obstacles: dict[str, dict[int, NoQuickStart]] = {}
-        """For each user, what the latest search found in the way of the jobs that it tried."""
+        self._obstacles: dict[str, Obstacles] = {}
+        """By user, from the latest search."""
         self._spent: set[int] = set()
         self.spent: Final[Collection[int]] = self._spent
         """The jobs that have had their chance, and have not started."""
@@ -93,16 +96,13 @@ class QuickStarts:
         line = self._lines[user] = self._lines.pop(user)
         return [id for _, _, id in line[:most]]
 
-    def record_obstacles(self, user: str, obstacles: dict[int, NoQuickStart]) -> None:
+    def record_obstacles(self, user: str, obstacles: Obstacles) -> None:
         self._obstacles[user] = obstacles
 
     def obstacle_of(self, job: Job) -> NoQuickStart | None:
         """None for a job that is no candidate, or that no search has yet had to pass over."""
         obstacles = self._obstacles.get(job.spec.user)
         if obstacles is None or job.id not in self._entries:
-            return None
-        start = self._pending.get(job.spec.user)
-        if start and start.group.job is job:
             return None
         return obstacles.get(job.id, NoQuickStart.ANOTHER_FIRST)
 
