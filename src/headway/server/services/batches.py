@@ -30,6 +30,8 @@ SLICE_JOBS = 100
 SLICE_SECONDS = 0.02
 """A slice also ends once its checks have taken this much CPU time: large jobs store slowly."""
 SLICE_ENV_BYTES = 1 << 20
+SLICE_DEPENDENCIES = 100
+"""A job with more ends its slice. Storing it may pause to read them, and others would overtake."""
 
 
 class BatchService:
@@ -87,8 +89,10 @@ class _Intake:
         submission = self._submission_of(entry)
         if goes_alone(submission):
             self._record(position, await self._jobs.submit(self._caller, submission))
-        else:
-            self._slice[position] = await self._admission.admit(submission)
+            return
+        admitted = self._slice[position] = await self._admission.admit(submission)
+        if len(admitted.spec.dependencies) > SLICE_DEPENDENCIES:
+            await self._end_slice()
 
     def _submission_of(self, entry: BatchEntry) -> Submission:
         job = entry.job
