@@ -1,6 +1,6 @@
 """Submitting many jobs at once, in as few requests as the server's limits allow."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Unpack, cast
 
 from msgspec import ValidationError, json
@@ -38,11 +38,12 @@ class NewJob(NewJobBase):
     """A job for `Client.submit_many`, with the arguments of `Client.submit`.
 
     `after` and the like may name a `NewJob` that comes earlier in the same call.
+    Lists, sets and dictionaries are copied, so a loop may change one for its next job.
     """
 
     def __init__(self, command: CommandLine = (), **options: Unpack[Options]) -> None:
-        self.command = command
-        self.options = options
+        self.command: CommandLine = _copied(command)
+        self.options: Options = _copied(options)
 
     def __repr__(self) -> str:
         return f"<headway.NewJob {self.command!r}>"
@@ -94,6 +95,15 @@ def submit_many(transport: Transport, callbacks: Callbacks, new: Iterable[NewJob
     if errors := {at: x for at, x in enumerate(in_order) if isinstance(x, HeadwayError)}:
         raise BatchError([jobs[x.id] if isinstance(x, Receipt) else None for x in in_order], errors)
     return list(jobs.values())
+
+
+def _copied(value: Any) -> Any:
+    """Only containers are copied. `deepcopy` would also copy the jobs in them."""
+    if isinstance(value, Mapping):
+        return {key: _copied(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [*map(_copied, value)]
+    return value.copy() if isinstance(value, set) else value
 
 
 def _build_entries(new: Iterable[NewJob]) -> list[_Entry]:
