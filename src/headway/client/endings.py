@@ -101,6 +101,6 @@ def ended_among(transport: Transport, jobs: Iterable[int]) -> list[int]:
 
 
 def _number_of(job: AnyJob) -> int:
-    if (id := job if isinstance(job, int) else reference(job)) == "last":
+    if (id := reference(job)) == "last":
         raise BadInputError("`last` may be another job later. Give the job, or its number.")
     return id

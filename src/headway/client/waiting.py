@@ -1,11 +1,13 @@
 """Waiting for jobs to end: in the caller's thread, or in one that calls back."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from math import inf
+from weakref import WeakSet
 
 from headway.client.endings import JOBS_PER_REQUEST, EndWatcher, ended_among
 from headway.client.transport import Transport, warn
@@ -87,11 +89,15 @@ class Callbacks:
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
+        self.reset()
+        _all_callbacks.add(self)
+
+    def reset(self) -> None:
         self._pending: dict[int, list[Callable[[], object]]] = {}
         self._calling: dict[int, threading.Thread] = {}
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
-        self._watcher = EndWatcher(transport)
+        self._watcher = EndWatcher(self._transport)
 
     def add(self, job: int, callback: Callable[[], object]) -> None:
         with self._changed:
@@ -151,3 +157,13 @@ class Callbacks:
                 if not self._pending:
                     self._thread = None
                     return
+
+
+def _reset_after_fork() -> None:
+    """A child has none of its parent's threads, and must not call its parent's callbacks."""
+    for callbacks in _all_callbacks:
+        callbacks.reset()
+
+
+_all_callbacks: WeakSet[Callbacks] = WeakSet()
+os.register_at_fork(after_in_child=_reset_after_fork)

@@ -1,5 +1,6 @@
 """Submitting many jobs at once, long chains of files, and waiting for many jobs."""
 
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
@@ -116,6 +117,31 @@ def test_a_new_job_that_is_given_twice_is_awaited_twice(client):
     first, second, last = client.submit_many([twice, twice, NewJob(["true"], after=twice)])
 
     assert [*last.show().after] == [first.id, second.id]
+
+
+def test_a_new_job_keeps_the_arguments_that_it_was_made_with(client):
+    command, env, grid, new = ["sh", "-c", ""], {}, {"size": [0]}, []
+    for number in range(2):
+        command[2] = f"echo {number} $SEED {{size}}"
+        env["SEED"] = grid["size"][0] = str(number)
+        new.append(NewJob(command, env=env, grid=grid, after=new))
+
+    first, second = client.submit_many(new)
+
+    assert second.wait().state == "succeeded"
+    assert (first.logs(), second.logs()) == (b"0 0 0\n", b"1 1 1\n")
+
+
+def test_no_job_overtakes_one_whose_many_dependencies_are_slow_to_read(server, client):
+    finished = [job.id for job in held(client, 600)]
+    client.cancel(mine=True)
+    entries = [entry(), entry(), entry(), entry()]
+    for each in entries[::2]:
+        each["job"]["after_any"] = finished
+
+    ids = [each.receipt.id for each in post(server, *entries)]
+
+    assert ids == sorted(ids)
 
 
 def test_jobs_that_are_slow_to_accept_go_in_small_requests(client, monkeypatch):
@@ -302,3 +328,20 @@ def test_each_of_many_callbacks_is_called_once(client):
     client.cancel(mine=True)
 
     until(lambda: sorted(called) == [job.id for job in jobs])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_calls_its_own_callbacks_and_not_its_parents(client):
+    (job,), called = held(client, 1), []
+    job.add_done_callback(lambda _: called.append("parent"))
+
+    if (child := os.fork()) == 0:
+        try:
+            job.add_done_callback(lambda _: called.append("child"))
+            job.cancel()
+            until(lambda: called)
+        finally:
+            os._exit(0 if called == ["child"] else 1)
+
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
+    until(lambda: called == ["parent"])
