@@ -84,6 +84,7 @@ def _options(
         **streams.keywords(),
         "script": text,
         "explain_end": True,
+        "no_quick_start": options["no_quick_start"] or script.starts_pool_worker(text),
         "prologue": options["prologue"] + streams.prologue() + prologue.for_profiles(text),
         "annotations": record.annotations(),
     }

@@ -15,6 +15,9 @@ from headway_slurm.options import HETEROGENEOUS, SBATCH
 MAX_BYTES = 4 << 20
 """Slurm's own default, `max_script_size`."""
 
+_POOL_WORKERS = re.compile(rb"distributed\.cli\.dask_worker|process_worker_pool\.py")
+"""The commands by which dask-jobqueue and Parsl start their workers."""
+
 _NO_INTERPRETER = (
     "This does not look like a batch script.  The first\n"
     "line must start with #! followed by the path to an interpreter.\n"
@@ -65,6 +68,11 @@ def directives(script: bytes, *, ignore_pbs: bool = False) -> list[tuple[str, st
         _check_other_systems(lines[:end], has_own=bool(options))
     _warn_of_late_directive(lines, end)
     return options
+
+
+def starts_pool_worker(script: bytes) -> bool:
+    """Such a worker is given up, with its tasks and results, if it is silent for minutes."""
+    return bool(_POOL_WORKERS.search(script))
 
 
 def _checked(script: bytes) -> bytes:

@@ -32,6 +32,12 @@ class Target(NamedTuple):
     def job(self) -> QueueJob:
         return self.entries[0].job
 
+    @property
+    def is_held(self) -> bool:
+        """Paused, but not by `suspend`. A held job's tasks may yet be suspended for other jobs."""
+        under_way = (x for x in self.job.started_tasks if not x.attempts[-1].ended)
+        return self.job.paused and all(x.reason_code != "paused_by_user" for x in under_way)
+
     def has(self, *states: JobState) -> bool:
         return any(entry.state in states for entry in self.entries)
 
@@ -47,7 +53,7 @@ def hold(words: list[str]) -> int:
 def release(words: list[str]) -> int:
     def change(target: Target) -> None:
         handle = _unfinished_job(target)
-        if target.job.paused and not target.has(JobState.SUSPENDED):
+        if target.is_held:
             handle.resume()
 
     return _for_each(words, change, holding=True)

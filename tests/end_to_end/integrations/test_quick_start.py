@@ -100,3 +100,29 @@ def test_the_newcomer_is_requeued_when_memory_runs_short(one_cpu):
 
     until(lambda: (one_cpu.state(long), one_cpu.state(new)) == ("running", "waiting"))
     assert [task["attempts"] for task in one_cpu.tasks(long)] == [1]
+
+
+@pytest.mark.parametrize(
+    "command", ["python -m distributed.cli.dask_worker", "process_worker_pool.py --poll 10"]
+)
+def test_the_workers_of_dask_and_parsl_decline(one_cpu, command):
+    job = one_cpu("slurm", "sbatch", "--parsable", "--hold", "--wrap", command).stdout.strip()
+
+    assert "--no-quick-start" in one_cpu("show", job).stdout
+
+
+def test_scontrol_releases_a_held_job_whose_task_is_paused_for_one(one_cpu):
+    long, _ = long_job(one_cpu)
+    new = one_cpu.shell(UNTIL_RELEASED)
+    until(lambda: one_cpu.state(new) == "running")
+    one_cpu("slurm", "scontrol", "hold", long)
+    one_cpu("slurm", "scontrol", "suspend", new)
+    until(lambda: one_cpu.state(long) == "running")
+    newer = one_cpu.shell(UNTIL_RELEASED)
+    until(lambda: one_cpu.state(newer) == "running")
+
+    one_cpu("slurm", "scontrol", "release", f"{long},{new}")
+
+    with Client(one_cpu.home) as client:
+        paused = [job.id for job in client.queue() if job.paused]
+    assert paused == [int(new)]
