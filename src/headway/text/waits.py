@@ -109,12 +109,8 @@ def _describe(wait: waits.Wait, time: TimeWriter) -> str:
             return f"It is running. If it still is at {time(preemption.at)}, {subject} is {fate}."
         case waits.AwaitsCpus():
             return _describe_pause(wait, time)
-        case waits.AwaitsTurn(worker, jobs):
-            return joined(
-                "Its quick start is over, so it is paused. It keeps its place in the queue, "
-                f"and goes on when its turn comes on {worker}.",
-                f"The CPUs there are held by {name_jobs(jobs)}." if jobs else None,
-            )
+        case waits.AwaitsTurn():
+            return _describe_turn(wait, time)
         case waits.NotBefore():
             return "It waits for its --not-before."
         case waits.AwaitsPilot():
@@ -172,10 +168,28 @@ def _describe_pause(wait: waits.AwaitsCpus, time: TimeWriter) -> str:
     sentences = [f"{paused}, and goes on when enough CPUs are free on {wait.worker}."]
     if wait.jobs:
         sentences.append(f"They are held by {name_jobs(wait.jobs)}.")
-    if eviction := wait.eviction:
-        fate = _FATES[eviction.mode]
-        sentences.append(f"Unless it has ended by {time(eviction.at)}, it is {fate}.")
+    if wait.eviction:
+        sentences.append(_describe_eviction(wait.eviction, time))
     return joined(*sentences)
+
+
+def _describe_turn(wait: waits.AwaitsTurn, time: TimeWriter) -> str:
+    sentences = ["Its quick start is over, so it is paused."]
+    if wait.is_held:
+        sentences.append("The job is held, and `headway resume` puts it back in the queue.")
+    else:
+        sentences.append(
+            f"It keeps its place in the queue, and goes on when its turn comes on {wait.worker}."
+        )
+        if wait.jobs:
+            sentences.append(f"The CPUs there are held by {name_jobs(wait.jobs)}.")
+    if wait.eviction:
+        sentences.append(_describe_eviction(wait.eviction, time))
+    return joined(*sentences)
+
+
+def _describe_eviction(eviction: waits.Preemption, time: TimeWriter) -> str:
+    return f"Unless it has ended by {time(eviction.at)}, it is {_FATES[eviction.mode]}."
 
 
 def _describe_shortage(wait: waits.Shortage) -> str:

@@ -268,9 +268,16 @@ class Lease(Struct, omit_defaults=True, eq=False, kw_only=True):
     @property
     def evictable(self) -> bool:
         """Whether its tasks may be ended early, to run again later."""
+        if self.is_newcomer:  # It has no planned end, so it would keep every later promise out.
+            return True
         if self.preempt is Preempt.AUTO:
             return self.time is None or self.schedule.evicted
         return self.preempt is Preempt.CHECKPOINT or self.preempt is Preempt.RESTART
+
+    @property
+    def needs_force(self) -> bool:
+        """Whether it takes `--force` to evict it. A newcomer would otherwise still be waiting."""
+        return self.preempt is Preempt.AUTO and not self.is_newcomer
 
     @property
     def tasks_started(self) -> int:

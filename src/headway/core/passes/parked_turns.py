@@ -22,6 +22,7 @@ from headway.core.state.clock import Clock
 from headway.core.state.jobs import Jobs
 from headway.core.state.leases import Leases
 from headway.core.state.roster import Roster
+from headway.model.jobs import Preempt
 from headway.model.resources import Needs
 
 MAX_TRIED_FOR_A_MOVE = 32
@@ -50,7 +51,8 @@ class ParkedTurns:
             has_cpus = cpus_in(reservations.overlay.free_until(timeline, now)) >= cpus
             if has_cpus and self._resume(lease, reservations):
                 return True
-        reservations.add_parked(lease)
+        if not _can_only_await_eviction(lease, now):
+            reservations.add_parked(lease)
         return False
 
     def move_one(self, parked: Sequence[Lease], hosts: PassHosts) -> None:
@@ -121,3 +123,9 @@ class ParkedTurns:
         assert schedule is not None
         stop = min(schedule.pause_at, schedule.evict_by - lease.notice)
         return schedule if stop - now >= shortest_slice(0) else None
+
+
+def _can_only_await_eviction(lease: Lease, now: float) -> bool:
+    """Whether a promise needs its memory before it could end, and it may not run until then."""
+    restarts = lease.preempt is Preempt.AUTO and lease.time is None
+    return not restarts and lease.schedule.end < now + lease.span - lease.ran

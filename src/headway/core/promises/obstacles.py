@@ -236,7 +236,7 @@ class Obstacles:
 
 
 def _needs_force(lease: Lease) -> bool:
-    return lease.preempt is Preempt.AUTO and lease.evictable
+    return lease.needs_force and lease.evictable
 
 
 def _has_any(timeline: WorkerTimeline, entry: Entry, gpus: set[str]) -> bool:

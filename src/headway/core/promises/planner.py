@@ -115,7 +115,7 @@ class Planner:
         return lease.job not in self._being_planned and self._planning.roster.reaches(lease)
 
     def may_evict(self, lease: Lease) -> bool:
-        return self._force or lease.preempt is not Preempt.AUTO
+        return self._force or not lease.needs_force
 
     def priority(self, lease: Lease) -> int:
         return self._jobs[lease.job].spec.priority

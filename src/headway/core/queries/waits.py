@@ -160,7 +160,8 @@ class Waits:
 
     def _running(self, leases: list[Lease], is_one_of_several: bool) -> waits.Wait:
         first = min(leases, key=lambda x: min(x.schedule.pause_at, x.schedule.evict_by))
-        if preemption := _eviction(first):
+        parks_first = first.quick_until < first.schedule.evict_by
+        if not parks_first and (preemption := _eviction(first)):
             gone_by = first.schedule.end
         elif (gone_by := first.schedule.pause_at) < inf:
             preemption = waits.Preemption(Preempt.PAUSE, gone_by)
@@ -174,7 +175,9 @@ class Waits:
         displacer = displacer_of(self.calendar, lease, self.clock.now)
         running = {other.job for other in timeline.leases.values() if not other.paused}
         if lease.is_newcomer:
-            return Explanation(waits.AwaitsTurn(timeline.name, sorted(running)))
+            is_held = self.jobs[lease.job].progress.paused
+            turn = waits.AwaitsTurn(timeline.name, sorted(running), _eviction(lease), is_held)
+            return Explanation(turn)
         cause = waits.AwaitsCpus(
             worker=timeline.name,
             displacer=displacer,

@@ -115,6 +115,8 @@ class AwaitsTurn(Reason, frozen=True, tag="quick_start_over"):
 
     worker: str
     jobs: list[int]
+    eviction: Preemption | None = None
+    is_held: bool = False
 
 
 # It is ready, and cannot be considered for a start.
