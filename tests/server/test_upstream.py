@@ -8,10 +8,12 @@ import pytest
 
 from headway.core import events
 from headway.core.scheduler import Scheduler
-from headway.model.commands import Command
+from headway.files import operations
+from headway.model.commands import Command, Definition
 from headway.model.files import Input
 from headway.model.jobs import JobSpec
 from headway.server.submission.ancestry import Ancestries
+from headway.server.submission.inputs import InputChecker
 from headway.server.submission.lineage import Lineage
 from headway.server.submission.upstream import Unpromised, Upstream, ancestors
 
@@ -147,9 +149,9 @@ def test_two_chains_of_snapshots_that_take_turns_read_and_store_little():
 
 
 def driver_of(cluster):
-    """As much of a driver as `Ancestries` uses. `lookups` counts the jobs that it is asked for."""
+    """As much of a driver as the searches use. `lookups` counts the jobs that it is asked for."""
     driver = SimpleNamespace(
-        queries=cluster.queries, reader=cluster.reader, after_commit=[], lookups=0
+        queries=cluster.queries, reader=cluster.reader, after_commit=[], report_hooks=[], lookups=0
     )
 
     def job(id):
@@ -208,3 +210,21 @@ def test_a_job_that_is_requeued_after_it_succeeded_is_an_ancestor_again(cluster)
     first.requeue()
 
     assert first.id in ancestors_after(ancestries, last)
+
+
+def test_an_input_whose_maker_succeeds_while_it_is_looked_for_is_accepted(cluster, tmp_path):
+    cluster.add_worker()
+    maker = cluster.submit(run=1)
+
+    async def run_async(account, operation):
+        result = operations.run(operation)
+        (tmp_path / "model").touch()
+        cluster.run_for(5)
+        return result
+
+    checker = InputChecker(driver_of(cluster), SimpleNamespace(run_async=run_async))
+    command = Command((b"true",), bytes(tmp_path), inputs=(Input.parse(b"model"),))
+
+    _, warnings = asyncio.run(checker.inspect(waiting_for(maker.id), Definition(command, "true")))
+
+    assert warnings == []

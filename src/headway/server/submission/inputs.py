@@ -29,7 +29,7 @@ from headway.model.users import Account
 from headway.server.driver import Driver
 from headway.server.forks import in_queued_fork, off_loop
 from headway.server.submission.outputs import JobTasks, Outputs
-from headway.server.submission.upstream import Unpromised, Upstream
+from headway.server.submission.upstream import Missing, Unpromised, Upstream
 
 MAX_TASKS_PLACED = 20_000
 """The scheduler is told the inputs of so many of a sweep's tasks."""
@@ -39,6 +39,10 @@ ANSWER_SECONDS = 10.0
 _BATCH = 1000
 
 T = TypeVar("T")
+
+
+class _OutdatedError(Exception):
+    """An input has been made since it was found to be missing."""
 
 
 class InputChecker:
@@ -53,6 +57,13 @@ class InputChecker:
         self, spec: JobSpec, definition: Definition
     ) -> tuple[tuple[Reads, ...], list[str]]:
         """What the scheduler is to know of the inputs, and what their user should."""
+        while True:
+            with suppress(_OutdatedError):
+                return await self._inspect_once(spec, definition)
+
+    async def _inspect_once(
+        self, spec: JobSpec, definition: Definition
+    ) -> tuple[tuple[Reads, ...], list[str]]:
         command = definition.command
         self._check_roots(command)
         await self._check_outputs(spec, definition)
@@ -146,8 +157,7 @@ class InputChecker:
             paths = (path for batch in missing for path in batch.split(b"\0"))
             return _by_full_path(command, (Input(root, path) for path in paths))
 
-        first = await self._upstream.first_unpromised(spec, by_path, len(missing) * _BATCH)
-        return most, [_warn_or_refuse(command, first)] if first else []
+        return most, await self._check_promised(spec, command, by_path, len(missing) * _BATCH)
 
     def _check_roots(self, command: Command) -> None:
         workers = self._driver.queries.workers.values()
@@ -222,8 +232,19 @@ class InputChecker:
             return []
         _check_readable(command, errors)
         by_path = partial(_by_full_path, command, errors)
-        first = await self._upstream.first_unpromised(spec, by_path, len(errors))
-        return [_warn_or_refuse(command, first)] if first else []
+        return await self._check_promised(spec, command, by_path, len(errors))
+
+    async def _check_promised(
+        self, spec: JobSpec, command: Command, missing: Missing, count: int
+    ) -> list[str]:
+        """An input is looked at again before a refusal: its maker may have just succeeded."""
+        if (first := await self._upstream.first_unpromised(spec, missing, count)) is None:
+            return []
+        if spec.dependencies and not (first.may_appear or first.input.root):
+            sizes, _ = await self._measure(spec.account, command.cwd, [first.input])
+            if sizes[first.input] >= 0:
+                raise _OutdatedError
+        return [_warn_or_refuse(command, first)]
 
     def _on_reports(self, event: Reported) -> None:
         for message in event.side_messages:
