@@ -215,6 +215,23 @@ def table(scene: Scene) -> Iterator[Figure]:
     yield from _changes(scene, first, "those rows")
 
 
+def wide(scene: Scene) -> Iterator[Figure]:
+    rows = [[f"sample{x}", "a" * (limits.MAX_SWEEP_FILE_BYTES // 256)] for x in range(255)]
+    sheet: dict[str, Any] = {"argv": ["true", "{name}"], "columns": ["name", "notes"]}
+    yield scene.submit("255 rows, of 64M", rows=rows, **sheet)
+    first = scene.last
+    yield scene.measure("A dry run of them", "POST", "/dry-run", scene.job(rows=rows, **sheet))
+    yield scene.submit("--after-each, reversed", rows=rows[::-1], after_each=[first], **sheet)
+    scene.send("POST", f"/jobs/{scene.last}/cancel")
+    yield from _reads(scene, first, "those rows")
+    yield scene.measure("resume, of those rows", "POST", f"/jobs/{first}/resume")
+    yield scene.measure("While they run", "POST", "/wait", {"jobs": [first], "timeout": 10})
+    yield scene.measure(
+        "rerun, of those rows", "POST", f"/jobs/{first}/rerun", {"changes": {"held": True}}
+    )
+    yield scene.measure("prune, of those rows", "POST", "/prune", {"older_than": 0})
+
+
 def bodies(scene: Scene) -> Iterator[Figure]:
     words = ["a" * 12] * (limits.MAX_REQUEST_BYTES // 16)
     yield scene.submit("A request of 120M, refused", refused=True, argv=words)
@@ -306,7 +323,19 @@ def history(scene: Scene) -> Iterator[Figure]:
 
 SCENES: dict[str, Callable[[Scene], Iterator[Figure]]] = {
     scene.__name__: scene
-    for scene in (array, pipeline, grid, table, bodies, payload, groups, queue, graph, history)
+    for scene in (
+        array,
+        pipeline,
+        grid,
+        table,
+        wide,
+        bodies,
+        payload,
+        groups,
+        queue,
+        graph,
+        history,
+    )
 }
 
 

@@ -6,7 +6,7 @@ from msgspec import json
 
 from headway.model.indexes import Indexes
 from headway.model.partners import Partners
-from headway.model.row_pages import PAGE_ROWS, RowPages, TextRows, pack_texts
+from headway.model.row_pages import PAGE_BYTES, PAGE_ROWS, RowPages, TextRows, pack_texts
 from headway.store import to_format_3
 
 
@@ -39,6 +39,18 @@ def test_packed_rows_read_as_they_were_given():
         packed = RowPages.of(rows)
         assert [*packed] == [packed[position] for position in range(count)] == rows
         assert pack_texts([*TextRows(packed)]) == packed != [*rows, [b"more", b""]]
+
+
+def test_only_a_page_of_one_row_is_larger_than_the_limit():
+    widths = [1, 2 * PAGE_BYTES, *[PAGE_BYTES // 3] * 10, *[1] * 300, *[PAGE_BYTES // 100] * 300]
+    rows = [[b"%d" % number, bytes(width)] for number, width in enumerate(widths)]
+
+    packed = RowPages.of(rows)
+
+    assert [first for first, page in packed.pages.items() if len(page) > PAGE_BYTES] == [1]
+    assert len(packed.pages) < 40
+    assert [packed[position] for position in reversed(range(len(rows)))] == rows[::-1]
+    assert [*packed] == rows
 
 
 def test_partners_that_format_2_stored_are_converted():

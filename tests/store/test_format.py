@@ -16,7 +16,9 @@ import pytest
 from headway import text
 from headway.core.reasons.story import Stolen
 from headway.core.scheduler import Scheduler
+from headway.model.commands import Command
 from headway.store.database import APPLICATION_ID, open_database
+from headway.store.migrations import MIGRATIONS
 from headway.store.reader import Reader
 from tests.release import state, stored
 
@@ -89,6 +91,28 @@ def test_format_1_loses_no_value(moment):
         rows = zip(column(old, NAMES_IN_FORMAT_1.get(name, name)), column(new, name), strict=True)
         for before, after in rows:
             assert not leaves(decode(before)) - leaves(decode(after, type)), name
+
+
+@pytest.mark.parametrize("format", [1, 2])
+def test_tables_of_several_pages_are_migrated_whole(tmp_path, format):
+    path = str(tmp_path / "state.db")
+    tables = {job: [[b"%d.%d" % (job, x)] for x in range(600)] for job in (3, 7)}
+    with closing(open_database(path, MIGRATIONS[:format])) as old:
+        for job, rows in tables.items():
+            old.execute(
+                "INSERT INTO jobs (id, user, name, summary, progress) VALUES (?, '', '', '', '{}')",
+                (job,),
+            )
+            for page in range(3):
+                data = msgspec.msgpack.encode(rows[256 * page : 256 * (page + 1)])
+                old.execute("INSERT INTO row_pages VALUES (?, ?, ?)", (job, page, data))
+
+    with closing(open_database(path)) as new:
+        reader, command = Reader(new, path), Command((), b"/", columns=("a",))
+        for job, rows in tables.items():
+            assert reader.table(job) == rows
+            assert [*reader.rows(job, command, range(600, 0, -1))] == rows[::-1]
+        assert new.execute("PRAGMA foreign_key_check").fetchall() == []
 
 
 def test_the_scheduler_goes_on_from_format_1(moment):

@@ -8,7 +8,7 @@ from headway.model.errors import NotFoundError
 from headway.model.row_pages import RowPages
 from headway.store import pruning, sweep_tables
 
-ROWS = RowPages.of([b"%d" % number] for number in range(5000))
+ROWS = RowPages.of([b"%d" % x, bytes(100_000 if 1000 < x < 1010 else 1)] for x in range(5000))
 
 
 def prune(cluster, ended_before):
@@ -93,6 +93,8 @@ def test_a_staged_table_outlasts_a_prune_and_becomes_its_jobs(cluster, monkeypat
 
     assert len(steps) > 5
     assert cluster.reader.table(job.id) == ROWS
+    indexes, command = [5000, *range(1020, 990, -1), 1, 257], Command((), b"/", columns=("a", "b"))
+    assert [*cluster.reader.rows(job.id, command, indexes)] == [ROWS[x - 1] for x in indexes]
 
 
 def test_a_staged_table_that_gets_no_job_is_deleted(cluster):

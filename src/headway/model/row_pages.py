@@ -4,7 +4,8 @@ Millions of rows as lists would take seconds to decode and to free, and every fu
 garbage would walk them. Here only the page that is being read is ever unpacked.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from operator import eq
 
@@ -13,39 +14,44 @@ from msgspec import msgpack
 from headway.model.requests import Text, to_bytes, to_text
 
 PAGE_ROWS = 256
+PAGE_BYTES = 256 << 10
+"""Only a page of a single row is larger."""
 
 _unpack = msgpack.Decoder(list[list[bytes]]).decode
 
 
 class RowPages(Sequence[list[bytes]]):
-    def __init__(self, pages: Iterable[bytes]) -> None:
-        """Every page but the last is full."""
-        self.pages = tuple(pages)
-        last, rows = (len(self.pages) - 1, _unpack(self.pages[-1])) if self.pages else (0, [])
-        self._length = last * PAGE_ROWS + len(rows)
-        self._unpacked = (last, rows)
+    def __init__(self, pages: Mapping[int, bytes]) -> None:
+        """Each page by the position of its first row, in order."""
+        self.pages = pages
+        self._firsts = [*pages]
+        first = self._firsts[-1] if pages else 0
+        rows = _unpack(pages[first]) if pages else []
+        self._length = first + len(rows)
+        self._unpacked = (first, rows)
 
     @classmethod
     def of(cls, rows: Iterable[list[bytes]]) -> "RowPages":
         if isinstance(rows, RowPages):
             return rows
-        remaining, pages = iter(rows), []
-        while page := list(islice(remaining, PAGE_ROWS)):
-            pages.append(msgpack.encode(page))
+        remaining, first, pages = iter(rows), 0, dict[int, bytes]()
+        while some := list(islice(remaining, PAGE_ROWS)):
+            pages.update(_pack(first, some))
+            first += len(some)
         return cls(pages)
 
     def __getitem__(self, position: int) -> list[bytes]:  # type: ignore[override]
         if not 0 <= position < self._length:
             raise IndexError(position)
-        page, place = divmod(position, PAGE_ROWS)
-        number, rows = self._unpacked
-        if number != page:
-            rows = _unpack(self.pages[page])
-            self._unpacked = (page, rows)
-        return rows[place]
+        first, rows = self._unpacked
+        if not first <= position < first + len(rows):
+            first = self._firsts[bisect_right(self._firsts, position) - 1]
+            rows = _unpack(self.pages[first])
+            self._unpacked = (first, rows)
+        return rows[position - first]
 
     def __iter__(self) -> Iterator[list[bytes]]:
-        return chain.from_iterable(map(_unpack, self.pages))
+        return chain.from_iterable(map(_unpack, self.pages.values()))
 
     def __len__(self) -> int:
         return self._length
@@ -56,7 +62,7 @@ class RowPages(Sequence[list[bytes]]):
         return _has_same_rows(self, other)
 
     def __hash__(self) -> int:
-        return hash(self.pages)
+        return hash(tuple(self.pages.values()))
 
 
 class TextRows(Sequence[list[Text]]):
@@ -84,6 +90,15 @@ def pack_texts(rows: Sequence[list[Text]]) -> RowPages:
     if isinstance(rows, TextRows):
         return rows.packed
     return RowPages.of([*map(to_bytes, row)] for row in rows)
+
+
+def _pack(first: int, rows: list[list[bytes]]) -> dict[int, bytes]:
+    page = msgpack.encode(rows)
+    if len(page) <= PAGE_BYTES or len(rows) == 1:
+        return {first: page}
+    each = max(len(rows) * PAGE_BYTES // len(page), 1)
+    parts = (_pack(first + x, rows[x : x + each]) for x in range(0, len(rows), each))
+    return {start: page for part in parts for start, page in part.items()}
 
 
 def _has_same_rows(rows: Sequence[object], other: object) -> bool:

@@ -36,7 +36,7 @@ _OF_JOBS = (
     _LargeTable("notes", "job", "rowid", 1000),
     _LargeTable("task_pages", "job", "page", 100),
 )
-_ROW_PAGES = _LargeTable("row_pages", "sweep_table", "page", 4)
+_ROW_PAGES = _LargeTable("row_pages", "sweep_table", "first_row", 4)
 
 
 class Pruner:

@@ -26,7 +26,7 @@ from headway.model.messages import TaskHistory
 from headway.model.requests import Submission
 from headway.model.resources import Needs
 from headway.model.results import WrittenResult
-from headway.model.row_pages import PAGE_ROWS, RowPages
+from headway.model.row_pages import RowPages
 from headway.model.views import JobInfo, StoryLine, moment
 from headway.store import ledger, pilots
 from headway.store.database import explained
@@ -71,7 +71,8 @@ _ATTEMPTS = f"""
     WHERE job = ? AND task BETWEEN ? AND ? ORDER BY task, number
 """
 _ROW_PAGES = """
-    SELECT data FROM row_pages WHERE sweep_table = (SELECT id FROM sweep_tables WHERE job = ?)
+    SELECT first_row, data FROM row_pages
+    WHERE sweep_table = (SELECT id FROM sweep_tables WHERE job = ?)
 """
 _decode_lease = msgpack.Decoder(Lease).decode
 _decode_reservation = msgpack.Decoder(Reservation).decode
@@ -249,19 +250,20 @@ class Reader:
 
     def table(self, id: int) -> RowPages:
         """All the rows of a job's table, without a grid's values."""
-        pages = self._column(f"{_ROW_PAGES} ORDER BY page", id)
+        pages = dict(self._all(f"{_ROW_PAGES} ORDER BY first_row", id))
         with explained(self._path):
             return RowPages(pages)
 
     def _table_rows(self, id: int, indexes: Iterable[int]) -> tuple[list[bytes], ...]:
-        pages: dict[int, list[list[bytes]]] = {}
+        query = f"{_ROW_PAGES} AND first_row < ? ORDER BY first_row DESC LIMIT 1"
+        by_index: dict[int, list[bytes]] = {}
         rows = []
-        for page, place in (divmod(index - 1, PAGE_ROWS) for index in indexes):
-            if page not in pages:
-                query = f"{_ROW_PAGES} AND page = ?"
+        for index in indexes:
+            if index not in by_index:
+                first_row, page = self._of_job(query, id, index)
                 with explained(self._path):
-                    pages[page] = msgpack.decode(self._of_job(query, id, page)[0])
-            rows.append(pages[page][place])
+                    by_index.update(enumerate(msgpack.decode(page), first_row + 1))
+            rows.append(by_index[index])
         return tuple(rows)
 
     def last_job(self, user: str) -> int | None:

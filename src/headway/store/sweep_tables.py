@@ -4,7 +4,7 @@ Until that last commit gives the table its job, nothing reads it. One that never
 the job is refused or the server dies, is deleted by `pruning`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
@@ -31,15 +31,15 @@ class SweepTables:
         finally:
             self._awaiting_job.remove(table)
 
-    def fill(self, table: int, pages: Sequence[bytes]) -> Iterator[None]:
+    def fill(self, table: int, pages: Mapping[int, bytes]) -> Iterator[None]:
         """Store the pages, and yield after each commit."""
-        first = size = 0
-        for end, page in enumerate(pages, 1):
+        step, size = {}, 0
+        for count, (first_row, page) in enumerate(pages.items(), 1):
+            step[first_row] = page
             size += len(page)
-            if size >= STEP_BYTES or end == len(pages):
-                insert = partial(self._insert, table, first, pages[first:end])
-                yield self._transactions.run(insert, may_spend=False)
-                first, size = end, 0
+            if size >= STEP_BYTES or count == len(pages):
+                yield self._transactions.run(partial(self._insert, table, step), may_spend=False)
+                step, size = {}, 0
 
     def enter(self, job: int, definition: Definition) -> None:
         """Give a new job its table, if it has one. Call it in the job's own transaction."""
@@ -48,7 +48,7 @@ class SweepTables:
             if not definition.table:
                 return
             table = self._create()
-            self._insert(table, 0, RowPages.of(definition.table).pages)
+            self._insert(table, RowPages.of(definition.table).pages)
         self._database.execute("UPDATE sweep_tables SET job = ? WHERE id = ?", (job, table))
 
     def find_abandoned(self) -> int | None:
@@ -63,8 +63,8 @@ class SweepTables:
         assert table is not None
         return table
 
-    def _insert(self, table: int, first: int, pages: Sequence[bytes]) -> None:
+    def _insert(self, table: int, pages: Mapping[int, bytes]) -> None:
         self._database.executemany(
             "INSERT INTO row_pages VALUES (?, ?, ?)",
-            ((table, number, page) for number, page in enumerate(pages, first)),
+            ((table, first_row, page) for first_row, page in pages.items()),
         )

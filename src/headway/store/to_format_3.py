@@ -28,11 +28,11 @@ _STATEMENTS = (
     "ALTER TABLE row_pages RENAME TO old_row_pages",
     """CREATE TABLE row_pages (
         sweep_table INTEGER NOT NULL REFERENCES sweep_tables,
-        page INTEGER NOT NULL,
-        data BLOB NOT NULL,             -- MessagePack: 256 rows of a sweep file
-        PRIMARY KEY (sweep_table, page)
+        first_row INTEGER NOT NULL,     -- From 0
+        data BLOB NOT NULL,             -- MessagePack: up to 256 rows of a sweep file
+        PRIMARY KEY (sweep_table, first_row)
     )""",
-    "INSERT INTO row_pages SELECT * FROM old_row_pages",
+    "INSERT INTO row_pages SELECT job, page * 256, data FROM old_row_pages",
     "DROP TABLE old_row_pages",
     "ALTER TABLE notes ADD COLUMN code TEXT",
     "CREATE TABLE addresses (user TEXT PRIMARY KEY, address TEXT NOT NULL)",  # JSON: Address

@@ -171,7 +171,7 @@ class JobService:
             return receipt
         job = await self.admission(caller).admit(submission)
         pages = RowPages.of(job.definition.table).pages
-        if sum(map(len, pages)) <= STEP_BYTES:
+        if sum(map(len, pages.values())) <= STEP_BYTES:
             return await self._submit_admitted(caller, job, submission.attached)
         writer = self._driver.writer
         try:
