@@ -95,6 +95,7 @@ _WAITS: dict[str | None, str] = {
     "next_on_worker": NO_REASON,
     "staging": NO_REASON,
     "being_requeued": NO_REASON,
+    "awaits_cancel": NO_REASON,
     None: NO_REASON,
 }
 """By `reason_code`. Any other wait is for resources."""

@@ -3,6 +3,7 @@
 import pytest
 
 from headway.core.events import StartsAllowed, StartsWithheld
+from headway.core.reasons import waits
 from headway.core.state import queues
 
 
@@ -22,6 +23,7 @@ def test_other_jobs_pass_those_that_are_withheld(cluster, waiting):
     running.cancel()
     cluster.run_until(10)
     assert (other.state, {job.started for job in withheld}) == ("succeeded", {None})
+    assert withheld[0].why().cause == waits.AwaitsCancel()
 
     tell(cluster, StartsAllowed([withheld[-1].id]))
     assert withheld[-1].started == 10

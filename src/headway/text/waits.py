@@ -119,6 +119,8 @@ def _describe(wait: waits.Wait, time: TimeWriter) -> str:
             return "There is no worker. It waits for one to join."
         case waits.TooLarge(shortfall):
             return f"It {describe_shortfall(shortfall)}."
+        case waits.AwaitsCancel():
+            return "It is among many jobs that are being cancelled, and starts nothing meanwhile."
         case waits.AtMaxParallel(limit):
             return f"It is at its --max-parallel of {limit}."
         case waits.AwaitsDisplaced():

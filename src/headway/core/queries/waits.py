@@ -112,6 +112,8 @@ class Waits:
         """The first that applies of what keeps a job with ready tasks out of the queue."""
         job = group.job
         spec, now, booking = job.spec, self.clock.now, self.bookings.of(job)
+        if job.withheld:
+            return Explanation(waits.AwaitsCancel())
         sites = self.sites.matching(spec.on)
         is_early = now < (spec.not_before or -inf)
         if sites and is_early and not (booking or job.deadline_jobs):

@@ -138,6 +138,10 @@ class TooLarge(Reason, frozen=True, tag="no_worker_large_enough"):
     shortfall: Shortfall
 
 
+class AwaitsCancel(Reason, frozen=True, tag="awaits_cancel"):
+    """It is withheld from starting by a request that cancels many jobs."""
+
+
 class AtMaxParallel(Reason, frozen=True, tag="max_parallel"):
     limit: int
 
@@ -247,6 +251,7 @@ Wait = (
     | AwaitsPilot
     | AwaitsWorker
     | TooLarge
+    | AwaitsCancel
     | AtMaxParallel
     | AwaitsDisplaced
     | ReservedForDeadline
