@@ -35,8 +35,10 @@ async def cancel_together(
             elif withheld := [jobs[place] for place in reversed(order[len(places) :])]:
                 driver.tell(StartsWithheld(withheld.copy()))
             due = [place for place in places if _is_in(driver, jobs[place], state)]
+            pruned = {x: Accepted(job=jobs[x]) for x in due if _is_pruned(driver, jobs[x])}
+            due = [place for place in due if place not in pruned]
             accepted = await driver.ask_together([requests[place] for place in due])
-            answers.update(zip(due, accepted, strict=True))
+            answers |= pruned | dict(zip(due, accepted, strict=True))
             if withheld:
                 await pause()
     finally:
@@ -56,6 +58,11 @@ def _slices(driver: Driver, jobs: list[int], order: list[int]) -> Iterator[list[
             places, size = [], 0
     if places:
         yield places
+
+
+def _is_pruned(driver: Driver, id: int) -> bool:
+    """The scheduler would refuse to cancel it, and the slices after its own would never come."""
+    return id not in driver.queries.jobs and not driver.reader.has_job(id)
 
 
 def _is_in(driver: Driver, id: int, state: State | None) -> bool:
