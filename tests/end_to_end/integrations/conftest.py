@@ -2,10 +2,29 @@ import pytest
 
 from headway import Client
 from tests.end_to_end import sites
+from tests.end_to_end.driver import Headway
 from tests.end_to_end.front import started
 from tests.end_to_end.lab import Lab
 
 OFFER = ["--cpus", 2, "--memory", "2G", "--gpus", 1]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """A server that a file's tests share, with only its own worker of 2 CPUs."""
+    folder = tmp_path_factory.mktemp("server")
+    headway = Headway(folder / "home", folder)
+    headway("server", "start", "--cpus", 2)
+    yield headway
+    headway.close()
+
+
+@pytest.fixture
+def client(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with Client(server.home) as client:
+        yield client
+        client.cancel(mine=True)
 
 
 @pytest.fixture(scope="module")

@@ -5,28 +5,11 @@ from collections import Counter
 
 import pytest
 
-from headway import Client, NewJob, RefusedError
+from headway import NewJob, RefusedError
 from headway.server.services.cancelling import SLICE_JOBS
-from tests.end_to_end.driver import Headway, until
+from tests.end_to_end.driver import until
 
 JOBS = 4 * SLICE_JOBS + 1
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("long")
-    headway = Headway(folder / "home", folder)
-    headway("server", "start", "--cpus", 2)
-    yield headway
-    headway.close()
-
-
-@pytest.fixture
-def client(server, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with Client(server.home) as client:
-        yield client
-        client.cancel(mine=True)
 
 
 def test_no_job_starts_in_the_room_that_cancelling_another_frees(client):

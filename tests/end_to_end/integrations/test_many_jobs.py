@@ -10,7 +10,6 @@ import pytest
 from headway import (
     BadInputError,
     BatchError,
-    Client,
     HeadwayWarning,
     NewJob,
     NotFoundError,
@@ -22,24 +21,7 @@ from headway.client.transport import Transport
 from headway.client.waiting import watch
 from headway.model.batches import BatchResult
 from headway.model.home import Home
-from tests.end_to_end.driver import Headway, until
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("many")
-    headway = Headway(folder / "home", folder)
-    headway("server", "start", "--cpus", 2)
-    yield headway
-    headway.close()
-
-
-@pytest.fixture
-def client(server, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with Client(server.home) as client:
-        yield client
-        client.cancel(mine=True)
+from tests.end_to_end.driver import until
 
 
 def held(client, count):
