@@ -86,6 +86,10 @@ class TextRows(Sequence[list[Text]]):
         return hash(self.packed)
 
 
+def packed_bytes(rows: Iterable[list[bytes]]) -> int:
+    return sum(map(len, RowPages.of(rows).pages.values()))
+
+
 def pack_texts(rows: Sequence[list[Text]]) -> RowPages:
     if isinstance(rows, TextRows):
         return rows.packed

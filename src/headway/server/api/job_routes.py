@@ -52,7 +52,8 @@ from headway.server.views.queue import QueueView
 from headway.server.views.queue_records import QueueRecords
 
 MAX_TASKS_LISTED = 10_000
-_TASKS_AT_ONCE = 500
+_TASKS_AT_ONCE = 50
+"""Each comes with its row, which may be wide."""
 
 JobPath = Annotated[str, Parameter(description="A job's number, or `last`.")]
 Number = Annotated[int, Parameter(ge=0, le=MAX_NUMBER)]

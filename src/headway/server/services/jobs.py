@@ -38,7 +38,7 @@ from headway.model.requests import (
     Submission,
     Watch,
 )
-from headway.model.row_pages import RowPages
+from headway.model.row_pages import RowPages, packed_bytes
 from headway.model.text import readable
 from headway.model.units import format_duration
 from headway.model.users import Caller
@@ -170,10 +170,9 @@ class JobService:
         if receipt := self.earlier_receipt(caller, submission.key):
             return receipt
         job = await self.admission(caller).admit(submission)
-        pages = RowPages.of(job.definition.table).pages
-        if sum(map(len, pages.values())) <= STEP_BYTES:
+        if packed_bytes(job.definition.table) <= STEP_BYTES:
             return await self._submit_admitted(caller, job, submission.attached)
-        writer = self._driver.writer
+        writer, pages = self._driver.writer, RowPages.of(job.definition.table).pages
         try:
             with writer.sweep_tables.staging() as table:
                 await run_paced(writer.sweep_tables.fill(table, pages))

@@ -20,6 +20,7 @@ from headway.model.jobs import JobSpec, Stream
 from headway.model.names import JobReference
 from headway.model.requests import Submission
 from headway.model.resources import Shape
+from headway.model.row_pages import packed_bytes
 from headway.model.text import readable
 from headway.model.users import Caller
 from headway.server.background.folder_probes import FolderProber
@@ -32,6 +33,9 @@ from headway.server.submission.inputs import InputChecker
 from headway.server.submission.intake import items_to_parse, jobs_awaited, parse_submission
 from headway.server.submission.pairing import Pairing, Sweep, pair_rows
 from headway.server.views.task_values import TaskValues
+
+_BYTES_PER_ITEM = 100
+"""Pairing rows takes about as long for so many of their bytes as for one more row."""
 
 
 class Admitted(NamedTuple):
@@ -157,16 +161,18 @@ class Admission:
                     "lines to its tasks. Give a table or, to wait for the whole job, use --after."
                 )
             earlier = replace(earlier, columns=visible)
+        if not (definition.table or own.grid or earlier.grid):
+            return None
+        table = reader.table(id)
+        bulk = (packed_bytes(definition.table) + packed_bytes(table)) // _BYTES_PER_ITEM
         if own.grid or earlier.grid:
             our_grid = GridSweep.of(own, spec.indexes, definition.table)
-            their_grid = GridSweep.of(earlier, reader.spec(id).indexes, reader.table(id))
+            their_grid = GridSweep.of(earlier, reader.spec(id).indexes, table)
             tasks = len(our_grid.rows) + len(their_grid.rows)
-            return await off_loop(tasks, pair_grids, our_grid, their_grid, id)
-        if not definition.rows:
-            return None
+            return await off_loop(tasks + bulk, pair_grids, our_grid, their_grid, id)
         ours = Sweep(len(definition.rows), own.columns or (), definition.rows)
-        theirs = Sweep(reader.info(id).tasks, earlier.columns or (), reader.table(id))
-        return await off_loop(len(ours.rows) + len(theirs.rows), pair_rows, ours, theirs, id)
+        theirs = Sweep(reader.info(id).tasks, earlier.columns or (), table)
+        return await off_loop(len(ours.rows) + len(table) + bulk, pair_rows, ours, theirs, id)
 
 
 def _unusable_folder(cwd: bytes, error: OSError, as_user: bool) -> str:
