@@ -87,3 +87,17 @@ def test_it_ends_on_a_worker_that_is_drained(cluster, at):
 
     assert new.stretches == [(100, 400), (1300, 2500)]
     assert new.events(story.Continued) == [story.Continued()]
+
+
+def test_after_an_hour_later_jobs_no_longer_overtake_it_on_another_worker(cluster):
+    cluster.add_worker().has_spare(8 * GB)
+    cluster.submit()
+    new = cluster.submit(at=100, run=1000)
+    cluster.run_until(500)
+    for _ in range(8):
+        cluster.submit(run=1000, no_quick_start=True)
+    cluster.add_worker()
+
+    cluster.run_until(7000)
+
+    assert new.stretches == [(100, 400), (5500, 6500)]

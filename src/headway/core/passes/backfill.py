@@ -152,7 +152,7 @@ class _Pass:
                 break
             if reservations.carried and reservations.stands(job):
                 continue
-            if job.parked and self._parts.parked_turns.serve(job.parked, reservations):
+            if job.parked and self._parts.parked_turns.serve(job.parked, reservations, self._hosts):
                 self._started.add(job.id)
             elif job.parked:
                 parked.append(job.parked)

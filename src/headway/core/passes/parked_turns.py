@@ -26,6 +26,8 @@ from headway.model.jobs import Preempt
 from headway.model.resources import Needs
 
 MAX_TRIED_FOR_A_MOVE = 32
+OVERDUE_SECONDS = 3600.0
+"""So long after it could move to idle room, a lease may move to room that later jobs want."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class ParkedTurns:
     pauses: Pauses
     orders: LeaseOrders
 
-    def serve(self, lease: Lease, reservations: PassReservations) -> bool:
+    def serve(self, lease: Lease, reservations: PassReservations, hosts: PassHosts) -> bool:
         """Let a parked lease go on, or else keep room for it. Says whether it went on."""
         now = self.clock.now
         if lease.cancelled or lease.paused_by_user or lease.vacated:
@@ -51,39 +53,41 @@ class ParkedTurns:
             has_cpus = cpus_in(reservations.overlay.free_until(timeline, now)) >= cpus
             if has_cpus and self._resume(lease, reservations):
                 return True
-        if not _can_only_await_eviction(lease, now):
+        if moves_from(lease) + OVERDUE_SECONDS <= now:
+            self._move(lease, hosts, patience=OVERDUE_SECONDS)
+        if not (lease.requeued or _can_only_await_eviction(lease, now)):
             reservations.add_parked(lease)
         return False
 
     def move_one(self, parked: Sequence[Lease], hosts: PassHosts) -> None:
-        """Requeue a lease whose task could start in room that a whole pass has left unused.
+        """Requeue a lease whose task could start in room that a whole pass has left unused."""
+        due = (x for x in parked if moves_from(x) <= self.clock.now and not x.cancelled)
+        for lease in islice(due, MAX_TRIED_FOR_A_MOVE):
+            self._move(lease, hosts, patience=lease.ran)
+
+    def _move(self, lease: Lease, hosts: PassHosts, patience: float) -> None:
+        """Requeue a lease if another worker has room now, and its own has none within `patience`.
 
         They go one at a time, since each would count on the same room.
         """
-        now = self.clock.now
-        if any(lease.requeued for lease in parked):
+        now, job = self.clock.now, self.jobs[lease.job]
+        own, group = self.calendar.timelines[lease.worker], job.group(lease.group)
+        if not self.roster.reaches(lease) or self._has_cpus_by(lease, own, now + patience):
             return
-        due = (x for x in parked if moves_from(x) <= now and not x.cancelled)
-        for lease in islice(due, MAX_TRIED_FOR_A_MOVE):
-            job, own = self.jobs[lease.job], self.calendar.timelines[lease.worker]
-            group = job.group(lease.group)
-            if not self.roster.reaches(lease) or self._has_cpus_soon(lease, own):
-                continue
-            end = now + (max(lease.ran, shortest_slice(0)) if group.time is None else group.span)
-            for timeline, _ in hosts.best_first(group, end):
-                if timeline is not own and hosts.place(group, timeline, end):
-                    self.leases.requeue_tasks(lease, [*lease.tasks])
-                    self.orders.stop(lease, lease.requeued)
-                    self.jobs.note(job, story.RequeuedForIdleWorker(own.name, timeline.name))
-                    return
+        end = now + (max(lease.ran, shortest_slice(0)) if group.time is None else group.span)
+        others = (timeline for timeline, _ in hosts.best_first(group, end) if timeline is not own)
+        idle = next((timeline for timeline in others if hosts.place(group, timeline, end)), None)
+        if idle and not any(each.requeued for each in self.leases.newcomers.values()):
+            self.leases.requeue_tasks(lease, [*lease.tasks])
+            self.orders.stop(lease, lease.requeued)
+            self.jobs.note(job, story.RequeuedForIdleWorker(own.name, idle.name))
 
-    def _has_cpus_soon(self, lease: Lease, timeline: WorkerTimeline) -> bool:
-        """Whether it can expect to go on sooner than a fresh start would catch up with it."""
-        now, cpus = self.clock.now, lease.places[0].needs.cpus
+    def _has_cpus_by(self, lease: Lease, timeline: WorkerTimeline, time: float) -> bool:
+        cpus = lease.places[0].needs.cpus
         if timeline.free_cpus >= cpus:  # They are kept for a job ahead of it.
             return False
-        start = timeline.free.earliest(now, 0, timeline.layout.vector(Needs(cpus)))
-        return start <= now + lease.ran
+        wanted = timeline.layout.vector(Needs(cpus))
+        return timeline.free.earliest(self.clock.now, 0, wanted) <= time
 
     def _resume(self, lease: Lease, reservations: PassReservations) -> bool:
         calendar, overlay = self.calendar, reservations.overlay
