@@ -249,3 +249,15 @@ def test_the_ends_of_a_line_have_what_it_has_or_nothing(taken, start, end, steps
 
     assert all(ends.least(x, x + 1) in (0, line.least(x, x + 1)) for x in range(-1, 45))
     assert all(ends.least(x, x + 1) for x in (start, end - 1))
+
+
+def test_slices_pause_other_work_where_the_first_victim_has_no_slack(cluster):
+    cluster.add_worker(cpus=2)
+    cluster.book(start=200, duration=100, cpus=2)
+    cluster.submit()
+    tight = cluster.submit(at=5, run=399, time=400, deadline=520)
+
+    sliced = cluster.submit(at=100, run=199, time=200, deadline=410)
+
+    assert_kept(cluster, [tight, sliced])
+    assert sliced.stretches == [(100, 200), (300, 399)]

@@ -197,7 +197,8 @@ class DeadlineSearch:
         return False
 
     def _enter(self, work: Work, places: Places, runs: list[Interval], slicing: Slicing) -> bool:
-        calendar, pieces = self._calendar, []
+        calendar = self._calendar
+        pieces: dict[Interval, Reservation] = {}
         reserve = partial(
             calendar.reserve, job=work.job, group=work.group, tasks=1, inside=work.inside
         )
@@ -212,12 +213,12 @@ class DeadlineSearch:
             for run in runs:
 
                 def enter(places: Places, run: Interval = run) -> None:
-                    pieces.append(reserve(places, RunSchedule.continuous(*run)))
+                    pieces[run] = reserve(places, RunSchedule.continuous(*run))
 
                 if not self._preemptor.reserve(Exactly(calendar, places, work.inside), *run, enter):
                     return False
-            space = FreeSpace(calendar.footprints(pieces[0]))
-            for piece in pieces:
+            space = FreeSpace(calendar.footprints(pieces[runs[0]]))
+            for piece in pieces.values():
                 calendar.release(piece)
             if space.keeps_through(schedule) == inf:
                 reserve(places, schedule)

@@ -166,7 +166,10 @@ class Preemptor:
     def reserve(
         self, request: PlacementRequest, start: float, end: float, enter: Callable[[Places], object]
     ) -> bool:
-        """Find places over `[start, end)` and have them entered, or change nothing."""
+        """Find places over `[start, end)` and have them entered, or change nothing.
+
+        `enter` may be called several times, in trials of which at most the last is kept.
+        """
         self.effort += len(request.timelines)
         free = {timeline: timeline.free.least(start, end) for timeline in request.timelines}
         parts = {
