@@ -6,6 +6,9 @@ from collections import Counter
 import pytest
 
 from headway import NewJob, RefusedError
+from headway.client.transport import Transport
+from headway.model.home import Home
+from headway.model.views import Receipt
 from headway.server.services.cancelling import SLICE_JOBS
 from tests.end_to_end.driver import until
 
@@ -56,3 +59,15 @@ def test_the_table_of_a_job_that_is_refused_takes_no_room(server, client, tmp_pa
         client.submit(["true", "{a}"], each_row=tmp_path / "rows.csv", cpus=3)
 
     assert os.path.getsize(server.home / "state.db") < before + (1 << 20)
+
+
+def test_a_repeated_rerun_finds_its_job_after_the_original_is_pruned(server, client):
+    original = client.submit(["true"])
+    original.wait()
+    rerun = {"key": "once", "changes": {"held": True}}
+    request = ("POST", f"/jobs/{original.id}/rerun", Receipt, rerun)
+    transport = Transport(Home(server.home))
+    first = transport.call(*request)
+    client.prune(0)
+
+    assert transport.call(*request).id == first.id

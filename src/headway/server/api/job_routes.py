@@ -123,6 +123,8 @@ async def rerun(service: Service, caller: Caller, job: JobPath, data: Rerun) -> 
 
     `now`, `force`, `held`, a time that has passed and a booking that is over are left out.
     """
+    if receipt := service.jobs.earlier_receipt(caller, data.key):  # The original may be pruned.
+        return receipt
     return await service.jobs.rerun(caller, service.jobs.own(caller, parse_job(job)), data)
 
 
