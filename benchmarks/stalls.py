@@ -61,6 +61,10 @@ class Scene:
         self.last = self.send("GET", "/jobs", ids="last")[0]["id"]
         return figure
 
+    def cancel(self, name: str, job: int, last: int) -> Figure:
+        """It is measured until the `last` of the jobs that wait for this one has been skipped."""
+        return self.measure(name, "POST", f"/jobs/{job}/cancel", until_ended=last)
+
     def measure(
         self,
         name: str,
@@ -68,6 +72,7 @@ class Scene:
         path: str,
         body: object = None,
         refused: bool = False,
+        until_ended: int | None = None,
         **query: object,
     ) -> Figure:
         if not self._second_clients_job:
@@ -83,6 +88,8 @@ class Scene:
         try:
             self._transport.exchange(method, path, body, **query)
             assert not refused, name
+            if until_ended:
+                self.send("POST", "/wait", {"jobs": [until_ended]})
         except (BadInputError, RefusedError):
             if not refused:
                 raise
@@ -298,14 +305,13 @@ def graph(scene: Scene) -> Iterator[Figure]:
     ids = scene.submit_many(limits.MAX_DEPENDENCIES, after=[root], name="many")
     yield scene.submit("A job after 20,000", after=ids)
     yield scene.measure("show, of that job", "GET", f"/jobs/{scene.last}")
-    yield scene.measure("cancel a job that 20,000 wait for", "POST", f"/jobs/{root}/cancel")
+    yield scene.cancel("cancel a job that 20,000 wait for", root, last=ids[-1])
     yield scene.submit("A job after 20,000 that have ended", after_any=ids)
     yield scene.measure(
         "retry the job that they waited for", "POST", f"/jobs/{root}/retry", {"cancelled": True}
     )
-    yield scene.measure(
-        "The end of that job, which releases them", "POST", "/wait", {"jobs": [root]}
-    )
+    first_to_run = {"jobs": ids[:1]}  # None starts before all have been released.
+    yield scene.measure("The end of that job, which releases them", "POST", "/wait", first_to_run)
 
 
 def history(scene: Scene) -> Iterator[Figure]:

@@ -45,7 +45,8 @@ class Scenario:
         self.promises = [self.book, self.change_booking, self.promise, self.promise]
         self.promises.append(self.work_in_booking)
         queue = self.random.choice(["fair", "fair", "easy", "fcfs", "conservative"])
-        cluster.use(queue, idle=IdlePolicy(release_after=10 if seed % 8 == 2 else None))
+        idle = IdlePolicy(release_after=10 if seed % 8 == 2 else None)
+        cluster.use(queue, idle=idle, dependants_per_turn=0 if seed % 3 else 250)
         for name in "abc"[: self.random.randint(1, 3)]:
             self.add_worker(name)
 

@@ -60,6 +60,8 @@ def calls_to_follow(graph, size):
     assert not last.ready
     with cProfile.Profile() as profile:
         scheduler.handle(changes, 1.0)
+        while scheduler.next_wake() <= 1.0:
+            scheduler.handle([], 1.0)
     assert last.state is expected
     assert last.finished or last.ready
     return pstats.Stats(profile).total_calls

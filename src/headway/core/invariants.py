@@ -175,7 +175,8 @@ class Invariants:
         }
         assert job.dependants == waiting_for_it, f"job {job.id} has the wrong dependants"
         assert waiting_for_it or not job.finished, f"job {job.id} is still in memory"
-        if not (job.finished or job.progress.cancelled or job.progress.halted):
+        is_behind = self.jobs.behind.get(job.id) is job
+        if not (is_behind or job.finished or job.progress.cancelled or job.progress.halted):
             self._check_dependencies(job)
 
     def _check_groups(self, job: Job, leases: list[Lease]) -> None:

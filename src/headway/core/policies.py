@@ -140,5 +140,7 @@ class Policies(NamedTuple):
     quick_start: bool = True
     """False turns it off even under a queue policy that has it."""
     idle: IdlePolicy = IdlePolicy()
+    dependants_per_turn: int = 250
+    """It bounds the length of a turn in which a job ends that many others wait for."""
     bandwidth: float = 100e6
     """What is assumed until one has been measured, in bytes per second."""

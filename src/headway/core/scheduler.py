@@ -61,6 +61,7 @@ class Scheduler:
             "fire due timers": parts.due_timers.fire,
             "handle events": self._handle_events,
             "give up lost workers": parts.loss.give_up_overdue,
+            "catch up with dependants": parts.dependencies.catch_up,
             "end regrouping": parts.regrouping.end_due,
             "end quarantines": parts.quarantine.release_due,
             "clear suspects": parts.crashes.clear_survivors,
@@ -112,6 +113,8 @@ class Scheduler:
     def next_wake(self) -> float:
         """When to call `handle` again if no event comes first. May be infinite."""
         parts = self._parts
+        if parts.jobs.behind:
+            return parts.clock.now
         at_once = parts.clock.now + TICK_SECONDS if parts.jobs.dirty else inf
         return min(
             at_once,
@@ -180,6 +183,7 @@ class Scheduler:
             else:
                 parts.joining.register(record)
         parts.jobs.load(snapshot.jobs)
+        parts.dependencies.restore()
         for booking in snapshot.bookings:
             parts.queues.open(booking.id)
             parts.timers.set(Subject.BOOKING, booking.id, now)

@@ -125,7 +125,7 @@ class Parts:
         pilots = self.pilots = Pilots(clock, roster, snapshot.pilots, counters.pilot)
 
         # Execution
-        dependencies = Dependencies(jobs)
+        dependencies = self.dependencies = Dependencies(jobs, policies.dependants_per_turn)
         eligibility = Eligibility(clock, calendar, roster, sites, pilots)
         inputs = Inputs(clock, roster, replicas)
         orders = LeaseOrders(clock, jobs, leases, roster, outbox)

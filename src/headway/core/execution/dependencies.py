@@ -2,10 +2,14 @@
 
 Being skipped is not a verdict but a consequence: it is worked out again whenever a dependency
 changes, so retrying a failed task also revives everything that it blocked.
+
+The end of a job may concern more jobs than one turn should deal with. The rest are left behind, and
+each later turn catches up with some. That only keeps tasks blocked for longer, so none starts or
+is skipped wrongly, and it can all be found again from what is stored.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from headway.core.state.job import Job
@@ -34,6 +38,10 @@ _STAGE_BEHIND = bytes([Stage.READY, Stage.BLOCKED, Stage.SKIPPED]).ljust(256)
 @dataclass(frozen=True)
 class Dependencies:
     jobs: Jobs
+    per_turn: int
+    """So many jobs hear at once of the ends in a turn, and so many more are caught up with."""
+    _told: set[int] = field(default_factory=set, init=False)
+    """The jobs that count towards `per_turn`."""
 
     def gate(self, job: Job) -> Gate:
         """What holds for all of a job's tasks: every dependency but those of `after_each`."""
@@ -80,18 +88,77 @@ class Dependencies:
         self.jobs.move_tasks(job, _UNDECIDED, gates.translate(_STAGE_BEHIND))
 
     def release_dependants(self) -> None:
-        """Pass every change on to the dependants, and theirs, until nothing more follows."""
+        """Pass every change on to the dependants, and theirs, or leave them behind."""
         while news := self.jobs.take_news():
             job, indexes = news
             ended_or_revived = self.jobs.update_ended(job)
             start_changed = self.jobs.record_start_gate(job, self._start_gate(job))
             if ended_or_revived:
+                has_ended = job.finished
                 for dependant in job.dependants.values():
-                    self._tell(dependant, job.id, None)
+                    if has_ended and self._hears_later(dependant):
+                        self.jobs.leave_behind(dependant)
+                    else:
+                        self._told.add(dependant.id)
+                        self._tell(dependant, job.id, None)
                 self._tell_namesakes(job)
             elif job.dependants:
                 for dependant in job.watchers(indexes, start_changed):
                     self._tell(dependant, job.id, indexes)
+
+    def catch_up(self) -> None:
+        """Deal with a turn's share of the jobs that are behind, and any that a deadline needs."""
+        behind = self.jobs.behind
+        if self.jobs.deadline_groups:
+            for job in [job for job in behind.values() if job.deadline_jobs]:
+                self._catch_up_with(job)
+        self._told.clear()
+        while behind:
+            self._catch_up_with(self.jobs.take_behind())
+            if len(self._told) >= self.per_turn:
+                break
+        self._told.clear()
+
+    def before_revival(self, id: int) -> None:
+        """Have all of a job's dependants hear of its end, or only some would have acted on it."""
+        if (job := self.jobs.by_id.get(id)) and job.dependants:
+            self._catch_up_fully()
+
+    def before_cancel(self, id: int) -> None:
+        """Cancelling a job that is due to be skipped would count as its failure."""
+        job = self.jobs.by_id.get(id)
+        if not (self.jobs.behind and job and job.tasks.counts[Stage.BLOCKED]):
+            return
+        awaited = (x for other in job.dependants.values() for x in other.prerequisites.on(id, None))
+        if any(each.condition is Condition.FAILURE for each in awaited):
+            self._catch_up_fully()
+
+    def restore(self) -> None:
+        """Which jobs were behind is not stored, so take all that may have been."""
+        jobs = self.jobs
+        for ended in (job for job in jobs.by_id.values() if job.finished):
+            for dependant in ended.dependants.values():
+                if dependant.tasks.counts[Stage.BLOCKED]:
+                    jobs.leave_behind(dependant)
+
+    def _hears_later(self, job: Job) -> bool:
+        """Not if a deadline needs it, or if it has skipped tasks, which the news might revive."""
+        counts = job.tasks.counts
+        if job.deadline_jobs or counts[Stage.SKIPPED] or not counts[Stage.BLOCKED]:
+            return False
+        if job.id in self.jobs.behind:
+            return True
+        return len(self._told) >= self.per_turn and job.id not in self._told
+
+    def _catch_up_fully(self) -> None:
+        while self.jobs.behind:
+            self._catch_up_with(self.jobs.take_behind())
+
+    def _catch_up_with(self, job: Job) -> None:
+        self._told.add(job.id)
+        if not job.finished:  # One that has finished meanwhile may have left memory.
+            self.decide_all(job)
+            self.release_dependants()
 
     def _start_gate(self, job: Job) -> Gate | None:
         """None without dependants, since such a job makes no news of its starts."""

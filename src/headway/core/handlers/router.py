@@ -114,6 +114,10 @@ class Router:
         return answers
 
     def _answer(self, request: Event) -> Answer:
+        if isinstance(request, events.Retry | events.Requeue):
+            self.dependencies.before_revival(request.job)
+        elif isinstance(request, events.Cancel | events.CancelSome):
+            self.dependencies.before_cancel(request.job)
         # A request must not take the room that a disturbed promise needs.
         self.booking_reconciler.reconcile()
         self.deadline_reconciler.reconcile()

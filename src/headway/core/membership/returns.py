@@ -192,6 +192,7 @@ class Returns:
 
     def _reopen(self, job: Job, index: int) -> None:
         """If the loss ended its job, the job's dependants must see it come back to life."""
+        self.dependencies.before_revival(job.id)
         self.jobs.reopen(job, index)
         self.dependencies.decide_all(job)
         self.dependencies.release_dependants()

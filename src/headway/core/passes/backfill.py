@@ -69,6 +69,10 @@ class Backfill:
         """One pass over the queue of each booking that has begun, and then over the main one."""
         if self.roster.shutting_down:
             return
+        if self.jobs.behind:  # Any of them may belong at the head of a queue.
+            for timeline in self.reserver.state.freed:  # The pass that does run must know of it.
+                self.calendar.mark_freed(timeline)
+            return
         self.data_waits.begin_pass(self.jobs.by_id)
         for booking, partition in self.calendar.partitions.items():
             self._serve(booking, self.queues.by_booking[booking], partition)

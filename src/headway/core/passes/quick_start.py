@@ -71,7 +71,7 @@ class QuickStart:
             self._follow(job)
         if self.leases.changed:
             state.note_change()
-        if state.review_at <= self.clock.now:
+        if state.review_at <= self.clock.now and not self.jobs.behind:  # Else no queue was served.
             self._review()
         wakes = [state.review_at, *(start.give_up_at for start in state.pending.values())]
         self.timers.set(Subject.QUICK_START, 0, min(wakes))

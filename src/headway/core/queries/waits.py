@@ -102,10 +102,14 @@ class Waits:
             return _awaiting(unmet)
         if spec.singleton and (earlier := self.jobs.earlier_namesakes(job)):
             return waits.AwaitsNamesakes([*earlier])
+        # A job that is behind may wait for nothing any more. It is told what it did wait for.
+        if not spec.after_each:
+            return _awaiting([*job.prerequisites])
         if index is None:
             index = next(job.tasks.find([Stage.BLOCKED]))
         stage_of = self.dependencies.partner_stage
-        id = next(id for id in spec.after_each if stage_of(job, id, index) != Stage.SUCCEEDED)
+        awaited = (id for id in spec.after_each if stage_of(job, id, index) != Stage.SUCCEEDED)
+        id = next(awaited, spec.after_each[0])
         return waits.AwaitsPartner(index=index, job=id, partner=spec.partner(id, index))
 
     def _out_of_queue(self, group: Group) -> Explanation | None:

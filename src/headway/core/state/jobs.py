@@ -5,6 +5,9 @@ A turn keeps three lists of jobs:
     changed   to be stored, and to be put in their places in the queue
     dirty     to have their deadlines checked, though nothing of their own has changed
     news      to have their dependants told that tasks have started, finished or been revived
+
+One more outlasts the turn. A job is *behind* if one that it waits for has ended, and a later turn
+is to work out what that means for it. Until then its tasks stay blocked.
 """
 
 from bisect import bisect_left
@@ -67,6 +70,10 @@ class Jobs:
         self._news: dict[int, set[int] | None] = {}
         self._news_order: list[int] = []
         """A heap of the jobs that have news."""
+        self._behind: dict[int, Job] = {}
+        self.behind: Final[Mapping[int, Job]] = self._behind
+        self._behind_order: list[int] = []
+        """A heap of the jobs that are behind."""
         self._respecified: set[int] = set()
         self._visitors: list[Job] = []
         self._history = History()
@@ -475,6 +482,16 @@ class Jobs:
             return None
         id = heappop(self._news_order)
         return self._jobs[id], self._news.pop(id)
+
+    def leave_behind(self, job: Job) -> None:
+        job.prerequisites.drop_tally()
+        if job.id not in self._behind:
+            heappush(self._behind_order, job.id)
+        self._behind[job.id] = job  # It may have left memory, and been loaded again.
+
+    def take_behind(self) -> Job:
+        """The oldest job that is behind, which therefore waits for no other that is."""
+        return self._behind.pop(heappop(self._behind_order))
 
     def take_changes(self) -> JobChanges:
         """End the turn. Finished jobs that nothing needs leave memory, since they are stored."""
