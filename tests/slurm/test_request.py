@@ -50,6 +50,7 @@ def client(workers=WORKERS, sites=()):
     return SimpleNamespace(
         workers=SimpleNamespace(list=lambda: SimpleNamespace(workers=workers)),
         sites=SimpleNamespace(list=lambda: sites),
+        jobs=lambda **_: [],
         queue=lambda *_, **__: [],
         bookings=lambda **_: [],
     )
