@@ -256,6 +256,16 @@ def test_a_watcher_misses_no_job_that_is_added_again_while_it_asks(client):
     assert watcher.take(timeout=0) == [job.id]
 
 
+def test_a_watcher_refuses_a_bad_number_and_goes_on(client):
+    watcher, job = client.end_watcher(), client.submit(["true"])
+    watcher.add(job)
+
+    with pytest.raises(BadInputError):
+        watcher.add(-1)
+
+    assert watcher.take() == [job.id]
+
+
 def test_a_watcher_gives_each_ending_once_and_across_a_restart(server, client):
     early, later, latest, unwatched = held(client, 4)
     early.cancel()
