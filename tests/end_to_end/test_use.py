@@ -1,7 +1,9 @@
 """What tasks use, with real processes and a stand-in for NVML."""
 
 import socket
+import subprocess
 from http.client import HTTPConnection
+from subprocess import PIPE
 
 import pytest
 
@@ -18,12 +20,37 @@ while not os.path.exists("release"):
 """
 
 
+DELAYS_OPENING = """
+import fcntl, signal, time
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO])
+fcntl.fcntl(file := open("program"), fcntl.F_SETLEASE, fcntl.F_WRLCK)
+print(flush=True)
+signal.sigwait([signal.SIGIO])
+time.sleep(1.5)
+"""
+"""Whoever opens `program` waits until this has exited, as on a slow file server."""
+
+
 def scrape(headway):
     connection = HTTPConnection("localhost")
     with socket.socket(socket.AF_UNIX) as connection.sock:
         connection.sock.connect(str(headway.home / "server.sock"))
         connection.request("GET", "/api/v1/metrics")
         return connection.getresponse().read().decode()
+
+
+def test_a_task_that_is_slow_to_start_is_held_to_its_memory(headway):
+    gate = headway.shell("until [ -e open ]; do sleep 0.05; done")
+    (headway.folder / "program").write_text(f"#!{PYTHON}{WORK}")
+    (headway.folder / "program").chmod(0o755)
+    job = headway.submit("--after", gate, "--memory", "20M", "./program")
+    delayer = subprocess.Popen([PYTHON, "-c", DELAYS_OPENING], cwd=headway.folder, stdout=PIPE)
+    with delayer:
+        delayer.stdout.readline()
+        (headway.folder / "open").touch()
+
+    headway("wait", job, "--timeout", "30s", code=1)
+    assert headway.tasks(job)[0]["failure"] == "memory"
 
 
 @pytest.mark.contract

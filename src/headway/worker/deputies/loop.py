@@ -250,8 +250,12 @@ class DeputyLoop:
             self._link.send(AttemptsMeasured(self._processes.use_so_far()), now)
         # By the clock, each wait for a CPU on a busy machine would leave limits unchecked for long.
         min_interval = (time.thread_time() - cpu_before) / MAX_SHARE_OF_TIME_MEASURING
-        interval = MEASURE_LIMITED_SECONDS if limited else self._measure_all_at - now
-        self._measure_at = now + max(interval, min_interval) if limits else inf
+        if limited or self._processes.is_launching:
+            self._measure_at = now + max(MEASURE_LIMITED_SECONDS, min_interval)
+        elif limits:
+            self._measure_at = max(self._measure_all_at, now + min_interval)
+        else:
+            self._measure_at = inf
         return events
 
     def _wall_time(self) -> float:

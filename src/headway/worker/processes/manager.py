@@ -108,6 +108,11 @@ class ProcessManager:
     def keys(self) -> list[AttemptKey]:
         return [key for key in self._attempts if key not in self._launching]
 
+    @property
+    def is_launching(self) -> bool:
+        """Whether an attempt is being started, and so is not yet among `keys`."""
+        return bool(self._launching)
+
     def spawn(self, spawn: Spawn) -> Spawned:
         """Begin to start an attempt.
 
