@@ -247,7 +247,7 @@ class FolderProbed(Struct, frozen=True):
 
 
 class StartsWithheld(Struct, frozen=True):
-    """These jobs start nothing until each is in a `StartsAllowed` as often. It is not stored."""
+    """Keep jobs from starting until a matching `StartsAllowed`. A restart forgets this."""
 
     jobs: list[int]
 

@@ -141,6 +141,6 @@ class Policies(NamedTuple):
     """False turns it off even under a queue policy that has it."""
     idle: IdlePolicy = IdlePolicy()
     dependants_per_turn: int = 250
-    """It bounds the length of a turn in which a job ends that many others wait for."""
+    """How many of an ended job's dependants hear of it at once, so that turns stay short."""
     bandwidth: float = 100e6
     """What is assumed until one has been measured, in bytes per second."""

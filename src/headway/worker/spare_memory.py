@@ -8,7 +8,7 @@ from headway.worker.devices.detect import available_memory, memory_cgroups
 MEASURE_SECONDS = 0.5
 LEAST_MEASURE_SECONDS = 0.1
 FILL_BYTES_PER_SECOND = 8 << 30
-"""It measures sooner if tasks could use up the machine's memory at this rate."""
+"""Memory is measured sooner if tasks could use up the machine's memory at this rate."""
 MARGIN_SHARE = 0.05
 """This share of the worker's memory is never spare, so that a shortage is seen in time."""
 MIN_CHANGE_SHARE = 0.125

@@ -23,7 +23,7 @@ def is_new(job: Job) -> bool:
 
 
 def may_be_newcomer(job: Job) -> bool:
-    """It must be ready to start, and have no promise of its own."""
+    """A newcomer must be ready to start, and have no promise of its own."""
     if job.spec.immediate or job.deadline_jobs or job.leases or job.progress.crash_points:
         return False
     return job.startable > 0 and not barring_option(job.next_group())

@@ -39,7 +39,7 @@ class _Host(NamedTuple):
     """What one worker could do for a newcomer."""
 
     lenders: list[Lease]
-    """Those that have run longest come first."""
+    """The leases to pause, the longest running first."""
     free_cpus: int
     load: int
     """The CPUs of all its leases, running and paused."""

@@ -288,13 +288,13 @@ class MemoryRaised(Reason, frozen=True, tag="memory_raised"):
 
 
 class RequeuedForMemory(Reason, frozen=True, tag="requeued_for_memory"):
-    """Its quick start was ended, since its worker ran short of memory."""
+    """A task's quick start was ended, since its worker ran short of memory."""
 
     worker: str
 
 
 class RequeuedForIdleWorker(Reason, frozen=True, tag="requeued_for_idle_worker"):
-    """It was paused on `worker` after its quick start, while `idle` had room that nobody took."""
+    """A task was paused on `worker` after its quick start, while `idle` had unused room."""
 
     worker: str
     idle: str
