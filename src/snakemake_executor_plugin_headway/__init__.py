@@ -49,7 +49,6 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         # In a thread, so that no Ctrl-C comes between storing a job and learning its number.
         self._submitter = ThreadPoolExecutor(1)
         self._unfinished: set[Future[headway.Job]] = set()
-        self.next_seconds_between_status_checks = STATUS_SECONDS
         self._ended: set[int] = set()
         """Snakemake may list a job as active only after it has been seen to end."""
         self._warned: set[str] = set()
@@ -87,6 +86,9 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
 
         While the server is away, all count as unfinished, since it loses none.
         """
+        self.next_seconds_between_status_checks = STATUS_SECONDS
+        if not active_jobs:  # Snakemake starts its checks before it calls `__post_init__`.
+            return
         try:
             self._ended.update(self._watcher.take(timeout=0))
         except headway.UnavailableError as error:

@@ -45,6 +45,26 @@ rule quarter:
     resources: gpu="0.25"
     shell: "echo $CUDA_VISIBLE_DEVICES > {output}"
 """
+SLOW_TO_START = """
+import threading
+from snakemake_executor_plugin_headway import Executor
+
+checked, check, finish = threading.Event(), Executor.check_active_jobs, Executor.__post_init__
+
+async def check_and_tell(self, jobs):
+    try:
+        async for job in check(self, jobs):
+            yield job
+    finally:
+        checked.set()
+
+Executor.check_active_jobs = check_and_tell
+Executor.__post_init__ = lambda self: checked.wait() and finish(self)
+
+rule one:
+    output: "one"
+    shell: "touch {output}"
+"""
 ENDLESS = """
 rule all:
     input: expand("out/{n}", n=range(3))
@@ -57,13 +77,21 @@ rule wait:
 
 @pytest.fixture
 def snakemake(headway):
+    started = []
+
     def start(snakefile, *options):
         (headway.folder / "Snakefile").write_text(snakefile)
         env = headway.env | {"XDG_CACHE_HOME": str(headway.folder), "SECRET": "hunter2"}
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        return subprocess.Popen([*SNAKEMAKE, *options], cwd=headway.folder, env=env, **output)
+        process = subprocess.Popen([*SNAKEMAKE, *options], cwd=headway.folder, env=env, **output)
+        started.append(process)
+        return process
 
-    return start
+    yield start
+    for process in started:
+        if process.poll() is None:
+            process.kill()
+            print(process.communicate()[0])
 
 
 def test_a_workflow_fans_out_and_in_with_its_needs(headway, snakemake):
@@ -79,6 +107,14 @@ def test_a_workflow_fans_out_and_in_with_its_needs(headway, snakemake):
     assert {(x["cpus"], x["memory"], x["gpus"], x["time"]) for x in fits} == {(2, 1 << 30, 1, 600)}
     assert (summary["cpus"], summary["gpus"], summary["time"]) == (1, 0, None)
     assert "hunter2" not in headway("show", f"{summary['id']}.1", "--json").stdout
+
+
+def test_the_first_check_of_jobs_may_come_before_the_executor_is_set_up(headway, snakemake):
+    process = snakemake(SLOW_TO_START)
+    said = process.communicate()[0]
+
+    assert process.returncode == 0, said
+    assert (headway.folder / "one").exists()
 
 
 def test_a_part_of_a_gpu_is_written_in_quotes(headway, snakemake):
