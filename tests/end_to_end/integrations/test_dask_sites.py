@@ -154,7 +154,8 @@ def test_pilots_on_a_users_cluster_outlast_crashes_and_leave_it_intact(lab, thei
     offers = lab.workers.values()
     assert [(x["cpus"], len(x["gpus"])) for x in offers] == [(2, 1), (2, 1)]
     assert all(1 << 29 < x["memory"] < 1 << 30 for x in offers)
-    assert waiting["reason"] == "It waits for a Dask worker that runs nothing."
+    reason = "It waits for a Dask worker that runs nothing."
+    until(lambda: [pilot["reason"] for pilot in lab.pilots("queued")] == [reason])
     assert theirs("client.gather(client.map(abs, [-1, -2, -3, -4, -5]))") == [1, 2, 3, 4, 5]
 
     dask_worker, processes = around(tasks[0])
