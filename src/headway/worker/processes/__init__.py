@@ -16,7 +16,6 @@ script_names    the scripts that its command names
 script_versions their digests, as it starts
 result_files    the file in which it may leave a result
 spawning        the call that starts it
-posix_spawn     a quicker one, where no thread is needed
 stdin           its standard input
 streams         pipes and terminals that lead to a caller
 checkpointing   asking it to checkpoint, and judging whether it has

@@ -60,10 +60,6 @@ class JobThreads:
             thread = self._threads[job] = self._take_idle() or _Thread()
         thread.give(work)
 
-    @property
-    def are_idle(self) -> bool:
-        return all(thread.is_idle for thread in self._threads.values())
-
     def _take_idle(self) -> _Thread | None:
         for job, thread in self._threads.items():
             if thread.is_idle:

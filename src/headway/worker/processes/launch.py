@@ -22,7 +22,6 @@ from headway.worker.ports import Ports
 from headway.worker.processes import (
     environment,
     local_disks,
-    posix_spawn,
     result_files,
     script_versions,
     scripts,
@@ -70,8 +69,6 @@ class Launch:
         self.private_files: list[bytes] = []
         """What has been made for it, which the event loop must remove."""
         self.result_file: bytes | None = None
-        self.is_alone = False
-        """Whether the event loop starts it, while no job's thread is at work."""
         self.names_no_script = False
         """Whether the event loop has already found that out."""
         self.scripts: dict[str, str] = {}
@@ -225,8 +222,6 @@ class Launcher:
                     argv, executable, env, launch.console.theirs, has_terminal=True
                 )
             stdio = (no_input if input is None else input, stdout, stderr)
-            if launch.is_alone and executable and posix_spawn.IS_AVAILABLE:
-                return posix_spawn.spawn(argv, executable, env, stdio, cwd, self.command.umask)
             return spawner.spawn(argv, executable, env, stdio)
         except OSError as error:
             raise LaunchError(self._explain(error, argv[0], cwd, spawn.terms.sandbox)) from None

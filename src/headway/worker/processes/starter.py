@@ -56,7 +56,6 @@ class Starter:
         launch.mount_changes = self._mount_changes.count()
         launcher = self._launchers.get(launch.spawn.key.job)
         if launcher and launcher.cannot_hang(launch):
-            launch.is_alone = self._threads.are_idle
             self._start(launch, launcher)
             return
         try:
