@@ -25,6 +25,7 @@ from headway.worker.state.events import (
     Abandon,
     Collect,
     Collected,
+    CpusMeasured,
     Exited,
     ExpectRestart,
     Explain,
@@ -268,6 +269,14 @@ class Worker:
     def measure(self, key, memory):
         (deputy,) = (each for each in self.deputies.values() if key in each.processes)
         deputy.handle([Measured(key, memory)])
+
+    def sleep_until(self, time):
+        """Let time pass, in which its tasks are measured every 10 s and found to use no CPU."""
+        while self.cluster.now < time:
+            for deputy in self.deputies.values():
+                deputy.handle([CpusMeasured(dict.fromkeys(deputy.processes, 0.0))])
+                deputy.turn()
+            self.cluster.run_for(10)
 
     def has_spare(self, memory):
         """Report its spare memory. Until it has done so, it has no quick starts."""

@@ -101,3 +101,61 @@ def test_after_an_hour_later_jobs_no_longer_overtake_it_on_another_worker(cluste
     cluster.run_until(7000)
 
     assert new.stretches == [(100, 400), (5500, 6500)]
+
+
+def test_it_can_end_while_the_task_with_its_cpu_waits_for_it(cluster):
+    new = newcomer(cluster, older_runs=100_000)
+    cluster.run_until(400)
+
+    cluster.workers[0].sleep_until(2000)
+
+    assert new.state == "succeeded"
+    assert (new.stretches, new.runs[1]) == ([(100, 400), (460, 1660)], 1)
+
+
+def test_it_takes_no_turns_while_its_user_has_paused_it(cluster):
+    new = newcomer(cluster, older_runs=100_000)
+    cluster.run_until(400)
+    cluster.workers[0].sleep_until(500)
+
+    new.pause()
+    cluster.workers[0].sleep_until(1000)
+    new.resume()
+    cluster.workers[0].sleep_until(3000)
+
+    assert new.stretches == [(100, 400), (460, 500), (1000, 2160)]
+
+
+def test_a_task_that_it_has_paused_goes_on_while_it_waits_for_that(cluster):
+    worker = cluster.add_worker()
+    worker.has_spare(8 * GB)
+    older = cluster.submit(run=120)
+    cluster.submit(at=100)
+
+    worker.sleep_until(300)
+
+    assert (older.state, older.stretches) == ("succeeded", [(0, 100), (160, 180)])
+
+
+def test_a_task_that_gave_way_to_the_head_of_the_queue_takes_turns_too(cluster):
+    worker = cluster.add_worker(cpus=2)
+    cluster.submit(run=100, time=100)
+    cluster.submit(cpus=2, priority=5)
+    overtaker = cluster.submit(run=500, time=1000)
+    cluster.run_until(200)
+    assert overtaker.state == "paused"
+
+    worker.sleep_until(1000)
+
+    assert overtaker.state == "succeeded"
+
+
+def test_a_task_that_is_paused_for_a_booking_takes_none(cluster):
+    worker = cluster.add_worker()
+    paused = cluster.submit(run=200, time=1000)
+    booking = cluster.book(start=100, duration=1000)
+    cluster.submit(run=900, booking=booking.id)
+
+    worker.sleep_until(1500)
+
+    assert paused.stretches == [(0, 100), (1100, 1200)]

@@ -83,6 +83,8 @@ class Terms(Struct, frozen=True, array_like=True):
     """The address of each of `nodes`, as its `Ready` gave it. Known once the gate is open."""
     main_port: int = 0
     """The port that the first node's `Ready` gave."""
+    takes_turns: bool = False
+    """Whether its tasks run now and then while they are paused, in case others wait for them."""
 
 
 class TaskHistory(Struct, frozen=True, array_like=True):

@@ -61,6 +61,10 @@ class RunSchedule(Struct, frozen=True, array_like=True):
         return next((start for start, _ in self.runs if start > self.start), inf)
 
     @property
+    def pauses_indefinitely(self) -> bool:
+        return self.pause_at < inf and self.next_run == inf
+
+    @property
     def completes(self) -> bool:
         """Whether the tasks have room to run to their time limit."""
         return self.end < inf and not self.evicted

@@ -101,4 +101,12 @@ class LeaseOrders:
             gated=gated,
             addresses=addresses,
             main_port=lease.gang.main_port if lease.gang else 0,
+            takes_turns=_takes_turns(lease),
         )
+
+
+def _takes_turns(lease: Lease) -> bool:
+    """A pause that a user asked for, or that is planned to end with a promise, is unbroken."""
+    if lease.paused_by_user or lease.gang:
+        return False
+    return bool(lease.lent_to) or lease.schedule.pauses_indefinitely

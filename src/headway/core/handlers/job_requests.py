@@ -99,6 +99,7 @@ class JobRequests:
         self.jobs.set_paused(job, True)
         for lease in job.leases.values():
             self.leases.amend(lease, yields_to=0)
+            self.orders.grant(lease)  # One that is paused already must take no more turns.
         self.jobs.note(job, story.PauseRequested())
         return Accepted(job=job.id, tasks=job.tasks.count(UNFINISHED))
 
@@ -109,6 +110,7 @@ class JobRequests:
         self.jobs.set_paused(job, False)
         for lease in job.leases.values():
             self.leases.amend(lease, paused_by_user=False)
+            self.orders.grant(lease)
         self.jobs.mark_dirty([job.id])
         self.jobs.note(job, story.ResumeRequested())
         return Accepted(job=job.id, tasks=job.tasks.count(UNFINISHED))

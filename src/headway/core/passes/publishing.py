@@ -6,7 +6,7 @@ from math import inf
 from headway.core.calendar.availability import TICK_SECONDS
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Lease, Reservation
-from headway.core.calendar.schedules import LATE_SECONDS
+from headway.core.calendar.schedules import LATE_SECONDS, RunSchedule
 from headway.core.execution.orders import LeaseOrders
 from headway.core.execution.quick_start_rules import moves_from
 from headway.core.policies import QueuePolicy
@@ -41,8 +41,7 @@ class Publishing:
     def send_schedules(self) -> None:
         """Workers are told only of what they enforce: the next pause, and the eviction."""
         for lease, old in self.calendar.take_rescheduled():
-            new = lease.schedule
-            if (new.pause_at, new.evict_by) == (old.pause_at, old.evict_by):
+            if _enforced(lease.schedule) == _enforced(old):
                 self.leases.mark_changed(lease)
             else:
                 self.orders.grant(lease)
@@ -90,3 +89,7 @@ class Publishing:
             times = (wake, job.review_at, spec.not_before or inf, job.deadline + TICK_SECONDS)
             wake = min((time for time in times if time > now), default=inf)
         self.timers.set(Subject.JOB, job.id, wake)
+
+
+def _enforced(schedule: RunSchedule) -> tuple[float, bool, float]:
+    return schedule.pause_at, schedule.pauses_indefinitely, schedule.evict_by

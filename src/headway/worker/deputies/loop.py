@@ -25,6 +25,7 @@ from headway.worker.processes import trees
 from headway.worker.processes.forking import EXIT_SIGNALS
 from headway.worker.processes.manager import ProcessManager
 from headway.worker.state.events import (
+    CpusMeasured,
     Event,
     Exited,
     Explain,
@@ -247,7 +248,9 @@ class DeputyLoop:
             self._measure_all_at = now + MEASURE_ALL_SECONDS
         events = self._processes.measure(limits if everything else limited)
         if everything and limits:
-            self._link.send(AttemptsMeasured(self._processes.use_so_far()), now)
+            uses = self._processes.use_so_far()
+            self._link.send(AttemptsMeasured(uses), now)
+            events.append(CpusMeasured({key: use.now.cpus for key, use in uses}))
         # By the clock, each wait for a CPU on a busy machine would leave limits unchecked for long.
         min_interval = (time.thread_time() - cpu_before) / MAX_SHARE_OF_TIME_MEASURING
         if limited or self._processes.is_launching:

@@ -17,6 +17,7 @@ events          those events and actions
 leases          the state of each lease, and of each attempt in it
 holdings        what those attempts hold, and what is left
 overdrafts      those that have more of a GPU's memory than their part
+paused_turns    which paused ones run for a while, in case the others wait for them
 worker_link     what it owes its worker, and how long it waits for one
 
 Between them:

@@ -97,6 +97,12 @@ class Measured(Struct, frozen=True):
     memory: int
 
 
+class CpusMeasured(Struct, frozen=True):
+    """How many CPUs each attempt keeps busy now, where that is known."""
+
+    use: dict[AttemptKey, float | None]
+
+
 class GpuMemoryMeasured(Struct, frozen=True):
     """The bytes that an attempt is known to have on one of its GPUs."""
 
@@ -166,7 +172,9 @@ WorkerEvent = (
     | StagingEvent
 )
 """The events that a deputy gets from its worker."""
-ProcessEvent = Spawned | Measured | GpuMemoryMeasured | Backgrounded | Lingering | Exited
+ProcessEvent = (
+    Spawned | Measured | CpusMeasured | GpuMemoryMeasured | Backgrounded | Lingering | Exited
+)
 Event = WorkerEvent | ProcessEvent | Orphaned | Adopted
 
 

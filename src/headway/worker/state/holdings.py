@@ -45,7 +45,7 @@ class Holdings:
         """Count a run by its lease's present terms. A paused one keeps all but its CPUs."""
         self.release(run)
         run.holding = run.lease.task_amounts
-        if run.paused_at is not None:
+        if not run.holds_cpus:
             run.holding = {kind: amount for kind, amount in run.holding.items() if kind != "cpus"}
         for kind, amount in run.holding.items():
             self._free[kind] -= amount

@@ -130,6 +130,8 @@ class Run:
         self.origin = now
         """When the attempt started, moved later by the time that it has spent paused."""
         self.paused_at: float | None = None
+        self.holds_cpus = True
+        """False throughout its lease's pause, even during a turn in which its processes run."""
         self.started: Started | None = None
         self.memory = 0
         self.overdraft: Overdraft | None = None

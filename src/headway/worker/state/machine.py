@@ -46,6 +46,7 @@ from headway.worker.state.events import (
     Backgrounded,
     Collect,
     Collected,
+    CpusMeasured,
     Event,
     Exited,
     ExpectRestart,
@@ -79,6 +80,7 @@ from headway.worker.state.leases import (
     cause_of_end,
 )
 from headway.worker.state.overdrafts import MAX_OVERDRAFT_GRACE_SECONDS, Overdrafts
+from headway.worker.state.paused_turns import PausedTurns
 
 LINGER_SECONDS = 1.0
 """What a command leaves behind may take this long to finish, as `tee` does in `>(tee log)`."""
@@ -99,6 +101,7 @@ class LeaseMachine:
         self._max_runs = max_runs
         self._holdings = Holdings(offer)
         self._overdrafts = Overdrafts(offer)
+        self._paused_turns = PausedTurns()
         self._leases: dict[int, HeldLease] = {}
         self._dirty: dict[int, HeldLease] = {}
         """The leases that have changed, or that wait for resources to start or resume a task."""
@@ -215,6 +218,8 @@ class LeaseMachine:
                 self._on_order(order, event.skew)
         elif isinstance(event, Measured):
             self._on_measured(self._runs[event.key], event.memory)
+        elif isinstance(event, CpusMeasured):
+            self._give_turns(event)
         elif isinstance(event, GpuMemoryMeasured):
             self._on_gpu_memory(self._runs[event.key], event.gpu, event.memory)
         elif isinstance(event, Lingering):
@@ -311,7 +316,7 @@ class LeaseMachine:
             lease.runs[key] = run
             if run.started:
                 run.started = replace(run.started, lease=lease.terms.lease)
-            if run.paused_at is not None:
+            if not run.holds_cpus:
                 lease.paused = True
         elif upload := self._uploads.get(key):
             lane = upload.lease
@@ -532,11 +537,9 @@ class LeaseMachine:
         lease.paused = True
         lease.reported_paused = True
         for run in lease.runs.values():
-            if run.paused_at is None:
-                run.paused_at = self._now
-                self._holdings.recount(run)
-                if not run.end_reason:
-                    self._actions.append(Signal(run.key, SignalKind.STOP))
+            run.holds_cpus = False
+            self._holdings.recount(run)
+            self._stop(run)
         shortest_run = min(run.run_time(self._now) for run in lease.runs.values())
         terms = lease.terms
         self._actions.append(
@@ -551,12 +554,38 @@ class LeaseMachine:
             return
         lease.paused = False
         for run in lease.runs.values():
-            if run.paused_at is not None:
-                run.origin = run.origin + self._now - run.paused_at
-                run.paused_at = None
-                self._holdings.recount(run)
-                self._actions.append(Signal(run.key, SignalKind.CONTINUE))
+            run.holds_cpus = True
+            self._holdings.recount(run)
+            self._continue(run)
         self._wake_for(lease.runs.values())
+
+    def _give_turns(self, measured: CpusMeasured) -> None:
+        paused = [run for run in self._runs.values() if not (run.holds_cpus or run.end_reason)]
+        chosen = self._paused_turns.choose(
+            paused=dict.fromkeys(run.lease for run in paused if run.lease.terms.takes_turns),
+            running=[run for run in self._runs.values() if run.holds_cpus],
+            cpu_use=measured.use,
+            free_cpus=self._holdings.available("cpus"),
+            now=self._now,
+        )
+        for run in paused:
+            if run.lease in chosen:
+                self._continue(run)
+            else:
+                self._stop(run)
+        self._wake_for(paused)
+
+    def _stop(self, run: Run) -> None:
+        if run.paused_at is None:
+            run.paused_at = self._now
+            if not run.end_reason:
+                self._actions.append(Signal(run.key, SignalKind.STOP))
+
+    def _continue(self, run: Run) -> None:
+        if run.paused_at is not None:
+            run.origin = run.origin + self._now - run.paused_at
+            run.paused_at = None
+            self._actions.append(Signal(run.key, SignalKind.CONTINUE))
 
     def _act_on_deadlines(self) -> None:
         now = self._now
