@@ -20,6 +20,8 @@ class HttpServer(uvicorn.Server):
             uvicorn.Config(
                 app,
                 interface="asgi3",
+                # By default it would use httptools if installed, which takes headers of any size.
+                http="h11",
                 lifespan="off",
                 ws="none",
                 log_config=None,
