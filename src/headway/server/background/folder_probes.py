@@ -73,10 +73,11 @@ class FolderProber:
         folders = _folders(shape)
         for folder in folders:
             self._ask(folder, shape.on, yes_lasts=YES_LASTS_SECONDS, no_lasts=0.0)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(SUBMIT_WAITS_SECONDS):
-                for round in [x for x in self._rounds.values() if x.folder in folders]:
-                    await round.over.wait()
+        if rounds := [x for x in self._rounds.values() if x.folder in folders]:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(SUBMIT_WAITS_SECONDS):
+                    for round in rounds:
+                        await round.over.wait()
         await self._driver.turned()
 
     def forget(self, account: str) -> None:

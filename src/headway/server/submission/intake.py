@@ -4,8 +4,9 @@ import os
 import re
 import shlex
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -328,9 +329,13 @@ def _sweep(submission: Submission) -> tuple[Indexes, Sequence[list[bytes]]]:
 
 
 def check_command_size(submission: Submission) -> None:
-    texts = (*submission.argv, *submission.env, *submission.env.values())
-    size = sum(len(to_bytes(each)) for each in texts)
-    if size > limits.MAX_COMMAND_BYTES:
+    """For a request so large that it should be refused before it is copied."""
+    texts = chain(submission.argv, submission.env, submission.env.values())
+    _check_size(map(to_bytes, texts))
+
+
+def _check_size(command_and_env: Iterable[bytes]) -> None:
+    if (size := sum(map(len, command_and_env))) > limits.MAX_COMMAND_BYTES:
         raise BadInputError(
             f"The command and its environment take {format_size(size)}, and the limit is "
             f"{format_size(limits.MAX_COMMAND_BYTES)}. Pass the data in a file."
@@ -351,9 +356,9 @@ def _environment(given: dict[str, Text]) -> dict[bytes, bytes]:
 
 
 def _command(submission: Submission) -> Command:
-    check_command_size(submission)
     env = _environment(submission.env)
-    if unset := set(submission.env_stated).difference(submission.env):
+    _check_size(chain(map(to_bytes, submission.argv), env, env.values()))
+    if unset := [name for name in submission.env_stated if name not in submission.env]:
         raise BadInputError(f"env_stated names {min(unset)!r}, which is not in env.")
     stdout, stderr = submission.stdout, submission.stderr
     command = Command(
