@@ -117,12 +117,12 @@ class Driver:
 
     async def ask(self, request: Request, definition: Definition | None = None) -> Accepted:
         """Put a request to the scheduler, and return once its effects are stored."""
-        (accepted,) = await self.ask_together([request], definition)
-        return accepted
+        (answer,) = await self.ask_together([request], definition)
+        return accepted_or_raise(answer, definition)
 
     async def ask_together(
         self, requests: Sequence[Request], definition: Definition | None = None
-    ) -> list[Accepted]:
+    ) -> list[Answer | HeadwayError]:
         """Put requests to the scheduler in one turn, so that nothing starts between them."""
         self.check_open()
         if any(isinstance(request, _WORK_ON_A_FULL_DISK) for request in requests):
@@ -133,7 +133,7 @@ class Driver:
             self._loop.ask(request, partial(_resolve, answer), definition)
             answers.append(answer)
         self._turn_soon()
-        return [_accepted(await answer, definition) for answer in answers]
+        return [await answer for answer in answers]
 
     async def dry_run(
         self,
@@ -145,7 +145,7 @@ class Driver:
 
         def decide(events: list[Event]) -> tuple[Accepted, T]:
             actions = self._loop.scheduler.handle(events, time.time())
-            accepted = _accepted(actions.answers[0], definition)
+            accepted = accepted_or_raise(actions.answers[0], definition)
             return accepted, describe(accepted, actions.changes, self.queries)
 
         async with slot_for("dry run"):
@@ -351,7 +351,9 @@ def _resolve(future: asyncio.Future[Answer | HeadwayError], answer: Answer | Hea
         future.set_result(answer)
 
 
-def _accepted(answer: Answer | HeadwayError, definition: Definition | None) -> Accepted:
+def accepted_or_raise(
+    answer: Answer | HeadwayError, definition: Definition | None = None
+) -> Accepted:
     if isinstance(answer, Accepted):
         return answer
     if definition and isinstance(answer, TooLarge | TooLargeForBooking) and answer.task:

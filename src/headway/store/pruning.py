@@ -2,12 +2,13 @@
 
 A job is *dropped* in one transaction, after which no read finds it. The rows that grow with its
 tasks are *swept* afterwards. `dropped_jobs` lists the jobs that still have some, so a sweep that is
-interrupted is finished by the next. No job's number is ever used again.
+interrupted is finished by the next. Likewise, `pruned_files` says what each has left outside the
+state file, until that has been deleted. No job's number is ever used again.
 """
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from headway.model.errors import UnavailableError
@@ -59,14 +60,38 @@ class Pruner:
             yield [id for id, is_old in rows if is_old]
             below = rows[-1][0]
 
-    def drop(self, jobs: list[int], ended_before: float) -> Iterator[int]:
-        """Yield each job that is dropped: all but those that another needs, or that run again."""
+    def drop(
+        self, jobs: list[int], ended_before: float, files: Mapping[int, bytes] | None = None
+    ) -> Iterator[int]:
+        """Yield each job that is dropped: all but those that another needs, or that run again.
+
+        Its record in `files` is kept for `files_left`, unless the disk is full.
+        """
         with self._noticing_a_full_disk():
             if not self._disk_is_full:
-                yield from self._drop(jobs, ended_before)
+                yield from self._drop(jobs, ended_before, files or {})
                 return
         for job in jobs:
-            yield from self._drop([job], ended_before)
+            yield from self._drop([job], ended_before, {})
+
+    def files_left(self, user: str | None) -> Iterator[list[tuple[int, bytes]]]:
+        """The dropped jobs whose files may still be there, with their records, in pages."""
+        query = """
+            SELECT job, files FROM pruned_files WHERE job > ? AND user = coalesce(?, user)
+            ORDER BY job LIMIT ?
+        """
+        above = 0
+        while rows := self._transactions.read(query, above, user, _JOBS_LOOKED_AT):
+            yield rows
+            above = rows[-1][0]
+
+    def forget_files(self, jobs: list[int]) -> Iterator[None]:
+        """These jobs' files have been deleted. Yields after each commit."""
+        statement = "DELETE FROM pruned_files WHERE job IN (SELECT value FROM json_each(?))"
+        for start in range(0, len(jobs), _JOBS_LOOKED_AT):
+            with suppress(UnavailableError):  # The next prune then finds that they are gone.
+                self._transactions.execute(statement, str(jobs[start : start + _JOBS_LOOKED_AT]))
+            yield
 
     def drop_bookings(self, ended_before: float, user: str | None) -> None:
         self._transactions.allow_reserve()
@@ -104,9 +129,9 @@ class Pruner:
             self._disk_is_full = True
             self._transactions.allow_reserve()
 
-    def _drop(self, jobs: list[int], ended_before: float) -> list[int]:
+    def _drop(self, jobs: list[int], ended_before: float, files: Mapping[int, bytes]) -> list[int]:
         def drop_each() -> list[int]:
-            return [job for job in jobs if self._drop_one(job, ended_before)]
+            return [job for job in jobs if self._drop_one(job, files.get(job), ended_before)]
 
         self._database.execute("PRAGMA foreign_keys = OFF")  # Or all their rows would go at once.
         try:
@@ -114,14 +139,17 @@ class Pruner:
         finally:
             self._database.execute("PRAGMA foreign_keys = ON")
 
-    def _drop_one(self, job: int, ended_before: float) -> bool:
+    def _drop_one(self, job: int, files: bytes | None, ended_before: float) -> bool:
         execute = self._database.execute
         statement = """
             DELETE FROM jobs WHERE id = ?1 AND ended < ?2
             AND NOT EXISTS (SELECT 1 FROM dependencies WHERE dependency = ?1)
         """
+        owner = execute("SELECT user FROM jobs WHERE id = ?", (job,)).fetchone()
         if not execute(statement, (job, ended_before)).rowcount:
             return False
+        if files:
+            execute("INSERT INTO pruned_files VALUES (?, ?, ?)", (job, *owner, files))
         execute("DELETE FROM definitions WHERE job = ?", (job,))
         execute("DELETE FROM dependencies WHERE job = ?", (job,))
         execute("UPDATE sweep_tables SET job = NULL WHERE job = ?", (job,))

@@ -23,6 +23,7 @@ _STATEMENTS = (
     "ALTER TABLE definitions ADD COLUMN snapshot BLOB",  # Its store's path, and then its id
     "CREATE INDEX jobs_by_snapshot ON definitions (snapshot) WHERE snapshot IS NOT NULL",
     "CREATE TABLE dropped_jobs (job INTEGER PRIMARY KEY)",  # Pruned, but for some of their rows
+    "CREATE TABLE pruned_files (job INTEGER PRIMARY KEY, user TEXT NOT NULL, files BLOB NOT NULL)",
     "CREATE TABLE sweep_tables (id INTEGER PRIMARY KEY, job INTEGER UNIQUE)",  # It may have none
     "INSERT INTO sweep_tables SELECT DISTINCT job, job FROM row_pages",
     "ALTER TABLE row_pages RENAME TO old_row_pages",

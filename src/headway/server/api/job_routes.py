@@ -125,7 +125,9 @@ async def rerun(service: Service, caller: Caller, job: JobPath, data: Rerun) -> 
     """
     if receipt := service.jobs.earlier_receipt(caller, data.key):  # The original may be pruned.
         return receipt
-    return await service.jobs.rerun(caller, service.jobs.own(caller, parse_job(job)), data)
+    id = service.jobs.own(caller, parse_job(job))
+    with service.payloads.keeping(id):
+        return await service.jobs.rerun(caller, id, data)
 
 
 @post("/jobs/{job:str}/rerun/dry-run", status_code=200)

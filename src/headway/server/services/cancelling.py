@@ -7,8 +7,9 @@ or, if that would be long, are first withheld from starting and then cancelled i
 from collections.abc import Iterator, Sequence
 
 from headway.core.events import Accepted, StartsAllowed, StartsWithheld
+from headway.core.reasons.refusals import NoSuchJob
 from headway.model.jobs import State
-from headway.server.driver import Driver
+from headway.server.driver import Driver, accepted_or_raise
 from headway.server.pacing import pause
 from headway.server.services.job_filters import CancelRequest
 
@@ -35,10 +36,12 @@ async def cancel_together(
             elif withheld := [jobs[place] for place in reversed(order[len(places) :])]:
                 driver.tell(StartsWithheld(withheld.copy()))
             due = [place for place in places if _is_in(driver, jobs[place], state)]
-            pruned = {x: Accepted(job=jobs[x]) for x in due if _is_pruned(driver, jobs[x])}
-            due = [place for place in due if place not in pruned]
-            accepted = await driver.ask_together([requests[place] for place in due])
-            answers |= pruned | dict(zip(due, accepted, strict=True))
+            given = await driver.ask_together([requests[place] for place in due])
+            for place, answer in zip(due, given, strict=True):
+                if isinstance(answer, NoSuchJob):  # It has been pruned meanwhile.
+                    answers[place] = Accepted(job=jobs[place])
+                else:
+                    answers[place] = accepted_or_raise(answer)
             if withheld:
                 await pause()
     finally:
@@ -58,11 +61,6 @@ def _slices(driver: Driver, jobs: list[int], order: list[int]) -> Iterator[list[
             places, size = [], 0
     if places:
         yield places
-
-
-def _is_pruned(driver: Driver, id: int) -> bool:
-    """The scheduler would refuse to cancel it, and the slices after its own would never come."""
-    return id not in driver.queries.jobs and not driver.reader.has_job(id)
 
 
 def _is_in(driver: Driver, id: int, state: State | None) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from headway.files import folders
 from headway.files.locations import partials_of_job, upload_folder_name
-from headway.files.operations import Operation, RemoveArchives, RemoveFolder
+from headway.files.operations import RemoveArchives, RemoveFolder
 from headway.files.redirects import archive_name
 from headway.model.commands import Command, Expander
 from headway.model.home import Home
@@ -19,6 +19,8 @@ from headway.model.messages import AttemptKey
 from headway.store.reader import Reader
 
 _OWN_CHECKPOINTS = b".headway-checkpoints"
+
+Removal = RemoveFolder | RemoveArchives
 
 
 class JobFolders:
@@ -39,7 +41,7 @@ class JobFolders:
             for folder in (self._home.job_logs(job), self._home.job_checkpoints(job)):
                 folders.remove(os.fsencode(folder))
 
-    def removals(self, job: int, spec: JobSpec, command: Command) -> Iterator[list[Operation]]:
+    def removals(self, job: int, spec: JobSpec, command: Command) -> Iterator[list[Removal]]:
         """What deletes those among its user's files, in batches that are each quick to work out.
 
         Call it while the job is still stored.
@@ -52,14 +54,14 @@ class JobFolders:
             for indexes in self._reader.rerun(job):
                 yield [self._remove_archives(job, command, indexes)] if indexes else []
 
-    def _remove_partials(self, job: int, command: Command) -> Iterator[Operation]:
+    def _remove_partials(self, job: int, command: Command) -> Iterator[Removal]:
         yield RemoveFolder(partials_of_job(command.cwd, self.cluster, job), and_parent=True)
         for missing in self._reader.progress(job).missing:
             for index, (number, _) in missing.attempts.items():
                 name = upload_folder_name(self.cluster, AttemptKey(job, index, number))
                 yield RemoveFolder(os.path.join(command.cwd, name), and_parent=False)
 
-    def _remove_archives(self, job: int, command: Command, indexes: list[int]) -> Operation:
+    def _remove_archives(self, job: int, command: Command, indexes: list[int]) -> Removal:
         expander, rows = Expander(command), self._reader.rows(job, command, indexes)
         paths = (
             expander.redirect(stream, index, rows[place] if rows else (), worker)

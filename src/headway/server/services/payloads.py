@@ -9,8 +9,8 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import AsyncIterator, Iterable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import BinaryIO, NamedTuple
 
 from headway.core.queries import Job
@@ -43,6 +43,16 @@ class PayloadService:
         self._home = home
         self._reader = reader
         self._keep_free = keep_free
+        self._kept: list[str | None] = []
+
+    @contextmanager
+    def keeping(self, job: int) -> Iterator[None]:
+        """Keep a job's payload, if it has one, even if the job is pruned meanwhile."""
+        self._kept.append(payload := self._reader.command(job).payload)
+        try:
+            yield
+        finally:
+            self._kept.remove(payload)
 
     async def store_payload(self, caller: Caller, id: str, pieces: AsyncIterator[bytes]) -> None:
         path = self._path(id, caller.name, caller.account)
@@ -81,7 +91,7 @@ class PayloadService:
         names = await in_thread(os.listdir, folder) if os.path.isdir(folder) else []
         async for name in paced(names):
             id, path = name.partition(".")[0], os.path.join(folder, name)
-            if self._reader.has_payload(id):
+            if id in self._kept or self._reader.has_payload(id):
                 continue
             with suppress(FileNotFoundError):
                 if id in of_pruned_jobs or time.time() - os.path.getmtime(path) > UNCLAIMED_SECONDS:
