@@ -1,5 +1,7 @@
 """What goes into the scheduler, and what comes out."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from headway.core.calendar.leases import Lease, Reservation
@@ -38,6 +40,16 @@ class Retry(Struct, frozen=True):
     index: int | None = None
     amendment: Amendment = Amendment()
     cancelled: bool = False
+
+
+class PrepareRetry(Struct, frozen=True):
+    """Revive some of the jobs that a retry will, so that its own turn is short.
+
+    Until that retry or `RetryOver`, the job's dependants wait for it as if it had not ended.
+    """
+
+    retry: Retry
+    dependants: list[int]
 
 
 class Cancel(Struct, frozen=True):
@@ -193,7 +205,7 @@ RosterRequest = (
     | Shutdown
 )
 SiteRequest = ApplySites | RemoveSite | CheckSite | CancelPilot
-Request = JobRequest | BookingRequest | RosterRequest | SiteRequest
+Request = JobRequest | PrepareRetry | BookingRequest | RosterRequest | SiteRequest
 
 # News. It gets no answer.
 
@@ -256,6 +268,12 @@ class StartsAllowed(Struct, frozen=True):
     jobs: list[int]
 
 
+class RetryOver(Struct, frozen=True):
+    """A retry that was prepared has been made, or never will be."""
+
+    job: int
+
+
 class AccountChanged(Struct, frozen=True):
     """The way to a guest's account has changed, so what probes have shown of it no longer holds."""
 
@@ -304,6 +322,7 @@ News = (
     | JobsLoaded
     | StartsWithheld
     | StartsAllowed
+    | RetryOver
     | Reported
     | Disconnected
     | ClusterStopped
@@ -385,6 +404,8 @@ class Accepted(Struct, frozen=True, kw_only=True):
     warnings: list[Notice] = []
     booking: Booking | None = None
     pilot: int = 0
+    revived: Sequence[int] = ()
+    """For `PrepareRetry`: the jobs whose tasks it has changed."""
 
 
 Answer = Accepted | Refusal

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from headway.core.events import (
     Changes,
     JobRequest,
+    PrepareRetry,
     Reported,
     Request,
     Requeue,
@@ -45,12 +46,22 @@ class LoopStore:
         if isinstance(request, Submit):
             ids = [id for id in request.spec.dependencies if id not in in_memory]
         elif isinstance(request, Retry | Requeue):
-            ids = self._revivals.jobs_affected(request.job)
+            ids = self._with_dependencies(self._revivals.of_whole_retry(request.job), in_memory)
+        elif isinstance(request, PrepareRetry):
+            ids = [request.retry.job, *self._with_dependencies(request.dependants, in_memory)]
         elif isinstance(request, JobRequest):
             ids = [request.job]
         else:
             ids = []
         return [in_memory.get(id) or self._reader.job(id) for id in ids if self._reader.has_job(id)]
+
+    def _with_dependencies(self, ids: list[int], in_memory: Mapping[int, Job]) -> list[int]:
+        """A finished job that is in memory is loaded too, which links it to its dependencies."""
+        needed = set(ids)
+        for id in filter(self._reader.has_job, ids):
+            spec = in_memory[id].spec if id in in_memory else self._reader.spec(id)
+            needed.update(other for other in spec.dependencies if other not in in_memory)
+        return sorted(needed)
 
     def jobs_reported(self, event: Reported, in_memory: Mapping[int, Job]) -> list[Job]:
         attempts: defaultdict[int, list[AttemptId]] = defaultdict(list)

@@ -71,3 +71,16 @@ def test_a_repeated_rerun_finds_its_job_after_the_original_is_pruned(server, cli
     client.prune(0)
 
     assert transport.call(*request).id == first.id
+
+
+def test_a_retry_revives_more_jobs_than_one_slice_holds(client):
+    root = client.submit(["true"], held=True)
+    jobs = client.submit_many(NewJob(["true"], after=[root]) for _ in range(JOBS // 2))
+    last = client.submit(["true"], after=jobs)
+    root.cancel()
+    assert last.wait().state == "skipped"
+
+    root.retry(cancelled=True)
+
+    assert not last.show().state.finished
+    assert last.wait().state == "succeeded"

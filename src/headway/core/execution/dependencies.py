@@ -6,6 +6,9 @@ changes, so retrying a failed task also revives everything that it blocked.
 The end of a job may concern more jobs than one turn should deal with. The rest are left behind, and
 each later turn catches up with some. That only keeps tasks blocked for longer, so none starts or
 is skipped wrongly, and it can all be found again from what is stored.
+
+A retry is spread in the opposite order. The skipped jobs are blocked again a few at a time, and the
+retry itself comes last. If it never comes, they are just jobs that are behind.
 """
 
 from collections.abc import Iterable
@@ -42,6 +45,8 @@ class Dependencies:
     """So many jobs hear at once of the ends in a turn, and so many more are caught up with."""
     _told: set[int] = field(default_factory=set, init=False)
     """The jobs that count towards `per_turn`."""
+    reviving: set[int] = field(default_factory=set, init=False)
+    """The jobs whose retries are being prepared. They are waited for as if they had not ended."""
 
     def gate(self, job: Job) -> Gate:
         """What holds for all of a job's tasks: every dependency but those of `after_each`."""
@@ -51,7 +56,8 @@ class Dependencies:
         """A task that is skipped has neither started nor failed. One that is cancelled has both."""
         condition = prerequisite.condition
         job = self.jobs[prerequisite.job]
-        if condition is not Condition.START and prerequisite.index is None and not job.finished:
+        awaits_its_end = condition is not Condition.START and prerequisite.index is None
+        if awaits_its_end and (not job.finished or job.id in self.reviving):
             return Gate.WAIT
         count = partial(job.tasks.count_among, prerequisite.index)
         if condition is Condition.START:
@@ -87,10 +93,15 @@ class Dependencies:
         assert gates is not None
         self.jobs.move_tasks(job, _UNDECIDED, gates.translate(_STAGE_BEHIND))
 
-    def release_dependants(self) -> None:
-        """Pass every change on to the dependants, and theirs, or leave them behind."""
+    def release_dependants(self) -> list[int]:
+        """Pass every change on to the dependants, and theirs, or leave them behind.
+
+        Returns the jobs that had changed.
+        """
+        changed = []
         while news := self.jobs.take_news():
             job, indexes = news
+            changed.append(job.id)
             ended_or_revived = self.jobs.update_ended(job)
             start_changed = self.jobs.record_start_gate(job, self._start_gate(job))
             if ended_or_revived:
@@ -105,6 +116,7 @@ class Dependencies:
             elif job.dependants:
                 for dependant in job.watchers(indexes, start_changed):
                     self._tell(dependant, job.id, indexes)
+        return changed
 
     def catch_up(self) -> None:
         """Deal with a turn's share of the jobs that are behind, and any that a deadline needs."""
@@ -124,6 +136,23 @@ class Dependencies:
         if (job := self.jobs.by_id.get(id)) and job.dependants:
             self._catch_up_fully()
 
+    def revive_ahead(self, retried: Job, dependants: Iterable[int]) -> list[int]:
+        """Decide some jobs as they will be after a retry. Returns all that have changed."""
+        self.reviving.add(retried.id)
+        for job in filter(None, map(self.jobs.by_id.get, dependants)):  # Any may have been pruned.
+            self.decide_all(job)
+        return self.release_dependants()
+
+    def on_retried(self, job: Job) -> None:
+        self.reviving.discard(job.id)
+        self.decide_all(job)
+
+    def call_off_revival(self, id: int) -> None:
+        if id in self.reviving:
+            self.reviving.remove(id)
+            if job := self.jobs.by_id.get(id):
+                self._leave_dependants_behind(job)
+
     def before_cancel(self, id: int) -> None:
         """Cancelling a job that is due to be skipped would count as its failure."""
         job = self.jobs.by_id.get(id)
@@ -135,11 +164,14 @@ class Dependencies:
 
     def restore(self) -> None:
         """Which jobs were behind is not stored, so take all that may have been."""
-        jobs = self.jobs
-        for ended in (job for job in jobs.by_id.values() if job.finished):
-            for dependant in ended.dependants.values():
-                if dependant.tasks.counts[Stage.BLOCKED]:
-                    jobs.leave_behind(dependant)
+        for job in self.jobs.by_id.values():
+            if job.finished:
+                self._leave_dependants_behind(job)
+
+    def _leave_dependants_behind(self, job: Job) -> None:
+        for dependant in job.dependants.values():
+            if dependant.tasks.counts[Stage.BLOCKED]:
+                self.jobs.leave_behind(dependant)
 
     def _hears_later(self, job: Job) -> bool:
         """Not if a deadline needs it, or if it has skipped tasks, which the news might revive."""

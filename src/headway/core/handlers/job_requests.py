@@ -9,7 +9,17 @@ from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Lease, LeaseState, Place
 from headway.core.calendar.replanning import replan
 from headway.core.calendar.schedules import RunSchedule
-from headway.core.events import Accepted, Cancel, CancelSome, Hold, Pause, Resume, Retry, Update
+from headway.core.events import (
+    Accepted,
+    Cancel,
+    CancelSome,
+    Hold,
+    Pause,
+    PrepareRetry,
+    Resume,
+    Retry,
+    Update,
+)
 from headway.core.execution.dependencies import Dependencies
 from headway.core.execution.eligibility import Eligibility
 from headway.core.execution.orders import LeaseOrders
@@ -146,22 +156,31 @@ class JobRequests:
 
     def on_retry(self, request: Retry) -> Accepted:
         job, index = self.jobs.find(request.job, request.index), request.index
-        stages: tuple[Stage, ...] = (Stage.FAILED, Stage.ABANDONED)
-        if request.cancelled or index is not None:
-            stages += (Stage.CANCELLED,)
-        if not (count := job.tasks.count_among(index, stages)):
-            raise RefusalError(_nothing_to_retry(job, index))
-        revived = job.largest_groups_among(index, stages)
-        spec = self._amended(job, request.amendment, revived)
-        with self.jobs.trying(job, spec):
-            self.eligibility.check_sizes(revived)
+        spec, stages = self._spec_for_retry(job, request), _retried_stages(request)
+        count = job.tasks.count_among(index, stages)
         if _changes_plans(job.spec, spec):
             self.calendar.release_job(job.id)
         self._respecify(job, spec)
         self.jobs.revive(job, index, stages)
         self.jobs.note(job, story.Retrying(count, request.amendment))
-        self.dependencies.decide_all(job)
+        self.dependencies.on_retried(job)
         return Accepted(job=job.id, tasks=count, warnings=_kept_limits(spec, request.amendment))
+
+    def on_prepare_retry(self, request: PrepareRetry) -> Accepted:
+        job = self.jobs.find(request.retry.job, request.retry.index)
+        self._spec_for_retry(job, request.retry)  # Nothing is revived for one that is refused.
+        return Accepted(job=job.id, revived=self.dependencies.revive_ahead(job, request.dependants))
+
+    def _spec_for_retry(self, job: Job, request: Retry) -> JobSpec:
+        """The job's terms after a retry. It raises the refusal, if there is one."""
+        index, stages = request.index, _retried_stages(request)
+        if not job.tasks.count_among(index, stages):
+            raise RefusalError(_nothing_to_retry(job, index))
+        revived = job.largest_groups_among(index, stages)
+        spec = self._amended(job, request.amendment, revived)
+        with self.jobs.trying(job, spec):
+            self.eligibility.check_sizes(revived)
+        return spec
 
     def _unfinished(self, id: int) -> Job:
         job = self.jobs.find(id)
@@ -247,6 +266,12 @@ def _check_no_deadline_needs(job: Job) -> None:
 def _changes_plans(old: JobSpec, new: JobSpec) -> bool:
     """A new priority is the one change that has no bearing on reservations."""
     return replace(new, priority=old.priority) != old
+
+
+def _retried_stages(request: Retry) -> tuple[Stage, ...]:
+    if request.cancelled or request.index is not None:
+        return Stage.FAILED, Stage.ABANDONED, Stage.CANCELLED
+    return Stage.FAILED, Stage.ABANDONED
 
 
 def _nothing_to_retry(job: Job, index: int | None) -> Refusal:

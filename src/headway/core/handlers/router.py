@@ -60,6 +60,7 @@ class Router:
             events.Resume: self.job_requests.on_resume,
             events.Update: self.job_requests.on_update,
             events.Retry: self.job_requests.on_retry,
+            events.PrepareRetry: self.job_requests.on_prepare_retry,
             events.Requeue: self.task_requests.on_requeue,
             events.SendSignal: self.task_requests.on_signal,
             events.Book: self.booking_requests.on_book,
@@ -87,6 +88,7 @@ class Router:
             events.JobsLoaded: lambda news: self.jobs.load(news.jobs),
             events.StartsWithheld: lambda news: self.jobs.withhold_starts(news.jobs),
             events.StartsAllowed: lambda news: self.jobs.allow_starts(news.jobs),
+            events.RetryOver: lambda news: self.dependencies.call_off_revival(news.job),
             events.Reported: self.reports.on_reported,
             events.Entered: self.reports.on_entered,
             events.Disconnected: lambda x: self.loss.disconnect(
@@ -116,6 +118,8 @@ class Router:
     def _answer(self, request: Event) -> Answer:
         if isinstance(request, events.Retry | events.Requeue):
             self.dependencies.before_revival(request.job)
+        elif isinstance(request, events.PrepareRetry):
+            self.dependencies.before_revival(request.retry.job)
         elif isinstance(request, events.Cancel | events.CancelSome):
             self.dependencies.before_cancel(request.job)
         # A request must not take the room that a disturbed promise needs.

@@ -91,6 +91,11 @@ class Queries:
     def awaited_by(self, job: Job, most: int | None = None) -> list[Job]:
         return self._jobs.awaited_by(job, most)
 
+    @property
+    def has_jobs_behind(self) -> bool:
+        """Whether the end of a job has yet to reach some of its dependants."""
+        return bool(self._jobs.behind)
+
     def queued_jobs(self) -> list[Job]:
         return self._queues.all_jobs()
 

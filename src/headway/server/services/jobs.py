@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from weakref import WeakValueDictionary
@@ -57,6 +57,8 @@ from headway.server.services.cancelling import cancel_together
 from headway.server.services.job_filters import plan_cancellation
 from headway.server.services.job_folders import JobFolders
 from headway.server.services.logs import Cursor, Log, Piece, Selection
+from headway.server.services.preloading import preloading
+from headway.server.services.retrying import Retrying
 from headway.server.services.snapshots import SnapshotService
 from headway.server.submission.admission import Admission, Admitted
 from headway.server.submission.inputs import InputChecker
@@ -66,7 +68,6 @@ from headway.server.views import jobs as job_views
 from headway.store.sweep_tables import STEP_BYTES
 
 DRY_RUN_COMMANDS = 1000
-_PRELOAD_FROM_JOBS = 500
 CONFIRM_SECONDS = 2.0
 """How long `cancel` and `pause` wait to see the worker carry them out."""
 
@@ -96,6 +97,7 @@ class JobService:
         self.snapshots = SnapshotService(home, driver, files, job_folders.cluster)
         self._folder_prober = folder_prober
         self._input_checker = InputChecker(driver, files)
+        self._retrying = Retrying(driver)
         self._key_locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     def resolve(self, caller: Caller, reference: JobReference) -> int:
@@ -199,7 +201,7 @@ class JobService:
         async with self._key_locks.setdefault((caller.name, key or object()), asyncio.Lock()):
             if receipt := self.earlier_receipt(caller, key):
                 return receipt
-            async with self._preloading(job.spec.dependencies):
+            async with preloading(self._driver, job.spec.dependencies):
                 accepted = await self._driver.ask(events.Submit(job.spec), job.definition)
         return answers.receipt(accepted, job.warnings)
 
@@ -212,7 +214,7 @@ class JobService:
                 return answers.plain_reason("would_start", "It would start at once.", queries.now)
             return answers.reason(queries, job, None, self._driver.problem)
 
-        async with self._preloading(spec.dependencies):
+        async with preloading(self._driver, spec.dependencies):
             accepted, reason = await self._driver.dry_run(events.Submit(spec), why, definition)
         expander, rows = Expander(definition.command), definition.rows
         commands = [
@@ -286,7 +288,7 @@ class JobService:
 
     async def retry(self, id: int, index: int | None, terms: RetryTerms) -> Receipt:
         request = events.Retry(id, index, _amendment(terms), terms.cancelled)
-        return answers.receipt(await self._driver.ask(request))
+        return answers.receipt(await self._retrying.retry(request))
 
     async def wait(self, caller: Caller, watch: Watch) -> list[JobInfo]:
         ids = [self.resolve(caller, reference) async for reference in paced(watch.jobs)]
@@ -324,18 +326,6 @@ class JobService:
         if not (until := self._reader.command(id).attached_until):
             raise BadInputError(f"Job {id} was not submitted as `attached`. Follow its logs.")
         return self._attachments.hold(id, submitted=until - GRACE_SECONDS)
-
-    @asynccontextmanager
-    async def _preloading(self, dependencies: list[int]) -> AsyncIterator[None]:
-        """A turn reads the finished jobs that a new one depends on. Many are read beforehand."""
-        ids = dependencies if len(dependencies) >= _PRELOAD_FROM_JOBS else []
-        try:
-            async for id in paced(ids):
-                if id not in self._driver.queries.jobs and self._reader.has_job(id):
-                    self._reader.preload(id)
-            yield
-        finally:
-            self._reader.drop_preloaded(ids)
 
     def _spec(self, id: int) -> JobSpec:
         job = self._driver.queries.jobs.get(id)
