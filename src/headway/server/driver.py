@@ -33,6 +33,7 @@ from headway.core.reasons.refusals import TooLarge, TooLargeForBooking
 from headway.engines import Engine
 from headway.model.commands import Definition
 from headway.model.errors import FAULT, HeadwayError, UnavailableError
+from headway.model.jobs import JobSpec
 from headway.model.messages import Hello, Order, Query
 from headway.model.users import AccountAccess
 from headway.runtime.loop import Host, Loop
@@ -115,25 +116,25 @@ class Driver:
     def job(self, id: int) -> Job:
         return self.queries.jobs.get(id) or self.reader.job(id)
 
-    async def ask(self, request: Request, definition: Definition | None = None) -> Accepted:
+    async def ask(self, request: Request) -> Accepted:
         """Put a request to the scheduler, and return once its effects are stored."""
-        (answer,) = await self.ask_together([request], definition)
-        return accepted_or_raise(answer, definition)
+        (answer,) = await self.ask_together([request])
+        return accepted_or_raise(answer)
 
-    async def ask_together(
-        self, requests: Sequence[Request], definition: Definition | None = None
-    ) -> list[Answer | HeadwayError]:
+    async def ask_together(self, requests: Sequence[Request]) -> list[Answer | HeadwayError]:
         """Put requests to the scheduler in one turn, so that nothing starts between them."""
         self.check_open()
         if any(isinstance(request, _WORK_ON_A_FULL_DISK) for request in requests):
             self.writer.allow_reserve()
-        answers = []
-        for request in requests:
-            answer: asyncio.Future[Answer | HeadwayError] = self._asyncio.create_future()
-            self._loop.ask(request, partial(_resolve, answer), definition)
-            answers.append(answer)
-        self._turn_soon()
-        return [await answer for answer in answers]
+        return await self._answers_to([(request, None) for request in requests])
+
+    async def submit(
+        self, jobs: Sequence[tuple[JobSpec, Definition]]
+    ) -> list[Accepted | HeadwayError]:
+        """Put new jobs to the scheduler in one turn. Each is accepted or refused by itself."""
+        self.check_open()
+        answers = await self._answers_to([(events.Submit(spec), x) for spec, x in jobs])
+        return [_outcome(answer, x) for answer, (_, x) in zip(answers, jobs, strict=True)]
 
     async def dry_run(
         self,
@@ -259,6 +260,17 @@ class Driver:
         self.gate.drop_all()
         return error
 
+    async def _answers_to(
+        self, requests: Sequence[tuple[Request, Definition | None]]
+    ) -> list[Answer | HeadwayError]:
+        answers = []
+        for request, definition in requests:
+            answer: asyncio.Future[Answer | HeadwayError] = self._asyncio.create_future()
+            self._loop.ask(request, partial(_resolve, answer), definition)
+            answers.append(answer)
+        self._turn_soon()
+        return [await answer for answer in answers]
+
     def _to_gate(self, news: Iterable[News], peer: str) -> None:
         for each in news:
             if isinstance(each, Disconnected):
@@ -354,8 +366,16 @@ def _resolve(future: asyncio.Future[Answer | HeadwayError], answer: Answer | Hea
 def accepted_or_raise(
     answer: Answer | HeadwayError, definition: Definition | None = None
 ) -> Accepted:
-    if isinstance(answer, Accepted):
+    if isinstance(outcome := _outcome(answer, definition), HeadwayError):
+        raise outcome
+    return outcome
+
+
+def _outcome(
+    answer: Answer | HeadwayError, definition: Definition | None
+) -> Accepted | HeadwayError:
+    if isinstance(answer, Accepted | HeadwayError):
         return answer
     if definition and isinstance(answer, TooLarge | TooLargeForBooking) and answer.task:
         answer = replace(answer, values=definition.values_of(answer.task))
-    raise answer if isinstance(answer, HeadwayError) else text.error_for(answer)
+    return text.error_for(answer)

@@ -123,7 +123,8 @@ async def rerun(service: Service, caller: Caller, job: JobPath, data: Rerun) -> 
 
     `now`, `force`, `held`, a time that has passed and a booking that is over are left out.
     """
-    if receipt := service.jobs.earlier_receipt(caller, data.key):  # The original may be pruned.
+    # This comes first, since the original may have been pruned.
+    if receipt := service.jobs.storing.earlier_receipt(caller, data.key):
         return receipt
     id = service.jobs.own(caller, parse_job(job))
     with service.payloads.keeping(id):

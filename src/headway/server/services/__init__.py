@@ -3,6 +3,7 @@
 service       the object through which routes reach the rest
 jobs          submitting, changing and waiting for jobs
 batches       submitting many jobs in one request
+storing       putting new jobs to the scheduler, so that no key makes two
 endings       which jobs have ended, for those who wait for many
 bookings      making, extending and cancelling bookings
 roster        listing, watching, draining and stopping workers

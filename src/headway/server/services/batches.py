@@ -30,8 +30,8 @@ SLICE_JOBS = 100
 SLICE_SECONDS = 0.02
 """A slice also ends once its checks have taken this much CPU time: large jobs store slowly."""
 SLICE_ENV_BYTES = 1 << 20
-SLICE_DEPENDENCIES = 100
-"""A job with more ends its slice. Storing it may pause to read them, and others would overtake."""
+SLICE_DEPENDENCIES = 1000
+"""Those that have finished are read from the store, for each job that names them."""
 
 
 class BatchService:
@@ -54,6 +54,7 @@ class _Intake:
         env_bytes = sum(len(name) + len(to_bytes(value)) for name, value in batch.env.items())
         self._slice_jobs = min(SLICE_JOBS, SLICE_ENV_BYTES // max(env_bytes, 1))
         self._slice: dict[int, Admitted] = {}
+        self._slice_dependencies = 0
         self._slice_ends = 0.0
         self._outcomes: dict[int, Receipt | HeadwayError] = {}
         self._outage: UnavailableError | None = None
@@ -77,13 +78,14 @@ class _Intake:
         """A job is checked against those that it depends on, so they must be stored by then."""
         return (
             len(self._slice) >= self._slice_jobs
+            or self._slice_dependencies >= SLICE_DEPENDENCIES
             or time.thread_time() > self._slice_ends
             or goes_alone(entry.job)
             or any(x in self._slice for positions in entry.earlier.values() for x in positions)
         )
 
     async def _take(self, position: int, entry: BatchEntry) -> None:
-        if receipt := self._jobs.earlier_receipt(self._caller, entry.job.key):
+        if receipt := self._jobs.storing.earlier_receipt(self._caller, entry.job.key):
             self._record(position, receipt)
             return
         submission = self._submission_of(entry)
@@ -91,8 +93,7 @@ class _Intake:
             self._record(position, await self._jobs.submit(self._caller, submission))
             return
         admitted = self._slice[position] = await self._admission.admit(submission)
-        if len(admitted.spec.dependencies) > SLICE_DEPENDENCIES:
-            await self._end_slice()
+        self._slice_dependencies += len(admitted.spec.dependencies)
 
     def _submission_of(self, entry: BatchEntry) -> Submission:
         job = entry.job
@@ -108,18 +109,20 @@ class _Intake:
         raise RefusedError(DEPENDS_ON_REFUSED)
 
     async def _end_slice(self) -> None:
-        admitted, self._slice = self._slice, {}
-        if admitted:
-            await asyncio.gather(*(self._store(*each) for each in admitted.items()))
-        else:
-            await asyncio.sleep(0)
+        if self._slice:
+            await self._store(self._slice)
+        await asyncio.sleep(0)
+        self._slice = {}
+        self._slice_dependencies = 0
         self._slice_ends = time.thread_time() + SLICE_SECONDS
 
-    async def _store(self, position: int, job: Admitted) -> None:
+    async def _store(self, jobs: dict[int, Admitted]) -> None:
         try:
-            self._record(position, await self._jobs.store(self._caller, job))
+            outcomes = await self._jobs.storing.store(self._caller, [*jobs.values()])
         except HeadwayError as error:
-            self._record(position, error)
+            outcomes = [error] * len(jobs)
+        for position, outcome in zip(jobs, outcomes, strict=True):
+            self._record(position, outcome)
 
     def _record(self, position: int, outcome: Receipt | HeadwayError) -> None:
         self._outcomes[position] = outcome

@@ -1,13 +1,11 @@
 """What the server can be asked to do with jobs."""
 
-import asyncio
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from weakref import WeakValueDictionary
 
 from msgspec.structs import asdict, replace
 
@@ -60,6 +58,7 @@ from headway.server.services.logs import Cursor, Log, Piece, Selection
 from headway.server.services.preloading import preloading
 from headway.server.services.retrying import Retrying
 from headway.server.services.snapshots import SnapshotService
+from headway.server.services.storing import Storing
 from headway.server.submission.admission import Admission, Admitted
 from headway.server.submission.inputs import InputChecker
 from headway.server.submission.reruns import build_rerun
@@ -98,7 +97,7 @@ class JobService:
         self._folder_prober = folder_prober
         self._input_checker = InputChecker(driver, files)
         self._retrying = Retrying(driver)
-        self._key_locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+        self.storing = Storing(driver)
 
     def resolve(self, caller: Caller, reference: JobReference) -> int:
         if reference != "last":
@@ -169,7 +168,7 @@ class JobService:
         return tail
 
     async def submit(self, caller: Caller, submission: Submission) -> Receipt:
-        if receipt := self.earlier_receipt(caller, submission.key):
+        if receipt := self.storing.earlier_receipt(caller, submission.key):
             return receipt
         job = await self.admission(caller).admit(submission)
         if packed_bytes(job.definition.table) <= STEP_BYTES:
@@ -189,21 +188,12 @@ class JobService:
         if attached:
             command = replace(job.definition.command, attached_until=time.time() + GRACE_SECONDS)
             job = job._replace(definition=replace(job.definition, command=command))
-        try:
-            return await self.store(caller, job)
-        except (BadInputError, RefusedError):
+        (outcome,) = await self.storing.store(caller, [job])
+        if isinstance(outcome, Receipt):
+            return outcome
+        if isinstance(outcome, BadInputError | RefusedError):
             await self.snapshots.discard(job.spec.account)
-            raise
-
-    async def store(self, caller: Caller, job: Admitted) -> Receipt:
-        """A repeat of the request may be under way, and each key is stored only once."""
-        key = job.definition.key
-        async with self._key_locks.setdefault((caller.name, key or object()), asyncio.Lock()):
-            if receipt := self.earlier_receipt(caller, key):
-                return receipt
-            async with preloading(self._driver, job.spec.dependencies):
-                accepted = await self._driver.ask(events.Submit(job.spec), job.definition)
-        return answers.receipt(accepted, job.warnings)
+        raise outcome
 
     async def dry_run(self, caller: Caller, submission: Submission) -> DryRun:
         spec, definition, warnings = await self.admission(caller).admit(submission, dry_run=True)
@@ -341,10 +331,6 @@ class JobService:
 
     def _log(self, job: Job, streams: list[Stream]) -> Log:
         return Log(self._home, self._reader, self._files, self._job_folders.cluster, job, streams)
-
-    def earlier_receipt(self, caller: Caller, key: str | None) -> Receipt | None:
-        id = self._reader.job_with_key(key, caller.name) if key else None
-        return Receipt(id, self._reader.info(id).tasks, []) if id else None
 
     def admission(self, caller: Caller) -> Admission:
         return Admission(

@@ -1,0 +1,58 @@
+"""Putting admitted jobs to the scheduler, so that no key makes more than one job."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from headway.model.errors import HeadwayError
+from headway.model.users import Caller
+from headway.model.views import Receipt
+from headway.server.driver import Driver
+from headway.server.services.preloading import preloading
+from headway.server.submission.admission import Admitted
+from headway.server.views import answers
+
+_UsersKey = tuple[str, str]
+
+
+class Storing:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._held_keys: dict[_UsersKey, asyncio.Event] = {}
+        """The keys of the jobs that are being stored, and what is set once that is over."""
+
+    def earlier_receipt(self, caller: Caller, key: str | None) -> Receipt | None:
+        reader = self._driver.reader
+        id = reader.job_with_key(key, caller.name) if key else None
+        return Receipt(id, reader.info(id).tasks, []) if id else None
+
+    async def store(self, caller: Caller, jobs: Sequence[Admitted]) -> list[Receipt | HeadwayError]:
+        """The jobs share a turn, and each is accepted or refused by itself. Their keys differ."""
+        keys = [job.definition.key for job in jobs]
+        async with self._holding({(caller.name, key) for key in keys if key}):
+            earlier = [self.earlier_receipt(caller, key) for key in keys]
+            new = [job for job, receipt in zip(jobs, earlier, strict=True) if receipt is None]
+            outcomes = iter(await self._submit(new) if new else ())
+        return [receipt or next(outcomes) for receipt in earlier]
+
+    async def _submit(self, jobs: list[Admitted]) -> list[Receipt | HeadwayError]:
+        async with preloading(self._driver, {id for x in jobs for id in x.spec.dependencies}):
+            outcomes = await self._driver.submit([(job.spec, job.definition) for job in jobs])
+        return [
+            outcome if isinstance(outcome, HeadwayError) else answers.receipt(outcome, job.warnings)
+            for job, outcome in zip(jobs, outcomes, strict=True)
+        ]
+
+    @asynccontextmanager
+    async def _holding(self, keys: set[_UsersKey]) -> AsyncIterator[None]:
+        """A repeat of a request may come while the first is under way, and must wait for it."""
+        while held := self._held_keys.keys() & keys:
+            await self._held_keys[held.pop()].wait()
+        released = asyncio.Event()
+        self._held_keys |= dict.fromkeys(keys, released)
+        try:
+            yield
+        finally:
+            for key in keys:
+                del self._held_keys[key]
+            released.set()
