@@ -5,13 +5,18 @@
 
 import os
 import random
+from contextlib import suppress
 
 import pytest
 
+from headway import text
 from headway.core.pilots.credentials import CREDENTIAL_POLICIES
 from headway.core.policies import QUEUE_POLICIES
 from headway.core.queries import Stage
 from headway.core.reasons import story
+from headway.core.reasons.refusals import RefusalError
+from headway.model.errors import UnavailableError
+from headway.model.users import Account
 from tests.batch import Sites, limit_of, refuse_login
 from tests.cluster import GB, Cluster
 from tests.scenario import Scenario
@@ -113,6 +118,83 @@ def test_quick_starts_make_no_promise_late_and_repeat_nothing(cluster, seed):
         assert job.promise in (None, "met"), job.story
         moves = len(job.events(story.RequeuedForIdleWorker))
         assert has_promises or job.runs.total() == len(job.stored.tasks) + moves
+    scenario.check_bookings_had_their_room()
+
+
+def in_relays(scenario, steps):
+    """Play steps while short separate jobs stand by. Returns how many steps found any that did."""
+    cluster, chance, jobs = scenario.cluster, scenario.random, scenario.jobs
+    pick, played = chance.choice, 0
+    if cluster.policies.queue.holds > 1:
+        cluster.use("fair")
+
+    def submit_batch():
+        terms = {"time": pick([None, 61]), "memory": pick([0, GB]), "cpus": pick([2, 2, 4])}
+        terms |= pick([{}, {"user": "v", "account": Account("v", guest=True)}])
+        for place in range(24):
+            run = 5 if place > 12 and chance.random() < 0.1 else pick([0.01, 0.03, 0.06])
+            code = int(scenario.fallible and chance.random() < 0.05)
+            with suppress(RefusalError, UnavailableError):
+                jobs.append(cluster.submit(run=run, code=code, **terms))
+
+    def in_any_relay():
+        relays = cluster.parts.leases.relays.by_worker.values()
+        return {x.job for each in relays for x in (each.holders | each.standbys).values()}
+
+    for _ in range(5):
+        cluster.run_for(pick([10, 100, 200]))
+        submit_batch()
+        for _ in range(50):
+            if not in_any_relay():
+                cluster.run_for(0.02)
+        for _ in range(4):
+            cluster.run_for(pick([0, 0, 0.01, 0.03, 0.06]))
+            members = in_any_relay()
+            played += bool(members)
+            chance.shuffle(jobs)  # A request or a dependency names one of the last jobs.
+            jobs.sort(key=lambda job: job.id in members)
+            pick(steps)()
+            assert all(text.explain(job.why()).endswith(".") for job in jobs[-4:])
+    scenario.calm_down()
+    return played
+
+
+@pytest.mark.parametrize("seed", SEEDS[::7])
+def test_with_relays_all_work_ends_with_one_result_whatever_happens(cluster, seed):
+    scenario = Scenario(cluster, seed)
+    cluster.delays = lambda: [0.01]
+    if seed % 4 == 3:
+        scenario.unreliable_network()
+    faults = [scenario.server_fault, scenario.store_fault, scenario.worker_fault, scenario.cut]
+    faults += [scenario.crash, scenario.restart_worker, scenario.deputy_fault]
+    faults += [scenario.visitor, scenario.administer]
+
+    steps = [scenario.request] * 9 + [scenario.submit, *scenario.promises]
+    in_relays(scenario, steps + faults * (seed % 5 > 1))
+
+    for job in scenario.jobs:
+        assert all(attempt.outcome for attempt in job.attempts)
+        good = [a for a in job.attempts if not (a.outcome.failure or a.outcome.interrupted)]
+        assert job.events(story.RequeueRequested) or len(good) == job.counts.get("succeeded", 0)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::9])
+def test_relays_make_no_promise_late_and_repeat_nothing(cluster, seed):
+    scenario = Scenario(cluster, seed, fallible=False, modes=["auto", "pause"], plain=True)
+    if has_promises := seed % 2 == 1:
+        steps = [scenario.request, cluster.restart_server, *scenario.promises]
+    else:
+        cluster.delays = lambda: [0.01]
+        steps = [scenario.server_fault, scenario.store_fault, scenario.crash_briefly]
+        steps += [scenario.restart_worker, scenario.submit]
+
+    assert in_relays(scenario, steps)
+
+    for job in scenario.jobs:
+        assert job.promise in (None, "met"), job.story
+        if not has_promises:
+            assert job.state == "succeeded"
+            assert job.runs == dict.fromkeys(job.stored.tasks.indexes, job.stored.spec.nodes)
     scenario.check_bookings_had_their_room()
 
 

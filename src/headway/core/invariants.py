@@ -1,5 +1,6 @@
 """What is always true of the scheduler between two turns, worked out the slow and plain way."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
 from math import inf
@@ -58,10 +59,12 @@ class Invariants:
             nodes = self.calendar.reservations_of_booking(id)
             unopened = (self.calendar.inside(node) for node in nodes if not node.is_open)
             self._check_timelines([*filter(None, unopened)])
-        for lease in self.calendar.leases.values():
+        by_job: defaultdict[int, list[Lease]] = defaultdict(list)
+        for lease in (*self.calendar.leases.values(), *self.leases.relays.standbys()):
             self._check_lease(lease)
+            by_job[lease.job].append(lease)
         for job in self.jobs.by_id.values():
-            self._check_job(job)
+            self._check_job(job, by_job[job.id])
         self._check_bookings()
         self._check_deadlines()
 
@@ -146,7 +149,7 @@ class Invariants:
         assert lease.requeued <= lease.cancelled, lease
         assert not (lease.lane and (job.spec.no_rerun or lease.paused)), lease
         is_going = lease.is_being_evicted(self.clock.now) or lease.cancelled
-        assert lease.paused_by_user == job.stops_its_tasks or is_going, lease
+        assert lease.paused_by_user == job.stops_its_tasks or is_going or lease.relay, lease
         assert lease.paused == (schedule.first_stop == -inf), lease
         for place in lease.places:
             traits = self.roster[place.worker].traits
@@ -160,8 +163,7 @@ class Invariants:
             expected = Stage.QUEUED if started is None else Stage.RUNNING
             assert job.tasks.stage(index) is (Stage.PAUSED if lease.paused else expected), lease
 
-    def _check_job(self, job: Job) -> None:
-        leases = [lease for lease in self.calendar.leases.values() if lease.job == job.id]
+    def _check_job(self, job: Job, leases: list[Lease]) -> None:
         assert job.tasks.counts == job.tasks.recount()
         assert job.leases == {lease.id: lease for lease in leases}
         self._check_groups(job, leases)

@@ -29,8 +29,8 @@ _DEFAULT_POLICIES = Policies()
 
 
 def collect_garbage_seldom() -> None:
-    """Planning makes many objects and few cycles, and a full collection is slow."""
-    gc.set_threshold(20_000, 20, 50)
+    """Planning makes many objects and few cycles. A full or a large middle collection is slow."""
+    gc.set_threshold(20_000, 5, 170)
 
 
 class Scheduler:
@@ -81,6 +81,7 @@ class Scheduler:
             "top up extras": parts.topping_up.run,
             "order the queues": parts.publishing.order_queues,
             "serve the queues": parts.backfill.run,
+            "fill and close relays": parts.relaying.run,
             "begin quick starts": parts.quick_start.begin,
             "shrink extras to spare leases": parts.shrinking.run,
             "steal queued tasks": parts.stealing.run,
@@ -129,6 +130,7 @@ class Scheduler:
         """Recompute every derived figure, and raise AssertionError where one is wrong."""
         self._parts.invariants.check()
         self._parts.quick_start.check_invariants()
+        self._parts.relaying.check_invariants()
 
     def rebuilt(self, snapshot: Snapshot, now: float) -> "Scheduler":
         """A successor, for when this one is ahead of the store. It has met no worker yet."""
@@ -195,7 +197,7 @@ class Scheduler:
             if reservation.booking and reservation.is_open:
                 parts.calendar.open_partition(reservation)
         parts.jobs.mark_dirty(parts.calendar.by_job)
-        for lease in snapshot.leases:
+        for lease in sorted(snapshot.leases, key=lambda each: each.id):
             parts.leases.load(lease)
             parts.publishing.follow_lease(lease.id, lease)
         for identity in [*parts.roster.workers]:

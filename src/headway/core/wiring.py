@@ -16,6 +16,7 @@ from headway.core.execution.memory_shortage import MemoryShortage
 from headway.core.execution.orders import LeaseOrders
 from headway.core.execution.pauses import Pauses
 from headway.core.execution.quarantine import Quarantine
+from headway.core.execution.relay_closing import RelayClosing
 from headway.core.handlers.booking_changes import BookingChanges
 from headway.core.handlers.booking_requests import BookingRequests
 from headway.core.handlers.job_requests import JobRequests
@@ -43,6 +44,7 @@ from headway.core.passes.preemptible_backfill import PreemptibleBackfill
 from headway.core.passes.prefetch import Prefetching
 from headway.core.passes.publishing import Publishing
 from headway.core.passes.quick_start import QuickStart
+from headway.core.passes.relaying import Relaying
 from headway.core.passes.reserved_starts import ReservedStarts
 from headway.core.passes.resuming import Resuming
 from headway.core.passes.shrinking import Shrinking
@@ -161,10 +163,11 @@ class Parts:
             quarantine,
             memory_growth,
         )
+        relay_closing = RelayClosing(clock, calendar, jobs, leases, leases.relays, orders, attempts)
         gangs = Gangs(clock, jobs, leases, roster, orders, attempts)
 
         # Membership
-        affected_promises = AffectedPromises(calendar, jobs, bookings)
+        affected_promises = AffectedPromises(calendar, jobs, leases, bookings)
         awaiting = Awaiting(jobs, roster, sites, eligibility)
         loss = self.loss = WorkerLoss(
             clock,
@@ -187,7 +190,7 @@ class Parts:
         )
         regrouping = self.regrouping = Regrouping(clock, calendar, jobs, roster, affected_promises)
         retirement = self.retirement = Retirement(
-            clock, calendar, roster, pilots, outbox, orders, affected_promises
+            clock, calendar, leases, roster, pilots, outbox, orders, affected_promises
         )
         suitability = self.suitability = Suitability(
             calendar,
@@ -310,6 +313,20 @@ class Parts:
             policies.host,
         )
         preemptible = PreemptibleBackfill(clock, calendar, jobs, leases, queues, roster, resuming)
+        relaying = self.relaying = Relaying(
+            clock,
+            timers,
+            calendar,
+            jobs,
+            leases,
+            leases.relays,
+            queues,
+            roster,
+            orders,
+            launcher,
+            relay_closing,
+            policies.queue,
+        )
         self.backfill = Backfill(
             clock,
             timers,
@@ -328,6 +345,7 @@ class Parts:
             reserver,
             preemptible,
             ParkedTurns(clock, calendar, leases, roster, jobs, pauses, orders),
+            relaying,
             policies,
         )
         self.quick_start = QuickStart(
@@ -412,6 +430,7 @@ class Parts:
             attempts,
             gangs,
             pauses,
+            relay_closing,
             memory_shortage,
             suitability,
             retirement,
@@ -527,7 +546,7 @@ class Parts:
             queue_waits,
             quick_starts,
         )
-        timelines = Timelines(clock, calendar, jobs, bookings, replicas)
+        timelines = Timelines(clock, calendar, jobs, leases, bookings, replicas)
         self.queries = Queries(
             clock, jobs, queues, bookings, roster, replicas, sites, pilots, guests, waits, timelines
         )

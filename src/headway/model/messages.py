@@ -85,6 +85,11 @@ class Terms(Struct, frozen=True, array_like=True):
     """The port that the first node's `Ready` gave."""
     takes_turns: bool = False
     """Whether its tasks run now and then while they are paused, in case others wait for them."""
+    relay: int = 0
+    """The relay that it is in, of whose leases only `relay_slots` may have begun at a time."""
+    relay_slots: int = 0
+    standby: bool = False
+    """Whether it waits for one of those slots, behind the standbys that were granted before it."""
 
 
 class TaskHistory(Struct, frozen=True, array_like=True):

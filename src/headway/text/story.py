@@ -101,6 +101,8 @@ def describe_placement(placement: story.Placement) -> str:
     match placement:
         case story.NextInLane(worker):
             return f"It was next when the job's lane on {worker} was filled."
+        case story.NextInRelay(worker):
+            return f"It was next in the queue, and was sent to follow short jobs on {worker}."
         case story.HadRoom(workers):
             return f"{', '.join(workers)} had room when its turn came."
         case story.QuickStart(worker, paused, seconds):

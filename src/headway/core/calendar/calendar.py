@@ -19,6 +19,7 @@ from headway.core.calendar.leases import (
     Entry,
     Lease,
     LeaseChanges,
+    LeaseState,
     Move,
     Place,
     Places,
@@ -145,6 +146,12 @@ class Calendar(Partition):
         self._leases[lease.id] = lease
         self._mark_lease(lease, 1)
         self._on_undo(lambda: self.remove(lease))
+
+    def add_standby(self, lease: Lease, origin: float, schedule: RunSchedule) -> None:
+        """Enter a lease that its worker has already, under another schedule. That must be free."""
+        self._former_schedules[lease.id] = lease.schedule
+        self.assign(lease, state=LeaseState.RUNNING, origin=origin, schedule=schedule)
+        self.add(lease)
 
     def remove(self, lease: Lease) -> None:
         del self._leases[lease.id]

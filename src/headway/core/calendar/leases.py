@@ -1,8 +1,9 @@
 """The entries of the calendar: leases, which have begun, and reservations, which back promises.
 
     PROPOSED ──▶ STAGING ──▶ RUNNING ◀──▶ PAUSED
-        ╰──────────────────────▲
-    and from any of the last three to ENDED
+        ├──────────────────────▲
+        ╰──────▶ STANDBY ──────╯
+    and from any but the first to ENDED
 
 A lease's place on the calendar is changed only by `Calendar`, so that trials can undo it. Its tasks
 and what has been said to its workers are changed only by `state.leases`.
@@ -31,6 +32,8 @@ class LeaseState(StrEnum):
     """A pass is considering it. It has no id, and is not on the calendar."""
     STAGING = "staging"
     """The lease's task spans several workers, and may not start until each of them is ready."""
+    STANDBY = "standby"
+    """Its task waits on its worker for a slot of a relay. It is not on the calendar."""
     RUNNING = "running"
     PAUSED = "paused"
     """All its workers have said that its processes are stopped."""
@@ -38,13 +41,15 @@ class LeaseState(StrEnum):
 
 
 NEXT_STATES = {
-    LeaseState.PROPOSED: {LeaseState.STAGING, LeaseState.RUNNING},
+    LeaseState.PROPOSED: {LeaseState.STAGING, LeaseState.STANDBY, LeaseState.RUNNING},
+    LeaseState.STANDBY: {LeaseState.RUNNING, LeaseState.ENDED},
     LeaseState.STAGING: {LeaseState.RUNNING, LeaseState.ENDED},
     LeaseState.RUNNING: {LeaseState.PAUSED, LeaseState.ENDED},
     LeaseState.PAUSED: {LeaseState.RUNNING, LeaseState.ENDED},
     LeaseState.ENDED: set(),
 }
 _PAUSED = LeaseState.PAUSED
+_STANDBY = LeaseState.STANDBY
 
 
 class Place(Struct, frozen=True, array_like=True):
@@ -199,6 +204,8 @@ class Lease(Struct, omit_defaults=True, eq=False, kw_only=True):
 
     # Its tasks.
     lane: bool = False
+    relay: int = 0
+    """The relay in which it holds a slot, or stands by for one. See `state.relays`."""
     reserved: bool = False
     """It began in a reservation, has room for every task that it was given, and gets no more."""
     tasks: dict[int, float | None] = field(default_factory=dict)
@@ -251,6 +258,14 @@ class Lease(Struct, omit_defaults=True, eq=False, kw_only=True):
     @property
     def paused(self) -> bool:
         return self.state is _PAUSED
+
+    @property
+    def is_standby(self) -> bool:
+        return self.state is _STANDBY
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state is LeaseState.ENDED
 
     @property
     def is_newcomer(self) -> bool:

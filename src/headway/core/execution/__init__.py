@@ -4,6 +4,7 @@ dependencies   which tasks may run, given the jobs that they come after
 eligibility    which workers could take a request, and what keeps it from the others
 inputs         what a task reads, and how long that takes to move
 lanes          which jobs run in lanes
+relay_closing  recalling the short jobs that stand by on a worker
 launcher       proposing a lease, and starting tasks in it
 orders         telling workers about a lease
 pauses         a lease pausing, and going on

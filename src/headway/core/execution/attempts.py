@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Lease, Place
 from headway.core.execution.crashes import Crashes
+from headway.core.execution.lanes import SHORT_TASK_SECONDS
 from headway.core.execution.memory_growth import MemoryGrowth
 from headway.core.execution.orders import LeaseOrders
 from headway.core.execution.pauses import displacer_of
@@ -145,6 +146,14 @@ class Attempts:
             seconds = outcome.ended - outcome.started
             self.jobs.record_run_time(job, seconds)
             self.replicas.record_run_time(job.spec.user, job.spec.name, seconds)
+            if len(job.tasks) == 1:
+                self._follow_streak(job.spec.user, seconds)
+
+    def _follow_streak(self, user: str, seconds: float) -> None:
+        if seconds < SHORT_TASK_SECONDS:
+            self.leases.relays.extend_streak(user, max(seconds, 0.0), self.clock.now)
+        else:
+            self.leases.relays.end_streak(user)
 
     def _with_more_memory(
         self, job: Job, index: int, had: int, failed: Ending

@@ -22,15 +22,21 @@ MAX_INPUT_BYTES = 32 << 20
 _BYTES_PER_SECOND = 100e6
 
 
-def runs_in_lanes(group: Group) -> bool:
+def may_be_queued(group: Group) -> bool:
+    """Whether a group's tasks may wait on a worker, and start there without the server."""
     job = group.job
     # A queued task may start unseen, and would then be run twice. GPUs are held by id, and the
     # server cannot know which of them a lane is using when it narrows.
     if job.spec.no_rerun or group.needs.gpus or group.needs.exclusive or job.nodes > 1:
         return False
-    if job.input_bytes > MAX_INPUT_BYTES:
-        return False
+    return job.input_bytes <= MAX_INPUT_BYTES
+
+
+def runs_in_lanes(group: Group) -> bool:
+    job = group.job
     if job.progress.mean_run is None or job.progress.mean_run >= SHORT_TASK_SECONDS:
+        return False
+    if not may_be_queued(group):
         return False
     # A task whose worker died is tried alone, in case it was the cause.
     return not any(job.tasks.stage(index) is Stage.READY for index in job.progress.crash_points)
@@ -38,7 +44,10 @@ def runs_in_lanes(group: Group) -> bool:
 
 def queue_length(job: Job, width: int) -> int:
     """How many tasks a full lane holds beyond those that run."""
-    seconds = max(job.progress.mean_run or 0.0, QUEUE_SECONDS / MAX_QUEUE_PER_SLOT)
-    if job.reads_vary:
-        seconds += job.input_bytes / _BYTES_PER_SECOND
+    fetching = job.input_bytes / _BYTES_PER_SECOND if job.reads_vary else 0.0
+    return queue_length_for(job.progress.mean_run or 0.0, width, fetching)
+
+
+def queue_length_for(mean_run: float, width: int, fetching: float = 0.0) -> int:
+    seconds = max(mean_run, QUEUE_SECONDS / MAX_QUEUE_PER_SLOT) + fetching
     return min(ceil(QUEUE_SECONDS / seconds) * width, MAX_QUEUE)

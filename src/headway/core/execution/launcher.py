@@ -104,6 +104,17 @@ class Launcher:
             self._expect_inputs(job, lease, [index for index, _ in attempts])
         self.orders.grant(lease, attempts)
 
+    def stand_by(self, job: Job, behind: Lease) -> None:
+        """Send a job's only task to wait for a slot of the relay in which `behind` holds one."""
+        group = job.next_group()
+        lease = replace(
+            self.propose(group, behind.places, behind.origin),
+            relay=behind.relay,
+            placement=story.NextInRelay(self.calendar.timelines[behind.worker].name),
+        )
+        self.leases.begin(lease)
+        self.orders.grant(lease, self.jobs.send_to_stand_by(group))
+
     def _expect_inputs(self, job: Job, lease: Lease, indexes: list[int]) -> None:
         self.replicas.record_turn(place.worker for place in lease.places)
         distinct = indexes if job.reads_vary else indexes[:1]

@@ -67,7 +67,9 @@ class LeaseOrders:
         addresses: tuple[str, ...] = ()
         if lease.gang and lease.gang.addresses and not gated:
             addresses = tuple(lease.gang.addresses.get(worker, "") for worker in nodes)
-        start_by = inf if lease.time is None else lease.origin + lease.staging
+        start_by = lease.origin + lease.staging
+        if lease.time is None and not lease.is_standby:
+            start_by = inf
         if gated and not job.is_staged(traits):
             start_by = max(start_by, lease.origin + min(lease.span, MAX_GATE_SECONDS))
         halt_after = 0
@@ -102,6 +104,11 @@ class LeaseOrders:
             addresses=addresses,
             main_port=lease.gang.main_port if lease.gang else 0,
             takes_turns=_takes_turns(lease),
+            relay=lease.relay,
+            relay_slots=len(self.leases.relays.by_worker[place.worker].holders)
+            if lease.relay
+            else 0,
+            standby=lease.is_standby,
         )
 
 

@@ -51,7 +51,7 @@ def may_lend(job: Job, lease: Lease) -> bool:
     """Whether a lease is of a kind that is paused for quick starts."""
     if job.spec.no_quick_start or job.deadline_jobs or job.spec.immediate or not lease.pausable:
         return False
-    if lease.gang or lease.entered or lease.booking:
+    if lease.gang or lease.entered or lease.booking or lease.relay:
         return False
     # What it holds besides CPUs would lie idle, and a licence server may drop a silent client.
     place = lease.places[0]

@@ -72,7 +72,8 @@ class JobRequests:
         job, chosen = self.jobs.find(request.job), request.indexes
         count = self.jobs.cancel_unsent_among(job, chosen)
         for lease in job.leases.values():
-            if request.waiting and lease.state is not LeaseState.STAGING:
+            is_waiting = lease.is_standby and not lease.tasks_started
+            if request.waiting and not (is_waiting or lease.state is LeaseState.STAGING):
                 continue
             if indexes := [x for x in lease.tasks if chosen is None or x in chosen]:
                 self.leases.cancel_tasks(lease, indexes)
@@ -100,14 +101,14 @@ class JobRequests:
             return Accepted(job=job.id, warnings=[notices.AlreadyPaused(job.id)])
         _check_no_deadline_needs(job)
         with self.calendar.trial() as trial:
-            for lease in job.leases.values():
+            for lease in _on_calendar(job):
                 if lease.is_being_evicted(now):
                     continue
                 if not replan(self.calendar, lease, now, paused_by_user=True):
                     raise RefusalError(self._cost_of_pause(lease))
             trial.keep_if(True)
         self.jobs.set_paused(job, True)
-        for lease in job.leases.values():
+        for lease in _on_calendar(job):
             self.leases.amend(lease, yields_to=0)
             self.orders.grant(lease)  # One that is paused already must take no more turns.
         self.jobs.note(job, story.PauseRequested())
@@ -118,7 +119,7 @@ class JobRequests:
         if not job.progress.paused:
             return Accepted(job=job.id, warnings=[notices.NotPaused(job.id)])
         self.jobs.set_paused(job, False)
-        for lease in job.leases.values():
+        for lease in _on_calendar(job):
             self.leases.amend(lease, paused_by_user=False)
             self.orders.grant(lease)
         self.jobs.mark_dirty([job.id])
@@ -131,7 +132,8 @@ class JobRequests:
             raise RefusalError(refusals.NothingToChange())
         old, spec = job.spec, self._amended(job, amendment, revived=[])
         changes_limits = amendment.time or amendment.memory or amendment.gpu_memory
-        leases = [*job.leases.values()] if changes_limits else []
+        leases = _on_calendar(job) if changes_limits else []
+        leases = [x for x in leases if not (x.relay and _lowers_limits(amendment, x))]
         unfinished = job.tasks.count(UNFINISHED)
         replans = bool(job.deadline_jobs) and _changes_plans(old, spec)
         warnings: list[notices.Notice] = []
@@ -242,6 +244,18 @@ class JobRequests:
             self.calendar.release_job(job.id)
         self.backfill.forget(job.id)
         self.jobs.respecify(job, spec)
+
+
+def _on_calendar(job: Job) -> list[Lease]:
+    """A standby is recalled when its job changes. If it has started, it catches up then."""
+    return [lease for lease in job.leases.values() if not lease.is_standby]
+
+
+def _lowers_limits(amendment: Amendment, lease: Lease) -> bool:
+    """A holder gets lower limits once its relay has closed, since a standby may have its slot."""
+    if amendment.time and amendment.time < (lease.time or inf):
+        return True
+    return bool(amendment.memory and amendment.memory < lease.places[0].needs.memory)
 
 
 def _for_group(group: Group, amendment: Amendment) -> Amendment:

@@ -101,6 +101,7 @@ class ClockStep:
             calendar.release(reservation)
         for lease in leases:
             calendar.remove(lease)
+        leases += self.leases.relays.standbys()
 
         for owner in (
             self.jobs,
@@ -109,6 +110,7 @@ class ClockStep:
             self.data_waits,
             self.quick_starts,
             self.steals,
+            self.leases.relays,
             self.sites,
             self.pilots,
         ):

@@ -14,6 +14,7 @@ from headway.core.execution.gangs import Gangs
 from headway.core.execution.memory_shortage import MemoryShortage
 from headway.core.execution.orders import LeaseOrders
 from headway.core.execution.pauses import Pauses
+from headway.core.execution.relay_closing import RelayClosing
 from headway.core.handlers.joining import Joining
 from headway.core.membership.loss import WorkerLoss
 from headway.core.membership.retirement import Retirement
@@ -66,6 +67,7 @@ class WorkerReports:
     attempts: Attempts
     gangs: Gangs
     pauses: Pauses
+    relay_closing: RelayClosing
     memory_shortage: MemoryShortage
     suitability: Suitability
     retirement: Retirement
@@ -100,11 +102,12 @@ class WorkerReports:
                 touched[lease.id] = lease
             elif isinstance(report, Ended):
                 self.returns.count_results(event.worker, [report])
-        for lease in touched.values():
-            if lease.id in self.calendar.leases:
+        # Standbys go first, so that none that has ended is given a slot.
+        for lease in sorted(touched.values(), key=lambda each: not each.is_standby):
+            if not lease.has_ended:
                 self.leases.fit_to_tasks(lease)
         if lost:  # All at once, since a task is blamed only if no other could be the cause.
-            leases = self.calendar.timelines[event.worker].leases.values()
+            leases = self.leases.on(event.worker)
             attempts = {lease: [*lease.tasks] for lease in leases if lease.is_among(lost)}
             self.loss.lose_with_deputy(self.roster[event.worker], attempts)
 
@@ -118,7 +121,7 @@ class WorkerReports:
         """Act on a report and return its lease, or None if it is about something that is over."""
         if isinstance(report, Started | Ended):
             return self._on_attempt_report(worker, report)
-        if (lease := self.calendar.timelines[worker.identity].leases.get(report.lease)) is None:
+        if (lease := self.leases.find(worker.identity, report.lease)) is None:
             return None
         match report:
             case Returned():
@@ -131,6 +134,8 @@ class WorkerReports:
                 self.pauses.on_memory_grew(lease, report.memory)
             case Paused() if lease.tasks:
                 self.leases.fit_to_tasks(lease)
+                if lease.relay:
+                    self.relay_closing.release(lease)
                 self.pauses.on_paused(lease, worker.identity, report)
         return lease
 
@@ -151,9 +156,9 @@ class WorkerReports:
 
     def _lease_of(self, worker: Worker, report: Started | Ended) -> Lease | None:
         """None unless the report is of a task's current attempt."""
-        leases = self.calendar.timelines[worker.identity].leases
-        lease = leases.get(report.lease)
+        lease = self.leases.find(worker.identity, report.lease)
         if lease is None or report.index not in lease.tasks:  # Another may have adopted it.
+            leases = self.calendar.timelines[worker.identity].leases
             attempt = (report.job, (report.index, report.attempt))
             lease = next((x for x in leases.values() if (x.job, x.adopts) == attempt), None)
         if lease is None or report.index not in lease.tasks:
@@ -212,7 +217,7 @@ class WorkerReports:
     def _reconcile(self, worker: Worker, hello: Hello) -> None:
         """Make the calendar agree with what a worker says that it holds."""
         timeline = self.calendar.timelines[worker.identity]
-        leases = [*timeline.leases.values()]
+        leases = self.leases.on(worker.identity)
         for ended in hello.ended:
             self._on_attempt_report(worker, ended)
         running: defaultdict[Lease, set[int]] = defaultdict(set)
@@ -224,9 +229,12 @@ class WorkerReports:
                 unleased.append(started)
         self.loss.lose_with_deputy(worker, self._gone(worker, hello, running))
         for lease in leases:
-            if lease.id in self.calendar.leases:
-                is_complete = lease.id in timeline.leases and not lease.is_among(hello.unknown)
+            if not lease.has_ended:
+                is_here = self.leases.find(worker.identity, lease.id) is not None
+                is_complete = is_here and not lease.is_among(hello.unknown)
                 self._reconcile_lease(worker, lease, is_complete, bool(running[lease]))
+        if leases:  # If the worker has restarted, new leases go to a deputy that lacks these.
+            self.relay_closing.close(worker.identity)
         for started in self.returns.adopt(worker, unleased):
             attempt = (started.index, started.attempt)
             self.outbox.send(worker.identity, Stop(started.lease, (attempt,)))
@@ -240,7 +248,7 @@ class WorkerReports:
         """The tasks of the leases that are lost, and those that started and are listed nowhere."""
         lost = {each.lease for each in hello.lost}
         gone = {}
-        for lease in self.calendar.timelines[worker.identity].leases.values():
+        for lease in self.leases.on(worker.identity):
             if lease.is_among(lost):
                 gone[lease] = [*lease.tasks]
             elif lease.has_started_on(worker.identity) and not lease.is_among(hello.unknown):

@@ -9,6 +9,7 @@ from headway.core.calendar.timelines import WorkerTimeline
 from headway.core.reasons.base import Occupant
 from headway.core.state.bookings import Bookings
 from headway.core.state.jobs import Jobs
+from headway.core.state.leases import Leases
 from headway.core.state.roster import Worker
 from headway.model.jobs import Promise
 
@@ -17,6 +18,7 @@ from headway.model.jobs import Promise
 class AffectedPromises:
     calendar: Calendar
     jobs: Jobs
+    leases: Leases
     bookings: Bookings
 
     def promised_on(self, workers: Iterable[Worker]) -> list[Occupant]:
@@ -34,7 +36,7 @@ class AffectedPromises:
                 self.jobs.mark_dirty([reservation.job])
             else:
                 self.bookings.mark_dirty(reservation.booking)
-        for lease in timeline.leases.values():
+        for lease in self.leases.on(worker.identity):
             self.jobs.recheck_deadlines(self.jobs[lease.job])
 
     def recheck_at_risk(self) -> None:

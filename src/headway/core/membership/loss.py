@@ -85,7 +85,7 @@ class WorkerLoss:
     def next_wake(self) -> float:
         soonest = inf
         for worker in self.roster.away.values():
-            for lease in self.calendar.timelines[worker.identity].leases.values():
+            for lease in self.leases.on(worker.identity):
                 first = min(patience_ends(worker, started) for started in lease.tasks.values())
                 soonest = min(soonest, max(first, self.awaiting.until(worker, lease)))
             if not worker.lost:
@@ -95,7 +95,7 @@ class WorkerLoss:
     def give_up_tasks(self, worker: Worker, only_overdue: bool = False) -> None:
         """All of them are given up at once only if the worker cannot return."""
         were_running: Counter[int] = Counter()
-        for lease in [*self.calendar.timelines[worker.identity].leases.values()]:
+        for lease in self.leases.on(worker.identity):
             due = self._overdue(worker, lease) if only_overdue else [*lease.tasks]
             were_running.update(lease.job for index in due if lease.tasks[index] is not None)
             missing = self._missing(worker, lease, due) if only_overdue else None
@@ -132,7 +132,7 @@ class WorkerLoss:
             self.replicas.forget(worker.identity)
 
     def _last_patience_ends(self, worker: Worker) -> float:
-        leases = self.calendar.timelines[worker.identity].leases.values()
+        leases = self.leases.on(worker.identity)
         starts = (started for lease in leases for started in lease.tasks.values())
         return max(patience_ends(worker, started) for started in (None, *starts))
 

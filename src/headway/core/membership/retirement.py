@@ -8,6 +8,7 @@ from headway.core.execution.orders import LeaseOrders
 from headway.core.membership.affected_promises import AffectedPromises
 from headway.core.reasons import sites
 from headway.core.state.clock import Clock
+from headway.core.state.leases import Leases
 from headway.core.state.outbox import Dismissal, Outbox
 from headway.core.state.pilots import Pilots
 from headway.core.state.roster import Roster, Worker
@@ -19,6 +20,7 @@ from headway.model.sites import PilotState
 class Retirement:
     clock: Clock
     calendar: Calendar
+    leases: Leases
     roster: Roster
     pilots: Pilots
     outbox: Outbox
@@ -52,7 +54,7 @@ class Retirement:
     def wind_down(self, worker: Worker) -> None:
         """For a server that stops. Its own worker goes too, and the others await the next one."""
         if worker.profile.joined:
-            for lease in self.calendar.timelines[worker.identity].leases.values():
+            for lease in self.leases.on(worker.identity):
                 self.orders.stop(lease, lease.tasks)
         else:
             self.roster.on_leave(worker)

@@ -16,7 +16,7 @@ backfill_schedules      whether a proposed lease is worth starting, and on what 
 backfill_skipping       which stretches of a long queue need not be looked at
 making_way              bookings move out of the way of queued jobs
 preemptible_backfill    tasks that start ahead of the head, on condition of giving way to it
-backfill_skipping       which stretches of a long queue need no turn
+relaying                short separate jobs are sent ahead of a free slot, and taken back
 placement               which task goes to which worker, by its inputs
 quick_start             a new job runs its first minutes at once, by pausing older tasks
 quick_start_search      on which worker it could, and which tasks it would pause

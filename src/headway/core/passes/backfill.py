@@ -26,6 +26,7 @@ from headway.core.passes.backfill_skipping import PassSkipping
 from headway.core.passes.parked_turns import ParkedTurns
 from headway.core.passes.placement import Placer
 from headway.core.passes.preemptible_backfill import PreemptibleBackfill
+from headway.core.passes.relaying import Relaying, kind_of
 from headway.core.policies import Policies
 from headway.core.state.backfill import DataWaits
 from headway.core.state.clock import Clock
@@ -63,6 +64,7 @@ class Backfill:
     reserver: Reserver
     preemptible: PreemptibleBackfill
     parked_turns: ParkedTurns
+    relaying: Relaying
     policies: Policies
 
     def run(self) -> None:
@@ -139,6 +141,9 @@ class _Pass:
             schedules=self._schedules,
             launcher=parts.launcher,
         )
+        has_standbys = parts.leases.relays.by_worker and not (booking or self._overtakers)
+        self._standing_by = parts.relaying.kinds_standing_by() if has_standbys else set()
+        """The kinds of job that are out of the queue on standby, until one in it has to wait."""
         self._started: set[int] = set()
         self._stuck: dict[object, list[tuple[int, float]]] = {}
         """For each kind of group, the nodes and the span of those that could not start."""
@@ -152,7 +157,7 @@ class _Pass:
         backfills = self._parts.policies.queue.backfills
         parked = []
         for job in queue.in_order(self._now, self._is_wanted):
-            if not self._has_purpose():
+            if not self._has_purpose() or self._would_overtake_standbys(job):
                 break
             if reservations.carried and reservations.stands(job):
                 continue
@@ -164,6 +169,8 @@ class _Pass:
                 self._serve(job.only_group)
             else:
                 self._serve_groups(job)
+            if job.startable:
+                self._standing_by.clear()
             if not backfills and reservations.make():
                 break
         if parked and self._partition.open:
@@ -172,6 +179,10 @@ class _Pass:
         if self._overtakers:
             self._parts.preemptible.refit(reservations, self._overtakers, self._started)
         reservations.close()
+
+    def _would_overtake_standbys(self, job: Job) -> bool:
+        """Such a job closes their relays, and has its turn once they are back in the queue."""
+        return bool(self._standing_by) and kind_of(job) not in self._standing_by
 
     def _is_wanted(self, demands: Demands) -> bool:
         """A pass that has lost its purpose tries nothing more, and ends at the next job."""

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Entry, Lease
 from headway.core.calendar.schedules import RunSchedule
+from headway.core.execution.lanes import START_WINDOW_SECONDS
 from headway.core.state.clock import Clock
 from headway.core.state.group import Group
 from headway.core.state.job import Job
@@ -33,6 +34,8 @@ class Batch(NamedTuple):
 
 def done_by(job: Job, lease: Lease, schedule: RunSchedule) -> float:
     """When a lease's running tasks will have had all their time on this schedule, or infinity."""
+    if lease.is_standby:  # The slot that it takes may be kept for standbys that were sent later.
+        return schedule.end + START_WINDOW_SECONDS
     if job.progress.saved:
         end = lease.origin + job.group(lease.group).work_left
         if schedule.first_stop >= end:
@@ -47,7 +50,7 @@ def batches(group: Group) -> list[Batch]:
     for lease in group.leases.values():
         schedule = lease.schedule
         will_start = len(lease.tasks)
-        if lease.lane and (schedule.interrupted or not lease.reserved):
+        if lease.is_standby or (lease.lane and (schedule.interrupted or not lease.reserved)):
             will_start = lease.tasks_started
             waiting += len(lease.tasks) - will_start
         to_rerun = will_start - len(lease.cancelled)

@@ -15,6 +15,7 @@ from headway.core.state.bookings import Bookings
 from headway.core.state.clock import Clock
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
+from headway.core.state.leases import Leases
 from headway.core.state.replicas import Replicas
 from headway.core.state.roster import Worker
 from headway.model.bookings import BookingSpec
@@ -83,6 +84,7 @@ class Timelines:
     clock: Clock
     calendar: Calendar
     jobs: Jobs
+    leases: Leases
     bookings: Bookings
     replicas: Replicas
 
@@ -113,7 +115,7 @@ class Timelines:
         """The attempts that a worker has been granted, and has neither ended nor given back."""
         return [
             AttemptKey(lease.job, index, self.jobs[lease.job].tasks.attempt(index))
-            for lease in self.calendar.timelines[worker.identity].leases.values()
+            for lease in self.leases.on(worker.identity)
             for index in lease.tasks
         ]
 
@@ -122,7 +124,7 @@ class Timelines:
 
     def jobs_on(self, worker: Worker) -> set[int]:
         """The jobs that have a lease on a worker."""
-        return {lease.job for lease in self.calendar.timelines[worker.identity].leases.values()}
+        return {lease.job for lease in self.leases.on(worker.identity)}
 
     def leased(self, worker: Worker) -> list[Stretch]:
         timeline = self.calendar.timelines[worker.identity]

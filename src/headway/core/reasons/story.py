@@ -25,6 +25,10 @@ class NextInLane(Reason, frozen=True, tag="next_in_lane"):
     worker: str
 
 
+class NextInRelay(Reason, frozen=True, tag="next_in_relay"):
+    worker: str
+
+
 class HadRoom(Reason, frozen=True, tag="had_room"):
     workers: tuple[str, ...]
 
@@ -64,6 +68,7 @@ Placement = (
     | InBooking
     | Preferred
     | NextInLane
+    | NextInRelay
     | HadRoom
     | QuickStart
     | SharesInputs

@@ -11,6 +11,7 @@ has changed until the turn ends, and moves its own times when the wall clock is 
     missing    a job's attempts that were given up, and may yet return with their worker
     history    what a turn adds to the records of jobs
     leases     the tasks in each lease. The calendar owns where and when a lease is
+    relays     the leases of short jobs that hand their slots on, and those that stand by
     queues     the order in which jobs get their turn
     lines      one queue, in stretches. `demands` has the least that each stretch asks for
     backfill   what one pass over the queues leaves for the next

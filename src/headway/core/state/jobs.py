@@ -184,6 +184,8 @@ class Jobs:
         """They keep their places in the queue, and nothing is stored, so this is quick."""
         for job in filter(None, map(self._jobs.get, ids)):
             job.withheld += 1
+            if job.leases:  # It may stand by in a relay, and must then be recalled.
+                self.mark_changed(job)
 
     def allow_starts(self, ids: Iterable[int]) -> None:
         for job in filter(None, map(self._jobs.get, ids)):
@@ -237,6 +239,11 @@ class Jobs:
         job.waiting_since = self._clock.now
         self.mark_changed(job)
         return group.tasks.send(count, chosen)
+
+    def send_to_stand_by(self, group: Group) -> list[AttemptId]:
+        """Its job goes on waiting, and so keeps its place in the queue if it is recalled."""
+        self.mark_changed(group.job)
+        return group.tasks.send(1)
 
     def give_lead(self, group: Group, until: float) -> None:
         job = group.job

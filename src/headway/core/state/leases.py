@@ -11,10 +11,12 @@ from msgspec.structs import replace
 
 from headway.core.calendar.calendar import Calendar
 from headway.core.calendar.leases import Lease, LeaseChanges, LeaseState
+from headway.core.calendar.replanning import best_schedule
 from headway.core.calendar.schedules import RunSchedule
 from headway.core.reasons.story import Ending, Stolen
 from headway.core.state.clock import Clock
 from headway.core.state.jobs import Jobs
+from headway.core.state.relays import Relays
 from headway.core.state.tasks import Stage
 
 
@@ -33,9 +35,19 @@ class Leases:
         self._newcomers: dict[int, Lease] = {}
         self.newcomers: Final[Mapping[int, Lease]] = self._newcomers
         """The leases that began as quick starts, and have not had their turn in the queue."""
+        self.relays: Final = Relays()
         self._changed: dict[int, Lease | None] = {}
         self.changed: Final[Mapping[int, Lease | None]] = self._changed
         """None stands for one that has ended."""
+
+    def on(self, worker: str) -> list[Lease]:
+        """All that a worker has. Standbys come first, so that none that ends is given a slot."""
+        standbys = self.relays.standbys_on(worker).values()
+        return [*standbys, *self._calendar.timelines[worker].leases.values()]
+
+    def find(self, worker: str, id: int) -> Lease | None:
+        lease = self._calendar.timelines[worker].leases.get(id)
+        return lease or self.relays.standbys_on(worker).get(id)
 
     # Beginning and ending
 
@@ -43,7 +55,9 @@ class Leases:
         """Put a proposed lease on the calendar. A `gated` gang first awaits all its nodes."""
         self.last_id += 1
         lease.id = self.last_id
-        if lease.gang and gated:
+        if lease.relay:
+            self._calendar.assign(lease, state=LeaseState.STANDBY)
+        elif lease.gang and gated:
             lease.gang.unready = tuple(lease.gang.names)
             self._calendar.assign(lease, state=LeaseState.STAGING)
         else:
@@ -51,7 +65,10 @@ class Leases:
         self.load(lease)
 
     def load(self, lease: Lease) -> None:
-        self._calendar.add(lease)
+        if not lease.is_standby:
+            self._calendar.add(lease)
+        if lease.relay:
+            self.relays.add(lease)
         job = self._jobs[lease.job]
         job.leases[lease.id] = job.group(lease.group).leases[lease.id] = lease
         self._index(lease)
@@ -102,6 +119,20 @@ class Leases:
         """Bring the indexes, and a newcomer's place in the queue, up to date with a lease."""
         self._unindex(lease)
         self._index(lease)
+
+    def join_relay(self, lease: Lease) -> None:
+        """Make a lease a holder in its worker's relay. A new relay takes the next id of a lease."""
+        if relay := self.relays.by_worker.get(lease.worker):
+            lease.relay = relay.id
+        else:
+            self.last_id += 1
+            lease.relay = self.last_id
+        self.relays.add(lease)
+
+    def leave_relay(self, lease: Lease) -> None:
+        self.relays.remove(lease)
+        lease.relay = 0
+        self.mark_changed(lease)
 
     # Tasks. Whoever starts or removes any calls `fit_to_tasks` once it has dealt with them all.
 
@@ -218,7 +249,7 @@ class Leases:
         self._move_tasks(lease, Stage.RUNNING)
 
     def shift(self, lease: Lease, seconds: float) -> None:
-        """Move the times of a lease that is off the calendar, and put it back."""
+        """Move the times of a lease that is off the calendar, and put it back if it was on it."""
         lease.paused_at += seconds
         lease.staged_by += seconds
         lease.tasks = {index: at and at + seconds for index, at in lease.tasks.items()}
@@ -229,7 +260,8 @@ class Leases:
             quick_until=lease.quick_until + seconds,
             schedule=lease.schedule.shifted(seconds),
         )
-        self._calendar.add(lease)
+        if not lease.is_standby:
+            self._calendar.add(lease)
         self.mark_changed(lease)
 
     def mark_changed(self, lease: Lease) -> None:
@@ -242,12 +274,33 @@ class Leases:
         return changed
 
     def _end(self, lease: Lease) -> None:
-        self._calendar.remove(lease)
+        if not lease.is_standby:
+            self._calendar.remove(lease)
+            if lease.relay:
+                self._hand_on(lease)
+        if lease.relay:
+            self.relays.remove(lease)
         self._calendar.assign(lease, state=LeaseState.ENDED)
         job = self._jobs[lease.job]
         del job.leases[lease.id], job.group(lease.group).leases[lease.id]
         self._unindex(lease)
         self._changed[lease.id] = None
+
+    def _hand_on(self, holder: Lease) -> None:
+        """Give the slot of a holder that has ended to the next standby, as its worker does."""
+        if lease := self.relays.by_worker[holder.worker].next_standby:
+            self.relays.remove(lease)
+            self._calendar.release_job(lease.job)  # A deadline may have had room kept for it.
+            schedule = holder.schedule
+            if schedule.interrupted:  # It may have been to pause for a reason of its own job's.
+                in_slot, now = replace(lease, origin=holder.origin), self._clock.now
+                schedule = best_schedule(self._calendar, in_slot, now, evict=False) or schedule
+            self._calendar.add_standby(lease, holder.origin, schedule)
+            self.relays.add(lease)
+            job = self._jobs[lease.job]
+            job.waiting_since = self._clock.now
+            self._jobs.recheck_deadlines(job)
+            self.mark_changed(lease)
 
     def _move_tasks(self, lease: Lease, stage: Stage) -> None:
         for index in lease.tasks:

@@ -7,7 +7,7 @@ By cost alone, a flood of short tasks would keep everyone else out while it last
 flood the lines are merged by what their users hold, and of equals a flooding user goes last.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from heapq import merge
 from math import inf
 from typing import Final
@@ -55,16 +55,23 @@ class Queue:
     def flooded(self) -> bool:
         return len(self._lines) > 1 and max(self._ready_by_user.values()) >= self._policy.flood
 
-    def place(self, job: Job, now: float) -> None:
-        """Put a job where it now belongs."""
+    @property
+    def users(self) -> Collection[str]:
+        return self._lines.keys()
+
+    def position(self, job: Job, now: float) -> Position:
+        """Where a job belongs in its user's line."""
         spec = job.spec
         if job.urgent:
-            position = Position(-inf, _URGENT_COST, job.id)
-        elif now >= job.waiting_since + self._policy.patience:
-            position = Position(-spec.priority, 0.0, job.id)
-        else:
-            cost = self._policy.cost(Waiting(job.id, spec.time, job.most_cpus))
-            position = Position(-spec.priority, cost, job.id)
+            return Position(-inf, _URGENT_COST, job.id)
+        if now >= job.waiting_since + self._policy.patience:
+            return Position(-spec.priority, 0.0, job.id)
+        cost = self._policy.cost(Waiting(job.id, spec.time, job.most_cpus))
+        return Position(-spec.priority, cost, job.id)
+
+    def place(self, job: Job, now: float) -> None:
+        """Put a job where it now belongs."""
+        spec, position = job.spec, self.position(job, now)
         node = self._nodes.get(job.id)
         if node is None or node.position != position or node.job is not job:
             self.remove(job)

@@ -18,6 +18,7 @@ class Subject(IntEnum):
     QUICK_START = auto()
     DATA = auto()
     STEALS = auto()
+    RELAYS = auto()
     PILOTS = auto()
 
 

@@ -46,10 +46,10 @@ class Usage:
         return self._by_user.get(user, _NO_USE)
 
     def update(self, id: int, lease: Lease | None) -> None:
-        """Count a lease as it now is. One that is paused, or has ended (None), has no share."""
+        """Count a lease as it now is. One that is paused, stands by or has ended has no share."""
         user, old = self._by_lease.pop(id, ("", 0.0))
         share = 0.0
-        if lease and not lease.paused:
+        if lease and not (lease.paused or lease.is_standby):
             user = lease.user
             share = self._share_of(lease)
             self._by_lease[id] = (user, share)

@@ -15,6 +15,7 @@ In each deputy:
 machine         `LeaseMachine.handle(events, now) -> actions`: what starts, and what is signalled
 events          those events and actions
 leases          the state of each lease, and of each attempt in it
+relay           the leases of short jobs that wait for each other's slots
 holdings        what those attempts hold, and what is left
 overdrafts      those that have more of a GPU's memory than their part
 paused_turns    which paused ones run for a while, in case the others wait for them

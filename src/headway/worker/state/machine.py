@@ -81,6 +81,7 @@ from headway.worker.state.leases import (
 )
 from headway.worker.state.overdrafts import MAX_OVERDRAFT_GRACE_SECONDS, Overdrafts
 from headway.worker.state.paused_turns import PausedTurns
+from headway.worker.state.relay import Relay
 
 LINGER_SECONDS = 1.0
 """What a command leaves behind may take this long to finish, as `tee` does in `>(tee log)`."""
@@ -102,6 +103,7 @@ class LeaseMachine:
         self._holdings = Holdings(offer)
         self._overdrafts = Overdrafts(offer)
         self._paused_turns = PausedTurns()
+        self._relay = Relay()
         self._leases: dict[int, HeldLease] = {}
         self._dirty: dict[int, HeldLease] = {}
         """The leases that have changed, or that wait for resources to start or resume a task."""
@@ -125,20 +127,28 @@ class LeaseMachine:
             self._overdrafts.expire(now)
         if now >= self._wake:
             self._act_on_deadlines()
-        for id, lease in list(self._dirty.items()):
-            if now >= lease.pause_at:
-                self._pause(lease)
-            elif lease.paused:
-                self._resume(lease)
-            if lease.queue:
-                self._start_tasks(lease)
-            if not lease.queue:
-                waits_to_resume = lease.paused and lease.runs and now < lease.pause_at
-                if not waits_to_resume:
-                    del self._dirty[id]
-                if not (lease.runs or lease.uploading):
-                    del self._leases[id]
+        for lease in list(self._dirty.values()):
+            self._serve(lease)
+        while standby := self._relay.take_next():
+            self._serve(self._hold(standby.grant_at(now), standby.skew))
         return actions
+
+    def _serve(self, lease: HeldLease) -> None:
+        """Pause, resume or start what is due in a lease, and drop it if it has nothing left."""
+        id, now = lease.terms.lease, self._now
+        if now >= lease.pause_at:
+            self._pause(lease)
+        elif lease.paused:
+            self._resume(lease)
+        if lease.queue:
+            self._start_tasks(lease)
+        if not lease.queue:
+            waits_to_resume = lease.paused and lease.runs and now < lease.pause_at
+            if not waits_to_resume:
+                del self._dirty[id]
+            if not (lease.runs or lease.uploading):
+                del self._leases[id]
+                self._relay.on_lease_ended(id)
 
     def next_wake(self) -> float:
         """When to call `handle` again if no event comes first. May be infinite."""
@@ -150,8 +160,10 @@ class LeaseMachine:
 
     @property
     def has_backlog(self) -> bool:
-        """Whether every lease has a queued task, so that reports can wait to be sent together."""
-        return bool(self._leases) and all(lease.queue for lease in self._leases.values())
+        """Whether a task waits for every slot, so that reports can wait to be sent together."""
+        followed = self._relay.holders if self._relay.standbys else ()
+        leases = self._leases.items()
+        return bool(leases) and all(lease.queue or id in followed for id, lease in leases)
 
     def running(self) -> tuple[Started, ...]:
         attempts: tuple[Run | OutputUpload, ...] = (*self._runs.values(), *self._uploads.values())
@@ -173,7 +185,7 @@ class LeaseMachine:
         return max((run.orphan_kill_at for run in self._runs.values()), default=-inf)
 
     def lease_ids(self) -> set[int]:
-        return set(self._leases)
+        return {*self._leases, *self._relay.standbys}
 
     def holding(self) -> Holding:
         overdrawn, awaited = self.contested_gpus()
@@ -271,6 +283,9 @@ class LeaseMachine:
     def _on_order(self, order: LeaseOrder, skew: float) -> None:
         if isinstance(order, Grant):
             self._on_grant(order, skew)
+        elif order.lease in self._relay.standbys:
+            if isinstance(order, Recall | messages.Stop):
+                self._actions.append(self._relay.take(order.lease).returned())
         elif isinstance(order, Recall):
             attempts = self._dequeue(self._leases.get(order.lease))
             self._actions.append(Returned(order.lease, attempts))
@@ -291,6 +306,18 @@ class LeaseMachine:
                 self._actions.append(SendSignal(run.key, order.number, order.to))
 
     def _on_grant(self, grant: Grant, skew: float) -> None:
+        terms, relay = grant.terms, self._relay
+        relay.on_terms(terms)
+        if not terms.standby:
+            if terms.lease in relay.standbys:  # The server has given it a slot.
+                self._hold(relay.take(terms.lease).grant, skew)
+            self._hold(grant, skew)
+        elif grant.attempts:
+            relay.add(grant, skew, self._now)
+            if self.leaving:
+                self._return_standbys()
+
+    def _hold(self, grant: Grant, skew: float) -> HeldLease:
         terms = grant.terms
         if (lease := self._leases.get(terms.lease)) is None:
             lease = self._leases[terms.lease] = HeldLease()
@@ -305,6 +332,7 @@ class LeaseMachine:
         if self.leaving:
             self._return_queue(lease)
         self._wake_for(lease.runs.values())
+        return lease
 
     def _adopt(self, lease: HeldLease, key: AttemptKey) -> None:
         """Move an attempt into `lease` from the lane that it began in, unless it has ended."""
@@ -450,6 +478,9 @@ class LeaseMachine:
         lease.failures = lease.failures + 1 if outcome.failure else 0
         if 0 < lease.terms.halt_after <= lease.failures:
             self._return_queue(lease)
+        self._relay.on_result(lease.terms.lease, has_failed=outcome.failure is not None)
+        if 0 < lease.terms.halt_after <= self._relay.failures:
+            self._return_standbys()
 
     def _on_measured(self, run: Run, memory: int) -> None:
         run.memory = memory
@@ -512,6 +543,10 @@ class LeaseMachine:
     def _return_queues(self) -> None:
         for lease in self._leases.values():
             self._return_queue(lease)
+        self._return_standbys()
+
+    def _return_standbys(self) -> None:
+        self._actions += [self._relay.take(id).returned() for id in [*self._relay.standbys]]
 
     def _return_queue(self, lease: HeldLease) -> None:
         if lease.queue:
