@@ -3,6 +3,7 @@
 import pytest
 
 from headway.core import events
+from headway.core.promises.rearranging import Rearranger
 from headway.core.reasons import refusals
 from headway.core.reasons.moves import SparedJob
 from headway.model.messages import MemoryGrew
@@ -276,3 +277,17 @@ def test_a_part_of_a_gpu_counts_as_that_part_of_an_allowance(cluster, worker):
     assert refusal(book, cluster, **terms) == refusals.OverAllowance(
         "u", "gpus", limit=100, held=100, more=50
     )
+
+
+def test_a_deadline_that_is_refused_is_searched_for_in_full_only_once(cluster, worker, monkeypatch):
+    book(cluster, end=10_000, start=1)
+    cluster.submit(cpus=15, time=100, not_before=200, deadline=300, preempt="never")
+    searches, cover = [], Rearranger.cover
+    monkeypatch.setattr(Rearranger, "cover", lambda *x: searches.append(x) or cover(*x))
+    book(cluster, gpus=1, start=1000, end=2000)
+
+    reason = refusal(cluster.submit, cpus=15, time=100, not_before=200, deadline=350)
+
+    assert isinstance(reason, refusals.CannotMeetDeadline)
+    assert reason.earliest is not None
+    assert len(searches) == 1

@@ -122,9 +122,16 @@ class Submissions:
         if not _wants_promise(job.spec):
             return []
         before = self.calendar.evictions()
+        booking = self.bookings.of(job)
         with self.jobs.tentatively(job):
-            admit = self.immediate.admit if job.spec.immediate else self.deadlines.admit
-            self.extras.admit(lambda: admit(job), but=self.bookings.of(job))
+            if job.spec.immediate:
+                self.extras.admit(lambda: self.immediate.admit(job), but=booking)
+            else:
+                self.extras.admit(
+                    lambda: self.deadlines.admit(job),
+                    but=booking,
+                    brief_attempt=lambda: self.deadlines.admit_briefly(job),
+                )
         return self.obstacles.warn_of_restarts(before)
 
     def _admit_into_booking(self, job: Job) -> list[Notice]:

@@ -1,6 +1,7 @@
 """Accepting a deadline, or refusing it with the earliest one that could be promised."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from math import ceil, inf
@@ -57,6 +58,17 @@ class DeadlineAdmission:
 
     def admit(self, job: Job) -> None:
         """Plan a job that is about to be accepted, or refuse it and change nothing."""
+        with self._checked(job):
+            self._plan(job)
+
+    def admit_briefly(self, job: Job) -> bool:
+        """The same with a shorter search. If that finds no room, it does not work out why."""
+        with self._checked(job):
+            return self._cover_briefly(self.planning.planner(force=job.spec.force), job)
+
+    @contextmanager
+    def _checked(self, job: Job) -> Iterator[None]:
+        """Refuse a job that no search could help, and otherwise let it be planned."""
         spec = job.spec
         if job.deadline <= self.clock.now:
             raise RefusalError(refusals.TimeHasPassed("deadline", job.deadline))
@@ -69,7 +81,7 @@ class DeadlineAdmission:
         booking = self.bookings.of(job)
         # A booking would move without regard to a job that is not yet in it.
         with self.bookings.planning(booking) if booking else nullcontext():
-            self._plan(job)
+            yield
 
     def admit_change(self, job: Job, *, force: bool) -> list[Notice]:
         """Plan again for a job whose terms have changed. Call it in a trial, as it may refuse.

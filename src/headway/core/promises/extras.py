@@ -84,13 +84,19 @@ class Extras:
             yield
 
     def give_way(
-        self, attempt: Callable[[], bool], *, own: Booking | None = None, but: Booking | None = None
+        self,
+        attempt: Callable[[], bool],
+        *,
+        own: Booking | None = None,
+        but: Booking | None = None,
+        brief_attempt: Callable[[], bool] | None = None,
     ) -> bool:
         """Make an attempt on the calendar, taking extras only if it fails or evicts without them.
 
         The extras of a booking that is itself being changed, its `own`, are taken in any case,
         and those of `but` in none. This changes the bookings' records, so it must not be called
-        in a trial that is undone.
+        in a trial that is undone. A `brief_attempt` is made in place of a costly one for as long
+        as there are extras left to take.
         """
         if not (everyones := self._held(x for x in self.bookings.by_id.values() if x is not but)):
             return attempt()
@@ -98,7 +104,11 @@ class Extras:
         before = self.calendar.evictions()
         evicted = inf
 
-        def attempt_without(reservations: list[Reservation], fewer_than: float) -> bool:
+        first_attempt = brief_attempt or attempt
+
+        def attempt_without(
+            reservations: list[Reservation], attempt: Callable[[], bool], fewer_than: float
+        ) -> bool:
             nonlocal evicted
             with self.calendar.trial() as trial:
                 self._withdraw(reservations)
@@ -111,14 +121,20 @@ class Extras:
                 self._record_all(reservations)
             return trial.kept
 
-        if attempt_without(its_own, fewer_than=1):
+        if attempt_without(its_own, first_attempt, fewer_than=1):
             return True
         beside_extras = evicted
-        if attempt_without(everyones, fewer_than=beside_extras):
+        if attempt_without(everyones, attempt, fewer_than=beside_extras):
             return True
-        return beside_extras < inf and attempt_without(its_own, fewer_than=inf)
+        return beside_extras < inf and attempt_without(its_own, first_attempt, fewer_than=inf)
 
-    def admit(self, admission: Callable[[], None], *, but: Booking | None = None) -> None:
+    def admit(
+        self,
+        admission: Callable[[], None],
+        *,
+        but: Booking | None = None,
+        brief_attempt: Callable[[], bool] | None = None,
+    ) -> None:
         """The same as `give_way`, for an attempt that fails by raising its refusal."""
         refusals = []
 
@@ -130,7 +146,7 @@ class Extras:
                 return False
             return True
 
-        if not self.give_way(attempt, but=but):
+        if not self.give_way(attempt, but=but, brief_attempt=brief_attempt):
             raise refusals[-1]
 
     def attempt_without(self, attempt: Callable[[], bool], still_holds: Callable[[], bool]) -> bool:
