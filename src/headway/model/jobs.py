@@ -207,6 +207,8 @@ class JobSpec(SchedulingOptions, frozen=True, omit_defaults=True):
     declares_files: bool = False
     reads: tuple[Reads, ...] = ()
     """The inputs that some worker might have to fetch."""
+    row_bytes: int = 0
+    """About how large the widest rows of its table are. Each task is sent with its row."""
     not_before: float | None = None
     deadline: float | None = None
     immediate: bool = False

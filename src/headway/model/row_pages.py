@@ -6,8 +6,8 @@ garbage would walk them. Here only the page that is being read is ever unpacked.
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
-from operator import eq
+from itertools import chain, islice, pairwise
+from operator import eq, floordiv
 
 from msgspec import msgpack
 
@@ -39,6 +39,12 @@ class RowPages(Sequence[list[bytes]]):
             pages.update(_pack(first, some))
             first += len(some)
         return cls(pages)
+
+    @property
+    def widest_bytes(self) -> int:
+        """The mean size of a row, in the page where that is greatest."""
+        counts = (stop - first for first, stop in pairwise([*self._firsts, self._length]))
+        return max(map(floordiv, map(len, self.pages.values()), counts), default=0)
 
     def __getitem__(self, position: int) -> list[bytes]:  # type: ignore[override]
         if not 0 <= position < self._length:
