@@ -72,6 +72,10 @@ class Listings:
         for ids in pages if since is None else chain(pages, self._ids_ended_since(since)):
             yield [id for (id,) in self._all(query, ids=_array(ids), user=user, name=name)]
 
+    def existing(self, ids: list[int]) -> list[int]:
+        query = f"SELECT id FROM jobs WHERE {_AMONG} ORDER BY id"
+        return [id for (id,) in self._all(query, ids=_array(ids))] if ids else []
+
     def ended_unsuccessfully(self, ids: list[int]) -> list[int]:
         query = f"SELECT id FROM jobs WHERE {_AMONG} AND ended IS NOT NULL AND state != :succeeded"
         return [id for (id,) in self._all(query, ids=_array(ids), succeeded=State.SUCCEEDED)]

@@ -53,12 +53,13 @@ class LoopStore:
             ids = [request.job]
         else:
             ids = []
-        return [in_memory.get(id) or self._reader.job(id) for id in ids if self._reader.has_job(id)]
+        reader = self._reader
+        return [in_memory.get(id) or reader.job(id) for id in reader.listings.existing(ids)]
 
     def _with_dependencies(self, ids: list[int], in_memory: Mapping[int, Job]) -> list[int]:
         """A finished job that is in memory is loaded too, which links it to its dependencies."""
         needed = set(ids)
-        for id in filter(self._reader.has_job, ids):
+        for id in self._reader.listings.existing(ids):
             spec = in_memory[id].spec if id in in_memory else self._reader.spec(id)
             needed.update(other for other in spec.dependencies if other not in in_memory)
         return sorted(needed)

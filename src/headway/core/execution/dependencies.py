@@ -64,7 +64,7 @@ class Dependencies:
             if count([Stage.SKIPPED]):
                 return Gate.NEVER
             return Gate.WAIT if count((*UNSENT, Stage.QUEUED)) else Gate.OPEN
-        if count(UNFINISHED):
+        if not awaits_its_end and count(UNFINISHED):
             return Gate.WAIT
         if condition is Condition.SUCCESS:
             return Gate.NEVER if count(UNSUCCESSFUL) else Gate.OPEN

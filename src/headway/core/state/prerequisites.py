@@ -42,7 +42,16 @@ class Prerequisites:
     stored, and it only says when the job's gate is worth working out again.
     """
 
-    __slots__ = ("_all", "_by_job", "_counts", "_gates", "_paired", "_paired_order", "starts")
+    __slots__ = (
+        "_all",
+        "_by_job",
+        "_counts",
+        "_gates",
+        "_paired",
+        "_paired_order",
+        "_watches_tasks",
+        "starts",
+    )
 
     def __init__(self, spec: JobSpec) -> None:
         whole = (
@@ -56,6 +65,7 @@ class Prerequisites:
             *(Prerequisite(x.job, x.index, x.condition) for x in spec.after_tasks),
         )
         self.starts = [each for each in self._all if each.condition is Condition.START]
+        self._watches_tasks = bool(spec.after_start or spec.after_tasks)
         self._by_job: dict[int, dict[int | None, list[Prerequisite]]] = {}
         for each in self._all:
             self._by_job.setdefault(each.job, {}).setdefault(each.index, []).append(each)
@@ -77,6 +87,8 @@ class Prerequisites:
         """The news of a job that matters before it has ended."""
         if self.is_paired_with(job):
             return [Topic.ANY_TASK]
+        if not self._watches_tasks:
+            return []
         by_index = self._by_job.get(job, {})
         watched: list[Watched] = [index for index in by_index if index is not None]
         if any(x.condition is Condition.START for x in by_index.get(None, ())):
