@@ -30,7 +30,12 @@ from headway.server.services.snapshots import SnapshotService
 from headway.server.submission.collisions import Collision, collisions
 from headway.server.submission.grid_pairing import GridSweep, pair_grids
 from headway.server.submission.inputs import InputChecker
-from headway.server.submission.intake import items_to_parse, jobs_awaited, parse_submission
+from headway.server.submission.intake import (
+    EnvironmentEncoder,
+    items_to_parse,
+    jobs_awaited,
+    parse_submission,
+)
 from headway.server.submission.pairing import Pairing, Sweep, pair_rows
 from headway.server.views.task_values import TaskValues
 
@@ -69,6 +74,7 @@ class Admission:
         self._input_checker = input_checker
         self._caller = caller
         self._resolve = resolve
+        self._encoder = EnvironmentEncoder()
         self._checked: set[CheckFolder] = set()
         self._probed: set[Shape] = set()
 
@@ -78,7 +84,9 @@ class Admission:
         checkpoints = None if apart else self._home.checkpoints
         # A sweep can take seconds to check, and only the loop's thread may read the store.
         ids = {reference: self._resolve(reference) for reference in jobs_awaited(submission)}
-        parse = partial(parse_submission, submission, caller, ids.__getitem__, checkpoints)
+        parse = partial(
+            parse_submission, submission, caller, ids.__getitem__, checkpoints, self._encoder
+        )
         spec, definition = await off_loop(items_to_parse(submission), parse)
         cwd = definition.command.cwd
         try:

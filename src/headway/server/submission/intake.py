@@ -61,15 +61,34 @@ _CONTRADICTIONS = (
 )
 
 
+class EnvironmentEncoder:
+    """It remembers the last environment, since the jobs of a batch mostly have the same."""
+
+    def __init__(self) -> None:
+        self._given: dict[str, Text] = {}
+        self._encoded: dict[bytes, bytes] = {}
+        self._size = 0
+
+    def encode(self, given: dict[str, Text]) -> tuple[dict[bytes, bytes], int]:
+        """The environment, checked, and its size."""
+        if given != self._given:
+            self._encoded = _environment(given)
+            self._size = sum(map(len, chain(self._encoded, self._encoded.values())))
+            self._given = given
+        return self._encoded, self._size
+
+
 def parse_submission(
     submission: Submission,
     caller: Caller,
     resolve: Callable[[JobReference], int],
     checkpoints: str | None,
+    encoder: EnvironmentEncoder | None = None,
 ) -> tuple[JobSpec, Definition]:
     """Without the server's folder for `checkpoints`, a job keeps them in its own."""
     indexes, table = _sweep(submission)
-    command = replace(_command(submission), own_checkpoints=checkpoints is None)
+    command = _command(submission, encoder or EnvironmentEncoder())
+    command = replace(command, own_checkpoints=checkpoints is None)
     command = with_stdin(command, submission)
     if command.console:  # What it has read of its input cannot be had again.
         submission = replace(submission, no_rerun=True, no_quick_start=True)
@@ -331,11 +350,15 @@ def _sweep(submission: Submission) -> tuple[Indexes, Sequence[list[bytes]]]:
 def check_command_size(submission: Submission) -> None:
     """For a request so large that it should be refused before it is copied."""
     texts = chain(submission.argv, submission.env, submission.env.values())
-    _check_size(map(to_bytes, texts))
+    _check_size(_size_of(texts))
 
 
-def _check_size(command_and_env: Iterable[bytes]) -> None:
-    if (size := sum(map(len, command_and_env))) > limits.MAX_COMMAND_BYTES:
+def _size_of(texts: Iterable[Text]) -> int:
+    return sum(map(len, map(to_bytes, texts)))
+
+
+def _check_size(size: int) -> None:
+    if size > limits.MAX_COMMAND_BYTES:
         raise BadInputError(
             f"The command and its environment take {format_size(size)}, and the limit is "
             f"{format_size(limits.MAX_COMMAND_BYTES)}. Pass the data in a file."
@@ -355,9 +378,9 @@ def _environment(given: dict[str, Text]) -> dict[bytes, bytes]:
     return env
 
 
-def _command(submission: Submission) -> Command:
-    env = _environment(submission.env)
-    _check_size(chain(map(to_bytes, submission.argv), env, env.values()))
+def _command(submission: Submission, encoder: EnvironmentEncoder) -> Command:
+    env, env_size = encoder.encode(submission.env)
+    _check_size(_size_of(submission.argv) + env_size)
     if unset := [name for name in submission.env_stated if name not in submission.env]:
         raise BadInputError(f"env_stated names {min(unset)!r}, which is not in env.")
     stdout, stderr = submission.stdout, submission.stderr
