@@ -29,7 +29,7 @@ from headway.model.results import WrittenResult
 from headway.model.row_pages import RowPages
 from headway.model.views import JobInfo, StoryLine, moment
 from headway.store import ledger, pilots
-from headway.store.database import explained
+from headway.store.database import explain, explained
 from headway.store.listings import LISTING, Listings, decode_progress, job_info
 from headway.store.pages import unpack_pages
 from headway.store.results import Results, decode_scripts
@@ -343,8 +343,10 @@ class Reader:
             after = rows[-1][0]
 
     def _all(self, query: str, *values: object) -> list[Any]:
-        with explained(self._path):
+        try:
             return self._database.execute(query, values).fetchall()
+        except sqlite3.Error as error:
+            raise explain(self._path, error) from error
 
     def _column(self, query: str, *values: object) -> list[Any]:
         return [value for (value,) in self._all(query, *values)]

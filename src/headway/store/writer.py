@@ -1,8 +1,9 @@
 """Every write to the state file. Each is one transaction, on disk before it returns."""
 
 import sqlite3
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import partial
+from itertools import starmap
 
 import msgspec
 
@@ -87,8 +88,8 @@ class Writer:
 
     def _write_changes(self, changes: Changes, definitions: Mapping[int, Definition]) -> None:
         database = self._database
-        for id, definition in definitions.items():
-            self._define(changes.jobs[id], definition)
+        if definitions:
+            self._define([(changes.jobs[id], each) for id, each in definitions.items()])
         database.execute(
             "UPDATE meta SET (last_job, last_lease, last_booking, last_pilot) = (?, ?, ?, ?) "
             "WHERE (last_job, last_lease, last_booking, last_pilot) != (?1, ?2, ?3, ?4)",
@@ -97,7 +98,7 @@ class Writer:
         for id in changes.respecified - definitions.keys():
             spec = _json(changes.jobs[id].spec)
             database.execute("UPDATE definitions SET spec = ? WHERE job = ?", (spec, id))
-        self._write_jobs(changes)
+        self._write_jobs(changes, new=definitions)
         self._write_history(changes.history)
         news.enter(database, changes)
         for id, booking in changes.bookings.items():
@@ -116,38 +117,34 @@ class Writer:
             version = _json(changes.roster_version)
             database.execute("UPDATE meta SET roster_version = ?", (version,))
 
-    def _define(self, job: Job, definition: Definition) -> None:
-        database, command = self._database, definition.command.numbered(job.id)
-        annotations = _json(job.spec.annotations) if job.spec.annotations else None
-        database.execute(
-            "INSERT INTO jobs (id, user, name, summary, key, annotations) "
-            "VALUES (?, ?, ?, ?, ?, ?)",
-            (job.id, job.spec.user, job.spec.name, definition.summary, definition.key, annotations),
-        )
-        submission = _json(definition.submission) if definition.submission else None
-        snapshot = command.snapshot and command.snapshot.home + command.snapshot.id.encode()
-        encoded = msgspec.msgpack.encode(command)
-        database.execute(
-            "INSERT INTO definitions (job, spec, command, submission, payload, snapshot) "
-            "VALUES (?, ?, ?, ?, ?, ?)",
-            (job.id, _json(job.spec), encoded, submission, command.payload, snapshot),
+    def _define(self, new: list[tuple[Job, Definition]]) -> None:
+        database = self._database
+        database.executemany(
+            "INSERT INTO jobs (id, user, name, summary, key, annotations, state, counts, progress, "
+            "ended) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            starmap(_job_row, new),
         )
         database.executemany(
-            "INSERT INTO dependencies VALUES (?, ?)", ((job.id, id) for id in job.spec.dependencies)
+            "INSERT INTO definitions (job, spec, command, submission, payload, snapshot) "
+            "VALUES (?, ?, ?, ?, ?, ?)",
+            starmap(_definition_row, new),
         )
-        self.sweep_tables.enter(job.id, definition)
+        database.executemany(
+            "INSERT INTO dependencies VALUES (?, ?)",
+            ((job.id, id) for job, _ in new for id in job.spec.dependencies),
+        )
+        for job, definition in new:
+            self.sweep_tables.enter(job.id, definition)
 
-    def _write_jobs(self, changes: Changes) -> None:
+    def _write_jobs(self, changes: Changes, new: Container[int]) -> None:
         database = self._database
         database.executemany(
             "UPDATE jobs SET state = ?, counts = ?, progress = ?, ended = ? WHERE id = ?",
-            (
-                (job.state, _json(job.counts()), _json(job.progress), job.progress.ended, id)
-                for id, job in changes.jobs.items()
-            ),
+            ((*_status(job), id) for id, job in changes.jobs.items() if id not in new),
         )
         database.executemany(
-            "REPLACE INTO task_pages VALUES (?, ?, ?)",
+            "INSERT INTO task_pages VALUES (?, ?, ?) "
+            "ON CONFLICT (job, page) DO UPDATE SET data = excluded.data",
             (
                 (id, page, pack_page(changes.jobs[id].tasks, page))
                 for id, pages in changes.pages.items()
@@ -194,6 +191,25 @@ class Writer:
 
 def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def _job_row(job: Job, definition: Definition) -> tuple[object, ...]:
+    spec = job.spec
+    annotations = _json(spec.annotations) if spec.annotations else None
+    listed = (job.id, spec.user, spec.name, definition.summary, definition.key, annotations)
+    return listed + _status(job)
+
+
+def _status(job: Job) -> tuple[object, ...]:
+    return job.state, _json(job.counts()), _json(job.progress), job.progress.ended
+
+
+def _definition_row(job: Job, definition: Definition) -> tuple[object, ...]:
+    command = definition.command.numbered(job.id)
+    submission = _json(definition.submission) if definition.submission else None
+    snapshot = command.snapshot and command.snapshot.home + command.snapshot.id.encode()
+    encoded = msgspec.msgpack.encode(command)
+    return job.id, _json(job.spec), encoded, submission, command.payload, snapshot
 
 
 def _attempt_row(update: AttemptUpdate) -> tuple[object, ...]:
