@@ -23,6 +23,7 @@ from headway.model.jobs import Condition, JobSpec, Preempt, Promise, State, task
 from headway.model.resources import Shape
 
 _READY = int(Stage.READY)
+_FIRST_FINAL = int(Stage.SUCCEEDED)
 _NO_TASKS = dict.fromkeys(State, 0)
 
 
@@ -112,6 +113,13 @@ class Job:
         self.preempt = spec.preempt
         if spec.no_rerun and spec.preempt is Preempt.AUTO:
             self.preempt = Preempt.PAUSE
+        cost, warning = spec.checkpoint_cost, spec.warning
+        self.restore = on_grid(cost[1]) if cost else 0.0
+        """How long it takes to restore a checkpoint, if that is known."""
+        self.notice = on_grid(
+            (cost[0] if cost else spec.grace) + (warning.seconds if warning else 0)
+        )
+        """How long before an eviction a task must be told. Its grace follows any warning."""
         self.reads_vary = any(reads.varies for reads in spec.reads)
         self.input_bytes = sum(max(reads.sizes) for reads in spec.reads)
         self.prerequisites = Prerequisites(spec)
@@ -229,17 +237,6 @@ class Job:
         return task_number(self.id, self.tasks.indexes.position(index), len(self.tasks))
 
     # How long its tasks take
-
-    @property
-    def restore(self) -> float:
-        """How long it takes to restore a checkpoint, if that is known."""
-        return on_grid(self.spec.checkpoint_cost[1]) if self.spec.checkpoint_cost else 0.0
-
-    @property
-    def notice(self) -> float:
-        """How long before an eviction a task must be told. Its grace follows any warning."""
-        cost, warning = self.spec.checkpoint_cost, self.spec.warning
-        return on_grid((cost[0] if cost else self.spec.grace) + (warning.seconds if warning else 0))
 
     def work_saved_by(self, lease: Lease, time: float) -> float:
         """How much work a checkpoint of this lease would hold, if it were asked for at a time."""
@@ -360,7 +357,7 @@ class Job:
 
     @property
     def finished(self) -> bool:
-        return not any(self.tasks.counts[: Stage.SUCCEEDED])
+        return not any(self.tasks.counts[:_FIRST_FINAL])
 
     @property
     def succeeded(self) -> bool:

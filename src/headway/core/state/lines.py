@@ -61,6 +61,10 @@ class Node:
         self.demands = self.summed_up()
         self.forget_costs()
 
+    def has_child_with(self, demands: Demands) -> bool:
+        """Jobs that are alike share one value, and one more or less of them changes no sum."""
+        return any(child.demands is demands for child in self.children)
+
     def summed_up(self) -> Demands:
         kinds = dict.fromkeys(kind for child in self.children for kind in child.demands)
         return {kind: self._least(kind) for kind in kinds}
@@ -103,18 +107,21 @@ class Line:
     def describe(self, node: Node, demands: Demands) -> None:
         assert node.parent
         if demands != (old := node.demands):
+            changes_nothing = not old and node.parent.has_child_with(demands)
             node.demands = demands
-            node.parent.sum_up_again({**old, **demands})
+            if not changes_nothing:
+                node.parent.sum_up_again({**old, **demands})
 
     def remove(self, node: Node) -> None:
         assert node.parent
         kinds, branch = node.demands, node.parent
         branch.children.remove(node)
+        changes_nothing = not kinds or branch.has_child_with(kinds)
         while not branch.children and branch.parent:
             empty, branch = branch, branch.parent
             branch.children.remove(empty)
         branch.forget_costs()
-        if kinds:
+        if not changes_nothing:
             branch.sum_up_again(kinds)
         while len(self._root.children) == 1 and not self._root.children[0].job:
             self._root = self._root.children[0]
