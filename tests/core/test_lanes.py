@@ -1,6 +1,6 @@
 import pytest
 
-from headway.core.execution.lanes import MAX_QUEUE
+from headway.core.execution.lanes import MAX_QUEUE, MAX_QUEUE_BYTES
 
 
 def leases(cluster):
@@ -16,6 +16,16 @@ def test_a_sweep_of_short_tasks_costs_one_lane_on_each_worker(cluster):
 
     assert sorted((lease.lane, lease.width) for lease in leases(cluster)) == [(True, 2), (True, 4)]
     assert all(len(lease.tasks) <= lease.width + MAX_QUEUE for lease in leases(cluster))
+
+
+def test_a_lane_holds_few_tasks_if_their_rows_are_wide(cluster):
+    cluster.add_worker(cpus=2)
+    cluster.submit(tasks=500, run=0.01, row_bytes=MAX_QUEUE_BYTES // 10)
+
+    cluster.run_until(0.3)
+
+    ((width, tasks),) = [(lease.width, lease.tasks) for lease in leases(cluster) if lease.lane]
+    assert len(tasks) <= width + 11
 
 
 def test_a_lane_hides_the_delay_of_the_network(cluster):

@@ -15,6 +15,8 @@ QUEUE_SECONDS = 1.0
 MAX_QUEUE_PER_SLOT = 1024
 """Half of this must outlast a batch of reports, even for commands that take 0.2 ms."""
 MAX_QUEUE = 2048
+MAX_QUEUE_BYTES = 4 << 20
+"""A queue is sent with its tasks' rows, in one turn, so it holds no more of them than this."""
 START_WINDOW_SECONDS = 5.0
 """For how long after a lane is filled its tasks may start. Later ones are given back."""
 MAX_INPUT_BYTES = 32 << 20
@@ -45,7 +47,8 @@ def runs_in_lanes(group: Group) -> bool:
 def queue_length(job: Job, width: int) -> int:
     """How many tasks a full lane holds beyond those that run."""
     fetching = job.input_bytes / _BYTES_PER_SECOND if job.reads_vary else 0.0
-    return queue_length_for(job.progress.mean_run or 0.0, width, fetching)
+    length = queue_length_for(job.progress.mean_run or 0.0, width, fetching)
+    return min(length, ceil(MAX_QUEUE_BYTES / max(job.spec.row_bytes, 1)))
 
 
 def queue_length_for(mean_run: float, width: int, fetching: float = 0.0) -> int:
