@@ -36,7 +36,7 @@ from headway.model.names import (
 )
 from headway.model.requests import BookingRequest, Rebooking, Submission, Text, to_bytes
 from headway.model.resources import Shape
-from headway.model.row_pages import pack_texts
+from headway.model.row_pages import RowPages, pack_texts
 from headway.model.templates import fold
 from headway.model.text import readable
 from headway.model.times import in_range
@@ -124,6 +124,7 @@ def parse_submission(
         indexes=array,
         groups=groups,
         grouping=grouping,
+        row_bytes=RowPages.of(table).widest_bytes if table else 0,
         nodes=nodes,
         after=jobs[Condition.SUCCESS],
         after_any=jobs[Condition.END],
