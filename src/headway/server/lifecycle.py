@@ -1,6 +1,7 @@
 """The life of a server: opening its state, serving, keeping its worker alive, and ending."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -163,6 +164,9 @@ class _Server:
         )
         if not options.no_worker:
             await _until(self._has_worker, WORKER_JOIN_SECONDS)
+        # Modules and loaded state last. This puts them in the oldest generation, with no walk.
+        gc.freeze()
+        gc.unfreeze()
         async with asyncio.TaskGroup() as group:
             loops = [self._renew_ownership(), self._stop_on_signal(), self._stop_on_request()]
             loops += [
