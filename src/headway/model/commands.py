@@ -122,7 +122,8 @@ class Command(Struct, frozen=True, omit_defaults=True):
         command = self
         if self.numbered_indexes or not self.placeholders:
             command = replace(self, job=job)
-        if JOB in map(fold, (*(self.columns or ()), *self.literal)):
+        names_files = self.stdin or self.stdout or self.stderr or self.inputs or self.outputs
+        if not names_files or JOB in map(fold, (*(self.columns or ()), *self.literal)):
             return command
 
         def fill(path: bytes) -> bytes:

@@ -55,6 +55,8 @@ class FolderProber:
         self._files = files
         self._jobs: dict[tuple[_Folder, tuple[str, ...]], set[int]] = {}
         """The unfinished jobs of each folder and `--on`."""
+        self._keys_of: dict[int, list[tuple[_Folder, tuple[str, ...]]]] = {}
+        """Where each of them is in `_jobs`."""
         self._answers: dict[_Folder, dict[str, tuple[float, bool | None]]] = {}
         """When each worker last answered, and how. None stands for silence."""
         self._rounds: dict[int, _Round] = {}
@@ -211,16 +213,19 @@ class FolderProber:
             self._track(job)
 
     def _track(self, job: Job) -> None:
-        for key in ((folder, job.spec.on) for folder in _folders(job.where)):
-            if not job.finished:
+        if job.finished:
+            for key in self._keys_of.pop(job.id, ()):
+                if ids := self._jobs.get(key):
+                    ids.discard(job.id)
+                    if not ids:
+                        del self._jobs[key]
+        elif job.id not in self._keys_of:
+            keys = self._keys_of[job.id] = [(x, job.spec.on) for x in _folders(job.where)]
+            for key in keys:
                 if key not in self._jobs:
                     self._new.append(key)
                     self._wakeup.set()
                 self._jobs.setdefault(key, set()).add(job.id)
-            elif ids := self._jobs.get(key):
-                ids.discard(job.id)
-                if not ids:
-                    del self._jobs[key]
 
     def _folders_of_bookings(self) -> set[tuple[_Folder, tuple[str, ...]]]:
         return {

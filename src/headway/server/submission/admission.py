@@ -98,12 +98,15 @@ class Admission:
             if barred or definition.command.outputs or not submission.cwd_stated:
                 raise RefusedError(_unusable_folder(cwd, error, apart)) from None
         await self._check_collisions(spec, definition)
-        pairings = await self._pair_rows(spec, definition)
-        spec = replace(spec, partners={id: each.partners for id, each in pairings.items()})
-        warnings = [
-            f"These rows are not in the order of job {id}'s, and were paired with them by {x.by}."
-            for id, x in pairings.items()
-        ]
+        warnings = []
+        if spec.after_each:
+            pairings = await self._pair_rows(spec, definition)
+            spec = replace(spec, partners={id: each.partners for id, each in pairings.items()})
+            warnings += [
+                f"These rows are not in the order of job {id}'s, and were paired with them by "
+                f"{each.by}."
+                for id, each in pairings.items()
+            ]
         if (spec.notify or spec.notify_on) and not self._driver.reader.has_address(spec.user):
             warnings.append(
                 "You have no address, so no message is sent until you store one with "

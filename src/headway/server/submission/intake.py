@@ -50,6 +50,7 @@ from headway.server.submission.placeholders import check_placeholders
 from headway.server.submission.stdin import with_stdin
 
 _MAX_SUMMARY_LENGTH = 300
+_CONDITIONS = tuple(Condition)
 _INTERPRETERS = ("python", "bash", "sh", "Rscript", "julia", "perl", "node")
 _CONTRADICTIONS = (
     ("--no-rerun", "--retries"),
@@ -172,7 +173,7 @@ def items_to_parse(submission: Submission) -> int:
 
 def jobs_awaited(submission: Submission) -> Iterator[JobReference]:
     """Every reference that `parse_submission` will resolve."""
-    for condition in Condition:
+    for condition in _CONDITIONS:
         for reference in getattr(submission, condition):
             yield reference if isinstance(reference, int) else parse_reference(reference)[0]
     yield from submission.after_each
@@ -237,7 +238,7 @@ def _dependencies(
     """The whole jobs that it waits for, by condition, and the single tasks."""
     jobs: dict[Condition, tuple[int, ...]] = {}
     tasks: set[TaskDependency] = set()
-    for condition in Condition:
+    for condition in _CONDITIONS:
         whole = set()
         for reference in getattr(submission, condition):
             is_number = isinstance(reference, int)
