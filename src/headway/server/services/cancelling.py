@@ -4,6 +4,7 @@ Cancelling one frees room, or ends what another waits for. So all share one turn
 or, if that would be long, are first withheld from starting and then cancelled in slices.
 """
 
+import gc
 from collections.abc import Iterator, Sequence
 
 from headway.core.events import Accepted, StartsAllowed, StartsWithheld
@@ -16,6 +17,9 @@ from headway.server.services.job_filters import CancelRequest
 SLICE_JOBS = 250
 _TASKS_PER_JOB = 20_000
 """Cancelling so many tasks counts as one more job."""
+_SLICES_PER_COLLECTION = 25
+"""Python's collector counts new objects less those that are freed, and a cancel frees as many as
+it makes. Left to itself, it would look at all of them at once, in a pause of its own at the end."""
 
 
 async def cancel_together(
@@ -30,7 +34,9 @@ async def cancel_together(
     answers: dict[int, Accepted] = {}
     withheld: list[int] = []  # The jobs of the slices to come, with the next at the end.
     try:
-        for places in _slices(driver, jobs, order):
+        for number, places in enumerate(_slices(driver, jobs, order), 1):
+            if number % _SLICES_PER_COLLECTION == 0:
+                gc.collect(generation=1)
             if withheld:
                 driver.tell(StartsAllowed([withheld.pop() for _ in places]))
             elif withheld := [jobs[place] for place in reversed(order[len(places) :])]:
