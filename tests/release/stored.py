@@ -18,6 +18,7 @@ from headway.model.measurements import Measurements
 from headway.model.requests import Submission
 from headway.model.resources import Needs
 from headway.model.users import Allowance, User
+from headway.server.services.pruning import Belongings
 
 PINNED = Path(__file__).with_name("stored.txt")
 COLUMNS = {
@@ -33,6 +34,7 @@ COLUMNS = {
     "meta.roster_version": RosterVersion,
     "output_stamps.stamps": OutputStamps,
     "pilots.pilot": Pilot,
+    "pruned_files.files": Belongings,
     "reservations.reservation": Reservation,
     "sites.record": SiteRecord,
     "usage.use": Use,
