@@ -14,7 +14,14 @@ WORKER = '{"name": "w%d", "cpus": 4, "gpus": 4}'
 VIEWS = {"calendar": "#/calendar", "jobs": "#/jobs", "a job": "#/jobs/1", "machines": "#/machines"}
 ROUNDS = 7
 # From asking the server until the browser has laid out what came.
-REFRESH = "async () => { await refresh(); document.body.offsetHeight; }"
+REFRESH = """async () => {
+    await (await import("/static/page/refresh.js")).refresh();
+    document.body.offsetHeight;
+}"""
+MOVES = """async () => {
+    const { calendar } = await import("/static/page/calendar.js");
+    for (let n = 0; n < 100; n++) calendar.move(0.001);
+}"""
 
 
 def speed() -> Iterator[Figure]:
@@ -47,7 +54,6 @@ def speed() -> Iterator[Figure]:
             detail = f"{times[0]:.0f} to {times[-1]:.0f}"
             yield Figure(f"Refreshing {name}", statistics.median(times), "ms", 500, detail)
             if name == "calendar":
-                moves = "() => { for (let n = 0; n < 100; n++) calendar.move(0.001); }"
-                each = 10 * seconds(partial(page.evaluate, moves))
+                each = 10 * seconds(partial(page.evaluate, MOVES))
                 yield Figure("... and drawing one frame of it", each, "ms", 16)
         job.cancel()

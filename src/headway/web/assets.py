@@ -1,8 +1,10 @@
-"""The templates, scripts and styles. Each page has all of its own inside, and loads nothing."""
+"""The templates, scripts and styles."""
 
-from importlib.resources import files
+from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+
+_STATIC = Path(__file__).with_name("static")
 
 
 def templates() -> Environment:
@@ -11,5 +13,9 @@ def templates() -> Environment:
     )
 
 
+def names(suffix: str) -> list[str]:
+    return sorted(str(path.relative_to(_STATIC)) for path in _STATIC.rglob(f"*{suffix}"))
+
+
 def joined(*names: str) -> str:
-    return "\n".join((files(__package__) / "static" / x).read_text(encoding="utf-8") for x in names)
+    return "\n".join((_STATIC / name).read_text(encoding="utf-8") for name in names)

@@ -1,4 +1,4 @@
-"""The server's page, and the one for a visitor without a token. Neither holds data or a token."""
+"""The server's page, the one for a visitor without a token, and their scripts. None holds data."""
 
 from base64 import b64encode
 from functools import cache
@@ -8,8 +8,6 @@ from typing import NamedTuple
 from headway.model.jobs import State
 from headway.web import assets
 
-_VIEWS = ("common", "calendar", "booking", "jobs", "log", "machines", "main")
-
 
 class Document(NamedTuple):
     html: str
@@ -18,24 +16,27 @@ class Document(NamedTuple):
 
 @cache
 def page() -> Document:
-    scripts = ("timeline.js", *(f"page/{name}.js" for name in _VIEWS))
-    return _document("page.html", assets.joined(*scripts), assets.joined("style.css", "page.css"))
+    of_views = [name for name in assets.names(".css") if name.startswith("page/")]
+    return _document("page.html", assets.joined("style.css", "page.css", *of_views))
 
 
 @cache
 def signed_out_page() -> Document:
     """The page for a visitor without a valid token."""
-    return _document(
-        "signed_out.html", assets.joined("page/signed_out.js"), assets.joined("style.css")
-    )
+    return _document("signed_out.html", assets.joined("style.css"))
 
 
-def _document(name: str, script: str, style: str) -> Document:
-    """Render a page, with a content policy that allows only this script and this style."""
-    script = f'"use strict";\n{script}'
-    html = assets.templates().get_template(name).render(script=script, style=style, states=State)
+@cache
+def scripts() -> dict[str, str]:
+    """Each module, by the path at which it is served."""
+    return {f"/static/{name}": assets.joined(name) for name in assets.names(".js")}
+
+
+def _document(name: str, style: str) -> Document:
+    """Render a page, with a content policy that allows only our scripts and this style."""
+    html = assets.templates().get_template(name).render(style=style, states=State)
     policy = (
-        f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
+        f"default-src 'none'; script-src 'self'; style-src {_digest(style)}; "
         "connect-src 'self'; img-src data:; frame-ancestors 'none'; base-uri 'none'; "
         "form-action 'none'; require-trusted-types-for 'script'"
     )

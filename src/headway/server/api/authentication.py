@@ -54,6 +54,9 @@ def authenticated(
         return of_job(job_token, found)
 
     async def authenticate(scope: Scope, receive: Receive, send: Send) -> None:
+        if script := _script(scope["path"]):
+            await script(scope, receive, send)
+            return
         headers, is_page = dict(scope["headers"]), scope["path"] == "/"
         token = headers.get(b"authorization")
         if token is None and is_page:  # A browser that is sent here can give no header.
@@ -69,6 +72,18 @@ def authenticated(
             await app(scope, receive, send)
 
     return authenticate
+
+
+def _script(path: str) -> ASGIResponse | None:
+    """The page's scripts are open to all, since a browser imports them with no token."""
+    if not path.startswith("/static/"):
+        return None
+    from headway.web.page import scripts
+
+    if text := scripts().get(path):
+        headers = {"Cache-Control": "no-store"}
+        return ASGIResponse(body=text.encode(), headers=headers, media_type="text/javascript")
+    return None
 
 
 def _check_origin(headers: dict[bytes, bytes], hosts: Container[bytes] | None) -> None:

@@ -2,11 +2,11 @@
 // The report of a simulation and the server's calendar both draw with it.
 // An item begins [id, user, promised]. A bar is [item, start, end, first row, rows].
 
-const AXIS_PIXELS = 24;
+export const AXIS_PIXELS = 24;
 const LABEL_PIXELS = 110;
 const STEPS = [1, 10, 60, 600, 3600, 21600, 86400, 604800, 2419200, 31449600];
 
-function elapsed(seconds) {
+export function elapsed(seconds) {
   const parts = [];
   let rest = Math.round(seconds);
   for (const [unit, size] of [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]]) {
@@ -18,13 +18,13 @@ function elapsed(seconds) {
 
 const hues = new Map();
 
-function colourOf(user) {
+export function colourOf(user) {
   // The golden angle keeps each new hue far from all before it.
   if (!hues.has(user)) hues.set(user, (210 + hues.size * 137.5) % 360);
   return `hsl(${hues.get(user)} 60% 66%)`;
 }
 
-class Timeline {
+export class Timeline {
   constructor(canvas, rows, first, last) {
     Object.assign(this, { canvas, rows, first, last, start: first, span: last - first });
     Object.assign(this, { items: [], bars: [], leastSpan: 10, mostSpan: last - first, scrolled: 0 });

@@ -1,10 +1,18 @@
 // The calendar: a lane for each worker, with a band for its CPUs and a row for each GPU.
 // A row is a pixel. An item is [id, user, promised, kind, name, what it holds].
 
-const [MINUTE, HOUR, DAY_SECONDS] = [60, 3600, 86400];
+import { AXIS_PIXELS, colourOf, Timeline } from "../timeline.js";
+import { booking } from "./booking_form.js";
+import { loadBookings } from "./booking_list.js";
+import { byId, fill, h } from "./dom.js";
+import { CLOCK, DAY, plural, when } from "./format.js";
+import { ask } from "./server.js";
+import { badge, person } from "./widgets.js";
+
+export const [MINUTE, HOUR, DAY_SECONDS] = [60, 3600, 86400];
 const CLOCK_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720].map(minutes => minutes * MINUTE);
 const OPEN_PIXELS = 140;
-const seconds = date => date.getTime() / 1000;
+export const seconds = date => date.getTime() / 1000;
 
 class Calendar extends Timeline {
   constructor(canvas) {
@@ -150,7 +158,7 @@ class Calendar extends Timeline {
   }
 }
 
-const calendar = new Calendar(byId("timeline"));
+export const calendar = new Calendar(byId("timeline"));
 calendar.showFromNow(DAY_SECONDS);
 calendar.onPoint = ([id, user, , kind, name, holds, open], start, end) => {
   const time = open ? `since ${when(start * 1000)}, with no limit` : `from ${when(start * 1000)} to ${when(end * 1000)}`;
@@ -176,19 +184,8 @@ function laneLabel(lane) {
     lane.gpus.map(([id]) => line(lane.gpu_height, h("small", { class: "quiet" }, `GPU ${id}`))));
 }
 
-const holdings = workers => workers.map(({ name, cpus, gpus }) => `${name}: ${plural(cpus, "CPU")}${gpus.length ? `, GPU ${gpus.join(", ")}` : ""}`).join("; ");
-const BOOKING_COLUMNS = [
-  ["Booking", each => [each.id, " ", each.name]],
-  ["User", each => person(each.user), "wide"],
-  ["When", each => `${when(each.start)} to ${when(each.end)}`],
-  ["Holds", each => holdings(each.workers), "wide"],
-  ["State", each => (each.reason ? [badge(each.promise), " ", each.reason] : badge(each.state))],
-  ["", each => mayAccess(each.user) && button("Cancel", () =>
-    confirm(`Give up ${each.id}?`) && change(`bookings/${each.id}/cancel`, `Cancelled ${each.id}.`), { "aria-label": `Cancel ${each.id}` })],
-];
-
 async function loadCalendar(signal) {
-  const [board, bookings] = await Promise.all([ask("/page/calendar", { signal }), ask("bookings", { finished: 0, signal })]);
+  const [board] = await Promise.all([ask("/page/calendar", { signal }), loadBookings(signal)]);
   Object.assign(calendar, { lanes: board.lanes, entries: board.bars, text: null });
   calendar.canvas.style.height = `${AXIS_PIXELS + Math.max(board.rows, 40)}px`;
   calendar.advance(board.now);
@@ -196,6 +193,6 @@ async function loadCalendar(signal) {
   fill(byId("lanes"), board.lanes.map(laneLabel));
   byId("no-workers").hidden = board.lanes.length > 0;
   fill(byId("legend"), [...new Set(board.items.map(([, user]) => user))].filter(Boolean).sort().map(person));
-  bookings.sort((a, b) => Date.parse(a.start) - Date.parse(b.start));
-  fill(byId("bookings"), table(BOOKING_COLUMNS, bookings.slice(0, 200), "There are no bookings. Drag across free time to make one."));
 }
+
+export const calendarView = { load: loadCalendar };

@@ -1,8 +1,13 @@
 // One task's output, from near its end and then as it is written.
 
+import { byId, fill, h } from "./dom.js";
+import { explain } from "./notices.js";
+import { request } from "./server.js";
+import { button } from "./widgets.js";
+
 const LOG_BYTES = 200_000;
 
-const log = {
+export const log = {
   pane: byId("log"),
 
   // Show the first task until another is chosen, and a task again once it has been retried.

@@ -1,5 +1,10 @@
 // Workers, sites and pilots, with their use and their problems.
 
+import { byId, fill, h } from "./dom.js";
+import { size, when } from "./format.js";
+import { ask } from "./server.js";
+import { badge, meter, table } from "./widgets.js";
+
 const use = (free, whole, write = amount => amount.toLocaleString()) => whole > 0 && [meter(whole, ["busy", whole - free]), h("span", { class: "tight" }, `${write(whole - free)}/${write(whole)}`)];
 
 function workerNotes(worker) {
@@ -57,3 +62,5 @@ async function loadMachines(signal) {
   byId("borrowed").hidden = !(sites.length || pilots.length);
   fill(byId("pilots"), table(PILOT_COLUMNS, pilots.reverse(), "There are no pilots."));
 }
+
+export const machinesView = { load: loadMachines };

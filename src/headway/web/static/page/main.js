@@ -1,45 +1,37 @@
-// Which view is shown, and keeping it fresh while it can be seen.
+// Which view is shown.
+//
+// A view has a section of the page with its name. `load(signal, route)` fills that, again and again.
+// `enter(route)` comes before that whenever the address changes, and `leave()` before the next change.
 
-const LEAST_PAUSE_MS = 1500;
-const VIEWS = { calendar: loadCalendar, jobs: loadJobs, job: loadJob, machines: loadMachines };
-let loading = new AbortController();
-let timer;
+import { calendar, calendarView } from "./calendar.js";
+import { byId } from "./dom.js";
+import { jobView } from "./job.js";
+import { jobListView } from "./job_list.js";
+import { machinesView } from "./machines.js";
+import { keepFresh, refresh } from "./refresh.js";
+import { token } from "./server.js";
 
-function route() {
-  const [, name, id] = location.hash.match(/^#\/(jobs|machines)(?:\/(\d+))?$/) ?? [, "calendar"];
-  return { name, id, view: id ? "job" : name };
-}
+const VIEWS = { calendar: calendarView, jobs: jobListView, job: jobView, machines: machinesView };
+let shown;
 
-// The longer the server takes, the less often it is asked.
-async function refresh() {
-  loading.abort();
-  clearTimeout(timer);
-  if (document.hidden) return;
-  const [{ signal }, { view, id }, began] = [(loading = new AbortController()), route(), performance.now()];
-  let trouble = "";
-  try {
-    me = await ask("/page/caller", { signal });
-    me.users.forEach(colourOf);
-    byId("me").textContent = `${me.user} on ${me.host}`;
-    trouble = me.problem;
-    await VIEWS[view](signal, id);
-  } catch (error) {
-    if (signal.aborted) return;
-    if (!(error instanceof Refusal || error.message.match(/fetch|network|load failed/i))) reportError(error);
-    trouble = explain(error);
-  }
-  fill(byId("trouble"), trouble && h("p", { class: "trouble" }, trouble));
-  if (!signal.aborted) timer = setTimeout(refresh, Math.max(LEAST_PAUSE_MS, 5 * (performance.now() - began)));
+// An address is such as `#/jobs?user=ann` or `#/jobs/7`.
+function currentRoute() {
+  const [path, search] = location.hash.split("?");
+  const [, name, id] = path.match(/^#\/(jobs|machines)(?:\/(\d+))?$/) ?? [, "calendar"];
+  return { name, id, view: id ? "job" : name, query: new URLSearchParams(search) };
 }
 
 function navigate(event) {
-  const { name, id, view } = route();
+  const route = currentRoute();
+  const { name, id, view } = route;
   for (const each of Object.keys(VIEWS)) byId(each).hidden = each !== view;
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#/${name}` ? "page" : null;
   document.title = `${id ? `Job ${id}` : name[0].toUpperCase() + name.slice(1)} · Headway`;
-  openJob();
+  shown?.leave?.();
+  shown = VIEWS[view];
+  shown.enter?.(route);
   if (event) document.querySelector("main").focus();
-  refresh();
+  keepFresh(signal => shown.load(signal, currentRoute()));
 }
 
 function setTheme(theme) {

@@ -1,6 +1,15 @@
 // The form that books, and what it offers when it is refused.
 
-const booking = {
+import { holdings } from "./booking_list.js";
+import { calendar, HOUR, MINUTE, seconds } from "./calendar.js";
+import { byId, fill, h } from "./dom.js";
+import { warningsOf, when } from "./format.js";
+import { explain, notify } from "./notices.js";
+import { refresh } from "./refresh.js";
+import { request } from "./server.js";
+import { button } from "./widgets.js";
+
+export const booking = {
   dialog: byId("booking"),
   fields: byId("booking").querySelector("form").elements,
 

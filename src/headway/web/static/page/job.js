@@ -1,35 +1,17 @@
-// The list of jobs, and one job with its tasks. Neither asks for more than it shows.
+// One job with its tasks. It asks for no more than it shows.
+
+import { elapsed } from "../timeline.js";
+import { byId, fill, h } from "./dom.js";
+import { localised, plural, size, when } from "./format.js";
+import { progress, standing } from "./job_state.js";
+import { log } from "./log.js";
+import { change } from "./notices.js";
+import { refresh } from "./refresh.js";
+import { ask, mayAccess, me } from "./server.js";
+import { badge, button, person, table } from "./widgets.js";
 
 const TASKS_SHOWN = 50;
 const FIRST_STATES = ["failed", "running", "paused"];
-
-function progress({ tasks, counts }) {
-  const over = counts.cancelled + counts.skipped;
-  const done = `${counts.succeeded.toLocaleString()}/${tasks.toLocaleString()}`;
-  return [
-    meter(tasks, ["good", counts.succeeded], ["bad", counts.failed], ["quiet", over], ["under-way", counts.running], ["wary", counts.paused]),
-    h("span", { class: "tight" }, done),
-    counts.failed > 0 && [" ", h("span", { class: "tight bad" }, `${counts.failed.toLocaleString()} failed`)],
-  ];
-}
-
-const standing = job => [badge(job.state), ["at_risk", "missed"].includes(job.promise) && [" ", badge(job.promise)]];
-const JOB_COLUMNS = [
-  ["Job", job => h("a", { href: `#/jobs/${job.id}` }, `${job.id} ${job.name}`)],
-  ["User", job => person(job.user), "wide"],
-  ["State", standing],
-  ["Progress", progress],
-  ["Submitted", job => when(job.submitted), "wide tight"],
-  ["Why it waits", job => localised(job.reason_parts), "prose"],
-];
-
-async function loadJobs(signal) {
-  const user = byId("mine").checked ? me.user : null;
-  const { jobs, more } = await ask("/page/jobs", { state: byId("job-state").value, user, signal });
-  fill(byId("job-list"), table(JOB_COLUMNS, jobs, "There are no such jobs."),
-    more && h("p", { class: "quiet" }, "There are more than are shown. Narrow the list, or use `headway jobs`."));
-}
-byId("mine").onchange = byId("job-state").onchange = () => refresh();
 
 // The first index of each page up to the one that is shown.
 let taskPages = [0];
@@ -38,7 +20,6 @@ function openJob() {
   taskPages = [0];
   byId("task-state").value = "";
   byId("job-body").hidden = true;
-  log.close();
 }
 byId("task-state").onchange = () => {
   taskPages = [0];
@@ -130,7 +111,7 @@ function terms(job) {
   return Object.entries(pairs).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]);
 }
 
-async function loadJob(signal, id) {
+async function loadJob(signal, { id }) {
   const job = await ask(`jobs/${id}`, { signal });
   const tasks = await tasksOf(job, signal);
   const [shown, next] = [tasks.slice(0, TASKS_SHOWN), tasks[TASKS_SHOWN]];
@@ -146,3 +127,5 @@ async function loadJob(signal, id) {
   byId("job-body").hidden = false;
   if (mayAccess(job.user) && shown.length) log.suggest(job, shown);
 }
+
+export const jobView = { enter: openJob, load: loadJob, leave: () => log.close() };
