@@ -13,11 +13,26 @@ export const booking = {
   dialog: byId("booking"),
   fields: byId("booking").querySelector("form").elements,
 
-  open(from = Math.ceil(calendar.now / HOUR) * HOUR, until = from + HOUR, { on = "", cpus = "", gpus = 0 } = {}) {
+  open(
+    from = Math.ceil(calendar.now / HOUR) * HOUR,
+    until = from + HOUR,
+    { on = "", cpus = "", gpus = 0 } = {},
+  ) {
     const option = name => h("option", { value: name }, name || "Any");
     this.fields.on.replaceChildren(...["", ...calendar.lanes.map(lane => lane.name)].map(option));
-    const local = time => new Date((time - new Date(time * 1000).getTimezoneOffset() * 60) * 1000).toISOString().slice(0, 16);
-    const values = { from: local(from), until: local(until), on, cpus, gpus, memory: "", label: "" };
+    const local = time =>
+      new Date((time - new Date(time * 1000).getTimezoneOffset() * 60) * 1000)
+        .toISOString()
+        .slice(0, 16);
+    const values = {
+      from: local(from),
+      until: local(until),
+      on,
+      cpus,
+      gpus,
+      memory: "",
+      label: "",
+    };
     for (const [name, value] of Object.entries(values)) this.fields[name].value = value;
     fill(byId("refusal"));
     this.dialog.showModal();
@@ -47,7 +62,13 @@ export const booking = {
       const made = await (await request("POST", "bookings", { body })).json();
       this.dialog.close();
       const provisional = made.provisional ? ["That place is provisional until it begins."] : [];
-      notify([`Booked ${made.id} from ${when(made.start)} to ${when(made.end)}, on ${holdings(made.workers)}.`, ...provisional, ...warningsOf(made)].join(" "));
+      notify(
+        [
+          `Booked ${made.id} from ${when(made.start)} to ${when(made.end)}, on ${holdings(made.workers)}.`,
+          ...provisional,
+          ...warningsOf(made),
+        ].join(" "),
+      );
       refresh();
     } catch (error) {
       this.refused(body, error);
@@ -69,8 +90,14 @@ export const booking = {
       restarts && button("Book and restart", () => this.send({ ...body, force: true })),
     ].filter(Boolean);
     const cause = offers.length ? [text.split("\n")[0], restarts?.[1]] : [text];
-    const lines = new Set(cause.filter(Boolean).map(line => line.replace(" To do that, add --force.", "")));
-    fill(byId("refusal"), h("p", { class: "trouble" }, [...lines].join("\n")), h("div", { class: "bar" }, offers));
+    const lines = new Set(
+      cause.filter(Boolean).map(line => line.replace(" To do that, add --force.", "")),
+    );
+    fill(
+      byId("refusal"),
+      h("p", { class: "trouble" }, [...lines].join("\n")),
+      h("div", { class: "bar" }, offers),
+    );
     byId("refusal").querySelector("button")?.focus();
   },
 };

@@ -19,8 +19,16 @@ const JOB_COLUMNS = [
 async function loadJobs(signal) {
   const user = byId("mine").checked ? me.user : null;
   const { jobs, more } = await ask("/page/jobs", { state: byId("job-state").value, user, signal });
-  fill(byId("job-list"), table(JOB_COLUMNS, jobs, "There are no such jobs."),
-    more && h("p", { class: "quiet" }, "There are more than are shown. Narrow the list, or use `headway jobs`."));
+  fill(
+    byId("job-list"),
+    table(JOB_COLUMNS, jobs, "There are no such jobs."),
+    more &&
+      h(
+        "p",
+        { class: "quiet" },
+        "There are more than are shown. Narrow the list, or use `headway jobs`.",
+      ),
+  );
 }
 byId("mine").onchange = byId("job-state").onchange = () => refresh();
 

@@ -25,7 +25,8 @@ function navigate(event) {
   const route = currentRoute();
   const { name, id, view } = route;
   for (const each of Object.keys(VIEWS)) byId(each).hidden = each !== view;
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#/${name}` ? "page" : null;
+  for (const link of document.querySelectorAll("nav a"))
+    link.ariaCurrent = link.hash === `#/${name}` ? "page" : null;
   document.title = `${id ? `Job ${id}` : name[0].toUpperCase() + name.slice(1)} · Headway`;
   shown?.leave?.();
   shown = VIEWS[view];

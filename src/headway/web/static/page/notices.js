@@ -23,6 +23,9 @@ export function notify(text) {
 }
 
 export function explain(error) {
-  if (!(error instanceof Refusal)) return "The server does not answer. If it has restarted, run `headway ui` again.";
-  return error.status === 401 ? "This page's token is no longer valid. Run `headway ui` again." : error.message;
+  if (!(error instanceof Refusal))
+    return "The server does not answer. If it has restarted, run `headway ui` again.";
+  return error.status === 401
+    ? "This page's token is no longer valid. Run `headway ui` again."
+    : error.message;
 }

@@ -32,9 +32,11 @@ export async function refresh() {
     await load(signal);
   } catch (error) {
     if (signal.aborted) return;
-    if (!(error instanceof Refusal || error.message.match(/fetch|network|load failed/i))) reportError(error);
+    if (!(error instanceof Refusal || error.message.match(/fetch|network|load failed/i)))
+      reportError(error);
     trouble = explain(error);
   }
   fill(byId("trouble"), trouble && h("p", { class: "trouble" }, trouble));
-  if (!signal.aborted) timer = setTimeout(refresh, Math.max(LEAST_PAUSE_MS, 5 * (performance.now() - began)));
+  if (!signal.aborted)
+    timer = setTimeout(refresh, Math.max(LEAST_PAUSE_MS, 5 * (performance.now() - began)));
 }

@@ -13,10 +13,18 @@ export class Refusal extends Error {
 }
 
 export async function request(method, path, { body, signal, ...query } = {}) {
-  const search = new URLSearchParams(Object.entries(query).filter(([, value]) => (value ?? "") !== ""));
+  const search = new URLSearchParams(
+    Object.entries(query).filter(([, value]) => (value ?? "") !== ""),
+  );
   const headers = { Authorization: `Bearer ${token}`, "Content-Type": "application/json" };
   const url = `${path.startsWith("/") ? "" : "/api/v1/"}${path}?${search}`;
-  const response = await fetch(url, { method, headers, signal, body: JSON.stringify(body), cache: "no-store" });
+  const response = await fetch(url, {
+    method,
+    headers,
+    signal,
+    body: JSON.stringify(body),
+    cache: "no-store",
+  });
   if (!response.ok) throw new Refusal(response.status, await response.json());
   return response;
 }
