@@ -269,7 +269,7 @@ def groups(scene: Scene) -> Iterator[Figure]:
     yield scene.submit("100,000 different needs", array=whole, per_task={"time": "{index}s"})
     yield from _reads(scene, scene.last, "those needs")
     yield from _changes(scene, scene.last, "those needs")
-    soon = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + 300 * 86_400))
+    soon = _moment(time.time() + 300 * 86_400)
     promised: dict[str, Any] = {"held": False, "deadline": soon, "argv": ["sleep", "1"]}
     yield scene.submit("A deadline for 1,000,000", array="1-1000000", time=2, grace=1, **promised)
     yield scene.submit(
@@ -314,6 +314,27 @@ def graph(scene: Scene) -> Iterator[Figure]:
     yield scene.measure("The end of that job, which releases them", "POST", "/wait", first_to_run)
 
 
+def deadlines(scene: Scene) -> Iterator[Figure]:
+    """The deadlines leave only short gaps, and the one that is refused needs a long one."""
+    began, whole = time.time(), {"held": False, "cpus": os.cpu_count(), "grace": 0}
+    scene.send("POST", "/jobs", scene.job(argv=["sleep", "1d"], preempt="never", time=900, **whole))
+    waiting = 0
+    for wanted in (60, 600, 2000):
+        for place in range(waiting, wanted):
+            due, seconds = _moment(began + 1400 + 270 * place), 60 * (1 + place % 7)
+            scene.send("POST", "/jobs", scene.job(deadline=due, time=seconds, **whole))
+        waiting = wanted
+        for share in (0.1, 0.5):
+            left = 1400 + 270 * waiting * share
+            terms: dict[str, Any] = {"deadline": _moment(began + left), "time": left // 2, **whole}
+            name = f"A deadline that is refused, {share:.0%} of the way through {waiting:,}"
+            yield scene.submit(name, refused=True, **terms)
+
+
+def _moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
 def history(scene: Scene) -> Iterator[Figure]:
     scene.headway("server", "stop")
     results.store_sweep(scene.headway.home / "state.db")
@@ -340,6 +361,7 @@ SCENES: dict[str, Callable[[Scene], Iterator[Figure]]] = {
         groups,
         queue,
         graph,
+        deadlines,
         history,
     )
 }

@@ -28,6 +28,8 @@ from headway.model.users import Account, Allowance
 
 class Submit(Struct, frozen=True):
     spec: JobSpec
+    offers_deadline: bool = True
+    """Whether the refusal of a deadline names the earliest one, which may take long to find."""
 
 
 class Update(Struct, frozen=True):

@@ -33,7 +33,6 @@ from headway.core.reasons.refusals import TooLarge, TooLargeForBooking
 from headway.engines import Engine
 from headway.model.commands import Definition
 from headway.model.errors import FAULT, HeadwayError, UnavailableError
-from headway.model.jobs import JobSpec
 from headway.model.messages import Hello, Order, Query
 from headway.model.users import AccountAccess
 from headway.runtime.loop import Host, Loop
@@ -129,11 +128,11 @@ class Driver:
         return await self._answers_to([(request, None) for request in requests])
 
     async def submit(
-        self, jobs: Sequence[tuple[JobSpec, Definition]]
+        self, jobs: Sequence[tuple[events.Submit, Definition]]
     ) -> list[Accepted | HeadwayError]:
         """Put new jobs to the scheduler in one turn. Each is accepted or refused by itself."""
         self.check_open()
-        answers = await self._answers_to([(events.Submit(spec), x) for spec, x in jobs])
+        answers = await self._answers_to(jobs)
         return [_outcome(answer, x) for answer, (_, x) in zip(answers, jobs, strict=True)]
 
     async def dry_run(

@@ -65,7 +65,7 @@ class Submissions:
         job = Job(self.jobs.last_id + 1, spec, progress, Tasks(indexes))
         self._check_workers(job)
         self.inputs.drop_stale_copies(spec)
-        warnings = self._promise(job) + self._foresee(job)
+        warnings = self._promise(job, request.offers_deadline) + self._foresee(job)
 
         self.jobs.accept(job)
         if spec.deadline is not None:
@@ -113,7 +113,7 @@ class Submissions:
             problem = unable.traits.unusable[spec.account]
             raise RefusalError(refusals.NoWorkerForAccount(spec.user, unable.name, problem))
 
-    def _promise(self, job: Job) -> list[Notice]:
+    def _promise(self, job: Job, offers_deadline: bool) -> list[Notice]:
         """Make whatever promise a job asks for, or refuse it."""
         if job.spec.booking:
             warnings = self._admit_into_booking(job)
@@ -128,7 +128,7 @@ class Submissions:
                 self.extras.admit(lambda: self.immediate.admit(job), but=booking)
             else:
                 self.extras.admit(
-                    lambda: self.deadlines.admit(job),
+                    lambda: self.deadlines.admit(job, offers_deadline=offers_deadline),
                     but=booking,
                     brief_attempt=lambda: self.deadlines.admit_briefly(job),
                 )

@@ -56,10 +56,10 @@ class DeadlineAdmission:
     planning: Planning
     obstacles: Obstacles
 
-    def admit(self, job: Job) -> None:
+    def admit(self, job: Job, *, offers_deadline: bool) -> None:
         """Plan a job that is about to be accepted, or refuse it and change nothing."""
         with self._checked(job):
-            self._plan(job)
+            self._plan(job, offers_deadline)
 
     def admit_briefly(self, job: Job) -> bool:
         """The same with a shorter search. If that finds no room, it does not work out why."""
@@ -100,7 +100,7 @@ class DeadlineAdmission:
             self.calendar.release_job(job.id)
         return self.obstacles.warn_of_restarts(before)
 
-    def _plan(self, job: Job) -> None:
+    def _plan(self, job: Job, offers_deadline: bool) -> None:
         spec = job.spec
         planner = self.planning.planner(force=spec.force)
         if planner.cover(job) or Rearranger(self.planning, planner).cover(job):
@@ -109,7 +109,7 @@ class DeadlineAdmission:
         if not spec.force:
             obstacle = self.obstacles.needs_force(partial(self._cover_briefly, job=job))
         obstacle = obstacle or self._obstacle(planner, job)
-        earliest = self._earliest(planner, job)
+        earliest = self._earliest(planner, job) if offers_deadline else None
         raise RefusalError(refusals.CannotMeetDeadline(job.deadline, obstacle, earliest))
 
     def _cover_briefly(self, planner: Planner, job: Job) -> bool:

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from headway.model.errors import HeadwayError
+from headway.core.events import Accepted, Submit
+from headway.model.errors import HeadwayError, RefusedError, UnavailableError
 from headway.model.users import Caller
 from headway.model.views import Receipt
 from headway.server.driver import Driver
@@ -36,12 +37,36 @@ class Storing:
         return [receipt or next(outcomes) for receipt in earlier]
 
     async def _submit(self, jobs: list[Admitted]) -> list[Receipt | HeadwayError]:
-        async with preloading(self._driver, {id for x in jobs for id in x.spec.dependencies}):
-            outcomes = await self._driver.submit([(job.spec, job.definition) for job in jobs])
+        outcomes = await self._ask(jobs, offers_deadline=False)
+        for place, job in enumerate(jobs):
+            if job.spec.deadline is not None and isinstance(outcomes[place], RefusedError):
+                outcomes[place] = await self._with_offer(job)
         return [
             outcome if isinstance(outcome, HeadwayError) else answers.receipt(outcome, job.warnings)
             for job, outcome in zip(jobs, outcomes, strict=True)
         ]
+
+    async def _with_offer(self, job: Admitted) -> Accepted | HeadwayError:
+        """Have a fork repeat the refusal of a deadline, and find the one to offer in its place.
+
+        If there is room by now, or no fork can be had, the scheduler itself is asked again.
+        """
+        try:
+            async with preloading(self._driver, job.spec.dependencies):
+                await self._driver.dry_run(Submit(job.spec), lambda *_: None, job.definition)
+        except UnavailableError:
+            pass
+        except HeadwayError as refusal:
+            return refusal
+        (outcome,) = await self._ask([job], offers_deadline=True)
+        return outcome
+
+    async def _ask(
+        self, jobs: list[Admitted], *, offers_deadline: bool
+    ) -> list[Accepted | HeadwayError]:
+        requests = [(Submit(job.spec, offers_deadline), job.definition) for job in jobs]
+        async with preloading(self._driver, {id for x in jobs for id in x.spec.dependencies}):
+            return await self._driver.submit(requests)
 
     @asynccontextmanager
     async def _holding(self, keys: set[_UsersKey]) -> AsyncIterator[None]:
