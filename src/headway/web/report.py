@@ -55,6 +55,6 @@ def render(title: str, description: str, cpus: Sequence[int], schedules: Sequenc
         ],
         wait_labels=["none", *(f"{a}\N{EN DASH}{b}" for a, b in pairwise(edges)), f"{edges[-1]}+"],
         wait_shares=[charts.shares(schedule.waits, _WAIT_EDGES) for schedule in schedules],
-        script=assets.joined("timeline.js"),
+        script=assets.joined("colours.js", "timeline.js"),
         style=assets.joined("style.css", "report.css"),
     )

@@ -21,14 +21,6 @@ export function elapsed(seconds) {
   return parts.join("") || "0s";
 }
 
-const hues = new Map();
-
-export function colourOf(user) {
-  // The golden angle keeps each new hue far from all before it.
-  if (!hues.has(user)) hues.set(user, (210 + hues.size * 137.5) % 360);
-  return `hsl(${hues.get(user)} 60% 66%)`;
-}
-
 export class Timeline {
   constructor(canvas, rows, first, last) {
     Object.assign(this, { canvas, rows, first, last, start: first, span: last - first });
@@ -67,13 +59,9 @@ export class Timeline {
     new ResizeObserver(() => this.draw()).observe(canvas);
   }
 
-  show(items, bars) {
-    Object.assign(this, { items, bars, colours: items.map(item => this.colour(item)) });
+  show(items, bars, colours) {
+    Object.assign(this, { items, bars, colours });
     this.draw();
-  }
-
-  colour([, user, promised]) {
-    return promised ? "#7d8791" : colourOf(user);
   }
 
   get rowPixels() {

@@ -1,7 +1,8 @@
 // The calendar: a lane for each worker, with a band for its CPUs and a row for each GPU.
 // A row is a pixel. An item is [id, user, promised, kind, name, what it holds].
 
-import { AXIS_PIXELS, colourOf, Timeline } from "../timeline.js";
+import { colourOf } from "../colours.js";
+import { AXIS_PIXELS, Timeline } from "../timeline.js";
 import { booking } from "./booking_form.js";
 import { loadBookings } from "./booking_list.js";
 import { byId, fill, h } from "./dom.js";
@@ -32,9 +33,6 @@ class Calendar extends Timeline {
 
   get rowPixels() {
     return 1;
-  }
-  colour([, user]) {
-    return colourOf(user);
   }
 
   showFromNow(span) {
@@ -264,7 +262,11 @@ async function loadCalendar(signal) {
   Object.assign(calendar, { lanes: board.lanes, entries: board.bars, text: null });
   calendar.canvas.style.height = `${AXIS_PIXELS + Math.max(board.rows, 40)}px`;
   calendar.advance(board.now);
-  calendar.show(board.items, []);
+  calendar.show(
+    board.items,
+    [],
+    board.items.map(([, user]) => colourOf(user)),
+  );
   fill(byId("lanes"), board.lanes.map(laneLabel));
   byId("no-workers").hidden = board.lanes.length > 0;
   fill(

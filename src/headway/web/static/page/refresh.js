@@ -1,6 +1,6 @@
 // Keeping the view that is shown fresh, while it can be seen.
 
-import { colourOf } from "../timeline.js";
+import { colourOf } from "../colours.js";
 import { byId, fill, h } from "./dom.js";
 import { explain } from "./notices.js";
 import { ask, me, Refusal } from "./server.js";

@@ -1,6 +1,6 @@
 // The parts that several views are made of.
 
-import { colourOf } from "../timeline.js";
+import { colourOf } from "../colours.js";
 import { h } from "./dom.js";
 
 // A column is [title, function of a row, class]. Rows are told apart by their first value.
