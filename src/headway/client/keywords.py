@@ -78,7 +78,15 @@ def past(time: Time) -> datetime:
 
 def words(given: str | Iterable[str] | None) -> list[str]:
     """The values of an option that can be repeated."""
-    return [given] if isinstance(given, str) else list(given or ())
+    if given is None:
+        return []
+    is_several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    values = list(given) if is_several else [given]
+    names = [value for value in values if isinstance(value, str)]
+    if len(names) < len(values):
+        wrong = next(value for value in values if not isinstance(value, str))
+        raise BadInputError(f"{wrong!r} is not a name. Give a string, or a list of strings.")
+    return names
 
 
 def terminal_of(size: tuple[int, int] | None) -> Terminal | None:
