@@ -206,7 +206,7 @@ def test_a_task_that_is_too_large_is_told_what_there_is(shortfall, sentence):
         (
             held("gpus", Holding(JOB_1, 1, inf, user="u"), start=100, end=200),
             "It needs 1 GPU, and from 1970-01-01T00:01:40Z to 1970-01-01T00:03:20Z w1 has 0 GPUs "
-            "free (job 1 of u holds 1 GPU with no --time).",
+            "free (job 1 of u holds 1 GPU with no time limit).",
         ),
         (
             held("gpus", Holding(JOB_1, 1, inf, user="u", notice=30), start=10, end=110),

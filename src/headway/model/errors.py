@@ -20,6 +20,8 @@ class HeadwayError(Exception):
     """The stable name of the scheduler's reason, if it was the scheduler that refused."""
     parts: Sentence | None = None
     """The same text, with its times as values."""
+    refusal: object = None
+    """The scheduler's reason itself, from `core.reasons.refusals`. Only the server has it."""
 
     def with_reason(self, code: str | None, parts: Sentence | None) -> Self:
         self.code, self.parts = code, parts

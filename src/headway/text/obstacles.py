@@ -117,7 +117,7 @@ def _describe_holding(holding: obstacles.Holding, kind: str, time: TimeWriter) -
         return f"{holds} and needs {format_duration(holding.notice)} of notice"
     if holding.until < inf:
         return f"{holds} until {time(holding.until)}"
-    return f"{holds} with no --time" if holding.occupant.kind == "job" else holds
+    return f"{holds} with no time limit" if holding.occupant.kind == "job" else holds
 
 
 def _interval(start: float, end: float, time: TimeWriter) -> str:

@@ -37,6 +37,7 @@ def error_for(refusal: refusals.Refusal) -> HeadwayError:
     else:
         earliest = refusal.earliest if isinstance(refusal, _WITH_EARLIEST) else None
         error = RefusedError(plain_text(parts), moment(earliest))
+    error.refusal = refusal
     return error.with_reason(refusal.code, parts)
 
 
