@@ -67,6 +67,8 @@ class TaskRequests:
                 self.leases.requeue_tasks(lease, wanted)
                 self.timers.set(Subject.REQUEUE, job.id, self._stop_at(job))
                 count += len(wanted)
+                if lease.is_standby:  # It could otherwise run before the stop, and then again.
+                    self.orders.recall(lease)
         if not count:
             notice = notices.NothingToRequeue(job.id, index, is_being_cancelled=bool(sent))
             return Accepted(job=job.id, warnings=[notice])
