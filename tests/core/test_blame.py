@@ -178,6 +178,20 @@ def test_a_task_that_only_runs_beside_it_is_not_failed(cluster):
     assert (bystander.state, killer.state, len(deaths)) == ("succeeded", "failed", 4)
 
 
+@pytest.mark.parametrize("cpus", [1, 2])
+def test_jobs_that_only_stand_by_with_it_in_a_relay_are_not_failed(cluster, cpus):
+    cluster.join("a", cpus=cpus)
+    jobs = [cluster.submit(run=0.05) for _ in range(70)]
+    while len(standbys := cluster.parts.leases.relays.standbys()) < 6:
+        assert cluster.now < 10
+        cluster.run_for(0.01)
+    (killer,) = (job for job in jobs if job.id == standbys[3].job)
+
+    kill_hosts_of(cluster, killer, 1, seconds=5, cpus=cpus)
+
+    assert {job.id: job.state for job in jobs if job.state != "succeeded"} == {killer.id: "failed"}
+
+
 def test_a_retry_clears_its_name(cluster):
     cluster.join("a")
     job = cluster.submit(run=1)
