@@ -190,6 +190,16 @@ def test_a_standby_that_is_cancelled_or_held_never_starts(cluster, request_):
     assert ran_once_in_order([other for other in jobs if other is not job])
 
 
+def test_a_standby_that_is_requeued_runs_once(cluster):
+    jobs = under_way(cluster)
+    job = standing_by(cluster, jobs)[-1]
+
+    job.requeue()
+    cluster.run_for(20)
+
+    assert ran_once_in_order(jobs)
+
+
 def test_a_standby_whose_start_is_withheld_is_recalled(cluster):
     job = standing_by(cluster, under_way(cluster))[-1]
 
@@ -238,6 +248,22 @@ def test_a_new_limit_reaches_a_standby_that_has_started_unseen(cluster):
     cluster.run_for(100)
 
     assert [(x.time, x.outcome.failure) for x in job.attempts] == [(10, "time")]
+    assert not job.events(story.KeptOldLimits)
+
+
+def test_the_story_tells_of_higher_limits_that_came_too_late_for_a_standby(cluster):
+    cluster.add_worker(cpus=2, memory=4 * GB)
+    cluster.delays = lambda: [0.01]
+    cluster.submit(run=1000, memory=2 * GB, no_quick_start=True)
+    jobs = batch(cluster, 70, run=lambda place: 50 if place == 40 else SHORT, memory=GB)
+    while started_unseen(cluster, jobs) is not jobs[40]:
+        cluster.run_for(0.005)
+
+    jobs[40].update(memory=3 * GB)
+    cluster.run_for(100)
+
+    assert [attempt.needs.memory for attempt in jobs[40].attempts] == [GB]
+    assert len(jobs[40].events(story.KeptOldLimits)) == 1
 
 
 @pytest.mark.parametrize("slack", [10.5, 100])

@@ -45,6 +45,8 @@ def describe_event(event: story.StoryEvent) -> str:
             return "Resumed"
         case story.Updated(amendment):
             return f"Updated: {describe_amendment(amendment)}"
+        case story.KeptOldLimits():
+            return "It had already started, and that much was not free: the old limits stay"
         case story.Retrying(tasks, amendment):
             retrying, changes = f"Retrying {plural(tasks, 'task')}", describe_amendment(amendment)
             return f"{retrying} with {changes}" if changes else retrying

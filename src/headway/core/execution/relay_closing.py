@@ -7,6 +7,7 @@ from headway.core.calendar.leases import Lease, Place
 from headway.core.calendar.replanning import replan, replan_no_worse
 from headway.core.execution.attempts import Attempts
 from headway.core.execution.orders import LeaseOrders
+from headway.core.reasons import story
 from headway.core.state.clock import Clock
 from headway.core.state.jobs import Jobs
 from headway.core.state.leases import Leases
@@ -53,6 +54,8 @@ class RelayClosing:
                 calendar, lease, now, places=places, time=group.time, span=group.span
             ):
                 self.orders.grant(lease)
+            else:
+                self.jobs.note(job, story.KeptOldLimits())
         must_pause = job.stops_its_tasks and not (lease.paused_by_user or lease.cancelled)
         if must_pause and not replan(calendar, lease, now, paused_by_user=True):
             self.jobs.set_paused(job, True, only_held=True)

@@ -209,6 +209,10 @@ class Updated(Reason, frozen=True, tag="updated"):
     amendment: Amendment
 
 
+class KeptOldLimits(Reason, frozen=True, tag="kept_old_limits"):
+    """It was updated in a relay, and had started where there was no room for the new limits."""
+
+
 class Retrying(Reason, frozen=True, tag="retrying"):
     tasks: int
     amendment: Amendment
@@ -321,6 +325,7 @@ StoryEvent = (
     | PauseRequested
     | ResumeRequested
     | Updated
+    | KeptOldLimits
     | Retrying
     | Paused
     | Continued
