@@ -1,11 +1,7 @@
 // Amounts and times as text.
 
-export const plural = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
-
-export function size(bytes) {
-  const power = Math.min(Math.floor(Math.log2(bytes || 1) / 10), 5);
-  return `${+(bytes / 1024 ** power).toFixed(1)}${"BKMGTP"[power]}`;
-}
+const SIZE_UNITS = "BKMGTP";
+const YEAR_IS_OBVIOUS_MS = 300 * 86400 * 1000;
 
 export const CLOCK = new Intl.DateTimeFormat(undefined, {
   hour: "2-digit",
@@ -18,27 +14,46 @@ export const DAY = new Intl.DateTimeFormat(undefined, {
   month: "short",
 });
 
-// It takes what `new Date` does. Today's date goes without saying.
+export function plural(count, noun) {
+  return `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+export function percent(share) {
+  return `${Math.round(share * 100)}%`;
+}
+
+export function size(bytes) {
+  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), SIZE_UNITS.length - 1);
+  const amount = Number((bytes / 1024 ** power).toFixed(1));
+  return `${amount}${SIZE_UNITS[power]}`;
+}
+
+// Write a time, given as anything that `new Date` takes. Today's date is left out.
 export function when(time) {
   if (!time) return "";
   const date = new Date(time);
-  const [day, year] = [
-    date.toDateString() !== new Date().toDateString(),
-    Math.abs(date - Date.now()) > 300 * 864e5,
-  ];
-  return [day && DAY.format(date), year && date.getFullYear(), CLOCK.format(date)]
-    .filter(Boolean)
-    .join(" ");
+  const words = [];
+  if (date.toDateString() !== new Date().toDateString()) words.push(DAY.format(date));
+  if (Math.abs(date - Date.now()) > YEAR_IS_OBVIOUS_MS) words.push(date.getFullYear());
+  words.push(CLOCK.format(date));
+  return words.join(" ");
 }
 
-// A sentence of the server's comes in parts, each of them text or a time.
-const written = (parts, write) =>
-  parts.map(part => (typeof part === "string" ? part : write(part.at))).join("");
-export const localised = parts => written(parts, when);
+// Write a sentence of the server's, whose parts are text and times, in the browser's time zone.
+export function localised(parts) {
+  return joinParts(parts, when);
+}
 
-export function warningsOf({ warnings, timed_warnings = [] }) {
-  const local = new Map(
-    timed_warnings.map(parts => [written(parts, utc => utc), localised(parts)]),
-  );
+// The warnings in an answer. The server repeats in parts those that name a time.
+export function warningsOf({ warnings = [], timed_warnings = [] }) {
+  const local = new Map();
+  for (const parts of timed_warnings) {
+    const inUtc = joinParts(parts, time => time);
+    local.set(inUtc, localised(parts));
+  }
   return warnings.map(text => local.get(text) ?? text);
+}
+
+function joinParts(parts, writeTime) {
+  return parts.map(part => (typeof part === "string" ? part : writeTime(part.at))).join("");
 }

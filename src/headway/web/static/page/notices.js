@@ -3,29 +3,30 @@
 import { byId } from "./dom.js";
 import { warningsOf } from "./format.js";
 import { refresh } from "./refresh.js";
-import { Refusal, request } from "./server.js";
+import { explain, NoAnswer, post } from "./server.js";
 
-// Ask for a change, and say what came of it.
-export async function change(path, done, options = {}) {
+export { explain };
+
+const LEAST_SHOWN_MS = 4000;
+const READING_MS_PER_CHARACTER = 40;
+let timer;
+
+// Ask for a change, and say what came of it. `done` is the sentence for success.
+export async function change(path, done, options) {
   try {
-    const answer = await (await request("POST", path, options)).json();
+    const answer = await post(path, options);
     notify([done, ...warningsOf(answer)].join(" "));
   } catch (error) {
-    notify(explain(error));
+    if (error instanceof NoAnswer) notify(`${error.message} The change may not have been made.`);
+    else notify(explain(error));
   }
   refresh();
 }
 
+// Show a sentence for as long as it takes to read.
 export function notify(text) {
   byId("notice").textContent = text;
-  clearTimeout(notify.timer);
-  notify.timer = setTimeout(() => (byId("notice").textContent = ""), 4000 + 40 * text.length);
-}
-
-export function explain(error) {
-  if (!(error instanceof Refusal))
-    return "The server does not answer. If it has restarted, run `headway ui` again.";
-  return error.status === 401
-    ? "This page's token is no longer valid. Run `headway ui` again."
-    : error.message;
+  clearTimeout(timer);
+  const shownMs = LEAST_SHOWN_MS + READING_MS_PER_CHARACTER * text.length;
+  timer = setTimeout(() => byId("notice").replaceChildren(), shownMs);
 }

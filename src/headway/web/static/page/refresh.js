@@ -1,9 +1,8 @@
 // Keeping the view that is shown fresh, while it can be seen.
 
-import { colourOf } from "../colours.js";
+import { assignColours } from "../colours.js";
 import { byId, fill, h } from "./dom.js";
-import { explain } from "./notices.js";
-import { ask, me, Refusal } from "./server.js";
+import { ask, explain, me } from "./server.js";
 
 const LEAST_PAUSE_MS = 1500;
 let loading = new AbortController();
@@ -26,14 +25,12 @@ export async function refresh() {
   let trouble = "";
   try {
     Object.assign(me, await ask("/page/caller", { signal }));
-    me.users.forEach(colourOf);
+    assignColours(me.users);
     byId("me").textContent = `${me.user} on ${me.host}`;
     trouble = me.problem;
     await load(signal);
   } catch (error) {
     if (signal.aborted) return;
-    if (!(error instanceof Refusal || error.message.match(/fetch|network|load failed/i)))
-      reportError(error);
     trouble = explain(error);
   }
   fill(byId("trouble"), trouble && h("p", { class: "trouble" }, trouble));
