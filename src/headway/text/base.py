@@ -8,6 +8,7 @@ from headway.model.jobs import Amendment
 from headway.model.sentences import Sentence, Time, utc_text
 from headway.model.units import format_duration, format_size, listed
 from headway.model.views import instant
+from headway.model.wording import worded
 
 # A lone surrogate, which no text that has been through JSON or MessagePack can contain.
 _TIME_GOES_HERE = "\ud800"
@@ -44,6 +45,15 @@ def joined(*sentences: str | None) -> str:
 def only(amount: int) -> str:
     """The word before an amount that falls short, unless that is nothing at all."""
     return "only " if amount else ""
+
+
+def time_option() -> str:
+    return worded("--time", page="time limit")
+
+
+def command_hint(sentence: str) -> str:
+    """A sentence about what to type, with its leading space. The web page leaves it out."""
+    return worded(f" {sentence}", page="")
 
 
 def name_jobs(ids: list[int]) -> str:

@@ -7,16 +7,21 @@ from headway.model.gpus import ANY_WHOLE_GPU, describe_gpus, describe_spec
 from headway.model.names import ALL_OF
 from headway.model.resources import describe_amount, describe_amounts, describe_room
 from headway.model.units import listed
+from headway.model.wording import worded
 from headway.model.workers import WorkerState
-from headway.text.base import describe_holders, joined
+from headway.text.base import describe_holders, joined, time_option
 
-SANDBOX_HINT = "With --sandbox or --output it needs no shared folder."
 _STATES = {
     WorkerState.DRAINING: "draining",
     WorkerState.SET_ASIDE: "set aside for failing tasks",
     WorkerState.LEAVING: "leaving",
     WorkerState.AWAY: "out of contact",
 }
+
+
+def sandbox_hint() -> str:
+    means = worded("With --sandbox or --output", page="In a sandbox")
+    return f"{means} it needs no shared folder."
 
 
 def describe_names(known: fit.KnownNames) -> str:
@@ -53,7 +58,10 @@ def describe_shortfall(shortfall: fit.Shortfall) -> str:
             )
             if all(gpu.model and gpu.memory for gpu in offered):
                 return text
-            return f"{text}. A worker can state its --gpu-model and --gpu-memory"
+            return worded(
+                f"{text}. A worker can state its --gpu-model and --gpu-memory",
+                page=f"{text}. A worker can state the model and memory of its GPUs",
+            )
         case fit.GpusMissing(needed, each_gpu, worker, errors):
             return (
                 f"needs {describe_gpus(needed, each_gpu)}, and no worker offers that now. "
@@ -75,9 +83,10 @@ def describe_barrier(barrier: fit.Barrier, *, several: bool) -> str:
         case fit.ServesAnotherUser(user):
             return f"serve{s} only {user}"
         case fit.TakesNoGuests():
+            setting = worded("with `shared_account = true` ", page="")
             return (
                 "would run it under another person's account (the administrator can allow that "
-                "with `shared_account = true` for the site)"
+                f"{setting}for the site)"
             )
         case fit.AccountUnusable(problem):
             return f"cannot run it ({problem})"
@@ -93,8 +102,9 @@ def describe_barrier(barrier: fit.Barrier, *, several: bool) -> str:
         case fit.GpusUsedByHand(holders):
             return f"{have} GPUs that are withheld ({'; '.join(describe_holders(holders))})"
         case fit.LifetimeTooShort(has_time_limit):
-            late = "that ends too soon" if has_time_limit else "and it has no --time"
-            return f"{have} a --lifetime {late}"
+            late = "that ends too soon" if has_time_limit else f"and it has no {time_option()}"
+            lifetime = worded("--lifetime", page="lifetime")
+            return f"{have} a {lifetime} {late}"
         case _:
             assert_never(barrier)
 
@@ -104,7 +114,9 @@ def describe_exclusions(exclusions: fit.Exclusions) -> str:
         f"{listed(names, 3)} {describe_barrier(barrier, several=len(names) > 1)}"
         for barrier, names in exclusions.workers.items()
     )
-    return joined("; ".join(clauses) + ".", SANDBOX_HINT if exclusions.sandbox_would_help else None)
+    return joined(
+        "; ".join(clauses) + ".", sandbox_hint() if exclusions.sandbox_would_help else None
+    )
 
 
 def describe_nowhere(nowhere: fit.Nowhere) -> str:
@@ -120,4 +132,6 @@ def _provider(providers: fit.Providers) -> str:
     if providers.booking:
         return f"node of b{providers.booking}"
     noun = "worker or site" if providers.sites_too else "worker"
-    return f"{noun} that --on allows" if providers.only_targets else noun
+    if providers.only_targets:
+        return worded(f"{noun} that --on allows", page=f"chosen {noun}")
+    return noun

@@ -5,13 +5,16 @@ from typing import assert_never
 from headway.core.reasons import notices
 from headway.model.jobs import Preempt
 from headway.model.units import listed, plural
+from headway.model.wording import worded
 from headway.text.base import (
     TimeWriter,
+    command_hint,
     describe_occupant,
     in_utc,
     joined,
     list_occupants,
     name_jobs,
+    time_option,
 )
 from headway.text.fit import describe_exclusions, describe_names, describe_nowhere
 from headway.text.obstacles import name_victim
@@ -28,23 +31,27 @@ def describe_notice(notice: notices.Notice, time: TimeWriter = in_utc) -> str:
             own = f"Of the workers, {describe_exclusions(exclusions)}" if exclusions else None
             return joined(_waits(task), own, *map(describe_prospect, prospects))
         case notices.UnknownPreference(known):
-            return f"--prefer names no worker: {describe_names(known)}."
+            subject = worded("--prefer", page="Its preference")
+            return f"{subject} names no worker: {describe_names(known)}."
         case notices.PromiseAhead(Preempt.PAUSE, occupant, at):
             return (
-                f"It has no --time, so it may wait until after {describe_occupant(occupant)}, "
-                f"at {time(at)}. With --time it can go first."
-            )
+                f"It has no {time_option()}, so it may wait until after "
+                f"{describe_occupant(occupant)}, at {time(at)}."
+            ) + command_hint("With --time it can go first.")
         case notices.PromiseAhead(occupant=occupant, at=at):
             return (
-                f"It has no --time, so it is restarted at {time(at)} for "
-                f"{describe_occupant(occupant)}, if still running then. With --time it starts only "
-                "where it can finish; with --preempt checkpoint it can save its work."
+                f"It has no {time_option()}, so it is restarted at {time(at)} for "
+                f"{describe_occupant(occupant)}, if still running then."
+            ) + command_hint(
+                "With --time it starts only where it can finish; "
+                "with --preempt checkpoint it can save its work."
             )
         case notices.RunsPastBooking(booking, end, preempt):
             fate = "It is ordinary work from then, and may be paused or restarted."
             if preempt is Preempt.NEVER:
                 fate = "It starts in it only if nothing else needs the room afterwards."
-            return f"Its --time and --grace run past the end of b{booking} at {time(end)}. {fate}"
+            limits = worded("--time and --grace", page="time limit and grace")
+            return f"Its {limits} run past the end of b{booking} at {time(end)}. {fate}"
         case notices.MayOutlastBooking(booking, end, jobs):
             return (
                 f"At {time(end)}, what is left of {name_jobs(jobs)} in b{booking} becomes ordinary "
@@ -98,7 +105,7 @@ def describe_notice(notice: notices.Notice, time: TimeWriter = in_utc) -> str:
                 f"{site}: {describe_transition(problem)}" if site else describe_transition(problem)
             )
         case notices.OneHostChecked(host):
-            return f"Only {host} is tried. For another of its hosts, give --on."
+            return f"Only {host} is tried." + command_hint("For another of its hosts, give --on.")
         case _:
             assert_never(notice)
 

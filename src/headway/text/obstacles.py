@@ -6,7 +6,8 @@ from headway.core.reasons import obstacles
 from headway.core.reasons.base import Occupant
 from headway.model.resources import describe_amount, describe_room
 from headway.model.units import format_duration, listed, plural
-from headway.text.base import TimeWriter, describe_holders, describe_occupant, only
+from headway.model.wording import worded
+from headway.text.base import TimeWriter, command_hint, describe_holders, describe_occupant, only
 from headway.text.fit import describe_nowhere
 
 _MOST_NAMED = 3
@@ -23,7 +24,8 @@ def describe_obstacle(obstacle: obstacles.Obstacle, time: TimeWriter) -> str:
                 f"{name_victim(x)} of {x.user} (running for {format_duration(x.ran_seconds)})"
                 for x in victims
             ]
-            return f"It would restart {listed(names, _MOST_NAMED)}. To do that, add --force."
+            remedy = command_hint("To do that, add --force.")
+            return f"It would restart {listed(names, _MOST_NAMED)}.{remedy}"
         case obstacles.LifetimeEnds(worker, at):
             return f"The lifetime of {worker} ends at {time(at)}."
         case obstacles.Crowded(start, end, owners):
@@ -52,21 +54,25 @@ def describe_obstacle(obstacle: obstacles.Obstacle, time: TimeWriter) -> str:
             return text
         case obstacles.TakesTooLong(tasks, seconds, staging_seconds):
             subject = "It" if tasks == 1 else f"Its {plural(tasks, 'task')}"
-            limits = "at the full --time and --grace"
+            limits = _at_full_limits()
             if staging_seconds:
                 limits += f", and {format_duration(staging_seconds)} to fetch inputs"
             return f"{subject} may take {format_duration(seconds)}, {limits}."
         case obstacles.BookingBeginsLate(booking, start, seconds):
             return (
                 f"b{booking} begins at {time(start)}, and the job may then take "
-                f"{format_duration(seconds)}, at the full --time and --grace."
+                f"{format_duration(seconds)}, {_at_full_limits()}."
             )
         case obstacles.BookingEndsTooSoon(booking, end, needed_until, dependency):
             subject = f"It waits for job {dependency}, which" if dependency else "It"
-            other_remedy = "" if dependency else ", or leave out --in"
+            remedy = command_hint(
+                "Make that longer with `headway extend`."
+                if dependency
+                else "Make that longer with `headway extend`, or leave out --in."
+            )
             return (
                 f"{subject} may run until {time(needed_until)}, and must fit in b{booking}, which "
-                f"ends at {time(end)}. Make that longer with `headway extend`{other_remedy}."
+                f"ends at {time(end)}.{remedy}"
             )
         case obstacles.DependenciesEndLate(jobs, end):
             late = f"may not end until {time(end)}" if end < inf else "cannot be planned"
@@ -75,6 +81,10 @@ def describe_obstacle(obstacle: obstacles.Obstacle, time: TimeWriter) -> str:
             )
         case _:
             return describe_nowhere(obstacle)
+
+
+def _at_full_limits() -> str:
+    return worded("at the full --time and --grace", page="at its full time limit and grace")
 
 
 def _name_with_owner(occupant: Occupant, user: str) -> str:

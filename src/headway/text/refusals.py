@@ -13,7 +13,14 @@ from headway.model.task_values import label
 from headway.model.units import format_duration, format_hours, format_size, listed, plural
 from headway.model.views import moment
 from headway.model.workers import WorkerState
-from headway.text.base import TimeWriter, describe_amendment, describe_risk, in_parts, in_utc
+from headway.text.base import (
+    TimeWriter,
+    command_hint,
+    describe_amendment,
+    describe_risk,
+    in_parts,
+    in_utc,
+)
 from headway.text.fit import describe_nowhere, describe_shortfall
 from headway.text.obstacles import describe_obstacle
 from headway.text.sites import describe_transition
@@ -56,18 +63,20 @@ def describe_refusal(refusal: refusals.Refusal, time: TimeWriter = in_utc) -> st
 def _not_found(refusal: refusals.NotFound) -> str:
     match refusal:
         case refusals.NoSuchJob(job):
-            return f"There is no job {job}. `headway jobs` lists them."
+            return f"There is no job {job}." + command_hint("`headway jobs` lists them.")
         case refusals.NoSuchTask(job, index, indexes):
             shown = indexes if len(indexes) < 60 else indexes[:57] + "..."
             return f"Job {job} has no task {index}. Its indexes are {shown}."
         case refusals.NumberOfTask(number, job, index):
             return f"There is no job {number}. That is the number of task {job}.{index}."
         case refusals.NoSuchBooking(booking):
-            return f"There is no booking b{booking}. `headway bookings` lists them."
+            return f"There is no booking b{booking}." + command_hint(
+                "`headway bookings` lists them."
+            )
         case refusals.NoSuchWorker(name):
-            return f"There is no worker {name}. `headway worker list` shows them."
+            return f"There is no worker {name}." + command_hint("`headway worker list` shows them.")
         case refusals.NoSuchSite(name):
-            return f"There is no site {name}. `headway site list` shows them."
+            return f"There is no site {name}." + command_hint("`headway site list` shows them.")
         case refusals.NoSuchCredential(site, credential, known):
             return f"{site} has no credential {credential}. It has {listed(known, 10) or 'none'}."
         case refusals.NoSuchHost(site, host):
@@ -91,14 +100,18 @@ def _invalid(refusal: refusals.Invalid, time: TimeWriter) -> str:
         case refusals.JobHasNoGpu(job):
             return f"Job {job} has no GPU. To give it one, submit it again with --gpu-memory."
         case refusals.JobHasEnded(job, state):
-            remedy = f" `headway retry {job}` runs it again." if state is State.FAILED else ""
+            remedy = (
+                command_hint(f"`headway retry {job}` runs it again.")
+                if state is State.FAILED
+                else ""
+            )
             return f"Job {job} has already ended ({state}).{remedy}"
         case refusals.TaskHasNotFailed(job, index, state):
             return f"Task {job}.{index} has not failed and was not cancelled: its state is {state}."
         case refusals.NoFailedTasks(job, has_cancelled, has_skipped):
             text = f"Job {job} has no failed tasks."
             if has_cancelled:
-                return f"{text} To run its cancelled tasks, add --cancelled."
+                return text + command_hint("To run its cancelled tasks, add --cancelled.")
             if has_skipped:
                 return f"{text} To run its skipped tasks, retry the job that they come after."
             return text
@@ -123,7 +136,7 @@ def _invalid(refusal: refusals.Invalid, time: TimeWriter) -> str:
         case refusals.HeldWithPromise():
             return "A job that is held cannot be promised a start or a deadline. Give one of them."
         case refusals.BookingIsOver(booking):
-            return f"b{booking} is over. `headway book` makes a new booking."
+            return f"b{booking} is over." + command_hint("`headway book` makes a new booking.")
         case refusals.TimeHasPassed(which, at):
             return f"The {which}, {time(at)}, has passed."
         case refusals.EndsBeforeStart(start, end):
@@ -136,7 +149,9 @@ def _invalid(refusal: refusals.Invalid, time: TimeWriter) -> str:
                 "For another start or place, `headway book` makes a new booking."
             )
         case refusals.EndHasPassed(booking, at):
-            return f"The end, {time(at)}, has passed. `headway cancel b{booking}` ends it now."
+            return f"The end, {time(at)}, has passed." + command_hint(
+                f"`headway cancel b{booking}` ends it now."
+            )
         case refusals.GpuIdsNeedOneWorker(workers):
             return f"--gpu-ids needs one worker, and --on allows {listed(workers, 5)}. Name one."
         case refusals.UnknownGpuId(worker, gpu, known):

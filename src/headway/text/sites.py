@@ -7,8 +7,9 @@ from headway.core.reasons.base import Quoted
 from headway.model.resources import describe_amounts, describe_room
 from headway.model.sites import PilotState
 from headway.model.units import format_duration, plural
-from headway.text.base import joined, only
-from headway.text.fit import SANDBOX_HINT, describe_barrier
+from headway.model.wording import worded
+from headway.text.base import joined, only, time_option
+from headway.text.fit import describe_barrier, sandbox_hint
 
 _TROUBLES = {
     "full": "is full",
@@ -29,11 +30,13 @@ def describe_transition(reason: sites.Transition) -> str:
         case sites.ClusterStopped():
             return "The cluster was stopped."
         case sites.LifetimeOver():
-            return "Its --lifetime is over."
+            return worded("Its --lifetime is over.", page="Its lifetime is over.")
         case sites.IdleTooLong(seconds):
             return f"It was idle for {format_duration(seconds)}."
         case sites.StoppedOnRequest():
-            return "It was stopped with `headway worker stop`."
+            return worded(
+                "It was stopped with `headway worker stop`.", page="It was stopped on request."
+            )
         case sites.Replaced(name):
             return f"Another worker has taken the name {name}."
         case sites.PilotUnwanted(pilot):
@@ -62,10 +65,11 @@ def describe_transition(reason: sites.Transition) -> str:
         case sites.SubmitLimit(words):
             return f"A limit on submitted jobs is reached until one of them ends. {words}"
         case sites.RefusedLogin(site, words):
-            return (
-                f"{words} No more logins are tried. Fix that, and then run "
-                f"`headway site check {site}` or `headway site apply`."
+            remedy = worded(
+                f"run `headway site check {site}` or `headway site apply`",
+                page="check the site again",
             )
+            return f"{words} No more logins are tried. Fix that, and then {remedy}."
         case sites.InSiteQueue():
             return "It waits in its site's queue."
         case sites.YetToJoin():
@@ -96,9 +100,10 @@ def describe_transition(reason: sites.Transition) -> str:
                 return "The check has passed."
             if shares:
                 return f"The check has passed. It shares {folder}."
+            means = worded("--output or --sandbox", page="a sandbox")
             return (
                 f"The check has passed. It does not share {folder}, "
-                "so jobs from there need --output or --sandbox."
+                f"so jobs from there need {means}."
             )
         case sites.Drained():
             return "It was drained."
@@ -134,7 +139,7 @@ def describe_prospect(prospect: sites.Prospect) -> str:
             return "No pilot is asked for while the cluster is stopped."
         case sites.PilotsUnfit(site, obstacle, sandbox_would_help):
             unfit = f"No pilot is asked for at {site}: its pilots {_describe_obstacle(obstacle)}."
-            return joined(unfit, SANDBOX_HINT if sandbox_would_help else None)
+            return joined(unfit, sandbox_hint() if sandbox_would_help else None)
         case sites.SiteInTrouble(site, health):
             cause = describe_trouble(health.trouble) if health.trouble else None
             return joined(f"{site} {_TROUBLES[health.state]}.", cause)
@@ -158,25 +163,28 @@ def _describe_obstacle(obstacle: sites.PilotObstacle) -> str:
     """The rest of a sentence whose subject is a site's pilots."""
     match obstacle:
         case sites.NotTargeted():
-            return "are not among its --on"
+            return worded("are not among its --on", page="are not among the workers that it chose")
         case sites.PilotsTooSmall(kind, amount, each_gpu):
             return f"have {only(amount)}{describe_room(kind, amount, each_gpu)}"
         case sites.PilotsTooFew():
-            return "are too few for its --nodes"
+            return worded(
+                "are too few for its --nodes", page="are fewer than the nodes that it needs"
+            )
         case sites.PilotsTooBrief(lifetime, usable, needed, has_time_limit):
             lasting = f"last {format_duration(lifetime)}"
             if needed is None:
-                return f"{lasting}, and it has no --time and may not be restarted"
+                return f"{lasting}, and it has no {time_option()} and may not be restarted"
             if not has_time_limit:
-                return f"{lasting}, which is too short to begin a task that has no --time"
+                return f"{lasting}, which is too short to begin a task that has no {time_option()}"
             return (
                 f"{lasting}, which leaves {format_duration(usable)} for tasks, "
                 f"and it needs {format_duration(needed)} with its grace"
             )
         case sites.PilotsOutlasted(lifetime):
+            limit = worded("--time", page="it a time limit")
             return (
                 f"last {format_duration(lifetime)}, and one of its tasks has outlasted one. "
-                "Give --time, or checkpoint"
+                f"Give {limit}, or checkpoint"
             )
         case _:
             return describe_barrier(obstacle, several=True)

@@ -5,7 +5,8 @@ from math import inf
 from headway.core.reasons import fit, waits
 from headway.model.jobs import Condition, Preempt
 from headway.model.resources import describe_amount, describe_room
-from headway.model.units import format_duration, listed
+from headway.model.units import format_duration, listed, plural
+from headway.model.wording import worded
 from headway.text.base import (
     TimeWriter,
     describe_occupant,
@@ -14,6 +15,7 @@ from headway.text.base import (
     in_utc,
     joined,
     name_jobs,
+    time_option,
 )
 from headway.text.fit import describe_exclusions, describe_nowhere, describe_shortfall
 from headway.text.sites import describe_prospect
@@ -46,14 +48,16 @@ def explain(why: waits.Explanation, time: TimeWriter = in_utc) -> str:
         sentences.append(f"Task {why.next_task} is next.")
     sentences.append(_describe(why.cause, time))
     if booking := why.own_booking:
+        place = worded(f"with --in b{booking}", page="in that booking")
         sentences.append(
             f"It waits behind b{booking}, its owner's own booking. "
-            f"To run it there, cancel it and submit it again with --in b{booking}."
+            f"To run it there, cancel it and submit it again {place}."
         )
     if why.jobs_ahead:
         sentences.append(f"Ahead of it in the queue: {name_jobs(why.jobs_ahead)}.")
     if isinstance(why.no_quick_start, str):
-        sentences.append(f"A job with {why.no_quick_start} has no quick start.")
+        kind = worded(f"with {why.no_quick_start}", page="of this kind")
+        sentences.append(f"A job {kind} has no quick start.")
     elif why.no_quick_start:
         sentences.append(f"It has no quick start for now: {_NO_QUICK_START[why.no_quick_start]}.")
     if why.exclusions:
@@ -66,7 +70,10 @@ def _describe(wait: waits.Wait, time: TimeWriter) -> str:
         case waits.Ended(state):
             return f"It has ended: {state}."
         case waits.PausedByUser(job):
-            return f"It is paused. `headway resume {job}` lets it go on."
+            return worded(
+                f"It is paused. `headway resume {job}` lets it go on.",
+                page="It is paused until it is resumed.",
+            )
         case waits.AwaitsJobs(jobs, must_succeed):
             return f"It waits for {name_jobs(jobs)} to {'succeed' if must_succeed else 'end'}."
         case waits.AwaitsFailure(jobs):
@@ -85,12 +92,7 @@ def _describe(wait: waits.Wait, time: TimeWriter) -> str:
                 "Unless that worker returns soon, its tasks are given up."
             )
         case waits.AwaitsSilentWorker(worker, no_rerun):
-            why = "It has --no-rerun" if no_rerun else "Too few other workers could run it"
-            return (
-                f"It is on {worker}, which has fallen silent and may still be running it. {why}, "
-                f"so it waits for {worker} to return. If that is gone for good, cancel it, or use "
-                f"`headway worker remove {worker}` once it is listed as lost."
-            )
+            return _describe_silence(worker, no_rerun)
         case waits.BeingCancelled():
             return "It is being cancelled, and its processes have their grace time to end."
         case waits.BeingRequeued():
@@ -112,7 +114,10 @@ def _describe(wait: waits.Wait, time: TimeWriter) -> str:
         case waits.AwaitsTurn():
             return _describe_turn(wait, time)
         case waits.NotBefore():
-            return "It waits for its --not-before."
+            return worded(
+                "It waits for its --not-before.",
+                page="It waits for the start time that it was given.",
+            )
         case waits.AwaitsPilot():
             return "There is no worker for it."
         case waits.AwaitsWorker():
@@ -122,7 +127,10 @@ def _describe(wait: waits.Wait, time: TimeWriter) -> str:
         case waits.AwaitsCancel():
             return "It is among many jobs that are being cancelled, and starts nothing meanwhile."
         case waits.AtMaxParallel(limit):
-            return f"It is at its --max-parallel of {limit}."
+            return worded(
+                f"It is at its --max-parallel of {limit}.",
+                page=f"It may run only {plural(limit, 'task')} at a time.",
+            )
         case waits.AwaitsDisplaced():
             return "It starts as soon as what it displaces has made way."
         case waits.ReservedForDeadline(deadline_job):
@@ -159,10 +167,23 @@ def _describe(wait: waits.Wait, time: TimeWriter) -> str:
         case waits.KeptForAnother(job):
             return (
                 f"What is free is being kept for job {job}. "
-                "With a --time short enough not to delay that job, this one would start now."
+                f"With a {time_option()} short enough not to delay that job, "
+                "this one would start now."
             )
         case _:
             return describe_risk(wait)
+
+
+def _describe_silence(worker: str, no_rerun: bool) -> str:
+    why = "Too few other workers could run it"
+    if no_rerun:
+        why = worded("It has --no-rerun", page="It may not run twice")
+    remove = worded(f"use `headway worker remove {worker}`", page="have the worker removed")
+    return (
+        f"It is on {worker}, which has fallen silent and may still be running it. {why}, "
+        f"so it waits for {worker} to return. If that is gone for good, cancel it, or "
+        f"{remove} once it is listed as lost."
+    )
 
 
 def _describe_pause(wait: waits.AwaitsCpus, time: TimeWriter) -> str:
@@ -178,7 +199,12 @@ def _describe_pause(wait: waits.AwaitsCpus, time: TimeWriter) -> str:
 def _describe_turn(wait: waits.AwaitsTurn, time: TimeWriter) -> str:
     sentences = ["Its quick start is over, so it is paused."]
     if wait.is_held:
-        sentences.append("The job is held, and `headway resume` puts it back in the queue.")
+        sentences.append(
+            worded(
+                "The job is held, and `headway resume` puts it back in the queue.",
+                page="The job is held until it is resumed.",
+            )
+        )
     else:
         sentences.append(
             f"It keeps its place in the queue, and goes on when its turn comes on {wait.worker}."
@@ -217,13 +243,14 @@ def _describe_gap(wait: waits.PromisedTooSoon, time: TimeWriter) -> str:
     when = "next" if wait.start is None else f"from {time(wait.start)}"
     promised = f"What is free is promised to {whom} {when}"
     if wait.least_span == inf:
+        remedy = worded(f"`headway update {wait.job} --time DURATION`", page="giving it one")
         return (
-            f"{promised}. It has no --time, and could neither be restarted nor pause for that: "
-            f"`headway update {wait.job} --time DURATION` would help."
+            f"{promised}. It has no {time_option()}, and could neither be restarted nor pause "
+            f"for that: {remedy} would help."
         )
     if wait.least_span < wait.span:
         return f"{promised}, which is too soon to begin."
     return (
         f"{promised}. It may take {format_duration(wait.span)} with its grace, "
-        "and could not be suspended for that. A shorter --time might fit."
+        f"and could not be suspended for that. A shorter {time_option()} might fit."
     )

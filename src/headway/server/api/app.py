@@ -16,6 +16,7 @@ from headway.model.requests import API
 from headway.model.units import format_size
 from headway.model.users import Caller
 from headway.model.views import Problem
+from headway.model.wording import worded
 from headway.server.api.calendar_routes import CALENDAR_ROUTES
 from headway.server.api.call_routes import CALL_ROUTES
 from headway.server.api.job_routes import JOB_ROUTES
@@ -127,5 +128,9 @@ def _describe(error: HTTPException) -> str:
         return f"The request is larger than the limit of {format_size(MAX_REQUEST_BYTES)}."
     if isinstance(error, ValidationException) and isinstance(error.extra, list):
         faults = ((fault.get("key", "body"), fault["message"]) for fault in error.extra)
-        return " ".join(f"{'state' if key == 'only' else key}: {text}." for key, text in faults)
-    return error.detail
+        detail = " ".join(f"{'state' if key == 'only' else key}: {text}." for key, text in faults)
+    else:
+        detail = error.detail
+    if error.status_code == NotFoundError.status:
+        return worded(detail, page="The server has nothing at this address.")
+    return worded(detail, page="A value in the form or the address is not valid. Check them.")

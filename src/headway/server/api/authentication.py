@@ -20,6 +20,7 @@ from headway.model.errors import ForbiddenError, HeadwayError, UnauthorizedError
 from headway.model.requests import API
 from headway.model.users import Caller, JobScope
 from headway.model.views import Problem
+from headway.model.wording import worded, wording
 
 _REFUSAL_HEADERS = {"WWW-Authenticate": "Bearer", "Connection": "close"}
 _JOB_TOKEN_HEADER = JOB_TOKEN_HEADER.lower().encode()
@@ -71,7 +72,15 @@ def authenticated(
         else:
             await app(scope, receive, send)
 
-    return authenticate
+    return _in_wording_asked_for(authenticate)
+
+
+def _in_wording_asked_for(app: ASGIApp) -> ASGIApp:
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        with wording(for_page=(b"headway-wording", b"page") in scope["headers"]):
+            await app(scope, receive, send)
+
+    return serve
 
 
 def _script(path: str) -> ASGIResponse | None:
@@ -103,7 +112,10 @@ def _for_request(caller: Caller, scope: Scope) -> Caller:
     only_reads = scope.get("method") in ("GET", "HEAD") or scope["path"] == f"{API}/wait"
     if caller.read_only and not only_reads:
         raise ForbiddenError(
-            f"{caller.name} is a read-only user. Use `headway login` with another token."
+            worded(
+                f"{caller.name} is a read-only user. Use `headway login` with another token.",
+                page=f"You are signed in as {caller.name}, who may look but not change anything.",
+            )
         )
     if not caller.scope or _is_within(caller.scope, scope["path"]):
         return caller
