@@ -314,6 +314,19 @@ def graph(scene: Scene) -> Iterator[Figure]:
     yield scene.measure("The end of that job, which releases them", "POST", "/wait", first_to_run)
 
 
+def revivals(scene: Scene) -> Iterator[Figure]:
+    for awaited in ("job", "task", "partner"):
+        root = scene.send("POST", "/jobs", scene.job(array="1-2"))["id"]
+        terms: dict[str, Any] = {
+            "job": {"after": [root]},
+            "task": {"after": [f"{root}.1"]},
+            "partner": {"after_each": [root], "array": "1"},
+        }[awaited]
+        ids = scene.submit_many(limits.MAX_DEPENDENCIES, **terms)
+        yield scene.cancel(f"cancel, where 20,000 wait for a {awaited}", root, last=ids[-1])
+        yield scene.measure("requeue, which revives them", "POST", f"/jobs/{root}/requeue")
+
+
 def deadlines(scene: Scene) -> Iterator[Figure]:
     """The deadlines leave only short gaps, and the one that is refused needs a long one."""
     began, whole = time.time(), {"held": False, "cpus": os.cpu_count(), "grace": 0}
@@ -361,6 +374,7 @@ SCENES: dict[str, Callable[[Scene], Iterator[Figure]]] = {
         groups,
         queue,
         graph,
+        revivals,
         deadlines,
         history,
     )

@@ -119,7 +119,8 @@ def test_a_deadline_is_met_on_a_full_machine_and_one_that_cannot_be_is_refused(h
     terms = ["--array", "1-6", "--time", "5s", "--grace", "1s"]
 
     refusal = headway("submit", *terms, "--deadline", "+17s", "--", "true", code=3).stderr
-    assert "6 tasks may take 18s" in refusal and "The earliest deadline is" in refusal
+    assert "6 tasks may take 18s" in refusal
+    assert "The earliest deadline is" in refusal
     job = headway.submit(*terms, "--deadline", "+40s", "--wait", "--", "true")
 
     assert headway.json("show", job)["promise"] == "met"

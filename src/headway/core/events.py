@@ -44,16 +44,6 @@ class Retry(Struct, frozen=True):
     cancelled: bool = False
 
 
-class PrepareRetry(Struct, frozen=True):
-    """Revive some of the jobs that a retry will, so that its own turn is short.
-
-    Until that retry or `RetryOver`, the job's dependants wait for it as if it had not ended.
-    """
-
-    retry: Retry
-    dependants: list[int]
-
-
 class Cancel(Struct, frozen=True):
     job: int
     index: int | None = None
@@ -70,6 +60,16 @@ class CancelSome(Struct, frozen=True):
 class Requeue(Struct, frozen=True):
     job: int
     index: int | None = None
+
+
+class PrepareRevival(Struct, frozen=True):
+    """Revive some of the jobs that a request will, so that its own turn is short.
+
+    Until that request or `RevivalOver`, the tasks that it revives count as not having ended.
+    """
+
+    request: Retry | Requeue
+    dependants: list[int]
 
 
 class SendSignal(Struct, frozen=True):
@@ -207,7 +207,7 @@ RosterRequest = (
     | Shutdown
 )
 SiteRequest = ApplySites | RemoveSite | CheckSite | CancelPilot
-Request = JobRequest | PrepareRetry | BookingRequest | RosterRequest | SiteRequest
+Request = JobRequest | PrepareRevival | BookingRequest | RosterRequest | SiteRequest
 
 # News. It gets no answer.
 
@@ -270,8 +270,8 @@ class StartsAllowed(Struct, frozen=True):
     jobs: list[int]
 
 
-class RetryOver(Struct, frozen=True):
-    """A retry that was prepared has been made, or never will be."""
+class RevivalOver(Struct, frozen=True):
+    """A request that `PrepareRevival` went ahead of has been made, or never will be."""
 
     job: int
 
@@ -324,7 +324,7 @@ News = (
     | JobsLoaded
     | StartsWithheld
     | StartsAllowed
-    | RetryOver
+    | RevivalOver
     | Reported
     | Disconnected
     | ClusterStopped
@@ -407,7 +407,7 @@ class Accepted(Struct, frozen=True, kw_only=True):
     booking: Booking | None = None
     pilot: int = 0
     revived: Sequence[int] = ()
-    """For `PrepareRetry`: the jobs whose tasks it has changed."""
+    """For `PrepareRevival`: the jobs whose tasks it has changed."""
 
 
 Answer = Accepted | Refusal

@@ -178,7 +178,7 @@ class Invariants:
         assert job.dependants == waiting_for_it, f"job {job.id} has the wrong dependants"
         assert waiting_for_it or not job.finished, f"job {job.id} is still in memory"
         is_behind = self.jobs.behind.get(job.id) is job
-        is_behind |= not self.dependencies.reviving.isdisjoint(job.spec.dependencies)
+        is_behind |= not self.dependencies.reviving.keys().isdisjoint(job.spec.dependencies)
         if not (is_behind or job.finished or job.progress.cancelled or job.progress.halted):
             self._check_dependencies(job)
 

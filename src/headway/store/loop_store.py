@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from headway.core.events import (
     Changes,
     JobRequest,
-    PrepareRetry,
+    PrepareRevival,
     Reported,
     Request,
     Requeue,
@@ -47,8 +47,8 @@ class LoopStore:
             ids = [id for id in request.spec.dependencies if id not in in_memory]
         elif isinstance(request, Retry | Requeue):
             ids = self._with_dependencies(self._revivals.of_whole_retry(request.job), in_memory)
-        elif isinstance(request, PrepareRetry):
-            ids = [request.retry.job, *self._with_dependencies(request.dependants, in_memory)]
+        elif isinstance(request, PrepareRevival):
+            ids = [request.request.job, *self._with_dependencies(request.dependants, in_memory)]
         elif isinstance(request, JobRequest):
             ids = [request.job]
         else:

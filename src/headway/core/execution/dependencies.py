@@ -7,13 +7,15 @@ The end of a job may concern more jobs than one turn should deal with. The rest 
 each later turn catches up with some. That only keeps tasks blocked for longer, so none starts or
 is skipped wrongly, and it can all be found again from what is stored.
 
-A retry is spread in the opposite order. The skipped jobs are blocked again a few at a time, and the
-retry itself comes last. If it never comes, they are just jobs that are behind.
+A retry or requeue is spread in the opposite order. The skipped jobs are blocked again a few at a
+time, and the request itself comes last. If it never comes, they are just jobs that are behind.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
+
+from msgspec import Struct
 
 from headway.core.state.job import Job
 from headway.core.state.jobs import Jobs
@@ -38,6 +40,14 @@ _GATE_AFTER = bytes(map(_gate_after, STAGES)).ljust(256)
 _STAGE_BEHIND = bytes([Stage.READY, Stage.BLOCKED, Stage.SKIPPED]).ljust(256)
 
 
+class Revival(Struct, frozen=True):
+    """The tasks of a job that a request has wait again: those in these stages, of all or of one."""
+
+    job: int
+    index: int | None
+    stages: tuple[Stage, ...]
+
+
 @dataclass(frozen=True)
 class Dependencies:
     jobs: Jobs
@@ -45,8 +55,8 @@ class Dependencies:
     """So many jobs hear at once of the ends in a turn, and so many more are caught up with."""
     _told: set[int] = field(default_factory=set, init=False)
     """The jobs that count towards `per_turn`."""
-    reviving: set[int] = field(default_factory=set, init=False)
-    """The jobs whose retries are being prepared. They are waited for as if they had not ended."""
+    reviving: dict[int, Revival] = field(default_factory=dict, init=False)
+    """What is being prepared, by job. Those tasks are waited for as if they had not ended."""
 
     def gate(self, job: Job) -> Gate:
         """What holds for all of a job's tasks: every dependency but those of `after_each`."""
@@ -57,7 +67,7 @@ class Dependencies:
         condition = prerequisite.condition
         job = self.jobs[prerequisite.job]
         awaits_its_end = condition is not Condition.START and prerequisite.index is None
-        if awaits_its_end and (not job.finished or job.id in self.reviving):
+        if awaits_its_end and not job.finished:
             return Gate.WAIT
         count = partial(job.tasks.count_among, prerequisite.index)
         if condition is Condition.START:
@@ -65,6 +75,8 @@ class Dependencies:
                 return Gate.NEVER
             return Gate.WAIT if count((*UNSENT, Stage.QUEUED)) else Gate.OPEN
         if not awaits_its_end and count(UNFINISHED):
+            return Gate.WAIT
+        if self._is_reviving(job, prerequisite.index):
             return Gate.WAIT
         if condition is Condition.SUCCESS:
             return Gate.NEVER if count(UNSUCCESSFUL) else Gate.OPEN
@@ -74,7 +86,8 @@ class Dependencies:
 
     def partner_stage(self, job: Job, dependency: int, index: int) -> Stage:
         """The stage of the task that one of a job's tasks is paired with."""
-        return self.jobs[dependency].tasks.stage(job.spec.partner(dependency, index))
+        other, partner = self.jobs[dependency], job.spec.partner(dependency, index)
+        return Stage.BLOCKED if self._is_reviving(other, partner) else other.tasks.stage(partner)
 
     def decide_all(self, job: Job) -> None:
         """Work out again whether each task that has not been let through is blocked or skipped."""
@@ -88,7 +101,7 @@ class Dependencies:
             return
         gates = None if gate is Gate.OPEN else bytes([gate]) * len(job.tasks)
         for id in job.spec.after_each:
-            theirs = _paired_gates(job, self.jobs[id])
+            theirs = self._paired_gates(job, self.jobs[id])
             gates = theirs if gates is None else _greatest(gates, theirs)
         assert gates is not None
         self.jobs.move_tasks(job, _UNDECIDED, gates.translate(_STAGE_BEHIND))
@@ -136,22 +149,22 @@ class Dependencies:
         if (job := self.jobs.by_id.get(id)) and job.dependants:
             self._catch_up_fully()
 
-    def revive_ahead(self, retried: Job, dependants: Iterable[int]) -> list[int]:
-        """Decide some jobs as they will be after a retry. Returns all that have changed."""
-        self.reviving.add(retried.id)
+    def revive_ahead(self, revival: Revival, dependants: Iterable[int]) -> list[int]:
+        """Decide some jobs as they will be after a revival. Returns all that have changed."""
+        self.reviving[revival.job] = revival
         for job in filter(None, map(self.jobs.by_id.get, dependants)):  # Any may have been pruned.
             self.decide_all(job)
         return self.release_dependants()
 
-    def on_retried(self, job: Job) -> None:
-        self.reviving.discard(job.id)
+    def on_revived(self, job: Job) -> None:
+        self.reviving.pop(job.id, None)
         self.decide_all(job)
+        if job.finished:  # Its tasks were skipped at once, so there will be no news of its end.
+            self._leave_dependants_behind(job)
 
     def call_off_revival(self, id: int) -> None:
-        if id in self.reviving:
-            self.reviving.remove(id)
-            if job := self.jobs.by_id.get(id):
-                self._leave_dependants_behind(job)
+        if self.reviving.pop(id, None) and (job := self.jobs.by_id.get(id)):
+            self._leave_dependants_behind(job)
 
     def before_cancel(self, id: int) -> None:
         """Cancelling a job that is due to be skipped would count as its failure."""
@@ -163,10 +176,41 @@ class Dependencies:
             self._catch_up_fully()
 
     def restore(self) -> None:
-        """Which jobs were behind is not stored, so take all that may have been."""
+        """Which jobs were behind is not stored, so take all that may have been.
+
+        A job that has not ended may have had a revival prepared, of those tasks that have.
+        """
         for job in self.jobs.by_id.values():
-            if job.finished:
+            if job.dependants and job.tasks.count(UNFINISHED) < len(job.tasks):
                 self._leave_dependants_behind(job)
+
+    def _is_reviving(self, job: Job, index: int | None) -> bool:
+        """Whether a revival is being prepared of one task of a job, or for None of any."""
+        if (revival := self.reviving.get(job.id)) is None:
+            return False
+        if index is None:
+            index = revival.index
+        return revival.index in (None, index) and job.tasks.count_among(index, revival.stages) > 0
+
+    def _paired_gates(self, job: Job, dependency: Job) -> bytes:
+        """For each of a job's tasks, what its partner says."""
+        gates = self._stages_once_revived(dependency).translate(_GATE_AFTER)
+        if partners := job.spec.partners.get(dependency.id):
+            return partners.select(gates)
+        return dependency.tasks.indexes.select(gates, job.tasks.indexes)
+
+    def _stages_once_revived(self, job: Job) -> bytes:
+        stages = job.tasks.stages
+        if (revival := self.reviving.get(job.id)) is None:
+            return bytes(stages)
+        revived = bytes.maketrans(
+            bytes(revival.stages), bytes([Stage.BLOCKED]) * len(revival.stages)
+        )
+        if revival.index is None:
+            return bytes(stages).translate(revived)
+        changed, position = stages.copy(), job.tasks.indexes.position(revival.index)
+        changed[position] = revived[stages[position]]
+        return bytes(changed)
 
     def _leave_dependants_behind(self, job: Job) -> None:
         for dependant in job.dependants.values():
@@ -260,14 +304,6 @@ class Dependencies:
                 if gate >= holding:
                     break
         return gate
-
-
-def _paired_gates(job: Job, dependency: Job) -> bytes:
-    """For each of a job's tasks, what its partner says."""
-    gates = bytes(dependency.tasks.stages).translate(_GATE_AFTER)
-    if partners := job.spec.partners.get(dependency.id):
-        return partners.select(gates)
-    return dependency.tasks.indexes.select(gates, job.tasks.indexes)
 
 
 def _greatest(ones: bytes, others: bytes) -> bytes:

@@ -15,12 +15,11 @@ from headway.core.events import (
     CancelSome,
     Hold,
     Pause,
-    PrepareRetry,
     Resume,
     Retry,
     Update,
 )
-from headway.core.execution.dependencies import Dependencies
+from headway.core.execution.dependencies import Dependencies, Revival
 from headway.core.execution.eligibility import Eligibility
 from headway.core.execution.orders import LeaseOrders
 from headway.core.handlers import amendments
@@ -165,13 +164,12 @@ class JobRequests:
         self._respecify(job, spec)
         self.jobs.revive(job, index, stages)
         self.jobs.note(job, story.Retrying(count, request.amendment))
-        self.dependencies.on_retried(job)
+        self.dependencies.on_revived(job)
         return Accepted(job=job.id, tasks=count, warnings=_kept_limits(spec, request.amendment))
 
-    def on_prepare_retry(self, request: PrepareRetry) -> Accepted:
-        job = self.jobs.find(request.retry.job, request.retry.index)
-        self._spec_for_retry(job, request.retry)  # Nothing is revived for one that is refused.
-        return Accepted(job=job.id, revived=self.dependencies.revive_ahead(job, request.dependants))
+    def check_retry(self, request: Retry) -> Revival:
+        self._spec_for_retry(self.jobs.find(request.job, request.index), request)
+        return Revival(request.job, request.index, _retried_stages(request))
 
     def _spec_for_retry(self, job: Job, request: Retry) -> JobSpec:
         """The job's terms after a retry. It raises the refusal, if there is one."""

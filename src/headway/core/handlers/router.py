@@ -60,8 +60,8 @@ class Router:
             events.Resume: self.job_requests.on_resume,
             events.Update: self.job_requests.on_update,
             events.Retry: self.job_requests.on_retry,
-            events.PrepareRetry: self.job_requests.on_prepare_retry,
             events.Requeue: self.task_requests.on_requeue,
+            events.PrepareRevival: self._on_prepare_revival,
             events.SendSignal: self.task_requests.on_signal,
             events.Book: self.booking_requests.on_book,
             events.Extend: self.booking_changes.on_extend,
@@ -88,7 +88,7 @@ class Router:
             events.JobsLoaded: lambda news: self.jobs.load(news.jobs),
             events.StartsWithheld: lambda news: self.jobs.withhold_starts(news.jobs),
             events.StartsAllowed: lambda news: self.jobs.allow_starts(news.jobs),
-            events.RetryOver: lambda news: self.dependencies.call_off_revival(news.job),
+            events.RevivalOver: lambda news: self.dependencies.call_off_revival(news.job),
             events.Reported: self.reports.on_reported,
             events.Entered: self.reports.on_entered,
             events.Disconnected: lambda x: self.loss.disconnect(
@@ -118,8 +118,8 @@ class Router:
     def _answer(self, request: Event) -> Answer:
         if isinstance(request, events.Retry | events.Requeue):
             self.dependencies.before_revival(request.job)
-        elif isinstance(request, events.PrepareRetry):
-            self.dependencies.before_revival(request.retry.job)
+        elif isinstance(request, events.PrepareRevival):
+            self.dependencies.before_revival(request.request.job)
         elif isinstance(request, events.Cancel | events.CancelSome):
             self.dependencies.before_cancel(request.job)
         # A request must not take the room that a disturbed promise needs.
@@ -133,3 +133,13 @@ class Router:
         promise = Occupant("booking", booking.id) if booking else Occupant("job", accepted.job)
         self.mover.record(MadeWayForPromise(promise))
         return accepted
+
+    def _on_prepare_revival(self, preparation: events.PrepareRevival) -> Accepted:
+        """It is refused as its request would be, and then revives nothing."""
+        request = preparation.request
+        if isinstance(request, events.Retry):
+            revival = self.job_requests.check_retry(request)
+        else:
+            revival = self.task_requests.check_requeue(request)
+        revived = self.dependencies.revive_ahead(revival, preparation.dependants)
+        return Accepted(job=revival.job, revived=revived)

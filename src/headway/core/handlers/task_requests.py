@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from headway.core.calendar.leases import Lease
 from headway.core.events import Accepted, Requeue, SendSignal
-from headway.core.execution.dependencies import Dependencies
+from headway.core.execution.dependencies import Dependencies, Revival
 from headway.core.execution.eligibility import Eligibility
 from headway.core.execution.orders import LeaseOrders
 from headway.core.reasons import notices, refusals, story
@@ -54,13 +54,11 @@ class TaskRequests:
 
     def on_requeue(self, request: Requeue) -> Accepted:
         """Have tasks wait again, whether they run or have finished. A cancel under way stands."""
-        job, index = self.jobs.find(request.job, request.index), request.index
-        if job.spec.no_rerun:
-            raise RefusalError(refusals.MayNotRerun(job.id))
+        self.check_requeue(request)
+        job, index = self.jobs[request.job], request.index
         if count := job.tasks.count_among(index, _REVIVABLE):
-            self.eligibility.check_sizes(job.largest_groups_among(index, _REVIVABLE))
             self.jobs.revive(job, index, _REVIVABLE)
-            self.dependencies.decide_all(job)
+            self.dependencies.on_revived(job)
         sent = _sent(job, index)
         for lease, indexes in sent.items():
             if wanted := indexes - (lease.cancelled - lease.requeued):
@@ -74,6 +72,14 @@ class TaskRequests:
             return Accepted(job=job.id, warnings=[notice])
         self.jobs.note(job, story.RequeueRequested(index))
         return Accepted(job=job.id, tasks=count)
+
+    def check_requeue(self, request: Requeue) -> Revival:
+        job, index = self.jobs.find(request.job, request.index), request.index
+        if job.spec.no_rerun:
+            raise RefusalError(refusals.MayNotRerun(job.id))
+        if job.tasks.count_among(index, _REVIVABLE):
+            self.eligibility.check_sizes(job.largest_groups_among(index, _REVIVABLE))
+        return Revival(job.id, index, _REVIVABLE)
 
     def _stop_at(self, job: Job) -> float:
         """Requests that keep coming must not put off the end of the first."""

@@ -21,7 +21,7 @@ logs          reading a job's output
 log_sources   where one stream of it is kept, and where its last lines begin
 attachments   how far `run` has read its job's output
 cancelling    cancelling many jobs, so that none starts meanwhile
-retrying      retrying a job, over several turns if that revives many others
+reviving      retrying or requeueing a job, over several turns if that revives many others
 preloading    reading many finished jobs ahead of the turn that needs them
 job_folders   what is kept on disk for a job, until it is pruned
 pruning       deleting old jobs, with all that is kept for them

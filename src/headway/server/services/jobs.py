@@ -56,7 +56,7 @@ from headway.server.services.job_filters import plan_cancellation
 from headway.server.services.job_folders import JobFolders
 from headway.server.services.logs import Cursor, Log, Piece, Selection
 from headway.server.services.preloading import preloading
-from headway.server.services.retrying import Retrying
+from headway.server.services.reviving import Reviving
 from headway.server.services.snapshots import SnapshotService
 from headway.server.services.storing import Storing
 from headway.server.submission.admission import Admission, Admitted
@@ -96,7 +96,7 @@ class JobService:
         self.snapshots = SnapshotService(home, driver, files, job_folders.cluster)
         self._folder_prober = folder_prober
         self._input_checker = InputChecker(driver, files)
-        self._retrying = Retrying(driver)
+        self._reviving = Reviving(driver)
         self.storing = Storing(driver)
 
     def resolve(self, caller: Caller, reference: JobReference) -> int:
@@ -257,7 +257,7 @@ class JobService:
         return Cancelled(receipts, warnings)
 
     async def requeue(self, id: int, index: int | None) -> Receipt:
-        return answers.receipt(await self._driver.ask(events.Requeue(id, index)))
+        return answers.receipt(await self._reviving.ask(events.Requeue(id, index)))
 
     async def signal(self, id: int, index: int | None, number: int, to: Recipient) -> Receipt:
         return answers.receipt(await self._driver.ask(events.SendSignal(id, index, number, to)))
@@ -278,7 +278,7 @@ class JobService:
 
     async def retry(self, id: int, index: int | None, terms: RetryTerms) -> Receipt:
         request = events.Retry(id, index, _amendment(terms), terms.cancelled)
-        return answers.receipt(await self._retrying.retry(request))
+        return answers.receipt(await self._reviving.ask(request))
 
     async def wait(self, caller: Caller, watch: Watch) -> list[JobInfo]:
         ids = [self.resolve(caller, reference) async for reference in paced(watch.jobs)]
