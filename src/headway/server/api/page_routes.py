@@ -12,6 +12,7 @@ from headway.model.sentences import Sentence
 from headway.model.users import Caller
 from headway.model.views import JobInfo
 from headway.server.api.job_routes import StateQuery
+from headway.server.api.page_booking_routes import PAGE_BOOKING_ROUTES
 from headway.server.services.service import Service
 from headway.server.views.calendar_chart import CalendarChart, calendar_chart
 
@@ -81,4 +82,4 @@ async def get_job_rows(
     return JobRows(rows, len(jobs) > JOBS_SHOWN)
 
 
-PAGE_ROUTES = [get_page, get_caller, get_calendar_chart, get_job_rows]
+PAGE_ROUTES = [get_page, get_caller, get_calendar_chart, get_job_rows, *PAGE_BOOKING_ROUTES]

@@ -1,110 +1,197 @@
-// The form that books, and what it offers when it is refused.
+// The form that makes a booking or changes one: opening it, and sending what it says.
+// Times are seconds since 1970.
 
-import { holdings } from "./booking_list.js";
-import { calendar, HOUR, MINUTE, seconds } from "./calendar.js";
-import { byId, fill, h } from "./dom.js";
-import { warningsOf, when } from "./format.js";
-import { explain, notify } from "./notices.js";
+import { isAhead, serverNow } from "./booking_context.js";
+import * as fields from "./booking_fields.js";
+import { clearProblem, showProblem, showRefusal } from "./booking_refusal.js";
+import { sentenceText, termsText } from "./booking_text.js";
+import { byId } from "./dom.js";
+import { warningsOf } from "./format.js";
+import { notify } from "./notices.js";
 import { refresh } from "./refresh.js";
-import { request } from "./server.js";
-import { button } from "./widgets.js";
+import { ask, explain, NoAnswer, post } from "./server.js";
+import { ignoreRepeats } from "./stray_input.js";
+import { FieldError } from "./time_field.js";
+
+const HOUR = 3600;
+const PATIENCE_MS = 60_000;
+const LENGTH_SHOWN_EVERY_MS = 1000;
+
+const dialog = byId("booking");
+const { controls } = fields;
+
+// Each opening of the dialog is a form of its own, and an answer is shown only in the one that
+// asked. A form has a `verb`, a `path`, and if it makes a booking, the `key` of all its requests.
+let form = null;
+let lengthTimer;
+
+// The key of each request that has had no answer, by its path and its terms. The server carries
+// out only one request with a key, so to ask for the same again is safe, even from another form.
+const unansweredKeys = new Map();
+
+// Open the form for a new booking. It is from now if `from` is not in the future, or if only
+// `until` is given. With neither, it is for the next whole hour.
+export function openBooking({ from, until, worker, gpuIds, cpus } = {}) {
+  let start = isAhead(from) ? from : undefined;
+  if (from === undefined && until === undefined) start = nextWholeHour();
+  const end = until ?? (start ?? serverNow()) + HOUR;
+  open({ verb: "Book", path: "/page/bookings", key: crypto.randomUUID() }, "Book");
+  fields.showNew({ start, end, worker, gpuIds, cpus });
+}
+
+// Open the form for a change of a booking, filled with what is proposed.
+export function openChange(booking, { from, until, worker, gpuIds } = {}) {
+  openForChange(booking.id);
+  showChange(booking, { start: from, end: until, worker, gpuIds });
+}
+
+// The same for a booking that is known only by its id, such as "b3".
+export async function proposeChange(id, { from, until, worker, gpuIds } = {}) {
+  const asking = openForChange(id);
+  controls.all.hidden = true;
+  showWaiting(`Reading ${id}…`);
+  try {
+    const booking = await ask(`bookings/${id}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    if (!isShown(asking)) return;
+    showWaiting("");
+    controls.all.hidden = false;
+    showChange(booking, { start: from, end: until, worker, gpuIds });
+  } catch (error) {
+    if (isShown(asking)) dialog.close();
+    notify(explain(error));
+  }
+}
+
+function nextWholeHour() {
+  const now = new Date(serverNow() * 1000);
+  return Math.floor(now / 1000) - 60 * now.getMinutes() - now.getSeconds() + HOUR;
+}
+
+function open(newForm, title) {
+  form = newForm;
+  byId("booking-title").textContent = title;
+  byId("booking-as-it-is").textContent = "";
+  controls.send.textContent = form.verb;
+  controls.all.hidden = false;
+  showWaiting("");
+  clearProblem();
+  dialog.showModal();
+  controls.send.focus();
+  clearInterval(lengthTimer);
+  lengthTimer = setInterval(fields.showLength, LENGTH_SHOWN_EVERY_MS);
+}
+
+function openForChange(id) {
+  open({ verb: "Change", path: `/page/bookings/${id}` }, `Change ${id}`);
+  return form;
+}
+
+function showChange(booking, proposal) {
+  byId("booking-as-it-is").textContent = `${booking.user} has it ${termsText(booking)}.`;
+  fields.showChange(booking, proposal);
+}
+
+function isShown(someForm) {
+  return someForm === form && dialog.open;
+}
+
+// While the form waits for the server, it says so, and only its Close button works.
+function showWaiting(text) {
+  form.isWaiting = text !== "";
+  if (form.isWaiting) controls.send.focus();
+  byId("booking-waiting").textContent = text;
+  controls.all.disabled = form.isWaiting;
+  controls.send.ariaDisabled = String(form.isWaiting);
+}
+
+// `mayRestart` names the tasks that the user has agreed to restart.
+async function send(mayRestart = []) {
+  if (form.isWaiting) return;
+  const asking = form;
+  try {
+    const terms = fields.readTerms();
+    showWaiting("Waiting for the server…");
+    clearProblem();
+    onAnswer(asking, await postOnce(asking, terms, mayRestart));
+  } catch (error) {
+    onFailure(asking, error);
+  }
+}
+
+async function postOnce(asking, terms, mayRestart) {
+  const request = JSON.stringify([asking.path, terms]);
+  const key = unansweredKeys.get(request) ?? asking.key ?? crypto.randomUUID();
+  if (asking.key) asking.key = key;
+  unansweredKeys.set(request, key);
+  const body = { ...terms, key, may_restart: mayRestart };
+  const answer = await post(asking.path, { body, signal: AbortSignal.timeout(PATIENCE_MS) });
+  for (const [earlier, itsKey] of unansweredKeys) {
+    if (itsKey === key) unansweredKeys.delete(earlier);
+  }
+  return answer;
+}
+
+function onAnswer(asking, { booking, refusal, is_repeat: isRepeat }) {
+  if (booking) {
+    if (isShown(asking)) dialog.close();
+    notify(successText(asking.verb, booking, isRepeat));
+    refresh();
+  } else if (isShown(asking)) {
+    showWaiting("");
+    showRefusal(refusal, { verb: asking.verb, takeOffer, restart: send });
+  } else {
+    const outcome = asking.verb === "Book" ? "Nothing was booked." : "Nothing was changed.";
+    notify(`${outcome} ${sentenceText(refusal.parts)}`);
+  }
+}
+
+function onFailure(asking, error) {
+  if (error instanceof FieldError) {
+    showProblem(error.message, error.control);
+    return;
+  }
+  const sentences = [explain(error)];
+  if (error instanceof NoAnswer) sentences.push("Your request may have gone through.");
+  if (!isShown(asking)) {
+    notify(sentences.join(" "));
+    return;
+  }
+  if (error instanceof NoAnswer) {
+    sentences.push(`Press ${asking.verb} again: it is carried out only once.`);
+  }
+  showWaiting("");
+  showProblem(sentences.join(" "));
+}
+
+function takeOffer(offer) {
+  fields.showOffer(offer);
+  send();
+}
+
+function successText(verb, booking, isRepeat) {
+  const terms = termsText(booking);
+  let outcome = `Booked ${booking.id} ${terms}.`;
+  if (isRepeat) outcome = `Your earlier request had booked ${booking.id} ${terms}.`;
+  if (verb === "Change") outcome = `${booking.id} is now ${terms}.`;
+  const sentences = [outcome];
+  if (booking.provisional) sentences.push("That place is provisional until it begins.");
+  return [...sentences, ...warningsOf(booking)].join(" ");
+}
+
+ignoreRepeats(dialog);
+dialog.querySelector("form").onsubmit = event => {
+  event.preventDefault();
+  send();
+};
+dialog.onclose = () => {
+  if (!dialog.open) clearInterval(lengthTimer);
+};
+controls.all.addEventListener("input", clearProblem);
+controls.close.onclick = () => dialog.close();
 
 export const booking = {
-  dialog: byId("booking"),
-  fields: byId("booking").querySelector("form").elements,
-
-  open(
-    from = Math.ceil(calendar.now / HOUR) * HOUR,
-    until = from + HOUR,
-    { on = "", cpus = "", gpus = 0 } = {},
-  ) {
-    const option = name => h("option", { value: name }, name || "Any");
-    this.fields.on.replaceChildren(...["", ...calendar.lanes.map(lane => lane.name)].map(option));
-    const local = time =>
-      new Date((time - new Date(time * 1000).getTimezoneOffset() * 60) * 1000)
-        .toISOString()
-        .slice(0, 16);
-    const values = {
-      from: local(from),
-      until: local(until),
-      on,
-      cpus,
-      gpus,
-      memory: "",
-      label: "",
-    };
-    for (const [name, value] of Object.entries(values)) this.fields[name].value = value;
-    fill(byId("refusal"));
-    this.dialog.showModal();
-    this.fields.book.focus();
-  },
-
-  // The form knows only minutes, so the present one means now.
-  terms() {
-    const { from, until, on, cpus, gpus, memory, label } = this.fields;
-    const [start, end] = [new Date(from.value), new Date(until.value)];
-    const present = seconds(start) <= calendar.now && calendar.now < seconds(start) + 2 * MINUTE;
-    return {
-      start: present ? new Date(calendar.now * 1000) : start,
-      end,
-      on: on.value ? [on.value] : [],
-      cpus: +cpus.value || undefined,
-      gpus: +gpus.value,
-      memory: Math.ceil(memory.value * 2 ** 30) || undefined,
-      name: label.value.trim() || undefined,
-    };
-  },
-
-  async send(body) {
-    if (this.sending) return;
-    this.sending = true;
-    try {
-      const made = await (await request("POST", "bookings", { body })).json();
-      this.dialog.close();
-      const provisional = made.provisional ? ["That place is provisional until it begins."] : [];
-      notify(
-        [
-          `Booked ${made.id} from ${when(made.start)} to ${when(made.end)}, on ${holdings(made.workers)}.`,
-          ...provisional,
-          ...warningsOf(made),
-        ].join(" "),
-      );
-      refresh();
-    } catch (error) {
-      this.refused(body, error);
-    } finally {
-      this.sending = false;
-    }
-  },
-
-  // The lines after the first tell what to type, where here there are buttons.
-  refused(body, error) {
-    const text = explain(error);
-    const start = error.earliest && new Date(error.earliest);
-    const later = { ...body, start, end: start && new Date(+start + (body.end - body.start)) };
-    const restarts = text.match(/(It would restart .*) To do that, add --force\./);
-    const vacant = text.match(/^(\S+) has room then: /m)?.[1];
-    const offers = [
-      start && button(`Book from ${when(start)}`, () => this.send(later), { class: "first" }),
-      vacant && button(`Book on ${vacant}`, () => this.send({ ...body, on: [vacant] })),
-      restarts && button("Book and restart", () => this.send({ ...body, force: true })),
-    ].filter(Boolean);
-    const cause = offers.length ? [text.split("\n")[0], restarts?.[1]] : [text];
-    const lines = new Set(
-      cause.filter(Boolean).map(line => line.replace(" To do that, add --force.", "")),
-    );
-    fill(
-      byId("refusal"),
-      h("p", { class: "trouble" }, [...lines].join("\n")),
-      h("div", { class: "bar" }, offers),
-    );
-    byId("refusal").querySelector("button")?.focus();
+  open: (from, until, { on, cpus, gpus = 0 } = {}) => {
+    openBooking({ from, until, worker: on, cpus });
+    controls.gpus.value = gpus;
   },
 };
-
-booking.dialog.querySelector("form").onsubmit = event => {
-  event.preventDefault();
-  booking.send(booking.terms());
-};
-booking.dialog.oninput = () => fill(byId("refusal"));
-booking.fields.close.onclick = () => booking.dialog.close();
