@@ -27,7 +27,7 @@ export function showRefusal({ parts, field, offers, restarts }, { verb, takeOffe
   showProblem(sentenceText(parts), field ? controlOf(field) : null);
   const buttons = offers.map(offer => button(offerText(offer, verb), () => takeOffer(offer)));
   if (restarts.length) byId("refusal").append(restartPart(restarts, verb, restart));
-  const otherwise = restarts.length ? h("span", {}, "Or, with no restart:") : null;
+  const otherwise = restarts.length ? h("span", {}, "Or instead:") : null;
   if (buttons.length) byId("refusal").append(h("div", { class: "bar" }, otherwise, buttons));
   byId("refusal").scrollIntoView({ block: "nearest" });
 }
