@@ -164,5 +164,6 @@ class Headway:
             child.kill()
             child.communicate()
         self("server", "stop", "--force", code=None)
+        (self.home / "ui.sock").unlink(missing_ok=True)  # This ends the holder of the page's port.
         with suppress(FileNotFoundError):
             assert "Traceback" not in (self.home / "server.log").read_text()

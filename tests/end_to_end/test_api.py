@@ -11,7 +11,7 @@ from schemathesis import GenerationMode
 
 EXAMPLES = int(os.environ.get("API_EXAMPLES", 12))
 # These would end the test, or aim the server at hosts that it makes up.
-LEFT_OUT = ("/server/stop", "/server/restart", "/cluster/start")
+LEFT_OUT = ("/server/stop", "/server/restart", "/server/page", "/cluster/start")
 KNOWN = {"job": "1", "index": 1, "booking": "b1", "worker": "w", "user": "ann"}
 
 

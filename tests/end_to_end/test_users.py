@@ -100,6 +100,7 @@ ROUTES = {
     "DELETE /cluster/tickets/{ticket}": (ADMIN, None),
     "POST /cluster/stop": (ADMIN, {}),
     "POST /server/page": (ADMIN, {}),
+    "DELETE /server/page": (ADMIN, None),
     "POST /server/restart": (ADMIN, None),
     "POST /server/stop": (ADMIN, {}),
 }

@@ -19,8 +19,9 @@ from headway.model.views import PageAddress, ServerInfo
 @click.command()
 @click.option("--no-open", is_flag=True, help="Only print the address.")
 @click.option("--port", type=p.whole_number(0, 65_535), help="[default: 8788, or a free one]")
+@click.option("--close", is_flag=True, help="Close the port on loopback, and so end its token.")
 @p.json_option
-def ui(no_open: bool, port: int | None, as_json: bool) -> None:
+def ui(no_open: bool, port: int | None, close: bool, as_json: bool) -> None:
     """Print the address of the web page, with its token, and open it in a browser.
 
     Whoever has the address can act as you.
@@ -31,6 +32,12 @@ def ui(no_open: bool, port: int | None, as_json: bool) -> None:
     """
     home = Home()
     transport = Transport(home)
+    if close:
+        if port is not None:
+            raise BadInputError("--close and --port contradict each other. Give one of them.")
+        transport.exchange("DELETE", "/server/page")
+        say("The page's port is closed, and its token has ended.")
+        return
     server = transport.call("GET", "/server", ServerInfo)
     login = transport.login
     token = login.token if login else remote.local_token(home)

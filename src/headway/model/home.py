@@ -59,6 +59,7 @@ class Home:
         self.checkpoints = join(self.path, "checkpoints")
         self.has_pilots = join(self.path, "pilots.live")
         self.page = join(self.path, "page.html")
+        self.colours = join(self.path, "colours.json")
         self.revisions = join(self.path, "git.cache")
         self.pilots = join(self.path, "pilots")
         self.owner = join(self.path, "server.json")
@@ -66,6 +67,7 @@ class Home:
         self.server_log = join(self.path, "server.log")
         self.start_lock = join(self.path, "start.lock")
         self.api_socket = join(self.path, "server.sock")
+        self.ui_socket = join(self.path, "ui.sock")
         self.engine_socket = join(self.path, "engine.sock")
         # A worker left on another login node must not keep this one from having its own.
         self.worker_lock = join(self.path, f"worker.{os.uname().nodename}.lock")

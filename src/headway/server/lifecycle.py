@@ -172,6 +172,7 @@ class _Server:
             loops += [
                 self._restart_on_request(),
                 service.folder_prober.run(),
+                service.ui_listener.resume(),
                 service.cluster.resume(),
                 service.sites.reconciler.run(),
                 service.files.rotate_deputies(),

@@ -6,7 +6,6 @@ No cookie is set or read, so another site's page can borrow no rights from a bro
 from collections.abc import Callable, Container
 from contextlib import suppress
 from typing import Any
-from urllib.parse import parse_qsl
 
 import msgspec
 from litestar import MediaType
@@ -55,20 +54,16 @@ def authenticated(
         return of_job(job_token, found)
 
     async def authenticate(scope: Scope, receive: Receive, send: Send) -> None:
-        if script := _script(scope["path"]):
-            await script(scope, receive, send)
+        if file := _file_of_page(scope["path"]):
+            await file(scope, receive, send)
             return
-        headers, is_page = dict(scope["headers"]), scope["path"] == "/"
-        token = headers.get(b"authorization")
-        if token is None and is_page:  # A browser that is sent here can give no header.
-            query = dict(parse_qsl(scope["query_string"].decode("latin-1")))
-            token = query["token"].encode() if "token" in query else None
+        headers = dict(scope["headers"])
         try:
-            found = caller(token, headers.get(_JOB_TOKEN_HEADER))
+            found = caller(headers.get(b"authorization"), headers.get(_JOB_TOKEN_HEADER))
             _check_origin(headers, hosts)
             scope["user"] = _for_request(found, scope)
         except HeadwayError as error:
-            await _refusal(error, is_page)(scope, receive, send)
+            await _refusal(error)(scope, receive, send)
         else:
             await app(scope, receive, send)
 
@@ -83,12 +78,15 @@ def _in_wording_asked_for(app: ASGIApp) -> ASGIApp:
     return serve
 
 
-def _script(path: str) -> ASGIResponse | None:
-    """The page's scripts are open to all, since a browser imports them with no token."""
-    if not path.startswith("/static/"):
+def _file_of_page(path: str) -> ASGIResponse | None:
+    """The page and its scripts are open to all, since a browser loads them with no token."""
+    if path != "/" and not path.startswith("/static/"):
         return None
-    from headway.web.page import scripts
+    from headway.web.page import page, scripts
 
+    if path == "/":
+        html, headers = page()
+        return ASGIResponse(body=html.encode(), headers=headers, media_type=MediaType.HTML)
     if text := scripts().get(path):
         headers = {"Cache-Control": "no-store"}
         return ASGIResponse(body=text.encode(), headers=headers, media_type="text/javascript")
@@ -138,17 +136,12 @@ def _is_within(token: JobScope, path: str) -> bool:
     return False
 
 
-def _refusal(error: HeadwayError, is_page: bool) -> ASGIResponse:
-    if is_page and isinstance(error, UnauthorizedError):
-        from headway.web.page import signed_out_page
-
-        page = signed_out_page()
-        body, headers, kind = page.html.encode(), page.headers, MediaType.HTML
-    else:
-        problem = Problem(error.kind, str(error))
-        body, headers, kind = msgspec.json.encode(problem), {}, MediaType.JSON
+def _refusal(error: HeadwayError) -> ASGIResponse:
     return ASGIResponse(
-        body=body, status_code=error.status, headers=headers | _REFUSAL_HEADERS, media_type=kind
+        body=msgspec.json.encode(Problem(error.kind, str(error))),
+        status_code=error.status,
+        headers=_REFUSAL_HEADERS,
+        media_type=MediaType.JSON,
     )
 
 

@@ -85,8 +85,17 @@ async def restart_server(service: Service, caller: Caller) -> ServerInfo:
 
 @post("/server/page", status_code=200, guards=ADMIN_ONLY)
 async def open_page(service: Service, data: PageRequest) -> PageAddress:
-    """Serve the web page on the server's loopback, with a token that lasts until it stops."""
-    return PageAddress(service.ui_listener.open(data.port))
+    """Serve the web page on the server's loopback, with a token that lasts as long as the port.
+
+    The port outlasts a restart of the server. Asking for another port ends the earlier token.
+    """
+    return PageAddress(await service.ui_listener.open(data.port))
+
+
+@delete("/server/page", guards=ADMIN_ONLY)
+async def close_page(service: Service) -> None:
+    """Close the web page's port on loopback, which ends its token."""
+    await service.ui_listener.revoke()
 
 
 @get("/metrics", media_type="text/plain; version=0.0.4")
@@ -353,6 +362,7 @@ JOB_ROUTES = [
     stop_server,
     restart_server,
     open_page,
+    close_page,
     get_metrics,
     submit,
     submit_batch,

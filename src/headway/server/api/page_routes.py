@@ -1,33 +1,24 @@
 """The web page, and the routes that only it uses. They are no part of the public API."""
 
-import os
 import time
 
-from litestar import MediaType, Response, get
+from litestar import get
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from headway.model.jobs import State
 from headway.model.sentences import Sentence
-from headway.model.users import Caller
 from headway.model.views import JobInfo
 from headway.server.api.job_routes import StateQuery
+from headway.server.api.machine_routes import get_machines
 from headway.server.api.page_booking_routes import PAGE_BOOKING_ROUTES
+from headway.server.api.page_context_routes import get_caller
 from headway.server.services.service import Service
 from headway.server.views.calendar_chart import CalendarChart, calendar_chart
 
 JOBS_SHOWN = 100
 EXPLAINING_SECONDS = 0.05
 """Each reason reads the queue, so behind a very long one the later jobs go without."""
-
-
-class PageContext(Struct, frozen=True):
-    user: str
-    admin: bool
-    host: str
-    users: list[str]
-    problem: str | None
-    now: float
 
 
 class JobRow(JobInfo, frozen=True, kw_only=True):
@@ -37,27 +28,6 @@ class JobRow(JobInfo, frozen=True, kw_only=True):
 class JobRows(Struct, frozen=True):
     jobs: list[JobRow]
     more: bool
-
-
-@get("/", include_in_schema=False)
-async def get_page() -> Response[str]:
-    from headway.web.page import page
-
-    return Response(page().html, headers=page().headers, media_type=MediaType.HTML)
-
-
-@get("/page/caller", include_in_schema=False)
-async def get_caller(service: Service, caller: Caller) -> PageContext:
-    users = [user.name for user in service.user_service.listing()]
-    problem = service.driver.problem or service.cluster.info().problem
-    return PageContext(
-        user=caller.name,
-        admin=caller.admin,
-        host=os.uname().nodename,
-        users=users,
-        problem=problem,
-        now=time.time(),
-    )
 
 
 @get("/page/calendar", include_in_schema=False)
@@ -82,4 +52,4 @@ async def get_job_rows(
     return JobRows(rows, len(jobs) > JOBS_SHOWN)
 
 
-PAGE_ROUTES = [get_page, get_caller, get_calendar_chart, get_job_rows, *PAGE_BOOKING_ROUTES]
+PAGE_ROUTES = [get_caller, get_machines, get_calendar_chart, get_job_rows, *PAGE_BOOKING_ROUTES]

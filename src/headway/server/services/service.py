@@ -31,6 +31,7 @@ from headway.server.services.batches import BatchService
 from headway.server.services.bookings import BookingService
 from headway.server.services.calls import CallService
 from headway.server.services.cluster import Cluster
+from headway.server.services.colours import Colours
 from headway.server.services.endings import EndingService
 from headway.server.services.job_folders import JobFolders
 from headway.server.services.job_tokens import JobTokens
@@ -76,7 +77,8 @@ class Service:
         self.user_service = UserService(home, users, driver, cluster, self.accounts)
         self.job_tokens = JobTokens(home, driver, cluster, self.user_service)
         self.notifications = NotificationService(notifier, self.user_service)
-        self.ui_listener = UiListener(self.user_service)
+        self.ui_listener = UiListener(home, self.user_service)
+        self.colours = Colours(home)
         self.live = LiveFigures(driver)
         self.metrics = Metrics(driver, self.live)
         self.bookings = BookingService(driver, self.user_service, self.folder_prober)

@@ -4,17 +4,17 @@
 const GOLDEN_ANGLE = 137.5;
 const FIRST_HUE = 210;
 
-let places = new Map();
+let numbers = new Map();
 
-// Give colours to these users in order. A user's colour depends only on their place in the list.
-export function assignColours(users) {
-  places = new Map(users.map((user, place) => [user, place]));
+// Give each user the colour of their number. Low numbers differ the most.
+export function assignColours(numbersByUser) {
+  numbers = new Map(Object.entries(numbersByUser));
 }
 
-// The colour of a user who is not in the list depends only on their name.
+// The colour of a user who has no number depends only on their name.
 export function colourOf(user) {
-  const place = places.get(user) ?? hashOf(user ?? "");
-  return `hsl(${(FIRST_HUE + place * GOLDEN_ANGLE) % 360} 60% 66%)`;
+  const number = numbers.get(user) ?? hashOf(user ?? "");
+  return `hsl(${(FIRST_HUE + number * GOLDEN_ANGLE) % 360} 60% 66%)`;
 }
 
 function hashOf(name) {

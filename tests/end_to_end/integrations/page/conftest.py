@@ -24,20 +24,27 @@ def browser():
 @pytest.fixture
 def visit(browser):
     """Every page is watched for script errors, and for anything that it loads from elsewhere."""
-    faults, pages = [], []
+    faults, contexts = [], []
 
-    def visit(url, view="", **options):
-        page = browser.new_page(locale="en-GB", timezone_id="Asia/Kolkata", **options)
-        home = url.partition("/?")[0]
+    def watch(page):
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda x: "Content Security" in x.text and faults.append(x.text))
-        page.on("request", lambda x: x.url.startswith(home) or faults.append(x.url))
         page.on("dialog", lambda x: x.accept() if x.type == "confirm" else faults.append(x.message))
+
+    def visit(url, view="", **options):
+        """Open a page in a browser profile of its own. `page.context` opens more tabs in that."""
+        context = browser.new_context(
+            **{"locale": "en-GB", "timezone_id": "Asia/Kolkata"} | options
+        )
+        contexts.append(context)
+        home = url.partition("/?")[0]
+        context.on("page", watch)
+        context.on("request", lambda x: x.url.startswith(home) or faults.append(x.url))
+        page = context.new_page()
         page.goto(url + view)
-        pages.append(page)
         return page
 
     yield visit
-    for page in pages:
-        page.close()
+    for context in contexts:
+        context.close()
     assert faults == []

@@ -1,6 +1,12 @@
 // Amounts and times as text.
 
 const SIZE_UNITS = "BKMGTP";
+const TIME_UNITS = [
+  { name: "day", length: 86400 },
+  { name: "hour", length: 3600 },
+  { name: "minute", length: 60 },
+  { name: "second", length: 1 },
+];
 const YEAR_IS_OBVIOUS_MS = 300 * 86400 * 1000;
 
 export const CLOCK = new Intl.DateTimeFormat(undefined, {
@@ -26,6 +32,12 @@ export function size(bytes) {
   const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), SIZE_UNITS.length - 1);
   const amount = Number((bytes / 1024 ** power).toFixed(1));
   return `${amount}${SIZE_UNITS[power]}`;
+}
+
+// A length of time, rounded down to its largest unit of which it has at least two.
+export function age(seconds) {
+  const { name, length } = TIME_UNITS.find(unit => seconds >= 2 * unit.length) ?? TIME_UNITS.at(-1);
+  return plural(Math.floor(seconds / length), name);
 }
 
 // Write a time, given as anything that `new Date` takes. Today's date is left out.

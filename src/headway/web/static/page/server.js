@@ -1,8 +1,9 @@
 // Asking the server, and who it takes us for.
 
 import { localised } from "./format.js";
+import { currentToken, signedOut, signOut } from "./session.js";
 
-export const token = new URLSearchParams(location.search).get("token") ?? "";
+const UNAUTHORIZED = 401;
 
 // The latest answer of /page/caller. It is there before any view is loaded.
 export const me = { user: "", admin: false };
@@ -31,16 +32,18 @@ export async function request(method, path, { body, headers, signal, ...query } 
   const options = {
     method,
     headers: {
-      Authorization: `Bearer ${token}`,
+      Authorization: `Bearer ${currentToken()}`,
       "Content-Type": "application/json",
       "Headway-Wording": "page",
       ...headers,
     },
-    signal,
+    signal: signal ? AbortSignal.any([signal, signedOut]) : signedOut,
     body: JSON.stringify(body),
     cache: "no-store",
+    redirect: "error",
   };
   const response = await answered(fetch(urlOf(path, query), options));
+  if (response.status === UNAUTHORIZED) signOut();
   if (!response.ok) throw new Refusal(response.status, await answered(response.json()));
   return response;
 }
@@ -60,6 +63,7 @@ export async function post(path, options) {
 // The sentence to show for anything that was thrown. A fault of the page's own goes to the console.
 export function explain(error) {
   if (error instanceof Refusal || error instanceof NoAnswer) return error.message;
+  if (signedOut.aborted) return "You are signed out.";
   reportError(error);
   return "Internal error in the page. The browser's console has the details.";
 }
