@@ -1,5 +1,6 @@
 """The report of a simulation: one HTML file, with all that it needs inside."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain, pairwise
 from typing import NamedTuple
@@ -8,6 +9,8 @@ from headway.model.units import format_duration, format_size
 from headway.web import assets, charts
 
 UTILISATION_BINS = 240
+USERS_WITH_COLOURS = 8
+"""More could not be told apart, so the other users share one colour."""
 _WAIT_EDGES = (1, 60, 600, 3600, 6 * 3600, 86_400, 7 * 86_400)
 
 
@@ -33,13 +36,17 @@ def render(title: str, description: str, cpus: Sequence[int], schedules: Sequenc
     environment = assets.templates()
     environment.filters |= {"duration": format_duration, "size": format_size}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    users = _users_by_work(schedules)
     edges = [format_duration(edge) for edge in _WAIT_EDGES]
     return environment.get_template("report.html").render(
         title=title,
         description=description,
         summaries=[schedule.summary for schedule in schedules],
         span=end - start,
+        other_users=len(users[USERS_WITH_COLOURS:]),
+        has_promises=any(job.promised for each in schedules for job in each.jobs),
         timelines={
+            "users": users[:USERS_WITH_COLOURS],
             "rows": sum(cpus),
             "start": start,
             "end": end,
@@ -58,3 +65,12 @@ def render(title: str, description: str, cpus: Sequence[int], schedules: Sequenc
         script=assets.joined("colours.js", "timeline.js"),
         style=assets.joined("style.css", "report.css"),
     )
+
+
+def _users_by_work(schedules: Sequence[Schedule]) -> list[str]:
+    """The users of best-effort jobs, from the one with the most CPU time."""
+    work: defaultdict[str, float] = defaultdict(float)
+    for job in chain.from_iterable(schedule.jobs for schedule in schedules):
+        if not job.promised:
+            work[job.user] += sum(cpus * (end - start) for _, cpus, start, end in job.stretches)
+    return sorted(work, key=lambda user: -work[user])
