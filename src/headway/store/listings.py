@@ -16,6 +16,7 @@ from headway.model.jobs import State
 from headway.model.limits import MAX_NUMBER
 from headway.model.views import JobInfo, moment
 from headway.store.database import explained
+from headway.store.job_search import JobSearcher
 
 PAGE_JOBS = 500
 LISTING = "SELECT id, name, user, state, counts, summary, progress, annotations FROM jobs"
@@ -41,6 +42,7 @@ class Listings:
     def __init__(self, database: sqlite3.Connection, path: str) -> None:
         self._database = database
         self._path = path
+        self.searcher = JobSearcher(database, path)
 
     def pages(self, choice: JobChoice, finished: int | None) -> Iterator[list[JobInfo]]:
         """The unfinished jobs and so many of the latest to finish, or all, in no stated order."""
@@ -71,6 +73,9 @@ class Listings:
         pages = self._ids_in(_EVERY_JOB, "ended IS NULL")
         for ids in pages if since is None else chain(pages, self._ids_ended_since(since)):
             yield [id for (id,) in self._all(query, ids=_array(ids), user=user, name=name)]
+
+    def newest_first(self, ids: list[int]) -> list[JobInfo]:
+        return self._infos(JobChoice(), ids, "id DESC")
 
     def existing(self, ids: list[int]) -> list[int]:
         query = f"SELECT id FROM jobs WHERE {_AMONG} ORDER BY id"

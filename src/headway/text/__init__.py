@@ -13,6 +13,7 @@ from headway.text.base import (
 )
 from headway.text.moves import describe_move
 from headway.text.notices import describe_notice
+from headway.text.outlook import describe_unforeseeable
 from headway.text.refusals import describe_refusal, error_for
 from headway.text.sites import describe_transition, describe_trouble
 from headway.text.story import describe_ending, describe_event, describe_placement
@@ -31,6 +32,7 @@ __all__ = [
     "describe_risk",
     "describe_transition",
     "describe_trouble",
+    "describe_unforeseeable",
     "error_for",
     "explain",
     "in_parts",

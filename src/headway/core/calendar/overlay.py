@@ -95,9 +95,15 @@ class BackfillOverlay:
                     footprint.take(line, schedule, sign)
 
     def earliest(
-        self, shape: Shape, least: float, timelines: Sequence[WorkerTimeline]
+        self,
+        shape: Shape,
+        least: float,
+        timelines: Sequence[WorkerTimeline],
+        not_before: float = -inf,
     ) -> tuple[float, Places]:
-        return packing.earliest(self._view, timelines, shape, self._now, least)
+        if not_before == inf:
+            return inf, ()
+        return packing.earliest(self._view, timelines, shape, max(self._now, not_before), least)
 
     def reserve(
         self, shape: Shape, span: float, least: float, timelines: Sequence[WorkerTimeline]

@@ -2,17 +2,21 @@
 
     waits       why a job waits. `queued` has the part about a job that is in a queue
     survey      why each of many jobs waits, in brief
+    outlooks    the same for a page of jobs, with their expected starts
+    forecast    when the tasks of a queue would start
     timelines   what each worker holds, now and from now on
 
 Jobs, workers, bookings, sites and pilots are given as the scheduler's own records, which stay up to
 date. They are for reading: a test checks that no module but its owner assigns to one.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
+from headway.core.queries.outlooks import outlooks
 from headway.core.queries.survey import Survey
 from headway.core.queries.timelines import RunningTask, Stretch, Timelines, WorkerLoad
 from headway.core.queries.waits import Waits
+from headway.core.reasons.outlook import Outlook
 from headway.core.reasons.waits import Explanation
 from headway.core.state.bookings import Booking, BookingMove, Bookings
 from headway.core.state.clock import Clock
@@ -87,6 +91,9 @@ class Queries:
 
     def survey(self) -> Survey:
         return Survey(self._waits)
+
+    def outlooks(self, jobs: Iterable[Job]) -> dict[int, Outlook]:
+        return outlooks(self._waits, jobs)
 
     def awaited_by(self, job: Job, most: int | None = None) -> list[Job]:
         return self._jobs.awaited_by(job, most)

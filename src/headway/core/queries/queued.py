@@ -15,7 +15,9 @@ from headway.core.execution.crashes import Crashes
 from headway.core.execution.eligibility import Eligibility
 from headway.core.passes.backfill_groups import MAX_GROUPS_PASSED_OVER
 from headway.core.passes.backfill_reservations import Reserver
+from headway.core.queries.forecast import Forecast
 from headway.core.reasons import waits
+from headway.core.reasons.outlook import Unforeseeable
 from headway.core.reasons.waits import Explanation
 from headway.core.state.backfill import DataWaits
 from headway.core.state.bookings import Bookings
@@ -24,10 +26,6 @@ from headway.core.state.group import Group
 from headway.core.state.job import Job
 from headway.core.state.queues import Queues
 from headway.core.state.roster import Roster
-
-# With more tasks ahead of a job, or more of them times workers, its start is not forecast.
-MAX_TASKS_FORECAST = 200
-MAX_FORECAST_EFFORT = 20_000
 
 
 @dataclass(frozen=True)
@@ -90,6 +88,21 @@ class QueueWaits:
         """The ids of the given jobs that would fit once others' running tasks end."""
         is_worth = partial(self.reserver.worth_waiting_for, partition=partition)
         return (job.id for job in jobs if job.parked or any(map(is_worth, _first_groups(job))))
+
+    def forecast(self, partition: Partition) -> Forecast:
+        """An empty one, for the queue that is served from this partition."""
+        return Forecast(
+            overlay=BackfillOverlay(self.calendar, partition.timelines, self.clock.now, {}),
+            usable=partial(self._lasting, partition=partition),
+            workers=len(partition.timelines),
+            now=self.clock.now,
+            backfills=self.reserver.policy.backfills,
+        )
+
+    def latest_end(self, job: Job) -> float:
+        """The end of a job's booking, or infinity."""
+        booking = self.bookings.of(job)
+        return booking.end if booking else inf
 
     def _barred(self, group: Group, usable: list[WorkerTimeline]) -> waits.Wait | None:
         """What keeps a job from starting, however much is free."""
@@ -185,23 +198,13 @@ class QueueWaits:
 
     def _forecast(self, group: Group, ahead: list[Job], partition: Partition) -> float | None:
         """When a job would start, if every task ahead of it ran to its time limit."""
-        before = [*islice(_tasks_before(group, ahead), MAX_TASKS_FORECAST + 1)]
-        tasks = sum(count for _, count in before)
-        if tasks > MAX_TASKS_FORECAST or tasks * len(partition.timelines) > MAX_FORECAST_EFFORT:
-            return None
-        overlay = BackfillOverlay(self.calendar, partition.timelines, self.clock.now, {})
-        for other, count in before:
-            usable = self._lasting(other, partition)
-            for _ in range(count):
-                overlay.reserve(other.shape, other.span, other.least_span, usable)
-        usable = self._lasting(group, partition)
-        start, _ = overlay.earliest(group.shape, group.least_span, usable)
-        if start <= self.clock.now:  # It has passed over this gap, and waits for room that lasts.
-            start, _ = overlay.earliest(group.shape, group.span, usable)
-        booking = self.bookings.of(group.job)
-        if start == inf or (booking and start + group.least_span > booking.end):
-            return None
-        return start
+        forecast = self.forecast(partition)
+        for job in takewhile(lambda _: not forecast.is_too_long, ahead):
+            forecast.add_job(job)
+        for earlier in takewhile(lambda _: not forecast.is_too_long, _groups_before(group)):
+            forecast.add(earlier, 1)
+        start = forecast.start_of(group, self.latest_end(group.job))
+        return None if isinstance(start, Unforeseeable) else start
 
 
 def _first_groups(job: Job) -> Iterator[Group]:
@@ -211,18 +214,6 @@ def _first_groups(job: Job) -> Iterator[Group]:
 def _groups_before(group: Group) -> Iterator[Group]:
     """The groups of its own job that have their turn first."""
     return takewhile(lambda other: other is not group, group.job.ready_groups())
-
-
-def _tasks_before(group: Group, ahead: list[Job]) -> Iterator[tuple[Group, int]]:
-    """How many tasks of which groups have their turn first. Of its own job's, one of each."""
-    for job in ahead:
-        left = job.startable
-        for other in job.ready_groups():
-            if not (count := min(other.ready, left)):
-                break
-            yield other, count
-            left -= count
-    yield from ((other, 1) for other in _groups_before(group))
 
 
 def _jobs_holding(timeline: WorkerTimeline, kind: str) -> list[int]:

@@ -3,6 +3,7 @@
     base       what all reasons share
     fit        why a request does not fit on workers
     waits      why a job is not running
+    outlook    when it is expected to start, or why that cannot be said
     refusals   why a request is refused
     obstacles  what stands in the way of a promise
     notices    what the maker of an accepted request should know
