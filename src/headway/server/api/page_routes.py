@@ -8,6 +8,7 @@ from headway.server.api.machine_routes import get_machines
 from headway.server.api.page_booking_routes import PAGE_BOOKING_ROUTES
 from headway.server.api.page_context_routes import get_caller
 from headway.server.api.page_job_list_routes import PAGE_JOB_LIST_ROUTES
+from headway.server.api.page_log_routes import PAGE_LOG_ROUTES
 from headway.server.services.service import Service
 from headway.server.views.calendar_chart import CalendarChart, calendar_chart
 
@@ -25,4 +26,5 @@ PAGE_ROUTES = [
     get_calendar_chart,
     *PAGE_JOB_LIST_ROUTES,
     *PAGE_BOOKING_ROUTES,
+    *PAGE_LOG_ROUTES,
 ]

@@ -90,14 +90,17 @@ class LogSource:
         measure = Measure(b"/", [part.path], False, 1)
         return (await self._files.run_async(self._account, measure)).sizes[0]
 
+    async def kept(self, attempt: Attempt, part: Part, first: int) -> list[range]:
+        """The ranges of offsets that can be read, in order. In a user's file, from `first` on."""
+        if self.is_redirected or self._inline(attempt):
+            return [range(first, max(await self.end_of(attempt, part), first))]
+        return stored_logs.kept(os.fsdecode(part.path))
+
     async def start_of_last_lines(
         self, attempt: Attempt, part: Part, first: int, lines: int
     ) -> int:
         """The offset of the last so many lines, of those from the offset `first` on."""
-        if self.is_redirected or self._inline(attempt):
-            kept = [range(first, max(await self.end_of(attempt, part), first))]
-        else:
-            kept = stored_logs.kept(os.fsdecode(part.path))
+        kept = await self.kept(attempt, part, first)
 
         async def read(block: range) -> bytes:
             return (await self.read(attempt, part, block.start, len(block))).data

@@ -38,7 +38,7 @@ def test_it_works_by_keyboard_on_a_narrow_screen_in_either_theme(headway, visit)
     dark = page.evaluate(background)
     page.get_by_label("Theme").select_option("light")
     page.reload()
-    expect(page.locator("#log")).to_have_text("It wrote nothing here.")
+    expect(page.locator("#log")).to_contain_text("Nothing on stdout.")
     assert (dark, page.evaluate(background)) == ("rgb(21, 25, 30)", "rgb(255, 255, 255)")
     assert "token" not in page.url
 
