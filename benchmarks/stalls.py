@@ -9,11 +9,14 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
+from http import HTTPStatus
+from http.client import HTTPConnection
 from itertools import count
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode, urlsplit
 
 import msgspec
 import psutil
@@ -56,6 +59,19 @@ class Scene:
     def send(self, method: str, path: str, body: object = None, **query: object) -> Any:
         return msgspec.json.decode(self._transport.exchange(method, path, body, **query)[1])
 
+    def _exchange(self, method: str, path: str, body: object, query: dict[str, object]) -> None:
+        """The web page's own routes are outside the API, and are asked at the page's address."""
+        if not path.startswith("/page/"):
+            self._transport.exchange(method, path, body, **query)
+            return
+        page = urlsplit(self.send("POST", "/server/page", {"port": 0})["url"])
+        headers = {"Authorization": f"Bearer {page.query.removeprefix('token=')}"}
+        with closing(HTTPConnection(page.netloc)) as connection:
+            connection.request(method, f"{path}?{urlencode(query)}", headers=headers)
+            response = connection.getresponse()
+            answer = response.read()
+            assert response.status == HTTPStatus.OK, answer
+
     def submit(self, name: str, refused: bool = False, **fields: object) -> Figure:
         figure = self.measure(name, "POST", "/jobs", self.job(**fields), refused)
         self.last = self.send("GET", "/jobs", ids="last")[0]["id"]
@@ -86,7 +102,7 @@ class Scene:
         ours.recv()
         began = time.perf_counter()
         try:
-            self._transport.exchange(method, path, body, **query)
+            self._exchange(method, path, body, query)
             assert not refused, name
             if until_ended:
                 self.send("POST", "/wait", {"jobs": [until_ended]})
@@ -291,6 +307,8 @@ def queue(scene: Scene) -> Iterator[Figure]:
     yield scene.measure("squeue, of the last of them", "GET", "/queue", ids=ids[-1])
     for path in ("/jobs", "/queue", "/metrics", "/plan", "/usage", "/server"):
         yield scene.measure(f"GET {path}, with 100,000 jobs", "GET", path)
+    yield scene.measure("The web page's list, of the last of them", "GET", "/page/jobs")
+    yield scene.measure("Its search, which finds none", "GET", "/page/jobs", text="x y", since=0)
     watch = {"jobs": ids[: limits.MAX_DEPENDENCIES], "timeout": 0}
     yield scene.measure("wait on 20,000", "POST", "/wait", watch)
     yield scene.measure(

@@ -26,9 +26,10 @@ from headway.store.job_search import JobSearch
 from headway.store.listings import Listings
 
 PAGE_JOBS = 50
-# With more jobs or workers than these, outlooks are worked out in a fork.
 _MOST_JOBS_ON_LOOP = 2000
-_MOST_WORKERS_ON_LOOP = 16
+_MOST_WORKERS_ON_LOOP = 8
+_MOST_BOOKINGS_ON_LOOP = 8
+"""Each has a queue of its own to forecast."""
 
 
 class OutlookInfo(Struct, frozen=True, kw_only=True):
@@ -98,14 +99,19 @@ async def find_jobs(
 async def outlooks_of(driver: Driver, jobs: list[JobInfo]) -> dict[int, OutlookInfo]:
     """By id, for those of the jobs that have tasks which wait or are paused."""
     ids = [job.id for job in jobs if job.counts[State.WAITING] or job.counts[State.PAUSED]]
-    queries = driver.queries
-    is_small = (
-        len(queries.jobs) <= _MOST_JOBS_ON_LOOP and len(queries.workers) <= _MOST_WORKERS_ON_LOOP
-    )
-    if is_small or not ids:
-        return _outlooks(queries, ids, driver.problem)
+    if not ids or _is_small(driver.queries):
+        return _outlooks(driver.queries, ids, driver.problem)
     async with slot_for("listing"):
         return await in_fork(_outlooks, driver.queries, ids, driver.problem)
+
+
+def _is_small(queries: Queries) -> bool:
+    """Whether outlooks are quick enough to work out on the event loop."""
+    return (
+        len(queries.jobs) <= _MOST_JOBS_ON_LOOP
+        and len(queries.workers) <= _MOST_WORKERS_ON_LOOP
+        and len(queries.bookings) <= _MOST_BOOKINGS_ON_LOOP
+    )
 
 
 def _outlooks(queries: Queries, ids: list[int], problem: str | None) -> dict[int, OutlookInfo]:

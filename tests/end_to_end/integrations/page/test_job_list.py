@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime, timedelta
+from uuid import uuid4
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -15,9 +16,9 @@ A_TIME = r"[^.]*\d\d:\d\d\."
 
 
 @pytest.fixture
-def tag(tmp_path):
+def tag():
     """A word that tells this test's jobs from others on the shared server."""
-    return f"<{tmp_path.name[-8:]}{abs(hash(tmp_path))}>"
+    return uuid4().hex
 
 
 def submit(headway, commands, **options):
@@ -185,3 +186,26 @@ def test_pages_and_back_keep_their_place_while_new_jobs_arrive(headway, visit, t
     page.go_back()
     expect_jobs(page, jobs[65:115])
     expect(page.get_by_role("link", name="Newer")).to_be_in_viewport()
+
+    page.evaluate("scrollTo(0, 700)")
+    until(lambda: page.evaluate("history.state.jobListPlace.scrolled") == 700)
+    page.reload()
+    expect_jobs(page, jobs[65:115])
+    assert page.evaluate("scrollY") == pytest.approx(700, abs=2)
+
+
+def test_a_job_and_a_search_open_in_new_tabs(headway, visit, tag):
+    (job,) = submit(headway, [["true"]], name=tag, held=True)
+    page = visit(address(headway), "#/jobs")
+    search(page, tag)
+    expect_jobs(page, [job])
+
+    with page.context.expect_page() as opening:
+        row(page, job).get_by_role("link").click(button="middle")
+    opening.value.bring_to_front()
+    expect(opening.value.locator("#job-head")).to_contain_text(tag)
+
+    pasted = page.context.new_page()
+    pasted.goto(page.url)
+    expect_jobs(pasted, [job])
+    expect(pasted.get_by_role("searchbox")).to_have_value(tag)

@@ -40,8 +40,9 @@ export function offerUsers(chosen = form.elements.user.value) {
   const options = [...names].map(name =>
     h("option", { value: name, "data-key": name }, name === me.user ? `${name} (you)` : name),
   );
-  fill(form.elements.user, h("option", { value: "" }, "Anyone"), options);
-  form.elements.user.value = chosen;
+  const { user } = form.elements;
+  fill(user, h("option", { value: "" }, "Anyone"), options);
+  if (user.value !== chosen) user.value = chosen;
 }
 
 // The fields that are filled in, as the query of an address.
