@@ -52,6 +52,7 @@ def _wait_for_server(
 ) -> socket.socket | None:
     """The next server's connection, or None if none is to be expected."""
     http = ThreadingHTTPServer(port.getsockname(), _Unavailable, bind_and_activate=False)
+    http.socket.close()  # It needs none of its own, since it is handed each connection.
     selector = selectors.PollSelector()
     selector.register(control, selectors.EVENT_READ)
     selector.register(port, selectors.EVENT_READ)

@@ -18,10 +18,10 @@ def test_each_gpu_shows_its_jobs_and_its_use_and_each_figure_says_what_it_is(fre
     page = visit(address(fresh), "#/machines")
 
     for text in (
-        "3 of 4 free",
-        "7G of 8G free",
-        "1.75 of 2 free",
-        re.compile(r"1G held, \S+ used"),
+        "1 of 4 held", "3 free",
+        "1G of 8G held",
+        "1.75 free",
+        re.compile(r"7G free, \S+ used"),
     ):
         expect(page.locator("#workers")).to_contain_text(text)
     first, second = (page.locator("#gpus tr", has_text=f"w GPU {gpu}") for gpu in "01")
@@ -41,7 +41,7 @@ def test_a_lost_worker_stays_in_view_first_and_has_nothing_free(lab, visit):
     lab.open().join("a", "b")
     page = visit(address(lab), "#/machines")
     rows = page.locator("#workers tbody tr")
-    expect(rows).to_contain_text(["1 of 1 free"] * 2)
+    expect(rows).to_contain_text(["1 free"] * 2)
 
     kill_machine(lab.workers["b"]["pid"])
 

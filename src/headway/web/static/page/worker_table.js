@@ -54,11 +54,11 @@ function figure(worker, { name, whole, free, used = null }, write = count) {
   const label = h("span", { class: "label" }, name);
   if (!isInContact(worker)) return [label, h("div", { class: "quiet" }, `${write(whole)} in all`)];
   const held = whole - free;
-  const details = [`${write(held)} held`];
+  const details = [`${write(free)} free`];
   if (used !== null) details.push(`${write(used)} used`);
   return [
     label,
-    h("div", { class: "tight" }, `${write(free)} of ${write(whole)} free`),
+    h("div", { class: "tight" }, `${write(held)} of ${write(whole)} held`),
     meter(whole, { tone: "busy", amount: held }),
     h("small", { class: "quiet" }, details.join(", ")),
   ];
