@@ -24,6 +24,7 @@ def test_a_listing_keeps_every_unfinished_job_and_the_latest_finished(cluster):
 
     assert listed(cluster, 1) == [1, 4]
     assert listed(cluster, 1, state="failed") == [2]
+    assert cluster.reader.last_ended("succeeded", 5) == [4, 3]
 
 
 def test_pages_of_a_listing_miss_none_of_the_jobs_that_ended_together(cluster, monkeypatch):

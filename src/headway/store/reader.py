@@ -277,16 +277,12 @@ class Reader:
     def info(self, id: int) -> JobInfo:
         return job_info(self._of_job(f"{LISTING} WHERE id = ?", id))
 
-    def foremost(self, state: State | None, user: str | None, most: int) -> list[JobInfo]:
-        """Jobs that have begun, then those that wait, then those that are over; latest first."""
-        found: list[JobInfo] = []
-        for which, order in (("", "state = 'waiting', id DESC"), ("NOT", "ended DESC")):
-            query = f"""
-                {LISTING} WHERE ended IS {which} NULL AND state = coalesce(?, state)
-                AND user = coalesce(?, user) ORDER BY {order} LIMIT ?
-            """
-            found += map(job_info, self._all(query, state, user, most - len(found)))
-        return found
+    def last_ended(self, state: State, most: int) -> list[int]:
+        """The jobs that have ended in a state, latest first."""
+        query = """
+            SELECT id FROM jobs WHERE ended IS NOT NULL AND state = ? ORDER BY ended DESC LIMIT ?
+        """
+        return self._column(query, state, most)
 
     def story(self, id: int) -> list[StoryLine]:
         query = "SELECT at, text, code FROM notes WHERE job = ? ORDER BY rowid DESC LIMIT ?"

@@ -64,10 +64,10 @@ class SnapshotTrees:
 
     async def _close_recent(self) -> None:
         for state in (State.FAILED, State.CANCELLED, State.SUCCEEDED):
-            for info in self._driver.reader.foremost(state, None, JOBS_CLOSED_AT_START):
+            for job in self._driver.reader.last_ended(state, JOBS_CLOSED_AT_START):
                 await asyncio.sleep(0)
                 with suppress(HeadwayError):
-                    if tree := self.tree_of(info.id):
+                    if tree := self.tree_of(job):
                         self._schedule(tree)
 
     def _schedule(self, tree: Tree) -> None:
