@@ -10,7 +10,7 @@ _SENTENCES = {
     Unforeseeable.NO_TIME_LIMIT: "Work that goes before it has no time limit.",
     Unforeseeable.TOO_FAR_BACK: "Too many tasks go before it to plan so far ahead.",
     Unforeseeable.BOOKING_ENDS: "As planned now, its booking ends before there is room.",
-    Unforeseeable.NO_ROOM_PLANNED: "The plan has no room for it yet.",
+    Unforeseeable.UNPLANNED: "No start is planned for it.",
 }
 
 

@@ -70,7 +70,7 @@ class Forecast:
         leases = (lease for timeline in usable for lease in timeline.leases.values())
         if self._has_untimed or any(lease.time is None for lease in leases):
             return Unforeseeable.NO_TIME_LIMIT
-        return Unforeseeable.BOOKING_ENDS if latest_end < inf else Unforeseeable.NO_ROOM_PLANNED
+        return Unforeseeable.BOOKING_ENDS if latest_end < inf else Unforeseeable.UNPLANNED
 
     def _place_added(self) -> None:
         usable = {group: self._usable(group) for group in set(self._unplaced)}

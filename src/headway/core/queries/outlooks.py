@@ -93,4 +93,4 @@ def _why_unforeseeable(cause: waits.Wait) -> Unforeseeable:
         return Unforeseeable.NO_WORKER
     if isinstance(cause, waits.AtMaxParallel):
         return Unforeseeable.OWN_TASKS
-    return Unforeseeable.NO_ROOM_PLANNED
+    return Unforeseeable.UNPLANNED

@@ -20,7 +20,7 @@ class Unforeseeable(Enum):
     """Tasks that hold its room, or will before it, have none."""
     TOO_FAR_BACK = auto()
     BOOKING_ENDS = auto()
-    NO_ROOM_PLANNED = auto()
+    UNPLANNED = auto()
 
 
 class Outlook(Struct, frozen=True):
