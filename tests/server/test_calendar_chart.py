@@ -1,11 +1,15 @@
 from itertools import combinations
 
-from headway.server.views.calendar_chart import CPU_PIXELS, calendar_chart
+from headway.server.views.calendar_chart import CPU_PIXELS, GPU_PIXELS, calendar_chart
 
 
 def drawn(cluster):
     shown = calendar_chart(cluster.queries)
-    return [(shown.items[item][0], shown.items[item][3], *rest) for item, *rest in shown.bars]
+    items = [shown.items[bar.item] for bar in shown.bars]
+    return [
+        (item.id, item.kind, bar.start, bar.end, bar.top, bar.height)
+        for item, bar in zip(items, shown.bars, strict=True)
+    ]
 
 
 def test_the_tasks_of_a_sweep_share_a_bar(cluster):
@@ -53,4 +57,6 @@ def test_parts_of_a_gpu_are_stacked_in_its_row(cluster):
 
     on_gpu = [(bar[0], *bar[4:]) for bar in drawn(cluster) if bar[4] >= CPU_PIXELS]
 
-    assert on_gpu == [("1", CPU_PIXELS, 9), ("2", CPU_PIXELS + 9, 9)]
+    half = GPU_PIXELS / 2
+    assert on_gpu == [("1", CPU_PIXELS, half), ("2", CPU_PIXELS + half, half)]
+    assert [bar.part for bar in calendar_chart(cluster.queries).bars] == [None, None, 0.5, 0.5]

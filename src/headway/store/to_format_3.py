@@ -61,6 +61,29 @@ _STATEMENTS = (
         digest TEXT NOT NULL,
         PRIMARY KEY (job, name, digest)
     ) WITHOUT ROWID""",
+    """CREATE TABLE past_work (
+        worker TEXT NOT NULL,
+        gpu TEXT NOT NULL,              -- Empty for CPUs
+        user TEXT NOT NULL,
+        series TEXT NOT NULL,           -- Rows are merged only within one
+        job INTEGER NOT NULL,           -- 0 for a booking, or for several jobs
+        booking INTEGER NOT NULL,
+        started REAL NOT NULL,
+        ended REAL NOT NULL,
+        largest INTEGER NOT NULL,       -- CPUs, or thousandths of the GPU
+        amount_seconds REAL NOT NULL,
+        attempts INTEGER NOT NULL,
+        failed INTEGER NOT NULL,
+        interrupted INTEGER NOT NULL
+    )""",
+    "CREATE INDEX past_work_by_time ON past_work (worker, ended, started)",
+    """CREATE TABLE gpu_use (
+        worker TEXT NOT NULL,
+        gpu TEXT NOT NULL,
+        day INTEGER NOT NULL,           -- Since the epoch
+        percents BLOB NOT NULL,         -- A byte for every five minutes: 255 if it is not known
+        PRIMARY KEY (worker, gpu, day)
+    )""",
     "ALTER TABLE ledger ADD COLUMN measured_gpu_seconds REAL NOT NULL DEFAULT 0",
     "ALTER TABLE ledger ADD COLUMN used_gpu_seconds REAL NOT NULL DEFAULT 0",
 )

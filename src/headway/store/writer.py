@@ -13,7 +13,9 @@ from headway.core.state.history import AttemptUpdate, History
 from headway.core.state.job import Job
 from headway.model.commands import Definition
 from headway.store import ledger, news, pilots, results
+from headway.store.gpu_use import GpuUseTable
 from headway.store.pages import pack_page
+from headway.store.past_work import PastWorkTable
 from headway.store.pruning import Pruner
 from headway.store.reserve import Reserve
 from headway.store.sweep_tables import SweepTables
@@ -58,6 +60,8 @@ class Writer:
         self._database = database
         self._transactions = Transactions(database, path, reserve)
         self.sweep_tables = SweepTables(self._transactions)
+        self.past_work = PastWorkTable(self._transactions)
+        self.gpu_use = GpuUseTable(self._transactions)
 
     def allow_reserve(self) -> None:
         self._transactions.allow_reserve()
@@ -109,6 +113,7 @@ class Writer:
         self._replace("usage", "user", changes.usage, _json)
         self._replace("workers", "identity", changes.workers, _json)
         ledger.enter(database, changes)
+        self.past_work.enter(changes)
         if changes.sites or changes.pilots:
             pilots.enter(database, changes)
         if any(x and x.profile.run_as_user for x in changes.workers.values()):

@@ -1,24 +1,11 @@
 """The web page, and the routes that only it uses. They are no part of the public API."""
 
-import time
-
-from litestar import get
-
 from headway.server.api.machine_routes import get_machines
 from headway.server.api.page_booking_routes import PAGE_BOOKING_ROUTES
+from headway.server.api.page_calendar_routes import get_calendar_chart
 from headway.server.api.page_context_routes import get_caller
 from headway.server.api.page_job_list_routes import PAGE_JOB_LIST_ROUTES
 from headway.server.api.page_log_routes import PAGE_LOG_ROUTES
-from headway.server.services.service import Service
-from headway.server.views.calendar_chart import CalendarChart, calendar_chart
-
-
-@get("/page/calendar", include_in_schema=False)
-async def get_calendar_chart(service: Service) -> CalendarChart:
-    drawn = calendar_chart(service.driver.queries)
-    drawn.now = time.time()
-    return drawn
-
 
 PAGE_ROUTES = [
     get_caller,

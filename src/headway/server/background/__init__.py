@@ -9,6 +9,7 @@ log_sink           writes the output that workers send
 snapshot_trees     shows users what tasks with a snapshot write, and removes their trees
 step_relay         passes the requests of steps' callers to workers
 live_use           keeps what tasks and GPUs use now
+gpu_recorder       stores how busy each GPU has been
 notifier           sends the messages in the outbox, and tries again
 courier            has one message sent, under its user's account
 """

@@ -20,6 +20,7 @@ from headway.model.views import (
 )
 from headway.server.api.ui_listener import UiListener
 from headway.server.background.folder_probes import FolderProber
+from headway.server.background.gpu_recorder import GpuRecorder
 from headway.server.background.live_use import LiveFigures
 from headway.server.background.notifier import Notifier
 from headway.server.config import Config
@@ -80,6 +81,8 @@ class Service:
         self.ui_listener = UiListener(home, self.user_service)
         self.colours = Colours(home)
         self.live = LiveFigures(driver)
+        self.gpu_recorder = GpuRecorder(driver.writer.gpu_use)
+        self.gpu_recorder.listen_to(driver)
         self.metrics = Metrics(driver, self.live)
         self.bookings = BookingService(driver, self.user_service, self.folder_prober)
         self.job_folders = job_folders

@@ -11,6 +11,7 @@ workers          the roster
 sites            sites and pilots
 calendar         bookings, and each worker's plan
 calendar_chart   the calendar as the web page draws it
+calendar_history its past: work that has ended, and how busy each GPU was
 usage            how much each user has held, and used
 metrics          what Prometheus is told
 gpu_time         its counters of GPU time

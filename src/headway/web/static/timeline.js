@@ -1,85 +1,52 @@
-// Bars over time on a canvas, which can be moved, zoomed and pointed at.
-// The report of a simulation and the server's calendar both draw with it.
-// An item begins [id, user, promised]. A bar is [item, start, end, first row, rows].
+// A canvas that shows a span of time, and can be moved and zoomed.
+// `TimeCanvas` is the base of the server's calendar, and of the `Timeline` in a simulation's report.
+// The report has this file inline, so it imports nothing.
 
-export const AXIS_PIXELS = 24;
 const LABEL_PIXELS = 110;
-const STEPS = [1, 10, 60, 600, 3600, 21600, 86400, 604800, 2419200, 31449600];
+const AXIS_PIXELS = 24;
+const UNIT_SECONDS = { d: 86400, h: 3600, m: 60, s: 1 };
+const TICK_SECONDS = [1, 10, 60, 600, 3600, 21600, 86400, 604800, 2419200, 31449600];
 
+// Write a duration such as `1d2h30m`.
 export function elapsed(seconds) {
   const parts = [];
   let rest = Math.round(seconds);
-  for (const [unit, size] of [
-    ["d", 86400],
-    ["h", 3600],
-    ["m", 60],
-    ["s", 1],
-  ]) {
+  for (const [unit, size] of Object.entries(UNIT_SECONDS)) {
     if (rest >= size) parts.push(Math.floor(rest / size) + unit);
     rest %= size;
   }
   return parts.join("") || "0s";
 }
 
-export class Timeline {
-  constructor(canvas, rows, first, last) {
-    Object.assign(this, { canvas, rows, first, last, start: first, span: last - first });
-    Object.assign(this, {
-      items: [],
-      bars: [],
-      leastSpan: 10,
-      mostSpan: last - first,
-      scrolled: 0,
-    });
-    this.onPoint = () => {};
-    canvas.onpointerdown = event => canvas.setPointerCapture(event.pointerId);
-    canvas.onpointermove = event => (event.buttons ? this.drag(event) : this.point(event));
-    canvas.onwheel = event => {
-      if (event.ctrlKey)
-        this.zoom(Math.exp(event.deltaY / 300), event.offsetX / canvas.clientWidth);
-      else if (Math.abs(event.deltaX) > Math.abs(event.deltaY))
-        this.move(event.deltaX / canvas.clientWidth);
-      else return;
-      event.preventDefault();
-    };
-    canvas.onkeydown = event => {
-      const [closer, further] = [() => this.zoom(0.5), () => this.zoom(2)];
-      const action = {
-        ArrowLeft: () => this.move(-0.2),
-        ArrowRight: () => this.move(0.2),
-        "+": closer,
-        "=": closer,
-        "-": further,
-      }[event.key];
-      if (action && !(event.ctrlKey || event.metaKey || event.altKey)) {
-        event.preventDefault();
-        action();
-      }
-    };
+// It shows `span` seconds from `start`, between `first` and `last`. A subclass has `paint(pen)`.
+export class TimeCanvas {
+  constructor(canvas, { first, last, leastSpan, mostSpan }) {
+    this.canvas = canvas;
+    this.first = first;
+    this.last = last;
+    this.leastSpan = leastSpan;
+    this.mostSpan = mostSpan;
+    this.start = first;
+    this.span = mostSpan;
+    this.measure();
+    canvas.addEventListener("wheel", event => this.onWheel(event), { passive: false });
+    canvas.addEventListener("keydown", event => this.onKey(event));
     new ResizeObserver(() => this.draw()).observe(canvas);
   }
 
-  show(items, bars, colours) {
-    Object.assign(this, { items, bars, colours });
-    this.draw();
+  get end() {
+    return this.start + this.span;
   }
 
-  get rowPixels() {
-    return (this.canvas.clientHeight - AXIS_PIXELS) / this.rows;
-  }
   x(time) {
-    return ((time - this.start) / this.span) * this.canvas.clientWidth;
-  }
-  y(row) {
-    return AXIS_PIXELS + row * this.rowPixels - this.scrolled;
-  }
-  timeAt(x) {
-    return this.start + (x / this.canvas.clientWidth) * this.span;
-  }
-  rowAt(y) {
-    return (y - AXIS_PIXELS + this.scrolled) / this.rowPixels;
+    return ((time - this.start) / this.span) * this.width;
   }
 
+  timeAt(x) {
+    return this.start + (x / this.width) * this.span;
+  }
+
+  // `around` is the share of the width whose time stays where it is.
   zoom(factor, around = 0.5) {
     const span = Math.min(Math.max(this.span * factor, this.leastSpan), this.mostSpan);
     this.start += (this.span - span) * around;
@@ -87,84 +54,119 @@ export class Timeline {
     this.move(0);
   }
 
+  // Go on by a share of the width, or back if it is negative.
   move(share) {
-    this.start = Math.max(
-      Math.min(this.start + share * this.span, this.last - this.span),
-      this.first,
-    );
+    const start = this.start + share * this.span;
+    this.start = Math.max(Math.min(start, this.last - this.span), this.first);
     this.draw();
   }
 
-  drag(event) {
-    this.move(-event.movementX / this.canvas.clientWidth);
-  }
-
-  barAt({ offsetX, offsetY }) {
-    const [time, row] = [this.timeAt(offsetX), this.rowAt(offsetY)];
-    return this.bars.findLast(
-      ([, start, end, first, rows]) =>
-        start <= time && time < end && first <= row && row < first + rows,
-    );
-  }
-
-  point(event) {
-    const bar = this.barAt(event);
-    if (bar) this.onPoint(this.items[bar[0]], bar[1], bar[2]);
-  }
-
-  // Each is a time and its label.
-  *ticks(least) {
-    const unit = STEPS.findLast(step => step <= least) ?? 1;
-    const step = Math.min(
-      Math.ceil(least / unit) * unit,
-      STEPS.find(step => step > least) ?? Infinity,
-    );
-    for (let since = Math.ceil((this.start - this.first) / step) * step; ; since += step) {
-      yield [this.first + since, elapsed(since)];
+  onWheel(event) {
+    if (event.ctrlKey) {
+      this.zoom(Math.exp(event.deltaY / 300), event.offsetX / this.width);
+      event.preventDefault();
+    } else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) {
+      this.move(event.deltaX / this.width);
+      event.preventDefault();
     }
+  }
+
+  onKey(event) {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.key === "ArrowLeft") this.move(-0.2);
+    else if (event.key === "ArrowRight") this.move(0.2);
+    else if (event.key === "+" || event.key === "=") this.zoom(0.5);
+    else if (event.key === "-") this.zoom(2);
+    else return;
+    event.preventDefault();
+  }
+
+  // Sizes are read once for each frame, since reading them for each of many bars would be slow.
+  measure() {
+    this.width = this.canvas.clientWidth;
+    this.height = this.canvas.clientHeight;
   }
 
   draw() {
-    const { canvas } = this;
-    const [width, height] = [canvas.clientWidth, canvas.clientHeight];
-    if (!width) return;
-    [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
-    const pen = canvas.getContext("2d");
+    this.measure();
+    if (!this.width) return;
+    this.canvas.width = this.width * devicePixelRatio;
+    this.canvas.height = this.height * devicePixelRatio;
+    const pen = this.canvas.getContext("2d");
     pen.scale(devicePixelRatio, devicePixelRatio);
     pen.font = "12px system-ui, sans-serif";
-    this.ink = getComputedStyle(canvas).color;
-    const ticks = [];
-    for (const tick of this.ticks((LABEL_PIXELS * this.span) / width)) {
-      if (tick[0] >= this.start + this.span) break;
-      ticks.push([this.x(tick[0]), tick[1]]);
-    }
-    this.drawBehind(pen, ticks);
-    // Reading a size from the page for each of many bars would be slow.
-    const [perSecond, perRow, top] = [width / this.span, this.rowPixels, this.y(0)];
-    // Only a bar that is large enough gives up a pixel to stand apart from the next.
-    const inset = pixels => (pixels > 4 ? pixels - 1 : pixels);
-    for (const [item, from, until, first, rows] of this.bars) {
-      const [left, right] = [
-        Math.max((from - this.start) * perSecond, -9),
-        Math.min((until - this.start) * perSecond, width + 9),
-      ];
-      const y = top + first * perRow;
-      if (right < left || y > height || y + rows * perRow < 0) continue;
-      pen.fillStyle = this.colours[item];
-      this.drawBar(pen, this.items[item], left, y, inset(right - left), inset(rows * perRow));
-    }
-    this.drawInFront(pen);
-    pen.clearRect(0, 0, width, AXIS_PIXELS);
-    pen.fillStyle = this.ink;
-    for (const [x, label] of ticks) {
-      pen.fillRect(x, 6, 1, AXIS_PIXELS - 6);
-      pen.fillText(label, x + 4, 16);
+    this.paint(pen);
+  }
+}
+
+// Only a bar that is large enough gives up a pixel to stand apart from the next.
+export function inset(pixels) {
+  return pixels > 4 ? pixels - 1 : pixels;
+}
+
+// A simulated schedule. To keep a report small, each bar is [item, start, end, first row, rows].
+export class Timeline extends TimeCanvas {
+  constructor(canvas, rows, first, last) {
+    super(canvas, { first, last, leastSpan: 10, mostSpan: last - first });
+    this.rows = rows;
+    this.items = [];
+    this.bars = [];
+    this.colours = [];
+    this.onPoint = () => {};
+    canvas.onpointerdown = event => canvas.setPointerCapture(event.pointerId);
+    canvas.onpointermove = event => {
+      if (event.buttons) this.move(-event.movementX / this.width);
+      else this.point(event);
+    };
+  }
+
+  // There is a colour for each item.
+  show(items, bars, colours) {
+    this.items = items;
+    this.bars = bars;
+    this.colours = colours;
+    this.draw();
+  }
+
+  get rowPixels() {
+    return (this.height - AXIS_PIXELS) / this.rows;
+  }
+
+  point(event) {
+    const time = this.timeAt(event.offsetX);
+    const row = (event.offsetY - AXIS_PIXELS) / this.rowPixels;
+    for (const [item, start, end, firstRow, rows] of this.bars) {
+      if (start <= time && time < end && firstRow <= row && row < firstRow + rows) {
+        this.onPoint(this.items[item], start, end);
+        return;
+      }
     }
   }
 
-  drawBehind() {}
-  drawBar(pen, _, ...box) {
-    pen.fillRect(...box);
+  paint(pen) {
+    const { rowPixels } = this;
+    for (const [item, start, end, firstRow, rows] of this.bars) {
+      const left = Math.max(this.x(start), -9);
+      const right = Math.min(this.x(end), this.width + 9);
+      if (right < left) continue;
+      const top = AXIS_PIXELS + firstRow * rowPixels;
+      pen.fillStyle = this.colours[item];
+      pen.fillRect(left, top, inset(right - left), inset(rows * rowPixels));
+    }
+    this.paintAxis(pen);
   }
-  drawInFront() {}
+
+  paintAxis(pen) {
+    const least = (LABEL_PIXELS * this.span) / this.width;
+    const unit = TICK_SECONDS.findLast(each => each <= least) ?? 1;
+    const nextUnit = TICK_SECONDS.find(each => each > least) ?? Infinity;
+    const step = Math.min(Math.ceil(least / unit) * unit, nextUnit);
+    pen.fillStyle = getComputedStyle(this.canvas).color;
+    const firstTick = Math.ceil((this.start - this.first) / step) * step;
+    for (let since = firstTick; this.first + since < this.end; since += step) {
+      const x = this.x(this.first + since);
+      pen.fillRect(x, 6, 1, AXIS_PIXELS - 6);
+      pen.fillText(elapsed(since), x + 4, 16);
+    }
+  }
 }

@@ -188,10 +188,3 @@ dialog.onclose = () => {
 };
 controls.all.addEventListener("input", clearProblem);
 controls.close.onclick = () => dialog.close();
-
-export const booking = {
-  open: (from, until, { on, cpus, gpus = 0 } = {}) => {
-    openBooking({ from, until, worker: on, cpus });
-    controls.gpus.value = gpus;
-  },
-};
