@@ -326,6 +326,19 @@ def test_on_a_phone_fingers_book_read_scroll_and_zoom(lab, visit):
     until(lambda: board.run("return calendar.board.scrollTop;") > scrolled + 50)
 
 
+def test_a_drag_past_the_foot_of_the_board_scrolls_to_further_gpus(lab, visit):
+    board = Board(visit(address(lab)), "b")
+    start, box = whole_hour(3), board.canvas.bounding_box()
+
+    board.drag((start, 1), (start + HOUR, 2), release=False)
+    x, _ = board.at(start + HOUR, 2)
+    for step in range(40):
+        board.page.mouse.move(x, box["y"] + box["height"] + 40 + step % 2)
+
+    gpus = ", ".join(map(str, range(1, 16)))
+    expect(board.details).to_contain_text(f"Book GPUs {gpus} on b")
+
+
 def test_a_booking_is_dragged_to_another_worker_and_keeps_its_times(lab, visit):
     start = whole_hour(7) + 7 * 60
     book(lab, start, start + 3 * HOUR, "--gpu-ids", "1,2", "--on", "a")

@@ -93,7 +93,7 @@ export class CalendarInput {
     drag.hasMoved ||= distance(drag.origin, place) >= least;
     if (!drag.hasMoved) return;
     if (drag.kind === "pan") this.pan(event.pointerId, place);
-    else this.propose(place);
+    else this.propose(this.scrollTowards(place));
   }
 
   onUp(event) {
@@ -150,6 +150,15 @@ export class CalendarInput {
       const middle = (place.x + other.x) / 2;
       view.zoom(distance(before, other) / distance(place, other), middle / view.width);
     }
+  }
+
+  // A drag above or below the lanes in view scrolls them, and covers only rows that can be seen.
+  scrollTowards(place) {
+    const { view } = this;
+    const y = Math.min(Math.max(place.y, AXIS_PIXELS), view.height - 1);
+    view.board.scrollTop += (place.y - y) / 4;
+    view.measure();
+    return view.placeAt(place.x, y);
   }
 
   propose(place) {

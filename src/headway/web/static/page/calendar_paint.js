@@ -84,7 +84,8 @@ function paintBar(pen, view, bar, colours, stripes) {
   }
   if (bar.item.failed) {
     pen.fillStyle = FAILED_COLOUR;
-    pen.fillRect(x + width - 2, y, 2, height);
+    const mark = Math.min(width / 4, 3);
+    pen.fillRect(x + width - mark, y, mark, height);
   }
   pen.fillStyle = style.opacity === 1 ? TEXT_ON_SOLID : colours.text;
   paintLabel(pen, bar, { x, y, width, height });
@@ -123,21 +124,17 @@ function paintUse(pen, view, gpu, colours) {
   const { start, step, percents } = gpu.use;
   const height = gpu.height - gpu.band.height - 1;
   const bottom = view.y(gpu.top + gpu.height) - 1;
-  const measured = new Path2D();
-  const busy = new Path2D();
+  pen.fillStyle = colours.quiet;
   for (const [place, percent] of percents.entries()) {
     if (percent === null) continue;
     const left = Math.floor(view.x(start + place * step));
     const right = Math.floor(view.x(Math.min(start + (place + 1) * step, view.now)));
     if (right < 0 || left > view.width) continue;
-    measured.rect(left, bottom, right - left, -height);
-    busy.rect(left, bottom, right - left, (-height * percent) / 100);
+    pen.globalAlpha = 0.15;
+    pen.fillRect(left, bottom, right - left, -height);
+    pen.globalAlpha = 1;
+    pen.fillRect(left, bottom, right - left, (-height * percent) / 100);
   }
-  pen.fillStyle = colours.quiet;
-  pen.globalAlpha = 0.15;
-  pen.fill(measured);
-  pen.globalAlpha = 1;
-  pen.fill(busy);
 }
 
 function paintOmission(pen, view, lane, colours) {
