@@ -3,12 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import msgspec
-
 from headway.cli.output import plain
+from headway.model.cells import as_text, flattened
 from headway.model.task_values import label
 
-ROUNDED = "%.6g"
 _SHORT_DIGEST = 8
 _NAME_WIDTH = 24
 
@@ -33,28 +31,3 @@ def pair_lines(title: str, pairs: Mapping[str, Any] | None) -> Iterator[str]:
     for name, text in texts.items():
         yield f"  {title:<8} {name:<{width}} = {text}"
         title = ""
-
-
-def as_text(value: object) -> str:
-    """A value of JSON, with all its digits."""
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
-
-
-def rounded(value: object) -> str:
-    if type(value) is float:
-        return ROUNDED % value
-    return str(value) if type(value) is int else as_text(value)
-
-
-def flattened(result: Mapping[str, Any]) -> dict[str, Any]:
-    """If a result has both `a.b` and a `b` within `a`, the second is `a..b`."""
-    flat = {}
-    for key, value in result.items():
-        if not isinstance(value, dict):
-            flat[key] = value
-            continue
-        for inner, leaf in flattened(value).items():
-            while (path := f"{key}.{inner}") in result or path in flat:
-                inner = f".{inner}"
-            flat[path] = leaf
-    return flat

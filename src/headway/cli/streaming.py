@@ -16,7 +16,7 @@ from headway.cli import step_streams
 from headway.cli.job_warnings import say_warnings
 from headway.cli.output import localised, plain, say, write_all
 from headway.cli.progress import report_end
-from headway.cli.wording import ending, partial_lines
+from headway.cli.wording import partial_lines
 from headway.client import terminal
 from headway.client.attachment import Attachment
 from headway.client.client import Client, exit_code_of_run
@@ -27,6 +27,7 @@ from headway.client.transport import Transport
 from headway.model.errors import OWN_FAILURE, RefusedError, WaitTimeoutError
 from headway.model.home import Home
 from headway.model.jobs import Failure, State, Stream
+from headway.model.task_words import ending
 from headway.model.views import JobInfo, Receipt
 
 EXPLAIN_AFTER_SECONDS = 2.0

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from headway.model.task_table import TaskRow
 from headway.model.units import format_size
 from headway.model.views import AttemptInfo, FiguresInfo, UseInfo
 
@@ -14,16 +13,6 @@ def percent(busy: float | None) -> str | None:
 
 def size(memory: int | None) -> str | None:
     return None if memory is None else format_size(memory)
-
-
-def gpus_of(item: TaskRow) -> str | None:
-    """Write `0,1`, or `0.25 of 3`. A UUID is cut to the start that tells it from others."""
-    ids = ",".join(map(short_gpu_id, item.gpus))
-    return f"{item.gpu_share:g} of {ids}" if item.gpu_share and item.gpu_share < 1 else ids or None
-
-
-def short_gpu_id(id: str) -> str:
-    return id[: len("GPU-01234567")]
 
 
 def use_fields(use: UseInfo, of_many: bool = False) -> dict[str, str]:

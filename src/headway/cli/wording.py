@@ -1,7 +1,6 @@
 """Jobs, tasks and attempts, in words."""
 
 import shlex
-import signal
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
@@ -11,9 +10,9 @@ from headway.cli.output import coloured, local_time, localised, plain
 from headway.cli.results import pair_lines, scripts_field, task_name
 from headway.cli.use import gpu_fields, use_fields
 from headway.client.submission import Options
-from headway.model.jobs import Condition, Failure, Preempt, Promise, State
+from headway.model.jobs import Condition, Preempt, Promise, State
 from headway.model.resources import Needs, describe_amounts, gpu_needs
-from headway.model.task_table import TaskRow
+from headway.model.task_words import ending
 from headway.model.units import format_duration, format_size, plural
 from headway.model.views import AttemptInfo, JobDetails, JobInfo, Reason, TaskDetails, TaskInfo
 
@@ -37,18 +36,6 @@ def tally(job: JobInfo | JobDetails) -> str:
 
 def promise_word(promise: Promise | None) -> str | None:
     return promise and promise.replace("_", " ")
-
-
-def ending(item: TaskInfo | TaskRow | AttemptInfo) -> str:
-    """How an attempt ended, or nothing if it has not."""
-    how = "" if item.exit_code is None else f"Exit code {item.exit_code}."
-    if item.signal:
-        names = {number.value: f" ({number.name})" for number in signal.Signals}
-        how = f"Killed by signal {item.signal}{names.get(item.signal, '')}."
-    # If Headway ended the command, its message is the cause, and comes first.
-    ended_by_itself = item.failure in (Failure.EXIT, Failure.SIGNAL) or item.exit_code == 0
-    parts = [how, item.message] if ended_by_itself else [item.message, how]
-    return plain(" ".join(filter(None, parts)))
 
 
 def reason_lines(reason: Reason) -> list[str]:

@@ -18,6 +18,7 @@ from headway.model.errors import BadInputError
 from headway.model.limits import MAX_NODES
 from headway.model.options import PilotIdentity
 from headway.model.site_kinds import SITE_KINDS
+from headway.model.task_words import short_gpu_id
 from headway.model.units import format_size, plural
 from headway.model.views import GpuHolderInfo, GpuInfo, MemberInfo, RosterInfo
 
@@ -255,7 +256,7 @@ def _gpu_row(worker: MemberInfo, gpu: GpuInfo) -> list[object]:
         holders.insert(0, f"withheld for {gpu.holder}")
     return [
         worker.name,
-        use.short_gpu_id(gpu.id),
+        short_gpu_id(gpu.id),
         gpu.model and gpu.model.removeprefix("NVIDIA "),
         use.percent(gpu.busy),
         f"{used or '-'}/{format_size(gpu.memory)}" if gpu.memory else used,
@@ -268,7 +269,7 @@ def _gpu_problems(worker: MemberInfo) -> list[str]:
     unwatched: dict[str, list[str]] = {}
     for gpu in worker.gpus:
         if gpu.unwatched:
-            unwatched.setdefault(gpu.unwatched, []).append(use.short_gpu_id(gpu.id))
+            unwatched.setdefault(gpu.unwatched, []).append(short_gpu_id(gpu.id))
     problems = list(worker.gpu_errors)
     for reason, ids in unwatched.items():
         subject = f"GPU {ids[0]} is" if len(ids) == 1 else f"GPUs {','.join(ids)} are"

@@ -14,13 +14,14 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any
 
-from headway.cli import use, wording
+from headway.cli import use
 from headway.cli.output import local_time
-from headway.cli.results import flattened, rounded, short_digest
+from headway.cli.results import short_digest
+from headway.model.cells import flattened, rounded
 from headway.model.errors import BadInputError
-from headway.model.jobs import State
 from headway.model.limits import MAX_RESULT_COLUMNS
 from headway.model.task_table import TablePage, TaskRow
+from headway.model.task_words import gpus_of, outcome_of
 from headway.model.units import format_duration
 
 
@@ -59,13 +60,6 @@ _whole_seconds = lru_cache(maxsize=4096)(format_duration)
 def _duration(seconds: float) -> str:
     """From 10 s on, no fraction is shown, so many tasks have the same text."""
     return _whole_seconds(round(seconds)) if seconds >= 10 else format_duration(seconds)
-
-
-def _outcome(row: TaskRow) -> str | None:
-    """The state of a task that succeeded already tells its exit code."""
-    if row.state is State.SUCCEEDED:
-        return row.message
-    return wording.ending(row) or None
 
 
 def _local_timestamp(seconds: float) -> str:
@@ -133,7 +127,7 @@ class Table:
             *([column("VERSION", self._version)] if self.changed else []),
             column("ATTEMPTS", attrgetter("attempts")),
             column("WORKER", attrgetter("worker")),
-            column("GPU", lambda row: use.gpus_of(row) if row.gpus else None),
+            column("GPU", lambda row: gpus_of(row) if row.gpus else None),
             column(
                 "STARTED", attrgetter("started"), lambda x: _time_of_day(int(x)), _local_timestamp
             ),
@@ -142,7 +136,7 @@ class Table:
             column("MEMORY", attrgetter("use.memory"), use.size),
             column("GPU USE", attrgetter("use.gpus"), use.percent),
             column("GPU MEM", attrgetter("use.gpu_memory"), use.size),
-            column("OUTCOME", _outcome),
+            column("OUTCOME", outcome_of),
         ]
 
     def _version(self, row: TaskRow) -> str | None:

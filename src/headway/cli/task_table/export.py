@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from headway.cli.output import plain, write
-from headway.cli.results import as_text
 from headway.cli.task_table.columns import Column, Table
+from headway.model.cells import as_text
 
 _ROWS_PER_PIECE = 5000
 # Where lists are written with semicolons, a spreadsheet begins a new cell after each.

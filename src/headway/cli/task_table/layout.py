@@ -10,9 +10,8 @@ from itertools import chain, islice, pairwise, starmap
 from os.path import commonprefix
 
 from headway.cli.output import coloured, plain
-from headway.cli.results import ROUNDED, flattened, rounded
 from headway.cli.task_table.columns import Column, Source, Table
-from headway.cli.task_table.sorting import as_number
+from headway.model.cells import ROUNDED, as_number, flattened, rounded
 from headway.model.task_values import ELLIPSIS, shortened
 
 GAP = "  "

@@ -1,26 +1,17 @@
-"""`tasks --sort`.
+"""`tasks --sort`: which columns its keys name. `model.cells` has the order of their cells."""
 
-In either direction, numbers come first and then text. NaN and the infinities follow, since they
-mean that a run diverged, and must not pass for the best. Tasks that have no value are last.
-"""
-
-import math
 import re
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from headway.cli.output import plain, say
-from headway.cli.results import as_text
 from headway.cli.task_table.columns import Column, Source, Table
+from headway.model.cells import sorted_places
 from headway.model.errors import BadInputError
 from headway.model.jobs import State
 from headway.model.task_values import shortened
 
 _KEYS_LISTED = 60
-_NUMERIC = (int, float)
-_NUMBER = re.compile(r"(?i)\s*[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)\s*")
-_DIGITS = re.compile(r"([0-9]+)")
 
 
 class SortKey(NamedTuple):
@@ -88,39 +79,5 @@ def order(keys: Sequence[SortKey], count: int) -> list[int]:
     """The places of a table's rows, as the keys order them. Equal ones keep their order."""
     places = list(range(count))
     for column, descending in reversed(keys):
-        places = _sorted(places, column.cells, descending)
+        places = sorted_places(places, column.cells, descending)
     return places
-
-
-def _sorted(places: list[int], cells: list[Any], descending: bool) -> list[int]:
-    numbers: list[int] = []
-    texts: list[int] = []
-    not_finite: list[int] = []
-    missing: list[int] = []
-    amounts: list[Any] = [cell if isinstance(cell, _NUMERIC) else as_number(cell) for cell in cells]
-    for place in places:
-        if (amount := amounts[place]) is None:
-            (missing if cells[place] in (None, "") else texts).append(place)
-        elif -math.inf < amount < math.inf:
-            numbers.append(place)
-        else:
-            not_finite.append(place)
-    numbers.sort(key=amounts.__getitem__, reverse=descending)
-    texts.sort(key=lambda place: _naturally(as_text(cells[place])), reverse=descending)
-    return numbers + texts + not_finite + missing
-
-
-def as_number(cell: object) -> float | None:
-    """The number that a text spells, such as `1e-3`."""
-    return _parse_number(cell) if isinstance(cell, str) else None
-
-
-@lru_cache(maxsize=4096)  # The same few values fill a grid's column.
-def _parse_number(text: str) -> float | None:
-    return float(text) if _NUMBER.fullmatch(text) else None
-
-
-@lru_cache(maxsize=4096)
-def _naturally(text: str) -> tuple[str, str]:
-    """Put `run2` before `run10`, and `b` between `A` and `C`."""
-    return _DIGITS.sub(lambda match: match[0].zfill(20), text.casefold()), text
