@@ -15,6 +15,7 @@ accounts      under which account each user's work is done, and the keys for tha
 notifications the address at which each user is told of their work
 steps         commands within running tasks, and connections to their ports
 job_filters   choosing jobs by range, name and user
+job_page      the table and the plot of a job's tasks on the web page
 calls         how far the calls of an `Executor` have come
 payloads      their functions, arguments and replies, as bytes
 logs          reading a job's output

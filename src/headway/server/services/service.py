@@ -35,6 +35,7 @@ from headway.server.services.cluster import Cluster
 from headway.server.services.colours import Colours
 from headway.server.services.endings import EndingService
 from headway.server.services.job_folders import JobFolders
+from headway.server.services.job_page import JobPageService
 from headway.server.services.job_tokens import JobTokens
 from headway.server.services.jobs import JobService
 from headway.server.services.notifications import NotificationService
@@ -90,6 +91,7 @@ class Service:
         self.jobs = JobService(
             home, driver, files, job_folders, self.folder_prober, self.attachments
         )
+        self.job_page = JobPageService()
         self.batches = BatchService(self.jobs)
         self.endings = EndingService(driver)
         self.steps = StepService(driver, self.jobs)

@@ -55,15 +55,16 @@ def table_page(
     if len(indexes) > _MOST_IN_A_PAGE:
         raise RefusedError("Too many tasks have changed state during the listing. List them again.")
     return TablePage(
-        rows=list(_rows(reader, job, use, indexes, values.is_owner)),
+        rows=list(task_rows(reader, job, use, indexes, values.is_owner)),
         values=values.columns(indexes),
         used=values.used,
     )
 
 
-def _rows(
+def task_rows(
     reader: Reader, job: Job, use: JobUse, indexes: Sequence[int], is_owner: bool
 ) -> Iterator[TaskRow]:
+    """The indexes ascend."""
     attempts = reader.results.latest_attempts(job.id, indexes)
     states = {stage: job.state_of(stage) for stage in STAGES}
     has_versions = bool(reader.results.changed_scripts(job.id))

@@ -1,48 +1,174 @@
-"""One job, with its tasks."""
+"""One job: its table of tasks, its plot, and what can be done to it."""
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.end_to_end.browser import MARKUP, address
-from tests.end_to_end.driver import UNTIL_RELEASED, until
+from tests.end_to_end.driver import Headway, until
+
+# Task 62 fails, the highest rate diverges, and the best of the rest is task 60, on the second page.
+TRAIN = """
+[ {index} = 62 ] && echo out of luck >&2 && exit 3
+loss=$((100 - {index})); [ {lr} = 1e-1 ] && loss=NaN
+echo '{"loss": '$loss', "val": {"acc": 0.123456789}}' > $HEADWAY_RESULT; : {model} {seed}
+"""
+GRID = ["lr=1e-4,1e-3,1e-2,1e-1", "model=resnet,vit", f"seed={','.join('0123456789')}"]
 
 
-def test_a_job_shows_failures_first_follows_logs_and_can_be_retried_and_cancelled(headway, visit):
-    fails = f"[ -e mended ] || {{ echo '{MARKUP}' >&2; exit 3; }}"
-    waits = f"seq 100000; printf '1%%\\r2%%\\n'; {UNTIL_RELEASED}; echo released; sleep 600"
-    script = f"case {{index}} in 7) {fails};; 9) {waits};; [1-8]) ;; *) sleep 600;; esac"
-    job = headway.shell(script, "--array", "1-1000000", "--name", MARKUP, "--grace", "1s")
-    page = visit(address(headway), "#/jobs")
-    row = page.get_by_role("row").filter(has_text="7/1,000,000 1 failed")
-    expect(row).to_contain_text("It needs 1 CPU, and bench1 has 0 CPUs free")
+@pytest.fixture(scope="module")
+def sweep(_local, tmp_path_factory):
+    headway = Headway(_local.home, tmp_path_factory.mktemp("sweep"))
+    job = headway.shell(TRAIN, *(word for axis in GRID for word in ("--grid", axis)))
+    headway("wait", job, code=1)
+    return job
 
-    row.get_by_role("link", name=MARKUP).click()
-    expect(page.locator("#tasks tbody tr").first).to_have_text(
-        re.compile(rf"{job}\.7failedExit code 3")
-    )
-    expect(page.locator("#log")).to_have_text(MARKUP)
-    assert page.locator("main img, main b:not(#lanes b)").count() == 0
 
-    page.get_by_role("button", name="Logs of task 9", exact=True).click()
-    expect(page.locator("#log")).to_contain_text("100000\n2%")
-    headway.release()
-    expect(page.locator("#log")).to_contain_text("released")
-    assert len(page.locator("#log").text_content()) <= 200_000
+def first_row(page):
+    return page.locator("#tasks tbody tr").first
 
-    page.get_by_label("Which tasks").select_option("waiting")
+
+def expect_first_task(page, name):
+    expect(first_row(page).get_by_role("link")).to_have_text(name)
+
+
+def test_the_table_sorts_and_pages_through_the_whole_job_by_its_address(headway, visit, sweep):
+    page = visit(address(headway), f"#/jobs/{sweep}")
+    heads = ["Task", "State", "lr", "model", "seed", "loss", "val.acc", "Outcome", "Elapsed"]
+    expect(page.locator("#tasks th")).to_contain_text(heads)
+    cells = [f"{sweep}.62", "failed", "1e-1", "resnet", "1", "Exit code 3."]
+    expect(first_row(page).locator("td")).to_contain_text(cells)
+    expect(page.locator("#log")).to_contain_text("out of luck")
+
+    page.get_by_role("button", name="loss").click()
+    expect_first_task(page, f"{sweep}.60")
+    expect(first_row(page).get_by_text("0.123457")).to_have_attribute("title", "0.123456789")
+    page.keyboard.press("Enter")
+    expect(page.locator("th[aria-sort=descending]")).to_contain_text("loss")
+    expect_first_task(page, f"{sweep}.1")
     page.get_by_role("button", name="Next").click()
-    expect(page.locator("#tasks tbody tr").first).to_contain_text(f"{job}.6")
-    page.get_by_role("button", name="Retry failed tasks").click()
-    until(lambda: headway.json("show", job)["counts"]["failed"] == 0)
-    page.get_by_role("button", name="Cancel").click()
-    expect(page.locator("#job-head")).to_contain_text("cancelled")
+    expect(page.locator("#task-pages")).to_contain_text("51 to 80 of 80")
+    expect(page.locator("#tasks tbody tr").last).to_contain_text("failed")
+
+    page.reload()
+    expect_first_task(page, f"{sweep}.51")
+    page.go_back()
+    expect_first_task(page, f"{sweep}.1")
+    page.get_by_role("button", name="model").click()
+    expect(page.locator("th[aria-sort]")).to_contain_text("model")
+    page.get_by_role("button", name="loss").click(modifiers=["Shift"])
+    expect_first_task(page, f"{sweep}.50")
 
 
-def test_a_sweeps_tasks_show_their_values_and_results_as_text(headway, visit):
-    script = ': {note}; echo \'{"loss": 0.123456789, "val": {"acc": 1}}\' > $HEADWAY_RESULT'
-    job = headway.shell(script, "--wait", "--grid", f"note={MARKUP}")
+def test_a_failed_row_is_found_by_its_values(headway, visit, sweep):
+    page = visit(address(headway), f"#/jobs/{sweep}?sort=task.index&page=2")
+    field = page.get_by_label("Filter tasks")
+
+    field.fill("rate=0.1")
+    expect(page.locator("#task-note")).to_contain_text("There is no column “rate”")
+    field.fill("lr=0.1 res")
+    expect(page.locator("#task-note")).to_have_text("10 of 80 tasks.")
+    expect(page.locator("#plot-note")).to_contain_text("9 tasks drawn. Left out: 1 with no loss.")
+    page.get_by_label("Which tasks").select_option("failed")
+    expect(page.locator("#tasks tbody tr")).to_have_count(1)
+
+    page.reload()
+    expect(field).to_have_value("lr=0.1 res")
+    page.get_by_role("link", name=f"Task {sweep}.62").click()
+    expect(page.locator("#task")).to_be_focused()
+    expect(page.locator("#task-terms")).to_contain_text("lr = 1e-1model = resnetseed = 1")
+    expect(page.locator("#log")).to_contain_text("out of luck")
+    page.get_by_role("button", name="Close this task").click()
+    expect(page.get_by_role("link", name=f"Task {sweep}.62")).to_be_focused()
+    expect(page.locator("#task")).to_be_hidden()
+
+
+def test_the_plot_shows_a_result_against_a_setting_and_leads_to_tasks(headway, visit, sweep):
+    page = visit(address(headway), f"#/jobs/{sweep}", viewport={"width": 340, "height": 700})
+    expect(page.locator("#plot svg")).to_contain_text("1e-41e-31e-21e-1lr (log scale)")
+    expect(page.locator("#plot-note")).to_contain_text("19 tasks whose loss is NaN or infinite")
+    expect(page.locator("#plot .median")).to_have_count(1)
+
+    page.get_by_label("Colour by").select_option("values.model")
+    expect(page.locator("#plot-legend")).to_have_text("resnetvit")
+    page.locator("#plot [data-task='60']").click(force=True)
+    expect(page.locator("#task-head")).to_contain_text(f"Task {sweep}.60")
+    expect(page.locator("#task")).to_be_in_viewport()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 340
+
+    against = page.get_by_label("Setting to plot against")
+    against.select_option("values.model")
+    expect(page.locator("#plot svg")).to_contain_text("resnetvitmodel")
+    page.mouse.move(0, 0)
+    page.locator("#plot-area").press("Home")
+    expect(page.locator("#plot-point")).to_contain_text(f"Task {sweep}.50: model resnet, loss 50")
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("Enter")
+    expect(page.locator("#task-head")).to_contain_text(f"Task {sweep}.49")
+
+    page.go_back()
+    page.go_back()
+    expect(against).to_have_value("values.lr")
+    expect(page.locator("#plot svg")).to_contain_text("lr (log scale)")
+    with page.expect_response(re.compile("/plot")) as refreshed:
+        pass
+    assert refreshed.value.json()["plot"] is None
+
+
+def test_nothing_is_retried_or_cancelled_by_a_second_enter_or_click(headway, visit):
+    script = "case {index} in 7) exit 3;; [1-8]) ;; *) sleep 600;; esac"
+    job = headway.shell(script, "--array", "1-1000000", "--grace", "1s")
+    until(lambda: headway.json("show", job)["counts"]["succeeded"] == 7)
     page = visit(address(headway), f"#/jobs/{job}")
-    row = page.locator("#tasks tbody tr")
-    expect(row).to_contain_text(f'note={MARKUP} loss=0.123457 val={{"acc":1}}')
-    assert page.locator("#tasks img, #tasks b").count() == 0
+    changes = []
+    page.on("request", lambda request: request.method == "POST" and changes.append(request.url))
+    question = page.get_by_role("dialog")
+    expect_first_task(page, f"{job}.7")
+    running = page.locator("#tasks tbody tr").nth(1)
+    expect(running).to_contain_text(re.compile(r"running.*\d%[\d.]+[KM]bench1"))
+    page.get_by_role("button", name="Last").click()
+    expect(page.locator("#tasks tbody tr").last).to_contain_text(f"{job}.1000000")
+
+    for label, effect in (("Retry failed tasks", "1 failed task"), ("Cancel job", "unfinished")):
+        page.get_by_role("button", name=label).press("Enter")
+        expect(question).to_contain_text(effect)
+        page.keyboard.press("Enter")
+        expect(question).to_be_hidden()
+    page.get_by_role("button", name="Cancel job").click()
+    question.get_by_role("button", name="Cancel the job").dispatch_event("click", {"detail": 2})
+    page.keyboard.press("Escape")
+    page.get_by_role("link", name=f"Task {job}.1000000").click()
+    page.get_by_role("button", name="Cancel task").click()
+    assert changes == []
+
+    question.get_by_role("button", name="Cancel the task").click()
+    expect(page.locator("#task-head")).to_contain_text("cancelled")
+    assert headway.json("show", job)["counts"]["cancelled"] == 1
+    page.get_by_role("button", name="Retry failed tasks").click()
+    question.get_by_role("button", name="Retry").click()
+    expect(page.get_by_role("button", name="Retry failed tasks")).to_be_hidden()
+    page.get_by_role("button", name="Cancel job").click()
+    question.get_by_role("button", name="Cancel the job").click()
+    expect(page.get_by_role("button", name="Cancel job")).to_be_hidden()
+    assert headway.state(job) == "cancelled"
+    assert len(changes) == 3
+
+
+def test_values_and_results_stay_text_and_an_ignored_result_is_told(headway, visit):
+    result = f'{{"{MARKUP}": 1}}'
+    script = f": {{note}}; [ {{index}} = 2 ] || echo '{result}' > $HEADWAY_RESULT"
+    script += "; echo >> $HEADWAY_RESULT"
+    job = headway.shell(script, "--wait", "--name", MARKUP, "--grid", f"note={MARKUP},b")
+    page = visit(address(headway), f"#/jobs/{job}?task=1")
+
+    expect(page.locator("#task-terms")).to_contain_text(f"note = {MARKUP}")
+    expect(page.locator("#plot svg")).to_contain_text("<img src=x")
+    expect(page.locator("#job-warnings")).to_contain_text(f"Task {job}.2 left no usable result")
+    page.locator("#tasks th.of-result button").click()
+    expect(page.locator("th[aria-sort]")).to_contain_text("<img src=x")
+    assert page.locator("#job img, #job b").count() == 0
+
+    page.evaluate(f"location.hash = '#/jobs/{job}?task=9&page=x&y=gone&xScale=odd'")
+    expect(page.locator("#task-head")).to_contain_text("This job has no such task.")
+    expect(page.locator("#plot-note")).to_contain_text("There is no column “gone”")
