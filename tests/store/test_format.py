@@ -22,7 +22,12 @@ from headway.store.migrations import MIGRATIONS
 from headway.store.reader import Reader
 from tests.release import state, stored
 
-ADDED_SINCE_FORMAT_1 = {"output_stamps.stamps", "attempts.use", "definitions.submission"}
+ADDED_SINCE_FORMAT_1 = {
+    "output_stamps.stamps",
+    "attempts.use",
+    "definitions.submission",
+    "pruned_files.files",
+}
 NAMES_IN_FORMAT_1 = {
     "meta.roster_version": "meta.edition",
     "reservations.reservation": "planned.planned",
