@@ -57,6 +57,17 @@ class LogSource:
             return Part(path)
         return await self._locate(path, number) or Part(path)
 
+    async def own_part(self, job: Job, attempt: Attempt, rank: int) -> Part:
+        """The same, but empty while a retry that runs has yet to open the user's file.
+
+        Output that is shipped opens the file with its first piece. Until then, all that is in the
+        file is the earlier attempt's.
+        """
+        if self.is_redirected and attempt.number > 1 and attempt.outcome is None:
+            path = self.redirect(attempt, rank)
+            return await self._locate(path, attempt.number) or Part(path, start=0, end=0)
+        return await self.part(job, attempt, rank)
+
     def redirect(self, attempt: Attempt, rank: int) -> bytes:
         (row,) = self._reader.rows(attempt.job, self._command, [attempt.index]) or [[]]
         workers = attempt.worker.split(",")

@@ -213,3 +213,16 @@ def test_in_a_cluster_the_failed_node_opens_a_gap_is_marked_and_others_are_refus
     home = url.partition("/?")[0]
     for path in (f"{home}/page/logs/{job}/1", f"{home}/page/logs/{job}/1/1"):
         assert page.request.get(path, headers=as_ann).status == 403
+
+
+def test_a_retry_whose_output_is_shipped_does_not_show_the_earlier_attempts(lab, visit):
+    lab.open().join("far", options=["--no-shared-fs"])
+    retry = f"{until_exists(lab.folder / 'release')}; echo the second, which is longer"
+    script = f"[ $HEADWAY_ATTEMPT = 1 ] && echo the first && exit 1; {retry}"
+    job = lab.shell(script, "--sandbox", "--retries", 1, "--stdout", "out.txt")
+    page = visit(lab("ui", "--no-open", "--port", 0).stdout.strip(), f"#/jobs/{job}")
+    bar = page.locator(".attempt-bar").filter(has_text="Attempt 2")
+    expect(bar).to_contain_text("Nothing on stdout yet.")
+
+    lab.release()
+    expect(output(page)).to_have_text("the second, which is longer")

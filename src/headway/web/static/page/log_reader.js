@@ -89,6 +89,7 @@ export class LogReader {
       await pause(POLL_MS, signal);
     } else if (!piece.bytes.length) {
       this.problem = "The rest of this log cannot be read now.";
+      this.#report();
       await pause(POLL_MS, signal);
     }
   }
