@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 from playwright.sync_api import expect
@@ -66,6 +67,11 @@ def lose_next_answer(page):
         route.abort()
 
     page.route(FORM_REQUESTS, lose, times=1)
+
+
+def last_sunday(month):
+    last = datetime(NEXT_YEAR, month, 31)
+    return f"{last - timedelta(days=(last.weekday() + 1) % 7):%Y-%m-%d}"
 
 
 def test_the_gpus_that_are_ticked_are_booked_and_kept(client, page):
@@ -314,6 +320,28 @@ def test_a_start_that_has_passed_is_offered_from_now(client, page):
     succeeds(page, "Book from now")
 
     assert booked(client)[0][1] == LATER + 2 * HOUR
+
+
+def test_an_hour_that_the_clocks_skip_or_repeat_is_not_shifted(headway, client, visit):
+    page = loaded(visit(address(headway), timezone_id="Europe/Berlin"))
+    spring, autumn = last_sunday(3), last_sunday(10)
+    first = datetime.fromisoformat(f"{autumn}T02:30").replace(tzinfo=ZoneInfo("Europe/Berlin"))
+    first = first.astimezone(UTC)
+
+    open_form(page)
+    field(page, "From").fill(f"{spring}T02:30")
+    press(page, "Book")
+    expect(page.locator("#refusal")).to_contain_text("There is no 02:30 on that day")
+    field(page, "From").fill(f"{autumn}T02:30")
+    press(page, "Book")
+    expect(page.locator("#refusal")).to_contain_text("02:30 comes twice on that day")
+    field(page, "Which start").select_option(label="The first (CEST)")
+    succeeds(page, "Book")
+    open_form(page, first + HOUR, first + 2 * HOUR)
+    succeeds(page, "Book")
+
+    assert booked(client) == [(first, first + HOUR, ()), (first + HOUR, first + 2 * HOUR, ())]
+    expect(page.locator("#bookings")).to_contain_text(re.compile("02:30 CEST to .* 02:30 CET"))
 
 
 def test_the_list_has_all_of_ones_own_bookings_or_everyones(lab, visit):
