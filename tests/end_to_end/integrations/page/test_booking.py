@@ -84,6 +84,13 @@ def test_the_gpus_that_are_ticked_are_booked_and_kept(client, page):
     assert not client.bookings(finished=0)[0].provisional
 
 
+def test_the_book_button_proposes_the_next_whole_hour(page):
+    page.get_by_role("button", name="Book…").click()
+
+    expect(field(page, "From")).to_have_value(re.compile(":00$"))
+    expect(page.locator("#booking-length")).to_contain_text("1h. Times are in Asia/")
+
+
 def test_a_refusal_offers_other_gpus_and_a_later_start(client, page):
     client.book(LATER, for_="2h", on="bench1", gpu_ids=[1], cpus=1, memory="1G")
 
@@ -335,13 +342,15 @@ def test_an_hour_that_the_clocks_skip_or_repeat_is_not_shifted(headway, client, 
     field(page, "From").fill(f"{autumn}T02:30")
     press(page, "Book")
     expect(page.locator("#refusal")).to_contain_text("02:30 comes twice on that day")
-    field(page, "Which start").select_option(label="The first (CEST)")
+    field(page, "Which start").select_option(label="The first (UTC+2)")
     succeeds(page, "Book")
     open_form(page, first + HOUR, first + 2 * HOUR)
     succeeds(page, "Book")
 
     assert booked(client) == [(first, first + HOUR, ()), (first + HOUR, first + 2 * HOUR, ())]
-    expect(page.locator("#bookings")).to_contain_text(re.compile("02:30 CEST to .* 02:30 CET"))
+    expect(page.locator("#bookings")).to_contain_text(
+        re.compile(r"02:30 \(UTC\+2\) to .* 02:30 \(UTC\+1\)")
+    )
 
 
 def test_the_list_has_all_of_ones_own_bookings_or_everyones(lab, visit):

@@ -3,9 +3,10 @@
 import { gpusOf, isAhead, serverNow, workerNames } from "./booking_context.js";
 import { lengthText, secondsOf } from "./booking_text.js";
 import { byId, h } from "./dom.js";
-import { FieldError, TimeField, zoneAt } from "./time_field.js";
+import { DAY, offsetName, zoneName } from "./local_time.js";
+import { FieldError, TimeField } from "./time_field.js";
 
-const TEN_YEARS_SECONDS = 3650 * 86400;
+const TEN_YEARS_SECONDS = 3650 * DAY;
 const GIB = 2 ** 30;
 const LEAST_GPU_SHARE = 0.001;
 const MOST_AMOUNT = 1_000_000;
@@ -55,8 +56,7 @@ export function showOffer({ start, end, worker, gpu_ids: gpuIds = [] }) {
 export function showLength() {
   if (controls.now.checked) from.set(serverNow());
   const length = until.time - from.time;
-  const zone = new Intl.DateTimeFormat().resolvedOptions().timeZone.replaceAll("_", " ");
-  const words = [`Times are in ${zone} (${zoneAt(from.time ?? serverNow())}).`];
+  const words = [`Times are in ${zoneName()} (${offsetName(from.time ?? serverNow())}).`];
   if (length > 0) words.unshift(`${lengthText(length)}.`);
   byId("booking-length").textContent = words.join(" ");
 }

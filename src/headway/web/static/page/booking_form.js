@@ -7,13 +7,13 @@ import { clearProblem, showProblem, showRefusal } from "./booking_refusal.js";
 import { sentenceText, termsText } from "./booking_text.js";
 import { byId } from "./dom.js";
 import { warningsOf } from "./format.js";
+import { HOUR, snapAfter } from "./local_time.js";
 import { notify } from "./notices.js";
 import { refresh } from "./refresh.js";
 import { ask, explain, NoAnswer, post } from "./server.js";
 import { ignoreRepeats } from "./stray_input.js";
 import { FieldError } from "./time_field.js";
 
-const HOUR = 3600;
 const PATIENCE_MS = 60_000;
 const LENGTH_SHOWN_EVERY_MS = 1000;
 
@@ -33,7 +33,7 @@ const unansweredKeys = new Map();
 // `until` is given. With neither, it is for the next whole hour.
 export function openBooking({ from, until, worker, gpuIds, cpus } = {}) {
   let start = isAhead(from) ? from : undefined;
-  if (from === undefined && until === undefined) start = nextWholeHour();
+  if (from === undefined && until === undefined) start = snapAfter(serverNow(), HOUR);
   const end = until ?? (start ?? serverNow()) + HOUR;
   open({ verb: "Book", path: "/page/bookings", key: crypto.randomUUID() }, "Book");
   fields.showNew({ start, end, worker, gpuIds, cpus });
@@ -60,11 +60,6 @@ export async function proposeChange(id, { from, until, worker, gpuIds } = {}) {
     if (isShown(asking)) dialog.close();
     notify(explain(error));
   }
-}
-
-function nextWholeHour() {
-  const now = new Date(serverNow() * 1000);
-  return Math.floor(now / 1000) - 60 * now.getMinutes() - now.getSeconds() + HOUR;
 }
 
 function open(newForm, title) {

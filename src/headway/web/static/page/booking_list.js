@@ -6,12 +6,10 @@ import { controls } from "./booking_fields.js";
 import { openChange } from "./booking_form.js";
 import { holdingsText, secondsOf, timeText } from "./booking_text.js";
 import { byId, fill, h } from "./dom.js";
+import { HOUR, MINUTE } from "./local_time.js";
 import { refresh } from "./refresh.js";
 import { ask, mayAccess } from "./server.js";
 import { badge, button, person, table } from "./widgets.js";
-
-const HOUR = 3600;
-const MINUTE = 60;
 
 const COLUMNS = [
   { title: "Booking", cell: booking => [h("b", {}, booking.id), " ", booking.name] },

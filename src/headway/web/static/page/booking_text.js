@@ -1,17 +1,15 @@
 // A booking's times and holdings as text.
 
-import { plural, size, when } from "./format.js";
-import { occursTwice, zoneAt } from "./time_field.js";
+import { plural, size } from "./format.js";
+import { describeTime } from "./local_time.js";
 
 // The seconds since 1970 of a time as the server writes it.
 export function secondsOf(isoTime) {
   return Date.parse(isoTime) / 1000;
 }
 
-// Write a time of the server's. One that the clocks show twice gets its zone.
 export function timeText(isoTime) {
-  const time = secondsOf(isoTime);
-  return occursTwice(time) ? `${when(isoTime)} ${zoneAt(time)}` : when(isoTime);
+  return describeTime(secondsOf(isoTime));
 }
 
 export function sentenceText(parts) {

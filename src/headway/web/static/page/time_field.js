@@ -4,9 +4,7 @@
 // Where they go forward, an hour's times do not occur at all.
 
 import { h } from "./dom.js";
-
-const DAY_SECONDS = 86400;
-const ZONE = new Intl.DateTimeFormat(undefined, { timeZoneName: "short" });
+import { DAY, MINUTE, offsetAt, offsetName } from "./local_time.js";
 
 // What is wrong with the value of a `control`, in words for the user.
 export class FieldError extends Error {
@@ -67,27 +65,17 @@ export class TimeField {
     if (this.choice.hidden) return;
     this.choice.replaceChildren(
       h("option", { value: "" }, "Which one?"),
-      h("option", { value: first }, `The first (${zoneAt(first)})`),
-      h("option", { value: second }, `The second (${zoneAt(second)})`),
+      h("option", { value: first }, `The first (${offsetName(first)})`),
+      h("option", { value: second }, `The second (${offsetName(second)})`),
     );
   }
-}
-
-// Whether the clocks show the same as at this time twice.
-export function occursTwice(time) {
-  return timesOf(localText(time)).length > 1;
-}
-
-// The short name of the browser's time zone at a time, such as CEST.
-export function zoneAt(time) {
-  return ZONE.formatToParts(time * 1000).find(part => part.type === "timeZoneName").value;
 }
 
 // The times, earliest first, at which the local clocks show a text such as 2030-01-31T14:00.
 function timesOf(text) {
   const wall = asIfUtc(text);
   if (Number.isNaN(wall)) return [];
-  const offsets = new Set([offsetAt(wall - DAY_SECONDS), offsetAt(wall + DAY_SECONDS)]);
+  const offsets = new Set([offsetAt(wall - DAY), offsetAt(wall + DAY)]);
   return [...offsets].map(offset => wall - offset).filter(time => time + offsetAt(time) === wall);
 }
 
@@ -100,10 +88,6 @@ function asIfUtc(text) {
   return /^\d{4}-/.test(text) ? Date.parse(`${text}Z`) / 1000 : NaN;
 }
 
-function offsetAt(time) {
-  return -60 * new Date(time * 1000).getTimezoneOffset();
-}
-
 function startOfMinute(time) {
-  return Math.floor(time / 60) * 60;
+  return Math.floor(time / MINUTE) * MINUTE;
 }
