@@ -1,6 +1,7 @@
 """Fit a small network with PyTorch's DistributedDataParallel, and survive being preempted.
 
-`ddp.sh` starts it. However often it is stopped, it ends with the same weights.
+Start it with `torchrun`, as `ddp.sh` does. However often it is stopped, it ends with the same
+weights.
 """
 
 import argparse
@@ -18,7 +19,8 @@ steps = parser.parse_args().steps
 
 asked = []
 signal.signal(signal.SIGUSR1, lambda *_: asked.append(True))
-folder = Path(os.environ["HEADWAY_CHECKPOINT_DIR"])
+# Only a job with `--preempt checkpoint` has this variable.
+folder = Path(os.environ.get("HEADWAY_CHECKPOINT_DIR", "."))
 checkpoint = folder / "state.pt"
 
 dist.init_process_group("gloo")

@@ -1,17 +1,15 @@
-"""A real training run, started by a bash script through `torchrun`."""
+"""The PyTorch recipes of docs/recipes.md, with the real PyTorch and `torchrun`."""
 
-import os
+import csv
+import re
 import subprocess
-from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 
+from tests.end_to_end import recipes
 from tests.end_to_end.driver import until
+from tests.end_to_end.lab import Lab
 
-PROJECT = Path(__file__).parents[3]
-BIN = PROJECT / ".venv/integrations/bin"
-SCRIPT = PROJECT / "examples/ddp.sh"
 STEPS = 1500
 SAME_WEIGHTS = """
 import sys, torch
@@ -23,48 +21,78 @@ assert all(torch.equal(one[name], other[name]) for name in one)
 pytestmark = pytest.mark.timeout(900)
 
 
-def train(headway, folder):
-    (headway.folder / folder).mkdir()
-    env = {"PATH": f"{BIN}:{os.environ['PATH']}", "GLOO_SOCKET_IFNAME": "lo"}
-    files = ("--cwd", folder, "--stdout", "train.log", "--output", "model.pt")
-    terms = ("--cpus", 2, "--preempt", "checkpoint", "--grace", "15s", "--time", "1h")
-    return headway.submit(*files, *terms, "--", SCRIPT, "--steps", STEPS, env=env)
+def with_our_steps(block):
+    return re.sub(r"--steps \d+", f"--steps {STEPS}", block)
 
 
-def trains_on(headway, log):
+def trains_on(headway):
     """Return once some more steps have been taken."""
-    before = len(headway.lines(log))
-    until(lambda: len(headway.lines(log)) >= before + 20, seconds=300)
+    before = len(headway.lines("train.log"))
+    until(lambda: len(headway.lines("train.log")) >= before + 20, seconds=300)
+
+
+@pytest.fixture(scope="module")
+def two_nodes(tmp_path_factory):
+    """The cluster after the recipe for two nodes. That is also the run that nothing interrupts."""
+    folder = tmp_path_factory.mktemp("two-nodes")
+    lab = Lab(folder / "home", folder)
+    try:
+        lab.open().join("one", "two")
+        recipes.enter_examples(lab, folder / "examples")
+        (block,) = recipes.blocks("Training on two nodes")
+        recipes.run(lab, with_our_steps(block))
+        yield lab
+    finally:
+        lab.close()
+
+
+def test_a_sweep_ends_in_a_table_with_the_best_run_first(fresh):
+    fresh("server", "start", "--cpus", 2)
+    recipes.enter_examples(fresh, fresh.folder / "examples")
+    (block,) = recipes.blocks("A PyTorch sweep")
+
+    output = recipes.run(fresh, block)
+
+    assert re.findall(r"(?m)^\d +succeeded +(\S+)", output) == ["1e-2", "1e-2", "1e-4", "1e-4"]
+    assert "[4 lr=1e-2 seed=2] epoch 200 loss" in output
+    rows = list(csv.DictReader(fresh.lines("results.csv")))
+    assert [float(row["accuracy"]) > 0.95 for row in rows] == [False, False, True, True]
+    assert len(list((fresh.folder / "models").iterdir())) == 4
+
+
+def test_two_nodes_train_one_model(two_nodes):
+    assert two_nodes.state("last") == "succeeded"
+    # Only rank 0 prints. Two separate runs would each print every step.
+    steps = [line.split()[1] for line in two_nodes("logs", "last").stdout.splitlines()]
+    assert steps == [str(step) for step in range(STEPS)]
+    assert (two_nodes.folder / "model.pt").exists()
 
 
 @pytest.mark.parametrize("place", ["in place", "sandbox"])
-def test_a_run_that_is_checkpointed_twice_ends_as_one_that_is_not(lab, place):
+def test_a_run_that_is_checkpointed_twice_ends_as_one_that_is_not(two_nodes, lab, place):
+    submit, cut_short, resume = recipes.blocks("Training that resumes from a checkpoint")
     if place == "sandbox":
         lab.open().join("far", options=["--no-shared-fs", "--cpus", 2])
+        submit = submit.replace("submit", "submit --input ddp.sh --input ddp.py --output model.pt")
     else:
         lab("server", "start", "--cpus", 2)
-    straight = train(lab, "straight")
-    until(lambda: lab.state(straight) not in ("waiting", "running"), seconds=600)
+    recipes.enter_examples(lab, lab.folder / "examples")
+    lab.env["GLOO_SOCKET_IFNAME"] = "lo"
 
-    job = train(lab, "stopped")
-    trains_on(lab, "stopped/train.log")
+    recipes.run(lab, with_our_steps(submit))
+    trains_on(lab)
     lab("book", "--cpus", 2, "--from", "earliest", "--for", "2s")
-    until(lambda: len(lab.history(job)) == 2)
-    trains_on(lab, "stopped/train.log")
-    # The limit is set only now, so that it falls in mid-training however fast the machine is.
-    ran = datetime.now(UTC) - datetime.fromisoformat(lab.tasks(job)[0]["started"])
-    lab("update", job, "--time", f"{ran.total_seconds() + 1:.0f}s")
-    lab("wait", job, code=1)
-    assert not (lab.folder / "stopped/model.pt").exists()
-    lab("retry", job, "--time", "1h")
-    until(lambda: lab.state(job) not in ("waiting", "running"), seconds=600)
+    until(lambda: len(lab.history("last")) == 2)
+    trains_on(lab)
+    assert "It ran out of time" in recipes.run(lab, cut_short)
+    assert not (lab.folder / "model.pt").exists()
+    assert "Checkpointed for b1" in recipes.run(lab, resume)
 
-    history = lab.json("show", f"{job}.1")["history"]
+    history = lab.json("show", "last.1")["history"]
     ends = [(attempt["failure"], attempt["checkpointed"]) for attempt in history]
     assert ends == [(None, True), ("time", True), (None, False)]
-    assert "Checkpointed for b1" in lab("show", job).stdout
-    *losses, last = lab.lines("stopped/train.log")
-    assert (len(losses), last) == (STEPS, "published by attempt 3")
-    assert losses == lab.lines("straight/train.log")[:-1]
-    models = [lab.folder / name / "model.pt" for name in ("straight", "stopped")]
-    subprocess.run([BIN / "python", "-c", SAME_WEIGHTS, *models], check=True)
+    *losses, last = lab.lines("train.log")
+    assert last == "published by attempt 3"
+    assert losses == two_nodes("logs", "last").stdout.splitlines()
+    models = [each.folder / "model.pt" for each in (two_nodes, lab)]
+    subprocess.run([recipes.BIN / "python", "-c", SAME_WEIGHTS, *models], check=True)
