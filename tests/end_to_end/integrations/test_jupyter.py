@@ -16,7 +16,7 @@ from tornado.httpclient import AsyncHTTPClient, HTTPRequest
 from tornado.websocket import websocket_connect
 
 from tests.end_to_end import recipes
-from tests.end_to_end.driver import alive
+from tests.end_to_end.driver import alive, until
 
 SECONDS = 200
 
@@ -34,6 +34,11 @@ def jupyter_home():
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return str(listener.getsockname()[1])
+
+
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", int(port))) == 0
 
 
 @contextmanager
@@ -96,6 +101,7 @@ def test_a_cell_runs_on_a_worker_and_only_for_the_owner_of_the_token(lab, jupyte
 
     with until_ctrl_c(lab, submit.replace("8888", free_port())) as log:
         port, token = read_until(log, r"http://127\.0\.0\.1:(\d+)/lab\?token=(\w+)").groups()
+    until(lambda: is_listening(port))  # Jupyter prints its address just before it listens.
     with until_ctrl_c(lab, forward.replace("8888", port)) as output:
         url = read_until(output, r"http://127\.0\.0\.1:\d+")[0]
         assert asyncio.run(status_without_a_token(url)) == 403
@@ -116,4 +122,5 @@ def test_a_cell_runs_on_a_worker_and_only_for_the_owner_of_the_token(lab, jupyte
     recipes.run(lab, cancel)
     lab("wait", "last", code=None)
     assert lab.state("last") == "cancelled"
-    assert not (alive(jupyter.pid) or alive(kernel.pid))
+    assert not alive(jupyter.pid)
+    assert not alive(kernel.pid)
