@@ -66,6 +66,7 @@ def test_each_job_of_a_long_queue_has_its_reason_and_expected_start(headway, vis
     shown = f"{start.astimezone(ZoneInfo('Asia/Kolkata')):%H:%M}."
     expect(row(page, queued[29])).to_contain_text(shown)
     row(page, queued[29]).get_by_role("link").click()
+    expect(page.locator("#job-reason")).to_contain_text(shown)
     turn(page, "Jobs")
     turn(page, "1 running")
     expect_jobs(page, [running])
@@ -87,6 +88,8 @@ def test_where_no_start_can_be_foreseen_the_list_and_the_jobs_page_say_why(headw
     for job, why in reasons.items():
         expect(row(page, job)).to_contain_text(f"Expected start: not known. {why}")
     expect(page.locator("#job-list .prose", has_text=re.compile("--|`"))).to_have_count(0)
+    row(page, last).get_by_role("link").click()
+    expect(page.locator("#job-reason")).to_contain_text(f"not known. {reasons[last]}")
 
 
 def test_a_search_takes_its_words_as_text_and_unnamed_jobs_show_their_commands(headway, visit, tag):

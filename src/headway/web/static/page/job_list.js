@@ -22,8 +22,8 @@ const COLUMNS = [
   { title: "User", cell: job => person(job.user) },
   { title: "State", cell: standing },
   { title: "Progress", cell: progress },
-  { title: "Submitted", cell: job => when(job.submitted), kind: "tight" },
-  { title: "When it starts, and why it waits", cell: outlookOf, kind: "prose" },
+  { title: "Submitted", cell: job => when(job.submitted), kind: "tight submitted" },
+  { title: "Why it waits", cell: outlookOf, kind: "prose" },
 ];
 
 // The address that the rows in the list belong to.
