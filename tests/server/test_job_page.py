@@ -404,7 +404,7 @@ def test_each_colour_has_the_median_of_its_seeds_that_succeeded(sweep):
     drawn = job.plot(colour="values.model")
 
     medians = {each.label: [median.y for median in each.medians] for each in drawn.series}
-    assert medians == {"a": [0.5], "b": [0.2]}
+    assert medians == {"model a": [0.5], "model b": [0.2]}
     assert job.plot(filter="model=a").drawn == 3
 
 

@@ -84,6 +84,20 @@ def test_a_failed_row_is_found_by_its_values(headway, visit, sweep):
     expect(page.locator("#task")).to_be_hidden()
 
 
+def test_a_long_sort_shows_its_progress_and_dims_the_old_rows(headway, visit, sweep):
+    page = visit(address(headway), f"#/jobs/{sweep}?y=none")
+    expect_first_task(page, f"{sweep}.62")
+    unfinished = {"problem": None, "progress": 0.4, "as_of": None, "table": None}
+    page.route("**/table?*", lambda route: route.fulfill(json=unfinished))
+
+    page.get_by_role("button", name="loss").click()
+    expect(page.locator("#task-note")).to_have_text("Going through 80 tasks: 40%")
+    expect(page.locator("#tasks")).to_have_class("outdated")
+    page.unroute_all(behavior="ignoreErrors")
+    expect_first_task(page, f"{sweep}.60")
+    expect(page.locator("#tasks")).to_have_class("")
+
+
 def test_the_plot_shows_a_result_against_a_setting_and_leads_to_tasks(headway, visit, sweep):
     page = visit(address(headway), f"#/jobs/{sweep}", viewport={"width": 340, "height": 700})
     expect(page.locator("#plot svg")).to_contain_text("1e-41e-31e-21e-1lr (log scale)")
@@ -91,7 +105,7 @@ def test_the_plot_shows_a_result_against_a_setting_and_leads_to_tasks(headway, v
     expect(page.locator("#plot .median")).to_have_count(1)
 
     page.get_by_label("Colour by").select_option("values.model")
-    expect(page.locator("#plot-legend")).to_have_text("resnetvit")
+    expect(page.locator("#plot-legend")).to_have_text("model resnetmodel vit")
     page.locator("#plot [data-task='60']").click(force=True)
     expect(page.locator("#task-head")).to_contain_text(f"Task {sweep}.60")
     expect(page.locator("#task")).to_be_in_viewport()

@@ -185,7 +185,9 @@ def _assign_series(tasks: list[_Task], colour: Column | None) -> tuple[list[str]
     numbers = {setting: number for number, setting in enumerate(axes.in_order(cells))}
     for task in tasks:
         task.series = numbers[_setting(task.colour_cell)]
-    return ["(none)" if x == "" else _label(colour, cells[x]) for x in numbers], len(cells)
+    title = shortened(colour.title, _LABEL_WIDTH)
+    labels = [f"no {title}" if x == "" else f"{title} {_label(colour, cells[x])}" for x in numbers]
+    return labels, len(cells)
 
 
 def _medians(tasks: list[_Task], y_axis: NumberLine) -> list[Median]:

@@ -124,7 +124,9 @@ function notesOn(plot, asOf) {
     notes.push("Hollow points are tasks that have not succeeded.");
   }
   if (points.length < drawn) notes.push("Tasks that lie close together share a point.");
-  if (drawn && x.scale === "steps") notes.push(`${x.title} is spaced evenly, not to scale.`);
+  if (x.scale === "steps" && x.ticks.some(({ label }) => Number.isFinite(Number(label)))) {
+    notes.push("The settings are spaced evenly, not to scale.");
+  }
   if (colours > series.length) {
     notes.push(`${colours.toLocaleString()} colours are too many to tell apart, so none is used.`);
   }

@@ -114,7 +114,7 @@ function sortBy(sort) {
 
 function pager({ page, page_rows: pageRows, matching, rows }) {
   const last = Math.ceil(matching / pageRows);
-  if (last <= 1) return null;
+  if (last <= 1) return matching > 1 && h("span", { class: "quiet" }, plural(matching, "task"));
   // A button that is disabled would drop the keyboard's focus.
   const turn = (label, to) => {
     const isIdle = to === page || to < 1 || to > last;
