@@ -4,7 +4,7 @@
 // again. Whenever the address changes, the last view's `leave()` and the next one's `enter(route)`
 // come first, if they have those.
 
-import { calendar, calendarView } from "./calendar.js";
+import { calendarView } from "./calendar.js";
 import { byId } from "./dom.js";
 import { jobView } from "./job.js";
 import { jobListView } from "./job_list.js";
@@ -59,8 +59,6 @@ function setTheme(theme) {
   byId("theme").value = theme;
   document.documentElement.dataset.theme = theme;
   localStorage.theme = theme;
-  calendar.text = null;
-  calendar.draw();
 }
 
 async function start() {

@@ -5,8 +5,6 @@ import { warningsOf } from "./format.js";
 import { refresh } from "./refresh.js";
 import { explain, NoAnswer, post } from "./server.js";
 
-export { explain };
-
 const LEAST_SHOWN_MS = 4000;
 const READING_MS_PER_CHARACTER = 40;
 let timer;

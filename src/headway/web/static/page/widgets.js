@@ -25,9 +25,8 @@ const STATES_BY_TONE = {
 // A column has a `title`, and a function `cell` of the row. It may have a `kind`, which is a class:
 // "wide" is hidden on a phone, "tight" does not wrap, and "prose" is a sentence. A column by which
 // the rows are `sorted` says "ascending" or "descending".
-export function table(given, rows, empty, keyOf = row => Object.values(row)[0]) {
+export function table(columns, rows, empty, keyOf = row => Object.values(row)[0]) {
   if (!rows.length) return h("p", { class: "quiet" }, empty);
-  const columns = given.map(namedColumn);
   const titles = columns.map(({ title, kind, sorted }) =>
     h("th", { class: kind, scope: "col", "aria-sort": sorted }, title),
   );
@@ -37,12 +36,6 @@ export function table(given, rows, empty, keyOf = row => Object.values(row)[0]) 
   });
   const head = h("thead", {}, h("tr", {}, titles));
   return h("div", { class: "scrolls" }, h("table", {}, head, h("tbody", {}, lines)));
-}
-
-function namedColumn(column) {
-  if (!Array.isArray(column)) return column;
-  const [title, cell, kind] = column;
-  return { title, cell, kind };
 }
 
 // The name of a state, in its colour.
@@ -63,10 +56,7 @@ export function button(label, onclick, attributes) {
 }
 
 // A bar in parts, each with a `tone` and an `amount` of the whole. Even the smallest can be seen.
-export function meter(whole, ...given) {
-  const parts = given.map(part =>
-    Array.isArray(part) ? { tone: part[0], amount: part[1] } : part,
-  );
+export function meter(whole, ...parts) {
   const pieces = parts
     .filter(({ amount }) => amount > 0)
     .map(({ tone, amount }) => {
