@@ -18,7 +18,8 @@ def test_each_gpu_shows_its_jobs_and_its_use_and_each_figure_says_what_it_is(fre
     page = visit(address(fresh), "#/machines")
 
     for text in (
-        "1 of 4 held", "3 free",
+        "1 of 4 held",
+        "3 free",
         "1G of 8G held",
         "1.75 free",
         re.compile(r"7G free, \S+ used"),

@@ -47,6 +47,8 @@ def another_program(port):
     asked = []
 
     class Refuser(BaseHTTPRequestHandler):
+        timeout = 2
+
         def do_GET(self):
             asked.append(urlsplit(self.path).path)
             self.send_error(401)
@@ -103,7 +105,8 @@ def test_once_the_port_is_free_the_token_is_void_and_the_page_runs_nothing_from_
     assert "/" not in asked
     assert status(elsewhere, token_of(url)) == 401
 
-    moved = own_address(fresh, port)
+    # The port is refused until the other program's last connection has ended.
+    moved = until(lambda: fresh("ui", "--no-open", "--port", port, code=None).stdout.strip())
     assert status(moved, token_of(elsewhere)) == 401
     paste(page, moved)
     expect(page.locator("#workers")).to_contain_text("ready")

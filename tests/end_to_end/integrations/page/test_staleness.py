@@ -29,7 +29,8 @@ def hold_requests(page, pattern="**/page/caller*"):
     """Make the page's next request hang. Returns those that hang, once there is one."""
     held = []
     page.route(pattern, lambda route: held.append(route))
-    until(lambda: page.clock.run_for(500) or held)
+    page.clock.run_for(1500)
+    until(lambda: page.evaluate("null") or held)  # Routes are handled only during a call.
     return held
 
 
@@ -40,7 +41,7 @@ def test_it_is_marked_while_a_request_hangs_and_that_is_made_again(page):
     page.clock.run_for(20_000)
     expect(page.locator("#trouble")).to_have_text("The server does not answer.")
 
-    until(lambda: page.clock.run_for(1) or len(held) > 1)
+    until(lambda: page.evaluate("null") or len(held) > 1)
     held[-1].continue_()
     expect(page.locator("#stale")).to_be_empty()
     expect(page.locator("#trouble")).to_be_empty()
