@@ -72,7 +72,7 @@ def forward(target: p.Target, port: int, node: int, local_port: int | None) -> N
 
     \b
     Examples:
-      headway submit --gpus 1 --time 8h -- jupyter lab --no-browser --port 8888
+      headway submit --gpus 1 --time 8h -- jupyter lab --no-browser --KernelManager.transport=ipc
       headway logs last --stderr --follow    # until it shows its address
       headway forward last 8888
     """

@@ -62,7 +62,7 @@ def shell(command: list[str], **given: Any) -> int:
     Examples:
       headway shell --gpus 1 --time 2h
       headway shell --gpus 1 --time 2h --on gpu3
-      headway shell --gpus 1 --cpus 4 --time 8h -- jupyter lab --no-browser
+      headway shell --gpus 1 --time 8h -- jupyter lab --no-browser --KernelManager.transport=ipc
     """
     if (given["nodes"] or 1) > 1:
         raise BadInputError("A shell has only one machine. For several, use `headway book`.")
