@@ -2,8 +2,10 @@
 
 import pytest
 
+from headway.core import events
 from headway.core.reasons import notices, refusals
 from headway.core.reasons.obstacles import NeedsForce, Victim
+from headway.model.bookings import BookingSpec
 from tests.cluster import refusal
 
 FIRST_JOB = Victim(job=1, index=None, user="u", ran_seconds=0)
@@ -27,6 +29,37 @@ def test_a_new_promise_needs_force_to_restart_its_makers_task(cluster, kind, ter
 
     assert warning.victims == [FIRST_JOB]
     assert own.attempts[0].outcome.interrupted
+
+
+def test_a_booking_is_forced_only_if_all_that_it_restarts_was_agreed(cluster):
+    cluster.add_worker(cpus=2, gpus=2)
+    shape = cluster.book(gpus=2, start=5000, end=6000).spec.shape
+    first = cluster.submit(gpus=1, grace=10)
+    second = cluster.submit(gpus=1, grace=10)
+    spec = BookingSpec("u", shape, start=0, end=100)
+
+    def book(*jobs):
+        agreed = frozenset((job.id, None) for job in jobs)
+        return cluster.ask(events.Book(spec, may_restart=agreed)).booking
+
+    assert [x.job for x in refusal(book, first).obstacle.victims] == [first.id, second.id]
+    booking = book(first, second)
+
+    assert (booking.start, booking.end) == (10, 100)
+
+
+@pytest.mark.parametrize(("start", "forced_start"), [(0, 10), (50, 50)])
+def test_a_change_is_forced_only_if_what_it_restarts_was_agreed(cluster, start, forced_start):
+    cluster.add_worker(cpus=2, gpus=2)
+    job = cluster.submit(gpus=1, grace=10)
+    booking = cluster.book(gpus=1, start=5000, end=6000)
+    terms = {"start": start, "end": 100, "gpu_ids": ("0",)}
+
+    reason = refusal(booking.rebook, may_restart=frozenset({(job.id + 1, None)}), **terms)
+    booking.rebook(may_restart=frozenset({(job.id, None)}), **terms)
+
+    assert reason.obstacle == NeedsForce([FIRST_JOB])
+    assert (booking.start, booking.end) == (forced_start, 100)
 
 
 @pytest.mark.parametrize("start", [None, 0])

@@ -87,4 +87,4 @@ def test_a_later_start_keeps_the_length_and_another_worker_keeps_the_times(clust
     ],
 )
 def test_the_tasks_that_force_would_restart_are_listed(reason):
-    assert form_refusal(reason, 0, 100).restarts == [Restart("task 7.2", "ann", "1m30s")]
+    assert form_refusal(reason, 0, 100).restarts == [Restart((7, 2), "task 7.2", "ann", "1m30s")]

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from headway.core.calendar.leases import Lease, Reservation
 from headway.core.reasons.notices import Notice
+from headway.core.reasons.obstacles import VictimTask
 from headway.core.reasons.refusals import Refusal
 from headway.core.reasons.sites import Transition
 from headway.core.state.bookings import Booking
@@ -96,6 +97,8 @@ class Resume(Struct, frozen=True):
 class Book(Struct, frozen=True):
     spec: BookingSpec
     allowance: Allowance = Allowance()
+    may_restart: frozenset[VictimTask] = frozenset()
+    """It is forced if that would restart only some of these."""
 
 
 class Extend(Struct, frozen=True):
@@ -119,6 +122,8 @@ class Rebook(Struct, frozen=True):
     force: bool = False
     key: str | None = None
     allowance: Allowance = Allowance()
+    may_restart: frozenset[VictimTask] = frozenset()
+    """As for `Book`."""
 
 
 class KeepAlive(Struct, frozen=True):

@@ -508,6 +508,7 @@ class Parts:
         )
         site_requests = SiteRequests(clock, sites, pilots, affected_promises, pilot_lifecycle)
         self.router = Router(
+            clock,
             jobs,
             pilots,
             dependencies,

@@ -6,6 +6,7 @@ job_requests       cancelling, pausing, updating and retrying a job
 task_requests      signalling and requeueing its tasks
 booking_requests   making, keeping alive and cancelling a booking
 booking_changes    moving, shortening and extending one
+consent            forcing either, if it restarts only the tasks that were named
 roster_requests    draining and stopping workers, the cluster and the server
 site_requests      applying, removing and checking sites
 joining            a worker's `Hello`

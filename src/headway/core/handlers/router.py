@@ -10,6 +10,7 @@ from headway.core.events import Accepted, Answer, Event
 from headway.core.execution.dependencies import Dependencies
 from headway.core.handlers.booking_changes import BookingChanges
 from headway.core.handlers.booking_requests import BookingRequests
+from headway.core.handlers.consent import force_if_agreed
 from headway.core.handlers.job_requests import JobRequests
 from headway.core.handlers.reports import WorkerReports
 from headway.core.handlers.roster_requests import RosterRequests
@@ -25,12 +26,14 @@ from headway.core.promises.moves import BookingMover
 from headway.core.reasons.base import Occupant
 from headway.core.reasons.moves import MadeWayForPromise
 from headway.core.reasons.refusals import RefusalError
+from headway.core.state.clock import Clock
 from headway.core.state.jobs import Jobs
 from headway.core.state.pilots import Pilots
 
 
 @dataclass(frozen=True)
 class Router:
+    clock: Clock
     jobs: Jobs
     pilots: Pilots
     dependencies: Dependencies
@@ -63,9 +66,9 @@ class Router:
             events.Requeue: self.task_requests.on_requeue,
             events.PrepareRevival: self._on_prepare_revival,
             events.SendSignal: self.task_requests.on_signal,
-            events.Book: self.booking_requests.on_book,
+            events.Book: self._on_book,
             events.Extend: self.booking_changes.on_extend,
-            events.Rebook: self.booking_changes.on_rebook,
+            events.Rebook: self._on_rebook,
             events.KeepAlive: self.booking_requests.on_keep_alive,
             events.CancelBooking: self.booking_requests.on_cancel,
             events.DrainWorker: self.roster_requests.on_drain,
@@ -133,6 +136,12 @@ class Router:
         promise = Occupant("booking", booking.id) if booking else Occupant("job", accepted.job)
         self.mover.record(MadeWayForPromise(promise))
         return accepted
+
+    def _on_book(self, request: events.Book) -> Accepted:
+        return force_if_agreed(self.booking_requests.on_book, request, self.clock.now)
+
+    def _on_rebook(self, request: events.Rebook) -> Accepted:
+        return force_if_agreed(self.booking_changes.on_rebook, request, self.clock.now)
 
     def _on_prepare_revival(self, preparation: events.PrepareRevival) -> Accepted:
         """It is refused as its request would be, and then revives nothing."""

@@ -6,6 +6,9 @@ from headway.core.reasons.base import GpuHolder, Occupant, Reason
 from headway.core.reasons.fit import Nowhere
 from headway.model.gpus import ANY_WHOLE_GPU, GpuNeeds
 
+VictimTask = tuple[int, int | None]
+"""A victim's job and index."""
+
 
 class Victim(Struct, frozen=True):
     """A job that would be restarted, or one task of a sweep."""
@@ -14,6 +17,10 @@ class Victim(Struct, frozen=True):
     index: int | None
     user: str
     ran_seconds: float
+
+    @property
+    def task(self) -> VictimTask:
+        return self.job, self.index
 
 
 class Vacancy(Struct, frozen=True):

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from headway.core.reasons.base import BookingRisk, Reason
 from headway.core.reasons.fit import Nowhere, Shortfall
-from headway.core.reasons.obstacles import NeedsForce, Obstacle, Vacancy
+from headway.core.reasons.obstacles import NeedsForce, Obstacle, Vacancy, Victim
 from headway.core.reasons.sites import CredentialProblem
 from headway.model.gpus import GpuSpec
 from headway.model.jobs import Amendment, State
@@ -468,3 +468,16 @@ class RefusalError(Exception):
     def __init__(self, reason: Refusal) -> None:
         super().__init__(reason)
         self.reason = reason
+
+
+def victims_of(refusal: Refusal) -> list[Victim]:
+    """What would be restarted, if a booking or a change to one lacks nothing but force."""
+    match refusal:
+        case (
+            CannotBook(obstacle=NeedsForce(victims))
+            | CannotExtend(obstacle=NeedsForce(victims))
+            | BookingHoldsDeadline(restarts=NeedsForce(victims))
+        ):
+            return victims
+        case _:
+            return []

@@ -5,6 +5,7 @@ from msgspec.structs import asdict, replace
 from headway.core import events
 from headway.core.events import Accepted
 from headway.core.queries import Booking
+from headway.core.reasons.obstacles import VictimTask
 from headway.model.gpus import GpuSpec, describe_spec
 from headway.model.jobs import BookingState
 from headway.model.requests import (
@@ -35,10 +36,16 @@ class BookingService:
         self._user_service = user_service
         self._folder_prober = folder_prober
 
-    async def book(self, caller: Caller, request: BookingRequest, dry_run: bool) -> BookingInfo:
+    async def book(
+        self,
+        caller: Caller,
+        request: BookingRequest,
+        dry_run: bool,
+        may_restart: frozenset[VictimTask] = frozenset(),
+    ) -> BookingInfo:
         spec = parse_booking_request(request, caller)
         not_sharing = await self._workers_not_sharing(spec.owners_shape)
-        event = events.Book(spec, self._user_service.allowance(caller.name))
+        event = events.Book(spec, self._user_service.allowance(caller.name), may_restart)
         if dry_run:
             accepted, _ = await self._driver.dry_run(event, lambda *_: None)
         else:
@@ -52,7 +59,13 @@ class BookingService:
             await self._driver.ask(events.Extend(id, **asdict(extension), allowance=allowance))
         )
 
-    async def rebook(self, caller: Caller, id: int, request: Rebooking) -> BookingInfo:
+    async def rebook(
+        self,
+        caller: Caller,
+        id: int,
+        request: Rebooking,
+        may_restart: frozenset[VictimTask] = frozenset(),
+    ) -> BookingInfo:
         booking = self._own(caller, id)
         event = parse_rebooking(id, request, self._user_service.allowance(caller.name))
         not_sharing: set[str] = set()
@@ -60,7 +73,7 @@ class BookingService:
             shape = booking.spec.owners_shape
             not_sharing = await self._workers_not_sharing(replace(shape, on=event.on or shape.on))
         former = self._kinds_of_gpu(booking)
-        accepted = await self._driver.ask(event)
+        accepted = await self._driver.ask(replace(event, may_restart=may_restart))
         assert accepted.booking is not None
         info = _warn_of_other_gpus(_booked(accepted), former, self._kinds_of_gpu(accepted.booking))
         return _warn_of_folder(info, booking.spec.folder, not_sharing)

@@ -30,7 +30,8 @@ class Offer(Struct, frozen=True, omit_defaults=True):
 
 
 class Restart(Struct, frozen=True):
-    task: str
+    task: obstacles.VictimTask
+    name: str
     """Such as `job 7` or `task 8.1`."""
     user: str
     ran_for: str
@@ -51,23 +52,17 @@ def form_refusal(refusal: refusals.Refusal, start: float, end: float) -> FormRef
         parts=text.in_parts(partial(_describe, refusal)),
         field=_field(refusal),
         offers=_offers(refusal, start, end),
-        restarts=restarts_for(refusal),
+        restarts=[_restart(victim) for victim in refusals.victims_of(refusal)],
     )
 
 
-def restarts_for(refusal: refusals.Refusal) -> list[Restart]:
-    match refusal:
-        case (
-            refusals.CannotBook(obstacle=obstacles.NeedsForce(victims))
-            | refusals.CannotExtend(obstacle=obstacles.NeedsForce(victims))
-            | refusals.BookingHoldsDeadline(restarts=obstacles.NeedsForce(victims))
-        ):
-            return [
-                Restart(name_victim(victim), victim.user, format_duration(victim.ran_seconds))
-                for victim in victims
-            ]
-        case _:
-            return []
+def _restart(victim: obstacles.Victim) -> Restart:
+    return Restart(
+        task=victim.task,
+        name=name_victim(victim),
+        user=victim.user,
+        ran_for=format_duration(victim.ran_seconds),
+    )
 
 
 def _offers(refusal: refusals.Refusal, start: float, end: float) -> list[Offer]:
@@ -115,7 +110,7 @@ def _field(refusal: refusals.Refusal) -> Field | None:
 def _describe(refusal: refusals.Refusal, time: text.TimeWriter) -> str:
     """The usual sentence serves, unless its remedy is one of the form's fields or offers."""
     match refusal:
-        case refusals.CannotBook(obstacle, earliest=None) if not restarts_for(refusal):
+        case refusals.CannotBook(obstacle, earliest=None) if not refusals.victims_of(refusal):
             return f"{_describe_obstacle(obstacle, time)} No later start is free either."
         case refusals.CannotExtend(obstacle, place) if place and not place.rebooks:
             return (

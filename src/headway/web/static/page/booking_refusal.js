@@ -48,7 +48,7 @@ function offerText({ start, end, worker, gpu_ids: gpuIds }, verb) {
 function restartPart(restarts, verb, restart) {
   const lines = restarts
     .slice(0, MOST_RESTARTS_LISTED)
-    .map(({ task, user, ran_for: ranFor }) => `${task} of ${user}, which has run for ${ranFor}`);
+    .map(({ name, user, ran_for: ranFor }) => `${name} of ${user}, which has run for ${ranFor}`);
   if (restarts.length > lines.length) lines.push(`and ${restarts.length - lines.length} more`);
   const tasks = restarts.map(({ task }) => task);
   const go = button(`${verb} and restart`, () => restart(tasks), { class: "bad", disabled: true });
