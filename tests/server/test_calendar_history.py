@@ -164,6 +164,38 @@ def test_old_work_is_deleted(cluster, monkeypatch):
     assert [work.job for work in cluster.writer.past_work.latest("w1", 0, 1e9, 10)] == [2]
 
 
+def test_a_purge_deletes_only_a_few_rows_at_once(cluster, monkeypatch):
+    monkeypatch.setattr(past_work, "_ROWS_BETWEEN_PURGES", 1)
+    monkeypatch.setattr(past_work, "_ROWS_PER_PURGE", 2)
+    monkeypatch.setattr(past_work, "KEPT_SECONDS", 500)
+    cluster.add_worker(cpus=4)
+    for at in (0, 0, 0, 1000):
+        cluster.submit(at=at, run=100)
+    cluster.run_until(1200)
+
+    assert len(cluster.writer.past_work.latest("w1", 0, 1e9, 10)) == 2
+
+
+def test_prune_deletes_the_bars_of_what_it_prunes_and_no_others(cluster):
+    cluster.add_worker(cpus=8)
+    cluster.submit(run=100)
+    cluster.submit(run=5)
+    cluster.submit(run=6)
+    others = cluster.submit(user="v", run=100)
+    still_running = cluster.submit(tasks=2, run=lambda index, _: 100 if index == 1 else 5000)
+    cluster.book(start=0, end=100)
+    recent = cluster.submit(at=1000, run=100)
+    cluster.run_until(1200)
+    pruner = cluster.writer.pruner()
+
+    for jobs in pruner.old_jobs(500, "u"):
+        list(pruner.drop(jobs, 500))
+    list(pruner.drop_past_work(500, "u"))
+
+    left = cluster.writer.past_work.latest("w1", 0, 1e9, 10)
+    assert sorted(work.job for work in left) == [others.id, still_running.id, recent.id]
+
+
 def record(recorder, busy_by_time):
     for time, busy in busy_by_time.items():
         recorder.record("w1", {"0": Figures(gpus=busy), "1": Figures()}, time)

@@ -21,7 +21,9 @@ SHORT_SECONDS = 60.0
 """An attempt is short if it takes less, and follows closely if it starts within this time."""
 CPUS = ""
 """What a row has in place of a GPU's id if it is about CPUs."""
-_ROWS_BETWEEN_PURGES = 1024
+_ROWS_BETWEEN_PURGES = 64
+_ROWS_PER_PURGE = 256
+"""A purge looks only at the first rows, so it is quick and small enough for a full disk."""
 
 _EXTEND = """
     UPDATE past_work SET
@@ -41,6 +43,10 @@ _INSERT = """
         :worker, :gpu, :user, :series, :job, :booking, :started, :ended,
         :largest, :amount_seconds, :attempts, :failed, :interrupted
     )
+"""
+_PURGE = """
+    DELETE FROM past_work
+    WHERE ended < ? AND rowid IN (SELECT rowid FROM past_work ORDER BY rowid LIMIT ?)
 """
 _LATEST = """
     SELECT gpu, work.user, job, work.booking,
@@ -119,8 +125,7 @@ class PastWorkTable:
                 continue
             rowid = database.execute(_INSERT, values).lastrowid
             if rowid and rowid % _ROWS_BETWEEN_PURGES == 0:
-                oldest = changes.now - KEPT_SECONDS
-                database.execute("DELETE FROM past_work WHERE ended < ?", (oldest,))
+                database.execute(_PURGE, (changes.now - KEPT_SECONDS, _ROWS_PER_PURGE))
 
     def latest(self, worker: str, since: float, until: float, most: int) -> list[PastWork]:
         """What a worker held within a period, with the last to end first."""

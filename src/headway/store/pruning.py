@@ -17,6 +17,7 @@ from headway.store.sweep_tables import SweepTables
 from headway.store.transactions import Transactions
 
 _JOBS_LOOKED_AT = 1000
+_BARS_AT_ONCE = 100
 _STEP_SECONDS = 0.01
 _VACUUM_PAGES = 512
 _VACUUM_PAGES_ON_A_FULL_DISK = 64
@@ -101,6 +102,24 @@ class Pruner:
             ended_before,
             user,
         )
+
+    def drop_past_work(self, ended_before: float, user: str | None) -> Iterator[None]:
+        """Delete the calendar's bars, except those of jobs that stay. Yields after each commit."""
+        query = """
+            SELECT rowid, ended < ? AND user = coalesce(?, user)
+                AND NOT EXISTS (SELECT 1 FROM jobs WHERE id = past_work.job)
+            FROM past_work WHERE rowid > ? ORDER BY rowid LIMIT ?
+        """
+        statement = """
+            DELETE FROM past_work WHERE rowid IN (SELECT value FROM json_each(?)) AND ended < ?
+        """
+        above = 0
+        while rows := self._transactions.read(query, ended_before, user, above, _BARS_AT_ONCE):
+            if old := [rowid for rowid, is_old in rows if is_old]:
+                self._transactions.allow_reserve()
+                self._transactions.execute(statement, str(old), ended_before)
+            above = rows[-1][0]
+            yield
 
     def sweep(self) -> Iterator[None]:
         """Delete all that belongs to no job, and give its room back. Yields after each commit."""

@@ -57,6 +57,7 @@ class PruningService:
             hung = await self._delete([*left.values(), *dropped.values()])
         await run_paced(pruner.forget_files([*left, *dropped]))
         pruner.drop_bookings(ended_before, user)
+        await run_paced(pruner.drop_past_work(ended_before, user))
         await run_paced(pruner.sweep())
         self._driver.writer.allow_reserve()  # It is counted from the file's size, which has shrunk.
         return Pruned(len(dropped), [f"Some of their files are left. {x}" for x in hung[:1]])
