@@ -17,6 +17,11 @@ CALL = """async ([name, ...given]) => {
   const form = await import("/static/page/booking_form.js");
   form[name](...given);
 }"""
+RECORD_NOTICES = """() => {
+  const notice = document.getElementById("notice");
+  window.notices = [];
+  new MutationObserver(() => notices.push(notice.textContent)).observe(notice, { childList: true });
+}"""
 NEXT_YEAR = datetime.now(UTC).year + 1
 LATER = datetime(NEXT_YEAR, 6, 1, 6, 30, tzinfo=UTC)
 """Noon in the zone of the tests' browser."""
@@ -35,7 +40,13 @@ def page(headway, visit):
 
 def loaded(page):
     expect(page.get_by_role("button", name="Mine")).to_be_visible()
+    page.evaluate(RECORD_NOTICES)
     return page
+
+
+def wait_for_notice(page, text):
+    """A notice goes away after a few seconds, so look among all that there have been."""
+    until(lambda: any(text in notice for notice in page.evaluate("window.notices")))
 
 
 def open_form(page, start=LATER, end=LATER + HOUR, **place):
@@ -84,6 +95,23 @@ def test_the_gpus_that_are_ticked_are_booked_and_kept(client, page):
     assert not client.bookings(finished=0)[0].provisional
 
 
+def test_a_long_name_leaves_the_buttons_of_the_list_in_sight(client, page):
+    id = client.book(LATER, for_="1h", name="x" * 200).id
+
+    expect(page.get_by_role("button", name=f"Cancel {id}")).to_be_visible()
+    assert page.locator("#bookings .scrolls").evaluate("x => x.scrollWidth <= x.clientWidth")
+
+
+def test_ticking_a_gpu_keeps_the_part_of_it_that_was_asked_for(page):
+    open_form(page)
+    field(page, "GPUs").fill("0.5")
+
+    field(page, "GPU 1").check()
+    expect(field(page, "GPUs")).to_have_value("0.5")
+    field(page, "GPU 0").check()
+    expect(field(page, "GPUs")).to_have_value("2")
+
+
 def test_the_book_button_proposes_the_next_whole_hour(page):
     page.get_by_role("button", name="Book…").click()
 
@@ -119,6 +147,7 @@ def test_a_value_that_will_not_do_is_explained_at_its_field(client, page):
         ("CPUs", "0", "CPUs must be a whole number from 1, or empty."),
         ("CPUs", "3", "That is 3 CPUs, and bench1 has 2 CPUs. Ask for less."),
         ("Memory, in G", "1e30", "No worker has that much. Ask for less."),
+        ("From", "0030-01-01T00:00", "From is more than ten years ago. Check its year."),
         ("Until", "", "Until needs a date and a time."),
         ("Until", f"{NEXT_YEAR}-06-01T11:00", "Until must be later than From."),
         ("Until", "2020-01-01T00:00", "Until has passed. Choose a later time."),
@@ -148,6 +177,7 @@ def test_buttons_move_extend_shorten_and_cancel_a_booking(client, page):
     page.get_by_role("button", name=f"Shorten {id}").click()
     succeeds(page, "Change")
     assert booked(client) == [(LATER + 3 * HOUR, LATER + 5 * HOUR, ("1",))]
+    expect(row).to_contain_text(re.compile("15:00 to .* 17:00"))
 
     page.get_by_role("button", name=f"Cancel {id}").press("Enter")
     page.keyboard.press("Enter")
@@ -208,7 +238,7 @@ def test_no_repeated_key_or_click_restarts_work(headway, client, page):
 
     field(page, "This work may be lost").check()
     restart.click()
-    expect(page.locator("#notice")).to_contain_text(f"This restarts job {job}")
+    wait_for_notice(page, f"This restarts job {job}")
     assert len(booked(client)) == 1
 
 
@@ -258,7 +288,7 @@ def test_booking_again_after_a_lost_answer_books_once(client, page, then):
         open_form(page)
     succeeds(page, "Book")
 
-    expect(page.locator("#notice")).to_contain_text("Your earlier request had booked")
+    wait_for_notice(page, "Your earlier request had booked")
     assert booked(client) == [(LATER, LATER + HOUR, ())]
 
 
@@ -290,7 +320,7 @@ def test_a_slow_answer_shows_a_sign_and_stays_out_of_the_next_form(page, cpus, n
     (route,) = held
     route.continue_()
 
-    expect(page.locator("#notice")).to_contain_text(notice)
+    wait_for_notice(page, notice)
     expect(field(page, "Name")).to_have_value("next")
     expect(field(page, "Name")).to_be_focused()
     expect(page.locator("#refusal")).to_be_empty()

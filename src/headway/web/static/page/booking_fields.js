@@ -141,6 +141,9 @@ function readTimes() {
   const now = serverNow();
   const start = controls.now.checked ? undefined : from.read();
   const end = until.read();
+  if (start < now - TEN_YEARS_SECONDS) {
+    throw new FieldError(from.input, "From is more than ten years ago. Check its year.");
+  }
   if (end <= now) throw new FieldError(until.input, "Until has passed. Choose a later time.");
   if (end <= start) throw new FieldError(until.input, "Until must be later than From.");
   if (end > now + TEN_YEARS_SECONDS) {
@@ -200,7 +203,9 @@ function onEdit({ target }) {
   } else if (target === controls.worker) {
     showGpuBoxes([]);
   } else if (byId("booking-gpu-boxes").contains(target)) {
-    if (tickedGpus().length) controls.gpus.value = tickedGpus().length;
+    const ticked = tickedGpus().length;
+    // A part of a GPU, such as 0.5, agrees with one tick.
+    if (ticked && ticked !== Math.ceil(controls.gpus.valueAsNumber)) controls.gpus.value = ticked;
   }
   showWhatApplies();
 }
