@@ -11,7 +11,7 @@ from schemathesis import GenerationMode
 
 EXAMPLES = int(os.environ.get("API_EXAMPLES", 12))
 # These would end the test, or aim the server at hosts that it makes up.
-LEFT_OUT = ("/server/stop", "/server/restart", "/server/page", "/cluster/start")
+LEFT_OUT = ("/server/stop", "/server/restart", "/cluster/start")
 KNOWN = {"job": "1", "index": 1, "booking": "b1", "worker": "w", "user": "ann"}
 
 
@@ -24,10 +24,9 @@ def test_any_request_gets_an_answer_or_a_clear_error(lab):
     lab("user", "add", "ann")
     lab("server", "stop")
     lab.open()
-    url = urlsplit(lab("ui", "--no-open", "--port", 0).stdout.strip())
-    headers = {"Authorization": f"Bearer {url.query.removeprefix('token=')}"}
+    port = open_port(lab)
     schema = schemathesis.openapi.from_url(
-        f"http://{url.netloc}/api/v1/openapi.json", headers=headers
+        f"{port['base_url']}/api/v1/openapi.json", headers=port["headers"]
     )
     operations = [each.ok() for each in schema.get_all_operations()]
     operations = [each for each in operations if not each.path.endswith(LEFT_OUT)]
@@ -42,7 +41,9 @@ def test_any_request_gets_an_answer_or_a_clear_error(lab):
             if about_what_exists and case.path_parameters:
                 case.path_parameters = {k: KNOWN.get(k, v) for k, v in case.path_parameters.items()}
             make_harmless(case)
-            response = case.call(headers=headers)
+            response = case.call(**port)
+            if case.path.endswith("/server/page"):
+                port.update(open_port(lab))
             assert response.status_code < 500, response.text
             if response.status_code >= 400:
                 assert response.json()["message"].strip()
@@ -53,8 +54,18 @@ def test_any_request_gets_an_answer_or_a_clear_error(lab):
         ask()
 
 
+def open_port(lab):
+    """The address and the token of the page's port, as arguments of a call."""
+    url = urlsplit(lab("ui", "--no-open", "--port", 0).stdout.strip())
+    headers = {"Authorization": f"Bearer {url.query.removeprefix('token=')}"}
+    return {"base_url": f"http://{url.netloc}", "headers": headers}
+
+
 def make_harmless(case):
-    """No poll waits, and no site is ever asked for a pilot."""
+    """No poll waits, no site is ever asked for a pilot, and no other test's port is taken."""
+    chosen_port = case.body.get("port") if isinstance(case.body, dict) else None
+    if case.path.endswith("/server/page") and chosen_port in range(65_536):
+        case.body["port"] = 0
     if case.path.endswith(("/workers", "/pilots/{pilot}", "/calls/changes")):
         case.query = {**(case.query or {}), "timeout": 0}
     if case.path.endswith("/logs"):

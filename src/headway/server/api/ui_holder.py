@@ -12,6 +12,7 @@ import selectors
 import socket
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -39,7 +40,16 @@ class _Unavailable(BaseHTTPRequestHandler):
 
 
 def hold(port: socket.socket, control: socket.socket, control_path: str, token: bytes) -> None:
-    while server := _wait_for_server(port, control, control_path):
+    own_file = os.stat(control_path)
+
+    def can_be_reached() -> bool:
+        """Not so once the socket has been deleted, or another holder's has taken its place."""
+        try:
+            return os.path.samestat(own_file, os.stat(control_path))
+        except OSError:
+            return False
+
+    while server := _wait_for_server(port, control, can_be_reached):
         with server, suppress(OSError):
             socket.send_fds(server, [token], [port.fileno()])
             if server.recv(1) == RELEASE:
@@ -48,7 +58,7 @@ def hold(port: socket.socket, control: socket.socket, control_path: str, token: 
 
 
 def _wait_for_server(
-    port: socket.socket, control: socket.socket, control_path: str
+    port: socket.socket, control: socket.socket, can_be_reached: Callable[[], bool]
 ) -> socket.socket | None:
     """The next server's connection, or None if none is to be expected."""
     http = ThreadingHTTPServer(port.getsockname(), _Unavailable, bind_and_activate=False)
@@ -57,7 +67,7 @@ def _wait_for_server(
     selector.register(control, selectors.EVENT_READ)
     selector.register(port, selectors.EVENT_READ)
     last_asked = time.monotonic()
-    while time.monotonic() < last_asked + IDLE_SECONDS and os.path.exists(control_path):
+    while time.monotonic() < last_asked + IDLE_SECONDS and can_be_reached():
         readable = [key.fileobj for key, _ in selector.select(_CHECK_SECONDS)]
         if control in readable:
             return control.accept()[0]
@@ -69,10 +79,12 @@ def _wait_for_server(
 
 
 def main(port_descriptor: str, control_descriptor: str, control_path: str) -> None:
-    port = socket.socket(fileno=int(port_descriptor))
-    port.setblocking(False)
-    control = socket.socket(fileno=int(control_descriptor))
-    hold(port, control, control_path, sys.stdin.buffer.read())
+    with (
+        socket.socket(fileno=int(control_descriptor)) as control,
+        socket.socket(fileno=int(port_descriptor)) as port,
+    ):
+        port.setblocking(False)
+        hold(port, control, control_path, sys.stdin.buffer.read())
 
 
 if __name__ == "__main__":

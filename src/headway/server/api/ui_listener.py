@@ -2,8 +2,8 @@
 
 Whoever listens at that port gets the page's requests, and can serve a page that reads its storage.
 So the port has a token of its own, which is valid only while one socket has listened without a
-break. The token is never stored: only the processes that have that socket know it. When the last
-of them ends and the port is free for others, the token is worth nothing.
+break. A server learns the token only together with that socket, and never from a file. When the
+last process that has the socket ends, and the port is free for others, the token is worth nothing.
 """
 
 import asyncio
@@ -85,8 +85,9 @@ class UiListener:
         return _Serving(port, port.listener.getsockname()[1], http, task)
 
     async def _release(self) -> None:
+        """This waits for no request at the port, since the caller's own may be one of them."""
+        ui_port.disown_holder(self._home)  # There may be one that never answered this server.
         if serving := self._serving:
             self._serving = None
-            await asyncio.to_thread(ui_port.end_holder, self._home, serving.port)
             serving.http.finish.set()
-            await asyncio.wait([serving.task])
+            await asyncio.to_thread(ui_port.end_holder, serving.port)

@@ -88,12 +88,15 @@ def inherit(home: Home) -> HeldPort | None:
     return None
 
 
-def end_holder(home: Home, port: HeldPort) -> None:
+def disown_holder(home: Home) -> None:
+    """Delete the holder's socket. Then even one that hangs now cannot hand its token on."""
+    Path(home.ui_socket).unlink(missing_ok=True)
+
+
+def end_holder(port: HeldPort) -> None:
     """End the holder, and wait until it has closed its copy of the port. This may block."""
     from headway.server.api.ui_holder import RELEASE
 
-    # With its socket gone, even a holder that hangs now cannot hand the token on.
-    Path(home.ui_socket).unlink(missing_ok=True)
     with port.holder, suppress(OSError):
         port.holder.sendall(RELEASE)
         while port.holder.recv(1024):
