@@ -110,12 +110,12 @@ def test_a_shell_is_asked_if_nothing_below_it_catches_the_signal(headway):
         (f"{saver(HALF_SAVES)}; touch published", "it exited with 1"),
         (f"{saver('sys.exit()')} & sleep 600; touch published", "only a part of it catches"),
         (f"({HOLD}) | dd of=/dev/null; touch published", "nothing in it catches SIGUSR1"),
-        (f"{saver('pass')}; touch published", "it had not exited when its --grace was over"),
+        (f"{saver('pass')}; touch published", "it had not exited when its grace time was over"),
     ],
     ids=["uncaught", "exit trap", "crash", "exception", "half", "helper", "dd", "overrun"],
 )
 def test_a_task_that_has_not_saved_is_reported_as_restarted(headway, script, why):
-    grace = "1s" if "--grace" in why else "20s"
+    grace = "1s" if "grace time" in why else "20s"
 
     job, first = preempt(headway, f"ulimit -c 0; {script}", "--stdout", "log", grace=grace)
 

@@ -75,7 +75,7 @@ def test_helpers_and_daemons_are_ended_and_named(headway):
 def test_the_time_limit_ends_the_whole_tree(headway):
     job = headway.shell(f"{ESCAPES} wait", "--time", "2s", "--grace", "0.2s")
 
-    assert "It passed its --time of 2s" in headway("wait", job, code=1).stderr
+    assert "It passed its time limit of 2s" in headway("wait", job, code=1).stderr
 
     assert headway.tasks(job)[0]["failure"] == "time"
     assert not any(map(alive, headway.pids(3)))
@@ -87,7 +87,7 @@ def test_the_memory_limit_covers_the_whole_tree(headway):
     result = headway("run", "--memory", "150M", "--shell", f"{child} & " * 3 + "wait", code=137)
 
     (task,) = headway.tasks("last")
-    assert "It passed its --memory of 150M" in result.stderr
+    assert "It passed its memory limit of 150M" in result.stderr
     assert (task["failure"], task["peak_memory"] > 150 << 20) == ("memory", True)
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from headway import text
 from headway.core.reasons import base, sites, story
+from headway.model.jobs import Amendment
 from tests.cluster import MB
 
 FOR_B1 = base.Displacer("booking", 1)
@@ -14,6 +15,9 @@ FOR_B1 = base.Displacer("booking", 1)
     [
         (story.Evicted(checkpointed=True, displacer=FOR_B1), "Checkpointed for b1"),
         (story.Evicted(checkpointed=False, displacer=FOR_B1), "Restarted for b1"),
+        (story.Updated(Amendment(time=7200, priority=0)), "Updated: time limit 2h, priority 0"),
+        (story.Retrying(2, Amendment(memory=2**30)), "Retrying 2 tasks with memory 1G"),
+        (story.Retrying(1, Amendment()), "Retrying 1 task"),
         (story.TasksStolen("b", "a", 4), "b stole 4 queued tasks from a"),
         (story.StagingExtended(5), "Its files came late: 5s is now allowed for them"),
         (
@@ -66,7 +70,7 @@ def test_a_remark_on_how_an_attempt_ended(remark, sentence):
             sites.NameTaken("home"),
             "The name home is taken by the server's own worker. Give this worker another --name.",
         ),
-        (sites.LifetimeOver(), "Its --lifetime is over."),
+        (sites.LifetimeOver(), "Its lifetime is over."),
         (sites.IdleTooLong(30), "It was idle for 30s."),
         (sites.PilotUnwanted(9), "Pilot 9 is no longer wanted."),
         (sites.MadeWay(), "It made way for a pilot that is needed."),

@@ -12,7 +12,7 @@ from headway.model.wording import wording
 
 OPTION_OR_COMMAND = re.compile(r"--[a-z]|`")
 NEVER_ON_THE_PAGE = {"describe_amendment", "NameTaken", "PredecessorMayRun"}
-"""What is stored in a job's story, and what only a worker prints."""
+"""What only the command line is refused with, and what only a worker prints."""
 
 
 def test_the_page_is_told_the_same_without_options_or_commands():
@@ -41,7 +41,9 @@ def texts_for_the_page(node):
                 yield from texts_for_the_page(child)
 
 
-@pytest.mark.parametrize("module", ["base", "fit", "notices", "obstacles", "sites", "waits"])
+@pytest.mark.parametrize(
+    "module", ["base", "fit", "notices", "obstacles", "sites", "story", "waits"]
+)
 def test_no_reason_or_warning_names_an_option_or_a_command_on_the_page(module):
     source = Path(text.__file__).with_name(f"{module}.py").read_text()
     texts = list(texts_for_the_page(ast.parse(source)))

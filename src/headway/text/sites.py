@@ -30,7 +30,7 @@ def describe_transition(reason: sites.Transition) -> str:
         case sites.ClusterStopped():
             return "The cluster was stopped."
         case sites.LifetimeOver():
-            return worded("Its --lifetime is over.", page="Its lifetime is over.")
+            return "Its lifetime is over."
         case sites.IdleTooLong(seconds):
             return f"It was idle for {format_duration(seconds)}."
         case sites.StoppedOnRequest():

@@ -1,14 +1,17 @@
-"""What has happened to a job, why each attempt ran where it did, and why it ended as it did."""
+"""What has happened to a job, why each attempt ran where it did, and why it ended as it did.
+
+These sentences are stored, and read on the web page too, so they name no option or command.
+"""
 
 from collections.abc import Sequence
 from typing import assert_never
 
 from headway.core.reasons import story
 from headway.core.reasons.base import Quoted
-from headway.model.jobs import Promise, State
+from headway.model.jobs import Amendment, Promise, State
 from headway.model.signals import describe_signal
 from headway.model.units import format_duration, format_size, plural
-from headway.text.base import describe_amendment, for_whom, joined, name_jobs
+from headway.text.base import for_whom, joined, name_jobs
 
 _DEADLINES = {
     Promise.PLANNED: "Its deadline is covered again",
@@ -44,11 +47,11 @@ def describe_event(event: story.StoryEvent) -> str:
         case story.ResumeRequested():
             return "Resumed"
         case story.Updated(amendment):
-            return f"Updated: {describe_amendment(amendment)}"
+            return f"Updated: {_describe_changes(amendment)}"
         case story.KeptOldLimits():
             return "It had already started, and that much was not free: the old limits stay"
         case story.Retrying(tasks, amendment):
-            retrying, changes = f"Retrying {plural(tasks, 'task')}", describe_amendment(amendment)
+            retrying, changes = f"Retrying {plural(tasks, 'task')}", _describe_changes(amendment)
             return f"{retrying} with {changes}" if changes else retrying
         case story.Paused(displacer):
             return f"Paused{for_whom(displacer)}"
@@ -61,9 +64,7 @@ def describe_event(event: story.StoryEvent) -> str:
         case story.TimedOutUnsaved():
             return "Reached its time limit, and did not checkpoint"
         case story.ReachedMaxFailures(failed):
-            return (
-                f"Reached --max-failures with {plural(failed, 'task')} failed: no more will start"
-            )
+            return f"Reached its limit of failures with {failed:,} failed: no more tasks will start"
         case story.DeadlineChanged(promise):
             return _DEADLINES[promise]
         case story.LeftBooking(booking):
@@ -94,7 +95,7 @@ def describe_event(event: story.StoryEvent) -> str:
         case story.RequeuedForIdleWorker(worker, idle):
             return f"Requeued after its quick start, since {worker} was busy and {idle} had room"
         case story.InterruptedByShutdown():
-            return "Interrupted by `server stop`"
+            return "Interrupted, since the server was stopped"
         case _:
             assert_never(event)
 
@@ -113,13 +114,13 @@ def describe_placement(placement: story.Placement) -> str:
                 f"by pausing {name_jobs([*paused])} on {worker}."
             )
         case story.Reserved(for_deadline):
-            return (
-                "Room was planned for it." if for_deadline else "Room was made for it, for --now."
-            )
+            if for_deadline:
+                return "Room was planned for it."
+            return "Room was made for it, since it had to start at once."
         case story.InBooking(booking):
             return f"It ran in b{booking}."
         case story.Preferred(worker):
-            return f"{worker} had room, and --prefer names it."
+            return f"{worker} had room, and the job prefers it."
         case story.SharesInputs(worker):
             return f"{worker} shares the folder with its inputs."
         case story.HadInputs(worker, size, still_fetching):
@@ -179,12 +180,27 @@ def _describe_remark(remark: story.Remark) -> str:
             return f"It goes again with {format_size(memory)}."
         case story.GetsNoMoreMemory(at_max_memory):
             if at_max_memory:
-                return "It had all that its --max-memory allows. Retry it with a higher one."
+                return "It had reached its maximum memory. Retry it with a higher maximum."
             return "No worker or booking that it can use has more memory."
         case story.ResumesFromCheckpoint():
             return "It has checkpointed, and its next attempt goes on from there."
         case _:
             assert_never(remark)
+
+
+def _describe_changes(amendment: Amendment) -> str:
+    values = {
+        "time limit": amendment.time and format_duration(amendment.time),
+        "memory": amendment.memory and format_size(amendment.memory),
+        "maximum memory": amendment.max_memory and format_size(amendment.max_memory),
+        "GPU memory": amendment.gpu_memory and format_size(amendment.gpu_memory),
+        "priority": amendment.priority,
+        "tasks at a time": amendment.max_parallel,
+    }
+    changes = [f"{name} {value}" for name, value in values.items() if value is not None]
+    if amendment.force:
+        changes.append("leave to restart other tasks")
+    return ", ".join(changes)
 
 
 def _describe_end(event: story.Finished) -> str:

@@ -403,7 +403,7 @@ class EventLoop:
         if self._router.retire_order:
             return self._router.retire_order
         if now >= self._until:
-            return Retire("Its --lifetime is over.")
+            return Retire("Its lifetime is over.")
         if self._router.leaving:
             return Retire("It was told to by a signal.")
         return Retire("It was idle, and out of contact.")

@@ -104,8 +104,8 @@ def test_pausing_limits_and_cancelling_reach_the_whole_tree(alice):
     assert not any(alive(process.pid) for process in processes)
 
     hog = [SYSTEM_PYTHON, "-c", "import time; x = b'x' * (200 << 20); time.sleep(600)"]
-    assert "--memory of 100M" in alice("run", "--memory", "100M", "--", *hog, code=137).stderr
-    assert "--time of 500ms" in alice("run", "--time", "0.5s", "sleep", 600, code=143).stderr
+    assert "memory limit of 100M" in alice("run", "--memory", "100M", "--", *hog, code=137).stderr
+    assert "time limit of 500ms" in alice("run", "--time", "0.5s", "sleep", 600, code=143).stderr
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def test_a_task_goes_again_with_twice_the_memory_until_it_has_enough(cluster):
         command = [sys.executable, "hog.py", "130", "3"]
         job = client.submit(command, memory="50M", max_memory="100M", cwd=cluster.folder)
         failed = cluster("wait", job.id, code=1)
-        assert "It had all that its --max-memory allows" in failed.stderr
+        assert "It had reached its maximum memory" in failed.stderr
 
         cluster("retry", job.id, "--max-memory", "1G")
         cluster("wait", job.id)
@@ -30,7 +30,7 @@ def test_a_task_goes_again_with_twice_the_memory_until_it_has_enough(cluster):
     assert had == [(50, "memory"), (100, "memory"), (200, None)]
     shown = cluster("show", job.id).stdout
     assert "Ran out of memory at 50M, and goes again with 100M" in shown
-    assert "--max-memory 1G" in shown
+    assert "Retrying 1 task with maximum memory 1G" in shown
 
 
 def test_show_gives_the_range_of_each_need_and_a_refusal_names_the_row(cluster):

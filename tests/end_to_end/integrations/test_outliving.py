@@ -191,7 +191,9 @@ def test_tasks_whose_mount_hangs_hold_up_no_other_and_can_be_cancelled(fresh):
         (fresh.folder / "hung").touch()
         until(lambda: all(fresh.state(job) == "running" for job in stuck))
 
-        assert "--time of 500ms" in fresh("run", "--time", "0.5s", "sleep", 600, code=143).stderr
+        assert (
+            "time limit of 500ms" in fresh("run", "--time", "0.5s", "sleep", 600, code=143).stderr
+        )
         fresh("cancel", *stuck)
         fresh("wait", *stuck, code=1)
         fresh.release()
@@ -231,7 +233,9 @@ def test_a_mount_that_hangs_under_a_running_sweep_holds_up_no_other_job(fresh):
 
         mounts.hang(mount)
 
-        assert "--time of 500ms" in fresh("run", "--time", "0.5s", "sleep", 600, code=143).stderr
+        assert (
+            "time limit of 500ms" in fresh("run", "--time", "0.5s", "sleep", 600, code=143).stderr
+        )
         fresh("cancel", sweep)
         fresh("wait", sweep, code=1)
 

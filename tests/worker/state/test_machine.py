@@ -157,7 +157,10 @@ def test_the_time_limit_is_enforced_without_the_server(handle):
     assert handle(60) == [Signal(FIRST, SignalKind.TERMINATE)]
     assert handle(70) == [Signal(FIRST, SignalKind.KILL)]
     (ended,) = handle(70, Exited(FIRST, FINE))
-    assert (ended.outcome.failure, ended.outcome.message) == ("time", "It passed its --time of 1m.")
+    assert (ended.outcome.failure, ended.outcome.message) == (
+        "time",
+        "It passed its time limit of 1m.",
+    )
 
 
 def test_paused_time_does_not_count(handle):

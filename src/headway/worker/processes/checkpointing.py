@@ -138,7 +138,7 @@ class CheckpointRequest:
     def _problem(self, has_written: bool) -> str | None:
         """Why the attempt does not count as checkpointed, if it does not."""
         if self._overran:
-            return "It did not checkpoint: it had not exited when its --grace was over."
+            return "It did not checkpoint: it had not exited when its grace time was over."
         for pid, code in self._codes_that_count().items():
             if code in _DIED_OF_SIGUSR1:
                 return "It did not checkpoint: it died of SIGUSR1."

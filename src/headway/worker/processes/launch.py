@@ -383,7 +383,7 @@ class Launcher:
         elif error.errno == errno.ENOENT and b" " in program:
             remedy = " To run a line of shell, add --shell."
         elif error.errno == errno.ENOENT and sandbox and program.find(b"/") > 0:
-            remedy = " It ran in a sandbox, which has only its --input files."
+            remedy = " It ran in a sandbox, which has only its input files."
         elif error.errno == errno.EMFILE:
             remedy = " Raise `ulimit -Hn` there."
         elif error.errno == errno.ENOEXEC:

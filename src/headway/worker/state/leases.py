@@ -259,8 +259,7 @@ def apply_end_reason(outcome: Outcome, run: Run) -> Outcome:
     if end_reason is EndReason.GPU_MEMORY and run.overdraft:
         return replace(outcome.headed(_overdraft_message(run.overdraft)), failure=Failure.MEMORY)
     if end_reason is EndReason.MEMORY or 0 < memory_limit < peak_memory:
-        limit, peak = format_size(memory_limit), format_size(peak_memory)
-        message = f"It passed its --memory of {limit}, with {peak} in use."
+        message = _memory_limit_message(memory_limit, peak_memory)
         return replace(outcome.headed(message), failure=Failure.MEMORY, out_of_memory=True)
     return outcome
 
@@ -273,8 +272,7 @@ def cause_of_end(run: Run, was_stopped: bool) -> str:
     if run.end_reason is EndReason.TIME:
         return _time_limit_message(run)
     if run.end_reason is EndReason.MEMORY:
-        limit, held = format_size(terms.needs.memory), format_size(run.memory)
-        return f"It passed its memory limit of {limit}, with {held} in use."
+        return _memory_limit_message(terms.needs.memory, run.memory)
     if run.end_reason is EndReason.GPU_MEMORY and run.overdraft:
         return _overdraft_message(run.overdraft)
     if run.end_reason is EndReason.PREEMPTED:
@@ -286,17 +284,21 @@ def cause_of_end(run: Run, was_stopped: bool) -> str:
     return "It was cancelled or requeued."
 
 
+def _memory_limit_message(limit: int, used: int) -> str:
+    return f"It passed its memory limit of {format_size(limit)}, with {format_size(used)} in use."
+
+
 def _overdraft_message(overdraft: Overdraft) -> str:
     return (
         f"It passed its part of GPU {overdraft.gpu}, which is {format_size(overdraft.limit)}, with "
         f"{format_size(overdraft.memory)} in use, and another task has a part of that GPU. "
-        "Retry it with more --gpu-memory."
+        "Retry it with more GPU memory."
     )
 
 
 def _time_limit_message(run: Run) -> str:
     time = run.lease.terms.time
-    passed = f"its --time of {format_duration(time)}" if time else None
+    passed = f"its time limit of {format_duration(time)}" if time else None
     if run.exited_after is None:
         return f"It passed {passed}."
     return (
