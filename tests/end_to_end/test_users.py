@@ -1,19 +1,34 @@
 """Users with tokens: what is theirs, what is the administrator's, and what each has used."""
 
 import json
+import re
 from http.client import HTTPSConnection
 from urllib.parse import urlsplit
 
 import pytest
 
 import headway as api
+from headway.server.api.page_routes import PAGE_ROUTES
 from tests.end_to_end.driver import UNTIL_RELEASED, Headway, until
 from tests.end_to_end.lab import Lab, trusting_anyone
 
 OPEN, OWNER, ADMIN = "any user", "its owner", "the administrator"
 SUBMISSION = {"argv": ["true"], "cwd": "/"}
 BOOKING = {"duration": 60, "start": "2030-01-01T00:00:00Z"}
+BOOKING_FORM = {"key": "b" * 32, "start": "2030-01-02T00:00:00Z", "end": "2030-01-02T01:00:00Z"}
 ROUTES = {
+    "GET /page/caller": (OPEN, None),
+    "GET /page/machines": (OPEN, None),
+    "GET /page/calendar": (OPEN, None),
+    "GET /page/jobs": (OPEN, None),
+    "GET /page/outlook/{job}": (OPEN, None),
+    "GET /page/jobs/{job}/table": (OPEN, None),
+    "GET /page/jobs/{job}/plot": (OPEN, None),
+    "GET /page/bookings": (OPEN, None),
+    "POST /page/bookings": (OPEN, BOOKING_FORM),
+    "POST /page/bookings/{booking}": (OWNER, BOOKING_FORM),
+    "GET /page/logs/{job}/{index}": (OWNER, None),
+    "GET /page/logs/{job}/{index}/{attempt}": (OWNER, None),
     "GET /server": (OPEN, None),
     "POST /jobs": (OPEN, SUBMISSION),
     "POST /jobs/batch": (OPEN, {"jobs": [{"job": SUBMISSION}]}),
@@ -104,6 +119,7 @@ ROUTES = {
     "POST /server/restart": (ADMIN, None),
     "POST /server/stop": (ADMIN, {}),
 }
+QUERIES = {"GET /page/jobs/{job}/plot": "?x=task.index&y=task.elapsed"}
 
 
 pytestmark = pytest.mark.xdist_group("users")
@@ -114,14 +130,26 @@ def request(url, route, headers, body, job=1):
     method, path = route.split()
     names = {"booking": "b1", "worker": "w", "user": "alice", "site": "s", "ticket": "t"}
     names["payload"] = "0" * 32
-    path = path.format(job=job, index=1, pilot=1, step="1.1.key.deputy.gone", **names)
+    path = path.format(job=job, index=1, attempt=1, pilot=1, step="1.1.key.deputy.gone", **names)
+    if not path.startswith("/page/"):
+        path = f"/api/v1{path}"
     address = urlsplit(url)
     connection = HTTPSConnection(address.hostname, address.port, context=trusting_anyone())
     connection.request(
-        method, f"/api/v1{path}", None if body is None else json.dumps(body), headers
+        method, path + QUERIES.get(route, ""), None if body is None else json.dumps(body), headers
     )
     with connection.getresponse() as response:
         return response.status, response.read()
+
+
+def routes_of_the_page():
+    """These are not in the OpenAPI document. The type of a parameter is left out."""
+    return {
+        f"{method} {re.sub(r':[a-z]+}', '}', path)}"
+        for route in PAGE_ROUTES
+        for method in route.http_methods
+        for path in route.paths
+    }
 
 
 @pytest.fixture(scope="module")
@@ -149,7 +177,7 @@ def test_every_route_with_no_token_a_revoked_one_and_another_users(lab):
 
     paths = json.loads(call("GET /openapi.json", bob.token)[1])["paths"]
     listed = {f"{verb.upper()} {x.removeprefix('/api/v1')}" for x in paths for verb in paths[x]}
-    assert listed == set(ROUTES), "a new route needs a line in the table"
+    assert listed | routes_of_the_page() == set(ROUTES), "a new route needs a line in the table"
     before = state()
 
     for route in [*ROUTES, "GET /openapi.json", "GET /nothing"]:
