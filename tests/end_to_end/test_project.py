@@ -101,6 +101,11 @@ def test_the_demo_runs(tmp_path):
     assert len(list((tmp_path / ".demo/project/models").iterdir())) == 9
 
 
+def files_of_the_page(package):
+    paths = (package / "web").rglob("*")
+    return {x.relative_to(package) for x in paths if x.suffix in (".html", ".css", ".js")}
+
+
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_install_outside_the_checkout_runs_a_job(fresh, tmp_path, source):
     python = tmp_path / "venv" / "bin" / "python"
@@ -117,7 +122,9 @@ def test_an_install_outside_the_checkout_runs_a_job(fresh, tmp_path, source):
 
     command = [python.with_name("headway"), "run", "echo", "installed"]
     assert subprocess.check_output(command, env=fresh.env, cwd=fresh.folder) == b"installed\n"
-    assert list((tmp_path / "venv").glob("lib/*/site-packages/headway/py.typed"))
+    (package,) = (tmp_path / "venv").glob("lib/*/site-packages/headway")
+    assert (package / "py.typed").exists()
+    assert files_of_the_page(package) == files_of_the_page(PROJECT / "src/headway")
     env = fresh.env | {"XDG_DATA_HOME": str(tmp_path / "data")}
     front = subprocess.check_output([command[0], "slurm", "path"], env=env, text=True).strip()
     wrapped = [f"{front}/sbatch", "--wait", "--wrap", "squeue"]
