@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.end_to_end.browser import MARKUP, address
-from tests.end_to_end.driver import UNTIL_RELEASED, kill_machine
+from tests.end_to_end.driver import UNTIL_RELEASED, kill_machine, until
 from tests.stand_ins.nvml import G, Process
 
 
@@ -39,12 +39,13 @@ def test_each_gpu_shows_its_jobs_and_its_use_and_each_figure_says_what_it_is(fre
 
 
 def test_a_lost_worker_stays_in_view_first_and_has_nothing_free(lab, visit):
-    lab.open().join("a", "b")
+    lab.open("--name", "a", "--cpus", 1).join("b")
     page = visit(address(lab), "#/machines")
     rows = page.locator("#workers tbody tr")
     expect(rows).to_contain_text(["1 free"] * 2)
 
     kill_machine(lab.workers["b"]["pid"])
+    until(lambda: lab.workers["b"]["state"] == "lost")
 
     expect(rows.first).to_contain_text(re.compile(r"^blost.*Out of contact since .*\d\d:\d\d"))
     expect(rows.first).not_to_contain_text("free")
@@ -55,6 +56,13 @@ def test_reasons_and_refusals_come_without_options_commands_or_types(headway, vi
     page = visit(address(headway), f"#/jobs/{job}")
     expect(page.locator("#job-reason")).to_contain_text("the start time that it was given")
     assert "--not-before" in headway("why", job).stdout
+
+    headway("update", job, "--priority", 3)
+    expect(page.locator("#story")).to_contain_text("Updated: priority 3")
+
+    late = headway.submit("--time", "0.2s", "sleep", 600)
+    page.evaluate(f"location.hash = '#/jobs/{late}'")
+    expect(page.locator("#tasks")).to_contain_text("It passed its time limit of 200ms.")
 
     page.evaluate("location.hash = '#/jobs/999999'")
     expect(page.locator("#trouble")).to_have_text("There is no job 999999.")

@@ -16,7 +16,8 @@ from tests.end_to_end.driver import alive, kill, until
 
 
 def own_address(headway, port=0):
-    return headway("ui", "--no-open", "--port", port).stdout.strip()
+    """A port that is named is refused until the last connection at it has ended."""
+    return until(lambda: headway("ui", "--no-open", "--port", port, code=None).stdout.strip())
 
 
 def token_of(url):
@@ -32,8 +33,12 @@ def status(url, token):
 
 def holder_of(headway):
     path = str(headway.home / "ui.sock")
-    (pid,) = [x.pid for x in psutil.process_iter(["cmdline"]) if path in (x.info["cmdline"] or ())]
-    return pid
+
+    def the_only_one():
+        found = [x for x in psutil.process_iter(["cmdline"]) if path in (x.info["cmdline"] or ())]
+        return len(found) == 1 and found[0]
+
+    return until(the_only_one)
 
 
 def paste(page, text):
@@ -79,11 +84,14 @@ def test_the_owners_page_outlasts_a_restart_a_crash_and_a_stop_with_its_port_kep
     fresh("server", "stop")
     page.reload()
     expect(page.locator("body")).to_contain_text("server is not running")
-    assert address(fresh) == url
-    page.reload()
-    expect(page.locator("#jobs")).to_contain_text("after-crash")
+    holder = holder_of(fresh)
+    assert token_of(url) not in str([holder.cmdline(), holder.environ()])
     files = [x for x in fresh.home.rglob("*") if x.is_file()]
     assert [x for x in files if token_of(url).encode() in x.read_bytes()] == []
+
+    assert address(fresh) == url
+    until(lambda: page.reload().ok)  # The browser may have kept a spare connection to the holder.
+    expect(page.locator("#jobs")).to_contain_text("after-crash")
 
 
 def test_once_the_port_is_free_the_token_is_void_and_the_page_runs_nothing_from_there(fresh, visit):
@@ -93,7 +101,7 @@ def test_once_the_port_is_free_the_token_is_void_and_the_page_runs_nothing_from_
     page = visit(url, "#/machines")
     expect(page.locator("#workers")).to_contain_text("ready")
     fresh("server", "stop")
-    kill(holder_of(fresh))
+    kill(holder_of(fresh).pid)
 
     with another_program(port) as asked:
         expect(page.locator("#sign-in")).to_contain_text("no longer valid")
@@ -105,15 +113,14 @@ def test_once_the_port_is_free_the_token_is_void_and_the_page_runs_nothing_from_
     assert "/" not in asked
     assert status(elsewhere, token_of(url)) == 401
 
-    # The port is refused until the other program's last connection has ended.
-    moved = until(lambda: fresh("ui", "--no-open", "--port", port, code=None).stdout.strip())
+    moved = own_address(fresh, port)
     assert status(moved, token_of(elsewhere)) == 401
     paste(page, moved)
     expect(page.locator("#workers")).to_contain_text("ready")
 
     holder = holder_of(fresh)
     fresh("ui", "--close")
-    until(lambda: not alive(holder))
+    until(lambda: not alive(holder.pid))
     assert status(own_address(fresh, port), token_of(moved)) == 401
 
 
@@ -171,5 +178,6 @@ def test_a_removed_users_tabs_are_cleared_and_the_others_keep_their_colours(lab,
     lab("server", "restart")
     lab("user", "add", "abe")
     lab("user", "add", "bob")
+    until(lambda: zoe("jobs", code=None).returncode == 0)  # The TLS port opens last.
     zoes.reload()
     assert swatch.get_attribute("style") == colour
