@@ -96,6 +96,7 @@ def test_the_gpus_that_are_ticked_are_booked_and_kept(client, page):
 
 
 def test_a_long_name_leaves_the_buttons_of_the_list_in_sight(client, page):
+    page.set_viewport_size({"width": 900, "height": 720})
     id = client.book(LATER, for_="1h", name="x" * 200).id
 
     expect(page.get_by_role("button", name=f"Cancel {id}")).to_be_visible()
