@@ -332,6 +332,15 @@ def test_a_retry_starts_its_file_afresh_and_the_earlier_output_stays(headway, pa
     assert "overwritten" in headway("logs", job, "--attempt", 1, code=2).stderr
 
 
+def test_a_retry_that_never_opens_its_file_is_not_given_the_earlier_output(headway):
+    (headway.folder / "work").mkdir()
+    options = ["--retries", 1, "--cwd", "work", "--stdout", headway.folder / "o"]
+    job = headway.shell("echo first; rmdir ../work; false", *options)
+    headway("wait", job, code=1)
+
+    assert [headway("logs", job, "--attempt", n).stdout for n in "12"] == ["first\n", ""]
+
+
 def test_ctrl_c_while_a_sweep_is_being_read_submits_nothing(headway):
     before = headway.json("jobs")
     run = headway.spawn("run", "--each-line", "-", "echo", "{line}", stdin=subprocess.PIPE)

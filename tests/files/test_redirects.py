@@ -27,6 +27,14 @@ def read(path, attempt):
         return file.read()[part.start : part.end]
 
 
+def test_a_device_is_all_of_a_retrys_output_but_a_file_without_records_may_not_be(tmp_path):
+    write(tmp_path / "log", 1, b"first")
+    retry = RedirectSpec(ARCHIVE, 2)
+
+    assert redirects.locate(b"/dev/null", retry) == redirects.Part(b"/dev/null")
+    assert redirects.locate(bytes(tmp_path / "log"), retry) is None
+
+
 @given(st.lists(st.tuples(st.sampled_from(["afresh", "appends", "never"]), st.binary(max_size=3))))
 def test_each_attempts_part_is_found_again(tmp_path_factory, later):
     path = tmp_path_factory.mktemp("redirects") / "log"

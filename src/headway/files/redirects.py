@@ -92,12 +92,12 @@ def add_to(path: bytes, data: bytes) -> None:
 
 
 def locate(path: bytes, spec: RedirectSpec) -> Part | None:
-    """Find an attempt's output. None means that there are no records, so the file is all of it."""
+    """Find an attempt's output. None means that there are no records yet, or no longer."""
     folder = _records_folder(path, spec)
     try:
         names = [name for name in os.listdir(folder) if name.endswith(b".start")]
     except FileNotFoundError:
-        return None
+        return Part(path) if _gets_no_records(path) else None
     starts = {
         int(name.partition(b".")[0]): _read_start(os.path.join(folder, name)) for name in names
     }
@@ -146,6 +146,12 @@ def _start_offset(path: bytes, spec: RedirectSpec, umask: int) -> int:
         file.write(str(start))
     os.replace(record + b".new", record)
     return start
+
+
+def _gets_no_records(path: bytes) -> bool:
+    """Whether it is a device or a pipe, or a file in a folder that cannot be written."""
+    folder = os.path.dirname(os.path.realpath(path))
+    return os.path.exists(path) and not (os.path.isfile(path) and os.access(folder, os.W_OK))
 
 
 def _records_folder(path: bytes, spec: RedirectSpec) -> bytes:

@@ -49,24 +49,19 @@ class LogSource:
         """Whether the tasks of a sweep all append to the same file."""
 
     async def part(self, job: Job, attempt: Attempt, rank: int) -> Part:
+        """It is empty for a retry that has not opened the user's file, which is still the last's.
+
+        A retry may never start, and a worker that ships output opens the file a moment late.
+        """
         index, number = attempt.index, attempt.number
         if not self.is_redirected:
             return Part(os.fsencode(self._home.log(job.id, index, number, self.stream, rank)))
         path = self.redirect(attempt, rank)
         if job.tasks.attempt(index) == 1:
             return Part(path)
-        return await self._locate(path, number) or Part(path)
-
-    async def own_part(self, job: Job, attempt: Attempt, rank: int) -> Part:
-        """The same, but empty while a retry that runs has yet to open the user's file.
-
-        Output that is shipped opens the file with its first piece. Until then, all that is in the
-        file is the earlier attempt's.
-        """
-        if self.is_redirected and attempt.number > 1 and attempt.outcome is None:
-            path = self.redirect(attempt, rank)
-            return await self._locate(path, attempt.number) or Part(path, start=0, end=0)
-        return await self.part(job, attempt, rank)
+        if part := await self._locate(path, number):
+            return part
+        return Part(path) if number == 1 or _has_exited(attempt) else Part(path, start=0, end=0)
 
     def redirect(self, attempt: Attempt, rank: int) -> bytes:
         (row,) = self._reader.rows(attempt.job, self._command, [attempt.index]) or [[]]
@@ -125,9 +120,8 @@ class LogSource:
         attempts = [*self._reader.attempts(job.id, index, index)]
         paths = {x.number: self.redirect(x, 0) for x in attempts}
         path = paths.get(number)
-        later = (x.outcome for x in attempts if x.number > number and paths[x.number] == path)
-        ran = any(x and (x.exit_code is not None or x.signal) for x in later)
-        if not (path and ran):
+        later = (x for x in attempts if x.number > number and paths[x.number] == path)
+        if not (path and any(map(_has_exited, later))):
             return False
         return await self._locate(path, number) is None
 
@@ -140,6 +134,11 @@ class LogSource:
             locate = LocatePart(path, RedirectSpec(self._archive, number))
             return (await self._files.run_async(self._account, locate)).part
         return None
+
+
+def _has_exited(attempt: Attempt) -> bool:
+    outcome = attempt.outcome
+    return outcome is not None and (outcome.exit_code is not None or bool(outcome.signal))
 
 
 async def start_of_last_lines(

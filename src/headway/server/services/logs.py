@@ -232,9 +232,12 @@ class Log:
         if selection.follow and not attempt.outcome:
             ranks = ranks[:1]
         is_begun = attempt.number == cursor.attempt
-        only_its_own = selection.attempt or cursor.attempt not in (0, attempt.number)
+        follows_another = cursor.attempt not in (0, attempt.number)
+        only_its_own = selection.attempt or follows_another
         for rank in [x for x in ranks if x >= cursor.rank] if is_begun else ranks:
             parts = [await source.part(job, attempt, rank) for source in self._sources]
+            if follows_another and not attempt.outcome and any(x.end == 0 for x in parts):
+                break  # It has yet to open a user's file, so where it begins there is not known.
             offsets = [part.start if only_its_own else 0 for part in parts]
             if is_begun and rank == cursor.rank:
                 offsets = [*map(max, offsets, cursor.offsets)]

@@ -119,7 +119,7 @@ class TaskLog:
         source = self._sources[stream]
         if await source.is_overwritten(self._job, self._index, number):
             raise NotFoundError("A later attempt has overwritten the file that had this output.")
-        part = await source.own_part(self._job, attempt, node)
+        part = await source.part(self._job, attempt, node)
         kept = await source.kept(attempt, part, part.start)
         end = kept[-1].stop
         restarted = part.start + offset > end
@@ -147,7 +147,7 @@ class TaskLog:
         self, source: LogSource, attempt: Attempt, node: int
     ) -> tuple[int, bytes]:
         """The ending is read only if the attempt has failed."""
-        part = await source.own_part(self._job, attempt, node)
+        part = await source.part(self._job, attempt, node)
         size = max(await source.end_of(attempt, part) - part.start, 0)
         if not (attempt.outcome and attempt.outcome.failure):
             return size, b""
