@@ -3,6 +3,7 @@
 import { byId } from "./dom.js";
 
 const NEAR_END_PX = 20;
+const UPWARD_KEYS = ["ArrowUp", "PageUp", "Home"];
 
 const box = byId("log");
 let isFollowing = true;
@@ -49,10 +50,16 @@ function isAtEnd() {
 // A log that grows also leaves the end, so only a move upwards stops the following.
 box.addEventListener("scroll", () => {
   if (box.scrollTop === lastScrollTop) return;
-  if (box.scrollTop < lastScrollTop && !isAtEnd()) isFollowing = false;
+  const isUpwards = box.scrollTop < lastScrollTop;
+  if (isUpwards && !isAtEnd()) isFollowing = false;
   lastScrollTop = box.scrollTop;
   byId("log-end").hidden = isAtEnd();
-  if (isAtEnd() && !isFollowing) followEnd();
+  if (!isUpwards && isAtEnd() && !isFollowing) followEnd();
+});
+
+// A key scrolls smoothly, and a return to the end before it has come far would call that off.
+box.addEventListener("keydown", event => {
+  if (UPWARD_KEYS.includes(event.key) && box.scrollTop > 0) isFollowing = false;
 });
 
 byId("log-end").addEventListener("click", () => {

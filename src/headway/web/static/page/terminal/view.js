@@ -49,7 +49,10 @@ export class ScreenView {
       this.#lastBlockWeight = 0;
     }
     const drawn = drawLine(line, document.createElement("span"));
-    this.element.lastChild.append(drawn.element);
+    const block = this.element.lastChild;
+    block.append(drawn.element);
+    // This is its height until it has been in sight. A poor guess makes a scroll miss its goal.
+    block.style.containIntrinsicHeight = `auto ${block.childNodes.length}lh`;
     this.#lastBlockWeight += line.weight;
     this.#drawn.push(drawn);
   }
