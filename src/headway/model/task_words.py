@@ -20,11 +20,11 @@ def ending(item: TaskInfo | TaskRow | AttemptInfo) -> str:
     return plain(" ".join(filter(None, parts)))
 
 
-def outcome_of(row: TaskRow) -> str | None:
+def outcome_of(task: TaskInfo | TaskRow) -> str | None:
     """The state of a task that succeeded already tells its exit code."""
-    if row.state is State.SUCCEEDED:
-        return row.message
-    return ending(row) or None
+    if task.state is State.SUCCEEDED:
+        return task.message
+    return ending(task) or None
 
 
 def gpus_of(item: TaskRow) -> str | None:

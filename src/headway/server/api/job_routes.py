@@ -197,7 +197,7 @@ async def list_queue(
 async def get_job(service: Service, caller: Caller, job: JobPath) -> JobDetails:
     """A job, with its terms, its story and its first failures."""
     found = service.jobs.job(caller, parse_job(job))
-    return await _view(service, caller, found).details(service.jobs.reason(found))
+    return await job_view(service, caller, found).details(service.jobs.reason(found))
 
 
 @patch("/jobs/{job:str}")
@@ -220,7 +220,9 @@ async def list_tasks(
     encoded: list[bytes] = []
     async for done in paced(range(0, limit, _TASKS_AT_ONCE)):
         found = service.driver.queries.jobs.get(found.id, found)  # It may have been retried.
-        some = _view(service, caller, found).tasks(only, first, min(limit - done, _TASKS_AT_ONCE))
+        some = job_view(service, caller, found).tasks(
+            only, first, min(limit - done, _TASKS_AT_ONCE)
+        )
         encoded += map(json.encode, some)
         if len(some) < _TASKS_AT_ONCE:
             break
@@ -232,7 +234,7 @@ async def list_tasks(
 async def get_task(service: Service, caller: Caller, job: JobPath, index: Number) -> TaskDetails:
     """A task, with its command line, its attempts and the end of its standard error."""
     found = service.jobs.job(caller, parse_job(job), index)
-    return await _view(service, caller, found).task(index)
+    return await job_view(service, caller, found).task(index)
 
 
 @get("/jobs/{job:str}/why")
@@ -352,7 +354,7 @@ async def prune(service: Service, caller: Caller, data: Pruning) -> Pruned:
     return await service.pruning.prune(caller, data.older_than)
 
 
-def _view(service: Service, caller: Caller, job: Job) -> JobView:
+def job_view(service: Service, caller: Caller, job: Job) -> JobView:
     use, tail = service.use_of(job), service.jobs.tail(caller, job)
     return JobView(caller, service.reader, service.job_folders, job, use, tail)
 

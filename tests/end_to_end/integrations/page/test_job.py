@@ -169,6 +169,20 @@ def test_nothing_is_retried_or_cancelled_by_a_second_enter_or_click(headway, vis
     assert len(changes) == 3
 
 
+def test_a_changed_script_is_told_and_a_task_ends_in_the_same_words_as_its_row(headway, visit):
+    script = headway.folder / "train.sh"
+    script.write_text("echo 'kill -KILL $$' > new.sh; mv new.sh train.sh\n")
+    job = headway.submit("--array", "1-2", "--cpus", 2, "--", "sh", "train.sh", "it's")
+    headway("wait", job, code=1)
+    page = visit(address(headway), f"#/jobs/{job}?task=2")
+
+    expect(page.locator("#job-warnings")).to_contain_text("The tasks ran 2 versions of train.sh")
+    for place in (first_row(page), page.locator("#task-terms")):
+        expect(place).to_contain_text("Killed by signal 9 (SIGKILL).")
+    expect(page.locator("#task-terms")).to_contain_text("""sh train.sh 'it'"'"'s'""")
+    expect(page.locator("#job-withheld")).to_be_hidden()
+
+
 def test_values_and_results_stay_text_and_an_ignored_result_is_told(headway, visit):
     result = f'{{"{MARKUP}": 1}}'
     script = f": {{note}}; [ {{index}} = 2 ] || echo '{result}' > $HEADWAY_RESULT"

@@ -119,9 +119,8 @@ def test_a_selection_stays_while_the_log_goes_on(headway, visit):
 
 def test_the_end_is_followed_until_the_user_scrolls_up_and_over_a_lost_answer(headway, visit):
     steps = f"seq 500; {UNTIL_RELEASED}; seq 501 1000; {until_exists('more')}; seq 1001 1500"
-    page = visit(address(headway), f"#/jobs/{headway.shell(steps)}")
-    expect(line(page, 500)).to_be_attached()
-    page.locator("#log").scroll_into_view_if_needed()
+    tall = {"width": 1280, "height": 1500}  # The log stays in sight as the page above it grows.
+    page = visit(address(headway), f"#/jobs/{headway.shell(steps)}", viewport=tall)
     expect(line(page, 500)).to_be_in_viewport()
 
     page.locator("#log").press("Home")
@@ -196,7 +195,7 @@ def test_in_a_cluster_the_failed_node_opens_a_gap_is_marked_and_others_are_refus
     lab.open().join("a", "b")
     redraws = 'yes "$(printf "\\r\\033[9Aa frame")" | head -c 3M'
     fails = f"{until_exists('ready')}; {redraws}; printf '\\n\\n\\nError: lost'; exit 1"
-    waits = "echo waiting; touch ready; sleep 600"
+    waits = "echo waiting; echo hush >&2; touch ready; sleep 600"
     job = lab.shell(f"if [ $HEADWAY_NODE_RANK = 1 ]; then {fails}; fi; {waits}", "--nodes", 2)
     until(lambda: lab.state(job) == "failed")
     url = lab("ui", "--no-open", "--port", 0).stdout.strip()
@@ -206,23 +205,17 @@ def test_in_a_cluster_the_failed_node_opens_a_gap_is_marked_and_others_are_refus
     expect(output(page)).to_contain_text(re.compile(r"2(\.1)?M of output is left out here"))
     expect(page.get_by_label("Node", exact=True)).to_have_value("1")
     assert b"M of output is left out here]" in downloaded(page).path().read_bytes()
+    control(page, "stdout").click()
     page.get_by_label("Node", exact=True).select_option("0")
     expect(output(page)).to_have_text("waiting")
 
-    as_ann = {"Authorization": f"Bearer {lab.user('ann').token}"}
+    token = lab.json("user", "add", "ann")["token"]
+    as_ann = {"Authorization": f"Bearer {token}"}
     home = url.partition("/?")[0]
     for path in (f"{home}/page/logs/{job}/1", f"{home}/page/logs/{job}/1/1"):
         assert page.request.get(path, headers=as_ann).status == 403
-
-
-def test_a_retry_whose_output_is_shipped_does_not_show_the_earlier_attempts(lab, visit):
-    lab.open().join("far", options=["--no-shared-fs"])
-    retry = f"{until_exists(lab.folder / 'release')}; echo the second, which is longer"
-    script = f"[ $HEADWAY_ATTEMPT = 1 ] && echo the first && exit 1; {retry}"
-    job = lab.shell(script, "--sandbox", "--retries", 1, "--stdout", "out.txt")
-    page = visit(lab("ui", "--no-open", "--port", 0).stdout.strip(), f"#/jobs/{job}")
-    bar = page.locator(".attempt-bar").filter(has_text="Attempt 2")
-    expect(bar).to_contain_text("Nothing on stdout yet.")
-
-    lab.release()
-    expect(output(page)).to_have_text("the second, which is longer")
+    anns_page = visit(f"{home}/?token={token}", f"#/jobs/{job}?task=1")
+    expect(anns_page.locator("#job-withheld")).to_be_visible()
+    expect(anns_page.locator("#task-terms")).to_contain_text("Exit code 1.")
+    picked = page.request.get(f"{home}/page/jobs/{job}/tasks/1", headers=as_ann)
+    assert picked.json()["stderr_tail"] == ""

@@ -13,7 +13,7 @@ import { jobTerms } from "./job_terms.js";
 import { clearWarnings, loadWarnings } from "./job_warnings.js";
 import { log } from "./log.js";
 import { refresh } from "./refresh.js";
-import { ask } from "./server.js";
+import { ask, mayAccess } from "./server.js";
 
 // The job that the page holds, and the choices for which its table was last asked.
 let shownId = null;
@@ -76,6 +76,7 @@ function drawJob(job, reason) {
   );
   fill(byId("job-reason"), reason);
   fill(byId("job-terms"), jobTerms(job));
+  byId("job-withheld").hidden = mayAccess(job.user);
   byId("task-choice").hidden = job.tasks === 1;
   drawStory(job.story);
   byId("job-body").hidden = false;

@@ -38,7 +38,7 @@ export function taskLink(job, index, isPicked) {
 export async function fetchTask(id, index, signal) {
   if (index === null) return null;
   try {
-    return await ask(`jobs/${id}/tasks/${index}`, { signal });
+    return await ask(`/page/jobs/${id}/tasks/${index}`, { signal });
   } catch (error) {
     if (error instanceof Refusal && error.status === 404) return null;
     throw error;
@@ -90,8 +90,8 @@ function termsOf(task) {
   return {
     Values: pairs(task.values),
     Result: pairs(task.result ?? {}),
-    Outcome: outcomeOf(task),
-    Command: h("code", {}, task.argv.map(quoted).join(" ")),
+    Outcome: task.outcome,
+    Command: h("code", {}, task.command),
     Worker: task.gpus.length ? `${task.worker}, GPU ${task.gpus.join(", ")}` : task.worker,
     Attempts: task.attempts > 1 && task.attempts,
     ...useTerms(task.use),
@@ -105,17 +105,4 @@ function pairs(object) {
     return h("div", {}, h("span", { class: "quiet" }, `${name} = `), text);
   });
   return lines.length > 0 && h("div", { class: "pairs" }, lines);
-}
-
-function outcomeOf({ message, signal, exit_code: exitCode }) {
-  const sentences = [];
-  if (signal) sentences.push(`Killed by signal ${signal}.`);
-  else if (exitCode) sentences.push(`Exit code ${exitCode}.`);
-  if (message) sentences.push(message);
-  return sentences.join(" ");
-}
-
-// Write a word of a command as a shell would need it.
-function quoted(word) {
-  return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`;
 }
