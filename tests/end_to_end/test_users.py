@@ -24,6 +24,7 @@ ROUTES = {
     "GET /page/outlook/{job}": (OPEN, None),
     "GET /page/jobs/{job}/table": (OPEN, None),
     "GET /page/jobs/{job}/plot": (OPEN, None),
+    "GET /page/jobs/{job}/tasks/{index}": (OPEN, None),
     "GET /page/bookings": (OPEN, None),
     "POST /page/bookings": (OPEN, BOOKING_FORM),
     "POST /page/bookings/{booking}": (OWNER, BOOKING_FORM),
