@@ -152,6 +152,22 @@ def test_a_dependency_without_a_limit_means_a_refusal(cluster):
     assert cluster.submit(time=10, deadline=1e6, after=[first]).promise == "planned"
 
 
+@pytest.mark.parametrize("condition", ["after", "after_any", "after_start"])
+def test_a_deadline_is_at_risk_once_a_requeued_dependency_may_outlast_it(cluster, condition):
+    cluster.add_worker(cpus=2)
+    done = cluster.submit(time=500, run=1)
+    cluster.run_until(10)
+    slow = cluster.submit(time=100, run=100)
+    dependencies = {"after": [slow]}
+    dependencies.setdefault(condition, []).append(done)
+    job = cluster.submit(time=10, deadline=200, **dependencies)
+    assert job.promise == "planned"
+
+    done.requeue()
+
+    assert job.promise == "at_risk"
+
+
 @pytest.mark.parametrize(("slack", "accepted"), [(50, True), (49, False)])
 def test_a_victim_with_a_deadline_is_taken_only_if_it_can_still_meet_it(cluster, slack, accepted):
     cluster.add_worker()

@@ -125,6 +125,8 @@ class Dependencies:
                     else:
                         self._told.add(dependant.id)
                         self._tell(dependant, job.id, None)
+                    if not has_ended:  # Its deadlines rest on this job again.
+                        self.jobs.recheck_deadlines(dependant)
                 self._tell_namesakes(job)
             elif job.dependants:
                 for dependant in job.watchers(indexes, start_changed):
