@@ -52,7 +52,8 @@ def test_all_work_ends_with_one_result_whatever_happens(cluster, seed):
             assert len(good) == len(set(good)) == job.counts.get("succeeded", 0)
 
 
-@pytest.mark.parametrize("seed", SEEDS[::4])
+# In seed 501, two groups could recall each other's lanes in turn while a third has the lead.
+@pytest.mark.parametrize("seed", sorted({*SEEDS[::4], 501}))
 def test_server_crashes_and_failed_commits_alone_repeat_nothing(cluster, seed):
     scenario = Scenario(cluster, seed, fallible=False, modes=["auto", "pause"], files=seed % 3 == 0)
     cluster.delays = lambda: [0.01]

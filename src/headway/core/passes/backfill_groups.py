@@ -20,8 +20,11 @@ LEAD_SECONDS = 10.0
 
 
 def leader(job: Job, now: float) -> Group | None:
-    """The group that goes first for the sake of its lanes, if any does."""
-    if job.lead and now < job.lead.until and job.lead.group.lanes:
+    """The group that goes first for the sake of its lanes, if any does.
+
+    A group with no ready task goes first anyway, so it leaves the lead to another.
+    """
+    if job.lead and now < job.lead.until and job.lead.group.lanes and job.lead.group.ready:
         return job.lead.group
     return None
 
