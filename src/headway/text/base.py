@@ -99,18 +99,40 @@ def describe_holders(holders: Iterable[base.GpuHolder]) -> list[str]:
 
 def describe_amendment(amendment: Amendment) -> str:
     """As the options that would make it."""
-    values = {
-        "--time": amendment.time and format_duration(amendment.time),
-        "--memory": amendment.memory and format_size(amendment.memory),
-        "--max-memory": amendment.max_memory and format_size(amendment.max_memory),
-        "--gpu-memory": amendment.gpu_memory and format_size(amendment.gpu_memory),
-        "--priority": amendment.priority,
-        "--max-parallel": amendment.max_parallel,
-    }
-    options = [f"{name} {value}" for name, value in values.items() if value is not None]
+    values = _amended_values(amendment).items()
+    options = [f"--{field.replace('_', '-')} {value}" for field, value in values]
     if amendment.force:
         options.append("--force")
     return " ".join(options)
+
+
+def describe_changes(amendment: Amendment) -> str:
+    """In words that name no option."""
+    names = {
+        "time": "time limit",
+        "memory": "memory",
+        "max_memory": "maximum memory",
+        "gpu_memory": "GPU memory",
+        "priority": "priority",
+        "max_parallel": "tasks at a time",
+    }
+    changes = [f"{names[field]} {value}" for field, value in _amended_values(amendment).items()]
+    if amendment.force:
+        changes.append("leave to restart other tasks")
+    return ", ".join(changes)
+
+
+def _amended_values(amendment: Amendment) -> dict[str, object]:
+    """The values that an amendment gives, formatted, by the name of their field."""
+    values = {
+        "time": amendment.time and format_duration(amendment.time),
+        "memory": amendment.memory and format_size(amendment.memory),
+        "max_memory": amendment.max_memory and format_size(amendment.max_memory),
+        "gpu_memory": amendment.gpu_memory and format_size(amendment.gpu_memory),
+        "priority": amendment.priority,
+        "max_parallel": amendment.max_parallel,
+    }
+    return {field: value for field, value in values.items() if value is not None}
 
 
 def describe_release(release: base.ReleasedIdle) -> str:

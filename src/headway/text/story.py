@@ -8,10 +8,10 @@ from typing import assert_never
 
 from headway.core.reasons import story
 from headway.core.reasons.base import Quoted
-from headway.model.jobs import Amendment, Promise, State
+from headway.model.jobs import Promise, State
 from headway.model.signals import describe_signal
 from headway.model.units import format_duration, format_size, plural
-from headway.text.base import for_whom, joined, name_jobs
+from headway.text.base import describe_changes, for_whom, joined, name_jobs
 
 _DEADLINES = {
     Promise.PLANNED: "Its deadline is covered again",
@@ -47,11 +47,11 @@ def describe_event(event: story.StoryEvent) -> str:
         case story.ResumeRequested():
             return "Resumed"
         case story.Updated(amendment):
-            return f"Updated: {_describe_changes(amendment)}"
+            return f"Updated: {describe_changes(amendment)}"
         case story.KeptOldLimits():
             return "It had already started, and that much was not free: the old limits stay"
         case story.Retrying(tasks, amendment):
-            retrying, changes = f"Retrying {plural(tasks, 'task')}", _describe_changes(amendment)
+            retrying, changes = f"Retrying {plural(tasks, 'task')}", describe_changes(amendment)
             return f"{retrying} with {changes}" if changes else retrying
         case story.Paused(displacer):
             return f"Paused{for_whom(displacer)}"
@@ -186,21 +186,6 @@ def _describe_remark(remark: story.Remark) -> str:
             return "It has checkpointed, and its next attempt goes on from there."
         case _:
             assert_never(remark)
-
-
-def _describe_changes(amendment: Amendment) -> str:
-    values = {
-        "time limit": amendment.time and format_duration(amendment.time),
-        "memory": amendment.memory and format_size(amendment.memory),
-        "maximum memory": amendment.max_memory and format_size(amendment.max_memory),
-        "GPU memory": amendment.gpu_memory and format_size(amendment.gpu_memory),
-        "priority": amendment.priority,
-        "tasks at a time": amendment.max_parallel,
-    }
-    changes = [f"{name} {value}" for name, value in values.items() if value is not None]
-    if amendment.force:
-        changes.append("leave to restart other tasks")
-    return ", ".join(changes)
 
 
 def _describe_end(event: story.Finished) -> str:
