@@ -98,7 +98,7 @@ class Book(Struct, frozen=True):
     spec: BookingSpec
     allowance: Allowance = Allowance()
     may_restart: frozenset[VictimTask] = frozenset()
-    """It is forced if that would restart only some of these."""
+    """The request is forced if every task that this would restart is among these."""
 
 
 class Extend(Struct, frozen=True):

@@ -33,7 +33,7 @@ class LeaseState(StrEnum):
     STAGING = "staging"
     """The lease's task spans several workers, and may not start until each of them is ready."""
     STANDBY = "standby"
-    """Its task waits on its worker for a slot of a relay. It is not on the calendar."""
+    """The lease is off the calendar, and its task waits on its worker for a relay's slot."""
     RUNNING = "running"
     PAUSED = "paused"
     """All its workers have said that its processes are stopped."""

@@ -144,7 +144,7 @@ class Router:
         return force_if_agreed(self.booking_changes.on_rebook, request, self.clock.now)
 
     def _on_prepare_revival(self, preparation: events.PrepareRevival) -> Accepted:
-        """It is refused as its request would be, and then revives nothing."""
+        """If the retry or requeue would be refused, so is its preparation, and nothing changes."""
         request = preparation.request
         if isinstance(request, events.Retry):
             revival = self.job_requests.check_retry(request)

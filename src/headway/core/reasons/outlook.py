@@ -11,13 +11,13 @@ class Unforeseeable(Enum):
     """Why a job has no expected start."""
 
     PAUSED = auto()
-    """Somebody must resume it."""
+    """Somebody must resume the job."""
     DEPENDENCY = auto()
     NO_WORKER = auto()
     OWN_TASKS = auto()
-    """It runs as many tasks at once as it may."""
+    """The job already runs as many tasks at once as it may."""
     NO_TIME_LIMIT = auto()
-    """Tasks that hold its room, or will before it, have none."""
+    """Tasks that hold the job's room, or will get it first, have no time limit."""
     TOO_FAR_BACK = auto()
     BOOKING_ENDS = auto()
     UNPLANNED = auto()

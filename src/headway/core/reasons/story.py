@@ -210,7 +210,7 @@ class Updated(Reason, frozen=True, tag="updated"):
 
 
 class KeptOldLimits(Reason, frozen=True, tag="kept_old_limits"):
-    """It was updated in a relay, and had started where there was no room for the new limits."""
+    """A job was updated in a relay, but had started where the new limits do not fit."""
 
 
 class Retrying(Reason, frozen=True, tag="retrying"):

@@ -241,7 +241,7 @@ class Jobs:
         return group.tasks.send(count, chosen)
 
     def send_to_stand_by(self, group: Group) -> list[AttemptId]:
-        """Its job goes on waiting, and so keeps its place in the queue if it is recalled."""
+        """The group's job still counts as waiting, so a recall costs it no place in the queue."""
         self.mark_changed(group.job)
         return group.tasks.send(1)
 
