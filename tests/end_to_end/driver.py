@@ -100,7 +100,7 @@ class Headway:
                 **{"cwd": self.folder} | options,
             )
         assert code is None or result.returncode == code, (result.stdout, result.stderr)
-        assert "Traceback" not in str(result.stderr)
+        assert "Traceback" not in str(result.stderr), result.stderr
         return result
 
     def _turn_off_quick_start(self):

@@ -25,6 +25,11 @@ def with_our_steps(block):
     return re.sub(r"--steps \d+", f"--steps {STEPS}", block)
 
 
+def printed(headway):
+    """Not standard error, where `torchrun` logs a harmless traceback if its first node is quick."""
+    return headway("logs", "last", "--stdout").stdout.splitlines()
+
+
 def trains_on(headway):
     """Return once some more steps have been taken."""
     before = len(headway.lines("train.log"))
@@ -63,7 +68,7 @@ def test_a_sweep_ends_in_a_table_with_the_best_run_first(fresh):
 def test_two_nodes_train_one_model(two_nodes):
     assert two_nodes.state("last") == "succeeded"
     # Only rank 0 prints. Two separate runs would each print every step.
-    steps = [line.split()[1] for line in two_nodes("logs", "last").stdout.splitlines()]
+    steps = [line.split()[1] for line in printed(two_nodes)]
     assert steps == [str(step) for step in range(STEPS)]
     assert (two_nodes.folder / "model.pt").exists()
 
@@ -93,6 +98,6 @@ def test_a_run_that_is_checkpointed_twice_ends_as_one_that_is_not(two_nodes, lab
     assert ends == [(None, True), ("time", True), (None, False)]
     *losses, last = lab.lines("train.log")
     assert last == "published by attempt 3"
-    assert losses == two_nodes("logs", "last").stdout.splitlines()
+    assert losses == printed(two_nodes)
     models = [each.folder / "model.pt" for each in (two_nodes, lab)]
     subprocess.run([recipes.BIN / "python", "-c", SAME_WEIGHTS, *models], check=True)

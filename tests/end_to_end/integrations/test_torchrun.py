@@ -37,4 +37,7 @@ def test_a_bare_torchrun_spans_two_hosts(hosts):
     job = hosts.submit("--nodes", 2, "--", TORCHRUN, "reduce.py")
     until(lambda: hosts.state(job) not in ("waiting", "running"), seconds=500)
     assert hosts.state(job) == "succeeded"
-    assert hosts("logs", job).stdout.splitlines() == ["rank 0 of 2 has 3", "rank 1 of 2 has 3"]
+    # Not its standard error: `torchrun` logs a harmless traceback there whenever the first node
+    # exits before the other has read their exit barrier.
+    output = hosts("logs", job, "--stdout").stdout
+    assert output.splitlines() == ["rank 0 of 2 has 3", "rank 1 of 2 has 3"]
