@@ -3,6 +3,7 @@
 Imports are nine tenths of what a command costs.
 """
 
+import atexit
 import json
 import os
 import signal
@@ -31,8 +32,15 @@ def run(command, env, cwd, timeout):
     return subprocess.CompletedProcess(command, code, *output)
 
 
+@atexit.register
+def _end_parents():
+    while _idle:
+        with _idle.pop() as parent:
+            parent.kill()
+
+
 def _serve():
-    """It ends with the tests, which close its input."""
+    """It also ends if the tests are killed, since its input then closes."""
     from headway import cli
 
     for request in sys.stdin:
