@@ -134,6 +134,15 @@ class Headway:
     def state(self, job):
         return self.json("show", job)["state"]
 
+    def until_running(self, job):
+        """A task can write its first file before the server has heard that it has started."""
+        until(lambda: self.state(job) == "running")
+
+    def run_out_of_time(self, job):
+        """Cut a job's time limit to almost nothing. A short one might end it before it is ready."""
+        self.until_running(job)
+        self("update", job, "--time", "0.01s")
+
     def tasks(self, job):
         return self.json("tasks", job)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.end_to_end.driver import PYTHON, alive, until
+from tests.end_to_end.driver import PYTHON, UNTIL_RELEASED, alive, until
 
 SAVER = """
 import os, pathlib, signal, sys, time
@@ -129,8 +129,14 @@ def test_a_task_that_has_not_saved_is_reported_as_restarted(headway, script, why
 
 @pytest.mark.contract
 def test_at_its_time_limit_a_task_saves_and_its_retry_goes_on_and_appends(headway):
-    options = ("--time", "3s", "--retries", 1, "--stdout", "log", "--stderr", "log")
-    job = headway.shell(f"{saver()}; echo published", *CHECKPOINTS, *options)
+    options = ("--time", "1h", "--retries", 1, "--stdout", "log", "--stderr", "log")
+    when_released = saver(f"os.system('touch asked; {UNTIL_RELEASED}'); {SAVES}")
+    job = headway.shell(f"{when_released}; echo published", *CHECKPOINTS, *options)
+    headway.pids(1)
+    headway.run_out_of_time(job)
+    until((headway.folder / "asked").exists)
+    headway("update", job, "--time", "1h")  # For the second attempt.
+    headway.release()
 
     headway("wait", job)
 
@@ -185,14 +191,19 @@ def test_outputs_and_log_are_whole_wherever_each_attempt_runs(lab, route):
         echo $HEADWAY_ATTEMPT >> $HEADWAY_CHECKPOINT_DIR/state
         [ $HEADWAY_ATTEMPT != 1 ] || echo first > config
         (cd $HEADWAY_CHECKPOINT_DIR; mkdir $HEADWAY_ATTEMPT; ln -sfn $HEADWAY_ATTEMPT latest)
-        trap exit USR1; [ $HEADWAY_ATTEMPT = 3 ] || { sleep 600 & wait; }"""
+        trap exit USR1; [ $HEADWAY_ATTEMPT = 3 ] || { sleep 600 & echo >> $READY; wait; }"""
+    ready = lab.folder.with_name("ready")
+    terms = ("--time", "1h", "--env", f"READY={ready}", "--stdout", "log")
     outputs = [word for x in ("steps", "epochs/", "config") for word in ("--output", x)]
-    job = lab.shell(script, *CHECKPOINTS[:2], "--time", "1s", "--stdout", "log", *outputs)
+    job = lab.shell(script, *CHECKPOINTS[:2], *terms, *outputs)
 
     for attempt, name in enumerate(route.split(), 1):
         lab("worker", "resume", name)
         if attempt > 1:
-            lab("retry", job)
+            lab("retry", job, "--time", "1h")
+        if attempt < 3:
+            until(lambda attempt=attempt: len(lab.lines(ready)) == attempt)
+            lab.run_out_of_time(job)
         lab("wait", job, code=0 if attempt == 3 else 1)
         lab("worker", "drain", name)
 

@@ -166,19 +166,30 @@ def test_what_a_task_that_fails_has_written_comes_back_to_a_place_apart(site, sc
 
 
 def test_a_link_that_leads_out_stays_a_link_in_partial_outputs_and_loses_nothing(site):
-    script = """echo $HEADWAY_ATTEMPT >> out/steps
-        if [ $HEADWAY_ATTEMPT = 1 ]; then ln -s /etc out/base; trap exit USR1; sleep 600 & wait; fi
+    script = f"""echo $HEADWAY_ATTEMPT >> out/steps
+        if [ $HEADWAY_ATTEMPT = 1 ]; then
+            ln -s /etc out/base; cd {site.folder}
+            trap 'touch asked; {UNTIL_RELEASED}; exit' USR1; sleep 600 & echo $! > pids; wait
+        fi
         rm out/base"""
-    terms = ("--preempt", "checkpoint", "--time", "1s", "--retries", 1)
+    terms = ("--preempt", "checkpoint", "--time", "1h", "--retries", 1)
 
-    site("run", *terms, "--output", "out/", "--shell", script)
+    job = site.shell(script, *terms, "--output", "out/")
+    site.pids(1)
+    site.run_out_of_time(job)
+    until((site.folder / "asked").exists)
+    site("update", job, "--time", "1h")  # For the second attempt.
+    site.release()
+    site("wait", job)
 
     assert (site.lines("out/steps"), os.listdir(site.folder / "out")) == (["1", "2"], ["steps"])
 
 
 def test_each_attempt_that_times_out_or_is_cancelled_keeps_its_outputs(site):
     script = f"echo $HEADWAY_ATTEMPT > out/n; echo $$ >> {site.folder}/pids; sleep 600"
-    job = site.shell(script, "--output", "out/", "--time", "1s")
+    job = site.shell(script, "--output", "out/", "--time", "1h")
+    site.pids(1)
+    site.run_out_of_time(job)
     site("wait", job, code=1)
     site("retry", job, "--time", "1h")
     site.pids(2)
@@ -361,14 +372,16 @@ def test_a_job_can_run_under_a_root_and_send_its_outputs_back(site):
 
 
 def test_a_checkpoint_goes_with_its_task_to_another_worker(site):
-    script = """cd $HEADWAY_CHECKPOINT_DIR; cat state; echo $HEADWAY_WORKER >> state; echo begun >&2
-        trap 'echo saved >> state; exit' USR1; [ $HEADWAY_ATTEMPT = 2 ] || { sleep 600 & wait; }"""
-    job = site.shell(script, "--sandbox", "--preempt", "checkpoint", "--cpus", 2, "--grace", "2s")
+    script = """cd $HEADWAY_CHECKPOINT_DIR; cat state; echo $HEADWAY_WORKER >> state
+        trap 'echo saved >> state; exit' USR1
+        [ $HEADWAY_ATTEMPT = 2 ] || { sleep 600 & echo begun >&2; wait; }"""
+    job = site.shell(script, "--sandbox", "--preempt", "checkpoint", "--cpus", 2, "--grace", "10m")
     until(lambda: "begun" in site("logs", job, "--stderr").stdout)
+    site.until_running(job)
     first = site.tasks(job)[0]["worker"]
 
     booking = site(
-        "book", "--on", first, "--cpus", 2, "--from", "+3s", "--for", "1h"
+        "book", "--on", first, "--cpus", 2, "--from", "earliest", "--for", "1h"
     ).stdout.strip()
     site("wait", job)
 

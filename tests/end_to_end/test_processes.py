@@ -21,7 +21,7 @@ ESCAPES = f"""
 
 
 def test_cancelling_ends_every_descendant_after_the_grace_time(headway):
-    job = headway.shell(f"{ESCAPES} trap 'echo saved; exit' TERM; wait", "--grace", "1s")
+    job = headway.shell(f"trap 'echo saved; exit' TERM; {ESCAPES} wait", "--grace", "1s")
     pids = headway.pids(3)
 
     headway("cancel", job)
@@ -73,9 +73,11 @@ def test_helpers_and_daemons_are_ended_and_named(headway):
 
 
 def test_the_time_limit_ends_the_whole_tree(headway):
-    job = headway.shell(f"{ESCAPES} wait", "--time", "2s", "--grace", "0.2s")
+    job = headway.shell(f"{ESCAPES} wait", "--time", "1h", "--grace", "0.2s")
+    headway.pids(3)
+    headway.run_out_of_time(job)
 
-    assert "It passed its time limit of 2s" in headway("wait", job, code=1).stderr
+    assert "It passed its time limit of 10ms" in headway("wait", job, code=1).stderr
 
     assert headway.tasks(job)[0]["failure"] == "time"
     assert not any(map(alive, headway.pids(3)))

@@ -116,6 +116,7 @@ def test_a_task_whose_deputy_is_lost_leaves_nothing_and_runs_again(site, alice, 
     first = f"echo $PPID > deputy; {escapes} wait"
     job = alice.shell(f"if [ $HEADWAY_ATTEMPT = 1 ]; then {first}; fi", "--on", "home")
     pids, (deputy,) = alice.pids(3), alice.pids(1, "deputy")
+    alice.until_running(job)
     guard, sudo = psutil.Process(deputy).parents()[:2]
 
     victims = [psutil.Process(deputy), guard][: 1 + ("guard" in victim)]
@@ -154,11 +155,18 @@ def test_a_checkpoint_is_kept_in_the_owners_folder(alice):
 
 @pytest.mark.parametrize("worker", ["home", "far"])
 def test_a_deputy_waits_for_background_work_and_asks_for_a_checkpoint(alice, worker):
-    saves = "trap 'echo saved; exit' USR1; sleep 600 & wait"
+    save = f"echo asked >> pids; {UNTIL_RELEASED}; echo saved; exit"
+    saves = f"trap '{save}' USR1; sleep 600 & echo $! >> pids; wait"
     script = f"if [ $HEADWAY_ATTEMPT = 1 ]; then {saves}; fi; (sleep 1.3; echo late) &"
-    options = ("--on", worker, "--preempt", "checkpoint", "--time", "3s", "--retries", 1)
+    options = ("--on", worker, "--preempt", "checkpoint", "--time", "1h", "--retries", 1)
 
-    alice("run", *options, "--stdout", "log", "--shell", script)
+    job = alice.shell(script, *options, "--stdout", "log")
+    alice.pids(1)
+    alice.run_out_of_time(job)
+    until(lambda: "asked" in alice.lines("pids"))
+    alice("update", job, "--time", "1h")  # For the second attempt.
+    alice.release()
+    alice("wait", job)
 
     assert alice.lines("log") == ["saved", "late"]
     assert alice("logs", "last", "--attempt", 1).stdout == "saved\n"

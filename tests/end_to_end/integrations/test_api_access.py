@@ -61,7 +61,7 @@ def task(user, on, **options):
         job = client.submit(
             command, on=on, cwd=user.folder, api_access=True, clean_env=True, **options
         )
-        until(note.exists)
+        until(lambda: note.exists() and job.show().state == "running")
         inside = Headway(user.home, user.folder)
         inside.env, inside.job = json.loads(note.read_text()), job
         try:
@@ -200,8 +200,9 @@ def test_the_token_outlasts_the_server_and_is_neither_stored_nor_shown(site):
 
         assert json.loads(shown)["state"] == "running"
         assert secret not in shown
-        files = [path for path in site.home.rglob("*") if path.is_file()]
-        assert not [path for path in files if secret.encode() in path.read_bytes()]
+        for path in filter(Path.is_file, site.home.rglob("*")):
+            with suppress(FileNotFoundError):  # The new server is at work in this folder.
+                assert secret.encode() not in path.read_bytes(), path
 
 
 def test_the_token_is_in_no_environment_but_in_a_private_file_that_goes_with_its_task(site):

@@ -191,6 +191,7 @@ def test_pilots_of_a_cluster_that_has_closed_make_room_for_those_of_the_next(lab
     apply(lab, address=theirs.address, **theirs.tls, max_pilots=1)
     job = lab.shell(NOTE_AND_WAIT)
     (task,) = lab.pids(1)
+    lab.until_running(job)
     _, processes = around(task)
 
     theirs("client.close(), cluster.close()")

@@ -112,6 +112,7 @@ def test_killing_a_deputy_ends_its_descendants_and_the_task_runs_again(fresh, vi
     once = fresh.shell("echo $PPID > deputy; exec sleep 600", "--no-rerun")
     job = fresh.shell(f"[ $HEADWAY_ATTEMPT = 2 ] && exit 0; {escapes} wait")
     pids, (deputy,) = fresh.pids(3), fresh.pids(1, "deputy")
+    fresh.until_running(job)
     ids = {"deputy": deputy, "guard": psutil.Process(deputy).ppid(), "worker": fresh.worker_pid}
 
     kill_together([ids[victim] for victim in victims])

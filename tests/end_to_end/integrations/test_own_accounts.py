@@ -216,9 +216,11 @@ def test_a_restarted_server_still_has_her_key(site, alice):
 
 
 def test_a_task_whose_deputy_is_killed_runs_again(site, alice):
-    script = "[ $HEADWAY_ATTEMPT = 2 ] || { echo $$ > pids; kill -9 $PPID; exec sleep 600; }"
+    script = "[ $HEADWAY_ATTEMPT = 2 ] || { echo $$ > pids; exec sleep 600; }"
 
     job = alice.shell(script, "--on", "far")
+    alice.until_running(job)
+    kill(psutil.Process(*alice.pids(1)).ppid())
     alice("wait", job)
 
     assert site.admin.history(job) == [("far", "lost"), ("far", None)]

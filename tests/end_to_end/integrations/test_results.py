@@ -126,8 +126,8 @@ def test_the_first_nodes_result_stands_and_else_anothers(cluster):
 
 
 def test_a_step_writes_its_tasks_result_whatever_its_caller_passes_on(cluster):
-    job = cluster.shell(f"touch started; {UNTIL_RELEASED}", "--on", "far")
-    until((cluster.folder / "started").exists)
+    job = cluster.shell(UNTIL_RELEASED, "--on", "far")
+    cluster.until_running(job)
     with Client(cluster.home) as client:
         command = ["sh", "-c", writing('{"by": "step"}') + "; touch release"]
         with client.job(job).exec(command, env={"HEADWAY_RESULT": "elsewhere"}):

@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import sys
+from datetime import date
 from pathlib import Path
 from resource import RLIMIT_NOFILE, getrlimit, setrlimit
 
@@ -186,9 +187,14 @@ def test_dependencies_name_jobs_and_elements(sbatch):
 
 
 def test_the_signal_comes_before_the_limit(sbatch):
-    script = f"trap 'echo warned; exit' USR1; {WAIT}"
+    """The limit is cut once the trap is set, which makes the signal due."""
+    script = f"trap 'echo warned; exit' USR1; : > ready; {WAIT}"
+    job = sbatch.submit("-t", 60, "--signal", "B:USR1@1200", "--wrap", script)
+    until((sbatch.folder / "ready").exists)
+    job.update(time=1200.01)
 
-    assert sbatch.output("-t", 1, "--signal", "B:USR1@58", "--wrap", script) == "warned\n"
+    assert job.wait().state == "succeeded"
+    assert sbatch.read(f"slurm-{job.id}.out") == "warned\n"
 
 
 @pytest.mark.parametrize(("mode", "kept"), [("append", "run\nrun 1\n"), ("truncate", "run 1\n")])
@@ -207,7 +213,8 @@ def test_a_requeued_job_counts_its_restarts(sbatch, mode, kept):
 def test_the_output_of_a_cancelled_job_says_why_it_ends(sbatch, worker, folder):
     """A file outside the job's folder is written through the server."""
     name = f"{folder}/{worker}.log"
-    script = f"trap 'echo trapped; exit' TERM; echo begun; touch begun; {WAIT} & wait"
+    # No command runs in the foreground, or the shell would add that it was terminated.
+    script = "trap 'echo trapped; exit' TERM; sleep 600 & echo begun; : > begun; wait"
     job = sbatch.submit("-w", worker, "-o", name, "--wrap", script)
     until((sbatch.folder / "begun").exists)
 
@@ -287,12 +294,13 @@ def test_a_reservation_is_a_booking(sbatch):
 def test_test_only_and_a_refusal_make_no_job(sbatch):
     before = sbatch.client.jobs()
 
-    estimate = sbatch("--test-only", "-b", "2030-01-02", "-G1", "--wrap", "true")
+    day = f"{date.today().year + 2}-01-02"
+    estimate = sbatch("--test-only", "-b", day, "-G1", "--wrap", "true")
     refusal = sbatch("-c", 3, "--wrap", "true", code=1).stderr.splitlines()
 
     assert (estimate.stdout, sbatch.client.jobs()) == ("", before)
     assert estimate.stderr == (
-        "sbatch: Job 0 to start at 2030-01-02T00:00:00 "
+        f"sbatch: Job 0 to start at {day}T00:00:00 "
         "using 1 processors on nodes head in partition main\n"
     )
     assert "3 CPUs" in refusal[0]

@@ -148,8 +148,8 @@ def test_a_warning_comes_before_the_limit_and_lets_the_script_succeed(submit, cl
 
 def test_a_task_that_is_warned_of_an_eviction_runs_again_although_it_exits_with_0(submit, cluster):
     script = f"trap 'echo saved; exit 0' USR2; echo $HEADWAY_ATTEMPT >> ready; {UNTIL_RELEASED}"
-    terms = {"cpus": 2, "on": "near", "preempt": "restart", "grace": 1}
-    job = submit(script, warning=(USR2, 2, "command"), stdout="log", append=True, **terms)
+    terms = {"cpus": 2, "on": "near", "preempt": "restart", "grace": "5m"}
+    job = submit(script, warning=(USR2, "10m", "command"), stdout="log", append=True, **terms)
     until(lambda: cluster.lines("ready"))
     booking = cluster.json("book", "--cpus", 2, "--on", "near", "--from", "earliest", "--for", "1h")
     until(lambda: cluster.lines("log"))
@@ -223,8 +223,8 @@ def test_a_users_own_master_wins_and_tasks_on_one_host_get_different_ports(submi
 
 
 def test_a_pause_leaves_a_shells_foreground_job_in_the_foreground(submit, cluster):
-    job = submit(f"touch ready; {UNTIL_RELEASED}")
-    until((cluster.folder / "ready").exists)
+    job = submit(UNTIL_RELEASED)
+    cluster.until_running(job.id)
     os.mkfifo(cluster.folder / "go")
     line = "echo $$ > pids; exec cat go"
     with job.exec(["bash", "--norc", "-i"], terminal=(24, 80)) as shell:

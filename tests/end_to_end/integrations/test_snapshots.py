@@ -130,6 +130,7 @@ def test_what_a_task_writes_shows_at_once_and_outlasts_its_cancelling(lab):
     line = f"mkdir runs; echo 1 > runs/events; echo task > config; trap '' TERM; {UNTIL_RELEASED}"
     job = lab.shell(line, "--snapshot", "--grace", "0.1s")
     until(lambda: lab.lines("runs/events") and lab.lines("config") == ["task"])
+    lab.until_running(job)
     assert lab("exec", job, "--", "cat", "runs/events").stdout == "1\n"
     lab("cancel", job)
     lab("wait", job, code=1)
