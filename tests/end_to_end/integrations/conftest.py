@@ -2,7 +2,7 @@ import pytest
 
 from headway import Client
 from tests.end_to_end import sites
-from tests.end_to_end.driver import Headway
+from tests.end_to_end.driver import Headway, until
 from tests.end_to_end.front import started
 from tests.end_to_end.lab import Lab
 
@@ -25,6 +25,7 @@ def client(server, tmp_path, monkeypatch):
     with Client(server.home) as client:
         yield client
         client.cancel(mine=True)
+        until(lambda: not client.jobs(finished=0))
 
 
 @pytest.fixture(scope="module")

@@ -13,11 +13,16 @@ from headway.model.home import Home
 from headway.model.views import ServerInfo
 from tests.end_to_end.lab import Lab
 
+KEEP_CONNECTIONS = "from headway.model import access; access.KEEP_ALIVE_SECONDS = 1000"
+"""So that the server closes none, however long a test takes between two calls."""
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kept")
     lab = Lab(folder / "home", folder)
+    (folder / "sitecustomize.py").write_text(KEEP_CONNECTIONS)
+    lab.env["PYTHONPATH"] = str(folder)
     lab.open("--cpus", 1)
     yield lab
     lab.close()
@@ -25,7 +30,7 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def opened(monkeypatch):
-    """The sockets that transports have connected. None expires while the server keeps it."""
+    """The sockets that transports have connected. None expires."""
     sockets, connect = [], Transport._connect
 
     def recording(transport):

@@ -10,7 +10,7 @@ from headway.client.transport import Transport
 from headway.model.home import Home
 from headway.model.views import Receipt
 from headway.server.services.cancelling import SLICE_JOBS
-from tests.end_to_end.driver import until
+from tests.end_to_end.driver import UNTIL_RELEASED, until
 
 JOBS = 4 * SLICE_JOBS + 1
 
@@ -73,8 +73,8 @@ def test_a_repeated_rerun_finds_its_job_after_the_original_is_pruned(server, cli
     assert transport.call(*request).id == first.id
 
 
-def test_a_retry_revives_more_jobs_than_one_slice_holds(client):
-    root = client.submit(["true"], held=True)
+def test_a_retry_revives_more_jobs_than_one_slice_holds(client, tmp_path):
+    root = client.submit(UNTIL_RELEASED, shell=True, held=True)
     jobs = client.submit_many(NewJob(["true"], after=[root]) for _ in range(JOBS // 2))
     last = client.submit(["true"], after=jobs)
     root.cancel()
@@ -83,4 +83,5 @@ def test_a_retry_revives_more_jobs_than_one_slice_holds(client):
     root.retry(cancelled=True)
 
     assert not last.show().state.finished
+    (tmp_path / "release").touch()
     assert last.wait().state == "succeeded"

@@ -130,8 +130,8 @@ def test_a_site_at_its_submit_limit_is_full_until_a_pilot_ends(lab):
     lab.apply()
     job = lab.shell(NOTE_AND_WAIT, "--array", "1-3")
     lab.pids(1)
-    assert "campus is full" in lab.json("why", job)["reason"]
-    assert limit in lab("site", "list").stdout
+    until(lambda: "campus is full" in lab.json("why", job)["reason"])
+    until(lambda: limit in lab("site", "list").stdout)
 
     lab("pilot", "cancel", 1)
     lab.pids(2)

@@ -44,7 +44,10 @@ def busy(lab):
 
 @contextmanager
 def prometheus(lab):
-    """Yields a function that gives the value of a query, or None while it has none."""
+    """Yields a function that waits for a query to have a value, and returns that.
+
+    No query but `up` has one after a scrape that took longer than the interval.
+    """
     (config,) = re.findall(r"(?s)```yaml\n(.*?)```", MANUAL.read_text())
     config = config.replace("gpu1.lab.example:8787", urlsplit(lab.cluster["url"]).netloc)
     (lab.folder / "prometheus.yml").write_text("global: { scrape_interval: 1s }\n" + config)
@@ -57,16 +60,16 @@ def prometheus(lab):
     with psutil.Popen(["prometheus", *options], cwd=lab.folder) as process:
         try:
             listening = until(lambda: [x for x in process.net_connections() if not x.raddr])
-            yield lambda query: _value(listening[0].laddr.port, query)
+            yield lambda query: until(lambda: _values(listening[0].laddr.port, query))[0]
         finally:
             process.terminate()
 
 
-def _value(port, query):
+def _values(port, query):
     url = f"http://127.0.0.1:{port}/api/v1/query?{urlencode({'query': query})}"
-    with suppress(OSError, IndexError), build_opener(ProxyHandler({})).open(url) as response:
-        return float(json.load(response)["data"]["result"][0]["value"][1])
-    return None
+    with suppress(OSError), build_opener(ProxyHandler({})).open(url) as response:
+        return [float(each["value"][1]) for each in json.load(response)["data"]["result"]]
+    return []
 
 
 def test_prometheus_scrapes_the_metrics_and_follows_a_restart(busy):

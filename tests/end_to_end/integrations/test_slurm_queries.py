@@ -55,6 +55,8 @@ def test_native_jobs_are_listed_and_a_sweep_is_an_array(admin):
     assert slurm(admin, "squeue", "-h", "-w", socket.gethostname(), "-o", "%j") == ["one", "many"]
 
     slurm(admin, "scancel", f"{sweep}_[1,3]", single)
+    # A task that exits with 0 before the cancellation reaches it has succeeded.
+    until(lambda: admin.state(single) == admin.state(f"{sweep}.1") == "cancelled")
     admin.release()
     admin("wait", single, sweep, after, code=1)
     assert slurm(admin, "sacct", "-nXP", "-o", "JobID,State", "-j", f"{sweep},{after}") == [

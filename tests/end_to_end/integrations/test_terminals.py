@@ -20,7 +20,7 @@ from tests.end_to_end.terminal import Person
 BASH = ["env", "PS1=ready> ", "bash", "--norc"]
 SERVE = """
 import http.server
-server = http.server.ThreadingHTTPServer(("{host}", 0), http.server.SimpleHTTPRequestHandler)
+server = http.server.ThreadingHTTPServer({address}, http.server.SimpleHTTPRequestHandler)
 print(server.server_port, file=open("port", "w"), flush=True)
 server.serve_forever()
 """
@@ -194,8 +194,8 @@ def test_input_that_cannot_be_given_is_refused(cluster):
     assert (cluster.folder / "data").read_text() == "kept"
 
 
-def serve(cluster, host="127.0.0.1", program=None):
-    program = program or SERVE.format(host=host)
+def serve(cluster, address=("127.0.0.1", 0), program=None):
+    program = program or SERVE.format(address=address)
     job = cluster.submit("--on", "near", "--no-rerun", PYTHON, "-c", program)
     port = int(until(lambda: cluster.lines("port"))[0])
     until(lambda: cluster.state(job) == "running")
@@ -222,11 +222,11 @@ def test_forward_reaches_a_tasks_web_server_until_the_task_ends(cluster):
 
 
 def test_forward_reaches_only_what_the_task_listens_on(cluster):
-    job, port = serve(cluster, host="127.0.0.2")
     with (
         socket.create_server(("127.0.0.1", 0)) as stranger,
-        socket.create_server(("127.0.0.1", port)),
+        socket.create_server(("127.0.0.1", 0)) as same_port,
     ):
+        job, port = serve(cluster, address=("127.0.0.2", same_port.getsockname()[1]))
         refusal = cluster("forward", job, stranger.getsockname()[1], code=3).stderr
         assert "No process of the task listens" in refusal
         assert "in use" in cluster("forward", job, port, "--local-port", port, code=2).stderr

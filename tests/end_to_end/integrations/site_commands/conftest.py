@@ -18,5 +18,6 @@ def sshd():
 def far(sshd, tmp_path):
     far = FarSide(sshd, tmp_path)
     yield far
+    (far.folder / "release").touch()
     for file in far.home.glob(".*rc"):
         file.unlink()

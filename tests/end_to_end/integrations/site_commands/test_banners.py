@@ -12,6 +12,7 @@ from headway.sites.errors import SiteError
 from headway.sites.shell import Shell
 from headway.sites.ssh import Ssh
 from tests import sites
+from tests.end_to_end.driver import until
 
 BOTH = r"say() { printf '%b' $1; printf '%b' $1 >&2; }; "
 NOISES = {
@@ -74,12 +75,13 @@ def test_an_ssh_pilots_path_pid_and_log_survive_a_banner(far):
     folder = far.folder / adapter.tag(1)
 
     async def use():
-        files = adapter.files(pilot) | {"pilot.sh": b"echo Started; exec sleep 60"}
+        files = adapter.files(pilot) | {"pilot.sh": b"echo Started; exec sleep 600"}
         assert await adapter.write(pilot, files) == str(folder)
         id = await adapter.submit(pilot, str(folder))
         assert id == f"site:{(folder / 'pid').read_text().strip()}"
         (report,) = await adapter.list_pilots([1])
         assert (report.batch_id, report.phase) == (id, Phase.RUNNING)
+        until((folder / "log").read_text)
         await adapter.cancel(report, force=True)
         assert await adapter.clear(1, report) == "Started."
 

@@ -13,7 +13,7 @@ from headway.model.sites import Credential
 from headway.sites import connections, shell
 from headway.sites.errors import LoginRefusedError, SiteError
 from headway.sites.routes import Route
-from tests.end_to_end.driver import until
+from tests.end_to_end.driver import UNTIL_RELEASED, until
 
 KEYLESS = Credential("")
 
@@ -182,7 +182,9 @@ def test_a_broken_or_old_connection_is_replaced(far, monkeypatch, fault):
 
 def test_a_command_whose_connection_breaks_may_have_run(far):
     async def use():
-        command = asyncio.ensure_future(far.shell().run("It", "touch begun; cat; sleep 5"))
+        command = asyncio.ensure_future(
+            far.shell().run("It", f"touch begun; cat; {UNTIL_RELEASED}")
+        )
         await wait_until((far.folder / "begun").exists)
         far.masters()[0].kill()
         await command
@@ -222,7 +224,7 @@ def test_the_users_own_master_is_borrowed_and_survives_a_timeout(far, monkeypatc
         with monkeypatch.context() as patch:
             patch.setattr(shell, "TIMEOUT_SECONDS", 1)
             with pytest.raises(SiteError, match=r"did not answer.*may have hung.*ssh -O exit -F"):
-                asyncio.run(site.run("It", "sleep 5"))
+                asyncio.run(site.run("It", UNTIL_RELEASED))
         assert asyncio.run(key_of(site)) == "key2"
         assert (master.poll(), far.logins) == (None, 1)
 
