@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import socket
 import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from headway.worker.ports import Ports
 from tests.end_to_end.driver import Headway, until
 from tests.end_to_end.lab import Lab
 from tests.end_to_end.public import PROJECT, SYSTEM_PYTHON, install
@@ -71,9 +71,8 @@ class Machine:
         _require(SSHD, "ssh")
         host_key.unlink(missing_ok=True)
         subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", host_key], check=True)
-        with socket.socket() as free:
-            free.bind(("127.0.0.1", 0))
-            port = free.getsockname()[1]
+        ports = Ports()  # While it lasts, no other process of the tests is given this port.
+        port = ports.find_free()
         log = self.root / f"sshd-{port}.log"
         options = [f"-oListenAddress=127.0.0.1:{port}", "-oPidFile=none", "-h", host_key]
         sshd = subprocess.Popen([*self._enter, SSHD, "-D", "-f", os.devnull, "-E", log, *options])
