@@ -341,3 +341,5 @@ class Attempt(Struct, frozen=True):
     """Why it ran where it did."""
     paused: float = 0.0
     """For how long it was paused. This counts towards usage, and is not stored with it."""
+    failed_first_on: str | None = None
+    """Of a stored attempt on several workers, the one whose failure came first."""

@@ -391,4 +391,5 @@ def decode_attempt(values: StoredAttempt) -> Attempt:
         started=row["started"],
         outcome=outcome,
         placed=row["placed"],
+        failed_first_on=row["failed_first_on"],
     )

@@ -54,6 +54,7 @@ _STATEMENTS = (
     "ALTER TABLE attempts ADD COLUMN result TEXT",  # JSON: an object
     "ALTER TABLE attempts ADD COLUMN result_problem TEXT",
     "ALTER TABLE attempts ADD COLUMN scripts TEXT",  # JSON: digests by name
+    "ALTER TABLE attempts ADD COLUMN failed_first_on TEXT",
     "CREATE INDEX attempts_with_bad_results ON attempts (job) WHERE result_problem IS NOT NULL",
     """CREATE TABLE script_versions (
         job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,

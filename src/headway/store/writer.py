@@ -9,6 +9,7 @@ import msgspec
 
 from headway import text
 from headway.core.events import Changes
+from headway.core.reasons.story import FailedFirstOn
 from headway.core.state.history import AttemptUpdate, History
 from headway.core.state.job import Job
 from headway.model.commands import Definition
@@ -46,6 +47,7 @@ ATTEMPT_COLUMNS = (
     "result",
     "result_problem",
     "scripts",
+    "failed_first_on",
 )
 _WRITE_ATTEMPT = (
     f"REPLACE INTO attempts ({', '.join(ATTEMPT_COLUMNS)}) "
@@ -253,4 +255,5 @@ def _attempt_row(update: AttemptUpdate) -> tuple[object, ...]:
         result.json if result else None,
         result.problem if result else None,
         _json(outcome.scripts) if outcome.scripts else None,
+        next((x.worker for x in update.remarks if isinstance(x, FailedFirstOn)), None),
     )

@@ -10,9 +10,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from headway import text
 from headway.core.queries import Job
-from headway.core.reasons.story import FailedFirstOn
 from headway.model.errors import NotFoundError, RefusedError
 from headway.model.jobs import Attempt, Failure, Stream
 from headway.model.views import moment
@@ -90,7 +88,8 @@ class TaskLog:
         latest = self._attempts[-1]
         workers = latest.worker.split(",")[: self._nodes]
         if node is None:
-            node = _node_that_failed(latest, workers)
+            failed = latest.failed_first_on
+            node = workers.index(failed) if failed in workers else 0
         self._check_node(node)
         sizes: dict[Stream, int | None] = dict.fromkeys(self._streams)
         endings = {}
@@ -176,16 +175,6 @@ def stream_with_failure(endings: dict[Stream, bytes]) -> Stream:
     written = [stream for stream in (Stream.STDERR, Stream.STDOUT) if endings.get(stream)]
     with_error = [stream for stream in written if _ERROR_WORDS.search(endings[stream])]
     return [*with_error, *written, Stream.STDOUT][0]
-
-
-def _node_that_failed(attempt: Attempt, workers: list[str]) -> int:
-    """The store has this only as a sentence of the attempt's message."""
-    if attempt.outcome and (message := attempt.outcome.message):
-        for node, worker in enumerate(workers):
-            sentence = text.describe_ending(None, [FailedFirstOn(worker)])
-            if sentence and f"{sentence} " in f"{message} ":
-                return node
-    return 0
 
 
 def _outline_of(attempt: Attempt, node: int) -> AttemptOutline:
