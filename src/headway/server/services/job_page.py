@@ -17,7 +17,8 @@ from headway.server.views.job_page.axes import ScaleChoice
 from headway.server.views.job_page.columns import INDEX, STATE, Columns, TaskSource
 from headway.server.views.job_page.filters import Comparison, parse_filter
 from headway.server.views.job_page.plot import Plot, PlotChoice, plot_of
-from headway.server.views.job_page.scans import Matches, Question, Scan, stages_in
+from headway.server.views.job_page.scans import Matches, Question, Scan
+from headway.server.views.task_table import stages_in
 
 MOST_TASKS_SCANNED = 1_000_000
 MOST_SORT_KEYS = 4

@@ -5,7 +5,7 @@ while their user waits.
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice, takewhile
 
@@ -37,20 +37,21 @@ def page_breaks(job: Job, state: State | None) -> list[int]:
     """The index at which each page but the first begins, so that several can be asked at once."""
     breaks: list[int] = []
     passed = 0
-    for positions in job.tasks.runs_in(stages_of(job, state)):
+    for positions in job.tasks.runs_in(stages_in(job, [state] if state else [*State])):
         breaks += (job.tasks.indexes[x] for x in positions[-passed % PAGE_TASKS :: PAGE_TASKS])
         passed += len(positions)
     return breaks[1:]
 
 
-def stages_of(job: Job, state: State | None) -> list[Stage]:
-    return [stage for stage in STAGES if state in (None, job.state_of(stage))]
+def stages_in(job: Job, states: Container[State]) -> list[Stage]:
+    """The stages whose tasks users see in one of these states."""
+    return [stage for stage in STAGES if job.state_of(stage) in states]
 
 
 def table_page(
     reader: Reader, job: Job, use: JobUse, values: TaskValues, state: State | None, span: range
 ) -> TablePage:
-    found = job.tasks.find(stages_of(job, state), span.start)
+    found = job.tasks.find(stages_in(job, [state] if state else [*State]), span.start)
     indexes = list(islice(takewhile(span.__contains__, found), _MOST_IN_A_PAGE + 1))
     if len(indexes) > _MOST_IN_A_PAGE:
         raise RefusedError("Too many tasks have changed state during the listing. List them again.")

@@ -15,13 +15,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from headway.core.queries import STAGES, Job, Stage
+from headway.core.queries import Job, Stage
 from headway.model.cells import as_text, finite_number
 from headway.model.jobs import State
 from headway.model.limits import MAX_RESULT_COLUMNS
 from headway.server.pacing import paced
 from headway.server.views.job_page.columns import Batch, Column, TaskSource
 from headway.server.views.job_page.filters import Term, matching_places
+from headway.server.views.task_table import stages_in
 
 BLOCK_TASKS = 100
 _BLOCK_BYTES = 4 << 20
@@ -62,10 +63,6 @@ class Matches(Struct, frozen=True):
 
     def cells(self, column_number: int) -> list[Any]:
         return list(chain.from_iterable(block.cells[column_number] for block in self.blocks))
-
-
-def stages_in(job: Job, states: frozenset[State]) -> list[Stage]:
-    return [stage for stage in STAGES if job.state_of(stage) in states]
 
 
 class Scan:

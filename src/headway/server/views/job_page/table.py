@@ -23,7 +23,8 @@ from headway.server.views.job_page.columns import (
     Source,
     TaskSource,
 )
-from headway.server.views.job_page.scans import Matches, stages_in
+from headway.server.views.job_page.scans import Matches
+from headway.server.views.task_table import stages_in
 
 PAGE_ROWS = 50
 COLUMNS_SHOWN = 100
