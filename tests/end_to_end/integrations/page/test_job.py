@@ -84,6 +84,21 @@ def test_a_failed_row_is_found_by_its_values(headway, visit, sweep):
     expect(page.locator("#task")).to_be_hidden()
 
 
+def test_back_undoes_all_that_was_typed_in_one_go_and_nothing_before_it(headway, visit, sweep):
+    page = visit(address(headway), f"#/jobs/{sweep}?sort=task.index&page=2")
+    field, note = page.get_by_label("Filter tasks"), page.locator("#task-note")
+    expect_first_task(page, f"{sweep}.51")
+
+    field.press("Enter")
+    for text, count in (("resnet", 40), ("resnet lr=0.1", 10)):
+        field.fill(text)
+        expect(note).to_have_text(f"{count} of 80 tasks.")
+    page.go_back()
+
+    expect(field).to_be_empty()
+    expect_first_task(page, f"{sweep}.51")
+
+
 def test_a_long_sort_shows_its_progress_and_dims_the_old_rows(headway, visit, sweep):
     page = visit(address(headway), f"#/jobs/{sweep}?y=none")
     expect_first_task(page, f"{sweep}.62")

@@ -2,43 +2,31 @@
 
 import { byId } from "./dom.js";
 import { amend, choose } from "./job_address.js";
+import { watchTyping } from "./typing.js";
 
-const TYPING_PAUSE_MS = 300;
 const stateMenu = byId("task-state");
 const filterField = byId("task-filter");
 
-let typingTimer;
-// All that is typed in one go is one step for Back.
-let isTyping = false;
+// The filter of the address. The field is ahead of it while somebody types.
+let applied = "";
+
+export const stopTyping = watchTyping(filterField, applyFilter);
 
 // Show what an address that was just entered says.
 export function showChoice({ state, filter }) {
   stopTyping();
   stateMenu.value = state;
   filterField.value = filter;
+  applied = filter;
 }
 
-export function stopTyping() {
-  clearTimeout(typingTimer);
-  isTyping = false;
-}
-
-function applyFilter() {
-  clearTimeout(typingTimer);
-  const changes = { filter: filterField.value.trim(), page: null };
-  if (isTyping) amend(changes);
-  else choose(changes);
-  isTyping = document.activeElement === filterField;
+function applyFilter(isSameStep) {
+  const filter = filterField.value.trim();
+  if (filter === applied) return false;
+  applied = filter;
+  if (isSameStep) amend({ filter, page: null });
+  else choose({ filter, page: null });
+  return true;
 }
 
 stateMenu.onchange = () => choose({ state: stateMenu.value, page: null });
-filterField.oninput = () => {
-  clearTimeout(typingTimer);
-  typingTimer = setTimeout(applyFilter, TYPING_PAUSE_MS);
-};
-filterField.onkeydown = event => {
-  if (event.key === "Enter") applyFilter();
-};
-filterField.onblur = () => {
-  isTyping = false;
-};

@@ -3,19 +3,18 @@
 import { byId, fill, h } from "./dom.js";
 import { refresh } from "./refresh.js";
 import { me } from "./server.js";
+import { watchTyping } from "./typing.js";
 
 const FIELDS = ["text", "user", "state", "from", "to"];
-const TYPING_PAUSE_MS = 300;
 
 const form = byId("job-filters");
-let typingTimer;
-// The field that the current entry of the browser's history was made for.
-let lastEdited = null;
 let applied = new URLSearchParams();
+
+export const stopTyping = watchTyping(form, apply);
 
 // Set the form from an address. A field ignores a value that it could not have had.
 export function showFilters(query) {
-  stopEditing();
+  stopTyping();
   offerUsers(query.get("user") ?? "");
   for (const name of FIELDS) form.elements[name].value = query.get(name) ?? "";
   const { text, state } = form.elements;
@@ -27,11 +26,6 @@ export function showFilters(query) {
 // The filters of the address. The form is ahead of these while somebody types.
 export function appliedFilters() {
   return applied;
-}
-
-export function stopEditing() {
-  clearTimeout(typingTimer);
-  lastEdited = null;
 }
 
 // The chosen user stays on offer even if they have been removed.
@@ -79,24 +73,14 @@ function startOfDay(day, daysLater) {
   return date.setHours(0) / 1000;
 }
 
-// Edits of one field in a row share an entry of the history, so that Back undoes a whole search.
-function apply(field) {
-  clearTimeout(typingTimer);
+function apply(isSameStep) {
   const address = addressOf(filters());
-  if (address === addressOf(applied)) return;
+  if (address === addressOf(applied)) return false;
   applied = filters();
-  if (field === lastEdited && field.type !== "select-one") history.replaceState(null, "", address);
+  if (isSameStep) history.replaceState(null, "", address);
   else history.pushState(null, "", address);
-  lastEdited = field;
   refresh();
+  return true;
 }
 
-form.oninput = ({ target }) => {
-  clearTimeout(typingTimer);
-  if (target.type === "select-one") apply(target);
-  else typingTimer = setTimeout(() => apply(target), TYPING_PAUSE_MS);
-};
-form.onsubmit = event => {
-  event.preventDefault();
-  apply(document.activeElement);
-};
+form.onsubmit = event => event.preventDefault();

@@ -10,7 +10,7 @@ import {
   offerUsers,
   searchFor,
   showFilters,
-  stopEditing,
+  stopTyping,
 } from "./job_filters.js";
 import { restorePlace, startKeepingPlace, stopKeepingPlace } from "./job_list_place.js";
 import { isUnnamed, outlookOf, progress, standing } from "./job_state.js";
@@ -36,7 +36,7 @@ function enter({ query }) {
 }
 
 function leave() {
-  stopEditing();
+  stopTyping();
   stopKeepingPlace();
 }
 
