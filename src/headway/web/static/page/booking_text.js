@@ -1,6 +1,6 @@
 // A booking's times and holdings as text.
 
-import { plural, size } from "./format.js";
+import { joinParts, plural, size } from "./format.js";
 import { describeTime } from "./local_time.js";
 
 // The seconds since 1970 of a time as the server writes it.
@@ -13,7 +13,7 @@ export function timeText(isoTime) {
 }
 
 export function sentenceText(parts) {
-  return parts.map(part => (typeof part === "string" ? part : timeText(part.at))).join("");
+  return joinParts(parts, timeText);
 }
 
 // Write a length such as "1d 2h 30m".

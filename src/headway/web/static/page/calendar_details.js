@@ -1,6 +1,7 @@
 // The line below the calendar, which describes what is pointed at, chosen or dragged.
 
 import { proposeChange } from "./booking_form.js";
+import { gpusText } from "./booking_text.js";
 import { byId, fill, h } from "./dom.js";
 import { plural } from "./format.js";
 import { describeTime } from "./local_time.js";
@@ -33,7 +34,7 @@ export function showChosen(bars, gpu) {
 export function showProposal({ from, until, lane, gpus, terms }, item) {
   const holds = [];
   if (terms.cpus) holds.push(plural(terms.cpus, "CPU"));
-  if (gpus.length) holds.push(nameGpus(gpus.map(gpu => gpu.id)));
+  if (gpus.length) holds.push(gpusText(gpus.map(gpu => gpu.id)));
   const where = holds.length ? `${holds.join(" and ")} on ${lane.name}` : lane.name;
   const verb = item ? `Change ${item.id} to` : "Book";
   const period = `from ${describeTime(from)} to ${describeTime(until)}`;
@@ -68,7 +69,7 @@ function actionFor(item) {
 
 function describeBar(bar) {
   const { item } = bar;
-  const gpus = item.gpus.length ? ` (${nameGpus(item.gpus)})` : "";
+  const gpus = item.gpus.length ? ` (${gpusText(item.gpus)})` : "";
   if (item.kind === "withheld") return `In use by hand on ${item.worker}${gpus}: ${item.name}`;
   const holds = `${item.holds.join(", ")} on ${item.worker}${gpus}`;
   const verb = VERBS[item.kind] ?? item.kind;
@@ -80,10 +81,6 @@ function titleOf(item) {
   const noun = item.kind === "booked" || item.kind === "was_booked" ? "Booking" : "Job";
   const name = item.name ? ` (${item.name})` : "";
   return `${noun} ${item.id}${name} of ${item.user}`;
-}
-
-function nameGpus(ids) {
-  return `${ids.length > 1 ? "GPUs" : "GPU"} ${ids.join(", ")}`;
 }
 
 function describePeriod({ start, end }) {

@@ -66,6 +66,6 @@ export function warningsOf({ warnings = [], timed_warnings = [] }) {
   return warnings.map(text => local.get(text) ?? text);
 }
 
-function joinParts(parts, writeTime) {
+export function joinParts(parts, writeTime) {
   return parts.map(part => (typeof part === "string" ? part : writeTime(part.at))).join("");
 }

@@ -4,9 +4,11 @@ import { byId, fill, h } from "./dom.js";
 import { plural } from "./format.js";
 import { change } from "./notices.js";
 import { mayAccess } from "./server.js";
+import { ignoreRepeats } from "./stray_input.js";
 import { button } from "./widgets.js";
 
 const dialog = byId("job-question");
+ignoreRepeats(dialog);
 
 export function jobActions(job) {
   if (!mayAccess(job.user)) return null;
@@ -85,13 +87,9 @@ function askToCancel(job) {
 }
 
 function askFirst(question) {
-  const agree = event => {
-    // The second click of a double click may land here, before the question has been read.
-    if (event.detail <= 1) send(question);
-  };
   drawQuestion(question, [
     button(question.no, closeQuestion, { autofocus: true }),
-    button(question.yes, agree, { class: "bad" }),
+    button(question.yes, () => send(question), { class: "bad" }),
   ]);
   dialog.showModal();
 }
