@@ -6,7 +6,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-expect.set_options(timeout=30_000)
+PATIENCE_MS = 90_000
+"""Well over the 30 s after which the page itself makes a request again."""
+expect.set_options(timeout=PATIENCE_MS)
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
@@ -36,6 +38,7 @@ def visit(browser):
         context = browser.new_context(
             **{"locale": "en-GB", "timezone_id": "Asia/Kolkata"} | options
         )
+        context.set_default_timeout(PATIENCE_MS)
         contexts.append(context)
         home = url.partition("/?")[0]
         context.on("page", watch)

@@ -29,10 +29,14 @@ def test_it_works_by_keyboard_on_a_narrow_screen_in_either_theme(headway, visit)
 
     tab_to("Book bench1")
     page.keyboard.press("Enter")
-    expect(page.locator("#notice")).to_contain_text("Booked b")
-    for link, text in (("Machines", "bench1"), ("Jobs", "succeeded"), ("xxx", "Logs of")):
+    expect(page.locator("#bookings")).to_contain_text("on bench1")
+    for link, part, text in (
+        ("Machines", "#workers", "bench1"),
+        ("Jobs", "#job-list", "succeeded"),
+        ("xxx", "#logs", "Logs of"),
+    ):
         tab_to(link)
-        expect(page.locator("section:visible")).to_contain_text(text)
+        expect(page.locator(part)).to_contain_text(text)
         assert page.evaluate("document.documentElement.scrollWidth") <= 340
 
     dark = page.evaluate(background)
@@ -86,5 +90,5 @@ def test_the_port_is_on_loopback_and_serves_neither_strangers_nor_other_sites(fr
     assert status("/api/v1/prune", "POST", Origin="http://other.example", **bearer) == 403
     assert status("/api/v1/jobs", Host=f"other.example:{url.port}", **bearer) == 403
 
-    leap = Path(urlsplit(fresh.lines("opener.said")[0]).path)
+    leap = Path(urlsplit(until(lambda: fresh.lines("opener.said"))[0]).path)
     assert (url.geturl() in leap.read_text(), stat.S_IMODE(leap.stat().st_mode)) == (True, 0o600)

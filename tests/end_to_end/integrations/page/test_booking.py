@@ -1,6 +1,7 @@
 """The booking form and the list of bookings."""
 
 import re
+import time
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -17,6 +18,7 @@ CALL = """async ([name, ...given]) => {
   const form = await import("/static/page/booking_form.js");
   form[name](...given);
 }"""
+SERVER_NOW = 'async () => (await import("/static/page/booking_context.js")).serverNow()'
 RECORD_NOTICES = """() => {
   const notice = document.getElementById("notice");
   window.notices = [];
@@ -332,10 +334,8 @@ def test_a_form_for_now_stays_valid_however_long_it_is_open(client, page):
         answer = route.fetch().json()
         route.fulfill(json={**answer, "now": answer["now"] - 600})
 
-    listing = re.compile(r"/page/bookings\?everyone")
-    page.route(listing, ten_minutes_ago)
-    with page.expect_response(listing):
-        page.get_by_role("button", name="Mine").click()
+    page.route(re.compile(r"/page/bookings\?everyone"), ten_minutes_ago)
+    until(lambda: time.time() - page.evaluate(SERVER_NOW) > 500)
     open_form(page, datetime.now(UTC) - timedelta(minutes=11), LATER)
     expect(field(page, "Now")).to_be_checked()
     page.unroute_all(behavior="wait")

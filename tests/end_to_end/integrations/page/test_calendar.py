@@ -228,7 +228,8 @@ def test_ended_work_and_the_real_use_of_a_gpu_are_shown_and_reached_by_keyboard(
     until(shows_use)
     nvml.gpu(0)
     fresh.release()
-    until(lambda: board.run("return calendar.chart.bars.every(x => x.item.kind === 'ended');"))
+    kinds = "return calendar.chart.bars.map(x => x.item.kind);"
+    until(lambda: board.run(kinds) == ["ended", "ended"])
     board.page.get_by_role("button", name="Day").click()
     board.canvas.press("ArrowDown")
     expect(board.details).to_contain_text(re.compile(r"\(train\).*1 CPU on w.*, and failed\."))
