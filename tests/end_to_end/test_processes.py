@@ -57,7 +57,7 @@ def test_work_that_a_script_leaves_in_the_background_is_waited_for(headway):
 def test_background_work_that_outlasts_the_time_limit_fails_the_task(headway):
     told = headway("run", "--time", "1.5s", "--shell", f"sh -c '{STAY}' &", code=125).stderr
 
-    assert "Add `wait` to the script" in told
+    assert 'Add "wait" to the script' in told
     assert (headway.tasks("last")[0]["failure"], alive(*headway.pids(1))) == ("time", False)
 
 

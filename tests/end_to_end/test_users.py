@@ -203,7 +203,7 @@ def test_every_route_with_no_token_a_revoked_one_and_another_users(lab):
 def test_a_users_task_runs_under_the_servers_account_only_while_the_administrator_says_so(site):
     fay = site.user("fay", shared=False)
     refusal = fay("submit", "true", code=3).stderr
-    assert "`headway authorize`" in refusal
+    assert '"headway authorize"' in refusal
     assert "--shared-account" in refusal
     fay("user", "set", "fay", "--shared-account", code=3)
     site("user", "set", "fay", code=2)
@@ -223,10 +223,10 @@ def test_a_users_task_runs_under_the_servers_account_only_while_the_administrato
 
     site("user", "set", "fay", "--own-account")
     assert "secret" not in fay("show", failed).stdout
-    assert "`headway authorize`" in fay("logs", failed, "--stderr", code=3).stderr
+    assert '"headway authorize"' in fay("logs", failed, "--stderr", code=3).stderr
     fay("cancel", fay("book", "--from", "+1h", "--for", "1h").stdout.strip())
     site("cancel", earlier)
-    until(lambda: "`headway authorize`" in fay("why", held).stdout)
+    until(lambda: '"headway authorize"' in fay("why", held).stdout)
     assert not (site.folder / "fay-ran").exists()
     site("user", "set", "fay", "--shared-account")
     fay("wait", held)

@@ -163,8 +163,8 @@ def test_a_job_that_one_of_its_partitions_cannot_take_may_start_in_another():
     ("reason", "words"),
     [
         ("AssocGrpBillingMinutes", "budget"),
-        ("AssocGrpCPURunMinutesLimit", "shorter `lifetime`"),
-        ("ReqNodeNotAvail, Reserved for maintenance", "shorter `lifetime`"),
+        ("AssocGrpCPURunMinutesLimit", "shorter lifetime"),
+        ("ReqNodeNotAvail, Reserved for maintenance", "shorter lifetime"),
         ("QOSMaxMemoryPerUser", "If no other job counts"),
     ],
 )

@@ -122,7 +122,9 @@ class FileAccess:
         try:
             yield
         except AccountError as error:
-            raise RefusedError(f"On {self._host}, {error}.") from None
+            refusal = RefusedError(f"On {self._host}, {error}.")
+            refusal.command_hint = error.command_hint
+            raise refusal from None
 
 
 def _checked(result: Result) -> Result:

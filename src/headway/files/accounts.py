@@ -37,6 +37,10 @@ _TO_START_PYTHON = ("HOME", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTH
 class AccountError(Exception):
     """An account cannot be used. The text is a clause, with no capital and no full stop."""
 
+    def __init__(self, clause: str, *, command_hint: str = "") -> None:
+        super().__init__(clause)
+        self.command_hint = command_hint
+
 
 @cache
 def own_account() -> str:
@@ -78,8 +82,8 @@ class Chooser(NamedTuple):
             return account
         raise AccountError(
             f"Headway may not use the account {account.name}; its owner allows that with "
-            "`headway authorize`, or the administrator shares Headway's with "
-            "`headway user set NAME --shared-account`"
+            '"headway authorize", or the administrator gives that user the shared account',
+            command_hint="The administrator's command is `headway user set NAME --shared-account`.",
         )
 
 
@@ -158,7 +162,7 @@ class DeputyProcess:
         if isinstance(account, SshAccount):
             cause = loopback_ssh.explain(cause, account.name, account.port)
         elif "password is required" in cause:
-            cause = f"no sudo rule lets {own_account()} run `{' '.join(COMMAND)}` as that account"
+            cause = f"no sudo rule lets {own_account()} run {' '.join(COMMAND)!r} as that account"
         return f"Headway cannot become {account.name}: {cause}"
 
 

@@ -53,26 +53,26 @@ def command(account: str, key_file: str, port: int) -> list[str]:
 def explain(cause: str, account: str, port: int) -> str:
     """The last line that ssh or the account's shell has printed, as a cause and its remedy."""
     if "ssh: not found" in cause or "ssh: command not found" in cause:
-        return "ssh is not installed; install OpenSSH's client, or use --run-as-user"
+        return "ssh is not installed; install OpenSSH's client, or run tasks through sudo"
     if cause.startswith("ssh: connect to host"):
         return (
             f"no sshd answers on {ADDRESS} port {port}; "
-            "start one, or give Headway its port with --ssh-port"
+            "start one, or start Headway with another SSH port"
         )
     if cause.startswith("Host key verification failed"):
         return (
             f"what answers on {ADDRESS} port {port} has none of the keys in "
-            f"{os.path.join(*_HOST_KEYS)}; give Headway the port of sshd with --ssh-port"
+            f"{os.path.join(*_HOST_KEYS)}; start Headway with the SSH port of sshd"
         )
     if f"{ADDRESS}: Permission denied" in cause:
         return (
             f"sshd refuses the key; as {account}, on that machine, check that nobody else can "
-            "write ~ or ~/.ssh, and run `headway authorize`"
+            'write ~ or ~/.ssh, and run "headway authorize"'
         )
     if "python" in cause.lower():
         return (
             f"{cause}; install Headway at the same path on every machine, where all can read it, "
-            f"and run `headway authorize` again as {account}"
+            f'and run "headway authorize" again as {account}'
         )
     return f"{cause}; check that {account} can run a command over ssh on that machine"
 

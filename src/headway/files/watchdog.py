@@ -254,7 +254,9 @@ class Watchdog:
         )
 
     def _no_thread(self) -> RefusedError:
-        return RefusedError(f"No more threads can be started on {self._host}. Raise `ulimit -u`.")
+        return RefusedError(
+            f"No more threads can be started on {self._host}. Raise its process limit."
+        )
 
 
 def ping_here(path: bytes, call: Call) -> None:

@@ -22,6 +22,8 @@ class HeadwayError(Exception):
     """The same text, with its times as values."""
     refusal: object = None
     """The scheduler's reason itself, from `core.reasons.refusals`. Only the server has it."""
+    command_hint: str = ""
+    """A last sentence about what to type. Unlike the text, it is not stored or on the web page."""
 
     def with_reason(self, code: str | None, parts: Sentence | None) -> Self:
         self.code, self.parts = code, parts

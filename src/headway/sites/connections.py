@@ -169,14 +169,14 @@ class Connection:
             target = shlex.join([*route.options, route.gateway])
             self.if_it_hangs = (
                 "Your own shared connection may have hung. "
-                f"Close it with `ssh -O exit {target}`, and open it again."
+                f'Close it with "ssh -O exit {target}", and open it again.'
             )
             if await _is_open(route, path):
                 yield _client(route, path)
                 return
             self.if_it_hangs = ""
             if_denied = (
-                f" If it needs a second factor, open your shared connection: `ssh -fNM {target}`."
+                f' If it needs a second factor, open your shared connection: "ssh -fNM {target}".'
             )
         master = _master_for(route, settings)
         with master.in_use(route):

@@ -72,7 +72,7 @@ def check_pass_env(site: Site) -> None:
         if name not in os.environ:
             raise BadInputError(
                 f"sites.{site.name}.pass_env: the server has no variable {name}. "
-                "Export it and start the server again, or give its value in `env`."
+                "Export it and start the server again, or give its value in the site's env."
             )
 
 

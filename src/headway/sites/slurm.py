@@ -31,7 +31,7 @@ from headway.sites.slurm_queue import (
 _SQUEUE_SECONDS = 20
 _SBATCH_SECONDS = 50
 _TIMED_OUT = 124
-_NO_LAUNCH = " Its node could not open its log, as when it lacks the site's `folder`."
+_NO_LAUNCH = " Its node could not open its log, as when it lacks the site's folder."
 
 # This prints sbatch's errors, its status, and its answer. The answer is also kept in the file
 # `job`, which is empty while the outcome is not known. At a full controller sbatch would sleep and
@@ -244,7 +244,7 @@ def _report(pilot: int, job: Job, was_lowered: bool) -> Report:
     if not job.is_waiting:
         return Report(pilot, id, Phase.RUNNING, detail)
     if was_lowered:
-        return Report(pilot, id, Phase.QUEUED, f"{detail} It now asks for `memory` alone.")
+        return Report(pilot, id, Phase.QUEUED, f"{detail} It now asks for the site's memory alone.")
     if _is_stuck(job):
         detail = f"Slurm would never start it{reason}."
         return Report(pilot, id, Phase.STUCK, reasons.with_hint(detail))

@@ -42,23 +42,23 @@ _UNFIT = (
 )
 
 _HINTS = {
-    r"Temporary disk": "No node states so much TmpDisk. Drop `disk`, and set `cache_size`.",
-    r"QOSMinCpu": "Ask for more `cpus`, or for another QOS.",
-    r"QOSMinMem": "Ask for more `memory`, or for another QOS.",
-    r"QOSMinGRES": "Ask for `gpus`, or for another QOS or partition.",
+    r"Temporary disk": "No node states so much TmpDisk. Drop the site's disk, and set cache_size.",
+    r"QOSMinCpu": "Ask for more CPUs, or for another QOS.",
+    r"QOSMinMem": "Ask for more memory, or for another QOS.",
+    r"QOSMinGRES": "Ask for GPUs, or for another QOS or partition.",
     r"QOSMin": "That QOS is for larger jobs. Ask for another.",
     r"Grp(Wall|(?!\w*Run)\w+Minutes)": "The account's or the QOS's budget is too low for it.",
-    r"TimeLimit|Wall|Minutes|RunMins|for maintenance": "Try a shorter `lifetime`.",
-    r"MaxMem\w*Per(Job|Node|Limit)": "Try less `memory`.",
-    r"MaxCpuPer(Job|Node)": "Try fewer `cpus`.",
-    r"MaxGRESPer(Job|Node)": "Try fewer `gpus`.",
+    r"TimeLimit|Wall|Minutes|RunMins|for maintenance": "Try a shorter lifetime.",
+    r"MaxMem\w*Per(Job|Node|Limit)": "Try less memory.",
+    r"MaxCpuPer(Job|Node)": "Try fewer CPUs.",
+    r"MaxGRESPer(Job|Node)": "Try fewer GPUs.",
     r"Max\w+Per(Job|Node)": "Try smaller pilots, or another QOS.",
     r"Max(?!Jobs|Submit)\w+Per(User|Account)|Grp(?!Jobs|Submit)": (
         "If no other job counts against that limit, try smaller pilots."
     ),
     r"PartitionConfig|BadConstraints": "No node of its partition has all that it asks for.",
     r"Invalid(Account|QOS)|NotAllowed|permitted to use": "Check its account, QOS and partition.",
-    r"JobHeldUser": "`scontrol release` lets it go on.",
+    r"JobHeldUser": '"scontrol release" lets it go on.',
 }
 
 

@@ -28,7 +28,7 @@ from headway.worker.processes.private_files import PrivateFiles
 from headway.worker.state.protocol import PROTOCOL
 
 _READ_BYTES = 1 << 18
-_UPGRADED = "Headway has been upgraded under this worker, which needs `headway worker restart`"
+_UPGRADED = "Headway has been upgraded under this worker, which needs a restart"
 
 
 def main() -> int:

@@ -186,7 +186,7 @@ def test_a_submit_limit_of_an_association_is_a_full_site(clusters, slurm, limit,
     [
         (["MaxSubmitJobsPerUser=0"], "the limit is 0"),
         (["GrpSubmitJobs=0"], "the limit is 0"),
-        (["MaxWall=1", "Flags=DenyOnLimit"], "Try a shorter `lifetime`."),
+        (["MaxWall=1", "Flags=DenyOnLimit"], "Try a shorter lifetime."),
     ],
 )
 def test_a_refusal_that_no_ending_job_would_cure_is_a_failure(clusters, slurm, limits, words):
@@ -228,9 +228,9 @@ def test_a_full_controller_is_a_full_site_and_sbatch_stops_retrying(tmp_path):
 @pytest.mark.parametrize(
     ("limit", "words"),
     [
-        ("MinTRESPerJob=cpu=4", "(QOSMinCpuNotSatisfied). Ask for more `cpus`"),
-        ("MaxTRESPerNode=cpu=1", "(QOSMaxCpuPerNode). Try fewer `cpus`"),
-        ("MaxTRESPerJob=mem=500", "(QOSMaxMemoryPerJob). Try less `memory`"),
+        ("MinTRESPerJob=cpu=4", "(QOSMinCpuNotSatisfied). Ask for more CPUs"),
+        ("MaxTRESPerNode=cpu=1", "(QOSMaxCpuPerNode). Try fewer CPUs"),
+        ("MaxTRESPerJob=mem=500", "(QOSMaxMemoryPerJob). Try less memory"),
     ],
 )
 def test_a_pilot_that_a_limit_will_never_let_start_is_stuck(clusters, slurm, limit, words):
@@ -310,7 +310,7 @@ def test_disk_is_asked_of_slurm_and_a_refused_request_is_not_listed(clusters, sl
 
     assert clusters.run("squeue", "-h", "--noconvert", f"-j{id}", "-o%d") == "1024M\n"
     assert f"--cache-size={512 * MIB}B" in sender.adapter.files(sender.terms())["pilot.sh"].decode()
-    assert "Drop `disk`" in str(error)
+    assert "Drop the site's disk" in str(error)
     assert greedy.listing(1) == {}
 
 

@@ -313,7 +313,7 @@ def test_a_check_says_what_is_wrong_with_a_cluster(lab):
         "unexpected keyword argument 'shade'": LOCAL
         | {"cluster_args": {"host": "127.0.0.1", "shade": "red"}},
         "No module named 'dask_nothing'": {"cluster": "dask_nothing.Cluster"},
-        "takes no `security`": {"cluster": "fractions.Fraction"},
+        "takes no security argument": {"cluster": "fractions.Fraction"},
         "unexpected keyword argument 'colour'": {
             "cluster": "dask_jobqueue.SLURMCluster",
             "cluster_args": ON_SLURM | {"colour": "red"},

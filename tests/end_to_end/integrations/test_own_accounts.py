@@ -107,7 +107,7 @@ def test_login_offers_it_and_nothing_runs_until_it_is_accepted(site):
 
     assert "run `headway authorize` as bob" in bob("login", url, env=token, input="").stderr
     assert "can run any command and use any file as bob" in log_in(b"\n")
-    assert "`headway authorize`" in bob("submit", "--cwd", "/tmp", "id", code=3).stderr
+    assert '"headway authorize"' in bob("submit", "--cwd", "/tmp", "id", code=3).stderr
     assert authorized_keys(bob) == []
 
     assert "Your jobs now run as bob" in log_in(b"y\n")
@@ -251,7 +251,7 @@ def test_it_can_be_undone_and_her_waiting_job_then_waits_for_it(site, alice):
     assert authorized_keys(alice) == [OWN_KEY]
     until(lambda: not [*site.root.glob("*/*/accounts/alice.key")])
     site.admin("cancel", earlier)
-    until(lambda: "`headway authorize`" in alice("why", job).stdout)
+    until(lambda: '"headway authorize"' in alice("why", job).stdout)
     alice("authorize")
     alice("wait", job)
     assert alice("logs", job).stdout == "alice\n"
@@ -296,7 +296,7 @@ def test_a_removed_users_key_is_deleted(site):
     assert "authorize --undo" in site.admin("user", "remove", "visitor").stderr
 
     successor = site.invite("bob", "visitor", "outsider")
-    assert "`headway authorize`" in successor("submit", "--cwd", "/tmp", "id", code=3).stderr
+    assert '"headway authorize"' in successor("submit", "--cwd", "/tmp", "id", code=3).stderr
     site.admin("user", "remove", "visitor")
 
 
@@ -317,7 +317,7 @@ def test_the_servers_account_never_has_both_keys_and_other_peoples_tasks(site, a
     alice("authorize")
     site.bob("submit", "--cwd", "/tmp", "id", code=3)
     site.bob("retry", "last")
-    until(lambda: "`headway authorize`" in site.bob("why", "last").stdout)
+    until(lambda: '"headway authorize"' in site.bob("why", "last").stdout)
     site.bob("cancel", "last")
 
 
@@ -358,7 +358,7 @@ def test_a_worker_sends_nothing_to_a_port_where_the_machines_sshd_is_not(site, a
             with worker(site, f"port-{port}", "--ssh-port", port):
                 told = alice("submit", "--on", f"port-{port}", "true", code=None)
                 if told.returncode == 0:  # The worker's answer came after the job was accepted.
-                    until(lambda: "--ssh-port" in alice("why", "last").stdout)
+                    until(lambda: "SSH port" in alice("why", "last").stdout)
                     told.stderr = alice("why", "last").stdout
                     alice("cancel", "last")
             assert cause in told.stderr

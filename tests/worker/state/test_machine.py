@@ -199,7 +199,7 @@ def test_background_work_has_the_time_limit_or_else_ten_minutes(handle, time, li
     assert handle(5, Backgrounded(FIRST)) == handle(limit - 1) == []
     assert handle(limit) == [Signal(FIRST, SignalKind.TERMINATE)]
     (ended,) = handle(limit, Exited(FIRST, FINE))
-    assert (ended.outcome.failure, "Add `wait`" in ended.outcome.message) == ("time", True)
+    assert (ended.outcome.failure, 'Add "wait"' in ended.outcome.message) == ("time", True)
 
 
 def test_background_work_is_preempted_like_any_other(handle):

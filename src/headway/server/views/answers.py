@@ -9,6 +9,7 @@ from headway.core.queries import UNFINISHED, Job, Queries
 from headway.model.errors import HeadwayError, RefusedError
 from headway.model.sentences import Sentence, plain_text
 from headway.model.views import Problem, Reason, Receipt, moment
+from headway.text.base import command_hint
 
 
 def warnings_of(accepted: Accepted) -> list[str]:
@@ -30,9 +31,10 @@ def receipt(accepted: Accepted, earlier_warnings: Iterable[str] = ()) -> Receipt
 
 
 def problem(error: HeadwayError) -> Problem:
+    hint = command_hint(error.command_hint) if error.command_hint else ""
     return Problem(
         kind=error.kind,
-        message=str(error),
+        message=f"{error}{hint}",
         earliest=error.earliest if isinstance(error, RefusedError) else None,
         code=error.code,
         parts=error.parts,

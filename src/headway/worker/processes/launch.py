@@ -381,11 +381,11 @@ class Launcher:
             if b"/" in program:
                 remedy = " The interpreter in its #! line is missing, or that line ends in CR LF."
         elif error.errno == errno.ENOENT and b" " in program:
-            remedy = " To run a line of shell, add --shell."
+            remedy = " If it is a line of shell, submit it with the shell option."
         elif error.errno == errno.ENOENT and sandbox and program.find(b"/") > 0:
             remedy = " It ran in a sandbox, which has only its input files."
         elif error.errno == errno.EMFILE:
-            remedy = " Raise `ulimit -Hn` there."
+            remedy = " Raise the hard limit on open files there."
         elif error.errno == errno.ENOEXEC:
             remedy = " A script needs a #! line."
         elif error.errno == errno.EACCES and here:

@@ -304,5 +304,5 @@ def _time_limit_message(run: Run) -> str:
     return (
         "Its command exited, and what that had started in the background still ran after "
         f"{passed or format_duration(BACKGROUND_SECONDS)}. "
-        "Add `wait` to the script, or end its helpers before it exits."
+        'Add "wait" to the script, or end its helpers before it exits.'
     )

@@ -192,7 +192,7 @@ class StepManager:
             return NotYet()
         worker = self._profile.name
         if not open_files.has_room_for_step(self._profile.offer.cpus):
-            return Refused(f"{worker} can open no more files for steps. Raise `ulimit -n` there.")
+            return Refused(f"{worker} can open no more files for steps. Raise its limit on them.")
         work: _Work
         match request:
             case Exec():

@@ -36,6 +36,7 @@ def test_each_gpu_shows_its_jobs_and_its_use_and_each_figure_says_what_it_is(fre
     assert page.locator("#gpus .scrolls").evaluate("x => x.scrollWidth <= x.clientWidth")
     first.get_by_role("link").click()
     expect(page).to_have_title(f"Job {job} · Headway")
+    expect(page.locator("#job-terms")).to_contain_text(re.compile(r"GPU use30% now.*memory8G now"))
 
 
 def test_a_lost_worker_stays_in_view_first_and_has_nothing_free(lab, visit):
@@ -63,6 +64,10 @@ def test_reasons_and_refusals_come_without_options_commands_or_types(headway, vi
     late = headway.submit("--time", "0.2s", "sleep", 600)
     page.evaluate(f"location.hash = '#/jobs/{late}'")
     expect(page.locator("#tasks")).to_contain_text("It passed its time limit of 200ms.")
+
+    unknown = headway.submit("echo a line")
+    page.evaluate(f"location.hash = '#/jobs/{unknown}'")
+    expect(page.locator("#tasks")).to_contain_text("submit it with the shell option.")
 
     page.evaluate("location.hash = '#/jobs/999999'")
     expect(page.locator("#trouble")).to_have_text("There is no job 999999.")

@@ -228,7 +228,7 @@ def test_the_users_own_master_is_borrowed_and_survives_a_timeout(far, monkeypatc
         assert asyncio.run(key_of(site)) == "key2"
         assert (master.poll(), far.logins) == (None, 1)
 
-    with pytest.raises(LoginRefusedError, match="open your shared connection: `ssh -fNM -F"):
+    with pytest.raises(LoginRefusedError, match='open your shared connection: "ssh -fNM -F'):
         asyncio.run(key_of(site))
 
 

@@ -33,7 +33,7 @@ async def connect(settings: Settings, cluster: Any) -> Any:
         if where.startswith("tls://") and not security.get_connection_args("client")["ssl_context"]:
             raise ClusterError(
                 f"The Dask scheduler at {where} needs TLS files. "
-                "Set the site's `tls_ca_file`, `tls_cert` and `tls_key`."
+                "Set the site's tls_ca_file, tls_cert and tls_key."
             )
     else:
         target, where, security = cluster, cluster.scheduler_address, None
@@ -61,7 +61,7 @@ async def connect(settings: Settings, cluster: Any) -> Any:
             ) from error
         raise ClusterError(
             f"Cannot connect to the Dask scheduler at {where}: {describe(error)}. Check that it "
-            "runs there, whether it needs TLS files, and that the site's `python` has its Dask."
+            "runs there, whether it needs TLS files, and that the site's python has its Dask."
         ) from error
     return client
 
@@ -72,7 +72,7 @@ def check_versions(versions: dict[str, Any], subject: str) -> None:
     if theirs != ours:
         raise ClusterError(
             f"{subject} has {theirs}, but {sys.executable} has {ours}. "
-            "Set the site's `python` to one that matches."
+            "Set the site's python to one that matches."
         )
 
 
@@ -89,7 +89,7 @@ async def create(settings: Settings, keys: dict[str, str]) -> Any:
     except (ImportError, AttributeError) as error:
         raise ClusterError(
             f"Cannot import {name} with {sys.executable}: {describe(error)}. "
-            "Check the name, or set the site's `python` to one that has the package."
+            "Check the name, or set the site's python to one that has the package."
         ) from error
     if not callable(cls):
         raise ClusterError(f"{name} is not a cluster class, as distributed.LocalCluster is.")
@@ -98,8 +98,8 @@ async def create(settings: Settings, keys: dict[str, str]) -> Any:
     is_secured = arguments.pop("security", True)
     if is_secured and "security" not in parameters:
         raise ClusterError(
-            f"{name} takes no `security`, so Headway cannot keep others from running code on it. "
-            "If something else does, put security = false in cluster_args."
+            f"{name} takes no security argument, so Headway cannot keep others from running code "
+            "on it. If something else does, put security = false in cluster_args."
         )
     if is_secured:
         arguments["security"] = _users_security(settings) or _security(
@@ -117,7 +117,7 @@ async def create(settings: Settings, keys: dict[str, str]) -> Any:
         await cluster.close()
         raise ClusterError(
             f"{name} listens at {address} without TLS, so anyone could run code on it. "
-            "Drop `protocol` from cluster_args, or if that is safe, add security = false."
+            "Drop the protocol from cluster_args, or if that is safe, add security = false."
         )
     return cluster
 

@@ -18,7 +18,7 @@ try:
     from .pilots import Pilot, Pilots
     from .scaling import cancel_leftover_jobs
 except ImportError as error:
-    sys.exit(f"{sys.executable} lacks Dask ({error}). Set the site's `python` to one that has it.")
+    sys.exit(f"{sys.executable} lacks Dask ({error}). Set the site's python to one that has it.")
 
 ANSWER_SECONDS = 20.0
 """How long a request waits for the cluster, before it is answered from what is known."""

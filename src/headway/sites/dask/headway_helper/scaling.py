@@ -171,7 +171,7 @@ def scaler_for(cluster: Any, prefix: str) -> Scaler:
     if not isinstance(cluster, SpecCluster):
         return Scaler(cluster)
     if not cluster.new_spec:
-        raise ClusterError(f"{type(cluster).__name__} cannot scale. Give its `address` instead.")
+        raise ClusterError(f"{type(cluster).__name__} cannot scale. Give its address instead.")
     return SpecScaler(cluster, prefix)
 
 
