@@ -31,11 +31,12 @@ faults: .venv/.installed-dev  ## Run many seeds of the fault simulation: SEEDS=F
 soak: .venv/.installed-dev  ## Kill parts of a real cluster at random under mixed work: MINUTES=10 SEED=1
 	$(BIN)/python -m tests.soak $(or $(MINUTES),10) $(or $(SEED),1)
 
-lint: .venv/.installed-dev  ## Check style, types and the direction of imports
+lint: .venv/.installed-dev  ## Check style, types, the direction of imports and the web page's scripts
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+	DENO_NO_UPDATE_CHECK=1 $(BIN)/deno lint
 
 format: .venv/.installed-dev  ## Format the code
 	$(BIN)/ruff format
