@@ -37,6 +37,8 @@ from headway.store.writer import Writer
 from tests.virtual_worker import FOLDER, MB, Worker, named
 
 GB = 1 << 30
+MAX_STEPS_AT_ONCE = 10_000
+"""More steps than this, with no time passing, mean that the cluster is in a loop."""
 RETRY_STORING_SECONDS = 1.0
 ANY = Allowance()
 DEFINITION = Definition(Command((b"true",), b"/"), "true")
@@ -323,7 +325,8 @@ class Cluster:
         self.run_until(self.now + seconds)
 
     def run_until(self, time):
-        for _ in range(1_000_000):
+        steps_at_once = 0
+        while steps_at_once < MAX_STEPS_AT_ONCE:
             server = min(self.scheduler.next_wake() - self.clock_error, self.sessions.next_wake())
             wakes = [(-inf if self._posted else server, self._serve)]
             wakes += [(worker.next_wake(), worker.turn) for worker in self.workers]
@@ -333,7 +336,9 @@ class Cluster:
             if due > time:
                 self.now = time
                 return
-            self.now = max(self.now, due)
+            if due > self.now:
+                self.now, steps_at_once = due, 0
+            steps_at_once += 1
             step()
         raise AssertionError(f"The cluster is spinning at {self.now}.")
 

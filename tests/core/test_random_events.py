@@ -52,8 +52,8 @@ def test_all_work_ends_with_one_result_whatever_happens(cluster, seed):
             assert len(good) == len(set(good)) == job.counts.get("succeeded", 0)
 
 
-# In seed 501, two groups could recall each other's lanes in turn while a third has the lead.
-@pytest.mark.parametrize("seed", sorted({*SEEDS[::4], 501}))
+# In 501 and 657, two groups of a job could recall each other's lanes without end.
+@pytest.mark.parametrize("seed", sorted({*SEEDS[::4], 501, 657}))
 def test_server_crashes_and_failed_commits_alone_repeat_nothing(cluster, seed):
     scenario = Scenario(cluster, seed, fallible=False, modes=["auto", "pause"], files=seed % 3 == 0)
     cluster.delays = lambda: [0.01]
@@ -106,7 +106,8 @@ def test_with_quick_starts_all_work_ends_whatever_happens(cluster, seed):
     assert all(attempt.outcome for job in scenario.jobs for attempt in job.attempts)
 
 
-@pytest.mark.parametrize("seed", SEEDS[::10])
+# In 1031, the sweeps of two users could recall each other's lanes without end.
+@pytest.mark.parametrize("seed", sorted({*SEEDS[::10], 1031}))
 def test_quick_starts_make_no_promise_late_and_repeat_nothing(cluster, seed):
     scenario = Scenario(cluster, seed, fallible=False, modes=["auto", "pause"], plain=True)
     steps = with_quick_starts(scenario, spare=[8 * GB])

@@ -39,11 +39,16 @@ class LeaseOrders:
             attempts = (attempt,) if place.worker == worker else ()
             self.outbox.send(place.worker, Grant(self._terms(lease, place), attempts))
 
-    def recall(self, lease: Lease) -> None:
-        """Ask for a lane's queue. Its tasks stay the worker's until the worker answers."""
-        if not (lease.recalling or lease.gang) and None in lease.tasks.values():
-            self.leases.begin_recall(lease)
-            self.outbox.send(lease.worker, Recall(lease.id))
+    def recall(self, lease: Lease) -> bool:
+        """Ask for a lane's queue, and say whether there was any to ask for.
+
+        Its tasks stay the worker's until the worker answers.
+        """
+        if lease.recalling or lease.gang or None not in lease.tasks.values():
+            return False
+        self.leases.begin_recall(lease)
+        self.outbox.send(lease.worker, Recall(lease.id))
+        return True
 
     def stop(self, lease: Lease, indexes: Iterable[int]) -> None:
         attempts = self._attempts(lease, indexes)

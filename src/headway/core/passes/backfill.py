@@ -127,6 +127,7 @@ class _Pass:
             hosts=self._hosts,
             schedules=self._schedules,
             calendar=parts.calendar,
+            jobs=parts.jobs,
             leases=parts.leases,
             steals=parts.steals,
             roster=parts.roster,

@@ -2,6 +2,10 @@
 
 A lane carries on only if its group's turn comes in the pass, and the reservations made by then
 leave it room. Any other is drained when the pass ends.
+
+Tasks that come back from a lane can move their job or group up the queue, and sending them out
+again moves it back. Two lanes could so recall each other without end. So after a recall, a job's
+lanes get no tasks until one of its tasks has ended. It can still start tasks one by one.
 """
 
 from collections.abc import Iterator
@@ -18,6 +22,7 @@ from headway.core.passes.backfill_hosts import PassHosts
 from headway.core.passes.backfill_reservations import PassReservations
 from headway.core.passes.backfill_schedules import PassSchedules
 from headway.core.state.group import Group
+from headway.core.state.jobs import Jobs
 from headway.core.state.leases import Leases
 from headway.core.state.roster import Roster
 from headway.core.state.steals import Steals
@@ -35,6 +40,7 @@ class PassLanes:
         hosts: PassHosts,
         schedules: PassSchedules,
         calendar: Calendar,
+        jobs: Jobs,
         leases: Leases,
         steals: Steals,
         roster: Roster,
@@ -52,6 +58,7 @@ class PassLanes:
         self._hosts = hosts
         self._schedules = schedules
         self._calendar = calendar
+        self._jobs = jobs
         self._leases = leases
         self._steals = steals
         self._roster = roster
@@ -64,7 +71,7 @@ class PassLanes:
         timeline = self._partition.timelines[lane.worker]
         if not self._may_carry_on(group, lane, timeline):
             return
-        available = len(lane.tasks) + self._steals.ready_for(group, lane.worker)
+        available = len(lane.tasks) + self._ready_for(group, lane.worker)
         most = min(lane.width + group.job.spare_width, available)
         with self._calendar.lifted(lane):
             renewed = self._propose(group, timeline, lane.width, most, lane.schedule)
@@ -101,7 +108,8 @@ class PassLanes:
         """Recall a lane's queue. If its tasks have turned out long, each gets its own lease."""
         if not self._roster.reaches(lane):
             return
-        self._orders.recall(lane)
+        if self._orders.recall(lane):
+            self._jobs.record_yielded_lane(self._jobs[lane.job])
         if self._now >= lane.origin and not lane.recalling:
             del self._yielding[lane.id]
             for lease in self._leases.split(lane):
@@ -112,7 +120,7 @@ class PassLanes:
         for timeline, _ in self._hosts.best_first(group, self._now):
             if timeline.worker in group.lanes:
                 continue
-            most = min(group.startable, self._steals.ready_for(group, timeline.worker))
+            most = min(group.startable, self._ready_for(group, timeline.worker))
             if most > 0 and (lane := self._propose(group, timeline, 1, most)):
                 yield lane, self._tasks_to_send(group, lane, 0)
 
@@ -140,11 +148,19 @@ class PassLanes:
                 return lane
         return None
 
+    def _ready_for(self, group: Group, worker: str) -> int:
+        """How many of a group's tasks a lane on this worker may be given."""
+        if group.job.has_yielded_lane:
+            return 0
+        return self._steals.ready_for(group, worker)
+
     def _tasks_to_send(self, group: Group, lane: Lease, held: int) -> int:
         """What a lane has stolen and, once its queue is half empty, enough to fill it."""
+        if not (ready := self._ready_for(group, lane.worker)):
+            return 0
         steals = self._steals
         for_anyone = group.ready - len(steals.stolen_of(group))
-        stolen = steals.ready_for(group, lane.worker) - for_anyone
+        stolen = ready - for_anyone
         held += stolen
         queue_length = lanes.queue_length(group.job, lane.width)
         if held > lane.width + queue_length // 2:

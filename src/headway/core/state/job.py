@@ -93,6 +93,8 @@ class Job:
         self.parked: Lease | None = None
         """A lease whose quick start is over, and that is paused until the job's turn comes."""
         self.lead: Lead | None = None
+        self.has_yielded_lane = False
+        """Whether a pass has recalled one of its lanes since the last of its tasks ended."""
         self.width = 0
         """How many tasks can run at once in the leases that the job has."""
         self.dependants: dict[int, Job] = {}

@@ -249,6 +249,9 @@ class Jobs:
         job = group.job
         job.lead = Lead(group, until)
 
+    def record_yielded_lane(self, job: Job) -> None:
+        job.has_yielded_lane = True
+
     def raise_memory(self, job: Job, index: int, memory: int) -> bool:
         """Move a task that is on a worker to a group with more. Says whether that group is new."""
         if job.only_group:
@@ -399,6 +402,7 @@ class Jobs:
         """A task has ended by itself, so no checkpoint counts towards a later attempt."""
         progress = job.progress
         progress.saved = 0.0
+        job.has_yielded_lane = False
         if job.spec.deadline is not None:
             progress.last_exit = max(min(at, self._clock.now), progress.last_exit or 0)
         self.mark_changed(job)
