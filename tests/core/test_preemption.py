@@ -352,3 +352,22 @@ def test_nothing_starts_that_is_already_due_to_be_told_to_go(cluster):
     cluster.run_until(19)
 
     assert job.runs.total() == 1
+
+
+@pytest.mark.parametrize(
+    ("booked_at", "gpu_needed_at", "gone_at"),
+    [(1, 105, 100), (1, 110, 100), (1, 115, 115), (94, 105, 105), (99, 110, 110)],
+)
+def test_a_booking_begins_on_time_if_its_pause_falls_in_the_notice_of_an_eviction(
+    cluster, booked_at, gpu_needed_at, gone_at
+):
+    cluster.add_worker(cpus=2, gpus=1)
+    job = cluster.submit(cpus=2, gpus=1, grace=10, stubborn=True)
+    first = cluster.book(at=booked_at, cpus=2, start=100, end=gpu_needed_at)
+    cluster.book(cpus=1, gpus=1, start=gpu_needed_at, end=200, force=True)
+    inside = cluster.submit(cpus=2, run=1, in_=first)
+
+    cluster.run_until(150)
+
+    assert (first.promise, inside.ended) == ("met", 101)
+    assert job.attempts[0].outcome.ended == gone_at

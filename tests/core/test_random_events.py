@@ -231,7 +231,8 @@ def test_a_deputy_without_a_worker_ends_a_task_before_it_starts_elsewhere(cluste
 
 
 # In 712 and 772, a refusal undoes the replanning of a deadline that has several rows.
-@pytest.mark.parametrize("seed", sorted({*SEEDS[::2], 712, 772}))
+# In 1233, a task would be paused for one booking during the notice that another gives it.
+@pytest.mark.parametrize("seed", sorted({*SEEDS[::2], 712, 772, 1233}))
 def test_no_accepted_promise_is_late_and_no_refusal_leaves_a_trace(cluster, seed):
     scenario = Scenario(
         cluster, seed, fallible=False, files=seed % 3 == 0, plain=seed in (712, 772)

@@ -276,9 +276,8 @@ class Preemptor:
             if lease.evictable and at - lease.notice >= self.now and rules.may_evict(lease):
                 lost = lease.notice if lease.preempt is Preempt.CHECKPOINT else ran
                 victim = victim._replace(lost_work=max(lost, 1.0) * self._size(lease))
-                found.append(
-                    (victim, _Preemption(lease, evicts=True, schedule=schedule.cut_at(at)))
-                )
+                evicted = schedule.evicting_by(at, lease.notice, self.now)
+                found.append((victim, _Preemption(lease, evicts=True, schedule=evicted)))
         found.sort(key=lambda entry: self.policies.preemption(entry[0]))
         return [preemption for _, preemption in found]
 

@@ -138,7 +138,7 @@ def best_schedule(
         if (must_go_by := space.keeps_through(schedule)) == inf:
             return schedule
     if last_resort or (evict and must_go_by - lease.notice >= now):
-        return schedule.cut_at(must_go_by)
+        return schedule.evicting_by(must_go_by, lease.notice, now)
     return None
 
 

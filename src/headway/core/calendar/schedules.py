@@ -85,6 +85,16 @@ class RunSchedule(Struct, frozen=True, array_like=True):
         runs = tuple((a, min(b, end)) for a, b in self.runs if a < end)
         return replace(self, end=end, runs=runs, evicted=True)
 
+    def evicting_by(self, end: float, notice: float, now: float) -> "RunSchedule":
+        """Cut at `end`, or at a pause that would fall in the notice, if there is time for that.
+
+        A task that has been told to go runs on through a pause, on CPUs that are another's.
+        """
+        stop = self.first_stop
+        if end - notice <= stop < end and stop - notice >= now:
+            return self.cut_at(stop)
+        return self.cut_at(end)
+
     def shifted(self, seconds: float) -> "RunSchedule":
         runs = tuple((a + seconds, b + seconds) for a, b in self.runs)
         return replace(self, start=self.start + seconds, end=self.end + seconds, runs=runs)

@@ -48,13 +48,17 @@ class Pauses:
 
     def on_paused(self, lease: Lease, worker: str, report: Paused) -> None:
         """Free a lease's CPUs once all its workers have stopped it under its latest terms."""
-        is_stale = report.revision != lease.revision or lease.state is not LeaseState.RUNNING
-        if is_stale or lease.is_being_evicted(self.clock.now):
+        if report.revision != lease.revision or lease.state is not LeaseState.RUNNING:
+            return
+        is_lender = lease.id in self.quick_starts.pauses
+        if is_lender and lease.is_being_evicted(self.clock.now):
             return
         if not self.leases.record_worker_paused(lease, worker, report.memory):
             return
-        if lease.id in self.quick_starts.pauses:  # Its CPUs are freed with the other lenders'.
+        if is_lender:  # Its CPUs are freed with the other lenders'.
             self.quick_starts.record_pause(report, lease)
+        elif lease.is_being_evicted(self.clock.now):
+            self._free_cpus_for_good(lease, report)
         else:
             self.complete(lease, report)
 
@@ -79,6 +83,19 @@ class Pauses:
                 self.orders.grant(piece)
         self.jobs.recheck_deadlines(job)
         return pieces
+
+    def _free_cpus_for_good(self, lease: Lease, report: Paused) -> None:
+        """A pause has come during the notice of an eviction, and others count on it.
+
+        The tasks may use the rest of their notice to end, as they could after an earlier pause.
+        """
+        ran = on_grid(report.ran) + lease.staging
+        for piece in self.leases.split(lease) if lease.lane else [lease]:
+            schedule = piece.schedule.without(-inf, inf)
+            self.leases.amend(piece, state=LeaseState.PAUSED, schedule=schedule, ran=ran)
+            self.leases.record_paused(piece)
+            if lease.lane:
+                self.orders.grant(piece)
 
     def on_memory_grew(self, lease: Lease, memory: int) -> None:
         """A lease that is to pause must keep more. If it cannot, its schedule stands."""
