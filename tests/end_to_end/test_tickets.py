@@ -205,7 +205,8 @@ def test_a_worker_does_not_take_a_ticket_for_the_scheduler(site, tmp_path):
         arguments = holder.security.get_listen_args("client")
         async with listen("tls://127.0.0.1:0", lambda comm: comm.close(), **arguments) as listener:
             misled = json.loads(site.lab.ticket.read_text()) | {"address": listener.contact_address}
-            (path := tmp_path / "misled").write_text(json.dumps(misled))
+            (path := tmp_path / "misled").touch(0o600)
+            path.write_text(json.dumps(misled))
             return await asyncio.to_thread(site, "worker", "start", "--join", path, code=3)
 
     assert "not the cluster that this ticket is for" in asyncio.run(attempt()).stderr

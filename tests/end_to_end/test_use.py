@@ -106,7 +106,8 @@ def test_tasks_that_share_a_gpu_are_told_apart_and_only_one_that_is_over_is_ende
     assert 'headway_gpu_busy_ratio{gpu="0",worker="w"} 0.9' in metrics
     assert "headway_gpu_used_seconds_total{user=" in metrics
 
-    nvml.gpu(0, Process(first_pid, 12 * G, busy=30), neighbour)
+    # Idle, since the stand-in goes on listing it once the second task is alone on the GPU.
+    nvml.gpu(0, Process(first_pid, 12 * G), neighbour)
     fresh("wait", first, code=1)
     (task,) = fresh.tasks(first)
     assert (task["failure"], gpu_use(first, "peak")) == ("memory", (0.3, 12 * G))
