@@ -143,6 +143,14 @@ class Headway:
         self.until_running(job)
         self("update", job, "--time", "0.01s")
 
+    def time_out_first_attempt(self, job):
+        """For a task that writes `pids` when it is ready, and `asked` when it is told to save."""
+        self.pids(1)
+        self.run_out_of_time(job)
+        until((self.folder / "asked").exists)
+        self("update", job, "--time", "1h")  # For the second attempt.
+        self.release()
+
     def tasks(self, job):
         return self.json("tasks", job)
 

@@ -132,11 +132,7 @@ def test_at_its_time_limit_a_task_saves_and_its_retry_goes_on_and_appends(headwa
     options = ("--time", "1h", "--retries", 1, "--stdout", "log", "--stderr", "log")
     when_released = saver(f"os.system('touch asked; {UNTIL_RELEASED}'); {SAVES}")
     job = headway.shell(f"{when_released}; echo published", *CHECKPOINTS, *options)
-    headway.pids(1)
-    headway.run_out_of_time(job)
-    until((headway.folder / "asked").exists)
-    headway("update", job, "--time", "1h")  # For the second attempt.
-    headway.release()
+    headway.time_out_first_attempt(job)
 
     headway("wait", job)
 

@@ -175,11 +175,7 @@ def test_a_link_that_leads_out_stays_a_link_in_partial_outputs_and_loses_nothing
     terms = ("--preempt", "checkpoint", "--time", "1h", "--retries", 1)
 
     job = site.shell(script, *terms, "--output", "out/")
-    site.pids(1)
-    site.run_out_of_time(job)
-    until((site.folder / "asked").exists)
-    site("update", job, "--time", "1h")  # For the second attempt.
-    site.release()
+    site.time_out_first_attempt(job)
     site("wait", job)
 
     assert (site.lines("out/steps"), os.listdir(site.folder / "out")) == (["1", "2"], ["steps"])

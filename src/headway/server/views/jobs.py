@@ -23,7 +23,7 @@ from headway.model.views import (
 from headway.server.services.job_folders import JobFolders
 from headway.server.views.needs import most_needs, varying_needs
 from headway.server.views.snapshots import snapshot_info
-from headway.server.views.task_table import AWAITING_ATTEMPT, stages_in
+from headway.server.views.task_table import AWAITING_ATTEMPT, listed_stages
 from headway.server.views.task_values import TaskValues
 from headway.server.views.use import JobUse
 from headway.store.reader import Reader
@@ -110,7 +110,7 @@ class JobView:
 
     def tasks(self, state: State | None, first: int, limit: int) -> list[TaskInfo]:
         reader, job = self._reader, self._job
-        stages = stages_in(job, [state] if state else [*State])
+        stages = listed_stages(job, state)
         indexes = list(islice(job.tasks.find(stages, first), limit))
         if not indexes:
             return []

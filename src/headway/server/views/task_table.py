@@ -37,7 +37,7 @@ def page_breaks(job: Job, state: State | None) -> list[int]:
     """The index at which each page but the first begins, so that several can be asked at once."""
     breaks: list[int] = []
     passed = 0
-    for positions in job.tasks.runs_in(stages_in(job, [state] if state else [*State])):
+    for positions in job.tasks.runs_in(listed_stages(job, state)):
         breaks += (job.tasks.indexes[x] for x in positions[-passed % PAGE_TASKS :: PAGE_TASKS])
         passed += len(positions)
     return breaks[1:]
@@ -48,10 +48,15 @@ def stages_in(job: Job, states: Container[State]) -> list[Stage]:
     return [stage for stage in STAGES if job.state_of(stage) in states]
 
 
+def listed_stages(job: Job, state: State | None) -> list[Stage]:
+    """The stages in a listing of one state, or of all."""
+    return stages_in(job, [state] if state else [*State])
+
+
 def table_page(
     reader: Reader, job: Job, use: JobUse, values: TaskValues, state: State | None, span: range
 ) -> TablePage:
-    found = job.tasks.find(stages_in(job, [state] if state else [*State]), span.start)
+    found = job.tasks.find(listed_stages(job, state), span.start)
     indexes = list(islice(takewhile(span.__contains__, found), _MOST_IN_A_PAGE + 1))
     if len(indexes) > _MOST_IN_A_PAGE:
         raise RefusedError("Too many tasks have changed state during the listing. List them again.")
